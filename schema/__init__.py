@@ -1,0 +1,1 @@
+"""What a warehouse holds, and how it lies on disk."""

@@ -1,0 +1,75 @@
+"""Writing Parquet into a staged folder, one part at a time."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from attnwh.schema import files
+from attnwh.schema.table import Table
+
+ROW_GROUP = 1 << 17
+FILTERED = ("head", "seq")  # the sort keys: statistics on anything else cost time and skip nothing
+
+
+@dataclass
+class Part:
+    """Files that are done together, such as a shard's. They count once `finish` has written their manifest.
+
+    File names follow from the stage's id and the part's name, and each file appears by a rename,
+    so writing a part twice leaves one copy of it.
+    """
+
+    folder: Path
+    scratch: Path
+    id: str
+    name: str
+    written: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    @property
+    def manifest(self) -> Path:
+        return self.folder / "manifest" / f"{self.name}.json"
+
+    @property
+    def done(self) -> bool:
+        return self.manifest.exists()
+
+    def write_rows(self, table: Table, rows: Iterable[Mapping[str, Any]]) -> None:
+        self.write(table, [pa.Table.from_pylist(list(rows), schema=table.schema)])
+
+    def write(self, table: Table, chunks: Iterable[pa.Table], layer: int | None = None) -> None:
+        """Write one file. Each chunk starts a row group; a file with no rows is left out."""
+        name = f"{table.folder(layer)}/v{table.version}-{self.id}-{self.name}.parquet"
+        filled = (chunk.select(table.schema.names).cast(table.schema) for chunk in chunks if chunk.num_rows)
+        if (chunk := next(filled, None)) is None:
+            return
+        path, rows = self.folder / name, 0
+        for parent in reversed(Path(name).parents[:-1]):  # never the stage itself, which may be gone
+            (self.folder / parent).mkdir(exist_ok=True)
+        with files.replacing(path, self.scratch) as temporary:
+            with pq.ParquetWriter(temporary, table.schema, **_encoding(table)) as writer:
+                while chunk is not None:
+                    writer.write_table(chunk, ROW_GROUP)
+                    rows += chunk.num_rows
+                    chunk = next(filled, None)
+            self.written[name] = {"rows": rows, "sha256": files.checksum(temporary)}
+
+    def finish(self) -> None:
+        files.write_json(self.manifest, dict(sorted(self.written.items())), self.scratch)
+
+
+def _encoding(table: Table) -> dict[str, Any]:
+    """The large tables are all numbers, which are written fastest and no larger without a dictionary."""
+    options: dict[str, Any] = {"compression": "zstd", "compression_level": 1}
+    if table.layered:
+        options |= {
+            "use_dictionary": False,
+            "use_byte_stream_split": [c.name for c in table.columns if c.type == "FLOAT"],
+            "write_statistics": list(FILTERED),
+            "write_batch_size": 1 << 14,
+            "max_rows_per_page": ROW_GROUP,
+        }
+    return options

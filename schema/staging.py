@@ -1,0 +1,122 @@
+"""Staging, publishing, replacing and dropping. Whenever a process dies, a query sees all of a run or none.
+
+.staging/KEY/plan.json   what is being written, and where it will be published
+.staging/KEY/ID/         the folder itself, marked by an empty file `id-ID`
+.staging/KEY/old/        what it replaces, between the two renames of a swap that is not atomic
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from attnwh.schema import files
+from attnwh.schema.errors import AttnwhError
+from attnwh.schema.folder import Folder, check_run_name
+from attnwh.schema.part import Part
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A folder that is being written, out of every query's sight."""
+
+    folder: Folder
+    place: Path
+    id: str
+    target: Path
+
+    @classmethod
+    def open(cls, folder: Folder, key: str, target: Path, identity: Mapping[str, Any]) -> "Stage":
+        """Resume what `key` left unfinished if it has this identity, else start afresh. Hold `key`'s lock."""
+        place = folder.staging / key.lower()
+        plan = unfinished(folder, key)
+        wanted = {"target": target.relative_to(folder.path).as_posix(), "identity": identity}
+        if plan is None or plan | wanted != plan:
+            plan = {"id": files.unique_id(), **wanted}
+            files.remove(place)
+            (place / plan["id"] / "manifest").mkdir(parents=True)
+            (place / plan["id"] / f"id-{plan['id']}").touch()
+            files.write_json(place / "plan.json", plan)
+        files.remove(place / "scratch")
+        (place / "scratch").mkdir(exist_ok=True)
+        return cls(folder, place, plan["id"], target)
+
+    @property
+    def path(self) -> Path:
+        return self.place / self.id
+
+    def part(self, name: str) -> Part:
+        return Part(self.path, self.place / "scratch", self.id, name)
+
+    def rows(self, table: str) -> int:
+        """How many rows of a table the finished parts hold."""
+        manifests = (files.read_json(path) for path in self.path.glob("manifest/*.json"))
+        return sum(f["rows"] for m in manifests for name, f in m.items() if name.startswith(f"{table}/"))
+
+    def publish(self) -> None:
+        with self.folder.lock("publish"):
+            self.target.parent.mkdir(exist_ok=True)
+            if not self.target.exists():
+                self.path.rename(self.target)
+            elif not files.exchange(self.path, self.target):
+                self.target.rename(self.place / "old")
+                self.path.rename(self.target)
+        self.discard()
+
+    def discard(self) -> None:
+        _discard(self.place)
+
+
+def unfinished(folder: Folder, key: str) -> dict[str, Any] | None:
+    """The plan of the stage that `key` left unpublished, if any."""
+    place = folder.staging / key.lower()
+    with suppress(FileNotFoundError, AttnwhError):
+        plan: dict[str, Any] = files.read_json(place / "plan.json")
+        if (place / plan["id"] / f"id-{plan['id']}").exists():
+            return plan
+    return None
+
+
+def complete_swaps(folder: Folder) -> None:
+    """Finish every swap that was cut off between its two renames."""
+    for old in list(folder.staging.glob("*/old")):
+        with folder.lock("publish"):
+            if old.exists() and (plan := unfinished(folder, old.parent.name)):
+                with suppress(FileNotFoundError):  # a result whose run has been dropped
+                    (old.parent / plan["id"]).rename(folder.path / plan["target"])
+                _discard(old.parent)
+
+
+@contextmanager
+def claim(folder: Folder, run: str) -> Iterator[None]:
+    """Be the only process that writes or drops a run of this name."""
+    check_run_name(run)
+    with folder.lock(
+        run_key(run), f"Another attnwh is writing run {run!r}. Wait for it, or choose another --run."
+    ):
+        complete_swaps(folder)
+        yield
+
+
+def run_key(run: str) -> str:
+    return f"run-{run.lower()}"
+
+
+def drop(folder: Folder, run: str) -> None:
+    """Remove a run with its results, and whatever an unfinished ingest of that name left behind."""
+    place = folder.staging / run_key(run)
+    with claim(folder, run):
+        if run not in folder.run_names() and not unfinished(folder, run_key(run)):
+            folder.run(run)  # raises, with a suggestion
+        _discard(place)
+        if run in folder.run_names():
+            place.mkdir(parents=True, exist_ok=True)
+            with folder.lock("publish"):
+                folder.run_path(run).rename(place / "dropped")
+            _discard(place)
+
+
+def _discard(place: Path) -> None:
+    (place / "plan.json").unlink(missing_ok=True)  # first, so that a half-deleted stage is never resumed
+    files.remove(place)

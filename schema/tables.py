@@ -1,0 +1,180 @@
+"""The tables that an ingest writes."""
+
+from attnwh.schema.table import HEAD, IDX, LAYER, SEQ, Column, Table
+
+SOURCE_ID = Column("source_id", "VARCHAR", "The input's own id, if it has one.")
+
+RUNS = Table(
+    "runs",
+    "One model over one corpus with one set of settings. One row per run.",
+    (
+        Column("run_id", "VARCHAR", "New each time the run is written."),
+        Column("model", "VARCHAR", "The hub name or folder of the checkpoint."),
+        Column("revision", "VARCHAR", "The checkpoint's commit on the hub; NULL for a folder."),
+        Column("model_hash", "VARCHAR", "A digest of the weights and the tokenizer's vocabulary."),
+        Column("corpus", "VARCHAR", "Where the text came from."),
+        Column("corpus_hash", "VARCHAR", "A digest of the sequences and their annotations."),
+        Column("kind", "VARCHAR", "Which attention is stored: raw, effective, norm or rollout."),
+        Column("level", "VARCHAR", "What a position is: a word or a token."),
+        Column("stored", "VARCHAR", "How much of `attention` is stored: all, sparse or none."),
+        Column("causal", "BOOLEAN", "Whether a position sees only itself and earlier positions."),
+        Column("layers", "INTEGER", "The model's layers."),
+        Column("heads", "INTEGER", "The model's heads per layer."),
+        Column("kv_heads", "INTEGER", "Heads per layer that have keys and values of their own."),
+        Column("sequences", "INTEGER", "How many sequences are stored."),
+        Column("skipped", "INTEGER", "How many inputs were left out."),
+        Column("annotator", "VARCHAR", "Where words and annotations came from: corpus, stanza or none."),
+        Column("settings", "JSON", "Every option that shaped the rows."),
+        Column("versions", "JSON", "The versions of attnwh and of the libraries that ran the model."),
+        Column("format", "INTEGER", "The storage format's version."),
+        Column("created", "VARCHAR", "When the run was published (ISO 8601, UTC)."),
+    ),
+)
+
+SEQUENCES = Table(
+    "sequences",
+    "The inputs that the model read. One row per run and stored sequence.",
+    (
+        SEQ,
+        SOURCE_ID,
+        Column("doc", "VARCHAR", "The source document. A sequence without one is its own."),
+        Column("text", "VARCHAR", "The text, which `words.char_start` and `char_end` count into."),
+        Column("label", "VARCHAR", "The input's label, if any."),
+        Column("meta", "JSON", "Every other input field or CoNLL-U comment."),
+        Column("length", "INTEGER", "The size of the word-level matrix, special tokens included."),
+        Column("truncated", "BOOLEAN", "Whether the model saw only part of the text."),
+        Column("token_ids", "INTEGER[]", "The model's exact input."),
+    ),
+)
+
+ALIGNMENTS = Table(
+    "alignments",
+    "How tokens map to positions: three parallel lists hold the cells of M[token, position] that are not 0. "
+    "One row per run and sequence.",
+    (
+        SEQ,
+        Column("type_ids", "INTEGER[]", "Each token's segment embedding."),
+        Column("token", "INTEGER[]", "The cell's token, as a place in `sequences.token_ids`, from 0."),
+        Column("position", "INTEGER[]", "The cell's idx."),
+        Column("overlap", "INTEGER[]", "The cell's size. A token's cells are scaled to sum to 1."),
+    ),
+)
+
+SKIPPED = Table(
+    "skipped",
+    "The inputs that were left out. One row per run and input.",
+    (SEQ, SOURCE_ID, Column("reason", "VARCHAR", "Why it was left out.")),
+)
+
+WORDS = Table(
+    "words",
+    "The words and special tokens with their annotations. One row per run, sequence and word or special token.",
+    (
+        SEQ,
+        Column("idx", "INTEGER", f"{IDX.description} NULL for a word that has no token."),
+        Column(
+            "word", "INTEGER", "The real word's number in its sequence, from 1; the same for every model."
+        ),
+        Column("form", "VARCHAR", "The word as written, or the special token."),
+        Column("special", "VARCHAR", "cls, sep, bos, eos or another special token's name; NULL for a word."),
+        Column("char_start", "INTEGER", "Where the word starts in `sequences.text`, from 0."),
+        Column("char_end", "INTEGER", "Where it ends, exclusive."),
+        Column("segment", "INTEGER", "Which part of a pair or chat it is in, from 0."),
+        Column("sentence", "INTEGER", "Which sentence of the sequence it is in, from 0."),
+        Column("lemma", "VARCHAR", "The lemma."),
+        Column("upos", "VARCHAR", "The universal part of speech."),
+        Column("xpos", "VARCHAR", "The treebank's own part of speech."),
+        Column("feats", "VARCHAR", "Morphological features, as in CoNLL-U."),
+        Column("deprel", "VARCHAR", "The dependency relation to the parent."),
+        Column("parent", "INTEGER", "The syntactic parent's idx; NULL for a root."),
+        Column("parent_word", "INTEGER", "The parent's `word`; 0 for a root."),
+        Column("misc", "VARCHAR", "CoNLL-U's MISC field."),
+        Column("tokens", "INTEGER", "How many of the model's tokens the word has."),
+    ),
+)
+
+HEADS = Table(
+    "heads",
+    "The heads that were ingested: the dimension that BI tools join on. One row per run and head.",
+    (LAYER, HEAD, Column("name", "VARCHAR", "Layer and head as the papers write them: 8-10.")),
+)
+
+ATTENTION = Table(
+    "attention",
+    "The weights. One row per run, head, sequence, and pair of positions that the model's mask allows.",
+    (
+        HEAD,
+        SEQ,
+        Column("src", "INTEGER", "The idx that attends.", True),
+        Column("dst", "INTEGER", "The idx that is attended to.", True),
+        Column("weight", "FLOAT", "The share of src's attention that goes to dst.", True),
+    ),
+    layered=True,
+)
+
+FOCUS = Table(
+    "focus",
+    "What a head does at one position, from the unrounded weights. One row per run, head, sequence and idx.",
+    (
+        HEAD,
+        SEQ,
+        IDX,
+        Column("entropy", "FLOAT", "The entropy of the position's row, in bits."),
+        Column("distance", "FLOAT", "The row's mean signed distance, dst - src."),
+        Column("received", "FLOAT", "The sum of the position's column."),
+        Column("parent_weight", "FLOAT", "The weight on the word's syntactic parent."),
+        Column("top_any", "INTEGER", "The most attended idx. Ties go to the lowest."),
+        Column("top_word", "INTEGER", "The most attended idx among the other real words."),
+        Column("top_giver", "INTEGER", "The other real word that attends to this position most."),
+    ),
+    layered=True,
+)
+
+MEASURES = (
+    Column("back_4", "FLOAT", "Mean weight on the position 4 before."),
+    Column("back_3", "FLOAT", "Mean weight on the position 3 before."),
+    Column("back_2", "FLOAT", "Mean weight on the position 2 before."),
+    Column("previous", "FLOAT", "Mean weight on the previous position."),
+    Column("self", "FLOAT", "Mean weight on the position itself."),
+    Column("next", "FLOAT", "Mean weight on the next position."),
+    Column("ahead_2", "FLOAT", "Mean weight on the position 2 after."),
+    Column("ahead_3", "FLOAT", "Mean weight on the position 3 after."),
+    Column("ahead_4", "FLOAT", "Mean weight on the position 4 after."),
+    Column("distance", "FLOAT", "Mean signed distance attended over, dst - src."),
+    Column("abs_distance", "FLOAT", "Mean absolute distance attended over."),
+    Column("entropy", "FLOAT", "Mean entropy of the rows, in bits."),
+    Column("entropy_norm", "FLOAT", "Entropy over that of uniform attention."),
+    Column("cls_entropy", "FLOAT", "The entropy of the cls token's row, in bits."),
+    Column("sink", "FLOAT", "Mean weight on the special tokens and, in a causal model, position 0."),
+    Column("duplicate", "FLOAT", "From a repeated word, mean weight on its earlier occurrences."),
+    Column(
+        "induction", "FLOAT", "From a repeated word, mean weight on what followed its earlier occurrences."
+    ),
+)
+
+HEAD_MEASURES = Table(
+    "head_measures",
+    "The stored part of `head_sequences`. One row per run, head and sequence.",
+    (HEAD, SEQ, *MEASURES),
+    layered=True,
+)
+
+UNIFORM_MEASURES = Table(
+    "uniform_measures",
+    "What `head_sequences` would hold for a head that attends evenly to all it may see. "
+    "One row per run and sequence.",
+    (SEQ, *MEASURES),
+)
+
+TABLES = (
+    RUNS,
+    SEQUENCES,
+    ALIGNMENTS,
+    SKIPPED,
+    WORDS,
+    HEADS,
+    ATTENTION,
+    FOCUS,
+    HEAD_MEASURES,
+    UNIFORM_MEASURES,
+)
