@@ -1,0 +1,1 @@
+"""The SQL views and macros, and the catalog that holds them."""

@@ -1,0 +1,182 @@
+"""The catalog: a DuckDB file of views over the data folder, beside whatever the user keeps in it.
+
+Even a reader locks a DuckDB file against writers, so the file is never edited in place: copy, edit, replace.
+"""
+
+import glob
+import hashlib
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+
+import duckdb
+
+from attnwh.queries.library import GLOSSARY, Entry, entries, identifier, literal
+from attnwh.schema import files
+from attnwh.schema.errors import AttnwhError, first_line
+from attnwh.schema.folder import FORMAT, Busy, Folder, write_stubs
+
+Connection = duckdb.DuckDBPyConnection
+STORAGE_VERSION = "v1.2.0"  # so that the DuckDB 1.4 in a BI driver can open the file
+
+
+def connect(temp_directory: Path | None = None) -> Connection:
+    """An empty in-memory database to attach files to. `duckdb.connect(file)` would share a stale instance."""
+    config = {"temp_directory": str(temp_directory or ""), "autoinstall_known_extensions": "false"}
+    return duckdb.connect(":memory:", config=dict(config))
+
+
+def attach(con: Connection, path: Path, *, write: bool = False) -> None:
+    """Make `path` the connection's default database, in place of the one before."""
+    detach(con)
+    options = f"STORAGE_VERSION '{STORAGE_VERSION}'" if write else "READ_ONLY"
+    try:
+        con.execute(f"ATTACH {literal(str(path))} AS warehouse (TYPE duckdb, {options}); USE warehouse")
+    except duckdb.Error as error:
+        if "lock" in str(error) and "Could not set" in str(error) or "already attached" in str(error):
+            raise Busy(
+                f"Another program has {path} open for writing. Close it, or open it read-only."
+            ) from None
+        raise AttnwhError(
+            f"{path} cannot be opened as a catalog ({first_line(error)}). Check --db, or run `attnwh repair`."
+        ) from None
+
+
+def detach(con: Connection) -> None:
+    con.execute("USE memory; DETACH DATABASE IF EXISTS warehouse")
+
+
+@contextmanager
+def editing(con: Connection, folder: Folder) -> Iterator[None]:
+    """Attach a writable copy of the catalog, which replaces the catalog if the block succeeds."""
+    with folder.lock("catalog"), connect() as guard, files.replacing(folder.catalog) as copy:
+        if folder.catalog.exists():
+            attach(guard, folder.catalog)  # keeps out a writer, whose changes would be lost
+            _copy(folder.catalog, copy)
+        try:
+            attach(con, copy, write=True)
+            yield
+        finally:
+            detach(con)
+    _log(folder.catalog).unlink(missing_ok=True)
+
+
+def check_destination(folder: Folder) -> None:
+    """Refuse, before any work is done, to start a warehouse in a file that is something else."""
+    if not folder.exists() and folder.catalog.exists():
+        with connect() as con, suppress(Busy):
+            attach(con, folder.catalog)
+            check_is_catalog(con, folder)
+
+
+def create(folder: Folder) -> None:
+    """Make the data folder, and the catalog if there is none or it is out of date and free."""
+    folder.create()
+    with connect() as con, tempfile.TemporaryDirectory() as scratch, suppress(Busy):
+        open_current(con, folder, Path(scratch))
+
+
+def open_current(con: Connection, folder: Folder, scratch: Path) -> None:
+    """Attach the catalog, read-only, first bringing it up to date with this attnwh and the folder's place.
+
+    Where the catalog cannot be changed, a private copy in `scratch` serves instead.
+    """
+    if folder.catalog.exists():
+        attach(con, folder.catalog)
+        if _stamp(con) == stamp(folder):
+            return
+        check_is_catalog(con, folder)
+    try:
+        folder.create()
+        with editing(con, folder):
+            build(con, folder)
+        attach(con, folder.catalog)
+    except OSError:
+        open_private(con, folder, scratch, copy=folder.catalog.exists())
+
+
+def open_private(con: Connection, folder: Folder, scratch: Path, *, copy: bool = False) -> None:
+    path = scratch / f"{files.unique_id()}.duckdb"
+    if copy:
+        _copy(folder.catalog, path)
+    attach(con, path, write=True)
+    build(con, folder)
+    attach(con, path)
+
+
+def check_is_catalog(con: Connection, folder: Folder) -> None:
+    """Refuse to put views in the place of a user's own tables, or of the rows of a standalone file."""
+    tables = con.execute(
+        "SELECT table_name FROM duckdb_tables() WHERE database_name = 'warehouse'"
+    ).fetchall()
+    if taken := sorted({name.lower() for (name,) in tables} & entries().keys()):
+        raise AttnwhError(
+            f"{folder.catalog} holds a table named {taken[0]!r}, where attnwh keeps a view. "
+            "Rename the table, or choose another --db."
+        )
+
+
+def build(con: Connection, folder: Folder) -> None:
+    """Create or replace every view and macro in the attached catalog."""
+    home = literal(glob.escape(folder.path.as_posix()))
+    with tempfile.TemporaryDirectory() as empty:
+        # Bind against files without rows, so that neither the size nor the health of the data matters.
+        write_stubs(Path(empty))
+        con.execute(f"SET file_search_path = {literal(glob.escape(empty))}; BEGIN")
+        con.execute(
+            "CREATE OR REPLACE MACRO attnwh_folder() AS "
+            f"coalesce(nullif(current_setting('file_search_path'), ''), {home})"
+        )
+        for entry in entries().values():
+            define(con, entry)
+        con.execute(f"CREATE OR REPLACE MACRO attnwh_stamp() AS '{stamp(folder)}'")
+        con.execute("COMMIT; RESET file_search_path")
+
+
+def define(con: Connection, entry: Entry) -> None:
+    if entry.kind == "macro":
+        con.execute(entry.sql.replace("CREATE MACRO", "CREATE OR REPLACE MACRO", 1))
+        comment(con, "MACRO TABLE" if ") AS TABLE" in entry.sql else "MACRO", entry)
+    else:
+        con.execute(f"CREATE OR REPLACE VIEW {entry.name} AS {entry.sql}")
+        comment(con, "VIEW", entry)
+
+
+def comment(con: Connection, kind: str, entry: Entry) -> None:
+    statements = [f"COMMENT ON {kind} {entry.name} IS {literal(entry.description)}"]
+    if entry.kind != "macro":
+        statements += [
+            f"COMMENT ON COLUMN {entry.name}.{identifier(column)} IS {literal(entry.describe(column))}"
+            for column in con.sql(f"FROM {entry.name}").columns
+        ]
+    con.execute(";".join(statements))
+
+
+def stamp(folder: Folder) -> str:
+    """What an up-to-date catalog for this folder is marked with."""
+    return f"{FORMAT}-{hashlib.sha256(f'{folder.path}{_definitions()}'.encode()).hexdigest()[:16]}"
+
+
+@cache
+def _definitions() -> str:
+    return repr((entries(), GLOSSARY))
+
+
+def _stamp(con: Connection) -> str | None:
+    try:
+        return str(con.execute("SELECT attnwh_stamp()").fetchall()[0][0])
+    except duckdb.CatalogException:
+        return None
+
+
+def _log(catalog: Path) -> Path:
+    return catalog.with_name(catalog.name + ".wal")
+
+
+def _copy(catalog: Path, to: Path) -> None:
+    shutil.copyfile(catalog, to)
+    if _log(catalog).exists():  # a client died before its last changes reached the file
+        shutil.copyfile(_log(catalog), _log(to))

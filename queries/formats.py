@@ -1,0 +1,134 @@
+"""Writing a result as a table, CSV, JSON or Parquet, batch by batch."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Literal
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from attnwh.queries import catalog
+from attnwh.queries.library import literal
+from attnwh.queries.session import Stream
+
+Format = Literal["table", "csv", "json", "parquet"]
+FLOATS = ("FLOAT", "DOUBLE")
+NUMBER = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL.*\)")
+CONTROL = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+
+
+def of_name(output: str | os.PathLike[str] | None) -> Format:
+    endings: dict[str, Format] = {".csv": "csv", ".json": "json", ".parquet": "parquet"}
+    return endings.get(Path(output or "").suffix.lower(), "table")
+
+
+def write(stream: Stream, out: IO[bytes], format: Format) -> None:
+    if format == "parquet":
+        _parquet(stream, out)
+        return
+    for text in {"table": table, "csv": _csv, "json": _json}[format](stream):
+        out.write(text.encode())
+
+
+def table(stream: Stream) -> Iterator[str]:
+    """Aligned columns, with floats to six significant digits. Widths come from the first batch."""
+    cells = [
+        f"printf('%.6g', c{n})" if kind in FLOATS else f"c{n}::VARCHAR" for n, kind in enumerate(stream.types)
+    ]
+    numeric = [NUMBER.fullmatch(kind) is not None for kind in stream.types]
+    header = [printable(name) for name in stream.schema.names]
+    widths: list[int] = []
+
+    def line(row: list[str]) -> str:
+        padded = (
+            " " * (width - _width(cell)) + cell if right else cell + " " * (width - _width(cell))
+            for cell, width, right in zip(row, widths, numeric, strict=True)
+        )
+        return "  ".join(padded).rstrip() + "\n"
+
+    for batch in _mapped(stream, f"[{', '.join(cells)}]"):
+        rows = [["NULL" if cell is None else printable(cell) for cell in row] for row in batch.to_pylist()]
+        if not widths:
+            widths = [max(map(_width, column)) for column in zip(header, *rows, strict=True)]
+            yield line(header) + line(["-" * width for width in widths])
+        yield "".join(map(line, rows))
+    if not widths:
+        yield "  ".join(header) + "\n(no rows)\n"
+
+
+def printable(text: str) -> str:
+    """With control characters spelt out, so that a corpus cannot command the terminal."""
+    return CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+
+
+def _csv(stream: Stream) -> Iterator[str]:
+    """NULL is an empty field, and empty text is `""`."""
+
+    def field(value: str) -> str:
+        quoted = f"""'"' || replace({value}, '"', '""') || '"'"""
+        return f"""CASE WHEN regexp_matches({value}, '^$|[",\\r\\n]') THEN {quoted} ELSE {value} END"""
+
+    def line(fields: list[str]) -> str:
+        return "concat(" + ", ',', ".join(fields) + ", chr(10))"
+
+    with catalog.connect() as con:
+        yield con.sql(f"SELECT {line([field(literal(name)) for name in stream.schema.names])}").fetchall()[0][
+            0
+        ]
+    fields = [f"c{n}" if NUMBER.fullmatch(t) else field(f"c{n}::VARCHAR") for n, t in enumerate(stream.types)]
+    for batch in _mapped(stream, line(fields)):
+        yield "".join(batch.to_pylist())
+
+
+def _json(stream: Stream) -> Iterator[str]:
+    """One array of objects. JSON has no NaN or infinity, so they become null."""
+    fields = ", ".join(
+        f"{literal(name)}, " + (f"if(isfinite(c{n}), c{n}, NULL)" if kind in FLOATS else f"c{n}")
+        for n, (name, kind) in enumerate(zip(distinct(stream.schema.names), stream.types, strict=True))
+    )
+    opening = "["
+    for batch in _mapped(stream, f"json_object({fields})"):
+        yield opening + ",\n ".join(batch.to_pylist())
+        opening = ",\n "
+    yield "[]\n" if opening == "[" else "]\n"
+
+
+def _parquet(stream: Stream, out: IO[bytes]) -> None:
+    names = distinct(stream.schema.names)
+    schema = pa.schema(field.with_name(name) for field, name in zip(stream.schema, names, strict=True))
+    with pq.ParquetWriter(out, schema, compression="zstd") as writer:
+        for batch in stream.batches:
+            writer.write_batch(batch.rename_columns(names))
+
+
+def distinct(names: list[str]) -> list[str]:
+    """Number the repeats, as DuckDB does: head, head_1."""
+    taken: list[str] = []
+    for name in names:
+        candidates = (f"{name}_{n}" if n else name for n in range(2 * len(names)))
+        taken.append(next(c for c in candidates if c not in taken and (c == name or c not in names)))
+    return taken
+
+
+def _mapped(stream: Stream, expression: str) -> Iterator[pa.ChunkedArray]:
+    """An SQL expression over each batch, whose columns are c0, c1 and so on."""
+    restored = ", ".join(
+        f"c{n}::{kind} AS c{n}" if kind in ("JSON", "HUGEINT") else f"c{n}"
+        for n, kind in enumerate(stream.types)
+    )
+    with catalog.connect() as con:
+        for batch in stream.batches:
+            if batch.num_rows:
+                rows = pa.Table.from_batches([batch]).rename_columns(
+                    [f"c{n}" for n in range(batch.num_columns)]
+                )
+                yield con.from_arrow(rows).project(restored).project(expression).to_arrow_table().column(0)

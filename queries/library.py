@@ -1,0 +1,118 @@
+"""Every relation and macro of the catalog: one per stored table, and one per file in sql/.
+
+A file starts with comment lines: its description, then `-- column: description` for each column that the
+glossary does not cover. The rest is a SELECT, which becomes a view named after the file, or a CREATE MACRO.
+A table macro's description shows a call: `FROM name(...)`.
+"""
+
+import graphlib
+import re
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from typing import Literal
+
+from attnwh.schema.errors import AttnwhError, did_you_mean
+from attnwh.schema.table import Table
+from attnwh.schema.tables import ATTENTION, MEASURES, SEQUENCES, TABLES, WORDS
+
+GLOSSARY = {
+    **{c.name: c.description for t in (WORDS, SEQUENCES, ATTENTION) for c in (*t.columns, *t.partitions)},
+    **{c.name: c.description for c in MEASURES},
+    "delta": "dst - src.",
+    "sequences": "How many sequences the figure rests on.",
+    "stderr": "The standard error, clustered by document. NULL with fewer than two documents.",
+    "uniform": "The same figure for a head that attends evenly to all it may see.",
+    "rule": "How a head predicts: any (`focus.top_any`), word (`top_word`) or reverse (`top_giver`).",
+    "relation": "`all`, a universal relation with its subtypes counted in, or one subtype.",
+    "relation_level": "all, universal or subtype. Sum within one level, so that no word counts twice.",
+}
+SUFFIXES = {
+    "_stderr": "The standard error of `{}`, clustered by document.",
+    "_uniform": "`{}` for a head that attends evenly to all it may see.",
+    "_sequences": "How many sequences have `{}`.",
+}
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    kind: Literal["table", "view", "macro"]
+    description: str
+    columns: dict[str, str]  # descriptions; for a view, only of those that the glossary lacks
+    sql: str
+
+    @property
+    def signature(self) -> str:
+        match = re.match(r"CREATE MACRO (\w+\(.*?\)) AS", self.sql)
+        return match[1] if match else self.name
+
+    @property
+    def example(self) -> str | None:
+        """What can follow FROM, or None for a macro that gives no table."""
+        if self.kind != "macro":
+            return self.name
+        match = re.search(rf"FROM ({self.name}\(.*?\))", self.description)
+        return match[1] if match else None
+
+    def describe(self, column: str) -> str:
+        if column in self.columns:
+            return self.columns[column]
+        for suffix, text in SUFFIXES.items():
+            if column.endswith(suffix):
+                return text.format(column.removesuffix(suffix))
+        return GLOSSARY[column]
+
+
+@cache
+def entries() -> dict[str, Entry]:
+    """All entries, each after those that it uses."""
+    found = {table.name: _table_entry(table) for table in TABLES}
+    for file in sorted(files(__package__).joinpath("sql").iterdir(), key=lambda file: file.name):
+        name = file.name.removesuffix(".sql")
+        found[name] = _file_entry(name, file.read_text(encoding="utf-8"))
+    graph = {name: sorted(_uses(entry.sql) & found.keys() - {name}) for name, entry in found.items()}
+    return {name: found[name] for name in graphlib.TopologicalSorter(graph).static_order()}
+
+
+def entry(name: str) -> Entry:
+    if name not in entries():
+        hint = did_you_mean(name, entries()) or " `attnwh describe` lists them."
+        raise AttnwhError(f"There is no relation or macro {name!r}.{hint}")
+    return entries()[name]
+
+
+def literal(text: str) -> str:
+    """Text as an SQL string, for the statements that take no parameters."""
+    return "'" + text.replace("'", "''") + "'"
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def _uses(sql: str) -> set[str]:
+    code = re.sub(r"--.*|'[^']*'", "", sql)
+    return {a or b for a, b in re.findall(r"(?:FROM|JOIN) (\w+)|(\w+)\(", code)}
+
+
+def _table_entry(table: Table) -> Entry:
+    columns = (*table.partitions, *table.columns)
+    select = ", ".join(f'"{c.name}"{"::JSON" if c.type == "JSON" else ""} AS "{c.name}"' for c in columns)
+    types = ", ".join(f"'{c.name}': {c.type}" for c in table.partitions)
+    sql = (
+        f"SELECT {select}\nFROM read_parquet(attnwh_folder() || '/{table.glob}', "
+        f"hive_partitioning = true, hive_types = {{{types}}})"
+    )
+    return Entry(table.name, "table", table.description, {c.name: c.description for c in columns}, sql)
+
+
+def _file_entry(name: str, text: str) -> Entry:
+    header, sql = re.split(r"^(?!--)", text, maxsplit=1, flags=re.MULTILINE)
+    prose, _, listing = re.sub(r"^-- ?", "", header, flags=re.MULTILINE).partition("\n\n")
+    columns = {
+        column: " ".join(description.split())
+        for column, description in re.findall(r"^(\w+): (.*(?:\n +.*)*)", listing, flags=re.MULTILINE)
+    }
+    kind: Literal["view", "macro"] = "macro" if sql.startswith("CREATE MACRO") else "view"
+    return Entry(name, kind, " ".join(prose.split()), columns, sql.strip())

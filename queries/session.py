@@ -1,0 +1,139 @@
+"""A connection to a warehouse that follows it as runs come and go."""
+
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import Any, Self
+
+import duckdb
+import pyarrow as pa
+
+from attnwh.queries import catalog
+from attnwh.schema import staging
+from attnwh.schema.errors import AttnwhError, note
+from attnwh.schema.folder import Busy, Folder
+
+Parameters = Sequence[Any] | Mapping[str, Any] | None
+BATCH_ROWS = 1 << 16
+ATTEMPTS = 5
+
+
+@dataclass(frozen=True)
+class Stream:
+    """A result on its way. It can be read once, and only until its session runs another query."""
+
+    schema: pa.Schema
+    types: list[str]  # DuckDB's names for the columns' types
+    batches: Iterator[pa.RecordBatch]
+
+    def table(self) -> pa.Table:
+        return pa.Table.from_batches(self.batches, self.schema)
+
+
+class Session:
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
+        self.standalone = not folder.exists()  # a file that holds its own rows, as the sample does
+        if not folder.catalog.exists():
+            folder.require()
+        self._scratch = tempfile.TemporaryDirectory(prefix="attnwh-")
+        self.connection = catalog.connect(Path(self._scratch.name, "spill"))
+        self._attach()
+
+    def _attach(self) -> None:
+        scratch = Path(self._scratch.name)
+        if self.standalone:
+            catalog.attach(self.connection, self.folder.catalog)
+            return
+        try:
+            catalog.open_current(self.connection, self.folder, scratch)
+        except Busy as busy:
+            note(f"{busy} Until then, only attnwh's own relations can be read.")
+            catalog.open_private(self.connection, self.folder, scratch)
+
+    def stream(self, query: str, parameters: Parameters = None) -> Stream:
+        """Run the statements of `query`, and give the last one's result. Parameters go to the last."""
+        with _explained():
+            statements = self.connection.extract_statements(query)
+            if not statements:
+                raise AttnwhError('The query is empty. Try: attnwh sql "FROM runs"')
+            for statement in statements[:-1]:
+                self._run(statement, None).table()
+            return self._run(statements[-1], parameters)
+
+    def table(self, query: str, parameters: Parameters = None) -> pa.Table:
+        return self.stream(query, parameters).table()
+
+    def rows(self, query: str, parameters: Parameters = None) -> list[dict[str, Any]]:
+        return list(self.table(query, parameters).to_pylist())
+
+    def _run(self, statement: duckdb.Statement, parameters: Parameters) -> Stream:
+        if statement.type == duckdb.StatementType.SELECT:
+            return self._read(statement, parameters)
+        try:
+            return self._start(statement, parameters)
+        except duckdb.InvalidInputException as error:
+            if "read-only mode" not in str(error) or self.standalone:
+                raise
+        try:
+            with catalog.editing(self.connection, self.folder):
+                stream = self._start(statement, parameters)
+                return Stream(stream.schema, stream.types, iter(list(stream.batches)))
+        finally:
+            self._attach()
+
+    def _read(self, statement: duckdb.Statement, parameters: Parameters) -> Stream:
+        """A query lists its files as it starts. If anything was published meanwhile, start it again."""
+        for _ in range(ATTEMPTS):
+            staging.complete_swaps(self.folder)
+            before = self.folder.generation()
+            try:
+                stream = self._start(statement, parameters)
+            except (duckdb.Error, OSError):
+                if self.folder.generation() == before:
+                    raise
+            else:
+                if self.folder.generation() == before:
+                    return stream
+        raise AttnwhError("Runs were published or dropped during every attempt at this query. Try it again.")
+
+    def _start(self, statement: duckdb.Statement, parameters: Parameters) -> Stream:
+        self.connection.execute(statement, parameters)
+        types = [str(column[1]) for column in self.connection.description or []]
+        reader = self.connection.to_arrow_reader(BATCH_ROWS)
+        first = [batch] if (batch := next(reader, None)) is not None else []
+        return Stream(reader.schema, types, chain(first, _explained_batches(reader)))
+
+    def close(self) -> None:
+        self.connection.close()
+        self._scratch.cleanup()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    """DuckDB's errors as ours. Arrow passes on those of a running query as OSError."""
+    try:
+        yield
+    except (duckdb.Error, OSError, pa.ArrowException) as error:
+        message = str(error).strip()
+        if "No files found" in message and "/run=*/" in message:
+            message += "\nThe data folder must lie beside the catalog. If it does, run `attnwh repair`."
+        elif "/run=" in message and ".parquet" in message:
+            message += "\nIf the run was being replaced, try again. Otherwise run `attnwh verify`."
+        elif "Catalog Error" in message or "Binder Error" in message:
+            message += "\n`attnwh describe` lists the relations and their columns."
+        raise AttnwhError(message) from None
+
+
+def _explained_batches(reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
+    with _explained():
+        yield from reader

@@ -1,0 +1,15 @@
+-- The words that a dependency probe scores: not roots, and with both ends in the matrix.
+-- One row per run, word, and relation that it counts towards: `all`, its universal relation, and its subtype.
+WITH relations AS (
+    SELECT
+        run, seq, idx, parent,
+        unnest(['all', split_part(deprel, ':', 1), CASE WHEN contains(deprel, ':') THEN deprel END]) AS relation,
+        unnest(['all', 'universal', 'subtype']) AS relation_level
+    FROM words
+    WHERE idx IS NOT NULL AND parent IS NOT NULL
+)
+
+SELECT run, seq, idx, parent, sequences.doc, relation, relation_level
+FROM relations
+JOIN sequences USING (run, seq)
+WHERE relation IS NOT NULL

@@ -1,0 +1,30 @@
+-- Attention to each word and special token (thesis 4.1). One row per run, head, form and special.
+--
+-- attention: The share of the head's attention that the form receives, in the sequences that have it.
+WITH targets AS (
+    SELECT
+        run, seq, idx, form, special, doc, length, uniform_received,
+        -- Count a sequence once, however often it has the target.
+        idx = min(idx) OVER (PARTITION BY run, seq, form, special) AS is_first
+    FROM positions
+),
+
+by_document AS (
+    SELECT
+        run, layer, head, form, special,
+        sum(received::DOUBLE / length) AS total,
+        sum(uniform_received / length) AS uniform_total,
+        sum(is_first::INTEGER)::BIGINT AS sequences
+    FROM focus
+    JOIN targets USING (run, seq, idx)
+    GROUP BY run, layer, head, form, special, doc
+)
+
+SELECT
+    run, layer, head, form, special,
+    sum(total) / sum(sequences) AS attention,
+    sum(sequences)::BIGINT AS sequences,
+    clustered_stderr(total, sequences) AS stderr,
+    sum(uniform_total) / sum(sequences) AS uniform
+FROM by_document
+GROUP BY run, layer, head, form, special
