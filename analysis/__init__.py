@@ -1,0 +1,1 @@
+"""What SQL should not do. Each analysis reads a run and stores its result as tables."""

@@ -1,0 +1,10 @@
+"""An attention warehouse: run a transformer over a corpus once, then ask in SQL."""
+
+from importlib.metadata import version
+
+from attnwh.result import Result
+from attnwh.schema.errors import AttnwhError
+from attnwh.warehouse import Warehouse, open
+
+__all__ = ["AttnwhError", "Result", "Warehouse", "open"]
+__version__ = version("attnwh")

@@ -1,0 +1,121 @@
+"""The commands. Each parses, calls one method of `Warehouse`, and prints."""
+
+import dataclasses
+import errno
+import inspect
+import os
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import attnwh
+from attnwh.queries.formats import Format
+from attnwh.schema.errors import AttnwhError, note
+from attnwh.schema.options import flag
+from attnwh.warehouse import Warehouse
+
+app = typer.Typer(
+    help=attnwh.__doc__,
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+Db = Annotated[Path | None, typer.Option(help="The catalog. Without it, $ATTNWH_DB or ./warehouse.duckdb.")]
+Output = Annotated[Path | None, typer.Option("--output", "-o", help="The file to write.")]
+
+
+def expose(group: typer.Typer, method: Any) -> None:
+    """Make a command of a method that `takes` options: a flag for each field."""
+
+    def command(db: Path | None, **given: Any) -> None:
+        with Warehouse(db) as warehouse:
+            print(method(warehouse, **{name: value for name, value in given.items() if value is not None}))
+
+    def parameter(field: dataclasses.Field[Any]) -> inspect.Parameter:
+        cli = dict(field.metadata["cli"])
+        kind = cli.pop("type", field.type)
+        option = typer.Option(flag(field.name), *cli.pop("flags", ()), help=field.metadata["help"], **cli)
+        default = inspect.Parameter.empty if field.default is dataclasses.MISSING else field.default
+        return inspect.Parameter(field.name, KEYWORD, default=default, annotation=Annotated[kind, option])
+
+    KEYWORD = inspect.Parameter.KEYWORD_ONLY
+    fields = sorted(method.fields, key=lambda field: field.default is not dataclasses.MISSING)
+    parameters = [*map(parameter, fields), inspect.Parameter("db", KEYWORD, default=None, annotation=Db)]
+    vars(command)["__signature__"] = inspect.Signature(parameters)
+    command.__annotations__ = {p.name: p.annotation for p in parameters}
+    group.command(method.__name__.replace("_", "-"), help=inspect.getdoc(method.__wrapped__))(command)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(attnwh.__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def root(
+    version: Annotated[bool, typer.Option("--version", callback=_version, help="Show the version.")] = False,
+) -> None:
+    pass
+
+
+expose(app, Warehouse.ingest)
+
+
+@app.command()
+def sql(
+    query: Annotated[str | None, typer.Argument(help="Without it: standard input, or a shell.")] = None,
+    format: Annotated[
+        Format | None, typer.Option(help="Without it, by the ending of -o, else table.")
+    ] = None,
+    output: Output = None,
+    db: Db = None,
+) -> None:
+    """Answer a query."""
+    with Warehouse(db) as warehouse:
+        if query is None and sys.stdin.isatty() and output is None:
+            from attnwh import shell
+
+            shell.run(warehouse, format)
+        else:
+            warehouse.write(
+                sys.stdin.read().lstrip("\ufeff") if query in (None, "-") else str(query), output, format
+            )
+
+
+@app.command()
+def ls(db: Db = None) -> None:
+    """List the runs."""
+    with Warehouse(db) as warehouse:
+        print(warehouse.ls())
+
+
+@app.command()
+def describe(
+    name: Annotated[str | None, typer.Argument(help="A relation or macro.")] = None, db: Db = None
+) -> None:
+    """Describe a relation and its columns, or list them all."""
+    print(Warehouse(db).describe(name))
+
+
+@app.command()
+def drop(run: Annotated[str, typer.Argument(help="The run's name.")], db: Db = None) -> None:
+    """Delete a run with its results."""
+    Warehouse(db).drop(run)
+    note(f"Dropped {run}.")
+
+
+def main() -> None:
+    try:
+        app(prog_name="attnwh")
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except AttnwhError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        remedy = "Free some space" if full else "Check the path and its permissions"
+        sys.exit(f"Error: {error}. {remedy}, then repeat the command. Nothing published was lost.")

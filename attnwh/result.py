@@ -1,0 +1,54 @@
+"""The answer to a query."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from attnwh.queries import formats
+from attnwh.queries.session import Stream
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import polars as pl
+
+SHOWN = 20
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    """A query's rows, in memory."""
+
+    _table: pa.Table
+    _types: list[str]
+
+    def arrow(self) -> pa.Table:
+        """As an Arrow table. DuckDB's sums of integers, which it gives as decimals, are integers."""
+        columns = [
+            column.cast(pa.int64()) if kind == "HUGEINT" else column
+            for column, kind in zip(self._table.columns, self._types, strict=True)
+        ]
+        return pa.table(columns, names=formats.distinct(self._table.column_names))
+
+    def pl(self) -> "pl.DataFrame":
+        """As a Polars data frame."""
+        import polars as pl
+
+        return pl.DataFrame(self.arrow())
+
+    def df(self) -> "pd.DataFrame":
+        """As a pandas data frame."""
+        frame: pd.DataFrame = self.arrow().to_pandas()
+        return frame
+
+    def rows(self) -> list[dict[str, Any]]:
+        """As one dictionary per row."""
+        return list(self.arrow().to_pylist())
+
+    def __len__(self) -> int:
+        return int(self._table.num_rows)
+
+    def __repr__(self) -> str:
+        shown = Stream(self._table.schema, self._types, iter(self._table.slice(0, SHOWN).to_batches()))
+        rest = f"... and {len(self) - SHOWN:,} more rows" if len(self) > SHOWN else ""
+        return ("".join(formats.table(shown)) + rest).rstrip()

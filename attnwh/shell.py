@@ -1,0 +1,68 @@
+"""`attnwh sql` with no query: a prompt with history and completion."""
+
+from pathlib import Path
+
+import duckdb
+from prompt_toolkit import PromptSession
+from prompt_toolkit.completion import WordCompleter
+from prompt_toolkit.history import FileHistory, History, InMemoryHistory
+
+from attnwh.queries.formats import Format
+from attnwh.queries.library import GLOSSARY, entries
+from attnwh.schema.errors import AttnwhError, note
+from attnwh.warehouse import Warehouse
+
+HELP = "End a query with ;   .ls lists the runs, .describe [NAME] the relations, .quit or Ctrl-D leaves."
+
+
+def run(warehouse: Warehouse, format: Format | None) -> None:
+    warehouse.sql("SELECT 1")  # a wrong --db is better said now
+    completer = WordCompleter(sorted({*entries(), *GLOSSARY}), ignore_case=True)
+    prompt: PromptSession[str] = PromptSession(
+        history=_history(), completer=completer, complete_while_typing=False
+    )
+    note(HELP)
+    text = ""
+    while True:
+        try:
+            text += prompt.prompt("   ...> " if text else "attnwh> ") + "\n"
+            if text.strip() in (".quit", ".exit"):
+                return
+            if not text.strip() or text.lstrip().startswith(".") or _is_complete(text):
+                command, text = text.strip(), ""
+                _obey(warehouse, command, format)
+        except EOFError:
+            return
+        except KeyboardInterrupt:
+            text = ""
+        except AttnwhError as error:
+            note(str(error))
+
+
+def _obey(warehouse: Warehouse, command: str, format: Format | None) -> None:
+    match command.rstrip(";").split():
+        case []:
+            pass
+        case [".ls"]:
+            print(warehouse.ls())
+        case [".describe", *name] if len(name) <= 1:
+            print(warehouse.describe(*name))
+        case [word, *_] if word.startswith("."):
+            note(HELP)
+        case _:
+            warehouse.write(command, format=format)
+
+
+def _is_complete(text: str) -> bool:
+    """Whether the last token is a semicolon, and not a string or comment that ends with one."""
+    tokens = duckdb.tokenize(text)
+    return bool(tokens) and text.encode()[tokens[-1][0] :].startswith(b";")
+
+
+def _history() -> History:
+    path = Path.home() / ".attnwh_history"
+    try:
+        path.touch(mode=0o600)
+    except OSError:
+        return InMemoryHistory()
+    return FileHistory(path)

@@ -1,0 +1,106 @@
+"""The Python API. The commands call these methods and print what they return."""
+
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from attnwh.ingest.options import IngestOptions
+from attnwh.operation import takes
+from attnwh.queries import describe, formats
+from attnwh.queries.session import Parameters, Session
+from attnwh.result import Result
+from attnwh.schema import staging
+from attnwh.schema.errors import AttnwhError
+from attnwh.schema.folder import DEFAULT_CATALOG, Folder
+
+if TYPE_CHECKING:
+    from attnwh.ingest.pipeline import Ingested
+
+PathLike = str | os.PathLike[str]
+
+
+def open(path: PathLike | None = None) -> "Warehouse":
+    """The warehouse whose catalog is at `path`, else $ATTNWH_DB, else ./warehouse.duckdb.
+
+    Nothing is created until the first ingest.
+    """
+    return Warehouse(path)
+
+
+class Warehouse:
+    """A catalog and the data folder beside it."""
+
+    def __init__(self, path: PathLike | None = None) -> None:
+        self._folder = Folder.beside(path or os.environ.get("ATTNWH_DB") or DEFAULT_CATALOG)
+        self._open: Session | None = None
+
+    @property
+    def path(self) -> Path:
+        """The catalog file."""
+        return self._folder.catalog
+
+    @property
+    def _session(self) -> Session:
+        if self._open is None:
+            self._open = Session(self._folder)
+        return self._open
+
+    @takes(IngestOptions)
+    def ingest(self, options: IngestOptions) -> "Ingested":
+        """Run a model over a corpus and store its attention as a run."""
+        from attnwh.ingest.pipeline import ingest
+
+        return ingest(self._folder, options)
+
+    def sql(self, query: str, parameters: Parameters = None) -> Result:
+        """Answer a query. Values go in `parameters`: a list for `?`, a dictionary for `$name`."""
+        stream = self._session.stream(query, parameters)
+        return Result(stream.table(), stream.types)
+
+    def write(
+        self,
+        query: str,
+        output: PathLike | None = None,
+        format: formats.Format | None = None,
+        parameters: Parameters = None,
+    ) -> None:
+        """Stream a query's answer to a file, or to standard output. The file's ending gives the format."""
+        format = format or formats.of_name(output)
+        if output is None:
+            if format == "parquet" and sys.stdout.isatty():
+                raise AttnwhError("Parquet is not for a terminal. Name a file with -o.")
+            sys.stdout.flush()
+            formats.write(self._session.stream(query, parameters), sys.stdout.buffer, format)
+            sys.stdout.buffer.flush()
+            return
+        with self._folder.output(output) as path, path.open("wb") as file:
+            formats.write(self._session.stream(query, parameters), file, format)
+
+    def ls(self) -> Result:
+        """List the runs."""
+        table = describe.runs(self._session)
+        return Result(table, describe.types(table))
+
+    def describe(self, name: str | None = None) -> str:
+        """Describe a relation or macro and its columns or, with no name, list them all."""
+        return describe.one(name) if name else describe.everything()
+
+    def drop(self, run: str) -> None:
+        """Delete a run with its results."""
+        self._folder.require()
+        staging.drop(self._folder, run)
+
+    def close(self) -> None:
+        if self._open is not None:
+            self._open.close()
+            self._open = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Warehouse({str(self.path)!r})"

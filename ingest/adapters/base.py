@@ -1,0 +1,84 @@
+"""What attnwh needs to know of a model's insides. A family is a subclass that says where its parts are."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property, partial
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+Inputs = Mapping[str, Tensor]
+Receiver = Callable[[int, Tensor], None]  # called with a layer, from 1, and a tensor of that layer
+
+
+class Enough(Exception):
+    """Raised in a hook to end a forward pass whose remaining layers are not needed."""
+
+
+class Adapter:
+    model_types: ClassVar[tuple[str, ...]] = ()
+    blocks_path: ClassVar[str]  # the list of layers, within the base model
+    attention_path: ClassVar[str]  # within a layer: the module that returns the weights
+    weights_at: ClassVar[int] = 1  # their place in what it returns
+    pads_left: ClassVar[bool] = False
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        self.config = model.config.get_text_config()
+        self.body = model.base_model
+        self.layers: int = self.config.num_hidden_layers
+        self.heads: int = self.config.num_attention_heads
+        self.kv_heads: int = getattr(self.config, "num_key_value_heads", None) or self.heads
+
+    @property
+    def device(self) -> torch.device:
+        return torch.device(self.model.device)
+
+    @property
+    def pad_id(self) -> int:
+        return max(getattr(self.config, "pad_token_id", None) or 0, 0)
+
+    @property
+    def has_types(self) -> bool:
+        return getattr(self.config, "type_vocab_size", 0) > 1
+
+    @property
+    def max_tokens(self) -> int:
+        return int(self.config.max_position_embeddings)
+
+    @cached_property
+    def causal(self) -> bool:
+        """Found by looking, since configurations say it in many ways."""
+        ids, ahead = torch.arange(5, 9, device=self.device)[None], []
+        inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+        self.attend(inputs, lambda layer, weights: ahead.append(bool(weights.triu(1).any())), self.layers)
+        return not any(ahead)
+
+    @property
+    def blocks(self) -> nn.ModuleList:
+        blocks: nn.ModuleList = self.body.get_submodule(self.blocks_path)
+        return blocks
+
+    def attend(self, inputs: Inputs, receive: Receiver, last: int) -> None:
+        """Give `receive` the weights [batch, head, src, dst] of layers 1 to `last`, each as it is produced."""
+
+        def hook(layer: int, weights: Tensor) -> None:
+            receive(layer, weights)
+            if layer == last:
+                raise Enough
+
+        with torch.inference_mode(), self.watching(hook), suppress(Enough):
+            self.body(**inputs)
+
+    @contextmanager
+    def watching(self, receive: Receiver) -> Iterator[None]:
+        def hook(layer: int, module: nn.Module, arguments: Any, output: Any) -> None:
+            receive(layer, output[self.weights_at])
+
+        with ExitStack() as hooks:
+            for layer, block in enumerate(self.blocks, 1):
+                hooks.enter_context(
+                    block.get_submodule(self.attention_path).register_forward_hook(partial(hook, layer))
+                )
+            yield

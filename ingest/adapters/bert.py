@@ -1,0 +1,7 @@
+from attnwh.ingest.adapters.base import Adapter
+
+
+class Bert(Adapter):
+    model_types = ("bert", "electra")
+    blocks_path = "encoder.layer"
+    attention_path = "attention.self"

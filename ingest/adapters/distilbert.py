@@ -1,0 +1,7 @@
+from attnwh.ingest.adapters.base import Adapter
+
+
+class DistilBert(Adapter):
+    model_types = ("distilbert",)
+    blocks_path = "transformer.layer"
+    attention_path = "attention"

@@ -1,0 +1,106 @@
+"""From tokens to positions: which of the model's tokens belong to which word (see docs/alignment.md)."""
+
+from bisect import bisect_right
+from dataclasses import dataclass
+from typing import Any
+
+from attnwh.ingest.records import Range, Record
+from attnwh.ingest.tokens import Token
+
+Row = dict[str, Any]  # of `words`, without its keys
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """The model's input, and the cells of M[token, position] that are not 0, in token order."""
+
+    token_ids: list[int]
+    type_ids: list[int]
+    token: list[int]
+    position: list[int]
+    overlap: list[int]
+
+    @property
+    def length(self) -> int:
+        return max(self.position) + 1
+
+
+def align(
+    record: Record, tokens: list[Token], ranges: list[Range], parts: list[Range]
+) -> tuple[Alignment, list[Row]]:
+    """Pool tokens into words. `ranges` and `parts` place the words and segments in the text the model saw."""
+    rows = _word_rows(record)
+    ordered: list[Row] = []
+    cells: list[tuple[int, int, int]] = []
+    placed = length = 0
+    for number, (token, shares) in enumerate(zip(tokens, _shares(tokens, ranges, parts), strict=True)):
+        if token.special:
+            ordered.append(_special_row(token, length))
+            cells.append((number, length, 1))
+            length += 1
+        for word, overlap in shares:
+            ordered += rows[placed : word + 1]
+            placed = max(placed, word + 1)
+            if rows[word]["idx"] is None:
+                rows[word]["idx"], length = length, length + 1
+            rows[word]["tokens"] += 1
+            cells.append((number, rows[word]["idx"], overlap))
+    for row in rows:
+        row["parent"] = rows[row["parent_word"] - 1]["idx"] if row["parent_word"] else None
+    return _alignment(tokens, cells), ordered + rows[placed:]
+
+
+def _shares(tokens: list[Token], ranges: list[Range], parts: list[Range]) -> list[list[tuple[int, int]]]:
+    """For each token, the words (from 0) that it belongs to, with the characters it shares with each."""
+    ends = [end for _, end in ranges]
+    part_starts = [start for start, _ in parts]
+
+    def overlaps(start: int, end: int) -> list[tuple[int, int]]:
+        found, word = [], bisect_right(ends, start)
+        while start < end and word < len(ranges) and ranges[word][0] < end:
+            found.append((word, min(end, ranges[word][1]) - max(start, ranges[word][0])))
+            word += 1
+        return found
+
+    def neighbour(token: Token) -> Range:
+        """The next word of the token's segment, else the previous one."""
+        word = bisect_right(ends, token.start)
+        part_end = parts[max(bisect_right(part_starts, token.start) - 1, 0)][1]
+        return ranges[word if word < len(ranges) and ranges[word][0] < part_end else word - 1]
+
+    return [[] if t.special else overlaps(t.start, t.end) or overlaps(*neighbour(t)) for t in tokens]
+
+
+def _word_rows(record: Record) -> list[Row]:
+    starts = [start for start, _ in record.parts]
+    return [
+        {
+            "idx": None,
+            "word": number,
+            "form": word.form,
+            "special": None,
+            "char_start": word.start,
+            "char_end": word.end,
+            "segment": bisect_right(starts, word.start) - 1,
+            "sentence": word.sentence,
+            "lemma": word.lemma,
+            "upos": word.upos,
+            "xpos": word.xpos,
+            "feats": word.feats,
+            "deprel": word.deprel,
+            "parent": None,
+            "parent_word": word.parent,
+            "misc": word.misc,
+            "tokens": 0,
+        }
+        for number, word in enumerate(record.words or [], 1)
+    ]
+
+
+def _special_row(token: Token, idx: int) -> Row:
+    return {"idx": idx, "form": token.form, "special": token.special, "parent": None, "tokens": 1}
+
+
+def _alignment(tokens: list[Token], cells: list[tuple[int, int, int]]) -> Alignment:
+    token, position, overlap = (list(column) for column in zip(*cells, strict=True))
+    return Alignment([t.id for t in tokens], [t.type_id for t in tokens], token, position, overlap)

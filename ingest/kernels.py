@@ -1,0 +1,55 @@
+"""What the compiled loops share: how they are compiled, and a logarithm that vectorises."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numba.extending import intrinsic
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Sums may be reordered. Not full fastmath, under which a NaN could pass unseen.
+FLAGS = {
+    "cache": True,
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"reassoc", "contract", "arcp", "nsz"},
+}
+prange: Callable[[int], range] = numba.prange
+
+
+def compiled(function: F) -> F:
+    return cast(F, numba.njit(**FLAGS)(function))
+
+
+def threaded(function: F) -> F:
+    """Compiled, with the turns of its `prange` loop shared among threads."""
+    return cast(F, numba.njit(parallel=True, **FLAGS)(function))
+
+
+def _reinterpret(source: Any, target: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], context.get_value_type(target))
+
+    return intrinsic(lambda context, value: (target(source), generate))
+
+
+_bits = _reinterpret(numba.float32, numba.int32)
+_float = _reinterpret(numba.int32, numba.float32)
+_SQRT_HALF = np.float32(0.5**0.5).view(np.int32)
+_ONE = np.float32(1)
+_C1, _C3, _C5, _C7 = (np.float32(2 / np.log(2) / k) for k in (1, 3, 5, 7))
+
+
+@compiled
+def plogp(p: Any) -> Any:
+    """p log2 p for a float32 p >= 0, within 2e-7, and 0 at 0.
+
+    With p = m 2^e and m near 1, log2 p = e + (2 / ln 2) artanh t, where t = (m - 1) / (m + 1) is small.
+    """
+    exponent = np.int32(np.int32(_bits(p) - _SQRT_HALF) >> 23)
+    m = _float(np.int32(_bits(p) - np.int32(exponent << 23)))
+    t = (m - _ONE) / (m + _ONE)
+    s = t * t
+    return p * (np.float32(exponent) + t * (_C1 + s * (_C3 + s * (_C5 + s * _C7))))

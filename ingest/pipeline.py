@@ -1,0 +1,170 @@
+"""An ingest from end to end: check everything, write the shards that are missing, publish."""
+
+import json
+import re
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from importlib.metadata import version
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from attnwh.ingest import models
+from attnwh.ingest.corpus import Corpus, prepare
+from attnwh.ingest.models import Model
+from attnwh.ingest.options import IngestOptions
+from attnwh.ingest.plan import Plan, plan
+from attnwh.ingest.progress import progress
+from attnwh.ingest.shard import Shard, write_shard
+from attnwh.queries import catalog
+from attnwh.schema import files, staging, tables
+from attnwh.schema.errors import AttnwhError, note
+from attnwh.schema.folder import FORMAT, Folder, Run, check_run_name
+from attnwh.schema.options import flag
+from attnwh.schema.staging import Stage
+
+
+@dataclass(frozen=True)
+class Ingested:
+    """What an ingest left in the warehouse."""
+
+    run: str
+    sequences: int
+    skipped: int
+    bytes: int
+    seconds: float
+    written: bool  # False if the run was there already
+    next_query: str
+
+    def __str__(self) -> str:
+        done = f"was written in {self.seconds:.1f} s" if self.written else "is already there"
+        lines = [
+            f"Run {self.run} {done}: {self.sequences:,} sequences, {files.human_size(self.bytes)} on disk."
+        ]
+        if self.skipped:
+            lines.append(f"{self.skipped:,} skipped: the table `skipped` says why.")
+        return "\n".join([*lines, f"Try: {self.next_query}"])
+
+
+def ingest(folder: Folder, options: IngestOptions) -> Ingested:
+    name = default_name(options.model) if options.run is None else options.run
+    check_run_name(name)
+    catalog.check_destination(folder)
+    with prepare(options) as corpus:
+        model = models.load(options)
+        started = time.perf_counter()
+        identity = {"model_hash": model.hash, "corpus_hash": corpus.hash, **options.settings()}
+        layout = plan(corpus, model)
+        catalog.create(folder)
+        with staging.claim(folder, name):
+            if wanted := _is_wanted(folder, name, identity, options):
+                stage = Stage.open(
+                    folder, staging.run_key(name), folder.run_path(name), identity | {"shards": layout.sizes}
+                )
+                _write(stage, corpus, layout, model, options)
+                stage.publish()
+            return _summary(folder, folder.run(name), time.perf_counter() - started, wanted)
+
+
+def default_name(model: object) -> str:
+    name = re.sub(r"[^A-Za-z0-9_.-]+", "-", Path(str(model)).resolve().name)
+    return name if re.match("[A-Za-z]", name) else f"run-{name}"
+
+
+def _is_wanted(folder: Folder, name: str, identity: dict[str, Any], options: IngestOptions) -> bool:
+    """Whether there is anything to write. Another run under this name is an error, unless it is to go."""
+    if clash := [other for other in folder.run_names() if other.lower() == name.lower() and other != name]:
+        raise AttnwhError(
+            f"There is a run {clash[0]!r}, and names must differ in more than case. Choose another --run."
+        )
+    if options.replace:
+        return True
+    if published := name in folder.run_names():
+        run = folder.run(name)
+        found = {"model_hash": run.model_hash, "corpus_hash": run.corpus_hash, **run.settings}
+    elif unfinished := staging.unfinished(folder, staging.run_key(name)):
+        found = unfinished["identity"]
+    else:
+        return True
+    found = IngestOptions(options.model).settings() | found  # an option newer than the run had its default
+    names = {"model_hash": "other weights", "corpus_hash": "another corpus"}
+    if changed := [
+        names.get(key, f"{flag(key)} {found[key]}") for key in identity if found[key] != identity[key]
+    ]:
+        raise AttnwhError(
+            f"Run {name!r} {'exists' if published else 'was started'} with {', '.join(changed)}. "
+            "Pass --replace to overwrite it, or choose another --run."
+        )
+    return not published
+
+
+def _write(stage: Stage, corpus: Corpus, layout: Plan, model: Model, options: IngestOptions) -> None:
+    done = sum(stage.part(_part_name(number)).done for number in range(len(layout.sizes)))
+    if done:
+        note(f"Resuming: {done} of {len(layout.sizes)} shards are done.")
+    with progress("Ingesting", layout.characters, "char", unit_scale=True) as bar:
+        for shard in _shards(stage, corpus, layout):
+            if shard.part.done:
+                bar.total -= sum(len(record.text) for record in shard.records)
+            else:
+                write_shard(shard, model, options, bar.update)
+    _write_run(stage, corpus, model, options)
+
+
+def _part_name(number: int) -> str:
+    return f"{number:06d}"
+
+
+def _shards(stage: Stage, corpus: Corpus, layout: Plan) -> Iterator[Shard]:
+    records, first = iter(corpus), 0
+    for number, size in enumerate(layout.sizes):
+        yield Shard(stage.part(_part_name(number)), first, list(islice(records, size)))
+        first += size
+
+
+def _write_run(stage: Stage, corpus: Corpus, model: Model, options: IngestOptions) -> None:
+    adapter, stored = model.adapter, stage.rows(tables.SEQUENCES.name)
+    row = {
+        "run_id": stage.id,
+        "model": model.name,
+        "revision": model.revision,
+        "model_hash": model.hash,
+        "corpus": corpus.name,
+        "corpus_hash": corpus.hash,
+        "kind": "raw",
+        "level": "word",
+        "stored": "all",
+        "causal": adapter.causal,
+        "layers": adapter.layers,
+        "heads": adapter.heads,
+        "kv_heads": adapter.kv_heads,
+        "sequences": stored,
+        "skipped": corpus.count - stored,
+        "annotator": corpus.annotator,
+        "settings": json.dumps(options.settings()),
+        "versions": json.dumps({name: version(name) for name in ("attnwh", "torch", "transformers")}),
+        "format": FORMAT,
+        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+    }
+    heads = [(layer, head) for layer in range(1, adapter.layers + 1) for head in range(1, adapter.heads + 1)]
+    part = stage.part("run")
+    part.write_rows(tables.RUNS, [row])
+    part.write_rows(
+        tables.HEADS, ({"layer": layer, "head": head, "name": f"{layer}-{head}"} for layer, head in heads)
+    )
+    part.finish()
+
+
+def _summary(folder: Folder, run: Run, seconds: float, written: bool) -> Ingested:
+    query = f"SELECT layer, head, attention FROM relative_position WHERE run = '{run.name}' AND delta = -1 ORDER BY attention DESC LIMIT 5"
+    return Ingested(
+        run.name,
+        run.sequences,
+        run.skipped,
+        files.size(run.path),
+        seconds,
+        written,
+        f'attnwh sql{folder.db_flag} "{query}"',
+    )

@@ -1,0 +1,61 @@
+"""What a reader gives: text with whatever is known about it, the same for every model."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+Range = tuple[int, int]
+
+
+@dataclass(slots=True)
+class Word:
+    """A word at `text[start:end]`. The words of a contraction that they don't spell all have its range."""
+
+    form: str
+    start: int
+    end: int
+    sentence: int = 0
+    lemma: str | None = None
+    upos: str | None = None
+    xpos: str | None = None
+    feats: str | None = None
+    deprel: str | None = None
+    parent: int | None = None  # the parent's number in the sequence, from 1; 0 for a root
+    misc: str | None = None
+
+
+@dataclass(slots=True)
+class Record:
+    """One input sequence."""
+
+    text: str
+    origin: str  # file and line, for messages only
+    words: list[Word] | None = None  # None until annotated
+    segments: list[Range] = field(default_factory=list)  # the parts of a pair; empty for one text
+    source_id: str | None = None
+    doc: str | None = None
+    label: str | None = None
+    meta: dict[str, Any] = field(default_factory=dict)
+    skip: str | None = None  # why it is left out
+
+    @property
+    def parts(self) -> list[Range]:
+        return self.segments or [(0, len(self.text))]
+
+    def dump(self) -> str:
+        """Everything but `origin`, as one line of JSON."""
+        fields = {name: getattr(self, name) for name in self.__slots__ if name != "origin"}
+        # Defaults are left out, so that a field added later leaves the digest of a corpus as it was.
+        kept = {name: value for name, value in fields.items() if value not in (None, [], {})}
+        return json.dumps(kept, default=_fields, sort_keys=True)
+
+    @classmethod
+    def load(cls, line: str, origin: str) -> "Record":
+        fields = json.loads(line)
+        fields["words"] = [Word(**word) for word in fields.get("words", [])]
+        fields["segments"] = [tuple(segment) for segment in fields.get("segments", [])]
+        return cls(origin=origin, **fields)
+
+
+def _fields(item: Word) -> dict[str, Any]:
+    return {name: value for name in item.__slots__ if (value := getattr(item, name)) is not None}

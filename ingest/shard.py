@@ -1,0 +1,139 @@
+"""One shard: a fixed range of `seq`, turned into files. A pure function of the settings and those records."""
+
+import json
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from attnwh.ingest import cells, measures
+from attnwh.ingest.batches import Batch, batches
+from attnwh.ingest.encode import Encoded, Skip, encode
+from attnwh.ingest.models import Model
+from attnwh.ingest.options import IngestOptions
+from attnwh.ingest.pooling import Pooling
+from attnwh.ingest.records import Record
+from attnwh.ingest.spool import Spool
+from attnwh.schema import tables
+from attnwh.schema.errors import AttnwhError
+from attnwh.schema.part import Part
+from attnwh.schema.table import Table
+
+MAX_WRITERS = 8  # each holds one layer of the shard
+
+
+@dataclass(frozen=True)
+class Shard:
+    part: Part
+    first: int
+    records: list[Record]
+
+
+def write_shard(shard: Shard, model: Model, options: IngestOptions, advance: Callable[[int], object]) -> None:
+    """`advance` is told of each record as it is done, by the length of its text."""
+    encoded: dict[int, Encoded] = {}
+    skipped = []
+    for seq, record in enumerate(shard.records, shard.first):
+        try:
+            encoded[seq] = encode(record, model, options)
+        except Skip as reason:
+            skipped.append(
+                {"seq": seq, "source_id": record.source_id, "reason": f"{reason} ({record.origin})"}
+            )
+            advance(len(record.text))
+    shard.part.write_rows(tables.SKIPPED, skipped)
+    if encoded:
+        with closing(Spool(shard.part.scratch)) as spool:
+            extractor = _Extractor(encoded, model, options, spool)
+            inputs = {seq: item.alignment for seq, item in encoded.items()}
+            for batch in batches(model.adapter, inputs, options.batch_tokens):
+                model.adapter.attend(batch.inputs, partial(extractor.receive, batch), max(extractor.heads))
+                advance(sum(len(encoded[seq].record.text) for seq in batch.seqs))
+            extractor.write(shard.part)
+        _write_text(shard.part, encoded)
+    shard.part.finish()
+
+
+class _Extractor:
+    """Pools and measures each layer as the model produces it, and writes them all at the end."""
+
+    def __init__(
+        self, encoded: dict[int, Encoded], model: Model, options: IngestOptions, spool: Spool
+    ) -> None:
+        self.encoded, self.options, self.spool = encoded, options, spool
+        self.causal = model.adapter.causal
+        self.heads = {
+            layer: list(range(1, model.adapter.heads + 1)) for layer in range(1, model.adapter.layers + 1)
+        }
+        self.pool = {seq: Pooling(item.alignment, causal=self.causal) for seq, item in encoded.items()}
+        self.measure = {
+            seq: measures.Measurer(item.words, causal=self.causal) for seq, item in encoded.items()
+        }
+
+    def receive(self, batch: Batch, layer: int, weights: Tensor) -> None:
+        tokens = weights.float().cpu().numpy()  # [batch, head, src, dst]
+        for row, (seq, place) in enumerate(zip(batch.seqs, batch.places, strict=True)):
+            pooled = self.pool[seq](tokens[row], place.start)
+            focus, summary = self.measure[seq](pooled)
+            if not np.isfinite(focus["received"]).all():
+                raise AttnwhError(
+                    f"{self.encoded[seq].record.origin}: layer {layer} gave a weight that is not finite. "
+                    "Check the checkpoint for NaN."
+                )
+            self.spool.put((tables.FOCUS.name, layer), seq, focus)
+            self.spool.put((tables.HEAD_MEASURES.name, layer), seq, summary)
+            self.spool.put((tables.ATTENTION.name, layer), seq, cells.pack(pooled, self.causal, self.options))
+
+    def write(self, part: Part) -> None:
+        lengths = {seq: item.alignment.length for seq, item in self.encoded.items()}
+        seqs, sizes = np.array(list(lengths), np.int32), np.array(list(lengths.values()))
+        cell_keys = cells.keys(lengths, self.causal)
+        focus_keys = {"seq": np.repeat(seqs, sizes), "idx": cells.ramps(sizes)}
+
+        def measured(table: Table, layer: int, keys: dict[str, object]) -> Iterator[pa.Table]:
+            for head, records in zip(self.heads[layer], self.spool.take((table.name, layer)), strict=True):
+                yield pa.table(
+                    {"head": np.full(len(records), head, np.int32), **keys, **measures.columns(records)}
+                )
+
+        def write_layer(layer: int) -> None:
+            part.write(tables.FOCUS, measured(tables.FOCUS, layer, dict(focus_keys)), layer)
+            summaries = pa.concat_tables(measured(tables.HEAD_MEASURES, layer, {"seq": seqs}))
+            part.write(tables.HEAD_MEASURES, [summaries], layer)
+            packed = self.spool.take((tables.ATTENTION.name, layer))
+            part.write(tables.ATTENTION, cells.unpack(packed, self.heads[layer], cell_keys), layer)
+
+        with ThreadPoolExecutor(min(torch.get_num_threads(), MAX_WRITERS)) as writers:
+            list(writers.map(write_layer, self.heads))
+        uniform = np.concatenate([measure.uniform() for measure in self.measure.values()])
+        part.write(tables.UNIFORM_MEASURES, [pa.table({"seq": seqs, **measures.columns(uniform)})])
+
+
+def _write_text(part: Part, encoded: dict[int, Encoded]) -> None:
+    sequences = (
+        {
+            "seq": seq,
+            "source_id": item.record.source_id,
+            "doc": f"(seq {seq})" if item.record.doc is None else item.record.doc,
+            "text": item.record.text,
+            "label": item.record.label,
+            "meta": json.dumps(item.record.meta, ensure_ascii=False),
+            "length": item.alignment.length,
+            "truncated": item.truncated,
+            "token_ids": item.alignment.token_ids,
+        }
+        for seq, item in encoded.items()
+    )
+    part.write_rows(tables.SEQUENCES, sequences)
+    part.write_rows(
+        tables.ALIGNMENTS, ({"seq": seq, **vars(item.alignment)} for seq, item in encoded.items())
+    )
+    part.write_rows(
+        tables.WORDS, ({"seq": seq, **row} for seq, item in encoded.items() for row in item.words)
+    )

@@ -1,0 +1,105 @@
+"""Text to the model's tokens, each with the characters it stands for."""
+
+import copy
+import re
+from dataclasses import dataclass, replace
+from typing import Any
+
+from attnwh.ingest.records import Range
+from attnwh.schema.errors import AttnwhError
+
+ROLES = ("cls", "sep", "bos", "eos")  # a token with several roles is named by the first
+
+
+@dataclass(slots=True)
+class Token:
+    id: int
+    form: str
+    start: int = 0
+    end: int = 0
+    type_id: int = 0
+    special: str | None = None
+
+
+@dataclass(frozen=True)
+class Frame:
+    """The special tokens that a model expects around its segments: one gap more than there are segments."""
+
+    gaps: list[list[Token]]
+    type_ids: list[int]
+
+    def __len__(self) -> int:
+        return sum(map(len, self.gaps))
+
+    def around(self, segments: list[list[Token]]) -> list[Token]:
+        tokens = list(self.gaps[0])
+        for segment, type_id, gap in zip(segments, self.type_ids, self.gaps[1:], strict=True):
+            tokens += [replace(token, type_id=type_id) for token in segment] if type_id else segment
+            tokens += gap
+        return tokens
+
+
+class Tokenizer:
+    """A transformers tokenizer, kept from padding, truncating, or finding special tokens in a user's text."""
+
+    def __init__(self, original: Any) -> None:
+        if not getattr(original, "is_fast", False):
+            raise AttnwhError(
+                f"{type(original).__name__} gives no character offsets, so its tokens cannot be aligned "
+                "with words. Use a checkpoint that has a tokenizer.json."
+            )
+        self.original = original
+        self._backend = copy.deepcopy(original.backend_tokenizer)
+        self._backend.no_padding()
+        self._backend.no_truncation()
+        self._backend.encode_special_tokens = True
+        added = {id for id, token in self._backend.get_added_tokens_decoder().items() if token.special}
+        self.special_ids = added | set(original.all_special_ids)
+
+    def split(self, text: str, part: Range) -> list[Token]:
+        """The tokens of `text[part]`, with no special token but the unknown one."""
+        offset = part[0]
+        encoding = self._backend.encode(text[offset : part[1]], add_special_tokens=False)
+        tokens = []
+        for id, form, (start, end) in zip(encoding.ids, encoding.tokens, encoding.offsets, strict=True):
+            token = Token(id, form, offset + start, offset + end)
+            tokens += self._spell(token) if self._is_marker(token, text) else [token]
+        return tokens
+
+    def _is_marker(self, token: Token, text: str) -> bool:
+        """SentencePiece has `</s>` among its pieces, and finds it in text whatever it is told."""
+        if token.id == self.original.unk_token_id:
+            return token.form == self.original.unk_token == text[token.start : token.end]
+        return token.id in self.special_ids
+
+    def _spell(self, token: Token) -> list[Token]:
+        places = range(token.start, token.end)
+        exact = len(places) == len(token.form)
+        return [
+            Token(piece.id, piece.value, *((places[n], places[n] + 1) if exact else (token.start, token.end)))
+            for n, character in enumerate(token.form)
+            for piece in self._backend.model.tokenize(character)
+        ]
+
+    def frame(self, segments: int) -> Frame:
+        sample = self._backend.encode(*["a"] * segments)
+        gaps: list[list[Token]] = [[] for _ in range(segments + 1)]
+        type_ids, gap = [0] * segments, 0
+        for id, type_id, segment in zip(sample.ids, sample.type_ids, sample.sequence_ids, strict=True):
+            if segment is None:
+                gaps[gap].append(self.special(id, type_id, closing=gap > 0))
+            else:
+                type_ids[segment], gap = type_id, segment + 1
+        return Frame(gaps, type_ids)
+
+    def special(self, id: int, type_id: int = 0, *, closing: bool = False) -> Token:
+        form = self._backend.id_to_token(id)
+        roles = [role for role in ROLES if getattr(self.original, f"{role}_token_id") == id]
+        if closing and roles == ["bos", "eos"]:
+            roles = ["eos"]
+        return Token(
+            id, form, type_id=type_id, special=roles[0] if roles else re.sub(r"\W", "", form).lower()
+        )
+
+    def vocabulary(self) -> list[tuple[str, int]]:
+        return sorted(self._backend.get_vocab().items())
