@@ -68,9 +68,7 @@ expose(app, Warehouse.ingest)
 @app.command()
 def sql(
     query: Annotated[str | None, typer.Argument(help="Without it: standard input, or a shell.")] = None,
-    format: Annotated[
-        Format | None, typer.Option(help="Without it, by the ending of -o, else table.")
-    ] = None,
+    format: Annotated[Format | None, typer.Option(help="Without it, by the ending of -o, else table.")] = None,
     output: Output = None,
     db: Db = None,
 ) -> None:
@@ -81,9 +79,7 @@ def sql(
 
             shell.run(warehouse, format)
         else:
-            warehouse.write(
-                sys.stdin.read().lstrip("\ufeff") if query in (None, "-") else str(query), output, format
-            )
+            warehouse.write(sys.stdin.read().lstrip("\ufeff") if query in (None, "-") else str(query), output, format)
 
 
 @app.command()
@@ -94,9 +90,7 @@ def ls(db: Db = None) -> None:
 
 
 @app.command()
-def describe(
-    name: Annotated[str | None, typer.Argument(help="A relation or macro.")] = None, db: Db = None
-) -> None:
+def describe(name: Annotated[str | None, typer.Argument(help="A relation or macro.")] = None, db: Db = None) -> None:
     """Describe a relation and its columns, or list them all."""
     print(Warehouse(db).describe(name))
 

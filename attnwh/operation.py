@@ -7,7 +7,9 @@ from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 P = ParamSpec("P")
-Self, Given, Returned = TypeVar("Self"), TypeVar("Given"), TypeVar("Returned")
+Self = TypeVar("Self")
+Given = TypeVar("Given")
+Returned = TypeVar("Returned")
 
 
 def takes(

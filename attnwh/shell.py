@@ -18,9 +18,7 @@ HELP = "End a query with ;   .ls lists the runs, .describe [NAME] the relations,
 def run(warehouse: Warehouse, format: Format | None) -> None:
     warehouse.sql("SELECT 1")  # a wrong --db is better said now
     completer = WordCompleter(sorted({*entries(), *GLOSSARY}), ignore_case=True)
-    prompt: PromptSession[str] = PromptSession(
-        history=_history(), completer=completer, complete_while_typing=False
-    )
+    prompt: PromptSession[str] = PromptSession(history=_history(), completer=completer, complete_while_typing=False)
     note(HELP)
     text = ""
     while True:

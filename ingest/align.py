@@ -25,9 +25,7 @@ class Alignment:
         return max(self.position) + 1
 
 
-def align(
-    record: Record, tokens: list[Token], ranges: list[Range], parts: list[Range]
-) -> tuple[Alignment, list[Row]]:
+def align(record: Record, tokens: list[Token], ranges: list[Range], parts: list[Range]) -> tuple[Alignment, list[Row]]:
     """Pool tokens into words. `ranges` and `parts` place the words and segments in the text the model saw."""
     rows = _word_rows(record)
     ordered: list[Row] = []

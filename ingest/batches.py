@@ -40,7 +40,5 @@ def pad(adapter: Adapter, inputs: Mapping[int, Alignment]) -> Batch:
         ids[row, place] = torch.tensor(item.token_ids)
         types[row, place] = torch.tensor(item.type_ids)
         mask[row, place] = 1
-    tensors = {"input_ids": ids, "attention_mask": mask} | (
-        {"token_type_ids": types} if adapter.has_types else {}
-    )
+    tensors = {"input_ids": ids, "attention_mask": mask} | ({"token_type_ids": types} if adapter.has_types else {})
     return Batch(list(inputs), places, {name: tensor.to(adapter.device) for name, tensor in tensors.items()})

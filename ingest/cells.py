@@ -36,7 +36,7 @@ def keys(lengths: Mapping[int, int], causal: bool) -> dict[str, pa.Array]:
     }
 
 
-def ramps(sizes: NDArray[Any]) -> NDArray[np.int32]:
+def ramps(sizes: NDArray[Any]) -> Any:
     """0 to size - 1 for each size, end to end."""
     starts = (np.cumsum(sizes) - sizes).astype(np.int32)
     return np.arange(sizes.sum(), dtype=np.int32) - np.repeat(starts, sizes)

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 from typing import IO
 
 from attnwh.ingest import readers
@@ -36,7 +35,7 @@ class Corpus:
 
 @contextmanager
 def prepare(options: CorpusOptions) -> Iterator[Corpus]:
-    name = str(Path(options.corpus).resolve()) if options.corpus else "demo"
+    name = str(options.corpus) if options.corpus else "demo"
     digest, count = hashlib.sha256(), 0
     with tempfile.TemporaryFile("w+", encoding="ascii") as file:
         with progress("Reading", None, "seq", delay=2) as bar:

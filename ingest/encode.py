@@ -40,8 +40,5 @@ def _as_fed(record: Record, feed: str) -> tuple[str, list[Range], list[Range]]:
     for word in words:
         ranges.append((at, at + len(word.form)))
         at += len(word.form) + 1
-    inside = [
-        [r for r, w in zip(ranges, words, strict=True) if start <= w.start < end]
-        for start, end in record.parts
-    ]
+    inside = [[r for r, w in zip(ranges, words, strict=True) if start <= w.start < end] for start, end in record.parts]
     return " ".join(word.form for word in words), ranges, [(part[0][0], part[-1][1]) for part in inside]

@@ -29,9 +29,7 @@ class Measurer:
         rows = sorted((row for row in words if row["idx"] is not None), key=lambda row: row["idx"])
         self.real = np.array([row["special"] is None for row in rows])
         self.parent = np.array([NONE if row["parent"] is None else row["parent"] for row in rows])
-        self.sink = np.array(
-            [row["idx"] for row in rows if row["special"] or (causal and row["idx"] == 0)], int
-        )
+        self.sink = np.array([row["idx"] for row in rows if row["special"] or (causal and row["idx"] == 0)], int)
         self.cls = next((row["idx"] for row in rows if row["special"] == "cls"), NONE)
         self.earlier = np.full(len(rows), NONE)  # the last word before this one that has its form
         last: dict[str, int] = {}
@@ -43,9 +41,7 @@ class Measurer:
     def __call__(self, weights: Floats) -> tuple[NDArray[Any], NDArray[Any]]:
         """[head, src, dst] to records: `focus` as [head, idx], `head_sequences` as [head, 1]."""
         focus, summary = np.empty(weights.shape[:2], FOCUS_TYPE), np.empty((len(weights), 1), SUMMARY_TYPE)
-        _measure(
-            weights, self.causal, self.real, self.parent, self.sink, self.earlier, self.cls, focus, summary
-        )
+        _measure(weights, self.causal, self.real, self.parent, self.sink, self.earlier, self.cls, focus, summary)
         if not self.distributions:
             focus["entropy"] = summary["entropy"] = summary["entropy_norm"] = summary["cls_entropy"] = np.nan
         return focus, summary
@@ -67,15 +63,7 @@ def columns(records: NDArray[Any]) -> dict[str, pa.Array]:
 
 @threaded
 def _measure(
-    weights: Floats,
-    causal: bool,
-    real: Any,
-    parent: Any,
-    sink: Any,
-    earlier: Any,
-    cls: int,
-    focus: Any,
-    summary: Any,
+    weights: Floats, causal: bool, real: Any, parent: Any, sink: Any, earlier: Any, cls: int, focus: Any, summary: Any
 ) -> None:
     for head in prange(len(weights)):
         _rows(weights[head], causal, parent, cls, focus[head], summary[head])
@@ -100,9 +88,9 @@ def _rows(a: Floats, causal: bool, parent: Any, cls: int, focus: Any, summary: A
         entropy = max(entropy, np.float32(0))
         focus[i].entropy, focus[i].distance = entropy, distance
         focus[i].parent_weight = row[parent[i]] if parent[i] != NONE else np.nan
-        entropies += entropy
-        distances += distance
-        abs_distances += abs_distance
+        entropies += float(entropy)
+        distances += float(distance)
+        abs_distances += float(abs_distance)
         uniform_entropies += np.log2(seen)
     for j in range(n):
         focus[j].received = received[j]

@@ -12,6 +12,8 @@ from typing import Any
 
 import torch
 import transformers
+from huggingface_hub import try_to_load_from_cache
+from transformers.utils.hub import cached_file
 
 from attnwh.ingest.adapters import Adapter, adapt
 from attnwh.ingest.options import ALIASES, ModelOptions
@@ -61,9 +63,7 @@ def resolve(model: str | Path) -> str:
     if (path / "config.json").is_file():
         return str(path.resolve())
     if path.exists() or path.is_absolute() or str(model).startswith("."):
-        raise AttnwhError(
-            f"{path} is not a folder with a config.json. Give --model one that save_pretrained wrote."
-        )
+        raise AttnwhError(f"{path} is not a folder with a config.json. Give --model one that save_pretrained wrote.")
     return str(model)
 
 
@@ -73,9 +73,7 @@ def choose_device(name: str) -> torch.device:
     try:
         torch.zeros(1, device=name).item()
     except (RuntimeError, AssertionError, ImportError) as error:
-        raise AttnwhError(
-            f"--device {name} cannot be used ({first_line(error)}). Try --device cpu."
-        ) from None
+        raise AttnwhError(f"--device {name} cannot be used ({first_line(error)}). Try --device cpu.") from None
     return torch.device(name)
 
 
@@ -83,6 +81,7 @@ def choose_device(name: str) -> torch.device:
 def _load(name: str, saved: object, device: torch.device) -> Model:
     with loading(name):
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        revision = None if Path(name).exists() else Path(str(cached_file(name, "config.json"))).parent.name
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
         architecture = (config.architectures or [""])[0]
         task = next((task for ending, task in TASKS.items() if architecture.endswith(ending)), None)
@@ -97,7 +96,6 @@ def _load(name: str, saved: object, device: torch.device) -> Model:
     wrapped = Tokenizer(tokenizer)
     _check_vocabulary(name, wrapped, model)
     digest = _digest(model, wrapped, missing)
-    revision = getattr(config, "_commit_hash", None)
     return Model(name, revision, digest, task, adapt(model.to(device).eval().requires_grad_(False)), wrapped)
 
 
@@ -119,7 +117,7 @@ def loading(name: str) -> Iterator[None]:
     """Silence transformers' own reports, and turn the many ways in which it fails into one message."""
     logging = transformers.utils.logging
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity(logging.CRITICAL)
+    logging.set_verbosity(logging.log_levels["critical"])
     if Path(name).exists() or _is_cached(name):  # keep the bars of a download
         logging.disable_progress_bar()
     try:
@@ -137,8 +135,6 @@ def loading(name: str) -> Iterator[None]:
 
 
 def _is_cached(name: str) -> bool:
-    from huggingface_hub import try_to_load_from_cache
-
     try:
         return isinstance(try_to_load_from_cache(name, "model.safetensors"), str)
     except ValueError:
@@ -175,7 +171,5 @@ def _digest(model: Any, tokenizer: Tokenizer, missing: set[str]) -> str:
     shape = (model.config.model_type, model.config.get_text_config().num_attention_heads)
     digest = hashlib.sha256(json.dumps([shape, tokenizer.vocabulary()]).encode())
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        digest.update(
-            b"".join(pool.map(of_tensor, [p for key, p in model.named_parameters() if key not in missing]))
-        )
+        digest.update(b"".join(pool.map(of_tensor, [p for key, p in model.named_parameters() if key not in missing])))
     return digest.hexdigest()

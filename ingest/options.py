@@ -14,9 +14,7 @@ ALIASES = {
 
 @dataclass(frozen=True, kw_only=True)
 class ComputeOptions(Options):
-    device: str = option(
-        "auto", "cpu, cuda, cuda:N or mps. auto takes a GPU if there is one.", recorded=False
-    )
+    device: str = option("auto", "cpu, cuda, cuda:N or mps. auto takes a GPU if there is one.", recorded=False)
     batch_tokens: int | None = option(
         None, "Tokens per batch, padding included: 2,048 on a CPU, 16,384 on a GPU.", least=1, recorded=False
     )

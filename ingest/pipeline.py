@@ -40,9 +40,7 @@ class Ingested:
 
     def __str__(self) -> str:
         done = f"was written in {self.seconds:.1f} s" if self.written else "is already there"
-        lines = [
-            f"Run {self.run} {done}: {self.sequences:,} sequences, {files.human_size(self.bytes)} on disk."
-        ]
+        lines = [f"Run {self.run} {done}: {self.sequences:,} sequences, {files.human_size(self.bytes)} on disk."]
         if self.skipped:
             lines.append(f"{self.skipped:,} skipped: the table `skipped` says why.")
         return "\n".join([*lines, f"Try: {self.next_query}"])
@@ -90,9 +88,7 @@ def _is_wanted(folder: Folder, name: str, identity: dict[str, Any], options: Ing
         return True
     found = IngestOptions(options.model).settings() | found  # an option newer than the run had its default
     names = {"model_hash": "other weights", "corpus_hash": "another corpus"}
-    if changed := [
-        names.get(key, f"{flag(key)} {found[key]}") for key in identity if found[key] != identity[key]
-    ]:
+    if changed := [names.get(key, f"{flag(key)} {found[key]}") for key in identity if found[key] != identity[key]]:
         raise AttnwhError(
             f"Run {name!r} {'exists' if published else 'was started'} with {', '.join(changed)}. "
             "Pass --replace to overwrite it, or choose another --run."
@@ -151,14 +147,15 @@ def _write_run(stage: Stage, corpus: Corpus, model: Model, options: IngestOption
     heads = [(layer, head) for layer in range(1, adapter.layers + 1) for head in range(1, adapter.heads + 1)]
     part = stage.part("run")
     part.write_rows(tables.RUNS, [row])
-    part.write_rows(
-        tables.HEADS, ({"layer": layer, "head": head, "name": f"{layer}-{head}"} for layer, head in heads)
-    )
+    part.write_rows(tables.HEADS, ({"layer": layer, "head": head, "name": f"{layer}-{head}"} for layer, head in heads))
     part.finish()
 
 
 def _summary(folder: Folder, run: Run, seconds: float, written: bool) -> Ingested:
-    query = f"SELECT layer, head, attention FROM relative_position WHERE run = '{run.name}' AND delta = -1 ORDER BY attention DESC LIMIT 5"
+    query = (
+        f"SELECT layer, head, attention FROM relative_position WHERE run = '{run.name}' AND delta = -1 "
+        "ORDER BY attention DESC LIMIT 5"
+    )
     return Ingested(
         run.name,
         run.sequences,

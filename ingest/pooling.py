@@ -16,65 +16,46 @@ Floats = NDArray[np.float32]
 
 
 class Pooling:
+    """M's cells in order of position, as the two sides of the product need them."""
+
     def __init__(self, alignment: Alignment, *, first: bool = False, causal: bool = False) -> None:
-        token, position = np.array(alignment.token, np.uint32), np.array(alignment.position, np.uint32)
-        order = np.argsort(position, kind="stable")
-        share = (alignment.overlap / np.bincount(token, alignment.overlap)[token])[order]
-        self.token, self.position = token[order], position[order]
-        self.starts = np.searchsorted(self.position, np.arange(alignment.length + 1))
-        leads = np.zeros(len(token), bool)
-        leads[self.starts[:-1]] = True
-        self.to_target = share.astype(np.float32)
-        mean = share / np.bincount(self.position, share)[self.position]
-        self.from_source = (leads if first else mean).astype(np.float32)
-        self.lead_token, self.lead_share = self.token[leads], self.to_target[leads]
-        self.others = np.flatnonzero(~leads)
-        self.causal = causal
+        order = np.argsort(alignment.position, kind="stable")
+        token, position = (np.array(cells, np.uint32)[order] for cells in (alignment.token, alignment.position))
+        overlap = np.array(alignment.overlap)[order]
+        share = (overlap / np.bincount(token, overlap)[token]).astype(np.float32)
+        starts = np.searchsorted(position, np.arange(alignment.length + 1))
+        leads = np.zeros(len(token), bool)  # each position's first cell, which for most is the only one
+        leads[starts[:-1]] = True
+        source_share = leads if first else share / np.bincount(position, share)[position]
+        self.sources = (starts, token, source_share.astype(np.float32))
+        self.targets = (token[leads], share[leads], token[~leads], share[~leads], position[~leads])
+        self.length, self.causal = alignment.length, causal
 
     def __call__(self, weights: Floats, offset: int = 0) -> Floats:
         """[head, token, token], with this sequence's tokens from `offset` on, to [head, src, dst]."""
-        n = len(self.lead_token)
-        pooled = np.empty((len(weights), n, n), np.float32)
-        sources = (self.starts, self.token, self.from_source)
-        targets = (self.lead_token, self.lead_share, self.others, self.position, self.to_target)
-        _pool(np.ascontiguousarray(weights), offset, *sources, *targets, self.causal, pooled)
+        pooled = np.empty((len(weights), self.length, self.length), np.float32)
+        _pool(np.ascontiguousarray(weights), offset, self.sources, self.targets, self.causal, pooled)
         return pooled
-
-    def states(self, vectors: Floats) -> Floats:
-        """[..., token, width] to [..., position, width], by the sources' rule."""
-        weighted = vectors[..., self.token, :] * self.from_source[:, None]
-        return np.add.reduceat(weighted, self.starts[:-1], axis=-2)
 
 
 @threaded
-def _pool(
-    weights: Floats,
-    offset: int,
-    starts: Any,
-    token: Any,
-    from_source: Floats,
-    lead_token: Any,
-    lead_share: Floats,
-    others: Any,
-    position: Any,
-    to_target: Floats,
-    causal: bool,
-    pooled: Floats,
-) -> None:
+def _pool(weights: Floats, offset: int, sources: Any, targets: Any, causal: bool, pooled: Floats) -> None:
+    starts, source_token, source_share = sources
+    lead_token, lead_share, later_token, later_share, later_position = targets
     n = len(lead_token)
     for head in prange(len(weights)):
         row = np.empty(weights.shape[2] - offset, np.float32)
         for i in range(n):
             row[:] = 0
             for cell in range(starts[i], starts[i + 1]):
-                source, weight = weights[head, offset + token[cell], offset:], from_source[cell]
+                source, share = weights[head, offset + source_token[cell], offset:], source_share[cell]
                 for t in range(len(row)):
-                    row[t] += weight * source[t]
+                    row[t] += share * source[t]
             out = pooled[head, i]
             for j in range(n):
                 out[j] = lead_share[j] * row[lead_token[j]]
-            for cell in others:
-                out[position[cell]] += to_target[cell] * row[token[cell]]
+            for cell in range(len(later_token)):
+                out[later_position[cell]] += later_share[cell] * row[later_token[cell]]
             if causal:  # a token that two words share puts weight above the diagonal
                 for j in range(i + 1, n):
                     out[i] += out[j]

@@ -43,9 +43,7 @@ def write_shard(shard: Shard, model: Model, options: IngestOptions, advance: Cal
         try:
             encoded[seq] = encode(record, model, options)
         except Skip as reason:
-            skipped.append(
-                {"seq": seq, "source_id": record.source_id, "reason": f"{reason} ({record.origin})"}
-            )
+            skipped.append({"seq": seq, "source_id": record.source_id, "reason": f"{reason} ({record.origin})"})
             advance(len(record.text))
     shard.part.write_rows(tables.SKIPPED, skipped)
     if encoded:
@@ -63,18 +61,12 @@ def write_shard(shard: Shard, model: Model, options: IngestOptions, advance: Cal
 class _Extractor:
     """Pools and measures each layer as the model produces it, and writes them all at the end."""
 
-    def __init__(
-        self, encoded: dict[int, Encoded], model: Model, options: IngestOptions, spool: Spool
-    ) -> None:
+    def __init__(self, encoded: dict[int, Encoded], model: Model, options: IngestOptions, spool: Spool) -> None:
         self.encoded, self.options, self.spool = encoded, options, spool
         self.causal = model.adapter.causal
-        self.heads = {
-            layer: list(range(1, model.adapter.heads + 1)) for layer in range(1, model.adapter.layers + 1)
-        }
+        self.heads = {layer: list(range(1, model.adapter.heads + 1)) for layer in range(1, model.adapter.layers + 1)}
         self.pool = {seq: Pooling(item.alignment, causal=self.causal) for seq, item in encoded.items()}
-        self.measure = {
-            seq: measures.Measurer(item.words, causal=self.causal) for seq, item in encoded.items()
-        }
+        self.measure = {seq: measures.Measurer(item.words, causal=self.causal) for seq, item in encoded.items()}
 
     def receive(self, batch: Batch, layer: int, weights: Tensor) -> None:
         tokens = weights.float().cpu().numpy()  # [batch, head, src, dst]
@@ -98,9 +90,7 @@ class _Extractor:
 
         def measured(table: Table, layer: int, keys: dict[str, object]) -> Iterator[pa.Table]:
             for head, records in zip(self.heads[layer], self.spool.take((table.name, layer)), strict=True):
-                yield pa.table(
-                    {"head": np.full(len(records), head, np.int32), **keys, **measures.columns(records)}
-                )
+                yield pa.table({"head": np.full(len(records), head, np.int32), **keys, **measures.columns(records)})
 
         def write_layer(layer: int) -> None:
             part.write(tables.FOCUS, measured(tables.FOCUS, layer, dict(focus_keys)), layer)
@@ -131,9 +121,5 @@ def _write_text(part: Part, encoded: dict[int, Encoded]) -> None:
         for seq, item in encoded.items()
     )
     part.write_rows(tables.SEQUENCES, sequences)
-    part.write_rows(
-        tables.ALIGNMENTS, ({"seq": seq, **vars(item.alignment)} for seq, item in encoded.items())
-    )
-    part.write_rows(
-        tables.WORDS, ({"seq": seq, **row} for seq, item in encoded.items() for row in item.words)
-    )
+    part.write_rows(tables.ALIGNMENTS, ({"seq": seq, **vars(item.alignment)} for seq, item in encoded.items()))
+    part.write_rows(tables.WORDS, ({"seq": seq, **row} for seq, item in encoded.items() for row in item.words))

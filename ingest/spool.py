@@ -13,11 +13,9 @@ from numpy.typing import NDArray
 
 class Spool:
     def __init__(self, folder: Path) -> None:
-        self._file = tempfile.TemporaryFile(dir=folder, buffering=1 << 20)  # noqa: SIM115
+        self._file = tempfile.TemporaryFile("w+b", dir=folder)  # noqa: SIM115
         self._lock = threading.Lock()
-        self._blocks: dict[Hashable, dict[int, tuple[int, tuple[int, ...], np.dtype[Any]]]] = defaultdict(
-            dict
-        )
+        self._blocks: dict[Hashable, dict[int, tuple[int, tuple[int, ...], np.dtype[Any]]]] = defaultdict(dict)
         self._end = 0
 
     def put(self, key: Hashable, seq: int, block: NDArray[Any]) -> None:

@@ -69,7 +69,7 @@ class Tokenizer:
     def _is_marker(self, token: Token, text: str) -> bool:
         """SentencePiece has `</s>` among its pieces, and finds it in text whatever it is told."""
         if token.id == self.original.unk_token_id:
-            return token.form == self.original.unk_token == text[token.start : token.end]
+            return token.form == str(self.original.unk_token) == text[token.start : token.end]
         return token.id in self.special_ids
 
     def _spell(self, token: Token) -> list[Token]:
@@ -97,9 +97,7 @@ class Tokenizer:
         roles = [role for role in ROLES if getattr(self.original, f"{role}_token_id") == id]
         if closing and roles == ["bos", "eos"]:
             roles = ["eos"]
-        return Token(
-            id, form, type_id=type_id, special=roles[0] if roles else re.sub(r"\W", "", form).lower()
-        )
+        return Token(id, form, type_id=type_id, special=roles[0] if roles else re.sub(r"\W", "", form).lower())
 
     def vocabulary(self) -> list[tuple[str, int]]:
         return sorted(self._backend.get_vocab().items())

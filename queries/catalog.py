@@ -29,17 +29,16 @@ def connect(temp_directory: Path | None = None) -> Connection:
     return duckdb.connect(":memory:", config=dict(config))
 
 
-def attach(con: Connection, path: Path, *, write: bool = False) -> None:
+def attach(con: Connection, path: Path, *, write: bool = False, options: str = "") -> None:
     """Make `path` the connection's default database, in place of the one before."""
     detach(con)
-    options = f"STORAGE_VERSION '{STORAGE_VERSION}'" if write else "READ_ONLY"
+    mode = f"STORAGE_VERSION '{STORAGE_VERSION}'" if write else "READ_ONLY"
+    options = f"{mode}, {options}" if options else mode
     try:
         con.execute(f"ATTACH {literal(str(path))} AS warehouse (TYPE duckdb, {options}); USE warehouse")
     except duckdb.Error as error:
-        if "lock" in str(error) and "Could not set" in str(error) or "already attached" in str(error):
-            raise Busy(
-                f"Another program has {path} open for writing. Close it, or open it read-only."
-            ) from None
+        if ("lock" in str(error) and "Could not set" in str(error)) or "already attached" in str(error):
+            raise Busy(f"Another program has {path} open for writing. Close it, or open it read-only.") from None
         raise AttnwhError(
             f"{path} cannot be opened as a catalog ({first_line(error)}). Check --db, or run `attnwh repair`."
         ) from None
@@ -52,15 +51,19 @@ def detach(con: Connection) -> None:
 @contextmanager
 def editing(con: Connection, folder: Folder) -> Iterator[None]:
     """Attach a writable copy of the catalog, which replaces the catalog if the block succeeds."""
-    with folder.lock("catalog"), connect() as guard, files.replacing(folder.catalog) as copy:
+    with folder.lock("catalog"), connect() as guard, tempfile.TemporaryDirectory() as scratch:
+        copy = Path(scratch, "copy.duckdb")  # not beside the catalog: DuckDB cannot write below a `?`
         if folder.catalog.exists():
             attach(guard, folder.catalog)  # keeps out a writer, whose changes would be lost
             _copy(folder.catalog, copy)
         try:
             attach(con, copy, write=True)
             yield
+            con.execute("CHECKPOINT warehouse")
         finally:
             detach(con)
+        with files.replacing(folder.catalog) as temporary:
+            shutil.copyfile(copy, temporary)
     _log(folder.catalog).unlink(missing_ok=True)
 
 
@@ -109,9 +112,7 @@ def open_private(con: Connection, folder: Folder, scratch: Path, *, copy: bool =
 
 def check_is_catalog(con: Connection, folder: Folder) -> None:
     """Refuse to put views in the place of a user's own tables, or of the rows of a standalone file."""
-    tables = con.execute(
-        "SELECT table_name FROM duckdb_tables() WHERE database_name = 'warehouse'"
-    ).fetchall()
+    tables = con.execute("SELECT table_name FROM duckdb_tables() WHERE database_name = 'warehouse'").fetchall()
     if taken := sorted({name.lower() for (name,) in tables} & entries().keys()):
         raise AttnwhError(
             f"{folder.catalog} holds a table named {taken[0]!r}, where attnwh keeps a view. "

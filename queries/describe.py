@@ -48,9 +48,7 @@ def everything() -> str:
     """Each relation and macro, with the first sentence of its description."""
     sections = []
     for kind, title in KINDS.items():
-        rows = [
-            (e.name, re.split(r"(?<=\.) ", e.description)[0]) for e in entries().values() if e.kind == kind
-        ]
+        rows = [(e.name, re.split(r"(?<=\.) ", e.description)[0]) for e in entries().values() if e.kind == kind]
         sections.append(f"{title}\n{_aligned(sorted(rows))}")
     return "\n\n".join([*sections, "`attnwh describe NAME` shows the columns."])
 

@@ -35,9 +35,7 @@ def write(stream: Stream, out: IO[bytes], format: Format) -> None:
 
 def table(stream: Stream) -> Iterator[str]:
     """Aligned columns, with floats to six significant digits. Widths come from the first batch."""
-    cells = [
-        f"printf('%.6g', c{n})" if kind in FLOATS else f"c{n}::VARCHAR" for n, kind in enumerate(stream.types)
-    ]
+    cells = [f"printf('%.6g', c{n})" if kind in FLOATS else f"c{n}::VARCHAR" for n, kind in enumerate(stream.types)]
     numeric = [NUMBER.fullmatch(kind) is not None for kind in stream.types]
     header = [printable(name) for name in stream.schema.names]
     widths: list[int] = []
@@ -81,9 +79,7 @@ def _csv(stream: Stream) -> Iterator[str]:
         return "concat(" + ", ',', ".join(fields) + ", chr(10))"
 
     with catalog.connect() as con:
-        yield con.sql(f"SELECT {line([field(literal(name)) for name in stream.schema.names])}").fetchall()[0][
-            0
-        ]
+        yield con.sql(f"SELECT {line([field(literal(name)) for name in stream.schema.names])}").fetchall()[0][0]
     fields = [f"c{n}" if NUMBER.fullmatch(t) else field(f"c{n}::VARCHAR") for n, t in enumerate(stream.types)]
     for batch in _mapped(stream, line(fields)):
         yield "".join(batch.to_pylist())
@@ -122,13 +118,10 @@ def distinct(names: list[str]) -> list[str]:
 def _mapped(stream: Stream, expression: str) -> Iterator[pa.ChunkedArray]:
     """An SQL expression over each batch, whose columns are c0, c1 and so on."""
     restored = ", ".join(
-        f"c{n}::{kind} AS c{n}" if kind in ("JSON", "HUGEINT") else f"c{n}"
-        for n, kind in enumerate(stream.types)
+        f"c{n}::{kind} AS c{n}" if kind in ("JSON", "HUGEINT") else f"c{n}" for n, kind in enumerate(stream.types)
     )
     with catalog.connect() as con:
         for batch in stream.batches:
             if batch.num_rows:
-                rows = pa.Table.from_batches([batch]).rename_columns(
-                    [f"c{n}" for n in range(batch.num_columns)]
-                )
+                rows = pa.Table.from_batches([batch]).rename_columns([f"c{n}" for n in range(batch.num_columns)])
                 yield con.from_arrow(rows).project(restored).project(expression).to_arrow_table().column(0)

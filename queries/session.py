@@ -29,6 +29,9 @@ class Stream:
     types: list[str]  # DuckDB's names for the columns' types
     batches: Iterator[pa.RecordBatch]
 
+    def reader(self) -> pa.RecordBatchReader:
+        return pa.RecordBatchReader.from_batches(self.schema, self.batches)
+
     def table(self) -> pa.Table:
         return pa.Table.from_batches(self.batches, self.schema)
 

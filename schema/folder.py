@@ -98,8 +98,7 @@ class Folder:
             raise AttnwhError(f"{marker} is missing or names no format. Restore it from a copy.")
         if found > FORMAT:
             raise AttnwhError(
-                f"{self.path} has storage format {found}, and this attnwh reads up to format {FORMAT}. "
-                "Upgrade attnwh."
+                f"{self.path} has storage format {found}, and this attnwh reads up to format {FORMAT}. Upgrade attnwh."
             )
         return True
 

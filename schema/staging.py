@@ -92,9 +92,7 @@ def complete_swaps(folder: Folder) -> None:
 def claim(folder: Folder, run: str) -> Iterator[None]:
     """Be the only process that writes or drops a run of this name."""
     check_run_name(run)
-    with folder.lock(
-        run_key(run), f"Another attnwh is writing run {run!r}. Wait for it, or choose another --run."
-    ):
+    with folder.lock(run_key(run), f"Another attnwh is writing run {run!r}. Wait for it, or choose another --run."):
         complete_swaps(folder)
         yield
 

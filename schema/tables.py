@@ -12,7 +12,7 @@ RUNS = Table(
         Column("model", "VARCHAR", "The hub name or folder of the checkpoint."),
         Column("revision", "VARCHAR", "The checkpoint's commit on the hub; NULL for a folder."),
         Column("model_hash", "VARCHAR", "A digest of the weights and the tokenizer's vocabulary."),
-        Column("corpus", "VARCHAR", "Where the text came from."),
+        Column("corpus", "VARCHAR", "Where the text came from, as it was given to --corpus."),
         Column("corpus_hash", "VARCHAR", "A digest of the sequences and their annotations."),
         Column("kind", "VARCHAR", "Which attention is stored: raw, effective, norm or rollout."),
         Column("level", "VARCHAR", "What a position is: a word or a token."),
@@ -72,9 +72,7 @@ WORDS = Table(
     (
         SEQ,
         Column("idx", "INTEGER", f"{IDX.description} NULL for a word that has no token."),
-        Column(
-            "word", "INTEGER", "The real word's number in its sequence, from 1; the same for every model."
-        ),
+        Column("word", "INTEGER", "The real word's number in its sequence, from 1; the same for every model."),
         Column("form", "VARCHAR", "The word as written, or the special token."),
         Column("special", "VARCHAR", "cls, sep, bos, eos or another special token's name; NULL for a word."),
         Column("char_start", "INTEGER", "Where the word starts in `sequences.text`, from 0."),
@@ -147,9 +145,7 @@ MEASURES = (
     Column("cls_entropy", "FLOAT", "The entropy of the cls token's row, in bits."),
     Column("sink", "FLOAT", "Mean weight on the special tokens and, in a causal model, position 0."),
     Column("duplicate", "FLOAT", "From a repeated word, mean weight on its earlier occurrences."),
-    Column(
-        "induction", "FLOAT", "From a repeated word, mean weight on what followed its earlier occurrences."
-    ),
+    Column("induction", "FLOAT", "From a repeated word, mean weight on what followed its earlier occurrences."),
 )
 
 HEAD_MEASURES = Table(
@@ -161,20 +157,8 @@ HEAD_MEASURES = Table(
 
 UNIFORM_MEASURES = Table(
     "uniform_measures",
-    "What `head_sequences` would hold for a head that attends evenly to all it may see. "
-    "One row per run and sequence.",
+    "What `head_sequences` would hold for a head that attends evenly to all it may see. One row per run and sequence.",
     (SEQ, *MEASURES),
 )
 
-TABLES = (
-    RUNS,
-    SEQUENCES,
-    ALIGNMENTS,
-    SKIPPED,
-    WORDS,
-    HEADS,
-    ATTENTION,
-    FOCUS,
-    HEAD_MEASURES,
-    UNIFORM_MEASURES,
-)
+TABLES = (RUNS, SEQUENCES, ALIGNMENTS, SKIPPED, WORDS, HEADS, ATTENTION, FOCUS, HEAD_MEASURES, UNIFORM_MEASURES)

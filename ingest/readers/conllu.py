@@ -20,7 +20,8 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source, options: CorpusOptions) -> Iterator[Record]:
-    doc, documents, inherited, warned = None, 0, {}, False
+    doc, documents, warned = None, 0, False
+    inherited: dict[str, str] = {}
     for block in _blocks(source):
         meta = block.comments
         if "newdoc id" in meta or "newdoc" in meta:
@@ -71,9 +72,7 @@ class _Block:
     def add_row(self, source: Source, number: int, line: str) -> None:
         cells = [cell.strip(" ") for cell in line.rstrip("\t ").split("\t")]
         if len(cells) != 10:
-            raise source.error(
-                number, f"expected 10 tab-separated columns, found {len(cells)}. Mend the line."
-            )
+            raise source.error(number, f"expected 10 tab-separated columns, found {len(cells)}. Mend the line.")
         if not (match := ID.fullmatch(cells[0])):
             raise source.error(number, f"{cells[0]!r} is not an ID such as 3, 3-4 or 3.1. Mend the line.")
         first, mark, last = int(match[1]), match[2], int(match[3] or match[1])
@@ -81,12 +80,8 @@ class _Block:
             return
         covered = bool(self.tokens) and first <= self.tokens[-1].last
         if first != len(self.words) + 1 or (mark and (covered or last <= first)):
-            hint = (
-                "Put a blank line between sentences." if first == 1 and self.words else "Renumber the words."
-            )
-            raise source.error(
-                number, f"ID {cells[0]} stands where word {len(self.words) + 1} should. {hint}"
-            )
+            hint = "Put a blank line between sentences." if first == 1 and self.words else "Renumber the words."
+            raise source.error(number, f"ID {cells[0]} stands where word {len(self.words) + 1} should. {hint}")
         form, head = cells[1], cells[6]
         if not form:
             raise source.error(number, "FORM is empty. Give the word.")

@@ -1,0 +1,63 @@
+"""What the benchmarks share: the public corpora, and how figures are timed and printed."""
+
+import os
+import platform
+import resource
+import statistics
+import sys
+import time
+from pathlib import Path
+
+DATA = Path(os.environ.get("ATTNWH_DATA", Path(__file__).resolve().parents[2] / "shared" / "data"))
+WORK = Path(os.environ.get("ATTNWH_BENCH", Path(__file__).resolve().parents[1] / "build" / "benchmarks"))
+
+
+def data(name):
+    if not (DATA / name).exists():
+        print(f"Skipped: {DATA / name} is absent. Point ATTNWH_DATA at the corpora (see docs/benchmarks.md).")
+        sys.exit(0)
+    WORK.mkdir(parents=True, exist_ok=True)
+    return DATA / name
+
+
+def windows(words=67, count=300):
+    """Consecutive windows of Wikipedia text, split on spaces. The defaults are the benchmark corpus."""
+    text = data("wikipedia-paragraphs/xquad-en-contexts.txt").read_text(encoding="utf-8").split()
+    return [[text[(n * words + k) % len(text)] for k in range(words)] for n in range(count)]
+
+
+def as_conllu(sequences, name):
+    """Words without annotations, so that nothing but the model is timed."""
+    blocks = ("".join(f"{n}\t{word}" + "\t_" * 8 + "\n" for n, word in enumerate(s, 1)) for s in sequences)
+    path = WORK / f"{name}.conllu"
+    path.write_text("\n".join(blocks), encoding="utf-8")
+    return path
+
+
+def seconds(action):
+    started = time.perf_counter()
+    action()
+    return time.perf_counter() - started
+
+
+def median_seconds(action, repeats=3):
+    return statistics.median(seconds(action) for _ in range(repeats))
+
+
+def peak_memory():
+    """This process's, in bytes."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def machine():
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    name = next((line.split(": ")[1] for line in lines if line.startswith("model name")), platform.machine())
+    return f"{os.cpu_count()} cores ({name}), no GPU used"
+
+
+def table(header, rows):
+    """Print a Markdown table."""
+    for row in (header, ["---"] * len(header), *rows):
+        print("| " + " | ".join(map(str, row)) + " |", flush=True)
+    print()

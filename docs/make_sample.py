@@ -1,0 +1,24 @@
+"""Build warehouse.duckdb.sample: two models over the first sentences of four demo documents."""
+
+import os
+import sys
+from pathlib import Path
+
+import attnwh
+from attnwh.ingest.readers import DEMO
+from attnwh.queries import export
+
+DOCUMENTS, SENTENCES = 4, 3
+work, sample = (Path(argument).resolve() for argument in sys.argv[1:])
+work.mkdir(parents=True)
+os.chdir(work)
+
+documents = DEMO.read_text(encoding="utf-8").split("# newdoc")[1 : DOCUMENTS + 1]
+openings = ["# newdoc" + "\n\n".join(document.split("\n\n")[:SENTENCES]) + "\n\n" for document in documents]
+Path("demo-openings.conllu").write_text("".join(openings), encoding="utf-8")
+with attnwh.open() as warehouse:
+    for model in ("bert", "distilbert"):
+        warehouse.ingest(model, corpus="demo-openings.conllu")
+    sample.unlink(missing_ok=True)
+    export.to_duckdb(warehouse._session, sample)
+print(f"{sample.name}: {sample.stat().st_size:,} bytes")

@@ -1,0 +1,76 @@
+import os
+import sys
+from functools import cache
+from types import SimpleNamespace
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # the workers share the cores
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    os.environ.setdefault("NUMBA_NUM_THREADS", "1")
+
+import hypothesis
+import pytest
+import reference
+import tiny as checkpoints
+
+import attnwh
+from attnwh.cli import main
+from attnwh.ingest.readers import DEMO
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """`tiny("bert")` is the folder of a small random checkpoint."""
+
+    @cache
+    def checkpoint(family, auto=None, **changes):
+        return checkpoints.save(family, tmp_path_factory.mktemp("model") / family, auto, **changes)
+
+    return checkpoint
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("ATTNWH_DB", raising=False)
+
+
+@pytest.fixture
+def warehouse(tmp_path):
+    with attnwh.open(tmp_path / "warehouse.duckdb") as opened:
+        yield opened
+
+
+@pytest.fixture(scope="session")
+def shared(tmp_path_factory, tiny):
+    """A warehouse that tests only read: 60 demo sentences in four documents, in a run per family."""
+    with attnwh.open(tmp_path_factory.mktemp("shared") / "warehouse.duckdb") as opened:
+        for family in ("bert",):
+            opened.ingest(tiny(family), limit=60, precision="float32")
+        yield opened
+
+
+@pytest.fixture(scope="session", params=["bert"])
+def known(request, tiny):
+    """A run of `shared`, and its sentences by the plain reference."""
+    return request.param, reference.sentences(tiny(request.param), DEMO, limit=60)
+
+
+@pytest.fixture
+def cli(monkeypatch, capfd):
+    """Run a command in this process. An exception that would be a traceback fails the test."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["attnwh", *map(str, arguments)])
+        capfd.readouterr()
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        out, err = capfd.readouterr()
+        code = stopped.value.code
+        return SimpleNamespace(
+            out=out, err=err + code if isinstance(code, str) else err, code=1 if isinstance(code, str) else code or 0
+        )
+
+    return run

@@ -1,0 +1,77 @@
+"""What several test files do."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).resolve().parents[1]
+DATA = Path(os.environ.get("ATTNWH_DATA", ROOT.parent / "shared" / "data"))
+COMMAND = [sys.executable, "-m", "attnwh"]
+
+
+def data(name):
+    if not (DATA / name).exists():
+        pytest.skip(f"{name} is absent")
+    return DATA / name
+
+
+def spawn(*arguments, **settings):
+    """The command in a process of its own."""
+    return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, **settings)
+
+
+def tuples(warehouse, query, parameters=None):
+    return [tuple(row.values()) for row in warehouse.sql(query, parameters).rows()]
+
+
+def value(warehouse, query, parameters=None):
+    ((found,),) = tuples(warehouse, query, parameters)
+    return found
+
+
+def assert_rows(warehouse, query, expected, keys, tolerance=2e-5):
+    """The query's rows are `expected`, a dictionary from the first `keys` columns to the others."""
+    rows = tuples(warehouse, query)
+    found = {row[:keys]: row[keys:] for row in rows}
+    assert expected
+    assert len(found) == len(rows)
+    assert found.keys() == expected.keys()
+    for key, row in expected.items():
+        assert found[key] == pytest.approx(tuple(row), abs=tolerance), key
+
+
+def stored_matrix(warehouse, run, seq):
+    """[layer, head, src, dst], NaN where no row is stored."""
+    cells = warehouse.sql("FROM attention WHERE run = ? AND seq = ?", [run, seq]).arrow()
+    layer, head, src, dst = (cells[name].to_numpy() for name in ("layer", "head", "src", "dst"))
+    matrix = np.full((layer.max(), max(head.max(), 1), src.max() + 1, dst.max() + 1), np.nan)
+    matrix[layer - 1, head - 1, src, dst] = cells["weight"].to_numpy()
+    assert np.isfinite(matrix).sum() == len(cells)
+    return matrix
+
+
+def contents(warehouse, run, tables=("sequences", "skipped", "words", "attention", "focus", "head_sequences")):
+    """A row count and a digest of each table's rows, whatever the run is called."""
+    query = "SELECT count(*), sum(hash(t)) % 1000000007 FROM (SELECT * EXCLUDE (run) FROM {} WHERE run = ?) AS t"
+    return {table: tuples(warehouse, query.format(table), [run]) for table in tables}
+
+
+def files_of(folder):
+    return {
+        path: path.stat().st_mtime_ns for path in folder.rglob("*") if path.is_file() and ".locks" not in path.parts
+    }
+
+
+def conllu(*sentences):
+    """A treebank from sentences of `form/head/deprel` words, with any `#` lines before them."""
+    blocks = []
+    for sentence in sentences:
+        *comments, words = sentence.split("\n")
+        cells = [[*word.split("/"), "_", "_"][:3] for word in words.split(" ")]
+        rows = [f"{n}\t{form}\t_\tX\t_\t_\t{head}\t{deprel}\t_\t_" for n, (form, head, deprel) in enumerate(cells, 1)]
+        blocks.append("\n".join([*comments, *rows]) + "\n\n")
+    return "".join(blocks)

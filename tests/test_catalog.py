@@ -1,0 +1,188 @@
+"""The catalog as other programs meet it, and the traps of DuckDB and hive partitions."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import duckdb
+import polars as pl
+import pyarrow.dataset as ds
+import pyarrow.parquet as pq
+import pytest
+import sqlalchemy
+from helpers import tuples, value
+
+import attnwh
+from attnwh import AttnwhError
+from attnwh.queries import catalog
+from attnwh.queries.library import entries
+
+READ_ALL = """
+import duckdb, json, sys
+con = duckdb.connect(sys.argv[1], read_only=True)
+query = "SELECT count(*), sum(hash(t)) FROM (FROM {}) AS t"
+counts = {name: con.sql(query.format(name)).fetchall()[0][0] for name in sys.argv[2:]}
+assert "attnwh" not in sys.modules
+print(json.dumps([duckdb.__version__, counts]))
+"""
+
+
+@pytest.mark.parametrize("client", ["installed", "ATTNWH_OLDEST_DUCKDB", "ATTNWH_NEWEST_DUCKDB"])
+def test_any_client_reads_every_relation_from_any_folder(shared, client):
+    """The variables name folders that hold another DuckDB. `make test` sets them."""
+    if client != "installed" and client not in os.environ:
+        pytest.skip(f"{client} is not set")
+    names = [entry.example for entry in entries().values() if entry.example]
+    environment = os.environ | {"PYTHONPATH": os.environ.get(client, "")}
+    result = subprocess.run([sys.executable, "-c", READ_ALL, shared.path, *names], capture_output=True, env=environment)
+    assert result.returncode == 0, result.stderr.decode()
+    version, counts = json.loads(result.stdout)
+    assert (version == duckdb.__version__) == (client == "installed")
+    assert counts == {name: value(shared, f"SELECT count(*) FROM {name}") for name in names}
+
+
+def test_every_view_and_column_is_described(shared):
+    views = dict(tuples(shared, "SELECT view_name, comment FROM duckdb_views() WHERE NOT internal"))
+    assert views.keys() == {name for name, entry in entries().items() if entry.kind != "macro"}
+    assert all("ne row per" in comment for comment in views.values())
+    columns = tuples(shared, "SELECT table_name, column_name, comment FROM duckdb_columns() WHERE NOT internal")
+    assert {table for table, _, _ in columns} == views.keys()
+    for table, column, comment in columns:
+        assert re.search(rf"\n  {column} +\S+ +{re.escape(comment.split()[0])}", shared.describe(table))
+
+
+def test_sqlalchemy_reflects_a_view(shared):
+    engine = sqlalchemy.create_engine(f"duckdb:///{shared.path}", connect_args={"read_only": True})
+    view = sqlalchemy.Table("head_stats", sqlalchemy.MetaData(), autoload_with=engine)
+    assert isinstance(view.c.layer.type, sqlalchemy.Integer)
+    assert isinstance(view.c.entropy.type, sqlalchemy.Float)
+    with engine.connect() as connection:
+        assert len(connection.execute(sqlalchemy.select(view).where(view.c.run == "bert")).all()) == 12
+    engine.dispose()
+
+
+def test_polars_and_pyarrow_read_the_files(shared):
+    folder, expected = (
+        f"{shared.path}.data",
+        value(shared, "SELECT count(*) FROM attention WHERE run = 'bert' AND layer = 2"),
+    )
+    frame = pl.scan_parquet(f"{folder}/run=*/attention/layer=*/*.parquet", hive_partitioning=True)
+    assert frame.filter(run="bert", layer=2).collect().height == expected
+    table = ds.dataset(f"{folder}/run=bert/attention", partitioning="hive").to_table(filter=ds.field("layer") == 2)
+    assert table.num_rows == expected
+    assert table.equals(table.sort_by([(key, "ascending") for key in ("head", "seq", "src", "dst")]))
+
+
+@pytest.mark.parametrize("name", ["a[bc]", "a*", "a?", "it's, ünï {x} %20"])
+def test_a_path_is_not_a_pattern(tmp_path, tiny, name):
+    attnwh.open(tmp_path / "ab" / "w.duckdb").ingest(tiny("bert"), limit=1, run="sibling")
+    with attnwh.open(tmp_path / name / "w.duckdb") as warehouse:
+        warehouse.ingest(tiny("bert"), limit=1, run="own")
+        assert tuples(warehouse, "SELECT DISTINCT run FROM edges") == [("own",)]
+
+
+@pytest.mark.parametrize("name", ["run=3", "model=bert", "a\\b"])
+def test_a_path_that_would_become_a_column_is_refused(tmp_path, tiny, shared, name):
+    with pytest.raises(AttnwhError, match="cannot lie under"):
+        attnwh.open(tmp_path / name / "w.duckdb").ingest(tiny("bert"), limit=1)
+    assert not (tmp_path / name).exists()
+    shutil.copytree(shared.path.parent, tmp_path / name)
+    with pytest.raises(AttnwhError, match="cannot lie under"):
+        attnwh.open(tmp_path / name / "warehouse.duckdb").sql("FROM runs")
+
+
+@pytest.mark.parametrize("name", ["main.duckdb", "words.duckdb", "my data.v2.db"])
+def test_any_name_for_the_catalog(tiny, name):
+    attnwh.open(name).ingest(tiny("bert"), limit=1)
+    with duckdb.connect(name, read_only=True) as con:
+        assert con.sql("SELECT count(*) FROM head_stats JOIN (FROM positions LIMIT 1) USING (run)").fetchall() == [
+            (12,)
+        ]
+
+
+def test_run_names_stay_text(warehouse, tiny):
+    for name in ("epoch", "inf"):
+        warehouse.ingest(tiny("bert"), limit=1, run=name)
+    assert tuples(warehouse, "SELECT DISTINCT run FROM focus ORDER BY run") == [("epoch",), ("inf",)]
+    for name in ("NULL", "3", "a/b", "../x", "a b", "a\n", "~", "", "x" * 101):
+        with pytest.raises(AttnwhError, match="cannot name a run"):
+            warehouse.ingest(tiny("bert"), limit=1, run=name)
+
+
+def test_a_warehouse_without_runs_has_empty_relations(warehouse, tiny):
+    warehouse.ingest(tiny("bert"), limit=1, run="z")
+    paths = [path for (path,) in tuples(warehouse, "FROM glob(attnwh_folder() || '/run=*/words/*.parquet')")]
+    assert [pq.read_metadata(path).num_rows > 0 for path in paths] == [True, False]  # the stub comes last
+    warehouse.drop("z")
+    for name in (name for name, entry in entries().items() if entry.kind != "macro"):
+        assert len(warehouse.sql(f"FROM {name}")) == 0
+
+
+@pytest.mark.parametrize("view", [name for name, entry in entries().items() if entry.kind != "macro"])
+def test_filters_reach_the_scan(pushdown, view):
+    """Every file that the filters exclude is unreadable, bar the first, which gives DuckDB the schema."""
+    columns = pushdown.sql(f"FROM {view} WHERE run = 'a' LIMIT 0").arrow().column_names
+    ranks_heads = view.startswith("best_")
+    where = "run = 'b' AND layer = 2" if "layer" in columns and not ranks_heads else "run = 'a'"
+    assert len(pushdown.sql(f"FROM {view} WHERE {where}")) > 0 or view == "skipped"
+
+
+@pytest.fixture(scope="module")
+def pushdown(tmp_path_factory, tiny):
+    with attnwh.open(tmp_path_factory.mktemp("pushdown") / "w.duckdb") as warehouse:
+        for run in "abc":
+            warehouse.ingest(tiny("bert"), limit=20, run=run)
+        folder = warehouse.path.parent / "w.duckdb.data"
+        for path in [*folder.glob("run=c/**/*.parquet"), *folder.glob("run=b/*/layer=[13]/*.parquet")]:
+            path.write_bytes(b"unreadable")
+        with pytest.raises(AttnwhError, match="verify"):
+            warehouse.sql("FROM head_stats")
+        yield warehouse
+
+
+def test_a_users_tables_survive_and_a_copy_reads_its_own_folder(warehouse, tiny, tmp_path, monkeypatch):
+    warehouse.ingest(tiny("bert"), limit=1, run="a")
+    warehouse.sql("CREATE TABLE notes AS SELECT 7 AS x; CREATE VIEW mine AS SELECT run FROM runs")
+    warehouse.ingest(tiny("bert"), limit=2, run="a", replace=True)
+    warehouse.ingest(tiny("bert"), limit=1, run="b")
+    shutil.copy(warehouse.path, "copy.duckdb")
+    shutil.copytree(f"{warehouse.path}.data", "copy.duckdb.data")
+    warehouse.drop("a")
+    assert tuples(warehouse, "FROM mine, notes") == [("b", 7)]
+    monkeypatch.setattr(catalog, "_definitions", lambda: "a later version")
+    with attnwh.open("copy.duckdb") as copy:
+        assert tuples(copy, "FROM mine, notes ORDER BY run") == [("a", 7), ("b", 7)]
+    with duckdb.connect("copy.duckdb", read_only=True) as con:
+        assert con.sql("SELECT count(*) FROM mine").fetchall() == [(2,)]
+
+
+def test_a_lost_catalog_is_rebuilt(warehouse, tiny):
+    warehouse.ingest(tiny("bert"), limit=3)
+    warehouse.path.unlink()
+    assert value(warehouse, "SELECT sequences FROM runs") == 3
+    assert warehouse.path.exists()
+
+
+def test_a_file_of_other_data_is_not_taken_over(tiny, tmp_path):
+    with duckdb.connect("mine.duckdb") as con:
+        con.execute("CREATE TABLE words AS SELECT 1 AS x")
+    (tmp_path / "notes.txt").write_text("not a database")
+    for path, message in (("mine.duckdb", "holds a table named 'words'"), ("notes.txt", "cannot be opened")):
+        with pytest.raises(AttnwhError, match=message):
+            attnwh.open(path).ingest(tiny("bert"), limit=1)
+    assert not list(tmp_path.glob("*.data"))
+
+
+def test_a_newer_format_is_refused_by_name(warehouse, tiny, tmp_path):
+    warehouse.ingest(tiny("bert"), limit=1)
+    (tmp_path / "warehouse.duckdb.data" / "format.json").write_text('{"format": 99}')
+    for action in (
+        lambda: warehouse.sql("FROM runs"),
+        lambda: warehouse.drop("bert"),
+        lambda: warehouse.ingest(tiny("bert")),
+    ):
+        with pytest.raises(AttnwhError, match=r"format 99.*Upgrade"):
+            action()
