@@ -25,7 +25,7 @@ class Result:
     def arrow(self) -> pa.Table:
         """As an Arrow table. DuckDB's sums of integers, which it gives as decimals, are integers."""
         columns = [
-            column.cast(pa.int64()) if kind == "HUGEINT" else column
+            _narrowed(column) if kind == "HUGEINT" else column
             for column, kind in zip(self._table.columns, self._types, strict=True)
         ]
         return pa.table(columns, names=formats.distinct(self._table.column_names))
@@ -52,3 +52,10 @@ class Result:
         shown = Stream(self._table.schema, self._types, iter(self._table.slice(0, SHOWN).to_batches()))
         rest = f"... and {len(self) - SHOWN:,} more rows" if len(self) > SHOWN else ""
         return ("".join(formats.table(shown)) + rest).rstrip()
+
+
+def _narrowed(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    try:
+        return column.cast(pa.int64())
+    except pa.ArrowInvalid:
+        return column

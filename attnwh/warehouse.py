@@ -67,7 +67,7 @@ class Warehouse:
     ) -> None:
         """Stream a query's answer to a file, or to standard output. The file's ending gives the format."""
         format = format or formats.of_name(output)
-        if output is None:
+        if output is None or str(output) in ("-", "/dev/stdout"):
             if format == "parquet" and sys.stdout.isatty():
                 raise AttnwhError("Parquet is not for a terminal. Name a file with -o.")
             sys.stdout.flush()

@@ -48,6 +48,24 @@ def align(record: Record, tokens: list[Token], ranges: list[Range], parts: list[
     return _alignment(tokens, cells), ordered + rows[placed:]
 
 
+def align_tokens(
+    record: Record, tokens: list[Token], ranges: list[Range], parts: list[Range], *, in_text: bool
+) -> tuple[Alignment, list[Row]]:
+    """Every token is a position, with the word it overlaps most. `in_text`: its offsets count into the record's."""
+    words, rows = _word_rows(record), []
+    reached: set[int] = set()
+    for idx, (token, shares) in enumerate(zip(tokens, _shares(tokens, ranges, parts), strict=True)):
+        if token.special:
+            rows.append(_special_row(token, idx))
+            continue
+        word, _ = max(shares, key=lambda share: share[1])
+        reached.update(word for word, _ in shares)
+        offsets = {"char_start": token.start, "char_end": token.end} if in_text else {}
+        rows.append(words[word] | offsets | {"idx": idx, "form": token.form, "tokens": 1})
+    rows += [row for word, row in enumerate(words) if word not in reached]
+    return _alignment(tokens, [(idx, idx, 1) for idx in range(len(tokens))]), rows
+
+
 def _shares(tokens: list[Token], ranges: list[Range], parts: list[Range]) -> list[list[tuple[int, int]]]:
     """For each token, the words (from 0) that it belongs to, with the characters it shares with each."""
     ends = [end for _, end in ranges]

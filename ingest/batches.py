@@ -26,8 +26,11 @@ def batches(adapter: Adapter, inputs: Mapping[int, Alignment], budget: int | Non
     at = 0
     while at < len(order):
         size = max(1, budget // len(inputs[order[at]].token_ids))
-        yield pad(adapter, {seq: inputs[seq] for seq in order[at : at + size]})
-        at += size
+        chosen = order[at : at + size]
+        if adapter.padding == "never":
+            chosen = [seq for seq in chosen if len(inputs[seq].token_ids) == len(inputs[chosen[0]].token_ids)]
+        yield pad(adapter, {seq: inputs[seq] for seq in chosen})
+        at += len(chosen)
 
 
 def pad(adapter: Adapter, inputs: Mapping[int, Alignment]) -> Batch:
@@ -35,7 +38,7 @@ def pad(adapter: Adapter, inputs: Mapping[int, Alignment]) -> Batch:
     ids = torch.full((len(inputs), width), adapter.pad_id)
     types, mask, places = torch.zeros_like(ids), torch.zeros_like(ids), []
     for row, item in enumerate(inputs.values()):
-        start = width - len(item.token_ids) if adapter.pads_left else 0
+        start = width - len(item.token_ids) if adapter.padding == "left" else 0
         places.append(place := slice(start, start + len(item.token_ids)))
         ids[row, place] = torch.tensor(item.token_ids)
         types[row, place] = torch.tensor(item.type_ids)

@@ -3,28 +3,34 @@
 import hashlib
 import json
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from itertools import islice
 from typing import IO
 
-from attnwh.ingest import readers
-from attnwh.ingest.options import CorpusOptions
+from attnwh.ingest import annotators, readers, units
+from attnwh.ingest.options import AnnotatorOptions
 from attnwh.ingest.progress import progress
+from attnwh.ingest.readers import fields
 from attnwh.ingest.records import Record
-from attnwh.schema.errors import AttnwhError
+from attnwh.schema.errors import AttnwhError, note
+from attnwh.schema.options import flag
+
+MAX_TEXT = 10_000_000  # characters in one sequence
 
 
-@dataclass(frozen=True)
+@dataclass
 class Corpus:
     """The records wait in a temporary file, so a corpus can be gone through often and never held."""
 
     name: str
-    hash: str
-    count: int
-    annotator: str
     file: IO[str]
+    hash: str = ""
+    count: int = 0
+    annotator: str = "corpus"  # until a record needs one
+    sampled_from: int | None = None
 
     def __iter__(self) -> Iterator[Record]:
         self.file.seek(0)
@@ -34,17 +40,75 @@ class Corpus:
 
 
 @contextmanager
-def prepare(options: CorpusOptions) -> Iterator[Corpus]:
-    name = str(options.corpus) if options.corpus else "demo"
-    digest, count = hashlib.sha256(), 0
+def prepare(options: AnnotatorOptions) -> Iterator[Corpus]:
     with tempfile.TemporaryFile("w+", encoding="ascii") as file:
-        with progress("Reading", None, "seq", delay=2) as bar:
-            for record in islice(readers.read(options), options.limit):
+        corpus, digest = Corpus(str(options.corpus or "demo"), file), hashlib.sha256()
+        with progress("Reading", options.limit or options.sample, "seq", delay=2) as bar:
+            for record in _sequences(corpus, options):
                 line = record.dump()
                 digest.update(line.encode())
                 file.write(f"{json.dumps(record.origin)}\t{line}\n")
-                count += 1
+                corpus.count += 1
                 bar.update()
-        if not count:
-            raise AttnwhError(f"{name} holds no sequences. Check --corpus.")
-        yield Corpus(name, digest.hexdigest(), count, "corpus", file)
+        if not corpus.count:
+            raise AttnwhError(f"{corpus.name} gives no sequences. Check --corpus and the options that choose from it.")
+        corpus.hash = digest.hexdigest()
+        yield corpus
+
+
+def _sequences(corpus: Corpus, options: AnnotatorOptions) -> Iterator[Record]:
+    @cache
+    def annotator() -> annotators.Annotator:
+        corpus.annotator = options.annotator
+        if options.annotator == "none":
+            return annotators.split_only
+        from attnwh.ingest.annotators.stanza import Stanza
+
+        return Stanza(options)
+
+    def annotated(records: Iterable[Record]) -> Iterator[Record]:
+        return annotators.annotate(records, lambda texts: annotator()(texts))
+
+    records: Iterable[Record] = units.by_layout(_read(options), options.unit)
+    if options.unit == "sentence" or options.window:  # otherwise only the chosen records need annotating
+        records = annotated(records)
+    if options.unit == "sentence":
+        records = units.by_sentence(records)
+    records = units.by_window(records, options.window)
+    if options.pair:
+        records = units.in_pairs(records)
+    records = units.within_bounds(records, options)
+    if options.sample:
+        records, corpus.sampled_from = units.sampled(records, options.sample, options.seed)
+        if corpus.sampled_from < options.sample:
+            note(f"--sample {options.sample}: there are only {corpus.sampled_from} sequences to take.")
+    return annotated(map(_bounded, islice(records, options.limit)))
+
+
+def _read(options: AnnotatorOptions) -> Iterator[Record]:
+    """The reader's records, with the fields that options name moved out of `meta`."""
+    named = {"label": "label_column", "source_id": "id_column", "doc": "doc_column"}
+    columns = {field: column for field, option in named.items() if (column := getattr(options, option))}
+    unseen = set(columns)
+    for number, record in enumerate(readers.read(options), 1):
+        available = {fields.key(name): value for name, value in record.meta.items()}
+        available = {"label": record.label, "id": record.source_id, "doc": record.doc} | available
+        for field, column in columns.items():
+            if (value := fields.as_name(available.get(fields.key(column)))) is not None:
+                unseen.discard(field)
+            fields.take(record.meta, column)
+            setattr(record, field, value)
+        if unseen and number == fields.SAMPLE and not any(fields.key(columns[field]) in available for field in unseen):
+            break
+        record.keep = [*options.keep, *record.keep]
+        if not all(record.text[start:end].strip() for start, end in record.parts):
+            record.skip = record.skip or "empty text"
+        yield record
+    for field in sorted(unseen):
+        raise AttnwhError(f"No input has a value for {columns[field]!r}. Check {flag(named[field])}.")
+
+
+def _bounded(record: Record) -> Record:
+    if len(record.text) > MAX_TEXT:
+        raise AttnwhError(f"{record.origin}: the sequence has over {MAX_TEXT:,} characters. Cut it with --window.")
+    return record

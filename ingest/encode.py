@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
-from attnwh.ingest.align import Alignment, Row, align
+from attnwh.ingest.align import Alignment, Row, align, align_tokens
 from attnwh.ingest.models import Model
 from attnwh.ingest.options import IngestOptions
 from attnwh.ingest.records import Range, Record
+from attnwh.ingest.tokens import Token
 
 
 @dataclass(frozen=True)
@@ -24,11 +25,30 @@ def encode(record: Record, model: Model, options: IngestOptions) -> Encoded:
     if record.skip:
         raise Skip(record.skip)
     text, ranges, parts = _as_fed(record, options.feed)
-    frame = model.tokenizer.frame(len(parts))
-    tokens = frame.around([model.tokenizer.split(text, part) for part in parts])
-    if len(tokens) > model.adapter.max_tokens:
-        raise Skip(f"too long: {len(tokens)} tokens, and the limit is {model.adapter.max_tokens}")
-    return Encoded(record, *align(record, tokens, ranges, parts), False)
+    frame = model.frame(len(parts), bos=not options.no_bos)
+    fed = parts if len(frame.type_ids) == len(parts) else [(0, len(text))]
+    segments = [model.tokenizer.split(text, part) for part in fed]
+    limit, size = model.token_limit(options.max_tokens), len(frame) + sum(map(len, segments))
+    if size > limit:
+        if options.too_long == "skip" or limit < len(frame) + len(segments):
+            raise Skip(f"too long: {size} tokens, over {limit}; see --too-long, --window and --max-tokens")
+        segments = _shortened(segments, limit - len(frame))
+    if not (tokens := frame.around(segments)):
+        raise Skip("the tokenizer has no token for any of it")
+    if options.level == "token":
+        aligned = align_tokens(record, tokens, ranges, parts, in_text=options.feed == "text")
+    else:
+        aligned = align(record, tokens, ranges, parts)
+    return Encoded(record, *aligned, truncated=size > limit)
+
+
+def _shortened(segments: list[list[Token]], room: int) -> list[list[Token]]:
+    """Cut from the end, and of a pair from the longer segment first."""
+    if len(segments) == 1:
+        return [segments[0][:room]]
+    first, second = segments
+    kept = min(len(first), max(room - len(second), (room + 1) // 2))
+    return [first[:kept], second[: room - kept]]
 
 
 def _as_fed(record: Record, feed: str) -> tuple[str, list[Range], list[Range]]:

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -15,9 +15,9 @@ import transformers
 from huggingface_hub import try_to_load_from_cache
 from transformers.utils.hub import cached_file
 
-from attnwh.ingest.adapters import Adapter, adapt
+from attnwh.ingest.adapters import Adapter, family_of
 from attnwh.ingest.options import ALIASES, ModelOptions
-from attnwh.ingest.tokens import Tokenizer
+from attnwh.ingest.tokens import Frame, Tokenizer
 from attnwh.schema.errors import AttnwhError, did_you_mean, first_line
 
 # What a checkpoint was trained for, by the end of its architecture's name.
@@ -34,8 +34,9 @@ CLASSES = {
     "qa": "AutoModelForQuestionAnswering",
     "masked": "AutoModelForMaskedLM",
     "causal": "AutoModelForCausalLM",
-    None: "AutoModel",
 }
+USUAL_TOKENS = 4096  # one layer's weights for one such sequence take 67 MB a head
+UNLIMITED_TOKENS = 512  # what XLNet and T5, which set no limit, were trained on
 
 
 @dataclass(frozen=True)
@@ -47,12 +48,50 @@ class Model:
     adapter: Adapter
     tokenizer: Tokenizer
 
+    def token_limit(self, asked: int | None) -> int:
+        most = self.adapter.max_tokens
+        if asked and most and asked > most:
+            raise AttnwhError(f"--max-tokens {asked} is more than {self.name} can read. Its limit is {most}.")
+        return asked or min(most or UNLIMITED_TOKENS, USUAL_TOKENS)
+
+    def frame(self, segments: int, *, bos: bool = True) -> Frame:
+        """A causal model reads a pair as one text, and starts with a BOS to park its attention on."""
+        frame = self.tokenizer.frame(1 if self.adapter.causal else segments)
+        if not all(frame.gaps[1:-1]):
+            frame = self.tokenizer.frame(1)
+        if not self.adapter.causal:
+            return frame
+        original = self.tokenizer.original
+        known = (original.bos_token_id, getattr(self.adapter.config, "bos_token_id", None), original.eos_token_id)
+        ids: list[Any] = [id for id in known if id in self.tokenizer.special_ids]
+        opening = frame.gaps[0] or [replace(self.tokenizer.special(id), special="bos") for id in ids[:1]]
+        return Frame([[token for token in opening if bos or token.special != "bos"], frame.gaps[1]], frame.type_ids)
+
+
+@dataclass(frozen=True)
+class _Request:
+    """Everything that decides what is loaded."""
+
+    name: str
+    saved: tuple[int, ...]  # when a folder's files were last written
+    revision: str | None
+    dtype: str
+    seed: int | None  # of random weights
+    trust_remote_code: bool
+    device: torch.device
+
+    @property
+    def origin(self) -> dict[str, Any]:
+        return {"revision": self.revision, "trust_remote_code": self.trust_remote_code}
+
 
 def load(options: ModelOptions) -> Model:
     """The model, ready to run. The last one loaded is kept, so a second run over it loads nothing."""
     name = resolve(options.model)
-    saved = tuple((file.name, file.stat().st_mtime_ns) for file in sorted(Path(name).glob("*")))
-    return _load(name, saved, choose_device(options.device))
+    saved = tuple(file.stat().st_mtime_ns for file in sorted(Path(name).glob("*")))
+    seed = options.seed if options.random_init else None
+    device = choose_device(options.device)
+    return _load(_Request(name, saved, options.revision, options.dtype, seed, options.trust_remote_code, device))
 
 
 def resolve(model: str | Path) -> str:
@@ -78,36 +117,48 @@ def choose_device(name: str) -> torch.device:
 
 
 @lru_cache(maxsize=1)
-def _load(name: str, saved: object, device: torch.device) -> Model:
+def _load(request: _Request) -> Model:
+    name = request.name
     with loading(name):
-        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-        revision = None if Path(name).exists() else Path(str(cached_file(name, "config.json"))).parent.name
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        architecture = (config.architectures or [""])[0]
-        task = next((task for ending, task in TASKS.items() if architecture.endswith(ending)), None)
-        model, missing = _weights(name, task)
+        config = transformers.AutoConfig.from_pretrained(name, **request.origin)
+        snapshot = Path(str(cached_file(name, "config.json", revision=request.revision))).parent
+        tokenizer = Tokenizer(transformers.AutoTokenizer.from_pretrained(name, **request.origin))
+        task = task_of(config)
+        model, missing = _weights(request, config, task)
         if missing and task:  # the output head may be all that is missing
-            model, missing = _weights(name, task := None)
+            model, missing = _weights(request, config, task := None)
     if lost := sorted(key for key in missing if "pooler" not in key):
         raise AttnwhError(
             f"{len(lost)} of the weights of {name} did not load, such as {lost[0]}, and would be random. "
             "Save the model again with save_pretrained, so that its weights match its config.json."
         )
-    wrapped = Tokenizer(tokenizer)
-    _check_vocabulary(name, wrapped, model)
-    digest = _digest(model, wrapped, missing)
-    return Model(name, revision, digest, task, adapt(model.to(device).eval().requires_grad_(False)), wrapped)
+    _check_vocabulary(name, tokenizer, model)
+    digest = _digest(model, tokenizer, missing)
+    adapter = family_of(config)(model.to(request.device).eval().requires_grad_(False))
+    return Model(name, None if Path(name).exists() else snapshot.name, digest, task, adapter, tokenizer)
 
 
-def _weights(name: str, task: str | None) -> tuple[Any, set[str]]:
-    model, report = getattr(transformers, CLASSES[task]).from_pretrained(
-        name,
-        dtype=torch.float32,
-        attn_implementation="eager",  # the others return no weights
+def task_of(config: Any) -> str | None:
+    architecture = "" if config.is_encoder_decoder else (config.architectures or [""])[0]
+    task = next((task for ending, task in TASKS.items() if architecture.endswith(ending)), None)
+    known = task and type(config) in getattr(transformers, CLASSES[task])._model_mapping
+    return task if known or (task and CLASSES[task] in getattr(config, "auto_map", {})) else None
+
+
+def _weights(request: _Request, config: Any, task: str | None) -> tuple[Any, set[str]]:
+    loader = getattr(transformers, CLASSES[task] if task else family_of(config).loader)
+    settings = {"dtype": getattr(torch, request.dtype), "attn_implementation": "eager"}  # no other gives weights
+    if request.seed is not None:
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(request.seed)
+            return loader.from_config(config, trust_remote_code=request.trust_remote_code, **settings), set()
+    model, report = loader.from_pretrained(
+        request.name,
         use_safetensors=True,  # never a pickle
-        trust_remote_code=False,
-        ignore_mismatched_sizes=True,  # reported below, in our words
+        ignore_mismatched_sizes=True,  # reported by the caller, in our words
         output_loading_info=True,
+        **request.origin,
+        **settings,
     )
     return model, set(report["missing_keys"]) | {key for key, *_ in report["mismatched_keys"]}
 
@@ -142,19 +193,23 @@ def _is_cached(name: str) -> bool:
 
 
 def _remedy(name: str, error: Exception) -> str:
+    if "trust_remote_code" in str(error):
+        return "It comes with its own code. If you trust that code, pass --trust-remote-code."
     if "safetensors" in str(error):
         return "Weights are read from safetensors only, never from a pickle: save them again with save_pretrained."
     if Path(name).exists():
         return "The folder must hold what the model's and the tokenizer's save_pretrained write."
     return (
-        f"Give --model an alias ({', '.join(ALIASES)}), a folder, or a name on huggingface.co that you can reach."
+        f"Give --model an alias ({', '.join(ALIASES)}), a folder, or a name (and --revision) on huggingface.co."
         + did_you_mean(name, ALIASES)
     )
 
 
 def _check_vocabulary(name: str, tokenizer: Tokenizer, model: Any) -> None:
     """Given a folder without tokenizer files, transformers makes up a tokenizer that knows no word."""
-    size, rows = len(tokenizer.original), model.get_input_embeddings().weight.shape[0]
+    # A word's token must have an embedding. An added one, such as [PAD], need not: the text never gives it.
+    size = 1 + max((id for _, id in tokenizer.vocabulary() if id not in tokenizer.special_ids), default=0)
+    rows = model.get_input_embeddings().weight.shape[0]
     if size > rows or size <= len(tokenizer.special_ids) + 1:
         raise AttnwhError(
             f"The tokenizer of {name} has {size} tokens and the model {rows}. "
@@ -168,7 +223,7 @@ def _digest(model: Any, tokenizer: Tokenizer, missing: set[str]) -> str:
     def of_tensor(tensor: torch.Tensor) -> bytes:
         return hashlib.sha256(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy().data).digest()
 
-    shape = (model.config.model_type, model.config.get_text_config().num_attention_heads)
+    shape = (model.config.model_type, getattr(model.config.get_text_config(), "num_attention_heads", None))
     digest = hashlib.sha256(json.dumps([shape, tokenizer.vocabulary()]).encode())
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
         digest.update(b"".join(pool.map(of_tensor, [p for key, p in model.named_parameters() if key not in missing])))

@@ -1,15 +1,26 @@
 """The options of an ingest. This module is light: `attnwh --help` reads it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
+from attnwh.schema.errors import AttnwhError
 from attnwh.schema.options import Options, about, option
 
 ALIASES = {
     "bert": "google-bert/bert-base-cased",
     "bert-uncased": "google-bert/bert-base-uncased",
     "distilbert": "distilbert/distilbert-base-uncased",
+    "roberta": "FacebookAI/roberta-base",
+    "xlnet": "xlnet/xlnet-base-cased",
+    "gpt2": "openai-community/gpt2",
+    "t5": "google-t5/t5-small",
 }
+MOST_TOKENS = 16384
+InputFormat = Literal[
+    "conllu", "text", "labelled", "wikiextractor", "csv", "tsv", "json", "jsonl", "parquet", "xlsx", "pan"
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,13 +29,54 @@ class ComputeOptions(Options):
     batch_tokens: int | None = option(
         None, "Tokens per batch, padding included: 2,048 on a CPU, 16,384 on a GPU.", least=1, recorded=False
     )
+    trust_remote_code: bool = option(False, "Run the Python code that comes with a checkpoint.", recorded=False)
 
 
 @dataclass(frozen=True, kw_only=True)
 class CorpusOptions(Options):
-    corpus: Any = option(None, "The corpus file. Without it, the demo corpus.", recorded=False, type=str)
-    encoding: str | None = option(None, "The text encoding, where it cannot be detected.", recorded=False)
+    corpus: Any = option(
+        None,
+        "A file, a folder, a glob, or - for standard input. Without it, the demo corpus.",
+        recorded=False,
+        type=str,
+    )
+    input_format: InputFormat | None = option(None, "Without it, told from the name and content.")
+    encoding: str | None = option(None, "The text encoding, where it cannot be detected.")
+    sheet: str | None = option(None, "Which sheet of a workbook to read.")
+    text_column: str | None = option(None, "The field with the text. Found unaided where it is obvious.")
+    pair_column: str | None = option(None, "A field with a second segment.")
+    label_column: str | None = option(None, "The field or CoNLL-U comment with the label. Without it, `label`.")
+    id_column: str | None = option(None, "The field with the input's id. Without it, `id`.")
+    doc_column: str | None = option(None, "The field that names the source document. Without it, `doc`.")
+    unit: Literal["line", "paragraph", "sentence", "document"] | None = option(
+        None, "What one sequence is. Without it: a line of text, a row, a CoNLL-U sentence."
+    )
+    window: int | None = option(None, "Cut each unit every N words; CoNLL-U, each document.", least=1)
+    pair: bool = option(False, "Join neighbouring units of a document as two segments.")
+    min_words: int | None = option(None, "Leave out shorter sequences.", least=1)
+    max_words: int | None = option(None, "Leave out longer sequences.", least=1)
+    sample: int | None = option(None, "Take N sequences at random, kept in corpus order.", least=1)
+    seed: int = option(0, "The seed of everything random.", least=0, most=2**32 - 1)
     limit: int | None = option(None, "Take only the first N sequences.", least=1)
+    keep: Sequence[str] = option(
+        (), "Keep each match of this pattern as one word. May be repeated.", type=list[str] | None
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(self.keep, str):
+            object.__setattr__(self, "keep", (self.keep,))
+        if self.min_words and self.max_words and self.min_words > self.max_words:
+            raise AttnwhError("--min-words is above --max-words, which leaves nothing. Swap them.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnnotatorOptions(CorpusOptions, ComputeOptions):
+    annotator: Literal["stanza", "none"] = option(
+        "stanza", "For text without annotations. none only splits words, by Unicode's rules."
+    )
+    lang: str = option("en", "The language of Stanza's models.")
+    stanza_dir: Path | None = option(None, "The folder of Stanza's models.", recorded=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,13 +85,31 @@ class ModelOptions(ComputeOptions):
         kw_only=False,
         metadata=about(f"An alias ({', '.join(ALIASES)}), a hub name or a folder.", recorded=False, type=str),
     )
+    revision: str | None = option(None, "A branch, tag or commit on the hub.", recorded=False)
+    dtype: Literal["float32", "bfloat16", "float16"] = option("float32", "The type that the model computes in.")
+    random_init: bool = option(False, "Use the architecture with untrained weights: the control.")
+    seed: int = option(0, "The seed of everything random.", least=0, most=2**32 - 1)
+    max_tokens: int | None = option(
+        None, "The longest input. Without it, the model's limit, up to 4,096.", least=2, most=MOST_TOKENS
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
-class IngestOptions(CorpusOptions, ModelOptions):
+class IngestOptions(AnnotatorOptions, ModelOptions):
     run: str | None = option(None, "The run's name. Without it, the model's.", recorded=False)
     replace: bool = option(False, "Replace a run of the same name, with its results.", recorded=False)
     feed: Literal["text", "words"] = option("text", "Give the model the text as written, or word by word.")
+    level: Literal["word", "token"] = option("word", "token stores attention between tokens, without pooling.")
+    pool: Literal["mean", "first"] = option("mean", "A word attends as the mean of its tokens, or as the first.")
+    too_long: Literal["skip", "truncate"] = option("skip", "What to do with a sequence over the limit.")
+    no_bos: bool = option(False, "Start a causal model's input without a BOS token.")
+    layers: str | None = option(None, "Only these layers: 1-4,8.")
+    heads: str | None = option(None, "Only these heads: 8-10,9-1 as layer-head, or 3 for head 3 of each layer.")
+    no_attention: bool = option(False, "Store no weights, only what the standard views need.")
     precision: Literal["compact", "float32"] = option(
         "compact", "compact keeps a weight w within 1e-5 + w/2000; float32 keeps it exact."
     )
+
+    @property
+    def stored(self) -> str:
+        return "none" if self.no_attention else "all"

@@ -11,11 +11,13 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import pyarrow.parquet as pq
+
 from attnwh.ingest import models
 from attnwh.ingest.corpus import Corpus, prepare
 from attnwh.ingest.models import Model
 from attnwh.ingest.options import IngestOptions
-from attnwh.ingest.plan import Plan, plan
+from attnwh.ingest.plan import Plan, check_room, chosen_heads, plan
 from attnwh.ingest.progress import progress
 from attnwh.ingest.shard import Shard, write_shard
 from attnwh.queries import catalog
@@ -33,6 +35,8 @@ class Ingested:
     run: str
     sequences: int
     skipped: int
+    truncated: int
+    first_reason: str | None  # why the first skipped input was
     bytes: int
     seconds: float
     written: bool  # False if the run was there already
@@ -42,22 +46,25 @@ class Ingested:
         done = f"was written in {self.seconds:.1f} s" if self.written else "is already there"
         lines = [f"Run {self.run} {done}: {self.sequences:,} sequences, {files.human_size(self.bytes)} on disk."]
         if self.skipped:
-            lines.append(f"{self.skipped:,} skipped: the table `skipped` says why.")
+            lines.append(f"{self.skipped:,} skipped (the table `skipped` says why). The first: {self.first_reason}")
+        if self.truncated:
+            lines.append(f"{self.truncated:,} truncated (see `sequences.truncated`).")
         return "\n".join([*lines, f"Try: {self.next_query}"])
 
 
 def ingest(folder: Folder, options: IngestOptions) -> Ingested:
-    name = default_name(options.model) if options.run is None else options.run
+    name = default_name(options) if options.run is None else options.run
     check_run_name(name)
     catalog.check_destination(folder)
     with prepare(options) as corpus:
         model = models.load(options)
         started = time.perf_counter()
         identity = {"model_hash": model.hash, "corpus_hash": corpus.hash, **options.settings()}
-        layout = plan(corpus, model)
+        layout = plan(corpus, model, options)
         catalog.create(folder)
         with staging.claim(folder, name):
             if wanted := _is_wanted(folder, name, identity, options):
+                check_room(folder, layout, folder.staging / staging.run_key(name))
                 stage = Stage.open(
                     folder, staging.run_key(name), folder.run_path(name), identity | {"shards": layout.sizes}
                 )
@@ -66,8 +73,9 @@ def ingest(folder: Folder, options: IngestOptions) -> Ingested:
             return _summary(folder, folder.run(name), time.perf_counter() - started, wanted)
 
 
-def default_name(model: object) -> str:
-    name = re.sub(r"[^A-Za-z0-9_.-]+", "-", Path(str(model)).resolve().name)
+def default_name(options: IngestOptions) -> str:
+    name = re.sub(r"[^A-Za-z0-9_.-]+", "-", Path(str(options.model)).resolve().name)
+    name += "-random" if options.random_init else ""
     return name if re.match("[A-Za-z]", name) else f"run-{name}"
 
 
@@ -106,6 +114,10 @@ def _write(stage: Stage, corpus: Corpus, layout: Plan, model: Model, options: In
                 bar.total -= sum(len(record.text) for record in shard.records)
             else:
                 write_shard(shard, model, options, bar.update)
+    if not stage.rows(tables.SEQUENCES.name):
+        reason = _first_reason(sorted((stage.path / tables.SKIPPED.name).iterdir()))
+        stage.discard()
+        raise AttnwhError(f"Every input was skipped, so no run was stored. The first: {reason}")
     _write_run(stage, corpus, model, options)
 
 
@@ -130,21 +142,22 @@ def _write_run(stage: Stage, corpus: Corpus, model: Model, options: IngestOption
         "corpus": corpus.name,
         "corpus_hash": corpus.hash,
         "kind": "raw",
-        "level": "word",
-        "stored": "all",
+        "level": options.level,
+        "stored": options.stored,
         "causal": adapter.causal,
         "layers": adapter.layers,
         "heads": adapter.heads,
         "kv_heads": adapter.kv_heads,
         "sequences": stored,
         "skipped": corpus.count - stored,
+        "sampled_from": corpus.sampled_from,
         "annotator": corpus.annotator,
         "settings": json.dumps(options.settings()),
         "versions": json.dumps({name: version(name) for name in ("attnwh", "torch", "transformers")}),
         "format": FORMAT,
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
     }
-    heads = [(layer, head) for layer in range(1, adapter.layers + 1) for head in range(1, adapter.heads + 1)]
+    heads = [(layer, head) for layer, chosen in chosen_heads(model, options).items() for head in chosen]
     part = stage.part("run")
     part.write_rows(tables.RUNS, [row])
     part.write_rows(tables.HEADS, ({"layer": layer, "head": head, "name": f"{layer}-{head}"} for layer, head in heads))
@@ -156,12 +169,19 @@ def _summary(folder: Folder, run: Run, seconds: float, written: bool) -> Ingeste
         f"SELECT layer, head, attention FROM relative_position WHERE run = '{run.name}' AND delta = -1 "
         "ORDER BY attention DESC LIMIT 5"
     )
+    flags = (pq.ParquetFile(file).read(["truncated"])[0] for file in run.files(tables.SEQUENCES))
     return Ingested(
-        run.name,
-        run.sequences,
-        run.skipped,
-        files.size(run.path),
-        seconds,
-        written,
-        f'attnwh sql{folder.db_flag} "{query}"',
+        run=run.name,
+        sequences=run.sequences,
+        skipped=run.skipped,
+        truncated=sum(sum(column.to_pylist()) for column in flags),
+        first_reason=_first_reason(run.files(tables.SKIPPED)),
+        bytes=files.size(run.path),
+        seconds=seconds,
+        written=written,
+        next_query=f'attnwh sql{folder.db_flag} "{query}"',
     )
+
+
+def _first_reason(skipped: list[Path]) -> str | None:
+    return str(pq.ParquetFile(skipped[0]).read(["reason"])[0][0]) if skipped else None

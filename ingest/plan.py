@@ -1,31 +1,83 @@
-"""Cutting a corpus into shards, before any of it is tokenised."""
+"""What an ingest will write, worked out before any of it is tokenised: its heads, its shards and its size."""
 
+import shutil
 from dataclasses import dataclass
+from pathlib import Path
 
 from attnwh.ingest.corpus import Corpus
 from attnwh.ingest.models import Model
+from attnwh.ingest.options import IngestOptions
+from attnwh.ingest.records import Record
+from attnwh.schema import files
+from attnwh.schema.errors import AttnwhError, note
+from attnwh.schema.folder import Folder
+from attnwh.schema.heads import parse_heads, parse_layers
 
 LAYER_CELLS = 1 << 25  # in a shard's file of one layer: about 50 MB
 SHARD_RECORDS = 4096
 SHARD_CHARACTERS = 1 << 20
+
+# Bytes on disk, measured on BERT: per weight, per row of `focus` and of `head_sequences`, per word.
+WEIGHT_BYTES = {"compact": 1.5, "float32": 3.5}
+SPOOLED_BYTES = {"compact": 2, "float32": 4}
+FOCUS_BYTES, SUMMARY_BYTES, WORD_BYTES = 17, 50, 30
+TOKENS_PER_WORD = 1.25
 
 
 @dataclass(frozen=True)
 class Plan:
     sizes: list[int]  # how many records each shard has
     characters: int
+    bytes: float
+    scratch_bytes: float  # while the largest shard is written
 
 
-def plan(corpus: Corpus, model: Model) -> Plan:
+def chosen_heads(model: Model, options: IngestOptions) -> dict[int, list[int]]:
+    layers, heads = model.adapter.layers, model.adapter.heads
+    wanted = parse_heads(options.heads or ",".join(map(str, range(1, heads + 1))), layers, heads)
+    within = parse_layers(options.layers or f"1-{layers}", layers)
+    chosen = {layer: found for layer in within if (found := [head for at, head in wanted if at == layer])}
+    if not chosen:
+        raise AttnwhError(f"None of --heads {options.heads} is in --layers {options.layers}. Leave one of them out.")
+    return chosen
+
+
+def plan(corpus: Corpus, model: Model, options: IngestOptions) -> Plan:
+    per_layer = [len(heads) for heads in chosen_heads(model, options).values()]
+    limit = model.token_limit(options.max_tokens)
     sizes: list[int] = []
-    cells = characters = total = 0
+    load = characters = total_characters = 0
+    total = largest = 0.0
     for record in corpus:
-        if not sizes or cells >= LAYER_CELLS or characters >= SHARD_CHARACTERS or sizes[-1] == SHARD_RECORDS:
+        if not sizes or load >= LAYER_CELLS or characters >= SHARD_CHARACTERS or sizes[-1] == SHARD_RECORDS:
             sizes.append(0)
-            cells = characters = 0
-        n = min(len(record.words or []) + 2, model.adapter.max_tokens)
+            load = characters = 0
+        n = _length(record, limit, options)
+        cells = 0 if options.stored == "none" else n * (n + 1) // 2 if model.adapter.causal else n * n
         sizes[-1] += 1
-        cells += model.adapter.heads * n * n
+        load += max(per_layer) * max(cells, 16 * n)  # a row of `focus` takes the memory of 16 weights
         characters += len(record.text)
-        total += len(record.text)
-    return Plan(sizes, total)
+        total_characters += len(record.text)
+        head_bytes = cells * WEIGHT_BYTES[options.precision] + n * FOCUS_BYTES + SUMMARY_BYTES
+        total += (sum(per_layer) * head_bytes + n * WORD_BYTES) if n else 0
+        largest = max(largest, load * len(per_layer) * SPOOLED_BYTES[options.precision])
+    return Plan(sizes, total_characters, total, largest)
+
+
+def _length(record: Record, limit: int, options: IngestOptions) -> int:
+    """Roughly the size of its matrix; 0 if it will surely be skipped."""
+    words = len(record.words or [])
+    if record.skip or (words > 2 * limit and options.too_long == "skip"):
+        return 0
+    return min(limit, 2 + round(words * (TOKENS_PER_WORD if options.level == "token" else 1)))
+
+
+def check_room(folder: Folder, layout: Plan, staged: Path) -> None:
+    """`staged` holds what an earlier attempt has written already."""
+    needed = layout.bytes + layout.scratch_bytes - files.size(staged)
+    if needed > (free := shutil.disk_usage(folder.path).free):
+        raise AttnwhError(
+            f"This run needs about {files.human_size(needed)}, and {files.human_size(free)} are free at {folder.path}. "
+            "Store less with --no-attention, --layers, --heads or --limit, or choose another --db."
+        )
+    note(f"{sum(layout.sizes):,} sequences, about {files.human_size(layout.bytes)} on disk.")

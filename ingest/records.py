@@ -37,6 +37,8 @@ class Record:
     label: str | None = None
     meta: dict[str, Any] = field(default_factory=dict)
     skip: str | None = None  # why it is left out
+    keep: list[str] = field(default_factory=list)  # patterns whose matches are one word each
+    continues: bool = False  # it is part of the same unit as the record before
 
     @property
     def parts(self) -> list[Range]:
@@ -46,7 +48,7 @@ class Record:
         """Everything but `origin`, as one line of JSON."""
         fields = {name: getattr(self, name) for name in self.__slots__ if name != "origin"}
         # Defaults are left out, so that a field added later leaves the digest of a corpus as it was.
-        kept = {name: value for name, value in fields.items() if value not in (None, [], {})}
+        kept = {name: value for name, value in fields.items() if value not in (None, [], {}, False)}
         return json.dumps(kept, default=_fields, sort_keys=True)
 
     @classmethod
@@ -59,3 +61,11 @@ class Record:
 
 def _fields(item: Word) -> dict[str, Any]:
     return {name: value for name in item.__slots__ if (value := getattr(item, name)) is not None}
+
+
+def place(words: list[Word], token: str, start: int) -> None:
+    """Set the ranges of the words of a token that stands at `start`."""
+    spelt = "".join(word.form for word in words) == token
+    for word in words:
+        word.start, word.end = start, start + len(word.form if spelt else token)
+        start = word.end if spelt else start

@@ -17,6 +17,7 @@ from attnwh.ingest.batches import Batch, batches
 from attnwh.ingest.encode import Encoded, Skip, encode
 from attnwh.ingest.models import Model
 from attnwh.ingest.options import IngestOptions
+from attnwh.ingest.plan import chosen_heads
 from attnwh.ingest.pooling import Pooling
 from attnwh.ingest.records import Record
 from attnwh.ingest.spool import Spool
@@ -64,11 +65,16 @@ class _Extractor:
     def __init__(self, encoded: dict[int, Encoded], model: Model, options: IngestOptions, spool: Spool) -> None:
         self.encoded, self.options, self.spool = encoded, options, spool
         self.causal = model.adapter.causal
-        self.heads = {layer: list(range(1, model.adapter.heads + 1)) for layer in range(1, model.adapter.layers + 1)}
-        self.pool = {seq: Pooling(item.alignment, causal=self.causal) for seq, item in encoded.items()}
+        self.heads = chosen_heads(model, options)
+        first = options.pool == "first"
+        self.pool = {seq: Pooling(item.alignment, first=first, causal=self.causal) for seq, item in encoded.items()}
         self.measure = {seq: measures.Measurer(item.words, causal=self.causal) for seq, item in encoded.items()}
 
     def receive(self, batch: Batch, layer: int, weights: Tensor) -> None:
+        if layer not in self.heads:
+            return
+        if len(self.heads[layer]) < weights.shape[1]:
+            weights = weights[:, [head - 1 for head in self.heads[layer]]]
         tokens = weights.float().cpu().numpy()  # [batch, head, src, dst]
         for row, (seq, place) in enumerate(zip(batch.seqs, batch.places, strict=True)):
             pooled = self.pool[seq](tokens[row], place.start)
@@ -76,16 +82,17 @@ class _Extractor:
             if not np.isfinite(focus["received"]).all():
                 raise AttnwhError(
                     f"{self.encoded[seq].record.origin}: layer {layer} gave a weight that is not finite. "
-                    "Check the checkpoint for NaN."
+                    "Use --dtype float32, and check the checkpoint for NaN."
                 )
             self.spool.put((tables.FOCUS.name, layer), seq, focus)
             self.spool.put((tables.HEAD_MEASURES.name, layer), seq, summary)
-            self.spool.put((tables.ATTENTION.name, layer), seq, cells.pack(pooled, self.causal, self.options))
+            if self.options.stored != "none":
+                self.spool.put((tables.ATTENTION.name, layer), seq, cells.pack(pooled, self.causal, self.options))
 
     def write(self, part: Part) -> None:
         lengths = {seq: item.alignment.length for seq, item in self.encoded.items()}
         seqs, sizes = np.array(list(lengths), np.int32), np.array(list(lengths.values()))
-        cell_keys = cells.keys(lengths, self.causal)
+        cell_keys = {} if self.options.stored == "none" else cells.keys(lengths, self.causal)
         focus_keys = {"seq": np.repeat(seqs, sizes), "idx": cells.ramps(sizes)}
 
         def measured(table: Table, layer: int, keys: dict[str, object]) -> Iterator[pa.Table]:
@@ -96,8 +103,9 @@ class _Extractor:
             part.write(tables.FOCUS, measured(tables.FOCUS, layer, dict(focus_keys)), layer)
             summaries = pa.concat_tables(measured(tables.HEAD_MEASURES, layer, {"seq": seqs}))
             part.write(tables.HEAD_MEASURES, [summaries], layer)
-            packed = self.spool.take((tables.ATTENTION.name, layer))
-            part.write(tables.ATTENTION, cells.unpack(packed, self.heads[layer], cell_keys), layer)
+            if self.options.stored != "none":
+                packed = self.spool.take((tables.ATTENTION.name, layer))
+                part.write(tables.ATTENTION, cells.unpack(packed, self.heads[layer], cell_keys), layer)
 
         with ThreadPoolExecutor(min(torch.get_num_threads(), MAX_WRITERS)) as writers:
             list(writers.map(write_layer, self.heads))

@@ -2,6 +2,7 @@
 
 import copy
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -54,15 +55,25 @@ class Tokenizer:
         self._backend.no_truncation()
         self._backend.encode_special_tokens = True
         added = {id for id, token in self._backend.get_added_tokens_decoder().items() if token.special}
+        # SentencePiece shifts every offset when it deletes a text's first character, so we do the deleting.
+        normalizer = self._backend.normalizer
+        controls = [c for c in map(chr, range(0xA0)) if not c.isprintable()] if normalizer else []
+        self._deleted = {c for c in controls if normalizer.normalize_str(f"a{c}b") == normalizer.normalize_str("ab")}
+        self._frames: dict[int, Frame] = {}
         self.special_ids = added | set(original.all_special_ids)
 
     def split(self, text: str, part: Range) -> list[Token]:
         """The tokens of `text[part]`, with no special token but the unknown one."""
-        offset = part[0]
-        encoding = self._backend.encode(text[offset : part[1]], add_special_tokens=False)
+        places: Sequence[int] = range(*part)
+        seen = text[part[0] : part[1]]
+        if any(control in seen for control in self._deleted):
+            places = [place for place in places if text[place] not in self._deleted]
+            seen = "".join(text[place] for place in places)
+        encoding = self._backend.encode(seen, add_special_tokens=False)
         tokens = []
         for id, form, (start, end) in zip(encoding.ids, encoding.tokens, encoding.offsets, strict=True):
-            token = Token(id, form, offset + start, offset + end)
+            start = places[start] if start < len(places) else part[1]
+            token = Token(id, form, start, max(start, places[end - 1] + 1 if end else start))
             tokens += self._spell(token) if self._is_marker(token, text) else [token]
         return tokens
 
@@ -82,6 +93,11 @@ class Tokenizer:
         ]
 
     def frame(self, segments: int) -> Frame:
+        if segments not in self._frames:
+            self._frames[segments] = self._find_frame(segments)
+        return self._frames[segments]
+
+    def _find_frame(self, segments: int) -> Frame:
         sample = self._backend.encode(*["a"] * segments)
         gaps: list[list[Token]] = [[] for _ in range(segments + 1)]
         type_ids, gap = [0] * segments, 0

@@ -156,6 +156,15 @@ def comment(con: Connection, kind: str, entry: Entry) -> None:
     con.execute(";".join(statements))
 
 
+def own_definitions(con: Connection) -> set[tuple[str, str]]:
+    """The name and SQL of each of attnwh's views and macros, as the attached catalog has them."""
+    query = """
+        SELECT view_name, sql FROM duckdb_views() WHERE database_name = 'warehouse'
+        UNION ALL
+        SELECT function_name, macro_definition FROM duckdb_functions() WHERE database_name = 'warehouse'"""
+    return {(n, sql) for n, sql in con.execute(query).fetchall() if n in entries() or n.startswith("attnwh_")}
+
+
 def stamp(folder: Folder) -> str:
     """What an up-to-date catalog for this folder is marked with."""
     return f"{FORMAT}-{hashlib.sha256(f'{folder.path}{_definitions()}'.encode()).hexdigest()[:16]}"
@@ -168,7 +177,9 @@ def _definitions() -> str:
 
 def _stamp(con: Connection) -> str | None:
     try:
-        return str(con.execute("SELECT attnwh_stamp()").fetchall()[0][0])
+        views = {name for (name,) in con.execute("SELECT view_name FROM duckdb_views()").fetchall()}
+        whole = all(entry.kind == "macro" or entry.name in views for entry in entries().values())
+        return str(con.execute("SELECT attnwh_stamp()").fetchall()[0][0]) if whole else None
     except duckdb.CatalogException:
         return None
 

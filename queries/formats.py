@@ -12,11 +12,13 @@ import pyarrow.parquet as pq
 
 from attnwh.queries import catalog
 from attnwh.queries.library import literal
-from attnwh.queries.session import Stream
+from attnwh.queries.session import Stream, explained
+from attnwh.schema.errors import AttnwhError, first_line
 
 Format = Literal["table", "csv", "json", "parquet"]
 FLOATS = ("FLOAT", "DOUBLE")
 NUMBER = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL.*\)")
+NOT_FINITE = re.compile(r'("(?:[^"\\]|\\.)*")|NaN|-?Infinity')  # outside strings
 CONTROL = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
 
@@ -35,6 +37,9 @@ def write(stream: Stream, out: IO[bytes], format: Format) -> None:
 
 def table(stream: Stream) -> Iterator[str]:
     """Aligned columns, with floats to six significant digits. Widths come from the first batch."""
+    if stream.schema.names == ["explain_key", "explain_value"]:  # a drawing, not a table
+        yield from (f"{printable(line)}\n" for plan in stream.table()[1].to_pylist() for line in plan.split("\n"))
+        return
     cells = [f"printf('%.6g', c{n})" if kind in FLOATS else f"c{n}::VARCHAR" for n, kind in enumerate(stream.types)]
     numeric = [NUMBER.fullmatch(kind) is not None for kind in stream.types]
     header = [printable(name) for name in stream.schema.names]
@@ -91,9 +96,10 @@ def _json(stream: Stream) -> Iterator[str]:
         f"{literal(name)}, " + (f"if(isfinite(c{n}), c{n}, NULL)" if kind in FLOATS else f"c{n}")
         for n, (name, kind) in enumerate(zip(distinct(stream.schema.names), stream.types, strict=True))
     )
-    opening = "["
+    opening, nested = "[", any(re.search("FLOAT|DOUBLE|JSON", kind) and kind not in FLOATS for kind in stream.types)
     for batch in _mapped(stream, f"json_object({fields})"):
-        yield opening + ",\n ".join(batch.to_pylist())
+        text = ",\n ".join(batch.to_pylist())
+        yield opening + (NOT_FINITE.sub(lambda match: match[1] or "null", text) if nested else text)
         opening = ",\n "
     yield "[]\n" if opening == "[" else "]\n"
 
@@ -101,7 +107,11 @@ def _json(stream: Stream) -> Iterator[str]:
 def _parquet(stream: Stream, out: IO[bytes]) -> None:
     names = distinct(stream.schema.names)
     schema = pa.schema(field.with_name(name) for field, name in zip(stream.schema, names, strict=True))
-    with pq.ParquetWriter(out, schema, compression="zstd") as writer:
+    try:
+        writer = pq.ParquetWriter(out, schema, compression="zstd")
+    except pa.ArrowNotImplementedError as error:
+        raise AttnwhError(f"Parquet cannot hold a column ({first_line(error)}). Cast it to VARCHAR.") from None
+    with writer:
         for batch in stream.batches:
             writer.write_batch(batch.rename_columns(names))
 
@@ -120,7 +130,7 @@ def _mapped(stream: Stream, expression: str) -> Iterator[pa.ChunkedArray]:
     restored = ", ".join(
         f"c{n}::{kind} AS c{n}" if kind in ("JSON", "HUGEINT") else f"c{n}" for n, kind in enumerate(stream.types)
     )
-    with catalog.connect() as con:
+    with catalog.connect() as con, explained(con):
         for batch in stream.batches:
             if batch.num_rows:
                 rows = pa.Table.from_batches([batch]).rename_columns([f"c{n}" for n in range(batch.num_columns)])

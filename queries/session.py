@@ -1,5 +1,6 @@
 """A connection to a warehouse that follows it as runs come and go."""
 
+import re
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -19,6 +20,7 @@ from attnwh.schema.folder import Busy, Folder
 Parameters = Sequence[Any] | Mapping[str, Any] | None
 BATCH_ROWS = 1 << 16
 ATTEMPTS = 5
+NOT_IN_ARROW = re.compile(r"\b(BIT|UHUGEINT|BIGNUM|TIME WITH TIME ZONE)\b")
 
 
 @dataclass(frozen=True)
@@ -59,10 +61,14 @@ class Session:
 
     def stream(self, query: str, parameters: Parameters = None) -> Stream:
         """Run the statements of `query`, and give the last one's result. Parameters go to the last."""
-        with _explained():
+        if re.search("[\ud800-\udfff]", query):
+            raise AttnwhError("The query is not UTF-8. Save it as UTF-8.")
+        with explained(self.connection):
             statements = self.connection.extract_statements(query)
             if not statements:
                 raise AttnwhError('The query is empty. Try: attnwh sql "FROM runs"')
+            if any(statement.type == duckdb.StatementType.TRANSACTION for statement in statements):
+                raise AttnwhError("Each statement is a transaction of its own here. Leave out BEGIN and COMMIT.")
             for statement in statements[:-1]:
                 self._run(statement, None).table()
             return self._run(statements[-1], parameters)
@@ -83,8 +89,12 @@ class Session:
                 raise
         try:
             with catalog.editing(self.connection, self.folder):
+                before = catalog.own_definitions(self.connection)
                 stream = self._start(statement, parameters)
-                return Stream(stream.schema, stream.types, iter(list(stream.batches)))
+                batches = list(stream.batches)
+                if changed := before - catalog.own_definitions(self.connection):
+                    raise AttnwhError(f"{min(changed)[0]} is attnwh's own and cannot be changed. Use another name.")
+                return Stream(stream.schema, stream.types, iter(batches))
         finally:
             self._attach()
 
@@ -106,11 +116,14 @@ class Session:
     def _start(self, statement: duckdb.Statement, parameters: Parameters) -> Stream:
         self.connection.execute(statement, parameters)
         types = [str(column[1]) for column in self.connection.description or []]
+        if lossy := [match[0] for kind in types if (match := NOT_IN_ARROW.search(kind))]:
+            raise AttnwhError(f"A column of type {lossy[0]} cannot be passed on exactly. Cast it to VARCHAR.")
         reader = self.connection.to_arrow_reader(BATCH_ROWS)
         first = [batch] if (batch := next(reader, None)) is not None else []
-        return Stream(reader.schema, types, chain(first, _explained_batches(reader)))
+        return Stream(reader.schema, types, chain(first, _explained_batches(self.connection, reader)))
 
     def close(self) -> None:
+        self.connection.interrupt()
         self.connection.close()
         self._scratch.cleanup()
 
@@ -122,11 +135,18 @@ class Session:
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
-    """DuckDB's errors as ours. Arrow passes on those of a running query as OSError."""
+def explained(connection: catalog.Connection) -> Iterator[None]:
+    """DuckDB's errors as ours, and Ctrl-C as itself. Arrow passes on those of a running query as OSError."""
     try:
         yield
+    except (KeyboardInterrupt, RuntimeError) as error:
+        if not isinstance(error.__cause__ or error, KeyboardInterrupt):
+            raise
+        connection.interrupt()  # or its threads would go on
+        raise KeyboardInterrupt from None
     except (duckdb.Error, OSError, pa.ArrowException) as error:
+        if isinstance(error, OSError) and error.errno:
+            raise
         message = str(error).strip()
         if "No files found" in message and "/run=*/" in message:
             message += "\nThe data folder must lie beside the catalog. If it does, run `attnwh repair`."
@@ -137,6 +157,6 @@ def _explained() -> Iterator[None]:
         raise AttnwhError(message) from None
 
 
-def _explained_batches(reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
-    with _explained():
+def _explained_batches(connection: catalog.Connection, reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
+    with explained(connection):
         yield from reader

@@ -150,7 +150,7 @@ class Folder:
     def output(self, path: str | os.PathLike[str]) -> Iterator[Path]:
         """Where to write a file that the user asked for. It appears whole, and never inside the warehouse."""
         target = Path(path).expanduser()
-        if target.exists() and not target.is_file() and not target.is_dir():  # such as /dev/stdout
+        if target.exists() and not target.is_file() and not target.is_dir():  # a pipe or a device
             yield target
             return
         target = target.resolve()

@@ -23,6 +23,7 @@ RUNS = Table(
         Column("kv_heads", "INTEGER", "Heads per layer that have keys and values of their own."),
         Column("sequences", "INTEGER", "How many sequences are stored."),
         Column("skipped", "INTEGER", "How many inputs were left out."),
+        Column("sampled_from", "BIGINT", "With --sample, how many sequences it was drawn from."),
         Column("annotator", "VARCHAR", "Where words and annotations came from: corpus, stanza or none."),
         Column("settings", "JSON", "Every option that shaped the rows."),
         Column("versions", "JSON", "The versions of attnwh and of the libraries that ran the model."),

@@ -1,4 +1,5 @@
 import os
+import subprocess
 import sys
 from functools import cache
 from types import SimpleNamespace
@@ -11,6 +12,8 @@ import hypothesis
 import pytest
 import reference
 import tiny as checkpoints
+from filelock import FileLock
+from helpers import ROOT, data
 
 import attnwh
 from attnwh.cli import main
@@ -35,6 +38,17 @@ def tiny(tmp_path_factory):
 def own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("ATTNWH_DB", raising=False)
+    monkeypatch.setenv("ATTNWH_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture(scope="session")
+def stanza_dir():
+    """A small pipeline from Stanza's own trainers. It is trained once, and kept in build/."""
+    treebank, folder = data("ud-english-ewt/en_ewt-ud-dev.conllu"), ROOT / "build" / "stanza"
+    with FileLock(f"{folder}.lock"):
+        if not (folder / "resources.json").exists():
+            subprocess.run([sys.executable, ROOT / "tests" / "stanza_pipeline.py", treebank, folder], check=True)
+    return folder
 
 
 @pytest.fixture
@@ -47,12 +61,12 @@ def warehouse(tmp_path):
 def shared(tmp_path_factory, tiny):
     """A warehouse that tests only read: 60 demo sentences in four documents, in a run per family."""
     with attnwh.open(tmp_path_factory.mktemp("shared") / "warehouse.duckdb") as opened:
-        for family in ("bert",):
+        for family in ("bert", "gpt2"):
             opened.ingest(tiny(family), limit=60, precision="float32")
         yield opened
 
 
-@pytest.fixture(scope="session", params=["bert"])
+@pytest.fixture(scope="session", params=["bert", "gpt2"])
 def known(request, tiny):
     """A run of `shared`, and its sentences by the plain reference."""
     return request.param, reference.sentences(tiny(request.param), DEMO, limit=60)

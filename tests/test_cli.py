@@ -3,8 +3,10 @@ import io
 import json
 import os
 import shlex
+import signal
 import subprocess
 import sys
+import time
 
 import pyarrow.parquet as pq
 import pytest
@@ -45,6 +47,7 @@ def test_formats(cli, shared, tmp_path):
     assert (
         ask("SELECT 'a' || chr(27) AS word, 1 / 3 AS share") == "word      share\n-----  --------\na\\x1b  0.333333\n"
     )
+    assert ask("SELECT ['inf'::DOUBLE] AS x, 'NaN' AS y", "--format", "json") == '[{"x":[null],"y":"NaN"}]\n'
     assert ask("FROM runs WHERE false", "--format", "json") == "[]\n"
     assert ask("SELECT run FROM runs WHERE false", "--format", "csv") == "run\n"
     assert len(json.loads(ask("FROM range(70000)", "--format", "json"))) == 70000
@@ -57,6 +60,20 @@ def test_results_stream(shared, format):
         assert b"range" in process.stdout.readline()
         process.stdout.close()
         assert process.stderr.read() == b""
+
+
+def test_ctrl_c_ends_a_long_query(shared):
+    query = "COPY (SELECT 1) TO '/dev/stdout' (HEADER false); SELECT sum(hash(range)) FROM range(100000000000000)"
+    command = [*COMMAND, "sql", "--db", shared.path, query]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.readline()
+        time.sleep(0.5)
+        process.send_signal(signal.SIGINT)
+        try:
+            assert process.wait(60) == 130
+        finally:
+            process.kill()
+        assert b"Traceback" not in process.stderr.read()
 
 
 def test_querying_imports_no_model_library(shared):
@@ -98,6 +115,18 @@ def test_the_shell_goes_on_after_an_error_and_keeps_history(shared, capfd, monke
         (["sql", "SELECT if(i < 900000, i, error('late')) FROM range(1000000) t(i)", "-o", "kept.csv"], "late"),
         (["sql", "CREATE TABLE t AS SELECT error('midway')"], "midway"),
         (["sql", ""], "empty"),
+        (["sql", "SELECT '\udce9'"], "not UTF-8"),
+        (["sql", "DROP VIEW runs"], "attnwh's own"),
+        (["sql", "CREATE OR REPLACE VIEW head_stats AS SELECT 1"], "attnwh's own"),
+        (["sql", "BEGIN; CREATE TABLE t (x INT); COMMIT"], "Leave out BEGIN"),
+        (["sql", "SELECT '101'::BIT"], "Cast it"),
+        (["sql", "SELECT INTERVAL 1 DAY", "-o", "x.parquet"], "Cast it"),
+        (["ingest", "--model", "TINY", "--corpus", ""], "--corpus is empty"),
+        (["ingest", "--model", "TINY", "--replace", "--max-tokens", "2"], "Every input was skipped"),
+        (["ingest", "--model", "TINY", "--replace", "--max-tokens", "129"], "Its limit is 128"),
+        (["ingest", "--model", "TINY", "--replace", "--layers", "4"], "layers 1 to 3"),
+        (["ingest", "--model", "TINY", "--replace", "--heads", "1-5"], "heads 1-1 to 3-4"),
+        (["ingest", "--model", "TINY", "--replace", "--heads", "1:2"], "Write it like"),
         (["sql", "FROM runs", "-o", "warehouse.duckdb"], "part of the warehouse"),
         (["sql", "FROM runs", "--db", "absent.duckdb"], "attnwh ingest"),
         (["describe", "head_stat"], "head_stats"),

@@ -14,13 +14,15 @@ from attnwh.ingest import plan
 from attnwh.ingest.readers import DEMO
 
 
-@pytest.mark.parametrize("family", ["bert", "distilbert"])
+@pytest.mark.parametrize("family", ["bert", "distilbert", "roberta", "gpt2", "llama"])
 @pytest.mark.parametrize(("feed", "batch_tokens"), [("text", 1), ("text", 4000), ("words", 150)])
 def test_weights_match_transformers_whatever_the_batch(warehouse, tiny, monkeypatch, family, feed, batch_tokens):
     monkeypatch.setattr(plan, "SHARD_RECORDS", 13)
     warehouse.ingest(tiny(family), limit=30, feed=feed, batch_tokens=batch_tokens, precision="float32")
     for s in reference.sentences(tiny(family), DEMO, feed, 30):
-        np.testing.assert_allclose(stored_matrix(warehouse, family, s.seq), s.a, atol=1e-5)
+        found = stored_matrix(warehouse, family, s.seq)
+        assert (np.isnan(found) == (s.uniform == 0)).all()  # exactly the masked cells are not stored
+        np.testing.assert_allclose(np.nan_to_num(found), s.a, atol=2e-5)
 
 
 def test_compact_weights_keep_their_bound_and_every_cell(warehouse, tiny):

@@ -9,10 +9,11 @@ from helpers import assert_rows, conllu, tuples
 from attnwh.ingest.kernels import plogp
 
 CELLS = """(
-    SELECT edges.*, weight::DOUBLE AS w, -if(weight > 0, w * log2(greatest(w, 1e-300)), 0) AS bits, length AS n,
+    SELECT edges.*, masked, weight::DOUBLE AS w, -if(weight > 0, w * log2(greatest(w, 1e-300)), 0) AS bits, length AS n,
         src_special IS NULL AND dst_special IS NULL AND dst < src AND src_form = dst_form AS repeats,
         coalesce(lag(repeats) OVER (PARTITION BY layer, head, seq, src ORDER BY dst), false) AS follows
-    FROM edges JOIN sequences USING (run, seq) WHERE run = '{}'
+    FROM edges JOIN sequences USING (run, seq)
+    JOIN (SELECT run, seq, idx AS src, 0 * parent AS masked FROM words) USING (run, seq, src) WHERE run = '{}'
 )"""
 
 
@@ -21,7 +22,7 @@ def test_focus_follows_from_attention(shared, known):
     derived = f"""
         FROM (
             SELECT layer, head, seq, src AS idx, sum(bits) AS entropy, sum(w * delta) AS distance,
-                max(w) FILTER (deprel IS NOT NULL) AS parent_weight, arg_min(dst, (-w, dst)) AS top_any,
+                max(if(deprel IS NULL, masked, w)) AS parent_weight, arg_min(dst, (-w, dst)) AS top_any,
                 arg_min(dst, (-w, dst)) FILTER (dst != src AND dst_special IS NULL) AS top_word
             FROM {CELLS.format(run)} GROUP BY ALL
         ) JOIN (

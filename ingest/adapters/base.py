@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property, partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
+
+from attnwh.ingest.products import fast_products
 
 Inputs = Mapping[str, Tensor]
 Receiver = Callable[[int, Tensor], None]  # called with a layer, from 1, and a tensor of that layer
@@ -21,11 +23,13 @@ class Adapter:
     blocks_path: ClassVar[str]  # the list of layers, within the base model
     attention_path: ClassVar[str]  # within a layer: the module that returns the weights
     weights_at: ClassVar[int] = 1  # their place in what it returns
-    pads_left: ClassVar[bool] = False
+    padding: ClassVar[Literal["right", "left", "never"]] = "right"
+    loader: ClassVar[str] = "AutoModel"  # transformers' class for the model without an output head
 
     def __init__(self, model: Any) -> None:
         self.model = model
         self.config = model.config.get_text_config()
+        self.config.use_cache = False
         self.body = model.base_model
         self.layers: int = self.config.num_hidden_layers
         self.heads: int = self.config.num_attention_heads
@@ -44,8 +48,12 @@ class Adapter:
         return getattr(self.config, "type_vocab_size", 0) > 1
 
     @property
-    def max_tokens(self) -> int:
-        return int(self.config.max_position_embeddings)
+    def max_tokens(self) -> int | None:
+        """None if positions are relative, and set no limit."""
+        limit = getattr(self.config, "max_position_embeddings", None)
+        table = getattr(getattr(self.body, "embeddings", None), "position_embeddings", None)
+        reserved = getattr(table, "padding_idx", None)  # RoBERTa counts positions on from its padding index
+        return None if not limit or limit < 0 else int(limit - (0 if reserved is None else reserved + 1))
 
     @cached_property
     def causal(self) -> bool:
@@ -68,13 +76,14 @@ class Adapter:
             if layer == last:
                 raise Enough
 
-        with torch.inference_mode(), self.watching(hook), suppress(Enough):
+        with torch.inference_mode(), fast_products(), self.watching(hook), suppress(Enough):
             self.body(**inputs)
 
     @contextmanager
     def watching(self, receive: Receiver) -> Iterator[None]:
         def hook(layer: int, module: nn.Module, arguments: Any, output: Any) -> None:
-            receive(layer, output[self.weights_at])
+            if (weights := self.weights_in(output)) is not None:
+                receive(layer, weights)
 
         with ExitStack() as hooks:
             for layer, block in enumerate(self.blocks, 1):
@@ -82,3 +91,7 @@ class Adapter:
                     block.get_submodule(self.attention_path).register_forward_hook(partial(hook, layer))
                 )
             yield
+
+    def weights_in(self, output: Any) -> Tensor | None:
+        weights: Tensor = output[self.weights_at]
+        return weights

@@ -2,6 +2,6 @@ from attnwh.ingest.adapters.base import Adapter
 
 
 class Bert(Adapter):
-    model_types = ("bert", "electra")
+    model_types = ("bert", "roberta", "xlm-roberta", "camembert", "electra")
     blocks_path = "encoder.layer"
     attention_path = "attention.self"

@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 
 from attnwh.ingest.options import CorpusOptions
 from attnwh.ingest.readers.source import Source
-from attnwh.ingest.records import Record, Word
+from attnwh.ingest.records import Record, Word, place
 from attnwh.schema.errors import note
 
-NAME = "conllu"
 SUFFIXES = (".conllu", ".conll", ".conllx")
 ID = re.compile(r"([0-9]{1,9})(?:([-.])([0-9]{1,9}))?")
 
@@ -22,12 +21,15 @@ def recognises(source: Source) -> bool:
 def read(source: Source, options: CorpusOptions) -> Iterator[Record]:
     doc, documents, warned = None, 0, False
     inherited: dict[str, str] = {}
+    unit = options.unit or ("document" if options.window else "sentence")
     for block in _blocks(source):
         meta = block.comments
+        opens = {key.split()[0] for key in meta if key}
+        continues = "newdoc" not in opens and (unit == "document" or (unit == "paragraph" and "newpar" not in opens))
         if "newdoc id" in meta or "newdoc" in meta:
             documents += 1
             named = [meta.pop("newdoc id", ""), meta.pop("newdoc", "")]
-            doc = named[0] or named[1] or f"{source.path.name} #{documents}"
+            doc = named[0] or named[1] or f"{source.document or 'document'} #{documents}"
             inherited = {}
         inherited |= {key: value for key, value in meta.items() if key.startswith("meta::")}
         written = meta.pop("text", None)
@@ -41,7 +43,8 @@ def read(source: Source, options: CorpusOptions) -> Iterator[Record]:
                 )
                 warned = True
         source_id, label = meta.pop("sent_id", None), meta.pop("label", None)
-        yield Record(text, source.at(block.line), block.words, [], source_id, doc, label, inherited | meta)
+        origin, meta = source.at(block.line), inherited | meta
+        yield Record(text, origin, block.words, [], source_id, doc, label, meta, continues=continues)
 
 
 @dataclass
@@ -128,14 +131,6 @@ class _Block:
             place(self.words[token.first - 1 : token.last], token.form, at)
             at += len(token.form)
         return not text[at:].strip()
-
-
-def place(words: list[Word], token: str, start: int) -> None:
-    """Set the ranges of the words of a token that stands at `start`."""
-    spelt = "".join(word.form for word in words) == token
-    for word in words:
-        word.start, word.end = start, start + len(word.form if spelt else token)
-        start = word.end if spelt else start
 
 
 def _blocks(source: Source) -> Iterator[_Block]:

@@ -4,6 +4,8 @@ import codecs
 import gzip
 import io
 import re
+import shutil
+import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -31,6 +33,7 @@ class Source:
     path: Path
     name: str  # as the user knows it
     declared_encoding: str | None = None
+    document: str | None = None  # its name among several files, each of which is a document
 
     @property
     def suffix(self) -> str:
@@ -58,6 +61,17 @@ class Source:
                 yield io.BufferedReader(_Unpacking(self, gzip.GzipFile(fileobj=file)))
             except (EOFError, gzip.BadGzipFile, zlib.error) as error:
                 raise self.error(None, f"the gzip data is damaged ({error}). Copy it again.") from None
+
+    @contextmanager
+    def seekable(self) -> Iterator[IO[bytes]]:
+        """For the formats that keep their index at the end."""
+        with self.binary() as file:
+            if file.seekable():
+                yield file
+                return
+            with tempfile.TemporaryFile() as copy:
+                shutil.copyfileobj(file, copy)
+                yield copy
 
     @contextmanager
     def text(self) -> Iterator[IO[str]]:
@@ -92,7 +106,7 @@ class Source:
     def encoding(self) -> str:
         if self.declared_encoding:
             try:
-                "".encode(self.declared_encoding) + b"a".decode(self.declared_encoding, "ignore").encode()
+                "a".encode(self.declared_encoding)
             except LookupError:
                 raise AttnwhError(f"--encoding {self.declared_encoding} is unknown. Try utf-8.") from None
             return self.declared_encoding

@@ -1,0 +1,49 @@
+from typing import Any
+
+import torch
+
+from attnwh.ingest.adapters.base import Adapter, Inputs, Receiver
+from attnwh.ingest.products import fast_products
+from attnwh.schema.errors import AttnwhError, first_line
+
+
+class Generic(Adapter):
+    """Any model that returns attentions; of an encoder-decoder, the encoder. It holds a batch's layers all at once."""
+
+    padding = "never"  # not every architecture ignores it
+
+    def __init__(self, model: Any) -> None:
+        try:
+            super().__init__(model)
+            if model.config.is_encoder_decoder:
+                self.body = model.get_encoder()
+            ids = torch.arange(5, 12, device=self.device)[None]
+            weights = self._weights({"input_ids": ids, "attention_mask": torch.ones_like(ids)})
+        except Exception as error:  # whatever an unknown model does when it is given text
+            raise self._unsuitable(model, first_line(error)) from None
+        self.layers, self.heads = len(weights), weights[0].shape[1]
+        self.kv_heads = min(self.kv_heads, self.heads)
+
+    def attend(self, inputs: Inputs, receive: Receiver, last: int) -> None:
+        try:
+            layers = self._weights(inputs)
+        except ValueError as error:
+            raise self._unsuitable(self.model, first_line(error)) from None
+        for layer, weights in enumerate(layers[:last], 1):
+            receive(layer, weights)
+
+    def _weights(self, inputs: Inputs) -> list[torch.Tensor]:
+        with torch.inference_mode(), fast_products():
+            layers = list(self.body(**inputs, output_attentions=True).attentions or [])
+        batch, n = inputs["input_ids"].shape
+        if not layers or any(a is None or a.shape != (batch, layers[0].shape[1], n, n) for a in layers):
+            raise ValueError("it does not return a token-by-token matrix for each layer and head")
+        if any(((a.float().sum(-1) - 1).abs() > 0.02).any() for a in layers):
+            raise ValueError("the rows of its attention do not sum to 1")
+        return layers
+
+    @staticmethod
+    def _unsuitable(model: Any, reason: str) -> AttnwhError:
+        return AttnwhError(
+            f"A {model.config.model_type} model's attention cannot be stored: {reason}. Choose another --model."
+        )

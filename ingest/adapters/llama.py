@@ -1,0 +1,9 @@
+from attnwh.ingest.adapters.base import Adapter
+
+
+class Llama(Adapter):
+    """Groups of heads share their keys and values."""
+
+    model_types = ("llama", "mistral", "qwen2", "qwen3")
+    blocks_path = "layers"
+    attention_path = "self_attn"

@@ -1,0 +1,37 @@
+"""Parquet files, such as a Hugging Face data set's."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from attnwh.ingest.options import CorpusOptions
+from attnwh.ingest.readers import fields
+from attnwh.ingest.readers.source import Source
+from attnwh.ingest.records import Record
+from attnwh.schema.errors import first_line
+
+SUFFIXES = (".parquet", ".pq")
+
+
+def recognises(source: Source) -> bool:
+    return source.magic.startswith(b"PAR1\x15")
+
+
+def read(source: Source, options: CorpusOptions) -> Iterator[Record]:
+    return fields.records(_rows(source), options)
+
+
+def _rows(source: Source) -> Iterator[fields.Row]:
+    try:
+        with source.seekable() as file:
+            parquet = pq.ParquetFile(file)
+            source.check_unpacked(
+                sum(parquet.metadata.row_group(n).total_byte_size for n in range(parquet.num_row_groups))
+            )
+            rows = (row for batch in parquet.iter_batches(256) for row in batch.to_pylist())
+            for number, row in enumerate(rows, 1):
+                texts = {name: value.decode() for name, value in row.items() if isinstance(value, bytes)}
+                yield f"{source.name}, row {number}", row | texts
+    except (pa.ArrowException, OSError, ValueError) as error:
+        raise source.error(None, f"the Parquet file cannot be read ({first_line(error)}). Write it again.") from None

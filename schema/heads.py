@@ -1,0 +1,35 @@
+"""Layers and heads as a user writes them."""
+
+import re
+
+from attnwh.schema.errors import AttnwhError
+
+Head = tuple[int, int]  # layer and head, from 1
+
+
+def parse_layers(text: str, layers: int) -> list[int]:
+    """`1-4,8`"""
+    chosen: set[int] = set()
+    for first, last in _items(text, "--layers", "1-4,8"):
+        last = first if last is None else last
+        if not 1 <= first <= last <= layers:
+            raise AttnwhError(f"--layers {text}: the model has layers 1 to {layers}, and a range goes upwards.")
+        chosen.update(range(first, last + 1))
+    return sorted(chosen)
+
+
+def parse_heads(text: str, layers: int, heads: int, flag: str = "--heads") -> list[Head]:
+    """`8-10,9-1`. A number alone is that head of every layer."""
+    chosen: set[Head] = set()
+    for first, second in _items(text, flag, "8-10,9-1"):
+        chosen.update([(layer, first) for layer in range(1, layers + 1)] if second is None else [(first, second)])
+    if not all(1 <= layer <= layers and 1 <= head <= heads for layer, head in chosen):
+        raise AttnwhError(f"{flag} {text}: the model has heads 1-1 to {layers}-{heads}, written layer-head.")
+    return sorted(chosen)
+
+
+def _items(text: str, flag: str, example: str) -> list[tuple[int, int | None]]:
+    matches = [re.fullmatch(r"\s*([0-9]{1,6})(?:-([0-9]{1,6}))?\s*", item) for item in str(text).split(",")]
+    if not all(matches):
+        raise AttnwhError(f"{flag} {text} cannot be read. Write it like {example}.")
+    return [(int(match[1]), int(match[2]) if match[2] else None) for match in matches if match]

@@ -1,0 +1,258 @@
+"""Every format, as a clean file and as people save it."""
+
+import gzip
+import io
+import json
+import sys
+from collections import Counter
+from pathlib import Path
+
+import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from helpers import conllu, data
+
+from attnwh import AttnwhError
+from attnwh.ingest.corpus import prepare
+from attnwh.ingest.options import AnnotatorOptions
+
+ROWS = [
+    {"id": "a1", "text": 'A café, "quoted"; fine', "label": "1", "genre": "news"},
+    {"id": "a2", "text": "Two\nlines of it", "label": "0", "genre": None},
+    {"id": "a3", "text": "NA", "label": "1", "genre": "blog"},
+]
+EXPECTED = [(row["id"], row["text"], row["label"], {"genre": row["genre"]}) for row in ROWS]
+CSV = 'id,text,label,genre\na1,"A café, ""quoted""; fine",1,news\na2,"Two\nlines of it",0,\na3,NA,1,blog\n'
+JSONL = "".join(json.dumps(row) + "\n" for row in ROWS)
+
+
+def read(name, content=None, **options):
+    if content is not None:
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    with prepare(AnnotatorOptions(corpus=name, annotator="none", **options)) as corpus:
+        return list(corpus)
+
+
+def texts(*arguments, **options):
+    return [record.text for record in read(*arguments, **options) if not record.skip]
+
+
+def separated(separator):
+    return CSV.replace(", ", "\0").replace(",", separator).replace("\0", ", ")
+
+
+def workbook(**sheets):
+    book = openpyxl.Workbook()
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    book.save(saved := io.BytesIO())
+    return saved.getvalue()
+
+
+def parquet(rows):
+    pq.write_table(pa.Table.from_pylist(rows), saved := io.BytesIO())
+    return saved.getvalue()
+
+
+NUMBERED = [row | {"label": float(row["label"])} for row in ROWS]
+SHEET = [["Survey"], [], ["ID", "Text", "Label", "Genre"], *(list(row.values()) for row in NUMBERED)]
+FILES = {
+    "clean.csv": CSV,
+    "bom.csv": CSV.encode("utf-8-sig"),
+    "utf16.txt": separated("\t").replace("\n", "\r\n").encode("utf-16"),
+    "windows.csv": separated(";").replace("\n", "\r\n").encode("cp1252"),
+    "declared.csv": "sep=|\n" + separated("|"),
+    "title.csv": "Reviews, May,,\nText\n\n" + CSV.replace("\na3", "\n,,,\n\na3") + ",,,\n",
+    "case.csv": CSV.replace("id,text,label,genre", "ID, Text ,LABEL,Genre"),
+    "packed.tsv.gz": gzip.compress(separated("\t").encode()),
+    "no-ending": CSV,
+    "rows.jsonl": "\ufeff" + JSONL.replace("\n", "\r\n\r\n"),
+    "lines.json": JSONL,
+    "array.json": json.dumps(NUMBERED, indent=2),
+    "wrapped.json": json.dumps({"version": 1, "data": ROWS}),
+    "columns.json": json.dumps({name: [row[name] for row in ROWS] for name in ROWS[0]}),
+    "pandas.json": json.dumps({name: {n: row[name] for n, row in enumerate(ROWS)} for name in ROWS[0]}),
+    "rows.parquet": parquet(NUMBERED),
+    "packed.parquet.gz": gzip.compress(parquet(ROWS)),
+    "book.xlsx": workbook(notes=[["about this file"]], rows=SHEET),
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_every_form_gives_the_same_records(name):
+    assert [(r.source_id, r.text, r.label, r.meta) for r in read(name, FILES[name])] == EXPECTED
+
+
+@pytest.mark.parametrize("name", ["clean.csv", "rows.jsonl", "rows.parquet", "packed.tsv.gz"])
+def test_standard_input(name, monkeypatch):
+    content = FILES[name] if isinstance(FILES[name], bytes) else FILES[name].encode()
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(content)))
+    assert texts("-") == [row["text"] for row in ROWS]
+
+
+def test_named_columns():
+    content = "Key,Premise,Hypothesis,Gold Label,Story,label\n"
+    content += "7,It rains all day.,It is wet outside.,yes,s1,x\n8,Dry.,,no,s1,y\n"
+    names = {"text": "premise", "pair": "hypothesis", "label": "gold_label", "id": "KEY", "doc": "story"}
+    first, second = read("c.csv", content, **{f"{name}_column": column for name, column in names.items()})
+    assert (first.source_id, first.label, first.doc, first.meta) == ("7", "yes", "s1", {"label": "x"})
+    assert [first.text[a:b] for a, b in first.segments] == ["It rains all day.", "It is wet outside."]
+    assert second.skip == "empty text"
+
+
+def test_the_only_column_of_prose_is_the_text():
+    assert texts("c.csv", "stars,opinion\n5,very good film indeed\n1,not for me at all\n")[1] == "not for me at all"
+
+
+def test_a_stray_quote_in_a_tsv_swallows_no_row():
+    content = 'sentence\tlabel\n"open but never\t1\nplain\t0\nclosed here"\t1\n'
+    assert texts("c.tsv", content) == ['"open but never', "plain", 'closed here"']
+
+
+def test_half_an_emoji_is_replaced():
+    assert texts("c.jsonl", '{"text": "cut \\ud83d"}') == ["cut \ufffd"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "options", "message"),
+    [
+        ("c.csv", "text,label\nwell, yes,1\n", {}, "line 2: the row has 3 cells"),
+        ("c.csv", "text\nwell, yes\nno, never\nso, so\n", {}, "line 2: the row has 2 cells"),
+        ("c.csv", 'text,label\nfine,1\n"open,1\nnext,0\n', {}, "line 3: the quotes do not match"),
+        ("c.csv", "a very fine film,1\nnot a good one,0\n", {}, "line 1: this looks like data"),
+        ("c.csv", "text,Text\na,b\n", {}, "two columns are called"),
+        ("c.csv", "a,b\nthis is some prose,and so is this\n", {}, "'a', 'b'.*--text-column"),
+        ("c.csv", CSV, {"text_column": "body"}, "none is 'body'"),
+        ("c.csv", CSV, {"label_column": "stars"}, "'stars'. Check --label-column"),
+        ("c.csv", "text\n", {}, "gives no sequences"),
+        ("c.jsonl", JSONL + '{"text": oops}\n', {}, "line 4: this is not valid JSON"),
+        ("c.json", json.dumps(ROWS)[:-1], {}, "not valid JSON"),
+        ("c.jsonl", '{"text": "a", "text": "b"}', {}, "key 'text' twice"),
+        ("c.jsonl", '{"text": "a"}\n{"text": ["b"]}', {}, "line 2: text is not text"),
+        ("c.json", "[" * 100_000, {}, "cannot be read"),
+        ("c.xlsx", workbook(a=SHEET, b=SHEET), {}, "Choose one with --sheet"),
+        ("c.xlsx", b"PK\x03\x04junk", {}, "workbook cannot be read"),
+        ("c.parquet", parquet(ROWS)[:-9], {}, "Parquet file cannot be read"),
+        ("c.txt", "привет мир\n".encode("cp1251"), {}, "line 1: .*--encoding"),
+        ("c.txt", "é\n".encode() + "é\n".encode("cp1252"), {}, "line 2: .*--encoding"),
+        ("c.txt", "a", {"encoding": "klingon"}, "unknown"),
+        ("c.txt.gz", gzip.compress(b"words " * 1000)[:-12], {}, "gzip data is damaged"),
+        ("c.txt", "a", {"keep": "("}, "--keep"),
+        ("c.xml", "<html/>", {}, "expected PAN"),
+        ("c.xml", '<!DOCTYPE a [<!ENTITY e "x">]><author>&e;</author>', {}, "XML cannot be read"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and len(value) < 40 else "",
+)
+def test_what_is_ambiguous_or_broken_is_explained(name, content, options, message):
+    with pytest.raises(AttnwhError, match=message):
+        read(name, content, **options)
+
+
+def test_label_first_lines():
+    sst = read(data("sst2/stsa.binary.dev"))
+    assert (sst[0].text, Counter(record.label for record in sst)) == (
+        "one long string of cliches .",
+        {"0": 428, "1": 444},
+    )
+    trec = read(data("trec/TREC.train"), label_column="coarse")
+    assert (len(trec), len({record.label for record in trec})) == (5452, 6)
+    assert texts("c.txt", "1 First point\n2 Second point\n3 Third\n")[0] == "1 First point"
+    assert texts("c.txt", "1 a\n0 b\n", input_format="text") == ["1 a", "0 b"]
+
+
+PROSE = "One two. Three four\nfive six.\n\n\nSeven eight nine.\n"
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, ["One two. Three four", "five six.", "Seven eight nine."]),
+        ({"unit": "paragraph"}, ["One two. Three four\nfive six.", "Seven eight nine."]),
+        ({"unit": "sentence"}, ["One two.", "Three four\nfive six.", "Seven eight nine."]),
+        ({"unit": "document"}, ["One two. Three four\nfive six. Seven eight nine."]),
+        ({"window": 4}, ["One two. Three", "four", "five six.", "Seven eight nine."]),
+        ({"unit": "document", "window": 4, "keep": r"\S+"}, ["One two. Three four", "five six. Seven eight", "nine."]),
+        ({"unit": "sentence", "pair": True}, ["One two. Three four\nfive six."]),
+        ({"min_words": 4, "max_words": 4}, ["Seven eight nine."]),
+    ],
+)
+def test_units(options, expected):
+    assert texts("c.txt", PROSE, **options) == expected
+    if "unit" in options and options["unit"] != "document":
+        assert texts("c.jsonl", json.dumps({"text": PROSE}), **options) == expected
+
+
+def test_what_is_left_out_keeps_its_number_and_reason():
+    reasons = [record.skip for record in read("c.txt", "a\nb\nc d\ne f\ng\n", pair=True, min_words=3)]
+    assert reasons == ["2 words, under --min-words", None, "--pair: no neighbour left in its document"]
+
+
+def test_a_sample_is_seeded_ordered_and_even():
+    content = "\n".join(f"w{n}" for n in range(10))
+    samples = [texts("c.txt", content, sample=3, seed=seed) for seed in range(300)]
+    assert samples[7] == texts("c.txt", sample=3, seed=7)
+    assert all(sample == sorted(set(sample)) and len(sample) == 3 for sample in samples)
+    assert all(65 < count < 115 for count in Counter(word for sample in samples for word in sample).values())
+
+
+def test_treebank_windows_and_pairs_renumber_parents():
+    content = conllu("# newdoc id = d\na/2/x b/0/root", "c/3/x d/3/x e/0/root", "# newdoc id = e\nf/0/root")
+
+    def parents(**options):
+        return [[(w.form, w.sentence, w.parent) for w in r.words] for r in read("c.conllu", content, **options)]
+
+    assert parents(window=3) == [[("a", 0, 2), ("b", 0, 0), ("c", 1, None)], [("d", 0, 2), ("e", 0, 0)], [("f", 0, 0)]]
+    assert parents(pair=True)[0] == [("a", 0, 2), ("b", 0, 0), ("c", 1, 5), ("d", 1, 5), ("e", 1, 0)]
+    assert read("c.conllu", pair=True)[1].skip
+
+
+def test_conll_x_is_told_by_its_content():
+    (record,) = read("c.txt", "1\tDogs\tdog\tNN\tNNS\t_\t2\tnsubj\t2\tSBJ\n2\tbark\t_\tVB\tVBP\t_\t0\tROOT\t0\tROOT\n")
+    assert (record.text, [word.parent for word in record.words]) == ("Dogs bark", [2, 0])
+
+
+ARTICLES = {"1": ("Tide", ["Sea &amp; moon.", "It rises.", "It falls."]), "2": ("Bee", ["Bees fly.", "They hum."])}
+
+
+@pytest.mark.parametrize("style", ["blocks", "json"])
+def test_the_thesis_corpus_from_wikiextractor(style):
+    for id, (title, lines) in ARTICLES.items():
+        url, body = f"https://example.org/wiki?curid={id}", "\n".join(lines)
+        block = f'<doc id="{id}" url="{url}" title="{title}">\n{title}\n\n{body}\n\n</doc>\n'
+        line = json.dumps({"id": id, "revid": "9", "url": url, "title": title, "text": body})
+        read(f"AA/wiki_0{id}", block if style == "blocks" else line)
+    records = read("AA", unit="paragraph", pair=True, min_words=4, max_words=128, sample=1000)
+    assert [(r.doc, r.meta["title"], r.text) for r in records] == [
+        ("1", "Tide", "Sea & moon. It rises."),
+        ("2", "Bee", "Bees fly. They hum."),
+    ]
+
+
+def test_a_folder_or_a_glob_makes_each_file_a_document(capfd):
+    for name in ("b.txt", "a.txt", "README.md", ".hidden"):
+        read(f"x[1]/{name}", name)
+    assert [(record.doc, record.text) for record in read("x[1]")] == [("a.txt", "a.txt"), ("b.txt", "b.txt")]
+    assert "README.md" in capfd.readouterr().err
+    read("x[1]/c.csv", CSV)
+    with pytest.raises(AttnwhError, match="holds csv and text files"):
+        read("x[1]")
+    assert texts("x*/*.txt") == ["a.txt", "b.txt"]
+
+
+def test_a_pan_folder():
+    feed = '<?xml version="1.0" encoding="UTF-8"?>\n<author lang="en"><documents>{}</documents></author>'
+    posts = "<document><![CDATA[RT #USER#: a <b>\nday#url#]]></document><document>#hashtag# &amp; more</document>"
+    for author in ("u1", "u2"):
+        read(f"pan/{author}.xml", feed.format(posts))
+    Path("pan/truth.txt").write_text("u2:::0\r\nu1:::1\r\n")
+    first, second = read("pan")
+    assert (first.source_id, first.label, second.label, first.meta) == ("u1", "1", "0", {"lang": "en"})
+    assert first.text == "RT #USER#: a <b> day#url#\n#hashtag# & more"
+    assert [word.form for word in first.words if "#" in word.form] == ["#USER#", "#url#", "#hashtag#"]
+    Path("pan/truth.txt").write_text("u2:::0\n")
+    with pytest.raises(AttnwhError, match="no line for this author"):
+        read("pan")
