@@ -3,6 +3,7 @@
 import dataclasses
 import errno
 import inspect
+import io
 import os
 import sys
 from pathlib import Path
@@ -103,6 +104,8 @@ def drop(run: Annotated[str, typer.Argument(help="The run's name.")], db: Db = N
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="attnwh")
     except BrokenPipeError:  # as under `| head`

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -100,6 +101,7 @@ def _read(options: AnnotatorOptions) -> Iterator[Record]:
             setattr(record, field, value)
         if unseen and number == fields.SAMPLE and not any(fields.key(columns[field]) in available for field in unseen):
             break
+        record.label = record.label and re.sub(r"^(-?[0-9]+)\.0+$", r"\1", record.label)  # as a data frame saves 1
         record.keep = [*options.keep, *record.keep]
         if not all(record.text[start:end].strip() for start, end in record.parts):
             record.skip = record.skip or "empty text"

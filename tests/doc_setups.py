@@ -1,14 +1,28 @@
 """What each page of the docs takes for granted: its models, files and runs."""
 
+import json
+from pathlib import Path
+
 from attnwh.ingest.options import ALIASES
+
+PROSE = ["The tide comes in twice a day.", "It leaves shells on the sand.", "Gulls follow it.", "We walk home."]
+FILES = {
+    "reviews.csv": "review,stars,shop\n" + "".join(f"{text},{n % 2},s{n}\n" for n, text in enumerate(PROSE)),
+    "notes.txt": "\n\n".join(PROSE * 10),
+    "wiki/AA/wiki_00": '<doc id="1" url="u" title="Tide">\nTide\n\n' + (" ".join(PROSE[:3]) + "\n") * 4 + "</doc>\n",
+}
 
 
 def prepare(page, warehouse, tiny, monkeypatch):
     for alias in ALIASES:
         monkeypatch.setitem(ALIASES, alias, str(tiny(alias.removesuffix("-uncased"))))
+    for name, content in FILES.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(content if isinstance(content, str) else "\n".join(map(json.dumps, content)))
     if page == "storage":
         warehouse.ingest("bert", limit=20)
 
 
 def scaled_down(arguments):
-    return arguments
+    """Stanza's models are too large a download for a test."""
+    return [*arguments, "--annotator", "none"] if arguments[0] == "ingest" else arguments
