@@ -12,6 +12,7 @@ from typing import Annotated, Any
 import typer
 
 import attnwh
+from attnwh.analyses import Analyses
 from attnwh.queries.formats import Format
 from attnwh.schema.errors import AttnwhError, note
 from attnwh.schema.options import flag
@@ -24,6 +25,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+analyze = typer.Typer(help=Analyses.__doc__, no_args_is_help=True)
 Db = Annotated[Path | None, typer.Option(help="The catalog. Without it, $ATTNWH_DB or ./warehouse.duckdb.")]
 Output = Annotated[Path | None, typer.Option("--output", "-o", help="The file to write.")]
 
@@ -33,7 +35,12 @@ def expose(group: typer.Typer, method: Any) -> None:
 
     def command(db: Path | None, **given: Any) -> None:
         with Warehouse(db) as warehouse:
-            print(method(warehouse, **{name: value for name, value in given.items() if value is not None}))
+            print(
+                method(
+                    warehouse.analyze if group is analyze else warehouse,
+                    **{name: value for name, value in given.items() if value is not None},
+                )
+            )
 
     def parameter(field: dataclasses.Field[Any]) -> inspect.Parameter:
         cli = dict(field.metadata["cli"])
@@ -101,6 +108,13 @@ def drop(run: Annotated[str, typer.Argument(help="The run's name.")], db: Db = N
     """Delete a run with its results."""
     Warehouse(db).drop(run)
     note(f"Dropped {run}.")
+
+
+expose(app, Warehouse.annotate)
+app.add_typer(analyze, name="analyze")
+for name, method in vars(Analyses).items():
+    if not name.startswith("_"):
+        expose(analyze, method)
 
 
 def main() -> None:

@@ -5,7 +5,8 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from attnwh.ingest.options import IngestOptions
+from attnwh.analyses import Analyses
+from attnwh.ingest.options import AnnotateOptions, IngestOptions
 from attnwh.operation import takes
 from attnwh.queries import describe, formats
 from attnwh.queries.session import Parameters, Session
@@ -15,6 +16,7 @@ from attnwh.schema.errors import AttnwhError
 from attnwh.schema.folder import DEFAULT_CATALOG, Folder
 
 if TYPE_CHECKING:
+    from attnwh.ingest.annotate import Annotated
     from attnwh.ingest.pipeline import Ingested
 
 PathLike = str | os.PathLike[str]
@@ -52,6 +54,18 @@ class Warehouse:
         from attnwh.ingest.pipeline import ingest
 
         return ingest(self._folder, options)
+
+    @takes(AnnotateOptions)
+    def annotate(self, options: AnnotateOptions) -> "Annotated":
+        """Attach your own character spans to a finished run."""
+        from attnwh.ingest.annotate import annotate
+
+        return annotate(self._session, options)
+
+    @property
+    def analyze(self) -> Analyses:
+        """The analyses: `warehouse.analyze.variability("bert")`."""
+        return Analyses(self._session)
 
     def sql(self, query: str, parameters: Parameters = None) -> Result:
         """Answer a query. Values go in `parameters`: a list for `?`, a dictionary for `$name`."""

@@ -1,8 +1,9 @@
 """The heads that the papers report, found again. Exits 1 if a figure strays from the plain reference's."""
 
+import random
 import sys
 
-from common import WORK, data, table
+from common import WORK, as_conllu, data, table, windows
 
 import attnwh
 
@@ -37,8 +38,34 @@ def dependencies(warehouse):
             yield f"{model}, `{rule}`", relation, f"{ours} {score:.1f}", f"{head} {accuracy}", paper, agrees
 
 
+def first(warehouse, run, view, column, where="true", count=1):
+    query = f"SELECT layer || '-' || head AS name, {column} AS x FROM {view} WHERE run = ? AND {where} ORDER BY x DESC"
+    top = warehouse.sql(query, [run]).rows()[:count]
+    return {row["name"] for row in top}, ", ".join(f"{row['name']} {100 * row['x']:.1f}" for row in top)
+
+
+def patterns(warehouse):
+    warehouse.ingest("bert", corpus=as_conllu(windows(), "benchmark"), run="windows", no_attention=True)
+    words = sorted(
+        {word for window in windows() for word in window if word.isascii() and word.isalpha() and word.islower()}
+    )
+    chance = random.Random(0)
+    repeated = as_conllu([chance.sample(words, 25) * 2 for _ in range(10)], "repeated")
+    warehouse.ingest("gpt2", corpus=repeated)
+    for model, question, heads, paper, *query in (
+        ("bert", "next word", {"3-4"}, "3-4 84.6", "windows", "head_types", "next"),
+        ("bert", "[SEP]", {"8-10"}, "8-10 92.0", "windows", "special_attention", "attention", "special = 'sep'"),
+        ("bert", "[CLS]", {"2-3"}, "2-3 63.1", "windows", "special_attention", "attention", "special = 'cls'"),
+        ("gpt2", "previous word", {"5-12"}, "", "gpt2", "head_types", "previous"),
+        ("gpt2", "induction", {"7-10", "6-6"}, "", "gpt2", "head_types", "induction"),
+    ):
+        found, text = first(warehouse, *query, count=len(heads))
+        yield model, question, text, ", ".join(sorted(heads)), paper, found == heads
+
+
 def main():
-    rows = list(dependencies(attnwh.open(WORK / "known.duckdb")))
+    warehouse = attnwh.open(WORK / "known.duckdb")
+    rows = [*dependencies(warehouse), *patterns(warehouse)]
     table(["model, rule", "question", "attnwh", "plain reference", "paper", "agrees"], rows)
     sys.exit(not all(row[-1] for row in rows))
 

@@ -19,6 +19,9 @@ Path("demo-openings.conllu").write_text("".join(openings), encoding="utf-8")
 with attnwh.open() as warehouse:
     for model in ("bert", "distilbert"):
         warehouse.ingest(model, corpus="demo-openings.conllu")
+        Path("spans.csv").write_text("seq,name,start,end\n0,opening,0,9\n0,middle,10,20\n")
+        warehouse.annotate(model, "spans.csv")
+        warehouse.analyze.variability(model)
     sample.unlink(missing_ok=True)
     export.to_duckdb(warehouse._session, sample)
 print(f"{sample.name}: {sample.stat().st_size:,} bytes")

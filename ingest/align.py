@@ -4,7 +4,7 @@ from bisect import bisect_right
 from dataclasses import dataclass
 from typing import Any
 
-from attnwh.ingest.records import Range, Record
+from attnwh.ingest.records import Fed, Range, Record
 from attnwh.ingest.tokens import Token
 
 Row = dict[str, Any]  # of `words`, without its keys
@@ -25,13 +25,13 @@ class Alignment:
         return max(self.position) + 1
 
 
-def align(record: Record, tokens: list[Token], ranges: list[Range], parts: list[Range]) -> tuple[Alignment, list[Row]]:
-    """Pool tokens into words. `ranges` and `parts` place the words and segments in the text the model saw."""
+def align(record: Record, fed: Fed, tokens: list[Token]) -> tuple[Alignment, list[Row]]:
+    """Pool tokens into words."""
     rows = _word_rows(record)
     ordered: list[Row] = []
     cells: list[tuple[int, int, int]] = []
     placed = length = 0
-    for number, (token, shares) in enumerate(zip(tokens, _shares(tokens, ranges, parts), strict=True)):
+    for number, (token, shares) in enumerate(zip(tokens, _shares(tokens, fed.ranges, fed.parts), strict=True)):
         if token.special:
             ordered.append(_special_row(token, length))
             cells.append((number, length, 1))
@@ -42,26 +42,25 @@ def align(record: Record, tokens: list[Token], ranges: list[Range], parts: list[
             if rows[word]["idx"] is None:
                 rows[word]["idx"], length = length, length + 1
             rows[word]["tokens"] += 1
+            rows[word]["generated"] = token.generated
             cells.append((number, rows[word]["idx"], overlap))
     for row in rows:
         row["parent"] = rows[row["parent_word"] - 1]["idx"] if row["parent_word"] else None
     return _alignment(tokens, cells), ordered + rows[placed:]
 
 
-def align_tokens(
-    record: Record, tokens: list[Token], ranges: list[Range], parts: list[Range], *, in_text: bool
-) -> tuple[Alignment, list[Row]]:
-    """Every token is a position, with the word it overlaps most. `in_text`: its offsets count into the record's."""
+def align_tokens(record: Record, fed: Fed, tokens: list[Token]) -> tuple[Alignment, list[Row]]:
+    """Every token is a position, with the word it overlaps most."""
     words, rows = _word_rows(record), []
     reached: set[int] = set()
-    for idx, (token, shares) in enumerate(zip(tokens, _shares(tokens, ranges, parts), strict=True)):
+    for idx, (token, shares) in enumerate(zip(tokens, _shares(tokens, fed.ranges, fed.parts), strict=True)):
         if token.special:
             rows.append(_special_row(token, idx))
             continue
         word, _ = max(shares, key=lambda share: share[1])
         reached.update(word for word, _ in shares)
-        offsets = {"char_start": token.start, "char_end": token.end} if in_text else {}
-        rows.append(words[word] | offsets | {"idx": idx, "form": token.form, "tokens": 1})
+        offsets = {"char_start": token.start, "char_end": token.end} if fed.text == record.text else {}
+        rows.append(words[word] | offsets | {"idx": idx, "form": token.form, "tokens": 1, "generated": token.generated})
     rows += [row for word, row in enumerate(words) if word not in reached]
     return _alignment(tokens, [(idx, idx, 1) for idx in range(len(tokens))]), rows
 
@@ -97,7 +96,10 @@ def _word_rows(record: Record) -> list[Row]:
             "special": None,
             "char_start": word.start,
             "char_end": word.end,
-            "segment": bisect_right(starts, word.start) - 1,
+            "segment": (segment := bisect_right(starts, word.start) - 1),
+            "role": record.roles[segment] if record.roles else None,
+            "turn": segment if record.roles else None,
+            "generated": False,
             "sentence": word.sentence,
             "lemma": word.lemma,
             "upos": word.upos,
@@ -114,7 +116,14 @@ def _word_rows(record: Record) -> list[Row]:
 
 
 def _special_row(token: Token, idx: int) -> Row:
-    return {"idx": idx, "form": token.form, "special": token.special, "parent": None, "tokens": 1}
+    return {
+        "idx": idx,
+        "form": token.form,
+        "special": token.special,
+        "parent": None,
+        "tokens": 1,
+        "generated": token.generated,
+    }
 
 
 def _alignment(tokens: list[Token], cells: list[tuple[int, int, int]]) -> Alignment:

@@ -9,7 +9,7 @@ from torch import Tensor
 from attnwh.ingest.adapters import Adapter
 from attnwh.ingest.align import Alignment
 
-CPU_TOKENS, GPU_TOKENS = 2048, 16384
+CPU_TOKENS, GPU_TOKENS = 2048, 8192
 
 
 @dataclass(frozen=True)

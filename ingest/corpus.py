@@ -15,6 +15,7 @@ from attnwh.ingest import annotators, readers, units
 from attnwh.ingest.options import AnnotatorOptions
 from attnwh.ingest.progress import progress
 from attnwh.ingest.readers import fields
+from attnwh.ingest.readers.values import as_name, key, take
 from attnwh.ingest.records import Record
 from attnwh.schema.errors import AttnwhError, note
 from attnwh.schema.options import flag
@@ -61,11 +62,7 @@ def _sequences(corpus: Corpus, options: AnnotatorOptions) -> Iterator[Record]:
     @cache
     def annotator() -> annotators.Annotator:
         corpus.annotator = options.annotator
-        if options.annotator == "none":
-            return annotators.split_only
-        from attnwh.ingest.annotators.stanza import Stanza
-
-        return Stanza(options)
+        return annotators.create(options.annotator, options)
 
     def annotated(records: Iterable[Record]) -> Iterator[Record]:
         return annotators.annotate(records, lambda texts: annotator()(texts))
@@ -92,18 +89,18 @@ def _read(options: AnnotatorOptions) -> Iterator[Record]:
     columns = {field: column for field, option in named.items() if (column := getattr(options, option))}
     unseen = set(columns)
     for number, record in enumerate(readers.read(options), 1):
-        available = {fields.key(name): value for name, value in record.meta.items()}
+        available = {key(name): value for name, value in record.meta.items()}
         available = {"label": record.label, "id": record.source_id, "doc": record.doc} | available
         for field, column in columns.items():
-            if (value := fields.as_name(available.get(fields.key(column)))) is not None:
+            if (value := as_name(available.get(key(column)))) is not None:
                 unseen.discard(field)
-            fields.take(record.meta, column)
+            take(record.meta, column)
             setattr(record, field, value)
-        if unseen and number == fields.SAMPLE and not any(fields.key(columns[field]) in available for field in unseen):
+        if unseen and number == fields.SAMPLE and not any(key(columns[field]) in available for field in unseen):
             break
         record.label = record.label and re.sub(r"^(-?[0-9]+)\.0+$", r"\1", record.label)  # as a data frame saves 1
         record.keep = [*options.keep, *record.keep]
-        if not all(record.text[start:end].strip() for start, end in record.parts):
+        if not (any if record.roles else all)(record.text[start:end].strip() for start, end in record.parts):
             record.skip = record.skip or "empty text"
         yield record
     for field in sorted(unseen):

@@ -142,7 +142,7 @@ def _patterns(a: Floats, sink: Any, earlier: Any, summary: Any) -> None:
             duplicate += a[i, j]
             induction += a[i, j + 1]
             j = earlier[j]
-    out.sink = sunk / len(a)
+    out.sink, out.first_position = sunk / len(a), a[:, 0].mean()
     out.duplicate = duplicate / repeated if repeated else np.nan
     out.induction = induction / repeated if repeated else np.nan
 

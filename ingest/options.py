@@ -27,7 +27,7 @@ InputFormat = Literal[
 class ComputeOptions(Options):
     device: str = option("auto", "cpu, cuda, cuda:N or mps. auto takes a GPU if there is one.", recorded=False)
     batch_tokens: int | None = option(
-        None, "Tokens per batch, padding included: 2,048 on a CPU, 16,384 on a GPU.", least=1, recorded=False
+        None, "Tokens per batch, padding included: 2,048 on a CPU, 8,192 on a GPU.", least=1, recorded=False
     )
     trust_remote_code: bool = option(False, "Run the Python code that comes with a checkpoint.", recorded=False)
 
@@ -103,6 +103,7 @@ class IngestOptions(AnnotatorOptions, ModelOptions):
     pool: Literal["mean", "first"] = option("mean", "A word attends as the mean of its tokens, or as the first.")
     too_long: Literal["skip", "truncate"] = option("skip", "What to do with a sequence over the limit.")
     no_bos: bool = option(False, "Start a causal model's input without a BOS token.")
+    generate: int | None = option(None, "Append up to N tokens of a causal model's greedy continuation.", least=1)
     layers: str | None = option(None, "Only these layers: 1-4,8.")
     heads: str | None = option(None, "Only these heads: 8-10,9-1 as layer-head, or 3 for head 3 of each layer.")
     no_attention: bool = option(False, "Store no weights, only what the standard views need.")
@@ -110,6 +111,23 @@ class IngestOptions(AnnotatorOptions, ModelOptions):
         "compact", "compact keeps a weight w within 1e-5 + w/2000; float32 keeps it exact."
     )
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.generate and (self.feed == "words" or self.too_long == "truncate"):
+            raise AttnwhError("--generate continues the whole text as written. Leave out --feed and --too-long.")
+
     @property
     def stored(self) -> str:
         return "none" if self.no_attention else "all"
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(Options):
+    run: str = field(kw_only=False, metadata=about("The run.", recorded=False))
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnnotateOptions(RunOptions):
+    spans: Path = field(
+        kw_only=False, metadata=about("A file with a row per span: seq or id, name, start, end, and perhaps label.")
+    )

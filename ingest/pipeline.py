@@ -128,7 +128,7 @@ def _part_name(number: int) -> str:
 def _shards(stage: Stage, corpus: Corpus, layout: Plan) -> Iterator[Shard]:
     records, first = iter(corpus), 0
     for number, size in enumerate(layout.sizes):
-        yield Shard(stage.part(_part_name(number)), first, list(islice(records, size)))
+        yield Shard(stage.part(_part_name(number)), first, list(islice(records, size)), corpus.annotator)
         first += size
 
 
@@ -158,10 +158,11 @@ def _write_run(stage: Stage, corpus: Corpus, model: Model, options: IngestOption
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
     }
     heads = [(layer, head) for layer, chosen in chosen_heads(model, options).items() for head in chosen]
-    part = stage.part("run")
-    part.write_rows(tables.RUNS, [row])
-    part.write_rows(tables.HEADS, ({"layer": layer, "head": head, "name": f"{layer}-{head}"} for layer, head in heads))
-    part.finish()
+    with stage.part("run") as part:
+        part.write_rows(tables.RUNS, [row])
+        part.write_rows(
+            tables.HEADS, ({"layer": layer, "head": head, "name": f"{layer}-{head}"} for layer, head in heads)
+        )
 
 
 def _summary(folder: Folder, run: Run, seconds: float, written: bool) -> Ingested:

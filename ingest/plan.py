@@ -43,6 +43,8 @@ def chosen_heads(model: Model, options: IngestOptions) -> dict[int, list[int]]:
 
 
 def plan(corpus: Corpus, model: Model, options: IngestOptions) -> Plan:
+    if options.generate and not (model.task == "causal" and model.adapter.causal):
+        raise AttnwhError(f"{model.name} is not a causal language model, so it cannot --generate.")
     per_layer = [len(heads) for heads in chosen_heads(model, options).values()]
     limit = model.token_limit(options.max_tokens)
     sizes: list[int] = []
@@ -66,7 +68,7 @@ def plan(corpus: Corpus, model: Model, options: IngestOptions) -> Plan:
 
 def _length(record: Record, limit: int, options: IngestOptions) -> int:
     """Roughly the size of its matrix; 0 if it will surely be skipped."""
-    words = len(record.words or [])
+    words = len(record.words or []) + (options.generate or 0)
     if record.skip or (words > 2 * limit and options.too_long == "skip"):
         return 0
     return min(limit, 2 + round(words * (TOKENS_PER_WORD if options.level == "token" else 1)))

@@ -25,19 +25,32 @@ class Word:
 
 
 @dataclass(slots=True)
+class Span:
+    name: str
+    start: int
+    end: int
+    label: str | None = None
+
+    def row(self, seq: int) -> dict[str, Any]:
+        return {"seq": seq, "name": self.name, "label": self.label, "char_start": self.start, "char_end": self.end}
+
+
+@dataclass(slots=True)
 class Record:
     """One input sequence."""
 
     text: str
     origin: str  # file and line, for messages only
     words: list[Word] | None = None  # None until annotated
-    segments: list[Range] = field(default_factory=list)  # the parts of a pair; empty for one text
+    segments: list[Range] = field(default_factory=list)  # the parts of a pair or chat; empty for one text
     source_id: str | None = None
     doc: str | None = None
     label: str | None = None
     meta: dict[str, Any] = field(default_factory=dict)
     skip: str | None = None  # why it is left out
     keep: list[str] = field(default_factory=list)  # patterns whose matches are one word each
+    roles: list[str] = field(default_factory=list)  # of a chat, who speaks each segment
+    spans: list[Span] = field(default_factory=list)
     continues: bool = False  # it is part of the same unit as the record before
 
     @property
@@ -56,10 +69,24 @@ class Record:
         fields = json.loads(line)
         fields["words"] = [Word(**word) for word in fields.get("words", [])]
         fields["segments"] = [tuple(segment) for segment in fields.get("segments", [])]
+        fields["spans"] = [Span(**span) for span in fields.get("spans", [])]
         return cls(origin=origin, **fields)
 
 
-def _fields(item: Word) -> dict[str, Any]:
+@dataclass(frozen=True)
+class Fed:
+    """The text that the model sees, with the places in it of a record's words and segments."""
+
+    text: str
+    ranges: list[Range]
+    parts: list[Range]
+
+
+class Skip(Exception):
+    """A record cannot be given to this model. The message is the reason."""
+
+
+def _fields(item: Word | Span) -> dict[str, Any]:
     return {name: value for name in item.__slots__ if (value := getattr(item, name)) is not None}
 
 

@@ -12,20 +12,23 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from attnwh.ingest import cells, measures
+from attnwh.ingest import annotators, cells, measures
 from attnwh.ingest.batches import Batch, batches
-from attnwh.ingest.encode import Encoded, Skip, encode
+from attnwh.ingest.encode import Encoded, encode
 from attnwh.ingest.models import Model
 from attnwh.ingest.options import IngestOptions
+from attnwh.ingest.outputs import outputs_of
 from attnwh.ingest.plan import chosen_heads
 from attnwh.ingest.pooling import Pooling
-from attnwh.ingest.records import Record
+from attnwh.ingest.records import Record, Skip
 from attnwh.ingest.spool import Spool
 from attnwh.schema import tables
 from attnwh.schema.errors import AttnwhError
 from attnwh.schema.part import Part
+from attnwh.schema.results import SPANS
 from attnwh.schema.table import Table
 
+GENERATING = 0.9  # of the time, with --generate
 MAX_WRITERS = 8  # each holds one layer of the shard
 
 
@@ -34,29 +37,34 @@ class Shard:
     part: Part
     first: int
     records: list[Record]
+    annotator: str  # the corpus's
 
 
-def write_shard(shard: Shard, model: Model, options: IngestOptions, advance: Callable[[int], object]) -> None:
-    """`advance` is told of each record as it is done, by the length of its text."""
+def write_shard(shard: Shard, model: Model, options: IngestOptions, advance: Callable[[float], object]) -> None:
+    """`advance` is told of the work as it is done, in characters of the records."""
     encoded: dict[int, Encoded] = {}
-    skipped = []
+    skipped, annotator = [], annotators.create(shard.annotator, options) if options.generate else annotators.split_only
+    early = GENERATING if options.generate else 0
     for seq, record in enumerate(shard.records, shard.first):
         try:
-            encoded[seq] = encode(record, model, options)
+            encoded[seq] = encode(record, model, options, annotator)
         except Skip as reason:
             skipped.append({"seq": seq, "source_id": record.source_id, "reason": f"{reason} ({record.origin})"})
-            advance(len(record.text))
-    shard.part.write_rows(tables.SKIPPED, skipped)
-    if encoded:
-        with closing(Spool(shard.part.scratch)) as spool:
-            extractor = _Extractor(encoded, model, options, spool)
-            inputs = {seq: item.alignment for seq, item in encoded.items()}
-            for batch in batches(model.adapter, inputs, options.batch_tokens):
-                model.adapter.attend(batch.inputs, partial(extractor.receive, batch), max(extractor.heads))
-                advance(sum(len(encoded[seq].record.text) for seq in batch.seqs))
-            extractor.write(shard.part)
-        _write_text(shard.part, encoded)
-    shard.part.finish()
+        advance(len(record.text) * (early if seq in encoded else 1))
+    with shard.part as part, closing(Spool(part.scratch)) as spool:
+        part.write_rows(tables.SKIPPED, skipped)
+        if not encoded:
+            return
+        extractor, outputs = _Extractor(encoded, model, options, spool), outputs_of(model, options, encoded)
+        last = None if outputs.whole_model else max(extractor.heads)
+        for batch in batches(
+            model.adapter, {seq: item.alignment for seq, item in encoded.items()}, options.batch_tokens
+        ):
+            outputs.receive(batch, model.adapter.attend(batch.inputs, partial(extractor.receive, batch), last))
+            advance((1 - early) * sum(len(shard.records[seq - shard.first].text) for seq in batch.seqs))
+        extractor.write(part)
+        outputs.write(part)
+        _write_text(part, encoded)
 
 
 class _Extractor:
@@ -124,6 +132,8 @@ def _write_text(part: Part, encoded: dict[int, Encoded]) -> None:
             "meta": json.dumps(item.record.meta, ensure_ascii=False),
             "length": item.alignment.length,
             "truncated": item.truncated,
+            "segment_starts": [start for start, _ in item.record.parts],
+            "segment_ends": [end for _, end in item.record.parts],
             "token_ids": item.alignment.token_ids,
         }
         for seq, item in encoded.items()
@@ -131,3 +141,4 @@ def _write_text(part: Part, encoded: dict[int, Encoded]) -> None:
     part.write_rows(tables.SEQUENCES, sequences)
     part.write_rows(tables.ALIGNMENTS, ({"seq": seq, **vars(item.alignment)} for seq, item in encoded.items()))
     part.write_rows(tables.WORDS, ({"seq": seq, **row} for seq, item in encoded.items() for row in item.words))
+    part.write_rows(SPANS, (span.row(seq) for seq, item in encoded.items() for span in item.record.spans))

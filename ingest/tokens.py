@@ -20,6 +20,7 @@ class Token:
     end: int = 0
     type_id: int = 0
     special: str | None = None
+    generated: bool = False
 
 
 @dataclass(frozen=True)
@@ -53,17 +54,21 @@ class Tokenizer:
         self._backend = copy.deepcopy(original.backend_tokenizer)
         self._backend.no_padding()
         self._backend.no_truncation()
-        self._backend.encode_special_tokens = True
         added = {id for id, token in self._backend.get_added_tokens_decoder().items() if token.special}
         # SentencePiece shifts every offset when it deletes a text's first character, so we do the deleting.
         normalizer = self._backend.normalizer
         controls = [c for c in map(chr, range(0xA0)) if not c.isprintable()] if normalizer else []
         self._deleted = {c for c in controls if normalizer.normalize_str(f"a{c}b") == normalizer.normalize_str("ab")}
         self._frames: dict[int, Frame] = {}
+        # Where one token is both unknown and the end of a text, as in GPT-2, nothing is ever unknown.
+        self.unknown_id = (
+            original.unk_token_id if original.unk_token not in (original.bos_token, original.eos_token) else None
+        )
         self.special_ids = added | set(original.all_special_ids)
 
-    def split(self, text: str, part: Range) -> list[Token]:
-        """The tokens of `text[part]`, with no special token but the unknown one."""
+    def split(self, text: str, part: Range, *, markers: bool = False) -> list[Token]:
+        """The tokens of `text[part]`. Without `markers`, none is special but the unknown one."""
+        self._backend.encode_special_tokens = not markers
         places: Sequence[int] = range(*part)
         seen = text[part[0] : part[1]]
         if any(control in seen for control in self._deleted):
@@ -74,12 +79,12 @@ class Tokenizer:
         for id, form, (start, end) in zip(encoding.ids, encoding.tokens, encoding.offsets, strict=True):
             start = places[start] if start < len(places) else part[1]
             token = Token(id, form, start, max(start, places[end - 1] + 1 if end else start))
-            tokens += self._spell(token) if self._is_marker(token, text) else [token]
+            tokens += self._spell(token) if not markers and self._is_marker(token, text) else [token]
         return tokens
 
     def _is_marker(self, token: Token, text: str) -> bool:
         """SentencePiece has `</s>` among its pieces, and finds it in text whatever it is told."""
-        if token.id == self.original.unk_token_id:
+        if token.id == self.unknown_id:
             return token.form == str(self.original.unk_token) == text[token.start : token.end]
         return token.id in self.special_ids
 
@@ -114,6 +119,10 @@ class Tokenizer:
         if closing and roles == ["bos", "eos"]:
             roles = ["eos"]
         return Token(id, form, type_id=type_id, special=roles[0] if roles else re.sub(r"\W", "", form).lower())
+
+    def decode(self, ids: list[int]) -> str:
+        """Without the special tokens."""
+        return str(self._backend.decode([id for id in ids if id not in self.special_ids]))
 
     def vocabulary(self) -> list[tuple[str, int]]:
         return sorted(self._backend.get_vocab().items())

@@ -17,9 +17,13 @@ LINE, PARAGRAPH = re.compile(r"\S(?:.*\S)?"), re.compile(r"\S(?:.*\S)?(?:[^\S\n]
 
 def cut(record: Record, start: int, end: int, words: list[Word] | None = None) -> Record:
     """A stretch of a record's text as a record."""
-    if record.segments:
-        raise AttnwhError(f"{record.origin}: a pair cannot be cut up. Leave out --unit and --window.")
-    return replace(record, text=record.text[start:end], words=words, meta=dict(record.meta), continues=False)
+    if record.segments or record.roles:
+        raise AttnwhError(f"{record.origin}: a pair or a chat cannot be cut up. Leave out --unit and --window.")
+    inside = (span for span in record.spans if span.start < end and start < span.end)
+    spans = [replace(span, start=max(span.start, start) - start, end=min(span.end, end) - start) for span in inside]
+    return replace(
+        record, text=record.text[start:end], words=words, spans=spans, meta=dict(record.meta), continues=False
+    )
 
 
 def cut_words(record: Record, first: int, last: int) -> Record:
@@ -43,13 +47,16 @@ def join(records: list[Record], *, as_segments: bool = False) -> Record:
     """Fields on which the records differ become lists in `meta`."""
     if len(records) == 1:
         return records[0]
-    if paired := next((record for record in records if record.segments), None):
-        raise AttnwhError(f"{paired.origin}: this has two segments already. Leave out --pair.")
-    whole = replace(records[0], text=" ".join(record.text for record in records), segments=[], continues=False)
+    if paired := next((record for record in records if record.segments or record.roles), None):
+        raise AttnwhError(f"{paired.origin}: this has segments already. Leave out --pair.")
+    whole = replace(
+        records[0], text=" ".join(record.text for record in records), segments=[], spans=[], continues=False
+    )
     whole.words, at = None if whole.words is None else [], 0
     for record in records:
         if whole.words is not None:
             annotators.extend(whole.words, record.words or [], at)
+        whole.spans += [replace(span, start=span.start + at, end=span.end + at) for span in record.spans]
         if as_segments:
             whole.segments.append((at, at + len(record.text)))
         at += len(record.text) + 1

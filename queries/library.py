@@ -13,16 +13,27 @@ from importlib.resources import files
 from typing import Literal
 
 from attnwh.schema.errors import AttnwhError, did_you_mean
+from attnwh.schema.results import HEAD_VARIABILITY
 from attnwh.schema.table import Table
 from attnwh.schema.tables import ATTENTION, MEASURES, SEQUENCES, TABLES, WORDS
 
 GLOSSARY = {
-    **{c.name: c.description for t in (WORDS, SEQUENCES, ATTENTION) for c in (*t.columns, *t.partitions)},
+    **{
+        c.name: c.description
+        for t in (HEAD_VARIABILITY, WORDS, SEQUENCES, ATTENTION)
+        for c in (*t.columns, *t.partitions)
+    },
     **{c.name: c.description for c in MEASURES},
     "delta": "dst - src.",
     "sequences": "How many sequences the figure rests on.",
     "stderr": "The standard error, clustered by document. NULL with fewer than two documents.",
     "uniform": "The same figure for a head that attends evenly to all it may see.",
+    "diff": "b minus a.",
+    "df": "Degrees of freedom: one less than the documents.",
+    "ci_low": "The lower end of the 95% interval.",
+    "ci_high": "The upper end of the 95% interval.",
+    "p": "The two-sided p-value.",
+    "p_adjusted": "p, adjusted over the heads (Benjamini-Hochberg).",
     "rule": "How a head predicts: any (`focus.top_any`), word (`top_word`) or reverse (`top_giver`).",
     "relation": "`all`, a universal relation with its subtypes counted in, or one subtype.",
     "relation_level": "all, universal or subtype. Sum within one level, so that no word counts twice.",
@@ -104,6 +115,8 @@ def _table_entry(table: Table) -> Entry:
         f"SELECT {select}\nFROM read_parquet(attnwh_folder() || '/{table.glob}', "
         f"hive_partitioning = true, hive_types = {{{types}}})"
     )
+    if table.shared:
+        sql += "\nWHERE list_has_all((SELECT list(run_id) FROM runs), depends_on)"
     return Entry(table.name, "table", table.description, {c.name: c.description for c in columns}, sql)
 
 

@@ -130,7 +130,11 @@ class Folder:
     def run_names(self) -> list[str]:
         return sorted(p.name.removeprefix("run=") for p in self.path.glob("run=*") if p.name != STUB)
 
+    def run_ids(self) -> set[str]:
+        return {marker.name.removeprefix("id-") for marker in self.path.glob("run=*/id-*")}
+
     def run(self, name: str) -> Run:
+        self.require()
         names = self.run_names()
         if name not in names:
             hint = did_you_mean(name, names) or " `attnwh ls` lists the runs."

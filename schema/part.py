@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -11,13 +11,14 @@ import pyarrow.parquet as pq
 from attnwh.schema import files
 from attnwh.schema.table import Table
 
+OF_INGEST = "ingest"  # the result that holds what came with the corpus
 ROW_GROUP = 1 << 17
 FILTERED = ("head", "seq")  # the sort keys: statistics on anything else cost time and skip nothing
 
 
 @dataclass
 class Part:
-    """Files that are done together, such as a shard's. They count once `finish` has written their manifest.
+    """Files that are done together, such as a shard's. They count once its `with` block has written their manifest.
 
     File names follow from the stage's id and the part's name, and each file appears by a rename,
     so writing a part twice leaves one copy of it.
@@ -27,6 +28,7 @@ class Part:
     scratch: Path
     id: str
     name: str
+    needs: list[str]  # for a result, the id of each run that it rests on; for a run, empty
     written: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     @property
@@ -43,7 +45,9 @@ class Part:
     def write(self, table: Table, chunks: Iterable[pa.Table], layer: int | None = None) -> None:
         """Write one file. Each chunk starts a row group; a file with no rows is left out."""
         name = f"{table.folder(layer)}/v{table.version}-{self.id}-{self.name}.parquet"
-        filled = (chunk.select(table.schema.names).cast(table.schema) for chunk in chunks if chunk.num_rows)
+        if table.result and not self.needs:
+            name = f"results/{OF_INGEST}/{name}"
+        filled = (self._fitted(table, chunk) for chunk in chunks if chunk.num_rows)
         if (chunk := next(filled, None)) is None:
             return
         path, rows = self.folder / name, 0
@@ -57,8 +61,18 @@ class Part:
                     chunk = next(filled, None)
             self.written[name] = {"rows": rows, "sha256": files.checksum(temporary)}
 
-    def finish(self) -> None:
-        files.write_json(self.manifest, dict(sorted(self.written.items())), self.scratch)
+    def _fitted(self, table: Table, chunk: pa.Table) -> pa.Table:
+        if table.shared:
+            needs = pa.repeat(pa.scalar(self.needs, pa.list_(pa.string())), chunk.num_rows)
+            chunk = chunk.select(table.schema.names[:-1]).append_column(table.schema.names[-1], needs)
+        return chunk.select(table.schema.names).cast(table.schema)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: object, *details: object) -> None:
+        if failure is None:
+            files.write_json(self.manifest, dict(sorted(self.written.items())), self.scratch)
 
 
 def _encoding(table: Table) -> dict[str, Any]:

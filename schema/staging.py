@@ -5,15 +5,15 @@
 .staging/KEY/old/        what it replaces, between the two renames of a swap that is not atomic
 """
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from attnwh.schema import files
 from attnwh.schema.errors import AttnwhError
-from attnwh.schema.folder import Folder, check_run_name
+from attnwh.schema.folder import Busy, Folder, check_run_name
 from attnwh.schema.part import Part
 
 
@@ -25,29 +25,33 @@ class Stage:
     place: Path
     id: str
     target: Path
+    needs: list[str]  # for a result, the id of each run that it rests on
 
     @classmethod
-    def open(cls, folder: Folder, key: str, target: Path, identity: Mapping[str, Any]) -> "Stage":
+    def open(
+        cls, folder: Folder, key: str, target: Path, identity: Mapping[str, Any], needs: Sequence[str] = ()
+    ) -> "Stage":
         """Resume what `key` left unfinished if it has this identity, else start afresh. Hold `key`'s lock."""
         place = folder.staging / key.lower()
         plan = unfinished(folder, key)
-        wanted = {"target": target.relative_to(folder.path).as_posix(), "identity": identity}
+        wanted = {"target": target.relative_to(folder.path).as_posix(), "identity": identity, "needs": list(needs)}
         if plan is None or plan | wanted != plan:
             plan = {"id": files.unique_id(), **wanted}
             files.remove(place)
             (place / plan["id"] / "manifest").mkdir(parents=True)
-            (place / plan["id"] / f"id-{plan['id']}").touch()
+            for marker in (f"id-{plan['id']}", *(f"needs-{id}" for id in needs)):
+                (place / plan["id"] / marker).touch()
             files.write_json(place / "plan.json", plan)
         files.remove(place / "scratch")
         (place / "scratch").mkdir(exist_ok=True)
-        return cls(folder, place, plan["id"], target)
+        return cls(folder, place, plan["id"], target, list(needs))
 
     @property
     def path(self) -> Path:
         return self.place / self.id
 
     def part(self, name: str) -> Part:
-        return Part(self.path, self.place / "scratch", self.id, name)
+        return Part(self.path, self.place / "scratch", self.id, name, self.needs)
 
     def rows(self, table: str) -> int:
         """How many rows of a table the finished parts hold."""
@@ -55,7 +59,11 @@ class Stage:
         return sum(f["rows"] for m in manifests for name, f in m.items() if name.startswith(f"{table}/"))
 
     def publish(self) -> None:
+        complete_swaps(self.folder)
         with self.folder.lock("publish"):
+            if not self.folder.run_ids().issuperset(self.needs):
+                self.discard()
+                raise AttnwhError("A run was replaced or dropped meanwhile, so the result was not stored. Try again.")
             self.target.parent.mkdir(exist_ok=True)
             if not self.target.exists():
                 self.path.rename(self.target)
@@ -63,6 +71,7 @@ class Stage:
                 self.target.rename(self.place / "old")
                 self.path.rename(self.target)
         self.discard()
+        sweep(self.folder)
 
     def discard(self) -> None:
         _discard(self.place)
@@ -101,6 +110,24 @@ def run_key(run: str) -> str:
     return f"run-{run.lower()}"
 
 
+def result_key(run_id: str, name: str) -> str:
+    return f"result-{run_id}-{name.lower()}"
+
+
+def sweep(folder: Folder) -> None:
+    """Delete the results that rest on a run which is gone. The views have hidden them since it went."""
+    with folder.lock("publish"):
+        if any(folder.staging.glob("*/old")):  # a run is between its two renames
+            return
+        ids = folder.run_ids()
+        for marker in [*folder.path.glob("run=*/results/*/needs-*"), *folder.staging.glob("result-*/*/needs-*")]:
+            if marker.name.removeprefix("needs-") not in ids and marker.exists():
+                staged = marker.is_relative_to(folder.staging)
+                trash = folder.staging / f"trash-{files.unique_id()}"
+                with suppress(Busy), folder.lock(marker.parents[1].name, "busy") if staged else nullcontext():
+                    files.remove(marker.parents[staged].rename(trash))
+
+
 def drop(folder: Folder, run: str) -> None:
     """Remove a run with its results, and whatever an unfinished ingest of that name left behind."""
     place = folder.staging / run_key(run)
@@ -113,6 +140,7 @@ def drop(folder: Folder, run: str) -> None:
             with folder.lock("publish"):
                 folder.run_path(run).rename(place / "dropped")
             _discard(place)
+            sweep(folder)
 
 
 def _discard(place: Path) -> None:

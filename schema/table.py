@@ -45,6 +45,7 @@ class Table:
     columns: tuple[Column, ...]
     layered: bool = False
     result: bool = False  # written after the run is published, into the run's results/ folder
+    shared: bool = False  # a result that may rest on other runs too, which its last column lists
     version: int = 1
 
     @property

@@ -1,5 +1,6 @@
 """The tables that an ingest writes."""
 
+from attnwh.schema.results import RESULTS
 from attnwh.schema.table import HEAD, IDX, LAYER, SEQ, Column, Table
 
 SOURCE_ID = Column("source_id", "VARCHAR", "The input's own id, if it has one.")
@@ -44,6 +45,8 @@ SEQUENCES = Table(
         Column("meta", "JSON", "Every other input field or CoNLL-U comment."),
         Column("length", "INTEGER", "The size of the word-level matrix, special tokens included."),
         Column("truncated", "BOOLEAN", "Whether the model saw only part of the text."),
+        Column("segment_starts", "INTEGER[]", "Where each segment starts in `text`."),
+        Column("segment_ends", "INTEGER[]", "Where each ends, exclusive."),
         Column("token_ids", "INTEGER[]", "The model's exact input."),
     ),
 )
@@ -89,6 +92,10 @@ WORDS = Table(
         Column("parent_word", "INTEGER", "The parent's `word`; 0 for a root."),
         Column("misc", "VARCHAR", "CoNLL-U's MISC field."),
         Column("tokens", "INTEGER", "How many of the model's tokens the word has."),
+        Column("role", "VARCHAR", "In a chat, who speaks: system, user, assistant. NULL for the template's tokens."),
+        Column("turn", "INTEGER", "In a chat, the message's number, from 0."),
+        Column("generated", "BOOLEAN", "Whether --generate added it."),
+        Column("surprisal", "FLOAT", "In a causal language model, -log2 of its probability given what precedes it."),
     ),
 )
 
@@ -145,6 +152,7 @@ MEASURES = (
     Column("entropy_norm", "FLOAT", "Entropy over that of uniform attention."),
     Column("cls_entropy", "FLOAT", "The entropy of the cls token's row, in bits."),
     Column("sink", "FLOAT", "Mean weight on the special tokens and, in a causal model, position 0."),
+    Column("first_position", "FLOAT", "Mean weight on position 0 alone."),
     Column("duplicate", "FLOAT", "From a repeated word, mean weight on its earlier occurrences."),
     Column("induction", "FLOAT", "From a repeated word, mean weight on what followed its earlier occurrences."),
 )
@@ -162,4 +170,16 @@ UNIFORM_MEASURES = Table(
     (SEQ, *MEASURES),
 )
 
-TABLES = (RUNS, SEQUENCES, ALIGNMENTS, SKIPPED, WORDS, HEADS, ATTENTION, FOCUS, HEAD_MEASURES, UNIFORM_MEASURES)
+TABLES = (
+    RUNS,
+    SEQUENCES,
+    ALIGNMENTS,
+    SKIPPED,
+    WORDS,
+    HEADS,
+    ATTENTION,
+    FOCUS,
+    HEAD_MEASURES,
+    UNIFORM_MEASURES,
+    *RESULTS,
+)

@@ -63,6 +63,7 @@ def shared(tmp_path_factory, tiny):
     with attnwh.open(tmp_path_factory.mktemp("shared") / "warehouse.duckdb") as opened:
         for family in ("bert", "gpt2"):
             opened.ingest(tiny(family), limit=60, precision="float32")
+        opened.ingest(tiny("bert", seed=1), limit=50, precision="float32", run="tuned")
         yield opened
 
 

@@ -8,6 +8,11 @@ from attnwh.ingest.options import ALIASES
 PROSE = ["The tide comes in twice a day.", "It leaves shells on the sand.", "Gulls follow it.", "We walk home."]
 FILES = {
     "reviews.csv": "review,stars,shop\n" + "".join(f"{text},{n % 2},s{n}\n" for n, text in enumerate(PROSE)),
+    "marked.jsonl": [{"text": text, "spans": [{"name": "first", "start": 0, "end": 2}]} for text in PROSE],
+    "spans.csv": "seq,name,start,end\n0,opening,0,9\n0,middle,10,20\n",
+    "chats.jsonl": [
+        {"messages": [{"role": "system", "content": "Be brief."}, {"role": "user", "content": text}]} for text in PROSE
+    ],
     "notes.txt": "\n\n".join(PROSE * 10),
     "wiki/AA/wiki_00": '<doc id="1" url="u" title="Tide">\nTide\n\n' + (" ".join(PROSE[:3]) + "\n") * 4 + "</doc>\n",
 }
@@ -19,6 +24,7 @@ def prepare(page, warehouse, tiny, monkeypatch):
     for name, content in FILES.items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(content if isinstance(content, str) else "\n".join(map(json.dumps, content)))
+    monkeypatch.setitem(ALIASES, "HuggingFaceTB/SmolLM2-135M-Instruct", str(tiny("llama")))
     if page == "storage":
         warehouse.ingest("bert", limit=20)
 

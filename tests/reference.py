@@ -157,6 +157,7 @@ def measures(s, a):
         "entropy_norm": mean(map(entropy, a)) / mean(map(entropy, s.uniform)),
         "cls_entropy": entropy(a[s.specials.index("cls")]) if "cls" in s.specials else None,
         "sink": sum(a[i, j] for i, j in cells if s.specials[j] or (s.causal and j == 0)) / s.n,
+        "first_position": mean(a[:, 0]),
         "duplicate": mean(sum(a[i, j] for j in earlier[i]) for i in earlier),
         "induction": mean(sum(a[i, j + 1] for j in earlier[i]) for i in earlier),
     }

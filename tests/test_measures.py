@@ -41,7 +41,7 @@ def test_head_sequences_follow_from_attention(shared, known):
     derived = f"""
         SELECT layer, head, seq, {offsets}, sum(w * delta) / n, sum(w * abs(delta)) / n, sum(bits) / n,
             sum(bits) / sum(log2(dst + 1) - log2(greatest(dst, 1))), sum(bits) FILTER (src_special = 'cls'),
-            sum(w) FILTER (dst_special IS NOT NULL) / n,
+            sum(w) FILTER (dst_special IS NOT NULL) / n, sum(w) FILTER (dst = 0) / n,
             sum(w) FILTER (repeats) / count(DISTINCT src) FILTER (repeats),
             sum(w) FILTER (follows) / count(DISTINCT src) FILTER (repeats)
         FROM {CELLS.format(run)} GROUP BY layer, head, seq, n"""

@@ -1,9 +1,14 @@
 """Every view against the plain reference."""
 
+from collections import Counter
+
+import numpy as np
 import pytest
 import reference
 from helpers import assert_rows, tuples
 from reference import averaged, clustered, heads, mean, predict
+
+from attnwh import AttnwhError
 
 RULES = ("any", "word", "reverse")
 
@@ -71,7 +76,11 @@ def test_relative_position(shared, known):
 
 
 @pytest.mark.parametrize(
-    ("view", "names"), [("head_stats", ["distance", "abs_distance", "entropy", "entropy_norm", "cls_entropy"])]
+    ("view", "names"),
+    [
+        ("head_stats", ["distance", "abs_distance", "entropy", "entropy_norm", "cls_entropy"]),
+        ("head_types", ["previous", "self", "next", "sink", "duplicate", "induction"]),
+    ],
 )
 def test_views_of_several_measures(shared, known, view, names):
     run, corpus = known
@@ -222,3 +231,135 @@ def test_clustered_stderr_worked_on_paper(shared):
     query = "SELECT clustered_stderr(x, m) FROM (VALUES (1, 2), (3, 1), (2, 1)) AS t (x, m) WHERE x <= ?"
     assert tuples(shared, query, [3]) == [(pytest.approx(0.780625, abs=1e-6),)]
     assert tuples(shared, query, [1]) == [(None,)]
+
+
+@pytest.mark.parametrize("delta", [-7, 0, 2, 15])
+def test_relative_position_at(shared, known, delta):
+    run, corpus = known
+    expected = {
+        (layer, head, delta): averaged(matrices, lambda s, a: reference.offset(s, a, delta))
+        for layer, head, matrices in heads(corpus)
+    }
+    assert_rows(shared, f"SELECT * EXCLUDE (run) FROM relative_position_at('{run}', {delta})", expected, 3)
+
+
+@pytest.mark.parametrize(("source", "target"), [("the", "the"), ("the", "."), (".", "the"), ("The", "the")])
+def test_token_to_token(shared, known, source, target):
+    run, corpus = known
+
+    def formula(s, a):
+        rows, columns = ([i for i in range(s.n) if s.forms[i] == form] for form in (source, target))
+        return sum(a[i, j] for i in rows for j in columns) / len(rows) if rows and columns else None
+
+    expected = {(layer, head): averaged(matrices, formula) for layer, head, matrices in heads(corpus)}
+    assert_rows(shared, f"SELECT * EXCLUDE (run) FROM token_to_token('{run}', '{source}', '{target}')", expected, 2)
+
+
+def test_word_frequency(shared, known):
+    run, corpus = known
+    words = [(s.forms[i], s.label, s.seq) for s in corpus for i in s.real]
+    counts, sizes = Counter(word[:2] for word in words), Counter(word[1] for word in words)
+    having = Counter(word[:2] for word in set(words))
+    expected = {key: (count, having[key], count / sizes[key[1]]) for key, count in counts.items()}
+    assert_rows(shared, f"SELECT * EXCLUDE (run) FROM word_frequency WHERE run = '{run}'", expected, 2)
+
+
+def test_pos_attention(shared, known):
+    run, corpus = known
+    expected = {}
+    for layer, head, matrices in heads(corpus):
+        for upos in {tag for s in corpus for tag in s.upos} - {None}:
+            found = averaged(matrices, lambda s, a, upos=upos: a[:, [tag == upos for tag in s.upos]].sum() / s.n)
+            expected[layer, head, upos] = (found[0], found[0] / found[3], *found[1:])
+    assert_rows(shared, f"SELECT * EXCLUDE (run) FROM pos_attention WHERE run = '{run}'", expected, 3)
+
+
+def test_layer_means(shared, known):
+    run, corpus = known
+    expected = {}
+    for layer in range(3):
+        # Every measure but the entropies is linear, and those are averaged over heads, not taken of the average.
+        by_head = {s.seq: [reference.measures(s, a) for a in s.a[layer]] for s in corpus}
+        for metric in by_head[0][0]:
+            if have := [s for s in corpus if by_head[s.seq][0][metric] is not None]:
+                value, stderr = clustered((s.doc, mean(m[metric] for m in by_head[s.seq])) for s in have)
+                expected[layer + 1, metric] = (value, len(have), stderr)
+    query = f"SELECT layer, metric, value, sequences, stderr FROM layer_means WHERE run = '{run}'"
+    assert_rows(shared, query, expected, 2)
+    even = mean(reference.measures(s, s.uniform)["entropy"] for s in corpus)
+    query = f"SELECT layer, uniform FROM layer_means WHERE run = '{run}' AND metric = 'entropy'"
+    assert_rows(shared, query, {(layer,): (even,) for layer in (1, 2, 3)}, 1)
+
+
+def test_dependency_predictions(shared, known):
+    run, corpus = known
+    expected = {}
+    for s, i in dependents(corpus)["all"][1]:
+        for rule in RULES:
+            j, parent = predict(s, s.a[2, 1], i, rule), s.parents[i]
+            guess = (j, None if j is None else s.forms[j], j == parent)
+            expected[rule, s.seq, i] = (s.forms[i], s.deprels[i], parent, s.forms[parent], *guess, abs(parent - i))
+    query = f"""SELECT rule, seq, idx, form, deprel, parent, parent_form, predicted, predicted_form, correct, arc_length
+        FROM dependency_predictions WHERE run = '{run}' AND layer = 3 AND head = 2"""
+    assert_rows(shared, query, expected, 3)
+
+
+def test_ranks_best_heads_and_overlap_marks(shared):
+    scores = {}
+    for probe, view, target in (("pos", "pos_probe", "upos"), ("dependency", "dependency_probe", "relation")):
+        for run, rule, name, layer, head, accuracy in tuples(
+            shared, f"SELECT run, rule, {target}, layer, head, accuracy FROM {view}"
+        ):
+            scores.setdefault((run, probe, rule, name), []).append((-round(accuracy, 12), layer, head))
+    order = {key: [row[1:] for row in sorted(rows)] for key, rows in scores.items()}
+    expected = {(*key, *head): (rank,) for key, found in order.items() for rank, head in enumerate(found, 1)}
+    assert_rows(shared, "SELECT * EXCLUDE (accuracy) FROM probe_ranks", expected, 6)
+    expected = {(run, rule, upos): found[0] for (run, probe, rule, upos), found in order.items() if probe == "pos"}
+    assert_rows(shared, "SELECT run, rule, upos, layer, head FROM best_pos_heads", expected, 3)
+    expected = {
+        tuple(key): ("{}-{}".format(*a[0]), "{}-{}".format(*b[0]), "*" * (a[0] in b[:5]) + "†" * (b[0] in a[:5]))
+        for (run, *key), a in order.items()
+        if run == "bert" and (b := order.get(("tuned", *key)))
+    }
+    assert {row[2] for row in expected.values()} == {"", "*", "†", "*†"}
+    query = "SELECT probe, rule, target, a_head, b_head, marks FROM compare_best_heads('bert', 'tuned')"
+    assert_rows(shared, query, expected, 3)
+
+
+def test_variability(warehouse, tiny, known):
+    run, corpus = known
+    warehouse.ingest(tiny(run), limit=60, precision="float32")
+    assert "variability" in str(warehouse.analyze.variability(run))
+
+    def deviations(matrices):
+        def cell(i, j):
+            return mean(a[i, j] for s, a in matrices if max(i, j) < s.n)
+
+        means = np.array([[cell(i, j) for j in range(longest)] for i in range(longest)])
+        totals = [(s, np.abs(a - means[: s.n, : s.n]).sum()) for s, a in matrices]
+        return *clustered((s.doc, x) for s, x in totals), *clustered((s.doc, x / 2 / s.n) for s, x in totals)
+
+    longest = max(s.n for s in corpus)
+    even = deviations([(s, s.uniform) for s in corpus])
+    expected = {(layer, head): (*deviations(matrices), even[0], even[2], 60) for layer, head, matrices in heads(corpus)}
+    query = """SELECT layer, head, variability, stderr, variability_norm, variability_norm_stderr, uniform,
+        variability_norm_uniform, sequences FROM head_variability"""
+    assert_rows(warehouse, query, expected, 2)
+
+
+def test_what_needs_the_weights_refuses_a_run_without_them(warehouse, tiny, tmp_path):
+    (tmp_path / "spans.csv").write_text("seq,name,start,end\n0,x,0,9\n")
+    for run in ("lean", "whole"):
+        warehouse.ingest(tiny("bert"), limit=5, run=run, no_attention=run == "lean")
+    warehouse.annotate("whole", "spans.csv")
+    assert len(warehouse.sql("FROM span_attention")) == 12
+    warehouse.annotate("lean", "spans.csv")
+    assert len(warehouse.sql("FROM span_attention WHERE run = 'whole'")) == 12
+    for relation in ("relative_position_at('lean', 1)", "token_to_token('lean', '.', '.')", "span_attention"):
+        for query in ("FROM {}", "SELECT count(*) FROM {} WHERE layer = 2 AND attention > 0.5"):
+            with pytest.raises(AttnwhError, match="--no-attention"):
+                warehouse.sql(query.format(relation))
+    with pytest.raises(AttnwhError, match="--no-attention"):
+        warehouse.analyze.variability("lean")
+    with pytest.raises(AttnwhError, match="no run absent"):
+        warehouse.sql("FROM whole_heads('absent')")

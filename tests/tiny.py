@@ -42,6 +42,10 @@ _BERT = {"hidden_size": WIDTH, "num_hidden_layers": LAYERS, "num_attention_heads
 _ROBERTA = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
 _XLNET = ["<unk>", "<s>", "</s>", "<cls>", "<sep>", "<pad>", "<mask>", "<eod>", "<eop>"]
 _GPT = {"bos_token_id": 0, "eos_token_id": 0}
+CHAT_TEMPLATE = (
+    "{% for m in messages %}<|endoftext|>{{ m.role }}: {{ m.content | trim }}\n{% endfor %}"
+    "{% if add_generation_prompt %}<|endoftext|>assistant:{% endif %}"
+)
 FAMILIES = {
     "bert": (wordpiece, t.BertConfig, _BERT | {"max_position_embeddings": MAX_TOKENS}),
     "distilbert": (
@@ -91,5 +95,7 @@ def save(family, folder, auto=None, seed=0, **changes):
     torch.manual_seed(seed)
     auto = auto or (t.AutoModelForCausalLM if family in ("gpt2", "llama") else t.AutoModel)
     auto.from_config(config).save_pretrained(folder)
+    if family == "llama":
+        tokenizer.chat_template = CHAT_TEMPLATE
     tokenizer.save_pretrained(folder)
     return folder

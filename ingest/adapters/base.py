@@ -68,8 +68,11 @@ class Adapter:
         blocks: nn.ModuleList = self.body.get_submodule(self.blocks_path)
         return blocks
 
-    def attend(self, inputs: Inputs, receive: Receiver, last: int) -> None:
-        """Give `receive` the weights [batch, head, src, dst] of layers 1 to `last`, each as it is produced."""
+    def attend(self, inputs: Inputs, receive: Receiver, last: int | None) -> Any:
+        """Give `receive` the weights [batch, head, src, dst] of layers 1 to `last`, each as it is produced.
+
+        With no `last`, run the whole model, output head included, and return its output.
+        """
 
         def hook(layer: int, weights: Tensor) -> None:
             receive(layer, weights)
@@ -77,7 +80,7 @@ class Adapter:
                 raise Enough
 
         with torch.inference_mode(), fast_products(), self.watching(hook), suppress(Enough):
-            self.body(**inputs)
+            return (self.body if last else self.model)(**inputs)
 
     @contextmanager
     def watching(self, receive: Receiver) -> Iterator[None]:

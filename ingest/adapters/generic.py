@@ -18,29 +18,31 @@ class Generic(Adapter):
             if model.config.is_encoder_decoder:
                 self.body = model.get_encoder()
             ids = torch.arange(5, 12, device=self.device)[None]
-            weights = self._weights({"input_ids": ids, "attention_mask": torch.ones_like(ids)})
+            weights = self._run(self.body, {"input_ids": ids, "attention_mask": torch.ones_like(ids)}).attentions
         except Exception as error:  # whatever an unknown model does when it is given text
             raise self._unsuitable(model, first_line(error)) from None
         self.layers, self.heads = len(weights), weights[0].shape[1]
         self.kv_heads = min(self.kv_heads, self.heads)
 
-    def attend(self, inputs: Inputs, receive: Receiver, last: int) -> None:
+    def attend(self, inputs: Inputs, receive: Receiver, last: int | None) -> Any:
         try:
-            layers = self._weights(inputs)
+            output = self._run(self.body if last else self.model, inputs)
         except ValueError as error:
             raise self._unsuitable(self.model, first_line(error)) from None
-        for layer, weights in enumerate(layers[:last], 1):
+        for layer, weights in enumerate(output.attentions[:last], 1):
             receive(layer, weights)
+        return output
 
-    def _weights(self, inputs: Inputs) -> list[torch.Tensor]:
+    def _run(self, module: Any, inputs: Inputs) -> Any:
         with torch.inference_mode(), fast_products():
-            layers = list(self.body(**inputs, output_attentions=True).attentions or [])
+            output = module(**inputs, output_attentions=True)
+        layers = output.attentions
         batch, n = inputs["input_ids"].shape
         if not layers or any(a is None or a.shape != (batch, layers[0].shape[1], n, n) for a in layers):
             raise ValueError("it does not return a token-by-token matrix for each layer and head")
         if any(((a.float().sum(-1) - 1).abs() > 0.02).any() for a in layers):
             raise ValueError("the rows of its attention do not sum to 1")
-        return layers
+        return output
 
     @staticmethod
     def _unsuitable(model: Any, reason: str) -> AttnwhError:

@@ -6,6 +6,7 @@ from dataclasses import replace
 import regex
 
 from attnwh.ingest.annotators import unicode
+from attnwh.ingest.options import AnnotatorOptions
 from attnwh.ingest.records import Range, Record, Word
 from attnwh.schema.errors import AttnwhError
 
@@ -19,6 +20,14 @@ def split_only(texts: list[Text]) -> list[list[Word]]:
     return [unicode.words(*text) for text in texts]
 
 
+def create(name: str, options: AnnotatorOptions) -> Annotator:
+    if name != "stanza":
+        return split_only
+    from attnwh.ingest.annotators.stanza import Stanza
+
+    return Stanza(options)
+
+
 def annotate(records: Iterable[Record], annotator: Annotator) -> Iterator[Record]:
     """Each segment is annotated alone, so that no sentence or arc crosses from one to the other."""
     for batch in _batches(records):
@@ -27,7 +36,7 @@ def annotate(records: Iterable[Record], annotator: Annotator) -> Iterator[Record
         for record in bare:
             record.words = []
             for start, _ in record.parts:
-                if not (words := next(found)):
+                if not (words := next(found)) and not record.roles:
                     record.skip = "empty text"
                 extend(record.words, words, start)
         yield from batch

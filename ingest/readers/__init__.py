@@ -12,6 +12,7 @@ from typing import Protocol
 
 from attnwh.ingest.options import CorpusOptions
 from attnwh.ingest.readers import conllu, csv, json, labelled, pan, parquet, text, wikiextractor, xlsx
+from attnwh.ingest.readers.fields import Row
 from attnwh.ingest.readers.source import Source
 from attnwh.ingest.records import Record
 from attnwh.schema.errors import AttnwhError, note
@@ -52,6 +53,16 @@ def read(options: CorpusOptions) -> Iterator[Record]:
         return
     for source in _sources(DEMO if options.corpus is None else options.corpus, options):
         yield from _read(source, options)
+
+
+def rows(path: Path, options: CorpusOptions) -> Iterator[Row]:
+    """The named fields of a file that is not a corpus."""
+    if not path.is_file():
+        raise AttnwhError(f"There is no file named {str(path)!r}.")
+    source = Source(path, str(path), options.encoding)
+    if (read_rows := getattr(READERS[format_of(source, options)], "rows", None)) is None:
+        raise source.error(None, "expected rows with named fields. Give JSON Lines, CSV, TSV, Parquet or xlsx.")
+    yield from read_rows(source, options)
 
 
 def _read(source: Source, options: CorpusOptions) -> Iterator[Record]:

@@ -28,9 +28,13 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source, options: CorpusOptions) -> Iterator[Record]:
+    return fields.records(rows(source, options), options)
+
+
+def rows(source: Source, options: CorpusOptions) -> Iterator[fields.Row]:
     separator = _separator(source, options)
     quoted = separator != "\t" or _uses_quotes(source)
-    return fields.records(grid.rows(source, _cells(source, separator, quoted), options), options)
+    return grid.rows(source, _cells(source, separator, quoted), options)
 
 
 def _cells(source: Source, separator: str, quoted: bool) -> Iterator[grid.Cells]:

@@ -1,66 +1,33 @@
 """Rows with named fields, whatever file they came from, as records."""
 
-import math
-import re
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain, islice
+from itertools import accumulate, chain, islice
 from typing import Any
 
 from attnwh.ingest.options import CorpusOptions
-from attnwh.ingest.records import Record
+from attnwh.ingest.readers import spans
+from attnwh.ingest.readers.values import as_name, key, plain, take
+from attnwh.ingest.records import Record, Span
 from attnwh.schema.errors import AttnwhError
 
 Row = tuple[str, Mapping[str, Any]]  # where it stands, and its fields
 TEXT_NAMES = ("text", "sentence", "content", "body", "review", "tweet", "comment", "utterance")
-SURROGATE = re.compile("[\ud800-\udfff]")
 SAMPLE = 200
-
-
-def key(name: object) -> str:
-    """Field names match whatever their case and spacing."""
-    return re.sub(r"[\s_-]+", "_", str(name).strip().lower())
-
-
-def plain(value: Any) -> Any:
-    """As JSON and Parquet can hold it. Half an emoji, as in a cut tweet, becomes U+FFFD."""
-    if isinstance(value, str):
-        return SURROGATE.sub("\ufffd", value)
-    if isinstance(value, Mapping):
-        return {plain(str(name)): plain(item) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    if hasattr(value, "tolist"):
-        return plain(value.tolist())
-    return value if value is None or isinstance(value, int) else str(value)
-
-
-def as_name(value: Any) -> str | None:
-    """A label or an id as text, so that 1, 1.0 and "1" are one label."""
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    return None if value is None else str(value).strip() or None
-
-
-def take(fields: dict[str, Any], name: str) -> Any:
-    """Remove a field and give its value, or None."""
-    found = name if name in fields else next((other for other in fields if key(other) == key(name)), None)
-    return None if found is None else fields.pop(found)
 
 
 def records(rows: Iterable[Row], options: CorpusOptions) -> Iterator[Record]:
     cleaned = ((origin, _plain_row(origin, fields)) for origin, fields in rows)
     if not (sample := list(islice(cleaned, SAMPLE))):
         return
-    columns = [_text_column(sample, options), *filter(None, [options.pair_column])]
+    is_chat = not options.text_column and any("messages" in map(key, fields) for _, fields in sample)
+    columns = [] if is_chat else [_text_column(sample, options), *filter(None, [options.pair_column])]
     for origin, fields in chain(sample, cleaned):
-        parts = [_text(origin, column, take(fields, column)) for column in columns]
-        record = Record(" ".join(parts), origin, meta=fields)
-        if len(parts) == 2:
-            record.segments = [(0, len(parts[0])), (len(parts[0]) + 1, len(record.text))]
+        if is_chat:
+            record = _chat(origin, take(fields, "messages"))
+        else:
+            record = joined(origin, [_text(origin, column, take(fields, column)) for column in columns], " ")
+        record.meta = fields
+        record.spans += spans.parse_all(origin, take(fields, "spans"), record.text, record.parts)
         # Fields that an option names are taken later, as for every other format.
         record.label = None if options.label_column else as_name(take(fields, "label"))
         record.source_id = None if options.id_column else as_name(take(fields, "id"))
@@ -68,6 +35,32 @@ def records(rows: Iterable[Row], options: CorpusOptions) -> Iterator[Record]:
         if record.doc is None and (options.unit or options.window):  # the row's pieces are one document
             record.doc = record.source_id or origin
         yield record
+
+
+def joined(origin: str, parts: list[str], between: str) -> Record:
+    starts = accumulate((len(part) + len(between) for part in parts), initial=0)
+    segments = [(start, start + len(part)) for start, part in zip(starts, parts, strict=False)]
+    return Record(between.join(parts), origin, segments=segments if len(parts) > 1 else [])
+
+
+def _chat(origin: str, messages: Any) -> Record:
+    """Each message is a segment, and a span named after its role."""
+    try:
+        turns = [(message["role"], message["content"]) for message in messages]
+    except (TypeError, KeyError):
+        turns = []
+    if not turns or not all(isinstance(field, str) for turn in turns for field in turn):
+        raise AttnwhError(f"{origin}: `messages` must be a list of objects, each with a `role` and a `content` string.")
+    if extra := sorted({name for m in messages for name, value in m.items() if value} - {"role", "content"}):
+        raise AttnwhError(
+            f"{origin}: a message has {extra[0]!r}, which attnwh would not pass on. Move it to `content`."
+        )
+    record = joined(origin, [content for _, content in turns], "\n\n")
+    record.roles = [role for role, _ in turns]
+    record.spans = [
+        Span(role, *part) for role, part in zip(record.roles, record.parts, strict=True) if part[0] < part[1]
+    ]
+    return record
 
 
 def _plain_row(origin: str, fields: Mapping[str, Any]) -> dict[str, Any]:

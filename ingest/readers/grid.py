@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
 from attnwh.ingest.options import CorpusOptions
-from attnwh.ingest.readers.fields import TEXT_NAMES, Row, key
+from attnwh.ingest.readers.fields import TEXT_NAMES, Row
 from attnwh.ingest.readers.source import Source
+from attnwh.ingest.readers.values import key
 from attnwh.schema.errors import note
 
 Cells = tuple[int, list[str]]  # a row's line, and its cells

@@ -9,6 +9,7 @@ from typing import IO, Any
 from attnwh.ingest.options import CorpusOptions
 from attnwh.ingest.readers import fields
 from attnwh.ingest.readers.source import CHUNK, Source
+from attnwh.ingest.readers.values import take
 from attnwh.ingest.records import Record
 from attnwh.schema.errors import AttnwhError, first_line
 
@@ -21,10 +22,10 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source, options: CorpusOptions) -> Iterator[Record]:
-    return fields.records(_rows(source, options), options)
+    return fields.records(rows(source, options), options)
 
 
-def _rows(source: Source, options: CorpusOptions) -> Iterator[fields.Row]:
+def rows(source: Source, options: CorpusOptions) -> Iterator[fields.Row]:
     found = values(source)
     if (first := next(found, None)) is None:
         return
@@ -44,7 +45,9 @@ def _row(origin: str, value: Any) -> fields.Row:
 
 def _unwrapped(value: Any, options: CorpusOptions) -> list[Any] | None:
     """The rows inside a file's only object: under its one list, or column by column as pandas writes them."""
-    if not isinstance(value, dict) or isinstance(fields.take(dict(value), options.text_column or "text"), str):
+    if not isinstance(value, dict) or {"messages", "spans"} & value.keys():
+        return None
+    if isinstance(take(dict(value), options.text_column or "text"), str):
         return None
     columns = list(value.values())
     if all(isinstance(column, dict) and column.keys() == columns[0].keys() for column in columns) and columns:

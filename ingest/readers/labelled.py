@@ -20,8 +20,6 @@ def recognises(source: Source) -> bool:
     if not starts or len(labels) < 0.8 * len(starts):  # a few lines without one are for `read` to report
         return False
     numbers = [label for label in labels if label[-1].isdigit() and "_" not in label]
-    return False
-    numbers = [start for start in starts if start[-1].isdigit() and "_" not in start]
     return (set(numbers) <= {"0", "1"} and len(source.start) > 1) or len(set(numbers)) <= len(numbers) / 2
 
 

@@ -19,18 +19,18 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source, options: CorpusOptions) -> Iterator[Record]:
-    return fields.records(_rows(source), options)
+    return fields.records(rows(source, options), options)
 
 
-def _rows(source: Source) -> Iterator[fields.Row]:
+def rows(source: Source, options: CorpusOptions) -> Iterator[fields.Row]:
     try:
         with source.seekable() as file:
             parquet = pq.ParquetFile(file)
             source.check_unpacked(
                 sum(parquet.metadata.row_group(n).total_byte_size for n in range(parquet.num_row_groups))
             )
-            rows = (row for batch in parquet.iter_batches(256) for row in batch.to_pylist())
-            for number, row in enumerate(rows, 1):
+            found = (row for batch in parquet.iter_batches(256) for row in batch.to_pylist())
+            for number, row in enumerate(found, 1):
                 texts = {name: value.decode() for name, value in row.items() if isinstance(value, bytes)}
                 yield f"{source.name}, row {number}", row | texts
     except (pa.ArrowException, OSError, ValueError) as error:

@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterator
 
 from attnwh.ingest.options import CorpusOptions
-from attnwh.ingest.readers import fields, json
+from attnwh.ingest.readers import json
 from attnwh.ingest.readers.source import Source
+from attnwh.ingest.readers.values import plain
 from attnwh.ingest.records import Record
 
 SUFFIXES: tuple[str, ...] = ()
@@ -42,6 +43,6 @@ def _from_json(source: Source) -> Iterator[Line]:
     for number, value in json.values(source):
         if not isinstance(value, dict) or not isinstance(value.get("text"), str):
             raise source.error(number, "expected an article with `text`. Try --input-format json.")
-        article = {key: str(field) for key, field in fields.plain(value).items()}
+        article = {key: str(field) for key, field in plain(value).items()}
         for line in article.pop("text").split("\n"):
             yield number, article, line

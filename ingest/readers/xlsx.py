@@ -13,6 +13,7 @@ from openpyxl.utils.escape import unescape
 from attnwh.ingest.options import CorpusOptions
 from attnwh.ingest.readers import fields, grid
 from attnwh.ingest.readers.source import Source
+from attnwh.ingest.readers.values import as_name, key
 from attnwh.ingest.records import Record
 from attnwh.schema.errors import AttnwhError, first_line
 
@@ -24,7 +25,11 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source, options: CorpusOptions) -> Iterator[Record]:
-    return fields.records(grid.rows(source, _cells(source, options), options), options)
+    return fields.records(rows(source, options), options)
+
+
+def rows(source: Source, options: CorpusOptions) -> Iterator[fields.Row]:
+    return grid.rows(source, _cells(source, options), options)
 
 
 def _cells(source: Source, options: CorpusOptions) -> Iterator[grid.Cells]:
@@ -45,7 +50,7 @@ def _cells(source: Source, options: CorpusOptions) -> Iterator[grid.Cells]:
 
 def _sheet(source: Source, workbook: Any, options: CorpusOptions) -> Any:
     if options.sheet:
-        choices = [sheet for sheet in workbook.worksheets if fields.key(sheet.title) == fields.key(options.sheet)]
+        choices = [sheet for sheet in workbook.worksheets if key(sheet.title) == key(options.sheet)]
     else:
         tops = {sheet: [cells for _, cells in islice(_rows(sheet), grid.SEARCHED)] for sheet in workbook.worksheets}
         named = [sheet for sheet, top in tops.items() if any(grid.names_text(cells, options) for cells in top)]
@@ -65,4 +70,4 @@ def _text(value: Any) -> str:
     """As the same sheet would read if it were saved as CSV."""
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
         value = value.date()
-    return str(unescape(fields.as_name(value) or "")).replace("\r\n", "\n")
+    return str(unescape(as_name(value) or "")).replace("\r\n", "\n")

@@ -9,6 +9,6 @@ SELECT
     sequences.label,
     sequences.length,
     back_4, back_3, back_2, previous, self, next, ahead_2, ahead_3, ahead_4,
-    distance, abs_distance, entropy, entropy_norm, cls_entropy, sink, duplicate, induction
+    distance, abs_distance, entropy, entropy_norm, cls_entropy, sink, first_position, duplicate, induction
 FROM head_measures
 JOIN sequences USING (run, seq)

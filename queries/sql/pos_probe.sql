@@ -4,47 +4,74 @@
 -- accuracy: The share of real words whose top target has this upos, in the sequences that have it.
 -- base_rate: This upos's share of the real words, in the same sequences.
 WITH sources AS (
-    SELECT run, seq, idx, doc, 1 / count(*) OVER (PARTITION BY run, seq) AS share
-    FROM positions
-    WHERE special IS NULL
+    SELECT run, seq, idx, 1 / count(*) OVER (PARTITION BY run, seq) AS share
+    FROM words
+    WHERE idx IS NOT NULL AND upos IS NOT NULL
 ),
 
 choices AS (
-    SELECT run, layer, head, seq, doc, share, rule, target AS idx
-    FROM (SELECT run, layer, head, seq, doc, share, top_any, top_word FROM focus JOIN sources USING (run, seq, idx))
-    UNPIVOT (target FOR rule IN (top_any AS 'any', top_word AS 'word'))
+    SELECT run, layer, head, seq, share, unnest([true, false]) AS is_any, unnest([top_any, top_word]) AS idx
+    FROM focus
+    JOIN sources USING (run, seq, idx)
+),
+
+targets AS (
+    -- One number for each document's words of a upos, which is far cheaper to group by than the names.
+    SELECT run, seq, idx, dense_rank() OVER (PARTITION BY run ORDER BY doc, upos)::INTEGER AS cell
+    FROM words
+    JOIN sequences USING (run, seq)
+    WHERE idx IS NOT NULL AND upos IS NOT NULL
 ),
 
 hits AS (
-    SELECT run, layer, head, rule, upos, doc, sum(share) AS total
+    SELECT run, layer, head, is_any, cell, sum(share) AS x
     FROM choices
-    JOIN words USING (run, seq, idx)
-    WHERE upos IS NOT NULL
-    GROUP BY run, layer, head, rule, upos, doc
+    JOIN targets USING (run, seq, idx)
+    GROUP BY run, layer, head, is_any, cell
+),
+
+cells AS (
+    SELECT run, upos, dense_rank() OVER (PARTITION BY run ORDER BY doc, upos)::INTEGER AS cell, count(DISTINCT seq) AS m
+    FROM words
+    JOIN sequences USING (run, seq)
+    WHERE idx IS NOT NULL AND upos IS NOT NULL
+    GROUP BY run, doc, upos
+),
+
+by_head AS (
+    SELECT run, layer, head, if(is_any, 'any', 'word') AS rule, upos, sum(x) AS x, sum(x * x) AS xx, sum(x * m) AS xm
+    FROM hits
+    JOIN cells USING (run, cell)
+    GROUP BY run, layer, head, is_any, upos
 ),
 
 occurrences AS (
     SELECT run, doc, upos, count(*) / sum(count(*)) OVER (PARTITION BY run, seq) AS share
-    FROM positions
-    WHERE special IS NULL
+    FROM words
+    JOIN sequences USING (run, seq)
+    WHERE idx IS NOT NULL AND upos IS NOT NULL
     GROUP BY run, seq, doc, upos
 ),
 
 -- A document counts wherever it has the upos, also when the head never picks it there.
 chances AS (
-    SELECT run, doc, upos, unnest(['any', 'word']) AS rule, count(*) AS sequences, sum(share) AS base_total
-    FROM occurrences
-    WHERE upos IS NOT NULL
-    GROUP BY run, doc, upos
+    SELECT
+        run, upos,
+        unnest(['any', 'word']) AS rule,
+        count(*) AS documents,
+        sum(m)::BIGINT AS sequences,
+        sum(m ^ 2) AS mm,
+        sum(shares) / sum(m) AS base_rate
+    FROM (SELECT run, upos, count(*) AS m, sum(share) AS shares FROM occurrences GROUP BY run, upos, doc)
+    GROUP BY run, upos
 )
 
 SELECT
     run, layer, head, rule, upos,
-    sum(coalesce(total, 0)) / sum(sequences) AS accuracy,
-    sum(sequences)::BIGINT AS sequences,
-    clustered_stderr(coalesce(total, 0), sequences) AS stderr,
-    sum(base_total) / sum(sequences) AS base_rate
+    coalesce(x, 0) / sequences AS accuracy,
+    sequences,
+    stderr_from_sums(documents, coalesce(x, 0), sequences, coalesce(xx, 0), coalesce(xm, 0), mm) AS stderr,
+    base_rate
 FROM heads
 JOIN chances USING (run)
-LEFT JOIN hits USING (run, layer, head, rule, upos, doc)
-GROUP BY run, layer, head, rule, upos
+LEFT JOIN by_head USING (run, layer, head, rule, upos)

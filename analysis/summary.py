@@ -1,0 +1,25 @@
+"""What an analysis says when it is done."""
+
+from dataclasses import dataclass
+
+from attnwh.queries import formats
+from attnwh.queries.session import Session
+from attnwh.schema.table import Table
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The headline figures. The result itself is in `tables`."""
+
+    run: str
+    tables: tuple[str, ...]
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.text.rstrip()}\nStored for run {self.run}: {', '.join(self.tables)}."
+
+
+def summary(session: Session, run: str, tables: list[Table], title: str, query: str, **more: object) -> Summary:
+    """The query gets the run's name as `$run`."""
+    rows = session.stream(query, {"run": run, **more})
+    return Summary(run, tuple(table.name for table in tables), f"{title}\n{''.join(formats.table(rows))}")

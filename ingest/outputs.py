@@ -1,0 +1,55 @@
+"""What a model's output head adds to a run, from the same forward pass as its attention."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+
+from attnwh.ingest.batches import Batch
+from attnwh.ingest.encode import Encoded
+from attnwh.ingest.models import Model
+from attnwh.ingest.options import IngestOptions
+from attnwh.ingest.plan import chosen_heads
+from attnwh.schema.part import Part
+
+
+class Outputs:
+    """For a model without an output head: nothing, so the pass may stop after the last attention it needs."""
+
+    whole_model = False
+
+    def __init__(self, encoded: dict[int, Encoded]) -> None:
+        self.encoded = encoded
+
+    def receive(self, batch: Batch, output: Any) -> None:
+        pass
+
+    def write(self, part: Part) -> None:
+        pass
+
+
+class Surprisal(Outputs):
+    """A word's surprisal is its tokens' in bits, each taken by the word's share of it."""
+
+    whole_model = True
+
+    def receive(self, batch: Batch, output: Any) -> None:
+        for logits, ids, seq, place in zip(
+            output.logits, batch.inputs["input_ids"], batch.seqs, batch.places, strict=True
+        ):
+            nats = torch.nn.functional.cross_entropy(logits[place][:-1].float(), ids[place][1:], reduction="none")
+            bits = np.concatenate([[np.nan], nats.cpu().numpy() / math.log(2)])  # nothing predicts the first token
+            cells = self.encoded[seq].alignment
+            share = cells.overlap / np.bincount(cells.token, cells.overlap)[cells.token]
+            by_position = np.bincount(cells.position, share * bits[cells.token])
+            for row in self.encoded[seq].words:
+                if row["idx"] is not None and not np.isnan(by_position[row["idx"]]):
+                    row["surprisal"] = by_position[row["idx"]]
+
+
+def outputs_of(model: Model, options: IngestOptions, encoded: dict[int, Encoded]) -> Outputs:
+    reaches_the_top = max(chosen_heads(model, options)) == model.adapter.layers
+    if model.task == "causal" and model.adapter.causal and reaches_the_top:
+        return Surprisal(encoded)
+    return Outputs(encoded)

@@ -1,0 +1,43 @@
+"""Field names and values, made the same whichever program wrote them."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def key(name: object) -> str:
+    """Field names match whatever their case and spacing."""
+    return re.sub(r"[\s_-]+", "_", str(name).strip().lower())
+
+
+def plain(value: Any) -> Any:
+    """As JSON and Parquet can hold it. Half an emoji, as in a cut tweet, becomes U+FFFD."""
+    if isinstance(value, str):
+        return SURROGATE.sub("\ufffd", value)
+    if isinstance(value, Mapping):
+        return {plain(str(name)): plain(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if hasattr(value, "tolist"):
+        return plain(value.tolist())
+    return value if value is None or isinstance(value, int) else str(value)
+
+
+def as_name(value: Any) -> str | None:
+    """A label or an id as text, so that 1, 1.0 and "1" are one label."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return None if value is None else str(value).strip() or None
+
+
+def take(fields: dict[str, Any], name: str) -> Any:
+    """Remove a field and give its value, or None."""
+    found = name if name in fields else next((other for other in fields if key(other) == key(name)), None)
+    return None if found is None else fields.pop(found)

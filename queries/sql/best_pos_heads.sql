@@ -1,0 +1,10 @@
+-- The best head for each part of speech (thesis 5.2). One row per run, rule and upos.
+-- Ties go to the lowest layer, then head.
+--
+-- rule: How a head picks its target: any (`focus.top_any`) or word (`top_word`).
+-- accuracy: The share of real words whose top target has this upos, in the sequences that have it.
+-- base_rate: This upos's share of the real words, in the same sequences.
+SELECT run, rule, upos, layer, head, accuracy, sequences, stderr, base_rate
+FROM pos_probe
+-- Rounded, so that the order in which fractions were added does not break a tie.
+QUALIFY row_number() OVER (PARTITION BY run, rule, upos ORDER BY round(accuracy, 12) DESC, layer, head) = 1

@@ -1,0 +1,170 @@
+-- A column of `head_sequences` between two values of `label` or of a `meta` field, raw and at equal length:
+-- FROM compare_groups('bert', 'label', 'expository', 'conversational', 'entropy'). One row per head.
+--
+-- n: How many sequences the two groups have.
+-- n_a: How many are in group a.
+-- n_b: How many are in group b.
+-- mean_a: The metric's mean in group a.
+-- mean_b: The same in group b.
+-- df: Degrees of freedom: Welch's, over documents, and at most one less than the documents.
+-- cohens_d: diff over the pooled standard deviation.
+-- matched_n: How many sequences are in a length quintile that has both groups.
+-- matched_diff: b minus a within the run's length quintiles, weighted by their size.
+-- matched_stderr: Its standard error, clustered by document.
+-- matched_ci_low: The lower end of its 95% interval.
+-- matched_ci_high: The upper end.
+-- matched_cohens_d: matched_diff over the standard deviation pooled within quintiles.
+-- matched_p: Its two-sided p-value.
+-- matched_p_adjusted: matched_p, adjusted over the heads (Benjamini-Hochberg).
+CREATE MACRO compare_groups(run, field, a, b, metric) AS TABLE
+WITH members AS (
+    SELECT
+        seq, doc, length,
+        CASE
+            WHEN field = 'label' THEN label
+            -- A JSON pointer, so that any character may stand in the field's name.
+            ELSE json_extract_string(meta, '/' || replace(replace(field, '~', '~0'), '/', '~1'))
+        END AS value,
+        quantile_disc(length, [0.2, 0.4, 0.6, 0.8]) OVER () AS cuts
+    FROM sequences
+    WHERE sequences.run = run
+),
+
+verdict AS (
+    SELECT CASE
+        WHEN count(*) = 0 THEN weights_problem(run, NULL)
+        WHEN a::VARCHAR = b::VARCHAR THEN 'The two groups are the same. Give two values of ' || field || '.'
+        WHEN count(value) = 0 THEN 'No sequence has the field ' || field || '. Give label, or a key of sequences.meta.'
+        WHEN count(DISTINCT value) FILTER (value IN (a::VARCHAR, b::VARCHAR)) < 2
+            THEN 'No sequence is in one of the groups. The values of ' || field || ' include '
+                || list_sort(list_distinct(list(value)))[:10]::VARCHAR || '.'
+    END AS problem
+    FROM members
+),
+
+-- Every sequence stands twice: in stratum 0 for the raw comparison, and in its quintile for the matched one.
+strata AS (
+    SELECT
+        seq, doc,
+        value = b::VARCHAR AS is_b,
+        unnest([0, 1 + len(list_filter(cuts, lambda cut: cut < length))]) AS stratum
+    FROM members
+    WHERE value IN (a::VARCHAR, b::VARCHAR)
+),
+
+by_document AS (
+    SELECT layer, head, stratum > 0 AS matched, stratum, is_b, doc, count(*) AS m, sum(y) AS x, sum(y * y) AS squares
+    FROM (
+        SELECT layer, head, seq, struct_extract(measured, metric)::DOUBLE AS y
+        FROM head_sequences AS measured
+        WHERE measured.run = run
+    )
+    JOIN strata USING (seq)
+    WHERE y IS NOT NULL
+    GROUP BY layer, head, stratum, is_b, doc
+),
+
+-- A cell is one group within one stratum.
+cells AS (
+    SELECT
+        layer, head, matched, stratum, is_b,
+        count(*) AS documents,
+        sum(m) AS size,
+        sum(x) / sum(m) AS mean,
+        sum(squares) - sum(x) ^ 2 / sum(m) AS scatter,
+        sum(sum(x)) OVER whole_group / sum(sum(m)) OVER whole_group AS group_mean,
+        sum(sum(m)) OVER both_groups AS stratum_size
+    FROM by_document
+    GROUP BY layer, head, matched, stratum, is_b
+    WINDOW whole_group AS (PARTITION BY layer, head, matched, is_b), both_groups AS (PARTITION BY layer, head, stratum)
+    QUALIFY count(*) OVER both_groups = 2
+),
+
+weighted AS (
+    SELECT cells.*, if(is_b, 1, -1) * stratum_size / sum(size) OVER (PARTITION BY layer, head, matched) AS weight
+    FROM cells
+),
+
+-- How far each document pulls the estimate. One alone in its cell is measured against its whole group.
+pulls AS (
+    SELECT
+        layer, head, matched,
+        sum(pull) FILTER (NOT is_b) AS on_a,
+        sum(pull) FILTER (is_b) AS on_b,
+        sum(pull) AS on_diff
+    FROM (
+        SELECT
+            layer, head, matched, is_b, doc,
+            weight / size * if(documents > 1, sqrt(documents / (documents - 1)) * (x - mean * m), x - group_mean * m)
+                AS pull
+        FROM by_document
+        JOIN weighted USING (layer, head, matched, stratum, is_b)
+    )
+    GROUP BY layer, head, matched, doc
+),
+
+errors AS (
+    SELECT
+        layer, head, matched,
+        sqrt(sum(on_diff ^ 2)) AS stderr,
+        least(
+            count(*) - 1,
+            (sum(on_a ^ 2) + sum(on_b ^ 2)) ^ 2
+                / nullif(sum(on_a ^ 2) ^ 2 / (count(on_a) - 1) + sum(on_b ^ 2) ^ 2 / (count(on_b) - 1), 0)
+        ) AS df
+    FROM pulls
+    GROUP BY layer, head, matched
+    HAVING count(on_a) > 1 AND count(on_b) > 1
+),
+
+estimates AS (
+    SELECT
+        layer, head, matched,
+        sum(size)::BIGINT AS n,
+        sum(size) FILTER (is_b)::BIGINT AS n_b,
+        sum(-weight * mean) FILTER (NOT is_b) AS mean_a,
+        sum(weight * mean) FILTER (is_b) AS mean_b,
+        mean_b - mean_a AS diff,
+        sqrt(greatest(0, sum(scatter)) / nullif(sum(size - 1), 0)) AS deviation
+    FROM weighted
+    GROUP BY layer, head, matched
+),
+
+tested AS (
+    SELECT
+        layer, head, matched, n, n_b, mean_a, mean_b, diff, stderr, df,
+        diff / nullif(deviation, 0) AS cohens_d,
+        student_critical(df) * stderr AS margin,
+        student_p(if(diff = 0, 0, diff / stderr), df) AS p
+    FROM estimates
+    LEFT JOIN errors USING (layer, head, matched)
+),
+
+scaled AS (
+    SELECT tested.*, p * count(p) OVER (PARTITION BY matched) / count(p) OVER (PARTITION BY matched ORDER BY p) AS scaled_p
+    FROM tested
+),
+
+adjusted AS (
+    SELECT
+        scaled.*,
+        if(p IS NULL, NULL, min(scaled_p) OVER (PARTITION BY matched ORDER BY p DESC NULLS LAST)) AS p_adjusted
+    FROM scaled
+)
+
+SELECT
+    raw.layer, raw.head, raw.n, raw.n - raw.n_b AS n_a, raw.n_b, raw.mean_a, raw.mean_b,
+    raw.diff, raw.stderr, raw.df, raw.diff - raw.margin AS ci_low, raw.diff + raw.margin AS ci_high,
+    raw.cohens_d, raw.p, raw.p_adjusted,
+    coalesce(fair.n, 0) AS matched_n,
+    fair.diff AS matched_diff,
+    fair.stderr AS matched_stderr,
+    fair.diff - fair.margin AS matched_ci_low,
+    fair.diff + fair.margin AS matched_ci_high,
+    fair.cohens_d AS matched_cohens_d,
+    fair.p AS matched_p,
+    fair.p_adjusted AS matched_p_adjusted
+FROM verdict
+LEFT JOIN adjusted AS raw ON NOT raw.matched
+LEFT JOIN adjusted AS fair ON fair.matched AND fair.layer = raw.layer AND fair.head = raw.head
+WHERE CASE WHEN problem IS NULL THEN raw.layer IS NOT NULL ELSE error(problem) END

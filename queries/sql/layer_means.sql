@@ -1,0 +1,34 @@
+-- The mean over a layer's heads of each measure in `head_sequences`. One row per run, layer and metric.
+--
+-- metric: The column of `head_sequences`.
+-- value: Its mean over the layer's heads and the sequences.
+WITH by_sequence AS (
+    UNPIVOT (
+        SELECT run, layer, seq, avg(COLUMNS(* EXCLUDE (run, layer, head, seq)))
+        FROM head_measures
+        GROUP BY run, layer, seq
+    )
+    ON COLUMNS(* EXCLUDE (run, layer, seq)) INTO NAME metric VALUE value
+),
+
+by_document AS (
+    SELECT run, layer, metric, sum(value) AS total, count(*) AS sequences
+    FROM by_sequence
+    JOIN sequences USING (run, seq)
+    GROUP BY run, layer, metric, doc
+),
+
+even AS (
+    UNPIVOT (SELECT run, avg(COLUMNS(* EXCLUDE (run, seq))) FROM uniform_measures GROUP BY run)
+    ON COLUMNS(* EXCLUDE (run)) INTO NAME metric VALUE uniform
+)
+
+SELECT
+    run, layer, metric,
+    sum(total) / sum(sequences) AS value,
+    sum(sequences)::BIGINT AS sequences,
+    clustered_stderr(total, sequences) AS stderr,
+    uniform
+FROM by_document
+JOIN even USING (run, metric)
+GROUP BY run, layer, metric, uniform

@@ -1,0 +1,16 @@
+-- Every head's place in each single-head probe. One row per run, probe, rule, target and head.
+--
+-- probe: pos or dependency.
+-- target: The upos or the relation.
+-- accuracy: As in `pos_probe` or `dependency_probe`.
+-- rank: 1 for the best head. Ties go to the lowest layer, then head.
+WITH scores AS (
+    SELECT run, 'pos' AS probe, rule, upos AS target, layer, head, accuracy FROM pos_probe
+    UNION ALL
+    SELECT run, 'dependency' AS probe, rule, relation AS target, layer, head, accuracy FROM dependency_probe
+)
+
+SELECT
+    run, probe, rule, target, layer, head, accuracy,
+    row_number() OVER (PARTITION BY run, probe, rule, target ORDER BY round(accuracy, 12) DESC, layer, head) AS rank
+FROM scores

@@ -1,0 +1,12 @@
+-- The positions that a span overlaps. Spans of one name in a sequence count as one.
+-- One row per run, sequence, name and idx.
+--
+-- name: The span's name.
+-- words: How many positions the name covers in this sequence.
+SELECT run, seq, name, idx, form, count(*) OVER (PARTITION BY run, seq, name) AS words
+FROM (
+    SELECT DISTINCT run, seq, name, idx, form
+    FROM spans
+    JOIN words USING (run, seq)
+    WHERE idx IS NOT NULL AND words.char_start < spans.char_end AND spans.char_start < words.char_end
+)

@@ -1,0 +1,14 @@
+-- How often each word occurs, by label (thesis 4.3). One row per run, form and label.
+--
+-- count: How often it occurs under this label.
+-- sequences: In how many sequences.
+-- share: count over all the words under this label.
+SELECT
+    run, form, label,
+    count(*) AS count,
+    count(DISTINCT seq) AS sequences,
+    count(*) / sum(count(*)) OVER (PARTITION BY run, label) AS share
+FROM words
+JOIN sequences USING (run, seq)
+WHERE special IS NULL
+GROUP BY run, form, label

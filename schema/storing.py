@@ -1,0 +1,38 @@
+"""Storing a result inside its run: staged and published as a run is, so that running it again replaces it whole."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from typing import Any
+
+from attnwh.schema import staging
+from attnwh.schema.errors import AttnwhError
+from attnwh.schema.folder import Folder, Run
+from attnwh.schema.results import ANALYSES
+from attnwh.schema.staging import Stage
+
+
+@contextmanager
+def storing(
+    folder: Folder, run: Run, name: str, settings: Mapping[str, Any], others: Sequence[Run] = ()
+) -> Iterator[Stage]:
+    """Give a stage to write parts to. Parts that an interrupted attempt with these settings finished are kept."""
+    key, needs = staging.result_key(run.run_id, name), sorted({r.run_id for r in (run, *others)})
+    with folder.lock(key, f"Another attnwh is computing {name} for run {run.name!r}. Wait for it."):
+        staging.complete_swaps(folder)
+        stage = Stage.open(folder, key, run.path / "results" / name, dict(settings), needs)
+        try:
+            yield stage
+        except AttnwhError:
+            stage.discard()
+            raise
+        row = {
+            "analysis": name,
+            "settings": json.dumps(settings),
+            "seed": settings.get("seed"),
+            "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        }
+        with stage.part("analysis") as part:
+            part.write_rows(ANALYSES, [row])
+        stage.publish()

@@ -1,0 +1,169 @@
+"""The comparisons against SciPy, and by simulation. Rows go straight into tables; each head is one trial."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from helpers import conllu, tuples
+from scipy import stats
+
+from attnwh import AttnwhError
+from attnwh.queries import catalog
+from attnwh.queries.library import entries
+
+
+def database(values, docs, labels=None, lengths=None):
+    """values[run] is [head, seq]."""
+    con, n = catalog.connect(), len(docs)
+    tables = {
+        "runs": [{"run": run, "level": "word"} for run in values],
+        "sequences": [
+            {"run": run, "seq": seq, "doc": str(docs[seq]), "text": "t", "truncated": False}
+            | {"label": labels[seq] if labels else "", "length": int(lengths[seq]) if lengths is not None else 9}
+            | {"meta": f'{{"a/b.c": "{labels[seq] if labels else ""}"}}'}
+            for run in values
+            for seq in range(n)
+        ],
+    }
+    for name, rows in tables.items():
+        con.from_arrow(pa.Table.from_pylist(rows)).create(name)
+    for run, found in values.items():
+        head, seq = np.indices(found.shape).reshape(2, -1)
+        rows = con.from_arrow(pa.table({"head": head, "seq": seq, "entropy": found.ravel()}))
+        rows = rows.project(f"'{run}' AS run, 1 AS layer, *")
+        rows.create("head_sequences") if run == "a" else rows.insert_into("head_sequences")
+    for entry in entries().values():
+        if entry.name.startswith(("compare_r", "compare_s", "compare_g", "student")) or not entry.example:
+            con.execute(entry.sql)
+    return con
+
+
+def columns(con, call):
+    return con.sql(f"FROM {call} ORDER BY head").fetchnumpy()
+
+
+def test_students_distribution(shared):
+    for df in (1, 1.5, 2, 3, 4, 9, 30, 1000, 1e6):
+        ts = [0, 1e-6, 0.01, 0.5, -1, 2, 5, 12, 30, 1e4]
+        found = tuples(
+            shared, "SELECT student_p(t, $df), student_critical($df) FROM unnest($t) AS x (t)", {"t": ts, "df": df}
+        )
+        assert [p for p, _ in found] == pytest.approx(2 * stats.t.sf(np.abs(ts), df), rel=1e-6, abs=1e-290)
+        assert found[0][1] == pytest.approx(stats.t.ppf(0.975, df), rel=1e-7)
+    assert tuples(shared, "SELECT student_p(1, NULL), student_critical(NULL), student_p('inf'::DOUBLE, 3)") == [
+        (None, None, 0)
+    ]
+
+
+def assert_same_test(found, test, cohens_d, prefix=""):
+    interval = test.confidence_interval()
+    expected = {"p": test.pvalue, "ci_low": interval.low, "ci_high": interval.high, "cohens_d": cohens_d}
+    expected["p_adjusted"] = stats.false_discovery_control(test.pvalue)
+    for name, values in expected.items():
+        np.testing.assert_allclose(found[prefix + name], values, rtol=1e-6, err_msg=name)
+
+
+def test_compare_runs_is_the_paired_t_test():
+    chance = np.random.default_rng(0)
+    a = chance.normal(size=(40, 12))
+    b = a + chance.normal(np.linspace(0, 1.5, 40)[:, None], size=a.shape)
+    found = columns(database({"a": a, "b": b}, range(12)), "compare_runs('a', 'b', 'entropy')")
+    assert_same_test(found, stats.ttest_rel(b, a, axis=1), (b - a).mean(1) / (b - a).std(1, ddof=1))
+    assert set(found["n"]) == {12}
+    same = columns(database({"a": a, "b": a}, range(12)), "compare_runs('a', 'b', 'entropy')")
+    assert (set(same["diff"]), set(same["p"])) == ({0}, {1})
+
+
+@pytest.mark.parametrize("field", ["label", "a/b.c"])
+def test_compare_groups_is_welchs_test(field):
+    values = np.random.default_rng(1).normal(size=(30, 25)) * np.repeat([1, 3, 1], [8, 14, 3])
+    con = database({"a": values}, range(25), ["x"] * 8 + ["y"] * 14 + ["z"] * 3)
+    found, x, y = columns(con, f"compare_groups('a', '{field}', 'x', 'y', 'entropy')"), values[:, :8], values[:, 8:22]
+    d = (y.mean(1) - x.mean(1)) / np.sqrt((7 * x.var(1, ddof=1) + 13 * y.var(1, ddof=1)) / 20)
+    for prefix in ("", "matched_"):  # all of one length
+        assert_same_test(found, stats.ttest_ind(y, x, axis=1, equal_var=False), d, prefix)
+
+
+def test_matching_on_length_worked_on_paper():
+    # The quintile cuts are 1, 1, 2, 2. Short: x has 1, 1, 1 and y 2; long: x has 5 and y 8, 8, 8, 8; the last has no x.
+    values, labels = np.array([[1.0, 1, 1, 2, 5, 8, 8, 8, 8, 50]]), list("xxxyxyyyyy")
+    found = columns(
+        database({"a": values}, range(10), labels, [1] * 4 + [2] * 5 + [3]),
+        "compare_groups('a', 'label', 'x', 'y', 'entropy')",
+    )
+    assert (found["n"][0], found["diff"][0]) == (10, 14 - 2)
+    assert (found["matched_n"][0], found["matched_diff"][0]) == (9, pytest.approx((4 * 1 + 5 * 3) / 9))
+
+
+TRIALS = 2000
+
+
+def noise(seed, docs):
+    """Half of the variance is the document's."""
+    chance = np.random.default_rng(seed)
+    return chance.normal(size=(TRIALS, max(docs) + 1))[:, docs] + chance.normal(size=(TRIALS, len(docs)))
+
+
+def rejected(found, prefix=""):
+    return np.mean((found[f"{prefix}ci_low"] > 0) | (found[f"{prefix}ci_high"] < 0))
+
+
+@pytest.mark.parametrize(("documents", "size"), [(5, 8), (40, 1), (30, 4)])
+def test_runs_that_do_not_differ_are_told_apart_one_time_in_twenty(documents, size):
+    docs = np.repeat(range(documents), size)
+    con = database({"a": noise(1, docs), "b": noise(2, docs)}, docs)
+    assert 0.035 < rejected(columns(con, "compare_runs('a', 'b', 'entropy')")) < 0.065
+
+
+@pytest.mark.parametrize("design", ["nested", "unbalanced", "crossed"])
+def test_groups_that_do_not_differ_are_told_apart_one_time_in_twenty(design):
+    docs = np.repeat(range(30), 5)
+    in_y = {"nested": docs % 2, "unbalanced": docs < 5, "crossed": np.arange(150) % 2}[design]
+    con = database({"a": noise(3, docs)}, docs, ["xy"[int(y)] for y in in_y], np.arange(150) % 5)
+    found = columns(con, "compare_groups('a', 'label', 'x', 'y', 'entropy')")
+    assert 0.035 < rejected(found) < 0.07
+    assert 0.035 < rejected(found, "matched_") < 0.07
+
+
+def test_a_difference_in_length_alone_goes_when_lengths_are_matched():
+    docs, lengths = np.arange(200), np.repeat(range(5), 40)
+    labels = ["xy"[int(n % 40 < 8 + 6 * length)] for n, length in enumerate(lengths)]
+    found = columns(
+        database({"a": noise(4, docs) + 3 * lengths}, docs, labels, lengths),
+        "compare_groups('a', 'label', 'x', 'y', 'entropy')",
+    )
+    assert rejected(found) > 0.95
+    assert 0.035 < rejected(found, "matched_") < 0.065
+
+
+def test_real_runs_pair_on_the_sequences_that_both_have(shared):
+    query = "SELECT entropy FROM head_sequences WHERE run = ? AND seq < 50 ORDER BY layer, head, seq"
+    a, b = (np.array(tuples(shared, query, [run])).reshape(12, 50) for run in ("bert", "tuned"))
+    found = tuples(shared, "SELECT diff FROM compare_sequences('bert', 'tuned', 'entropy') ORDER BY layer, head, seq")
+    np.testing.assert_allclose(np.reshape(found, (12, 50)), b - a)
+    assert tuples(shared, "SELECT DISTINCT n, df FROM compare_runs('bert', 'tuned', 'entropy')") == [(50, 3)]
+
+
+def test_what_cannot_be_compared_is_an_error(warehouse, tiny, tmp_path):
+    (tmp_path / "a.conllu").write_text(conllu("# label = x\na b", "# label = y\nc d e f"))
+    (tmp_path / "b.conllu").write_text(conllu("a b", "c x"))
+    runs = {
+        "a": {},
+        "text": {"corpus": "b.conllu"},
+        "token": {"level": "token"},
+        "cut": {"too_long": "truncate", "max_tokens": 4},
+    }
+    for run, options in runs.items():
+        warehouse.ingest(tiny("bert"), run=run, **{"corpus": "a.conllu"} | options)
+    assert tuples(warehouse, "SELECT DISTINCT n, p FROM compare_runs('a', 'cut', 'self')") == [(1, None)]
+    for call, message in {
+        "compare_runs('a', 'text', 'entropy')": "different text at seq 1",
+        "compare_runs('a', 'text', 'entropy') WHERE layer = 1 AND p < 2": "different text",
+        "compare_runs('a', 'token', 'entropy')": "--level",
+        "compare_runs('a', 'absent', 'entropy')": "no run absent",
+        "compare_runs('a', 'a', 'entropie')": "entropy",
+        "compare_groups('a', 'genre', 'x', 'y', 'entropy')": "No sequence has the field genre",
+        "compare_groups('a', 'label', 'x', 'z', 'entropy')": r"include \[x, y\]",
+        "compare_groups('absent', 'label', 'x', 'y', 'entropy')": "no run absent",
+    }.items():
+        with pytest.raises(AttnwhError, match=message):
+            warehouse.sql(f"FROM {call}")
