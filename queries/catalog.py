@@ -14,7 +14,7 @@ from pathlib import Path
 
 import duckdb
 
-from attnwh.queries.library import GLOSSARY, Entry, entries, identifier, literal
+from attnwh.queries.library import GLOSSARY, Entry, entries, identifier, literal, without_ctes
 from attnwh.schema import files
 from attnwh.schema.errors import AttnwhError, first_line
 from attnwh.schema.folder import FORMAT, Busy, Folder, write_stubs
@@ -139,7 +139,7 @@ def build(con: Connection, folder: Folder) -> None:
 
 def define(con: Connection, entry: Entry) -> None:
     if entry.kind == "macro":
-        con.execute(entry.sql.replace("CREATE MACRO", "CREATE OR REPLACE MACRO", 1))
+        con.execute(without_ctes(entry.sql).replace("CREATE MACRO", "CREATE OR REPLACE MACRO", 1))
         comment(con, "MACRO TABLE" if ") AS TABLE" in entry.sql else "MACRO", entry)
     else:
         con.execute(f"CREATE OR REPLACE VIEW {entry.name} AS {entry.sql}")
@@ -172,7 +172,7 @@ def stamp(folder: Folder) -> str:
 
 @cache
 def _definitions() -> str:
-    return repr((entries(), GLOSSARY))
+    return repr(([without_ctes(entry.sql) for entry in entries().values()], entries(), GLOSSARY))
 
 
 def _stamp(con: Connection) -> str | None:

@@ -102,6 +102,16 @@ def identifier(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
+def without_ctes(macro: str) -> str:
+    """A macro with its CTEs written out as subqueries. DuckDB 1.4 loses the CTEs of a macro that 1.5 stored."""
+    text = re.sub(r"^ *--.*\n", "", macro, flags=re.MULTILINE)
+    while cte := re.search(r"^(?:WITH )?(\w+) AS (\($.*?^\)),?$", text, re.MULTILINE | re.DOTALL):
+        name, body = cte[1], cte[2].replace("\n", "\n    ").replace("\\", r"\\")
+        rest = re.sub(rf"(FROM|JOIN) {name}\b(?! AS )", rf"\1 {name} AS {name}", text[cte.end() :])
+        text = text[: cte.start()] + re.sub(rf"(FROM|JOIN) {name}\b", rf"\1 {body}", rest)
+    return text
+
+
 def _uses(sql: str) -> set[str]:
     code = re.sub(r"--.*|'[^']*'", "", sql)
     return {a or b for a, b in re.findall(r"(?:FROM|JOIN) (\w+)|(\w+)\(", code)}

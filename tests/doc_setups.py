@@ -14,7 +14,7 @@ FILES = {
         {"messages": [{"role": "system", "content": "Be brief."}, {"role": "user", "content": text}]} for text in PROSE
     ],
     "notes.txt": "\n\n".join(PROSE * 10),
-    "wiki/AA/wiki_00": '<doc id="1" url="u" title="Tide">\nTide\n\n' + (" ".join(PROSE[:3]) + "\n") * 4 + "</doc>\n",
+    "wiki/AA/wiki_00": '<doc id="1" url="u" title="Tide">\nTide\n\n' + (" ".join(PROSE) + "\n") * 4 + "</doc>\n",
 }
 
 

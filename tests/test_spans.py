@@ -55,7 +55,8 @@ def test_spans_come_with_the_corpus_follow_windows_and_are_replaced_by_name(ware
     )
     Path("s.csv").write_text("Seq;Name;Start;End\n1;q;3;5\n")
     warehouse.annotate("bert", "s.csv")
-    query = "SELECT name, spans.label, text[char_start + 1 : char_end] FROM spans JOIN sequences USING (run, seq) ORDER BY ALL"
+    query = """SELECT name, spans.label, text[char_start + 1 : char_end]
+        FROM spans JOIN sequences USING (run, seq) ORDER BY ALL"""
     assert tuples(warehouse, query) == [("own", "L", "bb"), ("own", "L", "cc"), ("p", None, "aa"), ("q", None, "dd")]
     with pytest.raises(AttnwhError, match="came with the corpus"):
         warehouse.annotate("bert", jsonl("s.jsonl", {"seq": 0, "name": "own", "text": "aa"}))
@@ -101,7 +102,8 @@ def assert_chat(warehouse, name, count):
     assert tuples(warehouse, "SELECT token_ids, text, meta FROM sequences") == [
         (ids, f" Be brief. \n\nIs the café 🍎 open?\n\n{answer}", '{"topic": "hours"}')
     ]
-    query = "SELECT role, turn, generated, string_agg(form, '' ORDER BY idx) FROM words WHERE word > 0 GROUP BY ALL ORDER BY turn"
+    query = """SELECT role, turn, generated, string_agg(form, '' ORDER BY idx)
+        FROM words WHERE word > 0 GROUP BY ALL ORDER BY turn"""
     assert tuples(warehouse, query) == [
         ("system", 0, False, "Bebrief."),
         ("user", 1, False, "Isthecafé🍎open?"),

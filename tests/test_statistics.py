@@ -33,7 +33,7 @@ def database(values, docs, labels=None, lengths=None):
         rows.create("head_sequences") if run == "a" else rows.insert_into("head_sequences")
     for entry in entries().values():
         if entry.name.startswith(("compare_r", "compare_s", "compare_g", "student")) or not entry.example:
-            con.execute(entry.sql)
+            catalog.define(con, entry)
     return con
 
 

@@ -150,6 +150,12 @@ adjusted AS (
         scaled.*,
         if(p IS NULL, NULL, min(scaled_p) OVER (PARTITION BY matched ORDER BY p DESC NULLS LAST)) AS p_adjusted
     FROM scaled
+),
+
+by_head AS (
+    SELECT any_value(adjusted) FILTER (NOT matched) AS raw, any_value(adjusted) FILTER (matched) AS fair
+    FROM adjusted
+    GROUP BY layer, head
 )
 
 SELECT
@@ -165,6 +171,5 @@ SELECT
     fair.p AS matched_p,
     fair.p_adjusted AS matched_p_adjusted
 FROM verdict
-LEFT JOIN adjusted AS raw ON NOT raw.matched
-LEFT JOIN adjusted AS fair ON fair.matched AND fair.layer = raw.layer AND fair.head = raw.head
+LEFT JOIN by_head ON true
 WHERE CASE WHEN problem IS NULL THEN raw.layer IS NOT NULL ELSE error(problem) END

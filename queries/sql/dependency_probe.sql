@@ -7,67 +7,79 @@
 -- reachable: The share of dependents that the rule could get right at all: below 1 in a causal model.
 -- odd_n: n, in the odd-numbered documents only.
 -- odd_hits: hits, in the odd-numbered documents only.
-WITH cells AS (
-    -- One number for each document's dependents of a relation, which is far cheaper to group by than the names.
-    SELECT
-        run, seq, idx, parent,
-        dense_rank() OVER (PARTITION BY run ORDER BY doc, relation_level, relation)::INTEGER AS cell
-    FROM dependents
-),
-
-hits AS (
-    SELECT
-        run, layer, head, cell,
-        sum((top_any IS NOT DISTINCT FROM parent)::INTEGER)::INTEGER AS any_hits,
-        sum((top_word IS NOT DISTINCT FROM parent)::INTEGER)::INTEGER AS word_hits,
-        sum((top_giver IS NOT DISTINCT FROM parent)::INTEGER)::INTEGER AS reverse_hits
+WITH hits AS (
+    SELECT run, layer, head, seq, idx, rule
     FROM focus
-    JOIN cells USING (run, seq, idx)
-    GROUP BY run, layer, head, cell
+    JOIN (SELECT run, seq, idx, parent FROM words WHERE parent IS NOT NULL) USING (run, seq, idx)
+    CROSS JOIN (VALUES ('any', 1), ('word', 2), ('reverse', 3)) AS rules (rule, i)
+    WHERE CASE i WHEN 1 THEN top_any = parent WHEN 2 THEN top_word = parent ELSE top_giver = parent END
 ),
 
-sizes AS (
+cells AS (
+    SELECT
+        run, seq, idx, relation, relation_level, documents.number,
+        count(*) OVER (PARTITION BY run, relation_level, relation, doc) AS m
+    FROM dependents
+    JOIN documents USING (run, doc)
+),
+
+by_document AS (
+    SELECT run, layer, head, rule, relation_level, relation, number, min(m) AS m, count(*) AS x
+    FROM hits
+    JOIN cells USING (run, seq, idx)
+    GROUP BY run, layer, head, rule, relation_level, relation, number
+),
+
+by_head AS (
+    SELECT
+        run, layer, head, rule, relation_level, relation,
+        sum(x)::BIGINT AS x,
+        sum(x * x)::DOUBLE AS xx,
+        sum(x * m)::DOUBLE AS xm,
+        sum(x * (number % 2))::BIGINT AS odd_x
+    FROM by_document
+    GROUP BY run, layer, head, rule, relation_level, relation
+),
+
+document_sizes AS (
     SELECT
         run, relation, relation_level,
-        dense_rank() OVER (PARTITION BY run ORDER BY doc, relation_level, relation)::INTEGER AS cell,
         documents.number % 2 AS odd,
-        count(*) AS n,
+        count(*) AS m,
         count(DISTINCT seq) AS sequences,
         count(*) FILTER (parent < idx OR NOT runs.causal) AS seen,
         count(*) FILTER (parent > idx OR NOT runs.causal) AS seen_in_reverse
     FROM dependents
     JOIN documents USING (run, doc)
     JOIN runs USING (run)
-    GROUP BY run, doc, documents.number, relation_level, relation
+    GROUP BY run, relation_level, relation, documents.number
 ),
 
-by_head AS (
-    -- Each list has a value per rule.
+-- A document counts wherever it has the relation, also when the head is never right there.
+sizes AS (
     SELECT
-        run, layer, head, relation, relation_level,
-        sum(n)::BIGINT AS n,
-        sum(n * odd)::BIGINT AS odd_n,
+        run, relation, relation_level,
+        count(*) AS documents,
+        sum(m)::BIGINT AS n,
+        sum(m ^ 2) AS mm,
+        sum(m * odd)::BIGINT AS odd_n,
         sum(sequences)::BIGINT AS sequences,
-        [sum(any_hits), sum(word_hits), sum(reverse_hits)]::BIGINT[] AS hits,
-        [sum(any_hits * odd), sum(word_hits * odd), sum(reverse_hits * odd)]::BIGINT[] AS odd_hits,
-        [sum(seen), sum(seen), sum(seen_in_reverse)]::BIGINT[] AS seen,
-        [
-            clustered_stderr(any_hits, n), clustered_stderr(word_hits, n), clustered_stderr(reverse_hits, n)
-        ] AS stderr
-    FROM hits
-    JOIN sizes USING (run, cell)
-    GROUP BY run, layer, head, relation, relation_level
+        sum(seen) AS seen,
+        sum(seen_in_reverse) AS seen_in_reverse
+    FROM document_sizes
+    GROUP BY run, relation_level, relation
 )
 
 SELECT
-    run, layer, head,
-    unnest(['any', 'word', 'reverse']) AS rule,
-    relation, relation_level, n,
-    unnest(by_head.hits) AS hits,
-    unnest(by_head.hits) / n AS accuracy,
+    run, layer, head, rule, relation, relation_level, n,
+    coalesce(x, 0) AS hits,
+    coalesce(x, 0) / n AS accuracy,
     sequences,
-    unnest(by_head.stderr) AS stderr,
-    unnest(seen) / n AS reachable,
+    stderr_from_sums(documents, coalesce(x, 0), n, coalesce(xx, 0), coalesce(xm, 0), mm) AS stderr,
+    if(rule = 'reverse', seen_in_reverse, seen) / n AS reachable,
     odd_n,
-    unnest(by_head.odd_hits) AS odd_hits
-FROM by_head
+    coalesce(odd_x, 0) AS odd_hits
+FROM heads
+JOIN sizes USING (run)
+CROSS JOIN (VALUES ('any'), ('word'), ('reverse')) AS rules (rule)
+LEFT JOIN by_head USING (run, layer, head, rule, relation_level, relation)

@@ -2,19 +2,27 @@
 --
 -- share: The share of the head's attention that it receives, over all sequences. With the specials, shares sum to 1.
 -- lift: share / uniform.
-WITH by_document AS (
-    SELECT run, layer, head, upos, doc, sum(received::DOUBLE / length) AS x
-    FROM focus
-    JOIN positions USING (run, seq, idx)
+WITH targets AS (
+    -- Numbers for the tags and documents, which are far cheaper to group by than their names.
+    SELECT
+        run, seq, idx, length, documents.number, documents.sequences AS m,
+        dense_rank() OVER (PARTITION BY run ORDER BY upos)::INTEGER AS tag
+    FROM positions
+    JOIN documents USING (run, doc)
     WHERE upos IS NOT NULL
-    GROUP BY run, layer, head, upos, doc
+),
+
+by_document AS (
+    SELECT run, layer, head, tag, min(m) AS m, sum(received::DOUBLE / length) AS x
+    FROM focus
+    JOIN targets USING (run, seq, idx)
+    GROUP BY run, layer, head, tag, number
 ),
 
 by_head AS (
-    SELECT run, layer, head, upos, sum(x) AS x, sum(x * x) AS xx, sum(x * sequences) AS xm
+    SELECT run, layer, head, tag, sum(x) AS x, sum(x * x) AS xx, sum(x * m) AS xm
     FROM by_document
-    JOIN documents USING (run, doc)
-    GROUP BY run, layer, head, upos
+    GROUP BY run, layer, head, tag
 ),
 
 sizes AS (
@@ -24,7 +32,13 @@ sizes AS (
 ),
 
 even AS (
-    SELECT run, upos, sum(uniform_received / length) AS uniform_total FROM positions GROUP BY run, upos
+    SELECT
+        run, upos,
+        dense_rank() OVER (PARTITION BY run ORDER BY upos)::INTEGER AS tag,
+        sum(uniform_received / length) AS uniform_total
+    FROM positions
+    WHERE upos IS NOT NULL
+    GROUP BY run, upos
 )
 
 SELECT
@@ -36,4 +50,4 @@ SELECT
     uniform_total / m AS uniform
 FROM by_head
 JOIN sizes USING (run)
-JOIN even USING (run, upos)
+JOIN even USING (run, tag)

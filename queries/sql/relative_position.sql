@@ -1,19 +1,20 @@
 -- Attention by relative position (thesis 3.2). One row per run, head and delta from -4 to 4.
 --
 -- attention: The mean weight from a position on the one delta away, in sequences longer than abs(delta).
-WITH cells AS (
+WITH by_document AS (
     SELECT
-        run, layer, head, seq, doc,
+        run, layer, head,
         unnest(range(-4, 5))::INTEGER AS delta,
-        unnest([back_4, back_3, back_2, previous, self, next, ahead_2, ahead_3, ahead_4]) AS attention
+        unnest([
+            sum(back_4), sum(back_3), sum(back_2), sum(previous), sum(self),
+            sum(next), sum(ahead_2), sum(ahead_3), sum(ahead_4)
+        ]) AS total,
+        unnest([
+            count(back_4), count(back_3), count(back_2), count(previous), count(self),
+            count(next), count(ahead_2), count(ahead_3), count(ahead_4)
+        ]) AS sequences
     FROM head_sequences
-),
-
-by_document AS (
-    SELECT run, layer, head, delta, sum(attention) AS total, count(*) AS sequences
-    FROM cells
-    WHERE attention IS NOT NULL
-    GROUP BY run, layer, head, delta, doc
+    GROUP BY run, layer, head, doc
 ),
 
 by_head AS (
@@ -23,6 +24,7 @@ by_head AS (
         sum(sequences)::BIGINT AS sequences,
         clustered_stderr(total, sequences) AS stderr
     FROM by_document
+    WHERE total IS NOT NULL
     GROUP BY run, layer, head, delta
 ),
 

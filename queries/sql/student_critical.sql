@@ -1,9 +1,9 @@
--- How many standard errors a 95% interval reaches to each side, with df degrees of freedom.
+-- How many standard errors a 95% interval reaches to each side, with df >= 1 degrees of freedom.
 CREATE MACRO student_critical(df) AS
--- Newton's method on `student_p`, from the normal distribution's value. The divisor is twice the density.
-list_reduce(
-    range(9)::DOUBLE[],
-    lambda guess, turn: guess + (student_p(guess, df) - 0.05)
-        / (2 * exp(lgamma((df + 1) / 2) - lgamma(df / 2)) / sqrt(df * pi()) * pow(1 + guess ^ 2 / df, -(df + 1) / 2)),
-    1.96::DOUBLE
+-- A least-squares fit of the quantile's logarithm as a polynomial in 1 / df, good to seven digits.
+exp(
+    0.672926096389
+    + 1.210365196835 / df ^ 1 + 0.707558733979 / df ^ 2 + 0.152613764184 / df ^ 3 - 0.236564828686 / df ^ 4
+    - 0.072189830676 / df ^ 5 + 0.238698507258 / df ^ 6 - 0.423416045809 / df ^ 7 + 0.803922016262 / df ^ 8
+    - 0.986238320951 / df ^ 9 + 0.698369607837 / df ^ 10 - 0.267237048701 / df ^ 11 + 0.043282589371 / df ^ 12
 )
