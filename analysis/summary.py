@@ -19,7 +19,11 @@ class Summary:
         return f"{self.text.rstrip()}\nStored for run {self.run}: {', '.join(self.tables)}."
 
 
-def summary(session: Session, run: str, tables: list[Table], title: str, query: str, **more: object) -> Summary:
+def summary(session: Session, run: str, tables: list[Table | str], title: str, query: str, **more: object) -> Summary:
     """The query gets the run's name as `$run`."""
     rows = session.stream(query, {"run": run, **more})
-    return Summary(run, tuple(table.name for table in tables), f"{title}\n{''.join(formats.table(rows))}")
+    return Summary(
+        run,
+        tuple(table if isinstance(table, str) else table.name for table in tables),
+        f"{title}\n{''.join(formats.table(rows))}",
+    )

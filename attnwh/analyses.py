@@ -2,6 +2,7 @@
 
 from attnwh.analysis import options as o
 from attnwh.analysis.summary import Summary
+from attnwh.ingest.options import RunOptions
 from attnwh.operation import takes
 from attnwh.queries.session import Session
 
@@ -12,9 +13,44 @@ class Analyses:
     def __init__(self, session: Session) -> None:
         self._session = session
 
-    @takes(o.VariabilityOptions)
-    def variability(self, options: o.VariabilityOptions) -> Summary:
+    @takes(RunOptions)
+    def variability(self, options: RunOptions) -> Summary:
         """How much each head's pattern depends on the input."""
         from attnwh.analysis.variability import variability
 
         return variability(self._session, options)
+
+    @takes(o.SimilarityOptions)
+    def similarity(self, options: o.SimilarityOptions) -> Summary:
+        """JSD and cosine between all heads, their map, and clustering by layer."""
+        from attnwh.analysis.similarity import similarity
+
+        return similarity(self._session, options)
+
+    @takes(o.ChangeOptions)
+    def change(self, options: o.ChangeOptions) -> Summary:
+        """How each head differs from itself in another run over the same words."""
+        from attnwh.analysis.change import change
+
+        return change(self._session, options)
+
+    @takes(o.ParseOptions)
+    def parse(self, options: o.ParseOptions) -> Summary:
+        """Train and score parsing probes."""
+        from attnwh.analysis.parsing.run import parse
+
+        return parse(self._session, options)
+
+    @takes(RunOptions)
+    def coref(self, options: RunOptions) -> Summary:
+        """How well each head picks a mention's antecedent."""
+        from attnwh.analysis.coref import coref
+
+        return coref(self._session, options)
+
+    @takes(o.SaliencyOptions)
+    def saliency(self, options: o.SaliencyOptions) -> Summary:
+        """Gradient importance of [SEP], punctuation and other words, by layer."""
+        from attnwh.analysis.saliency import saliency
+
+        return saliency(self._session, options)

@@ -4,6 +4,7 @@ import os
 import platform
 import resource
 import statistics
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -47,6 +48,17 @@ def median_seconds(action, repeats=3):
 def peak_memory():
     """This process's, in bytes."""
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def in_own_process(command):
+    """Its seconds and peak memory. A small parent starts it, since a child inherits its parent's peak."""
+    parent = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL); "
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    started = time.perf_counter()
+    peak = int(subprocess.check_output([sys.executable, "-c", parent, *map(str, command)]))
+    return time.perf_counter() - started, peak * (1 if sys.platform == "darwin" else 1024)
 
 
 def machine():

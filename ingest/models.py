@@ -16,6 +16,7 @@ from huggingface_hub import try_to_load_from_cache
 from transformers.utils.hub import cached_file
 
 from attnwh.ingest.adapters import Adapter, family_of
+from attnwh.ingest.devices import choose_device
 from attnwh.ingest.options import ALIASES, ModelOptions
 from attnwh.ingest.tokens import Frame, Tokenizer
 from attnwh.schema.errors import AttnwhError, did_you_mean, first_line
@@ -104,16 +105,6 @@ def resolve(model: str | Path) -> str:
     if path.exists() or path.is_absolute() or str(model).startswith("."):
         raise AttnwhError(f"{path} is not a folder with a config.json. Give --model one that save_pretrained wrote.")
     return str(model)
-
-
-def choose_device(name: str) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
-    try:
-        torch.zeros(1, device=name).item()
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise AttnwhError(f"--device {name} cannot be used ({first_line(error)}). Try --device cpu.") from None
-    return torch.device(name)
 
 
 @lru_cache(maxsize=1)

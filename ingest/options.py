@@ -24,8 +24,17 @@ InputFormat = Literal[
 
 
 @dataclass(frozen=True, kw_only=True)
-class ComputeOptions(Options):
+class SeedOptions(Options):
+    seed: int = option(0, "The seed of everything random.", least=0, most=2**32 - 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeviceOptions(Options):
     device: str = option("auto", "cpu, cuda, cuda:N or mps. auto takes a GPU if there is one.", recorded=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ComputeOptions(DeviceOptions):
     batch_tokens: int | None = option(
         None, "Tokens per batch, padding included: 2,048 on a CPU, 8,192 on a GPU.", least=1, recorded=False
     )
@@ -33,7 +42,7 @@ class ComputeOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CorpusOptions(Options):
+class CorpusOptions(SeedOptions):
     corpus: Any = option(
         None,
         "A file, a folder, a glob, or - for standard input. Without it, the demo corpus.",
@@ -56,7 +65,6 @@ class CorpusOptions(Options):
     min_words: int | None = option(None, "Leave out shorter sequences.", least=1)
     max_words: int | None = option(None, "Leave out longer sequences.", least=1)
     sample: int | None = option(None, "Take N sequences at random, kept in corpus order.", least=1)
-    seed: int = option(0, "The seed of everything random.", least=0, most=2**32 - 1)
     limit: int | None = option(None, "Take only the first N sequences.", least=1)
     keep: Sequence[str] = option(
         (), "Keep each match of this pattern as one word. May be repeated.", type=list[str] | None
@@ -80,7 +88,7 @@ class AnnotatorOptions(CorpusOptions, ComputeOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ModelOptions(ComputeOptions):
+class ModelOptions(SeedOptions, ComputeOptions):
     model: Any = field(
         kw_only=False,
         metadata=about(f"An alias ({', '.join(ALIASES)}), a hub name or a folder.", recorded=False, type=str),
@@ -88,7 +96,6 @@ class ModelOptions(ComputeOptions):
     revision: str | None = option(None, "A branch, tag or commit on the hub.", recorded=False)
     dtype: Literal["float32", "bfloat16", "float16"] = option("float32", "The type that the model computes in.")
     random_init: bool = option(False, "Use the architecture with untrained weights: the control.")
-    seed: int = option(0, "The seed of everything random.", least=0, most=2**32 - 1)
     max_tokens: int | None = option(
         None, "The longest input. Without it, the model's limit, up to 4,096.", least=2, most=MOST_TOKENS
     )
@@ -101,6 +108,7 @@ class IngestOptions(AnnotatorOptions, ModelOptions):
     feed: Literal["text", "words"] = option("text", "Give the model the text as written, or word by word.")
     level: Literal["word", "token"] = option("word", "token stores attention between tokens, without pooling.")
     pool: Literal["mean", "first"] = option("mean", "A word attends as the mean of its tokens, or as the first.")
+    kind: Literal["raw", "effective", "norm", "rollout"] = option("raw", "Which attention to store.")
     too_long: Literal["skip", "truncate"] = option("skip", "What to do with a sequence over the limit.")
     no_bos: bool = option(False, "Start a causal model's input without a BOS token.")
     generate: int | None = option(None, "Append up to N tokens of a causal model's greedy continuation.", least=1)
@@ -113,6 +121,10 @@ class IngestOptions(AnnotatorOptions, ModelOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.kind == "rollout" and self.heads:
+            raise AttnwhError("--kind rollout merges each layer's heads. Leave out --heads.")
+        if self.kind == "effective" and self.dtype != "float32":
+            raise AttnwhError("--kind effective would take rounding noise for rank. Use --dtype float32.")
         if self.generate and (self.feed == "words" or self.too_long == "truncate"):
             raise AttnwhError("--generate continues the whole text as written. Leave out --feed and --too-long.")
 

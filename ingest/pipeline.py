@@ -17,7 +17,7 @@ from attnwh.ingest import models
 from attnwh.ingest.corpus import Corpus, prepare
 from attnwh.ingest.models import Model
 from attnwh.ingest.options import IngestOptions
-from attnwh.ingest.plan import Plan, check_room, chosen_heads, plan
+from attnwh.ingest.plan import Plan, check_room, chosen_heads, is_causal, plan
 from attnwh.ingest.progress import progress
 from attnwh.ingest.shard import Shard, write_shard
 from attnwh.queries import catalog
@@ -75,7 +75,7 @@ def ingest(folder: Folder, options: IngestOptions) -> Ingested:
 
 def default_name(options: IngestOptions) -> str:
     name = re.sub(r"[^A-Za-z0-9_.-]+", "-", Path(str(options.model)).resolve().name)
-    name += "-random" if options.random_init else ""
+    name += "-random" * options.random_init + f"-{options.kind}" * (options.kind != "raw")
     return name if re.match("[A-Za-z]", name) else f"run-{name}"
 
 
@@ -141,10 +141,10 @@ def _write_run(stage: Stage, corpus: Corpus, model: Model, options: IngestOption
         "model_hash": model.hash,
         "corpus": corpus.name,
         "corpus_hash": corpus.hash,
-        "kind": "raw",
+        "kind": options.kind,
         "level": options.level,
         "stored": options.stored,
-        "causal": adapter.causal,
+        "causal": is_causal(model, options),
         "layers": adapter.layers,
         "heads": adapter.heads,
         "kv_heads": adapter.kv_heads,

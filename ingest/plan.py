@@ -39,7 +39,12 @@ def chosen_heads(model: Model, options: IngestOptions) -> dict[int, list[int]]:
     chosen = {layer: found for layer in within if (found := [head for at, head in wanted if at == layer])}
     if not chosen:
         raise AttnwhError(f"None of --heads {options.heads} is in --layers {options.layers}. Leave one of them out.")
-    return chosen
+    return {layer: [0] for layer in chosen} if options.kind == "rollout" else chosen
+
+
+def is_causal(model: Model, options: IngestOptions) -> bool:
+    """Of what is stored: effective attention has no zeros above its diagonal, whatever the model."""
+    return model.adapter.causal and options.kind != "effective"
 
 
 def plan(corpus: Corpus, model: Model, options: IngestOptions) -> Plan:
@@ -55,7 +60,7 @@ def plan(corpus: Corpus, model: Model, options: IngestOptions) -> Plan:
             sizes.append(0)
             load = characters = 0
         n = _length(record, limit, options)
-        cells = 0 if options.stored == "none" else n * (n + 1) // 2 if model.adapter.causal else n * n
+        cells = 0 if options.stored == "none" else n * (n + 1) // 2 if is_causal(model, options) else n * n
         sizes[-1] += 1
         load += max(per_layer) * max(cells, 16 * n)  # a row of `focus` takes the memory of 16 weights
         characters += len(record.text)

@@ -7,6 +7,7 @@ M has about one cell per token, so it is applied cell by cell.
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from attnwh.ingest.align import Alignment
@@ -36,6 +37,13 @@ class Pooling:
         pooled = np.empty((len(weights), self.length, self.length), np.float32)
         _pool(np.ascontiguousarray(weights), offset, self.sources, self.targets, self.causal, pooled)
         return pooled
+
+    def states(self, vectors: Floats) -> Floats:
+        """[..., token, width] to [..., position, width], by the sources' rule."""
+        starts, token, share = self.sources
+        mixing = np.zeros((self.length, vectors.shape[-2]), np.float32)
+        mixing[np.repeat(np.arange(self.length), np.diff(starts)), token] = share
+        return (torch.from_numpy(mixing) @ torch.from_numpy(vectors)).numpy()
 
 
 @threaded

@@ -15,10 +15,11 @@ from torch import Tensor
 from attnwh.ingest import annotators, cells, measures
 from attnwh.ingest.batches import Batch, batches
 from attnwh.ingest.encode import Encoded, encode
+from attnwh.ingest.kinds import KINDS
 from attnwh.ingest.models import Model
 from attnwh.ingest.options import IngestOptions
 from attnwh.ingest.outputs import outputs_of
-from attnwh.ingest.plan import chosen_heads
+from attnwh.ingest.plan import chosen_heads, is_causal
 from attnwh.ingest.pooling import Pooling
 from attnwh.ingest.records import Record, Skip
 from attnwh.ingest.spool import Spool
@@ -60,7 +61,8 @@ def write_shard(shard: Shard, model: Model, options: IngestOptions, advance: Cal
         for batch in batches(
             model.adapter, {seq: item.alignment for seq, item in encoded.items()}, options.batch_tokens
         ):
-            outputs.receive(batch, model.adapter.attend(batch.inputs, partial(extractor.receive, batch), last))
+            with extractor.kind.watching():
+                outputs.receive(batch, model.adapter.attend(batch.inputs, partial(extractor.receive, batch), last))
             advance((1 - early) * sum(len(shard.records[seq - shard.first].text) for seq in batch.seqs))
         extractor.write(part)
         outputs.write(part)
@@ -72,18 +74,20 @@ class _Extractor:
 
     def __init__(self, encoded: dict[int, Encoded], model: Model, options: IngestOptions, spool: Spool) -> None:
         self.encoded, self.options, self.spool = encoded, options, spool
-        self.causal = model.adapter.causal
+        self.causal = is_causal(model, options)
         self.heads = chosen_heads(model, options)
-        first = options.pool == "first"
+        self.kind = KINDS[options.kind](model.adapter, self.heads)
+        first, distributions = options.pool == "first", options.kind != "effective"
         self.pool = {seq: Pooling(item.alignment, first=first, causal=self.causal) for seq, item in encoded.items()}
-        self.measure = {seq: measures.Measurer(item.words, causal=self.causal) for seq, item in encoded.items()}
+        self.measure = {
+            seq: measures.Measurer(item.words, causal=self.causal, distributions=distributions)
+            for seq, item in encoded.items()
+        }
 
     def receive(self, batch: Batch, layer: int, weights: Tensor) -> None:
-        if layer not in self.heads:
+        if (converted := self.kind(batch, layer, weights)) is None:
             return
-        if len(self.heads[layer]) < weights.shape[1]:
-            weights = weights[:, [head - 1 for head in self.heads[layer]]]
-        tokens = weights.float().cpu().numpy()  # [batch, head, src, dst]
+        tokens = converted.numpy()  # [batch, head, src, dst]
         for row, (seq, place) in enumerate(zip(batch.seqs, batch.places, strict=True)):
             pooled = self.pool[seq](tokens[row], place.start)
             focus, summary = self.measure[seq](pooled)
@@ -117,6 +121,7 @@ class _Extractor:
 
         with ThreadPoolExecutor(min(torch.get_num_threads(), MAX_WRITERS)) as writers:
             list(writers.map(write_layer, self.heads))
+        self.kind.write(part)
         uniform = np.concatenate([measure.uniform() for measure in self.measure.values()])
         part.write(tables.UNIFORM_MEASURES, [pa.table({"seq": seqs, **measures.columns(uniform)})])
 

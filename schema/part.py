@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import ArrayLike
 
 from attnwh.schema import files
 from attnwh.schema.table import Table
@@ -40,7 +42,15 @@ class Part:
         return self.manifest.exists()
 
     def write_rows(self, table: Table, rows: Iterable[Mapping[str, Any]]) -> None:
-        self.write(table, [pa.Table.from_pylist(list(rows), schema=table.schema)])
+        """A missing field is NULL, and so is NaN."""
+        rows = list(rows)
+        columns = {f.name: pa.array([row.get(f.name) for row in rows], f.type, from_pandas=True) for f in table.schema}
+        self.write(table, [pa.table(columns)])
+
+    def write_columns(self, table: Table, at_layer: int | None = None, /, **columns: ArrayLike) -> None:
+        """Arrays of one length, or single values that are repeated. NaN is NULL."""
+        arrays = (pa.array(a.ravel(), from_pandas=True) for a in np.broadcast_arrays(*columns.values()))
+        self.write(table, [pa.table(dict(zip(columns, arrays, strict=True)))], at_layer)
 
     def write(self, table: Table, chunks: Iterable[pa.Table], layer: int | None = None) -> None:
         """Write one file. Each chunk starts a row group; a file with no rows is left out."""

@@ -1,6 +1,6 @@
 """The tables that are added to a published run: a user's spans, and what the analyses find."""
 
-from attnwh.schema.table import HEAD, LAYER, SEQ, Column, Table
+from attnwh.schema.table import HEAD, IDX, LAYER, SEQ, Column, Table
 
 SEQUENCES = Column("sequences", "BIGINT", "How many sequences the figure rests on.")
 STDERR = Column("stderr", "DOUBLE", "The standard error, clustered by document. NULL with fewer than two documents.")
@@ -49,6 +49,117 @@ HEAD_VARIABILITY = result(
     number("variability_norm", "The same with each sequence divided by 2n."),
     number("variability_norm_stderr", "Its standard error, clustered by document."),
     number("variability_norm_uniform", "Its value for a head that attends evenly."),
+)
+
+HEAD_SIMILARITY = result(
+    "head_similarity",
+    "How alike two heads are (thesis 6.1), from `analyze similarity`. One row per run and ordered pair of heads.",
+    LAYER,
+    HEAD,
+    Column("other_layer", "INTEGER", "The other head's layer."),
+    Column("other_head", "INTEGER", "The other head."),
+    number("jsd", "The Jensen-Shannon divergence between their rows, in bits: 0 if alike, 1 if disjoint."),
+    number("jsd_stderr", "Its standard error, clustered by document."),
+    number("cosine", "The cosine between their flattened matrices."),
+    number("cosine_stderr", "Its standard error, clustered by document."),
+    SEQUENCES,
+)
+
+HEAD_MAP = result(
+    "head_map",
+    "The heads in a plane, by metric MDS of their JSD, from `analyze similarity`. One row per run and head.",
+    LAYER,
+    HEAD,
+    number("x", "The first coordinate."),
+    number("y", "The second."),
+    number("stress", "Kruskal's stress of the whole map: 0 if its distances are the divergences."),
+)
+
+LAYER_CLUSTERING = result(
+    "layer_clustering",
+    "How alike a layer's heads are, from `analyze similarity`. One row per run and layer.",
+    LAYER,
+    number("jsd", "The mean JSD between two heads of the layer."),
+    number("clustering_index", "Its mean over the layers."),
+)
+
+HEAD_CHANGE = result(
+    "head_change",
+    "How a head differs from itself in another run (thesis 6.2), from `analyze change`. "
+    "One row per run, base run and head.",
+    Column("base_run", "VARCHAR", "The run compared with, such as the one before fine-tuning."),
+    LAYER,
+    HEAD,
+    number("jsd", "The Jensen-Shannon divergence between the head's rows in the two runs, in bits."),
+    STDERR,
+    SEQUENCES,
+    number("entropy_change", "The change in entropy from the base run, in per cent."),
+    number("variability_change", "The change in variability from the base run, in per cent."),
+    shared=True,
+)
+
+PROBE = Column("probe", "VARCHAR", "The probe's name: see docs/analyses.md.")
+TEST_RUN = Column("test_run", "VARCHAR", "The run whose sequences it was scored on.")
+
+PARSE_PROBE = result(
+    "parse_probe",
+    "Parsing accuracy on held-out text (thesis 5.4, survey 3.2.2), from `analyze parse`. One row per run and probe.",
+    PROBE,
+    Column("layer", "INTEGER", "The layer, for a probe that reads one."),
+    number("uas", "The share of words whose parent is predicted. Roots count, and punctuation does not."),
+    number("uuas", "For a probe that gives an undirected tree, the share of arcs that it has."),
+    STDERR,
+    Column("n", "BIGINT", "How many words or arcs are scored."),
+    number("baseline", "The same score for linking each word to the next."),
+    TEST_RUN,
+    shared=True,
+)
+
+PARSE_WEIGHTS = result(
+    "parse_weights",
+    "What a parsing probe learnt of each head. One row per run, probe and head.",
+    PROBE,
+    LAYER,
+    HEAD,
+    number("to_parent", "The weight on attention from the word to its candidate parent."),
+    number("from_parent", "The weight on attention the other way."),
+    shared=True,
+)
+
+PARSE_PREDICTIONS = result(
+    "parse_predictions",
+    "A parsing probe's answers. One row per run, probe and scored word of the test sequences.",
+    PROBE,
+    TEST_RUN,
+    SEQ,
+    IDX,
+    Column("predicted_word", "INTEGER", "The predicted parent's `word`; 0 for ROOT."),
+    Column("correct", "BOOLEAN", "Whether that is `parent_word`."),
+    shared=True,
+)
+
+ANAPHORS = result(
+    "anaphors",
+    "The mentions that have an antecedent in their sequence, from `analyze coref`. One row per run and mention.",
+    SEQ,
+    Column("idx", "INTEGER", "The mention's head word."),
+    Column("mention_type", "VARCHAR", "pronoun, proper or nominal, by that word's part of speech."),
+    Column("antecedents", "INTEGER[]", "The head words of the entity's earlier mentions."),
+    Column("nearest", "INTEGER", "The head word of the nearest earlier mention of any entity."),
+    Column("head_match", "INTEGER", "The nearest such word of the same form, ignoring case; else `nearest`."),
+)
+
+SALIENCY = result(
+    "saliency",
+    "How much the masked-language-model loss depends on unmasked tokens (survey 3.1.2), from `analyze saliency`. "
+    "One row per run, layer and kind of token.",
+    LAYER,
+    Column("target", "VARCHAR", "sep, cls, period or comma, or other."),
+    number("importance", "The mean norm of the loss's gradient at such a token's input to the layer."),
+    STDERR,
+    number("attention_importance", "The mean absolute gradient at a weight on such a token, as in Clark et al."),
+    number("attention_importance_stderr", "Its standard error, clustered by document."),
+    SEQUENCES,
 )
 
 RESULTS = tuple(value for value in list(globals().values()) if isinstance(value, Table))

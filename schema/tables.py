@@ -170,7 +170,21 @@ UNIFORM_MEASURES = Table(
     (SEQ, *MEASURES),
 )
 
+NULL_SPACES = Table(
+    "null_spaces",
+    "For --kind effective, how much of raw attention cannot reach the output. One row per run, head and sequence.",
+    (
+        HEAD,
+        SEQ,
+        Column("tokens", "INTEGER", "The sequence's length in tokens."),
+        Column("null_dimension", "INTEGER", "The dimension of the left null space of the head's values."),
+        Column("correlation", "FLOAT", "Pearson's r between effective and raw attention, over the tokens' cells."),
+    ),
+    layered=True,
+)
+
 TABLES = (
+    NULL_SPACES,
     RUNS,
     SEQUENCES,
     ALIGNMENTS,

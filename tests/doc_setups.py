@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import transformers
+
 from attnwh.ingest.options import ALIASES
 
 PROSE = ["The tide comes in twice a day.", "It leaves shells on the sand.", "Gulls follow it.", "We walk home."]
@@ -13,6 +15,7 @@ FILES = {
     "chats.jsonl": [
         {"messages": [{"role": "system", "content": "Be brief."}, {"role": "user", "content": text}]} for text in PROSE
     ],
+    "coref.conllu": "1\tThey\t_\tPRON\t_\t_\t0\troot\t_\tEntity=(1-a)\n\n" * 2,
     "notes.txt": "\n\n".join(PROSE * 10),
     "wiki/AA/wiki_00": '<doc id="1" url="u" title="Tide">\nTide\n\n' + (" ".join(PROSE) + "\n") * 4 + "</doc>\n",
 }
@@ -25,6 +28,7 @@ def prepare(page, warehouse, tiny, monkeypatch):
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(content if isinstance(content, str) else "\n".join(map(json.dumps, content)))
     monkeypatch.setitem(ALIASES, "HuggingFaceTB/SmolLM2-135M-Instruct", str(tiny("llama")))
+    monkeypatch.setitem(ALIASES, "bert", str(tiny("bert", transformers.AutoModelForMaskedLM)))
     if page == "storage":
         warehouse.ingest("bert", limit=20)
 

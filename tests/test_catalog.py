@@ -20,6 +20,7 @@ from attnwh import AttnwhError
 from attnwh.queries import catalog
 from attnwh.queries.library import entries
 
+NEED_MORE = ("head_coref", "effective_by_length")  # than a plain run, to have rows
 READ_ALL = """
 import duckdb, json, sys
 con = duckdb.connect(sys.argv[1], read_only=True)
@@ -129,7 +130,7 @@ def test_filters_reach_the_scan(pushdown, view):
     columns = pushdown.sql(f"FROM {view} WHERE run = 'a' LIMIT 0").arrow().column_names
     ranks_heads = view.startswith("best_") or view == "probe_ranks"
     where = "run = 'b' AND layer = 2" if "layer" in columns and not ranks_heads else "run = 'a'"
-    assert len(pushdown.sql(f"FROM {view} WHERE {where}")) > 0 or entries()[view].kind == "table"
+    assert len(pushdown.sql(f"FROM {view} WHERE {where}")) > 0 or entries()[view].kind == "table" or view in NEED_MORE
 
 
 @pytest.fixture(scope="module")

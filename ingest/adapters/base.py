@@ -1,7 +1,7 @@
 """What attnwh needs to know of a model's insides. A family is a subclass that says where its parts are."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cached_property, partial
 from typing import Any, ClassVar, Literal
 
@@ -22,6 +22,8 @@ class Adapter:
     model_types: ClassVar[tuple[str, ...]] = ()
     blocks_path: ClassVar[str]  # the list of layers, within the base model
     attention_path: ClassVar[str]  # within a layer: the module that returns the weights
+    value_path: ClassVar[str]  # the module that gives the values
+    output_path: ClassVar[str]  # the projection that takes the heads' outputs, side by side
     weights_at: ClassVar[int] = 1  # their place in what it returns
     padding: ClassVar[Literal["right", "left", "never"]] = "right"
     loader: ClassVar[str] = "AutoModel"  # transformers' class for the model without an output head
@@ -82,18 +84,56 @@ class Adapter:
         with torch.inference_mode(), fast_products(), self.watching(hook), suppress(Enough):
             return (self.body if last else self.model)(**inputs)
 
+    def hidden_states(self, inputs: Inputs) -> Tensor:
+        """[layer, batch, token, width]. Layer 0 is the embeddings."""
+        with torch.inference_mode(), fast_products():
+            return torch.stack(self.body(**inputs, output_hidden_states=True).hidden_states)
+
+    def gradients(self, inputs: Inputs, loss: Callable[[Any], Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        """Of a loss, at each layer's input [batch, token, width] and at its weights [batch, head, src, dst]."""
+        embeddings = self.model.get_input_embeddings()
+        with embeddings.register_forward_hook(lambda module, given, output: output.requires_grad_()), fast_products():
+            output = self.model(**inputs, output_hidden_states=True, output_attentions=True)
+            found = torch.autograd.grad(loss(output), [*output.hidden_states[:-1], *output.attentions])
+        return list(found[: self.layers]), list(found[self.layers :])
+
     @contextmanager
-    def watching(self, receive: Receiver) -> Iterator[None]:
-        def hook(layer: int, module: nn.Module, arguments: Any, output: Any) -> None:
-            if (weights := self.weights_in(output)) is not None:
-                receive(layer, weights)
+    def hooked(self, path: str, hook: Callable[[int, Any], Any], *, before: bool = False) -> Iterator[None]:
+        """Call `hook(layer, output)` at a module of every layer or, `before` it, `hook(layer, arguments)`."""
+
+        def call(layer: int, module: nn.Module, *passing: Any) -> Any:
+            return hook(layer, passing[-1])
 
         with ExitStack() as hooks:
             for layer, block in enumerate(self.blocks, 1):
-                hooks.enter_context(
-                    block.get_submodule(self.attention_path).register_forward_hook(partial(hook, layer))
-                )
+                module = block.get_submodule(path)
+                register = module.register_forward_pre_hook if before else module.register_forward_hook
+                hooks.enter_context(register(partial(call, layer)))
             yield
+
+    def watching(self, receive: Receiver) -> AbstractContextManager[None]:
+        def hook(layer: int, output: Any) -> None:
+            if (weights := self.weights_in(output)) is not None:
+                receive(layer, weights)
+
+        return self.hooked(self.attention_path, hook)
+
+    def watching_values(self, receive: Receiver) -> AbstractContextManager[None]:
+        """Values are [batch, head, token, value], and come before their layer's weights."""
+
+        def hook(layer: int, output: Tensor) -> None:
+            values = self.values_in(output).unflatten(-1, (self.kv_heads, -1)).transpose(1, 2)
+            receive(layer, values.repeat_interleave(self.heads // self.kv_heads, dim=1))
+
+        return self.hooked(self.value_path, hook)
+
+    def output_weights(self, layer: int) -> Tensor:
+        """Each head's slice of the output projection, as a view: [head, value, width]."""
+        weight: Tensor = self.blocks[layer - 1].get_parameter(f"{self.output_path}.weight")
+        return torch.unflatten(weight.T, 0, (self.heads, -1))
+
+    def values_in(self, output: Tensor) -> Tensor:
+        return output
 
     def weights_in(self, output: Any) -> Tensor | None:
         weights: Tensor = output[self.weights_at]

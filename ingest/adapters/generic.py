@@ -11,6 +11,7 @@ class Generic(Adapter):
     """Any model that returns attentions; of an encoder-decoder, the encoder. It holds a batch's layers all at once."""
 
     padding = "never"  # not every architecture ignores it
+    value_path = output_path = ""
 
     def __init__(self, model: Any) -> None:
         try:
@@ -23,6 +24,13 @@ class Generic(Adapter):
             raise self._unsuitable(model, first_line(error)) from None
         self.layers, self.heads = len(weights), weights[0].shape[1]
         self.kv_heads = min(self.kv_heads, self.heads)
+
+    @property
+    def blocks(self) -> torch.nn.ModuleList:
+        raise AttnwhError(
+            f"attnwh does not know the insides of a {self.config.model_type} model, and this needs them. "
+            "Use a family that docs/models.md lists, or add an adapter."
+        )
 
     def attend(self, inputs: Inputs, receive: Receiver, last: int | None) -> Any:
         try:

@@ -7,3 +7,5 @@ class Llama(Adapter):
     model_types = ("llama", "mistral", "qwen2", "qwen3")
     blocks_path = "layers"
     attention_path = "self_attn"
+    value_path = "self_attn.v_proj"
+    output_path = "self_attn.o_proj"

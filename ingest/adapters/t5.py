@@ -7,3 +7,5 @@ class T5Encoder(Adapter):
     blocks_path = "encoder.block"
     attention_path = "layer.0.SelfAttention"
     weights_at = 2
+    value_path = "layer.0.SelfAttention.v"
+    output_path = "layer.0.SelfAttention.o"

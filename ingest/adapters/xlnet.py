@@ -1,8 +1,10 @@
+from contextlib import AbstractContextManager
 from typing import Any
 
+import torch
 from torch import Tensor
 
-from attnwh.ingest.adapters.base import Adapter
+from attnwh.ingest.adapters.base import Adapter, Receiver
 
 
 class XLNet(Adapter):
@@ -23,3 +25,15 @@ class XLNet(Adapter):
 
     def weights_in(self, output: Any) -> Tensor | None:
         return output if output.ndim == 4 else None  # the layer's output passes through it too
+
+    def watching_values(self, receive: Receiver) -> AbstractContextManager[None]:
+        def hook(layer: int, arguments: Any) -> None:
+            receive(
+                layer, torch.einsum("ibh,hnd->bnid", arguments[0], self.blocks[layer - 1].get_parameter("rel_attn.v"))
+            )
+
+        return self.hooked("rel_attn", hook, before=True)
+
+    def output_weights(self, layer: int) -> Tensor:
+        weight: Tensor = self.blocks[layer - 1].get_parameter("rel_attn.o")
+        return weight.permute(1, 2, 0)

@@ -17,7 +17,7 @@ from stanza.models.common.constant import UnknownLanguageError, lang_to_langcode
 from stanza.resources.common import DEFAULT_MODEL_DIR
 
 from attnwh.ingest.annotators import Text
-from attnwh.ingest.models import choose_device
+from attnwh.ingest.devices import choose_device
 from attnwh.ingest.options import AnnotatorOptions
 from attnwh.ingest.records import Range, Word, place
 from attnwh.schema.errors import AttnwhError, first_line, note

@@ -1,0 +1,48 @@
+"""Means over sequences with the document-clustered standard error of docs/metrics.md, as they stream by."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from attnwh.queries.session import Session
+from attnwh.schema.folder import Run
+
+
+def documents(session: Session, run: Run) -> dict[int, int]:
+    """Each sequence's document, by its number."""
+    query = "SELECT seq, number FROM sequences JOIN documents USING (run, doc) WHERE run = ? ORDER BY seq"
+    seqs, numbers = (column.to_pylist() for column in session.table(query, [run.name]).columns)
+    return dict(zip(seqs, numbers, strict=True))
+
+
+class Means:
+    """sum(x) / sum(m), cell by cell. `add` each sequence once; a document is held only until its last has come."""
+
+    def __init__(self, docs: dict[int, int]) -> None:
+        self._docs, self._left = docs, Counter(docs.values())
+        self._open: dict[int, tuple[Any, Any]] = {}
+        self._sums: list[Any] = [0] * 6
+
+    def add(self, seq: int, x: ArrayLike, m: ArrayLike = 1) -> None:
+        doc = self._docs[seq]
+        total, count = self._open.pop(doc, (0, 0))
+        self._open[doc] = (total + np.asarray(x, float), count + np.asarray(m, float))
+        self._left[doc] -= 1
+        if not self._left[doc]:
+            self._close(doc)
+
+    def _close(self, doc: int) -> None:
+        x, m = self._open.pop(doc)
+        self._sums = [old + new for old, new in zip(self._sums, (m > 0, x, m, x * x, x * m, m * m), strict=True)]
+
+    def result(self) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+        """The means, their standard errors and the sums of m. NaN where there is too little."""
+        for doc in list(self._open):
+            self._close(doc)
+        d, x, m, xx, xm, mm = np.broadcast_arrays(*self._sums)
+        with np.errstate(all="ignore"):
+            ratio = x / m
+            variance = np.where(d > 1, d / (d - 1) * np.maximum(0, xx - 2 * ratio * xm + ratio**2 * mm), np.nan)
+            return ratio, np.sqrt(variance) / m, m

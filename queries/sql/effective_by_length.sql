@@ -1,0 +1,8 @@
+-- How far effective attention departs from raw as sequences grow (survey 4.2). One row per run and length in tokens.
+--
+-- tokens: The sequences' length in tokens.
+-- null_dimension: The mean dimension of the null space, over heads and sequences.
+-- correlation: The mean Pearson correlation of effective with raw attention.
+SELECT run, tokens, count(DISTINCT seq) AS sequences, avg(null_dimension) AS null_dimension, avg(correlation) AS correlation
+FROM null_spaces
+GROUP BY run, tokens
