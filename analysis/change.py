@@ -29,17 +29,23 @@ BY_LAYER = """
 def change(session: Session, options: ChangeOptions) -> Summary:
     run, base = session.folder.run(options.run), session.folder.run(options.base_run)
     _check_alike(session, run, base)
-    heads = weights.whole_heads(session, run)
+    heads, base_heads = weights.whole_heads(session, run), weights.whole_heads(session, base)
+    if heads != base_heads and not (run.settings["mask"] and set(heads) < set(base_heads)):
+        raise AttnwhError(
+            f"Runs {run.name!r} and {base.name!r} hold different heads. Ingest both with the same options."
+        )
+    kept = [base_heads.index(head) for head in heads]  # all of them, unless a mask removed some
     with storing(session.folder, run, f"change.{base.name}", options.settings(), [base]) as stage:
         means = Means(documents(session, run))
-        pairs = zip(weights.cells(run, heads), weights.cells(base, heads), strict=True)
+        pairs = zip(weights.cells(run, heads), weights.cells(base, base_heads), strict=True)
         for (seq, n, ours), (_, _, theirs) in progress("Comparing", run.sequences, "seq", iterable=pairs):
-            means.add(seq, divergence.head_by_head(ours, theirs, n))
+            means.add(seq, divergence.head_by_head(ours, theirs[kept], n))
         jsd, stderr, sequences = means.result()
         query = "SELECT entropy FROM head_stats WHERE run = ? ORDER BY layer, head"
         after, before = (
             np.array([session.table(query, [r.name])[0], measure(session, r)["variability"]]) for r in (run, base)
         )
+        before = before[:, kept]
         per_cent = 100 * (after / np.where(before > 0, before, np.nan) - 1)
         layer, head = np.array(heads).T
         with stage.part("all") as part:
@@ -59,8 +65,6 @@ def _check_alike(session: Session, run: Run, base: Run) -> None:
     if (run.layers, run.heads, run.causal) != (base.layers, base.heads, base.causal):
         shapes = (f"{r.layers} layers of {r.heads}{' causal' * r.causal} heads" for r in (run, base))
         raise AttnwhError(f"{both} differ in shape: {' and '.join(shapes)}. Compare two versions of one model.")
-    if weights.whole_heads(session, run) != weights.whole_heads(session, base):
-        raise AttnwhError(f"{both} hold different heads. Ingest both with the same --layers, --heads and --kind.")
     for row in session.rows(FIRST_DIFFERENCE, [run.name, base.name]):
         raise AttnwhError(
             f"{both} have different words: at seq {row['seq']}, idx {row['idx']}, {row['ours']!r} and "

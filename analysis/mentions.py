@@ -5,6 +5,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
+from attnwh.schema.errors import AttnwhError
+
 BRACKET = re.compile(r"\((?P<opens>[^()-]+)[^()]*(?P<single>\))?|(?P<closes>[^()]+)\)")
 
 
@@ -22,6 +24,8 @@ def mentions(miscs: list[str | None]) -> list[Mention]:
         entity = next((field[7:] for field in (misc or "").split("|") if field.startswith("Entity=")), "")
         for match in BRACKET.finditer(entity):
             if match["opens"]:
+                if not re.search("[0-9]", match["opens"]):
+                    raise AttnwhError(f"Entity={entity} does not start with the entity's id. Use CorefUD's layout.")
                 opened[match["opens"]].append(at)
             if (name := match["closes"] or (match["single"] and match["opens"])) and opened[name]:
                 found.append(Mention(re.sub(r"\[1/\d+\]$", "", name), opened[name].pop(), at))

@@ -49,3 +49,8 @@ def masked(model: Model, batch: Batch, seed: int) -> tuple[dict[str, Tensor], Ta
         targets[row, chosen] = ids[row, chosen]
         ids[row, chosen] = model.tokenizer.original.mask_token_id
     return batch.inputs | {"input_ids": ids}, Targets(targets)
+
+
+def next_tokens(batch: Batch) -> Targets:
+    present = batch.inputs["input_ids"].masked_fill(batch.inputs["attention_mask"] == 0, UNSCORED)
+    return Targets(torch.nn.functional.pad(present[:, 1:], (0, 1), value=UNSCORED))

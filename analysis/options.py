@@ -1,9 +1,10 @@
 """The options of the analyses. This module is light: `attnwh --help` reads it."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal
 
-from attnwh.ingest.options import ComputeOptions, DeviceOptions, RunOptions, SeedOptions
+from attnwh.ingest.options import ComputeOptions, CorpusOptions, DeviceOptions, ModelOptions, RunOptions, SeedOptions
 from attnwh.schema.errors import AttnwhError
 from attnwh.schema.options import about, option
 
@@ -42,5 +43,43 @@ class ParseOptions(ReplayOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SaliencyOptions(ReplayOptions):
+class TaskOptions(ReplayOptions):
     limit: int | None = option(None, "Take only the first N sequences.", least=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AblateOptions(TaskOptions):
+    heads: str | None = option(None, "Remove these heads together, 8-10,9-1, instead of every head in turn.")
+    method: Literal["zero", "mean"] = option("zero", "What stands in for a head's output: 0, or its mean over the run.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PruneOptions(TaskOptions):
+    step: int | None = option(None, "Heads to remove between two rankings. Without it, a twelfth of them.", least=1)
+    repeats: int = option(3, "How many random orders the baseline is the mean of.", least=1)
+    tolerance: float = option(0.01, "The fall in accuracy that counts as harm.", least=0, most=1)
+    save_mask: Path | None = option(
+        None, "Write the heads that can go to this file, for `ingest --mask`.", recorded=False
+    )
+    remove: int | None = option(None, "Put this many heads in the mask instead.", least=0, recorded=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FinetuneOptions(CorpusOptions, ModelOptions):
+    output: Path = field(metadata=about("The folder to save the model to.", recorded=False, flags=["-o"]))
+    replace: bool = option(False, "Replace a folder that finetune wrote.", recorded=False)
+    validation: Any = option(None, "A corpus to validate on, read like the first.", recorded=False, type=str | None)
+    validation_share: float = option(0.1, "Without one, this share of the documents is held out.", least=0, most=0.9)
+    save_validation: Path | None = option(None, "Write the validation sequences here, as JSON Lines.", recorded=False)
+    epochs: float = option(3, "Passes over the corpus.", least=0.001)
+    learning_rate: float = option(5e-5, "The peak rate.", least=0)
+    batch_size: int = option(32, "Sequences per step.", least=1)
+    save_steps: int = option(200, "Steps between the checkpoints that training resumes from.", least=1, recorded=False)
+    filter_model: Any = option(None, "A classifier of posts, to shorten feeds that are too long.", type=str | None)
+    filter_keep: str | None = option(None, "Its label for the posts that matter.")
+    filter_share: float = option(0.8, "The share of the other posts to drop.", least=0, most=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.dtype != "float32":
+            raise AttnwhError("Small updates are lost in half precision. Train with --dtype float32.")

@@ -29,7 +29,7 @@ def model_of(run: Run, options: ReplayOptions) -> Model:
             f"The weights of {model.name} are not those that run {run.name!r} was ingested with. "
             "Give --model the original, or ingest again with --replace."
         )
-    return model
+    return model.without(run.settings["mask"])
 
 
 def inputs(run: Run, seqs: Collection[int] | None = None) -> Iterator[Inputs]:

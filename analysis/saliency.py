@@ -8,18 +8,16 @@ import torch
 from attnwh.analysis import replay
 from attnwh.analysis.means import Means, documents
 from attnwh.analysis.objectives import masked
-from attnwh.analysis.options import SaliencyOptions
+from attnwh.analysis.options import TaskOptions
 from attnwh.analysis.summary import Summary, summary
 from attnwh.ingest.progress import progress
+from attnwh.ingest.tokens import Tokenizer
 from attnwh.queries.session import Session
 from attnwh.schema.errors import AttnwhError
 from attnwh.schema.results import SALIENCY
 from attnwh.schema.storing import storing
 
 TARGETS = ["sep", "cls", "period or comma", "other"]
-KINDS = """
-    SELECT seq, list(coalesce(special, if(form IN ('.', ','), 'period or comma', 'other')) ORDER BY idx) AS kinds
-    FROM positions WHERE run = ? AND seq BETWEEN ? AND ? GROUP BY seq"""
 BY_LAYER = """
     SELECT layer, max(importance) FILTER (target = 'sep') AS sep,
         max(importance) FILTER (target = 'period or comma') AS period_or_comma,
@@ -27,7 +25,7 @@ BY_LAYER = """
     FROM saliency WHERE run = $run GROUP BY layer ORDER BY layer"""
 
 
-def saliency(session: Session, options: SaliencyOptions) -> Summary:
+def saliency(session: Session, options: TaskOptions) -> Summary:
     run = session.folder.run(options.run)
     model = replay.model_of(run, options)
     if model.task != "masked":
@@ -35,18 +33,14 @@ def saliency(session: Session, options: SaliencyOptions) -> Summary:
     docs = dict(islice(documents(session, run).items(), options.limit))
     with storing(session.folder, run, "saliency", options.settings()) as stage, stage.part("all") as part:
         means = Means(docs)
-        kinds: dict[int, list[str]] = {}
         with progress("Differentiating", len(docs), "seq") as bar:
             for batch, shard in replay.replayed(run, model, options, docs):
-                if batch.seqs[0] not in kinds:
-                    kinds = {r["seq"]: r["kinds"] for r in session.rows(KINDS, [run.name, min(shard), max(shard)])}
                 inputs, targets = masked(model, batch, options.seed)
                 states, weights = model.adapter.gradients(inputs, lambda output: targets.loss(output).sum())  # noqa: B023
                 for row, (seq, place) in enumerate(zip(batch.seqs, batch.places, strict=True)):
                     by_state = torch.stack([layer[row, place].norm(dim=-1) for layer in states])  # [layer, token]
                     by_weight = torch.stack([layer[row, :, place, place].abs().mean((0, 1)) for layer in weights])
-                    _, firsts = np.unique(shard[seq].token, return_index=True)
-                    kind = np.array(kinds[seq])[np.array(shard[seq].position)[firsts]]
+                    kind = np.array([_kind(model.tokenizer, id) for id in shard[seq].token_ids])
                     hidden = (targets.ids[row, place] >= 0).cpu().numpy()
                     members = (kind[:, None] == TARGETS) & ~hidden[:, None] & hidden.any()  # [token, target]
                     totals = torch.stack([by_state, by_weight]).float().cpu().numpy() @ members
@@ -61,3 +55,9 @@ def saliency(session: Session, options: SaliencyOptions) -> Summary:
             **{"attention_importance": mean[1, layer, target], "attention_importance_stderr": stderr[1, layer, target]},
         )
     return summary(session, run.name, [SALIENCY], "Mean norm of the gradient at a layer's input:", BY_LAYER)
+
+
+def _kind(tokenizer: Tokenizer, id: int) -> str | None:
+    if id in tokenizer.special_ids and id != tokenizer.unknown_id:
+        return tokenizer.special(id).special
+    return "period or comma" if tokenizer.decode([id]).strip() in (".", ",") else "other"

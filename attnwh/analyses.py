@@ -48,8 +48,8 @@ class Analyses:
 
         return coref(self._session, options)
 
-    @takes(o.SaliencyOptions)
-    def saliency(self, options: o.SaliencyOptions) -> Summary:
+    @takes(o.TaskOptions)
+    def saliency(self, options: o.TaskOptions) -> Summary:
         """Gradient importance of [SEP], punctuation and other words, by layer."""
         from attnwh.analysis.saliency import saliency
 

@@ -110,7 +110,8 @@ def drop(run: Annotated[str, typer.Argument(help="The run's name.")], db: Db = N
     note(f"Dropped {run}.")
 
 
-expose(app, Warehouse.annotate)
+for method in (Warehouse.annotate, Warehouse.finetune, Warehouse.ablate, Warehouse.prune):
+    expose(app, method)
 app.add_typer(analyze, name="analyze")
 for name, method in vars(Analyses).items():
     if not name.startswith("_"):

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from attnwh.analyses import Analyses
+from attnwh.analysis.options import AblateOptions, FinetuneOptions, PruneOptions
+from attnwh.analysis.summary import Summary
 from attnwh.ingest.options import AnnotateOptions, IngestOptions
 from attnwh.operation import takes
 from attnwh.queries import describe, formats
@@ -16,6 +18,7 @@ from attnwh.schema.errors import AttnwhError
 from attnwh.schema.folder import DEFAULT_CATALOG, Folder
 
 if TYPE_CHECKING:
+    from attnwh.analysis.tuning.run import Finetuned
     from attnwh.ingest.annotate import Annotated
     from attnwh.ingest.pipeline import Ingested
 
@@ -61,6 +64,27 @@ class Warehouse:
         from attnwh.ingest.annotate import annotate
 
         return annotate(self._session, options)
+
+    @takes(FinetuneOptions)
+    def finetune(self, options: FinetuneOptions) -> "Finetuned":
+        """Train a model on a labelled corpus, and save it as a folder that ingest takes."""
+        from attnwh.analysis.tuning.run import finetune
+
+        return finetune(options)
+
+    @takes(AblateOptions)
+    def ablate(self, options: AblateOptions) -> Summary:
+        """Measure what the run's task loses without each head, or without a set of heads."""
+        from attnwh.analysis.ablation import ablate
+
+        return ablate(self._session, options)
+
+    @takes(PruneOptions)
+    def prune(self, options: PruneOptions) -> Summary:
+        """Remove heads from the least important up, and follow the accuracy."""
+        from attnwh.analysis.pruning import prune
+
+        return prune(self._session, options)
 
     @property
     def analyze(self) -> Analyses:

@@ -80,7 +80,7 @@ def _sequences(corpus: Corpus, options: AnnotatorOptions) -> Iterator[Record]:
         records, corpus.sampled_from = units.sampled(records, options.sample, options.seed)
         if corpus.sampled_from < options.sample:
             note(f"--sample {options.sample}: there are only {corpus.sampled_from} sequences to take.")
-    return annotated(map(_bounded, islice(records, options.limit)))
+    return annotated(map(_finished, islice(records, options.limit)))
 
 
 def _read(options: AnnotatorOptions) -> Iterator[Record]:
@@ -107,7 +107,8 @@ def _read(options: AnnotatorOptions) -> Iterator[Record]:
         raise AttnwhError(f"No input has a value for {columns[field]!r}. Check {flag(named[field])}.")
 
 
-def _bounded(record: Record) -> Record:
+def _finished(record: Record) -> Record:
+    record.doc = record.doc or record.cut_from  # the pieces of one text are not independent
     if len(record.text) > MAX_TEXT:
         raise AttnwhError(f"{record.origin}: the sequence has over {MAX_TEXT:,} characters. Cut it with --window.")
     return record

@@ -45,7 +45,7 @@ def _greedy(model: Model, prompt: list[int], count: int) -> list[int]:
     ids: list[int] = []
     ends = network.generation_config.eos_token_id
     stops = {model.tokenizer.original.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
-    with torch.inference_mode():
+    with torch.inference_mode(), model.adapter.running():
         while len(ids) < count and not stops.intersection(ids[-1:]):
             latest = torch.tensor([ids[-1:] or prompt], device=model.adapter.device)
             output = network(input_ids=latest, use_cache=True, **cache)

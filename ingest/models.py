@@ -1,5 +1,6 @@
 """Loading a checkpoint: by alias, hub name or folder, whole or not at all."""
 
+import copy
 import hashlib
 import json
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ from attnwh.ingest.devices import choose_device
 from attnwh.ingest.options import ALIASES, ModelOptions
 from attnwh.ingest.tokens import Frame, Tokenizer
 from attnwh.schema.errors import AttnwhError, did_you_mean, first_line
+from attnwh.schema.heads import parse_heads
 
 # What a checkpoint was trained for, by the end of its architecture's name.
 TASKS = {
@@ -48,6 +50,21 @@ class Model:
     task: str | None  # of the output head that was loaded with it
     adapter: Adapter
     tokenizer: Tokenizer
+
+    @property
+    def classifies(self) -> bool:
+        """Whether it picks one of several labels, as a regression or multi-label head does not."""
+        config = self.adapter.model.config
+        return (
+            self.task == "classification"
+            and config.num_labels > 1
+            and config.problem_type in (None, "single_label_classification")
+        )
+
+    def without(self, heads: str | None) -> "Model":
+        """With the heads of a mask removed."""
+        removed = parse_heads(heads, self.adapter.layers, self.adapter.heads, "--mask") if heads else []
+        return replace(self, adapter=self.adapter.without(removed)) if removed else self
 
     def token_limit(self, asked: int | None) -> int:
         most = self.adapter.max_tokens
@@ -88,11 +105,26 @@ class _Request:
 
 def load(options: ModelOptions) -> Model:
     """The model, ready to run. The last one loaded is kept, so a second run over it loads nothing."""
+    return _load(_request(options))
+
+
+def with_new_head(options: ModelOptions, task: str, **settings: Any) -> Any:
+    """A copy of its own, to train, with the output head of `task`. `settings` go into its configuration."""
+    request = _request(options)
+    with loading(request.name), torch.random.fork_rng(devices=[]):
+        config = transformers.AutoConfig.from_pretrained(request.name, **request.origin)
+        config.update(settings)
+        torch.manual_seed(options.seed)
+        return _weights(request, config, task)[0]
+
+
+def _request(options: ModelOptions) -> _Request:
     name = resolve(options.model)
     saved = tuple(file.stat().st_mtime_ns for file in sorted(Path(name).glob("*")))
     seed = options.seed if options.random_init else None
-    device = choose_device(options.device)
-    return _load(_Request(name, saved, options.revision, options.dtype, seed, options.trust_remote_code, device))
+    return _Request(
+        name, saved, options.revision, options.dtype, seed, options.trust_remote_code, choose_device(options.device)
+    )
 
 
 def resolve(model: str | Path) -> str:
@@ -145,6 +177,7 @@ def _weights(request: _Request, config: Any, task: str | None) -> tuple[Any, set
             return loader.from_config(config, trust_remote_code=request.trust_remote_code, **settings), set()
     model, report = loader.from_pretrained(
         request.name,
+        config=copy.deepcopy(config),
         use_safetensors=True,  # never a pickle
         ignore_mismatched_sizes=True,  # reported by the caller, in our words
         output_loading_info=True,
@@ -155,25 +188,33 @@ def _weights(request: _Request, config: Any, task: str | None) -> tuple[Any, set
 
 
 @contextmanager
-def loading(name: str) -> Iterator[None]:
-    """Silence transformers' own reports, and turn the many ways in which it fails into one message."""
+def quiet(*, keep_bars: bool = False) -> Iterator[None]:
+    """Silence transformers' own reports."""
     logging = transformers.utils.logging
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity(logging.log_levels["critical"])
-    if Path(name).exists() or _is_cached(name):  # keep the bars of a download
+    if not keep_bars:
         logging.disable_progress_bar()
     try:
         yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
+
+
+@contextmanager
+def loading(name: str) -> Iterator[None]:
+    """Turn the many ways in which loading fails into one message. Only a download shows its progress."""
+    try:
+        with quiet(keep_bars=not (Path(name).exists() or _is_cached(name))):
+            yield
     except AttnwhError:
         raise
     except Exception as error:
         raise AttnwhError(
             f"The model {name!r} cannot be loaded ({first_line(error)}). {_remedy(name, error)}"
         ) from None
-    finally:
-        logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()
 
 
 def _is_cached(name: str) -> bool:

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
+from attnwh.ingest import masks
 from attnwh.schema.errors import AttnwhError
 from attnwh.schema.options import Options, about, option
 
@@ -114,6 +116,10 @@ class IngestOptions(AnnotatorOptions, ModelOptions):
     generate: int | None = option(None, "Append up to N tokens of a causal model's greedy continuation.", least=1)
     layers: str | None = option(None, "Only these layers: 1-4,8.")
     heads: str | None = option(None, "Only these heads: 8-10,9-1 as layer-head, or 3 for head 3 of each layer.")
+    mask: Path | None = option(None, "Run the model without the heads in this file, as `prune` saves it.")
+    label_map: str | None = option(
+        None, "The classifier's label for each of the corpus's: 0=NEGATIVE,1=POSITIVE; or none."
+    )
     no_attention: bool = option(False, "Store no weights, only what the standard views need.")
     precision: Literal["compact", "float32"] = option(
         "compact", "compact keeps a weight w within 1e-5 + w/2000; float32 keeps it exact."
@@ -121,12 +127,19 @@ class IngestOptions(AnnotatorOptions, ModelOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.kind == "rollout" and self.heads:
-            raise AttnwhError("--kind rollout merges each layer's heads. Leave out --heads.")
+        if self.kind == "rollout" and (self.heads or self.mask):
+            raise AttnwhError("--kind rollout merges each layer's heads. Leave out --heads and --mask.")
         if self.kind == "effective" and self.dtype != "float32":
             raise AttnwhError("--kind effective would take rounding noise for rank. Use --dtype float32.")
         if self.generate and (self.feed == "words" or self.too_long == "truncate"):
             raise AttnwhError("--generate continues the whole text as written. Leave out --feed and --too-long.")
+
+    @cached_property
+    def removed(self) -> str | None:
+        return masks.read(Path(self.mask)) if self.mask else None
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {"mask": self.removed}
 
     @property
     def stored(self) -> str:

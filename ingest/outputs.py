@@ -8,10 +8,12 @@ import torch
 
 from attnwh.ingest.batches import Batch
 from attnwh.ingest.encode import Encoded
+from attnwh.ingest.labels import names_of
 from attnwh.ingest.models import Model
 from attnwh.ingest.options import IngestOptions
 from attnwh.ingest.plan import chosen_heads
 from attnwh.schema.part import Part
+from attnwh.schema.tables import PREDICTIONS
 
 
 class Outputs:
@@ -21,12 +23,13 @@ class Outputs:
 
     def __init__(self, encoded: dict[int, Encoded]) -> None:
         self.encoded = encoded
+        self.predictions: dict[int, dict[str, Any]] = {}
 
     def receive(self, batch: Batch, output: Any) -> None:
         pass
 
     def write(self, part: Part) -> None:
-        pass
+        part.write_rows(PREDICTIONS, (row for _, row in sorted(self.predictions.items())))
 
 
 class Surprisal(Outputs):
@@ -48,7 +51,25 @@ class Surprisal(Outputs):
                     row["surprisal"] = by_position[row["idx"]]
 
 
-def outputs_of(model: Model, options: IngestOptions, encoded: dict[int, Encoded]) -> Outputs:
+class Classes(Outputs):
+    whole_model = True
+
+    def __init__(self, encoded: dict[int, Encoded], names: list[str], labels: dict[str, int]) -> None:
+        super().__init__(encoded)
+        self.names, self.labels = names, labels
+
+    def receive(self, batch: Batch, output: Any) -> None:
+        for seq, logs in zip(batch.seqs, output.logits.float().log_softmax(-1).tolist(), strict=True):
+            best = int(np.argmax(logs))
+            row = {"seq": seq, "predicted": self.names[best], "probability": math.exp(logs[best])}
+            if (right := self.labels.get(self.encoded[seq].record.label or "")) is not None:
+                row |= {"expected": self.names[right], "correct": best == right, "loss": -logs[right]}
+            self.predictions[seq] = row
+
+
+def outputs_of(model: Model, options: IngestOptions, encoded: dict[int, Encoded], labels: dict[str, int]) -> Outputs:
+    if model.classifies:
+        return Classes(encoded, names_of(model.adapter.model.config.id2label), labels)
     reaches_the_top = max(chosen_heads(model, options)) == model.adapter.layers
     if model.task == "causal" and model.adapter.causal and reaches_the_top:
         return Surprisal(encoded)

@@ -57,7 +57,7 @@ def ingest(folder: Folder, options: IngestOptions) -> Ingested:
     check_run_name(name)
     catalog.check_destination(folder)
     with prepare(options) as corpus:
-        model = models.load(options)
+        model = models.load(options).without(options.removed)
         started = time.perf_counter()
         identity = {"model_hash": model.hash, "corpus_hash": corpus.hash, **options.settings()}
         layout = plan(corpus, model, options)
@@ -128,7 +128,7 @@ def _part_name(number: int) -> str:
 def _shards(stage: Stage, corpus: Corpus, layout: Plan) -> Iterator[Shard]:
     records, first = iter(corpus), 0
     for number, size in enumerate(layout.sizes):
-        yield Shard(stage.part(_part_name(number)), first, list(islice(records, size)), corpus.annotator)
+        yield Shard(stage.part(_part_name(number)), first, list(islice(records, size)), corpus.annotator, layout.labels)
         first += size
 
 

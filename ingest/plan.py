@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from attnwh.ingest.corpus import Corpus
+from attnwh.ingest.labels import map_labels, names_of
 from attnwh.ingest.models import Model
 from attnwh.ingest.options import IngestOptions
 from attnwh.ingest.records import Record
@@ -30,15 +31,17 @@ class Plan:
     characters: int
     bytes: float
     scratch_bytes: float  # while the largest shard is written
+    labels: dict[str, int]  # a classifier's id for each of the corpus's labels
 
 
 def chosen_heads(model: Model, options: IngestOptions) -> dict[int, list[int]]:
     layers, heads = model.adapter.layers, model.adapter.heads
     wanted = parse_heads(options.heads or ",".join(map(str, range(1, heads + 1))), layers, heads)
+    wanted = [head for head in wanted if head not in model.adapter.removed]
     within = parse_layers(options.layers or f"1-{layers}", layers)
     chosen = {layer: found for layer in within if (found := [head for at, head in wanted if at == layer])}
     if not chosen:
-        raise AttnwhError(f"None of --heads {options.heads} is in --layers {options.layers}. Leave one of them out.")
+        raise AttnwhError("--layers, --heads and --mask together leave no head. Leave one of them out.")
     return {layer: [0] for layer in chosen} if options.kind == "rollout" else chosen
 
 
@@ -68,7 +71,18 @@ def plan(corpus: Corpus, model: Model, options: IngestOptions) -> Plan:
         head_bytes = cells * WEIGHT_BYTES[options.precision] + n * FOCUS_BYTES + SUMMARY_BYTES
         total += (sum(per_layer) * head_bytes + n * WORD_BYTES) if n else 0
         largest = max(largest, load * len(per_layer) * SPOOLED_BYTES[options.precision])
-    return Plan(sizes, total_characters, total, largest)
+    return Plan(sizes, total_characters, total, largest, _labels(corpus, model, options))
+
+
+def _labels(corpus: Corpus, model: Model, options: IngestOptions) -> dict[str, int]:
+    if not model.classifies:
+        if options.label_map:
+            raise AttnwhError(f"{model.name} is not a single-label classifier. Leave out --label-map.")
+        return {}
+    if options.corpus is None and not options.label_map:  # the demo's labels are no model's
+        return {}
+    found = {record.label for record in corpus if record.label is not None and not record.skip}
+    return map_labels(found, names_of(model.adapter.model.config.id2label), options.label_map)
 
 
 def _length(record: Record, limit: int, options: IngestOptions) -> int:

@@ -51,6 +51,7 @@ class Record:
     keep: list[str] = field(default_factory=list)  # patterns whose matches are one word each
     roles: list[str] = field(default_factory=list)  # of a chat, who speaks each segment
     spans: list[Span] = field(default_factory=list)
+    cut_from: str | None = None  # the origin of the longer text that it is a piece of
     continues: bool = False  # it is part of the same unit as the record before
 
     @property
@@ -58,8 +59,8 @@ class Record:
         return self.segments or [(0, len(self.text))]
 
     def dump(self) -> str:
-        """Everything but `origin`, as one line of JSON."""
-        fields = {name: getattr(self, name) for name in self.__slots__ if name != "origin"}
+        """Everything but where it came from, as one line of JSON."""
+        fields = {name: getattr(self, name) for name in self.__slots__ if name not in ("origin", "cut_from")}
         # Defaults are left out, so that a field added later leaves the digest of a corpus as it was.
         kept = {name: value for name, value in fields.items() if value not in (None, [], {}, False)}
         return json.dumps(kept, default=_fields, sort_keys=True)

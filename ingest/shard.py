@@ -39,6 +39,7 @@ class Shard:
     first: int
     records: list[Record]
     annotator: str  # the corpus's
+    labels: dict[str, int]  # a classifier's id for each of the corpus's labels
 
 
 def write_shard(shard: Shard, model: Model, options: IngestOptions, advance: Callable[[float], object]) -> None:
@@ -56,7 +57,10 @@ def write_shard(shard: Shard, model: Model, options: IngestOptions, advance: Cal
         part.write_rows(tables.SKIPPED, skipped)
         if not encoded:
             return
-        extractor, outputs = _Extractor(encoded, model, options, spool), outputs_of(model, options, encoded)
+        extractor, outputs = (
+            _Extractor(encoded, model, options, spool),
+            outputs_of(model, options, encoded, shard.labels),
+        )
         last = None if outputs.whole_model else max(extractor.heads)
         for batch in batches(
             model.adapter, {seq: item.alignment for seq, item in encoded.items()}, options.batch_tokens

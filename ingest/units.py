@@ -22,7 +22,13 @@ def cut(record: Record, start: int, end: int, words: list[Word] | None = None) -
     inside = (span for span in record.spans if span.start < end and start < span.end)
     spans = [replace(span, start=max(span.start, start) - start, end=min(span.end, end) - start) for span in inside]
     return replace(
-        record, text=record.text[start:end], words=words, spans=spans, meta=dict(record.meta), continues=False
+        record,
+        text=record.text[start:end],
+        words=words,
+        spans=spans,
+        meta=dict(record.meta),
+        continues=False,
+        cut_from=record.origin,
     )
 
 
@@ -128,7 +134,7 @@ def in_pairs(records: Iterable[Record]) -> Iterator[Record]:
                 yield join([waiting, record], as_segments=True)
                 waiting = None
         if waiting:
-            yield replace(waiting, skip="--pair: no neighbour left in its document")
+            yield replace(waiting, skip="--pair: no neighbouring unit of its document is left")
 
 
 def within_bounds(records: Iterable[Record], options: CorpusOptions) -> Iterator[Record]:

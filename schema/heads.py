@@ -1,6 +1,7 @@
 """Layers and heads as a user writes them."""
 
 import re
+from collections.abc import Iterable
 
 from attnwh.schema.errors import AttnwhError
 
@@ -26,6 +27,10 @@ def parse_heads(text: str, layers: int, heads: int, flag: str = "--heads") -> li
     if not all(1 <= layer <= layers and 1 <= head <= heads for layer, head in chosen):
         raise AttnwhError(f"{flag} {text}: the model has heads 1-1 to {layers}-{heads}, written layer-head.")
     return sorted(chosen)
+
+
+def head_names(heads: Iterable[Head]) -> str:
+    return ",".join(f"{layer}-{head}" for layer, head in heads)
 
 
 def _items(text: str, flag: str, example: str) -> list[tuple[int, int | None]]:

@@ -162,4 +162,43 @@ SALIENCY = result(
     SEQUENCES,
 )
 
+ABLATION_SEQUENCES = result(
+    "ablation_sequences",
+    "The rows under `ablations`, from `attnwh ablate`. One row per run, removal and sequence.",
+    Column("removed", "VARCHAR", "The heads, as --heads names them."),
+    Column("method", "VARCHAR", "What stood in for their output: zero, or its mean."),
+    Column("layer", "INTEGER", "The layer, in the grid of single heads; NULL for a set given with --heads."),
+    Column("head", "INTEGER", "Likewise the head."),
+    SEQ,
+    number("intact_accuracy", "With all heads: 1 or 0 for a classifier; a language model's share of right tokens."),
+    number("accuracy_change", "Without the heads, minus that."),
+    number("intact_loss", "With all heads, the cross-entropy in nats."),
+    number("loss_change", "Without the heads, minus that."),
+)
+
+HEAD_IMPORTANCE = result(
+    "head_importance",
+    "Michel et al.'s importance (thesis 7.2), from `attnwh prune`. One row per run and head.",
+    LAYER,
+    HEAD,
+    number("importance", "In the intact model, the mean of abs(dLoss/dGate), L2-normalised within the layer."),
+    Column("rank", "INTEGER", "1 for the head that is removed last."),
+    SEQUENCES,
+)
+
+PRUNING_CURVE = result(
+    "pruning_curve",
+    "Accuracy as heads are removed, on other sequences than ranked them, from `attnwh prune`. "
+    "One row per run, ordering and step.",
+    Column("ordering", "VARCHAR", "importance, or random (the mean of --repeats orders)."),
+    Column("removed", "INTEGER", "How many heads are gone."),
+    number("share", "Their share of all heads."),
+    number("accuracy", "The task's accuracy."),
+    STDERR,
+    number("accuracy_change", "That minus the intact model's."),
+    number("accuracy_change_stderr", "Its paired standard error, clustered by document."),
+    number("loss", "The task's cross-entropy, in nats."),
+    SEQUENCES,
+)
+
 RESULTS = tuple(value for value in list(globals().values()) if isinstance(value, Table))

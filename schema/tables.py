@@ -183,7 +183,21 @@ NULL_SPACES = Table(
     layered=True,
 )
 
+PREDICTIONS = Table(
+    "predictions",
+    "A classifier's answers, from the same forward pass as the attention. One row per run and sequence.",
+    (
+        SEQ,
+        Column("predicted", "VARCHAR", "The model's answer, in its own words."),
+        Column("probability", "FLOAT", "The probability that it gives that answer."),
+        Column("expected", "VARCHAR", "The right answer, in the model's words; NULL if the input has none."),
+        Column("correct", "BOOLEAN", "Whether the two are the same."),
+        Column("loss", "FLOAT", "The cross-entropy of the right answer, in nats."),
+    ),
+)
+
 TABLES = (
+    PREDICTIONS,
     NULL_SPACES,
     RUNS,
     SEQUENCES,

@@ -8,6 +8,7 @@ import transformers
 from attnwh.ingest.options import ALIASES
 
 PROSE = ["The tide comes in twice a day.", "It leaves shells on the sand.", "Gulls follow it.", "We walk home."]
+FEED = "<author class='{}'><documents>{}</documents></author>"
 FILES = {
     "reviews.csv": "review,stars,shop\n" + "".join(f"{text},{n % 2},s{n}\n" for n, text in enumerate(PROSE)),
     "marked.jsonl": [{"text": text, "spans": [{"name": "first", "start": 0, "end": 2}]} for text in PROSE],
@@ -16,6 +17,11 @@ FILES = {
         {"messages": [{"role": "system", "content": "Be brief."}, {"role": "user", "content": text}]} for text in PROSE
     ],
     "coref.conllu": "1\tThey\t_\tPRON\t_\t_\t0\troot\t_\tEntity=(1-a)\n\n" * 2,
+    **dict.fromkeys(
+        ["sst2/stsa.binary.train", "sst2/stsa.binary.dev"],
+        "".join(f"{n // 4 % 2} not bad: {PROSE[n % 4]}\n" for n in range(24)),
+    ),
+    **{f"pan/{n}.xml": FEED.format(n % 2, f"<document>{PROSE[n % 4]}</document>" * 60) for n in range(8)},
     "notes.txt": "\n\n".join(PROSE * 10),
     "wiki/AA/wiki_00": '<doc id="1" url="u" title="Tide">\nTide\n\n' + (" ".join(PROSE) + "\n") * 4 + "</doc>\n",
 }
@@ -29,6 +35,9 @@ def prepare(page, warehouse, tiny, monkeypatch):
         Path(name).write_text(content if isinstance(content, str) else "\n".join(map(json.dumps, content)))
     monkeypatch.setitem(ALIASES, "HuggingFaceTB/SmolLM2-135M-Instruct", str(tiny("llama")))
     monkeypatch.setitem(ALIASES, "bert", str(tiny("bert", transformers.AutoModelForMaskedLM)))
+    labels = {"id2label": (("0", "NEGATIVE"), ("1", "POSITIVE"))}
+    classifier = tiny("distilbert", transformers.AutoModelForSequenceClassification, **labels)
+    monkeypatch.setitem(ALIASES, "distilbert/distilbert-base-uncased-finetuned-sst-2-english", str(classifier))
     if page == "storage":
         warehouse.ingest("bert", limit=20)
 

@@ -20,7 +20,8 @@ from attnwh import AttnwhError
 from attnwh.queries import catalog
 from attnwh.queries.library import entries
 
-NEED_MORE = ("head_coref", "effective_by_length")  # than a plain run, to have rows
+NEED_MORE = ("head_coref", "effective_by_length", "ablations", "head_ablation")  # than a plain run, to have rows
+ACROSS_RUNS = re.compile("depends_on|FROM head_change")  # these look up every run_id
 READ_ALL = """
 import duckdb, json, sys
 con = duckdb.connect(sys.argv[1], read_only=True)
@@ -123,7 +124,7 @@ def test_a_warehouse_without_runs_has_empty_relations(warehouse, tiny):
 
 
 @pytest.mark.parametrize(
-    "view", [name for name, entry in entries().items() if entry.kind != "macro" and "depends_on" not in entry.sql]
+    "view", [name for name, entry in entries().items() if entry.kind != "macro" and not ACROSS_RUNS.search(entry.sql)]
 )
 def test_filters_reach_the_scan(pushdown, view):
     """Every file that the filters exclude is unreadable, bar the first, which gives DuckDB the schema."""

@@ -110,8 +110,22 @@ def test_the_only_column_of_prose_is_the_text():
 
 
 def test_a_stray_quote_in_a_tsv_swallows_no_row():
-    content = 'sentence\tlabel\n"open but never\t1\nplain\t0\nclosed here"\t1\n'
+    content = 'sentence\tlabel\n"open but never\t1\nplain\t0\t\nclosed here"\t1\n'
     assert texts("c.tsv", content) == ['"open but never', "plain", 'closed here"']
+
+
+def test_data_is_not_taken_for_a_header_or_a_wrapper():
+    assert (
+        texts("c.csv", "type,message\npost,we liked it a lot\ncomment,Thanks\npost,not for me at all\n")[1] == "Thanks"
+    )
+    assert texts("c.csv", ",text,kind\nr1,Fine,x\nr2,Great film,review\n") == ["Fine", "Great film"]
+    assert texts("c.jsonl", '{"sentence": "We met.", "entities": [{"text": "We"}]}') == ["We met."]
+
+
+def test_the_pieces_of_a_text_are_one_document_and_rows_join_into_one():
+    first, second, third = read("c.txt", "1 Good film. Loved it.\n0 Dull.\n", unit="sentence")
+    assert first.doc == second.doc != third.doc
+    assert texts("c.csv", "text,story\na,1\nb,1\nc,2\n", unit="document", doc_column="story") == ["a b", "c"]
 
 
 def test_half_an_emoji_is_replaced():
@@ -129,6 +143,8 @@ def test_half_an_emoji_is_replaced():
         ("c.csv", "a,b\nthis is some prose,and so is this\n", {}, "'a', 'b'.*--text-column"),
         ("c.csv", CSV, {"text_column": "body"}, "none is 'body'"),
         ("c.csv", CSV, {"label_column": "stars"}, "'stars'. Check --label-column"),
+        ("c.csv", 'text,spans\n a b,"[[0, 1, ""x""]]"\n', {}, "offsets alone"),
+        ("c.tsv", 'text\n"a\nb"\n', {}, "quotes may join"),
         ("c.csv", "text\n", {}, "gives no sequences"),
         ("c.jsonl", JSONL + '{"text": oops}\n', {}, "line 4: this is not valid JSON"),
         ("c.json", json.dumps(ROWS)[:-1], {}, "not valid JSON"),
@@ -190,7 +206,7 @@ def test_units(options, expected):
 
 def test_what_is_left_out_keeps_its_number_and_reason():
     reasons = [record.skip for record in read("c.txt", "a\nb\nc d\ne f\ng\n", pair=True, min_words=3)]
-    assert reasons == ["2 words, under --min-words", None, "--pair: no neighbour left in its document"]
+    assert reasons == ["2 words, under --min-words", None, "--pair: no neighbouring unit of its document is left"]
 
 
 def test_a_sample_is_seeded_ordered_and_even():

@@ -15,6 +15,7 @@ def database(values, docs, labels=None, lengths=None):
     """values[run] is [head, seq]."""
     con, n = catalog.connect(), len(docs)
     tables = {
+        "heads": [{"run": run, "name": "1-1"} for run in values],
         "runs": [{"run": run, "level": "word"} for run in values],
         "sequences": [
             {"run": run, "seq": seq, "doc": str(docs[seq]), "text": "t", "truncated": False}
@@ -32,7 +33,7 @@ def database(values, docs, labels=None, lengths=None):
         rows = rows.project(f"'{run}' AS run, 1 AS layer, *")
         rows.create("head_sequences") if run == "a" else rows.insert_into("head_sequences")
     for entry in entries().values():
-        if entry.name.startswith(("compare_r", "compare_s", "compare_g", "student")) or not entry.example:
+        if entry.name.startswith(("comparison", "compare_r", "compare_s", "compare_g", "student")) or not entry.example:
             catalog.define(con, entry)
     return con
 
@@ -148,6 +149,7 @@ def test_what_cannot_be_compared_is_an_error(warehouse, tiny, tmp_path):
     (tmp_path / "b.conllu").write_text(conllu("a b", "c x"))
     runs = {
         "a": {},
+        "rolled": {"kind": "rollout"},
         "text": {"corpus": "b.conllu"},
         "token": {"level": "token"},
         "cut": {"too_long": "truncate", "max_tokens": 4},
@@ -158,6 +160,9 @@ def test_what_cannot_be_compared_is_an_error(warehouse, tiny, tmp_path):
     for call, message in {
         "compare_runs('a', 'text', 'entropy')": "different text at seq 1",
         "compare_runs('a', 'text', 'entropy') WHERE layer = 1 AND p < 2": "different text",
+        "compare_best_heads('a', 'text')": "different text",
+        "compare_words('a', 'text', ['a'])": "different text",
+        "compare_runs('a', 'rolled', 'entropy')": "no head in common",
         "compare_runs('a', 'token', 'entropy')": "--level",
         "compare_runs('a', 'absent', 'entropy')": "no run absent",
         "compare_runs('a', 'a', 'entropie')": "entropy",

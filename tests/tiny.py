@@ -91,6 +91,8 @@ def save(family, folder, auto=None, seed=0, **changes):
     """Weights are large enough for attention to be peaked, so that a wrong cell shows."""
     make_tokenizer, config_class, settings = FAMILIES[family]
     tokenizer = make_tokenizer()
+    if "id2label" in changes:  # given as pairs, which a cache can hash
+        changes["id2label"] = dict(changes["id2label"])
     config = config_class(**settings | {"vocab_size": len(tokenizer), "initializer_range": 0.25} | changes)
     torch.manual_seed(seed)
     auto = auto or (t.AutoModelForCausalLM if family in ("gpt2", "llama") else t.AutoModel)

@@ -30,8 +30,9 @@ SCORES = """
     QUALIFY probe NOT LIKE 'tree-%' OR uuas = max(uuas) FILTER (probe LIKE 'tree-%') OVER ()
     ORDER BY uas DESC, uuas DESC"""
 SEEN = """
-    SELECT avg((text IN (SELECT text FROM sequences WHERE run = $1 AND seq IN (SELECT unnest($2))))::INTEGER) AS share
-    FROM sequences WHERE run = $3 AND seq IN (SELECT unnest($4))"""
+    WITH trained AS (SELECT seq, text FROM sequences WHERE run = $1 AND seq IN (SELECT unnest($2)))
+    SELECT seq, (seq, text) IN (SELECT (seq, text) FROM trained) AS same
+    FROM sequences WHERE run = $3 AND seq IN (SELECT unnest($4)) AND text IN (SELECT text FROM trained)"""
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ def parse(session: Session, options: ParseOptions) -> Summary:
         session, teacher, False, _trained_on_all(session, teacher) if options.weights_from else bool(options.test_run)
     )
     test = _split(session, held_out, True, bool(options.test_run))
-    _check_unseen(session, train, test)
+    test = _unseen(session, train, test)
     name = f"parse.from.{teacher.name}" if options.weights_from else "parse"
     with (
         storing(session.folder, run, name, options.settings(), [teacher, held_out]) as stage,
@@ -151,11 +152,15 @@ def _split(session: Session, run: Run, for_test: bool, whole: bool) -> Split:
     return Split(run, {seq: doc for seq, doc in docs.items() if whole or (doc % FOLDS == 0) == for_test})
 
 
-def _check_unseen(session: Session, train: Split, test: Split) -> None:
-    """A few sentences, such as "Thanks.", stand on both sides of any split of real text."""
-    (row,) = session.rows(SEEN, [train.run.name, list(train.docs), test.run.name, list(test.docs)])
-    if row["share"] > 0.25:
-        raise AttnwhError(f"{row['share']:.0%} of the test sequences are also trained on. Test on other text.")
+def _unseen(session: Session, train: Split, test: Split) -> Split:
+    """Without the very inputs that were trained on. A few texts, such as "Thanks.", recur in any real corpus."""
+    seen = session.rows(SEEN, [train.run.name, list(train.docs), test.run.name, list(test.docs)])
+    if len(seen) > len(test.docs) / 4:
+        raise AttnwhError(
+            f"{len(seen)} of the {len(test.docs)} test sequences are also trained on. Test on other text."
+        )
+    same = {row["seq"] for row in seen if row["same"]}
+    return Split(test.run, {seq: doc for seq, doc in test.docs.items() if seq not in same})
 
 
 def _trained_on_all(session: Session, run: Run) -> bool:

@@ -1,17 +1,22 @@
 """What attnwh needs to know of a model's insides. A family is a subclass that says where its parts are."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+import copy
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import cached_property, partial
-from typing import Any, ClassVar, Literal
+from itertools import product
+from typing import Any, ClassVar, Literal, Self
+from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
 
 from attnwh.ingest.products import fast_products
+from attnwh.schema.heads import Head
 
 Inputs = Mapping[str, Tensor]
 Receiver = Callable[[int, Tensor], None]  # called with a layer, from 1, and a tensor of that layer
+Editor = Callable[[int, Tensor], Tensor]
 
 
 class Enough(Exception):
@@ -36,6 +41,46 @@ class Adapter:
         self.layers: int = self.config.num_hidden_layers
         self.heads: int = self.config.num_attention_heads
         self.kv_heads: int = getattr(self.config, "num_key_value_heads", None) or self.heads
+        self.removed: frozenset[Head] = frozenset()
+        self._stand_ins: Tensor | None = None
+        if getattr(self.config, "pad_token_id", 0) is None:  # a causal classifier reads the last token that is not this
+            end = getattr(self.config, "eos_token_id", None)
+            self.config.pad_token_id = end[0] if isinstance(end, list) else end
+
+    def without(self, heads: Iterable[Head], stand_ins: Tensor | None = None) -> Self:
+        """The same model, unchanged, run with these heads' outputs at 0 or at `stand_ins` [layer, head, value]."""
+        other = copy.copy(self)
+        other.removed = self.removed.union(heads)
+        if stand_ins is not None:
+            other._stand_ins = stand_ins * self._gates()[..., None]  # what was gone before stays at 0
+        return other
+
+    @property
+    def active(self) -> list[Head]:
+        every = product(range(1, self.layers + 1), range(1, self.heads + 1))
+        return [head for head in every if head not in self.removed]
+
+    def _gates(self) -> Tensor:
+        gates = torch.ones(self.layers, self.heads)
+        for layer, head in self.removed:
+            gates[layer - 1, head - 1] = 0
+        return gates.to(self.device)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Every pass through the model happens within this."""
+        gates = self._gates()[..., None].bool()
+
+        def remove(layer: int, outputs: Tensor) -> Tensor:
+            stand_in = 0 if self._stand_ins is None else self._stand_ins[layer - 1].to(outputs.dtype)
+            return torch.where(gates[layer - 1], outputs, stand_in)
+
+        with fast_products(), self.editing_heads(remove) if self.removed else nullcontext():
+            yield
+
+    def forward(self, inputs: Inputs) -> Any:
+        with self.running():
+            return self.model(**inputs)
 
     @property
     def device(self) -> torch.device:
@@ -81,21 +126,54 @@ class Adapter:
             if layer == last:
                 raise Enough
 
-        with torch.inference_mode(), fast_products(), self.watching(hook), suppress(Enough):
+        with torch.inference_mode(), self.running(), self.watching(hook), suppress(Enough):
             return (self.body if last else self.model)(**inputs)
 
     def hidden_states(self, inputs: Inputs) -> Tensor:
         """[layer, batch, token, width]. Layer 0 is the embeddings."""
-        with torch.inference_mode(), fast_products():
+        with torch.inference_mode(), self.running():
             return torch.stack(self.body(**inputs, output_hidden_states=True).hidden_states)
 
     def gradients(self, inputs: Inputs, loss: Callable[[Any], Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         """Of a loss, at each layer's input [batch, token, width] and at its weights [batch, head, src, dst]."""
         embeddings = self.model.get_input_embeddings()
-        with embeddings.register_forward_hook(lambda module, given, output: output.requires_grad_()), fast_products():
+        with embeddings.register_forward_hook(lambda module, given, output: output.requires_grad_()), self.running():
             output = self.model(**inputs, output_hidden_states=True, output_attentions=True)
             found = torch.autograd.grad(loss(output), [*output.hidden_states[:-1], *output.attentions])
         return list(found[: self.layers]), list(found[self.layers :])
+
+    def gate_gradients(self, inputs: Inputs, loss: Callable[[Any], Tensor]) -> Tensor:
+        """[batch, layer, head]: each sequence's loss, differentiated by a factor on each head's output."""
+        gates = torch.ones(len(inputs["input_ids"]), self.layers, self.heads, device=self.device, requires_grad=True)
+
+        def gate(layer: int, outputs: Tensor) -> Tensor:
+            return outputs * gates[:, None, layer - 1, :, None].to(outputs.dtype)
+
+        with self.editing_heads(gate):
+            return torch.autograd.grad(loss(self.forward(inputs)).sum(), gates)[0]
+
+    def editing_heads(self, edit: Editor) -> AbstractContextManager[None]:
+        """`edit` gets and returns the heads' outputs [batch, token, head, value], before they are mixed."""
+
+        def hook(layer: int, arguments: tuple[Tensor]) -> Tensor:
+            return edit(layer, arguments[0].unflatten(-1, (self.heads, -1))).flatten(-2)
+
+        return self.hooked(self.output_path, hook, before=True)
+
+    @contextmanager
+    def remembering(self) -> Iterator[list[Any]]:
+        """What each layer gives in one pass, for `recalling`."""
+        outputs: list[Any] = []
+        with self.hooked("", lambda layer, output: outputs.append(output)):
+            yield outputs
+
+    @contextmanager
+    def recalling(self, outputs: list[Any]) -> Iterator[None]:
+        """The lowest layers give these outputs instead of computing."""
+        with ExitStack() as patches:
+            for block, output in zip(self.blocks, outputs, strict=False):
+                patches.enter_context(patch.object(block, "forward", lambda *_, output=output, **__: output))
+            yield
 
     @contextmanager
     def hooked(self, path: str, hook: Callable[[int, Any], Any], *, before: bool = False) -> Iterator[None]:

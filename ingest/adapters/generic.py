@@ -3,7 +3,6 @@ from typing import Any
 import torch
 
 from attnwh.ingest.adapters.base import Adapter, Inputs, Receiver
-from attnwh.ingest.products import fast_products
 from attnwh.schema.errors import AttnwhError, first_line
 
 
@@ -42,7 +41,7 @@ class Generic(Adapter):
         return output
 
     def _run(self, module: Any, inputs: Inputs) -> Any:
-        with torch.inference_mode(), fast_products():
+        with torch.inference_mode(), self.running():
             output = module(**inputs, output_attentions=True)
         layers = output.attentions
         batch, n = inputs["input_ids"].shape

@@ -1,10 +1,13 @@
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor
 
-from attnwh.ingest.adapters.base import Adapter, Receiver
+from attnwh.ingest.adapters.base import Adapter, Editor, Receiver
 
 
 class XLNet(Adapter):
@@ -37,3 +40,18 @@ class XLNet(Adapter):
     def output_weights(self, layer: int) -> Tensor:
         weight: Tensor = self.blocks[layer - 1].get_parameter("rel_attn.o")
         return weight.permute(1, 2, 0)
+
+    @contextmanager
+    def editing_heads(self, edit: Editor) -> Iterator[None]:
+        """Its output projection is a method, not a module, so there is nothing to hook."""
+
+        def edited(layer: int, project: Any, states: Tensor, outputs: Tensor) -> Any:
+            return project(states, edit(layer, outputs.transpose(0, 1)).transpose(0, 1))
+
+        with ExitStack() as patches:
+            for layer, block in enumerate(self.blocks, 1):
+                attention = block.get_submodule("rel_attn")
+                patches.enter_context(
+                    patch.object(attention, "post_attention", partial(edited, layer, attention.post_attention))
+                )
+            yield

@@ -84,9 +84,14 @@ def _separator(source: Source, options: CorpusOptions) -> str:
 
 def _uses_quotes(source: Source) -> bool:
     """Spreadsheets quote the cells of a TSV. Data sets such as GLUE do not, and a stray quote would swallow rows."""
-    widths = [len(cells) for _, cells in _cells(source, "\t", False) if any(cells)]
     try:
-        rows = sum(any(cells) for _, cells in _cells(source, "\t", True))
+        merged = [
+            (line, len(row), "\t" in cell) for line, row in _cells(source, "\t", True) for cell in row if "\n" in cell
+        ]
     except AttnwhError:
         return False
-    return rows == len(widths) or len(set(widths)) > 1 or widths[0] == 1
+    if any(has_tabs for _, _, has_tabs in merged):  # whole rows between two stray quotes
+        return False
+    for line in (line for line, width, _ in merged if width == 1):
+        raise source.error(line, "quotes may join these lines, or be text. Save the file as CSV, or as plain text.")
+    return True

@@ -21,6 +21,7 @@ def records(rows: Iterable[Row], options: CorpusOptions) -> Iterator[Record]:
         return
     is_chat = not options.text_column and any("messages" in map(key, fields) for _, fields in sample)
     columns = [] if is_chat else [_text_column(sample, options), *filter(None, [options.pair_column])]
+    previous = None
     for origin, fields in chain(sample, cleaned):
         if is_chat:
             record = _chat(origin, take(fields, "messages"))
@@ -32,8 +33,13 @@ def records(rows: Iterable[Row], options: CorpusOptions) -> Iterator[Record]:
         record.label = None if options.label_column else as_name(take(fields, "label"))
         record.source_id = None if options.id_column else as_name(take(fields, "id"))
         record.doc = None if options.doc_column else as_name(take(fields, "doc"))
-        if record.doc is None and (options.unit or options.window):  # the row's pieces are one document
+        if (
+            record.doc is None and options.unit != "document" and (options.unit or options.window)
+        ):  # the row's pieces are one document
             record.doc = record.source_id or origin
+        if options.unit == "document":
+            doc = as_name(take(dict(fields), options.doc_column)) if options.doc_column else record.doc
+            record.continues, previous = doc is not None and doc == previous, doc
         yield record
 
 

@@ -48,14 +48,19 @@ def rows(source: Source, grid: Iterable[Cells], options: CorpusOptions) -> Itera
 
 
 def _header(source: Source, top: list[Cells], options: CorpusOptions) -> int:
-    """The widest of the first rows that name the text. Failing that, the first that is about as full as most."""
+    """The first row that is about as full as most, unless one near it names the text."""
     widths = [sum(map(bool, cells)) for _, cells in top]
     usual = max(widths, key=lambda width: (widths.count(width), width))
     full = next(n for n, width in enumerate(widths) if width >= (1 if usual == 1 else max(2, usual - 1)))
     named = [n for n, (_, cells) in enumerate(top[: full + TITLE_ROWS]) if names_text(cells, options)]
-    named = [n for n in named if n <= full or _is_names(top[n][1])]
-    if named:
-        return max(named, key=lambda n: widths[n])
+    if early := [n for n in named if n <= full]:
+        return max(early, key=lambda n: widths[n])
+    # Below a full row, a cell such as `comment` may be data. Only `text` itself, or the column asked for, says not.
+    for n in named:
+        if _is_names(top[n][1]) and key(options.text_column or "text") in map(key, top[n][1]):
+            if usual == 1 or options.text_column or not _is_names(top[full][1]):
+                return n
+            raise source.error(top[n][0], f"this or line {top[full][0]} could be the header. Give --text-column.")
     if not _is_names(top[full][1]):
         raise source.error(top[full][0], "this looks like data, not a header. Add a header row, or give --text-column.")
     return full

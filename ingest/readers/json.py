@@ -47,7 +47,7 @@ def _unwrapped(value: Any, options: CorpusOptions) -> list[Any] | None:
     """The rows inside a file's only object: under its one list, or column by column as pandas writes them."""
     if not isinstance(value, dict) or {"messages", "spans"} & value.keys():
         return None
-    if isinstance(take(dict(value), options.text_column or "text"), str):
+    if any(isinstance(take(dict(value), name), str) for name in (options.text_column or "text", *fields.TEXT_NAMES)):
         return None
     columns = list(value.values())
     if all(isinstance(column, dict) and column.keys() == columns[0].keys() for column in columns) and columns:

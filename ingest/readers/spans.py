@@ -10,9 +10,14 @@ from attnwh.schema.errors import AttnwhError
 
 
 def parse_all(origin: str, value: Any, text: str, parts: list[Range]) -> list[Span]:
-    if isinstance(value, str):  # in a cell of a table
+    if isinstance(value, str):
         with suppress(ValueError, RecursionError):
             value = json.loads(value)
+        if isinstance(value, list) and not all(isinstance(item, dict) and "text" in item for item in value):
+            raise AttnwhError(
+                f"{origin}: a table does not keep spaces and line endings exactly, so offsets alone cannot be trusted. "
+                "Give each span its `text` too, or use JSON Lines."
+            )
     if not isinstance(value, list | None):
         raise AttnwhError(f"{origin}: `spans` must be a list of objects with name, start and end.")
     return [parse(origin, item, text, parts) for item in value or []]

@@ -6,24 +6,9 @@
 -- diff: b minus a.
 CREATE MACRO compare_sequences(a, b, metric) AS TABLE
 WITH common AS (
-    SELECT seq, x.doc, x.text = y.text AS same, x.truncated OR y.truncated AS truncated
-    FROM (SELECT seq, doc, text, truncated FROM sequences WHERE run = a) AS x
-    JOIN (SELECT seq, text, truncated FROM sequences WHERE run = b) AS y USING (seq)
-),
-
-verdict AS (
-    SELECT CASE
-        WHEN NOT EXISTS (FROM runs WHERE run = a) THEN weights_problem(a, NULL)
-        WHEN NOT EXISTS (FROM runs WHERE run = b) THEN weights_problem(b, NULL)
-        WHEN (SELECT level FROM runs WHERE run = a) != (SELECT level FROM runs WHERE run = b)
-            THEN 'Runs ' || a || ' and ' || b || ' differ in level. Ingest both with the same --level.'
-        WHEN NOT bool_and(same)
-            THEN 'Runs ' || a || ' and ' || b || ' have different text at seq ' || min(seq) FILTER (NOT same)
-                || '. Ingest both from one corpus.'
-        WHEN count(*) FILTER (NOT truncated) = 0
-            THEN 'Runs ' || a || ' and ' || b || ' have no whole sequence in common. Ingest both from one corpus.'
-    END AS problem
-    FROM common
+    SELECT seq, x.doc, x.truncated OR y.truncated AS truncated
+    FROM (SELECT seq, doc, truncated FROM sequences WHERE run = a) AS x
+    JOIN (SELECT seq, truncated FROM sequences WHERE run = b) AS y USING (seq)
 ),
 
 paired AS (
@@ -36,6 +21,6 @@ paired AS (
 )
 
 SELECT layer, head, seq, doc, value_a, value_b, value_b - value_a AS diff
-FROM verdict
+FROM comparison_problem(a, b)
 LEFT JOIN paired ON true
 WHERE CASE WHEN problem IS NULL THEN seq IS NOT NULL ELSE error(problem) END

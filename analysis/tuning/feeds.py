@@ -1,0 +1,49 @@
+"""The thesis's way to shorten a feed that is longer than the model (2.4.2): drop posts that look irrelevant."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from attnwh.analysis.options import FinetuneOptions
+from attnwh.ingest import annotators, models
+from attnwh.ingest.batches import batches
+from attnwh.ingest.encode import encode
+from attnwh.ingest.labels import names_of
+from attnwh.ingest.options import IngestOptions
+from attnwh.ingest.records import Record
+from attnwh.schema.errors import AttnwhError
+
+
+class PostFilter:
+    def __init__(self, options: FinetuneOptions) -> None:
+        self.options = options
+        shared: dict[str, Any] = {"device": options.device, "trust_remote_code": options.trust_remote_code}
+        self.feeding = IngestOptions(options.filter_model, too_long="truncate", **shared)
+        self.model = models.load(self.feeding)
+        if not self.model.classifies:
+            raise AttnwhError(f"--filter-model {options.filter_model} is not a classifier. Give one that is.")
+        names = names_of(self.model.adapter.model.config.id2label)
+        if options.filter_keep not in names:
+            raise AttnwhError(f"Give --filter-keep the label of the posts that matter, one of {', '.join(names)}.")
+        self.relevant = names.index(options.filter_keep)
+
+    def __call__(self, feed: Record) -> Record:
+        """A post is a line. Of those that get another label, the share that is least relevant goes."""
+        posts = list(
+            annotators.annotate((Record(line, feed.origin) for line in feed.text.split("\n")), annotators.split_only)
+        )
+        inputs = {n: encode(post, self.model, self.feeding).alignment for n, post in enumerate(posts) if not post.skip}
+        irrelevant = []
+        for batch in batches(self.model.adapter, inputs, self.options.batch_tokens):
+            with torch.inference_mode():
+                chances = self.model.adapter.forward(batch.inputs).logits.float().softmax(-1)
+            rows = zip(batch.seqs, chances, strict=True)
+            irrelevant += [(float(row[self.relevant]), n) for n, row in rows if row.argmax() != self.relevant]
+        dropped = {
+            n for _, n in sorted(irrelevant)[: min(int(self.options.filter_share * len(irrelevant)), len(inputs) - 1)]
+        }
+        shorter = replace(
+            feed, text="\n".join(p.text for n, p in enumerate(posts) if n not in dropped), words=None, spans=[]
+        )
+        return next(annotators.annotate([shorter], annotators.split_only))

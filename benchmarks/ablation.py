@@ -1,0 +1,32 @@
+"""The full ablation grid against one batched forward pass per head, with the same batches and matrix kernels."""
+
+import numpy as np
+from common import WORK, data, seconds, table
+
+import attnwh
+from attnwh.analysis.options import TaskOptions
+from attnwh.analysis.task import Task
+
+
+def main():
+    warehouse = attnwh.open(WORK / "ablation.duckdb")
+    model, corpus = "distilbert/distilbert-base-uncased-finetuned-sst-2-english", data("sst2/stsa.binary.dev")
+    warehouse.ingest(model, corpus=corpus, annotator="none", limit=64, run="r", replace=True)
+    task, plain = Task(warehouse._session, warehouse._folder.run("r"), TaskOptions("r")), {}
+
+    def pass_per_head():
+        for trial in task.trials(task.docs):
+            intact = trial.score(task.adapter)[0]
+            for head in task.adapter.active:
+                changes = trial.score(task.adapter.without([head]))[0] - intact
+                plain.update({(*head, seq): change for seq, change in zip(trial.seqs, changes, strict=True)})
+
+    theirs, ours = seconds(pass_per_head), seconds(lambda: warehouse.ablate("r"))
+    rows = warehouse.sql("FROM ablation_sequences").rows()
+    error = np.max([abs(row["loss_change"] - plain[row["layer"], row["head"], row["seq"]]) for row in rows])
+    header = ["a pass per head, s", "`ablate`, s", "ratio", "largest difference in loss"]
+    table(header, [[f"{theirs:.1f}", f"{ours:.1f}", f"{theirs / ours:.2f}", f"{error:.0e}"]])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,36 @@
+-- Attention to chosen words in two runs, beside their frequency by label (thesis 4.3):
+-- FROM compare_words('bert', 'tuned', ['not', 'very']). One row per form and layer.
+--
+-- attention_a: The mean over the layer's heads of `token_attention`, in run a.
+-- attention_b: The same in run b.
+-- counts: How often the word occurs under each label, in run b.
+CREATE MACRO compare_words(a, b, forms) AS TABLE
+WITH of_a AS (
+    SELECT form, layer, head, attention FROM token_attention WHERE run = a AND special IS NULL AND list_contains(forms, form)
+),
+
+of_b AS (
+    SELECT form, layer, head, attention, uniform, sequences
+    FROM token_attention
+    WHERE run = b AND special IS NULL AND list_contains(forms, form)
+),
+
+frequencies AS (
+    SELECT form, map_from_entries(list((coalesce(label, ''), count) ORDER BY label)) AS counts
+    FROM word_frequency
+    WHERE run = b AND list_contains(forms, form)
+    GROUP BY form
+)
+
+SELECT
+    form, layer,
+    avg(of_a.attention) AS attention_a,
+    avg(of_b.attention) AS attention_b,
+    avg(of_b.attention - of_a.attention) AS diff,
+    avg(uniform) AS uniform,
+    sequences, counts
+FROM of_a
+JOIN of_b USING (form, layer, head)
+JOIN frequencies USING (form)
+WHERE (SELECT if(problem IS NULL, true, error(problem)) FROM comparison_problem(a, b))
+GROUP BY form, layer, sequences, counts

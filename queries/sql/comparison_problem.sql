@@ -1,0 +1,24 @@
+-- Why two runs cannot be compared, or NULL if they can: FROM comparison_problem('bert', 'tuned'). One row.
+--
+-- problem: The cause and the remedy.
+CREATE MACRO comparison_problem(a, b) AS TABLE
+WITH common AS (
+    SELECT seq, x.text = y.text AS same, x.truncated OR y.truncated AS truncated
+    FROM (SELECT seq, text, truncated FROM sequences WHERE run = a) AS x
+    JOIN (SELECT seq, text, truncated FROM sequences WHERE run = b) AS y USING (seq)
+)
+
+SELECT CASE
+    WHEN NOT EXISTS (FROM runs WHERE run = a) THEN weights_problem(a, NULL)
+    WHEN NOT EXISTS (FROM runs WHERE run = b) THEN weights_problem(b, NULL)
+    WHEN (SELECT level FROM runs WHERE run = a) != (SELECT level FROM runs WHERE run = b)
+        THEN 'Runs ' || a || ' and ' || b || ' differ in level. Ingest both with the same --level.'
+    WHEN NOT bool_and(same)
+        THEN 'Runs ' || a || ' and ' || b || ' have different text at seq ' || min(seq) FILTER (NOT same)
+            || '. Ingest both from one corpus.'
+    WHEN count(*) FILTER (NOT truncated) = 0
+        THEN 'Runs ' || a || ' and ' || b || ' have no whole sequence in common. Ingest both from one corpus.'
+    WHEN NOT EXISTS (SELECT name FROM heads WHERE run = a INTERSECT SELECT name FROM heads WHERE run = b)
+        THEN 'Runs ' || a || ' and ' || b || ' have no head in common. Ingest both with the same --heads and --kind.'
+END AS problem
+FROM common

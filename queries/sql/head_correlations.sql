@@ -1,0 +1,22 @@
+-- How per-head figures go together (thesis 7.3): FROM head_correlations('bert', 'tuned'). The runs may be the same.
+-- One row per metric of run a and metric of run b, as `head_metrics` names them.
+--
+-- metric_a: The metric of run a.
+-- metric_b: The metric of run b.
+-- heads: How many heads have both.
+-- r: Pearson's correlation over those heads; NULL if either does not vary.
+-- r_squared: Its square.
+CREATE MACRO head_correlations(a, b) AS TABLE
+WITH correlated AS (
+    SELECT
+        x.metric AS metric_a,
+        y.metric AS metric_b,
+        count(*) AS heads,
+        CASE WHEN min(x.value) < max(x.value) AND min(y.value) < max(y.value) THEN corr(x.value, y.value) END AS r
+    FROM (SELECT layer, head, metric, value FROM head_metrics WHERE run = a) AS x
+    JOIN (SELECT layer, head, metric, value FROM head_metrics WHERE run = b) AS y USING (layer, head)
+    GROUP BY x.metric, y.metric
+)
+
+SELECT metric_a, metric_b, heads, r, r * r AS r_squared
+FROM correlated
