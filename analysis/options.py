@@ -1,5 +1,6 @@
 """The options of the analyses. This module is light: `attnwh --help` reads it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -25,8 +26,26 @@ class ChangeOptions(RunOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ParseOptions(ReplayOptions):
+class ProbeOptions(ReplayOptions):
     test_run: str | None = option(None, "Train on the whole run and test on this one, not on every fifth document.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class EdgeProbeOptions(ProbeOptions):
+    task: Literal["entities", "coreference", "relations", "question-type", "supporting-facts"] | None = option(
+        None, "One of the survey's five tasks."
+    )
+    span: str | None = option(None, "Or your own spans of this name. The label is the span's, else its sequence's.")
+    second_span: str | None = option(None, "Pair each with the spans of this name.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if bool(self.task) == bool(self.span) or (self.task and self.second_span):
+            raise AttnwhError("Give either --task, or --span with perhaps --second-span.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ParseOptions(ProbeOptions):
     weights_from: str | None = option(None, "Train nothing: apply this run's attention probe.")
     embeddings: Any = option(
         None, "Add the probes that use words: a GloVe or word2vec text file, or `model`.", type=str | None
@@ -45,6 +64,19 @@ class ParseOptions(ReplayOptions):
 @dataclass(frozen=True, kw_only=True)
 class TaskOptions(ReplayOptions):
     limit: int | None = option(None, "Take only the first N sequences.", least=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayersOptions(TaskOptions):
+    seq: Sequence[int] = option(
+        (), "A sequence to draw. May be repeated. Without it, the first three.", type=list[int] | None
+    )
+    k: int | None = option(None, "How many clusters. Without it, the best by silhouette, up to 8.", least=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.seq, Sequence):
+            object.__setattr__(self, "seq", (self.seq,))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +100,7 @@ class PruneOptions(TaskOptions):
 class FinetuneOptions(CorpusOptions, ModelOptions):
     output: Path = field(metadata=about("The folder to save the model to.", recorded=False, flags=["-o"]))
     replace: bool = option(False, "Replace a folder that finetune wrote.", recorded=False)
+    task: Literal["classification", "qa"] | None = option(None, "Without it: qa for questions that have no labels.")
     validation: Any = option(None, "A corpus to validate on, read like the first.", recorded=False, type=str | None)
     validation_share: float = option(0.1, "Without one, this share of the documents is held out.", least=0, most=0.9)
     save_validation: Path | None = option(None, "Write the validation sequences here, as JSON Lines.", recorded=False)

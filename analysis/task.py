@@ -49,7 +49,7 @@ class Task:
         elif self.model.task != ("causal" if self.adapter.causal else "masked"):
             raise AttnwhError(
                 f"{self.model.name} is neither a classifier nor a masked or causal language model, "
-                "so it has no score. Train it with `attnwh finetune`."
+                "so it has no score here. Train a classifier with `attnwh finetune`."
             )
         self.docs = dict(list(docs.items())[: options.limit])  # of the sequences that are scored
 

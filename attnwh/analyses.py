@@ -54,3 +54,17 @@ class Analyses:
         from attnwh.analysis.saliency import saliency
 
         return saliency(self._session, options)
+
+    @takes(o.LayersOptions)
+    def layers(self, options: o.LayersOptions) -> Summary:
+        """Follow a question's words through the layers, in pictures and figures."""
+        from attnwh.analysis.layers import layers
+
+        return layers(self._session, options)
+
+    @takes(o.EdgeProbeOptions)
+    def edge_probe(self, options: o.EdgeProbeOptions) -> Summary:
+        """Train a small MLP on each layer's span vectors."""
+        from attnwh.analysis.edge_probe import edge_probe
+
+        return edge_probe(self._session, options)

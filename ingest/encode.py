@@ -1,5 +1,6 @@
 """From a record to the model's input."""
 
+from bisect import bisect_right
 from dataclasses import dataclass
 
 from attnwh.ingest import chat, generate
@@ -7,7 +8,7 @@ from attnwh.ingest.align import Alignment, Row, align, align_tokens
 from attnwh.ingest.annotators import Annotator, split_only
 from attnwh.ingest.models import Model
 from attnwh.ingest.options import IngestOptions
-from attnwh.ingest.records import Fed, Record, Skip
+from attnwh.ingest.records import FACT, Fed, Range, Record, Skip
 from attnwh.ingest.tokens import Frame, Token
 from attnwh.schema.errors import AttnwhError
 
@@ -18,6 +19,7 @@ class Encoded:
     alignment: Alignment
     words: list[Row]
     truncated: bool
+    context: list[Range | None]  # for each token of a pair's second segment, its characters in the record's text
 
 
 def encode(record: Record, model: Model, options: IngestOptions, annotator: Annotator = split_only) -> Encoded:
@@ -27,7 +29,9 @@ def encode(record: Record, model: Model, options: IngestOptions, annotator: Anno
     fed, frame, segments = _tokenised(record, model, options)
     limit = model.token_limit(options.max_tokens) - (options.generate or 0)
     size = len(frame) + sum(map(len, segments))
-    if size > limit:
+    if size > limit and (kept := _around_facts(record, fed, segments, limit - len(frame))):
+        segments = kept
+    elif size > limit:
         if options.too_long == "skip" or limit < len(frame) + len(segments):
             raise Skip(f"too long: {size} tokens, over {limit}; see --too-long, --window and --max-tokens")
         segments = _shortened(segments, limit - len(frame))
@@ -36,7 +40,36 @@ def encode(record: Record, model: Model, options: IngestOptions, annotator: Anno
     if options.generate:
         record, fed, tokens = generate.continued(record, fed, tokens, model, options.generate, annotator)
     aligned = (align_tokens if options.level == "token" else align)(record, fed, tokens)
-    return Encoded(record, *aligned, truncated=size > limit)
+    return Encoded(record, *aligned, size > limit, _context(record, fed, tokens))
+
+
+def _context(record: Record, fed: Fed, tokens: list[Token]) -> list[Range | None]:
+    if len(fed.parts) != 2:
+        return []
+    ends, words = [end for _, end in fed.ranges], record.words or []
+
+    def place(token: Token) -> Range:
+        word = words[min(bisect_right(ends, token.start), len(words) - 1)]
+        return (max(token.start, fed.parts[1][0]), token.end) if fed.text == record.text else (word.start, word.end)
+
+    return [place(token) if not token.special and token.end > fed.parts[1][0] else None for token in tokens]
+
+
+def _around_facts(record: Record, fed: Fed, segments: list[list[Token]], room: int) -> list[list[Token]] | None:
+    """A question, its supporting facts, and as many of the words nearest to those as fit. None if the facts don't."""
+    words, facts = record.words or [], [span for span in record.spans if span.name == FACT]
+    anchors = [n for n, word in enumerate(words) if any(f.start < word.end and word.start < f.end for f in facts)]
+    if not anchors or len(fed.parts) != 2:
+        return None
+    ends = [end for _, end in fed.ranges]
+
+    def distance(token: Token) -> int:
+        word = bisect_right(ends, token.start)
+        near = anchors[max(0, (at := bisect_right(anchors, word)) - 1) : at + 1]
+        return 0 if token.end <= fed.parts[0][1] else min(abs(word - anchor) for anchor in near)
+
+    too_far = sorted(distance(token) for segment in segments for token in segment)[max(room, 0)]
+    return [[token for token in segment if distance(token) < too_far] for segment in segments] if too_far else None
 
 
 def _tokenised(record: Record, model: Model, options: IngestOptions) -> tuple[Fed, Frame, list[list[Token]]]:

@@ -27,6 +27,7 @@ from attnwh.schema.heads import parse_heads
 TASKS = {
     "ForSequenceClassification": "classification",
     "ForQuestionAnswering": "qa",
+    "ForQuestionAnsweringSimple": "qa",
     "ForMaskedLM": "masked",
     "ForPreTraining": "masked",
     "ForCausalLM": "causal",
@@ -164,6 +165,8 @@ def _load(request: _Request) -> Model:
 def task_of(config: Any) -> str | None:
     architecture = "" if config.is_encoder_decoder else (config.architectures or [""])[0]
     task = next((task for ending, task in TASKS.items() if architecture.endswith(ending)), None)
+    if architecture == "XLNetForQuestionAnswering":  # a beam-search head, unlike the one that AutoModel gives
+        return None
     known = task and type(config) in getattr(transformers, CLASSES[task])._model_mapping
     return task if known or (task and CLASSES[task] in getattr(config, "auto_map", {})) else None
 

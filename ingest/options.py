@@ -21,7 +21,22 @@ ALIASES = {
 }
 MOST_TOKENS = 16384
 InputFormat = Literal[
-    "conllu", "text", "labelled", "wikiextractor", "csv", "tsv", "json", "jsonl", "parquet", "xlsx", "pan"
+    "conllu",
+    "text",
+    "labelled",
+    "wikiextractor",
+    "csv",
+    "tsv",
+    "json",
+    "jsonl",
+    "parquet",
+    "xlsx",
+    "pan",
+    "squad",
+    "hotpotqa",
+    "babi",
+    "iob2",
+    "semeval",
 ]
 
 

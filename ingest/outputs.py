@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 import torch
 
+from attnwh.ingest import answers
 from attnwh.ingest.batches import Batch
 from attnwh.ingest.encode import Encoded
 from attnwh.ingest.labels import names_of
 from attnwh.ingest.models import Model
 from attnwh.ingest.options import IngestOptions
 from attnwh.ingest.plan import chosen_heads
+from attnwh.ingest.records import PREDICTED_ANSWER, Span
 from attnwh.schema.part import Part
 from attnwh.schema.tables import PREDICTIONS
 
@@ -67,7 +69,35 @@ class Classes(Outputs):
             self.predictions[seq] = row
 
 
+class Answers(Outputs):
+    """For a pair, the best stretch of its second segment. It also becomes a span."""
+
+    whole_model = True
+
+    def receive(self, batch: Batch, output: Any) -> None:
+        for row, (seq, place) in enumerate(zip(batch.seqs, batch.places, strict=True)):
+            item = self.encoded[seq]
+            if not any(item.context):
+                continue
+            starts, ends = (
+                logits[row, place].float().log_softmax(0) for logits in (output.start_logits, output.end_logits)
+            )
+            first, last = answers.best_span(starts, ends, item.context)
+            start, end = answers.covered(item.context, first, last)
+            item.record.spans.append(Span(PREDICTED_ANSWER, start, end))
+            answer = item.record.text[start:end].strip()
+            found = {"seq": seq, "predicted": answer, "probability": math.exp(starts[first] + ends[last])}
+            if right := answers.given(item.record):
+                exact, f1 = answers.score(answer, right)
+                found |= {"expected": right[0], "correct": exact, "exact_match": exact, "f1": f1}
+            if span := answers.right_span(item.record, item.context):
+                found["loss"] = -float(starts[span[0]] + ends[span[1]]) / 2
+            self.predictions[seq] = found
+
+
 def outputs_of(model: Model, options: IngestOptions, encoded: dict[int, Encoded], labels: dict[str, int]) -> Outputs:
+    if model.task == "qa":
+        return Answers(encoded)
     if model.classifies:
         return Classes(encoded, names_of(model.adapter.model.config.id2label), labels)
     reaches_the_top = max(chosen_heads(model, options)) == model.adapter.layers

@@ -8,7 +8,7 @@ from attnwh.ingest.corpus import Corpus
 from attnwh.ingest.labels import map_labels, names_of
 from attnwh.ingest.models import Model
 from attnwh.ingest.options import IngestOptions
-from attnwh.ingest.records import Record
+from attnwh.ingest.records import QUESTION, Record
 from attnwh.schema import files
 from attnwh.schema.errors import AttnwhError, note
 from attnwh.schema.folder import Folder
@@ -75,6 +75,9 @@ def plan(corpus: Corpus, model: Model, options: IngestOptions) -> Plan:
 
 
 def _labels(corpus: Corpus, model: Model, options: IngestOptions) -> dict[str, int]:
+    asks = any(span.name == QUESTION for span in next(iter(corpus)).spans)
+    if asks and model.task != "qa" and not model.classifies:
+        note(f"{model.name} has no question-answering head, so `predictions` will have no rows for this run.")
     if not model.classifies:
         if options.label_map:
             raise AttnwhError(f"{model.name} is not a single-label classifier. Leave out --label-map.")
@@ -88,7 +91,7 @@ def _labels(corpus: Corpus, model: Model, options: IngestOptions) -> dict[str, i
 def _length(record: Record, limit: int, options: IngestOptions) -> int:
     """Roughly the size of its matrix; 0 if it will surely be skipped."""
     words = len(record.words or []) + (options.generate or 0)
-    if record.skip or (words > 2 * limit and options.too_long == "skip"):
+    if record.skip or (words > 2 * limit and options.too_long == "skip" and not record.spans):
         return 0
     return min(limit, 2 + round(words * (TOKENS_PER_WORD if options.level == "token" else 1)))
 

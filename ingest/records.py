@@ -6,6 +6,10 @@ from typing import Any
 
 Range = tuple[int, int]
 
+# The names of a question's spans.
+QUESTION, ANSWER, PREDICTED_ANSWER = "question", "answer", "predicted answer"
+FACT, OTHER_SENTENCE = "supporting fact", "other sentence"
+
 
 @dataclass(slots=True)
 class Word:

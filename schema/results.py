@@ -201,4 +201,44 @@ PRUNING_CURVE = result(
     SEQUENCES,
 )
 
+DEPTH = Column("layer", "INTEGER", "The layer whose output is read; 0 is the embeddings.", True)
+
+LAYER_POINTS = result(
+    "layer_points",
+    "A sequence's hidden states in a plane (survey 2.1), from `analyze layers`. "
+    "One row per run, sequence, layer and word.",
+    SEQ,
+    DEPTH,
+    IDX,
+    number("x", "The first coordinate, by PCA, turned to follow the layer before."),
+    number("y", "The second."),
+    Column("cluster", "INTEGER", "Its K-means cluster in the plane, from 1."),
+    Column("role", "VARCHAR", "answer, predicted answer, question, supporting fact or other: the first that applies."),
+)
+
+LAYER_SEQUENCES = result(
+    "layer_sequences",
+    "The rows under `layer_phases`, from `analyze layers`. One row per run, question and layer.",
+    SEQ,
+    DEPTH,
+    number("to_facts", "The mean cosine between the question and each supporting fact, in centred states."),
+    number("to_others", "The same for the other sentences."),
+    number("answer_separation", "How far the answer's words are from the other words' centre, over how far those are."),
+)
+
+EDGE_PROBE = result(
+    "edge_probe",
+    "What a small MLP reads from span vectors (survey 2), from `analyze edge-probe`. One row per run, task and layer.",
+    Column("task", "VARCHAR", "The task, or the names of your own spans."),
+    DEPTH,
+    number("macro_f1", "On the held-out examples, the mean F1 over their labels."),
+    number("accuracy", "The share of them that are right."),
+    number("control_f1", "macro_f1 for the same probe with all labels shuffled."),
+    number("majority_f1", "macro_f1 for always giving the commonest training label."),
+    Column("n", "BIGINT", "How many examples are held out."),
+    Column("n_train", "BIGINT", "How many are trained on."),
+    TEST_RUN,
+    shared=True,
+)
+
 RESULTS = tuple(value for value in list(globals().values()) if isinstance(value, Table))

@@ -185,7 +185,8 @@ NULL_SPACES = Table(
 
 PREDICTIONS = Table(
     "predictions",
-    "A classifier's answers, from the same forward pass as the attention. One row per run and sequence.",
+    "A classifier's or question-answering model's answers, from the same forward pass as the attention. "
+    "One row per run and sequence.",
     (
         SEQ,
         Column("predicted", "VARCHAR", "The model's answer, in its own words."),
@@ -193,6 +194,8 @@ PREDICTIONS = Table(
         Column("expected", "VARCHAR", "The right answer, in the model's words; NULL if the input has none."),
         Column("correct", "BOOLEAN", "Whether the two are the same."),
         Column("loss", "FLOAT", "The cross-entropy of the right answer, in nats."),
+        Column("exact_match", "BOOLEAN", "For a question, `correct`: case, punctuation and articles are ignored."),
+        Column("f1", "FLOAT", "For a question, the overlap of words with the nearest right answer."),
     ),
 )
 

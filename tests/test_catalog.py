@@ -20,7 +20,13 @@ from attnwh import AttnwhError
 from attnwh.queries import catalog
 from attnwh.queries.library import entries
 
-NEED_MORE = ("head_coref", "effective_by_length", "ablations", "head_ablation")  # than a plain run, to have rows
+NEED_MORE = (
+    "head_coref",
+    "effective_by_length",
+    "ablations",
+    "layer_phases",
+    "head_ablation",
+)  # than a plain run, to have rows
 ACROSS_RUNS = re.compile("depends_on|FROM head_change")  # these look up every run_id
 READ_ALL = """
 import duckdb, json, sys

@@ -2,14 +2,12 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from attnwh.analysis import replay, weights
-from attnwh.analysis.means import documents
+from attnwh.analysis import replay, splits, weights
 from attnwh.analysis.options import ParseOptions
 from attnwh.analysis.parsing import embeddings, probes
 from attnwh.analysis.parsing.scores import Scores
@@ -24,45 +22,32 @@ from attnwh.schema.heads import Head
 from attnwh.schema.results import PARSE_PREDICTIONS, PARSE_PROBE, PARSE_WEIGHTS
 from attnwh.schema.storing import storing
 
-FOLDS = 5
 SCORES = """
     SELECT probe, uas, uuas, stderr, baseline, n FROM parse_probe WHERE run = $run
     QUALIFY probe NOT LIKE 'tree-%' OR uuas = max(uuas) FILTER (probe LIKE 'tree-%') OVER ()
     ORDER BY uas DESC, uuas DESC"""
-SEEN = """
-    WITH trained AS (SELECT seq, text FROM sequences WHERE run = $1 AND seq IN (SELECT unnest($2)))
-    SELECT seq, (seq, text) IN (SELECT (seq, text) FROM trained) AS same
-    FROM sequences WHERE run = $3 AND seq IN (SELECT unnest($4)) AND text IN (SELECT text FROM trained)"""
-
-
-@dataclass(frozen=True)
-class Split:
-    run: Run
-    docs: dict[int, int]  # by seq
 
 
 def parse(session: Session, options: ParseOptions) -> Summary:
     run = session.folder.run(options.run)
     teacher = session.folder.run(options.weights_from or run.name)
-    held_out = session.folder.run(options.test_run or run.name)
+    held_out = splits.test_run(session, run, options.test_run)
     heads = weights.whole_heads(session, run)
     for other in (teacher, held_out):
         if weights.whole_heads(session, other) != heads:
             raise AttnwhError(f"Runs {run.name!r} and {other.name!r} have different heads, so no probe fits both.")
-    if held_out.model_hash != run.model_hash:
-        raise AttnwhError(f"--test-run {held_out.name} is of another model. To carry a probe over, use --weights-from.")
-    train = _split(
+    train = splits.split(
         session, teacher, False, _trained_on_all(session, teacher) if options.weights_from else bool(options.test_run)
     )
-    test = _split(session, held_out, True, bool(options.test_run))
-    test = _unseen(session, train, test)
+    test = splits.split(session, held_out, True, bool(options.test_run))
+    test = splits.unseen(session, train, test)
     name = f"parse.from.{teacher.name}" if options.weights_from else "parse"
     with (
         storing(session.folder, run, name, options.settings(), [teacher, held_out]) as stage,
         stage.part("all") as part,
     ):
-        splits = [test] if options.weights_from else [test, train]
-        sets = [Sentences(split.run, split.docs, part.scratch) for split in splits]
+        sides = [test] if options.weights_from else [test, train]
+        sets = [Sentences(side.run, side.docs, part.scratch) for side in sides]
         if not all(any(any(sentence.scored) for sentence in each) for each in sets):
             raise AttnwhError(
                 f"Run {run.name!r} has no dependencies on one side of the split. Ingest a treebank, or use Stanza."
@@ -140,27 +125,6 @@ def _add_states(sets: list[Sentences], options: ParseOptions) -> int:
             each.add("states", seq, lambda sentence: scaled[sentence.idx] / 4)  # noqa: B023
             each.add("distances", seq, lambda sentence: probes.tree_distances(sentence.gold))
     return layer
-
-
-def _split(session: Session, run: Run, for_test: bool, whole: bool) -> Split:
-    """Every fifth document is held out."""
-    docs = documents(session, run)
-    if not whole and max(docs.values()) < FOLDS:
-        raise AttnwhError(
-            f"Run {run.name!r} has fewer than {FOLDS} documents, so none can be held out. Give --test-run."
-        )
-    return Split(run, {seq: doc for seq, doc in docs.items() if whole or (doc % FOLDS == 0) == for_test})
-
-
-def _unseen(session: Session, train: Split, test: Split) -> Split:
-    """Without the very inputs that were trained on. A few texts, such as "Thanks.", recur in any real corpus."""
-    seen = session.rows(SEEN, [train.run.name, list(train.docs), test.run.name, list(test.docs)])
-    if len(seen) > len(test.docs) / 4:
-        raise AttnwhError(
-            f"{len(seen)} of the {len(test.docs)} test sequences are also trained on. Test on other text."
-        )
-    same = {row["seq"] for row in seen if row["same"]}
-    return Split(test.run, {seq: doc for seq, doc in test.docs.items() if seq not in same})
 
 
 def _trained_on_all(session: Session, run: Run) -> bool:

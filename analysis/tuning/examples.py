@@ -7,12 +7,13 @@ from typing import Any
 
 from attnwh.analysis.options import FinetuneOptions
 from attnwh.analysis.tuning.feeds import PostFilter
+from attnwh.ingest import answers
 from attnwh.ingest.align import Alignment
 from attnwh.ingest.corpus import prepare
 from attnwh.ingest.encode import encode
 from attnwh.ingest.models import Model
 from attnwh.ingest.options import AnnotatorOptions, CorpusOptions, IngestOptions
-from attnwh.ingest.records import Record, Skip
+from attnwh.ingest.records import QUESTION, Range, Record, Skip
 from attnwh.schema.errors import AttnwhError
 
 
@@ -20,10 +21,12 @@ from attnwh.schema.errors import AttnwhError
 class Example:
     record: Record
     alignment: Alignment
+    context: list[Range | None]
 
 
 @dataclass
 class Examples:
+    task: str | None
     train: list[Example] = field(default_factory=list)
     validation: list[Example] = field(default_factory=list)
     hashes: list[str] = field(default_factory=list)
@@ -31,7 +34,7 @@ class Examples:
 
 
 def load(model: Model, options: FinetuneOptions) -> Examples:
-    found = Examples()
+    found = Examples(options.task)
     reading = AnnotatorOptions(annotator="none", **{f.name: getattr(options, f.name) for f in fields(CorpusOptions)})
     found.train = _read(found, model, reading, options)
     if options.validation is not None:
@@ -50,7 +53,7 @@ def load(model: Model, options: FinetuneOptions) -> Examples:
         found.train = [example for example, doc in zip(found.train, docs, strict=True) if doc not in held]
     if not (found.train and found.validation):
         raise AttnwhError(
-            "Training and validation each need a labelled document. Check --label-column, or give --validation."
+            "Training and validation each need a document with labels or answers. Check --corpus, or give --validation."
         )
     return found
 
@@ -64,7 +67,11 @@ def _read(found: Examples, model: Model, reading: AnnotatorOptions, options: Fin
         for record in corpus:
             try:
                 encoded = encode(record, model, feeding)
-                if record.label is None:
+                asks = record.label is None and any(span.name == QUESTION for span in record.spans)
+                found.task = found.task or ("qa" if asks else "classification")
+                if found.task == "qa" and not answers.right_span(record, encoded.context):
+                    raise Skip("no answer in what the model sees")
+                if found.task != "qa" and record.label is None:
                     raise Skip("no label")
                 if encoded.truncated and shorten and not record.segments:
                     found.notes["filtered"] += 1
@@ -73,5 +80,5 @@ def _read(found: Examples, model: Model, reading: AnnotatorOptions, options: Fin
                 found.notes[f"left out: {reason}"] += 1
                 continue
             found.notes.update(["truncated"] * encoded.truncated)
-            examples.append(Example(replace(encoded.record, words=None), encoded.alignment))
+            examples.append(Example(replace(encoded.record, words=None), encoded.alignment, encoded.context))
     return examples

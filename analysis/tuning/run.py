@@ -1,7 +1,7 @@
 """`attnwh finetune`: train in a folder beside the output, and rename it into place when it is whole."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ import filelock
 
 from attnwh.analysis.options import FinetuneOptions
 from attnwh.analysis.tuning import examples, training
-from attnwh.analysis.tuning.goals import Classification
+from attnwh.analysis.tuning.goals import Classification, Extraction
 from attnwh.ingest import models
 from attnwh.schema import files
 from attnwh.schema.errors import AttnwhError, note
@@ -41,7 +41,7 @@ def finetune(options: FinetuneOptions) -> Finetuned:
         raise AttnwhError(f"{output} exists, and finetune did not write it. Choose another --output.")
     base = models.load(options)
     data = examples.load(base, options)
-    goal = Classification(data)
+    goal = Extraction(data) if data.task == "qa" else Classification(data)
     identity = {"model_hash": base.hash, "corpus_hashes": data.hashes, **options.settings()}
     if options.save_validation:
         _save(Path(options.save_validation), data.validation)
@@ -93,5 +93,14 @@ def _save(path: Path, validation: list[examples.Example]) -> None:
         for record in (example.record for example in validation):
             texts = zip(("text", "pair"), (record.text[start:end] for start, end in record.parts), strict=False)
             file.write(
-                json.dumps({"id": record.source_id, "doc": record.doc, **dict(texts), "label": record.label}) + "\n"
+                json.dumps(
+                    {
+                        "id": record.source_id,
+                        "doc": record.doc,
+                        **dict(texts),
+                        "label": record.label,
+                        "spans": [asdict(span) for span in record.spans],
+                    }
+                )
+                + "\n"
             )

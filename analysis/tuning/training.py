@@ -10,7 +10,7 @@ import transformers
 
 from attnwh.analysis.options import FinetuneOptions
 from attnwh.analysis.tuning.examples import Examples
-from attnwh.analysis.tuning.goals import Classification
+from attnwh.analysis.tuning.goals import Goal
 from attnwh.ingest import models
 from attnwh.ingest.adapters import family_of
 from attnwh.ingest.batches import batches, pad
@@ -23,7 +23,7 @@ WARMUP, DECAY = 0.1, 0.01
 POOL = 50  # batches that are sorted by length together
 
 
-def train(network: Any, goal: Classification, data: Examples, work: Path, options: FinetuneOptions) -> float:
+def train(network: Any, goal: Goal, data: Examples, work: Path, options: FinetuneOptions) -> float:
     """AdamW with a rate that rises and falls linearly. Returns the validation accuracy."""
     device = choose_device(options.device)
     adapter = family_of(network.config)(network.to(device).eval())

@@ -11,7 +11,22 @@ from pathlib import Path
 from typing import Protocol
 
 from attnwh.ingest.options import CorpusOptions
-from attnwh.ingest.readers import conllu, csv, json, labelled, pan, parquet, text, wikiextractor, xlsx
+from attnwh.ingest.readers import (
+    babi,
+    conllu,
+    csv,
+    hotpotqa,
+    iob2,
+    json,
+    labelled,
+    pan,
+    parquet,
+    semeval,
+    squad,
+    text,
+    wikiextractor,
+    xlsx,
+)
 from attnwh.ingest.readers.fields import Row
 from attnwh.ingest.readers.source import Source
 from attnwh.ingest.records import Record
@@ -34,7 +49,12 @@ READERS: dict[str, Reader] = {
     "xlsx": xlsx,
     "pan": pan,
     "wikiextractor": wikiextractor,
+    "iob2": iob2,
     "conllu": conllu,
+    "squad": squad,
+    "hotpotqa": hotpotqa,
+    "babi": babi,
+    "semeval": semeval,
     "json": json,
     "jsonl": json,
     "csv": csv,

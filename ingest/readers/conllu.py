@@ -19,10 +19,14 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source, options: CorpusOptions) -> Iterator[Record]:
+    return records(source, source.lines(), options)
+
+
+def records(source: Source, lines: Iterator[tuple[int, str]], options: CorpusOptions) -> Iterator[Record]:
     doc, documents, warned = None, 0, False
     inherited: dict[str, str] = {}
     unit = options.unit or ("document" if options.window else "sentence")
-    for block in _blocks(source):
+    for block in _blocks(source, lines):
         meta = block.comments
         opens = {key.split()[0] for key in meta if key}
         continues = "newdoc" not in opens and (unit == "document" or (unit == "paragraph" and "newpar" not in opens))
@@ -133,9 +137,9 @@ class _Block:
         return not text[at:].strip()
 
 
-def _blocks(source: Source) -> Iterator[_Block]:
+def _blocks(source: Source, lines: Iterator[tuple[int, str]]) -> Iterator[_Block]:
     block = _Block()
-    for number, line in source.lines():
+    for number, line in lines:
         if not line.strip():
             if block.tokens:  # comments that stand apart belong to the next sentence
                 block.check(source)
