@@ -1,0 +1,108 @@
+"""A figure with its rows: drawn, saved or shown in a notebook."""
+
+import os
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import altair as alt
+import pyarrow as pa
+import vl_convert
+
+from attnwh.analysis.figures import pages
+from attnwh.analysis.figures.charts import STYLE, Chart, Rows
+from attnwh.analysis.figures.definition import Definition, written_out
+from attnwh.analysis.figures.scope import Scope
+from attnwh.queries.formats import printable
+from attnwh.schema.errors import AttnwhError
+from attnwh.schema.folder import Folder
+
+FORMATS = (".svg", ".png", ".pdf", ".html")
+
+
+@dataclass(repr=False)
+class Figure:
+    """`data` is what `sql` returns, and what `chart` draws."""
+
+    definition: Definition
+    sql: str
+    data: pa.Table
+    notes: list[str]  # what was asked for and is not in it
+    _runs: list[str]
+    _folder: Folder
+    path: Path | None = field(default=None, init=False)  # where it was last saved
+
+    @cached_property
+    def chart(self) -> Chart:
+        """The Altair chart, to restyle or to combine with others."""
+        with alt.utils.schemapi.debug_mode(False):  # or Altair validates every part as it is made
+            rows = Rows(self.data.to_pylist(), self._runs)
+            chart = self.definition.draw(rows)
+            chart.title = alt.Title(self.definition.title, fontSize=15, offset=12, frame="bounds")
+            chart.config = STYLE
+            chart.datasets = {"rows": rows.values}
+            return chart
+
+    def spec(self) -> dict[str, Any]:
+        """The chart as Vega-Lite."""
+        return dict(self.chart.to_dict(validate=False))
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write it as SVG, PNG, PDF or a page that works offline, by the file's ending."""
+        content = self._rendered(format_of(path))
+        with self._folder.output(path) as file:
+            file.write_bytes(content)
+        self.path = Path(path)
+        return self.path
+
+    def _rendered(self, format: str) -> bytes:
+        if format == ".html":
+            return pages.render("figure.html", figure=self, data=self.spec()).encode()
+        if format == ".png":
+            return vl_convert.vegalite_to_png(self.spec(), scale=2, allowed_base_urls=[])
+        if format == ".pdf":
+            return vl_convert.vegalite_to_pdf(self.spec(), allowed_base_urls=[])
+        return vl_convert.vegalite_to_svg(self.spec(), allowed_base_urls=[]).encode()
+
+    def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> dict[str, str]:
+        return {"image/svg+xml": self._rendered(".svg").decode(), "text/plain": repr(self)}
+
+    def __repr__(self) -> str:
+        return f"<Figure {self.definition.name}: {len(self.data):,} rows>"
+
+    def __str__(self) -> str:
+        name = self.definition.name
+        where = f"Wrote {self.path}." if self.path else f"To save {name}, add -o {name}.svg (or .png, .pdf, .html)."
+        return "\n".join(map(printable, [*self.notes, where]))
+
+
+def format_of(path: str | os.PathLike[str]) -> str:
+    if (format := Path(path).suffix.lower()) not in FORMATS:
+        raise AttnwhError(f"The ending of {path} names no format for a figure. Give -o one of {', '.join(FORMATS)}.")
+    return format
+
+
+def build(definition: Definition, scope: Scope) -> Figure | None:
+    """None if no run has the data."""
+    if (query := definition.query(scope)) is None:
+        return None
+    data = scope.session.table(*query)
+    if "value" in data.column_names:
+        data = data.filter(data["value"].is_valid())
+    if not len(data):
+        return None
+    drawn = set(data["run"].to_pylist())
+    notes = []
+    if absent := [run for run in scope.names if run not in drawn]:
+        notes.append(f"No data for {', '.join(absent)}.")
+    if "$forms" in definition.sql:
+        found = data["item" if "item" in data.column_names else "panel"].to_pylist()
+        notes += [f"The word {form!r} does not occur." for form in scope.options.form if form not in found]
+    return Figure(
+        definition, written_out(*query), data, notes + refusals(definition, scope), scope.names, scope.session.folder
+    )
+
+
+def refusals(definition: Definition, scope: Scope) -> list[str]:
+    return [run["weights_problem"] for run in scope.runs if definition.needs_weights and run["weights_problem"]]

@@ -1,0 +1,31 @@
+"""`attnwh report`: every figure, and a card for every head, in one file."""
+
+from pathlib import Path
+
+from attnwh.analysis.figures import pages
+from attnwh.analysis.figures.cards import cards
+from attnwh.analysis.figures.figure import build, refusals
+from attnwh.analysis.figures.gallery import FIGURES, SECTIONS
+from attnwh.analysis.figures.options import ReportOptions
+from attnwh.analysis.figures.scope import Scope
+from attnwh.queries.session import Session
+
+
+def report(session: Session, options: ReportOptions) -> Path:
+    scope = Scope(session, options)
+    with session.folder.output(options.output) as file:
+        figures = {name: figure for name, definition in FIGURES.items() if (figure := build(definition, scope))}
+        data = {
+            "specs": {name: figure.spec() | {"title": ""} for name, figure in figures.items()},
+            "cards": [cards(session, run) for run in scope.runs],
+        }
+        page = pages.render(
+            "report.html",
+            runs=scope.runs,
+            sections=SECTIONS,
+            figures=figures,
+            refusals={name: refusals(definition, scope) for name, definition in FIGURES.items()},
+            data=data,
+        )
+        file.write_text(page, encoding="utf-8")
+    return Path(options.output)

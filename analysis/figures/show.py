@@ -1,0 +1,134 @@
+"""`attnwh show`: one sequence, as shaded words or as a page."""
+
+import base64
+import html
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from attnwh.analysis.figures import pages, shading
+from attnwh.analysis.figures.options import ShowOptions
+from attnwh.analysis.figures.scope import Row, chosen_runs
+from attnwh.queries.formats import printable
+from attnwh.queries.session import Session
+from attnwh.schema.errors import AttnwhError
+
+PAGE_CELLS = 3_000_000  # 16 MB
+TERMINAL_ROWS = 60
+
+WORDS = "SELECT form, parent, deprel FROM words WHERE run = $run AND seq = $seq AND idx IS NOT NULL ORDER BY idx"
+RECEIVED = """
+SELECT layer, list(received ORDER BY idx) AS received
+FROM (
+    SELECT layer, idx, avg(received) AS received
+    FROM focus
+    WHERE run = $run AND seq = $seq AND layer || '-' || head IN $heads
+    GROUP BY layer, idx
+)
+GROUP BY layer
+ORDER BY layer"""
+CELLS = """
+SELECT list_position($heads, layer || '-' || head) - 1 AS place, src, dst, weight
+FROM attention
+WHERE run = $run AND seq = $seq AND layer || '-' || head IN $heads"""
+
+
+@dataclass(frozen=True, repr=False)
+class Shown:
+    _heading: str
+    _lines: list[shading.Line]
+    _forms: list[str]
+    _page: str | None
+    path: Path | None
+
+    def __str__(self) -> str:
+        if self.path:
+            return printable(f"Wrote {self.path}.")
+        return shading.for_terminal(self._heading, self._forms, self._lines)
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        if self._page is None:
+            return shading.for_notebook(self._heading, self._forms, self._lines)
+        style = "width: 100%; height: 800px; border: 0"
+        return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{html.escape(self._page)}"></iframe>'
+
+
+def show(session: Session, options: ShowOptions) -> Shown:
+    (run,) = chosen_runs(session, [options.run])
+    key: Row = {"run": options.run, "seq": options.seq}
+    sequence = _sequence(session, key)
+    words = session.rows(WORDS, key)
+    heads = _heads(session, options)
+    size = len(words)
+
+    page = None
+    offered = _offered(heads, options.head, size) if run["stored"] != "none" else []
+    if offered:
+        weights = _weights(session, key, offered, size)
+        data = {"words": words, "heads": offered, "head": options.head or offered[0]}
+        data["weights"] = base64.b64encode(weights.astype("<f4").tobytes()).decode()
+        page = pages.render("show.html", run=run, sequence=sequence, data=data, partial=len(offered) < len(heads))
+    if options.output is not None:
+        if page is None:
+            too_long = f"Sequence {options.seq} is too long for a page of all heads. Choose one with --head."
+            raise AttnwhError(run["weights_problem"] if run["stored"] == "none" else too_long)
+        with session.folder.output(options.output) as file:
+            file.write_text(page, encoding="utf-8")
+
+    heading = f"{options.run}, seq {options.seq}"
+    if options.head and offered and size <= TERMINAL_ROWS:
+        heading += f", head {options.head}: where each word attends."
+        matrix = weights[offered.index(options.head)]
+        lines = [(word["form"], row.tolist()) for word, row in zip(words, matrix, strict=True)]
+    else:
+        whose = f"head {options.head}" if options.head else "mean of each layer's heads"
+        heading += f", {whose}: the share of attention that each word receives."
+        received = session.rows(RECEIVED, key | {"heads": [options.head] if options.head else heads})
+        lines = [(f"layer {row['layer']}", [total / size for total in row["received"]]) for row in received]
+    if options.head and run["weights_problem"]:
+        heading += f" Not every weight can be shown. {run['weights_problem']}"
+    return Shown(heading, lines, [word["form"] for word in words], page, options.output and Path(options.output))
+
+
+def _sequence(session: Session, key: Row) -> Row:
+    if found := session.rows("SELECT seq, text, label, truncated FROM sequences WHERE run = $run AND seq = $seq", key):
+        return found[0]
+    skipped = session.rows("SELECT reason FROM skipped WHERE run = $run AND seq = $seq", key)
+    (span,) = session.rows("SELECT min(seq) AS first, max(seq) AS last FROM sequences WHERE run = ?", [key["run"]])
+    why = f" It was skipped: {skipped[0]['reason']}." if skipped else ""
+    raise AttnwhError(
+        f"Run {key['run']} has no sequence {key['seq']}.{why} Its numbers for --seq lie between {span['first']} "
+        f"and {span['last']}, and are in the relation `sequences`."
+    )
+
+
+def _heads(session: Session, options: ShowOptions) -> list[str]:
+    query = "SELECT layer || '-' || head AS name FROM heads WHERE run = ? ORDER BY layer, head"
+    heads = [row["name"] for row in session.rows(query, [options.run])]
+    if options.head is not None and options.head not in heads:
+        raise AttnwhError(
+            f"Run {options.run} has no head {options.head!r}. Give --head one as layer-head, from {heads[0]} "
+            f"to {heads[-1]}, among those in the relation `heads`."
+        )
+    return heads
+
+
+def _offered(heads: list[str], chosen: str | None, size: int) -> list[str]:
+    """The heads that fit on a page: all, else the chosen one's layer, else that head alone."""
+    if len(heads) * size**2 <= PAGE_CELLS or len(heads) == 1:
+        return heads
+    if chosen is None:
+        return []
+    layer = [head for head in heads if head.split("-")[0] == chosen.split("-")[0]]
+    return layer if len(layer) * size**2 <= PAGE_CELLS else [chosen]
+
+
+def _weights(session: Session, key: Row, heads: list[str], size: int) -> np.ndarray:
+    """[head, src, dst], NaN where no weight is stored."""
+    cells = session.table(CELLS, key | {"heads": heads})
+    weights = np.full((len(heads), size, size), np.nan, np.float32)
+    weights[tuple(cells[axis].to_numpy() for axis in ("place", "src", "dst"))] = cells["weight"].to_numpy()
+    return weights
