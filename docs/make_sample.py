@@ -6,9 +6,9 @@ from pathlib import Path
 
 import attnwh
 from attnwh.ingest.readers import DEMO
-from attnwh.queries import export
 
 DOCUMENTS, SENTENCES = 4, 3
+LIMIT = 5_000_000  # bytes
 work, sample = (Path(argument).resolve() for argument in sys.argv[1:])
 work.mkdir(parents=True)
 os.chdir(work)
@@ -22,6 +22,7 @@ with attnwh.open() as warehouse:
         Path("spans.csv").write_text("seq,name,start,end\n0,opening,0,9\n0,middle,10,20\n")
         warehouse.annotate(model, "spans.csv")
         warehouse.analyze.variability(model)
-    sample.unlink(missing_ok=True)
-    export.to_duckdb(warehouse._session, sample)
+    warehouse.export(sample, format="duckdb", replace=True)
 print(f"{sample.name}: {sample.stat().st_size:,} bytes")
+if sample.stat().st_size > LIMIT:
+    sys.exit(f"That is over {LIMIT:,}. Take fewer sentences.")

@@ -1,5 +1,6 @@
 """Writing a result as a table, CSV, JSON or Parquet, batch by batch."""
 
+import codecs
 import os
 import re
 import unicodedata
@@ -13,13 +14,15 @@ import pyarrow.parquet as pq
 from attnwh.queries import catalog
 from attnwh.queries.library import literal
 from attnwh.queries.session import Stream, explained
-from attnwh.schema.errors import AttnwhError, first_line
+from attnwh.schema.errors import AttnwhError, first_line, note
 
 Format = Literal["table", "csv", "json", "parquet"]
 FLOATS = ("FLOAT", "DOUBLE")
 NUMBER = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL.*\)")
 NOT_FINITE = re.compile(r'("(?:[^"\\]|\\.)*")|NaN|-?Infinity')  # outside strings
 CONTROL = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+FORMULA = r"^[\s\x00]*[-=+@＝＋－＠]"  # how a cell starts that a spreadsheet evaluates
+FORMULA_NOTE = "A spreadsheet would take some of this text for formulas. To open it in one, add --spreadsheet."
 
 
 def of_name(output: str | os.PathLike[str] | None) -> Format:
@@ -27,12 +30,17 @@ def of_name(output: str | os.PathLike[str] | None) -> Format:
     return endings.get(Path(output or "").suffix.lower(), "table")
 
 
-def write(stream: Stream, out: IO[bytes], format: Format) -> None:
+def write(stream: Stream, out: IO[bytes], format: Format, *, spreadsheet: bool = False) -> None:
+    if spreadsheet and format != "csv":
+        raise AttnwhError("--spreadsheet is for CSV. Add --format csv, or leave it out.")
     if format == "parquet":
         _parquet(stream, out)
-        return
-    for text in {"table": table, "csv": _csv, "json": _json}[format](stream):
-        out.write(text.encode())
+    elif format == "csv":
+        if write_csv(stream, out, spreadsheet=spreadsheet):
+            note(FORMULA_NOTE)
+    else:
+        for text in {"table": table, "json": _json}[format](stream):
+            out.write(text.encode())
 
 
 def table(stream: Stream) -> Iterator[str]:
@@ -73,21 +81,41 @@ def _width(text: str) -> int:
     return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
 
 
-def _csv(stream: Stream) -> Iterator[str]:
-    """NULL is an empty field, and empty text is `""`."""
+def write_csv(stream: Stream, out: IO[bytes], *, spreadsheet: bool = False) -> bool:
+    """NULL is an empty field, and empty text is `""`. True if text was left that a spreadsheet would evaluate.
+
+    For a spreadsheet, such text gets an apostrophe before it, and the file a byte order mark.
+    """
 
     def field(value: str) -> str:
+        if spreadsheet:
+            value = f"if(regexp_matches({value}, '{FORMULA}|^[\\t\\r]'), chr(39) || {value}, {value})"
+        separators = ",;\\t" if spreadsheet else ","
         quoted = f"""'"' || replace({value}, '"', '""') || '"'"""
-        return f"""CASE WHEN regexp_matches({value}, '^$|[",\\r\\n]') THEN {quoted} ELSE {value} END"""
+        return f"""CASE WHEN regexp_matches({value}, '^$|["{separators}\\r\\n]') THEN {quoted} ELSE {value} END"""
 
-    def line(fields: list[str]) -> str:
-        return "concat(" + ", ',', ".join(fields) + ", chr(10))"
+    def cell(column: str, kind: str) -> str:
+        if spreadsheet and kind in FLOATS:  # -inf reads as a formula
+            return f"if(isfinite({column}), {column}::VARCHAR, {field(f'{column}::VARCHAR')})"
+        return column if NUMBER.fullmatch(kind) else field(f"{column}::VARCHAR")
 
+    def line(fields: list[str], texts: list[str]) -> str:
+        risks = [] if spreadsheet else [f"regexp_matches({text}, '(?s){FORMULA}.')" for text in texts]
+        joined = ", ',', ".join(fields)
+        return f"{{text: concat({joined}, chr(10)), risky: list_contains([{', '.join(['false', *risks])}], true)}}"
+
+    names = [literal(name) for name in stream.schema.names]
     with catalog.connect() as con:
-        yield con.sql(f"SELECT {line([field(literal(name)) for name in stream.schema.names])}").fetchall()[0][0]
-    fields = [f"c{n}" if NUMBER.fullmatch(t) else field(f"c{n}::VARCHAR") for n, t in enumerate(stream.types)]
-    for batch in _mapped(stream, line(fields)):
-        yield "".join(batch.to_pylist())
+        header = con.sql(f"SELECT {line([field(name) for name in names], names)}").fetchall()[0][0]
+    out.write(codecs.BOM_UTF8 * spreadsheet + header["text"].encode())
+    risky = bool(header["risky"])
+    cells = [cell(f"c{n}", kind) for n, kind in enumerate(stream.types)]
+    texts = [f"c{n}::VARCHAR" for n, kind in enumerate(stream.types) if not NUMBER.fullmatch(kind)]
+    for batch in _mapped(stream, line(cells, texts)):
+        lines, risks = batch.flatten()
+        out.write("".join(lines.to_pylist()).encode())
+        risky = risky or True in risks.unique().to_pylist()
+    return risky
 
 
 def _json(stream: Stream) -> Iterator[str]:

@@ -1,0 +1,39 @@
+"""A warehouse as SQLAlchemy sees it."""
+
+import re
+from typing import TYPE_CHECKING
+from urllib.parse import quote
+
+from attnwh.queries.session import Session
+
+if TYPE_CHECKING:
+    import sqlalchemy
+
+
+def url(session: Session) -> str:
+    """The read-only URL of the catalog, for a program that has SQLAlchemy and a DuckDB dialect."""
+    # Escape no more than must be: SQLAlchemy before 2.1, as in Superset, takes the path as it stands.
+    path = re.sub(r"\?|%(?=[0-9A-Fa-f]{2})", lambda match: quote(match[0]), session.folder.catalog.as_posix())
+    return f"duckdb:///{path}?access_mode=read_only"
+
+
+def engine(session: Session) -> "sqlalchemy.Engine":
+    """A read-only engine. Each connection opens the catalog as it then is, and outlives the session."""
+    import sqlalchemy
+    from duckdb_sqlalchemy import ConnectionWrapper
+
+    folder = session.folder
+
+    class Connection(ConnectionWrapper):
+        """On a session of its own: `duckdb.connect(file)` would share an instance with a stale catalog."""
+
+        def __init__(self) -> None:
+            self._session = Session(folder)
+            super().__init__(self._session.connection)
+
+        def close(self) -> None:
+            if not self.closed:
+                self._session.close()
+            super().close()
+
+    return sqlalchemy.create_engine(url(session), creator=Connection, poolclass=sqlalchemy.NullPool)
