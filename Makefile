@@ -5,7 +5,7 @@ PIP := $(BIN)/pip install --quiet
 OLDEST := build/duckdb-1.4.0
 NEWEST := build/duckdb-2.0.1
 
-.PHONY: demo test lint docs sample install
+.PHONY: demo test lint docs sample benchmarks superset install
 
 demo: install
 	$(BIN)/attnwh ingest --model bert
@@ -31,6 +31,12 @@ docs: install
 sample: install
 	rm -rf build/sample
 	$(BIN)/python docs/make_sample.py build/sample warehouse.duckdb.sample
+
+benchmarks: install
+	$(BIN)/python benchmarks/page.py
+
+superset: install
+	$(BIN)/python docs/check_superset.py build/superset
 
 install: .venv/installed
 

@@ -1,7 +1,8 @@
 """What the task loses without a head (thesis 7.1)."""
 
 import hashlib
-from collections.abc import Callable
+from collections import deque
+from functools import partial
 
 import numpy as np
 import torch
@@ -12,9 +13,11 @@ from attnwh.analysis.options import AblateOptions
 from attnwh.analysis.summary import Summary, summary
 from attnwh.analysis.task import Task, Trial
 from attnwh.ingest.adapters import Adapter
+from attnwh.ingest.executor import Advance, execute
 from attnwh.ingest.progress import progress
 from attnwh.queries.session import Session
 from attnwh.schema.heads import Head, head_names, parse_heads
+from attnwh.schema.part import Part
 from attnwh.schema.results import ABLATION_SEQUENCES
 from attnwh.schema.storing import storing
 
@@ -39,25 +42,9 @@ def ablate(session: Session, options: AblateOptions) -> Summary:
         parts = [(stage.part(f"{at // PART:06d}"), seqs[at : at + PART]) for at in range(0, len(seqs), PART)]
         parts = [(part, chosen) for part, chosen in parts if not part.done]
         stand_ins = mean_outputs(task) if options.method == "mean" else None
+        tasks = ((part, task.only(chosen)) for part, chosen in parts)
         with progress("Ablating", len(sets) * sum(len(chosen) for _, chosen in parts), "pass") as bar:
-            for part, chosen in parts:
-                trials = list(task.trials(chosen))
-                scores = np.concatenate(
-                    [scored(adapter, trial, sets, stand_ins, bar.update) for trial in trials], axis=-1
-                )
-                intact, ablated = scores[0], scores[1:]
-                layer, head = np.array([[np.nan] * 2] if options.heads else [heads[0] for heads in sets]).T[:, :, None]
-                with part:
-                    part.write_columns(
-                        ABLATION_SEQUENCES,
-                        **{
-                            "removed": np.array([head_names(heads) for heads in sets])[:, None],
-                            "method": options.method,
-                        },
-                        **{"layer": layer, "head": head, "seq": [seq for trial in trials for seq in trial.seqs]},
-                        **{"intact_loss": intact[0], "loss_change": ablated[:, 0] - intact[0]},
-                        **{"intact_accuracy": intact[1], "accuracy_change": ablated[:, 1] - intact[1]},
-                    )
+            deque(execute(partial(_write_part, sets, stand_ins, options), tasks, options, bar.update), maxlen=0)
     if options.heads:
         return summary(
             session, run.name, ["ablations", ABLATION_SEQUENCES], "Without them:", ONE, removed=head_names(sets[0])
@@ -65,8 +52,31 @@ def ablate(session: Session, options: AblateOptions) -> Summary:
     return summary(session, run.name, ["head_ablation", ABLATION_SEQUENCES], "The heads whose loss hurts most:", WORST)
 
 
+def _write_part(
+    sets: list[list[Head]], stand_ins: Tensor | None, options: AblateOptions, work: tuple[Part, Task], advance: Advance
+) -> None:
+    part, task = work
+    trials = list(task.trials(task.docs))
+    scores = np.concatenate([scored(task.adapter, trial, sets, stand_ins, advance) for trial in trials], axis=-1)
+    intact, ablated = scores[0], scores[1:]
+    layer, head = np.array([[np.nan] * 2] if options.heads else [heads[0] for heads in sets]).T[:, :, None]
+    with part:
+        part.write_columns(
+            ABLATION_SEQUENCES,
+            removed=np.array([head_names(heads) for heads in sets])[:, None],
+            method=options.method,
+            layer=layer,
+            head=head,
+            seq=[seq for trial in trials for seq in trial.seqs],
+            intact_loss=intact[0],
+            loss_change=ablated[:, 0] - intact[0],
+            intact_accuracy=intact[1],
+            accuracy_change=ablated[:, 1] - intact[1],
+        )
+
+
 def scored(
-    adapter: Adapter, trial: Trial, sets: list[list[Head]], stand_ins: Tensor | None, advance: Callable[[int], object]
+    adapter: Adapter, trial: Trial, sets: list[list[Head]], stand_ins: Tensor | None, advance: Advance
 ) -> NDArray[np.float32]:
     """[intact and then each set, loss or accuracy, sequence]. The layers below a set are computed only once."""
     with adapter.remembering() as remembered:
@@ -92,4 +102,4 @@ def mean_outputs(task: Task) -> Tensor:
 
         with task.adapter.editing_heads(add):
             trial.score(task.adapter)
-    return torch.stack(list(totals.values())) / tokens
+    return torch.stack(list(totals.values())).cpu() / tokens

@@ -51,8 +51,14 @@ def change(session: Session, options: ChangeOptions) -> Summary:
         with stage.part("all") as part:
             part.write_columns(
                 HEAD_CHANGE,
-                **{"base_run": base.name, "layer": layer, "head": head, "jsd": jsd, "stderr": stderr},
-                **{"sequences": sequences, "entropy_change": per_cent[0], "variability_change": per_cent[1]},
+                base_run=base.name,
+                layer=layer,
+                head=head,
+                jsd=jsd,
+                stderr=stderr,
+                sequences=sequences,
+                entropy_change=per_cent[0],
+                variability_change=per_cent[1],
             )
     title = f"Change from {base.name} by layer (JSD in bits, the others in per cent):"
     return summary(session, run.name, [HEAD_CHANGE], title, BY_LAYER, base=base.name)

@@ -1,6 +1,7 @@
 """Means over sequences with the document-clustered standard error of docs/metrics.md, as they stream by."""
 
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -20,21 +21,32 @@ def documents(session: Session, run: Run) -> dict[int, int]:
 class Means:
     """sum(x) / sum(m), cell by cell. `add` each sequence once; a document is held only until its last has come."""
 
-    def __init__(self, docs: dict[int, int]) -> None:
-        self._docs, self._left = docs, Counter(docs.values())
-        self._open: dict[int, tuple[Any, Any]] = {}
+    def __init__(self, docs: dict[int, int], sizes: Mapping[int, int] | None = None) -> None:
+        self._docs, self._sizes = docs, sizes or Counter(docs.values())
+        self._open: dict[int, tuple[Any, Any, int]] = {}
         self._sums: list[Any] = [0] * 6
 
     def add(self, seq: int, x: ArrayLike, m: ArrayLike = 1) -> None:
-        doc = self._docs[seq]
-        total, count = self._open.pop(doc, (0, 0))
-        self._open[doc] = (total + np.asarray(x, float), count + np.asarray(m, float))
-        self._left[doc] -= 1
-        if not self._left[doc]:
+        self._add(self._docs[seq], np.asarray(x, float), np.asarray(m, float), 1)
+
+    def part(self, seqs: list[int]) -> "Means":
+        """An empty one for some of the sequences, to be filled elsewhere and merged."""
+        docs = {seq: self._docs[seq] for seq in seqs}
+        return Means(docs, {doc: self._sizes[doc] for doc in docs.values()})
+
+    def merge(self, part: "Means") -> None:
+        self._sums = [ours + theirs for ours, theirs in zip(self._sums, part._sums, strict=True)]
+        for doc, sums in part._open.items():
+            self._add(doc, *sums)
+
+    def _add(self, doc: int, x: Any, m: Any, sequences: int) -> None:
+        total, count, seen = self._open.get(doc, (0, 0, 0))
+        self._open[doc] = (total + x, count + m, seen + sequences)
+        if seen + sequences == self._sizes[doc]:
             self._close(doc)
 
     def _close(self, doc: int) -> None:
-        x, m = self._open.pop(doc)
+        x, m, _ = self._open.pop(doc)
         self._sums = [old + new for old, new in zip(self._sums, (m > 0, x, m, x * x, x * m, m * m), strict=True)]
 
     def result(self) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:

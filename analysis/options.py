@@ -5,7 +5,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from attnwh.ingest.options import ComputeOptions, CorpusOptions, DeviceOptions, ModelOptions, RunOptions, SeedOptions
+from attnwh.ingest.options import (
+    ComputeOptions,
+    CorpusOptions,
+    DeviceOptions,
+    ModelOptions,
+    RunOptions,
+    SeedOptions,
+    WorkerOptions,
+)
 from attnwh.schema.errors import AttnwhError
 from attnwh.schema.options import about, option
 
@@ -13,10 +21,11 @@ from attnwh.schema.options import about, option
 @dataclass(frozen=True, kw_only=True)
 class ReplayOptions(ComputeOptions, SeedOptions, RunOptions):
     model: Any = option(None, "Where the run's model is now, if it has moved.", recorded=False, type=str | None)
+    tokenizer: Any = option(None, "For a model in memory, its tokenizer.", recorded=False, python_only=True)
 
 
 @dataclass(frozen=True, kw_only=True)
-class SimilarityOptions(DeviceOptions, SeedOptions, RunOptions):
+class SimilarityOptions(WorkerOptions, DeviceOptions, SeedOptions, RunOptions):
     pass
 
 
@@ -80,7 +89,7 @@ class LayersOptions(TaskOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class AblateOptions(TaskOptions):
+class AblateOptions(WorkerOptions, TaskOptions):
     heads: str | None = option(None, "Remove these heads together, 8-10,9-1, instead of every head in turn.")
     method: Literal["zero", "mean"] = option("zero", "What stands in for a head's output: 0, or its mean over the run.")
 

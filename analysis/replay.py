@@ -18,12 +18,15 @@ from attnwh.schema.folder import Run
 Inputs = dict[int, Alignment]
 
 
-def model_of(run: Run, options: ReplayOptions) -> Model:
+def model_options(run: Run, options: ReplayOptions) -> ModelOptions:
     recorded = {name: run.settings[name] for name in ("dtype", "random_init", "seed")}
+    given = {name: getattr(options, name) for name in ("tokenizer", "device", "trust_remote_code")}
     source = {"model": run.model, "revision": run.revision} if options.model is None else {"model": options.model}
-    model = models.load(
-        ModelOptions(**source, **recorded, device=options.device, trust_remote_code=options.trust_remote_code)
-    )
+    return ModelOptions(**source, **recorded, **given)
+
+
+def model_of(run: Run, options: ReplayOptions) -> Model:
+    model = models.load(model_options(run, options))
     if model.hash != run.model_hash:
         raise AttnwhError(
             f"The weights of {model.name} are not those that run {run.name!r} was ingested with. "
@@ -34,12 +37,13 @@ def model_of(run: Run, options: ReplayOptions) -> Model:
 
 def inputs(run: Run, seqs: Collection[int] | None = None) -> Iterator[Inputs]:
     """A shard at a time."""
-    for sequences, alignments in zip(run.files(tables.SEQUENCES), run.files(tables.ALIGNMENTS), strict=True):
-        ids = pq.ParquetFile(sequences).read(["token_ids"]).to_pylist()
-        rows = (own | cells for own, cells in zip(ids, pq.ParquetFile(alignments).read().to_pylist(), strict=True))
-        found = {row.pop("seq"): Alignment(**row) for row in rows if seqs is None or row["seq"] in seqs}
-        if found:
-            yield found
+    for shard in run.files(tables.SEQUENCES):
+        sequences = pq.ParquetFile(shard)
+        wanted = [seqs is None or seq in seqs for seq in sequences.read(["seq"])[0].to_pylist()]
+        if any(wanted):
+            ids, cells = sequences.read(["token_ids"]), pq.ParquetFile(run.file(tables.ALIGNMENTS, shard)).read()
+            rows = cells.append_column("token_ids", ids[0]).filter(wanted).to_pylist()
+            yield {row.pop("seq"): Alignment(**row) for row in rows}
 
 
 def replayed(

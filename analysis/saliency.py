@@ -50,9 +50,13 @@ def saliency(session: Session, options: TaskOptions) -> Summary:
         layer, target = np.nonzero(sequences[0])
         part.write_columns(
             SALIENCY,
-            **{"layer": layer + 1, "target": np.array(TARGETS)[target], "sequences": sequences[0, layer, target]},
-            **{"importance": mean[0, layer, target], "stderr": stderr[0, layer, target]},
-            **{"attention_importance": mean[1, layer, target], "attention_importance_stderr": stderr[1, layer, target]},
+            layer=layer + 1,
+            target=np.array(TARGETS)[target],
+            sequences=sequences[0, layer, target],
+            importance=mean[0, layer, target],
+            stderr=stderr[0, layer, target],
+            attention_importance=mean[1, layer, target],
+            attention_importance_stderr=stderr[1, layer, target],
         )
     return summary(session, run.name, [SALIENCY], "Mean norm of the gradient at a layer's input:", BY_LAYER)
 

@@ -1,5 +1,6 @@
 """A run's model on its own task: its labels if it is a classifier, else its language-model loss."""
 
+import copy
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
@@ -15,6 +16,8 @@ from attnwh.analysis.options import TaskOptions
 from attnwh.ingest.adapters import Adapter
 from attnwh.ingest.batches import Batch
 from attnwh.ingest.labels import names_of
+from attnwh.ingest.models import Model
+from attnwh.ingest.portable import Portable
 from attnwh.queries.session import Session
 from attnwh.schema.errors import AttnwhError
 from attnwh.schema.folder import Run
@@ -37,8 +40,8 @@ class Trial:
 
 class Task:
     def __init__(self, session: Session, run: Run, options: TaskOptions) -> None:
-        self.run, self.options, self.model = run, options, replay.model_of(run, options)
-        self.adapter, self.labels = self.model.adapter, dict[int, int]()
+        self.run, self.options, self.labels = run, options, dict[int, int]()
+        self._portable = Portable(replay.model_of(run, options), replay.model_options(run, options))
         docs = documents(session, run)
         if self.model.classifies:
             names = names_of(self.adapter.model.config.id2label)
@@ -52,6 +55,21 @@ class Task:
                 "so it has no score here. Train a classifier with `attnwh finetune`."
             )
         self.docs = dict(list(docs.items())[: options.limit])  # of the sequences that are scored
+
+    @property
+    def model(self) -> Model:
+        return self._portable.model
+
+    @property
+    def adapter(self) -> Adapter:
+        return self.model.adapter
+
+    def only(self, seqs: list[int]) -> "Task":
+        """Small enough to send to a worker."""
+        other = copy.copy(self)
+        other.docs = {seq: self.docs[seq] for seq in seqs}
+        other.labels = {seq: self.labels[seq] for seq in seqs if self.labels}
+        return other
 
     def trials(self, seqs: Collection[int]) -> Iterator[Trial]:
         for batch, _ in replay.replayed(self.run, self.model, self.options, set(seqs)):

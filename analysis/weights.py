@@ -21,12 +21,11 @@ def whole_heads(session: Session, run: Run) -> list[Head]:
     return [(row["layer"], row["head"]) for row in rows]
 
 
-def cells(run: Run, heads: list[Head]) -> Iterator[tuple[int, int, Floats]]:
+def cells(run: Run, heads: list[Head], shards: list[Path] | None = None) -> Iterator[tuple[int, int, Floats]]:
     """Each sequence's seq, length and weights as [head, cell], the stored cells row by row."""
     layers = sorted({layer for layer, _ in heads})
-    for shard in run.files(tables.SEQUENCES):
-        name = shard.name.partition("-")[2]
-        paths = [run.path / tables.ATTENTION.folder(layer) / f"v{tables.ATTENTION.version}-{name}" for layer in layers]
+    for shard in shards or run.files(tables.SEQUENCES):
+        paths = [run.file(tables.ATTENTION, shard, layer) for layer in layers]
         blocks = _blocks(paths, [sum(at == layer for at, _ in heads) for layer in layers])
         held = np.empty((len(heads), 0), np.float32)
         for row in pq.ParquetFile(shard).read(["seq", "length"]).to_pylist():

@@ -2,9 +2,10 @@
 
 from importlib.metadata import version
 
+from attnwh.matrix import Matrix
 from attnwh.result import Result
 from attnwh.schema.errors import AttnwhError
 from attnwh.warehouse import Warehouse, open
 
-__all__ = ["AttnwhError", "Result", "Warehouse", "open"]
+__all__ = ["AttnwhError", "Matrix", "Result", "Warehouse", "open"]
 __version__ = version("attnwh")

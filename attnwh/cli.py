@@ -30,8 +30,8 @@ Db = Annotated[Path | None, typer.Option(help="The catalog. Without it, $ATTNWH_
 Output = Annotated[Path | None, typer.Option("--output", "-o", help="The file to write.")]
 
 
-def expose(group: typer.Typer, method: Any) -> None:
-    """Make a command of a method that `takes` options: a flag for each field."""
+def expose(group: typer.Typer, method: Any, argument: str | None = None) -> None:
+    """Make a command of a method that `takes` options: a flag for each field but `argument`."""
 
     def command(db: Path | None, **given: Any) -> None:
         with Warehouse(db) as warehouse:
@@ -46,11 +46,15 @@ def expose(group: typer.Typer, method: Any) -> None:
         cli = dict(field.metadata["cli"])
         kind = cli.pop("type", field.type)
         option = typer.Option(flag(field.name), *cli.pop("flags", ()), help=field.metadata["help"], **cli)
+        option = typer.Argument(help=field.metadata["help"]) if field.name == argument else option
         default = inspect.Parameter.empty if field.default is dataclasses.MISSING else field.default
         return inspect.Parameter(field.name, KEYWORD, default=default, annotation=Annotated[kind, option])
 
     KEYWORD = inspect.Parameter.KEYWORD_ONLY
-    fields = sorted(method.fields, key=lambda field: field.default is not dataclasses.MISSING)
+    fields = sorted(
+        (f for f in method.fields if not f.metadata["cli"].get("python_only")),
+        key=lambda field: field.default is not dataclasses.MISSING,
+    )
     parameters = [*map(parameter, fields), inspect.Parameter("db", KEYWORD, default=None, annotation=Db)]
     vars(command)["__signature__"] = inspect.Signature(parameters)
     command.__annotations__ = {p.name: p.annotation for p in parameters}
@@ -78,6 +82,9 @@ def sql(
     query: Annotated[str | None, typer.Argument(help="Without it: standard input, or a shell.")] = None,
     format: Annotated[Format | None, typer.Option(help="Without it, by the ending of -o, else table.")] = None,
     output: Output = None,
+    spreadsheet: Annotated[
+        bool, typer.Option("--spreadsheet", help="In CSV, keep a word such as =1+1 as text.")
+    ] = False,
     db: Db = None,
 ) -> None:
     """Answer a query."""
@@ -87,7 +94,12 @@ def sql(
 
             shell.run(warehouse, format)
         else:
-            warehouse.write(sys.stdin.read().lstrip("\ufeff") if query in (None, "-") else str(query), output, format)
+            warehouse.write(
+                sys.stdin.read().lstrip("\ufeff") if query in (None, "-") else str(query),
+                output,
+                format,
+                spreadsheet=spreadsheet,
+            )
 
 
 @app.command()
@@ -110,8 +122,29 @@ def drop(run: Annotated[str, typer.Argument(help="The run's name.")], db: Db = N
     note(f"Dropped {run}.")
 
 
-for method in (Warehouse.annotate, Warehouse.finetune, Warehouse.ablate, Warehouse.prune):
+@app.command()
+def verify(run: Annotated[str | None, typer.Option(help="Only this run.")] = None, db: Db = None) -> None:
+    """Check the files and their rows, and name what is damaged."""
+    print(Warehouse(db).verify(run))
+
+
+@app.command()
+def repair(db: Db = None) -> None:
+    """Rebuild a lost, damaged or moved catalog, and clear unfinished work."""
+    print(Warehouse(db).repair())
+
+
+for method in (
+    Warehouse.annotate,
+    Warehouse.finetune,
+    Warehouse.ablate,
+    Warehouse.prune,
+    Warehouse.report,
+    Warehouse.show,
+    Warehouse.export,
+):
     expose(app, method)
+expose(app, Warehouse.plot, argument="name")
 app.add_typer(analyze, name="analyze")
 for name, method in vars(Analyses).items():
     if not name.startswith("_"):

@@ -45,6 +45,9 @@ class Result:
         """As one dictionary per row."""
         return list(self.arrow().to_pylist())
 
+    def _repr_html_(self) -> str | None:
+        return self.pl()._repr_html_()
+
     def __len__(self) -> int:
         return int(self._table.num_rows)
 

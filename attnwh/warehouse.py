@@ -6,11 +6,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from attnwh.analyses import Analyses
+from attnwh.analysis.figures.options import PlotOptions, ReportOptions, ShowOptions
 from attnwh.analysis.options import AblateOptions, FinetuneOptions, PruneOptions
 from attnwh.analysis.summary import Summary
 from attnwh.ingest.options import AnnotateOptions, IngestOptions
+from attnwh.matrix import Matrix, matrix
 from attnwh.operation import takes
 from attnwh.queries import describe, formats
+from attnwh.queries.options import ExportOptions
 from attnwh.queries.session import Parameters, Session
 from attnwh.result import Result
 from attnwh.schema import staging
@@ -18,9 +21,16 @@ from attnwh.schema.errors import AttnwhError
 from attnwh.schema.folder import DEFAULT_CATALOG, Folder
 
 if TYPE_CHECKING:
+    import polars as pl
+    import sqlalchemy
+
+    from attnwh.analysis.figures.plot import Figure
+    from attnwh.analysis.figures.show import Shown
     from attnwh.analysis.tuning.run import Finetuned
     from attnwh.ingest.annotate import Annotated
     from attnwh.ingest.pipeline import Ingested
+    from attnwh.queries.export import Exported
+    from attnwh.queries.verify import Verified
 
 PathLike = str | os.PathLike[str]
 
@@ -102,18 +112,71 @@ class Warehouse:
         output: PathLike | None = None,
         format: formats.Format | None = None,
         parameters: Parameters = None,
+        *,
+        spreadsheet: bool = False,
     ) -> None:
-        """Stream a query's answer to a file, or to standard output. The file's ending gives the format."""
+        """Stream a query's answer to a file, or to standard output. The file's ending gives the format.
+
+        With `spreadsheet`, CSV is written so that a word such as `=1+1` stays text.
+        """
         format = format or formats.of_name(output)
-        if output is None or str(output) in ("-", "/dev/stdout"):
-            if format == "parquet" and sys.stdout.isatty():
-                raise AttnwhError("Parquet is not for a terminal. Name a file with -o.")
-            sys.stdout.flush()
-            formats.write(self._session.stream(query, parameters), sys.stdout.buffer, format)
-            sys.stdout.buffer.flush()
+        if output is not None and str(output) not in ("-", "/dev/stdout"):
+            with self._folder.output(output) as path, path.open("wb") as file:
+                formats.write(self._session.stream(query, parameters), file, format, spreadsheet=spreadsheet)
             return
-        with self._folder.output(output) as path, path.open("wb") as file:
-            formats.write(self._session.stream(query, parameters), file, format)
+        if format == "parquet" and sys.stdout.isatty():
+            raise AttnwhError("Parquet is not for a terminal. Name a file with -o.")
+        sys.stdout.flush()
+        formats.write(self._session.stream(query, parameters), sys.stdout.buffer, format, spreadsheet=spreadsheet)
+        sys.stdout.buffer.flush()
+
+    def scan(self, relation: str) -> "pl.LazyFrame":
+        """A table or view as a Polars LazyFrame. Its filters and columns are passed down to the files."""
+        return self._session.relation(relation).pl(lazy=True)
+
+    def matrix(self, run: str, seq: int) -> Matrix:
+        """One sequence's weights as an array [layer, head, src, dst], with its words."""
+        return matrix(self._session, run, seq)
+
+    def engine(self) -> "sqlalchemy.Engine":
+        """A read-only SQLAlchemy engine, as for `pandas.read_sql`."""
+        from attnwh.queries.engine import engine
+
+        return engine(self._session)
+
+    def url(self) -> str:
+        """The read-only SQLAlchemy URL, for a BI tool."""
+        from attnwh.queries.engine import url
+
+        return url(self._session)
+
+    @takes(ExportOptions)
+    def export(self, options: ExportOptions) -> "Exported":
+        """Copy runs and relations to a standalone DuckDB file, Parquet, CSV, or a database."""
+        from attnwh.queries.export import export
+
+        return export(self._session, options)
+
+    @takes(PlotOptions)
+    def plot(self, options: PlotOptions) -> "Figure | str":
+        """Draw one figure or, with no name, list them."""
+        from attnwh.analysis.figures.plot import plot
+
+        return plot(self._session, options)
+
+    @takes(ReportOptions)
+    def report(self, options: ReportOptions) -> Path:
+        """Write every figure into one HTML file that works offline."""
+        from attnwh.analysis.figures.report import report
+
+        return report(self._session, options)
+
+    @takes(ShowOptions)
+    def show(self, options: ShowOptions) -> "Shown":
+        """Show one sequence's attention, in the terminal or as a page."""
+        from attnwh.analysis.figures.show import show
+
+        return show(self._session, options)
 
     def ls(self) -> Result:
         """List the runs."""
@@ -129,7 +192,21 @@ class Warehouse:
         self._folder.require()
         staging.drop(self._folder, run)
 
+    def verify(self, run: str | None = None) -> "Verified":
+        """Check every file against its checksum, and that rows sum to 1 and keys join. Damage is an error."""
+        from attnwh.queries.verify import verify
+
+        return verify(self._folder, run)
+
+    def repair(self) -> str:
+        """Rebuild a lost, damaged or moved catalog, and clear unfinished work. Returns what was done."""
+        from attnwh.queries.repair import repair
+
+        self.close()
+        return repair(self._folder)
+
     def close(self) -> None:
+        """Release the catalog. The next call opens it again."""
         if self._open is not None:
             self._open.close()
             self._open = None

@@ -2,7 +2,6 @@
 
 import os
 import platform
-import resource
 import statistics
 import subprocess
 import sys
@@ -43,11 +42,6 @@ def seconds(action):
 
 def median_seconds(action, repeats=3):
     return statistics.median(seconds(action) for _ in range(repeats))
-
-
-def peak_memory():
-    """This process's, in bytes."""
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def in_own_process(command):

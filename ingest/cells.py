@@ -15,12 +15,23 @@ STEP = 2.0**-16
 
 
 def pack(weights: Floats, causal: bool, options: IngestOptions) -> NDArray[Any]:
-    """[head, src, dst] to [head, cell]: the cells that the mask allows, row by row."""
+    """[head, src, dst] to [head, cell]: the cells that the mask allows, row by row. NaN is not stored."""
+    if options.stored == "sparse":
+        weights = _thinned(torch.from_numpy(weights), options).numpy()
     cells = weights[:, np.tri(weights.shape[1], dtype=bool)] if causal else weights.reshape(len(weights), -1)
     if options.precision == "float32":
         return cells
     # A multiple of 2^-16 with the 10 mantissa bits of a half float: the zeros that this leaves compress away.
     return torch.from_numpy(cells).div(STEP).round_().mul_(STEP).half().numpy()
+
+
+def _thinned(weights: torch.Tensor, options: IngestOptions) -> torch.Tensor:
+    """By the size of the unrounded weights, so that effective attention keeps its large negative ones."""
+    sizes = weights.abs()
+    kept = sizes >= (options.min_weight or 0)
+    if options.top_k and options.top_k < sizes.shape[2]:
+        kept &= torch.zeros_like(kept).scatter_(2, sizes.topk(options.top_k, sorted=False).indices, True)
+    return weights.masked_fill(~kept, torch.nan)
 
 
 def keys(lengths: Mapping[int, int], causal: bool) -> dict[str, pa.Array]:
@@ -42,8 +53,9 @@ def ramps(sizes: NDArray[Any]) -> Any:
     return np.arange(sizes.sum(), dtype=np.int32) - np.repeat(starts, sizes)
 
 
-def unpack(packed: NDArray[Any], heads: list[int], shared: dict[str, pa.Array]) -> Iterator[pa.Table]:
+def unpack(packed: NDArray[Any], heads: list[int], shared: dict[str, pa.Array], sparse: bool) -> Iterator[pa.Table]:
     """A layer's [head, cell] as rows of `attention`, a head at a time."""
     for head, cells in zip(heads, packed, strict=True):
         weight = torch.from_numpy(cells).float().numpy()
-        yield pa.table({"head": np.full(len(weight), head, np.int32), **shared, "weight": weight})
+        rows = pa.table({"head": np.full(len(weight), head, np.int32), **shared, "weight": weight})
+        yield rows.filter(~np.isnan(weight)) if sparse else rows

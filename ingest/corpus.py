@@ -44,7 +44,8 @@ class Corpus:
 @contextmanager
 def prepare(options: AnnotatorOptions) -> Iterator[Corpus]:
     with tempfile.TemporaryFile("w+", encoding="ascii") as file:
-        corpus, digest = Corpus(str(options.corpus or "demo"), file), hashlib.sha256()
+        name = f"({type(options.corpus).__name__} in memory)" if options.in_memory else str(options.corpus or "demo")
+        corpus, digest = Corpus(name, file), hashlib.sha256()
         with progress("Reading", options.limit or options.sample, "seq", delay=2) as bar:
             for record in _sequences(corpus, options):
                 line = record.dump()

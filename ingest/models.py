@@ -106,7 +106,27 @@ class _Request:
 
 def load(options: ModelOptions) -> Model:
     """The model, ready to run. The last one loaded is kept, so a second run over it loads nothing."""
-    return _load(_request(options))
+    return _adopt(options) if isinstance(options.model, torch.nn.Module) else _load(_request(options))
+
+
+def _adopt(options: ModelOptions) -> Model:
+    """A model in memory is run through a twin that shares its weights, so the caller's stays as it is."""
+    given = options.model
+    if not isinstance(given, transformers.PreTrainedModel) or options.random_init:
+        raise AttnwhError("A model in memory must be a transformers model, and is used with the weights it has.")
+    name, original = given.name_or_path or type(given).__name__, options.tokenizer
+    if original is None:
+        if not given.name_or_path:
+            raise AttnwhError("The model was not loaded from anywhere that has its tokenizer. Pass tokenizer= too.")
+        with loading(name):
+            original = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=options.trust_remote_code)
+    shared = {id(weight): torch.nn.Parameter(weight.detach(), requires_grad=False) for weight in given.parameters()}
+    twin = copy.deepcopy(given, shared)
+    twin.set_attn_implementation("eager")
+    twin.config.architectures = [type(twin).__name__]
+    if twin.dtype != (dtype := getattr(torch, options.dtype)):
+        twin = torch.nn.Module.to(twin, dtype)
+    return _ready(name, None, task_of(twin.config), twin, Tokenizer(original), set(), choose_device(options.device))
 
 
 def with_new_head(options: ModelOptions, task: str, **settings: Any) -> Any:
@@ -120,6 +140,8 @@ def with_new_head(options: ModelOptions, task: str, **settings: Any) -> Any:
 
 
 def _request(options: ModelOptions) -> _Request:
+    if not isinstance(options.model, str | Path):
+        raise AttnwhError("This needs the model's name or folder. Save it with save_pretrained, and pass the folder.")
     name = resolve(options.model)
     saved = tuple(file.stat().st_mtime_ns for file in sorted(Path(name).glob("*")))
     seed = options.seed if options.random_init else None
@@ -156,10 +178,22 @@ def _load(request: _Request) -> Model:
             f"{len(lost)} of the weights of {name} did not load, such as {lost[0]}, and would be random. "
             "Save the model again with save_pretrained, so that its weights match its config.json."
         )
+    return _ready(name, None if Path(name).exists() else snapshot.name, task, model, tokenizer, missing, request.device)
+
+
+def _ready(
+    name: str,
+    revision: str | None,
+    task: str | None,
+    model: Any,
+    tokenizer: Tokenizer,
+    missing: set[str],
+    device: torch.device,
+) -> Model:
     _check_vocabulary(name, tokenizer, model)
     digest = _digest(model, tokenizer, missing)
-    adapter = family_of(config)(model.to(request.device).eval().requires_grad_(False))
-    return Model(name, None if Path(name).exists() else snapshot.name, digest, task, adapter, tokenizer)
+    adapter = family_of(model.config)(model.to(device).eval().requires_grad_(False))
+    return Model(name, revision, digest, task, adapter, tokenizer)
 
 
 def task_of(config: Any) -> str | None:

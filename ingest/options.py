@@ -1,5 +1,6 @@
 """The options of an ingest. This module is light: `attnwh --help` reads it."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -59,6 +60,29 @@ class ComputeOptions(DeviceOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
+class WorkerOptions(Options):
+    workers: int | None = option(
+        None,
+        "Share the work among N local processes, one per GPU if there are any.",
+        least=1,
+        most=1024,
+        recorded=False,
+    )
+    scheduler: str | None = option(None, "Or among the workers of the Dask scheduler at this address.", recorded=False)
+
+    @property
+    def distributed(self) -> bool:
+        return bool(self.scheduler) or (self.workers or 1) > 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.workers and self.scheduler:
+            raise AttnwhError("A scheduler has its own workers. Give --workers or --scheduler.")
+        if self.distributed and not isinstance(getattr(self, "model", None), str | os.PathLike | None):
+            raise AttnwhError("Workers load the model themselves. Save it with save_pretrained, and pass the folder.")
+
+
+@dataclass(frozen=True, kw_only=True)
 class CorpusOptions(SeedOptions):
     corpus: Any = option(
         None,
@@ -94,6 +118,10 @@ class CorpusOptions(SeedOptions):
         if self.min_words and self.max_words and self.min_words > self.max_words:
             raise AttnwhError("--min-words is above --max-words, which leaves nothing. Swap them.")
 
+    @property
+    def in_memory(self) -> bool:
+        return not isinstance(self.corpus, str | os.PathLike | None)
+
 
 @dataclass(frozen=True, kw_only=True)
 class AnnotatorOptions(CorpusOptions, ComputeOptions):
@@ -110,6 +138,7 @@ class ModelOptions(SeedOptions, ComputeOptions):
         kw_only=False,
         metadata=about(f"An alias ({', '.join(ALIASES)}), a hub name or a folder.", recorded=False, type=str),
     )
+    tokenizer: Any = option(None, "For a model in memory, its tokenizer.", recorded=False, python_only=True)
     revision: str | None = option(None, "A branch, tag or commit on the hub.", recorded=False)
     dtype: Literal["float32", "bfloat16", "float16"] = option("float32", "The type that the model computes in.")
     random_init: bool = option(False, "Use the architecture with untrained weights: the control.")
@@ -119,7 +148,7 @@ class ModelOptions(SeedOptions, ComputeOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class IngestOptions(AnnotatorOptions, ModelOptions):
+class IngestOptions(WorkerOptions, AnnotatorOptions, ModelOptions):
     run: str | None = option(None, "The run's name. Without it, the model's.", recorded=False)
     replace: bool = option(False, "Replace a run of the same name, with its results.", recorded=False)
     feed: Literal["text", "words"] = option("text", "Give the model the text as written, or word by word.")
@@ -136,6 +165,8 @@ class IngestOptions(AnnotatorOptions, ModelOptions):
         None, "The classifier's label for each of the corpus's: 0=NEGATIVE,1=POSITIVE; or none."
     )
     no_attention: bool = option(False, "Store no weights, only what the standard views need.")
+    min_weight: float | None = option(None, "Store only the weights of at least this size.", least=0, most=1)
+    top_k: int | None = option(None, "Store only each row's K largest weights.", least=1)
     precision: Literal["compact", "float32"] = option(
         "compact", "compact keeps a weight w within 1e-5 + w/2000; float32 keeps it exact."
     )
@@ -146,6 +177,8 @@ class IngestOptions(AnnotatorOptions, ModelOptions):
             raise AttnwhError("--kind rollout merges each layer's heads. Leave out --heads and --mask.")
         if self.kind == "effective" and self.dtype != "float32":
             raise AttnwhError("--kind effective would take rounding noise for rank. Use --dtype float32.")
+        if self.no_attention and (self.min_weight or self.top_k):
+            raise AttnwhError("--no-attention stores no weights to choose from. Leave out --min-weight and --top-k.")
         if self.generate and (self.feed == "words" or self.too_long == "truncate"):
             raise AttnwhError("--generate continues the whole text as written. Leave out --feed and --too-long.")
 
@@ -158,7 +191,7 @@ class IngestOptions(AnnotatorOptions, ModelOptions):
 
     @property
     def stored(self) -> str:
-        return "none" if self.no_attention else "all"
+        return "none" if self.no_attention else "sparse" if self.min_weight or self.top_k else "all"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,10 +1,13 @@
 """An ingest from end to end: check everything, write the shards that are missing, publish."""
 
 import json
+import os
 import re
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from importlib.metadata import version
 from itertools import islice
@@ -12,14 +15,17 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow.parquet as pq
+import torch
 
 from attnwh.ingest import models
 from attnwh.ingest.corpus import Corpus, prepare
+from attnwh.ingest.executor import execute
 from attnwh.ingest.models import Model
 from attnwh.ingest.options import IngestOptions
 from attnwh.ingest.plan import Plan, check_room, chosen_heads, is_causal, plan
+from attnwh.ingest.portable import Portable
 from attnwh.ingest.progress import progress
-from attnwh.ingest.shard import Shard, write_shard
+from attnwh.ingest.shard import Shard, compute_shard, write_shard
 from attnwh.queries import catalog
 from attnwh.schema import files, staging, tables
 from attnwh.schema.errors import AttnwhError, note
@@ -74,7 +80,8 @@ def ingest(folder: Folder, options: IngestOptions) -> Ingested:
 
 
 def default_name(options: IngestOptions) -> str:
-    name = re.sub(r"[^A-Za-z0-9_.-]+", "-", Path(str(options.model)).resolve().name)
+    source = getattr(options.model, "name_or_path", options.model) or type(options.model).__name__
+    name = re.sub(r"[^A-Za-z0-9_.-]+", "-", Path(str(source)).resolve().name)
     name += "-random" * options.random_init + f"-{options.kind}" * (options.kind != "raw")
     return name if re.match("[A-Za-z]", name) else f"run-{name}"
 
@@ -109,11 +116,11 @@ def _write(stage: Stage, corpus: Corpus, layout: Plan, model: Model, options: In
     if done:
         note(f"Resuming: {done} of {len(layout.sizes)} shards are done.")
     with progress("Ingesting", layout.characters, "char", unit_scale=True) as bar:
-        for shard in _shards(stage, corpus, layout):
-            if shard.part.done:
-                bar.total -= sum(len(record.text) for record in shard.records)
-            else:
-                write_shard(shard, model, options, bar.update)
+        missing = _missing(_shards(stage, corpus, layout, model, options), bar)
+        if options.distributed or not _has_idle_core(model):
+            deque(execute(write_shard, missing, options, bar.update), maxlen=0)
+        else:
+            _overlapped(compute_shard(shard, bar.update) for shard in missing)
     if not stage.rows(tables.SEQUENCES.name):
         reason = _first_reason(sorted((stage.path / tables.SKIPPED.name).iterdir()))
         stage.discard()
@@ -125,11 +132,39 @@ def _part_name(number: int) -> str:
     return f"{number:06d}"
 
 
-def _shards(stage: Stage, corpus: Corpus, layout: Plan) -> Iterator[Shard]:
+def _shards(stage: Stage, corpus: Corpus, layout: Plan, model: Model, options: IngestOptions) -> Iterator[Shard]:
     records, first = iter(corpus), 0
+    shared = (
+        corpus.annotator,
+        layout.labels,
+        Portable(model, options),
+        replace(options, corpus=None, model=model.name, tokenizer=None),
+    )
     for number, size in enumerate(layout.sizes):
-        yield Shard(stage.part(_part_name(number)), first, list(islice(records, size)), corpus.annotator, layout.labels)
+        yield Shard(stage.part(_part_name(number)), first, list(islice(records, size)), *shared)
         first += size
+
+
+def _missing(shards: Iterator[Shard], bar: Any) -> Iterator[Shard]:
+    for shard in shards:
+        if shard.part.done:
+            bar.total -= sum(len(record.text) for record in shard.records)
+        else:
+            yield shard
+
+
+def _has_idle_core(model: Model) -> bool:
+    return model.adapter.device.type != "cpu" or torch.get_num_threads() < (os.cpu_count() or 1)
+
+
+def _overlapped(writings: Iterator[Callable[[], None]]) -> None:
+    """Each shard is written while the next is computed."""
+    with ThreadPoolExecutor(1) as writer:
+        previous = writer.submit(lambda: None)
+        for write in writings:
+            previous.result()
+            previous = writer.submit(write)
+        previous.result()
 
 
 def _write_run(stage: Stage, corpus: Corpus, model: Model, options: IngestOptions) -> None:

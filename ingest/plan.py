@@ -22,6 +22,7 @@ SHARD_CHARACTERS = 1 << 20
 WEIGHT_BYTES = {"compact": 1.5, "float32": 3.5}
 SPOOLED_BYTES = {"compact": 2, "float32": 4}
 FOCUS_BYTES, SUMMARY_BYTES, WORD_BYTES = 17, 50, 30
+KEY_BYTES = 2  # where the stored cells follow no pattern
 TOKENS_PER_WORD = 1.25
 
 
@@ -68,7 +69,11 @@ def plan(corpus: Corpus, model: Model, options: IngestOptions) -> Plan:
         load += max(per_layer) * max(cells, 16 * n)  # a row of `focus` takes the memory of 16 weights
         characters += len(record.text)
         total_characters += len(record.text)
-        head_bytes = cells * WEIGHT_BYTES[options.precision] + n * FOCUS_BYTES + SUMMARY_BYTES
+        weights = cells * WEIGHT_BYTES[options.precision]
+        if options.stored == "sparse":  # at most
+            per_row = min(options.top_k or n, 1 / options.min_weight if options.min_weight else n)
+            weights = min(weights, n * per_row * (WEIGHT_BYTES[options.precision] + KEY_BYTES))
+        head_bytes = weights + n * FOCUS_BYTES + SUMMARY_BYTES
         total += (sum(per_layer) * head_bytes + n * WORD_BYTES) if n else 0
         largest = max(largest, load * len(per_layer) * SPOOLED_BYTES[options.precision])
     return Plan(sizes, total_characters, total, largest, _labels(corpus, model, options))

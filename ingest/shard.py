@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,12 +15,14 @@ from torch import Tensor
 from attnwh.ingest import annotators, cells, measures
 from attnwh.ingest.batches import Batch, batches
 from attnwh.ingest.encode import Encoded, encode
+from attnwh.ingest.executor import Advance
 from attnwh.ingest.kinds import KINDS
 from attnwh.ingest.models import Model
 from attnwh.ingest.options import IngestOptions
 from attnwh.ingest.outputs import outputs_of
 from attnwh.ingest.plan import chosen_heads, is_causal
 from attnwh.ingest.pooling import Pooling
+from attnwh.ingest.portable import Portable
 from attnwh.ingest.records import Record, Skip
 from attnwh.ingest.spool import Spool
 from attnwh.schema import tables
@@ -40,10 +42,19 @@ class Shard:
     records: list[Record]
     annotator: str  # the corpus's
     labels: dict[str, int]  # a classifier's id for each of the corpus's labels
+    model: Portable
+    options: IngestOptions
 
 
-def write_shard(shard: Shard, model: Model, options: IngestOptions, advance: Callable[[float], object]) -> None:
-    """`advance` is told of the work as it is done, in characters of the records."""
+def write_shard(shard: Shard, advance: Advance) -> None:
+    compute_shard(shard, advance)()
+
+
+def compute_shard(shard: Shard, advance: Advance) -> Callable[[], None]:
+    """Run the model, and give back the writing that remains. Progress is in characters of the records."""
+    model, options = shard.model.model, shard.options
+    if not shard.part.scratch.is_dir():
+        raise AttnwhError(f"A worker cannot see {shard.part.folder}. Put --db on a file system that all of them share.")
     encoded: dict[int, Encoded] = {}
     skipped, annotator = [], annotators.create(shard.annotator, options) if options.generate else annotators.split_only
     early = GENERATING if options.generate else 0
@@ -53,10 +64,8 @@ def write_shard(shard: Shard, model: Model, options: IngestOptions, advance: Cal
         except Skip as reason:
             skipped.append({"seq": seq, "source_id": record.source_id, "reason": f"{reason} ({record.origin})"})
         advance(len(record.text) * (early if seq in encoded else 1))
-    with shard.part as part, closing(Spool(part.scratch)) as spool:
-        part.write_rows(tables.SKIPPED, skipped)
-        if not encoded:
-            return
+    with ExitStack() as closing_up:
+        spool = closing_up.enter_context(closing(Spool(shard.part.scratch)))
         extractor, outputs = (
             _Extractor(encoded, model, options, spool),
             outputs_of(model, options, encoded, shard.labels),
@@ -68,9 +77,17 @@ def write_shard(shard: Shard, model: Model, options: IngestOptions, advance: Cal
             with extractor.kind.watching():
                 outputs.receive(batch, model.adapter.attend(batch.inputs, partial(extractor.receive, batch), last))
             advance((1 - early) * sum(len(shard.records[seq - shard.first].text) for seq in batch.seqs))
-        extractor.write(part)
-        outputs.write(part)
-        _write_text(part, encoded)
+        closing_up.pop_all()
+
+    def write() -> None:
+        with closing(spool), shard.part as part:
+            part.write_rows(tables.SKIPPED, skipped)
+            if encoded:
+                extractor.write(part)
+                outputs.write(part)
+                _write_text(part, encoded)
+
+    return write
 
 
 class _Extractor:
@@ -87,6 +104,7 @@ class _Extractor:
             seq: measures.Measurer(item.words, causal=self.causal, distributions=distributions)
             for seq, item in encoded.items()
         }
+        self.uniform = [measure.uniform() for measure in self.measure.values()]
 
     def receive(self, batch: Batch, layer: int, weights: Tensor) -> None:
         if (converted := self.kind(batch, layer, weights)) is None:
@@ -121,12 +139,16 @@ class _Extractor:
             part.write(tables.HEAD_MEASURES, [summaries], layer)
             if self.options.stored != "none":
                 packed = self.spool.take((tables.ATTENTION.name, layer))
-                part.write(tables.ATTENTION, cells.unpack(packed, self.heads[layer], cell_keys), layer)
+                part.write(
+                    tables.ATTENTION,
+                    cells.unpack(packed, self.heads[layer], cell_keys, self.options.stored == "sparse"),
+                    layer,
+                )
 
         with ThreadPoolExecutor(min(torch.get_num_threads(), MAX_WRITERS)) as writers:
             list(writers.map(write_layer, self.heads))
         self.kind.write(part)
-        uniform = np.concatenate([measure.uniform() for measure in self.measure.values()])
+        uniform = np.concatenate(self.uniform)
         part.write(tables.UNIFORM_MEASURES, [pa.table({"seq": seqs, **measures.columns(uniform)})])
 
 

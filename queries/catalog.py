@@ -82,6 +82,32 @@ def create(folder: Folder) -> None:
         open_current(con, folder, Path(scratch))
 
 
+def is_readable(folder: Folder) -> bool:
+    """Reading every row makes DuckDB check every block."""
+    with connect() as con:
+        try:
+            attach(con, folder.catalog)
+            own_definitions(con)
+            for schema, name in con.execute("SELECT schema_name, table_name FROM duckdb_tables()").fetchall():
+                con.execute(f"SELECT max(hash(t)) FROM {identifier(schema)}.{identifier(name)} AS t").fetchall()
+        except Busy:
+            raise
+        except (AttnwhError, duckdb.Error):
+            return False
+    return True
+
+
+def problem(folder: Folder) -> str | None:
+    """Why another client would not read this folder through its catalog, if it would not."""
+    if not folder.catalog.exists():
+        return "it is missing"
+    if not is_readable(folder):
+        return "it cannot be read"
+    with connect() as con:
+        attach(con, folder.catalog)
+        return None if _stamp(con) == stamp(folder) else "its views are of another folder or another attnwh"
+
+
 def open_current(con: Connection, folder: Folder, scratch: Path) -> None:
     """Attach the catalog, read-only, first bringing it up to date with this attnwh and the folder's place.
 

@@ -13,6 +13,7 @@ import duckdb
 import pyarrow as pa
 
 from attnwh.queries import catalog
+from attnwh.queries.library import identifier
 from attnwh.schema import staging
 from attnwh.schema.errors import AttnwhError, note
 from attnwh.schema.folder import Busy, Folder
@@ -78,6 +79,11 @@ class Session:
 
     def rows(self, query: str, parameters: Parameters = None) -> list[dict[str, Any]]:
         return list(self.table(query, parameters).to_pylist())
+
+    def relation(self, name: str) -> duckdb.DuckDBPyRelation:
+        """On a connection of its own, so that other queries do not end it."""
+        with explained(self.connection):
+            return self.connection.cursor().execute("USE warehouse").sql(f"FROM {identifier(name)}")
 
     def _run(self, statement: duckdb.Statement, parameters: Parameters) -> Stream:
         if statement.type == duckdb.StatementType.SELECT:

@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -60,6 +60,10 @@ class Run:
         """The files of one of the run's own tables, in `seq` order."""
         return sorted((self.path / table.folder(layer)).glob(f"v{table.version}-*.parquet"))
 
+    def file(self, table: Table, shard: Path, layer: int | None = None) -> Path:
+        """A table's file of the same shard as another file."""
+        return self.path / table.folder(layer) / f"v{table.version}-{shard.name.partition('-')[2]}"
+
 
 @dataclass(frozen=True)
 class Folder:
@@ -92,15 +96,18 @@ class Folder:
         if not marker.exists() and not any(self.path.glob("run=*")):
             return False
         self._check_path()
-        content = files.read_json(marker) if marker.exists() else None
-        found = content.get("format") if isinstance(content, dict) else None
-        if not isinstance(found, int):
-            raise AttnwhError(f"{marker} is missing or names no format. Restore it from a copy.")
+        if (found := self.recorded_format()) is None:
+            raise AttnwhError(f"{marker} is missing or names no format. Run `attnwh repair`.")
         if found > FORMAT:
             raise AttnwhError(
                 f"{self.path} has storage format {found}, and this attnwh reads up to format {FORMAT}. Upgrade attnwh."
             )
         return True
+
+    def recorded_format(self) -> int | None:
+        with suppress(FileNotFoundError, AttnwhError, KeyError, TypeError, ValueError):
+            return int(files.read_json(self.path / "format.json")["format"])
+        return None
 
     def require(self) -> None:
         if not self.exists():

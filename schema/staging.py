@@ -74,7 +74,7 @@ class Stage:
         sweep(self.folder)
 
     def discard(self) -> None:
-        _discard(self.place)
+        discard(self.place)
 
 
 def unfinished(folder: Folder, key: str) -> dict[str, Any] | None:
@@ -94,7 +94,7 @@ def complete_swaps(folder: Folder) -> None:
             if old.exists() and (plan := unfinished(folder, old.parent.name)):
                 with suppress(FileNotFoundError):  # a result whose run has been dropped
                     (old.parent / plan["id"]).rename(folder.path / plan["target"])
-                _discard(old.parent)
+                discard(old.parent)
 
 
 @contextmanager
@@ -134,15 +134,15 @@ def drop(folder: Folder, run: str) -> None:
     with claim(folder, run):
         if run not in folder.run_names() and not unfinished(folder, run_key(run)):
             folder.run(run)  # raises, with a suggestion
-        _discard(place)
+        discard(place)
         if run in folder.run_names():
             place.mkdir(parents=True, exist_ok=True)
             with folder.lock("publish"):
                 folder.run_path(run).rename(place / "dropped")
-            _discard(place)
+            discard(place)
             sweep(folder)
 
 
-def _discard(place: Path) -> None:
+def discard(place: Path) -> None:
     (place / "plan.json").unlink(missing_ok=True)  # first, so that a half-deleted stage is never resumed
     files.remove(place)

@@ -25,7 +25,8 @@ def storing(
         try:
             yield stage
         except AttnwhError:
-            stage.discard()
+            if not any(stage.path.glob("manifest/*")):  # nothing to resume from
+                stage.discard()
             raise
         row = {
             "analysis": name,

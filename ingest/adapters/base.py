@@ -52,7 +52,7 @@ class Adapter:
         other = copy.copy(self)
         other.removed = self.removed.union(heads)
         if stand_ins is not None:
-            other._stand_ins = stand_ins * self._gates()[..., None]  # what was gone before stays at 0
+            other._stand_ins = stand_ins.to(self.device) * self._gates()[..., None]  # what was gone before stays at 0
         return other
 
     @property

@@ -19,6 +19,7 @@ from attnwh.ingest.readers import (
     iob2,
     json,
     labelled,
+    memory,
     pan,
     parquet,
     semeval,
@@ -65,6 +66,9 @@ READERS: dict[str, Reader] = {
 
 
 def read(options: CorpusOptions) -> Iterator[Record]:
+    if options.in_memory:
+        yield from memory.read(options.corpus, options)
+        return
     if str(options.corpus) == "-":
         with tempfile.TemporaryDirectory() as scratch:  # telling the format and encoding takes a second reading
             with (path := Path(scratch, "input")).open("wb") as file:

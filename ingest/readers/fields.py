@@ -15,6 +15,12 @@ TEXT_NAMES = ("text", "sentence", "content", "body", "review", "tweet", "comment
 SAMPLE = 200
 
 
+def row(origin: str, value: Any) -> Row:
+    if not isinstance(value, Mapping | str):
+        raise AttnwhError(f'{origin}: expected an object or a string. Give each input as {{"text": ...}}.')
+    return origin, value if isinstance(value, Mapping) else {"text": value}
+
+
 def records(rows: Iterable[Row], options: CorpusOptions) -> Iterator[Record]:
     cleaned = ((origin, _plain_row(origin, fields)) for origin, fields in rows)
     if not (sample := list(islice(cleaned, SAMPLE))):

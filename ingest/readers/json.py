@@ -11,7 +11,7 @@ from attnwh.ingest.readers import fields
 from attnwh.ingest.readers.source import CHUNK, Source
 from attnwh.ingest.readers.values import take
 from attnwh.ingest.records import Record
-from attnwh.schema.errors import AttnwhError, first_line
+from attnwh.schema.errors import first_line
 
 SUFFIXES = (".json", ".jsonl", ".ndjson")
 MAX_VALUE = 64_000_000  # characters. SQuAD's training set is one value of 42 million
@@ -31,16 +31,10 @@ def rows(source: Source, options: CorpusOptions) -> Iterator[fields.Row]:
         return
     second = next(found, None)
     if second is None and (inner := _unwrapped(first[1], options)) is not None:
-        yield from (_row(f"{source.name}, item {number}", item) for number, item in enumerate(inner, 1))
+        yield from (fields.row(f"{source.name}, item {number}", item) for number, item in enumerate(inner, 1))
         return
     for line, value in chain([first], [second] if second else [], found):
-        yield _row(source.at(line), value)
-
-
-def _row(origin: str, value: Any) -> fields.Row:
-    if not isinstance(value, dict | str):
-        raise AttnwhError(f'{origin}: expected an object or a string. Give each input as {{"text": ...}}.')
-    return origin, value if isinstance(value, dict) else {"text": value}
+        yield fields.row(source.at(line), value)
 
 
 def _unwrapped(value: Any, options: CorpusOptions) -> list[Any] | None:

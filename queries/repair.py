@@ -1,0 +1,67 @@
+"""`attnwh repair`: rebuild what the data folder can give back, and clear what interrupted commands left."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from attnwh.queries import catalog
+from attnwh.schema import files, staging
+from attnwh.schema.folder import FORMAT, STUB, Busy, Folder
+from attnwh.schema.tables import RUNS
+
+
+def repair(folder: Folder) -> str:
+    """It never changes a published file. Returns what it did."""
+    done = [*_format(folder)]
+    folder.require()
+    staging.complete_swaps(folder)
+    staging.sweep(folder)
+    done += [*_staging(folder), *_stubs(folder), *_catalog(folder)]
+    return "\n".join(done) or "Nothing needed repair. `attnwh verify` checks the runs' own files."
+
+
+def _format(folder: Folder) -> Iterator[str]:
+    """Each run records its format too."""
+    marker, rows = folder.path / "format.json", folder.path.glob(f"run=*/{RUNS.name}/*.parquet")
+    if folder.recorded_format() is None and any(folder.path.glob("run=*")):
+        formats = []
+        for path in rows:
+            with suppress(OSError, pa.ArrowException):
+                formats += pq.ParquetFile(path).read(["format"])[0].to_pylist()
+        files.write_json(marker, {"format": max(formats, default=FORMAT)})
+        yield f"Rewrote {marker.name}."
+
+
+def _staging(folder: Folder) -> Iterator[str]:
+    for place in sorted(folder.staging.glob("*")):
+        with suppress(Busy), folder.lock(place.name, "it is being written"):
+            size = files.size(place)
+            staging.discard(place)
+            yield f"Cleared the unfinished {place.name} ({files.human_size(size)})."
+
+
+def _stubs(folder: Folder) -> Iterator[str]:
+    for path in (folder.path / STUB).rglob("*.parquet"):
+        try:
+            pq.read_metadata(path)
+        except (OSError, pa.ArrowException):
+            path.unlink()
+            yield f"Rewrote {path.relative_to(folder.path)}."
+    folder.create()
+
+
+def _catalog(folder: Folder) -> Iterator[str]:
+    if not (problem := catalog.problem(folder)):
+        return
+    if folder.catalog.exists() and not catalog.is_readable(folder):
+        aside = folder.catalog.with_name(f"{folder.catalog.name}.damaged-{files.unique_id()[:6]}")
+        for ending in ("", ".wal"):
+            with suppress(FileNotFoundError):
+                folder.catalog.with_name(folder.catalog.name + ending).rename(f"{aside}{ending}")
+        yield f"Moved the damaged catalog, with any tables of your own, to {aside}."
+    with catalog.connect() as con, catalog.editing(con, folder):
+        catalog.check_is_catalog(con, folder)
+        catalog.build(con, folder)
+    yield f"Rebuilt the catalog: {problem}."

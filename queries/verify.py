@@ -1,0 +1,151 @@
+"""`attnwh verify`: are the files those that were published, and do their rows hold together?"""
+
+import glob
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import duckdb
+import pyarrow.parquet as pq
+
+from attnwh.queries import catalog
+from attnwh.queries.library import literal
+from attnwh.schema import files, staging, tables
+from attnwh.schema.errors import AttnwhError, first_line, note
+from attnwh.schema.folder import Folder, Run
+from attnwh.schema.part import OF_INGEST
+from attnwh.schema.table import Table
+
+# How far a row's sum may be from 1 through the model's own arithmetic. Rounding adds its bound for each cell.
+ARITHMETIC = {"float32": 1e-4, "float16": 3e-3, "bfloat16": 2e-2}
+
+
+@dataclass(frozen=True)
+class Verified:
+    runs: int
+    files: int
+
+    def __str__(self) -> str:
+        return f"All is well: {self.runs:,} runs, {self.files:,} files."
+
+
+class Damaged(AttnwhError):
+    """`problems` has one line for each thing that is wrong."""
+
+    def __init__(self, problems: list[str]) -> None:
+        self.problems = problems
+        remedy = (
+            "`attnwh repair` mends the catalog. Restore a run's files from a copy, or ingest it again with --replace."
+        )
+        super().__init__("\n".join(["The warehouse is damaged.", *problems, remedy]))
+
+
+def verify(folder: Folder, name: str | None = None) -> Verified:
+    folder.require()
+    staging.complete_swaps(folder)
+    if name is not None and name not in folder.run_names():
+        folder.run(name)  # raises, with a suggestion
+    names = [name] if name else folder.run_names()
+    problems = [f"{folder.catalog}: {problem}" for problem in filter(None, [catalog.problem(folder)])]
+    for each in names:
+        note(f"Checking {each}.")
+        path = folder.run_path(each)
+        found = [problem for part in (path, *sorted(path.glob("results/*"))) for problem in _files(path, part)]
+        problems += [f"run {each}: {problem}" for problem in found or _rows(folder.run(each))]
+    if problems:
+        raise Damaged(problems)
+    return Verified(len(names), sum(1 for each in names for _ in folder.run_path(each).rglob("*.parquet")))
+
+
+def _files(run: Path, home: Path) -> Iterator[str]:
+    """Of a run, or of one of its results, against the manifests."""
+    if home != run and home.name == OF_INGEST:  # the run's own manifests list these
+        return
+    listed: dict[Path, tuple[str, int]] = {}
+    for manifest in sorted(home.glob("manifest/*.json")):
+        try:
+            listed |= {
+                home / name: (entry["sha256"], entry["rows"]) for name, entry in files.read_json(manifest).items()
+            }
+        except (AttnwhError, AttributeError, KeyError, TypeError):
+            yield f"{manifest.relative_to(run)} cannot be read"
+    if not listed or not any(home.glob("id-*")):
+        yield f"{home.name} has lost its manifests or its id"
+    others = (
+        {p for p in run.glob("results/*/**/*.parquet") if p.relative_to(run).parts[1] != OF_INGEST}
+        if home == run
+        else set()
+    )
+    for path in sorted(set(home.rglob("*.parquet")) - others - listed.keys()):
+        yield f"{path.relative_to(run)} is in no manifest, and queries would read it"
+    for path, (checksum, rows) in listed.items():
+        if not path.is_file():
+            yield f"{path.relative_to(run)} is missing"
+        elif files.checksum(path) != checksum:
+            yield f"{path.relative_to(run)} has changed since it was written"
+        elif (found := pq.read_metadata(path).num_rows) != rows:
+            yield f"{path.relative_to(run)} has {found} rows, not {rows}"
+
+
+def _rows(run: Run) -> Iterator[str]:
+    """From the run's own files, a shard and a layer at a time, so that another run's damage does not matter."""
+    with tempfile.TemporaryDirectory() as scratch, catalog.connect(Path(scratch)) as con:
+
+        def count(query: str) -> int:
+            return int(con.sql(f"SELECT count(*) FROM ({query})").fetchall()[0][0])
+
+        try:
+            heads = _scan(run.files(tables.HEADS))
+            layers = con.sql(f"SELECT layer, list(head) FROM {heads} GROUP BY layer ORDER BY layer").fetchall()
+            inputs = f"SELECT seq FROM {_scan(run.files(tables.SEQUENCES) + run.files(tables.SKIPPED))}"
+            if _differences(inputs, f"FROM range({run.sequences + run.skipped})", count):
+                yield "`sequences` and `skipped` do not hold each input once"
+            for shard in run.files(tables.SEQUENCES):
+                for what, found, wanted in _expectations(run, shard, layers):
+                    if wrong := _differences(found, wanted, count):
+                        yield f"{what} ({wrong:,} rows of part {shard.stem.rpartition('-')[2]})"
+        except duckdb.Error as error:
+            yield f"its tables cannot be read ({first_line(error)})"
+
+
+def _expectations(run: Run, shard: Path, layers: list[tuple[int, list[int]]]) -> Iterator[tuple[str, str, str]]:
+    """What is wrong if two queries give different rows."""
+
+    def own(table: Table, layer: int | None = None) -> str:
+        return _scan([run.file(table, shard, layer)])
+
+    positions = f"SELECT seq, unnest(range(length)) AS idx, length FROM {own(tables.SEQUENCES)}"
+    words = f"SELECT seq, idx FROM {own(tables.WORDS)} WHERE idx IS NOT NULL"
+    yield "`words` does not match `sequences`", words, f"SELECT seq, idx FROM ({positions})"
+    for layer, heads in layers:
+        cells = "idx + 1" if run.causal else "length"
+        rows = f"SELECT unnest({heads}) AS head, seq, idx, {cells} FROM ({positions})"
+        keys = f"SELECT head, seq, idx FROM ({rows})"
+        yield (
+            f"`focus` does not match `words` in layer {layer}",
+            f"SELECT head, seq, idx FROM {own(tables.FOCUS, layer)}",
+            keys,
+        )
+        measured = f"SELECT head, seq FROM {own(tables.HEAD_MEASURES, layer)}"
+        yield (
+            f"`head_sequences` does not match `sequences` in layer {layer}",
+            measured,
+            f"SELECT DISTINCT head, seq FROM ({rows})",
+        )
+        if run.stored == "all":
+            slack = ARITHMETIC[run.settings["dtype"]]
+            whole = (
+                "true" if run.kind == "effective" else f"abs(sum(weight) - 1) <= {slack} + 1 / 2000 + 1e-5 * count(*)"
+            )
+            sums = f"SELECT head, seq, src, count(*) FROM {own(tables.ATTENTION, layer)} GROUP BY ALL HAVING {whole}"
+            yield f"rows of `attention` lack cells or do not sum to 1 in layer {layer}", sums, rows
+
+
+def _differences(a: str, b: str, count: Callable[[str], int]) -> int:
+    return count(f"(({a}) EXCEPT ALL ({b})) UNION ALL (({b}) EXCEPT ALL ({a}))")
+
+
+def _scan(paths: list[Path]) -> str:
+    names = ", ".join(literal(glob.escape(str(path))) for path in paths)
+    return f"read_parquet([{names}], hive_partitioning = false, union_by_name = true)"
