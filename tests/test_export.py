@@ -107,7 +107,7 @@ def test_a_duckdb_file_stands_alone_with_its_views_and_macros(small):
         assert "also rests on" in str(write(copy, "again.parquet", relation="words"))
     assert pq.read_table("again.parquet").num_rows == report.rows["words"]
     if (old := ROOT / "build" / "duckdb-1.4.0").exists():
-        code = "import duckdb as d; print(d.__version__, len(d.connect('out.duckdb', True).sql('FROM head_stats')))"
+        code = "import duckdb as d; c = d.connect('out.duckdb'); print(d.__version__, len(c.sql('FROM head_stats')))"
         found = subprocess.check_output([sys.executable, "-c", code], env={"PYTHONPATH": str(old)}, text=True)
         assert found.split() == ["1.4.0", str(value(small, "SELECT count(*) FROM heads WHERE run = 'tuned'"))]
 
