@@ -29,7 +29,7 @@ ranked AS (
 SELECT layer || '-' || head AS name, relation, rule, n, accuracy, baseline, rank
 FROM ranked
 JOIN baselines USING (relation)
-WHERE accuracy > baseline
+WHERE accuracy > baseline + 2 * sqrt(baseline * (1 - baseline) / n)
 QUALIFY row_number() OVER (PARTITION BY layer, head ORDER BY accuracy - baseline DESC, relation, rule) <= 6
 ORDER BY accuracy - baseline DESC, relation, rule"""
 

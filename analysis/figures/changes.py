@@ -24,12 +24,12 @@ def _change(name: str, title: str, source: str, column: str, y: str, command: st
     )
 
 
-def _ablation(name: str, what: str, source: str, legend: str, format: str) -> Definition:
+def _ablation(name: str, what: str, source: str, legend: str, format: str, harm: int) -> Definition:
     return Definition(
         name,
         f"Change in {what} without each head",
         source,
-        "The tooltip has the paired 95% interval.",
+        "Red is worse without the head. The tooltip has the paired 95% interval.",
         f"""
         SELECT
             run, run || ' (' || method || ')' AS panel, layer, head, {what}_change AS value,
@@ -37,7 +37,7 @@ def _ablation(name: str, what: str, source: str, legend: str, format: str) -> De
         FROM head_ablation
         WHERE run IN $runs
         ORDER BY panel""",
-        marks.grid(legend, format, signed=True),
+        marks.grid(legend, format, harm=harm),
         "attnwh ablate --run {run}",
     )
 
@@ -106,8 +106,8 @@ TUNING = [
 ]
 
 WORTH = [
-    _ablation("ablation", "accuracy", "thesis figure 7.1", "Accuracy", "+.1%"),
-    _ablation("ablation-loss", "loss", "after thesis figure 7.1", "Loss (nats)", "+.3f"),
+    _ablation("ablation", "accuracy", "thesis figure 7.1", "Accuracy", "+.1%", -1),
+    _ablation("ablation-loss", "loss", "after thesis figure 7.1", "Loss (nats)", "+.3f", 1),
     Definition(
         "importance",
         "Importance of each head",
@@ -118,7 +118,7 @@ WORTH = [
         FROM head_importance
         WHERE run IN $runs
         ORDER BY list_position($runs, run)""",
-        marks.grid("Importance", ".2f", signed=False),
+        marks.grid("Importance", ".2f"),
         "attnwh prune --run {run}",
     ),
     Definition(

@@ -12,17 +12,17 @@ DASHES = [[1, 0], [5, 4], [1, 3]]
 ROLES = ["other", "answer", "question", "predicted answer", "supporting fact"]
 
 
-def dots(y: str, format: str = "~g") -> Draw:
+def dots(y: str, format: str = "~f") -> Draw:
     """The papers' figure: a dot per head and a line for the layer's mean. Reads layer, head, value and uniform."""
 
     def draw(rows: Rows) -> Chart:
         style, tooltip = rows.series(), rows.tooltip()
         means = {"layer mean": "value"} | ({"uniform attention": "uniform"} if rows.has("uniform") else {})
         place = {"x": LAYER, "xOffset": alt.XOffset("run:N", scale=alt.Scale(domain=rows.distinct("run")))}
-        size = 30 if len(rows.distinct("layer")) * len(rows.distinct("run")) <= 40 else 14
+        size = 30 if len(rows.distinct("layer")) * len(rows.distinct("run")) <= 40 else 18
 
         def panel(base: Chart) -> Chart:
-            heads = base.mark_point(filled=True, size=size, opacity=0.55, cursor="pointer").encode(
+            heads = base.mark_point(filled=True, size=size, opacity=0.6, cursor="pointer").encode(
                 y=alt.Y("value:Q", title=y, axis=alt.Axis(format=format)), tooltip=tooltip, **place, **style
             )
             return alt.layer(*_lines(base, means, "mean", color=style["color"], **place), heads, **rows.size())
@@ -32,7 +32,7 @@ def dots(y: str, format: str = "~g") -> Draw:
     return draw
 
 
-def lines(x: str, y: str, format: str = "~g", *, series: str = "run", also: dict[str, str] | None = None) -> Draw:
+def lines(x: str, y: str, format: str = "~f", *, series: str = "run", also: dict[str, str] | None = None) -> Draw:
     """Lines with a standard error to each side. Reads layer or x, value, stderr, and the baselines in `also`."""
 
     def draw(rows: Rows) -> Chart:
@@ -91,20 +91,20 @@ def bars(x: str, baseline: str | None = None, format: str = ".0%") -> Draw:
                 layers.append(base.mark_tick(color="black", thickness=2, opacity=1).encode(x="baseline:Q"))
             return alt.layer(*layers, width=170, height=17 * len(items))
 
-        return rows.in_panels(panel, columns=3 if max(map(len, rows.distinct("text"))) < 16 else 2, x="shared")
+        return rows.in_panels(panel, columns=3 if max(map(len, rows.distinct("text"))) < 20 else 2, x="shared")
 
     return draw
 
 
-def grid(legend: str, format: str, *, signed: bool) -> Draw:
-    """A cell per head. Reads layer, head and value."""
+def grid(legend: str, format: str, *, harm: int = 0) -> Draw:
+    """A cell per head. Reads layer, head and value. For a change, `harm` is the sign that is drawn red."""
 
     def draw(rows: Rows) -> Chart:
         most = max(abs(row["value"] or 0) for row in rows.values) or 1
-        scale = alt.Scale(scheme="redblue" if signed else "blues", domain=[-most if signed else 0, most])
+        scale = alt.Scale(scheme="redblue" if harm else "blues", domain=[-most if harm else 0, most], reverse=harm > 0)
         colour = alt.Color("value:Q", title=legend, scale=scale, legend=alt.Legend(format=format))
-        return _cells(rows, alt.X("head:O", title="Head", axis=alt.Axis(labelAngle=0)), alt.Y("layer:O", title="Layer"),
-                      colour, format, most)  # fmt: skip
+        head = alt.X("head:O", title="Head", axis=alt.Axis(labelAngle=0))
+        return _cells(rows, head, alt.Y("layer:O", title="Layer"), colour, format, most)
 
     return draw
 
@@ -136,13 +136,12 @@ def scatter(x: str | None, y: str | None) -> Draw:
         scale = alt.Scale(scheme="viridis", domain=[min(layers), max(layers)])
         late = f"datum.layer > {min(layers) + 0.55 * (max(layers) - min(layers))}"
         ink = alt.when(late).then(alt.value("black")).otherwise(alt.value("white"))
-        reach = 1.05 * max(abs(row[axis] or 0) for row in rows.values for axis in "xy")
-        span = alt.Scale(zero=False, padding=12) if x else alt.Scale(domain=[-reach, reach], nice=False)
+        spans = [alt.Scale(zero=False, padding=12, nice=False)] * 2 if x else _square(rows)
 
         def panel(base: Chart) -> Chart:
             base = base.encode(
-                alt.X("x:Q", scale=span, axis=alt.Axis(title=x) if x else None),
-                alt.Y("y:Q", scale=span, axis=alt.Axis(title=y) if y else None),
+                alt.X("x:Q", scale=spans[0], axis=alt.Axis(title=x) if x else None),
+                alt.Y("y:Q", scale=spans[1], axis=alt.Axis(title=y) if y else None),
                 tooltip=rows.tooltip(),
             )
             colour = alt.Color("layer:Q", title="Layer", scale=scale, legend=alt.Legend(format="d", tickMinStep=1))
@@ -154,6 +153,13 @@ def scatter(x: str | None, y: str | None) -> Draw:
         return rows.in_panels(panel)
 
     return draw
+
+
+def _square(rows: Rows) -> list[alt.Scale]:
+    """Scales for x and y on which a distance is the same either way."""
+    ends = [(min(rows.distinct(axis)), max(rows.distinct(axis))) for axis in "xy"]
+    reach = 0.53 * max(high - low for low, high in ends) or 1
+    return [alt.Scale(domain=[sum(pair) / 2 - reach, sum(pair) / 2 + reach], nice=False, zero=False) for pair in ends]
 
 
 def words_in_a_plane(rows: Rows) -> Chart:

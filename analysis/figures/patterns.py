@@ -159,7 +159,7 @@ TOKENS = [
         "All special tokens and, in a causal model, the first position.",
         "head_types",
         "sink",
-        "Share of attention",
+        "Share of attention (0 to 1)",
     ),
     _to_itself("sep-to-sep", "separators", "thesis figure 4.5, survey figure 8", "$sep", INGEST),
     _to_itself("period-to-period", "periods", "thesis figure 4.6", "'.'", INGEST),
@@ -205,18 +205,23 @@ TOKENS = [
         "survey figure 9",
         "The gradient of the masked-language-model loss at unmasked tokens, ± one standard error.",
         """
-        SELECT run, run AS panel, layer, target, importance AS value, stderr, sequences
+        SELECT
+            run, layer, target,
+            run || unnest([': at the token', ': at the attention to it']) AS panel,
+            unnest([importance, attention_importance]) AS value,
+            unnest([stderr, attention_importance_stderr]) AS stderr,
+            sequences
         FROM saliency
         WHERE run IN $runs
-        ORDER BY run, target""",
-        marks.lines("Layer", "Gradient norm", series="target"),
+        ORDER BY run, panel DESC, target""",
+        marks.lines("Layer", "Size of the gradient", series="target"),
         "attnwh analyze saliency --run {run}",
     ),
     Definition(
         "effective",
         "Effective and raw attention to special tokens",
         "survey figure 11a, b",
-        "Effective attention leaves out what cannot reach the output. Raw runs of the same model and text are beside it.",
+        "Effective attention leaves out what cannot reach the output. Beside it: raw runs of the same model and text.",
         """
         SELECT run, layer, head, '[' || upper(special) || '], ' || kind AS panel, attention AS value, stderr
         FROM special_attention

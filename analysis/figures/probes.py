@@ -14,7 +14,7 @@ SYNTAX = [
         """
         SELECT
             run, run AS panel, upos AS item, layer, head, accuracy AS value, stderr, base_rate AS baseline,
-            printf('%.1f%%  %d-%d', 100 * accuracy, layer, head) AS text
+            printf('%.1f%% (%d-%d)', 100 * accuracy, layer, head) AS text
         FROM best_pos_heads
         WHERE run IN $runs AND rule = 'any'
         ORDER BY list_position($runs, run), upos""",
@@ -31,7 +31,7 @@ SYNTAX = [
         SELECT
             run, run AS panel, relation AS item, layer, head, n, accuracy AS value, stderr, heldout_accuracy,
             baseline_accuracy AS baseline, baseline_delta,
-            printf('%.1f%%  %d-%d', 100 * accuracy, layer, head) AS text
+            printf('%.1f%% (%d-%d)', 100 * accuracy, layer, head) AS text
         FROM best_dependency_heads
         WHERE run IN $runs AND rule = 'any' AND relation_level != 'subtype'
         QUALIFY row_number() OVER (PARTITION BY run ORDER BY n DESC, relation_level, relation) <= 26
@@ -55,7 +55,7 @@ SYNTAX = [
         SELECT
             run, run AS panel, relation AS item, rule, layer, head, n, accuracy AS value, stderr, heldout_accuracy,
             baseline_accuracy AS baseline, baseline_delta,
-            printf('%.1f%%  %d-%d%s', 100 * accuracy, layer, head, if(rule = 'reverse', ' R', '')) AS text
+            printf('%.1f%% (%d-%d%s)', 100 * accuracy, layer, head, if(rule = 'reverse', ' R', '')) AS text
         FROM best
         QUALIFY row_number() OVER (PARTITION BY run ORDER BY n DESC, relation_level, relation) <= 26
         ORDER BY list_position($runs, run), n DESC, relation""",
@@ -73,7 +73,7 @@ SYNTAX = [
             stderr, n, baseline, test_run, printf('%.1f%%', 100 * coalesce(uas, uuas)) AS text
         FROM parse_probe
         WHERE run IN $runs
-        ORDER BY list_position($runs, run), value""",
+        ORDER BY list_position($runs, run), uas NULLS LAST, layer, probe""",
         marks.bars("Score", "next word"),
         "attnwh analyze parse --run {run}",
     ),
@@ -86,7 +86,7 @@ SYNTAX = [
         SELECT
             run, run AS panel, mention_type AS item, layer, head, n, accuracy AS value, stderr,
             nearest_accuracy, head_match_accuracy AS baseline,
-            printf('%.1f%%  %d-%d', 100 * accuracy, layer, head) AS text
+            printf('%.1f%% (%d-%d)', 100 * accuracy, layer, head) AS text
         FROM head_coref
         WHERE run IN $runs
         QUALIFY row_number() OVER (PARTITION BY run, mention_type ORDER BY accuracy DESC, layer, head) = 1
@@ -125,7 +125,7 @@ LAYERS = [
         "How near the question is to its supporting facts, and how far the answer stands out, ± one standard error.",
         """
         SELECT
-            run, layer, run || ', ' || answers AS answers,
+            run, layer, run || ': ' || answers AS answers,
             unnest(['Advantage of supporting facts (cosine)', 'Separation of the answer (ratio)']) AS panel,
             unnest([fact_advantage, answer_separation]) AS value,
             unnest([fact_advantage_stderr, answer_separation_stderr]) AS stderr,

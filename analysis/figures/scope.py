@@ -18,7 +18,7 @@ SELECT
 FROM runs
 ORDER BY created, run"""
 
-# The words whose frequency differs most between the labels; with one label, the commonest.
+# The words whose frequency differs most between the labels, for its noise; with one label, the commonest.
 TELLING_WORDS = r"""
 WITH counted AS (
     SELECT form, count, share, count(DISTINCT label) OVER () AS labels FROM word_frequency WHERE run = $run
@@ -27,7 +27,7 @@ SELECT form
 FROM counted
 WHERE regexp_matches(form, '\pL')
 GROUP BY form, labels
-ORDER BY max(share) - if(count(*) < labels, 0, min(share)) DESC, sum(count) DESC, form
+ORDER BY (max(share) - if(count(*) < labels, 0, min(share))) / sqrt(max(share)) DESC, sum(count) DESC, form
 LIMIT 4"""
 
 

@@ -42,10 +42,10 @@ function openCard(run, name) {
       html("div", { id: "metrics" }, html("h3", {}, "Metrics"), quiet("Rank 1 is the run's highest value."),
         table(["metric", "value", "rank"], metrics)),
       html("div", { id: "relations" }, html("h3", {}, "Relations it tracks"),
-        quiet("Where it beats the best fixed offset, on 10 words or more."),
+        quiet("Where it beats the best fixed offset by two binomial standard errors, on 10 words or more."),
         relations.length ? table(["relation", "rule", "accuracy", "offset", "n", "rank"], relations) : "None.")),
     html("h3", {}, "Strongest examples"),
-    quiet("Each word points to what it attends to most. Orange marks the word whose attention is most focused."),
+    quiet("Each word points to what it attends to most, if that is shown. Orange marks the word whose attention is most focused."),
     cards.problem ? quiet(`Some arcs have no weight. ${cards.problem}`) : "",
     ...card.examples.map((found) => example(found, cards.sequences[found.seq]))));
   if (!dialog.open) dialog.showModal();

@@ -40,7 +40,7 @@ function drawMap() {
 }
 
 function drawArcs() {
-  const arcs = words.flatMap(({ parent, deprel }, from) => {
+  const arcs = words.flatMap(({ parent }, from) => {
     const row = rowOf(current, from);
     const to = row.reduce((best, weight, dst) => (weight > (row[best] ?? -Infinity) ? dst : best), -1);
     const found = [];
@@ -48,10 +48,11 @@ function drawArcs() {
       const right = to === parent, tip = row[to].toFixed(2);
       found.push({ from, to, weight: row[to], colour: right ? ORANGE : BLUE, label: right && tip, tip });
     }
-    if (parent !== null) found.push({ from, to: parent, weight: 0, colour: GREY, label: deprel, below: true });
+    if (parent !== null) found.push({ from, to: parent, weight: 0, colour: GREY, below: true });
     return found;
   });
-  document.getElementById("arcs").replaceChildren(arcDiagram(words.map((word) => word.form), arcs));
+  const forms = words.map((word) => word.form), relations = words.map((word) => word.deprel ?? "");
+  document.getElementById("arcs").replaceChildren(arcDiagram(forms, arcs, relations));
 }
 
 function choose(head) {
