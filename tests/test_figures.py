@@ -8,22 +8,27 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 from helpers import stored_matrix, tuples
+from transformers import AutoModelForMaskedLM
 
 import attnwh
 from attnwh.analysis.figures.gallery import FIGURES
 from attnwh.schema.errors import AttnwhError
 
-NEEDS_OTHER_TEXT = {"coref", "layer-phases", "edge-probes"}
+NEEDS_OTHER_TEXT = {"coref", "edge-probes"}
 
 
 @pytest.fixture(scope="module")
 def analysed(tmp_path_factory, tiny):
     with attnwh.open(tmp_path_factory.mktemp("figures") / "warehouse.duckdb") as warehouse:
-        for run, seed in (("bert", 0), ("tuned", 1)):
-            warehouse.ingest(tiny("bert", seed=seed) if seed else tiny("bert"), limit=80, run=run)
+        for run, model in (("bert", tiny("bert", AutoModelForMaskedLM)), ("tuned", tiny("bert", seed=1))):
+            warehouse.ingest(model, limit=80, run=run)
             warehouse.analyze.variability(run)
-        warehouse.ingest(tiny("bert"), limit=80, run="effective", kind="effective")
+        warehouse.ingest(tiny("bert", AutoModelForMaskedLM), limit=80, run="effective", kind="effective")
         warehouse.ingest(tiny("gpt2"), limit=10, run="bare", no_attention=True)
+        story = warehouse.path.with_name("story.txt")
+        story.write_text("1 The sea is cold.\n2 The tide is low.\n3 What is cold?\tsea\t1\n")
+        warehouse.ingest(tiny("bert"), corpus=story, annotator="none", run="story")
+        warehouse.analyze.layers("story")
         warehouse.analyze.change("tuned", "bert")
         for analysis in ("similarity", "parse"):
             getattr(warehouse.analyze, analysis)("bert")

@@ -33,7 +33,7 @@ class Rows:
 
     def __init__(self, rows: list[Row], runs: Sequence[str]) -> None:
         self.columns = list(rows[0])
-        self.values = [{column: _plain(value) for column, value in row.items()} for row in rows]
+        self.values: list[Row] = [{column: _plain(value) for column, value in row.items()} for row in rows]
         self.runs = list(runs)
         self.panels = self.distinct("panel")
         for row in self.values:

@@ -30,4 +30,5 @@ def _text(name: str) -> str:
 def _vega() -> Markup:
     import vl_convert
 
-    return Markup(re.sub(r"<(?=/script|!--)", r"\\x3C", vl_convert.javascript_bundle(), flags=re.IGNORECASE))
+    bundle = vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;")
+    return Markup(re.sub(r"<(?=/script|!--)", r"\\x3C", bundle, flags=re.IGNORECASE))
