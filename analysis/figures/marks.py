@@ -18,8 +18,9 @@ def dots(y: str, format: str = "~f") -> Draw:
     def draw(rows: Rows) -> Chart:
         style, tooltip = rows.series(), rows.tooltip()
         means = {"layer mean": "value"} | ({"uniform attention": "uniform"} if rows.has("uniform") else {})
-        place = {"x": LAYER, "xOffset": alt.XOffset("run:N", scale=alt.Scale(domain=rows.distinct("run")))}
-        size = 30 if len(rows.distinct("layer")) * len(rows.distinct("run")) <= 40 else 18
+        runs = sorted(rows.distinct("run"), key=rows.runs.index)
+        place = {"x": LAYER, "xOffset": alt.XOffset("run:N", scale=alt.Scale(domain=runs))}
+        size = 30 if len(rows.distinct("layer")) * len(runs) <= 40 else 18
 
         def panel(base: Chart) -> Chart:
             heads = base.mark_point(filled=True, size=size, opacity=0.6, cursor="pointer").encode(

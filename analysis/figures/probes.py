@@ -10,7 +10,8 @@ SYNTAX = [
         "pos-heads",
         "The best head for each part of speech",
         "thesis figure 5.1",
-        "How often a word's most attended position has that part of speech.",
+        "How often a word's most attended position has that part of speech. "
+        "The macro compare_best_heads has the thesis's marks for two runs.",
         """
         SELECT
             run, run AS panel, upos AS item, layer, head, accuracy AS value, stderr, base_rate AS baseline,

@@ -45,7 +45,7 @@ function openCard(run, name) {
         quiet("Where it beats the best fixed offset by two binomial standard errors, on 10 words or more."),
         relations.length ? table(["relation", "rule", "accuracy", "offset", "n", "rank"], relations) : "None.")),
     html("h3", {}, "Strongest examples"),
-    quiet("Each word points to what it attends to most, if that is shown. Orange marks the word whose attention is most focused."),
+    quiet("Each word points to what it attends to most, if that is shown. Orange marks the most focused attention on another word."),
     cards.problem ? quiet(`Some arcs have no weight. ${cards.problem}`) : "",
     ...card.examples.map((found) => example(found, cards.sequences[found.seq]))));
   if (!dialog.open) dialog.showModal();
