@@ -15,6 +15,8 @@ DARKEST = (8, 69, 148)
 
 def for_terminal(heading: str, forms: list[str], lines: list[Line]) -> str:
     console = Console(force_jupyter=False)
+    if console.color_system == "standard":  # sixteen colours have no shades, and such terminals mostly know 256
+        console = Console(force_jupyter=False, color_system="256")
     with console.capture() as captured:
         console.print(Text(printable(heading)), _table(forms, lines))
     return "\n".join(line.rstrip() for line in captured.get().splitlines())
