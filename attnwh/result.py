@@ -51,10 +51,15 @@ class Result:
     def __len__(self) -> int:
         return int(self._table.num_rows)
 
+    def __str__(self) -> str:
+        return self._text(self._table)
+
     def __repr__(self) -> str:
-        shown = Stream(self._table.schema, self._types, iter(self._table.slice(0, SHOWN).to_batches()))
-        rest = f"... and {len(self) - SHOWN:,} more rows" if len(self) > SHOWN else ""
-        return ("".join(formats.table(shown)) + rest).rstrip()
+        rest = f"\n... and {len(self) - SHOWN:,} more rows" if len(self) > SHOWN else ""
+        return self._text(self._table.slice(0, SHOWN)) + rest
+
+    def _text(self, rows: pa.Table) -> str:
+        return "".join(formats.table(Stream(rows.schema, self._types, iter(rows.to_batches())))).rstrip()
 
 
 def _narrowed(column: pa.ChunkedArray) -> pa.ChunkedArray:

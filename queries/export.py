@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from attnwh.queries import catalog, formats
-from attnwh.queries.library import _uses, entries, identifier, literal
+from attnwh.queries.library import entries, identifier, literal, uses
 from attnwh.queries.options import ExportOptions
 from attnwh.queries.session import Session, Stream, explained
 from attnwh.schema import files
@@ -290,7 +290,7 @@ def _to_duckdb(source: _Source, path: Path) -> None:
         with catalog.connect(Path(scratch, "spill")) as con, explained(con):
             catalog.attach(con, Path(scratch, "new.duckdb"), write=True, options=f"BLOCK_SIZE {BLOCK_SIZE}")
             for name, entry in entries().items():
-                if entry.kind != "table" and (_uses(entry.sql) & entries().keys()) - {name} <= made:
+                if entry.kind != "table" and (uses(entry.sql) & entries().keys()) - {name} <= made:
                     catalog.define(con, entry)
                     source.report.views += [name] * (entry.kind == "view")
                 elif name in source.relations:

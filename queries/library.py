@@ -82,7 +82,7 @@ def entries() -> dict[str, Entry]:
     for file in sorted(files(__package__).joinpath("sql").iterdir(), key=lambda file: file.name):
         name = file.name.removesuffix(".sql")
         found[name] = _file_entry(name, file.read_text(encoding="utf-8"))
-    graph = {name: sorted(_uses(entry.sql) & found.keys() - {name}) for name, entry in found.items()}
+    graph = {name: sorted(uses(entry.sql) & found.keys() - {name}) for name, entry in found.items()}
     return {name: found[name] for name in graphlib.TopologicalSorter(graph).static_order()}
 
 
@@ -112,7 +112,7 @@ def without_ctes(macro: str) -> str:
     return text
 
 
-def _uses(sql: str) -> set[str]:
+def uses(sql: str) -> set[str]:
     code = re.sub(r"--.*|'[^']*'", "", sql)
     return {a or b for a, b in re.findall(r"(?:FROM|JOIN) (\w+)|(\w+)\(", code)}
 

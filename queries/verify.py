@@ -13,7 +13,7 @@ from attnwh.queries import catalog
 from attnwh.queries.library import literal
 from attnwh.schema import files, staging, tables
 from attnwh.schema.errors import AttnwhError, first_line, note
-from attnwh.schema.folder import Folder, Run
+from attnwh.schema.folder import Busy, Folder, Run
 from attnwh.schema.part import OF_INGEST
 from attnwh.schema.table import Table
 
@@ -47,7 +47,11 @@ def verify(folder: Folder, name: str | None = None) -> Verified:
     if name is not None and name not in folder.run_names():
         folder.run(name)  # raises, with a suggestion
     names = [name] if name else folder.run_names()
-    problems = [f"{folder.catalog}: {problem}" for problem in filter(None, [catalog.problem(folder)])]
+    try:
+        problems = [f"{folder.catalog}: {problem}"] if (problem := catalog.problem(folder)) else []
+    except Busy as busy:
+        note(f"The catalog is not checked. {busy}")
+        problems = []
     for each in names:
         note(f"Checking {each}.")
         path = folder.run_path(each)

@@ -9,6 +9,7 @@ from attnwh.ingest.options import ALIASES
 
 PROSE = ["The tide comes in twice a day.", "It leaves shells on the sand.", "Gulls follow it.", "We walk home."]
 FEED = "<author class='{}'><documents>{}</documents></author>"
+QUESTION = {"question": "What comes in?", "answers": [{"text": "tide", "answer_start": 4}]}
 FILES = {
     "reviews.csv": "review,stars,shop\n" + "".join(f"{text},{n % 2},s{n}\n" for n, text in enumerate(PROSE)),
     "marked.jsonl": [{"text": text, "spans": [{"name": "first", "start": 0, "end": 2}]} for text in PROSE],
@@ -22,6 +23,14 @@ FILES = {
         "".join(f"{n // 4 % 2} not bad: {PROSE[n % 4]}\n" for n in range(24)),
     ),
     **{f"pan/{n}.xml": FEED.format(n % 2, f"<document>{PROSE[n % 4]}</document>" * 60) for n in range(8)},
+    "xquad.en.json": [
+        {
+            "data": [
+                {"title": n, "paragraphs": [{"context": f"{PROSE[0]} It is day {n}.", "qas": [QUESTION]}]}
+                for n in range(10)
+            ]
+        }
+    ],
     "notes.txt": "\n\n".join(PROSE * 10),
     "wiki/AA/wiki_00": '<doc id="1" url="u" title="Tide">\nTide\n\n' + (" ".join(PROSE) + "\n") * 4 + "</doc>\n",
 }
@@ -38,6 +47,8 @@ def prepare(page, warehouse, tiny, monkeypatch):
     labels = {"id2label": (("0", "NEGATIVE"), ("1", "POSITIVE"))}
     classifier = tiny("distilbert", transformers.AutoModelForSequenceClassification, **labels)
     monkeypatch.setitem(ALIASES, "distilbert/distilbert-base-uncased-finetuned-sst-2-english", str(classifier))
+    extractor = tiny("distilbert", transformers.AutoModelForQuestionAnswering)
+    monkeypatch.setitem(ALIASES, "distilbert/distilbert-base-cased-distilled-squad", str(extractor))
     if page == "storage":
         warehouse.ingest("bert", limit=20)
 

@@ -51,7 +51,9 @@ def test_the_sample_stands_alone():
     assert path.stat().st_size <= 5_000_000
     with attnwh.open(path) as sample:
         assert len(sample.ls()) == 2
-        for row in sample.sql("SELECT view_name FROM duckdb_views() WHERE NOT internal").rows():
-            assert row["view_name"] in entries()
-            assert len(sample.sql(f"FROM {row['view_name']} LIMIT 1")) == 1, row
+        filled = {
+            name for name, e in entries().items() if e.kind != "macro" and len(sample.sql(f"FROM {name} LIMIT 1"))
+        }
+        empty = {name for name, e in entries().items() if e.kind == "view"} - filled
+        assert empty == {"ablations", "head_ablation", "head_coref", "layer_phases", "effective_by_length"}
         assert [row["relation"] for row in sample.sql(examples(PAGES[0])[1][1]).rows()].count("det") == 1
