@@ -4,14 +4,17 @@ from dataclasses import dataclass
 
 from attnwh.analysis.means import documents
 from attnwh.queries.session import Session
-from attnwh.schema.errors import AttnwhError
+from attnwh.schema.errors import AttnwhError, note
 from attnwh.schema.folder import Run
 
 FOLDS = 5
+# The test sequences whose text, or whose document of the same corpus, is trained on.
 SEEN = """
-    WITH trained AS (SELECT seq, text FROM sequences WHERE run = $1 AND seq IN (SELECT unnest($2)))
-    SELECT seq, (seq, text) IN (SELECT (seq, text) FROM trained) AS same
-    FROM sequences WHERE run = $3 AND seq IN (SELECT unnest($4)) AND text IN (SELECT text FROM trained)"""
+    WITH trained AS (SELECT text, doc FROM sequences WHERE run = $1 AND seq IN (SELECT unnest($2)))
+    SELECT seq FROM sequences
+    WHERE run = $3 AND seq IN (SELECT unnest($4))
+        AND (text IN (SELECT text FROM trained)
+            OR $5 AND doc IN (SELECT doc FROM trained WHERE doc NOT LIKE '(seq %'))"""
 
 
 @dataclass(frozen=True)
@@ -31,14 +34,17 @@ def split(session: Session, run: Run, for_test: bool, whole: bool) -> Split:
 
 
 def unseen(session: Session, train: Split, test: Split) -> Split:
-    """Without the very inputs that were trained on. A few texts, such as "Thanks.", recur in any real corpus."""
-    seen = session.rows(SEEN, [train.run.name, list(train.docs), test.run.name, list(test.docs)])
+    """One run's split is by document already, though a few texts, such as "Thanks.", recur in any real corpus."""
+    sides = [train.run.name, list(train.docs), test.run.name, list(test.docs), train.run.corpus == test.run.corpus]
+    seen = {row["seq"] for row in session.rows(SEEN, sides)}
     if len(seen) > len(test.docs) / 4:
         raise AttnwhError(
             f"{len(seen)} of the {len(test.docs)} test sequences are also trained on. Test on other text."
         )
-    same = {row["seq"] for row in seen if row["same"]}
-    return Split(test.run, {seq: doc for seq, doc in test.docs.items() if seq not in same})
+    if not seen or train.run == test.run:
+        return test
+    note(f"{len(seen):,} test sequences share their text or document with the training set, and are not scored.")
+    return Split(test.run, {seq: doc for seq, doc in test.docs.items() if seq not in seen})
 
 
 def test_run(session: Session, run: Run, name: str | None) -> Run:

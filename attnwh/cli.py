@@ -35,31 +35,29 @@ def expose(group: typer.Typer, method: Any, argument: str | None = None) -> None
     """Make a command of a method that `takes` options: a flag for each field but `argument`."""
 
     def command(db: Path | None, **given: Any) -> None:
+        options = {name: value for name, value in given.items() if value is not None}
         with Warehouse(db) as warehouse:
-            print(
-                method(
-                    warehouse.analyze if group is analyze else warehouse,
-                    **{name: value for name, value in given.items() if value is not None},
-                )
-            )
+            print(method(warehouse.analyze if group is analyze else warehouse, **options))
 
-    def parameter(field: dataclasses.Field[Any]) -> inspect.Parameter:
-        cli = dict(field.metadata["cli"])
-        kind = cli.pop("type", field.type)
-        option = typer.Option(flag(field.name), *cli.pop("flags", ()), help=field.metadata["help"], **cli)
-        option = typer.Argument(help=field.metadata["help"]) if field.name == argument else option
-        default = inspect.Parameter.empty if field.default is dataclasses.MISSING else field.default
-        return inspect.Parameter(field.name, KEYWORD, default=default, annotation=Annotated[kind, option])
-
-    KEYWORD = inspect.Parameter.KEYWORD_ONLY
-    fields = sorted(
-        (f for f in method.fields if not f.metadata["cli"].get("python_only")),
-        key=lambda field: field.default is not dataclasses.MISSING,
-    )
-    parameters = [*map(parameter, fields), inspect.Parameter("db", KEYWORD, default=None, annotation=Db)]
+    fields = [field for field in method.fields if not field.metadata["cli"].get("python_only")]
+    fields.sort(key=lambda field: field.default is not dataclasses.MISSING)
+    parameters = [_parameter(field, field.name == argument) for field in fields]
+    parameters.append(inspect.Parameter("db", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Db))
     vars(command)["__signature__"] = inspect.Signature(parameters)
-    command.__annotations__ = {p.name: p.annotation for p in parameters}
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     group.command(method.__name__.replace("_", "-"), help=inspect.getdoc(method.__wrapped__))(command)
+
+
+def _parameter(field: dataclasses.Field[Any], positional: bool) -> inspect.Parameter:
+    cli, help = field.metadata["cli"], field.metadata["help"]
+    shown = (
+        typer.Argument(help=help) if positional else typer.Option(flag(field.name), *cli.get("flags", ()), help=help)
+    )
+    kind = cli.get("type", field.type)
+    default = inspect.Parameter.empty if field.default is dataclasses.MISSING else field.default
+    return inspect.Parameter(
+        field.name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, shown]
+    )
 
 
 def _version(asked: bool) -> None:

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from attnwh.analysis.tuning.run import Finetuned
     from attnwh.ingest.annotate import Annotated
     from attnwh.ingest.pipeline import Ingested
-    from attnwh.queries.export import Exported
+    from attnwh.queries.export.source import Exported
     from attnwh.queries.verify import Verified
 
 PathLike = str | os.PathLike[str]
@@ -153,7 +153,7 @@ class Warehouse:
     @takes(ExportOptions)
     def export(self, options: ExportOptions) -> "Exported":
         """Copy runs and relations to a standalone DuckDB file, Parquet, CSV, or a database."""
-        from attnwh.queries.export import export
+        from attnwh.queries.export.run import export
 
         return export(self._session, options)
 

@@ -3,9 +3,7 @@
 import copy
 import hashlib
 import json
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -13,14 +11,14 @@ from typing import Any
 
 import torch
 import transformers
-from huggingface_hub import try_to_load_from_cache
 from transformers.utils.hub import cached_file
 
 from attnwh.ingest.adapters import Adapter, family_of
 from attnwh.ingest.devices import choose_device
+from attnwh.ingest.loading import loading
 from attnwh.ingest.options import ALIASES, ModelOptions
 from attnwh.ingest.tokens import Frame, Tokenizer
-from attnwh.schema.errors import AttnwhError, did_you_mean, first_line
+from attnwh.schema.errors import AttnwhError
 from attnwh.schema.heads import parse_heads
 
 # What a checkpoint was trained for, by the end of its architecture's name.
@@ -224,56 +222,6 @@ def _weights(request: _Request, config: Any, task: str | None) -> tuple[Any, set
     return model, set(report["missing_keys"]) | {key for key, *_ in report["mismatched_keys"]}
 
 
-@contextmanager
-def quiet(*, keep_bars: bool = False) -> Iterator[None]:
-    """Silence transformers' own reports."""
-    logging = transformers.utils.logging
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity(logging.log_levels["critical"])
-    if not keep_bars:
-        logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()
-
-
-@contextmanager
-def loading(name: str) -> Iterator[None]:
-    """Turn the many ways in which loading fails into one message. Only a download shows its progress."""
-    try:
-        with quiet(keep_bars=not (Path(name).exists() or _is_cached(name))):
-            yield
-    except AttnwhError:
-        raise
-    except Exception as error:
-        raise AttnwhError(
-            f"The model {name!r} cannot be loaded ({first_line(error)}). {_remedy(name, error)}"
-        ) from None
-
-
-def _is_cached(name: str) -> bool:
-    try:
-        return isinstance(try_to_load_from_cache(name, "model.safetensors"), str)
-    except ValueError:
-        return False
-
-
-def _remedy(name: str, error: Exception) -> str:
-    if "trust_remote_code" in str(error):
-        return "It comes with its own code. If you trust that code, pass --trust-remote-code."
-    if "safetensors" in str(error):
-        return "Weights are read from safetensors only, never from a pickle: save them again with save_pretrained."
-    if Path(name).exists():
-        return "The folder must hold what the model's and the tokenizer's save_pretrained write."
-    return (
-        f"Give --model an alias ({', '.join(ALIASES)}), a folder, or a name (and --revision) on huggingface.co."
-        + did_you_mean(name, ALIASES)
-    )
-
-
 def _check_vocabulary(name: str, tokenizer: Tokenizer, model: Any) -> None:
     """Given a folder without tokenizer files, transformers makes up a tokenizer that knows no word."""
     # A word's token must have an embedding. An added one, such as [PAD], need not: the text never gives it.
@@ -294,6 +242,8 @@ def _digest(model: Any, tokenizer: Tokenizer, missing: set[str]) -> str:
 
     shape = (model.config.model_type, getattr(model.config.get_text_config(), "num_attention_heads", None))
     digest = hashlib.sha256(json.dumps([shape, tokenizer.vocabulary()]).encode())
+    if type(model).__name__.endswith("ForSequenceClassification"):  # renaming its labels changes what is right
+        digest.update(json.dumps(sorted(model.config.id2label.items())).encode())
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
         digest.update(b"".join(pool.map(of_tensor, [p for key, p in model.named_parameters() if key not in missing])))
     return digest.hexdigest()

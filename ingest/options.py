@@ -94,7 +94,7 @@ class CorpusOptions(SeedOptions):
     encoding: str | None = option(None, "The text encoding, where it cannot be detected.")
     sheet: str | None = option(None, "Which sheet of a workbook to read.")
     text_column: str | None = option(None, "The field with the text. Found unaided where it is obvious.")
-    pair_column: str | None = option(None, "A field with a second segment.")
+    pair_column: str | None = option(None, "A field with a second segment. Without it, `text_pair`.")
     label_column: str | None = option(None, "The field or CoNLL-U comment with the label. Without it, `label`.")
     id_column: str | None = option(None, "The field with the input's id. Without it, `id`.")
     doc_column: str | None = option(None, "The field that names the source document. Without it, `doc`.")

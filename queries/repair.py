@@ -17,6 +17,7 @@ def repair(folder: Folder) -> str:
     done = [*_format(folder)]
     folder.require()
     staging.complete_swaps(folder)
+    done += _markers(folder)
     staging.sweep(folder)
     done += [*_staging(folder), *_stubs(folder), *_catalog(folder)]
     return "\n".join(done) or "Nothing needed repair. `attnwh verify` checks the runs' own files."
@@ -32,6 +33,14 @@ def _format(folder: Folder) -> Iterator[str]:
                 formats += pq.ParquetFile(path).read(["format"])[0].to_pylist()
         files.write_json(marker, {"format": max(formats, default=FORMAT)})
         yield f"Rewrote {marker.name}."
+
+
+def _markers(folder: Folder) -> Iterator[str]:
+    """Some tools do not copy empty files."""
+    for name in folder.run_names():
+        if not any(folder.run_path(name).glob("id-*")):
+            (folder.run_path(name) / f"id-{folder.run(name).run_id}").touch()
+            yield f"Restored the marker of run {name}."
 
 
 def _staging(folder: Folder) -> Iterator[str]:

@@ -120,6 +120,8 @@ def sweep(folder: Folder) -> None:
         if any(folder.staging.glob("*/old")):  # a run is between its two renames
             return
         ids = folder.run_ids()
+        if len(ids) < len(folder.run_names()):  # a run has lost its marker, and only seems to be gone
+            return
         for marker in [*folder.path.glob("run=*/results/*/needs-*"), *folder.staging.glob("result-*/*/needs-*")]:
             if marker.name.removeprefix("needs-") not in ids and marker.exists():
                 staged = marker.is_relative_to(folder.staging)

@@ -12,7 +12,7 @@ RUNS = Table(
         Column("run_id", "VARCHAR", "New each time the run is written."),
         Column("model", "VARCHAR", "The hub name or folder of the checkpoint."),
         Column("revision", "VARCHAR", "The checkpoint's commit on the hub; NULL for a folder."),
-        Column("model_hash", "VARCHAR", "A digest of the weights and the tokenizer's vocabulary."),
+        Column("model_hash", "VARCHAR", "A digest of the weights, the vocabulary and a classifier's labels."),
         Column("corpus", "VARCHAR", "Where the text came from, as it was given to --corpus."),
         Column("corpus_hash", "VARCHAR", "A digest of the sequences and their annotations."),
         Column("kind", "VARCHAR", "Which attention is stored: raw, effective, norm or rollout."),

@@ -20,7 +20,7 @@ COLUMNS = {"text": ["The sea is cold.", "We go."], "label": ["a", None]}
 CORPORA = {
     "dictionaries": lambda: (dict(zip(COLUMNS, row, strict=True)) for row in zip(*COLUMNS.values(), strict=True)),
     "polars": lambda: pl.DataFrame(COLUMNS),
-    "pandas": lambda: pd.DataFrame(COLUMNS, dtype="string"),
+    "pandas": lambda: pd.DataFrame(COLUMNS | {"features": ["x", "y"]}, dtype="string"),
     "arrow": lambda: pa.table(COLUMNS),
     "datasets": lambda: datasets.Dataset.from_dict(COLUMNS | {"label": [1, -1]}).cast_column(
         "label", datasets.ClassLabel(names=["z", "a"])

@@ -19,7 +19,7 @@ from helpers import ROOT, tuples, value
 
 import attnwh
 from attnwh.queries import engine, formats
-from attnwh.queries.export import export
+from attnwh.queries.export.run import export
 from attnwh.queries.library import entries
 from attnwh.queries.options import ExportOptions
 from attnwh.queries.session import Session

@@ -177,6 +177,15 @@ def test_verify_accepts_every_sort_of_run(warehouse, tiny, options):
     assert warehouse.verify().runs == 1
 
 
+def test_a_lost_marker_costs_no_result(warehouse, tiny):
+    warehouse.ingest(tiny("bert"), limit=2)
+    warehouse.analyze.variability("bert")
+    next(Path("warehouse.duckdb.data/run=bert").glob("id-*")).unlink()
+    warehouse.ingest(tiny("bert"), limit=1, run="other")
+    assert "marker of run bert" in warehouse.repair()
+    assert (warehouse.verify().runs, value(warehouse, "SELECT count(*) FROM head_variability")) == (2, 12)
+
+
 def test_repair(cli, warehouse, tiny, tmp_path):
     warehouse.ingest(tiny("bert"), limit=2)
     data = tmp_path / "warehouse.duckdb.data"

@@ -47,6 +47,22 @@ def test_it_learns_and_ingest_agrees(warehouse, tiny, corpus, family, tmp_path):
     assert files_of(tmp_path / "out") == before
 
 
+def test_saved_pairs_come_back_as_pairs_and_renamed_labels_are_noticed(warehouse, tiny):
+    Path("p.csv").write_text("a,b,label\n" + "".join(f"c d,{text},{label}\n" for text, label in posts(20)))
+    options = {"corpus": "p.csv", "text_column": "a", "pair_column": "b", "output": "out", "epochs": 1}
+    warehouse.finetune(tiny("bert"), save_validation="out/v.jsonl", **options)
+    saved = Path("out/v.jsonl").read_text()
+    with pytest.raises(AttnwhError, match="--replace"):
+        warehouse.finetune(tiny("bert"), save_validation="out/v.jsonl", seed=1, **options)
+    assert Path("out/v.jsonl").read_text() == saved
+    warehouse.ingest("out", corpus="out/v.jsonl", annotator="none")
+    assert value(warehouse, "SELECT max(segment) FROM words") == 1
+    config = Path("out/config.json")
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"id2label": {0: "yes", 1: "no"}}))
+    with pytest.raises(AttnwhError, match="not those"):
+        warehouse.ablate("out")
+
+
 def test_an_interrupted_training_resumes_to_the_same_weights(warehouse, tiny, corpus, monkeypatch, capfd):
     options = {"corpus": corpus, "epochs": 2, "batch_size": 16, "save_steps": 4}
     warehouse.finetune(tiny("bert"), output="whole", **options)

@@ -129,3 +129,7 @@ def test_a_test_run_must_be_other_text(warehouse, tiny):
     warehouse.analyze.parse("a", test_run="rest")
     expected = sum(row[3] != "PUNCT" for rows in TREES[30:45] for row in rows)
     assert tuples(warehouse, "SELECT test_run, n FROM parse_probe WHERE probe = 'attention'") == [("rest", expected)]
+    warehouse.ingest(tiny("bert"), run="opening", limit=20)
+    warehouse.ingest(tiny("bert"), run="whole")
+    warehouse.analyze.parse("opening", test_run="whole")  # the second document is cut by the limit
+    assert value(warehouse, "SELECT min(seq) FROM parse_predictions WHERE run = 'opening'") == 30

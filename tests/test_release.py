@@ -63,6 +63,8 @@ def test_a_format_1_warehouse_opens_whole_and_takes_new_runs(warehouse, tiny):
     for name, totals in expected.items():
         assert {column: found[name][column] for column in totals} == pytest.approx(totals, rel=1e-5, abs=1e-5), name
     assert tuples(warehouse, "FROM my_notes") == [("kept",)]
+    for figure in ("coref", "edge-probes"):
+        assert warehouse.plot(figure, output="figure.svg").data.num_rows > 0
     warehouse.analyze.similarity("bert")
     warehouse.ingest(tiny("gpt2"), limit=2, run="new")
     assert warehouse.verify().runs == expected["runs"]["rows"] + 1

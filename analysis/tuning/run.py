@@ -11,6 +11,7 @@ from attnwh.analysis.options import FinetuneOptions
 from attnwh.analysis.tuning import examples, training
 from attnwh.analysis.tuning.goals import Classification, Extraction
 from attnwh.ingest import models
+from attnwh.ingest.loading import quiet
 from attnwh.schema import files
 from attnwh.schema.errors import AttnwhError, note
 
@@ -43,8 +44,6 @@ def finetune(options: FinetuneOptions) -> Finetuned:
     data = examples.load(base, options)
     goal = Extraction(data) if data.task == "qa" else Classification(data)
     identity = {"model_hash": base.hash, "corpus_hashes": data.hashes, **options.settings()}
-    if options.save_validation:
-        _save(Path(options.save_validation), data.validation)
     work = output.with_name(f"{output.name}.unfinished")
     work.mkdir(parents=True, exist_ok=True)
     try:
@@ -54,7 +53,7 @@ def finetune(options: FinetuneOptions) -> Finetuned:
                 network = models.with_new_head(options, goal.task, **goal.config)
                 accuracy = training.train(network, goal, data, work, options)
                 files.remove(work / "done")
-                with models.quiet():
+                with quiet():
                     network.save_pretrained(work / "done")
                 base.tokenizer.original.save_pretrained(work / "done")
                 files.write_json(
@@ -70,6 +69,8 @@ def finetune(options: FinetuneOptions) -> Finetuned:
     finally:
         if not (work / RECORD).exists():
             files.remove(work)
+    if options.save_validation:
+        _save(Path(options.save_validation), data.validation)
     accuracy = files.read_json(output / RECORD)["accuracy"]
     return Finetuned(output, len(data.train), len(data.validation), accuracy, goal.baseline, dict(data.notes))
 
@@ -89,9 +90,10 @@ def _is_wanted(output: Path, work: Path, identity: dict[str, Any], replace: bool
 
 
 def _save(path: Path, validation: list[examples.Example]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
     with files.replacing(path) as temporary, temporary.open("w", encoding="utf-8") as file:
         for record in (example.record for example in validation):
-            texts = zip(("text", "pair"), (record.text[start:end] for start, end in record.parts), strict=False)
+            texts = zip(("text", "text_pair"), (record.text[start:end] for start, end in record.parts), strict=False)
             file.write(
                 json.dumps(
                     {

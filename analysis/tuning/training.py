@@ -11,10 +11,10 @@ import transformers
 from attnwh.analysis.options import FinetuneOptions
 from attnwh.analysis.tuning.examples import Examples
 from attnwh.analysis.tuning.goals import Goal
-from attnwh.ingest import models
 from attnwh.ingest.adapters import family_of
 from attnwh.ingest.batches import batches, pad
 from attnwh.ingest.devices import choose_device
+from attnwh.ingest.loading import quiet
 from attnwh.ingest.products import fast_products
 from attnwh.ingest.progress import progress
 from attnwh.schema.errors import AttnwhError, note
@@ -56,7 +56,7 @@ def train(network: Any, goal: Goal, data: Examples, work: Path, options: Finetun
     trainer.remove_callback(transformers.PrinterCallback)
     if checkpoint := _latest(work):
         note(f"Resuming from {checkpoint}.")
-    with fast_products(), models.quiet():
+    with fast_products(), quiet():
         trainer.train(resume_from_checkpoint=checkpoint)
     if not all(parameter.isfinite().all() for parameter in network.parameters()):
         raise AttnwhError("Training diverged. Lower --learning-rate, and pass --replace.")

@@ -27,9 +27,9 @@ class Adapter:
     model_types: ClassVar[tuple[str, ...]] = ()
     blocks_path: ClassVar[str]  # the list of layers, within the base model
     attention_path: ClassVar[str]  # within a layer: the module that returns the weights
+    weights_at: ClassVar[int] = 1  # their place in what it returns
     value_path: ClassVar[str]  # the module that gives the values
     output_path: ClassVar[str]  # the projection that takes the heads' outputs, side by side
-    weights_at: ClassVar[int] = 1  # their place in what it returns
     padding: ClassVar[Literal["right", "left", "never"]] = "right"
     loader: ClassVar[str] = "AutoModel"  # transformers' class for the model without an output head
 

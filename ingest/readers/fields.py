@@ -26,7 +26,8 @@ def records(rows: Iterable[Row], options: CorpusOptions) -> Iterator[Record]:
     if not (sample := list(islice(cleaned, SAMPLE))):
         return
     is_chat = not options.text_column and any("messages" in map(key, fields) for _, fields in sample)
-    columns = [] if is_chat else [_text_column(sample, options), *filter(None, [options.pair_column])]
+    second = options.pair_column or ("text_pair" if "text_pair" in map(key, sample[0][1]) else None)
+    columns = [] if is_chat else [_text_column(sample, options), *filter(None, [second])]
     previous = None
     for origin, fields in chain(sample, cleaned):
         if is_chat:

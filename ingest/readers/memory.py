@@ -18,7 +18,7 @@ def read(corpus: Any, options: CorpusOptions) -> Iterator[Record]:
 def _items(corpus: Any) -> Iterable[Any]:
     if isinstance(corpus, Mapping):
         raise AttnwhError(f"The corpus is a mapping with keys {list(corpus)[:5]}. Pass one split, or a list of rows.")
-    if hasattr(corpus, "features"):  # a data set, whose class labels are numbers with names
+    if hasattr(type(corpus), "with_format"):  # a data set, whose class labels are numbers with names
         names = {key: f.names for key, f in (corpus.features or {}).items() if hasattr(f, "int2str")}
         corpus = corpus.with_format(None)
         return (row | {key: _named(row[key], known) for key, known in names.items()} for row in corpus)

@@ -1,0 +1,1 @@
+"""`attnwh export`."""

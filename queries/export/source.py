@@ -1,0 +1,133 @@
+"""What an export reads, and its report."""
+
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from attnwh.queries import formats
+from attnwh.queries.library import entries, identifier, literal
+from attnwh.queries.options import ExportOptions
+from attnwh.queries.session import Session, Stream
+from attnwh.schema.errors import AttnwhError, did_you_mean
+
+DERIVED = ("edges", "dependency_predictions", "span_attention")  # huge, or a pass over every weight
+LARGE = ("attention", "focus", *DERIVED)
+LEFT_OUT = {"duckdb": (), "parquet": DERIVED, "csv": LARGE, "url": LARGE}  # unless --relation names them
+
+
+@dataclass
+class Exported:
+    """What an export wrote, and wherein it differs from the warehouse."""
+
+    output: str  # a URL is without its password
+    runs: list[str]
+    rows: dict[str, int] = field(default_factory=dict)  # by relation
+    views: list[str] = field(default_factory=list)  # in a DuckDB file, over its own tables
+    left_out: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        views = f", with {counted_as(len(self.views), 'view')}," if self.views else ""
+        lines = [
+            f"Exported {counted_as(sum(self.rows.values()), 'row')} in {counted_as(len(self.rows), 'table')}{views} "
+            f"to {self.output}",
+            f"Runs: {', '.join(self.runs) or 'none'}.",
+        ]
+        if empty := [name for name, count in self.rows.items() if not count]:
+            lines.append(textwrap.fill(f"Without rows: {', '.join(sorted(empty))}.", 110, subsequent_indent="  "))
+        if self.left_out:
+            lines.append(f"Left out for their size: {', '.join(self.left_out)}. Name them with --relation.")
+        return "\n".join(map(formats.printable, "\n".join([*lines, *self.notes]).split("\n")))
+
+
+class Source:
+    """The chosen rows of a warehouse, and the report of what has been read."""
+
+    def __init__(self, session: Session, options: ExportOptions, format: str) -> None:
+        self.session = session
+        before = session.folder.generation()
+        self.columns: dict[str, dict[str, str]] = {}  # each relation's names and types
+        for row in session.rows(
+            "SELECT table_name, column_name, data_type FROM duckdb_columns() "
+            "WHERE database_name = 'warehouse' AND schema_name = 'main' ORDER BY table_name, column_index"
+        ):
+            self.columns.setdefault(row["table_name"], {})[row["column_name"]] = row["data_type"]
+        self.named = [self._relation(name) for name in options.relations]
+        own = [name for name in entries() if name in self.columns]
+        if not own and not self.named:
+            raise AttnwhError(f"{session.folder.catalog} holds none of attnwh's relations. Check --db.")
+        left_out = [] if self.named else [name for name in LEFT_OUT[format] if name in own]
+        self.relations = list(dict.fromkeys(self.named)) or [name for name in own if name not in left_out]
+
+        known = self._runs()
+        for name in options.runs:
+            if name not in known:
+                hint = did_you_mean(name, known) or " `attnwh ls` lists the runs."
+                raise AttnwhError(f"There is no run {name!r} in {session.folder.catalog}.{hint}")
+        self.all_runs = not options.runs
+        self.report = Exported(str(options.output), options.runs or known, left_out=left_out)
+        self._chosen = f"run IN ({', '.join(map(literal, self.report.runs)) or 'NULL'})"
+        self._markers = self._of_chosen(before)
+        self._note_dependencies()
+
+    def _relation(self, name: str) -> str:
+        for known in self.columns:
+            if known.lower() == name.lower():
+                return known
+        if name in entries() and entries()[name].kind == "macro":
+            raise AttnwhError(f"{name} is a macro. Keep a call of it with CREATE VIEW, and export that view.")
+        hint = did_you_mean(name, self.columns) or " `attnwh describe` lists them."
+        raise AttnwhError(f"There is no relation {name!r} in {self.session.folder.catalog}.{hint}")
+
+    def _runs(self) -> list[str]:
+        """An export of single relations may lack `runs`."""
+        holders = [name for name, columns in self.columns.items() if name in entries() and "run" in columns]
+        selects = [f"SELECT DISTINCT run FROM {name}" for name in (["runs"] if "runs" in holders else holders)]
+        return sorted(row["run"] for row in self.session.rows(" UNION ".join(selects))) if selects else []
+
+    def _note_dependencies(self) -> None:
+        """A result is exported with its run, also where another run that it rests on is not."""
+        if not {"analyses", "runs"} <= self.columns.keys():
+            return
+        query = f"""
+            WITH needs AS (SELECT run, analysis, unnest(depends_on) AS run_id FROM analyses WHERE {self._chosen})
+            SELECT needs.run, needs.analysis, coalesce(runs.run, needs.run_id) AS other
+            FROM needs LEFT JOIN runs USING (run_id)
+            ORDER BY ALL"""
+        self.report.notes += [
+            f"The result {row['analysis']} of {row['run']} also rests on the run {row['other']}, which is not "
+            "exported. Its rows are kept, and their depends_on holds that run's id."
+            for row in self.session.rows(query)
+            if row["other"] not in self.report.runs
+        ]
+
+    def stream(self, name: str, select: str = "*") -> Stream:
+        query = f"SELECT {select} FROM {identifier(name)}"
+        if "run" in self.columns[name] and (name in entries() or not self.all_runs):
+            query += f" WHERE {self._chosen}"
+        elif not self.all_runs:
+            self.report.notes.append(f"{name} has no column `run`, so all its rows are exported.")
+        stream = self.session.stream(query)
+        self.report.rows[name] = 0
+
+        def counted() -> Iterator[Any]:
+            for batch in stream.batches:
+                self.report.rows[name] += batch.num_rows
+                yield batch
+
+        return Stream(stream.schema, stream.types, counted())
+
+    def check_unchanged(self) -> None:
+        """Relations are read one after another, so they fit together only if their runs stood still."""
+        if self._of_chosen(self.session.folder.generation()) != self._markers:
+            raise AttnwhError("A run was replaced, dropped or analysed during the export. Repeat the export.")
+
+    def _of_chosen(self, markers: frozenset[Path]) -> set[Path]:
+        homes = [self.session.folder.run_path(run) for run in self.report.runs]
+        return {marker for marker in markers if any(map(marker.is_relative_to, homes))}
+
+
+def counted_as(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -1,0 +1,126 @@
+"""Exports to a DuckDB file, Parquet or CSV."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import quote
+
+from attnwh.queries import catalog, formats
+from attnwh.queries.export.source import Source
+from attnwh.queries.library import entries, identifier, uses
+from attnwh.queries.options import ExportOptions
+from attnwh.queries.session import Stream, explained
+from attnwh.schema import files
+from attnwh.schema.errors import AttnwhError
+from attnwh.schema.folder import Folder
+
+BLOCK_SIZE = 65536  # a table takes at least one block; much smaller blocks go without bit-packing
+
+
+def _target(folder: Folder, options: ExportOptions) -> Path:
+    target = Path(options.output).expanduser().resolve()
+    if target == folder.catalog or target.is_relative_to(folder.path) or Path(f"{target}.data").is_dir():
+        raise AttnwhError(f"{options.output} is part of a warehouse. Give -o another place.")
+    if not target.parent.is_dir():
+        raise AttnwhError(f"The folder {target.parent} does not exist. Make it, or give -o another place.")
+    return target
+
+
+@contextmanager
+def new_file(folder: Folder, options: ExportOptions) -> Iterator[Path]:
+    target = _target(folder, options)
+
+    def check() -> None:
+        if target.exists() and not target.is_file():
+            raise AttnwhError(f"{options.output} is not a plain file. Give -o another name.")
+        if target.exists() and not options.replace:
+            raise AttnwhError(f"{options.output} exists. Add --replace, or give -o another name.")
+        if Path(f"{target}.wal").exists():  # DuckDB would replay it into the new file
+            raise AttnwhError(f"A program is writing to {options.output}. Close it, or delete {target}.wal.")
+
+    check()
+    with files.replacing(target) as temporary:
+        yield temporary
+        check()
+
+
+@contextmanager
+def new_folder(source: Source, options: ExportOptions) -> Iterator[Path]:
+    target = _target(source.session.folder, options)
+    ours = {quote(name, safe=" ") + ending for name in (*entries(), *source.columns) for ending in (".csv", ".parquet")}
+
+    def check() -> None:
+        if target.exists() and (not target.is_dir() or target == Path.cwd()):
+            raise AttnwhError(f"{options.output} is a file or the working folder. Give -o a new folder.")
+        found = sorted(target.iterdir()) if target.exists() else []
+        if foreign := [path.name for path in found if path.name not in ours or not path.is_file()]:
+            raise AttnwhError(f"{options.output} holds {foreign[0]}, which no export wrote. Give -o a new folder.")
+        if found and not options.replace:
+            raise AttnwhError(f"{options.output} holds an export. Add --replace, or give -o a new folder.")
+
+    check()
+    new, old = (target.with_name(f".{files.unique_id()}.tmp") for _ in range(2))
+    new.mkdir()
+    try:
+        yield new
+        check()
+        if not target.exists():
+            new.rename(target)
+            return
+        shutil.copymode(target, new)
+        if not files.exchange(new, target):
+            target.rename(old)
+            new.rename(target)
+            files.remove(old)
+    finally:
+        files.remove(new)
+
+
+def to_files(source: Source, paths: dict[str, Path], format: str, spreadsheet: bool) -> None:
+    risky = False
+    for name, path in paths.items():
+        with path.open("wb") as file:
+            if format == "csv":
+                risky |= formats.write_csv(source.stream(name), file, spreadsheet=spreadsheet)
+            else:
+                formats.write(source.stream(name), file, "parquet")
+    source.report.notes += [formats.FORMULA_NOTE] * risky
+    source.check_unchanged()
+
+
+def to_duckdb(source: Source, path: Path) -> None:
+    """A file that holds its own rows, with every view and macro that they suffice for.
+
+    A view that was asked for without its tables becomes a table.
+    """
+    beside = None if "?" in str(path) else path.parent  # DuckDB cannot write below a `?`
+    with tempfile.TemporaryDirectory(prefix=".", suffix=".tmp", dir=beside) as scratch:
+        made: set[str] = set()
+        with catalog.connect(Path(scratch, "spill")) as con, explained(con):
+            catalog.attach(con, Path(scratch, "new.duckdb"), write=True, options=f"BLOCK_SIZE {BLOCK_SIZE}")
+            for name, entry in entries().items():
+                if entry.kind != "table" and (uses(entry.sql) & entries().keys()) - {name} <= made:
+                    catalog.define(con, entry)
+                    source.report.views += [name] * (entry.kind == "view")
+                elif name in source.relations:
+                    _copy(source.stream(name), con, name)
+                    catalog.comment(con, "TABLE", entry)
+                else:
+                    continue
+                made.add(name)
+            for name in source.relations:
+                if name not in made:  # the user's own
+                    _copy(source.stream(name), con, name)
+            con.execute("CHECKPOINT warehouse")
+        shutil.move(Path(scratch, "new.duckdb"), path)
+    source.check_unchanged()
+
+
+def _copy(stream: Stream, con: catalog.Connection, name: str) -> None:
+    columns = (f"{identifier(column)} {kind}" for column, kind in zip(stream.schema.names, stream.types, strict=True))
+    con.execute(f"CREATE TABLE {identifier(name)} ({', '.join(columns)})")
+    con.register("attnwh_rows", stream.reader())
+    con.execute(f"INSERT INTO {identifier(name)} FROM attnwh_rows")
+    con.unregister("attnwh_rows")
