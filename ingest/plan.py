@@ -14,7 +14,7 @@ from attnwh.schema.errors import AttnwhError, note
 from attnwh.schema.folder import Folder
 from attnwh.schema.heads import parse_heads, parse_layers
 
-LAYER_CELLS = 1 << 25  # in a shard's file of one layer: about 50 MB
+LAYER_CELLS = 1 << 24  # in a shard's file of one layer: about 25 MB
 SHARD_RECORDS = 4096
 SHARD_CHARACTERS = 1 << 20
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from attnwh.ingest import annotators, cells, measures
+from attnwh.ingest import annotators, cells, measures, memory
 from attnwh.ingest.batches import Batch, batches
 from attnwh.ingest.encode import Encoded, encode
 from attnwh.ingest.executor import Advance
@@ -78,6 +78,7 @@ def compute_shard(shard: Shard, advance: Advance) -> Callable[[], None]:
                 outputs.receive(batch, model.adapter.attend(batch.inputs, partial(extractor.receive, batch), last))
             advance((1 - early) * sum(len(shard.records[seq - shard.first].text) for seq in batch.seqs))
         closing_up.pop_all()
+    memory.release()
 
     def write() -> None:
         with closing(spool), shard.part as part:
@@ -86,6 +87,7 @@ def compute_shard(shard: Shard, advance: Advance) -> Callable[[], None]:
                 extractor.write(part)
                 outputs.write(part)
                 _write_text(part, encoded)
+        memory.release()
 
     return write
 
