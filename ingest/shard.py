@@ -77,8 +77,8 @@ def compute_shard(shard: Shard, advance: Advance) -> Callable[[], None]:
             with extractor.kind.watching():
                 outputs.receive(batch, model.adapter.attend(batch.inputs, partial(extractor.receive, batch), last))
             advance((1 - early) * sum(len(shard.records[seq - shard.first].text) for seq in batch.seqs))
-            memory.release()
         closing_up.pop_all()
+    memory.release()
 
     def write() -> None:
         with closing(spool), shard.part as part:
