@@ -14,8 +14,8 @@ from attnwh.ingest.options import (
     SeedOptions,
     WorkerOptions,
 )
-from attnwh.schema.errors import AttnwhError
-from attnwh.schema.options import about, option
+from attnwh.support.errors import AttnwhError
+from attnwh.support.settings import about, option
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,8 +15,8 @@ import typer
 import attnwh
 from attnwh.analyses import Analyses
 from attnwh.queries.formats import Format
-from attnwh.schema.errors import AttnwhError, note
-from attnwh.schema.options import flag
+from attnwh.support.errors import AttnwhError, note
+from attnwh.support.settings import flag
 from attnwh.warehouse import Warehouse
 
 app = typer.Typer(

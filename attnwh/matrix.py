@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from attnwh.queries.session import Session
-from attnwh.schema.errors import AttnwhError
+from attnwh.support.errors import AttnwhError
 
 
 class Matrix(NamedTuple):

@@ -6,19 +6,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from attnwh.analyses import Analyses
-from attnwh.analysis.figures.options import PlotOptions, ReportOptions, ShowOptions
+from attnwh.analysis.figures.settings import PlotOptions, ReportOptions, ShowOptions
 from attnwh.analysis.options import AblateOptions, FinetuneOptions, PruneOptions
-from attnwh.analysis.summary import Summary
+from attnwh.analysis.runs.summary import Summary
 from attnwh.ingest.options import AnnotateOptions, IngestOptions
 from attnwh.matrix import Matrix, matrix
 from attnwh.operation import takes
 from attnwh.queries import describe, formats
-from attnwh.queries.options import ExportOptions
+from attnwh.queries.export.settings import ExportOptions
 from attnwh.queries.session import Parameters, Session
 from attnwh.result import Result
 from attnwh.schema import staging
-from attnwh.schema.errors import AttnwhError
 from attnwh.schema.folder import DEFAULT_CATALOG, Folder
+from attnwh.support.errors import AttnwhError
 
 if TYPE_CHECKING:
     import polars as pl
@@ -26,8 +26,8 @@ if TYPE_CHECKING:
 
     from attnwh.analysis.figures.plot import Figure
     from attnwh.analysis.figures.show import Shown
-    from attnwh.analysis.tuning.run import Finetuned
-    from attnwh.ingest.annotate import Annotated
+    from attnwh.analysis.tuning.finetune import Finetuned
+    from attnwh.ingest.attach_spans import Annotated
     from attnwh.ingest.pipeline import Ingested
     from attnwh.queries.export.source import Exported
     from attnwh.queries.verify import Verified
@@ -71,28 +71,28 @@ class Warehouse:
     @takes(AnnotateOptions)
     def annotate(self, options: AnnotateOptions) -> "Annotated":
         """Attach your own character spans to a finished run."""
-        from attnwh.ingest.annotate import annotate
+        from attnwh.ingest.attach_spans import annotate
 
         return annotate(self._session, options)
 
     @takes(FinetuneOptions)
     def finetune(self, options: FinetuneOptions) -> "Finetuned":
         """Train a model on a labelled corpus, and save it as a folder that ingest takes."""
-        from attnwh.analysis.tuning.run import finetune
+        from attnwh.analysis.tuning.finetune import finetune
 
         return finetune(options)
 
     @takes(AblateOptions)
     def ablate(self, options: AblateOptions) -> Summary:
         """Measure what the run's task loses without each head, or without a set of heads."""
-        from attnwh.analysis.ablation import ablate
+        from attnwh.analysis.interventions.ablation import ablate
 
         return ablate(self._session, options)
 
     @takes(PruneOptions)
     def prune(self, options: PruneOptions) -> Summary:
         """Remove heads from the least important up, and follow the accuracy."""
-        from attnwh.analysis.pruning import prune
+        from attnwh.analysis.interventions.pruning import prune
 
         return prune(self._session, options)
 
@@ -153,7 +153,7 @@ class Warehouse:
     @takes(ExportOptions)
     def export(self, options: ExportOptions) -> "Exported":
         """Copy runs and relations to a standalone DuckDB file, Parquet, CSV, or a database."""
-        from attnwh.queries.export.run import export
+        from attnwh.queries.export.export import export
 
         return export(self._session, options)
 

@@ -4,8 +4,8 @@ import numpy as np
 from common import WORK, data, seconds, table
 
 import attnwh
+from attnwh.analysis.interventions.task import Task
 from attnwh.analysis.options import TaskOptions
-from attnwh.analysis.task import Task
 
 
 def main():

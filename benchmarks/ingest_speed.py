@@ -8,9 +8,9 @@ import transformers
 from common import WORK, as_conllu, in_own_process, seconds, table, windows
 
 import attnwh
-from attnwh.ingest.batches import CPU_TOKENS
+from attnwh.ingest.encode.batches import CPU_TOKENS
+from attnwh.ingest.model.onednn import fast_products
 from attnwh.ingest.options import ALIASES
-from attnwh.ingest.products import fast_products
 
 REPEATS = 2
 LONG = {"too_long": "truncate"}

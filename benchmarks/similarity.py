@@ -8,7 +8,8 @@ import torch
 from common import WORK, as_conllu, in_own_process, seconds, table, windows
 
 import attnwh
-from attnwh.analysis import divergence, weights
+from attnwh.analysis.heads import divergence
+from attnwh.analysis.runs import weights
 
 SEQUENCES = 8
 

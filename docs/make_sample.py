@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import attnwh
-from attnwh.ingest.readers import DEMO
+from attnwh.ingest.corpus.reading import DEMO
 
 DOCUMENTS, SENTENCES = 4, 3
 LIMIT = 5_000_000  # bytes

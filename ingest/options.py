@@ -7,9 +7,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
-from attnwh.ingest import masks
-from attnwh.schema.errors import AttnwhError
-from attnwh.schema.options import Options, about, option
+from attnwh.ingest.model import masks
+from attnwh.support.errors import AttnwhError
+from attnwh.support.settings import Options, about, option
 
 ALIASES = {
     "bert": "google-bert/bert-base-cased",

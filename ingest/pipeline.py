@@ -17,21 +17,22 @@ from typing import Any
 import pyarrow.parquet as pq
 import torch
 
-from attnwh.ingest import models
-from attnwh.ingest.corpus import Corpus, prepare
-from attnwh.ingest.executor import execute
-from attnwh.ingest.models import Model
+from attnwh.ingest.corpus.prepare import Corpus, prepare
+from attnwh.ingest.model import checkpoints
+from attnwh.ingest.model.checkpoints import Model
+from attnwh.ingest.model.model_ref import ModelRef
 from attnwh.ingest.options import IngestOptions
 from attnwh.ingest.plan import Plan, check_room, chosen_heads, is_causal, plan
-from attnwh.ingest.portable import Portable
-from attnwh.ingest.progress import progress
 from attnwh.ingest.shard import Shard, compute_shard, write_shard
 from attnwh.queries import catalog
-from attnwh.schema import files, staging, tables
-from attnwh.schema.errors import AttnwhError, note
+from attnwh.schema import staging, tables
 from attnwh.schema.folder import FORMAT, Folder, Run, check_run_name
-from attnwh.schema.options import flag
 from attnwh.schema.staging import Stage
+from attnwh.support import files
+from attnwh.support.errors import AttnwhError, note
+from attnwh.support.executor import execute
+from attnwh.support.progress import progress
+from attnwh.support.settings import flag
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ def ingest(folder: Folder, options: IngestOptions) -> Ingested:
     check_run_name(name)
     catalog.check_destination(folder)
     with prepare(options) as corpus:
-        model = models.load(options).without(options.removed)
+        model = checkpoints.load(options).without(options.removed)
         started = time.perf_counter()
         identity = {"model_hash": model.hash, "corpus_hash": corpus.hash, **options.settings()}
         layout = plan(corpus, model, options)
@@ -137,7 +138,7 @@ def _shards(stage: Stage, corpus: Corpus, layout: Plan, model: Model, options: I
     shared = (
         corpus.annotator,
         layout.labels,
-        Portable(model, options),
+        ModelRef(model, options),
         replace(options, corpus=None, model=model.name, tokenizer=None),
     )
     for number, size in enumerate(layout.sizes):

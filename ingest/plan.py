@@ -4,15 +4,15 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from attnwh.ingest.corpus import Corpus
-from attnwh.ingest.labels import map_labels, names_of
-from attnwh.ingest.models import Model
+from attnwh.ingest.corpus.prepare import Corpus
+from attnwh.ingest.corpus.records import QUESTION, Record
+from attnwh.ingest.extract.labels import map_labels, names_of
+from attnwh.ingest.model.checkpoints import Model
 from attnwh.ingest.options import IngestOptions
-from attnwh.ingest.records import QUESTION, Record
-from attnwh.schema import files
-from attnwh.schema.errors import AttnwhError, note
 from attnwh.schema.folder import Folder
 from attnwh.schema.heads import parse_heads, parse_layers
+from attnwh.support import files
+from attnwh.support.errors import AttnwhError, note
 
 LAYER_CELLS = 1 << 24  # in a shard's file of one layer: about 25 MB
 SHARD_RECORDS = 4096

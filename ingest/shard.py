@@ -12,24 +12,26 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from attnwh.ingest import annotators, cells, measures, memory
-from attnwh.ingest.batches import Batch, batches
-from attnwh.ingest.encode import Encoded, encode
-from attnwh.ingest.executor import Advance
-from attnwh.ingest.kinds import KINDS
-from attnwh.ingest.models import Model
+from attnwh.ingest.corpus import annotation
+from attnwh.ingest.corpus.records import Record, Skip
+from attnwh.ingest.encode.batches import Batch, batches
+from attnwh.ingest.encode.encoding import Encoded, encode
+from attnwh.ingest.extract import measures, stored_weights
+from attnwh.ingest.extract.attention_kinds import KINDS
+from attnwh.ingest.extract.pooling import Pooling
+from attnwh.ingest.extract.predictions import outputs_of
+from attnwh.ingest.extract.spool import Spool
+from attnwh.ingest.model.checkpoints import Model
+from attnwh.ingest.model.model_ref import ModelRef
 from attnwh.ingest.options import IngestOptions
-from attnwh.ingest.outputs import outputs_of
 from attnwh.ingest.plan import chosen_heads, is_causal
-from attnwh.ingest.pooling import Pooling
-from attnwh.ingest.portable import Portable
-from attnwh.ingest.records import Record, Skip
-from attnwh.ingest.spool import Spool
 from attnwh.schema import tables
-from attnwh.schema.errors import AttnwhError
 from attnwh.schema.part import Part
 from attnwh.schema.results import SPANS
 from attnwh.schema.table import Table
+from attnwh.support import memory
+from attnwh.support.errors import AttnwhError
+from attnwh.support.executor import Advance
 
 GENERATING = 0.9  # of the time, with --generate
 MAX_WRITERS = 8  # each holds one layer of the shard
@@ -42,7 +44,7 @@ class Shard:
     records: list[Record]
     annotator: str  # the corpus's
     labels: dict[str, int]  # a classifier's id for each of the corpus's labels
-    model: Portable
+    model: ModelRef
     options: IngestOptions
 
 
@@ -56,7 +58,7 @@ def compute_shard(shard: Shard, advance: Advance) -> Callable[[], None]:
     if not shard.part.scratch.is_dir():
         raise AttnwhError(f"A worker cannot see {shard.part.folder}. Put --db on a file system that all of them share.")
     encoded: dict[int, Encoded] = {}
-    skipped, annotator = [], annotators.create(shard.annotator, options) if options.generate else annotators.split_only
+    skipped, annotator = [], annotation.create(shard.annotator, options) if options.generate else annotation.split_only
     early = GENERATING if options.generate else 0
     for seq, record in enumerate(shard.records, shard.first):
         try:
@@ -123,13 +125,15 @@ class _Extractor:
             self.spool.put((tables.FOCUS.name, layer), seq, focus)
             self.spool.put((tables.HEAD_MEASURES.name, layer), seq, summary)
             if self.options.stored != "none":
-                self.spool.put((tables.ATTENTION.name, layer), seq, cells.pack(pooled, self.causal, self.options))
+                self.spool.put(
+                    (tables.ATTENTION.name, layer), seq, stored_weights.pack(pooled, self.causal, self.options)
+                )
 
     def write(self, part: Part) -> None:
         lengths = {seq: item.alignment.length for seq, item in self.encoded.items()}
         seqs, sizes = np.array(list(lengths), np.int32), np.array(list(lengths.values()))
-        cell_keys = {} if self.options.stored == "none" else cells.keys(lengths, self.causal)
-        focus_keys = {"seq": np.repeat(seqs, sizes), "idx": cells.ramps(sizes)}
+        cell_keys = {} if self.options.stored == "none" else stored_weights.keys(lengths, self.causal)
+        focus_keys = {"seq": np.repeat(seqs, sizes), "idx": stored_weights.ramps(sizes)}
 
         def measured(table: Table, layer: int, keys: dict[str, object]) -> Iterator[pa.Table]:
             for head, records in zip(self.heads[layer], self.spool.take((table.name, layer)), strict=True):
@@ -143,7 +147,7 @@ class _Extractor:
                 packed = self.spool.take((tables.ATTENTION.name, layer))
                 part.write(
                     tables.ATTENTION,
-                    cells.unpack(packed, self.heads[layer], cell_keys, self.options.stored == "sparse"),
+                    stored_weights.unpack(packed, self.heads[layer], cell_keys, self.options.stored == "sparse"),
                     layer,
                 )
 

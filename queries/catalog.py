@@ -15,9 +15,9 @@ from pathlib import Path
 import duckdb
 
 from attnwh.queries.library import GLOSSARY, Entry, entries, identifier, literal, without_ctes
-from attnwh.schema import files
-from attnwh.schema.errors import AttnwhError, first_line
 from attnwh.schema.folder import FORMAT, Busy, Folder, write_stubs
+from attnwh.support import files
+from attnwh.support.errors import AttnwhError, first_line
 
 Connection = duckdb.DuckDBPyConnection
 STORAGE_VERSION = "v1.2.0"  # so that the DuckDB 1.4 in a BI driver can open the file

@@ -11,9 +11,10 @@ import pyarrow as pa
 from attnwh.queries import catalog
 from attnwh.queries.library import Entry, entries, entry
 from attnwh.queries.session import Session
-from attnwh.schema import files, staging
-from attnwh.schema.errors import note
+from attnwh.schema import staging
 from attnwh.schema.folder import Folder
+from attnwh.support import files
+from attnwh.support.errors import note
 
 KINDS = {"table": "Stored tables", "view": "Views", "macro": "Macros"}
 WIDTH = 110

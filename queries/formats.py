@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from attnwh.queries import catalog
 from attnwh.queries.library import literal
 from attnwh.queries.session import Stream, explained
-from attnwh.schema.errors import AttnwhError, first_line, note
+from attnwh.support.errors import AttnwhError, first_line, note
 
 Format = Literal["table", "csv", "json", "parquet"]
 FLOATS = ("FLOAT", "DOUBLE")

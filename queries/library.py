@@ -9,13 +9,13 @@ import graphlib
 import re
 from dataclasses import dataclass
 from functools import cache
-from importlib.resources import files
+from pathlib import Path
 from typing import Literal
 
-from attnwh.schema.errors import AttnwhError, did_you_mean
 from attnwh.schema.results import HEAD_VARIABILITY
 from attnwh.schema.table import Table
 from attnwh.schema.tables import ATTENTION, MEASURES, SEQUENCES, TABLES, WORDS
+from attnwh.support.errors import AttnwhError, did_you_mean
 
 GLOSSARY = {
     **{
@@ -79,9 +79,8 @@ class Entry:
 def entries() -> dict[str, Entry]:
     """All entries, each after those that it uses."""
     found = {table.name: _table_entry(table) for table in TABLES}
-    for file in sorted(files(__package__).joinpath("sql").iterdir(), key=lambda file: file.name):
-        name = file.name.removesuffix(".sql")
-        found[name] = _file_entry(name, file.read_text(encoding="utf-8"))
+    for file in sorted(Path(__file__).parent.glob("sql/*/*.sql"), key=lambda file: file.name):
+        found[file.stem] = _file_entry(file.stem, file.read_text(encoding="utf-8"))
     graph = {name: sorted(uses(entry.sql) & found.keys() - {name}) for name, entry in found.items()}
     return {name: found[name] for name in graphlib.TopologicalSorter(graph).static_order()}
 

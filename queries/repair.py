@@ -7,9 +7,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from attnwh.queries import catalog
-from attnwh.schema import files, staging
+from attnwh.schema import staging
 from attnwh.schema.folder import FORMAT, STUB, Busy, Folder
 from attnwh.schema.tables import RUNS
+from attnwh.support import files
 
 
 def repair(folder: Folder) -> str:

@@ -15,8 +15,8 @@ import pyarrow as pa
 from attnwh.queries import catalog
 from attnwh.queries.library import identifier
 from attnwh.schema import staging
-from attnwh.schema.errors import AttnwhError, note
 from attnwh.schema.folder import Busy, Folder
+from attnwh.support.errors import AttnwhError, note
 
 Parameters = Sequence[Any] | Mapping[str, Any] | None
 BATCH_ROWS = 1 << 16

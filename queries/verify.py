@@ -11,11 +11,12 @@ import pyarrow.parquet as pq
 
 from attnwh.queries import catalog
 from attnwh.queries.library import literal
-from attnwh.schema import files, staging, tables
-from attnwh.schema.errors import AttnwhError, first_line, note
+from attnwh.schema import staging, tables
 from attnwh.schema.folder import Busy, Folder, Run
 from attnwh.schema.part import OF_INGEST
 from attnwh.schema.table import Table
+from attnwh.support import files
+from attnwh.support.errors import AttnwhError, first_line, note
 
 # How far a row's sum may be from 1 through the model's own arithmetic. Rounding adds its bound for each cell.
 ARITHMETIC = {"float32": 1e-4, "float16": 3e-3, "bfloat16": 2e-2}

@@ -14,10 +14,10 @@ import filelock
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from attnwh.schema import files
-from attnwh.schema.errors import AttnwhError, did_you_mean, first_line
 from attnwh.schema.table import Table
 from attnwh.schema.tables import RUNS, TABLES
+from attnwh.support import files
+from attnwh.support.errors import AttnwhError, did_you_mean, first_line
 
 FORMAT = 1
 DEFAULT_CATALOG = "warehouse.duckdb"

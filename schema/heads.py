@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from attnwh.schema.errors import AttnwhError
+from attnwh.support.errors import AttnwhError
 
 Head = tuple[int, int]  # layer and head, from 1
 

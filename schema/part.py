@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import ArrayLike
 
-from attnwh.schema import files
 from attnwh.schema.table import Table
+from attnwh.support import files
 
 OF_INGEST = "ingest"  # the result that holds what came with the corpus
 ROW_GROUP = 1 << 17

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from attnwh.schema import files
-from attnwh.schema.errors import AttnwhError
 from attnwh.schema.folder import Busy, Folder, check_run_name
 from attnwh.schema.part import Part
+from attnwh.support import files
+from attnwh.support.errors import AttnwhError
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 from typing import Any
 
 from attnwh.schema import staging
-from attnwh.schema.errors import AttnwhError
 from attnwh.schema.folder import Folder, Run
 from attnwh.schema.results import ANALYSES
 from attnwh.schema.staging import Stage
+from attnwh.support.errors import AttnwhError
 
 
 @contextmanager

@@ -13,11 +13,11 @@ import pytest
 import reference
 import tiny as checkpoints
 from filelock import FileLock
-from helpers import ROOT, data
+from helpers import ROOT
 
 import attnwh
 from attnwh.cli import main
-from attnwh.ingest.readers import DEMO
+from attnwh.ingest.corpus.reading import DEMO
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 hypothesis.settings.load_profile("seeded")
@@ -43,11 +43,12 @@ def own_folder(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def stanza_dir():
-    """A small pipeline from Stanza's own trainers. It is trained once, and kept in build/."""
-    treebank, folder = data("ud-english-ewt/en_ewt-ud-dev.conllu"), ROOT / "build" / "stanza"
+    """A small pipeline from Stanza's own trainers. It is trained once on the demo corpus, and kept in build/."""
+    folder = ROOT / "build" / "stanza-demo"
+    folder.parent.mkdir(exist_ok=True)
     with FileLock(f"{folder}.lock"):
         if not (folder / "resources.json").exists():
-            subprocess.run([sys.executable, ROOT / "tests" / "stanza_pipeline.py", treebank, folder], check=True)
+            subprocess.run([sys.executable, ROOT / "tests" / "stanza_pipeline.py", DEMO, folder], check=True)
     return folder
 
 

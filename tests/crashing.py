@@ -8,7 +8,7 @@ import transformers.models.bert.modeling_bert  # noqa: F401
 
 import attnwh
 from attnwh.ingest import pipeline, plan  # noqa: F401
-from attnwh.schema import files
+from attnwh.support import files
 
 ACTIONS = ("ingest", "replace", "replace in two renames", "analyze", "drop")
 

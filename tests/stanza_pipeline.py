@@ -16,7 +16,6 @@ import torch
 from stanza.models import lemmatizer, mwt_expander, parser, tagger, tokenizer
 from stanza.utils.datasets import prepare_tokenizer_data
 
-SENTENCES = 500
 PACKAGE = "small"
 NETWORK = (
     "--no_pretrain --no_char --no_second_optim --optim adam --lr 0.01 --num_layers 1 --hidden_dim 64"
@@ -38,7 +37,7 @@ TRAINERS = {
 def write_data(treebank, scratch):
     """Write the training files to `scratch`, and return the arguments that name them, by processor."""
     conllu, text, labels, mwts = (scratch / name for name in ("train.conllu", "text", "labels", "mwts.json"))
-    sentences = treebank.read_text(encoding="utf-8").split("\n\n")[:SENTENCES]
+    sentences = treebank.read_text(encoding="utf-8").strip().split("\n\n")
     conllu.write_text("\n\n".join(sentences) + "\n\n", encoding="utf-8")
     # Paragraphs of ten sentences: the tokenizer learns to split sentences only from breaks inside a paragraph.
     lines = [re.search(r"^# text = (.*)", sentence, re.MULTILINE)[1] for sentence in sentences]
@@ -55,7 +54,7 @@ def write_data(treebank, scratch):
 
 
 def build(treebank: Path, folder: Path) -> None:
-    """Train on the start of a CoNLL-U treebank. `folder/resources.json` exists only once the folder is complete."""
+    """Train on a CoNLL-U treebank. `folder/resources.json` exists only once the folder is complete."""
     marker = folder / "resources.json"
     marker.unlink(missing_ok=True)
     threads = torch.get_num_threads()

@@ -8,7 +8,7 @@ import torch
 import transformers as t
 from tokenizers.pre_tokenizers import ByteLevel
 
-from attnwh.ingest.readers import DEMO
+from attnwh.ingest.corpus.reading import DEMO
 
 LAYERS, HEADS, WIDTH, MAX_TOKENS = 3, 4, 32, 128
 LETTERS = string.ascii_letters + string.digits + string.punctuation + "éê"

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from attnwh.analysis.figures.scope import Row
+from attnwh.analysis.figures.gallery.scope import Row
 from attnwh.queries.session import Session
 
 METRICS = """

@@ -11,12 +11,12 @@ import pyarrow as pa
 import vl_convert
 
 from attnwh.analysis.figures import pages
-from attnwh.analysis.figures.charts import STYLE, Chart, Rows
-from attnwh.analysis.figures.definition import Definition, written_out
-from attnwh.analysis.figures.scope import Scope
+from attnwh.analysis.figures.gallery.charts import STYLE, Chart, Rows
+from attnwh.analysis.figures.gallery.definition import Definition, written_out
+from attnwh.analysis.figures.gallery.scope import Scope
 from attnwh.queries.formats import printable
-from attnwh.schema.errors import AttnwhError
 from attnwh.schema.folder import Folder
+from attnwh.support.errors import AttnwhError
 
 FORMATS = (".svg", ".png", ".pdf", ".html")
 

@@ -1,11 +1,11 @@
 """`attnwh plot`: any one figure."""
 
 from attnwh.analysis.figures.figure import Figure, build, format_of, refusals
-from attnwh.analysis.figures.gallery import FIGURES, SECTIONS
-from attnwh.analysis.figures.options import PlotOptions
-from attnwh.analysis.figures.scope import Scope
+from attnwh.analysis.figures.gallery.scope import Scope
+from attnwh.analysis.figures.gallery.sections import FIGURES, SECTIONS
+from attnwh.analysis.figures.settings import PlotOptions
 from attnwh.queries.session import Session
-from attnwh.schema.errors import AttnwhError, did_you_mean
+from attnwh.support.errors import AttnwhError, did_you_mean
 
 __all__ = ["Figure", "listing", "plot"]
 

@@ -5,9 +5,9 @@ from pathlib import Path
 from attnwh.analysis.figures import pages
 from attnwh.analysis.figures.cards import cards
 from attnwh.analysis.figures.figure import build, refusals
-from attnwh.analysis.figures.gallery import FIGURES, SECTIONS
-from attnwh.analysis.figures.options import ReportOptions
-from attnwh.analysis.figures.scope import Scope
+from attnwh.analysis.figures.gallery.scope import Scope
+from attnwh.analysis.figures.gallery.sections import FIGURES, SECTIONS
+from attnwh.analysis.figures.settings import ReportOptions
 from attnwh.queries.session import Session
 
 

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from attnwh.analysis.figures import pages, shading
-from attnwh.analysis.figures.options import ShowOptions
-from attnwh.analysis.figures.scope import Row, chosen_runs
+from attnwh.analysis.figures.gallery.scope import Row, chosen_runs
+from attnwh.analysis.figures.settings import ShowOptions
 from attnwh.queries.formats import printable
 from attnwh.queries.session import Session
-from attnwh.schema.errors import AttnwhError
+from attnwh.support.errors import AttnwhError
 
 PAGE_CELLS = 3_000_000  # 16 MB
 TERMINAL_ROWS = 60

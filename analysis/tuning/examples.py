@@ -7,14 +7,14 @@ from typing import Any
 
 from attnwh.analysis.options import FinetuneOptions
 from attnwh.analysis.tuning.feeds import PostFilter
-from attnwh.ingest import answers
-from attnwh.ingest.align import Alignment
-from attnwh.ingest.corpus import prepare
-from attnwh.ingest.encode import encode
-from attnwh.ingest.models import Model
+from attnwh.ingest.corpus.prepare import prepare
+from attnwh.ingest.corpus.records import QUESTION, Range, Record, Skip
+from attnwh.ingest.encode.align import Alignment
+from attnwh.ingest.encode.encoding import encode
+from attnwh.ingest.extract import answers
+from attnwh.ingest.model.checkpoints import Model
 from attnwh.ingest.options import AnnotatorOptions, CorpusOptions, IngestOptions
-from attnwh.ingest.records import QUESTION, Range, Record, Skip
-from attnwh.schema.errors import AttnwhError
+from attnwh.support.errors import AttnwhError
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,14 @@ from typing import Any
 import torch
 
 from attnwh.analysis.options import FinetuneOptions
-from attnwh.ingest import annotators, models
-from attnwh.ingest.batches import batches
-from attnwh.ingest.encode import encode
-from attnwh.ingest.labels import names_of
+from attnwh.ingest.corpus import annotation
+from attnwh.ingest.corpus.records import Record
+from attnwh.ingest.encode.batches import batches
+from attnwh.ingest.encode.encoding import encode
+from attnwh.ingest.extract.labels import names_of
+from attnwh.ingest.model import checkpoints
 from attnwh.ingest.options import IngestOptions
-from attnwh.ingest.records import Record
-from attnwh.schema.errors import AttnwhError
+from attnwh.support.errors import AttnwhError
 
 
 class PostFilter:
@@ -20,7 +21,7 @@ class PostFilter:
         self.options = options
         shared: dict[str, Any] = {"device": options.device, "trust_remote_code": options.trust_remote_code}
         self.feeding = IngestOptions(options.filter_model, too_long="truncate", **shared)
-        self.model = models.load(self.feeding)
+        self.model = checkpoints.load(self.feeding)
         if not self.model.classifies:
             raise AttnwhError(f"--filter-model {options.filter_model} is not a classifier. Give one that is.")
         names = names_of(self.model.adapter.model.config.id2label)
@@ -31,7 +32,7 @@ class PostFilter:
     def __call__(self, feed: Record) -> Record:
         """A post is a line. Of those that get another label, the share that is least relevant goes."""
         posts = list(
-            annotators.annotate((Record(line, feed.origin) for line in feed.text.split("\n")), annotators.split_only)
+            annotation.annotate((Record(line, feed.origin) for line in feed.text.split("\n")), annotation.split_only)
         )
         inputs = {n: encode(post, self.model, self.feeding).alignment for n, post in enumerate(posts) if not post.skip}
         irrelevant = []
@@ -46,4 +47,4 @@ class PostFilter:
         shorter = replace(
             feed, text="\n".join(p.text for n, p in enumerate(posts) if n not in dropped), words=None, spans=[]
         )
-        return next(annotators.annotate([shorter], annotators.split_only))
+        return next(annotation.annotate([shorter], annotation.split_only))

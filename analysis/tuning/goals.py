@@ -5,8 +5,8 @@ from collections import Counter
 from typing import Any
 
 from attnwh.analysis.tuning.examples import Example, Examples
-from attnwh.ingest import answers
-from attnwh.schema.errors import AttnwhError
+from attnwh.ingest.extract import answers
+from attnwh.support.errors import AttnwhError
 
 
 class Classification:

@@ -11,13 +11,13 @@ import transformers
 from attnwh.analysis.options import FinetuneOptions
 from attnwh.analysis.tuning.examples import Examples
 from attnwh.analysis.tuning.goals import Goal
-from attnwh.ingest.adapters import family_of
-from attnwh.ingest.batches import batches, pad
-from attnwh.ingest.devices import choose_device
-from attnwh.ingest.loading import quiet
-from attnwh.ingest.products import fast_products
-from attnwh.ingest.progress import progress
-from attnwh.schema.errors import AttnwhError, note
+from attnwh.ingest.encode.batches import batches, pad
+from attnwh.ingest.model.adapters import family_of
+from attnwh.ingest.model.load_messages import quiet
+from attnwh.ingest.model.onednn import fast_products
+from attnwh.support.devices import choose_device
+from attnwh.support.errors import AttnwhError, note
+from attnwh.support.progress import progress
 
 WARMUP, DECAY = 0.1, 0.01
 POOL = 50  # batches that are sorted by length together

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from attnwh.queries import formats
+from attnwh.queries.export.settings import ExportOptions
 from attnwh.queries.library import entries, identifier, literal
-from attnwh.queries.options import ExportOptions
 from attnwh.queries.session import Session, Stream
-from attnwh.schema.errors import AttnwhError, did_you_mean
+from attnwh.support.errors import AttnwhError, did_you_mean
 
 DERIVED = ("edges", "dependency_predictions", "span_attention")  # huge, or a pass over every weight
 LARGE = ("attention", "focus", *DERIVED)

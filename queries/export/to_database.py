@@ -13,10 +13,10 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import JSONB
 
 from attnwh.queries import formats
+from attnwh.queries.export.settings import ExportOptions
 from attnwh.queries.export.source import Exported, Source, counted_as
 from attnwh.queries.library import identifier
-from attnwh.queries.options import ExportOptions
-from attnwh.schema.errors import AttnwhError, first_line
+from attnwh.support.errors import AttnwhError, first_line
 
 INSERT_ROWS = 4096
 SQL_TYPES = {  # DuckDB's names and SQLAlchemy's

@@ -8,13 +8,13 @@ from pathlib import Path
 from urllib.parse import quote
 
 from attnwh.queries import catalog, formats
+from attnwh.queries.export.settings import ExportOptions
 from attnwh.queries.export.source import Source
 from attnwh.queries.library import entries, identifier, uses
-from attnwh.queries.options import ExportOptions
 from attnwh.queries.session import Stream, explained
-from attnwh.schema import files
-from attnwh.schema.errors import AttnwhError
 from attnwh.schema.folder import Folder
+from attnwh.support import files
+from attnwh.support.errors import AttnwhError
 
 BLOCK_SIZE = 65536  # a table takes at least one block; much smaller blocks go without bit-packing
 

@@ -1,0 +1,168 @@
+"""The figures that compare heads: with each other, with themselves before fine-tuning, and by what they are worth."""
+
+from attnwh.analysis.figures.gallery import marks
+from attnwh.analysis.figures.gallery.definition import Definition
+
+SIMILARITY = "attnwh analyze similarity --run {run}"
+CHANGE = "attnwh analyze change --run {run} --base-run BASE"
+BOTH = f"attnwh analyze variability --run BASE && attnwh analyze variability --run {{run}} && {CHANGE}"
+
+
+def _change(name: str, title: str, source: str, column: str, y: str, command: str) -> Definition:
+    return Definition(
+        name,
+        title,
+        source,
+        "Each head against itself in the base run.",
+        f"""
+        SELECT run, layer, head, 'from ' || base_run AS panel, {column} AS value, sequences
+        FROM head_change
+        WHERE run IN $runs AND {column} IS NOT NULL
+        ORDER BY base_run""",
+        marks.dots(y),
+        command,
+    )
+
+
+def _ablation(name: str, what: str, source: str, legend: str, format: str, harm: int) -> Definition:
+    return Definition(
+        name,
+        f"Change in {what} without each head",
+        source,
+        "Red is worse without the head. The tooltip has the paired 95% interval.",
+        f"""
+        SELECT
+            run, run || ' (' || method || ')' AS panel, layer, head, {what}_change AS value,
+            {what}_ci_low AS ci_low, {what}_ci_high AS ci_high, intact_{what}, sequences
+        FROM head_ablation
+        WHERE run IN $runs
+        ORDER BY panel""",
+        marks.grid(legend, format, harm=harm),
+        "attnwh ablate --run {run}",
+    )
+
+
+CLUSTERS = [
+    Definition(
+        "head-map",
+        "A map of the heads",
+        "thesis figures 6.1 to 6.3",
+        "Heads that attend alike lie close. Each is marked with its layer.",
+        """
+        SELECT run, printf('%s (stress %.2f)', run, stress) AS panel, layer, head, x, y
+        FROM head_map
+        WHERE run IN $runs
+        ORDER BY list_position($runs, run)""",
+        marks.scatter(None, None),
+        SIMILARITY,
+    ),
+    Definition(
+        "layer-clustering",
+        "Divergence between the heads of a layer",
+        "thesis figure 6.4",
+        "Where it is low, a layer's heads are alike.",
+        """
+        SELECT run, layer, jsd AS value, clustering_index
+        FROM layer_clustering
+        WHERE run IN $runs""",
+        marks.lines("Layer", "Mean JSD (bits)"),
+        SIMILARITY,
+    ),
+]
+
+TUNING = [
+    _change("change", "How much each head changed", "thesis figure 6.5", "jsd", "JSD (bits)", CHANGE),
+    _change("entropy-change", "Change in entropy", "thesis figure 3.6", "entropy_change", "Change (%)", CHANGE),
+    _change(
+        "variability-change", "Change in variability", "thesis figure 3.8", "variability_change", "Change (%)", BOTH
+    ),
+    Definition(
+        "change-by-variability",
+        "Change against variability",
+        "thesis figure 6.6",
+        "Whether the heads that depend most on their input change most. Each is marked with its layer.",
+        """
+        SELECT change.run, change.run || ' from ' || base_run AS panel, layer, head, variability AS x, jsd AS y
+        FROM head_change AS change
+        JOIN head_variability AS base USING (layer, head)
+        WHERE change.run IN $runs AND base.run = base_run
+        ORDER BY panel""",
+        marks.scatter("Variability in the base run", "JSD from the base run (bits)"),
+        BOTH,
+    ),
+    Definition(
+        "change-by-variability-change",
+        "Change against change in variability",
+        "thesis figure 6.7",
+        "Whether the heads that change become more variable. Each is marked with its layer.",
+        """
+        SELECT run, run || ' from ' || base_run AS panel, layer, head, variability_change AS x, jsd AS y
+        FROM head_change
+        WHERE run IN $runs AND variability_change IS NOT NULL
+        ORDER BY panel""",
+        marks.scatter("Change in variability (%)", "JSD from the base run (bits)"),
+        BOTH,
+    ),
+]
+
+WORTH = [
+    _ablation("ablation", "accuracy", "thesis figure 7.1", "Accuracy", "+.1%", -1),
+    _ablation("ablation-loss", "loss", "after thesis figure 7.1", "Loss (nats)", "+.3f", 1),
+    Definition(
+        "importance",
+        "Importance of each head",
+        "thesis section 7.2",
+        "Michel et al.'s gradient score, normalised within each layer.",
+        """
+        SELECT run, run AS panel, layer, head, importance AS value, rank
+        FROM head_importance
+        WHERE run IN $runs
+        ORDER BY list_position($runs, run)""",
+        marks.grid("Importance", ".2f"),
+        "attnwh prune --run {run}",
+    ),
+    Definition(
+        "pruning",
+        "Accuracy as heads are removed",
+        "thesis figure 7.2",
+        "The least important first, or at random, ± one standard error.",
+        """
+        SELECT run, run AS panel, ordering, removed, 100 * share AS x, accuracy AS value, stderr, sequences
+        FROM pruning_curve
+        WHERE run IN $runs
+        ORDER BY list_position($runs, run), ordering""",
+        marks.lines("Heads removed (%)", "Accuracy", ".0%", series="ordering"),
+        "attnwh prune --run {run}",
+    ),
+    Definition(
+        "correlations",
+        "How the heads' figures go together",
+        "thesis figures 7.3 and 7.4",
+        "R² over the heads. Variability, change, ablation and importance join in once they are computed.",
+        """
+        WITH figures AS MATERIALIZED (
+            SELECT run, layer, head, metric, value
+            FROM head_metrics
+            WHERE run IN $runs AND split_part(metric, ':', 1) IN (
+                'entropy', 'abs_distance', 'sink', 'variability', 'jsd', 'entropy_change', 'variability_change',
+                'accuracy_change', 'loss_change', 'importance'
+            )
+            UNION ALL
+            SELECT change.run, layer, head, 'variability in ' || base_run, variability
+            FROM head_change AS change
+            JOIN head_variability AS base USING (layer, head)
+            WHERE change.run IN $runs AND base.run = base_run
+        )
+        SELECT
+            run, run AS panel, a.metric AS metric_a, b.metric AS metric_b,
+            corr(a.value, b.value) AS r, corr(a.value, b.value) ** 2 AS value, count(*) AS heads
+        FROM figures AS a
+        JOIN figures AS b USING (run, layer, head)
+        WHERE a.metric > b.metric
+        GROUP BY run, a.metric, b.metric
+        HAVING min(a.value) < max(a.value) AND min(b.value) < max(b.value)
+        ORDER BY list_position($runs, run), metric_a, metric_b""",
+        marks.matrix,
+        "attnwh ingest --model bert",
+    ),
+]

@@ -1,0 +1,86 @@
+"""What all charts share: the rows, the colours and the layout in panels.
+
+Text from a corpus reaches Vega only as data or as a title, never inside an expression or a field's name.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from decimal import Decimal
+from typing import Any
+
+import altair as alt
+
+from attnwh.analysis.figures.gallery.scope import Row
+from attnwh.queries.formats import printable
+
+Chart = Any  # any of Altair's charts, which have no useful common type
+
+# Okabe and Ito's colours, told apart with any colour blindness. Shapes repeat what they say.
+COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
+SHAPES = ["circle", "square", "triangle-up", "diamond", "triangle-down", "cross", "triangle-right", "triangle-left"]
+GREY = "#555555"
+STYLE = {
+    "font": "Helvetica, Arial, Liberation Sans, sans-serif",
+    "view": {"stroke": None},
+    "axis": {"labelFontSize": 11, "titleFontSize": 12, "titleFontWeight": "normal", "gridColor": "#ececec"},
+    "legend": {"labelFontSize": 11, "titleFontSize": 11, "symbolOpacity": 1, "labelLimit": 240},
+    "title": {"fontSize": 12, "anchor": "start", "frame": "group"},
+}
+
+
+class Rows:
+    """A query's answer, ready for JSON. Rows with the same `panel` are drawn together."""
+
+    def __init__(self, rows: list[Row], runs: Sequence[str]) -> None:
+        self.columns = list(rows[0])
+        self.values: list[Row] = [{column: _plain(value) for column, value in row.items()} for row in rows]
+        self.runs = list(runs)
+        self.panels = self.distinct("panel")
+        for row in self.values:
+            row["panel_number"] = self.panels.index(row.get("panel"))
+            if row.get("head") is not None:
+                row["name"] = f"{row['layer']}-{row['head']}"
+
+    def distinct(self, column: str) -> list[Any]:
+        return list(dict.fromkeys(row.get(column) for row in self.values))
+
+    def has(self, column: str) -> bool:
+        return any(row.get(column) is not None for row in self.values)
+
+    def series(self, column: str = "run", order: Sequence[str] = ()) -> dict[str, Any]:
+        """Colour and shape for a column. A run keeps its own from figure to figure."""
+        present = self.distinct(column)
+        order = self.runs if column == "run" else order or present
+        places = [place for place, value in enumerate(order) if value in present]
+        domain = [order[place] for place in places]
+        colours, shapes = ([styles[place % len(styles)] for place in places] for styles in (COLOURS, SHAPES))
+        return {
+            "color": alt.Color(f"{column}:N", scale=alt.Scale(domain=domain, range=colours)),
+            "shape": alt.Shape(f"{column}:N", scale=alt.Scale(domain=domain, range=shapes)),
+        }
+
+    def tooltip(self) -> list[alt.Tooltip]:
+        named = self.has("head")
+        tips = [alt.Tooltip("name:N", title="head")] if named else []
+        for column in self.columns:
+            if self.has(column) and column != "panel" and not (named and column in ("layer", "head")):
+                fraction = any(isinstance(row[column], float) for row in self.values)
+                tips.append(alt.Tooltip(f"{column}:Q", format=".4~g") if fraction else alt.Tooltip(f"{column}:N"))
+        return tips
+
+    def in_panels(self, draw: Callable[[Chart], Chart], columns: int = 2, **shared: Any) -> Chart:
+        """`draw` gets a chart of one panel's rows."""
+        charts = []
+        for number, title in enumerate(self.panels):
+            chart = draw(alt.Chart().transform_filter(f"datum.panel_number === {number}"))
+            charts.append(chart if title is None else chart.properties(title=alt.Title(str(title), limit=360)))
+        return alt.concat(*charts, columns=columns, data=alt.NamedData("rows")).resolve_scale(**shared)
+
+    def size(self) -> dict[str, int]:
+        return {"width": 600, "height": 280} if len(self.panels) == 1 else {"width": 370, "height": 210}
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, float | Decimal):
+        return float(value) if math.isfinite(value) else None
+    return printable(value) if isinstance(value, str) else value

@@ -1,0 +1,51 @@
+"""A figure as data: its query, and how to draw the rows."""
+
+import re
+import textwrap
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from attnwh.analysis.figures.gallery.charts import Chart, Rows
+from attnwh.analysis.figures.gallery.scope import Scope
+from attnwh.queries.library import literal
+
+PARAMETER = re.compile(r"\$([a-z]\w*)")
+
+
+@dataclass(frozen=True)
+class Definition:
+    name: str
+    title: str
+    source: str  # where the papers have it
+    caption: str
+    sql: str  # takes $runs, $forms and $seq; one that takes $run, with its $sep, is repeated for each run
+    draw: Callable[[Rows], Chart]
+    command: str  # what fills it in; {run} is a run without it
+    needs_weights: bool = False
+
+    def remedy(self, run: str) -> str:
+        return self.command.format(run=run)
+
+    def query(self, scope: Scope) -> tuple[str, dict[str, object]] | None:
+        """The statement and its parameters, or None if no run could answer it."""
+        runs = [run["run"] for run in scope.runs if not (self.needs_weights and run["weights_problem"])]
+        if not runs:
+            return None
+        sql = textwrap.dedent(self.sql).strip()
+        names = set(PARAMETER.findall(sql))
+        if "run" not in names:
+            return sql, {name: scope.parameter(name, runs[0]) for name in names}
+        parts = [PARAMETER.sub(rf"$\g<1>_{number}", sql) for number in range(len(runs))]
+        values = {f"{name}_{number}": scope.parameter(name, run) for number, run in enumerate(runs) for name in names}
+        return parts[0] if len(parts) == 1 else "\nUNION ALL\n".join(f"({part})" for part in parts), values
+
+
+def written_out(sql: str, parameters: dict[str, object]) -> str:
+    """The statement as it can be pasted into a shell."""
+
+    def written(value: object) -> str:
+        if isinstance(value, list):
+            return f"[{', '.join(map(written, value))}]"
+        return literal(value) if isinstance(value, str) else "NULL" if value is None else str(value)
+
+    return PARAMETER.sub(lambda match: written(parameters[match[1]]), sql)

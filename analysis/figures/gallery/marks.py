@@ -1,0 +1,180 @@
+"""The kinds of chart. Each names the columns that it reads; any other column goes in the tooltip."""
+
+from collections.abc import Callable
+
+import altair as alt
+
+from attnwh.analysis.figures.gallery.charts import COLOURS, GREY, Chart, Rows
+
+Draw = Callable[[Rows], Chart]
+LAYER = alt.X("layer:O", title="Layer", axis=alt.Axis(labelAngle=0, labelOverlap="parity", labelSeparation=3))
+DASHES = [[1, 0], [5, 4], [1, 3]]
+ROLES = ["other", "answer", "question", "predicted answer", "supporting fact"]
+
+
+def dots(y: str, format: str = "~f") -> Draw:
+    """The papers' figure: a dot per head and a line for the layer's mean. Reads layer, head, value and uniform."""
+
+    def draw(rows: Rows) -> Chart:
+        style, tooltip = rows.series(), rows.tooltip()
+        means = {"layer mean": "value"} | ({"uniform attention": "uniform"} if rows.has("uniform") else {})
+        runs = sorted(rows.distinct("run"), key=rows.runs.index)
+        place = {"x": LAYER, "xOffset": alt.XOffset("run:N", scale=alt.Scale(domain=runs))}
+        size = 30 if len(rows.distinct("layer")) * len(runs) <= 40 else 18
+
+        def panel(base: Chart) -> Chart:
+            heads = base.mark_point(filled=True, size=size, opacity=0.6, cursor="pointer").encode(
+                y=alt.Y("value:Q", title=y, axis=alt.Axis(format=format)), tooltip=tooltip, **place, **style
+            )
+            return alt.layer(*_lines(base, means, "mean", color=style["color"], **place), heads, **rows.size())
+
+        return rows.in_panels(panel, y="shared")
+
+    return draw
+
+
+def lines(x: str, y: str, format: str = "~f", *, series: str = "run", also: dict[str, str] | None = None) -> Draw:
+    """Lines with a standard error to each side. Reads layer or x, value, stderr, and the baselines in `also`."""
+
+    def draw(rows: Rows) -> Chart:
+        style, tooltip = rows.series(series), rows.tooltip()
+        across = LAYER if "layer" in rows.columns else alt.X("x:Q", title=x)
+
+        def panel(base: Chart) -> Chart:
+            value = alt.Y("value:Q", title=y, axis=alt.Axis(format=format))
+            points = base.mark_point(filled=True, size=40, opacity=1).encode(across, value, tooltip=tooltip, **style)
+            errors = (
+                base.transform_filter("isValid(datum.stderr)")
+                .transform_calculate(low="datum.value - datum.stderr", high="datum.value + datum.stderr")
+                .mark_rule()
+                .encode(across, alt.Y("low:Q", title=y), y2="high:Q", color=style["color"])
+            )
+            drawn = _lines(base, also or {"": "value"}, None, x=across, color=style["color"])
+            return alt.layer(*drawn, points, *([errors] if rows.has("stderr") else []), **rows.size())
+
+        return rows.in_panels(panel)
+
+    return draw
+
+
+def _lines(base: Chart, columns: dict[str, str], aggregate: str | None, **encoding: object) -> list[Chart]:
+    """A line for each of `columns`, whose keys are what the legend calls them."""
+    scale = alt.Scale(domain=list(columns), range=DASHES[: len(columns)])
+    legend = alt.Legend(title=None, symbolStrokeColor=GREY, symbolSize=400) if any(columns) else None
+    return [
+        base.transform_calculate(line=repr(label))
+        .mark_line(strokeWidth=2 if column == "value" else 1.3)
+        .encode(
+            y=alt.Y(f"{aggregate}({column}):Q" if aggregate else f"{column}:Q", title=""),
+            strokeDash=alt.StrokeDash("line:N", scale=scale, legend=legend),
+            **encoding,
+        )
+        for label, column in columns.items()
+    ]
+
+
+def bars(x: str, baseline: str | None = None, format: str = ".0%") -> Draw:
+    """A table with bars. Reads item, value, text (what the row says) and baseline."""
+
+    def draw(rows: Rows) -> Chart:
+        items, tooltip = rows.distinct("item"), rows.tooltip()
+        item = alt.Y("item:N", title=None, scale=alt.Scale(domain=items), axis=alt.Axis(ticks=False, labelLimit=200))
+        title = f"{x} (tick: {baseline})" if baseline else x
+
+        def panel(base: Chart) -> Chart:
+            base = base.encode(item, tooltip=tooltip)
+            value = alt.X("value:Q", title=title, axis=alt.Axis(format=format, tickCount=4))
+            layers = [
+                base.mark_bar(color=COLOURS[5], cursor="pointer").encode(value),
+                base.mark_text(align="left", dx=6, cursor="pointer").encode(x=alt.value(170), text="text:N"),
+            ]
+            if baseline:
+                layers.append(base.mark_tick(color="black", thickness=2, opacity=1).encode(x="baseline:Q"))
+            return alt.layer(*layers, width=170, height=17 * len(items))
+
+        return rows.in_panels(panel, columns=3 if max(map(len, rows.distinct("text"))) < 20 else 2, x="shared")
+
+    return draw
+
+
+def grid(legend: str, format: str, *, harm: int = 0) -> Draw:
+    """A cell per head. Reads layer, head and value. For a change, `harm` is the sign that is drawn red."""
+
+    def draw(rows: Rows) -> Chart:
+        most = max(abs(row["value"] or 0) for row in rows.values) or 1
+        scale = alt.Scale(scheme="redblue" if harm else "blues", domain=[-most if harm else 0, most], reverse=harm > 0)
+        colour = alt.Color("value:Q", title=legend, scale=scale, legend=alt.Legend(format=format))
+        head = alt.X("head:O", title="Head", axis=alt.Axis(labelAngle=0))
+        return _cells(rows, head, alt.Y("layer:O", title="Layer"), colour, format, most)
+
+    return draw
+
+
+def matrix(rows: Rows) -> Chart:
+    """R² for each pair. Reads metric_a, metric_b and value."""
+    x = alt.X("metric_b:N", title=None, axis=alt.Axis(labelAngle=-40))
+    colour = alt.Color("value:Q", title="R²", scale=alt.Scale(scheme="blues", domain=[0, 1]))
+    return _cells(rows, x, alt.Y("metric_a:N", title=None), colour, ".2f", 1)
+
+
+def _cells(rows: Rows, x: alt.X, y: alt.Y, colour: alt.Color, format: str, most: float) -> Chart:
+    ink = alt.when(f"abs(datum.value) > {0.65 * most}").then(alt.value("white")).otherwise(alt.value("black"))
+
+    def panel(base: Chart) -> Chart:
+        base = base.encode(x, y, tooltip=rows.tooltip())
+        cells = base.mark_rect(stroke="white", cursor="pointer").encode(colour)
+        text = base.mark_text(fontSize=10, cursor="pointer").encode(alt.Text("value:Q", format=format), color=ink)
+        return alt.layer(cells, text, width=alt.Step(32 if format == ".2f" else 42), height=alt.Step(22))
+
+    return rows.in_panels(panel)
+
+
+def scatter(x: str | None, y: str | None) -> Draw:
+    """Heads in a plane, each marked with its layer. Reads x, y, layer and head. A map has no axes."""
+
+    def draw(rows: Rows) -> Chart:
+        layers = rows.distinct("layer")
+        scale = alt.Scale(scheme="viridis", domain=[min(layers), max(layers)])
+        late = f"datum.layer > {min(layers) + 0.55 * (max(layers) - min(layers))}"
+        ink = alt.when(late).then(alt.value("black")).otherwise(alt.value("white"))
+        spans = [alt.Scale(zero=False, padding=12, nice=False)] * 2 if x else _square(rows)
+
+        def panel(base: Chart) -> Chart:
+            base = base.encode(
+                alt.X("x:Q", scale=spans[0], axis=alt.Axis(title=x) if x else None),
+                alt.Y("y:Q", scale=spans[1], axis=alt.Axis(title=y) if y else None),
+                tooltip=rows.tooltip(),
+            )
+            colour = alt.Color("layer:Q", title="Layer", scale=scale, legend=alt.Legend(format="d", tickMinStep=1))
+            heads = base.mark_circle(size=170, opacity=0.9, stroke="white", strokeWidth=0.5, cursor="pointer")
+            numbers = base.mark_text(fontSize=8, cursor="pointer").encode(text="layer:N", color=ink)
+            side = 460 if len(rows.panels) == 1 else 370
+            return alt.layer(heads.encode(colour), numbers, width=side, height=side * (0.75 if x else 1))
+
+        return rows.in_panels(panel)
+
+    return draw
+
+
+def _square(rows: Rows) -> list[alt.Scale]:
+    """Scales for x and y on which a distance is the same either way."""
+    ends = [(min(rows.distinct(axis)), max(rows.distinct(axis))) for axis in "xy"]
+    reach = 0.53 * max(high - low for low, high in ends) or 1
+    return [alt.Scale(domain=[sum(pair) / 2 - reach, sum(pair) / 2 + reach], nice=False, zero=False) for pair in ends]
+
+
+def words_in_a_plane(rows: Rows) -> Chart:
+    """Reads x, y, form and role. In a long text, only the question and the answers are written out."""
+    style, tooltip = rows.series("role", ROLES), rows.tooltip()
+    few = len(rows.values) <= 30 * len(rows.panels)
+    span = alt.Scale(zero=False, padding=16)
+
+    def panel(base: Chart) -> Chart:
+        base = base.encode(alt.X("x:Q", axis=None, scale=span), alt.Y("y:Q", axis=None, scale=span), tooltip=tooltip)
+        faint = alt.when("datum.role === 'other'").then(alt.value(0.35)).otherwise(alt.value(0.95))
+        points = base.mark_point(filled=True, size=40).encode(opacity=faint, **style)
+        named = base if few else base.transform_filter("datum.role !== 'other' && datum.role !== 'supporting fact'")
+        text = named.mark_text(fontSize=9, dy=-8, limit=70).encode(text="form:N")
+        return alt.layer(points, text, width=250, height=200, view=alt.ViewBackground(stroke="#cccccc"))
+
+    return rows.in_panels(panel, columns=3)

@@ -1,0 +1,248 @@
+"""The figures about where heads look: positions, breadth, special tokens and words."""
+
+from attnwh.analysis.figures.gallery import marks
+from attnwh.analysis.figures.gallery.definition import Definition
+
+INGEST = "attnwh ingest --model bert"
+SHARE = marks.dots("Share of attention", ".0%")
+
+
+def _offset(name: str, word: str, delta: int, source: str) -> Definition:
+    return Definition(
+        name,
+        f"Attention to the {word} position",
+        source,
+        "Each dot is a head. Special tokens count as positions.",
+        f"""
+        SELECT run, layer, head, attention AS value, stderr, uniform, sequences
+        FROM relative_position
+        WHERE run IN $runs AND delta = {delta}""",
+        SHARE,
+        INGEST,
+    )
+
+
+def _measure(name: str, title: str, source: str, caption: str, view: str, column: str, y: str) -> Definition:
+    return Definition(
+        name,
+        title,
+        source,
+        caption,
+        f"""
+        SELECT run, layer, head, {column} AS value, {column}_stderr AS stderr, {column}_uniform AS uniform
+        FROM {view}
+        WHERE run IN $runs AND {column} IS NOT NULL""",
+        marks.dots(y),
+        INGEST,
+    )
+
+
+def _target(name: str, what: str, source: str, view: str, condition: str, command: str) -> Definition:
+    return Definition(
+        name,
+        f"Attention to {what}",
+        source,
+        "In the sequences that have them.",
+        f"""
+        SELECT run, layer, head, attention AS value, stderr, uniform, sequences
+        FROM {view}
+        WHERE run IN $runs AND {condition}""",
+        SHARE,
+        command,
+    )
+
+
+def _to_itself(name: str, what: str, source: str, form: str, command: str) -> Definition:
+    return Definition(
+        name,
+        f"Attention from {what} to {what}",
+        source,
+        "If such a token gathered the sequence, it would attend broadly. Attending to itself suggests a no-op.",
+        f"""
+        SELECT run, layer, head, attention AS value, stderr, uniform, sequences
+        FROM token_to_token($run, {form}, {form})""",
+        SHARE,
+        command,
+        needs_weights=True,
+    )
+
+
+POSITIONS = [
+    _offset("previous", "previous", -1, "thesis figure 3.1"),
+    _offset("self", "same", 0, "thesis figure 3.2"),
+    _offset("next", "next", 1, "thesis figure 3.3"),
+    Definition(
+        "offsets",
+        "Attention two to four positions away",
+        "thesis section 3.2",
+        "A negative offset looks back.",
+        """
+        SELECT run, layer, head, printf('offset %+d', delta) AS panel, attention AS value, stderr, uniform
+        FROM relative_position
+        WHERE run IN $runs AND abs(delta) > 1
+        ORDER BY abs(delta), delta""",
+        SHARE,
+        INGEST,
+    ),
+    _measure(
+        "distance",
+        "Mean signed distance",
+        "thesis figure 3.4",
+        "Below 0 a head looks back, and above 0 ahead.",
+        "head_stats",
+        "distance",
+        "Distance (positions)",
+    ),
+    _measure(
+        "abs-distance",
+        "Mean absolute distance",
+        "thesis section 3.3",
+        "How far a head looks, either way.",
+        "head_stats",
+        "abs_distance",
+        "Distance (positions)",
+    ),
+    _measure(
+        "entropy",
+        "Entropy",
+        "thesis figure 3.5",
+        "A broad head is high, and a focused one low.",
+        "head_stats",
+        "entropy",
+        "Entropy (bits)",
+    ),
+    _measure(
+        "cls-entropy",
+        "Entropy of the classification token's attention",
+        "survey figure 10",
+        "How broadly [CLS] reads the sequence.",
+        "head_stats",
+        "cls_entropy",
+        "Entropy (bits)",
+    ),
+    Definition(
+        "variability",
+        "Variability",
+        "thesis figure 3.7",
+        "How much a head's pattern depends on the input. Uniform attention varies too, as lengths differ.",
+        """
+        SELECT run, layer, head, variability AS value, stderr, uniform, sequences
+        FROM head_variability
+        WHERE run IN $runs""",
+        marks.dots("Variability"),
+        "attnwh analyze variability --run {run}",
+    ),
+]
+
+TOKENS = [
+    Definition(
+        "special-tokens",
+        "Attention to special tokens",
+        "survey figure 8",
+        "A panel for each kind, in the sequences that have it.",
+        """
+        SELECT run, layer, head, '[' || upper(special) || ']' AS panel, attention AS value, stderr, uniform
+        FROM special_attention
+        WHERE run IN $runs
+        ORDER BY special""",
+        SHARE,
+        INGEST,
+    ),
+    _target("sep", "separator tokens", "thesis figure 4.1", "special_attention", "special = 'sep'", INGEST),
+    _target("cls", "classification tokens", "thesis figure 4.3", "special_attention", "special = 'cls'", INGEST),
+    _target("period", "periods", "thesis figure 4.2", "token_attention", "form = '.'", INGEST),
+    _target("comma", "commas", "thesis figure 4.4", "token_attention", "form = ','", INGEST),
+    _measure(
+        "sink",
+        "Attention to sinks",
+        "after survey figure 8",
+        "All special tokens and, in a causal model, the first position.",
+        "head_types",
+        "sink",
+        "Share of attention (0 to 1)",
+    ),
+    _to_itself("sep-to-sep", "separators", "thesis figure 4.5, survey figure 8", "$sep", INGEST),
+    _to_itself("period-to-period", "periods", "thesis figure 4.6", "'.'", INGEST),
+    Definition(
+        "words",
+        "Attention to chosen words",
+        "thesis figures 4.7 to 4.13",
+        "In the sequences that have the word. Choose words with --form.",
+        """
+        SELECT run, layer, head, form AS panel, attention AS value, stderr, uniform, sequences
+        FROM token_attention
+        WHERE run IN $runs AND form IN $forms
+        ORDER BY list_position($forms, form)""",
+        marks.dots("Share of attention", "~%"),
+        "attnwh plot words --run {run} --form WORD",
+    ),
+    Definition(
+        "word-frequency",
+        "Frequency of chosen words by label",
+        "thesis figure 4.14",
+        "Counts, for each run's six largest labels. Choose words with --form.",
+        """
+        WITH labels AS (
+            SELECT run, label
+            FROM sequences
+            WHERE run IN $runs
+            GROUP BY run, label
+            QUALIFY row_number() OVER (PARTITION BY run ORDER BY count(*) DESC, label) <= 6
+        )
+        SELECT
+            counts.run, counts.run || ': ' || coalesce(counts.label, 'no label') AS panel,
+            form AS item, share AS value, count::VARCHAR AS text
+        FROM word_frequency AS counts
+        JOIN labels ON labels.run = counts.run AND labels.label IS NOT DISTINCT FROM counts.label
+        WHERE counts.run IN $runs AND form IN $forms
+        ORDER BY panel, list_position($forms, form)""",
+        marks.bars("Share of the label's words", format="~%"),
+        "attnwh plot word-frequency --run {run} --form WORD",
+    ),
+    Definition(
+        "saliency",
+        "How much the loss depends on each kind of token",
+        "survey figure 9",
+        "The gradient of the masked-language-model loss at unmasked tokens, ± one standard error.",
+        """
+        SELECT
+            run, layer, target,
+            run || unnest([': at the token', ': at the attention to it']) AS panel,
+            unnest([importance, attention_importance]) AS value,
+            unnest([stderr, attention_importance_stderr]) AS stderr,
+            sequences
+        FROM saliency
+        WHERE run IN $runs
+        ORDER BY run, panel DESC, target""",
+        marks.lines("Layer", "Size of the gradient", series="target"),
+        "attnwh analyze saliency --run {run}",
+    ),
+    Definition(
+        "effective",
+        "Effective and raw attention to special tokens",
+        "survey figure 11a, b",
+        "Effective attention leaves out what cannot reach the output. Beside it: raw runs of the same model and text.",
+        """
+        SELECT run, layer, head, '[' || upper(special) || '], ' || kind AS panel, attention AS value, stderr
+        FROM special_attention
+        JOIN runs USING (run)
+        WHERE run IN $runs AND kind IN ('raw', 'effective') AND (model_hash, corpus_hash) IN (
+            SELECT (model_hash, corpus_hash) FROM runs WHERE run IN $runs AND kind = 'effective'
+        )
+        ORDER BY special, kind DESC""",
+        SHARE,
+        "attnwh ingest --model bert --kind effective",
+    ),
+    Definition(
+        "effective-by-length",
+        "Correlation of effective with raw attention",
+        "survey figure 11c",
+        "They are the same until a sequence has more tokens than a head has dimensions.",
+        """
+        SELECT run, tokens AS x, correlation AS value, null_dimension, sequences
+        FROM effective_by_length
+        WHERE run IN $runs""",
+        marks.lines("Length (tokens)", "Pearson's r"),
+        "attnwh ingest --model bert --kind effective",
+    ),
+]

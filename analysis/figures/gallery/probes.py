@@ -1,0 +1,155 @@
+"""The figures about what heads and layers know of language."""
+
+from attnwh.analysis.figures.gallery import marks
+from attnwh.analysis.figures.gallery.definition import Definition
+
+TREEBANK = "attnwh ingest --model bert --corpus TREEBANK.conllu"
+
+SYNTAX = [
+    Definition(
+        "pos-heads",
+        "The best head for each part of speech",
+        "thesis figure 5.1",
+        "How often a word's most attended position has that part of speech. "
+        "The macro compare_best_heads has the thesis's marks for two runs.",
+        """
+        SELECT
+            run, run AS panel, upos AS item, layer, head, accuracy AS value, stderr, base_rate AS baseline,
+            printf('%.1f%% (%d-%d)', 100 * accuracy, layer, head) AS text
+        FROM best_pos_heads
+        WHERE run IN $runs AND rule = 'any'
+        ORDER BY list_position($runs, run), upos""",
+        marks.bars("Accuracy", "base rate"),
+        TREEBANK,
+    ),
+    Definition(
+        "relation-heads",
+        "The best head for each dependency relation",
+        "thesis figure 5.2",
+        "How often a word's most attended position is its parent, for the 25 commonest relations. "
+        "The best of many heads is lucky as well as good: the tooltip has the held-out accuracy.",
+        """
+        SELECT
+            run, run AS panel, relation AS item, layer, head, n, accuracy AS value, stderr, heldout_accuracy,
+            baseline_accuracy AS baseline, baseline_delta,
+            printf('%.1f%% (%d-%d)', 100 * accuracy, layer, head) AS text
+        FROM best_dependency_heads
+        WHERE run IN $runs AND rule = 'any' AND relation_level != 'subtype'
+        QUALIFY row_number() OVER (PARTITION BY run ORDER BY n DESC, relation_level, relation) <= 26
+        ORDER BY list_position($runs, run), n DESC, relation""",
+        marks.bars("Accuracy", "best fixed offset"),
+        TREEBANK,
+    ),
+    Definition(
+        "relation-heads-words",
+        "The best head for each relation, among words and in either direction",
+        "survey table 1",
+        "As Clark et al. score it: special tokens and the word itself are left out. "
+        "An R marks the rule `reverse`, where the parent attends to the word.",
+        """
+        WITH best AS (
+            SELECT *
+            FROM best_dependency_heads
+            WHERE run IN $runs AND rule != 'any' AND relation_level != 'subtype'
+            QUALIFY row_number() OVER (PARTITION BY run, relation ORDER BY accuracy DESC, rule DESC) = 1
+        )
+        SELECT
+            run, run AS panel, relation AS item, rule, layer, head, n, accuracy AS value, stderr, heldout_accuracy,
+            baseline_accuracy AS baseline, baseline_delta,
+            printf('%.1f%% (%d-%d%s)', 100 * accuracy, layer, head, if(rule = 'reverse', ' R', '')) AS text
+        FROM best
+        QUALIFY row_number() OVER (PARTITION BY run ORDER BY n DESC, relation_level, relation) <= 26
+        ORDER BY list_position($runs, run), n DESC, relation""",
+        marks.bars("Accuracy", "best fixed offset"),
+        TREEBANK,
+    ),
+    Definition(
+        "parse",
+        "Parsing probes",
+        "thesis figure 5.3, survey table 2",
+        "Unlabelled attachment score on held-out text. UUAS ignores the arcs' direction, and is not comparable.",
+        """
+        SELECT
+            run, run AS panel, probe || if(uas IS NULL, ' (UUAS)', '') AS item, coalesce(uas, uuas) AS value,
+            stderr, n, baseline, test_run, printf('%.1f%%', 100 * coalesce(uas, uuas)) AS text
+        FROM parse_probe
+        WHERE run IN $runs
+        ORDER BY list_position($runs, run), uas NULLS LAST, layer, probe""",
+        marks.bars("Score", "next word"),
+        "attnwh analyze parse --run {run}",
+    ),
+    Definition(
+        "coref",
+        "The best head for coreference",
+        "survey section 3.2.1",
+        "How often a mention attends most to an antecedent, for the best head of each type of mention.",
+        """
+        SELECT
+            run, run AS panel, mention_type AS item, layer, head, n, accuracy AS value, stderr,
+            nearest_accuracy, head_match_accuracy AS baseline,
+            printf('%.1f%% (%d-%d)', 100 * accuracy, layer, head) AS text
+        FROM head_coref
+        WHERE run IN $runs
+        QUALIFY row_number() OVER (PARTITION BY run, mention_type ORDER BY accuracy DESC, layer, head) = 1
+        ORDER BY list_position($runs, run), mention_type""",
+        marks.bars("Accuracy", "same head word"),
+        "attnwh analyze coref --run {run}",
+    ),
+]
+
+LAYERS = [
+    Definition(
+        "layer-points",
+        "A sequence's words, layer by layer",
+        "survey figures 3 and 4",
+        "Hidden states by PCA, at up to six evenly spaced layers. Choose the sequence with --seq.",
+        """
+        WITH points AS (
+            SELECT *, max(layer) OVER (PARTITION BY run) AS last
+            FROM layer_points
+            WHERE run IN $runs
+            QUALIFY seq = coalesce($seq, min(seq) OVER (PARTITION BY run))
+        )
+        SELECT
+            run, printf('%s, seq %d, layer %d', run, seq, layer) AS panel, layer, form, points.role, cluster, x, y
+        FROM points
+        JOIN words USING (run, seq, idx)
+        WHERE layer IN [round(last * step / 5) FOR step IN range(6)]
+        ORDER BY list_position($runs, run), layer, points.role != 'other', idx""",
+        marks.words_in_a_plane,
+        "attnwh analyze layers --run {run}",
+    ),
+    Definition(
+        "layer-phases",
+        "The phases of answering a question",
+        "survey section 2.1",
+        "How near the question is to its supporting facts, and how far the answer stands out, ± one standard error.",
+        """
+        SELECT
+            run, layer, run || ': ' || answers AS answers,
+            unnest(['Advantage of supporting facts (cosine)', 'Separation of the answer (ratio)']) AS panel,
+            unnest([fact_advantage, answer_separation]) AS value,
+            unnest([fact_advantage_stderr, answer_separation_stderr]) AS stderr,
+            sequences
+        FROM layer_phases
+        WHERE run IN $runs
+        ORDER BY panel, run, answers""",
+        marks.lines("Layer", "Mean over questions", series="answers"),
+        "attnwh analyze layers --run {run}",
+    ),
+    Definition(
+        "edge-probes",
+        "Edge probes",
+        "survey figures 5 to 7",
+        "What a small classifier reads from each layer, on held-out examples. Layer 0 is the embeddings.",
+        """
+        SELECT run, task AS panel, layer, macro_f1 AS value, control_f1, majority_f1, n
+        FROM edge_probe
+        WHERE run IN $runs
+        ORDER BY task""",
+        marks.lines(
+            "Layer", "Macro F1", also={"probe": "value", "shuffled labels": "control_f1", "majority": "majority_f1"}
+        ),
+        "attnwh analyze edge-probe --run {run} --task entities",
+    ),
+]

@@ -1,0 +1,14 @@
+"""Every figure, in the report's order."""
+
+from attnwh.analysis.figures.gallery import changes, patterns, probes
+
+SECTIONS = {
+    "Position and breadth": patterns.POSITIONS,
+    "Tokens and words": patterns.TOKENS,
+    "Syntax and coreference": probes.SYNTAX,
+    "Similar heads": changes.CLUSTERS,
+    "Fine-tuning": changes.TUNING,
+    "Ablation and pruning": changes.WORTH,
+    "Hidden states": probes.LAYERS,
+}
+FIGURES = {figure.name: figure for section in SECTIONS.values() for figure in section}

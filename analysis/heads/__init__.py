@@ -1,0 +1,1 @@
+"""Heads compared: with each other, across inputs, and between two runs."""

@@ -1,0 +1,79 @@
+"""How each head differs between two runs over one corpus, as before and after fine-tuning (thesis 6.2)."""
+
+import numpy as np
+
+from attnwh.analysis.heads import divergence
+from attnwh.analysis.heads.similarity import require_distributions
+from attnwh.analysis.heads.variability import measure
+from attnwh.analysis.options import ChangeOptions
+from attnwh.analysis.runs import weights
+from attnwh.analysis.runs.means import Means, documents
+from attnwh.analysis.runs.summary import Summary, summary
+from attnwh.queries.session import Session
+from attnwh.schema.folder import Run
+from attnwh.schema.results import HEAD_CHANGE
+from attnwh.schema.storing import storing
+from attnwh.support.errors import AttnwhError
+from attnwh.support.progress import progress
+
+FIRST_DIFFERENCE = """
+    SELECT seq, idx, a.form AS ours, b.form AS theirs
+    FROM (FROM positions WHERE run = $1) AS a FULL JOIN (FROM positions WHERE run = $2) AS b USING (seq, idx)
+    WHERE a.word IS DISTINCT FROM b.word OR a.special IS DISTINCT FROM b.special OR (a.word > 0 AND a.form != b.form)
+    ORDER BY seq, idx LIMIT 1"""
+BY_LAYER = """
+    SELECT layer, avg(jsd) AS jsd, arg_max(head, jsd) AS most_changed_head,
+        avg(entropy_change) AS entropy_change, avg(variability_change) AS variability_change
+    FROM head_change WHERE run = $run AND base_run = $base GROUP BY layer ORDER BY layer"""
+
+
+def change(session: Session, options: ChangeOptions) -> Summary:
+    run, base = session.folder.run(options.run), session.folder.run(options.base_run)
+    _check_alike(session, run, base)
+    heads, base_heads = weights.whole_heads(session, run), weights.whole_heads(session, base)
+    if heads != base_heads and not (run.settings["mask"] and set(heads) < set(base_heads)):
+        raise AttnwhError(
+            f"Runs {run.name!r} and {base.name!r} hold different heads. Ingest both with the same options."
+        )
+    kept = [base_heads.index(head) for head in heads]  # all of them, unless a mask removed some
+    with storing(session.folder, run, f"change.{base.name}", options.settings(), [base]) as stage:
+        means = Means(documents(session, run))
+        pairs = zip(weights.cells(run, heads), weights.cells(base, base_heads), strict=True)
+        for (seq, n, ours), (_, _, theirs) in progress("Comparing", run.sequences, "seq", iterable=pairs):
+            means.add(seq, divergence.head_by_head(ours, theirs[kept], n))
+        jsd, stderr, sequences = means.result()
+        query = "SELECT entropy FROM head_stats WHERE run = ? ORDER BY layer, head"
+        after, before = (
+            np.array([session.table(query, [r.name])[0], measure(session, r)["variability"]]) for r in (run, base)
+        )
+        before = before[:, kept]
+        per_cent = 100 * (after / np.where(before > 0, before, np.nan) - 1)
+        layer, head = np.array(heads).T
+        with stage.part("all") as part:
+            part.write_columns(
+                HEAD_CHANGE,
+                base_run=base.name,
+                layer=layer,
+                head=head,
+                jsd=jsd,
+                stderr=stderr,
+                sequences=sequences,
+                entropy_change=per_cent[0],
+                variability_change=per_cent[1],
+            )
+    title = f"Change from {base.name} by layer (JSD in bits, the others in per cent):"
+    return summary(session, run.name, [HEAD_CHANGE], title, BY_LAYER, base=base.name)
+
+
+def _check_alike(session: Session, run: Run, base: Run) -> None:
+    both = f"Runs {run.name!r} and {base.name!r}"
+    for each in (run, base):
+        require_distributions(each)
+    if (run.layers, run.heads, run.causal) != (base.layers, base.heads, base.causal):
+        shapes = (f"{r.layers} layers of {r.heads}{' causal' * r.causal} heads" for r in (run, base))
+        raise AttnwhError(f"{both} differ in shape: {' and '.join(shapes)}. Compare two versions of one model.")
+    for row in session.rows(FIRST_DIFFERENCE, [run.name, base.name]):
+        raise AttnwhError(
+            f"{both} have different words: at seq {row['seq']}, idx {row['idx']}, {row['ours']!r} and "
+            f"{row['theirs']!r}. Ingest both from one corpus with the same options."
+        )

@@ -1,0 +1,70 @@
+"""Jensen-Shannon divergence between heads: JSD(p, q) = H((p + q) / 2) - (H(p) + H(q)) / 2, in bits.
+
+Summed over a matrix's rows, each entropy is one sum over all its cells, so the rows need not be told apart.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from attnwh.ingest.extract.pooling import Floats
+from attnwh.support.kernels import compiled, plogp, prange, threaded
+
+BLOCK = 1024  # cells at a time: all heads' stay in cache, and a float32 sum stays exact enough
+GPU_BLOCK = 1 << 26  # pairs times cells
+
+
+def all_pairs(weights: Floats, n: int, device: torch.device) -> NDArray[Any]:
+    """[head, cell] to [head, head]: the mean over the n rows."""
+    if device.type == "cpu":
+        mixed = np.zeros((len(weights), len(weights)))
+        _mixed_entropies(weights, mixed)
+        mixed += np.triu(mixed, 1).T
+    else:
+        mixed = mixed_entropies_in_torch(torch.from_numpy(weights).to(device))
+    own = np.diag(mixed)
+    return np.asarray(np.maximum(0, mixed - (own[:, None] + own) / 2) / n)
+
+
+def head_by_head(first: Floats, second: Floats, n: int) -> NDArray[Any]:
+    """Two [head, cell] to [head]."""
+    return np.asarray(np.maximum(0, _paired(first, second) / n))
+
+
+def mixed_entropies_in_torch(weights: torch.Tensor) -> NDArray[Any]:
+    total = np.zeros((len(weights), len(weights)))
+    for block in weights.split(min(BLOCK, max(1, GPU_BLOCK // len(weights) ** 2)), dim=1):
+        total += torch.special.entr((block[:, None] + block) / 2).sum(-1).cpu().numpy()
+    return total / math.log(2)
+
+
+@compiled
+def _mixed_entropy(p: Floats, q: Floats) -> Any:
+    total = np.float32(0)
+    for cell in range(len(p)):
+        total -= plogp(np.float32(0.5) * (p[cell] + q[cell]))
+    return total
+
+
+@threaded
+def _mixed_entropies(weights: Floats, mixed: Any) -> None:
+    """The upper triangle. Its rows are taken long and short in turn, so that the threads share evenly."""
+    heads = len(weights)
+    for turn in prange(heads):
+        g = np.int64(turn) // 2 if turn % 2 == 0 else heads - 1 - np.int64(turn) // 2
+        for start in range(0, weights.shape[1], BLOCK):
+            for h in range(g, heads):
+                mixed[g, h] += _mixed_entropy(weights[g, start : start + BLOCK], weights[h, start : start + BLOCK])
+
+
+@threaded
+def _paired(first: Floats, second: Floats) -> NDArray[Any]:
+    total = np.zeros(len(first))
+    for head in prange(len(first)):
+        for start in range(0, first.shape[1], BLOCK):
+            p, q = first[head, start : start + BLOCK], second[head, start : start + BLOCK]
+            total[head] += _mixed_entropy(p, q) - (np.float64(_mixed_entropy(p, p)) + _mixed_entropy(q, q)) / 2
+    return total

@@ -1,0 +1,96 @@
+"""How alike the heads of one run are (thesis 6.1)."""
+
+import copy
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow.parquet as pq
+import torch
+from numpy.typing import NDArray
+from sklearn.manifold import MDS
+
+from attnwh.analysis.heads import divergence
+from attnwh.analysis.options import SimilarityOptions
+from attnwh.analysis.runs import weights
+from attnwh.analysis.runs.means import Means, documents
+from attnwh.analysis.runs.summary import Summary, summary
+from attnwh.ingest.extract.pooling import Floats
+from attnwh.queries.session import Session
+from attnwh.schema.folder import Run
+from attnwh.schema.heads import Head
+from attnwh.schema.results import HEAD_MAP, HEAD_SIMILARITY, LAYER_CLUSTERING
+from attnwh.schema.storing import storing
+from attnwh.schema.tables import SEQUENCES
+from attnwh.support.devices import choose_device
+from attnwh.support.errors import AttnwhError
+from attnwh.support.executor import Advance, execute
+from attnwh.support.progress import progress
+
+BY_LAYER = "SELECT layer, jsd, clustering_index FROM layer_clustering WHERE run = $run ORDER BY layer"
+
+
+def require_distributions(run: Run) -> None:
+    if run.kind == "effective":
+        raise AttnwhError(f"Run {run.name!r} has effective attention, which has no JSD. Use another --kind.")
+
+
+def similarity(session: Session, options: SimilarityOptions) -> Summary:
+    run = session.folder.run(options.run)
+    require_distributions(run)
+    heads = weights.whole_heads(session, run)
+    if len(heads) < 3:
+        raise AttnwhError(f"Run {run.name!r} has {len(heads)} heads, and a map needs three. Ingest more --heads.")
+    with storing(session.folder, run, "similarity", options.settings()) as stage, stage.part("all") as part:
+        means = Means(documents(session, run))
+        shards = ((path, pq.ParquetFile(path).read(["seq"])[0].to_pylist()) for path in run.files(SEQUENCES))
+        tasks = ((path, means.part(seqs)) for path, seqs in shards)
+        with progress("Comparing", run.sequences, "seq") as bar:
+            for found in execute(partial(_compare, run, heads, options.device), tasks, options, bar.update):
+                means.merge(found)
+        (jsd, cosine), (jsd_stderr, cosine_stderr), _ = means.result()
+        layer, head = np.array(heads).T
+        g, h = np.nonzero(~np.eye(len(heads), dtype=bool))
+        part.write_columns(
+            HEAD_SIMILARITY,
+            layer=layer[g],
+            head=head[g],
+            other_layer=layer[h],
+            other_head=head[h],
+            jsd=jsd[g, h],
+            jsd_stderr=jsd_stderr[g, h],
+            sequences=run.sequences,
+            cosine=cosine[g, h],
+            cosine_stderr=cosine_stderr[g, h],
+        )
+        points, stress = _scaled(jsd, options.seed)
+        part.write_columns(HEAD_MAP, layer=layer, head=head, x=points[:, 0], y=points[:, 1], stress=stress)
+        layers = np.unique(layer[g][layer[g] == layer[h]])
+        within = np.array([jsd[g, h][(layer[g] == at) & (layer[h] == at)].mean() for at in layers])
+        if len(layers):
+            part.write_columns(LAYER_CLUSTERING, layer=layers, jsd=within, clustering_index=within.mean())
+    title = f"The map's stress is {stress:.3f}. Mean JSD between two heads of a layer, in bits:"
+    return summary(session, run.name, [HEAD_SIMILARITY, HEAD_MAP, LAYER_CLUSTERING], title, BY_LAYER)
+
+
+def _compare(run: Run, heads: list[Head], device_name: str, task: tuple[Path, Means], advance: Advance) -> Means:
+    (shard, means), device = task, choose_device(device_name)
+    means = copy.deepcopy(means)  # a task may be run twice
+    for seq, n, cells in weights.cells(run, heads, [shard]):
+        means.add(seq, [divergence.all_pairs(cells, n, device), _cosines(cells, device)])
+        advance(1)
+    return means
+
+
+def _cosines(cells: Floats, device: torch.device) -> NDArray[Any]:
+    directions = torch.nn.functional.normalize(torch.from_numpy(cells).to(device), dim=1)
+    return (directions @ directions.T).clamp(max=1).cpu().numpy()
+
+
+def _scaled(jsd: NDArray[Any], seed: int) -> tuple[NDArray[Any], float]:
+    """Metric MDS, and Kruskal's stress: 0 for a perfect map."""
+    if not jsd.any():
+        return np.zeros((len(jsd), 2)), 0.0
+    scaling = MDS(2, metric="precomputed", init="random", n_init=4, random_state=seed, normalized_stress=True)
+    return scaling.fit_transform((jsd + jsd.T) / 2), float(scaling.stress_)

@@ -1,0 +1,1 @@
+"""Analyses that run the model again to learn what its loss depends on."""

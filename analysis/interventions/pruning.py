@@ -1,0 +1,117 @@
+"""Removing heads from the least important up (thesis 7.2; Michel et al.)."""
+
+from collections.abc import Collection
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from attnwh.analysis.interventions.task import Task
+from attnwh.analysis.options import PruneOptions
+from attnwh.analysis.runs.means import Means
+from attnwh.analysis.runs.summary import Summary, summary
+from attnwh.analysis.runs.words import Row
+from attnwh.ingest.model import masks
+from attnwh.queries.session import Session
+from attnwh.schema.heads import Head
+from attnwh.schema.results import HEAD_IMPORTANCE, PRUNING_CURVE
+from attnwh.schema.storing import storing
+from attnwh.support.errors import AttnwhError
+from attnwh.support.progress import progress
+
+CURVE = """
+    SELECT removed, share, max(accuracy) FILTER (ordering = 'importance') AS accuracy,
+        max(accuracy) FILTER (ordering = 'random') AS in_random_order
+    FROM pruning_curve WHERE run = $run GROUP BY removed, share ORDER BY removed"""
+
+
+def prune(session: Session, options: PruneOptions) -> Summary:
+    run = session.folder.run(options.run)
+    task = Task(session, run, options)
+    heads = task.adapter.active
+    step = options.step or max(1, len(heads) // 12)
+    if (options.remove or 0) >= len(heads):
+        raise AttnwhError(f"--remove {options.remove}: the model has {len(heads)} heads. Leave at least one.")
+    odd = set(list(dict.fromkeys(task.docs.values()))[::2])
+    ranking, scoring = ({seq: doc for seq, doc in task.docs.items() if (doc in odd) == side} for side in (True, False))
+    if not scoring:
+        raise AttnwhError(f"Run {run.name!r} has one document, and importance and accuracy need one each. Ingest more.")
+    counts = [*range(0, len(heads), step), len(heads)]
+    saving = session.folder.output(options.save_mask) if options.save_mask else nullcontext()
+    with (
+        saving as mask,
+        storing(session.folder, run, "pruning", options.settings()) as stage,
+        stage.part("all") as part,
+    ):
+        intact = importance(task, ranking, [])
+        order: list[Head] = []
+        for count in progress("Ranking", len(counts) - 1, "step", iterable=counts[1:]):
+            current = importance(task, ranking, order) if order else intact
+            left = sorted((head for head in heads if head not in order), key=lambda h: current[h[0] - 1, h[1] - 1])
+            order += left[: count - len(order)]
+        chance = np.random.default_rng(options.seed)
+        shuffled = [[heads[at] for at in chance.permutation(len(heads))] for _ in range(options.repeats)]
+        curve = _curve(task, scoring, {"importance": [order], "random": shuffled}, counts)
+        part.write_rows(PRUNING_CURVE, curve)
+        layer, head = np.array(order).T
+        ranks = np.arange(len(order), 0, -1)
+        part.write_columns(
+            HEAD_IMPORTANCE,
+            layer=layer,
+            head=head,
+            importance=intact[layer - 1, head - 1],
+            rank=ranks,
+            sequences=len(ranking),
+        )
+        spare = _spare([row for row in curve if row["ordering"] == "importance"], options.tolerance)
+        if mask:
+            removed = order[: spare if options.remove is None else options.remove]
+            masks.write(mask, sorted([*task.adapter.removed, *removed]), task.model.name)
+    title = (
+        f"{spare} of {len(heads)} heads ({spare / len(heads):.0%}) can go before accuracy first falls by more than "
+        f"{options.tolerance:g}. Ranked on {len(ranking):,} sequences, scored on {len(scoring):,} others:"
+    )
+    return summary(session, run.name, [HEAD_IMPORTANCE, PRUNING_CURVE], title, CURVE)
+
+
+def importance(task: Task, seqs: Collection[int], removed: list[Head]) -> NDArray[Any]:
+    """[layer, head]: the mean over examples of abs(dLoss/dGate), L2-normalised within each layer."""
+    adapter = task.adapter.without(removed)
+    total = np.zeros((adapter.layers, adapter.heads))
+    for trial in task.trials(seqs):
+        total += adapter.gate_gradients(trial.inputs, trial.targets.loss).abs().sum(0).cpu().numpy()
+    norms = np.linalg.norm(total, axis=1, keepdims=True)
+    return np.asarray(total / np.where(norms > 0, norms, 1))
+
+
+def _curve(task: Task, docs: dict[int, int], orders: dict[str, list[list[Head]]], counts: list[int]) -> list[Row]:
+    """Several orders under one name are averaged."""
+    points = [(name, count) for name, found in orders.items() if found for count in counts]
+    means = Means(docs)
+    with progress("Scoring", len(docs) * len(points), "pass") as bar:
+        for trial in task.trials(docs):
+            known: dict[frozenset[Head], NDArray[Any]] = {}  # all orders begin and end alike
+            scores = []
+            for name, count in points:
+                for removed in (sets := [frozenset(order[:count]) for order in orders[name]]):
+                    if removed not in known:
+                        known[removed] = trial.score(task.adapter.without(removed))
+                scores.append(np.mean([known[removed] for removed in sets], axis=0, dtype=float))
+                bar.update(len(trial.seqs))
+            found = np.stack(scores)  # [point, loss or accuracy, sequence]
+            for at, seq in enumerate(trial.seqs):
+                means.add(seq, [*found[:, :, at].T, found[:, 1, at] - found[0, 1, at]])
+    (loss, accuracy, change), (_, stderr, change_stderr), _ = means.result()
+    return [
+        {"ordering": name, "removed": count, "share": count / counts[-1], "loss": loss[at], "sequences": len(docs)}
+        | {"accuracy": accuracy[at], "stderr": stderr[at]}
+        | {"accuracy_change": change[at], "accuracy_change_stderr": change_stderr[at]}
+        for at, (name, count) in enumerate(points)
+    ]
+
+
+def _spare(curve: list[Row], tolerance: float) -> int:
+    """How many heads go before the first step at which accuracy has fallen too far."""
+    fallen = next((at for at, row in enumerate(curve) if row["accuracy_change"] < -tolerance - 1e-9), len(curve))
+    return int(curve[fallen - 1]["removed"])

@@ -1,0 +1,67 @@
+"""How much the masked-language-model loss depends on each kind of token (survey 3.1.2)."""
+
+from itertools import islice
+
+import numpy as np
+import torch
+
+from attnwh.analysis.options import TaskOptions
+from attnwh.analysis.runs import replay
+from attnwh.analysis.runs.means import Means, documents
+from attnwh.analysis.runs.summary import Summary, summary
+from attnwh.ingest.extract.scoring import masked
+from attnwh.ingest.model.tokenizer import Tokenizer
+from attnwh.queries.session import Session
+from attnwh.schema.results import SALIENCY
+from attnwh.schema.storing import storing
+from attnwh.support.errors import AttnwhError
+from attnwh.support.progress import progress
+
+TARGETS = ["sep", "cls", "period or comma", "other"]
+BY_LAYER = """
+    SELECT layer, max(importance) FILTER (target = 'sep') AS sep,
+        max(importance) FILTER (target = 'period or comma') AS period_or_comma,
+        max(importance) FILTER (target = 'other') AS other
+    FROM saliency WHERE run = $run GROUP BY layer ORDER BY layer"""
+
+
+def saliency(session: Session, options: TaskOptions) -> Summary:
+    run = session.folder.run(options.run)
+    model = replay.model_of(run, options)
+    if model.task != "masked":
+        raise AttnwhError(f"{model.name} has no masked-language-model head. Use a pretrained encoder such as bert.")
+    docs = dict(islice(documents(session, run).items(), options.limit))
+    with storing(session.folder, run, "saliency", options.settings()) as stage, stage.part("all") as part:
+        means = Means(docs)
+        with progress("Differentiating", len(docs), "seq") as bar:
+            for batch, shard in replay.replayed(run, model, options, docs):
+                inputs, targets = masked(model, batch, options.seed)
+                states, weights = model.adapter.gradients(inputs, lambda output: targets.loss(output).sum())  # noqa: B023
+                for row, (seq, place) in enumerate(zip(batch.seqs, batch.places, strict=True)):
+                    by_state = torch.stack([layer[row, place].norm(dim=-1) for layer in states])  # [layer, token]
+                    by_weight = torch.stack([layer[row, :, place, place].abs().mean((0, 1)) for layer in weights])
+                    kind = np.array([_kind(model.tokenizer, id) for id in shard[seq].token_ids])
+                    hidden = (targets.ids[row, place] >= 0).cpu().numpy()
+                    members = (kind[:, None] == TARGETS) & ~hidden[:, None] & hidden.any()  # [token, target]
+                    totals = torch.stack([by_state, by_weight]).float().cpu().numpy() @ members
+                    means.add(seq, totals / np.maximum(1, members.sum(0)), members.any(0))
+                bar.update(len(batch.seqs))
+        mean, stderr, sequences = means.result()  # each [of state or weight, layer, target]
+        layer, target = np.nonzero(sequences[0])
+        part.write_columns(
+            SALIENCY,
+            layer=layer + 1,
+            target=np.array(TARGETS)[target],
+            sequences=sequences[0, layer, target],
+            importance=mean[0, layer, target],
+            stderr=stderr[0, layer, target],
+            attention_importance=mean[1, layer, target],
+            attention_importance_stderr=stderr[1, layer, target],
+        )
+    return summary(session, run.name, [SALIENCY], "Mean norm of the gradient at a layer's input:", BY_LAYER)
+
+
+def _kind(tokenizer: Tokenizer, id: int) -> str | None:
+    if id in tokenizer.special_ids and id != tokenizer.unknown_id:
+        return tokenizer.special(id).special
+    return "period or comma" if tokenizer.decode([id]).strip() in (".", ",") else "other"

@@ -1,0 +1,86 @@
+"""A run's model on its own task: its labels if it is a classifier, else its language-model loss."""
+
+import copy
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from attnwh.analysis.options import TaskOptions
+from attnwh.analysis.runs import replay
+from attnwh.analysis.runs.means import documents
+from attnwh.ingest.encode.batches import Batch
+from attnwh.ingest.extract import scoring
+from attnwh.ingest.extract.labels import names_of
+from attnwh.ingest.extract.scoring import Targets
+from attnwh.ingest.model.adapters import Adapter
+from attnwh.ingest.model.checkpoints import Model
+from attnwh.ingest.model.model_ref import ModelRef
+from attnwh.queries.session import Session
+from attnwh.schema.folder import Run
+from attnwh.support.errors import AttnwhError
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A batch with its right answers."""
+
+    seqs: list[int]
+    inputs: dict[str, Tensor]
+    targets: Targets
+
+    def score(self, adapter: Adapter) -> NDArray[np.float32]:
+        """[loss or accuracy, sequence]"""
+        with torch.inference_mode():
+            output = adapter.forward(self.inputs)
+            return torch.stack([self.targets.loss(output), self.targets.accuracy(output)]).cpu().numpy()
+
+
+class Task:
+    def __init__(self, session: Session, run: Run, options: TaskOptions) -> None:
+        self.run, self.options, self.labels = run, options, dict[int, int]()
+        self._portable = ModelRef(replay.model_of(run, options), replay.model_options(run, options))
+        docs = documents(session, run)
+        if self.model.classifies:
+            names = names_of(self.adapter.model.config.id2label)
+            query = "SELECT seq, expected FROM predictions WHERE run = ? AND expected IS NOT NULL"
+            self.labels = {row["seq"]: names.index(row["expected"]) for row in session.rows(query, [run.name])}
+            if not (docs := {seq: doc for seq, doc in docs.items() if seq in self.labels}):
+                raise AttnwhError(f"Run {run.name!r} has no labels to score against. Ingest a labelled corpus.")
+        elif self.model.task != ("causal" if self.adapter.causal else "masked"):
+            raise AttnwhError(
+                f"{self.model.name} is neither a classifier nor a masked or causal language model, "
+                "so it has no score here. Train a classifier with `attnwh finetune`."
+            )
+        self.docs = dict(list(docs.items())[: options.limit])  # of the sequences that are scored
+
+    @property
+    def model(self) -> Model:
+        return self._portable.model
+
+    @property
+    def adapter(self) -> Adapter:
+        return self.model.adapter
+
+    def only(self, seqs: list[int]) -> "Task":
+        """Small enough to send to a worker."""
+        other = copy.copy(self)
+        other.docs = {seq: self.docs[seq] for seq in seqs}
+        other.labels = {seq: self.labels[seq] for seq in seqs if self.labels}
+        return other
+
+    def trials(self, seqs: Collection[int]) -> Iterator[Trial]:
+        for batch, _ in replay.replayed(self.run, self.model, self.options, set(seqs)):
+            yield Trial(batch.seqs, *self._prepared(batch))
+
+    def _prepared(self, batch: Batch) -> tuple[dict[str, Tensor], Targets]:
+        if self.labels:
+            return batch.inputs, Targets(
+                torch.tensor([self.labels[seq] for seq in batch.seqs], device=self.adapter.device)
+            )
+        if self.adapter.causal:
+            return batch.inputs, scoring.next_tokens(batch)
+        return scoring.masked(self.model, batch, self.options.seed)

@@ -1,0 +1,1 @@
+"""Probes: what the heads and the hidden states know of syntax, coreference and answers."""

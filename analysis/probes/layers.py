@@ -1,0 +1,116 @@
+"""How a question's words move through the layers (survey 2.1, 2.3; van Aken et al.)."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import orthogonal_procrustes
+from sklearn.cluster import KMeans
+from sklearn.decomposition import PCA
+from sklearn.metrics import silhouette_score
+
+from attnwh.analysis.options import LayersOptions
+from attnwh.analysis.probes import span_examples
+from attnwh.analysis.runs import replay
+from attnwh.analysis.runs.summary import Summary, summary
+from attnwh.analysis.runs.words import Row
+from attnwh.ingest.corpus.records import ANSWER, FACT, OTHER_SENTENCE, PREDICTED_ANSWER, QUESTION
+from attnwh.ingest.extract.pooling import Floats
+from attnwh.queries.session import Session
+from attnwh.schema.results import LAYER_POINTS, LAYER_SEQUENCES
+from attnwh.schema.storing import storing
+from attnwh.support.errors import AttnwhError, note
+from attnwh.support.progress import progress
+
+ROLES = (ANSWER, PREDICTED_ANSWER, QUESTION, FACT)  # a word with several has the first
+DRAWN, MOST_CLUSTERS = 3, 8
+BY_LAYER = """
+    SELECT layer, max(fact_advantage) FILTER (answers = 'all') AS fact_advantage,
+        max(answer_separation) FILTER (answers = 'all') AS answer_separation,
+        max(answer_separation) FILTER (answers = 'right') AS when_right,
+        max(answer_separation) FILTER (answers = 'wrong') AS when_wrong
+    FROM layer_phases WHERE run = $run GROUP BY layer ORDER BY layer"""
+CLUSTERS = "SELECT seq, layer, max(cluster) AS clusters FROM layer_points WHERE run = $run GROUP BY ALL ORDER BY ALL"
+
+
+def layers(session: Session, options: LayersOptions) -> Summary:
+    run = session.folder.run(options.run)
+    known = {
+        seq: ([word["idx"] for word in words if word["idx"] is not None], [span for span in spans if span["idx"]])
+        for seq, words, spans in span_examples.sequences(session, run)
+    }
+    drawn = list(options.seq) or list(islice(known, DRAWN))
+    if absent := [seq for seq in drawn if len(known.get(seq, [[]])[0]) < 3]:
+        raise AttnwhError(f"Run {run.name!r} has no seq {absent[0]} of three words or more. Choose another --seq.")
+    asking = (seq for seq, (_, spans) in known.items() if any(span["name"] == QUESTION for span in spans))
+    questions, model = set(islice(asking, options.limit)), replay.model_of(run, options)
+    if questions and model.task != "qa":
+        note(f"{model.name} has no question-answering head, so no word has the role of predicted answer.")
+    with storing(session.folder, run, "layers", options.settings()) as stage, stage.part("all") as part:
+        points: list[Row] = []
+        figures: list[Row] = []
+        seqs = questions.union(drawn)
+        for seq, states in progress(
+            "Hidden states", len(seqs), "seq", iterable=replay.word_states(run, model, options, seqs)
+        ):
+            if seq in drawn:
+                points += [row | {"seq": seq} for row in _points(states, *known[seq], options)]
+            if seq in questions:
+                figures += [row | {"seq": seq} for row in _figures(states, *known[seq])]
+        part.write_rows(LAYER_POINTS, points)
+        part.write_rows(LAYER_SEQUENCES, figures)
+    if not figures:
+        return summary(
+            session, run.name, [LAYER_POINTS], "The run has no questions, so there are only pictures:", CLUSTERS
+        )
+    return summary(session, run.name, [LAYER_POINTS, "layer_phases"], "By layer, where 0 is the embeddings:", BY_LAYER)
+
+
+def _points(states: Floats, idx: list[int], spans: list[Row], options: LayersOptions) -> Iterator[Row]:
+    """Each layer's plane is turned or mirrored to lie nearest the one before."""
+    roles = {at: role for role in reversed(ROLES) for span in spans if span["name"] == role for at in span["idx"]}
+    previous = None
+    for layer, vectors in enumerate(states[:, idx]):
+        plane = PCA(2, svd_solver="full").fit_transform(vectors.astype(float))
+        previous = plane = plane if previous is None else plane @ orthogonal_procrustes(plane, previous)[0]
+        for at, (x, y), cluster in zip(idx, plane, _clusters(plane, options), strict=True):
+            yield {
+                "layer": layer,
+                "idx": at,
+                "x": x,
+                "y": y,
+                "cluster": int(cluster) + 1,
+                "role": roles.get(at, "other"),
+            }
+
+
+def _clusters(plane: NDArray[Any], options: LayersOptions) -> NDArray[Any]:
+    distinct = len(np.unique(plane.round(6), axis=0))
+    sizes = [min(options.k, distinct)] if options.k else range(2, min(MOST_CLUSTERS, distinct - 1) + 1) or [1]
+    found = [KMeans(k, n_init=4, random_state=options.seed).fit_predict(plane) for k in sizes]
+    return np.asarray(found[0] if len(found) == 1 else max(found, key=lambda labels: silhouette_score(plane, labels)))
+
+
+def _figures(states: Floats, idx: list[int], spans: list[Row]) -> Iterator[Row]:
+    """States are centred first: all of a layer's point much the same way, which would swamp every cosine."""
+    centred = states - states[:, idx].mean(1, keepdims=True)
+
+    def means(name: str) -> list[Floats]:
+        return [centred[:, span["idx"]].mean(1) for span in spans if span["name"] == name]
+
+    def closeness(name: str) -> NDArray[Any]:
+        question = means(QUESTION)[0]
+        cosines = [
+            (question * m).sum(1) / (np.linalg.norm(question, axis=1) * np.linalg.norm(m, axis=1)) for m in means(name)
+        ]
+        return np.asarray(np.mean(cosines, axis=0)) if cosines else np.full(len(states), np.nan)
+
+    answer = {at for span in spans if span["name"] == ANSWER for at in span["idx"]}
+    separation = np.full(len(states), np.nan)
+    if answer and len(rest := [at for at in idx if at not in answer]) > 1:
+        distances = np.linalg.norm(states - states[:, rest].mean(1, keepdims=True), axis=2)
+        separation = distances[:, sorted(answer)].mean(1) / distances[:, rest].mean(1)
+    for layer, values in enumerate(np.stack([closeness(FACT), closeness(OTHER_SENTENCE), separation], axis=1).tolist()):
+        yield {"layer": layer, **dict(zip(("to_facts", "to_others", "answer_separation"), values, strict=True))}

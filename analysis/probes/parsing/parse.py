@@ -1,0 +1,149 @@
+"""`analyze parse`: split, train each probe, score it, store it."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from attnwh.analysis.options import ParseOptions
+from attnwh.analysis.probes.parsing import embeddings, probes
+from attnwh.analysis.probes.parsing.scores import Scores
+from attnwh.analysis.probes.parsing.sentences import Sentences, add_attention
+from attnwh.analysis.runs import replay, splits, weights
+from attnwh.analysis.runs.summary import Summary, summary
+from attnwh.analysis.runs.words import Row
+from attnwh.queries.session import Session
+from attnwh.schema.folder import Run
+from attnwh.schema.heads import Head
+from attnwh.schema.results import PARSE_PREDICTIONS, PARSE_PROBE, PARSE_WEIGHTS
+from attnwh.schema.storing import storing
+from attnwh.support.errors import AttnwhError, note
+from attnwh.support.progress import progress
+
+SCORES = """
+    SELECT probe, uas, uuas, stderr, baseline, n FROM parse_probe WHERE run = $run
+    QUALIFY probe NOT LIKE 'tree-%' OR uuas = max(uuas) FILTER (probe LIKE 'tree-%') OVER ()
+    ORDER BY uas DESC, uuas DESC"""
+
+
+def parse(session: Session, options: ParseOptions) -> Summary:
+    run = session.folder.run(options.run)
+    teacher = session.folder.run(options.weights_from or run.name)
+    held_out = splits.test_run(session, run, options.test_run)
+    heads = weights.whole_heads(session, run)
+    for other in (teacher, held_out):
+        if weights.whole_heads(session, other) != heads:
+            raise AttnwhError(f"Runs {run.name!r} and {other.name!r} have different heads, so no probe fits both.")
+    train = splits.split(
+        session, teacher, False, _trained_on_all(session, teacher) if options.weights_from else bool(options.test_run)
+    )
+    test = splits.split(session, held_out, True, bool(options.test_run))
+    test = splits.unseen(session, train, test)
+    name = f"parse.from.{teacher.name}" if options.weights_from else "parse"
+    with (
+        storing(session.folder, run, name, options.settings(), [teacher, held_out]) as stage,
+        stage.part("all") as part,
+    ):
+        sides = [test] if options.weights_from else [test, train]
+        sets = [Sentences(side.run, side.docs, part.scratch) for side in sides]
+        if not all(any(any(sentence.scored) for sentence in each) for each in sets):
+            raise AttnwhError(
+                f"Run {run.name!r} has no dependencies on one side of the split. Ingest a treebank, or use Stanza."
+            )
+        add_attention(sets, heads)
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(options.seed)
+            if options.weights_from:
+                scores, probe = Scores(sets[0].groups(), test.docs), _stored_probe(session, teacher)
+                scores.parents(f"attention from {teacher.name}", lambda group: probe.scores(group).argmax(-1))
+            else:
+                scores, trained = _train_and_score(sets[1], sets[0], test.docs, heads, options)
+                part.write_rows(PARSE_WEIGHTS, _weight_rows(trained, heads))
+        part.write_rows(PARSE_PROBE, (row | {"test_run": held_out.name} for row in scores.rows))
+        part.write_rows(PARSE_PREDICTIONS, (row | {"test_run": held_out.name} for row in scores.predictions))
+    title = "Held-out scores, with the best layer's untrained tree. The baseline is right-branching:"
+    return summary(session, run.name, [PARSE_PROBE, PARSE_WEIGHTS, PARSE_PREDICTIONS], title, SCORES)
+
+
+def _train_and_score(
+    train: Sentences, test: Sentences, docs: dict[int, int], heads: list[Head], options: ParseOptions
+) -> tuple[Scores, dict[str, probes.Attention | probes.AttentionAndWords]]:
+    width = _add_words([train, test], options) if options.embeddings else 0
+    layer = _add_states([train, test], options) if options.structural or options.structural_layer is not None else None
+    groups, scores = train.groups(), Scores(test.groups(), docs)
+    probes.fit_exactly(attention := probes.Attention(len(heads)), groups)
+    by_head: dict[str, probes.Attention | probes.AttentionAndWords] = {"attention": attention}
+    directed: dict[str, probes.Probe] = {"attention": attention}
+    if width:
+        by_head["attention-and-words"] = directed["attention-and-words"] = probes.AttentionAndWords(attention, width)
+        directed["distance-and-words"] = probes.DistanceAndWords(width)
+        for name in ("attention-and-words", "distance-and-words"):
+            probes.fit_by_batches(directed[name], groups, name, 0.02, options.seed)
+    for name, probe in directed.items():
+        scores.parents(name, lambda group: probe.scores(group).argmax(-1))  # noqa: B023
+    scores.right_branching()
+    if layer is not None:
+        structural = probes.Structural(groups[0].features["states"].shape[-1])
+        probes.fit_by_batches(structural, groups, "structural", 0.003, options.seed)
+        scores.trees("structural", structural, layer)
+    for at in sorted({at for at, _ in heads}):
+        own = [k for k, head in enumerate(heads) if head[0] == at]
+        scores.trees(f"tree-{at}", lambda group: _farness(group.features["attention"][:, 1:, 1:, own]), at)  # noqa: B023
+    return scores, by_head
+
+
+def _farness(attention: torch.Tensor) -> torch.Tensor:
+    """The mean over a layer's heads and both directions, negated so that the maximum tree is the minimum one."""
+    mean = attention.mean(-1)
+    return -(mean + mean.transpose(1, 2))
+
+
+def _add_words(sets: list[Sentences], options: ParseOptions) -> int:
+    forms = {form for each in sets for sentence in each for form in sentence.forms}
+    if str(options.embeddings) == "model":
+        vectors = embeddings.from_model(replay.model_of(sets[0].run, options), forms)
+    else:
+        vectors = embeddings.from_file(Path(str(options.embeddings)), forms)
+    note(f"{len(vectors):,} of the corpus's {len(forms):,} forms have a vector.")
+    table = embeddings.Embeddings(vectors)
+    for each in sets:
+        for seq in each.of:
+            each.add("words", seq, lambda sentence: table.with_root(sentence.forms))
+    return table.width
+
+
+def _add_states(sets: list[Sentences], options: ParseOptions) -> int:
+    depth = sets[0].run.layers
+    if (layer := round(0.6 * depth) if options.structural_layer is None else options.structural_layer) > depth:
+        raise AttnwhError(f"--structural-layer {layer}: the model has layers 0 to {depth}.")
+    for each in sets:
+        states = replay.word_states(each.run, replay.model_of(each.run, options), options, each.of)
+        for seq, found in progress("Hidden states", len(each.of), "seq", iterable=states):
+            scaled = torch.nn.functional.layer_norm(torch.from_numpy(found[layer]), found.shape[-1:]).numpy()
+            each.add("states", seq, lambda sentence: scaled[sentence.idx] / 4)  # noqa: B023
+            each.add("distances", seq, lambda sentence: probes.tree_distances(sentence.gold))
+    return layer
+
+
+def _trained_on_all(session: Session, run: Run) -> bool:
+    for row in session.rows("SELECT settings FROM analyses WHERE run = ? AND analysis = 'parse'", [run.name]):
+        return json.loads(row["settings"])["test_run"] is not None
+    raise AttnwhError(f"Run {run.name!r} has no probe yet. First run: attnwh analyze parse --run {run.name}")
+
+
+def _stored_probe(session: Session, run: Run) -> probes.Attention:
+    query = (
+        "SELECT to_parent, from_parent FROM parse_weights WHERE run = ? AND probe = 'attention' ORDER BY layer, head"
+    )
+    stored = np.array(session.table(query, [run.name]).columns)
+    probe = probes.Attention(stored.shape[1])
+    probe.load_state_dict({"weights": torch.from_numpy(stored)})
+    return probe
+
+
+def _weight_rows(trained: dict[str, probes.Attention | probes.AttentionAndWords], heads: list[Head]) -> Iterator[Row]:
+    for name, probe in trained.items():
+        for (layer, head), (to_parent, from_parent) in zip(heads, probe.weights.T.tolist(), strict=True):
+            yield {"probe": name, "layer": layer, "head": head, "to_parent": to_parent, "from_parent": from_parent}

@@ -1,0 +1,88 @@
+"""Scoring a probe on the held-out sentences, beside right-branching."""
+
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.sparse import csgraph
+from torch import Tensor
+
+from attnwh.analysis.probes.parsing.probes import in_batches
+from attnwh.analysis.probes.parsing.sentences import Group, Sentence
+from attnwh.analysis.runs.means import Means
+from attnwh.analysis.runs.words import Row
+
+Scorer = Callable[[Group], Tensor]
+
+
+class Scores:
+    """Collects the rows of `parse_probe` and `parse_predictions`."""
+
+    def __init__(self, groups: list[Group], docs: dict[int, int]) -> None:
+        self.batches, self.docs = in_batches(groups), docs
+        self.rows: list[Row] = []
+        self.predictions: list[Row] = []
+
+    def parents(self, probe: str, predict: Scorer) -> None:
+        """UAS: roots count, punctuation does not. `predict` gives each word's candidate."""
+        counts = []
+        for sentence, guesses in self._each(predict):
+            right, next_right = guesses == sentence.gold, _next_words(len(guesses)).numpy() == sentence.gold
+            counts.append(
+                (sentence.seq, [right[sentence.scored].sum(), next_right[sentence.scored].sum()], sum(sentence.scored))
+            )
+            numbers = [0, *sentence.numbers]
+            self.predictions += [
+                {
+                    "probe": probe,
+                    "seq": sentence.seq,
+                    "idx": idx,
+                    "predicted_word": numbers[guess],
+                    "correct": bool(hit),
+                }
+                for idx, guess, hit, scored in zip(sentence.idx, guesses, right, sentence.scored, strict=True)
+                if scored
+            ]
+        self._add(probe, "uas", counts)
+
+    def right_branching(self) -> None:
+        self.parents("right-branching", lambda group: _next_words(group.gold.shape[1]).expand_as(group.gold))
+
+    def trees(self, probe: str, distances: Scorer, layer: int) -> None:
+        """UUAS of the minimum spanning tree over the words that are not punctuation. The baseline is their chain."""
+        counts = []
+        for sentence, found in self._each(distances):
+            kept = np.flatnonzero(sentence.scored)
+            gold = {frozenset((word, sentence.gold[word] - 1)) for word in kept if sentence.gold[word] - 1 in kept}
+            if gold:
+                lengths = found[np.ix_(kept, kept)].astype(float)
+                tree = csgraph.minimum_spanning_tree(np.triu(lengths - lengths.min() + 1, 1)).nonzero()  # 0 is no edge
+                arcs = [zip(kept[tree[0]], kept[tree[1]], strict=True), pairwise(kept)]
+                counts.append(
+                    (sentence.seq, [len(gold.intersection(map(frozenset, each))) for each in arcs], len(gold))
+                )
+        self._add(probe, "uuas", counts, layer)
+
+    def _each(self, scorer: Scorer) -> Iterator[tuple[Sentence, NDArray[Any]]]:
+        for group in self.batches:
+            with torch.no_grad():
+                found = scorer(group).numpy()
+            yield from zip(group.sentences, found, strict=True)
+
+    def _add(self, probe: str, metric: str, counts: list[tuple[int, list[Any], int]], layer: int | None = None) -> None:
+        means = Means({at: self.docs[seq] for at, (seq, _, _) in enumerate(counts)})
+        for at, (_, hits, n) in enumerate(counts):
+            means.add(at, hits, n)
+        if any(n for _, _, n in counts):
+            (score, baseline), (stderr, _), (n, _) = means.result()
+            self.rows.append(
+                {"probe": probe, "layer": layer, metric: score, "stderr": stderr, "n": int(n), "baseline": baseline}
+            )
+
+
+def _next_words(m: int) -> Tensor:
+    """The last word, which has no next, goes to ROOT."""
+    return torch.arange(2, m + 2) % (m + 1)

@@ -1,0 +1,120 @@
+"""Sentences with their trees and features, kept on disk in groups of one length so that none needs padding."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from attnwh.analysis.runs import weights
+from attnwh.analysis.runs.words import by_sequence
+from attnwh.ingest.extract.pooling import Floats
+from attnwh.schema.folder import Run
+from attnwh.schema.heads import Head
+from attnwh.support import files
+from attnwh.support.progress import progress
+
+UNKNOWN = -100
+
+
+@dataclass(frozen=True)
+class Sentence:
+    """Lists over its words. A candidate parent is 0 for ROOT, else a word's place in these lists plus 1."""
+
+    seq: int
+    idx: list[int]
+    numbers: list[int]  # each word's `word`
+    forms: list[str]
+    gold: list[int]  # UNKNOWN where the parent is not in the matrix
+    scored: list[bool]  # the parent is known, and it is not punctuation
+
+
+@dataclass
+class Group:
+    """Sentences of m words."""
+
+    sentences: list[Sentence]
+    features: dict[str, Tensor]  # each [sentence, ...]
+    gold: Tensor  # [sentence, m]
+
+    def __getitem__(self, rows: slice) -> "Group":
+        return Group(self.sentences[rows], {k: v[rows] for k, v in self.features.items()}, self.gold[rows])
+
+
+class Sentences:
+    def __init__(self, run: Run, seqs: Collection[int], scratch: Path) -> None:
+        self.run, self.folder = run, scratch / files.unique_id()
+        self.folder.mkdir()
+        self.of: dict[int, list[Sentence]] = {}
+        for seq, words in by_sequence(run, "form", "sentence", "upos", "deprel", "parent_word"):
+            present = (word for word in words if word["idx"] is not None and seq in seqs)
+            found = (_sentence(seq, list(group)) for _, group in groupby(present, lambda word: word["sentence"]))
+            if annotated := [sentence for sentence in found if any(gold != UNKNOWN for gold in sentence.gold)]:
+                self.of[seq] = annotated
+        self.by_size = defaultdict[int, list[Sentence]](list)
+        self._rows: dict[int, int] = {}
+        for sentence in self:
+            self._rows[id(sentence)] = len(self.by_size[len(sentence.idx)])
+            self.by_size[len(sentence.idx)].append(sentence)
+        self._shapes = defaultdict[int, dict[str, tuple[int, ...]]](dict)
+
+    def __iter__(self) -> Iterator[Sentence]:
+        return (sentence for sentences in self.of.values() for sentence in sentences)
+
+    def add(self, name: str, seq: int, feature: Callable[[Sentence], NDArray[Any]]) -> None:
+        for sentence in self.of.get(seq, []):
+            values, size = np.ascontiguousarray(feature(sentence), np.float32), len(sentence.idx)
+            with (self.folder / f"{name}-{size}").open("r+b" if name in self._shapes[size] else "wb") as file:
+                file.seek(self._rows[id(sentence)] * values.nbytes)
+                file.write(values.data)
+            self._shapes[size][name] = values.shape
+
+    def groups(self) -> list[Group]:
+        """Their features are mapped, not read, so the system pages them in and out."""
+        return [
+            Group(
+                sentences,
+                {
+                    name: torch.from_numpy(
+                        np.memmap(self.folder / f"{name}-{size}", np.float32, "c", shape=(len(sentences), *shape))
+                    )
+                    for name, shape in self._shapes[size].items()
+                },
+                torch.tensor([sentence.gold for sentence in sentences]),
+            )
+            for size, sentences in sorted(self.by_size.items())
+        ]
+
+
+def add_attention(sets: list[Sentences], heads: list[Head]) -> None:
+    """`attention` is [from, to, head] over ROOT and the words. ROOT is the special tokens, summed."""
+    for run in {each.run.name: each.run for each in sets}.values():
+        both = zip(weights.cells(run, heads), by_sequence(run), strict=True)
+        for (seq, n, cells), (_, words) in progress("Reading weights", run.sequences, "seq", iterable=both):
+            special = sorted(set(range(n)) - {word["idx"] for word in words})
+            for each in (each for each in sets if each.run.name == run.name):
+                each.add("attention", seq, lambda s: _with_root(weights.square(cells, n), s.idx, special))  # noqa: B023
+
+
+def _with_root(a: Floats, idx: list[int], special: list[int]) -> Floats:
+    features = np.zeros((len(idx) + 1, len(idx) + 1, len(a)), np.float32)
+    own = slice(idx[0], idx[-1] + 1) if idx[-1] - idx[0] == len(idx) - 1 else idx
+    features[1:, 1:] = a[:, own][:, :, own].transpose(1, 2, 0)
+    features[1:, 0] = a[:, own][:, :, special].sum(2).T
+    features[0, 1:] = a[:, special][:, :, own].sum(1).T
+    return features
+
+
+def _sentence(seq: int, words: list[dict[str, Any]]) -> Sentence:
+    place = {0: 0} | {word["word"]: at for at, word in enumerate(words, 1)}
+    gold = [place.get(word["parent_word"], UNKNOWN) for word in words]
+    marks = [word["upos"] == "PUNCT" or word["deprel"] == "punct" for word in words]
+    scored = [parent != UNKNOWN and not mark for parent, mark in zip(gold, marks, strict=True)]
+    idx, numbers, forms = ([word[name] for word in words] for name in ("idx", "word", "form"))
+    return Sentence(seq, idx, numbers, forms, gold, scored)

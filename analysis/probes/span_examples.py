@@ -1,0 +1,81 @@
+"""The edge-probing tasks. Each is the same thing: one or two spans of a sequence, and a label."""
+
+import random
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+
+from attnwh.analysis.options import EdgeProbeOptions
+from attnwh.analysis.probes.mentions import mentions
+from attnwh.analysis.runs.words import Row, by_sequence
+from attnwh.ingest.corpus.records import FACT, OTHER_SENTENCE, QUESTION
+from attnwh.queries.session import Session
+from attnwh.schema.folder import Run
+
+NAMED = {"entities": ("entity", None), "relations": ("e1", "e2")}
+
+
+@dataclass(frozen=True)
+class Example:
+    spans: tuple[list[int], ...]  # each span's positions
+    label: str
+
+
+def sequences(session: Session, run: Run, *columns: str) -> Iterator[tuple[int, list[Row], list[Row]]]:
+    """Each sequence's real words, and its spans, each with the `idx` that it overlaps."""
+    spans = defaultdict(list)
+    for span in session.rows("FROM spans WHERE run = ? ORDER BY seq, char_start, char_end, name", [run.name]):
+        spans[span["seq"]].append(span)
+    for seq, words in by_sequence(run, "char_start", "char_end", *columns):
+        seen = [word for word in words if word["idx"] is not None]
+        for span in spans[seq]:
+            span["idx"] = [
+                w["idx"] for w in seen if w["char_start"] < span["char_end"] and span["char_start"] < w["char_end"]
+            ]
+        yield seq, words, spans.pop(seq)
+
+
+def examples(session: Session, run: Run, options: EdgeProbeOptions) -> dict[int, list[Example]]:
+    """By seq. A span that was truncated away makes no example."""
+    labels = {
+        row["seq"]: row["label"] for row in session.rows("SELECT seq, label FROM sequences WHERE run = ?", [run.name])
+    }
+    found = {}
+    for seq, words, spans in sequences(session, run, "misc"):
+        if options.task == "coreference":
+            own = _coreference(words, random.Random(f"{options.seed} {seq}"))
+        elif options.task == "supporting-facts":
+            pairs = product(_named(spans, QUESTION), _named(spans, FACT) + _named(spans, OTHER_SENTENCE))
+            own = [Example((question["idx"], sentence["idx"]), sentence["name"]) for question, sentence in pairs]
+        elif options.task == "question-type":
+            own = [Example((_positions(words),), labels[seq])]
+        else:
+            names = NAMED.get(options.task or "", (options.span, options.second_span))
+            groups = product(*(_named(spans, name) for name in names if name))
+            own = [Example(tuple(span["idx"] for span in group), group[0]["label"] or labels[seq]) for group in groups]
+        found[seq] = [example for example in own if example.label is not None and all(example.spans)]
+    return {seq: own for seq, own in found.items() if own}
+
+
+def _named(spans: list[Row], name: str) -> list[Row]:
+    return [span for span in spans if span["name"] == name]
+
+
+def _positions(words: list[Row]) -> list[int]:
+    return [word["idx"] for word in words if word["idx"] is not None]
+
+
+def _coreference(words: list[Row], chance: random.Random) -> list[Example]:
+    """Each mention with one earlier mention of its entity and one of another, both at random."""
+    found, every = [], mentions([word["misc"] for word in words])
+    for mention in every:
+        sides = [
+            [m for m in every if m.last < mention.first and (m.entity == mention.entity) == same]
+            for same in (True, False)
+        ]
+        for label, side in zip(("same", "different"), sides, strict=True) if all(sides) else ():
+            found.append(
+                Example(tuple(_positions(words[m.first : m.last + 1]) for m in (chance.choice(side), mention)), label)
+            )
+    return found

@@ -1,0 +1,63 @@
+"""A run's stored weights, one sequence at a time, in memory that does not grow with the corpus."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from attnwh.ingest.extract.pooling import Floats
+from attnwh.queries.session import Session
+from attnwh.schema import tables
+from attnwh.schema.folder import Run
+from attnwh.schema.heads import Head
+from attnwh.support.errors import AttnwhError
+
+
+def whole_heads(session: Session, run: Run) -> list[Head]:
+    """The run's heads in order, or an error if it lacks some of their weights."""
+    rows = session.rows("SELECT layer, head FROM whole_heads(?) ORDER BY layer, head", [run.name])
+    return [(row["layer"], row["head"]) for row in rows]
+
+
+def cells(run: Run, heads: list[Head], shards: list[Path] | None = None) -> Iterator[tuple[int, int, Floats]]:
+    """Each sequence's seq, length and weights as [head, cell], the stored cells row by row."""
+    layers = sorted({layer for layer, _ in heads})
+    for shard in shards or run.files(tables.SEQUENCES):
+        paths = [run.file(tables.ATTENTION, shard, layer) for layer in layers]
+        blocks = _blocks(paths, [sum(at == layer for at, _ in heads) for layer in layers])
+        held = np.empty((len(heads), 0), np.float32)
+        for row in pq.ParquetFile(shard).read(["seq", "length"]).to_pylist():
+            n = row["length"]
+            size = n * (n + 1) // 2 if run.causal else n * n
+            while held.shape[1] < size:
+                if (block := next(blocks, None)) is None:
+                    raise AttnwhError(f"Run {run.name!r} has fewer weights than it should. Run `attnwh verify`.")
+                held = np.concatenate([held, block], axis=1)
+            yield row["seq"], n, np.ascontiguousarray(held[:, :size])
+            held = held[:, size:]
+
+
+def square(weights: Floats, n: int) -> Floats:
+    """[head, cell] as [head, src, dst], with 0 where a causal mask hides a cell."""
+    if weights.shape[1] == n * n:
+        return weights.reshape(-1, n, n)
+    matrices = np.zeros((len(weights), n, n), np.float32)
+    matrices[:, np.tri(n, dtype=bool)] = weights
+    return matrices
+
+
+def _blocks(paths: list[Path], counts: list[int]) -> Iterator[Floats]:
+    """Every head of a shard has the same cells in as many row groups, so the keys need not be read."""
+    with ExitStack() as stack:
+        files = [stack.enter_context(pq.ParquetFile(path, pre_buffer=False)) for path in paths]
+        groups = files[0].num_row_groups // counts[0]
+        for group in range(groups):
+            yield np.stack(
+                [
+                    file.read_row_group(head * groups + group, ["weight"], use_threads=False)[0].to_numpy()
+                    for file, count in zip(files, counts, strict=True)
+                    for head in range(count)
+                ]
+            )

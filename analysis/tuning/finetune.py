@@ -1,0 +1,108 @@
+"""`attnwh finetune`: train in a folder beside the output, and rename it into place when it is whole."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from attnwh.analysis.options import FinetuneOptions
+from attnwh.analysis.tuning import examples, training
+from attnwh.analysis.tuning.goals import Classification, Extraction
+from attnwh.ingest.model import checkpoints
+from attnwh.ingest.model.load_messages import quiet
+from attnwh.support import files
+from attnwh.support.errors import AttnwhError, note
+
+RECORD = "finetune.json"
+
+
+@dataclass(frozen=True)
+class Finetuned:
+    output: Path
+    trained_on: int
+    validated_on: int
+    accuracy: float
+    baseline: float  # of always giving the training set's commonest answer
+    notes: dict[str, int]
+
+    def __str__(self) -> str:
+        notes = "".join(f"{count:,} {what}\n" for what, count in self.notes.items())
+        return (
+            f"{notes}Trained on {self.trained_on:,} sequences. Accuracy on {self.validated_on:,} others: "
+            f"{self.accuracy:.1%} (the commonest answer: {self.baseline:.1%}).\n"
+            f"Try: attnwh ingest --model {self.output}"
+        )
+
+
+def finetune(options: FinetuneOptions) -> Finetuned:
+    output = Path(options.output).expanduser().resolve()
+    if output.exists() and not (output / RECORD).exists() and (output.is_file() or any(output.iterdir())):
+        raise AttnwhError(f"{output} exists, and finetune did not write it. Choose another --output.")
+    base = checkpoints.load(options)
+    data = examples.load(base, options)
+    goal = Extraction(data) if data.task == "qa" else Classification(data)
+    identity = {"model_hash": base.hash, "corpus_hashes": data.hashes, **options.settings()}
+    work = output.with_name(f"{output.name}.unfinished")
+    work.mkdir(parents=True, exist_ok=True)
+    try:
+        with filelock.FileLock(work / "lock", blocking=False):
+            if _is_wanted(output, work, identity, options.replace):
+                files.write_json(work / RECORD, {"identity": identity})
+                network = checkpoints.with_new_head(options, goal.task, **goal.config)
+                accuracy = training.train(network, goal, data, work, options)
+                files.remove(work / "done")
+                with quiet():
+                    network.save_pretrained(work / "done")
+                base.tokenizer.original.save_pretrained(work / "done")
+                files.write_json(
+                    work / "done" / RECORD, {"identity": identity, "base": base.name, "accuracy": accuracy}
+                )
+                if output.exists():
+                    files.remove(work / "old")
+                    output.rename(work / "old")
+                (work / "done").rename(output)
+                (work / RECORD).unlink()
+    except filelock.Timeout:
+        raise AttnwhError(f"Another attnwh is training into {output}. Wait for it.") from None
+    finally:
+        if not (work / RECORD).exists():
+            files.remove(work)
+    if options.save_validation:
+        _save(Path(options.save_validation), data.validation)
+    accuracy = files.read_json(output / RECORD)["accuracy"]
+    return Finetuned(output, len(data.train), len(data.validation), accuracy, goal.baseline, dict(data.notes))
+
+
+def _is_wanted(output: Path, work: Path, identity: dict[str, Any], replace: bool) -> bool:
+    done, begun = (files.read_json(p / RECORD)["identity"] if (p / RECORD).exists() else None for p in (output, work))
+    if not replace and (done or begun or identity) != identity:
+        raise AttnwhError(
+            f"{output} was trained from other weights, text or settings. Pass --replace, or choose another --output."
+        )
+    if begun != identity:
+        for checkpoint in work.glob("checkpoint-*"):
+            files.remove(checkpoint)
+    if done and not replace:
+        note(f"{output} is trained already.")
+    return replace or not done
+
+
+def _save(path: Path, validation: list[examples.Example]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with files.replacing(path) as temporary, temporary.open("w", encoding="utf-8") as file:
+        for record in (example.record for example in validation):
+            texts = zip(("text", "text_pair"), (record.text[start:end] for start, end in record.parts), strict=False)
+            file.write(
+                json.dumps(
+                    {
+                        "id": record.source_id,
+                        "doc": record.doc,
+                        **dict(texts),
+                        "label": record.label,
+                        "spans": [asdict(span) for span in record.spans],
+                    }
+                )
+                + "\n"
+            )

@@ -1,0 +1,83 @@
+"""Attaching a file of spans to a finished run."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow.parquet as pq
+
+from attnwh.ingest.corpus import reading
+from attnwh.ingest.corpus.formats import spans
+from attnwh.ingest.corpus.formats.values import as_name, plain, take
+from attnwh.ingest.corpus.records import Span
+from attnwh.ingest.options import AnnotateOptions, CorpusOptions
+from attnwh.queries.session import Session
+from attnwh.schema.folder import Run
+from attnwh.schema.part import OF_INGEST
+from attnwh.schema.results import SPANS
+from attnwh.schema.storing import storing
+from attnwh.support.errors import AttnwhError
+
+NAME = "spans"
+
+
+@dataclass(frozen=True)
+class Annotated:
+    run: str
+    spans: int
+    names: list[str]
+    of_skipped: int  # rows for inputs that the run skipped
+
+    def __str__(self) -> str:
+        left = f" {self.of_skipped:,} rows are for inputs that the run skipped." if self.of_skipped else ""
+        return (
+            f"Run {self.run} has {self.spans:,} new spans, named {', '.join(self.names)}.{left} See `span_attention`."
+        )
+
+
+def annotate(session: Session, options: AnnotateOptions) -> Annotated:
+    """Spans of the same names that an earlier file attached are replaced; others stay."""
+    run = session.folder.run(options.run)
+    found = list(_read(session, run, options))
+    rows = [span.row(seq) for seq, given in found for span in given or []]
+    if not (names := {row["name"] for row in rows}):
+        raise AttnwhError(f"{options.spans} has no spans for the sequences of run {run.name!r}. Check --spans.")
+    if taken := names & {row["name"] for row in _stored(run, OF_INGEST)}:
+        raise AttnwhError(f"Spans named {min(taken)!r} came with the corpus and cannot be replaced. Use another name.")
+    with storing(session.folder, run, NAME, options.settings()) as stage, stage.part("all") as part:
+        kept = [row for row in _stored(run, NAME) if row["name"] not in names]
+        part.write_rows(SPANS, sorted(kept + rows, key=lambda row: row["seq"]))
+    return Annotated(run.name, len(rows), sorted(names), sum(given is None for _, given in found))
+
+
+def _stored(run: Run, result: str) -> list[dict[str, Any]]:
+    files = sorted((run.path / "results" / result / SPANS.name).glob("*.parquet"))
+    return [row for file in files for row in pq.ParquetFile(file).read().to_pylist()]
+
+
+def _read(session: Session, run: Run, options: AnnotateOptions) -> Iterator[tuple[int, list[Span] | None]]:
+    """Each row's seq and spans, or None for those of a skipped input."""
+    query = """
+        SELECT seq, source_id, text, segment_starts, segment_ends FROM sequences WHERE run = $1
+        UNION ALL BY NAME SELECT seq, source_id FROM skipped WHERE run = $1"""
+    inputs = {row["seq"]: row for row in session.rows(query, [run.name])}
+    by_id = defaultdict(list)
+    for seq, sequence in inputs.items():
+        by_id[sequence["source_id"]].append(seq)
+    for origin, row in reading.rows(Path(options.spans), CorpusOptions(text_column="name")):
+        fields = plain(row)
+        number, id = spans.integer(origin, fields, "seq"), as_name(take(fields, "source_id") or take(fields, "id"))
+        matches = [number] if number in inputs else by_id.get(id, []) if number is None and id else []
+        if len(matches) != 1:
+            raise AttnwhError(
+                f"{origin}: this matches {len(matches)} of the run's sequences. Give one's `seq` or `id`."
+            )
+        sequence = inputs[matches[0]]
+        if sequence["text"] is None:
+            yield sequence["seq"], None
+            continue
+        parts = list(zip(sequence["segment_starts"], sequence["segment_ends"], strict=True))
+        nested = take(fields, "spans")
+        yield sequence["seq"], spans.parse_all(origin, [fields] if nested is None else nested, sequence["text"], parts)

@@ -1,0 +1,89 @@
+"""Annotators: they give words, and what they know of them, to records that came without."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+
+import regex
+
+from attnwh.ingest.corpus.annotators import unicode
+from attnwh.ingest.corpus.records import Range, Record, Word
+from attnwh.ingest.options import AnnotatorOptions
+from attnwh.support.errors import AttnwhError
+
+Text = tuple[str, list[Range]]  # with the ranges that must stay one word each
+Annotator = Callable[[list[Text]], list[list[Word]]]
+BATCH_CHARACTERS = 50_000
+BATCH_RECORDS = 1000
+
+
+def split_only(texts: list[Text]) -> list[list[Word]]:
+    return [unicode.words(*text) for text in texts]
+
+
+def create(name: str, options: AnnotatorOptions) -> Annotator:
+    if name != "stanza":
+        return split_only
+    from attnwh.ingest.corpus.annotators.stanza import Stanza
+
+    return Stanza(options)
+
+
+def annotate(records: Iterable[Record], annotator: Annotator) -> Iterator[Record]:
+    """Each segment is annotated alone, so that no sentence or arc crosses from one to the other."""
+    for batch in _batches(records):
+        bare = [record for record in batch if record.words is None and not record.skip]
+        found = iter(annotator([text for record in bare for text in texts(record)]) if bare else [])
+        for record in bare:
+            record.words = []
+            for start, _ in record.parts:
+                if not (words := next(found)) and not record.roles:
+                    record.skip = "empty text"
+                extend(record.words, words, start)
+        yield from batch
+
+
+def texts(record: Record) -> list[Text]:
+    return [(text := record.text[start:end], kept(text, record.keep)) for start, end in record.parts]
+
+
+def extend(words: list[Word], more: list[Word], offset: int) -> None:
+    """Append words whose text now starts at `offset`, renumbering their sentences and parents."""
+    before, sentences = len(words), words[-1].sentence + 1 if words else 0
+    words += [
+        replace(
+            word,
+            start=word.start + offset,
+            end=word.end + offset,
+            sentence=word.sentence + sentences,
+            parent=word.parent and word.parent + before,
+        )
+        for word in more
+    ]
+
+
+def kept(text: str, patterns: list[str]) -> list[Range]:
+    """The matches, in order. Of two that overlap, the earlier or else the longer stays."""
+    ranges: list[Range] = []
+    matches = (match.span() for pattern in patterns for match in _compiled(pattern).finditer(text))
+    for start, end in sorted(matches, key=lambda span: (span[0], -span[1])):
+        if text[start:end].strip() and (not ranges or start >= ranges[-1][1]):
+            ranges.append((start, end))
+    return ranges
+
+
+def _compiled(pattern: str) -> regex.Pattern:
+    try:
+        return regex.compile(pattern)
+    except regex.error as error:
+        raise AttnwhError(f"--keep {pattern} is not a regular expression ({error}).") from None
+
+
+def _batches(records: Iterable[Record]) -> Iterator[list[Record]]:
+    batch, size = [], 0
+    for record in records:
+        batch.append(record)
+        size += len(record.text)
+        if size >= BATCH_CHARACTERS or len(batch) == BATCH_RECORDS:
+            yield batch
+            batch, size = [], 0
+    yield batch

@@ -1,0 +1,37 @@
+"""Lines that start with their label: `1 a fine film`, `NUM:date When ...`, or fastText's `__label__x`."""
+
+import re
+from collections.abc import Iterator
+
+from attnwh.ingest.corpus.formats.source import Source
+from attnwh.ingest.corpus.records import Record
+from attnwh.ingest.options import CorpusOptions
+from attnwh.support.errors import note
+
+SUFFIXES: tuple[str, ...] = ()
+TWO_LEVEL = re.compile(r"([A-Z]+):[a-z]+")
+LABEL = re.compile(rf"[+-]?[0-9]{{1,2}}|{TWO_LEVEL.pattern}|__label__\S+")
+
+
+def recognises(source: Source) -> bool:
+    """Numbers that only ever rise are line numbers, and labels repeat."""
+    starts = [line.split()[0] for line in source.start[:-1] or source.start]
+    labels = [start for start in starts if LABEL.fullmatch(start)]
+    if not starts or len(labels) < 0.8 * len(starts):  # a few lines without one are for `read` to report
+        return False
+    numbers = [label for label in labels if label[-1].isdigit() and "_" not in label]
+    return (set(numbers) <= {"0", "1"} and len(source.start) > 1) or len(set(numbers)) <= len(numbers) / 2
+
+
+def read(source: Source, options: CorpusOptions) -> Iterator[Record]:
+    if not options.input_format:
+        note(f"{source.name}: taking each line's first word as its label (see --input-format).")
+    for number, line in source.lines():
+        if line.strip():
+            label, *text = line.strip().split(maxsplit=1)
+            if not options.input_format and not LABEL.fullmatch(label):
+                raise source.error(number, "unlike the others, this line starts with no label. Give --input-format.")
+            if text and text[0].startswith("__label__"):
+                raise source.error(number, "the line has several labels. Keep one.")
+            meta = {"coarse": match[1]} if (match := TWO_LEVEL.fullmatch(label)) else {}
+            yield Record("".join(text), source.at(number), label=label.removeprefix("__label__"), meta=meta)

@@ -1,0 +1,36 @@
+"""Plain text."""
+
+from collections.abc import Iterator
+
+from attnwh.ingest.corpus.formats.source import MAX_LINE, Source
+from attnwh.ingest.corpus.records import Record
+from attnwh.ingest.options import CorpusOptions
+
+SUFFIXES: tuple[str, ...] = ()
+
+
+def recognises(source: Source) -> bool:
+    if "\0" in "".join(source.start):
+        raise source.error(None, "this is not text, nor any format that attnwh reads. Check --corpus and --encoding.")
+    return True
+
+
+def read(source: Source, options: CorpusOptions) -> Iterator[Record]:
+    """Blank lines only separate. Sentences are cut from paragraphs later, and a document joined from them."""
+    lines: list[str] = []
+    first = size = 0
+
+    def record() -> Record:
+        return Record("\n".join(lines), source.at(first), continues=options.unit == "document")
+
+    for number, line in source.lines():
+        if line := line.strip():
+            first, size = (first, size + len(line)) if lines else (number, len(line))
+            lines.append(line)
+            if size > MAX_LINE:
+                raise source.error(first, f"the paragraph has over {MAX_LINE:,} characters. Use --unit line.")
+        if lines and (not line or options.unit in (None, "line")):
+            yield record()
+            lines = []
+    if lines:
+        yield record()

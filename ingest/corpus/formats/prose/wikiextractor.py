@@ -1,0 +1,48 @@
+"""WikiExtractor's output, as `<doc>` blocks or as JSON: an article is a document, and each line a paragraph."""
+
+import html
+import re
+from collections.abc import Iterator
+
+from attnwh.ingest.corpus.formats.source import Source
+from attnwh.ingest.corpus.formats.tables import json
+from attnwh.ingest.corpus.formats.values import plain
+from attnwh.ingest.corpus.records import Record
+from attnwh.ingest.options import CorpusOptions
+
+SUFFIXES: tuple[str, ...] = ()
+Line = tuple[int, dict[str, str], str]  # its number, its article's attributes, its text
+
+
+def recognises(source: Source) -> bool:
+    opening = r'<doc id="|\{"id": "\d+", ("revid": "\d+", )?"url": "[^"]*curid=\d+", "title": '
+    return bool(source.start and re.match(opening, source.start[0]))
+
+
+def read(source: Source, options: CorpusOptions) -> Iterator[Record]:
+    previous = None
+    for number, article, line in _from_json(source) if json.recognises(source) else _from_blocks(source):
+        text, doc = html.unescape(line).strip(), article.get("id")
+        if text and (doc == previous or text != html.unescape(article.get("title", ""))):  # the title is in `meta`
+            meta = {key: html.unescape(value) for key, value in article.items() if key != "id"}
+            continues = options.unit == "document" and doc == previous
+            yield Record(text, source.at(number), doc=doc, meta=meta, continues=continues)
+            previous = doc
+
+
+def _from_blocks(source: Source) -> Iterator[Line]:
+    article: dict[str, str] = {}
+    for number, line in source.lines():
+        if line.startswith("<doc "):
+            article = dict(re.findall(r'(\w+)="(.*?)"(?= \w+="|>\s*$)', line))
+        elif line.strip() != "</doc>":
+            yield number, article, line
+
+
+def _from_json(source: Source) -> Iterator[Line]:
+    for number, value in json.values(source):
+        if not isinstance(value, dict) or not isinstance(value.get("text"), str):
+            raise source.error(number, "expected an article with `text`. Try --input-format json.")
+        article = {key: str(field) for key, field in plain(value).items()}
+        for line in article.pop("text").split("\n"):
+            yield number, article, line

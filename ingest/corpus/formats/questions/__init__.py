@@ -1,0 +1,1 @@
+"""Question-answering sets: a question, its context and its answer."""

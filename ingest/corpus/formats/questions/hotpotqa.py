@@ -1,0 +1,54 @@
+"""HotpotQA's JSON. A question answered by yes or no has no answer in its context, and is skipped."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from attnwh.ingest.corpus.formats.questions import qa
+from attnwh.ingest.corpus.formats.source import Source
+from attnwh.ingest.corpus.formats.tables import json
+from attnwh.ingest.corpus.formats.values import as_name, plain
+from attnwh.ingest.corpus.records import Record
+from attnwh.ingest.options import CorpusOptions
+
+SUFFIXES: tuple[str, ...] = ()
+
+
+def recognises(source: Source) -> bool:
+    return json.recognises(source) and re.search(r'(?<!\\)"supporting_facts"\s*:', "".join(source.start)) is not None
+
+
+def read(source: Source, options: CorpusOptions) -> Iterator[Record]:
+    for number, (_, value) in enumerate(json.values(source), 1):
+        origin = f"{source.name}, question {number}"
+        try:
+            item = plain(value)
+            context, facts = (
+                _pairs(item.pop("context"), "sentences"),
+                set(_pairs(item.pop("supporting_facts"), "sent_id")),
+            )
+            sentences = {(title, n): text for title, texts in context for n, text in enumerate(texts)}
+            question, answer, id = (
+                item.pop("question"),
+                item.pop("answer"),
+                item.pop("_id", None) or item.pop("id", None),
+            )
+            found = qa.from_sentences(
+                origin, question, [(text, key in facts) for key, text in sentences.items()], answer.strip(), item
+            )
+        except (KeyError, TypeError, AttributeError, ValueError, RecursionError) as error:
+            raise source.error(
+                None,
+                f"question {number} is not HotpotQA's ({error!r}). Check it against the published files.",
+            ) from None
+        found.source_id = as_name(id)
+        if not facts <= sentences.keys():
+            found.skip = "a supporting fact is not in its context"
+        elif answer in ("yes", "no") or not qa.has_answer(found):
+            found.skip = qa.NOT_IN_CONTEXT
+        yield found
+
+
+def _pairs(value: Any, second: str) -> list[tuple[Any, Any]]:
+    """The original has lists of pairs; the Hugging Face data set has two parallel lists."""
+    return [(a, b) for a, b in (zip(value["title"], value[second], strict=True) if isinstance(value, dict) else value)]

@@ -1,0 +1,66 @@
+"""A user's character spans, as they stand in a row of the corpus or of a file of spans."""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+from attnwh.ingest.corpus.formats.values import as_name, take
+from attnwh.ingest.corpus.records import Range, Span
+from attnwh.support.errors import AttnwhError
+
+
+def parse_all(origin: str, value: Any, text: str, parts: list[Range]) -> list[Span]:
+    if isinstance(value, str):
+        with suppress(ValueError, RecursionError):
+            value = json.loads(value)
+        if isinstance(value, list) and not all(isinstance(item, dict) and "text" in item for item in value):
+            raise AttnwhError(
+                f"{origin}: a table does not keep spaces and line endings exactly, so offsets alone cannot be trusted. "
+                "Give each span its `text` too, or use JSON Lines."
+            )
+    if not isinstance(value, list | None):
+        raise AttnwhError(f"{origin}: `spans` must be a list of objects with name, start and end.")
+    return [parse(origin, item, text, parts) for item in value or []]
+
+
+def parse(origin: str, item: Any, text: str, parts: list[Range]) -> Span:
+    """From `start` and `end`, or from `text` if that stands only once; with both, they must agree."""
+    if isinstance(item, list) and len(item) == 3:
+        item = dict(zip(("start", "end", "label"), item, strict=True))
+    if not isinstance(item, dict):
+        raise AttnwhError(f"{origin}: a span must be an object with name, start and end.")
+    fields = dict(item)
+    label, quoted = as_name(take(fields, "label")), take(fields, "text")
+    if (name := as_name(take(fields, "name")) or label) is None:
+        raise AttnwhError(f"{origin}: a span has no name. Give it a `name` or a `label`.")
+    offset, segment = 0, integer(origin, fields, "segment", "turn")
+    if segment is not None:
+        if not 0 <= segment < len(parts):
+            raise AttnwhError(
+                f"{origin}: span {name!r} is in segment {segment}. There are {len(parts)}, counted from 0."
+            )
+        offset, text = parts[segment][0], text[slice(*parts[segment])]
+    start, end = integer(origin, fields, "char_start", "start"), integer(origin, fields, "char_end", "end")
+    if start is None or end is None:
+        if not isinstance(quoted, str) or not 0 <= text.find(quoted) == text.rfind(quoted):
+            raise AttnwhError(f"{origin}: span {name!r} needs `start` and `end`, or a `text` that stands exactly once.")
+        start, end = text.find(quoted), text.find(quoted) + len(quoted)
+    if not 0 <= start < end <= len(text):
+        raise AttnwhError(
+            f"{origin}: span {name!r} from {start} to {end} is empty or outside its text of {len(text)} characters. "
+            "Count characters from 0, with the end exclusive."
+        )
+    if quoted is not None and text[start:end].strip() != str(quoted).strip():
+        raise AttnwhError(f"{origin}: span {name!r} covers {text[start:end]!r}, not {quoted!r}. Check its offsets.")
+    return Span(name, offset + start, offset + end, label)
+
+
+def integer(origin: str, fields: dict[str, Any], *names: str) -> int | None:
+    """The first of these fields that is there."""
+    for name in names:
+        if (value := as_name(take(fields, name))) is not None:
+            try:
+                return int(value.removesuffix(".0"))
+            except ValueError:
+                raise AttnwhError(f"{origin}: {name} is {value!r}. Give a whole number.") from None
+    return None

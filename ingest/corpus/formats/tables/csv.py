@@ -1,0 +1,97 @@
+"""CSV and TSV, with whichever separator they were saved."""
+
+import csv
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+
+from attnwh.ingest.corpus.formats.source import MAX_LINE, Source
+from attnwh.ingest.corpus.formats.tables import fields, grid
+from attnwh.ingest.corpus.records import Record
+from attnwh.ingest.options import CorpusOptions
+from attnwh.support.errors import AttnwhError
+
+SUFFIXES = (".csv", ".tsv", ".tab")
+SEPARATORS = "\t,;|"
+
+
+def recognises(source: Source) -> bool:
+    """Under another ending, only a header that names the text, above rows as wide as it, makes a table."""
+    for separator in SEPARATORS:
+        rows = _sample(source, separator)
+        for at, header in enumerate(rows[:3]):
+            is_header = len(header) > 1 and grid.names_text(header, None) and all(len(c.split()) < 3 for c in header)
+            if is_header and all(len(row) == len(header) for row in rows[at : at + 4]):
+                return True
+    return False
+
+
+def read(source: Source, options: CorpusOptions) -> Iterator[Record]:
+    return fields.records(rows(source, options), options)
+
+
+def rows(source: Source, options: CorpusOptions) -> Iterator[fields.Row]:
+    separator = _separator(source, options)
+    quoted = separator != "\t" or _uses_quotes(source)
+    return grid.rows(source, _cells(source, separator, quoted), options)
+
+
+def _cells(source: Source, separator: str, quoted: bool) -> Iterator[grid.Cells]:
+    csv.field_size_limit(max(MAX_LINE, csv.field_size_limit()))
+    reader = csv.reader(
+        (line + "\n" for _, line in source.lines()),
+        delimiter=separator,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+        skipinitialspace=True,
+        strict=True,
+    )
+    line = 1
+    try:
+        for cells in reader:
+            if line > 1 or not _declared(source):
+                yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise source.error(line, f"the quotes do not match ({error}). Double each quote inside quoted text.") from None
+
+
+def _declared(source: Source) -> str | None:
+    """Excel's first line, `sep=;`."""
+    match = re.fullmatch('"?sep=(.)"?', source.start[0]) if source.start else None
+    return match[1] if match else None
+
+
+def _sample(source: Source, separator: str) -> list[list[str]]:
+    with suppress(csv.Error):
+        return list(islice(csv.reader(source.start, delimiter=separator, skipinitialspace=True), grid.SEARCHED))
+    return []
+
+
+def _separator(source: Source, options: CorpusOptions) -> str:
+    """The one under which a header names the text and the most rows are equally wide."""
+    usual = "\t" if options.input_format == "tsv" or source.suffix in (".tsv", ".tab") else ","
+
+    def merit(separator: str) -> tuple[bool, int, bool]:
+        rows = _sample(source, separator)
+        header = next((row for row in rows if len(row) > 1 and grid.names_text(row, options)), None)
+        alone = any(len(row) == 1 and grid.names_text(row, options) for row in rows[:3])
+        widths = [len(row) for row in rows if len(row) > 1 and (header or not alone)]
+        return header is not None, max(map(widths.count, widths), default=0), separator == usual
+
+    return _declared(source) or max(SEPARATORS, key=merit)
+
+
+def _uses_quotes(source: Source) -> bool:
+    """Spreadsheets quote the cells of a TSV. Data sets such as GLUE do not, and a stray quote would swallow rows."""
+    try:
+        merged = [
+            (line, len(row), "\t" in cell) for line, row in _cells(source, "\t", True) for cell in row if "\n" in cell
+        ]
+    except AttnwhError:
+        return False
+    if any(has_tabs for _, _, has_tabs in merged):  # whole rows between two stray quotes
+        return False
+    for line in (line for line, width, _ in merged if width == 1):
+        raise source.error(line, "quotes may join these lines, or be text. Save the file as CSV, or as plain text.")
+    return True

@@ -1,0 +1,70 @@
+"""Cells in rows, as a spreadsheet has them: finding the header, and naming each row's fields by it."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+
+from attnwh.ingest.corpus.formats.source import Source
+from attnwh.ingest.corpus.formats.tables.fields import TEXT_NAMES, Row
+from attnwh.ingest.corpus.formats.values import key
+from attnwh.ingest.options import CorpusOptions
+from attnwh.support.errors import note
+
+Cells = tuple[int, list[str]]  # a row's line, and its cells
+SEARCHED = 50
+TITLE_ROWS = 4  # that may stand above the header and be as full as it
+
+
+def names_text(cells: list[str], options: CorpusOptions | None) -> bool:
+    wanted = [key(options.text_column)] if options and options.text_column else TEXT_NAMES
+    return any(key(cell) in wanted for cell in cells)
+
+
+def rows(source: Source, grid: Iterable[Cells], options: CorpusOptions) -> Iterator[Row]:
+    stripped = ((line, [cell.strip() for cell in cells]) for line, cells in grid)
+    filled = (row for row in stripped if any(row[1]))
+    if not (top := list(islice(filled, SEARCHED))):
+        return
+    at = _header(source, top, options)
+    if at:
+        note(f"{source.at(top[at][0])} is taken as the header; what stands above it is not read.")
+    header = top[at][1]
+    names = [cell.lower() for cell in header]
+    if repeated := [name for name, count in Counter(map(key, names)).items() if name and count > 1]:
+        raise source.error(top[at][0], f"two columns are called {repeated[0]!r}. Rename one.")
+    named = max(n for n, name in enumerate(names, 1) if name)
+    for line, cells in chain(top[at + 1 :], filled):
+        if cells == header:  # where files were joined
+            continue
+        if any(cells[len(names) :]) or len(cells) < named:
+            raise source.error(
+                line,
+                f"the row has {len(cells)} cells and the header {len(names)}. "
+                "Put quotes round text that has a separator or a line break in it.",
+            )
+        pairs = enumerate(zip(names, cells, strict=False), 1)
+        yield source.at(line), {name or f"column {n}": cell or None for n, (name, cell) in pairs if name or cell}
+
+
+def _header(source: Source, top: list[Cells], options: CorpusOptions) -> int:
+    """The first row that is about as full as most, unless one near it names the text."""
+    widths = [sum(map(bool, cells)) for _, cells in top]
+    usual = max(widths, key=lambda width: (widths.count(width), width))
+    full = next(n for n, width in enumerate(widths) if width >= (1 if usual == 1 else max(2, usual - 1)))
+    named = [n for n, (_, cells) in enumerate(top[: full + TITLE_ROWS]) if names_text(cells, options)]
+    if early := [n for n in named if n <= full]:
+        return max(early, key=lambda n: widths[n])
+    # Below a full row, a cell such as `comment` may be data. Only `text` itself, or the column asked for, says not.
+    for n in named:
+        if _is_names(top[n][1]) and key(options.text_column or "text") in map(key, top[n][1]):
+            if usual == 1 or options.text_column or not _is_names(top[full][1]):
+                return n
+            raise source.error(top[n][0], f"this or line {top[full][0]} could be the header. Give --text-column.")
+    if not _is_names(top[full][1]):
+        raise source.error(top[full][0], "this looks like data, not a header. Add a header row, or give --text-column.")
+    return full
+
+
+def _is_names(cells: list[str]) -> bool:
+    return not any(len(cell.split()) > 3 or re.fullmatch(r"[-+]?[0-9.]+|.*[.!?]", cell) for cell in cells)

@@ -1,0 +1,40 @@
+"""A corpus that is already in memory: strings, dictionaries, a data frame, or a Hugging Face data set."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from attnwh.ingest.corpus.formats.tables import fields
+from attnwh.ingest.corpus.records import Record
+from attnwh.ingest.options import CorpusOptions
+from attnwh.support.errors import AttnwhError
+
+
+def read(corpus: Any, options: CorpusOptions) -> Iterator[Record]:
+    return fields.records((fields.row(f"item {n}", item) for n, item in enumerate(_items(corpus))), options)
+
+
+def _items(corpus: Any) -> Iterable[Any]:
+    if isinstance(corpus, Mapping):
+        raise AttnwhError(f"The corpus is a mapping with keys {list(corpus)[:5]}. Pass one split, or a list of rows.")
+    if hasattr(type(corpus), "with_format"):  # a data set, whose class labels are numbers with names
+        names = {key: f.names for key, f in (corpus.features or {}).items() if hasattr(f, "int2str")}
+        corpus = corpus.with_format(None)
+        return (row | {key: _named(row[key], known) for key, known in names.items()} for row in corpus)
+    if hasattr(corpus, "iter_rows"):  # Polars
+        return (row for row in corpus.iter_rows(named=True))
+    if hasattr(corpus, "itertuples"):  # pandas
+        return list(corpus.astype(object).where(corpus.notna(), None).to_dict("records"))
+    if isinstance(corpus, pa.Table):
+        return (row for batch in corpus.to_batches(1024) for row in batch.to_pylist())
+    if not isinstance(corpus, Iterable) or isinstance(corpus, bytes):
+        raise AttnwhError(
+            f"A {type(corpus).__name__} is not a corpus. Pass a path, strings, a data frame or a data set."
+        )
+    return corpus
+
+
+def _named(number: int | None, names: list[str]) -> str | None:
+    """A test split marks its hidden labels with -1."""
+    return names[number] if number is not None and number >= 0 else None

@@ -1,0 +1,73 @@
+"""Excel workbooks."""
+
+import datetime
+import warnings
+import zipfile
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import openpyxl
+from openpyxl.utils.escape import unescape
+
+from attnwh.ingest.corpus.formats.source import Source
+from attnwh.ingest.corpus.formats.tables import fields, grid
+from attnwh.ingest.corpus.formats.values import as_name, key
+from attnwh.ingest.corpus.records import Record
+from attnwh.ingest.options import CorpusOptions
+from attnwh.support.errors import AttnwhError, first_line
+
+SUFFIXES = (".xlsx", ".xlsm")
+
+
+def recognises(source: Source) -> bool:
+    return source.magic.startswith(b"PK\x03\x04")
+
+
+def read(source: Source, options: CorpusOptions) -> Iterator[Record]:
+    return fields.records(rows(source, options), options)
+
+
+def rows(source: Source, options: CorpusOptions) -> Iterator[fields.Row]:
+    return grid.rows(source, _cells(source, options), options)
+
+
+def _cells(source: Source, options: CorpusOptions) -> Iterator[grid.Cells]:
+    try:
+        with source.seekable() as file:
+            source.check_unpacked(sum(member.file_size for member in zipfile.ZipFile(file).infolist()))
+            with warnings.catch_warnings(action="ignore"):  # about styles
+                workbook = openpyxl.load_workbook(file, read_only=True, data_only=True)
+            width = 0
+            for line, cells in _rows(_sheet(source, workbook, options)):
+                width = max(width, len(cells))  # a sheet does not store a row's last empty cells
+                yield line, cells + [""] * (width - len(cells))
+    except AttnwhError:
+        raise
+    except Exception as error:  # openpyxl has no error of its own
+        raise source.error(None, f"the workbook cannot be read ({first_line(error)}). Save it as CSV.") from None
+
+
+def _sheet(source: Source, workbook: Any, options: CorpusOptions) -> Any:
+    if options.sheet:
+        choices = [sheet for sheet in workbook.worksheets if key(sheet.title) == key(options.sheet)]
+    else:
+        tops = {sheet: [cells for _, cells in islice(_rows(sheet), grid.SEARCHED)] for sheet in workbook.worksheets}
+        named = [sheet for sheet, top in tops.items() if any(grid.names_text(cells, options) for cells in top)]
+        choices = named or [sheet for sheet, top in tops.items() if any(map(any, top))] or workbook.worksheets[:1]
+    if len(choices) != 1:
+        raise source.error(None, f"the sheets are {', '.join(workbook.sheetnames)}. Choose one with --sheet.")
+    return choices[0]
+
+
+def _rows(sheet: Any) -> Iterator[grid.Cells]:
+    sheet.reset_dimensions()  # some programs record too small a size, which would drop rows
+    for line, row in enumerate(sheet.iter_rows(values_only=True), 1):
+        yield line, [_text(value) for value in row]
+
+
+def _text(value: Any) -> str:
+    """As the same sheet would read if it were saved as CSV."""
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
+        value = value.date()
+    return str(unescape(as_name(value) or "")).replace("\r\n", "\n")

@@ -1,0 +1,129 @@
+"""Corpus readers: one module per format, with `SUFFIXES`, `recognises(source)` and `read(source, options)`."""
+
+import glob
+import os
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Protocol
+
+from attnwh.ingest.corpus.formats.annotated import conllu, iob2, semeval
+from attnwh.ingest.corpus.formats.prose import labelled, pan, text, wikiextractor
+from attnwh.ingest.corpus.formats.questions import babi, hotpotqa, squad
+from attnwh.ingest.corpus.formats.source import Source
+from attnwh.ingest.corpus.formats.tables import csv, json, memory, parquet, xlsx
+from attnwh.ingest.corpus.formats.tables.fields import Row
+from attnwh.ingest.corpus.records import Record
+from attnwh.ingest.options import CorpusOptions
+from attnwh.support.errors import AttnwhError, note
+
+DEMO = Path(__file__).with_name("demo.conllu")
+NOT_CORPUS = re.compile(r"(.*[_-])?(readme|licen[cs]e|copying)\b.*|source\.txt|thumbs\.db|desktop\.ini", re.IGNORECASE)
+
+
+class Reader(Protocol):
+    @property
+    def SUFFIXES(self) -> tuple[str, ...]: ...
+    def recognises(self, source: Source) -> bool: ...
+    def read(self, source: Source, options: CorpusOptions) -> Iterator[Record]: ...
+
+
+# In the order in which they are tried: binary formats first, then the particular before the general.
+READERS: dict[str, Reader] = {
+    "parquet": parquet,
+    "xlsx": xlsx,
+    "pan": pan,
+    "wikiextractor": wikiextractor,
+    "iob2": iob2,
+    "conllu": conllu,
+    "squad": squad,
+    "hotpotqa": hotpotqa,
+    "babi": babi,
+    "semeval": semeval,
+    "json": json,
+    "jsonl": json,
+    "csv": csv,
+    "tsv": csv,
+    "labelled": labelled,
+    "text": text,
+}
+
+
+def read(options: CorpusOptions) -> Iterator[Record]:
+    if options.in_memory:
+        yield from memory.read(options.corpus, options)
+        return
+    if str(options.corpus) == "-":
+        with tempfile.TemporaryDirectory() as scratch:  # telling the format and encoding takes a second reading
+            with (path := Path(scratch, "input")).open("wb") as file:
+                shutil.copyfileobj(sys.stdin.buffer, file)
+            yield from _read(Source(path, "standard input", options.encoding), options)
+        return
+    for source in _sources(DEMO if options.corpus is None else options.corpus, options):
+        yield from _read(source, options)
+
+
+def rows(path: Path, options: CorpusOptions) -> Iterator[Row]:
+    """The named fields of a file that is not a corpus."""
+    if not path.is_file():
+        raise AttnwhError(f"There is no file named {str(path)!r}.")
+    source = Source(path, str(path), options.encoding)
+    if (read_rows := getattr(READERS[format_of(source, options)], "rows", None)) is None:
+        raise source.error(None, "expected rows with named fields. Give JSON Lines, CSV, TSV, Parquet or xlsx.")
+    yield from read_rows(source, options)
+
+
+def _read(source: Source, options: CorpusOptions) -> Iterator[Record]:
+    for number, record in enumerate(READERS[format_of(source, options)].read(source, options)):
+        record.doc = source.document if record.doc is None else record.doc
+        record.continues &= number > 0
+        yield record
+
+
+def format_of(source: Source, options: CorpusOptions) -> str:
+    """By the content where it is plain, else by the file's ending."""
+    if options.input_format:
+        return options.input_format
+    return next(
+        name for name, reader in READERS.items() if source.suffix in reader.SUFFIXES or reader.recognises(source)
+    )
+
+
+def _sources(corpus: str | os.PathLike[str], options: CorpusOptions) -> list[Source]:
+    path = Path(corpus).expanduser()
+    if path.is_file():
+        return [Source(path, str(corpus), options.encoding)]
+    if path.exists() and not path.is_dir():
+        raise AttnwhError(f"{corpus} is a pipe or a device. Send it to standard input, with --corpus -.")
+    if not str(corpus):
+        raise AttnwhError("--corpus is empty. Name a file, or leave the option out for the demo corpus.")
+    folder = path.is_dir()
+    pattern = f"{glob.escape(str(path))}/**" if folder else str(path)
+    paths = sorted(p for p in map(Path, glob.glob(pattern, recursive=True)) if p.is_file())  # noqa: PTH207
+    if not paths:
+        raise AttnwhError(f"There is no file {'in' if folder else 'named'} {str(corpus)!r}. Check --corpus.")
+    root = Path(os.path.commonpath([p.parent for p in paths]))
+    sources = [Source(p, str(p), options.encoding, p.relative_to(root).as_posix()) for p in paths]
+    sources = _corpus_of(path, sources, options) if folder else sources
+    if len(sources) == 1:
+        sources[0].document = None
+    return sources
+
+
+def _corpus_of(folder: Path, sources: list[Source], options: CorpusOptions) -> list[Source]:
+    """A folder's files, less the notes that lie beside a corpus."""
+    if any(source.suffix in pan.SUFFIXES for source in sources):
+        sources = [source for source in sources if source.path.name != pan.TRUTH]
+    kept = [(s, format_of(s, options)) for s in sources if not NOT_CORPUS.fullmatch(s.path.name)]
+    formats = sorted({name for _, name in kept})
+    if len(formats) != 1:
+        raise AttnwhError(
+            f"{folder} holds {' and '.join(formats) or 'no'} files. "
+            f"Give --corpus a glob that picks one kind, such as '{folder}/*{kept[0][0].suffix if kept else ''}'."
+        )
+    if others := [source.path.name for source in sources if NOT_CORPUS.fullmatch(source.path.name)]:
+        note(f"Not read as part of the corpus: {', '.join(others)}. A glob would include them.")
+    return [source for source, _ in kept]

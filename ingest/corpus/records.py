@@ -1,0 +1,103 @@
+"""What a reader gives: text with whatever is known about it, the same for every model."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+Range = tuple[int, int]
+
+# The names of a question's spans.
+QUESTION, ANSWER, PREDICTED_ANSWER = "question", "answer", "predicted answer"
+FACT, OTHER_SENTENCE = "supporting fact", "other sentence"
+
+
+@dataclass(slots=True)
+class Word:
+    """A word at `text[start:end]`. The words of a contraction that they don't spell all have its range."""
+
+    form: str
+    start: int
+    end: int
+    sentence: int = 0
+    lemma: str | None = None
+    upos: str | None = None
+    xpos: str | None = None
+    feats: str | None = None
+    deprel: str | None = None
+    parent: int | None = None  # the parent's number in the sequence, from 1; 0 for a root
+    misc: str | None = None
+
+
+@dataclass(slots=True)
+class Span:
+    name: str
+    start: int
+    end: int
+    label: str | None = None
+
+    def row(self, seq: int) -> dict[str, Any]:
+        return {"seq": seq, "name": self.name, "label": self.label, "char_start": self.start, "char_end": self.end}
+
+
+@dataclass(slots=True)
+class Record:
+    """One input sequence."""
+
+    text: str
+    origin: str  # file and line, for messages only
+    words: list[Word] | None = None  # None until annotated
+    segments: list[Range] = field(default_factory=list)  # the parts of a pair or chat; empty for one text
+    source_id: str | None = None
+    doc: str | None = None
+    label: str | None = None
+    meta: dict[str, Any] = field(default_factory=dict)
+    skip: str | None = None  # why it is left out
+    keep: list[str] = field(default_factory=list)  # patterns whose matches are one word each
+    roles: list[str] = field(default_factory=list)  # of a chat, who speaks each segment
+    spans: list[Span] = field(default_factory=list)
+    cut_from: str | None = None  # the origin of the longer text that it is a piece of
+    continues: bool = False  # it is part of the same unit as the record before
+
+    @property
+    def parts(self) -> list[Range]:
+        return self.segments or [(0, len(self.text))]
+
+    def dump(self) -> str:
+        """Everything but where it came from, as one line of JSON."""
+        fields = {name: getattr(self, name) for name in self.__slots__ if name not in ("origin", "cut_from")}
+        # Defaults are left out, so that a field added later leaves the digest of a corpus as it was.
+        kept = {name: value for name, value in fields.items() if value not in (None, [], {}, False)}
+        return json.dumps(kept, default=_fields, sort_keys=True)
+
+    @classmethod
+    def load(cls, line: str, origin: str) -> "Record":
+        fields = json.loads(line)
+        fields["words"] = [Word(**word) for word in fields.get("words", [])]
+        fields["segments"] = [tuple(segment) for segment in fields.get("segments", [])]
+        fields["spans"] = [Span(**span) for span in fields.get("spans", [])]
+        return cls(origin=origin, **fields)
+
+
+@dataclass(frozen=True)
+class ModelText:
+    """The text that the model sees, with the places in it of a record's words and segments."""
+
+    text: str
+    ranges: list[Range]
+    parts: list[Range]
+
+
+class Skip(Exception):
+    """A record cannot be given to this model. The message is the reason."""
+
+
+def _fields(item: Word | Span) -> dict[str, Any]:
+    return {name: value for name in item.__slots__ if (value := getattr(item, name)) is not None}
+
+
+def place(words: list[Word], token: str, start: int) -> None:
+    """Set the ranges of the words of a token that stands at `start`."""
+    spelt = "".join(word.form for word in words) == token
+    for word in words:
+        word.start, word.end = start, start + len(word.form if spelt else token)
+        start = word.end if spelt else start

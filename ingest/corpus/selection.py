@@ -1,0 +1,162 @@
+"""From what a reader gives to the sequences that were asked for: cutting, joining, pairing and choosing."""
+
+import random
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import groupby
+from typing import Any
+
+from attnwh.ingest.corpus import annotation
+from attnwh.ingest.corpus.records import Record, Word
+from attnwh.ingest.options import CorpusOptions
+from attnwh.support.errors import AttnwhError
+
+LINE, PARAGRAPH = re.compile(r"\S(?:.*\S)?"), re.compile(r"\S(?:.*\S)?(?:[^\S\n]*\n[^\S\n]*\S(?:.*\S)?)*")
+
+
+def cut(record: Record, start: int, end: int, words: list[Word] | None = None) -> Record:
+    """A stretch of a record's text as a record."""
+    if record.segments or record.roles:
+        raise AttnwhError(f"{record.origin}: a pair or a chat cannot be cut up. Leave out --unit and --window.")
+    inside = (span for span in record.spans if span.start < end and start < span.end)
+    spans = [replace(span, start=max(span.start, start) - start, end=min(span.end, end) - start) for span in inside]
+    return replace(
+        record,
+        text=record.text[start:end],
+        words=words,
+        spans=spans,
+        meta=dict(record.meta),
+        continues=False,
+        cut_from=record.origin,
+    )
+
+
+def cut_words(record: Record, first: int, last: int) -> Record:
+    """Words `first` to `last`, exclusive, from 0. A word whose parent is cut off has none."""
+    words = (record.words or [])[first:last]
+    start, sentence = words[0].start, words[0].sentence
+    moved = [
+        replace(
+            word,
+            start=word.start - start,
+            end=word.end - start,
+            sentence=word.sentence - sentence,
+            parent=word.parent and (word.parent - first if first < word.parent <= last else None),
+        )
+        for word in words
+    ]
+    return cut(record, start, words[-1].end, moved)
+
+
+def join(records: list[Record], *, as_segments: bool = False) -> Record:
+    """Fields on which the records differ become lists in `meta`."""
+    if len(records) == 1:
+        return records[0]
+    if paired := next((record for record in records if record.segments or record.roles), None):
+        raise AttnwhError(f"{paired.origin}: this has segments already. Leave out --pair.")
+    whole = replace(
+        records[0], text=" ".join(record.text for record in records), segments=[], spans=[], continues=False
+    )
+    whole.words, at = None if whole.words is None else [], 0
+    for record in records:
+        if whole.words is not None:
+            annotation.extend(whole.words, record.words or [], at)
+        whole.spans += [replace(span, start=span.start + at, end=span.end + at) for span in record.spans]
+        if as_segments:
+            whole.segments.append((at, at + len(record.text)))
+        at += len(record.text) + 1
+    keys = dict.fromkeys(key for record in records for key in record.meta)
+    whole.meta = {key: _merged([record.meta[key] for record in records if key in record.meta]) for key in keys}
+    if isinstance(labels := _merged([record.label for record in records]), list):
+        whole.label, whole.meta["label"] = None, labels
+    whole.source_id = "+".join(dict.fromkeys(filter(None, (record.source_id for record in records)))) or None
+    return whole
+
+
+def _merged(values: list[Any]) -> Any:
+    return values[0] if all(value == values[0] for value in values) else values
+
+
+def by_layout(records: Iterable[Record], unit: str | None) -> Iterator[Record]:
+    """The lines or paragraphs of texts that have several, such as a table's cells."""
+    for record in records:
+        pattern = {"line": LINE, "paragraph": PARAGRAPH}.get(unit or "") if record.words is None else None
+        spans = [match.span() for match in pattern.finditer(record.text)] if pattern else []
+        yield from [cut(record, *span) for span in spans] if len(spans) > 1 else [record]
+
+
+def by_sentence(records: Iterable[Record]) -> Iterator[Record]:
+    for record in records:
+        if record.skip or not record.words or record.words[-1].sentence == 0:
+            yield record
+            continue
+        first = 0
+        for _, words in groupby(record.words, lambda word: word.sentence):
+            yield cut_words(record, first, first := first + len(list(words)))
+
+
+def by_window(records: Iterable[Record], size: int | None) -> Iterator[Record]:
+    """Join the records that continue a unit, and cut it every `size` words, though never inside a contraction."""
+    held: list[Record] = []
+    count = 0
+    for record in records:
+        if held and not record.continues:
+            yield join(held)
+            held, count = [], 0
+        if record.skip:
+            yield record
+            continue
+        words, first = record.words or [], 0
+        while size and count + len(words) - first >= size and first < len(words):
+            last = first + size - count
+            while last < len(words) and words[last].start < words[last - 1].end:
+                last += 1
+            yield join([*held, record if (first, last) == (0, len(words)) else cut_words(record, first, last)])
+            held, count, first = [], 0, last
+        if first == 0 or first < len(words):
+            held.append(cut_words(record, first, len(words)) if first else record)
+            count += len(words) - first
+    if held:
+        yield join(held)
+
+
+def in_pairs(records: Iterable[Record]) -> Iterator[Record]:
+    """The first with the second, the third with the fourth, and so on within each document."""
+    for _, document in groupby(records, lambda record: record.doc):
+        waiting = None
+        for record in document:
+            if record.skip:
+                yield record
+            elif waiting is None:
+                waiting = record
+            else:
+                yield join([waiting, record], as_segments=True)
+                waiting = None
+        if waiting:
+            yield replace(waiting, skip="--pair: no neighbouring unit of its document is left")
+
+
+def within_bounds(records: Iterable[Record], options: CorpusOptions) -> Iterator[Record]:
+    """Text that is not annotated yet is counted by Unicode's rules, so that only what stays is annotated."""
+    for record in records:
+        if (options.min_words or options.max_words) and not record.skip:
+            count = len(record.words or []) or sum(map(len, annotation.split_only(annotation.texts(record))))
+            if count < (options.min_words or 0):
+                record.skip = f"{count} words, under --min-words"
+            elif count > (options.max_words or count):
+                record.skip = f"{count} words, over --max-words"
+        yield record
+
+
+def sampled(records: Iterable[Record], size: int, seed: int) -> tuple[list[Record], int]:
+    """A uniform sample of the records that are not skipped, in corpus order, and how many those were."""
+    chance = random.Random(seed)
+    reservoir: list[tuple[int, Record]] = []
+    seen = 0
+    for seen, record in enumerate((record for record in records if not record.skip), 1):
+        if seen <= size:
+            reservoir.append((seen, record))
+        elif (place := int(chance.random() * seen)) < size:
+            reservoir[place] = (seen, record)
+    return [record for _, record in sorted(reservoir, key=lambda item: item[0])], seen

@@ -1,0 +1,131 @@
+"""From tokens to positions: which of the model's tokens belong to which word (see docs/alignment.md)."""
+
+from bisect import bisect_right
+from dataclasses import dataclass
+from typing import Any
+
+from attnwh.ingest.corpus.records import ModelText, Range, Record
+from attnwh.ingest.model.tokenizer import Token
+
+Row = dict[str, Any]  # of `words`, without its keys
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """The model's input, and the cells of M[token, position] that are not 0, in token order."""
+
+    token_ids: list[int]
+    type_ids: list[int]
+    token: list[int]
+    position: list[int]
+    overlap: list[int]
+
+    @property
+    def length(self) -> int:
+        return max(self.position) + 1
+
+
+def align(record: Record, fed: ModelText, tokens: list[Token]) -> tuple[Alignment, list[Row]]:
+    """Pool tokens into words."""
+    rows = _word_rows(record)
+    ordered: list[Row] = []
+    cells: list[tuple[int, int, int]] = []
+    placed = length = 0
+    for number, (token, shares) in enumerate(zip(tokens, _shares(tokens, fed.ranges, fed.parts), strict=True)):
+        if token.special:
+            ordered.append(_special_row(token, length))
+            cells.append((number, length, 1))
+            length += 1
+        for word, overlap in shares:
+            ordered += rows[placed : word + 1]
+            placed = max(placed, word + 1)
+            if rows[word]["idx"] is None:
+                rows[word]["idx"], length = length, length + 1
+            rows[word]["tokens"] += 1
+            rows[word]["generated"] = token.generated
+            cells.append((number, rows[word]["idx"], overlap))
+    for row in rows:
+        row["parent"] = rows[row["parent_word"] - 1]["idx"] if row["parent_word"] else None
+    return _alignment(tokens, cells), ordered + rows[placed:]
+
+
+def align_tokens(record: Record, fed: ModelText, tokens: list[Token]) -> tuple[Alignment, list[Row]]:
+    """Every token is a position, with the word it overlaps most."""
+    words, rows = _word_rows(record), []
+    reached: set[int] = set()
+    for idx, (token, shares) in enumerate(zip(tokens, _shares(tokens, fed.ranges, fed.parts), strict=True)):
+        if token.special:
+            rows.append(_special_row(token, idx))
+            continue
+        word, _ = max(shares, key=lambda share: share[1])
+        reached.update(word for word, _ in shares)
+        offsets = {"char_start": token.start, "char_end": token.end} if fed.text == record.text else {}
+        rows.append(words[word] | offsets | {"idx": idx, "form": token.form, "tokens": 1, "generated": token.generated})
+    rows += [row for word, row in enumerate(words) if word not in reached]
+    return _alignment(tokens, [(idx, idx, 1) for idx in range(len(tokens))]), rows
+
+
+def _shares(tokens: list[Token], ranges: list[Range], parts: list[Range]) -> list[list[tuple[int, int]]]:
+    """For each token, the words (from 0) that it belongs to, with the characters it shares with each."""
+    ends = [end for _, end in ranges]
+    part_starts = [start for start, _ in parts]
+
+    def overlaps(start: int, end: int) -> list[tuple[int, int]]:
+        found, word = [], bisect_right(ends, start)
+        while start < end and word < len(ranges) and ranges[word][0] < end:
+            found.append((word, min(end, ranges[word][1]) - max(start, ranges[word][0])))
+            word += 1
+        return found
+
+    def neighbour(token: Token) -> Range:
+        """The next word of the token's segment, else the previous one."""
+        word = bisect_right(ends, token.start)
+        part_end = parts[max(bisect_right(part_starts, token.start) - 1, 0)][1]
+        return ranges[word if word < len(ranges) and ranges[word][0] < part_end else word - 1]
+
+    return [[] if t.special else overlaps(t.start, t.end) or overlaps(*neighbour(t)) for t in tokens]
+
+
+def _word_rows(record: Record) -> list[Row]:
+    starts = [start for start, _ in record.parts]
+    return [
+        {
+            "idx": None,
+            "word": number,
+            "form": word.form,
+            "special": None,
+            "char_start": word.start,
+            "char_end": word.end,
+            "segment": (segment := bisect_right(starts, word.start) - 1),
+            "role": record.roles[segment] if record.roles else None,
+            "turn": segment if record.roles else None,
+            "generated": False,
+            "sentence": word.sentence,
+            "lemma": word.lemma,
+            "upos": word.upos,
+            "xpos": word.xpos,
+            "feats": word.feats,
+            "deprel": word.deprel,
+            "parent": None,
+            "parent_word": word.parent,
+            "misc": word.misc,
+            "tokens": 0,
+        }
+        for number, word in enumerate(record.words or [], 1)
+    ]
+
+
+def _special_row(token: Token, idx: int) -> Row:
+    return {
+        "idx": idx,
+        "form": token.form,
+        "special": token.special,
+        "parent": None,
+        "tokens": 1,
+        "generated": token.generated,
+    }
+
+
+def _alignment(tokens: list[Token], cells: list[tuple[int, int, int]]) -> Alignment:
+    token, position, overlap = (list(column) for column in zip(*cells, strict=True))
+    return Alignment([t.id for t in tokens], [t.type_id for t in tokens], token, position, overlap)

@@ -1,0 +1,107 @@
+"""From a record to the model's input."""
+
+from bisect import bisect_right
+from dataclasses import dataclass
+
+from attnwh.ingest.corpus.annotation import Annotator, split_only
+from attnwh.ingest.corpus.records import FACT, ModelText, Range, Record, Skip
+from attnwh.ingest.encode import chat
+from attnwh.ingest.encode.align import Alignment, Row, align, align_tokens
+from attnwh.ingest.model import generate
+from attnwh.ingest.model.checkpoints import Model
+from attnwh.ingest.model.tokenizer import Frame, Token
+from attnwh.ingest.options import IngestOptions
+from attnwh.support.errors import AttnwhError
+
+
+@dataclass(frozen=True)
+class Encoded:
+    record: Record
+    alignment: Alignment
+    words: list[Row]
+    truncated: bool
+    context: list[Range | None]  # for each token of a pair's second segment, its characters in the record's text
+
+
+def encode(record: Record, model: Model, options: IngestOptions, annotator: Annotator = split_only) -> Encoded:
+    """`annotator` is for the words that --generate adds."""
+    if record.skip:
+        raise Skip(record.skip)
+    fed, frame, segments = _tokenised(record, model, options)
+    limit = model.token_limit(options.max_tokens) - (options.generate or 0)
+    size = len(frame) + sum(map(len, segments))
+    if size > limit and (kept := _around_facts(record, fed, segments, limit - len(frame))):
+        segments = kept
+    elif size > limit:
+        if options.too_long == "skip" or limit < len(frame) + len(segments):
+            raise Skip(f"too long: {size} tokens, over {limit}; see --too-long, --window and --max-tokens")
+        segments = _shortened(segments, limit - len(frame))
+    if not (tokens := frame.around(segments)):
+        raise Skip("the tokenizer has no token for any of it")
+    if options.generate:
+        record, fed, tokens = generate.continued(record, fed, tokens, model, options.generate, annotator)
+    aligned = (align_tokens if options.level == "token" else align)(record, fed, tokens)
+    return Encoded(record, *aligned, size > limit, _context(record, fed, tokens))
+
+
+def _context(record: Record, fed: ModelText, tokens: list[Token]) -> list[Range | None]:
+    if len(fed.parts) != 2:
+        return []
+    ends, words = [end for _, end in fed.ranges], record.words or []
+
+    def place(token: Token) -> Range:
+        word = words[min(bisect_right(ends, token.start), len(words) - 1)]
+        return (max(token.start, fed.parts[1][0]), token.end) if fed.text == record.text else (word.start, word.end)
+
+    return [place(token) if not token.special and token.end > fed.parts[1][0] else None for token in tokens]
+
+
+def _around_facts(record: Record, fed: ModelText, segments: list[list[Token]], room: int) -> list[list[Token]] | None:
+    """A question, its supporting facts, and as many of the words nearest to those as fit. None if the facts don't."""
+    words, facts = record.words or [], [span for span in record.spans if span.name == FACT]
+    anchors = [n for n, word in enumerate(words) if any(f.start < word.end and word.start < f.end for f in facts)]
+    if not anchors or len(fed.parts) != 2:
+        return None
+    ends = [end for _, end in fed.ranges]
+
+    def distance(token: Token) -> int:
+        word = bisect_right(ends, token.start)
+        near = anchors[max(0, (at := bisect_right(anchors, word)) - 1) : at + 1]
+        return 0 if token.end <= fed.parts[0][1] else min(abs(word - anchor) for anchor in near)
+
+    too_far = sorted(distance(token) for segment in segments for token in segment)[max(room, 0)]
+    return [[token for token in segment if distance(token) < too_far] for segment in segments] if too_far else None
+
+
+def _tokenised(record: Record, model: Model, options: IngestOptions) -> tuple[ModelText, Frame, list[list[Token]]]:
+    if record.roles:
+        if options.feed == "words":
+            raise AttnwhError("A chat goes through its template as written. Leave out --feed words.")
+        fed, tokens = chat.feed(record, model.tokenizer, prompt=bool(options.generate))
+        opening = [] if tokens and tokens[0].special else model.frame(1, bos=not options.no_bos).gaps[0]
+        return fed, Frame([opening, []], [0]), [tokens]
+    fed = _as_fed(record, options.feed)
+    frame = model.frame(len(fed.parts), bos=not options.no_bos)
+    parts = fed.parts if len(frame.type_ids) == len(fed.parts) else [(0, len(fed.text))]
+    return fed, frame, [model.tokenizer.split(fed.text, part) for part in parts]
+
+
+def _shortened(segments: list[list[Token]], room: int) -> list[list[Token]]:
+    """Cut from the end, and of a pair from the longer segment first."""
+    if len(segments) == 1:
+        return [segments[0][:room]]
+    first, second = segments
+    kept = min(len(first), max(room - len(second), (room + 1) // 2))
+    return [first[:kept], second[: room - kept]]
+
+
+def _as_fed(record: Record, feed: str) -> ModelText:
+    words = record.words or []
+    if feed == "text":
+        return ModelText(record.text, [(word.start, word.end) for word in words], record.parts)
+    ranges, at = [], 0
+    for word in words:
+        ranges.append((at, at + len(word.form)))
+        at += len(word.form) + 1
+    inside = [[r for r, w in zip(ranges, words, strict=True) if start <= w.start < end] for start, end in record.parts]
+    return ModelText(" ".join(word.form for word in words), ranges, [(part[0][0], part[-1][1]) for part in inside])

@@ -1,0 +1,61 @@
+"""Extractive answers: choosing one from a model's scores, and scoring it as SQuAD does."""
+
+import re
+import string
+from collections import Counter
+
+import torch
+from torch import Tensor
+
+from attnwh.ingest.corpus.records import ANSWER, Range, Record
+
+LONGEST = 30  # tokens
+PUNCTUATION = str.maketrans("", "", string.punctuation)
+
+
+def best_span(starts: Tensor, ends: Tensor, places: list[Range | None]) -> tuple[int, int]:
+    """The first and last token. `places` has the characters of each token of the context, and None for the others."""
+    allowed = torch.tensor([place is not None for place in places])
+    pairs = (allowed[:, None] & allowed).triu().tril(LONGEST - 1)
+    scores = (starts.float().cpu()[:, None] + ends.float().cpu()).masked_fill(~pairs, -torch.inf)
+    return divmod(int(scores.argmax()), len(places))
+
+
+def right_span(record: Record, places: list[Range | None]) -> tuple[int, int] | None:
+    """The tokens of the record's answer, if it has one and the model sees all of it."""
+    for span in (span for span in record.spans if span.name == ANSWER):
+        inside = [
+            (at, place) for at, place in enumerate(places) if place and place[0] < span.end and span.start < place[1]
+        ]
+        if (
+            inside
+            and not (record.text[span.start : inside[0][1][0]] + record.text[inside[-1][1][1] : span.end]).strip()
+        ):
+            return inside[0][0], inside[-1][0]
+    return None
+
+
+def covered(places: list[Range | None], first: int, last: int) -> Range:
+    seen = [place for place in places[first : last + 1] if place]
+    return seen[0][0], seen[-1][1]
+
+
+def given(record: Record) -> list[str]:
+    listed = record.meta.get("answers")
+    if isinstance(listed, list) and listed and all(isinstance(answer, str) for answer in listed):
+        return listed
+    return [record.text[span.start : span.end] for span in record.spans if span.name == ANSWER]
+
+
+def score(answer: str, right: list[str]) -> tuple[bool, float]:
+    """Exact match and word-overlap F1 against the best of the right answers, without case, punctuation or articles."""
+    ours, theirs = _words(answer), [_words(each) for each in right]
+    f1s = (
+        2 * (Counter(ours) & Counter(each)).total() / (len(ours) + len(each)) if ours or each else 1.0
+        for each in theirs
+    )
+    return ours in theirs, max(f1s)
+
+
+def _words(answer: str) -> list[str]:
+    return re.sub(r"\b(a|an|the)\b", " ", answer.lower().translate(PUNCTUATION)).split()

@@ -1,0 +1,47 @@
+"""Which of a classifier's labels a corpus's label means. What could mean two things is an error, never a guess."""
+
+from collections.abc import Collection, Mapping
+
+from attnwh.support.errors import AttnwhError
+
+
+def names_of(id2label: Mapping[int, str]) -> list[str]:
+    return [str(id2label[id]) for id in sorted(id2label)]
+
+
+def map_labels(labels: Collection[str], names: list[str], given: str | None) -> dict[str, int]:
+    """By `given` (`0=NEGATIVE,1=POSITIVE`, or `none`), else by name, else by number."""
+    if given == "none" or not labels:
+        return {}
+    shown = ", ".join(sorted(labels)[:10])
+    remedy = (
+        f"The corpus has {shown}, and the model {', '.join(names)}. "
+        f"Give --label-map, such as {min(labels)}={names[0]},..., or --label-map none to score nothing."
+    )
+    if given:
+        pairs = [item.rpartition("=")[::2] for item in given.split(",")]
+        found = {ours.strip(): _id(theirs.strip(), names) for ours, theirs in pairs}
+        if len(found) < len(pairs) or None in found.values() or not found.keys() >= set(labels):
+            raise AttnwhError(f"--label-map must give each of the corpus's labels one of the model's. {remedy}")
+        return {label: id for label, id in found.items() if id is not None}
+    by_name = {label: id for label in labels if (id := _named(label, names)) is not None}
+    by_number = {label: int(label) for label in labels if label in map(str, range(len(names)))}
+    # Without a 0, numbers might count from 1, unless the model itself calls its labels by their numbers.
+    numbered = len(by_number) == len(labels) and ("0" in labels or (names[0] == "LABEL_0" and len(names) == 2))
+    if len(by_name) == len(labels) and not (numbered and by_number != by_name):
+        return by_name
+    if numbered and not by_name:
+        return by_number
+    raise AttnwhError(f"The corpus's labels do not plainly match the model's. {remedy}")
+
+
+def _named(label: str, names: list[str]) -> int | None:
+    for fold in (str, str.casefold):
+        if len(ids := [id for id, name in enumerate(names) if fold(name) == fold(label)]) == 1:
+            return ids[0]
+    return None
+
+
+def _id(text: str, names: list[str]) -> int | None:
+    named = _named(text, names)
+    return int(text) if named is None and text in map(str, range(len(names))) else named

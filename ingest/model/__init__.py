@@ -1,0 +1,1 @@
+"""The second stage: loading a model, reaching into its layers, and generating with it. Start at model.py."""

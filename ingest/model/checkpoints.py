@@ -1,0 +1,249 @@
+"""Loading a checkpoint: by alias, hub name or folder, whole or not at all."""
+
+import copy
+import hashlib
+import json
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from transformers.utils.hub import cached_file
+
+from attnwh.ingest.model.adapters import Adapter, family_of
+from attnwh.ingest.model.load_messages import loading
+from attnwh.ingest.model.tokenizer import Frame, Tokenizer
+from attnwh.ingest.options import ALIASES, ModelOptions
+from attnwh.schema.heads import parse_heads
+from attnwh.support.devices import choose_device
+from attnwh.support.errors import AttnwhError
+
+# What a checkpoint was trained for, by the end of its architecture's name.
+TASKS = {
+    "ForSequenceClassification": "classification",
+    "ForQuestionAnswering": "qa",
+    "ForQuestionAnsweringSimple": "qa",
+    "ForMaskedLM": "masked",
+    "ForPreTraining": "masked",
+    "ForCausalLM": "causal",
+    "LMHeadModel": "causal",
+}
+CLASSES = {
+    "classification": "AutoModelForSequenceClassification",
+    "qa": "AutoModelForQuestionAnswering",
+    "masked": "AutoModelForMaskedLM",
+    "causal": "AutoModelForCausalLM",
+}
+USUAL_TOKENS = 4096  # one layer's weights for one such sequence take 67 MB a head
+UNLIMITED_TOKENS = 512  # what XLNet and T5, which set no limit, were trained on
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str  # a hub name, or a folder's absolute path
+    revision: str | None
+    hash: str
+    task: str | None  # of the output head that was loaded with it
+    adapter: Adapter
+    tokenizer: Tokenizer
+
+    @property
+    def classifies(self) -> bool:
+        """Whether it picks one of several labels, as a regression or multi-label head does not."""
+        config = self.adapter.model.config
+        return (
+            self.task == "classification"
+            and config.num_labels > 1
+            and config.problem_type in (None, "single_label_classification")
+        )
+
+    def without(self, heads: str | None) -> "Model":
+        """With the heads of a mask removed."""
+        removed = parse_heads(heads, self.adapter.layers, self.adapter.heads, "--mask") if heads else []
+        return replace(self, adapter=self.adapter.without(removed)) if removed else self
+
+    def token_limit(self, asked: int | None) -> int:
+        most = self.adapter.max_tokens
+        if asked and most and asked > most:
+            raise AttnwhError(f"--max-tokens {asked} is more than {self.name} can read. Its limit is {most}.")
+        return asked or min(most or UNLIMITED_TOKENS, USUAL_TOKENS)
+
+    def frame(self, segments: int, *, bos: bool = True) -> Frame:
+        """A causal model reads a pair as one text, and starts with a BOS to park its attention on."""
+        frame = self.tokenizer.frame(1 if self.adapter.causal else segments)
+        if not all(frame.gaps[1:-1]):
+            frame = self.tokenizer.frame(1)
+        if not self.adapter.causal:
+            return frame
+        original = self.tokenizer.original
+        known = (original.bos_token_id, getattr(self.adapter.config, "bos_token_id", None), original.eos_token_id)
+        ids: list[Any] = [id for id in known if id in self.tokenizer.special_ids]
+        opening = frame.gaps[0] or [replace(self.tokenizer.special(id), special="bos") for id in ids[:1]]
+        return Frame([[token for token in opening if bos or token.special != "bos"], frame.gaps[1]], frame.type_ids)
+
+
+@dataclass(frozen=True)
+class _Request:
+    """Everything that decides what is loaded."""
+
+    name: str
+    saved: tuple[int, ...]  # when a folder's files were last written
+    revision: str | None
+    dtype: str
+    seed: int | None  # of random weights
+    trust_remote_code: bool
+    device: torch.device
+
+    @property
+    def origin(self) -> dict[str, Any]:
+        return {"revision": self.revision, "trust_remote_code": self.trust_remote_code}
+
+
+def load(options: ModelOptions) -> Model:
+    """The model, ready to run. The last one loaded is kept, so a second run over it loads nothing."""
+    return _adopt(options) if isinstance(options.model, torch.nn.Module) else _load(_request(options))
+
+
+def _adopt(options: ModelOptions) -> Model:
+    """A model in memory is run through a twin that shares its weights, so the caller's stays as it is."""
+    given = options.model
+    if not isinstance(given, transformers.PreTrainedModel) or options.random_init:
+        raise AttnwhError("A model in memory must be a transformers model, and is used with the weights it has.")
+    name, original = given.name_or_path or type(given).__name__, options.tokenizer
+    if original is None:
+        if not given.name_or_path:
+            raise AttnwhError("The model was not loaded from anywhere that has its tokenizer. Pass tokenizer= too.")
+        with loading(name):
+            original = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=options.trust_remote_code)
+    shared = {id(weight): torch.nn.Parameter(weight.detach(), requires_grad=False) for weight in given.parameters()}
+    twin = copy.deepcopy(given, shared)
+    twin.set_attn_implementation("eager")
+    twin.config.architectures = [type(twin).__name__]
+    if twin.dtype != (dtype := getattr(torch, options.dtype)):
+        twin = torch.nn.Module.to(twin, dtype)
+    return _ready(name, None, task_of(twin.config), twin, Tokenizer(original), set(), choose_device(options.device))
+
+
+def with_new_head(options: ModelOptions, task: str, **settings: Any) -> Any:
+    """A copy of its own, to train, with the output head of `task`. `settings` go into its configuration."""
+    request = _request(options)
+    with loading(request.name), torch.random.fork_rng(devices=[]):
+        config = transformers.AutoConfig.from_pretrained(request.name, **request.origin)
+        config.update(settings)
+        torch.manual_seed(options.seed)
+        return _weights(request, config, task)[0]
+
+
+def _request(options: ModelOptions) -> _Request:
+    if not isinstance(options.model, str | Path):
+        raise AttnwhError("This needs the model's name or folder. Save it with save_pretrained, and pass the folder.")
+    name = resolve(options.model)
+    saved = tuple(file.stat().st_mtime_ns for file in sorted(Path(name).glob("*")))
+    seed = options.seed if options.random_init else None
+    return _Request(
+        name, saved, options.revision, options.dtype, seed, options.trust_remote_code, choose_device(options.device)
+    )
+
+
+def resolve(model: str | Path) -> str:
+    """An alias wins over a folder of that name, which `./name` reaches."""
+    if isinstance(model, str) and model in ALIASES:
+        return ALIASES[model]
+    path = Path(model).expanduser()
+    if (path / "config.json").is_file():
+        return str(path.resolve())
+    if path.exists() or path.is_absolute() or str(model).startswith("."):
+        raise AttnwhError(f"{path} is not a folder with a config.json. Give --model one that save_pretrained wrote.")
+    return str(model)
+
+
+@lru_cache(maxsize=1)
+def _load(request: _Request) -> Model:
+    name = request.name
+    with loading(name):
+        config = transformers.AutoConfig.from_pretrained(name, **request.origin)
+        snapshot = Path(str(cached_file(name, "config.json", revision=request.revision))).parent
+        tokenizer = Tokenizer(transformers.AutoTokenizer.from_pretrained(name, **request.origin))
+        task = task_of(config)
+        model, missing = _weights(request, config, task)
+        if missing and task:  # the output head may be all that is missing
+            model, missing = _weights(request, config, task := None)
+    if lost := sorted(key for key in missing if "pooler" not in key):
+        raise AttnwhError(
+            f"{len(lost)} of the weights of {name} did not load, such as {lost[0]}, and would be random. "
+            "Save the model again with save_pretrained, so that its weights match its config.json."
+        )
+    return _ready(name, None if Path(name).exists() else snapshot.name, task, model, tokenizer, missing, request.device)
+
+
+def _ready(
+    name: str,
+    revision: str | None,
+    task: str | None,
+    model: Any,
+    tokenizer: Tokenizer,
+    missing: set[str],
+    device: torch.device,
+) -> Model:
+    _check_vocabulary(name, tokenizer, model)
+    digest = _digest(model, tokenizer, missing)
+    adapter = family_of(model.config)(model.to(device).eval().requires_grad_(False))
+    return Model(name, revision, digest, task, adapter, tokenizer)
+
+
+def task_of(config: Any) -> str | None:
+    architecture = "" if config.is_encoder_decoder else (config.architectures or [""])[0]
+    task = next((task for ending, task in TASKS.items() if architecture.endswith(ending)), None)
+    if architecture == "XLNetForQuestionAnswering":  # a beam-search head, unlike the one that AutoModel gives
+        return None
+    known = task and type(config) in getattr(transformers, CLASSES[task])._model_mapping
+    return task if known or (task and CLASSES[task] in getattr(config, "auto_map", {})) else None
+
+
+def _weights(request: _Request, config: Any, task: str | None) -> tuple[Any, set[str]]:
+    loader = getattr(transformers, CLASSES[task] if task else family_of(config).loader)
+    settings = {"dtype": getattr(torch, request.dtype), "attn_implementation": "eager"}  # no other gives weights
+    if request.seed is not None:
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(request.seed)
+            return loader.from_config(config, trust_remote_code=request.trust_remote_code, **settings), set()
+    model, report = loader.from_pretrained(
+        request.name,
+        config=copy.deepcopy(config),
+        use_safetensors=True,  # never a pickle
+        ignore_mismatched_sizes=True,  # reported by the caller, in our words
+        output_loading_info=True,
+        **request.origin,
+        **settings,
+    )
+    return model, set(report["missing_keys"]) | {key for key, *_ in report["mismatched_keys"]}
+
+
+def _check_vocabulary(name: str, tokenizer: Tokenizer, model: Any) -> None:
+    """Given a folder without tokenizer files, transformers makes up a tokenizer that knows no word."""
+    # A word's token must have an embedding. An added one, such as [PAD], need not: the text never gives it.
+    size = 1 + max((id for _, id in tokenizer.vocabulary() if id not in tokenizer.special_ids), default=0)
+    rows = model.get_input_embeddings().weight.shape[0]
+    if size > rows or size <= len(tokenizer.special_ids) + 1:
+        raise AttnwhError(
+            f"The tokenizer of {name} has {size} tokens and the model {rows}. "
+            "Save the model's own tokenizer into the folder with save_pretrained."
+        )
+
+
+def _digest(model: Any, tokenizer: Tokenizer, missing: set[str]) -> str:
+    """Of values, not names, which change between versions of transformers."""
+
+    def of_tensor(tensor: torch.Tensor) -> bytes:
+        return hashlib.sha256(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy().data).digest()
+
+    shape = (model.config.model_type, getattr(model.config.get_text_config(), "num_attention_heads", None))
+    digest = hashlib.sha256(json.dumps([shape, tokenizer.vocabulary()]).encode())
+    if type(model).__name__.endswith("ForSequenceClassification"):  # renaming its labels changes what is right
+        digest.update(json.dumps(sorted(model.config.id2label.items())).encode())
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        digest.update(b"".join(pool.map(of_tensor, [p for key, p in model.named_parameters() if key not in missing])))
+    return digest.hexdigest()

@@ -1,0 +1,70 @@
+"""`--generate`: a causal model's greedy continuation, appended to its input."""
+
+import inspect
+import os
+from dataclasses import replace
+
+import torch
+
+from attnwh.ingest.corpus import annotation
+from attnwh.ingest.corpus.records import ModelText, Record, Span
+from attnwh.ingest.model.checkpoints import Model
+from attnwh.ingest.model.tokenizer import Token
+
+CONTEXT = 4  # tokens decoded before the continuation, because a decoder may drop a text's first space
+
+
+def continued(
+    record: Record, fed: ModelText, tokens: list[Token], model: Model, count: int, annotator: annotation.Annotator
+) -> tuple[Record, ModelText, list[Token]]:
+    """The continuation is one more segment. Its tokens stay as generated, and are not tokenised afresh."""
+    prompt = [token.id for token in tokens]
+    text, more = _decoded(model, prompt[-CONTEXT:], _greedy(model, prompt, count), len(fed.text))
+    (words,) = annotator([(text, annotation.kept(text, record.keep))])
+    more = [replace(token, generated=True, special=token.special or (None if words else "space")) for token in more]
+    start = len(before := record.text + ("\n\n" if record.roles else ""))
+    annotation.extend(all_words := list(record.words or []), words, start)
+    longer = replace(
+        record,
+        text=before + text,
+        words=all_words,
+        segments=[*record.parts, (start, start + len(text))],
+        roles=record.roles and [*record.roles, "assistant"],
+        spans=record.spans + ([Span("generated", start, start + len(text))] if words else []),
+    )
+    end = len(fed.text)
+    ranges = fed.ranges + [(end + word.start, end + word.end) for word in words]
+    return longer, ModelText(fed.text + text, ranges, [*fed.parts, (end, end + len(text))]), tokens + more
+
+
+def _greedy(model: Model, prompt: list[int], count: int) -> list[int]:
+    """One sequence at a time, and none of the penalties that a checkpoint's own settings may add."""
+    network = model.adapter.model
+    cache: dict[str, object] = {}
+    keyword = "cache" if "cache" in inspect.signature(network.forward).parameters else "past_key_values"
+    ids: list[int] = []
+    ends = network.generation_config.eos_token_id
+    stops = {model.tokenizer.original.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
+    with torch.inference_mode(), model.adapter.running():
+        while len(ids) < count and not stops.intersection(ids[-1:]):
+            latest = torch.tensor([ids[-1:] or prompt], device=model.adapter.device)
+            output = network(input_ids=latest, use_cache=True, **cache)
+            ids.append(int(output.logits[0, -1, : len(model.tokenizer.original)].argmax()))
+            cache[keyword] = output.get("cache") or output["past_key_values"]
+    return ids
+
+
+def _decoded(model: Model, context: list[int], ids: list[int], offset: int) -> tuple[str, list[Token]]:
+    """The text, and each token with its place in it. Tokens that hold bytes of one character share it."""
+    tokenizer = model.tokenizer
+    skipped = len(tokenizer.decode(context))
+    prefixes = [tokenizer.decode(context + ids[:n])[skipped:] for n in range(len(ids) + 1)]
+    text = prefixes[-1]
+    settled = [len(os.path.commonprefix([prefix, text])) for prefix in prefixes]  # noqa: RUF071
+    tokens = []
+    for n, id in enumerate(ids):
+        end = min(len(text), settled[n + 1] + (len(prefixes[n + 1]) > settled[n + 1]))
+        start = offset + min(settled[n], max(end - 1, 0))
+        plain = Token(id, tokenizer.original.convert_ids_to_tokens(id), start, offset + end)
+        tokens.append(tokenizer.special(id, closing=True) if id in tokenizer.special_ids else plain)
+    return text, tokens

@@ -1,0 +1,24 @@
+"""A file that names removed heads: `{"removed": ["8-10", "9-1"]}`."""
+
+import json
+from pathlib import Path
+
+from attnwh.schema.heads import Head
+from attnwh.support.errors import AttnwhError
+
+
+def read(path: Path) -> str:
+    """The heads as --heads would name them, in order."""
+    try:
+        removed = json.loads(path.read_bytes())["removed"]
+        heads = {tuple(map(int, name.split("-"))) for name in removed}
+        return ",".join(f"{layer}-{head}" for layer, head in sorted(heads))
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        raise AttnwhError(
+            f'--mask {path} cannot be read. It must hold JSON like {{"removed": ["8-10", "9-1"]}}.'
+        ) from None
+
+
+def write(path: Path, heads: list[Head], model: str) -> None:
+    content = {"model": model, "removed": [f"{layer}-{head}" for layer, head in heads]}
+    path.write_text(json.dumps(content, indent=1) + "\n", encoding="utf-8")

@@ -1,0 +1,128 @@
+"""Text to the model's tokens, each with the characters it stands for."""
+
+import copy
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from attnwh.ingest.corpus.records import Range
+from attnwh.support.errors import AttnwhError
+
+ROLES = ("cls", "sep", "bos", "eos")  # a token with several roles is named by the first
+
+
+@dataclass(slots=True)
+class Token:
+    id: int
+    form: str
+    start: int = 0
+    end: int = 0
+    type_id: int = 0
+    special: str | None = None
+    generated: bool = False
+
+
+@dataclass(frozen=True)
+class Frame:
+    """The special tokens that a model expects around its segments: one gap more than there are segments."""
+
+    gaps: list[list[Token]]
+    type_ids: list[int]
+
+    def __len__(self) -> int:
+        return sum(map(len, self.gaps))
+
+    def around(self, segments: list[list[Token]]) -> list[Token]:
+        tokens = list(self.gaps[0])
+        for segment, type_id, gap in zip(segments, self.type_ids, self.gaps[1:], strict=True):
+            tokens += [replace(token, type_id=type_id) for token in segment] if type_id else segment
+            tokens += gap
+        return tokens
+
+
+class Tokenizer:
+    """A transformers tokenizer, kept from padding, truncating, or finding special tokens in a user's text."""
+
+    def __init__(self, original: Any) -> None:
+        if not getattr(original, "is_fast", False):
+            raise AttnwhError(
+                f"{type(original).__name__} gives no character offsets, so its tokens cannot be aligned "
+                "with words. Use a checkpoint that has a tokenizer.json."
+            )
+        self.original = original
+        self._backend = copy.deepcopy(original.backend_tokenizer)
+        self._backend.no_padding()
+        self._backend.no_truncation()
+        added = {id for id, token in self._backend.get_added_tokens_decoder().items() if token.special}
+        # SentencePiece shifts every offset when it deletes a text's first character, so we do the deleting.
+        normalizer = self._backend.normalizer
+        controls = [c for c in map(chr, range(0xA0)) if not c.isprintable()] if normalizer else []
+        self._deleted = {c for c in controls if normalizer.normalize_str(f"a{c}b") == normalizer.normalize_str("ab")}
+        self._frames: dict[int, Frame] = {}
+        # Where one token is both unknown and the end of a text, as in GPT-2, nothing is ever unknown.
+        self.unknown_id = (
+            original.unk_token_id if original.unk_token not in (original.bos_token, original.eos_token) else None
+        )
+        self.special_ids = added | set(original.all_special_ids)
+
+    def split(self, text: str, part: Range, *, markers: bool = False) -> list[Token]:
+        """The tokens of `text[part]`. Without `markers`, none is special but the unknown one."""
+        self._backend.encode_special_tokens = not markers
+        places: Sequence[int] = range(*part)
+        seen = text[part[0] : part[1]]
+        if any(control in seen for control in self._deleted):
+            places = [place for place in places if text[place] not in self._deleted]
+            seen = "".join(text[place] for place in places)
+        encoding = self._backend.encode(seen, add_special_tokens=False)
+        tokens = []
+        for id, form, (start, end) in zip(encoding.ids, encoding.tokens, encoding.offsets, strict=True):
+            start = places[start] if start < len(places) else part[1]
+            token = Token(id, form, start, max(start, places[end - 1] + 1 if end else start))
+            tokens += self._spell(token) if not markers and self._is_marker(token, text) else [token]
+        return tokens
+
+    def _is_marker(self, token: Token, text: str) -> bool:
+        """SentencePiece has `</s>` among its pieces, and finds it in text whatever it is told."""
+        if token.id == self.unknown_id:
+            return token.form == str(self.original.unk_token) == text[token.start : token.end]
+        return token.id in self.special_ids
+
+    def _spell(self, token: Token) -> list[Token]:
+        places = range(token.start, token.end)
+        exact = len(places) == len(token.form)
+        return [
+            Token(piece.id, piece.value, *((places[n], places[n] + 1) if exact else (token.start, token.end)))
+            for n, character in enumerate(token.form)
+            for piece in self._backend.model.tokenize(character)
+        ]
+
+    def frame(self, segments: int) -> Frame:
+        if segments not in self._frames:
+            self._frames[segments] = self._find_frame(segments)
+        return self._frames[segments]
+
+    def _find_frame(self, segments: int) -> Frame:
+        sample = self._backend.encode(*["a"] * segments)
+        gaps: list[list[Token]] = [[] for _ in range(segments + 1)]
+        type_ids, gap = [0] * segments, 0
+        for id, type_id, segment in zip(sample.ids, sample.type_ids, sample.sequence_ids, strict=True):
+            if segment is None:
+                gaps[gap].append(self.special(id, type_id, closing=gap > 0))
+            else:
+                type_ids[segment], gap = type_id, segment + 1
+        return Frame(gaps, type_ids)
+
+    def special(self, id: int, type_id: int = 0, *, closing: bool = False) -> Token:
+        form = self._backend.id_to_token(id)
+        roles = [role for role in ROLES if getattr(self.original, f"{role}_token_id") == id]
+        if closing and roles == ["bos", "eos"]:
+            roles = ["eos"]
+        return Token(id, form, type_id=type_id, special=roles[0] if roles else re.sub(r"\W", "", form).lower())
+
+    def decode(self, ids: list[int]) -> str:
+        """Without the special tokens."""
+        return str(self._backend.decode([id for id in ids if id not in self.special_ids]))
+
+    def vocabulary(self) -> list[tuple[str, int]]:
+        return sorted(self._backend.get_vocab().items())

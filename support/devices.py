@@ -1,0 +1,15 @@
+"""Where a model computes."""
+
+import torch
+
+from attnwh.support.errors import AttnwhError, first_line
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    try:
+        torch.zeros(1, device=name).item()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise AttnwhError(f"--device {name} cannot be used ({first_line(error)}). Try --device cpu.") from None
+    return torch.device(name)

@@ -1,0 +1,105 @@
+"""Running a function over tasks: in this process, in local workers, or on a Dask cluster that shares the folder.
+
+A task that a lost worker was running is run again elsewhere, so it must be harmless to repeat.
+"""
+
+import logging
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeVar
+
+import numba
+import torch
+
+from attnwh.ingest.options import WorkerOptions
+from attnwh.support.errors import AttnwhError, first_line
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+Advance = Callable[[float], object]
+AHEAD = 4  # tasks handed out per worker, which bounds what is held of a corpus
+LOOPBACK = "127.0.0.1"
+
+
+def execute(
+    function: Callable[[Task, Advance], Result], tasks: Iterable[Task], options: WorkerOptions, advance: Advance
+) -> Iterator[Result]:
+    """The results in the tasks' order. `function` reports its progress to the `Advance` that it is given."""
+    if not options.distributed:
+        yield from (function(task, advance) for task in tasks)
+        return
+    with _client(options) as client:
+        threads = None if options.scheduler else max(1, torch.get_num_threads() // (options.workers or 1))
+        pending: deque[Any] = deque()
+
+        def oldest() -> Result:
+            result, done = pending.popleft().result()
+            advance(done)
+            return result  # type: ignore[no-any-return]
+
+        for task in tasks:
+            pending.append(client.submit(_on_worker, function, _Sealed(task), threads, pure=False))
+            if len(pending) >= AHEAD * max(1, len(client.nthreads())):
+                yield oldest()
+        while pending:
+            yield oldest()
+
+
+class _Sealed:
+    """Dask would search a task's fields for work of its own."""
+
+    def __init__(self, task: Any) -> None:
+        self.task = task
+
+
+def _on_worker(
+    function: Callable[[Any, Advance], Result], sealed: _Sealed, threads: int | None
+) -> tuple[Result, float]:
+    from distributed import get_worker
+
+    worker = get_worker()
+    if worker.state.nthreads > 1:
+        raise AttnwhError("A worker has one model and runs one task at a time. Start each with --nthreads 1.")
+    if threads:
+        numba.set_num_threads(min(threads, numba.get_num_threads()))
+        torch.set_num_threads(threads)
+    if torch.cuda.is_available() and isinstance(worker.name, int):  # local workers take a GPU each
+        torch.cuda.set_device(worker.name % torch.cuda.device_count())
+    done: list[float] = []
+    return function(sealed.task, done.append), sum(done)
+
+
+@contextmanager
+def _client(options: WorkerOptions) -> Iterator[Any]:
+    try:
+        import dask
+        from distributed import Client, KilledWorker, LocalCluster
+    except ImportError:
+        raise AttnwhError('--workers and --scheduler need Dask. In attnwh\'s folder: pip install ".[dask]"') from None
+    with ExitStack() as stack:
+        # Dask would otherwise hold each local worker to one thread, and stall it for memory that torch has freed.
+        spawning = {"distributed.nanny.pre-spawn-environ": {"OMP_NUM_THREADS": None, "MKL_NUM_THREADS": None}}
+        stack.enter_context(dask.config.set(spawning))
+        address = options.scheduler or stack.enter_context(
+            LocalCluster(
+                n_workers=options.workers,
+                threads_per_worker=1,
+                memory_limit=0,
+                host=LOOPBACK,
+                dashboard_address=f"{LOOPBACK}:0",
+                worker_dashboard_address=f"{LOOPBACK}:0",
+                scheduler_kwargs={"dashboard": False},
+                silence_logs=logging.CRITICAL,
+            )
+        )
+        try:
+            client = stack.enter_context(Client(address, set_as_default=False))
+        except (OSError, ValueError) as error:
+            raise AttnwhError(f"--scheduler {options.scheduler} cannot be reached ({first_line(error)}).") from None
+        try:
+            yield client
+        except KilledWorker:
+            raise AttnwhError(
+                "Every worker that took a task died, perhaps for lack of memory. Lower --batch-tokens."
+            ) from None

@@ -1,0 +1,149 @@
+"""`plot` and `show`: the figures' values against the views, their files, and their refusals."""
+
+import re
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from helpers import stored_matrix, tuples
+from transformers import AutoModelForMaskedLM
+
+import attnwh
+from attnwh.analysis.figures.gallery.sections import FIGURES
+from attnwh.support.errors import AttnwhError
+
+NEEDS_OTHER_TEXT = {"coref", "edge-probes"}
+
+
+@pytest.fixture(scope="module")
+def analysed(tmp_path_factory, tiny):
+    with attnwh.open(tmp_path_factory.mktemp("figures") / "warehouse.duckdb") as warehouse:
+        for run, model in (("bert", tiny("bert", AutoModelForMaskedLM)), ("tuned", tiny("bert", seed=1))):
+            warehouse.ingest(model, limit=80, run=run)
+            warehouse.analyze.variability(run)
+        warehouse.ingest(tiny("bert", AutoModelForMaskedLM), limit=80, run="effective", kind="effective")
+        warehouse.ingest(tiny("gpt2"), limit=10, run="bare", no_attention=True)
+        story = warehouse.path.with_name("story.txt")
+        story.write_text("1 The sea is cold.\n2 The tide is low.\n3 What is cold?\tsea\t1\n")
+        warehouse.ingest(tiny("bert"), corpus=story, annotator="none", run="story")
+        warehouse.analyze.layers("story")
+        warehouse.analyze.change("tuned", "bert")
+        for analysis in ("similarity", "parse"):
+            getattr(warehouse.analyze, analysis)("bert")
+        for analysis in (warehouse.analyze.saliency, warehouse.analyze.layers, warehouse.ablate, warehouse.prune):
+            analysis("bert", limit=40)
+        yield warehouse
+
+
+def texts(path):
+    return ["".join(node.itertext()) for node in ElementTree.parse(path).iter("{http://www.w3.org/2000/svg}text")]
+
+
+@pytest.mark.parametrize("name", FIGURES)
+def test_every_figure_is_drawn_from_the_sql_that_it_shows(analysed, name):
+    if name in NEEDS_OTHER_TEXT:
+        with pytest.raises(AttnwhError, match="Try: attnwh analyze"):
+            analysed.plot(name)
+        return
+    figure = analysed.plot(name, output="figure.svg")
+    assert FIGURES[name].title in texts("figure.svg")
+    assert not {"undefined", "NaN", "null"} & set(texts("figure.svg"))
+    column = "value" if "value" in figure.data.column_names else "y"
+    pasted = [row[column] for row in analysed.sql(figure.sql).rows()]
+    assert sorted(pasted) == pytest.approx(sorted(row[column] for row in figure.spec()["datasets"]["rows"]))
+
+
+def test_values_are_the_views(analysed):
+    for name, query in {
+        "next": "SELECT run, layer, head, attention FROM relative_position WHERE delta = 1 AND run = 'tuned'",
+        "comma": "SELECT run, layer, head, attention FROM token_attention WHERE form = ',' AND run = 'tuned'",
+        "sep-to-sep": "SELECT run, layer, head, attention FROM token_to_token('tuned', '[SEP]', '[SEP]')",
+        "entropy-change": "SELECT run, layer, head, entropy_change FROM head_change",
+    }.items():
+        rows = analysed.plot(name, run="tuned").data.to_pylist()
+        drawn = {(row["run"], row["layer"], row["head"]): row["value"] for row in rows}
+        assert drawn == pytest.approx({row[:3]: row[3] for row in tuples(analysed, query)})
+
+
+def test_r_squared_is_the_macros(analysed):
+    query = "SELECT metric_a, metric_b, r_squared FROM head_correlations('tuned', 'tuned')"
+    expected = {(a, b): value for a, b, value in tuples(analysed, query)}
+    rows = analysed.plot("correlations", run="tuned").data.to_pylist()
+    drawn = {(row["metric_a"], row["metric_b"]): row["value"] for row in rows if " in " not in str(row)}
+    assert ("variability", "jsd:bert") in drawn
+    assert drawn == pytest.approx({pair: expected[pair] for pair in drawn})
+
+
+def test_formats(analysed, tmp_path):
+    figure = analysed.plot("entropy")
+    assert "-o entropy.svg" in str(figure)
+    for ending, start in {"png": b"\x89PNG", "pdf": b"%PDF", "html": b"<!doctype", "SVG": b"<svg"}.items():
+        assert figure.save(tmp_path / f"x.{ending}").read_bytes().startswith(start)
+    assert figure._repr_mimebundle_()["image/svg+xml"].startswith("<svg")
+    figure.chart.properties(title="Mine").to_dict()  # valid Vega-Lite
+
+
+def test_listing(analysed):
+    assert re.findall(r"^  (\S+)", analysed.plot(), re.MULTILINE) == list(FIGURES)
+
+
+def test_what_is_left_out_is_said(analysed):
+    assert "--no-attention" in str(analysed.plot("period-to-period"))
+    assert "No data for the word 'zzz'" in str(analysed.plot("words", form=["the", "zzz"]))
+
+
+@pytest.mark.parametrize(
+    ("method", "arguments", "message"),
+    [
+        ("plot", {"name": "entrop"}, "Did you mean 'entropy'"),
+        ("plot", {"name": "entropy", "run": "bret"}, "no run 'bret'"),
+        ("plot", {"name": "entropy", "output": "x.jpg"}, r"\.svg, \.png"),
+        ("plot", {"name": "variability", "run": "bare"}, "attnwh analyze variability --run bare"),
+        ("plot", {"name": "period-to-period", "run": "bare"}, "--no-attention"),
+        ("plot", {"name": "layer-points", "seq": 30}, "--seq 30"),
+        ("report", {"output": "nowhere/x.html"}, "folder that exists"),
+        ("show", {"run": "bert", "seq": 999}, "between 0 and 79"),
+        ("show", {"run": "bert", "seq": 0, "head": "9-9"}, "no head '9-9'"),
+        ("show", {"run": "bare", "seq": 0, "output": "x.html"}, "--no-attention"),
+    ],
+)
+def test_refusals(analysed, method, arguments, message):
+    with pytest.raises(AttnwhError, match=message):
+        getattr(analysed, method)(**arguments)
+
+
+def test_show_names_each_words_strongest_weight(analysed, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "500")
+    matrix = stored_matrix(analysed, "bert", 3)
+    forms = [
+        form for (form,) in tuples(analysed, "SELECT form FROM positions WHERE run = 'bert' AND seq = 3 ORDER BY idx")
+    ]
+    for head, rows in (("2-1", matrix[1, 0]), (None, matrix.mean(axis=(1, 2)))):
+        lines = str(analysed.show("bert", 3, head=head)).splitlines()[1:]
+        assert [line.split()[-1] for line in lines] == [forms[place] for place in rows.argmax(axis=1)]
+        assert np.allclose([float(line.split()[-2]) for line in lines], rows.max(axis=1), atol=0.006)
+
+
+def test_show_without_weights_gives_what_words_receive(analysed):
+    shown = analysed.show("bare", 0, head="1-1")
+    assert "--no-attention" in str(shown)
+    assert shown._repr_html_().startswith("<pre>")
+
+
+def test_words_stay_text(warehouse, tiny, tmp_path):
+    word = "x');--$runs\x1b[2J<b>[red]"
+    (tmp_path / "c.conllu").write_text(f"1\t{word}\t_\tX\t_\t_\t0\troot\t_\t_\n2\tcat\t_\tX\t_\t_\t1\tobj\t_\t_\n")
+    warehouse.ingest(tiny("bert"), corpus="c.conllu", run="odd")
+    figure = warehouse.plot("words", form=word, output="x.svg")
+    spelt = word.replace("\x1b", "\\x1b")
+    assert spelt in texts("x.svg")
+    assert len(warehouse.sql(figure.sql)) == len(figure.data)
+    assert spelt in str(warehouse.show("odd", 0))
+
+
+def test_no_model_library_is_imported():
+    modules = ", ".join(f"attnwh.analysis.figures.{name}" for name in ("plot", "report", "show"))
+    code = f"import sys, {modules}; assert not {{'torch', 'transformers', 'stanza'}} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)

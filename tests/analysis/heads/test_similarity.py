@@ -1,0 +1,123 @@
+"""Similarity and change against SciPy and plain loops, and what becomes of their results."""
+
+import itertools
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import reference
+import torch
+from helpers import assert_rows, tuples, value
+from reference import clustered, mean
+from scipy.spatial import distance
+
+import attnwh
+from attnwh import AttnwhError
+from attnwh.analysis.heads import divergence, similarity
+from attnwh.ingest import plan
+from attnwh.ingest.corpus.reading import DEMO
+from attnwh.schema import part
+
+
+def jsd(p, q):
+    return np.nan_to_num(distance.jensenshannon(p, q, base=2, axis=1) ** 2).mean()
+
+
+def test_similarity(warehouse, tiny, known, monkeypatch):
+    monkeypatch.setattr(part, "ROW_GROUP", 700)  # so that sequences straddle row groups, and documents shards
+    monkeypatch.setattr(plan, "SHARD_RECORDS", 25)
+    run, corpus = known
+    warehouse.ingest(tiny(run), limit=60, precision="float32")
+    warehouse.analyze.similarity(run, seed=3)
+    expected = {}
+    for g, h in itertools.permutations(np.ndindex(3, 4), 2):
+        cosines = ((s.doc, 1 - distance.cosine(s.a[g].ravel(), s.a[h].ravel())) for s in corpus)
+        expected[*np.add([*g, *h], 1)] = (
+            *clustered((s.doc, jsd(s.a[g], s.a[h])) for s in corpus),
+            *clustered(cosines),
+            60,
+        )
+    assert_rows(warehouse, "SELECT * EXCLUDE (run) FROM head_similarity", expected, 4, 1e-5)
+    within = [mean(row[0] for key, row in expected.items() if key[0] == key[2] == layer) for layer in (1, 2, 3)]
+    rows = {(layer,): (found, mean(within)) for layer, found in enumerate(within, 1)}
+    assert_rows(warehouse, "SELECT * EXCLUDE (run) FROM layer_clustering", rows, 1)
+    points = {row[:2]: row[2:] for row in tuples(warehouse, "SELECT layer, head, x, y FROM head_map")}
+    drawn, true = np.array(
+        [(distance.euclidean(points[k[:2]], points[k[2:]]), row[0]) for k, row in expected.items()]
+    ).T
+    stress = np.sqrt(((drawn - true) ** 2).sum() / (drawn**2).sum())
+    assert value(warehouse, "SELECT DISTINCT stress FROM head_map") == pytest.approx(stress, abs=1e-3)
+    assert stress < 0.4
+    warehouse.analyze.similarity(run, seed=3)
+    assert_rows(warehouse, "SELECT layer, head, x, y FROM head_map", points, 2)
+    assert tuples(warehouse, "SELECT analysis, seed FROM analyses") == [("similarity", 3)]
+
+
+def test_both_kernels_on_long_rows_with_zeros():
+    a = np.random.default_rng(0).dirichlet(np.full(300, 0.02), (5, 300)).astype(np.float32)
+    expected = np.array([[jsd(p.astype(float), q.astype(float)) for q in a] for p in a])
+    np.testing.assert_allclose(divergence.all_pairs(a.reshape(5, -1), 300, torch.device("cpu")), expected, atol=1e-5)
+    mixed = divergence.mixed_entropies_in_torch(torch.from_numpy(a.reshape(5, -1))) / 300
+    np.testing.assert_allclose(mixed - (np.diag(mixed) + np.diag(mixed)[:, None]) / 2, expected, atol=1e-5)
+
+
+def test_change_and_what_becomes_of_it(warehouse, tiny):
+    for run, seed in (("base", 0), ("tuned", 1)):
+        warehouse.ingest(tiny("bert", seed=seed), limit=20, run=run, precision="float32")
+        warehouse.analyze.variability(run)
+    warehouse.analyze.change("tuned", "base")
+    before, after = (reference.sentences(tiny("bert", seed=seed), DEMO, limit=20) for seed in (0, 1))
+    variability = {
+        row[:3]: row[3] for row in tuples(warehouse, "SELECT run, layer, head, variability FROM head_variability")
+    }
+    expected = {}
+    for (layer, head, old), (_, _, new) in zip(reference.heads(before), reference.heads(after), strict=True):
+        entropy = [mean(mean(map(reference.entropy, a)) for _, a in matrices) for matrices in (old, new)]
+        expected["base", layer, head] = (
+            *clustered((s.doc, jsd(a, b)) for (s, a), (_, b) in zip(old, new, strict=True)),
+            entropy[1] / entropy[0] - 1,
+            variability["tuned", layer, head] / variability["base", layer, head] - 1,
+        )
+    query = "SELECT base_run, layer, head, jsd, stderr, entropy_change / 100, variability_change / 100 FROM head_change"
+    assert_rows(warehouse, query, expected, 3, 1e-5)
+
+    result = Path("warehouse.duckdb.data/run=tuned/results/change.base")
+    shutil.copytree(result, "kept")
+    warehouse.ingest(tiny("bert"), limit=20, run="base", replace=True)
+    assert not result.exists()
+    shutil.copytree("kept", result)  # as if the process had died before it could sweep
+    assert value(warehouse, "SELECT count(*) FROM head_change") == 0
+    assert tuples(warehouse, "SELECT run, analysis FROM analyses") == [("tuned", "variability")]
+
+
+@pytest.mark.parametrize(
+    ("family", "options", "message"),
+    [
+        ("bert", {"limit": 4}, "different words: at seq 4"),
+        ("bert", {"level": "token"}, "different words"),
+        ("bert", {"layers": "1"}, "different heads"),
+        ("bert", {"no_attention": True}, "--no-attention"),
+        ("bert", {"kind": "effective"}, "no JSD"),
+        ("gpt2", {}, "differ in shape"),
+    ],
+)
+def test_change_refuses_runs_that_differ(warehouse, tiny, family, options, message):
+    warehouse.ingest(tiny("bert"), limit=5, run="a")
+    warehouse.ingest(tiny(family), run="b", **{"limit": 5} | options)
+    with pytest.raises(AttnwhError, match=message):
+        warehouse.analyze.change("a", "b")
+
+
+def test_a_result_is_not_stored_into_a_run_that_was_replaced_meanwhile(warehouse, tiny, monkeypatch):
+    warehouse.ingest(tiny("bert"), limit=3)
+    scaled = similarity._scaled
+
+    def replace_first(*arguments):
+        attnwh.open().ingest(tiny("bert"), limit=4, replace=True)
+        return scaled(*arguments)
+
+    monkeypatch.setattr(similarity, "_scaled", replace_first)
+    with pytest.raises(AttnwhError, match="replaced or dropped meanwhile"):
+        warehouse.analyze.similarity("bert")
+    assert value(warehouse, "SELECT count(*) FROM head_similarity") == 0

@@ -1,0 +1,126 @@
+import json
+import random
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+from corpora import squad
+from helpers import files_of, tuples, value
+from safetensors.torch import load_file
+
+from attnwh import AttnwhError
+from attnwh.analysis.tuning import training
+
+FAST = {"epochs": 8, "learning_rate": 0.003, "batch_size": 16}
+
+
+def posts(count, seed=0):
+    """A text is labelled by whether it has an x."""
+    chance = random.Random(seed)
+    texts = [" ".join(chance.sample("abcdefg", chance.randint(2, 5)) + ["x"] * (n % 2)) for n in range(count)]
+    return [
+        (" ".join(chance.sample(text.split(), len(text.split()))), "yes" if "x" in text else "no") for text in texts
+    ]
+
+
+@pytest.fixture
+def corpus():
+    Path("c.csv").write_text("text,label\n" + "".join(f"{text},{label}\n" for text, label in posts(160)) + "a,\n")
+    return "c.csv"
+
+
+@pytest.mark.parametrize("family", ["bert", "gpt2"])
+def test_it_learns_and_ingest_agrees(warehouse, tiny, corpus, family, tmp_path):
+    options = {"corpus": corpus, "output": "out", "save_validation": "v.jsonl", **FAST}
+    result = warehouse.finetune(tiny(family, initializer_range=0.05), **options)
+    assert (result.trained_on, result.validated_on, result.notes) == (144, 16, {"left out: no label": 1})
+    assert result.accuracy > 0.9 > result.baseline
+    assert sorted(path.name for path in tmp_path.glob("out*")) == ["out"]
+    warehouse.ingest("out", corpus="v.jsonl", annotator="none")
+    assert value(warehouse, "SELECT avg(correct::INTEGER) FROM predictions") == result.accuracy
+    before = files_of(tmp_path / "out")
+    assert warehouse.finetune(tiny(family, initializer_range=0.05), **options) == result
+    with pytest.raises(AttnwhError, match="--replace"):
+        warehouse.finetune(tiny(family), **options)
+    with pytest.raises(AttnwhError, match="finetune did not write it"):
+        warehouse.finetune(tiny(family), **options | {"output": tmp_path, "replace": True})
+    assert files_of(tmp_path / "out") == before
+
+
+def test_saved_pairs_come_back_as_pairs_and_renamed_labels_are_noticed(warehouse, tiny):
+    Path("p.csv").write_text("a,b,label\n" + "".join(f"c d,{text},{label}\n" for text, label in posts(20)))
+    options = {"corpus": "p.csv", "text_column": "a", "pair_column": "b", "output": "out", "epochs": 1}
+    warehouse.finetune(tiny("bert"), save_validation="out/v.jsonl", **options)
+    saved = Path("out/v.jsonl").read_text()
+    with pytest.raises(AttnwhError, match="--replace"):
+        warehouse.finetune(tiny("bert"), save_validation="out/v.jsonl", seed=1, **options)
+    assert Path("out/v.jsonl").read_text() == saved
+    warehouse.ingest("out", corpus="out/v.jsonl", annotator="none")
+    assert value(warehouse, "SELECT max(segment) FROM words") == 1
+    config = Path("out/config.json")
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"id2label": {0: "yes", 1: "no"}}))
+    with pytest.raises(AttnwhError, match="not those"):
+        warehouse.ablate("out")
+
+
+def test_an_interrupted_training_resumes_to_the_same_weights(warehouse, tiny, corpus, monkeypatch, capfd):
+    options = {"corpus": corpus, "epochs": 2, "batch_size": 16, "save_steps": 4}
+    warehouse.finetune(tiny("bert"), output="whole", **options)
+
+    def interrupt(self, args, state, control, **_):
+        if state.global_step == 14:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(training._Bar, "on_step_end", interrupt)
+        warehouse.finetune(tiny("bert"), output="cut", **options)
+    assert not Path("cut").exists()
+    warehouse.finetune(tiny("bert"), output="cut", **options)
+    assert "checkpoint-12" in capfd.readouterr().err
+    torch.testing.assert_close(load_file("cut/model.safetensors"), load_file("whole/model.safetensors"))
+
+
+def test_the_thesis_study_on_a_pan_folder_with_xlnet(warehouse, tiny, corpus):
+    warehouse.finetune(tiny("bert", initializer_range=0.05), corpus=corpus, output="filter", **FAST)
+    Path("pan").mkdir()
+    for author in range(12):
+        lines = [text for text, label in posts(40, author) if label == "no"] + ["a x #url#"] * (author % 2)
+        Path(f"pan/u{author}.xml").write_text(
+            f"<author><documents><document>{'</document><document>'.join(lines)}</document></documents></author>"
+        )
+    Path("pan/truth.txt").write_text("".join(f"u{author}:::{author % 2}\n" for author in range(12)))
+    reduction = {"filter_model": "filter", "filter_keep": "yes", "max_tokens": 64}
+    result = warehouse.finetune(
+        tiny("xlnet"), corpus="pan", output="grover", epochs=1, validation="pan", save_validation="v.jsonl", **reduction
+    )
+    assert result.notes == {"filtered": 24}
+    for feed in map(json.loads, Path("v.jsonl").read_text().splitlines()):
+        assert len(feed["text"].split("\n")) == 4 + int(feed["label"])  # a fifth of twenty, and the relevant one
+        assert ("x" in feed["text"]) == (feed["label"] == "1")
+    assert isinstance(
+        transformers.AutoModelForSequenceClassification.from_pretrained("grover"), transformers.XLNetPreTrainedModel
+    )
+    for run, model in (("xlnet", tiny("xlnet")), ("grover", "grover")):
+        warehouse.ingest(model, corpus="pan", annotator="none", too_long="truncate", max_tokens=64, run=run)
+    warehouse.analyze.change("grover", "xlnet")
+    warehouse.ablate("grover")
+    warehouse.prune("grover", step=6)
+    assert (
+        value(warehouse, "SELECT count(*) FROM head_metrics WHERE metric IN ('jsd:xlnet', 'loss_change', 'importance')")
+        == 36
+    )
+
+
+def test_finetune_learns_to_extract(warehouse, tiny):
+    chance, articles = random.Random(0), []
+    for _ in range(150):
+        letters = chance.sample("abcdefg7", 8)
+        articles += json.loads(squad(("Number?", "7", 2 * letters.index("7")), context=" ".join(letters)))["data"]
+    Path("q.json").write_text(json.dumps({"data": [article | {"title": n} for n, article in enumerate(articles)]}))
+    options = {"epochs": 6, "learning_rate": 0.003, "batch_size": 16}
+    assert (
+        warehouse.finetune(tiny("bert", initializer_range=0.05), corpus="q.json", output="qa", **options).accuracy == 1
+    )
+    warehouse.ingest("qa", corpus="q.json", annotator="none", limit=20)
+    assert tuples(warehouse, "SELECT DISTINCT predicted, exact_match, f1 FROM predictions") == [("7", True, 1)]

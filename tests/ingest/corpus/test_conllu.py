@@ -1,0 +1,101 @@
+import gzip
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from corpora import FRENCH
+from helpers import conllu, tuples
+
+from attnwh import AttnwhError
+from attnwh.ingest.corpus import reading
+from attnwh.ingest.options import CorpusOptions
+
+
+def read(content, name="c.conllu"):
+    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return list(reading.read(CorpusOptions(corpus=name)))
+
+
+def test_ranges_empty_nodes_and_comments(warehouse, tiny, tmp_path):
+    (tmp_path / "c.conllu").write_text(FRENCH, encoding="utf-8")
+    warehouse.ingest(tiny("bert"), corpus="c.conllu")
+    first, second = tuples(warehouse, "SELECT source_id, doc, text, label, meta FROM sequences ORDER BY seq")
+    assert first[:4] == ("s1", "d1", "L'été  du café", "yes")
+    assert json.loads(first[4]) == {"meta::genre": "news", "comment": "a free remark"}
+    assert second == (None, "d1", "don't!", None, '{"meta::genre": "news"}')
+    query = "SELECT idx, word, form, special, char_start, char_end, parent, parent_word FROM words ORDER BY seq, idx"
+    assert tuples(warehouse, query)[:11] == [
+        (0, None, "[CLS]", "cls", None, None, None, None),
+        (1, 1, "L'", None, 0, 2, 2, 2),
+        (2, 2, "été", None, 2, 5, None, 0),
+        (3, 3, "de", None, 7, 9, 5, 5),
+        (4, 4, "le", None, 7, 9, 5, 5),
+        (5, 5, "café", None, 10, 14, 2, 2),
+        (6, None, "[SEP]", "sep", None, None, None, None),
+        (0, None, "[CLS]", "cls", None, None, None, None),
+        (1, 1, "do", None, 0, 2, None, 0),
+        (2, 2, "n't", None, 2, 5, 1, 1),
+        (3, 3, "!", None, 5, 6, 1, 1),
+    ]
+    assert tuples(warehouse, "SELECT lemma, upos, xpos, feats, deprel FROM words WHERE form = 'été'") == [
+        ("été", "NOUN", "N", "Number=Sing", "root")
+    ]
+
+
+def test_documents(warehouse, tiny, tmp_path):
+    marks = ["", "", "# newdoc id = a\n", "", "# newdoc\n", "# newdoc id = a\n", "# newdoc\n"]
+    (tmp_path / "c.conllu").write_text(conllu(*(f"{mark}a" for mark in marks)))
+    warehouse.ingest(tiny("bert"), corpus="c.conllu")
+    groups = tuples(warehouse, "SELECT list(seq ORDER BY seq) FROM sequences GROUP BY doc ORDER BY min(seq)")
+    assert groups == [([0],), ([1],), ([2, 3, 5],), ([4],), ([6],)]
+
+
+def test_text_that_disagrees_is_rebuilt_and_kept(capfd):
+    (record,) = read(conllu("# text = a b c\na b"))
+    assert (record.text, record.meta) == ("a b", {"text": "a b c"})
+    assert "disagrees" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text.encode("utf-8-sig"),
+        lambda text: text.encode("utf-16"),
+        lambda text: text.encode("utf-16-be"),
+        lambda text: text.encode("cp1252"),
+        lambda text: text.replace("\n", "\r\n").encode(),
+        lambda text: text.replace("\n", "\r").encode(),
+        lambda text: text.replace("\n\n", "\n \n\n").strip().encode(),
+        lambda text: gzip.compress(text.encode()),
+    ],
+)
+def test_however_it_was_saved(save):
+    assert [record.dump() for record in read(save(FRENCH))] == [record.dump() for record in read(FRENCH)]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("2\tété\tété\t", "2\tété\t", "line 8: expected 10"),
+        ("2\tété", "x\tété", "line 8: 'x' is not an ID"),
+        ("2\tété", "3\tété", "line 8: ID 3 stands where word 2"),
+        ("2\tété", "2\t", "line 8: FORM is empty"),
+        ("\t2\tnmod", "\t9\tnmod", "line 13: HEAD is 9"),
+        ("\t2\tnmod", "\t-1\tnmod", "line 13: HEAD is '-1'"),
+        ("\t2\tnmod", "\t4\tnmod", "line 11: .* circle"),
+        ("3-4", "3-9", "line 1: a range runs past"),
+        ("\n\n1-2", "\n1-2", "line 14: .*blank line"),
+        ("3-4", "# x\n3-4", "line 10: a comment"),
+    ],
+)
+def test_malformed_lines_are_named(old, new, message):
+    with pytest.raises(AttnwhError, match=f"c.conllu, {message}"):
+        read(FRENCH.replace(old, new))
+
+
+def test_the_demo_corpus_is_valid_ud():
+    validator = Path(sys.executable).with_name("udvalidate")
+    result = subprocess.run([validator, "--lang", "en", reading.DEMO], capture_output=True, text=True)
+    assert "*** PASSED ***" in result.stderr + result.stdout

@@ -1,0 +1,37 @@
+"""Inputs that are longer than the model."""
+
+from pathlib import Path
+
+from helpers import conllu, tuples, value
+
+
+def test_a_long_context_is_cut_around_its_facts(cli, warehouse, tiny):
+    lines = [f"{n} {letter} {letter}." for n, letter in enumerate("abcdefghi", 1)]
+    Path("story.txt").write_text("\n".join([*lines, "10 x?\tb\t2 8\n"]))
+    result = cli("ingest", "--model", tiny("bert"), "--corpus", "story.txt", "--annotator", "none", "--max-tokens", 16)
+    assert "no question-answering head" in result.err
+    query = """SELECT string_agg(form, '' ORDER BY idx) FILTER (idx >= 0), count(word), bool_and(truncated)
+        FROM words, sequences"""
+    assert tuples(warehouse, query) == [("[CLS]x?[SEP].bb.c.hh.i[SEP]", 29, True)]
+
+
+def test_truncation_is_recorded_and_keeps_every_word(cli, warehouse, tiny, tmp_path):
+    (tmp_path / "c.conllu").write_text(conllu("a/4/x b/1/x c/0/root d/3/x", "a"))
+    result = cli("ingest", "--model", tiny("bert"), "--corpus", "c.conllu", "--too-long", "truncate", "--max-tokens", 5)
+    assert "1 truncated" in result.out
+    assert tuples(warehouse, "SELECT length, truncated FROM sequences ORDER BY seq") == [(5, True), (3, False)]
+    query = "SELECT idx, tokens, parent, parent_word FROM words WHERE seq = 0 AND word > 0 ORDER BY word"
+    assert tuples(warehouse, query) == [(1, 1, None, 4), (2, 1, 1, 1), (3, 1, None, 0), (None, 0, 3, 3)]
+    assert value(warehouse, "SELECT DISTINCT n FROM dependency_probe WHERE relation = 'all'") == 1
+
+
+def test_a_pair_is_truncated_from_its_longer_segment(warehouse, tiny, tmp_path):
+    (tmp_path / "c.txt").write_text("a b\nc d e f g h\na b c d e f\ng\n")
+    warehouse.ingest(tiny("bert"), corpus="c.txt", pair=True, annotator="none", too_long="truncate", max_tokens=8)
+    query = "SELECT string_agg(form, '' ORDER BY idx) FROM words WHERE idx >= 0 GROUP BY seq ORDER BY seq"
+    assert tuples(warehouse, query) == [("[CLS]ab[SEP]cde[SEP]",), ("[CLS]abcd[SEP]g[SEP]",)]
+
+
+def test_robertas_limit_allows_for_its_position_offset(warehouse, tiny, tmp_path):
+    (tmp_path / "c.txt").write_text("x" * 126 + "\n" + "x" * 127)
+    assert warehouse.ingest(tiny("roberta"), corpus="c.txt", annotator="none").skipped == 1

@@ -1,0 +1,56 @@
+"""A model's answers, and how they are matched with the right ones."""
+
+import math
+
+import pytest
+import reference
+import torch
+import transformers
+from helpers import assert_rows
+
+from attnwh import AttnwhError
+from attnwh.ingest.corpus.reading import DEMO
+from attnwh.ingest.extract.answers import score
+from attnwh.ingest.extract.labels import map_labels
+
+
+def test_scores_worked_on_paper():
+    assert score("The Spring.", ["autumn", "spring"]) == (True, 1)
+    assert score("in early spring", ["spring"]) == (False, 0.5)
+
+
+@pytest.mark.parametrize(
+    ("labels", "names", "given", "expected"),
+    [
+        ("0 1", "NEGATIVE POSITIVE", None, {"0": 0, "1": 1}),
+        ("positive", "NEGATIVE POSITIVE", None, {"positive": 1}),
+        ("1 2", "1 2", None, {"1": 0, "2": 1}),
+        ("bad good", "NEGATIVE POSITIVE", "bad=negative, good=1", {"bad": 0, "good": 1}),
+        ("bad good", "NEGATIVE POSITIVE", "none", {}),
+        ("bad good", "NEGATIVE POSITIVE", None, None),
+        ("bad good", "NEGATIVE POSITIVE", "bad=NEGATIVE", None),
+        ("0 1", "1 0", None, None),
+        ("1 2", "LABEL_0 LABEL_1 LABEL_2", None, None),
+        ("0 positive", "NEGATIVE POSITIVE", None, None),
+    ],
+)
+def test_labels_map_plainly_or_not_at_all(labels, names, given, expected):
+    if expected is None:
+        with pytest.raises(AttnwhError, match="--label-map"):
+            map_labels(labels.split(), names.split(), given)
+    else:
+        assert map_labels(labels.split(), names.split(), given) == expected
+
+
+def test_surprisal(warehouse, tiny):
+    warehouse.ingest(tiny("gpt2"), limit=6, feed="words")
+    model = transformers.AutoModelForCausalLM.from_pretrained(tiny("gpt2"))
+    tokenizer, expected = transformers.AutoTokenizer.from_pretrained(tiny("gpt2")), {}
+    for seq, (_, rows) in enumerate(list(reference.treebank(DEMO))[:6]):
+        ids, expected[seq, 0] = [0], [None]
+        for idx, row in enumerate(rows, 1):
+            expected[seq, idx] = [0]
+            for id in tokenizer.encode(" " * (idx > 1) + row[1]):
+                expected[seq, idx][0] -= math.log2(model(torch.tensor([ids])).logits[0, -1].softmax(0)[id].item())
+                ids.append(id)
+    assert_rows(warehouse, "SELECT seq, idx, surprisal FROM words", expected, 2, 1e-3)

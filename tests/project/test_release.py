@@ -1,0 +1,68 @@
+"""What every later version must keep: the public names, and a format-1 warehouse. `released/` only ever grows."""
+
+import inspect
+import json
+import tarfile
+
+import pytest
+import typer.main
+from helpers import ROOT, tuples
+
+import attnwh
+from attnwh.analyses import Analyses
+from attnwh.cli import app
+from attnwh.queries import describe
+from attnwh.queries.library import entries
+
+RELEASED = ROOT / "tests" / "released"
+
+
+def public_names():
+    names = {f"python attnwh.{name}" for name in attnwh.__all__}
+    for cls in (attnwh.Warehouse, attnwh.Result, Analyses):
+        for name, member in vars(cls).items():
+            if not name.startswith("_"):
+                names.add(f"python {cls.__name__}.{name}")
+                parameters = inspect.signature(member).parameters.values() if callable(member) else []
+                for place, p in enumerate(parameters):
+                    where = "keyword" if p.kind == p.KEYWORD_ONLY else place
+                    names.add(f"python {cls.__name__}.{name} {p.name} {where}")
+    pending = [("attnwh", typer.main.get_command(app))]
+    while pending:
+        path, command = pending.pop()
+        names |= {f"command {path}", *(f"command {path} {flag}" for p in command.params for flag in p.opts)}
+        pending += [(f"{path} {name}", sub) for name, sub in getattr(command, "commands", {}).items()]
+    for entry in entries().values():
+        names |= {
+            f"sql {entry.signature}",
+            *(f"sql {entry.name}.{name} {kind}" for name, kind, _ in describe.columns(entry)),
+        }
+    return names
+
+
+def answers(warehouse, relations):
+    """Each relation's row count, and the total of each numeric column."""
+    found = {}
+    for name in relations:
+        frame = warehouse.sql(f"FROM {name}").pl()
+        found[name] = {"rows": len(frame)} | {c.name: float(c.sum()) for c in frame if c.dtype.is_numeric()}
+    return found
+
+
+def test_no_released_name_is_gone():
+    assert set((RELEASED / "names.txt").read_text(encoding="utf-8").splitlines()) - public_names() == set()
+
+
+def test_a_format_1_warehouse_opens_whole_and_takes_new_runs(warehouse, tiny):
+    with tarfile.open(RELEASED / "format-1.tar.xz") as archive:
+        archive.extractall(filter="data")
+    expected = json.loads((RELEASED / "format-1.json").read_text())
+    found = answers(warehouse, expected)
+    for name, totals in expected.items():
+        assert {column: found[name][column] for column in totals} == pytest.approx(totals, rel=1e-5, abs=1e-5), name
+    assert tuples(warehouse, "FROM my_notes") == [("kept",)]
+    for figure in ("coref", "edge-probes"):
+        assert warehouse.plot(figure, output="figure.svg").data.num_rows > 0
+    warehouse.analyze.similarity("bert")
+    warehouse.ingest(tiny("gpt2"), limit=2, run="new")
+    assert warehouse.verify().runs == expected["runs"]["rows"] + 1

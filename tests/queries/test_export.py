@@ -1,0 +1,284 @@
+"""Every form of export against the warehouse's rows, CSV for spreadsheets, and the SQLAlchemy engine."""
+
+import csv
+import io
+import json
+import math
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+import sqlalchemy as sa
+from helpers import ROOT, tuples, value
+
+import attnwh
+from attnwh.queries import engine, formats
+from attnwh.queries.export.export import export
+from attnwh.queries.export.settings import ExportOptions
+from attnwh.queries.library import entries
+from attnwh.queries.session import Session
+from attnwh.support.errors import AttnwhError
+
+ODD = """
+    CREATE TABLE odd AS FROM (VALUES
+        (1, 'a' || chr(0) || 'b', 'nan'::DOUBLE, [1, NULL], '{"k": ["x\\u0000"]}'::JSON, true, MAP {'a': 1}),
+        (2, '', 'inf'::DOUBLE, [], '"text"'::JSON, false, MAP {}),
+        (3, NULL, NULL, NULL, NULL, NULL, NULL)
+    ) AS t(n, "the % text", number, list, meta, flag, map);
+    CREATE VIEW failing AS SELECT error('no rows today')::INTEGER AS n"""
+
+
+def write(warehouse, output, **options):
+    return export(warehouse._session, ExportOptions(output, **options))
+
+
+def ordered(rows):
+    """In one order, and with floats as far as they do not depend on the order of a sum."""
+    return sorted((tuple(round(v, 6) if isinstance(v, float) else v for v in row) for row in rows), key=repr)
+
+
+def fetch(url, query):
+    with sa.create_engine(url, poolclass=sa.NullPool).connect() as connection:
+        return [tuple(row) for row in connection.execute(sa.text(query) if isinstance(query, str) else query)]
+
+
+def table_rows(url, name):
+    return fetch(url, sa.Table(name, sa.MetaData(), autoload_with=sa.create_engine(url)).select())
+
+
+@pytest.fixture(scope="module")
+def small(tmp_path_factory, tiny):
+    """Two short runs, a result that rests on both, and a user's own table and view."""
+    with attnwh.open(tmp_path_factory.mktemp("small") / "warehouse.duckdb") as opened:
+        opened.ingest(tiny("bert"), limit=3)
+        opened.ingest(tiny("bert", seed=1), limit=3, run="tuned")
+        opened.analyze.change("tuned", "bert")
+        opened.sql(ODD)
+        yield opened
+
+
+@pytest.fixture(scope="module")
+def postgres():
+    """A server of its own, on a Unix socket only."""
+    programs = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
+    if not programs:
+        pytest.skip("PostgreSQL is absent")
+    user = "postgres" if os.geteuid() == 0 else None  # it refuses to run as root
+    with tempfile.TemporaryDirectory() as home:
+
+        def call(program, *arguments):
+            command = [programs[-1].with_name(program), "-D", f"{home}/data", *arguments]
+            subprocess.run(command, user=user, cwd=home, check=True, stdout=subprocess.DEVNULL)
+
+        if user:
+            shutil.chown(home, user)
+        call("initdb", "--username=tester", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync")
+        call("pg_ctl", "start", "-l", f"{home}/log", "-o", f"-k {home} -c listen_addresses='' -c fsync=off")
+        try:
+            yield f"postgresql+psycopg://tester:s3cret@/postgres?host={home}"
+        finally:
+            call("pg_ctl", "stop", "-m", "immediate")
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def database(request, tmp_path):
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/out.db"
+    url = request.getfixturevalue("postgres")
+    with sa.create_engine(url, poolclass=sa.NullPool).begin() as connection:
+        connection.exec_driver_sql("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+    return url
+
+
+def test_a_duckdb_file_stands_alone_with_its_views_and_macros(small):
+    report = write(small, "out.duckdb", run="tuned")
+    assert {*report.rows, *report.views} == {e.name for e in entries().values() if e.kind != "macro"}
+    assert "also rests on the run bert" in str(report)
+    with attnwh.open("out.duckdb") as copy:
+        for name in (*report.rows, "head_stats", entries()["relative_position_at"].example.replace("bert", "tuned")):
+            assert ordered(tuples(copy, f"FROM {name}")) == ordered(tuples(small, f"FROM {name} WHERE run = 'tuned'"))
+        assert report.rows["head_change"] == value(copy, "SELECT count(*) FROM head_change") > 0
+        assert "also rests on" in str(write(copy, "again.parquet", relation="words"))
+    assert pq.read_table("again.parquet").num_rows == report.rows["words"]
+    if (old := ROOT / "build" / "duckdb-1.4.0").exists():
+        code = "import duckdb as d; c = d.connect('out.duckdb'); print(d.__version__, len(c.sql('FROM head_stats')))"
+        found = subprocess.check_output([sys.executable, "-c", code], env={"PYTHONPATH": str(old)}, text=True)
+        assert found.split() == ["1.4.0", str(value(small, "SELECT count(*) FROM heads WHERE run = 'tuned'"))]
+
+
+def test_a_view_without_its_tables_becomes_a_table(small):
+    report = write(small, "out.duckdb", relation=["head_stats", "sequences", "odd"])
+    assert (set(report.rows), report.views) == ({"head_stats", "sequences", "odd"}, ["documents"])
+    with attnwh.open("out.duckdb") as copy:
+        for query in ("FROM head_stats", "FROM documents", "DESCRIBE sequences", "SELECT odd::VARCHAR FROM odd"):
+            assert ordered(tuples(copy, query)) == ordered(tuples(small, query))
+        assert write(copy, "bert.csv", relation="head_stats", run="bert").runs == ["bert"]
+
+
+def test_a_folder_of_parquet(small):
+    report = write(small, "out", run=["bert"])
+    assert {path.stem for path in Path("out").iterdir()} == set(report.rows)
+    assert "edges" in report.left_out
+    for name in ("attention", "sequences", "head_stats", "head_change"):
+        found = [tuple(row.values()) for row in pq.read_table(f"out/{name}.parquet").to_pylist()]
+        assert ordered(found) == ordered(tuples(small, f"FROM {name} WHERE run = 'bert'"))
+
+
+def test_a_folder_of_csv(small):
+    report = write(small, "out", format="csv")
+    assert "Left out for their size: attention" in str(report)
+    assert not Path("out/attention.csv").exists()
+    found = list(csv.reader(io.StringIO(Path("out/words.csv").read_text(encoding="utf-8"))))[1:]
+    assert ordered(found) == ordered(tuples(small, "SELECT coalesce(COLUMNS(*)::VARCHAR, '') FROM words"))
+
+
+def test_a_database_gets_the_rows(small, database):
+    report = write(small, database, run="tuned")
+    assert "s3cret" not in f"{report} {report!r} {ExportOptions(database)}"
+    assert set(sa.inspect(sa.create_engine(database)).get_table_names()) == set(report.rows)
+    for name in ("words", "head_stats", "head_change"):
+        assert ordered(table_rows(database, name)) == ordered(tuples(small, f"FROM {name} WHERE run = 'tuned'"))
+    expected = [json.loads(value(small, "SELECT settings FROM runs WHERE run = 'tuned'"))]
+    assert list(pd.read_sql_table("runs", sa.create_engine(database))["settings"]) == expected
+
+
+def test_a_database_keeps_odd_values_or_the_summary_says_so(small, database):
+    summary = str(write(small, database, relation="odd"))
+    first, second, third = sorted(table_rows(database, "odd"))
+    if database.startswith("sqlite"):
+        assert first == (1, "a\0b", None, [1, None], {"k": ["x\0"]}, True, {"a": 1})
+        assert "odd.number: the database cannot hold NaN" in summary
+    else:
+        assert math.isnan(first[2])
+        assert first[:2] + first[3:] == (1, "a\ufffdb", [1, None], {"k": ["x\ufffd"]}, True, {"a": 1})
+        assert summary.count("U+FFFD") == 2
+    assert second == (2, "", math.inf, [], "text", False, {})
+    assert third == (3, *[None] * 6)
+    assert fetch(database, "SELECT n FROM odd WHERE meta IS NULL AND list IS NULL") == [(3,)]
+
+
+def test_a_database_changes_in_one_transaction(small, database):
+    with pytest.raises(AttnwhError, match="no rows today"):
+        write(small, database, relation=["runs", "failing"])
+    assert not Path("out.db").exists()
+    write(small, database, relation="runs", run="bert")
+    with pytest.raises(AttnwhError, match="--replace") as refusal:
+        write(small, database, relation="runs")
+    assert "s3cret" not in str(refusal.value)
+    with pytest.raises(AttnwhError, match="no rows today"):
+        write(small, database, relation=["runs", "words", "failing"], replace=True)
+    assert sa.inspect(sa.create_engine(database)).get_table_names() == ["runs"]
+    assert fetch(database, "SELECT run FROM runs") == [("bert",)]
+    write(small, database, relation="runs", run="tuned", replace=True)
+    assert fetch(database, "SELECT run FROM runs") == [("tuned",)]
+
+
+@pytest.mark.parametrize("output", ["out.duckdb", "out"])
+def test_files_are_replaced_only_when_asked_and_whole(small, output, tmp_path):
+    def contents():
+        return {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")}
+
+    write(small, output, relation="runs")
+    before = contents()
+    with pytest.raises(AttnwhError, match="--replace"):
+        write(small, output, relation="words")
+    with pytest.raises(AttnwhError, match="no rows today"):
+        write(small, output, relation=["words", "failing"], replace=True)
+    assert contents() == before
+    write(small, output, relation="words", replace=True)
+    assert contents() != before
+    assert len(contents()) == len(before)
+
+
+@pytest.mark.parametrize(
+    ("output", "options", "message"),
+    [
+        ("out", {"run": "berd"}, "Did you mean 'bert'"),
+        ("out", {"relation": "head_stat"}, "Did you mean 'head_stats'"),
+        ("out", {"relation": "compare_runs"}, "is a macro"),
+        ("out.csv", {}, "one relation"),
+        ("out.xlsx", {}, "names no format"),
+        ("out.duckdb", {"format": "csv"}, "does not fit"),
+        ("out.duckdb", {"spreadsheet": True}, "is for CSV"),
+        ("absent/out", {}, "does not exist"),
+        ("mine", {"replace": True}, "corpus.csv, which no export wrote"),
+        ("nothing://me:s3cret@/db", {}, "No driver"),
+        ("sqlite:///absent/out.db", {}, "failed"),
+        ("sqlite://", {}, "Give -o a file"),
+    ],
+)
+def test_refusals(small, output, options, message):
+    Path("mine").mkdir()
+    Path("mine/corpus.csv").touch()
+    with pytest.raises(AttnwhError, match=message) as refusal:
+        write(small, output, **options)
+    assert "s3cret" not in str(refusal.value)
+    assert sorted(map(str, Path().rglob("*"))) == ["mine", "mine/corpus.csv"]
+
+
+def test_a_warehouse_is_never_the_output(small):
+    for output in (small.path, f"{small.path}.data/out"):
+        with pytest.raises(AttnwhError, match="part of a warehouse"):
+            write(small, output, replace=True)
+
+
+def test_a_run_dropped_meanwhile_fails_the_export(warehouse, tiny, monkeypatch):
+    warehouse.ingest(tiny("bert"), limit=2)
+    stream = Session.stream
+
+    def dropping(session, query, parameters=None):
+        if '"words"' in query:
+            warehouse.drop("bert")
+        return stream(session, query, parameters)
+
+    monkeypatch.setattr(Session, "stream", dropping)
+    with pytest.raises(AttnwhError, match="during the export"):
+        write(warehouse, "out", relation=["runs", "words"])
+    assert not Path("out").exists()
+
+
+def test_csv_for_a_spreadsheet_keeps_text_as_text(small, capsys):
+    def written(query, **options):
+        formats.write(small._session.stream(query), out := io.BytesIO(), "csv", **options)
+        return out.getvalue().decode(), capsys.readouterr().err
+
+    query = """SELECT unnest(['=1+1', '-2', ' @a,b', 'a;=b', 'a-b', '', NULL]) AS "=h", -1.5::DOUBLE AS x, -3 AS n"""
+    cells = ["'=1+1", "'-2", '"\' @a,b"', '"a;=b"', "a-b", '""', ""]
+    assert written(query, spreadsheet=True) == ("\ufeff'=h,x,n\n" + "".join(f"{c},-1.5,-3\n" for c in cells), "")
+    exact, said = written(query)
+    assert exact.startswith("=h,x,n\n=1+1,-1.5,-3\n")
+    assert said.count("--spreadsheet") == 1
+    assert written("SELECT -1 AS n, '-' AS dash, NULL::VARCHAR AS no") == ("n,dash,no\n-1,-,\n", "")
+    write(small, "out", relation="words", spreadsheet=True)
+    assert Path("out/words.csv").read_text(encoding="utf-8").startswith("\ufeffrun,")
+
+
+def test_the_engine_reflects_reads_and_follows_the_warehouse(warehouse, tiny):
+    warehouse.ingest(tiny("bert"), limit=2)
+    opened = engine.engine(warehouse._session)
+    inspector = sa.inspect(opened)
+    assert set(inspector.get_view_names()) == {e.name for e in entries().values() if e.kind != "macro"}
+    types = {column["name"]: column["type"].python_type for column in inspector.get_columns("head_stats")}
+    assert (types["run"], types["layer"], types["entropy"]) == (str, int, float)
+    warehouse.ingest(tiny("bert"), limit=2, run="later")
+    warehouse.sql("CREATE VIEW mine AS SELECT run FROM runs")
+    assert sorted(pd.read_sql("mine", opened)["run"]) == ["bert", "later"]
+    query = "SELECT run, layer, head, entropy FROM head_stats"
+    assert ordered(pd.read_sql(query, opened).itertuples(index=False)) == ordered(tuples(warehouse, query))
+    for source in (opened, sa.create_engine(engine.url(warehouse._session), poolclass=sa.NullPool)):
+        with source.connect() as connection, pytest.raises(sa.exc.DBAPIError, match="read-only"):
+            connection.exec_driver_sql("CREATE TABLE t (n INTEGER)")
+
+
+@pytest.mark.parametrize("name", ["a b#é&'@", "why?", "100%41"])
+def test_the_url_holds_an_odd_path(small, name):
+    Path(name).mkdir()
+    write(small, Path(name, "out.duckdb"), relation="runs")
+    with attnwh.open(Path(name, "out.duckdb")) as copy:
+        assert fetch(engine.url(copy._session), "SELECT count(*) FROM runs") == [(2,)]

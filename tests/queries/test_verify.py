@@ -1,0 +1,85 @@
+"""Damage is named by `verify`, and mended by `repair` where it can be."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import pytest
+from helpers import files_of, tuples, value
+
+from attnwh import AttnwhError
+from attnwh.support import files
+
+
+def rewrite(path, change):
+    """As a fault in attnwh would: the manifest agrees with the wrong rows."""
+    table = change(pq.ParquetFile(path).read())
+    pq.write_table(table, path)
+    run = next(parent for parent in path.parents if parent.name == "run=bert")
+    manifest = run / "manifest" / "000000.json"
+    entry = {path.relative_to(run).as_posix(): {"rows": len(table), "sha256": files.checksum(path)}}
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | entry))
+
+
+@pytest.mark.parametrize(
+    ("table", "damage", "message"),
+    [
+        ("attention/layer=2", lambda p: p.write_bytes(p.read_bytes()[:-99]), "attention/layer=2/.* has changed"),
+        ("results/variability/head_variability", lambda p: p.write_bytes(b""), "head_variability/.* has changed"),
+        ("focus/layer=1", Path.unlink, "focus/layer=1/.* is missing"),
+        ("words", lambda p: shutil.copy(p, p.with_stem(f"{p.stem} copy")), "in no manifest"),
+        ("words", lambda p: rewrite(p, lambda t: t.slice(1)), "`words` does not match"),
+        ("focus/layer=3", lambda p: rewrite(p, lambda t: t.slice(1)), "`focus` does not match `words` in layer 3"),
+        (
+            "attention/layer=1",
+            lambda p: rewrite(p, lambda t: t.set_column(4, "weight", pc.multiply(t[4], 0.99))),
+            "sum to 1",
+        ),
+    ],
+)
+def test_verify_names_the_damage(cli, warehouse, tiny, table, damage, message):
+    warehouse.ingest(tiny("bert"), limit=5)
+    warehouse.analyze.variability("bert")
+    assert cli("verify").code == 0
+    damage(next(Path(f"warehouse.duckdb.data/run=bert/{table}").iterdir()))
+    assert cli("verify").code == 1
+    with pytest.raises(AttnwhError, match=f"run bert: .*{message}"):
+        warehouse.verify()
+
+
+@pytest.mark.parametrize(
+    "options", [{"kind": "effective"}, {"kind": "rollout"}, {"top_k": 2}, {"dtype": "bfloat16"}, {"no_attention": True}]
+)
+def test_verify_accepts_every_sort_of_run(warehouse, tiny, options):
+    warehouse.ingest(tiny("gpt2"), limit=20, max_tokens=40, **options)
+    assert warehouse.verify().runs == 1
+
+
+def test_a_lost_marker_costs_no_result(warehouse, tiny):
+    warehouse.ingest(tiny("bert"), limit=2)
+    warehouse.analyze.variability("bert")
+    next(Path("warehouse.duckdb.data/run=bert").glob("id-*")).unlink()
+    warehouse.ingest(tiny("bert"), limit=1, run="other")
+    assert "marker of run bert" in warehouse.repair()
+    assert (warehouse.verify().runs, value(warehouse, "SELECT count(*) FROM head_variability")) == (2, 12)
+
+
+def test_repair(cli, warehouse, tiny, tmp_path):
+    warehouse.ingest(tiny("bert"), limit=2)
+    data = tmp_path / "warehouse.duckdb.data"
+    published = files_of(data / "run=bert")
+    assert "Nothing" in cli("repair").out
+    warehouse.path.write_bytes(warehouse.path.read_bytes()[:20_000])
+    (data / "format.json").write_text("")
+    next(data.glob("run=~/words/*")).write_bytes(b"")
+    (data / ".staging" / "run-lost").mkdir()
+    assert "attnwh repair" in cli("ls").err
+    assert len(cli("repair").out.splitlines()) == 5
+    assert tuples(warehouse, "SELECT count(DISTINCT seq) FROM words") == [(2,)]
+    assert (files_of(data / "run=bert"), len(list(tmp_path.glob("*.damaged-*")))) == (published, 1)
+    warehouse.path.rename("moved.duckdb")
+    data.rename("moved.duckdb.data")
+    assert "another folder" in cli("verify", "--db", "moved.duckdb").err
+    assert [cli(command, "--db", "moved.duckdb").code for command in ("repair", "verify")] == [0, 0]
