@@ -1,10 +1,13 @@
 """`warehouse.analyze`. Each method imports its analysis when it is called, so that querying stays light."""
 
-from attnwh.analysis import options as o
+from attnwh import options
+from attnwh.analysis.heads.settings import ChangeSettings, SimilaritySettings
+from attnwh.analysis.probes.settings import EdgeProbeSettings, LayersSettings, ParseSettings
+from attnwh.analysis.runs.settings import Limited, ReplaySettings
 from attnwh.analysis.runs.summary import Summary
-from attnwh.ingest.options import RunOptions
 from attnwh.operation import takes
 from attnwh.queries.session import Session
+from attnwh.support.settings import OnRun, WorkerSettings
 
 
 class Analyses:
@@ -13,58 +16,58 @@ class Analyses:
     def __init__(self, session: Session) -> None:
         self._session = session
 
-    @takes(RunOptions)
-    def variability(self, options: RunOptions) -> Summary:
+    @takes(OnRun)
+    def variability(self, given: OnRun) -> Summary:
         """How much each head's pattern depends on the input."""
         from attnwh.analysis.heads.variability import variability
 
-        return variability(self._session, options)
+        return variability(self._session, given)
 
-    @takes(o.SimilarityOptions)
-    def similarity(self, options: o.SimilarityOptions) -> Summary:
+    @takes(options.Similarity)
+    def similarity(self, given: options.Similarity) -> Summary:
         """JSD and cosine between all heads, their map, and clustering by layer."""
         from attnwh.analysis.heads.similarity import similarity
 
-        return similarity(self._session, options)
+        return similarity(self._session, given.only(SimilaritySettings), given.only(WorkerSettings))
 
-    @takes(o.ChangeOptions)
-    def change(self, options: o.ChangeOptions) -> Summary:
+    @takes(ChangeSettings)
+    def change(self, given: ChangeSettings) -> Summary:
         """How each head differs from itself in another run over the same words."""
         from attnwh.analysis.heads.change import change
 
-        return change(self._session, options)
+        return change(self._session, given)
 
-    @takes(o.ParseOptions)
-    def parse(self, options: o.ParseOptions) -> Summary:
+    @takes(options.Parse)
+    def parse(self, given: options.Parse) -> Summary:
         """Train and score parsing probes."""
         from attnwh.analysis.probes.parsing.parse import parse
 
-        return parse(self._session, options)
+        return parse(self._session, given.only(ParseSettings), given.only(ReplaySettings))
 
-    @takes(RunOptions)
-    def coref(self, options: RunOptions) -> Summary:
+    @takes(OnRun)
+    def coref(self, given: OnRun) -> Summary:
         """How well each head picks a mention's antecedent."""
         from attnwh.analysis.probes.coref import coref
 
-        return coref(self._session, options)
+        return coref(self._session, given)
 
-    @takes(o.TaskOptions)
-    def saliency(self, options: o.TaskOptions) -> Summary:
+    @takes(options.Saliency)
+    def saliency(self, given: options.Saliency) -> Summary:
         """Gradient importance of [SEP], punctuation and other words, by layer."""
         from attnwh.analysis.interventions.saliency import saliency
 
-        return saliency(self._session, options)
+        return saliency(self._session, given.only(Limited), given.only(ReplaySettings))
 
-    @takes(o.LayersOptions)
-    def layers(self, options: o.LayersOptions) -> Summary:
+    @takes(options.Layers)
+    def layers(self, given: options.Layers) -> Summary:
         """Follow a question's words through the layers, in pictures and figures."""
         from attnwh.analysis.probes.layers import layers
 
-        return layers(self._session, options)
+        return layers(self._session, given.only(LayersSettings), given.only(ReplaySettings))
 
-    @takes(o.EdgeProbeOptions)
-    def edge_probe(self, options: o.EdgeProbeOptions) -> Summary:
+    @takes(options.EdgeProbe)
+    def edge_probe(self, given: options.EdgeProbe) -> Summary:
         """Train a small MLP on each layer's span vectors."""
         from attnwh.analysis.probes.edge_probe import edge_probe
 
-        return edge_probe(self._session, options)
+        return edge_probe(self._session, given.only(EdgeProbeSettings), given.only(ReplaySettings))

@@ -1,6 +1,5 @@
 """The commands. Each parses, calls one method of `Warehouse`, and prints."""
 
-import dataclasses
 import errno
 import inspect
 import io
@@ -11,12 +10,13 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from pydantic.fields import FieldInfo
 
 import attnwh
 from attnwh.analyses import Analyses
 from attnwh.queries.formats import Format
 from attnwh.support.errors import AttnwhError, note
-from attnwh.support.settings import flag
+from attnwh.support.settings import detail, flag
 from attnwh.warehouse import Warehouse
 
 app = typer.Typer(
@@ -29,35 +29,32 @@ app = typer.Typer(
 analyze = typer.Typer(help=Analyses.__doc__, no_args_is_help=True)
 Db = Annotated[Path | None, typer.Option(help="The catalog. Without it, $ATTNWH_DB or ./warehouse.duckdb.")]
 Output = Annotated[Path | None, typer.Option("--output", "-o", help="The file to write.")]
+# What a command line can give, for the settings that take more from Python.
+TYPED_AS: dict[Any, Any] = {Any: str | None, tuple[str, ...]: list[str] | None, tuple[int, ...]: list[int] | None}
 
 
-def expose(group: typer.Typer, method: Any, argument: str | None = None) -> None:
-    """Make a command of a method that `takes` options: a flag for each field but `argument`."""
+def expose(group: typer.Typer, method: Any, positional: str | None = None) -> None:
+    """Make a command of a method that `takes` settings, with a flag for each of them but the `positional` one."""
 
     def command(db: Path | None, **given: Any) -> None:
-        options = {name: value for name, value in given.items() if value is not None}
         with Warehouse(db) as warehouse:
-            print(method(warehouse.analyze if group is analyze else warehouse, **options))
+            print(method(warehouse.analyze if group is analyze else warehouse, **given))
 
-    fields = [field for field in method.fields if not field.metadata["cli"].get("python_only")]
-    fields.sort(key=lambda field: field.default is not dataclasses.MISSING)
-    parameters = [_parameter(field, field.name == argument) for field in fields]
+    _, *keywords = inspect.signature(method).parameters.values()
+    offered = [keyword for keyword in keywords if not detail(method.fields[keyword.name], "python_only")]
+    offered.sort(key=lambda keyword: keyword.default is not keyword.empty)
+    parameters = [_for_typer(keyword, method.fields[keyword.name], keyword.name == positional) for keyword in offered]
     parameters.append(inspect.Parameter("db", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Db))
     vars(command)["__signature__"] = inspect.Signature(parameters)
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     group.command(method.__name__.replace("_", "-"), help=inspect.getdoc(method.__wrapped__))(command)
 
 
-def _parameter(field: dataclasses.Field[Any], positional: bool) -> inspect.Parameter:
-    cli, help = field.metadata["cli"], field.metadata["help"]
-    shown = (
-        typer.Argument(help=help) if positional else typer.Option(flag(field.name), *cli.get("flags", ()), help=help)
-    )
-    kind = cli.get("type", field.type)
-    default = inspect.Parameter.empty if field.default is dataclasses.MISSING else field.default
-    return inspect.Parameter(
-        field.name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, shown]
-    )
+def _for_typer(keyword: inspect.Parameter, field: FieldInfo, positional: bool) -> inspect.Parameter:
+    flags, help = filter(None, [flag(keyword.name), detail(field, "short")]), field.description
+    shown = typer.Argument(help=help) if positional else typer.Option(*flags, help=help)
+    kind = TYPED_AS.get(field.annotation, field.annotation)
+    return keyword.replace(kind=keyword.KEYWORD_ONLY, annotation=Annotated[kind, shown])
 
 
 def _version(asked: bool) -> None:
@@ -143,7 +140,7 @@ for method in (
     Warehouse.export,
 ):
     expose(app, method)
-expose(app, Warehouse.plot, argument="name")
+expose(app, Warehouse.plot, positional="name")
 app.add_typer(analyze, name="analyze")
 for name, method in vars(Analyses).items():
     if not name.startswith("_"):

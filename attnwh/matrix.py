@@ -1,11 +1,13 @@
 """One sequence's attention as an array."""
 
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from attnwh.analysis.runs import weights
 from attnwh.queries.session import Session
+from attnwh.support.aliases import Floats
 from attnwh.support.errors import AttnwhError
 
 
@@ -15,23 +17,20 @@ class Matrix(NamedTuple):
     A cell that a causal mask hides is 0, and a head that was not ingested is NaN. Rollout has one head.
     """
 
-    weights: NDArray[np.float32]
+    weights: Floats
     words: list[str]
 
 
 def matrix(session: Session, run: str, seq: int) -> Matrix:
-    heads = session.rows("SELECT layer, head FROM whole_heads(?)", [run])
-    words = session.table("SELECT form FROM positions WHERE run = ? AND seq = ? ORDER BY idx", [run, seq])[
-        0
-    ].to_pylist()
-    if not words:
+    stored = weights.whole_heads(session, run)
+    query = "SELECT form FROM positions WHERE run = ? AND seq = ? ORDER BY idx"
+    if not (words := session.table(query, [run, seq])[0].to_pylist()):
         raise AttnwhError(f"Run {run!r} has no seq {seq}. The tables `sequences` and `skipped` list its inputs.")
-    (shape,) = session.rows("SELECT layers, if(kind = 'rollout', 1, heads) AS heads FROM runs WHERE run = ?", [run])
-    weights = np.full((shape["layers"], shape["heads"], len(words), len(words)), np.nan, np.float32)
-    for row in heads:
-        weights[row["layer"] - 1, row["head"] - 1] = 0
-    query = "SELECT layer - 1, head - 1, src, dst, weight FROM attention WHERE run = ? AND seq = ?"
-    for batch in session.stream(query, [run, seq]).batches:
-        *cell, weight = (column.to_numpy() for column in batch.columns)
-        weights[tuple(cell)] = weight
-    return Matrix(weights, words)
+    (model,) = session.rows("SELECT layers, heads, kind FROM runs WHERE run = ?", [run])
+    heads = list(
+        product(range(1, model["layers"] + 1), [0] if model["kind"] == "rollout" else range(1, model["heads"] + 1))
+    )
+    found = weights.matrices(session, run, seq, heads, len(words))
+    for head in stored:  # what such a head lacks, a causal mask hides
+        np.nan_to_num(found[heads.index(head)], copy=False)
+    return Matrix(found.reshape(model["layers"], -1, len(words), len(words)), words)

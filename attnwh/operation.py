@@ -1,32 +1,103 @@
-"""Methods whose arguments are the fields of an options class, so that each option is declared once."""
+"""How the API's methods take their arguments: checked by pydantic, with every mistake an `AttnwhError`."""
 
-import dataclasses
 import inspect
-from collections.abc import Callable
+import reprlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import wraps
+from inspect import Parameter
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
+
+import numpy as np
+import pydantic
+
+from attnwh.support.errors import AttnwhError, did_you_mean
+from attnwh.support.settings import CONFIG, flag
 
 P = ParamSpec("P")
 Self = TypeVar("Self")
 Given = TypeVar("Given")
 Returned = TypeVar("Returned")
+RULES = {  # pydantic's errors that have a plainer wording
+    "greater_than_equal": "must be at least {ge}",
+    "less_than_equal": "must be at most {le}",
+    "literal_error": "is one of {expected}",
+}
 
 
 def takes(
-    options: Callable[P, Given],
+    settings: Callable[P, Given],
 ) -> Callable[[Callable[[Self, Given], Returned]], Callable[Concatenate[Self, P], Returned]]:
-    """Turn `method(self, options)` into `method(self, **fields)`, for callers, type checkers and `help`."""
+    """Turn `method(self, settings)` into `method(self, **fields)`, for callers, type checkers and `help`."""
+    fields = cast(Any, settings).__pydantic_fields__
+    parameters = [
+        Parameter(
+            name,
+            Parameter.POSITIONAL_OR_KEYWORD if field.kw_only is False else Parameter.KEYWORD_ONLY,
+            default=Parameter.empty if field.is_required() else field.default,
+            annotation=field.annotation,
+        )
+        for name, field in fields.items()
+    ]
 
     def decorate(method: Callable[[Self, Given], Returned]) -> Callable[Concatenate[Self, P], Returned]:
         @wraps(method)
         def call(self: Self, /, *arguments: P.args, **keywords: P.kwargs) -> Returned:
-            return method(self, options(*arguments, **keywords))
+            with _explained(flag):
+                given = cast(Any, settings)(**_by_name(signature, self, *arguments, **keywords))
+            return method(self, given)
 
-        own, fields = inspect.signature(method), dataclasses.fields(cast(Any, options))
-        parameters = [own.parameters["self"], *inspect.signature(options).parameters.values()]
-        vars(call).update(__signature__=own.replace(parameters=parameters), fields=fields)
-        listing = "\n".join(f"    {field.name}: {field.metadata['help']}" for field in fields)
+        own = inspect.signature(method)
+        signature = own.replace(parameters=sorted([own.parameters["self"], *parameters], key=lambda p: p.kind))
+        vars(call).update(__signature__=signature, fields=fields)
+        listing = "\n".join(f"    {name}: {field.description}" for name, field in fields.items())
         call.__doc__ = f"{inspect.getdoc(method)}\n\nArgs:\n{listing}"
         return call
 
     return decorate
+
+
+def checked(method: Callable[P, Returned]) -> Callable[P, Returned]:
+    """Hold the arguments of a method that has no settings to their annotations."""
+    signature = inspect.signature(method)
+    _, *parameters = signature.parameters.values()
+    fields: Any = {p.name: (p.annotation, ... if p.default is p.empty else p.default) for p in parameters}
+    model = pydantic.create_model(method.__name__, __config__=CONFIG, **fields)
+
+    @wraps(method)
+    def call(*arguments: P.args, **keywords: P.kwargs) -> Returned:
+        with _explained(str):
+            given = model(**_by_name(signature, *arguments, **keywords))
+        return cast(Returned, cast(Any, method)(arguments[0], **dict(given)))
+
+    return call
+
+
+def _by_name(signature: inspect.Signature, /, *arguments: Any, **keywords: Any) -> dict[str, Any]:
+    """A call's arguments without `self`. None stands for the default, and a NumPy scalar for Python's."""
+    try:
+        _, *given = signature.bind_partial(*arguments, **keywords).arguments.items()
+    except TypeError as error:
+        hints = (did_you_mean(name, signature.parameters) for name in keywords if name not in signature.parameters)
+        raise AttnwhError(f"The call is wrong: {error}.{next(hints, '') or ' See help() on the method.'}") from None
+    return {name: _python_value(value) for name, value in given if value is not None}
+
+
+def _python_value(value: Any) -> Any:
+    if isinstance(value, np.floating):
+        return float(str(value))  # float32's 0.1 is 0.1
+    return value.item() if isinstance(value, np.generic) else value
+
+
+@contextmanager
+def _explained(spelt: Callable[[str], str]) -> Iterator[None]:
+    """pydantic's first complaint as our error, with the argument's name `spelt` as the user knows it."""
+    try:
+        yield
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        name, kind = spelt(str(first["loc"][0])), first["type"]
+        if kind.startswith("missing"):
+            raise AttnwhError(f"{name} is missing. Give it a value.") from None
+        rule = RULES[kind].format(**first["ctx"]) if kind in RULES else first["msg"].removeprefix("Input ")
+        raise AttnwhError(f"{name} {rule.split(', unable')[0]}, not {reprlib.repr(first['input'])}.") from None

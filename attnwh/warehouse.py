@@ -5,20 +5,28 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from pydantic import SkipValidation
+
+from attnwh import options
 from attnwh.analyses import Analyses
-from attnwh.analysis.figures.settings import PlotOptions, ReportOptions, ShowOptions
-from attnwh.analysis.options import AblateOptions, FinetuneOptions, PruneOptions
+from attnwh.analysis.figures.settings import PlotSettings, ReportSettings, ShowSettings
+from attnwh.analysis.interventions.settings import AblateSettings, PruneSettings
+from attnwh.analysis.runs.settings import ReplaySettings
 from attnwh.analysis.runs.summary import Summary
-from attnwh.ingest.options import AnnotateOptions, IngestOptions
+from attnwh.analysis.tuning.settings import FilterSettings, FinetuneSettings
+from attnwh.ingest.corpus.settings import ReadSettings, SelectSettings
+from attnwh.ingest.model.settings import ModelSettings
+from attnwh.ingest.settings import SpanSettings, Stages
 from attnwh.matrix import Matrix, matrix
-from attnwh.operation import takes
+from attnwh.operation import checked, takes
 from attnwh.queries import describe, formats
-from attnwh.queries.export.settings import ExportOptions
+from attnwh.queries.export.settings import ExportSettings
 from attnwh.queries.session import Parameters, Session
 from attnwh.result import Result
 from attnwh.schema import staging
 from attnwh.schema.folder import DEFAULT_CATALOG, Folder
 from attnwh.support.errors import AttnwhError
+from attnwh.support.settings import WorkerSettings
 
 if TYPE_CHECKING:
     import polars as pl
@@ -46,6 +54,7 @@ def open(path: PathLike | None = None) -> "Warehouse":
 class Warehouse:
     """A catalog and the data folder beside it."""
 
+    @checked
     def __init__(self, path: PathLike | None = None) -> None:
         self._folder = Folder.beside(path or os.environ.get("ATTNWH_DB") or DEFAULT_CATALOG)
         self._open: Session | None = None
@@ -61,57 +70,60 @@ class Warehouse:
             self._open = Session(self._folder)
         return self._open
 
-    @takes(IngestOptions)
-    def ingest(self, options: IngestOptions) -> "Ingested":
+    @takes(options.Ingest)
+    def ingest(self, given: options.Ingest) -> "Ingested":
         """Run a model over a corpus and store its attention as a run."""
         from attnwh.ingest.pipeline import ingest
 
-        return ingest(self._folder, options)
+        return ingest(self._folder, given.only(Stages))
 
-    @takes(AnnotateOptions)
-    def annotate(self, options: AnnotateOptions) -> "Annotated":
+    @takes(SpanSettings)
+    def annotate(self, given: SpanSettings) -> "Annotated":
         """Attach your own character spans to a finished run."""
-        from attnwh.ingest.attach_spans import annotate
+        from attnwh.ingest.attach_spans import attach_spans
 
-        return annotate(self._session, options)
+        return attach_spans(self._session, given)
 
-    @takes(FinetuneOptions)
-    def finetune(self, options: FinetuneOptions) -> "Finetuned":
+    @takes(options.Finetune)
+    def finetune(self, given: options.Finetune) -> "Finetuned":
         """Train a model on a labelled corpus, and save it as a folder that ingest takes."""
         from attnwh.analysis.tuning.finetune import finetune
 
-        return finetune(options)
+        model, read, select = given.only(ModelSettings), given.only(ReadSettings), given.only(SelectSettings)
+        return finetune(given.only(FinetuneSettings), model, read, select, given.only(FilterSettings))
 
-    @takes(AblateOptions)
-    def ablate(self, options: AblateOptions) -> Summary:
+    @takes(options.Ablate)
+    def ablate(self, given: options.Ablate) -> Summary:
         """Measure what the run's task loses without each head, or without a set of heads."""
         from attnwh.analysis.interventions.ablation import ablate
 
-        return ablate(self._session, options)
+        return ablate(self._session, given.only(AblateSettings), given.only(ReplaySettings), given.only(WorkerSettings))
 
-    @takes(PruneOptions)
-    def prune(self, options: PruneOptions) -> Summary:
+    @takes(options.Prune)
+    def prune(self, given: options.Prune) -> Summary:
         """Remove heads from the least important up, and follow the accuracy."""
         from attnwh.analysis.interventions.pruning import prune
 
-        return prune(self._session, options)
+        return prune(self._session, given.only(PruneSettings), given.only(ReplaySettings))
 
     @property
     def analyze(self) -> Analyses:
         """The analyses: `warehouse.analyze.variability("bert")`."""
         return Analyses(self._session)
 
-    def sql(self, query: str, parameters: Parameters = None) -> Result:
+    @checked
+    def sql(self, query: str, parameters: SkipValidation[Parameters] = None) -> Result:
         """Answer a query. Values go in `parameters`: a list for `?`, a dictionary for `$name`."""
         stream = self._session.stream(query, parameters)
         return Result(stream.table(), stream.types)
 
+    @checked
     def write(
         self,
         query: str,
         output: PathLike | None = None,
         format: formats.Format | None = None,
-        parameters: Parameters = None,
+        parameters: SkipValidation[Parameters] = None,
         *,
         spreadsheet: bool = False,
     ) -> None:
@@ -130,10 +142,12 @@ class Warehouse:
         formats.write(self._session.stream(query, parameters), sys.stdout.buffer, format, spreadsheet=spreadsheet)
         sys.stdout.buffer.flush()
 
+    @checked
     def scan(self, relation: str) -> "pl.LazyFrame":
         """A table or view as a Polars LazyFrame. Its filters and columns are passed down to the files."""
         return self._session.relation(relation).pl(lazy=True)
 
+    @checked
     def matrix(self, run: str, seq: int) -> Matrix:
         """One sequence's weights as an array [layer, head, src, dst], with its words."""
         return matrix(self._session, run, seq)
@@ -150,48 +164,51 @@ class Warehouse:
 
         return url(self._session)
 
-    @takes(ExportOptions)
-    def export(self, options: ExportOptions) -> "Exported":
+    @takes(ExportSettings)
+    def export(self, given: ExportSettings) -> "Exported":
         """Copy runs and relations to a standalone DuckDB file, Parquet, CSV, or a database."""
         from attnwh.queries.export.export import export
 
-        return export(self._session, options)
+        return export(self._session, given)
 
-    @takes(PlotOptions)
-    def plot(self, options: PlotOptions) -> "Figure | str":
+    @takes(PlotSettings)
+    def plot(self, given: PlotSettings) -> "Figure | str":
         """Draw one figure or, with no name, list them."""
         from attnwh.analysis.figures.plot import plot
 
-        return plot(self._session, options)
+        return plot(self._session, given)
 
-    @takes(ReportOptions)
-    def report(self, options: ReportOptions) -> Path:
+    @takes(ReportSettings)
+    def report(self, given: ReportSettings) -> Path:
         """Write every figure into one HTML file that works offline."""
         from attnwh.analysis.figures.report import report
 
-        return report(self._session, options)
+        return report(self._session, given)
 
-    @takes(ShowOptions)
-    def show(self, options: ShowOptions) -> "Shown":
+    @takes(ShowSettings)
+    def show(self, given: ShowSettings) -> "Shown":
         """Show one sequence's attention, in the terminal or as a page."""
         from attnwh.analysis.figures.show import show
 
-        return show(self._session, options)
+        return show(self._session, given)
 
     def ls(self) -> Result:
         """List the runs."""
         table = describe.runs(self._session)
         return Result(table, describe.types(table))
 
+    @checked
     def describe(self, name: str | None = None) -> str:
         """Describe a relation or macro and its columns or, with no name, list them all."""
         return describe.one(name) if name else describe.everything()
 
+    @checked
     def drop(self, run: str) -> None:
         """Delete a run with its results."""
         self._folder.require()
         staging.drop(self._folder, run)
 
+    @checked
     def verify(self, run: str | None = None) -> "Verified":
         """Check every file against its checksum, and that rows sum to 1 and keys join. Damage is an error."""
         from attnwh.queries.verify import verify

@@ -29,7 +29,7 @@ def main():
     for count in (30, 300):
         warehouse.ingest("bert", corpus=corpus, run=f"n{count}", limit=count)
     run = warehouse._folder.run("n30")
-    found = list(islice(weights.cells(run, weights.whole_heads(warehouse._session, run)), SEQUENCES))
+    found = list(islice(weights.cells(run, weights.whole_heads(warehouse._session, run.name)), SEQUENCES))
 
     def kernel():
         return [divergence.all_pairs(cells, n, torch.device("cpu")) for _, n, cells in found]

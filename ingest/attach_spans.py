@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import pyarrow.parquet as pq
@@ -12,13 +11,15 @@ from attnwh.ingest.corpus import reading
 from attnwh.ingest.corpus.formats import spans
 from attnwh.ingest.corpus.formats.values import as_name, plain, take
 from attnwh.ingest.corpus.records import Span
-from attnwh.ingest.options import AnnotateOptions, CorpusOptions
+from attnwh.ingest.corpus.settings import ReadSettings
+from attnwh.ingest.settings import SpanSettings
 from attnwh.queries.session import Session
 from attnwh.schema.folder import Run
 from attnwh.schema.part import OF_INGEST
 from attnwh.schema.results import SPANS
 from attnwh.schema.storing import storing
 from attnwh.support.errors import AttnwhError
+from attnwh.support.settings import recorded
 
 NAME = "spans"
 
@@ -37,27 +38,27 @@ class Annotated:
         )
 
 
-def annotate(session: Session, options: AnnotateOptions) -> Annotated:
+def attach_spans(session: Session, settings: SpanSettings) -> Annotated:
     """Spans of the same names that an earlier file attached are replaced; others stay."""
-    run = session.folder.run(options.run)
-    found = list(_read(session, run, options))
+    run = session.folder.run(settings.run)
+    found = list(_read(session, run, settings))
     rows = [span.row(seq) for seq, given in found for span in given or []]
     if not (names := {row["name"] for row in rows}):
-        raise AttnwhError(f"{options.spans} has no spans for the sequences of run {run.name!r}. Check --spans.")
+        raise AttnwhError(f"{settings.spans} has no spans for the sequences of run {run.name!r}. Check --spans.")
     if taken := names & {row["name"] for row in _stored(run, OF_INGEST)}:
         raise AttnwhError(f"Spans named {min(taken)!r} came with the corpus and cannot be replaced. Use another name.")
-    with storing(session.folder, run, NAME, options.settings()) as stage, stage.part("all") as part:
+    with storing(session.folder, run, NAME, recorded(settings)) as stage, stage.part("all") as part:
         kept = [row for row in _stored(run, NAME) if row["name"] not in names]
         part.write_rows(SPANS, sorted(kept + rows, key=lambda row: row["seq"]))
     return Annotated(run.name, len(rows), sorted(names), sum(given is None for _, given in found))
 
 
 def _stored(run: Run, result: str) -> list[dict[str, Any]]:
-    files = sorted((run.path / "results" / result / SPANS.name).glob("*.parquet"))
-    return [row for file in files for row in pq.ParquetFile(file).read().to_pylist()]
+    paths = (run.path / "results" / result / SPANS.name).glob("*.parquet")
+    return [row for path in sorted(paths) for row in pq.ParquetFile(path).read().to_pylist()]
 
 
-def _read(session: Session, run: Run, options: AnnotateOptions) -> Iterator[tuple[int, list[Span] | None]]:
+def _read(session: Session, run: Run, settings: SpanSettings) -> Iterator[tuple[int, list[Span] | None]]:
     """Each row's seq and spans, or None for those of a skipped input."""
     query = """
         SELECT seq, source_id, text, segment_starts, segment_ends FROM sequences WHERE run = $1
@@ -66,7 +67,7 @@ def _read(session: Session, run: Run, options: AnnotateOptions) -> Iterator[tupl
     by_id = defaultdict(list)
     for seq, sequence in inputs.items():
         by_id[sequence["source_id"]].append(seq)
-    for origin, row in reading.rows(Path(options.spans), CorpusOptions(text_column="name")):
+    for origin, row in reading.rows(settings.spans, ReadSettings(text_column="name")):
         fields = plain(row)
         number, id = spans.integer(origin, fields, "seq"), as_name(take(fields, "source_id") or take(fields, "id"))
         matches = [number] if number in inputs else by_id.get(id, []) if number is None and id else []

@@ -7,8 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from dataclasses import dataclass
 from importlib.metadata import version
 from itertools import islice
 from pathlib import Path
@@ -16,23 +15,28 @@ from typing import Any
 
 import pyarrow.parquet as pq
 import torch
+from rich.filesize import decimal
 
 from attnwh.ingest.corpus.prepare import Corpus, prepare
-from attnwh.ingest.model import checkpoints
-from attnwh.ingest.model.checkpoints import Model
+from attnwh.ingest.extract.extractor import chosen_heads, is_causal
+from attnwh.ingest.model import checkpoints, masks
+from attnwh.ingest.model.model import Model
 from attnwh.ingest.model.model_ref import ModelRef
-from attnwh.ingest.options import IngestOptions
-from attnwh.ingest.plan import Plan, check_room, chosen_heads, is_causal, plan
+from attnwh.ingest.model.settings import ModelSettings
+from attnwh.ingest.plan import Plan, check_room, plan
+from attnwh.ingest.settings import Stages
 from attnwh.ingest.shard import Shard, compute_shard, write_shard
 from attnwh.queries import catalog
 from attnwh.schema import staging, tables
 from attnwh.schema.folder import FORMAT, Folder, Run, check_run_name
+from attnwh.schema.heads import head_name
 from attnwh.schema.staging import Stage
+from attnwh.schema.table import now
 from attnwh.support import files
 from attnwh.support.errors import AttnwhError, note
 from attnwh.support.executor import execute
 from attnwh.support.progress import progress
-from attnwh.support.settings import flag
+from attnwh.support.settings import flag, recorded
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,7 @@ class Ingested:
 
     def __str__(self) -> str:
         done = f"was written in {self.seconds:.1f} s" if self.written else "is already there"
-        lines = [f"Run {self.run} {done}: {self.sequences:,} sequences, {files.human_size(self.bytes)} on disk."]
+        lines = [f"Run {self.run} {done}: {self.sequences:,} sequences, {decimal(self.bytes)} on disk."]
         if self.skipped:
             lines.append(f"{self.skipped:,} skipped (the table `skipped` says why). The first: {self.first_reason}")
         if self.truncated:
@@ -59,41 +63,43 @@ class Ingested:
         return "\n".join([*lines, f"Try: {self.next_query}"])
 
 
-def ingest(folder: Folder, options: IngestOptions) -> Ingested:
-    name = default_name(options) if options.run is None else options.run
+def ingest(folder: Folder, stages: Stages) -> Ingested:
+    name = default_name(stages.model, stages.extract.kind) if stages.publish.run is None else stages.publish.run
     check_run_name(name)
     catalog.check_destination(folder)
-    with prepare(options) as corpus:
-        model = checkpoints.load(options).without(options.removed)
+    removed = masks.read(stages.extract.mask) if stages.extract.mask else None
+    with prepare(stages.corpus) as corpus:
+        model = checkpoints.load(stages.model).without(removed)
         started = time.perf_counter()
-        identity = {"model_hash": model.hash, "corpus_hash": corpus.hash, **options.settings()}
-        layout = plan(corpus, model, options)
+        settings = recorded(stages) | {"mask": removed}  # what the file says, not where it lies
+        identity = {"model_hash": model.hash, "corpus_hash": corpus.hash, **settings}
+        layout = plan(corpus, model, stages)
         catalog.create(folder)
         with staging.claim(folder, name):
-            if wanted := _is_wanted(folder, name, identity, options):
-                check_room(folder, layout, folder.staging / staging.run_key(name))
-                stage = Stage.open(
-                    folder, staging.run_key(name), folder.run_path(name), identity | {"shards": layout.sizes}
-                )
-                _write(stage, corpus, layout, model, options)
+            if wanted := _is_wanted(folder, name, identity, stages):
+                key = staging.run_key(name)
+                check_room(folder, layout, folder.staging / key)
+                stage = Stage.open(folder, key, folder.run_path(name), identity | {"shards": layout.sizes})
+                _write_shards(stage, corpus, layout, model, stages)
+                _write_run(stage, corpus, model, stages, settings)
                 stage.publish()
             return _summary(folder, folder.run(name), time.perf_counter() - started, wanted)
 
 
-def default_name(options: IngestOptions) -> str:
-    source = getattr(options.model, "name_or_path", options.model) or type(options.model).__name__
+def default_name(settings: ModelSettings, kind: str) -> str:
+    source = getattr(settings.model, "name_or_path", settings.model) or type(settings.model).__name__
     name = re.sub(r"[^A-Za-z0-9_.-]+", "-", Path(str(source)).resolve().name)
-    name += "-random" * options.random_init + f"-{options.kind}" * (options.kind != "raw")
+    name += "-random" * settings.random_init + f"-{kind}" * (kind != "raw")
     return name if re.match("[A-Za-z]", name) else f"run-{name}"
 
 
-def _is_wanted(folder: Folder, name: str, identity: dict[str, Any], options: IngestOptions) -> bool:
+def _is_wanted(folder: Folder, name: str, identity: dict[str, Any], stages: Stages) -> bool:
     """Whether there is anything to write. Another run under this name is an error, unless it is to go."""
     if clash := [other for other in folder.run_names() if other.lower() == name.lower() and other != name]:
         raise AttnwhError(
             f"There is a run {clash[0]!r}, and names must differ in more than case. Choose another --run."
         )
-    if options.replace:
+    if stages.publish.replace:
         return True
     if published := name in folder.run_names():
         run = folder.run(name)
@@ -102,9 +108,10 @@ def _is_wanted(folder: Folder, name: str, identity: dict[str, Any], options: Ing
         found = unfinished["identity"]
     else:
         return True
-    found = IngestOptions(options.model).settings() | found  # an option newer than the run had its default
+    # A setting that the run did not record had its default.
+    found = recorded(stages, defaults=True) | {"mask": None} | {k: v for k, v in found.items() if v is not None}
     names = {"model_hash": "other weights", "corpus_hash": "another corpus"}
-    if changed := [names.get(key, f"{flag(key)} {found[key]}") for key in identity if found[key] != identity[key]]:
+    if changed := [names.get(k, f"{flag(k)} {found[k]}") for k in identity if not _same(found[k], identity[k])]:
         raise AttnwhError(
             f"Run {name!r} {'exists' if published else 'was started'} with {', '.join(changed)}. "
             "Pass --replace to overwrite it, or choose another --run."
@@ -112,35 +119,35 @@ def _is_wanted(folder: Folder, name: str, identity: dict[str, Any], options: Ing
     return not published
 
 
-def _write(stage: Stage, corpus: Corpus, layout: Plan, model: Model, options: IngestOptions) -> None:
+def _same(stored: object, given: object) -> bool:
+    """Whether two values of a setting mean the same. Release 1.0 recorded them unconverted: 8 for "8", 0 for None."""
+    return stored == given or str(stored) == str(given) or not (stored or given)
+
+
+def _write_shards(stage: Stage, corpus: Corpus, layout: Plan, model: Model, stages: Stages) -> None:
     done = sum(stage.part(_part_name(number)).done for number in range(len(layout.sizes)))
     if done:
         note(f"Resuming: {done} of {len(layout.sizes)} shards are done.")
     with progress("Ingesting", layout.characters, "char", unit_scale=True) as bar:
-        missing = _missing(_shards(stage, corpus, layout, model, options), bar)
-        if options.distributed or not _has_idle_core(model):
-            deque(execute(write_shard, missing, options, bar.update), maxlen=0)
+        missing = _missing(_shards(stage, corpus, layout, model, stages), bar)
+        if stages.workers.distributed or not _has_idle_core(model):
+            deque(execute(write_shard, missing, stages.workers, bar.update), maxlen=0)
         else:
             _overlapped(compute_shard(shard, bar.update) for shard in missing)
     if not stage.rows(tables.SEQUENCES.name):
         reason = _first_reason(sorted((stage.path / tables.SKIPPED.name).iterdir()))
         stage.discard()
         raise AttnwhError(f"Every input was skipped, so no run was stored. The first: {reason}")
-    _write_run(stage, corpus, model, options)
 
 
 def _part_name(number: int) -> str:
     return f"{number:06d}"
 
 
-def _shards(stage: Stage, corpus: Corpus, layout: Plan, model: Model, options: IngestOptions) -> Iterator[Shard]:
+def _shards(stage: Stage, corpus: Corpus, layout: Plan, model: Model, stages: Stages) -> Iterator[Shard]:
     records, first = iter(corpus), 0
-    shared = (
-        corpus.annotator,
-        layout.labels,
-        ModelRef(model, options),
-        replace(options, corpus=None, model=model.name, tokenizer=None),
-    )
+    own = (stages.corpus.annotate, stages.encode, stages.extract, stages.storage)
+    shared = (corpus.annotator, layout.labels, ModelRef(model, stages.model), *own)
     for number, size in enumerate(layout.sizes):
         yield Shard(stage.part(_part_name(number)), first, list(islice(records, size)), *shared)
         first += size
@@ -168,7 +175,7 @@ def _overlapped(writings: Iterator[Callable[[], None]]) -> None:
         previous.result()
 
 
-def _write_run(stage: Stage, corpus: Corpus, model: Model, options: IngestOptions) -> None:
+def _write_run(stage: Stage, corpus: Corpus, model: Model, stages: Stages, settings: dict[str, Any]) -> None:
     adapter, stored = model.adapter, stage.rows(tables.SEQUENCES.name)
     row = {
         "run_id": stage.id,
@@ -177,28 +184,35 @@ def _write_run(stage: Stage, corpus: Corpus, model: Model, options: IngestOption
         "model_hash": model.hash,
         "corpus": corpus.name,
         "corpus_hash": corpus.hash,
-        "kind": options.kind,
-        "level": options.level,
-        "stored": options.stored,
-        "causal": is_causal(model, options),
+        "kind": stages.extract.kind,
+        "level": stages.encode.level,
+        "stored": stages.storage.stored,
+        "causal": is_causal(model, stages.extract),
         "layers": adapter.layers,
         "heads": adapter.heads,
         "kv_heads": adapter.kv_heads,
         "sequences": stored,
-        "skipped": corpus.count - stored,
+        "skipped": len(corpus) - stored,
         "sampled_from": corpus.sampled_from,
         "annotator": corpus.annotator,
-        "settings": json.dumps(options.settings()),
+        "settings": json.dumps(settings),
         "versions": json.dumps({name: version(name) for name in ("attnwh", "torch", "transformers")}),
         "format": FORMAT,
-        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        "created": now(),
     }
-    heads = [(layer, head) for layer, chosen in chosen_heads(model, options).items() for head in chosen]
+    heads = [
+        {"layer": layer, "head": head, "name": head_name((layer, head))}
+        | (
+            {"code": f"L{layer - 1}H{head - 1}", "kv_head": (head - 1) * adapter.kv_heads // adapter.heads + 1}
+            if head
+            else {}
+        )
+        for layer, chosen in chosen_heads(model, stages.extract).items()
+        for head in chosen
+    ]
     with stage.part("run") as part:
         part.write_rows(tables.RUNS, [row])
-        part.write_rows(
-            tables.HEADS, ({"layer": layer, "head": head, "name": f"{layer}-{head}"} for layer, head in heads)
-        )
+        part.write_rows(tables.HEADS, heads)
 
 
 def _summary(folder: Folder, run: Run, seconds: float, written: bool) -> Ingested:
@@ -206,12 +220,11 @@ def _summary(folder: Folder, run: Run, seconds: float, written: bool) -> Ingeste
         f"SELECT layer, head, attention FROM relative_position WHERE run = '{run.name}' AND delta = -1 "
         "ORDER BY attention DESC LIMIT 5"
     )
-    flags = (pq.ParquetFile(file).read(["truncated"])[0] for file in run.files(tables.SEQUENCES))
     return Ingested(
         run=run.name,
         sequences=run.sequences,
         skipped=run.skipped,
-        truncated=sum(sum(column.to_pylist()) for column in flags),
+        truncated=sum(sum(shard[0].to_pylist()) for shard in run.read(tables.SEQUENCES, "truncated")),
         first_reason=_first_reason(run.files(tables.SKIPPED)),
         bytes=files.size(run.path),
         seconds=seconds,

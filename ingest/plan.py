@@ -4,13 +4,15 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from rich.filesize import decimal
+
 from attnwh.ingest.corpus.prepare import Corpus
-from attnwh.ingest.corpus.records import QUESTION, Record
-from attnwh.ingest.extract.labels import map_labels, names_of
-from attnwh.ingest.model.checkpoints import Model
-from attnwh.ingest.options import IngestOptions
+from attnwh.ingest.encode.settings import EncodeSettings
+from attnwh.ingest.extract.extractor import chosen_heads, is_causal
+from attnwh.ingest.extract.labels import map_labels
+from attnwh.ingest.model.model import Model
+from attnwh.ingest.settings import Stages
 from attnwh.schema.folder import Folder
-from attnwh.schema.heads import parse_heads, parse_layers
 from attnwh.support import files
 from attnwh.support.errors import AttnwhError, note
 
@@ -35,70 +37,62 @@ class Plan:
     labels: dict[str, int]  # a classifier's id for each of the corpus's labels
 
 
-def chosen_heads(model: Model, options: IngestOptions) -> dict[int, list[int]]:
-    layers, heads = model.adapter.layers, model.adapter.heads
-    wanted = parse_heads(options.heads or ",".join(map(str, range(1, heads + 1))), layers, heads)
-    wanted = [head for head in wanted if head not in model.adapter.removed]
-    within = parse_layers(options.layers or f"1-{layers}", layers)
-    chosen = {layer: found for layer in within if (found := [head for at, head in wanted if at == layer])}
-    if not chosen:
-        raise AttnwhError("--layers, --heads and --mask together leave no head. Leave one of them out.")
-    return {layer: [0] for layer in chosen} if options.kind == "rollout" else chosen
-
-
-def is_causal(model: Model, options: IngestOptions) -> bool:
-    """Of what is stored: effective attention has no zeros above its diagonal, whatever the model."""
-    return model.adapter.causal and options.kind != "effective"
-
-
-def plan(corpus: Corpus, model: Model, options: IngestOptions) -> Plan:
-    if options.generate and not (model.task == "causal" and model.adapter.causal):
+def plan(corpus: Corpus, model: Model, stages: Stages) -> Plan:
+    if stages.encode.generate and not model.predicts_next_token:
         raise AttnwhError(f"{model.name} is not a causal language model, so it cannot --generate.")
-    per_layer = [len(heads) for heads in chosen_heads(model, options).values()]
-    limit = model.token_limit(options.max_tokens)
+    per_layer = [len(heads) for heads in chosen_heads(model, stages.extract).values()]
+    limit, causal, storage = (
+        model.token_limit(stages.encode.max_tokens),
+        is_causal(model, stages.extract),
+        stages.storage,
+    )
     sizes: list[int] = []
     load = characters = total_characters = 0
     total = largest = 0.0
-    for record in corpus:
+    for length, words, has_spans in corpus.sizes():
         if not sizes or load >= LAYER_CELLS or characters >= SHARD_CHARACTERS or sizes[-1] == SHARD_RECORDS:
             sizes.append(0)
             load = characters = 0
-        n = _length(record, limit, options)
-        cells = 0 if options.stored == "none" else n * (n + 1) // 2 if is_causal(model, options) else n * n
+        n = _positions(words, has_spans, limit, stages.encode)
+        cells = 0 if storage.stored == "none" else n * (n + 1) // 2 if causal else n * n
         sizes[-1] += 1
         load += max(per_layer) * max(cells, 16 * n)  # a row of `focus` takes the memory of 16 weights
-        characters += len(record.text)
-        total_characters += len(record.text)
-        weights = cells * WEIGHT_BYTES[options.precision]
-        if options.stored == "sparse":  # at most
-            per_row = min(options.top_k or n, 1 / options.min_weight if options.min_weight else n)
-            weights = min(weights, n * per_row * (WEIGHT_BYTES[options.precision] + KEY_BYTES))
+        characters += length
+        total_characters += length
+        weights = cells * WEIGHT_BYTES[storage.precision]
+        if storage.stored == "sparse":  # at most
+            per_row = min(storage.top_k or n, 1 / storage.min_weight if storage.min_weight else n)
+            weights = min(weights, n * per_row * (WEIGHT_BYTES[storage.precision] + KEY_BYTES))
         head_bytes = weights + n * FOCUS_BYTES + SUMMARY_BYTES
         total += (sum(per_layer) * head_bytes + n * WORD_BYTES) if n else 0
-        largest = max(largest, load * len(per_layer) * SPOOLED_BYTES[options.precision])
-    return Plan(sizes, total_characters, total, largest, _labels(corpus, model, options))
+        largest = max(largest, load * len(per_layer) * SPOOLED_BYTES[storage.precision])
+    return Plan(
+        sizes,
+        total_characters,
+        total,
+        largest,
+        _labels(corpus, model, stages.extract.label_map, stages.corpus.read.corpus is None),
+    )
 
 
-def _labels(corpus: Corpus, model: Model, options: IngestOptions) -> dict[str, int]:
-    asks = any(span.name == QUESTION for span in next(iter(corpus)).spans)
-    if asks and model.task != "qa" and not model.classifies:
+def _labels(corpus: Corpus, model: Model, label_map: str | None, is_demo: bool) -> dict[str, int]:
+    if corpus.has_questions and model.task != "qa" and not model.classifies:
         note(f"{model.name} has no question-answering head, so `predictions` will have no rows for this run.")
     if not model.classifies:
-        if options.label_map:
+        if label_map:
             raise AttnwhError(f"{model.name} is not a single-label classifier. Leave out --label-map.")
         return {}
-    if options.corpus is None and not options.label_map:  # the demo's labels are no model's
+    if is_demo and not label_map:  # its labels are no model's
         return {}
-    found = {record.label for record in corpus if record.label is not None and not record.skip}
-    return map_labels(found, names_of(model.adapter.model.config.id2label), options.label_map)
+    return map_labels(corpus.labels, model.labels, label_map)
 
 
-def _length(record: Record, limit: int, options: IngestOptions) -> int:
-    """Roughly the size of its matrix; 0 if it will surely be skipped."""
-    words = len(record.words or []) + (options.generate or 0)
-    if record.skip or (words > 2 * limit and options.too_long == "skip" and not record.spans):
+def _positions(words: int, has_spans: bool, limit: int, settings: EncodeSettings) -> int:
+    """Roughly the size of a record's matrix; 0 if it will surely be skipped. A question is cut to fit instead."""
+    words += (settings.generate or 0) if words else 0
+    if not words or (words > 2 * limit and settings.too_long == "skip" and not has_spans):
         return 0
-    return min(limit, 2 + round(words * (TOKENS_PER_WORD if options.level == "token" else 1)))
+    return min(limit, 2 + round(words * (TOKENS_PER_WORD if settings.level == "token" else 1)))
 
 
 def check_room(folder: Folder, layout: Plan, staged: Path) -> None:
@@ -106,7 +100,7 @@ def check_room(folder: Folder, layout: Plan, staged: Path) -> None:
     needed = layout.bytes + layout.scratch_bytes - files.size(staged)
     if needed > (free := shutil.disk_usage(folder.path).free):
         raise AttnwhError(
-            f"This run needs about {files.human_size(needed)}, and {files.human_size(free)} are free at {folder.path}. "
+            f"This run needs about {decimal(round(needed))}, and {decimal(free)} are free at {folder.path}. "
             "Store less with --no-attention, --layers, --heads or --limit, or choose another --db."
         )
-    note(f"{sum(layout.sizes):,} sequences, about {files.human_size(layout.bytes)} on disk.")
+    note(f"{sum(layout.sizes):,} sequences, about {decimal(round(layout.bytes))} on disk.")

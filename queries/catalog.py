@@ -9,13 +9,16 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 import duckdb
 
-from attnwh.queries.library import GLOSSARY, Entry, entries, identifier, literal, without_ctes
+from attnwh.queries.library import GLOSSARY, Entry, entries, files_of, identifier, literal
+from attnwh.queries.subqueries import without_ctes
 from attnwh.schema.folder import FORMAT, Busy, Folder, write_stubs
+from attnwh.schema.table import Table
 from attnwh.support import files
 from attnwh.support.errors import AttnwhError, first_line
 
@@ -108,15 +111,15 @@ def problem(folder: Folder) -> str | None:
         return None if _stamp(con) == stamp(folder) else "its views are of another folder or another attnwh"
 
 
-def open_current(con: Connection, folder: Folder, scratch: Path) -> None:
+def open_current(con: Connection, folder: Folder, scratch: Path) -> list[Table]:
     """Attach the catalog, read-only, first bringing it up to date with this attnwh and the folder's place.
 
-    Where the catalog cannot be changed, a private copy in `scratch` serves instead.
+    Where the catalog cannot be changed, a private copy in `scratch` serves instead: see `open_private`.
     """
     if folder.catalog.exists():
         attach(con, folder.catalog)
         if _stamp(con) == stamp(folder):
-            return
+            return []
         check_is_catalog(con, folder)
     try:
         folder.create()
@@ -124,16 +127,21 @@ def open_current(con: Connection, folder: Folder, scratch: Path) -> None:
             build(con, folder)
         attach(con, folder.catalog)
     except OSError:
-        open_private(con, folder, scratch, copy=folder.catalog.exists())
+        return open_private(con, folder, scratch, copy=folder.catalog.exists())
+    return []
 
 
-def open_private(con: Connection, folder: Folder, scratch: Path, *, copy: bool = False) -> None:
+def open_private(con: Connection, folder: Folder, scratch: Path, *, copy: bool = False) -> list[Table]:
+    """Attach a catalog of this connection's own. Returns the table versions that stubs in `scratch` stand in for."""
     path = scratch / f"{files.unique_id()}.duckdb"
     if copy:
         _copy(folder.catalog, path)
     attach(con, path, write=True)
-    build(con, folder)
+    write_stubs(scratch)
+    stubs, absent = glob.escape(scratch.as_posix()), folder.absent_versions()
+    build(con, folder, {files_of(v): literal(f"{stubs}/{v.glob}") for v in absent})
     attach(con, path)
+    return absent
 
 
 def check_is_catalog(con: Connection, folder: Folder) -> None:
@@ -146,8 +154,8 @@ def check_is_catalog(con: Connection, folder: Folder) -> None:
         )
 
 
-def build(con: Connection, folder: Folder) -> None:
-    """Create or replace every view and macro in the attached catalog."""
+def build(con: Connection, folder: Folder, stand_ins: dict[str, str] | None = None) -> None:
+    """Create or replace every view and macro in the attached catalog, with some globs replaced by `stand_ins`."""
     home = literal(glob.escape(folder.path.as_posix()))
     with tempfile.TemporaryDirectory() as empty:
         # Bind against files without rows, so that neither the size nor the health of the data matters.
@@ -158,6 +166,8 @@ def build(con: Connection, folder: Folder) -> None:
             f"coalesce(nullif(current_setting('file_search_path'), ''), {home})"
         )
         for entry in entries().values():
+            for files_glob, stand_in in (stand_ins or {}).items():
+                entry = replace(entry, sql=entry.sql.replace(files_glob, stand_in))
             define(con, entry)
         con.execute(f"CREATE OR REPLACE MACRO attnwh_stamp() AS '{stamp(folder)}'")
         con.execute("COMMIT; RESET file_search_path")
@@ -165,8 +175,9 @@ def build(con: Connection, folder: Folder) -> None:
 
 def define(con: Connection, entry: Entry) -> None:
     if entry.kind == "macro":
-        con.execute(without_ctes(entry.sql).replace("CREATE MACRO", "CREATE OR REPLACE MACRO", 1))
-        comment(con, "MACRO TABLE" if ") AS TABLE" in entry.sql else "MACRO", entry)
+        opening, as_table, query = entry.sql.replace("CREATE", "CREATE OR REPLACE", 1).partition(" AS TABLE\n")
+        con.execute(opening + as_table + without_ctes(con, query) if as_table else opening)
+        comment(con, "MACRO TABLE" if as_table else "MACRO", entry)
     else:
         con.execute(f"CREATE OR REPLACE VIEW {entry.name} AS {entry.sql}")
         comment(con, "VIEW", entry)
@@ -198,7 +209,7 @@ def stamp(folder: Folder) -> str:
 
 @cache
 def _definitions() -> str:
-    return repr(([without_ctes(entry.sql) for entry in entries().values()], entries(), GLOSSARY))
+    return repr((entries(), GLOSSARY))
 
 
 def _stamp(con: Connection) -> str | None:

@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 import pyarrow as pa
+from rich.filesize import decimal
 
 from attnwh.queries import catalog
 from attnwh.queries.library import Entry, entries, entry
@@ -36,7 +37,7 @@ def runs(session: Session) -> pa.Table:
             note(f"{plan['target'].removeprefix('run=')} is unfinished: repeat its ingest, or drop it.")
     if session.standalone:
         return table
-    sizes = [files.human_size(files.size(folder.run_path(run))) for run in table["run"].to_pylist()]
+    sizes = [decimal(files.size(folder.run_path(run))) for run in table["run"].to_pylist()]
     return table.set_column(table.column_names.index("size"), "size", pa.array(sizes, pa.string()))
 
 

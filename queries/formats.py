@@ -3,23 +3,26 @@
 import codecs
 import os
 import re
-import unicodedata
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Literal
 
+import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
+import regex
+from rich.cells import cell_len
 
 from attnwh.queries import catalog
-from attnwh.queries.library import literal
-from attnwh.queries.session import Stream, explained
+from attnwh.queries.library import identifier, literal
+from attnwh.queries.session import Stream
 from attnwh.support.errors import AttnwhError, first_line, note
 
 Format = Literal["table", "csv", "json", "parquet"]
 FLOATS = ("FLOAT", "DOUBLE")
 NUMBER = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL.*\)")
-NOT_FINITE = re.compile(r'("(?:[^"\\]|\\.)*")|NaN|-?Infinity')  # outside strings
+NOT_FINITE = regex.compile(rb'"(?:[^"\\]++|\\.)*+"(*SKIP)(*FAIL)|NaN|-?Infinity')  # outside strings
 CONTROL = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 FORMULA = r"^[\s\x00]*[-=+@＝＋－＠]"  # how a cell starts that a spreadsheet evaluates
 FORMULA_NOTE = "A spreadsheet would take some of this text for formulas. To open it in one, add --spreadsheet."
@@ -38,9 +41,10 @@ def write(stream: Stream, out: IO[bytes], format: Format, *, spreadsheet: bool =
     elif format == "csv":
         if write_csv(stream, out, spreadsheet=spreadsheet):
             note(FORMULA_NOTE)
+    elif format == "json":
+        _json(stream, out)
     else:
-        for text in {"table": table, "json": _json}[format](stream):
-            out.write(text.encode())
+        out.writelines(text.encode() for text in table(stream))
 
 
 def table(stream: Stream) -> Iterator[str]:
@@ -55,15 +59,16 @@ def table(stream: Stream) -> Iterator[str]:
 
     def line(row: list[str]) -> str:
         padded = (
-            " " * (width - _width(cell)) + cell if right else cell + " " * (width - _width(cell))
+            " " * (width - cell_len(cell)) + cell if right else cell + " " * (width - cell_len(cell))
             for cell, width, right in zip(row, widths, numeric, strict=True)
         )
         return "  ".join(padded).rstrip() + "\n"
 
-    for batch in _mapped(stream, f"[{', '.join(cells)}]"):
-        rows = [["NULL" if cell is None else printable(cell) for cell in row] for row in batch.to_pylist()]
+    for batch in _batches(stream):
+        texts = batch.project(", ".join(cells)).fetchall()
+        rows = [["NULL" if cell is None else printable(cell) for cell in row] for row in texts]
         if not widths:
-            widths = [max(map(_width, column)) for column in zip(header, *rows, strict=True)]
+            widths = [max(map(cell_len, column)) for column in zip(header, *rows, strict=True)]
             yield line(header) + line(["-" * width for width in widths])
         yield "".join(map(line, rows))
     if not widths:
@@ -75,61 +80,51 @@ def printable(text: str) -> str:
     return CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
-def _width(text: str) -> int:
-    if text.isascii():
-        return len(text)
-    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
-
-
 def write_csv(stream: Stream, out: IO[bytes], *, spreadsheet: bool = False) -> bool:
     """NULL is an empty field, and empty text is `""`. True if text was left that a spreadsheet would evaluate.
 
-    For a spreadsheet, such text gets an apostrophe before it, and the file a byte order mark.
+    For a spreadsheet, such text gets an apostrophe before it, all text is quoted, and the file has a byte order mark.
     """
-
-    def field(value: str) -> str:
-        if spreadsheet:
-            value = f"if(regexp_matches({value}, '{FORMULA}|^[\\t\\r]'), chr(39) || {value}, {value})"
-        separators = ",;\\t" if spreadsheet else ","
-        quoted = f"""'"' || replace({value}, '"', '""') || '"'"""
-        return f"""CASE WHEN regexp_matches({value}, '^$|["{separators}\\r\\n]') THEN {quoted} ELSE {value} END"""
-
-    def cell(column: str, kind: str) -> str:
-        if spreadsheet and kind in FLOATS:  # -inf reads as a formula
-            return f"if(isfinite({column}), {column}::VARCHAR, {field(f'{column}::VARCHAR')})"
-        return column if NUMBER.fullmatch(kind) else field(f"{column}::VARCHAR")
-
-    def line(fields: list[str], texts: list[str]) -> str:
-        risks = [] if spreadsheet else [f"regexp_matches({text}, '(?s){FORMULA}.')" for text in texts]
-        joined = ", ',', ".join(fields)
-        return f"{{text: concat({joined}, chr(10)), risky: list_contains([{', '.join(['false', *risks])}], true)}}"
-
-    names = [literal(name) for name in stream.schema.names]
-    with catalog.connect() as con:
-        header = con.sql(f"SELECT {line([field(name) for name in names], names)}").fetchall()[0][0]
-    out.write(codecs.BOM_UTF8 * spreadsheet + header["text"].encode())
-    risky = bool(header["risky"])
-    cells = [cell(f"c{n}", kind) for n, kind in enumerate(stream.types)]
-    texts = [f"c{n}::VARCHAR" for n, kind in enumerate(stream.types) if not NUMBER.fullmatch(kind)]
-    for batch in _mapped(stream, line(cells, texts)):
-        lines, risks = batch.flatten()
-        out.write("".join(lines.to_pylist()).encode())
-        risky = risky or True in risks.unique().to_pylist()
+    names = pa.record_batch([[name] for name in stream.schema.names], stream.schema.names)  # which may repeat
+    header, risky = Stream(names.schema, ["VARCHAR"] * len(stream.types), iter([names])), False
+    out.write(codecs.BOM_UTF8 * spreadsheet)
+    for part in (header, stream):
+        texts = [f"c{n}" for n, kind in enumerate(part.types) if not NUMBER.fullmatch(kind)]
+        cells = ", ".join(_inert(f"c{n}", kind) for n, kind in enumerate(part.types)) if spreadsheet else "*"
+        quoted = f", FORCE_QUOTE ({', '.join(texts)})" if spreadsheet and texts else ""
+        formulas = " OR ".join(f"regexp_matches({text}::VARCHAR, '(?s){FORMULA}.')" for text in texts)
+        for rows in _batches(part):
+            out.write(_copied(rows.project(cells), f"FORMAT csv, HEADER false{quoted}"))
+            risky = risky or bool(formulas and not spreadsheet and len(rows.filter(formulas).limit(1)))
     return risky
 
 
-def _json(stream: Stream) -> Iterator[str]:
+def _inert(column: str, kind: str) -> str:
+    """SQL for a cell that a spreadsheet will not evaluate. Of the numbers, only -inf reads as a formula."""
+    text = f"{column}::VARCHAR"
+    risky = f"{text} = '-inf'" if NUMBER.fullmatch(kind) else f"regexp_matches({text}, '{FORMULA}|^[\\t\\r]')"
+    return f"if({risky}, chr(39) || {text}, {text}) AS {column}"
+
+
+def _json(stream: Stream, out: IO[bytes]) -> None:
     """One array of objects. JSON has no NaN or infinity, so they become null."""
-    fields = ", ".join(
-        f"{literal(name)}, " + (f"if(isfinite(c{n}), c{n}, NULL)" if kind in FLOATS else f"c{n}")
-        for n, (name, kind) in enumerate(zip(distinct(stream.schema.names), stream.types, strict=True))
-    )
-    opening, nested = "[", any(re.search("FLOAT|DOUBLE|JSON", kind) and kind not in FLOATS for kind in stream.types)
-    for batch in _mapped(stream, f"json_object({fields})"):
-        text = ",\n ".join(batch.to_pylist())
-        yield opening + (NOT_FINITE.sub(lambda match: match[1] or "null", text) if nested else text)
-        opening = ",\n "
-    yield "[]\n" if opening == "[" else "]\n"
+    opening = b"["
+    for rows in _batches(stream):
+        named = rows.project(
+            ", ".join(f"c{n} AS {identifier(name)}" for n, name in enumerate(distinct(stream.schema.names)))
+        )
+        lines = NOT_FINITE.sub(b"null", _copied(named.project("*"), "FORMAT json")).splitlines()
+        out.write(opening + b",\n ".join(lines))
+        opening = b",\n "
+    out.write(b"[]\n" if opening == b"[" else b"]\n")
+
+
+def _copied(rows: duckdb.DuckDBPyRelation, options: str) -> bytes:
+    """What DuckDB's COPY writes. It takes a path, and our output may be a pipe or a buffer."""
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, "rows")
+        rows.query("rows", f"COPY rows TO {literal(str(path))} ({options})")
+        return path.read_bytes()
 
 
 def _parquet(stream: Stream, out: IO[bytes]) -> None:
@@ -153,13 +148,13 @@ def distinct(names: list[str]) -> list[str]:
     return taken
 
 
-def _mapped(stream: Stream, expression: str) -> Iterator[pa.ChunkedArray]:
-    """An SQL expression over each batch, whose columns are c0, c1 and so on."""
+def _batches(stream: Stream) -> Iterator[duckdb.DuckDBPyRelation]:
+    """Each batch as a relation, whose columns are c0, c1 and so on, with the types that Arrow lacks restored."""
     restored = ", ".join(
         f"c{n}::{kind} AS c{n}" if kind in ("JSON", "HUGEINT") else f"c{n}" for n, kind in enumerate(stream.types)
     )
-    with catalog.connect() as con, explained(con):
+    with catalog.connect() as con:
         for batch in stream.batches:
             if batch.num_rows:
                 rows = pa.Table.from_batches([batch]).rename_columns([f"c{n}" for n in range(batch.num_columns)])
-                yield con.from_arrow(rows).project(restored).project(expression).to_arrow_table().column(0)
+                yield con.from_arrow(rows).project(restored)

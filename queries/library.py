@@ -1,4 +1,4 @@
-"""Every relation and macro of the catalog: one per stored table, and one per file in sql/.
+"""Every relation and macro of the catalog: one per stored table, and one per file in the folders of sql/.
 
 A file starts with comment lines: its description, then `-- column: description` for each column that the
 glossary does not cover. The rest is a SELECT, which becomes a view named after the file, or a CREATE MACRO.
@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Literal
 
 from attnwh.schema.results import HEAD_VARIABILITY
-from attnwh.schema.table import Table
+from attnwh.schema.table import Column, Table
 from attnwh.schema.tables import ATTENTION, MEASURES, SEQUENCES, TABLES, WORDS
-from attnwh.support.errors import AttnwhError, did_you_mean
+from attnwh.support.errors import unknown
 
 GLOSSARY = {
     **{
@@ -87,8 +87,7 @@ def entries() -> dict[str, Entry]:
 
 def entry(name: str) -> Entry:
     if name not in entries():
-        hint = did_you_mean(name, entries()) or " `attnwh describe` lists them."
-        raise AttnwhError(f"There is no relation or macro {name!r}.{hint}")
+        raise unknown("relation or macro", name, entries(), "describe")
     return entries()[name]
 
 
@@ -101,32 +100,39 @@ def identifier(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-def without_ctes(macro: str) -> str:
-    """A macro with its CTEs written out as subqueries. DuckDB 1.4 loses the CTEs of a macro that 1.5 stored."""
-    text = re.sub(r"^ *--.*\n", "", macro, flags=re.MULTILINE)
-    while cte := re.search(r"^(?:WITH )?(\w+) AS (\($.*?^\)),?$", text, re.MULTILINE | re.DOTALL):
-        name, body = cte[1], cte[2].replace("\n", "\n    ").replace("\\", r"\\")
-        rest = re.sub(rf"(FROM|JOIN) {name}\b(?! AS )", rf"\1 {name} AS {name}", text[cte.end() :])
-        text = text[: cte.start()] + re.sub(rf"(FROM|JOIN) {name}\b", rf"\1 {body}", rest)
-    return text
-
-
 def uses(sql: str) -> set[str]:
     code = re.sub(r"--.*|'[^']*'", "", sql)
     return {a or b for a, b in re.findall(r"(?:FROM|JOIN) (\w+)|(\w+)\(", code)}
 
 
+def files_of(version: Table) -> str:
+    """The SQL for the glob of a table's files."""
+    return f"attnwh_folder() || '/{version.glob}'"
+
+
 def _table_entry(table: Table) -> Entry:
-    columns = (*table.partitions, *table.columns)
-    select = ", ".join(f'"{c.name}"{"::JSON" if c.type == "JSON" else ""} AS "{c.name}"' for c in columns)
+    sql = "\nUNION ALL BY NAME\n".join(_select_version(table, version) for version in table.versions)
+    described = {c.name: c.description for c in (*table.partitions, *table.columns)}
+    return Entry(table.name, "table", table.description, described, sql)
+
+
+def _select_version(table: Table, version: Table) -> str:
+    """All of a table's columns from the files of one version, with the declared value for each that they lack."""
+
+    def value(column: Column) -> str:
+        if column.since > version.version:
+            return f"({column.before})::{column.type}"
+        return f'files."{column.name}"' + "::JSON" * (column.type == "JSON")
+
+    select = ", ".join(f'{value(c)} AS "{c.name}"' for c in (*table.partitions, *table.columns))
     types = ", ".join(f"'{c.name}': {c.type}" for c in table.partitions)
-    sql = (
-        f"SELECT {select}\nFROM read_parquet(attnwh_folder() || '/{table.glob}', "
-        f"hive_partitioning = true, hive_types = {{{types}}})"
-    )
+    scan = f"read_parquet({files_of(version)}, hive_partitioning = true, hive_types = {{{types}}})"
+    sql = f"SELECT {select}\nFROM {scan} AS files"
+    if "runs." in select:
+        sql += "\nLEFT JOIN runs USING (run)"
     if table.shared:
         sql += "\nWHERE list_has_all((SELECT list(run_id) FROM runs), depends_on)"
-    return Entry(table.name, "table", table.description, {c.name: c.description for c in columns}, sql)
+    return sql
 
 
 def _file_entry(name: str, text: str) -> Entry:

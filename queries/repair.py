@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from rich.filesize import decimal
 
 from attnwh.queries import catalog
 from attnwh.schema import staging
@@ -32,7 +33,7 @@ def _format(folder: Folder) -> Iterator[str]:
         for path in rows:
             with suppress(OSError, pa.ArrowException):
                 formats += pq.ParquetFile(path).read(["format"])[0].to_pylist()
-        files.write_json(marker, {"format": max(formats, default=FORMAT)})
+        folder.record_format(max(formats, default=FORMAT))
         yield f"Rewrote {marker.name}."
 
 
@@ -49,7 +50,7 @@ def _staging(folder: Folder) -> Iterator[str]:
         with suppress(Busy), folder.lock(place.name, "it is being written"):
             size = files.size(place)
             staging.discard(place)
-            yield f"Cleared the unfinished {place.name} ({files.human_size(size)})."
+            yield f"Cleared the unfinished {place.name} ({decimal(size)})."
 
 
 def _stubs(folder: Folder) -> Iterator[str]:

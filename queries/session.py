@@ -16,6 +16,7 @@ from attnwh.queries import catalog
 from attnwh.queries.library import identifier
 from attnwh.schema import staging
 from attnwh.schema.folder import Busy, Folder
+from attnwh.schema.table import Table
 from attnwh.support.errors import AttnwhError, note
 
 Parameters = Sequence[Any] | Mapping[str, Any] | None
@@ -51,14 +52,15 @@ class Session:
 
     def _attach(self) -> None:
         scratch = Path(self._scratch.name)
+        self._absent: list[Table] = []  # the versions of tables that its catalog does not look for
         if self.standalone:
             catalog.attach(self.connection, self.folder.catalog)
             return
         try:
-            catalog.open_current(self.connection, self.folder, scratch)
+            self._absent = catalog.open_current(self.connection, self.folder, scratch)
         except Busy as busy:
             note(f"{busy} Until then, only attnwh's own relations can be read.")
-            catalog.open_private(self.connection, self.folder, scratch)
+            self._absent = catalog.open_private(self.connection, self.folder, scratch)
 
     def stream(self, query: str, parameters: Parameters = None) -> Stream:
         """Run the statements of `query`, and give the last one's result. Parameters go to the last."""
@@ -109,6 +111,8 @@ class Session:
         for _ in range(ATTEMPTS):
             staging.complete_swaps(self.folder)
             before = self.folder.generation()
+            if self._absent and self._absent != self.folder.absent_versions():  # its owner has upgraded
+                self._attach()
             try:
                 stream = self._start(statement, parameters)
             except (duckdb.Error, OSError):

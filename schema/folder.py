@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,11 +15,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from attnwh.schema.table import Table
-from attnwh.schema.tables import RUNS, TABLES
+from attnwh.schema.tables import RUNS, VERSIONS
 from attnwh.support import files
-from attnwh.support.errors import AttnwhError, did_you_mean, first_line
+from attnwh.support.errors import AttnwhError, first_line, unknown
 
-FORMAT = 1
+FORMAT = 2  # rises with each release that adds a version of a table, whose rows an earlier one would overlook
 DEFAULT_CATALOG = "warehouse.duckdb"
 STUB = "run=~"  # sorts after every real run: a zero-row file that sorts first misleads DuckDB's planner
 MAX_NAME = 100
@@ -56,13 +56,18 @@ class Run:
     skipped: int
     settings: dict[str, Any]
 
-    def files(self, table: Table, layer: int | None = None) -> list[Path]:
-        """The files of one of the run's own tables, in `seq` order."""
-        return sorted((self.path / table.folder(layer)).glob(f"v{table.version}-*.parquet"))
+    def files(self, table: Table) -> list[Path]:
+        """The files of one of the run's own tables, of whatever version, in `seq` order."""
+        return sorted((self.path / table.folder()).glob("v*-*.parquet"), key=lambda path: path.name.partition("-")[2])
 
     def file(self, table: Table, shard: Path, layer: int | None = None) -> Path:
         """A table's file of the same shard as another file."""
-        return self.path / table.folder(layer) / f"v{table.version}-{shard.name.partition('-')[2]}"
+        paths = [self.path / version.file(shard.stem.partition("-")[2], layer) for version in table.versions]
+        return next(filter(Path.exists, paths), paths[-1])
+
+    def read(self, table: Table, *columns: str) -> Iterator[pa.Table]:
+        """Columns that every version of a table has, a shard at a time."""
+        return (pq.ParquetFile(path).read(columns) for path in self.files(table))
 
 
 @dataclass(frozen=True)
@@ -120,8 +125,16 @@ class Folder:
         if not self.exists():
             self._check_path()
             self.path.mkdir(parents=True, exist_ok=True)
-            files.write_json(self.path / "format.json", {"format": FORMAT})
+            self.record_format(FORMAT)
         write_stubs(self.path)
+
+    def record_format(self, number: int) -> None:
+        if self.recorded_format() != number:
+            files.write_json(self.path / "format.json", {"format": number})
+
+    def absent_versions(self) -> list[Table]:
+        """The versions of tables that have no file here, as in an older warehouse that cannot be written to."""
+        return [version for version in VERSIONS if not any(self.path.glob(version.glob))]
 
     def _check_path(self) -> None:
         for part in self.path.parts[1:]:
@@ -144,8 +157,7 @@ class Folder:
         self.require()
         names = self.run_names()
         if name not in names:
-            hint = did_you_mean(name, names) or " `attnwh ls` lists the runs."
-            raise AttnwhError(f"There is no run {name!r} in {self.catalog}.{hint}")
+            raise unknown("run", name, names, "ls", self.catalog)
         path = self.run_path(name)
         try:
             (file,) = (path / RUNS.folder()).glob("*.parquet")
@@ -157,20 +169,24 @@ class Folder:
         row |= {"name": name, "path": path, "settings": json.loads(row["settings"])}
         return Run(**{field: row[field] for field in Run.__dataclass_fields__})
 
+    def destination(self, path: str | os.PathLike[str]) -> Path:
+        """The absolute path of something that a user asked to have written, which may not be in any warehouse."""
+        target = Path(path).expanduser().resolve()
+        if target == self.catalog or target.is_relative_to(self.path) or Path(f"{target}.data").is_dir():
+            raise AttnwhError(f"{path} is part of the warehouse, or of another. Give -o another place.")
+        if not target.parent.is_dir():
+            raise AttnwhError(f"{target.parent} does not exist. Give -o a place in a folder that exists.")
+        return target
+
     @contextmanager
     def output(self, path: str | os.PathLike[str]) -> Iterator[Path]:
-        """Where to write a file that the user asked for. It appears whole, and never inside the warehouse."""
-        target = Path(path).expanduser()
-        if target.exists() and not target.is_file() and not target.is_dir():  # a pipe or a device
-            yield target
-            return
-        target = target.resolve()
-        if target == self.catalog or target.is_relative_to(self.path):
-            raise AttnwhError(f"{path} is part of the warehouse. Give -o another file.")
-        if target.is_dir() or not target.parent.is_dir():
-            raise AttnwhError(f"{path} cannot be written. Give -o a file in a folder that exists.")
-        with files.replacing(target) as temporary:
-            yield temporary
+        """Where to write a file that a user asked for, so that it appears whole or not at all."""
+        given = Path(path).expanduser()
+        if given.is_dir():
+            raise AttnwhError(f"{path} is a folder. Give -o a file.")
+        is_device = given.exists() and not given.is_file()  # or a pipe
+        with nullcontext(given) if is_device else files.replacing(self.destination(path)) as place:
+            yield place
 
     def generation(self) -> frozenset[Path]:
         """A value that changes whenever a run or a result is published, replaced or dropped."""
@@ -197,10 +213,9 @@ class Busy(AttnwhError):
 
 
 def write_stubs(root: Path) -> None:
-    """Give every table a file without rows, because a glob that matches nothing is an error."""
-    for table in TABLES:
-        home = root / STUB / "results/none" if table.result else root / STUB
-        path = home / table.folder(0) / f"v{table.version}-empty.parquet"
+    """Give every version of every table a file without rows, because a glob that matches nothing is an error."""
+    for table in VERSIONS:
+        path = root / STUB / ("results/none" if table.result else "") / table.file("empty", 0)
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
             with files.replacing(path) as temporary:

@@ -2,10 +2,15 @@
 
 import re
 from collections.abc import Iterable
+from typing import Annotated
+
+from pydantic import BeforeValidator
 
 from attnwh.support.errors import AttnwhError
 
 Head = tuple[int, int]  # layer and head, from 1
+# Layers or heads as --layers and --heads name them. Python callers may give one as a number, and 0 for all.
+Choice = Annotated[str | None, BeforeValidator(lambda given: None if given == 0 else given)]
 
 
 def parse_layers(text: str, layers: int) -> list[int]:
@@ -29,12 +34,16 @@ def parse_heads(text: str, layers: int, heads: int, flag: str = "--heads") -> li
     return sorted(chosen)
 
 
+def head_name(head: Head) -> str:
+    return "{}-{}".format(*head)
+
+
 def head_names(heads: Iterable[Head]) -> str:
-    return ",".join(f"{layer}-{head}" for layer, head in heads)
+    return ",".join(map(head_name, heads))
 
 
 def _items(text: str, flag: str, example: str) -> list[tuple[int, int | None]]:
-    matches = [re.fullmatch(r"\s*([0-9]{1,6})(?:-([0-9]{1,6}))?\s*", item) for item in str(text).split(",")]
+    matches = [re.fullmatch(r"\s*([0-9]{1,6})(?:-([0-9]{1,6}))?\s*", item) for item in text.split(",")]
     if not all(matches):
         raise AttnwhError(f"{flag} {text} cannot be read. Write it like {example}.")
     return [(int(match[1]), int(match[2]) if match[2] else None) for match in matches if match]

@@ -43,8 +43,8 @@ class Part:
 
     def write_rows(self, table: Table, rows: Iterable[Mapping[str, Any]]) -> None:
         """A missing field is NULL, and so is NaN."""
-        rows = list(rows)
-        columns = {f.name: pa.array([row.get(f.name) for row in rows], f.type, from_pandas=True) for f in table.schema}
+        rows, fields = list(rows), (f for f in table.schema if f.name != "depends_on")
+        columns = {f.name: pa.array([row.get(f.name) for row in rows], f.type, from_pandas=True) for f in fields}
         self.write(table, [pa.table(columns)])
 
     def write_columns(self, table: Table, at_layer: int | None = None, /, **columns: ArrayLike) -> None:
@@ -54,9 +54,10 @@ class Part:
 
     def write(self, table: Table, chunks: Iterable[pa.Table], layer: int | None = None) -> None:
         """Write one file. Each chunk starts a row group; a file with no rows is left out."""
-        name = f"{table.folder(layer)}/v{table.version}-{self.id}-{self.name}.parquet"
-        if table.result and not self.needs:
-            name = f"results/{OF_INGEST}/{name}"
+        home = f"results/{OF_INGEST}/" if table.result and not self.needs else ""
+        *older, name = (home + version.file(f"{self.id}-{self.name}", layer) for version in table.versions)
+        for stale in older:  # from an attempt that was cut off before attnwh was upgraded
+            (self.folder / stale).unlink(missing_ok=True)
         filled = (self._fitted(table, chunk) for chunk in chunks if chunk.num_rows)
         if (chunk := next(filled, None)) is None:
             return
@@ -74,7 +75,7 @@ class Part:
     def _fitted(self, table: Table, chunk: pa.Table) -> pa.Table:
         if table.shared:
             needs = pa.repeat(pa.scalar(self.needs, pa.list_(pa.string())), chunk.num_rows)
-            chunk = chunk.select(table.schema.names[:-1]).append_column(table.schema.names[-1], needs)
+            chunk = chunk.append_column("depends_on", needs)
         return chunk.select(table.schema.names).cast(table.schema)
 
     def __enter__(self) -> Self:

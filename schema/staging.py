@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from attnwh.schema.folder import Busy, Folder, check_run_name
+from attnwh.schema.folder import FORMAT, Busy, Folder, check_run_name
 from attnwh.schema.part import Part
 from attnwh.support import files
 from attnwh.support.errors import AttnwhError
@@ -64,12 +64,9 @@ class Stage:
             if not self.folder.run_ids().issuperset(self.needs):
                 self.discard()
                 raise AttnwhError("A run was replaced or dropped meanwhile, so the result was not stored. Try again.")
+            self.folder.record_format(FORMAT)
             self.target.parent.mkdir(exist_ok=True)
-            if not self.target.exists():
-                self.path.rename(self.target)
-            elif not files.exchange(self.path, self.target):
-                self.target.rename(self.place / "old")
-                self.path.rename(self.target)
+            files.publish(self.path, self.target, aside=self.place / "old")
         self.discard()
         sweep(self.folder)
 

@@ -3,13 +3,13 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from datetime import UTC, datetime
 from typing import Any
 
 from attnwh.schema import staging
 from attnwh.schema.folder import Folder, Run
 from attnwh.schema.results import ANALYSES
 from attnwh.schema.staging import Stage
+from attnwh.schema.table import now
 from attnwh.support.errors import AttnwhError
 
 
@@ -32,7 +32,7 @@ def storing(
             "analysis": name,
             "settings": json.dumps(settings),
             "seed": settings.get("seed"),
-            "created": datetime.now(UTC).isoformat(timespec="seconds"),
+            "created": now(),
         }
         with stage.part("analysis") as part:
             part.write_rows(ANALYSES, [row])

@@ -1,6 +1,7 @@
 """How a stored table is declared. Its Arrow schema, view and documentation all derive from the declaration."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from functools import cached_property
 
 import pyarrow as pa
@@ -20,10 +21,17 @@ ARROW_TYPES = {
 
 @dataclass(frozen=True)
 class Column:
+    """A column that a later version of its table adds says so in `since`, and gives its value `before` that.
+
+    That value is SQL over the older row, in which `runs.NAME` is a column of the row's run.
+    """
+
     name: str
     type: str
     description: str
     required: bool = False
+    since: int = 1
+    before: str = "NULL"
 
 
 RUN = Column("run", "VARCHAR", "The run's name.", True)
@@ -45,8 +53,18 @@ class Table:
     columns: tuple[Column, ...]
     layered: bool = False
     result: bool = False  # written after the run is published, into the run's results/ folder
-    shared: bool = False  # a result that may rest on other runs too, which its last column lists
-    version: int = 1
+    shared: bool = False  # a result that may rest on other runs too, which its `depends_on` lists
+
+    @property
+    def version(self) -> int:
+        """The version that is written now. All from 1 on are read."""
+        return max(column.since for column in self.columns)
+
+    @property
+    def versions(self) -> list["Table"]:
+        """This table as each of its versions had it, oldest first."""
+        numbers = range(1, self.version + 1)
+        return [replace(self, columns=tuple(c for c in self.columns if c.since <= n)) for n in numbers]
 
     @property
     def partitions(self) -> tuple[Column, ...]:
@@ -60,7 +78,16 @@ class Table:
         """Where the files lie, below their run or result."""
         return f"{self.name}/layer={layer}" if self.layered else self.name
 
+    def file(self, name: str, layer: int | str | None = None) -> str:
+        """The path of one of this version's files, below its run or result."""
+        return f"{self.folder(layer)}/v{self.version}-{name}.parquet"
+
     @property
     def glob(self) -> str:
-        """Every file of this table, below the data folder."""
-        return f"run=*/{'results/*/' if self.result else ''}{self.folder('*')}/v{self.version}-*.parquet"
+        """Every file of this version, below the data folder."""
+        return f"run=*/{'results/*/' if self.result else ''}{self.file('*', '*')}"
+
+
+def now() -> str:
+    """The time, as the `created` columns hold it."""
+    return datetime.now(UTC).isoformat(timespec="seconds")

@@ -102,7 +102,25 @@ WORDS = Table(
 HEADS = Table(
     "heads",
     "The heads that were ingested: the dimension that BI tools join on. One row per run and head.",
-    (LAYER, HEAD, Column("name", "VARCHAR", "Layer and head as the papers write them: 8-10.")),
+    (
+        LAYER,
+        HEAD,
+        Column("name", "VARCHAR", "Layer and head as the papers write them: 8-10."),
+        Column(
+            "code",
+            "VARCHAR",
+            "The same head as circuit papers write it, from 0: L7H9. NULL for rollout, which merges the heads.",
+            since=2,
+            before="'L' || (layer - 1) || 'H' || (nullif(head, 0) - 1)",
+        ),
+        Column(
+            "kv_head",
+            "INTEGER",
+            "Which of its layer's `runs.kv_heads` gives it keys and values, from 1. NULL for rollout.",
+            since=2,
+            before="(nullif(head, 0) - 1) * runs.kv_heads // runs.heads + 1",
+        ),
+    ),
 )
 
 ATTENTION = Table(
@@ -214,3 +232,4 @@ TABLES = (
     UNIFORM_MEASURES,
     *RESULTS,
 )
+VERSIONS = tuple(version for table in TABLES for version in table.versions)

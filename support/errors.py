@@ -24,3 +24,9 @@ def first_line(error: BaseException) -> str:
     """The gist of a library's error, to quote in one of ours."""
     lines = str(error).strip().splitlines()
     return lines[0].rstrip(".") if lines else type(error).__name__
+
+
+def unknown(kind: str, name: str, known: Iterable[str], command: str, place: object = None) -> AttnwhError:
+    """The error for a name that is not among the `known` ones, which `attnwh COMMAND` lists."""
+    hint = did_you_mean(name, known) or f" `attnwh {command}` lists them."
+    return AttnwhError(f"There is no {kind} {name!r}{f' in {place}' if place else ''}.{hint}")

@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 import numba
 import torch
 
-from attnwh.ingest.options import WorkerOptions
 from attnwh.support.errors import AttnwhError, first_line
+from attnwh.support.settings import WorkerSettings
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -23,14 +23,14 @@ LOOPBACK = "127.0.0.1"
 
 
 def execute(
-    function: Callable[[Task, Advance], Result], tasks: Iterable[Task], options: WorkerOptions, advance: Advance
+    function: Callable[[Task, Advance], Result], tasks: Iterable[Task], settings: WorkerSettings, advance: Advance
 ) -> Iterator[Result]:
     """The results in the tasks' order. `function` reports its progress to the `Advance` that it is given."""
-    if not options.distributed:
+    if not settings.distributed:
         yield from (function(task, advance) for task in tasks)
         return
-    with _client(options) as client:
-        threads = None if options.scheduler else max(1, torch.get_num_threads() // (options.workers or 1))
+    with _client(settings) as client:
+        threads = None if settings.scheduler else max(1, torch.get_num_threads() // (settings.workers or 1))
         pending: deque[Any] = deque()
 
         def oldest() -> Result:
@@ -71,7 +71,7 @@ def _on_worker(
 
 
 @contextmanager
-def _client(options: WorkerOptions) -> Iterator[Any]:
+def _client(settings: WorkerSettings) -> Iterator[Any]:
     try:
         import dask
         from distributed import Client, KilledWorker, LocalCluster
@@ -81,9 +81,9 @@ def _client(options: WorkerOptions) -> Iterator[Any]:
         # Dask would otherwise hold each local worker to one thread, and stall it for memory that torch has freed.
         spawning = {"distributed.nanny.pre-spawn-environ": {"OMP_NUM_THREADS": None, "MKL_NUM_THREADS": None}}
         stack.enter_context(dask.config.set(spawning))
-        address = options.scheduler or stack.enter_context(
+        address = settings.scheduler or stack.enter_context(
             LocalCluster(
-                n_workers=options.workers,
+                n_workers=settings.workers,
                 threads_per_worker=1,
                 memory_limit=0,
                 host=LOOPBACK,
@@ -96,7 +96,7 @@ def _client(options: WorkerOptions) -> Iterator[Any]:
         try:
             client = stack.enter_context(Client(address, set_as_default=False))
         except (OSError, ValueError) as error:
-            raise AttnwhError(f"--scheduler {options.scheduler} cannot be reached ({first_line(error)}).") from None
+            raise AttnwhError(f"--scheduler {settings.scheduler} cannot be reached ({first_line(error)}).") from None
         try:
             yield client
         except KilledWorker:

@@ -55,16 +55,20 @@ def size(folder: Path) -> int:
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
-def human_size(count: float) -> str:
-    for unit in ("B", "kB", "MB", "GB"):
-        if count < 1000:
-            return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"
-        count /= 1000
-    return f"{count:.1f} TB"
-
-
 def remove(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
+
+
+def publish(new: Path, target: Path, aside: Path) -> None:
+    """Put the folder `new` in the place of `target`, in one step if the file system can.
+
+    What stood there is left for the caller to delete: at `new`, or else, after two renames, at `aside`.
+    """
+    if not target.exists():
+        new.rename(target)
+    elif not exchange(new, target):
+        target.rename(aside)
+        new.rename(target)
 
 
 def exchange(a: Path, b: Path) -> bool:

@@ -1,62 +1,124 @@
-"""How an operation's options are declared: once, as a dataclass that the Python API and the command share."""
+"""How settings are declared. A stage has a small class of them, and its flags, keywords and help derive from that."""
 
 import dataclasses
-import math
-import types
-import typing
-from typing import Any, Literal, TypeVar
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, TypeVar, dataclass_transform
+
+import pydantic
+from pydantic import BeforeValidator, ConfigDict
+from pydantic.fields import FieldInfo
+from pydantic_core import to_jsonable_python
 
 from attnwh.support.errors import AttnwhError
 
 T = TypeVar("T")
+CONFIG = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False, defer_build=True)
+LARGEST = 2**63 - 1  # of the integers that index or count
 
 
-def about(
-    help: str, *, least: float | None = None, most: float | None = None, recorded: bool = True, **cli: Any
-) -> dict[str, Any]:
-    """A field's metadata. An option is `recorded` with the result if it can change the result's rows."""
-    return {"help": help, "least": least, "most": most, "recorded": recorded, "cli": cli}
+def option(default: T, help: str, *, ge: float | None = None, le: float | None = None, **details: Any) -> T:
+    """A setting with a default. `recorded=False` marks one that cannot change a result's rows."""
+    return pydantic.Field(default, description=help, kw_only=True, ge=ge, le=le, json_schema_extra=details)
 
 
-def option(default: T, help: str, **details: Any) -> T:
-    return dataclasses.field(default=default, metadata=about(help, **details))
+def argument(help: str, *, default: Any = ..., kw_only: bool, **details: Any) -> Any:
+    """A setting that says what to work on. Unless it is `kw_only`, Python callers may give it by position.
+
+    It is left out of `repr`, since a URL may hold a password.
+    """
+    details = {"recorded": False} | details
+    return pydantic.Field(default, description=help, kw_only=kw_only, repr=False, json_schema_extra=details)
+
+
+def detail(field: FieldInfo, name: str, default: Any = None) -> Any:
+    """One of the `details` that a field was declared with."""
+    return field.json_schema_extra.get(name, default) if isinstance(field.json_schema_extra, dict) else default
 
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-@dataclasses.dataclass(frozen=True)
-class Options:
+def _as_path(value: Any) -> Any:
+    return (os.fspath(value) or None) if isinstance(value, str | os.PathLike) else value
+
+
+def _as_several(value: Any) -> Any:
+    return value if isinstance(value, Iterable) and not isinstance(value, str | bytes) else [value]
+
+
+def _as_device(value: Any) -> Any:
+    """As torch takes one: by name, by a GPU's number, or as a torch.device."""
+    return f"cuda:{value}" if type(value) is int else str(value) if hasattr(value, "type") else value
+
+
+File = Annotated[Path, BeforeValidator(_as_path)]
+OptionalFile = Annotated[Path | None, BeforeValidator(_as_path)]
+Several = Annotated[tuple[T, ...], BeforeValidator(_as_several)]  # one value stands for a list of one
+
+
+@dataclass_transform(kw_only_default=True, frozen_default=True, field_specifiers=(argument,))
+class Settings:
+    """Every subclass is a frozen pydantic dataclass. Its `_check` method, if any, refuses values that clash."""
+
+    __pydantic_fields__: ClassVar[dict[str, FieldInfo]]
+
+    def __init_subclass__(cls) -> None:
+        pydantic.dataclasses.dataclass(cls, frozen=True, kw_only=True, config=CONFIG)
+
     def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
-            value, name = getattr(self, field.name), flag(field.name)
-            if value is None:
-                continue
-            if (choices := _choices(field.type)) and value not in choices:
-                raise AttnwhError(f"{name} is one of {', '.join(choices)}, not {value!r}.")
-            least, most = field.metadata["least"], field.metadata["most"]
-            if least is not None and not (math.isfinite(value) and value >= least):
-                raise AttnwhError(f"{name} must be at least {least}, not {value}.")
-            if most is not None and value > most:
-                raise AttnwhError(f"{name} must be at most {most}, not {value}.")
+        for stage in type(self).__mro__:
+            if "_check" in vars(stage):
+                vars(stage)["_check"](self)
 
-    def settings(self) -> dict[str, Any]:
-        """The recorded options, as JSON would give them back."""
-        fields = [f.name for f in dataclasses.fields(self) if f.metadata["recorded"]]
-        return {name: _plain(getattr(self, name)) for name in fields}
+    def only(self, stage: type[T]) -> T:
+        """The part of these settings that is one stage's or, given a dataclass of stages, each one's."""
+        if issubclass(stage, Settings):
+            return stage(**{name: getattr(self, name) for name in stage.__pydantic_fields__})
+        return stage(**{field.name: self.only(field.type) for field in dataclasses.fields(stage)})  # type: ignore[arg-type]
 
 
-def _plain(value: object) -> object:
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return value if isinstance(value, str | int | float | None) else str(value)
+def recorded(*stages: Any, defaults: bool = False) -> dict[str, Any]:
+    """The settings that shape a result's rows, as JSON gives them back. With `defaults`, those in their place."""
+    found: dict[str, Any] = {}
+    for stage in stages:
+        if not isinstance(stage, Settings):
+            found |= recorded(*vars(stage).values(), defaults=defaults)
+            continue
+        for name, field in stage.__pydantic_fields__.items():
+            if detail(field, "recorded", True):
+                found[name] = to_jsonable_python(field.default if defaults else getattr(stage, name), fallback=str)
+    return found
 
 
-def _choices(annotation: Any) -> tuple[str, ...]:
-    origin = typing.get_origin(annotation)
-    if origin is Literal:
-        return typing.get_args(annotation)
-    if origin in (typing.Union, types.UnionType):
-        return tuple(choice for member in typing.get_args(annotation) for choice in _choices(member))
-    return ()
+class Seeded(Settings):
+    seed: int = option(0, "The seed of everything random.", ge=0, le=2**32 - 1)
+
+
+class OnDevice(Settings):
+    device: Annotated[str, BeforeValidator(_as_device)] = option(
+        "auto", "cpu, cuda, cuda:N or mps. auto takes a GPU if there is one.", recorded=False
+    )
+
+
+class OnRun(Settings):
+    run: str = argument("The run.", kw_only=False)
+
+
+class WorkerSettings(Settings):
+    workers: int | None = option(
+        None, "Share the work among N local processes, one per GPU if there are any.", ge=1, le=1024, recorded=False
+    )
+    scheduler: Annotated[str | None, BeforeValidator(lambda given: getattr(given, "scheduler_address", given))] = (
+        option(None, "Or among the workers of the Dask scheduler at this address.", recorded=False)
+    )
+
+    @property
+    def distributed(self) -> bool:
+        return bool(self.scheduler) or (self.workers or 1) > 1
+
+    def _check(self) -> None:
+        if self.workers and self.scheduler:
+            raise AttnwhError("A scheduler has its own workers. Give --workers or --scheduler.")

@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from attnwh.ingest.corpus.prepare import prepare
-from attnwh.ingest.options import AnnotatorOptions
+from attnwh.ingest.corpus.settings import CorpusSettings
+from attnwh.options import Ingest
 
 ROWS = [
     {"id": "a1", "text": 'A café, "quoted"; fine', "label": "1", "genre": "news"},
@@ -26,7 +27,7 @@ def read(name, content=None, **options):
     if content is not None:
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    with prepare(AnnotatorOptions(corpus=name, annotator="none", **options)) as corpus:
+    with prepare(Ingest("any", corpus=name, annotator="none", **options).only(CorpusSettings)) as corpus:
         return list(corpus)
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import transformers
 
-from attnwh.ingest.options import ALIASES
+from attnwh.ingest.model.settings import ALIASES
 
 PROSE = ["The tide comes in twice a day.", "It leaves shells on the sand.", "Gulls follow it.", "We walk home."]
 FEED = "<author class='{}'><documents>{}</documents></author>"

@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 
-from attnwh.analysis.figures.gallery.scope import Row
 from attnwh.queries.session import Session
+from attnwh.support.aliases import Row
 
 METRICS = """
 SELECT

@@ -98,7 +98,7 @@ def build(definition: Definition, scope: Scope) -> Figure | None:
         notes.append(f"No data for {', '.join(absent)}.")
     if "$forms" in definition.sql:
         found = data["item" if "item" in data.column_names else "panel"].to_pylist()
-        notes += [f"No data for the word {form!r}." for form in scope.options.form if form not in found]
+        notes += [f"No data for the word {form!r}." for form in scope.settings.form if form not in found]
     return Figure(
         definition, written_out(*query), data, notes + refusals(definition, scope), scope.names, scope.session.folder
     )

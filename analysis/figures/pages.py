@@ -2,10 +2,12 @@
 
 import re
 from functools import cache
-from importlib.resources import files
+from pathlib import Path
 
 import jinja2
 from markupsafe import Markup
+
+ASSETS = Path(__file__).with_name("assets")
 
 
 def render(template: str, **values: object) -> str:
@@ -14,16 +16,11 @@ def render(template: str, **values: object) -> str:
 
 @cache
 def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.FunctionLoader(_text), autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
-    )
+    loader = jinja2.FileSystemLoader(ASSETS)
+    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
-    environment.globals.update(asset=lambda name: Markup(_text(name)), vega=_vega)
+    environment.globals.update(asset=lambda name: Markup((ASSETS / name).read_text("utf-8")), vega=_vega)
     return environment
-
-
-def _text(name: str) -> str:
-    return files(__package__).joinpath("assets").joinpath(name).read_text(encoding="utf-8")
 
 
 @cache

@@ -7,13 +7,13 @@ from attnwh.analysis.figures.cards import cards
 from attnwh.analysis.figures.figure import build, refusals
 from attnwh.analysis.figures.gallery.scope import Scope
 from attnwh.analysis.figures.gallery.sections import FIGURES, SECTIONS
-from attnwh.analysis.figures.settings import ReportOptions
+from attnwh.analysis.figures.settings import ReportSettings
 from attnwh.queries.session import Session
 
 
-def report(session: Session, options: ReportOptions) -> Path:
-    scope = Scope(session, options)
-    with session.folder.output(options.output) as file:
+def report(session: Session, settings: ReportSettings) -> Path:
+    scope = Scope(session, settings)
+    with session.folder.output(settings.output) as file:
         figures = {name: figure for name, definition in FIGURES.items() if (figure := build(definition, scope))}
         data = {
             "specs": {name: figure.spec() | {"title": ""} for name, figure in figures.items()},
@@ -28,4 +28,4 @@ def report(session: Session, options: ReportOptions) -> Path:
             data=data,
         )
         file.write_text(page, encoding="utf-8")
-    return Path(options.output)
+    return settings.output

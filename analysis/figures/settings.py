@@ -1,41 +1,36 @@
-"""The options of plot, report and show. This module is light: `attnwh --help` reads it."""
+"""The settings of plot, report and show."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 
-from attnwh.support.settings import Options, about, option
+from pydantic import NonNegativeInt
+
+from attnwh.support.settings import (
+    File,
+    OnRun,
+    OptionalFile,
+    Settings,
+    Several,
+    argument,
+    option,
+)
 
 
-@dataclass(frozen=True, kw_only=True)
-class ScopeOptions(Options):
-    run: Sequence[str] = option((), "A run to draw. May be repeated. Without it, all runs.", type=list[str] | None)
-    form: Sequence[str] = option(
-        (), "A word for the figures about chosen words, as written. May be repeated.", type=list[str] | None
-    )
-    seq: int | None = option(None, "The sequence for layer-points. Without it, the first that has them.", least=0)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        for name in ("run", "form"):
-            given = getattr(self, name)
-            object.__setattr__(self, name, (given,) if isinstance(given, str) else tuple(dict.fromkeys(given or ())))
+class ScopeSettings(Settings):
+    run: Several[str] = option((), "A run to draw. May be repeated. Without it, all runs.")
+    form: Several[str] = option((), "A word for the figures about chosen words, as written. May be repeated.")
+    seq: int | None = option(None, "The sequence for layer-points. Without it, the first that has them.", ge=0)
 
 
-@dataclass(frozen=True, kw_only=True)
-class PlotOptions(ScopeOptions):
-    name: str | None = field(default=None, kw_only=False, metadata=about("The figure. Without it, list them."))
-    output: Path | None = option(None, "The file to write: .svg, .png, .pdf or .html.", flags=["-o"])
+class PlotSettings(ScopeSettings):
+    name: str | None = argument("The figure. Without it, list them.", default=None, kw_only=False)
+    output: OptionalFile = option(None, "The file to write: .svg, .png, .pdf or .html.", short="-o")
 
 
-@dataclass(frozen=True, kw_only=True)
-class ReportOptions(ScopeOptions):
-    output: Path = option(Path("report.html"), "The file to write.", flags=["-o"])
+class ReportSettings(ScopeSettings):
+    output: File = option(Path("report.html"), "The file to write.", short="-o")
 
 
-@dataclass(frozen=True, kw_only=True)
-class ShowOptions(Options):
-    run: str = field(kw_only=False, metadata=about("The run."))
-    seq: int = field(kw_only=False, metadata=about("The sequence's number.", least=0))
+class ShowSettings(OnRun):
+    seq: NonNegativeInt = argument("The sequence's number.", kw_only=False)
     head: str | None = option(None, "One head, such as 8-10. Without it, each layer's mean.")
-    output: Path | None = option(None, "Write a page with a heat map, arcs and a head picker.", flags=["-o"])
+    output: OptionalFile = option(None, "Write a page with a heat map, arcs and a head picker.", short="-o")

@@ -5,13 +5,14 @@ import html
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from attnwh.analysis.figures import pages, shading
-from attnwh.analysis.figures.gallery.scope import Row, chosen_runs
-from attnwh.analysis.figures.settings import ShowOptions
+from attnwh.analysis.figures.gallery.scope import chosen_runs
+from attnwh.analysis.figures.settings import ShowSettings
+from attnwh.analysis.runs.weights import matrices
 from attnwh.queries.formats import printable
 from attnwh.queries.session import Session
+from attnwh.schema.heads import Head
+from attnwh.support.aliases import Row
 from attnwh.support.errors import AttnwhError
 
 PAGE_CELLS = 3_000_000  # 16 MB
@@ -28,10 +29,6 @@ FROM (
 )
 GROUP BY layer
 ORDER BY layer"""
-CELLS = """
-SELECT list_position($heads, layer || '-' || head) - 1 AS place, src, dst, weight
-FROM attention
-WHERE run = $run AND seq = $seq AND layer || '-' || head IN $heads"""
 
 
 @dataclass(frozen=True, repr=False)
@@ -56,41 +53,41 @@ class Shown:
         return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{html.escape(self._page)}"></iframe>'
 
 
-def show(session: Session, options: ShowOptions) -> Shown:
-    (run,) = chosen_runs(session, [options.run])
-    key: Row = {"run": options.run, "seq": options.seq}
+def show(session: Session, settings: ShowSettings) -> Shown:
+    (run,) = chosen_runs(session, [settings.run])
+    key: Row = {"run": settings.run, "seq": settings.seq}
     sequence = _sequence(session, key)
     words = session.rows(WORDS, key)
-    heads = _heads(session, options)
+    heads = _heads(session, settings)
     size = len(words)
 
     page = None
-    offered = _offered(heads, options.head, size) if run["stored"] != "none" else []
+    offered = _offered(list(heads), settings.head, size) if run["stored"] != "none" else []
     if offered:
-        weights = _weights(session, key, offered, size)
-        data = {"words": words, "heads": offered, "head": options.head or offered[0]}
+        weights = matrices(session, settings.run, settings.seq, [heads[name] for name in offered], size)
+        data = {"words": words, "heads": offered, "head": settings.head or offered[0]}
         data["weights"] = base64.b64encode(weights.astype("<f4").tobytes()).decode()
         page = pages.render("show.html", run=run, sequence=sequence, data=data, partial=len(offered) < len(heads))
-    if options.output is not None:
+    if settings.output is not None:
         if page is None:
-            too_long = f"Sequence {options.seq} is too long for a page of all heads. Choose one with --head."
+            too_long = f"Sequence {settings.seq} is too long for a page of all heads. Choose one with --head."
             raise AttnwhError(run["weights_problem"] if run["stored"] == "none" else too_long)
-        with session.folder.output(options.output) as file:
+        with session.folder.output(settings.output) as file:
             file.write_text(page, encoding="utf-8")
 
-    heading = f"{options.run}, seq {options.seq}"
-    if options.head and offered and size <= TERMINAL_ROWS:
-        heading += f", head {options.head}: where each word attends."
-        matrix = weights[offered.index(options.head)]
+    heading = f"{settings.run}, seq {settings.seq}"
+    if settings.head and offered and size <= TERMINAL_ROWS:
+        heading += f", head {settings.head}: where each word attends."
+        matrix = weights[offered.index(settings.head)]
         lines = [(word["form"], row.tolist()) for word, row in zip(words, matrix, strict=True)]
     else:
-        whose = f"head {options.head}" if options.head else "mean of each layer's heads"
+        whose = f"head {settings.head}" if settings.head else "mean of each layer's heads"
         heading += f", {whose}: the share of attention that each word receives."
-        received = session.rows(RECEIVED, key | {"heads": [options.head] if options.head else heads})
+        received = session.rows(RECEIVED, key | {"heads": [settings.head] if settings.head else list(heads)})
         lines = [(f"layer {row['layer']}", [total / size for total in row["received"]]) for row in received]
-    if options.head and run["weights_problem"]:
+    if settings.head and run["weights_problem"]:
         heading += f" Not every weight can be shown. {run['weights_problem']}"
-    return Shown(heading, lines, [word["form"] for word in words], page, options.output and Path(options.output))
+    return Shown(heading, lines, [word["form"] for word in words], page, settings.output)
 
 
 def _sequence(session: Session, key: Row) -> Row:
@@ -105,13 +102,13 @@ def _sequence(session: Session, key: Row) -> Row:
     )
 
 
-def _heads(session: Session, options: ShowOptions) -> list[str]:
-    query = "SELECT layer || '-' || head AS name FROM heads WHERE run = ? ORDER BY layer, head"
-    heads = [row["name"] for row in session.rows(query, [options.run])]
-    if options.head is not None and options.head not in heads:
+def _heads(session: Session, settings: ShowSettings) -> dict[str, Head]:
+    query = "SELECT name, layer, head FROM heads WHERE run = ? ORDER BY layer, head"
+    heads = {row["name"]: (row["layer"], row["head"]) for row in session.rows(query, [settings.run])}
+    if settings.head is not None and settings.head not in heads:
         raise AttnwhError(
-            f"Run {options.run} has no head {options.head!r}. Give --head one as layer-head, from {heads[0]} "
-            f"to {heads[-1]}, among those in the relation `heads`."
+            f"Run {settings.run} has no head {settings.head!r}. Give --head one as layer-head, "
+            f"from {next(iter(heads))} to {next(reversed(heads))}, among those in the relation `heads`."
         )
     return heads
 
@@ -124,11 +121,3 @@ def _offered(heads: list[str], chosen: str | None, size: int) -> list[str]:
         return []
     layer = [head for head in heads if head.split("-")[0] == chosen.split("-")[0]]
     return layer if len(layer) * size**2 <= PAGE_CELLS else [chosen]
-
-
-def _weights(session: Session, key: Row, heads: list[str], size: int) -> np.ndarray:
-    """[head, src, dst], NaN where no weight is stored."""
-    cells = session.table(CELLS, key | {"heads": heads})
-    weights = np.full((len(heads), size, size), np.nan, np.float32)
-    weights[tuple(cells[axis].to_numpy() for axis in ("place", "src", "dst"))] = cells["weight"].to_numpy()
-    return weights

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from attnwh.analysis.heads import divergence
+from attnwh.analysis.heads import divergence, variability
+from attnwh.analysis.heads.settings import ChangeSettings
 from attnwh.analysis.heads.similarity import require_distributions
-from attnwh.analysis.heads.variability import measure
-from attnwh.analysis.options import ChangeOptions
 from attnwh.analysis.runs import weights
 from attnwh.analysis.runs.means import Means, documents
 from attnwh.analysis.runs.summary import Summary, summary
@@ -15,6 +14,7 @@ from attnwh.schema.results import HEAD_CHANGE
 from attnwh.schema.storing import storing
 from attnwh.support.errors import AttnwhError
 from attnwh.support.progress import progress
+from attnwh.support.settings import recorded
 
 FIRST_DIFFERENCE = """
     SELECT seq, idx, a.form AS ours, b.form AS theirs
@@ -27,16 +27,16 @@ BY_LAYER = """
     FROM head_change WHERE run = $run AND base_run = $base GROUP BY layer ORDER BY layer"""
 
 
-def change(session: Session, options: ChangeOptions) -> Summary:
-    run, base = session.folder.run(options.run), session.folder.run(options.base_run)
+def change(session: Session, settings: ChangeSettings) -> Summary:
+    run, base = session.folder.run(settings.run), session.folder.run(settings.base_run)
     _check_alike(session, run, base)
-    heads, base_heads = weights.whole_heads(session, run), weights.whole_heads(session, base)
+    heads, base_heads = weights.whole_heads(session, run.name), weights.whole_heads(session, base.name)
     if heads != base_heads and not (run.settings["mask"] and set(heads) < set(base_heads)):
         raise AttnwhError(
             f"Runs {run.name!r} and {base.name!r} hold different heads. Ingest both with the same options."
         )
     kept = [base_heads.index(head) for head in heads]  # all of them, unless a mask removed some
-    with storing(session.folder, run, f"change.{base.name}", options.settings(), [base]) as stage:
+    with storing(session.folder, run, f"change.{base.name}", recorded(settings), [base]) as stage:
         means = Means(documents(session, run))
         pairs = zip(weights.cells(run, heads), weights.cells(base, base_heads), strict=True)
         for (seq, n, ours), (_, _, theirs) in progress("Comparing", run.sequences, "seq", iterable=pairs):
@@ -44,7 +44,7 @@ def change(session: Session, options: ChangeOptions) -> Summary:
         jsd, stderr, sequences = means.result()
         query = "SELECT entropy FROM head_stats WHERE run = ? ORDER BY layer, head"
         after, before = (
-            np.array([session.table(query, [r.name])[0], measure(session, r)["variability"]]) for r in (run, base)
+            np.array([session.table(query, [r.name])[0], variability.of_heads(session, r)]) for r in (run, base)
         )
         before = before[:, kept]
         per_cent = 100 * (after / np.where(before > 0, before, np.nan) - 1)

@@ -12,21 +12,22 @@ from numpy.typing import NDArray
 from sklearn.manifold import MDS
 
 from attnwh.analysis.heads import divergence
-from attnwh.analysis.options import SimilarityOptions
+from attnwh.analysis.heads.settings import SimilaritySettings
 from attnwh.analysis.runs import weights
 from attnwh.analysis.runs.means import Means, documents
 from attnwh.analysis.runs.summary import Summary, summary
-from attnwh.ingest.extract.pooling import Floats
 from attnwh.queries.session import Session
 from attnwh.schema.folder import Run
 from attnwh.schema.heads import Head
 from attnwh.schema.results import HEAD_MAP, HEAD_SIMILARITY, LAYER_CLUSTERING
 from attnwh.schema.storing import storing
 from attnwh.schema.tables import SEQUENCES
+from attnwh.support.aliases import Floats
 from attnwh.support.devices import choose_device
 from attnwh.support.errors import AttnwhError
 from attnwh.support.executor import Advance, execute
 from attnwh.support.progress import progress
+from attnwh.support.settings import WorkerSettings, recorded
 
 BY_LAYER = "SELECT layer, jsd, clustering_index FROM layer_clustering WHERE run = $run ORDER BY layer"
 
@@ -36,18 +37,18 @@ def require_distributions(run: Run) -> None:
         raise AttnwhError(f"Run {run.name!r} has effective attention, which has no JSD. Use another --kind.")
 
 
-def similarity(session: Session, options: SimilarityOptions) -> Summary:
-    run = session.folder.run(options.run)
+def similarity(session: Session, settings: SimilaritySettings, workers: WorkerSettings) -> Summary:
+    run = session.folder.run(settings.run)
     require_distributions(run)
-    heads = weights.whole_heads(session, run)
+    heads = weights.whole_heads(session, run.name)
     if len(heads) < 3:
         raise AttnwhError(f"Run {run.name!r} has {len(heads)} heads, and a map needs three. Ingest more --heads.")
-    with storing(session.folder, run, "similarity", options.settings()) as stage, stage.part("all") as part:
+    with storing(session.folder, run, "similarity", recorded(settings)) as stage, stage.part("all") as part:
         means = Means(documents(session, run))
         shards = ((path, pq.ParquetFile(path).read(["seq"])[0].to_pylist()) for path in run.files(SEQUENCES))
         tasks = ((path, means.part(seqs)) for path, seqs in shards)
         with progress("Comparing", run.sequences, "seq") as bar:
-            for found in execute(partial(_compare, run, heads, options.device), tasks, options, bar.update):
+            for found in execute(partial(_compare, run, heads, settings.device), tasks, workers, bar.update):
                 means.merge(found)
         (jsd, cosine), (jsd_stderr, cosine_stderr), _ = means.result()
         layer, head = np.array(heads).T
@@ -64,7 +65,7 @@ def similarity(session: Session, options: SimilarityOptions) -> Summary:
             cosine=cosine[g, h],
             cosine_stderr=cosine_stderr[g, h],
         )
-        points, stress = _scaled(jsd, options.seed)
+        points, stress = _scaled(jsd, settings.seed)
         part.write_columns(HEAD_MAP, layer=layer, head=head, x=points[:, 0], y=points[:, 1], stress=stress)
         layers = np.unique(layer[g][layer[g] == layer[h]])
         within = np.array([jsd[g, h][(layer[g] == at) & (layer[h] == at)].mean() for at in layers])

@@ -2,29 +2,36 @@
 
 import pyarrow as pa
 
+from attnwh.analysis.runs import weights
 from attnwh.analysis.runs.summary import Summary, summary
-from attnwh.ingest.options import RunOptions
 from attnwh.queries.session import Session
 from attnwh.schema.folder import Run
 from attnwh.schema.results import HEAD_VARIABILITY
 from attnwh.schema.storing import storing
 from attnwh.support.progress import progress
+from attnwh.support.settings import OnRun, recorded
 
 BY_LAYER = """
     SELECT layer, avg(variability) AS variability, avg(variability_norm) AS variability_norm, avg(uniform) AS uniform
     FROM head_variability WHERE run = $run GROUP BY layer ORDER BY layer"""
 
 
-def variability(session: Session, options: RunOptions) -> Summary:
-    run = session.folder.run(options.run)
-    with storing(session.folder, run, "variability", options.settings()) as stage, stage.part("all") as part:
-        part.write(HEAD_VARIABILITY, [measure(session, run)])
+def variability(session: Session, settings: OnRun) -> Summary:
+    run = session.folder.run(settings.run)
+    with storing(session.folder, run, "variability", recorded(settings)) as stage, stage.part("all") as part:
+        part.write(HEAD_VARIABILITY, [_measure(session, run)])
     return summary(session, run.name, [HEAD_VARIABILITY], "Mean variability by layer:", BY_LAYER)
 
 
-def measure(session: Session, run: Run) -> pa.Table:
-    """A layer at a time, in order of layer and head."""
-    layers = session.table("SELECT DISTINCT layer FROM whole_heads(?) ORDER BY layer", [run.name])[0].to_pylist()
+def of_heads(session: Session, run: Run) -> pa.ChunkedArray:
+    """Each head's variability, in order of layer and head: as stored if `analyze variability` has run."""
+    stored = session.table("SELECT variability FROM head_variability WHERE run = ? ORDER BY layer, head", [run.name])
+    return (stored if len(stored) else _measure(session, run))["variability"]
+
+
+def _measure(session: Session, run: Run) -> pa.Table:
+    """The rows of `head_variability`, in order of layer and head. A query per layer keeps the memory small."""
+    layers = sorted({layer for layer, _ in weights.whole_heads(session, run.name)})
     query = "FROM measure_variability(?, ?) ORDER BY head"
     return pa.concat_tables(
         session.table(query, [run.name, n]) for n in progress("Variability", len(layers), "layer", iterable=layers)

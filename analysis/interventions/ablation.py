@@ -9,8 +9,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from attnwh.analysis.interventions.settings import AblateSettings
 from attnwh.analysis.interventions.task import Task, Trial
-from attnwh.analysis.options import AblateOptions
+from attnwh.analysis.runs.settings import ReplaySettings
 from attnwh.analysis.runs.summary import Summary, summary
 from attnwh.ingest.model.adapters import Adapter
 from attnwh.queries.session import Session
@@ -20,6 +21,7 @@ from attnwh.schema.results import ABLATION_SEQUENCES
 from attnwh.schema.storing import storing
 from attnwh.support.executor import Advance, execute
 from attnwh.support.progress import progress
+from attnwh.support.settings import WorkerSettings, recorded
 
 PART = 128  # sequences between two points at which the work can be resumed
 FIGURES = "accuracy_change, loss_change, loss_ci_low, loss_ci_high, intact_accuracy, sequences"
@@ -27,25 +29,25 @@ WORST = f"SELECT layer, head, {FIGURES} FROM head_ablation WHERE run = $run ORDE
 ONE = f"SELECT removed, {FIGURES} FROM ablations WHERE run = $run AND removed = $removed AND layer IS NULL"
 
 
-def ablate(session: Session, options: AblateOptions) -> Summary:
-    run = session.folder.run(options.run)
-    task = Task(session, run, options)
+def ablate(session: Session, settings: AblateSettings, replaying: ReplaySettings, workers: WorkerSettings) -> Summary:
+    run = session.folder.run(settings.run)
+    task = Task(session, run, settings, replaying)
     adapter = task.adapter
     sets = (
-        [parse_heads(options.heads, adapter.layers, adapter.heads)]
-        if options.heads
+        [parse_heads(settings.heads, adapter.layers, adapter.heads)]
+        if settings.heads
         else [[head] for head in adapter.active]
     )
-    name = f"ablation.{hashlib.sha256(head_names(sets[0]).encode()).hexdigest()[:12]}" if options.heads else "ablation"
+    name = f"ablation.{hashlib.sha256(head_names(sets[0]).encode()).hexdigest()[:12]}" if settings.heads else "ablation"
     seqs = list(task.docs)
-    with storing(session.folder, run, name, options.settings()) as stage:
+    with storing(session.folder, run, name, recorded(settings)) as stage:
         parts = [(stage.part(f"{at // PART:06d}"), seqs[at : at + PART]) for at in range(0, len(seqs), PART)]
         parts = [(part, chosen) for part, chosen in parts if not part.done]
-        stand_ins = mean_outputs(task) if options.method == "mean" else None
+        stand_ins = mean_outputs(task) if settings.method == "mean" else None
         tasks = ((part, task.only(chosen)) for part, chosen in parts)
         with progress("Ablating", len(sets) * sum(len(chosen) for _, chosen in parts), "pass") as bar:
-            deque(execute(partial(_write_part, sets, stand_ins, options), tasks, options, bar.update), maxlen=0)
-    if options.heads:
+            deque(execute(partial(_write_part, sets, stand_ins, settings), tasks, workers, bar.update), maxlen=0)
+    if settings.heads:
         return summary(
             session, run.name, ["ablations", ABLATION_SEQUENCES], "Without them:", ONE, removed=head_names(sets[0])
         )
@@ -53,18 +55,22 @@ def ablate(session: Session, options: AblateOptions) -> Summary:
 
 
 def _write_part(
-    sets: list[list[Head]], stand_ins: Tensor | None, options: AblateOptions, work: tuple[Part, Task], advance: Advance
+    sets: list[list[Head]],
+    stand_ins: Tensor | None,
+    settings: AblateSettings,
+    work: tuple[Part, Task],
+    advance: Advance,
 ) -> None:
     part, task = work
     trials = list(task.trials(task.docs))
     scores = np.concatenate([scored(task.adapter, trial, sets, stand_ins, advance) for trial in trials], axis=-1)
     intact, ablated = scores[0], scores[1:]
-    layer, head = np.array([[np.nan] * 2] if options.heads else [heads[0] for heads in sets]).T[:, :, None]
+    layer, head = np.array([[np.nan] * 2] if settings.heads else [heads[0] for heads in sets]).T[:, :, None]
     with part:
         part.write_columns(
             ABLATION_SEQUENCES,
             removed=np.array([head_names(heads) for heads in sets])[:, None],
-            method=options.method,
+            method=settings.method,
             layer=layer,
             head=head,
             seq=[seq for trial in trials for seq in trial.seqs],

@@ -7,18 +7,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from attnwh.analysis.interventions.settings import PruneSettings
 from attnwh.analysis.interventions.task import Task
-from attnwh.analysis.options import PruneOptions
 from attnwh.analysis.runs.means import Means
+from attnwh.analysis.runs.settings import ReplaySettings
 from attnwh.analysis.runs.summary import Summary, summary
-from attnwh.analysis.runs.words import Row
 from attnwh.ingest.model import masks
 from attnwh.queries.session import Session
 from attnwh.schema.heads import Head
 from attnwh.schema.results import HEAD_IMPORTANCE, PRUNING_CURVE
 from attnwh.schema.storing import storing
+from attnwh.support.aliases import Row
 from attnwh.support.errors import AttnwhError
 from attnwh.support.progress import progress
+from attnwh.support.settings import recorded
 
 CURVE = """
     SELECT removed, share, max(accuracy) FILTER (ordering = 'importance') AS accuracy,
@@ -26,22 +28,22 @@ CURVE = """
     FROM pruning_curve WHERE run = $run GROUP BY removed, share ORDER BY removed"""
 
 
-def prune(session: Session, options: PruneOptions) -> Summary:
-    run = session.folder.run(options.run)
-    task = Task(session, run, options)
+def prune(session: Session, settings: PruneSettings, replaying: ReplaySettings) -> Summary:
+    run = session.folder.run(settings.run)
+    task = Task(session, run, settings, replaying)
     heads = task.adapter.active
-    step = options.step or max(1, len(heads) // 12)
-    if (options.remove or 0) >= len(heads):
-        raise AttnwhError(f"--remove {options.remove}: the model has {len(heads)} heads. Leave at least one.")
+    step = settings.step or max(1, len(heads) // 12)
+    if (settings.remove or 0) >= len(heads):
+        raise AttnwhError(f"--remove {settings.remove}: the model has {len(heads)} heads. Leave at least one.")
     odd = set(list(dict.fromkeys(task.docs.values()))[::2])
     ranking, scoring = ({seq: doc for seq, doc in task.docs.items() if (doc in odd) == side} for side in (True, False))
     if not scoring:
         raise AttnwhError(f"Run {run.name!r} has one document, and importance and accuracy need one each. Ingest more.")
     counts = [*range(0, len(heads), step), len(heads)]
-    saving = session.folder.output(options.save_mask) if options.save_mask else nullcontext()
+    saving = session.folder.output(settings.save_mask) if settings.save_mask else nullcontext()
     with (
         saving as mask,
-        storing(session.folder, run, "pruning", options.settings()) as stage,
+        storing(session.folder, run, "pruning", recorded(settings)) as stage,
         stage.part("all") as part,
     ):
         intact = importance(task, ranking, [])
@@ -50,8 +52,8 @@ def prune(session: Session, options: PruneOptions) -> Summary:
             current = importance(task, ranking, order) if order else intact
             left = sorted((head for head in heads if head not in order), key=lambda h: current[h[0] - 1, h[1] - 1])
             order += left[: count - len(order)]
-        chance = np.random.default_rng(options.seed)
-        shuffled = [[heads[at] for at in chance.permutation(len(heads))] for _ in range(options.repeats)]
+        chance = np.random.default_rng(settings.seed)
+        shuffled = [[heads[at] for at in chance.permutation(len(heads))] for _ in range(settings.repeats)]
         curve = _curve(task, scoring, {"importance": [order], "random": shuffled}, counts)
         part.write_rows(PRUNING_CURVE, curve)
         layer, head = np.array(order).T
@@ -64,13 +66,13 @@ def prune(session: Session, options: PruneOptions) -> Summary:
             rank=ranks,
             sequences=len(ranking),
         )
-        spare = _spare([row for row in curve if row["ordering"] == "importance"], options.tolerance)
+        spare = _spare([row for row in curve if row["ordering"] == "importance"], settings.tolerance)
         if mask:
-            removed = order[: spare if options.remove is None else options.remove]
+            removed = order[: spare if settings.remove is None else settings.remove]
             masks.write(mask, sorted([*task.adapter.removed, *removed]), task.model.name)
     title = (
         f"{spare} of {len(heads)} heads ({spare / len(heads):.0%}) can go before accuracy first falls by more than "
-        f"{options.tolerance:g}. Ranked on {len(ranking):,} sequences, scored on {len(scoring):,} others:"
+        f"{settings.tolerance:g}. Ranked on {len(ranking):,} sequences, scored on {len(scoring):,} others:"
     )
     return summary(session, run.name, [HEAD_IMPORTANCE, PRUNING_CURVE], title, CURVE)
 
@@ -80,7 +82,7 @@ def importance(task: Task, seqs: Collection[int], removed: list[Head]) -> NDArra
     adapter = task.adapter.without(removed)
     total = np.zeros((adapter.layers, adapter.heads))
     for trial in task.trials(seqs):
-        total += adapter.gate_gradients(trial.inputs, trial.targets.loss).abs().sum(0).cpu().numpy()
+        total += adapter.gate_gradients(trial.inputs, trial.loss).abs().sum(0).cpu().numpy()
     norms = np.linalg.norm(total, axis=1, keepdims=True)
     return np.asarray(total / np.where(norms > 0, norms, 1))
 

@@ -5,9 +5,9 @@ from itertools import islice
 import numpy as np
 import torch
 
-from attnwh.analysis.options import TaskOptions
 from attnwh.analysis.runs import replay
 from attnwh.analysis.runs.means import Means, documents
+from attnwh.analysis.runs.settings import Limited, ReplaySettings
 from attnwh.analysis.runs.summary import Summary, summary
 from attnwh.ingest.extract.scoring import masked
 from attnwh.ingest.model.tokenizer import Tokenizer
@@ -16,6 +16,7 @@ from attnwh.schema.results import SALIENCY
 from attnwh.schema.storing import storing
 from attnwh.support.errors import AttnwhError
 from attnwh.support.progress import progress
+from attnwh.support.settings import recorded
 
 TARGETS = ["sep", "cls", "period or comma", "other"]
 BY_LAYER = """
@@ -25,18 +26,18 @@ BY_LAYER = """
     FROM saliency WHERE run = $run GROUP BY layer ORDER BY layer"""
 
 
-def saliency(session: Session, options: TaskOptions) -> Summary:
-    run = session.folder.run(options.run)
-    model = replay.model_of(run, options)
+def saliency(session: Session, settings: Limited, replaying: ReplaySettings) -> Summary:
+    run = session.folder.run(settings.run)
+    model = replay.model_of(run, replaying)
     if model.task != "masked":
         raise AttnwhError(f"{model.name} has no masked-language-model head. Use a pretrained encoder such as bert.")
-    docs = dict(islice(documents(session, run).items(), options.limit))
-    with storing(session.folder, run, "saliency", options.settings()) as stage, stage.part("all") as part:
+    docs = dict(islice(documents(session, run).items(), settings.limit))
+    with storing(session.folder, run, "saliency", recorded(settings)) as stage, stage.part("all") as part:
         means = Means(docs)
         with progress("Differentiating", len(docs), "seq") as bar:
-            for batch, shard in replay.replayed(run, model, options, docs):
-                inputs, targets = masked(model, batch, options.seed)
-                states, weights = model.adapter.gradients(inputs, lambda output: targets.loss(output).sum())  # noqa: B023
+            for batch, shard in replay.replayed(run, model, replaying, docs):
+                inputs, targets = masked(model, batch, settings.seed)
+                states, weights = model.adapter.gradients(inputs, lambda output: targets.loss(output.logits).sum())  # noqa: B023
                 for row, (seq, place) in enumerate(zip(batch.seqs, batch.places, strict=True)):
                     by_state = torch.stack([layer[row, place].norm(dim=-1) for layer in states])  # [layer, token]
                     by_weight = torch.stack([layer[row, :, place, place].abs().mean((0, 1)) for layer in weights])

@@ -3,21 +3,21 @@
 import copy
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from attnwh.analysis.options import TaskOptions
 from attnwh.analysis.runs import replay
 from attnwh.analysis.runs.means import documents
+from attnwh.analysis.runs.settings import Limited, ReplaySettings
 from attnwh.ingest.encode.batches import Batch
 from attnwh.ingest.extract import scoring
-from attnwh.ingest.extract.labels import names_of
 from attnwh.ingest.extract.scoring import Targets
 from attnwh.ingest.model.adapters import Adapter
-from attnwh.ingest.model.checkpoints import Model
+from attnwh.ingest.model.model import Model
 from attnwh.ingest.model.model_ref import ModelRef
 from attnwh.queries.session import Session
 from attnwh.schema.folder import Run
@@ -32,20 +32,23 @@ class Trial:
     inputs: dict[str, Tensor]
     targets: Targets
 
+    def loss(self, output: Any) -> Tensor:
+        return self.targets.loss(output.logits)
+
     def score(self, adapter: Adapter) -> NDArray[np.float32]:
         """[loss or accuracy, sequence]"""
         with torch.inference_mode():
-            output = adapter.forward(self.inputs)
-            return torch.stack([self.targets.loss(output), self.targets.accuracy(output)]).cpu().numpy()
+            logits = adapter.forward(self.inputs).logits
+            return torch.stack([self.targets.loss(logits), self.targets.accuracy(logits)]).cpu().numpy()
 
 
 class Task:
-    def __init__(self, session: Session, run: Run, options: TaskOptions) -> None:
-        self.run, self.options, self.labels = run, options, dict[int, int]()
-        self._portable = ModelRef(replay.model_of(run, options), replay.model_options(run, options))
+    def __init__(self, session: Session, run: Run, settings: Limited, replaying: ReplaySettings) -> None:
+        self.run, self.seed, self.replaying, self.labels = run, settings.seed, replaying, dict[int, int]()
+        self._ref = ModelRef(replay.model_of(run, replaying), replay.model_settings(run, replaying))
         docs = documents(session, run)
         if self.model.classifies:
-            names = names_of(self.adapter.model.config.id2label)
+            names = self.model.labels
             query = "SELECT seq, expected FROM predictions WHERE run = ? AND expected IS NOT NULL"
             self.labels = {row["seq"]: names.index(row["expected"]) for row in session.rows(query, [run.name])}
             if not (docs := {seq: doc for seq, doc in docs.items() if seq in self.labels}):
@@ -55,11 +58,11 @@ class Task:
                 f"{self.model.name} is neither a classifier nor a masked or causal language model, "
                 "so it has no score here. Train a classifier with `attnwh finetune`."
             )
-        self.docs = dict(list(docs.items())[: options.limit])  # of the sequences that are scored
+        self.docs = dict(list(docs.items())[: settings.limit])  # of the sequences that are scored
 
     @property
     def model(self) -> Model:
-        return self._portable.model
+        return self._ref.model
 
     @property
     def adapter(self) -> Adapter:
@@ -73,14 +76,13 @@ class Task:
         return other
 
     def trials(self, seqs: Collection[int]) -> Iterator[Trial]:
-        for batch, _ in replay.replayed(self.run, self.model, self.options, set(seqs)):
+        for batch, _ in replay.replayed(self.run, self.model, self.replaying, set(seqs)):
             yield Trial(batch.seqs, *self._prepared(batch))
 
     def _prepared(self, batch: Batch) -> tuple[dict[str, Tensor], Targets]:
         if self.labels:
-            return batch.inputs, Targets(
-                torch.tensor([self.labels[seq] for seq in batch.seqs], device=self.adapter.device)
-            )
+            ids = torch.tensor([self.labels[seq] for seq in batch.seqs], device=self.adapter.device)
+            return batch.inputs, Targets(ids)
         if self.adapter.causal:
             return batch.inputs, scoring.next_tokens(batch)
-        return scoring.masked(self.model, batch, self.options.seed)
+        return scoring.masked(self.model, batch, self.seed)

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 
 from attnwh.analysis.probes.mentions import head_word, mentions
 from attnwh.analysis.runs.summary import Summary, summary
-from attnwh.analysis.runs.words import Row, by_sequence
-from attnwh.ingest.options import RunOptions
+from attnwh.analysis.runs.words import by_sequence
 from attnwh.queries.session import Session
 from attnwh.schema.results import ANAPHORS
 from attnwh.schema.storing import storing
+from attnwh.support.aliases import Row
 from attnwh.support.errors import AttnwhError
 from attnwh.support.progress import progress
+from attnwh.support.settings import OnRun, recorded
 
 TYPES = {"PRON": "pronoun", "DET": "pronoun", "PROPN": "proper"}
 BEST = """
@@ -19,9 +20,9 @@ BEST = """
     QUALIFY row_number() OVER (PARTITION BY mention_type ORDER BY accuracy DESC, layer, head) = 1 ORDER BY n DESC"""
 
 
-def coref(session: Session, options: RunOptions) -> Summary:
-    run = session.folder.run(options.run)
-    with storing(session.folder, run, "coref", options.settings()) as stage, stage.part("all") as part:
+def coref(session: Session, settings: OnRun) -> Summary:
+    run = session.folder.run(settings.run)
+    with storing(session.folder, run, "coref", recorded(settings)) as stage, stage.part("all") as part:
         sequences = by_sequence(run, "form", "upos", "parent_word", "misc")
         sequences = progress("Finding mentions", run.sequences, "seq", iterable=sequences)
         if not (rows := [{"seq": seq} | row for seq, words in sequences for row in _anaphors(words)]):

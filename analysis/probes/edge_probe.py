@@ -10,19 +10,21 @@ from numpy.typing import NDArray
 from sklearn.metrics import f1_score
 from torch import Tensor, nn
 
-from attnwh.analysis.options import EdgeProbeOptions
 from attnwh.analysis.probes import span_examples
+from attnwh.analysis.probes.settings import EdgeProbeSettings
 from attnwh.analysis.probes.span_examples import Example
 from attnwh.analysis.runs import replay, splits
+from attnwh.analysis.runs.settings import ReplaySettings
 from attnwh.analysis.runs.summary import Summary, summary
-from attnwh.ingest.extract.pooling import Floats
 from attnwh.ingest.model.onednn import fast_products
 from attnwh.queries.session import Session
 from attnwh.schema.folder import Run
 from attnwh.schema.results import EDGE_PROBE
 from attnwh.schema.storing import storing
+from attnwh.support.aliases import Floats
 from attnwh.support.errors import AttnwhError
 from attnwh.support.progress import progress
+from attnwh.support.settings import recorded
 
 HIDDEN, BATCH, EPOCHS, LEAST_STEPS = 128, 128, 12, 100
 BY_LAYER = """
@@ -37,35 +39,35 @@ NEEDS = {
 }
 
 
-def edge_probe(session: Session, options: EdgeProbeOptions) -> Summary:
-    run = session.folder.run(options.run)
-    held_out = splits.test_run(session, run, options.test_run)
-    train = splits.split(session, run, False, bool(options.test_run))
-    test = splits.unseen(session, train, splits.split(session, held_out, True, bool(options.test_run)))
-    task = options.task or "+".join(filter(None, (options.span, options.second_span)))
+def edge_probe(session: Session, settings: EdgeProbeSettings, replaying: ReplaySettings) -> Summary:
+    run = session.folder.run(settings.run)
+    held_out = splits.test_run(session, run, settings.test_run)
+    train = splits.split(session, run, False, bool(settings.test_run))
+    test = splits.unseen(session, train, splits.split(session, held_out, True, bool(settings.test_run)))
+    task = settings.task or "+".join(filter(None, (settings.span, settings.second_span)))
     found = {
-        each.name: span_examples.examples(session, each, options)
+        each.name: span_examples.examples(session, each, settings)
         for each in {run.name: run, held_out.name: held_out}.values()
     }
     sides = [{seq: own for seq, own in found[side.run.name].items() if seq in side.docs} for side in (train, test)]
     known, wanted = ([example.label for own in side.values() for example in own] for side in sides)
     if len(set(known)) < 2 or not wanted:
-        remedy = f"Ingest {NEEDS[task]}." if options.task else "Give the spans, or their sequences, a label."
+        remedy = f"Ingest {NEEDS[task]}." if settings.task else "Give the spans, or their sequences, a label."
         raise AttnwhError(f"Run {run.name!r} has too few labelled examples of {task} to train and test on. {remedy}")
-    name = f"edge-probe.{task if options.task else task.encode().hex()[:64]}"
-    with storing(session.folder, run, name, options.settings(), [held_out]) as stage, stage.part("all") as part:
+    name = f"edge-probe.{task if settings.task else task.encode().hex()[:64]}"
+    with storing(session.folder, run, name, recorded(settings), [held_out]) as stage, stage.part("all") as part:
         x, test_x = (
-            _vectors(side.run, own, options, part.scratch / f"{n}.npy")
+            _vectors(side.run, own, replaying, part.scratch / f"{n}.npy")
             for n, (side, own) in enumerate(zip((train, test), sides, strict=True))
         )
         names = np.array(sorted(set(known)))
         y = torch.from_numpy(np.searchsorted(names, known))
-        chance = np.random.default_rng(options.seed)
+        chance = np.random.default_rng(settings.seed)
         shuffled, test_shuffled = y[chance.permutation(len(y))], list(chance.permutation(wanted))
         majority = _macro_f1(wanted, [Counter(known).most_common(1)[0][0]] * len(wanted))
         rows = []
         for layer in progress("Probing", len(x), "layer", iterable=range(len(x))):
-            real, control = (names[_predict(x[layer], given, test_x[layer], options.seed)] for given in (y, shuffled))
+            real, control = (names[_predict(x[layer], given, test_x[layer], settings.seed)] for given in (y, shuffled))
             rows.append(
                 {
                     "task": task,
@@ -80,12 +82,11 @@ def edge_probe(session: Session, options: EdgeProbeOptions) -> Summary:
     return summary(session, run.name, [EDGE_PROBE], f"Macro F1 on held-out {task}:", BY_LAYER, task=task)
 
 
-def _vectors(run: Run, examples: dict[int, list[Example]], options: EdgeProbeOptions, path: Path) -> Floats:
+def _vectors(run: Run, examples: dict[int, list[Example]], replaying: ReplaySettings, path: Path) -> Floats:
     """[layer, example, width], on disk. A span is its words' mean; two come side by side with their product."""
     ends = dict(zip(examples, np.cumsum([len(own) for own in examples.values()]).tolist(), strict=True))
     vectors = None
-    states = replay.word_states(run, replay.model_of(run, options), options, examples)
-    for seq, found in progress("Hidden states", len(examples), "seq", iterable=states):
+    for seq, found in replay.word_states(run, replay.model_of(run, replaying), replaying, examples):
         pooled = [[found[:, span].mean(1) for span in example.spans] for example in examples[seq]]
         rows = np.stack([np.concatenate([*p, p[0] * p[1]] if len(p) == 2 else p, axis=1) for p in pooled], axis=1)
         if vectors is None:

@@ -11,18 +11,18 @@ from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
 from sklearn.metrics import silhouette_score
 
-from attnwh.analysis.options import LayersOptions
 from attnwh.analysis.probes import span_examples
+from attnwh.analysis.probes.settings import LayersSettings
 from attnwh.analysis.runs import replay
+from attnwh.analysis.runs.settings import ReplaySettings
 from attnwh.analysis.runs.summary import Summary, summary
-from attnwh.analysis.runs.words import Row
 from attnwh.ingest.corpus.records import ANSWER, FACT, OTHER_SENTENCE, PREDICTED_ANSWER, QUESTION
-from attnwh.ingest.extract.pooling import Floats
 from attnwh.queries.session import Session
 from attnwh.schema.results import LAYER_POINTS, LAYER_SEQUENCES
 from attnwh.schema.storing import storing
+from attnwh.support.aliases import Floats, Row
 from attnwh.support.errors import AttnwhError, note
-from attnwh.support.progress import progress
+from attnwh.support.settings import recorded
 
 ROLES = (ANSWER, PREDICTED_ANSWER, QUESTION, FACT)  # a word with several has the first
 DRAWN, MOST_CLUSTERS = 3, 8
@@ -35,28 +35,26 @@ BY_LAYER = """
 CLUSTERS = "SELECT seq, layer, max(cluster) AS clusters FROM layer_points WHERE run = $run GROUP BY ALL ORDER BY ALL"
 
 
-def layers(session: Session, options: LayersOptions) -> Summary:
-    run = session.folder.run(options.run)
+def layers(session: Session, settings: LayersSettings, replaying: ReplaySettings) -> Summary:
+    run = session.folder.run(settings.run)
     known = {
         seq: ([word["idx"] for word in words if word["idx"] is not None], [span for span in spans if span["idx"]])
         for seq, words, spans in span_examples.sequences(session, run)
     }
-    drawn = list(options.seq) or list(islice(known, DRAWN))
+    drawn = list(settings.seq) or list(islice(known, DRAWN))
     if absent := [seq for seq in drawn if len(known.get(seq, [[]])[0]) < 3]:
         raise AttnwhError(f"Run {run.name!r} has no seq {absent[0]} of three words or more. Choose another --seq.")
     asking = (seq for seq, (_, spans) in known.items() if any(span["name"] == QUESTION for span in spans))
-    questions, model = set(islice(asking, options.limit)), replay.model_of(run, options)
+    questions, model = set(islice(asking, settings.limit)), replay.model_of(run, replaying)
     if questions and model.task != "qa":
         note(f"{model.name} has no question-answering head, so no word has the role of predicted answer.")
-    with storing(session.folder, run, "layers", options.settings()) as stage, stage.part("all") as part:
+    with storing(session.folder, run, "layers", recorded(settings)) as stage, stage.part("all") as part:
         points: list[Row] = []
         figures: list[Row] = []
         seqs = questions.union(drawn)
-        for seq, states in progress(
-            "Hidden states", len(seqs), "seq", iterable=replay.word_states(run, model, options, seqs)
-        ):
+        for seq, states in replay.word_states(run, model, replaying, seqs):
             if seq in drawn:
-                points += [row | {"seq": seq} for row in _points(states, *known[seq], options)]
+                points += [row | {"seq": seq} for row in _points(states, *known[seq], settings)]
             if seq in questions:
                 figures += [row | {"seq": seq} for row in _figures(states, *known[seq])]
         part.write_rows(LAYER_POINTS, points)
@@ -68,14 +66,14 @@ def layers(session: Session, options: LayersOptions) -> Summary:
     return summary(session, run.name, [LAYER_POINTS, "layer_phases"], "By layer, where 0 is the embeddings:", BY_LAYER)
 
 
-def _points(states: Floats, idx: list[int], spans: list[Row], options: LayersOptions) -> Iterator[Row]:
+def _points(states: Floats, idx: list[int], spans: list[Row], settings: LayersSettings) -> Iterator[Row]:
     """Each layer's plane is turned or mirrored to lie nearest the one before."""
     roles = {at: role for role in reversed(ROLES) for span in spans if span["name"] == role for at in span["idx"]}
     previous = None
     for layer, vectors in enumerate(states[:, idx]):
         plane = PCA(2, svd_solver="full").fit_transform(vectors.astype(float))
         previous = plane = plane if previous is None else plane @ orthogonal_procrustes(plane, previous)[0]
-        for at, (x, y), cluster in zip(idx, plane, _clusters(plane, options), strict=True):
+        for at, (x, y), cluster in zip(idx, plane, _clusters(plane, settings), strict=True):
             yield {
                 "layer": layer,
                 "idx": at,
@@ -86,10 +84,10 @@ def _points(states: Floats, idx: list[int], spans: list[Row], options: LayersOpt
             }
 
 
-def _clusters(plane: NDArray[Any], options: LayersOptions) -> NDArray[Any]:
+def _clusters(plane: NDArray[Any], settings: LayersSettings) -> NDArray[Any]:
     distinct = len(np.unique(plane.round(6), axis=0))
-    sizes = [min(options.k, distinct)] if options.k else range(2, min(MOST_CLUSTERS, distinct - 1) + 1) or [1]
-    found = [KMeans(k, n_init=4, random_state=options.seed).fit_predict(plane) for k in sizes]
+    sizes = [min(settings.k, distinct)] if settings.k else range(2, min(MOST_CLUSTERS, distinct - 1) + 1) or [1]
+    found = [KMeans(k, n_init=4, random_state=settings.seed).fit_predict(plane) for k in sizes]
     return np.asarray(found[0] if len(found) == 1 else max(found, key=lambda labels: silhouette_score(plane, labels)))
 
 

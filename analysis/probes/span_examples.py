@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
 
-from attnwh.analysis.options import EdgeProbeOptions
 from attnwh.analysis.probes.mentions import mentions
-from attnwh.analysis.runs.words import Row, by_sequence
+from attnwh.analysis.probes.settings import EdgeProbeSettings
+from attnwh.analysis.runs.words import by_sequence
 from attnwh.ingest.corpus.records import FACT, OTHER_SENTENCE, QUESTION
 from attnwh.queries.session import Session
 from attnwh.schema.folder import Run
+from attnwh.support.aliases import Row
 
 NAMED = {"entities": ("entity", None), "relations": ("e1", "e2")}
 
@@ -36,22 +37,22 @@ def sequences(session: Session, run: Run, *columns: str) -> Iterator[tuple[int, 
         yield seq, words, spans.pop(seq)
 
 
-def examples(session: Session, run: Run, options: EdgeProbeOptions) -> dict[int, list[Example]]:
+def examples(session: Session, run: Run, settings: EdgeProbeSettings) -> dict[int, list[Example]]:
     """By seq. A span that was truncated away makes no example."""
     labels = {
         row["seq"]: row["label"] for row in session.rows("SELECT seq, label FROM sequences WHERE run = ?", [run.name])
     }
     found = {}
     for seq, words, spans in sequences(session, run, "misc"):
-        if options.task == "coreference":
-            own = _coreference(words, random.Random(f"{options.seed} {seq}"))
-        elif options.task == "supporting-facts":
+        if settings.task == "coreference":
+            own = _coreference(words, random.Random(f"{settings.seed} {seq}"))
+        elif settings.task == "supporting-facts":
             pairs = product(_named(spans, QUESTION), _named(spans, FACT) + _named(spans, OTHER_SENTENCE))
             own = [Example((question["idx"], sentence["idx"]), sentence["name"]) for question, sentence in pairs]
-        elif options.task == "question-type":
+        elif settings.task == "question-type":
             own = [Example((_positions(words),), labels[seq])]
         else:
-            names = NAMED.get(options.task or "", (options.span, options.second_span))
+            names = NAMED.get(settings.task or "", (settings.span, settings.second_span))
             groups = product(*(_named(spans, name) for name in names if name))
             own = [Example(tuple(span["idx"] for span in group), group[0]["label"] or labels[seq]) for group in groups]
         found[seq] = [example for example in own if example.label is not None and all(example.spans)]

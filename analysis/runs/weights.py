@@ -1,4 +1,8 @@
-"""A run's stored weights, one sequence at a time, in memory that does not grow with the corpus."""
+"""A run's stored weights as arrays: `matrices` looks up one sequence, and `cells` streams them all.
+
+The lookup is a query, so it serves sparse runs and exported files too. The stream reads the weights alone, straight
+out of the files, which is seven times faster than a query that brings their keys along.
+"""
 
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -7,18 +11,32 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 
-from attnwh.ingest.extract.pooling import Floats
 from attnwh.queries.session import Session
 from attnwh.schema import tables
 from attnwh.schema.folder import Run
 from attnwh.schema.heads import Head
+from attnwh.support.aliases import Floats
 from attnwh.support.errors import AttnwhError
 
 
-def whole_heads(session: Session, run: Run) -> list[Head]:
+def whole_heads(session: Session, run: str) -> list[Head]:
     """The run's heads in order, or an error if it lacks some of their weights."""
-    rows = session.rows("SELECT layer, head FROM whole_heads(?) ORDER BY layer, head", [run.name])
+    rows = session.rows("SELECT layer, head FROM whole_heads(?) ORDER BY layer, head", [run])
     return [(row["layer"], row["head"]) for row in rows]
+
+
+def matrices(session: Session, run: str, seq: int, heads: list[Head], n: int) -> Floats:
+    """One sequence of n positions as [head, src, dst], with NaN where no weight is stored."""
+    layers, numbers = (list(column) for column in zip(*heads, strict=True))
+    place = np.full((max(layers) + 1, max(numbers) + 1), -1)  # of each head among `heads`
+    place[layers, numbers] = range(len(heads))
+    found = np.full((len(heads), n, n), np.nan, np.float32)
+    query = "SELECT layer, head, src, dst, weight FROM attention WHERE run = ? AND seq = ? AND layer IN ? AND head IN ?"
+    for batch in session.stream(query, [run, seq, sorted(set(layers)), sorted(set(numbers))]).batches:
+        layer, head, src, dst, weight = (column.to_numpy() for column in batch.columns)
+        wanted = (at := place[layer, head]) >= 0
+        found[at[wanted], src[wanted], dst[wanted]] = weight[wanted]
+    return found
 
 
 def cells(run: Run, heads: list[Head], shards: list[Path] | None = None) -> Iterator[tuple[int, int, Floats]]:
@@ -43,9 +61,9 @@ def square(weights: Floats, n: int) -> Floats:
     """[head, cell] as [head, src, dst], with 0 where a causal mask hides a cell."""
     if weights.shape[1] == n * n:
         return weights.reshape(-1, n, n)
-    matrices = np.zeros((len(weights), n, n), np.float32)
-    matrices[:, np.tri(n, dtype=bool)] = weights
-    return matrices
+    whole = np.zeros((len(weights), n, n), np.float32)
+    whole[:, np.tri(n, dtype=bool)] = weights
+    return whole
 
 
 def _blocks(paths: list[Path], counts: list[int]) -> Iterator[Floats]:

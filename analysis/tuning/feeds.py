@@ -1,33 +1,30 @@
 """The thesis's way to shorten a feed that is longer than the model (2.4.2): drop posts that look irrelevant."""
 
 from dataclasses import replace
-from typing import Any
 
 import torch
 
-from attnwh.analysis.options import FinetuneOptions
+from attnwh.analysis.tuning.settings import FilterSettings
 from attnwh.ingest.corpus import annotation
 from attnwh.ingest.corpus.records import Record
 from attnwh.ingest.encode.batches import batches
 from attnwh.ingest.encode.encoding import encode
-from attnwh.ingest.extract.labels import names_of
+from attnwh.ingest.encode.settings import EncodeSettings
 from attnwh.ingest.model import checkpoints
-from attnwh.ingest.options import IngestOptions
+from attnwh.ingest.model.settings import LoadSettings, ModelSettings
 from attnwh.support.errors import AttnwhError
 
 
 class PostFilter:
-    def __init__(self, options: FinetuneOptions) -> None:
-        self.options = options
-        shared: dict[str, Any] = {"device": options.device, "trust_remote_code": options.trust_remote_code}
-        self.feeding = IngestOptions(options.filter_model, too_long="truncate", **shared)
-        self.model = checkpoints.load(self.feeding)
+    def __init__(self, settings: FilterSettings, loading: LoadSettings, batch_tokens: int | None) -> None:
+        self.settings, self.feeding = settings, EncodeSettings(too_long="truncate", batch_tokens=batch_tokens)
+        self.model = checkpoints.load(ModelSettings(settings.filter_model, **vars(loading)))
         if not self.model.classifies:
-            raise AttnwhError(f"--filter-model {options.filter_model} is not a classifier. Give one that is.")
-        names = names_of(self.model.adapter.model.config.id2label)
-        if options.filter_keep not in names:
+            raise AttnwhError(f"--filter-model {settings.filter_model} is not a classifier. Give one that is.")
+        names = self.model.labels
+        if settings.filter_keep not in names:
             raise AttnwhError(f"Give --filter-keep the label of the posts that matter, one of {', '.join(names)}.")
-        self.relevant = names.index(options.filter_keep)
+        self.relevant = names.index(settings.filter_keep)
 
     def __call__(self, feed: Record) -> Record:
         """A post is a line. Of those that get another label, the share that is least relevant goes."""
@@ -36,13 +33,13 @@ class PostFilter:
         )
         inputs = {n: encode(post, self.model, self.feeding).alignment for n, post in enumerate(posts) if not post.skip}
         irrelevant = []
-        for batch in batches(self.model.adapter, inputs, self.options.batch_tokens):
+        for batch in batches(self.model.adapter, inputs, self.feeding.batch_tokens):
             with torch.inference_mode():
                 chances = self.model.adapter.forward(batch.inputs).logits.float().softmax(-1)
             rows = zip(batch.seqs, chances, strict=True)
             irrelevant += [(float(row[self.relevant]), n) for n, row in rows if row.argmax() != self.relevant]
         dropped = {
-            n for _, n in sorted(irrelevant)[: min(int(self.options.filter_share * len(irrelevant)), len(inputs) - 1)]
+            n for _, n in sorted(irrelevant)[: min(int(self.settings.filter_share * len(irrelevant)), len(inputs) - 1)]
         }
         shorter = replace(
             feed, text="\n".join(p.text for n, p in enumerate(posts) if n not in dropped), words=None, spans=[]

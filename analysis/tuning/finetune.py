@@ -7,13 +7,17 @@ from typing import Any
 
 import filelock
 
-from attnwh.analysis.options import FinetuneOptions
-from attnwh.analysis.tuning import examples, training
-from attnwh.analysis.tuning.goals import Classification, Extraction
+from attnwh.analysis.tuning import examples, goals, training
+from attnwh.analysis.tuning.feeds import PostFilter
+from attnwh.analysis.tuning.settings import FilterSettings, FinetuneSettings
+from attnwh.ingest.corpus.settings import AnnotatorSettings, CorpusSettings, ReadSettings, SelectSettings
+from attnwh.ingest.encode.encoding import Encoded
 from attnwh.ingest.model import checkpoints
 from attnwh.ingest.model.load_messages import quiet
+from attnwh.ingest.model.settings import LoadSettings, ModelSettings
 from attnwh.support import files
 from attnwh.support.errors import AttnwhError, note
+from attnwh.support.settings import recorded
 
 RECORD = "finetune.json"
 
@@ -36,22 +40,25 @@ class Finetuned:
         )
 
 
-def finetune(options: FinetuneOptions) -> Finetuned:
-    output = Path(options.output).expanduser().resolve()
+def finetune(
+    settings: FinetuneSettings, model: ModelSettings, read: ReadSettings, select: SelectSettings, posts: FilterSettings
+) -> Finetuned:
+    output = settings.output.expanduser().resolve()
     if output.exists() and not (output / RECORD).exists() and (output.is_file() or any(output.iterdir())):
         raise AttnwhError(f"{output} exists, and finetune did not write it. Choose another --output.")
-    base = checkpoints.load(options)
-    data = examples.load(base, options)
-    goal = Extraction(data) if data.task == "qa" else Classification(data)
-    identity = {"model_hash": base.hash, "corpus_hashes": data.hashes, **options.settings()}
+    base = checkpoints.load(model)
+    shorten = PostFilter(posts, model.only(LoadSettings), settings.batch_tokens) if posts.filter_model else None
+    data = examples.load(base, CorpusSettings(read, select, AnnotatorSettings(annotator="none")), settings, shorten)
+    goal = goals.extraction(data) if data.task == "qa" else goals.classification(data)
+    identity = {"model_hash": base.hash, "corpus_hashes": data.hashes, **recorded(settings, model, read, select, posts)}
     work = output.with_name(f"{output.name}.unfinished")
     work.mkdir(parents=True, exist_ok=True)
     try:
         with filelock.FileLock(work / "lock", blocking=False):
-            if _is_wanted(output, work, identity, options.replace):
+            if _is_wanted(output, work, identity, settings.replace):
                 files.write_json(work / RECORD, {"identity": identity})
-                network = checkpoints.with_new_head(options, goal.task, **goal.config)
-                accuracy = training.train(network, goal, data, work, options)
+                network = checkpoints.with_new_head(model, goal.task, **goal.config)
+                accuracy = training.train(network, goal, data, work, settings)
                 files.remove(work / "done")
                 with quiet():
                     network.save_pretrained(work / "done")
@@ -59,18 +66,16 @@ def finetune(options: FinetuneOptions) -> Finetuned:
                 files.write_json(
                     work / "done" / RECORD, {"identity": identity, "base": base.name, "accuracy": accuracy}
                 )
-                if output.exists():
-                    files.remove(work / "old")
-                    output.rename(work / "old")
-                (work / "done").rename(output)
+                files.remove(work / "old")
+                files.publish(work / "done", output, aside=work / "old")
                 (work / RECORD).unlink()
     except filelock.Timeout:
         raise AttnwhError(f"Another attnwh is training into {output}. Wait for it.") from None
     finally:
         if not (work / RECORD).exists():
             files.remove(work)
-    if options.save_validation:
-        _save(Path(options.save_validation), data.validation)
+    if settings.save_validation:
+        _save(settings.save_validation, data.validation)
     accuracy = files.read_json(output / RECORD)["accuracy"]
     return Finetuned(output, len(data.train), len(data.validation), accuracy, goal.baseline, dict(data.notes))
 
@@ -89,20 +94,10 @@ def _is_wanted(output: Path, work: Path, identity: dict[str, Any], replace: bool
     return replace or not done
 
 
-def _save(path: Path, validation: list[examples.Example]) -> None:
+def _save(path: Path, validation: list[Encoded]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with files.replacing(path) as temporary, temporary.open("w", encoding="utf-8") as file:
         for record in (example.record for example in validation):
             texts = zip(("text", "text_pair"), (record.text[start:end] for start, end in record.parts), strict=False)
-            file.write(
-                json.dumps(
-                    {
-                        "id": record.source_id,
-                        "doc": record.doc,
-                        **dict(texts),
-                        "label": record.label,
-                        "spans": [asdict(span) for span in record.spans],
-                    }
-                )
-                + "\n"
-            )
+            row = {"id": record.source_id, "doc": record.doc, **dict(texts), "label": record.label}
+            print(json.dumps(row | {"spans": [asdict(span) for span in record.spans]}), file=file)

@@ -3,14 +3,15 @@
 import math
 import random
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import torch
 import transformers
 
-from attnwh.analysis.options import FinetuneOptions
 from attnwh.analysis.tuning.examples import Examples
 from attnwh.analysis.tuning.goals import Goal
+from attnwh.analysis.tuning.settings import FinetuneSettings
 from attnwh.ingest.encode.batches import batches, pad
 from attnwh.ingest.model.adapters import family_of
 from attnwh.ingest.model.load_messages import quiet
@@ -23,28 +24,28 @@ WARMUP, DECAY = 0.1, 0.01
 POOL = 50  # batches that are sorted by length together
 
 
-def train(network: Any, goal: Goal, data: Examples, work: Path, options: FinetuneOptions) -> float:
+def train(network: Any, goal: Goal, data: Examples, work: Path, settings: FinetuneSettings) -> float:
     """AdamW with a rate that rises and falls linearly. Returns the validation accuracy."""
-    device = choose_device(options.device)
+    device = choose_device(settings.device)
     adapter = family_of(network.config)(network.to(device).eval())
 
     # The Trainer shuffles whole batches. Its own grouping by length would not repeat its order on resuming.
-    items: Any = [{"batch": batch} for batch in _by_length(data, options)]
+    items: Any = [{"batch": batch} for batch in _by_length(data, settings)]
+    right_answers = goal.outputs(dict(enumerate(data.train)))
 
     def collate(drawn: list[dict[str, Any]]) -> dict[str, torch.Tensor]:
         batch = pad(adapter, {at: data.train[at].alignment for item in drawn for at in item["batch"]})
-        targets = [goal.targets(data.train[at], place) for at, place in zip(batch.seqs, batch.places, strict=True)]
-        return batch.inputs | {name: torch.tensor([each[name] for each in targets]) for name in targets[0]}
+        return batch.inputs | right_answers.targets(batch)
 
     arguments = transformers.TrainingArguments(
         output_dir=str(work),
-        num_train_epochs=options.epochs,
-        learning_rate=options.learning_rate,
+        num_train_epochs=settings.epochs,
+        learning_rate=settings.learning_rate,
         per_device_train_batch_size=1,
-        warmup_steps=math.ceil(WARMUP * options.epochs * len(items)),
+        warmup_steps=math.ceil(WARMUP * settings.epochs * len(items)),
         weight_decay=DECAY,
-        seed=options.seed,
-        save_steps=options.save_steps,
+        seed=settings.seed,
+        save_steps=settings.save_steps,
         save_total_limit=2,
         use_cpu=device.type == "cpu",
         report_to="none",
@@ -61,21 +62,17 @@ def train(network: Any, goal: Goal, data: Examples, work: Path, options: Finetun
     if not all(parameter.isfinite().all() for parameter in network.parameters()):
         raise AttnwhError("Training diverged. Lower --learning-rate, and pass --replace.")
     network.eval()
-    right = 0
-    for batch in batches(
-        adapter, dict(enumerate(example.alignment for example in data.validation)), options.batch_tokens
-    ):
+    outputs = goal.outputs(dict(enumerate(data.validation)))
+    for batch in batches(adapter, {at: item.alignment for at, item in outputs.encoded.items()}, settings.batch_tokens):
         with torch.inference_mode():
-            output = adapter.forward(batch.inputs)
-        for row, (at, place) in enumerate(zip(batch.seqs, batch.places, strict=True)):
-            right += goal.is_right(data.validation[at], place, output, row)
-    return right / len(data.validation)
+            outputs.receive(batch, adapter.forward(batch.inputs))
+    return fmean(row["correct"] for row in outputs.predictions.values())
 
 
-def _by_length(data: Examples, options: FinetuneOptions) -> list[list[int]]:
+def _by_length(data: Examples, settings: FinetuneSettings) -> list[list[int]]:
     """Random batches of about equal length, so that little is padding."""
-    order, size = list(range(len(data.train))), options.batch_size
-    random.Random(options.seed).shuffle(order)
+    order, size = list(range(len(data.train))), settings.batch_size
+    random.Random(settings.seed).shuffle(order)
     pools = (order[at : at + POOL * size] for at in range(0, len(order), POOL * size))
     order = [at for pool in pools for at in sorted(pool, key=lambda at: len(data.train[at].alignment.token_ids))]
     return [order[at : at + size] for at in range(0, len(order), size)]

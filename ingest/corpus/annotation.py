@@ -6,11 +6,10 @@ from dataclasses import replace
 import regex
 
 from attnwh.ingest.corpus.annotators import unicode
-from attnwh.ingest.corpus.records import Range, Record, Word
-from attnwh.ingest.options import AnnotatorOptions
+from attnwh.ingest.corpus.records import Range, Record, Text, Word
+from attnwh.ingest.corpus.settings import AnnotatorSettings
 from attnwh.support.errors import AttnwhError
 
-Text = tuple[str, list[Range]]  # with the ranges that must stay one word each
 Annotator = Callable[[list[Text]], list[list[Word]]]
 BATCH_CHARACTERS = 50_000
 BATCH_RECORDS = 1000
@@ -20,12 +19,12 @@ def split_only(texts: list[Text]) -> list[list[Word]]:
     return [unicode.words(*text) for text in texts]
 
 
-def create(name: str, options: AnnotatorOptions) -> Annotator:
+def create(name: str, settings: AnnotatorSettings) -> Annotator:
     if name != "stanza":
         return split_only
     from attnwh.ingest.corpus.annotators.stanza import Stanza
 
-    return Stanza(options)
+    return Stanza(settings)
 
 
 def annotate(records: Iterable[Record], annotator: Annotator) -> Iterator[Record]:

@@ -1,4 +1,4 @@
-"""Corpus readers: one module per format, with `SUFFIXES`, `recognises(source)` and `read(source, options)`."""
+"""Corpus readers: one module per format, with `SUFFIXES`, `recognises(source)` and `read(source, settings)`."""
 
 import glob
 import os
@@ -15,9 +15,9 @@ from attnwh.ingest.corpus.formats.prose import labelled, pan, text, wikiextracto
 from attnwh.ingest.corpus.formats.questions import babi, hotpotqa, squad
 from attnwh.ingest.corpus.formats.source import Source
 from attnwh.ingest.corpus.formats.tables import csv, json, memory, parquet, xlsx
-from attnwh.ingest.corpus.formats.tables.fields import Row
+from attnwh.ingest.corpus.formats.tables.fields import NamedFields
 from attnwh.ingest.corpus.records import Record
-from attnwh.ingest.options import CorpusOptions
+from attnwh.ingest.corpus.settings import ReadSettings
 from attnwh.support.errors import AttnwhError, note
 
 DEMO = Path(__file__).with_name("demo.conllu")
@@ -28,7 +28,7 @@ class Reader(Protocol):
     @property
     def SUFFIXES(self) -> tuple[str, ...]: ...
     def recognises(self, source: Source) -> bool: ...
-    def read(self, source: Source, options: CorpusOptions) -> Iterator[Record]: ...
+    def read(self, source: Source, settings: ReadSettings) -> Iterator[Record]: ...
 
 
 # In the order in which they are tried: binary formats first, then the particular before the general.
@@ -52,50 +52,50 @@ READERS: dict[str, Reader] = {
 }
 
 
-def read(options: CorpusOptions) -> Iterator[Record]:
-    if options.in_memory:
-        yield from memory.read(options.corpus, options)
+def read(settings: ReadSettings) -> Iterator[Record]:
+    if settings.in_memory:
+        yield from memory.read(settings.corpus, settings)
         return
-    if str(options.corpus) == "-":
+    if str(settings.corpus) == "-":
         with tempfile.TemporaryDirectory() as scratch:  # telling the format and encoding takes a second reading
             with (path := Path(scratch, "input")).open("wb") as file:
                 shutil.copyfileobj(sys.stdin.buffer, file)
-            yield from _read(Source(path, "standard input", options.encoding), options)
+            yield from _read(Source(path, "standard input", settings.encoding), settings)
         return
-    for source in _sources(DEMO if options.corpus is None else options.corpus, options):
-        yield from _read(source, options)
+    for source in _sources(DEMO if settings.corpus is None else settings.corpus, settings):
+        yield from _read(source, settings)
 
 
-def rows(path: Path, options: CorpusOptions) -> Iterator[Row]:
+def rows(path: Path, settings: ReadSettings) -> Iterator[NamedFields]:
     """The named fields of a file that is not a corpus."""
     if not path.is_file():
         raise AttnwhError(f"There is no file named {str(path)!r}.")
-    source = Source(path, str(path), options.encoding)
-    if (read_rows := getattr(READERS[format_of(source, options)], "rows", None)) is None:
+    source = Source(path, str(path), settings.encoding)
+    if (read_rows := getattr(READERS[format_of(source, settings)], "rows", None)) is None:
         raise source.error(None, "expected rows with named fields. Give JSON Lines, CSV, TSV, Parquet or xlsx.")
-    yield from read_rows(source, options)
+    yield from read_rows(source, settings)
 
 
-def _read(source: Source, options: CorpusOptions) -> Iterator[Record]:
-    for number, record in enumerate(READERS[format_of(source, options)].read(source, options)):
+def _read(source: Source, settings: ReadSettings) -> Iterator[Record]:
+    for number, record in enumerate(READERS[format_of(source, settings)].read(source, settings)):
         record.doc = source.document if record.doc is None else record.doc
         record.continues &= number > 0
         yield record
 
 
-def format_of(source: Source, options: CorpusOptions) -> str:
+def format_of(source: Source, settings: ReadSettings) -> str:
     """By the content where it is plain, else by the file's ending."""
-    if options.input_format:
-        return options.input_format
+    if settings.input_format:
+        return settings.input_format
     return next(
         name for name, reader in READERS.items() if source.suffix in reader.SUFFIXES or reader.recognises(source)
     )
 
 
-def _sources(corpus: str | os.PathLike[str], options: CorpusOptions) -> list[Source]:
+def _sources(corpus: str | os.PathLike[str], settings: ReadSettings) -> list[Source]:
     path = Path(corpus).expanduser()
     if path.is_file():
-        return [Source(path, str(corpus), options.encoding)]
+        return [Source(path, str(corpus), settings.encoding)]
     if path.exists() and not path.is_dir():
         raise AttnwhError(f"{corpus} is a pipe or a device. Send it to standard input, with --corpus -.")
     if not str(corpus):
@@ -106,18 +106,18 @@ def _sources(corpus: str | os.PathLike[str], options: CorpusOptions) -> list[Sou
     if not paths:
         raise AttnwhError(f"There is no file {'in' if folder else 'named'} {str(corpus)!r}. Check --corpus.")
     root = Path(os.path.commonpath([p.parent for p in paths]))
-    sources = [Source(p, str(p), options.encoding, p.relative_to(root).as_posix()) for p in paths]
-    sources = _corpus_of(path, sources, options) if folder else sources
+    sources = [Source(p, str(p), settings.encoding, p.relative_to(root).as_posix()) for p in paths]
+    sources = _corpus_of(path, sources, settings) if folder else sources
     if len(sources) == 1:
         sources[0].document = None
     return sources
 
 
-def _corpus_of(folder: Path, sources: list[Source], options: CorpusOptions) -> list[Source]:
+def _corpus_of(folder: Path, sources: list[Source], settings: ReadSettings) -> list[Source]:
     """A folder's files, less the notes that lie beside a corpus."""
     if any(source.suffix in pan.SUFFIXES for source in sources):
         sources = [source for source in sources if source.path.name != pan.TRUTH]
-    kept = [(s, format_of(s, options)) for s in sources if not NOT_CORPUS.fullmatch(s.path.name)]
+    kept = [(s, format_of(s, settings)) for s in sources if not NOT_CORPUS.fullmatch(s.path.name)]
     formats = sorted({name for _, name in kept})
     if len(formats) != 1:
         raise AttnwhError(

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 Range = tuple[int, int]
+Text = tuple[str, list[Range]]  # to annotate, with the ranges that must stay one word each
 
 # The names of a question's spans.
 QUESTION, ANSWER, PREDICTED_ANSWER = "question", "answer", "predicted answer"
@@ -61,6 +62,11 @@ class Record:
     @property
     def parts(self) -> list[Range]:
         return self.segments or [(0, len(self.text))]
+
+    @property
+    def asks(self) -> bool:
+        """Whether it is a question with its context."""
+        return any(span.name == QUESTION for span in self.spans)
 
     def dump(self) -> str:
         """Everything but where it came from, as one line of JSON."""

@@ -9,7 +9,7 @@ from typing import Any
 
 from attnwh.ingest.corpus import annotation
 from attnwh.ingest.corpus.records import Record, Word
-from attnwh.ingest.options import CorpusOptions
+from attnwh.ingest.corpus.settings import SelectSettings
 from attnwh.support.errors import AttnwhError
 
 LINE, PARAGRAPH = re.compile(r"\S(?:.*\S)?"), re.compile(r"\S(?:.*\S)?(?:[^\S\n]*\n[^\S\n]*\S(?:.*\S)?)*")
@@ -137,14 +137,14 @@ def in_pairs(records: Iterable[Record]) -> Iterator[Record]:
             yield replace(waiting, skip="--pair: no neighbouring unit of its document is left")
 
 
-def within_bounds(records: Iterable[Record], options: CorpusOptions) -> Iterator[Record]:
+def within_bounds(records: Iterable[Record], settings: SelectSettings) -> Iterator[Record]:
     """Text that is not annotated yet is counted by Unicode's rules, so that only what stays is annotated."""
     for record in records:
-        if (options.min_words or options.max_words) and not record.skip:
+        if (settings.min_words or settings.max_words) and not record.skip:
             count = len(record.words or []) or sum(map(len, annotation.split_only(annotation.texts(record))))
-            if count < (options.min_words or 0):
+            if count < (settings.min_words or 0):
                 record.skip = f"{count} words, under --min-words"
-            elif count > (options.max_words or count):
+            elif count > (settings.max_words or count):
                 record.skip = f"{count} words, over --max-words"
         yield record
 

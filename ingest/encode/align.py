@@ -2,12 +2,10 @@
 
 from bisect import bisect_right
 from dataclasses import dataclass
-from typing import Any
 
 from attnwh.ingest.corpus.records import ModelText, Range, Record
 from attnwh.ingest.model.tokenizer import Token
-
-Row = dict[str, Any]  # of `words`, without its keys
+from attnwh.support.aliases import Row
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from attnwh.ingest.corpus.annotation import Annotator, split_only
 from attnwh.ingest.corpus.records import FACT, ModelText, Range, Record, Skip
 from attnwh.ingest.encode import chat
-from attnwh.ingest.encode.align import Alignment, Row, align, align_tokens
+from attnwh.ingest.encode.align import Alignment, align, align_tokens
+from attnwh.ingest.encode.settings import EncodeSettings
 from attnwh.ingest.model import generate
-from attnwh.ingest.model.checkpoints import Model
+from attnwh.ingest.model.model import Model
 from attnwh.ingest.model.tokenizer import Frame, Token
-from attnwh.ingest.options import IngestOptions
+from attnwh.support.aliases import Row
 from attnwh.support.errors import AttnwhError
 
 
@@ -23,24 +24,24 @@ class Encoded:
     context: list[Range | None]  # for each token of a pair's second segment, its characters in the record's text
 
 
-def encode(record: Record, model: Model, options: IngestOptions, annotator: Annotator = split_only) -> Encoded:
+def encode(record: Record, model: Model, settings: EncodeSettings, annotator: Annotator = split_only) -> Encoded:
     """`annotator` is for the words that --generate adds."""
     if record.skip:
         raise Skip(record.skip)
-    fed, frame, segments = _tokenised(record, model, options)
-    limit = model.token_limit(options.max_tokens) - (options.generate or 0)
+    fed, frame, segments = _tokenised(record, model, settings)
+    limit = model.token_limit(settings.max_tokens) - (settings.generate or 0)
     size = len(frame) + sum(map(len, segments))
     if size > limit and (kept := _around_facts(record, fed, segments, limit - len(frame))):
         segments = kept
     elif size > limit:
-        if options.too_long == "skip" or limit < len(frame) + len(segments):
+        if settings.too_long == "skip" or limit < len(frame) + len(segments):
             raise Skip(f"too long: {size} tokens, over {limit}; see --too-long, --window and --max-tokens")
         segments = _shortened(segments, limit - len(frame))
     if not (tokens := frame.around(segments)):
         raise Skip("the tokenizer has no token for any of it")
-    if options.generate:
-        record, fed, tokens = generate.continued(record, fed, tokens, model, options.generate, annotator)
-    aligned = (align_tokens if options.level == "token" else align)(record, fed, tokens)
+    if settings.generate:
+        record, fed, tokens = generate.continued(record, fed, tokens, model, settings.generate, annotator)
+    aligned = (align_tokens if settings.level == "token" else align)(record, fed, tokens)
     return Encoded(record, *aligned, size > limit, _context(record, fed, tokens))
 
 
@@ -73,15 +74,15 @@ def _around_facts(record: Record, fed: ModelText, segments: list[list[Token]], r
     return [[token for token in segment if distance(token) < too_far] for segment in segments] if too_far else None
 
 
-def _tokenised(record: Record, model: Model, options: IngestOptions) -> tuple[ModelText, Frame, list[list[Token]]]:
+def _tokenised(record: Record, model: Model, settings: EncodeSettings) -> tuple[ModelText, Frame, list[list[Token]]]:
     if record.roles:
-        if options.feed == "words":
+        if settings.feed == "words":
             raise AttnwhError("A chat goes through its template as written. Leave out --feed words.")
-        fed, tokens = chat.feed(record, model.tokenizer, prompt=bool(options.generate))
-        opening = [] if tokens and tokens[0].special else model.frame(1, bos=not options.no_bos).gaps[0]
+        fed, tokens = chat.feed(record, model.tokenizer, prompt=bool(settings.generate))
+        opening = [] if tokens and tokens[0].special else model.frame(1, bos=not settings.no_bos).gaps[0]
         return fed, Frame([opening, []], [0]), [tokens]
-    fed = _as_fed(record, options.feed)
-    frame = model.frame(len(fed.parts), bos=not options.no_bos)
+    fed = _as_fed(record, settings.feed)
+    frame = model.frame(len(fed.parts), bos=not settings.no_bos)
     parts = fed.parts if len(frame.type_ids) == len(fed.parts) else [(0, len(fed.text))]
     return fed, frame, [model.tokenizer.split(fed.text, part) for part in parts]
 

@@ -17,7 +17,7 @@ def best_span(starts: Tensor, ends: Tensor, places: list[Range | None]) -> tuple
     """The first and last token. `places` has the characters of each token of the context, and None for the others."""
     allowed = torch.tensor([place is not None for place in places])
     pairs = (allowed[:, None] & allowed).triu().tril(LONGEST - 1)
-    scores = (starts.float().cpu()[:, None] + ends.float().cpu()).masked_fill(~pairs, -torch.inf)
+    scores = (starts[:, None] + ends).masked_fill(~pairs, -torch.inf)
     return divmod(int(scores.argmax()), len(places))
 
 

@@ -1,12 +1,8 @@
 """Which of a classifier's labels a corpus's label means. What could mean two things is an error, never a guess."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
 from attnwh.support.errors import AttnwhError
-
-
-def names_of(id2label: Mapping[int, str]) -> list[str]:
-    return [str(id2label[id]) for id in sorted(id2label)]
 
 
 def map_labels(labels: Collection[str], names: list[str], given: str | None) -> dict[str, int]:

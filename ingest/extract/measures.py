@@ -6,9 +6,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from attnwh.ingest.encode.align import Row
-from attnwh.ingest.extract.pooling import Floats
 from attnwh.schema.tables import FOCUS, MEASURES
+from attnwh.support.aliases import Floats, Row
 from attnwh.support.kernels import compiled, plogp, prange, threaded
 
 NONE = -1  # stands for NULL in an integer field, as NaN does in a float

@@ -8,12 +8,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from attnwh.ingest.encode.align import Alignment
+from attnwh.support.aliases import Floats
 from attnwh.support.kernels import prange, threaded
-
-Floats = NDArray[np.float32]
 
 
 class Pooling:

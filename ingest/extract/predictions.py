@@ -5,45 +5,40 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from attnwh.ingest.corpus.records import PREDICTED_ANSWER, Span
 from attnwh.ingest.encode.batches import Batch
 from attnwh.ingest.encode.encoding import Encoded
 from attnwh.ingest.extract import answers
-from attnwh.ingest.extract.labels import names_of
-from attnwh.ingest.model.checkpoints import Model
-from attnwh.ingest.options import IngestOptions
-from attnwh.ingest.plan import chosen_heads
-from attnwh.schema.part import Part
-from attnwh.schema.tables import PREDICTIONS
+from attnwh.ingest.extract.scoring import UNSCORED, Targets
+from attnwh.ingest.model.model import Model
+from attnwh.support.aliases import Row
 
 
 class Outputs:
-    """For a model without an output head: nothing, so the pass may stop after the last attention it needs."""
+    """Collects what a model's output says of each sequence. This one is for a model that has no output head."""
 
-    whole_model = False
+    whole_model = False  # or the pass may stop after the last attention that is wanted
 
     def __init__(self, encoded: dict[int, Encoded]) -> None:
         self.encoded = encoded
-        self.predictions: dict[int, dict[str, Any]] = {}
+        self.predictions: dict[int, Row] = {}
+        self.spans: dict[int, list[Span]] = {}
 
     def receive(self, batch: Batch, output: Any) -> None:
         pass
 
-    def write(self, part: Part) -> None:
-        part.write_rows(PREDICTIONS, (row for _, row in sorted(self.predictions.items())))
-
 
 class Surprisal(Outputs):
-    """A word's surprisal is its tokens' in bits, each taken by the word's share of it."""
+    """Gives each word its surprisal: its tokens' in bits, each taken by the word's share of it."""
 
     whole_model = True
 
     def receive(self, batch: Batch, output: Any) -> None:
-        for logits, ids, seq, place in zip(
-            output.logits, batch.inputs["input_ids"], batch.seqs, batch.places, strict=True
-        ):
-            nats = torch.nn.functional.cross_entropy(logits[place][:-1].float(), ids[place][1:], reduction="none")
+        rows = zip(output.logits, batch.inputs["input_ids"], batch.seqs, batch.places, strict=True)
+        for logits, ids, seq, place in rows:
+            nats = Targets(ids[place][1:]).nats(logits[place][:-1])
             bits = np.concatenate([[np.nan], nats.cpu().numpy() / math.log(2)])  # nothing predicts the first token
             cells = self.encoded[seq].alignment
             share = cells.overlap / np.bincount(cells.token, cells.overlap)[cells.token]
@@ -54,53 +49,63 @@ class Surprisal(Outputs):
 
 
 class Classes(Outputs):
+    """A classifier's choice among its `names`. `labels` has its id for each of the corpus's labels."""
+
     whole_model = True
 
     def __init__(self, encoded: dict[int, Encoded], names: list[str], labels: dict[str, int]) -> None:
         super().__init__(encoded)
         self.names, self.labels = names, labels
 
+    def targets(self, batch: Batch) -> dict[str, Tensor]:
+        """The right answers, as transformers' models take them for training."""
+        ids = [self.labels.get(self.encoded[seq].record.label or "", UNSCORED) for seq in batch.seqs]
+        return {"labels": torch.tensor(ids)}
+
     def receive(self, batch: Batch, output: Any) -> None:
-        for seq, logs in zip(batch.seqs, output.logits.float().log_softmax(-1).tolist(), strict=True):
-            best = int(np.argmax(logs))
-            row = {"seq": seq, "predicted": self.names[best], "probability": math.exp(logs[best])}
-            if (right := self.labels.get(self.encoded[seq].record.label or "")) is not None:
-                row |= {"expected": self.names[right], "correct": best == right, "loss": -logs[right]}
-            self.predictions[seq] = row
+        logits, targets = output.logits.float().cpu(), Targets(self.targets(batch)["labels"])
+        columns = (*logits.softmax(-1).max(-1), targets.ids, targets.loss(logits), targets.accuracy(logits).bool())
+        for seq, probability, best, right, loss, correct in zip(batch.seqs, *map(Tensor.tolist, columns), strict=True):
+            self.predictions[seq] = {"predicted": self.names[best], "probability": probability}
+            if right != UNSCORED:
+                self.predictions[seq] |= {"expected": self.names[right], "correct": correct, "loss": loss}
 
 
 class Answers(Outputs):
-    """For a pair, the best stretch of its second segment. It also becomes a span."""
+    """A question-answering model's best stretch of a pair's second segment. It also becomes a span."""
 
     whole_model = True
+
+    def targets(self, batch: Batch) -> dict[str, Tensor]:
+        """The right answers' first and last tokens, as transformers' models take them for training."""
+        spans = [answers.right_span(self.encoded[seq].record, self.encoded[seq].context) for seq in batch.seqs]
+        ends = torch.tensor(spans) + torch.tensor([[place.start] for place in batch.places])
+        return {"start_positions": ends[:, 0], "end_positions": ends[:, 1]}
 
     def receive(self, batch: Batch, output: Any) -> None:
         for row, (seq, place) in enumerate(zip(batch.seqs, batch.places, strict=True)):
             item = self.encoded[seq]
             if not any(item.context):
                 continue
-            starts, ends = (
-                logits[row, place].float().log_softmax(0) for logits in (output.start_logits, output.end_logits)
-            )
+            logits = torch.stack([output.start_logits[row, place], output.end_logits[row, place]]).float().cpu()
+            starts, ends = logits.log_softmax(-1)
             first, last = answers.best_span(starts, ends, item.context)
             start, end = answers.covered(item.context, first, last)
-            item.record.spans.append(Span(PREDICTED_ANSWER, start, end))
+            self.spans[seq] = [Span(PREDICTED_ANSWER, start, end)]
             answer = item.record.text[start:end].strip()
-            found = {"seq": seq, "predicted": answer, "probability": math.exp(starts[first] + ends[last])}
+            found: Row = {"predicted": answer, "probability": math.exp(starts[first] + ends[last])}
             if right := answers.given(item.record):
                 exact, f1 = answers.score(answer, right)
                 found |= {"expected": right[0], "correct": exact, "exact_match": exact, "f1": f1}
             if span := answers.right_span(item.record, item.context):
-                found["loss"] = -float(starts[span[0]] + ends[span[1]]) / 2
+                found["loss"] = float(Targets(torch.tensor([span])).loss(logits[None]))
             self.predictions[seq] = found
 
 
-def outputs_of(model: Model, options: IngestOptions, encoded: dict[int, Encoded], labels: dict[str, int]) -> Outputs:
+def outputs_of(model: Model, encoded: dict[int, Encoded], labels: dict[str, int], last_layer: int) -> Outputs:
+    """Surprisal is taken only if the stored layers reach the top, since it would cost the rest of the pass."""
     if model.task == "qa":
         return Answers(encoded)
     if model.classifies:
-        return Classes(encoded, names_of(model.adapter.model.config.id2label), labels)
-    reaches_the_top = max(chosen_heads(model, options)) == model.adapter.layers
-    if model.task == "causal" and model.adapter.causal and reaches_the_top:
-        return Surprisal(encoded)
-    return Outputs(encoded)
+        return Classes(encoded, model.labels, labels)
+    return Surprisal(encoded) if model.predicts_next_token and last_layer == model.adapter.layers else Outputs(encoded)

@@ -1,14 +1,16 @@
-"""What a model is scored on, per sequence: hidden tokens, next tokens, or labels."""
+"""Scoring a model's output against the right answers, be they labels, next tokens or hidden tokens.
+
+Ingest's predictions and surprisal, fine-tuning's validation, ablation, pruning and saliency are all scored here.
+"""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from attnwh.ingest.encode.batches import Batch
-from attnwh.ingest.model.checkpoints import Model
+from attnwh.ingest.model.model import Model
 
 MASKED_SHARE = 0.15
 UNSCORED = -100
@@ -20,16 +22,22 @@ class Targets:
 
     ids: Tensor
 
-    def loss(self, output: Any) -> Tensor:
-        """Each sequence's mean cross-entropy in nats; 0 if it has no target."""
-        scored = self.ids != UNSCORED
-        return self._means(
-            torch.nn.functional.cross_entropy(output.logits[scored].float(), self.ids[scored], reduction="none")
-        )
+    def nats(self, logits: Tensor) -> Tensor:
+        """The cross-entropy of each right answer, in one flat list."""
+        return torch.nn.functional.cross_entropy(*self._scored(logits), reduction="none")
 
-    def accuracy(self, output: Any) -> Tensor:
-        scored = self.ids != UNSCORED
-        return self._means((output.logits[scored].argmax(-1) == self.ids[scored]).float())
+    def loss(self, logits: Tensor) -> Tensor:
+        """Each sequence's mean cross-entropy in nats; 0 if it has no target."""
+        return self._means(self.nats(logits))
+
+    def accuracy(self, logits: Tensor) -> Tensor:
+        """Each sequence's share of targets that are the model's first choice."""
+        logits, ids = self._scored(logits)
+        return self._means((logits.argmax(-1) == ids).float())
+
+    def _scored(self, logits: Tensor) -> tuple[Tensor, Tensor]:
+        scored = self.ids != UNSCORED  # picking rows copies them, and a language model's are many
+        return (logits.flatten(0, -2) if scored.all() else logits[scored]).float(), self.ids[scored]
 
     def _means(self, values: Tensor) -> Tensor:
         scored = (self.ids != UNSCORED).reshape(len(self.ids), -1)

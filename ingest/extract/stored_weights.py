@@ -8,29 +8,29 @@ import pyarrow as pa
 import torch
 from numpy.typing import NDArray
 
-from attnwh.ingest.extract.pooling import Floats
-from attnwh.ingest.options import IngestOptions
+from attnwh.ingest.extract.settings import StorageSettings
+from attnwh.support.aliases import Floats
 
 STEP = 2.0**-16
 
 
-def pack(weights: Floats, causal: bool, options: IngestOptions) -> NDArray[Any]:
+def pack(weights: Floats, causal: bool, settings: StorageSettings) -> NDArray[Any]:
     """[head, src, dst] to [head, cell]: the cells that the mask allows, row by row. NaN is not stored."""
-    if options.stored == "sparse":
-        weights = _thinned(torch.from_numpy(weights), options).numpy()
+    if settings.stored == "sparse":
+        weights = _thinned(torch.from_numpy(weights), settings).numpy()
     cells = weights[:, np.tri(weights.shape[1], dtype=bool)] if causal else weights.reshape(len(weights), -1)
-    if options.precision == "float32":
+    if settings.precision == "float32":
         return cells
     # A multiple of 2^-16 with the 10 mantissa bits of a half float: the zeros that this leaves compress away.
     return torch.from_numpy(cells).div(STEP).round_().mul_(STEP).half().numpy()
 
 
-def _thinned(weights: torch.Tensor, options: IngestOptions) -> torch.Tensor:
+def _thinned(weights: torch.Tensor, settings: StorageSettings) -> torch.Tensor:
     """By the size of the unrounded weights, so that effective attention keeps its large negative ones."""
     sizes = weights.abs()
-    kept = sizes >= (options.min_weight or 0)
-    if options.top_k and options.top_k < sizes.shape[2]:
-        kept &= torch.zeros_like(kept).scatter_(2, sizes.topk(options.top_k, sorted=False).indices, True)
+    kept = sizes >= (settings.min_weight or 0)
+    if settings.top_k and settings.top_k < sizes.shape[2]:
+        kept &= torch.zeros_like(kept).scatter_(2, sizes.topk(settings.top_k, sorted=False).indices, True)
     return weights.masked_fill(~kept, torch.nan)
 
 

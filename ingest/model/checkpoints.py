@@ -4,7 +4,7 @@ import copy
 import hashlib
 import json
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -13,11 +13,11 @@ import torch
 import transformers
 from transformers.utils.hub import cached_file
 
-from attnwh.ingest.model.adapters import Adapter, family_of
+from attnwh.ingest.model.adapters import family_of
 from attnwh.ingest.model.load_messages import loading
-from attnwh.ingest.model.tokenizer import Frame, Tokenizer
-from attnwh.ingest.options import ALIASES, ModelOptions
-from attnwh.schema.heads import parse_heads
+from attnwh.ingest.model.model import Model
+from attnwh.ingest.model.settings import ALIASES, ModelSettings
+from attnwh.ingest.model.tokenizer import Tokenizer
 from attnwh.support.devices import choose_device
 from attnwh.support.errors import AttnwhError
 
@@ -37,52 +37,6 @@ CLASSES = {
     "masked": "AutoModelForMaskedLM",
     "causal": "AutoModelForCausalLM",
 }
-USUAL_TOKENS = 4096  # one layer's weights for one such sequence take 67 MB a head
-UNLIMITED_TOKENS = 512  # what XLNet and T5, which set no limit, were trained on
-
-
-@dataclass(frozen=True)
-class Model:
-    name: str  # a hub name, or a folder's absolute path
-    revision: str | None
-    hash: str
-    task: str | None  # of the output head that was loaded with it
-    adapter: Adapter
-    tokenizer: Tokenizer
-
-    @property
-    def classifies(self) -> bool:
-        """Whether it picks one of several labels, as a regression or multi-label head does not."""
-        config = self.adapter.model.config
-        return (
-            self.task == "classification"
-            and config.num_labels > 1
-            and config.problem_type in (None, "single_label_classification")
-        )
-
-    def without(self, heads: str | None) -> "Model":
-        """With the heads of a mask removed."""
-        removed = parse_heads(heads, self.adapter.layers, self.adapter.heads, "--mask") if heads else []
-        return replace(self, adapter=self.adapter.without(removed)) if removed else self
-
-    def token_limit(self, asked: int | None) -> int:
-        most = self.adapter.max_tokens
-        if asked and most and asked > most:
-            raise AttnwhError(f"--max-tokens {asked} is more than {self.name} can read. Its limit is {most}.")
-        return asked or min(most or UNLIMITED_TOKENS, USUAL_TOKENS)
-
-    def frame(self, segments: int, *, bos: bool = True) -> Frame:
-        """A causal model reads a pair as one text, and starts with a BOS to park its attention on."""
-        frame = self.tokenizer.frame(1 if self.adapter.causal else segments)
-        if not all(frame.gaps[1:-1]):
-            frame = self.tokenizer.frame(1)
-        if not self.adapter.causal:
-            return frame
-        original = self.tokenizer.original
-        known = (original.bos_token_id, getattr(self.adapter.config, "bos_token_id", None), original.eos_token_id)
-        ids: list[Any] = [id for id in known if id in self.tokenizer.special_ids]
-        opening = frame.gaps[0] or [replace(self.tokenizer.special(id), special="bos") for id in ids[:1]]
-        return Frame([[token for token in opening if bos or token.special != "bos"], frame.gaps[1]], frame.type_ids)
 
 
 @dataclass(frozen=True)
@@ -102,49 +56,49 @@ class _Request:
         return {"revision": self.revision, "trust_remote_code": self.trust_remote_code}
 
 
-def load(options: ModelOptions) -> Model:
+def load(settings: ModelSettings) -> Model:
     """The model, ready to run. The last one loaded is kept, so a second run over it loads nothing."""
-    return _adopt(options) if isinstance(options.model, torch.nn.Module) else _load(_request(options))
+    return _adopt(settings) if isinstance(settings.model, torch.nn.Module) else _load(_request(settings))
 
 
-def _adopt(options: ModelOptions) -> Model:
+def _adopt(settings: ModelSettings) -> Model:
     """A model in memory is run through a twin that shares its weights, so the caller's stays as it is."""
-    given = options.model
-    if not isinstance(given, transformers.PreTrainedModel) or options.random_init:
+    given = settings.model
+    if not isinstance(given, transformers.PreTrainedModel) or settings.random_init:
         raise AttnwhError("A model in memory must be a transformers model, and is used with the weights it has.")
-    name, original = given.name_or_path or type(given).__name__, options.tokenizer
+    name, original = given.name_or_path or type(given).__name__, settings.tokenizer
     if original is None:
         if not given.name_or_path:
             raise AttnwhError("The model was not loaded from anywhere that has its tokenizer. Pass tokenizer= too.")
         with loading(name):
-            original = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=options.trust_remote_code)
+            original = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=settings.trust_remote_code)
     shared = {id(weight): torch.nn.Parameter(weight.detach(), requires_grad=False) for weight in given.parameters()}
     twin = copy.deepcopy(given, shared)
     twin.set_attn_implementation("eager")
     twin.config.architectures = [type(twin).__name__]
-    if twin.dtype != (dtype := getattr(torch, options.dtype)):
+    if twin.dtype != (dtype := getattr(torch, settings.dtype)):
         twin = torch.nn.Module.to(twin, dtype)
-    return _ready(name, None, task_of(twin.config), twin, Tokenizer(original), set(), choose_device(options.device))
+    return _ready(name, None, task_of(twin.config), twin, Tokenizer(original), set(), choose_device(settings.device))
 
 
-def with_new_head(options: ModelOptions, task: str, **settings: Any) -> Any:
-    """A copy of its own, to train, with the output head of `task`. `settings` go into its configuration."""
-    request = _request(options)
+def with_new_head(settings: ModelSettings, task: str, **configured: Any) -> Any:
+    """A copy of its own, to train, with the output head of `task`. `configured` goes into its configuration."""
+    request = _request(settings)
     with loading(request.name), torch.random.fork_rng(devices=[]):
         config = transformers.AutoConfig.from_pretrained(request.name, **request.origin)
-        config.update(settings)
-        torch.manual_seed(options.seed)
+        config.update(configured)
+        torch.manual_seed(settings.seed)
         return _weights(request, config, task)[0]
 
 
-def _request(options: ModelOptions) -> _Request:
-    if not isinstance(options.model, str | Path):
+def _request(settings: ModelSettings) -> _Request:
+    if not isinstance(settings.model, str | Path):
         raise AttnwhError("This needs the model's name or folder. Save it with save_pretrained, and pass the folder.")
-    name = resolve(options.model)
+    name = resolve(settings.model)
     saved = tuple(file.stat().st_mtime_ns for file in sorted(Path(name).glob("*")))
-    seed = options.seed if options.random_init else None
+    seed = settings.seed if settings.random_init else None
     return _Request(
-        name, saved, options.revision, options.dtype, seed, options.trust_remote_code, choose_device(options.device)
+        name, saved, settings.revision, settings.dtype, seed, settings.trust_remote_code, choose_device(settings.device)
     )
 
 
@@ -205,11 +159,11 @@ def task_of(config: Any) -> str | None:
 
 def _weights(request: _Request, config: Any, task: str | None) -> tuple[Any, set[str]]:
     loader = getattr(transformers, CLASSES[task] if task else family_of(config).loader)
-    settings = {"dtype": getattr(torch, request.dtype), "attn_implementation": "eager"}  # no other gives weights
+    computing = {"dtype": getattr(torch, request.dtype), "attn_implementation": "eager"}  # no other gives weights
     if request.seed is not None:
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(request.seed)
-            return loader.from_config(config, trust_remote_code=request.trust_remote_code, **settings), set()
+            return loader.from_config(config, trust_remote_code=request.trust_remote_code, **computing), set()
     model, report = loader.from_pretrained(
         request.name,
         config=copy.deepcopy(config),
@@ -217,7 +171,7 @@ def _weights(request: _Request, config: Any, task: str | None) -> tuple[Any, set
         ignore_mismatched_sizes=True,  # reported by the caller, in our words
         output_loading_info=True,
         **request.origin,
-        **settings,
+        **computing,
     )
     return model, set(report["missing_keys"]) | {key for key, *_ in report["mismatched_keys"]}
 

@@ -8,7 +8,7 @@ import torch
 
 from attnwh.ingest.corpus import annotation
 from attnwh.ingest.corpus.records import ModelText, Record, Span
-from attnwh.ingest.model.checkpoints import Model
+from attnwh.ingest.model.model import Model
 from attnwh.ingest.model.tokenizer import Token
 
 CONTEXT = 4  # tokens decoded before the continuation, because a decoder may drop a text's first space

@@ -7,7 +7,7 @@ from pathlib import Path
 import transformers
 from huggingface_hub import try_to_load_from_cache
 
-from attnwh.ingest.options import ALIASES
+from attnwh.ingest.model.settings import ALIASES
 from attnwh.support.errors import AttnwhError, did_you_mean, first_line
 
 

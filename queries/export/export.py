@@ -1,10 +1,13 @@
 """Copying runs out of a warehouse: to a DuckDB file, to Parquet or CSV, or to another database. See docs/bi.md."""
 
+import os
 import re
 from pathlib import Path
 from urllib.parse import quote
 
-from attnwh.queries.export.settings import ExportOptions
+import sqlalchemy as sa
+
+from attnwh.queries.export.settings import ExportSettings
 from attnwh.queries.export.source import Exported, Source
 from attnwh.queries.export.to_database import to_database
 from attnwh.queries.export.to_disk import new_file, new_folder, to_duckdb, to_files
@@ -14,47 +17,46 @@ from attnwh.support.errors import AttnwhError
 ENDINGS = (".duckdb", ".parquet", ".csv")
 
 
-def export(session: Session, options: ExportOptions) -> Exported:
+def export(session: Session, settings: ExportSettings) -> Exported:
     """Write the chosen runs and relations. The output appears whole or not at all."""
-    format = _format(options)
-    source = Source(session, options, format)
+    format = _format(settings)
+    source = Source(session, settings, format)
     if format == "url":
-        to_database(source, options)
+        to_database(source, settings)
     elif format == "duckdb":
-        with new_file(session.folder, options) as path:
+        with new_file(session.folder, settings) as path:
             to_duckdb(source, path)
-    elif Path(options.output).suffix.lower() in ENDINGS:
+    elif Path(settings.output).suffix.lower() in ENDINGS:
         if len(source.relations) > 1:
-            raise AttnwhError(f"{options.output} can hold one relation. Name it with --relation, or give -o a folder.")
-        with new_file(session.folder, options) as path:
-            to_files(source, {source.relations[0]: path}, format, options.spreadsheet)
+            raise AttnwhError(f"{settings.output} can hold one relation. Name it with --relation, or give -o a folder.")
+        with new_file(session.folder, settings) as path:
+            to_files(source, {source.relations[0]: path}, format, settings.spreadsheet)
     else:
-        with new_folder(source, options) as path:
+        with new_folder(source, settings) as path:
             paths = {name: path / f"{quote(name, safe=' ')}.{format}" for name in source.relations}
-            to_files(source, paths, format, options.spreadsheet)
+            to_files(source, paths, format, settings.spreadsheet)
     return source.report
 
 
-def _format(options: ExportOptions) -> str:
-    output = str(options.output or "")
-    if not output:
+def _format(settings: ExportSettings) -> str:
+    if not isinstance(settings.output, str | os.PathLike | sa.URL) or not (output := str(settings.output)):
         raise AttnwhError("Give -o a .duckdb file, a folder or an SQLAlchemy URL.")
     if "://" in output:
-        if options.format or options.spreadsheet:
+        if settings.format or settings.spreadsheet:
             raise AttnwhError("A URL names a database, which has no file format. Leave out --format and --spreadsheet.")
         return "url"
     if re.match(r"[\w+]{2,}:/", output):
         raise AttnwhError("-o looks like a URL that lacks a slash. One reads DIALECT://USER:PASSWORD@HOST/DATABASE.")
     ending = Path(output).suffix.lower()
     told = ending[1:] if ending in ENDINGS else None
-    if ending and not (told or options.format or output.endswith("/") or Path(output).expanduser().is_dir()):
+    if ending and not (told or settings.format or output.endswith("/") or Path(output).expanduser().is_dir()):
         raise AttnwhError(
             f"The ending of {output} names no format. Add --format, or give -o a .duckdb file, a folder, "
             "or a URL such as sqlite:///heads.db."
         )
-    format = options.format or told or ("csv" if options.spreadsheet else "parquet")
+    format = settings.format or told or ("csv" if settings.spreadsheet else "parquet")
     if told and told != format:
         raise AttnwhError(f"{output} does not fit --format {format}. Change one of them.")
-    if options.spreadsheet and format != "csv":
+    if settings.spreadsheet and format != "csv":
         raise AttnwhError(f"--spreadsheet is for CSV, and this export is {format}. Leave it out.")
     return format

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from attnwh.queries import formats
-from attnwh.queries.export.settings import ExportOptions
+from attnwh.queries.export.settings import ExportSettings
 from attnwh.queries.library import entries, identifier, literal
 from attnwh.queries.session import Session, Stream
-from attnwh.support.errors import AttnwhError, did_you_mean
+from attnwh.support.errors import AttnwhError, unknown
 
 DERIVED = ("edges", "dependency_predictions", "span_attention")  # huge, or a pass over every weight
 LARGE = ("attention", "focus", *DERIVED)
@@ -45,7 +45,7 @@ class Exported:
 class Source:
     """The chosen rows of a warehouse, and the report of what has been read."""
 
-    def __init__(self, session: Session, options: ExportOptions, format: str) -> None:
+    def __init__(self, session: Session, settings: ExportSettings, format: str) -> None:
         self.session = session
         before = session.folder.generation()
         self.columns: dict[str, dict[str, str]] = {}  # each relation's names and types
@@ -54,7 +54,7 @@ class Source:
             "WHERE database_name = 'warehouse' AND schema_name = 'main' ORDER BY table_name, column_index"
         ):
             self.columns.setdefault(row["table_name"], {})[row["column_name"]] = row["data_type"]
-        self.named = [self._relation(name) for name in options.relations]
+        self.named = [self._relation(name) for name in settings.relation]
         own = [name for name in entries() if name in self.columns]
         if not own and not self.named:
             raise AttnwhError(f"{session.folder.catalog} holds none of attnwh's relations. Check --db.")
@@ -62,12 +62,11 @@ class Source:
         self.relations = list(dict.fromkeys(self.named)) or [name for name in own if name not in left_out]
 
         known = self._runs()
-        for name in options.runs:
+        for name in settings.run:
             if name not in known:
-                hint = did_you_mean(name, known) or " `attnwh ls` lists the runs."
-                raise AttnwhError(f"There is no run {name!r} in {session.folder.catalog}.{hint}")
-        self.all_runs = not options.runs
-        self.report = Exported(str(options.output), options.runs or known, left_out=left_out)
+                raise unknown("run", name, known, "ls", session.folder.catalog)
+        self.all_runs = not settings.run
+        self.report = Exported(str(settings.output), list(dict.fromkeys(settings.run)) or known, left_out=left_out)
         self._chosen = f"run IN ({', '.join(map(literal, self.report.runs)) or 'NULL'})"
         self._markers = self._of_chosen(before)
         self._note_dependencies()
@@ -78,8 +77,7 @@ class Source:
                 return known
         if name in entries() and entries()[name].kind == "macro":
             raise AttnwhError(f"{name} is a macro. Keep a call of it with CREATE VIEW, and export that view.")
-        hint = did_you_mean(name, self.columns) or " `attnwh describe` lists them."
-        raise AttnwhError(f"There is no relation {name!r} in {self.session.folder.catalog}.{hint}")
+        raise unknown("relation", name, self.columns, "describe", self.session.folder.catalog)
 
     def _runs(self) -> list[str]:
         """An export of single relations may lack `runs`."""

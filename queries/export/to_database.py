@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import JSONB
 
 from attnwh.queries import formats
-from attnwh.queries.export.settings import ExportOptions
+from attnwh.queries.export.settings import ExportSettings
 from attnwh.queries.export.source import Exported, Source, counted_as
 from attnwh.queries.library import identifier
 from attnwh.support.errors import AttnwhError, first_line
@@ -31,11 +31,11 @@ SQL_TYPES = {  # DuckDB's names and SQLAlchemy's
 }
 
 
-def to_database(source: Source, options: ExportOptions) -> None:
-    with _transaction(options.output, source.report) as connection:
+def to_database(source: Source, settings: ExportSettings) -> None:
+    with _transaction(settings.output, source.report) as connection:
         inspector = sa.inspect(connection)
         taken = [name for name in source.relations if inspector.has_table(name)]
-        if taken and not options.replace:
+        if taken and not settings.replace:
             raise AttnwhError(f"{source.report.output} has a table {taken[0]!r}. Add --replace, or use another one.")
         for name in source.relations:
             columns = [_Column(*column, connection.dialect.name) for column in source.columns[name].items()]

@@ -8,7 +8,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from attnwh.queries import catalog, formats
-from attnwh.queries.export.settings import ExportOptions
+from attnwh.queries.export.settings import ExportSettings
 from attnwh.queries.export.source import Source
 from attnwh.queries.library import entries, identifier, uses
 from attnwh.queries.session import Stream, explained
@@ -19,26 +19,17 @@ from attnwh.support.errors import AttnwhError
 BLOCK_SIZE = 65536  # a table takes at least one block; much smaller blocks go without bit-packing
 
 
-def _target(folder: Folder, options: ExportOptions) -> Path:
-    target = Path(options.output).expanduser().resolve()
-    if target == folder.catalog or target.is_relative_to(folder.path) or Path(f"{target}.data").is_dir():
-        raise AttnwhError(f"{options.output} is part of a warehouse. Give -o another place.")
-    if not target.parent.is_dir():
-        raise AttnwhError(f"The folder {target.parent} does not exist. Make it, or give -o another place.")
-    return target
-
-
 @contextmanager
-def new_file(folder: Folder, options: ExportOptions) -> Iterator[Path]:
-    target = _target(folder, options)
+def new_file(folder: Folder, settings: ExportSettings) -> Iterator[Path]:
+    target = folder.destination(settings.output)
 
     def check() -> None:
         if target.exists() and not target.is_file():
-            raise AttnwhError(f"{options.output} is not a plain file. Give -o another name.")
-        if target.exists() and not options.replace:
-            raise AttnwhError(f"{options.output} exists. Add --replace, or give -o another name.")
+            raise AttnwhError(f"{settings.output} is not a plain file. Give -o another name.")
+        if target.exists() and not settings.replace:
+            raise AttnwhError(f"{settings.output} exists. Add --replace, or give -o another name.")
         if Path(f"{target}.wal").exists():  # DuckDB would replay it into the new file
-            raise AttnwhError(f"A program is writing to {options.output}. Close it, or delete {target}.wal.")
+            raise AttnwhError(f"A program is writing to {settings.output}. Close it, or delete {target}.wal.")
 
     check()
     with files.replacing(target) as temporary:
@@ -47,18 +38,18 @@ def new_file(folder: Folder, options: ExportOptions) -> Iterator[Path]:
 
 
 @contextmanager
-def new_folder(source: Source, options: ExportOptions) -> Iterator[Path]:
-    target = _target(source.session.folder, options)
+def new_folder(source: Source, settings: ExportSettings) -> Iterator[Path]:
+    target = source.session.folder.destination(settings.output)
     ours = {quote(name, safe=" ") + ending for name in (*entries(), *source.columns) for ending in (".csv", ".parquet")}
 
     def check() -> None:
         if target.exists() and (not target.is_dir() or target == Path.cwd()):
-            raise AttnwhError(f"{options.output} is a file or the working folder. Give -o a new folder.")
+            raise AttnwhError(f"{settings.output} is a file or the working folder. Give -o a new folder.")
         found = sorted(target.iterdir()) if target.exists() else []
         if foreign := [path.name for path in found if path.name not in ours or not path.is_file()]:
-            raise AttnwhError(f"{options.output} holds {foreign[0]}, which no export wrote. Give -o a new folder.")
-        if found and not options.replace:
-            raise AttnwhError(f"{options.output} holds an export. Add --replace, or give -o a new folder.")
+            raise AttnwhError(f"{settings.output} holds {foreign[0]}, which no export wrote. Give -o a new folder.")
+        if found and not settings.replace:
+            raise AttnwhError(f"{settings.output} holds an export. Add --replace, or give -o a new folder.")
 
     check()
     new, old = (target.with_name(f".{files.unique_id()}.tmp") for _ in range(2))
@@ -66,14 +57,10 @@ def new_folder(source: Source, options: ExportOptions) -> Iterator[Path]:
     try:
         yield new
         check()
-        if not target.exists():
-            new.rename(target)
-            return
-        shutil.copymode(target, new)
-        if not files.exchange(new, target):
-            target.rename(old)
-            new.rename(target)
-            files.remove(old)
+        if target.exists():
+            shutil.copymode(target, new)
+        files.publish(new, target, aside=old)
+        files.remove(old)
     finally:
         files.remove(new)
 

@@ -20,7 +20,7 @@ from helpers import ROOT, tuples, value
 import attnwh
 from attnwh.queries import engine, formats
 from attnwh.queries.export.export import export
-from attnwh.queries.export.settings import ExportOptions
+from attnwh.queries.export.settings import ExportSettings
 from attnwh.queries.library import entries
 from attnwh.queries.session import Session
 from attnwh.support.errors import AttnwhError
@@ -35,7 +35,7 @@ ODD = """
 
 
 def write(warehouse, output, **options):
-    return export(warehouse._session, ExportOptions(output, **options))
+    return export(warehouse._session, ExportSettings(output, **options))
 
 
 def ordered(rows):
@@ -140,7 +140,7 @@ def test_a_folder_of_csv(small):
 
 def test_a_database_gets_the_rows(small, database):
     report = write(small, database, run="tuned")
-    assert "s3cret" not in f"{report} {report!r} {ExportOptions(database)}"
+    assert "s3cret" not in f"{report} {report!r} {ExportSettings(database)}"
     assert set(sa.inspect(sa.create_engine(database)).get_table_names()) == set(report.rows)
     for name in ("words", "head_stats", "head_change"):
         assert ordered(table_rows(database, name)) == ordered(tuples(small, f"FROM {name} WHERE run = 'tuned'"))

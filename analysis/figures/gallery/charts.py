@@ -10,8 +10,8 @@ from typing import Any
 
 import altair as alt
 
-from attnwh.analysis.figures.gallery.scope import Row
 from attnwh.queries.formats import printable
+from attnwh.support.aliases import Row
 
 Chart = Any  # any of Altair's charts, which have no useful common type
 

@@ -3,13 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
-from attnwh.analysis.figures.settings import ScopeOptions
+from attnwh.analysis.figures.settings import ScopeSettings
 from attnwh.queries.session import Session
-from attnwh.support.errors import AttnwhError, did_you_mean
-
-Row = dict[str, Any]
+from attnwh.support.aliases import Row
+from attnwh.support.errors import AttnwhError, unknown
 
 RUNS = """
 SELECT
@@ -35,20 +33,20 @@ def chosen_runs(session: Session, names: Sequence[str]) -> list[Row]:
     known = {row["run"]: row for row in session.rows(RUNS)}
     for name in names:
         if name not in known:
-            raise AttnwhError(f"There is no run {name!r}.{did_you_mean(name, known) or ' `attnwh ls` lists the runs.'}")
+            raise unknown("run", name, known, "ls")
     if not known:
         raise AttnwhError("The warehouse has no runs. Make one with `attnwh ingest --model bert`.")
-    return [known[name] for name in names or known]
+    return [known[name] for name in dict.fromkeys(names or known)]
 
 
 @dataclass
 class Scope:
     session: Session
-    options: ScopeOptions
+    settings: ScopeSettings
 
     @cached_property
     def runs(self) -> list[Row]:
-        return chosen_runs(self.session, self.options.run)
+        return chosen_runs(self.session, self.settings.run)
 
     @property
     def names(self) -> list[str]:
@@ -56,7 +54,9 @@ class Scope:
 
     @cached_property
     def forms(self) -> list[str]:
-        chosen = self.options.form or [row["form"] for row in self.session.rows(TELLING_WORDS, {"run": self.names[0]})]
+        chosen = dict.fromkeys(self.settings.form) or [
+            row["form"] for row in self.session.rows(TELLING_WORDS, {"run": self.names[0]})
+        ]
         return list(chosen) or [""]
 
     def parameter(self, name: str, run: str) -> object:
@@ -66,4 +66,4 @@ class Scope:
             return self.session.rows(query, [run])[0]["form"] or "[SEP]"
         if name == "forms":
             return self.forms
-        return {"run": run, "runs": self.names, "seq": self.options.seq}[name]
+        return {"run": run, "runs": self.names, "seq": self.settings.seq}[name]

@@ -6,8 +6,8 @@ import numpy as np
 from sklearn.decomposition import PCA
 
 from attnwh.ingest.corpus.formats.source import Source
-from attnwh.ingest.extract.pooling import Floats
-from attnwh.ingest.model.checkpoints import Model
+from attnwh.ingest.model.model import Model
+from attnwh.support.aliases import Floats
 from attnwh.support.errors import AttnwhError
 
 WIDTH = 100  # wider vectors are reduced to this by PCA, which keeps the probes small

@@ -7,20 +7,21 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from attnwh.analysis.options import ParseOptions
 from attnwh.analysis.probes.parsing import embeddings, probes
 from attnwh.analysis.probes.parsing.scores import Scores
 from attnwh.analysis.probes.parsing.sentences import Sentences, add_attention
+from attnwh.analysis.probes.settings import ParseSettings
 from attnwh.analysis.runs import replay, splits, weights
+from attnwh.analysis.runs.settings import ReplaySettings
 from attnwh.analysis.runs.summary import Summary, summary
-from attnwh.analysis.runs.words import Row
 from attnwh.queries.session import Session
 from attnwh.schema.folder import Run
 from attnwh.schema.heads import Head
 from attnwh.schema.results import PARSE_PREDICTIONS, PARSE_PROBE, PARSE_WEIGHTS
 from attnwh.schema.storing import storing
+from attnwh.support.aliases import Row
 from attnwh.support.errors import AttnwhError, note
-from attnwh.support.progress import progress
+from attnwh.support.settings import recorded
 
 SCORES = """
     SELECT probe, uas, uuas, stderr, baseline, n FROM parse_probe WHERE run = $run
@@ -28,25 +29,25 @@ SCORES = """
     ORDER BY uas DESC, uuas DESC"""
 
 
-def parse(session: Session, options: ParseOptions) -> Summary:
-    run = session.folder.run(options.run)
-    teacher = session.folder.run(options.weights_from or run.name)
-    held_out = splits.test_run(session, run, options.test_run)
-    heads = weights.whole_heads(session, run)
+def parse(session: Session, settings: ParseSettings, replaying: ReplaySettings) -> Summary:
+    run = session.folder.run(settings.run)
+    teacher = session.folder.run(settings.weights_from or run.name)
+    held_out = splits.test_run(session, run, settings.test_run)
+    heads = weights.whole_heads(session, run.name)
     for other in (teacher, held_out):
-        if weights.whole_heads(session, other) != heads:
+        if weights.whole_heads(session, other.name) != heads:
             raise AttnwhError(f"Runs {run.name!r} and {other.name!r} have different heads, so no probe fits both.")
     train = splits.split(
-        session, teacher, False, _trained_on_all(session, teacher) if options.weights_from else bool(options.test_run)
+        session, teacher, False, _trained_on_all(session, teacher) if settings.weights_from else bool(settings.test_run)
     )
-    test = splits.split(session, held_out, True, bool(options.test_run))
+    test = splits.split(session, held_out, True, bool(settings.test_run))
     test = splits.unseen(session, train, test)
-    name = f"parse.from.{teacher.name}" if options.weights_from else "parse"
+    name = f"parse.from.{teacher.name}" if settings.weights_from else "parse"
     with (
-        storing(session.folder, run, name, options.settings(), [teacher, held_out]) as stage,
+        storing(session.folder, run, name, recorded(settings), [teacher, held_out]) as stage,
         stage.part("all") as part,
     ):
-        sides = [test] if options.weights_from else [test, train]
+        sides = [test] if settings.weights_from else [test, train]
         sets = [Sentences(side.run, side.docs, part.scratch) for side in sides]
         if not all(any(any(sentence.scored) for sentence in each) for each in sets):
             raise AttnwhError(
@@ -54,12 +55,12 @@ def parse(session: Session, options: ParseOptions) -> Summary:
             )
         add_attention(sets, heads)
         with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(options.seed)
-            if options.weights_from:
+            torch.manual_seed(settings.seed)
+            if settings.weights_from:
                 scores, probe = Scores(sets[0].groups(), test.docs), _stored_probe(session, teacher)
                 scores.parents(f"attention from {teacher.name}", lambda group: probe.scores(group).argmax(-1))
             else:
-                scores, trained = _train_and_score(sets[1], sets[0], test.docs, heads, options)
+                scores, trained = _train_and_score(sets[1], sets[0], test.docs, heads, settings, replaying)
                 part.write_rows(PARSE_WEIGHTS, _weight_rows(trained, heads))
         part.write_rows(PARSE_PROBE, (row | {"test_run": held_out.name} for row in scores.rows))
         part.write_rows(PARSE_PREDICTIONS, (row | {"test_run": held_out.name} for row in scores.predictions))
@@ -68,10 +69,16 @@ def parse(session: Session, options: ParseOptions) -> Summary:
 
 
 def _train_and_score(
-    train: Sentences, test: Sentences, docs: dict[int, int], heads: list[Head], options: ParseOptions
+    train: Sentences,
+    test: Sentences,
+    docs: dict[int, int],
+    heads: list[Head],
+    settings: ParseSettings,
+    replaying: ReplaySettings,
 ) -> tuple[Scores, dict[str, probes.Attention | probes.AttentionAndWords]]:
-    width = _add_words([train, test], options) if options.embeddings else 0
-    layer = _add_states([train, test], options) if options.structural or options.structural_layer is not None else None
+    width = _add_words([train, test], settings, replaying) if settings.embeddings else 0
+    wants_states = settings.structural or settings.structural_layer is not None
+    layer = _add_states([train, test], settings, replaying) if wants_states else None
     groups, scores = train.groups(), Scores(test.groups(), docs)
     probes.fit_exactly(attention := probes.Attention(len(heads)), groups)
     by_head: dict[str, probes.Attention | probes.AttentionAndWords] = {"attention": attention}
@@ -80,13 +87,13 @@ def _train_and_score(
         by_head["attention-and-words"] = directed["attention-and-words"] = probes.AttentionAndWords(attention, width)
         directed["distance-and-words"] = probes.DistanceAndWords(width)
         for name in ("attention-and-words", "distance-and-words"):
-            probes.fit_by_batches(directed[name], groups, name, 0.02, options.seed)
+            probes.fit_by_batches(directed[name], groups, name, 0.02, settings.seed)
     for name, probe in directed.items():
         scores.parents(name, lambda group: probe.scores(group).argmax(-1))  # noqa: B023
     scores.right_branching()
     if layer is not None:
         structural = probes.Structural(groups[0].features["states"].shape[-1])
-        probes.fit_by_batches(structural, groups, "structural", 0.003, options.seed)
+        probes.fit_by_batches(structural, groups, "structural", 0.003, settings.seed)
         scores.trees("structural", structural, layer)
     for at in sorted({at for at, _ in heads}):
         own = [k for k, head in enumerate(heads) if head[0] == at]
@@ -100,12 +107,12 @@ def _farness(attention: torch.Tensor) -> torch.Tensor:
     return -(mean + mean.transpose(1, 2))
 
 
-def _add_words(sets: list[Sentences], options: ParseOptions) -> int:
+def _add_words(sets: list[Sentences], settings: ParseSettings, replaying: ReplaySettings) -> int:
     forms = {form for each in sets for sentence in each for form in sentence.forms}
-    if str(options.embeddings) == "model":
-        vectors = embeddings.from_model(replay.model_of(sets[0].run, options), forms)
+    if str(settings.embeddings) == "model":
+        vectors = embeddings.from_model(replay.model_of(sets[0].run, replaying), forms)
     else:
-        vectors = embeddings.from_file(Path(str(options.embeddings)), forms)
+        vectors = embeddings.from_file(Path(str(settings.embeddings)), forms)
     note(f"{len(vectors):,} of the corpus's {len(forms):,} forms have a vector.")
     table = embeddings.Embeddings(vectors)
     for each in sets:
@@ -114,13 +121,12 @@ def _add_words(sets: list[Sentences], options: ParseOptions) -> int:
     return table.width
 
 
-def _add_states(sets: list[Sentences], options: ParseOptions) -> int:
+def _add_states(sets: list[Sentences], settings: ParseSettings, replaying: ReplaySettings) -> int:
     depth = sets[0].run.layers
-    if (layer := round(0.6 * depth) if options.structural_layer is None else options.structural_layer) > depth:
+    if (layer := round(0.6 * depth) if settings.structural_layer is None else settings.structural_layer) > depth:
         raise AttnwhError(f"--structural-layer {layer}: the model has layers 0 to {depth}.")
     for each in sets:
-        states = replay.word_states(each.run, replay.model_of(each.run, options), options, each.of)
-        for seq, found in progress("Hidden states", len(each.of), "seq", iterable=states):
+        for seq, found in replay.word_states(each.run, replay.model_of(each.run, replaying), replaying, each.of):
             scaled = torch.nn.functional.layer_norm(torch.from_numpy(found[layer]), found.shape[-1:]).numpy()
             each.add("states", seq, lambda sentence: scaled[sentence.idx] / 4)  # noqa: B023
             each.add("distances", seq, lambda sentence: probes.tree_distances(sentence.gold))

@@ -13,7 +13,7 @@ from torch import Tensor
 from attnwh.analysis.probes.parsing.probes import in_batches
 from attnwh.analysis.probes.parsing.sentences import Group, Sentence
 from attnwh.analysis.runs.means import Means
-from attnwh.analysis.runs.words import Row
+from attnwh.support.aliases import Row
 
 Scorer = Callable[[Group], Tensor]
 

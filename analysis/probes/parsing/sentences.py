@@ -14,10 +14,10 @@ from torch import Tensor
 
 from attnwh.analysis.runs import weights
 from attnwh.analysis.runs.words import by_sequence
-from attnwh.ingest.extract.pooling import Floats
 from attnwh.schema.folder import Run
 from attnwh.schema.heads import Head
 from attnwh.support import files
+from attnwh.support.aliases import Floats
 from attnwh.support.progress import progress
 
 UNKNOWN = -100

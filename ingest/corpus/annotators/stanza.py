@@ -4,21 +4,21 @@ import hashlib
 import json
 import os
 import sqlite3
+import zlib
 from collections.abc import Iterator
-from contextlib import closing
 from dataclasses import astuple
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import diskcache
 import platformdirs
 import stanza
 from stanza.models.common.constant import UnknownLanguageError, lang_to_langcode
 from stanza.resources.common import DEFAULT_MODEL_DIR
 
-from attnwh.ingest.corpus.annotation import Text
-from attnwh.ingest.corpus.records import Range, Word, place
-from attnwh.ingest.options import AnnotatorOptions
+from attnwh.ingest.corpus.records import Range, Text, Word, place
+from attnwh.ingest.corpus.settings import AnnotatorSettings
 from attnwh.support.devices import choose_device
 from attnwh.support.errors import AttnwhError, first_line, note
 
@@ -30,27 +30,20 @@ Token = tuple[int, int, bool]  # its range, and whether it may be several words
 class Stanza:
     """Annotations are cached by text and pipeline. While the cache answers, no model is loaded."""
 
-    def __init__(self, options: AnnotatorOptions) -> None:
-        self.options = options
-        self.folder = Path(options.stanza_dir or DEFAULT_MODEL_DIR).expanduser()
+    def __init__(self, settings: AnnotatorSettings) -> None:
+        self.settings = settings
+        self.folder = Path(settings.stanza_dir or DEFAULT_MODEL_DIR).expanduser()
 
     def __call__(self, texts: list[Text]) -> list[list[Word]]:
-        keys = [hashlib.sha256(json.dumps([self.identity, text]).encode()).digest() for text in texts]
-        path = Path(os.environ.get("ATTNWH_CACHE") or platformdirs.user_cache_dir("attnwh"), "annotations.sqlite")
-        path.parent.mkdir(parents=True, exist_ok=True)
+        keys = [hashlib.sha256(json.dumps([self.identity, text]).encode()).hexdigest() for text in texts]
+        path = Path(os.environ.get("ATTNWH_CACHE") or platformdirs.user_cache_dir("attnwh"), "annotations")
         try:
-            with closing(sqlite3.connect(path, timeout=60)) as cache:
-                cache.execute("CREATE TABLE IF NOT EXISTS words (key BLOB PRIMARY KEY, words TEXT)")
-
-                def lookup(key: bytes) -> Any:
-                    return cache.execute("SELECT words FROM words WHERE key = ?", [key]).fetchone()
-
-                new = {key: text for key, text in zip(keys, texts, strict=True) if lookup(key) is None}
-                found = [json.dumps(list(map(astuple, words))) for words in self.annotate(list(new.values()))]
-                with cache:
-                    cache.executemany("INSERT OR IGNORE INTO words VALUES (?, ?)", zip(new, found, strict=True))
-                return [[Word(*word) for word in json.loads(lookup(key)[0])] for key in keys]
-        except sqlite3.Error as error:
+            with diskcache.Cache(path, disk=diskcache.JSONDisk, eviction_policy="none") as cache:
+                new = {key: text for key, text in zip(keys, texts, strict=True) if key not in cache}
+                for key, words in zip(new, self.annotate(list(new.values())), strict=True):
+                    cache[key] = list(map(astuple, words))
+                return [[Word(*word) for word in cache[key]] for key in keys]
+        except (sqlite3.Error, zlib.error, KeyError) as error:
             raise AttnwhError(f"The cache {path} cannot be used ({error}). Delete it, or set ATTNWH_CACHE.") from None
 
     @cached_property
@@ -62,9 +55,9 @@ class Stanza:
     @cached_property
     def lang(self) -> str:
         try:
-            code: str = lang_to_langcode(self.options.lang)
+            code: str = lang_to_langcode(self.settings.lang)
         except UnknownLanguageError:
-            code = self.options.lang
+            code = self.settings.lang
         return {"zh": "zh-hans", "no": "nb"}.get(code, code)
 
     def _model_files(self) -> list[tuple[str, int, int]]:
@@ -73,10 +66,10 @@ class Stanza:
 
     @cached_property
     def pipeline(self) -> Any:
-        offline = bool(self.options.stanza_dir and self._model_files())
+        offline = bool(self.settings.stanza_dir and self._model_files())
         if not self._model_files():
             note(f"Downloading Stanza's models for {self.lang} to {self.folder}.")
-        device = choose_device(self.options.device)
+        device = choose_device(self.settings.device)
         try:
             return stanza.Pipeline(
                 self.lang,
@@ -88,7 +81,7 @@ class Stanza:
             )
         except Exception as error:  # of the network, the hub client, the file system or Stanza itself
             raise AttnwhError(
-                f"Stanza's models for --lang {self.options.lang} could not be {'loaded' if offline else 'downloaded'} "
+                f"Stanza's models for --lang {self.settings.lang} could not be {'loaded' if offline else 'downloaded'} "
                 f"({first_line(error)[:200]}). Give --stanza-dir a folder that has them, "
                 "or use --annotator none to go without annotations."
             ) from None

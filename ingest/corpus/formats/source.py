@@ -14,18 +14,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
+from charset_normalizer import from_bytes
+
 from attnwh.support.errors import AttnwhError, note
 
 MAX_LINE = 10_000_000  # characters
 MAX_EXPANSION = 200  # text shrinks 3 to 20 times when it is compressed
 MIN_UNPACKED = 64 << 20  # bytes that a file may always unpack to
-CHUNK = 1 << 20
-BOMS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+START = 1 << 23  # bytes from which the encoding is told
+UTF8_LETTER = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xf4][\x80-\xbf]{2}")
 
 
 @dataclass
@@ -73,79 +70,68 @@ class Source:
                 shutil.copyfileobj(file, copy)
                 yield copy
 
-    @contextmanager
-    def text(self) -> Iterator[IO[str]]:
-        """The decoded file, with every kind of line ending read as a newline."""
-        encoding = self.encoding
+    def pieces(self) -> Iterator[tuple[int, str]]:
+        """The decoded lines with their numbers, any ending read as a newline. One over the limit comes in pieces."""
+        number, encoding = 1, self.encoding
         with self.binary() as file:
+            text = io.TextIOWrapper(file, encoding)
             try:
-                yield io.TextIOWrapper(file, encoding)
+                while piece := text.readline(MAX_LINE + 1):
+                    yield number, piece
+                    number += piece.endswith("\n")
             except UnicodeError as error:
-                raise self.error(None, f"it is not {encoding} ({error}). Name its --encoding.") from None
+                if isinstance(error, UnicodeDecodeError):  # it decodes some way ahead
+                    number += error.object[: error.start].count(b"\n")
+                raise self.error(number, f"this is not {encoding} text. Name the file's --encoding.") from None
 
     def lines(self) -> Iterator[tuple[int, str]]:
         """Each line with its number, without its ending or a byte order mark (files get concatenated)."""
-        with self.text() as file:
-            for number, line in enumerate(iter(lambda: file.readline(MAX_LINE + 1), ""), 1):
-                if len(line := line.removesuffix("\n")) > MAX_LINE:
-                    raise self.error(number, f"the line has over {MAX_LINE:,} characters. Split it.")
-                yield number, line.lstrip("\ufeff")
+        for number, piece in self.pieces():
+            if len(line := piece.removesuffix("\n")) > MAX_LINE:
+                raise self.error(number, f"the line has over {MAX_LINE:,} characters. Split it.")
+            yield number, line.lstrip("\ufeff")
 
     @cached_property
     def start(self) -> list[str]:
         """The first lines that are not blank, to tell the format by."""
-        with self.text() as file:
-            return [line for line in file.read(1 << 16).lstrip("\ufeff").split("\n") if line.strip()]
+        text = self._first(1 << 18).decode(self.encoding, "replace")[: 1 << 16].lstrip("\ufeff")
+        return [line for line in re.split("\r\n?|\n", text) if line.strip()]
 
     @cached_property
     def magic(self) -> bytes:
-        with self.binary() as file:
-            return file.read(4096)
+        return self._first(8)
 
     @cached_property
     def encoding(self) -> str:
+        """As declared, else as charset_normalizer reads the file's start. What it cannot place is held to UTF-8."""
         if self.declared_encoding:
             try:
                 "a".encode(self.declared_encoding)
             except LookupError:
                 raise AttnwhError(f"--encoding {self.declared_encoding} is unknown. Try utf-8.") from None
             return self.declared_encoding
-        for bom, encoding in BOMS.items():
-            if self.magic.startswith(bom):
-                return encoding
-        even, odd = self.magic[::2].count(0), self.magic[1::2].count(0)
-        if max(even, odd) > len(self.magic) / 8 and min(even, odd) < max(even, odd) / 10:
-            return "utf-16-le" if odd > even else "utf-16-be"
-        return self._utf8_or_windows()
+        start = _whole_characters(self._first(START + 1))
+        # Almost any bytes decode as these, so that offered freely they would sometimes win against sound UTF-8.
+        lenient = ["utf_16_le", "utf_16_be"] if b"\0" in start else [] if UTF8_LETTER.search(start) else ["cp1252"]
+        choices = ["utf_8", "utf_16", "utf_32", *lenient]
+        best = from_bytes(start, cp_isolation=choices, threshold=0.5, preemptive_behaviour=False).best()
+        if best and best.encoding == "cp1252":
+            note(f"{self.name} is not UTF-8: reading it as Windows-1252 (see --encoding).")
+        return codecs.lookup(best.encoding).name if best else "utf-8"
 
-    def _utf8_or_windows(self) -> str:
-        """UTF-8 if all of it is. Windows-1252 if none of it is and its other bytes stand mostly alone."""
-        decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
-        line, first_bad, good, bad, crowded = 1, 0, 0, 0, 0
+    def _first(self, size: int) -> bytes:
         with self.binary() as file:
-            while True:
-                chunk = file.read(CHUNK)
-                text = decoder.decode(chunk, final=not chunk)
-                if not text.isascii():
-                    strays = re.findall("[\udc80-\udcff]+", text)
-                    if strays and not first_bad:
-                        first_bad = line + text.count("\n", 0, text.index(strays[0]))
-                    good += re.search("[^\0-\x7f\udc80-\udcff]", text) is not None
-                    bad += sum(map(len, strays))
-                    crowded += sum(len(run) for run in strays if len(run) > 3)
-                line += chunk.count(b"\n")
-                if not chunk:
-                    break
-        if not bad:
-            return "utf-8"
-        if b"\0" in self.magic:
-            raise self.error(None, "it is not a text file. Save it as text, or name its --encoding.")
-        if good or crowded > bad / 4:
-            raise self.error(
-                first_bad, "this is not UTF-8, and the file is not plainly Windows-1252. Name its --encoding."
-            )
-        note(f"{self.at(first_bad)} is not UTF-8: reading the file as Windows-1252 (see --encoding).")
-        return "cp1252"
+            return file.read(size)
+
+
+def _whole_characters(data: bytes) -> bytes:
+    """No more than START bytes, cut where neither UTF-8 nor UTF-16 is in the middle of a character."""
+    cuts = (
+        n
+        for n in range(START, 0, -4)
+        if data[n] & 0xC0 != 0x80 and 0xD8 not in (data[n - 1] & 0xFC, data[n - 2] & 0xFC)
+    )
+    return data[: next(cuts, START)] if len(data) > START else data
 
 
 class _Unpacking(io.RawIOBase):

@@ -1,45 +1,26 @@
 -- Attention by relative position (thesis 3.2). One row per run, head and delta from -4 to 4.
 --
 -- attention: The mean weight from a position on the one delta away, in sequences longer than abs(delta).
-WITH by_document AS (
+WITH by_delta AS (
     SELECT
         run, layer, head,
         unnest(range(-4, 5))::INTEGER AS delta,
+        unnest([back_4, back_3, back_2, previous, self, next, ahead_2, ahead_3, ahead_4]) AS attention,
         unnest([
-            sum(back_4), sum(back_3), sum(back_2), sum(previous), sum(self),
-            sum(next), sum(ahead_2), sum(ahead_3), sum(ahead_4)
-        ]) AS total,
+            back_4_sequences, back_3_sequences, back_2_sequences, previous_sequences, self_sequences,
+            next_sequences, ahead_2_sequences, ahead_3_sequences, ahead_4_sequences
+        ]) AS sequences,
         unnest([
-            count(back_4), count(back_3), count(back_2), count(previous), count(self),
-            count(next), count(ahead_2), count(ahead_3), count(ahead_4)
-        ]) AS sequences
-    FROM head_sequences
-    GROUP BY run, layer, head, doc
-),
-
-by_head AS (
-    SELECT
-        run, layer, head, delta,
-        sum(total) / sum(sequences) AS attention,
-        sum(sequences)::BIGINT AS sequences,
-        clustered_stderr(total, sequences) AS stderr
-    FROM by_document
-    WHERE total IS NOT NULL
-    GROUP BY run, layer, head, delta
-),
-
-even AS (
-    SELECT
-        run,
-        unnest(range(-4, 5))::INTEGER AS delta,
+            back_4_stderr, back_3_stderr, back_2_stderr, previous_stderr, self_stderr,
+            next_stderr, ahead_2_stderr, ahead_3_stderr, ahead_4_stderr
+        ]) AS stderr,
         unnest([
-            avg(back_4), avg(back_3), avg(back_2), avg(previous), avg(self),
-            avg(next), avg(ahead_2), avg(ahead_3), avg(ahead_4)
+            back_4_uniform, back_3_uniform, back_2_uniform, previous_uniform, self_uniform,
+            next_uniform, ahead_2_uniform, ahead_3_uniform, ahead_4_uniform
         ]) AS uniform
-    FROM uniform_measures
-    GROUP BY run
+    FROM measure_means(['back_4', 'back_3', 'back_2', 'previous', 'self', 'next', 'ahead_2', 'ahead_3', 'ahead_4'])
 )
 
 SELECT run, layer, head, delta, attention, sequences, stderr, uniform
-FROM by_head
-JOIN even USING (run, delta)
+FROM by_delta
+WHERE attention IS NOT NULL

@@ -37,6 +37,6 @@ SELECT
     clustered_stderr(coalesce(total, 0), sequences) AS stderr,
     sum(uniform_total) / sum(sequences) AS uniform
 FROM whole_heads(run) AS heads
-CROSS JOIN sizes
+JOIN sizes ON true
 LEFT JOIN totals USING (layer, head, doc)
 GROUP BY heads.run, layer, head

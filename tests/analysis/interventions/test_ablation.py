@@ -18,7 +18,7 @@ from attnwh.ingest.corpus.reading import DEMO
 from attnwh.ingest.encode.align import Alignment
 from attnwh.ingest.encode.batches import pad
 from attnwh.ingest.model import checkpoints
-from attnwh.ingest.options import ModelOptions
+from attnwh.ingest.model.settings import ModelSettings
 
 CLASSIFIER = transformers.AutoModelForSequenceClassification
 NAMES = (("0", "conversational"), ("1", "expository"))
@@ -43,7 +43,7 @@ def scaled(model, family, factor):
 
 @pytest.mark.parametrize("family", SLICES)
 def test_a_gate_is_its_slice_of_the_projection_and_its_gradient_the_finite_difference(tiny, family):
-    adapter = checkpoints.load(ModelOptions(tiny(family, transformers.AutoModel))).adapter
+    adapter = checkpoints.load(ModelSettings(tiny(family, transformers.AutoModel))).adapter
     inputs = {n: Alignment(list(range(9, 9 + size)), [0] * size, [], [], []) for n, size in enumerate((12, 5))}
     batch, direction = pad(adapter, inputs), torch.linspace(-1, 1, 32)
 

@@ -10,12 +10,12 @@ from helpers import conllu, tuples
 
 from attnwh import AttnwhError
 from attnwh.ingest.corpus import reading
-from attnwh.ingest.options import CorpusOptions
+from attnwh.ingest.corpus.settings import ReadSettings
 
 
 def read(content, name="c.conllu"):
     Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return list(reading.read(CorpusOptions(corpus=name)))
+    return list(reading.read(ReadSettings(corpus=name)))
 
 
 def test_ranges_empty_nodes_and_comments(warehouse, tiny, tmp_path):

@@ -11,12 +11,13 @@ READ = """
 import resource, sys
 from attnwh import AttnwhError
 from attnwh.ingest.corpus.prepare import prepare
-from attnwh.ingest.options import AnnotatorOptions
+from attnwh.ingest.corpus.settings import CorpusSettings
+from attnwh.options import Ingest
 used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (used + 600_000_000,) * 2)
 for name in sys.argv[1:]:
     try:
-        prepare(AnnotatorOptions(corpus=name, annotator="none")).__enter__()
+        prepare(Ingest("any", corpus=name, annotator="none").only(CorpusSettings)).__enter__()
     except AttnwhError as error:
         print(error)
 """

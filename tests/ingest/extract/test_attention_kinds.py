@@ -9,7 +9,7 @@ from helpers import conllu, stored_matrix, tuples, value
 from attnwh.ingest.encode.align import Alignment
 from attnwh.ingest.encode.batches import pad
 from attnwh.ingest.model import checkpoints
-from attnwh.ingest.options import ModelOptions
+from attnwh.ingest.model.settings import ModelSettings
 
 KNOWN = ["bert", "distilbert", "roberta", "xlm-roberta", "xlnet", "gpt2", "llama", "t5"]
 EXACT = {"level": "token", "precision": "float32"}
@@ -17,7 +17,7 @@ EXACT = {"level": "token", "precision": "float32"}
 
 def values_of(name, ids, type_ids):
     """Each layer's values [head, token, value], and what the output projection was really given and gave."""
-    adapter, values = checkpoints.load(ModelOptions(name)).adapter, {}
+    adapter, values = checkpoints.load(ModelSettings(name)).adapter, {}
     with adapter.watching_values(lambda layer, found: values.update({layer: found[0].double().numpy()})):
         adapter.attend(pad(adapter, {0: Alignment(ids, type_ids, [], [], [])}).inputs, lambda *_: None, adapter.layers)
     return adapter, np.stack(list(values.values()))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from attnwh.ingest.corpus.formats.source import Source
 from attnwh.ingest.corpus.records import Record, Word, place
-from attnwh.ingest.options import CorpusOptions
+from attnwh.ingest.corpus.settings import ReadSettings
 from attnwh.support.errors import note
 
 SUFFIXES = (".conllu", ".conll", ".conllx")
@@ -18,14 +18,14 @@ def recognises(source: Source) -> bool:
     return re.match(r"[01]([-.][0-9]+)?(\t[^\t]*){9}\s*$", first) is not None
 
 
-def read(source: Source, options: CorpusOptions) -> Iterator[Record]:
-    return records(source, source.lines(), options)
+def read(source: Source, settings: ReadSettings) -> Iterator[Record]:
+    return records(source, source.lines(), settings)
 
 
-def records(source: Source, lines: Iterator[tuple[int, str]], options: CorpusOptions) -> Iterator[Record]:
+def records(source: Source, lines: Iterator[tuple[int, str]], settings: ReadSettings) -> Iterator[Record]:
     doc, documents, warned = None, 0, False
     inherited: dict[str, str] = {}
-    unit = options.unit or ("document" if options.window else "sentence")
+    unit = settings.unit or ("document" if settings.window else "sentence")
     for block in _blocks(source, lines):
         meta = block.comments
         opens = {key.split()[0] for key in meta if key}

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from attnwh.ingest.corpus.formats.annotated import conllu
 from attnwh.ingest.corpus.formats.source import Source
 from attnwh.ingest.corpus.records import Record, Span
-from attnwh.ingest.options import CorpusOptions
+from attnwh.ingest.corpus.settings import ReadSettings
 
 SUFFIXES = (".iob2",)
 ROW = re.compile(r"([0-9]+)\t([^\t]+)\t(O|[BI]-[^\t]+)(\t[^\t]*){0,3}")
@@ -17,8 +17,8 @@ def recognises(source: Source) -> bool:
     return len(rows) > 2 and rows[0].startswith("1\t") and all(ROW.fullmatch(row.strip()) for row in rows[:3])
 
 
-def read(source: Source, options: CorpusOptions) -> Iterator[Record]:
-    for record in conllu.records(source, _as_conllu(source), options):
+def read(source: Source, settings: ReadSettings) -> Iterator[Record]:
+    for record in conllu.records(source, _as_conllu(source), settings):
         inside = None
         for word in record.words or []:
             mark, _, label = (word.misc or "").partition("-")

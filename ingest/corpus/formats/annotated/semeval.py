@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from attnwh.ingest.corpus.formats.source import Source
 from attnwh.ingest.corpus.records import Record, Span
-from attnwh.ingest.options import CorpusOptions
+from attnwh.ingest.corpus.settings import ReadSettings
 
 SUFFIXES: tuple[str, ...] = ()
 SENTENCE = re.compile(r'([0-9]+)\t"(.*)"')
@@ -16,7 +16,7 @@ def recognises(source: Source) -> bool:
     return bool(source.start and SENTENCE.fullmatch(source.start[0].strip()) and "<e1>" in source.start[0])
 
 
-def read(source: Source, options: CorpusOptions) -> Iterator[Record]:
+def read(source: Source, settings: ReadSettings) -> Iterator[Record]:
     record = None
     for number, line in ((number, line.strip()) for number, line in source.lines() if line.strip()):
         if match := SENTENCE.fullmatch(line):

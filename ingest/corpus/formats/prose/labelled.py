@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from attnwh.ingest.corpus.formats.source import Source
 from attnwh.ingest.corpus.records import Record
-from attnwh.ingest.options import CorpusOptions
+from attnwh.ingest.corpus.settings import ReadSettings
 from attnwh.support.errors import note
 
 SUFFIXES: tuple[str, ...] = ()
@@ -23,13 +23,13 @@ def recognises(source: Source) -> bool:
     return (set(numbers) <= {"0", "1"} and len(source.start) > 1) or len(set(numbers)) <= len(numbers) / 2
 
 
-def read(source: Source, options: CorpusOptions) -> Iterator[Record]:
-    if not options.input_format:
+def read(source: Source, settings: ReadSettings) -> Iterator[Record]:
+    if not settings.input_format:
         note(f"{source.name}: taking each line's first word as its label (see --input-format).")
     for number, line in source.lines():
         if line.strip():
             label, *text = line.strip().split(maxsplit=1)
-            if not options.input_format and not LABEL.fullmatch(label):
+            if not settings.input_format and not LABEL.fullmatch(label):
                 raise source.error(number, "unlike the others, this line starts with no label. Give --input-format.")
             if text and text[0].startswith("__label__"):
                 raise source.error(number, "the line has several labels. Keep one.")

@@ -8,7 +8,7 @@ from defusedxml import DefusedXmlException, ElementTree
 
 from attnwh.ingest.corpus.formats.source import MAX_LINE, Source
 from attnwh.ingest.corpus.records import Record
-from attnwh.ingest.options import CorpusOptions
+from attnwh.ingest.corpus.settings import ReadSettings
 
 SUFFIXES = (".xml",)
 TRUTH = "truth.txt"
@@ -19,12 +19,13 @@ def recognises(source: Source) -> bool:
     return False
 
 
-def read(source: Source, options: CorpusOptions) -> Iterator[Record]:
+def read(source: Source, settings: ReadSettings) -> Iterator[Record]:
     """One record per author, with a line per post."""
-    with source.text() as file:
-        content = file.read(MAX_LINE + 1)
-    if len(content) > MAX_LINE:
-        raise source.error(None, f"the feed has over {MAX_LINE:,} characters. Shorten it.")
+    content = ""
+    for _, piece in source.pieces():
+        content += piece
+        if len(content) > MAX_LINE:
+            raise source.error(None, f"the feed has over {MAX_LINE:,} characters. Shorten it.")
     try:
         root = ElementTree.fromstring(content.lstrip("\ufeff \n"))
     except (ElementTree.ParseError, DefusedXmlException, ValueError) as error:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from attnwh.ingest.corpus.formats.source import MAX_LINE, Source
 from attnwh.ingest.corpus.records import Record
-from attnwh.ingest.options import CorpusOptions
+from attnwh.ingest.corpus.settings import ReadSettings
 
 SUFFIXES: tuple[str, ...] = ()
 
@@ -15,13 +15,13 @@ def recognises(source: Source) -> bool:
     return True
 
 
-def read(source: Source, options: CorpusOptions) -> Iterator[Record]:
+def read(source: Source, settings: ReadSettings) -> Iterator[Record]:
     """Blank lines only separate. Sentences are cut from paragraphs later, and a document joined from them."""
     lines: list[str] = []
     first = size = 0
 
     def record() -> Record:
-        return Record("\n".join(lines), source.at(first), continues=options.unit == "document")
+        return Record("\n".join(lines), source.at(first), continues=settings.unit == "document")
 
     for number, line in source.lines():
         if line := line.strip():
@@ -29,7 +29,7 @@ def read(source: Source, options: CorpusOptions) -> Iterator[Record]:
             lines.append(line)
             if size > MAX_LINE:
                 raise source.error(first, f"the paragraph has over {MAX_LINE:,} characters. Use --unit line.")
-        if lines and (not line or options.unit in (None, "line")):
+        if lines and (not line or settings.unit in (None, "line")):
             yield record()
             lines = []
     if lines:

@@ -4,11 +4,12 @@ import html
 import re
 from collections.abc import Iterator
 
+from attnwh.ingest.corpus.formats.json_values import json_values
 from attnwh.ingest.corpus.formats.source import Source
 from attnwh.ingest.corpus.formats.tables import json
 from attnwh.ingest.corpus.formats.values import plain
 from attnwh.ingest.corpus.records import Record
-from attnwh.ingest.options import CorpusOptions
+from attnwh.ingest.corpus.settings import ReadSettings
 
 SUFFIXES: tuple[str, ...] = ()
 Line = tuple[int, dict[str, str], str]  # its number, its article's attributes, its text
@@ -19,13 +20,13 @@ def recognises(source: Source) -> bool:
     return bool(source.start and re.match(opening, source.start[0]))
 
 
-def read(source: Source, options: CorpusOptions) -> Iterator[Record]:
+def read(source: Source, settings: ReadSettings) -> Iterator[Record]:
     previous = None
     for number, article, line in _from_json(source) if json.recognises(source) else _from_blocks(source):
         text, doc = html.unescape(line).strip(), article.get("id")
         if text and (doc == previous or text != html.unescape(article.get("title", ""))):  # the title is in `meta`
             meta = {key: html.unescape(value) for key, value in article.items() if key != "id"}
-            continues = options.unit == "document" and doc == previous
+            continues = settings.unit == "document" and doc == previous
             yield Record(text, source.at(number), doc=doc, meta=meta, continues=continues)
             previous = doc
 
@@ -40,7 +41,7 @@ def _from_blocks(source: Source) -> Iterator[Line]:
 
 
 def _from_json(source: Source) -> Iterator[Line]:
-    for number, value in json.values(source):
+    for number, value in json_values(source):
         if not isinstance(value, dict) or not isinstance(value.get("text"), str):
             raise source.error(number, "expected an article with `text`. Try --input-format json.")
         article = {key: str(field) for key, field in plain(value).items()}

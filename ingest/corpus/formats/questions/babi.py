@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from attnwh.ingest.corpus.formats.questions import qa
 from attnwh.ingest.corpus.formats.source import Source
 from attnwh.ingest.corpus.records import Record
-from attnwh.ingest.options import CorpusOptions
+from attnwh.ingest.corpus.settings import ReadSettings
 
 SUFFIXES: tuple[str, ...] = ()
 LINE = re.compile(r"([0-9]{1,6}) ([^\t]+)(?:\t([^\t]+)\t([0-9 ]{1,999}))?")
@@ -17,7 +17,7 @@ def recognises(source: Source) -> bool:
     return bool(matches and matches[0] and matches[0][1] == "1" and any(match and match[3] for match in matches))
 
 
-def read(source: Source, options: CorpusOptions) -> Iterator[Record]:
+def read(source: Source, settings: ReadSettings) -> Iterator[Record]:
     story: dict[int, str] = {}
     stories = 0
     for number, line in source.lines():

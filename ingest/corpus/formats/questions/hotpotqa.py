@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from attnwh.ingest.corpus.formats.json_values import json_values
 from attnwh.ingest.corpus.formats.questions import qa
 from attnwh.ingest.corpus.formats.source import Source
 from attnwh.ingest.corpus.formats.tables import json
 from attnwh.ingest.corpus.formats.values import as_name, plain
 from attnwh.ingest.corpus.records import Record
-from attnwh.ingest.options import CorpusOptions
+from attnwh.ingest.corpus.settings import ReadSettings
 
 SUFFIXES: tuple[str, ...] = ()
 
@@ -18,8 +19,8 @@ def recognises(source: Source) -> bool:
     return json.recognises(source) and re.search(r'(?<!\\)"supporting_facts"\s*:', "".join(source.start)) is not None
 
 
-def read(source: Source, options: CorpusOptions) -> Iterator[Record]:
-    for number, (_, value) in enumerate(json.values(source), 1):
+def read(source: Source, settings: ReadSettings) -> Iterator[Record]:
+    for number, (_, value) in enumerate(json_values(source), 1):
         origin = f"{source.name}, question {number}"
         try:
             item = plain(value)

@@ -6,12 +6,13 @@ from itertools import groupby
 from typing import Any
 
 from attnwh.ingest.corpus.annotators import unicode
+from attnwh.ingest.corpus.formats.json_values import json_values
 from attnwh.ingest.corpus.formats.questions import qa
 from attnwh.ingest.corpus.formats.source import Source
 from attnwh.ingest.corpus.formats.tables import json
 from attnwh.ingest.corpus.formats.values import as_name, plain
 from attnwh.ingest.corpus.records import Range, Record
-from attnwh.ingest.options import CorpusOptions
+from attnwh.ingest.corpus.settings import ReadSettings
 
 SUFFIXES: tuple[str, ...] = ()
 
@@ -23,10 +24,10 @@ def recognises(source: Source) -> bool:
     )
 
 
-def read(source: Source, options: CorpusOptions) -> Iterator[Record]:
+def read(source: Source, settings: ReadSettings) -> Iterator[Record]:
     where = "the top"
     try:
-        articles = (article for _, whole in json.values(source) for article in whole["data"])
+        articles = (article for _, whole in json_values(source) for article in whole["data"])
         for number, article in enumerate(articles, 1):
             for count, paragraph in enumerate(article["paragraphs"], 1):
                 where = f"article {number}, paragraph {count}"

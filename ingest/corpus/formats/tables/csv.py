@@ -9,7 +9,7 @@ from itertools import islice
 from attnwh.ingest.corpus.formats.source import MAX_LINE, Source
 from attnwh.ingest.corpus.formats.tables import fields, grid
 from attnwh.ingest.corpus.records import Record
-from attnwh.ingest.options import CorpusOptions
+from attnwh.ingest.corpus.settings import ReadSettings
 from attnwh.support.errors import AttnwhError
 
 SUFFIXES = (".csv", ".tsv", ".tab")
@@ -27,14 +27,14 @@ def recognises(source: Source) -> bool:
     return False
 
 
-def read(source: Source, options: CorpusOptions) -> Iterator[Record]:
-    return fields.records(rows(source, options), options)
+def read(source: Source, settings: ReadSettings) -> Iterator[Record]:
+    return fields.records(rows(source, settings), settings)
 
 
-def rows(source: Source, options: CorpusOptions) -> Iterator[fields.Row]:
-    separator = _separator(source, options)
+def rows(source: Source, settings: ReadSettings) -> Iterator[fields.NamedFields]:
+    separator = _separator(source, settings)
     quoted = separator != "\t" or _uses_quotes(source)
-    return grid.rows(source, _cells(source, separator, quoted), options)
+    return grid.rows(source, _cells(source, separator, quoted), settings)
 
 
 def _cells(source: Source, separator: str, quoted: bool) -> Iterator[grid.Cells]:
@@ -68,14 +68,14 @@ def _sample(source: Source, separator: str) -> list[list[str]]:
     return []
 
 
-def _separator(source: Source, options: CorpusOptions) -> str:
+def _separator(source: Source, settings: ReadSettings) -> str:
     """The one under which a header names the text and the most rows are equally wide."""
-    usual = "\t" if options.input_format == "tsv" or source.suffix in (".tsv", ".tab") else ","
+    usual = "\t" if settings.input_format == "tsv" or source.suffix in (".tsv", ".tab") else ","
 
     def merit(separator: str) -> tuple[bool, int, bool]:
         rows = _sample(source, separator)
-        header = next((row for row in rows if len(row) > 1 and grid.names_text(row, options)), None)
-        alone = any(len(row) == 1 and grid.names_text(row, options) for row in rows[:3])
+        header = next((row for row in rows if len(row) > 1 and grid.names_text(row, settings)), None)
+        alone = any(len(row) == 1 and grid.names_text(row, settings) for row in rows[:3])
         widths = [len(row) for row in rows if len(row) > 1 and (header or not alone)]
         return header is not None, max(map(widths.count, widths), default=0), separator == usual
 

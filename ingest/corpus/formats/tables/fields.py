@@ -7,27 +7,27 @@ from typing import Any
 from attnwh.ingest.corpus.formats import spans
 from attnwh.ingest.corpus.formats.values import as_name, key, plain, take
 from attnwh.ingest.corpus.records import Record, Span
-from attnwh.ingest.options import CorpusOptions
+from attnwh.ingest.corpus.settings import ReadSettings
 from attnwh.support.errors import AttnwhError
 
-Row = tuple[str, Mapping[str, Any]]  # where it stands, and its fields
+NamedFields = tuple[str, Mapping[str, Any]]  # where it stands, and its fields
 TEXT_NAMES = ("text", "sentence", "content", "body", "review", "tweet", "comment", "utterance")
 SAMPLE = 200
 
 
-def row(origin: str, value: Any) -> Row:
+def row(origin: str, value: Any) -> NamedFields:
     if not isinstance(value, Mapping | str):
         raise AttnwhError(f'{origin}: expected an object or a string. Give each input as {{"text": ...}}.')
     return origin, value if isinstance(value, Mapping) else {"text": value}
 
 
-def records(rows: Iterable[Row], options: CorpusOptions) -> Iterator[Record]:
+def records(rows: Iterable[NamedFields], settings: ReadSettings) -> Iterator[Record]:
     cleaned = ((origin, _plain_row(origin, fields)) for origin, fields in rows)
     if not (sample := list(islice(cleaned, SAMPLE))):
         return
-    is_chat = not options.text_column and any("messages" in map(key, fields) for _, fields in sample)
-    second = options.pair_column or ("text_pair" if "text_pair" in map(key, sample[0][1]) else None)
-    columns = [] if is_chat else [_text_column(sample, options), *filter(None, [second])]
+    is_chat = not settings.text_column and any("messages" in map(key, fields) for _, fields in sample)
+    second = settings.pair_column or ("text_pair" if "text_pair" in map(key, sample[0][1]) else None)
+    columns = [] if is_chat else [_text_column(sample, settings), *filter(None, [second])]
     previous = None
     for origin, fields in chain(sample, cleaned):
         if is_chat:
@@ -37,15 +37,15 @@ def records(rows: Iterable[Row], options: CorpusOptions) -> Iterator[Record]:
         record.meta = fields
         record.spans += spans.parse_all(origin, take(fields, "spans"), record.text, record.parts)
         # Fields that an option names are taken later, as for every other format.
-        record.label = None if options.label_column else as_name(take(fields, "label"))
-        record.source_id = None if options.id_column else as_name(take(fields, "id"))
-        record.doc = None if options.doc_column else as_name(take(fields, "doc"))
+        record.label = None if settings.label_column else as_name(take(fields, "label"))
+        record.source_id = None if settings.id_column else as_name(take(fields, "id"))
+        record.doc = None if settings.doc_column else as_name(take(fields, "doc"))
         if (
-            record.doc is None and options.unit != "document" and (options.unit or options.window)
+            record.doc is None and settings.unit != "document" and (settings.unit or settings.window)
         ):  # the row's pieces are one document
             record.doc = record.source_id or origin
-        if options.unit == "document":
-            doc = as_name(take(dict(fields), options.doc_column)) if options.doc_column else record.doc
+        if settings.unit == "document":
+            doc = as_name(take(dict(fields), settings.doc_column)) if settings.doc_column else record.doc
             record.continues, previous = doc is not None and doc == previous, doc
         yield record
 
@@ -89,15 +89,15 @@ def _text(origin: str, column: str, value: Any) -> str:
     return value if isinstance(value, str) else as_name(value) or ""
 
 
-def _text_column(sample: list[tuple[str, dict[str, Any]]], options: CorpusOptions) -> str:
+def _text_column(sample: list[tuple[str, dict[str, Any]]], settings: ReadSettings) -> str:
     names = list(dict.fromkeys(name for _, fields in sample for name in fields))
     where = f"{sample[0][0]}: the fields are {', '.join(map(repr, names))}"
-    for flag, column in (("--text-column", options.text_column), ("--pair-column", options.pair_column)):
+    for flag, column in (("--text-column", settings.text_column), ("--pair-column", settings.pair_column)):
         if column and key(column) not in map(key, names):
             raise AttnwhError(f"{where}, and none is {column!r}. Check {flag}.")
-    if options.text_column:
-        return options.text_column
-    taken = (options.pair_column, options.label_column, options.id_column, options.doc_column)
+    if settings.text_column:
+        return settings.text_column
+    taken = (settings.pair_column, settings.label_column, settings.id_column, settings.doc_column)
     free = {key(name): name for name in names if key(name) not in map(key, filter(None, taken))}
     if "text" in free or len(free) == 1:
         return free.get("text") or next(iter(free.values()))

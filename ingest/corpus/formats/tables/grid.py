@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
 from attnwh.ingest.corpus.formats.source import Source
-from attnwh.ingest.corpus.formats.tables.fields import TEXT_NAMES, Row
+from attnwh.ingest.corpus.formats.tables.fields import TEXT_NAMES, NamedFields
 from attnwh.ingest.corpus.formats.values import key
-from attnwh.ingest.options import CorpusOptions
+from attnwh.ingest.corpus.settings import ReadSettings
 from attnwh.support.errors import note
 
 Cells = tuple[int, list[str]]  # a row's line, and its cells
@@ -16,17 +16,17 @@ SEARCHED = 50
 TITLE_ROWS = 4  # that may stand above the header and be as full as it
 
 
-def names_text(cells: list[str], options: CorpusOptions | None) -> bool:
-    wanted = [key(options.text_column)] if options and options.text_column else TEXT_NAMES
+def names_text(cells: list[str], settings: ReadSettings | None) -> bool:
+    wanted = [key(settings.text_column)] if settings and settings.text_column else TEXT_NAMES
     return any(key(cell) in wanted for cell in cells)
 
 
-def rows(source: Source, grid: Iterable[Cells], options: CorpusOptions) -> Iterator[Row]:
+def rows(source: Source, grid: Iterable[Cells], settings: ReadSettings) -> Iterator[NamedFields]:
     stripped = ((line, [cell.strip() for cell in cells]) for line, cells in grid)
     filled = (row for row in stripped if any(row[1]))
     if not (top := list(islice(filled, SEARCHED))):
         return
-    at = _header(source, top, options)
+    at = _header(source, top, settings)
     if at:
         note(f"{source.at(top[at][0])} is taken as the header; what stands above it is not read.")
     header = top[at][1]
@@ -47,18 +47,18 @@ def rows(source: Source, grid: Iterable[Cells], options: CorpusOptions) -> Itera
         yield source.at(line), {name or f"column {n}": cell or None for n, (name, cell) in pairs if name or cell}
 
 
-def _header(source: Source, top: list[Cells], options: CorpusOptions) -> int:
+def _header(source: Source, top: list[Cells], settings: ReadSettings) -> int:
     """The first row that is about as full as most, unless one near it names the text."""
     widths = [sum(map(bool, cells)) for _, cells in top]
     usual = max(widths, key=lambda width: (widths.count(width), width))
     full = next(n for n, width in enumerate(widths) if width >= (1 if usual == 1 else max(2, usual - 1)))
-    named = [n for n, (_, cells) in enumerate(top[: full + TITLE_ROWS]) if names_text(cells, options)]
+    named = [n for n, (_, cells) in enumerate(top[: full + TITLE_ROWS]) if names_text(cells, settings)]
     if early := [n for n in named if n <= full]:
         return max(early, key=lambda n: widths[n])
     # Below a full row, a cell such as `comment` may be data. Only `text` itself, or the column asked for, says not.
     for n in named:
-        if _is_names(top[n][1]) and key(options.text_column or "text") in map(key, top[n][1]):
-            if usual == 1 or options.text_column or not _is_names(top[full][1]):
+        if _is_names(top[n][1]) and key(settings.text_column or "text") in map(key, top[n][1]):
+            if usual == 1 or settings.text_column or not _is_names(top[full][1]):
                 return n
             raise source.error(top[n][0], f"this or line {top[full][0]} could be the header. Give --text-column.")
     if not _is_names(top[full][1]):

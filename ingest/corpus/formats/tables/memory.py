@@ -7,12 +7,12 @@ import pyarrow as pa
 
 from attnwh.ingest.corpus.formats.tables import fields
 from attnwh.ingest.corpus.records import Record
-from attnwh.ingest.options import CorpusOptions
+from attnwh.ingest.corpus.settings import ReadSettings
 from attnwh.support.errors import AttnwhError
 
 
-def read(corpus: Any, options: CorpusOptions) -> Iterator[Record]:
-    return fields.records((fields.row(f"item {n}", item) for n, item in enumerate(_items(corpus))), options)
+def read(corpus: Any, settings: ReadSettings) -> Iterator[Record]:
+    return fields.records((fields.row(f"item {n}", item) for n, item in enumerate(_items(corpus))), settings)
 
 
 def _items(corpus: Any) -> Iterable[Any]:

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 from attnwh.ingest.corpus.formats.source import Source
 from attnwh.ingest.corpus.formats.tables import fields
 from attnwh.ingest.corpus.records import Record
-from attnwh.ingest.options import CorpusOptions
+from attnwh.ingest.corpus.settings import ReadSettings
 from attnwh.support.errors import first_line
 
 SUFFIXES = (".parquet", ".pq")
@@ -18,11 +18,11 @@ def recognises(source: Source) -> bool:
     return source.magic.startswith(b"PAR1\x15")
 
 
-def read(source: Source, options: CorpusOptions) -> Iterator[Record]:
-    return fields.records(rows(source, options), options)
+def read(source: Source, settings: ReadSettings) -> Iterator[Record]:
+    return fields.records(rows(source, settings), settings)
 
 
-def rows(source: Source, options: CorpusOptions) -> Iterator[fields.Row]:
+def rows(source: Source, settings: ReadSettings) -> Iterator[fields.NamedFields]:
     try:
         with source.seekable() as file:
             parquet = pq.ParquetFile(file)

@@ -14,7 +14,7 @@ from attnwh.ingest.corpus.formats.source import Source
 from attnwh.ingest.corpus.formats.tables import fields, grid
 from attnwh.ingest.corpus.formats.values import as_name, key
 from attnwh.ingest.corpus.records import Record
-from attnwh.ingest.options import CorpusOptions
+from attnwh.ingest.corpus.settings import ReadSettings
 from attnwh.support.errors import AttnwhError, first_line
 
 SUFFIXES = (".xlsx", ".xlsm")
@@ -24,22 +24,22 @@ def recognises(source: Source) -> bool:
     return source.magic.startswith(b"PK\x03\x04")
 
 
-def read(source: Source, options: CorpusOptions) -> Iterator[Record]:
-    return fields.records(rows(source, options), options)
+def read(source: Source, settings: ReadSettings) -> Iterator[Record]:
+    return fields.records(rows(source, settings), settings)
 
 
-def rows(source: Source, options: CorpusOptions) -> Iterator[fields.Row]:
-    return grid.rows(source, _cells(source, options), options)
+def rows(source: Source, settings: ReadSettings) -> Iterator[fields.NamedFields]:
+    return grid.rows(source, _cells(source, settings), settings)
 
 
-def _cells(source: Source, options: CorpusOptions) -> Iterator[grid.Cells]:
+def _cells(source: Source, settings: ReadSettings) -> Iterator[grid.Cells]:
     try:
         with source.seekable() as file:
             source.check_unpacked(sum(member.file_size for member in zipfile.ZipFile(file).infolist()))
             with warnings.catch_warnings(action="ignore"):  # about styles
                 workbook = openpyxl.load_workbook(file, read_only=True, data_only=True)
             width = 0
-            for line, cells in _rows(_sheet(source, workbook, options)):
+            for line, cells in _rows(_sheet(source, workbook, settings)):
                 width = max(width, len(cells))  # a sheet does not store a row's last empty cells
                 yield line, cells + [""] * (width - len(cells))
     except AttnwhError:
@@ -48,12 +48,12 @@ def _cells(source: Source, options: CorpusOptions) -> Iterator[grid.Cells]:
         raise source.error(None, f"the workbook cannot be read ({first_line(error)}). Save it as CSV.") from None
 
 
-def _sheet(source: Source, workbook: Any, options: CorpusOptions) -> Any:
-    if options.sheet:
-        choices = [sheet for sheet in workbook.worksheets if key(sheet.title) == key(options.sheet)]
+def _sheet(source: Source, workbook: Any, settings: ReadSettings) -> Any:
+    if settings.sheet:
+        choices = [sheet for sheet in workbook.worksheets if key(sheet.title) == key(settings.sheet)]
     else:
         tops = {sheet: [cells for _, cells in islice(_rows(sheet), grid.SEARCHED)] for sheet in workbook.worksheets}
-        named = [sheet for sheet, top in tops.items() if any(grid.names_text(cells, options) for cells in top)]
+        named = [sheet for sheet, top in tops.items() if any(grid.names_text(cells, settings) for cells in top)]
         choices = named or [sheet for sheet, top in tops.items() if any(map(any, top))] or workbook.worksheets[:1]
     if len(choices) != 1:
         raise source.error(None, f"the sheets are {', '.join(workbook.sheetnames)}. Choose one with --sheet.")

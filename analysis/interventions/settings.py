@@ -1,0 +1,25 @@
+"""The settings of ablation and pruning."""
+
+from typing import Literal
+
+from attnwh.analysis.runs.settings import Limited
+from attnwh.schema.heads import Choice
+from attnwh.support.settings import (
+    OptionalFile,
+    option,
+)
+
+
+class AblateSettings(Limited):
+    heads: Choice = option(None, "Remove these heads together, 8-10,9-1, instead of every head in turn.")
+    method: Literal["zero", "mean"] = option("zero", "What stands in for a head's output: 0, or its mean over the run.")
+
+
+class PruneSettings(Limited):
+    step: int | None = option(None, "Heads to remove between two rankings. Without it, a twelfth of them.", ge=1)
+    repeats: int = option(3, "How many random orders the baseline is the mean of.", ge=1)
+    tolerance: float = option(0.01, "The fall in accuracy that counts as harm.", ge=0, le=1)
+    save_mask: OptionalFile = option(
+        None, "Write the heads that can go to this file, for `ingest --mask`.", recorded=False
+    )
+    remove: int | None = option(None, "Put this many heads in the mask instead.", ge=0, recorded=False)

@@ -1,0 +1,15 @@
+"""The settings of the analyses that run a stored run's model again."""
+
+from typing import Any
+
+from attnwh.ingest.encode.settings import Batched
+from attnwh.ingest.model.settings import LoadSettings
+from attnwh.support.settings import LARGEST, OnRun, Seeded, option
+
+
+class ReplaySettings(LoadSettings, Batched):
+    model: Any = option(None, "Where the run's model is now, if it has moved.", recorded=False)
+
+
+class Limited(OnRun, Seeded):
+    limit: int | None = option(None, "Take only the first N sequences.", ge=1, le=LARGEST)

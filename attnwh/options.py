@@ -1,0 +1,69 @@
+"""The options of the commands that have several stages: those stages' settings joined, and the rules between them."""
+
+import os
+
+from attnwh.analysis.heads.settings import SimilaritySettings
+from attnwh.analysis.interventions.settings import AblateSettings, PruneSettings
+from attnwh.analysis.probes.settings import EdgeProbeSettings, LayersSettings, ParseSettings
+from attnwh.analysis.runs.settings import Limited, ReplaySettings
+from attnwh.analysis.tuning.settings import FilterSettings, FinetuneSettings
+from attnwh.ingest.corpus.settings import AnnotatorSettings, ReadSettings, SelectSettings
+from attnwh.ingest.encode.settings import EncodeSettings
+from attnwh.ingest.extract.settings import ExtractSettings, StorageSettings
+from attnwh.ingest.model.settings import ModelSettings
+from attnwh.ingest.settings import PublishSettings
+from attnwh.support.errors import AttnwhError
+from attnwh.support.settings import WorkerSettings
+
+# A dataclass lists the fields of its last base first, so `--help` reads these from right to left.
+
+
+class Ingest(
+    WorkerSettings,
+    StorageSettings,
+    ExtractSettings,
+    EncodeSettings,
+    ModelSettings,
+    AnnotatorSettings,
+    SelectSettings,
+    ReadSettings,
+    PublishSettings,
+):
+    def _check(self) -> None:
+        _check_workers_can_load(self, self.model)
+        if self.kind == "effective" and self.dtype != "float32":
+            raise AttnwhError("--kind effective would take rounding noise for rank. Use --dtype float32.")
+
+
+class Finetune(FilterSettings, FinetuneSettings, ModelSettings, SelectSettings, ReadSettings):
+    def _check(self) -> None:
+        if self.dtype != "float32":
+            raise AttnwhError("Small updates are lost in half precision. Train with --dtype float32.")
+
+
+class Ablate(WorkerSettings, ReplaySettings, AblateSettings):
+    def _check(self) -> None:
+        _check_workers_can_load(self, self.model)
+
+
+class Prune(ReplaySettings, PruneSettings): ...
+
+
+class Saliency(ReplaySettings, Limited): ...
+
+
+class Similarity(WorkerSettings, SimilaritySettings): ...
+
+
+class Parse(ReplaySettings, ParseSettings): ...
+
+
+class EdgeProbe(ReplaySettings, EdgeProbeSettings): ...
+
+
+class Layers(ReplaySettings, LayersSettings): ...
+
+
+def _check_workers_can_load(workers: WorkerSettings, model: object) -> None:
+    if workers.distributed and not isinstance(model, str | os.PathLike | None):
+        raise AttnwhError("Workers load the model themselves. Save it with save_pretrained, and pass the folder.")

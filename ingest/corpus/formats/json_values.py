@@ -1,0 +1,85 @@
+"""The values in a file of JSON or JSON Lines, streamed by ijson so that a large file is never held."""
+
+from collections.abc import Iterator
+from decimal import Decimal
+from itertools import takewhile
+from typing import Any
+
+import ijson.backends.python as ijson  # the C backend spoils half an emoji, and crashes on a very long number
+import regex
+from ijson import JSONError, sendable_list
+
+from attnwh.ingest.corpus.formats.source import Source
+from attnwh.support.errors import first_line
+
+MAX_VALUE = 64_000_000  # characters. SQuAD's training set is one value of 42 million
+SLICE = 1 << 20  # bytes whose events are held at a time
+OUTSIDE_STRINGS = r'"(?:[^"\\\n]++|\\.)*+"(*SKIP)(*FAIL)|'
+# What JSON forbids and people's files have: Python's NaN, a joined file's byte order mark, a comma after the last item.
+LENIENT = regex.compile(OUTSIDE_STRINGS + r"(NaN|-?Infinity)|\ufeff|,(?=\s*+\])")
+UNFINISHED = regex.compile(OUTSIDE_STRINGS + r'"[^\n]*+\Z|,\s*+\Z|[-\w]++(*SKIP)\Z')
+
+
+def json_values(source: Source) -> Iterator[tuple[int, Any]]:
+    """Each top-level value with the line on which it starts, and for an array each of its items."""
+    parser = _Parser(source)
+    try:
+        for event in parser.events:
+            for first in parser.until("end_array") if event[0] == "start_array" else [event]:
+                yield parser.line, parser.value(*first)
+                parser.held = 0
+    except JSONError as error:
+        raise source.error(parser.line, f"this is not valid JSON ({first_line(error)[:60]}). Mend the file.") from None
+    except (RecursionError, ValueError) as error:
+        raise source.error(parser.line, f"this JSON cannot be read ({first_line(error)}).") from None
+
+
+class _Parser:
+    """Feeds ijson a line at a time, so as to know which line each of its events is from."""
+
+    def __init__(self, source: Source) -> None:
+        self.source, self.events = source, self._parse()
+        self.line = self.held = 0  # `held` counts the characters of the value that is being built
+
+    def value(self, event: str, scalar: Any) -> Any:
+        if event == "start_array":
+            return [self.value(*first) for first in self.until("end_array")]
+        if event != "start_map":
+            return float(scalar) if isinstance(scalar, Decimal) else scalar
+        found: dict[str, Any] = {}
+        for _, name in self.until("end_map"):
+            if found.setdefault(name, value := self.value(*next(self.events))) != value:
+                raise self.source.error(self.line, f"an object has the key {name!r} twice. Keep one.")
+        return found
+
+    def until(self, end: str) -> Iterator[tuple[str, Any]]:
+        return takewhile(lambda event: event[0] != end, self.events)
+
+    def _parse(self) -> Iterator[tuple[str, Any]]:
+        parser = ijson.basic_parse_coro(events := sendable_list(), multiple_values=True)
+        parser.send(b"[]")  # gives no values, and makes an empty file no error
+        for data in self._mended():
+            for at in range(0, len(data), SLICE):
+                parser.send(data[at : at + SLICE])
+                yield from events
+                events.clear()
+        parser.close()
+
+    def _mended(self) -> Iterator[bytes]:
+        """What the next piece may complete waits for it."""
+        text = ""
+        for self.line, piece in self.source.pieces():  # noqa: B020
+            if self.held > MAX_VALUE:
+                raise self.source.error(
+                    self.line, f"one value has over {MAX_VALUE:,} characters. Split it into JSON Lines."
+                )
+            self.held += len(piece)
+            text += piece
+            cut = match.start() if (match := UNFINISHED.search(text)) else len(text)
+            yield _strict(text[:cut])
+            text = text[cut:]
+        yield _strict(text + "\n")
+
+
+def _strict(text: str) -> bytes:
+    return str(LENIENT.sub(lambda match: "null" if match[1] else "", text)).encode()

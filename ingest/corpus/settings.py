@@ -1,0 +1,82 @@
+"""The settings of the corpus stage: how to read it, which sequences to take, and how to annotate them."""
+
+import os
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from attnwh.support.errors import AttnwhError
+from attnwh.support.settings import LARGEST, OnDevice, OptionalFile, Seeded, Settings, Several, option
+
+InputFormat = Literal[
+    "conllu",
+    "text",
+    "labelled",
+    "wikiextractor",
+    "csv",
+    "tsv",
+    "json",
+    "jsonl",
+    "parquet",
+    "xlsx",
+    "pan",
+    "squad",
+    "hotpotqa",
+    "babi",
+    "iob2",
+    "semeval",
+]
+
+
+class UnitSettings(Settings):
+    """What one sequence is. A reader needs this too, to say which of its records belong together."""
+
+    unit: Literal["line", "paragraph", "sentence", "document"] | None = option(
+        None, "What one sequence is. Without it: a line of text, a row, a CoNLL-U sentence."
+    )
+    window: int | None = option(None, "Cut each unit every N words; CoNLL-U, each document.", ge=1)
+
+
+class ReadSettings(UnitSettings):
+    corpus: Any = option(
+        None, "A file, a folder, a glob, or - for standard input. Without it, the demo corpus.", recorded=False
+    )
+    input_format: InputFormat | None = option(None, "Without it, told from the name and content.")
+    encoding: str | None = option(None, "The text encoding, where it cannot be detected.")
+    sheet: str | None = option(None, "Which sheet of a workbook to read.")
+    text_column: str | None = option(None, "The field with the text. Found unaided where it is obvious.")
+    pair_column: str | None = option(None, "A field with a second segment. Without it, `text_pair`.")
+    label_column: str | None = option(None, "The field or CoNLL-U comment with the label. Without it, `label`.")
+    id_column: str | None = option(None, "The field with the input's id. Without it, `id`.")
+    doc_column: str | None = option(None, "The field that names the source document. Without it, `doc`.")
+    keep: Several[str] = option((), "Keep each match of this pattern as one word. May be repeated.")
+
+    @property
+    def in_memory(self) -> bool:
+        return not isinstance(self.corpus, str | os.PathLike | None)
+
+
+class SelectSettings(UnitSettings, Seeded):
+    pair: bool = option(False, "Join neighbouring units of a document as two segments.")
+    min_words: int | None = option(None, "Leave out shorter sequences.", ge=1)
+    max_words: int | None = option(None, "Leave out longer sequences.", ge=1)
+    sample: int | None = option(None, "Take N sequences at random, kept in corpus order.", ge=1)
+    limit: int | None = option(None, "Take only the first N sequences.", ge=1, le=LARGEST)
+
+    def _check(self) -> None:
+        if self.min_words and self.max_words and self.min_words > self.max_words:
+            raise AttnwhError("--min-words is above --max-words, which leaves nothing. Swap them.")
+
+
+class AnnotatorSettings(OnDevice):
+    annotator: Literal["stanza", "none"] = option(
+        "stanza", "For text without annotations. none only splits words, by Unicode's rules."
+    )
+    lang: str = option("en", "The language of Stanza's models.")
+    stanza_dir: OptionalFile = option(None, "The folder of Stanza's models.", recorded=False)
+
+
+@dataclass(frozen=True)
+class CorpusSettings:
+    read: ReadSettings
+    select: SelectSettings
+    annotate: AnnotatorSettings

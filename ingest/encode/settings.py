@@ -1,0 +1,32 @@
+"""The settings of the encoding stage: what the model is given, and how much of it at a time."""
+
+from typing import Literal
+
+from attnwh.support.errors import AttnwhError
+from attnwh.support.settings import Settings, option
+
+MOST_TOKENS = 16384
+
+
+class Batched(Settings):
+    batch_tokens: int | None = option(
+        None, "Tokens per batch, padding included: 2,048 on a CPU, 8,192 on a GPU.", ge=1, recorded=False
+    )
+
+
+class InputSizes(Batched):
+    max_tokens: int | None = option(
+        None, "The longest input. Without it, the model's limit, up to 4,096.", ge=2, le=MOST_TOKENS
+    )
+
+
+class EncodeSettings(InputSizes):
+    feed: Literal["text", "words"] = option("text", "Give the model the text as written, or word by word.")
+    level: Literal["word", "token"] = option("word", "token stores attention between tokens, without pooling.")
+    too_long: Literal["skip", "truncate"] = option("skip", "What to do with a sequence over the limit.")
+    no_bos: bool = option(False, "Start a causal model's input without a BOS token.")
+    generate: int | None = option(None, "Append up to N tokens of a causal model's greedy continuation.", ge=1)
+
+    def _check(self) -> None:
+        if self.generate and (self.feed == "words" or self.too_long == "truncate"):
+            raise AttnwhError("--generate continues the whole text as written. Leave out --feed and --too-long.")

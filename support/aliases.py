@@ -1,0 +1,9 @@
+"""Names for the types that every part passes round."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Row = dict[str, Any]  # of a table or a query, by column name
+Floats = NDArray[np.float32]
