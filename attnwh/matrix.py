@@ -12,7 +12,7 @@ from attnwh.support.errors import AttnwhError
 
 
 class Matrix(NamedTuple):
-    """`weights[layer - 1, head - 1, src, dst]`, and the word or special token at each position.
+    """One sequence's attention as `weights[layer - 1, head - 1, src, dst]`, and the word at each position.
 
     A cell that a causal mask hides is 0, and a head that was not ingested is NaN. Rollout has one head.
     """

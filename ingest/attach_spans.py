@@ -1,4 +1,4 @@
-"""Attaching a file of spans to a finished run."""
+"""`attnwh annotate`: attaching a file of spans to a finished run."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -39,7 +39,10 @@ class Annotated:
 
 
 def attach_spans(session: Session, settings: SpanSettings) -> Annotated:
-    """Spans of the same names that an earlier file attached are replaced; others stay."""
+    """Store a file's spans with a run.
+
+    Spans of the same names that an earlier file attached are replaced; others stay.
+    """
     run = session.folder.run(settings.run)
     found = list(_read(session, run, settings))
     rows = [span.row(seq) for seq, given in found for span in given or []]

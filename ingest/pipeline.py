@@ -166,7 +166,7 @@ def _has_idle_core(model: Model) -> bool:
 
 
 def _overlapped(writings: Iterator[Callable[[], None]]) -> None:
-    """Each shard is written while the next is computed."""
+    """Write each shard while the next is computed."""
     with ThreadPoolExecutor(1) as writer:
         previous = writer.submit(lambda: None)
         for write in writings:

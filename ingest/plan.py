@@ -96,7 +96,7 @@ def _positions(words: int, has_spans: bool, limit: int, settings: EncodeSettings
 
 
 def check_room(folder: Folder, layout: Plan, staged: Path) -> None:
-    """`staged` holds what an earlier attempt has written already."""
+    """Refuse a run that the disk cannot hold. `staged` has what an earlier attempt has written already."""
     needed = layout.bytes + layout.scratch_bytes - files.size(staged)
     if needed > (free := shutil.disk_usage(folder.path).free):
         raise AttnwhError(

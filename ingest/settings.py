@@ -16,7 +16,7 @@ class PublishSettings(Settings):
 
 @dataclass(frozen=True)
 class Stages:
-    """The pipeline hands each stage its own."""
+    """The settings of every stage of an ingest. The pipeline hands each stage its own."""
 
     corpus: CorpusSettings
     model: ModelSettings

@@ -86,7 +86,7 @@ def create(folder: Folder) -> None:
 
 
 def is_readable(folder: Folder) -> bool:
-    """Reading every row makes DuckDB check every block."""
+    """Whether the catalog is sound. Reading every row makes DuckDB check every block."""
     with connect() as con:
         try:
             attach(con, folder.catalog)

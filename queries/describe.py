@@ -69,7 +69,7 @@ def columns(found: Entry) -> list[tuple[str, str, str]]:
 
 @cache
 def _types() -> dict[str, list[tuple[str, str]]]:
-    """From an empty warehouse, so that `describe` works before the first ingest."""
+    """Each relation's columns and types. They come from an empty warehouse, so `describe` needs no ingest."""
     with tempfile.TemporaryDirectory() as scratch, catalog.connect() as con:
         folder = Folder(Path(scratch, "empty.duckdb"))
         folder.create()

@@ -25,7 +25,7 @@ def engine(session: Session) -> "sqlalchemy.Engine":
     folder = session.folder
 
     class Connection(ConnectionWrapper):
-        """On a session of its own: `duckdb.connect(file)` would share an instance with a stale catalog."""
+        """A connection on a session of its own: `duckdb.connect(file)` would share a stale instance."""
 
         def __init__(self) -> None:
             self._session = Session(folder)

@@ -48,7 +48,7 @@ def write(stream: Stream, out: IO[bytes], format: Format, *, spreadsheet: bool =
 
 
 def table(stream: Stream) -> Iterator[str]:
-    """Aligned columns, with floats to six significant digits. Widths come from the first batch."""
+    """A result as aligned columns, with floats to six significant digits. Widths come from the first batch."""
     if stream.schema.names == ["explain_key", "explain_value"]:  # a drawing, not a table
         yield from (f"{printable(line)}\n" for plan in stream.table()[1].to_pylist() for line in plan.split("\n"))
         return
@@ -76,14 +76,15 @@ def table(stream: Stream) -> Iterator[str]:
 
 
 def printable(text: str) -> str:
-    """With control characters spelt out, so that a corpus cannot command the terminal."""
+    """Text with its control characters spelt out, so that a corpus cannot command the terminal."""
     return CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def write_csv(stream: Stream, out: IO[bytes], *, spreadsheet: bool = False) -> bool:
-    """NULL is an empty field, and empty text is `""`. True if text was left that a spreadsheet would evaluate.
+    """Write CSV, and say whether it has text that a spreadsheet would evaluate.
 
-    For a spreadsheet, such text gets an apostrophe before it, all text is quoted, and the file has a byte order mark.
+    NULL is an empty field, and empty text is `""`. For a spreadsheet, such text gets an apostrophe before it, all text
+    is quoted, and the file has a byte order mark.
     """
     names = pa.record_batch([[name] for name in stream.schema.names], stream.schema.names)  # which may repeat
     header, risky = Stream(names.schema, ["VARCHAR"] * len(stream.types), iter([names])), False
@@ -107,7 +108,7 @@ def _inert(column: str, kind: str) -> str:
 
 
 def _json(stream: Stream, out: IO[bytes]) -> None:
-    """One array of objects. JSON has no NaN or infinity, so they become null."""
+    """Write one array of objects. JSON has no NaN or infinity, so they become null."""
     opening = b"["
     for rows in _batches(stream):
         named = rows.project(
@@ -140,7 +141,7 @@ def _parquet(stream: Stream, out: IO[bytes]) -> None:
 
 
 def distinct(names: list[str]) -> list[str]:
-    """Number the repeats, as DuckDB does: head, head_1."""
+    """Column names with the repeats numbered, as DuckDB does it: head, head_1."""
     taken: list[str] = []
     for name in names:
         candidates = (f"{name}_{n}" if n else name for n in range(2 * len(names)))

@@ -15,7 +15,7 @@ from attnwh.support import files
 
 
 def repair(folder: Folder) -> str:
-    """It never changes a published file. Returns what it did."""
+    """Mend what can be mended without changing a published file, and say what was done."""
     done = [*_format(folder)]
     folder.require()
     staging.complete_swaps(folder)
@@ -26,7 +26,7 @@ def repair(folder: Folder) -> str:
 
 
 def _format(folder: Folder) -> Iterator[str]:
-    """Each run records its format too."""
+    """Restore format.json from the runs, each of which records its format too."""
     marker, rows = folder.path / "format.json", folder.path.glob(f"run=*/{RUNS.name}/*.parquet")
     if folder.recorded_format() is None and any(folder.path.glob("run=*")):
         formats = []
@@ -38,7 +38,7 @@ def _format(folder: Folder) -> Iterator[str]:
 
 
 def _markers(folder: Folder) -> Iterator[str]:
-    """Some tools do not copy empty files."""
+    """Restore the runs' markers. They are empty files, which some tools do not copy."""
     for name in folder.run_names():
         if not any(folder.run_path(name).glob("id-*")):
             (folder.run_path(name) / f"id-{folder.run(name).run_id}").touch()

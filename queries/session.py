@@ -83,7 +83,7 @@ class Session:
         return list(self.table(query, parameters).to_pylist())
 
     def relation(self, name: str) -> duckdb.DuckDBPyRelation:
-        """On a connection of its own, so that other queries do not end it."""
+        """A lazy relation, on a connection of its own so that other queries do not end it."""
         with explained(self.connection):
             return self.connection.cursor().execute("USE warehouse").sql(f"FROM {identifier(name)}")
 
@@ -107,7 +107,10 @@ class Session:
             self._attach()
 
     def _read(self, statement: duckdb.Statement, parameters: Parameters) -> Stream:
-        """A query lists its files as it starts. If anything was published meanwhile, start it again."""
+        """Start a SELECT.
+
+        It lists its files as it starts, so it is started again if anything was published meanwhile.
+        """
         for _ in range(ATTEMPTS):
             staging.complete_swaps(self.folder)
             before = self.folder.generation()
@@ -146,7 +149,7 @@ class Session:
 
 @contextmanager
 def explained(connection: catalog.Connection) -> Iterator[None]:
-    """DuckDB's errors as ours, and Ctrl-C as itself. Arrow passes on those of a running query as OSError."""
+    """Raise DuckDB's errors as ours, and Ctrl-C as itself. Arrow passes on those of a running query as OSError."""
     try:
         yield
     except (KeyboardInterrupt, RuntimeError) as error:

@@ -7,7 +7,7 @@ import duckdb
 
 
 def without_ctes(con: duckdb.DuckDBPyConnection, query: str) -> str:
-    """DuckDB parses the query to a tree, and prints the changed tree."""
+    """The same query without CTEs. DuckDB parses it to a tree, and prints the changed tree."""
     ((tree,),) = con.execute("SELECT json_serialize_sql(?)", [query]).fetchall()
     changed = json.dumps(_inlined(json.loads(tree), {}))
     return str(con.execute("SELECT json_deserialize_sql(?)", [changed]).fetchall()[0][0])

@@ -32,7 +32,7 @@ class Verified:
 
 
 class Damaged(AttnwhError):
-    """`problems` has one line for each thing that is wrong."""
+    """What `verify` raises. `problems` has one line for each thing that is wrong."""
 
     def __init__(self, problems: list[str]) -> None:
         self.problems = problems
@@ -64,7 +64,7 @@ def verify(folder: Folder, name: str | None = None) -> Verified:
 
 
 def _files(run: Path, home: Path) -> Iterator[str]:
-    """Of a run, or of one of its results, against the manifests."""
+    """What is wrong with the files of a run, or of one of its results, by its manifests."""
     if home != run and home.name == OF_INGEST:  # the run's own manifests list these
         return
     listed: dict[Path, tuple[str, int]] = {}
@@ -94,7 +94,10 @@ def _files(run: Path, home: Path) -> Iterator[str]:
 
 
 def _rows(run: Run) -> Iterator[str]:
-    """From the run's own files, a shard and a layer at a time, so that another run's damage does not matter."""
+    """What is wrong with a run's rows.
+
+    They come from its own files, a shard and a layer at a time, so that another run's damage does not matter.
+    """
     with tempfile.TemporaryDirectory() as scratch, catalog.connect(Path(scratch)) as con:
 
         def count(query: str) -> int:
@@ -115,7 +118,7 @@ def _rows(run: Run) -> Iterator[str]:
 
 
 def _expectations(run: Run, shard: Path, layers: list[tuple[int, list[int]]]) -> Iterator[tuple[str, str, str]]:
-    """What is wrong if two queries give different rows."""
+    """Pairs of queries that must give the same rows, each after what is wrong if they do not."""
 
     def own(table: Table, layer: int | None = None) -> str:
         return _scan([run.file(table, shard, layer)])

@@ -14,7 +14,7 @@ Choice = Annotated[str | None, BeforeValidator(lambda given: None if given == 0 
 
 
 def parse_layers(text: str, layers: int) -> list[int]:
-    """`1-4,8`"""
+    """The layers that a text such as `1-4,8` names."""
     chosen: set[int] = set()
     for first, last in _items(text, "--layers", "1-4,8"):
         last = first if last is None else last
@@ -25,7 +25,7 @@ def parse_layers(text: str, layers: int) -> list[int]:
 
 
 def parse_heads(text: str, layers: int, heads: int, flag: str = "--heads") -> list[Head]:
-    """`8-10,9-1`. A number alone is that head of every layer."""
+    """The heads that a text such as `8-10,9-1` names. A number alone is that head of every layer."""
     chosen: set[Head] = set()
     for first, second in _items(text, flag, "8-10,9-1"):
         chosen.update([(layer, first) for layer in range(1, layers + 1)] if second is None else [(first, second)])

@@ -42,13 +42,13 @@ class Part:
         return self.manifest.exists()
 
     def write_rows(self, table: Table, rows: Iterable[Mapping[str, Any]]) -> None:
-        """A missing field is NULL, and so is NaN."""
+        """Write a table from its rows. A missing field is NULL, and so is NaN."""
         rows, fields = list(rows), (f for f in table.schema if f.name != "depends_on")
         columns = {f.name: pa.array([row.get(f.name) for row in rows], f.type, from_pandas=True) for f in fields}
         self.write(table, [pa.table(columns)])
 
     def write_columns(self, table: Table, at_layer: int | None = None, /, **columns: ArrayLike) -> None:
-        """Arrays of one length, or single values that are repeated. NaN is NULL."""
+        """Write a table from arrays of one length, or single values that are repeated. NaN is NULL."""
         arrays = (pa.array(a.ravel(), from_pandas=True) for a in np.broadcast_arrays(*columns.values()))
         self.write(table, [pa.table(dict(zip(columns, arrays, strict=True)))], at_layer)
 
@@ -87,7 +87,7 @@ class Part:
 
 
 def _encoding(table: Table) -> dict[str, Any]:
-    """The large tables are all numbers, which are written fastest and no larger without a dictionary."""
+    """Parquet's options for a table. The large ones are all numbers, which gain nothing from a dictionary."""
     options: dict[str, Any] = {"compression": "zstd", "compression_level": 1}
     if table.layered:
         options |= {

@@ -7,7 +7,7 @@ STDERR = Column("stderr", "DOUBLE", "The standard error, clustered by document. 
 
 
 def result(name: str, description: str, *columns: Column, shared: bool = False) -> Table:
-    """A `shared` result may rest on other runs too, and is not shown once one of them is gone."""
+    """Declare a result. A `shared` one may rest on other runs too, and is not shown once one of them is gone."""
     needs = [Column("depends_on", "VARCHAR[]", "The `run_id` of each run that the result rests on.")] * shared
     return Table(name, description, (*columns, *needs), result=True, shared=shared)
 
@@ -38,7 +38,7 @@ SPANS = result(
 
 HEAD_VARIABILITY = result(
     "head_variability",
-    "How much a head's pattern depends on the input (thesis 3.5), from `analyze variability`. "
+    "How much a head's pattern depends on the input (Signorelli 2021, 3.5), from `analyze variability`. "
     "One row per run and head.",
     LAYER,
     HEAD,
@@ -53,7 +53,8 @@ HEAD_VARIABILITY = result(
 
 HEAD_SIMILARITY = result(
     "head_similarity",
-    "How alike two heads are (thesis 6.1), from `analyze similarity`. One row per run and ordered pair of heads.",
+    "How alike two heads are (Signorelli 2021, 6.1), from `analyze similarity`. "
+    "One row per run and ordered pair of heads.",
     LAYER,
     HEAD,
     Column("other_layer", "INTEGER", "The other head's layer."),
@@ -85,7 +86,7 @@ LAYER_CLUSTERING = result(
 
 HEAD_CHANGE = result(
     "head_change",
-    "How a head differs from itself in another run (thesis 6.2), from `analyze change`. "
+    "How a head differs from itself in another run (Signorelli 2021, 6.2), from `analyze change`. "
     "One row per run, base run and head.",
     Column("base_run", "VARCHAR", "The run compared with, such as the one before fine-tuning."),
     LAYER,
@@ -103,7 +104,8 @@ TEST_RUN = Column("test_run", "VARCHAR", "The run whose sequences it was scored 
 
 PARSE_PROBE = result(
     "parse_probe",
-    "Parsing accuracy on held-out text (thesis 5.4, survey 3.2.2), from `analyze parse`. One row per run and probe.",
+    "Parsing accuracy on held-out text (Signorelli 2021, 5.4; Zhang 2019, 3.2.2), from `analyze parse`. "
+    "One row per run and probe.",
     PROBE,
     Column("layer", "INTEGER", "The layer, for a probe that reads one."),
     number("uas", "The share of words whose parent is predicted. Roots count, and punctuation does not."),
@@ -151,7 +153,7 @@ ANAPHORS = result(
 
 SALIENCY = result(
     "saliency",
-    "How much the masked-language-model loss depends on unmasked tokens (survey 3.1.2), from `analyze saliency`. "
+    "How much the masked-language-model loss depends on unmasked tokens (Zhang 2019, 3.1.2), from `analyze saliency`. "
     "One row per run, layer and kind of token.",
     LAYER,
     Column("target", "VARCHAR", "sep, cls, period or comma, or other."),
@@ -178,7 +180,7 @@ ABLATION_SEQUENCES = result(
 
 HEAD_IMPORTANCE = result(
     "head_importance",
-    "Michel et al.'s importance (thesis 7.2), from `attnwh prune`. One row per run and head.",
+    "Michel et al.'s importance (Signorelli 2021, 7.2), from `attnwh prune`. One row per run and head.",
     LAYER,
     HEAD,
     number("importance", "In the intact model, the mean of abs(dLoss/dGate), L2-normalised within the layer."),
@@ -205,7 +207,7 @@ DEPTH = Column("layer", "INTEGER", "The layer whose output is read; 0 is the emb
 
 LAYER_POINTS = result(
     "layer_points",
-    "A sequence's hidden states in a plane (survey 2.1), from `analyze layers`. "
+    "A sequence's hidden states in a plane (Zhang 2019, 2.1), from `analyze layers`. "
     "One row per run, sequence, layer and word.",
     SEQ,
     DEPTH,
@@ -228,7 +230,8 @@ LAYER_SEQUENCES = result(
 
 EDGE_PROBE = result(
     "edge_probe",
-    "What a small MLP reads from span vectors (survey 2), from `analyze edge-probe`. One row per run, task and layer.",
+    "What a small MLP reads from span vectors (Zhang 2019, 2), from `analyze edge-probe`. "
+    "One row per run, task and layer.",
     Column("task", "VARCHAR", "The task, or the names of your own spans."),
     DEPTH,
     number("macro_f1", "On the held-out examples, the mean F1 over their labels."),

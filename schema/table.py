@@ -21,9 +21,10 @@ ARROW_TYPES = {
 
 @dataclass(frozen=True)
 class Column:
-    """A column that a later version of its table adds says so in `since`, and gives its value `before` that.
+    """A column of a stored table.
 
-    That value is SQL over the older row, in which `runs.NAME` is a column of the row's run.
+    One that a later version of the table adds says so in `since`, and gives its value `before` that: SQL over the older
+    row, in which `runs.NAME` is a column of the row's run.
     """
 
     name: str

@@ -25,7 +25,7 @@ LOOPBACK = "127.0.0.1"
 def execute(
     function: Callable[[Task, Advance], Result], tasks: Iterable[Task], settings: WorkerSettings, advance: Advance
 ) -> Iterator[Result]:
-    """The results in the tasks' order. `function` reports its progress to the `Advance` that it is given."""
+    """Give `function` of each task, in order. It reports its progress to the `Advance` that it is given."""
     if not settings.distributed:
         yield from (function(task, advance) for task in tasks)
         return
@@ -47,7 +47,7 @@ def execute(
 
 
 class _Sealed:
-    """Dask would search a task's fields for work of its own."""
+    """Hides a task from Dask, which would search its fields for work of its own."""
 
     def __init__(self, task: Any) -> None:
         self.task = task

@@ -19,7 +19,7 @@ def compiled(function: F) -> F:
 
 
 def threaded(function: F) -> F:
-    """Compiled, with the turns of its `prange` loop shared among threads."""
+    """Compile a function, with the turns of its `prange` loop shared among threads."""
     return cast(F, numba.njit(parallel=True, **FLAGS)(function))
 
 

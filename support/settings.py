@@ -50,7 +50,7 @@ def _as_several(value: Any) -> Any:
 
 
 def _as_device(value: Any) -> Any:
-    """As torch takes one: by name, by a GPU's number, or as a torch.device."""
+    """A device's name, from any form that torch takes: a name, a GPU's number, or a torch.device."""
     return f"cuda:{value}" if type(value) is int else str(value) if hasattr(value, "type") else value
 
 
@@ -61,7 +61,10 @@ Several = Annotated[tuple[T, ...], BeforeValidator(_as_several)]  # one value st
 
 @dataclass_transform(kw_only_default=True, frozen_default=True, field_specifiers=(argument,))
 class Settings:
-    """Every subclass is a frozen pydantic dataclass. Its `_check` method, if any, refuses values that clash."""
+    """The base of all settings.
+
+    Each subclass is a frozen pydantic dataclass. Its `_check` method, if it has one, refuses values that clash.
+    """
 
     __pydantic_fields__: ClassVar[dict[str, FieldInfo]]
 

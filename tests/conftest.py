@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import tarfile
 from functools import cache
 from types import SimpleNamespace
 
@@ -50,6 +51,14 @@ def stanza_dir():
         if not (folder / "resources.json").exists():
             subprocess.run([sys.executable, ROOT / "tests" / "stanza_pipeline.py", DEMO, folder], check=True)
     return folder
+
+
+@pytest.fixture
+def format_1(tmp_path):
+    """The data folder of a warehouse that release 1.0 wrote, where `warehouse` opens it."""
+    with tarfile.open(ROOT / "tests" / "released" / "format-1.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    return tmp_path / "warehouse.duckdb.data"
 
 
 @pytest.fixture

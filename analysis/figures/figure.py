@@ -23,7 +23,7 @@ FORMATS = (".svg", ".png", ".pdf", ".html")
 
 @dataclass(repr=False)
 class Figure:
-    """`data` is what `sql` returns, and what `chart` draws."""
+    """One figure with its rows. `data` is what `sql` returns, and what `chart` draws."""
 
     definition: Definition
     sql: str
@@ -84,7 +84,7 @@ def format_of(path: str | os.PathLike[str]) -> str:
 
 
 def build(definition: Definition, scope: Scope) -> Figure | None:
-    """None if no run has the data."""
+    """Run a figure's query. Gives None if no run has the data."""
     if (query := definition.query(scope)) is None:
         return None
     data = scope.session.table(*query)

@@ -1,4 +1,4 @@
-"""How each head differs between two runs over one corpus, as before and after fine-tuning (thesis 6.2)."""
+"""How each head differs between two runs over one corpus, as before and after fine-tuning (Signorelli 2021, 6.2)."""
 
 import numpy as np
 

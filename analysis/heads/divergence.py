@@ -18,7 +18,7 @@ GPU_BLOCK = 1 << 26  # pairs times cells
 
 
 def all_pairs(weights: Floats, n: int, device: torch.device) -> NDArray[Any]:
-    """[head, cell] to [head, head]: the mean over the n rows."""
+    """The JSD between every two heads, as [head, head], from one sequence's [head, cell]: the mean over its n rows."""
     if device.type == "cpu":
         mixed = np.zeros((len(weights), len(weights)))
         _mixed_entropies(weights, mixed)
@@ -30,7 +30,7 @@ def all_pairs(weights: Floats, n: int, device: torch.device) -> NDArray[Any]:
 
 
 def head_by_head(first: Floats, second: Floats, n: int) -> NDArray[Any]:
-    """Two [head, cell] to [head]."""
+    """The JSD of each head with itself in another run, from one sequence's two [head, cell]."""
     return np.asarray(np.maximum(0, _paired(first, second) / n))
 
 
@@ -51,7 +51,7 @@ def _mixed_entropy(p: Floats, q: Floats) -> Any:
 
 @threaded
 def _mixed_entropies(weights: Floats, mixed: Any) -> None:
-    """The upper triangle. Its rows are taken long and short in turn, so that the threads share evenly."""
+    """Fill the upper triangle with H((p + q) / 2). Long and short rows alternate, so that threads share evenly."""
     heads = len(weights)
     for turn in prange(heads):
         g = np.int64(turn) // 2 if turn % 2 == 0 else heads - 1 - np.int64(turn) // 2

@@ -1,4 +1,4 @@
-"""How alike the heads of one run are (thesis 6.1)."""
+"""How alike the heads of one run are (Signorelli 2021, 6.1)."""
 
 import copy
 from functools import partial
@@ -90,7 +90,7 @@ def _cosines(cells: Floats, device: torch.device) -> NDArray[Any]:
 
 
 def _scaled(jsd: NDArray[Any], seed: int) -> tuple[NDArray[Any], float]:
-    """Metric MDS, and Kruskal's stress: 0 for a perfect map."""
+    """The heads as points in a plane by metric MDS, and Kruskal's stress, which is 0 for a perfect map."""
     if not jsd.any():
         return np.zeros((len(jsd), 2)), 0.0
     scaling = MDS(2, metric="precomputed", init="random", n_init=4, random_state=seed, normalized_stress=True)

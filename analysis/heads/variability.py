@@ -1,4 +1,4 @@
-"""Variability (thesis 3.5). The formula is queries/sql/measure_variability.sql."""
+"""Variability (Signorelli 2021, 3.5). The formula is queries/sql/weights/measure_variability.sql."""
 
 import pyarrow as pa
 

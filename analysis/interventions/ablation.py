@@ -1,4 +1,4 @@
-"""What the task loses without a head (thesis 7.1)."""
+"""What the task loses without a head (Signorelli 2021, 7.1)."""
 
 import hashlib
 from collections import deque
@@ -84,7 +84,10 @@ def _write_part(
 def scored(
     adapter: Adapter, trial: Trial, sets: list[list[Head]], stand_ins: Tensor | None, advance: Advance
 ) -> NDArray[np.float32]:
-    """[intact and then each set, loss or accuracy, sequence]. The layers below a set are computed only once."""
+    """Score a batch intact and then without each set of heads: [1 + sets, loss or accuracy, sequence].
+
+    The layers below a set are computed only once.
+    """
     with adapter.remembering() as remembered:
         scores = [trial.score(adapter)]
     for heads in sets:

@@ -1,4 +1,4 @@
-"""Removing heads from the least important up (thesis 7.2; Michel et al.)."""
+"""Removing heads from the least important up (Signorelli 2021, 7.2; Michel et al.)."""
 
 from collections.abc import Collection
 from contextlib import nullcontext
@@ -78,7 +78,7 @@ def prune(session: Session, settings: PruneSettings, replaying: ReplaySettings) 
 
 
 def importance(task: Task, seqs: Collection[int], removed: list[Head]) -> NDArray[Any]:
-    """[layer, head]: the mean over examples of abs(dLoss/dGate), L2-normalised within each layer."""
+    """Each head's importance, as [layer, head]: the mean of abs(dLoss/dGate), L2-normalised within its layer."""
     adapter = task.adapter.without(removed)
     total = np.zeros((adapter.layers, adapter.heads))
     for trial in task.trials(seqs):
@@ -88,7 +88,7 @@ def importance(task: Task, seqs: Collection[int], removed: list[Head]) -> NDArra
 
 
 def _curve(task: Task, docs: dict[int, int], orders: dict[str, list[list[Head]]], counts: list[int]) -> list[Row]:
-    """Several orders under one name are averaged."""
+    """The rows of `pruning_curve`. Several orders under one name are averaged."""
     points = [(name, count) for name, found in orders.items() if found for count in counts]
     means = Means(docs)
     with progress("Scoring", len(docs) * len(points), "pass") as bar:

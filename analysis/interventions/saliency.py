@@ -1,4 +1,4 @@
-"""How much the masked-language-model loss depends on each kind of token (survey 3.1.2)."""
+"""How much the masked-language-model loss depends on each kind of token (Zhang 2019, 3.1.2)."""
 
 from itertools import islice
 

@@ -36,7 +36,7 @@ class Trial:
         return self.targets.loss(output.logits)
 
     def score(self, adapter: Adapter) -> NDArray[np.float32]:
-        """[loss or accuracy, sequence]"""
+        """How a model does on each sequence, as [loss or accuracy, sequence]."""
         with torch.inference_mode():
             logits = adapter.forward(self.inputs).logits
             return torch.stack([self.targets.loss(logits), self.targets.accuracy(logits)]).cpu().numpy()
@@ -69,7 +69,7 @@ class Task:
         return self.model.adapter
 
     def only(self, seqs: list[int]) -> "Task":
-        """Small enough to send to a worker."""
+        """The task on some of its sequences, which is small enough to send to a worker."""
         other = copy.copy(self)
         other.docs = {seq: self.docs[seq] for seq in seqs}
         other.labels = {seq: self.labels[seq] for seq in seqs if self.labels}

@@ -1,4 +1,4 @@
-"""Antecedent selection (survey 3.2.1; Clark et al.): does a mention's head word attend most to an antecedent's?"""
+"""Antecedent selection (Zhang 2019, 3.2.1; Clark et al.): does a mention's head word attend most to an antecedent's?"""
 
 from collections.abc import Iterator
 
@@ -35,7 +35,10 @@ def coref(session: Session, settings: OnRun) -> Summary:
 
 
 def _anaphors(words: list[Row]) -> Iterator[Row]:
-    """Nested mentions of one entity that share a head word count once."""
+    """A sequence's mentions that have an antecedent.
+
+    Nested mentions of one entity that share a head word count once.
+    """
     found = ((mention.entity, head_word(mention, words)) for mention in mentions([word["misc"] for word in words]))
     heads = {(word["idx"], entity): word for entity, word in found if word["idx"] is not None}
     for (idx, entity), word in sorted(heads.items()):

@@ -1,4 +1,4 @@
-"""Edge probing (survey 2): a small MLP on frozen span vectors, layer by layer."""
+"""Edge probing (Zhang 2019, 2): a small MLP on frozen span vectors, layer by layer."""
 
 import math
 from collections import Counter
@@ -83,7 +83,10 @@ def edge_probe(session: Session, settings: EdgeProbeSettings, replaying: ReplayS
 
 
 def _vectors(run: Run, examples: dict[int, list[Example]], replaying: ReplaySettings, path: Path) -> Floats:
-    """[layer, example, width], on disk. A span is its words' mean; two come side by side with their product."""
+    """The probe's inputs, on disk, as [layer, example, width].
+
+    A span is its words' mean; two come side by side with their product.
+    """
     ends = dict(zip(examples, np.cumsum([len(own) for own in examples.values()]).tolist(), strict=True))
     vectors = None
     for seq, found in replay.word_states(run, replay.model_of(run, replaying), replaying, examples):
@@ -96,7 +99,10 @@ def _vectors(run: Run, examples: dict[int, list[Example]], replaying: ReplaySett
 
 
 def _predict(train: Floats, labels: Tensor, test: Floats, seed: int) -> NDArray[np.int64]:
-    """Rare classes weigh more, since macro F1 counts all classes alike."""
+    """Train the MLP, and give its labels for `test`.
+
+    Rare classes weigh more, since macro F1 counts all classes alike.
+    """
     x, test_x = torch.from_numpy(train), torch.from_numpy(test)
     mean, deviation = x.mean(0), x.std(0) + 1e-6
     weights = 1 / labels.bincount().sqrt()
@@ -116,5 +122,5 @@ def _predict(train: Floats, labels: Tensor, test: Floats, seed: int) -> NDArray[
 
 
 def _macro_f1(wanted: list[str], predicted: list[str]) -> float:
-    """Over the labels that the test examples have."""
+    """The mean F1 over the labels that the test examples have."""
     return float(f1_score(wanted, predicted, labels=sorted(set(wanted)), average="macro", zero_division=0))

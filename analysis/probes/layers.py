@@ -1,4 +1,4 @@
-"""How a question's words move through the layers (survey 2.1, 2.3; van Aken et al.)."""
+"""How a question's words move through the layers (Zhang 2019, 2.1, 2.3; van Aken et al.)."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -67,7 +67,7 @@ def layers(session: Session, settings: LayersSettings, replaying: ReplaySettings
 
 
 def _points(states: Floats, idx: list[int], spans: list[Row], settings: LayersSettings) -> Iterator[Row]:
-    """Each layer's plane is turned or mirrored to lie nearest the one before."""
+    """A sequence's rows of `layer_points`. Each layer's plane is turned or mirrored to lie nearest the one before."""
     roles = {at: role for role in reversed(ROLES) for span in spans if span["name"] == role for at in span["idx"]}
     previous = None
     for layer, vectors in enumerate(states[:, idx]):
@@ -92,7 +92,10 @@ def _clusters(plane: NDArray[Any], settings: LayersSettings) -> NDArray[Any]:
 
 
 def _figures(states: Floats, idx: list[int], spans: list[Row]) -> Iterator[Row]:
-    """States are centred first: all of a layer's point much the same way, which would swamp every cosine."""
+    """A question's rows of `layer_sequences`.
+
+    States are centred first: all of a layer's point much the same way, which would swamp every cosine.
+    """
     centred = states - states[:, idx].mean(1, keepdims=True)
 
     def means(name: str) -> list[Floats]:

@@ -18,7 +18,10 @@ class Mention:
 
 
 def mentions(miscs: list[str | None]) -> list[Mention]:
-    """In order of their first words. One that a window's edge cuts is left out; of a broken one, part 1 counts."""
+    """A sequence's mentions, in order of their first words.
+
+    One that a window's edge cuts is left out; of a broken one, part 1 counts.
+    """
     found, opened = [], defaultdict[str, list[int]](list)
     for at, misc in enumerate(miscs):
         entity = next((field[7:] for field in (misc or "").split("|") if field.startswith("Entity=")), "")
@@ -33,7 +36,7 @@ def mentions(miscs: list[str | None]) -> list[Mention]:
 
 
 def head_word(mention: Mention, words: list[dict[str, Any]]) -> dict[str, Any]:
-    """Its first word, punctuation aside, whose parent is outside it."""
+    """A mention's first word, punctuation aside, whose parent is outside the mention."""
     inside = words[mention.first : mention.last + 1]
     numbers = {word["word"] for word in inside}
     return min(inside, key=lambda word: (word["parent_word"] in numbers, word["upos"] == "PUNCT"))

@@ -38,7 +38,7 @@ def sequences(session: Session, run: Run, *columns: str) -> Iterator[tuple[int, 
 
 
 def examples(session: Session, run: Run, settings: EdgeProbeSettings) -> dict[int, list[Example]]:
-    """By seq. A span that was truncated away makes no example."""
+    """A task's examples, by seq. A span that was truncated away makes none."""
     labels = {
         row["seq"]: row["label"] for row in session.rows("SELECT seq, label FROM sequences WHERE run = ?", [run.name])
     }
@@ -68,7 +68,7 @@ def _positions(words: list[Row]) -> list[int]:
 
 
 def _coreference(words: list[Row], chance: random.Random) -> list[Example]:
-    """Each mention with one earlier mention of its entity and one of another, both at random."""
+    """Pair each mention with one earlier mention of its entity and one of another, both at random."""
     found, every = [], mentions([word["misc"] for word in words])
     for mention in every:
         sides = [

@@ -19,7 +19,10 @@ def documents(session: Session, run: Run) -> dict[int, int]:
 
 
 class Means:
-    """sum(x) / sum(m), cell by cell. `add` each sequence once; a document is held only until its last has come."""
+    """Accumulates sum(x) / sum(m), cell by cell.
+
+    `add` each sequence once; a document is held only until its last has come.
+    """
 
     def __init__(self, docs: dict[int, int], sizes: Mapping[int, int] | None = None) -> None:
         self._docs, self._sizes = docs, sizes or Counter(docs.values())
@@ -30,7 +33,7 @@ class Means:
         self._add(self._docs[seq], np.asarray(x, float), np.asarray(m, float), 1)
 
     def part(self, seqs: list[int]) -> "Means":
-        """An empty one for some of the sequences, to be filled elsewhere and merged."""
+        """An empty accumulator for some of the sequences, to be filled elsewhere and merged."""
         docs = {seq: self._docs[seq] for seq in seqs}
         return Means(docs, {doc: self._sizes[doc] for doc in docs.values()})
 

@@ -38,7 +38,7 @@ def model_of(run: Run, settings: ReplaySettings) -> Model:
 
 
 def inputs(run: Run, seqs: Collection[int]) -> Iterator[Inputs]:
-    """A shard at a time."""
+    """The tokens that the model was given for these sequences, a shard at a time."""
     for shard in run.files(tables.SEQUENCES):
         sequences = pq.ParquetFile(shard)
         wanted = [seq in seqs for seq in sequences.read(["seq"])[0].to_pylist()]

@@ -24,7 +24,7 @@ class Split:
 
 
 def split(session: Session, run: Run, for_test: bool, whole: bool) -> Split:
-    """Every fifth document is held out."""
+    """A run's training or test sequences: every fifth document is held out, unless the `whole` run is one side."""
     docs = documents(session, run)
     if not whole and max(docs.values()) < FOLDS:
         raise AttnwhError(
@@ -34,7 +34,11 @@ def split(session: Session, run: Run, for_test: bool, whole: bool) -> Split:
 
 
 def unseen(session: Session, train: Split, test: Split) -> Split:
-    """One run's split is by document already, though a few texts, such as "Thanks.", recur in any real corpus."""
+    """The test sequences that are not trained on.
+
+    Within one run all stay: its split is by document already, and a few texts, such as "Thanks.", recur in any real
+    corpus.
+    """
     sides = [train.run.name, list(train.docs), test.run.name, list(test.docs), train.run.corpus == test.run.corpus]
     seen = {row["seq"] for row in session.rows(SEEN, sides)}
     if len(seen) > len(test.docs) / 4:

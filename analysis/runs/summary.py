@@ -20,7 +20,7 @@ class Summary:
 
 
 def summary(session: Session, run: str, tables: list[Table | str], title: str, query: str, **more: object) -> Summary:
-    """The query gets the run's name as `$run`."""
+    """A title above the answer to a query, which gets the run's name as `$run`."""
     rows = session.stream(query, {"run": run, **more})
     return Summary(
         run,

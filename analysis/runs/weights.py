@@ -58,7 +58,7 @@ def cells(run: Run, heads: list[Head], shards: list[Path] | None = None) -> Iter
 
 
 def square(weights: Floats, n: int) -> Floats:
-    """[head, cell] as [head, src, dst], with 0 where a causal mask hides a cell."""
+    """Unpack [head, cell] to [head, src, dst], with 0 where a causal mask hides a cell."""
     if weights.shape[1] == n * n:
         return weights.reshape(-1, n, n)
     whole = np.zeros((len(weights), n, n), np.float32)
@@ -67,7 +67,10 @@ def square(weights: Floats, n: int) -> Floats:
 
 
 def _blocks(paths: list[Path], counts: list[int]) -> Iterator[Floats]:
-    """Every head of a shard has the same cells in as many row groups, so the keys need not be read."""
+    """A shard's weights as [head, cell], a row group at a time.
+
+    Every head has the same cells in as many row groups, so the keys need not be read.
+    """
     with ExitStack() as stack:
         files = [stack.enter_context(pq.ParquetFile(path, pre_buffer=False)) for path in paths]
         groups = files[0].num_row_groups // counts[0]

@@ -27,7 +27,7 @@ class Examples:
 
 
 def load(model: Model, corpus: CorpusSettings, settings: FinetuneSettings, shorten: PostFilter | None) -> Examples:
-    """`shorten` is for the feeds that are longer than the model."""
+    """The training and validation examples. `shorten` is for the feeds that are longer than the model."""
     found, feeding = Examples(settings.task), EncodeSettings(max_tokens=settings.max_tokens, too_long="truncate")
     found.train = _read(found, model, corpus, feeding, shorten)
     if settings.validation is not None:

@@ -1,4 +1,4 @@
-"""The thesis's way to shorten a feed that is longer than the model (2.4.2): drop posts that look irrelevant."""
+"""Shortening a feed that is longer than the model, by dropping posts that look irrelevant (Signorelli 2021, 2.4.2)."""
 
 from dataclasses import replace
 
@@ -27,7 +27,7 @@ class PostFilter:
         self.relevant = names.index(settings.filter_keep)
 
     def __call__(self, feed: Record) -> Record:
-        """A post is a line. Of those that get another label, the share that is least relevant goes."""
+        """A feed without the least relevant of its lines, among those that the classifier gives another label."""
         posts = list(
             annotation.annotate((Record(line, feed.origin) for line in feed.text.split("\n")), annotation.split_only)
         )

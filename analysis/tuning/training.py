@@ -25,7 +25,7 @@ POOL = 50  # batches that are sorted by length together
 
 
 def train(network: Any, goal: Goal, data: Examples, work: Path, settings: FinetuneSettings) -> float:
-    """AdamW with a rate that rises and falls linearly. Returns the validation accuracy."""
+    """Train by AdamW, with a rate that rises and falls linearly. Returns the validation accuracy."""
     device = choose_device(settings.device)
     adapter = family_of(network.config)(network.to(device).eval())
 

@@ -1,4 +1,4 @@
-"""Annotators: they give words, and what they know of them, to records that came without."""
+"""Giving words, and what an annotator knows of them, to records that came without."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -28,7 +28,10 @@ def create(name: str, settings: AnnotatorSettings) -> Annotator:
 
 
 def annotate(records: Iterable[Record], annotator: Annotator) -> Iterator[Record]:
-    """Each segment is annotated alone, so that no sentence or arc crosses from one to the other."""
+    """Give words to the records that have none.
+
+    Each segment is annotated alone, so that no sentence or arc crosses from one to the other.
+    """
     for batch in _batches(records):
         bare = [record for record in batch if record.words is None and not record.skip]
         found = iter(annotator([text for record in bare for text in texts(record)]) if bare else [])
@@ -61,7 +64,10 @@ def extend(words: list[Word], more: list[Word], offset: int) -> None:
 
 
 def kept(text: str, patterns: list[str]) -> list[Range]:
-    """The matches, in order. Of two that overlap, the earlier or else the longer stays."""
+    """Where the patterns of --keep match, in order.
+
+    Of two matches that overlap, the earlier or else the longer stays.
+    """
     ranges: list[Range] = []
     matches = (match.span() for pattern in patterns for match in _compiled(pattern).finditer(text))
     for start, end in sorted(matches, key=lambda span: (span[0], -span[1])):

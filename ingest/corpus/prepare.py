@@ -25,7 +25,7 @@ SIZE = struct.Struct("ii?")
 
 
 class Corpus:
-    """The records wait in a temporary file. Only what planning needs of them stays in memory."""
+    """The chosen records, waiting in a temporary file. Only what planning needs of them stays in memory."""
 
     def __init__(self, name: str, file: IO[str]) -> None:
         self.name, self._file = name, file

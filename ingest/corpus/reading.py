@@ -1,4 +1,4 @@
-"""Corpus readers: one module per format, with `SUFFIXES`, `recognises(source)` and `read(source, settings)`."""
+"""Finding a corpus's files, telling their format, and reading them as records."""
 
 import glob
 import os
@@ -25,6 +25,8 @@ NOT_CORPUS = re.compile(r"(.*[_-])?(readme|licen[cs]e|copying)\b.*|source\.txt|t
 
 
 class Reader(Protocol):
+    """What each format's module has."""
+
     @property
     def SUFFIXES(self) -> tuple[str, ...]: ...
     def recognises(self, source: Source) -> bool: ...
@@ -84,7 +86,7 @@ def _read(source: Source, settings: ReadSettings) -> Iterator[Record]:
 
 
 def format_of(source: Source, settings: ReadSettings) -> str:
-    """By the content where it is plain, else by the file's ending."""
+    """A file's format: the first whose ending it has, or that recognises its content."""
     if settings.input_format:
         return settings.input_format
     return next(

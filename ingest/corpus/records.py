@@ -69,7 +69,7 @@ class Record:
         return any(span.name == QUESTION for span in self.spans)
 
     def dump(self) -> str:
-        """Everything but where it came from, as one line of JSON."""
+        """The record as one line of JSON, without where it came from."""
         fields = {name: getattr(self, name) for name in self.__slots__ if name not in ("origin", "cut_from")}
         # Defaults are left out, so that a field added later leaves the digest of a corpus as it was.
         kept = {name: value for name, value in fields.items() if value not in (None, [], {}, False)}

@@ -33,7 +33,7 @@ def cut(record: Record, start: int, end: int, words: list[Word] | None = None) -
 
 
 def cut_words(record: Record, first: int, last: int) -> Record:
-    """Words `first` to `last`, exclusive, from 0. A word whose parent is cut off has none."""
+    """A record of words `first` to `last`, exclusive, from 0. A word whose parent is cut off has none."""
     words = (record.words or [])[first:last]
     start, sentence = words[0].start, words[0].sentence
     moved = [
@@ -50,7 +50,7 @@ def cut_words(record: Record, first: int, last: int) -> Record:
 
 
 def join(records: list[Record], *, as_segments: bool = False) -> Record:
-    """Fields on which the records differ become lists in `meta`."""
+    """Several records as one. Fields on which the records differ become lists in `meta`."""
     if len(records) == 1:
         return records[0]
     if paired := next((record for record in records if record.segments or record.roles), None):
@@ -79,7 +79,7 @@ def _merged(values: list[Any]) -> Any:
 
 
 def by_layout(records: Iterable[Record], unit: str | None) -> Iterator[Record]:
-    """The lines or paragraphs of texts that have several, such as a table's cells."""
+    """Cut texts that have several lines or paragraphs, such as a table's cells, into those."""
     for record in records:
         pattern = {"line": LINE, "paragraph": PARAGRAPH}.get(unit or "") if record.words is None else None
         spans = [match.span() for match in pattern.finditer(record.text)] if pattern else []
@@ -122,7 +122,7 @@ def by_window(records: Iterable[Record], size: int | None) -> Iterator[Record]:
 
 
 def in_pairs(records: Iterable[Record]) -> Iterator[Record]:
-    """The first with the second, the third with the fourth, and so on within each document."""
+    """Join the first record with the second, the third with the fourth, and so on within each document."""
     for _, document in groupby(records, lambda record: record.doc):
         waiting = None
         for record in document:
@@ -138,7 +138,10 @@ def in_pairs(records: Iterable[Record]) -> Iterator[Record]:
 
 
 def within_bounds(records: Iterable[Record], settings: SelectSettings) -> Iterator[Record]:
-    """Text that is not annotated yet is counted by Unicode's rules, so that only what stays is annotated."""
+    """Mark as skipped what is too short or too long.
+
+    Text that is not annotated yet is counted by Unicode's rules, so that only what stays is annotated.
+    """
     for record in records:
         if (settings.min_words or settings.max_words) and not record.skip:
             count = len(record.words or []) or sum(map(len, annotation.split_only(annotation.texts(record))))

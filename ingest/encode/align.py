@@ -24,7 +24,7 @@ class Alignment:
 
 
 def align(record: Record, fed: ModelText, tokens: list[Token]) -> tuple[Alignment, list[Row]]:
-    """Pool tokens into words."""
+    """The alignment in which each word is a position, and the sequence's rows of `words`."""
     rows = _word_rows(record)
     ordered: list[Row] = []
     cells: list[tuple[int, int, int]] = []
@@ -48,7 +48,10 @@ def align(record: Record, fed: ModelText, tokens: list[Token]) -> tuple[Alignmen
 
 
 def align_tokens(record: Record, fed: ModelText, tokens: list[Token]) -> tuple[Alignment, list[Row]]:
-    """Every token is a position, with the word it overlaps most."""
+    """The alignment in which each token is a position, and its rows of `words`.
+
+    A token has the annotations of the word that it overlaps most.
+    """
     words, rows = _word_rows(record), []
     reached: set[int] = set()
     for idx, (token, shares) in enumerate(zip(tokens, _shares(tokens, fed.ranges, fed.parts), strict=True)):

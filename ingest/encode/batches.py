@@ -20,7 +20,10 @@ class Batch:
 
 
 def batches(adapter: Adapter, inputs: Mapping[int, Alignment], budget: int | None = None) -> Iterator[Batch]:
-    """Longest first, so that a lack of memory shows at once. `budget` counts tokens, padding included."""
+    """Batches of at most `budget` tokens, padding included.
+
+    The longest come first, so a lack of memory shows at once.
+    """
     budget = budget or (CPU_TOKENS if adapter.device.type == "cpu" else GPU_TOKENS)
     order = sorted(inputs, key=lambda seq: (-len(inputs[seq].token_ids), seq))
     at = 0

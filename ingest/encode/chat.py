@@ -11,7 +11,7 @@ PLACEHOLDER = "\ue000content\ue001"
 
 
 def feed(record: Record, tokenizer: Tokenizer, *, prompt: bool) -> tuple[ModelText, list[Token]]:
-    """With `prompt`, the text ends by opening the assistant's turn."""
+    """A chat's text as the model sees it, and its tokens. With `prompt`, it ends by opening the assistant's turn."""
     if not tokenizer.original.chat_template:
         raise AttnwhError(f"{record.origin}: this is a chat, and the model has no chat template. Use a chat model.")
     contents = [record.text[start:end] for start, end in record.parts]

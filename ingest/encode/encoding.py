@@ -25,7 +25,7 @@ class Encoded:
 
 
 def encode(record: Record, model: Model, settings: EncodeSettings, annotator: Annotator = split_only) -> Encoded:
-    """`annotator` is for the words that --generate adds."""
+    """Tokenise a record and align it, or raise `Skip`. `annotator` is for the words that --generate adds."""
     if record.skip:
         raise Skip(record.skip)
     fed, frame, segments = _tokenised(record, model, settings)
@@ -88,7 +88,7 @@ def _tokenised(record: Record, model: Model, settings: EncodeSettings) -> tuple[
 
 
 def _shortened(segments: list[list[Token]], room: int) -> list[list[Token]]:
-    """Cut from the end, and of a pair from the longer segment first."""
+    """Cut segments to `room` tokens in all: from the end, and of a pair from the longer first."""
     if len(segments) == 1:
         return [segments[0][:room]]
     first, second = segments

@@ -1,4 +1,4 @@
-"""Attention of other kinds than the raw (survey 4), computed on tokens before they are pooled."""
+"""Attention of other kinds than the raw (Zhang 2019, 4), computed on tokens before they are pooled."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,7 +26,7 @@ class Raw:
         yield
 
     def __call__(self, batch: Batch, layer: int, weights: Tensor) -> Tensor | None:
-        """[batch, head, src, dst] to the same for the heads that are stored; None if this layer has none."""
+        """The stored heads of a layer's [batch, head, src, dst], as this kind; None if the layer has none."""
         return self.convert(batch, layer, self.chosen(layer, weights)) if layer in self.heads else None
 
     def chosen(self, layer: int, by_head: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from attnwh.support.errors import AttnwhError
 
 
 def map_labels(labels: Collection[str], names: list[str], given: str | None) -> dict[str, int]:
-    """By `given` (`0=NEGATIVE,1=POSITIVE`, or `none`), else by name, else by number."""
+    """A classifier's id for each label: by `given` (`0=NEGATIVE,1=POSITIVE`, or `none`), else by name or number."""
     if given == "none" or not labels:
         return {}
     shown = ", ".join(sorted(labels)[:10])

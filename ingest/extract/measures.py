@@ -22,7 +22,7 @@ SUMMARY_TYPE = _record_type(MEASURES)
 
 
 class Measurer:
-    """What the measures need to know of one sequence's words."""
+    """Computes the measures of one sequence. It holds what they need to know of its words."""
 
     def __init__(self, words: list[Row], *, causal: bool, distributions: bool = True) -> None:
         rows = sorted((row for row in words if row["idx"] is not None), key=lambda row: row["idx"])
@@ -38,7 +38,7 @@ class Measurer:
         self.causal, self.distributions = causal, distributions
 
     def __call__(self, weights: Floats) -> tuple[NDArray[Any], NDArray[Any]]:
-        """[head, src, dst] to records: `focus` as [head, idx], `head_sequences` as [head, 1]."""
+        """From [head, src, dst], the records of `focus` as [head, idx] and of `head_sequences` as [head, 1]."""
         focus, summary = np.empty(weights.shape[:2], FOCUS_TYPE), np.empty((len(weights), 1), SUMMARY_TYPE)
         _measure(weights, self.causal, self.real, self.parent, self.sink, self.earlier, self.cls, focus, summary)
         if not self.distributions:
@@ -101,7 +101,7 @@ def _rows(a: Floats, causal: bool, parent: Any, cls: int, focus: Any, summary: A
 
 @compiled
 def _winners(a: Floats, causal: bool, real: Any, focus: Any) -> None:
-    """Only a strictly larger weight takes over, so ties go to the lowest idx."""
+    """Fill in the `top_` columns. Only a strictly larger weight takes over, so ties go to the lowest idx."""
     n, lowest = len(a), np.float32(-np.inf)
     given, giver = np.full(n, lowest), np.full(n, NONE, np.int32)
     for i in range(n):

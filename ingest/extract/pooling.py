@@ -15,7 +15,7 @@ from attnwh.support.kernels import prange, threaded
 
 
 class Pooling:
-    """M's cells in order of position, as the two sides of the product need them."""
+    """Pools one sequence's tokens into positions. It holds M's cells in order of position."""
 
     def __init__(self, alignment: Alignment, *, first: bool = False, causal: bool = False) -> None:
         order = np.argsort(alignment.position, kind="stable")
@@ -31,13 +31,13 @@ class Pooling:
         self.length, self.causal = alignment.length, causal
 
     def __call__(self, weights: Floats, offset: int = 0) -> Floats:
-        """[head, token, token], with this sequence's tokens from `offset` on, to [head, src, dst]."""
+        """Pool [head, token, token], which has this sequence's tokens from `offset` on, to [head, src, dst]."""
         pooled = np.empty((len(weights), self.length, self.length), np.float32)
         _pool(np.ascontiguousarray(weights), offset, self.sources, self.targets, self.causal, pooled)
         return pooled
 
     def states(self, vectors: Floats) -> Floats:
-        """[..., token, width] to [..., position, width], by the sources' rule."""
+        """Pool vectors [..., token, width] to [..., position, width], as the sources of attention are pooled."""
         starts, token, share = self.sources
         mixing = np.zeros((self.length, vectors.shape[-2]), np.float32)
         mixing[np.repeat(np.arange(self.length), np.diff(starts)), token] = share

@@ -103,7 +103,10 @@ class Answers(Outputs):
 
 
 def outputs_of(model: Model, encoded: dict[int, Encoded], labels: dict[str, int], last_layer: int) -> Outputs:
-    """Surprisal is taken only if the stored layers reach the top, since it would cost the rest of the pass."""
+    """The collector for a model's output head.
+
+    Surprisal is taken only if the stored layers reach the top, since it would cost the rest of the pass.
+    """
     if model.task == "qa":
         return Answers(encoded)
     if model.classifies:

@@ -45,7 +45,7 @@ class Targets:
 
 
 def masked(model: Model, batch: Batch, seed: int) -> tuple[dict[str, Tensor], Targets]:
-    """15% of each sequence's ordinary tokens, and at least one, are hidden: the same ones in whatever batch."""
+    """Hide 15% of each sequence's ordinary tokens, and at least one: the same ones in whatever batch."""
     ids = batch.inputs["input_ids"].clone()
     targets = torch.full_like(ids, UNSCORED)
     for row, (seq, place) in enumerate(zip(batch.seqs, batch.places, strict=True)):

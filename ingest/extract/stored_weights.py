@@ -15,7 +15,7 @@ STEP = 2.0**-16
 
 
 def pack(weights: Floats, causal: bool, settings: StorageSettings) -> NDArray[Any]:
-    """[head, src, dst] to [head, cell]: the cells that the mask allows, row by row. NaN is not stored."""
+    """Flatten [head, src, dst] to [head, cell]: the cells that the mask allows, row by row. NaN is not stored."""
     if settings.stored == "sparse":
         weights = _thinned(torch.from_numpy(weights), settings).numpy()
     cells = weights[:, np.tri(weights.shape[1], dtype=bool)] if causal else weights.reshape(len(weights), -1)
@@ -26,7 +26,7 @@ def pack(weights: Floats, causal: bool, settings: StorageSettings) -> NDArray[An
 
 
 def _thinned(weights: torch.Tensor, settings: StorageSettings) -> torch.Tensor:
-    """By the size of the unrounded weights, so that effective attention keeps its large negative ones."""
+    """The weights with NaN for the small ones. Size counts, so effective attention keeps its large negative ones."""
     sizes = weights.abs()
     kept = sizes >= (settings.min_weight or 0)
     if settings.top_k and settings.top_k < sizes.shape[2]:
@@ -48,7 +48,7 @@ def keys(lengths: Mapping[int, int], causal: bool) -> dict[str, pa.Array]:
 
 
 def ramps(sizes: NDArray[Any]) -> Any:
-    """0 to size - 1 for each size, end to end."""
+    """The numbers 0 to size - 1 for each size, end to end."""
     starts = (np.cumsum(sizes) - sizes).astype(np.int32)
     return np.arange(sizes.sum(), dtype=np.int32) - np.repeat(starts, sizes)
 

@@ -62,7 +62,7 @@ def load(settings: ModelSettings) -> Model:
 
 
 def _adopt(settings: ModelSettings) -> Model:
-    """A model in memory is run through a twin that shares its weights, so the caller's stays as it is."""
+    """Ready a model in memory. It is run through a twin that shares its weights, so the caller's stays as it is."""
     given = settings.model
     if not isinstance(given, transformers.PreTrainedModel) or settings.random_init:
         raise AttnwhError("A model in memory must be a transformers model, and is used with the weights it has.")
@@ -82,7 +82,7 @@ def _adopt(settings: ModelSettings) -> Model:
 
 
 def with_new_head(settings: ModelSettings, task: str, **configured: Any) -> Any:
-    """A copy of its own, to train, with the output head of `task`. `configured` goes into its configuration."""
+    """A fresh copy of a model to train, with the output head of `task`. `configured` goes into its configuration."""
     request = _request(settings)
     with loading(request.name), torch.random.fork_rng(devices=[]):
         config = transformers.AutoConfig.from_pretrained(request.name, **request.origin)
@@ -103,7 +103,7 @@ def _request(settings: ModelSettings) -> _Request:
 
 
 def resolve(model: str | Path) -> str:
-    """An alias wins over a folder of that name, which `./name` reaches."""
+    """The hub name or folder that --model means. An alias wins over a folder of that name, which `./name` reaches."""
     if isinstance(model, str) and model in ALIASES:
         return ALIASES[model]
     path = Path(model).expanduser()
@@ -177,7 +177,10 @@ def _weights(request: _Request, config: Any, task: str | None) -> tuple[Any, set
 
 
 def _check_vocabulary(name: str, tokenizer: Tokenizer, model: Any) -> None:
-    """Given a folder without tokenizer files, transformers makes up a tokenizer that knows no word."""
+    """Refuse a tokenizer that is not the model's.
+
+    Given a folder without one, transformers makes up one that knows no word.
+    """
     # A word's token must have an embedding. An added one, such as [PAD], need not: the text never gives it.
     size = 1 + max((id for _, id in tokenizer.vocabulary() if id not in tokenizer.special_ids), default=0)
     rows = model.get_input_embeddings().weight.shape[0]
@@ -189,7 +192,7 @@ def _check_vocabulary(name: str, tokenizer: Tokenizer, model: Any) -> None:
 
 
 def _digest(model: Any, tokenizer: Tokenizer, missing: set[str]) -> str:
-    """Of values, not names, which change between versions of transformers."""
+    """A model's hash. It is of the weights' values, not their names, which change between versions of transformers."""
 
     def of_tensor(tensor: torch.Tensor) -> bytes:
         return hashlib.sha256(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy().data).digest()

@@ -8,7 +8,7 @@ from attnwh.support.errors import AttnwhError
 
 
 def read(path: Path) -> str:
-    """The heads as --heads would name them, in order."""
+    """A mask's heads as --heads would name them, in order."""
     try:
         removed = json.loads(path.read_bytes())["removed"]
         heads = {(int(layer), int(head)) for layer, head in (name.split("-") for name in removed)}

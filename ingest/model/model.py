@@ -41,7 +41,7 @@ class Model:
         return self.task == "causal" and self.adapter.causal
 
     def without(self, heads: str | None) -> "Model":
-        """With the heads of a mask removed."""
+        """This model with the heads of a mask removed."""
         removed = parse_heads(heads, self.adapter.layers, self.adapter.heads, "--mask") if heads else []
         return replace(self, adapter=self.adapter.without(removed)) if removed else self
 
@@ -52,7 +52,10 @@ class Model:
         return asked or min(most or UNLIMITED_TOKENS, USUAL_TOKENS)
 
     def frame(self, segments: int, *, bos: bool = True) -> Frame:
-        """A causal model reads a pair as one text, and starts with a BOS to park its attention on."""
+        """The special tokens round an input.
+
+        A causal model reads a pair as one text, and starts with a BOS to park its attention on.
+        """
         frame = self.tokenizer.frame(1 if self.adapter.causal else segments)
         if not all(frame.gaps[1:-1]):
             frame = self.tokenizer.frame(1)

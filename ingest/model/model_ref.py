@@ -11,7 +11,7 @@ from attnwh.support.errors import AttnwhError
 
 
 class ModelRef:
-    """Here it is the loaded model. Only its name travels: a worker loads it once, and checks that it is the same."""
+    """A loaded model, of which only the name travels. A worker loads it once, and checks that it is the same."""
 
     def __init__(self, model: Model, settings: ModelSettings) -> None:
         self._model: Model | None = model

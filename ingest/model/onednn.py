@@ -14,7 +14,7 @@ SMALLEST = 1 << 22  # multiplications. Below this, oneDNN's set-up costs more th
 
 
 def fast_products() -> AbstractContextManager[Any]:
-    """Within it, float32 linear layers on the CPU use oneDNN if that is faster. No model is changed."""
+    """A context in which float32 linear layers on the CPU use oneDNN, if that is faster. No model is changed."""
     return OneDnn() if _helps() else nullcontext()
 
 

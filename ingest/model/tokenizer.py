@@ -83,7 +83,7 @@ class Tokenizer:
         return tokens
 
     def _is_marker(self, token: Token, text: str) -> bool:
-        """SentencePiece has `</s>` among its pieces, and finds it in text whatever it is told."""
+        """Whether text came out as a special token. SentencePiece finds `</s>` in text whatever it is told."""
         if token.id == self.unknown_id:
             return token.form == str(self.original.unk_token) == text[token.start : token.end]
         return token.id in self.special_ids
@@ -121,7 +121,7 @@ class Tokenizer:
         return Token(id, form, type_id=type_id, special=roles[0] if roles else re.sub(r"\W", "", form).lower())
 
     def decode(self, ids: list[int]) -> str:
-        """Without the special tokens."""
+        """The text of these tokens, without the special ones."""
         return str(self._backend.decode([id for id in ids if id not in self.special_ids]))
 
     def vocabulary(self) -> list[tuple[str, int]]:

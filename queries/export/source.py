@@ -80,13 +80,13 @@ class Source:
         raise unknown("relation", name, self.columns, "describe", self.session.folder.catalog)
 
     def _runs(self) -> list[str]:
-        """An export of single relations may lack `runs`."""
+        """The names of the runs. An export of single relations, which may be the source, can lack `runs`."""
         holders = [name for name, columns in self.columns.items() if name in entries() and "run" in columns]
         selects = [f"SELECT DISTINCT run FROM {name}" for name in (["runs"] if "runs" in holders else holders)]
         return sorted(row["run"] for row in self.session.rows(" UNION ".join(selects))) if selects else []
 
     def _note_dependencies(self) -> None:
-        """A result is exported with its run, also where another run that it rests on is not."""
+        """Note each exported result that also rests on a run which is not exported."""
         if not {"analyses", "runs"} <= self.columns.keys():
             return
         query = f"""
@@ -118,7 +118,7 @@ class Source:
         return Stream(stream.schema, stream.types, counted())
 
     def check_unchanged(self) -> None:
-        """Relations are read one after another, so they fit together only if their runs stood still."""
+        """Fail if a run changed. Relations are read one after another, so they fit only if their runs stood still."""
         if self._of_chosen(self.session.folder.generation()) != self._markers:
             raise AttnwhError("A run was replaced, dropped or analysed during the export. Repeat the export.")
 

@@ -78,7 +78,7 @@ def to_files(source: Source, paths: dict[str, Path], format: str, spreadsheet: b
 
 
 def to_duckdb(source: Source, path: Path) -> None:
-    """A file that holds its own rows, with every view and macro that they suffice for.
+    """Write a file that holds its own rows, with every view and macro that they suffice for.
 
     A view that was asked for without its tables becomes a table.
     """

@@ -1,6 +1,7 @@
 """The Python API."""
 
 import inspect
+from pathlib import Path
 
 import datasets
 import nbclient
@@ -63,13 +64,22 @@ def test_results_and_parameters(shared):
     assert "<b>" not in result._repr_html_()
 
 
-def test_scan_is_lazy(shared):
-    frame = shared.scan("edges").filter(pl.col("run") == "bert", pl.col("layer") == 2, pl.col("dst_form") == "the")
-    expected = value(shared, "SELECT sum(weight) FROM edges WHERE run = 'bert' AND layer = 2 AND dst_form = 'the'")
-    assert isinstance(frame, pl.LazyFrame)
-    assert frame.select(pl.col("weight").sum()).collect().item() == pytest.approx(expected, rel=1e-5)
+def test_scan_reads_nothing_until_asked_and_then_only_what_is_asked(warehouse, tiny):
+    """Layer 3 is unreadable throughout, and layer 2 until the frame is collected."""
+    warehouse.ingest(tiny("bert"), limit=3)
+    expected = value(warehouse, "SELECT sum(weight) FROM edges WHERE layer = 2 AND dst_form = 'the'")
+    second, third = sorted(Path().glob("*.data/run=bert/attention/layer=[23]/*"))
+    sound = second.read_bytes()
+    for path in (second, third):
+        path.write_bytes(b"unreadable")
+    frame = warehouse.scan("edges")
+    chosen = frame.filter(pl.col("layer") == 2, pl.col("dst_form") == "the").select(pl.col("weight").sum())
+    second.write_bytes(sound)
+    assert chosen.collect().item() == pytest.approx(expected, rel=1e-5)
+    with pytest.raises(Exception, match="layer=3"):
+        frame.collect()
     with pytest.raises(AttnwhError, match="edges"):
-        shared.scan("edge")
+        warehouse.scan("edge")
 
 
 def test_matrix(shared, known):

@@ -6,12 +6,14 @@ import numpy as np
 import pytest
 import reference
 import tiny as checkpoints
+import transformers
 from helpers import conllu, data, files_of, stored_matrix, tuples, value
 from safetensors.torch import load_file, save_file
 
 from attnwh import AttnwhError
 from attnwh.ingest import plan
 from attnwh.ingest.corpus.reading import DEMO
+from attnwh.ingest.corpus.records import Record
 
 
 @pytest.mark.parametrize("family", ["bert", "distilbert", "roberta", "gpt2", "llama"])
@@ -37,7 +39,7 @@ def test_real_bert_on_a_real_treebank(warehouse):
 def test_the_run_and_its_heads_are_recorded(shared):
     query = """SELECT kind, level, stored, causal, layers, heads, kv_heads, sequences, format, settings->>'feed'
         FROM runs WHERE run = 'bert'"""
-    assert tuples(shared, query) == [("raw", "word", "all", False, 3, 4, 4, 60, 1, "text")]
+    assert tuples(shared, query) == [("raw", "word", "all", False, 3, 4, 4, 60, 2, "text")]
     names = [name for (name,) in tuples(shared, "SELECT name FROM heads WHERE run = 'bert' ORDER BY layer, head")]
     assert names == [f"{layer}-{head}" for layer in (1, 2, 3) for head in (1, 2, 3, 4)]
 
@@ -117,3 +119,11 @@ def test_a_weight_that_is_not_finite_is_never_stored(warehouse, tiny, tmp_path):
     with pytest.raises(AttnwhError, match="layer 3 gave a weight that is not finite"):
         warehouse.ingest("nan", limit=3)
     assert value(warehouse, "SELECT count(*) FROM attention") == 0
+
+
+def test_the_records_are_read_back_once(warehouse, tiny, monkeypatch):
+    load, loaded = Record.load, []
+    monkeypatch.setattr(Record, "load", lambda line, origin: loaded.append(origin) or load(line, origin))
+    classifier = tiny("bert", transformers.AutoModelForSequenceClassification)
+    warehouse.ingest(classifier, corpus=DEMO, limit=20, label_map="expository=0,conversational=1")
+    assert len(loaded) == len(set(loaded)) == value(warehouse, "SELECT count(correct) FROM predictions") == 20

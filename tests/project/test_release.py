@@ -2,7 +2,6 @@
 
 import inspect
 import json
-import tarfile
 
 import pytest
 import typer.main
@@ -53,9 +52,7 @@ def test_no_released_name_is_gone():
     assert set((RELEASED / "names.txt").read_text(encoding="utf-8").splitlines()) - public_names() == set()
 
 
-def test_a_format_1_warehouse_opens_whole_and_takes_new_runs(warehouse, tiny):
-    with tarfile.open(RELEASED / "format-1.tar.xz") as archive:
-        archive.extractall(filter="data")
+def test_a_format_1_warehouse_opens_whole_and_takes_new_runs(format_1, warehouse, tiny):
     expected = json.loads((RELEASED / "format-1.json").read_text())
     found = answers(warehouse, expected)
     for name, totals in expected.items():

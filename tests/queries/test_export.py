@@ -224,7 +224,7 @@ def test_refusals(small, output, options, message):
 
 def test_a_warehouse_is_never_the_output(small):
     for output in (small.path, f"{small.path}.data/out"):
-        with pytest.raises(AttnwhError, match="part of a warehouse"):
+        with pytest.raises(AttnwhError, match="part of the warehouse"):
             write(small, output, replace=True)
 
 
@@ -249,14 +249,14 @@ def test_csv_for_a_spreadsheet_keeps_text_as_text(small, capsys):
         return out.getvalue().decode(), capsys.readouterr().err
 
     query = """SELECT unnest(['=1+1', '-2', ' @a,b', 'a;=b', 'a-b', '', NULL]) AS "=h", -1.5::DOUBLE AS x, -3 AS n"""
-    cells = ["'=1+1", "'-2", '"\' @a,b"', '"a;=b"', "a-b", '""', ""]
-    assert written(query, spreadsheet=True) == ("\ufeff'=h,x,n\n" + "".join(f"{c},-1.5,-3\n" for c in cells), "")
+    cells = [*(f'"{text}"' for text in ("'=1+1", "'-2", "' @a,b", "a;=b", "a-b", "")), ""]
+    assert written(query, spreadsheet=True) == ('\ufeff"\'=h","x","n"\n' + "".join(f"{c},-1.5,-3\n" for c in cells), "")
     exact, said = written(query)
     assert exact.startswith("=h,x,n\n=1+1,-1.5,-3\n")
     assert said.count("--spreadsheet") == 1
     assert written("SELECT -1 AS n, '-' AS dash, NULL::VARCHAR AS no") == ("n,dash,no\n-1,-,\n", "")
     write(small, "out", relation="words", spreadsheet=True)
-    assert Path("out/words.csv").read_text(encoding="utf-8").startswith("\ufeffrun,")
+    assert Path("out/words.csv").read_text(encoding="utf-8").startswith('\ufeff"run",')
 
 
 def test_the_engine_reflects_reads_and_follows_the_warehouse(warehouse, tiny):

@@ -9,6 +9,7 @@ from helpers import assert_rows, tuples
 from reference import averaged, clustered, heads, mean, predict
 
 from attnwh import AttnwhError
+from attnwh.ingest.corpus.reading import DEMO
 
 RULES = ("any", "word", "reverse")
 
@@ -365,21 +366,18 @@ def test_what_needs_the_weights_refuses_a_run_without_them(warehouse, tiny, tmp_
         warehouse.sql("FROM whole_heads('absent')")
 
 
-def test_chosen_words_in_two_runs(shared):
-    means = (
-        "SELECT layer, avg(attention) FROM token_attention WHERE run = ? AND form = 'the' GROUP BY layer ORDER BY layer"
-    )
-    counts = tuples(
-        shared, "SELECT label, count FROM word_frequency WHERE run = 'tuned' AND form = 'the' ORDER BY label"
-    )
-    expected = [
-        (pytest.approx(a), pytest.approx(b), counts)
-        for (_, a), (_, b) in zip(tuples(shared, means, ["bert"]), tuples(shared, means, ["tuned"]), strict=True)
-    ]
-    assert (
-        tuples(
-            shared,
-            "SELECT attention_a, attention_b, counts FROM compare_words('bert', 'tuned', ['the']) ORDER BY layer",
-        )
-        == expected
-    )
+def test_chosen_words_in_two_runs(shared, tiny):
+    runs = [reference.sentences(tiny("bert", **changes), DEMO, limit=n) for changes, n in (({}, 60), ({"seed": 1}, 50))]
+
+    def received(corpus, layer):
+        having = [(s, [j for j in s.real if s.forms[j] == "the"]) for s in corpus if "the" in s.forms]
+        return mean(s.a[layer][:, :, places].sum() / 4 / s.n for s, places in having)
+
+    counts = sorted(Counter(s.label for s in runs[1] for form in s.forms if form == "the").items())
+    assert len(counts) == 2
+    expected = {
+        (layer + 1,): (a := received(runs[0], layer), b := received(runs[1], layer), b - a) for layer in range(3)
+    }
+    words = "FROM compare_words('bert', 'tuned', ['the'])"
+    assert_rows(shared, f"SELECT layer, attention_a, attention_b, diff {words}", expected, 1)
+    assert tuples(shared, f"SELECT DISTINCT counts {words}") == [(counts,)]

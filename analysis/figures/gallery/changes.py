@@ -46,7 +46,7 @@ CLUSTERS = [
     Definition(
         "head-map",
         "A map of the heads",
-        "thesis figures 6.1 to 6.3",
+        "Signorelli 2021, figures 6.1 to 6.3",
         "Heads that attend alike lie close. Each is marked with its layer.",
         """
         SELECT run, printf('%s (stress %.2f)', run, stress) AS panel, layer, head, x, y
@@ -59,7 +59,7 @@ CLUSTERS = [
     Definition(
         "layer-clustering",
         "Divergence between the heads of a layer",
-        "thesis figure 6.4",
+        "Signorelli 2021, figure 6.4",
         "Where it is low, a layer's heads are alike.",
         """
         SELECT run, layer, jsd AS value, clustering_index
@@ -71,15 +71,22 @@ CLUSTERS = [
 ]
 
 TUNING = [
-    _change("change", "How much each head changed", "thesis figure 6.5", "jsd", "JSD (bits)", CHANGE),
-    _change("entropy-change", "Change in entropy", "thesis figure 3.6", "entropy_change", "Change (%)", CHANGE),
+    _change("change", "How much each head changed", "Signorelli 2021, figure 6.5", "jsd", "JSD (bits)", CHANGE),
     _change(
-        "variability-change", "Change in variability", "thesis figure 3.8", "variability_change", "Change (%)", BOTH
+        "entropy-change", "Change in entropy", "Signorelli 2021, figure 3.6", "entropy_change", "Change (%)", CHANGE
+    ),
+    _change(
+        "variability-change",
+        "Change in variability",
+        "Signorelli 2021, figure 3.8",
+        "variability_change",
+        "Change (%)",
+        BOTH,
     ),
     Definition(
         "change-by-variability",
         "Change against variability",
-        "thesis figure 6.6",
+        "Signorelli 2021, figure 6.6",
         "Whether the heads that depend most on their input change most. Each is marked with its layer.",
         """
         SELECT change.run, change.run || ' from ' || base_run AS panel, layer, head, variability AS x, jsd AS y
@@ -93,7 +100,7 @@ TUNING = [
     Definition(
         "change-by-variability-change",
         "Change against change in variability",
-        "thesis figure 6.7",
+        "Signorelli 2021, figure 6.7",
         "Whether the heads that change become more variable. Each is marked with its layer.",
         """
         SELECT run, run || ' from ' || base_run AS panel, layer, head, variability_change AS x, jsd AS y
@@ -106,12 +113,12 @@ TUNING = [
 ]
 
 WORTH = [
-    _ablation("ablation", "accuracy", "thesis figure 7.1", "Accuracy", "+.1%", -1),
-    _ablation("ablation-loss", "loss", "after thesis figure 7.1", "Loss (nats)", "+.3f", 1),
+    _ablation("ablation", "accuracy", "Signorelli 2021, figure 7.1", "Accuracy", "+.1%", -1),
+    _ablation("ablation-loss", "loss", "after Signorelli 2021, figure 7.1", "Loss (nats)", "+.3f", 1),
     Definition(
         "importance",
         "Importance of each head",
-        "thesis section 7.2",
+        "Signorelli 2021, section 7.2",
         "Michel et al.'s gradient score, normalised within each layer.",
         """
         SELECT run, run AS panel, layer, head, importance AS value, rank
@@ -124,7 +131,7 @@ WORTH = [
     Definition(
         "pruning",
         "Accuracy as heads are removed",
-        "thesis figure 7.2",
+        "Signorelli 2021, figure 7.2",
         "The least important first, or at random, ± one standard error.",
         """
         SELECT run, run AS panel, ordering, removed, 100 * share AS x, accuracy AS value, stderr, sequences
@@ -137,7 +144,7 @@ WORTH = [
     Definition(
         "correlations",
         "How the heads' figures go together",
-        "thesis figures 7.3 and 7.4",
+        "Signorelli 2021, figures 7.3 and 7.4",
         "R² over the heads. Variability, change, ablation and importance join in once they are computed.",
         """
         WITH figures AS MATERIALIZED (

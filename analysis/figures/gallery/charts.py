@@ -69,7 +69,7 @@ class Rows:
         return tips
 
     def in_panels(self, draw: Callable[[Chart], Chart], columns: int = 2, **shared: Any) -> Chart:
-        """`draw` gets a chart of one panel's rows."""
+        """A chart with a panel for each value of `panel`. `draw` gets a chart of one panel's rows."""
         charts = []
         for number, title in enumerate(self.panels):
             chart = draw(alt.Chart().transform_filter(f"datum.panel_number === {number}"))

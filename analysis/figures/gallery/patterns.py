@@ -68,13 +68,13 @@ def _to_itself(name: str, what: str, source: str, form: str, command: str) -> De
 
 
 POSITIONS = [
-    _offset("previous", "previous", -1, "thesis figure 3.1"),
-    _offset("self", "same", 0, "thesis figure 3.2"),
-    _offset("next", "next", 1, "thesis figure 3.3"),
+    _offset("previous", "previous", -1, "Signorelli 2021, figure 3.1"),
+    _offset("self", "same", 0, "Signorelli 2021, figure 3.2"),
+    _offset("next", "next", 1, "Signorelli 2021, figure 3.3"),
     Definition(
         "offsets",
         "Attention two to four positions away",
-        "thesis section 3.2",
+        "Signorelli 2021, section 3.2",
         "A negative offset looks back.",
         """
         SELECT run, layer, head, printf('offset %+d', delta) AS panel, attention AS value, stderr, uniform
@@ -87,7 +87,7 @@ POSITIONS = [
     _measure(
         "distance",
         "Mean signed distance",
-        "thesis figure 3.4",
+        "Signorelli 2021, figure 3.4",
         "Below 0 a head looks back, and above 0 ahead.",
         "head_stats",
         "distance",
@@ -96,7 +96,7 @@ POSITIONS = [
     _measure(
         "abs-distance",
         "Mean absolute distance",
-        "thesis section 3.3",
+        "Signorelli 2021, section 3.3",
         "How far a head looks, either way.",
         "head_stats",
         "abs_distance",
@@ -105,7 +105,7 @@ POSITIONS = [
     _measure(
         "entropy",
         "Entropy",
-        "thesis figure 3.5",
+        "Signorelli 2021, figure 3.5",
         "A broad head is high, and a focused one low.",
         "head_stats",
         "entropy",
@@ -114,7 +114,7 @@ POSITIONS = [
     _measure(
         "cls-entropy",
         "Entropy of the classification token's attention",
-        "survey figure 10",
+        "Zhang 2019, figure 10",
         "How broadly [CLS] reads the sequence.",
         "head_stats",
         "cls_entropy",
@@ -123,7 +123,7 @@ POSITIONS = [
     Definition(
         "variability",
         "Variability",
-        "thesis figure 3.7",
+        "Signorelli 2021, figure 3.7",
         "How much a head's pattern depends on the input. Uniform attention varies too, as lengths differ.",
         """
         SELECT run, layer, head, variability AS value, stderr, uniform, sequences
@@ -138,7 +138,7 @@ TOKENS = [
     Definition(
         "special-tokens",
         "Attention to special tokens",
-        "survey figure 8",
+        "Zhang 2019, figure 8",
         "A panel for each kind, in the sequences that have it.",
         """
         SELECT run, layer, head, '[' || upper(special) || ']' AS panel, attention AS value, stderr, uniform
@@ -148,25 +148,27 @@ TOKENS = [
         SHARE,
         INGEST,
     ),
-    _target("sep", "separator tokens", "thesis figure 4.1", "special_attention", "special = 'sep'", INGEST),
-    _target("cls", "classification tokens", "thesis figure 4.3", "special_attention", "special = 'cls'", INGEST),
-    _target("period", "periods", "thesis figure 4.2", "token_attention", "form = '.'", INGEST),
-    _target("comma", "commas", "thesis figure 4.4", "token_attention", "form = ','", INGEST),
+    _target("sep", "separator tokens", "Signorelli 2021, figure 4.1", "special_attention", "special = 'sep'", INGEST),
+    _target(
+        "cls", "classification tokens", "Signorelli 2021, figure 4.3", "special_attention", "special = 'cls'", INGEST
+    ),
+    _target("period", "periods", "Signorelli 2021, figure 4.2", "token_attention", "form = '.'", INGEST),
+    _target("comma", "commas", "Signorelli 2021, figure 4.4", "token_attention", "form = ','", INGEST),
     _measure(
         "sink",
         "Attention to sinks",
-        "after survey figure 8",
+        "after Zhang 2019, figure 8",
         "All special tokens and, in a causal model, the first position.",
         "head_types",
         "sink",
         "Share of attention (0 to 1)",
     ),
-    _to_itself("sep-to-sep", "separators", "thesis figure 4.5, survey figure 8", "$sep", INGEST),
-    _to_itself("period-to-period", "periods", "thesis figure 4.6", "'.'", INGEST),
+    _to_itself("sep-to-sep", "separators", "Signorelli 2021, figure 4.5; Zhang 2019, figure 8", "$sep", INGEST),
+    _to_itself("period-to-period", "periods", "Signorelli 2021, figure 4.6", "'.'", INGEST),
     Definition(
         "words",
         "Attention to chosen words",
-        "thesis figures 4.7 to 4.13",
+        "Signorelli 2021, figures 4.7 to 4.13",
         "In the sequences that have the word. Choose words with --form.",
         """
         SELECT run, layer, head, form AS panel, attention AS value, stderr, uniform, sequences
@@ -179,7 +181,7 @@ TOKENS = [
     Definition(
         "word-frequency",
         "Frequency of chosen words by label",
-        "thesis figure 4.14",
+        "Signorelli 2021, figure 4.14",
         "Counts, for each run's six largest labels. Choose words with --form.",
         """
         WITH labels AS (
@@ -202,7 +204,7 @@ TOKENS = [
     Definition(
         "saliency",
         "How much the loss depends on each kind of token",
-        "survey figure 9",
+        "Zhang 2019, figure 9",
         "The gradient of the masked-language-model loss at unmasked tokens, ± one standard error.",
         """
         SELECT
@@ -220,7 +222,7 @@ TOKENS = [
     Definition(
         "effective",
         "Effective and raw attention to special tokens",
-        "survey figure 11a, b",
+        "Zhang 2019, figure 11a, b",
         "Effective attention leaves out what cannot reach the output. Beside it: raw runs of the same model and text.",
         """
         SELECT run, layer, head, '[' || upper(special) || '], ' || kind AS panel, attention AS value, stderr
@@ -236,7 +238,7 @@ TOKENS = [
     Definition(
         "effective-by-length",
         "Correlation of effective with raw attention",
-        "survey figure 11c",
+        "Zhang 2019, figure 11c",
         "They are the same until a sequence has more tokens than a head has dimensions.",
         """
         SELECT run, tokens AS x, correlation AS value, null_dimension, sequences

@@ -9,9 +9,9 @@ SYNTAX = [
     Definition(
         "pos-heads",
         "The best head for each part of speech",
-        "thesis figure 5.1",
+        "Signorelli 2021, figure 5.1",
         "How often a word's most attended position has that part of speech. "
-        "The macro compare_best_heads has the thesis's marks for two runs.",
+        "The macro compare_best_heads has Signorelli's marks for two runs.",
         """
         SELECT
             run, run AS panel, upos AS item, layer, head, accuracy AS value, stderr, base_rate AS baseline,
@@ -25,7 +25,7 @@ SYNTAX = [
     Definition(
         "relation-heads",
         "The best head for each dependency relation",
-        "thesis figure 5.2",
+        "Signorelli 2021, figure 5.2",
         "How often a word's most attended position is its parent, for the 25 commonest relations. "
         "The best of many heads is lucky as well as good: the tooltip has the held-out accuracy.",
         """
@@ -43,7 +43,7 @@ SYNTAX = [
     Definition(
         "relation-heads-words",
         "The best head for each relation, among words and in either direction",
-        "survey table 1",
+        "Zhang 2019, table 1",
         "As Clark et al. score it: special tokens and the word itself are left out. "
         "An R marks the rule `reverse`, where the parent attends to the word.",
         """
@@ -66,7 +66,7 @@ SYNTAX = [
     Definition(
         "parse",
         "Parsing probes",
-        "thesis figure 5.3, survey table 2",
+        "Signorelli 2021, figure 5.3; Zhang 2019, table 2",
         "Unlabelled attachment score on held-out text. UUAS ignores the arcs' direction, and is not comparable.",
         """
         SELECT
@@ -81,7 +81,7 @@ SYNTAX = [
     Definition(
         "coref",
         "The best head for coreference",
-        "survey section 3.2.1",
+        "Zhang 2019, section 3.2.1",
         "How often a mention attends most to an antecedent, for the best head of each type of mention.",
         """
         SELECT
@@ -101,7 +101,7 @@ LAYERS = [
     Definition(
         "layer-points",
         "A sequence's words, layer by layer",
-        "survey figures 3 and 4",
+        "Zhang 2019, figures 3 and 4",
         "Hidden states by PCA, at up to six evenly spaced layers. Choose the sequence with --seq.",
         """
         WITH points AS (
@@ -122,7 +122,7 @@ LAYERS = [
     Definition(
         "layer-phases",
         "The phases of answering a question",
-        "survey section 2.1",
+        "Zhang 2019, section 2.1",
         "How near the question is to its supporting facts, and how far the answer stands out, ± one standard error.",
         """
         SELECT
@@ -140,7 +140,7 @@ LAYERS = [
     Definition(
         "edge-probes",
         "Edge probes",
-        "survey figures 5 to 7",
+        "Zhang 2019, figures 5 to 7",
         "What a small classifier reads from each layer, on held-out examples. Layer 0 is the embeddings.",
         """
         SELECT run, task AS panel, layer, macro_f1 AS value, control_f1, majority_f1, n

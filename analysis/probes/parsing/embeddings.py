@@ -14,7 +14,7 @@ WIDTH = 100  # wider vectors are reduced to this by PCA, which keeps the probes 
 
 
 def from_file(path: Path, forms: set[str]) -> dict[str, Floats]:
-    """Only the vectors of these forms are kept. A form without one takes that of its lower case."""
+    """The vectors of these forms, from a text file. A form without one takes that of its lower case."""
     if not path.is_file():
         raise AttnwhError(
             f"There is no file named {str(path)!r}. Give --embeddings a text file of vectors, or `model`."
@@ -47,7 +47,7 @@ def from_model(model: Model, forms: set[str]) -> dict[str, Floats]:
 
 
 class Embeddings:
-    """Centred and scaled to unit length. Two more columns mark ROOT and a word without a vector."""
+    """Word vectors, centred and scaled to unit length. Two more columns mark ROOT and a word without a vector."""
 
     def __init__(self, vectors: dict[str, Floats]) -> None:
         forms = sorted(vectors)

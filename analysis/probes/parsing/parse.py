@@ -102,7 +102,7 @@ def _train_and_score(
 
 
 def _farness(attention: torch.Tensor) -> torch.Tensor:
-    """The mean over a layer's heads and both directions, negated so that the maximum tree is the minimum one."""
+    """Attention as a distance between words: the mean over a layer's heads and both directions, negated."""
     mean = attention.mean(-1)
     return -(mean + mean.transpose(1, 2))
 

@@ -15,7 +15,7 @@ HIDDEN, RANK = 128, 64
 
 class Probe(nn.Module):
     def scores(self, group: Group) -> Tensor:
-        """A word is never its own parent."""
+        """Each word's score for each candidate parent. A word is never its own parent."""
         scores: Tensor = self(group)
         return scores.masked_fill(torch.eye(scores.shape[2], dtype=torch.bool)[1:], -torch.inf)
 
@@ -37,7 +37,7 @@ class Attention(Probe):
 
 
 class AttentionAndWords(Probe):
-    """Each head's weight also depends, linearly, on the embeddings of the two words."""
+    """The attention probe, with each head's weight also depending linearly on the embeddings of the two words."""
 
     def __init__(self, start: Attention, width: int) -> None:
         super().__init__()
@@ -55,7 +55,7 @@ class AttentionAndWords(Probe):
 
 
 class DistanceAndWords(Probe):
-    """No attention: one hidden layer over the two embeddings and the offset between the words."""
+    """A baseline without attention: one hidden layer over the two embeddings and the offset between the words."""
 
     REACH = 10
 
@@ -83,7 +83,7 @@ class Structural(Probe):
         self.project = nn.Linear(width, RANK, bias=False)
 
     def forward(self, group: Group) -> Tensor:
-        """[sentence, word, word]"""
+        """The squared distances, as [sentence, word, word]."""
         points: Tensor = self.project(group.features["states"])
         return (points[:, :, None] - points[:, None]).square().sum(-1)
 
@@ -94,7 +94,7 @@ class Structural(Probe):
 
 
 def tree_distances(gold: list[int]) -> np.ndarray:
-    """Infinite between words that a window's edge has disconnected."""
+    """The number of arcs between every two words. It is infinite where a window's edge has cut the tree."""
     arcs = np.zeros((len(gold), len(gold)))
     for word, parent in enumerate(gold):
         if parent > 0:
@@ -103,7 +103,7 @@ def tree_distances(gold: list[int]) -> np.ndarray:
 
 
 def fit_exactly(probe: Probe, groups: list[Group]) -> None:
-    """L-BFGS on the whole training set, for the one probe whose loss is convex and cheap."""
+    """Train by L-BFGS on the whole set. This suits the one probe whose loss is convex and cheap."""
     words = sum(int((group.gold != UNKNOWN).sum()) for group in groups)
     optimiser = torch.optim.LBFGS(
         probe.parameters(), max_iter=STEPS, line_search_fn="strong_wolfe", tolerance_change=1e-6
@@ -124,7 +124,7 @@ def fit_exactly(probe: Probe, groups: list[Group]) -> None:
 
 
 def fit_by_batches(probe: Probe, groups: list[Group], name: str, rate: float, seed: int) -> None:
-    """Adam, with a rate that falls to 0."""
+    """Train by Adam, with a rate that falls to 0."""
     batches = in_batches(groups)
     optimiser = torch.optim.AdamW(probe.parameters(), rate)
     schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, EPOCHS * len(batches))

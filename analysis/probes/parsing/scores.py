@@ -27,7 +27,7 @@ class Scores:
         self.predictions: list[Row] = []
 
     def parents(self, probe: str, predict: Scorer) -> None:
-        """UAS: roots count, punctuation does not. `predict` gives each word's candidate."""
+        """Score a probe that picks each word's parent, by UAS. Roots count, and punctuation does not."""
         counts = []
         for sentence, guesses in self._each(predict):
             right, next_right = guesses == sentence.gold, _next_words(len(guesses)).numpy() == sentence.gold
@@ -52,7 +52,10 @@ class Scores:
         self.parents("right-branching", lambda group: _next_words(group.gold.shape[1]).expand_as(group.gold))
 
     def trees(self, probe: str, distances: Scorer, layer: int) -> None:
-        """UUAS of the minimum spanning tree over the words that are not punctuation. The baseline is their chain."""
+        """Score a probe that gives distances, by the UUAS of their minimum spanning tree.
+
+        Punctuation is left out, and the baseline is the chain of the other words.
+        """
         counts = []
         for sentence, found in self._each(distances):
             kept = np.flatnonzero(sentence.scored)
@@ -84,5 +87,5 @@ class Scores:
 
 
 def _next_words(m: int) -> Tensor:
-    """The last word, which has no next, goes to ROOT."""
+    """The right-branching parents of m words. The last, which has no next, goes to ROOT."""
     return torch.arange(2, m + 2) % (m + 1)

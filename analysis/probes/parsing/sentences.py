@@ -25,7 +25,7 @@ UNKNOWN = -100
 
 @dataclass(frozen=True)
 class Sentence:
-    """Lists over its words. A candidate parent is 0 for ROOT, else a word's place in these lists plus 1."""
+    """A sentence as lists over its words. A candidate parent is 0 for ROOT, else a word's place in them plus 1."""
 
     seq: int
     idx: list[int]
@@ -37,7 +37,7 @@ class Sentence:
 
 @dataclass
 class Group:
-    """Sentences of m words."""
+    """Sentences of the same length, m words, with their features."""
 
     sentences: list[Sentence]
     features: dict[str, Tensor]  # each [sentence, ...]
@@ -76,7 +76,7 @@ class Sentences:
             self._shapes[size][name] = values.shape
 
     def groups(self) -> list[Group]:
-        """Their features are mapped, not read, so the system pages them in and out."""
+        """The sentences by length. Their features are mapped, not read, so the system pages them in and out."""
         return [
             Group(
                 sentences,
@@ -93,7 +93,7 @@ class Sentences:
 
 
 def add_attention(sets: list[Sentences], heads: list[Head]) -> None:
-    """`attention` is [from, to, head] over ROOT and the words. ROOT is the special tokens, summed."""
+    """Add the feature `attention`: [from, to, head] over ROOT and the words. ROOT is the special tokens, summed."""
     for run in {each.run.name: each.run for each in sets}.values():
         both = zip(weights.cells(run, heads), by_sequence(run), strict=True)
         for (seq, n, cells), (_, words) in progress("Reading weights", run.sequences, "seq", iterable=both):

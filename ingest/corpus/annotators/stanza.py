@@ -28,7 +28,7 @@ Token = tuple[int, int, bool]  # its range, and whether it may be several words
 
 
 class Stanza:
-    """Annotations are cached by text and pipeline. While the cache answers, no model is loaded."""
+    """An annotator with a cache, by text and pipeline. While the cache answers, no model is loaded."""
 
     def __init__(self, settings: AnnotatorSettings) -> None:
         self.settings = settings
@@ -87,7 +87,7 @@ class Stanza:
             ) from None
 
     def annotate(self, texts: list[Text]) -> list[list[Word]]:
-        """In two steps, so that the tokens can be mended before they are tagged."""
+        """Tokenise and then tag, in two steps so that the tokens can be mended in between."""
         if not (filled := [(text, keep) for text, keep in texts if text.strip()]):
             return [[] for _ in texts]
         split = self.pipeline.processors["tokenize"].bulk_process([stanza.Document([], text=t) for t, _ in filled])

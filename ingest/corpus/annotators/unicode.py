@@ -14,7 +14,10 @@ CLOSING = regex.compile(r"[\p{Sentence_Terminal}\p{Close_Punctuation}\p{Final_Pu
 
 
 def words(text: str, keep: list[Range]) -> list[Word]:
-    """A sentence ends at a stop that is not followed by a lower-case word, and at a blank line."""
+    """Split a text into words and sentences.
+
+    A sentence ends at a stop that is not followed by a lower-case word, and at a blank line.
+    """
     found: list[Word] = []
     sentence, stopped = 0, False
     for start, end in _ranges(text, keep):

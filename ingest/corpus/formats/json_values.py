@@ -1,6 +1,7 @@
 """The values in a file of JSON or JSON Lines, streamed by ijson so that a large file is never held."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from decimal import Decimal
 from itertools import takewhile
 from typing import Any
@@ -32,13 +33,17 @@ def json_values(source: Source) -> Iterator[tuple[int, Any]]:
         raise source.error(parser.line, f"this is not valid JSON ({first_line(error)[:60]}). Mend the file.") from None
     except (RecursionError, ValueError) as error:
         raise source.error(parser.line, f"this JSON cannot be read ({first_line(error)}).") from None
+    finally:
+        parser.abandon()
 
 
 class _Parser:
     """Feeds ijson a line at a time, so as to know which line each of its events is from."""
 
     def __init__(self, source: Source) -> None:
-        self.source, self.events = source, self._parse()
+        self.source, self._found = source, sendable_list()
+        self._ijson = ijson.basic_parse_coro(self._found, multiple_values=True)
+        self.events = self._parse()
         self.line = self.held = 0  # `held` counts the characters of the value that is being built
 
     def value(self, event: str, scalar: Any) -> Any:
@@ -55,18 +60,22 @@ class _Parser:
     def until(self, end: str) -> Iterator[tuple[str, Any]]:
         return takewhile(lambda event: event[0] != end, self.events)
 
+    def abandon(self) -> None:
+        """End a reading that stopped early. ijson would otherwise print its complaint as it is collected."""
+        with suppress(JSONError):
+            self._ijson.close()
+
     def _parse(self) -> Iterator[tuple[str, Any]]:
-        parser = ijson.basic_parse_coro(events := sendable_list(), multiple_values=True)
-        parser.send(b"[]")  # gives no values, and makes an empty file no error
+        self._ijson.send(b"[]")  # gives no values, and makes an empty file no error
         for data in self._mended():
             for at in range(0, len(data), SLICE):
-                parser.send(data[at : at + SLICE])
-                yield from events
-                events.clear()
-        parser.close()
+                self._ijson.send(data[at : at + SLICE])
+                yield from self._found
+                self._found.clear()
+        self._ijson.close()
 
     def _mended(self) -> Iterator[bytes]:
-        """What the next piece may complete waits for it."""
+        """The file as strict JSON. A string or word that the next piece may complete waits for it."""
         text = ""
         for self.line, piece in self.source.pieces():  # noqa: B020
             if self.held > MAX_VALUE:

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, cast
 
 from charset_normalizer import from_bytes
 
@@ -22,7 +22,7 @@ MAX_LINE = 10_000_000  # characters
 MAX_EXPANSION = 200  # text shrinks 3 to 20 times when it is compressed
 MIN_UNPACKED = 64 << 20  # bytes that a file may always unpack to
 START = 1 << 23  # bytes from which the encoding is told
-UTF8_LETTER = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xf4][\x80-\xbf]{2}")
+PLAINLY_UNICODE = re.compile(rb"\A\xff\xfe|\A\xfe\xff|[\xc2-\xdf][\x80-\xbf]|[\xe0-\xf4][\x80-\xbf]{2}")
 
 
 @dataclass
@@ -48,27 +48,31 @@ class Source:
                 None, f"it unpacks to over {MAX_EXPANSION} times its size. If that is right, unpack it first."
             )
 
-    @contextmanager
-    def binary(self) -> Iterator[IO[bytes]]:
-        with self.path.open("rb") as file:
-            if file.peek(2)[:2] != b"\x1f\x8b":
-                yield file
-                return
-            try:
-                yield io.BufferedReader(_Unpacking(self, gzip.GzipFile(fileobj=file)))
-            except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-                raise self.error(None, f"the gzip data is damaged ({error}). Copy it again.") from None
+    def binary(self) -> IO[bytes]:
+        """Open the file, unpacking it if it is gzipped."""
+        return cast(IO[bytes], gzip.open(self.path)) if self._is_gzip else self.path.open("rb")
 
     @contextmanager
     def seekable(self) -> Iterator[IO[bytes]]:
-        """For the formats that keep their index at the end."""
-        with self.binary() as file:
-            if file.seekable():
-                yield file
-                return
-            with tempfile.TemporaryFile() as copy:
+        """The unpacked file, open for random access, for the formats that keep their index at the end."""
+        with self.binary() as file, tempfile.TemporaryFile() as copy:
+            if self._is_gzip:
                 shutil.copyfileobj(file, copy)
-                yield copy
+            yield copy if self._is_gzip else file
+
+    @cached_property
+    def _is_gzip(self) -> bool:
+        """Whether the file is gzipped. If so it is unpacked once, so that damage or a bomb is refused at the start."""
+        with self.path.open("rb") as file:
+            if file.read(2) != b"\x1f\x8b":
+                return False
+        try:
+            with gzip.open(self.path) as unpacked:
+                while unpacked.read(1 << 20):
+                    self.check_unpacked(unpacked.tell())
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise self.error(None, f"the gzip data is damaged ({error}). Copy it again.") from None
+        return True
 
     def pieces(self) -> Iterator[tuple[int, str]]:
         """The decoded lines with their numbers, any ending read as a newline. One over the limit comes in pieces."""
@@ -103,7 +107,7 @@ class Source:
 
     @cached_property
     def encoding(self) -> str:
-        """As declared, else as charset_normalizer reads the file's start. What it cannot place is held to UTF-8."""
+        """The encoding as declared, else as charset_normalizer tells it from the start. Failing both, UTF-8."""
         if self.declared_encoding:
             try:
                 "a".encode(self.declared_encoding)
@@ -111,8 +115,8 @@ class Source:
                 raise AttnwhError(f"--encoding {self.declared_encoding} is unknown. Try utf-8.") from None
             return self.declared_encoding
         start = _whole_characters(self._first(START + 1))
-        # Almost any bytes decode as these, so that offered freely they would sometimes win against sound UTF-8.
-        lenient = ["utf_16_le", "utf_16_be"] if b"\0" in start else [] if UTF8_LETTER.search(start) else ["cp1252"]
+        # Almost any bytes decode as these, so that offered freely they would sometimes win against sound Unicode.
+        lenient = ["utf_16_le", "utf_16_be"] if b"\0" in start else [] if PLAINLY_UNICODE.search(start) else ["cp1252"]
         choices = ["utf_8", "utf_16", "utf_32", *lenient]
         best = from_bytes(start, cp_isolation=choices, threshold=0.5, preemptive_behaviour=False).best()
         if best and best.encoding == "cp1252":
@@ -132,15 +136,3 @@ def _whole_characters(data: bytes) -> bytes:
         if data[n] & 0xC0 != 0x80 and 0xD8 not in (data[n - 1] & 0xFC, data[n - 2] & 0xFC)
     )
     return data[: next(cuts, START)] if len(data) > START else data
-
-
-class _Unpacking(io.RawIOBase):
-    def __init__(self, source: Source, file: gzip.GzipFile) -> None:
-        self.source, self.file = source, file
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        self.source.check_unpacked(self.file.tell())
-        return self.file.readinto(buffer)

@@ -24,7 +24,7 @@ def parse_all(origin: str, value: Any, text: str, parts: list[Range]) -> list[Sp
 
 
 def parse(origin: str, item: Any, text: str, parts: list[Range]) -> Span:
-    """From `start` and `end`, or from `text` if that stands only once; with both, they must agree."""
+    """One span, from its `start` and `end`, or from its `text` if that stands only once. With both, they must agree."""
     if isinstance(item, list) and len(item) == 3:
         item = dict(zip(("start", "end", "label"), item, strict=True))
     if not isinstance(item, dict):
@@ -56,7 +56,7 @@ def parse(origin: str, item: Any, text: str, parts: list[Range]) -> Span:
 
 
 def integer(origin: str, fields: dict[str, Any], *names: str) -> int | None:
-    """The first of these fields that is there."""
+    """The first of these fields that is there, as a whole number."""
     for name in names:
         if (value := as_name(take(fields, name))) is not None:
             try:

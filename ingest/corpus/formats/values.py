@@ -9,12 +9,12 @@ SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def key(name: object) -> str:
-    """Field names match whatever their case and spacing."""
+    """What a field's name is matched by, so that case and spacing make no difference."""
     return re.sub(r"[\s_-]+", "_", str(name).strip().lower())
 
 
 def plain(value: Any) -> Any:
-    """As JSON and Parquet can hold it. Half an emoji, as in a cut tweet, becomes U+FFFD."""
+    """A value as JSON and Parquet can hold it. Half an emoji, as in a cut tweet, becomes U+FFFD."""
     if isinstance(value, str):
         return SURROGATE.sub("\ufffd", value)
     if isinstance(value, Mapping):

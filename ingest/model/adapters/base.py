@@ -68,7 +68,7 @@ class Adapter:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """Every pass through the model happens within this."""
+        """The context of every pass through the model: removed heads are gated, and the fast products are on."""
         gates = self._gates()[..., None].bool()
 
         def remove(layer: int, outputs: Tensor) -> Tensor:
@@ -96,7 +96,7 @@ class Adapter:
 
     @property
     def max_tokens(self) -> int | None:
-        """None if positions are relative, and set no limit."""
+        """The longest input that the model has positions for. None if they are relative, and set no limit."""
         limit = getattr(self.config, "max_position_embeddings", None)
         table = getattr(getattr(self.body, "embeddings", None), "position_embeddings", None)
         reserved = getattr(table, "padding_idx", None)  # RoBERTa counts positions on from its padding index
@@ -104,7 +104,7 @@ class Adapter:
 
     @cached_property
     def causal(self) -> bool:
-        """Found by looking, since configurations say it in many ways."""
+        """Whether the model is causal. Configurations disagree on how to say so, so this runs four tokens and looks."""
         ids, ahead = torch.arange(5, 9, device=self.device)[None], []
         inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
         self.attend(inputs, lambda layer, weights: ahead.append(bool(weights.triu(1).any())), self.layers)
@@ -130,12 +130,12 @@ class Adapter:
             return (self.body if last else self.model)(**inputs)
 
     def hidden_states(self, inputs: Inputs) -> Tensor:
-        """[layer, batch, token, width]. Layer 0 is the embeddings."""
+        """Every layer's output, as [layer, batch, token, width]. Layer 0 is the embeddings."""
         with torch.inference_mode(), self.running():
             return torch.stack(self.body(**inputs, output_hidden_states=True).hidden_states)
 
     def gradients(self, inputs: Inputs, loss: Callable[[Any], Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        """Of a loss, at each layer's input [batch, token, width] and at its weights [batch, head, src, dst]."""
+        """A loss's gradients at each layer's input [batch, token, width] and weights [batch, head, src, dst]."""
         embeddings = self.model.get_input_embeddings()
         with embeddings.register_forward_hook(lambda module, given, output: output.requires_grad_()), self.running():
             output = self.model(**inputs, output_hidden_states=True, output_attentions=True)
@@ -143,7 +143,7 @@ class Adapter:
         return list(found[: self.layers]), list(found[self.layers :])
 
     def gate_gradients(self, inputs: Inputs, loss: Callable[[Any], Tensor]) -> Tensor:
-        """[batch, layer, head]: each sequence's loss, differentiated by a factor on each head's output."""
+        """Each sequence's loss, differentiated by a factor on each head's output: [batch, layer, head]."""
         gates = torch.ones(len(inputs["input_ids"]), self.layers, self.heads, device=self.device, requires_grad=True)
 
         def gate(layer: int, outputs: Tensor) -> Tensor:
@@ -153,7 +153,7 @@ class Adapter:
             return torch.autograd.grad(loss(self.forward(inputs)).sum(), gates)[0]
 
     def editing_heads(self, edit: Editor) -> AbstractContextManager[None]:
-        """`edit` gets and returns the heads' outputs [batch, token, head, value], before they are mixed."""
+        """Pass the heads' outputs [batch, token, head, value] through `edit`, before they are mixed."""
 
         def hook(layer: int, arguments: tuple[Tensor]) -> Tensor:
             return edit(layer, arguments[0].unflatten(-1, (self.heads, -1))).flatten(-2)
@@ -162,14 +162,14 @@ class Adapter:
 
     @contextmanager
     def remembering(self) -> Iterator[list[Any]]:
-        """What each layer gives in one pass, for `recalling`."""
+        """Collect what each layer gives in one pass, for `recalling`."""
         outputs: list[Any] = []
         with self.hooked("", lambda layer, output: outputs.append(output)):
             yield outputs
 
     @contextmanager
     def recalling(self, outputs: list[Any]) -> Iterator[None]:
-        """The lowest layers give these outputs instead of computing."""
+        """Have the lowest layers give these outputs instead of computing."""
         with ExitStack() as patches:
             for block, output in zip(self.blocks, outputs, strict=False):
                 patches.enter_context(patch.object(block, "forward", lambda *_, output=output, **__: output))
@@ -197,7 +197,7 @@ class Adapter:
         return self.hooked(self.attention_path, hook)
 
     def watching_values(self, receive: Receiver) -> AbstractContextManager[None]:
-        """Values are [batch, head, token, value], and come before their layer's weights."""
+        """Give `receive` each layer's values [batch, head, token, value], before that layer's weights."""
 
         def hook(layer: int, output: Tensor) -> None:
             values = self.values_in(output).unflatten(-1, (self.kv_heads, -1)).transpose(1, 2)

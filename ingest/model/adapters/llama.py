@@ -2,7 +2,7 @@ from attnwh.ingest.model.adapters.base import Adapter
 
 
 class Llama(Adapter):
-    """Groups of heads share their keys and values."""
+    """Llama and its kin, in which groups of heads share their keys and values."""
 
     model_types = ("llama", "mistral", "qwen2", "qwen3")
     blocks_path = "layers"

@@ -11,7 +11,7 @@ from attnwh.ingest.model.adapters.base import Adapter, Editor, Receiver
 
 
 class XLNet(Adapter):
-    """It pads on the left, ends with its special tokens, and lays its states out [token, batch, width]."""
+    """XLNet pads on the left, ends with its special tokens, and lays its states out [token, batch, width]."""
 
     model_types = ("xlnet",)
     blocks_path = "layer"
@@ -43,7 +43,7 @@ class XLNet(Adapter):
 
     @contextmanager
     def editing_heads(self, edit: Editor) -> Iterator[None]:
-        """Its output projection is a method, not a module, so there is nothing to hook."""
+        """XLNet's output projection is a method, not a module, so it is wrapped instead of hooked."""
 
         def edited(layer: int, project: Any, states: Tensor, outputs: Tensor) -> Any:
             return project(states, edit(layer, outputs.transpose(0, 1)).transpose(0, 1))

@@ -1,5 +1,5 @@
--- Two runs' best heads side by side, with the thesis's marks (5.2, 5.3): FROM compare_best_heads('bert', 'tuned').
--- One row per probe, rule and target that both runs have.
+-- Two runs' best heads side by side, with the marks of Signorelli (2021, 5.2):
+-- FROM compare_best_heads('bert', 'tuned'). One row per probe, rule and target that both runs have.
 --
 -- probe: pos or dependency.
 -- target: The upos or the relation.

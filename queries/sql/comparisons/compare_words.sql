@@ -1,4 +1,4 @@
--- Attention to chosen words in two runs, beside their frequency by label (thesis 4.3):
+-- Attention to chosen words in two runs, beside their frequency by label (Signorelli 2021, 4.3):
 -- FROM compare_words('bert', 'tuned', ['not', 'very']). One row per form and layer.
 --
 -- attention_a: The mean over the layer's heads of `token_attention`, in run a.

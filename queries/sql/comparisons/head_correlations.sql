@@ -1,4 +1,5 @@
--- How per-head figures go together (thesis 7.3): FROM head_correlations('bert', 'tuned'). The runs may be the same.
+-- How per-head figures go together (Signorelli 2021, 7.3):
+-- FROM head_correlations('bert', 'tuned'). The runs may be the same.
 -- One row per metric of run a and metric of run b, as `head_metrics` names them.
 --
 -- metric_a: The metric of run a.

@@ -1,4 +1,4 @@
--- What the task loses without some heads (thesis 7.1), after `attnwh ablate`. One row per run and removal.
+-- What the task loses without some heads (Signorelli 2021, 7.1), after `attnwh ablate`. One row per run and removal.
 --
 -- removed: The heads, as --heads names them.
 -- method: zero or mean.

@@ -1,4 +1,4 @@
--- How far and how broadly a head attends (thesis 3.3, 3.4). One row per run and head.
+-- How far and how broadly a head attends (Signorelli 2021, 3.3, 3.4). One row per run and head.
 SELECT
     run, layer, head, sequences,
     distance, distance_stderr, distance_uniform,

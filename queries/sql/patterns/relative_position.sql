@@ -1,4 +1,4 @@
--- Attention by relative position (thesis 3.2). One row per run, head and delta from -4 to 4.
+-- Attention by relative position (Signorelli 2021, 3.2). One row per run, head and delta from -4 to 4.
 --
 -- attention: The mean weight from a position on the one delta away, in sequences longer than abs(delta).
 WITH by_delta AS (

@@ -1,4 +1,4 @@
--- Attention to each kind of special token, so that models compare (survey 3.1.2).
+-- Attention to each kind of special token, so that models compare (Zhang 2019, 3.1.2).
 -- One row per run, head and special.
 --
 -- attention: The share of the head's attention that such tokens receive, in the sequences that have them.

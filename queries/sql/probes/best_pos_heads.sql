@@ -1,4 +1,4 @@
--- The best head for each part of speech (thesis 5.2). One row per run, rule and upos.
+-- The best head for each part of speech (Signorelli 2021, 5.2). One row per run, rule and upos.
 -- Ties go to the lowest layer, then head.
 --
 -- rule: How a head picks its target: any (`focus.top_any`) or word (`top_word`).

@@ -1,4 +1,4 @@
--- How often a word's parent is simply the word a fixed distance away (thesis 5.3).
+-- How often a word's parent is simply the word a fixed distance away (Signorelli 2021, 5.3).
 -- One row per run, relation and delta from -4 to 4, without 0.
 --
 -- delta: The prediction is idx + delta.

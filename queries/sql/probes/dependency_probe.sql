@@ -1,4 +1,4 @@
--- How often a head points from a word to its syntactic parent (thesis 5.3), pooled over words.
+-- How often a head points from a word to its syntactic parent (Signorelli 2021, 5.3), pooled over words.
 -- One row per run, head, rule and relation.
 --
 -- n: How many dependents have the relation.

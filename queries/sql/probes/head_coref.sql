@@ -1,4 +1,4 @@
--- Antecedent selection (survey 3.2.1), after `analyze coref`. One row per run, head and type of mention.
+-- Antecedent selection (Zhang 2019, 3.2.1), after `analyze coref`. One row per run, head and type of mention.
 --
 -- mention_type: all, pronoun, proper or nominal.
 -- n: How many such mentions have an antecedent in their sequence.

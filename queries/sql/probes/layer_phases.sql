@@ -1,4 +1,4 @@
--- The phases of answering a question as figures (survey 2.1, 2.3), after `analyze layers`.
+-- The phases of answering a question as figures (Zhang 2019, 2.1, 2.3), after `analyze layers`.
 -- One row per run, layer and kind of answer.
 --
 -- layer: The layer; 0 is the embeddings.

@@ -1,4 +1,5 @@
--- How often a head's top target has a given part of speech (thesis 5.2). One row per run, head, rule and upos.
+-- How often a head's top target has a given part of speech (Signorelli 2021, 5.2).
+-- One row per run, head, rule and upos.
 --
 -- rule: How a head picks its target: any (`focus.top_any`) or word (`top_word`).
 -- accuracy: The share of real words whose top target has this upos, in the sequences that have it.

@@ -1,4 +1,4 @@
--- How often each word occurs, by label (thesis 4.3). One row per run, form and label.
+-- How often each word occurs, by label (Signorelli 2021, 4.3). One row per run, form and label.
 --
 -- count: How often it occurs under this label.
 -- sequences: In how many sequences.

@@ -1,4 +1,5 @@
--- Attention from one form to another (thesis 4.2): FROM token_to_token('bert', '[SEP]', '[SEP]'). One row per head.
+-- Attention from one form to another (Signorelli 2021, 4.2):
+-- FROM token_to_token('bert', '[SEP]', '[SEP]'). One row per head.
 --
 -- attention: From each src_form, the mean weight on all the dst_forms, in the sequences that have both.
 CREATE MACRO token_to_token(run, src_form, dst_form) AS TABLE

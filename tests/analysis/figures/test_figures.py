@@ -15,6 +15,56 @@ from attnwh.analysis.figures.gallery.sections import FIGURES
 from attnwh.support.errors import AttnwhError
 
 NEEDS_OTHER_TEXT = {"coref", "edge-probes"}
+MARKS = ("point", "circle", "bar", "rect mark")
+COMMONEST = """max(accuracy) FROM dependency_probe WHERE {run} AND relation_level != 'subtype' AND rule %s
+    GROUP BY relation, n ORDER BY n DESC, relation LIMIT 26"""
+CORRELATED = "['entropy', 'abs_distance', 'sink', 'variability', 'accuracy_change', 'loss_change', 'importance']"
+SHOWN = {  # each figure's runs here, and the numbers that it must show of them
+    "previous": ("bert", "attention FROM relative_position WHERE {run} AND delta = -1"),
+    "self": ("bert", "attention FROM relative_position WHERE {run} AND delta = 0"),
+    "next": ("bert", "attention FROM relative_position WHERE {run} AND delta = 1"),
+    "offsets": ("bert", "attention FROM relative_position WHERE {run} AND delta NOT IN (-1, 0, 1)"),
+    "distance": ("bert", "distance FROM head_stats WHERE {run}"),
+    "abs-distance": ("bert", "abs_distance FROM head_stats WHERE {run}"),
+    "entropy": ("bert", "entropy FROM head_stats WHERE {run}"),
+    "cls-entropy": ("bert", "cls_entropy FROM head_stats WHERE {run}"),
+    "variability": ("bert", "variability FROM head_variability WHERE {run}"),
+    "special-tokens": ("bert", "attention FROM special_attention WHERE {run}"),
+    "sep": ("bert", "attention FROM token_attention WHERE {run} AND form = '[SEP]'"),
+    "cls": ("bert", "attention FROM token_attention WHERE {run} AND form = '[CLS]'"),
+    "period": ("bert", "attention FROM token_attention WHERE {run} AND form = '.'"),
+    "comma": ("bert", "attention FROM token_attention WHERE {run} AND form = ','"),
+    "words": ("bert", "attention FROM token_attention WHERE {run} AND form = 'the'"),
+    "sink": ("bert", "sink FROM head_types WHERE {run}"),
+    "sep-to-sep": ("bert", "attention FROM token_to_token('bert', '[SEP]', '[SEP]')"),
+    "period-to-period": ("bert", "attention FROM token_to_token('bert', '.', '.')"),
+    "word-frequency": ("bert", "share FROM word_frequency WHERE {run} AND form = 'the'"),
+    "saliency": ("bert", "importance, attention_importance FROM saliency"),
+    "effective": ("bert effective", "attention FROM special_attention WHERE {run}"),
+    "effective-by-length": ("effective", "correlation FROM effective_by_length"),
+    "pos-heads": ("bert", "max(accuracy) FROM pos_probe WHERE {run} AND rule = 'any' GROUP BY upos"),
+    "parse": ("bert", "uas, uuas FROM parse_probe"),
+    "head-map": ("bert", "y FROM head_map"),
+    "layer-clustering": ("bert", "jsd FROM layer_clustering"),
+    "change": ("tuned", "jsd FROM head_change"),
+    "entropy-change": ("tuned", "entropy_change FROM head_change"),
+    "variability-change": ("tuned", "variability_change FROM head_change"),
+    "change-by-variability": ("tuned", "jsd FROM head_change"),
+    "change-by-variability-change": ("tuned", "jsd FROM head_change"),
+    "ablation": ("bert", "accuracy_change FROM head_ablation"),
+    "ablation-loss": ("bert", "loss_change FROM head_ablation"),
+    "importance": ("bert", "importance FROM head_importance"),
+    "pruning": ("bert", "accuracy FROM pruning_curve"),
+    "layer-points": ("bert", "y FROM layer_points WHERE {run} AND seq = 0"),
+    "layer-phases": ("story", "fact_advantage, answer_separation FROM layer_phases"),
+    "relation-heads": ("bert", COMMONEST % "= 'any'"),
+    "relation-heads-words": ("bert", COMMONEST % "!= 'any'"),
+    "correlations": (
+        "bert",
+        f"""r_squared FROM head_correlations('bert', 'bert')
+        WHERE metric_a > metric_b AND list_has_all({CORRELATED}, [metric_a, metric_b])""",
+    ),
+}
 
 
 @pytest.fixture(scope="module")
@@ -41,18 +91,30 @@ def texts(path):
     return ["".join(node.itertext()) for node in ElementTree.parse(path).iter("{http://www.w3.org/2000/svg}text")]
 
 
+def drawn(path, column):
+    """A column's value at each point, bar or cell of a saved figure, from the label that Vega gave the mark."""
+    marks = (node for node in ElementTree.parse(path).iter() if node.get("aria-roledescription") in MARKS)
+    numbers = (re.search(rf"(?:^|; ){column}: ([^;]+)", mark.get("aria-label"))[1] for mark in marks)
+    return sorted(float(number.replace("\N{MINUS SIGN}", "-")) for number in numbers)
+
+
 @pytest.mark.parametrize("name", FIGURES)
-def test_every_figure_is_drawn_from_the_sql_that_it_shows(analysed, name):
+def test_every_figure_draws_the_numbers_that_it_is_named_for(analysed, name):
     if name in NEEDS_OTHER_TEXT:
         with pytest.raises(AttnwhError, match="Try: attnwh analyze"):
             analysed.plot(name)
         return
-    figure = analysed.plot(name, output="figure.svg")
+    runs, query = SHOWN[name]
+    figure = analysed.plot(name, run=runs.split(), form="the", output="figure.svg")
     assert FIGURES[name].title in texts("figure.svg")
     assert not {"undefined", "NaN", "null"} & set(texts("figure.svg"))
+    expected = tuples(analysed, f"SELECT {query.format(run=f'run IN {runs.split()}')}")
+    expected = pytest.approx(
+        sorted(value for row in expected for value in row if value is not None), rel=1e-3, abs=1e-9
+    )
     column = "value" if "value" in figure.data.column_names else "y"
-    pasted = [row[column] for row in analysed.sql(figure.sql).rows()]
-    assert sorted(pasted) == pytest.approx(sorted(row[column] for row in figure.spec()["datasets"]["rows"]))
+    assert drawn("figure.svg", column) == expected
+    assert sorted(row[column] for row in analysed.sql(figure.sql).rows()) == expected
 
 
 def test_values_are_the_views(analysed):

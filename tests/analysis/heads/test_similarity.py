@@ -14,7 +14,7 @@ from scipy.spatial import distance
 
 import attnwh
 from attnwh import AttnwhError
-from attnwh.analysis.heads import divergence, similarity
+from attnwh.analysis.heads import divergence, similarity, variability
 from attnwh.ingest import plan
 from attnwh.ingest.corpus.reading import DEMO
 from attnwh.schema import part
@@ -121,3 +121,19 @@ def test_a_result_is_not_stored_into_a_run_that_was_replaced_meanwhile(warehouse
     with pytest.raises(AttnwhError, match="replaced or dropped meanwhile"):
         warehouse.analyze.similarity("bert")
     assert value(warehouse, "SELECT count(*) FROM head_similarity") == 0
+
+
+def test_change_measures_variability_only_where_it_is_not_stored(warehouse, tiny, monkeypatch):
+    for run, seed in (("base", 0), ("tuned", 1)):
+        warehouse.ingest(tiny("bert", seed=seed), limit=5, run=run)
+    query = "SELECT layer, head, variability_change FROM head_change"
+    warehouse.analyze.change("tuned", "base")
+    expected = {row[:2]: row[2:] for row in tuples(warehouse, query)}
+    warehouse.analyze.variability("base")
+    measure, measured = variability._measure, []
+    monkeypatch.setattr(
+        variability, "_measure", lambda session, run: measured.append(run.name) or measure(session, run)
+    )
+    warehouse.analyze.change("tuned", "base")
+    assert measured == ["tuned"]
+    assert_rows(warehouse, query, expected, 2)

@@ -202,4 +202,8 @@ def test_pruning_its_mask_and_the_correlations(warehouse, tiny):
     assert tuples(warehouse, query) == [
         (12, pytest.approx(stats.linregress(entropy, first.ravel()).rvalue ** 2, abs=1e-4))
     ]
-    assert value(warehouse, "SELECT count(*) = count(DISTINCT (run, layer, head, metric)) FROM head_metrics")
+    metrics = (
+        "SELECT layer, head, max(value) FILTER (metric = 'importance'), sum(value) FILTER (metric = 'importance_rank')"
+    )
+    assert_rows(warehouse, f"{metrics} FROM head_metrics WHERE run = 'bert' GROUP BY ALL", expected, 2, 1e-4)
+    assert tuples(warehouse, "SELECT DISTINCT count(*) FROM head_metrics GROUP BY run, layer, head, metric") == [(1,)]

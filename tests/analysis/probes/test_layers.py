@@ -10,8 +10,6 @@ from corpora import CONTEXT, squad
 from helpers import tuples, value
 from scipy.spatial import distance
 
-from attnwh.ingest.extract.answers import score
-
 QA = transformers.AutoModelForQuestionAnswering
 
 
@@ -32,8 +30,11 @@ def test_predictions_and_layers(warehouse, tiny):
         key=lambda s: output.start_logits[0, s[0]] + output.end_logits[0, s[1]],
     )
     answer = CONTEXT[inputs.token_to_chars(first).start : inputs.token_to_chars(last).end]
-    query = "SELECT predicted, exact_match, f1 FROM predictions WHERE seq = 0"
-    assert tuples(warehouse, query) == [pytest.approx((answer, *score(answer, ["in spring"])))]
+    probability = output.start_logits[0].softmax(0)[first] * output.end_logits[0].softmax(0)[last]
+    ends = [torch.tensor([inputs.char_to_token(at, sequence_index=1)]) for at in (26, 34)]
+    loss = model(**inputs, start_positions=ends[0], end_positions=ends[1]).loss
+    query = "SELECT predicted, expected, probability, loss FROM predictions WHERE seq = 0"
+    assert tuples(warehouse, query) == [pytest.approx((answer, "in spring", probability.item(), loss.item()), abs=1e-4)]
 
     words = list(zip(inputs.sequence_ids(), inputs.word_ids(), strict=True))
     real = list(dict.fromkeys(word for word in words if word[0] is not None))  # 5 of the question, then 5, 5 and 4

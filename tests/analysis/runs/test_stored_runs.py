@@ -3,12 +3,14 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 import tiny as checkpoints
 import transformers
-from helpers import value
+from helpers import stored_matrix, value
 
 from attnwh import AttnwhError
+from attnwh.analysis.runs import weights
 
 
 def test_replay_checks_the_weights_and_follows_a_moved_model(warehouse, tiny):
@@ -20,3 +22,21 @@ def test_replay_checks_the_weights_and_follows_a_moved_model(warehouse, tiny):
         warehouse.analyze.saliency("m")
     warehouse.analyze.saliency("m", model="moved")
     assert json.loads(value(warehouse, "SELECT settings FROM analyses")) == {"seed": 0, "limit": None}
+
+
+@pytest.mark.parametrize(
+    ("family", "options"), [("bert", {}), ("gpt2", {"heads": "1-4,3-2"}), ("bert", {"kind": "rollout"})]
+)
+def test_the_lookup_and_the_stream_give_the_stored_rows(warehouse, tiny, family, options):
+    warehouse.ingest(tiny(family), limit=3, run="r", **options)
+    session = warehouse._session
+    heads = weights.whole_heads(session, "r")
+    layer, head = np.array(heads).T - 1
+    for seq, n, cells in weights.cells(session.folder.run("r"), heads):
+        expected = stored_matrix(warehouse, "r", seq)[layer, head]
+        np.testing.assert_array_equal(weights.matrices(session, "r", seq, heads[::-1], n), expected[::-1])
+        np.testing.assert_array_equal(weights.square(cells, n), np.nan_to_num(expected))
+        whole = warehouse.matrix("r", seq).weights
+        np.testing.assert_array_equal(whole[layer, head], np.nan_to_num(expected))
+        assert np.isfinite(whole).sum() == expected.size
+    assert seq == 2

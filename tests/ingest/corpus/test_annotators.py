@@ -1,4 +1,7 @@
+import json
 import shutil
+import sqlite3
+import zlib
 
 import pytest
 import stanza
@@ -29,6 +32,9 @@ def test_stanzas_own_annotations_are_stored_and_cached(warehouse, tiny, stanza_d
     assert ("n't", "n't") in (slices := tuples(warehouse, SLICES))
     assert all(form == written for form, written in slices)
 
+    with sqlite3.connect(tmp_path / "cache" / "annotations" / "cache.db") as cache:
+        stored = [json.loads(zlib.decompress(words)) for (words,) in cache.execute("SELECT value FROM Cache")]
+    assert [words[0][0] for words in stored] == ["I", "They"]  # as JSON, and never as a pickle
     monkeypatch.setattr(stanza, "Pipeline", lambda *arguments, **settings: pytest.fail("annotated again"))
     warehouse.ingest(tiny("gpt2"), corpus="c.txt", stanza_dir=stanza_dir)
     assert tuples(warehouse, WORDS, ["gpt2", 0]) == tuples(warehouse, WORDS, ["bert", 0])

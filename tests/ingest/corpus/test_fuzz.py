@@ -1,10 +1,11 @@
-"""Whatever a file holds, only attnwh's own error may come out of its parsers."""
+"""A damaged file is read into sound records or refused by attnwh's own error, and each of the two does happen."""
 
-from contextlib import suppress
+from collections import Counter
+from itertools import product
 from pathlib import Path
 
 import pytest
-from corpora import CSV, FILES, FRENCH, read, squad
+from corpora import CONTEXT, CSV, FILES, FRENCH, ROWS, read, squad, texts
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -34,38 +35,88 @@ SEEDS = {
     "wiki": '<doc id="1" url="u" title="T">\nT\n\na b\nc\n</doc>\n',
     "labelled": "1 a\n0 b\n1 c\n",
 }
+TEXTS = {  # of the seeds that are not ROWS
+    "c.conllu": ["L'été  du café", "don't!"],
+    "c.jsonl": ["a b", "c"],
+    "c.xml": ["a #url#"],
+    "squad": [f"Why? {CONTEXT}"],
+    "hotpot": ["c? a b."],
+    "babi": ["Why? It rains."],
+    "wiki": ["a b", "c"],
+    "labelled": ["a", "b", "c"],
+    **{name: ["a b"] for name in ("chat.jsonl", "c.iob2", "semeval")},
+}
 PIECES = st.binary(max_size=3) | st.sampled_from(
     [s.encode() for s in [*'\t\n\r"[]{},:#-_ 0\0é', "null", "1e999", "[]", "{}", "-1"]]
 )
 EDITS = st.lists(st.tuples(st.floats(0, 1), st.integers(0, 12), PIECES), min_size=1, max_size=3)
 OPTIONS = st.sampled_from([{}, {}, {"window": 2}, {"unit": "sentence"}, {"pair": True}, {"unit": "document"}])
-fuzzing = settings(max_examples=120, suppress_health_check=list(HealthCheck))
+
+
+def read_or_refuse(check, strategy):
+    """How often `check` returned and how often it raised our error, over a strategy's examples."""
+    outcomes = Counter()
+
+    @settings(max_examples=120, suppress_health_check=list(HealthCheck))
+    @given(strategy)
+    def attempt(example):
+        try:
+            check(example)
+            outcomes["read"] += 1
+        except AttnwhError:
+            outcomes["refused"] += 1
+
+    attempt()
+    return outcomes
 
 
 @pytest.mark.parametrize("name", SEEDS)
-@fuzzing
-@given(edits=EDITS, options=OPTIONS)
-def test_a_damaged_corpus_is_read_or_refused(name, edits, options):
-    content = bytearray(SEEDS[name] if isinstance(SEEDS[name], bytes) else SEEDS[name].encode())
-    for where, length, piece in edits:
-        content[int(where * len(content)) : int(where * len(content)) + length] = piece
-    with suppress(AttnwhError):
-        for record in read(name, bytes(content), **options):
-            assert record.skip or all(0 <= word.start < word.end <= len(record.text) for word in record.words)
+def test_a_damaged_corpus_is_read_or_refused(name):
+    seed = SEEDS[name] if isinstance(SEEDS[name], bytes) else SEEDS[name].encode()
+    assert texts(name, seed) == TEXTS.get(name, [row["text"] for row in ROWS])
+
+    def check(example):
+        content, (edits, options) = bytearray(seed), example
+        for where, length, piece in edits:
+            content[int(where * len(content)) : int(where * len(content)) + length] = piece
+        for record in (record for record in read(name, bytes(content), **options) if not record.skip):
+            assert record.words
+            assert all(0 <= part.start < part.end <= len(record.text) for part in record.words)
+            assert all(0 <= span.start <= span.end <= len(record.text) for span in record.spans)
+
+    outcomes = read_or_refuse(check, st.tuples(EDITS, OPTIONS))
+    assert min(outcomes["read"], outcomes["refused"]) > 0, outcomes
 
 
-@fuzzing
-@given(st.text('0123456789-,=() ab[]/"{}:\n²', max_size=14))
-def test_the_small_parsers(text):
-    Path("f").write_text(f'{{"removed": ["{text}"]}}\nb {text}', encoding="utf-8")
+def layers(text):
+    assert set(parse_layers(text, 3)) <= {1, 2, 3}
+
+
+def mask(text):
     Path("m").write_text(f'{{"removed": ["{text}"]}}', encoding="utf-8")
-    with suppress(AttnwhError):
-        assert all(1 <= layer <= 3 for layer in parse_layers(text, 3))
-    with suppress(AttnwhError):
-        assert all(1 <= layer <= 3 and 1 <= head <= 4 for layer, head in parse_heads(masks.read(Path("m")), 3, 4))
-    with suppress(AttnwhError):
-        assert set(map_labels(["a"], ["a", "b"], text).values()) <= {0, 1}
-    with suppress(AttnwhError):
-        assert all(mention.first <= mention.last for mention in mentions([f"Entity={text}"] * 2))
-    with suppress(AttnwhError):
-        assert embeddings.from_file(Path("f"), {"a", "b"})
+    assert set(parse_heads(masks.read(Path("m")), 3, 4)) <= set(product((1, 2, 3), (1, 2, 3, 4)))
+
+
+def label_map(text):
+    assert map_labels(["a"], ["a", "b"], text)["a"] in (0, 1)
+
+
+def entities(text):
+    assert all(0 <= mention.first <= mention.last < 2 for mention in mentions([f"Entity={text}"] * 2))
+
+
+def vectors(text):
+    Path("f").write_text(f"a 1 2\nb {text}", encoding="utf-8")
+    assert [len(vector) for vector in embeddings.from_file(Path("f"), {"a", "b"}).values()] == [2, 2]
+
+
+@pytest.mark.parametrize(
+    ("check", "sound"), [(layers, "1-2,3"), (mask, "2-3"), (label_map, "a=b"), (entities, "(1-a)"), (vectors, "3 4")]
+)
+def test_the_small_parsers(check, sound):
+    check(sound)
+    noise = st.text('0123456789-,=() ab[]/"{}:\n²', max_size=4)
+    outcomes = read_or_refuse(
+        check, st.tuples(st.integers(0, 5), noise).map(lambda e: sound[: e[0]] + e[1] + sound[e[0] + 1 :])
+    )
+    assert min(outcomes["read"], outcomes["refused"]) > 0, outcomes

@@ -32,7 +32,10 @@ def test_a_gigabyte_line_and_a_gzip_bomb_are_refused_under_a_memory_cap():
         Path(name).hardlink_to("line.txt")
     Path("bomb.txt.gz").write_bytes(gzip.compress(b"a\n" * 500_000) * 2000)
     result = subprocess.run(
-        [sys.executable, "-c", READ, "line.txt", "line.conllu", "bomb.txt.gz"], capture_output=True, text=True
+        [sys.executable, "-c", READ, "line.txt", "line.conllu", "bomb.txt.gz"],
+        capture_output=True,
+        text=True,
+        timeout=120,
     )
     for name in ("line.txt", "line.conllu"):
         Path(name).unlink()

@@ -1,15 +1,18 @@
 """A model's answers, and how they are matched with the right ones."""
 
 import math
+from pathlib import Path
 
 import pytest
 import reference
 import torch
 import transformers
-from helpers import assert_rows
+from corpora import squad
+from helpers import assert_rows, tuples
 
 from attnwh import AttnwhError
 from attnwh.ingest.corpus.reading import DEMO
+from attnwh.ingest.extract import answers
 from attnwh.ingest.extract.answers import score
 from attnwh.ingest.extract.labels import map_labels
 
@@ -54,3 +57,24 @@ def test_surprisal(warehouse, tiny):
                 expected[seq, idx][0] -= math.log2(model(torch.tensor([ids])).logits[0, -1].softmax(0)[id].item())
                 ids.append(id)
     assert_rows(warehouse, "SELECT seq, idx, surprisal FROM words", expected, 2, 1e-3)
+
+
+def test_an_answer_is_scored_against_the_right_ones(warehouse, tiny, monkeypatch):
+    """The model's choice is fixed at "in spring", so that each score can be worked on paper."""
+    rights = [("When?", "in spring.", 26), ("When?", "rises in spring", 20), ("When?", "The sea", 0)]
+    Path("q.json").write_text(squad(*rights))
+
+    def in_spring(starts, ends, places):
+        inside = [at for at, place in enumerate(places) if place and 6 + 26 <= place[0] < 6 + 35]
+        return inside[0], inside[-1]
+
+    monkeypatch.setattr(answers, "best_span", in_spring)
+    warehouse.ingest(tiny("bert", transformers.AutoModelForQuestionAnswering), corpus="q.json", annotator="none")
+    expected = {
+        (0,): ("in spring", True, True, 1),
+        (1,): ("in spring", False, False, 0.8),
+        (2,): ("in spring", False, False, 0),
+    }
+    assert_rows(warehouse, "SELECT seq, predicted, correct, exact_match, f1 FROM predictions", expected, 1)
+    query = "SELECT DISTINCT char_start, char_end FROM spans WHERE name = 'predicted answer'"
+    assert tuples(warehouse, query) == [(6 + 26, 6 + 35)]

@@ -16,7 +16,10 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source, settings: ReadSettings) -> Iterator[Record]:
-    """Blank lines only separate. Sentences are cut from paragraphs later, and a document joined from them."""
+    """One record per line or per paragraph.
+
+    Sentences are cut from paragraphs later, and a document joined from them.
+    """
     lines: list[str] = []
     first = size = 0
 

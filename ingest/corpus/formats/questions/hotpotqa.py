@@ -51,5 +51,5 @@ def read(source: Source, settings: ReadSettings) -> Iterator[Record]:
 
 
 def _pairs(value: Any, second: str) -> list[tuple[Any, Any]]:
-    """The original has lists of pairs; the Hugging Face data set has two parallel lists."""
+    """A field as (title, value) pairs. The original has them so; the Hugging Face data set has two parallel lists."""
     return [(a, b) for a, b in (zip(value["title"], value[second], strict=True) if isinstance(value, dict) else value)]

@@ -17,7 +17,7 @@ SEPARATORS = "\t,;|"
 
 
 def recognises(source: Source) -> bool:
-    """Under another ending, only a header that names the text, above rows as wide as it, makes a table."""
+    """Whether a file of another ending is a table: it has a header that names the text, above rows as wide."""
     for separator in SEPARATORS:
         rows = _sample(source, separator)
         for at, header in enumerate(rows[:3]):
@@ -57,7 +57,7 @@ def _cells(source: Source, separator: str, quoted: bool) -> Iterator[grid.Cells]
 
 
 def _declared(source: Source) -> str | None:
-    """Excel's first line, `sep=;`."""
+    """The separator that Excel's first line declares, as in `sep=;`."""
     match = re.fullmatch('"?sep=(.)"?', source.start[0]) if source.start else None
     return match[1] if match else None
 
@@ -69,7 +69,7 @@ def _sample(source: Source, separator: str) -> list[list[str]]:
 
 
 def _separator(source: Source, settings: ReadSettings) -> str:
-    """The one under which a header names the text and the most rows are equally wide."""
+    """The separator under which a header names the text and the most rows are equally wide."""
     usual = "\t" if settings.input_format == "tsv" or source.suffix in (".tsv", ".tab") else ","
 
     def merit(separator: str) -> tuple[bool, int, bool]:
@@ -83,7 +83,10 @@ def _separator(source: Source, settings: ReadSettings) -> str:
 
 
 def _uses_quotes(source: Source) -> bool:
-    """Spreadsheets quote the cells of a TSV. Data sets such as GLUE do not, and a stray quote would swallow rows."""
+    """Whether a TSV quotes its cells.
+
+    Spreadsheets do; data sets such as GLUE do not, and a stray quote would swallow rows.
+    """
     try:
         merged = [
             (line, len(row), "\t" in cell) for line, row in _cells(source, "\t", True) for cell in row if "\n" in cell

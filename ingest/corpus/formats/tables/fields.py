@@ -57,7 +57,7 @@ def joined(origin: str, parts: list[str], between: str) -> Record:
 
 
 def _chat(origin: str, messages: Any) -> Record:
-    """Each message is a segment, and a span named after its role."""
+    """A conversation as a record. Each message is a segment, and a span named after its role."""
     try:
         turns = [(message["role"], message["content"]) for message in messages]
     except (TypeError, KeyError):

@@ -48,7 +48,7 @@ def rows(source: Source, grid: Iterable[Cells], settings: ReadSettings) -> Itera
 
 
 def _header(source: Source, top: list[Cells], settings: ReadSettings) -> int:
-    """The first row that is about as full as most, unless one near it names the text."""
+    """Which row is the header: the first that is about as full as most, unless one near it names the text."""
     widths = [sum(map(bool, cells)) for _, cells in top]
     usual = max(widths, key=lambda width: (widths.count(width), width))
     full = next(n for n, width in enumerate(widths) if width >= (1 if usual == 1 else max(2, usual - 1)))

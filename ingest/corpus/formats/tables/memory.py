@@ -36,5 +36,5 @@ def _items(corpus: Any) -> Iterable[Any]:
 
 
 def _named(number: int | None, names: list[str]) -> str | None:
-    """A test split marks its hidden labels with -1."""
+    """The name of a class label. A test split marks its hidden labels with -1."""
     return names[number] if number is not None and number >= 0 else None

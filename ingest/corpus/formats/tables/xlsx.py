@@ -67,7 +67,7 @@ def _rows(sheet: Any) -> Iterator[grid.Cells]:
 
 
 def _text(value: Any) -> str:
-    """As the same sheet would read if it were saved as CSV."""
+    """A cell as it would read if the sheet were saved as CSV."""
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
         value = value.date()
     return str(unescape(as_name(value) or "")).replace("\r\n", "\n")

@@ -1,0 +1,110 @@
+"""Tables gain columns, and a warehouse that release 1.0 wrote shows them without a file being rewritten."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+import transformers
+from helpers import files_of, tuples, value
+
+import attnwh
+from attnwh import AttnwhError
+from attnwh.ingest import pipeline
+from attnwh.schema import folder, tables
+
+HEADS = "SELECT run, name, code, kv_head FROM heads WHERE run IN ('bert', 'new') AND layer = 2 ORDER BY ALL"
+OLD = [("bert", "2-1", "L1H0", 1), ("bert", "2-2", "L1H1", 2)]
+NEW = [("new", "2-1", "L1H0", 1), ("new", "2-2", "L1H1", 1), ("new", "2-3", "L1H2", 2), ("new", "2-4", "L1H3", 2)]
+
+
+def published(data):
+    return {path: time for run in data.glob("run=[a-z]*") for path, time in files_of(run).items()}
+
+
+def rewrite_settings(data, run, change):
+    (path,) = data.glob(f"run={run}/runs/*.parquet")
+    table = pq.ParquetFile(path).read()
+    settings = json.dumps(change(json.loads(table["settings"][0].as_py())))
+    pq.write_table(table.set_column(table.column_names.index("settings"), "settings", [[settings]]), path)
+
+
+def test_an_old_run_has_the_new_columns_beside_a_new_run(format_1, warehouse, tiny):
+    before = published(format_1)
+    assert tuples(warehouse, HEADS) == OLD
+    assert json.loads((format_1 / "format.json").read_text()) == {"format": 1}  # 1.0 can still read it
+    warehouse.ingest(tiny("llama"), limit=2, run="new")
+    assert tuples(warehouse, HEADS) == OLD + NEW
+    assert json.loads((format_1 / "format.json").read_text()) == {"format": 2}  # 1.0 would miss the new heads
+    assert before.items() < published(format_1).items()
+    code = f"import duckdb; c = duckdb.connect('warehouse.duckdb', read_only=True); print(c.sql({HEADS!r}).fetchall())"
+    for client in ("ATTNWH_OLDEST_DUCKDB", "ATTNWH_NEWEST_DUCKDB"):  # without these, the installed one
+        found = subprocess.check_output([sys.executable, "-c", code], env={"PYTHONPATH": os.environ.get(client, "")})
+        assert found.decode().strip() == str(OLD + NEW)
+
+
+def test_repeating_an_old_runs_command_does_nothing(format_1, warehouse, tiny):
+    model = tiny("bert", transformers.AutoModelForMaskedLM, num_hidden_layers=2, num_attention_heads=2)
+    before = published(format_1)
+    assert not warehouse.ingest(model, run="sparse", limit=1, top_k=2).written
+    assert published(format_1) == before
+    rewrite_settings(format_1, "sparse", lambda settings: {k: v for k, v in settings.items() if k != "pool"})
+    assert not warehouse.ingest(model, run="sparse", limit=1, top_k=2).written
+    with pytest.raises(AttnwhError, match="exists with --pool mean"):
+        warehouse.ingest(model, run="sparse", limit=1, top_k=2, pool="first")
+
+
+def test_settings_that_1_0_recorded_unconverted_are_the_same_settings(warehouse, tiny, tmp_path):
+    call = {"layers": 2, "heads": 0, "limit": np.int64(2), "no_bos": None, "no_attention": np.True_}
+    warehouse.ingest(tiny("bert"), **call)
+    as_1_0 = {"layers": 2, "heads": 0, "limit": "2", "no_bos": None, "no_attention": "True"}
+    rewrite_settings(tmp_path / "warehouse.duckdb.data", "bert", lambda settings: settings | as_1_0)
+    assert not warehouse.ingest(tiny("bert"), **call).written
+    with pytest.raises(AttnwhError, match="exists with --layers 2"):
+        warehouse.ingest(tiny("bert"), **call | {"layers": 3})
+
+
+@pytest.mark.parametrize("options", [{}, {"kind": "rollout"}, {"heads": "1-4,3-2"}])
+def test_the_declared_values_are_what_an_ingest_writes(warehouse, tiny, options):
+    warehouse.ingest(tiny("llama"), limit=1, **options)
+    written = tuples(warehouse, "FROM heads ORDER BY ALL")
+    (path,) = Path().glob("*.data/run=llama*/heads/v2-*")
+    pq.write_table(pq.ParquetFile(path).read(["layer", "head", "name"]), str(path).replace("/v2-", "/v1-"))
+    path.unlink()
+    assert tuples(warehouse, "FROM heads ORDER BY ALL") == written
+    assert all(row[-2:] == (None, None) for row in written) == ("kind" in options)
+
+
+def test_an_old_warehouse_that_cannot_be_written_to(format_1, warehouse, tiny, monkeypatch):
+    def read_only(self):
+        raise PermissionError(13, "Permission denied")
+
+    before = files_of(format_1.parent)
+    with monkeypatch.context() as patch:
+        patch.setattr(folder.Folder, "create", read_only)
+        assert tuples(warehouse, HEADS) == OLD
+        assert tuples(warehouse, "FROM my_notes") == [("kept",)]
+    assert files_of(format_1.parent) == before
+    attnwh.open().ingest(tiny("llama"), limit=1, run="new")  # as its owner would, while it is open here
+    assert tuples(warehouse, HEADS) == OLD + NEW
+
+
+def test_an_old_warehouse_whose_catalog_another_program_holds(format_1, warehouse):
+    hold = "import duckdb, sys; c = duckdb.connect('warehouse.duckdb'); print(flush=True); sys.stdin.read()"
+    with subprocess.Popen([sys.executable, "-c", hold], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        holder.stdout.readline()
+        assert tuples(warehouse, HEADS) == OLD
+
+
+def test_an_ingest_that_was_cut_off_before_an_upgrade_keeps_one_version(warehouse, tiny, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(tables, "HEADS", tables.HEADS.versions[0])
+        patch.setattr(pipeline.Stage, "publish", lambda stage: sys.exit())
+        warehouse.ingest(tiny("bert"), limit=2)
+    assert len(list(Path().glob("*.data/.staging/run-bert/*/heads/v1-*"))) == 1
+    warehouse.ingest(tiny("bert"), limit=2)
+    assert (value(warehouse, "SELECT count(*) FROM heads"), warehouse.verify().runs) == (12, 1)
