@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
 from inspect import Parameter
-from typing import Any, Concatenate, ParamSpec, TypeVar, cast
+from types import NoneType
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast, get_args
 
 import numpy as np
 import pydantic
@@ -74,16 +75,25 @@ def checked(method: Callable[P, Returned]) -> Callable[P, Returned]:
 
 
 def _by_name(signature: inspect.Signature, /, *arguments: Any, **keywords: Any) -> dict[str, Any]:
-    """A call's arguments without `self`. None stands for the default, and a NumPy scalar for Python's."""
+    """A call's arguments without `self`, and without those that only ask for the default."""
     try:
         _, *given = signature.bind_partial(*arguments, **keywords).arguments.items()
     except TypeError as error:
         hints = (did_you_mean(name, signature.parameters) for name in keywords if name not in signature.parameters)
         raise AttnwhError(f"The call is wrong: {error}.{next(hints, '') or ' See help() on the method.'}") from None
-    return {name: _python_value(value) for name, value in given if value is not None}
+    return {name: _python_value(value) for name, value in given if not _is_unset(value, signature.parameters[name])}
+
+
+def _is_unset(value: Any, parameter: Parameter) -> bool:
+    """None asks for the default, and so do False and an empty list where the default is nothing."""
+    if value is None:
+        return NoneType not in get_args(parameter.annotation)
+    empty = isinstance(value, bool | list | tuple) or (isinstance(value, str) and parameter.default is False)
+    return empty and not value and not parameter.default and parameter.annotation is not Any
 
 
 def _python_value(value: Any) -> Any:
+    """A NumPy scalar as Python's own."""
     if isinstance(value, np.floating):
         return float(str(value))  # float32's 0.1 is 0.1
     return value.item() if isinstance(value, np.generic) else value

@@ -108,10 +108,11 @@ def _is_wanted(folder: Folder, name: str, identity: dict[str, Any], stages: Stag
         found = unfinished["identity"]
     else:
         return True
-    # A setting that the run did not record had its default.
-    found = recorded(stages, defaults=True) | {"mask": None} | {k: v for k, v in found.items() if v is not None}
+    defaults = recorded(stages, defaults=True) | {"mask": None}
+    found = defaults | found  # a setting that is newer than the run had its default
     names = {"model_hash": "other weights", "corpus_hash": "another corpus"}
-    if changed := [names.get(k, f"{flag(k)} {found[k]}") for k in identity if not _same(found[k], identity[k])]:
+    differing = (key for key, given in identity.items() if not _same(found[key], given, defaults.get(key)))
+    if changed := [names.get(key, f"{flag(key)} {found[key]}") for key in differing]:
         raise AttnwhError(
             f"Run {name!r} {'exists' if published else 'was started'} with {', '.join(changed)}. "
             "Pass --replace to overwrite it, or choose another --run."
@@ -119,9 +120,10 @@ def _is_wanted(folder: Folder, name: str, identity: dict[str, Any], stages: Stag
     return not published
 
 
-def _same(stored: object, given: object) -> bool:
-    """Whether two values of a setting mean the same. Release 1.0 recorded them unconverted: 8 for "8", 0 for None."""
-    return stored == given or str(stored) == str(given) or not (stored or given)
+def _same(stored: object, given: object, default: object) -> bool:
+    """Whether a setting is as a run recorded it. Release 1.0 recorded values unconverted: 8 for "8", None for False."""
+    meant = default if stored is None else stored
+    return given == meant or str(given) == str(stored) or not (given or stored)
 
 
 def _write_shards(stage: Stage, corpus: Corpus, layout: Plan, model: Model, stages: Stages) -> None:

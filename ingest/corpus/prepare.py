@@ -83,8 +83,8 @@ def _sequences(
 ) -> Iterator[Record]:
     @cache
     def annotator() -> annotation.Annotator:
-        corpus.annotator = annotating.annotator
-        return annotation.create(annotating.annotator, annotating)
+        corpus.annotator = annotating.annotator or "none"
+        return annotation.create(corpus.annotator, annotating)
 
     def annotated(records: Iterable[Record]) -> Iterator[Record]:
         return annotation.annotate(records, lambda texts: annotator()(texts))

@@ -68,7 +68,7 @@ class SelectSettings(UnitSettings, Seeded):
 
 
 class AnnotatorSettings(OnDevice):
-    annotator: Literal["stanza", "none"] = option(
+    annotator: Literal["stanza", "none"] | None = option(
         "stanza", "For text without annotations. none only splits words, by Unicode's rules."
     )
     lang: str = option("en", "The language of Stanza's models.")

@@ -93,3 +93,14 @@ def test_every_argument_of_every_method_is_checked(shared, name):
 def test_a_warehouse_needs_a_path():
     with pytest.raises(AttnwhError, match="path"):
         attnwh.open(["w.duckdb"])
+
+
+def test_empty_values_leave_a_setting_unset_and_none_is_an_annotator(warehouse, tiny):
+    unset = {"mask": False, "label_map": False, "heads": [], "pair": "", "keep": None, "level": None}
+    warehouse.ingest(tiny("bert"), corpus=["We go."], annotator=None, **unset)
+    assert tuples(warehouse, "SELECT annotator, level, (SELECT count(*) FROM heads) FROM runs") == [
+        ("none", "word", 12)
+    ]
+    assert not warehouse.ingest(tiny("bert"), corpus=["We go."], annotator=None).written
+    with pytest.raises(AttnwhError, match="gives no sequences"):
+        warehouse.ingest(tiny("bert"), corpus=[])

@@ -69,7 +69,10 @@ def _sample(source: Source, separator: str) -> list[list[str]]:
 
 
 def _separator(source: Source, settings: ReadSettings) -> str:
-    """The separator under which a header names the text and the most rows are equally wide."""
+    """The separator under which a header names the text and the most rows are equally wide.
+
+    DuckDB's sniffer, which knows no header, picks wrongly where prose has commas and rows are ragged or unquoted.
+    """
     usual = "\t" if settings.input_format == "tsv" or source.suffix in (".tsv", ".tab") else ","
 
     def merit(separator: str) -> tuple[bool, int, bool]:
