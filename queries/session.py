@@ -48,6 +48,8 @@ class Session:
             folder.require()
         self._scratch = tempfile.TemporaryDirectory(prefix="attnwh-")
         self.connection = catalog.connect(Path(self._scratch.name, "spill"))
+        # DuckDB 1.5 can hang on a UNION ALL without ORDER BY that overfills this buffer, which is 1 MB by default.
+        self.connection.execute("SET streaming_buffer_size = '64MB'")
         self._attach()
 
     def _attach(self) -> None:

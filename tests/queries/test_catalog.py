@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import threading
 
 import duckdb
 import polars as pl
@@ -213,3 +214,15 @@ def test_a_macro_without_its_ctes_is_printed_as_it_was_parsed(name):
     printed = subqueries.without_ctes(duckdb.connect(), query)
     assert "WITH " not in printed
     assert tree(printed) == subqueries._inlined(tree(query), {})
+
+
+@pytest.mark.parametrize("name", [name for name, entry in entries().items() if "UNION" in entry.sql])
+def test_a_union_that_outgrows_the_streaming_buffer_ends(shared, name):
+    """DuckDB 1.5 can wait for ever on a streamed UNION ALL whose first branches fill the buffer."""
+    with attnwh.open(shared.path) as warehouse:
+        warehouse.sql("SET streaming_buffer_size = '1kB'")
+        (watchdog := threading.Timer(30, warehouse._session.connection.interrupt)).start()
+        try:
+            assert len(warehouse.sql(f"FROM {name}")) == value(shared, f"SELECT count(*) FROM {name}") > 0
+        finally:
+            watchdog.cancel()

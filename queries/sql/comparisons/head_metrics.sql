@@ -44,3 +44,5 @@ WITH figures AS (
 SELECT run, layer, head, metric, value::DOUBLE AS value
 FROM figures
 WHERE value IS NOT NULL
+-- Sorting also gathers the branches, which DuckDB 1.5 can wait on for ever when it streams them.
+ORDER BY run, metric, layer, head
