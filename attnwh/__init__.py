@@ -4,7 +4,7 @@ from importlib.metadata import version
 
 from attnwh.matrix import Matrix
 from attnwh.result import Result
-from attnwh.support.errors import AttnwhError
+from attnwh.support import AttnwhError
 from attnwh.warehouse import Warehouse, open
 
 __all__ = ["AttnwhError", "Matrix", "Result", "Warehouse", "open"]

@@ -3,8 +3,7 @@
 from attnwh import options
 from attnwh.analysis.heads.settings import ChangeSettings, SimilaritySettings
 from attnwh.analysis.probes.settings import EdgeProbeSettings, LayersSettings, ParseSettings
-from attnwh.analysis.runs.settings import Limited, ReplaySettings
-from attnwh.analysis.runs.summary import Summary
+from attnwh.analysis.runs import Limited, ReplaySettings, Summary
 from attnwh.operation import takes
 from attnwh.queries.session import Session
 from attnwh.support.settings import OnRun, WorkerSettings

@@ -15,7 +15,7 @@ from pydantic.fields import FieldInfo
 import attnwh
 from attnwh.analyses import Analyses
 from attnwh.queries.formats import Format
-from attnwh.support.errors import AttnwhError, note
+from attnwh.support import AttnwhError, note
 from attnwh.support.settings import detail, flag
 from attnwh.warehouse import Warehouse
 
@@ -90,12 +90,8 @@ def sql(
 
             shell.run(warehouse, format)
         else:
-            warehouse.write(
-                sys.stdin.read().lstrip("\ufeff") if query in (None, "-") else str(query),
-                output,
-                format,
-                spreadsheet=spreadsheet,
-            )
+            text = sys.stdin.read().lstrip("\ufeff") if query in (None, "-") else str(query)
+            warehouse.write(text, output, format, spreadsheet=spreadsheet)
 
 
 @app.command()
@@ -130,21 +126,11 @@ def repair(db: Db = None) -> None:
     print(Warehouse(db).repair())
 
 
-for method in (
-    Warehouse.annotate,
-    Warehouse.finetune,
-    Warehouse.ablate,
-    Warehouse.prune,
-    Warehouse.report,
-    Warehouse.show,
-    Warehouse.export,
-):
-    expose(app, method)
-expose(app, Warehouse.plot, positional="name")
+for group, owner in ((app, Warehouse), (analyze, Analyses)):
+    for method in vars(owner).values():
+        if hasattr(method, "fields") and method is not Warehouse.ingest:
+            expose(group, method, positional="name")
 app.add_typer(analyze, name="analyze")
-for name, method in vars(Analyses).items():
-    if not name.startswith("_"):
-        expose(analyze, method)
 
 
 def main() -> None:

@@ -7,8 +7,7 @@ import numpy as np
 
 from attnwh.analysis.runs import weights
 from attnwh.queries.session import Session
-from attnwh.support.aliases import Floats
-from attnwh.support.errors import AttnwhError
+from attnwh.support import AttnwhError, Floats
 
 
 class Matrix(NamedTuple):

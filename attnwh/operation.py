@@ -11,8 +11,9 @@ from typing import Any, Concatenate, ParamSpec, TypeVar, cast, get_args
 
 import numpy as np
 import pydantic
+from pydantic.fields import FieldInfo
 
-from attnwh.support.errors import AttnwhError, did_you_mean
+from attnwh.support import AttnwhError, did_you_mean
 from attnwh.support.settings import CONFIG, flag
 
 P = ParamSpec("P")
@@ -31,15 +32,7 @@ def takes(
 ) -> Callable[[Callable[[Self, Given], Returned]], Callable[Concatenate[Self, P], Returned]]:
     """Turn `method(self, settings)` into `method(self, **fields)`, for callers, type checkers and `help`."""
     fields = cast(Any, settings).__pydantic_fields__
-    parameters = [
-        Parameter(
-            name,
-            Parameter.POSITIONAL_OR_KEYWORD if field.kw_only is False else Parameter.KEYWORD_ONLY,
-            default=Parameter.empty if field.is_required() else field.default,
-            annotation=field.annotation,
-        )
-        for name, field in fields.items()
-    ]
+    parameters = [_parameter(name, field) for name, field in fields.items()]
 
     def decorate(method: Callable[[Self, Given], Returned]) -> Callable[Concatenate[Self, P], Returned]:
         @wraps(method)
@@ -56,6 +49,12 @@ def takes(
         return call
 
     return decorate
+
+
+def _parameter(name: str, field: FieldInfo) -> Parameter:
+    kind = Parameter.KEYWORD_ONLY if field.kw_only else Parameter.POSITIONAL_OR_KEYWORD
+    default = Parameter.empty if field.is_required() else field.default
+    return Parameter(name, kind, default=default, annotation=field.annotation)
 
 
 def checked(method: Callable[P, Returned]) -> Callable[P, Returned]:

@@ -5,14 +5,14 @@ import os
 from attnwh.analysis.heads.settings import SimilaritySettings
 from attnwh.analysis.interventions.settings import AblateSettings, PruneSettings
 from attnwh.analysis.probes.settings import EdgeProbeSettings, LayersSettings, ParseSettings
-from attnwh.analysis.runs.settings import Limited, ReplaySettings
+from attnwh.analysis.runs import Limited, ReplaySettings
 from attnwh.analysis.tuning.settings import FilterSettings, FinetuneSettings
 from attnwh.ingest.corpus.settings import AnnotatorSettings, ReadSettings, SelectSettings
 from attnwh.ingest.encode.settings import EncodeSettings
 from attnwh.ingest.extract.settings import ExtractSettings, StorageSettings
 from attnwh.ingest.model.settings import ModelSettings
 from attnwh.ingest.settings import PublishSettings
-from attnwh.support.errors import AttnwhError
+from attnwh.support import AttnwhError
 from attnwh.support.settings import WorkerSettings
 
 # A dataclass lists the fields of its last base first, so `--help` reads these from right to left.

@@ -1,5 +1,6 @@
 """The answer to a query."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -24,10 +25,7 @@ class Result:
 
     def arrow(self) -> pa.Table:
         """As an Arrow table. DuckDB's sums of integers, which it gives as decimals, are integers."""
-        columns = [
-            _narrowed(column) if kind == "HUGEINT" else column
-            for column, kind in zip(self._table.columns, self._types, strict=True)
-        ]
+        columns = list(map(_narrowed, self._table.columns, self._types))
         return pa.table(columns, names=formats.distinct(self._table.column_names))
 
     def pl(self) -> "pl.DataFrame":
@@ -62,8 +60,7 @@ class Result:
         return "".join(formats.table(Stream(rows.schema, self._types, iter(rows.to_batches())))).rstrip()
 
 
-def _narrowed(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    try:
-        return column.cast(pa.int64())
-    except pa.ArrowInvalid:
-        return column
+def _narrowed(column: pa.ChunkedArray, kind: str) -> pa.ChunkedArray:
+    with suppress(pa.ArrowInvalid):
+        return column.cast(pa.int64()) if kind == "HUGEINT" else column
+    return column

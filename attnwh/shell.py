@@ -9,7 +9,7 @@ from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 
 from attnwh.queries.formats import Format
 from attnwh.queries.library import GLOSSARY, entries
-from attnwh.support.errors import AttnwhError, note
+from attnwh.support import AttnwhError, note
 from attnwh.warehouse import Warehouse
 
 HELP = "End a query with ;   .ls lists the runs, .describe [NAME] the relations, .quit or Ctrl-D leaves."

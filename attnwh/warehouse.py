@@ -2,6 +2,7 @@
 
 import os
 import sys
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -11,8 +12,7 @@ from attnwh import options
 from attnwh.analyses import Analyses
 from attnwh.analysis.figures.settings import PlotSettings, ReportSettings, ShowSettings
 from attnwh.analysis.interventions.settings import AblateSettings, PruneSettings
-from attnwh.analysis.runs.settings import ReplaySettings
-from attnwh.analysis.runs.summary import Summary
+from attnwh.analysis.runs import ReplaySettings, Summary
 from attnwh.analysis.tuning.settings import FilterSettings, FinetuneSettings
 from attnwh.ingest.corpus.settings import ReadSettings, SelectSettings
 from attnwh.ingest.model.settings import ModelSettings
@@ -25,14 +25,14 @@ from attnwh.queries.session import Parameters, Session
 from attnwh.result import Result
 from attnwh.schema import staging
 from attnwh.schema.folder import DEFAULT_CATALOG, Folder
-from attnwh.support.errors import AttnwhError
+from attnwh.support import AttnwhError
 from attnwh.support.settings import WorkerSettings
 
 if TYPE_CHECKING:
     import polars as pl
     import sqlalchemy
 
-    from attnwh.analysis.figures.plot import Figure
+    from attnwh.analysis.figures.figure import Figure
     from attnwh.analysis.figures.show import Shown
     from attnwh.analysis.tuning.finetune import Finetuned
     from attnwh.ingest.attach_spans import Annotated
@@ -57,18 +57,15 @@ class Warehouse:
     @checked
     def __init__(self, path: PathLike | None = None) -> None:
         self._folder = Folder.beside(path or os.environ.get("ATTNWH_DB") or DEFAULT_CATALOG)
-        self._open: Session | None = None
 
     @property
     def path(self) -> Path:
         """The catalog file."""
         return self._folder.catalog
 
-    @property
+    @cached_property
     def _session(self) -> Session:
-        if self._open is None:
-            self._open = Session(self._folder)
-        return self._open
+        return Session(self._folder)
 
     @takes(options.Ingest)
     def ingest(self, given: options.Ingest) -> "Ingested":
@@ -194,8 +191,8 @@ class Warehouse:
 
     def ls(self) -> Result:
         """List the runs."""
-        table = describe.runs(self._session)
-        return Result(table, describe.types(table))
+        stream = describe.runs(self._session)
+        return Result(stream.table(), stream.types)
 
     @checked
     def describe(self, name: str | None = None) -> str:
@@ -224,9 +221,8 @@ class Warehouse:
 
     def close(self) -> None:
         """Release the catalog. The next call opens it again."""
-        if self._open is not None:
-            self._open.close()
-            self._open = None
+        if session := vars(self).pop("_session", None):
+            session.close()
 
     def __enter__(self) -> Self:
         return self

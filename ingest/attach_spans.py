@@ -7,19 +7,15 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
-from attnwh.ingest.corpus import reading
+from attnwh.ingest.corpus import ReadSettings, Span, reading
 from attnwh.ingest.corpus.formats import spans
 from attnwh.ingest.corpus.formats.values import as_name, plain, take
-from attnwh.ingest.corpus.records import Span
-from attnwh.ingest.corpus.settings import ReadSettings
 from attnwh.ingest.settings import SpanSettings
 from attnwh.queries.session import Session
-from attnwh.schema.folder import Run
+from attnwh.schema import Run, storing
 from attnwh.schema.part import OF_INGEST
 from attnwh.schema.results import SPANS
-from attnwh.schema.storing import storing
-from attnwh.support.errors import AttnwhError
-from attnwh.support.settings import recorded
+from attnwh.support import AttnwhError
 
 NAME = "spans"
 
@@ -39,10 +35,7 @@ class Annotated:
 
 
 def attach_spans(session: Session, settings: SpanSettings) -> Annotated:
-    """Store a file's spans with a run.
-
-    Spans of the same names that an earlier file attached are replaced; others stay.
-    """
+    """Store a file's spans with a run. They replace those of the same names from an earlier file."""
     run = session.folder.run(settings.run)
     found = list(_read(session, run, settings))
     rows = [span.row(seq) for seq, given in found for span in given or []]
@@ -50,7 +43,7 @@ def attach_spans(session: Session, settings: SpanSettings) -> Annotated:
         raise AttnwhError(f"{settings.spans} has no spans for the sequences of run {run.name!r}. Check --spans.")
     if taken := names & {row["name"] for row in _stored(run, OF_INGEST)}:
         raise AttnwhError(f"Spans named {min(taken)!r} came with the corpus and cannot be replaced. Use another name.")
-    with storing(session.folder, run, NAME, recorded(settings)) as stage, stage.part("all") as part:
+    with storing(session.folder, run, NAME, settings) as part:
         kept = [row for row in _stored(run, NAME) if row["name"] not in names]
         part.write_rows(SPANS, sorted(kept + rows, key=lambda row: row["seq"]))
     return Annotated(run.name, len(rows), sorted(names), sum(given is None for _, given in found))

@@ -32,11 +32,11 @@ from attnwh.schema.folder import FORMAT, Folder, Run, check_run_name
 from attnwh.schema.heads import head_name
 from attnwh.schema.staging import Stage
 from attnwh.schema.table import now
-from attnwh.support import files
-from attnwh.support.errors import AttnwhError, note
+from attnwh.support import AttnwhError, Row, files, note, progress
 from attnwh.support.executor import execute
-from attnwh.support.progress import progress
 from attnwh.support.settings import flag, recorded
+
+PART = "{:06d}"  # a shard's name, by its number
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ def _same(stored: object, given: object, default: object) -> bool:
 
 
 def _write_shards(stage: Stage, corpus: Corpus, layout: Plan, model: Model, stages: Stages) -> None:
-    done = sum(stage.part(_part_name(number)).done for number in range(len(layout.sizes)))
+    done = sum(stage.part(PART.format(number)).done for number in range(len(layout.sizes)))
     if done:
         note(f"Resuming: {done} of {len(layout.sizes)} shards are done.")
     with progress("Ingesting", layout.characters, "char", unit_scale=True) as bar:
@@ -138,12 +138,8 @@ def _write_shards(stage: Stage, corpus: Corpus, layout: Plan, model: Model, stag
             _overlapped(compute_shard(shard, bar.update) for shard in missing)
     if not stage.rows(tables.SEQUENCES.name):
         reason = _first_reason(sorted((stage.path / tables.SKIPPED.name).iterdir()))
-        stage.discard()
+        staging.discard(stage.place)
         raise AttnwhError(f"Every input was skipped, so no run was stored. The first: {reason}")
-
-
-def _part_name(number: int) -> str:
-    return f"{number:06d}"
 
 
 def _shards(stage: Stage, corpus: Corpus, layout: Plan, model: Model, stages: Stages) -> Iterator[Shard]:
@@ -151,7 +147,7 @@ def _shards(stage: Stage, corpus: Corpus, layout: Plan, model: Model, stages: St
     own = (stages.corpus.annotate, stages.encode, stages.extract, stages.storage)
     shared = (corpus.annotator, layout.labels, ModelRef(model, stages.model), *own)
     for number, size in enumerate(layout.sizes):
-        yield Shard(stage.part(_part_name(number)), first, list(islice(records, size)), *shared)
+        yield Shard(stage.part(PART.format(number)), first, list(islice(records, size)), *shared)
         first += size
 
 
@@ -202,19 +198,15 @@ def _write_run(stage: Stage, corpus: Corpus, model: Model, stages: Stages, setti
         "format": FORMAT,
         "created": now(),
     }
-    heads = [
-        {"layer": layer, "head": head, "name": head_name((layer, head))}
-        | (
-            {"code": f"L{layer - 1}H{head - 1}", "kv_head": (head - 1) * adapter.kv_heads // adapter.heads + 1}
-            if head
-            else {}
-        )
-        for layer, chosen in chosen_heads(model, stages.extract).items()
-        for head in chosen
-    ]
+    heads = [(layer, head) for layer, chosen in chosen_heads(model, stages.extract).items() for head in chosen]
     with stage.part("run") as part:
         part.write_rows(tables.RUNS, [row])
-        part.write_rows(tables.HEADS, heads)
+        part.write_rows(tables.HEADS, (_head_row(*head, adapter.heads, adapter.kv_heads) for head in heads))
+
+
+def _head_row(layer: int, head: int, heads: int, kv_heads: int) -> Row:
+    row = {"layer": layer, "head": head, "name": head_name((layer, head))}  # rollout's head 0 has no more than this
+    return row | {"code": f"L{layer - 1}H{head - 1}", "kv_head": (head - 1) * kv_heads // heads + 1} if head else row
 
 
 def _summary(folder: Folder, run: Run, seconds: float, written: bool) -> Ingested:

@@ -12,9 +12,8 @@ from attnwh.ingest.extract.extractor import chosen_heads, is_causal
 from attnwh.ingest.extract.labels import map_labels
 from attnwh.ingest.model.model import Model
 from attnwh.ingest.settings import Stages
-from attnwh.schema.folder import Folder
-from attnwh.support import files
-from attnwh.support.errors import AttnwhError, note
+from attnwh.schema import Folder
+from attnwh.support import AttnwhError, files, note
 
 LAYER_CELLS = 1 << 24  # in a shard's file of one layer: about 25 MB
 SHARD_RECORDS = 4096
@@ -41,11 +40,8 @@ def plan(corpus: Corpus, model: Model, stages: Stages) -> Plan:
     if stages.encode.generate and not model.predicts_next_token:
         raise AttnwhError(f"{model.name} is not a causal language model, so it cannot --generate.")
     per_layer = [len(heads) for heads in chosen_heads(model, stages.extract).values()]
-    limit, causal, storage = (
-        model.token_limit(stages.encode.max_tokens),
-        is_causal(model, stages.extract),
-        stages.storage,
-    )
+    limit, storage = model.token_limit(stages.encode.max_tokens), stages.storage
+    causal = is_causal(model, stages.extract)
     sizes: list[int] = []
     load = characters = total_characters = 0
     total = largest = 0.0
@@ -66,13 +62,8 @@ def plan(corpus: Corpus, model: Model, stages: Stages) -> Plan:
         head_bytes = weights + n * FOCUS_BYTES + SUMMARY_BYTES
         total += (sum(per_layer) * head_bytes + n * WORD_BYTES) if n else 0
         largest = max(largest, load * len(per_layer) * SPOOLED_BYTES[storage.precision])
-    return Plan(
-        sizes,
-        total_characters,
-        total,
-        largest,
-        _labels(corpus, model, stages.extract.label_map, stages.corpus.read.corpus is None),
-    )
+    labels = _labels(corpus, model, stages.extract.label_map, is_demo=stages.corpus.read.corpus is None)
+    return Plan(sizes, total_characters, total, largest, labels)
 
 
 def _labels(corpus: Corpus, model: Model, label_map: str | None, is_demo: bool) -> dict[str, int]:

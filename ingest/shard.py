@@ -6,8 +6,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
 
-from attnwh.ingest.corpus import annotation
-from attnwh.ingest.corpus.records import Record, Skip
+from attnwh.ingest.corpus import Record, Skip, annotation
 from attnwh.ingest.corpus.settings import AnnotatorSettings
 from attnwh.ingest.encode.batches import batches
 from attnwh.ingest.encode.encoding import Encoded, encode
@@ -17,11 +16,9 @@ from attnwh.ingest.extract.predictions import Outputs, outputs_of
 from attnwh.ingest.extract.settings import ExtractSettings, StorageSettings
 from attnwh.ingest.extract.spool import Spool
 from attnwh.ingest.model.model_ref import ModelRef
-from attnwh.schema import tables
-from attnwh.schema.part import Part
+from attnwh.schema import Part, tables
 from attnwh.schema.results import SPANS
-from attnwh.support import memory
-from attnwh.support.errors import AttnwhError
+from attnwh.support import AttnwhError, memory
 from attnwh.support.executor import Advance
 
 GENERATING = 0.9  # of the time, with --generate
@@ -51,10 +48,7 @@ def compute_shard(shard: Shard, advance: Advance) -> Callable[[], None]:
     if not shard.part.scratch.is_dir():
         raise AttnwhError(f"A worker cannot see {shard.part.folder}. Put --db on a file system that all of them share.")
     encoded: dict[int, Encoded] = {}
-    skipped, annotator = (
-        [],
-        annotation.create(shard.annotator, shard.annotate) if settings.generate else annotation.split_only,
-    )
+    skipped, annotator = [], annotation.create(shard.annotator if settings.generate else "none", shard.annotate)
     early = GENERATING if settings.generate else 0
     for seq, record in enumerate(shard.records, shard.first):
         try:

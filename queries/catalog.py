@@ -17,10 +17,10 @@ import duckdb
 
 from attnwh.queries.library import GLOSSARY, Entry, entries, files_of, identifier, literal
 from attnwh.queries.subqueries import without_ctes
-from attnwh.schema.folder import FORMAT, Busy, Folder, write_stubs
+from attnwh.schema.folder import FORMAT, Folder, write_stubs
 from attnwh.schema.table import Table
-from attnwh.support import files
-from attnwh.support.errors import AttnwhError, first_line
+from attnwh.support import AttnwhError, files, first_line
+from attnwh.support.files import Busy
 
 Connection = duckdb.DuckDBPyConnection
 STORAGE_VERSION = "v1.2.0"  # so that the DuckDB 1.4 in a BI driver can open the file
@@ -29,7 +29,7 @@ STORAGE_VERSION = "v1.2.0"  # so that the DuckDB 1.4 in a BI driver can open the
 def connect(temp_directory: Path | None = None) -> Connection:
     """An empty in-memory database to attach files to. `duckdb.connect(file)` would share a stale instance."""
     config = {"temp_directory": str(temp_directory or ""), "autoinstall_known_extensions": "false"}
-    return duckdb.connect(":memory:", config=dict(config))
+    return duckdb.connect(":memory:", config=dict(config)).execute("SET enable_progress_bar = false")  # it is on stdout
 
 
 def attach(con: Connection, path: Path, *, write: bool = False, options: str = "") -> None:
@@ -161,10 +161,8 @@ def build(con: Connection, folder: Folder, stand_ins: dict[str, str] | None = No
         # Bind against files without rows, so that neither the size nor the health of the data matters.
         write_stubs(Path(empty))
         con.execute(f"SET file_search_path = {literal(glob.escape(empty))}; BEGIN")
-        con.execute(
-            "CREATE OR REPLACE MACRO attnwh_folder() AS "
-            f"coalesce(nullif(current_setting('file_search_path'), ''), {home})"
-        )
+        searched = "nullif(current_setting('file_search_path'), '')"
+        con.execute(f"CREATE OR REPLACE MACRO attnwh_folder() AS coalesce({searched}, {home})")
         for entry in entries().values():
             for files_glob, stand_in in (stand_ins or {}).items():
                 entry = replace(entry, sql=entry.sql.replace(files_glob, stand_in))

@@ -6,21 +6,19 @@ import textwrap
 from functools import cache
 from pathlib import Path
 
-import pyarrow as pa
 from rich.filesize import decimal
 
 from attnwh.queries import catalog
 from attnwh.queries.library import Entry, entries, entry
-from attnwh.queries.session import Session
-from attnwh.schema import staging
-from attnwh.schema.folder import Folder
-from attnwh.support import files
-from attnwh.support.errors import note
+from attnwh.queries.session import Session, Stream
+from attnwh.schema import Folder, staging
+from attnwh.support import files, note
 
 KINDS = {"table": "Stored tables", "view": "Views", "macro": "Macros"}
 WIDTH = 110
 RUNS = """
-    SELECT run, model, corpus, sequences, skipped, layers, heads, stored, NULL::VARCHAR AS size, concat_ws('; ',
+    SELECT run, model, corpus, sequences, skipped, layers, heads, stored,
+        MAP($1::VARCHAR[], $2::VARCHAR[])[run] AS size, concat_ws('; ',
         CASE WHEN kind != 'raw' THEN kind || ' attention' END,
         CASE WHEN annotator = 'none' THEN '--annotator none: no rows in the part-of-speech and dependency views' END,
         CASE WHEN level = 'token' THEN '--level token: no rows in the dependency views' END
@@ -30,20 +28,13 @@ RUNS = """
 """
 
 
-def runs(session: Session) -> pa.Table:
-    table, folder = session.table(RUNS), session.folder
+def runs(session: Session) -> Stream:
+    folder = session.folder
     for key in sorted(path.name for path in folder.staging.glob(staging.run_key("*"))):
         if plan := staging.unfinished(folder, key):
             note(f"{plan['target'].removeprefix('run=')} is unfinished: repeat its ingest, or drop it.")
-    if session.standalone:
-        return table
-    sizes = [decimal(files.size(folder.run_path(run))) for run in table["run"].to_pylist()]
-    return table.set_column(table.column_names.index("size"), "size", pa.array(sizes, pa.string()))
-
-
-def types(table: pa.Table) -> list[str]:
-    with catalog.connect() as con:
-        return [str(kind) for kind in con.from_arrow(table).types]
+    names = folder.run_names()
+    return session.stream(RUNS, [names, [decimal(files.size(folder.run_path(name))) for name in names]])
 
 
 def everything() -> str:
@@ -64,7 +55,7 @@ def one(name: str) -> str:
 
 def columns(found: Entry) -> list[tuple[str, str, str]]:
     """Each column's name, type and description."""
-    return [(column, kind, found.describe(column)) for column, kind in _types()[found.name]]
+    return [(column, kind, found.describe(column)) for column, kind in _types().get(found.name, [])]
 
 
 @cache
@@ -74,11 +65,8 @@ def _types() -> dict[str, list[tuple[str, str]]]:
         folder = Folder(Path(scratch, "empty.duckdb"))
         folder.create()
         catalog.build(con, folder)
-        queries = {e.name: con.sql(f"FROM {e.example}") if e.example else None for e in entries().values()}
-        return {
-            name: list(zip(q.columns, map(str, q.types), strict=True)) if q is not None else []
-            for name, q in queries.items()
-        }
+        queries = {e.name: con.sql(f"FROM {e.example}") for e in entries().values() if e.example}
+        return {name: list(zip(q.columns, map(str, q.types), strict=True)) for name, q in queries.items()}
 
 
 def _aligned(rows: list[tuple[str, str]]) -> str:

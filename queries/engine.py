@@ -1,13 +1,12 @@
 """A warehouse as SQLAlchemy sees it."""
 
 import re
-from typing import TYPE_CHECKING
 from urllib.parse import quote
 
-from attnwh.queries.session import Session
+import sqlalchemy
+from duckdb_sqlalchemy import ConnectionWrapper
 
-if TYPE_CHECKING:
-    import sqlalchemy
+from attnwh.queries.session import Session
 
 
 def url(session: Session) -> str:
@@ -17,11 +16,8 @@ def url(session: Session) -> str:
     return f"duckdb:///{path}?access_mode=read_only"
 
 
-def engine(session: Session) -> "sqlalchemy.Engine":
+def engine(session: Session) -> sqlalchemy.Engine:
     """A read-only engine. Each connection opens the catalog as it then is, and outlives the session."""
-    import sqlalchemy
-    from duckdb_sqlalchemy import ConnectionWrapper
-
     folder = session.folder
 
     class Connection(ConnectionWrapper):

@@ -17,7 +17,7 @@ from rich.cells import cell_len
 from attnwh.queries import catalog
 from attnwh.queries.library import identifier, literal
 from attnwh.queries.session import Stream
-from attnwh.support.errors import AttnwhError, first_line, note
+from attnwh.support import AttnwhError, first_line, note
 
 Format = Literal["table", "csv", "json", "parquet"]
 FLOATS = ("FLOAT", "DOUBLE")
@@ -114,7 +114,8 @@ def _json(stream: Stream, out: IO[bytes]) -> None:
         named = rows.project(
             ", ".join(f"c{n} AS {identifier(name)}" for n, name in enumerate(distinct(stream.schema.names)))
         )
-        lines = NOT_FINITE.sub(b"null", _copied(named.project("*"), "FORMAT json")).splitlines()
+        lines = _copied(named.project("*"), "FORMAT json").splitlines()
+        lines = [NOT_FINITE.sub(b"null", line) if b"NaN" in line or b"Infinity" in line else line for line in lines]
         out.write(opening + b",\n ".join(lines))
         opening = b",\n "
     out.write(b"[]\n" if opening == b"[" else b"]\n")

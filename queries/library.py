@@ -1,8 +1,8 @@
 """Every relation and macro of the catalog: one per stored table, and one per file in the folders of sql/.
 
-A file starts with comment lines: its description, then `-- column: description` for each column that the
-glossary does not cover. The rest is a SELECT, which becomes a view named after the file, or a CREATE MACRO.
-A table macro's description shows a call: `FROM name(...)`.
+A file starts with comment lines: its description, then `-- column: description` for each column that is neither
+in the glossary nor passed on from a relation that it uses. The rest is a SELECT, which becomes a view named after the
+file, or a CREATE MACRO. A table macro's description shows a call: `FROM name(...)`.
 """
 
 import graphlib
@@ -15,14 +15,11 @@ from typing import Literal
 from attnwh.schema.results import HEAD_VARIABILITY
 from attnwh.schema.table import Column, Table
 from attnwh.schema.tables import ATTENTION, MEASURES, SEQUENCES, TABLES, WORDS
-from attnwh.support.errors import unknown
+from attnwh.support import unknown
 
+GLOSSED = (HEAD_VARIABILITY, WORDS, SEQUENCES, ATTENTION)
 GLOSSARY = {
-    **{
-        c.name: c.description
-        for t in (HEAD_VARIABILITY, WORDS, SEQUENCES, ATTENTION)
-        for c in (*t.columns, *t.partitions)
-    },
+    **{c.name: c.description for t in GLOSSED for c in (*t.columns, *t.partitions)},
     **{c.name: c.description for c in MEASURES},
     "delta": "dst - src.",
     "sequences": "How many sequences the figure rests on.",
@@ -72,7 +69,10 @@ class Entry:
         for suffix, text in SUFFIXES.items():
             if column.endswith(suffix):
                 return text.format(column.removesuffix(suffix))
-        return GLOSSARY[column]
+        if column in GLOSSARY:
+            return GLOSSARY[column]
+        sources = (entries()[name].columns for name in sorted(uses(self.sql) & entries().keys()))
+        return next(described[column] for described in sources if column in described)
 
 
 @cache
@@ -138,9 +138,7 @@ def _select_version(table: Table, version: Table) -> str:
 def _file_entry(name: str, text: str) -> Entry:
     header, sql = re.split(r"^(?!--)", text, maxsplit=1, flags=re.MULTILINE)
     prose, _, listing = re.sub(r"^-- ?", "", header, flags=re.MULTILINE).partition("\n\n")
-    columns = {
-        column: " ".join(description.split())
-        for column, description in re.findall(r"^(\w+): (.*(?:\n +.*)*)", listing, flags=re.MULTILINE)
-    }
+    listed = re.findall(r"^(\w+): (.*(?:\n +.*)*)", listing, flags=re.MULTILINE)
+    columns = {column: " ".join(description.split()) for column, description in listed}
     kind: Literal["view", "macro"] = "macro" if sql.startswith("CREATE MACRO") else "view"
     return Entry(name, kind, " ".join(prose.split()), columns, sql.strip())

@@ -9,9 +9,10 @@ from rich.filesize import decimal
 
 from attnwh.queries import catalog
 from attnwh.schema import staging
-from attnwh.schema.folder import FORMAT, STUB, Busy, Folder
+from attnwh.schema.folder import FORMAT, STUB, Folder
 from attnwh.schema.tables import RUNS
 from attnwh.support import files
+from attnwh.support.files import Busy
 
 
 def repair(folder: Folder) -> str:

@@ -7,17 +7,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import duckdb
 import pyarrow as pa
 
 from attnwh.queries import catalog
 from attnwh.queries.library import identifier
-from attnwh.schema import staging
-from attnwh.schema.folder import Busy, Folder
+from attnwh.schema import Folder, staging
 from attnwh.schema.table import Table
-from attnwh.support.errors import AttnwhError, note
+from attnwh.support import AttnwhError, note
+from attnwh.support.files import Busy
 
 Parameters = Sequence[Any] | Mapping[str, Any] | None
 BATCH_ROWS = 1 << 16
@@ -32,9 +32,6 @@ class Stream:
     schema: pa.Schema
     types: list[str]  # DuckDB's names for the columns' types
     batches: Iterator[pa.RecordBatch]
-
-    def reader(self) -> pa.RecordBatchReader:
-        return pa.RecordBatchReader.from_batches(self.schema, self.batches)
 
     def table(self) -> pa.Table:
         return pa.Table.from_batches(self.batches, self.schema)
@@ -109,10 +106,7 @@ class Session:
             self._attach()
 
     def _read(self, statement: duckdb.Statement, parameters: Parameters) -> Stream:
-        """Start a SELECT.
-
-        It lists its files as it starts, so it is started again if anything was published meanwhile.
-        """
+        """Start a SELECT. It lists its files as it starts, so start it again if anything was published meanwhile."""
         for _ in range(ATTEMPTS):
             staging.complete_swaps(self.folder)
             before = self.folder.generation()
@@ -141,12 +135,6 @@ class Session:
         self.connection.interrupt()
         self.connection.close()
         self._scratch.cleanup()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
 
 @contextmanager

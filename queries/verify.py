@@ -11,12 +11,11 @@ import pyarrow.parquet as pq
 
 from attnwh.queries import catalog
 from attnwh.queries.library import literal
-from attnwh.schema import staging, tables
-from attnwh.schema.folder import Busy, Folder, Run
+from attnwh.schema import Folder, Run, staging, tables
 from attnwh.schema.part import OF_INGEST
 from attnwh.schema.table import Table
-from attnwh.support import files
-from attnwh.support.errors import AttnwhError, first_line, note
+from attnwh.support import AttnwhError, files, first_line, note
+from attnwh.support.files import Busy
 
 # How far a row's sum may be from 1 through the model's own arithmetic. Rounding adds its bound for each cell.
 ARITHMETIC = {"float32": 1e-4, "float16": 3e-3, "bfloat16": 2e-2}
@@ -77,11 +76,7 @@ def _files(run: Path, home: Path) -> Iterator[str]:
             yield f"{manifest.relative_to(run)} cannot be read"
     if not listed or not any(home.glob("id-*")):
         yield f"{home.name} has lost its manifests or its id"
-    others = (
-        {p for p in run.glob("results/*/**/*.parquet") if p.relative_to(run).parts[1] != OF_INGEST}
-        if home == run
-        else set()
-    )
+    others = {p for p in home.glob("results/*/**/*.parquet") if p.relative_to(run).parts[1] != OF_INGEST}
     for path in sorted(set(home.rglob("*.parquet")) - others - listed.keys()):
         yield f"{path.relative_to(run)} is in no manifest, and queries would read it"
     for path, (checksum, rows) in listed.items():
@@ -94,10 +89,7 @@ def _files(run: Path, home: Path) -> Iterator[str]:
 
 
 def _rows(run: Run) -> Iterator[str]:
-    """What is wrong with a run's rows.
-
-    They come from its own files, a shard and a layer at a time, so that another run's damage does not matter.
-    """
+    """What is wrong with a run's rows, read from its own files so that another run's damage does not matter."""
     with tempfile.TemporaryDirectory() as scratch, catalog.connect(Path(scratch)) as con:
 
         def count(query: str) -> int:
@@ -129,18 +121,11 @@ def _expectations(run: Run, shard: Path, layers: list[tuple[int, list[int]]]) ->
     for layer, heads in layers:
         cells = "idx + 1" if run.causal else "length"
         rows = f"SELECT unnest({heads}) AS head, seq, idx, {cells} FROM ({positions})"
-        keys = f"SELECT head, seq, idx FROM ({rows})"
-        yield (
-            f"`focus` does not match `words` in layer {layer}",
-            f"SELECT head, seq, idx FROM {own(tables.FOCUS, layer)}",
-            keys,
-        )
+        focus = f"SELECT head, seq, idx FROM {own(tables.FOCUS, layer)}"
+        yield f"`focus` does not match `words` in layer {layer}", focus, f"SELECT head, seq, idx FROM ({rows})"
         measured = f"SELECT head, seq FROM {own(tables.HEAD_MEASURES, layer)}"
-        yield (
-            f"`head_sequences` does not match `sequences` in layer {layer}",
-            measured,
-            f"SELECT DISTINCT head, seq FROM ({rows})",
-        )
+        wanted = f"SELECT DISTINCT head, seq FROM ({rows})"
+        yield f"`head_sequences` does not match `sequences` in layer {layer}", measured, wanted
         if run.stored == "all":
             slack = ARITHMETIC[run.settings["dtype"]]
             whole = (

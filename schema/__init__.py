@@ -1,1 +1,8 @@
 """What a warehouse holds, and how it lies on disk."""
+
+from attnwh.schema.folder import Folder, Run
+from attnwh.schema.heads import Head
+from attnwh.schema.part import Part
+from attnwh.schema.result_store import storing, storing_parts
+
+__all__ = ["Folder", "Head", "Part", "Run", "storing", "storing_parts"]

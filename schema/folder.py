@@ -5,19 +5,17 @@ import os
 import re
 import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import filelock
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from attnwh.schema.table import Table
 from attnwh.schema.tables import RUNS, VERSIONS
-from attnwh.support import files
-from attnwh.support.errors import AttnwhError, first_line, unknown
+from attnwh.support import AttnwhError, files, first_line, unknown
 
 FORMAT = 2  # rises with each release that adds a version of a table, whose rows an earlier one would overlook
 DEFAULT_CATALOG = "warehouse.duckdb"
@@ -192,24 +190,9 @@ class Folder:
         """A value that changes whenever a run or a result is published, replaced or dropped."""
         return frozenset([*self.path.glob("run=*/id-*"), *self.path.glob("run=*/results/*/id-*")])
 
-    @contextmanager
-    def lock(self, name: str, busy: str | None = None) -> Iterator[None]:
-        """Hold a lock that ends with this process. Wait for it or, given a `busy` message, raise that."""
-        path = self.path / ".locks" / name.lower()
-        path.parent.mkdir(exist_ok=True)
-        lock = filelock.FileLock(path)
-        try:
-            lock.acquire(blocking=busy is None)
-        except filelock.Timeout:
-            raise Busy(busy) from None
-        try:
-            yield
-        finally:
-            lock.release()
-
-
-class Busy(AttnwhError):
-    """Another process holds the lock."""
+    def lock(self, name: str, busy: str | None = None) -> AbstractContextManager[None]:
+        (self.path / ".locks").mkdir(exist_ok=True)
+        return files.lock(self.path / ".locks" / name.lower(), busy)
 
 
 def write_stubs(root: Path) -> None:

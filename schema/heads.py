@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import BeforeValidator
 
-from attnwh.support.errors import AttnwhError
+from attnwh.support import AttnwhError
 
 Head = tuple[int, int]  # layer and head, from 1
 # Layers or heads as --layers and --heads name them. Python callers may give one as a number, and 0 for all.

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from attnwh.schema.folder import FORMAT, Busy, Folder, check_run_name
+from attnwh.schema.folder import FORMAT, Folder, check_run_name
 from attnwh.schema.part import Part
-from attnwh.support import files
-from attnwh.support.errors import AttnwhError
+from attnwh.support import AttnwhError, files
+from attnwh.support.files import Busy
 
 
 @dataclass(frozen=True)
@@ -62,16 +62,13 @@ class Stage:
         complete_swaps(self.folder)
         with self.folder.lock("publish"):
             if not self.folder.run_ids().issuperset(self.needs):
-                self.discard()
+                discard(self.place)
                 raise AttnwhError("A run was replaced or dropped meanwhile, so the result was not stored. Try again.")
             self.folder.record_format(FORMAT)
             self.target.parent.mkdir(exist_ok=True)
             files.publish(self.path, self.target, aside=self.place / "old")
-        self.discard()
-        sweep(self.folder)
-
-    def discard(self) -> None:
         discard(self.place)
+        sweep(self.folder)
 
 
 def unfinished(folder: Folder, key: str) -> dict[str, Any] | None:

@@ -155,15 +155,11 @@ FOCUS = Table(
 )
 
 MEASURES = (
-    Column("back_4", "FLOAT", "Mean weight on the position 4 before."),
-    Column("back_3", "FLOAT", "Mean weight on the position 3 before."),
-    Column("back_2", "FLOAT", "Mean weight on the position 2 before."),
+    *(Column(f"back_{n}", "FLOAT", f"Mean weight on the position {n} before.") for n in (4, 3, 2)),
     Column("previous", "FLOAT", "Mean weight on the previous position."),
     Column("self", "FLOAT", "Mean weight on the position itself."),
     Column("next", "FLOAT", "Mean weight on the next position."),
-    Column("ahead_2", "FLOAT", "Mean weight on the position 2 after."),
-    Column("ahead_3", "FLOAT", "Mean weight on the position 3 after."),
-    Column("ahead_4", "FLOAT", "Mean weight on the position 4 after."),
+    *(Column(f"ahead_{n}", "FLOAT", f"Mean weight on the position {n} after.") for n in (2, 3, 4)),
     Column("distance", "FLOAT", "Mean signed distance attended over, dst - src."),
     Column("abs_distance", "FLOAT", "Mean absolute distance attended over."),
     Column("entropy", "FLOAT", "Mean entropy of the rows, in bits."),
@@ -217,19 +213,5 @@ PREDICTIONS = Table(
     ),
 )
 
-TABLES = (
-    PREDICTIONS,
-    NULL_SPACES,
-    RUNS,
-    SEQUENCES,
-    ALIGNMENTS,
-    SKIPPED,
-    WORDS,
-    HEADS,
-    ATTENTION,
-    FOCUS,
-    HEAD_MEASURES,
-    UNIFORM_MEASURES,
-    *RESULTS,
-)
+TABLES = (*(value for value in list(globals().values()) if isinstance(value, Table)), *RESULTS)
 VERSIONS = tuple(version for table in TABLES for version in table.versions)

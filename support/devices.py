@@ -2,7 +2,7 @@
 
 import torch
 
-from attnwh.support.errors import AttnwhError, first_line
+from attnwh.support.messages import AttnwhError, first_line
 
 
 def choose_device(name: str) -> torch.device:

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numba
 import torch
 
-from attnwh.support.errors import AttnwhError, first_line
+from attnwh.support.messages import AttnwhError, first_line
 from attnwh.support.settings import WorkerSettings
 
 Task = TypeVar("Task")

@@ -12,7 +12,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from attnwh.support.errors import AttnwhError
+import filelock
+
+from attnwh.support.messages import AttnwhError
 
 
 def unique_id() -> str:
@@ -81,3 +83,18 @@ def exchange(a: Path, b: Path) -> bool:
     if hasattr(libc, "renamex_np"):
         return bool(libc.renamex_np(os.fsencode(a), os.fsencode(b), swap) == 0)
     return False
+
+
+class Busy(AttnwhError):
+    """Another process holds a lock."""
+
+
+@contextmanager
+def lock(path: Path, busy: str | None = None) -> Iterator[None]:
+    """Hold a lock that ends with this process. Wait for it or, given a `busy` message, raise that."""
+    try:
+        held = filelock.FileLock(path).acquire(blocking=busy is None)
+    except filelock.Timeout:
+        raise Busy(busy) from None
+    with held:
+        yield

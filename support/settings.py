@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, ConfigDict
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
-from attnwh.support.errors import AttnwhError
+from attnwh.support.messages import AttnwhError
 
 T = TypeVar("T")
 CONFIG = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False, defer_build=True)

@@ -25,12 +25,12 @@ TRAINERS = {
     "tokenize": (
         tokenizer,
         "--lang en --emb_dim 16 --hidden_dim 32 --lr0 0.01 --dropout 0.05 --unit_dropout 0.05"
-        " --feat_unit_dropout 0.05 --batch_size 16 --steps 400 --eval_steps 400",
+        " --feat_unit_dropout 0.05 --batch_size 16 --steps 250 --eval_steps 250",
     ),
     "mwt": (mwt_expander, "--lang en --dict_only"),
-    "pos": (tagger, f"--lang en {NETWORK} --composite_deep_biaff_hidden_dim 8 --batch_size 25 --max_steps 200"),
+    "pos": (tagger, f"--lang en {NETWORK} --composite_deep_biaff_hidden_dim 8 --batch_size 25 --max_steps 60"),
     "lemma": (lemmatizer, "--dict_only"),
-    "depparse": (parser, f"--lang en {NETWORK} --no_checkpoint --batch_size 400 --max_steps 300"),
+    "depparse": (parser, f"--lang en {NETWORK} --no_checkpoint --batch_size 400 --max_steps 80"),
 }
 
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from attnwh.queries.session import Session
-from attnwh.support.aliases import Row
+from attnwh.support import Row
 
 METRICS = """
 SELECT

@@ -15,8 +15,8 @@ from attnwh.analysis.figures.gallery.charts import STYLE, Chart, Rows
 from attnwh.analysis.figures.gallery.definition import Definition, written_out
 from attnwh.analysis.figures.gallery.scope import Scope
 from attnwh.queries.formats import printable
-from attnwh.schema.folder import Folder
-from attnwh.support.errors import AttnwhError
+from attnwh.schema import Folder
+from attnwh.support import AttnwhError
 
 FORMATS = (".svg", ".png", ".pdf", ".html")
 
@@ -99,9 +99,8 @@ def build(definition: Definition, scope: Scope) -> Figure | None:
     if "$forms" in definition.sql:
         found = data["item" if "item" in data.column_names else "panel"].to_pylist()
         notes += [f"No data for the word {form!r}." for form in scope.settings.form if form not in found]
-    return Figure(
-        definition, written_out(*query), data, notes + refusals(definition, scope), scope.names, scope.session.folder
-    )
+    notes += refusals(definition, scope)
+    return Figure(definition, written_out(*query), data, notes, scope.names, scope.session.folder)
 
 
 def refusals(definition: Definition, scope: Scope) -> list[str]:

@@ -5,9 +5,7 @@ from attnwh.analysis.figures.gallery.scope import Scope
 from attnwh.analysis.figures.gallery.sections import FIGURES, SECTIONS
 from attnwh.analysis.figures.settings import PlotSettings
 from attnwh.queries.session import Session
-from attnwh.support.errors import AttnwhError, unknown
-
-__all__ = ["Figure", "listing", "plot"]
+from attnwh.support import AttnwhError, unknown
 
 
 def plot(session: Session, settings: PlotSettings) -> Figure | str:

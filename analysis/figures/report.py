@@ -15,17 +15,9 @@ def report(session: Session, settings: ReportSettings) -> Path:
     scope = Scope(session, settings)
     with session.folder.output(settings.output) as file:
         figures = {name: figure for name, definition in FIGURES.items() if (figure := build(definition, scope))}
-        data = {
-            "specs": {name: figure.spec() | {"title": ""} for name, figure in figures.items()},
-            "cards": [cards(session, run) for run in scope.runs],
-        }
-        page = pages.render(
-            "report.html",
-            runs=scope.runs,
-            sections=SECTIONS,
-            figures=figures,
-            refusals={name: refusals(definition, scope) for name, definition in FIGURES.items()},
-            data=data,
-        )
+        specs = {name: figure.spec() | {"title": ""} for name, figure in figures.items()}
+        data = {"specs": specs, "cards": [cards(session, run) for run in scope.runs]}
+        why = {name: refusals(definition, scope) for name, definition in FIGURES.items()}
+        page = pages.render("report.html", runs=scope.runs, sections=SECTIONS, figures=figures, refusals=why, data=data)
         file.write_text(page, encoding="utf-8")
     return settings.output

@@ -4,15 +4,7 @@ from pathlib import Path
 
 from pydantic import NonNegativeInt
 
-from attnwh.support.settings import (
-    File,
-    OnRun,
-    OptionalFile,
-    Settings,
-    Several,
-    argument,
-    option,
-)
+from attnwh.support.settings import File, OnRun, OptionalFile, Settings, Several, argument, option
 
 
 class ScopeSettings(Settings):

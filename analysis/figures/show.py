@@ -11,9 +11,8 @@ from attnwh.analysis.figures.settings import ShowSettings
 from attnwh.analysis.runs.weights import matrices
 from attnwh.queries.formats import printable
 from attnwh.queries.session import Session
-from attnwh.schema.heads import Head
-from attnwh.support.aliases import Row
-from attnwh.support.errors import AttnwhError
+from attnwh.schema import Head
+from attnwh.support import AttnwhError, Row
 
 PAGE_CELLS = 3_000_000  # 16 MB
 TERMINAL_ROWS = 60

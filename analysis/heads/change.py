@@ -5,16 +5,11 @@ import numpy as np
 from attnwh.analysis.heads import divergence, variability
 from attnwh.analysis.heads.settings import ChangeSettings
 from attnwh.analysis.heads.similarity import require_distributions
-from attnwh.analysis.runs import weights
-from attnwh.analysis.runs.means import Means, documents
-from attnwh.analysis.runs.summary import Summary, summary
+from attnwh.analysis.runs import Means, Summary, documents, summary, weights
 from attnwh.queries.session import Session
-from attnwh.schema.folder import Run
+from attnwh.schema import Run, storing
 from attnwh.schema.results import HEAD_CHANGE
-from attnwh.schema.storing import storing
-from attnwh.support.errors import AttnwhError
-from attnwh.support.progress import progress
-from attnwh.support.settings import recorded
+from attnwh.support import AttnwhError, progress
 
 FIRST_DIFFERENCE = """
     SELECT seq, idx, a.form AS ours, b.form AS theirs
@@ -36,31 +31,20 @@ def change(session: Session, settings: ChangeSettings) -> Summary:
             f"Runs {run.name!r} and {base.name!r} hold different heads. Ingest both with the same options."
         )
     kept = [base_heads.index(head) for head in heads]  # all of them, unless a mask removed some
-    with storing(session.folder, run, f"change.{base.name}", recorded(settings), [base]) as stage:
+    with storing(session.folder, run, f"change.{base.name}", settings, base) as part:
         means = Means(documents(session, run))
         pairs = zip(weights.cells(run, heads), weights.cells(base, base_heads), strict=True)
         for (seq, n, ours), (_, _, theirs) in progress("Comparing", run.sequences, "seq", iterable=pairs):
             means.add(seq, divergence.head_by_head(ours, theirs[kept], n))
         jsd, stderr, sequences = means.result()
         query = "SELECT entropy FROM head_stats WHERE run = ? ORDER BY layer, head"
-        after, before = (
-            np.array([session.table(query, [r.name])[0], variability.of_heads(session, r)]) for r in (run, base)
-        )
+        measured = ([session.table(query, [r.name])[0], variability.of_heads(session, r)] for r in (run, base))
+        after, before = map(np.array, measured)
         before = before[:, kept]
         per_cent = 100 * (after / np.where(before > 0, before, np.nan) - 1)
         layer, head = np.array(heads).T
-        with stage.part("all") as part:
-            part.write_columns(
-                HEAD_CHANGE,
-                base_run=base.name,
-                layer=layer,
-                head=head,
-                jsd=jsd,
-                stderr=stderr,
-                sequences=sequences,
-                entropy_change=per_cent[0],
-                variability_change=per_cent[1],
-            )
+        figures = {"jsd": jsd, "stderr": stderr, "entropy_change": per_cent[0], "variability_change": per_cent[1]}
+        part.write_columns(HEAD_CHANGE, base_run=base.name, layer=layer, head=head, sequences=sequences, **figures)
     title = f"Change from {base.name} by layer (JSD in bits, the others in per cent):"
     return summary(session, run.name, [HEAD_CHANGE], title, BY_LAYER, base=base.name)
 

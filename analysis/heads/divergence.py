@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from attnwh.support.aliases import Floats
+from attnwh.support import Floats
 from attnwh.support.kernels import compiled, plogp, prange, threaded
 
 BLOCK = 1024  # cells at a time: all heads' stay in cache, and a float32 sum stays exact enough

@@ -13,21 +13,15 @@ from sklearn.manifold import MDS
 
 from attnwh.analysis.heads import divergence
 from attnwh.analysis.heads.settings import SimilaritySettings
-from attnwh.analysis.runs import weights
-from attnwh.analysis.runs.means import Means, documents
-from attnwh.analysis.runs.summary import Summary, summary
+from attnwh.analysis.runs import Means, Summary, documents, summary, weights
 from attnwh.queries.session import Session
-from attnwh.schema.folder import Run
-from attnwh.schema.heads import Head
+from attnwh.schema import Head, Run, storing
 from attnwh.schema.results import HEAD_MAP, HEAD_SIMILARITY, LAYER_CLUSTERING
-from attnwh.schema.storing import storing
 from attnwh.schema.tables import SEQUENCES
-from attnwh.support.aliases import Floats
+from attnwh.support import AttnwhError, Floats, progress
 from attnwh.support.devices import choose_device
-from attnwh.support.errors import AttnwhError
 from attnwh.support.executor import Advance, execute
-from attnwh.support.progress import progress
-from attnwh.support.settings import WorkerSettings, recorded
+from attnwh.support.settings import WorkerSettings
 
 BY_LAYER = "SELECT layer, jsd, clustering_index FROM layer_clustering WHERE run = $run ORDER BY layer"
 
@@ -43,7 +37,7 @@ def similarity(session: Session, settings: SimilaritySettings, workers: WorkerSe
     heads = weights.whole_heads(session, run.name)
     if len(heads) < 3:
         raise AttnwhError(f"Run {run.name!r} has {len(heads)} heads, and a map needs three. Ingest more --heads.")
-    with storing(session.folder, run, "similarity", recorded(settings)) as stage, stage.part("all") as part:
+    with storing(session.folder, run, "similarity", settings) as part:
         means = Means(documents(session, run))
         shards = ((path, pq.ParquetFile(path).read(["seq"])[0].to_pylist()) for path in run.files(SEQUENCES))
         tasks = ((path, means.part(seqs)) for path, seqs in shards)
@@ -53,18 +47,10 @@ def similarity(session: Session, settings: SimilaritySettings, workers: WorkerSe
         (jsd, cosine), (jsd_stderr, cosine_stderr), _ = means.result()
         layer, head = np.array(heads).T
         g, h = np.nonzero(~np.eye(len(heads), dtype=bool))
-        part.write_columns(
-            HEAD_SIMILARITY,
-            layer=layer[g],
-            head=head[g],
-            other_layer=layer[h],
-            other_head=head[h],
-            jsd=jsd[g, h],
-            jsd_stderr=jsd_stderr[g, h],
-            sequences=run.sequences,
-            cosine=cosine[g, h],
-            cosine_stderr=cosine_stderr[g, h],
-        )
+        pairs = {"layer": layer[g], "head": head[g], "other_layer": layer[h], "other_head": head[h]}
+        figures = {"jsd": jsd, "jsd_stderr": jsd_stderr, "cosine": cosine, "cosine_stderr": cosine_stderr}
+        figures = {name: square[g, h] for name, square in figures.items()}
+        part.write_columns(HEAD_SIMILARITY, **pairs, **figures, sequences=run.sequences)
         points, stress = _scaled(jsd, settings.seed)
         part.write_columns(HEAD_MAP, layer=layer, head=head, x=points[:, 0], y=points[:, 1], stress=stress)
         layers = np.unique(layer[g][layer[g] == layer[h]])

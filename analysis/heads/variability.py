@@ -2,14 +2,12 @@
 
 import pyarrow as pa
 
-from attnwh.analysis.runs import weights
-from attnwh.analysis.runs.summary import Summary, summary
+from attnwh.analysis.runs import Summary, summary, weights
 from attnwh.queries.session import Session
-from attnwh.schema.folder import Run
+from attnwh.schema import Run, storing
 from attnwh.schema.results import HEAD_VARIABILITY
-from attnwh.schema.storing import storing
-from attnwh.support.progress import progress
-from attnwh.support.settings import OnRun, recorded
+from attnwh.support import progress
+from attnwh.support.settings import OnRun
 
 BY_LAYER = """
     SELECT layer, avg(variability) AS variability, avg(variability_norm) AS variability_norm, avg(uniform) AS uniform
@@ -18,7 +16,7 @@ BY_LAYER = """
 
 def variability(session: Session, settings: OnRun) -> Summary:
     run = session.folder.run(settings.run)
-    with storing(session.folder, run, "variability", recorded(settings)) as stage, stage.part("all") as part:
+    with storing(session.folder, run, "variability", settings) as part:
         part.write(HEAD_VARIABILITY, [_measure(session, run)])
     return summary(session, run.name, [HEAD_VARIABILITY], "Mean variability by layer:", BY_LAYER)
 

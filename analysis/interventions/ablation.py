@@ -11,17 +11,15 @@ from torch import Tensor
 
 from attnwh.analysis.interventions.settings import AblateSettings
 from attnwh.analysis.interventions.task import Task, Trial
-from attnwh.analysis.runs.settings import ReplaySettings
-from attnwh.analysis.runs.summary import Summary, summary
+from attnwh.analysis.runs import ReplaySettings, Summary, summary
 from attnwh.ingest.model.adapters import Adapter
 from attnwh.queries.session import Session
+from attnwh.schema import Part, storing_parts
 from attnwh.schema.heads import Head, head_names, parse_heads
-from attnwh.schema.part import Part
 from attnwh.schema.results import ABLATION_SEQUENCES
-from attnwh.schema.storing import storing
+from attnwh.support import progress
 from attnwh.support.executor import Advance, execute
-from attnwh.support.progress import progress
-from attnwh.support.settings import WorkerSettings, recorded
+from attnwh.support.settings import WorkerSettings
 
 PART = 128  # sequences between two points at which the work can be resumed
 FIGURES = "accuracy_change, loss_change, loss_ci_low, loss_ci_high, intact_accuracy, sequences"
@@ -33,14 +31,11 @@ def ablate(session: Session, settings: AblateSettings, replaying: ReplaySettings
     run = session.folder.run(settings.run)
     task = Task(session, run, settings, replaying)
     adapter = task.adapter
-    sets = (
-        [parse_heads(settings.heads, adapter.layers, adapter.heads)]
-        if settings.heads
-        else [[head] for head in adapter.active]
-    )
+    together = parse_heads(settings.heads, adapter.layers, adapter.heads) if settings.heads else None
+    sets = [together] if together else [[head] for head in adapter.active]
     name = f"ablation.{hashlib.sha256(head_names(sets[0]).encode()).hexdigest()[:12]}" if settings.heads else "ablation"
     seqs = list(task.docs)
-    with storing(session.folder, run, name, recorded(settings)) as stage:
+    with storing_parts(session.folder, run, name, settings) as stage:
         parts = [(stage.part(f"{at // PART:06d}"), seqs[at : at + PART]) for at in range(0, len(seqs), PART)]
         parts = [(part, chosen) for part, chosen in parts if not part.done]
         stand_ins = mean_outputs(task) if settings.method == "mean" else None

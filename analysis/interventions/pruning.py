@@ -9,18 +9,12 @@ from numpy.typing import NDArray
 
 from attnwh.analysis.interventions.settings import PruneSettings
 from attnwh.analysis.interventions.task import Task
-from attnwh.analysis.runs.means import Means
-from attnwh.analysis.runs.settings import ReplaySettings
-from attnwh.analysis.runs.summary import Summary, summary
+from attnwh.analysis.runs import Means, ReplaySettings, Summary, summary
 from attnwh.ingest.model import masks
 from attnwh.queries.session import Session
-from attnwh.schema.heads import Head
+from attnwh.schema import Head, storing
 from attnwh.schema.results import HEAD_IMPORTANCE, PRUNING_CURVE
-from attnwh.schema.storing import storing
-from attnwh.support.aliases import Row
-from attnwh.support.errors import AttnwhError
-from attnwh.support.progress import progress
-from attnwh.support.settings import recorded
+from attnwh.support import AttnwhError, Row, progress
 
 CURVE = """
     SELECT removed, share, max(accuracy) FILTER (ordering = 'importance') AS accuracy,
@@ -41,11 +35,7 @@ def prune(session: Session, settings: PruneSettings, replaying: ReplaySettings) 
         raise AttnwhError(f"Run {run.name!r} has one document, and importance and accuracy need one each. Ingest more.")
     counts = [*range(0, len(heads), step), len(heads)]
     saving = session.folder.output(settings.save_mask) if settings.save_mask else nullcontext()
-    with (
-        saving as mask,
-        storing(session.folder, run, "pruning", recorded(settings)) as stage,
-        stage.part("all") as part,
-    ):
+    with saving as mask, storing(session.folder, run, "pruning", settings) as part:
         intact = importance(task, ranking, [])
         order: list[Head] = []
         for count in progress("Ranking", len(counts) - 1, "step", iterable=counts[1:]):
@@ -57,15 +47,8 @@ def prune(session: Session, settings: PruneSettings, replaying: ReplaySettings) 
         curve = _curve(task, scoring, {"importance": [order], "random": shuffled}, counts)
         part.write_rows(PRUNING_CURVE, curve)
         layer, head = np.array(order).T
-        ranks = np.arange(len(order), 0, -1)
-        part.write_columns(
-            HEAD_IMPORTANCE,
-            layer=layer,
-            head=head,
-            importance=intact[layer - 1, head - 1],
-            rank=ranks,
-            sequences=len(ranking),
-        )
+        figures = {"importance": intact[layer - 1, head - 1], "rank": np.arange(len(order), 0, -1)}
+        part.write_columns(HEAD_IMPORTANCE, layer=layer, head=head, sequences=len(ranking), **figures)
         spare = _spare([row for row in curve if row["ordering"] == "importance"], settings.tolerance)
         if mask:
             removed = order[: spare if settings.remove is None else settings.remove]

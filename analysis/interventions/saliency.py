@@ -5,18 +5,13 @@ from itertools import islice
 import numpy as np
 import torch
 
-from attnwh.analysis.runs import replay
-from attnwh.analysis.runs.means import Means, documents
-from attnwh.analysis.runs.settings import Limited, ReplaySettings
-from attnwh.analysis.runs.summary import Summary, summary
+from attnwh.analysis.runs import Limited, Means, ReplaySettings, Summary, documents, replay, summary
 from attnwh.ingest.extract.scoring import masked
 from attnwh.ingest.model.tokenizer import Tokenizer
 from attnwh.queries.session import Session
+from attnwh.schema import storing
 from attnwh.schema.results import SALIENCY
-from attnwh.schema.storing import storing
-from attnwh.support.errors import AttnwhError
-from attnwh.support.progress import progress
-from attnwh.support.settings import recorded
+from attnwh.support import AttnwhError, progress
 
 TARGETS = ["sep", "cls", "period or comma", "other"]
 BY_LAYER = """
@@ -32,7 +27,7 @@ def saliency(session: Session, settings: Limited, replaying: ReplaySettings) -> 
     if model.task != "masked":
         raise AttnwhError(f"{model.name} has no masked-language-model head. Use a pretrained encoder such as bert.")
     docs = dict(islice(documents(session, run).items(), settings.limit))
-    with storing(session.folder, run, "saliency", recorded(settings)) as stage, stage.part("all") as part:
+    with storing(session.folder, run, "saliency", settings) as part:
         means = Means(docs)
         with progress("Differentiating", len(docs), "seq") as bar:
             for batch, shard in replay.replayed(run, model, replaying, docs):

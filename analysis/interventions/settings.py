@@ -2,12 +2,9 @@
 
 from typing import Literal
 
-from attnwh.analysis.runs.settings import Limited
+from attnwh.analysis.runs import Limited
 from attnwh.schema.heads import Choice
-from attnwh.support.settings import (
-    OptionalFile,
-    option,
-)
+from attnwh.support.settings import OptionalFile, option
 
 
 class AblateSettings(Limited):

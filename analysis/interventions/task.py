@@ -10,9 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from attnwh.analysis.runs import replay
-from attnwh.analysis.runs.means import documents
-from attnwh.analysis.runs.settings import Limited, ReplaySettings
+from attnwh.analysis.runs import Limited, ReplaySettings, documents, replay
 from attnwh.ingest.encode.batches import Batch
 from attnwh.ingest.extract import scoring
 from attnwh.ingest.extract.scoring import Targets
@@ -20,8 +18,8 @@ from attnwh.ingest.model.adapters import Adapter
 from attnwh.ingest.model.model import Model
 from attnwh.ingest.model.model_ref import ModelRef
 from attnwh.queries.session import Session
-from attnwh.schema.folder import Run
-from attnwh.support.errors import AttnwhError
+from attnwh.schema import Run
+from attnwh.support import AttnwhError
 
 
 @dataclass(frozen=True)

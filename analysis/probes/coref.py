@@ -3,15 +3,12 @@
 from collections.abc import Iterator
 
 from attnwh.analysis.probes.mentions import head_word, mentions
-from attnwh.analysis.runs.summary import Summary, summary
-from attnwh.analysis.runs.words import by_sequence
+from attnwh.analysis.runs import Summary, by_sequence, summary
 from attnwh.queries.session import Session
+from attnwh.schema import storing
 from attnwh.schema.results import ANAPHORS
-from attnwh.schema.storing import storing
-from attnwh.support.aliases import Row
-from attnwh.support.errors import AttnwhError
-from attnwh.support.progress import progress
-from attnwh.support.settings import OnRun, recorded
+from attnwh.support import AttnwhError, Row, progress
+from attnwh.support.settings import OnRun
 
 TYPES = {"PRON": "pronoun", "DET": "pronoun", "PROPN": "proper"}
 BEST = """
@@ -22,7 +19,7 @@ BEST = """
 
 def coref(session: Session, settings: OnRun) -> Summary:
     run = session.folder.run(settings.run)
-    with storing(session.folder, run, "coref", recorded(settings)) as stage, stage.part("all") as part:
+    with storing(session.folder, run, "coref", settings) as part:
         sequences = by_sequence(run, "form", "upos", "parent_word", "misc")
         sequences = progress("Finding mentions", run.sequences, "seq", iterable=sequences)
         if not (rows := [{"seq": seq} | row for seq, words in sequences for row in _anaphors(words)]):
@@ -35,10 +32,7 @@ def coref(session: Session, settings: OnRun) -> Summary:
 
 
 def _anaphors(words: list[Row]) -> Iterator[Row]:
-    """A sequence's mentions that have an antecedent.
-
-    Nested mentions of one entity that share a head word count once.
-    """
+    """The mentions that have an antecedent. Nested mentions of one entity that share a head word count once."""
     found = ((mention.entity, head_word(mention, words)) for mention in mentions([word["misc"] for word in words]))
     heads = {(word["idx"], entity): word for entity, word in found if word["idx"] is not None}
     for (idx, entity), word in sorted(heads.items()):

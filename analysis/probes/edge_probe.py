@@ -13,18 +13,12 @@ from torch import Tensor, nn
 from attnwh.analysis.probes import span_examples
 from attnwh.analysis.probes.settings import EdgeProbeSettings
 from attnwh.analysis.probes.span_examples import Example
-from attnwh.analysis.runs import replay, splits
-from attnwh.analysis.runs.settings import ReplaySettings
-from attnwh.analysis.runs.summary import Summary, summary
+from attnwh.analysis.runs import ReplaySettings, Summary, replay, splits, summary
 from attnwh.ingest.model.onednn import fast_products
 from attnwh.queries.session import Session
-from attnwh.schema.folder import Run
+from attnwh.schema import Run, storing
 from attnwh.schema.results import EDGE_PROBE
-from attnwh.schema.storing import storing
-from attnwh.support.aliases import Floats
-from attnwh.support.errors import AttnwhError
-from attnwh.support.progress import progress
-from attnwh.support.settings import recorded
+from attnwh.support import AttnwhError, Floats, progress
 
 HIDDEN, BATCH, EPOCHS, LEAST_STEPS = 128, 128, 12, 100
 BY_LAYER = """
@@ -45,48 +39,34 @@ def edge_probe(session: Session, settings: EdgeProbeSettings, replaying: ReplayS
     train = splits.split(session, run, False, bool(settings.test_run))
     test = splits.unseen(session, train, splits.split(session, held_out, True, bool(settings.test_run)))
     task = settings.task or "+".join(filter(None, (settings.span, settings.second_span)))
-    found = {
-        each.name: span_examples.examples(session, each, settings)
-        for each in {run.name: run, held_out.name: held_out}.values()
-    }
+    runs = {run.name: run, held_out.name: held_out}
+    found = {name: span_examples.examples(session, each, settings) for name, each in runs.items()}
     sides = [{seq: own for seq, own in found[side.run.name].items() if seq in side.docs} for side in (train, test)]
     known, wanted = ([example.label for own in side.values() for example in own] for side in sides)
     if len(set(known)) < 2 or not wanted:
         remedy = f"Ingest {NEEDS[task]}." if settings.task else "Give the spans, or their sequences, a label."
         raise AttnwhError(f"Run {run.name!r} has too few labelled examples of {task} to train and test on. {remedy}")
     name = f"edge-probe.{task if settings.task else task.encode().hex()[:64]}"
-    with storing(session.folder, run, name, recorded(settings), [held_out]) as stage, stage.part("all") as part:
-        x, test_x = (
-            _vectors(side.run, own, replaying, part.scratch / f"{n}.npy")
-            for n, (side, own) in enumerate(zip((train, test), sides, strict=True))
-        )
+    with storing(session.folder, run, name, settings, held_out) as part:
+        x = _vectors(train.run, sides[0], replaying, part.scratch / "train.npy")
+        test_x = _vectors(test.run, sides[1], replaying, part.scratch / "test.npy")
         names = np.array(sorted(set(known)))
         y = torch.from_numpy(np.searchsorted(names, known))
         chance = np.random.default_rng(settings.seed)
         shuffled, test_shuffled = y[chance.permutation(len(y))], list(chance.permutation(wanted))
         majority = _macro_f1(wanted, [Counter(known).most_common(1)[0][0]] * len(wanted))
+        same = {"task": task, "n": len(wanted), "n_train": len(known), "test_run": held_out.name}
         rows = []
         for layer in progress("Probing", len(x), "layer", iterable=range(len(x))):
             real, control = (names[_predict(x[layer], given, test_x[layer], settings.seed)] for given in (y, shuffled))
-            rows.append(
-                {
-                    "task": task,
-                    "layer": layer,
-                    "macro_f1": _macro_f1(wanted, list(real)),
-                    "accuracy": np.mean(real == wanted),
-                }
-                | {"control_f1": _macro_f1(test_shuffled, list(control)), "majority_f1": majority}
-                | {"n": len(wanted), "n_train": len(known), "test_run": held_out.name}
-            )
+            scores = {"macro_f1": _macro_f1(wanted, list(real)), "control_f1": _macro_f1(test_shuffled, list(control))}
+            rows.append(same | scores | {"layer": layer, "majority_f1": majority, "accuracy": np.mean(real == wanted)})
         part.write_rows(EDGE_PROBE, rows)
     return summary(session, run.name, [EDGE_PROBE], f"Macro F1 on held-out {task}:", BY_LAYER, task=task)
 
 
 def _vectors(run: Run, examples: dict[int, list[Example]], replaying: ReplaySettings, path: Path) -> Floats:
-    """The probe's inputs, on disk, as [layer, example, width].
-
-    A span is its words' mean; two come side by side with their product.
-    """
+    """The inputs, on disk: [layer, example, width]. A span is its words' mean; a pair is both, and their product."""
     ends = dict(zip(examples, np.cumsum([len(own) for own in examples.values()]).tolist(), strict=True))
     vectors = None
     for seq, found in replay.word_states(run, replay.model_of(run, replaying), replaying, examples):
@@ -99,10 +79,7 @@ def _vectors(run: Run, examples: dict[int, list[Example]], replaying: ReplaySett
 
 
 def _predict(train: Floats, labels: Tensor, test: Floats, seed: int) -> NDArray[np.int64]:
-    """Train the MLP, and give its labels for `test`.
-
-    Rare classes weigh more, since macro F1 counts all classes alike.
-    """
+    """Train the MLP and label `test`. Rare classes weigh more, since macro F1 counts all classes alike."""
     x, test_x = torch.from_numpy(train), torch.from_numpy(test)
     mean, deviation = x.mean(0), x.std(0) + 1e-6
     weights = 1 / labels.bincount().sqrt()

@@ -13,16 +13,12 @@ from sklearn.metrics import silhouette_score
 
 from attnwh.analysis.probes import span_examples
 from attnwh.analysis.probes.settings import LayersSettings
-from attnwh.analysis.runs import replay
-from attnwh.analysis.runs.settings import ReplaySettings
-from attnwh.analysis.runs.summary import Summary, summary
+from attnwh.analysis.runs import ReplaySettings, Summary, replay, summary
 from attnwh.ingest.corpus.records import ANSWER, FACT, OTHER_SENTENCE, PREDICTED_ANSWER, QUESTION
 from attnwh.queries.session import Session
+from attnwh.schema import storing
 from attnwh.schema.results import LAYER_POINTS, LAYER_SEQUENCES
-from attnwh.schema.storing import storing
-from attnwh.support.aliases import Floats, Row
-from attnwh.support.errors import AttnwhError, note
-from attnwh.support.settings import recorded
+from attnwh.support import AttnwhError, Floats, Row, note
 
 ROLES = (ANSWER, PREDICTED_ANSWER, QUESTION, FACT)  # a word with several has the first
 DRAWN, MOST_CLUSTERS = 3, 8
@@ -48,7 +44,7 @@ def layers(session: Session, settings: LayersSettings, replaying: ReplaySettings
     questions, model = set(islice(asking, settings.limit)), replay.model_of(run, replaying)
     if questions and model.task != "qa":
         note(f"{model.name} has no question-answering head, so no word has the role of predicted answer.")
-    with storing(session.folder, run, "layers", recorded(settings)) as stage, stage.part("all") as part:
+    with storing(session.folder, run, "layers", settings) as part:
         points: list[Row] = []
         figures: list[Row] = []
         seqs = questions.union(drawn)
@@ -73,15 +69,8 @@ def _points(states: Floats, idx: list[int], spans: list[Row], settings: LayersSe
     for layer, vectors in enumerate(states[:, idx]):
         plane = PCA(2, svd_solver="full").fit_transform(vectors.astype(float))
         previous = plane = plane if previous is None else plane @ orthogonal_procrustes(plane, previous)[0]
-        for at, (x, y), cluster in zip(idx, plane, _clusters(plane, settings), strict=True):
-            yield {
-                "layer": layer,
-                "idx": at,
-                "x": x,
-                "y": y,
-                "cluster": int(cluster) + 1,
-                "role": roles.get(at, "other"),
-            }
+        for at, (x, y), cluster in zip(idx, plane, _clusters(plane, settings).tolist(), strict=True):
+            yield {"layer": layer, "idx": at, "x": x, "y": y, "cluster": cluster + 1, "role": roles.get(at, "other")}
 
 
 def _clusters(plane: NDArray[Any], settings: LayersSettings) -> NDArray[Any]:
@@ -92,10 +81,7 @@ def _clusters(plane: NDArray[Any], settings: LayersSettings) -> NDArray[Any]:
 
 
 def _figures(states: Floats, idx: list[int], spans: list[Row]) -> Iterator[Row]:
-    """A question's rows of `layer_sequences`.
-
-    States are centred first: all of a layer's point much the same way, which would swamp every cosine.
-    """
+    """A question's rows of `layer_sequences`. States are centred, or their common direction would swamp a cosine."""
     centred = states - states[:, idx].mean(1, keepdims=True)
 
     def means(name: str) -> list[Floats]:

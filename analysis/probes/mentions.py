@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from attnwh.support.errors import AttnwhError
+from attnwh.support import AttnwhError
 
 BRACKET = re.compile(r"\((?P<opens>[^()-]+)[^()]*(?P<single>\))?|(?P<closes>[^()]+)\)")
 
@@ -18,10 +18,7 @@ class Mention:
 
 
 def mentions(miscs: list[str | None]) -> list[Mention]:
-    """A sequence's mentions, in order of their first words.
-
-    One that a window's edge cuts is left out; of a broken one, part 1 counts.
-    """
+    """The mentions, by first word. One that a window's edge cuts is left out; of a broken one, part 1 counts."""
     found, opened = [], defaultdict[str, list[int]](list)
     for at, misc in enumerate(miscs):
         entity = next((field[7:] for field in (misc or "").split("|") if field.startswith("Entity=")), "")

@@ -2,14 +2,9 @@
 
 from typing import Any, Literal
 
-from attnwh.analysis.runs.settings import Limited
-from attnwh.support.errors import AttnwhError
-from attnwh.support.settings import (
-    OnRun,
-    Seeded,
-    Several,
-    option,
-)
+from attnwh.analysis.runs import Limited
+from attnwh.support import AttnwhError
+from attnwh.support.settings import OnRun, Seeded, Several, option
 
 
 class ProbeSettings(OnRun, Seeded):

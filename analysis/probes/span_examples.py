@@ -8,11 +8,11 @@ from itertools import product
 
 from attnwh.analysis.probes.mentions import mentions
 from attnwh.analysis.probes.settings import EdgeProbeSettings
-from attnwh.analysis.runs.words import by_sequence
+from attnwh.analysis.runs import by_sequence
 from attnwh.ingest.corpus.records import FACT, OTHER_SENTENCE, QUESTION
 from attnwh.queries.session import Session
-from attnwh.schema.folder import Run
-from attnwh.support.aliases import Row
+from attnwh.schema import Run
+from attnwh.support import Row
 
 NAMED = {"entities": ("entity", None), "relations": ("e1", "e2")}
 
@@ -71,10 +71,8 @@ def _coreference(words: list[Row], chance: random.Random) -> list[Example]:
     """Pair each mention with one earlier mention of its entity and one of another, both at random."""
     found, every = [], mentions([word["misc"] for word in words])
     for mention in every:
-        sides = [
-            [m for m in every if m.last < mention.first and (m.entity == mention.entity) == same]
-            for same in (True, False)
-        ]
+        earlier = [m for m in every if m.last < mention.first]
+        sides = [[m for m in earlier if (m.entity == mention.entity) == same] for same in (True, False)]
         for label, side in zip(("same", "different"), sides, strict=True) if all(sides) else ():
             found.append(
                 Example(tuple(_positions(words[m.first : m.last + 1]) for m in (chance.choice(side), mention)), label)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from attnwh.queries.session import Session
-from attnwh.schema.folder import Run
+from attnwh.schema import Run
 
 
 def documents(session: Session, run: Run) -> dict[int, int]:
@@ -19,10 +19,7 @@ def documents(session: Session, run: Run) -> dict[int, int]:
 
 
 class Means:
-    """Accumulates sum(x) / sum(m), cell by cell.
-
-    `add` each sequence once; a document is held only until its last has come.
-    """
+    """Accumulates sum(x) / sum(m), cell by cell. `add` each sequence once. Only unfinished documents are held."""
 
     def __init__(self, docs: dict[int, int], sizes: Mapping[int, int] | None = None) -> None:
         self._docs, self._sizes = docs, sizes or Counter(docs.values())

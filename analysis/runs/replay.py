@@ -11,11 +11,8 @@ from attnwh.ingest.extract.pooling import Pooling
 from attnwh.ingest.model import checkpoints
 from attnwh.ingest.model.model import Model
 from attnwh.ingest.model.settings import LoadSettings, ModelSettings
-from attnwh.schema import tables
-from attnwh.schema.folder import Run
-from attnwh.support.aliases import Floats
-from attnwh.support.errors import AttnwhError
-from attnwh.support.progress import progress
+from attnwh.schema import Run, tables
+from attnwh.support import AttnwhError, Floats, progress
 
 Inputs = dict[int, Alignment]
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from attnwh.analysis.runs.means import documents
 from attnwh.queries.session import Session
-from attnwh.schema.folder import Run
-from attnwh.support.errors import AttnwhError, note
+from attnwh.schema import Run
+from attnwh.support import AttnwhError, note
 
 FOLDS = 5
 # The test sequences whose text, or whose document of the same corpus, is trained on.

@@ -12,11 +12,8 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from attnwh.queries.session import Session
-from attnwh.schema import tables
-from attnwh.schema.folder import Run
-from attnwh.schema.heads import Head
-from attnwh.support.aliases import Floats
-from attnwh.support.errors import AttnwhError
+from attnwh.schema import Head, Run, tables
+from attnwh.support import AttnwhError, Floats
 
 
 def whole_heads(session: Session, run: str) -> list[Head]:
@@ -67,18 +64,12 @@ def square(weights: Floats, n: int) -> Floats:
 
 
 def _blocks(paths: list[Path], counts: list[int]) -> Iterator[Floats]:
-    """A shard's weights as [head, cell], a row group at a time.
-
-    Every head has the same cells in as many row groups, so the keys need not be read.
-    """
+    """A shard's [head, cell], a row group at a time. All heads have the same cells, so the keys need not be read."""
     with ExitStack() as stack:
         files = [stack.enter_context(pq.ParquetFile(path, pre_buffer=False)) for path in paths]
         groups = files[0].num_row_groups // counts[0]
         for group in range(groups):
+            places = ((file, head * groups + group) for file, n in zip(files, counts, strict=True) for head in range(n))
             yield np.stack(
-                [
-                    file.read_row_group(head * groups + group, ["weight"], use_threads=False)[0].to_numpy()
-                    for file, count in zip(files, counts, strict=True)
-                    for head in range(count)
-                ]
+                [file.read_row_group(at, ["weight"], use_threads=False)[0].to_numpy() for file, at in places]
             )

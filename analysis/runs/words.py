@@ -3,10 +3,8 @@
 from collections.abc import Iterator
 from itertools import groupby
 
-from attnwh.schema import tables
-from attnwh.schema.folder import Run
-from attnwh.support.aliases import Row
-from attnwh.support.errors import AttnwhError
+from attnwh.schema import Run, tables
+from attnwh.support import AttnwhError, Row
 
 
 def by_sequence(run: Run, *columns: str) -> Iterator[tuple[int, list[Row]]]:

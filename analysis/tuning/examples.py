@@ -7,14 +7,14 @@ from typing import Any
 
 from attnwh.analysis.tuning.feeds import PostFilter
 from attnwh.analysis.tuning.settings import FinetuneSettings
+from attnwh.ingest.corpus import Skip
 from attnwh.ingest.corpus.prepare import prepare
-from attnwh.ingest.corpus.records import Skip
 from attnwh.ingest.corpus.settings import CorpusSettings
 from attnwh.ingest.encode.encoding import Encoded, encode
 from attnwh.ingest.encode.settings import EncodeSettings
 from attnwh.ingest.extract import answers
 from attnwh.ingest.model.model import Model
-from attnwh.support.errors import AttnwhError
+from attnwh.support import AttnwhError
 
 
 @dataclass

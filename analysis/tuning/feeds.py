@@ -5,14 +5,13 @@ from dataclasses import replace
 import torch
 
 from attnwh.analysis.tuning.settings import FilterSettings
-from attnwh.ingest.corpus import annotation
-from attnwh.ingest.corpus.records import Record
+from attnwh.ingest.corpus import Record, annotation
 from attnwh.ingest.encode.batches import batches
 from attnwh.ingest.encode.encoding import encode
 from attnwh.ingest.encode.settings import EncodeSettings
 from attnwh.ingest.model import checkpoints
 from attnwh.ingest.model.settings import LoadSettings, ModelSettings
-from attnwh.support.errors import AttnwhError
+from attnwh.support import AttnwhError
 
 
 class PostFilter:

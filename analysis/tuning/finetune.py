@@ -5,8 +5,6 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from attnwh.analysis.tuning import examples, goals, training
 from attnwh.analysis.tuning.feeds import PostFilter
 from attnwh.analysis.tuning.settings import FilterSettings, FinetuneSettings
@@ -15,8 +13,7 @@ from attnwh.ingest.encode.encoding import Encoded
 from attnwh.ingest.model import checkpoints
 from attnwh.ingest.model.load_messages import quiet
 from attnwh.ingest.model.settings import LoadSettings, ModelSettings
-from attnwh.support import files
-from attnwh.support.errors import AttnwhError, note
+from attnwh.support import AttnwhError, files, note
 from attnwh.support.settings import recorded
 
 RECORD = "finetune.json"
@@ -54,7 +51,7 @@ def finetune(
     work = output.with_name(f"{output.name}.unfinished")
     work.mkdir(parents=True, exist_ok=True)
     try:
-        with filelock.FileLock(work / "lock", blocking=False):
+        with files.lock(work / "lock", f"Another attnwh is training into {output}. Wait for it."):
             if _is_wanted(output, work, identity, settings.replace):
                 files.write_json(work / RECORD, {"identity": identity})
                 network = checkpoints.with_new_head(model, goal.task, **goal.config)
@@ -63,14 +60,11 @@ def finetune(
                 with quiet():
                     network.save_pretrained(work / "done")
                 base.tokenizer.original.save_pretrained(work / "done")
-                files.write_json(
-                    work / "done" / RECORD, {"identity": identity, "base": base.name, "accuracy": accuracy}
-                )
+                record = {"identity": identity, "base": base.name, "accuracy": accuracy}
+                files.write_json(work / "done" / RECORD, record)
                 files.remove(work / "old")
                 files.publish(work / "done", output, aside=work / "old")
                 (work / RECORD).unlink()
-    except filelock.Timeout:
-        raise AttnwhError(f"Another attnwh is training into {output}. Wait for it.") from None
     finally:
         if not (work / RECORD).exists():
             files.remove(work)

@@ -12,7 +12,7 @@ from attnwh.analysis.tuning.examples import Examples
 from attnwh.ingest.encode.encoding import Encoded
 from attnwh.ingest.extract import answers
 from attnwh.ingest.extract.predictions import Answers, Classes
-from attnwh.support.errors import AttnwhError
+from attnwh.support import AttnwhError
 
 
 @dataclass(frozen=True)

@@ -3,15 +3,7 @@
 from typing import Any, Literal
 
 from attnwh.ingest.encode.settings import InputSizes
-from attnwh.support.settings import (
-    File,
-    OnDevice,
-    OptionalFile,
-    Seeded,
-    Settings,
-    argument,
-    option,
-)
+from attnwh.support.settings import File, OnDevice, OptionalFile, Seeded, Settings, argument, option
 
 
 class FinetuneSettings(Seeded, OnDevice, InputSizes):

@@ -16,9 +16,8 @@ from attnwh.ingest.encode.batches import batches, pad
 from attnwh.ingest.model.adapters import family_of
 from attnwh.ingest.model.load_messages import quiet
 from attnwh.ingest.model.onednn import fast_products
+from attnwh.support import AttnwhError, note, progress
 from attnwh.support.devices import choose_device
-from attnwh.support.errors import AttnwhError, note
-from attnwh.support.progress import progress
 
 WARMUP, DECAY = 0.1, 0.01
 POOL = 50  # batches that are sorted by length together

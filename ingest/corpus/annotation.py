@@ -1,14 +1,14 @@
 """Giving words, and what an annotator knows of them, to records that came without."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 
 import regex
+from more_itertools import constrained_batches
 
 from attnwh.ingest.corpus.annotators import unicode
 from attnwh.ingest.corpus.records import Range, Record, Text, Word
 from attnwh.ingest.corpus.settings import AnnotatorSettings
-from attnwh.support.errors import AttnwhError
+from attnwh.support import AttnwhError
 
 Annotator = Callable[[list[Text]], list[list[Word]]]
 BATCH_CHARACTERS = 50_000
@@ -28,11 +28,8 @@ def create(name: str, settings: AnnotatorSettings) -> Annotator:
 
 
 def annotate(records: Iterable[Record], annotator: Annotator) -> Iterator[Record]:
-    """Give words to the records that have none.
-
-    Each segment is annotated alone, so that no sentence or arc crosses from one to the other.
-    """
-    for batch in _batches(records):
+    """Give words to the records that have none, a segment at a time, so that no sentence or arc crosses segments."""
+    for batch in constrained_batches(records, BATCH_CHARACTERS, BATCH_RECORDS, lambda r: len(r.text), strict=False):
         bare = [record for record in batch if record.words is None and not record.skip]
         found = iter(annotator([text for record in bare for text in texts(record)]) if bare else [])
         for record in bare:
@@ -51,23 +48,11 @@ def texts(record: Record) -> list[Text]:
 def extend(words: list[Word], more: list[Word], offset: int) -> None:
     """Append words whose text now starts at `offset`, renumbering their sentences and parents."""
     before, sentences = len(words), words[-1].sentence + 1 if words else 0
-    words += [
-        replace(
-            word,
-            start=word.start + offset,
-            end=word.end + offset,
-            sentence=word.sentence + sentences,
-            parent=word.parent and word.parent + before,
-        )
-        for word in more
-    ]
+    words += [word.moved(offset, sentences, word.parent and word.parent + before) for word in more]
 
 
 def kept(text: str, patterns: list[str]) -> list[Range]:
-    """Where the patterns of --keep match, in order.
-
-    Of two matches that overlap, the earlier or else the longer stays.
-    """
+    """Where the patterns of --keep match, in order. Of two that overlap, the earlier or else the longer stays."""
     ranges: list[Range] = []
     matches = (match.span() for pattern in patterns for match in _compiled(pattern).finditer(text))
     for start, end in sorted(matches, key=lambda span: (span[0], -span[1])):
@@ -81,14 +66,3 @@ def _compiled(pattern: str) -> regex.Pattern:
         return regex.compile(pattern)
     except regex.error as error:
         raise AttnwhError(f"--keep {pattern} is not a regular expression ({error}).") from None
-
-
-def _batches(records: Iterable[Record]) -> Iterator[list[Record]]:
-    batch, size = [], 0
-    for record in records:
-        batch.append(record)
-        size += len(record.text)
-        if size >= BATCH_CHARACTERS or len(batch) == BATCH_RECORDS:
-            yield batch
-            batch, size = [], 0
-    yield batch

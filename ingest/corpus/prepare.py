@@ -16,8 +16,7 @@ from attnwh.ingest.corpus.formats.tables import fields
 from attnwh.ingest.corpus.formats.values import as_name, key, take
 from attnwh.ingest.corpus.records import Record
 from attnwh.ingest.corpus.settings import AnnotatorSettings, CorpusSettings, ReadSettings, SelectSettings
-from attnwh.support.errors import AttnwhError, note
-from attnwh.support.progress import progress
+from attnwh.support import AttnwhError, note, progress
 from attnwh.support.settings import flag
 
 MAX_TEXT = 10_000_000  # characters in one sequence

@@ -6,51 +6,49 @@ import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Protocol
+from typing import Any, NamedTuple
 
 from attnwh.ingest.corpus.formats.annotated import conllu, iob2, semeval
 from attnwh.ingest.corpus.formats.prose import labelled, pan, text, wikiextractor
 from attnwh.ingest.corpus.formats.questions import babi, hotpotqa, squad
 from attnwh.ingest.corpus.formats.source import Source
 from attnwh.ingest.corpus.formats.tables import csv, json, memory, parquet, xlsx
-from attnwh.ingest.corpus.formats.tables.fields import NamedFields
+from attnwh.ingest.corpus.formats.tables.fields import NamedFields, records
 from attnwh.ingest.corpus.records import Record
 from attnwh.ingest.corpus.settings import ReadSettings
-from attnwh.support.errors import AttnwhError, note
+from attnwh.support import AttnwhError, note
 
 DEMO = Path(__file__).with_name("demo.conllu")
 NOT_CORPUS = re.compile(r"(.*[_-])?(readme|licen[cs]e|copying)\b.*|source\.txt|thumbs\.db|desktop\.ini", re.IGNORECASE)
 
 
-class Reader(Protocol):
-    """What each format's module has."""
+class Format(NamedTuple):
+    """How to tell a format, and how to read it."""
 
-    @property
-    def SUFFIXES(self) -> tuple[str, ...]: ...
-    def recognises(self, source: Source) -> bool: ...
-    def read(self, source: Source, settings: ReadSettings) -> Iterator[Record]: ...
+    suffixes: tuple[str, ...]
+    recognises: Callable[[Source], bool]
+    read: Callable[[Source, ReadSettings], Iterator[Any]]
+    has_fields: bool = False  # `read` then gives rows of named fields, and otherwise records
 
 
 # In the order in which they are tried: binary formats first, then the particular before the general.
-READERS: dict[str, Reader] = {
-    "parquet": parquet,
-    "xlsx": xlsx,
-    "pan": pan,
-    "wikiextractor": wikiextractor,
-    "iob2": iob2,
-    "conllu": conllu,
-    "squad": squad,
-    "hotpotqa": hotpotqa,
-    "babi": babi,
-    "semeval": semeval,
-    "json": json,
-    "jsonl": json,
-    "csv": csv,
-    "tsv": csv,
-    "labelled": labelled,
-    "text": text,
+FORMATS = {
+    "parquet": Format((".parquet", ".pq"), parquet.recognises, parquet.rows, has_fields=True),
+    "xlsx": Format((".xlsx", ".xlsm"), xlsx.recognises, xlsx.rows, has_fields=True),
+    "pan": Format((".xml",), lambda source: False, pan.read),
+    "wikiextractor": Format((), wikiextractor.recognises, wikiextractor.read),
+    "iob2": Format((".iob2",), iob2.recognises, iob2.read),
+    "conllu": Format((".conllu", ".conll", ".conllx"), conllu.recognises, conllu.read),
+    "squad": Format((), squad.recognises, squad.read),
+    "hotpotqa": Format((), hotpotqa.recognises, hotpotqa.read),
+    "babi": Format((), babi.recognises, babi.read),
+    "semeval": Format((), semeval.recognises, semeval.read),
+    **dict.fromkeys(("json", "jsonl"), Format((".json", ".jsonl", ".ndjson"), json.recognises, json.rows, True)),
+    **dict.fromkeys(("csv", "tsv"), Format((".csv", ".tsv", ".tab"), csv.recognises, csv.rows, True)),
+    "labelled": Format((), labelled.recognises, labelled.read),
+    "text": Format((), text.recognises, text.read),
 }
 
 
@@ -73,13 +71,15 @@ def rows(path: Path, settings: ReadSettings) -> Iterator[NamedFields]:
     if not path.is_file():
         raise AttnwhError(f"There is no file named {str(path)!r}.")
     source = Source(path, str(path), settings.encoding)
-    if (read_rows := getattr(READERS[format_of(source, settings)], "rows", None)) is None:
+    if not (format := FORMATS[format_of(source, settings)]).has_fields:
         raise source.error(None, "expected rows with named fields. Give JSON Lines, CSV, TSV, Parquet or xlsx.")
-    yield from read_rows(source, settings)
+    return format.read(source, settings)
 
 
 def _read(source: Source, settings: ReadSettings) -> Iterator[Record]:
-    for number, record in enumerate(READERS[format_of(source, settings)].read(source, settings)):
+    format = FORMATS[format_of(source, settings)]
+    found = format.read(source, settings)
+    for number, record in enumerate(records(found, settings) if format.has_fields else found):
         record.doc = source.document if record.doc is None else record.doc
         record.continues &= number > 0
         yield record
@@ -87,11 +87,10 @@ def _read(source: Source, settings: ReadSettings) -> Iterator[Record]:
 
 def format_of(source: Source, settings: ReadSettings) -> str:
     """A file's format: the first whose ending it has, or that recognises its content."""
-    if settings.input_format:
-        return settings.input_format
-    return next(
-        name for name, reader in READERS.items() if source.suffix in reader.SUFFIXES or reader.recognises(source)
+    fitting = (
+        name for name, format in FORMATS.items() if source.suffix in format.suffixes or format.recognises(source)
     )
+    return settings.input_format or next(fitting)
 
 
 def _sources(corpus: str | os.PathLike[str], settings: ReadSettings) -> list[Source]:
@@ -117,7 +116,7 @@ def _sources(corpus: str | os.PathLike[str], settings: ReadSettings) -> list[Sou
 
 def _corpus_of(folder: Path, sources: list[Source], settings: ReadSettings) -> list[Source]:
     """A folder's files, less the notes that lie beside a corpus."""
-    if any(source.suffix in pan.SUFFIXES for source in sources):
+    if any(source.suffix in FORMATS["pan"].suffixes for source in sources):
         sources = [source for source in sources if source.path.name != pan.TRUTH]
     kept = [(s, format_of(s, settings)) for s in sources if not NOT_CORPUS.fullmatch(s.path.name)]
     formats = sorted({name for _, name in kept})

@@ -1,7 +1,7 @@
 """What a reader gives: text with whatever is known about it, the same for every model."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 Range = tuple[int, int]
@@ -27,6 +27,11 @@ class Word:
     deprel: str | None = None
     parent: int | None = None  # the parent's number in the sequence, from 1; 0 for a root
     misc: str | None = None
+
+    def moved(self, by: int, sentences: int, parent: int | None) -> "Word":
+        """This word in another text, where it stands `by` characters and some `sentences` further on."""
+        start, end = self.start + by, self.end + by
+        return replace(self, start=start, end=end, sentence=self.sentence + sentences, parent=parent)
 
 
 @dataclass(slots=True)

@@ -10,7 +10,7 @@ from typing import Any
 from attnwh.ingest.corpus import annotation
 from attnwh.ingest.corpus.records import Record, Word
 from attnwh.ingest.corpus.settings import SelectSettings
-from attnwh.support.errors import AttnwhError
+from attnwh.support import AttnwhError
 
 LINE, PARAGRAPH = re.compile(r"\S(?:.*\S)?"), re.compile(r"\S(?:.*\S)?(?:[^\S\n]*\n[^\S\n]*\S(?:.*\S)?)*")
 
@@ -21,31 +21,16 @@ def cut(record: Record, start: int, end: int, words: list[Word] | None = None) -
         raise AttnwhError(f"{record.origin}: a pair or a chat cannot be cut up. Leave out --unit and --window.")
     inside = (span for span in record.spans if span.start < end and start < span.end)
     spans = [replace(span, start=max(span.start, start) - start, end=min(span.end, end) - start) for span in inside]
-    return replace(
-        record,
-        text=record.text[start:end],
-        words=words,
-        spans=spans,
-        meta=dict(record.meta),
-        continues=False,
-        cut_from=record.origin,
-    )
+    piece = replace(record, text=record.text[start:end], words=words, spans=spans, meta=dict(record.meta))
+    return replace(piece, continues=False, cut_from=record.origin)
 
 
 def cut_words(record: Record, first: int, last: int) -> Record:
     """A record of words `first` to `last`, exclusive, from 0. A word whose parent is cut off has none."""
     words = (record.words or [])[first:last]
     start, sentence = words[0].start, words[0].sentence
-    moved = [
-        replace(
-            word,
-            start=word.start - start,
-            end=word.end - start,
-            sentence=word.sentence - sentence,
-            parent=word.parent and (word.parent - first if first < word.parent <= last else None),
-        )
-        for word in words
-    ]
+    parents = (w.parent and (w.parent - first if first < w.parent <= last else None) for w in words)
+    moved = [word.moved(-start, -sentence, parent) for word, parent in zip(words, parents, strict=True)]
     return cut(record, start, words[-1].end, moved)
 
 
@@ -138,10 +123,7 @@ def in_pairs(records: Iterable[Record]) -> Iterator[Record]:
 
 
 def within_bounds(records: Iterable[Record], settings: SelectSettings) -> Iterator[Record]:
-    """Mark as skipped what is too short or too long.
-
-    Text that is not annotated yet is counted by Unicode's rules, so that only what stays is annotated.
-    """
+    """Skip what is too short or long. Plain text is counted by Unicode's rules, so only what stays is annotated."""
     for record in records:
         if (settings.min_words or settings.max_words) and not record.skip:
             count = len(record.words or []) or sum(map(len, annotation.split_only(annotation.texts(record))))

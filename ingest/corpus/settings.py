@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from attnwh.support.errors import AttnwhError
+from attnwh.support import AttnwhError
 from attnwh.support.settings import LARGEST, OnDevice, OptionalFile, Seeded, Settings, Several, option
 
 InputFormat = Literal[

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 
 from attnwh.ingest.corpus.records import ModelText, Range, Record
 from attnwh.ingest.model.tokenizer import Token
-from attnwh.support.aliases import Row
+from attnwh.support import Row
+
+UNPLACED: Row = {"idx": None, "special": None, "parent": None, "tokens": 0, "generated": False}  # a row of `words`
+ANNOTATIONS = ("form", "sentence", "lemma", "upos", "xpos", "feats", "deprel", "misc")  # that it takes from its word
 
 
 @dataclass(frozen=True)
@@ -48,10 +51,7 @@ def align(record: Record, fed: ModelText, tokens: list[Token]) -> tuple[Alignmen
 
 
 def align_tokens(record: Record, fed: ModelText, tokens: list[Token]) -> tuple[Alignment, list[Row]]:
-    """The alignment in which each token is a position, and its rows of `words`.
-
-    A token has the annotations of the word that it overlaps most.
-    """
+    """The alignment in which each token is a position, and its rows, each with the word that it overlaps most."""
     words, rows = _word_rows(record), []
     reached: set[int] = set()
     for idx, (token, shares) in enumerate(zip(tokens, _shares(tokens, fed.ranges, fed.parts), strict=True)):
@@ -88,43 +88,18 @@ def _shares(tokens: list[Token], ranges: list[Range], parts: list[Range]) -> lis
 
 
 def _word_rows(record: Record) -> list[Row]:
-    starts = [start for start, _ in record.parts]
-    return [
-        {
-            "idx": None,
-            "word": number,
-            "form": word.form,
-            "special": None,
-            "char_start": word.start,
-            "char_end": word.end,
-            "segment": (segment := bisect_right(starts, word.start) - 1),
-            "role": record.roles[segment] if record.roles else None,
-            "turn": segment if record.roles else None,
-            "generated": False,
-            "sentence": word.sentence,
-            "lemma": word.lemma,
-            "upos": word.upos,
-            "xpos": word.xpos,
-            "feats": word.feats,
-            "deprel": word.deprel,
-            "parent": None,
-            "parent_word": word.parent,
-            "misc": word.misc,
-            "tokens": 0,
-        }
-        for number, word in enumerate(record.words or [], 1)
-    ]
+    starts, rows = [start for start, _ in record.parts], []
+    for number, word in enumerate(record.words or [], 1):
+        segment = bisect_right(starts, word.start) - 1
+        row = {"word": number, "char_start": word.start, "char_end": word.end, "parent_word": word.parent}
+        turn = {"role": record.roles[segment], "turn": segment} if record.roles else {}
+        rows.append(UNPLACED | row | turn | {"segment": segment} | {name: getattr(word, name) for name in ANNOTATIONS})
+    return rows
 
 
 def _special_row(token: Token, idx: int) -> Row:
-    return {
-        "idx": idx,
-        "form": token.form,
-        "special": token.special,
-        "parent": None,
-        "tokens": 1,
-        "generated": token.generated,
-    }
+    row = {"idx": idx, "form": token.form, "special": token.special, "generated": token.generated}
+    return UNPLACED | row | {"tokens": 1}
 
 
 def _alignment(tokens: list[Token], cells: list[tuple[int, int, int]]) -> Alignment:

@@ -20,10 +20,7 @@ class Batch:
 
 
 def batches(adapter: Adapter, inputs: Mapping[int, Alignment], budget: int | None = None) -> Iterator[Batch]:
-    """Batches of at most `budget` tokens, padding included.
-
-    The longest come first, so a lack of memory shows at once.
-    """
+    """Batches of at most `budget` tokens, padding included. The longest come first, so lack of memory shows early."""
     budget = budget or (CPU_TOKENS if adapter.device.type == "cpu" else GPU_TOKENS)
     order = sorted(inputs, key=lambda seq: (-len(inputs[seq].token_ids), seq))
     at = 0

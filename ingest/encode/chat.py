@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from attnwh.ingest.corpus.records import ModelText, Range, Record, Skip
 from attnwh.ingest.model.tokenizer import Token, Tokenizer
-from attnwh.support.errors import AttnwhError, first_line
+from attnwh.support import AttnwhError, first_line
 
 PLACEHOLDER = "\ue000content\ue001"
 

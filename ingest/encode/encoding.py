@@ -11,8 +11,7 @@ from attnwh.ingest.encode.settings import EncodeSettings
 from attnwh.ingest.model import generate
 from attnwh.ingest.model.model import Model
 from attnwh.ingest.model.tokenizer import Frame, Token
-from attnwh.support.aliases import Row
-from attnwh.support.errors import AttnwhError
+from attnwh.support import AttnwhError, Row
 
 
 @dataclass(frozen=True)

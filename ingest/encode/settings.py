@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from attnwh.support.errors import AttnwhError
+from attnwh.support import AttnwhError
 from attnwh.support.settings import Settings, option
 
 MOST_TOKENS = 16384

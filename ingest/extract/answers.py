@@ -14,10 +14,7 @@ PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
 def best_span(starts: Tensor, ends: Tensor, places: list[Range | None]) -> tuple[int, int]:
-    """The first and last token of the likeliest answer.
-
-    `places` has the characters of each token of the context, and None for the others.
-    """
+    """The likeliest answer's first and last token. `places` has each context token's characters, else None."""
     allowed = torch.tensor([place is not None for place in places])
     pairs = (allowed[:, None] & allowed).triu().tril(LONGEST - 1)
     scores = (starts[:, None] + ends).masked_fill(~pairs, -torch.inf)

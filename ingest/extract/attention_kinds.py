@@ -9,7 +9,7 @@ from torch import Tensor
 
 from attnwh.ingest.encode.batches import Batch
 from attnwh.ingest.model.adapters import Adapter
-from attnwh.schema.part import Part
+from attnwh.schema import Part
 from attnwh.schema.tables import NULL_SPACES
 
 SMALLEST_SINGULAR = 1e-5  # of the largest

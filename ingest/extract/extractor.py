@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -16,11 +17,10 @@ from attnwh.ingest.extract.pooling import Pooling
 from attnwh.ingest.extract.settings import ExtractSettings, StorageSettings
 from attnwh.ingest.extract.spool import Spool
 from attnwh.ingest.model.model import Model
-from attnwh.schema import tables
+from attnwh.schema import Part, tables
 from attnwh.schema.heads import parse_heads, parse_layers
-from attnwh.schema.part import Part
 from attnwh.schema.table import Table
-from attnwh.support.errors import AttnwhError
+from attnwh.support import AttnwhError
 
 MAX_WRITERS = 8  # each holds one layer of the shard
 
@@ -59,10 +59,8 @@ class Extractor:
         self.kind = KINDS[settings.kind](model.adapter, self.heads)
         first, distributions = settings.pool == "first", settings.kind != "effective"
         self.pool = {seq: Pooling(item.alignment, first=first, causal=self.causal) for seq, item in encoded.items()}
-        self.measure = {
-            seq: measures.Measurer(item.words, causal=self.causal, distributions=distributions)
-            for seq, item in encoded.items()
-        }
+        measurer = partial(measures.Measurer, causal=self.causal, distributions=distributions)
+        self.measure = {seq: measurer(item.words) for seq, item in encoded.items()}
         self.uniform = [measure.uniform() for measure in self.measure.values()]
 
     def receive(self, batch: Batch, layer: int, weights: Tensor) -> None:
@@ -100,11 +98,8 @@ class Extractor:
             part.write(tables.HEAD_MEASURES, [summaries], layer)
             if self.storage.stored != "none":
                 packed = self.spool.take((tables.ATTENTION.name, layer))
-                part.write(
-                    tables.ATTENTION,
-                    stored_weights.unpack(packed, self.heads[layer], cell_keys, self.storage.stored == "sparse"),
-                    layer,
-                )
+                rows = stored_weights.unpack(packed, self.heads[layer], cell_keys, self.storage.stored == "sparse")
+                part.write(tables.ATTENTION, rows, layer)
 
         with ThreadPoolExecutor(min(torch.get_num_threads(), MAX_WRITERS)) as writers:
             list(writers.map(write_layer, self.heads))

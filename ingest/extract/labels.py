@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from attnwh.support.errors import AttnwhError
+from attnwh.support import AttnwhError
 
 
 def map_labels(labels: Collection[str], names: list[str], given: str | None) -> dict[str, int]:

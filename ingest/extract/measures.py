@@ -7,7 +7,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from attnwh.schema.tables import FOCUS, MEASURES
-from attnwh.support.aliases import Floats, Row
+from attnwh.support import Floats, Row
 from attnwh.support.kernels import compiled, plogp, prange, threaded
 
 NONE = -1  # stands for NULL in an integer field, as NaN does in a float

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from attnwh.ingest.encode.align import Alignment
-from attnwh.support.aliases import Floats
+from attnwh.support import Floats
 from attnwh.support.kernels import prange, threaded
 
 

@@ -13,7 +13,7 @@ from attnwh.ingest.encode.encoding import Encoded
 from attnwh.ingest.extract import answers
 from attnwh.ingest.extract.scoring import UNSCORED, Targets
 from attnwh.ingest.model.model import Model
-from attnwh.support.aliases import Row
+from attnwh.support import Row
 
 
 class Outputs:

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from attnwh.schema.heads import Choice
-from attnwh.support.errors import AttnwhError
+from attnwh.support import AttnwhError
 from attnwh.support.settings import OptionalFile, Settings, option
 
 

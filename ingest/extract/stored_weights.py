@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from attnwh.ingest.extract.settings import StorageSettings
-from attnwh.support.aliases import Floats
+from attnwh.support import Floats
 
 STEP = 2.0**-16
 
@@ -40,11 +40,8 @@ def keys(lengths: Mapping[int, int], causal: bool) -> dict[str, pa.Array]:
     rows = ramps(sizes)
     widths = rows + 1 if causal else np.repeat(sizes, sizes)
     seqs = np.repeat(np.array(list(lengths), np.int32), sizes)
-    return {
-        "seq": pa.array(np.repeat(seqs, widths)),
-        "src": pa.array(np.repeat(rows, widths)),
-        "dst": pa.array(ramps(widths)),
-    }
+    columns = {"seq": np.repeat(seqs, widths), "src": np.repeat(rows, widths), "dst": ramps(widths)}
+    return {name: pa.array(values) for name, values in columns.items()}
 
 
 def ramps(sizes: NDArray[Any]) -> Any:

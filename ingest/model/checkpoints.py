@@ -4,7 +4,7 @@ import copy
 import hashlib
 import json
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -18,8 +18,8 @@ from attnwh.ingest.model.load_messages import loading
 from attnwh.ingest.model.model import Model
 from attnwh.ingest.model.settings import ALIASES, ModelSettings
 from attnwh.ingest.model.tokenizer import Tokenizer
+from attnwh.support import AttnwhError
 from attnwh.support.devices import choose_device
-from attnwh.support.errors import AttnwhError
 
 # What a checkpoint was trained for, by the end of its architecture's name.
 TASKS = {
@@ -39,26 +39,12 @@ CLASSES = {
 }
 
 
-@dataclass(frozen=True)
-class _Request:
-    """Everything that decides what is loaded."""
-
-    name: str
-    saved: tuple[int, ...]  # when a folder's files were last written
-    revision: str | None
-    dtype: str
-    seed: int | None  # of random weights
-    trust_remote_code: bool
-    device: torch.device
-
-    @property
-    def origin(self) -> dict[str, Any]:
-        return {"revision": self.revision, "trust_remote_code": self.trust_remote_code}
-
-
 def load(settings: ModelSettings) -> Model:
     """The model, ready to run. The last one loaded is kept, so a second run over it loads nothing."""
-    return _adopt(settings) if isinstance(settings.model, torch.nn.Module) else _load(_request(settings))
+    if isinstance(settings.model, torch.nn.Module):
+        return _adopt(settings)
+    settings = _resolved(replace(settings, seed=settings.seed if settings.random_init else 0))
+    return _load(settings, tuple(file.stat().st_mtime_ns for file in sorted(Path(settings.model).glob("*"))))
 
 
 def _adopt(settings: ModelSettings) -> Model:
@@ -78,28 +64,28 @@ def _adopt(settings: ModelSettings) -> Model:
     twin.config.architectures = [type(twin).__name__]
     if twin.dtype != (dtype := getattr(torch, settings.dtype)):
         twin = torch.nn.Module.to(twin, dtype)
-    return _ready(name, None, task_of(twin.config), twin, Tokenizer(original), set(), choose_device(settings.device))
+    return _ready(name, None, task_of(twin.config), twin, Tokenizer(original), set(), settings.device)
 
 
 def with_new_head(settings: ModelSettings, task: str, **configured: Any) -> Any:
     """A fresh copy of a model to train, with the output head of `task`. `configured` goes into its configuration."""
-    request = _request(settings)
-    with loading(request.name), torch.random.fork_rng(devices=[]):
-        config = transformers.AutoConfig.from_pretrained(request.name, **request.origin)
+    settings = _resolved(settings)
+    with loading(settings.model), torch.random.fork_rng(devices=[]):
+        config = transformers.AutoConfig.from_pretrained(settings.model, **_origin(settings))
         config.update(configured)
         torch.manual_seed(settings.seed)
-        return _weights(request, config, task)[0]
+        return _weights(settings, config, task)[0]
 
 
-def _request(settings: ModelSettings) -> _Request:
+def _resolved(settings: ModelSettings) -> ModelSettings:
+    """The settings in a form that is the same whenever they load the same model."""
     if not isinstance(settings.model, str | Path):
         raise AttnwhError("This needs the model's name or folder. Save it with save_pretrained, and pass the folder.")
-    name = resolve(settings.model)
-    saved = tuple(file.stat().st_mtime_ns for file in sorted(Path(name).glob("*")))
-    seed = settings.seed if settings.random_init else None
-    return _Request(
-        name, saved, settings.revision, settings.dtype, seed, settings.trust_remote_code, choose_device(settings.device)
-    )
+    return replace(settings, model=resolve(settings.model), tokenizer=None, device=str(choose_device(settings.device)))
+
+
+def _origin(settings: ModelSettings) -> dict[str, Any]:
+    return {"revision": settings.revision, "trust_remote_code": settings.trust_remote_code}
 
 
 def resolve(model: str | Path) -> str:
@@ -115,36 +101,33 @@ def resolve(model: str | Path) -> str:
 
 
 @lru_cache(maxsize=1)
-def _load(request: _Request) -> Model:
-    name = request.name
+def _load(settings: ModelSettings, saved: tuple[int, ...]) -> Model:
+    """Load a checkpoint. `saved` has the times of a folder's files, so that one which changed is loaded again."""
+    name = settings.model
     with loading(name):
-        config = transformers.AutoConfig.from_pretrained(name, **request.origin)
-        snapshot = Path(str(cached_file(name, "config.json", revision=request.revision))).parent
-        tokenizer = Tokenizer(transformers.AutoTokenizer.from_pretrained(name, **request.origin))
+        config = transformers.AutoConfig.from_pretrained(name, **_origin(settings))
+        snapshot = Path(str(cached_file(name, "config.json", revision=settings.revision))).parent
+        tokenizer = Tokenizer(transformers.AutoTokenizer.from_pretrained(name, **_origin(settings)))
         task = task_of(config)
-        model, missing = _weights(request, config, task)
+        model, missing = _weights(settings, config, task)
         if missing and task:  # the output head may be all that is missing
-            model, missing = _weights(request, config, task := None)
+            model, missing = _weights(settings, config, task := None)
     if lost := sorted(key for key in missing if "pooler" not in key):
         raise AttnwhError(
             f"{len(lost)} of the weights of {name} did not load, such as {lost[0]}, and would be random. "
             "Save the model again with save_pretrained, so that its weights match its config.json."
         )
-    return _ready(name, None if Path(name).exists() else snapshot.name, task, model, tokenizer, missing, request.device)
+    return _ready(
+        name, None if Path(name).exists() else snapshot.name, task, model, tokenizer, missing, settings.device
+    )
 
 
 def _ready(
-    name: str,
-    revision: str | None,
-    task: str | None,
-    model: Any,
-    tokenizer: Tokenizer,
-    missing: set[str],
-    device: torch.device,
+    name: str, revision: str | None, task: str | None, model: Any, tokenizer: Tokenizer, missing: set[str], device: str
 ) -> Model:
     _check_vocabulary(name, tokenizer, model)
     digest = _digest(model, tokenizer, missing)
-    adapter = family_of(model.config)(model.to(device).eval().requires_grad_(False))
+    adapter = family_of(model.config)(model.to(choose_device(device)).eval().requires_grad_(False))
     return Model(name, revision, digest, task, adapter, tokenizer)
 
 
@@ -157,30 +140,27 @@ def task_of(config: Any) -> str | None:
     return task if known or (task and CLASSES[task] in getattr(config, "auto_map", {})) else None
 
 
-def _weights(request: _Request, config: Any, task: str | None) -> tuple[Any, set[str]]:
+def _weights(settings: ModelSettings, config: Any, task: str | None) -> tuple[Any, set[str]]:
     loader = getattr(transformers, CLASSES[task] if task else family_of(config).loader)
-    computing = {"dtype": getattr(torch, request.dtype), "attn_implementation": "eager"}  # no other gives weights
-    if request.seed is not None:
+    computing = {"dtype": getattr(torch, settings.dtype), "attn_implementation": "eager"}  # no other gives weights
+    if settings.random_init:
         with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(request.seed)
-            return loader.from_config(config, trust_remote_code=request.trust_remote_code, **computing), set()
+            torch.manual_seed(settings.seed)
+            return loader.from_config(config, trust_remote_code=settings.trust_remote_code, **computing), set()
     model, report = loader.from_pretrained(
-        request.name,
+        settings.model,
         config=copy.deepcopy(config),
         use_safetensors=True,  # never a pickle
         ignore_mismatched_sizes=True,  # reported by the caller, in our words
         output_loading_info=True,
-        **request.origin,
+        **_origin(settings),
         **computing,
     )
     return model, set(report["missing_keys"]) | {key for key, *_ in report["mismatched_keys"]}
 
 
 def _check_vocabulary(name: str, tokenizer: Tokenizer, model: Any) -> None:
-    """Refuse a tokenizer that is not the model's.
-
-    Given a folder without one, transformers makes up one that knows no word.
-    """
+    """Refuse a tokenizer that is not the model's, such as the empty one that transformers makes up if it has none."""
     # A word's token must have an embedding. An added one, such as [PAD], need not: the text never gives it.
     size = 1 + max((id for _, id in tokenizer.vocabulary() if id not in tokenizer.special_ids), default=0)
     rows = model.get_input_embeddings().weight.shape[0]

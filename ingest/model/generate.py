@@ -17,10 +17,7 @@ CONTEXT = 4  # tokens decoded before the continuation, because a decoder may dro
 def continued(
     record: Record, fed: ModelText, tokens: list[Token], model: Model, count: int, annotator: annotation.Annotator
 ) -> tuple[Record, ModelText, list[Token]]:
-    """A record with the model's continuation as one more segment.
-
-    Its tokens stay as generated, and are not tokenised afresh.
-    """
+    """A record with the model's continuation as one more segment, in the tokens that were generated."""
     prompt = [token.id for token in tokens]
     text, more = _decoded(model, prompt[-CONTEXT:], _greedy(model, prompt, count), len(fed.text))
     (words,) = annotator([(text, annotation.kept(text, record.keep))])
@@ -58,10 +55,7 @@ def _greedy(model: Model, prompt: list[int], count: int) -> list[int]:
 
 
 def _decoded(model: Model, context: list[int], ids: list[int], offset: int) -> tuple[str, list[Token]]:
-    """Generated ids as text, and as tokens with their places in it.
-
-    Tokens that hold bytes of one character share it.
-    """
+    """Generated ids as text, and as tokens placed in it. Tokens that hold bytes of one character share it."""
     tokenizer = model.tokenizer
     skipped = len(tokenizer.decode(context))
     prefixes = [tokenizer.decode(context + ids[:n])[skipped:] for n in range(len(ids) + 1)]

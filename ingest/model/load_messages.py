@@ -8,7 +8,7 @@ import transformers
 from huggingface_hub import try_to_load_from_cache
 
 from attnwh.ingest.model.settings import ALIASES
-from attnwh.support.errors import AttnwhError, did_you_mean, first_line
+from attnwh.support import AttnwhError, did_you_mean, first_line
 
 
 @contextmanager
@@ -55,7 +55,5 @@ def _remedy(name: str, error: Exception) -> str:
         return "Weights are read from safetensors only, never from a pickle: save them again with save_pretrained."
     if Path(name).exists():
         return "The folder must hold what the model's and the tokenizer's save_pretrained write."
-    return (
-        f"Give --model an alias ({', '.join(ALIASES)}), a folder, or a name (and --revision) on huggingface.co."
-        + did_you_mean(name, ALIASES)
-    )
+    ways = f"an alias ({', '.join(ALIASES)}), a folder, or a name (and --revision) on huggingface.co"
+    return f"Give --model {ways}.{did_you_mean(name, ALIASES)}"

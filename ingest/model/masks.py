@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from attnwh.schema.heads import Head, head_name, head_names
-from attnwh.support.errors import AttnwhError
+from attnwh.support import AttnwhError
 
 
 def read(path: Path) -> str:

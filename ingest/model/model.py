@@ -6,7 +6,7 @@ from typing import Any
 from attnwh.ingest.model.adapters import Adapter
 from attnwh.ingest.model.tokenizer import Frame, Tokenizer
 from attnwh.schema.heads import parse_heads
-from attnwh.support.errors import AttnwhError
+from attnwh.support import AttnwhError
 
 USUAL_TOKENS = 4096  # one layer's weights for one such sequence take 67 MB a head
 UNLIMITED_TOKENS = 512  # what XLNet and T5, which set no limit, were trained on
@@ -25,11 +25,8 @@ class Model:
     def classifies(self) -> bool:
         """Whether it picks one of several labels, as a regression or multi-label head does not."""
         config = self.adapter.model.config
-        return (
-            self.task == "classification"
-            and config.num_labels > 1
-            and config.problem_type in (None, "single_label_classification")
-        )
+        single = getattr(config, "problem_type", None) in (None, "single_label_classification")
+        return self.task == "classification" and config.num_labels > 1 and single
 
     @property
     def labels(self) -> list[str]:
@@ -52,10 +49,7 @@ class Model:
         return asked or min(most or UNLIMITED_TOKENS, USUAL_TOKENS)
 
     def frame(self, segments: int, *, bos: bool = True) -> Frame:
-        """The special tokens round an input.
-
-        A causal model reads a pair as one text, and starts with a BOS to park its attention on.
-        """
+        """The special tokens round an input. A causal model reads a pair as one text, after a BOS as its sink."""
         frame = self.tokenizer.frame(1 if self.adapter.causal else segments)
         if not all(frame.gaps[1:-1]):
             frame = self.tokenizer.frame(1)

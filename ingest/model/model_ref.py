@@ -7,7 +7,7 @@ from attnwh.ingest.model import checkpoints
 from attnwh.ingest.model.model import Model
 from attnwh.ingest.model.settings import ModelSettings
 from attnwh.schema.heads import head_names
-from attnwh.support.errors import AttnwhError
+from attnwh.support import AttnwhError
 
 
 class ModelRef:

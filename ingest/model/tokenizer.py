@@ -4,10 +4,11 @@ import copy
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
-from attnwh.ingest.corpus.records import Range
-from attnwh.support.errors import AttnwhError
+from attnwh.ingest.corpus import Range
+from attnwh.support import AttnwhError
 
 ROLES = ("cls", "sep", "bos", "eos")  # a token with several roles is named by the first
 
@@ -59,7 +60,7 @@ class Tokenizer:
         normalizer = self._backend.normalizer
         controls = [c for c in map(chr, range(0xA0)) if not c.isprintable()] if normalizer else []
         self._deleted = {c for c in controls if normalizer.normalize_str(f"a{c}b") == normalizer.normalize_str("ab")}
-        self._frames: dict[int, Frame] = {}
+        self.frame = cache(self._find_frame)
         # Where one token is both unknown and the end of a text, as in GPT-2, nothing is ever unknown.
         self.unknown_id = (
             original.unk_token_id if original.unk_token not in (original.bos_token, original.eos_token) else None
@@ -96,11 +97,6 @@ class Tokenizer:
             for n, character in enumerate(token.form)
             for piece in self._backend.model.tokenize(character)
         ]
-
-    def frame(self, segments: int) -> Frame:
-        if segments not in self._frames:
-            self._frames[segments] = self._find_frame(segments)
-        return self._frames[segments]
 
     def _find_frame(self, segments: int) -> Frame:
         sample = self._backend.encode(*["a"] * segments)

@@ -12,7 +12,7 @@ from attnwh.queries.export.source import Exported, Source
 from attnwh.queries.export.to_database import to_database
 from attnwh.queries.export.to_disk import new_file, new_folder, to_duckdb, to_files
 from attnwh.queries.session import Session
-from attnwh.support.errors import AttnwhError
+from attnwh.support import AttnwhError
 
 ENDINGS = (".duckdb", ".parquet", ".csv")
 

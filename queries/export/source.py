@@ -10,7 +10,7 @@ from attnwh.queries import formats
 from attnwh.queries.export.settings import ExportSettings
 from attnwh.queries.library import entries, identifier, literal
 from attnwh.queries.session import Session, Stream
-from attnwh.support.errors import AttnwhError, unknown
+from attnwh.support import AttnwhError, unknown
 
 DERIVED = ("edges", "dependency_predictions", "span_attention")  # huge, or a pass over every weight
 LARGE = ("attention", "focus", *DERIVED)

@@ -16,7 +16,7 @@ from attnwh.queries import formats
 from attnwh.queries.export.settings import ExportSettings
 from attnwh.queries.export.source import Exported, Source, counted_as
 from attnwh.queries.library import identifier
-from attnwh.support.errors import AttnwhError, first_line
+from attnwh.support import AttnwhError, first_line
 
 INSERT_ROWS = 4096
 SQL_TYPES = {  # DuckDB's names and SQLAlchemy's

@@ -7,14 +7,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import quote
 
+import pyarrow as pa
+
 from attnwh.queries import catalog, formats
 from attnwh.queries.export.settings import ExportSettings
 from attnwh.queries.export.source import Source
 from attnwh.queries.library import entries, identifier, uses
 from attnwh.queries.session import Stream, explained
-from attnwh.schema.folder import Folder
-from attnwh.support import files
-from attnwh.support.errors import AttnwhError
+from attnwh.schema import Folder
+from attnwh.support import AttnwhError, files
 
 BLOCK_SIZE = 65536  # a table takes at least one block; much smaller blocks go without bit-packing
 
@@ -108,6 +109,6 @@ def to_duckdb(source: Source, path: Path) -> None:
 def _copy(stream: Stream, con: catalog.Connection, name: str) -> None:
     columns = (f"{identifier(column)} {kind}" for column, kind in zip(stream.schema.names, stream.types, strict=True))
     con.execute(f"CREATE TABLE {identifier(name)} ({', '.join(columns)})")
-    con.register("attnwh_rows", stream.reader())
+    con.register("attnwh_rows", pa.RecordBatchReader.from_batches(stream.schema, stream.batches))
     con.execute(f"INSERT INTO {identifier(name)} FROM attnwh_rows")
     con.unregister("attnwh_rows")

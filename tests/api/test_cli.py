@@ -142,3 +142,8 @@ def test_a_mistake_gets_one_message_and_changes_nothing(cli, warehouse, tiny, tm
     assert (result.code, result.out) == (1, "")
     assert message in result.err
     assert files_of(tmp_path) == before
+
+
+def test_duckdb_draws_no_progress_bar_among_the_results(shared):
+    query = "SELECT current_setting('enable_progress_bar') AS bar"
+    assert spawn("sql", "--db", shared.path, "--format", "csv", query).stdout == "bar\nfalse\n"

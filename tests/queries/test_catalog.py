@@ -6,7 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
-import threading
+from pathlib import Path
 
 import duckdb
 import polars as pl
@@ -14,10 +14,11 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
 import sqlalchemy
-from helpers import tuples, value
+from helpers import spawn, tuples, value
 
 import attnwh
 from attnwh import AttnwhError
+from attnwh.ingest.corpus.reading import DEMO
 from attnwh.queries import catalog, subqueries
 from attnwh.queries.library import entries
 
@@ -216,13 +217,10 @@ def test_a_macro_without_its_ctes_is_printed_as_it_was_parsed(name):
     assert tree(printed) == subqueries._inlined(tree(query), {})
 
 
-@pytest.mark.parametrize("name", [name for name, entry in entries().items() if "UNION" in entry.sql])
-def test_a_union_that_outgrows_the_streaming_buffer_ends(shared, name):
-    """DuckDB 1.5 can wait for ever on a streamed UNION ALL whose first branches fill the buffer."""
-    with attnwh.open(shared.path) as warehouse:
-        warehouse.sql("SET streaming_buffer_size = '1kB'")
-        (watchdog := threading.Timer(30, warehouse._session.connection.interrupt)).start()
-        try:
-            assert len(warehouse.sql(f"FROM {name}")) == value(shared, f"SELECT count(*) FROM {name}") > 0
-        finally:
-            watchdog.cancel()
+def test_head_metrics_ends_when_it_outgrows_the_streaming_buffer(warehouse, tiny):
+    """On a run of this size, DuckDB 1.5 waits for ever on a streamed UNION ALL whose first branches fill the buffer."""
+    Path("c.conllu").write_text(DEMO.read_text("utf-8") * 40, "utf-8")
+    warehouse.ingest(tiny("bert", num_attention_heads=32), corpus="c.conllu", no_attention=True)
+    query = "SET streaming_buffer_size = '10kB'; FROM head_metrics WHERE run = 'bert'"
+    lines = spawn("sql", query, "--format", "csv", timeout=120).stdout.splitlines()
+    assert len(lines) - 1 == value(warehouse, "SELECT count(*) FROM head_metrics") > 17_000

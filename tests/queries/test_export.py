@@ -23,7 +23,7 @@ from attnwh.queries.export.export import export
 from attnwh.queries.export.settings import ExportSettings
 from attnwh.queries.library import entries
 from attnwh.queries.session import Session
-from attnwh.support.errors import AttnwhError
+from attnwh.support.messages import AttnwhError
 
 ODD = """
     CREATE TABLE odd AS FROM (VALUES

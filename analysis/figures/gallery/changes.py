@@ -9,37 +9,25 @@ BOTH = f"attnwh analyze variability --run BASE && attnwh analyze variability --r
 
 
 def _change(name: str, title: str, source: str, column: str, y: str, command: str) -> Definition:
-    return Definition(
-        name,
-        title,
-        source,
-        "Each head against itself in the base run.",
-        f"""
+    sql = f"""
         SELECT run, layer, head, 'from ' || base_run AS panel, {column} AS value, sequences
         FROM head_change
         WHERE run IN $runs AND {column} IS NOT NULL
-        ORDER BY base_run""",
-        marks.dots(y),
-        command,
-    )
+        ORDER BY base_run"""
+    return Definition(name, title, source, "Each head against itself in the base run.", sql, marks.dots(y), command)
 
 
-def _ablation(name: str, what: str, source: str, legend: str, format: str, harm: int) -> Definition:
-    return Definition(
-        name,
-        f"Change in {what} without each head",
-        source,
-        "Red is worse without the head. The tooltip has the paired 95% interval.",
-        f"""
+def _ablation(name: str, what: str, source: str, draw: marks.Draw) -> Definition:
+    caption = "Red is worse without the head. The tooltip has the paired 95% interval."
+    sql = f"""
         SELECT
             run, run || ' (' || method || ')' AS panel, layer, head, {what}_change AS value,
             {what}_ci_low AS ci_low, {what}_ci_high AS ci_high, intact_{what}, sequences
         FROM head_ablation
         WHERE run IN $runs
-        ORDER BY panel""",
-        marks.grid(legend, format, harm=harm),
-        "attnwh ablate --run {run}",
-    )
+        ORDER BY panel"""
+    title = f"Change in {what} without each head"
+    return Definition(name, title, source, caption, sql, draw, "attnwh ablate --run {run}")
 
 
 CLUSTERS = [
@@ -113,8 +101,8 @@ TUNING = [
 ]
 
 WORTH = [
-    _ablation("ablation", "accuracy", "Signorelli 2021, figure 7.1", "Accuracy", "+.1%", -1),
-    _ablation("ablation-loss", "loss", "after Signorelli 2021, figure 7.1", "Loss (nats)", "+.3f", 1),
+    _ablation("ablation", "accuracy", "Signorelli 2021, figure 7.1", marks.grid("Accuracy", "+.1%", harm=-1)),
+    _ablation("ablation-loss", "loss", "after Signorelli 2021, figure 7.1", marks.grid("Loss (nats)", "+.3f", harm=1)),
     Definition(
         "importance",
         "Importance of each head",
@@ -170,6 +158,5 @@ WORTH = [
         HAVING min(a.value) < max(a.value) AND min(b.value) < max(b.value)
         ORDER BY list_position($runs, run), metric_a, metric_b""",
         marks.matrix,
-        "attnwh ingest --model bert",
     ),
 ]

@@ -20,7 +20,7 @@ class Definition:
     caption: str
     sql: str  # takes $runs, $forms and $seq; one that takes $run, with its $sep, is repeated for each run
     draw: Callable[[Rows], Chart]
-    command: str  # what fills it in; {run} is a run without it
+    command: str = "attnwh ingest --model bert"  # what fills it in; {run} is a run without it
     needs_weights: bool = False
 
     def remedy(self, run: str) -> str:

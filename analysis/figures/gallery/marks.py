@@ -164,10 +164,7 @@ def _square(rows: Rows) -> list[alt.Scale]:
 
 
 def words_in_a_plane(rows: Rows) -> Chart:
-    """A sequence's words as points.
-
-    Reads x, y, form and role. In a long text, only the question and the answers are written out.
-    """
+    """Words as points. Reads x, y, form and role. Of a long text, only the question and the answers are written out."""
     style, tooltip = rows.series("role", ROLES), rows.tooltip()
     few = len(rows.values) <= 30 * len(rows.panels)
     span = alt.Scale(zero=False, padding=16)

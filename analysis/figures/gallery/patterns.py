@@ -3,103 +3,64 @@
 from attnwh.analysis.figures.gallery import marks
 from attnwh.analysis.figures.gallery.definition import Definition
 
-INGEST = "attnwh ingest --model bert"
 SHARE = marks.dots("Share of attention", ".0%")
 
 
+def _share(name: str, title: str, source: str, caption: str, rows: str, panel: str = "") -> Definition:
+    """A dot per head for the `attention` of some `rows`, which are what follows FROM. A macro needs the weights."""
+    keys = f"run, layer, head, {panel} AS panel" if panel else "run, layer, head"
+    sql = f"SELECT {keys}, attention AS value, stderr, uniform, sequences\nFROM {rows}"
+    return Definition(name, title, source, caption, sql, SHARE, needs_weights="$run," in rows)
+
+
 def _offset(name: str, word: str, delta: int, source: str) -> Definition:
-    return Definition(
-        name,
-        f"Attention to the {word} position",
-        source,
-        "Each dot is a head. Special tokens count as positions.",
-        f"""
-        SELECT run, layer, head, attention AS value, stderr, uniform, sequences
-        FROM relative_position
-        WHERE run IN $runs AND delta = {delta}""",
-        SHARE,
-        INGEST,
-    )
+    caption = "Each dot is a head. Special tokens count as positions."
+    rows = f"relative_position\nWHERE run IN $runs AND delta = {delta}"
+    return _share(name, f"Attention to the {word} position", source, caption, rows)
 
 
-def _measure(name: str, title: str, source: str, caption: str, view: str, column: str, y: str) -> Definition:
-    return Definition(
-        name,
-        title,
-        source,
-        caption,
-        f"""
+def _target(name: str, what: str, source: str, view: str, condition: str) -> Definition:
+    rows = f"{view}\nWHERE run IN $runs AND {condition}"
+    return _share(name, f"Attention to {what}", source, "In the sequences that have them.", rows)
+
+
+def _to_itself(name: str, what: str, source: str, form: str) -> Definition:
+    caption = "If such a token gathered the sequence, it would attend broadly. Attending to itself suggests a no-op."
+    return _share(name, f"Attention from {what} to {what}", source, caption, f"token_to_token($run, {form}, {form})")
+
+
+def _measure(column: str, title: str, source: str, caption: str, y: str, view: str = "head_stats") -> Definition:
+    sql = f"""
         SELECT run, layer, head, {column} AS value, {column}_stderr AS stderr, {column}_uniform AS uniform
         FROM {view}
-        WHERE run IN $runs AND {column} IS NOT NULL""",
-        marks.dots(y),
-        INGEST,
-    )
-
-
-def _target(name: str, what: str, source: str, view: str, condition: str, command: str) -> Definition:
-    return Definition(
-        name,
-        f"Attention to {what}",
-        source,
-        "In the sequences that have them.",
-        f"""
-        SELECT run, layer, head, attention AS value, stderr, uniform, sequences
-        FROM {view}
-        WHERE run IN $runs AND {condition}""",
-        SHARE,
-        command,
-    )
-
-
-def _to_itself(name: str, what: str, source: str, form: str, command: str) -> Definition:
-    return Definition(
-        name,
-        f"Attention from {what} to {what}",
-        source,
-        "If such a token gathered the sequence, it would attend broadly. Attending to itself suggests a no-op.",
-        f"""
-        SELECT run, layer, head, attention AS value, stderr, uniform, sequences
-        FROM token_to_token($run, {form}, {form})""",
-        SHARE,
-        command,
-        needs_weights=True,
-    )
+        WHERE run IN $runs AND {column} IS NOT NULL"""
+    return Definition(column.replace("_", "-"), title, source, caption, sql, marks.dots(y))
 
 
 POSITIONS = [
     _offset("previous", "previous", -1, "Signorelli 2021, figure 3.1"),
     _offset("self", "same", 0, "Signorelli 2021, figure 3.2"),
     _offset("next", "next", 1, "Signorelli 2021, figure 3.3"),
-    Definition(
+    _share(
         "offsets",
         "Attention two to four positions away",
         "Signorelli 2021, section 3.2",
         "A negative offset looks back.",
-        """
-        SELECT run, layer, head, printf('offset %+d', delta) AS panel, attention AS value, stderr, uniform
-        FROM relative_position
-        WHERE run IN $runs AND abs(delta) > 1
-        ORDER BY abs(delta), delta""",
-        SHARE,
-        INGEST,
+        "relative_position\nWHERE run IN $runs AND abs(delta) > 1\nORDER BY abs(delta), delta",
+        panel="printf('offset %+d', delta)",
     ),
     _measure(
         "distance",
         "Mean signed distance",
         "Signorelli 2021, figure 3.4",
         "Below 0 a head looks back, and above 0 ahead.",
-        "head_stats",
-        "distance",
         "Distance (positions)",
     ),
     _measure(
-        "abs-distance",
+        "abs_distance",
         "Mean absolute distance",
         "Signorelli 2021, section 3.3",
         "How far a head looks, either way.",
-        "head_stats",
-        "abs_distance",
         "Distance (positions)",
     ),
     _measure(
@@ -107,17 +68,13 @@ POSITIONS = [
         "Entropy",
         "Signorelli 2021, figure 3.5",
         "A broad head is high, and a focused one low.",
-        "head_stats",
-        "entropy",
         "Entropy (bits)",
     ),
     _measure(
-        "cls-entropy",
+        "cls_entropy",
         "Entropy of the classification token's attention",
         "Zhang 2019, figure 10",
         "How broadly [CLS] reads the sequence.",
-        "head_stats",
-        "cls_entropy",
         "Entropy (bits)",
     ),
     Definition(
@@ -135,36 +92,28 @@ POSITIONS = [
 ]
 
 TOKENS = [
-    Definition(
+    _share(
         "special-tokens",
         "Attention to special tokens",
         "Zhang 2019, figure 8",
         "A panel for each kind, in the sequences that have it.",
-        """
-        SELECT run, layer, head, '[' || upper(special) || ']' AS panel, attention AS value, stderr, uniform
-        FROM special_attention
-        WHERE run IN $runs
-        ORDER BY special""",
-        SHARE,
-        INGEST,
+        "special_attention\nWHERE run IN $runs\nORDER BY special",
+        panel="'[' || upper(special) || ']'",
     ),
-    _target("sep", "separator tokens", "Signorelli 2021, figure 4.1", "special_attention", "special = 'sep'", INGEST),
-    _target(
-        "cls", "classification tokens", "Signorelli 2021, figure 4.3", "special_attention", "special = 'cls'", INGEST
-    ),
-    _target("period", "periods", "Signorelli 2021, figure 4.2", "token_attention", "form = '.'", INGEST),
-    _target("comma", "commas", "Signorelli 2021, figure 4.4", "token_attention", "form = ','", INGEST),
+    _target("sep", "separator tokens", "Signorelli 2021, figure 4.1", "special_attention", "special = 'sep'"),
+    _target("cls", "classification tokens", "Signorelli 2021, figure 4.3", "special_attention", "special = 'cls'"),
+    _target("period", "periods", "Signorelli 2021, figure 4.2", "token_attention", "form = '.'"),
+    _target("comma", "commas", "Signorelli 2021, figure 4.4", "token_attention", "form = ','"),
     _measure(
         "sink",
         "Attention to sinks",
         "after Zhang 2019, figure 8",
         "All special tokens and, in a causal model, the first position.",
-        "head_types",
-        "sink",
         "Share of attention (0 to 1)",
+        "head_types",
     ),
-    _to_itself("sep-to-sep", "separators", "Signorelli 2021, figure 4.5; Zhang 2019, figure 8", "$sep", INGEST),
-    _to_itself("period-to-period", "periods", "Signorelli 2021, figure 4.6", "'.'", INGEST),
+    _to_itself("sep-to-sep", "separators", "Signorelli 2021, figure 4.5; Zhang 2019, figure 8", "$sep"),
+    _to_itself("period-to-period", "periods", "Signorelli 2021, figure 4.6", "'.'"),
     Definition(
         "words",
         "Attention to chosen words",

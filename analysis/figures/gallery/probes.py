@@ -5,6 +5,25 @@ from attnwh.analysis.figures.gallery.definition import Definition
 
 TREEBANK = "attnwh ingest --model bert --corpus TREEBANK.conllu"
 
+
+def _relation_heads(name: str, title: str, source: str, caption: str, rules: str) -> Definition:
+    sql = f"""
+        WITH best AS (
+            SELECT *
+            FROM best_dependency_heads
+            WHERE run IN $runs AND {rules} AND relation_level != 'subtype'
+            QUALIFY row_number() OVER (PARTITION BY run, relation ORDER BY accuracy DESC, rule DESC) = 1
+        )
+        SELECT
+            run, run AS panel, relation AS item, rule, layer, head, n, accuracy AS value, stderr, heldout_accuracy,
+            baseline_accuracy AS baseline, baseline_delta,
+            printf('%.1f%% (%d-%d%s)', 100 * accuracy, layer, head, if(rule = 'reverse', ' R', '')) AS text
+        FROM best
+        QUALIFY row_number() OVER (PARTITION BY run ORDER BY n DESC, relation_level, relation) <= 26
+        ORDER BY list_position($runs, run), n DESC, relation"""
+    return Definition(name, title, source, caption, sql, marks.bars("Accuracy", "best fixed offset"), TREEBANK)
+
+
 SYNTAX = [
     Definition(
         "pos-heads",
@@ -22,46 +41,21 @@ SYNTAX = [
         marks.bars("Accuracy", "base rate"),
         TREEBANK,
     ),
-    Definition(
+    _relation_heads(
         "relation-heads",
         "The best head for each dependency relation",
         "Signorelli 2021, figure 5.2",
         "How often a word's most attended position is its parent, for the 25 commonest relations. "
         "The best of many heads is lucky as well as good: the tooltip has the held-out accuracy.",
-        """
-        SELECT
-            run, run AS panel, relation AS item, layer, head, n, accuracy AS value, stderr, heldout_accuracy,
-            baseline_accuracy AS baseline, baseline_delta,
-            printf('%.1f%% (%d-%d)', 100 * accuracy, layer, head) AS text
-        FROM best_dependency_heads
-        WHERE run IN $runs AND rule = 'any' AND relation_level != 'subtype'
-        QUALIFY row_number() OVER (PARTITION BY run ORDER BY n DESC, relation_level, relation) <= 26
-        ORDER BY list_position($runs, run), n DESC, relation""",
-        marks.bars("Accuracy", "best fixed offset"),
-        TREEBANK,
+        "rule = 'any'",
     ),
-    Definition(
+    _relation_heads(
         "relation-heads-words",
         "The best head for each relation, among words and in either direction",
         "Zhang 2019, table 1",
         "As Clark et al. score it: special tokens and the word itself are left out. "
         "An R marks the rule `reverse`, where the parent attends to the word.",
-        """
-        WITH best AS (
-            SELECT *
-            FROM best_dependency_heads
-            WHERE run IN $runs AND rule != 'any' AND relation_level != 'subtype'
-            QUALIFY row_number() OVER (PARTITION BY run, relation ORDER BY accuracy DESC, rule DESC) = 1
-        )
-        SELECT
-            run, run AS panel, relation AS item, rule, layer, head, n, accuracy AS value, stderr, heldout_accuracy,
-            baseline_accuracy AS baseline, baseline_delta,
-            printf('%.1f%% (%d-%d%s)', 100 * accuracy, layer, head, if(rule = 'reverse', ' R', '')) AS text
-        FROM best
-        QUALIFY row_number() OVER (PARTITION BY run ORDER BY n DESC, relation_level, relation) <= 26
-        ORDER BY list_position($runs, run), n DESC, relation""",
-        marks.bars("Accuracy", "best fixed offset"),
-        TREEBANK,
+        "rule != 'any'",
     ),
     Definition(
         "parse",

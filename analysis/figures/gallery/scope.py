@@ -6,8 +6,7 @@ from functools import cached_property
 
 from attnwh.analysis.figures.settings import ScopeSettings
 from attnwh.queries.session import Session
-from attnwh.support.aliases import Row
-from attnwh.support.errors import AttnwhError, unknown
+from attnwh.support import AttnwhError, Row, unknown
 
 RUNS = """
 SELECT

@@ -7,8 +7,7 @@ from sklearn.decomposition import PCA
 
 from attnwh.ingest.corpus.formats.source import Source
 from attnwh.ingest.model.model import Model
-from attnwh.support.aliases import Floats
-from attnwh.support.errors import AttnwhError
+from attnwh.support import AttnwhError, Floats
 
 WIDTH = 100  # wider vectors are reduced to this by PCA, which keeps the probes small
 

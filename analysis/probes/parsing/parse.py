@@ -11,17 +11,11 @@ from attnwh.analysis.probes.parsing import embeddings, probes
 from attnwh.analysis.probes.parsing.scores import Scores
 from attnwh.analysis.probes.parsing.sentences import Sentences, add_attention
 from attnwh.analysis.probes.settings import ParseSettings
-from attnwh.analysis.runs import replay, splits, weights
-from attnwh.analysis.runs.settings import ReplaySettings
-from attnwh.analysis.runs.summary import Summary, summary
+from attnwh.analysis.runs import ReplaySettings, Summary, replay, splits, summary, weights
 from attnwh.queries.session import Session
-from attnwh.schema.folder import Run
-from attnwh.schema.heads import Head
+from attnwh.schema import Head, Run, storing
 from attnwh.schema.results import PARSE_PREDICTIONS, PARSE_PROBE, PARSE_WEIGHTS
-from attnwh.schema.storing import storing
-from attnwh.support.aliases import Row
-from attnwh.support.errors import AttnwhError, note
-from attnwh.support.settings import recorded
+from attnwh.support import AttnwhError, Row, note
 
 SCORES = """
     SELECT probe, uas, uuas, stderr, baseline, n FROM parse_probe WHERE run = $run
@@ -43,10 +37,7 @@ def parse(session: Session, settings: ParseSettings, replaying: ReplaySettings) 
     test = splits.split(session, held_out, True, bool(settings.test_run))
     test = splits.unseen(session, train, test)
     name = f"parse.from.{teacher.name}" if settings.weights_from else "parse"
-    with (
-        storing(session.folder, run, name, recorded(settings), [teacher, held_out]) as stage,
-        stage.part("all") as part,
-    ):
+    with storing(session.folder, run, name, settings, teacher, held_out) as part:
         sides = [test] if settings.weights_from else [test, train]
         sets = [Sentences(side.run, side.docs, part.scratch) for side in sides]
         if not all(any(any(sentence.scored) for sentence in each) for each in sets):

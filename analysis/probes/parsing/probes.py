@@ -6,7 +6,7 @@ from scipy.sparse import csgraph
 from torch import Tensor, nn
 
 from attnwh.analysis.probes.parsing.sentences import UNKNOWN, Group
-from attnwh.support.progress import progress
+from attnwh.support import progress
 
 STEPS, DECAY = 100, 1e-6  # of L-BFGS
 EPOCHS, BATCH_WORDS = 6, 256  # of Adam

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from attnwh.analysis.probes.parsing.probes import in_batches
 from attnwh.analysis.probes.parsing.sentences import Group, Sentence
-from attnwh.analysis.runs.means import Means
-from attnwh.support.aliases import Row
+from attnwh.analysis.runs import Means
+from attnwh.support import Row
 
 Scorer = Callable[[Group], Tensor]
 
@@ -34,17 +34,10 @@ class Scores:
             counts.append(
                 (sentence.seq, [right[sentence.scored].sum(), next_right[sentence.scored].sum()], sum(sentence.scored))
             )
-            numbers = [0, *sentence.numbers]
+            numbers, key = [0, *sentence.numbers], {"probe": probe, "seq": sentence.seq}
             self.predictions += [
-                {
-                    "probe": probe,
-                    "seq": sentence.seq,
-                    "idx": idx,
-                    "predicted_word": numbers[guess],
-                    "correct": bool(hit),
-                }
-                for idx, guess, hit, scored in zip(sentence.idx, guesses, right, sentence.scored, strict=True)
-                if scored
+                key | {"idx": sentence.idx[at], "predicted_word": numbers[guesses[at]], "correct": bool(right[at])}
+                for at in np.flatnonzero(sentence.scored)
             ]
         self._add(probe, "uas", counts)
 
@@ -52,10 +45,7 @@ class Scores:
         self.parents("right-branching", lambda group: _next_words(group.gold.shape[1]).expand_as(group.gold))
 
     def trees(self, probe: str, distances: Scorer, layer: int) -> None:
-        """Score a probe that gives distances, by the UUAS of their minimum spanning tree.
-
-        Punctuation is left out, and the baseline is the chain of the other words.
-        """
+        """Score distances by the UUAS of their minimum spanning tree, punctuation aside. The baseline is a chain."""
         counts = []
         for sentence, found in self._each(distances):
             kept = np.flatnonzero(sentence.scored)

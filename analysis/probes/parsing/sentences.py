@@ -12,13 +12,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from attnwh.analysis.runs import weights
-from attnwh.analysis.runs.words import by_sequence
-from attnwh.schema.folder import Run
-from attnwh.schema.heads import Head
-from attnwh.support import files
-from attnwh.support.aliases import Floats
-from attnwh.support.progress import progress
+from attnwh.analysis.runs import by_sequence, weights
+from attnwh.schema import Head, Run
+from attnwh.support import Floats, files, progress
 
 UNKNOWN = -100
 
@@ -77,19 +73,15 @@ class Sentences:
 
     def groups(self) -> list[Group]:
         """The sentences by length. Their features are mapped, not read, so the system pages them in and out."""
-        return [
-            Group(
-                sentences,
-                {
-                    name: torch.from_numpy(
-                        np.memmap(self.folder / f"{name}-{size}", np.float32, "c", shape=(len(sentences), *shape))
-                    )
-                    for name, shape in self._shapes[size].items()
-                },
-                torch.tensor([sentence.gold for sentence in sentences]),
-            )
-            for size, sentences in sorted(self.by_size.items())
-        ]
+        groups = []
+        for size, sentences in sorted(self.by_size.items()):
+            shapes = {name: (len(sentences), *shape) for name, shape in self._shapes[size].items()}
+            maps = {
+                name: np.memmap(self.folder / f"{name}-{size}", np.float32, "c", 0, shapes[name]) for name in shapes
+            }
+            features = {name: torch.from_numpy(values) for name, values in maps.items()}
+            groups.append(Group(sentences, features, torch.tensor([sentence.gold for sentence in sentences])))
+        return groups
 
 
 def add_attention(sets: list[Sentences], heads: list[Head]) -> None:

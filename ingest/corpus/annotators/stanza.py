@@ -19,8 +19,8 @@ from stanza.resources.common import DEFAULT_MODEL_DIR
 
 from attnwh.ingest.corpus.records import Range, Text, Word, place
 from attnwh.ingest.corpus.settings import AnnotatorSettings
+from attnwh.support import AttnwhError, first_line, note
 from attnwh.support.devices import choose_device
-from attnwh.support.errors import AttnwhError, first_line, note
 
 PROCESSORS = "tokenize,pos,lemma,depparse"  # Stanza adds mwt for the languages that have it
 LONGEST_TOKEN = 200  # the tagger and parser see no more of a token

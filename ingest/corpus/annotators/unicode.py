@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import regex
 
-from attnwh.ingest.corpus.records import Range, Word
+from attnwh.ingest.corpus import Range, Word
 
 BOUNDARY = regex.compile(r"(?w)\b")
 GRAPHEME = regex.compile(r"\X")
@@ -14,10 +14,7 @@ CLOSING = regex.compile(r"[\p{Sentence_Terminal}\p{Close_Punctuation}\p{Final_Pu
 
 
 def words(text: str, keep: list[Range]) -> list[Word]:
-    """Split a text into words and sentences.
-
-    A sentence ends at a stop that is not followed by a lower-case word, and at a blank line.
-    """
+    """A text's words. A sentence ends at a blank line, and at a stop that no lower-case word follows."""
     found: list[Word] = []
     sentence, stopped = 0, False
     for start, end in _ranges(text, keep):

@@ -11,7 +11,7 @@ import regex
 from ijson import JSONError, sendable_list
 
 from attnwh.ingest.corpus.formats.source import Source
-from attnwh.support.errors import first_line
+from attnwh.support import first_line
 
 MAX_VALUE = 64_000_000  # characters. SQuAD's training set is one value of 42 million
 SLICE = 1 << 20  # bytes whose events are held at a time
@@ -84,11 +84,14 @@ class _Parser:
                 )
             self.held += len(piece)
             text += piece
-            cut = match.start() if (match := UNFINISHED.search(text)) else len(text)
+            ends_plainly = text.endswith("\n") and not text.rstrip().endswith(",")
+            cut = match.start() if not ends_plainly and (match := UNFINISHED.search(text)) else len(text)
             yield _strict(text[:cut])
             text = text[cut:]
         yield _strict(text + "\n")
 
 
 def _strict(text: str) -> bytes:
-    return str(LENIENT.sub(lambda match: "null" if match[1] else "", text)).encode()
+    if any(mark in text for mark in ("NaN", "Infinity", "\ufeff", "]")):  # most lines need no search
+        text = LENIENT.sub(lambda match: "null" if match[1] else "", text)
+    return text.encode()

@@ -16,7 +16,7 @@ from typing import IO, cast
 
 from charset_normalizer import from_bytes
 
-from attnwh.support.errors import AttnwhError, note
+from attnwh.support import AttnwhError, note
 
 MAX_LINE = 10_000_000  # characters
 MAX_EXPANSION = 200  # text shrinks 3 to 20 times when it is compressed
@@ -130,9 +130,6 @@ class Source:
 
 def _whole_characters(data: bytes) -> bytes:
     """No more than START bytes, cut where neither UTF-8 nor UTF-16 is in the middle of a character."""
-    cuts = (
-        n
-        for n in range(START, 0, -4)
-        if data[n] & 0xC0 != 0x80 and 0xD8 not in (data[n - 1] & 0xFC, data[n - 2] & 0xFC)
-    )
+    in_utf8 = (n for n in range(START, 0, -4) if data[n] & 0xC0 != 0x80)  # not before a continuation byte
+    cuts = (n for n in in_utf8 if 0xD8 not in (data[n - 1] & 0xFC, data[n - 2] & 0xFC))  # nor after a high surrogate
     return data[: next(cuts, START)] if len(data) > START else data

@@ -4,9 +4,9 @@ import json
 from contextlib import suppress
 from typing import Any
 
+from attnwh.ingest.corpus import Range, Span
 from attnwh.ingest.corpus.formats.values import as_name, take
-from attnwh.ingest.corpus.records import Range, Span
-from attnwh.support.errors import AttnwhError
+from attnwh.support import AttnwhError
 
 
 def parse_all(origin: str, value: Any, text: str, parts: list[Range]) -> list[Span]:

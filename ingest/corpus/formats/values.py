@@ -2,13 +2,15 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
+from functools import lru_cache
 from typing import Any
 
 SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-def key(name: object) -> str:
+@lru_cache(maxsize=4096, typed=True)
+def key(name: Hashable) -> str:
     """What a field's name is matched by, so that case and spacing make no difference."""
     return re.sub(r"[\s_-]+", "_", str(name).strip().lower())
 

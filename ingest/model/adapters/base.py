@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from attnwh.ingest.model.onednn import fast_products
-from attnwh.schema.heads import Head
+from attnwh.schema import Head
 
 Inputs = Mapping[str, Tensor]
 Receiver = Callable[[int, Tensor], None]  # called with a layer, from 1, and a tensor of that layer

@@ -3,7 +3,7 @@ from typing import Any
 import torch
 
 from attnwh.ingest.model.adapters.base import Adapter, Inputs, Receiver
-from attnwh.support.errors import AttnwhError, first_line
+from attnwh.support import AttnwhError, first_line
 
 
 class Generic(Adapter):

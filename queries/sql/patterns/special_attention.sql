@@ -1,7 +1,5 @@
 -- Attention to each kind of special token, so that models compare (Zhang 2019, 3.1.2).
 -- One row per run, head and special.
---
--- attention: The share of the head's attention that such tokens receive, in the sequences that have them.
 SELECT run, layer, head, special, attention, sequences, stderr, uniform
 FROM target_attention(false)
 WHERE special IS NOT NULL

@@ -1,5 +1,3 @@
 -- Attention to each word and special token (Signorelli 2021, 4.1). One row per run, head, form and special.
---
--- attention: The share of the head's attention that the form receives, in the sequences that have it.
 SELECT run, layer, head, form, special, attention, sequences, stderr, uniform
 FROM target_attention(true)

@@ -2,8 +2,6 @@
 -- Ties go to the lowest layer, then head.
 --
 -- rule: How a head picks its target: any (`focus.top_any`) or word (`top_word`).
--- accuracy: The share of real words whose top target has this upos, in the sequences that have it.
--- base_rate: This upos's share of the real words, in the same sequences.
 SELECT run, rule, upos, layer, head, accuracy, sequences, stderr, base_rate
 FROM pos_probe
 -- Rounded, so that the order in which fractions were added does not break a tie.

@@ -12,7 +12,7 @@ from transformers import AutoModelForMaskedLM
 
 import attnwh
 from attnwh.analysis.figures.gallery.sections import FIGURES
-from attnwh.support.errors import AttnwhError
+from attnwh.support.messages import AttnwhError
 
 NEEDS_OTHER_TEXT = {"coref", "edge-probes"}
 MARKS = ("point", "circle", "bar", "rect mark")

@@ -4,12 +4,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from attnwh.ingest.corpus import ReadSettings
 from attnwh.ingest.corpus.formats.source import Source
 from attnwh.ingest.corpus.records import Record, Word, place
-from attnwh.ingest.corpus.settings import ReadSettings
-from attnwh.support.errors import note
+from attnwh.support import note
 
-SUFFIXES = (".conllu", ".conll", ".conllx")
 ID = re.compile(r"([0-9]{1,9})(?:([-.])([0-9]{1,9}))?")
 
 

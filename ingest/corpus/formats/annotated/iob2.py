@@ -3,12 +3,10 @@
 import re
 from collections.abc import Iterator
 
+from attnwh.ingest.corpus import ReadSettings, Record, Span
 from attnwh.ingest.corpus.formats.annotated import conllu
 from attnwh.ingest.corpus.formats.source import Source
-from attnwh.ingest.corpus.records import Record, Span
-from attnwh.ingest.corpus.settings import ReadSettings
 
-SUFFIXES = (".iob2",)
 ROW = re.compile(r"([0-9]+)\t([^\t]+)\t(O|[BI]-[^\t]+)(\t[^\t]*){0,3}")
 
 

@@ -3,11 +3,9 @@
 import re
 from collections.abc import Iterator
 
+from attnwh.ingest.corpus import ReadSettings, Record, Span
 from attnwh.ingest.corpus.formats.source import Source
-from attnwh.ingest.corpus.records import Record, Span
-from attnwh.ingest.corpus.settings import ReadSettings
 
-SUFFIXES: tuple[str, ...] = ()
 SENTENCE = re.compile(r'([0-9]+)\t"(.*)"')
 TAGS = re.compile("(</?e[12]>)")
 

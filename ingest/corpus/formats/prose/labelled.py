@@ -3,12 +3,10 @@
 import re
 from collections.abc import Iterator
 
+from attnwh.ingest.corpus import ReadSettings, Record
 from attnwh.ingest.corpus.formats.source import Source
-from attnwh.ingest.corpus.records import Record
-from attnwh.ingest.corpus.settings import ReadSettings
-from attnwh.support.errors import note
+from attnwh.support import note
 
-SUFFIXES: tuple[str, ...] = ()
 TWO_LEVEL = re.compile(r"([A-Z]+):[a-z]+")
 LABEL = re.compile(rf"[+-]?[0-9]{{1,2}}|{TWO_LEVEL.pattern}|__label__\S+")
 

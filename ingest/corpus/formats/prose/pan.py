@@ -6,17 +6,11 @@ from pathlib import Path
 
 from defusedxml import DefusedXmlException, ElementTree
 
+from attnwh.ingest.corpus import ReadSettings, Record
 from attnwh.ingest.corpus.formats.source import MAX_LINE, Source
-from attnwh.ingest.corpus.records import Record
-from attnwh.ingest.corpus.settings import ReadSettings
 
-SUFFIXES = (".xml",)
 TRUTH = "truth.txt"
 PLACEHOLDERS = "(?i)#(?:url|user|hashtag)#"
-
-
-def recognises(source: Source) -> bool:
-    return False
 
 
 def read(source: Source, settings: ReadSettings) -> Iterator[Record]:

@@ -2,11 +2,8 @@
 
 from collections.abc import Iterator
 
+from attnwh.ingest.corpus import ReadSettings, Record
 from attnwh.ingest.corpus.formats.source import MAX_LINE, Source
-from attnwh.ingest.corpus.records import Record
-from attnwh.ingest.corpus.settings import ReadSettings
-
-SUFFIXES: tuple[str, ...] = ()
 
 
 def recognises(source: Source) -> bool:
@@ -16,10 +13,7 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source, settings: ReadSettings) -> Iterator[Record]:
-    """One record per line or per paragraph.
-
-    Sentences are cut from paragraphs later, and a document joined from them.
-    """
+    """One record per line or paragraph. Sentences are cut from paragraphs later, and documents joined from them."""
     lines: list[str] = []
     first = size = 0
 

@@ -4,14 +4,12 @@ import html
 import re
 from collections.abc import Iterator
 
+from attnwh.ingest.corpus import ReadSettings, Record
 from attnwh.ingest.corpus.formats.json_values import json_values
 from attnwh.ingest.corpus.formats.source import Source
 from attnwh.ingest.corpus.formats.tables import json
 from attnwh.ingest.corpus.formats.values import plain
-from attnwh.ingest.corpus.records import Record
-from attnwh.ingest.corpus.settings import ReadSettings
 
-SUFFIXES: tuple[str, ...] = ()
 Line = tuple[int, dict[str, str], str]  # its number, its article's attributes, its text
 
 

@@ -3,12 +3,10 @@
 import re
 from collections.abc import Iterator
 
+from attnwh.ingest.corpus import ReadSettings, Record
 from attnwh.ingest.corpus.formats.questions import qa
 from attnwh.ingest.corpus.formats.source import Source
-from attnwh.ingest.corpus.records import Record
-from attnwh.ingest.corpus.settings import ReadSettings
 
-SUFFIXES: tuple[str, ...] = ()
 LINE = re.compile(r"([0-9]{1,6}) ([^\t]+)(?:\t([^\t]+)\t([0-9 ]{1,999}))?")
 
 

@@ -4,15 +4,12 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from attnwh.ingest.corpus import ReadSettings, Record
 from attnwh.ingest.corpus.formats.json_values import json_values
 from attnwh.ingest.corpus.formats.questions import qa
 from attnwh.ingest.corpus.formats.source import Source
 from attnwh.ingest.corpus.formats.tables import json
 from attnwh.ingest.corpus.formats.values import as_name, plain
-from attnwh.ingest.corpus.records import Record
-from attnwh.ingest.corpus.settings import ReadSettings
-
-SUFFIXES: tuple[str, ...] = ()
 
 
 def recognises(source: Source) -> bool:
@@ -24,24 +21,17 @@ def read(source: Source, settings: ReadSettings) -> Iterator[Record]:
         origin = f"{source.name}, question {number}"
         try:
             item = plain(value)
-            context, facts = (
-                _pairs(item.pop("context"), "sentences"),
-                set(_pairs(item.pop("supporting_facts"), "sent_id")),
-            )
+            context = _pairs(item.pop("context"), "sentences")
+            facts = set(_pairs(item.pop("supporting_facts"), "sent_id"))
             sentences = {(title, n): text for title, texts in context for n, text in enumerate(texts)}
-            question, answer, id = (
-                item.pop("question"),
-                item.pop("answer"),
-                item.pop("_id", None) or item.pop("id", None),
-            )
+            question, answer = item.pop("question"), item.pop("answer")
+            id = item.pop("_id", None) or item.pop("id", None)
             found = qa.from_sentences(
                 origin, question, [(text, key in facts) for key, text in sentences.items()], answer.strip(), item
             )
         except (KeyError, TypeError, AttributeError, ValueError, RecursionError) as error:
-            raise source.error(
-                None,
-                f"question {number} is not HotpotQA's ({error!r}). Check it against the published files.",
-            ) from None
+            problem = f"question {number} is not HotpotQA's ({error!r}). Check it against the published files."
+            raise source.error(None, problem) from None
         found.source_id = as_name(id)
         if not facts <= sentences.keys():
             found.skip = "a supporting fact is not in its context"

@@ -12,10 +12,7 @@ NOT_IN_CONTEXT = "the answer is not in its context"
 def record(
     origin: str, question: str, context: str, sentences: dict[Range, bool], answer: Range | None, meta: dict[str, Any]
 ) -> Record:
-    """A question and its context as a record.
-
-    Ranges count into the context. Each sentence comes with whether it supports the answer.
-    """
+    """A question as a record. Ranges count into the context; each sentence says whether it supports the answer."""
     found = joined(origin, [question.strip(), context], " ")
     offset, found.meta = found.segments[1][0], meta
     named = [(FACT if supports else OTHER_SENTENCE, where) for where, supports in sentences.items()]
@@ -29,10 +26,7 @@ def record(
 def from_sentences(
     origin: str, question: str, sentences: list[tuple[str, bool]], answer: str, meta: dict[str, Any]
 ) -> Record:
-    """A record whose answer is given as text.
-
-    It stands at its last whole-word occurrence in a supporting fact or, failing that, anywhere.
-    """
+    """A record whose answer is placed at its last whole-word occurrence in a supporting fact, or else anywhere."""
     kept = [(text.strip(), supports) for text, supports in sentences if text.strip()]
     context = joined(origin, [text for text, _ in kept], " ")
     ranges = {part: supports for part, (_, supports) in zip(context.parts, kept, strict=False)}

@@ -5,16 +5,13 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
+from attnwh.ingest.corpus import Range, ReadSettings, Record
 from attnwh.ingest.corpus.annotators import unicode
 from attnwh.ingest.corpus.formats.json_values import json_values
 from attnwh.ingest.corpus.formats.questions import qa
 from attnwh.ingest.corpus.formats.source import Source
 from attnwh.ingest.corpus.formats.tables import json
 from attnwh.ingest.corpus.formats.values import as_name, plain
-from attnwh.ingest.corpus.records import Range, Record
-from attnwh.ingest.corpus.settings import ReadSettings
-
-SUFFIXES: tuple[str, ...] = ()
 
 
 def recognises(source: Source) -> bool:

@@ -6,13 +6,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
+from attnwh.ingest.corpus import ReadSettings
 from attnwh.ingest.corpus.formats.source import MAX_LINE, Source
 from attnwh.ingest.corpus.formats.tables import fields, grid
-from attnwh.ingest.corpus.records import Record
-from attnwh.ingest.corpus.settings import ReadSettings
-from attnwh.support.errors import AttnwhError
+from attnwh.support import AttnwhError
 
-SUFFIXES = (".csv", ".tsv", ".tab")
 SEPARATORS = "\t,;|"
 
 
@@ -25,10 +23,6 @@ def recognises(source: Source) -> bool:
             if is_header and all(len(row) == len(header) for row in rows[at : at + 4]):
                 return True
     return False
-
-
-def read(source: Source, settings: ReadSettings) -> Iterator[Record]:
-    return fields.records(rows(source, settings), settings)
 
 
 def rows(source: Source, settings: ReadSettings) -> Iterator[fields.NamedFields]:
@@ -86,10 +80,7 @@ def _separator(source: Source, settings: ReadSettings) -> str:
 
 
 def _uses_quotes(source: Source) -> bool:
-    """Whether a TSV quotes its cells.
-
-    Spreadsheets do; data sets such as GLUE do not, and a stray quote would swallow rows.
-    """
+    """Whether a TSV quotes its cells. Spreadsheets do; GLUE does not, and there a stray quote would swallow rows."""
     try:
         merged = [
             (line, len(row), "\t" in cell) for line, row in _cells(source, "\t", True) for cell in row if "\n" in cell

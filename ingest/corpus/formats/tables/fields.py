@@ -4,11 +4,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate, chain, islice
 from typing import Any
 
+from attnwh.ingest.corpus import ReadSettings, Record, Span
 from attnwh.ingest.corpus.formats import spans
 from attnwh.ingest.corpus.formats.values import as_name, key, plain, take
-from attnwh.ingest.corpus.records import Record, Span
-from attnwh.ingest.corpus.settings import ReadSettings
-from attnwh.support.errors import AttnwhError
+from attnwh.support import AttnwhError
 
 NamedFields = tuple[str, Mapping[str, Any]]  # where it stands, and its fields
 TEXT_NAMES = ("text", "sentence", "content", "body", "review", "tweet", "comment", "utterance")
@@ -40,10 +39,8 @@ def records(rows: Iterable[NamedFields], settings: ReadSettings) -> Iterator[Rec
         record.label = None if settings.label_column else as_name(take(fields, "label"))
         record.source_id = None if settings.id_column else as_name(take(fields, "id"))
         record.doc = None if settings.doc_column else as_name(take(fields, "doc"))
-        if (
-            record.doc is None and settings.unit != "document" and (settings.unit or settings.window)
-        ):  # the row's pieces are one document
-            record.doc = record.source_id or origin
+        if record.doc is None and settings.unit != "document" and (settings.unit or settings.window):
+            record.doc = record.source_id or origin  # the row's pieces are one document
         if settings.unit == "document":
             doc = as_name(take(dict(fields), settings.doc_column)) if settings.doc_column else record.doc
             record.continues, previous = doc is not None and doc == previous, doc

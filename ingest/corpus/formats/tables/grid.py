@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
+from attnwh.ingest.corpus import ReadSettings
 from attnwh.ingest.corpus.formats.source import Source
 from attnwh.ingest.corpus.formats.tables.fields import TEXT_NAMES, NamedFields
 from attnwh.ingest.corpus.formats.values import key
-from attnwh.ingest.corpus.settings import ReadSettings
-from attnwh.support.errors import note
+from attnwh.support import note
 
 Cells = tuple[int, list[str]]  # a row's line, and its cells
 SEARCHED = 50

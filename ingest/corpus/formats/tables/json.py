@@ -5,22 +5,15 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
+from attnwh.ingest.corpus import ReadSettings
 from attnwh.ingest.corpus.formats.json_values import json_values
 from attnwh.ingest.corpus.formats.source import Source
 from attnwh.ingest.corpus.formats.tables import fields
 from attnwh.ingest.corpus.formats.values import take
-from attnwh.ingest.corpus.records import Record
-from attnwh.ingest.corpus.settings import ReadSettings
-
-SUFFIXES = (".json", ".jsonl", ".ndjson")
 
 
 def recognises(source: Source) -> bool:
     return re.match(r'\s*(\[\s*)?\{\s*"[^"]*"\s*:|\s*\[\s*"[^"]*"\s*,', "".join(source.start[:4])) is not None
-
-
-def read(source: Source, settings: ReadSettings) -> Iterator[Record]:
-    return fields.records(rows(source, settings), settings)
 
 
 def rows(source: Source, settings: ReadSettings) -> Iterator[fields.NamedFields]:

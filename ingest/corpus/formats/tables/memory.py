@@ -5,10 +5,9 @@ from typing import Any
 
 import pyarrow as pa
 
+from attnwh.ingest.corpus import ReadSettings, Record
 from attnwh.ingest.corpus.formats.tables import fields
-from attnwh.ingest.corpus.records import Record
-from attnwh.ingest.corpus.settings import ReadSettings
-from attnwh.support.errors import AttnwhError
+from attnwh.support import AttnwhError
 
 
 def read(corpus: Any, settings: ReadSettings) -> Iterator[Record]:

@@ -5,21 +5,14 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from attnwh.ingest.corpus import ReadSettings
 from attnwh.ingest.corpus.formats.source import Source
 from attnwh.ingest.corpus.formats.tables import fields
-from attnwh.ingest.corpus.records import Record
-from attnwh.ingest.corpus.settings import ReadSettings
-from attnwh.support.errors import first_line
-
-SUFFIXES = (".parquet", ".pq")
+from attnwh.support import first_line
 
 
 def recognises(source: Source) -> bool:
     return source.magic.startswith(b"PAR1\x15")
-
-
-def read(source: Source, settings: ReadSettings) -> Iterator[Record]:
-    return fields.records(rows(source, settings), settings)
 
 
 def rows(source: Source, settings: ReadSettings) -> Iterator[fields.NamedFields]:

@@ -10,22 +10,15 @@ from typing import Any
 import openpyxl
 from openpyxl.utils.escape import unescape
 
+from attnwh.ingest.corpus import ReadSettings
 from attnwh.ingest.corpus.formats.source import Source
 from attnwh.ingest.corpus.formats.tables import fields, grid
 from attnwh.ingest.corpus.formats.values import as_name, key
-from attnwh.ingest.corpus.records import Record
-from attnwh.ingest.corpus.settings import ReadSettings
-from attnwh.support.errors import AttnwhError, first_line
-
-SUFFIXES = (".xlsx", ".xlsm")
+from attnwh.support import AttnwhError, first_line
 
 
 def recognises(source: Source) -> bool:
     return source.magic.startswith(b"PK\x03\x04")
-
-
-def read(source: Source, settings: ReadSettings) -> Iterator[Record]:
-    return fields.records(rows(source, settings), settings)
 
 
 def rows(source: Source, settings: ReadSettings) -> Iterator[fields.NamedFields]:

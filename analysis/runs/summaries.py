@@ -22,8 +22,5 @@ class Summary:
 def summary(session: Session, run: str, tables: list[Table | str], title: str, query: str, **more: object) -> Summary:
     """A title above the answer to a query, which gets the run's name as `$run`."""
     rows = session.stream(query, {"run": run, **more})
-    return Summary(
-        run,
-        tuple(table if isinstance(table, str) else table.name for table in tables),
-        f"{title}\n{''.join(formats.table(rows))}",
-    )
+    names = tuple(table if isinstance(table, str) else table.name for table in tables)
+    return Summary(run, names, f"{title}\n{''.join(formats.table(rows))}")

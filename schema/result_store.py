@@ -1,39 +1,41 @@
 """Storing a result inside its run: staged and published as a run is, so that running it again replaces it whole."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from attnwh.schema import staging
 from attnwh.schema.folder import Folder, Run
+from attnwh.schema.part import Part
 from attnwh.schema.results import ANALYSES
 from attnwh.schema.staging import Stage
 from attnwh.schema.table import now
-from attnwh.support.errors import AttnwhError
+from attnwh.support import AttnwhError
+from attnwh.support.settings import Settings, recorded
 
 
 @contextmanager
-def storing(
-    folder: Folder, run: Run, name: str, settings: Mapping[str, Any], others: Sequence[Run] = ()
-) -> Iterator[Stage]:
+def storing(folder: Folder, run: Run, name: str, settings: Settings, *others: Run) -> Iterator[Part]:
+    """Give the one part of a result to write to. The result may rest on `others` as well as on `run`."""
+    with storing_parts(folder, run, name, settings, *others) as stage, stage.part("all") as part:
+        yield part
+
+
+@contextmanager
+def storing_parts(folder: Folder, run: Run, name: str, given: Settings, *others: Run) -> Iterator[Stage]:
     """Give a stage to write parts to. Parts that an interrupted attempt with these settings finished are kept."""
+    settings = recorded(given)
     key, needs = staging.result_key(run.run_id, name), sorted({r.run_id for r in (run, *others)})
     with folder.lock(key, f"Another attnwh is computing {name} for run {run.name!r}. Wait for it."):
         staging.complete_swaps(folder)
-        stage = Stage.open(folder, key, run.path / "results" / name, dict(settings), needs)
+        stage = Stage.open(folder, key, run.path / "results" / name, settings, needs)
         try:
             yield stage
         except AttnwhError:
             if not any(stage.path.glob("manifest/*")):  # nothing to resume from
-                stage.discard()
+                staging.discard(stage.place)
             raise
-        row = {
-            "analysis": name,
-            "settings": json.dumps(settings),
-            "seed": settings.get("seed"),
-            "created": now(),
-        }
+        row = {"analysis": name, "settings": json.dumps(settings), "seed": settings.get("seed"), "created": now()}
         with stage.part("analysis") as part:
             part.write_rows(ANALYSES, [row])
         stage.publish()

@@ -1,8 +1,11 @@
-"""The one error that attnwh raises on purpose, and the one way it tells a user something in passing."""
+"""What attnwh says besides its results: the one error that it raises on purpose, notes, and progress bars."""
 
 import difflib
 import sys
 from collections.abc import Iterable
+from typing import Any
+
+from tqdm import tqdm
 
 
 class AttnwhError(Exception):
@@ -30,3 +33,9 @@ def unknown(kind: str, name: str, known: Iterable[str], command: str, place: obj
     """The error for a name that is not among the `known` ones, which `attnwh COMMAND` lists."""
     hint = did_you_mean(name, known) or f" `attnwh {command}` lists them."
     return AttnwhError(f"There is no {kind} {name!r}{f' in {place}' if place else ''}.{hint}")
+
+
+def progress(description: str, total: float | None, unit: str, **settings: Any) -> Any:
+    """A bar with rate and time left. In a log file it is drawn seldom."""
+    interval = 0.2 if sys.stderr.isatty() else 15
+    return tqdm(desc=description, total=total, unit=f" {unit}", mininterval=interval, smoothing=0, **settings)
