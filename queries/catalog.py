@@ -29,7 +29,10 @@ STORAGE_VERSION = "v1.2.0"  # so that the DuckDB 1.4 in a BI driver can open the
 def connect(temp_directory: Path | None = None) -> Connection:
     """An empty in-memory database to attach files to. `duckdb.connect(file)` would share a stale instance."""
     config = {"temp_directory": str(temp_directory or ""), "autoinstall_known_extensions": "false"}
-    return duckdb.connect(":memory:", config=dict(config)).execute("SET enable_progress_bar = false")  # it is on stdout
+    con = duckdb.connect(":memory:", config=dict(config))
+    with suppress(duckdb.InvalidInputException):  # a notebook without widgets has no bar, and refuses the setting
+        con.execute("SET enable_progress_bar = false")  # it would be drawn among the results
+    return con
 
 
 def attach(con: Connection, path: Path, *, write: bool = False, options: str = "") -> None:

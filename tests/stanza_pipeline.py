@@ -20,6 +20,7 @@ PACKAGE = "small"
 NETWORK = (
     "--no_pretrain --no_char --no_second_optim --optim adam --lr 0.01 --num_layers 1 --hidden_dim 64"
     " --deep_biaff_hidden_dim 32 --word_emb_dim 48 --tag_emb_dim 16 --word_cutoff 1 --dropout 0.1 --word_dropout 0.1"
+    " --max_steps 80 --eval_interval 80"
 )
 TRAINERS = {
     "tokenize": (
@@ -28,9 +29,9 @@ TRAINERS = {
         " --feat_unit_dropout 0.05 --batch_size 16 --steps 250 --eval_steps 250",
     ),
     "mwt": (mwt_expander, "--lang en --dict_only"),
-    "pos": (tagger, f"--lang en {NETWORK} --composite_deep_biaff_hidden_dim 8 --batch_size 25 --max_steps 60"),
+    "pos": (tagger, f"--lang en {NETWORK} --composite_deep_biaff_hidden_dim 8 --batch_size 25"),
     "lemma": (lemmatizer, "--dict_only"),
-    "depparse": (parser, f"--lang en {NETWORK} --no_checkpoint --batch_size 400 --max_steps 80"),
+    "depparse": (parser, f"--lang en {NETWORK} --no_checkpoint --batch_size 400"),
 }
 
 
