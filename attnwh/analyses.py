@@ -3,7 +3,7 @@
 from attnwh import options
 from attnwh.analysis.heads.settings import ChangeSettings, SimilaritySettings
 from attnwh.analysis.probes.settings import EdgeProbeSettings, LayersSettings, ParseSettings
-from attnwh.analysis.runs import Limited, ReplaySettings, Summary
+from attnwh.analysis.runs import ReplaySettings, RunSubset, Summary
 from attnwh.operation import takes
 from attnwh.queries.session import Session
 from attnwh.support.settings import OnRun, WorkerSettings
@@ -55,7 +55,7 @@ class Analyses:
         """Gradient importance of [SEP], punctuation and other words, by layer."""
         from attnwh.analysis.interventions.saliency import saliency
 
-        return saliency(self._session, given.only(Limited), given.only(ReplaySettings))
+        return saliency(self._session, given.only(RunSubset), given.only(ReplaySettings))
 
     @takes(options.Layers)
     def layers(self, given: options.Layers) -> Summary:

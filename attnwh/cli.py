@@ -31,6 +31,7 @@ Db = Annotated[Path | None, typer.Option(help="The catalog. Without it, $ATTNWH_
 Output = Annotated[Path | None, typer.Option("--output", "-o", help="The file to write.")]
 # What a command line can give, for the settings that take more from Python.
 TYPED_AS: dict[Any, Any] = {Any: str | None, tuple[str, ...]: list[str] | None, tuple[int, ...]: list[int] | None}
+TYPED_AS[int | float | None] = int | None
 
 
 def expose(group: typer.Typer, method: Any, positional: str | None = None) -> None:

@@ -24,6 +24,7 @@ RULES = {  # pydantic's errors that have a plainer wording
     "greater_than_equal": "must be at least {ge}",
     "less_than_equal": "must be at most {le}",
     "literal_error": "is one of {expected}",
+    "path_type": "should be a path",
 }
 
 
@@ -92,10 +93,10 @@ def _is_unset(value: Any, parameter: Parameter) -> bool:
 
 
 def _python_value(value: Any) -> Any:
-    """A NumPy scalar as Python's own."""
+    """A NumPy or torch scalar as Python's own."""
     if isinstance(value, np.floating):
         return float(str(value))  # float32's 0.1 is 0.1
-    return value.item() if isinstance(value, np.generic) else value
+    return value.item() if getattr(value, "ndim", None) == 0 else value
 
 
 @contextmanager
@@ -108,5 +109,5 @@ def _explained(spelt: Callable[[str], str]) -> Iterator[None]:
         name, kind = spelt(str(first["loc"][0])), first["type"]
         if kind.startswith("missing"):
             raise AttnwhError(f"{name} is missing. Give it a value.") from None
-        rule = RULES[kind].format(**first["ctx"]) if kind in RULES else first["msg"].removeprefix("Input ")
+        rule = RULES[kind].format(**first.get("ctx", {})) if kind in RULES else first["msg"].removeprefix("Input ")
         raise AttnwhError(f"{name} {rule.split(', unable')[0]}, not {reprlib.repr(first['input'])}.") from None

@@ -5,7 +5,7 @@ import os
 from attnwh.analysis.heads.settings import SimilaritySettings
 from attnwh.analysis.interventions.settings import AblateSettings, PruneSettings
 from attnwh.analysis.probes.settings import EdgeProbeSettings, LayersSettings, ParseSettings
-from attnwh.analysis.runs import Limited, ReplaySettings
+from attnwh.analysis.runs import ReplaySettings, RunSubset
 from attnwh.analysis.tuning.settings import FilterSettings, FinetuneSettings
 from attnwh.ingest.corpus.settings import AnnotatorSettings, ReadSettings, SelectSettings
 from attnwh.ingest.encode.settings import EncodeSettings
@@ -49,7 +49,7 @@ class Ablate(WorkerSettings, ReplaySettings, AblateSettings):
 class Prune(ReplaySettings, PruneSettings): ...
 
 
-class Saliency(ReplaySettings, Limited): ...
+class Saliency(ReplaySettings, RunSubset): ...
 
 
 class Similarity(WorkerSettings, SimilaritySettings): ...

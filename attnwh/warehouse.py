@@ -16,7 +16,7 @@ from attnwh.analysis.runs import ReplaySettings, Summary
 from attnwh.analysis.tuning.settings import FilterSettings, FinetuneSettings
 from attnwh.ingest.corpus.settings import ReadSettings, SelectSettings
 from attnwh.ingest.model.settings import ModelSettings
-from attnwh.ingest.settings import SpanSettings, Stages
+from attnwh.ingest.settings import IngestSettings, SpanSettings
 from attnwh.matrix import Matrix, matrix
 from attnwh.operation import checked, takes
 from attnwh.queries import describe, formats
@@ -72,7 +72,7 @@ class Warehouse:
         """Run a model over a corpus and store its attention as a run."""
         from attnwh.ingest.pipeline import ingest
 
-        return ingest(self._folder, given.only(Stages))
+        return ingest(self._folder, given.only(IngestSettings))
 
     @takes(SpanSettings)
     def annotate(self, given: SpanSettings) -> "Annotated":

@@ -24,7 +24,7 @@ from attnwh.ingest.model.model import Model
 from attnwh.ingest.model.model_ref import ModelRef
 from attnwh.ingest.model.settings import ModelSettings
 from attnwh.ingest.plan import Plan, check_room, plan
-from attnwh.ingest.settings import Stages
+from attnwh.ingest.settings import IngestSettings
 from attnwh.ingest.shard import Shard, compute_shard, write_shard
 from attnwh.queries import catalog
 from attnwh.schema import staging, tables
@@ -34,7 +34,7 @@ from attnwh.schema.staging import Stage
 from attnwh.schema.table import now
 from attnwh.support import AttnwhError, Row, files, note, progress
 from attnwh.support.executor import execute
-from attnwh.support.settings import flag, recorded
+from attnwh.support.settings import differing, flag, recorded
 
 PART = "{:06d}"  # a shard's name, by its number
 
@@ -63,7 +63,7 @@ class Ingested:
         return "\n".join([*lines, f"Try: {self.next_query}"])
 
 
-def ingest(folder: Folder, stages: Stages) -> Ingested:
+def ingest(folder: Folder, stages: IngestSettings) -> Ingested:
     name = default_name(stages.model, stages.extract.kind) if stages.publish.run is None else stages.publish.run
     check_run_name(name)
     catalog.check_destination(folder)
@@ -76,7 +76,7 @@ def ingest(folder: Folder, stages: Stages) -> Ingested:
         layout = plan(corpus, model, stages)
         catalog.create(folder)
         with staging.claim(folder, name):
-            if wanted := _is_wanted(folder, name, identity, stages):
+            if wanted := _needs_writing(folder, name, identity, stages):
                 key = staging.run_key(name)
                 check_room(folder, layout, folder.staging / key)
                 stage = Stage.open(folder, key, folder.run_path(name), identity | {"shards": layout.sizes})
@@ -93,7 +93,7 @@ def default_name(settings: ModelSettings, kind: str) -> str:
     return name if re.match("[A-Za-z]", name) else f"run-{name}"
 
 
-def _is_wanted(folder: Folder, name: str, identity: dict[str, Any], stages: Stages) -> bool:
+def _needs_writing(folder: Folder, name: str, identity: dict[str, Any], stages: IngestSettings) -> bool:
     """Whether there is anything to write. Another run under this name is an error, unless it is to go."""
     if clash := [other for other in folder.run_names() if other.lower() == name.lower() and other != name]:
         raise AttnwhError(
@@ -108,11 +108,9 @@ def _is_wanted(folder: Folder, name: str, identity: dict[str, Any], stages: Stag
         found = unfinished["identity"]
     else:
         return True
-    defaults = recorded(stages, defaults=True) | {"mask": None}
-    found = defaults | found  # a setting that is newer than the run had its default
     names = {"model_hash": "other weights", "corpus_hash": "another corpus"}
-    differing = (key for key, given in identity.items() if not _same(found[key], given, defaults.get(key)))
-    if changed := [names.get(key, f"{flag(key)} {found[key]}") for key in differing]:
+    others = differing(found, identity, recorded(stages, defaults=True))
+    if changed := [names.get(key, f"{flag(key)} {value}") for key, value in others.items()]:
         raise AttnwhError(
             f"Run {name!r} {'exists' if published else 'was started'} with {', '.join(changed)}. "
             "Pass --replace to overwrite it, or choose another --run."
@@ -120,13 +118,7 @@ def _is_wanted(folder: Folder, name: str, identity: dict[str, Any], stages: Stag
     return not published
 
 
-def _same(stored: object, given: object, default: object) -> bool:
-    """Whether a setting is as a run recorded it. Release 1.0 recorded values unconverted: 8 for "8", None for False."""
-    meant = default if stored is None else stored
-    return given == meant or str(given) == str(stored) or not (given or stored)
-
-
-def _write_shards(stage: Stage, corpus: Corpus, layout: Plan, model: Model, stages: Stages) -> None:
+def _write_shards(stage: Stage, corpus: Corpus, layout: Plan, model: Model, stages: IngestSettings) -> None:
     done = sum(stage.part(PART.format(number)).done for number in range(len(layout.sizes)))
     if done:
         note(f"Resuming: {done} of {len(layout.sizes)} shards are done.")
@@ -142,7 +134,7 @@ def _write_shards(stage: Stage, corpus: Corpus, layout: Plan, model: Model, stag
         raise AttnwhError(f"Every input was skipped, so no run was stored. The first: {reason}")
 
 
-def _shards(stage: Stage, corpus: Corpus, layout: Plan, model: Model, stages: Stages) -> Iterator[Shard]:
+def _shards(stage: Stage, corpus: Corpus, layout: Plan, model: Model, stages: IngestSettings) -> Iterator[Shard]:
     records, first = iter(corpus), 0
     own = (stages.corpus.annotate, stages.encode, stages.extract, stages.storage)
     shared = (corpus.annotator, layout.labels, ModelRef(model, stages.model), *own)
@@ -173,7 +165,7 @@ def _overlapped(writings: Iterator[Callable[[], None]]) -> None:
         previous.result()
 
 
-def _write_run(stage: Stage, corpus: Corpus, model: Model, stages: Stages, settings: dict[str, Any]) -> None:
+def _write_run(stage: Stage, corpus: Corpus, model: Model, stages: IngestSettings, settings: dict[str, Any]) -> None:
     adapter, stored = model.adapter, stage.rows(tables.SEQUENCES.name)
     row = {
         "run_id": stage.id,

@@ -11,7 +11,7 @@ from attnwh.ingest.encode.settings import EncodeSettings
 from attnwh.ingest.extract.extractor import chosen_heads, is_causal
 from attnwh.ingest.extract.labels import map_labels
 from attnwh.ingest.model.model import Model
-from attnwh.ingest.settings import Stages
+from attnwh.ingest.settings import IngestSettings
 from attnwh.schema import Folder
 from attnwh.support import AttnwhError, files, note
 
@@ -36,7 +36,7 @@ class Plan:
     labels: dict[str, int]  # a classifier's id for each of the corpus's labels
 
 
-def plan(corpus: Corpus, model: Model, stages: Stages) -> Plan:
+def plan(corpus: Corpus, model: Model, stages: IngestSettings) -> Plan:
     if stages.encode.generate and not model.predicts_next_token:
         raise AttnwhError(f"{model.name} is not a causal language model, so it cannot --generate.")
     per_layer = [len(heads) for heads in chosen_heads(model, stages.extract).values()]

@@ -15,7 +15,7 @@ class PublishSettings(Settings):
 
 
 @dataclass(frozen=True)
-class Stages:
+class IngestSettings:
     """The settings of every stage of an ingest. The pipeline hands each stage its own."""
 
     corpus: CorpusSettings

@@ -24,6 +24,7 @@ from attnwh.support.files import Busy
 
 Connection = duckdb.DuckDBPyConnection
 STORAGE_VERSION = "v1.2.0"  # so that the DuckDB 1.4 in a BI driver can open the file
+OUTDATED = "its views are of another attnwh"  # which is no damage: the first query brings them up to date
 
 
 def connect(temp_directory: Path | None = None) -> Connection:
@@ -111,7 +112,10 @@ def problem(folder: Folder) -> str | None:
         return "it cannot be read"
     with connect() as con:
         attach(con, folder.catalog)
-        return None if _stamp(con) == stamp(folder) else "its views are of another folder or another attnwh"
+        with suppress(duckdb.CatalogException):
+            if con.execute("SELECT attnwh_folder()").fetchall() == [(glob.escape(folder.path.as_posix()),)]:
+                return None if _stamp(con) == stamp(folder) else OUTDATED
+    return "its views are of another folder"
 
 
 def open_current(con: Connection, folder: Folder, scratch: Path) -> list[Table]:
@@ -150,7 +154,7 @@ def open_private(con: Connection, folder: Folder, scratch: Path, *, copy: bool =
 def check_is_catalog(con: Connection, folder: Folder) -> None:
     """Refuse to put views in the place of a user's own tables, or of the rows of a standalone file."""
     tables = con.execute("SELECT table_name FROM duckdb_tables() WHERE database_name = 'warehouse'").fetchall()
-    if taken := sorted({name.lower() for (name,) in tables} & entries().keys()):
+    if taken := sorted({name.lower() for (name,) in tables} & _view_names()):
         raise AttnwhError(
             f"{folder.catalog} holds a table named {taken[0]!r}, where attnwh keeps a view. "
             "Rename the table, or choose another --db."
@@ -171,7 +175,12 @@ def build(con: Connection, folder: Folder, stand_ins: dict[str, str] | None = No
                 entry = replace(entry, sql=entry.sql.replace(files_glob, stand_in))
             define(con, entry)
         con.execute(f"CREATE OR REPLACE MACRO attnwh_stamp() AS '{stamp(folder)}'")
-        con.execute("COMMIT; RESET file_search_path")
+        views = "SELECT schema_name, view_name FROM duckdb_views() WHERE database_name = 'warehouse'"
+        # Binding a user's view records the columns that its `*` now stands for, and DuckDB 1.4 insists on those.
+        for schema, name in con.execute(f"COMMIT; {views} AND view_name NOT IN ?", [list(entries())]).fetchall():
+            with suppress(duckdb.Error):
+                con.sql(f"FROM {identifier(schema)}.{identifier(name)}")
+        con.execute("RESET file_search_path")
 
 
 def define(con: Connection, entry: Entry) -> None:
@@ -213,11 +222,14 @@ def _definitions() -> str:
     return repr((entries(), GLOSSARY))
 
 
+def _view_names() -> set[str]:
+    return {entry.name for entry in entries().values() if entry.kind != "macro"}
+
+
 def _stamp(con: Connection) -> str | None:
     try:
         views = {name for (name,) in con.execute("SELECT view_name FROM duckdb_views()").fetchall()}
-        whole = all(entry.kind == "macro" or entry.name in views for entry in entries().values())
-        return str(con.execute("SELECT attnwh_stamp()").fetchall()[0][0]) if whole else None
+        return str(con.execute("SELECT attnwh_stamp()").fetchall()[0][0]) if views >= _view_names() else None
     except duckdb.CatalogException:
         return None
 

@@ -48,7 +48,8 @@ def verify(folder: Folder, name: str | None = None) -> Verified:
         folder.run(name)  # raises, with a suggestion
     names = [name] if name else folder.run_names()
     try:
-        problems = [f"{folder.catalog}: {problem}"] if (problem := catalog.problem(folder)) else []
+        problem = catalog.problem(folder)
+        problems = [] if problem in (None, catalog.OUTDATED) else [f"{folder.catalog}: {problem}"]
     except Busy as busy:
         note(f"The catalog is not checked. {busy}")
         problems = []

@@ -59,7 +59,7 @@ class Run:
         return sorted((self.path / table.folder()).glob("v*-*.parquet"), key=lambda path: path.name.partition("-")[2])
 
     def file(self, table: Table, shard: Path, layer: int | None = None) -> Path:
-        """A table's file of the same shard as another file."""
+        """The file that holds a table's rows for one shard. `shard` is that shard's file in any table."""
         paths = [self.path / version.file(shard.stem.partition("-")[2], layer) for version in table.versions]
         return next(filter(Path.exists, paths), paths[-1])
 

@@ -10,7 +10,7 @@ from attnwh.support import AttnwhError
 
 Head = tuple[int, int]  # layer and head, from 1
 # Layers or heads as --layers and --heads name them. Python callers may give one as a number, and 0 for all.
-Choice = Annotated[str | None, BeforeValidator(lambda given: None if given == 0 else given)]
+LayersOrHeads = Annotated[str | None, BeforeValidator(lambda given: None if given == 0 else given)]
 
 
 def parse_layers(text: str, layers: int) -> list[int]:

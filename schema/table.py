@@ -58,7 +58,7 @@ class Table:
 
     @property
     def version(self) -> int:
-        """The version that is written now. All from 1 on are read."""
+        """The version that new files get. The table's view also reads every earlier one."""
         return max(column.since for column in self.columns)
 
     @property

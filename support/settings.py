@@ -3,6 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, TypeVar, dataclass_transform
 
@@ -94,6 +95,21 @@ def recorded(*stages: Any, defaults: bool = False) -> dict[str, Any]:
             if detail(field, "recorded", True):
                 found[name] = to_jsonable_python(field.default if defaults else getattr(stage, name), fallback=str)
     return found
+
+
+def differing(stored: dict[str, Any], wanted: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
+    """The stored settings that are not those now wanted. One that was not recorded had its default."""
+    stored = defaults | stored
+    return {key: stored.get(key) for key in wanted if not _meant(stored.get(key), wanted[key], defaults.get(key))}
+
+
+def _meant(stored: Any, value: Any, default: Any) -> bool:
+    """Whether a stored setting had this value. Release 1.0 recorded them unconverted: 8 for "8", "no" for True."""
+    if stored is None:
+        return not value or value == default
+    with suppress(TypeError, ValueError):
+        stored = type(value)(stored) if isinstance(stored, str) or isinstance(value, str | bool) else stored
+    return stored == value or not (stored or value)
 
 
 class Seeded(Settings):

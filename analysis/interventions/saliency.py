@@ -5,7 +5,7 @@ from itertools import islice
 import numpy as np
 import torch
 
-from attnwh.analysis.runs import Limited, Means, ReplaySettings, Summary, documents, replay, summary
+from attnwh.analysis.runs import Means, ReplaySettings, RunSubset, Summary, documents, replay, summary
 from attnwh.ingest.extract.scoring import masked
 from attnwh.ingest.model.tokenizer import Tokenizer
 from attnwh.queries.session import Session
@@ -21,7 +21,7 @@ BY_LAYER = """
     FROM saliency WHERE run = $run GROUP BY layer ORDER BY layer"""
 
 
-def saliency(session: Session, settings: Limited, replaying: ReplaySettings) -> Summary:
+def saliency(session: Session, settings: RunSubset, replaying: ReplaySettings) -> Summary:
     run = session.folder.run(settings.run)
     model = replay.model_of(run, replaying)
     if model.task != "masked":

@@ -2,17 +2,17 @@
 
 from typing import Literal
 
-from attnwh.analysis.runs import Limited
-from attnwh.schema.heads import Choice
+from attnwh.analysis.runs import RunSubset
+from attnwh.schema.heads import LayersOrHeads
 from attnwh.support.settings import OptionalFile, option
 
 
-class AblateSettings(Limited):
-    heads: Choice = option(None, "Remove these heads together, 8-10,9-1, instead of every head in turn.")
+class AblateSettings(RunSubset):
+    heads: LayersOrHeads = option(None, "Remove these heads together, 8-10,9-1, instead of every head in turn.")
     method: Literal["zero", "mean"] = option("zero", "What stands in for a head's output: 0, or its mean over the run.")
 
 
-class PruneSettings(Limited):
+class PruneSettings(RunSubset):
     step: int | None = option(None, "Heads to remove between two rankings. Without it, a twelfth of them.", ge=1)
     repeats: int = option(3, "How many random orders the baseline is the mean of.", ge=1)
     tolerance: float = option(0.01, "The fall in accuracy that counts as harm.", ge=0, le=1)

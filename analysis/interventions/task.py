@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from attnwh.analysis.runs import Limited, ReplaySettings, documents, replay
+from attnwh.analysis.runs import ReplaySettings, RunSubset, documents, replay
 from attnwh.ingest.encode.batches import Batch
 from attnwh.ingest.extract import scoring
 from attnwh.ingest.extract.scoring import Targets
@@ -41,7 +41,7 @@ class Trial:
 
 
 class Task:
-    def __init__(self, session: Session, run: Run, settings: Limited, replaying: ReplaySettings) -> None:
+    def __init__(self, session: Session, run: Run, settings: RunSubset, replaying: ReplaySettings) -> None:
         self.run, self.seed, self.replaying, self.labels = run, settings.seed, replaying, dict[int, int]()
         self._ref = ModelRef(replay.model_of(run, replaying), replay.model_settings(run, replaying))
         docs = documents(session, run)

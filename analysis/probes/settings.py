@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from attnwh.analysis.runs import Limited
+from attnwh.analysis.runs import RunSubset
 from attnwh.support import AttnwhError
 from attnwh.support.settings import OnRun, Seeded, Several, option
 
@@ -36,6 +36,6 @@ class ParseSettings(ProbeSettings):
             )
 
 
-class LayersSettings(Limited):
+class LayersSettings(RunSubset):
     seq: Several[int] = option((), "A sequence to draw. May be repeated. Without it, the first three.")
     k: int | None = option(None, "How many clusters. Without it, the best by silhouette, up to 8.", ge=1)

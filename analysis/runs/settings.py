@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from attnwh.ingest.encode.settings import Batched
+from attnwh.ingest.encode.settings import BatchSettings
 from attnwh.ingest.model.settings import LoadSettings
 from attnwh.support.settings import LARGEST, OnRun, Seeded, option
 
 
-class ReplaySettings(LoadSettings, Batched):
+class ReplaySettings(LoadSettings, BatchSettings):
     model: Any = option(None, "Where the run's model is now, if it has moved.", recorded=False)
 
 
-class Limited(OnRun, Seeded):
+class RunSubset(OnRun, Seeded):
     limit: int | None = option(None, "Take only the first N sequences.", ge=1, le=LARGEST)

@@ -14,7 +14,7 @@ from attnwh.ingest.model import checkpoints
 from attnwh.ingest.model.load_messages import quiet
 from attnwh.ingest.model.settings import LoadSettings, ModelSettings
 from attnwh.support import AttnwhError, files, note
-from attnwh.support.settings import recorded
+from attnwh.support.settings import differing, recorded
 
 RECORD = "finetune.json"
 
@@ -48,11 +48,12 @@ def finetune(
     data = examples.load(base, CorpusSettings(read, select, AnnotatorSettings(annotator="none")), settings, shorten)
     goal = goals.extraction(data) if data.task == "qa" else goals.classification(data)
     identity = {"model_hash": base.hash, "corpus_hashes": data.hashes, **recorded(settings, model, read, select, posts)}
+    defaults = recorded(settings, model, read, select, posts, defaults=True)
     work = output.with_name(f"{output.name}.unfinished")
     work.mkdir(parents=True, exist_ok=True)
     try:
         with files.lock(work / "lock", f"Another attnwh is training into {output}. Wait for it."):
-            if _is_wanted(output, work, identity, settings.replace):
+            if _needs_training(output, work, identity, defaults, settings.replace):
                 files.write_json(work / RECORD, {"identity": identity})
                 network = checkpoints.with_new_head(model, goal.task, **goal.config)
                 accuracy = training.train(network, goal, data, work, settings)
@@ -74,13 +75,13 @@ def finetune(
     return Finetuned(output, len(data.train), len(data.validation), accuracy, goal.baseline, dict(data.notes))
 
 
-def _is_wanted(output: Path, work: Path, identity: dict[str, Any], replace: bool) -> bool:
+def _needs_training(output: Path, work: Path, wanted: dict[str, Any], defaults: dict[str, Any], replace: bool) -> bool:
     done, begun = (files.read_json(p / RECORD)["identity"] if (p / RECORD).exists() else None for p in (output, work))
-    if not replace and (done or begun or identity) != identity:
+    if not replace and differing(done or begun or wanted, wanted, defaults):
         raise AttnwhError(
             f"{output} was trained from other weights, text or settings. Pass --replace, or choose another --output."
         )
-    if begun != identity:
+    if differing(begun or {}, wanted, defaults):
         for checkpoint in work.glob("checkpoint-*"):
             files.remove(checkpoint)
     if done and not replace:

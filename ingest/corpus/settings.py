@@ -57,8 +57,8 @@ class ReadSettings(UnitSettings):
 
 class SelectSettings(UnitSettings, Seeded):
     pair: bool = option(False, "Join neighbouring units of a document as two segments.")
-    min_words: int | None = option(None, "Leave out shorter sequences.", ge=1)
-    max_words: int | None = option(None, "Leave out longer sequences.", ge=1)
+    min_words: int | float | None = option(None, "Leave out shorter sequences.", ge=1)
+    max_words: int | float | None = option(None, "Leave out longer sequences.", ge=1)
     sample: int | None = option(None, "Take N sequences at random, kept in corpus order.", ge=1)
     limit: int | None = option(None, "Take only the first N sequences.", ge=1, le=LARGEST)
 

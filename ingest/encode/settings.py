@@ -8,13 +8,13 @@ from attnwh.support.settings import Settings, option
 MOST_TOKENS = 16384
 
 
-class Batched(Settings):
+class BatchSettings(Settings):
     batch_tokens: int | None = option(
         None, "Tokens per batch, padding included: 2,048 on a CPU, 8,192 on a GPU.", ge=1, recorded=False
     )
 
 
-class InputSizes(Batched):
+class InputSizes(BatchSettings):
     max_tokens: int | None = option(
         None, "The longest input. Without it, the model's limit, up to 4,096.", ge=2, le=MOST_TOKENS
     )

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from attnwh.schema.heads import Choice
+from attnwh.schema.heads import LayersOrHeads
 from attnwh.support import AttnwhError
 from attnwh.support.settings import OptionalFile, Settings, option
 
@@ -10,8 +10,8 @@ from attnwh.support.settings import OptionalFile, Settings, option
 class ExtractSettings(Settings):
     pool: Literal["mean", "first"] = option("mean", "A word attends as the mean of its tokens, or as the first.")
     kind: Literal["raw", "effective", "norm", "rollout"] = option("raw", "Which attention to store.")
-    layers: Choice = option(None, "Only these layers: 1-4,8.")
-    heads: Choice = option(None, "Only these heads: 8-10,9-1 as layer-head, or 3 for head 3 of each layer.")
+    layers: LayersOrHeads = option(None, "Only these layers: 1-4,8.")
+    heads: LayersOrHeads = option(None, "Only these heads: 8-10,9-1 as layer-head, or 3 for head 3 of each layer.")
     mask: OptionalFile = option(
         None, "Run the model without the heads in this file, as `prune` saves it.", recorded=False
     )

@@ -11,7 +11,7 @@ from helpers import files_of, tuples, value
 import attnwh
 from attnwh import AttnwhError, Warehouse, options
 from attnwh.analyses import Analyses
-from attnwh.ingest.settings import Stages
+from attnwh.ingest.settings import IngestSettings
 from attnwh.support.settings import recorded
 
 
@@ -36,9 +36,21 @@ def test_a_value_is_one_setting_however_it_is_typed(warehouse, tiny):
     assert not warehouse.ingest(tiny("bert"), **plain).written
 
 
+def test_a_percentile_bounds_the_words(warehouse, tiny):
+    corpus = ["a b", "a b c", "a b c d"]
+    warehouse.ingest(tiny("bert"), corpus=corpus, annotator="none", min_words=2.5, max_words=np.float64(3.25))
+    assert tuples(warehouse, "SELECT text FROM sequences") == [("a b c",)]
+
+
+def test_numpy_numbers_are_parameters(shared):
+    listed = shared.sql("SELECT ? AS n, ? AS x, ? AS l", (np.int64(2), np.float32(0.5), [np.int8(1)]))
+    assert listed.rows() == [{"n": 2, "x": 0.5, "l": [1]}]
+    assert shared.sql("SELECT $b AS b", {"b": np.True_}).rows() == [{"b": True}]
+
+
 def test_the_recorded_settings_are_those_of_release_1_0(format_1, warehouse):
     stored = json.loads(value(warehouse, "SELECT settings FROM runs WHERE run = 'bert'"))
-    assert stored.items() <= (recorded(options.Ingest("any").only(Stages)) | {"mask": None}).items()
+    assert stored.items() <= (recorded(options.Ingest("any").only(IngestSettings)) | {"mask": None}).items()
 
 
 @pytest.mark.parametrize(

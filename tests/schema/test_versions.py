@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
@@ -15,6 +16,7 @@ from helpers import files_of, tuples, value
 import attnwh
 from attnwh import AttnwhError
 from attnwh.ingest import pipeline
+from attnwh.queries import catalog
 from attnwh.schema import folder, tables
 
 HEADS = "SELECT run, name, code, kv_head FROM heads WHERE run IN ('bert', 'new') AND layer = 2 ORDER BY ALL"
@@ -47,6 +49,24 @@ def test_an_old_run_has_the_new_columns_beside_a_new_run(format_1, warehouse, ti
         assert found.decode().strip() == str(OLD + NEW)
 
 
+def test_the_users_own_relations_outlive_an_upgrade(format_1, warehouse):
+    with duckdb.connect("warehouse.duckdb") as con:
+        con.execute("SET file_search_path = ?", [str(format_1)])
+        con.execute("CREATE VIEW mine AS FROM heads WHERE run = 'bert'; CREATE TABLE measure_means AS SELECT 7")
+        con.execute("CREATE TABLE gone AS SELECT 1; CREATE VIEW broken AS FROM gone; DROP TABLE gone")
+    assert value(warehouse, "FROM measure_means") == 7  # now also the name of a macro
+    query = "SELECT max(code) FROM mine"
+    code = f"import duckdb; c = duckdb.connect('warehouse.duckdb', read_only=True); print(c.sql({query!r}).fetchall())"
+    oldest = {"PYTHONPATH": os.environ.get("ATTNWH_OLDEST_DUCKDB", "")}
+    assert subprocess.check_output([sys.executable, "-c", code], env=oldest, text=True) == "[('L1H1',)]\n"
+
+
+def test_a_catalog_of_an_earlier_attnwh_is_not_damage(warehouse, tiny, monkeypatch):
+    warehouse.ingest(tiny("bert"), limit=1)
+    monkeypatch.setattr(catalog, "_definitions", lambda: "those of a later release")
+    assert warehouse.verify().runs == 1
+
+
 def test_repeating_an_old_runs_command_does_nothing(format_1, warehouse, tiny):
     model = tiny("bert", transformers.AutoModelForMaskedLM, num_hidden_layers=2, num_attention_heads=2)
     before = published(format_1)
@@ -66,6 +86,9 @@ def test_settings_that_1_0_recorded_unconverted_are_the_same_settings(warehouse,
     assert not warehouse.ingest(tiny("bert"), **call).written
     with pytest.raises(AttnwhError, match="exists with --layers 2"):
         warehouse.ingest(tiny("bert"), **call | {"layers": 3})
+    rewrite_settings(tmp_path / "warehouse.duckdb.data", "bert", lambda settings: settings | {"no_attention": "False"})
+    with pytest.raises(AttnwhError, match="exists with --no-attention"):  # 1.0 took that text for True
+        warehouse.ingest(tiny("bert"), **call | {"no_attention": "False"})
 
 
 @pytest.mark.parametrize("options", [{}, {"kind": "rollout"}, {"heads": "1-4,3-2"}])

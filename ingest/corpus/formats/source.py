@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import io
+import math
 import re
 import shutil
 import tempfile
@@ -22,7 +23,8 @@ MAX_LINE = 10_000_000  # characters
 MAX_EXPANSION = 200  # text shrinks 3 to 20 times when it is compressed
 MIN_UNPACKED = 64 << 20  # bytes that a file may always unpack to
 START = 1 << 23  # bytes from which the encoding is told
-PLAINLY_UNICODE = re.compile(rb"\A\xff\xfe|\A\xfe\xff|[\xc2-\xdf][\x80-\xbf]|[\xe0-\xf4][\x80-\xbf]{2}")
+# What Windows-1252 text never has: a NUL, a character of UTF-8, or two words of another script.
+NOT_WINDOWS = re.compile(rb"\0|[\xc2-\xdf][\x80-\xbf]|[\xe0-\xf4][\x80-\xbf]{2}|[\xc0-\xff]{3}\s[\xc0-\xff]{2}")
 
 
 @dataclass
@@ -111,14 +113,17 @@ class Source:
         if self.declared_encoding:
             try:
                 "a".encode(self.declared_encoding)
-            except LookupError:
+            except (LookupError, ValueError):
                 raise AttnwhError(f"--encoding {self.declared_encoding} is unknown. Try utf-8.") from None
             return self.declared_encoding
         start = _whole_characters(self._first(START + 1))
-        # Almost any bytes decode as these, so that offered freely they would sometimes win against sound Unicode.
-        lenient = ["utf_16_le", "utf_16_be"] if b"\0" in start else [] if PLAINLY_UNICODE.search(start) else ["cp1252"]
-        choices = ["utf_8", "utf_16", "utf_32", *lenient]
-        best = from_bytes(start, cp_isolation=choices, threshold=0.5, preemptive_behaviour=False).best()
+        plausible = {  # almost any bytes decode as these, and offered freely they would garble sound text
+            "utf_16_le": start[1::2].count(0) > len(start) / 8,
+            "utf_16_be": start[::2].count(0) > len(start) / 8,
+            "cp1252": not NOT_WINDOWS.search(start),
+        }
+        choices = ["utf_8", "utf_16", "utf_32", *filter(plausible.get, plausible)]
+        best = from_bytes(start, cp_isolation=choices, threshold=math.inf, preemptive_behaviour=False).best()
         if best and best.encoding == "cp1252":
             note(f"{self.name} is not UTF-8: reading it as Windows-1252 (see --encoding).")
         return codecs.lookup(best.encoding).name if best else "utf-8"

@@ -48,6 +48,19 @@ def test_it_learns_and_ingest_agrees(warehouse, tiny, corpus, family, tmp_path):
     assert files_of(tmp_path / "out") == before
 
 
+def test_a_model_that_1_0_trained_is_trained_already(warehouse, tiny, corpus, capfd):
+    options = {"corpus": corpus, "output": "out", "epochs": 1, "limit": 20, "learning_rate": 1e-4}
+    result = warehouse.finetune(tiny("bert"), **options)
+    record = json.loads((path := Path("out/finetune.json")).read_text())
+    record["identity"] |= {"limit": "20", "pair": None, "learning_rate": "1e-04"}  # as it recorded NumPy's numbers
+    del record["identity"]["batch_size"]  # as if the setting were newer than the model
+    path.write_text(json.dumps(record))
+    assert warehouse.finetune(tiny("bert"), **options) == result
+    assert "trained already" in capfd.readouterr().err
+    with pytest.raises(AttnwhError, match="--replace"):
+        warehouse.finetune(tiny("bert"), **options, batch_size=3)
+
+
 def test_saved_pairs_come_back_as_pairs_and_renamed_labels_are_noticed(warehouse, tiny):
     Path("p.csv").write_text("a,b,label\n" + "".join(f"c d,{text},{label}\n" for text, label in posts(20)))
     options = {"corpus": "p.csv", "text_column": "a", "pair_column": "b", "output": "out", "epochs": 1}

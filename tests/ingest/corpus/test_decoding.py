@@ -28,6 +28,28 @@ def test_sound_unicode_is_never_taken_for_anything_else(text, encoding):
     assert "".join(line for _, line in saved(text.encode(encoding)).lines()) == text
 
 
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("text", ["Hyvää päivää! Tänään on kylmä sää.", "25°C 30°C ½ £5", "“Yes.” “No.” “Why…”"])
+def test_text_that_is_dense_in_accents_or_signs_is_text(text, encoding):
+    assert list(saved(text.encode(encoding)).lines()) == [(1, text)]
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [("Отличный товар", "cp1251"), ("Отличный товар", "koi8-r"), ("Πολύ καλό", "cp1253"), ("מוצר מצוין", "cp1255")],
+)
+def test_another_script_among_ascii_columns_is_not_windows_1252(text, encoding):
+    content = ("id,url,text\n" + f"1,https://example.com/shop/products/a-long-name,{text}\n" * 4).encode(encoding)
+    with pytest.raises(AttnwhError, match=r"line 2: .*--encoding"):
+        read("c.csv", content)
+    assert texts("c.csv", encoding=encoding) == [text] * 4
+
+
+def test_one_stray_nul_does_not_make_utf_16():
+    with pytest.raises(AttnwhError, match="--encoding"):
+        list(saved("a café\0 here".encode("cp1252")).lines())
+
+
 def test_an_encoding_that_the_text_mentions_is_not_its_own():
     assert texts("c.txt", "charset=utf-16, they said at the café") == ["charset=utf-16, they said at the café"]
 
