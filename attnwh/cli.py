@@ -30,8 +30,12 @@ analyze = typer.Typer(help=Analyses.__doc__, no_args_is_help=True)
 Db = Annotated[Path | None, typer.Option(help="The catalog. Without it, $ATTNWH_DB or ./warehouse.duckdb.")]
 Output = Annotated[Path | None, typer.Option("--output", "-o", help="The file to write.")]
 # What a command line can give, for the settings that take more from Python.
-TYPED_AS: dict[Any, Any] = {Any: str | None, tuple[str, ...]: list[str] | None, tuple[int, ...]: list[int] | None}
-TYPED_AS[int | float | None] = int | None
+TYPED_AS: dict[Any, Any] = {
+    Any: str | None,
+    tuple[str, ...]: list[str] | None,
+    tuple[int, ...]: list[int] | None,
+    int | float | None: int | None,
+}
 
 
 def expose(group: typer.Typer, method: Any, positional: str | None = None) -> None:
@@ -127,10 +131,14 @@ def repair(db: Db = None) -> None:
     print(Warehouse(db).repair())
 
 
-for group, owner in ((app, Warehouse), (analyze, Analyses)):
-    for method in vars(owner).values():
-        if hasattr(method, "fields") and method is not Warehouse.ingest:
-            expose(group, method, positional="name")
+for method in (Warehouse.annotate, Warehouse.finetune, Warehouse.ablate, Warehouse.prune, Warehouse.export):
+    expose(app, method)
+expose(app, Warehouse.plot, positional="name")
+expose(app, Warehouse.report)
+expose(app, Warehouse.show)
+for name, method in vars(Analyses).items():
+    if not name.startswith("_"):
+        expose(analyze, method)
 app.add_typer(analyze, name="analyze")
 
 

@@ -7,12 +7,13 @@ from contextlib import contextmanager
 from functools import wraps
 from inspect import Parameter
 from types import NoneType
-from typing import Any, Concatenate, ParamSpec, TypeVar, cast, get_args
+from typing import Annotated, Any, Concatenate, ParamSpec, TypeVar, cast, get_args
 
 import numpy as np
 import pydantic
 from pydantic.fields import FieldInfo
 
+from attnwh.queries.session import Parameters
 from attnwh.support import AttnwhError, did_you_mean
 from attnwh.support.settings import CONFIG, flag
 
@@ -97,6 +98,18 @@ def _python_value(value: Any) -> Any:
     if isinstance(value, np.floating):
         return float(str(value))  # float32's 0.1 is 0.1
     return value.item() if getattr(value, "ndim", None) == 0 else value
+
+
+def _without_numpy(given: Any) -> Any:
+    """A query's parameters with NumPy's numbers, which DuckDB refuses, as Python's."""
+    if isinstance(given, list | tuple):
+        return (list if isinstance(given, list) else tuple)(map(_without_numpy, given))
+    if isinstance(given, dict):
+        return {name: _without_numpy(value) for name, value in given.items()}
+    return given.item() if isinstance(given, np.number | np.bool_) else given
+
+
+GivenParameters = Annotated[Parameters, pydantic.PlainValidator(_without_numpy)]  # DuckDB checks the rest
 
 
 @contextmanager

@@ -25,7 +25,10 @@ class Result:
 
     def arrow(self) -> pa.Table:
         """As an Arrow table. DuckDB's sums of integers, which it gives as decimals, are integers."""
-        columns = list(map(_narrowed, self._table.columns, self._types))
+        columns = [
+            _narrowed(column) if kind == "HUGEINT" else column
+            for column, kind in zip(self._table.columns, self._types, strict=True)
+        ]
         return pa.table(columns, names=formats.distinct(self._table.column_names))
 
     def pl(self) -> "pl.DataFrame":
@@ -60,7 +63,7 @@ class Result:
         return "".join(formats.table(Stream(rows.schema, self._types, iter(rows.to_batches())))).rstrip()
 
 
-def _narrowed(column: pa.ChunkedArray, kind: str) -> pa.ChunkedArray:
+def _narrowed(column: pa.ChunkedArray) -> pa.ChunkedArray:
     with suppress(pa.ArrowInvalid):
-        return column.cast(pa.int64()) if kind == "HUGEINT" else column
+        return column.cast(pa.int64())
     return column

@@ -6,8 +6,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from pydantic import SkipValidation
-
 from attnwh import options
 from attnwh.analyses import Analyses
 from attnwh.analysis.figures.settings import PlotSettings, ReportSettings, ShowSettings
@@ -18,10 +16,10 @@ from attnwh.ingest.corpus.settings import ReadSettings, SelectSettings
 from attnwh.ingest.model.settings import ModelSettings
 from attnwh.ingest.settings import IngestSettings, SpanSettings
 from attnwh.matrix import Matrix, matrix
-from attnwh.operation import checked, takes
+from attnwh.operation import GivenParameters, checked, takes
 from attnwh.queries import describe, formats
 from attnwh.queries.export.settings import ExportSettings
-from attnwh.queries.session import Parameters, Session
+from attnwh.queries.session import Session
 from attnwh.result import Result
 from attnwh.schema import staging
 from attnwh.schema.folder import DEFAULT_CATALOG, Folder
@@ -109,7 +107,7 @@ class Warehouse:
         return Analyses(self._session)
 
     @checked
-    def sql(self, query: str, parameters: SkipValidation[Parameters] = None) -> Result:
+    def sql(self, query: str, parameters: GivenParameters = None) -> Result:
         """Answer a query. Values go in `parameters`: a list for `?`, a dictionary for `$name`."""
         stream = self._session.stream(query, parameters)
         return Result(stream.table(), stream.types)
@@ -120,7 +118,7 @@ class Warehouse:
         query: str,
         output: PathLike | None = None,
         format: formats.Format | None = None,
-        parameters: SkipValidation[Parameters] = None,
+        parameters: GivenParameters = None,
         *,
         spreadsheet: bool = False,
     ) -> None:

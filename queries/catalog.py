@@ -113,7 +113,7 @@ def problem(folder: Folder) -> str | None:
     with connect() as con:
         attach(con, folder.catalog)
         with suppress(duckdb.CatalogException):
-            if con.execute("SELECT attnwh_folder()").fetchall() == [(glob.escape(folder.path.as_posix()),)]:
+            if con.execute("SELECT attnwh_folder()").fetchall() == [(_home(folder),)]:
                 return None if _stamp(con) == stamp(folder) else OUTDATED
     return "its views are of another folder"
 
@@ -163,7 +163,7 @@ def check_is_catalog(con: Connection, folder: Folder) -> None:
 
 def build(con: Connection, folder: Folder, stand_ins: dict[str, str] | None = None) -> None:
     """Create or replace every view and macro in the attached catalog, with some globs replaced by `stand_ins`."""
-    home = literal(glob.escape(folder.path.as_posix()))
+    home = literal(_home(folder))
     with tempfile.TemporaryDirectory() as empty:
         # Bind against files without rows, so that neither the size nor the health of the data matters.
         write_stubs(Path(empty))
@@ -175,12 +175,17 @@ def build(con: Connection, folder: Folder, stand_ins: dict[str, str] | None = No
                 entry = replace(entry, sql=entry.sql.replace(files_glob, stand_in))
             define(con, entry)
         con.execute(f"CREATE OR REPLACE MACRO attnwh_stamp() AS '{stamp(folder)}'")
-        views = "SELECT schema_name, view_name FROM duckdb_views() WHERE database_name = 'warehouse'"
-        # Binding a user's view records the columns that its `*` now stands for, and DuckDB 1.4 insists on those.
-        for schema, name in con.execute(f"COMMIT; {views} AND view_name NOT IN ?", [list(entries())]).fetchall():
-            with suppress(duckdb.Error):
-                con.sql(f"FROM {identifier(schema)}.{identifier(name)}")
+        con.execute("COMMIT")
+        _bind_users_views(con)
         con.execute("RESET file_search_path")
+
+
+def _bind_users_views(con: Connection) -> None:
+    """Binding a view records the columns that its `*` now stands for, and DuckDB 1.4 insists on those."""
+    query = "SELECT schema_name, view_name FROM duckdb_views() WHERE database_name = 'warehouse' AND view_name NOT IN ?"
+    for schema, name in con.execute(query, [list(entries())]).fetchall():
+        with suppress(duckdb.Error):
+            con.sql(f"FROM {identifier(schema)}.{identifier(name)}")
 
 
 def define(con: Connection, entry: Entry) -> None:
@@ -220,6 +225,11 @@ def stamp(folder: Folder) -> str:
 @cache
 def _definitions() -> str:
     return repr((entries(), GLOSSARY))
+
+
+def _home(folder: Folder) -> str:
+    """The folder as the views' globs spell it."""
+    return glob.escape(folder.path.as_posix())
 
 
 def _view_names() -> set[str]:

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
-import numpy as np
 import pyarrow as pa
 
 from attnwh.queries import catalog
@@ -124,7 +123,7 @@ class Session:
         raise AttnwhError("Runs were published or dropped during every attempt at this query. Try it again.")
 
     def _start(self, statement: duckdb.Statement, parameters: Parameters) -> Stream:
-        self.connection.execute(statement, _without_numpy(parameters))
+        self.connection.execute(statement, parameters)
         types = [str(column[1]) for column in self.connection.description or []]
         if lossy := [match[0] for kind in types if (match := NOT_IN_ARROW.search(kind))]:
             raise AttnwhError(f"A column of type {lossy[0]} cannot be passed on exactly. Cast it to VARCHAR.")
@@ -136,15 +135,6 @@ class Session:
         self.connection.interrupt()
         self.connection.close()
         self._scratch.cleanup()
-
-
-def _without_numpy(given: Any) -> Any:
-    """Parameters with NumPy's numbers, which DuckDB refuses, as Python's."""
-    if isinstance(given, list | tuple):
-        return (list if isinstance(given, list) else tuple)(map(_without_numpy, given))
-    if isinstance(given, dict):
-        return {name: _without_numpy(value) for name, value in given.items()}
-    return given.item() if isinstance(given, np.number | np.bool_) else given
 
 
 @contextmanager

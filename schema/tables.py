@@ -213,5 +213,19 @@ PREDICTIONS = Table(
     ),
 )
 
-TABLES = (*(value for value in list(globals().values()) if isinstance(value, Table)), *RESULTS)
+TABLES = (
+    RUNS,
+    SEQUENCES,
+    ALIGNMENTS,
+    SKIPPED,
+    WORDS,
+    HEADS,
+    ATTENTION,
+    FOCUS,
+    HEAD_MEASURES,
+    UNIFORM_MEASURES,
+    NULL_SPACES,
+    PREDICTIONS,
+    *RESULTS,
+)
 VERSIONS = tuple(version for table in TABLES for version in table.versions)

@@ -21,8 +21,8 @@ def cut(record: Record, start: int, end: int, words: list[Word] | None = None) -
         raise AttnwhError(f"{record.origin}: a pair or a chat cannot be cut up. Leave out --unit and --window.")
     inside = (span for span in record.spans if span.start < end and start < span.end)
     spans = [replace(span, start=max(span.start, start) - start, end=min(span.end, end) - start) for span in inside]
-    piece = replace(record, text=record.text[start:end], words=words, spans=spans, meta=dict(record.meta))
-    return replace(piece, continues=False, cut_from=record.origin)
+    text, meta = record.text[start:end], dict(record.meta)
+    return replace(record, text=text, words=words, spans=spans, meta=meta, continues=False, cut_from=record.origin)
 
 
 def cut_words(record: Record, first: int, last: int) -> Record:

@@ -64,7 +64,8 @@ def _adopt(settings: ModelSettings) -> Model:
     twin.config.architectures = [type(twin).__name__]
     if twin.dtype != (dtype := getattr(torch, settings.dtype)):
         twin = torch.nn.Module.to(twin, dtype)
-    return _ready(name, None, task_of(twin.config), twin, Tokenizer(original), set(), settings.device)
+    device = str(choose_device(settings.device))
+    return _ready(name, None, task_of(twin.config), twin, Tokenizer(original), set(), device)
 
 
 def with_new_head(settings: ModelSettings, task: str, **configured: Any) -> Any:
@@ -127,7 +128,7 @@ def _ready(
 ) -> Model:
     _check_vocabulary(name, tokenizer, model)
     digest = _digest(model, tokenizer, missing)
-    adapter = family_of(model.config)(model.to(choose_device(device)).eval().requires_grad_(False))
+    adapter = family_of(model.config)(model.to(device).eval().requires_grad_(False))
     return Model(name, revision, digest, task, adapter, tokenizer)
 
 

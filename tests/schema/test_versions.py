@@ -28,6 +28,14 @@ def published(data):
     return {path: time for run in data.glob("run=[a-z]*") for path, time in files_of(run).items()}
 
 
+def printed_by(client, query):
+    """A query's rows in the DuckDB whose folder this variable names or, without it, in the installed one."""
+    code = f"import duckdb; c = duckdb.connect('warehouse.duckdb', read_only=True); print(c.sql({query!r}).fetchall())"
+    return subprocess.check_output(
+        [sys.executable, "-c", code], env={"PYTHONPATH": os.environ.get(client, "")}, text=True
+    )
+
+
 def rewrite_settings(data, run, change):
     (path,) = data.glob(f"run={run}/runs/*.parquet")
     table = pq.ParquetFile(path).read()
@@ -43,10 +51,8 @@ def test_an_old_run_has_the_new_columns_beside_a_new_run(format_1, warehouse, ti
     assert tuples(warehouse, HEADS) == OLD + NEW
     assert json.loads((format_1 / "format.json").read_text()) == {"format": 2}  # 1.0 would miss the new heads
     assert before.items() < published(format_1).items()
-    code = f"import duckdb; c = duckdb.connect('warehouse.duckdb', read_only=True); print(c.sql({HEADS!r}).fetchall())"
-    for client in ("ATTNWH_OLDEST_DUCKDB", "ATTNWH_NEWEST_DUCKDB"):  # without these, the installed one
-        found = subprocess.check_output([sys.executable, "-c", code], env={"PYTHONPATH": os.environ.get(client, "")})
-        assert found.decode().strip() == str(OLD + NEW)
+    for client in ("ATTNWH_OLDEST_DUCKDB", "ATTNWH_NEWEST_DUCKDB"):
+        assert printed_by(client, HEADS) == f"{OLD + NEW}\n"
 
 
 def test_the_users_own_relations_outlive_an_upgrade(format_1, warehouse):
@@ -55,10 +61,7 @@ def test_the_users_own_relations_outlive_an_upgrade(format_1, warehouse):
         con.execute("CREATE VIEW mine AS FROM heads WHERE run = 'bert'; CREATE TABLE measure_means AS SELECT 7")
         con.execute("CREATE TABLE gone AS SELECT 1; CREATE VIEW broken AS FROM gone; DROP TABLE gone")
     assert value(warehouse, "FROM measure_means") == 7  # now also the name of a macro
-    query = "SELECT max(code) FROM mine"
-    code = f"import duckdb; c = duckdb.connect('warehouse.duckdb', read_only=True); print(c.sql({query!r}).fetchall())"
-    oldest = {"PYTHONPATH": os.environ.get("ATTNWH_OLDEST_DUCKDB", "")}
-    assert subprocess.check_output([sys.executable, "-c", code], env=oldest, text=True) == "[('L1H1',)]\n"
+    assert printed_by("ATTNWH_OLDEST_DUCKDB", "SELECT max(code) FROM mine") == "[('L1H1',)]\n"
 
 
 def test_a_catalog_of_an_earlier_attnwh_is_not_damage(warehouse, tiny, monkeypatch):

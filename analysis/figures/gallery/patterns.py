@@ -1,5 +1,7 @@
 """The figures about where heads look: positions, breadth, special tokens and words."""
 
+from dataclasses import replace
+
 from attnwh.analysis.figures.gallery import marks
 from attnwh.analysis.figures.gallery.definition import Definition
 
@@ -7,10 +9,10 @@ SHARE = marks.dots("Share of attention", ".0%")
 
 
 def _share(name: str, title: str, source: str, caption: str, rows: str, panel: str = "") -> Definition:
-    """A dot per head for the `attention` of some `rows`, which are what follows FROM. A macro needs the weights."""
+    """A dot per head for the `attention` of some `rows`, which are what follows FROM."""
     keys = f"run, layer, head, {panel} AS panel" if panel else "run, layer, head"
     sql = f"SELECT {keys}, attention AS value, stderr, uniform, sequences\nFROM {rows}"
-    return Definition(name, title, source, caption, sql, SHARE, needs_weights="$run," in rows)
+    return Definition(name, title, source, caption, sql, SHARE)
 
 
 def _offset(name: str, word: str, delta: int, source: str) -> Definition:
@@ -26,7 +28,8 @@ def _target(name: str, what: str, source: str, view: str, condition: str) -> Def
 
 def _to_itself(name: str, what: str, source: str, form: str) -> Definition:
     caption = "If such a token gathered the sequence, it would attend broadly. Attending to itself suggests a no-op."
-    return _share(name, f"Attention from {what} to {what}", source, caption, f"token_to_token($run, {form}, {form})")
+    figure = _share(name, f"Attention from {what} to {what}", source, caption, f"token_to_token($run, {form}, {form})")
+    return replace(figure, needs_weights=True)
 
 
 def _measure(column: str, title: str, source: str, caption: str, y: str, view: str = "head_stats") -> Definition:

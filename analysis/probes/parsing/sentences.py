@@ -75,11 +75,10 @@ class Sentences:
         """The sentences by length. Their features are mapped, not read, so the system pages them in and out."""
         groups = []
         for size, sentences in sorted(self.by_size.items()):
-            shapes = {name: (len(sentences), *shape) for name, shape in self._shapes[size].items()}
-            maps = {
-                name: np.memmap(self.folder / f"{name}-{size}", np.float32, "c", 0, shapes[name]) for name in shapes
-            }
-            features = {name: torch.from_numpy(values) for name, values in maps.items()}
+            features = {}
+            for name, shape in self._shapes[size].items():
+                mapped = np.memmap(self.folder / f"{name}-{size}", np.float32, "c", shape=(len(sentences), *shape))
+                features[name] = torch.from_numpy(mapped)
             groups.append(Group(sentences, features, torch.tensor([sentence.gold for sentence in sentences])))
         return groups
 
