@@ -112,10 +112,11 @@ def problem(folder: Folder) -> str | None:
         return "it cannot be read"
     with connect() as con:
         attach(con, folder.catalog)
-        with suppress(duckdb.CatalogException):
-            if con.execute("SELECT attnwh_folder()").fetchall() == [(_home(folder),)]:
-                return None if _stamp(con) == stamp(folder) else OUTDATED
-    return "its views are of another folder"
+        if _macro(con, "attnwh_folder") != _home(folder):
+            return "its views are of another folder"
+        if _macro(con, "attnwh_stamp") != stamp(folder):
+            return OUTDATED
+        return None if _is_whole(con) else "it has lost a view"
 
 
 def open_current(con: Connection, folder: Folder, scratch: Path) -> list[Table]:
@@ -125,7 +126,7 @@ def open_current(con: Connection, folder: Folder, scratch: Path) -> list[Table]:
     """
     if folder.catalog.exists():
         attach(con, folder.catalog)
-        if _stamp(con) == stamp(folder):
+        if _macro(con, "attnwh_stamp") == stamp(folder) and _is_whole(con):
             return []
         check_is_catalog(con, folder)
     try:
@@ -236,10 +237,14 @@ def _view_names() -> set[str]:
     return {entry.name for entry in entries().values() if entry.kind != "macro"}
 
 
-def _stamp(con: Connection) -> str | None:
+def _is_whole(con: Connection) -> bool:
+    return {name for (name,) in con.execute("SELECT view_name FROM duckdb_views()").fetchall()} >= _view_names()
+
+
+def _macro(con: Connection, name: str) -> str | None:
+    """The value of one of the catalog's own macros, if it has that one."""
     try:
-        views = {name for (name,) in con.execute("SELECT view_name FROM duckdb_views()").fetchall()}
-        return str(con.execute("SELECT attnwh_stamp()").fetchall()[0][0]) if views >= _view_names() else None
+        return str(con.execute(f"SELECT {name}()").fetchall()[0][0])
     except duckdb.CatalogException:
         return None
 

@@ -70,6 +70,16 @@ def test_a_catalog_of_an_earlier_attnwh_is_not_damage(warehouse, tiny, monkeypat
     assert warehouse.verify().runs == 1
 
 
+def test_a_catalog_that_has_lost_a_view_is_damage(warehouse, tiny):
+    warehouse.ingest(tiny("bert"), limit=1)
+    with duckdb.connect("warehouse.duckdb") as con:
+        con.execute("DROP VIEW relative_position")
+    with pytest.raises(AttnwhError, match="it has lost a view"):
+        warehouse.verify()
+    warehouse.repair()
+    assert warehouse.verify().runs == 1
+
+
 def test_repeating_an_old_runs_command_does_nothing(format_1, warehouse, tiny):
     model = tiny("bert", transformers.AutoModelForMaskedLM, num_hidden_layers=2, num_attention_heads=2)
     before = published(format_1)
