@@ -4,7 +4,6 @@ import errno
 import inspect
 import io
 import os
-import re
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,6 +15,7 @@ import attnwh
 from attnwh.analyses import Analyses
 from attnwh.queries.formats import Format
 from attnwh.support import AttnwhError, note
+from attnwh.support.memory import ran_out
 from attnwh.support.settings import detail, flag
 from attnwh.warehouse import Warehouse
 
@@ -152,9 +152,11 @@ def main() -> None:
     except AttnwhError as error:
         sys.exit(f"Error: {error}")
     except (MemoryError, RuntimeError) as error:
-        if not isinstance(error, MemoryError) and not re.search("out of memory|can't allocate memory", str(error)):
+        if not ran_out(error):
             raise
-        sys.exit("Error: out of memory. Lower --batch-tokens or --max-tokens. Nothing published was lost.")
+        sys.exit(
+            "Error: out of memory. Try --dtype auto, --device-map or a lower --max-tokens. Nothing published was lost."
+        )
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         remedy = "Free some space" if full else "Check the path and its permissions"

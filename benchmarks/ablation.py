@@ -16,9 +16,9 @@ def main():
 
     def pass_per_head():
         for trial in task.trials(task.docs):
-            intact = trial.score(task.adapter)[0]
-            for head in task.adapter.active:
-                changes = trial.score(task.adapter.without([head]))[0] - intact
+            intact = trial.score(task.network)[0]
+            for head in task.network.active:
+                changes = trial.score(task.network.without([head]))[0] - intact
                 plain.update({(*head, seq): change for seq, change in zip(trial.seqs, changes, strict=True)})
 
     theirs, ours = seconds(pass_per_head), seconds(lambda: warehouse.ablate("r"))

@@ -9,7 +9,7 @@ from common import WORK, as_conllu, in_own_process, seconds, table, windows
 
 import attnwh
 from attnwh.ingest.encode.batches import CPU_TOKENS
-from attnwh.ingest.model.onednn import fast_products
+from attnwh.ingest.model.network.onednn import fast_products
 from attnwh.ingest.model.settings import ALIASES
 
 REPEATS = 2

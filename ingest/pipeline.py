@@ -18,8 +18,9 @@ import torch
 from rich.filesize import decimal
 
 from attnwh.ingest.corpus.prepare import Corpus, prepare
-from attnwh.ingest.extract.extractor import chosen_heads, is_causal
-from attnwh.ingest.model import checkpoints, masks
+from attnwh.ingest.extract.attention_kinds import Raw
+from attnwh.ingest.model import masks
+from attnwh.ingest.model.loading import checkpoints
 from attnwh.ingest.model.model import Model
 from attnwh.ingest.model.model_ref import ModelRef
 from attnwh.ingest.model.settings import ModelSettings
@@ -69,19 +70,20 @@ def ingest(folder: Folder, stages: IngestSettings) -> Ingested:
     catalog.check_destination(folder)
     removed = masks.read(stages.extract.mask) if stages.extract.mask else None
     with prepare(stages.corpus) as corpus:
-        model = checkpoints.load(stages.model).without(removed)
+        model = checkpoints.load(stages.model.for_directing(stages.workers)).without(removed)
         started = time.perf_counter()
-        settings = recorded(stages) | {"mask": removed}  # what the file says, not where it lies
-        identity = {"model_hash": model.hash, "corpus_hash": corpus.hash, **settings}
+        settings = recorded(stages) | {"mask": removed, "dtype": model.dtype}  # what the file and `auto` say
+        hashes = {"model_hash": model.identity.model_hash, "config_hash": model.identity.config_hash}
+        identity = {**hashes, "corpus_hash": corpus.hash, "depth": model.network.anatomy.depth, **settings}
         layout = plan(corpus, model, stages)
         catalog.create(folder)
         with staging.claim(folder, name):
-            if wanted := _needs_writing(folder, name, identity, stages):
+            if wanted := _needs_writing(folder, name, identity, model, stages):
                 key = staging.run_key(name)
                 check_room(folder, layout, folder.staging / key)
                 stage = Stage.open(folder, key, folder.run_path(name), identity | {"shards": layout.sizes})
                 _write_shards(stage, corpus, layout, model, stages)
-                _write_run(stage, corpus, model, stages, settings)
+                _write_run(stage, corpus, model, layout.kind, stages, settings)
                 stage.publish()
             return _summary(folder, folder.run(name), time.perf_counter() - started, wanted)
 
@@ -93,7 +95,7 @@ def default_name(settings: ModelSettings, kind: str) -> str:
     return name if re.match("[A-Za-z]", name) else f"run-{name}"
 
 
-def _needs_writing(folder: Folder, name: str, identity: dict[str, Any], stages: IngestSettings) -> bool:
+def _needs_writing(folder: Folder, name: str, identity: dict[str, Any], model: Model, stages: IngestSettings) -> bool:
     """Whether there is anything to write. Another run under this name is an error, unless it is to go."""
     if clash := [other for other in folder.run_names() if other.lower() == name.lower() and other != name]:
         raise AttnwhError(
@@ -103,14 +105,19 @@ def _needs_writing(folder: Folder, name: str, identity: dict[str, Any], stages: 
         return True
     if published := name in folder.run_names():
         run = folder.run(name)
-        found = {"model_hash": run.model_hash, "corpus_hash": run.corpus_hash, **run.settings}
+        hashes = {"model_hash": run.model_hash, "config_hash": run.config_hash, "corpus_hash": run.corpus_hash}
+        found = {**hashes, "depth": run.layers, **run.settings}
     elif unfinished := staging.unfinished(folder, staging.run_key(name)):
         found = unfinished["identity"]
     else:
         return True
-    names = {"model_hash": "other weights", "corpus_hash": "another corpus"}
-    others = differing(found, identity, recorded(stages, defaults=True))
-    if changed := [names.get(key, f"{flag(key)} {value}") for key, value in others.items()]:
+    other_model = model.identity.unlike(found["model_hash"], found.get("config_hash"))
+    names = {"model_hash": other_model, "config_hash": other_model, "corpus_hash": "another corpus"}
+    names["depth"] = other_model or "its attention layers numbered 1, 2, 3 and not as the model numbers them"
+    others = differing(found, identity, recorded(stages, defaults=True) | {"depth": identity["depth"]})
+    if changed := list(
+        filter(None, dict.fromkeys(names.get(key, f"{flag(key)} {was}") for key, was in others.items()))
+    ):
         raise AttnwhError(
             f"Run {name!r} {'exists' if published else 'was started'} with {', '.join(changed)}. "
             "Pass --replace to overwrite it, or choose another --run."
@@ -152,7 +159,7 @@ def _missing(shards: Iterator[Shard], bar: Any) -> Iterator[Shard]:
 
 
 def _has_idle_core(model: Model) -> bool:
-    return model.adapter.device.type != "cpu" or torch.get_num_threads() < (os.cpu_count() or 1)
+    return model.network.device.type != "cpu" or torch.get_num_threads() < (os.cpu_count() or 1)
 
 
 def _overlapped(writings: Iterator[Callable[[], None]]) -> None:
@@ -165,22 +172,26 @@ def _overlapped(writings: Iterator[Callable[[], None]]) -> None:
         previous.result()
 
 
-def _write_run(stage: Stage, corpus: Corpus, model: Model, stages: IngestSettings, settings: dict[str, Any]) -> None:
-    adapter, stored = model.adapter, stage.rows(tables.SEQUENCES.name)
+def _write_run(
+    stage: Stage, corpus: Corpus, model: Model, kind: Raw, stages: IngestSettings, settings: dict[str, Any]
+) -> None:
+    network, stored = model.network, stage.rows(tables.SEQUENCES.name)
     row = {
         "run_id": stage.id,
         "model": model.name,
         "revision": model.revision,
-        "model_hash": model.hash,
+        "model_hash": model.identity.model_hash,
+        "config_hash": model.identity.config_hash,
         "corpus": corpus.name,
         "corpus_hash": corpus.hash,
         "kind": stages.extract.kind,
         "level": stages.encode.level,
         "stored": stages.storage.stored,
-        "causal": is_causal(model, stages.extract),
-        "layers": adapter.layers,
-        "heads": adapter.heads,
-        "kv_heads": adapter.kv_heads,
+        "sources": stages.encode.sources,
+        "causal": kind.causal,
+        "layers": network.anatomy.depth,
+        "heads": network.heads,
+        "kv_heads": max(layer.kv_heads for layer in network.layers.values()),
         "sequences": stored,
         "skipped": len(corpus) - stored,
         "sampled_from": corpus.sampled_from,
@@ -190,15 +201,17 @@ def _write_run(stage: Stage, corpus: Corpus, model: Model, stages: IngestSetting
         "format": FORMAT,
         "created": now(),
     }
-    heads = [(layer, head) for layer, chosen in chosen_heads(model, stages.extract).items() for head in chosen]
     with stage.part("run") as part:
         part.write_rows(tables.RUNS, [row])
-        part.write_rows(tables.HEADS, (_head_row(*head, adapter.heads, adapter.kv_heads) for head in heads))
+        part.write_rows(tables.HEADS, (_head_row(kind, at, head) for at, own in kind.heads.items() for head in own))
 
 
-def _head_row(layer: int, head: int, heads: int, kv_heads: int) -> Row:
-    row = {"layer": layer, "head": head, "name": head_name((layer, head))}  # rollout's head 0 has no more than this
-    return row | {"code": f"L{layer - 1}H{head - 1}", "kv_head": (head - 1) * kv_heads // heads + 1} if head else row
+def _head_row(kind: Raw, layer: int, head: int) -> Row:
+    row = {"layer": layer, "head": head, "name": head_name((layer, head)), "window_tokens": kind.sight(layer).window}
+    if not head:  # rollout's
+        return row
+    own = kind.network.layers[layer]
+    return row | {"code": f"L{layer - 1}H{head - 1}", "kv_head": (head - 1) * own.kv_heads // own.heads + 1}
 
 
 def _summary(folder: Folder, run: Run, seconds: float, written: bool) -> Ingested:

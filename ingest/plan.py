@@ -7,13 +7,17 @@ from pathlib import Path
 from rich.filesize import decimal
 
 from attnwh.ingest.corpus.prepare import Corpus
+from attnwh.ingest.corpus.records import GENERATED
 from attnwh.ingest.encode.settings import EncodeSettings
-from attnwh.ingest.extract.extractor import chosen_heads, is_causal
-from attnwh.ingest.extract.labels import map_labels
+from attnwh.ingest.extract.attention_kinds import Raw
+from attnwh.ingest.extract.extractor import chosen
+from attnwh.ingest.extract.outputs.labels import map_labels
+from attnwh.ingest.extract.stored_weights import SPARSE
 from attnwh.ingest.model.model import Model
+from attnwh.ingest.model.settings import WHOLE_TOKENS
 from attnwh.ingest.settings import IngestSettings
 from attnwh.schema import Folder
-from attnwh.support import AttnwhError, files, note
+from attnwh.support import AttnwhError, did_you_mean, files, note
 
 LAYER_CELLS = 1 << 24  # in a shard's file of one layer: about 25 MB
 SHARD_RECORDS = 4096
@@ -34,14 +38,22 @@ class Plan:
     bytes: float
     scratch_bytes: float  # while the largest shard is written
     labels: dict[str, int]  # a classifier's id for each of the corpus's labels
+    kind: Raw  # which knows the heads that are stored, and what they see
 
 
 def plan(corpus: Corpus, model: Model, stages: IngestSettings) -> Plan:
     if stages.encode.generate and not model.predicts_next_token:
         raise AttnwhError(f"{model.name} is not a causal language model, so it cannot --generate.")
-    per_layer = [len(heads) for heads in chosen_heads(model, stages.extract).values()]
-    limit, storage = model.token_limit(stages.encode.max_tokens), stages.storage
-    causal = is_causal(model, stages.extract)
+    kind, storage = chosen(model.network, stages.extract), stages.storage
+    limit = model.token_limit(stages.encode.max_tokens, few_rows=stages.encode.chooses_rows)
+    if kind.whole and (stages.encode.chooses_rows or limit > WHOLE_TOKENS):
+        raise AttnwhError(
+            f"--kind {stages.extract.kind} needs whole matrices, of at most {WHOLE_TOKENS:,} tokens. "
+            "Leave out --from-span and --from-last, and keep --max-tokens within that."
+        )
+    in_spans = _share_in_spans(corpus, stages.encode)
+    kind.warn()
+    per_layer, causal = [len(heads) for heads in kind.heads.values()], kind.causal
     sizes: list[int] = []
     load = characters = total_characters = 0
     total = largest = 0.0
@@ -50,20 +62,22 @@ def plan(corpus: Corpus, model: Model, stages: IngestSettings) -> Plan:
             sizes.append(0)
             load = characters = 0
         n = _positions(words, has_spans, limit, stages.encode)
-        cells = 0 if storage.stored == "none" else n * (n + 1) // 2 if causal else n * n
+        rows = _rows(n, in_spans, stages.encode)
+        cells = 0 if storage.stored == "none" else min(rows * n, n * (n + 1) // 2 if causal else n * n)
         sizes[-1] += 1
-        load += max(per_layer) * max(cells, 16 * n)  # a row of `focus` takes the memory of 16 weights
+        weights, held = cells * WEIGHT_BYTES[storage.precision], cells
+        if storage.stored == "sparse":  # at most
+            kept = min(cells, rows * round(min(storage.top_k or n, 1 / (storage.min_weight or 1 / max(n, 1)))))
+            weights = min(weights, kept * (WEIGHT_BYTES[storage.precision] + KEY_BYTES))
+            held = kept * SPARSE.itemsize // SPOOLED_BYTES[storage.precision]
+        load += max(per_layer) * max(held, 16 * n)  # a row of `focus` takes the memory of 16 weights
         characters += length
         total_characters += length
-        weights = cells * WEIGHT_BYTES[storage.precision]
-        if storage.stored == "sparse":  # at most
-            per_row = min(storage.top_k or n, 1 / storage.min_weight if storage.min_weight else n)
-            weights = min(weights, n * per_row * (WEIGHT_BYTES[storage.precision] + KEY_BYTES))
         head_bytes = weights + n * FOCUS_BYTES + SUMMARY_BYTES
         total += (sum(per_layer) * head_bytes + n * WORD_BYTES) if n else 0
         largest = max(largest, load * len(per_layer) * SPOOLED_BYTES[storage.precision])
     labels = _labels(corpus, model, stages.extract.label_map, is_demo=stages.corpus.read.corpus is None)
-    return Plan(sizes, total_characters, total, largest, labels)
+    return Plan(sizes, total_characters, total, largest, labels, kind)
 
 
 def _labels(corpus: Corpus, model: Model, label_map: str | None, is_demo: bool) -> dict[str, int]:
@@ -84,6 +98,23 @@ def _positions(words: int, has_spans: bool, limit: int, settings: EncodeSettings
     if not words or (words > 2 * limit and settings.too_long == "skip" and not has_spans):
         return 0
     return min(limit, 2 + round(words * (TOKENS_PER_WORD if settings.level == "token" else 1)))
+
+
+def _share_in_spans(corpus: Corpus, settings: EncodeSettings) -> float:
+    """How much of the corpus's text --from-span chooses."""
+    known = [*corpus.spanned, *[GENERATED] * bool(settings.generate)]
+    for name in sorted(set(settings.from_span) - set(known)):
+        hint = did_you_mean(name, known) or f" It has {', '.join(sorted(known)[:10]) or 'none: see docs/spans.md'}."
+        raise AttnwhError(f"--from-span {name}: {corpus.name} has no span of that name.{hint}")
+    return sum(corpus.spanned[name] for name in set(settings.from_span)) / max(1, sum(n for n, _, _ in corpus.sizes()))
+
+
+def _rows(positions: int, in_spans: float, settings: EncodeSettings) -> int:
+    """Roughly how many of a record's rows are kept."""
+    if not settings.chooses_rows:
+        return positions
+    generated = (settings.generate or 0) * (GENERATED in settings.from_span)
+    return min(positions, round(positions * in_spans) + generated + (settings.from_last or 1))
 
 
 def check_room(folder: Folder, layout: Plan, staged: Path) -> None:

@@ -4,15 +4,14 @@ import json
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from functools import partial
 
 from attnwh.ingest.corpus import Record, Skip, annotation
 from attnwh.ingest.corpus.settings import AnnotatorSettings
-from attnwh.ingest.encode.batches import batches
+from attnwh.ingest.encode.batches import Batch, in_batches
 from attnwh.ingest.encode.encoding import Encoded, encode
 from attnwh.ingest.encode.settings import EncodeSettings
 from attnwh.ingest.extract.extractor import Extractor
-from attnwh.ingest.extract.predictions import Outputs, outputs_of
+from attnwh.ingest.extract.outputs.predictions import Outputs, outputs_of
 from attnwh.ingest.extract.settings import ExtractSettings, StorageSettings
 from attnwh.ingest.extract.spool import Spool
 from attnwh.ingest.model.model_ref import ModelRef
@@ -58,13 +57,14 @@ def compute_shard(shard: Shard, advance: Advance) -> Callable[[], None]:
         advance(len(record.text) * (early if seq in encoded else 1))
     with ExitStack() as closing_up:
         spool = closing_up.enter_context(closing(Spool(shard.part.scratch)))
-        extractor = Extractor(encoded, model, shard.extract, shard.storage, spool)
-        outputs = outputs_of(model, encoded, shard.labels, max(extractor.heads))
-        last = None if outputs.whole_model else max(extractor.heads)
+        extractor = Extractor(encoded, model.network, shard.extract, shard.storage, spool)
+        outputs = outputs_of(model, encoded, shard.labels, max(extractor.kind.heads))
+
+        def read(batch: Batch) -> None:
+            outputs.run(model.network, batch, extractor.reader(batch))
+
         alignments = {seq: item.alignment for seq, item in encoded.items()}
-        for batch in batches(model.adapter, alignments, settings.batch_tokens):
-            with extractor.kind.watching():
-                outputs.receive(batch, model.adapter.attend(batch.inputs, partial(extractor.receive, batch), last))
+        for batch, _ in in_batches(model.network, alignments, settings.batch_tokens, read):
             advance((1 - early) * sum(len(shard.records[seq - shard.first].text) for seq in batch.seqs))
         closing_up.pop_all()
     memory.release()

@@ -119,6 +119,9 @@ def _expectations(run: Run, shard: Path, layers: list[tuple[int, list[int]]]) ->
     positions = f"SELECT seq, unnest(range(length)) AS idx, length FROM {own(tables.SEQUENCES)}"
     words = f"SELECT seq, idx FROM {own(tables.WORDS)} WHERE idx IS NOT NULL"
     yield "`words` does not match `sequences`", words, f"SELECT seq, idx FROM ({positions})"
+    kept = "true"
+    if run.sources != "all" and run.file(tables.STORED_SIGHTS, shard).exists():
+        kept = f"(seq, idx) IN (SELECT (seq, idx) FROM {own(tables.STORED_SIGHTS)} WHERE first_seen IS NOT NULL)"
     for layer, heads in layers:
         cells = "idx + 1" if run.causal else "length"
         rows = f"SELECT unnest({heads}) AS head, seq, idx, {cells} FROM ({positions})"
@@ -129,11 +132,16 @@ def _expectations(run: Run, shard: Path, layers: list[tuple[int, list[int]]]) ->
         yield f"`head_sequences` does not match `sequences` in layer {layer}", measured, wanted
         if run.stored == "all":
             slack = ARITHMETIC[run.settings["dtype"]]
-            whole = (
-                "true" if run.kind == "effective" else f"abs(sum(weight) - 1) <= {slack} + 1 / 2000 + 1e-5 * count(*)"
+            total = "sum(weight)" + " + any_value(absorbed)" * (run.config_hash is not None)  # 1.0 had no sinks
+            whole = "true" if run.kind == "effective" else f"abs({total} - 1) <= {slack} + 1 / 2000 + 1e-5 * count(*)"
+            focus = f"(SELECT *, idx AS src FROM {own(tables.FOCUS, layer)})"
+            weights = f"{own(tables.ATTENTION, layer)} LEFT JOIN {focus} USING (head, seq, src)"
+            sums = f"SELECT head, seq, src, count(*) FROM {weights} GROUP BY ALL HAVING {whole}"
+            yield (
+                f"rows of `attention` lack cells or do not sum to 1 in layer {layer}",
+                sums,
+                f"FROM ({rows}) WHERE {kept}",
             )
-            sums = f"SELECT head, seq, src, count(*) FROM {own(tables.ATTENTION, layer)} GROUP BY ALL HAVING {whole}"
-            yield f"rows of `attention` lack cells or do not sum to 1 in layer {layer}", sums, rows
 
 
 def _differences(a: str, b: str, count: Callable[[str], int]) -> int:

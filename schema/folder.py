@@ -17,7 +17,7 @@ from attnwh.schema.table import Table
 from attnwh.schema.tables import RUNS, VERSIONS
 from attnwh.support import AttnwhError, files, first_line, unknown
 
-FORMAT = 2  # rises with each release that adds a version of a table, whose rows an earlier one would overlook
+FORMAT = 3  # rises with each release that adds a version of a table, whose rows an earlier one would overlook
 DEFAULT_CATALOG = "warehouse.duckdb"
 STUB = "run=~"  # sorts after every real run: a zero-row file that sorts first misleads DuckDB's planner
 MAX_NAME = 100
@@ -53,6 +53,8 @@ class Run:
     sequences: int
     skipped: int
     settings: dict[str, Any]
+    config_hash: str | None = None
+    sources: str = "all"
 
     def files(self, table: Table) -> list[Path]:
         """The files of one of the run's own tables, of whatever version, in `seq` order."""
@@ -165,7 +167,7 @@ class Folder:
                 f"Run {name!r} is damaged ({first_line(error)}). Restore it from a copy, or drop it."
             ) from None
         row |= {"name": name, "path": path, "settings": json.loads(row["settings"])}
-        return Run(**{field: row[field] for field in Run.__dataclass_fields__})
+        return Run(**{field: row[field] for field in Run.__dataclass_fields__ if field in row})
 
     def destination(self, path: str | os.PathLike[str]) -> Path:
         """The absolute path of something that a user asked to have written, which may not be in any warehouse."""

@@ -1,9 +1,16 @@
 """The tables that an ingest writes."""
 
+from dataclasses import replace
+
 from attnwh.schema.results import RESULTS
 from attnwh.schema.table import HEAD, IDX, LAYER, SEQ, Column, Table
 
 SOURCE_ID = Column("source_id", "VARCHAR", "The input's own id, if it has one.")
+WINDOW = Column(
+    "window_tokens",
+    "INTEGER",
+    "The layer's sliding window: a token sees only those fewer than this many tokens away. NULL if it has none.",
+)
 
 RUNS = Table(
     "runs",
@@ -19,7 +26,7 @@ RUNS = Table(
         Column("level", "VARCHAR", "What a position is: a word or a token."),
         Column("stored", "VARCHAR", "How much of `attention` is stored: all, sparse or none."),
         Column("causal", "BOOLEAN", "Whether a position sees only itself and earlier positions."),
-        Column("layers", "INTEGER", "The model's layers."),
+        Column("layers", "INTEGER", "The model's layers, with attention or without."),
         Column("heads", "INTEGER", "The model's heads per layer."),
         Column("kv_heads", "INTEGER", "Heads per layer that have keys and values of their own."),
         Column("sequences", "INTEGER", "How many sequences are stored."),
@@ -30,6 +37,19 @@ RUNS = Table(
         Column("versions", "JSON", "The versions of attnwh and of the libraries that ran the model."),
         Column("format", "INTEGER", "The storage format's version."),
         Column("created", "VARCHAR", "When the run was published (ISO 8601, UTC)."),
+        Column(
+            "config_hash",
+            "VARCHAR",
+            "A digest of the configuration, the tokenizer's settings and the chat template. NULL from release 1.0.",
+            since=2,
+        ),
+        Column(
+            "sources",
+            "VARCHAR",
+            "Which rows are kept: all, or such as `span answer, last 32`.",
+            since=2,
+            before="'all'",
+        ),
     ),
 )
 
@@ -120,12 +140,14 @@ HEADS = Table(
             since=2,
             before="(nullif(head, 0) - 1) * runs.kv_heads // runs.heads + 1",
         ),
+        replace(WINDOW, since=3),
     ),
 )
 
 ATTENTION = Table(
     "attention",
-    "The weights. One row per run, head, sequence, and pair of positions that the model's mask allows.",
+    "The weights. One row per run, head, sequence, and pair of positions that a causal mask allows. "
+    "What a window hides is 0.",
     (
         HEAD,
         SEQ,
@@ -138,7 +160,8 @@ ATTENTION = Table(
 
 FOCUS = Table(
     "focus",
-    "What a head does at one position, from the unrounded weights. One row per run, head, sequence and idx.",
+    "What a head does at one position, from the unrounded weights. One row per run, head, sequence and idx. "
+    "What describes a row is NULL where the run did not keep that row, and a column is over the rows that it kept.",
     (
         HEAD,
         SEQ,
@@ -150,6 +173,9 @@ FOCUS = Table(
         Column("top_any", "INTEGER", "The most attended idx. Ties go to the lowest."),
         Column("top_word", "INTEGER", "The most attended idx among the other real words."),
         Column("top_giver", "INTEGER", "The other real word that attends to this position most."),
+        Column(
+            "absorbed", "FLOAT", "What a learned sink takes of the row, which sums to 1 less this.", since=2, before="0"
+        ),
     ),
     layered=True,
 )
@@ -165,7 +191,9 @@ MEASURES = (
     Column("entropy", "FLOAT", "Mean entropy of the rows, in bits."),
     Column("entropy_norm", "FLOAT", "Entropy over that of uniform attention."),
     Column("cls_entropy", "FLOAT", "The entropy of the cls token's row, in bits."),
-    Column("sink", "FLOAT", "Mean weight on the special tokens and, in a causal model, position 0."),
+    Column(
+        "sink", "FLOAT", "Mean weight on the special tokens and, in a causal model, position 0, with `focus.absorbed`."
+    ),
     Column("first_position", "FLOAT", "Mean weight on position 0 alone."),
     Column("duplicate", "FLOAT", "From a repeated word, mean weight on its earlier occurrences."),
     Column("induction", "FLOAT", "From a repeated word, mean weight on what followed its earlier occurrences."),
@@ -180,8 +208,46 @@ HEAD_MEASURES = Table(
 
 UNIFORM_MEASURES = Table(
     "uniform_measures",
-    "What `head_sequences` would hold for a head that attends evenly to all it may see. One row per run and sequence.",
-    (SEQ, *MEASURES),
+    "What `head_sequences` would hold for a head that attends evenly to all it may see. "
+    "One row per run, sequence and window that a layer has.",
+    (SEQ, *MEASURES, replace(WINDOW, since=2)),
+)
+
+STORED_SIGHTS = Table(
+    "stored_sights",
+    "The stored part of `sights`, for the runs that have windows or keep only some rows. "
+    "One row per run, window, sequence and idx. There are always rows for no window.",
+    (
+        WINDOW,
+        SEQ,
+        IDX,
+        Column("sources", "INTEGER", "How many of the sequence's rows are kept."),
+        Column("first_seen", "INTEGER", "The first idx that the position may see. NULL if its row is not kept."),
+        Column("last_seen", "INTEGER", "The last."),
+        Column("uniform_received", "FLOAT", "`focus.received` for a head that attends evenly to all it may see."),
+    ),
+)
+
+SPAN_TOTALS = Table(
+    "span_totals",
+    "Attention between the spans that came with the corpus, from the unrounded weights. One row per run, head, "
+    "sequence, source name, and target: all the spans of a name together, or one alone.",
+    (
+        HEAD,
+        SEQ,
+        Column("src_span", "VARCHAR", "The name of the attending span."),
+        Column("dst_span", "VARCHAR", "The name of the attended span."),
+        Column("dst_start", "INTEGER", "The `char_start` of the one attended span; NULL for all of that name."),
+        Column("dst_end", "INTEGER", "Its `char_end`."),
+        Column("attention", "FLOAT", "The mean over the source's kept rows of the sum over the target's positions."),
+        Column(
+            "lookback",
+            "FLOAT",
+            "Between two names, the mean over those rows of C / (C + N): C is the row's mean weight per position of "
+            "the target, N per position of the source that it may see (Chuang et al. 2024).",
+        ),
+    ),
+    layered=True,
 )
 
 NULL_SPACES = Table(
@@ -224,6 +290,8 @@ TABLES = (
     FOCUS,
     HEAD_MEASURES,
     UNIFORM_MEASURES,
+    STORED_SIGHTS,
+    SPAN_TOTALS,
     NULL_SPACES,
     PREDICTIONS,
     *RESULTS,

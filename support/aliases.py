@@ -7,3 +7,4 @@ from numpy.typing import NDArray
 
 Row = dict[str, Any]  # of a table or a query, by column name
 Floats = NDArray[np.float32]
+Ints = NDArray[np.int64]

@@ -2,13 +2,14 @@
 
 from collections.abc import Collection
 from contextlib import nullcontext
+from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from attnwh.analysis.interventions.settings import PruneSettings
-from attnwh.analysis.interventions.task import Task
+from attnwh.analysis.interventions.task import Task, Trial
 from attnwh.analysis.runs import Means, ReplaySettings, Summary, summary
 from attnwh.ingest.model import masks
 from attnwh.queries.session import Session
@@ -25,7 +26,7 @@ CURVE = """
 def prune(session: Session, settings: PruneSettings, replaying: ReplaySettings) -> Summary:
     run = session.folder.run(settings.run)
     task = Task(session, run, settings, replaying)
-    heads = task.adapter.active
+    heads = task.network.active
     step = settings.step or max(1, len(heads) // 12)
     if (settings.remove or 0) >= len(heads):
         raise AttnwhError(f"--remove {settings.remove}: the model has {len(heads)} heads. Leave at least one.")
@@ -52,7 +53,7 @@ def prune(session: Session, settings: PruneSettings, replaying: ReplaySettings) 
         spare = _spare([row for row in curve if row["ordering"] == "importance"], settings.tolerance)
         if mask:
             removed = order[: spare if settings.remove is None else settings.remove]
-            masks.write(mask, sorted([*task.adapter.removed, *removed]), task.model.name)
+            masks.write(mask, sorted([*task.network.removed, *removed]), task.model.name)
     title = (
         f"{spare} of {len(heads)} heads ({spare / len(heads):.0%}) can go before accuracy first falls by more than "
         f"{settings.tolerance:g}. Ranked on {len(ranking):,} sequences, scored on {len(scoring):,} others:"
@@ -62,10 +63,10 @@ def prune(session: Session, settings: PruneSettings, replaying: ReplaySettings) 
 
 def importance(task: Task, seqs: Collection[int], removed: list[Head]) -> NDArray[Any]:
     """Each head's importance, as [layer, head]: the mean of abs(dLoss/dGate), L2-normalised within its layer."""
-    adapter = task.adapter.without(removed)
-    total = np.zeros((adapter.layers, adapter.heads))
-    for trial in task.trials(seqs):
-        total += adapter.gate_gradients(trial.inputs, trial.loss).abs().sum(0).cpu().numpy()
+    network = task.network.without(removed)
+    total = np.zeros((network.anatomy.depth, network.heads))
+    for _, gradients in task.trials(seqs, lambda trial: network.gate_gradients(trial.inputs, trial.loss)):
+        total += gradients.abs().sum(0).cpu().numpy()
     norms = np.linalg.norm(total, axis=1, keepdims=True)
     return np.asarray(total / np.where(norms > 0, norms, 1))
 
@@ -74,18 +75,19 @@ def _curve(task: Task, docs: dict[int, int], orders: dict[str, list[list[Head]]]
     """The rows of `pruning_curve`. Several orders under one name are averaged."""
     points = [(name, count) for name, found in orders.items() if found for count in counts]
     means = Means(docs)
+
+    def scored(trial: Trial) -> NDArray[Any]:
+        """[point, loss or accuracy, sequence]"""
+        score = cache(lambda removed: trial.score(task.network.without(removed)))  # all orders begin and end alike
+        scores = []
+        for name, count in points:
+            scores.append(np.mean([score(frozenset(order[:count])) for order in orders[name]], axis=0, dtype=float))
+            bar.update(len(trial.seqs))
+        return np.stack(scores)
+
     with progress("Scoring", len(docs) * len(points), "pass") as bar:
-        for trial in task.trials(docs):
-            known: dict[frozenset[Head], NDArray[Any]] = {}  # all orders begin and end alike
-            scores = []
-            for name, count in points:
-                for removed in (sets := [frozenset(order[:count]) for order in orders[name]]):
-                    if removed not in known:
-                        known[removed] = trial.score(task.adapter.without(removed))
-                scores.append(np.mean([known[removed] for removed in sets], axis=0, dtype=float))
-                bar.update(len(trial.seqs))
-            found = np.stack(scores)  # [point, loss or accuracy, sequence]
-            for at, seq in enumerate(trial.seqs):
+        for seqs, found in task.trials(docs, scored):
+            for at, seq in enumerate(seqs):
                 means.add(seq, [*found[:, :, at].T, found[:, 1, at] - found[0, 1, at]])
     (loss, accuracy, change), (_, stderr, change_stderr), _ = means.result()
     return [

@@ -4,9 +4,11 @@ from itertools import islice
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from attnwh.analysis.runs import Means, ReplaySettings, RunSubset, Summary, documents, replay, summary
-from attnwh.ingest.extract.scoring import masked
+from attnwh.ingest.encode.batches import Batch
+from attnwh.ingest.extract.outputs.scoring import Targets, masked
 from attnwh.ingest.model.tokenizer import Tokenizer
 from attnwh.queries.session import Session
 from attnwh.schema import storing
@@ -27,12 +29,17 @@ def saliency(session: Session, settings: RunSubset, replaying: ReplaySettings) -
     if model.task != "masked":
         raise AttnwhError(f"{model.name} has no masked-language-model head. Use a pretrained encoder such as bert.")
     docs = dict(islice(documents(session, run).items(), settings.limit))
+
+    def differentiated(batch: Batch) -> tuple[Targets, list[Tensor], list[Tensor]]:
+        inputs, targets = masked(model, batch, settings.seed)
+        return targets, *model.network.gradients(inputs, lambda output: targets.loss(output.logits).sum())
+
     with storing(session.folder, run, "saliency", settings) as part:
         means = Means(docs)
         with progress("Differentiating", len(docs), "seq") as bar:
-            for batch, shard in replay.replayed(run, model, replaying, docs):
-                inputs, targets = masked(model, batch, settings.seed)
-                states, weights = model.adapter.gradients(inputs, lambda output: targets.loss(output.logits).sum())  # noqa: B023
+            for batch, shard, (targets, states, weights) in replay.replayed(
+                run, model, replaying, docs, differentiated
+            ):
                 for row, (seq, place) in enumerate(zip(batch.seqs, batch.places, strict=True)):
                     by_state = torch.stack([layer[row, place].norm(dim=-1) for layer in states])  # [layer, token]
                     by_weight = torch.stack([layer[row, :, place, place].abs().mean((0, 1)) for layer in weights])
@@ -46,7 +53,7 @@ def saliency(session: Session, settings: RunSubset, replaying: ReplaySettings) -
         layer, target = np.nonzero(sequences[0])
         part.write_columns(
             SALIENCY,
-            layer=layer + 1,
+            layer=np.array(list(model.network.layers))[layer],
             target=np.array(TARGETS)[target],
             sequences=sequences[0, layer, target],
             importance=mean[0, layer, target],

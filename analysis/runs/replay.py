@@ -1,14 +1,14 @@
 """A run's model and exact input again, for the analyses that need more than its attention."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 import pyarrow.parquet as pq
 
 from attnwh.analysis.runs.settings import ReplaySettings
 from attnwh.ingest.encode.align import Alignment
-from attnwh.ingest.encode.batches import Batch, batches
-from attnwh.ingest.extract.pooling import Pooling
-from attnwh.ingest.model import checkpoints
+from attnwh.ingest.encode.batches import Batch, Result, in_batches
+from attnwh.ingest.extract.pooling import pooled_states
+from attnwh.ingest.model.loading import checkpoints
 from attnwh.ingest.model.model import Model
 from attnwh.ingest.model.settings import LoadSettings, ModelSettings
 from attnwh.schema import Run, tables
@@ -26,10 +26,14 @@ def model_settings(run: Run, settings: ReplaySettings) -> ModelSettings:
 
 def model_of(run: Run, settings: ReplaySettings) -> Model:
     model = checkpoints.load(model_settings(run, settings))
-    if model.hash != run.model_hash:
+    if other := model.identity.unlike(run.model_hash, run.config_hash):
         raise AttnwhError(
-            f"The weights of {model.name} are not those that run {run.name!r} was ingested with. "
+            f"Run {run.name!r} was ingested with {other}: not those that {model.name} has now. "
             "Give --model the original, or ingest again with --replace."
+        )
+    if run.layers != model.network.anatomy.depth:
+        raise AttnwhError(
+            f"Run {run.name!r} numbers its layers otherwise than the model. Ingest it again with --replace."
         )
     return model.without(run.settings["mask"])
 
@@ -45,10 +49,13 @@ def inputs(run: Run, seqs: Collection[int]) -> Iterator[Inputs]:
             yield {row.pop("seq"): Alignment(**row) for row in rows}
 
 
-def replayed(run: Run, model: Model, settings: ReplaySettings, seqs: Collection[int]) -> Iterator[tuple[Batch, Inputs]]:
+def replayed(
+    run: Run, model: Model, settings: ReplaySettings, seqs: Collection[int], work: Callable[[Batch], Result]
+) -> Iterator[tuple[Batch, Inputs, Result]]:
+    """Do `work` on these sequences, a batch at a time. It must be harmless to repeat."""
     for shard in inputs(run, seqs):
-        for batch in batches(model.adapter, shard, settings.batch_tokens):
-            yield batch, shard
+        for batch, result in in_batches(model.network, shard, settings.batch_tokens, work):
+            yield batch, shard, result
 
 
 def word_states(
@@ -56,8 +63,9 @@ def word_states(
 ) -> Iterator[tuple[int, Floats]]:
     """Each sequence's hidden states as [layer, idx, width], a word's being its tokens' mean. Layer 0: embeddings."""
     with progress("Hidden states", len(seqs), "seq") as bar:
-        for batch, shard in replayed(run, model, settings, seqs):
-            states = model.adapter.hidden_states(batch.inputs)
+        for batch, shard, states in replayed(
+            run, model, settings, seqs, lambda b: model.network.hidden_states(b.inputs)
+        ):
             for row, (seq, place) in enumerate(zip(batch.seqs, batch.places, strict=True)):
-                yield seq, Pooling(shard[seq]).states(states[:, row, place].float().cpu().numpy())
+                yield seq, pooled_states(shard[seq], states[:, row, place].float()).contiguous().cpu().numpy()
                 bar.update()

@@ -53,7 +53,8 @@ def unseen(session: Session, train: Split, test: Split) -> Split:
 
 def test_run(session: Session, run: Run, name: str | None) -> Run:
     other = session.folder.run(name or run.name)
-    if other.model_hash != run.model_hash:
+    configured = {each.config_hash for each in (run, other)} - {None}
+    if other.model_hash != run.model_hash or len(configured) > 1:
         raise AttnwhError(
             f"--test-run {other.name} is of another model than {run.name}. Ingest it with the same --model."
         )

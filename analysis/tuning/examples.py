@@ -12,7 +12,7 @@ from attnwh.ingest.corpus.prepare import prepare
 from attnwh.ingest.corpus.settings import CorpusSettings
 from attnwh.ingest.encode.encoding import Encoded, encode
 from attnwh.ingest.encode.settings import EncodeSettings
-from attnwh.ingest.extract import answers
+from attnwh.ingest.extract.outputs import answers
 from attnwh.ingest.model.model import Model
 from attnwh.support import AttnwhError
 

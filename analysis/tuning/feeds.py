@@ -6,10 +6,10 @@ import torch
 
 from attnwh.analysis.tuning.settings import FilterSettings
 from attnwh.ingest.corpus import Record, annotation
-from attnwh.ingest.encode.batches import batches
+from attnwh.ingest.encode.batches import Batch, in_batches
 from attnwh.ingest.encode.encoding import encode
 from attnwh.ingest.encode.settings import EncodeSettings
-from attnwh.ingest.model import checkpoints
+from attnwh.ingest.model.loading import checkpoints
 from attnwh.ingest.model.settings import LoadSettings, ModelSettings
 from attnwh.support import AttnwhError
 
@@ -25,6 +25,10 @@ class PostFilter:
             raise AttnwhError(f"Give --filter-keep the label of the posts that matter, one of {', '.join(names)}.")
         self.relevant = names.index(settings.filter_keep)
 
+    def _chances(self, batch: Batch) -> torch.Tensor:
+        with torch.inference_mode():
+            return torch.softmax(self.model.network.forward(batch.inputs).logits.float(), -1)
+
     def __call__(self, feed: Record) -> Record:
         """A feed without the least relevant of its lines, among those that the classifier gives another label."""
         posts = list(
@@ -32,9 +36,7 @@ class PostFilter:
         )
         inputs = {n: encode(post, self.model, self.feeding).alignment for n, post in enumerate(posts) if not post.skip}
         irrelevant = []
-        for batch in batches(self.model.adapter, inputs, self.feeding.batch_tokens):
-            with torch.inference_mode():
-                chances = self.model.adapter.forward(batch.inputs).logits.float().softmax(-1)
+        for batch, chances in in_batches(self.model.network, inputs, self.feeding.batch_tokens, self._chances):
             rows = zip(batch.seqs, chances, strict=True)
             irrelevant += [(float(row[self.relevant]), n) for n, row in rows if row.argmax() != self.relevant]
         dropped = {

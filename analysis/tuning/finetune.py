@@ -10,8 +10,8 @@ from attnwh.analysis.tuning.feeds import PostFilter
 from attnwh.analysis.tuning.settings import FilterSettings, FinetuneSettings
 from attnwh.ingest.corpus.settings import AnnotatorSettings, CorpusSettings, ReadSettings, SelectSettings
 from attnwh.ingest.encode.encoding import Encoded
-from attnwh.ingest.model import checkpoints
-from attnwh.ingest.model.load_messages import quiet
+from attnwh.ingest.model.loading import checkpoints
+from attnwh.ingest.model.loading.messages import quiet
 from attnwh.ingest.model.settings import LoadSettings, ModelSettings
 from attnwh.support import AttnwhError, files, note
 from attnwh.support.settings import differing, recorded
@@ -47,19 +47,20 @@ def finetune(
     shorten = PostFilter(posts, model.only(LoadSettings), settings.batch_tokens) if posts.filter_model else None
     data = examples.load(base, CorpusSettings(read, select, AnnotatorSettings(annotator="none")), settings, shorten)
     goal = goals.extraction(data) if data.task == "qa" else goals.classification(data)
-    identity = {"model_hash": base.hash, "corpus_hashes": data.hashes, **recorded(settings, model, read, select, posts)}
-    defaults = recorded(settings, model, read, select, posts, defaults=True)
+    hashes = {"model_hash": base.identity.model_hash, "config_hash": base.identity.config_hash}
+    identity = {**hashes, "corpus_hashes": data.hashes, **recorded(settings, model, read, select, posts)}
+    defaults = hashes | recorded(settings, model, read, select, posts, defaults=True)  # 1.0 recorded no config_hash
     work = output.with_name(f"{output.name}.unfinished")
     work.mkdir(parents=True, exist_ok=True)
     try:
         with files.lock(work / "lock", f"Another attnwh is training into {output}. Wait for it."):
             if _needs_training(output, work, identity, defaults, settings.replace):
                 files.write_json(work / RECORD, {"identity": identity})
-                network = checkpoints.with_new_head(model, goal.task, **goal.config)
-                accuracy = training.train(network, goal, data, work, settings)
+                tuned = checkpoints.with_new_head(model, goal.task, **goal.config)
+                accuracy = training.train(tuned, goal, data, work, settings)
                 files.remove(work / "done")
                 with quiet():
-                    network.save_pretrained(work / "done")
+                    tuned.save_pretrained(work / "done")
                 base.tokenizer.original.save_pretrained(work / "done")
                 record = {"identity": identity, "base": base.name, "accuracy": accuracy}
                 files.write_json(work / "done" / RECORD, record)

@@ -10,8 +10,8 @@ from typing import Any
 
 from attnwh.analysis.tuning.examples import Examples
 from attnwh.ingest.encode.encoding import Encoded
-from attnwh.ingest.extract import answers
-from attnwh.ingest.extract.predictions import Answers, Classes
+from attnwh.ingest.extract.outputs import answers
+from attnwh.ingest.extract.outputs.predictions import Answers, Classes
 from attnwh.support import AttnwhError
 
 

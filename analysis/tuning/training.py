@@ -2,6 +2,8 @@
 
 import math
 import random
+from collections import deque
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -12,10 +14,10 @@ import transformers
 from attnwh.analysis.tuning.examples import Examples
 from attnwh.analysis.tuning.goals import Goal
 from attnwh.analysis.tuning.settings import FinetuneSettings
-from attnwh.ingest.encode.batches import batches, pad
-from attnwh.ingest.model.adapters import family_of
-from attnwh.ingest.model.load_messages import quiet
-from attnwh.ingest.model.onednn import fast_products
+from attnwh.ingest.encode.batches import in_batches, pad
+from attnwh.ingest.model.loading.messages import quiet
+from attnwh.ingest.model.network.network import Network
+from attnwh.ingest.model.network.onednn import fast_products
 from attnwh.support import AttnwhError, note, progress
 from attnwh.support.devices import choose_device
 
@@ -23,20 +25,20 @@ WARMUP, DECAY = 0.1, 0.01
 POOL = 50  # batches that are sorted by length together
 
 
-def train(network: Any, goal: Goal, data: Examples, work: Path, settings: FinetuneSettings) -> float:
+def train(model: Any, goal: Goal, data: Examples, work: Path, settings: FinetuneSettings) -> float:
     """Train by AdamW, with a rate that rises and falls linearly. Returns the validation accuracy."""
     device = choose_device(settings.device)
-    adapter = family_of(network.config)(network.to(device).eval())
+    network = Network(model.to(device).eval())
 
     # The Trainer shuffles whole batches. Its own grouping by length would not repeat its order on resuming.
     items: Any = [{"batch": batch} for batch in _by_length(data, settings)]
     right_answers = goal.outputs(dict(enumerate(data.train)))
 
     def collate(drawn: list[dict[str, Any]]) -> dict[str, torch.Tensor]:
-        batch = pad(adapter, {at: data.train[at].alignment for item in drawn for at in item["batch"]})
+        batch = pad(network, {at: data.train[at].alignment for item in drawn for at in item["batch"]})
         return batch.inputs | right_answers.targets(batch)
 
-    arguments = transformers.TrainingArguments(
+    arguments = _on(device)(
         output_dir=str(work),
         num_train_epochs=settings.epochs,
         learning_rate=settings.learning_rate,
@@ -52,20 +54,34 @@ def train(network: Any, goal: Goal, data: Examples, work: Path, settings: Finetu
         remove_unused_columns=False,
         dataloader_pin_memory=False,
     )
-    trainer = transformers.Trainer(network, arguments, collate, items, callbacks=[_Bar()])
+    trainer = transformers.Trainer(model, arguments, collate, items, callbacks=[_Bar()])
     trainer.remove_callback(transformers.PrinterCallback)
     if checkpoint := _latest(work):
         note(f"Resuming from {checkpoint}.")
     with fast_products(), quiet():
         trainer.train(resume_from_checkpoint=checkpoint)
-    if not all(parameter.isfinite().all() for parameter in network.parameters()):
+    if not all(parameter.isfinite().all() for parameter in model.parameters()):
         raise AttnwhError("Training diverged. Lower --learning-rate, and pass --replace.")
-    network.eval()
+    model.eval()
     outputs = goal.outputs(dict(enumerate(data.validation)))
-    for batch in batches(adapter, {at: item.alignment for at, item in outputs.encoded.items()}, settings.batch_tokens):
-        with torch.inference_mode():
-            outputs.receive(batch, adapter.forward(batch.inputs))
+    inputs = {at: item.alignment for at, item in outputs.encoded.items()}
+    deque(in_batches(network, inputs, settings.batch_tokens, partial(outputs.run, network)), maxlen=0)
     return fmean(row["correct"] for row in outputs.predictions.values())
+
+
+def _on(chosen: torch.device) -> Any:
+    """TrainingArguments for one device. Left alone, the Trainer takes every GPU, and gathers on the first."""
+
+    class Arguments(transformers.TrainingArguments):
+        n_gpu = int(chosen.type != "cpu")
+
+        @property
+        def device(self) -> torch.device:
+            if super().device.type == "cuda" and chosen.index is not None:
+                torch.cuda.set_device(chosen)  # where accelerate puts the model
+            return chosen
+
+    return Arguments
 
 
 def _by_length(data: Examples, settings: FinetuneSettings) -> list[list[int]]:

@@ -5,6 +5,7 @@ import json
 import re
 import struct
 import tempfile
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -30,6 +31,7 @@ class Corpus:
         self.name, self._file = name, file
         self._digest, self._sizes = hashlib.sha256(), bytearray()
         self.labels: set[str] = set()
+        self.spanned: Counter[str] = Counter()  # how many characters lie in the spans of each name
         self.has_questions = False
         self.annotator = "corpus"  # until a record needs one
         self.sampled_from: int | None = None
@@ -39,6 +41,8 @@ class Corpus:
         self._digest.update(line.encode())
         self._file.write(f"{json.dumps(record.origin)}\t{line}\n")
         self._sizes += SIZE.pack(len(record.text), 0 if record.skip else len(record.words or []), bool(record.spans))
+        for span in record.spans:
+            self.spanned[span.name] += span.end - span.start
         self.has_questions |= record.asks
         if record.label is not None and not record.skip:
             self.labels.add(record.label)

@@ -10,6 +10,7 @@ Text = tuple[str, list[Range]]  # to annotate, with the ranges that must stay on
 # The names of a question's spans.
 QUESTION, ANSWER, PREDICTED_ANSWER = "question", "answer", "predicted answer"
 FACT, OTHER_SENTENCE = "supporting fact", "other sentence"
+GENERATED = "generated"  # and that of what --generate adds
 
 
 @dataclass(slots=True)

@@ -8,10 +8,11 @@ from attnwh.ingest.corpus.records import FACT, ModelText, Range, Record, Skip
 from attnwh.ingest.encode import chat
 from attnwh.ingest.encode.align import Alignment, align, align_tokens
 from attnwh.ingest.encode.settings import EncodeSettings
+from attnwh.ingest.encode.sources import chosen_sources
 from attnwh.ingest.model import generate
 from attnwh.ingest.model.model import Model
 from attnwh.ingest.model.tokenizer import Frame, Token
-from attnwh.support import AttnwhError, Row
+from attnwh.support import AttnwhError, Ints, Row
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Encoded:
     words: list[Row]
     truncated: bool
     context: list[Range | None]  # for each token of a pair's second segment, its characters in the record's text
+    sources: Ints  # the positions whose rows are kept
 
 
 def encode(record: Record, model: Model, settings: EncodeSettings, annotator: Annotator = split_only) -> Encoded:
@@ -28,7 +30,7 @@ def encode(record: Record, model: Model, settings: EncodeSettings, annotator: An
     if record.skip:
         raise Skip(record.skip)
     fed, frame, segments = _tokenised(record, model, settings)
-    limit = model.token_limit(settings.max_tokens) - (settings.generate or 0)
+    limit = model.token_limit(settings.max_tokens, few_rows=settings.chooses_rows) - (settings.generate or 0)
     size = len(frame) + sum(map(len, segments))
     if size > limit and (kept := _around_facts(record, fed, segments, limit - len(frame))):
         segments = kept
@@ -40,8 +42,9 @@ def encode(record: Record, model: Model, settings: EncodeSettings, annotator: An
         raise Skip("the tokenizer has no token for any of it")
     if settings.generate:
         record, fed, tokens = generate.continued(record, fed, tokens, model, settings.generate, annotator)
-    aligned = (align_tokens if settings.level == "token" else align)(record, fed, tokens)
-    return Encoded(record, *aligned, size > limit, _context(record, fed, tokens))
+    alignment, words = (align_tokens if settings.level == "token" else align)(record, fed, tokens)
+    sources = chosen_sources(record.spans, words, alignment.length, model.network.causal, settings)
+    return Encoded(record, alignment, words, size > limit, _context(record, fed, tokens), sources)
 
 
 def _context(record: Record, fed: ModelText, tokens: list[Token]) -> list[Range | None]:

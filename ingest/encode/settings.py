@@ -2,10 +2,9 @@
 
 from typing import Literal
 
+from attnwh.ingest.model.settings import MOST_TOKENS
 from attnwh.support import AttnwhError
-from attnwh.support.settings import Settings, option
-
-MOST_TOKENS = 16384
+from attnwh.support.settings import Settings, Several, option
 
 
 class BatchSettings(Settings):
@@ -16,7 +15,10 @@ class BatchSettings(Settings):
 
 class InputSizes(BatchSettings):
     max_tokens: int | None = option(
-        None, "The longest input. Without it, the model's limit, up to 4,096.", ge=2, le=MOST_TOKENS
+        None,
+        "The longest input. Without it, the model's limit, and up to 4,096 if every row is kept.",
+        ge=2,
+        le=MOST_TOKENS,
     )
 
 
@@ -26,6 +28,18 @@ class EncodeSettings(InputSizes):
     too_long: Literal["skip", "truncate"] = option("skip", "What to do with a sequence over the limit.")
     no_bos: bool = option(False, "Start a causal model's input without a BOS token.")
     generate: int | None = option(None, "Append up to N tokens of a causal model's greedy continuation.", ge=1)
+    from_span: Several[str] = option((), "Keep only the rows of the spans of this name. May be repeated.")
+    from_last: int | None = option(None, "Keep only the rows of the last N positions.", ge=1, le=MOST_TOKENS)
+
+    @property
+    def chooses_rows(self) -> bool:
+        return bool(self.from_span or self.from_last)
+
+    @property
+    def sources(self) -> str:
+        """Which rows are kept, as `runs.sources` says it."""
+        spans = [f"span {name}" for name in sorted(set(self.from_span))]
+        return ", ".join(spans + [f"last {self.from_last}"] * bool(self.from_last)) or "all"
 
     def _check(self) -> None:
         if self.generate and (self.feed == "words" or self.too_long == "truncate"):

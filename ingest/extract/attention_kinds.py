@@ -1,95 +1,132 @@
 """Attention of other kinds than the raw (Zhang 2019, 4), computed on tokens before they are pooled."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from functools import cache
+from typing import ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from attnwh.ingest.encode.batches import Batch
-from attnwh.ingest.model.adapters import Adapter
+from attnwh.ingest.model.network.network import Network
+from attnwh.ingest.model.network.projections import Projections
+from attnwh.ingest.model.tap.blocks import Block, Sight, of_heads
+from attnwh.ingest.model.tap.passes import Attention
 from attnwh.schema import Part
 from attnwh.schema.tables import NULL_SPACES
+from attnwh.support import note
 
 SMALLEST_SINGULAR = 1e-5  # of the largest
+Weights = Callable[[Block], Tensor]  # gives a block of the stored heads, [sequence, head, row, key]
 
 
 class Raw:
     """The weights as the model uses them."""
 
-    def __init__(self, adapter: Adapter, heads: dict[int, list[int]]) -> None:
-        self.adapter, self.heads = adapter, heads
+    whole: ClassVar[bool] = False  # whether it needs whole matrices
+    distributions: ClassVar[bool] = True  # whether its rows are shares of 1
 
-    @contextmanager
-    def watching(self) -> Iterator[None]:
-        yield
+    def __init__(self, network: Network, heads: dict[int, list[int]]) -> None:
+        self.network, self.heads = network, heads
 
-    def __call__(self, batch: Batch, layer: int, weights: Tensor) -> Tensor | None:
-        """The stored heads of a layer's [batch, head, src, dst], as this kind; None if the layer has none."""
-        return self.convert(batch, layer, self.chosen(layer, weights)) if layer in self.heads else None
+    @property
+    def causal(self) -> bool:
+        return self.sight(min(self.heads)).causal
 
-    def chosen(self, layer: int, by_head: Tensor) -> Tensor:
-        heads = self.heads[layer]
-        return (by_head if len(heads) == by_head.shape[1] else by_head[:, [head - 1 for head in heads]]).float().cpu()
+    def warn(self) -> None:
+        """Say, before any work, what the user should know."""
 
-    def convert(self, batch: Batch, layer: int, weights: Tensor) -> Tensor:
-        return weights
+    def sight(self, layer: int) -> Sight:
+        """What a position may see in the stored matrices."""
+        own = self.network.layers[layer].sight
+        return own if own.causal == self.network.causal else Sight(False, own.window, own.chunked)
+
+    def has_sinks(self, layer: int) -> bool:
+        return self.network.layers[layer].sinks
+
+    def __call__(self, batch: Batch, layer: int, attention: Attention) -> Weights | None:
+        """A layer's attention as this kind; None if none of its heads is stored."""
+        return self.convert(batch, layer, attention) if layer in self.heads else None
+
+    def convert(self, batch: Batch, layer: int, attention: Attention) -> Weights:
+        return lambda block: attention.weights(block, self.heads[layer]).float()
 
     def write(self, part: Part) -> None:
         pass
 
 
-class _WithValues(Raw):
-    values: Tensor  # the current layer's, [batch, head, token, value]
-
-    @contextmanager
-    def watching(self) -> Iterator[None]:
-        with self.adapter.watching_values(lambda layer, values: setattr(self, "values", values)):
-            yield
-
-
-class Norm(_WithValues):
+class Norm(Raw):
     """a[i, j] times the norm of row j of T = V Wo, renormalised (Kobayashi et al.)."""
 
-    def convert(self, batch: Batch, layer: int, weights: Tensor) -> Tensor:
-        values, out = self.chosen(layer, self.values), self.chosen(layer, self.adapter.output_weights(layer)[None])
-        norms = ((values @ (out @ out.mT)) * values).sum(-1).clamp(min=0).sqrt()
-        weighted = weights * norms[:, :, None]
-        return weighted / weighted.sum(-1, keepdim=True)
+    def __init__(self, network: Network, heads: dict[int, list[int]]) -> None:
+        super().__init__(network, heads)
+        network.require_own_values("--kind norm")
+        self.projections, self.gram = Projections(network), cache(self._gram)
+
+    def warn(self) -> None:
+        if self.projections.reshaped:
+            note(
+                f"Warning: a {self.network.config.model_type} model gates or normalises its heads' outputs before "
+                "it projects them. --kind norm weighs by the values and the projection alone."
+            )
+
+    def has_sinks(self, layer: int) -> bool:
+        return False  # a sink has no value, and so no weight here
+
+    def _gram(self, layer: int) -> Tensor:
+        out = of_heads(self.projections.of(layer), self.heads[layer], axis=0)
+        return out @ out.mT
+
+    def convert(self, batch: Batch, layer: int, attention: Attention) -> Weights:
+        raw, values = super().convert(batch, layer, attention), of_heads(attention.value, self.heads[layer]).float()
+        norms = ((values @ self.gram(layer).to(values.device)) * values).sum(-1).clamp(min=0).sqrt()
+
+        def weighted(block: Block) -> Tensor:
+            weights = raw(block) * norms[block.sequences, :, None, block.keys]
+            return weights.div_(weights.sum(-1, keepdim=True))
+
+        return weighted
 
 
-class Effective(_WithValues):
+class Effective(Raw):
     """A U U^T, with U an orthonormal basis of V's columns: A less the part that cannot reach the output.
 
     The basis comes from V, not from T = V Wo, whose numerical rank is noise and would silently give back A.
     """
 
-    def __init__(self, adapter: Adapter, heads: dict[int, list[int]]) -> None:
-        super().__init__(adapter, heads)
-        self.found: dict[int, list[np.ndarray]] = {layer: [] for layer in heads}
+    whole, distributions = True, False
 
-    def convert(self, batch: Batch, layer: int, weights: Tensor) -> Tensor:
-        values, effective = self.chosen(layer, self.values), torch.zeros_like(weights)
+    def __init__(self, network: Network, heads: dict[int, list[int]]) -> None:
+        super().__init__(network, heads)
+        network.require_own_values("--kind effective")
+        self.found: dict[int, dict[int, np.ndarray]] = {layer: {} for layer in heads}
+
+    def sight(self, layer: int) -> Sight:
+        return Sight()
+
+    def convert(self, batch: Batch, layer: int, attention: Attention) -> Weights:
+        weights = super().convert(batch, layer, attention)(batch.whole)
+        values, effective = of_heads(attention.value, self.heads[layer]), torch.zeros_like(weights)
         for row, (seq, place) in enumerate(zip(batch.seqs, batch.places, strict=True)):
-            raw, own = weights[row, :, place, place], values[row, :, place]
+            raw, own = weights[row, :, place, place], values[row, :, place].cpu().double()
             if not own.isfinite().all():
-                return effective + torch.nan
-            basis, singular, _ = torch.linalg.svd(own.double(), full_matrices=False)
+                effective += torch.nan
+                break
+            basis, singular, _ = torch.linalg.svd(own, full_matrices=False)
             kept = singular > SMALLEST_SINGULAR * singular[:, :1]
-            basis = (basis * kept[:, None]).float()
+            basis = (basis * kept[:, None]).to(raw)
             effective[row, :, place, place] = found = raw @ basis @ basis.mT
-            centred = [(a - a.mean((1, 2), keepdim=True)).flatten(1) for a in (raw.double(), found.double())]
-            correlation = (centred[0] * centred[1]).sum(1) / (centred[0].norm(dim=1) * centred[1].norm(dim=1))
-            n = raw.shape[1]
-            self.found[layer].append(
-                np.stack(np.broadcast_arrays(self.heads[layer], seq, n, n - kept.sum(1).numpy(), correlation.numpy()))
-            )
-        return effective
+            centred = [(a - a.mean((1, 2), keepdim=True)).flatten(1) for a in (raw, found)]
+            products = [(a * b).sum(1).cpu().double() for a in centred for b in centred]
+            correlation, n = products[1] / (products[0] * products[3]).sqrt(), raw.shape[1]
+            figures = self.heads[layer], seq, n, n - kept.sum(1).numpy(), correlation.numpy()
+            self.found[layer][seq] = np.stack(np.broadcast_arrays(*figures))
+        return lambda block: block.of(effective)
 
     def write(self, part: Part) -> None:
         for layer, blocks in self.found.items():
-            rows = np.concatenate(blocks, axis=1)
+            rows = np.concatenate(list(blocks.values()), axis=1)
             columns = rows[:, np.lexsort((rows[1], rows[0]))]
             part.write_columns(NULL_SPACES, layer, **dict(zip(NULL_SPACES.schema.names, columns, strict=True)))
 
@@ -97,12 +134,29 @@ class Effective(_WithValues):
 class Rollout(Raw):
     """R_l = B_l R_(l-1), with B = (the mean over heads + I) / 2 (Abnar and Zuidema). It is stored as head 0."""
 
+    whole = True
     rolled: Tensor
 
-    def __call__(self, batch: Batch, layer: int, weights: Tensor) -> Tensor | None:
-        step = (weights.float().mean(1, keepdim=True) + torch.eye(weights.shape[-1], device=weights.device)) / 2
-        self.rolled = step if layer == 1 else step @ self.rolled
-        return self.rolled.cpu() if layer in self.heads else None
+    def warn(self) -> None:
+        if len(self.network.layers) < self.network.anatomy.depth:
+            note("Warning: rollout follows attention alone, and passes over the layers that mix tokens otherwise.")
+
+    def sight(self, layer: int) -> Sight:
+        """Windows add up from layer to layer."""
+        below = [own.sight for number, own in self.network.layers.items() if number <= layer]
+        if all(sight == below[0] and sight.chunked for sight in below):
+            return below[0]
+        windows = [sight.window - 1 for sight in below if sight.window]
+        return Sight(self.network.causal, sum(windows) + 1 if len(windows) == len(below) else None)
+
+    def has_sinks(self, layer: int) -> bool:
+        return any(own.sinks for number, own in self.network.layers.items() if number <= layer)
+
+    def __call__(self, batch: Batch, layer: int, attention: Attention) -> Weights | None:
+        step = attention.weights(batch.whole).float().mean(1, keepdim=True)
+        step = (step + torch.eye(step.shape[-1], device=step.device)) / 2
+        self.rolled = step if layer == min(self.network.layers) else step @ self.rolled.to(step.device)
+        return (lambda block: block.of(self.rolled)) if layer in self.heads else None
 
 
 KINDS: dict[str, type[Raw]] = {"raw": Raw, "effective": Effective, "norm": Norm, "rollout": Rollout}

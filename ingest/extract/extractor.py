@@ -1,108 +1,134 @@
-"""From each layer's weights, as the model produces them, to a shard's rows of `attention`, `focus` and the measures."""
+"""From each layer's attention, as the model produces it, to a shard's rows of `attention`, `focus` and the measures."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import torch
-from torch import Tensor
+from numpy.typing import NDArray
 
 from attnwh.ingest.encode.batches import Batch
 from attnwh.ingest.encode.encoding import Encoded
 from attnwh.ingest.extract import measures, stored_weights
-from attnwh.ingest.extract.attention_kinds import KINDS
-from attnwh.ingest.extract.pooling import Pooling
+from attnwh.ingest.extract.attention_kinds import KINDS, Raw
+from attnwh.ingest.extract.baselines import Baselines
+from attnwh.ingest.extract.layout import Layout, Positions
 from attnwh.ingest.extract.settings import ExtractSettings, StorageSettings
+from attnwh.ingest.extract.span_totals import Spans, SpanTotals
 from attnwh.ingest.extract.spool import Spool
-from attnwh.ingest.model.model import Model
+from attnwh.ingest.model.network.network import Network
+from attnwh.ingest.model.tap.passes import Attention, Reader
 from attnwh.schema import Part, tables
-from attnwh.schema.heads import parse_heads, parse_layers
+from attnwh.schema.heads import parse_layers
 from attnwh.schema.table import Table
 from attnwh.support import AttnwhError
 
 MAX_WRITERS = 8  # each holds one layer of the shard
+Columns = Callable[[range, NDArray[Any]], dict[str, Any]]  # a table's, from some of a head's spooled rows
 
 
-def chosen_heads(model: Model, settings: ExtractSettings) -> dict[int, list[int]]:
-    """The heads to store, by layer."""
-    layers, heads = model.adapter.layers, model.adapter.heads
-    wanted = parse_heads(settings.heads or ",".join(map(str, range(1, heads + 1))), layers, heads)
-    wanted = [head for head in wanted if head not in model.adapter.removed]
-    within = parse_layers(settings.layers or f"1-{layers}", layers)
-    chosen = {layer: found for layer in within if (found := [head for at, head in wanted if at == layer])}
-    if not chosen:
-        raise AttnwhError("--layers, --heads and --mask together leave no head. Leave one of them out.")
-    return {layer: [0] for layer in chosen} if settings.kind == "rollout" else chosen
-
-
-def is_causal(model: Model, settings: ExtractSettings) -> bool:
-    """Whether the stored matrices are causal. Effective attention is not, whatever the model."""
-    return model.adapter.causal and settings.kind != "effective"
+def chosen(network: Network, settings: ExtractSettings) -> Raw:
+    """The kind of attention to store, which knows the heads, by layer."""
+    wanted = set(network.named(settings.heads) if settings.heads else network.active) - network.removed
+    within = parse_layers(settings.layers, network.anatomy.depth) if settings.layers else network.layers
+    heads = {layer: found for layer in within if (found := sorted(head for at, head in wanted if at == layer))}
+    if not heads:
+        raise AttnwhError(
+            "--layers, --heads and --mask together leave no head. Leave one of them out. "
+            f"The layers that attend are {', '.join(map(str, network.layers))}."
+        )
+    return KINDS[settings.kind](network, {layer: [0] for layer in heads} if settings.kind == "rollout" else heads)
 
 
 class Extractor:
-    """Pools and measures each layer as the model produces it, and writes them all at the end."""
+    """Pools and measures each tile where the model made it, and writes them all at the end."""
 
     def __init__(
         self,
         encoded: dict[int, Encoded],
-        model: Model,
+        network: Network,
         settings: ExtractSettings,
         storage: StorageSettings,
         spool: Spool,
     ) -> None:
         self.encoded, self.storage, self.spool = encoded, storage, spool
-        self.causal = is_causal(model, settings)
-        self.heads = chosen_heads(model, settings)
-        self.kind = KINDS[settings.kind](model.adapter, self.heads)
-        first, distributions = settings.pool == "first", settings.kind != "effective"
-        self.pool = {seq: Pooling(item.alignment, first=first, causal=self.causal) for seq, item in encoded.items()}
-        measurer = partial(measures.Measurer, causal=self.causal, distributions=distributions)
-        self.measure = {seq: measurer(item.words) for seq, item in encoded.items()}
-        self.uniform = [measure.uniform() for measure in self.measure.values()]
+        self.kind = chosen(network, settings)
+        self.positions = {seq: Positions(item, first=settings.pool == "first") for seq, item in encoded.items()}
+        spans = {seq: Spans(item) for seq, item in encoded.items() if item.record.spans}
+        self.spans = {seq: own for seq, own in spans.items() if len(own.attending)}
+        self.baselines = Baselines(self.positions, {self.kind.sight(layer) for layer in self.kind.heads})
 
-    def receive(self, batch: Batch, layer: int, weights: Tensor) -> None:
-        if (converted := self.kind(batch, layer, weights)) is None:
+    def reader(self, batch: Batch) -> Reader:
+        """What reads one pass over a batch. It replaces whatever an earlier attempt left of those sequences."""
+        self.spool.forget(batch.seqs)
+        layout = cache(partial(Layout, batch, [self.positions[seq] for seq in batch.seqs]))  # one for each device
+        return lambda layer, attention: self._read(layout(attention.value.device), layer, attention)
+
+    def _read(self, layout: Layout, layer: int, attention: Attention) -> None:
+        if (weights := self.kind(layout.batch, layer, attention)) is None:
             return
-        tokens = converted.numpy()  # [batch, head, src, dst]
-        for row, (seq, place) in enumerate(zip(batch.seqs, batch.places, strict=True)):
-            pooled = self.pool[seq](tokens[row], place.start)
-            focus, summary = self.measure[seq](pooled)
+        seqs, sight, heads = layout.batch.seqs, self.kind.sight(layer), len(self.kind.heads[layer])
+        if layer == min(self.kind.heads):
+            self.baselines.add(layout)
+        measured = measures.Measures(layout, sight, heads)
+        totals = {
+            n: SpanTotals(self.spans[seq], heads, layout.device) for n, seq in enumerate(seqs) if seq in self.spans
+        }
+        for tile in layout.tiles(sight, heads, self.kind.whole):
+            pooled = measures.pool(weights(tile.block), tile)
+            measured.add(tile, pooled)
+            for n in totals.keys() & range(len(seqs))[tile.block.sequences]:
+                totals[n].add(tile, pooled[n - tile.block.sequences.start])
+            if self.storage.stored != "none":
+                for seq, cells in stored_weights.pack(pooled, tile, layout, self.storage):
+                    self.spool.put((tables.ATTENTION.name, layer), seq, cells)
+        records = measured.records(sinks=self.kind.has_sinks(layer), distributions=self.kind.distributions)
+        for n, (seq, focus, summary) in enumerate(zip(seqs, *records, strict=True)):
             if not np.isfinite(focus["received"]).all():
                 raise AttnwhError(
                     f"{self.encoded[seq].record.origin}: layer {layer} gave a weight that is not finite. "
                     "Use --dtype float32, and check the checkpoint for NaN."
                 )
-            self.spool.put((tables.FOCUS.name, layer), seq, focus)
+            self.spool.put((tables.FOCUS.name, layer), seq, focus[:, : self.positions[seq].length])
             self.spool.put((tables.HEAD_MEASURES.name, layer), seq, summary)
-            if self.storage.stored != "none":
-                self.spool.put(
-                    (tables.ATTENTION.name, layer), seq, stored_weights.pack(pooled, self.causal, self.storage)
-                )
+            if n in totals:
+                first, last = layout.seen(sight)
+                self.spool.put((tables.SPAN_TOTALS.name, layer), seq, totals[n].records(first[n], last[n]))
 
     def write(self, part: Part) -> None:
-        lengths = {seq: item.alignment.length for seq, item in self.encoded.items()}
+        lengths = {seq: own.length for seq, own in self.positions.items()}
         seqs, sizes = np.array(list(lengths), np.int32), np.array(list(lengths.values()))
-        cell_keys = {} if self.storage.stored == "none" else stored_weights.keys(lengths, self.causal)
-        focus_keys = {"seq": np.repeat(seqs, sizes), "idx": stored_weights.ramps(sizes)}
-
-        def measured(table: Table, layer: int, keys: dict[str, object]) -> Iterator[pa.Table]:
-            for head, records in zip(self.heads[layer], self.spool.take((table.name, layer)), strict=True):
-                yield pa.table({"head": np.full(len(records), head, np.int32), **keys, **measures.columns(records)})
+        spans = [{"seq": seq, **key} for seq, own in self.spans.items() for key in own.keys]
+        keys = {
+            tables.FOCUS: pa.table({"seq": np.repeat(seqs, sizes), "idx": stored_weights.ramps(sizes)}),
+            tables.HEAD_MEASURES: pa.table({"seq": seqs}),
+            tables.SPAN_TOTALS: pa.Table.from_pylist(spans),
+        }
+        sources = {seq: own.idx for seq, own in self.positions.items()}
+        unpack = stored_weights.Unpacker(sources, lengths, self.kind.causal)
 
         def write_layer(layer: int) -> None:
-            part.write(tables.FOCUS, measured(tables.FOCUS, layer, dict(focus_keys)), layer)
-            summaries = pa.concat_tables(measured(tables.HEAD_MEASURES, layer, {"seq": seqs}))
-            part.write(tables.HEAD_MEASURES, [summaries], layer)
-            if self.storage.stored != "none":
-                packed = self.spool.take((tables.ATTENTION.name, layer))
-                rows = stored_weights.unpack(packed, self.heads[layer], cell_keys, self.storage.stored == "sparse")
-                part.write(tables.ATTENTION, rows, layer)
+            part.write(tables.ATTENTION, self._chunks(tables.ATTENTION, layer, unpack), layer)
+            for table, own in keys.items():
+                chunks = list(self._chunks(table, layer, partial(_keyed, own)))
+                part.write(table, chunks if table == tables.FOCUS or not chunks else [pa.concat_tables(chunks)], layer)
 
         with ThreadPoolExecutor(min(torch.get_num_threads(), MAX_WRITERS)) as writers:
-            list(writers.map(write_layer, self.heads))
+            list(writers.map(write_layer, self.kind.heads))
         self.kind.write(part)
-        uniform = np.concatenate(self.uniform)
-        part.write(tables.UNIFORM_MEASURES, [pa.table({"seq": seqs, **measures.columns(uniform)})])
+        self.baselines.write(part)
+
+    def _chunks(self, table: Table, layer: int, columns: Columns) -> Iterator[pa.Table]:
+        heads = self.kind.heads[layer]
+        for at, rows, spooled in self.spool.by_head((table.name, layer), len(heads)):
+            found = pa.table(columns(rows, spooled))
+            yield found.append_column("head", pa.array(np.full(found.num_rows, heads[at], np.int32)))
+
+
+def _keyed(keys: pa.Table, rows: range, records: NDArray[Any]) -> dict[str, Any]:
+    return dict(zip(keys.column_names, keys.slice(rows.start, len(rows)).columns, strict=True)) | measures.columns(
+        records
+    )

@@ -1,16 +1,20 @@
-"""The rows of `focus` and `head_sequences`, from a sequence's unrounded weights. Formulas: docs/metrics.md."""
+"""The rows of `focus` and `head_sequences`, gathered tile by tile from the unrounded weights. See docs/metrics.md."""
 
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
+from attnwh.ingest.extract import compiled, reductions
+from attnwh.ingest.extract.layout import NONE, Layout, Tile
+from attnwh.ingest.model.tap.blocks import Sight
 from attnwh.schema.tables import FOCUS, MEASURES
-from attnwh.support import Floats, Row
-from attnwh.support.kernels import compiled, plogp, prange, threaded
 
-NONE = -1  # stands for NULL in an integer field, as NaN does in a float
+OFFSETS = [column.name for column in MEASURES[:9]]  # from 4 back to 4 ahead
+COMPILED = {"cpu": compiled}  # by the type of device
 
 
 def _record_type(columns: Any) -> np.dtype[Any]:
@@ -21,35 +25,94 @@ FOCUS_TYPE = _record_type(column for column in FOCUS.columns if not column.requi
 SUMMARY_TYPE = _record_type(MEASURES)
 
 
-class Measurer:
-    """Computes the measures of one sequence. It holds what they need to know of its words."""
+def pool(weights: Tensor, tile: Tile) -> Tensor:
+    pooled: Tensor = COMPILED.get(weights.device.type, reductions).pool(weights, tile)
+    return pooled
 
-    def __init__(self, words: list[Row], *, causal: bool, distributions: bool = True) -> None:
-        rows = sorted((row for row in words if row["idx"] is not None), key=lambda row: row["idx"])
-        self.real = np.array([row["special"] is None for row in rows])
-        self.parent = np.array([NONE if row["parent"] is None else row["parent"] for row in rows])
-        self.sink = np.array([row["idx"] for row in rows if row["special"] or (causal and row["idx"] == 0)], int)
-        self.cls = next((row["idx"] for row in rows if row["special"] == "cls"), NONE)
-        self.earlier = np.full(len(rows), NONE)  # the last word before this one that has its form
-        last: dict[str, int] = {}
-        for row in rows:
-            if row["special"] is None:
-                self.earlier[row["idx"]], last[row["form"]] = last.get(row["form"], NONE), row["idx"]
-        self.causal, self.distributions = causal, distributions
 
-    def __call__(self, weights: Floats) -> tuple[NDArray[Any], NDArray[Any]]:
-        """From [head, src, dst], the records of `focus` as [head, idx] and of `head_sequences` as [head, 1]."""
-        focus, summary = np.empty(weights.shape[:2], FOCUS_TYPE), np.empty((len(weights), 1), SUMMARY_TYPE)
-        _measure(weights, self.causal, self.real, self.parent, self.sink, self.earlier, self.cls, focus, summary)
-        if not self.distributions:
-            focus["entropy"] = summary["entropy"] = summary["entropy_norm"] = summary["cls_entropy"] = np.nan
-        return focus, summary
+class Measures:
+    """One layer's measures for a batch. Tensors are [sequence, head, source or position, ...]."""
 
-    def uniform(self) -> NDArray[Any]:
-        """The `head_sequences` record of a head that attends evenly to all it may see."""
-        seen = np.ones((len(self.real),) * 2, np.float32)
-        seen = np.tril(seen) if self.causal else seen
-        return self((seen / seen.sum(1, keepdims=True))[None])[1].reshape(1)
+    def __init__(self, layout: Layout, sight: Sight, heads: int) -> None:
+        self.layout, self.sight, idx = layout, sight, layout.idx[..., None]
+        # The single cells that are wanted of each row: its neighbours, its parent and position 0.
+        self.picks = torch.cat([idx + torch.arange(-4, 5).to(idx), layout.parent[..., None], 0 * idx], 2)
+        rows, columns = (len(idx), heads, idx.shape[1]), (len(idx), heads, layout.form.shape[1])
+        self.sums = torch.zeros(*rows, len(reductions.SUMS), device=layout.device)
+        self.picked = torch.zeros(*rows, self.picks.shape[2], device=layout.device)
+        self.tops = idx.new_full((*rows, 2), NONE)
+        self.received = torch.zeros(columns, device=layout.device)
+        self.given, self.giver = torch.full_like(self.received, -torch.inf), idx.new_full(columns, NONE)
+
+    def add(self, tile: Tile, pooled: Tensor) -> None:
+        sequences = tile.block.sequences
+        rows, columns = (sequences, slice(None), tile.rows), (sequences, slice(None), tile.columns)
+        found = COMPILED.get(pooled.device.type, reductions).reduce(pooled, tile, self.layout.form[sequences])
+        self.sums[rows], self.tops[rows] = found.sums, found.tops
+        self.received[columns] += found.received
+        self.giver[columns] = torch.where(found.given > self.given[columns], found.giver, self.giver[columns])
+        self.given[columns] = torch.maximum(found.given, self.given[columns])
+        picks = self.picks[sequences, None, tile.rows] - tile.columns.start
+        within = picks.clamp(0, pooled.shape[3] - 1)
+        self.picked[rows] = pooled.gather(3, within.expand(-1, pooled.shape[1], -1, -1)) * (picks == within)
+
+    def records(self, *, sinks: bool = False, distributions: bool = True) -> tuple[NDArray[Any], NDArray[Any]]:
+        """The records of `focus` as [sequence, head, position], and of `head_sequences` as [sequence, head, 1].
+
+        With learned `sinks`, what a row lacks has been absorbed. Rows that are not `distributions` have no entropy.
+        """
+        row = dict(zip(reductions.SUMS, self.sums.unbind(3), strict=True))
+        row["entropy"] = row["entropy"].clamp(min=0) if distributions else row["entropy"] + torch.nan
+        row["absorbed"] = (1 - row["total"]).clamp(min=0) if sinks and distributions else torch.zeros_like(row["total"])
+        row["parent_weight"] = self.picked[..., 9].masked_fill(self.layout.parent[:, None] == NONE, torch.nan)
+        row["top_any"], row["top_word"] = self.tops.unbind(3)
+        focus = {name: self._by_position(row[name]) for name in FOCUS_TYPE.names or () if name in row}
+        focus |= {"received": self.received, "top_giver": self.giver}
+        return _as_records(focus, FOCUS_TYPE), _as_records(self._means(row), SUMMARY_TYPE)
+
+    def _by_position(self, by_source: Tensor) -> Tensor:
+        """NULL at the positions that are not sources."""
+        width, nothing = self.received.shape[2], torch.nan if by_source.is_floating_point() else NONE
+        places = (self.layout.idx % (width + 1))[:, None].expand_as(by_source)  # padding goes to a spare one
+        return by_source.new_full((*by_source.shape[:2], width + 1), nothing).scatter_(2, places, by_source)[..., :-1]
+
+    def _means(self, row: dict[str, Tensor]) -> dict[str, Tensor]:
+        layout = self.layout
+        is_source, (first, last) = layout.idx != NONE, layout.seen(self.sight)
+
+        def mean(values: Tensor, among: Tensor = is_source) -> Tensor:
+            among = (among & is_source)[:, None]
+            return torch.where(among, values, 0).sum(2, keepdim=True) / among.sum(2, keepdim=True)
+
+        exists = (self.picks >= 0) & (self.picks < layout.length[..., None])
+        means = {name: mean(self.picked[..., at], exists[..., at]) for at, name in enumerate(OFFSETS)}
+        means |= {name: mean(row[name]) for name in ("distance", "abs_distance", "entropy")}
+        means |= {name: mean(row[name], layout.repeats) for name in ("duplicate", "induction")}
+        opening, even = self.picked[..., 10], mean((last - first + 1).log2()[:, None])
+        also_sink = (layout.form[:, :1, None] != NONE) & self.sight.causal  # position 0, if it is not special
+        return means | {
+            "entropy_norm": torch.where(even > 0, means["entropy"] / even, torch.nan),
+            "cls_entropy": mean(row["entropy"], layout.idx == layout.cls),
+            "sink": mean(row["special"] + row["absorbed"] + opening * also_sink),
+            "first_position": mean(opening),
+        }
+
+
+def uniform(layout: Layout, sight: Sight) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The records of a head that attends evenly to all it may see."""
+    measures = Measures(layout, sight, 1)
+    for tile in layout.tiles(sight, 1, False):
+        column = torch.arange(tile.columns.start, tile.columns.stop, device=layout.device)
+        seen = (tile.first[..., None] <= column) & (column <= tile.last[..., None])
+        measures.add(tile, (seen / seen.sum(2, keepdim=True).clamp(min=1))[:, None])
+    return measures.records()
+
+
+def _as_records(fields: dict[str, Tensor], kind: np.dtype[Any]) -> NDArray[Any]:
+    """Fields of one shape, which leave their device in one copy."""
+    names = kind.names or ()
+    words = [fields[n].float().view(torch.int32) if kind[n].kind == "f" else fields[n].int() for n in names]
+    return torch.stack(words, -1).cpu().numpy().view(kind)[..., 0]
 
 
 def columns(records: NDArray[Any]) -> dict[str, pa.Array]:
@@ -58,97 +121,3 @@ def columns(records: NDArray[Any]) -> dict[str, pa.Array]:
         name: pa.array(values, mask=np.isnan(values) if values.dtype.kind == "f" else values == NONE)
         for name, values in fields.items()
     }
-
-
-@threaded
-def _measure(
-    weights: Floats, causal: bool, real: Any, parent: Any, sink: Any, earlier: Any, cls: int, focus: Any, summary: Any
-) -> None:
-    for head in prange(len(weights)):
-        _rows(weights[head], causal, parent, cls, focus[head], summary[head])
-        _winners(weights[head], causal, real, focus[head])
-        _patterns(weights[head], sink, earlier, summary[head])
-
-
-@compiled
-def _rows(a: Floats, causal: bool, parent: Any, cls: int, focus: Any, summary: Any) -> None:
-    n = len(a)
-    place, received = np.arange(n).astype(np.float32), np.zeros(n, np.float32)
-    entropies = distances = abs_distances = uniform_entropies = 0.0
-    for i in range(n):
-        row, seen, here = a[i], i + 1 if causal else n, place[i]
-        entropy = distance = abs_distance = np.float32(0)
-        for j in range(seen):
-            entropy -= plogp(row[j])
-            distance += row[j] * (place[j] - here)
-            abs_distance += row[j] * abs(place[j] - here)
-        for j in range(seen):
-            received[j] += row[j]
-        entropy = max(entropy, np.float32(0))
-        focus[i].entropy, focus[i].distance = entropy, distance
-        focus[i].parent_weight = row[parent[i]] if parent[i] != NONE else np.nan
-        entropies += float(entropy)
-        distances += float(distance)
-        abs_distances += float(abs_distance)
-        uniform_entropies += np.log2(seen)
-    for j in range(n):
-        focus[j].received = received[j]
-    out = summary[0]
-    out.entropy, out.distance, out.abs_distance = entropies / n, distances / n, abs_distances / n
-    out.entropy_norm = entropies / uniform_entropies if n > 1 else np.nan
-    out.cls_entropy = focus[cls].entropy if cls != NONE else np.nan
-
-
-@compiled
-def _winners(a: Floats, causal: bool, real: Any, focus: Any) -> None:
-    """Fill in the `top_` columns. Only a strictly larger weight takes over, so ties go to the lowest idx."""
-    n, lowest = len(a), np.float32(-np.inf)
-    given, giver = np.full(n, lowest), np.full(n, NONE, np.int32)
-    for i in range(n):
-        row, seen = a[i], i + 1 if causal else n
-        most, top, most_word, top_word = lowest, NONE, lowest, NONE
-        for j in range(seen):
-            if row[j] > most_word:
-                if row[j] > most:
-                    most, top = row[j], j
-                if real[j] and j != i:
-                    most_word, top_word = row[j], j
-        focus[i].top_any, focus[i].top_word = top, top_word
-        if real[i]:
-            own = given[i], giver[i]
-            for j in range(seen):
-                giver[j] = np.int32(i) if row[j] > given[j] else giver[j]
-                given[j] = row[j] if row[j] > given[j] else given[j]
-            given[i], giver[i] = own
-    for j in range(n):
-        focus[j].top_giver = giver[j]
-
-
-@compiled
-def _patterns(a: Floats, sink: Any, earlier: Any, summary: Any) -> None:
-    out = summary[0]
-    out.back_4, out.back_3, out.back_2 = _diagonal(a, -4), _diagonal(a, -3), _diagonal(a, -2)
-    out.previous, out.self, out.next = _diagonal(a, -1), _diagonal(a, 0), _diagonal(a, 1)
-    out.ahead_2, out.ahead_3, out.ahead_4 = _diagonal(a, 2), _diagonal(a, 3), _diagonal(a, 4)
-    sunk = duplicate = induction = 0.0
-    repeated = 0
-    for i in range(len(a)):
-        for j in sink:
-            sunk += a[i, j]
-        j = earlier[i]
-        repeated += j != NONE
-        while j != NONE:
-            duplicate += a[i, j]
-            induction += a[i, j + 1]
-            j = earlier[j]
-    out.sink, out.first_position = sunk / len(a), a[:, 0].mean()
-    out.duplicate = duplicate / repeated if repeated else np.nan
-    out.induction = induction / repeated if repeated else np.nan
-
-
-@compiled
-def _diagonal(a: Floats, delta: int) -> float:
-    n, total = len(a), 0.0
-    for i in range(max(0, -delta), min(n, n - delta)):
-        total += a[i, i + delta]
-    return total / (n - abs(delta)) if n > abs(delta) else np.nan

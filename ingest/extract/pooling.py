@@ -1,68 +1,72 @@
 """Token attention to word attention: sum over the target's tokens, mean over the source's.
 
 With M[token, position], each row summing to 1, that is (M with its columns normalised)^T A M.
-M has about one cell per token, so it is applied cell by cell.
+M has about one cell per token, so each position is kept as a bag of tokens, each with its share.
 """
 
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from attnwh.ingest.encode.align import Alignment
-from attnwh.support import Floats
-from attnwh.support.kernels import prange, threaded
+from attnwh.support import Floats, Ints
 
 
-class Pooling:
-    """Pools one sequence's tokens into positions. It holds M's cells in order of position."""
+class Cells(NamedTuple):
+    """The cells of a sparse matrix that are not 0, in order of `bag`."""
 
-    def __init__(self, alignment: Alignment, *, first: bool = False, causal: bool = False) -> None:
-        order = np.argsort(alignment.position, kind="stable")
-        token, position = (np.array(cells, np.uint32)[order] for cells in (alignment.token, alignment.position))
-        overlap = np.array(alignment.overlap)[order]
-        share = (overlap / np.bincount(token, overlap)[token]).astype(np.float32)
-        starts = np.searchsorted(position, np.arange(alignment.length + 1))
-        leads = np.zeros(len(token), bool)  # each position's first cell, which for most is the only one
-        leads[starts[:-1]] = True
-        source_share = leads if first else share / np.bincount(position, share)[position]
-        self.sources = (starts, token, source_share.astype(np.float32))
-        self.targets = (token[leads], share[leads], token[~leads], share[~leads], position[~leads])
-        self.length, self.causal = alignment.length, causal
-
-    def __call__(self, weights: Floats, offset: int = 0) -> Floats:
-        """Pool [head, token, token], which has this sequence's tokens from `offset` on, to [head, src, dst]."""
-        pooled = np.empty((len(weights), self.length, self.length), np.float32)
-        _pool(np.ascontiguousarray(weights), offset, self.sources, self.targets, self.causal, pooled)
-        return pooled
-
-    def states(self, vectors: Floats) -> Floats:
-        """Pool vectors [..., token, width] to [..., position, width], as the sources of attention are pooled."""
-        starts, token, share = self.sources
-        mixing = np.zeros((self.length, vectors.shape[-2]), np.float32)
-        mixing[np.repeat(np.arange(self.length), np.diff(starts)), token] = share
-        return (torch.from_numpy(mixing) @ torch.from_numpy(vectors)).numpy()
+    bag: Ints
+    member: Ints
+    share: Floats
 
 
-@threaded
-def _pool(weights: Floats, offset: int, sources: Any, targets: Any, causal: bool, pooled: Floats) -> None:
-    starts, source_token, source_share = sources
-    lead_token, lead_share, later_token, later_share, later_position = targets
-    n = len(lead_token)
-    for head in prange(len(weights)):
-        row = np.empty(weights.shape[2] - offset, np.float32)
-        for i in range(n):
-            row[:] = 0
-            for cell in range(starts[i], starts[i + 1]):
-                source, share = weights[head, offset + source_token[cell], offset:], source_share[cell]
-                for t in range(len(row)):
-                    row[t] += share * source[t]
-            out = pooled[head, i]
-            for j in range(n):
-                out[j] = lead_share[j] * row[lead_token[j]]
-            for cell in range(len(later_token)):
-                out[later_position[cell]] += later_share[cell] * row[later_token[cell]]
-            if causal:  # a token that two words share puts weight above the diagonal
-                for j in range(i + 1, n):
-                    out[i] += out[j]
-                    out[j] = 0
+def targets(alignment: Alignment) -> Cells:
+    order = np.argsort(alignment.position, kind="stable")
+    position, token, overlap = (np.array(c)[order] for c in (alignment.position, alignment.token, alignment.overlap))
+    return Cells(position, token, (overlap / np.bincount(token, overlap)[token]).astype(np.float32))
+
+
+def sources(alignment: Alignment, *, first: bool = False) -> Cells:
+    position, token, share = targets(alignment)
+    if first:
+        leads = np.diff(position, prepend=-1) > 0
+        return Cells(position[leads], token[leads], np.ones(leads.sum(), np.float32))
+    return Cells(position, token, (share / np.bincount(position, share)[position]).astype(np.float32))
+
+
+@dataclass(frozen=True)
+class Bags:
+    """A run of bags, on a device. A part of them is a view, whose members are counted from `base`."""
+
+    starts: Ints  # each bag's first cell, and the end of the last
+    bag: Tensor
+    member: Tensor
+    share: Tensor
+    base: int = 0
+
+    @classmethod
+    def of(cls, pieces: Sequence[Cells], count: int, device: torch.device) -> Self:
+        bag, member, share = map(np.concatenate, zip(*pieces, strict=True))
+        cells = (torch.from_numpy(each).to(device) for each in (bag, member, share))
+        return cls(np.searchsorted(bag, np.arange(count + 1)), *cells)
+
+    def part(self, first: int, stop: int, base: int) -> Self:
+        return replace(self, starts=self.starts[first : stop + 1], base=base)
+
+    def sums(self, rows: Tensor) -> Tensor:
+        """From [member, ...], each bag's weighted sum: [bag, ...]."""
+        cells, offsets = slice(self.starts[0], self.starts[-1]), torch.from_numpy(self.starts[:-1] - self.starts[0])
+        members, shares = self.member[cells] - self.base, self.share[cells]
+        found = torch.nn.functional.embedding_bag(
+            members, rows.flatten(1).contiguous(), offsets.to(rows.device), mode="sum", per_sample_weights=shares
+        )
+        return found.view(-1, *rows.shape[1:])
+
+
+def pooled_states(alignment: Alignment, states: Tensor) -> Tensor:
+    """Pool [layer, token, width] to [layer, position, width], as the sources of attention are pooled."""
+    return Bags.of([sources(alignment)], alignment.length, states.device).sums(states.transpose(0, 1)).transpose(0, 1)

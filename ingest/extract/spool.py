@@ -1,41 +1,68 @@
-"""Holding a shard's results on disk. They are made by length and layer, and written by head and seq."""
+"""Holding a shard's results on disk. They are made by length, layer and tile, and written by head and seq."""
 
 import tempfile
 import threading
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+MOST_ROWS = 1 << 21  # of one head, at a time
+
+
+class _Piece(NamedTuple):
+    offset: int
+    rows: int  # for each head
+    kind: np.dtype[Any]
 
 
 class Spool:
     def __init__(self, folder: Path) -> None:
         self._file = tempfile.TemporaryFile("w+b", dir=folder)  # noqa: SIM115
         self._lock = threading.Lock()
-        self._blocks: dict[Hashable, dict[int, tuple[int, tuple[int, ...], np.dtype[Any]]]] = defaultdict(dict)
+        self._pieces: dict[Hashable, dict[int, list[_Piece]]] = defaultdict(lambda: defaultdict(list))
         self._end = 0
 
-    def put(self, key: Hashable, seq: int, block: NDArray[Any]) -> None:
-        """Keep one sequence's [head, row] block. Every `put` comes before the first `take`."""
-        self._blocks[key][seq] = (self._end, block.shape, block.dtype)
-        self._end += self._file.write(np.ascontiguousarray(block).view(np.uint8).data)
+    def put(self, key: Hashable, seq: int, piece: NDArray[Any]) -> None:
+        """Keep a sequence's next [head, row]. Every `put` comes before the first reading."""
+        self._pieces[key][seq].append(_Piece(self._end, piece.shape[1], piece.dtype))
+        self._end += self._file.write(np.ascontiguousarray(piece).view(np.uint8).data)
 
-    def take(self, key: Hashable) -> NDArray[Any]:
-        """The blocks under a key as one [head, row], in `seq` order."""
-        blocks = [block for _, block in sorted(self._blocks[key].items())]
-        whole = np.empty((blocks[0][1][0], sum(shape[1] for _, shape, _ in blocks)), blocks[0][2])
-        into, at = whole.view(np.uint8), 0  # as bytes, which NumPy copies faster than records
-        for offset, (heads, rows), dtype in blocks:
-            block = np.empty((heads, rows * dtype.itemsize), np.uint8)
-            with self._lock:
-                self._file.seek(offset)
-                self._file.readinto(block.data)
-            into[:, at : at + block.shape[1]] = block
-            at += block.shape[1]
+    def forget(self, seqs: Collection[int]) -> None:
+        for by_seq in self._pieces.values():
+            for seq in seqs:
+                by_seq.pop(seq, None)
+
+    def rows(self, key: Hashable) -> int:
+        return sum(piece.rows for pieces in self._pieces[key].values() for piece in pieces)
+
+    def _take(self, key: Hashable, heads: range, rows: range) -> NDArray[Any]:
+        """A part of the [head, row] that the pieces under a key make, in `seq` order. Several heads take all rows."""
+        pieces = [piece for _, own in sorted(self._pieces[key].items()) for piece in own]
+        whole = np.empty((len(heads), len(rows)), pieces[0].kind)
+        into, size, at = whole.view(np.uint8), whole.itemsize, -rows.start  # NumPy copies bytes faster than records
+        for piece in pieces:
+            start, stop = max(at, 0), min(at + piece.rows, len(rows))
+            if start < stop:
+                found = np.empty((len(heads), (stop - start) * size), np.uint8)
+                with self._lock:
+                    self._file.seek(piece.offset + (heads.start * piece.rows + start - at) * size)
+                    self._file.readinto(found.data)
+                into[:, start * size : stop * size] = found
+            at += piece.rows
         return whole
+
+    def by_head(self, key: Hashable, heads: int) -> Iterator[tuple[int, range, NDArray[Any]]]:
+        """Each head's rows under a key, from head 0, in runs that are short enough to hold."""
+        rows = range(self.rows(key))
+        if len(rows) > MOST_ROWS:
+            parts = [rows[at : at + MOST_ROWS] for at in rows[::MOST_ROWS]]
+            yield from ((h, part, self._take(key, range(h, h + 1), part)[0]) for h in range(heads) for part in parts)
+        elif rows:
+            yield from ((head, rows, own) for head, own in enumerate(self._take(key, range(heads), rows)))
 
     def close(self) -> None:
         self._file.close()

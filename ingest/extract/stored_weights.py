@@ -1,58 +1,87 @@
-"""Which cells of a matrix become rows of `attention`, and how exactly their weights are kept."""
+"""Which cells of a tile become rows of `attention`, and how exactly their weights are kept."""
 
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
+from attnwh.ingest.extract.layout import NONE, Layout, Tile
 from attnwh.ingest.extract.settings import StorageSettings
-from attnwh.support import Floats
+from attnwh.support import Ints
 
 STEP = 2.0**-16
+SPARSE = np.dtype([("seq", np.int32), ("src", np.int32), ("dst", np.int32), ("weight", np.float32)])
 
 
-def pack(weights: Floats, causal: bool, settings: StorageSettings) -> NDArray[Any]:
-    """Flatten [head, src, dst] to [head, cell]: the cells that the mask allows, row by row. NaN is not stored."""
+def pack(pooled: Tensor, tile: Tile, layout: Layout, settings: StorageSettings) -> Iterator[tuple[int, NDArray[Any]]]:
+    """Each of a tile's sequences with its [head, cell]: all the cells of its rows in turn, or records of a few."""
+    sequences = zip(layout.batch.seqs[tile.block.sequences], layout.sequences[tile.block.sequences], strict=True)
     if settings.stored == "sparse":
-        weights = _thinned(torch.from_numpy(weights), settings).numpy()
-    cells = weights[:, np.tri(weights.shape[1], dtype=bool)] if causal else weights.reshape(len(weights), -1)
-    if settings.precision == "float32":
-        return cells
-    # A multiple of 2^-16 with the 10 mantissa bits of a half float: the zeros that this leaves compress away.
-    return torch.from_numpy(cells).div(STEP).round_().mul_(STEP).half().numpy()
+        for (seq, _), cells in zip(sequences, _few(pooled, tile, settings), strict=True):
+            cells["seq"] = np.where(cells["src"] == NONE, NONE, seq)
+            yield seq, cells
+        return
+    for (seq, sequence), cells in zip(sequences, _rounded(pooled, settings).cpu().numpy(), strict=True):
+        idx = sequence.idx[tile.rows]
+        width = idx[-1] + 1 if tile.causal else sequence.length
+        if tile.columns.start or tile.columns.stop < width:  # what a window hides is stored as 0
+            cells = np.pad(cells, ((0, 0), (0, 0), (tile.columns.start, max(0, width - tile.columns.stop))))
+        cells = cells[:, : len(idx), :width]
+        yield seq, cells[:, np.arange(width) <= idx[:, None]] if tile.causal else cells.reshape(len(cells), -1)
 
 
-def _thinned(weights: torch.Tensor, settings: StorageSettings) -> torch.Tensor:
-    """The weights with NaN for the small ones. Size counts, so effective attention keeps its large negative ones."""
-    sizes = weights.abs()
+def _rounded(weights: Tensor, settings: StorageSettings) -> Tensor:
+    """A multiple of 2^-16 with the 10 mantissa bits of a half float: the zeros that this leaves compress away."""
+    return weights if settings.precision == "float32" else weights.div(STEP).round_().mul_(STEP).half()
+
+
+def _few(pooled: Tensor, tile: Tile, settings: StorageSettings) -> NDArray[Any]:
+    """The large cells as [sequence, head, record], padded with NONE. Effective attention keeps its negative ones."""
+    column = torch.arange(tile.columns.start, tile.columns.stop, device=pooled.device)
+    seen = (tile.first[..., None] <= column) & (column <= tile.last[..., None])
+    sizes = torch.where(seen[:, None], pooled.abs(), -1)
     kept = sizes >= (settings.min_weight or 0)
-    if settings.top_k and settings.top_k < sizes.shape[2]:
-        kept &= torch.zeros_like(kept).scatter_(2, sizes.topk(settings.top_k, sorted=False).indices, True)
-    return weights.masked_fill(~kept, torch.nan)
+    if settings.top_k and settings.top_k < sizes.shape[3]:
+        kept &= torch.zeros_like(kept).scatter_(3, sizes.topk(settings.top_k, sorted=False).indices, True)
+    places = kept.nonzero(as_tuple=True)
+    n, head, row, dst = (each.cpu().numpy() for each in places)
+    counts = np.bincount(n * pooled.shape[1] + head, minlength=len(pooled) * pooled.shape[1])
+    records = np.full((*pooled.shape[:2], counts.max()), NONE, SPARSE)
+    at = n, head, ramps(counts)
+    records["src"][at], records["dst"][at] = tile.idx.cpu().numpy()[n, row], dst + tile.columns.start
+    records["weight"][at] = _rounded(pooled[places], settings).cpu().numpy()
+    return records
 
 
-def keys(lengths: Mapping[int, int], causal: bool) -> dict[str, pa.Array]:
-    """The seq, src and dst of one head's packed cells, which every head shares."""
-    sizes = np.array(list(lengths.values()), np.int32)
-    rows = ramps(sizes)
-    widths = rows + 1 if causal else np.repeat(sizes, sizes)
-    seqs = np.repeat(np.array(list(lengths), np.int32), sizes)
-    columns = {"seq": np.repeat(seqs, widths), "src": np.repeat(rows, widths), "dst": ramps(widths)}
-    return {name: pa.array(values) for name, values in columns.items()}
+class Unpacker:
+    """Turns a shard's packed cells into rows of `attention`. `sources` and `lengths` are by seq."""
+
+    def __init__(self, sources: Mapping[int, Ints], lengths: Mapping[int, int], causal: bool) -> None:
+        counts = [len(idx) for idx in sources.values()]
+        self._seq, self._src = np.repeat(np.int32(list(sources)), counts), np.concatenate(list(sources.values()))
+        self._ends = np.cumsum(self._src + 1 if causal else np.repeat(list(lengths.values()), counts))
+        self._keys = lru_cache(1)(self._find_keys)  # which every head shares
+
+    def __call__(self, cells: range, packed: NDArray[Any]) -> dict[str, Any]:
+        if packed.dtype == SPARSE:
+            kept = packed[packed["seq"] != NONE]
+            return {name: np.ascontiguousarray(kept[name]) for name in SPARSE.names or ()}
+        return {**self._keys(cells), "weight": torch.from_numpy(packed).float().numpy()}
+
+    def _find_keys(self, cells: range) -> dict[str, pa.Array]:
+        widths = np.diff(self._ends.clip(cells.start, cells.stop), prepend=cells.start)
+        starts = np.append(0, self._ends[:-1]) - cells.start
+        dst = np.arange(len(cells), dtype=np.int32) - np.repeat(starts, widths).astype(np.int32)
+        keys = {"seq": np.repeat(self._seq, widths), "src": np.repeat(self._src.astype(np.int32), widths), "dst": dst}
+        return {name: pa.array(values) for name, values in keys.items()}
 
 
 def ramps(sizes: NDArray[Any]) -> Any:
     """The numbers 0 to size - 1 for each size, end to end."""
     starts = (np.cumsum(sizes) - sizes).astype(np.int32)
     return np.arange(sizes.sum(), dtype=np.int32) - np.repeat(starts, sizes)
-
-
-def unpack(packed: NDArray[Any], heads: list[int], shared: dict[str, pa.Array], sparse: bool) -> Iterator[pa.Table]:
-    """A layer's [head, cell] as rows of `attention`, a head at a time."""
-    for head, cells in zip(heads, packed, strict=True):
-        weight = torch.from_numpy(cells).float().numpy()
-        rows = pa.table({"head": np.full(len(weight), head, np.int32), **shared, "weight": weight})
-        yield rows.filter(~np.isnan(weight)) if sparse else rows

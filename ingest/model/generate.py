@@ -7,7 +7,7 @@ from dataclasses import replace
 import torch
 
 from attnwh.ingest.corpus import annotation
-from attnwh.ingest.corpus.records import ModelText, Record, Span
+from attnwh.ingest.corpus.records import GENERATED, ModelText, Record, Span
 from attnwh.ingest.model.model import Model
 from attnwh.ingest.model.tokenizer import Token
 
@@ -30,7 +30,7 @@ def continued(
         words=all_words,
         segments=[*record.parts, (start, start + len(text))],
         roles=record.roles and [*record.roles, "assistant"],
-        spans=record.spans + ([Span("generated", start, start + len(text))] if words else []),
+        spans=record.spans + ([Span(GENERATED, start, start + len(text))] if words else []),
     )
     end = len(fed.text)
     ranges = fed.ranges + [(end + word.start, end + word.end) for word in words]
@@ -39,18 +39,19 @@ def continued(
 
 def _greedy(model: Model, prompt: list[int], count: int) -> list[int]:
     """The next tokens by greedy search, with none of the penalties that a checkpoint's own settings may add."""
-    network = model.adapter.model
-    cache: dict[str, object] = {}
-    keyword = "cache" if "cache" in inspect.signature(network.forward).parameters else "past_key_values"
-    ids: list[int] = []
-    ends = network.generation_config.eos_token_id
+    network, ids = model.network, list[int]()
+    accepted = inspect.signature(network.model.forward).parameters
+    keywords: dict[str, object] = {"use_cache": True} | ({"logits_to_keep": 1} if "logits_to_keep" in accepted else {})
+    ends = network.model.generation_config.eos_token_id
     stops = {model.tokenizer.original.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
-    with torch.inference_mode(), model.adapter.running():
+    with torch.inference_mode():
         while len(ids) < count and not stops.intersection(ids[-1:]):
-            latest = torch.tensor([ids[-1:] or prompt], device=model.adapter.device)
-            output = network(input_ids=latest, use_cache=True, **cache)
+            latest = torch.tensor([ids[-1:] or prompt], device=network.device)
+            output = network.forward({"input_ids": latest}, **keywords)
             ids.append(int(output.logits[0, -1, : len(model.tokenizer.original)].argmax()))
-            cache[keyword] = output.get("cache") or output["past_key_values"]
+            keywords["cache" if "cache" in accepted else "past_key_values"] = (
+                output.get("cache") or output["past_key_values"]
+            )
     return ids
 
 

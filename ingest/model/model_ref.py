@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from attnwh.ingest.model import checkpoints
+from attnwh.ingest.model.loading import checkpoints
 from attnwh.ingest.model.model import Model
 from attnwh.ingest.model.settings import ModelSettings
 from attnwh.schema.heads import head_names
@@ -15,7 +15,7 @@ class ModelRef:
 
     def __init__(self, model: Model, settings: ModelSettings) -> None:
         self._model: Model | None = model
-        self._hash, self._removed = model.hash, head_names(model.adapter.removed)
+        self._identity, self._removed = model.identity, head_names(model.network.removed)
         self._settings = replace(settings, model=model.name, revision=model.revision, tokenizer=None)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -25,6 +25,6 @@ class ModelRef:
     def model(self) -> Model:
         if self._model is None:
             self._model = checkpoints.load(self._settings).without(self._removed)
-        if self._model.hash != self._hash:
-            raise AttnwhError(f"A worker found other weights at {self._model.name}. Give them all the same files.")
+        if other := self._model.identity.unlike(self._identity.model_hash, self._identity.config_hash):
+            raise AttnwhError(f"A worker found {other} at {self._model.name}. Give them all the same files.")
         return self._model

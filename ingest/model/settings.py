@@ -1,9 +1,16 @@
 """The settings of the model stage: which checkpoint to load, and how."""
 
-from typing import Any, Literal
+import json
+from dataclasses import replace
+from typing import Annotated, Any, Literal, Self
 
-from attnwh.support.settings import OnDevice, Seeded, argument, option
+from pydantic import BeforeValidator
 
+from attnwh.support import AttnwhError
+from attnwh.support.settings import OnDevice, Seeded, WorkerSettings, argument, option
+
+MOST_TOKENS = 131_072
+WHOLE_TOKENS = 16_384  # the most where an n x n tensor must exist
 ALIASES = {
     "bert": "google-bert/bert-base-cased",
     "bert-uncased": "google-bert/bert-base-uncased",
@@ -15,15 +22,35 @@ ALIASES = {
 }
 
 
+def _as_json(given: Any) -> Any:
+    return json.dumps(given, default=str) if isinstance(given, dict) else given
+
+
 class LoadSettings(OnDevice):
     """What may differ each time that one model is loaded."""
 
     tokenizer: Any = option(None, "For a model in memory, its tokenizer.", recorded=False, python_only=True)
     trust_remote_code: bool = option(False, "Run the Python code that comes with a checkpoint.", recorded=False)
+    device_map: Annotated[str | None, BeforeValidator(_as_json)] = option(
+        None, 'Spread the model over devices: auto, balanced, sequential, or {"module": device, ...}.', recorded=False
+    )
+
+    @property
+    def devices(self) -> Any:
+        """--device-map as transformers takes it."""
+        return json.loads(self.device_map) if self.device_map and self.device_map[0] == "{" else self.device_map
+
+    def for_directing(self, workers: WorkerSettings) -> Self:
+        """The settings of the process that hands out the work. If others do it all, it leaves them the GPUs."""
+        if self.device_map and (workers.workers or 1) > 1:
+            raise AttnwhError("--workers gives each GPU a whole model, and --device-map spreads one. Leave one out.")
+        return replace(self, device="cpu", device_map=None) if workers.distributed else self
 
 
 class ModelSettings(Seeded, LoadSettings):
     model: Any = argument(f"An alias ({', '.join(ALIASES)}), a hub name or a folder.", kw_only=False)
     revision: str | None = option(None, "A branch, tag or commit on the hub.", recorded=False)
-    dtype: Literal["float32", "bfloat16", "float16"] = option("float32", "The type that the model computes in.")
+    dtype: Literal["float32", "bfloat16", "float16", "auto"] = option(
+        "float32", "The type that the model computes in. auto is the checkpoint's own."
+    )
     random_init: bool = option(False, "Use the architecture with untrained weights: the control.")

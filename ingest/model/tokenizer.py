@@ -1,14 +1,15 @@
 """Text to the model's tokens, each with the characters it stands for."""
 
 import copy
+import json
 import re
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
 from attnwh.ingest.corpus import Range
-from attnwh.support import AttnwhError
 
 ROLES = ("cls", "sep", "bos", "eos")  # a token with several roles is named by the first
 
@@ -42,44 +43,22 @@ class Frame:
         return tokens
 
 
-class Tokenizer:
+class Tokenizer(ABC):
     """A transformers tokenizer, kept from padding, truncating, or finding special tokens in a user's text."""
 
     def __init__(self, original: Any) -> None:
-        if not getattr(original, "is_fast", False):
-            raise AttnwhError(
-                f"{type(original).__name__} gives no character offsets, so its tokens cannot be aligned "
-                "with words. Use a checkpoint that has a tokenizer.json."
-            )
         self.original = original
-        self._backend = copy.deepcopy(original.backend_tokenizer)
-        self._backend.no_padding()
-        self._backend.no_truncation()
-        added = {id for id, token in self._backend.get_added_tokens_decoder().items() if token.special}
-        # SentencePiece shifts every offset when it deletes a text's first character, so we do the deleting.
-        normalizer = self._backend.normalizer
-        controls = [c for c in map(chr, range(0xA0)) if not c.isprintable()] if normalizer else []
-        self._deleted = {c for c in controls if normalizer.normalize_str(f"a{c}b") == normalizer.normalize_str("ab")}
         self.frame = cache(self._find_frame)
         # Where one token is both unknown and the end of a text, as in GPT-2, nothing is ever unknown.
         self.unknown_id = (
             original.unk_token_id if original.unk_token not in (original.bos_token, original.eos_token) else None
         )
-        self.special_ids = added | set(original.all_special_ids)
+        self.special_ids: set[int] = set(original.all_special_ids)
 
     def split(self, text: str, part: Range, *, markers: bool = False) -> list[Token]:
         """The tokens of `text[part]`. Without `markers`, none is special but the unknown one."""
-        self._backend.encode_special_tokens = not markers
-        places: Sequence[int] = range(*part)
-        seen = text[part[0] : part[1]]
-        if any(control in seen for control in self._deleted):
-            places = [place for place in places if text[place] not in self._deleted]
-            seen = "".join(text[place] for place in places)
-        encoding = self._backend.encode(seen, add_special_tokens=False)
         tokens = []
-        for id, form, (start, end) in zip(encoding.ids, encoding.tokens, encoding.offsets, strict=True):
-            start = places[start] if start < len(places) else part[1]
-            token = Token(id, form, start, max(start, places[end - 1] + 1 if end else start))
+        for token in self._encode(text, part, markers):
             tokens += self._spell(token) if not markers and self._is_marker(token, text) else [token]
         return tokens
 
@@ -93,16 +72,15 @@ class Tokenizer:
         places = range(token.start, token.end)
         exact = len(places) == len(token.form)
         return [
-            Token(piece.id, piece.value, *((places[n], places[n] + 1) if exact else (token.start, token.end)))
+            Token(id, form, *((places[n], places[n] + 1) if exact else (token.start, token.end)))
             for n, character in enumerate(token.form)
-            for piece in self._backend.model.tokenize(character)
+            for id, form in self._letter(character)
         ]
 
     def _find_frame(self, segments: int) -> Frame:
-        sample = self._backend.encode(*["a"] * segments)
         gaps: list[list[Token]] = [[] for _ in range(segments + 1)]
         type_ids, gap = [0] * segments, 0
-        for id, type_id, segment in zip(sample.ids, sample.type_ids, sample.sequence_ids, strict=True):
+        for id, type_id, segment in self._sample(segments):
             if segment is None:
                 gaps[gap].append(self.special(id, type_id, closing=gap > 0))
             else:
@@ -110,15 +88,72 @@ class Tokenizer:
         return Frame(gaps, type_ids)
 
     def special(self, id: int, type_id: int = 0, *, closing: bool = False) -> Token:
-        form = self._backend.id_to_token(id)
+        form = self.original.convert_ids_to_tokens(id)
         roles = [role for role in ROLES if getattr(self.original, f"{role}_token_id") == id]
         if closing and roles == ["bos", "eos"]:
             roles = ["eos"]
         return Token(id, form, type_id=type_id, special=roles[0] if roles else re.sub(r"\W", "", form).lower())
 
+    def vocabulary(self) -> list[tuple[str, int]]:
+        return sorted(self.original.get_vocab().items())
+
+    def settings(self) -> Any:
+        """What decides a text's tokens, besides the vocabulary."""
+        return [self.original.special_tokens_map, sorted(self.special_ids), self.original.chat_template]
+
+    @abstractmethod
     def decode(self, ids: list[int]) -> str:
         """The text of these tokens, without the special ones."""
+
+    @abstractmethod
+    def _encode(self, text: str, part: Range, markers: bool) -> list[Token]: ...
+
+    @abstractmethod
+    def _letter(self, character: str) -> list[tuple[int, str]]:
+        """The ids and forms of one character alone."""
+
+    @abstractmethod
+    def _sample(self, segments: int) -> Iterator[tuple[int, int, int | None]]:
+        """Each token of a framed input: its id, its type id, and its segment unless it is special."""
+
+
+class FastTokenizer(Tokenizer):
+    """One that the tokenizers library runs, which gives each token's characters."""
+
+    def __init__(self, original: Any) -> None:
+        super().__init__(original)
+        self._backend = copy.deepcopy(original.backend_tokenizer)
+        self._backend.no_padding()
+        self._backend.no_truncation()
+        self.special_ids |= {id for id, token in self._backend.get_added_tokens_decoder().items() if token.special}
+        # SentencePiece shifts every offset when it deletes a text's first character, so we do the deleting.
+        normalizer = self._backend.normalizer
+        controls = [c for c in map(chr, range(0xA0)) if not c.isprintable()] if normalizer else []
+        self._deleted = {c for c in controls if normalizer.normalize_str(f"a{c}b") == normalizer.normalize_str("ab")}
+
+    def settings(self) -> Any:
+        return [*super().settings(), json.loads(self._backend.to_str())]
+
+    def decode(self, ids: list[int]) -> str:
         return str(self._backend.decode([id for id in ids if id not in self.special_ids]))
 
-    def vocabulary(self) -> list[tuple[str, int]]:
-        return sorted(self._backend.get_vocab().items())
+    def _encode(self, text: str, part: Range, markers: bool) -> list[Token]:
+        self._backend.encode_special_tokens = not markers
+        places: Sequence[int] = range(*part)
+        seen = text[part[0] : part[1]]
+        if any(control in seen for control in self._deleted):
+            places = [place for place in places if text[place] not in self._deleted]
+            seen = "".join(text[place] for place in places)
+        encoding = self._backend.encode(seen, add_special_tokens=False)
+        tokens = []
+        for id, form, (start, end) in zip(encoding.ids, encoding.tokens, encoding.offsets, strict=True):
+            start = places[start] if start < len(places) else part[1]
+            tokens.append(Token(id, form, start, max(start, places[end - 1] + 1 if end else start)))
+        return tokens
+
+    def _letter(self, character: str) -> list[tuple[int, str]]:
+        return [(piece.id, piece.value) for piece in self._backend.model.tokenize(character)]
+
+    def _sample(self, segments: int) -> Iterator[tuple[int, int, int | None]]:
+        sample = self._backend.encode(*["a"] * segments)
+        return zip(sample.ids, sample.type_ids, sample.sequence_ids, strict=True)

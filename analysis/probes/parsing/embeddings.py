@@ -40,7 +40,7 @@ def from_file(path: Path, forms: set[str]) -> dict[str, Floats]:
 
 
 def from_model(model: Model, forms: set[str]) -> dict[str, Floats]:
-    table = model.adapter.model.get_input_embeddings().weight.detach().float().cpu().numpy()
+    table = model.network.model.get_input_embeddings().weight.detach().float().cpu().numpy()
     ids = {form: [token.id for token in model.tokenizer.split(f" {form}", (0, len(form) + 1))] for form in forms}
     return {form: table[tokens].mean(0) for form, tokens in ids.items() if tokens}
 

@@ -19,8 +19,12 @@ by_document AS (
 ),
 
 even AS (
-    UNPIVOT (SELECT run, avg(COLUMNS(* EXCLUDE (run, seq))) FROM uniform_measures GROUP BY run)
-    ON COLUMNS(* EXCLUDE (run)) INTO NAME metric VALUE uniform
+    UNPIVOT (
+        SELECT run, coalesce(window_tokens, 0) AS reach, avg(COLUMNS(* EXCLUDE (run, seq, window_tokens)))
+        FROM uniform_measures
+        GROUP BY run, window_tokens
+    )
+    ON COLUMNS(* EXCLUDE (run, reach)) INTO NAME metric VALUE uniform
 )
 
 SELECT
@@ -30,5 +34,6 @@ SELECT
     clustered_stderr(total, sequences) AS stderr,
     uniform
 FROM by_document
-JOIN even USING (run, metric)
+JOIN windows USING (run, layer)
+JOIN even USING (run, reach, metric)
 GROUP BY run, layer, metric, uniform

@@ -19,9 +19,12 @@ by_head AS (
 ),
 
 even AS (
-    SELECT run, avg(COLUMNS(measures)) AS '\0_uniform' FROM uniform_measures GROUP BY run
+    SELECT run, coalesce(window_tokens, 0) AS reach, avg(COLUMNS(measures)) AS '\0_uniform'
+    FROM uniform_measures
+    GROUP BY run, window_tokens
 )
 
-SELECT *
+SELECT * EXCLUDE (reach)
 FROM by_head
-JOIN even USING (run)
+JOIN windows USING (run, layer)
+JOIN even USING (run, reach)

@@ -5,7 +5,7 @@
 WITH targets AS (
     -- Numbers for the tags and documents, which are far cheaper to group by than their names.
     SELECT
-        run, seq, idx, length, documents.number, documents.sequences AS m,
+        run, seq, idx, sources, documents.number, documents.sequences AS m,
         dense_rank() OVER (PARTITION BY run ORDER BY upos)::INTEGER AS tag
     FROM positions
     JOIN documents USING (run, doc)
@@ -13,7 +13,7 @@ WITH targets AS (
 ),
 
 by_document AS (
-    SELECT run, layer, head, tag, min(m) AS m, sum(received::DOUBLE / length) AS x
+    SELECT run, layer, head, tag, min(m) AS m, sum(received::DOUBLE / sources) AS x
     FROM focus
     JOIN targets USING (run, seq, idx)
     GROUP BY run, layer, head, tag, number
@@ -33,21 +33,22 @@ sizes AS (
 
 even AS (
     SELECT
-        run, upos,
+        run, reach, upos,
         dense_rank() OVER (PARTITION BY run ORDER BY upos)::INTEGER AS tag,
-        sum(uniform_received / length) AS uniform_total
-    FROM positions
+        sum(uniform_received / sources) AS uniform_total
+    FROM sights
     WHERE upos IS NOT NULL
-    GROUP BY run, upos
+    GROUP BY run, reach, upos
 )
 
 SELECT
     run, layer, head, upos,
     x / m AS share,
-    x / uniform_total AS lift,
+    x / nullif(uniform_total, 0) AS lift,
     m AS sequences,
     stderr_from_sums(documents, x, m, xx, xm, mm) AS stderr,
     uniform_total / m AS uniform
 FROM by_head
 JOIN sizes USING (run)
-JOIN even USING (run, tag)
+JOIN windows USING (run, layer)
+JOIN even USING (run, reach, tag)

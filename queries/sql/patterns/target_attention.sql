@@ -5,20 +5,21 @@
 CREATE MACRO target_attention(by_form) AS TABLE
 WITH targets AS (
     SELECT
-        run, seq, idx, if(by_form, form, NULL) AS form, special, doc, length, uniform_received,
+        run, reach, seq, idx, if(by_form, form, NULL) AS form, special, doc, sources, uniform_received,
         -- Count a sequence once, however often it has the target.
-        idx = min(idx) OVER (PARTITION BY run, seq, if(by_form, form, NULL), special) AS is_first
-    FROM positions
+        idx = min(idx) OVER (PARTITION BY run, reach, seq, if(by_form, form, NULL), special) AS is_first
+    FROM sights
 ),
 
 by_document AS (
     SELECT
         run, layer, head, form, special,
-        sum(received::DOUBLE / length) AS total,
-        sum(uniform_received / length) AS uniform_total,
+        sum(received::DOUBLE / sources) AS total,
+        sum(uniform_received / sources) AS uniform_total,
         sum(is_first::INTEGER)::BIGINT AS sequences
     FROM focus
-    JOIN targets USING (run, seq, idx)
+    JOIN windows USING (run, layer)
+    JOIN targets USING (run, reach, seq, idx)
     GROUP BY run, layer, head, form, special, doc
 )
 

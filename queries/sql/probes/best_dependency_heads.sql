@@ -5,18 +5,18 @@
 -- accuracy: The share of them whose parent the head predicts. The best of many heads is lucky as well as good.
 -- heldout_accuracy: Without that luck: the head is picked on the odd documents and scored on the even ones,
 --     and the reverse. NULL unless both halves have the relation.
--- reachable: The share of dependents that the rule could get right at all: below 1 in a causal model.
+-- reachable: The share of dependents that the rule could get right at all: below 1 in a causal model, or under a window.
 -- baseline_delta: The best fixed offset. Ties go to the nearest, then the leftmost.
 -- baseline_accuracy: Its accuracy.
 WITH winners AS (
     SELECT
-        run, rule, relation, relation_level, n, sequences, reachable,
-        arg_min({'layer': layer, 'head': head, 'accuracy': accuracy, 'stderr': stderr}, (-hits, layer, head)) AS best,
+        run, rule, relation, relation_level, n, sequences,
+        arg_min(struct_pack(layer, head, accuracy, stderr, reachable), (-hits, layer, head)) AS best,
         CASE WHEN odd_n BETWEEN 1 AND n - 1 THEN
             arg_min(hits - odd_hits, (-odd_hits, layer, head)) + arg_min(odd_hits, (odd_hits - hits, layer, head))
         END AS heldout_hits
     FROM dependency_probe
-    GROUP BY run, rule, relation, relation_level, n, odd_n, sequences, reachable
+    GROUP BY run, rule, relation, relation_level, n, odd_n, sequences
 ),
 
 baselines AS (
@@ -37,7 +37,7 @@ SELECT
     sequences,
     best.stderr AS stderr,
     heldout_hits / n AS heldout_accuracy,
-    reachable,
+    best.reachable AS reachable,
     baseline_delta,
     baseline_accuracy
 FROM winners

@@ -4,7 +4,7 @@
 -- n: How many dependents have the relation.
 -- hits: For how many of them the head predicts the parent.
 -- accuracy: hits / n.
--- reachable: The share of dependents that the rule could get right at all: below 1 in a causal model.
+-- reachable: The share of dependents that the rule could get right at all: below 1 in a causal model, or under a window.
 -- odd_n: n, in the odd-numbered documents only.
 -- odd_hits: hits, in the odd-numbered documents only.
 WITH hits AS (
@@ -43,22 +43,23 @@ by_head AS (
 
 document_sizes AS (
     SELECT
-        run, relation, relation_level,
+        run, reach, relation, relation_level,
         documents.number % 2 AS odd,
         count(*) AS m,
         count(DISTINCT seq) AS sequences,
-        count(*) FILTER (parent < idx OR NOT runs.causal) AS seen,
-        count(*) FILTER (parent > idx OR NOT runs.causal) AS seen_in_reverse
+        count(*) FILTER (parent BETWEEN own.first_seen AND own.last_seen) AS seen,
+        count(*) FILTER (idx BETWEEN parents.first_seen AND parents.last_seen) AS seen_in_reverse
     FROM dependents
     JOIN documents USING (run, doc)
-    JOIN runs USING (run)
-    GROUP BY run, relation_level, relation, documents.number
+    JOIN (SELECT run, reach, seq, idx, first_seen, last_seen FROM sights) AS own USING (run, seq, idx)
+    JOIN (SELECT run, reach, seq, idx AS parent, first_seen, last_seen FROM sights) AS parents USING (run, reach, seq, parent)
+    GROUP BY run, reach, relation_level, relation, documents.number
 ),
 
 -- A document counts wherever it has the relation, also when the head is never right there.
 sizes AS (
     SELECT
-        run, relation, relation_level,
+        run, reach, relation, relation_level,
         count(*) AS documents,
         sum(m)::BIGINT AS n,
         sum(m ^ 2) AS mm,
@@ -67,7 +68,7 @@ sizes AS (
         sum(seen) AS seen,
         sum(seen_in_reverse) AS seen_in_reverse
     FROM document_sizes
-    GROUP BY run, relation_level, relation
+    GROUP BY run, reach, relation_level, relation
 )
 
 SELECT
@@ -79,7 +80,7 @@ SELECT
     if(rule = 'reverse', seen_in_reverse, seen) / n AS reachable,
     odd_n,
     coalesce(odd_x, 0) AS odd_hits
-FROM heads
-JOIN sizes USING (run)
+FROM (SELECT run, layer, head, coalesce(window_tokens, 0) AS reach FROM heads)
+JOIN sizes USING (run, reach)
 CROSS JOIN (VALUES ('any'), ('word'), ('reverse')) AS rules (rule)
 LEFT JOIN by_head USING (run, layer, head, rule, relation_level, relation)

@@ -9,6 +9,8 @@ WITH typed AS (
     SELECT run, seq, idx, doc, antecedents, nearest, head_match, unnest(['all', mention_type]) AS mention_type
     FROM anaphors
     JOIN sequences USING (run, seq)
+    JOIN runs USING (run)
+    WHERE runs.sources = 'all'
 ),
 
 by_document AS (

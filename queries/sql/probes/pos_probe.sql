@@ -75,4 +75,5 @@ SELECT
     base_rate
 FROM heads
 JOIN chances USING (run)
+JOIN (SELECT run FROM runs WHERE runs.sources = 'all') USING (run)
 LEFT JOIN by_head USING (run, layer, head, rule, upos)

@@ -12,4 +12,5 @@ WITH relations AS (
 SELECT run, seq, idx, parent, sequences.doc, relation, relation_level
 FROM relations
 JOIN sequences USING (run, seq)
-WHERE relation IS NOT NULL
+JOIN runs USING (run)
+WHERE relation IS NOT NULL AND runs.sources = 'all'

@@ -23,16 +23,26 @@ by_document AS (
     GROUP BY head, doc
 ),
 
--- Under uniform attention the 2k + 1 cells with max(src, dst) = k all hold 1 / length, and a causal row never varies.
-rings AS (
-    SELECT seq, length, if(causal, 0, (2 * k + 1) * abs(1 / length - avg(1 / length) OVER (PARTITION BY k))) AS total
-    FROM (SELECT seq, length, unnest(range(length)) AS k FROM sequences WHERE sequences.run = run)
-    CROSS JOIN (SELECT causal FROM runs WHERE runs.run = run)
+even_cells AS (
+    SELECT seq, length, src, dst, if(dst BETWEEN first_seen AND last_seen, even_weight, 0) AS weight
+    FROM (
+        SELECT seq, length, idx AS src, first_seen, last_seen, even_weight, unnest(range(if(causal, idx + 1, length))) AS dst
+        FROM sights
+        JOIN windows ON windows.run = sights.run AND windows.reach = sights.reach
+        JOIN runs ON runs.run = sights.run
+        WHERE sights.run = run AND windows.layer = layer
+    )
+),
+
+even_gaps AS (
+    SELECT seq, length, abs(weight - mean) AS total
+    FROM even_cells
+    LEFT JOIN (SELECT src, dst, avg(weight) AS mean FROM even_cells GROUP BY src, dst) USING (src, dst)
 ),
 
 even AS (
     SELECT sum(total) / count(DISTINCT seq) AS uniform, sum(total / (2 * length)) / count(DISTINCT seq) AS uniform_norm
-    FROM rings
+    FROM even_gaps
 )
 
 SELECT

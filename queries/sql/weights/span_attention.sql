@@ -1,16 +1,18 @@
 -- Attention from one named span to another, or to itself. One row per run, head, sequence and pair of names.
--- It refuses a run whose weights are not all stored.
+-- Spans that came with the corpus were totalled at ingest. Others need all the weights, or are `left_out`.
 --
 -- src_span: The name of the attending span.
 -- dst_span: The name of the attended span.
 -- attention: The mean over the source's words of the sum over the target's.
--- src_words: How many words the source has.
+-- src_words: How many of the source's words have their rows kept, which is all without --from-span or --from-last.
 -- dst_words: How many words the target has.
-WITH totals AS (
+WITH weighed AS (
     SELECT
         attention.run, layer, head, attention.seq, source.name AS src_span, target.name AS dst_span,
         sum(weight) AS total
     FROM attention
+    SEMI JOIN (SELECT DISTINCT run, seq FROM span_pairs WHERE NOT totalled) AS wanted
+        ON wanted.run = attention.run AND wanted.seq = attention.seq
     -- LEFT keeps `attention` on the streaming side of the joins.
     LEFT JOIN span_words AS source
         ON source.run = attention.run AND source.seq = attention.seq AND source.idx = attention.src
@@ -19,24 +21,38 @@ WITH totals AS (
     GROUP BY attention.run, layer, head, attention.seq, source.name, target.name
 ),
 
-pairs AS (
+-- How many of a name's positions lie up to each idx, so that those in sight are a difference.
+counted AS (
     SELECT
-        run, seq, doc, label,
-        source.name AS src_span, target.name AS dst_span, source.words AS src_words, target.words AS dst_words,
-        sum(if(causal, (target.idx <= source.idx)::INTEGER / (source.idx + 1), 1 / length)) / source.words AS uniform
-    FROM span_words AS source
-    JOIN span_words AS target USING (run, seq)
-    JOIN sequences USING (run, seq)
-    JOIN runs USING (run)
-    -- The length is named so that the check waits for a run's spans, and passes over runs that have none.
-    WHERE CASE WHEN stored = 'all' OR length + source.idx < 0 THEN true ELSE error(weights_problem(run, stored)) END
-    GROUP BY run, seq, doc, label, source.name, target.name, source.words, target.words
+        run, seq, name, idx,
+        count(span_words.idx) OVER (PARTITION BY run, seq, name ORDER BY idx) AS so_far,
+        span_words.idx IS NOT NULL AS inside
+    FROM (SELECT DISTINCT run, seq, name FROM span_words)
+    JOIN (SELECT run, seq, idx FROM words WHERE idx IS NOT NULL) USING (run, seq)
+    LEFT JOIN span_words USING (run, seq, name, idx)
+),
+
+even AS (
+    SELECT
+        sights.run, reach, sights.seq, source.name AS src_span, low.name AS dst_span,
+        avg((high.so_far - low.so_far + low.inside::INTEGER) * even_weight) AS uniform
+    FROM sights
+    JOIN span_words AS source USING (run, seq, idx)
+    JOIN counted AS low ON low.run = sights.run AND low.seq = sights.seq AND low.idx = first_seen
+    JOIN counted AS high
+        ON high.run = sights.run AND high.seq = sights.seq AND high.idx = last_seen AND high.name = low.name
+    GROUP BY sights.run, reach, sights.seq, source.name, low.name
 )
 
 SELECT
     run, layer, head, seq, doc, label, src_span, dst_span,
-    coalesce(total, 0) / src_words AS attention,
+    if(totalled, totals.attention, coalesce(total, 0) / src_words) AS attention,
     uniform, src_words, dst_words
-FROM heads
-JOIN pairs USING (run)
-LEFT JOIN totals USING (run, layer, head, seq, src_span, dst_span)
+FROM (SELECT run, layer, head, coalesce(window_tokens, 0) AS reach FROM heads)
+JOIN span_pairs USING (run)
+JOIN even USING (run, reach, seq, src_span, dst_span)
+JOIN sequences USING (run, seq)
+JOIN runs USING (run)
+LEFT JOIN (SELECT * FROM span_totals WHERE dst_start IS NULL) AS totals USING (run, layer, head, seq, src_span, dst_span)
+LEFT JOIN weighed USING (run, layer, head, seq, src_span, dst_span)
+WHERE totalled OR stored = 'all'

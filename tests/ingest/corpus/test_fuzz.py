@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from attnwh import AttnwhError
 from attnwh.analysis.probes.mentions import mentions
 from attnwh.analysis.probes.parsing import embeddings
-from attnwh.ingest.extract.labels import map_labels
+from attnwh.ingest.extract.outputs.labels import map_labels
 from attnwh.ingest.model import masks
 from attnwh.schema.heads import parse_heads, parse_layers
 

@@ -8,7 +8,7 @@ from helpers import conllu, stored_matrix, tuples, value
 
 from attnwh.ingest.encode.align import Alignment
 from attnwh.ingest.encode.batches import pad
-from attnwh.ingest.model import checkpoints
+from attnwh.ingest.model.loading import checkpoints
 from attnwh.ingest.model.settings import ModelSettings
 
 KNOWN = ["bert", "distilbert", "roberta", "xlm-roberta", "xlnet", "gpt2", "llama", "t5"]
@@ -17,10 +17,10 @@ EXACT = {"level": "token", "precision": "float32"}
 
 def values_of(name, ids, type_ids):
     """Each layer's values [head, token, value], and what the output projection was really given and gave."""
-    adapter, values = checkpoints.load(ModelSettings(name)).adapter, {}
-    with adapter.watching_values(lambda layer, found: values.update({layer: found[0].double().numpy()})):
-        adapter.attend(pad(adapter, {0: Alignment(ids, type_ids, [], [], [])}).inputs, lambda *_: None, adapter.layers)
-    return adapter, np.stack(list(values.values()))
+    network, values = checkpoints.load(ModelSettings(name)).network, {}
+    with network.watching_values(lambda layer, found: values.update({layer: found[0].double().numpy()})):
+        network.attend(pad(network, {0: Alignment(ids, type_ids, [], [], [])}).inputs, lambda *_: None, network.layers)
+    return network, np.stack(list(values.values()))
 
 
 def inputs(warehouse, run):
@@ -35,14 +35,14 @@ def inputs(warehouse, run):
 def test_values_and_output_weights_rebuild_the_layers_output(tiny, family, monkeypatch):
     """Sum over heads of A V Wo is what the model's own projection gives."""
     ids = list(range(9, 20))
-    adapter, values = values_of(tiny(family), ids, [0] * 11)
+    network, values = values_of(tiny(family), ids, [0] * 11)
     weights = reference.token_attention(reference.load(tiny(family))[0], ids, [0] * 11 if family == "xlnet" else None)
-    seen, block = [], adapter.blocks[1]
-    projection = block.get_submodule("rel_attn.dropout" if family == "xlnet" else adapter.output_path)
+    seen, block = [], network.blocks[1]
+    projection = block.get_submodule("rel_attn.dropout" if family == "xlnet" else network.output_path)
     with projection.register_forward_hook(lambda module, given, output: seen.append(output)):
-        adapter.hidden_states(pad(adapter, {0: Alignment(ids, [0] * 11, [], [], [])}).inputs)
+        network.hidden_states(pad(network, {0: Alignment(ids, [0] * 11, [], [], [])}).inputs)
     bias = getattr(projection, "bias", None)
-    rebuilt = (weights[1] @ values[1] @ adapter.output_weights(2).numpy()).sum(0) + (
+    rebuilt = (weights[1] @ values[1] @ network.output_weights(2).numpy()).sum(0) + (
         0 if bias is None else bias.numpy()
     )
     np.testing.assert_allclose(rebuilt, seen[-1].squeeze(), atol=1e-4)
@@ -56,10 +56,10 @@ def test_each_kind_by_its_definition(warehouse, tiny, family):
         raw, effective, norm, rollout = (
             np.nan_to_num(stored_matrix(warehouse, k, seq)) for k in ("raw", "effective", "norm", "rollout")
         )
-        adapter, values = values_of(tiny(family), ids, type_ids)
+        network, values = values_of(tiny(family), ids, type_ids)
         np.testing.assert_allclose(effective @ values, raw @ values, atol=1e-4)
         np.testing.assert_allclose(effective, raw @ values @ np.linalg.pinv(values, 1e-5), atol=1e-4)
-        out = torch.stack([adapter.output_weights(layer) for layer in (1, 2, 3)]).numpy()
+        out = torch.stack([network.output_weights(layer) for layer in (1, 2, 3)]).numpy()
         weighted = raw * np.linalg.norm(values @ out, axis=-1)[:, :, None]
         np.testing.assert_allclose(norm, weighted / weighted.sum(-1, keepdims=True), atol=1e-5)
         steps = (raw.mean(1) + np.eye(len(ids))) / 2

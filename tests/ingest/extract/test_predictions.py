@@ -12,9 +12,9 @@ from helpers import assert_rows, tuples
 
 from attnwh import AttnwhError
 from attnwh.ingest.corpus.reading import DEMO
-from attnwh.ingest.extract import answers
-from attnwh.ingest.extract.answers import score
-from attnwh.ingest.extract.labels import map_labels
+from attnwh.ingest.extract.outputs import answers
+from attnwh.ingest.extract.outputs.answers import score
+from attnwh.ingest.extract.outputs.labels import map_labels
 
 
 def test_scores_worked_on_paper():

@@ -14,7 +14,7 @@ from helpers import assert_rows, contents, stored_matrix, tuples, value
 
 from attnwh import AttnwhError
 from attnwh.ingest.corpus.reading import DEMO
-from attnwh.ingest.model import onednn
+from attnwh.ingest.model.network import onednn
 
 INPUTS = "SELECT seq, text, token_ids, type_ids FROM sequences JOIN alignments USING (run, seq) ORDER BY seq"
 

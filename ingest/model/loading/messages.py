@@ -1,14 +1,19 @@
 """What transformers says while it loads, and how it fails, in our words."""
 
+import os
+import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import transformers
 from huggingface_hub import try_to_load_from_cache
+from huggingface_hub.errors import GatedRepoError
 
 from attnwh.ingest.model.settings import ALIASES
 from attnwh.support import AttnwhError, did_you_mean, first_line
+
+WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 
 
 @contextmanager
@@ -30,6 +35,8 @@ def quiet(*, keep_bars: bool = False) -> Iterator[None]:
 @contextmanager
 def loading(name: str) -> Iterator[None]:
     """Turn the many ways in which loading fails into one message. Only a download shows its progress."""
+    # Given a model that has only a .bin file, transformers would ask the hub to convert it and open a pull request.
+    os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
     try:
         with quiet(keep_bars=not (Path(name).exists() or _is_cached(name))):
             yield
@@ -43,7 +50,7 @@ def loading(name: str) -> Iterator[None]:
 
 def _is_cached(name: str) -> bool:
     try:
-        return isinstance(try_to_load_from_cache(name, "model.safetensors"), str)
+        return any(isinstance(try_to_load_from_cache(name, file), str) for file in WEIGHTS)
     except ValueError:
         return False
 
@@ -51,8 +58,17 @@ def _is_cached(name: str) -> bool:
 def _remedy(name: str, error: Exception) -> str:
     if "trust_remote_code" in str(error):
         return "It comes with its own code. If you trust that code, pass --trust-remote-code."
-    if "safetensors" in str(error):
-        return "Weights are read from safetensors only, never from a pickle: save them again with save_pretrained."
+    if isinstance(error.__cause__ or error, GatedRepoError):
+        return (
+            f"It is gated. Ask for access at https://huggingface.co/{name}, "
+            "then run `hf auth login` or set HF_TOKEN, as the account that was given it."
+        )
+    if isinstance(error, pickle.UnpicklingError):
+        return "A .bin file may hold tensors only, since anything else could run code. Save it with save_pretrained."
+    if isinstance(error, ImportError):
+        return "Install the package that it needs."
+    if "device_map" in str(error) or "offload" in str(error):
+        return "Check --device-map, and that the model fits the devices' memory."
     if Path(name).exists():
         return "The folder must hold what the model's and the tokenizer's save_pretrained write."
     ways = f"an alias ({', '.join(ALIASES)}), a folder, or a name (and --revision) on huggingface.co"

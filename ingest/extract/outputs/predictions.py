@@ -10,36 +10,50 @@ from torch import Tensor
 from attnwh.ingest.corpus.records import PREDICTED_ANSWER, Span
 from attnwh.ingest.encode.batches import Batch
 from attnwh.ingest.encode.encoding import Encoded
-from attnwh.ingest.extract import answers
-from attnwh.ingest.extract.scoring import UNSCORED, Targets
+from attnwh.ingest.extract.outputs import answers
+from attnwh.ingest.extract.outputs.scoring import UNSCORED, Targets, next_tokens
 from attnwh.ingest.model.model import Model
+from attnwh.ingest.model.network.network import Network
+from attnwh.ingest.model.tap.passes import Reader
 from attnwh.support import Row
 
 
 class Outputs:
-    """Collects what a model's output says of each sequence. This one is for a model that has no output head."""
-
-    whole_model = False  # or the pass may stop after the last attention that is wanted
+    """Collects what a model's output says of each sequence."""
 
     def __init__(self, encoded: dict[int, Encoded]) -> None:
         self.encoded = encoded
         self.predictions: dict[int, Row] = {}
         self.spans: dict[int, list[Span]] = {}
 
+    def run(self, network: Network, batch: Batch, read: Reader | None = None) -> None:
+        """Take a batch through the model, showing `read` its attention."""
+        with torch.inference_mode():
+            self.receive(batch, network.forward(batch.inputs, read))
+
     def receive(self, batch: Batch, output: Any) -> None:
         pass
+
+
+class Unasked(Outputs):
+    """Where there is no output head to ask, the pass stops at the `last` layer that is read."""
+
+    def __init__(self, encoded: dict[int, Encoded], last: int) -> None:
+        super().__init__(encoded)
+        self.last = last
+
+    def run(self, network: Network, batch: Batch, read: Reader | None = None) -> None:
+        with torch.inference_mode():
+            network.read_up_to(self.last, batch.inputs, read or (lambda *_: None))
 
 
 class Surprisal(Outputs):
     """Gives each word its surprisal: its tokens' in bits, each taken by the word's share of it."""
 
-    whole_model = True
-
-    def receive(self, batch: Batch, output: Any) -> None:
-        rows = zip(output.logits, batch.inputs["input_ids"], batch.seqs, batch.places, strict=True)
-        for logits, ids, seq, place in rows:
-            nats = Targets(ids[place][1:]).nats(logits[place][:-1])
-            bits = np.concatenate([[np.nan], nats.cpu().numpy() / math.log(2)])  # nothing predicts the first token
+    def run(self, network: Network, batch: Batch, read: Reader | None = None) -> None:
+        nats, _ = next_tokens(batch).outcomes(network, batch.inputs, read)
+        for own, seq, place in zip(nats.cpu().numpy(), batch.seqs, batch.places, strict=True):
+            bits = np.concatenate([[np.nan], own[place][:-1] / math.log(2)])  # nothing predicts the first token
             cells = self.encoded[seq].alignment
             share = cells.overlap / np.bincount(cells.token, cells.overlap)[cells.token]
             by_position = np.bincount(cells.position, share * bits[cells.token])
@@ -50,8 +64,6 @@ class Surprisal(Outputs):
 
 class Classes(Outputs):
     """A classifier's choice among its `names`. `labels` has its id for each of the corpus's labels."""
-
-    whole_model = True
 
     def __init__(self, encoded: dict[int, Encoded], names: list[str], labels: dict[str, int]) -> None:
         super().__init__(encoded)
@@ -64,7 +76,8 @@ class Classes(Outputs):
 
     def receive(self, batch: Batch, output: Any) -> None:
         logits, targets = output.logits.float().cpu(), Targets(self.targets(batch)["labels"])
-        columns = (*logits.softmax(-1).max(-1), targets.ids, targets.loss(logits), targets.accuracy(logits).bool())
+        loss, hit = targets.judge([logits[targets.ids != UNSCORED]])
+        columns = (*logits.softmax(-1).max(-1), targets.ids, loss, hit.bool())
         for seq, probability, best, right, loss, correct in zip(batch.seqs, *map(Tensor.tolist, columns), strict=True):
             self.predictions[seq] = {"predicted": self.names[best], "probability": probability}
             if right != UNSCORED:
@@ -73,8 +86,6 @@ class Classes(Outputs):
 
 class Answers(Outputs):
     """A question-answering model's best stretch of a pair's second segment. It also becomes a span."""
-
-    whole_model = True
 
     def targets(self, batch: Batch) -> dict[str, Tensor]:
         """The right answers' first and last tokens, as transformers' models take them for training."""
@@ -111,4 +122,5 @@ def outputs_of(model: Model, encoded: dict[int, Encoded], labels: dict[str, int]
         return Answers(encoded)
     if model.classifies:
         return Classes(encoded, model.labels, labels)
-    return Surprisal(encoded) if model.predicts_next_token and last_layer == model.adapter.layers else Outputs(encoded)
+    at_top = last_layer == max(model.network.layers)
+    return Surprisal(encoded) if model.predicts_next_token and at_top else Unasked(encoded, last_layer)

@@ -1,0 +1,31 @@
+"""Which positions a span covers, and which are kept as sources: `--from-span` and `--from-last`."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from attnwh.ingest.corpus.records import Skip, Span
+from attnwh.ingest.encode.settings import EncodeSettings
+from attnwh.support import Ints, Row
+
+
+def span_positions(spans: list[Span], words: list[Row]) -> Iterator[Ints]:
+    """For each span, the positions that it overlaps, as the view `span_words` has them."""
+    placed = [row for row in words if row["idx"] is not None and row["special"] is None]
+    idx, starts, ends = (np.array([row[key] for row in placed], int) for key in ("idx", "char_start", "char_end"))
+    return (idx[(starts < span.end) & (span.start < ends)] for span in spans)
+
+
+def chosen_sources(spans: list[Span], words: list[Row], length: int, causal: bool, settings: EncodeSettings) -> Ints:
+    """The positions whose rows are kept, in order. Raises `Skip` if there are none."""
+    if not settings.chooses_rows:
+        return np.arange(length)
+    kept = np.arange(length) >= length - (settings.from_last or 0)
+    for idx in span_positions([span for span in spans if span.name in settings.from_span], words):
+        kept[idx] = True
+        if causal and len(idx):  # the position before a span is the one that produces its first token
+            kept[max(0, idx.min() - 1)] = True
+    if not kept.any():
+        known = ", ".join(sorted({span.name for span in spans})[:10]) or "none"
+        raise Skip(f"the model sees no span named {' or '.join(settings.from_span)}; the input's spans: {known}")
+    return np.flatnonzero(kept)

@@ -1,0 +1,50 @@
+"""What a head would do that attends evenly to all it may see: the rows of `uniform_measures` and `stored_sights`."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from attnwh.ingest.extract import measures
+from attnwh.ingest.extract.layout import NONE, Layout, Positions
+from attnwh.ingest.model.tap.blocks import Sight
+from attnwh.schema import Part, tables
+
+
+class Baselines:
+    """There is one for each window that a stored layer has, and one for no window."""
+
+    def __init__(self, positions: dict[int, Positions], sights: set[Sight]) -> None:
+        self.positions, self.used = positions, sights
+        self.sights = sorted(sights | {Sight(next(iter(sights)).causal)}, key=lambda sight: sight.window or 0)
+        self.found: dict[tuple[Sight, int], tuple[NDArray[Any], NDArray[Any]]] = {}
+
+    def add(self, layout: Layout) -> None:
+        for sight in self.sights:
+            records = measures.uniform(layout, sight)
+            for seq, focus, summary in zip(layout.batch.seqs, *records, strict=True):
+                self.found[sight, seq] = focus["received"][0, : self.positions[seq].length].copy(), summary[0]
+
+    def write(self, part: Part) -> None:
+        part.write(tables.UNIFORM_MEASURES, [self._summaries(sight) for sight in self.sights if sight in self.used])
+        if len(self.sights) > 1 or any(len(own.idx) < own.length for own in self.positions.values()):
+            part.write(tables.STORED_SIGHTS, map(self._sights, self.sights))
+
+    def _summaries(self, sight: Sight) -> pa.Table:
+        summaries = np.concatenate([self.found[sight, seq][1] for seq in self.positions])
+        window = pa.repeat(pa.scalar(sight.window, pa.int32()), len(summaries))
+        return pa.table({"window_tokens": window, "seq": list(self.positions), **measures.columns(summaries)})
+
+    def _sights(self, sight: Sight) -> pa.Table:
+        rows = []
+        for seq, own in self.positions.items():
+            first, last = np.full((2, own.length), NONE)
+            first[own.idx], last[own.idx] = own.seen(sight)
+            if sight.causal:
+                last[own.idx] = own.idx
+            keys = sight.window or NONE, seq, np.arange(own.length), len(own.idx)
+            rows.append(np.stack(np.broadcast_arrays(*keys, first, last)))
+        columns = [pa.array(column, mask=column == NONE) for column in np.concatenate(rows, axis=1)]
+        received = np.concatenate([self.found[sight, seq][0] for seq in self.positions])
+        return pa.table([*columns, received], tables.STORED_SIGHTS.schema.names)

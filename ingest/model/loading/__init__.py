@@ -1,0 +1,1 @@
+"""From --model to a loaded model. Start at checkpoints.py."""

@@ -1,0 +1,39 @@
+"""What a checkpoint was trained for, and the class that loads it with that output head."""
+
+from typing import Any
+
+import transformers
+
+# By the end of its architecture's name: its task, and the class.
+HEADS = {
+    "ForSequenceClassification": ("classification", "AutoModelForSequenceClassification"),
+    "ForQuestionAnswering": ("qa", "AutoModelForQuestionAnswering"),
+    "ForQuestionAnsweringSimple": ("qa", "AutoModelForQuestionAnswering"),
+    "ForMaskedLM": ("masked", "AutoModelForMaskedLM"),
+    "ForPreTraining": ("masked", "AutoModelForMaskedLM"),
+    "ForCausalLM": ("causal", "AutoModelForCausalLM"),
+    "LMHeadModel": ("causal", "AutoModelForCausalLM"),
+    "ForConditionalGeneration": ("causal", "AutoModelForImageTextToText"),  # of which the text side is read
+}
+
+
+def task_of(config: Any) -> str | None:
+    architecture = (config.architectures or [""])[0]
+    task, loader = _head(architecture)
+    if architecture == "XLNetForQuestionAnswering":  # a beam-search head, unlike the one that AutoModel gives
+        return None
+    if not task or (config.is_encoder_decoder and task not in ("classification", "qa")):
+        return None
+    known = type(config) in getattr(transformers, loader)._model_mapping or loader in getattr(config, "auto_map", {})
+    return task if known else None
+
+
+def loader_for(config: Any, task: str | None) -> Any:
+    """The class for a model with the head of `task`, or with none."""
+    own = _head((config.architectures or [""])[0])
+    bare = "AutoModelForTextEncoding" if config.model_type in ("t5", "mt5") else "AutoModel"
+    return getattr(transformers, next((name for its, name in (own, *HEADS.values()) if task and its == task), bare))
+
+
+def _head(architecture: str) -> tuple[str | None, str]:
+    return next((head for ending, head in HEADS.items() if architecture.endswith(ending)), (None, ""))

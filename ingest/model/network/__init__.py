@@ -1,0 +1,1 @@
+"""A transformers model as attnwh runs it. Start at network.py."""

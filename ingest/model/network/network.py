@@ -1,0 +1,170 @@
+"""A model with the tap in it: running it, reading its attention, and running it with some of that changed."""
+
+import copy
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from attnwh.ingest.model.network.anatomy import examine, tapping
+from attnwh.ingest.model.network.onednn import fast_products
+from attnwh.ingest.model.tap.passes import Attention, Editor, Part, Pass, Reader, StopForward
+from attnwh.schema.heads import Head, head_name, parse_heads
+from attnwh.support import AttnwhError
+
+Inputs = Mapping[str, Tensor]  # each [batch, token]
+
+
+class Network:
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        self.body = model.get_encoder() if model.config.is_encoder_decoder else model.base_model
+        self.config = self.body.config.get_text_config()
+        self.device = torch.device(model.device if model.device.type != "meta" else "cpu")
+        _settle(model, self.config)
+        self.anatomy = examine(model, self.body, self.config, self.device)
+        self.layers = self.anatomy.layers
+        self.causal = all(layer.sight.causal for layer in self.layers.values())
+        self.intact = self  # which a copy with edits goes on pointing to
+        self.removed: frozenset[Head] = frozenset()
+        self.skipped = 0  # how many of the lowest layers will not run
+        self._edits: tuple[tuple[Part, Editor], ...] = ()
+
+    @property
+    def active(self) -> list[Head]:
+        every = ((number, head + 1) for number, layer in self.layers.items() for head in range(layer.heads))
+        return [head for head in every if head not in self.removed]
+
+    @property
+    def heads(self) -> int:
+        """How many heads the widest layer has."""
+        return max(layer.heads for layer in self.layers.values())
+
+    def named(self, text: str, flag: str = "--heads") -> list[Head]:
+        """The heads that a text such as `8-10,9-1` names. A number alone is that head of each layer that has it."""
+        named = parse_heads(text, self.anatomy.depth, self.heads, flag)
+        absent = {(layer, head) for layer, head in named if layer not in self.layers or head > self.layers[layer].heads}
+        if wrong := [name for name in map(head_name, absent) if name in text.replace(" ", "").split(",")]:
+            attending = ", ".join(map(str, self.layers))
+            raise AttnwhError(f"{flag} {text}: there is no head {min(wrong)}. The layers that attend are {attending}.")
+        return [head for head in named if head not in absent]
+
+    def require_own_values(self, needer: str) -> None:
+        if any(layer.calls > 1 for layer in self.layers.values()):
+            raise AttnwhError(
+                f"A {self.config.model_type} model's heads have two sets of values, and {needer} needs one."
+            )
+
+    @property
+    def pad_id(self) -> int:
+        return max(getattr(self.config, "pad_token_id", None) or 0, 0)
+
+    @property
+    def has_types(self) -> bool:
+        return getattr(self.config, "type_vocab_size", 0) > 1 or self.config.model_type == "xlnet"
+
+    @property
+    def max_tokens(self) -> int | None:
+        """The longest input that the model has positions for. None if they are relative, and set no limit."""
+        limit = getattr(self.config, "max_position_embeddings", None)
+        table = getattr(getattr(self.body, "embeddings", None), "position_embeddings", None)
+        reserved = getattr(table, "padding_idx", None)  # RoBERTa counts positions on from its padding index
+        return None if not limit or limit < 0 else int(limit - (0 if reserved is None else reserved + 1))
+
+    def editing(self, part: Part, edit: Editor) -> Self:
+        """The same model, unchanged, run with a part of each layer's attention passed through `edit`."""
+        if part in ("query", "key") and not self.anatomy.on_interface:
+            raise AttnwhError(f"A {self.config.model_type} model keeps its {part} out of reach. Choose another part.")
+        other = copy.copy(self)
+        other._edits = ((part, edit), *self._edits)  # earlier edits have the last word: a removed head stays so
+        return other
+
+    def without(self, heads: Iterable[Head], stand_ins: Mapping[int, Tensor] | None = None) -> Self:
+        """The model run with these heads' outputs at 0, or at their layer's `stand_ins` [head, width]."""
+        gone = frozenset(heads)
+
+        def remove(layer: int, outputs: Tensor) -> Tensor:
+            if not any(here := [(layer, head + 1) in gone for head in range(outputs.shape[1])]):
+                return outputs
+            stand_in = 0 if stand_ins is None else stand_ins[layer][:, None].to(outputs)
+            return torch.where(torch.tensor(here, device=outputs.device)[:, None, None], stand_in, outputs)
+
+        other = self.editing("output", remove)
+        other.removed = self.removed | gone
+        return other
+
+    @contextmanager
+    def _running(self, inputs: Inputs, read: Reader | None = None) -> Iterator[None]:
+        """The context of one pass through the model."""
+        calls = (number for number, layer in self.layers.items() if number > self.skipped for _ in range(layer.calls))
+        current = Pass(deque(calls), self._edits, read)
+        with fast_products(), tapping(self.anatomy.on_interface, current, inputs["input_ids"]):
+            yield
+        if current.layers:
+            raise AttnwhError(
+                f"Layer {current.layers[0]} of this {self.config.model_type} model has no token-by-token matrix at "
+                f"{inputs['input_ids'].shape[1]} tokens. Use shorter inputs, or another --model."
+            )
+
+    def forward(self, inputs: Inputs, read: Reader | None = None, **keywords: Any) -> Any:
+        """The whole model's output, with each layer's attention shown to `read` as it is produced."""
+        with self._running(inputs, read):
+            return self.model(**inputs, **keywords)
+
+    def run_body(self, inputs: Inputs, read: Reader | None = None, **keywords: Any) -> Any:
+        """The output of the model without its head; of an encoder-decoder, its encoder's."""
+        with self._running(inputs, read):
+            return self.body(**inputs, **keywords)
+
+    def read_up_to(self, last: int, inputs: Inputs, read: Reader) -> None:
+        """Show `read` the attention of layers 1 to `last`, and run no more of the model than that needs."""
+
+        def stopping(layer: int, attention: Attention) -> None:
+            read(layer, attention)
+            if layer == last:
+                raise StopForward
+
+        with suppress(StopForward):
+            self.run_body(inputs, stopping)
+
+    def hidden_states(self, inputs: Inputs) -> Tensor:
+        """Every layer's output, as [layer, batch, token, width]. Layer 0 is the embeddings."""
+        with torch.inference_mode():
+            states = self.run_body(inputs, output_hidden_states=True).hidden_states
+        return torch.stack([layer.to(self.device) for layer in states])
+
+    def gradients(self, inputs: Inputs, loss: Callable[[Any], Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        """A loss's gradients at each layer's input [batch, token, width] and weights [batch, head, src, dst]."""
+        patterns: dict[int, Tensor] = {}
+        embeddings = self.model.get_input_embeddings()
+        with embeddings.register_forward_hook(lambda module, given, output: output.requires_grad_()):
+            output = self.editing("pattern", patterns.setdefault).forward(inputs, output_hidden_states=True)
+        states = [output.hidden_states[layer - 1] for layer in patterns]
+        found = [each.to(self.device) for each in torch.autograd.grad(loss(output), [*states, *patterns.values()])]
+        return found[: len(states)], found[len(states) :]
+
+    def gate_gradients(self, inputs: Inputs, loss: Callable[[Any], Tensor]) -> Tensor:
+        """Each sequence's loss, differentiated by a factor on each head's output: [batch, layer, head]."""
+        shape = len(inputs["input_ids"]), self.anatomy.depth, self.heads
+        gates = torch.ones(shape, device=self.device, requires_grad=True)
+
+        def gate(layer: int, outputs: Tensor) -> Tensor:
+            return outputs * gates[:, layer - 1, : outputs.shape[1], None, None].to(outputs)
+
+        return torch.autograd.grad(loss(self.editing("output", gate).forward(inputs)).sum(), gates)[0]
+
+
+def _settle(model: Any, config: Any) -> None:
+    """Turn off what a model would carry from one pass to the next, and give it a padding token."""
+    for each in (config, model.config):
+        each.use_cache = False
+    if hasattr(config, "use_mems_eval"):
+        config.use_mems_eval = config.use_mems_train = False
+    if getattr(config, "pad_token_id", 0) is None:  # a causal classifier reads the last token that is not this
+        end = getattr(config, "eos_token_id", None)
+        config.pad_token_id = end[0] if isinstance(end, list) else end
+    for part in model.modules():  # the tap is given only the module
+        part.attnwh_fuses = model._supports_sdpa

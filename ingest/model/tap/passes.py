@@ -1,0 +1,67 @@
+"""One pass through a model, as the tap sees it: whom to show each layer's attention, and what to change in it."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from torch import Tensor
+
+from attnwh.ingest.model.tap.blocks import Block, of_heads
+
+Part = Literal["query", "key", "value", "pattern", "output"]
+
+
+class Attention(Protocol):
+    """A layer's attention to one batch. It lasts only while the layer is being read."""
+
+    value: Tensor  # [batch, head, token, width], also where heads share it
+
+    def weights(self, block: Block, heads: list[int] | None = None) -> Tensor:
+        """A block of the weights, as [batch, head, row, key]."""
+
+
+Reader = Callable[[int, Attention], None]  # called with each layer's number, from 1
+# Given a layer's number and one part of all its heads, [batch, head, token, width or key], gives what replaces it.
+Editor = Callable[[int, Tensor], Tensor]
+
+
+class StopForward(Exception):
+    """Raised by a reader to end a pass whose remaining layers are not needed."""
+
+
+@dataclass(frozen=True)
+class Pass:
+    layers: deque[int]  # the numbers of those to come. Attention after them, as in a decoder, is left alone
+    edits: Sequence[tuple[Part, Editor]] = ()
+    read: Reader | None = None
+
+    def show(self, layer: int, attention: Attention) -> None:
+        if self.read and not (self.layers and self.layers[0] == layer):  # once, where a layer makes two calls
+            self.read(layer, attention)
+
+    def changes(self, part: Part) -> bool:
+        return any(edited == part for edited, _ in self.edits)
+
+    def edited(self, part: Part, layer: int, tensor: Tensor) -> Tensor:
+        for edited, edit in self.edits:
+            if edited == part:
+                tensor = edit(layer, tensor)
+        return tensor
+
+
+@dataclass(frozen=True)
+class Whole:
+    """Attention whose matrices exist whole."""
+
+    pattern: Tensor
+    value: Tensor
+
+    def weights(self, block: Block, heads: list[int] | None = None) -> Tensor:
+        return of_heads(block.of(self.pattern), heads)
+
+    def through(self, current: Pass, layer: int) -> Tensor:
+        """Edit the pattern, show it to the reader, and give the heads' outputs."""
+        edited = Whole(current.edited("pattern", layer, self.pattern), self.value)
+        current.show(layer, edited)
+        return current.edited("output", layer, edited.pattern.to(self.value.dtype) @ self.value)

@@ -1,0 +1,26 @@
+-- The relations that have no rows for a run, or lack some, because they cannot be exact for it.
+-- One row per run and relation.
+--
+-- relation: The table or view.
+-- reason: Why, and the remedy.
+WITH reasons AS (
+    SELECT run, ['attention', 'edges'] AS relations, weights_problem(run, stored) AS reason FROM runs WHERE stored = 'none'
+    UNION ALL
+    SELECT
+        run,
+        [
+            'dependents', 'dependency_baseline', 'dependency_predictions', 'dependency_probe', 'best_dependency_heads',
+            'pos_probe', 'best_pos_heads', 'probe_ranks', 'head_coref'
+        ],
+        rows_problem(run, sources)
+    FROM runs
+    WHERE sources != 'all'
+    UNION ALL
+    SELECT run, ['span_attention'], 'Some spans were not totalled at ingest. ' || weights_problem(run, stored)
+    FROM runs
+    WHERE stored != 'all' AND run IN (SELECT run FROM span_pairs WHERE NOT totalled)
+)
+
+SELECT run, unnest(relations) AS relation, reason
+FROM reasons
+ORDER BY run, relation

@@ -1,0 +1,19 @@
+-- What each position may see, which is what the baselines rest on. One row per run, reach, sequence and idx.
+--
+-- reach: The window, as in `windows`.
+-- first_seen: The first idx that the position may see. NULL if the run does not keep its row.
+-- last_seen: The last.
+-- even_weight: What its row gives each of those, in a head that attends evenly.
+-- uniform_received: What `focus.received` would be for such a head.
+SELECT *, 1 / (last_seen - first_seen + 1) AS even_weight
+FROM (
+    SELECT
+        run, reach, seq, idx, form, special, upos, doc, length, positions.sources,
+        if(is_source, coalesce(windowed.first_seen, 0), NULL) AS first_seen,
+        if(is_source, coalesce(windowed.last_seen, if(causal, idx, length - 1)), NULL) AS last_seen,
+        coalesce(windowed.uniform_received, positions.uniform_received) AS uniform_received
+    FROM positions
+    JOIN runs USING (run)
+    JOIN (SELECT DISTINCT run, reach FROM windows) USING (run)
+    LEFT JOIN (SELECT *, window_tokens AS reach FROM stored_sights) AS windowed USING (run, reach, seq, idx)
+)

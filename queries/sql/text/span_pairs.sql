@@ -1,0 +1,24 @@
+-- The pairs of span names that attention can pass between. One row per run, sequence and pair.
+--
+-- src_span: The name of the attending span.
+-- dst_span: The name of the attended span.
+-- src_words: How many of the source's words have their rows kept.
+-- dst_words: How many words the target has.
+-- totalled: Whether `span_totals` has the pair.
+WITH names AS (
+    SELECT run, seq, name, words, count(*) FILTER (is_source) AS kept
+    FROM span_words
+    JOIN positions USING (run, seq, idx)
+    GROUP BY run, seq, name, words
+),
+
+pairs AS (
+    SELECT run, seq, source.name AS src_span, target.name AS dst_span, source.kept AS src_words, target.words AS dst_words
+    FROM names AS source
+    JOIN names AS target USING (run, seq)
+    WHERE source.kept > 0
+)
+
+SELECT pairs.*, totals.seq IS NOT NULL AS totalled
+FROM pairs
+LEFT JOIN (SELECT DISTINCT run, seq, src_span, dst_span FROM span_totals) AS totals USING (run, seq, src_span, dst_span)
