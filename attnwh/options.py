@@ -39,6 +39,8 @@ class Finetune(FilterSettings, FinetuneSettings, ModelSettings, SelectSettings, 
     def _check(self) -> None:
         if self.dtype != "float32":
             raise AttnwhError("Small updates are lost in half precision. Train with --dtype float32.")
+        if self.device_map:
+            raise AttnwhError("Training takes one --device. Leave out --device-map.")
 
 
 class Ablate(WorkerSettings, ReplaySettings, AblateSettings):

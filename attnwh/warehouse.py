@@ -17,13 +17,13 @@ from attnwh.ingest.model.settings import ModelSettings
 from attnwh.ingest.settings import IngestSettings, SpanSettings
 from attnwh.matrix import Matrix, matrix
 from attnwh.operation import GivenParameters, checked, takes
-from attnwh.queries import describe, formats
+from attnwh.queries import describe, formats, left_out
 from attnwh.queries.export.settings import ExportSettings
-from attnwh.queries.session import Session
+from attnwh.queries.session import Session, Stream
 from attnwh.result import Result
 from attnwh.schema import staging
 from attnwh.schema.folder import DEFAULT_CATALOG, Folder
-from attnwh.support import AttnwhError
+from attnwh.support import AttnwhError, note
 from attnwh.support.settings import WorkerSettings
 
 if TYPE_CHECKING:
@@ -109,8 +109,13 @@ class Warehouse:
     @checked
     def sql(self, query: str, parameters: GivenParameters = None) -> Result:
         """Answer a query. Values go in `parameters`: a list for `?`, a dictionary for `$name`."""
-        stream = self._session.stream(query, parameters)
+        stream = self._stream(query, parameters)
         return Result(stream.table(), stream.types)
+
+    def _stream(self, query: str, parameters: GivenParameters) -> Stream:
+        for line in left_out.notes(self._session, query, parameters):
+            note(line)
+        return self._session.stream(query, parameters)
 
     @checked
     def write(
@@ -129,12 +134,12 @@ class Warehouse:
         format = format or formats.of_name(output)
         if output is not None and str(output) not in ("-", "/dev/stdout"):
             with self._folder.output(output) as path, path.open("wb") as file:
-                formats.write(self._session.stream(query, parameters), file, format, spreadsheet=spreadsheet)
+                formats.write(self._stream(query, parameters), file, format, spreadsheet=spreadsheet)
             return
         if format == "parquet" and sys.stdout.isatty():
             raise AttnwhError("Parquet is not for a terminal. Name a file with -o.")
         sys.stdout.flush()
-        formats.write(self._session.stream(query, parameters), sys.stdout.buffer, format, spreadsheet=spreadsheet)
+        formats.write(self._stream(query, parameters), sys.stdout.buffer, format, spreadsheet=spreadsheet)
         sys.stdout.buffer.flush()
 
     @checked

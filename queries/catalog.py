@@ -164,21 +164,25 @@ def check_is_catalog(con: Connection, folder: Folder) -> None:
 
 def build(con: Connection, folder: Folder, stand_ins: dict[str, str] | None = None) -> None:
     """Create or replace every view and macro in the attached catalog, with some globs replaced by `stand_ins`."""
-    home = literal(_home(folder))
     with tempfile.TemporaryDirectory() as empty:
         # Bind against files without rows, so that neither the size nor the health of the data matters.
         write_stubs(Path(empty))
         con.execute(f"SET file_search_path = {literal(glob.escape(empty))}; BEGIN")
-        searched = "nullif(current_setting('file_search_path'), '')"
-        con.execute(f"CREATE OR REPLACE MACRO attnwh_folder() AS coalesce({searched}, {home})")
+        mark(con, folder)
         for entry in entries().values():
             for files_glob, stand_in in (stand_ins or {}).items():
                 entry = replace(entry, sql=entry.sql.replace(files_glob, stand_in))
             define(con, entry)
-        con.execute(f"CREATE OR REPLACE MACRO attnwh_stamp() AS '{stamp(folder)}'")
         con.execute("COMMIT")
         _bind_users_views(con)
         con.execute("RESET file_search_path")
+
+
+def mark(con: Connection, folder: Folder) -> None:
+    """Tell the attached catalog where its folder is, and which attnwh made it."""
+    searched = "nullif(current_setting('file_search_path'), '')"
+    con.execute(f"CREATE OR REPLACE MACRO attnwh_folder() AS coalesce({searched}, {literal(_home(folder))})")
+    con.execute(f"CREATE OR REPLACE MACRO attnwh_stamp() AS '{stamp(folder)}'")
 
 
 def _bind_users_views(con: Connection) -> None:

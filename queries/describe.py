@@ -20,10 +20,11 @@ RUNS = """
     SELECT run, model, corpus, sequences, skipped, layers, heads, stored,
         MAP($1::VARCHAR[], $2::VARCHAR[])[run] AS size, concat_ws('; ',
         CASE WHEN kind != 'raw' THEN kind || ' attention' END,
+        CASE WHEN sources != 'all' THEN 'only the rows of ' || sources END,
         CASE WHEN annotator = 'none' THEN '--annotator none: no rows in the part-of-speech and dependency views' END,
         CASE WHEN level = 'token' THEN '--level token: no rows in the dependency views' END
     ) AS notes
-    FROM runs
+    FROM (FROM runs UNION ALL BY NAME SELECT '' AS sources WHERE false)  -- a file that 1.0 exported has no such column
     ORDER BY run
 """
 

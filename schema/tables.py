@@ -215,7 +215,7 @@ UNIFORM_MEASURES = Table(
 
 STORED_SIGHTS = Table(
     "stored_sights",
-    "The stored part of `sights`, for the runs that have windows or keep only some rows. "
+    "The stored part of `row_sights`, for the runs that have windows or keep only some rows. "
     "One row per run, window, sequence and idx. There are always rows for no window.",
     (
         WINDOW,

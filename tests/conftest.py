@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -19,6 +20,8 @@ from helpers import ROOT
 import attnwh
 from attnwh.cli import main
 from attnwh.ingest.corpus.reading import DEMO
+from attnwh.queries import catalog
+from attnwh.schema import Folder
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 hypothesis.settings.load_profile("seeded")
@@ -40,6 +43,29 @@ def own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("ATTNWH_DB", raising=False)
     monkeypatch.setenv("ATTNWH_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture(scope="session")
+def empty_warehouse(tmp_path_factory):
+    catalog.create(folder := Folder.beside(tmp_path_factory.mktemp("empty") / "warehouse.duckdb"))
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def copied_catalog(request, empty_warehouse, monkeypatch):
+    """Binding every view takes seconds, so a new warehouse starts from a copy, except where that is under test."""
+    create = catalog.create
+
+    def from_copy(folder):
+        if not folder.catalog.exists() and not folder.exists():
+            folder.create()
+            shutil.copyfile(empty_warehouse.catalog, folder.catalog)
+            with catalog.connect() as con, catalog.editing(con, folder):
+                catalog.mark(con, folder)
+        create(folder)
+
+    if request.path.name not in ("test_catalog.py", "test_release.py", "test_faults.py"):
+        monkeypatch.setattr(catalog, "create", from_copy)
 
 
 @pytest.fixture(scope="session")

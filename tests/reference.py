@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -23,6 +23,12 @@ class Sentence:
     parents: list
     causal: bool
     a: np.ndarray
+    last: int | None = None  # how many of the last rows are kept
+    layer: int = 0  # whose window `sees` follows
+
+    @property
+    def rows(self):
+        return list(range(self.n))[-(self.last or self.n) :]
 
     @property
     def n(self):
@@ -33,11 +39,12 @@ class Sentence:
         return [i for i in range(self.n) if self.specials[i] is None]
 
     def sees(self, i):
-        return range(i + 1 if self.causal else self.n)
+        return np.flatnonzero(self.a[self.layer, :, i].sum(0)).tolist()
 
     @property
     def uniform(self):
-        return np.array([[(j in self.sees(i)) / len(self.sees(i)) for j in range(self.n)] for i in range(self.n)])
+        seen = self.a[self.layer].sum(0) > 0
+        return seen / seen.sum(1, keepdims=True)
 
 
 def treebank(path):
@@ -60,7 +67,8 @@ def load(name):
 def token_attention(model, ids, type_ids=None):
     types = {} if type_ids is None else {"token_type_ids": torch.tensor([type_ids])}
     with torch.no_grad():
-        return torch.cat(model(torch.tensor([ids]), output_attentions=True, **types).attentions).double().numpy()
+        attentions = model(torch.tensor([ids], device=model.device), output_attentions=True, **types).attentions
+    return torch.cat(attentions).double().cpu().numpy()
 
 
 def pool(attention, shares, n, causal=False, first=False):
@@ -123,7 +131,7 @@ def sentences(name, path, feed="text", limit=None, first=False):
 def heads(corpus):
     """(layer, head, [(sentence, its matrix)]), with layers and heads from 1."""
     for layer, head in np.ndindex(corpus[0].a.shape[:2]):
-        yield layer + 1, head + 1, [(s, s.a[layer, head]) for s in corpus]
+        yield layer + 1, head + 1, [(replace(s, layer=layer), s.a[layer, head]) for s in corpus]
 
 
 def entropy(row):
@@ -137,27 +145,30 @@ def mean(values):
 
 def predict(s, a, i, rule):
     if rule == "reverse":
-        return max((j for j in s.real if j != i and i in s.sees(j)), key=lambda j: a[j, i], default=None)
+        givers = (j for j in s.rows if j != i and s.specials[j] is None and i in s.sees(j))
+        return max(givers, key=lambda j: a[j, i], default=None)
     candidates = [j for j in s.sees(i) if rule == "any" or (j != i and s.specials[j] is None)]
     return max(candidates, key=lambda j: a[i, j], default=None)
 
 
 def offset(s, a, delta):
-    return mean(a[i, i + delta] for i in range(s.n) if 0 <= i + delta < s.n)
+    return mean(a[i, i + delta] for i in s.rows if 0 <= i + delta < s.n)
 
 
 def measures(s, a):
-    cells = [(i, j) for i in range(s.n) for j in range(s.n)]
-    earlier = {i: found for i in s.real if (found := [j for j in s.real if j < i and s.forms[j] == s.forms[i]])}
+    rows, n = s.rows, len(s.rows)
+    cells = [(i, j) for i in rows for j in range(s.n)]
+    words = [i for i in s.real if i in rows]
+    earlier = {i: found for i in words if (found := [j for j in s.real if j < i and s.forms[j] == s.forms[i]])}
     names = ["back_4", "back_3", "back_2", "previous", "self", "next", "ahead_2", "ahead_3", "ahead_4"]
     return {name: offset(s, a, delta) for delta, name in enumerate(names, -4)} | {
-        "distance": sum(a[i, j] * (j - i) for i, j in cells) / s.n,
-        "abs_distance": sum(a[i, j] * abs(j - i) for i, j in cells) / s.n,
-        "entropy": mean(map(entropy, a)),
-        "entropy_norm": mean(map(entropy, a)) / mean(map(entropy, s.uniform)),
-        "cls_entropy": entropy(a[s.specials.index("cls")]) if "cls" in s.specials else None,
-        "sink": sum(a[i, j] for i, j in cells if s.specials[j] or (s.causal and j == 0)) / s.n,
-        "first_position": mean(a[:, 0]),
+        "distance": sum(a[i, j] * (j - i) for i, j in cells) / n,
+        "abs_distance": sum(a[i, j] * abs(j - i) for i, j in cells) / n,
+        "entropy": mean(map(entropy, a[rows])),
+        "entropy_norm": mean(map(entropy, a[rows])) / mean(map(entropy, s.uniform[rows])),
+        "cls_entropy": mean(entropy(a[i]) for i in rows if s.specials[i] == "cls"),
+        "sink": 1 - sum(a[i, j] for i, j in cells if not (s.specials[j] or (s.causal and j == 0))) / n,
+        "first_position": mean(a[rows, 0]),
         "duplicate": mean(sum(a[i, j] for j in earlier[i]) for i in earlier),
         "induction": mean(sum(a[i, j + 1] for j in earlier[i]) for i in earlier),
     }

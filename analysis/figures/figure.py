@@ -14,6 +14,7 @@ from attnwh.analysis.figures import pages
 from attnwh.analysis.figures.gallery.charts import STYLE, Chart, Rows
 from attnwh.analysis.figures.gallery.definition import Definition, written_out
 from attnwh.analysis.figures.gallery.scope import Scope
+from attnwh.queries import left_out
 from attnwh.queries.formats import printable
 from attnwh.schema import Folder
 from attnwh.support import AttnwhError
@@ -104,4 +105,5 @@ def build(definition: Definition, scope: Scope) -> Figure | None:
 
 
 def refusals(definition: Definition, scope: Scope) -> list[str]:
-    return [run["weights_problem"] for run in scope.runs if definition.needs_weights and run["weights_problem"]]
+    lacking = [run["weights_problem"] for run in scope.runs if definition.needs_weights and run["weights_problem"]]
+    return lacking + left_out.notes(scope.session, definition.sql, scope.names)

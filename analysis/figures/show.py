@@ -16,8 +16,10 @@ from attnwh.support import AttnwhError, Row
 
 PAGE_CELLS = 3_000_000  # 16 MB
 TERMINAL_ROWS = 60
+LONGEST_PAGE = 4096  # positions; one head then takes 90 MB
 
 WORDS = "SELECT form, parent, deprel FROM words WHERE run = $run AND seq = $seq AND idx IS NOT NULL ORDER BY idx"
+ROWS = "SELECT count(DISTINCT idx) AS rows FROM focus WHERE run = $run AND seq = $seq AND top_any IS NOT NULL"
 RECEIVED = """
 SELECT layer, list(received ORDER BY idx) AS received
 FROM (
@@ -70,6 +72,8 @@ def show(session: Session, settings: ShowSettings) -> Shown:
     if settings.output is not None:
         if page is None:
             too_long = f"Sequence {settings.seq} is too long for a page of all heads. Choose one with --head."
+            if size > LONGEST_PAGE:
+                too_long = f"A page holds {LONGEST_PAGE:,} positions, and this has {size:,}. Query `edges` instead."
             raise AttnwhError(run["weights_problem"] if run["stored"] == "none" else too_long)
         with session.folder.output(settings.output) as file:
             file.write_text(page, encoding="utf-8")
@@ -83,7 +87,8 @@ def show(session: Session, settings: ShowSettings) -> Shown:
         whose = f"head {settings.head}" if settings.head else "mean of each layer's heads"
         heading += f", {whose}: the share of attention that each word receives."
         received = session.rows(RECEIVED, key | {"heads": [settings.head] if settings.head else list(heads)})
-        lines = [(f"layer {row['layer']}", [total / size for total in row["received"]]) for row in received]
+        rows = session.rows(ROWS, key)[0]["rows"]
+        lines = [(f"layer {row['layer']}", [total / rows for total in row["received"]]) for row in received]
     if settings.head and run["weights_problem"]:
         heading += f" Not every weight can be shown. {run['weights_problem']}"
     return Shown(heading, lines, [word["form"] for word in words], page, settings.output)
@@ -114,6 +119,8 @@ def _heads(session: Session, settings: ShowSettings) -> dict[str, Head]:
 
 def _offered(heads: list[str], chosen: str | None, size: int) -> list[str]:
     """The heads that fit on a page: all, else the chosen one's layer, else that head alone."""
+    if size > LONGEST_PAGE:
+        return []
     if len(heads) * size**2 <= PAGE_CELLS or len(heads) == 1:
         return heads
     if chosen is None:

@@ -33,8 +33,11 @@ def change(session: Session, settings: ChangeSettings) -> Summary:
     kept = [base_heads.index(head) for head in heads]  # all of them, unless a mask removed some
     with storing(session.folder, run, f"change.{base.name}", settings, base) as part:
         means = Means(documents(session, run))
+        sinks = weights.absorbs(session, run) or weights.absorbs(session, base)
         pairs = zip(weights.cells(run, heads), weights.cells(base, base_heads), strict=True)
         for (seq, n, ours), (_, _, theirs) in progress("Comparing", run.sequences, "seq", iterable=pairs):
+            if sinks:
+                ours, theirs = (weights.with_absorbed(cells, n, run.causal) for cells in (ours, theirs))
             means.add(seq, divergence.head_by_head(ours, theirs[kept], n))
         jsd, stderr, sequences = means.result()
         query = "SELECT entropy FROM head_stats WHERE run = ? ORDER BY layer, head"

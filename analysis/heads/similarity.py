@@ -41,8 +41,9 @@ def similarity(session: Session, settings: SimilaritySettings, workers: WorkerSe
         means = Means(documents(session, run))
         shards = ((path, pq.ParquetFile(path).read(["seq"])[0].to_pylist()) for path in run.files(SEQUENCES))
         tasks = ((path, means.part(seqs)) for path, seqs in shards)
+        compare = partial(_compare, run, heads, weights.absorbs(session, run), settings.device)
         with progress("Comparing", run.sequences, "seq") as bar:
-            for found in execute(partial(_compare, run, heads, settings.device), tasks, workers, bar.update):
+            for found in execute(compare, tasks, workers, bar.update):
                 means.merge(found)
         (jsd, cosine), (jsd_stderr, cosine_stderr), _ = means.result()
         layer, head = np.array(heads).T
@@ -61,11 +62,14 @@ def similarity(session: Session, settings: SimilaritySettings, workers: WorkerSe
     return summary(session, run.name, [HEAD_SIMILARITY, HEAD_MAP, LAYER_CLUSTERING], title, BY_LAYER)
 
 
-def _compare(run: Run, heads: list[Head], device_name: str, task: tuple[Path, Means], advance: Advance) -> Means:
+def _compare(
+    run: Run, heads: list[Head], sinks: bool, device_name: str, task: tuple[Path, Means], advance: Advance
+) -> Means:
     (shard, means), device = task, choose_device(device_name)
     means = copy.deepcopy(means)  # a task may be run twice
     for seq, n, cells in weights.cells(run, heads, [shard]):
-        means.add(seq, [divergence.all_pairs(cells, n, device), _cosines(cells, device)])
+        whole = weights.with_absorbed(cells, n, run.causal) if sinks else cells
+        means.add(seq, [divergence.all_pairs(whole, n, device), _cosines(cells, device)])
         advance(1)
     return means
 

@@ -19,6 +19,8 @@ BEST = """
 
 def coref(session: Session, settings: OnRun) -> Summary:
     run = session.folder.run(settings.run)
+    if problem := session.rows("SELECT rows_problem(?, ?) AS text", [run.name, run.sources])[0]["text"]:
+        raise AttnwhError(problem)
     with storing(session.folder, run, "coref", settings) as part:
         sequences = by_sequence(run, "form", "upos", "parent_word", "misc")
         sequences = progress("Finding mentions", run.sequences, "seq", iterable=sequences)

@@ -22,6 +22,17 @@ def whole_heads(session: Session, run: str) -> list[Head]:
     return [(row["layer"], row["head"]) for row in rows]
 
 
+def with_absorbed(weights: Floats, n: int, causal: bool) -> Floats:
+    """[head, cell] with one more cell for each row: what a learned sink took, which makes the row a distribution."""
+    starts = np.arange(n) * (np.arange(n) + 1) // 2 if causal else np.arange(n) * n
+    return np.concatenate([weights, np.maximum(0, 1 - np.add.reduceat(weights, starts, axis=1))], axis=1)
+
+
+def absorbs(session: Session, run: Run) -> bool:
+    """Whether the run's model has learned sinks."""
+    return bool(session.rows("SELECT 1 FROM focus WHERE run = ? AND absorbed > 0 LIMIT 1", [run.name]))
+
+
 def matrices(session: Session, run: str, seq: int, heads: list[Head], n: int) -> Floats:
     """One sequence of n positions as [head, src, dst], with NaN where no weight is stored."""
     layers, numbers = (list(column) for column in zip(*heads, strict=True))

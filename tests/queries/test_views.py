@@ -23,6 +23,7 @@ def test_focus(shared, known):
             a[:, i].sum(),
             s.parents[i] and a[i, s.parents[i]],
             *(predict(s, a, i, rule) for rule in RULES),
+            0,
         )
         for layer, head, matrices in heads(corpus)
         for s, a in matrices
@@ -355,8 +356,10 @@ def test_what_needs_the_weights_refuses_a_run_without_them(warehouse, tiny, tmp_
     warehouse.annotate("whole", "spans.csv")
     assert len(warehouse.sql("FROM span_attention")) == 12
     warehouse.annotate("lean", "spans.csv")
-    assert len(warehouse.sql("FROM span_attention WHERE run = 'whole'")) == 12
-    for relation in ("relative_position_at('lean', 1)", "token_to_token('lean', '.', '.')", "span_attention"):
+    assert tuples(warehouse, "SELECT run, count(*) FROM span_attention GROUP BY run") == [("whole", 12)]
+    left_out = "SELECT run, relation FROM left_out WHERE reason LIKE '%--no-attention%'"
+    assert tuples(warehouse, left_out) == [("lean", "attention"), ("lean", "edges"), ("lean", "span_attention")]
+    for relation in ("relative_position_at('lean', 1)", "token_to_token('lean', '.', '.')"):
         for query in ("FROM {}", "SELECT count(*) FROM {} WHERE layer = 2 AND attention > 0.5"):
             with pytest.raises(AttnwhError, match="--no-attention"):
                 warehouse.sql(query.format(relation))

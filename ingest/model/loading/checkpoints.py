@@ -58,6 +58,8 @@ def with_new_head(settings: ModelSettings, task: str, **configured: Any) -> Any:
     """A fresh copy of a model to train, with the output head of `task`. `configured` goes into its configuration."""
     settings = _resolved(settings)
     with loading(settings.model), torch.random.fork_rng(devices=[]):
+        if lora.Adapter.find(settings.model, settings.revision):
+            raise AttnwhError("finetune trains whole models. Merge the adapter first, with peft's merge_and_unload.")
         config = transformers.AutoConfig.from_pretrained(settings.model, **_origin(settings))
         config.update(configured)
         torch.manual_seed(settings.seed)
@@ -123,6 +125,7 @@ def _with_head(settings: ModelSettings, config: Any, adapter: lora.Adapter | Non
         model.config.architectures = [type(model).__name__]
         return task_of(model.config), model, adapter.apply(model, missing)
     if missing and task:  # the output head may be all that is missing
+        note(f"The output head is left out, since {min(missing)} did not load.")
         return None, *_weights(settings, config, loader_for(config, None))
     return task, model, missing
 
@@ -148,7 +151,8 @@ def _weights(settings: ModelSettings, config: Any, loader: Any) -> tuple[Any, se
         **_origin(settings),
     )
     missing = set(report["missing_keys"]) | {key for key, *_ in report["mismatched_keys"]}
-    return _in_one_type(model, model.config.dtype), missing
+    computed = tuple(f"{name}." for name, part in model.named_modules() if "Sinusoidal" in type(part).__name__)
+    return _in_one_type(model, model.config.dtype), {key for key in missing if not key.startswith(computed)}
 
 
 def _in_one_type(model: Any, dtype: torch.dtype) -> Any:

@@ -166,5 +166,7 @@ def _settle(model: Any, config: Any) -> None:
     if getattr(config, "pad_token_id", 0) is None:  # a causal classifier reads the last token that is not this
         end = getattr(config, "eos_token_id", None)
         config.pad_token_id = end[0] if isinstance(end, list) else end
+    if model.config.is_encoder_decoder and not hasattr(model.config, "decoder_start_token_id"):
+        model.config.decoder_start_token_id = config.pad_token_id
     for part in model.modules():  # the tap is given only the module
         part.attnwh_fuses = model._supports_sdpa

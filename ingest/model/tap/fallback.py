@@ -46,7 +46,7 @@ class Fallback(TorchFunctionMode):
         """The heads may be folded into the batch, and may share their values."""
         value = value.expand(*weights.shape[:-2], -1, -1)
         outputs = self._through(*(each.reshape(self.batch, -1, *each.shape[-2:]) for each in (weights, value)))
-        return outputs.reshape(value.shape)
+        return outputs.reshape(*weights.shape[:-1], -1)
 
     def _einsum(self, equation: str, weights: Tensor, value: Tensor) -> Tensor:
         (batch, head, row, key), of_value, of_output = equation.replace(" ", "").replace("->", ",").split(",")

@@ -34,6 +34,9 @@ SELECT
     of_b.accuracy AS b_accuracy,
     list_contains(of_a.top, of_b.top[1]) AS b_in_top_five,
     if(a_in_top_five, '*', '') || if(b_in_top_five, '†', '') AS marks
-FROM comparison_problem(a, b)
+FROM (
+    SELECT coalesce(problem, (SELECT rows_problem(run, sources) FROM runs WHERE run = a)) AS problem
+    FROM comparison_problem(a, b)
+)
 LEFT JOIN (SELECT probe, rule, target, of_a, of_b FROM of_a JOIN of_b USING (probe, rule, target)) ON true
 WHERE CASE WHEN problem IS NULL THEN target IS NOT NULL ELSE error(problem) END

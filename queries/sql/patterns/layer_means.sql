@@ -34,6 +34,6 @@ SELECT
     clustered_stderr(total, sequences) AS stderr,
     uniform
 FROM by_document
-JOIN windows USING (run, layer)
+JOIN layer_windows USING (run, layer)
 JOIN even USING (run, reach, metric)
 GROUP BY run, layer, metric, uniform

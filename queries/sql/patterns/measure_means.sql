@@ -26,5 +26,5 @@ even AS (
 
 SELECT * EXCLUDE (reach)
 FROM by_head
-JOIN windows USING (run, layer)
+JOIN layer_windows USING (run, layer)
 JOIN even USING (run, reach)

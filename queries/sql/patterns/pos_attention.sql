@@ -36,7 +36,7 @@ even AS (
         run, reach, upos,
         dense_rank() OVER (PARTITION BY run ORDER BY upos)::INTEGER AS tag,
         sum(uniform_received / sources) AS uniform_total
-    FROM sights
+    FROM row_sights
     WHERE upos IS NOT NULL
     GROUP BY run, reach, upos
 )
@@ -50,5 +50,5 @@ SELECT
     uniform_total / m AS uniform
 FROM by_head
 JOIN sizes USING (run)
-JOIN windows USING (run, layer)
+JOIN layer_windows USING (run, layer)
 JOIN even USING (run, reach, tag)

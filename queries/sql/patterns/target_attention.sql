@@ -8,7 +8,7 @@ WITH targets AS (
         run, reach, seq, idx, if(by_form, form, NULL) AS form, special, doc, sources, uniform_received,
         -- Count a sequence once, however often it has the target.
         idx = min(idx) OVER (PARTITION BY run, reach, seq, if(by_form, form, NULL), special) AS is_first
-    FROM sights
+    FROM row_sights
 ),
 
 by_document AS (
@@ -18,7 +18,7 @@ by_document AS (
         sum(uniform_received / sources) AS uniform_total,
         sum(is_first::INTEGER)::BIGINT AS sequences
     FROM focus
-    JOIN windows USING (run, layer)
+    JOIN layer_windows USING (run, layer)
     JOIN targets USING (run, reach, seq, idx)
     GROUP BY run, layer, head, form, special, doc
 )

@@ -47,12 +47,16 @@ document_sizes AS (
         documents.number % 2 AS odd,
         count(*) AS m,
         count(DISTINCT seq) AS sequences,
-        count(*) FILTER (parent BETWEEN own.first_seen AND own.last_seen) AS seen,
-        count(*) FILTER (idx BETWEEN parents.first_seen AND parents.last_seen) AS seen_in_reverse
+        count(*) FILTER (coalesce(parent BETWEEN own.first_seen AND own.last_seen, parent < idx OR NOT causal)) AS seen,
+        count(*) FILTER (coalesce(idx BETWEEN parents.first_seen AND parents.last_seen, parent > idx OR NOT causal))
+            AS seen_in_reverse
     FROM dependents
     JOIN documents USING (run, doc)
-    JOIN (SELECT run, reach, seq, idx, first_seen, last_seen FROM sights) AS own USING (run, seq, idx)
-    JOIN (SELECT run, reach, seq, idx AS parent, first_seen, last_seen FROM sights) AS parents USING (run, reach, seq, parent)
+    JOIN runs USING (run)
+    JOIN (SELECT DISTINCT run, reach FROM layer_windows) USING (run)
+    LEFT JOIN (SELECT *, window_tokens AS reach FROM stored_sights) AS own USING (run, reach, seq, idx)
+    LEFT JOIN (SELECT run, window_tokens AS reach, seq, idx AS parent, first_seen, last_seen FROM stored_sights) AS parents
+        USING (run, reach, seq, parent)
     GROUP BY run, reach, relation_level, relation, documents.number
 ),
 

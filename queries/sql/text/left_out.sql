@@ -10,7 +10,7 @@ WITH reasons AS (
         run,
         [
             'dependents', 'dependency_baseline', 'dependency_predictions', 'dependency_probe', 'best_dependency_heads',
-            'pos_probe', 'best_pos_heads', 'probe_ranks', 'head_coref'
+            'pos_probe', 'best_pos_heads', 'probe_ranks', 'head_coref', 'head_metrics'
         ],
         rows_problem(run, sources)
     FROM runs

@@ -27,10 +27,10 @@ even_cells AS (
     SELECT seq, length, src, dst, if(dst BETWEEN first_seen AND last_seen, even_weight, 0) AS weight
     FROM (
         SELECT seq, length, idx AS src, first_seen, last_seen, even_weight, unnest(range(if(causal, idx + 1, length))) AS dst
-        FROM sights
-        JOIN windows ON windows.run = sights.run AND windows.reach = sights.reach
-        JOIN runs ON runs.run = sights.run
-        WHERE sights.run = run AND windows.layer = layer
+        FROM row_sights
+        JOIN layer_windows ON layer_windows.run = row_sights.run AND layer_windows.reach = row_sights.reach
+        JOIN runs ON runs.run = row_sights.run
+        WHERE row_sights.run = run AND layer_windows.layer = layer
     )
 ),
 

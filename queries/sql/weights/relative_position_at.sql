@@ -8,8 +8,8 @@ WITH long_enough AS (
         reach, seq, doc,
         count(*) AS cells,
         avg(if(idx + delta BETWEEN first_seen AND last_seen, even_weight, 0)) AS uniform
-    FROM sights
-    WHERE sights.run = run AND first_seen IS NOT NULL AND idx + delta BETWEEN 0 AND length - 1
+    FROM row_sights
+    WHERE row_sights.run = run AND first_seen IS NOT NULL AND idx + delta BETWEEN 0 AND length - 1
     GROUP BY reach, seq, doc
 ),
 

@@ -34,14 +34,14 @@ counted AS (
 
 even AS (
     SELECT
-        sights.run, reach, sights.seq, source.name AS src_span, low.name AS dst_span,
+        row_sights.run, reach, row_sights.seq, source.name AS src_span, low.name AS dst_span,
         avg((high.so_far - low.so_far + low.inside::INTEGER) * even_weight) AS uniform
-    FROM sights
+    FROM row_sights
     JOIN span_words AS source USING (run, seq, idx)
-    JOIN counted AS low ON low.run = sights.run AND low.seq = sights.seq AND low.idx = first_seen
+    JOIN counted AS low ON low.run = row_sights.run AND low.seq = row_sights.seq AND low.idx = first_seen
     JOIN counted AS high
-        ON high.run = sights.run AND high.seq = sights.seq AND high.idx = last_seen AND high.name = low.name
-    GROUP BY sights.run, reach, sights.seq, source.name, low.name
+        ON high.run = row_sights.run AND high.seq = row_sights.seq AND high.idx = last_seen AND high.name = low.name
+    GROUP BY row_sights.run, reach, row_sights.seq, source.name, low.name
 )
 
 SELECT

@@ -7,8 +7,8 @@ WITH sources AS (
     SELECT
         reach, seq, idx AS src, doc, first_seen, last_seen, even_weight,
         1 / count(*) OVER (PARTITION BY reach, seq) AS share
-    FROM sights
-    WHERE sights.run = run AND form = src_form AND first_seen IS NOT NULL
+    FROM row_sights
+    WHERE row_sights.run = run AND form = src_form AND first_seen IS NOT NULL
 ),
 
 pairs AS (

@@ -1,7 +1,7 @@
 -- A run's heads, or an error if the rows that it keeps lack some of their weights. Start from it and LEFT JOIN
 -- `attention`, so that the check cannot be optimised away: FROM weighted_heads('bert').
 --
--- reach: The layer's window, as in `windows`.
+-- reach: The layer's window, as in `layer_windows`.
 CREATE MACRO weighted_heads(name) AS TABLE
 SELECT heads.run, heads.layer, heads.head, coalesce(heads.window_tokens, 0) AS reach
 FROM (SELECT weights_problem(name, any_value(stored)) AS problem FROM runs WHERE runs.run = name) AS verdict

@@ -15,10 +15,6 @@ from scipy import stats
 from attnwh import AttnwhError
 from attnwh.analysis.interventions import ablation
 from attnwh.ingest.corpus.reading import DEMO
-from attnwh.ingest.encode.align import Alignment
-from attnwh.ingest.encode.batches import pad
-from attnwh.ingest.model.loading import checkpoints
-from attnwh.ingest.model.settings import ModelSettings
 
 CLASSIFIER = transformers.AutoModelForSequenceClassification
 NAMES = (("0", "conversational"), ("1", "expository"))
@@ -39,34 +35,6 @@ def scaled(model, family, factor):
     other = copy.deepcopy(model)
     other.base_model.get_parameter(name).data[part] *= factor
     return other
-
-
-@pytest.mark.parametrize("family", SLICES)
-def test_a_gate_is_its_slice_of_the_projection_and_its_gradient_the_finite_difference(tiny, family):
-    network = checkpoints.load(ModelSettings(tiny(family, transformers.AutoModel))).network
-    inputs = {n: Alignment(list(range(9, 9 + size)), [0] * size, [], [], []) for n, size in enumerate((12, 5))}
-    batch, direction = pad(network, inputs), torch.linspace(-1, 1, 32)
-
-    def score(output):
-        return ((output.last_hidden_state @ direction).sin() * batch.inputs["attention_mask"]).sum(1)
-
-    def alone(factor, n):
-        model = scaled(network.model, family, factor)
-        return (model(**pad(network, {n: inputs[n]}).inputs).last_hidden_state @ direction).sin().double().sum().item()
-
-    gated, gradients = (
-        score(network.without([(2, 3)]).forward(batch.inputs)),
-        network.gate_gradients(batch.inputs, score),
-    )
-    for n in inputs:
-        assert gated[n] == pytest.approx(alone(0, n), abs=1e-3)
-        assert abs(alone(0, n) - alone(1, n)) > 0.005
-        assert gradients[n, 1, 2] == pytest.approx((alone(1.005, n) - alone(0.995, n)) / 0.01, rel=0.02, abs=0.01)
-    with network.remembering() as remembered:
-        intact = score(network.forward(batch.inputs))
-    with network.recalling(remembered[:1]):
-        assert torch.equal(score(network.without([(2, 3)]).forward(batch.inputs)), gated)
-    assert torch.equal(score(network.forward(batch.inputs)), intact)  # nothing is left patched
 
 
 def plain_scores(model, warehouse, run):

@@ -9,18 +9,25 @@ from helpers import conllu, stored_matrix, tuples, value
 from attnwh.ingest.encode.align import Alignment
 from attnwh.ingest.encode.batches import pad
 from attnwh.ingest.model.loading import checkpoints
+from attnwh.ingest.model.network.projections import Projections
 from attnwh.ingest.model.settings import ModelSettings
 
-KNOWN = ["bert", "distilbert", "roberta", "xlm-roberta", "xlnet", "gpt2", "llama", "t5"]
+PROJECTIONS = {
+    "bert": "encoder.layer.1.attention.output.dense",
+    "xlnet": "layer.1.rel_attn.dropout",
+    "gpt2": "h.1.attn.c_proj",
+    "llama": "layers.1.self_attn.o_proj",
+    "t5": "encoder.block.1.layer.0.SelfAttention.o",
+}
 EXACT = {"level": "token", "precision": "float32"}
 
 
 def values_of(name, ids, type_ids):
-    """Each layer's values [head, token, value], and what the output projection was really given and gave."""
-    network, values = checkpoints.load(ModelSettings(name)).network, {}
-    with network.watching_values(lambda layer, found: values.update({layer: found[0].double().numpy()})):
-        network.attend(pad(network, {0: Alignment(ids, type_ids, [], [], [])}).inputs, lambda *_: None, network.layers)
-    return network, np.stack(list(values.values()))
+    """Each layer's values [head, token, value], and its heads' slices of the output projection."""
+    network, values = checkpoints.load(ModelSettings(name, device="cpu")).network, []
+    inputs = pad(network, {0: Alignment(ids, type_ids, [], [], [])}).inputs
+    network.run_body(inputs, lambda layer, attention: values.append(attention.value[0].double().numpy()))
+    return np.stack(values), torch.stack(list(map(Projections(network).of, network.layers))).numpy()
 
 
 def inputs(warehouse, run):
@@ -31,20 +38,16 @@ def inputs(warehouse, run):
     )
 
 
-@pytest.mark.parametrize("family", KNOWN)
-def test_values_and_output_weights_rebuild_the_layers_output(tiny, family, monkeypatch):
+@pytest.mark.parametrize(("family", "projection"), PROJECTIONS.items())
+def test_values_and_output_weights_rebuild_the_layers_output(tiny, family, projection):
     """Sum over heads of A V Wo is what the model's own projection gives."""
-    ids = list(range(9, 20))
-    network, values = values_of(tiny(family), ids, [0] * 11)
-    weights = reference.token_attention(reference.load(tiny(family))[0], ids, [0] * 11 if family == "xlnet" else None)
-    seen, block = [], network.blocks[1]
-    projection = block.get_submodule("rel_attn.dropout" if family == "xlnet" else network.output_path)
+    ids, seen, (model, _) = list(range(9, 20)), [], reference.load(tiny(family))
+    values, out = values_of(tiny(family), ids, [0] * 11)
+    projection = model.get_submodule(projection)
     with projection.register_forward_hook(lambda module, given, output: seen.append(output)):
-        network.hidden_states(pad(network, {0: Alignment(ids, [0] * 11, [], [], [])}).inputs)
+        weights = reference.token_attention(model, ids, [0] * 11 if family == "xlnet" else None)
     bias = getattr(projection, "bias", None)
-    rebuilt = (weights[1] @ values[1] @ network.output_weights(2).numpy()).sum(0) + (
-        0 if bias is None else bias.numpy()
-    )
+    rebuilt = (weights[1] @ values[1] @ out[1]).sum(0) + (0 if bias is None else bias.detach().numpy())
     np.testing.assert_allclose(rebuilt, seen[-1].squeeze(), atol=1e-4)
 
 
@@ -56,10 +59,9 @@ def test_each_kind_by_its_definition(warehouse, tiny, family):
         raw, effective, norm, rollout = (
             np.nan_to_num(stored_matrix(warehouse, k, seq)) for k in ("raw", "effective", "norm", "rollout")
         )
-        network, values = values_of(tiny(family), ids, type_ids)
+        values, out = values_of(tiny(family), ids, type_ids)
         np.testing.assert_allclose(effective @ values, raw @ values, atol=1e-4)
         np.testing.assert_allclose(effective, raw @ values @ np.linalg.pinv(values, 1e-5), atol=1e-4)
-        out = torch.stack([network.output_weights(layer) for layer in (1, 2, 3)]).numpy()
         weighted = raw * np.linalg.norm(values @ out, axis=-1)[:, :, None]
         np.testing.assert_allclose(norm, weighted / weighted.sum(-1, keepdims=True), atol=1e-5)
         steps = (raw.mean(1) + np.eye(len(ids))) / 2

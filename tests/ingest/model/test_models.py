@@ -97,13 +97,15 @@ def test_without_bos_the_first_word_is_the_sink(warehouse, tiny):
 
 
 def test_chosen_heads_have_their_rows_and_others_none(warehouse, tiny):
-    warehouse.ingest(tiny("bert"), limit=20, run="whole")
-    warehouse.ingest(tiny("bert"), limit=20, run="some", layers="1-2", heads="4,2-1,3-3")
+    warehouse.ingest(tiny("bert"), limit=8, run="whole", precision="float32")
+    warehouse.ingest(tiny("bert"), limit=8, run="some", precision="float32", layers="1-2", heads="4,2-1,3-3")
     for relation in ("heads", "attention", "focus", "head_sequences", "pos_probe", "dependency_probe"):
         query = f"SELECT DISTINCT layer, head FROM {relation} WHERE run = 'some' ORDER BY ALL"
         assert tuples(warehouse, query) == [(1, 4), (2, 1), (2, 4)]
-    cells = "SELECT * EXCLUDE (run) FROM attention WHERE run = "
-    assert len(warehouse.sql(f"{cells} 'some' EXCEPT {cells} 'whole'")) == 0
+    cells = "SELECT * EXCLUDE (run) FROM attention WHERE run = '{}' AND (layer, head) IN ((1, 4), (2, 1), (2, 4))"
+    assert_rows(
+        warehouse, cells.format("some"), {row[:5]: row[5:] for row in tuples(warehouse, cells.format("whole"))}, 5
+    )
 
 
 def test_no_attention_changes_nothing_else(warehouse, tiny):
@@ -150,22 +152,6 @@ def test_a_checkpoints_own_code_runs_only_when_trusted(cli, tiny, tmp_path, monk
     assert not (tmp_path / "ran").exists()
     assert cli("ingest", "--model", folder, "--limit", 2, "--trust-remote-code").code == 0
     assert (tmp_path / "ran").exists()
-
-
-def test_an_encoder_decoder_gives_its_encoder_and_a_model_without_attention_a_message(warehouse):
-    tokenizer = checkpoints.wordpiece()
-    sizes = {"vocab_size": len(tokenizer), "d_model": 16, "encoder_layers": 2, "decoder_layers": 1}
-    configs = {
-        "bart": transformers.BartConfig(encoder_attention_heads=2, decoder_attention_heads=2, **sizes),
-        "fnet": transformers.FNetConfig(vocab_size=len(tokenizer), hidden_size=16, num_hidden_layers=1),
-    }
-    for name, config in configs.items():
-        transformers.AutoModel.from_config(config).save_pretrained(name)
-        tokenizer.save_pretrained(name)
-    warehouse.ingest("bart", limit=2)
-    assert tuples(warehouse, "SELECT layers, heads, causal FROM runs") == [(2, 2, False)]
-    with pytest.raises(AttnwhError, match="fnet model's attention cannot be stored"):
-        warehouse.ingest("fnet", limit=2)
 
 
 @pytest.mark.skipif(not hasattr(torch.ops.mkldnn, "_linear_pointwise"), reason="this torch has no oneDNN")

@@ -1,6 +1,6 @@
 -- What each position may see, which is what the baselines rest on. One row per run, reach, sequence and idx.
 --
--- reach: The window, as in `windows`.
+-- reach: The window, as in `layer_windows`.
 -- first_seen: The first idx that the position may see. NULL if the run does not keep its row.
 -- last_seen: The last.
 -- even_weight: What its row gives each of those, in a head that attends evenly.
@@ -14,6 +14,6 @@ FROM (
         coalesce(windowed.uniform_received, positions.uniform_received) AS uniform_received
     FROM positions
     JOIN runs USING (run)
-    JOIN (SELECT DISTINCT run, reach FROM windows) USING (run)
+    JOIN (SELECT DISTINCT run, reach FROM layer_windows) USING (run)
     LEFT JOIN (SELECT *, window_tokens AS reach FROM stored_sights) AS windowed USING (run, reach, seq, idx)
 )
