@@ -10,7 +10,7 @@ from common import WORK, seconds, table, windows
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CASES = {"every row, `--no-attention`": {"no_attention": True}, "`--from-last 32`": {"from_last": 32}}
-REPEATS = 3
+REPEATS = 2
 
 
 def bare(model, text, tokens):

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 import torch
-from more_itertools import chunked
+from more_itertools import chunked, flatten
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -102,10 +102,8 @@ def mean_outputs(task: Task, workers: WorkerSettings) -> dict[int, Tensor]:
     """Each head's mean output over the tokens of the scored sequences."""
     task.network.require_own_values("--method mean")
     parts = (task.only(seqs) for seqs in chunked(task.docs, PART))
-    tokens, sums = zip(
-        *(each for part in execute(_summed_outputs, parts, workers, lambda _: None) for each in part), strict=True
-    )
-    return {layer: sum(own[layer] for own in sums) / sum(tokens) for layer in sums[0]}
+    tokens, sums = zip(*flatten(execute(_summed_outputs, parts, workers, lambda _: None)), strict=True)
+    return {layer: torch.stack([own[layer] for own in sums]).sum(0) / sum(tokens) for layer in sums[0]}
 
 
 def _summed_outputs(task: Task, advance: Advance) -> list[tuple[int, dict[int, Tensor]]]:

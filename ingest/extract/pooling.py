@@ -6,6 +6,7 @@ M has about one cell per token, so each position is kept as a bag of tokens, eac
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -51,8 +52,8 @@ class Bags:
     @classmethod
     def of(cls, pieces: Sequence[Cells], count: int, device: torch.device) -> Self:
         bag, member, share = map(np.concatenate, zip(*pieces, strict=True))
-        cells = (torch.from_numpy(each).to(device) for each in (bag, member, share))
-        return cls(np.searchsorted(bag, np.arange(count + 1)), *cells)
+        starts, placed = np.searchsorted(bag, np.arange(count + 1)), partial(torch.as_tensor, device=device)
+        return cls(starts, placed(bag), placed(member), placed(share))
 
     def part(self, first: int, stop: int, base: int) -> Self:
         return replace(self, starts=self.starts[first : stop + 1], base=base)

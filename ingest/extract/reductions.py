@@ -29,7 +29,7 @@ def pool(weights: Tensor, tile: Tile) -> Tensor:
     count = len(weights)
     by_row = tile.sources.sums(weights.transpose(1, 2).flatten(0, 1)).unflatten(0, (count, -1))
     by_column = tile.targets.sums(by_row.permute(0, 3, 2, 1).flatten(0, 1)).unflatten(0, (count, -1))
-    pooled = by_column.permute(0, 2, 3, 1).contiguous()
+    pooled: Tensor = by_column.permute(0, 2, 3, 1).contiguous()
     if tile.causal:  # a token that two words share puts weight above the diagonal
         delta = _deltas(tile)[:, None]
         ahead = (pooled * (delta > 0)).sum(3, keepdim=True)

@@ -63,7 +63,10 @@ class Unpacker:
 
     def __init__(self, sources: Mapping[int, Ints], lengths: Mapping[int, int], causal: bool) -> None:
         counts = [len(idx) for idx in sources.values()]
-        self._seq, self._src = np.repeat(np.int32(list(sources)), counts), np.concatenate(list(sources.values()))
+        self._seq, self._src = (
+            np.repeat(np.array(list(sources), np.int32), counts),
+            np.concatenate(list(sources.values())),
+        )
         self._ends = np.cumsum(self._src + 1 if causal else np.repeat(list(lengths.values()), counts))
         self._keys = lru_cache(1)(self._find_keys)  # which every head shares
 

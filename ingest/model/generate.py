@@ -3,6 +3,7 @@
 import inspect
 import os
 from dataclasses import replace
+from typing import Any
 
 import torch
 
@@ -41,7 +42,7 @@ def _greedy(model: Model, prompt: list[int], count: int) -> list[int]:
     """The next tokens by greedy search, with none of the penalties that a checkpoint's own settings may add."""
     network, ids = model.network, list[int]()
     accepted = inspect.signature(network.model.forward).parameters
-    keywords: dict[str, object] = {"use_cache": True} | ({"logits_to_keep": 1} if "logits_to_keep" in accepted else {})
+    keywords: dict[str, Any] = {"use_cache": True} | ({"logits_to_keep": 1} if "logits_to_keep" in accepted else {})
     ends = network.model.generation_config.eos_token_id
     stops = {model.tokenizer.original.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
     with torch.inference_mode():

@@ -155,7 +155,7 @@ def _weights(settings: ModelSettings, config: Any, loader: Any) -> tuple[Any, se
     return _in_one_type(model, model.config.dtype), {key for key in missing if not key.startswith(computed)}
 
 
-def _in_one_type(model: Any, dtype: torch.dtype) -> Any:
+def _in_one_type(model: Any, dtype: Any) -> Any:
     """XLNet makes its attention's weights in float32, whatever it is asked for."""
     return model.to(dtype) if model.config.model_type == "xlnet" else model
 

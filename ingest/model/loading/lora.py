@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 import transformers
+from transformers.utils import peft_utils
 
 from attnwh.support import AttnwhError
 
@@ -31,7 +32,7 @@ class Adapter:
 
     @classmethod
     def find(cls, name: str, revision: str | None) -> "Adapter | None":
-        if not (file := transformers.utils.find_adapter_config_file(name, revision=revision)):
+        if not (file := peft_utils.find_adapter_config_file(name, revision=revision)):
             return None
         import peft
 
@@ -69,7 +70,7 @@ class Adapter:
 
         with torch.random.fork_rng(devices=[]):
             wrapped = peft.get_peft_model(model, self.config)
-        report = peft.set_peft_model_state_dict(wrapped, self.weights)
+        report: Any = peft.set_peft_model_state_dict(wrapped, self.weights)
         if unfit := [*report.unexpected_keys, *(key for key in report.missing_keys if ".default" in key)]:
             raise AttnwhError(
                 f"The adapter in {self.folder} does not fit its base model: see {unfit[0]}. "

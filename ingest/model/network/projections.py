@@ -58,4 +58,4 @@ class Projections:
         basis = torch.eye(given.shape[-1] + 1, given.shape[-1], dtype=given.dtype, device=given.device)
         with torch.inference_mode():
             images: Tensor = module(basis[None] * SCALE)[0].float()
-        return ((images[:-1] - images[-1]) / SCALE).unflatten(0, (self._network.layers[layer].heads, -1))
+        return ((images[:-1] - images[-1]) / SCALE).view(self._network.layers[layer].heads, -1, images.shape[1])

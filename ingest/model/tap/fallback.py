@@ -4,6 +4,7 @@ However a model computes its scores, it ends by multiplying a square softmax wit
 operations for that product. The matrices are whole, and the queries and keys are out of reach.
 """
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -49,7 +50,8 @@ class Fallback(TorchFunctionMode):
         return outputs.reshape(*weights.shape[:-1], -1)
 
     def _einsum(self, equation: str, weights: Tensor, value: Tensor) -> Tensor:
-        (batch, head, row, key), of_value, of_output = equation.replace(" ", "").replace("->", ",").split(",")
+        of_weights, of_value, of_output = re.findall(r"\w+", equation)
+        batch, head, row, key = of_weights
         (width,) = set(of_value) - {batch, head, key}
         outputs = self._through(weights, torch.einsum(f"{of_value}->{batch}{head}{key}{width}", value))
         return torch.einsum(f"{batch}{head}{row}{width}->{of_output}", outputs)

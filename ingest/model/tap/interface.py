@@ -104,7 +104,7 @@ class Call:
         # Given a mask, a bias, or values of another width than the keys, fused attention takes n x n memory too.
         plain = self.keywords.get("position_bias") is None and self.value.shape[3] == self.key.shape[3]
         if fuses and plain and (self.mask is None or (lazy and self.mask.is_implied)):
-            keywords = self.keywords | {"is_causal": lazy and self.mask.sight.causal}
+            keywords: dict[str, Any] = self.keywords | {"is_causal": lazy and self.mask.sight.causal}
             stand_in: Any = _Heads(self.module, None)
             outputs, _ = sdpa_attention_forward(stand_in, self.query, self.key, self.value, None, **keywords)
             return [(self.all, outputs.transpose(1, 2))]

@@ -1,7 +1,7 @@
 """An attention mask that is made a block at a time, so that no n x n mask exists."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -14,7 +14,7 @@ class LazyMask:
     """What transformers would make a mask from. A model passes it to the tap in the mask's place."""
 
     def __init__(self, **recipe: Any) -> None:
-        self._recipe = {"q_offset": 0, "kv_offset": 0, "mask_function": masking_utils.causal_mask_function} | recipe
+        self._recipe: dict[str, Any] = {"q_offset": 0, "kv_offset": 0, **recipe}
         self._latest: tuple[Block, Tensor] | None = None  # short sequences have one block, which all layers share
 
     def cut(self, block: Block, like: Tensor) -> Tensor:
@@ -55,5 +55,4 @@ class LazyMask:
 
     def _seen(self, **changes: Any) -> Tensor:
         always = {"allow_is_causal_skip": False, "allow_is_bidirectional_skip": False}
-        seen: Any = masking_utils.sdpa_mask(**self._recipe | changes | always)
-        return torch.as_tensor(seen)
+        return cast(Tensor, masking_utils.sdpa_mask(**self._recipe | changes | always))

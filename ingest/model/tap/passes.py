@@ -15,7 +15,9 @@ Part = Literal["query", "key", "value", "pattern", "output"]
 class Attention(Protocol):
     """A layer's attention to one batch. It lasts only while the layer is being read."""
 
-    value: Tensor  # [batch, head, token, width], also where heads share it
+    @property
+    def value(self) -> Tensor:
+        """[batch, head, token, width], also where heads share it."""
 
     def weights(self, block: Block, heads: list[int] | None = None) -> Tensor:
         """A block of the weights, as [batch, head, row, key]."""

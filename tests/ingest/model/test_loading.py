@@ -145,7 +145,7 @@ def test_a_gated_model_says_how_to_get_access(warehouse, monkeypatch):
         response = httpx2.Response(401, request=httpx2.Request("GET", "http://localhost"))
         raise OSError("You are trying to access a gated repo.") from GatedRepoError("401", response=response)
 
-    monkeypatch.setattr(transformers.utils, "find_adapter_config_file", lambda *given, **keywords: None)
+    monkeypatch.setattr(transformers.utils.peft_utils, "find_adapter_config_file", lambda *given, **keywords: None)
     monkeypatch.setattr(transformers.AutoConfig, "from_pretrained", gated)
     with pytest.raises(AttnwhError, match=r"Ask for access at https://huggingface.co/some/model.*hf auth login"):
         warehouse.ingest("some/model", limit=1)
