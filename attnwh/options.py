@@ -31,8 +31,6 @@ class Ingest(
 ):
     def _check(self) -> None:
         _check_workers_can_load(self, self.model)
-        if self.kind == "effective" and self.dtype != "float32":
-            raise AttnwhError("--kind effective would take rounding noise for rank. Use --dtype float32.")
 
 
 class Finetune(FilterSettings, FinetuneSettings, ModelSettings, SelectSettings, ReadSettings):

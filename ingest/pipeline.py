@@ -111,18 +111,27 @@ def _needs_writing(folder: Folder, name: str, identity: dict[str, Any], model: M
         found = unfinished["identity"]
     else:
         return True
-    other_model = model.identity.unlike(found["model_hash"], found.get("config_hash"))
-    names = {"model_hash": other_model, "config_hash": other_model, "corpus_hash": "another corpus"}
-    names["depth"] = other_model or "its attention layers numbered 1, 2, 3 and not as the model numbers them"
-    others = differing(found, identity, recorded(stages, defaults=True) | {"depth": identity["depth"]})
-    if changed := list(
-        filter(None, dict.fromkeys(names.get(key, f"{flag(key)} {was}") for key, was in others.items()))
-    ):
+    if changed := _changes(found, identity, model, recorded(stages, defaults=True)):
         raise AttnwhError(
             f"Run {name!r} {'exists' if published else 'was started'} with {', '.join(changed)}. "
             "Pass --replace to overwrite it, or choose another --run."
         )
+    if published and not found["config_hash"] and any(layer.sight.window for layer in model.network.layers.values()):
+        note(f"The baselines of run {name!r} ignore the model's sliding window. Pass --replace to correct them.")
     return not published
+
+
+def _changes(found: dict[str, Any], wanted: dict[str, Any], model: Model, defaults: dict[str, Any]) -> list[str]:
+    """Wherein a stored run differs from the one that is wanted."""
+    others = differing(found, wanted, defaults | {"depth": wanted["depth"]})
+    changes = [f"{flag(key)} {was}" for key, was in others.items() if key != "depth" and not key.endswith("_hash")]
+    if "corpus_hash" in others:
+        changes.insert(0, "another corpus")
+    if other_model := model.identity.unlike(found["model_hash"], found.get("config_hash")):
+        changes.insert(0, other_model)
+    elif "depth" in others:
+        changes.insert(0, "its attention layers numbered 1, 2, 3, and not as the model numbers them")
+    return changes
 
 
 def _write_shards(stage: Stage, corpus: Corpus, layout: Plan, model: Model, stages: IngestSettings) -> None:

@@ -9,29 +9,34 @@ from attnwh.queries.session import Parameters, Session
 from attnwh.support import AttnwhError
 
 RUNS = "SELECT run, stored != 'all' OR sources != 'all' AS partial FROM runs"
-OWN_VIEWS = "SELECT lower(view_name) AS name, sql FROM duckdb_views() WHERE NOT internal AND view_name NOT IN ?"
+VIEWS = "SELECT sql FROM duckdb_views() WHERE NOT internal AND lower(view_name) IN ?"
 BEARING = """
     SELECT string_agg(relation, ', ' ORDER BY relation) AS relations, run, reason
     FROM left_out WHERE relation IN ? AND run IN ? GROUP BY run, reason ORDER BY run, reason"""
 
 
 def notes(session: Session, query: str, parameters: Parameters = None) -> list[str]:
-    """One line for each run and reason. A query that names some runs is taken to be about those."""
+    """One line for each run and reason. A query that plainly picks some runs is taken to be about those."""
     with suppress(AttnwhError):  # the query itself will say what is wrong, and an older export has no `left_out`
-        runs = {row["run"]: row["partial"] for row in session.rows(RUNS)}
+        relations = sorted(name for name in _read_by(session, query) if f"'{name}'" in entries()["left_out"].sql)
+        runs = {row["run"]: row["partial"] for row in session.rows(RUNS)} if relations else {}
         if any(runs.values()):
             given: Iterable[object] = parameters.values() if isinstance(parameters, Mapping) else parameters or ()
             named = set(re.findall(r"'([^']*)'", f"{query} {list(given)}")) & runs.keys()
-            rows = session.rows(BEARING, [sorted(_read_by(session, query)), sorted(named or runs)])
+            only_those = named and not re.search(r"!=|<>|\b(not|or|like)\b", query.lower())
+            rows = session.rows(BEARING, [relations, sorted(named if only_those else runs)])
             return [f"Left out of {row['relations']}: {row['reason']}" for row in rows]
     return []
 
 
 def _read_by(session: Session, query: str) -> set[str]:
     """The relations that a query names, directly or through the user's own views."""
-    views, found, texts = {row["name"]: row["sql"] for row in session.rows(OWN_VIEWS, [list(entries())])}, {""}, [query]
+    found, texts = set[str](), [query]
     while texts:
-        names = set(re.findall(r'\b(?:from|join)\s+(?:\w+\.)*"?(\w+)', texts.pop().lower())) - found
+        text = texts.pop().lower()
+        as_column = set() if re.search(r'(from|join)\s+(\w+\.)*"?attention\b', text) else {"attention"}
+        names = set(re.findall(r"\w+", text)) - as_column - found
         found |= names
-        texts += [views[name] for name in names & views.keys()]
+        if own := sorted(names - entries().keys()):
+            texts += [row["sql"] for row in session.rows(VIEWS, [own])]
     return found

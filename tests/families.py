@@ -27,6 +27,7 @@ CAUSAL = {
     "gemma2": {"attn_logit_softcapping": 1.0, "query_pre_attn_scalar": 1},
     "gemma3_text": GEMMA_3,
     "gpt_oss": {},
+    "gptj": {},
     "falcon": {"multi_query": True},
     "deepseek_v3": LATENT | {"num_key_value_heads": 4, "first_k_dense_replace": 1},
     "llama4_text": {"attention_chunk_size": 6, "no_rope_layers": [1, 1, 0]},
@@ -53,7 +54,7 @@ FALLBACK = {
     "mpnet": {},
     "deberta-v2": {"relative_attention": True, "pos_att_type": ["c2p", "p2c"], "embedding_size": 32},
     "bloom": {},
-    "gptj": {},
+    "mpt": {"d_model": 32, "n_heads": 4, "n_layers": 3},
     "gpt_neo": {"attention_types": [[["global", "local", "global"], 1]], "window_size": WINDOW},
 }
 INTERFACE = [*CAUSAL, "gemma3", *MASKED, *BARE]
@@ -77,7 +78,7 @@ def config(family, **changes):
 
 def make(family, auto=None, **changes):
     """A model with its usual head, in eager attention."""
-    causal = family in (*CAUSAL, "gemma3", "bloom", "gptj", "gpt_neo", "diffllama", "deepseek_v32")
+    causal = family in (*CAUSAL, "gemma3", "bloom", "mpt", "gpt_neo", "diffllama", "deepseek_v32")
     auto = auto or (t.AutoModelForCausalLM if causal else t.AutoModelForMaskedLM if family in MASKED else t.AutoModel)
     torch.manual_seed(0)
     model = auto.from_config(config(family, **changes), attn_implementation="eager").eval()

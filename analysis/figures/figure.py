@@ -97,6 +97,8 @@ def build(definition: Definition, scope: Scope) -> Figure | None:
     notes = []
     if absent := [run for run in scope.names if run not in drawn]:
         notes.append(f"No data for {', '.join(absent)}.")
+    if few := [run["run"] for run in scope.runs if run["chooses_rows"] and run["run"] in drawn]:
+        notes.append(f"Over the rows chosen by --from-span or --from-last only: {', '.join(few)}.")
     if "$forms" in definition.sql:
         found = data["item" if "item" in data.column_names else "panel"].to_pylist()
         notes += [f"No data for the word {form!r}." for form in scope.settings.form if form not in found]

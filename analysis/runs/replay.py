@@ -28,7 +28,7 @@ def model_of(run: Run, settings: ReplaySettings) -> Model:
     model = checkpoints.load(model_settings(run, settings))
     if other := model.identity.unlike(run.model_hash, run.config_hash):
         raise AttnwhError(
-            f"Run {run.name!r} was ingested with {other}: not those that {model.name} has now. "
+            f"Run {run.name!r} was ingested with {other} than {model.name} has now. "
             "Give --model the original, or ingest again with --replace."
         )
     if run.layers != model.network.anatomy.depth:

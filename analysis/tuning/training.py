@@ -3,6 +3,7 @@
 import math
 import random
 from collections import deque
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -38,7 +39,8 @@ def train(model: Any, goal: Goal, data: Examples, work: Path, settings: Finetune
         batch = pad(network, {at: data.train[at].alignment for item in drawn for at in item["batch"]})
         return batch.inputs | right_answers.targets(batch)
 
-    arguments = _on(device)(
+    arguments = _OnOneDevice(
+        chosen=str(device),
         output_dir=str(work),
         num_train_epochs=settings.epochs,
         learning_rate=settings.learning_rate,
@@ -69,19 +71,22 @@ def train(model: Any, goal: Goal, data: Examples, work: Path, settings: Finetune
     return fmean(row["correct"] for row in outputs.predictions.values())
 
 
-def _on(chosen: torch.device) -> Any:
-    """TrainingArguments for one device. Left alone, the Trainer takes every GPU, and gathers on the first."""
+@dataclass
+class _OnOneDevice(transformers.TrainingArguments):
+    """Left alone, the Trainer takes every GPU, and gathers on the first."""
 
-    class Arguments(transformers.TrainingArguments):
-        n_gpu = int(chosen.type != "cpu")
+    chosen: str = "cpu"
 
-        @property
-        def device(self) -> torch.device:
-            if super().device.type == "cuda" and chosen.index is not None:
-                torch.cuda.set_device(chosen)  # where accelerate puts the model
-            return chosen
+    @property
+    def device(self) -> torch.device:
+        chosen = torch.device(self.chosen)
+        if super().device.type == "cuda" and chosen.index is not None:
+            torch.cuda.set_device(chosen)  # where accelerate puts the model
+        return chosen
 
-    return Arguments
+    @property
+    def n_gpu(self) -> int:
+        return min(1, super().n_gpu)
 
 
 def _by_length(data: Examples, settings: FinetuneSettings) -> list[list[int]]:

@@ -23,6 +23,7 @@ class Encoded:
     truncated: bool
     context: list[Range | None]  # for each token of a pair's second segment, its characters in the record's text
     sources: Ints  # the positions whose rows are kept
+    cuts_spans: bool  # whether a span attends if only some of its rows are among them
 
 
 def encode(record: Record, model: Model, settings: EncodeSettings, annotator: Annotator = split_only) -> Encoded:
@@ -44,7 +45,9 @@ def encode(record: Record, model: Model, settings: EncodeSettings, annotator: An
         record, fed, tokens = generate.continued(record, fed, tokens, model, settings.generate, annotator)
     alignment, words = (align_tokens if settings.level == "token" else align)(record, fed, tokens)
     sources = chosen_sources(record.spans, words, alignment.length, model.network.causal, settings)
-    return Encoded(record, alignment, words, size > limit, _context(record, fed, tokens), sources)
+    return Encoded(
+        record, alignment, words, size > limit, _context(record, fed, tokens), sources, bool(settings.from_last)
+    )
 
 
 def _context(record: Record, fed: ModelText, tokens: list[Token]) -> list[Range | None]:

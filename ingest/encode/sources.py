@@ -26,6 +26,8 @@ def chosen_sources(spans: list[Span], words: list[Row], length: int, causal: boo
         if causal and len(idx):  # the position before a span is the one that produces its first token
             kept[max(0, idx.min() - 1)] = True
     if not kept.any():
-        known = ", ".join(sorted({span.name for span in spans})[:10]) or "none"
-        raise Skip(f"the model sees no span named {' or '.join(settings.from_span)}; the input's spans: {known}")
+        names = " or ".join(settings.from_span)
+        if any(span.name in settings.from_span for span in spans):
+            raise Skip(f"its span named {names} was truncated away, or covers no word")
+        raise Skip(f"it has no span named {names}")
     return np.flatnonzero(kept)

@@ -15,7 +15,7 @@ from attnwh.ingest.model.tap.blocks import Block, Sight, of_heads
 from attnwh.ingest.model.tap.passes import Attention
 from attnwh.schema import Part
 from attnwh.schema.tables import NULL_SPACES
-from attnwh.support import note
+from attnwh.support import AttnwhError, note
 
 SMALLEST_SINGULAR = 1e-5  # of the largest
 Weights = Callable[[Block], Tensor]  # gives a block of the stored heads, [sequence, head, row, key]
@@ -100,6 +100,8 @@ class Effective(Raw):
     def __init__(self, network: Network, heads: dict[int, list[int]]) -> None:
         super().__init__(network, heads)
         network.require_own_values("--kind effective")
+        if network.model.dtype != torch.float32:
+            raise AttnwhError("--kind effective would take rounding noise for rank. Use --dtype float32.")
         self.found: dict[int, dict[int, np.ndarray]] = {layer: {} for layer in heads}
 
     def sight(self, layer: int) -> Sight:

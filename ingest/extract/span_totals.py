@@ -30,7 +30,8 @@ class Spans:
         for (name, _, _), idx in self.singles.items() if self.names else ():
             self.member[idx, self.names.index(name)] = 1
         self.sources = item.sources
-        self.attending = np.flatnonzero(self.member[self.sources].any(0))  # the names that have a source
+        kept = self.member[self.sources].sum(0)
+        self.attending = np.flatnonzero(kept if item.cuts_spans else kept == self.member.sum(0))
 
     @property
     def keys(self) -> list[Row]:

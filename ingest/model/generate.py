@@ -43,16 +43,15 @@ def _greedy(model: Model, prompt: list[int], count: int) -> list[int]:
     network, ids = model.network, list[int]()
     accepted = inspect.signature(network.model.forward).parameters
     keywords: dict[str, Any] = {"use_cache": True} | ({"logits_to_keep": 1} if "logits_to_keep" in accepted else {})
+    cache = "cache" if "cache" in accepted else "past_key_values"
     ends = network.model.generation_config.eos_token_id
     stops = {model.tokenizer.original.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
     with torch.inference_mode():
         while len(ids) < count and not stops.intersection(ids[-1:]):
-            latest = torch.tensor([ids[-1:] or prompt], device=network.device)
-            output = network.forward({"input_ids": latest}, **keywords)
+            latest = ids[-1:] if keywords.get(cache) is not None else prompt + ids  # some models keep no cache
+            output = network.forward({"input_ids": torch.tensor([latest], device=network.device)}, **keywords)
             ids.append(int(output.logits[0, -1, : len(model.tokenizer.original)].argmax()))
-            keywords["cache" if "cache" in accepted else "past_key_values"] = (
-                output.get("cache") or output["past_key_values"]
-            )
+            keywords[cache] = output.get("cache", output.get("past_key_values"))
     return ids
 
 

@@ -89,8 +89,17 @@ def test_which_rows_are_kept(warehouse, ingest, family, options, sources, rows):
     assert value(warehouse, "SELECT list(DISTINCT src ORDER BY src) FROM attention WHERE seq = 0") == rows
     assert value(warehouse, "SELECT list(idx ORDER BY idx) FROM positions WHERE seq = 0 AND is_source") == rows
     reasons = [reason for (reason,) in tuples(warehouse, "SELECT reason FROM skipped")]
-    assert ["no span named question; the input's spans: passage" in r for r in reasons] == [True] * (len(options) == 1)
+    assert ["it has no span named question" in r for r in reasons] == [True] * (len(options) == 1)
     assert not ingest("r", family, [record(), record(SPANS[:1])], **options).written
+
+
+def test_a_span_attends_with_some_of_its_rows_only_where_the_last_were_asked_for(warehouse, ingest):
+    corpus = [record([("context", 0, 10), ("question", 10, 17)])]
+    ingest("span", corpus=corpus, from_span="question")  # and so the context's last word
+    ingest("last", corpus=corpus, from_last=3)
+    query = "SELECT DISTINCT run, src_span, src_words FROM span_attention ORDER BY run"
+    assert tuples(warehouse, query) == [("last", "question", 2), ("span", "question", 7)]
+    assert tuples(warehouse, "SELECT DISTINCT src_span FROM span_totals") == [("question",)]
 
 
 def test_a_span_that_the_corpus_lacks_is_refused_before_any_work(warehouse, ingest):

@@ -39,7 +39,7 @@ def test_real_bert_on_a_real_treebank(warehouse):
 def test_the_run_and_its_heads_are_recorded(shared):
     query = """SELECT kind, level, stored, causal, layers, heads, kv_heads, sequences, format, settings->>'feed'
         FROM runs WHERE run = 'bert'"""
-    assert tuples(shared, query) == [("raw", "word", "all", False, 3, 4, 4, 60, 2, "text")]
+    assert tuples(shared, query) == [("raw", "word", "all", False, 3, 4, 4, 60, 3, "text")]
     names = [name for (name,) in tuples(shared, "SELECT name FROM heads WHERE run = 'bert' ORDER BY layer, head")]
     assert names == [f"{layer}-{head}" for layer in (1, 2, 3) for head in (1, 2, 3, 4)]
 
@@ -96,7 +96,7 @@ def without_tokenizer(folder):
             "did not load",
         ),
         (lambda f: rewrite_weights(f, lambda w: {k: v[:8].clone() for k, v in w.items()}), "did not load"),
-        (lambda f: (f / "model.safetensors").rename(f / "pytorch_model.bin"), "never from a pickle"),
+        (lambda f: (f / "model.safetensors").rename(f / "pytorch_model.bin"), "may hold tensors only"),
         (lambda f: (f / "model.safetensors").write_bytes(b"junk"), "cannot be loaded"),
         (lambda f: (f / "config.json").unlink(), "config.json"),
         (without_tokenizer, "tokenizer"),

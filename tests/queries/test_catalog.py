@@ -24,6 +24,7 @@ from attnwh.queries.library import entries
 
 NEED_MORE = (
     "head_coref",
+    "left_out",
     "effective_by_length",
     "ablations",
     "layer_phases",

@@ -166,7 +166,7 @@ def test_left_out_says_exactly_which_views_lack_a_run(stored):
         if tuples(warehouse, f"SELECT DISTINCT run FROM {name} WHERE run LIKE 'local%'") == [("local",)]
     }
     listed = {name for (name,) in tuples(warehouse, "SELECT relation FROM left_out WHERE run = 'local_last'")}
-    assert lacking == listed - {"head_coref", "head_metrics"}  # the first needs an analysis; the second lacks some
+    assert lacking == listed - {"head_coref"}  # which needs an analysis
     assert tuples(warehouse, "SELECT DISTINCT run FROM left_out ORDER BY run") == [("last",), ("local_last",)]
 
 
@@ -177,6 +177,7 @@ def test_a_query_notes_the_runs_that_it_leaves_out(stored, cli):
     assert "pos_probe: Run last was ingested with --from-span or --from-last (last 3)" in noted("from pos_probe")
     assert "Run last" not in noted("FROM pos_probe WHERE run = 'local_last'") != ""
     assert noted("FROM pos_probe WHERE run = 'local'") == noted("SELECT attention FROM relative_position") == ""
+    assert "Run last" in noted("FROM runs AS r, pos_probe AS p WHERE r.run = p.run AND r.run != 'local' LIMIT 1")
     noted("CREATE VIEW mine AS FROM best_pos_heads")
     assert "best_pos_heads: Run last" in noted("FROM mine")
 

@@ -16,7 +16,7 @@ def database(values, docs, labels=None, lengths=None):
     con, n = catalog.connect(), len(docs)
     tables = {
         "heads": [{"run": run, "name": "1-1"} for run in values],
-        "runs": [{"run": run, "level": "word"} for run in values],
+        "runs": [{"run": run, "level": "word", "sources": "all"} for run in values],
         "sequences": [
             {"run": run, "seq": seq, "doc": str(docs[seq]), "text": "t", "truncated": False}
             | {"label": labels[seq] if labels else "", "length": int(lengths[seq]) if lengths is not None else 9}

@@ -11,7 +11,8 @@ from attnwh.support import AttnwhError, Row, unknown
 RUNS = """
 SELECT
     run, model, corpus, kind, level, stored, layers, heads, sequences,
-    weights_problem(run, stored) AS weights_problem
+    weights_problem(run, stored) AS weights_problem,
+    coalesce((settings->>'from_last') IS NOT NULL OR (settings->>'from_span') != '[]', false) AS chooses_rows
 FROM runs
 ORDER BY created, run"""
 

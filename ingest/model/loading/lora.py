@@ -68,12 +68,22 @@ class Adapter:
         """Put the adapter into its base. Gives the weights that are still missing."""
         import peft
 
+        embeddings = next(name for name, part in model.named_modules() if part is model.get_input_embeddings())
+        own = [
+            w for name, w in self.weights.items() if name.replace(".base_layer", "").endswith(f"{embeddings}.weight")
+        ]
         with torch.random.fork_rng(devices=[]):
+            if own:  # as when tokens were added
+                model.resize_token_embeddings(len(own[0]), mean_resizing=False)
             wrapped = peft.get_peft_model(model, self.config)
-        report: Any = peft.set_peft_model_state_dict(wrapped, self.weights)
-        if unfit := [*report.unexpected_keys, *(key for key in report.missing_keys if ".default" in key)]:
+        try:
+            report: Any = peft.set_peft_model_state_dict(wrapped, self.weights)
+            unfit = [*report.unexpected_keys, *(key for key in report.missing_keys if ".default" in key)]
+        except RuntimeError as error:  # which lists the weights of another size
+            unfit = str(error).splitlines()[1:2] or [str(error)]
+        if unfit:
             raise AttnwhError(
-                f"The adapter in {self.folder} does not fit its base model: see {unfit[0]}. "
+                f"The adapter in {self.folder} does not fit its base model ({unfit[0].strip()}). "
                 "Check base_model_name_or_path and task_type in its adapter_config.json."
             )
         return {key for key in missing if not any(name.endswith(key) for name in self.weights)}

@@ -43,9 +43,9 @@ def loading(name: str) -> Iterator[None]:
     except AttnwhError:
         raise
     except Exception as error:
-        raise AttnwhError(
-            f"The model {name!r} cannot be loaded ({first_line(error)}). {_remedy(name, error)}"
-        ) from None
+        # torch's own words on a pickle would advise loading it unchecked.
+        cause = "its weights are not plain tensors" if isinstance(error, pickle.UnpicklingError) else first_line(error)
+        raise AttnwhError(f"The model {name!r} cannot be loaded ({cause}). {_remedy(name, error)}") from None
 
 
 def _is_cached(name: str) -> bool:

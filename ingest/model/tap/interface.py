@@ -73,6 +73,7 @@ class Call:
         return current.edited("output", layer, self.output())
 
     def weights(self, block: Block, heads: list[int] | None = None) -> Tensor:
+        """A block of the weights. The formula gives its outputs too, which are kept for `output`."""
         outputs, weights = self._attend(self.formula, block, heads)
         if outputs.shape[1] == self.heads:
             self._made.append((block, outputs))
@@ -98,6 +99,7 @@ class Call:
         return outputs
 
     def _unread(self) -> list[tuple[Block, Tensor]]:
+        """The outputs without the weights: in one fused call if possible, else in blocks, fused if those can be."""
         supported = getattr(self.module, "attnwh_fuses", False)
         fuses = supported and all(self.keywords.get(name) is None for name in UNFUSED)
         lazy = isinstance(self.mask, LazyMask)

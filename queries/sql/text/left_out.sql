@@ -10,7 +10,7 @@ WITH reasons AS (
         run,
         [
             'dependents', 'dependency_baseline', 'dependency_predictions', 'dependency_probe', 'best_dependency_heads',
-            'pos_probe', 'best_pos_heads', 'probe_ranks', 'head_coref', 'head_metrics'
+            'pos_probe', 'best_pos_heads', 'probe_ranks', 'head_coref'
         ],
         rows_problem(run, sources)
     FROM runs
@@ -18,7 +18,8 @@ WITH reasons AS (
     UNION ALL
     SELECT run, ['span_attention'], 'Some spans were not totalled at ingest. ' || weights_problem(run, stored)
     FROM runs
-    WHERE stored != 'all' AND run IN (SELECT run FROM span_pairs WHERE NOT totalled)
+    JOIN (SELECT DISTINCT run FROM span_pairs WHERE NOT totalled) USING (run)
+    WHERE stored != 'all'
 )
 
 SELECT run, unnest(relations) AS relation, reason

@@ -1,4 +1,5 @@
 -- The pairs of span names that attention can pass between. One row per run, sequence and pair.
+-- With --from-span alone, a source must be kept whole: the row before a span does not speak for the span that it ends.
 --
 -- src_span: The name of the attending span.
 -- dst_span: The name of the attended span.
@@ -16,7 +17,8 @@ pairs AS (
     SELECT run, seq, source.name AS src_span, target.name AS dst_span, source.kept AS src_words, target.words AS dst_words
     FROM names AS source
     JOIN names AS target USING (run, seq)
-    WHERE source.kept > 0
+    JOIN runs USING (run)
+    WHERE source.kept = source.words OR (source.kept > 0 AND (settings->>'from_last') IS NOT NULL)
 )
 
 SELECT pairs.*, totals.seq IS NOT NULL AS totalled

@@ -4,14 +4,14 @@
 -- src_span: The name of the attending span.
 -- dst_span: The name of the attended span.
 -- attention: The mean over the source's words of the sum over the target's.
--- src_words: How many of the source's words have their rows kept, which is all without --from-span or --from-last.
+-- src_words: How many words the source has or, with --from-last, how many of them have their rows kept.
 -- dst_words: How many words the target has.
 WITH weighed AS (
     SELECT
         attention.run, layer, head, attention.seq, source.name AS src_span, target.name AS dst_span,
         sum(weight) AS total
     FROM attention
-    SEMI JOIN (SELECT DISTINCT run, seq FROM span_pairs WHERE NOT totalled) AS wanted
+    JOIN (SELECT DISTINCT run, seq FROM span_pairs WHERE NOT totalled) AS wanted
         ON wanted.run = attention.run AND wanted.seq = attention.seq
     -- LEFT keeps `attention` on the streaming side of the joins.
     LEFT JOIN span_words AS source

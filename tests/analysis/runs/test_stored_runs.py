@@ -18,7 +18,7 @@ def test_replay_checks_the_weights_and_follows_a_moved_model(warehouse, tiny):
     warehouse.ingest("m", limit=2)
     shutil.copytree("m", "moved")
     checkpoints.save("bert", "m", transformers.AutoModelForMaskedLM, seed=9)
-    with pytest.raises(AttnwhError, match="not those that run 'm' was ingested with"):
+    with pytest.raises(AttnwhError, match="Run 'm' was ingested with other weights than"):
         warehouse.analyze.saliency("m")
     warehouse.analyze.saliency("m", model="moved")
     assert json.loads(value(warehouse, "SELECT settings FROM analyses")) == {"seed": 0, "limit": None}

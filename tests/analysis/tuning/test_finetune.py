@@ -73,7 +73,7 @@ def test_saved_pairs_come_back_as_pairs_and_renamed_labels_are_noticed(warehouse
     assert value(warehouse, "SELECT max(segment) FROM words") == 1
     config = Path("out/config.json")
     config.write_text(json.dumps(json.loads(config.read_text()) | {"id2label": {0: "yes", 1: "no"}}))
-    with pytest.raises(AttnwhError, match="not those"):
+    with pytest.raises(AttnwhError, match="with other weights"):
         warehouse.ablate("out")
 
 

@@ -81,6 +81,23 @@ def test_an_adapter_brings_its_classifier(warehouse, tiny):
     assert_predicts_as(warehouse, tuned)
 
 
+@pytest.mark.filterwarnings("ignore:Setting `save_embedding_layers`")
+def test_an_adapter_brings_its_added_tokens(warehouse, tiny):
+    tokenizer, tuned = transformers.AutoTokenizer.from_pretrained(tiny("llama")), with_lora(tiny("llama"))
+    tokenizer.add_tokens(["a"] + [f"new{n}" for n in range(2)])
+    tuned.resize_token_embeddings(len(tokenizer))
+    warehouse.ingest(families.save(tuned, "m", tokenizer), corpus=["so", "so new1 on"], annotator="none", **EXACT)
+    assert value(warehouse, "SELECT max(list_max(token_ids)) FROM sequences") == len(tokenizer) - 1
+    assert_attends_as(warehouse, "m", tuned)
+
+
+def test_a_model_without_a_cache_generates(warehouse):
+    model = families.make("openai-gpt", transformers.AutoModelForCausalLM)
+    warehouse.ingest(model, tokenizer=families.tokenizer(), corpus=["the tide"], annotator="none", generate=2, run="r")
+    ids = value(warehouse, "SELECT token_ids FROM sequences")
+    assert model(torch.tensor([ids])).logits[0, -3:-1].argmax(-1).tolist() == ids[-2:]
+
+
 def test_an_adapter_that_cannot_be_applied_is_refused(warehouse, tiny):
     with_lora(tiny("llama")).save_pretrained("other")
     edit("other/adapter_config.json", base_model_name_or_path=str(tiny("llama", num_hidden_layers=2)))
