@@ -28,8 +28,9 @@ class Spool:
 
     def put(self, key: Hashable, seq: int, piece: NDArray[Any]) -> None:
         """Keep a sequence's next [head, row]. Every `put` comes before the first reading."""
+        piece = piece if piece.strides[1] == piece.itemsize else np.ascontiguousarray(piece)
         self._pieces[key][seq].append(_Piece(self._end, piece.shape[1], piece.dtype))
-        self._end += self._file.write(np.ascontiguousarray(piece).view(np.uint8).data)
+        self._end += self._file.write(piece.view(np.uint8).tobytes())
 
     def forget(self, seqs: Collection[int]) -> None:
         for by_seq in self._pieces.values():

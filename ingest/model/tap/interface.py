@@ -9,6 +9,7 @@ import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -110,7 +111,7 @@ class Call:
             stand_in: Any = _Heads(self.module, None)
             outputs, _ = sdpa_attention_forward(stand_in, self.query, self.key, self.value, None, **keywords)
             return [(self.all, outputs.transpose(1, 2))]
-        function = sdpa_attention_forward if fuses and self.mask is not None else self.formula
+        function = partial(sdpa_attention_forward, is_causal=False) if fuses else self.formula
         return [(block, self._attend(function, block, None)[0]) for block in self._blocks()]
 
     def _blocks(self) -> Iterator[Block]:
@@ -131,7 +132,7 @@ class Call:
 
         query = of_heads(self.query[block.sequences, :, block.rows], heads)
         key, value = (of_heads(each[block.sequences, :, block.keys], heads) for each in (self.key, self.value))
-        keywords = {name: cut(given) for name, given in self.keywords.items()}
+        keywords = {name: cut(given) for name, given in self.keywords.items() if name != "is_causal"}  # the mask says
         outputs, weights = function(_Heads(self.module, heads), query, key, value, cut(self.mask), **keywords)
         return outputs.transpose(1, 2), weights
 

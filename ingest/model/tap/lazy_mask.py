@@ -17,8 +17,10 @@ class LazyMask:
         self._recipe: dict[str, Any] = {"q_offset": 0, "kv_offset": 0, **recipe}
         self._latest: tuple[Block, Tensor] | None = None  # short sequences have one block, which all layers share
 
-    def cut(self, block: Block, like: Tensor) -> Tensor:
-        """A block of the mask, to be added to the scores: [batch, 1, row, key]."""
+    def cut(self, block: Block, like: Tensor) -> Tensor | None:
+        """A block of the mask, to be added to the scores: [batch, 1, row, key]. None if it hides nothing."""
+        if self.is_implied and not self.sight.causal:
+            return None
         if self._latest is None or self._latest[0] != block:
             rows, keys, recipe = block.rows, block.keys, self._recipe
             seen = self._seen(
