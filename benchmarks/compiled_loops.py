@@ -6,8 +6,8 @@ import attnwh
 from attnwh.ingest.extract import measures
 
 CASES = {
-    "BERT, 100 sequences of 67 words": ("bert", windows(67, 100)),
-    "SmolLM2-135M, 1,500 words": ("HuggingFaceTB/SmolLM2-135M-Instruct", windows(1500, 1)),
+    "BERT, 40 sequences of 67 words": ("bert", windows(67, 40)),
+    "SmolLM2-135M, 1,000 words": ("HuggingFaceTB/SmolLM2-135M-Instruct", windows(1000, 1)),
 }
 
 

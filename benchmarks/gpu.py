@@ -17,13 +17,10 @@ from attnwh.ingest.encode.batches import GPU_TOKENS
 WORDS = " ".join(re.findall(r"# text = (.*)", DEMO.read_text(encoding="utf-8"))).split()
 SMOL = {"hidden_size": 576, "intermediate_size": 1536, "num_hidden_layers": 30, "num_attention_heads": 9}
 SMOL |= {"num_key_value_heads": 3, "vocab_size": 49152, "max_position_embeddings": 8192}
-LARGE = {"hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32, "num_attention_heads": 32}
-LARGE |= {"num_key_value_heads": 8, "vocab_size": 128256, "max_position_embeddings": 131072}
 EVERY, LAST = ("`--no-attention`", {"no_attention": True}), ("`--from-last 32`", {"from_last": 32})
 MODELS = {  # each with its cases: how many sequences of how many tokens, and what is kept
     "BERT-base, float32": (t.BertConfig(), [(300, 90, "everything", {}), (300, 90, *EVERY)]),
     "SmolLM2-135M, float32": (t.LlamaConfig(**SMOL), [(1, n, *kept) for n in (4000, 8000) for kept in (EVERY, LAST)]),
-    "Llama-3-8B, bfloat16": (t.LlamaConfig(**LARGE), [(1, 8000, *EVERY), (1, 32768, *LAST)]),
 }
 
 

@@ -1,7 +1,6 @@
 """Attention of other kinds than the raw (Zhang 2019, 4), computed on tokens before they are pooled."""
 
 from collections.abc import Callable
-from functools import cache
 from typing import ClassVar
 
 import numpy as np
@@ -62,7 +61,7 @@ class Norm(Raw):
     def __init__(self, network: Network, heads: dict[int, list[int]]) -> None:
         super().__init__(network, heads)
         network.require_own_values("--kind norm")
-        self.projections, self.gram = Projections(network), cache(self._gram)
+        self.projections, self._grams = Projections(network), dict[int, Tensor]()
 
     def warn(self) -> None:
         if self.projections.reshaped:
@@ -75,12 +74,14 @@ class Norm(Raw):
         return False  # a sink has no value, and so no weight here
 
     def _gram(self, layer: int) -> Tensor:
-        out = of_heads(self.projections.of(layer), self.heads[layer], axis=0)
-        return out @ out.mT
+        if layer not in self._grams:
+            out = of_heads(self.projections.of(layer), self.heads[layer], axis=0)
+            self._grams[layer] = out @ out.mT
+        return self._grams[layer]
 
     def convert(self, batch: Batch, layer: int, attention: Attention) -> Weights:
         raw, values = super().convert(batch, layer, attention), of_heads(attention.value, self.heads[layer]).float()
-        norms = ((values @ self.gram(layer).to(values.device)) * values).sum(-1).clamp(min=0).sqrt()
+        norms = ((values @ self._gram(layer).to(values.device)) * values).sum(-1).clamp(min=0).sqrt()
 
         def weighted(block: Block) -> Tensor:
             weights = raw(block) * norms[block.sequences, :, None, block.keys]

@@ -18,6 +18,7 @@ from attnwh.ingest.model.tap.blocks import Block, Sight
 from attnwh.support import Ints
 
 NONE = -1  # stands for NULL among integers, as NaN does among floats
+FEWEST_HEADS = 8  # that a tile is sized for: what its heads share takes about as much memory
 
 
 @dataclass(frozen=True)
@@ -114,6 +115,7 @@ class Layout:
 
     def _tiles(self, sight: Sight, heads: int, whole: bool) -> list[Tile]:
         """Short sequences go several to a tile, and a long one is cut by rows, unless it must be `whole`."""
+        heads = max(heads, FEWEST_HEADS)
         count, tokens, tiles = len(self.sequences), slice(0, self.width), []
         if (together := Sight().rows_in_block(heads, self.width, self.device) // self.width) or whole:
             step = count if whole else together

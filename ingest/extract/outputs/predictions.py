@@ -14,6 +14,7 @@ from attnwh.ingest.extract.outputs import answers
 from attnwh.ingest.extract.outputs.scoring import UNSCORED, Targets, next_tokens
 from attnwh.ingest.model.model import Model
 from attnwh.ingest.model.network.network import Network
+from attnwh.ingest.model.network.shortcuts import logits_at
 from attnwh.ingest.model.tap.passes import Reader
 from attnwh.support import Row
 
@@ -51,7 +52,9 @@ class Surprisal(Outputs):
     """Gives each word its surprisal: its tokens' in bits, each taken by the word's share of it."""
 
     def run(self, network: Network, batch: Batch, read: Reader | None = None) -> None:
-        nats, _ = next_tokens(batch).outcomes(network, batch.inputs, read)
+        targets = next_tokens(batch)
+        with torch.inference_mode():
+            nats, _ = targets.judge(logits_at(network, batch.inputs, targets.ids != UNSCORED, read), hits=False)
         for own, seq, place in zip(nats.cpu().numpy(), batch.seqs, batch.places, strict=True):
             bits = np.concatenate([[np.nan], own[place][:-1] / math.log(2)])  # nothing predicts the first token
             cells = self.encoded[seq].alignment

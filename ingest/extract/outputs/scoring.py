@@ -14,7 +14,6 @@ from attnwh.ingest.encode.batches import Batch
 from attnwh.ingest.model.model import Model
 from attnwh.ingest.model.network.network import Inputs, Network
 from attnwh.ingest.model.network.shortcuts import logits_at
-from attnwh.ingest.model.tap.passes import Reader
 
 MASKED_SHARE = 0.15
 UNSCORED = -100
@@ -30,25 +29,29 @@ class Targets:
         """Each sequence's mean cross-entropy in nats; 0 if it has no target."""
         return self.means(self.judge([self._picked(logits)])[0])
 
-    def judge(self, logits: Iterable[Tensor]) -> Tensor:
+    def judge(self, logits: Iterable[Tensor], *, hits: bool = True) -> Tensor:
         """From the targets' logits in turn, a few [target, choice] at a time: [cross-entropy or hit, *ids.shape].
 
-        A hit is a target that is the model's first choice. Both are 0 where there is no target.
+        A hit is a target that is the model's first choice; without `hits`, none is looked for. Both are 0 where there
+        is no target.
         """
-        scored, found, done = self.ids != UNSCORED, [], 0
+        scored, done = self.ids != UNSCORED, 0
         ids = self.ids[scored]
+        found = torch.zeros(2, len(ids), device=ids.device)  # made first: small results would pin each slice's memory
         for some in logits:
-            right = ids[done : (done := done + len(some))].to(some.device)
-            nats = torch.nn.functional.cross_entropy(some.float(), right, reduction="none")
-            found.append(torch.stack([nats, (some.argmax(1) == right).float()]).to(ids.device))
-        return found[0].new_zeros(2, *scored.shape).masked_scatter(scored, torch.cat(found, 1))
+            part = slice(done, done := done + len(some))
+            right = ids[part].to(some.device)
+            found[0, part] = torch.nn.functional.cross_entropy(some.float(), right, reduction="none")
+            if hits:
+                found[1, part] = some.argmax(1) == right
+        return found.new_zeros(2, *scored.shape).masked_scatter(scored, found)
 
-    def outcomes(self, network: Network, inputs: Inputs, read: Reader | None = None) -> Tensor:
+    def outcomes(self, network: Network, inputs: Inputs) -> Tensor:
         """Run a model and `judge` it. A language model's logits are never held all at once."""
         with torch.inference_mode():
             if self.ids.ndim == 2:
-                return self.judge(logits_at(network, inputs, self.ids != UNSCORED, read))
-            return self.judge([self._picked(network.forward(inputs, read).logits)])
+                return self.judge(logits_at(network, inputs, self.ids != UNSCORED))
+            return self.judge([self._picked(network.forward(inputs).logits)])
 
     def means(self, judged: Tensor) -> Tensor:
         """Each sequence's mean over its targets, of one figure that `judge` gave."""

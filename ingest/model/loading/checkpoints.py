@@ -146,6 +146,7 @@ def _weights(settings: ModelSettings, config: Any, loader: Any) -> tuple[Any, se
         attn_implementation="eager",  # which the tap is checked against
         device_map=settings.devices or ({"": settings.device} if quantised else None),
         weights_only=True,  # a .bin file is a pickle, and may give tensors only
+        use_kernels=False,  # on a GPU, transformers would fetch code from the hub and run it
         ignore_mismatched_sizes=True,  # reported by the caller, in our words
         output_loading_info=True,
         **_origin(settings),

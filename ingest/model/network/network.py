@@ -28,7 +28,6 @@ class Network:
         self.anatomy = examine(model, self.body, self.config, self.device)
         self.layers = self.anatomy.layers
         self.causal = all(layer.sight.causal for layer in self.layers.values())
-        self.intact = self  # which a copy with edits goes on pointing to
         self.removed: frozenset[Head] = frozenset()
         self.skipped = 0  # how many of the lowest layers will not run
         self._edits: tuple[tuple[Part, Editor], ...] = ()
@@ -80,6 +79,13 @@ class Network:
             raise AttnwhError(f"A {self.config.model_type} model keeps its {part} out of reach. Choose another part.")
         other = copy.copy(self)
         other._edits = ((part, edit), *self._edits)  # earlier edits have the last word: a removed head stays so
+        return other
+
+    @property
+    def intact(self) -> Self:
+        """The model with no edit."""
+        other = copy.copy(self)
+        other._edits, other.removed, other.skipped = (), frozenset(), 0
         return other
 
     def without(self, heads: Iterable[Head], stand_ins: Mapping[int, Tensor] | None = None) -> Self:

@@ -14,7 +14,7 @@ from attnwh.ingest.model.network.network import Inputs, Network
 from attnwh.ingest.model.network.onednn import fast_products
 from attnwh.ingest.model.tap.passes import Reader
 
-LOGITS = 1 << 24  # at a time
+LOGITS = 8_000_000  # at a time: over 32 MB, the allocator would map fresh pages for each slice
 
 
 class Memory:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from attnwh.support import Ints
 
-CPU_CELLS, GPU_CELLS = 1 << 22, 1 << 27  # weights in a block
+CPU_CELLS, GPU_CELLS = 1 << 22, 1 << 25  # weights in a block
 FEWEST_ROWS = 16  # below this, a matrix product mostly waits for its keys
 
 

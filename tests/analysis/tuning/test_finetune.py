@@ -137,3 +137,11 @@ def test_finetune_learns_to_extract(warehouse, tiny):
     )
     warehouse.ingest("qa", corpus="q.json", annotator="none", limit=20)
     assert tuples(warehouse, "SELECT DISTINCT predicted, exact_match, f1 FROM predictions") == [("7", True, 1)]
+
+
+def test_training_takes_the_one_gpu_that_was_named(monkeypatch):
+    """As on a machine with two, where transformers would take both and start from the first."""
+    arguments, current = training._OnOneDevice(output_dir="out", use_cpu=True, chosen="cuda:1"), []
+    vars(arguments).update(_setup_devices=torch.device("cuda:0"), _n_gpu=2)
+    monkeypatch.setattr(torch.cuda, "set_device", current.append)
+    assert (arguments.device, arguments.n_gpu, current) == (torch.device("cuda:1"), 1, [torch.device("cuda:1")])

@@ -9,6 +9,8 @@ import families
 import httpx2
 import numpy as np
 import peft
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import reference
 import sentencepiece
@@ -92,7 +94,7 @@ def test_an_adapter_brings_its_added_tokens(warehouse, tiny):
 
 
 def test_a_model_without_a_cache_generates(warehouse):
-    model = families.make("openai-gpt", transformers.AutoModelForCausalLM)
+    model = families.make("openai-gpt", transformers.AutoModelForCausalLM, eos_token_id=None)
     warehouse.ingest(model, tokenizer=families.tokenizer(), corpus=["the tide"], annotator="none", generate=2, run="r")
     ids = value(warehouse, "SELECT token_ids FROM sequences")
     assert model(torch.tensor([ids])).logits[0, -3:-1].argmax(-1).tolist() == ids[-2:]
@@ -301,3 +303,28 @@ def test_a_batch_that_runs_out_of_memory_is_halved(warehouse, tiny, monkeypatch,
     monkeypatch.setattr(Network, "forward", cramped)
     np.testing.assert_allclose(results("cramped"), expected, rtol=1e-4, atol=1e-4)
     assert "ran out of memory. Trying again with --batch-tokens" in capsys.readouterr().err
+
+
+def test_the_process_that_directs_workers_leaves_them_the_gpus(warehouse, tiny, monkeypatch):
+    def load(settings):
+        raise LookupError(settings.device)
+
+    warehouse.ingest(tiny("gpt2"), limit=1)
+    monkeypatch.setattr(checkpoints, "load", load)
+    for command in (lambda **o: warehouse.ingest(tiny("gpt2"), **o), lambda **o: warehouse.ablate("gpt2", **o)):
+        for workers, device in ((2, "cpu"), (None, "cuda")):
+            with pytest.raises(LookupError, match=device):
+                command(device="cuda", workers=workers)
+        with pytest.raises(AttnwhError, match="--device-map spreads one"):
+            command(device_map="auto", workers=2)
+
+
+def test_a_hybrid_that_release_1_0_renumbered_is_not_taken_for_finished(warehouse):
+    warehouse.ingest(families.save(families.make("lfm2"), "m"), limit=1)
+    (path,) = Path().glob("*.data/run=m/runs/*.parquet")
+    (row,) = (table := pq.ParquetFile(path).read()).to_pylist()
+    pq.write_table(pa.Table.from_pylist([row | {"layers": 2, "config_hash": None}], table.schema), path)
+    with pytest.raises(AttnwhError, match="attention layers numbered 1, 2, 3"):
+        warehouse.ingest("m", limit=1)
+    with pytest.raises(AttnwhError, match="numbers its layers otherwise"):
+        warehouse.ablate("m")
