@@ -56,5 +56,5 @@ class LazyMask:
         return function is masking_utils.bidirectional_mask_function and (present is None or bool(present.all()))
 
     def _seen(self, **changes: Any) -> Tensor:
-        always = {"allow_is_causal_skip": False, "allow_is_bidirectional_skip": False}
+        always: dict[str, Any] = {"allow_is_causal_skip": False, "allow_is_bidirectional_skip": False}
         return cast(Tensor, masking_utils.sdpa_mask(**self._recipe | changes | always))

@@ -328,3 +328,9 @@ def test_a_hybrid_that_release_1_0_renumbered_is_not_taken_for_finished(warehous
         warehouse.ingest("m", limit=1)
     with pytest.raises(AttnwhError, match="numbers its layers otherwise"):
         warehouse.ablate("m")
+
+
+def test_no_kernel_is_fetched_from_the_hub(tiny):
+    """transformers does so unasked, once a model is on a GPU."""
+    assert not checkpoints.load(ModelSettings(tiny("llama"))).network.model.use_kernels
+    assert not checkpoints.with_new_head(ModelSettings(tiny("llama")), "classification").use_kernels
