@@ -50,7 +50,7 @@ def test_a_model_in_memory_gives_the_same_run_and_is_left_as_it_was(warehouse, t
     assert all(weight.requires_grad and weight.dtype == torch.float32 for weight in model.parameters())
     model.transformer.ln_f.bias.data += 1
     warehouse.ingest(model, limit=2, run="changed")
-    with pytest.raises(AttnwhError, match="not those"):
+    with pytest.raises(AttnwhError, match="with other weights"):
         warehouse.ablate("changed")
     assert "loss_change" in str(warehouse.ablate("changed", model=model))
 
