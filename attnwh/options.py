@@ -31,8 +31,7 @@ class Ingest(
 ):
     def _check(self) -> None:
         _check_workers_can_load(self, self.model)
-        if self.kind == "effective" and self.dtype not in ("float32", "auto"):  # auto is checked once it is known
-            raise AttnwhError("--kind effective would take rounding noise for rank. Use --dtype float32.")
+        self.check_dtype(self.dtype)
 
 
 class Finetune(FilterSettings, FinetuneSettings, ModelSettings, SelectSettings, ReadSettings):

@@ -44,6 +44,7 @@ class Plan:
 def plan(corpus: Corpus, model: Model, stages: IngestSettings) -> Plan:
     if stages.encode.generate and not model.predicts_next_token:
         raise AttnwhError(f"{model.name} is not a causal language model, so it cannot --generate.")
+    stages.extract.check_dtype(model.dtype)
     kind, storage = chosen(model.network, stages.extract), stages.storage
     limit = model.token_limit(stages.encode.max_tokens, few_rows=stages.encode.chooses_rows)
     if kind.whole and (stages.encode.chooses_rows or limit > WHOLE_TOKENS):

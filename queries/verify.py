@@ -132,7 +132,8 @@ def _expectations(run: Run, shard: Path, layers: list[tuple[int, list[int]]]) ->
         yield f"`head_sequences` does not match `sequences` in layer {layer}", measured, wanted
         if run.stored == "all":
             slack = ARITHMETIC[run.settings["dtype"]]
-            total = "sum(weight)" + " + any_value(absorbed)" * (run.config_hash is not None)  # 1.0 had no sinks
+            absorbs = "absorbed" in pq.read_schema(run.file(tables.FOCUS, shard, layer)).names  # 1.0 had no sinks
+            total = "sum(weight)" + " + any_value(absorbed)" * absorbs
             whole = "true" if run.kind == "effective" else f"abs({total} - 1) <= {slack} + 1 / 2000 + 1e-5 * count(*)"
             focus = f"(SELECT *, idx AS src FROM {own(tables.FOCUS, layer)})"
             weights = f"{own(tables.ATTENTION, layer)} LEFT JOIN {focus} USING (head, seq, src)"

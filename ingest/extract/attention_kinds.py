@@ -14,7 +14,7 @@ from attnwh.ingest.model.tap.blocks import Block, Sight, of_heads
 from attnwh.ingest.model.tap.passes import Attention
 from attnwh.schema import Part
 from attnwh.schema.tables import NULL_SPACES
-from attnwh.support import AttnwhError, note
+from attnwh.support import note
 
 SMALLEST_SINGULAR = 1e-5  # of the largest
 Weights = Callable[[Block], Tensor]  # gives a block of the stored heads, [sequence, head, row, key]
@@ -101,8 +101,6 @@ class Effective(Raw):
     def __init__(self, network: Network, heads: dict[int, list[int]]) -> None:
         super().__init__(network, heads)
         network.require_own_values("--kind effective")
-        if network.model.dtype != torch.float32:
-            raise AttnwhError("--kind effective would take rounding noise for rank. Use --dtype float32.")
         self.found: dict[int, dict[int, np.ndarray]] = {layer: {} for layer in heads}
 
     def sight(self, layer: int) -> Sight:
@@ -120,9 +118,9 @@ class Effective(Raw):
             kept = singular > SMALLEST_SINGULAR * singular[:, :1]
             basis = (basis * kept[:, None]).to(raw)
             effective[row, :, place, place] = found = raw @ basis @ basis.mT
-            centred = [(a - a.mean((1, 2), keepdim=True)).flatten(1) for a in (raw, found)]
-            products = [(a * b).sum(1).cpu().double() for a in centred for b in centred]
-            correlation, n = products[1] / (products[0] * products[3]).sqrt(), raw.shape[1]
+            a, b = ((each - each.mean((1, 2), keepdim=True)).flatten(1) for each in (raw, found))
+            ab, aa, bb = ((x * y).sum(1).cpu().double() for x, y in ((a, b), (a, a), (b, b)))
+            correlation, n = ab / (aa * bb).sqrt(), raw.shape[1]
             figures = self.heads[layer], seq, n, n - kept.sum(1).numpy(), correlation.numpy()
             self.found[layer][seq] = np.stack(np.broadcast_arrays(*figures))
         return lambda block: block.of(effective)

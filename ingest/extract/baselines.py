@@ -41,8 +41,6 @@ class Baselines:
         for seq, own in self.positions.items():
             first, last = np.full((2, own.length), NONE)
             first[own.idx], last[own.idx] = own.seen(sight)
-            if sight.causal:
-                last[own.idx] = own.idx
             keys = sight.window or NONE, seq, np.arange(own.length), len(own.idx)
             rows.append(np.stack(np.broadcast_arrays(*keys, first, last)))
         columns = [pa.array(column, mask=column == NONE) for column in np.concatenate(rows, axis=1)]

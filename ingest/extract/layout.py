@@ -35,13 +35,23 @@ class Tile:
     last: Tensor
     causal: bool
 
+    def deltas(self) -> Tensor:
+        """dst - src, as [sequence, row, column]."""
+        return torch.arange(self.columns.start, self.columns.stop, device=self.idx.device) - self.idx[..., None]
+
+    def seen(self) -> Tensor:
+        """Whether a row sees a column, as [sequence, row, column]."""
+        column = torch.arange(self.columns.start, self.columns.stop, device=self.idx.device)
+        return (self.first[..., None] <= column) & (column <= self.last[..., None])
+
 
 class Positions:
     """One sequence's positions: which tokens each has, and what it sees."""
 
     def __init__(self, item: Encoded, *, first: bool) -> None:
         self.length, self.tokens, self.idx = item.alignment.length, len(item.alignment.token_ids), item.sources
-        self.targets, every = pooling.targets(item.alignment), pooling.sources(item.alignment, first=first)
+        self.targets = pooling.targets(item.alignment)
+        every = pooling.sources(self.targets, first=first)
         kept = np.isin(every.bag, self.idx)
         self.sources = Cells(np.searchsorted(self.idx, every.bag[kept]), every.member[kept], every.share[kept])
         words = sorted((row for row in item.words if row["idx"] is not None), key=lambda row: row["idx"])
@@ -53,6 +63,11 @@ class Positions:
         self.cls = next((row["idx"] for row in words if row["special"] == "cls"), NONE)
 
     def seen(self, sight: Sight) -> tuple[Ints, Ints]:
+        """For each source, the first and the last position that it gives weight to."""
+        first, last = self._reach(sight)
+        return first, self.idx if sight.causal else last
+
+    def _reach(self, sight: Sight) -> tuple[Ints, Ints]:
         """For each source, the first and the last position that has a token which one of its tokens sees."""
         position, token, _ = self.targets
         earliest, latest = np.full(self.tokens, self.length), np.zeros(self.tokens, int)
@@ -64,7 +79,7 @@ class Positions:
 
     def cuts(self, sight: Sight, step: int) -> Iterator[tuple[slice, slice, slice, slice]]:
         """Runs of sources that span about `step` tokens: each with its columns, and the tokens of both."""
-        (low, high), (left, right), (first, last) = _extents(self.sources), _extents(self.targets), self.seen(sight)
+        (low, high), (left, right), (first, last) = _extents(self.sources), _extents(self.targets), self._reach(sight)
         ends, start = np.maximum.accumulate(high), 0
         while start < len(low):
             rows = slice(start, start := max(start + 1, int(np.searchsorted(ends, low[start] + step))))
@@ -111,7 +126,7 @@ class Layout:
     def _seen(self, sight: Sight) -> tuple[Tensor, Tensor]:
         """The first and last position that each source sees. A row of padding sees none."""
         first, last = zip(*(sequence.seen(sight) for sequence in self.sequences), strict=True)
-        return self.padded(list(first), 0), self.idx if sight.causal else self.padded(list(last))
+        return self.padded(list(first), 0), self.padded(list(last))
 
     def _tiles(self, sight: Sight, heads: int, whole: bool) -> list[Tile]:
         """Short sequences go several to a tile, and a long one is cut by rows, unless it must be `whole`."""

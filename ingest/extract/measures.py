@@ -102,8 +102,7 @@ def uniform(layout: Layout, sight: Sight) -> tuple[NDArray[Any], NDArray[Any]]:
     """The records of a head that attends evenly to all it may see."""
     measures = Measures(layout, sight, 1)
     for tile in layout.tiles(sight, 1, False):
-        column = torch.arange(tile.columns.start, tile.columns.stop, device=layout.device)
-        seen = (tile.first[..., None] <= column) & (column <= tile.last[..., None])
+        seen = tile.seen()
         measures.add(tile, (seen / seen.sum(2, keepdim=True).clamp(min=1))[:, None])
     return measures.records()
 

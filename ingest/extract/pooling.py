@@ -31,8 +31,8 @@ def targets(alignment: Alignment) -> Cells:
     return Cells(position, token, (overlap / np.bincount(token, overlap)[token]).astype(np.float32))
 
 
-def sources(alignment: Alignment, *, first: bool = False) -> Cells:
-    position, token, share = targets(alignment)
+def sources(targets: Cells, *, first: bool = False) -> Cells:
+    position, token, share = targets
     if first:
         leads = np.diff(position, prepend=-1) > 0
         return Cells(position[leads], token[leads], np.ones(leads.sum(), np.float32))
@@ -70,4 +70,5 @@ class Bags:
 
 def pooled_states(alignment: Alignment, states: Tensor) -> Tensor:
     """Pool [layer, token, width] to [layer, position, width], as the sources of attention are pooled."""
-    return Bags.of([sources(alignment)], alignment.length, states.device).sums(states.transpose(0, 1)).transpose(0, 1)
+    bags = Bags.of([sources(targets(alignment))], alignment.length, states.device)
+    return bags.sums(states.transpose(0, 1)).transpose(0, 1)

@@ -31,7 +31,7 @@ def pool(weights: Tensor, tile: Tile) -> Tensor:
     by_column = tile.targets.sums(by_row.permute(0, 3, 2, 1).flatten(0, 1)).unflatten(0, (count, -1))
     pooled: Tensor = by_column.permute(0, 2, 3, 1).contiguous()
     if tile.causal:  # a token that two words share puts weight above the diagonal
-        delta = _deltas(tile)[:, None]
+        delta = tile.deltas()[:, None]
         ahead = (pooled * (delta > 0)).sum(3, keepdim=True)
         pooled.masked_fill_(delta > 0, 0).addcmul_(ahead, delta == 0)
     return pooled
@@ -39,9 +39,8 @@ def pool(weights: Tensor, tile: Tile) -> Tensor:
 
 def reduce(pooled: Tensor, tile: Tile, form: Tensor) -> Reduced:
     """`form` numbers the words of the tile's sequences by their form, [sequence, position], with NONE for specials."""
-    delta, own = _deltas(tile), form.gather(1, tile.idx.clamp(min=0))[..., None]
+    delta, seen, own = tile.deltas(), tile.seen(), form.gather(1, tile.idx.clamp(min=0))[..., None]
     column, before = form[:, None, tile.columns], form.roll(1, 1)[:, None, tile.columns]
-    seen = (delta >= (tile.first - tile.idx)[..., None]) & (delta <= (tile.last - tile.idx)[..., None])
     duplicate = (own != NONE) & (column == own) & (delta < 0)
     induction = (own != NONE) & (before == own) & (delta <= 0) & (delta > -tile.idx[..., None])
     factors = torch.broadcast_tensors(delta, delta.abs(), seen, column == NONE, duplicate, induction)
@@ -57,8 +56,3 @@ def reduce(pooled: Tensor, tile: Tile, form: Tensor) -> Reduced:
     given, row = best(seen & (own != NONE) & (delta != 0), 2)
     giver = torch.where(given > -torch.inf, tile.idx.gather(1, row.flatten(1)).view(row.shape), NONE)
     return Reduced(torch.cat([entropy, sums.transpose(1, 2)], 3), tops, pooled.sum(2), given, giver)
-
-
-def _deltas(tile: Tile) -> Tensor:
-    """dst - src, as [sequence, row, column]."""
-    return torch.arange(tile.columns.start, tile.columns.stop, device=tile.idx.device) - tile.idx[..., None]

@@ -23,6 +23,11 @@ class ExtractSettings(Settings):
         if self.kind == "rollout" and (self.heads or self.mask):
             raise AttnwhError("--kind rollout merges each layer's heads. Leave out --heads and --mask.")
 
+    def check_dtype(self, dtype: str) -> None:
+        """`auto` passes, to be checked again once it is known."""
+        if self.kind == "effective" and dtype not in ("float32", "auto"):
+            raise AttnwhError("--kind effective would take rounding noise for rank. Use --dtype float32.")
+
 
 class StorageSettings(Settings):
     no_attention: bool = option(False, "Store no weights, only what the standard views need.")

@@ -42,9 +42,7 @@ def _rounded(weights: Tensor, settings: StorageSettings) -> Tensor:
 
 def _few(pooled: Tensor, tile: Tile, settings: StorageSettings) -> NDArray[Any]:
     """The large cells as [sequence, head, record], padded with NONE. Effective attention keeps its negative ones."""
-    column = torch.arange(tile.columns.start, tile.columns.stop, device=pooled.device)
-    seen = (tile.first[..., None] <= column) & (column <= tile.last[..., None])
-    sizes = torch.where(seen[:, None], pooled.abs(), -1)
+    sizes = torch.where(tile.seen()[:, None], pooled.abs(), -1)
     kept = sizes >= (settings.min_weight or 0)
     if settings.top_k and settings.top_k < sizes.shape[3]:
         kept &= torch.zeros_like(kept).scatter_(3, sizes.topk(settings.top_k, sorted=False).indices, True)

@@ -55,9 +55,8 @@ class Targets:
 
     def means(self, judged: Tensor) -> Tensor:
         """Each sequence's mean over its targets, of one figure that `judge` gave."""
-        return judged.reshape(len(self.ids), -1).sum(1) / (self.ids != UNSCORED).reshape(len(self.ids), -1).sum(
-            1
-        ).clamp(min=1)
+        totals, counts = (each.reshape(len(self.ids), -1).sum(1) for each in (judged, self.ids != UNSCORED))
+        return totals / counts.clamp(min=1)
 
     def _picked(self, logits: Tensor) -> Tensor:
         return logits[(self.ids != UNSCORED).to(logits.device)]
