@@ -34,7 +34,7 @@ from attnwh.schema.heads import head_name
 from attnwh.schema.staging import Stage
 from attnwh.schema.table import now
 from attnwh.support import AttnwhError, Row, files, note, progress
-from attnwh.support.executor import execute
+from attnwh.support.executor import executing
 from attnwh.support.settings import differing, flag, recorded
 
 PART = "{:06d}"  # a shard's name, by its number
@@ -141,7 +141,8 @@ def _write_shards(stage: Stage, corpus: Corpus, layout: Plan, model: Model, stag
     with progress("Ingesting", layout.characters, "char", unit_scale=True) as bar:
         missing = _missing(_shards(stage, corpus, layout, model, stages), bar)
         if stages.workers.distributed or not _has_idle_core(model):
-            deque(execute(write_shard, missing, stages.workers, bar.update), maxlen=0)
+            with executing(stages.workers) as execute:
+                deque(execute(write_shard, missing, bar.update), maxlen=0)
         else:
             _overlapped(compute_shard(shard, bar.update) for shard in missing)
     if not stage.rows(tables.SEQUENCES.name):

@@ -7,7 +7,8 @@ import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, Protocol, TypeVar
 
 import numba
 import torch
@@ -22,28 +23,40 @@ AHEAD = 4  # tasks handed out per worker, which bounds what is held of a corpus
 LOOPBACK = "127.0.0.1"
 
 
-def execute(
-    function: Callable[[Task, Advance], Result], tasks: Iterable[Task], settings: WorkerSettings, advance: Advance
-) -> Iterator[Result]:
-    """Give `function` of each task, in order. It reports its progress to the `Advance` that it is given."""
+class Execute(Protocol):
+    def __call__(
+        self, function: Callable[[Task, Advance], Result], tasks: Iterable[Task], advance: Advance
+    ) -> Iterator[Result]:
+        """Give `function` of each task, in order. It reports its progress to the `Advance` that it is given."""
+
+
+@contextmanager
+def executing(settings: WorkerSettings) -> Iterator[Execute]:
+    """Start the workers, if any. They keep what they have loaded until the block ends."""
     if not settings.distributed:
-        yield from (function(task, advance) for task in tasks)
+        yield lambda function, tasks, advance: (function(task, advance) for task in tasks)
         return
+    threads = None if settings.scheduler else max(1, torch.get_num_threads() // (settings.workers or 1))
     with _client(settings) as client:
-        threads = None if settings.scheduler else max(1, torch.get_num_threads() // (settings.workers or 1))
-        pending: deque[Any] = deque()
+        yield partial(_on_workers, client, threads)
 
-        def oldest() -> Result:
-            result, done = pending.popleft().result()
-            advance(done)
-            return result  # type: ignore[no-any-return]
 
-        for task in tasks:
-            pending.append(client.submit(_on_worker, function, _Sealed(task), threads, pure=False))
-            if len(pending) >= AHEAD * max(1, len(client.nthreads())):
-                yield oldest()
-        while pending:
+def _on_workers(
+    client: Any, threads: int | None, function: Callable[..., Any], tasks: Iterable[Any], advance: Advance
+) -> Iterator[Any]:
+    pending: deque[Any] = deque()
+
+    def oldest() -> Any:
+        result, done = pending.popleft().result()
+        advance(done)
+        return result
+
+    for task in tasks:
+        pending.append(client.submit(_on_worker, function, _Sealed(task), threads, pure=False))
+        if len(pending) >= AHEAD * max(1, len(client.nthreads())):
             yield oldest()
+    while pending:
+        yield oldest()
 
 
 class _Sealed:

@@ -20,7 +20,7 @@ from attnwh.schema.results import HEAD_MAP, HEAD_SIMILARITY, LAYER_CLUSTERING
 from attnwh.schema.tables import SEQUENCES
 from attnwh.support import AttnwhError, Floats, progress
 from attnwh.support.devices import choose_device
-from attnwh.support.executor import Advance, execute
+from attnwh.support.executor import Advance, executing
 from attnwh.support.settings import WorkerSettings
 
 BY_LAYER = "SELECT layer, jsd, clustering_index FROM layer_clustering WHERE run = $run ORDER BY layer"
@@ -42,8 +42,8 @@ def similarity(session: Session, settings: SimilaritySettings, workers: WorkerSe
         shards = ((path, pq.ParquetFile(path).read(["seq"])[0].to_pylist()) for path in run.files(SEQUENCES))
         tasks = ((path, means.part(seqs)) for path, seqs in shards)
         compare = partial(_compare, run, heads, weights.absorbs(session, run), settings.device)
-        with progress("Comparing", run.sequences, "seq") as bar:
-            for found in execute(compare, tasks, workers, bar.update):
+        with progress("Comparing", run.sequences, "seq") as bar, executing(workers) as execute:
+            for found in execute(compare, tasks, bar.update):
                 means.merge(found)
         (jsd, cosine), (jsd_stderr, cosine_stderr), _ = means.result()
         layer, head = np.array(heads).T

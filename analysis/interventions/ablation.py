@@ -21,7 +21,7 @@ from attnwh.schema import Part, storing_parts
 from attnwh.schema.heads import Head, head_names
 from attnwh.schema.results import ABLATION_SEQUENCES
 from attnwh.support import progress
-from attnwh.support.executor import Advance, execute
+from attnwh.support.executor import Advance, Execute, executing
 from attnwh.support.settings import WorkerSettings
 
 StandIns = dict[int, Tensor] | None  # for each layer, [head, width]
@@ -39,13 +39,13 @@ def ablate(session: Session, settings: AblateSettings, replaying: ReplaySettings
     sets = [together] if together else [[head] for head in network.active]
     name = f"ablation.{hashlib.sha256(head_names(sets[0]).encode()).hexdigest()[:12]}" if settings.heads else "ablation"
     seqs = list(task.docs)
-    with storing_parts(session.folder, run, name, settings) as stage:
+    with storing_parts(session.folder, run, name, settings) as stage, executing(workers) as execute:
         parts = [(stage.part(f"{at // PART:06d}"), seqs[at : at + PART]) for at in range(0, len(seqs), PART)]
         parts = [(part, chosen) for part, chosen in parts if not part.done]
-        stand_ins = mean_outputs(task, workers) if settings.method == "mean" else None
+        stand_ins = mean_outputs(task, execute) if settings.method == "mean" else None
         tasks = ((part, task.only(chosen)) for part, chosen in parts)
         with progress("Ablating", len(sets) * sum(len(chosen) for _, chosen in parts), "pass") as bar:
-            deque(execute(partial(_write_part, sets, stand_ins, settings), tasks, workers, bar.update), maxlen=0)
+            deque(execute(partial(_write_part, sets, stand_ins, settings), tasks, bar.update), maxlen=0)
     if settings.heads:
         return summary(
             session, run.name, ["ablations", ABLATION_SEQUENCES], "Without them:", ONE, removed=head_names(sets[0])
@@ -98,11 +98,11 @@ def scored(
     return np.stack(scores)
 
 
-def mean_outputs(task: Task, workers: WorkerSettings) -> dict[int, Tensor]:
+def mean_outputs(task: Task, execute: Execute) -> dict[int, Tensor]:
     """Each head's mean output over the tokens of the scored sequences."""
     task.network.require_own_values("--method mean")
     parts = (task.only(seqs) for seqs in chunked(task.docs, PART))
-    tokens, sums = zip(*flatten(execute(_summed_outputs, parts, workers, lambda _: None)), strict=True)
+    tokens, sums = zip(*flatten(execute(_summed_outputs, parts, lambda _: None)), strict=True)
     return {layer: torch.stack([own[layer] for own in sums]).sum(0) / sum(tokens) for layer in sums[0]}
 
 
