@@ -115,7 +115,11 @@ WORDS = Table(
         Column("role", "VARCHAR", "In a chat, who speaks: system, user, assistant. NULL for the template's tokens."),
         Column("turn", "INTEGER", "In a chat, the message's number, from 0."),
         Column("generated", "BOOLEAN", "Whether --generate added it."),
-        Column("surprisal", "FLOAT", "In a causal language model, -log2 of its probability given what precedes it."),
+        Column(
+            "surprisal",
+            "FLOAT",
+            "In a causal language model, -log2 of its probability given what precedes it. NULL if its row is not kept.",
+        ),
     ),
 )
 

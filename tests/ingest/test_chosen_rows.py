@@ -93,6 +93,18 @@ def test_which_rows_are_kept(warehouse, ingest, family, options, sources, rows):
     assert not ingest("r", family, [record(), record(SPANS[:1])], **options).written
 
 
+@pytest.mark.parametrize("options", [{"from_span": "question"}, {"from_last": 3}])
+def test_the_kept_words_have_their_surprisal(warehouse, tiny, options):
+    corpus = {"corpus": [record(), record(before="well then ")], "annotator": "none"}
+    warehouse.ingest(tiny("gpt2"), run="whole", **corpus)
+    warehouse.ingest(tiny("gpt2"), run="few", **corpus | options)
+    kept = """SELECT seq, idx, if(is_source, surprisal, NULL) FROM words JOIN positions USING (seq, idx)
+        WHERE words.run = 'whole' AND positions.run = 'few'"""
+    expected = {row[:2]: row[2:] for row in tuples(warehouse, kept)}
+    assert sum(bits is not None for (bits,) in expected.values()) == (6 if "from_last" in options else 8)
+    assert_rows(warehouse, "SELECT seq, idx, surprisal FROM words WHERE run = 'few'", expected, 2, 1e-4)
+
+
 def test_a_span_attends_with_some_of_its_rows_only_where_the_last_were_asked_for(warehouse, ingest):
     corpus = [record([("context", 0, 10), ("question", 10, 17)])]
     ingest("span", corpus=corpus, from_span="question")  # and so the context's last word

@@ -49,20 +49,28 @@ class Unasked(Outputs):
 
 
 class Surprisal(Outputs):
-    """Gives each word its surprisal: its tokens' in bits, each taken by the word's share of it."""
+    """Gives each word whose row is kept its surprisal: its tokens' in bits, each taken by the word's share of it."""
 
     def run(self, network: Network, batch: Batch, read: Reader | None = None) -> None:
         targets = next_tokens(batch)
+        targets.ids.masked_fill_(self._unwanted(batch).roll(-1, 1), UNSCORED)
         with torch.inference_mode():
             nats, _ = targets.judge(logits_at(network, batch.inputs, targets.ids != UNSCORED, read), hits=False)
         for own, seq, place in zip(nats.cpu().numpy(), batch.seqs, batch.places, strict=True):
             bits = np.concatenate([[np.nan], own[place][:-1] / math.log(2)])  # nothing predicts the first token
-            cells = self.encoded[seq].alignment
+            cells, sources = self.encoded[seq].alignment, self.encoded[seq].sources
             share = cells.overlap / np.bincount(cells.token, cells.overlap)[cells.token]
-            by_position = np.bincount(cells.position, share * bits[cells.token])
+            found = dict(zip(sources, np.bincount(cells.position, share * bits[cells.token])[sources], strict=True))
             for row in self.encoded[seq].words:
-                if row["idx"] is not None and not np.isnan(by_position[row["idx"]]):
-                    row["surprisal"] = by_position[row["idx"]]
+                row["surprisal"] = found.get(row["idx"])
+
+    def _unwanted(self, batch: Batch) -> Tensor:
+        """The tokens of no kept position, [batch, token]. Their logits can cost as much as the rest of the pass."""
+        unwanted = np.ones(batch.inputs["input_ids"].shape, bool)
+        for own, seq, place in zip(unwanted, batch.seqs, batch.places, strict=True):
+            item = self.encoded[seq]
+            own[place][np.compress(np.isin(item.alignment.position, item.sources), item.alignment.token)] = False
+        return torch.from_numpy(unwanted).to(batch.inputs["input_ids"].device)
 
 
 class Classes(Outputs):
