@@ -48,7 +48,7 @@ MASKED = {
     "modernbert": {"local_attention": 2 * (WINDOW - 1), "global_attn_every_n_layers": 2},
     "esm": {"position_embedding_type": "rotary", "vocab_size": 0},
 }
-BARE = {"t5": {"d_kv": 6, "d_ff": 48}, "bart": SEQ2SEQ}
+BARE = {"t5": {"d_kv": 6, "d_ff": 48}, "bart": SEQ2SEQ, "marian": SEQ2SEQ | {"decoder_start_token_id": 0}}
 FALLBACK = {
     "xlnet": {"d_inner": 48, "d_head": 8},
     "mpnet": {},
