@@ -9,6 +9,7 @@ from typing import Any
 import altair as alt
 import pyarrow as pa
 import vl_convert
+from more_itertools import flatten
 
 from attnwh.analysis.figures import pages
 from attnwh.analysis.figures.gallery.charts import STYLE, Chart, Rows
@@ -16,8 +17,9 @@ from attnwh.analysis.figures.gallery.definition import Definition, written_out
 from attnwh.analysis.figures.gallery.scope import Scope
 from attnwh.queries import left_out
 from attnwh.queries.formats import printable
+from attnwh.queries.session import Session
 from attnwh.schema import Folder
-from attnwh.support import AttnwhError
+from attnwh.support import AttnwhError, Row
 
 FORMATS = (".svg", ".png", ".pdf", ".html")
 
@@ -102,10 +104,17 @@ def build(definition: Definition, scope: Scope) -> Figure | None:
     if "$forms" in definition.sql:
         found = data["item" if "item" in data.column_names else "panel"].to_pylist()
         notes += [f"No data for the word {form!r}." for form in scope.settings.form if form not in found]
-    notes += refusals(definition, scope)
+    notes += _refusals(definition, scope.session, scope.runs)
     return Figure(definition, written_out(*query), data, notes, scope.names, scope.session.folder)
 
 
-def refusals(definition: Definition, scope: Scope) -> list[str]:
-    lacking = [run["weights_problem"] for run in scope.runs if definition.needs_weights and run["weights_problem"]]
-    return lacking + left_out.notes(scope.session, definition.sql, scope.names)
+def absence(definition: Definition, scope: Scope) -> tuple[list[str], str | None]:
+    """Of a figure without data: why some runs cannot have it, and the command for the latest that can."""
+    refused = {run["run"]: _refusals(definition, scope.session, [run]) for run in scope.runs}
+    able = [run for run, reasons in refused.items() if not reasons]
+    return list(flatten(refused.values())), definition.command.format(run=able[-1]) if able else None
+
+
+def _refusals(definition: Definition, session: Session, runs: list[Row]) -> list[str]:
+    lacking = [run["weights_problem"] for run in runs if definition.needs_weights and run["weights_problem"]]
+    return lacking + left_out.notes(session, definition.sql, [run["run"] for run in runs])

@@ -1,6 +1,6 @@
 """`attnwh plot`: any one figure."""
 
-from attnwh.analysis.figures.figure import Figure, build, format_of, refusals
+from attnwh.analysis.figures.figure import Figure, absence, build, format_of
 from attnwh.analysis.figures.gallery.scope import Scope
 from attnwh.analysis.figures.gallery.sections import FIGURES, SECTIONS
 from attnwh.analysis.figures.settings import PlotSettings
@@ -17,10 +17,10 @@ def plot(session: Session, settings: PlotSettings) -> Figure | str:
         format_of(settings.output)
     definition, scope = FIGURES[settings.name], Scope(session, settings)
     if (figure := build(definition, scope)) is None:
-        remedy = definition.remedy(scope.names[-1])
-        if "$seq" in definition.sql and settings.seq is not None:
+        reasons, remedy = absence(definition, scope)
+        if remedy and "$seq" in definition.sql and settings.seq is not None:
             remedy += f" --seq {settings.seq}"
-        why = " ".join(refusals(definition, scope)) or f"Try: {remedy}"
+        why = " ".join(reasons + [f"Try: {remedy}"] * bool(remedy))
         raise AttnwhError(f"There is no data for {definition.name} in {', '.join(scope.names)}. {why}")
     if settings.output is not None:
         figure.save(settings.output)

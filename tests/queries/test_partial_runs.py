@@ -166,7 +166,13 @@ def test_left_out_says_exactly_which_views_lack_a_run(stored):
         if tuples(warehouse, f"SELECT DISTINCT run FROM {name} WHERE run LIKE 'local%'") == [("local",)]
     }
     listed = {name for (name,) in tuples(warehouse, "SELECT relation FROM left_out WHERE run = 'local_last'")}
-    assert lacking == listed - {"head_coref"}  # which needs an analysis
+    of_analyses = {name for name in listed if not value(warehouse, f"SELECT count(*) FROM {name} WHERE run = 'local'")}
+    assert lacking == listed - of_analyses
+    assert {"head_coref", "parse_probe"} < of_analyses
+    with pytest.raises(AttnwhError, match=r"no data for variability .* needs all its rows"):
+        warehouse.plot("variability", run="last")
+    with pytest.raises(AttnwhError, match=r"Run last was .* Try: attnwh analyze parse --run local$"):
+        warehouse.plot("parse", run=["local", "last"])
     assert tuples(warehouse, "SELECT DISTINCT run FROM left_out ORDER BY run") == [("last",), ("local_last",)]
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 import reference
-from helpers import assert_rows, tuples
+from helpers import assert_rows, tuples, value
 from reference import averaged, clustered, heads, mean, predict
 
 from attnwh import AttnwhError
@@ -358,7 +358,10 @@ def test_what_needs_the_weights_refuses_a_run_without_them(warehouse, tiny, tmp_
     warehouse.annotate("lean", "spans.csv")
     assert tuples(warehouse, "SELECT run, count(*) FROM span_attention GROUP BY run") == [("whole", 12)]
     left_out = "SELECT run, relation FROM left_out WHERE reason LIKE '%--no-attention%'"
-    assert tuples(warehouse, left_out) == [("lean", "attention"), ("lean", "edges"), ("lean", "span_attention")]
+    runs, relations = map(set, zip(*tuples(warehouse, left_out), strict=True))
+    assert runs == {"lean"}
+    assert {"attention", "edges", "span_attention", "head_variability"} < relations
+    assert not any(value(warehouse, f"SELECT count(*) FROM {name} WHERE run = 'lean'") for name in relations)
     for relation in ("relative_position_at('lean', 1)", "token_to_token('lean', '.', '.')"):
         for query in ("FROM {}", "SELECT count(*) FROM {} WHERE layer = 2 AND attention > 0.5"):
             with pytest.raises(AttnwhError, match="--no-attention"):

@@ -23,9 +23,6 @@ class Definition:
     command: str = "attnwh ingest --model bert"  # what fills it in; {run} is a run without it
     needs_weights: bool = False
 
-    def remedy(self, run: str) -> str:
-        return self.command.format(run=run)
-
     def query(self, scope: Scope) -> tuple[str, dict[str, object]] | None:
         """The statement and its parameters, or None if no run could answer it."""
         runs = [run["run"] for run in scope.runs if not (self.needs_weights and run["weights_problem"])]

@@ -16,6 +16,16 @@ WITH reasons AS (
     FROM runs
     WHERE sources != 'all'
     UNION ALL
+    SELECT
+        run,
+        [
+            'head_variability', 'head_similarity', 'head_map', 'layer_clustering', 'head_change', 'parse_probe',
+            'parse_weights', 'parse_predictions'
+        ],
+        coalesce(weights_problem(run, stored), rows_problem(run, sources))
+    FROM runs
+    WHERE stored != 'all' OR sources != 'all'
+    UNION ALL
     SELECT run, ['span_attention'], 'Some spans were not totalled at ingest. ' || weights_problem(run, stored)
     FROM runs
     JOIN (SELECT DISTINCT run FROM span_pairs WHERE NOT totalled) USING (run)

@@ -162,7 +162,7 @@ def test_what_is_left_out_is_said(analysed):
         ("plot", {"name": "entrop"}, "Did you mean 'entropy'"),
         ("plot", {"name": "entropy", "run": "bret"}, "no run 'bret'"),
         ("plot", {"name": "entropy", "output": "x.jpg"}, r"\.svg, \.png"),
-        ("plot", {"name": "variability", "run": "bare"}, "attnwh analyze variability --run bare"),
+        ("plot", {"name": "variability", "run": "bare"}, "head_variability: Run bare was ingested with --no-attention"),
         ("plot", {"name": "period-to-period", "run": "bare"}, "--no-attention"),
         ("plot", {"name": "layer-points", "seq": 30}, "--seq 30"),
         ("report", {"output": "nowhere/x.html"}, "folder that exists"),
