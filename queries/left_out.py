@@ -1,32 +1,36 @@
 """Telling the user when a query's answer lacks a run: the rows of `left_out` that bear on it."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 
 from attnwh.queries.library import entries
 from attnwh.queries.session import Parameters, Session
 from attnwh.support import AttnwhError
 
-RUNS = "SELECT run, stored != 'all' OR sources != 'all' AS partial FROM runs"
+RUNS = "SELECT run, stored != 'all' OR sources != 'all' OR kind = 'effective' AS partial FROM runs"
 VIEWS = "SELECT sql FROM duckdb_views() WHERE NOT internal AND lower(view_name) IN ?"
 BEARING = """
     SELECT string_agg(relation, ', ' ORDER BY relation) AS relations, run, reason
     FROM left_out WHERE relation IN ? AND run IN ? GROUP BY run, reason ORDER BY run, reason"""
 
 
-def notes(session: Session, query: str, parameters: Parameters = None) -> list[str]:
-    """One line for each run and reason. A query that plainly picks some runs is taken to be about those."""
+def notes(session: Session, query: str, parameters: Parameters = None, about: Collection[str] = ()) -> list[str]:
+    """One line for each run and reason: for the runs that the query is `about`, or else seems to be."""
     with suppress(AttnwhError):  # the query itself will say what is wrong, and an older export has no `left_out`
         relations = sorted(name for name in _read_by(session, query) if f"'{name}'" in entries()["left_out"].sql)
         runs = {row["run"]: row["partial"] for row in session.rows(RUNS)} if relations else {}
-        if any(runs.values()):
-            given: Iterable[object] = parameters.values() if isinstance(parameters, Mapping) else parameters or ()
-            named = set(re.findall(r"'([^']*)'", f"{query} {list(given)}")) & runs.keys()
-            only_those = named and not re.search(r"!=|<>|\b(not|or|like)\b", query.lower())
-            rows = session.rows(BEARING, [relations, sorted(named if only_those else runs)])
+        if partial := [run for run in about or _picked(query, parameters, runs) if runs.get(run)]:
+            rows = session.rows(BEARING, [relations, partial])
             return [f"Left out of {row['relations']}: {row['reason']}" for row in rows]
     return []
+
+
+def _picked(query: str, parameters: Parameters, runs: Collection[str]) -> Collection[str]:
+    """The runs that a query plainly picks, or all."""
+    given: Iterable[object] = parameters.values() if isinstance(parameters, Mapping) else parameters or ()
+    named = set(re.findall(r"'([^']*)'", f"{query} {list(given)}")).intersection(runs)
+    return named if named and not re.search(r"!=|<>|\b(not(?!\s+null)|or|like)\b", query.lower()) else runs
 
 
 def _read_by(session: Session, query: str) -> set[str]:

@@ -1,6 +1,7 @@
 """A figure with its rows: drawn, saved or shown in a notebook."""
 
 import os
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -99,8 +100,7 @@ def build(definition: Definition, scope: Scope) -> Figure | None:
     notes = []
     if absent := [run for run in scope.names if run not in drawn]:
         notes.append(f"No data for {', '.join(absent)}.")
-    if few := [run["run"] for run in scope.runs if run["chooses_rows"] and run["run"] in drawn]:
-        notes.append(f"Over the rows chosen by --from-span or --from-last only: {', '.join(few)}.")
+    notes += _chosen_rows(scope, drawn)
     if "$forms" in definition.sql:
         found = data["item" if "item" in data.column_names else "panel"].to_pylist()
         notes += [f"No data for the word {form!r}." for form in scope.settings.form if form not in found]
@@ -112,9 +112,15 @@ def absence(definition: Definition, scope: Scope) -> tuple[list[str], str | None
     """Of a figure without data: why some runs cannot have it, and the command for the latest that can."""
     refused = {run["run"]: _refusals(definition, scope.session, [run]) for run in scope.runs}
     able = [run for run, reasons in refused.items() if not reasons]
-    return list(flatten(refused.values())), definition.command.format(run=able[-1]) if able else None
+    reasons = [*flatten(refused.values()), *_chosen_rows(scope, able)]
+    return reasons, definition.command.format(run=able[-1]) if able else None
+
+
+def _chosen_rows(scope: Scope, among: Collection[str]) -> list[str]:
+    few = [run["run"] for run in scope.runs if run["chooses_rows"] and run["run"] in among]
+    return [f"Over the rows chosen by --from-span or --from-last only: {', '.join(few)}."] if few else []
 
 
 def _refusals(definition: Definition, session: Session, runs: list[Row]) -> list[str]:
     lacking = [run["weights_problem"] for run in runs if definition.needs_weights and run["weights_problem"]]
-    return lacking + left_out.notes(session, definition.sql, [run["run"] for run in runs])
+    return lacking + left_out.notes(session, definition.sql, about=[run["run"] for run in runs])

@@ -169,11 +169,27 @@ def test_left_out_says_exactly_which_views_lack_a_run(stored):
     of_analyses = {name for name in listed if not value(warehouse, f"SELECT count(*) FROM {name} WHERE run = 'local'")}
     assert lacking == listed - of_analyses
     assert {"head_coref", "parse_probe"} < of_analyses
-    with pytest.raises(AttnwhError, match=r"no data for variability .* needs all its rows"):
-        warehouse.plot("variability", run="last")
-    with pytest.raises(AttnwhError, match=r"Run last was .* Try: attnwh analyze parse --run local$"):
-        warehouse.plot("parse", run=["local", "last"])
     assert tuples(warehouse, "SELECT DISTINCT run FROM left_out ORDER BY run") == [("last",), ("local_last",)]
+
+
+@pytest.mark.parametrize(
+    ("figure", "runs", "message"),
+    [
+        ("variability", ["last"], r"in last\. Left out .* needs all its rows\. Ingest it without those flags\.$"),
+        ("parse", ["local", "last"], r"Run last was .* Try: attnwh analyze parse --run local$"),
+        ("change", ["local"], r"in local\. Try: attnwh analyze change --run local "),
+        ("cls-entropy", ["local_last"], "Over the rows chosen by --from-span or --from-last only"),
+    ],
+)
+def test_a_figure_without_data_gives_its_own_runs_reasons(stored, figure, runs, message):
+    with pytest.raises(AttnwhError, match=message):
+        stored[0].plot(figure, run=runs)
+
+
+def test_no_jsd_is_suggested_for_effective_attention(warehouse, tiny):
+    warehouse.ingest(tiny("bert"), limit=3, kind="effective")
+    with pytest.raises(AttnwhError, match=r"has no JSD\. Use another --kind\.$"):
+        warehouse.plot("head-map")
 
 
 def test_a_query_notes_the_runs_that_it_leaves_out(stored, cli):
@@ -182,6 +198,7 @@ def test_a_query_notes_the_runs_that_it_leaves_out(stored, cli):
 
     assert "pos_probe: Run last was ingested with --from-span or --from-last (last 3)" in noted("from pos_probe")
     assert "Run last" not in noted("FROM pos_probe WHERE run = 'local_last'") != ""
+    assert noted("FROM head_change WHERE run = 'local' AND jsd IS NOT NULL") == ""
     assert noted("FROM pos_probe WHERE run = 'local'") == noted("SELECT attention FROM relative_position") == ""
     assert "Run last" in noted("FROM runs AS r, pos_probe AS p WHERE r.run = p.run AND r.run != 'local' LIMIT 1")
     noted("CREATE VIEW mine AS FROM best_pos_heads")

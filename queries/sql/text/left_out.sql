@@ -26,6 +26,13 @@ WITH reasons AS (
     FROM runs
     WHERE stored != 'all' OR sources != 'all'
     UNION ALL
+    SELECT
+        run,
+        ['head_similarity', 'head_map', 'layer_clustering', 'head_change'],
+        'Run ' || run || ' has effective attention, which has no JSD. Use another --kind.'
+    FROM runs
+    WHERE kind = 'effective' AND stored = 'all'
+    UNION ALL
     SELECT run, ['span_attention'], 'Some spans were not totalled at ingest. ' || weights_problem(run, stored)
     FROM runs
     JOIN (SELECT DISTINCT run FROM span_pairs WHERE NOT totalled) USING (run)
