@@ -5,29 +5,41 @@
 CREATE MACRO target_attention(by_form) AS TABLE
 WITH targets AS (
     SELECT
-        run, reach, seq, idx, if(by_form, form, NULL) AS form, special, doc, sources, uniform_received,
+        run, seq, idx, if(by_form, form, NULL) AS form, special, doc, sources,
         -- Count a sequence once, however often it has the target.
-        idx = min(idx) OVER (PARTITION BY run, reach, seq, if(by_form, form, NULL), special) AS is_first
-    FROM row_sights
+        idx = min(idx) OVER (PARTITION BY run, seq, if(by_form, form, NULL), special) AS is_first
+    FROM positions
 ),
 
 by_document AS (
     SELECT
         run, layer, head, form, special,
         sum(received::DOUBLE / sources) AS total,
-        sum(uniform_received / sources) AS uniform_total,
         sum(is_first::INTEGER)::BIGINT AS sequences
     FROM focus
-    JOIN layer_windows USING (run, layer)
-    JOIN targets USING (run, reach, seq, idx)
+    JOIN targets USING (run, seq, idx)
     GROUP BY run, layer, head, form, special, doc
+),
+
+by_head AS (
+    SELECT
+        run, layer, head, form, special,
+        sum(total) / sum(sequences) AS attention,
+        sum(sequences)::BIGINT AS sequences,
+        clustered_stderr(total, sequences) AS stderr
+    FROM by_document
+    GROUP BY run, layer, head, form, special
+),
+
+even AS (
+    SELECT run, reach, if(by_form, form, NULL) AS target, special, sum(uniform_received / sources) AS total
+    FROM row_sights
+    GROUP BY run, reach, target, special
 )
 
-SELECT
-    run, layer, head, form, special,
-    sum(total) / sum(sequences) AS attention,
-    sum(sequences)::BIGINT AS sequences,
-    clustered_stderr(total, sequences) AS stderr,
-    sum(uniform_total) / sum(sequences) AS uniform
-FROM by_document
-GROUP BY run, layer, head, form, special
+SELECT by_head.*, even.total / sequences AS uniform
+FROM by_head
+JOIN layer_windows USING (run, layer)
+JOIN even
+    ON even.run = by_head.run AND even.reach = layer_windows.reach
+    AND target IS NOT DISTINCT FROM form AND even.special IS NOT DISTINCT FROM by_head.special

@@ -13,8 +13,7 @@ WITH scored AS (
         abs(child.parent_word - child.word) AS arc_length
     FROM words AS child
     JOIN words AS target ON target.run = child.run AND target.seq = child.seq AND target.idx = child.parent
-    JOIN runs ON runs.run = child.run
-    WHERE child.idx IS NOT NULL AND runs.sources = 'all'
+    WHERE child.idx IS NOT NULL AND child.run IN (SELECT run FROM runs WHERE sources = 'all')
 ),
 
 guesses AS (

@@ -9,8 +9,6 @@ WITH typed AS (
     SELECT run, seq, idx, doc, antecedents, nearest, head_match, unnest(['all', mention_type]) AS mention_type
     FROM anaphors
     JOIN sequences USING (run, seq)
-    JOIN runs USING (run)
-    WHERE runs.sources = 'all'
 ),
 
 by_document AS (
@@ -33,4 +31,5 @@ SELECT
     sum(nearest_hits) / sum(m) AS nearest_accuracy,
     sum(match_hits) / sum(m) AS head_match_accuracy
 FROM by_document
+WHERE run IN (SELECT run FROM runs WHERE sources = 'all')
 GROUP BY run, layer, head, mention_type

@@ -12,5 +12,4 @@ WITH relations AS (
 SELECT run, seq, idx, parent, sequences.doc, relation, relation_level
 FROM relations
 JOIN sequences USING (run, seq)
-JOIN runs USING (run)
-WHERE relation IS NOT NULL AND runs.sources = 'all'
+WHERE relation IS NOT NULL AND run IN (SELECT run FROM runs WHERE sources = 'all')

@@ -24,6 +24,7 @@ SELECT
     coalesce(stored_sights.sources, sequences.length) AS sources
 FROM words
 JOIN sequences USING (run, seq)
-JOIN runs USING (run)
+-- Given an inner join on `run` alone, DuckDB expects words x sequences rows, and would hold all of `focus` instead.
+LEFT JOIN runs USING (run)
 LEFT JOIN (SELECT * FROM stored_sights WHERE window_tokens IS NULL) AS stored_sights USING (run, seq, idx)
 WHERE words.idx IS NOT NULL
