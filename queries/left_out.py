@@ -1,7 +1,7 @@
 """Telling the user when a query's answer lacks a run: the rows of `left_out` that bear on it."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 
 from attnwh.queries.library import entries
@@ -28,8 +28,8 @@ def notes(session: Session, query: str, parameters: Parameters = None, about: Co
 
 def _picked(query: str, parameters: Parameters, runs: Collection[str]) -> Collection[str]:
     """The runs that a query plainly picks, or all."""
-    given: Iterable[object] = parameters.values() if isinstance(parameters, Mapping) else parameters or ()
-    named = set(re.findall(r"'([^']*)'", f"{query} {list(given)}")).intersection(runs)
+    given = list(parameters.values()) if isinstance(parameters, Mapping) else parameters
+    named = set(re.findall(r"'([^']*)'", f"{query} {given}")).intersection(runs)
     return named if named and not re.search(r"!=|<>|\b(not(?!\s+null)|or|like)\b", query.lower()) else runs
 
 

@@ -13,7 +13,8 @@ WITH scored AS (
         abs(child.parent_word - child.word) AS arc_length
     FROM words AS child
     JOIN words AS target ON target.run = child.run AND target.seq = child.seq AND target.idx = child.parent
-    WHERE child.idx IS NOT NULL AND child.run IN (SELECT run FROM runs WHERE sources = 'all')
+    LEFT JOIN runs ON runs.run = child.run  -- as in `dependents`
+    WHERE child.idx IS NOT NULL AND coalesce(runs.sources, 'all') = 'all'
 ),
 
 guesses AS (

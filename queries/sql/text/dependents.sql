@@ -12,4 +12,5 @@ WITH relations AS (
 SELECT run, seq, idx, parent, sequences.doc, relation, relation_level
 FROM relations
 JOIN sequences USING (run, seq)
-WHERE relation IS NOT NULL AND run IN (SELECT run FROM runs WHERE sources = 'all')
+LEFT JOIN runs USING (run)  -- an outer join as in `positions`, which the coalesce keeps outer
+WHERE relation IS NOT NULL AND coalesce(runs.sources, 'all') = 'all'
