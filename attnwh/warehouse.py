@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from attnwh.analysis.figures.show import Shown
     from attnwh.analysis.tuning.finetune import Finetuned
     from attnwh.ingest.attach_spans import Annotated
-    from attnwh.ingest.pipeline import Ingested
+    from attnwh.ingest.ingested import Ingested
     from attnwh.queries.export.source import Exported
     from attnwh.queries.verify import Verified
 

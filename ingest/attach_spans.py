@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
-from attnwh.ingest.corpus import ReadSettings, Span, reading
+from attnwh.ingest.corpus import ReadSettings, Record, Span, reading
 from attnwh.ingest.corpus.formats import spans
 from attnwh.ingest.corpus.formats.values import as_name, plain, take
 from attnwh.ingest.settings import SpanSettings
@@ -76,5 +76,5 @@ def _read(session: Session, run: Run, settings: SpanSettings) -> Iterator[tuple[
             yield sequence["seq"], None
             continue
         parts = list(zip(sequence["segment_starts"], sequence["segment_ends"], strict=True))
-        nested = take(fields, "spans")
-        yield sequence["seq"], spans.parse_all(origin, [fields] if nested is None else nested, sequence["text"], parts)
+        nested, record = take(fields, "spans"), Record(sequence["text"], origin, segments=parts)
+        yield sequence["seq"], spans.parse_all(origin, [fields] if nested is None else nested, record)

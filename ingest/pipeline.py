@@ -7,61 +7,38 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import replace
 from importlib.metadata import version
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import pyarrow.parquet as pq
 import torch
-from rich.filesize import decimal
 
+from attnwh.ingest.corpus import annotation
 from attnwh.ingest.corpus.prepare import Corpus, prepare
 from attnwh.ingest.extract.attention_kinds import Raw
+from attnwh.ingest.ingested import Ingested, first_reason, summary
 from attnwh.ingest.model import masks
 from attnwh.ingest.model.loading import checkpoints
 from attnwh.ingest.model.model import Model
 from attnwh.ingest.model.model_ref import ModelRef
 from attnwh.ingest.model.settings import ModelSettings
-from attnwh.ingest.plan import Plan, check_room, plan
+from attnwh.ingest.plan import ENOUGH_DOCUMENTS, Plan, plan, rough_sizes, warn_of_few
 from attnwh.ingest.settings import IngestSettings
 from attnwh.ingest.shard import Shard, compute_shard, write_shard
+from attnwh.ingest.sizes import check_room
 from attnwh.queries import catalog
 from attnwh.schema import staging, tables
-from attnwh.schema.folder import FORMAT, Folder, Run, check_run_name
+from attnwh.schema.folder import FORMAT, Folder, check_run_name
 from attnwh.schema.heads import head_name
 from attnwh.schema.staging import Stage
 from attnwh.schema.table import now
-from attnwh.support import AttnwhError, Row, files, note, progress
+from attnwh.support import AttnwhError, Row, note, progress
 from attnwh.support.executor import executing
 from attnwh.support.settings import differing, flag, recorded
 
 PART = "{:06d}"  # a shard's name, by its number
-
-
-@dataclass(frozen=True)
-class Ingested:
-    """What an ingest left in the warehouse."""
-
-    run: str
-    sequences: int
-    skipped: int
-    truncated: int
-    first_reason: str | None  # why the first skipped input was
-    bytes: int
-    seconds: float
-    written: bool  # False if the run was there already
-    next_query: str
-
-    def __str__(self) -> str:
-        done = f"was written in {self.seconds:.1f} s" if self.written else "is already there"
-        lines = [f"Run {self.run} {done}: {self.sequences:,} sequences, {decimal(self.bytes)} on disk."]
-        if self.skipped:
-            lines.append(f"{self.skipped:,} skipped (the table `skipped` says why). The first: {self.first_reason}")
-        if self.truncated:
-            lines.append(f"{self.truncated:,} truncated (see `sequences.truncated`).")
-        return "\n".join([*lines, f"Try: {self.next_query}"])
 
 
 def ingest(folder: Folder, stages: IngestSettings) -> Ingested:
@@ -69,7 +46,12 @@ def ingest(folder: Folder, stages: IngestSettings) -> Ingested:
     check_run_name(name)
     catalog.check_destination(folder)
     removed = masks.read(stages.extract.mask) if stages.extract.mask else None
+    if stages.publish.dry_run:
+        return _dry_run(name, removed, stages)
     with prepare(stages.corpus) as corpus:
+        warn_of_few(corpus.understood.documents, corpus.understood.sequences)
+        if not stages.encode.generate:  # the annotator's models are of no more use
+            annotation.create.cache_clear()
         model = checkpoints.load(stages.model.for_directing(stages.workers)).without(removed)
         started = time.perf_counter()
         settings = recorded(stages) | {"mask": removed, "dtype": model.dtype}  # what the file and `auto` say
@@ -80,12 +62,25 @@ def ingest(folder: Folder, stages: IngestSettings) -> Ingested:
         with staging.claim(folder, name):
             if wanted := _needs_writing(folder, name, identity, model, stages):
                 key = staging.run_key(name)
-                check_room(folder, layout, folder.staging / key)
-                stage = Stage.open(folder, key, folder.run_path(name), identity | {"shards": layout.sizes})
+                check_room(folder, layout.sizes, folder.staging / key)
+                stage = Stage.open(folder, key, folder.run_path(name), identity | {"shards": layout.sizes.shards})
                 _write_shards(stage, corpus, layout, model, stages)
                 _write_run(stage, corpus, model, layout.kind, stages, settings)
                 stage.publish()
-            return _summary(folder, folder.run(name), time.perf_counter() - started, wanted)
+            run = folder.run(name)
+            if run.skipped and corpus.understood.documents >= ENOUGH_DOCUMENTS:  # there may be too few left
+                docs = {doc for shard in run.read(tables.SEQUENCES, "doc") for doc in shard[0].to_pylist()}
+                warn_of_few(len(docs), run.sequences)
+            return summary(folder, run, time.perf_counter() - started, wanted)
+
+
+def _dry_run(name: str, removed: str | None, stages: IngestSettings) -> Ingested:
+    """Stop at the plan. Stanza has weights too, so words and sentences are counted by Unicode's rules."""
+    with prepare(replace(stages.corpus, annotate=replace(stages.corpus.annotate, annotator="none"))) as corpus:
+        found = corpus.understood
+        warn_of_few(found.documents, found.sequences)
+        size = round(rough_sizes(corpus, checkpoints.outline(stages.model), removed, stages).bytes)
+    return Ingested(name, found.sequences, found.skipped, 0, found.first_skipped, size, 0, False, "", dry_run=True)
 
 
 def default_name(settings: ModelSettings, kind: str) -> str:
@@ -135,10 +130,10 @@ def _changes(found: dict[str, Any], wanted: dict[str, Any], model: Model, defaul
 
 
 def _write_shards(stage: Stage, corpus: Corpus, layout: Plan, model: Model, stages: IngestSettings) -> None:
-    done = sum(stage.part(PART.format(number)).done for number in range(len(layout.sizes)))
+    done = sum(stage.part(PART.format(number)).done for number in range(len(layout.sizes.shards)))
     if done:
-        note(f"Resuming: {done} of {len(layout.sizes)} shards are done.")
-    with progress("Ingesting", layout.characters, "char", unit_scale=True) as bar:
+        note(f"Resuming: {done} of {len(layout.sizes.shards)} shards are done.")
+    with progress("Ingesting", layout.sizes.characters, "char", unit_scale=True) as bar:
         missing = _missing(_shards(stage, corpus, layout, model, stages), bar)
         if stages.workers.distributed or not _has_idle_core(model):
             with executing(stages.workers) as execute:
@@ -146,7 +141,7 @@ def _write_shards(stage: Stage, corpus: Corpus, layout: Plan, model: Model, stag
         else:
             _overlapped(compute_shard(shard, bar.update) for shard in missing)
     if not stage.rows(tables.SEQUENCES.name):
-        reason = _first_reason(sorted((stage.path / tables.SKIPPED.name).iterdir()))
+        reason = first_reason(sorted((stage.path / tables.SKIPPED.name).iterdir()))
         staging.discard(stage.place)
         raise AttnwhError(f"Every input was skipped, so no run was stored. The first: {reason}")
 
@@ -154,8 +149,8 @@ def _write_shards(stage: Stage, corpus: Corpus, layout: Plan, model: Model, stag
 def _shards(stage: Stage, corpus: Corpus, layout: Plan, model: Model, stages: IngestSettings) -> Iterator[Shard]:
     records, first = iter(corpus), 0
     own = (stages.corpus.annotate, stages.encode, stages.extract, stages.storage)
-    shared = (corpus.annotator, layout.labels, ModelRef(model, stages.model), *own)
-    for number, size in enumerate(layout.sizes):
+    shared = (corpus.annotator, layout.labels, corpus.has_unanswerable, ModelRef(model, stages.model), *own)
+    for number, size in enumerate(layout.sizes.shards):
         yield Shard(stage.part(PART.format(number)), first, list(islice(records, size)), *shared)
         first += size
 
@@ -194,6 +189,7 @@ def _write_run(
         "config_hash": model.identity.config_hash,
         "corpus": corpus.name,
         "corpus_hash": corpus.hash,
+        "source_hash": corpus.understood.source_hash,
         "kind": stages.extract.kind,
         "level": stages.encode.level,
         "stored": stages.storage.stored,
@@ -217,30 +213,9 @@ def _write_run(
 
 
 def _head_row(kind: Raw, layer: int, head: int) -> Row:
-    row = {"layer": layer, "head": head, "name": head_name((layer, head)), "window_tokens": kind.sight(layer).window}
+    sight = {"window_tokens": kind.sight(layer).window, "chunked": kind.sight(layer).chunked}
+    row = {"layer": layer, "head": head, "name": head_name((layer, head)), **sight}
     if not head:  # rollout's
         return row
     own = kind.network.layers[layer]
     return row | {"code": f"L{layer - 1}H{head - 1}", "kv_head": (head - 1) * own.kv_heads // own.heads + 1}
-
-
-def _summary(folder: Folder, run: Run, seconds: float, written: bool) -> Ingested:
-    query = (
-        f"SELECT layer, head, attention FROM relative_position WHERE run = '{run.name}' AND delta = -1 "
-        "ORDER BY attention DESC LIMIT 5"
-    )
-    return Ingested(
-        run=run.name,
-        sequences=run.sequences,
-        skipped=run.skipped,
-        truncated=sum(sum(shard[0].to_pylist()) for shard in run.read(tables.SEQUENCES, "truncated")),
-        first_reason=_first_reason(run.files(tables.SKIPPED)),
-        bytes=files.size(run.path),
-        seconds=seconds,
-        written=written,
-        next_query=f'attnwh sql{folder.db_flag} "{query}"',
-    )
-
-
-def _first_reason(skipped: list[Path]) -> str | None:
-    return str(pq.ParquetFile(skipped[0]).read(["reason"])[0][0]) if skipped else None

@@ -1,42 +1,28 @@
-"""What an ingest will write, worked out before any of it is tokenised: its heads, its shards and its size."""
+"""What an ingest will write, and what the user should know first. With --dry-run, this is all that is done."""
 
-import shutil
+from collections import Counter
 from dataclasses import dataclass
-from pathlib import Path
-
-from rich.filesize import decimal
 
 from attnwh.ingest.corpus.prepare import Corpus
-from attnwh.ingest.corpus.records import GENERATED
-from attnwh.ingest.encode.settings import EncodeSettings
+from attnwh.ingest.encode import chat, markers
 from attnwh.ingest.extract.attention_kinds import Raw
 from attnwh.ingest.extract.extractor import chosen
 from attnwh.ingest.extract.outputs.labels import map_labels
-from attnwh.ingest.extract.stored_weights import SPARSE
-from attnwh.ingest.model.model import Model
+from attnwh.ingest.model.loading.outline import Outline
+from attnwh.ingest.model.model import Model, usual_limit
 from attnwh.ingest.model.settings import WHOLE_TOKENS
+from attnwh.ingest.model.tokenizer import Tokenizer
 from attnwh.ingest.settings import IngestSettings
-from attnwh.schema import Folder
-from attnwh.support import AttnwhError, did_you_mean, files, note
+from attnwh.ingest.sizes import Sizes, estimate
+from attnwh.schema.heads import parse_heads, parse_layers
+from attnwh.support import AttnwhError, counted_as, note
 
-LAYER_CELLS = 1 << 24  # in a shard's file of one layer: about 25 MB
-SHARD_RECORDS = 4096
-SHARD_CHARACTERS = 1 << 20
-
-# Bytes on disk, measured on BERT: per weight, per row of `focus` and of `head_sequences`, per word.
-WEIGHT_BYTES = {"compact": 1.5, "float32": 3.5}
-SPOOLED_BYTES = {"compact": 2, "float32": 4}
-FOCUS_BYTES, SUMMARY_BYTES, WORD_BYTES = 17, 50, 30
-KEY_BYTES = 2  # where the stored cells follow no pattern
-TOKENS_PER_WORD = 1.25
+ENOUGH_DOCUMENTS = 10
 
 
 @dataclass(frozen=True)
 class Plan:
-    sizes: list[int]  # how many records each shard has
-    characters: int
-    bytes: float
-    scratch_bytes: float  # while the largest shard is written
+    sizes: Sizes
     labels: dict[str, int]  # a classifier's id for each of the corpus's labels
     kind: Raw  # which knows the heads that are stored, and what they see
 
@@ -45,40 +31,46 @@ def plan(corpus: Corpus, model: Model, stages: IngestSettings) -> Plan:
     if stages.encode.generate and not model.predicts_next_token:
         raise AttnwhError(f"{model.name} is not a causal language model, so it cannot --generate.")
     stages.extract.check_dtype(model.dtype)
-    kind, storage = chosen(model.network, stages.extract), stages.storage
+    kind = chosen(model.network, stages.extract)
     limit = model.token_limit(stages.encode.max_tokens, few_rows=stages.encode.chooses_rows)
     if kind.whole and (stages.encode.chooses_rows or limit > WHOLE_TOKENS):
         raise AttnwhError(
             f"--kind {stages.extract.kind} needs whole matrices, of at most {WHOLE_TOKENS:,} tokens. "
             "Leave out --from-span and --from-last, and keep --max-tokens within that."
         )
-    in_spans = _share_in_spans(corpus, stages.encode)
     kind.warn()
-    per_layer, causal = [len(heads) for heads in kind.heads.values()], kind.causal
-    sizes: list[int] = []
-    load = characters = total_characters = 0
-    total = largest = 0.0
-    for length, words, has_spans in corpus.sizes():
-        if not sizes or load >= LAYER_CELLS or characters >= SHARD_CHARACTERS or sizes[-1] == SHARD_RECORDS:
-            sizes.append(0)
-            load = characters = 0
-        n = _positions(words, has_spans, limit, stages.encode)
-        rows = _rows(n, in_spans, stages.encode)
-        cells = 0 if storage.stored == "none" else min(rows * n, n * (n + 1) // 2 if causal else n * n)
-        sizes[-1] += 1
-        weights, held = cells * WEIGHT_BYTES[storage.precision], cells
-        if storage.stored == "sparse":  # at most
-            kept = min(cells, rows * round(min(storage.top_k or n, 1 / (storage.min_weight or 1 / max(n, 1)))))
-            weights = min(weights, kept * (WEIGHT_BYTES[storage.precision] + KEY_BYTES))
-            held = kept * SPARSE.itemsize // SPOOLED_BYTES[storage.precision]
-        load += max(per_layer) * max(held, 16 * n)  # a row of `focus` takes the memory of 16 weights
-        characters += length
-        total_characters += length
-        head_bytes = weights + n * FOCUS_BYTES + SUMMARY_BYTES
-        total += (sum(per_layer) * head_bytes + n * WORD_BYTES) if n else 0
-        largest = max(largest, load * len(per_layer) * SPOOLED_BYTES[storage.precision])
-    labels = _labels(corpus, model, stages.extract.label_map, is_demo=stages.corpus.read.corpus is None)
-    return Plan(sizes, total_characters, total, largest, labels, kind)
+    _check_texts(corpus, model.tokenizer, stages)
+    sizes = estimate(corpus, [len(heads) for heads in kind.heads.values()], kind.causal, limit, stages)
+    return Plan(
+        sizes, _labels(corpus, model, stages.extract.label_map, is_demo=stages.corpus.read.corpus is None), kind
+    )
+
+
+def rough_sizes(corpus: Corpus, model: Outline, removed: str | None, stages: IngestSettings) -> Sizes:
+    """The sizes that `plan` would give, from the model's configuration alone."""
+    _check_texts(corpus, model.tokenizer, stages)
+    extract, encode, shape = stages.extract, stages.encode, (model.depth, model.heads)
+    heads = set(parse_heads(extract.heads or ",".join(map(str, range(1, model.heads + 1))), *shape))
+    heads -= set(parse_heads(removed, *shape, "--mask") if removed else [])
+    layers = set(model.attending).intersection(parse_layers(extract.layers or f"1-{model.depth}", model.depth))
+    counts = Counter(layer for layer, _ in heads if layer in layers).values()
+    per_layer = [1 if extract.kind == "rollout" else count for count in counts] or [0]
+    limit = encode.max_tokens or usual_limit(model.max_tokens, encode.chooses_rows)
+    return estimate(corpus, per_layer, model.causal and extract.kind != "effective", limit, stages)
+
+
+def warn_of_few(documents: int, sequences: int) -> None:
+    if documents < ENOUGH_DOCUMENTS:
+        effect = "so they are rough" if documents > 1 else "so they will be NULL"
+        remedy = " If the inputs are independent, --doc-column none makes each its own." * (sequences > documents)
+        note(f"Warning: the standard errors rest on {counted_as(documents, 'document')}, {effect}.{remedy}")
+
+
+def _check_texts(corpus: Corpus, tokenizer: Tokenizer, stages: IngestSettings) -> None:
+    if corpus.first_chat:
+        chat.require_template(corpus.first_chat, tokenizer.original)
+    if not stages.encode.markers:
+        markers.note_unused(corpus.texts(), tokenizer)
 
 
 def _labels(corpus: Corpus, model: Model, label_map: str | None, is_demo: bool) -> dict[str, int]:
@@ -90,40 +82,6 @@ def _labels(corpus: Corpus, model: Model, label_map: str | None, is_demo: bool) 
         return {}
     if is_demo and not label_map:  # its labels are no model's
         return {}
-    return map_labels(corpus.labels, model.labels, label_map)
-
-
-def _positions(words: int, has_spans: bool, limit: int, settings: EncodeSettings) -> int:
-    """Roughly the size of a record's matrix; 0 if it will surely be skipped. A question is cut to fit instead."""
-    words += (settings.generate or 0) if words else 0
-    if not words or (words > 2 * limit and settings.too_long == "skip" and not has_spans):
-        return 0
-    return min(limit, 2 + round(words * (TOKENS_PER_WORD if settings.level == "token" else 1)))
-
-
-def _share_in_spans(corpus: Corpus, settings: EncodeSettings) -> float:
-    """How much of the corpus's text --from-span chooses."""
-    known = [*corpus.spanned, *[GENERATED] * bool(settings.generate)]
-    for name in sorted(set(settings.from_span) - set(known)):
-        hint = did_you_mean(name, known) or f" It has {', '.join(sorted(known)[:10]) or 'none: see docs/spans.md'}."
-        raise AttnwhError(f"--from-span {name}: {corpus.name} has no span of that name.{hint}")
-    return sum(corpus.spanned[name] for name in set(settings.from_span)) / max(1, sum(n for n, _, _ in corpus.sizes()))
-
-
-def _rows(positions: int, in_spans: float, settings: EncodeSettings) -> int:
-    """Roughly how many of a record's rows are kept."""
-    if not settings.chooses_rows:
-        return positions
-    generated = (settings.generate or 0) * (GENERATED in settings.from_span)
-    return min(positions, round(positions * in_spans) + generated + (settings.from_last or 1))
-
-
-def check_room(folder: Folder, layout: Plan, staged: Path) -> None:
-    """Refuse a run that the disk cannot hold. `staged` has what an earlier attempt has written already."""
-    needed = layout.bytes + layout.scratch_bytes - files.size(staged)
-    if needed > (free := shutil.disk_usage(folder.path).free):
-        raise AttnwhError(
-            f"This run needs about {decimal(round(needed))}, and {decimal(free)} are free at {folder.path}. "
-            "Store less with --no-attention, --layers, --heads or --limit, or choose another --db."
-        )
-    note(f"{sum(layout.sizes):,} sequences, about {decimal(round(layout.bytes))} on disk.")
+    if not (found := corpus.understood).labels and label_map != "none":
+        note(f"{corpus.name} has no labels, so the classifier's predictions are not scored. See --label-column.")
+    return map_labels(found.labels, found.label_names, model.labels, label_map)

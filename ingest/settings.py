@@ -12,6 +12,7 @@ from attnwh.support.settings import File, OnRun, Settings, WorkerSettings, argum
 class PublishSettings(Settings):
     run: str | None = option(None, "The run's name. Without it, the model's.", recorded=False)
     replace: bool = option(False, "Replace a run of the same name, with its results.", recorded=False)
+    dry_run: bool = option(False, "Say what was understood and how large the run would be, and stop.", recorded=False)
 
 
 @dataclass(frozen=True)

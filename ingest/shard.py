@@ -17,7 +17,7 @@ from attnwh.ingest.extract.spool import Spool
 from attnwh.ingest.model.model_ref import ModelRef
 from attnwh.schema import Part, tables
 from attnwh.schema.results import SPANS
-from attnwh.support import AttnwhError, memory
+from attnwh.support import AttnwhError, Row, memory
 from attnwh.support.executor import Advance
 
 GENERATING = 0.9  # of the time, with --generate
@@ -30,6 +30,7 @@ class Shard:
     records: list[Record]
     annotator: str  # the corpus's
     labels: dict[str, int]  # a classifier's id for each of the corpus's labels
+    abstains: bool  # whether some of the corpus's questions have no answer
     model: ModelRef
     annotate: AnnotatorSettings  # for the words that --generate adds
     encode: EncodeSettings
@@ -47,18 +48,19 @@ def compute_shard(shard: Shard, advance: Advance) -> Callable[[], None]:
     if not shard.part.scratch.is_dir():
         raise AttnwhError(f"A worker cannot see {shard.part.folder}. Put --db on a file system that all of them share.")
     encoded: dict[int, Encoded] = {}
-    skipped, annotator = [], annotation.create(shard.annotator if settings.generate else "none", shard.annotate)
+    skipped = []
+    annotator = annotation.create(shard.annotator, shard.annotate) if settings.generate else annotation.split_only
     early = GENERATING if settings.generate else 0
     for seq, record in enumerate(shard.records, shard.first):
         try:
             encoded[seq] = encode(record, model, settings, annotator)
         except Skip as reason:
-            skipped.append({"seq": seq, "source_id": record.source_id, "reason": f"{reason} ({record.origin})"})
+            skipped.append(_names(seq, record) | {"reason": f"{reason} ({record.origin})"})
         advance(len(record.text) * (early if seq in encoded else 1))
     with ExitStack() as closing_up:
         spool = closing_up.enter_context(closing(Spool(shard.part.scratch)))
         extractor = Extractor(encoded, model.network, shard.extract, shard.storage, spool)
-        outputs = outputs_of(model, encoded, shard.labels, max(extractor.kind.heads))
+        outputs = outputs_of(model, encoded, shard.labels, shard.abstains, max(extractor.kind.heads))
 
         def read(batch: Batch) -> None:
             outputs.run(model.network, batch, extractor.reader(batch))
@@ -80,14 +82,17 @@ def compute_shard(shard: Shard, advance: Advance) -> Callable[[], None]:
     return write
 
 
+def _names(seq: int, record: Record) -> Row:
+    return {"seq": seq, "source_id": record.source_id, "doc": f"(seq {seq})" if record.doc is None else record.doc}
+
+
 def _write_text(part: Part, encoded: dict[int, Encoded], outputs: Outputs) -> None:
     sequences = (
         {
-            "seq": seq,
-            "source_id": item.record.source_id,
-            "doc": f"(seq {seq})" if item.record.doc is None else item.record.doc,
+            **_names(seq, item.record),
             "text": item.record.text,
             "label": item.record.label,
+            "label_name": item.record.label_name,
             "meta": json.dumps(item.record.meta, ensure_ascii=False),
             "length": item.alignment.length,
             "truncated": item.truncated,

@@ -1,4 +1,4 @@
-"""Writing a result as a table, CSV, JSON or Parquet, batch by batch."""
+"""Writing a result as a table, CSV, TSV, JSON or Parquet, batch by batch."""
 
 import codecs
 import os
@@ -6,7 +6,7 @@ import re
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Literal
+from typing import IO, Literal, get_args
 
 import duckdb
 import pyarrow as pa
@@ -17,32 +17,35 @@ from rich.cells import cell_len
 from attnwh.queries import catalog
 from attnwh.queries.library import identifier, literal
 from attnwh.queries.session import Stream
-from attnwh.support import AttnwhError, first_line, note
+from attnwh.support import AttnwhError, files, first_line, note, printable
 
-Format = Literal["table", "csv", "json", "parquet"]
+Format = Literal["table", "csv", "tsv", "json", "jsonl", "parquet"]
+ENDINGS: dict[str, Format] = {f".{name}": name for name in get_args(Format)}
+ENDINGS |= {".txt": "table", ".tab": "tsv", ".ndjson": "jsonl", ".pq": "parquet"}
 FLOATS = ("FLOAT", "DOUBLE")
 NUMBER = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL.*\)")
 NOT_FINITE = regex.compile(rb'"(?:[^"\\]++|\\.)*+"(*SKIP)(*FAIL)|NaN|-?Infinity')  # outside strings
-CONTROL = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 FORMULA = r"^[\s\x00]*[-=+@＝＋－＠]"  # how a cell starts that a spreadsheet evaluates
 FORMULA_NOTE = "A spreadsheet would take some of this text for formulas. To open it in one, add --spreadsheet."
 
 
 def of_name(output: str | os.PathLike[str] | None) -> Format:
-    endings: dict[str, Format] = {".csv": "csv", ".json": "json", ".parquet": "parquet"}
-    return endings.get(Path(output or "").suffix.lower(), "table")
+    remedy = "End -o in .csv, .tsv, .json, .jsonl, .parquet or .txt, or give --format."
+    return ENDINGS.get(files.ending(output or "", ENDINGS, remedy), "table")
 
 
 def write(stream: Stream, out: IO[bytes], format: Format, *, spreadsheet: bool = False) -> None:
-    if spreadsheet and format != "csv":
+    if spreadsheet and format not in ("csv", "tsv"):
         raise AttnwhError("--spreadsheet is for CSV. Add --format csv, or leave it out.")
     if format == "parquet":
         _parquet(stream, out)
-    elif format == "csv":
-        if write_csv(stream, out, spreadsheet=spreadsheet):
+    elif format in ("csv", "tsv"):
+        if write_csv(stream, out, spreadsheet=spreadsheet, separator="," if format == "csv" else "\t"):
             note(FORMULA_NOTE)
     elif format == "json":
         _json(stream, out)
+    elif format == "jsonl":
+        out.writelines(line + b"\n" for lines in _objects(stream) for line in lines)
     else:
         out.writelines(text.encode() for text in table(stream))
 
@@ -75,12 +78,7 @@ def table(stream: Stream) -> Iterator[str]:
         yield "  ".join(header) + "\n(no rows)\n"
 
 
-def printable(text: str) -> str:
-    """Text with its control characters spelt out, so that a corpus cannot command the terminal."""
-    return CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
-
-
-def write_csv(stream: Stream, out: IO[bytes], *, spreadsheet: bool = False) -> bool:
+def write_csv(stream: Stream, out: IO[bytes], *, spreadsheet: bool = False, separator: str = ",") -> bool:
     """Write CSV, and say whether it has text that a spreadsheet would evaluate.
 
     NULL is an empty field, and empty text is `""`. For a spreadsheet, such text gets an apostrophe before it, all text
@@ -95,7 +93,7 @@ def write_csv(stream: Stream, out: IO[bytes], *, spreadsheet: bool = False) -> b
         quoted = f", FORCE_QUOTE ({', '.join(texts)})" if spreadsheet and texts else ""
         formulas = " OR ".join(f"regexp_matches({text}::VARCHAR, '(?s){FORMULA}.')" for text in texts)
         for rows in _batches(part):
-            out.write(_copied(rows.project(cells), f"FORMAT csv, HEADER false{quoted}"))
+            out.write(_copied(rows.project(cells), f"FORMAT csv, HEADER false, DELIMITER '{separator}'{quoted}"))
             risky = risky or bool(formulas and not spreadsheet and len(rows.filter(formulas).limit(1)))
     return risky
 
@@ -108,17 +106,22 @@ def _inert(column: str, kind: str) -> str:
 
 
 def _json(stream: Stream, out: IO[bytes]) -> None:
-    """Write one array of objects. JSON has no NaN or infinity, so they become null."""
+    """Write one array of objects."""
     opening = b"["
+    for lines in _objects(stream):
+        out.write(opening + b",\n ".join(lines))
+        opening = b",\n "
+    out.write(b"[]\n" if opening == b"[" else b"]\n")
+
+
+def _objects(stream: Stream) -> Iterator[list[bytes]]:
+    """Each batch's rows as JSON. It has no NaN or infinity, so they become null."""
     for rows in _batches(stream):
         named = rows.project(
             ", ".join(f"c{n} AS {identifier(name)}" for n, name in enumerate(distinct(stream.schema.names)))
         )
         lines = _copied(named.project("*"), "FORMAT json").splitlines()
-        lines = [NOT_FINITE.sub(b"null", line) if b"NaN" in line or b"Infinity" in line else line for line in lines]
-        out.write(opening + b",\n ".join(lines))
-        opening = b",\n "
-    out.write(b"[]\n" if opening == b"[" else b"]\n")
+        yield [NOT_FINITE.sub(b"null", line) if b"NaN" in line or b"Infinity" in line else line for line in lines]
 
 
 def _copied(rows: duckdb.DuckDBPyRelation, options: str) -> bytes:

@@ -24,7 +24,7 @@ GLOSSARY = {
     "delta": "dst - src.",
     "sequences": "How many sequences the figure rests on.",
     "stderr": "The standard error, clustered by document. NULL with fewer than two documents.",
-    "uniform": "The same figure for a head that attends evenly to all it may see.",
+    "uniform": "The same figure for a head that attends evenly to all it may see: to tokens, if it is words' share.",
     "diff": "b minus a.",
     "df": "Degrees of freedom: one less than the documents.",
     "ci_low": "The lower end of the 95% interval.",

@@ -17,7 +17,7 @@ from attnwh.schema.table import Table
 from attnwh.schema.tables import RUNS, VERSIONS
 from attnwh.support import AttnwhError, files, first_line, unknown
 
-FORMAT = 3  # rises with each release that adds a version of a table, whose rows an earlier one would overlook
+FORMAT = 4  # rises with each release that adds a version of a table, whose rows an earlier one would overlook
 DEFAULT_CATALOG = "warehouse.duckdb"
 STUB = "run=~"  # sorts after every real run: a zero-row file that sorts first misleads DuckDB's planner
 MAX_NAME = 100
@@ -55,6 +55,7 @@ class Run:
     settings: dict[str, Any]
     config_hash: str | None = None
     sources: str = "all"
+    source_hash: str | None = None
 
     def files(self, table: Table) -> list[Path]:
         """The files of one of the run's own tables, of whatever version, in `seq` order."""

@@ -50,6 +50,12 @@ RUNS = Table(
             since=2,
             before="'all'",
         ),
+        Column(
+            "source_hash",
+            "VARCHAR",
+            "A digest of how the corpus begins, whatever its name and whichever sequences were chosen.",
+            since=3,
+        ),
     ),
 )
 
@@ -68,6 +74,7 @@ SEQUENCES = Table(
         Column("segment_starts", "INTEGER[]", "Where each segment starts in `text`."),
         Column("segment_ends", "INTEGER[]", "Where each ends, exclusive."),
         Column("token_ids", "INTEGER[]", "The model's exact input."),
+        Column("label_name", "VARCHAR", "What the corpus calls a label that is a number, if it says.", since=2),
     ),
 )
 
@@ -87,7 +94,12 @@ ALIGNMENTS = Table(
 SKIPPED = Table(
     "skipped",
     "The inputs that were left out. One row per run and input.",
-    (SEQ, SOURCE_ID, Column("reason", "VARCHAR", "Why it was left out.")),
+    (
+        SEQ,
+        SOURCE_ID,
+        Column("reason", "VARCHAR", "Why it was left out."),
+        Column("doc", "VARCHAR", "Its document, as in `sequences`. NULL from release 1.0.", since=2),
+    ),
 )
 
 WORDS = Table(
@@ -145,6 +157,13 @@ HEADS = Table(
             before="(nullif(head, 0) - 1) * runs.kv_heads // runs.heads + 1",
         ),
         replace(WINDOW, since=3),
+        Column(
+            "chunked",
+            "BOOLEAN",
+            "Whether the window does not slide: a token sees its own run of `window_tokens` tokens.",
+            since=4,
+            before="false",
+        ),
     ),
 )
 
@@ -228,7 +247,6 @@ STORED_SIGHTS = Table(
         Column("sources", "INTEGER", "How many of the sequence's rows are kept."),
         Column("first_seen", "INTEGER", "The first idx that the position may see. NULL if its row is not kept."),
         Column("last_seen", "INTEGER", "The last."),
-        Column("uniform_received", "FLOAT", "`focus.received` for a head that attends evenly to all it may see."),
     ),
 )
 

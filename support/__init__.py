@@ -1,6 +1,27 @@
 """What every part needs and none owns: errors, settings, files, progress, devices and workers."""
 
 from attnwh.support.aliases import Floats, Ints, Row
-from attnwh.support.messages import AttnwhError, did_you_mean, first_line, note, progress, unknown
+from attnwh.support.messages import (
+    AttnwhError,
+    counted_as,
+    did_you_mean,
+    first_line,
+    note,
+    printable,
+    progress,
+    unknown,
+)
 
-__all__ = ["AttnwhError", "Floats", "Ints", "Row", "did_you_mean", "first_line", "note", "progress", "unknown"]
+__all__ = [
+    "AttnwhError",
+    "Floats",
+    "Ints",
+    "Row",
+    "counted_as",
+    "did_you_mean",
+    "first_line",
+    "note",
+    "printable",
+    "progress",
+    "unknown",
+]

@@ -3,11 +3,12 @@
 import ctypes
 import hashlib
 import json
+import mimetypes
 import os
 import shutil
 import sys
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,21 @@ from typing import Any
 import filelock
 
 from attnwh.support.messages import AttnwhError
+
+# Endings that say what a file is, besides those that Python knows.
+DATA_ENDINGS = (
+    ".arrow .db .docx .duckdb .feather .jsonl .md .ndjson .npy .npz .ods .parquet .pkl .pptx .pq .sqlite .tab .webp "
+    ".xlsx .yaml .yml .zst"
+)
+
+
+def ending(path: str | os.PathLike[str], allowed: Collection[str], remedy: str) -> str:
+    """The ending of a file that is to be written. One that promises a type which is not `allowed` is refused."""
+    found, table = Path(path).suffix.lower(), mimetypes.MimeTypes()
+    known = {*table.types_map[True], *table.types_map[False], *table.encodings_map, *DATA_ENDINGS.split()}
+    if found in known and found not in allowed:
+        raise AttnwhError(f"{path} would not be a {found} file. {remedy}")
+    return found
 
 
 def unique_id() -> str:

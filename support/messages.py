@@ -1,11 +1,14 @@
 """What attnwh says besides its results: the one error that it raises on purpose, notes, and progress bars."""
 
 import difflib
+import re
 import sys
 from collections.abc import Iterable
 from typing import Any
 
 from tqdm import tqdm
+
+CONTROL = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
 
 class AttnwhError(Exception):
@@ -15,6 +18,15 @@ class AttnwhError(Exception):
 def note(message: str) -> None:
     """Say something that is not a result."""
     print(message, file=sys.stderr, flush=True)
+
+
+def printable(text: str) -> str:
+    """Text with its control characters spelt out, so that a corpus cannot command the terminal."""
+    return CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def counted_as(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

@@ -49,6 +49,13 @@ def workbook(**sheets):
     return saved.getvalue()
 
 
+def arrow(rows):
+    table = pa.Table.from_pylist(rows)
+    with pa.ipc.new_stream(saved := io.BytesIO(), table.schema) as stream:
+        stream.write_table(table)
+    return saved.getvalue()
+
+
 def parquet(rows):
     pq.write_table(pa.Table.from_pylist(rows), saved := io.BytesIO())
     return saved.getvalue()

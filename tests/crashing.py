@@ -7,7 +7,7 @@ import sys
 import transformers.models.bert.modeling_bert  # noqa: F401
 
 import attnwh
-from attnwh.ingest import pipeline, plan  # noqa: F401
+from attnwh.ingest import pipeline, sizes  # noqa: F401
 from attnwh.support import files
 
 ACTIONS = ("ingest", "replace", "replace in two renames", "analyze", "drop")
@@ -22,7 +22,7 @@ def run(events, path, model, action, point):
             if events.value == point:
                 os.kill(os.getpid(), signal.SIGKILL)
 
-    plan.SHARD_RECORDS = 3
+    sizes.SHARD_RECORDS = 3
     if "two renames" in action:
         files.exchange = lambda a, b: False
     warehouse = attnwh.open(path)

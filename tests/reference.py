@@ -23,6 +23,7 @@ class Sentence:
     parents: list
     causal: bool
     a: np.ndarray
+    even_by_layer: np.ndarray  # [layer, src, dst], for a head that is even over the tokens it may see
     last: int | None = None  # how many of the last rows are kept
     layer: int = 0  # whose window `sees` follows
 
@@ -45,6 +46,10 @@ class Sentence:
     def uniform(self):
         seen = self.a[self.layer].sum(0) > 0
         return seen / seen.sum(1, keepdims=True)
+
+    @property
+    def even(self):
+        return self.even_by_layer[self.layer]
 
 
 def treebank(path):
@@ -111,6 +116,8 @@ def sentences(name, path, feed="text", limit=None, first=False):
         ids = [*tokenizer.convert_tokens_to_ids(opening), *ids, *tokenizer.convert_tokens_to_ids(closing)]
         shares = [{0: 1}, *shares, *[{len(forms) + 1: 1}] * len(closing)]
         forms, rest = [*opening, *forms, *closing], [None] * len(closing)
+        tokens = token_attention(model, ids)
+        seen = tokens.sum(1, keepdims=True) > 0
         found.append(
             Sentence(
                 seq,
@@ -122,7 +129,8 @@ def sentences(name, path, feed="text", limit=None, first=False):
                 [None, *(row[7] for row in rows), *rest],
                 [None, *(int(row[6]) or None for row in rows), *rest],
                 causal,
-                pool(token_attention(model, ids), shares, len(forms), causal, first),
+                pool(tokens, shares, len(forms), causal, first),
+                pool(seen / seen.sum(3, keepdims=True), shares, len(forms), causal, first)[:, 0],
             )
         )
     return found
@@ -185,10 +193,13 @@ def clustered(observations):
     return ratio, math.sqrt(d / (d - 1) * squares) / m if d > 1 else None
 
 
-def averaged(matrices, formula):
-    """(mean, sequences, stderr, uniform) over the sentences for which `formula(s, a)` is not None."""
+def averaged(matrices, formula, share=False):
+    """(mean, sequences, stderr, uniform) over the sentences for which `formula(s, a)` is not None.
+
+    The baseline of a `share` that some words receive is even over tokens, and any other over positions.
+    """
     values = [(s, value) for s, a in matrices if (value := formula(s, a)) is not None]
     if not values:
         return None, 0, None, None
     average, stderr = clustered((s.doc, value) for s, value in values)
-    return average, len(values), stderr, mean(formula(s, s.uniform) for s, _ in values)
+    return average, len(values), stderr, mean(formula(s, s.even if share else s.uniform) for s, _ in values)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from attnwh.analysis.figures.gallery.scope import LABEL
 from attnwh.queries.session import Session
 from attnwh.support import Row
 
@@ -72,8 +73,8 @@ LEFT JOIN weights USING (layer, head, seq, idx)
 GROUP BY layer, head, seq, ends, best
 ORDER BY best, seq"""
 
-SEQUENCES = """
-SELECT seq, length, left(label, 200) AS label, left(nullif(meta::VARCHAR, '{}'), 300) AS meta
+SEQUENCES = f"""
+SELECT seq, length, left({LABEL}, 200) AS label, left(nullif(meta::VARCHAR, '{{}}'), 300) AS meta
 FROM sequences
 WHERE run = $run AND seq IN (SELECT unnest($seqs::INTEGER[]))"""
 

@@ -1,6 +1,7 @@
 """A figure with its rows: drawn, saved or shown in a notebook."""
 
 import os
+import textwrap
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,10 +18,9 @@ from attnwh.analysis.figures.gallery.charts import STYLE, Chart, Rows
 from attnwh.analysis.figures.gallery.definition import Definition, written_out
 from attnwh.analysis.figures.gallery.scope import Scope
 from attnwh.queries import left_out
-from attnwh.queries.formats import printable
 from attnwh.queries.session import Session
 from attnwh.schema import Folder
-from attnwh.support import AttnwhError, Row
+from attnwh.support import AttnwhError, Row, printable
 
 FORMATS = (".svg", ".png", ".pdf", ".html")
 
@@ -43,7 +43,8 @@ class Figure:
         with alt.utils.schemapi.debug_mode(False):  # or Altair validates every part as it is made
             rows = Rows(self.data.to_pylist(), self._runs)
             chart = self.definition.draw(rows)
-            chart.title = alt.Title(self.definition.title, fontSize=15, offset=12, frame="bounds")
+            notes = [line for note in self.notes for line in textwrap.wrap(printable(note), 110)] or alt.Undefined
+            chart.title = alt.Title(self.definition.title, subtitle=notes, fontSize=15, offset=12, frame="bounds")
             chart.config = STYLE
             chart.datasets = {"rows": rows.values}
             return chart
@@ -101,9 +102,7 @@ def build(definition: Definition, scope: Scope) -> Figure | None:
     if absent := [run for run in scope.names if run not in drawn]:
         notes.append(f"No data for {', '.join(absent)}.")
     notes += _chosen_rows(scope, drawn)
-    if "$forms" in definition.sql:
-        found = data["item" if "item" in data.column_names else "panel"].to_pylist()
-        notes += [f"No data for the word {form!r}." for form in scope.settings.form if form not in found]
+    notes += _absent_forms(definition, scope)
     notes += _refusals(definition, scope.session, scope.runs)
     return Figure(definition, written_out(*query), data, notes, scope.names, scope.session.folder)
 
@@ -112,13 +111,22 @@ def absence(definition: Definition, scope: Scope) -> tuple[list[str], str | None
     """Of a figure without data: why some runs cannot have it, and the command for the latest that can."""
     refused = {run["run"]: _refusals(definition, scope.session, [run]) for run in scope.runs}
     able = [run for run, reasons in refused.items() if not reasons]
-    reasons = [*flatten(refused.values()), *_chosen_rows(scope, able)]
+    reasons = [*flatten(refused.values()), *_chosen_rows(scope, able), *_absent_forms(definition, scope)]
     return reasons, definition.command.format(run=able[-1]) if able else None
 
 
 def _chosen_rows(scope: Scope, among: Collection[str]) -> list[str]:
     few = [run["run"] for run in scope.runs if run["chooses_rows"] and run["run"] in among]
     return [f"Over the rows chosen by --from-span or --from-last only: {', '.join(few)}."] if few else []
+
+
+def _absent_forms(definition: Definition, scope: Scope) -> list[str]:
+    notes = []
+    for form in dict.fromkeys(scope.settings.form if "$forms" in definition.sql else ()):
+        found = scope.session.rows("SELECT DISTINCT run FROM words WHERE run IN ? AND form = ?", [scope.names, form])
+        if lacking := [run for run in scope.names if {"run": run} not in found]:
+            notes.append(f"No data for the word {form!r} in {', '.join(lacking)}: a form must match exactly.")
+    return notes
 
 
 def _refusals(definition: Definition, session: Session, runs: list[Row]) -> list[str]:

@@ -5,7 +5,7 @@ from attnwh.analysis.figures.gallery.scope import Scope
 from attnwh.analysis.figures.gallery.sections import FIGURES, SECTIONS
 from attnwh.analysis.figures.settings import PlotSettings
 from attnwh.queries.session import Session
-from attnwh.support import AttnwhError, unknown
+from attnwh.support import AttnwhError, note, unknown
 
 
 def plot(session: Session, settings: PlotSettings) -> Figure | str:
@@ -16,6 +16,8 @@ def plot(session: Session, settings: PlotSettings) -> Figure | str:
     if settings.output is not None:
         format_of(settings.output)
     definition, scope = FIGURES[settings.name], Scope(session, settings)
+    if settings.form and "$forms" not in definition.sql:
+        note(f"{definition.name} is not about chosen words, so --form does not change it. Try `attnwh plot words`.")
     if (figure := build(definition, scope)) is None:
         reasons, remedy = absence(definition, scope)
         if remedy and "$seq" in definition.sql and settings.seq is not None:

@@ -4,7 +4,10 @@ from pathlib import Path
 
 from pydantic import NonNegativeInt
 
+from attnwh.support import files
 from attnwh.support.settings import File, OnRun, OptionalFile, Settings, Several, argument, option
+
+PAGES = (".html", ".htm")
 
 
 class ScopeSettings(Settings):
@@ -19,10 +22,16 @@ class PlotSettings(ScopeSettings):
 
 
 class ReportSettings(ScopeSettings):
-    output: File = option(Path("report.html"), "The file to write.", short="-o")
+    output: File = option(Path("report.html"), "The page to write.", short="-o")
+
+    def _check(self) -> None:
+        files.ending(self.output, PAGES, "The report is a page: end -o in .html. `attnwh plot` writes single pictures.")
 
 
 class ShowSettings(OnRun):
     seq: NonNegativeInt = argument("The sequence's number.", kw_only=False)
     head: str | None = option(None, "One head, such as 8-10. Without it, each layer's mean.")
     output: OptionalFile = option(None, "Write a page with a heat map, arcs and a head picker.", short="-o")
+
+    def _check(self) -> None:
+        files.ending(self.output or "", PAGES, "`show` writes a page: end -o in .html.")

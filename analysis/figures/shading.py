@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from attnwh.queries.formats import printable
+from attnwh.support import printable
 
 Line = tuple[str, list[float]]  # its name, and a weight for each word: NaN if none is stored
 DARKEST = (8, 69, 148)

@@ -6,18 +6,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from attnwh.analysis.figures import pages, shading
-from attnwh.analysis.figures.gallery.scope import chosen_runs
+from attnwh.analysis.figures.gallery.scope import LABEL, chosen_runs
 from attnwh.analysis.figures.settings import ShowSettings
 from attnwh.analysis.runs.weights import matrices
-from attnwh.queries.formats import printable
 from attnwh.queries.session import Session
 from attnwh.schema import Head
-from attnwh.support import AttnwhError, Row
+from attnwh.support import AttnwhError, Row, printable
 
 PAGE_CELLS = 3_000_000  # 16 MB
 TERMINAL_ROWS = 60
 LONGEST_PAGE = 4096  # positions; one head then takes 90 MB
 
+SEQUENCE = f"SELECT seq, text, {LABEL} AS label, truncated FROM sequences WHERE run = $run AND seq = $seq"
 WORDS = "SELECT form, parent, deprel FROM words WHERE run = $run AND seq = $seq AND idx IS NOT NULL ORDER BY idx"
 ROWS = "SELECT count(DISTINCT idx) AS rows FROM focus WHERE run = $run AND seq = $seq AND top_any IS NOT NULL"
 RECEIVED = """
@@ -95,7 +95,7 @@ def show(session: Session, settings: ShowSettings) -> Shown:
 
 
 def _sequence(session: Session, key: Row) -> Row:
-    if found := session.rows("SELECT seq, text, label, truncated FROM sequences WHERE run = $run AND seq = $seq", key):
+    if found := session.rows(SEQUENCE, key):
         return found[0]
     skipped = session.rows("SELECT reason FROM skipped WHERE run = $run AND seq = $seq", key)
     (span,) = session.rows("SELECT min(seq) AS first, max(seq) AS last FROM sequences WHERE run = ?", [key["run"]])

@@ -13,7 +13,7 @@ from attnwh.support import AttnwhError, progress
 
 FIRST_DIFFERENCE = """
     SELECT seq, idx, a.form AS ours, b.form AS theirs
-    FROM (FROM positions WHERE run = $1) AS a FULL JOIN (FROM positions WHERE run = $2) AS b USING (seq, idx)
+    FROM (FROM placed_words WHERE run = $1) AS a FULL JOIN (FROM placed_words WHERE run = $2) AS b USING (seq, idx)
     WHERE a.word IS DISTINCT FROM b.word OR a.special IS DISTINCT FROM b.special OR (a.word > 0 AND a.form != b.form)
     ORDER BY seq, idx LIMIT 1"""
 BY_LAYER = """

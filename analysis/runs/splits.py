@@ -1,6 +1,7 @@
 """Training and test sequences that share no document."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from attnwh.analysis.runs.means import documents
 from attnwh.queries.session import Session
@@ -8,13 +9,18 @@ from attnwh.schema import Run
 from attnwh.support import AttnwhError, note
 
 FOLDS = 5
-# The test sequences whose text, or whose document of the same corpus, is trained on.
+# The test sequences whose text or document is trained on. Documents of one name are the same if the corpora are ($5),
+# or if they share a text. The pieces of a line or row are named after its file, however that was typed.
 SEEN = """
-    WITH trained AS (SELECT text, doc FROM sequences WHERE run = $1 AND seq IN (SELECT unnest($2)))
-    SELECT seq FROM sequences
-    WHERE run = $3 AND seq IN (SELECT unnest($4))
-        AND (text IN (SELECT text FROM trained)
-            OR $5 AND doc IN (SELECT doc FROM trained WHERE doc NOT LIKE '(seq %'))"""
+    WITH named AS (
+        SELECT run, seq, text, if(starts_with(doc, corpus || ', '), replace(doc, corpus, ''), doc) AS doc
+        FROM sequences JOIN runs USING (run)
+    ),
+    trained AS (FROM named WHERE run = $1 AND seq IN (SELECT unnest($2))),
+    tested AS (FROM named WHERE run = $3 AND seq IN (SELECT unnest($4))),
+    shared AS (SELECT doc FROM trained WHERE $5 UNION SELECT doc FROM trained JOIN tested USING (doc, text))
+    SELECT seq FROM tested
+    WHERE text IN (SELECT text FROM trained) OR doc IN (FROM shared WHERE doc NOT LIKE '(seq %')"""
 
 
 @dataclass(frozen=True)
@@ -26,9 +32,10 @@ class Split:
 def split(session: Session, run: Run, for_test: bool, whole: bool) -> Split:
     """A run's training or test sequences: every fifth document is held out, unless the `whole` run is one side."""
     docs = documents(session, run)
-    if not whole and max(docs.values()) < FOLDS:
+    if not whole and len({doc % FOLDS == 0 for doc in docs.values()}) < 2:
         raise AttnwhError(
-            f"Run {run.name!r} has fewer than {FOLDS} documents, so none can be held out. Give --test-run."
+            f"Run {run.name!r} has fewer than {FOLDS} documents, or too many were skipped, so none can be held out. "
+            "Give --test-run."
         )
     return Split(run, {seq: doc for seq, doc in docs.items() if whole or (doc % FOLDS == 0) == for_test})
 
@@ -39,7 +46,7 @@ def unseen(session: Session, train: Split, test: Split) -> Split:
     Within one run all stay: its split is by document already, and a few texts, such as "Thanks.", recur in any real
     corpus.
     """
-    sides = [train.run.name, list(train.docs), test.run.name, list(test.docs), train.run.corpus == test.run.corpus]
+    sides = [train.run.name, list(train.docs), test.run.name, list(test.docs), _same_corpus(train.run, test.run)]
     seen = {row["seq"] for row in session.rows(SEEN, sides)}
     if len(seen) > len(test.docs) / 4:
         raise AttnwhError(
@@ -49,6 +56,11 @@ def unseen(session: Session, train: Split, test: Split) -> Split:
         return test
     note(f"{len(seen):,} test sequences share their text or document with the training set, and are not scored.")
     return Split(test.run, {seq: doc for seq, doc in test.docs.items() if seq not in seen})
+
+
+def _same_corpus(a: Run, b: Run) -> bool:
+    """Release 1.0 recorded no `source_hash`, so of its runs only the names can be compared."""
+    return a.source_hash == b.source_hash if a.source_hash and b.source_hash else Path(a.corpus) == Path(b.corpus)
 
 
 def test_run(session: Session, run: Run, name: str | None) -> Run:

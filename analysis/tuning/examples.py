@@ -3,7 +3,6 @@
 import random
 from collections import Counter
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from attnwh.analysis.tuning.feeds import PostFilter
 from attnwh.analysis.tuning.settings import FinetuneSettings
@@ -29,17 +28,17 @@ class Examples:
 def load(model: Model, corpus: CorpusSettings, settings: FinetuneSettings, shorten: PostFilter | None) -> Examples:
     """The training and validation examples. `shorten` is for the feeds that are longer than the model."""
     found, feeding = Examples(settings.task), EncodeSettings(max_tokens=settings.max_tokens, too_long="truncate")
-    found.train = _read(found, model, corpus, feeding, shorten)
+    read_in = _read(found, model, corpus, feeding, shorten)
     if settings.validation is not None:
         read, select = replace(corpus.read, corpus=settings.validation), replace(corpus.select, limit=None, sample=None)
-        found.validation = _read(found, model, replace(corpus, read=read, select=select), feeding, shorten)
+        other = _read(found, model, replace(corpus, read=read, select=select), feeding, shorten)
+        found.train, found.validation = ([example for _, example in side if example] for side in (read_in, other))
     else:
-        docs: list[Any] = [example.record.doc or n for n, example in enumerate(found.train)]
-        distinct = list(dict.fromkeys(docs))
+        distinct = list(dict.fromkeys(doc for doc, _ in read_in))  # skipped ones too, so that every model splits alike
         count = min(len(distinct), max(1, round(settings.validation_share * len(distinct))))
         held = set(random.Random(settings.seed).sample(distinct, count))
-        found.validation = [example for example, doc in zip(found.train, docs, strict=True) if doc in held]
-        found.train = [example for example, doc in zip(found.train, docs, strict=True) if doc not in held]
+        found.validation = [example for doc, example in read_in if example and doc in held]
+        found.train = [example for doc, example in read_in if example and doc not in held]
     if not (found.train and found.validation):
         raise AttnwhError(
             "Training and validation each need a document with labels or answers. Check --corpus, or give --validation."
@@ -49,15 +48,16 @@ def load(model: Model, corpus: CorpusSettings, settings: FinetuneSettings, short
 
 def _read(
     found: Examples, model: Model, reading: CorpusSettings, feeding: EncodeSettings, shorten: PostFilter | None
-) -> list[Encoded]:
-    examples = []
+) -> list[tuple[str | int, Encoded | None]]:
+    """Each input's document, with its example unless it is left out."""
+    examples: list[tuple[str | int, Encoded | None]] = []
     with prepare(reading) as corpus:
         found.hashes.append(corpus.hash)
-        for record in corpus:
+        for seq, record in enumerate(corpus):
             try:
                 encoded = encode(record, model, feeding)
                 found.task = found.task or ("qa" if record.label is None and record.asks else "classification")
-                if found.task == "qa" and not answers.right_span(record, encoded.context):
+                if found.task == "qa" and not answers.right_span(encoded):
                     raise Skip("no answer in what the model sees")
                 if found.task != "qa" and record.label is None:
                     raise Skip("no label")
@@ -66,7 +66,8 @@ def _read(
                     encoded = encode(shorten(record), model, feeding)
             except Skip as reason:
                 found.notes[f"left out: {reason}"] += 1
+                examples.append((record.doc or seq, None))
                 continue
             found.notes.update(["truncated"] * encoded.truncated)
-            examples.append(replace(encoded, record=replace(encoded.record, words=None), words=[]))
+            examples.append((record.doc or seq, replace(encoded, record=replace(encoded.record, words=None), words=[])))
     return examples

@@ -40,4 +40,5 @@ def extraction(data: Examples) -> Goal:
     """The model gives the first and last token of an answer, which is right by exact match."""
     commonest = Counter(answers.given(example.record)[0] for example in data.train).most_common(1)[0][0]
     baseline = fmean(answers.score(commonest, answers.given(example.record))[0] for example in data.validation)
-    return Goal("qa", {"id2label": {0: "LABEL_0", 1: "LABEL_1"}}, Answers, baseline)
+    abstains = any(example.record.unanswerable for example in (*data.train, *data.validation))
+    return Goal("qa", {"id2label": {0: "LABEL_0", 1: "LABEL_1"}}, partial(Answers, abstains=abstains), baseline)

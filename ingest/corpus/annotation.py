@@ -1,6 +1,7 @@
 """Giving words, and what an annotator knows of them, to records that came without."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 
 import regex
 from more_itertools import constrained_batches
@@ -19,7 +20,9 @@ def split_only(texts: list[Text]) -> list[list[Word]]:
     return [unicode.words(*text) for text in texts]
 
 
+@lru_cache(maxsize=1)
 def create(name: str, settings: AnnotatorSettings) -> Annotator:
+    """An annotator. It is kept, with the models that it has loaded, until the cache is cleared."""
     if name != "stanza":
         return split_only
     from attnwh.ingest.corpus.annotators.stanza import Stanza

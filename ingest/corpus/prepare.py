@@ -5,18 +5,17 @@ import json
 import re
 import struct
 import tempfile
-from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from functools import cache
+from contextlib import ExitStack, contextmanager
 from itertools import islice
 from typing import IO
 
 from attnwh.ingest.corpus import annotation, reading, selection
 from attnwh.ingest.corpus.formats.tables import fields
-from attnwh.ingest.corpus.formats.values import as_name, key, take
-from attnwh.ingest.corpus.records import Record
-from attnwh.ingest.corpus.settings import AnnotatorSettings, CorpusSettings, ReadSettings, SelectSettings
+from attnwh.ingest.corpus.formats.values import ClassLabel, as_name, key, take
+from attnwh.ingest.corpus.records import UNHASHED, Record, Text, Word
+from attnwh.ingest.corpus.settings import CorpusSettings, ReadSettings, SelectSettings
+from attnwh.ingest.corpus.understood import Understood
 from attnwh.support import AttnwhError, note, progress
 from attnwh.support.settings import flag
 
@@ -27,25 +26,27 @@ SIZE = struct.Struct("ii?")
 class Corpus:
     """The chosen records, waiting in a temporary file. Only what planning needs of them stays in memory."""
 
-    def __init__(self, name: str, file: IO[str]) -> None:
-        self.name, self._file = name, file
+    def __init__(self, understood: Understood, file: IO[str]) -> None:
+        self.understood, self._file = understood, file
         self._digest, self._sizes = hashlib.sha256(), bytearray()
-        self.labels: set[str] = set()
-        self.spanned: Counter[str] = Counter()  # how many characters lie in the spans of each name
-        self.has_questions = False
+        self.has_questions = self.has_unanswerable = self.lacks_words = False
+        self.first_chat: str | None = None  # where it stands
         self.annotator = "corpus"  # until a record needs one
         self.sampled_from: int | None = None
 
     def add(self, record: Record) -> None:
         line = record.dump()
         self._digest.update(line.encode())
-        self._file.write(f"{json.dumps(record.origin)}\t{line}\n")
+        self._file.write(f"{json.dumps({name: getattr(record, name) for name in UNHASHED})}\t{line}\n")
         self._sizes += SIZE.pack(len(record.text), 0 if record.skip else len(record.words or []), bool(record.spans))
-        for span in record.spans:
-            self.spanned[span.name] += span.end - span.start
         self.has_questions |= record.asks
-        if record.label is not None and not record.skip:
-            self.labels.add(record.label)
+        self.has_unanswerable |= record.unanswerable
+        self.lacks_words |= record.words is None and not record.skip
+        self.first_chat = self.first_chat or (record.origin if record.roles else None)
+
+    @property
+    def name(self) -> str:
+        return self.understood.name
 
     @property
     def hash(self) -> str:
@@ -59,42 +60,56 @@ class Corpus:
         return len(self._sizes) // SIZE.size
 
     def __iter__(self) -> Iterator[Record]:
+        return (Record.load(fields, **json.loads(unhashed)) for unhashed, fields in self._lines())
+
+    def texts(self) -> Iterator[str]:
+        return (json.loads(fields)["text"] for _, fields in self._lines())
+
+    def _lines(self) -> Iterator[list[str]]:
         self._file.seek(0)
-        for line in self._file:
-            origin, _, fields = line.partition("\t")
-            yield Record.load(fields, json.loads(origin))
+        return (line.split("\t") for line in self._file)
 
 
 @contextmanager
 def prepare(settings: CorpusSettings) -> Iterator[Corpus]:
-    """Read the whole corpus, choose its sequences and annotate them."""
-    given = settings.read.corpus
-    name = f"({type(given).__name__} in memory)" if settings.read.in_memory else str(given or "demo")
-    with tempfile.TemporaryFile("w+", encoding="ascii") as file:
-        corpus = Corpus(name, file)
-        with progress("Reading", settings.select.limit or settings.select.sample, "seq", delay=2) as bar:
-            for record in _sequences(corpus, _read(settings.read), settings.select, settings.annotate):
+    """Read the corpus, choose its sequences, say what was understood, and annotate them."""
+    given, select = settings.read.corpus, settings.select
+    understood = Understood(f"({type(given).__name__} in memory)" if settings.read.in_memory else str(given or "demo"))
+
+    def annotate(texts: list[Text]) -> list[list[Word]]:
+        corpus.annotator = settings.annotate.annotator or "none"
+        return annotation.create(corpus.annotator, settings.annotate)(texts)
+
+    with ExitStack() as closing:
+        closing.callback(annotation.create.cache_clear)
+        corpus = Corpus(understood, closing.enter_context(tempfile.TemporaryFile("w+", encoding="ascii")))
+        records = _read(settings.read, understood, partly=bool(select.limit and not select.sample))
+        with progress("Reading", select.limit or select.sample, "seq", delay=2) as bar:
+            for record in _sequences(corpus, records, select, annotate):
                 corpus.add(record)
+                understood.add(record)
                 bar.update()
         if not len(corpus):
             raise AttnwhError(f"{corpus.name} gives no sequences. Check --corpus and the options that choose from it.")
+        if not understood.sequences:
+            raise AttnwhError(f"Every input was skipped. The first: {understood.first_skipped}")
+        note(str(understood))
+        if (bare := corpus).lacks_words:
+            corpus = Corpus(understood, closing.enter_context(tempfile.TemporaryFile("w+", encoding="ascii")))
+            corpus.sampled_from = bare.sampled_from
+            with progress("Annotating", len(bare), "seq", delay=2) as bar:
+                for record in annotation.annotate(bare, annotate):
+                    corpus.add(record)
+                    bar.update()
         yield corpus
 
 
 def _sequences(
-    corpus: Corpus, records: Iterable[Record], settings: SelectSettings, annotating: AnnotatorSettings
+    corpus: Corpus, records: Iterable[Record], settings: SelectSettings, annotator: annotation.Annotator
 ) -> Iterator[Record]:
-    @cache
-    def annotator() -> annotation.Annotator:
-        corpus.annotator = annotating.annotator or "none"
-        return annotation.create(corpus.annotator, annotating)
-
-    def annotated(records: Iterable[Record]) -> Iterator[Record]:
-        return annotation.annotate(records, lambda texts: annotator()(texts))
-
     records = selection.by_layout(records, settings.unit)
     if settings.unit == "sentence" or settings.window:  # otherwise only the chosen records need annotating
-        records = annotated(records)
+        records = annotation.annotate(records, annotator)
     if settings.unit == "sentence":
         records = selection.by_sentence(records)
     records = selection.by_window(records, settings.window)
@@ -105,21 +120,25 @@ def _sequences(
         records, corpus.sampled_from = selection.sampled(records, settings.sample, settings.seed)
         if corpus.sampled_from < settings.sample:
             note(f"--sample {settings.sample}: there are only {corpus.sampled_from} sequences to take.")
-    return annotated(map(_finished, islice(records, settings.limit)))
+    return map(_finished, islice(records, settings.limit))
 
 
-def _read(settings: ReadSettings) -> Iterator[Record]:
+def _read(settings: ReadSettings, understood: Understood, *, partly: bool) -> Iterator[Record]:
     """The reader's records, with the fields that options name moved out of `meta`."""
     named = {"label": "label_column", "source_id": "id_column", "doc": "doc_column"}
     columns = {field: column for field, option in named.items() if (column := getattr(settings, option))}
+    alone = columns.get("doc") == "none" and columns.pop("doc")  # each input is its own document
     unseen = set(columns)
-    for number, record in enumerate(reading.read(settings), 1):
+    for number, record in enumerate(reading.read(settings, understood, partly=partly), 1):
+        if alone:
+            record.meta, record.doc = ({"doc": record.doc} if record.doc else {}) | record.meta, None
         available = {key(name): value for name, value in record.meta.items()}
         available = {"label": record.label, "id": record.source_id, "doc": record.doc} | available
         for field, column in columns.items():
             if (value := as_name(available.get(key(column)))) is not None:
                 unseen.discard(field)
-            take(record.meta, column)
+            if isinstance(taken := take(record.meta, column), ClassLabel) and field == "label":
+                record.label_name = taken.name
             setattr(record, field, value)
         if unseen and number == fields.SAMPLE and not any(key(columns[field]) in available for field in unseen):
             break

@@ -3,25 +3,26 @@
 import glob
 import os
 import re
-import shutil
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from attnwh.ingest.corpus.formats.annotated import conllu, iob2, semeval
+from attnwh.ingest.corpus.formats.annotated import conllu, iob2, semeval, trees
+from attnwh.ingest.corpus.formats.json_values import is_json, json_values
 from attnwh.ingest.corpus.formats.prose import labelled, pan, text, wikiextractor
 from attnwh.ingest.corpus.formats.questions import babi, hotpotqa, squad
 from attnwh.ingest.corpus.formats.source import Source
-from attnwh.ingest.corpus.formats.tables import csv, json, memory, parquet, xlsx
+from attnwh.ingest.corpus.formats.tables import arrow, csv, json, memory, xlsx
 from attnwh.ingest.corpus.formats.tables.fields import NamedFields, records
 from attnwh.ingest.corpus.records import Record
 from attnwh.ingest.corpus.settings import ReadSettings
+from attnwh.ingest.corpus.understood import Understood
 from attnwh.support import AttnwhError, note
 
 DEMO = Path(__file__).with_name("demo.conllu")
 NOT_CORPUS = re.compile(r"(.*[_-])?(readme|licen[cs]e|copying)\b.*|source\.txt|thumbs\.db|desktop\.ini", re.IGNORECASE)
+PHOTOS = (".jpeg", ".jpg", ".png")  # that come with PAN 2018
 
 
 class Format(NamedTuple):
@@ -35,35 +36,39 @@ class Format(NamedTuple):
 
 # In the order in which they are tried: binary formats first, then the particular before the general.
 FORMATS = {
-    "parquet": Format((".parquet", ".pq"), parquet.recognises, parquet.rows, has_fields=True),
+    "parquet": Format((".parquet", ".pq"), arrow.is_parquet, arrow.parquet_rows, has_fields=True),
+    "arrow": Format((".arrow", ".feather"), arrow.is_arrow, arrow.arrow_rows, has_fields=True),
     "xlsx": Format((".xlsx", ".xlsm"), xlsx.recognises, xlsx.rows, has_fields=True),
     "pan": Format((".xml",), lambda source: False, pan.read),
     "wikiextractor": Format((), wikiextractor.recognises, wikiextractor.read),
-    "iob2": Format((".iob2",), iob2.recognises, iob2.read),
-    "conllu": Format((".conllu", ".conll", ".conllx"), conllu.recognises, conllu.read),
+    "iob2": Format((".iob2", ".iob", ".bio"), iob2.recognises, iob2.read),
+    "conllu": Format((".conllu", ".conllup", ".conll", ".conllx"), conllu.recognises, conllu.read),
     "squad": Format((), squad.recognises, squad.read),
     "hotpotqa": Format((), hotpotqa.recognises, hotpotqa.read),
     "babi": Format((), babi.recognises, babi.read),
     "semeval": Format((), semeval.recognises, semeval.read),
-    **dict.fromkeys(("json", "jsonl"), Format((".json", ".jsonl", ".ndjson"), json.recognises, json.rows, True)),
+    "trees": Format((".mrg",), trees.recognises, trees.read),
+    **dict.fromkeys(("json", "jsonl"), Format((".json", ".jsonl", ".ndjson"), is_json, json.rows, True)),
     **dict.fromkeys(("csv", "tsv"), Format((".csv", ".tsv", ".tab"), csv.recognises, csv.rows, True)),
     "labelled": Format((), labelled.recognises, labelled.read),
     "text": Format((), text.recognises, text.read),
 }
 
 
-def read(settings: ReadSettings) -> Iterator[Record]:
+def read(settings: ReadSettings, understood: Understood, *, partly: bool = False) -> Iterator[Record]:
+    """A corpus's records. If it may be read only `partly`, nothing looks further ahead than it must."""
     if settings.in_memory:
-        yield from memory.read(settings.corpus, settings)
+        yield from memory.read(settings.corpus, settings, understood)
         return
     if str(settings.corpus) == "-":
         with tempfile.TemporaryDirectory() as scratch:  # telling the format and encoding takes a second reading
-            with (path := Path(scratch, "input")).open("wb") as file:
-                shutil.copyfileobj(sys.stdin.buffer, file)
-            yield from _read(Source(path, "standard input", settings.encoding), settings)
+            (path := Path(scratch, "input")).touch()
+            yield from _read(
+                Source(path, "standard input", settings.encoding, None, partly, True), settings, understood
+            )
         return
-    for source in _sources(DEMO if settings.corpus is None else settings.corpus, settings):
-        yield from _read(source, settings)
+    for source in _sources(DEMO if settings.corpus is None else settings.corpus, settings, partly):
+        yield from _read(source, settings, understood)
 
 
 def rows(path: Path, settings: ReadSettings) -> Iterator[NamedFields]:
@@ -76,55 +81,78 @@ def rows(path: Path, settings: ReadSettings) -> Iterator[NamedFields]:
     return format.read(source, settings)
 
 
-def _read(source: Source, settings: ReadSettings) -> Iterator[Record]:
-    format = FORMATS[format_of(source, settings)]
+def _read(source: Source, settings: ReadSettings, understood: Understood) -> Iterator[Record]:
+    format = FORMATS[name := format_of(source, settings)]
+    understood.formats[source.suffix[1:] if FORMATS.get(source.suffix[1:]) is format else name] += 1  # tsv, not csv
     found = format.read(source, settings)
-    for number, record in enumerate(records(found, settings) if format.has_fields else found):
+    if not format.has_fields:
+        understood.begins(source.first(1 << 16).replace(b"\r", b"")[: 1 << 15])
+    for number, record in enumerate(records(found, settings, understood) if format.has_fields else found):
         record.doc = source.document if record.doc is None else record.doc
         record.continues &= number > 0
         yield record
 
 
 def format_of(source: Source, settings: ReadSettings) -> str:
-    """A file's format: the first whose ending it has, or that recognises its content."""
-    fitting = (
-        name for name, format in FORMATS.items() if source.suffix in format.suffixes or format.recognises(source)
-    )
-    return settings.input_format or next(fitting)
+    """A file's format: the first whose ending it has, or that recognises its content. Flags for a table imply one."""
+    names = ("xlsx", "csv") if settings.no_header else FORMATS
+    fitting = (name for name in names if source.suffix in FORMATS[name].suffixes or FORMATS[name].recognises(source))
+    found: str = settings.input_format or str(next(fitting, "csv"))
+    guessed = found in ("text", "labelled") and not settings.input_format
+    return "csv" if guessed and settings.text_column and csv.has_column(source, settings) else found
 
 
-def _sources(corpus: str | os.PathLike[str], settings: ReadSettings) -> list[Source]:
+def _sources(corpus: str | os.PathLike[str], settings: ReadSettings, partly: bool) -> list[Source]:
     path = Path(corpus).expanduser()
     if path.is_file():
-        return [Source(path, str(corpus), settings.encoding)]
+        return [Source(path, str(corpus), settings.encoding, None, partly)]
     if path.exists() and not path.is_dir():
         raise AttnwhError(f"{corpus} is a pipe or a device. Send it to standard input, with --corpus -.")
     if not str(corpus):
         raise AttnwhError("--corpus is empty. Name a file, or leave the option out for the demo corpus.")
+    if saved := _saved_data_set(path):
+        return [Source(p, str(p), None, None, partly) for p in saved]  # its files are shards, and no documents
     folder = path.is_dir()
     pattern = f"{glob.escape(str(path))}/**" if folder else str(path)
     paths = sorted(p for p in map(Path, glob.glob(pattern, recursive=True)) if p.is_file())  # noqa: PTH207
     if not paths:
         raise AttnwhError(f"There is no file {'in' if folder else 'named'} {str(corpus)!r}. Check --corpus.")
     root = Path(os.path.commonpath([p.parent for p in paths]))
-    sources = [Source(p, str(p), settings.encoding, p.relative_to(root).as_posix()) for p in paths]
+    sources = [Source(p, str(p), settings.encoding, p.relative_to(root).as_posix(), partly) for p in paths]
     sources = _corpus_of(path, sources, settings) if folder else sources
     if len(sources) == 1:
         sources[0].document = None
     return sources
 
 
+def _saved_data_set(folder: Path) -> list[Path]:
+    """The files of a folder that Hugging Face's `save_to_disk` wrote, if it is one."""
+    if (folder / "dataset_dict.json").is_file():
+        splits = ", ".join(sorted(str(path.parent) for path in folder.glob("*/state.json")))
+        raise AttnwhError(f"{folder} holds several splits of a data set. Give --corpus one: {splits}.")
+    if not all((folder / name).is_file() for name in ("state.json", "dataset_info.json")):
+        return []
+    state = Source(folder / "state.json", str(folder / "state.json"))
+    try:
+        return [folder / Path(file["filename"]).name for _, file in json_values(state, under="_data_files")]
+    except (KeyError, TypeError):
+        raise state.error(None, "this does not list the data set's files. Give --corpus its .arrow files.") from None
+
+
 def _corpus_of(folder: Path, sources: list[Source], settings: ReadSettings) -> list[Source]:
     """A folder's files, less the notes that lie beside a corpus."""
     if any(source.suffix in FORMATS["pan"].suffixes for source in sources):
-        sources = [source for source in sources if source.path.name != pan.TRUTH]
-    kept = [(s, format_of(s, settings)) for s in sources if not NOT_CORPUS.fullmatch(s.path.name)]
-    formats = sorted({name for _, name in kept})
+        if photos := sum(source.suffix in PHOTOS for source in sources):
+            note(f"Not read as part of the corpus: {photos:,} photos.")
+        sources = [source for source in sources if source.suffix not in PHOTOS and not pan.is_truth(source)]
+    kept = [source for source in sources if not NOT_CORPUS.fullmatch(source.path.name)]
+    told = {source.suffix if source.partly else source.name: source for source in reversed(kept)}
+    formats = sorted({format_of(source, settings) for source in told.values()})
     if len(formats) != 1:
         raise AttnwhError(
             f"{folder} holds {' and '.join(formats) or 'no'} files. "
-            f"Give --corpus a glob that picks one kind, such as '{folder}/*{kept[0][0].suffix if kept else ''}'."
+            f"Give --corpus a glob that picks one kind, such as '{folder}/*{kept[0].suffix if kept else ''}'."
         )
     if others := [source.path.name for source in sources if NOT_CORPUS.fullmatch(source.path.name)]:
         note(f"Not read as part of the corpus: {', '.join(others)}. A glob would include them.")
-    return [source for source, _ in kept]
+    return kept

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from typing import Any
 
 Range = tuple[int, int]
@@ -11,6 +12,7 @@ Text = tuple[str, list[Range]]  # to annotate, with the ranges that must stay on
 QUESTION, ANSWER, PREDICTED_ANSWER = "question", "answer", "predicted answer"
 FACT, OTHER_SENTENCE = "supporting fact", "other sentence"
 GENERATED = "generated"  # and that of what --generate adds
+UNHASHED = ("origin", "cut_from", "label_name")  # the fields of a record that make no difference to a model
 
 
 @dataclass(slots=True)
@@ -64,6 +66,8 @@ class Record:
     spans: list[Span] = field(default_factory=list)
     cut_from: str | None = None  # the origin of the longer text that it is a piece of
     continues: bool = False  # it is part of the same unit as the record before
+    label_name: str | None = None  # what the corpus calls a label that is a number
+    chat: str | None = None  # the template's arguments as JSON, for a chat that is more than its roles and segments
 
     @property
     def parts(self) -> list[Range]:
@@ -74,20 +78,24 @@ class Record:
         """Whether it is a question with its context."""
         return any(span.name == QUESTION for span in self.spans)
 
+    @property
+    def unanswerable(self) -> bool:
+        return self.asks and self.meta.get("answers") == []
+
     def dump(self) -> str:
-        """The record as one line of JSON, without where it came from."""
-        fields = {name: getattr(self, name) for name in self.__slots__ if name not in ("origin", "cut_from")}
+        """The record as one line of JSON, without what is UNHASHED."""
+        fields = {name: getattr(self, name) for name in self.__slots__ if name not in UNHASHED}
         # Defaults are left out, so that a field added later leaves the digest of a corpus as it was.
         kept = {name: value for name, value in fields.items() if value not in (None, [], {}, False)}
         return json.dumps(kept, default=_fields, sort_keys=True)
 
     @classmethod
-    def load(cls, line: str, origin: str) -> "Record":
+    def load(cls, line: str, **unhashed: Any) -> "Record":
         fields = json.loads(line)
-        fields["words"] = [Word(**word) for word in fields.get("words", [])]
+        fields["words"] = [Word(**word) for word in fields.get("words", [])] or None
         fields["segments"] = [tuple(segment) for segment in fields.get("segments", [])]
         fields["spans"] = [Span(**span) for span in fields.get("spans", [])]
-        return cls(origin=origin, **fields)
+        return cls(**fields, **unhashed)
 
 
 @dataclass(frozen=True)
@@ -95,8 +103,13 @@ class ModelText:
     """The text that the model sees, with the places in it of a record's words and segments."""
 
     text: str
-    ranges: list[Range]
+    ranges: list[Range]  # in a chat, not always in order, and empty for a word that the model does not see
     parts: list[Range]
+    stretches: list[Range] | None = None  # those with words, where markers or a template lie between
+
+    @property
+    def spoken(self) -> list[Range]:
+        return self.parts if self.stretches is None else self.stretches
 
 
 class Skip(Exception):
@@ -105,6 +118,13 @@ class Skip(Exception):
 
 def _fields(item: Word | Span) -> dict[str, Any]:
     return {name: value for name in item.__slots__ if (value := getattr(item, name)) is not None}
+
+
+def joined(origin: str, parts: list[str], between: str) -> Record:
+    """A record whose segments are these texts."""
+    starts = accumulate((len(part) + len(between) for part in parts), initial=0)
+    segments = [(start, start + len(part)) for start, part in zip(starts, parts, strict=False)]
+    return Record(between.join(parts), origin, segments=segments if len(parts) > 1 else [])
 
 
 def place(words: list[Word], token: str, start: int) -> None:

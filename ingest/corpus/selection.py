@@ -54,7 +54,7 @@ def join(records: list[Record], *, as_segments: bool = False) -> Record:
     keys = dict.fromkeys(key for record in records for key in record.meta)
     whole.meta = {key: _merged([record.meta[key] for record in records if key in record.meta]) for key in keys}
     if isinstance(labels := _merged([record.label for record in records]), list):
-        whole.label, whole.meta["label"] = None, labels
+        whole.label, whole.label_name, whole.meta["label"] = None, None, labels
     whole.source_id = "+".join(dict.fromkeys(filter(None, (record.source_id for record in records)))) or None
     return whole
 

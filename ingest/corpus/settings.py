@@ -17,6 +17,7 @@ InputFormat = Literal[
     "json",
     "jsonl",
     "parquet",
+    "arrow",
     "xlsx",
     "pan",
     "squad",
@@ -24,6 +25,7 @@ InputFormat = Literal[
     "babi",
     "iob2",
     "semeval",
+    "trees",
 ]
 
 
@@ -43,11 +45,14 @@ class ReadSettings(UnitSettings):
     input_format: InputFormat | None = option(None, "Without it, told from the name and content.")
     encoding: str | None = option(None, "The text encoding, where it cannot be detected.")
     sheet: str | None = option(None, "Which sheet of a workbook to read.")
-    text_column: str | None = option(None, "The field with the text. Found unaided where it is obvious.")
+    no_header: bool = option(False, "A table's first row is data. Its columns are then named 1, 2, 3.")
+    text_column: str | None = option(None, "The field with the text or chat. Found unaided where it is obvious.")
     pair_column: str | None = option(None, "A field with a second segment. Without it, `text_pair`.")
     label_column: str | None = option(None, "The field or CoNLL-U comment with the label. Without it, `label`.")
     id_column: str | None = option(None, "The field with the input's id. Without it, `id`.")
-    doc_column: str | None = option(None, "The field that names the source document. Without it, `doc`.")
+    doc_column: str | None = option(
+        None, "The field that names the source document. Without it, `doc`. none makes each input its own."
+    )
     keep: Several[str] = option((), "Keep each match of this pattern as one word. May be repeated.")
 
     @property

@@ -32,7 +32,7 @@ def align(record: Record, fed: ModelText, tokens: list[Token]) -> tuple[Alignmen
     ordered: list[Row] = []
     cells: list[tuple[int, int, int]] = []
     placed = length = 0
-    for number, (token, shares) in enumerate(zip(tokens, _shares(tokens, fed.ranges, fed.parts), strict=True)):
+    for number, (token, shares) in enumerate(zip(tokens, _shares(tokens, fed), strict=True)):
         if token.special:
             ordered.append(_special_row(token, length))
             cells.append((number, length, 1))
@@ -54,7 +54,7 @@ def align_tokens(record: Record, fed: ModelText, tokens: list[Token]) -> tuple[A
     """The alignment in which each token is a position, and its rows, each with the word that it overlaps most."""
     words, rows = _word_rows(record), []
     reached: set[int] = set()
-    for idx, (token, shares) in enumerate(zip(tokens, _shares(tokens, fed.ranges, fed.parts), strict=True)):
+    for idx, (token, shares) in enumerate(zip(tokens, _shares(tokens, fed), strict=True)):
         if token.special:
             rows.append(_special_row(token, idx))
             continue
@@ -66,15 +66,17 @@ def align_tokens(record: Record, fed: ModelText, tokens: list[Token]) -> tuple[A
     return _alignment(tokens, [(idx, idx, 1) for idx in range(len(tokens))]), rows
 
 
-def _shares(tokens: list[Token], ranges: list[Range], parts: list[Range]) -> list[list[tuple[int, int]]]:
+def _shares(tokens: list[Token], fed: ModelText) -> list[list[tuple[int, int]]]:
     """For each token, the words (from 0) that it belongs to, with the characters it shares with each."""
+    seen = sorted((n for n, (start, end) in enumerate(fed.ranges) if start < end), key=lambda n: fed.ranges[n][0])
+    ranges, parts = [fed.ranges[n] for n in seen], fed.spoken
     ends = [end for _, end in ranges]
     part_starts = [start for start, _ in parts]
 
     def overlaps(start: int, end: int) -> list[tuple[int, int]]:
         found, word = [], bisect_right(ends, start)
         while start < end and word < len(ranges) and ranges[word][0] < end:
-            found.append((word, min(end, ranges[word][1]) - max(start, ranges[word][0])))
+            found.append((seen[word], min(end, ranges[word][1]) - max(start, ranges[word][0])))
             word += 1
         return found
 

@@ -1,57 +1,138 @@
-"""A conversation as the model's chat template writes it. What the template adds becomes special tokens."""
+"""A conversation as the model's chat template writes it, with the place of each word in that.
 
-from bisect import bisect_right
-from dataclasses import replace
+A template may trim, drop, move or escape what it is given. So it also writes the chat with a placeholder for each
+text, which shows where the texts went. If those, filled in, do not give what it really wrote, a diff bridges the rest.
+"""
 
+import json
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from itertools import accumulate, count
+from typing import Any
+
+import numpy as np
+from rapidfuzz.distance import Levenshtein
+
+from attnwh.ingest.corpus.formats.values import unpacked
+from attnwh.ingest.corpus.messages import Message, retold, texts_of
 from attnwh.ingest.corpus.records import ModelText, Range, Record, Skip
-from attnwh.ingest.model.tokenizer import Token, Tokenizer
-from attnwh.support import AttnwhError, first_line
+from attnwh.support import AttnwhError, Ints, first_line
 
-PLACEHOLDER = "\ue000content\ue001"
-
-
-def feed(record: Record, tokenizer: Tokenizer, *, prompt: bool) -> tuple[ModelText, list[Token]]:
-    """A chat's text as the model sees it, and its tokens. With `prompt`, it ends by opening the assistant's turn."""
-    if not tokenizer.original.chat_template:
-        raise AttnwhError(f"{record.origin}: this is a chat, and the model has no chat template. Use a chat model.")
-    contents = [record.text[start:end] for start, end in record.parts]
-    text = _render(tokenizer, record.roles, contents, prompt)
-    between = _render(tokenizer, record.roles, [PLACEHOLDER] * len(contents), prompt).split(PLACEHOLDER)
-    parts, shifts = _locate(text, between, contents, record.parts)
-    starts = [start for start, _ in record.parts]
-    turns = [bisect_right(starts, word.start) - 1 for word in record.words or []]
-    ranges = [(w.start + shifts[turn], w.end + shifts[turn]) for w, turn in zip(record.words or [], turns, strict=True)]
-    spoken = [parts[turn] for turn in sorted(set(turns))]
-    tokens = []
-    for token in tokenizer.split(text, (0, len(text)), markers=True):
-        marker = token.id in tokenizer.special_ids and token.id != tokenizer.unknown_id
-        if any(start < max(token.end, token.start + 1) and token.start < end for start, end in spoken):
-            within = any(start <= token.start and token.end <= end for start, end in spoken)
-            if not marker or within:  # a marker that a message quotes stays text
-                tokens += tokenizer.split(text, (token.start, token.end)) if marker else [token]
-                continue
-        tokens.append(tokenizer.special(token.id) if marker else replace(token, special="template"))
-    return ModelText(text, ranges, parts), tokens
+PLACEHOLDER = re.compile("attnwh([0-9]+)text")
+SPACE = "\u2000"  # stands for the white space at a text's edge, and shows whether that is trimmed
+UNIT = re.compile(r"(?<=\\)[nrt]|\w+|.", re.DOTALL)  # of the diff. JSON's escapes stand apart from the next word
+Render = Callable[[list[Message]], str]
 
 
-def _render(tokenizer: Tokenizer, roles: list[str], contents: list[str], prompt: bool) -> str:
-    messages = [{"role": role, "content": content} for role, content in zip(roles, contents, strict=True)]
+def require_template(origin: str, tokenizer: Any) -> None:
+    if not tokenizer.chat_template:
+        raise AttnwhError(
+            f"{origin}: this is a chat, and the model has no chat template. "
+            "Use a chat model, or give --text-column a column of plain text."
+        )
+
+
+def written(record: Record, tokenizer: Any, *, prompt: bool) -> ModelText:
+    """A chat's text as the model sees it. With `prompt`, it ends by opening the assistant's turn."""
+    require_template(record.origin, tokenizer)
+    said = [
+        {"role": r, "content": record.text[slice(*part)]} for r, part in zip(record.roles, record.parts, strict=True)
+    ]
+    given = json.loads(record.chat) if record.chat else {"conversation": said}
+    messages, numbers = given.pop("conversation"), count()
+    template = partial(tokenizer.apply_chat_template, tokenize=False, add_generation_prompt=prompt, **given)
+    render, text = _accepted(template, messages)
+    pieces = [
+        (start + piece.start, start + piece.end)
+        for message, (start, _) in zip(messages, record.parts, strict=True)
+        for piece in texts_of(message)[1]
+    ]
     try:
-        return str(tokenizer.original.apply_chat_template(messages, tokenize=False, add_generation_prompt=prompt))
+        frame = render([retold(m, lambda text, *_: f"attnwh{next(numbers)}text".join(_edges(text))) for m in messages])
+    except Exception:  # it insists on something in the texts, so the diff must find them all
+        frame = "".join(f"attnwh{number}text\n" for number in range(len(pieces)))
+    guess, places = _filled(frame, record.text, pieces)
+    places = places if guess == text else np.append(_matched(guess, text), -1)[places]
+
+    def moved(start: int, end: int) -> Range:
+        seen = (own := places[start:end])[own >= 0]
+        return (int(seen[0]), int(seen[-1]) + 1) if len(seen) else (0, 0)
+
+    ranges = [moved(word.start, word.end) for word in record.words or []]
+    return ModelText(text, ranges, [(0, len(text))], sorted({moved(*piece) for piece in pieces} - {(0, 0)}))
+
+
+def _accepted(template: Render, messages: list[Message]) -> tuple[Render, str]:
+    """A way of writing these messages, and what it writes: as they are if the template takes them so, else plainly."""
+    with suppress(Exception):
+        if not any(isinstance(message.get("content"), list) for message in messages) or _takes_parts(template):
+            return template, template(messages)
+
+    def plainly(messages: list[Message]) -> str:
+        return template(list(map(_plain, messages)))
+
+    try:
+        return plainly, plainly(messages)
     except Exception as error:  # a template may raise anything, such as for roles out of turn
         raise Skip(f"the chat template refuses it: {first_line(error)}") from None
 
 
-def _locate(text: str, between: list[str], contents: list[str], stored: list[Range]) -> tuple[list[Range], list[int]]:
-    """Where each message stands in the rendered text, and how far it has moved. A template may trim it."""
-    parts, shifts, at = [], [], len(between[0])
-    for content, after, (start, _) in zip(contents, between[1:], stored, strict=False):
-        written = next((c for c in (content, content.strip()) if text.startswith(c + after, at)), None)
-        if written is None:
-            break
-        parts.append((at, at + len(written)))
-        shifts.append(at - start - content.index(written))
-        at += len(written) + len(after)
-    if not len(parts) == len(contents) == len(between) - 1 or at != len(text):
-        raise Skip("the chat template drops or rewrites a message, so its words cannot be aligned")
-    return parts, shifts
+def _takes_parts(template: Render) -> bool:
+    """Whether content may be a list of parts. Some templates would print Python's text for the list, or nothing."""
+    text = template([{"role": "user", "content": [{"type": "text", "text": "attnwh0text"}]}])
+    return re.search("""(?<!["'])attnwh0text""", text) is not None
+
+
+def _plain(message: Message) -> Message:
+    """A message whose content is a string, and whose calls' arguments are objects."""
+
+    def call(given: dict[str, Any]) -> dict[str, Any]:
+        if "function" in given:
+            return given | {"function": call(given["function"])}
+        arguments = unpacked(given.get("arguments") or {})
+        stands_in = isinstance(arguments, str) and PLACEHOLDER.search(arguments)
+        return given | {"arguments": {arguments: ""} if stands_in else arguments}
+
+    content = message.get("content") or ""
+    content = "\n".join(part["text"] for part in content) if isinstance(content, list) else content
+    calls = {"tool_calls": list(map(call, message["tool_calls"]))} if message.get("tool_calls") else {}
+    return message | {"content": content} | calls
+
+
+def _edges(text: str) -> tuple[str, str]:
+    """What stands round a text's placeholder: its own tags, such as <think>, which templates look for."""
+    opening, closing = re.match(r"<\w+>", text), re.search(r"</\w+>\Z", text[-50:])
+    return opening[0] if opening else SPACE, closing[0] if closing else SPACE
+
+
+def _filled(frame: str, source: str, pieces: list[Range]) -> tuple[str, Ints]:
+    """The frame with the texts for their placeholders, and for each character of `source` its place there, or -1."""
+    between, places, guess = PLACEHOLDER.split(frame), np.full(len(source), -1), ""
+    for at in range(1, len(between), 2):
+        start, end = pieces[number] if (number := int(between[at])) < len(pieces) else (0, 0)
+        opening, closing = _edges(source[start:end])
+        if (before := between[at - 1].rstrip(" \n")).endswith(opening):
+            between[at - 1] = before.removesuffix(opening)
+        else:
+            start = end - len(source[start:end].lstrip())
+        if (after := between[at + 1].lstrip(" \n")).startswith(closing):
+            between[at + 1] = after.removeprefix(closing)
+        else:
+            end = start + len(source[start:end].rstrip())
+        guess += between[at - 1]
+        if (places[start:end] < 0).all():  # of a text that is written twice, the first counts
+            places[start:end] = len(guess) + np.arange(end - start)
+        guess += source[start:end]
+    return guess + between[-1], places
+
+
+def _matched(guess: str, text: str) -> Ints:
+    """For each character of `guess`, its place in `text`, or -1."""
+    units = UNIT.findall(guess), UNIT.findall(text)
+    ours, theirs = (list(accumulate(map(len, each), initial=0)) for each in units)
+    places = np.full(len(guess), -1)
+    for a, b, size in Levenshtein.editops(*units, score_hint=64).as_matching_blocks():
+        places[ours[a] : ours[a + size]] = np.arange(theirs[b], theirs[b + size])
+    return places

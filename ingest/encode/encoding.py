@@ -1,11 +1,11 @@
 """From a record to the model's input."""
 
 from bisect import bisect_right
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from attnwh.ingest.corpus.annotation import Annotator, split_only
 from attnwh.ingest.corpus.records import FACT, ModelText, Range, Record, Skip
-from attnwh.ingest.encode import chat
+from attnwh.ingest.encode import chat, markers
 from attnwh.ingest.encode.align import Alignment, align, align_tokens
 from attnwh.ingest.encode.settings import EncodeSettings
 from attnwh.ingest.encode.sources import chosen_sources
@@ -24,6 +24,7 @@ class Encoded:
     context: list[Range | None]  # for each token of a pair's second segment, its characters in the record's text
     sources: Ints  # the positions whose rows are kept
     cuts_spans: bool  # whether a span attends if only some of its rows are among them
+    cls: int  # the token that a question-answering model points at to give no answer
 
 
 def encode(record: Record, model: Model, settings: EncodeSettings, annotator: Annotator = split_only) -> Encoded:
@@ -45,9 +46,8 @@ def encode(record: Record, model: Model, settings: EncodeSettings, annotator: An
         record, fed, tokens = generate.continued(record, fed, tokens, model, settings.generate, annotator)
     alignment, words = (align_tokens if settings.level == "token" else align)(record, fed, tokens)
     sources = chosen_sources(record.spans, words, alignment.length, model.network.causal, settings)
-    return Encoded(
-        record, alignment, words, size > limit, _context(record, fed, tokens), sources, bool(settings.from_last)
-    )
+    context, cls = _context(record, fed, tokens), next((n for n, t in enumerate(tokens) if t.special == "cls"), 0)
+    return Encoded(record, alignment, words, size > limit, context, sources, bool(settings.from_last), cls)
 
 
 def _context(record: Record, fed: ModelText, tokens: list[Token]) -> list[Range | None]:
@@ -83,13 +83,19 @@ def _tokenised(record: Record, model: Model, settings: EncodeSettings) -> tuple[
     if record.roles:
         if settings.feed == "words":
             raise AttnwhError("A chat goes through its template as written. Leave out --feed words.")
-        fed, tokens = chat.feed(record, model.tokenizer, prompt=bool(settings.generate))
+        fed = chat.written(record, model.tokenizer.original, prompt=bool(settings.generate))
+        fed, (tokens,) = markers.split(fed, fed.parts, model.tokenizer, quoted=settings.markers)
         opening = [] if tokens and tokens[0].special else model.frame(1, bos=not settings.no_bos).gaps[0]
         return fed, Frame([opening, []], [0]), [tokens]
     fed = _as_fed(record, settings.feed)
     frame = model.frame(len(fed.parts), bos=not settings.no_bos)
     parts = fed.parts if len(frame.type_ids) == len(fed.parts) else [(0, len(fed.text))]
-    return fed, frame, [model.tokenizer.split(fed.text, part) for part in parts]
+    if not settings.markers:
+        return fed, frame, [model.tokenizer.split(fed.text, part) for part in parts]
+    fed, segments = markers.split(replace(fed, stretches=parts), parts, model.tokenizer, quoted=True)
+    if segments[0] and segments[0][0].special and not model.tokenizer.frame(1).gaps[0]:  # it needs no BOS of ours
+        frame = replace(frame, gaps=[[], *frame.gaps[1:]])
+    return fed, frame, markers.undoubled(frame, segments)
 
 
 def _shortened(segments: list[list[Token]], room: int) -> list[list[Token]]:

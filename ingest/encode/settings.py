@@ -27,6 +27,7 @@ class EncodeSettings(InputSizes):
     level: Literal["word", "token"] = option("word", "token stores attention between tokens, without pooling.")
     too_long: Literal["skip", "truncate"] = option("skip", "What to do with a sequence over the limit.")
     no_bos: bool = option(False, "Start a causal model's input without a BOS token.")
+    markers: bool = option(False, "Read the model's special tokens in the text, such as [MASK], as those tokens.")
     generate: int | None = option(None, "Append up to N tokens of a causal model's greedy continuation.", ge=1)
     from_span: Several[str] = option((), "Keep only the rows of the spans of this name. May be repeated.")
     from_last: int | None = option(None, "Keep only the rows of the last N positions.", ge=1, le=MOST_TOKENS)

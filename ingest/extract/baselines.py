@@ -1,4 +1,4 @@
-"""What a head would do that attends evenly to all it may see: the rows of `uniform_measures` and `stored_sights`."""
+"""A head that is even over the positions it may see: the rows of `uniform_measures` and `stored_sights`."""
 
 from typing import Any
 
@@ -18,13 +18,12 @@ class Baselines:
     def __init__(self, positions: dict[int, Positions], sights: set[Sight]) -> None:
         self.positions, self.used = positions, sights
         self.sights = sorted(sights | {Sight(next(iter(sights)).causal)}, key=lambda sight: sight.window or 0)
-        self.found: dict[tuple[Sight, int], tuple[NDArray[Any], NDArray[Any]]] = {}
+        self.found: dict[tuple[Sight, int], NDArray[Any]] = {}
 
     def add(self, layout: Layout) -> None:
-        for sight in self.sights:
-            records = measures.uniform(layout, sight)
-            for seq, focus, summary in zip(layout.batch.seqs, *records, strict=True):
-                self.found[sight, seq] = focus["received"][0, : self.positions[seq].length].copy(), summary[0]
+        for sight in self.used:
+            for seq, summary in zip(layout.batch.seqs, measures.uniform(layout, sight), strict=True):
+                self.found[sight, seq] = summary[0]
 
     def write(self, part: Part) -> None:
         part.write(tables.UNIFORM_MEASURES, [self._summaries(sight) for sight in self.sights if sight in self.used])
@@ -32,7 +31,7 @@ class Baselines:
             part.write(tables.STORED_SIGHTS, map(self._sights, self.sights))
 
     def _summaries(self, sight: Sight) -> pa.Table:
-        summaries = np.concatenate([self.found[sight, seq][1] for seq in self.positions])
+        summaries = np.concatenate([self.found[sight, seq] for seq in self.positions])
         window = pa.repeat(pa.scalar(sight.window, pa.int32()), len(summaries))
         return pa.table({"window_tokens": window, "seq": list(self.positions), **measures.columns(summaries)})
 
@@ -44,5 +43,4 @@ class Baselines:
             keys = sight.window or NONE, seq, np.arange(own.length), len(own.idx)
             rows.append(np.stack(np.broadcast_arrays(*keys, first, last)))
         columns = [pa.array(column, mask=column == NONE) for column in np.concatenate(rows, axis=1)]
-        received = np.concatenate([self.found[sight, seq][0] for seq in self.positions])
-        return pa.table([*columns, received], tables.STORED_SIGHTS.schema.names)
+        return pa.table(columns, tables.STORED_SIGHTS.schema.names)

@@ -98,13 +98,13 @@ class Measures:
         }
 
 
-def uniform(layout: Layout, sight: Sight) -> tuple[NDArray[Any], NDArray[Any]]:
-    """The records of a head that attends evenly to all it may see."""
+def uniform(layout: Layout, sight: Sight) -> NDArray[Any]:
+    """The records of `head_sequences` for a head that is even over the positions it may see."""
     measures = Measures(layout, sight, 1)
     for tile in layout.tiles(sight, 1, False):
         seen = tile.seen()
         measures.add(tile, (seen / seen.sum(2, keepdim=True).clamp(min=1))[:, None])
-    return measures.records()
+    return measures.records()[1]
 
 
 def _as_records(fields: dict[str, Tensor], kind: np.dtype[Any]) -> NDArray[Any]:

@@ -35,7 +35,8 @@ def continued(
     )
     end = len(fed.text)
     ranges = fed.ranges + [(end + word.start, end + word.end) for word in words]
-    return longer, ModelText(fed.text + text, ranges, [*fed.parts, (end, end + len(text))]), tokens + more
+    part = (end, end + len(text))
+    return longer, ModelText(fed.text + text, ranges, [*fed.parts, part], [*fed.spoken, part]), tokens + more
 
 
 def _greedy(model: Model, prompt: list[int], count: int) -> list[int]:

@@ -13,6 +13,11 @@ USUAL_TOKENS = 4096  # one layer's weights for one such sequence take 67 MB a he
 UNLIMITED_TOKENS = 512  # what XLNet and T5, which set no limit, were trained on
 
 
+def usual_limit(own: int | None, few_rows: bool) -> int:
+    """The longest input without --max-tokens. Where only a `few_rows` are kept, length costs little."""
+    return min(own or UNLIMITED_TOKENS, MOST_TOKENS if few_rows else USUAL_TOKENS)
+
+
 @dataclass(frozen=True)
 class Model:
     name: str  # a hub name, or a folder's absolute path
@@ -44,12 +49,11 @@ class Model:
         return replace(self, network=self.network.without(self.network.named(heads, "--mask"))) if heads else self
 
     def token_limit(self, asked: int | None, *, few_rows: bool = False) -> int:
-        """The longest input. Where only a `few_rows` are kept, length costs little, and the default is the model's."""
         ceiling = WHOLE_TOKENS if any(layer.whole for layer in self.network.layers.values()) else MOST_TOKENS
         most = min(self.network.max_tokens or ceiling, ceiling)
         if asked and asked > most:
             raise AttnwhError(f"--max-tokens {asked} is more than {self.name} can read. Its limit is {most}.")
-        return asked or min(self.network.max_tokens or UNLIMITED_TOKENS, most if few_rows else USUAL_TOKENS)
+        return asked or min(most, usual_limit(self.network.max_tokens, few_rows))
 
     def frame(self, segments: int, *, bos: bool = True) -> Frame:
         """The special tokens round an input. A causal model reads a pair as one text, after a BOS as its sink."""

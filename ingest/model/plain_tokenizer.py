@@ -23,9 +23,9 @@ class PlainTokenizer(Tokenizer):
         return str(self.original.decode([id for id in ids if id not in self.special_ids]))
 
     def _encode(self, text: str, part: Range, markers: bool) -> list[Token]:
-        runs = re.compile(r"\s*(\S+)").finditer(text, *part)
+        runs = re.compile(r"\s*(\S+|\s\Z)").finditer(text, *part)
         tokens = [token for run in runs for token in self._placed(run[0], run[1], run.start(1))]
-        if [token.form for token in tokens] != self.original.tokenize(text[part[0] : part[1]].rstrip()):
+        if [token.form for token in tokens] != self.original.tokenize(text[part[0] : part[1]]):
             raise Skip("the tokenizer gives no offsets, and its tokens cannot be found in the text")
         return tokens
 

@@ -6,11 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from attnwh.queries import formats
 from attnwh.queries.export.settings import ExportSettings
 from attnwh.queries.library import entries, identifier, literal
 from attnwh.queries.session import Session, Stream
-from attnwh.support import AttnwhError, unknown
+from attnwh.support import AttnwhError, counted_as, printable, unknown
 
 DERIVED = ("edges", "dependency_predictions", "span_attention")  # huge, or a pass over every weight
 LARGE = ("attention", "focus", *DERIVED)
@@ -39,7 +38,7 @@ class Exported:
             lines.append(textwrap.fill(f"Without rows: {', '.join(sorted(empty))}.", 110, subsequent_indent="  "))
         if self.left_out:
             lines.append(f"Left out for their size: {', '.join(self.left_out)}. Name them with --relation.")
-        return "\n".join(map(formats.printable, "\n".join([*lines, *self.notes]).split("\n")))
+        return "\n".join(map(printable, "\n".join([*lines, *self.notes]).split("\n")))
 
 
 class Source:
@@ -70,6 +69,7 @@ class Source:
         self._chosen = f"run IN ({', '.join(map(literal, self.report.runs)) or 'NULL'})"
         self._markers = self._of_chosen(before)
         self._note_dependencies()
+        self._note_own()
 
     def _relation(self, name: str) -> str:
         for known in self.columns:
@@ -84,6 +84,17 @@ class Source:
         holders = [name for name, columns in self.columns.items() if name in entries() and "run" in columns]
         selects = [f"SELECT DISTINCT run FROM {name}" for name in (["runs"] if "runs" in holders else holders)]
         return sorted(row["run"] for row in self.session.rows(" UNION ".join(selects))) if selects else []
+
+    def _note_own(self) -> None:
+        """Note what the user made, which goes only where it is named."""
+        macros = "SELECT DISTINCT function_name FROM duckdb_functions() WHERE database_name = 'warehouse' ORDER BY 1"
+        made = [*self.columns, *self.session.table(macros)[0].to_pylist()]
+        if not self.named and (
+            own := [name for name in made if name not in entries() and not name.startswith("attnwh_")]
+        ):
+            self.report.notes.append(
+                f"Left out, as your own: {', '.join(own)}. Name a table or view with --relation to export its rows."
+            )
 
     def _note_dependencies(self) -> None:
         """Note each exported result that also rests on a run which is not exported."""
@@ -125,7 +136,3 @@ class Source:
     def _of_chosen(self, markers: frozenset[Path]) -> set[Path]:
         homes = [self.session.folder.run_path(run) for run in self.report.runs]
         return {marker for marker in markers if any(map(marker.is_relative_to, homes))}
-
-
-def counted_as(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -14,9 +14,9 @@ from sqlalchemy.dialects.postgresql import JSONB
 
 from attnwh.queries import formats
 from attnwh.queries.export.settings import ExportSettings
-from attnwh.queries.export.source import Exported, Source, counted_as
+from attnwh.queries.export.source import Exported, Source
 from attnwh.queries.library import identifier
-from attnwh.support import AttnwhError, first_line
+from attnwh.support import AttnwhError, counted_as, first_line
 
 INSERT_ROWS = 4096
 SQL_TYPES = {  # DuckDB's names and SQLAlchemy's

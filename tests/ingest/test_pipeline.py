@@ -11,7 +11,7 @@ from helpers import conllu, data, files_of, stored_matrix, tuples, value
 from safetensors.torch import load_file, save_file
 
 from attnwh import AttnwhError
-from attnwh.ingest import plan
+from attnwh.ingest import sizes
 from attnwh.ingest.corpus.reading import DEMO
 from attnwh.ingest.corpus.records import Record
 
@@ -19,7 +19,7 @@ from attnwh.ingest.corpus.records import Record
 @pytest.mark.parametrize("family", ["bert", "distilbert", "roberta", "gpt2", "llama"])
 @pytest.mark.parametrize(("feed", "batch_tokens"), [("text", 1), ("text", 4000), ("words", 150)])
 def test_weights_match_transformers_whatever_the_batch(warehouse, tiny, monkeypatch, family, feed, batch_tokens):
-    monkeypatch.setattr(plan, "SHARD_RECORDS", 13)
+    monkeypatch.setattr(sizes, "SHARD_RECORDS", 13)
     warehouse.ingest(tiny(family), limit=30, feed=feed, batch_tokens=batch_tokens, precision="float32")
     for s in reference.sentences(tiny(family), DEMO, feed, 30):
         found = stored_matrix(warehouse, family, s.seq)

@@ -29,7 +29,7 @@ def test_span_attention(warehouse, tiny, family):
         *members.items()
     ]
     expected = {
-        (layer, head, src, dst): [m[np.ix_(members[src], members[dst])].sum(1).mean() for m in (a, s.uniform)]
+        (layer, head, src, dst): [m[np.ix_(members[src], members[dst])].sum(1).mean() for m in (a, s.even)]
         for layer, head, [(_, a)] in reference.heads([s])
         for src in members
         for dst in members

@@ -14,6 +14,14 @@ from attnwh.queries import describe
 from attnwh.queries.library import entries
 
 RELEASED = ROOT / "tests" / "released"
+# Baselines that ignored how many tokens a word has. test_baselines.py holds the old warehouse's to the right values.
+CORRECTED = {
+    "positions": ["uniform_received"],
+    "token_attention": ["uniform"],
+    "special_attention": ["uniform"],
+    "pos_attention": ["uniform", "lift"],
+    "span_attention": ["uniform"],
+}
 
 
 def public_names():
@@ -56,6 +64,7 @@ def test_a_format_1_warehouse_opens_whole_and_takes_new_runs(format_1, warehouse
     expected = json.loads((RELEASED / "format-1.json").read_text())
     found = answers(warehouse, expected)
     for name, totals in expected.items():
+        totals = {column: total for column, total in totals.items() if column not in CORRECTED.get(name, ())}
         assert {column: found[name][column] for column in totals} == pytest.approx(totals, rel=1e-5, abs=1e-5), name
     assert tuples(warehouse, "FROM my_notes") == [("kept",)]
     for figure in ("coref", "edge-probes"):

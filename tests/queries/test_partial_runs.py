@@ -116,7 +116,8 @@ def test_shares_and_their_baselines(known):
             lambda s, a: share(s, a, np.array(s.upos) == "NOUN")
         ),
     }.items():
-        assert_rows(warehouse, query, {tuple(key): averaged(matrices, formula) for *key, matrices in heads}, 2)
+        expected = {tuple(key): averaged(matrices, formula, "relative" not in query) for *key, matrices in heads}
+        assert_rows(warehouse, query, expected, 2)
 
 
 def test_a_window_limits_what_a_probe_can_reach(stored):

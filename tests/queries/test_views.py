@@ -48,19 +48,21 @@ def test_edges(shared, known):
     expected = {
         (i, j): (
             *(s.a[1, 2, i, j], j - i, s.forms[i], s.upos[i], s.forms[j], s.upos[j], s.specials[j]),
+            *(i in s.real, j in s.real),
             s.deprels[i] if s.parents[i] == j else None,
         )
         for i in range(s.n)
         for j in s.sees(i)
     }
-    query = f"""SELECT src, dst, weight, delta, src_form, src_upos, dst_form, dst_upos, dst_special, deprel
+    query = f"""SELECT src, dst, weight, delta, src_form, src_upos, dst_form, dst_upos, dst_special,
+            src_real, dst_real, deprel
         FROM edges WHERE run = '{run}' AND layer = 2 AND head = 3 AND seq = 3"""
     assert_rows(shared, query, expected, 2)
 
 
 def test_positions_and_documents(shared, known):
     run, corpus = known
-    expected = {(s.seq, j): (s.forms[j], s.doc, s.n, s.uniform[:, j].sum()) for s in corpus for j in range(s.n)}
+    expected = {(s.seq, j): (s.forms[j], s.doc, s.n, s.even[:, j].sum()) for s in corpus for j in range(s.n)}
     query = f"SELECT seq, idx, form, doc, length, uniform_received FROM positions WHERE run = '{run}'"
     assert_rows(shared, query, expected, 2)
     expected = {(doc,): (number, 15) for number, doc in enumerate(dict.fromkeys(s.doc for s in corpus), 1)}
@@ -112,7 +114,7 @@ def test_attention_to_a_target(shared, known, view, key):
 
     targets = {name for s in corpus for name in getattr(s, f"{key}s")} - {None}
     expected = {
-        (layer, head, target): averaged(matrices, share(target))
+        (layer, head, target): averaged(matrices, share(target), share=True)
         for layer, head, matrices in heads(corpus)
         for target in targets
     }
@@ -253,7 +255,7 @@ def test_token_to_token(shared, known, source, target):
         rows, columns = ([i for i in range(s.n) if s.forms[i] == form] for form in (source, target))
         return sum(a[i, j] for i in rows for j in columns) / len(rows) if rows and columns else None
 
-    expected = {(layer, head): averaged(matrices, formula) for layer, head, matrices in heads(corpus)}
+    expected = {(layer, head): averaged(matrices, formula, share=True) for layer, head, matrices in heads(corpus)}
     assert_rows(shared, f"SELECT * EXCLUDE (run) FROM token_to_token('{run}', '{source}', '{target}')", expected, 2)
 
 
@@ -271,7 +273,7 @@ def test_pos_attention(shared, known):
     expected = {}
     for layer, head, matrices in heads(corpus):
         for upos in {tag for s in corpus for tag in s.upos} - {None}:
-            found = averaged(matrices, lambda s, a, upos=upos: a[:, [tag == upos for tag in s.upos]].sum() / s.n)
+            found = averaged(matrices, lambda s, a, upos=upos: a[:, [tag == upos for tag in s.upos]].sum() / s.n, True)
             expected[layer, head, upos] = (found[0], found[0] / found[3], *found[1:])
     assert_rows(shared, f"SELECT * EXCLUDE (run) FROM pos_attention WHERE run = '{run}'", expected, 3)
 

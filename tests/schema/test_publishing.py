@@ -10,7 +10,7 @@ from helpers import contents, files_of, tuples, value
 
 import attnwh
 from attnwh import AttnwhError
-from attnwh.ingest import pipeline, plan
+from attnwh.ingest import pipeline, sizes
 from attnwh.queries.session import Session
 from attnwh.schema import staging
 from attnwh.schema.folder import Folder
@@ -19,10 +19,10 @@ from attnwh.support import files
 KILLED_IN_THIRD_SHARD = """
 import os, signal, sys
 import attnwh
-from attnwh.ingest import plan
+from attnwh.ingest import sizes
 from attnwh.schema.part import Part
 
-plan.SHARD_RECORDS, write = 10, Part.write
+sizes.SHARD_RECORDS, write = 10, Part.write
 
 def write_then_die(part, table, chunks, layer=None):
     write(part, table, chunks, layer)
@@ -45,7 +45,7 @@ def test_a_killed_ingest_is_unseen_and_resumes_to_the_same_rows(cli, warehouse, 
     assert subprocess.run([sys.executable, "-c", KILLED_IN_THIRD_SHARD, tiny("bert")]).returncode == -signal.SIGKILL
     assert all(rows[0][0] == 0 for rows in contents(warehouse, "a").values())
     assert "a is unfinished" in cli("ls").err
-    monkeypatch.setattr(plan, "SHARD_RECORDS", 10)
+    monkeypatch.setattr(sizes, "SHARD_RECORDS", 10)
     with pytest.raises(AttnwhError, match=r"was started with --feed text.*--replace"):
         warehouse.ingest(tiny("bert"), limit=45, run="a", feed="words")
     assert "2 of 5 shards are done" in cli("ingest", "--model", tiny("bert"), "--limit", 45, "--run", "a").err

@@ -11,12 +11,12 @@ from distributed import LocalCluster
 from helpers import assert_rows, contents, tuples
 
 from attnwh.analysis.interventions import ablation
-from attnwh.ingest import pipeline, plan
+from attnwh.ingest import pipeline, sizes
 from attnwh.ingest.corpus.reading import DEMO
 
 
 def test_writing_beside_the_model_gives_the_same_rows(warehouse, tiny, monkeypatch):
-    monkeypatch.setattr(plan, "SHARD_RECORDS", 7)
+    monkeypatch.setattr(sizes, "SHARD_RECORDS", 7)
     for run in ("beside", "after"):
         monkeypatch.setattr(pipeline, "_has_idle_core", lambda model, run=run: run == "beside")
         warehouse.ingest(tiny("bert"), limit=30, run=run)
@@ -24,7 +24,7 @@ def test_writing_beside_the_model_gives_the_same_rows(warehouse, tiny, monkeypat
 
 
 def test_a_cluster_that_loses_a_worker_gives_the_same_rows(warehouse, tiny, monkeypatch):
-    monkeypatch.setattr(plan, "SHARD_RECORDS", 4)
+    monkeypatch.setattr(sizes, "SHARD_RECORDS", 4)
     monkeypatch.setattr(ablation, "PART", 16)
     model = tiny("bert", transformers.AutoModelForSequenceClassification)
     options = {"corpus": DEMO, "label_map": "expository=0,conversational=1"}
@@ -68,7 +68,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_rows(warehouse, tiny, monk
 
 
 def test_local_workers_listen_on_loopback_only(warehouse, tiny, monkeypatch):
-    monkeypatch.setattr(plan, "SHARD_RECORDS", 4)
+    monkeypatch.setattr(sizes, "SHARD_RECORDS", 4)
     missing, addresses = pipeline._missing, set()
 
     def looking(*arguments):

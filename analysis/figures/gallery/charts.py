@@ -10,8 +10,7 @@ from typing import Any
 
 import altair as alt
 
-from attnwh.queries.formats import printable
-from attnwh.support import Row
+from attnwh.support import Row, printable
 
 Chart = Any  # any of Altair's charts, which have no useful common type
 

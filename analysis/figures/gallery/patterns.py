@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from attnwh.analysis.figures.gallery import marks
 from attnwh.analysis.figures.gallery.definition import Definition
+from attnwh.analysis.figures.gallery.scope import LABEL
 
 SHARE = marks.dots("Share of attention", ".0%")
 
@@ -135,16 +136,16 @@ TOKENS = [
         "Frequency of chosen words by label",
         "Signorelli 2021, figure 4.14",
         "Counts, for each run's six largest labels. Choose words with --form.",
-        """
+        f"""
         WITH labels AS (
-            SELECT run, label
+            SELECT run, label, any_value({LABEL}) AS called
             FROM sequences
             WHERE run IN $runs
             GROUP BY run, label
             QUALIFY row_number() OVER (PARTITION BY run ORDER BY count(*) DESC, label) <= 6
         )
         SELECT
-            counts.run, counts.run || ': ' || coalesce(counts.label, 'no label') AS panel,
+            counts.run, counts.run || ': ' || coalesce(called, 'no label') AS panel,
             form AS item, share AS value, count::VARCHAR AS text
         FROM word_frequency AS counts
         JOIN labels ON labels.run = counts.run AND labels.label IS NOT DISTINCT FROM counts.label

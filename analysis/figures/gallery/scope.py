@@ -8,6 +8,8 @@ from attnwh.analysis.figures.settings import ScopeSettings
 from attnwh.queries.session import Session
 from attnwh.support import AttnwhError, Row, unknown
 
+# A sequence's label_name, or else its label. An export of release 1.0 has no such column.
+LABEL = "list_any_value(list_reverse([*COLUMNS('^label(_name)?$')]))"
 RUNS = """
 SELECT
     run, model, corpus, kind, level, stored, layers, heads, sequences,

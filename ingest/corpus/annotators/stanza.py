@@ -14,15 +14,12 @@ from typing import Any
 import diskcache
 import platformdirs
 import stanza
-from stanza.models.common.constant import UnknownLanguageError, lang_to_langcode
-from stanza.resources.common import DEFAULT_MODEL_DIR
 
+from attnwh.ingest.corpus.annotators.stanza_models import Models
 from attnwh.ingest.corpus.records import Range, Text, Word, place
 from attnwh.ingest.corpus.settings import AnnotatorSettings
-from attnwh.support import AttnwhError, first_line, note
-from attnwh.support.devices import choose_device
+from attnwh.support import AttnwhError
 
-PROCESSORS = "tokenize,pos,lemma,depparse"  # Stanza adds mwt for the languages that have it
 LONGEST_TOKEN = 200  # the tagger and parser see no more of a token
 Token = tuple[int, int, bool]  # its range, and whether it may be several words
 
@@ -31,14 +28,15 @@ class Stanza:
     """An annotator with a cache, by text and pipeline. While the cache answers, no model is loaded."""
 
     def __init__(self, settings: AnnotatorSettings) -> None:
-        self.settings = settings
-        self.folder = Path(settings.stanza_dir or DEFAULT_MODEL_DIR).expanduser()
+        self.models = Models(settings)
 
     def __call__(self, texts: list[Text]) -> list[list[Word]]:
-        keys = [hashlib.sha256(json.dumps([self.identity, text]).encode()).hexdigest() for text in texts]
         path = Path(os.environ.get("ATTNWH_CACHE") or platformdirs.user_cache_dir("attnwh"), "annotations")
         try:
             with diskcache.Cache(path, disk=diskcache.JSONDisk, eviction_policy="none") as cache:
+                if not all(key in cache for key in self._keys(texts)):
+                    _ = self.pipeline  # which may fetch files, and so change the keys
+                keys = self._keys(texts)
                 new = {key: text for key, text in zip(keys, texts, strict=True) if key not in cache}
                 for key, words in zip(new, self.annotate(list(new.values())), strict=True):
                     cache[key] = list(map(astuple, words))
@@ -46,45 +44,13 @@ class Stanza:
         except (sqlite3.Error, zlib.error, KeyError) as error:
             raise AttnwhError(f"The cache {path} cannot be used ({error}). Delete it, or set ATTNWH_CACHE.") from None
 
-    @cached_property
-    def identity(self) -> list[Any]:
-        if not self._model_files():
-            _ = self.pipeline  # downloads them
-        return [stanza.__version__, self.lang, self._model_files()]
-
-    @cached_property
-    def lang(self) -> str:
-        try:
-            code: str = lang_to_langcode(self.settings.lang)
-        except UnknownLanguageError:
-            code = self.settings.lang
-        return {"zh": "zh-hans", "no": "nb"}.get(code, code)
-
-    def _model_files(self) -> list[tuple[str, int, int]]:
-        paths = sorted((self.folder / self.lang).glob("*/*.pt"))
-        return [(f"{p.parent.name}/{p.name}", p.stat().st_size, p.stat().st_mtime_ns) for p in paths]
+    def _keys(self, texts: list[Text]) -> list[str]:
+        identity = [stanza.__version__, self.models.lang, self.models.files()]
+        return [hashlib.sha256(json.dumps([identity, text]).encode()).hexdigest() for text in texts]
 
     @cached_property
     def pipeline(self) -> Any:
-        offline = bool(self.settings.stanza_dir and self._model_files())
-        if not self._model_files():
-            note(f"Downloading Stanza's models for {self.lang} to {self.folder}.")
-        device = choose_device(self.settings.device)
-        try:
-            return stanza.Pipeline(
-                self.lang,
-                dir=str(self.folder),
-                processors=PROCESSORS,
-                download_method=None if offline else "reuse_resources",
-                device=str(device) if device.type == "cuda" else "cpu",
-                logging_level="ERROR",
-            )
-        except Exception as error:  # of the network, the hub client, the file system or Stanza itself
-            raise AttnwhError(
-                f"Stanza's models for --lang {self.settings.lang} could not be {'loaded' if offline else 'downloaded'} "
-                f"({first_line(error)[:200]}). Give --stanza-dir a folder that has them, "
-                "or use --annotator none to go without annotations."
-            ) from None
+        return self.models.load()
 
     def annotate(self, texts: list[Text]) -> list[list[Word]]:
         """Tokenise and then tag, in two steps so that the tokens can be mended in between."""

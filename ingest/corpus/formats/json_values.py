@@ -1,5 +1,6 @@
 """The values in a file of JSON or JSON Lines, streamed by ijson so that a large file is never held."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from decimal import Decimal
@@ -13,7 +14,7 @@ from ijson import JSONError, sendable_list
 from attnwh.ingest.corpus.formats.source import Source
 from attnwh.support import first_line
 
-MAX_VALUE = 64_000_000  # characters. SQuAD's training set is one value of 42 million
+MAX_VALUE = 64_000_000  # characters
 SLICE = 1 << 20  # bytes whose events are held at a time
 OUTSIDE_STRINGS = r'"(?:[^"\\\n]++|\\.)*+"(*SKIP)(*FAIL)|'
 # What JSON forbids and people's files have: Python's NaN, a joined file's byte order mark, a comma after the last item.
@@ -21,14 +22,19 @@ LENIENT = regex.compile(OUTSIDE_STRINGS + r"(NaN|-?Infinity)|\ufeff|,(?=\s*+\])"
 UNFINISHED = regex.compile(OUTSIDE_STRINGS + r'"[^\n]*+\Z|,\s*+\Z|[-\w]++(*SKIP)\Z')
 
 
-def json_values(source: Source) -> Iterator[tuple[int, Any]]:
-    """Each top-level value with the line on which it starts, and for an array each of its items."""
+def is_json(source: Source) -> bool:
+    return re.match(r'\s*(\[\s*)?\{\s*"[^"]*"\s*:|\s*\[\s*"[^"]*"\s*,', "".join(source.start[:4])) is not None
+
+
+def json_values(source: Source, under: str | None = None) -> Iterator[tuple[int, Any]]:
+    """Each top-level value with the line on which it starts, and for an array each of its items.
+
+    So too for an array `under` that key of a top-level object, whose other keys are then passed over.
+    """
     parser = _Parser(source)
     try:
         for event in parser.events:
-            for first in parser.until("end_array") if event[0] == "start_array" else [event]:
-                yield parser.line, parser.value(*first)
-                parser.held = 0
+            yield from parser.unwrapped(under) if under and event[0] == "start_map" else parser.items(event)
     except JSONError as error:
         raise source.error(parser.line, f"this is not valid JSON ({first_line(error)[:60]}). Mend the file.") from None
     except (RecursionError, ValueError) as error:
@@ -45,6 +51,23 @@ class _Parser:
         self._ijson = ijson.basic_parse_coro(self._found, multiple_values=True)
         self.events = self._parse()
         self.line = self.held = 0  # `held` counts the characters of the value that is being built
+
+    def items(self, event: tuple[str, Any]) -> Iterator[tuple[int, Any]]:
+        for first in self.until("end_array") if event[0] == "start_array" else [event]:
+            yield self.line, self.value(*first)
+            self.held = 0
+
+    def unwrapped(self, under: str) -> Iterator[tuple[int, Any]]:
+        """The items under one key of the object that has begun or, if it lacks that key, the object."""
+        line, others, wraps = self.line, {}, False
+        for _, name in self.until("end_map"):
+            if name == under:
+                wraps = True
+                yield from self.items(next(self.events))
+            else:
+                others[name] = self.value(*next(self.events))
+        self.held = 0
+        yield from [] if wraps else [(line, others)]
 
     def value(self, event: str, scalar: Any) -> Any:
         if event == "start_array":

@@ -6,6 +6,7 @@ import io
 import math
 import re
 import shutil
+import sys
 import tempfile
 import zlib
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Any, cast
 
 from charset_normalizer import from_bytes
 
@@ -33,6 +34,8 @@ class Source:
     name: str  # as the user knows it
     declared_encoding: str | None = None
     document: str | None = None  # its name among several files, each of which is a document
+    partly: bool = False  # whether only its start may be wanted, so that no check should go through all of it
+    piped: bool = False  # whether it is standard input, of which `path` keeps what has been read
 
     @property
     def suffix(self) -> str:
@@ -50,39 +53,57 @@ class Source:
                 None, f"it unpacks to over {MAX_EXPANSION} times its size. If that is right, unpack it first."
             )
 
-    def binary(self) -> IO[bytes]:
+    @contextmanager
+    def binary(self) -> Iterator[IO[bytes]]:
         """Open the file, unpacking it if it is gzipped."""
-        return cast(IO[bytes], gzip.open(self.path)) if self._is_gzip else self.path.open("rb")
+        if self._is_gzip and not self.partly:
+            _ = self._checked
+        with self._unpacking() as file:
+            yield file
 
     @contextmanager
     def seekable(self) -> Iterator[IO[bytes]]:
         """The unpacked file, open for random access, for the formats that keep their index at the end."""
+        copied = (self._is_gzip and self._checked) or self.piped
         with self.binary() as file, tempfile.TemporaryFile() as copy:
-            if self._is_gzip:
+            if copied:
                 shutil.copyfileobj(file, copy)
-            yield copy if self._is_gzip else file
+                copy.seek(0)
+            yield copy if copied else file
+
+    def _packed(self) -> IO[bytes]:
+        return io.BufferedReader(_Piped(self.path, "r+"), 1 << 16) if self.piped else self.path.open("rb")
+
+    @contextmanager
+    def _unpacking(self) -> Iterator[IO[bytes]]:
+        try:
+            with self._packed() as file:
+                yield cast(IO[bytes], gzip.open(file)) if self._is_gzip else file  # noqa: SIM115
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise self.error(None, f"the gzip data is damaged ({error}). Copy it again.") from None
 
     @cached_property
     def _is_gzip(self) -> bool:
-        """Whether the file is gzipped. If so it is unpacked once, so that damage or a bomb is refused at the start."""
-        with self.path.open("rb") as file:
-            if file.read(2) != b"\x1f\x8b":
-                return False
-        try:
-            with gzip.open(self.path) as unpacked:
-                while unpacked.read(1 << 20):
-                    self.check_unpacked(unpacked.tell())
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-            raise self.error(None, f"the gzip data is damaged ({error}). Copy it again.") from None
+        with self._packed() as file:
+            return file.read(2) == b"\x1f\x8b"
+
+    @cached_property
+    def _checked(self) -> bool:
+        """Unpack the file once, so that damage or a bomb is refused at the start."""
+        with self._unpacking() as file:
+            while file.read(1 << 20):
+                self.check_unpacked(file.tell())
         return True
 
     def pieces(self) -> Iterator[tuple[int, str]]:
         """The decoded lines with their numbers, any ending read as a newline. One over the limit comes in pieces."""
-        number, encoding = 1, self.encoding
+        number, size, encoding = 1, 0, self.encoding
         with self.binary() as file:
             text = io.TextIOWrapper(file, encoding)
             try:
                 while piece := text.readline(MAX_LINE + 1):
+                    if (size := size + len(piece)) > MIN_UNPACKED and self.partly and self._is_gzip:
+                        self.check_unpacked(size)
                     yield number, piece
                     number += piece.endswith("\n")
             except UnicodeError as error:
@@ -100,12 +121,12 @@ class Source:
     @cached_property
     def start(self) -> list[str]:
         """The first lines that are not blank, to tell the format by."""
-        text = self._first(1 << 18).decode(self.encoding, "replace")[: 1 << 16].lstrip("\ufeff")
+        text = self.first(1 << 18).decode(self.encoding, "replace")[: 1 << 16].lstrip("\ufeff")
         return [line for line in re.split("\r\n?|\n", text) if line.strip()]
 
     @cached_property
     def magic(self) -> bytes:
-        return self._first(8)
+        return self.first(8)
 
     @cached_property
     def encoding(self) -> str:
@@ -116,7 +137,7 @@ class Source:
             except (LookupError, ValueError):
                 raise AttnwhError(f"--encoding {self.declared_encoding} is unknown. Try utf-8.") from None
             return self.declared_encoding
-        start = _whole_characters(self._first(START + 1))
+        start = _whole_characters(self.first(START + 1))
         plausible = {  # almost any bytes decode as these, and offered freely they would garble sound text
             "utf_16_le": start[1::2].count(0) > len(start) / 8,
             "utf_16_be": start[::2].count(0) > len(start) / 8,
@@ -128,9 +149,19 @@ class Source:
             note(f"{self.name} is not UTF-8: reading it as Windows-1252 (see --encoding).")
         return codecs.lookup(best.encoding).name if best else "utf-8"
 
-    def _first(self, size: int) -> bytes:
+    def first(self, size: int) -> bytes:
         with self.binary() as file:
             return file.read(size)
+
+
+class _Piped(io.FileIO):
+    """The file that keeps standard input, so that it can be read more than once. At its end, more is fetched."""
+
+    def readinto(self, buffer: Any) -> int:
+        if not (count := super().readinto(buffer)):
+            count = self.write(more := sys.stdin.buffer.read(len(buffer)))
+            buffer[:count] = more
+        return count
 
 
 def _whole_characters(data: bytes) -> bytes:

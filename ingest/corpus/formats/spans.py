@@ -1,26 +1,28 @@
 """A user's character spans, as they stand in a row of the corpus or of a file of spans."""
 
-import json
-from contextlib import suppress
 from typing import Any
 
-from attnwh.ingest.corpus import Range, Span
-from attnwh.ingest.corpus.formats.values import as_name, take
+from attnwh.ingest.corpus import Range, Record, Span
+from attnwh.ingest.corpus.formats.values import as_name, take, unpacked
+from attnwh.ingest.corpus.messages import CALL, REASONING
 from attnwh.support import AttnwhError
 
 
-def parse_all(origin: str, value: Any, text: str, parts: list[Range]) -> list[Span]:
-    if isinstance(value, str):
-        with suppress(ValueError, RecursionError):
-            value = json.loads(value)
-        if isinstance(value, list) and not all(isinstance(item, dict) and "text" in item for item in value):
+def parse_all(origin: str, value: Any, record: Record) -> list[Span]:
+    if not isinstance(items := None if value == "null" else unpacked(value), list | None):
+        raise AttnwhError(f"{origin}: `spans` must be a list of objects with name, start and end.")
+    if not all(isinstance(item, dict) and "text" in item for item in items or []):
+        if isinstance(value, str):
             raise AttnwhError(
                 f"{origin}: a table does not keep spaces and line endings exactly, so offsets alone cannot be trusted. "
                 "Give each span its `text` too, or use JSON Lines."
             )
-    if not isinstance(value, list | None):
-        raise AttnwhError(f"{origin}: `spans` must be a list of objects with name, start and end.")
-    return [parse(origin, item, text, parts) for item in value or []]
+        if record.chat and any(span.name in (REASONING, CALL) for span in record.spans):
+            raise AttnwhError(
+                f"{origin}: reasoning and tool calls stand in this chat's text, so offsets alone cannot be trusted. "
+                "Give each span its `text` too."
+            )
+    return [parse(origin, item, record.text, record.parts) for item in items or []]
 
 
 def parse(origin: str, item: Any, text: str, parts: list[Range]) -> Span:

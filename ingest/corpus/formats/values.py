@@ -1,12 +1,27 @@
 """Field names and values, made the same whichever program wrote them."""
 
+import json
 import math
 import re
 from collections.abc import Hashable, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class ClassLabel(int):
+    """A class's number, which knows the class's name."""
+
+    name: str
+
+    @classmethod
+    def of(cls, value: Any, names: list[str]) -> Any:
+        """The value with its name, if it has one: a test split marks its hidden labels with -1."""
+        if type(value) is int and 0 <= value < len(names):
+            (value := cls(value)).name = names[value]
+        return value
 
 
 @lru_cache(maxsize=4096, typed=True)
@@ -28,6 +43,14 @@ def plain(value: Any) -> Any:
     if hasattr(value, "tolist"):
         return plain(value.tolist())
     return value if value is None or isinstance(value, int) else str(value)
+
+
+def unpacked(value: Any) -> Any:
+    """A list or object that a table's cell holds as JSON. Any other value stays as it is."""
+    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
+        with suppress(ValueError, RecursionError):
+            return plain(json.loads(value))
+    return value
 
 
 def as_name(value: Any) -> str | None:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from attnwh.ingest.corpus.records import ANSWER, Range, Record
+from attnwh.ingest.encode.encoding import Encoded
 
 LONGEST = 30  # tokens
 PUNCTUATION = str.maketrans("", "", string.punctuation)
@@ -21,8 +22,11 @@ def best_span(starts: Tensor, ends: Tensor, places: list[Range | None]) -> tuple
     return divmod(int(scores.argmax()), len(places))
 
 
-def right_span(record: Record, places: list[Range | None]) -> tuple[int, int] | None:
-    """The tokens of the record's answer, if it has one and the model sees all of it."""
+def right_span(item: Encoded) -> tuple[int, int] | None:
+    """The tokens of the record's answer, if it has one and the model sees all of it, or those that say it has none."""
+    record, places = item.record, item.context
+    if record.unanswerable:
+        return item.cls, item.cls
     for span in (span for span in record.spans if span.name == ANSWER):
         inside = [
             (at, place) for at, place in enumerate(places) if place and place[0] < span.end and span.start < place[1]
@@ -41,7 +45,8 @@ def covered(places: list[Range | None], first: int, last: int) -> Range:
 
 
 def given(record: Record) -> list[str]:
-    listed = record.meta.get("answers")
+    """The right answers. That to an unanswerable question is the empty one."""
+    listed = [""] if record.unanswerable else record.meta.get("answers")
     if isinstance(listed, list) and listed and all(isinstance(answer, str) for answer in listed):
         return listed
     return [record.text[span.start : span.end] for span in record.spans if span.name == ANSWER]

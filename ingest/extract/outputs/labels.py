@@ -5,8 +5,11 @@ from collections.abc import Collection
 from attnwh.support import AttnwhError
 
 
-def map_labels(labels: Collection[str], names: list[str], given: str | None) -> dict[str, int]:
-    """A classifier's id for each label: by `given` (`0=NEGATIVE,1=POSITIVE`, or `none`), else by name or number."""
+def map_labels(labels: Collection[str], called: dict[str, str], names: list[str], given: str | None) -> dict[str, int]:
+    """A classifier's id for each label: by `given` (`0=NEGATIVE,1=POSITIVE`, or `none`), else by name or number.
+
+    `called` has the corpus's own names for labels that are numbers.
+    """
     if given == "none" or not labels:
         return {}
     shown = ", ".join(sorted(labels)[:10])
@@ -20,6 +23,11 @@ def map_labels(labels: Collection[str], names: list[str], given: str | None) -> 
         if len(found) < len(pairs) or None in found.values() or not found.keys() >= set(labels):
             raise AttnwhError(f"--label-map must give each of the corpus's labels one of the model's. {remedy}")
         return {label: id for label, id in found.items() if id is not None}
+    by_class = {label: id for label, name in called.items() if (id := _named(name, names)) is not None}
+    if len(by_class) == len(labels):
+        return by_class
+    if any(label != str(id) for label, id in by_class.items()):
+        raise AttnwhError(f"The corpus's classes ({', '.join(called.values())}) are not all the model's. {remedy}")
     by_name = {label: id for label in labels if (id := _named(label, names)) is not None}
     by_number = {label: int(label) for label in labels if label in map(str, range(len(names)))}
     # Without a 0, numbers might count from 1, unless the model itself calls its labels by their numbers.

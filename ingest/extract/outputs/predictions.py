@@ -96,11 +96,18 @@ class Classes(Outputs):
 
 
 class Answers(Outputs):
-    """A question-answering model's best stretch of a pair's second segment. It also becomes a span."""
+    """A question-answering model's best stretch of a pair's second segment. It also becomes a span.
+
+    Where the corpus has unanswerable questions, the model `abstains` if it scores its cls token higher.
+    """
+
+    def __init__(self, encoded: dict[int, Encoded], abstains: bool) -> None:
+        super().__init__(encoded)
+        self.abstains = abstains
 
     def targets(self, batch: Batch) -> dict[str, Tensor]:
         """The right answers' first and last tokens, as transformers' models take them for training."""
-        spans = [answers.right_span(self.encoded[seq].record, self.encoded[seq].context) for seq in batch.seqs]
+        spans = [answers.right_span(self.encoded[seq]) for seq in batch.seqs]
         ends = torch.tensor(spans) + torch.tensor([[place.start] for place in batch.places])
         return {"start_positions": ends[:, 0], "end_positions": ends[:, 1]}
 
@@ -113,24 +120,28 @@ class Answers(Outputs):
             starts, ends = logits.log_softmax(-1)
             first, last = answers.best_span(starts, ends, item.context)
             start, end = answers.covered(item.context, first, last)
-            self.spans[seq] = [Span(PREDICTED_ANSWER, start, end)]
+            if self.abstains and starts[item.cls] + ends[item.cls] > starts[first] + ends[last]:
+                first, last, end = item.cls, item.cls, start
+            self.spans[seq] = [Span(PREDICTED_ANSWER, start, end)] if start < end else []
             answer = item.record.text[start:end].strip()
             found: Row = {"predicted": answer, "probability": math.exp(starts[first] + ends[last])}
             if right := answers.given(item.record):
                 exact, f1 = answers.score(answer, right)
                 found |= {"expected": right[0], "correct": exact, "exact_match": exact, "f1": f1}
-            if span := answers.right_span(item.record, item.context):
+            if span := answers.right_span(item):
                 found["loss"] = float(Targets(torch.tensor([span])).loss(logits[None]))
             self.predictions[seq] = found
 
 
-def outputs_of(model: Model, encoded: dict[int, Encoded], labels: dict[str, int], last_layer: int) -> Outputs:
+def outputs_of(
+    model: Model, encoded: dict[int, Encoded], labels: dict[str, int], abstains: bool, last_layer: int
+) -> Outputs:
     """The collector for a model's output head.
 
     Surprisal is taken only if the stored layers reach the top, since it would cost the rest of the pass.
     """
     if model.task == "qa":
-        return Answers(encoded)
+        return Answers(encoded, abstains)
     if model.classifies:
         return Classes(encoded, model.labels, labels)
     at_top = last_layer == max(model.network.layers)

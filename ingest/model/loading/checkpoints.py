@@ -1,7 +1,8 @@
 """Loading a checkpoint: by alias, hub name or folder, whole or not at all."""
 
 import copy
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -14,6 +15,7 @@ from transformers.utils.hub import cached_file
 from attnwh.ingest.model.loading import lora, tokenizers
 from attnwh.ingest.model.loading.identity import identify
 from attnwh.ingest.model.loading.messages import loading, quiet
+from attnwh.ingest.model.loading.outline import Outline
 from attnwh.ingest.model.loading.tasks import loader_for, task_of
 from attnwh.ingest.model.model import Model
 from attnwh.ingest.model.network.network import Network
@@ -29,6 +31,14 @@ def load(settings: ModelSettings) -> Model:
         return _adopt(settings)
     settings = _resolved(replace(settings, seed=settings.seed if settings.random_init else 0))
     return _load(settings, tuple(file.stat().st_mtime_ns for file in sorted(Path(settings.model).glob("*"))))
+
+
+def outline(settings: ModelSettings) -> Outline:
+    """What can be known of the model without loading its weights."""
+    if isinstance(settings.model, torch.nn.Module):
+        return Outline.of(settings.model.config, load(settings).tokenizer)
+    with _opened(_resolved(settings)) as (_, _, config, original):
+        return Outline.of(config, tokenizers.wrapped(original))
 
 
 def _adopt(settings: ModelSettings) -> Model:
@@ -93,27 +103,33 @@ def resolve(model: str | Path) -> str:
 def _load(settings: ModelSettings, saved: tuple[int, ...]) -> Model:
     """Load a checkpoint. `saved` has the times of a folder's files, so that one which changed is loaded again."""
     name = settings.model
-
-    def file(called: str) -> str | None:
-        return cached_file(name, called, revision=settings.revision, _raise_exceptions_for_missing_entries=False)
-
-    with loading(name):
-        adapter = lora.Adapter.find(name, settings.revision)
-        with adapter.base() if adapter else nullcontext((name, settings.revision)) as (source, revision):
-            base = replace(settings, model=source, revision=revision)
-            # An adapter may come with a configuration and a tokenizer of its own.
-            own = settings if not adapter or file("config.json") else base
-            config = transformers.AutoConfig.from_pretrained(own.model, **_origin(own))
-            own = settings if not adapter or file("tokenizer_config.json") else base
-            original = transformers.AutoTokenizer.from_pretrained(own.model, **_origin(own))
-            task, model, missing = _with_head(base, config, adapter)
-        snapshot = adapter.folder if adapter else Path(str(file("config.json"))).parent
+    with _opened(settings) as (base, adapter, config, original):
+        task, model, missing = _with_head(base, config, adapter)
+        snapshot = adapter.folder if adapter else Path(str(_file(settings, "config.json"))).parent
     if lost := sorted(key for key in missing if "pooler" not in key):
         raise AttnwhError(
             f"{len(lost)} of the weights of {name} did not load, such as {lost[0]}, and would be random. "
             "Save the model again with save_pretrained, so that its weights match its config.json."
         )
     return _ready(name, None if Path(name).exists() else snapshot.name, task, model, original, missing, settings.device)
+
+
+@contextmanager
+def _opened(settings: ModelSettings) -> Iterator[tuple[ModelSettings, lora.Adapter | None, Any, Any]]:
+    """All of a checkpoint but its weights: where they are, any adapter, the configuration and the tokenizer."""
+    with loading(settings.model):
+        adapter = lora.Adapter.find(settings.model, settings.revision)
+        with adapter.base() if adapter else nullcontext((settings.model, settings.revision)) as (source, revision):
+            base = replace(settings, model=source, revision=revision)
+            # An adapter may come with a configuration and a tokenizer of its own.
+            own = settings if not adapter or _file(settings, "config.json") else base
+            config = transformers.AutoConfig.from_pretrained(own.model, **_origin(own))
+            own = settings if not adapter or _file(settings, "tokenizer_config.json") else base
+            yield base, adapter, config, transformers.AutoTokenizer.from_pretrained(own.model, **_origin(own))
+
+
+def _file(settings: ModelSettings, name: str) -> str | None:
+    return cached_file(settings.model, name, revision=settings.revision, _raise_exceptions_for_missing_entries=False)
 
 
 def _with_head(settings: ModelSettings, config: Any, adapter: lora.Adapter | None) -> tuple[str | None, Any, set[str]]:

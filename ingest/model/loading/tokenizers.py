@@ -7,9 +7,13 @@ from attnwh.ingest.model.tokenizer import FastTokenizer, Tokenizer
 from attnwh.support import AttnwhError, note
 
 
+def wrapped(original: Any) -> Tokenizer:
+    return FastTokenizer(original) if getattr(original, "is_fast", False) else PlainTokenizer(original)
+
+
 def checked(name: str, original: Any, model: Any) -> Tokenizer:
     """Refuse a tokenizer that does not fit, such as the empty one that transformers makes up if it finds none."""
-    tokenizer = FastTokenizer(original) if getattr(original, "is_fast", False) else PlainTokenizer(original)
+    tokenizer = wrapped(original)
     # A word's token must have an embedding. An added one, such as [PAD], need not: the text never gives it.
     words = {form: id for form, id in tokenizer.vocabulary() if id not in tokenizer.special_ids}
     size, rows = 1 + max(words.values(), default=0), model.get_input_embeddings().weight.shape[0]

@@ -7,7 +7,7 @@ WITH targets AS (
     SELECT
         run, seq, idx, sources, documents.number, documents.sequences AS m,
         dense_rank() OVER (PARTITION BY run ORDER BY upos)::INTEGER AS tag
-    FROM positions
+    FROM placed_words
     JOIN documents USING (run, doc)
     WHERE upos IS NOT NULL
 ),
@@ -35,8 +35,9 @@ even AS (
     SELECT
         run, reach, upos,
         dense_rank() OVER (PARTITION BY run ORDER BY upos)::INTEGER AS tag,
-        sum(uniform_received / sources) AS uniform_total
-    FROM row_sights
+        sum(received / sources) AS uniform_total
+    FROM even_received(false)
+    JOIN placed_words USING (run, seq, idx)
     WHERE upos IS NOT NULL
     GROUP BY run, reach, upos
 )

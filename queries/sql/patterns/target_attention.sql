@@ -8,7 +8,7 @@ WITH targets AS (
         run, seq, idx, if(by_form, form, NULL) AS form, special, doc, sources,
         -- Count a sequence once, however often it has the target.
         idx = min(idx) OVER (PARTITION BY run, seq, if(by_form, form, NULL), special) AS is_first
-    FROM positions
+    FROM placed_words
 ),
 
 by_document AS (
@@ -32,8 +32,9 @@ by_head AS (
 ),
 
 even AS (
-    SELECT run, reach, if(by_form, form, NULL) AS target, special, sum(uniform_received / sources) AS total
-    FROM row_sights
+    SELECT run, reach, if(by_form, form, NULL) AS target, special, sum(received / sources) AS total
+    FROM even_received(false)
+    JOIN placed_words USING (run, seq, idx)
     GROUP BY run, reach, target, special
 )
 

@@ -12,5 +12,7 @@ WITH relations AS (
 SELECT run, seq, idx, parent, sequences.doc, relation, relation_level
 FROM relations
 JOIN sequences USING (run, seq)
-LEFT JOIN runs USING (run)  -- an outer join as in `positions`, which the coalesce keeps outer
+-- Given an inner join on `run` alone, DuckDB expects too many rows, and would hold all of `focus` instead.
+-- The coalesce keeps this one outer.
+LEFT JOIN runs USING (run)
 WHERE relation IS NOT NULL AND coalesce(runs.sources, 'all') = 'all'

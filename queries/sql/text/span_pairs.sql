@@ -9,7 +9,7 @@
 WITH names AS (
     SELECT run, seq, name, words, count(*) FILTER (is_source) AS kept
     FROM span_words
-    JOIN positions USING (run, seq, idx)
+    JOIN placed_words USING (run, seq, idx)
     GROUP BY run, seq, name, words
 ),
 

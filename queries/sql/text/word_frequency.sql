@@ -7,7 +7,8 @@ SELECT
     run, form, label,
     count(*) AS count,
     count(DISTINCT seq) AS sequences,
-    count(*) / sum(count(*)) OVER (PARTITION BY run, label) AS share
+    count(*) / sum(count(*)) OVER (PARTITION BY run, label) AS share,
+    any_value(label_name) AS label_name
 FROM words
 JOIN sequences USING (run, seq)
 WHERE special IS NULL

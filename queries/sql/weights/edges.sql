@@ -11,6 +11,8 @@
 -- dst_lemma: Its lemma.
 -- dst_word: Its `word` number.
 -- deprel: src's dependency relation, where dst is its parent; else NULL.
+-- src_real: Whether src is a real word, and no special token.
+-- dst_real: Whether dst is. Filter on these: `dst_special <> 'sep'` loses every real word, since theirs is NULL.
 SELECT
     attention.run,
     attention.layer,
@@ -30,7 +32,9 @@ SELECT
     target.special AS dst_special,
     target.lemma AS dst_lemma,
     target.word AS dst_word,
-    CASE WHEN source.parent = attention.dst THEN source.deprel END AS deprel
+    CASE WHEN source.parent = attention.dst THEN source.deprel END AS deprel,
+    source.special IS NULL AS src_real,
+    target.special IS NULL AS dst_real
 FROM attention
 -- Every weight has both words. LEFT keeps `attention` on the streaming side of the joins.
 LEFT JOIN words AS source

@@ -21,33 +21,18 @@ WITH weighed AS (
     GROUP BY attention.run, layer, head, attention.seq, source.name, target.name
 ),
 
--- How many of a name's positions lie up to each idx, so that those in sight are a difference.
-counted AS (
-    SELECT
-        run, seq, name, idx,
-        count(span_words.idx) OVER (PARTITION BY run, seq, name ORDER BY idx) AS so_far,
-        span_words.idx IS NOT NULL AS inside
-    FROM (SELECT DISTINCT run, seq, name FROM span_words)
-    JOIN (SELECT run, seq, idx FROM words WHERE idx IS NOT NULL) USING (run, seq)
-    LEFT JOIN span_words USING (run, seq, name, idx)
-),
-
 even AS (
-    SELECT
-        row_sights.run, reach, row_sights.seq, source.name AS src_span, low.name AS dst_span,
-        avg((high.so_far - low.so_far + low.inside::INTEGER) * even_weight) AS uniform
-    FROM row_sights
-    JOIN span_words AS source USING (run, seq, idx)
-    JOIN counted AS low ON low.run = row_sights.run AND low.seq = row_sights.seq AND low.idx = first_seen
-    JOIN counted AS high
-        ON high.run = row_sights.run AND high.seq = row_sights.seq AND high.idx = last_seen AND high.name = low.name
-    GROUP BY row_sights.run, reach, row_sights.seq, source.name, low.name
+    SELECT run, reach, seq, src_span, name AS dst_span, sum(received) AS even_total
+    FROM even_received(true)
+    JOIN span_words USING (run, seq, idx)
+    GROUP BY run, reach, seq, src_span, name
 )
 
 SELECT
     run, layer, head, seq, doc, label, src_span, dst_span,
     if(totalled, totals.attention, coalesce(total, 0) / src_words) AS attention,
-    uniform, src_words, dst_words
+    even_total / src_words AS uniform,
+    src_words, dst_words
 FROM (SELECT run, layer, head, coalesce(window_tokens, 0) AS reach FROM heads)
 JOIN span_pairs USING (run)
 JOIN even USING (run, reach, seq, src_span, dst_span)

@@ -4,32 +4,32 @@
 -- attention: From each src_form, the mean weight on all the dst_forms, in the sequences that have both.
 CREATE MACRO token_to_token(run, src_form, dst_form) AS TABLE
 WITH sources AS (
-    SELECT
-        reach, seq, idx AS src, doc, first_seen, last_seen, even_weight,
-        1 / count(*) OVER (PARTITION BY reach, seq) AS share
-    FROM row_sights
-    WHERE row_sights.run = run AND form = src_form AND first_seen IS NOT NULL
+    SELECT seq, idx AS src, doc, 1 / count(*) OVER (PARTITION BY seq) AS part
+    FROM placed_words
+    WHERE placed_words.run = run AND form = src_form AND is_source
 ),
 
-pairs AS (
-    SELECT
-        reach, seq, src, words.idx AS dst, doc, share,
-        if(words.idx BETWEEN first_seen AND last_seen, share * even_weight, 0) AS uniform
-    FROM sources
-    JOIN words USING (seq)
-    WHERE words.run = run AND words.form = dst_form AND words.idx IS NOT NULL
+targets AS (
+    SELECT seq, idx FROM words WHERE words.run = run AND form = dst_form AND idx IS NOT NULL
 ),
 
 totals AS (
-    SELECT layer, head, doc, sum(weight * share) AS total
+    SELECT layer, head, doc, sum(weight * part) AS total
     FROM attention
-    JOIN (SELECT DISTINCT seq, src, dst, doc, share FROM pairs) USING (seq, src, dst)
+    JOIN (SELECT seq, src, idx AS dst, doc, part FROM sources JOIN targets USING (seq)) USING (seq, src, dst)
     WHERE attention.run = run
     GROUP BY layer, head, doc
 ),
 
 sizes AS (
-    SELECT reach, doc, count(DISTINCT seq) AS sequences, sum(uniform) AS uniform_total FROM pairs GROUP BY reach, doc
+    SELECT
+        reach, doc,
+        count(DISTINCT seq) AS sequences,
+        abs(round(sum(if(place >= start AND place < stop, part * weight * share, 0)), 12)) AS uniform_total
+    FROM (SELECT * FROM even_rows WHERE even_rows.run = run)
+    JOIN sources USING (seq, src)
+    JOIN (SELECT seq, place, share FROM token_cells JOIN targets USING (seq, idx) WHERE token_cells.run = run) USING (seq)
+    GROUP BY reach, doc
 )
 
 SELECT

@@ -1,3 +1,4 @@
+import hashlib
 import json
 import shutil
 import sqlite3
@@ -7,8 +8,8 @@ import pytest
 import stanza
 from helpers import tuples, value
 
-from attnwh.ingest.corpus.annotators import stanza as annotator
-from attnwh.ingest.corpus.annotators import unicode
+from attnwh import AttnwhError
+from attnwh.ingest.corpus.annotators import stanza_models, unicode
 
 TEXTS = ["I don't like the old house. We saw a dog in the park.", "They  can't see   it!"]
 WORDS = """SELECT form, sentence, lemma, upos, xpos, feats, deprel, parent_word
@@ -19,7 +20,7 @@ SLICES = "SELECT form, text[char_start + 1 : char_end] FROM words JOIN sequences
 def test_stanzas_own_annotations_are_stored_and_cached(warehouse, tiny, stanza_dir, tmp_path, monkeypatch):
     (tmp_path / "c.txt").write_text("\n".join(TEXTS))
     warehouse.ingest(tiny("bert"), corpus="c.txt", stanza_dir=stanza_dir)
-    pipeline = stanza.Pipeline("en", dir=str(stanza_dir), processors=annotator.PROCESSORS, download_method=None)
+    pipeline = stanza.Pipeline("en", dir=str(stanza_dir), processors=stanza_models.PROCESSORS, download_method=None)
     for seq, text in enumerate(TEXTS):
         expected = []
         for number, sentence in enumerate(pipeline(text).sentences):
@@ -63,11 +64,51 @@ def test_a_failed_download_names_the_ways_out(cli, tiny, tmp_path, monkeypatch):
         raise ConnectionError("no route")
 
     monkeypatch.setattr(stanza.pipeline.core, "download_resources_json", unreachable)
-    monkeypatch.setattr(annotator, "DEFAULT_MODEL_DIR", str(tmp_path / "none"))
+    monkeypatch.setattr(stanza_models, "DEFAULT_MODEL_DIR", str(tmp_path / "none"))
     (tmp_path / "c.txt").write_text("a b")
     result = cli("ingest", "--model", tiny("bert"), "--corpus", "c.txt")
     assert result.code == 1
     assert all(text in result.err for text in ("could not be downloaded", "--stanza-dir", "--annotator none"))
+
+
+def test_an_interrupted_download_is_resumed_and_a_damaged_file_repaired(
+    warehouse, tiny, stanza_dir, tmp_path, monkeypatch
+):
+    listed = json.loads((stanza_dir / "resources.json").read_text()) | {"url": "mock:{lang}/{filename}"}
+    for path in stanza_dir.glob("en/*/*.pt"):
+        listed["en"][path.parent.name][path.stem]["md5"] = hashlib.md5(path.read_bytes()).hexdigest()
+    listed["xx"] = {"tokenize": {"small": {}}, "packages": {"default": {"tokenize": "small"}}}
+    fetched, allowed = [], 3
+
+    def download(url, path, *_):
+        if len(fetched) == allowed:
+            raise ConnectionError("cut off")
+        fetched.append(name := "/".join(url.split("/")[-2:]))
+        with open(path, "wb") as file:  # noqa: PTH123
+            file.write(json.dumps(listed).encode() if url.endswith("json") else (stanza_dir / "en" / name).read_bytes())
+
+    monkeypatch.setattr(stanza.resources.common, "download_file", download)
+    options = {"corpus": TEXTS, "stanza_dir": tmp_path / "models"}
+    with pytest.raises(AttnwhError, match=r"could not be downloaded \(cut off\). Repeat the command"):
+        warehouse.ingest(tiny("bert"), **options)
+    (tmp_path / "models" / "en" / fetched[1]).write_bytes(b"half")
+    allowed = 99
+    warehouse.ingest(tiny("bert"), **options)
+    assert (fetched.count(fetched[1]), fetched.count(fetched[2]), len(fetched)) == (2, 1, 7)
+    assert value(warehouse, "SELECT count(*) FROM words WHERE word > 0 AND deprel IS NULL") == 0
+    for lang in ("xx", "klingon"):
+        with pytest.raises(AttnwhError, match=f"no pipeline for --lang {lang}"):
+            warehouse.ingest(tiny("bert"), lang=lang, **options)
+    assert len(fetched) == 7
+
+
+def test_generating_loads_stanza_once(warehouse, tiny, stanza_dir, monkeypatch):
+    loads, load = [], stanza.Pipeline
+    monkeypatch.setattr(stanza, "Pipeline", lambda *given, **named: loads.append(1) or load(*given, **named))
+    monkeypatch.setattr("attnwh.ingest.sizes.SHARD_RECORDS", 1)
+    warehouse.ingest(tiny("gpt2"), corpus=TEXTS, stanza_dir=stanza_dir, generate=4)
+    assert value(warehouse, "SELECT count(DISTINCT seq) FROM words WHERE generated AND upos IS NOT NULL") == 2
+    assert loads == [1]
 
 
 def test_without_annotations_the_probes_are_empty_and_ls_says_why(cli, warehouse, tiny, tmp_path):

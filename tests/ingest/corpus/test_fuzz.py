@@ -5,7 +5,7 @@ from itertools import product
 from pathlib import Path
 
 import pytest
-from corpora import CONTEXT, CSV, FILES, FRENCH, ROWS, read, squad, texts
+from corpora import CONTEXT, CSV, FILES, FRENCH, ROWS, arrow, read, squad, texts
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -34,6 +34,13 @@ SEEDS = {
     "semeval": '1\t"<e1>a</e1> <e2>b</e2>"\nOther\nComment:\n',
     "wiki": '<doc id="1" url="u" title="T">\nT\n\na b\nc\n</doc>\n',
     "labelled": "1 a\n0 b\n1 c\n",
+    "trees": "(S (A a) (B b))\n",
+    "entities": "a NN B-X\nb NN I-X\n",
+    "plus": "# global.columns = ID FORM X\n1\ta\t*\n2\tb\t_\n",
+    "calls.jsonl": '{"messages": [{"role": "x", "content": [{"text": "a"}], "tool_calls": [{"name": "b"}]}]}',
+    "alpaca.json": '[{"instruction": "a", "output": "b", "history": [["c", "d"]]}]',
+    "flat.jsonl": '{"question": "a", "context": "b", "answers": {"text": ["b"], "answer_start": [0]}}',
+    "c.arrow": arrow(ROWS),
 }
 TEXTS = {  # of the seeds that are not ROWS
     "c.conllu": ["L'été  du café", "don't!"],
@@ -44,7 +51,9 @@ TEXTS = {  # of the seeds that are not ROWS
     "babi": ["Why? It rains."],
     "wiki": ["a b", "c"],
     "labelled": ["a", "b", "c"],
-    **{name: ["a b"] for name in ("chat.jsonl", "c.iob2", "semeval")},
+    **{name: ["a b"] for name in ("chat.jsonl", "c.iob2", "semeval", "trees", "entities", "plus", "flat.jsonl")},
+    "calls.jsonl": ["a\nb"],
+    "alpaca.json": ["c\n\nd\n\na\n\nb"],
 }
 PIECES = st.binary(max_size=3) | st.sampled_from(
     [s.encode() for s in [*'\t\n\r"[]{},:#-_ 0\0é', "null", "1e999", "[]", "{}", "-1"]]
@@ -98,7 +107,7 @@ def mask(text):
 
 
 def label_map(text):
-    assert map_labels(["a"], ["a", "b"], text)["a"] in (0, 1)
+    assert map_labels(["a"], {}, ["a", "b"], text)["a"] in (0, 1)
 
 
 def entities(text):

@@ -40,9 +40,9 @@ def test_scores_worked_on_paper():
 def test_labels_map_plainly_or_not_at_all(labels, names, given, expected):
     if expected is None:
         with pytest.raises(AttnwhError, match="--label-map"):
-            map_labels(labels.split(), names.split(), given)
+            map_labels(labels.split(), {}, names.split(), given)
     else:
-        assert map_labels(labels.split(), names.split(), given) == expected
+        assert map_labels(labels.split(), {}, names.split(), given) == expected
 
 
 def test_surprisal(warehouse, tiny):

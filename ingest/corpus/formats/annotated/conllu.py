@@ -1,4 +1,4 @@
-"""CoNLL-U and CoNLL-X treebanks, with their own annotations."""
+"""CoNLL-U, CoNLL-U Plus and CoNLL-X treebanks, with their own annotations."""
 
 import re
 from collections.abc import Iterator
@@ -10,15 +10,35 @@ from attnwh.ingest.corpus.records import Record, Word, place
 from attnwh.support import note
 
 ID = re.compile(r"([0-9]{1,9})(?:([-.])([0-9]{1,9}))?")
+COLUMNS: tuple[str, ...] = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
+DECLARED = re.compile(r"#\s*global\.columns\s*=(.*)")
+WITHHELD = "this treebank ships without its words: every FORM is _. Restore them as its README says"
 
 
 def recognises(source: Source) -> bool:
     first = next((line for line in source.start if not line.startswith("#")), "")
-    return re.match(r"[01]([-.][0-9]+)?(\t[^\t]*){9}\s*$", first) is not None
+    declares = any(map(DECLARED.match, source.start[:1]))
+    return declares or re.match(r"[01]([-.][0-9]+)?(\t[^\t]*){9}\s*$", first) is not None
 
 
 def read(source: Source, settings: ReadSettings) -> Iterator[Record]:
-    return records(source, source.lines(), settings)
+    return records(source, _in_ten_columns(source), settings)
+
+
+def _in_ten_columns(source: Source) -> Iterator[tuple[int, str]]:
+    """The lines, with the columns that `global.columns` declares put in the usual ten. The others join MISC."""
+    names, count = COLUMNS, 0
+    for number, line in source.lines():
+        if line.startswith("#") or not line.strip():
+            names, count = tuple(match[1].upper().split()) if (match := DECLARED.match(line)) else names, 0
+        elif names != COLUMNS:
+            if len(cells := line.rstrip("\t ").split("\t")) != len(names) or "FORM" not in names:
+                raise source.error(number, f"expected {len(names)} columns, with FORM, as `global.columns` says.")
+            given = {"ID": str(count := count + 1)} | dict(zip(names, cells, strict=True))
+            others = [f"{name}={cell}" for name, cell in given.items() if name not in COLUMNS and cell != "_"]
+            given["MISC"] = "|".join([*filter("_".__ne__, [given.get("MISC", "_")]), *others])
+            line = "\t".join(given.get(name) or "_" for name in COLUMNS)
+        yield number, line
 
 
 def records(source: Source, lines: Iterator[tuple[int, str]], settings: ReadSettings) -> Iterator[Record]:
@@ -47,7 +67,8 @@ def records(source: Source, lines: Iterator[tuple[int, str]], settings: ReadSett
                 warned = True
         source_id, label = meta.pop("sent_id", None), meta.pop("label", None)
         origin, meta = source.at(block.line), inherited | meta
-        yield Record(text, origin, block.words, [], source_id, doc, label, meta, continues=continues)
+        skip = WITHHELD if block.is_withheld() else None
+        yield Record(text, origin, block.words, [], source_id, doc, label, meta, skip, continues=continues)
 
 
 @dataclass
@@ -100,6 +121,11 @@ class _Block:
             parent = None if head == "_" else int(head)
             self.words.append(Word(form, 0, 0, 0, lemma, upos, xpos, feats, deprel, parent, misc))
             self.word_lines.append(number)
+
+    def is_withheld(self) -> bool:
+        """Whether every word is `_`, and they are not just a rule of underscores."""
+        symbols = all(word.upos in ("PUNCT", "SYM", "X") for word in self.words)
+        return all(word.form == "_" for word in self.words) and not symbols
 
     def check(self, source: Source) -> None:
         if self.tokens[-1].last > len(self.words):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from attnwh.ingest.corpus import ReadSettings, Record
+from attnwh.ingest.corpus.formats.prose import lookalikes
 from attnwh.ingest.corpus.formats.source import Source
 from attnwh.support import note
 
@@ -23,6 +24,7 @@ def recognises(source: Source) -> bool:
 
 def read(source: Source, settings: ReadSettings) -> Iterator[Record]:
     if not settings.input_format:
+        lookalikes.check(source, (line.split(maxsplit=1)[-1] for line in source.start))
         note(f"{source.name}: taking each line's first word as its label (see --input-format).")
     for number, line in source.lines():
         if line.strip():

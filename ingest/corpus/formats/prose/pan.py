@@ -1,4 +1,4 @@
-"""PAN author profiling: an XML file of posts per author, beside a truth.txt of `id:::label`."""
+"""PAN author profiling: an XML file of posts per author, and a truth file of `id:::label`."""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -8,8 +8,8 @@ from defusedxml import DefusedXmlException, ElementTree
 
 from attnwh.ingest.corpus import ReadSettings, Record
 from attnwh.ingest.corpus.formats.source import MAX_LINE, Source
+from attnwh.support import note
 
-TRUTH = "truth.txt"
 PLACEHOLDERS = "(?i)#(?:url|user|hashtag)#"
 
 
@@ -29,13 +29,33 @@ def read(source: Source, settings: ReadSettings) -> Iterator[Record]:
     posts = [" ".join("".join(post.itertext()).split()) for post in root.iterfind("{*}documents/{*}document")]
     author, meta = source.path.name.split(".")[0], dict(root.attrib)
     label = meta.pop("class", None)
-    if (truth := source.path.with_name(TRUTH)).exists():
+    if truth := _truth_of(source.path.resolve().parent, meta.get("lang", "")):
         if author not in (labels := _truth(truth, truth.stat().st_mtime_ns)):
             raise source.error(None, f"{truth} has no line for this author. Add one, or move the file away.")
         label, *others = labels[author]
         meta |= {f"label{n}": other for n, other in enumerate(others, 2)}
+    elif label is None:
+        _no_truth(source.path.resolve().parent)
     text = "\n".join(filter(None, posts))
     yield Record(text, source.name, source_id=author, doc=author, label=label, meta=meta, keep=[PLACEHOLDERS])
+
+
+def is_truth(source: Source) -> bool:
+    return source.suffix == ".txt" and (source.path.name == "truth.txt" or b":::" in source.first(200))
+
+
+def _truth_of(folder: Path, lang: str) -> Path | None:
+    """The feeds' truth file. In 2018 it is named for the language, as en/en.txt is for en/text/."""
+    languages = [name for name in (lang, folder.name, folder.parent.name) if name.isalpha() and len(name) == 2]
+    names = ["truth.txt", *(f"{name}.txt" for name in languages), *(f"{name}-truth.txt" for name in languages)]
+    near = [folder / name for name in names] + [folder.parent / name for name in names[folder.name != "text" :]]
+    found = (path for path in near + [folder.parent.parent / name for name in names[1:]] if path.is_file())
+    return next((path for path in found if is_truth(Source(path, str(path)))), None)
+
+
+@lru_cache(maxsize=1)
+def _no_truth(folder: Path) -> None:
+    note(f"Warning: the feeds in {folder} have no labels. Put their truth file beside them, as truth.txt.")
 
 
 @lru_cache(maxsize=4)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from attnwh.ingest.corpus import ReadSettings, Record
+from attnwh.ingest.corpus.formats.prose import lookalikes
 from attnwh.ingest.corpus.formats.source import MAX_LINE, Source
 
 
@@ -14,6 +15,8 @@ def recognises(source: Source) -> bool:
 
 def read(source: Source, settings: ReadSettings) -> Iterator[Record]:
     """One record per line or paragraph. Sentences are cut from paragraphs later, and documents joined from them."""
+    if not settings.input_format:
+        lookalikes.check(source, source.start)
     lines: list[str] = []
     first = size = 0
 

@@ -5,9 +5,8 @@ import re
 from collections.abc import Iterator
 
 from attnwh.ingest.corpus import ReadSettings, Record
-from attnwh.ingest.corpus.formats.json_values import json_values
+from attnwh.ingest.corpus.formats.json_values import is_json, json_values
 from attnwh.ingest.corpus.formats.source import Source
-from attnwh.ingest.corpus.formats.tables import json
 from attnwh.ingest.corpus.formats.values import plain
 
 Line = tuple[int, dict[str, str], str]  # its number, its article's attributes, its text
@@ -20,7 +19,7 @@ def recognises(source: Source) -> bool:
 
 def read(source: Source, settings: ReadSettings) -> Iterator[Record]:
     previous = None
-    for number, article, line in _from_json(source) if json.recognises(source) else _from_blocks(source):
+    for number, article, line in _from_json(source) if is_json(source) else _from_blocks(source):
         text, doc = html.unescape(line).strip(), article.get("id")
         if text and (doc == previous or text != html.unescape(article.get("title", ""))):  # the title is in `meta`
             meta = {key: html.unescape(value) for key, value in article.items() if key != "id"}

@@ -5,15 +5,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from attnwh.ingest.corpus import ReadSettings, Record
-from attnwh.ingest.corpus.formats.json_values import json_values
+from attnwh.ingest.corpus.formats.json_values import is_json, json_values
 from attnwh.ingest.corpus.formats.questions import qa
 from attnwh.ingest.corpus.formats.source import Source
-from attnwh.ingest.corpus.formats.tables import json
 from attnwh.ingest.corpus.formats.values import as_name, plain
 
 
 def recognises(source: Source) -> bool:
-    return json.recognises(source) and re.search(r'(?<!\\)"supporting_facts"\s*:', "".join(source.start)) is not None
+    return is_json(source) and re.search(r'(?<!\\)"supporting_facts"\s*:', "".join(source.start)) is not None
 
 
 def read(source: Source, settings: ReadSettings) -> Iterator[Record]:

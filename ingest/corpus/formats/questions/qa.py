@@ -3,8 +3,7 @@
 import re
 from typing import Any
 
-from attnwh.ingest.corpus.formats.tables.fields import joined
-from attnwh.ingest.corpus.records import ANSWER, FACT, OTHER_SENTENCE, QUESTION, Range, Record, Span
+from attnwh.ingest.corpus.records import ANSWER, FACT, OTHER_SENTENCE, QUESTION, Range, Record, Span, joined
 
 NOT_IN_CONTEXT = "the answer is not in its context"
 

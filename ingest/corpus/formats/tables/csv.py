@@ -12,6 +12,7 @@ from attnwh.ingest.corpus.formats.tables import fields, grid
 from attnwh.support import AttnwhError
 
 SEPARATORS = "\t,;|"
+CHECKED = 20_000  # the rows of a TSV that tell whether it quotes, if only its start is wanted
 
 
 def recognises(source: Source) -> bool:
@@ -23,6 +24,12 @@ def recognises(source: Source) -> bool:
             if is_header and all(len(row) == len(header) for row in rows[at : at + 4]):
                 return True
     return False
+
+
+def has_column(source: Source, settings: ReadSettings) -> bool:
+    """Whether a header, under some separator, has the --text-column."""
+    tops = (row for separator in SEPARATORS for row in _sample(source, separator)[:3])
+    return any(len(row) > 1 and grid.names_text(row, settings) for row in tops)
 
 
 def rows(source: Source, settings: ReadSettings) -> Iterator[fields.NamedFields]:
@@ -43,6 +50,8 @@ def _cells(source: Source, separator: str, quoted: bool) -> Iterator[grid.Cells]
     line = 1
     try:
         for cells in reader:
+            if separator == "\t" and any("\t" in cell and "\n" in cell for cell in cells):
+                raise source.error(line, "a stray quote swallows the rows below it. Leave out --limit.")
             if line > 1 or not _declared(source):
                 yield line, cells
             line = reader.line_num + 1
@@ -68,11 +77,13 @@ def _separator(source: Source, settings: ReadSettings) -> str:
     DuckDB's sniffer, which knows no header, picks wrongly where prose has commas and rows are ragged or unquoted.
     """
     usual = "\t" if settings.input_format == "tsv" or source.suffix in (".tsv", ".tab") else ","
+    usual = "\t" if settings.no_header and source.suffix != ".csv" else usual
 
     def merit(separator: str) -> tuple[bool, int, bool]:
         rows = _sample(source, separator)
-        header = next((row for row in rows if len(row) > 1 and grid.names_text(row, settings)), None)
-        alone = any(len(row) == 1 and grid.names_text(row, settings) for row in rows[:3])
+        named = [] if settings.no_header else [row for row in rows if grid.names_text(row, settings)]
+        header = next((row for row in named if len(row) > 1), None)
+        alone = any(len(row) == 1 and row in named for row in rows[:3])
         widths = [len(row) for row in rows if len(row) > 1 and (header or not alone)]
         return header is not None, max(map(widths.count, widths), default=0), separator == usual
 
@@ -82,13 +93,10 @@ def _separator(source: Source, settings: ReadSettings) -> str:
 def _uses_quotes(source: Source) -> bool:
     """Whether a TSV quotes its cells. Spreadsheets do; GLUE does not, and there a stray quote would swallow rows."""
     try:
-        merged = [
-            (line, len(row), "\t" in cell) for line, row in _cells(source, "\t", True) for cell in row if "\n" in cell
-        ]
+        rows = islice(_cells(source, "\t", True), CHECKED if source.partly else None)
+        merged = [line for line, row in rows if len(row) == 1 and "\n" in row[0]]
     except AttnwhError:
         return False
-    if any(has_tabs for _, _, has_tabs in merged):  # whole rows between two stray quotes
-        return False
-    for line in (line for line, width, _ in merged if width == 1):
+    for line in merged:
         raise source.error(line, "quotes may join these lines, or be text. Save the file as CSV, or as plain text.")
     return True

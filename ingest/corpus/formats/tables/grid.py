@@ -7,7 +7,8 @@ from itertools import chain, islice
 
 from attnwh.ingest.corpus import ReadSettings
 from attnwh.ingest.corpus.formats.source import Source
-from attnwh.ingest.corpus.formats.tables.fields import TEXT_NAMES, NamedFields
+from attnwh.ingest.corpus.formats.tables.columns import TEXT_NAMES
+from attnwh.ingest.corpus.formats.tables.fields import NamedFields
 from attnwh.ingest.corpus.formats.values import key
 from attnwh.support import note
 
@@ -26,7 +27,10 @@ def rows(source: Source, grid: Iterable[Cells], settings: ReadSettings) -> Itera
     filled = (row for row in stripped if any(row[1]))
     if not (top := list(islice(filled, SEARCHED))):
         return
-    at = _header(source, top, settings)
+    if settings.no_header:  # one is made up, which numbers the columns
+        widths = [len(cells) for _, cells in top]
+        top.insert(0, (0, [str(n + 1) for n in range(max(widths, key=widths.count))]))
+    at = 0 if settings.no_header else _header(source, top, settings)
     if at:
         note(f"{source.at(top[at][0])} is taken as the header; what stands above it is not read.")
     header = top[at][1]
@@ -35,12 +39,12 @@ def rows(source: Source, grid: Iterable[Cells], settings: ReadSettings) -> Itera
         raise source.error(top[at][0], f"two columns are called {repeated[0]!r}. Rename one.")
     named = max(n for n, name in enumerate(names, 1) if name)
     for line, cells in chain(top[at + 1 :], filled):
-        if cells == header:  # where files were joined
+        if cells == header and not settings.no_header:  # where files were joined
             continue
         if any(cells[len(names) :]) or len(cells) < named:
             raise source.error(
                 line,
-                f"the row has {len(cells)} cells and the header {len(names)}. "
+                f"the row has {len(cells)} cells and the {'others' if settings.no_header else 'header'} {len(names)}. "
                 "Put quotes round text that has a separator or a line break in it.",
             )
         pairs = enumerate(zip(names, cells, strict=False), 1)
@@ -55,14 +59,24 @@ def _header(source: Source, top: list[Cells], settings: ReadSettings) -> int:
     named = [n for n, (_, cells) in enumerate(top[: full + TITLE_ROWS]) if names_text(cells, settings)]
     if early := [n for n in named if n <= full]:
         return max(early, key=lambda n: widths[n])
-    # Below a full row, a cell such as `comment` may be data. Only `text` itself, or the column asked for, says not.
+    # Below a full row, a cell such as `comment` may be data. A blank row above it says not, as does the name `text`.
     for n in named:
+        lines = [line for line, _ in top[n - 1 : n + 2]]
+        if _is_names(top[n][1]) and lines[0] + 1 < lines[1] >= lines[-1] - 1 and widths[n] >= usual - 1:
+            return n
         if _is_names(top[n][1]) and key(settings.text_column or "text") in map(key, top[n][1]):
             if usual == 1 or settings.text_column or not _is_names(top[full][1]):
                 return n
             raise source.error(top[n][0], f"this or line {top[full][0]} could be the header. Give --text-column.")
-    if not _is_names(top[full][1]):
-        raise source.error(top[full][0], "this looks like data, not a header. Add a header row, or give --text-column.")
+    (line, header), below = top[full], [cells for _, cells in top[full + 1 :] if cells != top[full][1]]
+    recurs = any(name and name == cell for cells in below for name, cell in zip(header, cells, strict=False))
+    if not _is_names(header) or (recurs and len(header) > 1):
+        longest = max(range(len(header)), key=lambda n: sum(len(cells[n]) for _, cells in top if n < len(cells)))
+        raise source.error(
+            line,
+            f"this looks like data, not a header. If it is, give --no-header --text-column {longest + 1}, "
+            "and any --label-column by its number too. If not, give --text-column the name of the text's column.",
+        )
     return full
 
 

@@ -1,19 +1,16 @@
 """JSON and JSON Lines: objects or strings, in an array, one after another, or under one key."""
 
-import re
 from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
 from attnwh.ingest.corpus import ReadSettings
+from attnwh.ingest.corpus.formats.chats import is_chat
 from attnwh.ingest.corpus.formats.json_values import json_values
 from attnwh.ingest.corpus.formats.source import Source
 from attnwh.ingest.corpus.formats.tables import fields
+from attnwh.ingest.corpus.formats.tables.columns import TEXT_NAMES
 from attnwh.ingest.corpus.formats.values import take
-
-
-def recognises(source: Source) -> bool:
-    return re.match(r'\s*(\[\s*)?\{\s*"[^"]*"\s*:|\s*\[\s*"[^"]*"\s*,', "".join(source.start[:4])) is not None
 
 
 def rows(source: Source, settings: ReadSettings) -> Iterator[fields.NamedFields]:
@@ -21,18 +18,25 @@ def rows(source: Source, settings: ReadSettings) -> Iterator[fields.NamedFields]
     if (first := next(found, None)) is None:
         return
     second = next(found, None)
-    if second is None and (inner := _unwrapped(first[1], settings)) is not None:
+    is_lines = source.suffix in (".jsonl", ".ndjson") and _has_prose(first[1])  # and so one row, whatever it holds
+    if second is None and not is_lines and (inner := _unwrapped(first[1], settings)) is not None:
         yield from (fields.row(f"{source.name}, item {number}", item) for number, item in enumerate(inner, 1))
         return
     for line, value in chain([first], [second] if second else [], found):
         yield fields.row(source.at(line), value)
 
 
+def _has_prose(value: Any) -> bool:
+    return isinstance(value, dict) and any(
+        isinstance(field, str) and len(field.split()) > 2 for field in value.values()
+    )
+
+
 def _unwrapped(value: Any, settings: ReadSettings) -> list[Any] | None:
     """The rows inside a file's only object: under its one list, or column by column as pandas writes them."""
-    if not isinstance(value, dict) or {"messages", "spans"} & value.keys():
+    if not isinstance(value, dict) or {"messages", "spans"} & value.keys() or any(map(is_chat, value.values())):
         return None
-    if any(isinstance(take(dict(value), name), str) for name in (settings.text_column or "text", *fields.TEXT_NAMES)):
+    if any(isinstance(take(dict(value), name), str) for name in (settings.text_column or "text", *TEXT_NAMES)):
         return None
     columns = list(value.values())
     if all(isinstance(column, dict) and column.keys() == columns[0].keys() for column in columns) and columns:

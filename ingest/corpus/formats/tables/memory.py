@@ -7,11 +7,13 @@ import pyarrow as pa
 
 from attnwh.ingest.corpus import ReadSettings, Record
 from attnwh.ingest.corpus.formats.tables import fields
+from attnwh.ingest.corpus.understood import Understood
 from attnwh.support import AttnwhError
 
 
-def read(corpus: Any, settings: ReadSettings) -> Iterator[Record]:
-    return fields.records((fields.row(f"item {n}", item) for n, item in enumerate(_items(corpus))), settings)
+def read(corpus: Any, settings: ReadSettings, understood: Understood) -> Iterator[Record]:
+    rows = (fields.row(f"item {n}", item) for n, item in enumerate(_items(corpus)))
+    return fields.records(rows, settings, understood)
 
 
 def _items(corpus: Any) -> Iterable[Any]:

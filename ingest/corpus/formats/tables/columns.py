@@ -1,0 +1,105 @@
+"""Which of a table's columns are the input: a text, a pair, a chat or a question. What is not obvious is asked."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from attnwh.ingest.corpus import ReadSettings, Record
+from attnwh.ingest.corpus.formats import chats
+from attnwh.ingest.corpus.formats.questions import squad
+from attnwh.ingest.corpus.formats.values import as_name, key, take
+from attnwh.ingest.corpus.records import joined
+from attnwh.support import AttnwhError, note
+
+Fields = dict[str, Any]
+TEXT_NAMES = ("text", "sentence", "content", "body", "review", "tweet", "comment", "utterance")
+INSTRUCTIONS = ("instruction", "input", "context", "output", "response")  # Alpaca's and Dolly's
+
+
+class Columns(NamedTuple):
+    """The columns that make the input, and the function that takes them out of a row as a record."""
+
+    kind: str
+    names: list[str]
+    read: Callable[[str, Fields, list[str]], Record]
+
+
+def choose(origin: str, sample: list[Fields], settings: ReadSettings) -> Columns:
+    names = list(dict.fromkeys(name for fields in sample for name in fields))
+    where = f"{origin}: the fields are {', '.join(map(repr, names))}"
+    values = {key(name): [fields[name] for fields in sample if fields.get(name) is not None] for name in names}
+    for flag, column in (("--text-column", settings.text_column), ("--pair-column", settings.pair_column)):
+        if column and key(column) not in values:
+            raise AttnwhError(f"{where}, and none is {column!r}. Check {flag}.")
+    second = [*filter(None, [settings.pair_column or ("text_pair" if "text_pair" in map(key, sample[0]) else None)])]
+    taken = (*second, settings.label_column, settings.id_column, settings.doc_column, "spans")
+    free = {name: found for name, found in values.items() if name not in map(key, filter(None, taken))}
+    talks = [name for name, found in values.items() if any(map(chats.is_chat, found))]
+    if column := settings.text_column or _chat_column(where, free, talks):
+        if key(column) in (*talks, *["messages"] * (not settings.text_column)):
+            return Columns("chat", [column, *second], chats.from_messages)
+        return Columns("text", [column, *second], _from_text)
+    if "text" not in free and not second:
+        if free.keys() >= squad.COLUMNS and any(map(squad.has_starts, free["answers"])):
+            return Columns("question", sorted(squad.COLUMNS, reverse=True), squad.from_row)
+        if "instruction" in free and len({"output", "response"} & free.keys()) == 1:
+            return Columns("chat", [name for name in INSTRUCTIONS if name in free], chats.from_instruction)
+    return Columns("text", [_text_column(where, free), *second], _from_text)
+
+
+def _from_text(origin: str, fields: Fields, columns: list[str]) -> Record:
+    values = [take(fields, column) for column in columns]
+    for column, value in zip(columns, values, strict=True):
+        if isinstance(value, list | dict):
+            raise AttnwhError(f"{origin}: {column} is not text. Join it into a string, or give another --text-column.")
+    return joined(origin, [value if isinstance(value, str) else as_name(value) or "" for value in values], " ")
+
+
+def _chat_column(where: str, free: dict[str, list[Any]], talks: list[str]) -> str | None:
+    if "messages" in free and ("messages" in talks or "text" not in free):
+        return "messages"
+    if not (talks := [name for name in talks if name in free]):
+        return None
+    prose = [name for name in free if name not in (*talks, "system", "tools") and _is_prose(free[name])]
+    if len(talks) == 1 and "text" not in free and (talks[0] in chats.NAMES or not prose):
+        return talks[0]
+    raise AttnwhError(
+        f"{where}. There are lists of messages in {' and '.join(map(repr, talks))}, and what to read is not obvious. "
+        f"Give --text-column {talks[0]} for that chat, or name a column of text."
+    )
+
+
+def _text_column(where: str, free: dict[str, list[Any]]) -> str:
+    """The column that is called as a text is, or else the only prose. Prose that this leaves out is pointed to."""
+    prose = [name for name, found in free.items() if _is_prose(found)]
+    known = [name for name in TEXT_NAMES if name in free]
+    guesses = (["text"] * ("text" in free), list(free), known if not prose or set(known) & set(prose) else [], prose)
+    if (column := next((names[0] for names in guesses if len(names) == 1), None)) is None:
+        raise AttnwhError(
+            f"{where}, and which is the text is not obvious. Give --text-column, and --pair-column for a pair."
+        )
+    size = {name: _prose_words(found) for name, found in free.items()}
+    if larger := [name for name in free if name != column and size[name] > size[column] / 2]:
+        other = max(larger, key=size.__getitem__)
+        if column not in TEXT_NAMES and size[other] > size[column]:
+            raise AttnwhError(
+                f"{where}. {column!r} could be the text, but most of the words are in {other!r}. "
+                f"Give --text-column {column} to leave those in `meta`, or join them into one string."
+            )
+        note(f"Warning: {other!r} holds prose too, and goes to `meta`. See --text-column and --pair-column.")
+    return column
+
+
+def _is_prose(values: list[Any]) -> bool:
+    texts = [value for value in values if isinstance(value, str)]
+    return sum(len(text.split()) for text in texts) > 2.5 * len(texts) > 0
+
+
+def _prose_words(value: Any) -> int:
+    """How many words a value has in strings of several, however deep they lie."""
+    pending, count = [value], 0
+    while pending:
+        if isinstance(item := pending.pop(), list | dict):
+            pending += item.values() if isinstance(item, dict) else item
+        elif isinstance(item, str) and len(words := item.split()) > 2:
+            count += len(words)
+    return count

@@ -1,0 +1,89 @@
+"""What was made of a corpus, gathered as it is read, and said before any model is loaded."""
+
+import hashlib
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+
+from attnwh.ingest.corpus.records import Record
+from attnwh.support import counted_as, printable
+
+SHOWN = 8  # of the labels, spans and fields
+LABEL_LIKE = re.compile(r"(?i)(.*[_ -])?(labels?|class|category|target|sentiment|rating|stars)")
+
+
+@dataclass
+class Understood:
+    name: str
+    formats: Counter[str] = field(default_factory=Counter)  # how many files of each were read
+    columns: dict[str, str] = field(default_factory=dict)  # by what they were taken for
+    source_hash: str | None = None
+    sequences: int = 0
+    skipped: int = 0
+    first_skipped: str | None = None
+    labels: Counter[str] = field(default_factory=Counter)
+    label_names: dict[str, str] = field(default_factory=dict)
+    spanned: Counter[str] = field(default_factory=Counter)  # how many characters lie in the spans of each name
+    _docs: set[str | int] = field(default_factory=set)
+    _meta: dict[str, None] = field(default_factory=dict)
+    _opening: str = ""
+
+    def begins(self, start: bytes) -> None:
+        """Note how the corpus begins, unless that is known."""
+        self.source_hash = self.source_hash or hashlib.sha256(start).hexdigest()
+
+    def add(self, record: Record) -> None:
+        for span in record.spans:
+            self.spanned[span.name] += span.end - span.start
+        if record.skip:
+            self.skipped += 1
+            self.first_skipped = self.first_skipped or f"{record.skip} ({record.origin})"
+            return
+        self.sequences += 1
+        self._docs.add(self.sequences if record.doc is None else record.doc)
+        self._meta |= dict.fromkeys(record.meta)
+        self.labels.update([] if record.label is None else [record.label])
+        if record.label is not None and record.label_name:
+            self.label_names[record.label] = record.label_name
+        self._opening = self._opening or _opening(record)
+
+    @property
+    def documents(self) -> int:
+        return len(self._docs)
+
+    def __str__(self) -> str:
+        files = f"{counted_as(self.formats.total(), 'file')} of " * (self.formats.total() > 1)
+        skipped = f"; {self.skipped:,} skipped, the first for this: {self.first_skipped}" * bool(self.skipped)
+        lines = {
+            "columns": ", ".join(f"{role} from {name}" for role, name in self.columns.items()),
+            "meta": _listed(list(self._meta)),
+            "sequences": f"{self.sequences:,} in {counted_as(self.documents, 'document')}{skipped}",
+            "labels": self._labels(),
+            "spans": _listed(list(self.spanned)),
+            "first": self._opening,
+        }
+        heading = f"Read {self.name} as {files}{' and '.join(self.formats) or 'rows'}."
+        return "\n".join(map(printable, [heading, *(f"  {name:10} {text}" for name, text in lines.items() if text)]))
+
+    def _labels(self) -> str:
+        if not self.labels:
+            likely = next((name for name in self._meta if LABEL_LIKE.fullmatch(name)), None)
+            return f"none. If {likely!r} holds them, name it with --label-column" if likely else "none"
+        called = {label: f"{label} = {name}" for label, name in self.label_names.items() if name != label}
+        counts = [f"{called.get(label, label)[:40]} ({count:,})" for label, count in self.labels.most_common()]
+        without = self.sequences - self.labels.total()
+        return _listed(counts) + f"; {without:,} without" * bool(without)
+
+
+def _listed(items: list[str]) -> str:
+    return ", ".join(item[:60] for item in items[:SHOWN]) + f" and {len(items) - SHOWN:,} more" * (len(items) > SHOWN)
+
+
+def _opening(record: Record) -> str:
+    """The first words of the first few segments."""
+    parts = record.parts[:3]
+    width, roles = 120 // len(parts), [f"{role}: " for role in record.roles] or [""] * len(parts)
+    texts = (" ".join(record.text[start : min(end, start + 4 * width)].split()) for start, end in parts)
+    return " | ".join(
+        role + text[:width] + "..." * (len(text) > width) for role, text in zip(roles, texts, strict=False)
+    )

@@ -1,0 +1,85 @@
+"""Special tokens that stand within a text: those that a chat template writes and, with --markers, a corpus's own."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import dropwhile
+
+from more_itertools import flatten
+
+from attnwh.ingest.corpus.messages import CLOSE, OPEN
+from attnwh.ingest.corpus.records import ModelText, Range
+from attnwh.ingest.model.tokenizer import Frame, Token, Tokenizer
+from attnwh.support import counted_as, note
+
+
+def split(
+    fed: ModelText, parts: list[Range], tokenizer: Tokenizer, *, quoted: bool
+) -> tuple[ModelText, list[list[Token]]]:
+    """The tokens of each part. Markers are special, as is every token outside the stretches that have words.
+
+    A marker within such a stretch stays text, unless `quoted` ones count too. Then its words have no token.
+    """
+    spoken = fed.spoken
+
+    def marked(token: Token) -> list[Token]:
+        if token.id not in tokenizer.special_ids or token.id == tokenizer.unknown_id:
+            return [token]
+        if quoted or token.form in (OPEN, CLOSE) or not _holds(spoken, (token.start, token.end)):
+            return [replace(tokenizer.special(token.id), start=token.start, end=token.end)]
+        return tokenizer.split(fed.text, (token.start, token.end))
+
+    segments = [list(flatten(map(marked, tokenizer.split(fed.text, part, markers=True)))) for part in parts]
+    markers = [(token.start, token.end) for token in flatten(segments) if token.special]
+    ranges = [(word[0], word[0]) if _holds(markers, word) else word for word in fed.ranges]
+    words = sorted(word for word in ranges if word[0] < word[1])
+    stretches = [stretch for stretch in _without(spoken, markers) if _overlapping(words, stretch)]
+
+    def classified(token: Token) -> Token:
+        if stretch := _overlapping(stretches, (token.start, max(token.end, token.start + 1))):
+            return token if token.special else replace(token, start=max(token.start, stretch[0]))
+        return replace(token, special=token.special or "template")
+
+    return replace(fed, ranges=ranges, stretches=stretches), [list(map(classified, tokens)) for tokens in segments]
+
+
+def _overlapping(ranges: list[Range], other: Range) -> Range | None:
+    """The first of some ordered ranges that overlaps another."""
+    at = bisect_right(ranges, other[0], key=lambda each: each[1])
+    return ranges[at] if at < len(ranges) and ranges[at][0] < other[1] else None
+
+
+def _holds(ranges: list[Range], other: Range) -> bool:
+    found = _overlapping(ranges, other)
+    return found is not None and found[0] <= other[0] and other[1] <= found[1]
+
+
+def _without(ranges: list[Range], holes: list[Range]) -> Iterable[Range]:
+    for start, end in ranges:
+        while start < end and (hole := _overlapping(holes, (start, end))):
+            yield from [(start, hole[0])] if start < hole[0] else []
+            start = hole[1]
+        yield from [(start, end)] if start < end else []
+
+
+def undoubled(frame: Frame, segments: list[list[Token]]) -> list[list[Token]]:
+    """The segments without the markers at their edges that the frame has there too."""
+
+    def trimmed(tokens: list[Token], gap: list[Token]) -> list[Token]:
+        edge = dropwhile(lambda token: token.special and token.id in {own.id for own in gap}, tokens[: len(gap)])
+        return [*edge, *tokens[len(gap) :]]
+
+    rounds = zip(frame.gaps, segments, frame.gaps[1:], strict=False)
+    return [trimmed(trimmed(tokens, before)[::-1], after)[::-1] for before, tokens, after in rounds]
+
+
+def note_unused(texts: Iterable[str], tokenizer: Tokenizer) -> None:
+    """Say so if a corpus has the model's markers, which without --markers are spelt out."""
+    forms = filter(None, tokenizer.original.convert_ids_to_tokens(sorted(tokenizer.special_ids)))
+    pattern = re.compile("|".join(re.escape(form) for form in forms if form.strip()) or "(?!)")
+    if found := [match[0] for match in map(pattern.search, texts) if match]:
+        note(
+            f"{found[0]} or another of the model's special tokens is in {counted_as(len(found), 'sequence')}, "
+            "and is spelt out as text. Give --markers to have them be those tokens."
+        )

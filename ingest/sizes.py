@@ -1,0 +1,99 @@
+"""How large a run will be and where its shards end, worked out before any of it is tokenised."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from rich.filesize import decimal
+
+from attnwh.ingest.corpus.prepare import Corpus
+from attnwh.ingest.corpus.records import GENERATED
+from attnwh.ingest.encode.settings import EncodeSettings
+from attnwh.ingest.extract.stored_weights import SPARSE
+from attnwh.ingest.settings import IngestSettings
+from attnwh.schema import Folder
+from attnwh.support import AttnwhError, did_you_mean, files, note
+
+LAYER_CELLS = 1 << 24  # in a shard's file of one layer: about 25 MB
+SHARD_RECORDS = 4096
+SHARD_CHARACTERS = 1 << 20
+
+# Bytes on disk, measured on BERT: per weight, per row of `focus` and of `head_sequences`, per word.
+WEIGHT_BYTES = {"compact": 1.5, "float32": 3.5}
+SPOOLED_BYTES = {"compact": 2, "float32": 4}
+FOCUS_BYTES, SUMMARY_BYTES, WORD_BYTES = 17, 50, 30
+KEY_BYTES = 2  # where the stored cells follow no pattern
+TOKENS_PER_WORD = 1.25
+
+
+@dataclass(frozen=True)
+class Sizes:
+    shards: list[int]  # how many records each has
+    characters: int
+    bytes: float
+    scratch_bytes: float  # while the largest shard is written
+
+
+def estimate(corpus: Corpus, per_layer: list[int], causal: bool, limit: int, stages: IngestSettings) -> Sizes:
+    """For a model that has so many stored heads `per_layer`, and reads up to `limit` tokens."""
+    in_spans, storage = _share_in_spans(corpus, stages.encode), stages.storage
+    sizes: list[int] = []
+    load = characters = total_characters = 0
+    total = largest = 0.0
+    for length, words, has_spans in corpus.sizes():
+        if not sizes or load >= LAYER_CELLS or characters >= SHARD_CHARACTERS or sizes[-1] == SHARD_RECORDS:
+            sizes.append(0)
+            load = characters = 0
+        n = _positions(words, has_spans, limit, stages.encode)
+        rows = _rows(n, in_spans, stages.encode)
+        cells = 0 if storage.stored == "none" else min(rows * n, n * (n + 1) // 2 if causal else n * n)
+        sizes[-1] += 1
+        weights, held = cells * WEIGHT_BYTES[storage.precision], cells
+        if storage.stored == "sparse":  # at most
+            kept = min(cells, rows * round(min(storage.top_k or n, 1 / (storage.min_weight or 1 / max(n, 1)))))
+            weights = min(weights, kept * (WEIGHT_BYTES[storage.precision] + KEY_BYTES))
+            held = kept * SPARSE.itemsize // SPOOLED_BYTES[storage.precision]
+        load += max(per_layer) * max(held, 16 * n)  # a row of `focus` takes the memory of 16 weights
+        characters += length
+        total_characters += length
+        head_bytes = weights + n * FOCUS_BYTES + SUMMARY_BYTES
+        total += (sum(per_layer) * head_bytes + n * WORD_BYTES) if n else 0
+        largest = max(largest, load * len(per_layer) * SPOOLED_BYTES[storage.precision])
+    return Sizes(sizes, total_characters, total, largest)
+
+
+def _positions(words: int, has_spans: bool, limit: int, settings: EncodeSettings) -> int:
+    """Roughly the size of a record's matrix; 0 if it will surely be skipped. A question is cut to fit instead."""
+    words += (settings.generate or 0) if words else 0
+    if not words or (words > 2 * limit and settings.too_long == "skip" and not has_spans):
+        return 0
+    return min(limit, 2 + round(words * (TOKENS_PER_WORD if settings.level == "token" else 1)))
+
+
+def _share_in_spans(corpus: Corpus, settings: EncodeSettings) -> float:
+    """How much of the corpus's text --from-span chooses."""
+    spanned = corpus.understood.spanned
+    known = [*spanned, *[GENERATED] * bool(settings.generate)]
+    for name in sorted(set(settings.from_span) - set(known)):
+        hint = did_you_mean(name, known) or f" It has {', '.join(sorted(known)[:10]) or 'none: see docs/spans.md'}."
+        raise AttnwhError(f"--from-span {name}: {corpus.name} has no span of that name.{hint}")
+    return sum(spanned[name] for name in set(settings.from_span)) / max(1, sum(n for n, _, _ in corpus.sizes()))
+
+
+def _rows(positions: int, in_spans: float, settings: EncodeSettings) -> int:
+    """Roughly how many of a record's rows are kept."""
+    if not settings.chooses_rows:
+        return positions
+    generated = (settings.generate or 0) * (GENERATED in settings.from_span)
+    return min(positions, round(positions * in_spans) + generated + (settings.from_last or 1))
+
+
+def check_room(folder: Folder, sizes: Sizes, staged: Path) -> None:
+    """Refuse a run that the disk cannot hold. `staged` has what an earlier attempt has written already."""
+    needed = sizes.bytes + sizes.scratch_bytes - files.size(staged)
+    if needed > (free := shutil.disk_usage(folder.path).free):
+        raise AttnwhError(
+            f"This run needs about {decimal(round(needed))}, and {decimal(free)} are free at {folder.path}. "
+            "Store less with --no-attention, --layers, --heads or --limit, or choose another --db."
+        )
+    note(f"{sum(sizes.shards):,} sequences, about {decimal(round(sizes.bytes))} on disk.")

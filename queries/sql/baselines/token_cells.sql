@@ -1,0 +1,10 @@
+-- `alignments` with a row for each cell: a token, and a position that it belongs to.
+--
+-- token: The token's place in `sequences.token_ids`, from 0.
+-- share: How much of the token belongs to the position.
+-- place: A number that orders a sequence's cells by token, and then by idx.
+SELECT
+    run, seq, token, idx,
+    overlap / sum(overlap) OVER (PARTITION BY run, seq, token) AS share,
+    (token::BIGINT << 32) + idx AS place
+FROM (SELECT run, seq, unnest(token) AS token, unnest(position) AS idx, unnest(overlap) AS overlap FROM alignments)
