@@ -131,15 +131,15 @@ class Warehouse:
 
         With `spreadsheet`, CSV is written so that a word such as `=1+1` stays text.
         """
-        format = format or formats.of_name(output)
         if output is not None and str(output) not in ("-", "/dev/stdout"):
             with self._folder.output(output) as path, path.open("wb") as file:
+                format = format or formats.of_name(output)
                 formats.write(self._stream(query, parameters), file, format, spreadsheet=spreadsheet)
             return
         if format == "parquet" and sys.stdout.isatty():
             raise AttnwhError("Parquet is not for a terminal. Name a file with -o.")
         sys.stdout.flush()
-        formats.write(self._stream(query, parameters), sys.stdout.buffer, format, spreadsheet=spreadsheet)
+        formats.write(self._stream(query, parameters), sys.stdout.buffer, format or "table", spreadsheet=spreadsheet)
         sys.stdout.buffer.flush()
 
     @checked

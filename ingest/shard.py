@@ -17,7 +17,7 @@ from attnwh.ingest.extract.spool import Spool
 from attnwh.ingest.model.model_ref import ModelRef
 from attnwh.schema import Part, tables
 from attnwh.schema.results import SPANS
-from attnwh.support import AttnwhError, Row, memory
+from attnwh.support import AttnwhError, memory
 from attnwh.support.executor import Advance
 
 GENERATING = 0.9  # of the time, with --generate
@@ -55,7 +55,7 @@ def compute_shard(shard: Shard, advance: Advance) -> Callable[[], None]:
         try:
             encoded[seq] = encode(record, model, settings, annotator)
         except Skip as reason:
-            skipped.append(_names(seq, record) | {"reason": f"{reason} ({record.origin})"})
+            skipped.append({"seq": seq, "source_id": record.source_id, "reason": f"{reason} ({record.origin})"})
         advance(len(record.text) * (early if seq in encoded else 1))
     with ExitStack() as closing_up:
         spool = closing_up.enter_context(closing(Spool(shard.part.scratch)))
@@ -82,14 +82,13 @@ def compute_shard(shard: Shard, advance: Advance) -> Callable[[], None]:
     return write
 
 
-def _names(seq: int, record: Record) -> Row:
-    return {"seq": seq, "source_id": record.source_id, "doc": f"(seq {seq})" if record.doc is None else record.doc}
-
-
 def _write_text(part: Part, encoded: dict[int, Encoded], outputs: Outputs) -> None:
     sequences = (
         {
-            **_names(seq, item.record),
+            "seq": seq,
+            "source_id": item.record.source_id,
+            "doc": f"(seq {seq})" if item.record.doc is None else item.record.doc,
+            "doc_number": item.record.doc_number,
             "text": item.record.text,
             "label": item.record.label,
             "label_name": item.record.label_name,

@@ -29,9 +29,9 @@ FORMULA = r"^[\s\x00]*[-=+@＝＋－＠]"  # how a cell starts that a spreadshee
 FORMULA_NOTE = "A spreadsheet would take some of this text for formulas. To open it in one, add --spreadsheet."
 
 
-def of_name(output: str | os.PathLike[str] | None) -> Format:
+def of_name(output: str | os.PathLike[str]) -> Format:
     remedy = "End -o in .csv, .tsv, .json, .jsonl, .parquet or .txt, or give --format."
-    return ENDINGS.get(files.ending(output or "", ENDINGS, remedy), "table")
+    return ENDINGS.get(files.ending(output, ENDINGS, remedy), "table")
 
 
 def write(stream: Stream, out: IO[bytes], format: Format, *, spreadsheet: bool = False) -> None:

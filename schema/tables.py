@@ -75,6 +75,7 @@ SEQUENCES = Table(
         Column("segment_ends", "INTEGER[]", "Where each ends, exclusive."),
         Column("token_ids", "INTEGER[]", "The model's exact input."),
         Column("label_name", "VARCHAR", "What the corpus calls a label that is a number, if it says.", since=2),
+        Column("doc_number", "INTEGER", "The stored part of `documents.number`. NULL from release 1.0.", since=2),
     ),
 )
 
@@ -94,12 +95,7 @@ ALIGNMENTS = Table(
 SKIPPED = Table(
     "skipped",
     "The inputs that were left out. One row per run and input.",
-    (
-        SEQ,
-        SOURCE_ID,
-        Column("reason", "VARCHAR", "Why it was left out."),
-        Column("doc", "VARCHAR", "Its document, as in `sequences`. NULL from release 1.0.", since=2),
-    ),
+    (SEQ, SOURCE_ID, Column("reason", "VARCHAR", "Why it was left out.")),
 )
 
 WORDS = Table(

@@ -48,12 +48,12 @@ def load(model: Model, corpus: CorpusSettings, settings: FinetuneSettings, short
 
 def _read(
     found: Examples, model: Model, reading: CorpusSettings, feeding: EncodeSettings, shorten: PostFilter | None
-) -> list[tuple[str | int, Encoded | None]]:
+) -> list[tuple[int | None, Encoded | None]]:
     """Each input's document, with its example unless it is left out."""
-    examples: list[tuple[str | int, Encoded | None]] = []
+    examples: list[tuple[int | None, Encoded | None]] = []
     with prepare(reading) as corpus:
         found.hashes.append(corpus.hash)
-        for seq, record in enumerate(corpus):
+        for record in corpus:
             try:
                 encoded = encode(record, model, feeding)
                 found.task = found.task or ("qa" if record.label is None and record.asks else "classification")
@@ -66,8 +66,8 @@ def _read(
                     encoded = encode(shorten(record), model, feeding)
             except Skip as reason:
                 found.notes[f"left out: {reason}"] += 1
-                examples.append((record.doc or seq, None))
+                examples.append((record.doc_number, None))
                 continue
             found.notes.update(["truncated"] * encoded.truncated)
-            examples.append((record.doc or seq, replace(encoded, record=replace(encoded.record, words=None), words=[])))
+            examples.append((record.doc_number, replace(encoded, record=replace(encoded.record, words=None), words=[])))
     return examples

@@ -120,7 +120,7 @@ def _sequences(
         records, corpus.sampled_from = selection.sampled(records, settings.sample, settings.seed)
         if corpus.sampled_from < settings.sample:
             note(f"--sample {settings.sample}: there are only {corpus.sampled_from} sequences to take.")
-    return map(_finished, islice(records, settings.limit))
+    return _finished(islice(records, settings.limit))
 
 
 def _read(settings: ReadSettings, understood: Understood, *, partly: bool) -> Iterator[Record]:
@@ -151,8 +151,11 @@ def _read(settings: ReadSettings, understood: Understood, *, partly: bool) -> It
         raise AttnwhError(f"No input has a value for {columns[field]!r}. Check {flag(named[field])}.")
 
 
-def _finished(record: Record) -> Record:
-    record.doc = record.doc or record.cut_from  # the pieces of one text are not independent
-    if len(record.text) > MAX_TEXT:
-        raise AttnwhError(f"{record.origin}: the sequence has over {MAX_TEXT:,} characters. Cut it with --window.")
-    return record
+def _finished(records: Iterable[Record]) -> Iterator[Record]:
+    numbers: dict[str | int, int] = {}
+    for seq, record in enumerate(records):
+        record.doc = record.doc or record.cut_from  # the pieces of one text are not independent
+        record.doc_number = numbers.setdefault(record.doc or seq, len(numbers) + 1)
+        if len(record.text) > MAX_TEXT:
+            raise AttnwhError(f"{record.origin}: the sequence has over {MAX_TEXT:,} characters. Cut it with --window.")
+        yield record

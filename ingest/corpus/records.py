@@ -12,7 +12,7 @@ Text = tuple[str, list[Range]]  # to annotate, with the ranges that must stay on
 QUESTION, ANSWER, PREDICTED_ANSWER = "question", "answer", "predicted answer"
 FACT, OTHER_SENTENCE = "supporting fact", "other sentence"
 GENERATED = "generated"  # and that of what --generate adds
-UNHASHED = ("origin", "cut_from", "label_name")  # the fields of a record that make no difference to a model
+UNHASHED = ("origin", "cut_from", "label_name", "doc_number")  # fields that are not of `corpus_hash`
 
 
 @dataclass(slots=True)
@@ -67,6 +67,7 @@ class Record:
     cut_from: str | None = None  # the origin of the longer text that it is a piece of
     continues: bool = False  # it is part of the same unit as the record before
     label_name: str | None = None  # what the corpus calls a label that is a number
+    doc_number: int | None = None  # its document's place among those chosen, from 1
     chat: str | None = None  # the template's arguments as JSON, for a chat that is more than its roles and segments
 
     @property

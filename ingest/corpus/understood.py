@@ -24,7 +24,7 @@ class Understood:
     labels: Counter[str] = field(default_factory=Counter)
     label_names: dict[str, str] = field(default_factory=dict)
     spanned: Counter[str] = field(default_factory=Counter)  # how many characters lie in the spans of each name
-    _docs: set[str | int] = field(default_factory=set)
+    _docs: set[int | None] = field(default_factory=set)
     _meta: dict[str, None] = field(default_factory=dict)
     _opening: str = ""
 
@@ -40,7 +40,7 @@ class Understood:
             self.first_skipped = self.first_skipped or f"{record.skip} ({record.origin})"
             return
         self.sequences += 1
-        self._docs.add(self.sequences if record.doc is None else record.doc)
+        self._docs.add(record.doc_number)
         self._meta |= dict.fromkeys(record.meta)
         self.labels.update([] if record.label is None else [record.label])
         if record.label is not None and record.label_name:

@@ -4,7 +4,7 @@ import families
 import numpy as np
 import pytest
 from helpers import assert_rows, stored_matrix, tuples, value
-from reference import mean
+from reference import mean, pool, token_attention
 
 from attnwh import AttnwhError
 from attnwh.ingest.model.tap import blocks
@@ -20,6 +20,15 @@ def record(spans=SPANS, before=""):
         "text": before + TEXT,
         "spans": [{"name": n, "start": starts[a], "end": starts[b] - 1} for n, a, b in spans],
     }
+
+
+def evenly(warehouse, model, seq):
+    """[layer, src, dst] for a head that is even over the tokens that the model's own see."""
+    query = "SELECT token_ids, position FROM sequences NATURAL JOIN alignments WHERE run = 'whole' AND seq = ?"
+    ((ids, positions),) = tuples(warehouse, query, [seq])
+    model.set_attn_implementation("eager")
+    seen = token_attention(model.eval(), ids).sum(1, keepdims=True) > 0
+    return pool(seen / seen.sum(3, keepdims=True), [{idx: 1} for idx in positions], max(positions) + 1)[:, 0]
 
 
 @pytest.fixture
@@ -44,13 +53,16 @@ def test_span_totals_are_exact_whatever_is_stored(warehouse, ingest, monkeypatch
     for seq, first in enumerate((1, 3)):  # the first word's idx
         weights = np.nan_to_num(stored_matrix(warehouse, "whole", seq))
         named = {n: sorted({first + i for m, a, b in SPANS if m == n for i in range(a, b)}) for n, _, _ in SPANS}
+        even = evenly(warehouse, families.make(family), seq)
         for layer, head in np.ndindex(3, 4):
             a, seen = weights[layer, head], weights[layer].sum(0) > 0
-            even = seen / seen.sum(1, keepdims=True)
             for source, src in named.items():
                 key = layer + 1, head + 1, seq, source
                 for target, dst in named.items():
-                    pairs[*key, target] = [m[np.ix_(src, dst)].sum(1).mean() for m in (a, even)] + [len(src), len(dst)]
+                    pairs[*key, target] = [m[np.ix_(src, dst)].sum(1).mean() for m in (a, even[layer])] + [
+                        len(src),
+                        len(dst),
+                    ]
                     own = [a[i, src].sum() / seen[i, src].sum() for i in src]
                     lookbacks[*key, target] = [
                         mean(c / (c + n) for c, n in zip(a[src][:, dst].mean(1), own, strict=True))

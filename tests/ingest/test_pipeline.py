@@ -39,7 +39,7 @@ def test_real_bert_on_a_real_treebank(warehouse):
 def test_the_run_and_its_heads_are_recorded(shared):
     query = """SELECT kind, level, stored, causal, layers, heads, kv_heads, sequences, format, settings->>'feed'
         FROM runs WHERE run = 'bert'"""
-    assert tuples(shared, query) == [("raw", "word", "all", False, 3, 4, 4, 60, 3, "text")]
+    assert tuples(shared, query) == [("raw", "word", "all", False, 3, 4, 4, 60, 4, "text")]
     names = [name for (name,) in tuples(shared, "SELECT name FROM heads WHERE run = 'bert' ORDER BY layer, head")]
     assert names == [f"{layer}-{head}" for layer in (1, 2, 3) for head in (1, 2, 3, 4)]
 
@@ -123,7 +123,7 @@ def test_a_weight_that_is_not_finite_is_never_stored(warehouse, tiny, tmp_path):
 
 def test_the_records_are_read_back_once(warehouse, tiny, monkeypatch):
     load, loaded = Record.load, []
-    monkeypatch.setattr(Record, "load", lambda line, origin: loaded.append(origin) or load(line, origin))
+    monkeypatch.setattr(Record, "load", lambda line, **rest: loaded.append(line) or load(line, **rest))
     classifier = tiny("bert", transformers.AutoModelForSequenceClassification)
     warehouse.ingest(classifier, corpus=DEMO, limit=20, label_map="expository=0,conversational=1")
     assert len(loaded) == len(set(loaded)) == value(warehouse, "SELECT count(correct) FROM predictions") == 20

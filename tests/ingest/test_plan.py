@@ -71,20 +71,20 @@ def test_the_names_of_classes_are_stored_drawn_and_matched_with_a_classifiers(wa
 
 
 def test_the_right_answer_to_an_unanswerable_question_is_none(warehouse, tiny):
-    folder = tiny("bert", transformers.AutoModelForQuestionAnswering, seed=1)
+    folder = tiny("bert", transformers.AutoModelForQuestionAnswering)
     model, tokenizer = (
         transformers.AutoModelForQuestionAnswering.from_pretrained(folder),
         transformers.AutoTokenizer.from_pretrained(folder),
     )
-    questions = [f"{letter}?" for letter in "abcdefghijklmnopqrst"]
-    rows = [{"question": q, "context": "it", "answers": {"text": [], "answer_start": []}} for q in questions]
+    questions = [(f"{letter}?", letter.upper()) for letter in "abcdefghijklmnopqrstuvwxyz"]
+    rows = [{"question": q, "context": c, "answers": {"text": [], "answer_start": []}} for q, c in questions]
     warehouse.ingest(folder, corpus=rows, annotator="none", no_attention=True)
     expected = []
-    for question in questions:
+    for question, context in questions:
         with torch.no_grad():
-            output = model(**tokenizer(question, "it", return_tensors="pt"))
+            output = model(**tokenizer(question, context, return_tensors="pt"))
         scores = output.start_logits[0].log_softmax(0) + output.end_logits[0].log_softmax(0)
         none = bool(scores[0] > scores[-2])
-        expected.append(("" if none else "it", "", none, pytest.approx(float(-scores[0] / 2), abs=1e-4)))
+        expected.append(("" if none else context, "", none, pytest.approx(float(-scores[0] / 2), abs=1e-4)))
     assert tuples(warehouse, "SELECT predicted, expected, correct, loss FROM predictions ORDER BY seq") == expected
     assert {row[2] for row in expected} == {True, False}

@@ -265,7 +265,7 @@ def test_word_frequency(shared, known):
     counts, sizes = Counter(word[:2] for word in words), Counter(word[1] for word in words)
     having = Counter(word[:2] for word in set(words))
     expected = {key: (count, having[key], count / sizes[key[1]]) for key, count in counts.items()}
-    assert_rows(shared, f"SELECT * EXCLUDE (run) FROM word_frequency WHERE run = '{run}'", expected, 2)
+    assert_rows(shared, f"SELECT * EXCLUDE (run, label_name) FROM word_frequency WHERE run = '{run}'", expected, 2)
 
 
 def test_pos_attention(shared, known):

@@ -49,7 +49,7 @@ def test_an_old_run_has_the_new_columns_beside_a_new_run(format_1, warehouse, ti
     assert json.loads((format_1 / "format.json").read_text()) == {"format": 1}  # 1.0 can still read it
     warehouse.ingest(tiny("llama"), limit=2, run="new")
     assert tuples(warehouse, HEADS) == OLD + NEW
-    assert json.loads((format_1 / "format.json").read_text()) == {"format": 3}  # 1.0 would miss the new heads
+    assert json.loads((format_1 / "format.json").read_text()) == {"format": 4}  # 1.0 would miss the new heads
     assert before.items() < published(format_1).items()
     for client in ("ATTNWH_OLDEST_DUCKDB", "ATTNWH_NEWEST_DUCKDB"):
         assert printed_by(client, HEADS) == f"{OLD + NEW}\n"
@@ -108,11 +108,11 @@ def test_settings_that_1_0_recorded_unconverted_are_the_same_settings(warehouse,
 def test_the_declared_values_are_what_an_ingest_writes(warehouse, tiny, options):
     warehouse.ingest(tiny("llama"), limit=1, **options)
     written = tuples(warehouse, "FROM heads ORDER BY ALL")
-    (path,) = Path().glob("*.data/run=llama*/heads/v3-*")
-    pq.write_table(pq.ParquetFile(path).read(["layer", "head", "name"]), str(path).replace("/v3-", "/v1-"))
+    (path,) = Path().glob("*.data/run=llama*/heads/v4-*")
+    pq.write_table(pq.ParquetFile(path).read(["layer", "head", "name"]), str(path).replace("/v4-", "/v1-"))
     path.unlink()
     assert tuples(warehouse, "FROM heads ORDER BY ALL") == written
-    assert all(row[-3:-1] == (None, None) for row in written) == ("kind" in options)
+    assert all(row[-4:-2] == (None, None) for row in written) == ("kind" in options)
 
 
 def test_an_old_warehouse_that_cannot_be_written_to(format_1, warehouse, tiny, monkeypatch):

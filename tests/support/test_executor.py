@@ -27,7 +27,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_rows(warehouse, tiny, monk
     monkeypatch.setattr(sizes, "SHARD_RECORDS", 4)
     monkeypatch.setattr(ablation, "PART", 16)
     model = tiny("bert", transformers.AutoModelForSequenceClassification)
-    options = {"corpus": DEMO, "label_map": "expository=0,conversational=1"}
+    options = {"corpus": DEMO, "limit": 48, "label_map": "expository=0,conversational=1"}
     warehouse.ingest(model, run="alone", **options)
     quiet = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
     with LocalCluster(n_workers=0, **quiet) as cluster:

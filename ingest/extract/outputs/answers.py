@@ -54,6 +54,8 @@ def given(record: Record) -> list[str]:
 
 def score(answer: str, right: list[str]) -> tuple[bool, float]:
     """Exact match and word-overlap F1 against the best of the right answers, without case, punctuation or articles."""
+    if right == [""]:  # "the" is an answer, though it has no words that count
+        return not answer, float(not answer)
     ours, theirs = _words(answer), [_words(each) for each in right]
     f1s = (
         2 * (Counter(ours) & Counter(each)).total() / (len(ours) + len(each)) if ours or each else 1.0

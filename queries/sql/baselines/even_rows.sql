@@ -1,5 +1,5 @@
 -- The kept rows of a head that is even over the tokens it may see, pooled like any other. They are held as stretches
--- of `token_cells`, which add up, so that no n x n table is made. Several rows per run, reach, sequence and src.
+-- of `token_cells`, which add up, so that no n x n table is made. One row per run, reach, sequence, src and stretch.
 --
 -- start: The first `place` of the stretch.
 -- stop: Its end, exclusive.

@@ -1,4 +1,4 @@
--- `alignments` with a row for each cell: a token, and a position that it belongs to.
+-- `alignments` cell by cell. One row per run, sequence, token, and position that the token belongs to.
 --
 -- token: The token's place in `sequences.token_ids`, from 0.
 -- share: How much of the token belongs to the position.

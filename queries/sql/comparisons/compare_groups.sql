@@ -22,7 +22,6 @@ WITH members AS (
         seq, doc, length,
         CASE
             WHEN field = 'label' THEN label
-            WHEN field = 'label_name' AND label_name IS NOT NULL THEN label_name
             -- A JSON pointer, so that any character may stand in the field's name.
             ELSE json_extract_string(meta, '/' || replace(replace(field, '~', '~0'), '/', '~1'))
         END AS value,

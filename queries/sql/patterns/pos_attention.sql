@@ -8,7 +8,7 @@ WITH targets AS (
         run, seq, idx, sources, documents.number, documents.sequences AS m,
         dense_rank() OVER (PARTITION BY run ORDER BY upos)::INTEGER AS tag
     FROM placed_words
-    JOIN documents USING (run, doc)
+    LEFT JOIN documents USING (run, doc)
     WHERE upos IS NOT NULL
 ),
 

@@ -20,7 +20,7 @@ cells AS (
         run, seq, idx, relation, relation_level, documents.number,
         count(*) OVER (PARTITION BY run, relation_level, relation, doc) AS m
     FROM dependents
-    JOIN documents USING (run, doc)
+    LEFT JOIN documents USING (run, doc)
 ),
 
 by_document AS (
@@ -51,7 +51,7 @@ document_sizes AS (
         count(*) FILTER (coalesce(idx BETWEEN parents.first_seen AND parents.last_seen, parent > idx OR NOT causal))
             AS seen_in_reverse
     FROM dependents
-    JOIN documents USING (run, doc)
+    LEFT JOIN documents USING (run, doc)
     JOIN runs USING (run)
     JOIN (SELECT DISTINCT run, reach FROM layer_windows) USING (run)
     LEFT JOIN (SELECT *, window_tokens AS reach FROM stored_sights) AS own USING (run, reach, seq, idx)

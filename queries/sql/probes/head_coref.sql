@@ -8,7 +8,7 @@
 WITH typed AS (
     SELECT run, seq, idx, doc, antecedents, nearest, head_match, unnest(['all', mention_type]) AS mention_type
     FROM anaphors
-    JOIN sequences USING (run, seq)
+    LEFT JOIN sequences USING (run, seq)
 ),
 
 by_document AS (

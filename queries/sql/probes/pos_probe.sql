@@ -20,7 +20,7 @@ targets AS (
     -- One number for each document's words of a upos, which is far cheaper to group by than the names.
     SELECT run, seq, idx, dense_rank() OVER (PARTITION BY run ORDER BY doc, upos)::INTEGER AS cell
     FROM words
-    JOIN sequences USING (run, seq)
+    LEFT JOIN sequences USING (run, seq)
     WHERE idx IS NOT NULL AND upos IS NOT NULL
 ),
 
@@ -34,7 +34,7 @@ hits AS (
 cells AS (
     SELECT run, upos, dense_rank() OVER (PARTITION BY run ORDER BY doc, upos)::INTEGER AS cell, count(DISTINCT seq) AS m
     FROM words
-    JOIN sequences USING (run, seq)
+    LEFT JOIN sequences USING (run, seq)
     WHERE idx IS NOT NULL AND upos IS NOT NULL
     GROUP BY run, doc, upos
 ),
@@ -49,7 +49,7 @@ by_head AS (
 occurrences AS (
     SELECT run, doc, upos, count(*) / sum(count(*)) OVER (PARTITION BY run, seq) AS share
     FROM words
-    JOIN sequences USING (run, seq)
+    LEFT JOIN sequences USING (run, seq)
     WHERE idx IS NOT NULL AND upos IS NOT NULL
     GROUP BY run, seq, doc, upos
 ),

@@ -11,8 +11,6 @@ WITH relations AS (
 
 SELECT run, seq, idx, parent, sequences.doc, relation, relation_level
 FROM relations
-JOIN sequences USING (run, seq)
--- Given an inner join on `run` alone, DuckDB expects too many rows, and would hold all of `focus` instead.
--- The coalesce keeps this one outer.
-LEFT JOIN runs USING (run)
+LEFT JOIN sequences USING (run, seq)
+LEFT JOIN runs USING (run)  -- which the coalesce keeps an outer join: see docs/architecture.md
 WHERE relation IS NOT NULL AND coalesce(runs.sources, 'all') = 'all'

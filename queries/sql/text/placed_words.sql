@@ -7,6 +7,6 @@ SELECT
     stored_sights.idx IS NULL OR first_seen IS NOT NULL AS is_source,
     coalesce(stored_sights.sources, length) AS sources
 FROM words
-JOIN sequences USING (run, seq)
+LEFT JOIN sequences USING (run, seq)
 LEFT JOIN (SELECT * FROM stored_sights WHERE window_tokens IS NULL) AS stored_sights USING (run, seq, idx)
 WHERE idx IS NOT NULL

@@ -15,7 +15,7 @@ from scipy.spatial import distance
 import attnwh
 from attnwh import AttnwhError
 from attnwh.analysis.heads import divergence, similarity, variability
-from attnwh.ingest import plan
+from attnwh.ingest import sizes
 from attnwh.ingest.corpus.reading import DEMO
 from attnwh.schema import part
 
@@ -26,7 +26,7 @@ def jsd(p, q):
 
 def test_similarity(warehouse, tiny, known, monkeypatch):
     monkeypatch.setattr(part, "ROW_GROUP", 700)  # so that sequences straddle row groups, and documents shards
-    monkeypatch.setattr(plan, "SHARD_RECORDS", 25)
+    monkeypatch.setattr(sizes, "SHARD_RECORDS", 25)
     run, corpus = known
     warehouse.ingest(tiny(run), limit=60, precision="float32")
     warehouse.analyze.similarity(run, seed=3)
