@@ -48,6 +48,8 @@ def plan(corpus: Corpus, model: Model, stages: IngestSettings) -> Plan:
 
 def rough_sizes(corpus: Corpus, model: Outline, removed: str | None, stages: IngestSettings) -> Sizes:
     """The sizes that `plan` would give, from the model's configuration alone."""
+    if stages.encode.generate and not model.causal:
+        raise AttnwhError("The model is not a causal language model, so it cannot --generate.")
     _check_texts(corpus, model.tokenizer, stages)
     extract, encode, shape = stages.extract, stages.encode, (model.depth, model.heads)
     heads = set(parse_heads(extract.heads or ",".join(map(str, range(1, model.heads + 1))), *shape))

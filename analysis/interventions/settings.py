@@ -4,6 +4,7 @@ from typing import Literal
 
 from attnwh.analysis.runs import RunSubset
 from attnwh.schema.heads import LayersOrHeads
+from attnwh.support import files
 from attnwh.support.settings import OptionalFile, option
 
 
@@ -20,3 +21,6 @@ class PruneSettings(RunSubset):
         None, "Write the heads that can go to this file, for `ingest --mask`.", recorded=False
     )
     remove: int | None = option(None, "Put this many heads in the mask instead.", ge=0, recorded=False)
+
+    def _check(self) -> None:
+        files.ending(self.save_mask or "", (".json", ".txt"), "End it in .json.")

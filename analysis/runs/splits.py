@@ -9,6 +9,7 @@ from attnwh.schema import Run
 from attnwh.support import AttnwhError, note
 
 FOLDS = 5
+CUTS = ("unit", "window", "pair")
 # The test sequences whose text or document is trained on. Documents of one name are the same if the corpora are ($5),
 # or if they share a text. The pieces of a line or row are named after its file, however that was typed.
 SEEN = """
@@ -21,6 +22,20 @@ SEEN = """
     shared AS (SELECT doc FROM trained WHERE $5 UNION SELECT doc FROM trained JOIN tested USING (doc, text))
     SELECT seq FROM tested
     WHERE text IN (SELECT text FROM trained) OR doc IN (FROM shared WHERE doc NOT LIKE '(seq %')"""
+
+# Those with most of their trigrams trained on: where the runs were cut differently, no text need be the same.
+RECUT = """
+    WITH trigrams AS (
+        SELECT run, seq, hash(lower(form), lead(lower(form)) OVER words, lead(lower(form), 2) OVER words) AS trigram
+        FROM (SELECT DISTINCT ON (run, seq, word) run, seq, word, form FROM words WHERE run IN ($1, $3) AND word > 0)
+        WINDOW words AS (PARTITION BY run, seq ORDER BY word)
+        QUALIFY lead(word, 2) OVER words IS NOT NULL
+    )
+    SELECT seq FROM trigrams
+    WHERE run = $3 AND seq IN (SELECT unnest($4))
+    GROUP BY seq
+    HAVING count(*) / 2
+        < count_if(trigram IN (SELECT trigram FROM trigrams WHERE run = $1 AND seq IN (SELECT unnest($2))))"""
 
 
 @dataclass(frozen=True)
@@ -48,6 +63,8 @@ def unseen(session: Session, train: Split, test: Split) -> Split:
     """
     sides = [train.run.name, list(train.docs), test.run.name, list(test.docs), _same_corpus(train.run, test.run)]
     seen = {row["seq"] for row in session.rows(SEEN, sides)}
+    if any((train.run.settings.get(cut) or None) != (test.run.settings.get(cut) or None) for cut in CUTS):
+        seen |= {row["seq"] for row in session.rows(RECUT, sides[:4])}
     if len(seen) > len(test.docs) / 4:
         raise AttnwhError(
             f"{len(seen)} of the {len(test.docs)} test sequences are also trained on. Test on other text."

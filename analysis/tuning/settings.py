@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from attnwh.ingest.encode.settings import InputSizes
+from attnwh.support import files
 from attnwh.support.settings import File, OnDevice, OptionalFile, Seeded, Settings, argument, option
 
 
@@ -17,6 +18,9 @@ class FinetuneSettings(Seeded, OnDevice, InputSizes):
     learning_rate: float = option(5e-5, "The peak rate.", ge=0)
     batch_size: int = option(32, "Sequences per step.", ge=1)
     save_steps: int = option(200, "Steps between the checkpoints that training resumes from.", ge=1, recorded=False)
+
+    def _check(self) -> None:
+        files.ending(self.save_validation or "", (".jsonl", ".ndjson", ".json", ".txt"), "End it in .jsonl.")
 
 
 class FilterSettings(Settings):

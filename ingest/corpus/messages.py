@@ -13,6 +13,7 @@ Message = dict[str, Any]
 REASONING, CALL, RESULT = "reasoning", "tool call", "tool result"  # the names of their spans
 REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
 OPEN, CLOSE = "<think>", "</think>"
+MEDIA = re.compile("image|audio|video|file|document")
 THOUGHT = re.compile(rf"(\s*)(.*{CLOSE})(.*)", re.DOTALL)  # the opening tag may have been the prompt's
 
 
@@ -25,6 +26,15 @@ class Piece(NamedTuple):
 
 
 Retell = Callable[[str, str | None, str], str]  # takes a text, its kind, and what parts it from the one before
+
+
+def has_parts(message: Message) -> bool:
+    """Whether its content is a list of texts and media, and not such a list as a tool may return."""
+    given = message.get("content")
+    return isinstance(given, list) and all(
+        isinstance(part, dict) and (isinstance(part.get("text"), str) or MEDIA.search(str(part.get("type"))))
+        for part in given
+    )
 
 
 def retold(message: Message, retell: Retell) -> Message:
@@ -51,10 +61,12 @@ def retold(message: Message, retell: Retell) -> Message:
         return given | {"name": name} | ({"arguments": told(arguments, CALL)} if arguments else {})
 
     new = message | {name: told(message[name], REASONING) for name in REASONING_FIELDS if message.get(name)}
-    if isinstance(given := message.get("content"), list):
+    given: Any = message.get("content")
+    if has_parts(message):
         new["content"] = [part | {"text": content(part["text"])} if part.get("text") else part for part in given]
     elif given is not None:
         new["content"] = content(given) if isinstance(given, str) else told(given, None)
+    new |= {"function_call": call(message["function_call"])} if message.get("function_call") else {}
     return new | ({"tool_calls": list(map(call, message["tool_calls"]))} if message.get("tool_calls") else {})
 
 

@@ -86,6 +86,10 @@ def _read(source: Source, settings: ReadSettings, understood: Understood) -> Ite
     understood.formats[source.suffix[1:] if FORMATS.get(source.suffix[1:]) is format else name] += 1  # tsv, not csv
     found = format.read(source, settings)
     if not format.has_fields:
+        if (settings.text_column or settings.pair_column) and understood.formats.total() == 1:
+            note(
+                f"Warning: {name} has no columns, so --text-column and --pair-column are not used. See --input-format."
+            )
         understood.begins(source.first(1 << 16).replace(b"\r", b"")[: 1 << 15])
     for number, record in enumerate(records(found, settings, understood) if format.has_fields else found):
         record.doc = source.document if record.doc is None else record.doc

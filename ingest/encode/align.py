@@ -34,7 +34,7 @@ def align(record: Record, fed: ModelText, tokens: list[Token]) -> tuple[Alignmen
     placed = length = 0
     for number, (token, shares) in enumerate(zip(tokens, _shares(tokens, fed), strict=True)):
         if token.special:
-            ordered.append(_special_row(token, length))
+            ordered.append(_special_row(token, length, fed.text == record.text))
             cells.append((number, length, 1))
             length += 1
         for word, overlap in shares:
@@ -56,7 +56,7 @@ def align_tokens(record: Record, fed: ModelText, tokens: list[Token]) -> tuple[A
     reached: set[int] = set()
     for idx, (token, shares) in enumerate(zip(tokens, _shares(tokens, fed), strict=True)):
         if token.special:
-            rows.append(_special_row(token, idx))
+            rows.append(_special_row(token, idx, fed.text == record.text))
             continue
         word, _ = max(shares, key=lambda share: share[1])
         reached.update(word for word, _ in shares)
@@ -99,9 +99,11 @@ def _word_rows(record: Record) -> list[Row]:
     return rows
 
 
-def _special_row(token: Token, idx: int) -> Row:
+def _special_row(token: Token, idx: int, as_written: bool) -> Row:
+    """A marker that stands in the text `as_written` has its place there, so that a span can cover it."""
     row = {"idx": idx, "form": token.form, "special": token.special, "generated": token.generated}
-    return UNPLACED | row | {"tokens": 1}
+    placed = as_written and token.start < token.end and not token.generated
+    return UNPLACED | row | {"tokens": 1} | ({"char_start": token.start, "char_end": token.end} if placed else {})
 
 
 def _alignment(tokens: list[Token], cells: list[tuple[int, int, int]]) -> Alignment:

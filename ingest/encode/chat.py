@@ -16,7 +16,7 @@ import numpy as np
 from rapidfuzz.distance import Levenshtein
 
 from attnwh.ingest.corpus.formats.values import unpacked
-from attnwh.ingest.corpus.messages import Message, retold, texts_of
+from attnwh.ingest.corpus.messages import Message, has_parts, retold, texts_of
 from attnwh.ingest.corpus.records import ModelText, Range, Record, Skip
 from attnwh.support import AttnwhError, Ints, first_line
 
@@ -67,7 +67,7 @@ def written(record: Record, tokenizer: Any, *, prompt: bool) -> ModelText:
 def _accepted(template: Render, messages: list[Message]) -> tuple[Render, str]:
     """A way of writing these messages, and what it writes: as they are if the template takes them so, else plainly."""
     with suppress(Exception):
-        if not any(isinstance(message.get("content"), list) for message in messages) or _takes_parts(template):
+        if not any(map(has_parts, messages)) or _takes_parts(template):
             return template, template(messages)
 
     def plainly(messages: list[Message]) -> str:
@@ -95,8 +95,9 @@ def _plain(message: Message) -> Message:
         stands_in = isinstance(arguments, str) and PLACEHOLDER.search(arguments)
         return given | {"arguments": {arguments: ""} if stands_in else arguments}
 
-    content = message.get("content") or ""
-    content = "\n".join(part["text"] for part in content) if isinstance(content, list) else content
+    content: Any = message.get("content") or ""
+    content = "\n".join(part["text"] for part in content) if has_parts(message) else content
+    content = content if isinstance(content, str) else json.dumps(content, ensure_ascii=False)
     calls = {"tool_calls": list(map(call, message["tool_calls"]))} if message.get("tool_calls") else {}
     return message | {"content": content} | calls
 

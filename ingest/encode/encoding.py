@@ -92,6 +92,10 @@ def _tokenised(record: Record, model: Model, settings: EncodeSettings) -> tuple[
     parts = fed.parts if len(frame.type_ids) == len(fed.parts) else [(0, len(fed.text))]
     if not settings.markers:
         return fed, frame, [model.tokenizer.split(fed.text, part) for part in parts]
+    if lost := set((found := markers.pattern(model.tokenizer).findall)(record.text)) - set(found(fed.text)):
+        raise AttnwhError(
+            f"{record.origin}: --feed words cuts {min(lost)} apart. Leave it out, or give --keep for that."
+        )
     fed, segments = markers.split(replace(fed, stretches=parts), parts, model.tokenizer, quoted=True)
     if segments[0] and segments[0][0].special and not model.tokenizer.frame(1).gaps[0]:  # it needs no BOS of ours
         frame = replace(frame, gaps=[[], *frame.gaps[1:]])

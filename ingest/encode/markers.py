@@ -4,6 +4,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import lru_cache
 from itertools import dropwhile
 
 from more_itertools import flatten
@@ -24,9 +25,10 @@ def split(
     spoken = fed.spoken
 
     def marked(token: Token) -> list[Token]:
-        if token.id not in tokenizer.special_ids or token.id == tokenizer.unknown_id:
+        tag = token.form in (OPEN, CLOSE)  # a marker, though tokenizers seldom call it special
+        if not tag and (token.id not in tokenizer.special_ids or token.id == tokenizer.unknown_id):
             return [token]
-        if quoted or token.form in (OPEN, CLOSE) or not _holds(spoken, (token.start, token.end)):
+        if quoted or tag or not _holds(spoken, (token.start, token.end)):
             return [replace(tokenizer.special(token.id), start=token.start, end=token.end)]
         return tokenizer.split(fed.text, (token.start, token.end))
 
@@ -74,11 +76,16 @@ def undoubled(frame: Frame, segments: list[list[Token]]) -> list[list[Token]]:
     return [trimmed(trimmed(tokens, before)[::-1], after)[::-1] for before, tokens, after in rounds]
 
 
+@lru_cache(maxsize=1)
+def pattern(tokenizer: Tokenizer) -> re.Pattern[str]:
+    """What finds the model's markers in a text."""
+    forms = filter(None, tokenizer.original.convert_ids_to_tokens(sorted(tokenizer.special_ids)))
+    return re.compile("|".join(re.escape(form) for form in forms if form.strip()) or "(?!)")
+
+
 def note_unused(texts: Iterable[str], tokenizer: Tokenizer) -> None:
     """Say so if a corpus has the model's markers, which without --markers are spelt out."""
-    forms = filter(None, tokenizer.original.convert_ids_to_tokens(sorted(tokenizer.special_ids)))
-    pattern = re.compile("|".join(re.escape(form) for form in forms if form.strip()) or "(?!)")
-    if found := [match[0] for match in map(pattern.search, texts) if match]:
+    if found := [match[0] for match in map(pattern(tokenizer).search, texts) if match]:
         note(
             f"{found[0]} or another of the model's special tokens is in {counted_as(len(found), 'sequence')}, "
             "and is spelt out as text. Give --markers to have them be those tokens."

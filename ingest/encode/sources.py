@@ -11,7 +11,7 @@ from attnwh.support import Ints, Row
 
 def span_positions(spans: list[Span], words: list[Row]) -> Iterator[Ints]:
     """For each span, the positions that it overlaps, as the view `span_words` has them."""
-    placed = [row for row in words if row["idx"] is not None and row["special"] is None]
+    placed = [row for row in words if row["idx"] is not None and "char_start" in row]
     idx, starts, ends = (np.array([row[key] for row in placed], int) for key in ("idx", "char_start", "char_end"))
     return (idx[(starts < span.end) & (span.start < ends)] for span in spans)
 

@@ -90,9 +90,14 @@ def test_leakage_is_found_by_content_and_not_by_name(warehouse, tiny, tmp_path):
         (tmp_path / name).write_text("one two three four five six\nred green blue pink grey black\n")
     ingest("twos", "a.txt", window=2)
     ingest("threes", tmp_path / "copy.txt", window=3)
+    (tmp_path / "copy.txt").write_text("a new line\n" + (tmp_path / "a.txt").read_text().upper())
+    ingest("lines", "copy.txt")
     ingest("cats", rows_of(["cats"] * 3))
     ingest("dogs", rows_of(["dogs"] * 3))  # called the same, as are its documents
     session = warehouse._session
     with pytest.raises(AttnwhError, match="4 of the 4 test sequences are also trained on"):
         scored("twos", "threes")
+    with pytest.raises(AttnwhError, match="4 of the 4"):
+        scored("lines", "threes")
+    assert scored("cats", "threes") == 4
     assert scored("cats", "dogs") == 6

@@ -4,14 +4,19 @@ import json
 import re
 from typing import Any
 
+from more_itertools import always_iterable
+
 from attnwh.ingest.corpus import Record, Span
 from attnwh.ingest.corpus.formats.values import take, unpacked
-from attnwh.ingest.corpus.messages import CALL, REASONING, RESULT, Message, texts_of
+from attnwh.ingest.corpus.messages import CALL, REASONING, RESULT, Message, has_parts, texts_of
 from attnwh.ingest.corpus.records import joined
 from attnwh.support import AttnwhError
 
 NAMES = ("messages", "conversations", "conversation")  # of the fields that are taken for the chat unasked
-ROLES = {"human": "user", "gpt": "assistant", "chatgpt": "assistant", "observation": "tool"}  # ShareGPT's
+SYSTEM = ("system", "system_prompt")
+COMPANIONS = (*SYSTEM, "tools")  # the fields of a row that go with its chat
+SAYING = {"content", "value", "tool_calls", "function_call"}  # a message has one of these
+ROLES = {"human": "user", "observation": "tool"} | dict.fromkeys(("gpt", "chatgpt", "bard", "bing", "bot"), "assistant")
 ANSWERERS = ("tool", "function", "ipython")
 
 
@@ -24,18 +29,16 @@ def is_chat(value: Any) -> bool:
 
 
 def from_messages(origin: str, fields: dict[str, Any], columns: list[str]) -> Record:
-    """The chat in these columns of a row, one after the other."""
-    lists = [unpacked(take(fields, column)) for column in columns]
-    for column, given in zip(columns, lists, strict=True):
-        if not is_chat(given) or not all(isinstance(item, dict) and is_chat([item]) for item in given):
-            raise AttnwhError(
-                f"{origin}: `{column}` must be a list of objects, each with a `role` and a `content`. "
-                "In a table's cell, write it as JSON."
-            )
-    system = fields.get("system")
-    if isinstance(system, str) and "role" in lists[0][0] and len(system.split()) < 2:
-        system = None  # the name of the system that wrote the chat
-    return _record(origin, fields, [_message(item) for given in lists for item in given], system)
+    """The chat in a column of a row. A second column continues it, with messages or with the assistant's answer."""
+    given, *more = (unpacked(take(fields, column)) for column in columns)
+    for rest in more if isinstance(given, list) else []:
+        given += [{"role": "assistant", "content": rest}] if isinstance(rest, str) else always_iterable(rest, dict)
+    if not is_chat(given) or not all(is_chat([item]) and item.keys() & SAYING for item in given):
+        raise AttnwhError(
+            f"{origin}: `{' and '.join(columns)}` must be a list of objects, each with a `role` and a `content`. "
+            "In a table's cell, write it as JSON."
+        )
+    return _record(origin, fields, list(map(_message, given)))
 
 
 def from_instruction(origin: str, fields: dict[str, Any], columns: list[str]) -> Record:
@@ -48,14 +51,16 @@ def from_instruction(origin: str, fields: dict[str, Any], columns: list[str]) ->
     messages = [
         {"role": r, "content": text} for pair in pairs for r, text in zip(("user", "assistant"), pair, strict=True)
     ]
-    return _record(origin, fields, messages if answer else messages[:-1], fields.get("system"))
+    return _record(origin, fields, messages if answer else messages[:-1])
 
 
 def _message(given: Message) -> Message:
     """A message in the form that templates take. Parquet gives each one every field of the others, as null."""
     message = {name: value for name, value in given.items() if value is not None or name == "content"}
     if "role" in message:
-        return message
+        return (
+            message if "value" not in message else {"role": message["role"], "content": message.pop("value")} | message
+        )
     speaker, content = str(message.pop("from", "")), message.pop("value", None)
     if speaker == "function_call" and isinstance(call := unpacked(content), dict | list):
         calls = [{"type": "function", "function": each} for each in (call if isinstance(call, list) else [call])]
@@ -63,10 +68,12 @@ def _message(given: Message) -> Message:
     return {"role": ROLES.get(speaker.lower(), speaker.lower()), "content": content} | message
 
 
-def _record(origin: str, fields: dict[str, Any], messages: list[Message], system: Any) -> Record:
+def _record(origin: str, fields: dict[str, Any], messages: list[Message]) -> Record:
     """Each message is a segment, and a span named after its role. Its reasoning and calls are spans too."""
-    if isinstance(system, str) and system.strip() and messages[0].get("role") != "system":
-        messages.insert(0, {"role": "system", "content": take(fields, "system")})
+    for field in SYSTEM:
+        named = re.fullmatch(r"\s*|[\w/:-]+(\.[\w-]+)*", str(fields.get(field) or ""), re.ASCII)  # or it is empty
+        if not named and messages[0].get("role") != "system":  # gpt-4.1 is who wrote the chat, and no prompt
+            messages.insert(0, {"role": "system", "content": take(fields, field)})
     try:
         said = [texts_of(message) for message in messages]
         roles = [message["role"] + "" for message in messages]
@@ -81,10 +88,10 @@ def _record(origin: str, fields: dict[str, Any], messages: list[Message], system
         calls = [piece for piece in pieces if piece.kind == CALL]
         record.spans += [Span(REASONING, start + p.start, start + p.end) for p in pieces if p.kind == REASONING]
         record.spans += [Span(CALL, start + calls[0].start, start + calls[-1].end)] if calls else []
-    parts = (part for message in messages if isinstance(message.get("content"), list) for part in message["content"])
+    parts = (part for message in messages if has_parts(message) for part in message["content"])
     if other := next((part for part in parts if not isinstance(part.get("text"), str)), None):
         record.skip = f"a message has a part that is not text: {other.get('type')}"
-    tools = unpacked(fields.get("tools")) or None
-    if tools or any(m.keys() != {"role", "content"} or not isinstance(m["content"], str) for m in messages):
+    tools = listed if isinstance(listed := unpacked(fields.get("tools")), list) else None
+    if tools is not None or any(m.keys() != {"role", "content"} or not isinstance(m["content"], str) for m in messages):
         record.chat = json.dumps({"conversation": messages, "tools": tools})
     return record

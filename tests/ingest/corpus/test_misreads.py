@@ -42,6 +42,15 @@ def spans(record, name):
             "1\n00:00:01,000 --> 00:00:02,500\nWho is there?\nNobody.\n\n2\n00:00:03,000 --> 00:00:04,000\nMe.\n",
             "time codes",
         ),
+        ("bc/x/1   0   0   The   DT   (NP*   -\nbc/x/1   0   1   end   NN   *)   -\n", "columns"),
+        ("The det\nend noun\n. punct\n\nGo verb\n. punct\n", "columns"),
+        ("The\nend\n.\n\nGo\n.\n", "columns"),
+        ("L1 +++$+++ u0 +++$+++ No.\nL2 +++$+++ u2 +++$+++ Why, then?\nL3 +++$+++ u0 +++$+++ So.\n", "columns"),
+        ("0,很好的书\n1,不好,真的\n0,还行\n", "columns"),
+        ("迈向/v 希望/n\n新年/t 讲话/n\n", "words with their tags"),
+        ("( ( The cat ) ( sat . ) )\n( It ( ran . ) )\n", "trees"),
+        ("((The cat) (sat .))\n", "trees"),
+        ("Profits rose .@positive\nSales fell .@negative\n", "texts with labels"),
         ("WEBVTT\n\n00:01.000 --> 00:04.000\nWho is there?\n", "time codes"),
         ('<?xml version="1.0"?>\n<doc>\n<s id="1">It rains.</s>\n</doc>\n', "markup"),
         ("<!DOCTYPE html>\n<html>\n<p>It rains.</p>\nand more\n</html>\n", "markup"),
@@ -64,6 +73,11 @@ def test_plain_text_is_not_the_answer_to_an_unknown_file(content, lookalike):
         "It cost 1,200 in all, or more.\nSome 3,000 came; few left.\nAbout 12,500, they say.\nAnd 4,100 more.\n",
         "I <3 this\n<unk> rose to N <unk>\n<b>Never</b> again, she said\n",
         "我们去了，他们没去。\n好，走吧。\n是的，很好。\n",
+        "很好的书,值得一看。\n不错,推荐\n太差了,退货\n",
+        "Es liegt bei 2,5 Prozent.\nLet f(x,y) be so.\nSome 102 @,@ 779 came .\n",
+        "Markets fall | The Post\nRain is due | The Post\nA dog wins | The Post\n",
+        "TURN ON THE LIGHTS\nMAN BITES DOG\nRoom 101\n7 3 9 1 7 3 9 1\n",
+        "<s>[INST] Hi [/INST] Hello </s>\n<s> The cat sat . </s>\n",
         "At 10:30 we left.\n10:45 was too late.\nand/or so he/she said\n",
         "Thanks .\nOK\nSee you .\nChapter 1\nWell , no .\n",
         "\tAn indented paragraph.\n\tAnd another one.\n",
@@ -89,6 +103,8 @@ def test_lesser_doubt_is_a_warning(capfd):
         ({"prompt": "Is it far?", "chosen": TURNS, "rejected": [ASKED]}, {"text_column": "chosen"}),
         ({"prompt": [ASKED], "completion": [ANSWERED]}, {"text_column": "prompt", "pair_column": "completion"}),
         ({"messages": [m | {"content": [{"type": "text", "text": m["content"]}]} for m in (ASKED, ANSWERED)]}, {}),
+        ({"messages": [ASKED], "response": "Two miles."}, {"pair_column": "response"}),
+        ({"conversations": TURNS[:1], "chosen": TURNS[1], "system": "gpt-4.1"}, {"pair_column": "chosen"}),
         ({"messages": json.dumps([ASKED, ANSWERED])}, {}),
         ({"instruction": "Is it far?", "input": "", "output": "Two miles."}, {}),
     ],
@@ -100,6 +116,13 @@ def test_chats_of_every_shape(row, options):
         "c.parquet": parquet([row]),
     }.items():
         assert turns(read(name, content, **options)[0]) == CHAT
+
+
+def test_what_goes_to_meta_unread_is_pointed_to(capfd):
+    row = {"messages": [ASKED], "response": "It is two miles or so.", "system_prompt": "请简短回答。"}
+    assert turns(read(jsonl("c.jsonl", row))[0]) == [("system", "请简短回答。"), CHAT[0]]
+    assert "the words of 'response' go to `meta` unread" in capfd.readouterr().err
+    assert texts(jsonl("c.jsonl", {"title": "a b c d", "body": "很好的书" * 9})) == ["很好的书" * 9]
 
 
 def test_a_system_prompt_an_input_and_an_image():
@@ -126,6 +149,8 @@ def test_a_system_prompt_an_input_and_an_image():
             {"question": "who won the race", "ctxs": [{"text": "The race was won by a hare, they say."}]},
             "most of the words are in 'ctxs'",
         ),
+        ({"messages": [{"role": "user", "text": "Why is it so?"}]}, "each with a `role` and a `content`"),
+        ({"tokens": ["EU", "rejects", "a", "call", "to", "arms"], "source": "a news wire"}, "words are in 'tokens'"),
         ({"messages": str([ASKED])}, "write it as JSON"),
         ({"messages": [ANSWERED | {"tool_calls": "tide"}]}, "not as OpenAI's"),
     ],
@@ -140,10 +165,10 @@ def test_a_rows_obvious_content_is_not_left_in_meta(row, message):
     ["I-PER I-ORG I-ORG B-ORG O", "B-PER B-ORG I-ORG B-ORG O", "S-PER B-ORG E-ORG S-ORG O"],
     ids=["iob1", "iob2", "bioes"],
 )
-@pytest.mark.parametrize("line", ["{0} NNP B-NP {1}", "{0}\t{1}", "{1}\t{0}"])
+@pytest.mark.parametrize("line", ["{0} NNP B-NP {1}", "{0}\t{1}", "{1}\t{0}", "{2}\t{0}\tlemma\tNNP\t{1}"])
 def test_entities_in_columns(tags, line):
     rows = "\r\n".join(
-        line.format(*pair) for pair in zip(["Ann", "Red", "Cross", "#UN", "#"], tags.split(), strict=True)
+        line.format(*pair) for pair in zip(["Ann", "Red", "Cross", "#UN", "#"], tags.split(), range(5), strict=True)
     )
     first, second = read("c.txt", f"-DOCSTART- -X- -X- O\n\n{rows}\n\n-DOCSTART- -X- -X- O\n\n{rows}")
     assert (first.text, first.doc != second.doc) == ("Ann Red Cross #UN #", True)

@@ -62,6 +62,7 @@ THOUGHT = st.builds("<think>\n{}\n</think>\n\n{}".format, TEXT, TEXT)
 MESSAGE = st.one_of(
     st.fixed_dictionaries({"role": st.sampled_from(["user", "user", "tool"]), "content": TEXT}),
     st.fixed_dictionaries({"role": st.just("user"), "content": PARTS}),
+    st.fixed_dictionaries({"role": st.just("tool"), "content": st.sampled_from([["4.5"], [{"tide": 1}], {"a": None}])}),
     st.fixed_dictionaries({"role": st.just("assistant"), "content": TEXT | THOUGHT}),
     st.fixed_dictionaries(
         {"role": st.just("assistant"), "content": TEXT | st.none()},
@@ -211,3 +212,9 @@ def test_a_note_names_markers(cli, tiny, warehouse):
     assert "--markers" not in cli(*arguments, "--markers", "--run", "marked").err
     query = "SELECT run, list(special ORDER BY idx) FILTER (special IS NOT NULL) FROM words GROUP BY run ORDER BY run"
     assert tuples(warehouse, query) == [("bert", ["cls", "sep"]), ("marked", ["cls", "mask", "sep"])]
+    row = {"text": "a [MASK] b", "spans": [{"name": "gap", "text": "[MASK]"}]}
+    options = {"corpus": [row], "annotator": "none", "markers": True, "run": "gap"}
+    warehouse.ingest(tiny("bert"), from_span="gap", **options)
+    query = "SELECT max(abs(attention - weight)) FROM span_attention JOIN attention USING (run, layer, head)"
+    assert value(warehouse, f"{query} WHERE dst = 2") < 1e-3
+    assert "cuts [MASK] apart" in cli(*arguments, "--markers", "--feed", "words", "--run", "fed").err

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 from attnwh.ingest.corpus import ReadSettings, Record, Span
@@ -10,69 +11,91 @@ from attnwh.ingest.corpus.formats.source import Source
 
 TAG = re.compile(r"O|[BIMESLU]-[^\s|]+")
 NEW_DOCUMENT = "-DOCSTART-"
-EXPECTED = "expected a word and O, B-TYPE or I-TYPE, in the same columns as on the other lines. Mend the line."
+EXPECTED = "expected a word and O, B-TYPE or I-TYPE, in the same columns as on the other lines. Mend the file."
 
 
 class Layout(NamedTuple):
-    """Which columns hold the word and its tag."""
+    """Which columns hold the word and its tag. Where the word is in the second, the first may number it."""
 
     word: int
     tag: int
+    numbered: bool = False
 
     def fits(self, cells: list[str]) -> bool:
-        enough = len(cells) > max(self.word, self.tag, 1)
-        return enough and bool(TAG.fullmatch(cells[self.tag])) and (self != NUMBERED or cells[0].isdigit())
+        enough = len(cells) > max(self.word, self.tag, 1 + self.numbered)
+        return enough and bool(TAG.fullmatch(cells[self.tag])) and (not self.numbered or _is_number(cells[0]))
+
+    def between(self, cells: list[str]) -> list[str]:
+        return cells[self.word + 1 : -1] if self.tag == -1 else []
 
 
-NUMBERED, TAG_LAST, TAG_FIRST = Layout(1, 2), Layout(0, -1), Layout(1, 0)  # as in Universal NER, CoNLL-2003 and MIT's
+NUMBERED = Layout(1, 2, True), Layout(1, -1, True)  # the first is Universal NER's
+BARE = Layout(0, -1), Layout(1, 0)  # CoNLL-2003's, and that of MIT's corpora
 
 
 def recognises(source: Source) -> bool:
-    return _layout(source) is not None
+    """Whether nearly all of the first lines fit a layout, the very first among them: a table's header would not."""
+    rows, layout = _rows(source), _layout(source)
+    fitting = [cells for cells in rows if layout.fits(cells) and cells[layout.word].count(" ") < 3]
+    even = len(set(map(len, fitting))) == 1 or layout.tag != -1
+    return len(fitting) >= max(2, 0.8 * len(rows)) and even and fitting[0] is rows[0]
+
+
+def _is_number(cell: str) -> bool:
+    return re.fullmatch("[0-9]{1,9}", cell) is not None
 
 
 def _cells(line: str) -> list[str]:
     return [cell.strip(" ") for cell in re.split("\t" if "\t" in line.strip() else " +", line.strip(" \t"))]
 
 
-def _layout(source: Source) -> Layout | None:
-    """The layout that nearly all of the first lines fit, the very first among them: a table's header would not."""
-    lines = [line for line in source.start[:200] if not line.startswith(("#", NEW_DOCUMENT))]
-    rows = list(map(_cells, lines))
-    for layout in (NUMBERED, TAG_LAST, TAG_FIRST):
-        fitting = [cells for cells in rows if layout.fits(cells) and cells[layout.word].count(" ") < 3]
-        even = len(set(map(len, fitting))) == 1 or layout == NUMBERED
-        if fitting and even and fitting[0] is rows[0] and len(fitting) >= max(2, 0.8 * len(rows)):
-            return layout
-    return None
+def _rows(source: Source) -> list[list[str]]:
+    return [_cells(line) for line in source.start[:200] if not line.startswith(("#", NEW_DOCUMENT))]
+
+
+def _layout(source: Source) -> Layout:
+    firsts = [cells[0] for cells in _rows(source)]
+    counting = sum(_is_number(a) and b == str(int(a) + 1) for a, b in pairwise(firsts)) >= (len(firsts) - 1) / 3
+    choices = NUMBERED if firsts[:1] in (["0"], ["1"]) and counting else BARE
+    return max(choices, key=lambda layout: sum(map(layout.fits, _rows(source))))
 
 
 def read(source: Source, settings: ReadSettings) -> Iterator[Record]:
-    for record in conllu.records(source, _as_conllu(source), settings):
+    layout = _layout(source)
+    rows = [cells for cells in _rows(source) if layout.fits(cells)]
+    name = "chunk" if {"NP", "VP"} <= {cells[layout.tag][2:] for cells in rows} else "entity"  # as in CoNLL-2000
+    for record in conllu.records(source, _as_conllu(source, layout, rows), settings):
         inside = None
         for word in record.words or []:
             mark, _, label = (word.misc or "").rpartition("|")[2].partition("-")
             if mark in "IMEL" and label == inside:
                 record.spans[-1].end = word.end
             elif label:
-                record.spans.append(Span("entity", word.start, word.end, label))
+                record.spans.append(Span(name, word.start, word.end, label))
             inside = label if label and mark in "BIM" else None
         yield record
 
 
-def _as_conllu(source: Source) -> Iterator[tuple[int, str]]:
-    """Of the columns between a word and its tag, the first is its part of speech, and the rest go to `misc`."""
-    first = next((_cells(line) for line in source.start if not line.startswith("#")), [])
-    layout, count = _layout(source) or (NUMBERED if NUMBERED.fits(first) else TAG_LAST), 0
+def _as_conllu(source: Source, layout: Layout, sample: list[list[str]]) -> Iterator[tuple[int, str]]:
+    """Of the columns between a word and its tag, the first in capitals is its part of speech. The rest go to `misc`."""
+    columns = enumerate(zip(*map(layout.between, sample), strict=False))
+    pos = next((n for n, cells in columns if sum(map(str.isupper, cells)) > len(cells) / 2), None)
+    count, offset = 0, int(bool(sample) and sample[0][0] == "0")
     for number, line in source.lines():
         cells = _cells(line)
         if line.startswith(NEW_DOCUMENT):
             yield from ((number, ""), (number, "# newdoc"))
             count = 0
         elif layout.fits(cells) and not (line.startswith("# ") and " = " in line):
-            xpos, *others = (cells[1:-1] if layout == TAG_LAST else []) or ["_"]
-            id, misc = cells[0] if layout == NUMBERED else str(count := count + 1), [*others, cells[layout.tag]]
-            yield number, "\t".join([id, cells[layout.word], "_", "_", xpos, *"____", "|".join(misc)])
+            count, others = (
+                int(cells[0]) + offset if layout.numbered else count + 1,
+                dict(enumerate(layout.between(cells))),
+            )
+            xpos, misc = (
+                others.pop(pos, "_") if pos is not None else "_",
+                "|".join([*others.values(), cells[layout.tag]]),
+            )
+            yield number, "\t".join([str(count), cells[layout.word], "_", "_", xpos, *"____", misc])
         elif not line.strip() or line.startswith("#"):
             yield number, line
             count = 0

@@ -10,7 +10,7 @@ from attnwh.ingest.corpus.formats.source import MAX_LINE, Source
 from attnwh.support import AttnwhError
 
 # A leaf, an opening with its tag, a closing, or what should not be there. SST has no-break spaces inside words.
-PIECE = re.compile(r"\(\s*([^\s()]+)\s+([^\s()]+)\s*\)|(\()\s*[^\s()]*|(\))|\S", re.ASCII)
+PIECE = re.compile(r"\(([^\s()]+)\s+([^\s()]+)\s*\)|(\()[^\s()]*|(\))|\S", re.ASCII)
 BRACKETS = {"-LRB-": "(", "-RRB-": ")", "-LSB-": "[", "-RSB-": "]", "-LCB-": "{", "-RCB-": "}"}
 TRACE = "-NONE-"
 
@@ -54,6 +54,8 @@ def _trees(source: Source, lines: Iterable[tuple[int, str]]) -> Iterator[tuple[i
             pieces.append(piece[4] or f" {piece[0]}")
             leaves += [(piece[1], piece[2])] if piece[1] else []
             if not depth:
+                if len(leaves) > 1 and not re.search(r"\([^\s()]+ \(", "".join(pieces)):
+                    raise source.error(first, "the tree has no tags, so its words cannot be told. Give plain text.")
                 yield first, "".join(pieces).strip(), leaves
                 pieces, leaves, size = [], [], 0
     if depth:

@@ -47,9 +47,11 @@ def is_truth(source: Source) -> bool:
 def _truth_of(folder: Path, lang: str) -> Path | None:
     """The feeds' truth file. In 2018 it is named for the language, as en/en.txt is for en/text/."""
     languages = [name for name in (lang, folder.name, folder.parent.name) if name.isalpha() and len(name) == 2]
-    names = ["truth.txt", *(f"{name}.txt" for name in languages), *(f"{name}-truth.txt" for name in languages)]
-    near = [folder / name for name in names] + [folder.parent / name for name in names[folder.name != "text" :]]
-    found = (path for path in near + [folder.parent.parent / name for name in names[1:]] if path.is_file())
+    by_language = [f"{name}{ending}" for name in languages for ending in (".txt", "-truth.txt")]
+    own = [folder, folder.parent] if folder.name == "text" else [folder]
+    paths = [place / "truth.txt" for place in own]
+    paths += [place / name for place in (folder, folder.parent, folder.parent.parent) for name in by_language]
+    found = filter(Path.is_file, paths)
     return next((path for path in found if is_truth(Source(path, str(path)))), None)
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import regex
+
 from attnwh.ingest.corpus import ReadSettings, Record
 from attnwh.ingest.corpus.formats import chats
 from attnwh.ingest.corpus.formats.questions import squad
@@ -13,6 +15,9 @@ from attnwh.support import AttnwhError, note
 Fields = dict[str, Any]
 TEXT_NAMES = ("text", "sentence", "content", "body", "review", "tweet", "comment", "utterance")
 INSTRUCTIONS = ("instruction", "input", "context", "output", "response")  # Alpaca's and Dolly's
+WORD = regex.compile(
+    r"[\p{Han}\p{Hiragana}\p{Katakana}]{1,2}|\p{Thai}{1,5}|[^\s\p{Han}]+"
+)  # roughly, where no spaces say
 
 
 class Columns(NamedTuple):
@@ -34,10 +39,12 @@ def choose(origin: str, sample: list[Fields], settings: ReadSettings) -> Columns
     taken = (*second, settings.label_column, settings.id_column, settings.doc_column, "spans")
     free = {name: found for name, found in values.items() if name not in map(key, filter(None, taken))}
     talks = [name for name, found in values.items() if any(map(chats.is_chat, found))]
-    if column := settings.text_column or _chat_column(where, free, talks):
-        if key(column) in (*talks, *["messages"] * (not settings.text_column)):
-            return Columns("chat", [column, *second], chats.from_messages)
-        return Columns("text", [column, *second], _from_text)
+    if column := settings.text_column:
+        kind, read = ("chat", chats.from_messages) if key(column) in talks else ("text", _from_text)
+        return Columns(kind, [column, *second], read)
+    if column := _chat_column(where, free, [name for name in talks if name in free]):
+        _left_over(column, {name: found for name, found in free.items() if name not in chats.COMPANIONS})
+        return Columns("chat", [column, *second], chats.from_messages)
     if "text" not in free and not second:
         if free.keys() >= squad.COLUMNS and any(map(squad.has_starts, free["answers"])):
             return Columns("question", sorted(squad.COLUMNS, reverse=True), squad.from_row)
@@ -57,19 +64,20 @@ def _from_text(origin: str, fields: Fields, columns: list[str]) -> Record:
 def _chat_column(where: str, free: dict[str, list[Any]], talks: list[str]) -> str | None:
     if "messages" in free and ("messages" in talks or "text" not in free):
         return "messages"
-    if not (talks := [name for name in talks if name in free]):
+    if not talks:
         return None
-    prose = [name for name in free if name not in (*talks, "system", "tools") and _is_prose(free[name])]
+    prose = [name for name in free if name not in (*talks, *chats.COMPANIONS) and _is_prose(free[name])]
     if len(talks) == 1 and "text" not in free and (talks[0] in chats.NAMES or not prose):
         return talks[0]
+    more = f", with --pair-column {talks[1]} if that continues it" if len(talks) > 1 else ""
     raise AttnwhError(
         f"{where}. There are lists of messages in {' and '.join(map(repr, talks))}, and what to read is not obvious. "
-        f"Give --text-column {talks[0]} for that chat, or name a column of text."
+        f"Give --text-column {talks[0]} for that chat{more}, or name a column of text."
     )
 
 
 def _text_column(where: str, free: dict[str, list[Any]]) -> str:
-    """The column that is called as a text is, or else the only prose. Prose that this leaves out is pointed to."""
+    """The column that is called as a text is, or else the only prose."""
     prose = [name for name, found in free.items() if _is_prose(found)]
     known = [name for name in TEXT_NAMES if name in free]
     guesses = (["text"] * ("text" in free), list(free), known if not prose or set(known) & set(prose) else [], prose)
@@ -77,29 +85,35 @@ def _text_column(where: str, free: dict[str, list[Any]]) -> str:
         raise AttnwhError(
             f"{where}, and which is the text is not obvious. Give --text-column, and --pair-column for a pair."
         )
-    size = {name: _prose_words(found) for name, found in free.items()}
-    if larger := [name for name in free if name != column and size[name] > size[column] / 2]:
-        other = max(larger, key=size.__getitem__)
-        if column not in TEXT_NAMES and size[other] > size[column]:
-            raise AttnwhError(
-                f"{where}. {column!r} could be the text, but most of the words are in {other!r}. "
-                f"Give --text-column {column} to leave those in `meta`, or join them into one string."
-            )
-        note(f"Warning: {other!r} holds prose too, and goes to `meta`. See --text-column and --pair-column.")
+    sizes = {name: _size(found) for name, found in free.items()}
+    if column not in TEXT_NAMES and sizes[largest := max(sizes, key=sizes.__getitem__)] > sizes[column]:
+        raise AttnwhError(
+            f"{where}. {column!r} could be the text, but most of the words are in {largest!r}. "
+            f"Give --text-column {column} to leave those in `meta`, or join them into one string."
+        )
+    _left_over(column, free)
     return column
+
+
+def _left_over(column: str, free: dict[str, list[Any]]) -> None:
+    if others := [repr(name) for name in free if name != column and _size(free[name]) > _size(free[column]) / 2]:
+        note(f"Warning: the words of {' and '.join(others)} go to `meta` unread. See --text-column and --pair-column.")
 
 
 def _is_prose(values: list[Any]) -> bool:
     texts = [value for value in values if isinstance(value, str)]
-    return sum(len(text.split()) for text in texts) > 2.5 * len(texts) > 0
+    return sum(len(WORD.findall(text)) for text in texts) > 2.5 * len(texts) > 0
 
 
-def _prose_words(value: Any) -> int:
-    """How many words a value has in strings of several, however deep they lie."""
-    pending, count = [value], 0
+def _size(values: list[Any]) -> int:
+    """How many words a column has in strings or lists of several, however deep they lie."""
+    pending, count = list(values), 0
     while pending:
-        if isinstance(item := pending.pop(), list | dict):
+        item = pending.pop()
+        if isinstance(item, list) and all(isinstance(word, str) for word in item):
+            item = " ".join(item)
+        if isinstance(item, list | dict):
             pending += item.values() if isinstance(item, dict) else item
-        elif isinstance(item, str) and len(words := item.split()) > 2:
+        elif isinstance(item, str) and len(words := WORD.findall(item)) > 2:
             count += len(words)
     return count

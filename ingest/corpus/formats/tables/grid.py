@@ -69,8 +69,8 @@ def _header(source: Source, top: list[Cells], settings: ReadSettings) -> int:
                 return n
             raise source.error(top[n][0], f"this or line {top[full][0]} could be the header. Give --text-column.")
     (line, header), below = top[full], [cells for _, cells in top[full + 1 :] if cells != top[full][1]]
-    recurs = any(name and name == cell for cells in below for name, cell in zip(header, cells, strict=False))
-    if not _is_names(header) or (recurs and len(header) > 1):
+    recurs = sum("" != name == cell for cells in below for name, cell in zip(header, cells, strict=False))
+    if not _is_names(header) or (len(header) > 1 and recurs + any(" " in name for name in header) > 1):
         longest = max(range(len(header)), key=lambda n: sum(len(cells[n]) for _, cells in top if n < len(cells)))
         raise source.error(
             line,
