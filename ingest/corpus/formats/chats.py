@@ -61,11 +61,11 @@ def _message(given: Message) -> Message:
         return (
             message if "value" not in message else {"role": message["role"], "content": message.pop("value")} | message
         )
-    speaker, content = str(message.pop("from", "")), message.pop("value", None)
+    speaker, content = str(message.pop("from", "")).strip().lower(), message.pop("value", None)
     if speaker == "function_call" and isinstance(call := unpacked(content), dict | list):
         calls = [{"type": "function", "function": each} for each in (call if isinstance(call, list) else [call])]
         return {"role": "assistant", "content": "", "tool_calls": calls}
-    return {"role": ROLES.get(speaker.lower(), speaker.lower()), "content": content} | message
+    return {"role": ROLES.get(speaker, speaker), "content": content} | message
 
 
 def _record(origin: str, fields: dict[str, Any], messages: list[Message]) -> Record:

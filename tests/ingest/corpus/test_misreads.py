@@ -218,6 +218,9 @@ def test_a_table_without_a_header(name):
 def test_a_first_row_is_not_lost_to_the_header_nor_a_title_taken_for_it():
     with pytest.raises(AttnwhError, match="--no-header --text-column 2"):
         read("c.csv", "ham,Ok then\nspam,win a prize right now\nham,see you at six\n")
+    with pytest.raises(AttnwhError, match="line 3: this or line 1 could be the header"):
+        read("c.csv", "Shops, May\n\nopinion,stars\nIt was shut all day.,1\n")
+    assert texts("c.csv", text_column="opinion") == ["It was shut all day."]
     for column in ("text", "sentence"):
         assert texts("c.csv", f"Shops, May\n\n{column},label\nIt was shut.,neg\n,\n") == ["It was shut."]
 

@@ -61,13 +61,14 @@ def _header(source: Source, top: list[Cells], settings: ReadSettings) -> int:
         return max(early, key=lambda n: widths[n])
     # Below a full row, a cell such as `comment` may be data. A blank row above it says not, as does the name `text`.
     for n in named:
-        lines = [line for line, _ in top[n - 1 : n + 2]]
-        if _is_names(top[n][1]) and lines[0] + 1 < lines[1] >= lines[-1] - 1 and widths[n] >= usual - 1:
+        if _opens_block(top, n) and widths[n] >= usual - 1:
             return n
         if _is_names(top[n][1]) and key(settings.text_column or "text") in map(key, top[n][1]):
             if usual == 1 or settings.text_column or not _is_names(top[full][1]):
                 return n
             raise source.error(top[n][0], f"this or line {top[full][0]} could be the header. Give --text-column.")
+    if full + 2 < len(top) and _opens_block(top, full + 1):
+        raise source.error(top[full + 1][0], f"this or line {top[full][0]} could be the header. Give --text-column.")
     (line, header), below = top[full], [cells for _, cells in top[full + 1 :] if cells != top[full][1]]
     recurs = sum("" != name == cell for cells in below for name, cell in zip(header, cells, strict=False))
     if not _is_names(header) or (len(header) > 1 and recurs + any(" " in name for name in header) > 1):
@@ -78,6 +79,12 @@ def _header(source: Source, top: list[Cells], settings: ReadSettings) -> int:
             "and any --label-column by its number too. If not, give --text-column the name of the text's column.",
         )
     return full
+
+
+def _opens_block(top: list[Cells], n: int) -> bool:
+    """Whether a row could be names, and has a blank row above it and none below."""
+    lines = [line for line, _ in top[n - 1 : n + 2]]
+    return _is_names(top[n][1]) and lines[0] + 1 < lines[1] >= lines[-1] - 1
 
 
 def _is_names(cells: list[str]) -> bool:
