@@ -111,7 +111,8 @@ def files_of(version: Table) -> str:
 
 
 def _table_entry(table: Table) -> Entry:
-    sql = "\nUNION ALL BY NAME\n".join(_select_version(table, version) for version in table.versions)
+    # Newest first: DuckDB plans joins by the statistics of a union's first branch, and an empty one misleads it.
+    sql = "\nUNION ALL BY NAME\n".join(_select_version(table, version) for version in reversed(table.versions))
     described = {c.name: c.description for c in (*table.partitions, *table.columns)}
     return Entry(table.name, "table", table.description, described, sql)
 

@@ -23,12 +23,24 @@ def holding_joins(node):
         yield from holding_joins(child)
 
 
+def held(warehouse, query):
+    ((_, plan),) = tuples(warehouse, f"EXPLAIN (FORMAT json) {query}")
+    return list(holding_joins(json.loads(plan)[0]))
+
+
 @pytest.mark.parametrize("where", ["true", "run = 'bert'"])
 def test_no_view_holds_a_large_table(shared, where):
     found = {}
     for name, entry in entries().items():
         if entry.example and (entry.kind == "view" or where == "true"):
-            ((_, plan),) = tuples(shared, f"EXPLAIN (FORMAT json) FROM {entry.example} WHERE {where}")
-            found[name] = list(holding_joins(json.loads(plan)[0]))
+            found[name] = held(shared, f"FROM {entry.example} WHERE {where}")
     assert {"token_attention", "edges"} < found.keys()
     assert {name: joins for name, joins in found.items() if joins} == {}
+
+
+def test_nor_does_an_inner_join_with_a_table_of_several_versions(shared):
+    query = """
+        SELECT label, head, avg(weight) FROM attention
+        JOIN (SELECT run, seq, idx AS dst, label FROM words JOIN sequences USING (run, seq)) USING (run, seq, dst)
+        WHERE run = 'bert' GROUP BY ALL"""
+    assert held(shared, query) == []

@@ -13,7 +13,7 @@ WITH sources AS (
 choices AS (
     SELECT run, layer, head, seq, share, unnest([true, false]) AS is_any, unnest([top_any, top_word]) AS idx
     FROM focus
-    JOIN sources USING (run, seq, idx)
+    LEFT JOIN sources USING (run, seq, idx)  -- DuckDB takes an inner join here for small, and would hold it in memory
 ),
 
 targets AS (
