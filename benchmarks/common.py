@@ -59,7 +59,7 @@ def machine():
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
     name = next((line.split(": ")[1] for line in lines if line.startswith("model name")), platform.machine())
-    return f"{os.cpu_count()} cores ({name}), except where a section says otherwise"
+    return f"{os.cpu_count()} cores ({name})"
 
 
 def table(header, rows):

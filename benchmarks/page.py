@@ -15,5 +15,5 @@ for name in sys.argv[1:] or re.findall(r"<!-- (\w+) -->", PAGE.read_text(encodin
     print(tables)
     if tables.startswith("|"):
         before, _, rest = PAGE.read_text(encoding="utf-8").partition(f"<!-- {name} -->\n")
-        page = f"{before}<!-- {name} -->\n\n{tables}{rest[rest.index('<!-- /') :]}"
-        PAGE.write_text(re.sub(r"(?<=Measured on ).*?(?=\.\n)", machine(), page, count=1), encoding="utf-8")
+        after = rest[rest.index("<!-- /") :]
+        PAGE.write_text(f"{before}<!-- {name} -->\n\n{tables}Measured on {machine()}.\n\n{after}", encoding="utf-8")
