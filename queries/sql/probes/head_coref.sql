@@ -31,5 +31,5 @@ SELECT
     sum(nearest_hits) / sum(m) AS nearest_accuracy,
     sum(match_hits) / sum(m) AS head_match_accuracy
 FROM by_document
-WHERE run IN (SELECT run FROM runs WHERE sources = 'all')
+JOIN (SELECT run FROM runs WHERE sources = 'all') USING (run)
 GROUP BY run, layer, head, mention_type
