@@ -32,9 +32,10 @@ def align(record: Record, fed: ModelText, tokens: list[Token]) -> tuple[Alignmen
     ordered: list[Row] = []
     cells: list[tuple[int, int, int]] = []
     placed = length = 0
+    as_written = fed.text == record.text
     for number, (token, shares) in enumerate(zip(tokens, _shares(tokens, fed), strict=True)):
         if token.special:
-            ordered.append(_special_row(token, length, fed.text == record.text))
+            ordered.append(_special_row(token, length, as_written))
             cells.append((number, length, 1))
             length += 1
         for word, overlap in shares:
@@ -54,13 +55,14 @@ def align_tokens(record: Record, fed: ModelText, tokens: list[Token]) -> tuple[A
     """The alignment in which each token is a position, and its rows, each with the word that it overlaps most."""
     words, rows = _word_rows(record), []
     reached: set[int] = set()
+    as_written = fed.text == record.text
     for idx, (token, shares) in enumerate(zip(tokens, _shares(tokens, fed), strict=True)):
         if token.special:
-            rows.append(_special_row(token, idx, fed.text == record.text))
+            rows.append(_special_row(token, idx, as_written))
             continue
         word, _ = max(shares, key=lambda share: share[1])
         reached.update(word for word, _ in shares)
-        offsets = {"char_start": token.start, "char_end": token.end} if fed.text == record.text else {}
+        offsets = {"char_start": token.start, "char_end": token.end} if as_written else {}
         rows.append(words[word] | offsets | {"idx": idx, "form": token.form, "tokens": 1, "generated": token.generated})
     rows += [row for word, row in enumerate(words) if word not in reached]
     return _alignment(tokens, [(idx, idx, 1) for idx in range(len(tokens))]), rows

@@ -92,7 +92,8 @@ def _tokenised(record: Record, model: Model, settings: EncodeSettings) -> tuple[
     parts = fed.parts if len(frame.type_ids) == len(fed.parts) else [(0, len(fed.text))]
     if not settings.markers:
         return fed, frame, [model.tokenizer.split(fed.text, part) for part in parts]
-    if lost := set((found := markers.pattern(model.tokenizer).findall)(record.text)) - set(found(fed.text)):
+    find = model.tokenizer.marker_pattern.findall
+    if fed.text != record.text and (lost := set(find(record.text)) - set(find(fed.text))):
         raise AttnwhError(
             f"{record.origin}: --feed words cuts {min(lost)} apart. Leave it out, or give --keep for that."
         )

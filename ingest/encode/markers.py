@@ -1,10 +1,8 @@
 """Special tokens that stand within a text: those that a chat template writes and, with --markers, a corpus's own."""
 
-import re
 from bisect import bisect_right
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import lru_cache
 from itertools import dropwhile
 
 from more_itertools import flatten
@@ -76,16 +74,9 @@ def undoubled(frame: Frame, segments: list[list[Token]]) -> list[list[Token]]:
     return [trimmed(trimmed(tokens, before)[::-1], after)[::-1] for before, tokens, after in rounds]
 
 
-@lru_cache(maxsize=1)
-def pattern(tokenizer: Tokenizer) -> re.Pattern[str]:
-    """What finds the model's markers in a text."""
-    forms = filter(None, tokenizer.original.convert_ids_to_tokens(sorted(tokenizer.special_ids)))
-    return re.compile("|".join(re.escape(form) for form in forms if form.strip()) or "(?!)")
-
-
 def note_unused(texts: Iterable[str], tokenizer: Tokenizer) -> None:
     """Say so if a corpus has the model's markers, which without --markers are spelt out."""
-    if found := [match[0] for match in map(pattern(tokenizer).search, texts) if match]:
+    if found := [match[0] for match in map(tokenizer.marker_pattern.search, texts) if match]:
         note(
             f"{found[0]} or another of the model's special tokens is in {counted_as(len(found), 'sequence')}, "
             "and is spelt out as text. Give --markers to have them be those tokens."

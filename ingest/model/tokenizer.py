@@ -6,7 +6,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 from attnwh.ingest.corpus import Range
@@ -54,6 +54,12 @@ class Tokenizer(ABC):
             original.unk_token_id if original.unk_token not in (original.bos_token, original.eos_token) else None
         )
         self.special_ids: set[int] = set(original.all_special_ids)
+
+    @cached_property
+    def marker_pattern(self) -> re.Pattern[str]:
+        """What finds the special tokens in a text."""
+        forms = filter(None, self.original.convert_ids_to_tokens(sorted(self.special_ids)))
+        return re.compile("|".join(re.escape(form) for form in forms if form.strip()) or "(?!)")
 
     def split(self, text: str, part: Range, *, markers: bool = False) -> list[Token]:
         """The tokens of `text[part]`. Without `markers`, none is special but the unknown one."""

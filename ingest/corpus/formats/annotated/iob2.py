@@ -35,7 +35,8 @@ BARE = Layout(0, -1), Layout(1, 0)  # CoNLL-2003's, and that of MIT's corpora
 
 def recognises(source: Source) -> bool:
     """Whether nearly all of the first lines fit a layout, the very first among them: a table's header would not."""
-    rows, layout = _rows(source), _layout(source)
+    rows = _rows(source)
+    layout = _layout(rows)
     fitting = [cells for cells in rows if layout.fits(cells) and cells[layout.word].count(" ") < 3]
     even = len(set(map(len, fitting))) == 1 or layout.tag != -1
     return len(fitting) >= max(2, 0.8 * len(rows)) and even and fitting[0] is rows[0]
@@ -53,18 +54,19 @@ def _rows(source: Source) -> list[list[str]]:
     return [_cells(line) for line in source.start[:200] if not line.startswith(("#", NEW_DOCUMENT))]
 
 
-def _layout(source: Source) -> Layout:
-    firsts = [cells[0] for cells in _rows(source)]
+def _layout(rows: list[list[str]]) -> Layout:
+    firsts = [cells[0] for cells in rows]
     counting = sum(_is_number(a) and b == str(int(a) + 1) for a, b in pairwise(firsts)) >= (len(firsts) - 1) / 3
     choices = NUMBERED if firsts[:1] in (["0"], ["1"]) and counting else BARE
-    return max(choices, key=lambda layout: sum(map(layout.fits, _rows(source))))
+    return max(choices, key=lambda layout: sum(map(layout.fits, rows)))
 
 
 def read(source: Source, settings: ReadSettings) -> Iterator[Record]:
-    layout = _layout(source)
-    rows = [cells for cells in _rows(source) if layout.fits(cells)]
-    name = "chunk" if {"NP", "VP"} <= {cells[layout.tag][2:] for cells in rows} else "entity"  # as in CoNLL-2000
-    for record in conllu.records(source, _as_conllu(source, layout, rows), settings):
+    rows = _rows(source)
+    layout = _layout(rows)
+    sample = list(filter(layout.fits, rows))
+    name = "chunk" if {"NP", "VP"} <= {cells[layout.tag][2:] for cells in sample} else "entity"  # as in CoNLL-2000
+    for record in conllu.records(source, _as_conllu(source, layout, sample), settings):
         inside = None
         for word in record.words or []:
             mark, _, label = (word.misc or "").rpartition("|")[2].partition("-")
@@ -87,14 +89,10 @@ def _as_conllu(source: Source, layout: Layout, sample: list[list[str]]) -> Itera
             yield from ((number, ""), (number, "# newdoc"))
             count = 0
         elif layout.fits(cells) and not (line.startswith("# ") and " = " in line):
-            count, others = (
-                int(cells[0]) + offset if layout.numbered else count + 1,
-                dict(enumerate(layout.between(cells))),
-            )
-            xpos, misc = (
-                others.pop(pos, "_") if pos is not None else "_",
-                "|".join([*others.values(), cells[layout.tag]]),
-            )
+            count = int(cells[0]) + offset if layout.numbered else count + 1
+            others = layout.between(cells)
+            xpos = others.pop(pos) if pos is not None and pos < len(others) else "_"
+            misc = "|".join([*others, cells[layout.tag]])
             yield number, "\t".join([str(count), cells[layout.word], "_", "_", xpos, *"____", misc])
         elif not line.strip() or line.startswith("#"):
             yield number, line

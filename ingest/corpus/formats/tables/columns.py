@@ -15,9 +15,8 @@ from attnwh.support import AttnwhError, note
 Fields = dict[str, Any]
 TEXT_NAMES = ("text", "sentence", "content", "body", "review", "tweet", "comment", "utterance")
 INSTRUCTIONS = ("instruction", "input", "context", "output", "response")  # Alpaca's and Dolly's
-WORD = regex.compile(
-    r"[\p{Han}\p{Hiragana}\p{Katakana}]{1,2}|\p{Thai}{1,5}|[^\s\p{Han}]+"
-)  # roughly, where no spaces say
+# Roughly a word, also in scripts that have no spaces.
+WORD = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}]{1,2}|\p{Thai}{1,5}|[^\s\p{Han}]+")
 
 
 class Columns(NamedTuple):
@@ -43,7 +42,7 @@ def choose(origin: str, sample: list[Fields], settings: ReadSettings) -> Columns
         kind, read = ("chat", chats.from_messages) if key(column) in talks else ("text", _from_text)
         return Columns(kind, [column, *second], read)
     if column := _chat_column(where, free, [name for name in talks if name in free]):
-        _left_over(column, {name: found for name, found in free.items() if name not in chats.COMPANIONS})
+        _left_over(column, {name: _size(found) for name, found in free.items() if name not in chats.COMPANIONS})
         return Columns("chat", [column, *second], chats.from_messages)
     if "text" not in free and not second:
         if free.keys() >= squad.COLUMNS and any(map(squad.has_starts, free["answers"])):
@@ -91,12 +90,12 @@ def _text_column(where: str, free: dict[str, list[Any]]) -> str:
             f"{where}. {column!r} could be the text, but most of the words are in {largest!r}. "
             f"Give --text-column {column} to leave those in `meta`, or join them into one string."
         )
-    _left_over(column, free)
+    _left_over(column, sizes)
     return column
 
 
-def _left_over(column: str, free: dict[str, list[Any]]) -> None:
-    if others := [repr(name) for name in free if name != column and _size(free[name]) > _size(free[column]) / 2]:
+def _left_over(column: str, sizes: dict[str, int]) -> None:
+    if others := [repr(name) for name, size in sizes.items() if name != column and size > sizes[column] / 2]:
         note(f"Warning: the words of {' and '.join(others)} go to `meta` unread. See --text-column and --pair-column.")
 
 

@@ -56,6 +56,7 @@ def _header(source: Source, top: list[Cells], settings: ReadSettings) -> int:
     widths = [sum(map(bool, cells)) for _, cells in top]
     usual = max(widths, key=lambda width: (widths.count(width), width))
     full = next(n for n, width in enumerate(widths) if width >= (1 if usual == 1 else max(2, usual - 1)))
+    ambiguous = f"this or line {top[full][0]} could be the header. Give --text-column."
     named = [n for n, (_, cells) in enumerate(top[: full + TITLE_ROWS]) if names_text(cells, settings)]
     if early := [n for n in named if n <= full]:
         return max(early, key=lambda n: widths[n])
@@ -66,9 +67,9 @@ def _header(source: Source, top: list[Cells], settings: ReadSettings) -> int:
         if _is_names(top[n][1]) and key(settings.text_column or "text") in map(key, top[n][1]):
             if usual == 1 or settings.text_column or not _is_names(top[full][1]):
                 return n
-            raise source.error(top[n][0], f"this or line {top[full][0]} could be the header. Give --text-column.")
+            raise source.error(top[n][0], ambiguous)
     if full + 2 < len(top) and _opens_block(top, full + 1):
-        raise source.error(top[full + 1][0], f"this or line {top[full][0]} could be the header. Give --text-column.")
+        raise source.error(top[full + 1][0], ambiguous)
     (line, header), below = top[full], [cells for _, cells in top[full + 1 :] if cells != top[full][1]]
     recurs = sum("" != name == cell for cells in below for name, cell in zip(header, cells, strict=False))
     if not _is_names(header) or (len(header) > 1 and recurs + any(" " in name for name in header) > 1):
