@@ -1,5 +1,7 @@
 """`warehouse.analyze`. Each method imports its analysis when it is called, so that querying stays light."""
 
+from collections.abc import Callable
+
 from attnwh import options
 from attnwh.analysis.heads.settings import ChangeSettings, SimilaritySettings
 from attnwh.analysis.probes.settings import EdgeProbeSettings, LayersSettings, ParseSettings
@@ -12,7 +14,7 @@ from attnwh.support.settings import OnRun, WorkerSettings
 class Analyses:
     """Compute what SQL should not, and store it as tables of the run."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Callable[[], Session]) -> None:
         self._session = session
 
     @takes(OnRun)
@@ -20,53 +22,53 @@ class Analyses:
         """How much each head's pattern depends on the input."""
         from attnwh.analysis.heads.variability import variability
 
-        return variability(self._session, given)
+        return variability(self._session(), given)
 
     @takes(options.Similarity)
     def similarity(self, given: options.Similarity) -> Summary:
         """JSD and cosine between all heads, their map, and clustering by layer."""
         from attnwh.analysis.heads.similarity import similarity
 
-        return similarity(self._session, given.only(SimilaritySettings), given.only(WorkerSettings))
+        return similarity(self._session(), given.only(SimilaritySettings), given.only(WorkerSettings))
 
     @takes(ChangeSettings)
     def change(self, given: ChangeSettings) -> Summary:
         """How each head differs from itself in another run over the same words."""
         from attnwh.analysis.heads.change import change
 
-        return change(self._session, given)
+        return change(self._session(), given)
 
     @takes(options.Parse)
     def parse(self, given: options.Parse) -> Summary:
         """Train and score parsing probes."""
         from attnwh.analysis.probes.parsing.parse import parse
 
-        return parse(self._session, given.only(ParseSettings), given.only(ReplaySettings))
+        return parse(self._session(), given.only(ParseSettings), given.only(ReplaySettings))
 
     @takes(OnRun)
     def coref(self, given: OnRun) -> Summary:
         """How well each head picks a mention's antecedent."""
         from attnwh.analysis.probes.coref import coref
 
-        return coref(self._session, given)
+        return coref(self._session(), given)
 
     @takes(options.Saliency)
     def saliency(self, given: options.Saliency) -> Summary:
         """Gradient importance of [SEP], punctuation and other words, by layer."""
         from attnwh.analysis.interventions.saliency import saliency
 
-        return saliency(self._session, given.only(RunSubset), given.only(ReplaySettings))
+        return saliency(self._session(), given.only(RunSubset), given.only(ReplaySettings))
 
     @takes(options.Layers)
     def layers(self, given: options.Layers) -> Summary:
         """Follow a question's words through the layers, in pictures and figures."""
         from attnwh.analysis.probes.layers import layers
 
-        return layers(self._session, given.only(LayersSettings), given.only(ReplaySettings))
+        return layers(self._session(), given.only(LayersSettings), given.only(ReplaySettings))
 
     @takes(options.EdgeProbe)
     def edge_probe(self, given: options.EdgeProbe) -> Summary:
         """Train a small MLP on each layer's span vectors."""
         from attnwh.analysis.probes.edge_probe import edge_probe
 
-        return edge_probe(self._session, given.only(EdgeProbeSettings), given.only(ReplaySettings))
+        return edge_probe(self._session(), given.only(EdgeProbeSettings), given.only(ReplaySettings))

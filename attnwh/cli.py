@@ -1,6 +1,5 @@
 """The commands. Each parses, calls one method of `Warehouse`, and prints."""
 
-import errno
 import inspect
 import io
 import os
@@ -14,7 +13,7 @@ from pydantic.fields import FieldInfo
 import attnwh
 from attnwh.analyses import Analyses
 from attnwh.queries.formats import Format
-from attnwh.support import AttnwhError, note
+from attnwh.support import AttnwhError, files, note
 from attnwh.support.memory import ran_out
 from attnwh.support.settings import detail, flag
 from attnwh.warehouse import Warehouse
@@ -142,13 +141,24 @@ for name, method in vars(Analyses).items():
 app.add_typer(analyze, name="analyze")
 
 
+def _flush() -> None:
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would try again as it exits
+        raise
+
+
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="attnwh")
+        try:
+            app(prog_name="attnwh")
+        finally:
+            _flush()
     except BrokenPipeError:  # as under `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        pass
     except AttnwhError as error:
         sys.exit(f"Error: {error}")
     except (MemoryError, RuntimeError) as error:
@@ -158,6 +168,5 @@ def main() -> None:
             "Error: out of memory. Try --dtype auto, --device-map or a lower --max-tokens. Nothing published was lost."
         )
     except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        remedy = "Free some space" if full else "Check the path and its permissions"
+        remedy = "Free some space" if error.errno in files.FULL else "Check the path and its permissions"
         sys.exit(f"Error: {error}. {remedy}, then repeat the command. Nothing published was lost.")

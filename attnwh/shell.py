@@ -1,5 +1,6 @@
 """`attnwh sql` with no query: a prompt with history and completion."""
 
+import signal
 from pathlib import Path
 
 import duckdb
@@ -19,6 +20,7 @@ def run(warehouse: Warehouse, format: Format | None) -> None:
     warehouse.sql("SELECT 1")  # a wrong --db is better said now
     completer = WordCompleter(sorted({*entries(), *GLOSSARY}), ignore_case=True)
     prompt: PromptSession[str] = PromptSession(history=_history(), completer=completer, complete_while_typing=False)
+    signal.set_wakeup_fd(-1)  # here Ctrl-C ends the query, and must not end the process
     note(HELP)
     text = ""
     while True:

@@ -62,8 +62,14 @@ class Warehouse:
         return self._folder.catalog
 
     @cached_property
-    def _session(self) -> Session:
+    def _opened(self) -> Session:
         return Session(self._folder)
+
+    @property
+    def _session(self) -> Session:
+        """The session, for one call: each holds the files against their manifests anew."""
+        self._opened.begin()
+        return self._opened
 
     @takes(options.Ingest)
     def ingest(self, given: options.Ingest) -> "Ingested":
@@ -104,7 +110,7 @@ class Warehouse:
     @property
     def analyze(self) -> Analyses:
         """The analyses: `warehouse.analyze.variability("bert")`."""
-        return Analyses(self._session)
+        return Analyses(lambda: self._session)
 
     @checked
     def sql(self, query: str, parameters: GivenParameters = None) -> Result:
@@ -113,9 +119,9 @@ class Warehouse:
         return Result(stream.table(), stream.types)
 
     def _stream(self, query: str, parameters: GivenParameters) -> Stream:
-        for line in left_out.notes(self._session, query, parameters):
+        for line in left_out.notes(session := self._session, query, parameters):
             note(line)
-        return self._session.stream(query, parameters)
+        return session.stream(query, parameters)
 
     @checked
     def write(
@@ -139,13 +145,18 @@ class Warehouse:
         if format == "parquet" and sys.stdout.isatty():
             raise AttnwhError("Parquet is not for a terminal. Name a file with -o.")
         sys.stdout.flush()
-        formats.write(self._stream(query, parameters), sys.stdout.buffer, format or "table", spreadsheet=spreadsheet)
+        out = formats.Terminal() if sys.stdout.isatty() else sys.stdout.buffer
+        formats.write(self._stream(query, parameters), out, format or "table", spreadsheet=spreadsheet)
         sys.stdout.buffer.flush()
 
     @checked
     def scan(self, relation: str) -> "pl.LazyFrame":
         """A table or view as a Polars LazyFrame. Its filters and columns are passed down to the files."""
-        return self._session.relation(relation).pl(lazy=True)
+        import polars as pl
+
+        self._session.relation(relation)  # a wrong name is better said now
+        # Each `collect` is a call of its own, which checks the files as they then are.
+        return pl.LazyFrame().pipe_with_schema(lambda *_: self._session.relation(relation).pl(lazy=True))
 
     @checked
     def matrix(self, run: str, seq: int) -> Matrix:
@@ -224,7 +235,7 @@ class Warehouse:
 
     def close(self) -> None:
         """Release the catalog. The next call opens it again."""
-        if session := vars(self).pop("_session", None):
+        if session := vars(self).pop("_opened", None):
             session.close()
 
     def __enter__(self) -> Self:

@@ -13,9 +13,10 @@ from attnwh.ingest.corpus.formats.values import as_name, plain, take
 from attnwh.ingest.settings import SpanSettings
 from attnwh.queries.session import Session
 from attnwh.schema import Run, storing
+from attnwh.schema.damage import refuse
 from attnwh.schema.part import OF_INGEST
 from attnwh.schema.results import SPANS
-from attnwh.support import AttnwhError
+from attnwh.support import AttnwhError, printable
 
 NAME = "spans"
 
@@ -29,7 +30,7 @@ class Annotated:
 
     def __str__(self) -> str:
         left = f" {self.of_skipped:,} rows are for inputs that the run skipped." if self.of_skipped else ""
-        return (
+        return printable(
             f"Run {self.run} has {self.spans:,} new spans, named {', '.join(self.names)}.{left} See `span_attention`."
         )
 
@@ -50,7 +51,8 @@ def attach_spans(session: Session, settings: SpanSettings) -> Annotated:
 
 
 def _stored(run: Run, result: str) -> list[dict[str, Any]]:
-    paths = (run.path / "results" / result / SPANS.name).glob("*.parquet")
+    refuse(run.path, result)
+    paths = (run.path / "results" / result / SPANS.name).glob("v*-*.parquet")
     return [row for path in sorted(paths) for row in pq.ParquetFile(path).read().to_pylist()]
 
 

@@ -9,7 +9,7 @@ from rich.filesize import decimal
 
 from attnwh.schema import tables
 from attnwh.schema.folder import Folder, Run
-from attnwh.support import files
+from attnwh.support import files, printable
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Ingested:
             lines.append(f"{self.truncated:,} truncated (see `sequences.truncated`).")
         if self.unseen_words:
             lines.append(f"{self.unseen_words:,} words of the chats have no idx, as when the template drops them.")
-        return "\n".join([*lines, f"Try: {self.next_query}"])
+        return "\n".join(map(printable, [*lines, f"Try: {self.next_query}"]))
 
 
 def summary(folder: Folder, run: Run, seconds: float, written: bool) -> Ingested:

@@ -24,6 +24,7 @@ from attnwh.support.files import Busy
 
 Connection = duckdb.DuckDBPyConnection
 STORAGE_VERSION = "v1.2.0"  # so that the DuckDB 1.4 in a BI driver can open the file
+MOVED = "its views are of another folder"
 OUTDATED = "its views are of another attnwh"  # which is no damage: the first query brings them up to date
 
 
@@ -44,6 +45,7 @@ def attach(con: Connection, path: Path, *, write: bool = False, options: str = "
     try:
         con.execute(f"ATTACH {literal(str(path))} AS warehouse (TYPE duckdb, {options}); USE warehouse")
     except duckdb.Error as error:
+        files.raise_if_full(error)
         if ("lock" in str(error) and "Could not set" in str(error)) or "already attached" in str(error):
             raise Busy(f"Another program has {path} open for writing. Close it, or open it read-only.") from None
         raise AttnwhError(
@@ -67,6 +69,9 @@ def editing(con: Connection, folder: Folder) -> Iterator[None]:
             attach(con, copy, write=True)
             yield
             con.execute("CHECKPOINT warehouse")
+        except duckdb.Error as error:
+            files.raise_if_full(error)
+            raise
         finally:
             detach(con)
         with files.replacing(folder.catalog) as temporary:
@@ -113,7 +118,7 @@ def problem(folder: Folder) -> str | None:
     with connect() as con:
         attach(con, folder.catalog)
         if _macro(con, "attnwh_folder") != _home(folder):
-            return "its views are of another folder"
+            return MOVED
         if _macro(con, "attnwh_stamp") != stamp(folder):
             return OUTDATED
         return None if _is_whole(con) else "it has lost a view"
@@ -180,9 +185,13 @@ def build(con: Connection, folder: Folder, stand_ins: dict[str, str] | None = No
 
 def mark(con: Connection, folder: Folder) -> None:
     """Tell the attached catalog where its folder is, and which attnwh made it."""
-    searched = "nullif(current_setting('file_search_path'), '')"
-    con.execute(f"CREATE OR REPLACE MACRO attnwh_folder() AS coalesce({searched}, {literal(_home(folder))})")
+    con.execute(f"CREATE OR REPLACE MACRO {folder_macro(_home(folder))}")
     con.execute(f"CREATE OR REPLACE MACRO attnwh_stamp() AS '{stamp(folder)}'")
+
+
+def folder_macro(home: str) -> str:
+    """The definition of the macro that tells every view where to find its files."""
+    return f"attnwh_folder() AS coalesce(nullif(current_setting('file_search_path'), ''), {literal(home)})"
 
 
 def _bind_users_views(con: Connection) -> None:

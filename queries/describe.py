@@ -19,12 +19,16 @@ WIDTH = 110
 RUNS = """
     SELECT run, model, corpus, sequences, skipped, layers, heads, stored,
         MAP($1::VARCHAR[], $2::VARCHAR[])[run] AS size, concat_ws('; ',
+        CASE WHEN list_contains($3::VARCHAR[], run) THEN 'DAMAGED' END,
         CASE WHEN kind != 'raw' THEN kind || ' attention' END,
         CASE WHEN sources != 'all' THEN 'only the rows of ' || sources END,
         CASE WHEN annotator = 'none' THEN '--annotator none: no rows in the part-of-speech and dependency views' END,
         CASE WHEN level = 'token' THEN '--level token: no rows in the dependency views' END
     ) AS notes
-    FROM (FROM runs UNION ALL BY NAME SELECT '' AS sources WHERE false)  -- a file that 1.0 exported has no such column
+    FROM (
+        FROM runs WHERE {}
+        UNION ALL BY NAME SELECT unnest($4::VARCHAR[]) AS run, NULL::VARCHAR AS sources  -- which 1.0 did not export
+    )
     ORDER BY run
 """
 
@@ -33,9 +37,14 @@ def runs(session: Session) -> Stream:
     folder = session.folder
     for key in sorted(path.name for path in folder.staging.glob(staging.run_key("*"))):
         if plan := staging.unfinished(folder, key):
-            note(f"{plan['target'].removeprefix('run=')} is unfinished: repeat its ingest, or drop it.")
-    names = folder.run_names()
-    return session.stream(RUNS, [names, [decimal(files.size(folder.run_path(name))) for name in names]])
+            state = "being written" if folder.is_locked(key) else "unfinished: repeat its ingest, or drop it"
+            note(f"{plan['target'].removeprefix('run=')} is {state}.")
+    query, names = RUNS.format(session.sound_rows()), folder.run_names()
+    for damage in session.damage:
+        note(str(damage))
+    sizes = [decimal(files.size(folder.run_path(name))) for name in names]
+    rowless = [each.run for each in session.damage if not each.spares_row]
+    return session.stream(query, [names, sizes, [each.run for each in session.damage], rowless])
 
 
 def everything() -> str:

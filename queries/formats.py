@@ -1,12 +1,14 @@
 """Writing a result as a table, CSV, TSV, JSON or Parquet, batch by batch."""
 
 import codecs
+import io
 import os
 import re
+import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO, Literal, get_args
+from typing import IO, Any, Literal, get_args
 
 import duckdb
 import pyarrow as pa
@@ -17,7 +19,7 @@ from rich.cells import cell_len
 from attnwh.queries import catalog
 from attnwh.queries.library import identifier, literal
 from attnwh.queries.session import Stream
-from attnwh.support import AttnwhError, files, first_line, note, printable
+from attnwh.support import AttnwhError, files, first_line, note, printable, printable_lines
 
 Format = Literal["table", "csv", "tsv", "json", "jsonl", "parquet"]
 ENDINGS: dict[str, Format] = {f".{name}": name for name in get_args(Format)}
@@ -48,6 +50,17 @@ def write(stream: Stream, out: IO[bytes], format: Format, *, spreadsheet: bool =
         out.writelines(line + b"\n" for lines in _objects(stream) for line in lines)
     else:
         out.writelines(text.encode() for text in table(stream))
+
+
+class Terminal(io.BytesIO):
+    """Standard output where it is a terminal, which CSV and JSON may not command either."""
+
+    def write(self, lines: Any) -> int:
+        return sys.stdout.buffer.write(printable_lines(lines.decode()).encode())
+
+    def writelines(self, lines: Iterable[Any]) -> None:
+        for line in lines:
+            self.write(line)
 
 
 def table(stream: Stream) -> Iterator[str]:
@@ -128,7 +141,11 @@ def _copied(rows: duckdb.DuckDBPyRelation, options: str) -> bytes:
     """What DuckDB's COPY writes. It takes a path, and our output may be a pipe or a buffer."""
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "rows")
-        rows.query("rows", f"COPY rows TO {literal(str(path))} ({options})")
+        try:
+            rows.query("rows", f"COPY rows TO {literal(str(path))} ({options})")
+        except duckdb.Error as error:
+            files.raise_if_full(error)
+            raise
         return path.read_bytes()
 
 

@@ -8,7 +8,7 @@ from attnwh.queries.library import entries
 from attnwh.queries.session import Parameters, Session
 from attnwh.support import AttnwhError
 
-RUNS = "SELECT run, stored != 'all' OR sources != 'all' OR kind = 'effective' AS partial FROM runs"
+RUNS = "SELECT run, stored != 'all' OR sources != 'all' OR kind = 'effective' AS partial FROM runs WHERE {}"
 VIEWS = "SELECT sql FROM duckdb_views() WHERE NOT internal AND lower(view_name) IN ?"
 BEARING = """
     SELECT string_agg(relation, ', ' ORDER BY relation) AS relations, run, reason
@@ -19,7 +19,8 @@ def notes(session: Session, query: str, parameters: Parameters = None, about: Co
     """One line for each run and reason: for the runs that the query is `about`, or else seems to be."""
     with suppress(AttnwhError):  # the query itself will say what is wrong, and an older export has no `left_out`
         relations = sorted(name for name in _read_by(session, query) if f"'{name}'" in entries()["left_out"].sql)
-        runs = {row["run"]: row["partial"] for row in session.rows(RUNS)} if relations else {}
+        rows = session.rows(RUNS.format(session.sound_rows())) if relations else []
+        runs = {row["run"]: row["partial"] for row in rows}
         if partial := [run for run in about or _picked(query, parameters, runs) if runs.get(run)]:
             rows = session.rows(BEARING, [relations, partial])
             return [f"Left out of {row['relations']}: {row['reason']}" for row in rows]

@@ -9,9 +9,9 @@ from rich.filesize import decimal
 
 from attnwh.queries import catalog
 from attnwh.schema import staging
-from attnwh.schema.folder import FORMAT, STUB, Folder
+from attnwh.schema.folder import FORMAT, STUB, Folder, write_stubs
 from attnwh.schema.tables import RUNS
-from attnwh.support import files
+from attnwh.support import AttnwhError, counted_as, files
 from attnwh.support.files import Busy
 
 
@@ -23,6 +23,7 @@ def repair(folder: Folder) -> str:
     done += _markers(folder)
     staging.sweep(folder)
     done += [*_staging(folder), *_stubs(folder), *_catalog(folder)]
+    done += [f"Beyond repair: {damage}" for damage in folder.damage()]
     return "\n".join(done) or "Nothing needed repair. `attnwh verify` checks the runs' own files."
 
 
@@ -42,8 +43,9 @@ def _markers(folder: Folder) -> Iterator[str]:
     """Restore the runs' markers. They are empty files, which some tools do not copy."""
     for name in folder.run_names():
         if not any(folder.run_path(name).glob("id-*")):
-            (folder.run_path(name) / f"id-{folder.run(name).run_id}").touch()
-            yield f"Restored the marker of run {name}."
+            with suppress(AttnwhError):  # a damaged run, which is reported
+                (folder.run_path(name) / f"id-{folder.run(name).run_id}").touch()
+                yield f"Restored the marker of run {name}."
 
 
 def _staging(folder: Folder) -> Iterator[str]:
@@ -55,13 +57,10 @@ def _staging(folder: Folder) -> Iterator[str]:
 
 
 def _stubs(folder: Folder) -> Iterator[str]:
-    for path in (folder.path / STUB).rglob("*.parquet"):
-        try:
-            pq.read_metadata(path)
-        except (OSError, pa.ArrowException):
-            path.unlink()
-            yield f"Rewrote {path.relative_to(folder.path)}."
-    folder.create()
+    for path in folder.broken_stubs():
+        path.unlink()
+    if written := write_stubs(folder.path):
+        yield f"Rewrote {counted_as(written, 'file')} in {STUB}, which every query reads."
 
 
 def _catalog(folder: Folder) -> Iterator[str]:

@@ -1,22 +1,25 @@
 """A connection to a warehouse that follows it as runs come and go."""
 
+import os
 import re
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import duckdb
 import pyarrow as pa
 
-from attnwh.queries import catalog
-from attnwh.queries.library import identifier
+from attnwh.queries import catalog, quarantine
+from attnwh.queries.interrupts import interruptibly
+from attnwh.queries.library import identifier, literal
 from attnwh.schema import Folder, staging
+from attnwh.schema.damage import Damage
 from attnwh.schema.table import Table
-from attnwh.support import AttnwhError, note
+from attnwh.support import AttnwhError, files, note
 from attnwh.support.files import Busy
 
 Parameters = Sequence[Any] | Mapping[str, Any] | None
@@ -47,10 +50,38 @@ class Session:
         self.connection = catalog.connect(Path(self._scratch.name, "spill"))
         # DuckDB 1.5 can hang on a UNION ALL without ORDER BY that overfills this buffer, which is 1 MB by default.
         self.connection.execute("SET streaming_buffer_size = '64MB'")
+        self.damage: list[Damage] = []
+        self._only: Collection[str] = ()
         self._attach()
+
+    def begin(self, only: Collection[str] = ()) -> None:
+        """Start a call, whose first statement checks the runs' files. It may promise to read `only` some runs."""
+        self._only, self._checked = only, None
+
+    def check(self) -> frozenset[Path]:
+        """Catch up with the data folder, and keep queries from whatever is damaged. Returns its generation."""
+        staging.complete_swaps(self.folder)
+        generation = self.folder.generation()
+        if self._absent and self._absent != self.folder.absent_versions():  # its owner has upgraded
+            self._attach()
+        if generation != self._checked:
+            self.damage, place = self.folder.damage(), Path(self._scratch.name, files.unique_id())
+            if self.damage or self._detour:
+                self._detour = quarantine.lay_out(place, self.folder, self.damage, self._absent, self._only)
+                quarantine.divert(self.connection, self._detour)
+            self._checked = generation
+        return generation
+
+    def sound_rows(self) -> str:
+        """A condition on `runs` that leaves out the rows which are lost."""
+        self.check()
+        return " AND ".join(f"run != {literal(each.run)}" for each in self.damage if not each.spares_row) or "true"
 
     def _attach(self) -> None:
         scratch = Path(self._scratch.name)
+        self._detour: str | None = None  # what the views read in the place of a data folder that has damage
+        quarantine.divert(self.connection, None)
+        self._checked: frozenset[Path] | None = None  # the generation whose files were last checked
         self._absent: list[Table] = []  # the versions of tables that its catalog does not look for
         if self.standalone:
             catalog.attach(self.connection, self.folder.catalog)
@@ -65,7 +96,7 @@ class Session:
         """Run the statements of `query`, and give the last one's result. Parameters go to the last."""
         if re.search("[\ud800-\udfff]", query):
             raise AttnwhError("The query is not UTF-8. Save it as UTF-8.")
-        with explained(self.connection):
+        with explained(self):
             statements = self.connection.extract_statements(query)
             if not statements:
                 raise AttnwhError('The query is empty. Try: attnwh sql "FROM runs"')
@@ -83,14 +114,20 @@ class Session:
 
     def relation(self, name: str) -> duckdb.DuckDBPyRelation:
         """A lazy relation, on a connection of its own so that other queries do not end it."""
-        with explained(self.connection):
-            return self.connection.cursor().execute("USE warehouse").sql(f"FROM {identifier(name)}")
+        with explained(self):
+            self.check()
+            quarantine.divert(cursor := self.connection.cursor(), self._detour)
+            return cursor.execute("USE warehouse").sql(f"FROM {identifier(name)}")
 
     def _run(self, statement: duckdb.Statement, parameters: Parameters) -> Stream:
         if statement.type == duckdb.StatementType.SELECT:
             return self._read(statement, parameters)
         try:
-            return self._start(statement, parameters)
+            self.check()
+            with ExitStack() as written:
+                for path in _copied_to(statement):
+                    written.enter_context(files.provisional(path))
+                return self._start(statement, parameters)
         except duckdb.InvalidInputException as error:
             if "read-only mode" not in str(error) or self.standalone:
                 raise
@@ -108,10 +145,7 @@ class Session:
     def _read(self, statement: duckdb.Statement, parameters: Parameters) -> Stream:
         """Start a SELECT. It lists its files as it starts, so start it again if anything was published meanwhile."""
         for _ in range(ATTEMPTS):
-            staging.complete_swaps(self.folder)
-            before = self.folder.generation()
-            if self._absent and self._absent != self.folder.absent_versions():  # its owner has upgraded
-                self._attach()
+            before = self.check()
             try:
                 stream = self._start(statement, parameters)
             except (duckdb.Error, OSError):
@@ -123,13 +157,17 @@ class Session:
         raise AttnwhError("Runs were published or dropped during every attempt at this query. Try it again.")
 
     def _start(self, statement: duckdb.Statement, parameters: Parameters) -> Stream:
-        self.connection.execute(statement, parameters)
+        interruptibly(self.connection, lambda: self.connection.execute(statement, parameters))
         types = [str(column[1]) for column in self.connection.description or []]
         if lossy := [match[0] for kind in types if (match := NOT_IN_ARROW.search(kind))]:
             raise AttnwhError(f"A column of type {lossy[0]} cannot be passed on exactly. Cast it to VARCHAR.")
         reader = self.connection.to_arrow_reader(BATCH_ROWS)
-        first = [batch] if (batch := next(reader, None)) is not None else []
-        return Stream(reader.schema, types, chain(first, _explained_batches(self.connection, reader)))
+        batches = iter(lambda: interruptibly(self.connection, lambda: next(reader, None)), None)
+        return Stream(reader.schema, types, chain(list(islice(batches, 1)), self._explained(batches)))
+
+    def _explained(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        with explained(self):
+            yield from batches
 
     def close(self) -> None:
         self.connection.interrupt()
@@ -137,29 +175,29 @@ class Session:
         self._scratch.cleanup()
 
 
+def _copied_to(statement: duckdb.Statement) -> list[Path]:
+    """What a COPY will create, and DuckDB would leave half written. It writes over a file by way of tmp_NAME."""
+    names = re.findall(r"(?i)\bTO\s*'([^']+)'", statement.query) if statement.type == duckdb.StatementType.COPY else []
+    paths = [path.parent / f"{prefix}{path.name}" for path in map(Path, names[-1:]) for prefix in ("", "tmp_")]
+    return [path for path in paths if not os.path.lexists(path)]
+
+
 @contextmanager
-def explained(connection: catalog.Connection) -> Iterator[None]:
-    """Raise DuckDB's errors as ours, and Ctrl-C as itself. Arrow passes on those of a running query as OSError."""
+def explained(session: Session) -> Iterator[None]:
+    """Raise DuckDB's errors as ours. Arrow passes on those of a running query as OSError."""
     try:
         yield
-    except (KeyboardInterrupt, RuntimeError) as error:
-        if not isinstance(error.__cause__ or error, KeyboardInterrupt):
-            raise
-        connection.interrupt()  # or its threads would go on
-        raise KeyboardInterrupt from None
     except (duckdb.Error, OSError, pa.ArrowException) as error:
         if isinstance(error, OSError) and error.errno:
             raise
+        files.raise_if_full(error)
         message = str(error).strip()
-        if "No files found" in message and "/run=*/" in message:
+        if damage := quarantine.sprung(message, session.damage):
+            message = str(damage)
+        elif "No files found" in message and "/run=*/" in message:
             message += "\nThe data folder must lie beside the catalog. If it does, run `attnwh repair`."
         elif "/run=" in message and ".parquet" in message:
             message += "\nIf the run was being replaced, try again. Otherwise run `attnwh verify`."
         elif "Catalog Error" in message or "Binder Error" in message:
             message += "\n`attnwh describe` lists the relations and their columns."
         raise AttnwhError(message) from None
-
-
-def _explained_batches(connection: catalog.Connection, reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
-    with explained(connection):
-        yield from reader

@@ -3,7 +3,7 @@
 import glob
 import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import duckdb
@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from attnwh.queries import catalog
 from attnwh.queries.library import literal
 from attnwh.schema import Folder, Run, staging, tables
-from attnwh.schema.part import OF_INGEST
+from attnwh.schema.damage import Damage, inspect, steadily
 from attnwh.schema.table import Table
 from attnwh.support import AttnwhError, files, first_line, note
 from attnwh.support.files import Busy
@@ -46,47 +46,52 @@ def verify(folder: Folder, name: str | None = None) -> Verified:
     staging.complete_swaps(folder)
     if name is not None and name not in folder.run_names():
         folder.run(name)  # raises, with a suggestion
-    names = [name] if name else folder.run_names()
-    try:
-        problem = catalog.problem(folder)
-        problems = [] if problem in (None, catalog.OUTDATED) else [f"{folder.catalog}: {problem}"]
-    except Busy as busy:
-        note(f"The catalog is not checked. {busy}")
-        problems = []
-    for each in names:
+    problems = [*_catalog(folder), *(f"{path} cannot be read" for path in folder.broken_stubs())]
+    counts: dict[Path, int] = {}
+
+    def look(run: Path) -> list[str]:
+        try:
+            found = list(inspect(run))
+            counts[run] = sum(len(each.listed) for each in found)
+            return _files(found) or list(_rows(folder.run(found[0].run)))
+        except (AttnwhError, FileNotFoundError) as error:
+            return [first_line(error)]
+
+    for each in [name] if name else folder.run_names():
         note(f"Checking {each}.")
-        path = folder.run_path(each)
-        found = [problem for part in (path, *sorted(path.glob("results/*"))) for problem in _files(path, part)]
-        problems += [f"run {each}: {problem}" for problem in found or _rows(folder.run(each))]
+        problems += [f"run {each}: {problem}" for problem in steadily(folder.run_path(each), look)]
     if problems:
         raise Damaged(problems)
-    return Verified(len(names), sum(1 for each in names for _ in folder.run_path(each).rglob("*.parquet")))
+    checked = [count for run, count in counts.items() if run.exists()]
+    return Verified(len(checked), sum(checked))
 
 
-def _files(run: Path, home: Path) -> Iterator[str]:
-    """What is wrong with the files of a run, or of one of its results, by its manifests."""
-    if home != run and home.name == OF_INGEST:  # the run's own manifests list these
+def _catalog(folder: Folder) -> Iterator[str]:
+    try:
+        problem = catalog.problem(folder)
+    except Busy as busy:
+        note(f"The catalog is not checked. {busy}")
         return
-    listed: dict[Path, tuple[str, int]] = {}
-    for manifest in sorted(home.glob("manifest/*.json")):
-        try:
-            listed |= {
-                home / name: (entry["sha256"], entry["rows"]) for name, entry in files.read_json(manifest).items()
-            }
-        except (AttnwhError, AttributeError, KeyError, TypeError):
-            yield f"{manifest.relative_to(run)} cannot be read"
-    if not listed or not any(home.glob("id-*")):
-        yield f"{home.name} has lost its manifests or its id"
-    others = {p for p in home.glob("results/*/**/*.parquet") if p.relative_to(run).parts[1] != OF_INGEST}
-    for path in sorted(set(home.rglob("*.parquet")) - others - listed.keys()):
-        yield f"{path.relative_to(run)} is in no manifest, and queries would read it"
-    for path, (checksum, rows) in listed.items():
-        if not path.is_file():
-            yield f"{path.relative_to(run)} is missing"
-        elif files.checksum(path) != checksum:
-            yield f"{path.relative_to(run)} has changed since it was written"
-        elif (found := pq.read_metadata(path).num_rows) != rows:
-            yield f"{path.relative_to(run)} has {found} rows, not {rows}"
+    if problem == catalog.MOVED:
+        note(f"{folder.catalog} was copied or moved. Before another client reads it, run `attnwh repair`.")
+    elif problem not in (None, catalog.OUTDATED) and (folder.catalog.exists() or folder.run_names()):
+        yield f"{folder.catalog}: {problem}"
+
+
+def _files(found: list[Damage]) -> list[str]:
+    """What is wrong with the files of a run and its results: what every command sees, and what takes reading them."""
+    lines = [] if any(found[0].home.glob("id-*")) else ["it has lost its marker, which `attnwh repair` restores"]
+    for each in found:
+        problems = dict(each.problems)
+        for name, entry in each.listed.items():
+            if name in problems:
+                continue
+            if files.checksum(each.home / name) != entry["sha256"]:
+                problems[name] = "has changed since it was written"
+            elif (rows := pq.read_metadata(each.home / name).num_rows) != entry["rows"]:
+                problems[name] = f"has {rows} rows, not {entry['rows']}"
+        lines += replace(each, problems=problems).lines
+    return lines
 
 
 def _rows(run: Run) -> Iterator[str]:
@@ -107,6 +112,7 @@ def _rows(run: Run) -> Iterator[str]:
                     if wrong := _differences(found, wanted, count):
                         yield f"{what} ({wrong:,} rows of part {shard.stem.rpartition('-')[2]})"
         except duckdb.Error as error:
+            files.raise_if_full(error)
             yield f"its tables cannot be read ({first_line(error)})"
 
 

@@ -13,6 +13,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from attnwh.schema.damage import Damage, markers, refuse, survey
 from attnwh.schema.table import Table
 from attnwh.schema.tables import RUNS, VERSIONS
 from attnwh.support import AttnwhError, files, first_line, unknown
@@ -137,6 +138,13 @@ class Folder:
         """The versions of tables that have no file here, as in an older warehouse that cannot be written to."""
         return [version for version in VERSIONS if not any(self.path.glob(version.glob))]
 
+    def broken_stubs(self) -> Iterator[Path]:
+        for path in sorted((self.path / STUB).rglob("v*-*.parquet")):
+            try:
+                pq.read_metadata(path)
+            except (OSError, pa.ArrowException):
+                yield path
+
     def _check_path(self) -> None:
         for part in self.path.parts[1:]:
             if "=" in part or "\\" in part:
@@ -149,10 +157,13 @@ class Folder:
         return self.path / f"run={name}"
 
     def run_names(self) -> list[str]:
-        return sorted(p.name.removeprefix("run=") for p in self.path.glob("run=*") if p.name != STUB)
+        return sorted(p.name.removeprefix("run=") for p in self.path.glob("run=*/") if p.name != STUB)
 
     def run_ids(self) -> set[str]:
-        return {marker.name.removeprefix("id-") for marker in self.path.glob("run=*/id-*")}
+        return {marker.name.removeprefix("id-") for marker in self.generation() if marker.parents[1] == self.path}
+
+    def damage(self) -> list[Damage]:
+        return [found for name in self.run_names() for found in survey(self.run_path(name))]
 
     def run(self, name: str) -> Run:
         self.require()
@@ -160,8 +171,9 @@ class Folder:
         if name not in names:
             raise unknown("run", name, names, "ls", self.catalog)
         path = self.run_path(name)
+        refuse(path)
         try:
-            (file,) = (path / RUNS.folder()).glob("*.parquet")
+            (file,) = (path / RUNS.folder()).glob("v*-*.parquet")
             (row,) = pq.ParquetFile(file).read().to_pylist()
         except (ValueError, OSError, pa.ArrowException) as error:
             raise AttnwhError(
@@ -191,18 +203,30 @@ class Folder:
 
     def generation(self) -> frozenset[Path]:
         """A value that changes whenever a run or a result is published, replaced or dropped."""
-        return frozenset([*self.path.glob("run=*/id-*"), *self.path.glob("run=*/results/*/id-*")])
+        return markers(self.path)
 
     def lock(self, name: str, busy: str | None = None) -> AbstractContextManager[None]:
         (self.path / ".locks").mkdir(exist_ok=True)
         return files.lock(self.path / ".locks" / name.lower(), busy)
 
+    def is_locked(self, name: str) -> bool:
+        try:
+            with suppress(OSError), self.lock(name, "busy"):  # in a read-only copy, nobody writes
+                pass
+        except files.Busy:
+            return True
+        return False
 
-def write_stubs(root: Path) -> None:
-    """Give every version of every table a file without rows, because a glob that matches nothing is an error."""
-    for table in VERSIONS:
-        path = root / STUB / ("results/none" if table.result else "") / table.file("empty", 0)
-        if not path.exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with files.replacing(path) as temporary:
-                pq.write_table(table.schema.empty_table(), temporary)
+
+def write_stubs(root: Path) -> int:
+    """Give every version of every table a file without rows, because a glob that matches nothing is an error.
+
+    Returns how many had none.
+    """
+    paths = {root / STUB / ("results/none" if v.result else "") / v.file("empty", 0): v for v in VERSIONS}
+    missing = {path: version for path, version in paths.items() if not path.exists()}
+    for path, version in missing.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with files.replacing(path) as temporary:
+            pq.write_table(version.schema.empty_table(), temporary)
+    return len(missing)

@@ -14,6 +14,7 @@ from attnwh.schema.table import Table
 from attnwh.support import files
 
 OF_INGEST = "ingest"  # the result that holds what came with the corpus
+PARTS = "parts.json"  # the names of a published folder's manifests, so that a lost one is missed
 ROW_GROUP = 1 << 17
 FILTERED = ("head", "seq")  # the sort keys: statistics on anything else cost time and skip nothing
 
@@ -39,7 +40,11 @@ class Part:
 
     @property
     def done(self) -> bool:
-        return self.manifest.exists()
+        """Whether an earlier attempt wrote this part. One that has since lost a file is to be written again."""
+        if not self.manifest.exists():
+            return False
+        sizes = {self.folder / name: entry.get("bytes") for name, entry in files.read_json(self.manifest).items()}
+        return all(path.exists() and size in (None, path.stat().st_size) for path, size in sizes.items())
 
     def write_rows(self, table: Table, rows: Iterable[Mapping[str, Any]]) -> None:
         """Write a table from its rows. A missing field is NULL, and so is NaN."""
@@ -70,7 +75,7 @@ class Part:
                     writer.write_table(chunk, ROW_GROUP)
                     rows += chunk.num_rows
                     chunk = next(filled, None)
-            self.written[name] = {"rows": rows, "sha256": files.checksum(temporary)}
+            self.written[name] = {"rows": rows, "bytes": temporary.stat().st_size, "sha256": files.checksum(temporary)}
 
     def _fitted(self, table: Table, chunk: pa.Table) -> pa.Table:
         if table.shared:

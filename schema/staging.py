@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from attnwh.schema.folder import FORMAT, Folder, check_run_name
-from attnwh.schema.part import Part
+from attnwh.schema.part import PARTS, Part
 from attnwh.support import AttnwhError, files
 from attnwh.support.files import Busy
 
@@ -59,6 +59,8 @@ class Stage:
         return sum(f["rows"] for m in manifests for name, f in m.items() if name.startswith(f"{table}/"))
 
     def publish(self) -> None:
+        parts = sorted(path.name for path in self.path.glob("manifest/*.json"))
+        files.write_json(self.path / PARTS, parts, self.place / "scratch")
         complete_swaps(self.folder)
         with self.folder.lock("publish"):
             if not self.folder.run_ids().issuperset(self.needs):
@@ -94,7 +96,8 @@ def complete_swaps(folder: Folder) -> None:
 @contextmanager
 def claim(folder: Folder, run: str) -> Iterator[None]:
     """Be the only process that writes or drops a run of this name."""
-    check_run_name(run)
+    if run not in folder.run_names():  # a copy that a file manager has named can still be dropped
+        check_run_name(run)
     with folder.lock(run_key(run), f"Another attnwh is writing run {run!r}. Wait for it, or choose another --run."):
         complete_swaps(folder)
         yield

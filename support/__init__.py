@@ -8,6 +8,7 @@ from attnwh.support.messages import (
     first_line,
     note,
     printable,
+    printable_lines,
     progress,
     unknown,
 )
@@ -22,6 +23,7 @@ __all__ = [
     "first_line",
     "note",
     "printable",
+    "printable_lines",
     "progress",
     "unknown",
 ]

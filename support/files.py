@@ -1,6 +1,7 @@
 """File operations that either happen whole or not at all."""
 
 import ctypes
+import errno
 import hashlib
 import json
 import mimetypes
@@ -9,7 +10,7 @@ import shutil
 import sys
 import uuid
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,8 @@ import filelock
 
 from attnwh.support.messages import AttnwhError
 
+FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+PROVISIONAL: set[Path] = set()  # what is half written, for a process that is cut short to remove
 # Endings that say what a file is, besides those that Python knows.
 DATA_ENDINGS = (
     ".arrow .db .docx .duckdb .feather .jsonl .md .ndjson .npy .npz .ods .parquet .pkl .pptx .pq .sqlite .tab .webp "
@@ -33,23 +36,48 @@ def ending(path: str | os.PathLike[str], allowed: Collection[str], remedy: str) 
     return found
 
 
+def raise_if_full(error: Exception) -> None:
+    """DuckDB reports a full disk as text. Raise it as the system did, so that nobody takes it for damage."""
+    for number in FULL:
+        if f": {os.strerror(number)}" in str(error):
+            raise OSError(number, os.strerror(number)) from error
+
+
 def unique_id() -> str:
     return uuid.uuid4().hex[:16]
 
 
 @contextmanager
+def provisional(path: Path) -> Iterator[Path]:
+    """A file or folder that is removed unless the block succeeds."""
+    PROVISIONAL.add(path)
+    try:
+        yield path
+    except BaseException:
+        remove(path)
+        raise
+    finally:
+        PROVISIONAL.discard(path)
+
+
+@contextmanager
+def temporary_in(folder: Path) -> Iterator[Path]:
+    """A hidden name in a folder. Whatever has that name after the block is removed."""
+    with provisional(folder / f".{unique_id()}.tmp") as path:
+        yield path
+        remove(path)
+
+
+@contextmanager
 def replacing(path: Path, scratch: Path | None = None) -> Iterator[Path]:
     """Give a temporary path to write to. It becomes `path`, flushed to disk, if the block succeeds."""
-    temporary = (scratch or path.parent) / f".{unique_id()}.tmp"
-    try:
+    with temporary_in(scratch or path.parent) as temporary:
         yield temporary
         with temporary.open("r+b") as file:
             os.fsync(file.fileno())
         if path.exists():
             shutil.copymode(path, temporary)
         temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
 
 
 def write_json(path: Path, value: object, scratch: Path | None = None) -> None:
@@ -70,11 +98,16 @@ def checksum(path: Path) -> str:
 
 
 def size(folder: Path) -> int:
-    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+    total = 0
+    for parent, _, names in os.walk(folder):
+        with suppress(FileNotFoundError):  # another process is deleting it
+            total += sum(Path(parent, name).stat().st_size for name in names)
+    return total
 
 
-def remove(folder: Path) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
+def remove(path: Path) -> None:
+    with suppress(OSError):
+        shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink()
 
 
 def publish(new: Path, target: Path, aside: Path) -> None:
@@ -109,7 +142,7 @@ class Busy(AttnwhError):
 def lock(path: Path, busy: str | None = None) -> Iterator[None]:
     """Hold a lock that ends with this process. Wait for it or, given a `busy` message, raise that."""
     try:
-        held = filelock.FileLock(path).acquire(blocking=busy is None)
+        held = filelock.FileLock(path).acquire(timeout=-1 if busy is None else 0.25)  # `ls` holds one for a moment
     except filelock.Timeout:
         raise Busy(busy) from None
     with held:

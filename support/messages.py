@@ -8,21 +8,29 @@ from typing import Any
 
 from tqdm import tqdm
 
-CONTROL = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+CONTROL = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 class AttnwhError(Exception):
     """A problem that the user can put right. The message names the cause and the remedy."""
 
+    def __str__(self) -> str:
+        return printable_lines(super().__str__())
+
 
 def note(message: str) -> None:
     """Say something that is not a result."""
-    print(message, file=sys.stderr, flush=True)
+    print(printable_lines(message), file=sys.stderr, flush=True)
 
 
 def printable(text: str) -> str:
     """Text with its control characters spelt out, so that a corpus cannot command the terminal."""
     return CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def printable_lines(text: str) -> str:
+    """The same, for a text whose newlines and tabs are its own."""
+    return CONTROL.sub(lambda match: match[0] if match[0] in "\n\t" else printable(match[0]), text)
 
 
 def counted_as(count: int, noun: str) -> str:

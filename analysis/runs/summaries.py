@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from attnwh.queries import formats
 from attnwh.queries.session import Session
 from attnwh.schema.table import Table
+from attnwh.support import printable_lines
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,7 @@ class Summary:
     text: str
 
     def __str__(self) -> str:
-        return f"{self.text.rstrip()}\nStored for run {self.run}: {', '.join(self.tables)}."
+        return printable_lines(f"{self.text.rstrip()}\nStored for run {self.run}: {', '.join(self.tables)}.")
 
 
 def summary(session: Session, run: str, tables: list[Table | str], title: str, query: str, **more: object) -> Summary:

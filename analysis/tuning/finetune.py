@@ -13,7 +13,7 @@ from attnwh.ingest.encode.encoding import Encoded
 from attnwh.ingest.model.loading import checkpoints
 from attnwh.ingest.model.loading.messages import quiet
 from attnwh.ingest.model.settings import LoadSettings, ModelSettings
-from attnwh.support import AttnwhError, files, note
+from attnwh.support import AttnwhError, files, note, printable_lines
 from attnwh.support.settings import differing, recorded
 
 RECORD = "finetune.json"
@@ -30,7 +30,7 @@ class Finetuned:
 
     def __str__(self) -> str:
         notes = "".join(f"{count:,} {what}\n" for what, count in self.notes.items())
-        return (
+        return printable_lines(
             f"{notes}Trained on {self.trained_on:,} sequences. Accuracy on {self.validated_on:,} others: "
             f"{self.accuracy:.1%} (the commonest answer: {self.baseline:.1%}).\n"
             f"Try: attnwh ingest --model {self.output}"

@@ -9,7 +9,7 @@ from typing import Any
 from attnwh.queries.export.settings import ExportSettings
 from attnwh.queries.library import entries, identifier, literal
 from attnwh.queries.session import Session, Stream
-from attnwh.support import AttnwhError, counted_as, printable, unknown
+from attnwh.support import AttnwhError, counted_as, printable_lines, unknown
 
 DERIVED = ("edges", "dependency_predictions", "span_attention")  # huge, or a pass over every weight
 LARGE = ("attention", "focus", *DERIVED)
@@ -38,7 +38,7 @@ class Exported:
             lines.append(textwrap.fill(f"Without rows: {', '.join(sorted(empty))}.", 110, subsequent_indent="  "))
         if self.left_out:
             lines.append(f"Left out for their size: {', '.join(self.left_out)}. Name them with --relation.")
-        return "\n".join(map(printable, "\n".join([*lines, *self.notes]).split("\n")))
+        return printable_lines("\n".join([*lines, *self.notes]))
 
 
 class Source:
@@ -60,6 +60,8 @@ class Source:
         left_out = [] if self.named else [name for name in LEFT_OUT[format] if name in own]
         self.relations = list(dict.fromkeys(self.named)) or [name for name in own if name not in left_out]
 
+        if entries().keys() >= set(self.relations):  # a view of the user's may read any run
+            session.begin(only=settings.run)
         known = self._runs()
         for name in settings.run:
             if name not in known:

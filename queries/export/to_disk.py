@@ -4,6 +4,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from urllib.parse import quote
 
@@ -18,6 +19,7 @@ from attnwh.schema import Folder
 from attnwh.support import AttnwhError, files
 
 BLOCK_SIZE = 65536  # a table takes at least one block; much smaller blocks go without bit-packing
+BATCHES = 15  # inserted at a time: eight of DuckDB's row groups
 
 
 @contextmanager
@@ -53,17 +55,14 @@ def new_folder(source: Source, settings: ExportSettings) -> Iterator[Path]:
             raise AttnwhError(f"{settings.output} holds an export. Add --replace, or give -o a new folder.")
 
     check()
-    new, old = (target.with_name(f".{files.unique_id()}.tmp") for _ in range(2))
-    new.mkdir()
-    try:
+    with files.temporary_in(target.parent) as new:
+        new.mkdir()
         yield new
         check()
         if target.exists():
             shutil.copymode(target, new)
-        files.publish(new, target, aside=old)
+        files.publish(new, target, aside=(old := new.with_suffix(".old")))
         files.remove(old)
-    finally:
-        files.remove(new)
 
 
 def to_files(source: Source, paths: dict[str, Path], format: str, spreadsheet: bool) -> None:
@@ -83,10 +82,11 @@ def to_duckdb(source: Source, path: Path) -> None:
 
     A view that was asked for without its tables becomes a table.
     """
-    beside = None if "?" in str(path) else path.parent  # DuckDB cannot write below a `?`
-    with tempfile.TemporaryDirectory(prefix=".", suffix=".tmp", dir=beside) as scratch:
+    beside = Path(tempfile.gettempdir()) if "?" in str(path) else path.parent  # DuckDB cannot write below a `?`
+    with files.temporary_in(beside) as scratch:
+        scratch.mkdir()
         made: set[str] = set()
-        with catalog.connect(Path(scratch, "spill")) as con, explained(con):
+        with catalog.connect(Path(scratch, "spill")) as con, explained(source.session):
             catalog.attach(con, Path(scratch, "new.duckdb"), write=True, options=f"BLOCK_SIZE {BLOCK_SIZE}")
             for name, entry in entries().items():
                 if entry.kind != "table" and (uses(entry.sql) & entries().keys()) - {name} <= made:
@@ -109,6 +109,6 @@ def to_duckdb(source: Source, path: Path) -> None:
 def _copy(stream: Stream, con: catalog.Connection, name: str) -> None:
     columns = (f"{identifier(column)} {kind}" for column, kind in zip(stream.schema.names, stream.types, strict=True))
     con.execute(f"CREATE TABLE {identifier(name)} ({', '.join(columns)})")
-    con.register("attnwh_rows", pa.RecordBatchReader.from_batches(stream.schema, stream.batches))
-    con.execute(f"INSERT INTO {identifier(name)} FROM attnwh_rows")
-    con.unregister("attnwh_rows")
+    # Given a reader, DuckDB would call Python from its own threads and read ahead without bound.
+    while batches := list(islice(stream.batches, BATCHES)):
+        con.from_arrow(pa.Table.from_batches(batches)).insert_into(identifier(name))

@@ -71,7 +71,7 @@ def test_scan_reads_nothing_until_asked_and_then_only_what_is_asked(warehouse, t
     second, third = sorted(Path().glob("*.data/run=bert/attention/layer=[23]/*"))
     sound = second.read_bytes()
     for path in (second, third):
-        path.write_bytes(b"unreadable")
+        path.write_bytes(bytes(path.stat().st_size))
     frame = warehouse.scan("edges")
     chosen = frame.filter(pl.col("layer") == 2, pl.col("dst_form") == "the").select(pl.col("weight").sum())
     second.write_bytes(sound)

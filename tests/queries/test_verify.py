@@ -10,6 +10,7 @@ import pytest
 from helpers import files_of, tuples, value
 
 from attnwh import AttnwhError
+from attnwh.queries import verify
 from attnwh.support import files
 
 
@@ -19,7 +20,13 @@ def rewrite(path, change):
     pq.write_table(table, path)
     run = next(parent for parent in path.parents if parent.name == "run=bert")
     manifest = run / "manifest" / "000000.json"
-    entry = {path.relative_to(run).as_posix(): {"rows": len(table), "sha256": files.checksum(path)}}
+    entry = {
+        path.relative_to(run).as_posix(): {
+            "rows": len(table),
+            "bytes": path.stat().st_size,
+            "sha256": files.checksum(path),
+        }
+    }
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | entry))
 
 
@@ -28,6 +35,7 @@ def rewrite(path, change):
     [
         ("attention/layer=2", lambda p: p.write_bytes(p.read_bytes()[:-99]), "attention/layer=2/.* has changed"),
         ("results/variability/head_variability", lambda p: p.write_bytes(b""), "head_variability/.* has changed"),
+        ("attention/layer=3", lambda p: p.write_bytes(p.read_bytes()[::-1]), "attention/layer=3/.* has changed"),
         ("focus/layer=1", Path.unlink, "focus/layer=1/.* is missing"),
         ("words", lambda p: shutil.copy(p, p.with_stem(f"{p.stem} copy")), "in no manifest"),
         ("words", lambda p: rewrite(p, lambda t: t.slice(1)), "`words` does not match"),
@@ -81,5 +89,24 @@ def test_repair(cli, warehouse, tiny, tmp_path):
     assert (files_of(data / "run=bert"), len(list(tmp_path.glob("*.damaged-*")))) == (published, 1)
     warehouse.path.rename("moved.duckdb")
     data.rename("moved.duckdb.data")
-    assert "another folder" in cli("verify", "--db", "moved.duckdb").err
-    assert [cli(command, "--db", "moved.duckdb").code for command in ("repair", "verify")] == [0, 0]
+    moved = cli("verify", "--db", "moved.duckdb")
+    assert (moved.code, "copied or moved" in moved.err) == (0, True)
+    assert "another folder" in cli("repair", "--db", "moved.duckdb").out
+    assert "moved" not in cli("verify", "--db", "moved.duckdb").err
+    shutil.rmtree("moved.duckdb.data/run=~/skipped")
+    assert cli("repair", "--db", "moved.duckdb").out.startswith("Rewrote 1 file in run=~")
+
+
+@pytest.mark.parametrize("step", ["inspect", "_files", "_rows"])
+@pytest.mark.parametrize("change", ["replace", "drop"])
+def test_a_run_that_changes_while_it_is_verified_is_not_damaged(warehouse, tiny, monkeypatch, step, change):
+    warehouse.ingest(tiny("bert"), limit=2)
+    original = getattr(verify, step)
+
+    def overtaken(*arguments):
+        monkeypatch.setattr(verify, step, original)
+        warehouse.drop("bert") if change == "drop" else warehouse.ingest(tiny("bert"), limit=3, replace=True)
+        return original(*arguments)
+
+    monkeypatch.setattr(verify, step, overtaken)
+    assert warehouse.verify().runs == (change == "replace")

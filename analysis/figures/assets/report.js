@@ -67,7 +67,7 @@ async function drawAll() {
   for (const [name, spec] of Object.entries(data.specs)) {
     const place = document.querySelector(`#figure-${name} .chart`);
     const { view } = await vegaEmbed(place, spec, { renderer: "svg", actions: false });
-    view.addEventListener("click", (_, item) => item?.datum?.name && openCard(item.datum.run, item.datum.name));
+    view.addEventListener("click", (_, item) => item?.datum?.name && openCard(item.datum.run.trim(), item.datum.name));
     views[name] = view;
     await new Promise((resume) => setTimeout(resume)); // let the page paint
   }

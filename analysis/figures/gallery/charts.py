@@ -4,6 +4,7 @@ Text from a corpus reaches Vega only as data or as a title, never inside an expr
 """
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import Any
@@ -17,6 +18,10 @@ Chart = Any  # any of Altair's charts, which have no useful common type
 # Okabe and Ito's colours, told apart with any colour blindness. Shapes repeat what they say.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
 SHAPES = ["circle", "square", "triangle-up", "diamond", "triangle-down", "cross", "triangle-right", "triangle-left"]
+# Vega looks values up in JavaScript objects, which all have these properties. So such a word gets a space after it.
+INHERITED = re.compile(
+    r"constructor|to(Locale)?String|valueOf|hasOwnProperty|isPrototypeOf|propertyIsEnumerable|__\w+__"
+)
 GREY = "#555555"
 STYLE = {
     "font": "Helvetica, Arial, Liberation Sans, sans-serif",
@@ -33,7 +38,7 @@ class Rows:
     def __init__(self, rows: list[Row], runs: Sequence[str]) -> None:
         self.columns = list(rows[0])
         self.values: list[Row] = [{column: _plain(value) for column, value in row.items()} for row in rows]
-        self.runs = list(runs)
+        self.runs = [_plain(run) for run in runs]
         self.panels = self.distinct("panel")
         for row in self.values:
             row["panel_number"] = self.panels.index(row.get("panel"))
@@ -79,7 +84,7 @@ class Rows:
         return {"width": 600, "height": 280} if len(self.panels) == 1 else {"width": 370, "height": 210}
 
 
-def _plain(value: object) -> object:
+def _plain(value: object) -> Any:
     if isinstance(value, float | Decimal):
         return float(value) if math.isfinite(value) else None
-    return printable(value) if isinstance(value, str) else value
+    return printable(value) + "\xa0" * bool(INHERITED.fullmatch(value)) if isinstance(value, str) else value

@@ -16,6 +16,7 @@ SELECT
     weights_problem(run, stored) AS weights_problem,
     coalesce((settings->>'from_last') IS NOT NULL OR (settings->>'from_span') != '[]', false) AS chooses_rows
 FROM runs
+WHERE run IN ?
 ORDER BY created, run"""
 
 # The words whose frequency differs most between the labels, for its noise; with one label, the commonest.
@@ -32,13 +33,15 @@ LIMIT 4"""
 
 
 def chosen_runs(session: Session, names: Sequence[str]) -> list[Row]:
-    known = {row["run"]: row for row in session.rows(RUNS)}
+    session.begin(only=names)
+    known = session.table("SELECT run FROM runs")[0].to_pylist()
     for name in names:
         if name not in known:
             raise unknown("run", name, known, "ls")
     if not known:
         raise AttnwhError("The warehouse has no runs. Make one with `attnwh ingest --model bert`.")
-    return [known[name] for name in dict.fromkeys(names or known)]
+    rows = {row["run"]: row for row in session.rows(RUNS, [list(names or known)])}
+    return [rows[name] for name in dict.fromkeys(names or rows)]
 
 
 @dataclass

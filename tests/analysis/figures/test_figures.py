@@ -1,6 +1,7 @@
 """`plot` and `show`: the figures' values against the views, their files, and their refusals."""
 
 import re
+import shutil
 import subprocess
 import sys
 from xml.etree import ElementTree
@@ -145,6 +146,18 @@ def test_formats(analysed, tmp_path):
         assert figure.save(tmp_path / f"x.{ending}").read_bytes().startswith(start)
     assert figure._repr_mimebundle_()["image/svg+xml"].startswith("<svg")
     figure.chart.properties(title="Mine").to_dict()  # valid Vega-Lite
+
+
+def test_a_damaged_run_is_in_no_figures_way(analysed, tmp_path):
+    data = analysed._folder
+    runs = data.run_names()
+    shutil.copytree(data.run_path("bert"), data.run_path("broken"), ignore=shutil.ignore_patterns("runs", "id-*"))
+    try:
+        assert analysed.report(run=runs, output=tmp_path / "r.html").exists()
+        with pytest.raises(AttnwhError, match="Run 'broken' is damaged"):
+            analysed.plot("entropy")
+    finally:
+        analysed.drop("broken")
 
 
 def test_listing(analysed):

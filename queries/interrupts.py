@@ -1,0 +1,27 @@
+"""Letting Ctrl-C stop DuckDB, which looks for it only between tasks, and a task can take hours."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import TypeVar
+
+import duckdb
+
+T = TypeVar("T")
+POLL = 0.05  # seconds
+
+
+def interruptibly(connection: duckdb.DuckDBPyConnection, work: Callable[[], T]) -> T:
+    """Do `work` on another thread, so that this one is free to take the signal and interrupt the connection."""
+    if threading.current_thread() is not threading.main_thread():
+        return work()
+    with ThreadPoolExecutor(1) as pool:
+        future = pool.submit(work)
+        try:
+            while not wait([future], POLL).done:
+                pass
+        finally:
+            while not future.done():  # an interrupt between two of DuckDB's steps is forgotten
+                connection.interrupt()
+                wait([future], POLL)
+        return future.result()

@@ -1,0 +1,194 @@
+"""A run that has lost or gained a file gives no number, and is in no other run's way."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import polars as pl
+import pytest
+import sqlalchemy as sa
+from helpers import contents, value
+
+import attnwh
+from attnwh import AttnwhError
+from attnwh.ingest import sizes
+from attnwh.queries.library import entries
+from attnwh.schema.staging import Stage
+
+TOTAL = "SELECT sum(weight) FROM edges WHERE run = ? AND layer = 1 AND head = 1"
+
+
+def first(run, folder):
+    return min((run / folder).iterdir())
+
+
+def lose_shard(run):
+    for path in run.rglob("*000001*"):
+        path.unlink()
+
+
+HARMS = {
+    "lost": (lambda run: first(run, "attention/layer=1").unlink(), "attention/layer=1/.* is missing"),
+    "cut": (lambda run: os.truncate(first(run, "focus/layer=2"), 100), "has changed since it was written, to 100"),
+    "doubled": (
+        lambda run: shutil.copy(path := first(run, "head_measures/layer=1"), path.with_stem(f"{path.stem} (1)")),
+        "is in no manifest",
+    ),
+    "layer": (lambda run: shutil.rmtree(run / "attention/layer=3"), "is missing, and 2 more"),
+    "runs": (lambda run: shutil.rmtree(run / "runs"), "runs/.* is missing"),
+    "shard": (lose_shard, "manifest/000001.json is missing"),
+    "manifests": (lambda run: shutil.rmtree(run / "manifest"), "manifest/000000.json is missing"),
+    "emptied": (lambda run: [path.unlink() for path in run.rglob("*.*")], "runs/ is missing"),
+}
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory, tiny):
+    with (
+        attnwh.open(tmp_path_factory.mktemp("damage") / "warehouse.duckdb") as opened,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        patch.setattr(sizes, "SHARD_RECORDS", 2)
+        for run in ("bert", "other", "tuned"):
+            opened.ingest(tiny("bert"), limit=6, run=run)
+            opened.analyze.variability(run)
+        opened.analyze.change("bert", "tuned")
+        shutil.copytree(opened._folder.path, opened.path.with_name("copy"))
+        yield opened
+
+
+@pytest.fixture
+def warehouse(original, monkeypatch):
+    """One session for all tests, which must notice both the damage and its mending."""
+    monkeypatch.setenv("ATTNWH_DB", str(original.path))
+    yield original
+    shutil.rmtree(original._folder.path)
+    shutil.copytree(original.path.with_name("copy"), original._folder.path)
+
+
+@pytest.mark.parametrize("harm", HARMS)
+def test_whatever_reads_a_damaged_run_fails(warehouse, cli, harm):
+    total, frame = value(warehouse, TOTAL, ["bert"]), warehouse.scan("attention")
+    HARMS[harm][0](warehouse._folder.run_path("other"))
+    for call in (
+        lambda: warehouse.sql(TOTAL, ["other"]),
+        lambda: warehouse.sql("SELECT count(*) FROM attention"),
+        lambda: warehouse.sql("FROM head_stats WHERE run != 'bert'"),
+        lambda: warehouse.sql("COPY (FROM words) TO 'words.csv'"),
+        lambda: warehouse.matrix("other", 0),
+        lambda: warehouse.export("out"),
+        lambda: warehouse.analyze.variability("other"),
+        lambda: warehouse.plot("entropy", run="other"),
+        lambda: warehouse.show("other", 0),
+    ):
+        with pytest.raises(AttnwhError, match=f"Run 'other' is damaged: .*{HARMS[harm][1]}.*attnwh drop"):
+            call()
+    with pytest.raises(Exception, match="damaged, see attnwh verify/run=other"):
+        frame.filter(pl.col("run") == "other").collect()
+    assert not list(Path().iterdir())
+    assert [(row["run"], row["notes"]) for row in warehouse.ls().rows()] == [
+        ("bert", ""),
+        ("other", "DAMAGED"),
+        ("tuned", ""),
+    ]
+    assert value(warehouse, TOTAL, ["bert"]) == total
+    assert warehouse.verify("bert").runs == 1
+    assert "run other: " in cli("verify").err
+    warehouse.drop("other")
+    assert value(warehouse, "SELECT count(DISTINCT run) FROM attention") == 2
+
+
+@pytest.mark.parametrize("harm", ["lost", "runs"])
+def test_every_relation_of_a_healthy_run_is_as_it_was(warehouse, tiny, harm):
+    def counts():
+        found = {}
+        for name, entry in entries().items():
+            if entry.example and "'bert'" not in entry.example:
+                found[name] = value(warehouse, f"SELECT count(t) FROM {entry.example} AS t WHERE run = 'bert'")
+            elif entry.example and name != "compare_groups":  # its example needs more labels
+                found[name] = len(warehouse.sql(f"FROM {entry.example}"))
+        return found
+
+    before = counts()
+    HARMS[harm][0](warehouse._folder.run_path("other"))
+    assert counts() == before
+    assert before["head_change"] == 12
+    assert warehouse.matrix("bert", 0).weights.sum() > 0
+    assert warehouse.export("out", run=["bert", "tuned"]).rows["head_change"] == 12
+    warehouse.analyze.similarity("bert")
+    warehouse.ingest(tiny("bert"), limit=6, run="other", replace=True)
+    assert warehouse.verify().runs == 3
+
+
+def test_a_figure_fails_if_it_rests_on_a_damaged_run(warehouse):
+    assert len(warehouse.plot("change-by-variability", run="bert").data) == 12
+    HARMS["runs"][0](warehouse._folder.run_path("tuned"))
+    with pytest.raises(AttnwhError, match="Run 'tuned' is damaged"):
+        warehouse.plot("change-by-variability", run="bert")
+
+
+def test_a_damaged_result_spoils_nothing_else(warehouse):
+    run = warehouse._folder.run_path("other")
+    shutil.copytree(run / "results/variability", run / "results/variability.bak")
+    with pytest.raises(AttnwhError, match=r"The result variability.bak of run 'other' is damaged: .*doubles its rows"):
+        warehouse.sql("FROM head_variability")
+    shutil.rmtree(run / "results/variability.bak")
+    first(run, "results/variability/head_variability").unlink()
+    with pytest.raises(AttnwhError, match="The result variability of run 'other' is damaged"):
+        warehouse.sql("FROM head_variability")
+    assert value(warehouse, TOTAL, ["other"]) == pytest.approx(value(warehouse, TOTAL, ["bert"]))
+    warehouse.analyze.variability("other")
+    assert value(warehouse, "SELECT count(*) FROM head_variability") == 36
+
+
+def test_what_file_managers_leave_is_no_damage(warehouse):
+    run, total = warehouse._folder.run_path("bert"), value(warehouse, TOTAL, ["bert"])
+    for folder in ("", "runs", "manifest", "results", "attention", "attention/layer=1", ".."):
+        for name in (".DS_Store", "._v1-000000.parquet", "._000000.json", "Thumbs.db"):
+            (run / folder / name).write_bytes(b"\0\5\26\7")
+    assert (value(warehouse, TOTAL, ["bert"]), warehouse.verify().runs) == (total, 3)
+    shutil.copytree(run, run.with_name("run=bert copy"))
+    warehouse.drop("bert copy")
+    assert value(warehouse, "SELECT count(*) FROM head_change") == 12
+
+
+def test_an_engine_checks_before_each_statement(warehouse, capfd):
+    count = sa.text("SELECT count(*) FROM attention WHERE run = :run")
+    with warehouse.engine().connect() as connection:
+        whole = connection.scalar(count, {"run": "other"})
+        HARMS["lost"][0](warehouse._folder.run_path("other"))
+        assert connection.scalar(count, {"run": "bert"}) == whole
+        with pytest.raises(sa.exc.DBAPIError, match="damaged, see attnwh verify/run=other"):
+            connection.scalar(count, {"run": "other"})
+    warehouse.url()
+    assert "Run 'other' is damaged" in capfd.readouterr().err
+    assert "Beyond repair: Run 'other' is damaged" in warehouse.repair()
+
+
+def test_a_run_that_recorded_no_sizes_is_checked_by_its_names(warehouse):
+    run = warehouse._folder.run_path("other")
+    (run / "parts.json").unlink()
+    for path in run.glob("manifest/*"):
+        listed = json.loads(path.read_text()).items()
+        path.write_text(json.dumps({name: {key: entry[key] for key in ("rows", "sha256")} for name, entry in listed}))
+    assert value(warehouse, TOTAL, ["other"]) > 0
+    lose_shard(run)
+    with pytest.raises(AttnwhError, match="lists 4 of the run's 6 inputs"):
+        warehouse.sql(TOTAL, ["other"])
+
+
+def test_a_shard_that_lost_a_file_before_it_was_published_is_written_again(warehouse, tiny, monkeypatch, capfd):
+    monkeypatch.setattr(sizes, "SHARD_RECORDS", 2)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Stage, "publish", lambda _: 1 / 0)
+        warehouse.ingest(tiny("bert"), limit=6, run="late")
+    warehouse.ls()
+    assert "late is unfinished" in capfd.readouterr().err
+    with warehouse._folder.lock("run-late"):
+        warehouse.ls()
+    assert capfd.readouterr().err == "late is being written.\n"
+    min(warehouse._folder.staging.rglob("attention/layer=1/*")).unlink()
+    warehouse.ingest(tiny("bert"), limit=6, run="late")
+    assert "Resuming: 2 of 3" in capfd.readouterr().err
+    assert contents(warehouse, "late") == contents(warehouse, "bert")
