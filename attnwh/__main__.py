@@ -36,11 +36,10 @@ def main() -> None:
         os._exit(INTERRUPTED)  # Python's own exit would wait for the libraries' threads, or abort in them
 
     def watch() -> None:
-        while alarm.recv(1)[0] != signal.SIGINT:
-            pass
-        pressed.set()
-        time.sleep(GRACE)
-        leave()
+        if bytes([signal.SIGINT]) in iter(lambda: alarm.recv(1), b""):  # Python writes each signal's number at once
+            pressed.set()
+            time.sleep(GRACE)
+            leave()
 
     pressed, (alarm, bell) = threading.Event(), socket.socketpair()
     if heeds:

@@ -4,11 +4,13 @@ import inspect
 import io
 import os
 import sys
+from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from pydantic.fields import FieldInfo
+from typer.core import TyperCommand
 
 import attnwh
 from attnwh.analyses import Analyses
@@ -37,10 +39,29 @@ TYPED_AS: dict[Any, Any] = {
 }
 
 
+class Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Say so if a flag is given twice that takes one value."""
+        *_, given = self.make_parser(ctx).parse_args(list(args))
+        for parameter, count in Counter(given).items():
+            if count > 1 and not parameter.multiple and not getattr(parameter, "is_flag", False):
+                note(f"Warning: {parameter.opts[0]} is given {count} times, and only the last is used.")
+        return super().parse_args(ctx, args)
+
+
+class Named(str):
+    """A path as it was typed. From Python, a list of plain strings is the texts themselves."""
+
+    def __fspath__(self) -> str:
+        return str(self)
+
+
 def expose(group: typer.Typer, method: Any, positional: str | None = None) -> None:
     """Make a command of a method that `takes` settings, with a flag for each of them but the `positional` one."""
 
     def command(db: Path | None, **given: Any) -> None:
+        for name in (name for name in given if detail(method.fields[name], "paths")):
+            given[name] = list(map(Named, given[name])) if given[name] else None
         with Warehouse(db) as warehouse:
             print(method(warehouse.analyze if group is analyze else warehouse, **given))
 
@@ -51,13 +72,13 @@ def expose(group: typer.Typer, method: Any, positional: str | None = None) -> No
     parameters.append(inspect.Parameter("db", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Db))
     vars(command)["__signature__"] = inspect.Signature(parameters)
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    group.command(method.__name__.replace("_", "-"), help=inspect.getdoc(method.__wrapped__))(command)
+    group.command(method.__name__.replace("_", "-"), cls=Command, help=inspect.getdoc(method.__wrapped__))(command)
 
 
 def _for_typer(keyword: inspect.Parameter, field: FieldInfo, positional: bool) -> inspect.Parameter:
     flags, help = filter(None, [flag(keyword.name), detail(field, "short")]), field.description
     shown = typer.Argument(help=help) if positional else typer.Option(*flags, help=help)
-    kind = TYPED_AS.get(field.annotation, field.annotation)
+    kind = list[str] | None if detail(field, "paths") else TYPED_AS.get(field.annotation, field.annotation)
     return keyword.replace(kind=keyword.KEYWORD_ONLY, annotation=Annotated[kind, shown])
 
 
@@ -77,7 +98,7 @@ def root(
 expose(app, Warehouse.ingest)
 
 
-@app.command()
+@app.command(cls=Command)
 def sql(
     query: Annotated[str | None, typer.Argument(help="Without it: standard input, or a shell.")] = None,
     format: Annotated[Format | None, typer.Option(help="Without it, by the ending of -o, else table.")] = None,
@@ -92,39 +113,39 @@ def sql(
         if query is None and sys.stdin.isatty() and output is None:
             from attnwh import shell
 
-            shell.run(warehouse, format)
+            shell.run(warehouse, format, spreadsheet)
         else:
             text = sys.stdin.read().lstrip("\ufeff") if query in (None, "-") else str(query)
             warehouse.write(text, output, format, spreadsheet=spreadsheet)
 
 
-@app.command()
+@app.command(cls=Command)
 def ls(db: Db = None) -> None:
     """List the runs."""
     with Warehouse(db) as warehouse:
         print(warehouse.ls())
 
 
-@app.command()
+@app.command(cls=Command)
 def describe(name: Annotated[str | None, typer.Argument(help="A relation or macro.")] = None, db: Db = None) -> None:
     """Describe a relation and its columns, or list them all."""
     print(Warehouse(db).describe(name))
 
 
-@app.command()
+@app.command(cls=Command)
 def drop(run: Annotated[str, typer.Argument(help="The run's name.")], db: Db = None) -> None:
     """Delete a run with its results."""
     Warehouse(db).drop(run)
     note(f"Dropped {run}.")
 
 
-@app.command()
+@app.command(cls=Command)
 def verify(run: Annotated[str | None, typer.Option(help="Only this run.")] = None, db: Db = None) -> None:
     """Check the files and their rows, and name what is damaged."""
     print(Warehouse(db).verify(run))
 
 
-@app.command()
+@app.command(cls=Command)
 def repair(db: Db = None) -> None:
     """Rebuild a lost, damaged or moved catalog, and clear unfinished work."""
     print(Warehouse(db).repair())

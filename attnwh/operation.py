@@ -15,7 +15,7 @@ from pydantic.fields import FieldInfo
 
 from attnwh.queries.session import Parameters
 from attnwh.support import AttnwhError, did_you_mean
-from attnwh.support.settings import CONFIG, flag
+from attnwh.support.settings import CONFIG, flag, warn_unused
 
 P = ParamSpec("P")
 Self = TypeVar("Self")
@@ -40,7 +40,11 @@ def takes(
         @wraps(method)
         def call(self: Self, /, *arguments: P.args, **keywords: P.kwargs) -> Returned:
             with _explained(flag):
-                given = cast(Any, settings)(**_by_name(signature, self, *arguments, **keywords))
+                given = cast(Any, settings)(**(named := _by_name(signature, self, *arguments, **keywords)))
+            for name, value in named.items():
+                if isinstance(value, str | int) and (getattr(given, name) is None or value == ""):
+                    warn_unused(name, f"a value other than {value!r}")
+            given.warn_unused(*given.unmet())
             return method(self, given)
 
         own = inspect.signature(method)

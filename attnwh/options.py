@@ -13,7 +13,7 @@ from attnwh.ingest.extract.settings import ExtractSettings, StorageSettings
 from attnwh.ingest.model.settings import ModelSettings
 from attnwh.ingest.settings import PublishSettings
 from attnwh.support import AttnwhError
-from attnwh.support.settings import WorkerSettings
+from attnwh.support.settings import Need, WorkerSettings
 
 # A dataclass lists the fields of its last base first, so `--help` reads these from right to left.
 
@@ -28,6 +28,8 @@ class Ingest(
     SelectSettings,
     ReadSettings,
     PublishSettings,
+    seed=Need("--sample or --random-init", lambda given: given.sample or given.random_init),
+    pool=Need("--level word", lambda given: given.level == "word"),
 ):
     def _check(self) -> None:
         _check_workers_can_load(self, self.model)
@@ -56,7 +58,13 @@ class Saliency(ReplaySettings, RunSubset): ...
 class Similarity(WorkerSettings, SimilaritySettings): ...
 
 
-class Parse(ReplaySettings, ParseSettings): ...
+REPLAYS = Need(
+    "--structural or --embeddings model",
+    lambda given: given.structural or given.structural_layer is not None or str(given.embeddings) == "model",
+)
+
+
+class Parse(ReplaySettings, ParseSettings, **dict.fromkeys(ReplaySettings.__pydantic_fields__, REPLAYS)): ...
 
 
 class EdgeProbe(ReplaySettings, EdgeProbeSettings): ...

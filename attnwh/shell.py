@@ -16,7 +16,7 @@ from attnwh.warehouse import Warehouse
 HELP = "End a query with ;   .ls lists the runs, .describe [NAME] the relations, .quit or Ctrl-D leaves."
 
 
-def run(warehouse: Warehouse, format: Format | None) -> None:
+def run(warehouse: Warehouse, format: Format | None, spreadsheet: bool = False) -> None:
     warehouse.sql("SELECT 1")  # a wrong --db is better said now
     completer = WordCompleter(sorted({*entries(), *GLOSSARY}), ignore_case=True)
     prompt: PromptSession[str] = PromptSession(history=_history(), completer=completer, complete_while_typing=False)
@@ -30,7 +30,7 @@ def run(warehouse: Warehouse, format: Format | None) -> None:
                 return
             if not text.strip() or text.lstrip().startswith(".") or _is_complete(text):
                 command, text = text.strip(), ""
-                _obey(warehouse, command, format)
+                _obey(warehouse, command, format, spreadsheet)
         except EOFError:
             return
         except KeyboardInterrupt:
@@ -39,7 +39,7 @@ def run(warehouse: Warehouse, format: Format | None) -> None:
             note(str(error))
 
 
-def _obey(warehouse: Warehouse, command: str, format: Format | None) -> None:
+def _obey(warehouse: Warehouse, command: str, format: Format | None, spreadsheet: bool) -> None:
     match command.rstrip(";").split():
         case []:
             pass
@@ -50,7 +50,7 @@ def _obey(warehouse: Warehouse, command: str, format: Format | None) -> None:
         case [word, *_] if word.startswith("."):
             note(HELP)
         case _:
-            warehouse.write(command, format=format)
+            warehouse.write(command, format=format, spreadsheet=spreadsheet)
 
 
 def _is_complete(text: str) -> bool:

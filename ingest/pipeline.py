@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 from importlib.metadata import version
 from itertools import islice
@@ -17,6 +18,7 @@ import torch
 
 from attnwh.ingest.corpus import annotation
 from attnwh.ingest.corpus.prepare import Corpus, prepare
+from attnwh.ingest.corpus.settings import SPLITTING, CorpusSettings
 from attnwh.ingest.extract.attention_kinds import Raw
 from attnwh.ingest.ingested import Ingested, first_reason, summary
 from attnwh.ingest.model import masks
@@ -48,8 +50,7 @@ def ingest(folder: Folder, stages: IngestSettings) -> Ingested:
     removed = masks.read(stages.extract.mask) if stages.extract.mask else None
     if stages.publish.dry_run:
         return _dry_run(name, removed, stages)
-    with prepare(stages.corpus) as corpus:
-        warn_of_few(corpus.understood.documents, corpus.understood.sequences)
+    with _prepared(stages, stages.corpus) as corpus:
         if not stages.encode.generate:  # the annotator's models are of no more use
             annotation.create.cache_clear()
         model = checkpoints.load(stages.model.for_directing(stages.workers)).without(removed)
@@ -74,11 +75,21 @@ def ingest(folder: Folder, stages: IngestSettings) -> Ingested:
             return summary(folder, run, time.perf_counter() - started, wanted)
 
 
+@contextmanager
+def _prepared(stages: IngestSettings, settings: CorpusSettings) -> Iterator[Corpus]:
+    with prepare(settings, truncates=stages.encode.too_long == "truncate") as corpus:
+        lacking = corpus.lacking(stages.corpus) - ({SPLITTING} if stages.encode.generate else set())
+        stages.corpus.read.warn_unused(*lacking)
+        stages.corpus.annotate.warn_unused(*lacking)
+        warn_of_few(corpus.understood.documents, corpus.understood.sequences)
+        yield corpus
+
+
 def _dry_run(name: str, removed: str | None, stages: IngestSettings) -> Ingested:
     """Stop at the plan. Stanza has weights too, so words and sentences are counted by Unicode's rules."""
-    with prepare(replace(stages.corpus, annotate=replace(stages.corpus.annotate, annotator="none"))) as corpus:
+    quickly = replace(stages.corpus, annotate=replace(stages.corpus.annotate, annotator="none"))
+    with _prepared(stages, quickly) as corpus:
         found = corpus.understood
-        warn_of_few(found.documents, found.sequences)
         size = round(rough_sizes(corpus, checkpoints.outline(stages.model), removed, stages).bytes)
     return Ingested(name, found.sequences, found.skipped, 0, found.first_skipped, size, 0, False, "", dry_run=True)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from attnwh.ingest.corpus.prepare import Corpus
 from attnwh.ingest.encode import chat, markers
+from attnwh.ingest.encode.settings import CAUSAL, EncodeSettings
 from attnwh.ingest.extract.attention_kinds import Raw
 from attnwh.ingest.extract.extractor import chosen
 from attnwh.ingest.extract.outputs.labels import map_labels
@@ -39,8 +40,8 @@ def plan(corpus: Corpus, model: Model, stages: IngestSettings) -> Plan:
             "Leave out --from-span and --from-last, and keep --max-tokens within that."
         )
     kind.warn()
-    _check_texts(corpus, model.tokenizer, stages)
-    sizes = estimate(corpus, [len(heads) for heads in kind.heads.values()], kind.causal, limit, stages)
+    _check_input(corpus, model.tokenizer, model.network.causal, limit, stages.encode)
+    sizes = estimate(corpus, model.tokenizer, [len(heads) for heads in kind.heads.values()], kind.causal, limit, stages)
     return Plan(
         sizes, _labels(corpus, model, stages.extract.label_map, is_demo=stages.corpus.read.corpus is None), kind
     )
@@ -50,7 +51,6 @@ def rough_sizes(corpus: Corpus, model: Outline, removed: str | None, stages: Ing
     """The sizes that `plan` would give, from the model's configuration alone."""
     if stages.encode.generate and not model.causal:
         raise AttnwhError("The model is not a causal language model, so it cannot --generate.")
-    _check_texts(corpus, model.tokenizer, stages)
     extract, encode, shape = stages.extract, stages.encode, (model.depth, model.heads)
     heads = set(parse_heads(extract.heads or ",".join(map(str, range(1, model.heads + 1))), *shape))
     heads -= set(parse_heads(removed, *shape, "--mask") if removed else [])
@@ -58,7 +58,8 @@ def rough_sizes(corpus: Corpus, model: Outline, removed: str | None, stages: Ing
     counts = Counter(layer for layer, _ in heads if layer in layers).values()
     per_layer = [1 if extract.kind == "rollout" else count for count in counts] or [0]
     limit = encode.max_tokens or usual_limit(model.max_tokens, encode.chooses_rows)
-    return estimate(corpus, per_layer, model.causal and extract.kind != "effective", limit, stages)
+    _check_input(corpus, model.tokenizer, model.causal, limit, encode)
+    return estimate(corpus, model.tokenizer, per_layer, model.causal and extract.kind != "effective", limit, stages)
 
 
 def warn_of_few(documents: int, sequences: int) -> None:
@@ -68,10 +69,17 @@ def warn_of_few(documents: int, sequences: int) -> None:
         note(f"Warning: the standard errors rest on {counted_as(documents, 'document')}, {effect}.{remedy}")
 
 
-def _check_texts(corpus: Corpus, tokenizer: Tokenizer, stages: IngestSettings) -> None:
+def _check_input(corpus: Corpus, tokenizer: Tokenizer, causal: bool, limit: int, settings: EncodeSettings) -> None:
+    if (settings.generate or 0) >= limit:
+        raise AttnwhError(
+            f"--generate {settings.generate} leaves no room for a text among {limit:,} tokens. "
+            "Generate fewer or, if the model reads more, raise --max-tokens."
+        )
+    if not causal:
+        settings.warn_unused(CAUSAL)
     if corpus.first_chat:
         chat.require_template(corpus.first_chat, tokenizer.original)
-    if not stages.encode.markers:
+    if not settings.markers:
         markers.note_unused(corpus.texts(), tokenizer)
 
 

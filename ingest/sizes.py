@@ -1,4 +1,4 @@
-"""How large a run will be and where its shards end, worked out before any of it is tokenised."""
+"""How large a run will be and where its shards end, worked out from its words."""
 
 import shutil
 from dataclasses import dataclass
@@ -8,8 +8,9 @@ from rich.filesize import decimal
 
 from attnwh.ingest.corpus.prepare import Corpus
 from attnwh.ingest.corpus.records import GENERATED
-from attnwh.ingest.encode.settings import EncodeSettings
+from attnwh.ingest.encode.settings import POSITIONS_PER_TOKEN, EncodeSettings
 from attnwh.ingest.extract.stored_weights import SPARSE
+from attnwh.ingest.model.tokenizer import Tokenizer
 from attnwh.ingest.settings import IngestSettings
 from attnwh.schema import Folder
 from attnwh.support import AttnwhError, did_you_mean, files, note
@@ -34,17 +35,21 @@ class Sizes:
     scratch_bytes: float  # while the largest shard is written
 
 
-def estimate(corpus: Corpus, per_layer: list[int], causal: bool, limit: int, stages: IngestSettings) -> Sizes:
+def estimate(
+    corpus: Corpus, tokenizer: Tokenizer, per_layer: list[int], causal: bool, limit: int, stages: IngestSettings
+) -> Sizes:
     """For a model that has so many stored heads `per_layer`, and reads up to `limit` tokens."""
     in_spans, storage = _share_in_spans(corpus, stages.encode), stages.storage
     sizes: list[int] = []
     load = characters = total_characters = 0
     total = largest = 0.0
-    for length, words, has_spans in corpus.sizes():
+    for (length, words, has_spans), text in zip(corpus.sizes(), corpus.texts(), strict=True):
         if not sizes or load >= LAYER_CELLS or characters >= SHARD_CHARACTERS or sizes[-1] == SHARD_RECORDS:
             sizes.append(0)
             load = characters = 0
-        n = _positions(words, has_spans, limit, stages.encode)
+        n = _of_unknown_words(text, words, tokenizer, limit, stages.encode) or _positions(
+            words, has_spans, limit, stages.encode
+        )
         rows = _rows(n, in_spans, stages.encode)
         cells = 0 if storage.stored == "none" else min(rows * n, n * (n + 1) // 2 if causal else n * n)
         sizes[-1] += 1
@@ -68,6 +73,17 @@ def _positions(words: int, has_spans: bool, limit: int, settings: EncodeSettings
     if not words or (words > 2 * limit and settings.too_long == "skip" and not has_spans):
         return 0
     return min(limit, 2 + round(words * (TOKENS_PER_WORD if settings.level == "token" else 1)))
+
+
+def _of_unknown_words(text: str, words: int, tokenizer: Tokenizer, limit: int, settings: EncodeSettings) -> int:
+    """The size of a record's matrix if that is past the token `limit`, as when one unknown token is many words."""
+    most, truncates = POSITIONS_PER_TOKEN * limit, settings.too_long == "truncate"
+    if settings.level == "token" or words <= limit or (words + 2 > most and not truncates):
+        return 0
+    tokens = len(tokenizer.split(text, (0, len(text))))
+    if tokens >= words or (tokens > limit and not truncates):
+        return 0
+    return min(most, 2 + words * limit // max(tokens, limit))
 
 
 def _share_in_spans(corpus: Corpus, settings: EncodeSettings) -> float:

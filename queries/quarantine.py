@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 
 from attnwh.queries import catalog
 from attnwh.schema import Folder
-from attnwh.schema.damage import Damage, markers
+from attnwh.schema.damage import Damage
 from attnwh.schema.table import Table
 from attnwh.schema.tables import RUNS, TABLES
 
@@ -40,14 +40,13 @@ def lay_out(
         home = place / TRAPS / each.home.relative_to(folder.path)
         for table, name in _traps(each, absent):
             (path := home / name).parent.mkdir(parents=True, exist_ok=True)
-            if table != RUNS:
-                path.touch()
-            elif not each.spares_row:  # other runs' results look among all ids for those that they rest on
-                ids = (marker.name.removeprefix("id-") for marker in markers(each.home, "."))
-                pq.write_table(pa.table({"run_id": [next(ids, "")]}), path)
-            else:
+            if table == RUNS and each.spares_row:
                 path.parent.rmdir()
                 path.parent.symlink_to(each.home / RUNS.name, target_is_directory=True)
+            elif table == RUNS and (ids := [m.name.removeprefix("id-") for m in each.home.glob("id-*")]):
+                pq.write_table(pa.table({"run_id": ids}), path)  # results look among all ids for those they rest on
+            else:
+                path.touch()
     return f"{glob.escape(place.as_posix())}/*"
 
 

@@ -52,6 +52,8 @@ class Session:
         self.connection.execute("SET streaming_buffer_size = '64MB'")
         self.damage: list[Damage] = []
         self._only: Collection[str] = ()
+        self._detour: str | None = None  # what the views read in the place of a data folder that has damage
+        self._checked: frozenset[Path] | None = None  # the generation whose files were last checked
         self._attach()
 
     def begin(self, only: Collection[str] = ()) -> None:
@@ -79,9 +81,8 @@ class Session:
 
     def _attach(self) -> None:
         scratch = Path(self._scratch.name)
-        self._detour: str | None = None  # what the views read in the place of a data folder that has damage
+        self._detour = self._checked = None
         quarantine.divert(self.connection, None)
-        self._checked: frozenset[Path] | None = None  # the generation whose files were last checked
         self._absent: list[Table] = []  # the versions of tables that its catalog does not look for
         if self.standalone:
             catalog.attach(self.connection, self.folder.catalog)

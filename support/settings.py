@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, TypeVar, dataclass_transform
@@ -12,15 +12,23 @@ from pydantic import BeforeValidator, ConfigDict
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
-from attnwh.support.messages import AttnwhError
+from attnwh.support.messages import AttnwhError, note
 
 T = TypeVar("T")
 CONFIG = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False, defer_build=True)
 LARGEST = 2**63 - 1  # of the integers that index or count
 
 
+@dataclasses.dataclass(frozen=True)
+class Need:
+    """What an option needs in order to apply. Without that it is still accepted, with a warning."""
+
+    what: str
+    met: Callable[[Any], object] | None = None  # if the settings tell. Otherwise a stage does, by `warn_unused`
+
+
 def option(default: T, help: str, *, ge: float | None = None, le: float | None = None, **details: Any) -> T:
-    """A setting with a default. `recorded=False` marks one that cannot change a result's rows."""
+    """A setting with a default. `recorded=False` marks one that cannot change a result's rows; `needs`, see Need."""
     return pydantic.Field(default, description=help, kw_only=True, ge=ge, le=le, json_schema_extra=details)
 
 
@@ -40,6 +48,10 @@ def detail(field: FieldInfo, name: str, default: Any = None) -> Any:
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
+
+
+def warn_unused(name: str, needs: str) -> None:
+    note(f"Warning: {flag(name)} is not used. It needs {needs}.")
 
 
 def _as_path(value: Any) -> Any:
@@ -65,17 +77,32 @@ class Settings:
     """The base of all settings.
 
     Each subclass is a frozen pydantic dataclass. Its `_check` method, if it has one, refuses values that clash.
+    Keywords in its class statement give the needs of options that it inherits.
     """
 
     __pydantic_fields__: ClassVar[dict[str, FieldInfo]]
+    _needs: ClassVar[dict[str, Need]] = {}
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, **needs: Need) -> None:
         pydantic.dataclasses.dataclass(cls, frozen=True, kw_only=True, config=CONFIG)
+        inherited = {name: need for base in cls.__bases__ for name, need in vars(base)["_needs"].items()}
+        own = {name: need for name, field in cls.__pydantic_fields__.items() if (need := detail(field, "needs"))}
+        cls._needs = own | inherited | needs
 
     def __post_init__(self) -> None:
         for stage in type(self).__mro__:
             if "_check" in vars(stage):
                 vars(stage)["_check"](self)
+
+    def unmet(self) -> set[Need]:
+        """The needs that these settings show to be lacking."""
+        return {need for need in self._needs.values() if need.met and not need.met(self)}
+
+    def warn_unused(self, *lacking: Need) -> None:
+        """Name each option that was given, and needs something that is lacking."""
+        for name, need in self._needs.items():
+            if need in lacking and getattr(self, name) not in (self.__pydantic_fields__[name].default, None, ""):
+                warn_unused(name, need.what)
 
     def only(self, stage: type[T]) -> T:
         """The part of these settings that is one stage's or, given a dataclass of stages, each one's."""

@@ -3,21 +3,23 @@
 from attnwh.analysis.figures.figure import Figure, absence, build, format_of
 from attnwh.analysis.figures.gallery.scope import Scope
 from attnwh.analysis.figures.gallery.sections import FIGURES, SECTIONS
-from attnwh.analysis.figures.settings import PlotSettings
+from attnwh.analysis.figures.settings import OF_SEQUENCE, OF_WORDS, PlotSettings
 from attnwh.queries.session import Session
-from attnwh.support import AttnwhError, note, unknown
+from attnwh.support import AttnwhError, unknown
 
 
 def plot(session: Session, settings: PlotSettings) -> Figure | str:
     if settings.name is None:
+        settings.warn_unused(OF_WORDS, OF_SEQUENCE)
         return listing()
     if settings.name not in FIGURES:
         raise unknown("figure", settings.name, FIGURES, "plot")
     if settings.output is not None:
         format_of(settings.output)
     definition, scope = FIGURES[settings.name], Scope(session, settings)
-    if settings.form and "$forms" not in definition.sql:
-        note(f"{definition.name} is not about chosen words, so --form does not change it. Try `attnwh plot words`.")
+    settings.warn_unused(
+        *(need for name, need in (("$forms", OF_WORDS), ("$seq", OF_SEQUENCE)) if name not in definition.sql)
+    )
     if (figure := build(definition, scope)) is None:
         reasons, remedy = absence(definition, scope)
         if remedy and "$seq" in definition.sql and settings.seq is not None:

@@ -5,9 +5,12 @@ from pathlib import Path
 from pydantic import NonNegativeInt
 
 from attnwh.support import files
-from attnwh.support.settings import File, OnRun, OptionalFile, Settings, Several, argument, option
+from attnwh.support.settings import File, Need, OnRun, OptionalFile, Settings, Several, argument, option
 
 PAGES = (".html", ".htm")
+FIGURE = Need("the name of a figure, such as `attnwh plot entropy`", lambda settings: settings.name is not None)
+OF_WORDS = Need("a figure about chosen words, such as `attnwh plot words`")
+OF_SEQUENCE = Need("a figure of one sequence: `attnwh plot layer-points`")
 
 
 class ScopeSettings(Settings):
@@ -16,9 +19,9 @@ class ScopeSettings(Settings):
     seq: int | None = option(None, "The sequence for layer-points. Without it, the first that has them.", ge=0)
 
 
-class PlotSettings(ScopeSettings):
+class PlotSettings(ScopeSettings, run=FIGURE, form=OF_WORDS, seq=OF_SEQUENCE):
     name: str | None = argument("The figure. Without it, list them.", default=None, kw_only=False)
-    output: OptionalFile = option(None, "The file to write: .svg, .png, .pdf or .html.", short="-o")
+    output: OptionalFile = option(None, "The file to write: .svg, .png, .pdf or .html.", short="-o", needs=FIGURE)
 
 
 class ReportSettings(ScopeSettings):

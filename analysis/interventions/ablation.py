@@ -11,7 +11,7 @@ from more_itertools import chunked, flatten
 from numpy.typing import NDArray
 from torch import Tensor
 
-from attnwh.analysis.interventions.settings import AblateSettings
+from attnwh.analysis.interventions.settings import MASKED, AblateSettings
 from attnwh.analysis.interventions.task import Task, Trial
 from attnwh.analysis.runs import ReplaySettings, Summary, summary
 from attnwh.ingest.model.network.network import Network
@@ -35,6 +35,8 @@ def ablate(session: Session, settings: AblateSettings, replaying: ReplaySettings
     run = session.folder.run(settings.run)
     task = Task(session, run, settings, replaying, workers)
     network = task.network
+    if task.labels or network.causal:
+        settings.warn_unused(MASKED)
     together = network.named(settings.heads) if settings.heads else None
     sets = [together] if together else [[head] for head in network.active]
     name = f"ablation.{hashlib.sha256(head_names(sets[0]).encode()).hexdigest()[:12]}" if settings.heads else "ablation"

@@ -5,10 +5,12 @@ from typing import Literal
 from attnwh.analysis.runs import RunSubset
 from attnwh.schema.heads import LayersOrHeads
 from attnwh.support import files
-from attnwh.support.settings import OptionalFile, option
+from attnwh.support.settings import Need, OptionalFile, option
+
+MASKED = Need("a masked language model, whose words it chooses")
 
 
-class AblateSettings(RunSubset):
+class AblateSettings(RunSubset, seed=MASKED):
     heads: LayersOrHeads = option(None, "Remove these heads together, 8-10,9-1, instead of every head in turn.")
     method: Literal["zero", "mean"] = option("zero", "What stands in for a head's output: 0, or its mean over the run.")
 
@@ -20,7 +22,13 @@ class PruneSettings(RunSubset):
     save_mask: OptionalFile = option(
         None, "Write the heads that can go to this file, for `ingest --mask`.", recorded=False
     )
-    remove: int | None = option(None, "Put this many heads in the mask instead.", ge=0, recorded=False)
+    remove: int | None = option(
+        None,
+        "Put this many heads in the mask instead.",
+        ge=0,
+        recorded=False,
+        needs=Need("--save-mask", lambda settings: settings.save_mask),
+    )
 
     def _check(self) -> None:
         files.ending(self.save_mask or "", (".json", ".txt"), "End it in .json.")

@@ -12,7 +12,7 @@ from sklearn.decomposition import PCA
 from sklearn.metrics import silhouette_score
 
 from attnwh.analysis.probes import span_examples
-from attnwh.analysis.probes.settings import LayersSettings
+from attnwh.analysis.probes.settings import QUESTIONS, LayersSettings
 from attnwh.analysis.runs import ReplaySettings, Summary, replay, summary
 from attnwh.ingest.corpus.records import ANSWER, FACT, OTHER_SENTENCE, PREDICTED_ANSWER, QUESTION
 from attnwh.queries.session import Session
@@ -42,7 +42,9 @@ def layers(session: Session, settings: LayersSettings, replaying: ReplaySettings
         raise AttnwhError(f"Run {run.name!r} has no seq {absent[0]} of three words or more. Choose another --seq.")
     asking = (seq for seq, (_, spans) in known.items() if any(span["name"] == QUESTION for span in spans))
     questions, model = set(islice(asking, settings.limit)), replay.model_of(run, replaying)
-    if questions and model.task != "qa":
+    if not questions:
+        settings.warn_unused(QUESTIONS)
+    elif model.task != "qa":
         note(f"{model.name} has no question-answering head, so no word has the role of predicted answer.")
     with storing(session.folder, run, "layers", settings) as part:
         points: list[Row] = []

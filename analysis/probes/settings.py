@@ -4,7 +4,10 @@ from typing import Any, Literal
 
 from attnwh.analysis.runs import RunSubset
 from attnwh.support import AttnwhError
-from attnwh.support.settings import OnRun, Seeded, Several, option
+from attnwh.support.settings import Need, OnRun, Seeded, Several, option
+
+QUESTIONS = Need("a run with questions. --seq chooses what is drawn")
+TRAINING = Need("a call without --weights-from", lambda settings: not settings.weights_from)
 
 
 class ProbeSettings(OnRun, Seeded):
@@ -23,7 +26,7 @@ class EdgeProbeSettings(ProbeSettings):
             raise AttnwhError("Give either --task, or --span with perhaps --second-span.")
 
 
-class ParseSettings(ProbeSettings):
+class ParseSettings(ProbeSettings, seed=TRAINING):
     weights_from: str | None = option(None, "Train nothing: apply this run's attention probe.")
     embeddings: Any = option(None, "Add the probes that use words: a GloVe or word2vec text file, or `model`.")
     structural: bool = option(False, "Add Hewitt and Manning's probe, which runs the model again.")
@@ -36,6 +39,6 @@ class ParseSettings(ProbeSettings):
             )
 
 
-class LayersSettings(RunSubset):
+class LayersSettings(RunSubset, limit=QUESTIONS):
     seq: Several[int] = option((), "A sequence to draw. May be repeated. Without it, the first three.")
     k: int | None = option(None, "How many clusters. Without it, the best by silhouette, up to 8.", ge=1)

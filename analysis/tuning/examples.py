@@ -14,6 +14,7 @@ from attnwh.ingest.encode.settings import EncodeSettings
 from attnwh.ingest.extract.outputs import answers
 from attnwh.ingest.model.model import Model
 from attnwh.support import AttnwhError
+from attnwh.support.settings import Need
 
 
 @dataclass
@@ -22,6 +23,7 @@ class Examples:
     train: list[Encoded] = field(default_factory=list)
     validation: list[Encoded] = field(default_factory=list)
     hashes: list[str] = field(default_factory=list)
+    lacking: list[set[Need]] = field(default_factory=list)  # by corpus
     notes: Counter[str] = field(default_factory=Counter)  # how many inputs were left out or shortened, and why
 
 
@@ -39,6 +41,7 @@ def load(model: Model, corpus: CorpusSettings, settings: FinetuneSettings, short
         held = set(random.Random(settings.seed).sample(distinct, count))
         found.validation = [example for doc, example in read_in if example and doc in held]
         found.train = [example for doc, example in read_in if example and doc not in held]
+    corpus.read.warn_unused(*set.intersection(*found.lacking))
     if not (found.train and found.validation):
         raise AttnwhError(
             "Training and validation each need a document with labels or answers. Check --corpus, or give --validation."
@@ -51,7 +54,8 @@ def _read(
 ) -> list[tuple[int | None, Encoded | None]]:
     """Each input's document, with its example unless it is left out."""
     examples: list[tuple[int | None, Encoded | None]] = []
-    with prepare(reading) as corpus:
+    with prepare(reading, truncates=True) as corpus:
+        found.lacking.append(corpus.lacking(reading))
         found.hashes.append(corpus.hash)
         for record in corpus:
             try:

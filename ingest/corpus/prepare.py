@@ -14,12 +14,13 @@ from attnwh.ingest.corpus import annotation, reading, selection
 from attnwh.ingest.corpus.formats.tables import fields
 from attnwh.ingest.corpus.formats.values import ClassLabel, as_name, key, take
 from attnwh.ingest.corpus.records import UNHASHED, Record, Text, Word
-from attnwh.ingest.corpus.settings import CorpusSettings, ReadSettings, SelectSettings
+from attnwh.ingest.corpus.settings import BARE_TEXT, SPLITTING, STANZA, CorpusSettings, ReadSettings, SelectSettings
 from attnwh.ingest.corpus.understood import Understood
 from attnwh.support import AttnwhError, note, progress
-from attnwh.support.settings import flag
+from attnwh.support.settings import Need, flag
 
 MAX_TEXT = 10_000_000  # characters in one sequence
+LONGEST = 1 << 20  # and in one that is not truncated: eight for each token that any model is given
 SIZE = struct.Struct("ii?")
 
 
@@ -52,6 +53,12 @@ class Corpus:
     def hash(self) -> str:
         return self._digest.hexdigest()
 
+    def lacking(self, settings: CorpusSettings) -> set[Need]:
+        """What the options for reading and annotating need, and this corpus does not give them."""
+        lacking = reading.lacking(settings.read, self.understood)
+        lacking |= {BARE_TEXT, SPLITTING, STANZA} if self.annotator == "corpus" else set()
+        return lacking | ({STANZA} if settings.annotate.annotator != "stanza" else set())
+
     def sizes(self) -> Iterator[tuple[int, int, bool]]:
         """For each record: its characters, its words (0 if it is skipped), and whether it has spans."""
         return SIZE.iter_unpack(self._sizes)
@@ -71,10 +78,15 @@ class Corpus:
 
 
 @contextmanager
-def prepare(settings: CorpusSettings) -> Iterator[Corpus]:
-    """Read the corpus, choose its sequences, say what was understood, and annotate them."""
-    given, select = settings.read.corpus, settings.select
-    understood = Understood(f"({type(given).__name__} in memory)" if settings.read.in_memory else str(given or "demo"))
+def prepare(settings: CorpusSettings, *, truncates: bool = False) -> Iterator[Corpus]:
+    """Read the corpus, choose its sequences, say what was understood, and annotate them.
+
+    Unless the caller `truncates`, a text that no model could read is skipped before any work is spent on it.
+    """
+    read, select = settings.read, settings.select
+    understood = Understood(
+        f"({type(read.corpus).__name__} in memory)" if read.in_memory else " + ".join(read.paths) or "demo"
+    )
 
     def annotate(texts: list[Text]) -> list[list[Word]]:
         corpus.annotator = settings.annotate.annotator or "none"
@@ -83,9 +95,9 @@ def prepare(settings: CorpusSettings) -> Iterator[Corpus]:
     with ExitStack() as closing:
         closing.callback(annotation.create.cache_clear)
         corpus = Corpus(understood, closing.enter_context(tempfile.TemporaryFile("w+", encoding="ascii")))
-        records = _read(settings.read, understood, partly=bool(select.limit and not select.sample))
+        records = _read(read, understood, partly=bool(select.limit and not select.sample))
         with progress("Reading", select.limit or select.sample, "seq", delay=2) as bar:
-            for record in _sequences(corpus, records, select, annotate):
+            for record in _sequences(corpus, records, select, annotate, truncates):
                 corpus.add(record)
                 understood.add(record)
                 bar.update()
@@ -105,7 +117,11 @@ def prepare(settings: CorpusSettings) -> Iterator[Corpus]:
 
 
 def _sequences(
-    corpus: Corpus, records: Iterable[Record], settings: SelectSettings, annotator: annotation.Annotator
+    corpus: Corpus,
+    records: Iterable[Record],
+    settings: SelectSettings,
+    annotator: annotation.Annotator,
+    truncates: bool,
 ) -> Iterator[Record]:
     records = selection.by_layout(records, settings.unit)
     if settings.unit == "sentence" or settings.window:  # otherwise only the chosen records need annotating
@@ -115,12 +131,19 @@ def _sequences(
     records = selection.by_window(records, settings.window)
     if settings.pair:
         records = selection.in_pairs(records)
-    records = selection.within_bounds(records, settings)
+    records = selection.within_bounds(records if truncates else map(_within_reach, records), settings)
     if settings.sample:
         records, corpus.sampled_from = selection.sampled(records, settings.sample, settings.seed)
         if corpus.sampled_from < settings.sample:
             note(f"--sample {settings.sample}: there are only {corpus.sampled_from} sequences to take.")
     return _finished(islice(records, settings.limit))
+
+
+def _within_reach(record: Record) -> Record:
+    if len(record.text) > LONGEST and not record.asks:  # a question's context is cut to fit
+        size = f"{len(record.text):,} characters, over {LONGEST:,}"
+        record.skip = record.skip or f"too long: {size}; see --too-long and --window"
+    return record
 
 
 def _read(settings: ReadSettings, understood: Understood, *, partly: bool) -> Iterator[Record]:

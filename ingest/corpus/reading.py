@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from more_itertools import flatten, unique_everseen
+
 from attnwh.ingest.corpus.formats.annotated import conllu, iob2, semeval, trees
 from attnwh.ingest.corpus.formats.json_values import is_json, json_values
 from attnwh.ingest.corpus.formats.prose import labelled, pan, text, wikiextractor
@@ -16,9 +18,10 @@ from attnwh.ingest.corpus.formats.source import Source
 from attnwh.ingest.corpus.formats.tables import arrow, csv, json, memory, xlsx
 from attnwh.ingest.corpus.formats.tables.fields import NamedFields, records
 from attnwh.ingest.corpus.records import Record
-from attnwh.ingest.corpus.settings import ReadSettings
+from attnwh.ingest.corpus.settings import COLUMNS, GRID, LAYOUT, TEXT_FILE, WORKBOOK, ReadSettings
 from attnwh.ingest.corpus.understood import Understood
-from attnwh.support import AttnwhError, note
+from attnwh.support import AttnwhError, counted_as, note
+from attnwh.support.settings import Need
 
 DEMO = Path(__file__).with_name("demo.conllu")
 NOT_CORPUS = re.compile(r"(.*[_-])?(readme|licen[cs]e|copying)\b.*|source\.txt|thumbs\.db|desktop\.ini", re.IGNORECASE)
@@ -32,27 +35,34 @@ class Format(NamedTuple):
     recognises: Callable[[Source], bool]
     read: Callable[[Source, ReadSettings], Iterator[Any]]
     has_fields: bool = False  # `read` then gives rows of named fields, and otherwise records
+    meets: tuple[Need, ...] = (TEXT_FILE,)
+    lacks_units: tuple[str, ...] = ()
 
 
 # In the order in which they are tried: binary formats first, then the particular before the general.
 FORMATS = {
-    "parquet": Format((".parquet", ".pq"), arrow.is_parquet, arrow.parquet_rows, has_fields=True),
-    "arrow": Format((".arrow", ".feather"), arrow.is_arrow, arrow.arrow_rows, has_fields=True),
-    "xlsx": Format((".xlsx", ".xlsm"), xlsx.recognises, xlsx.rows, has_fields=True),
+    "parquet": Format((".parquet", ".pq"), arrow.is_parquet, arrow.parquet_rows, True, ()),
+    "arrow": Format((".arrow", ".feather"), arrow.is_arrow, arrow.arrow_rows, True, ()),
+    "xlsx": Format((".xlsx", ".xlsm"), xlsx.recognises, xlsx.rows, True, (WORKBOOK, GRID)),
     "pan": Format((".xml",), lambda source: False, pan.read),
     "wikiextractor": Format((), wikiextractor.recognises, wikiextractor.read),
-    "iob2": Format((".iob2", ".iob", ".bio"), iob2.recognises, iob2.read),
-    "conllu": Format((".conllu", ".conllup", ".conll", ".conllx"), conllu.recognises, conllu.read),
-    "squad": Format((), squad.recognises, squad.read),
-    "hotpotqa": Format((), hotpotqa.recognises, hotpotqa.read),
-    "babi": Format((), babi.recognises, babi.read),
-    "semeval": Format((), semeval.recognises, semeval.read),
-    "trees": Format((".mrg",), trees.recognises, trees.read),
+    "iob2": Format((".iob2", ".iob", ".bio"), iob2.recognises, iob2.read, lacks_units=("line",)),
+    "conllu": Format(
+        (".conllu", ".conllup", ".conll", ".conllx"), conllu.recognises, conllu.read, lacks_units=("line",)
+    ),
+    "squad": Format((), squad.recognises, squad.read, lacks_units=("document",)),
+    "hotpotqa": Format((), hotpotqa.recognises, hotpotqa.read, lacks_units=("document",)),
+    "babi": Format((), babi.recognises, babi.read, lacks_units=("document",)),
+    "semeval": Format((), semeval.recognises, semeval.read, lacks_units=("document",)),
+    "trees": Format((".mrg",), trees.recognises, trees.read, lacks_units=("line", "paragraph")),
     **dict.fromkeys(("json", "jsonl"), Format((".json", ".jsonl", ".ndjson"), is_json, json.rows, True)),
-    **dict.fromkeys(("csv", "tsv"), Format((".csv", ".tsv", ".tab"), csv.recognises, csv.rows, True)),
-    "labelled": Format((), labelled.recognises, labelled.read),
+    **dict.fromkeys(
+        ("csv", "tsv"), Format((".csv", ".tsv", ".tab"), csv.recognises, csv.rows, True, (TEXT_FILE, GRID))
+    ),
+    "labelled": Format((), labelled.recognises, labelled.read, lacks_units=("document",)),
     "text": Format((), text.recognises, text.read),
 }
+IN_MEMORY = FORMATS["arrow"]  # which has fields, and nothing of a file
 
 
 def read(settings: ReadSettings, understood: Understood, *, partly: bool = False) -> Iterator[Record]:
@@ -60,15 +70,21 @@ def read(settings: ReadSettings, understood: Understood, *, partly: bool = False
     if settings.in_memory:
         yield from memory.read(settings.corpus, settings, understood)
         return
-    if str(settings.corpus) == "-":
-        with tempfile.TemporaryDirectory() as scratch:  # telling the format and encoding takes a second reading
-            (path := Path(scratch, "input")).touch()
-            yield from _read(
-                Source(path, "standard input", settings.encoding, None, partly, True), settings, understood
-            )
-        return
-    for source in _sources(DEMO if settings.corpus is None else settings.corpus, settings, partly):
-        yield from _read(source, settings, understood)
+    with tempfile.TemporaryDirectory() as scratch:  # telling the format and encoding takes a second reading
+        (kept := Path(scratch, "input")).touch()
+        piped = Source(kept, "standard input", settings.encoding, None, partly, True)
+        found = [[piped] if path == "-" else _sources(path, settings, partly) for path in settings.paths or [str(DEMO)]]
+        for source in found[0] if len(found) == 1 else _joined(list(flatten(found))):
+            yield from _read(source, settings, understood)
+
+
+def lacking(settings: ReadSettings, understood: Understood) -> set[Need]:
+    """What the reading options need, and none of the corpus's formats has."""
+    formats = [FORMATS[name] for name in understood.formats] or [IN_MEMORY]
+    met = {need for format in formats for need in format.meets}
+    met |= {COLUMNS for format in formats if format.has_fields}
+    met |= {LAYOUT for format in formats if settings.unit not in format.lacks_units}
+    return {TEXT_FILE, WORKBOOK, GRID, COLUMNS, LAYOUT} - met
 
 
 def rows(path: Path, settings: ReadSettings) -> Iterator[NamedFields]:
@@ -86,10 +102,6 @@ def _read(source: Source, settings: ReadSettings, understood: Understood) -> Ite
     understood.formats[source.suffix[1:] if FORMATS.get(source.suffix[1:]) is format else name] += 1  # tsv, not csv
     found = format.read(source, settings)
     if not format.has_fields:
-        if (settings.text_column or settings.pair_column) and understood.formats.total() == 1:
-            note(
-                f"Warning: {name} has no columns, so --text-column and --pair-column are not used. See --input-format."
-            )
         understood.begins(source.first(1 << 16).replace(b"\r", b"")[: 1 << 15])
     for number, record in enumerate(records(found, settings, understood) if format.has_fields else found):
         record.doc = source.document if record.doc is None else record.doc
@@ -106,13 +118,32 @@ def format_of(source: Source, settings: ReadSettings) -> str:
     return "csv" if guessed and settings.text_column and csv.has_column(source, settings) else found
 
 
-def _sources(corpus: str | os.PathLike[str], settings: ReadSettings, partly: bool) -> list[Source]:
+def _joined(given: list[Source]) -> list[Source]:
+    """The files of a repeated --corpus, as a glob for them all would give them: each once, and each a document."""
+    sources = list(unique_everseen(given, key=lambda source: source.path.resolve()))
+    if len(sources) < len(given):
+        note(f"--corpus names {counted_as(len(given) - len(sources), 'file')} more than once. Each is read once.")
+    own = [source for source in sources if not source.piped and not _saved_data_set(source.path.parent)]
+    for source, name in zip(
+        own, _documents([source.path.parent.resolve() / source.path.name for source in own]), strict=True
+    ):
+        source.document = name if len(sources) > 1 else None
+    return sources
+
+
+def _documents(paths: list[Path]) -> list[str]:
+    """Files' names below the folder that holds them all."""
+    root = os.path.commonpath([path.parent for path in paths] or [Path()])
+    return [path.relative_to(root).as_posix() for path in paths]
+
+
+def _sources(corpus: str, settings: ReadSettings, partly: bool) -> list[Source]:
     path = Path(corpus).expanduser()
     if path.is_file():
-        return [Source(path, str(corpus), settings.encoding, None, partly)]
+        return [Source(path, corpus, settings.encoding, None, partly)]
     if path.exists() and not path.is_dir():
         raise AttnwhError(f"{corpus} is a pipe or a device. Send it to standard input, with --corpus -.")
-    if not str(corpus):
+    if not corpus:
         raise AttnwhError("--corpus is empty. Name a file, or leave the option out for the demo corpus.")
     if saved := _saved_data_set(path):
         return [Source(p, str(p), None, None, partly) for p in saved]  # its files are shards, and no documents
@@ -120,9 +151,10 @@ def _sources(corpus: str | os.PathLike[str], settings: ReadSettings, partly: boo
     pattern = f"{glob.escape(str(path))}/**" if folder else str(path)
     paths = sorted(p for p in map(Path, glob.glob(pattern, recursive=True)) if p.is_file())  # noqa: PTH207
     if not paths:
-        raise AttnwhError(f"There is no file {'in' if folder else 'named'} {str(corpus)!r}. Check --corpus.")
-    root = Path(os.path.commonpath([p.parent for p in paths]))
-    sources = [Source(p, str(p), settings.encoding, p.relative_to(root).as_posix(), partly) for p in paths]
+        raise AttnwhError(f"There is no file {'in' if folder else 'named'} {corpus!r}. Check --corpus.")
+    sources = [
+        Source(p, str(p), settings.encoding, name, partly) for p, name in zip(paths, _documents(paths), strict=True)
+    ]
     sources = _corpus_of(path, sources, settings) if folder else sources
     if len(sources) == 1:
         sources[0].document = None

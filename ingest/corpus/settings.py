@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from attnwh.support import AttnwhError
-from attnwh.support.settings import LARGEST, OnDevice, OptionalFile, Seeded, Settings, Several, option
+from attnwh.support.settings import LARGEST, Need, OnDevice, OptionalFile, Seeded, Settings, Several, option
 
 InputFormat = Literal[
     "conllu",
@@ -28,36 +28,59 @@ InputFormat = Literal[
     "trees",
 ]
 
+FILES = Need("a corpus in files", lambda settings: not settings.in_memory)
+TEXT_FILE = Need("a text file")
+WORKBOOK = Need("an xlsx workbook")
+GRID = Need("CSV, TSV or xlsx")
+COLUMNS = Need("a corpus with columns or fields. See --input-format")
+LAYOUT = Need("a format that has such units")
+BARE_TEXT = Need("text that does not come with its words")
+SPLITTING = Need(BARE_TEXT.what + ", or --generate")
+STANZA = Need("--annotator stanza, and " + BARE_TEXT.what)
+
 
 class UnitSettings(Settings):
     """What one sequence is. A reader needs this too, to say which of its records belong together."""
 
     unit: Literal["line", "paragraph", "sentence", "document"] | None = option(
-        None, "What one sequence is. Without it: a line of text, a row, a CoNLL-U sentence."
+        None, "What one sequence is. Without it: a line of text, a row, a CoNLL-U sentence.", needs=LAYOUT
     )
     window: int | None = option(None, "Cut each unit every N words; CoNLL-U, each document.", ge=1)
 
 
 class ReadSettings(UnitSettings):
     corpus: Any = option(
-        None, "A file, a folder, a glob, or - for standard input. Without it, the demo corpus.", recorded=False
+        None,
+        "A file, a folder, a glob, or - for standard input. May be repeated. Without it, the demo corpus.",
+        recorded=False,
+        paths=True,
     )
-    input_format: InputFormat | None = option(None, "Without it, told from the name and content.")
-    encoding: str | None = option(None, "The text encoding, where it cannot be detected.")
-    sheet: str | None = option(None, "Which sheet of a workbook to read.")
-    no_header: bool = option(False, "A table's first row is data. Its columns are then named 1, 2, 3.")
-    text_column: str | None = option(None, "The field with the text or chat. Found unaided where it is obvious.")
-    pair_column: str | None = option(None, "A field with a second segment. Without it, `text_pair`.")
+    input_format: InputFormat | None = option(None, "Without it, told from the name and content.", needs=FILES)
+    encoding: str | None = option(None, "The text encoding, where it cannot be detected.", needs=TEXT_FILE)
+    sheet: str | None = option(None, "Which sheet of a workbook to read.", needs=WORKBOOK)
+    no_header: bool = option(False, "A table's first row is data. Its columns are then named 1, 2, 3.", needs=GRID)
+    text_column: str | None = option(
+        None, "The field with the text or chat. Found unaided where it is obvious.", needs=COLUMNS
+    )
+    pair_column: str | None = option(None, "A field with a second segment. Without it, `text_pair`.", needs=COLUMNS)
     label_column: str | None = option(None, "The field or CoNLL-U comment with the label. Without it, `label`.")
     id_column: str | None = option(None, "The field with the input's id. Without it, `id`.")
     doc_column: str | None = option(
         None, "The field that names the source document. Without it, `doc`. none makes each input its own."
     )
-    keep: Several[str] = option((), "Keep each match of this pattern as one word. May be repeated.")
+    keep: Several[str] = option((), "Keep each match of this pattern as one word. May be repeated.", needs=SPLITTING)
+
+    @property
+    def paths(self) -> list[str]:
+        """The files, folders and globs to read. A list of strings is not among them: it is the texts themselves."""
+        if isinstance(self.corpus, str | os.PathLike):
+            return [os.fspath(self.corpus)]
+        several = isinstance(self.corpus, list | tuple) and all(isinstance(each, os.PathLike) for each in self.corpus)
+        return list(map(os.fspath, self.corpus)) if several else []
 
     @property
     def in_memory(self) -> bool:
-        return not isinstance(self.corpus, str | os.PathLike | None)
+        return self.corpus is not None and not self.paths
 
 
 class SelectSettings(UnitSettings, Seeded):
@@ -74,10 +97,10 @@ class SelectSettings(UnitSettings, Seeded):
 
 class AnnotatorSettings(OnDevice):
     annotator: Literal["stanza", "none"] | None = option(
-        "stanza", "For text without annotations. none only splits words, by Unicode's rules."
+        "stanza", "For text without annotations. none only splits words, by Unicode's rules.", needs=BARE_TEXT
     )
-    lang: str = option("en", "The language of Stanza's models.")
-    stanza_dir: OptionalFile = option(None, "The folder of Stanza's models.", recorded=False)
+    lang: str = option("en", "The language of Stanza's models.", needs=STANZA)
+    stanza_dir: OptionalFile = option(None, "The folder of Stanza's models.", recorded=False, needs=STANZA)
 
 
 @dataclass(frozen=True)

@@ -68,6 +68,12 @@ def align_tokens(record: Record, fed: ModelText, tokens: list[Token]) -> tuple[A
     return _alignment(tokens, [(idx, idx, 1) for idx in range(len(tokens))]), rows
 
 
+def positions(fed: ModelText, tokens: list[Token]) -> int:
+    """How many positions `align` would give. One unknown token may stand for any number of words."""
+    words = {word for shares in _shares(tokens, fed) for word, _ in shares}
+    return len(words) + sum(bool(token.special) for token in tokens)
+
+
 def _shares(tokens: list[Token], fed: ModelText) -> list[list[tuple[int, int]]]:
     """For each token, the words (from 0) that it belongs to, with the characters it shares with each."""
     seen = sorted((n for n, (start, end) in enumerate(fed.ranges) if start < end), key=lambda n: fed.ranges[n][0])

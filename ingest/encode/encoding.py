@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from attnwh.ingest.corpus.annotation import Annotator, split_only
 from attnwh.ingest.corpus.records import FACT, ModelText, Range, Record, Skip
 from attnwh.ingest.encode import chat, markers
-from attnwh.ingest.encode.align import Alignment, align, align_tokens
-from attnwh.ingest.encode.settings import EncodeSettings
+from attnwh.ingest.encode.align import Alignment, align, align_tokens, positions
+from attnwh.ingest.encode.settings import POSITIONS_PER_TOKEN, EncodeSettings
 from attnwh.ingest.encode.sources import chosen_sources
 from attnwh.ingest.model import generate
 from attnwh.ingest.model.model import Model
@@ -32,22 +32,42 @@ def encode(record: Record, model: Model, settings: EncodeSettings, annotator: An
     if record.skip:
         raise Skip(record.skip)
     fed, frame, segments = _tokenised(record, model, settings)
-    limit = model.token_limit(settings.max_tokens, few_rows=settings.chooses_rows) - (settings.generate or 0)
-    size = len(frame) + sum(map(len, segments))
+    most = model.token_limit(settings.max_tokens, few_rows=settings.chooses_rows)
+    limit, size = most - (settings.generate or 0), len(frame) + sum(map(len, segments))
     if size > limit and (kept := _around_facts(record, fed, segments, limit - len(frame))):
         segments = kept
     elif size > limit:
         if settings.too_long == "skip" or limit < len(frame) + len(segments):
-            raise Skip(f"too long: {size} tokens, over {limit}; see --too-long, --window and --max-tokens")
+            more = f" and {settings.generate} to generate" * bool(settings.generate)
+            raise Skip(f"too long: {size} tokens{more}, over {most}; see --too-long, --window and --max-tokens")
         segments = _shortened(segments, limit - len(frame))
+    if settings.level == "word":
+        segments = _within(POSITIONS_PER_TOKEN * most - (settings.generate or 0), fed, frame, segments, settings)
     if not (tokens := frame.around(segments)):
         raise Skip("the tokenizer has no token for any of it")
+    truncated = len(tokens) < size
     if settings.generate:
         record, fed, tokens = generate.continued(record, fed, tokens, model, settings.generate, annotator)
     alignment, words = (align_tokens if settings.level == "token" else align)(record, fed, tokens)
     sources = chosen_sources(record.spans, words, alignment.length, model.network.causal, settings)
     context, cls = _context(record, fed, tokens), next((n for n, t in enumerate(tokens) if t.special == "cls"), 0)
-    return Encoded(record, alignment, words, size > limit, context, sources, bool(settings.from_last), cls)
+    return Encoded(record, alignment, words, truncated, context, sources, bool(settings.from_last), cls)
+
+
+def _within(
+    limit: int, fed: ModelText, frame: Frame, segments: list[list[Token]], settings: EncodeSettings
+) -> list[list[Token]]:
+    """The segments, cut if need be to `limit` positions, which the limit on tokens does not bound."""
+
+    def size(room: int) -> int:
+        return positions(fed, frame.around(_shortened(segments, room)))
+
+    whole = sum(map(len, segments))
+    if len(fed.ranges) + len(frame) + whole <= limit or (found := size(whole)) <= limit:
+        return segments
+    if settings.too_long == "skip" or size(len(segments)) > limit:
+        raise Skip(f"too long: {found:,} positions, over {limit:,}; see --window, --level and --max-tokens")
+    return _shortened(segments, bisect_right(range(whole), limit, key=size) - 1)
 
 
 def _context(record: Record, fed: ModelText, tokens: list[Token]) -> list[Range | None]:

@@ -4,7 +4,10 @@ from typing import Literal
 
 from attnwh.ingest.model.settings import MOST_TOKENS
 from attnwh.support import AttnwhError
-from attnwh.support.settings import Settings, Several, option
+from attnwh.support.settings import Need, Settings, Several, option
+
+POSITIONS_PER_TOKEN = 4  # how far the limit on positions lies above that on tokens
+CAUSAL = Need("a causal model")
 
 
 class BatchSettings(Settings):
@@ -26,7 +29,7 @@ class EncodeSettings(InputSizes):
     feed: Literal["text", "words"] = option("text", "Give the model the text as written, or word by word.")
     level: Literal["word", "token"] = option("word", "token stores attention between tokens, without pooling.")
     too_long: Literal["skip", "truncate"] = option("skip", "What to do with a sequence over the limit.")
-    no_bos: bool = option(False, "Start a causal model's input without a BOS token.")
+    no_bos: bool = option(False, "Start a causal model's input without a BOS token.", needs=CAUSAL)
     markers: bool = option(False, "Read the model's special tokens in the text, such as [MASK], as those tokens.")
     generate: int | None = option(None, "Append up to N tokens of a causal model's greedy continuation.", ge=1)
     from_span: Several[str] = option((), "Keep only the rows of the spans of this name. May be repeated.")

@@ -4,7 +4,7 @@ from typing import Literal
 
 from attnwh.schema.heads import LayersOrHeads
 from attnwh.support import AttnwhError
-from attnwh.support.settings import OptionalFile, Settings, option
+from attnwh.support.settings import Need, OptionalFile, Settings, option
 
 
 class ExtractSettings(Settings):
@@ -34,7 +34,9 @@ class StorageSettings(Settings):
     min_weight: float | None = option(None, "Store only the weights of at least this size.", ge=0, le=1)
     top_k: int | None = option(None, "Store only each row's K largest weights.", ge=1)
     precision: Literal["compact", "float32"] = option(
-        "compact", "compact keeps a weight w within 1e-5 + w/2000; float32 keeps it exact."
+        "compact",
+        "compact keeps a weight w within 1e-5 + w/2000; float32 keeps it exact.",
+        needs=Need("weights, which --no-attention does not store", lambda settings: not settings.no_attention),
     )
 
     def _check(self) -> None:

@@ -1,13 +1,15 @@
 """The settings of the model stage: which checkpoint to load, and how."""
 
 import json
+import os
 from dataclasses import replace
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator
 
 from attnwh.support import AttnwhError
-from attnwh.support.settings import OnDevice, Seeded, WorkerSettings, argument, option
+from attnwh.support.settings import Need, OnDevice, Seeded, WorkerSettings, argument, option
 
 MOST_TOKENS = 131_072
 WHOLE_TOKENS = 16_384  # the most where an n x n tensor must exist
@@ -20,6 +22,12 @@ ALIASES = {
     "gpt2": "openai-community/gpt2",
     "t5": "google-t5/t5-small",
 }
+IN_MEMORY = Need("a model in memory", lambda settings: not isinstance(settings.model, str | os.PathLike | None))
+ON_HUB = Need("a model on the hub", lambda settings: _is_hub_name(settings.model))
+
+
+def _is_hub_name(model: object) -> bool:
+    return isinstance(model, str | Path) and (model in ALIASES or not Path(model).expanduser().exists())
 
 
 def _as_json(given: Any) -> Any:
@@ -29,7 +37,9 @@ def _as_json(given: Any) -> Any:
 class LoadSettings(OnDevice):
     """What may differ each time that one model is loaded."""
 
-    tokenizer: Any = option(None, "For a model in memory, its tokenizer.", recorded=False, python_only=True)
+    tokenizer: Any = option(
+        None, "For a model in memory, its tokenizer.", recorded=False, python_only=True, needs=IN_MEMORY
+    )
     trust_remote_code: bool = option(False, "Run the Python code that comes with a checkpoint.", recorded=False)
     device_map: Annotated[str | None, BeforeValidator(_as_json)] = option(
         None, 'Spread the model over devices: auto, balanced, sequential, or {"module": device, ...}.', recorded=False
@@ -49,7 +59,7 @@ class LoadSettings(OnDevice):
 
 class ModelSettings(Seeded, LoadSettings):
     model: Any = argument(f"An alias ({', '.join(ALIASES)}), a hub name or a folder.", kw_only=False)
-    revision: str | None = option(None, "A branch, tag or commit on the hub.", recorded=False)
+    revision: str | None = option(None, "A branch, tag or commit on the hub.", recorded=False, needs=ON_HUB)
     dtype: Literal["float32", "bfloat16", "float16", "auto"] = option(
         "float32", "The type that the model computes in. auto is the checkpoint's own."
     )

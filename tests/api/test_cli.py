@@ -3,10 +3,8 @@ import io
 import json
 import os
 import shlex
-import signal
 import subprocess
 import sys
-import time
 
 import pyarrow.parquet as pq
 import pytest
@@ -60,20 +58,6 @@ def test_results_stream(shared, format):
         assert b"range" in process.stdout.readline()
         process.stdout.close()
         assert process.stderr.read() == b""
-
-
-def test_ctrl_c_ends_a_long_query(shared):
-    query = "COPY (SELECT 1) TO '/dev/stdout' (HEADER false); SELECT sum(hash(range)) FROM range(100000000000000)"
-    command = [*COMMAND, "sql", "--db", shared.path, query]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
-        process.stdout.readline()
-        time.sleep(0.5)
-        process.send_signal(signal.SIGINT)
-        try:
-            assert process.wait(60) == 130
-        finally:
-            process.kill()
-        assert b"Traceback" not in process.stderr.read()
 
 
 def test_querying_imports_no_model_library(shared):

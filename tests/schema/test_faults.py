@@ -96,6 +96,10 @@ def test_a_full_disk(warehouse, tiny):
     assert (result.returncode, "Traceback" in result.stderr, "Free some space" in result.stderr) == (1, False, True)
     assert contents(warehouse, "bert") == before
     assert warehouse.ingest(tiny("bert"), replace=True).sequences == 150
+    for command in (["export", "-o", "e.duckdb"], ["export", "-o", "e"], ["sql", "FROM edges", "-o", "e.csv"]):
+        result = spawn(*command, preexec_fn=little_room)
+        assert (result.returncode, "Free some space" in result.stderr, "repair" in result.stderr) == (1, True, False)
+    assert sorted(path.name for path in Path().iterdir()) == ["warehouse.duckdb", "warehouse.duckdb.data"]
 
 
 def test_three_ingests_at_once_two_of_them_the_same(warehouse, tiny):
@@ -120,6 +124,8 @@ def test_a_read_only_folder_that_has_moved(warehouse, tiny, tmp_path):
         subprocess.run([*bound, *COMMAND, *arguments, "--db", "there/w.duckdb"], capture_output=True, text=True)
         for arguments in (["sql", "FROM mine", "--format", "csv"], ["drop", "bert"])
     )
+    checked = subprocess.run([*bound, *COMMAND, "verify", "--db", "there/w.duckdb"], capture_output=True, text=True)
+    assert (checked.returncode, "copied or moved" in checked.stderr) == (0, True)
     assert ask.stdout == "sequences\n2\n"
     assert (drop.returncode, "permissions" in drop.stderr, "Traceback" in drop.stderr) == (1, True, False)
     assert files_of(tmp_path) == before

@@ -50,12 +50,24 @@ class _Parser:
         self.source, self._found = source, sendable_list()
         self._ijson = ijson.basic_parse_coro(self._found, multiple_values=True)
         self.events = self._parse()
-        self.line = self.held = 0  # `held` counts the characters of the value that is being built
+        self.line = 0
+        self.begin()
+
+    def begin(self) -> None:
+        """Start on a value. Its size is at least what has been read since, and at least what that has spelt."""
+        self.read = self.spelt = 0
+
+    def check(self, size: int) -> None:
+        if size > MAX_VALUE:
+            raise self.source.error(
+                self.line, f"one value has over {MAX_VALUE:,} characters. Split it into JSON Lines."
+            )
 
     def items(self, event: tuple[str, Any]) -> Iterator[tuple[int, Any]]:
         for first in self.until("end_array") if event[0] == "start_array" else [event]:
             yield self.line, self.value(*first)
-            self.held = 0
+            self.begin()
+        self.begin()
 
     def unwrapped(self, under: str) -> Iterator[tuple[int, Any]]:
         """The items under one key of the object that has begun or, if it lacks that key, the object."""
@@ -66,7 +78,7 @@ class _Parser:
                 yield from self.items(next(self.events))
             else:
                 others[name] = self.value(*next(self.events))
-        self.held = 0
+        self.begin()
         yield from [] if wraps else [(line, others)]
 
     def value(self, event: str, scalar: Any) -> Any:
@@ -93,7 +105,10 @@ class _Parser:
         for data in self._mended():
             for at in range(0, len(data), SLICE):
                 self._ijson.send(data[at : at + SLICE])
-                yield from self._found
+                for event in self._found:
+                    self.spelt += len(event[1]) + 2 if isinstance(event[1], str) else 1
+                    self.check(self.spelt)
+                    yield event
                 self._found.clear()
         self._ijson.close()
 
@@ -101,11 +116,8 @@ class _Parser:
         """The file as strict JSON. A string or word that the next piece may complete waits for it."""
         text = ""
         for self.line, piece in self.source.pieces():  # noqa: B020
-            if self.held > MAX_VALUE:
-                raise self.source.error(
-                    self.line, f"one value has over {MAX_VALUE:,} characters. Split it into JSON Lines."
-                )
-            self.held += len(piece)
+            self.check(self.read)
+            self.read += len(piece)
             text += piece
             ends_plainly = text.endswith("\n") and not text.rstrip().endswith(",")
             cut = match.start() if not ends_plainly and (match := UNFINISHED.search(text)) else len(text)

@@ -218,6 +218,15 @@ def test_words_stay_text(warehouse, tiny, tmp_path):
     assert spelt in str(warehouse.show("odd", 0))
 
 
+def test_words_that_javascript_or_xml_would_not_take(warehouse, tiny):
+    forms = ["constructor", "__proto__", "a\ufffe"]
+    warehouse.ingest(tiny("bert"), corpus=[" ".join(forms)], annotator="none", keep=r"\S+", run="constructor")
+    for name in ("entropy", "words", "word-frequency"):
+        warehouse.plot(name, form=forms * (name != "entropy"), output="x.svg")
+        wanted = {"constructor"} if name == "entropy" else {"constructor", "__proto__", "a\\ufffe"}
+        assert {text.strip() for text in texts("x.svg") if text} >= wanted
+
+
 def test_no_model_library_is_imported():
     modules = ", ".join(f"attnwh.analysis.figures.{name}" for name in ("plot", "report", "show"))
     code = f"import sys, {modules}; assert not {{'torch', 'transformers', 'stanza'}} & set(sys.modules)"

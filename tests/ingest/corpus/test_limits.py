@@ -7,6 +7,11 @@ from pathlib import Path
 
 import pytest
 
+from attnwh import AttnwhError
+from attnwh.ingest.corpus import annotation
+from attnwh.ingest.corpus.formats import json_values
+from attnwh.ingest.corpus.formats.source import Source
+
 READ = """
 import resource, sys
 from attnwh import AttnwhError
@@ -42,3 +47,33 @@ def test_a_gigabyte_line_and_a_gzip_bomb_are_refused_under_a_memory_cap():
     assert ["characters" in line or "unpacks" in line for line in result.stdout.splitlines()] == [True] * 3, (
         result.stderr
     )
+
+
+def test_a_line_that_no_model_could_read_is_skipped_before_it_is_split(warehouse, tiny, monkeypatch):
+    split, seen = annotation.split_only, []
+    monkeypatch.setattr(annotation, "split_only", lambda texts: seen.extend(texts) or split(texts))
+    Path("c.txt").write_text("a b\n" + "word " * 1_980_000)
+    done = warehouse.ingest(tiny("bert"), corpus="c.txt", annotator="none", max_words=5)
+    assert done.first_reason.startswith("too long: 9,899,999 characters, over 1,048,576")
+    assert {text for text, _ in seen} == {"a b"}
+
+
+@pytest.mark.parametrize(
+    ("pattern", "message"),
+    [("(a|aa)+$", "took over 1 s"), ("(a{3000}){3000}", "multiply"), ("(" * 999, "not a regular")],
+)
+def test_a_pattern_cannot_hang_or_fill_the_memory(pattern, message):
+    with pytest.raises(AttnwhError, match=message):
+        annotation.kept("a" * 60 + "b", [pattern])
+    assert annotation.kept("ab" * 50, ["(ab){2}.{32}.{32}.{32}|c{999}d{999}"]) == [(0, 100)]
+
+
+@pytest.mark.parametrize("shape", ['"{}"', '[{{"a": 1}}, "{}", "b"]', '"b"\n"{}"\n'])
+def test_the_limit_of_a_json_value_is_exact(monkeypatch, shape):
+    monkeypatch.setattr(json_values, "MAX_VALUE", 100)
+    source = Source(Path("c.json"), "c.json")
+    source.path.write_text(shape.format("x" * 97))
+    assert "x" * 97 in [value for _, value in json_values.json_values(source)]
+    source.path.write_text(shape.format("x" * 99))
+    with pytest.raises(AttnwhError, match="over 100 characters"):
+        list(json_values.json_values(source))

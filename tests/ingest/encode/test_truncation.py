@@ -2,7 +2,28 @@
 
 from pathlib import Path
 
+import pytest
 from helpers import conllu, tuples, value
+
+
+def test_positions_have_a_limit_of_their_own(warehouse, tiny):
+    """A run of emoji is one unknown token, and a word for each."""
+    corpus = ["😀" * 62, "😀" * 63, "a b " + "😀" * 50 + " c " + "😀" * 50, "😀" * 1000]
+    options = {"model": tiny("bert"), "corpus": corpus, "annotator": "none", "max_tokens": 16, "precision": "float32"}
+    estimate, done = (warehouse.ingest(**options, dry_run=dry) for dry in (True, False))
+    assert tuples(warehouse, "SELECT seq, length, len(token_ids) FROM sequences") == [(0, 64, 3)]
+    assert done.first_reason.startswith("too long: 65 positions, over 64")
+    assert estimate.bytes == pytest.approx(12 * 64 * (64 * 3.5 + 17), rel=0.05)
+    warehouse.ingest(**options, too_long="truncate", replace=True)
+    kept = tuples(warehouse, "SELECT seq, length, truncated FROM sequences ORDER BY seq")
+    assert (kept, value(warehouse, "SELECT list(seq) FROM skipped")) == ([(0, 64, False), (2, 55, True)], [1, 3])
+    assert warehouse.verify().runs == 1
+
+
+def test_what_is_generated_counts_towards_the_limit(cli, tiny):
+    command = ("ingest", "--model", tiny("gpt2"), "--limit", 1, "--generate")
+    assert "--generate 200 leaves no room for a text among 128 tokens" in cli(*command, 200).err
+    assert "tokens and 120 to generate, over 128" in cli(*command, 120).err
 
 
 def test_a_long_context_is_cut_around_its_facts(cli, warehouse, tiny):
