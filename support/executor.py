@@ -4,6 +4,7 @@ A task that a lost worker was running is run again elsewhere, so it must be harm
 """
 
 import logging
+import signal
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -83,6 +84,10 @@ def _on_worker(
     return function(sealed.task, done.append), sum(done)
 
 
+def _leave_ctrl_c_to_parent() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
 @contextmanager
 def _client(settings: WorkerSettings) -> Iterator[Any]:
     try:
@@ -110,6 +115,8 @@ def _client(settings: WorkerSettings) -> Iterator[Any]:
             client = stack.enter_context(Client(address, set_as_default=False))
         except (OSError, ValueError) as error:
             raise AttnwhError(f"--scheduler {settings.scheduler} cannot be reached ({first_line(error)}).") from None
+        if not settings.scheduler:
+            client.run(_leave_ctrl_c_to_parent)
         try:
             yield client
         except KilledWorker:

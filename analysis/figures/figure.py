@@ -1,6 +1,8 @@
 """A figure with its rows: drawn, saved or shown in a notebook."""
 
 import os
+import subprocess
+import sys
 import textwrap
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -23,6 +25,8 @@ from attnwh.schema import Folder
 from attnwh.support import AttnwhError, Row, printable
 
 FORMATS = (".svg", ".png", ".pdf", ".html")
+FROM_SVG = {".png": "svg_to_png(svg, scale=2)", ".pdf": "svg_to_pdf(svg)"}
+CONVERT = "import sys, vl_convert; svg = sys.stdin.buffer.read().decode(); sys.stdout.buffer.write(vl_convert.{})"
 
 
 @dataclass(repr=False)
@@ -64,11 +68,16 @@ class Figure:
     def _rendered(self, format: str) -> bytes:
         if format == ".html":
             return pages.render("figure.html", figure=self, data=self.spec()).encode()
-        if format == ".png":
-            return vl_convert.vegalite_to_png(self.spec(), scale=2, allowed_base_urls=[])
-        if format == ".pdf":
-            return vl_convert.vegalite_to_pdf(self.spec(), allowed_base_urls=[])
-        return vl_convert.vegalite_to_svg(self.spec(), allowed_base_urls=[]).encode()
+        svg = vl_convert.vegalite_to_svg(self.spec(), allowed_base_urls=[]).encode()
+        if format == ".svg":
+            return svg
+        # In a process of its own, because it holds Python's lock for seconds, and Ctrl-C would have to wait.
+        script = CONVERT.format(FROM_SVG[format])
+        done = subprocess.run([sys.executable, "-P", "-c", script], input=svg, capture_output=True, check=False)
+        if done.returncode:
+            cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            raise AttnwhError(f"The figure could not be made a {format} file ({cause}). Save it as .svg.")
+        return done.stdout
 
     def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> dict[str, str]:
         return {"image/svg+xml": self._rendered(".svg").decode(), "text/plain": repr(self)}

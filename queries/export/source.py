@@ -1,16 +1,21 @@
 """What an export reads, and its report."""
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+from attnwh.queries.catalog import Connection
 from attnwh.queries.export.settings import ExportSettings
 from attnwh.queries.library import entries, identifier, literal
-from attnwh.queries.session import Session, Stream
+from attnwh.queries.session import Session, Stream, explained
 from attnwh.support import AttnwhError, counted_as, printable_lines, unknown
 
+T = TypeVar("T")
+MEMORY = ("256MB", "2GB")  # for DuckDB: each is tried before the next, and then its own limit
+THREADS = 4  # each needs memory of its own, and more would only wait for the one that writes
 DERIVED = ("edges", "dependency_predictions", "span_attention")  # huge, or a pass over every weight
 LARGE = ("attention", "focus", *DERIVED)
 LEFT_OUT = {"duckdb": (), "parquet": DERIVED, "csv": LARGE, "url": LARGE}  # unless --relation names them
@@ -114,12 +119,28 @@ class Source:
             if row["other"] not in self.report.runs
         ]
 
-    def stream(self, name: str, select: str = "*") -> Stream:
+    def copy(self, name: str, write: Callable[[Stream], T], select: str = "*", *also: Connection) -> T:
+        """Hand a relation's rows to `write`, which may be called again and must then start afresh.
+
+        Unbidden, DuckDB keeps all that it reads or computes. Held to a limit, it spills to disk, unless a step cannot.
+        """
+        if "run" not in self.columns[name] and not self.all_runs:
+            self.report.notes.append(f"{name} has no column `run`, so all its rows are exported.")
+        for limit in MEMORY:
+            try:
+                with ExitStack() as limits, explained(self.session):
+                    for connection in (self.session.connection, *also):
+                        limits.enter_context(_limited(connection, limit))
+                    return write(self._stream(name, select))
+            except AttnwhError as error:
+                if "Out of Memory" not in str(error):
+                    raise
+        return write(self._stream(name, select))
+
+    def _stream(self, name: str, select: str) -> Stream:
         query = f"SELECT {select} FROM {identifier(name)}"
         if "run" in self.columns[name] and (name in entries() or not self.all_runs):
             query += f" WHERE {self._chosen}"
-        elif not self.all_runs:
-            self.report.notes.append(f"{name} has no column `run`, so all its rows are exported.")
         stream = self.session.stream(query)
         self.report.rows[name] = 0
 
@@ -138,3 +159,16 @@ class Source:
     def _of_chosen(self, markers: frozenset[Path]) -> set[Path]:
         homes = [self.session.folder.run_path(run) for run in self.report.runs]
         return {marker for marker in markers if any(map(marker.is_relative_to, homes))}
+
+
+@contextmanager
+def _limited(connection: Connection, memory: str) -> Iterator[None]:
+    ((limit, threads),) = connection.sql(
+        "SELECT current_setting('memory_limit'), current_setting('threads')"
+    ).fetchall()
+    change = "SET memory_limit = '{}'; SET threads = {}".format
+    try:
+        connection.execute(change(memory, min(THREADS, threads)))
+        yield
+    finally:
+        connection.execute(change(limit.replace(" ", "5 "), threads))  # it was rounded down to one decimal

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from attnwh.queries import formats
 from attnwh.queries.export.settings import ExportSettings
 from attnwh.queries.export.source import Exported, Source
 from attnwh.queries.library import identifier
+from attnwh.queries.session import Stream
 from attnwh.support import AttnwhError, counted_as, first_line
 
 INSERT_ROWS = 4096
@@ -40,21 +42,26 @@ def to_database(source: Source, settings: ExportSettings) -> None:
         for name in source.relations:
             columns = [_Column(*column, connection.dialect.name) for column in source.columns[name].items()]
             table = sa.Table(name, sa.MetaData(), *(sa.Column(column.name, column.type) for column in columns))
-            if name in taken:
-                table.drop(connection)
-            table.create(connection)
-            for batch in source.stream(name, ", ".join(column.select for column in columns)).batches:
-                for start in range(0, batch.num_rows, INSERT_ROWS):
-                    part = batch.slice(start, INSERT_ROWS).columns
-                    values = [column.values(array.to_pylist()) for column, array in zip(columns, part, strict=True)]
-                    rows = [dict(zip(source.columns[name], row, strict=True)) for row in zip(*values, strict=True)]
-                    connection.execute(table.insert(), rows)
+            source.copy(name, partial(_insert, connection, table, columns), ", ".join(c.select for c in columns))
             source.report.notes += [
                 f"{name}.{column.name}: the database cannot hold {change} in {counted_as(count, 'value')}."
                 for column in columns
                 for change, count in column.changes.items()
             ]
         source.check_unchanged()
+
+
+def _insert(connection: sa.Connection, table: sa.Table, columns: list["_Column"], stream: Stream) -> None:
+    table.drop(connection, checkfirst=True)
+    table.create(connection)
+    for column in columns:
+        column.changes.clear()
+    for batch in stream.batches:
+        for start in range(0, batch.num_rows, INSERT_ROWS):
+            part = batch.slice(start, INSERT_ROWS).columns
+            values = [column.values(array.to_pylist()) for column, array in zip(columns, part, strict=True)]
+            rows = [dict(zip((c.name for c in columns), row, strict=True)) for row in zip(*values, strict=True)]
+            connection.execute(table.insert(), rows)
 
 
 @contextmanager
@@ -87,9 +94,9 @@ def _transaction(output: Any, report: Exported) -> Iterator[sa.Connection]:
         cause = first_line(getattr(error, "orig", None) or error)
         for secret in filter(None, (url.password, *url.normalized_query.get("password", ()))):
             cause = cause.replace(secret, "***")
-        raise AttnwhError(
-            f"The export to {report.output} failed ({cause}). Check the URL, and that you may create tables there."
-        ) from None
+        full = re.search("disk is full|No space left|disk I/O error", cause)
+        remedy = "Free some space there" if full else "Check the URL, and that you may create tables there"
+        raise AttnwhError(f"The export to {report.output} failed ({cause}). {remedy}.") from None
     finally:
         if new_file and Path(database).exists() and not Path(database).stat().st_size:
             Path(database).unlink()

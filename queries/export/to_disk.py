@@ -4,11 +4,12 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import islice
+from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
 import pyarrow as pa
+from more_itertools import constrained_batches
 
 from attnwh.queries import catalog, formats
 from attnwh.queries.export.settings import ExportSettings
@@ -19,7 +20,7 @@ from attnwh.schema import Folder
 from attnwh.support import AttnwhError, files
 
 BLOCK_SIZE = 65536  # a table takes at least one block; much smaller blocks go without bit-packing
-BATCHES = 15  # inserted at a time: eight of DuckDB's row groups
+INSERT_BYTES = 32 << 20
 
 
 @contextmanager
@@ -66,14 +67,15 @@ def new_folder(source: Source, settings: ExportSettings) -> Iterator[Path]:
 
 
 def to_files(source: Source, paths: dict[str, Path], format: str, spreadsheet: bool) -> None:
-    risky = False
-    for name, path in paths.items():
+    def write(path: Path, stream: Stream) -> bool:
         with path.open("wb") as file:
             if format == "csv":
-                risky |= formats.write_csv(source.stream(name), file, spreadsheet=spreadsheet)
-            else:
-                formats.write(source.stream(name), file, "parquet")
-    source.report.notes += [formats.FORMULA_NOTE] * risky
+                return formats.write_csv(stream, file, spreadsheet=spreadsheet)
+            formats.write(stream, file, "parquet")
+            return False
+
+    risky = [source.copy(name, partial(write, path)) for name, path in paths.items()]
+    source.report.notes += [formats.FORMULA_NOTE] * any(risky)
     source.check_unchanged()
 
 
@@ -93,22 +95,22 @@ def to_duckdb(source: Source, path: Path) -> None:
                     catalog.define(con, entry)
                     source.report.views += [name] * (entry.kind == "view")
                 elif name in source.relations:
-                    _copy(source.stream(name), con, name)
+                    source.copy(name, partial(_insert, con, name), "*", con)
                     catalog.comment(con, "TABLE", entry)
                 else:
                     continue
                 made.add(name)
             for name in source.relations:
                 if name not in made:  # the user's own
-                    _copy(source.stream(name), con, name)
+                    source.copy(name, partial(_insert, con, name), "*", con)
             con.execute("CHECKPOINT warehouse")
         shutil.move(Path(scratch, "new.duckdb"), path)
     source.check_unchanged()
 
 
-def _copy(stream: Stream, con: catalog.Connection, name: str) -> None:
+def _insert(con: catalog.Connection, name: str, stream: Stream) -> None:
     columns = (f"{identifier(column)} {kind}" for column, kind in zip(stream.schema.names, stream.types, strict=True))
-    con.execute(f"CREATE TABLE {identifier(name)} ({', '.join(columns)})")
+    con.execute(f"CREATE OR REPLACE TABLE {identifier(name)} ({', '.join(columns)})")
     # Given a reader, DuckDB would call Python from its own threads and read ahead without bound.
-    while batches := list(islice(stream.batches, BATCHES)):
+    for batches in constrained_batches(stream.batches, INSERT_BYTES, get_len=lambda batch: batch.nbytes, strict=False):
         con.from_arrow(pa.Table.from_batches(batches)).insert_into(identifier(name))

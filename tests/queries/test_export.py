@@ -19,6 +19,7 @@ from helpers import ROOT, tuples, value
 
 import attnwh
 from attnwh.queries import engine, formats
+from attnwh.queries.export import source
 from attnwh.queries.export.export import export
 from attnwh.queries.export.settings import ExportSettings
 from attnwh.queries.library import entries
@@ -243,6 +244,23 @@ def test_a_run_dropped_meanwhile_fails_the_export(warehouse, tiny, monkeypatch):
     assert not Path("out").exists()
 
 
+@pytest.mark.parametrize("output", ["e.duckdb", "e.csv", "sqlite:///e.db"])
+def test_memory_is_limited_until_a_relation_needs_more(warehouse, tiny, monkeypatch, output):
+    monkeypatch.setattr(source, "MEMORY", ("8MB", "1GiB"))
+    warehouse.ingest(tiny("bert"), limit=1)
+    setting = "SELECT current_setting('memory_limit') AS memory"
+    warehouse.sql(f"CREATE VIEW hungry AS {setting}, len(list(range)) AS n FROM range(2000000)")
+    before, seen, stream = value(warehouse, setting), [], source.Source._stream
+
+    def noted(self, *arguments):
+        seen.append(self.session.rows(setting)[0]["memory"])
+        return stream(self, *arguments)
+
+    monkeypatch.setattr(source.Source, "_stream", noted)
+    assert warehouse.export(output, relation="hungry").rows == {"hungry": 1}
+    assert (seen, value(warehouse, setting)) == (["7.6 MiB", "1.0 GiB"], before)
+
+
 def test_csv_for_a_spreadsheet_keeps_text_as_text(small, capsys):
     def written(query, **options):
         formats.write(small._session.stream(query), out := io.BytesIO(), "csv", **options)
@@ -271,8 +289,8 @@ def test_the_engine_reflects_reads_and_follows_the_warehouse(warehouse, tiny):
     assert sorted(pd.read_sql("mine", opened)["run"]) == ["bert", "later"]
     query = "SELECT run, layer, head, entropy FROM head_stats"
     assert ordered(pd.read_sql(query, opened).itertuples(index=False)) == ordered(tuples(warehouse, query))
-    for source in (opened, sa.create_engine(engine.url(warehouse._session), poolclass=sa.NullPool)):
-        with source.connect() as connection, pytest.raises(sa.exc.DBAPIError, match="read-only"):
+    for each in (opened, sa.create_engine(engine.url(warehouse._session), poolclass=sa.NullPool)):
+        with each.connect() as connection, pytest.raises(sa.exc.DBAPIError, match="read-only"):
             connection.exec_driver_sql("CREATE TABLE t (n INTEGER)")
 
 
