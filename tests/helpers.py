@@ -6,7 +6,10 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
+
+from attnwh.support import files
 
 ROOT = Path(__file__).resolve().parents[1]
 DATA = Path(os.environ.get("ATTNWH_DATA", ROOT.parent / "shared" / "data"))
@@ -64,6 +67,23 @@ def files_of(folder):
     return {
         path: path.stat().st_mtime_ns for path in folder.rglob("*") if path.is_file() and ".locks" not in path.parts
     }
+
+
+def relist(run):
+    """Make a run's manifests agree with its files, as if they had been written as they now are."""
+    files.remove(run / "manifest")
+    (run / "manifest").mkdir()
+    paths = [
+        path
+        for path in run.rglob("*.parquet")
+        if "results/" not in path.relative_to(run).as_posix().replace("results/ingest", "")
+    ]
+    listed = {
+        path.relative_to(run).as_posix(): {"rows": pq.read_metadata(path).num_rows, "sha256": files.checksum(path)}
+        for path in paths
+    }
+    files.write_json(run / "manifest" / "all.json", listed)
+    files.remove(run / "parts.json")
 
 
 def conllu(*sentences):

@@ -17,7 +17,7 @@ class AblateSettings(RunSubset, seed=MASKED):
 
 class PruneSettings(RunSubset):
     step: int | None = option(None, "Heads to remove between two rankings. Without it, a twelfth of them.", ge=1)
-    repeats: int = option(3, "How many random orders the baseline is the mean of.", ge=1)
+    repeats: int = option(3, "How many random orders the baseline is the mean of.", ge=1, le=100_000)
     tolerance: float = option(0.01, "The fall in accuracy that counts as harm.", ge=0, le=1)
     save_mask: OptionalFile = option(
         None, "Write the heads that can go to this file, for `ingest --mask`.", recorded=False

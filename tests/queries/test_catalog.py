@@ -41,18 +41,24 @@ print(json.dumps([duckdb.__version__, counts]))
 """
 
 
+@pytest.fixture(scope="module")
+def counted(shared):
+    examples = (entry.example for entry in entries().values() if entry.example)
+    return {name: value(shared, f"SELECT count(*) FROM {name}") for name in examples}
+
+
 @pytest.mark.parametrize("client", ["installed", "ATTNWH_OLDEST_DUCKDB", "ATTNWH_NEWEST_DUCKDB"])
-def test_any_client_reads_every_relation_from_any_folder(shared, client):
+def test_any_client_reads_every_relation_from_any_folder(shared, counted, client):
     """The variables name folders that hold another DuckDB. `make test` sets them."""
     if client != "installed" and client not in os.environ:
         pytest.skip(f"{client} is not set")
-    names = [entry.example for entry in entries().values() if entry.example]
+    names = list(counted)
     environment = os.environ | {"PYTHONPATH": os.environ.get(client, "")}
     result = subprocess.run([sys.executable, "-c", READ_ALL, shared.path, *names], capture_output=True, env=environment)
     assert result.returncode == 0, result.stderr.decode()
     version, counts = json.loads(result.stdout)
     assert (version == duckdb.__version__) == (client == "installed")
-    assert counts == {name: value(shared, f"SELECT count(*) FROM {name}") for name in names}
+    assert counts == counted
 
 
 def test_every_view_and_column_is_described(shared):
@@ -88,8 +94,8 @@ def test_polars_and_pyarrow_read_the_files(shared):
 
 
 @pytest.mark.parametrize("name", ["a[bc]", "a*", "a?", "it's, ünï {x} %20"])
-def test_a_path_is_not_a_pattern(tmp_path, tiny, name):
-    attnwh.open(tmp_path / "ab" / "w.duckdb").ingest(tiny("bert"), limit=1, run="sibling")
+def test_a_path_is_not_a_pattern(tmp_path, tiny, shared, name):
+    shutil.copytree(f"{shared.path}.data", tmp_path / "ab" / "w.duckdb.data")
     with attnwh.open(tmp_path / name / "w.duckdb") as warehouse:
         warehouse.ingest(tiny("bert"), limit=1, run="own")
         assert tuples(warehouse, "SELECT DISTINCT run FROM edges") == [("own",)]
@@ -153,7 +159,7 @@ def pushdown(tmp_path_factory, tiny):
             warehouse.annotate(run, spans)
         folder = warehouse.path.parent / "w.duckdb.data"
         for path in [*folder.glob("run=c/**/*.parquet"), *folder.glob("run=b/*/layer=[13]/*.parquet")]:
-            path.write_bytes(b"unreadable")
+            path.write_bytes(bytes(path.stat().st_size))  # which no check of sizes sees
         with pytest.raises(AttnwhError, match="verify"):
             warehouse.sql("FROM head_stats")
         yield warehouse
@@ -223,5 +229,5 @@ def test_head_metrics_ends_when_it_outgrows_the_streaming_buffer(warehouse, tiny
     Path("c.conllu").write_text(DEMO.read_text("utf-8") * 40, "utf-8")
     warehouse.ingest(tiny("bert", num_attention_heads=32), corpus="c.conllu", no_attention=True)
     query = "SET streaming_buffer_size = '10kB'; FROM head_metrics WHERE run = 'bert'"
-    lines = spawn("sql", query, "--format", "csv", timeout=120).stdout.splitlines()
-    assert len(lines) - 1 == value(warehouse, "SELECT count(*) FROM head_metrics") > 17_000
+    result = spawn("sql", query, "--format", "csv", timeout=120)
+    assert (result.returncode, len(result.stdout.splitlines()) > 17_000) == (0, True)

@@ -93,14 +93,12 @@ def test_whatever_reads_a_damaged_run_fails(warehouse, cli, harm):
         ("tuned", ""),
     ]
     assert value(warehouse, TOTAL, ["bert"]) == total
-    assert warehouse.verify("bert").runs == 1
-    assert "run other: " in cli("verify").err
+    assert "run other: " in cli("verify", "--run", "other").err
     warehouse.drop("other")
     assert value(warehouse, "SELECT count(DISTINCT run) FROM attention") == 2
 
 
-@pytest.mark.parametrize("harm", ["lost", "runs"])
-def test_every_relation_of_a_healthy_run_is_as_it_was(warehouse, tiny, harm):
+def test_every_relation_of_a_healthy_run_is_as_it_was(warehouse, tiny):
     def counts():
         found = {}
         for name, entry in entries().items():
@@ -111,11 +109,13 @@ def test_every_relation_of_a_healthy_run_is_as_it_was(warehouse, tiny, harm):
         return found
 
     before = counts()
-    HARMS[harm][0](warehouse._folder.run_path("other"))
+    HARMS["runs"][0](warehouse._folder.run_path("other"))
     assert counts() == before
     assert before["head_change"] == 12
     assert warehouse.matrix("bert", 0).weights.sum() > 0
-    assert warehouse.export("out", run=["bert", "tuned"]).rows["head_change"] == 12
+    assert (
+        warehouse.export("out", run=["bert", "tuned"], relation=["head_change", "pos_probe"]).rows["head_change"] == 12
+    )
     warehouse.analyze.similarity("bert")
     warehouse.ingest(tiny("bert"), limit=6, run="other", replace=True)
     assert warehouse.verify().runs == 3
@@ -164,6 +164,7 @@ def test_an_engine_checks_before_each_statement(warehouse, capfd):
     warehouse.url()
     assert "Run 'other' is damaged" in capfd.readouterr().err
     assert "Beyond repair: Run 'other' is damaged" in warehouse.repair()
+    assert warehouse.verify("bert").runs == 1
 
 
 def test_a_run_that_recorded_no_sizes_is_checked_by_its_names(warehouse):

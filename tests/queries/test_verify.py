@@ -1,33 +1,22 @@
 """Damage is named by `verify`, and mended by `repair` where it can be."""
 
-import json
 import shutil
 from pathlib import Path
 
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
-from helpers import files_of, tuples, value
+from helpers import files_of, relist, tuples, value
 
 from attnwh import AttnwhError
 from attnwh.queries import verify
-from attnwh.support import files
 
 
 def rewrite(path, change):
     """As a fault in attnwh would: the manifest agrees with the wrong rows."""
     table = change(pq.ParquetFile(path).read())
     pq.write_table(table, path)
-    run = next(parent for parent in path.parents if parent.name == "run=bert")
-    manifest = run / "manifest" / "000000.json"
-    entry = {
-        path.relative_to(run).as_posix(): {
-            "rows": len(table),
-            "bytes": path.stat().st_size,
-            "sha256": files.checksum(path),
-        }
-    }
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | entry))
+    relist(next(parent for parent in path.parents if parent.name == "run=bert"))
 
 
 @pytest.mark.parametrize(

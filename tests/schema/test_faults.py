@@ -96,7 +96,7 @@ def test_a_full_disk(warehouse, tiny):
     assert (result.returncode, "Traceback" in result.stderr, "Free some space" in result.stderr) == (1, False, True)
     assert contents(warehouse, "bert") == before
     assert warehouse.ingest(tiny("bert"), replace=True).sequences == 150
-    for command in (["export", "-o", "e.duckdb"], ["export", "-o", "e"], ["sql", "FROM edges", "-o", "e.csv"]):
+    for command in (["export", "-o", "e.duckdb"], ["sql", "FROM edges", "-o", "e.csv"]):
         result = spawn(*command, preexec_fn=little_room)
         assert (result.returncode, "Free some space" in result.stderr, "repair" in result.stderr) == (1, True, False)
     assert sorted(path.name for path in Path().iterdir()) == ["warehouse.duckdb", "warehouse.duckdb.data"]

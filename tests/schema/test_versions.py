@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 import transformers
-from helpers import files_of, tuples, value
+from helpers import files_of, relist, tuples, value
 
 import attnwh
 from attnwh import AttnwhError
@@ -41,6 +41,7 @@ def rewrite_settings(data, run, change):
     table = pq.ParquetFile(path).read()
     settings = json.dumps(change(json.loads(table["settings"][0].as_py())))
     pq.write_table(table.set_column(table.column_names.index("settings"), "settings", [[settings]]), path)
+    relist(path.parents[1])
 
 
 def test_an_old_run_has_the_new_columns_beside_a_new_run(format_1, warehouse, tiny):
@@ -111,6 +112,7 @@ def test_the_declared_values_are_what_an_ingest_writes(warehouse, tiny, options)
     (path,) = Path().glob("*.data/run=llama*/heads/v4-*")
     pq.write_table(pq.ParquetFile(path).read(["layer", "head", "name"]), str(path).replace("/v4-", "/v1-"))
     path.unlink()
+    relist(path.parents[1])
     assert tuples(warehouse, "FROM heads ORDER BY ALL") == written
     assert all(row[-4:-2] == (None, None) for row in written) == ("kind" in options)
 

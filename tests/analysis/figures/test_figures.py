@@ -148,12 +148,13 @@ def test_formats(analysed, tmp_path):
     figure.chart.properties(title="Mine").to_dict()  # valid Vega-Lite
 
 
-def test_a_damaged_run_is_in_no_figures_way(analysed, tmp_path):
+def test_a_damaged_run_is_in_no_figures_way(analysed):
     data = analysed._folder
     runs = data.run_names()
     shutil.copytree(data.run_path("bert"), data.run_path("broken"), ignore=shutil.ignore_patterns("runs", "id-*"))
     try:
-        assert analysed.report(run=runs, output=tmp_path / "r.html").exists()
+        for name in ("previous", "effective", "words", "change-by-variability"):
+            assert len(analysed.plot(name, run=runs).data)
         with pytest.raises(AttnwhError, match="Run 'broken' is damaged"):
             analysed.plot("entropy")
     finally:

@@ -16,7 +16,7 @@ import reference
 import sentencepiece
 import torch
 import transformers
-from helpers import stored_matrix, tuples, value
+from helpers import relist, stored_matrix, tuples, value
 from huggingface_hub.errors import GatedRepoError
 
 from attnwh import AttnwhError
@@ -324,6 +324,7 @@ def test_a_hybrid_that_release_1_0_renumbered_is_not_taken_for_finished(warehous
     (path,) = Path().glob("*.data/run=m/runs/*.parquet")
     (row,) = (table := pq.ParquetFile(path).read()).to_pylist()
     pq.write_table(pa.Table.from_pylist([row | {"layers": 2, "config_hash": None}], table.schema), path)
+    relist(path.parents[1])
     with pytest.raises(AttnwhError, match="attention layers numbered 1, 2, 3"):
         warehouse.ingest("m", limit=1)
     with pytest.raises(AttnwhError, match="numbers its layers otherwise"):
