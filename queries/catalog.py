@@ -185,13 +185,9 @@ def build(con: Connection, folder: Folder, stand_ins: dict[str, str] | None = No
 
 def mark(con: Connection, folder: Folder) -> None:
     """Tell the attached catalog where its folder is, and which attnwh made it."""
-    con.execute(f"CREATE OR REPLACE MACRO {folder_macro(_home(folder))}")
+    searched = "nullif(current_setting('file_search_path'), '')"
+    con.execute(f"CREATE OR REPLACE MACRO attnwh_folder() AS coalesce({searched}, {literal(_home(folder))})")
     con.execute(f"CREATE OR REPLACE MACRO attnwh_stamp() AS '{stamp(folder)}'")
-
-
-def folder_macro(home: str) -> str:
-    """The definition of the macro that tells every view where to find its files."""
-    return f"attnwh_folder() AS coalesce(nullif(current_setting('file_search_path'), ''), {literal(home)})"
 
 
 def _bind_users_views(con: Connection) -> None:

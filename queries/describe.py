@@ -36,8 +36,9 @@ RUNS = """
 def runs(session: Session) -> Stream:
     folder = session.folder
     for key in sorted(path.name for path in folder.staging.glob(staging.run_key("*"))):
+        locked = folder.is_locked(key)  # first, since this waits a moment, in which the writer may finish
         if plan := staging.unfinished(folder, key):
-            state = "being written" if folder.is_locked(key) else "unfinished: repeat its ingest, or drop it"
+            state = "being written" if locked or folder.is_locked(key) else "unfinished: repeat its ingest, or drop it"
             note(f"{plan['target'].removeprefix('run=')} is {state}.")
     query, names = RUNS.format(session.sound_rows()), folder.run_names()
     for damage in session.damage:

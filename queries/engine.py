@@ -1,13 +1,17 @@
 """A warehouse as SQLAlchemy sees it."""
 
 import re
+from typing import Any
 from urllib.parse import quote
 
+import duckdb
 import sqlalchemy
 from duckdb_sqlalchemy import ConnectionWrapper
 
+from attnwh.queries import quarantine
+from attnwh.queries.interrupts import interruptibly
 from attnwh.queries.session import Session
-from attnwh.support import note
+from attnwh.support import AttnwhError, note
 
 
 def url(session: Session) -> str:
@@ -35,10 +39,17 @@ def engine(session: Session) -> sqlalchemy.Engine:
             self._session = Session(folder)
             super().__init__(self._session.connection)
 
-        def check(self) -> None:
+        def run(self, cursor: Any, *statement: Any) -> bool:
             self.cursor().execute("SELECT 1")  # which saves the unread rows of other cursors
             self._session.begin()
             self._session.check()
+            try:
+                interruptibly(self._session.connection, lambda: cursor.execute(*statement))
+            except duckdb.Error as error:
+                if damage := quarantine.sprung(str(error), self._session.damage):
+                    raise AttnwhError(str(damage)) from None
+                raise
+            return True  # SQLAlchemy then does not execute it again
 
         def close(self) -> None:
             if not self.closed:
@@ -46,5 +57,6 @@ def engine(session: Session) -> sqlalchemy.Engine:
             super().close()
 
     made = sqlalchemy.create_engine(_url(session), creator=Connection, poolclass=sqlalchemy.NullPool)
-    sqlalchemy.event.listen(made, "before_cursor_execute", lambda used, *_: used.connection.dbapi_connection.check())
+    for event in ("do_execute", "do_execute_no_params"):
+        sqlalchemy.event.listen(made, event, lambda cursor, *given: cursor.connection.run(cursor, *given[:-1]))
     return made

@@ -14,8 +14,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from attnwh.queries import catalog
+from attnwh.queries.library import literal
 from attnwh.schema import Folder
 from attnwh.schema.damage import Damage
+from attnwh.schema.part import OF_INGEST
 from attnwh.schema.table import Table
 from attnwh.schema.tables import RUNS, TABLES
 
@@ -30,29 +32,30 @@ def lay_out(
 ) -> str | None:
     """Fill `place`, and give the glob that stands for the data folder. The views have no `absent` versions.
 
-    DuckDB does not carry `run IN (...)` through every join. So if `only` some runs are wanted, others get no traps.
+    DuckDB does not carry `run IN (...)` through every join. So if `only` some runs are wanted, the others' own tables
+    are left out, with no traps. What a wanted run may rest on stays: their ids and their results.
     """
     if not damage:
         return None
-    _link(folder.path, place / SOUND, {each.home for each in damage})
-    bystanders = _bystanders(folder, only) if only else set()
-    for each in (each for each in damage if each.run not in bystanders):
+    homes = {each.home for each in damage}
+    _link(folder.path, place / SOUND, homes)
+    for each in damage:
         home = place / TRAPS / each.home.relative_to(folder.path)
+        unwanted = bool(only) and each.run not in only and not each.result
         for table, name in _traps(each, absent):
-            (path := home / name).parent.mkdir(parents=True, exist_ok=True)
-            if table == RUNS and each.spares_row:
-                path.parent.rmdir()
-                path.parent.symlink_to(each.home / RUNS.name, target_is_directory=True)
-            elif table == RUNS and (ids := [m.name.removeprefix("id-") for m in each.home.glob("id-*")]):
-                pq.write_table(pa.table({"run_id": ids}), path)  # results look among all ids for those they rest on
-            else:
-                path.touch()
+            if table == RUNS:
+                _row(each, home / name, blank=unwanted)
+            elif not unwanted:
+                (home / name).parent.mkdir(parents=True, exist_ok=True)
+                (home / name).touch()
+        if unwanted and (results := each.home / "results").is_dir():
+            _link(results, home / "results", homes | {results / OF_INGEST})
     return f"{glob.escape(place.as_posix())}/*"
 
 
 def divert(con: catalog.Connection, detour: str | None) -> None:
     """Have a connection's views read the `detour` or, given none, the data folder. A temporary macro comes first."""
-    create = f"CREATE OR REPLACE TEMP MACRO {catalog.folder_macro(detour or '')}"
+    create = f"CREATE OR REPLACE TEMP MACRO attnwh_folder() AS {literal(detour or '')}"
     con.execute(create if detour else "DROP MACRO IF EXISTS temp.main.attnwh_folder")
 
 
@@ -63,12 +66,16 @@ def sprung(message: str, damage: list[Damage]) -> Damage | None:
     return next((each for each in damage if each.run == match[1] and each.result in (None, match[2])), None)
 
 
-def _bystanders(folder: Folder, wanted: Collection[str]) -> set[str]:
-    """The runs that are not wanted, and on which no result of a wanted one rests."""
-    owners = {m.name.removeprefix("id-"): m.parent.name.removeprefix("run=") for m in folder.generation()}
-    needs = (marker for run in wanted for marker in folder.run_path(run).glob("results/*/needs-*"))
-    needed = {owners.get(marker.name.removeprefix("needs-")) for marker in needs}
-    return set() if None in needed else set(folder.run_names()) - needed - set(wanted)
+def _row(damage: Damage, path: Path, blank: bool) -> None:
+    """A damaged run's row of `runs`, in which results look for its id. The rest, if lost, is `blank` or a trap."""
+    path.parents[damage.spares_row].mkdir(parents=True, exist_ok=True)
+    if damage.spares_row:
+        path.parent.symlink_to(damage.home / RUNS.name, target_is_directory=True)
+    elif ids := [marker.name.removeprefix("id-") for marker in damage.home.glob("id-*")]:
+        others = {field.name: pa.nulls(len(ids), field.type) for field in RUNS.schema if blank}
+        pq.write_table(pa.table(others | {"run_id": ids}), path)
+    else:
+        path.touch()
 
 
 def _link(source: Path, target: Path, without: set[Path]) -> None:

@@ -57,8 +57,9 @@ def _staging(folder: Folder) -> Iterator[str]:
 
 
 def _stubs(folder: Folder) -> Iterator[str]:
-    for path in folder.broken_stubs():
-        path.unlink()
+    for path, rows in folder.stubs():
+        if rows is None:
+            path.unlink()
     if written := write_stubs(folder.path):
         yield f"Rewrote {counted_as(written, 'file')} in {STUB}, which every query reads."
 

@@ -13,6 +13,7 @@ from attnwh.queries import catalog
 from attnwh.queries.library import literal
 from attnwh.schema import Folder, Run, staging, tables
 from attnwh.schema.damage import Damage, inspect, steadily
+from attnwh.schema.folder import STUB
 from attnwh.schema.table import Table
 from attnwh.support import AttnwhError, files, first_line, note
 from attnwh.support.files import Busy
@@ -46,7 +47,10 @@ def verify(folder: Folder, name: str | None = None) -> Verified:
     staging.complete_swaps(folder)
     if name is not None and name not in folder.run_names():
         folder.run(name)  # raises, with a suggestion
-    problems = [*_catalog(folder), *(f"{path} cannot be read" for path in folder.broken_stubs())]
+    problems = list(_catalog(folder))
+    for path, rows in folder.stubs():
+        if rows != 0:
+            problems.append(f"{path} " + ("has rows, and belongs to a run" if rows else "cannot be read"))
     counts: dict[Path, int] = {}
 
     def look(run: Path) -> list[str]:
@@ -72,7 +76,9 @@ def _catalog(folder: Folder) -> Iterator[str]:
     except Busy as busy:
         note(f"The catalog is not checked. {busy}")
         return
-    if problem == catalog.MOVED:
+    if not problem and folder.absent_versions():
+        yield f"{folder.path / STUB} has lost files, which `attnwh repair` writes again"
+    elif problem == catalog.MOVED:
         note(f"{folder.catalog} was copied or moved. Before another client reads it, run `attnwh repair`.")
     elif problem not in (None, catalog.OUTDATED) and (folder.catalog.exists() or folder.run_names()):
         yield f"{folder.catalog}: {problem}"

@@ -18,11 +18,12 @@ import pyarrow.parquet as pq
 
 from attnwh.schema.part import OF_INGEST, PARTS
 from attnwh.schema.results import ANALYSES
-from attnwh.schema.tables import RUNS, SEQUENCES, SKIPPED
+from attnwh.schema.tables import RUNS, SEQUENCES, SKIPPED, TABLES
 from attnwh.support import AttnwhError, Row, files
 
 T = TypeVar("T")
 DATA = re.compile(r"v\d+-.*\.parquet")  # the names that the views' globs match
+BY_NAME = {table.name: table for table in TABLES}
 
 
 @dataclass(frozen=True)
@@ -67,9 +68,9 @@ def markers(root: Path, run: str = "run=*") -> frozenset[Path]:
 
 def steadily(run: Path, look: Callable[[Path], list[T]]) -> list[T]:
     """What is wrong with a run. If it is replaced or dropped meanwhile, its files only seem lost: look again."""
-    while run.exists():
+    while os.path.lexists(run):
         before = markers(run, ".")
-        if not (found := look(run)) or (markers(run, ".") == before and run.exists()):
+        if not (found := look(run)) or (markers(run, ".") == before and os.path.lexists(run)):
             return found
     return []
 
@@ -88,30 +89,40 @@ def refuse(run: Path, result: str | None = None) -> None:
 def inspect(run: Path) -> Iterator[Damage]:
     """The run and each of its results, with whatever problems they have."""
     name, owners = run.name.removeprefix("run="), dict[str, str]()
-    own = _sizes(run, skip="results") | _sizes(run / "results" / OF_INGEST, f"results/{OF_INGEST}/")
+    own = _sizes(run) | _sizes(run, f"results/{OF_INGEST}/")
     listed, problems = _compared(run, own)
     if not any(file.startswith(f"{RUNS.name}/") for file in listed):
         problems[f"{RUNS.name}/"] = "is missing from the manifests"
     elif not problems and not (run / PARTS).exists():
         problems |= _lost_parts(run, listed)
     yield Damage(name, None, run, problems, listed)
-    for result in sorted(entry.name for entry in _entries(run / "results") if entry.is_dir()):
-        if result != OF_INGEST:
-            listed, problems = _compared(home := run / "results" / result, _sizes(home))
-            if not (record := next((file for file in listed if file.startswith(f"{ANALYSES.name}/")), None)):
-                problems[f"{ANALYSES.name}/"] = "is missing from the manifests"
-            elif owners.setdefault(record, result) != result:
-                problems[""] = f"is a copy of {owners[record]}, and doubles its rows"
-            yield Damage(name, result, home, problems, listed)
+    results = sorted(entry.name for entry in _entries(run / "results") if entry.name != OF_INGEST)
+    for result in sorted(results, key=len):  # a copy has the longer name
+        listed, problems = _compared(home := run / "results" / result, _sizes(home))
+        if not (listed or problems or any(home.glob("id-*"))):  # some other program's
+            continue
+        if not (record := next((file for file in listed if file.startswith(f"{ANALYSES.name}/")), None)):
+            problems[f"{ANALYSES.name}/"] = "is missing from the manifests"
+        elif owners.setdefault(record, result) != result:
+            problems[""] = f"is a copy of {owners[record]}, and doubles its rows"
+        elif not problems and len(_manifests(home)) < 2:  # that of its record, and at least one of its rows
+            problems["manifest/"] = "has lost a part"
+        yield Damage(name, result, home, problems, listed)
+
+
+def _manifests(home: Path) -> set[str]:
+    return {entry.name for entry in _entries(home / "manifest") if re.fullmatch(r"[^.].*\.json", entry.name)}
 
 
 def _compared(home: Path, present: dict[str, int]) -> tuple[dict[str, Row], dict[str, str]]:
     """What a folder's manifests list, and wherein the files that are `present` differ from that."""
     listed: dict[str, Row] = {}
     problems: dict[str, str] = {}
-    manifests = {entry.name for entry in _entries(home / "manifest") if re.fullmatch(r"[^.].*\.json", entry.name)}
-    with suppress(OSError, AttnwhError, TypeError):  # release 1.0 did not list them
-        manifests |= set(map(str, files.read_json(home / PARTS)))
+    manifests = _manifests(home)
+    try:
+        manifests |= set(map(str, files.read_json(home / PARTS))) if (home / PARTS).exists() else set()  # not in 1.0
+    except (OSError, AttnwhError, TypeError):
+        problems[PARTS] = "cannot be read"
     for name in sorted(manifests):
         try:
             entries = files.read_json(home / "manifest" / name)
@@ -123,7 +134,9 @@ def _compared(home: Path, present: dict[str, int]) -> tuple[dict[str, Row], dict
             problems[name] = "is missing"
         elif not size or size != entry.get("bytes", size):  # nor did it record sizes
             problems[name] = f"has changed since it was written, to {size:,} bytes"
-    return listed, problems | dict.fromkeys(sorted(present.keys() - listed.keys()), "is in no manifest")
+    return listed, problems | dict.fromkeys(
+        sorted(present.keys() - listed.keys()), "is in no manifest (if it is a copy, delete it)"
+    )
 
 
 def _lost_parts(run: Path, listed: dict[str, Row]) -> dict[str, str]:
@@ -138,17 +151,17 @@ def _lost_parts(run: Path, listed: dict[str, Row]) -> dict[str, str]:
     return {} if found == wanted else {"manifest/": f"lists {found:,} of the run's {wanted:,} inputs"}
 
 
-def _sizes(folder: str | Path, prefix: str = "", skip: str = "") -> dict[str, int]:
-    """The size of each file below a folder that a query would read."""
+def _sizes(home: Path, within: str = "") -> dict[str, int]:
+    """The size of each file of a run or a result that a view would read."""
     sizes = {}
-    for entry in _entries(folder):
-        try:
-            if DATA.fullmatch(entry.name):
-                sizes[prefix + entry.name] = entry.stat().st_size
-            elif entry.is_dir() and entry.name not in (skip, "manifest"):
-                sizes |= _sizes(entry.path, f"{prefix}{entry.name}/")
-        except OSError:  # a broken link, say, which then counts as missing
-            continue
+    for table in (BY_NAME[entry.name] for entry in _entries(home / within) if entry.name in BY_NAME):
+        top = within + table.name
+        layers = (f"{top}/{entry.name}" for entry in _entries(home / top) if entry.name.startswith("layer="))
+        for folder in layers if table.layered else [top]:
+            for entry in _entries(home / folder):
+                with suppress(OSError):  # a broken link, say, which then counts as missing
+                    if DATA.fullmatch(entry.name):
+                        sizes[f"{folder}/{entry.name}"] = entry.stat().st_size
     return sizes
 
 

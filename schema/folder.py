@@ -138,12 +138,13 @@ class Folder:
         """The versions of tables that have no file here, as in an older warehouse that cannot be written to."""
         return [version for version in VERSIONS if not any(self.path.glob(version.glob))]
 
-    def broken_stubs(self) -> Iterator[Path]:
+    def stubs(self) -> Iterator[tuple[Path, int | None]]:
+        """The files that should have no rows, each with its rows if it can be read."""
         for path in sorted((self.path / STUB).rglob("v*-*.parquet")):
-            try:
-                pq.read_metadata(path)
-            except (OSError, pa.ArrowException):
-                yield path
+            rows = None
+            with suppress(OSError, pa.ArrowException):
+                rows = pq.read_metadata(path).num_rows
+            yield path, rows
 
     def _check_path(self) -> None:
         for part in self.path.parts[1:]:
@@ -157,7 +158,8 @@ class Folder:
         return self.path / f"run={name}"
 
     def run_names(self) -> list[str]:
-        return sorted(p.name.removeprefix("run=") for p in self.path.glob("run=*/") if p.name != STUB)
+        paths = (path for path in self.path.glob("run=*") if path.name != STUB and not path.is_file())
+        return sorted(path.name.removeprefix("run=") for path in paths)
 
     def run_ids(self) -> set[str]:
         return {marker.name.removeprefix("id-") for marker in self.generation() if marker.parents[1] == self.path}

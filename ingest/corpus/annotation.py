@@ -1,21 +1,19 @@
 """Giving words, and what an annotator knows of them, to records that came without."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 
-import regex
 from more_itertools import constrained_batches
 
 from attnwh.ingest.corpus.annotators import unicode
+from attnwh.ingest.corpus.patterns import Pattern
 from attnwh.ingest.corpus.records import Range, Record, Text, Word
 from attnwh.ingest.corpus.settings import AnnotatorSettings
-from attnwh.support import AttnwhError
 
 Annotator = Callable[[list[Text]], list[list[Word]]]
 BATCH_CHARACTERS = 50_000
 BATCH_RECORDS = 1000
-MAX_REPEATS = 10**6  # `regex` writes a counted repeat out, so nested ones can fill the memory
+_compiled = lru_cache(Pattern)
 
 
 def split_only(texts: list[Text]) -> list[list[Word]]:
@@ -59,33 +57,8 @@ def extend(words: list[Word], more: list[Word], offset: int) -> None:
 def kept(text: str, patterns: list[str]) -> list[Range]:
     """Where the patterns of --keep match, in order. Of two that overlap, the earlier or else the longer stays."""
     ranges: list[Range] = []
-    matches = (match.span() for pattern in patterns for match in _matches(pattern, text))
+    matches = (match for pattern in patterns for match in _compiled(pattern).find(text))
     for start, end in sorted(matches, key=lambda span: (span[0], -span[1])):
         if text[start:end].strip() and (not ranges or start >= ranges[-1][1]):
             ranges.append((start, end))
     return ranges
-
-
-def _matches(pattern: str, text: str) -> Iterator[regex.Match]:
-    seconds = 1 + len(text) / 100_000
-    try:
-        yield from _compiled(pattern).finditer(text, timeout=seconds)
-    except (TimeoutError, MemoryError):
-        raise AttnwhError(
-            f"--keep {pattern} took over {seconds:.0f} s on the text {text[:40]!r}. "
-            "Write it so that there is one way to match, without a repeat inside a repeat."
-        ) from None
-
-
-@lru_cache
-def _compiled(pattern: str) -> regex.Pattern:
-    groups, singles = (
-        [int(count[:9]) for count in regex.findall(before + r"\{\s*0*([1-9][0-9]*)", pattern)]
-        for before in (r"\)", r"(?<!\))")
-    )
-    if math.prod(groups) * max(singles, default=1) > MAX_REPEATS:
-        raise AttnwhError(f"--keep {pattern}: its counts multiply to over {MAX_REPEATS:,}. Use + or * instead.")
-    try:
-        return regex.compile(pattern)
-    except (regex.error, RecursionError) as error:
-        raise AttnwhError(f"--keep {pattern} is not a regular expression ({error}).") from None

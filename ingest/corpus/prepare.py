@@ -7,6 +7,7 @@ import struct
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from itertools import islice
 from typing import IO
 
@@ -20,7 +21,7 @@ from attnwh.support import AttnwhError, note, progress
 from attnwh.support.settings import Need, flag
 
 MAX_TEXT = 10_000_000  # characters in one sequence
-LONGEST = 1 << 20  # and in one that is not truncated: eight for each token that any model is given
+LONGEST = 1 << 20  # and in one that is worked on: eight for each token that any model is given
 SIZE = struct.Struct("ii?")
 
 
@@ -81,7 +82,7 @@ class Corpus:
 def prepare(settings: CorpusSettings, *, truncates: bool = False) -> Iterator[Corpus]:
     """Read the corpus, choose its sequences, say what was understood, and annotate them.
 
-    Unless the caller `truncates`, a text that no model could read is skipped before any work is spent on it.
+    A text that no model could read is skipped before any work is spent on it or, if the caller `truncates`, shortened.
     """
     read, select = settings.read, settings.select
     understood = Understood(
@@ -131,7 +132,7 @@ def _sequences(
     records = selection.by_window(records, settings.window)
     if settings.pair:
         records = selection.in_pairs(records)
-    records = selection.within_bounds(records if truncates else map(_within_reach, records), settings)
+    records = selection.within_bounds((_within_reach(record, truncates) for record in records), settings)
     if settings.sample:
         records, corpus.sampled_from = selection.sampled(records, settings.sample, settings.seed)
         if corpus.sampled_from < settings.sample:
@@ -139,10 +140,14 @@ def _sequences(
     return _finished(islice(records, settings.limit))
 
 
-def _within_reach(record: Record) -> Record:
-    if len(record.text) > LONGEST and not record.asks:  # a question's context is cut to fit
+def _within_reach(record: Record, truncates: bool) -> Record:
+    if len(record.text) <= LONGEST or record.skip or record.asks:  # a context is cut round its facts
+        return record
+    if not truncates:
         size = f"{len(record.text):,} characters, over {LONGEST:,}"
-        record.skip = record.skip or f"too long: {size}; see --too-long and --window"
+        return replace(record, skip=f"too long: {size}; see --too-long and --window")
+    if record.words is None and not (record.segments or record.roles) and len(record.text) <= MAX_TEXT:
+        return replace(selection.cut(record, 0, LONGEST), cut_from=record.cut_from, shortened=True)
     return record
 
 

@@ -52,8 +52,8 @@ FORMATS = {
     ),
     "squad": Format((), squad.recognises, squad.read, lacks_units=("document",)),
     "hotpotqa": Format((), hotpotqa.recognises, hotpotqa.read, lacks_units=("document",)),
-    "babi": Format((), babi.recognises, babi.read, lacks_units=("document",)),
-    "semeval": Format((), semeval.recognises, semeval.read, lacks_units=("document",)),
+    "babi": Format((), babi.recognises, babi.read, lacks_units=("line", "paragraph", "document")),
+    "semeval": Format((), semeval.recognises, semeval.read, lacks_units=("line", "paragraph", "document")),
     "trees": Format((".mrg",), trees.recognises, trees.read, lacks_units=("line", "paragraph")),
     **dict.fromkeys(("json", "jsonl"), Format((".json", ".jsonl", ".ndjson"), is_json, json.rows, True)),
     **dict.fromkeys(

@@ -68,6 +68,7 @@ class Record:
     continues: bool = False  # it is part of the same unit as the record before
     label_name: str | None = None  # what the corpus calls a label that is a number
     doc_number: int | None = None  # its document's place among those chosen, from 1
+    shortened: bool = False  # whether the end of its text is gone, which no model would have reached
     chat: str | None = None  # the template's arguments as JSON, for a chat that is more than its roles and segments
 
     @property

@@ -32,6 +32,7 @@ def encode(record: Record, model: Model, settings: EncodeSettings, annotator: An
     if record.skip:
         raise Skip(record.skip)
     fed, frame, segments = _tokenised(record, model, settings)
+    whole = segments
     most = model.token_limit(settings.max_tokens, few_rows=settings.chooses_rows)
     limit, size = most - (settings.generate or 0), len(frame) + sum(map(len, segments))
     if size > limit and (kept := _around_facts(record, fed, segments, limit - len(frame))):
@@ -45,7 +46,7 @@ def encode(record: Record, model: Model, settings: EncodeSettings, annotator: An
         segments = _within(POSITIONS_PER_TOKEN * most - (settings.generate or 0), fed, frame, segments, settings)
     if not (tokens := frame.around(segments)):
         raise Skip("the tokenizer has no token for any of it")
-    truncated = len(tokens) < size
+    truncated = segments != whole or record.shortened
     if settings.generate:
         record, fed, tokens = generate.continued(record, fed, tokens, model, settings.generate, annotator)
     alignment, words = (align_tokens if settings.level == "token" else align)(record, fed, tokens)
@@ -65,8 +66,11 @@ def _within(
     whole = sum(map(len, segments))
     if len(fed.ranges) + len(frame) + whole <= limit or (found := size(whole)) <= limit:
         return segments
-    if settings.too_long == "skip" or size(len(segments)) > limit:
-        raise Skip(f"too long: {found:,} positions, over {limit:,}; see --window, --level and --max-tokens")
+    if settings.too_long == "skip":
+        raise Skip(f"too long: {found:,} positions, over {limit:,}; see --too-long, --window and --max-tokens")
+    if size(len(segments)) > limit:  # a single token has too many words, and keeps its first
+        share = (limit - len(frame)) // len(segments)
+        return [[replace(t, end=min(t.end, t.start + share)) for t in segment[:1]] for segment in segments]
     return _shortened(segments, bisect_right(range(whole), limit, key=size) - 1)
 
 

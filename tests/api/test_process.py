@@ -70,11 +70,13 @@ def test_ctrl_c_ends_a_library_that_does_not_heed_it():
     interrupted([sys.executable, "-c", script], lambda: any(Path().glob(".*")))
 
 
-def test_a_session_goes_on_after_ctrl_c(shared):
+def test_python_goes_on_after_ctrl_c(shared):
     previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
-    signal.alarm(1)
-    with pytest.raises(KeyboardInterrupt):
-        shared.sql(ENDLESS)
+    with shared.engine().connect() as connection:
+        for ask in (shared.sql, connection.exec_driver_sql):
+            signal.alarm(1)
+            with pytest.raises(KeyboardInterrupt):
+                ask(ENDLESS)
     signal.signal(signal.SIGALRM, previous)
     assert len(shared.sql("FROM runs")) == 3
 

@@ -14,7 +14,9 @@ import attnwh
 from attnwh import AttnwhError
 from attnwh.ingest import sizes
 from attnwh.queries.library import entries
+from attnwh.schema import Folder
 from attnwh.schema.staging import Stage
+from attnwh.support import files
 
 TOTAL = "SELECT sum(weight) FROM edges WHERE run = ? AND layer = 1 AND head = 1"
 
@@ -35,11 +37,11 @@ HARMS = {
         lambda run: shutil.copy(path := first(run, "head_measures/layer=1"), path.with_stem(f"{path.stem} (1)")),
         "is in no manifest",
     ),
-    "layer": (lambda run: shutil.rmtree(run / "attention/layer=3"), "is missing, and 2 more"),
     "runs": (lambda run: shutil.rmtree(run / "runs"), "runs/.* is missing"),
     "shard": (lose_shard, "manifest/000001.json is missing"),
     "manifests": (lambda run: shutil.rmtree(run / "manifest"), "manifest/000000.json is missing"),
-    "emptied": (lambda run: [path.unlink() for path in run.rglob("*.*")], "runs/ is missing"),
+    "parts": (lambda run: (run / "parts.json").write_text(""), "parts.json cannot be read"),
+    "unmounted": (lambda run: [shutil.rmtree(run), run.symlink_to("nowhere")], "runs/ is missing"),
 }
 
 
@@ -121,10 +123,13 @@ def test_every_relation_of_a_healthy_run_is_as_it_was(warehouse, tiny):
     assert warehouse.verify().runs == 3
 
 
-def test_a_figure_fails_if_it_rests_on_a_damaged_run(warehouse):
-    assert len(warehouse.plot("change-by-variability", run="bert").data) == 12
-    HARMS["runs"][0](warehouse._folder.run_path("tuned"))
-    with pytest.raises(AttnwhError, match="Run 'tuned' is damaged"):
+@pytest.mark.parametrize("harm", ["lost", "runs"])
+def test_a_figure_may_rest_on_the_sound_results_of_a_damaged_run(warehouse, harm):
+    HARMS[harm][0](base := warehouse._folder.run_path("tuned"))
+    for name in ("previous", "change-by-variability"):
+        assert len(warehouse.plot(name, run=["bert", "other"]).data) == (24 if name == "previous" else 12)
+    first(base, "results/variability/head_variability").unlink()
+    with pytest.raises(AttnwhError, match="'tuned' is damaged"):
         warehouse.plot("change-by-variability", run="bert")
 
 
@@ -147,6 +152,8 @@ def test_what_file_managers_leave_is_no_damage(warehouse):
     for folder in ("", "runs", "manifest", "results", "attention", "attention/layer=1", ".."):
         for name in (".DS_Store", "._v1-000000.parquet", "._000000.json", "Thumbs.db"):
             (run / folder / name).write_bytes(b"\0\5\26\7")
+    (run / "results" / ".ipynb_checkpoints").mkdir()
+    shutil.copytree(run / "words", run / "words.bak")
     assert (value(warehouse, TOTAL, ["bert"]), warehouse.verify().runs) == (total, 3)
     shutil.copytree(run, run.with_name("run=bert copy"))
     warehouse.drop("bert copy")
@@ -159,7 +166,7 @@ def test_an_engine_checks_before_each_statement(warehouse, capfd):
         whole = connection.scalar(count, {"run": "other"})
         HARMS["lost"][0](warehouse._folder.run_path("other"))
         assert connection.scalar(count, {"run": "bert"}) == whole
-        with pytest.raises(sa.exc.DBAPIError, match="damaged, see attnwh verify/run=other"):
+        with pytest.raises(AttnwhError, match="Run 'other' is damaged"):
             connection.scalar(count, {"run": "other"})
     warehouse.url()
     assert "Run 'other' is damaged" in capfd.readouterr().err
@@ -177,6 +184,23 @@ def test_a_run_that_recorded_no_sizes_is_checked_by_its_names(warehouse):
     lose_shard(run)
     with pytest.raises(AttnwhError, match="lists 4 of the run's 6 inputs"):
         warehouse.sql(TOTAL, ["other"])
+
+
+def test_a_result_of_1_0_that_has_lost_its_rows(format_1):
+    result = format_1 / "run=tuned/results/pruning"
+    for name in ("manifest/all.json", "head_importance", "pruning_curve"):
+        files.remove(result / name)
+    assert [each.lines for each in Folder.beside("warehouse.duckdb").damage()] == [
+        ["results/pruning/manifest/ has lost a part"]
+    ]
+
+
+def test_verify_looks_at_the_files_without_rows(warehouse):
+    stub = warehouse._folder.path / "run=~"
+    shutil.copy(first(warehouse._folder.run_path("bert"), "words"), stub / "words")
+    shutil.rmtree(stub / "skipped")
+    with pytest.raises(AttnwhError, match=r"(?s)run=~ has lost files.*has rows, and belongs to a run"):
+        warehouse.verify("bert")
 
 
 def test_a_shard_that_lost_a_file_before_it_was_published_is_written_again(warehouse, tiny, monkeypatch, capfd):

@@ -60,7 +60,7 @@ class _Parser:
     def check(self, size: int) -> None:
         if size > MAX_VALUE:
             raise self.source.error(
-                self.line, f"one value has over {MAX_VALUE:,} characters. Split it into JSON Lines."
+                self.line, f"one value has over {MAX_VALUE:,} characters. Split it into several lines of JSON."
             )
 
     def items(self, event: tuple[str, Any]) -> Iterator[tuple[int, Any]]:

@@ -6,9 +6,10 @@ import sys
 from pathlib import Path
 
 import pytest
+from helpers import tuples
 
 from attnwh import AttnwhError
-from attnwh.ingest.corpus import annotation
+from attnwh.ingest.corpus import annotation, prepare
 from attnwh.ingest.corpus.formats import json_values
 from attnwh.ingest.corpus.formats.source import Source
 
@@ -60,12 +61,26 @@ def test_a_line_that_no_model_could_read_is_skipped_before_it_is_split(warehouse
 
 @pytest.mark.parametrize(
     ("pattern", "message"),
-    [("(a|aa)+$", "took over 1 s"), ("(a{3000}){3000}", "multiply"), ("(" * 999, "not a regular")],
+    [("(a|aa)+$", "takes too long"), ("(a{3000}){3000}", "multiply"), ("(" * 999, "not a regular")],
 )
 def test_a_pattern_cannot_hang_or_fill_the_memory(pattern, message):
     with pytest.raises(AttnwhError, match=message):
         annotation.kept("a" * 60 + "b", [pattern])
-    assert annotation.kept("ab" * 50, ["(ab){2}.{32}.{32}.{32}|c{999}d{999}"]) == [(0, 100)]
+    assert annotation.kept("ab" * 50, [r"(ab){2}.{32}.{32}.{32}|(c){999}(d){999}(e){9}|\({2000}[)]{2000}"]) == [
+        (0, 100)
+    ]
+
+
+def test_a_pattern_that_is_slow_on_every_text_is_refused_too():
+    with pytest.raises(AttnwhError, match="takes too long"):
+        annotation.split_only([(text, annotation.kept(text, ["(a|aa)+$"])) for text in ["a" * 24 + "b"] * 10_000])
+
+
+def test_what_is_to_be_truncated_is_shortened_first(warehouse, tiny, monkeypatch):
+    monkeypatch.setattr(prepare, "LONGEST", 5)
+    warehouse.ingest(tiny("bert"), corpus=["a b c d e", "a b c"], annotator="none", too_long="truncate")
+    found = tuples(warehouse, "SELECT text, truncated FROM sequences ORDER BY seq")
+    assert found == [("a b c", True), ("a b c", False)]
 
 
 @pytest.mark.parametrize("shape", ['"{}"', '[{{"a": 1}}, "{}", "b"]', '"b"\n"{}"\n'])

@@ -16,7 +16,7 @@ def test_positions_have_a_limit_of_their_own(warehouse, tiny):
     assert estimate.bytes == pytest.approx(12 * 64 * (64 * 3.5 + 17), rel=0.05)
     warehouse.ingest(**options, too_long="truncate", replace=True)
     kept = tuples(warehouse, "SELECT seq, length, truncated FROM sequences ORDER BY seq")
-    assert (kept, value(warehouse, "SELECT list(seq) FROM skipped")) == ([(0, 64, False), (2, 55, True)], [1, 3])
+    assert kept == [(0, 64, False), (1, 64, True), (2, 55, True), (3, 64, True)]
     assert warehouse.verify().runs == 1
 
 
