@@ -71,11 +71,11 @@ def _row(damage: Damage, path: Path, blank: bool) -> None:
     path.parents[damage.spares_row].mkdir(parents=True, exist_ok=True)
     if damage.spares_row:
         path.parent.symlink_to(damage.home / RUNS.name, target_is_directory=True)
-    elif ids := [marker.name.removeprefix("id-") for marker in damage.home.glob("id-*")]:
-        others = {field.name: pa.nulls(len(ids), field.type) for field in RUNS.schema if blank}
-        pq.write_table(pa.table(others | {"run_id": ids}), path)
-    else:
-        path.touch()
+        return
+    names = " ".join([*(marker.name for marker in damage.home.glob("id-*")), *damage.listed, *damage.problems])
+    ids = re.findall(r"\b(?:id|v\d+)-([0-9a-f]+)", names) or [""]  # without any trace of it, it is as if dropped
+    others = {field.name: pa.nulls(1, field.type) for field in RUNS.schema if blank}
+    pq.write_table(pa.table(others | {"run_id": ids[:1]}), path)
 
 
 def _link(source: Path, target: Path, without: set[Path]) -> None:

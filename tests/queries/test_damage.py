@@ -40,6 +40,7 @@ HARMS = {
     "runs": (lambda run: shutil.rmtree(run / "runs"), "runs/.* is missing"),
     "shard": (lose_shard, "manifest/000001.json is missing"),
     "manifests": (lambda run: shutil.rmtree(run / "manifest"), "manifest/000000.json is missing"),
+    "unmarked": (lambda run: [shutil.rmtree(run / "runs"), next(run.glob("id-*")).unlink()], "runs/.* is missing"),
     "parts": (lambda run: (run / "parts.json").write_text(""), "parts.json cannot be read"),
     "unmounted": (lambda run: [shutil.rmtree(run), run.symlink_to("nowhere")], "runs/ is missing"),
 }
@@ -123,7 +124,7 @@ def test_every_relation_of_a_healthy_run_is_as_it_was(warehouse, tiny):
     assert warehouse.verify().runs == 3
 
 
-@pytest.mark.parametrize("harm", ["lost", "runs"])
+@pytest.mark.parametrize("harm", ["lost", "unmarked"])
 def test_a_figure_may_rest_on_the_sound_results_of_a_damaged_run(warehouse, harm):
     HARMS[harm][0](base := warehouse._folder.run_path("tuned"))
     for name in ("previous", "change-by-variability"):
