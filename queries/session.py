@@ -53,6 +53,7 @@ class Session:
         self.damage: list[Damage] = []
         self._only: Collection[str] = ()
         self._detour: str | None = None  # what the views read in the place of a data folder that has damage
+        self._links: Path | None = None  # where the detour lies, unless a lazy relation may still need it
         self._checked: frozenset[Path] | None = None  # the generation whose files were last checked
         self._attach()
 
@@ -71,6 +72,9 @@ class Session:
             if self.damage or self._detour:
                 self._detour = quarantine.lay_out(place, self.folder, self.damage, self._absent, self._only)
                 quarantine.divert(self.connection, self._detour)
+                if self._links:
+                    files.remove(self._links)
+                self._links = place
             self._checked = generation
         return generation
 
@@ -118,6 +122,7 @@ class Session:
         with explained(self):
             self.check()
             quarantine.divert(cursor := self.connection.cursor(), self._detour)
+            self._links = None
             return cursor.execute("USE warehouse").sql(f"FROM {identifier(name)}")
 
     def _run(self, statement: duckdb.Statement, parameters: Parameters) -> Stream:

@@ -175,6 +175,16 @@ def test_an_engine_checks_before_each_statement(warehouse, capfd):
     assert warehouse.verify("bert").runs == 1
 
 
+def test_calls_beside_damage_leave_no_pile_of_links(warehouse):
+    HARMS["lost"][0](warehouse._folder.run_path("other"))
+    lazy, counts = warehouse._session.relation("words"), set()
+    for _ in range(3):
+        assert value(warehouse, TOTAL, ["bert"]) > 0
+        counts.add(len(list(Path(warehouse._session._scratch.name).iterdir())))
+    assert len(counts) == 1
+    assert len(lazy.filter("run = 'bert'")) == value(warehouse, "SELECT count(*) FROM words WHERE run = 'bert'")
+
+
 def test_a_run_that_recorded_no_sizes_is_checked_by_its_names(warehouse):
     run = warehouse._folder.run_path("other")
     (run / "parts.json").unlink()
