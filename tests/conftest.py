@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import subprocess
@@ -15,7 +16,7 @@ import pytest
 import reference
 import tiny as checkpoints
 from filelock import FileLock
-from helpers import ROOT
+from helpers import ROOT, adopt
 
 import attnwh
 from attnwh.cli import main
@@ -23,6 +24,8 @@ from attnwh.ingest.corpus.reading import DEMO
 from attnwh.queries import catalog
 from attnwh.schema import Folder
 
+CREATE = catalog.create
+gc.set_threshold(50_000)  # each full collection visits all of torch's and transformers' objects
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 hypothesis.settings.load_profile("seeded")
 
@@ -45,27 +48,30 @@ def own_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("ATTNWH_CACHE", str(tmp_path / "cache"))
 
 
-@pytest.fixture(scope="session")
-def empty_warehouse(tmp_path_factory):
-    catalog.create(folder := Folder.beside(tmp_path_factory.mktemp("empty") / "warehouse.duckdb"))
-    return folder
-
-
-@pytest.fixture(autouse=True)
-def copied_catalog(request, empty_warehouse, monkeypatch):
-    """Binding every view takes seconds, so a new warehouse starts from a copy, except where that is under test."""
-    create = catalog.create
+@pytest.fixture(scope="session", autouse=True)
+def shortcuts(tmp_path_factory):
+    """Binding every view takes seconds, so a new warehouse starts from a copy. Nor does a test wait for the disk."""
+    empty = Folder.beside(tmp_path_factory.mktemp("empty") / "warehouse.duckdb")
 
     def from_copy(folder):
-        if not folder.catalog.exists() and not folder.exists():
-            folder.create()
-            shutil.copyfile(empty_warehouse.catalog, folder.catalog)
-            with catalog.connect() as con, catalog.editing(con, folder):
-                catalog.mark(con, folder)
-        create(folder)
+        if folder.catalog.exists() or folder.exists():
+            return CREATE(folder)
+        if not empty.exists():
+            CREATE(empty)
+        folder.create()
+        shutil.copyfile(empty.catalog, folder.catalog)
+        adopt(folder.catalog)
 
-    if request.path.name not in ("test_catalog.py", "test_release.py", "test_faults.py"):
-        monkeypatch.setattr(catalog, "create", from_copy)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(catalog, "create", from_copy)
+        patch.setattr(os, "fsync", lambda descriptor: None)
+        yield
+
+
+@pytest.fixture
+def built_catalog(monkeypatch):
+    """A new warehouse gets its catalog as a user's does."""
+    monkeypatch.setattr(catalog, "create", CREATE)
 
 
 @pytest.fixture(scope="session")

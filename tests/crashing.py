@@ -1,19 +1,60 @@
-"""A command that dies at its Nth change to the warehouse. It is forked from a process that has done the importing."""
+"""Commands that die or lack room. Each is forked from a process that has done the importing."""
 
+import multiprocessing
 import os
+import resource
 import signal
 import sys
+from unittest.mock import patch
 
 import transformers.models.bert.modeling_bert  # noqa: F401
+from helpers import ROOT
 
 import attnwh
+from attnwh import cli
 from attnwh.ingest import pipeline, sizes  # noqa: F401
+from attnwh.schema.part import Part
 from attnwh.support import files
 
 ACTIONS = ("ingest", "replace", "replace in two renames", "analyze", "drop")
+FORKS = multiprocessing.get_context("forkserver")
 
 
-def run(events, path, model, action, point):
+def start(target, *arguments):
+    FORKS.set_forkserver_preload([__name__])
+    with patch.dict(os.environ, PYTHONPATH=str(ROOT / "tests")):
+        (process := FORKS.Process(target=target, args=arguments)).start()
+    return process
+
+
+def exit_code(process):
+    process.join()
+    return process.exitcode
+
+
+def command(log, arguments, room=resource.RLIM_INFINITY):
+    """Run a command, with its stderr in `log`, and no file larger than `room`."""
+    os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), 2)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
+    sys.argv = ["attnwh", *map(str, arguments)]
+    cli.main()
+
+
+def die_in_third_shard(model):
+    sizes.SHARD_RECORDS, write = 10, Part.write
+
+    def write_then_die(part, table, chunks, layer=None):
+        write(part, table, chunks, layer)
+        if (part.name, table.name, layer) == ("000002", "attention", 2):
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    Part.write = write_then_die
+    attnwh.open().ingest(model, limit=45, run="a")
+
+
+def die_at(point, events, path, model, action):
+    """Die at the `point`-th change to the warehouse, counting the changes in `events`."""
+
     def count(event, arguments):
         if event in ("os.rename", "os.remove", "os.rmdir", "os.mkdir", "open") and (
             path in str(arguments[0]) or (event != "open" and arguments[-1] not in (None, -1))  # by folder handle

@@ -9,6 +9,8 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
+from attnwh.queries import catalog
+from attnwh.schema import Folder
 from attnwh.support import files
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -25,6 +27,12 @@ def data(name):
 def spawn(*arguments, **settings):
     """The command in a process of its own."""
     return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, **settings)
+
+
+def adopt(path):
+    """Point a copied catalog at the folder beside it, which spares binding its views again."""
+    with catalog.connect() as con, catalog.editing(con, folder := Folder.beside(path)):
+        catalog.mark(con, folder)
 
 
 def tuples(warehouse, query, parameters=None):
@@ -49,7 +57,16 @@ def assert_rows(warehouse, query, expected, keys, tolerance=2e-5):
 
 def stored_matrix(warehouse, run, seq):
     """[layer, head, src, dst], NaN where no row is stored."""
-    cells = warehouse.sql("FROM attention WHERE run = ? AND seq = ?", [run, seq]).arrow()
+    return _matrix(warehouse.sql("FROM attention WHERE run = ? AND seq = ?", [run, seq]).arrow())
+
+
+def stored_matrices(warehouse, run):
+    """Each sequence's `stored_matrix`, from one query."""
+    cells = warehouse.sql("FROM attention WHERE run = ?", [run]).pl()
+    return {seq: _matrix(own) for (seq,), own in cells.group_by("seq")}
+
+
+def _matrix(cells):
     layer, head, src, dst = (cells[name].to_numpy() for name in ("layer", "head", "src", "dst"))
     matrix = np.full((layer.max(), max(head.max(), 1), src.max() + 1, dst.max() + 1), np.nan)
     matrix[layer - 1, head - 1, src, dst] = cells["weight"].to_numpy()

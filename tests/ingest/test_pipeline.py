@@ -7,7 +7,7 @@ import pytest
 import reference
 import tiny as checkpoints
 import transformers
-from helpers import conllu, data, files_of, stored_matrix, tuples, value
+from helpers import conllu, data, files_of, stored_matrices, stored_matrix, tuples, value
 from safetensors.torch import load_file, save_file
 
 from attnwh import AttnwhError
@@ -21,8 +21,9 @@ from attnwh.ingest.corpus.records import Record
 def test_weights_match_transformers_whatever_the_batch(warehouse, tiny, monkeypatch, family, feed, batch_tokens):
     monkeypatch.setattr(sizes, "SHARD_RECORDS", 13)
     warehouse.ingest(tiny(family), limit=30, feed=feed, batch_tokens=batch_tokens, precision="float32")
+    stored = stored_matrices(warehouse, family)
     for s in reference.sentences(tiny(family), DEMO, feed, 30):
-        found = stored_matrix(warehouse, family, s.seq)
+        found = stored[s.seq]
         assert (np.isnan(found) == (s.uniform == 0)).all()  # exactly the masked cells are not stored
         np.testing.assert_allclose(np.nan_to_num(found), s.a, atol=2e-5)
 

@@ -6,7 +6,6 @@ import re
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import duckdb
 import polars as pl
@@ -18,7 +17,6 @@ from helpers import spawn, tuples, value
 
 import attnwh
 from attnwh import AttnwhError
-from attnwh.ingest.corpus.reading import DEMO
 from attnwh.queries import catalog, subqueries
 from attnwh.queries.library import entries
 
@@ -94,7 +92,9 @@ def test_polars_and_pyarrow_read_the_files(shared):
 
 
 @pytest.mark.parametrize("name", ["a[bc]", "a*", "a?", "it's, ünï {x} %20"])
-def test_a_path_is_not_a_pattern(tmp_path, tiny, shared, name):
+def test_a_path_is_not_a_pattern(tmp_path, tiny, shared, name, request):
+    if name == "a?":  # below which DuckDB cannot write
+        request.getfixturevalue("built_catalog")
     shutil.copytree(f"{shared.path}.data", tmp_path / "ab" / "w.duckdb.data")
     with attnwh.open(tmp_path / name / "w.duckdb") as warehouse:
         warehouse.ingest(tiny("bert"), limit=1, run="own")
@@ -129,7 +129,7 @@ def test_run_names_stay_text(warehouse, tiny):
             warehouse.ingest(tiny("bert"), limit=1, run=name)
 
 
-def test_a_warehouse_without_runs_has_empty_relations(warehouse, tiny):
+def test_a_warehouse_without_runs_has_empty_relations(warehouse, tiny, built_catalog):
     warehouse.ingest(tiny("bert"), limit=1, run="z")
     paths = [path for (path,) in tuples(warehouse, "FROM glob(attnwh_folder() || '/run=*/words/*.parquet')")]
     assert [pq.read_metadata(path).num_rows > 0 for path in paths] == [True, False]  # the stub comes last
@@ -225,9 +225,8 @@ def test_a_macro_without_its_ctes_is_printed_as_it_was_parsed(name):
 
 
 def test_head_metrics_ends_when_it_outgrows_the_streaming_buffer(warehouse, tiny):
-    """On a run of this size, DuckDB 1.5 waits for ever on a streamed UNION ALL whose first branches fill the buffer."""
-    Path("c.conllu").write_text(DEMO.read_text("utf-8") * 40, "utf-8")
-    warehouse.ingest(tiny("bert", num_attention_heads=32), corpus="c.conllu", no_attention=True)
+    """DuckDB 1.5 waits for ever on a streamed UNION ALL whose first branches fill the buffer."""
+    warehouse.ingest(tiny("bert", num_attention_heads=32), no_attention=True)
     query = "SET streaming_buffer_size = '10kB'; FROM head_metrics WHERE run = 'bert'"
     result = spawn("sql", query, "--format", "csv", timeout=120)
     assert (result.returncode, len(result.stdout.splitlines()) > 17_000) == (0, True)

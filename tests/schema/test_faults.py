@@ -1,9 +1,7 @@
 """Crashes, races and full disks: nothing published is ever lost or half visible."""
 
-import multiprocessing
 import os
 import random
-import resource
 import shutil
 import signal
 import subprocess
@@ -11,9 +9,10 @@ from pathlib import Path
 
 import crashing
 import pytest
-from helpers import COMMAND, ROOT, contents, files_of, spawn, value
+from helpers import COMMAND, adopt, contents, files_of, value
 
 import attnwh
+from attnwh.queries import catalog
 
 KILLS = int(os.environ.get("ATTNWH_KILLS", 5))
 TABLES = ("sequences", "words", "attention", "focus", "head_sequences")
@@ -26,16 +25,6 @@ def state(warehouse):
     )
 
 
-def in_child(*arguments):
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["crashing"])
-    events = context.Value("i", 0, lock=False)
-    process = context.Process(target=crashing.run, args=(events, *arguments))
-    process.start()
-    process.join()
-    return process.exitcode, events.value
-
-
 @pytest.fixture(scope="module")
 def start(tmp_path_factory, tiny):
     path = tmp_path_factory.mktemp("start")
@@ -45,18 +34,20 @@ def start(tmp_path_factory, tiny):
 
 
 @pytest.mark.parametrize("action", crashing.ACTIONS)
-def test_sigkill_at_seeded_points(start, tiny, action, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"))
+def test_sigkill_at_seeded_points(start, tiny, action):
     folder, before = start
 
     def attempt(name, point):
         if not Path(name).exists():
             shutil.copytree(folder, name)
+            adopt(f"{name}/w.duckdb")
         with attnwh.open(f"{name}/w.duckdb") as warehouse:
             warehouse.sql("FROM runs")
-            code, events = in_child(str(warehouse.path), str(tiny("bert")), action, point)
+            events = crashing.FORKS.Value("i", 0, lock=False)
+            child = crashing.start(crashing.die_at, point, events, str(warehouse.path), str(tiny("bert")), action)
+            code = crashing.exit_code(child)
             warehouse.verify()
-            return code, events, state(warehouse)
+            return code, events.value, state(warehouse)
 
     code, events, after = attempt("undisturbed", 0)
     assert (code, after != before) == (0, True)
@@ -75,6 +66,7 @@ def test_sigkill_at_seeded_points(start, tiny, action, monkeypatch):
 
 def test_ctrl_c_leaves_work_to_resume(warehouse, tiny):
     Path("c.txt").write_text("the tide comes in and goes out\n" * 9000)
+    catalog.create(warehouse._folder)
     arguments = ["ingest", "--model", tiny("bert"), "--corpus", "c.txt", "--annotator", "none", "--heads", "1-1"]
     with subprocess.Popen([*COMMAND, *arguments], stderr=subprocess.PIPE) as process:
         while b"on disk" not in process.stderr.readline():
@@ -85,29 +77,27 @@ def test_ctrl_c_leaves_work_to_resume(warehouse, tiny):
     assert value(warehouse, "SELECT count(*) FROM runs") == 0
 
 
-def test_a_full_disk(warehouse, tiny):
+def test_a_full_disk(warehouse, tiny, tmp_path_factory):
     warehouse.ingest(tiny("bert"), limit=3)
-    before = contents(warehouse, "bert")
+    before, log = contents(warehouse, "bert"), tmp_path_factory.mktemp("full") / "log"
 
-    def little_room():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000))
+    def assert_lacks_room(*arguments):
+        assert crashing.exit_code(crashing.start(crashing.command, log, arguments, 500_000)) == 1
+        assert [word in log.read_text() for word in ("Free some space", "Traceback", "repair")] == [True, False, False]
 
-    result = spawn("ingest", "--model", tiny("bert"), "--replace", preexec_fn=little_room)
-    assert (result.returncode, "Traceback" in result.stderr, "Free some space" in result.stderr) == (1, False, True)
+    assert_lacks_room("ingest", "--model", tiny("bert"), "--replace")
     assert contents(warehouse, "bert") == before
     assert warehouse.ingest(tiny("bert"), replace=True).sequences == 150
-    for command in (["export", "-o", "e.duckdb"], ["sql", "FROM edges", "-o", "e.csv"]):
-        result = spawn(*command, preexec_fn=little_room)
-        assert (result.returncode, "Free some space" in result.stderr, "repair" in result.stderr) == (1, True, False)
+    assert_lacks_room("export", "-o", "e.duckdb")
+    assert_lacks_room("sql", "FROM edges", "-o", "e.csv")
     assert sorted(path.name for path in Path().iterdir()) == ["warehouse.duckdb", "warehouse.duckdb.data"]
 
 
 def test_three_ingests_at_once_two_of_them_the_same(warehouse, tiny):
-    commands = [[*COMMAND, "ingest", "--model", tiny("bert"), "--run", run] for run in "aab"]
-    processes = [subprocess.Popen(command, stderr=subprocess.PIPE, stdout=subprocess.DEVNULL) for command in commands]
-    for process in processes:
-        error = process.communicate()[1]
-        assert process.returncode == 0 or b"Another attnwh is writing run 'a'" in error, error
+    commands = {Path(f"{n}.log"): ["ingest", "--model", tiny("bert"), "--run", run] for n, run in enumerate("aab")}
+    processes = {log: crashing.start(crashing.command, log, command) for log, command in commands.items()}
+    for log, process in processes.items():
+        assert crashing.exit_code(process) == 0 or "Another attnwh is writing run 'a'" in log.read_text()
     assert contents(warehouse, "a") == contents(warehouse, "b")
     assert warehouse.verify().runs == 2
 

@@ -5,33 +5,19 @@ import subprocess
 import sys
 from pathlib import Path
 
+import crashing
 import pytest
 from helpers import contents, files_of, tuples, value
 
 import attnwh
 from attnwh import AttnwhError
 from attnwh.ingest import pipeline, sizes
+from attnwh.queries import catalog
 from attnwh.queries.session import Session
 from attnwh.schema import staging
 from attnwh.schema.folder import Folder
 from attnwh.support import files
 
-KILLED_IN_THIRD_SHARD = """
-import os, signal, sys
-import attnwh
-from attnwh.ingest import sizes
-from attnwh.schema.part import Part
-
-sizes.SHARD_RECORDS, write = 10, Part.write
-
-def write_then_die(part, table, chunks, layer=None):
-    write(part, table, chunks, layer)
-    if (part.name, table.name, layer) == ("000002", "attention", 2):
-        os.kill(os.getpid(), signal.SIGKILL)
-
-Part.write = write_then_die
-attnwh.open().ingest(sys.argv[1], limit=45, run="a")
-"""
 HOLDS_THE_CATALOG = """
 import duckdb, sys
 con = duckdb.connect("warehouse.duckdb", read_only=sys.argv[1] == "reader")
@@ -42,7 +28,8 @@ for query in sys.stdin:
 
 
 def test_a_killed_ingest_is_unseen_and_resumes_to_the_same_rows(cli, warehouse, tiny, monkeypatch):
-    assert subprocess.run([sys.executable, "-c", KILLED_IN_THIRD_SHARD, tiny("bert")]).returncode == -signal.SIGKILL
+    catalog.create(warehouse._folder)
+    assert crashing.exit_code(crashing.start(crashing.die_in_third_shard, tiny("bert"))) == -signal.SIGKILL
     assert all(rows[0][0] == 0 for rows in contents(warehouse, "a").values())
     assert "a is unfinished" in cli("ls").err
     monkeypatch.setattr(sizes, "SHARD_RECORDS", 10)

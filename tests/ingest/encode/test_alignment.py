@@ -2,6 +2,7 @@
 
 import json
 import unicodedata
+from functools import cache
 from itertools import count
 
 import numpy as np
@@ -11,8 +12,6 @@ import transformers
 from helpers import data, stored_matrix, tuples, value
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-
-import attnwh
 
 pytestmark = pytest.mark.real
 TOKENIZERS = {
@@ -37,11 +36,14 @@ AWKWARD = [
 ]
 
 
+tokenizer_of = cache(transformers.AutoTokenizer.from_pretrained)
+
+
 @pytest.fixture(scope="session", params=TOKENIZERS)
 def model(request, tiny, tmp_path_factory):
     """Small random weights under a real tokenizer."""
     family, name = TOKENIZERS[request.param]
-    tokenizer, folder = transformers.AutoTokenizer.from_pretrained(name), tmp_path_factory.mktemp("m") / "r"
+    tokenizer, folder = tokenizer_of(name), tmp_path_factory.mktemp("m") / "r"
     config = transformers.AutoConfig.from_pretrained(tiny(family))
     config.vocab_size, config.max_position_embeddings = len(tokenizer), 514
     transformers.AutoModel.from_config(config).save_pretrained(folder)
@@ -89,7 +91,7 @@ def test_each_word_gets_the_tokens_that_it_has_alone(warehouse, model, feed):
     ingest(warehouse, model, texts, keep=r"\S+", feed=feed)
     assert_invariants(warehouse, texts)
     assert tuples(warehouse, "SELECT seq, left(reason, 10) FROM skipped") == [(11, "empty text"), (12, "empty text")]
-    tokenizer = transformers.AutoTokenizer.from_pretrained(model)
+    tokenizer = tokenizer_of(model)
 
     def spelling(ids):
         return "".join(tokenizer.decode(ids).split())
@@ -101,7 +103,7 @@ def test_each_word_gets_the_tokens_that_it_has_alone(warehouse, model, feed):
 
 def test_a_special_token_in_the_text_stays_text(warehouse, model):
     ingest(warehouse, model, [AWKWARD[9]], keep=r"\S+")
-    tokenizer = transformers.AutoTokenizer.from_pretrained(model)
+    tokenizer = tokenizer_of(model)
     markers = set(tokenizer.all_special_ids) - ({tokenizer.unk_token_id} - {tokenizer.eos_token_id})
     for form, ids in tokens_by_word(warehouse, 0):
         assert markers.isdisjoint(ids)
@@ -137,20 +139,17 @@ def test_invariants_hold_on_arbitrary_unicode(warehouse, model, texts, feed):
 
 
 @pytest.mark.parametrize("name", ["google-bert/bert-base-multilingual-cased", "FacebookAI/xlm-roberta-base"])
-def test_french_and_chinese_keep_every_sentence_and_parent(tiny, name):
-    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+def test_french_and_chinese_keep_every_sentence_and_parent(warehouse, tiny, name):
+    tokenizer = tokenizer_of(name)
     config = transformers.AutoConfig.from_pretrained(
         tiny("bert"), vocab_size=len(tokenizer), max_position_embeddings=512
     )
     transformers.AutoModel.from_config(config).save_pretrained("m")
     tokenizer.save_pretrained("m")
-    for treebank in ("ud-french-gsd/fr_gsd-ud-test.conllu", "ud-chinese-pud/zh_pud-ud-test.conllu"):
-        with attnwh.open() as warehouse:
-            assert (
-                warehouse.ingest("m", corpus=data(treebank), heads="1-1", no_attention=True, replace=True).skipped == 0
-            )
-            query = """SELECT child.form, coalesce(head.word, 0) FROM words AS child
-                LEFT JOIN words AS head ON head.seq = child.seq AND head.idx = child.parent
-                WHERE child.word > 0 AND child.tokens > 0 ORDER BY child.seq, child.idx"""
-            expected = [(row[1], int(row[6])) for _, rows in reference.treebank(data(treebank)) for row in rows]
-            assert tuples(warehouse, query) == expected
+    treebanks = [data("ud-french-gsd/fr_gsd-ud-test.conllu"), data("ud-chinese-pud/zh_pud-ud-test.conllu")]
+    assert warehouse.ingest("m", corpus=treebanks, heads="1-1", no_attention=True).skipped == 0
+    query = """SELECT child.form, coalesce(head.word, 0) FROM words AS child
+        LEFT JOIN words AS head ON head.seq = child.seq AND head.idx = child.parent
+        WHERE child.word > 0 AND child.tokens > 0 ORDER BY child.seq, child.idx"""
+    expected = [(row[1], int(row[6])) for path in treebanks for _, rows in reference.treebank(path) for row in rows]
+    assert tuples(warehouse, query) == expected

@@ -10,7 +10,7 @@ import reference
 import tiny as checkpoints
 import torch
 import transformers
-from helpers import assert_rows, contents, stored_matrix, tuples, value
+from helpers import assert_rows, contents, stored_matrices, stored_matrix, tuples, value
 
 from attnwh import AttnwhError
 from attnwh.ingest.corpus.reading import DEMO
@@ -22,12 +22,12 @@ INPUTS = "SELECT seq, text, token_ids, type_ids FROM sequences JOIN alignments U
 def assert_equals_transformers(warehouse, name, run, tolerance=2e-5):
     """Both the token ids and, for those ids alone, the attention."""
     model, tokenizer = reference.load(name)
+    causal, stored = value(warehouse, "SELECT causal FROM runs"), stored_matrices(warehouse, run)
     for seq, text, ids, _ in tuples(warehouse, INPUTS):
         inputs = tokenizer(text, return_token_type_ids=model.config.model_type == "xlnet")
-        causal = value(warehouse, "SELECT causal FROM runs")
         assert ids == [tokenizer.bos_token_id] * causal + inputs["input_ids"]
         expected = reference.token_attention(model, ids, inputs.get("token_type_ids"))
-        np.testing.assert_allclose(np.nan_to_num(stored_matrix(warehouse, run, seq)), expected, atol=tolerance)
+        np.testing.assert_allclose(np.nan_to_num(stored[seq]), expected, atol=tolerance)
 
 
 @pytest.mark.parametrize("family", checkpoints.FAMILIES)
