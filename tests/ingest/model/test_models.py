@@ -84,8 +84,9 @@ def test_a_fine_tuned_folder_gives_its_encoders_attention(warehouse, tiny, famil
 @pytest.mark.parametrize("family", ["bert", "gpt2"])
 def test_pool_first(warehouse, tiny, family):
     warehouse.ingest(tiny(family), limit=20, pool="first", precision="float32")
+    stored = stored_matrices(warehouse, family)
     for s in reference.sentences(tiny(family), DEMO, limit=20, first=True):
-        np.testing.assert_allclose(np.nan_to_num(stored_matrix(warehouse, family, s.seq)), s.a, atol=2e-5)
+        np.testing.assert_allclose(np.nan_to_num(stored[s.seq]), s.a, atol=2e-5)
 
 
 def test_without_bos_the_first_word_is_the_sink(warehouse, tiny):
