@@ -92,9 +92,7 @@ def test_polars_and_pyarrow_read_the_files(shared):
 
 
 @pytest.mark.parametrize("name", ["a[bc]", "a*", "a?", "it's, ünï {x} %20"])
-def test_a_path_is_not_a_pattern(tmp_path, tiny, shared, name, request):
-    if name == "a?":  # below which DuckDB cannot write
-        request.getfixturevalue("built_catalog")
+def test_a_path_is_not_a_pattern(tmp_path, tiny, shared, name, built_catalog):
     shutil.copytree(f"{shared.path}.data", tmp_path / "ab" / "w.duckdb.data")
     with attnwh.open(tmp_path / name / "w.duckdb") as warehouse:
         warehouse.ingest(tiny("bert"), limit=1, run="own")
@@ -112,7 +110,7 @@ def test_a_path_that_would_become_a_column_is_refused(tmp_path, tiny, shared, na
 
 
 @pytest.mark.parametrize("name", ["main.duckdb", "words.duckdb", "my data.v2.db"])
-def test_any_name_for_the_catalog(tiny, name):
+def test_any_name_for_the_catalog(tiny, name, built_catalog):
     attnwh.open(name).ingest(tiny("bert"), limit=1)
     with duckdb.connect(name, read_only=True) as con:
         assert con.sql("SELECT count(*) FROM head_stats JOIN (FROM positions LIMIT 1) USING (run)").fetchall() == [
