@@ -14,6 +14,7 @@ from typer.core import TyperCommand
 
 import attnwh
 from attnwh.analyses import Analyses
+from attnwh.operation import Named
 from attnwh.queries.formats import Format
 from attnwh.support import AttnwhError, files, note
 from attnwh.support.memory import ran_out
@@ -49,19 +50,13 @@ class Command(TyperCommand):
         return super().parse_args(ctx, args)
 
 
-class Named(str):
-    """A path as it was typed. From Python, a list of plain strings is the texts themselves."""
-
-    def __fspath__(self) -> str:
-        return str(self)
-
-
 def expose(group: typer.Typer, method: Any, positional: str | None = None) -> None:
     """Make a command of a method that `takes` settings, with a flag for each of them but the `positional` one."""
 
-    def command(db: Path | None, **given: Any) -> None:
+    def command(context: typer.Context, db: Path | None, **given: Any) -> None:
+        given = {name: value for name, value in given.items() if _is_typed(context, name)}
         for name in (name for name in given if detail(method.fields[name], "paths")):
-            given[name] = list(map(Named, given[name])) if given[name] else None
+            given[name] = list(map(Named, given[name]))
         with Warehouse(db) as warehouse:
             print(method(warehouse.analyze if group is analyze else warehouse, **given))
 
@@ -70,9 +65,15 @@ def expose(group: typer.Typer, method: Any, positional: str | None = None) -> No
     offered.sort(key=lambda keyword: keyword.default is not keyword.empty)
     parameters = [_for_typer(keyword, method.fields[keyword.name], keyword.name == positional) for keyword in offered]
     parameters.append(inspect.Parameter("db", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Db))
+    parameters.append(inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context))
     vars(command)["__signature__"] = inspect.Signature(parameters)
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     group.command(method.__name__.replace("_", "-"), cls=Command, help=inspect.getdoc(method.__wrapped__))(command)
+
+
+def _is_typed(context: typer.Context, name: str) -> bool:
+    """Whether a flag was given. With --like, one that repeats its default still counts."""
+    return getattr(context.get_parameter_source(name), "name", None) != "DEFAULT"
 
 
 def _for_typer(keyword: inspect.Parameter, field: FieldInfo, positional: bool) -> inspect.Parameter:

@@ -21,6 +21,7 @@ P = ParamSpec("P")
 Self = TypeVar("Self")
 Given = TypeVar("Given")
 Returned = TypeVar("Returned")
+Keywords = dict[str, Any]
 RULES = {  # pydantic's errors that have a plainer wording
     "greater_than_equal": "must be at least {ge}",
     "less_than_equal": "must be at most {le}",
@@ -29,23 +30,28 @@ RULES = {  # pydantic's errors that have a plainer wording
 }
 
 
+class Named(str):
+    """A path as it was typed. From Python, a list of plain strings is the texts themselves."""
+
+    def __fspath__(self) -> str:
+        return str(self)
+
+
 def takes(
-    settings: Callable[P, Given],
+    settings: Callable[P, Given], complete: Callable[[Any, Keywords], list[Keywords]] = lambda self, given: [given]
 ) -> Callable[[Callable[[Self, Given], Returned]], Callable[Concatenate[Self, P], Returned]]:
-    """Turn `method(self, settings)` into `method(self, **fields)`, for callers, type checkers and `help`."""
+    """Turn `method(self, settings)` into `method(self, **fields)`, for callers, type checkers and `help`.
+
+    `complete` may add to the keywords that were given, or make several calls of them. The last gives the result.
+    """
     fields = cast(Any, settings).__pydantic_fields__
     parameters = [_parameter(name, field) for name, field in fields.items()]
 
     def decorate(method: Callable[[Self, Given], Returned]) -> Callable[Concatenate[Self, P], Returned]:
         @wraps(method)
         def call(self: Self, /, *arguments: P.args, **keywords: P.kwargs) -> Returned:
-            with _explained(flag):
-                given = cast(Any, settings)(**(named := _by_name(signature, self, *arguments, **keywords)))
-            for name, value in named.items():
-                if isinstance(value, str | int) and (getattr(given, name) is None or value == ""):
-                    warn_unused(name, f"a value other than {value!r}")
-            given.warn_unused(*given.unmet())
-            return method(self, given)
+            calls = complete(self, _by_name(signature, self, *arguments, **keywords))
+            return [method(self, _checked(settings, _set(signature, each))) for each in calls][-1]
 
         own = inspect.signature(method)
         signature = own.replace(parameters=sorted([own.parameters["self"], *parameters], key=lambda p: p.kind))
@@ -55,6 +61,16 @@ def takes(
         return call
 
     return decorate
+
+
+def _checked(settings: Any, named: Keywords) -> Any:
+    with _explained(flag):
+        given = settings(**named)
+    for name, value in named.items():
+        if isinstance(value, str | int) and (getattr(given, name) is None or value == ""):
+            warn_unused(name, f"a value other than {value!r}")
+    given.warn_unused(*given.unmet())
+    return given
 
 
 def _parameter(name: str, field: FieldInfo) -> Parameter:
@@ -73,20 +89,25 @@ def checked(method: Callable[P, Returned]) -> Callable[P, Returned]:
     @wraps(method)
     def call(*arguments: P.args, **keywords: P.kwargs) -> Returned:
         with _explained(str):
-            given = model(**_by_name(signature, *arguments, **keywords))
+            given = model(**_set(signature, _by_name(signature, *arguments, **keywords)))
         return cast(Returned, cast(Any, method)(arguments[0], **dict(given)))
 
     return call
 
 
-def _by_name(signature: inspect.Signature, /, *arguments: Any, **keywords: Any) -> dict[str, Any]:
-    """A call's arguments without `self`, and without those that only ask for the default."""
+def _by_name(signature: inspect.Signature, /, *arguments: Any, **keywords: Any) -> Keywords:
+    """A call's arguments without `self`."""
     try:
         _, *given = signature.bind_partial(*arguments, **keywords).arguments.items()
     except TypeError as error:
         hints = (did_you_mean(name, signature.parameters) for name in keywords if name not in signature.parameters)
         raise AttnwhError(f"The call is wrong: {error}.{next(hints, '') or ' See help() on the method.'}") from None
-    return {name: _python_value(value) for name, value in given if not _is_unset(value, signature.parameters[name])}
+    return dict(given)
+
+
+def _set(signature: inspect.Signature, given: Keywords) -> Keywords:
+    """The arguments without those that only ask for the default."""
+    return {name: _python_value(v) for name, v in given.items() if not _is_unset(v, signature.parameters[name])}
 
 
 def _is_unset(value: Any, parameter: Parameter) -> bool:

@@ -1,6 +1,7 @@
 """The options of the commands that have several stages: those stages' settings joined, and the rules between them."""
 
 import os
+from typing import Any
 
 from attnwh.analysis.heads.settings import SimilaritySettings
 from attnwh.analysis.interventions.settings import AblateSettings, PruneSettings
@@ -13,7 +14,7 @@ from attnwh.ingest.extract.settings import ExtractSettings, StorageSettings
 from attnwh.ingest.model.settings import ModelSettings
 from attnwh.ingest.settings import PublishSettings
 from attnwh.support import AttnwhError
-from attnwh.support.settings import Need, WorkerSettings
+from attnwh.support.settings import Need, WorkerSettings, argument
 
 # A dataclass lists the fields of its last base first, so `--help` reads these from right to left.
 
@@ -28,10 +29,17 @@ class Ingest(
     SelectSettings,
     ReadSettings,
     PublishSettings,
-    seed=Need("--sample or --random-init", lambda given: given.sample or given.random_init),
+    seed=Need(
+        "--sample, --random-init or a built-in corpus",
+        lambda given: given.sample or given.random_init or given.is_builtin,
+    ),
     pool=Need("--level word", lambda given: given.level == "word"),
 ):
+    model: Any = argument(str(ModelSettings.__pydantic_fields__["model"].description), default=None, kw_only=False)
+
     def _check(self) -> None:
+        if self.model is None:
+            raise AttnwhError("--model is missing. Give it a value, or name a run with --like, or with --append --run.")
         _check_workers_can_load(self, self.model)
         self.check_dtype(self.dtype)
 

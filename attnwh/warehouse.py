@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from attnwh import options
+from attnwh import like, options
 from attnwh.analyses import Analyses
 from attnwh.analysis.figures.settings import PlotSettings, ReportSettings, ShowSettings
 from attnwh.analysis.interventions.settings import AblateSettings, PruneSettings
@@ -71,7 +71,7 @@ class Warehouse:
         self._opened.begin()
         return self._opened
 
-    @takes(options.Ingest)
+    @takes(options.Ingest, lambda self, given: like.completed(self._folder, given))
     def ingest(self, given: options.Ingest) -> "Ingested":
         """Run a model over a corpus and store its attention as a run."""
         from attnwh.ingest.pipeline import ingest

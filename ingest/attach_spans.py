@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 from attnwh.ingest.corpus import ReadSettings, Record, Span, reading
 from attnwh.ingest.corpus.formats import spans
 from attnwh.ingest.corpus.formats.values import as_name, plain, take
+from attnwh.ingest.corpus.records import FIRST, SECOND
 from attnwh.ingest.settings import SpanSettings
 from attnwh.queries.session import Session
 from attnwh.schema import Run, storing
@@ -42,15 +43,15 @@ def attach_spans(session: Session, settings: SpanSettings) -> Annotated:
     rows = [span.row(seq) for seq, given in found for span in given or []]
     if not (names := {row["name"] for row in rows}):
         raise AttnwhError(f"{settings.spans} has no spans for the sequences of run {run.name!r}. Check --spans.")
-    if taken := names & {row["name"] for row in _stored(run, OF_INGEST)}:
+    if taken := (names - {FIRST, SECOND}) & {row["name"] for row in stored_spans(run, OF_INGEST)}:
         raise AttnwhError(f"Spans named {min(taken)!r} came with the corpus and cannot be replaced. Use another name.")
     with storing(session.folder, run, NAME, settings) as part:
-        kept = [row for row in _stored(run, NAME) if row["name"] not in names]
-        part.write_rows(SPANS, sorted(kept + rows, key=lambda row: row["seq"]))
+        kept = [row for row in stored_spans(run, NAME) if row["name"] not in names]
+        part.write_rows(SPANS, (row | {"attached": True} for row in sorted(kept + rows, key=lambda row: row["seq"])))
     return Annotated(run.name, len(rows), sorted(names), sum(given is None for _, given in found))
 
 
-def _stored(run: Run, result: str) -> list[dict[str, Any]]:
+def stored_spans(run: Run, result: str) -> list[dict[str, Any]]:
     refuse(run.path, result)
     paths = (run.path / "results" / result / SPANS.name).glob("v*-*.parquet")
     return [row for path in sorted(paths) for row in pq.ParquetFile(path).read().to_pylist()]

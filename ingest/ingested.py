@@ -9,7 +9,7 @@ from rich.filesize import decimal
 
 from attnwh.schema import tables
 from attnwh.schema.folder import Folder, Run
-from attnwh.support import files, printable
+from attnwh.support import counted_as, files, printable
 
 
 @dataclass(frozen=True)
@@ -27,13 +27,23 @@ class Ingested:
     next_query: str
     unseen_words: int = 0  # of chats
     dry_run: bool = False  # if so, the figures are estimates
+    added: int | None = None  # with --append, how many of the sequences are new
+    dropped: tuple[str, ...] = ()  # and the results that covered only the old ones
 
     def __str__(self) -> str:
         if self.dry_run:
             size = f"up to {self.sequences:,} sequences, about {decimal(self.bytes)} on disk"
             return f"Run {self.run} would have {size}. Nothing was written."
         done = f"was written in {self.seconds:.1f} s" if self.written else "is already there"
+        if self.added is not None:
+            done = (
+                f"gained {counted_as(self.added, 'sequence')} in {self.seconds:.1f} s"
+                if self.added
+                else "has these already"
+            )
         lines = [f"Run {self.run} {done}: {self.sequences:,} sequences, {decimal(self.bytes)} on disk."]
+        if self.dropped:
+            lines.append(f"Dropped, as they no longer cover the run: {', '.join(self.dropped)}. Compute them again.")
         if self.skipped:
             lines.append(f"{self.skipped:,} skipped (the table `skipped` says why). The first: {self.first_reason}")
         if self.truncated:

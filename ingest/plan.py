@@ -84,7 +84,7 @@ def _check_input(corpus: Corpus, tokenizer: Tokenizer, causal: bool, limit: int,
 
 
 def _labels(corpus: Corpus, model: Model, label_map: str | None, is_demo: bool) -> dict[str, int]:
-    if corpus.has_questions and model.task != "qa" and not model.classifies:
+    if corpus.has_questions and model.task != "qa" and not (model.classifies or model.scores):
         note(f"{model.name} has no question-answering head, so `predictions` will have no rows for this run.")
     if not model.classifies:
         if label_map:

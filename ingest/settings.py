@@ -6,13 +6,30 @@ from attnwh.ingest.corpus.settings import CorpusSettings
 from attnwh.ingest.encode.settings import EncodeSettings
 from attnwh.ingest.extract.settings import ExtractSettings, StorageSettings
 from attnwh.ingest.model.settings import ModelSettings
-from attnwh.support.settings import File, OnRun, Settings, WorkerSettings, argument, option
+from attnwh.support import AttnwhError
+from attnwh.support.settings import File, Need, OnRun, Settings, Several, WorkerSettings, argument, option
 
 
 class PublishSettings(Settings):
     run: str | None = option(None, "The run's name. Without it, the model's.", recorded=False)
     replace: bool = option(False, "Replace a run of the same name, with its results.", recorded=False)
+    append: bool = option(
+        False, "Add sequences to the run. It keeps its settings, so --corpus is all that is needed.", recorded=False
+    )
+    like: str | None = option(
+        None, "Take the model, corpus and settings that are not given from this run.", recorded=False
+    )
+    reset: Several[str] = option(
+        (),
+        "Do not take this option from that run: --reset no-attention. May be repeated.",
+        recorded=False,
+        needs=Need("--like or --append", lambda settings: settings.like or settings.append),
+    )
     dry_run: bool = option(False, "Say what was understood and how large the run would be, and stop.", recorded=False)
+
+    def _check(self) -> None:
+        if self.append and self.replace:
+            raise AttnwhError("--append keeps what the run has, and --replace does not. Leave one out.")
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,13 @@
 """One shard: a fixed range of `seq`, turned into files. A pure function of the settings and those records."""
 
 import json
+import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from pathlib import Path
 
+from attnwh.ingest import own_measures
 from attnwh.ingest.corpus import Record, Skip, annotation
 from attnwh.ingest.corpus.settings import AnnotatorSettings
 from attnwh.ingest.encode.batches import Batch, in_batches
@@ -17,7 +20,7 @@ from attnwh.ingest.extract.spool import Spool
 from attnwh.ingest.model.model_ref import ModelRef
 from attnwh.schema import Part, tables
 from attnwh.schema.results import SPANS
-from attnwh.support import AttnwhError, memory
+from attnwh.support import AttnwhError, Row, memory
 from attnwh.support.executor import Advance
 
 GENERATING = 0.9  # of the time, with --generate
@@ -36,6 +39,8 @@ class Shard:
     encode: EncodeSettings
     extract: ExtractSettings
     storage: StorageSettings
+    measures: list[own_measures.Measure]
+    run: str
 
 
 def write_shard(shard: Shard, advance: Advance) -> None:
@@ -55,7 +60,7 @@ def compute_shard(shard: Shard, advance: Advance) -> Callable[[], None]:
         try:
             encoded[seq] = encode(record, model, settings, annotator)
         except Skip as reason:
-            skipped.append({"seq": seq, "source_id": record.source_id, "reason": f"{reason} ({record.origin})"})
+            skipped.append(_identified(seq, record) | {"reason": f"{reason} ({record.origin})"})
         advance(len(record.text) * (early if seq in encoded else 1))
     with ExitStack() as closing_up:
         spool = closing_up.enter_context(closing(Spool(shard.part.scratch)))
@@ -77,18 +82,24 @@ def compute_shard(shard: Shard, advance: Advance) -> Callable[[], None]:
             if encoded:
                 extractor.write(part)
                 _write_text(part, encoded, outputs)
+            if encoded and shard.measures:
+                with tempfile.TemporaryDirectory(dir=part.scratch) as place:
+                    extractor.write_whole(weights := Part(Path(place), Path(place), part.id, part.name, []))
+                    own_measures.write(shard.measures, part, weights, shard.run)
         memory.release()
 
     return write
 
 
+def _identified(seq: int, record: Record) -> Row:
+    doc = f"(seq {seq})" if record.doc is None else record.doc
+    return {"seq": seq, "source_id": record.source_id, "doc": doc, "doc_number": record.doc_number}
+
+
 def _write_text(part: Part, encoded: dict[int, Encoded], outputs: Outputs) -> None:
     sequences = (
         {
-            "seq": seq,
-            "source_id": item.record.source_id,
-            "doc": f"(seq {seq})" if item.record.doc is None else item.record.doc,
-            "doc_number": item.record.doc_number,
+            **_identified(seq, item.record),
             "text": item.record.text,
             "label": item.record.label,
             "label_name": item.record.label_name,
@@ -105,5 +116,5 @@ def _write_text(part: Part, encoded: dict[int, Encoded], outputs: Outputs) -> No
     part.write_rows(tables.ALIGNMENTS, ({"seq": seq, **vars(item.alignment)} for seq, item in encoded.items()))
     part.write_rows(tables.WORDS, ({"seq": seq, **row} for seq, item in encoded.items() for row in item.words))
     spans = {seq: item.record.spans + outputs.spans.get(seq, []) for seq, item in encoded.items()}
-    part.write_rows(SPANS, (span.row(seq) for seq, own in spans.items() for span in own))
+    part.write_rows(SPANS, (span.row(seq) | {"attached": False} for seq, own in spans.items() for span in own))
     part.write_rows(tables.PREDICTIONS, ({"seq": seq, **row} for seq, row in sorted(outputs.predictions.items())))

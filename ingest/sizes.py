@@ -22,7 +22,8 @@ SHARD_CHARACTERS = 1 << 20
 # Bytes on disk, measured on BERT: per weight, per row of `focus` and of `head_sequences`, per word.
 WEIGHT_BYTES = {"compact": 1.5, "float32": 3.5}
 SPOOLED_BYTES = {"compact": 2, "float32": 4}
-FOCUS_BYTES, SUMMARY_BYTES, WORD_BYTES = 17, 50, 30
+FOCUS_BYTES, SUMMARY_BYTES, WORD_BYTES = 20, 50, 30
+MEASURED_BYTES = 8  # while a measure needs it: spooled, and then in a temporary file
 KEY_BYTES = 2  # where the stored cells follow no pattern
 TOKENS_PER_WORD = 1.25
 
@@ -40,6 +41,7 @@ def estimate(
 ) -> Sizes:
     """For a model that has so many stored heads `per_layer`, and reads up to `limit` tokens."""
     in_spans, storage = _share_in_spans(corpus, stages.encode), stages.storage
+    spooled = SPOOLED_BYTES[storage.precision] + MEASURED_BYTES * bool(storage.measure)
     sizes: list[int] = []
     load = characters = total_characters = 0
     total = largest = 0.0
@@ -51,19 +53,21 @@ def estimate(
             words, has_spans, limit, stages.encode
         )
         rows = _rows(n, in_spans, stages.encode)
-        cells = 0 if storage.stored == "none" else min(rows * n, n * (n + 1) // 2 if causal else n * n)
+        every = min(rows * n, n * (n + 1) // 2 if causal else n * n)
+        cells = 0 if storage.stored == "none" else every
         sizes[-1] += 1
         weights, held = cells * WEIGHT_BYTES[storage.precision], cells
         if storage.stored == "sparse":  # at most
             kept = min(cells, rows * round(min(storage.top_k or n, 1 / (storage.min_weight or 1 / max(n, 1)))))
             weights = min(weights, kept * (WEIGHT_BYTES[storage.precision] + KEY_BYTES))
             held = kept * SPARSE.itemsize // SPOOLED_BYTES[storage.precision]
+        held = max(held, every * bool(storage.measure))
         load += max(per_layer) * max(held, 16 * n)  # a row of `focus` takes the memory of 16 weights
         characters += length
         total_characters += length
         head_bytes = weights + n * FOCUS_BYTES + SUMMARY_BYTES
         total += (sum(per_layer) * head_bytes + n * WORD_BYTES) if n else 0
-        largest = max(largest, load * len(per_layer) * SPOOLED_BYTES[storage.precision])
+        largest = max(largest, load * len(per_layer) * spooled)
     return Sizes(sizes, total_characters, total, largest)
 
 

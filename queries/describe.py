@@ -39,7 +39,10 @@ def runs(session: Session) -> Stream:
         locked = folder.is_locked(key)  # first, since this waits a moment, in which the writer may finish
         if plan := staging.unfinished(folder, key):
             state = "being written" if locked or folder.is_locked(key) else "unfinished: repeat its ingest, or drop it"
-            note(f"{plan['target'].removeprefix('run=')} is {state}.")
+            name = plan["target"].removeprefix("run=")
+            if name in folder.run_names():  # and is whole
+                name, state = f"An --append or --replace of {name}", state.replace("drop it", "run `attnwh repair`")
+            note(f"{name} is {state}.")
     query, names = RUNS.format(session.sound_rows()), folder.run_names()
     for damage in session.damage:
         note(str(damage))

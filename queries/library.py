@@ -38,6 +38,7 @@ GLOSSARY = {
 SUFFIXES = {
     "_stderr": "The standard error of `{}`, clustered by document.",
     "_uniform": "`{}` for a head that attends evenly to all it may see.",
+    "_df": "The degrees of freedom of `{}`: one less than the documents that have it.",
     "_sequences": "How many sequences have `{}`.",
 }
 
@@ -113,6 +114,7 @@ def files_of(version: Table) -> str:
 def _table_entry(table: Table) -> Entry:
     # Newest first: DuckDB plans joins by the statistics of a union's first branch, and an empty one misleads it.
     sql = "\nUNION ALL BY NAME\n".join(_select_version(table, version) for version in reversed(table.versions))
+    sql = f"SELECT * FROM ({sql})\nQUALIFY {table.shown}" if table.shown else sql
     described = {c.name: c.description for c in (*table.partitions, *table.columns)}
     return Entry(table.name, "table", table.description, described, sql)
 

@@ -6,7 +6,7 @@ import re
 import shlex
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from attnwh.schema.table import Table
 from attnwh.schema.tables import RUNS, VERSIONS
 from attnwh.support import AttnwhError, files, first_line, unknown
 
-FORMAT = 4  # rises with each release that adds a version of a table, whose rows an earlier one would overlook
+FORMAT = 5  # rises with each release that adds a version of a table, whose rows an earlier one would overlook
 DEFAULT_CATALOG = "warehouse.duckdb"
 STUB = "run=~"  # sorts after every real run: a zero-row file that sorts first misleads DuckDB's planner
 MAX_NAME = 100
@@ -53,14 +53,16 @@ class Run:
     heads: int
     sequences: int
     skipped: int
+    annotator: str
     settings: dict[str, Any]
     config_hash: str | None = None
     sources: str = "all"
     source_hash: str | None = None
+    ingests: list[dict[str, Any]] = field(default_factory=list)  # none from release 1.0
 
     def files(self, table: Table) -> list[Path]:
         """The files of one of the run's own tables, of whatever version, in `seq` order."""
-        return sorted((self.path / table.folder()).glob("v*-*.parquet"), key=lambda path: path.name.partition("-")[2])
+        return sorted((self.path / table.folder()).glob("v*-*.parquet"), key=lambda path: path.name.rpartition("-")[2])
 
     def file(self, table: Table, shard: Path, layer: int | None = None) -> Path:
         """The file that holds a table's rows for one shard. `shard` is that shard's file in any table."""
@@ -181,8 +183,10 @@ class Folder:
             raise AttnwhError(
                 f"Run {name!r} is damaged ({first_line(error)}). Restore it from a copy, or drop it."
             ) from None
-        row |= {"name": name, "path": path, "settings": json.loads(row["settings"])}
-        return Run(**{field: row[field] for field in Run.__dataclass_fields__ if field in row})
+        row |= {"name": name, "path": path} | {
+            key: json.loads(row[key]) for key in ("settings", "ingests") if key in row
+        }
+        return Run(**{key: row[key] for key in Run.__dataclass_fields__ if key in row})
 
     def destination(self, path: str | os.PathLike[str]) -> Path:
         """The absolute path of something that a user asked to have written, which may not be in any warehouse."""

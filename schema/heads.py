@@ -4,13 +4,22 @@ import re
 from collections.abc import Iterable
 from typing import Annotated
 
-from pydantic import BeforeValidator
+from pydantic import AfterValidator, BeforeValidator
 
 from attnwh.support import AttnwhError
 
 Head = tuple[int, int]  # layer and head, from 1
+CODE = re.compile(r"\bL([0-9]{1,5})\.?H([0-9]{1,5})\b", re.IGNORECASE)  # L9H9, from 0
+
+
+def without_codes(text: str) -> str:
+    """A text with each head that is written from 0, as L9H9, written from 1: 10-10."""
+    return CODE.sub(lambda match: head_name((int(match[1]) + 1, int(match[2]) + 1)), text)
+
+
 # Layers or heads as --layers and --heads name them. Python callers may give one as a number, and 0 for all.
-LayersOrHeads = Annotated[str | None, BeforeValidator(lambda given: None if given == 0 else given)]
+Layers = Annotated[str | None, BeforeValidator(lambda given: None if given == 0 else given)]
+Heads = Annotated[Layers, AfterValidator(lambda given: given and without_codes(given))]
 
 
 def parse_layers(text: str, layers: int) -> list[int]:
@@ -27,15 +36,22 @@ def parse_layers(text: str, layers: int) -> list[int]:
 def parse_heads(text: str, layers: int, heads: int, flag: str = "--heads") -> list[Head]:
     """The heads that a text such as `8-10,9-1` names. A number alone is that head of every layer."""
     chosen: set[Head] = set()
-    for first, second in _items(text, flag, "8-10,9-1"):
+    for first, second in _items(text, flag, "8-10,9-1 or, from 0, L7H9,L8H0"):
         chosen.update([(layer, first) for layer in range(1, layers + 1)] if second is None else [(first, second)])
     if not all(1 <= layer <= layers and 1 <= head <= heads for layer, head in chosen):
-        raise AttnwhError(f"{flag} {text}: the model has heads 1-1 to {layers}-{heads}, written layer-head.")
+        raise AttnwhError(
+            f"{flag} {text}: the model has heads 1-1 to {layers}-{heads}, written layer-head, "
+            f"which are L0H0 to {head_code((layers, heads))}."
+        )
     return sorted(chosen)
 
 
 def head_name(head: Head) -> str:
     return "{}-{}".format(*head)
+
+
+def head_code(head: Head) -> str:
+    return f"L{head[0] - 1}H{head[1] - 1}"
 
 
 def head_names(heads: Iterable[Head]) -> str:

@@ -6,10 +6,10 @@ SEQUENCES = Column("sequences", "BIGINT", "How many sequences the figure rests o
 STDERR = Column("stderr", "DOUBLE", "The standard error, clustered by document. NULL with fewer than two documents.")
 
 
-def result(name: str, description: str, *columns: Column, shared: bool = False) -> Table:
+def result(name: str, description: str, *columns: Column, shared: bool = False, shown: str | None = None) -> Table:
     """Declare a result. A `shared` one may rest on other runs too, and is not shown once one of them is gone."""
     needs = [Column("depends_on", "VARCHAR[]", "The `run_id` of each run that the result rests on.")] * shared
-    return Table(name, description, (*columns, *needs), result=True, shared=shared)
+    return Table(name, description, (*columns, *needs), result=True, shared=shared, shown=shown)
 
 
 def number(name: str, description: str) -> Column:
@@ -34,6 +34,9 @@ SPANS = result(
     Column("label", "VARCHAR", "Its label, if any."),
     Column("char_start", "INTEGER", "Where it starts in `sequences.text`, from 0."),
     Column("char_end", "INTEGER", "Where it ends, exclusive."),
+    Column("attached", "BOOLEAN", "Whether `attnwh annotate` added it. NULL from release 1.0.", since=2),
+    # Spans attached as `first` or `second` take the place of a pair's own.
+    shown="attached OR bool_or(attached) OVER (PARTITION BY run, name) IS NOT TRUE",
 )
 
 HEAD_VARIABILITY = result(

@@ -55,6 +55,7 @@ class Table:
     layered: bool = False
     result: bool = False  # written after the run is published, into the run's results/ folder
     shared: bool = False  # a result that may rest on other runs too, which its `depends_on` lists
+    shown: str | None = None  # if its view leaves some stored rows out, a condition for QUALIFY
 
     @property
     def version(self) -> int:

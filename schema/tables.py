@@ -56,6 +56,20 @@ RUNS = Table(
             "A digest of how the corpus begins, whatever its name and whichever sequences were chosen.",
             since=3,
         ),
+        Column(
+            "command",
+            "VARCHAR",
+            "The shell command that repeats the run, with the corpus's path as it was given. "
+            "NULL if the model or corpus was in memory, and from release 1.0.",
+            since=4,
+        ),
+        Column(
+            "ingests",
+            "JSON",
+            "For the first ingest and each --append: its options, the folder it ran in, and the size and digest of its corpus.",
+            since=4,
+        ),
+        Column("measures", "VARCHAR[]", "The names that it has in `own_measures`.", since=4, before="[]"),
     ),
 )
 
@@ -95,7 +109,13 @@ ALIGNMENTS = Table(
 SKIPPED = Table(
     "skipped",
     "The inputs that were left out. One row per run and input.",
-    (SEQ, SOURCE_ID, Column("reason", "VARCHAR", "Why it was left out.")),
+    (
+        SEQ,
+        SOURCE_ID,
+        Column("reason", "VARCHAR", "Why it was left out."),
+        Column("doc", "VARCHAR", "Its source document. NULL from release 1.0.", since=2),
+        Column("doc_number", "INTEGER", "That document's place in the corpus, from 1.", since=2),
+    ),
 )
 
 WORDS = Table(
@@ -195,6 +215,7 @@ FOCUS = Table(
         Column(
             "absorbed", "FLOAT", "What a learned sink takes of the row, which sums to 1 less this.", since=2, before="0"
         ),
+        Column("top_weight", "FLOAT", "The weight on `top_any`. NULL from release 1.0.", since=3),
     ),
     layered=True,
 )
@@ -268,6 +289,19 @@ SPAN_TOTALS = Table(
     layered=True,
 )
 
+OWN_MEASURES = Table(
+    "own_measures",
+    "What the queries of `ingest --measure` gave, from the unrounded weights. Each is a `metric` by its name. "
+    "One row per run, head, sequence and measure.",
+    (
+        LAYER,
+        HEAD,
+        SEQ,
+        Column("measure", "VARCHAR", "The name of the query's column."),
+        Column("value", "DOUBLE", "Its number. NULL where it gave NULL, or NaN as for 0 / 0."),
+    ),
+)
+
 NULL_SPACES = Table(
     "null_spaces",
     "For --kind effective, how much of raw attention cannot reach the output. One row per run, head and sequence.",
@@ -283,7 +317,7 @@ NULL_SPACES = Table(
 
 PREDICTIONS = Table(
     "predictions",
-    "A classifier's or question-answering model's answers, from the same forward pass as the attention. "
+    "The answers of a classifier, reranker or question-answering model, from the same forward pass as the attention. "
     "One row per run and sequence.",
     (
         SEQ,
@@ -294,6 +328,9 @@ PREDICTIONS = Table(
         Column("loss", "FLOAT", "The cross-entropy of the right answer, in nats."),
         Column("exact_match", "BOOLEAN", "For a question, `correct`: case, punctuation and articles are ignored."),
         Column("f1", "FLOAT", "For a question, the overlap of words with the nearest right answer."),
+        Column(
+            "score", "FLOAT", "The output of a model that has one, such as a reranker, before any sigmoid.", since=2
+        ),
     ),
 )
 
@@ -310,6 +347,7 @@ TABLES = (
     UNIFORM_MEASURES,
     STORED_SIGHTS,
     SPAN_TOTALS,
+    OWN_MEASURES,
     NULL_SPACES,
     PREDICTIONS,
     *RESULTS,

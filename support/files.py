@@ -110,6 +110,17 @@ def remove(path: Path) -> None:
         shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink()
 
 
+def link(source: Path, target: Path) -> None:
+    """Give a file a second name or, on a file system without hard links, a copy."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    target.unlink(missing_ok=True)
+    try:
+        target.hardlink_to(source)
+    except OSError:
+        with replacing(target) as temporary:
+            shutil.copyfile(source, temporary)
+
+
 def publish(new: Path, target: Path, aside: Path) -> None:
     """Put the folder `new` in the place of `target`, in one step if the file system can.
 

@@ -45,7 +45,7 @@ class Figure:
     def chart(self) -> Chart:
         """The Altair chart, to restyle or to combine with others."""
         with alt.utils.schemapi.debug_mode(False):  # or Altair validates every part as it is made
-            rows = Rows(self.data.to_pylist(), self._runs)
+            rows = Rows(self.definition.reshaped(self.data.to_pylist()), self._runs)
             chart = self.definition.draw(rows)
             notes = [line for note in self.notes for line in textwrap.wrap(printable(note), 110)] or alt.Undefined
             chart.title = alt.Title(self.definition.title, subtitle=notes, fontSize=15, offset=12, frame="bounds")
@@ -121,6 +121,8 @@ def absence(definition: Definition, scope: Scope) -> tuple[list[str], str | None
     refused = {run["run"]: _refusals(definition, scope.session, [run]) for run in scope.runs}
     able = [run for run, reasons in refused.items() if not reasons]
     reasons = [*flatten(refused.values()), *_chosen_rows(scope, able), *_absent_forms(definition, scope)]
+    if "$src_span" in definition.sql and not definition.query(scope):
+        reasons.append("It needs two spans, with their totals or all the weights: see `span_pairs`.")
     return reasons, definition.command.format(run=able[-1]) if able else None
 
 

@@ -1,33 +1,44 @@
 """`attnwh plot`: any one figure."""
 
+from dataclasses import replace
+
+from attnwh.analysis.figures import own_query
 from attnwh.analysis.figures.figure import Figure, absence, build, format_of
+from attnwh.analysis.figures.gallery.definition import Definition
 from attnwh.analysis.figures.gallery.scope import Scope
 from attnwh.analysis.figures.gallery.sections import FIGURES, SECTIONS
-from attnwh.analysis.figures.settings import OF_SEQUENCE, OF_WORDS, PlotSettings
+from attnwh.analysis.figures.settings import BY_PARAMETER, PlotSettings
 from attnwh.queries.session import Session
 from attnwh.support import AttnwhError, unknown
 
 
 def plot(session: Session, settings: PlotSettings) -> Figure | str:
-    if settings.name is None:
-        settings.warn_unused(OF_WORDS, OF_SEQUENCE)
-        return listing()
-    if settings.name not in FIGURES:
+    if settings.name is not None and settings.name not in FIGURES:
         raise unknown("figure", settings.name, FIGURES, "plot")
+    sql = FIGURES[settings.name].sql if settings.name else ""
+    settings.warn_unused(*(need for name, need in BY_PARAMETER.items() if name not in sql))
+    if not (settings.name or settings.sql):
+        return listing()
     if settings.output is not None:
         format_of(settings.output)
-    definition, scope = FIGURES[settings.name], Scope(session, settings)
-    settings.warn_unused(
-        *(need for name, need in (("$forms", OF_WORDS), ("$seq", OF_SEQUENCE)) if name not in definition.sql)
+    figure = (
+        _named(session, FIGURES[settings.name], settings)
+        if settings.name
+        else own_query.figure(session, str(settings.sql))
     )
+    if settings.output is not None:
+        figure.save(settings.output)
+    return figure
+
+
+def _named(session: Session, definition: Definition, settings: PlotSettings) -> Figure:
+    scope = Scope(session, replace(settings, mass=settings.mass or 0.9))
     if (figure := build(definition, scope)) is None:
         reasons, remedy = absence(definition, scope)
         if remedy and "$seq" in definition.sql and settings.seq is not None:
             remedy += f" --seq {settings.seq}"
         why = " ".join(reasons + [f"Try: {remedy}"] * bool(remedy))
         raise AttnwhError(f"There is no data for {definition.name} in {', '.join(scope.names)}. {why}")
-    if settings.output is not None:
-        figure.save(settings.output)
     return figure
 
 

@@ -111,7 +111,7 @@ def _heads(session: Session, settings: ShowSettings) -> dict[str, Head]:
     heads = {row["name"]: (row["layer"], row["head"]) for row in session.rows(query, [settings.run])}
     if settings.head is not None and settings.head not in heads:
         raise AttnwhError(
-            f"Run {settings.run} has no head {settings.head!r}. Give --head one as layer-head, "
+            f"Run {settings.run} has no head {settings.head!r}. Give --head one as layer-head or, from 0, as L7H9: "
             f"from {next(iter(heads))} to {next(reversed(heads))}, among those in the relation `heads`."
         )
     return heads

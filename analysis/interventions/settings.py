@@ -3,7 +3,7 @@
 from typing import Literal
 
 from attnwh.analysis.runs import RunSubset
-from attnwh.schema.heads import LayersOrHeads
+from attnwh.schema.heads import Heads
 from attnwh.support import files
 from attnwh.support.settings import Need, OptionalFile, option
 
@@ -11,7 +11,7 @@ MASKED = Need("a masked language model, whose words it chooses")
 
 
 class AblateSettings(RunSubset, seed=MASKED):
-    heads: LayersOrHeads = option(None, "Remove these heads together, 8-10,9-1, instead of every head in turn.")
+    heads: Heads = option(None, "Remove these heads together, 8-10,9-1 or L7H9,L8H0, instead of every head in turn.")
     method: Literal["zero", "mean"] = option("zero", "What stands in for a head's output: 0, or its mean over the run.")
 
 

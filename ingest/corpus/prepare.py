@@ -12,6 +12,7 @@ from itertools import islice
 from typing import IO
 
 from attnwh.ingest.corpus import annotation, reading, selection
+from attnwh.ingest.corpus.formats import chats
 from attnwh.ingest.corpus.formats.tables import fields
 from attnwh.ingest.corpus.formats.values import ClassLabel, as_name, key, take
 from attnwh.ingest.corpus.records import UNHASHED, Record, Text, Word
@@ -35,6 +36,7 @@ class Corpus:
         self.first_chat: str | None = None  # where it stands
         self.annotator = "corpus"  # until a record needs one
         self.sampled_from: int | None = None
+        self.start = 0  # how many records to pass over
 
     def add(self, record: Record) -> None:
         line = record.dump()
@@ -54,6 +56,14 @@ class Corpus:
     def hash(self) -> str:
         return self._digest.hexdigest()
 
+    def digest(self, count: int) -> str:
+        """What `hash` would be if there were only the first `count` records."""
+        digest = hashlib.sha256()
+        self._file.seek(0)
+        for line in islice(self._file, count):
+            digest.update(line[line.index("\t") + 1 : -1].encode())
+        return digest.hexdigest()
+
     def lacking(self, settings: CorpusSettings) -> set[Need]:
         """What the options for reading and annotating need, and this corpus does not give them."""
         lacking = reading.lacking(settings.read, self.understood)
@@ -62,20 +72,26 @@ class Corpus:
 
     def sizes(self) -> Iterator[tuple[int, int, bool]]:
         """For each record: its characters, its words (0 if it is skipped), and whether it has spans."""
-        return SIZE.iter_unpack(self._sizes)
+        return islice(SIZE.iter_unpack(self._sizes), self.start, None)
 
     def __len__(self) -> int:
-        return len(self._sizes) // SIZE.size
+        return len(self._sizes) // SIZE.size - self.start
 
     def __iter__(self) -> Iterator[Record]:
         return (Record.load(fields, **json.loads(unhashed)) for unhashed, fields in self._lines())
+
+    def spanned(self) -> Iterator[Record]:
+        """The records with the spans of a pair's segments, which are not of `hash`."""
+        for record in self:
+            record.spans += record.segment_spans if self.understood.names_segments else []
+            yield record
 
     def texts(self) -> Iterator[str]:
         return (json.loads(fields)["text"] for _, fields in self._lines())
 
     def _lines(self) -> Iterator[list[str]]:
         self._file.seek(0)
-        return (line.split("\t") for line in self._file)
+        return (line.split("\t") for line in islice(self._file, self.start, None))
 
 
 @contextmanager
@@ -96,9 +112,9 @@ def prepare(settings: CorpusSettings, *, truncates: bool = False) -> Iterator[Co
     with ExitStack() as closing:
         closing.callback(annotation.create.cache_clear)
         corpus = Corpus(understood, closing.enter_context(tempfile.TemporaryFile("w+", encoding="ascii")))
-        records = _read(read, understood, partly=bool(select.limit and not select.sample))
+        records = _read(read, select, understood)
         with progress("Reading", select.limit or select.sample, "seq", delay=2) as bar:
-            for record in _sequences(corpus, records, select, annotate, truncates):
+            for record in _sequences(corpus, records, read, select, annotate, truncates):
                 corpus.add(record)
                 understood.add(record)
                 bar.update()
@@ -120,6 +136,7 @@ def prepare(settings: CorpusSettings, *, truncates: bool = False) -> Iterator[Co
 def _sequences(
     corpus: Corpus,
     records: Iterable[Record],
+    read: ReadSettings,
     settings: SelectSettings,
     annotator: annotation.Annotator,
     truncates: bool,
@@ -132,6 +149,8 @@ def _sequences(
     records = selection.by_window(records, settings.window)
     if settings.pair:
         records = selection.in_pairs(records)
+    if read.as_chat:
+        records = (chats.as_chat(record, answered=bool(read.pair_column)) for record in records)
     records = selection.within_bounds((_within_reach(record, truncates) for record in records), settings)
     if settings.sample:
         records, corpus.sampled_from = selection.sampled(records, settings.sample, settings.seed)
@@ -151,13 +170,13 @@ def _within_reach(record: Record, truncates: bool) -> Record:
     return record
 
 
-def _read(settings: ReadSettings, understood: Understood, *, partly: bool) -> Iterator[Record]:
+def _read(settings: ReadSettings, select: SelectSettings, understood: Understood) -> Iterator[Record]:
     """The reader's records, with the fields that options name moved out of `meta`."""
     named = {"label": "label_column", "source_id": "id_column", "doc": "doc_column"}
     columns = {field: column for field, option in named.items() if (column := getattr(settings, option))}
     alone = columns.get("doc") == "none" and columns.pop("doc")  # each input is its own document
     unseen = set(columns)
-    for number, record in enumerate(reading.read(settings, understood, partly=partly), 1):
+    for number, record in enumerate(reading.read(settings, select, understood), 1):
         if alone:
             record.meta, record.doc = ({"doc": record.doc} if record.doc else {}) | record.meta, None
         available = {key(name): value for name, value in record.meta.items()}

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 from more_itertools import flatten, unique_everseen
 
+from attnwh.ingest.corpus import builtin, selection
+from attnwh.ingest.corpus.builtin import DEMO
 from attnwh.ingest.corpus.formats.annotated import conllu, iob2, semeval, trees
 from attnwh.ingest.corpus.formats.json_values import is_json, json_values
 from attnwh.ingest.corpus.formats.prose import labelled, pan, text, wikiextractor
@@ -18,12 +20,12 @@ from attnwh.ingest.corpus.formats.source import Source
 from attnwh.ingest.corpus.formats.tables import arrow, csv, json, memory, xlsx
 from attnwh.ingest.corpus.formats.tables.fields import NamedFields, records
 from attnwh.ingest.corpus.records import Record
-from attnwh.ingest.corpus.settings import COLUMNS, GRID, LAYOUT, TEXT_FILE, WORKBOOK, ReadSettings
+from attnwh.ingest.corpus.settings import COLUMNS, GRID, LAYOUT, TEXT_FILE, WORKBOOK, ReadSettings, SelectSettings
+from attnwh.ingest.corpus.template import Template
 from attnwh.ingest.corpus.understood import Understood
 from attnwh.support import AttnwhError, counted_as, note
 from attnwh.support.settings import Need
 
-DEMO = Path(__file__).with_name("demo.conllu")
 NOT_CORPUS = re.compile(r"(.*[_-])?(readme|licen[cs]e|copying)\b.*|source\.txt|thumbs\.db|desktop\.ini", re.IGNORECASE)
 PHOTOS = (".jpeg", ".jpg", ".png")  # that come with PAN 2018
 
@@ -65,8 +67,13 @@ FORMATS = {
 IN_MEMORY = FORMATS["arrow"]  # which has fields, and nothing of a file
 
 
-def read(settings: ReadSettings, understood: Understood, *, partly: bool = False) -> Iterator[Record]:
-    """A corpus's records. If it may be read only `partly`, nothing looks further ahead than it must."""
+def read(settings: ReadSettings, select: SelectSettings, understood: Understood) -> Iterator[Record]:
+    """A corpus's records. If only its start is selected, nothing looks further ahead than it must."""
+    partly = bool(select.limit and not select.sample)
+    if settings.is_builtin:
+        understood.begins(repr((settings.paths, settings.length, select.seed)).encode())
+        yield from _templated(builtin.read(settings, select), settings, understood)
+        return
     if settings.in_memory:
         yield from memory.read(settings.corpus, settings, understood)
         return
@@ -103,10 +110,18 @@ def _read(source: Source, settings: ReadSettings, understood: Understood) -> Ite
     found = format.read(source, settings)
     if not format.has_fields:
         understood.begins(source.first(1 << 16).replace(b"\r", b"")[: 1 << 15])
-    for number, record in enumerate(records(found, settings, understood) if format.has_fields else found):
+    for number, record in enumerate((records if format.has_fields else _templated)(found, settings, understood)):
         record.doc = source.document if record.doc is None else record.doc
         record.continues &= number > 0
         yield record
+
+
+def _templated(found: Iterator[Record], settings: ReadSettings, understood: Understood) -> Iterator[Record]:
+    """The records of a format without fields, put through any --template."""
+    if not settings.template:
+        return found
+    note("--template makes new texts. Any words, annotations and spans of the corpus's own are not carried over.")
+    return map(Template(settings.template, understood.blanks).refilled, selection.by_window(found, None))
 
 
 def format_of(source: Source, settings: ReadSettings) -> str:
@@ -115,7 +130,7 @@ def format_of(source: Source, settings: ReadSettings) -> str:
     fitting = (name for name in names if source.suffix in FORMATS[name].suffixes or FORMATS[name].recognises(source))
     found: str = settings.input_format or str(next(fitting, "csv"))
     guessed = found in ("text", "labelled") and not settings.input_format
-    return "csv" if guessed and settings.text_column and csv.has_column(source, settings) else found
+    return "csv" if guessed and settings.text_fields and csv.has_column(source, settings) else found
 
 
 def _joined(given: list[Source]) -> list[Source]:

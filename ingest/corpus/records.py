@@ -12,6 +12,7 @@ Text = tuple[str, list[Range]]  # to annotate, with the ranges that must stay on
 QUESTION, ANSWER, PREDICTED_ANSWER = "question", "answer", "predicted answer"
 FACT, OTHER_SENTENCE = "supporting fact", "other sentence"
 GENERATED = "generated"  # and that of what --generate adds
+FIRST, SECOND = "first", "second"  # and those of a pair's segments
 UNHASHED = ("origin", "cut_from", "label_name", "doc_number")  # fields that are not of `corpus_hash`
 
 
@@ -76,9 +77,15 @@ class Record:
         return self.segments or [(0, len(self.text))]
 
     @property
+    def segment_spans(self) -> list[Span]:
+        """A pair's segments as spans. Any other record has none."""
+        is_pair = len(self.segments) == 2 and not self.roles
+        return [Span(FIRST, *self.segments[0]), Span(SECOND, *self.segments[1])] if is_pair else []
+
+    @property
     def asks(self) -> bool:
         """Whether it is a question with its context."""
-        return any(span.name == QUESTION for span in self.spans)
+        return bool(self.segment_spans) and any(span.name == QUESTION for span in self.spans)
 
     @property
     def unanswerable(self) -> bool:

@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from attnwh.ingest.corpus.template import Template
 from attnwh.support import AttnwhError
 from attnwh.support.settings import LARGEST, Need, OnDevice, OptionalFile, Seeded, Settings, Several, option
 
@@ -28,7 +29,9 @@ InputFormat = Literal[
     "trees",
 ]
 
-FILES = Need("a corpus in files", lambda settings: not settings.in_memory)
+BUILTIN = "builtin:"
+FILES = Need("a corpus in files", lambda settings: not (settings.in_memory or settings.is_builtin))
+SYNTHETIC = Need(f"a corpus such as {BUILTIN}needles", lambda settings: settings.is_builtin)
 TEXT_FILE = Need("a text file")
 WORKBOOK = Need("an xlsx workbook")
 GRID = Need("CSV, TSV or xlsx")
@@ -51,7 +54,8 @@ class UnitSettings(Settings):
 class ReadSettings(UnitSettings):
     corpus: Any = option(
         None,
-        "A file, a folder, a glob, or - for standard input. May be repeated. Without it, the demo corpus.",
+        "A file, a folder, a glob, or - for standard input. May be repeated. Or builtin:repeats, builtin:needles or "
+        "builtin:ioi. Without it, the demo corpus.",
         recorded=False,
         paths=True,
     )
@@ -63,12 +67,32 @@ class ReadSettings(UnitSettings):
         None, "The field with the text or chat. Found unaided where it is obvious.", needs=COLUMNS
     )
     pair_column: str | None = option(None, "A field with a second segment. Without it, `text_pair`.", needs=COLUMNS)
+    template: str | None = option(
+        None, r"Build the text from fields, each a span: '{passages.text}\nQuestion: {question}'."
+    )
+    as_chat: bool = option(False, "Send the text as the user's message, and any --pair-column as the answer.")
     label_column: str | None = option(None, "The field or CoNLL-U comment with the label. Without it, `label`.")
     id_column: str | None = option(None, "The field with the input's id. Without it, `id`.")
     doc_column: str | None = option(
         None, "The field that names the source document. Without it, `doc`. none makes each input its own."
     )
     keep: Several[str] = option((), "Keep each match of this pattern as one word. May be repeated.", needs=SPLITTING)
+    length: int | None = option(
+        None, "About how many words a built-in corpus's sequences have.", ge=2, le=100_000, needs=SYNTHETIC
+    )
+
+    def _check(self) -> None:
+        if self.template and Template(self.template) and self.text_column:
+            raise AttnwhError("--template builds the text, and --text-column names it. Leave one out.")
+
+    @property
+    def text_fields(self) -> list[str]:
+        """The fields that the options say the text is in."""
+        return Template(self.template).roots if self.template else [*filter(None, [self.text_column])]
+
+    @property
+    def is_builtin(self) -> bool:
+        return any(path.startswith(BUILTIN) for path in self.paths)
 
     @property
     def paths(self) -> list[str]:

@@ -23,7 +23,9 @@ class Understood:
     first_skipped: str | None = None
     labels: Counter[str] = field(default_factory=Counter)
     label_names: dict[str, str] = field(default_factory=dict)
-    spanned: Counter[str] = field(default_factory=Counter)  # how many characters lie in the spans of each name
+    blanks: Counter[str] = field(default_factory=Counter)  # how many rows lack each field of --template
+    _spanned: Counter[str] = field(default_factory=Counter)  # how many characters lie in the spans of each name
+    _paired: Counter[str] = field(default_factory=Counter)  # the same for the segments of pairs
     _docs: set[int | None] = field(default_factory=set)
     _meta: dict[str, None] = field(default_factory=dict)
     _opening: str = ""
@@ -34,7 +36,8 @@ class Understood:
 
     def add(self, record: Record) -> None:
         for span in record.spans:
-            self.spanned[span.name] += span.end - span.start
+            self._spanned[span.name] += span.end - span.start
+        self._paired.update({span.name: span.end - span.start for span in record.segment_spans})
         if record.skip:
             self.skipped += 1
             self.first_skipped = self.first_skipped or f"{record.skip} ({record.origin})"
@@ -42,10 +45,22 @@ class Understood:
         self.sequences += 1
         self._docs.add(record.doc_number)
         self._meta |= dict.fromkeys(record.meta)
-        self.labels.update([] if record.label is None else [record.label])
-        if record.label is not None and record.label_name:
-            self.label_names[record.label] = record.label_name
+        self.add_label(record.label, record.label_name)
         self._opening = self._opening or _opening(record)
+
+    def add_label(self, label: str | None, name: str | None) -> None:
+        self.labels.update([] if label is None else [label])
+        if label is not None and name:
+            self.label_names[label] = name
+
+    @property
+    def names_segments(self) -> bool:
+        """Whether pairs get spans for their segments, as they do unless the corpus has spans of those names."""
+        return self._spanned.keys().isdisjoint(self._paired)
+
+    @property
+    def spanned(self) -> Counter[str]:
+        return self._spanned + self._paired if self.names_segments else self._spanned
 
     @property
     def documents(self) -> int:
@@ -60,6 +75,7 @@ class Understood:
             "sequences": f"{self.sequences:,} in {counted_as(self.documents, 'document')}{skipped}",
             "labels": self._labels(),
             "spans": _listed(list(self.spanned)),
+            "empty": _listed([f"{{{path}}} in {counted_as(n, 'row')}" for path, n in self.blanks.items() if n]),
             "first": self._opening,
         }
         heading = f"Read {self.name} as {files}{' and '.join(self.formats) or 'rows'}."

@@ -27,6 +27,7 @@ from attnwh.schema.table import Table
 from attnwh.support import AttnwhError
 
 MAX_WRITERS = 8  # each holds one layer of the shard
+WHOLE = StorageSettings(precision="float32")  # the weights that a user's measure sees
 Columns = Callable[[range, NDArray[Any]], dict[str, Any]]  # a table's, from some of a head's spooled rows
 
 
@@ -85,6 +86,9 @@ class Extractor:
             if self.storage.stored != "none":
                 for seq, cells in stored_weights.pack(pooled, tile, layout, self.storage):
                     self.spool.put((tables.ATTENTION.name, layer), seq, cells)
+            if self.storage.measure:
+                for seq, cells in stored_weights.pack(pooled, tile, layout, WHOLE):
+                    self.spool.put((tables.OWN_MEASURES.name, layer), seq, cells)
         records = measured.records(sinks=self.kind.has_sinks(layer), distributions=self.kind.distributions)
         for n, (seq, focus, summary) in enumerate(zip(seqs, *records, strict=True)):
             if not np.isfinite(focus["received"]).all():
@@ -107,8 +111,7 @@ class Extractor:
             tables.HEAD_MEASURES: pa.table({"seq": seqs}),
             tables.SPAN_TOTALS: pa.Table.from_pylist(spans),
         }
-        sources = {seq: own.idx for seq, own in self.positions.items()}
-        unpack = stored_weights.Unpacker(sources, lengths, self.kind.causal)
+        unpack = self._unpacker()
 
         def write_layer(layer: int) -> None:
             part.write(tables.ATTENTION, self._chunks(tables.ATTENTION, layer, unpack), layer)
@@ -116,10 +119,26 @@ class Extractor:
                 chunks = list(self._chunks(table, layer, partial(_keyed, own)))
                 part.write(table, chunks if table == tables.FOCUS or not chunks else [pa.concat_tables(chunks)], layer)
 
-        with ThreadPoolExecutor(min(torch.get_num_threads(), MAX_WRITERS)) as writers:
-            list(writers.map(write_layer, self.kind.heads))
+        self._by_layer(write_layer)
         self.kind.write(part)
         self.baselines.write(part)
+
+    def write_whole(self, part: Part) -> None:
+        """Write the weights that were kept for a user's measures, as `attention`."""
+        unpack = self._unpacker()
+        self._by_layer(
+            lambda layer: part.write(tables.ATTENTION, self._chunks(tables.OWN_MEASURES, layer, unpack), layer)
+        )
+
+    def _unpacker(self) -> stored_weights.Unpacker:
+        sources, lengths = (
+            {seq: getattr(own, name) for seq, own in self.positions.items()} for name in ("idx", "length")
+        )
+        return stored_weights.Unpacker(sources, lengths, self.kind.causal)
+
+    def _by_layer(self, write: Callable[[int], None]) -> None:
+        with ThreadPoolExecutor(min(torch.get_num_threads(), MAX_WRITERS)) as writers:
+            list(writers.map(write, self.kind.heads))
 
     def _chunks(self, table: Table, layer: int, columns: Columns) -> Iterator[pa.Table]:
         heads = self.kind.heads[layer]

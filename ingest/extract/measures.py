@@ -41,6 +41,7 @@ class Measures:
         self.sums = torch.zeros(*rows, len(reductions.SUMS), device=layout.device)
         self.picked = torch.zeros(*rows, self.picks.shape[2], device=layout.device)
         self.tops = idx.new_full((*rows, 2), NONE)
+        self.most = torch.zeros(rows, device=layout.device)
         self.received = torch.zeros(columns, device=layout.device)
         self.given, self.giver = torch.full_like(self.received, -torch.inf), idx.new_full(columns, NONE)
 
@@ -49,6 +50,7 @@ class Measures:
         rows, columns = (sequences, slice(None), tile.rows), (sequences, slice(None), tile.columns)
         found = COMPILED.get(pooled.device.type, reductions).reduce(pooled, tile, self.layout.form[sequences])
         self.sums[rows], self.tops[rows] = found.sums, found.tops
+        self.most[rows] = pooled.gather(3, (found.tops[..., :1].long() - tile.columns.start).clamp(min=0))[..., 0]
         self.received[columns] += found.received
         self.giver[columns] = torch.where(found.given > self.given[columns], found.giver, self.giver[columns])
         self.given[columns] = torch.maximum(found.given, self.given[columns])
@@ -65,7 +67,7 @@ class Measures:
         row["entropy"] = row["entropy"].clamp(min=0) if distributions else row["entropy"] + torch.nan
         row["absorbed"] = (1 - row["total"]).clamp(min=0) if sinks and distributions else torch.zeros_like(row["total"])
         row["parent_weight"] = self.picked[..., 9].masked_fill(self.layout.parent[:, None] == NONE, torch.nan)
-        row["top_any"], row["top_word"] = self.tops.unbind(3)
+        row["top_any"], row["top_word"], row["top_weight"] = *self.tops.unbind(3), self.most
         focus = {name: self._by_position(row[name]) for name in FOCUS_TYPE.names or () if name in row}
         focus |= {"received": self.received, "top_giver": self.giver}
         return _as_records(focus, FOCUS_TYPE), _as_records(self._means(row), SUMMARY_TYPE)

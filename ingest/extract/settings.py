@@ -1,19 +1,27 @@
 """The settings of the extraction stage: which attention to take from the model, and how much of it to store."""
 
-from typing import Literal
+import os
+from typing import Annotated, Literal
 
-from attnwh.schema.heads import LayersOrHeads
+from more_itertools import always_iterable
+from pydantic import BeforeValidator
+
+from attnwh.schema.heads import Heads, Layers
 from attnwh.support import AttnwhError
 from attnwh.support.settings import Need, OptionalFile, Settings, option
+
+
+def _as_texts(given: object) -> object:
+    return [os.fspath(each) if isinstance(each, os.PathLike) else each for each in always_iterable(given)]
 
 
 class ExtractSettings(Settings):
     pool: Literal["mean", "first"] = option("mean", "A word attends as the mean of its tokens, or as the first.")
     kind: Literal["raw", "effective", "norm", "rollout"] = option("raw", "Which attention to store.")
-    layers: LayersOrHeads = option(None, "Only these layers: 1-4,8.")
-    heads: LayersOrHeads = option(None, "Only these heads: 8-10,9-1 as layer-head, or 3 for head 3 of each layer.")
+    layers: Layers = option(None, "Only these layers: 1-4,8.")
+    heads: Heads = option(None, "Only these heads: 8-10,9-1 as layer-head, L7H9 from 0, or 3 for head 3 of each layer.")
     mask: OptionalFile = option(
-        None, "Run the model without the heads in this file, as `prune` saves it.", recorded=False
+        None, "Run the model without these heads, 8-10,9-1, or those in a file that `prune` saved.", recorded=False
     )
     label_map: str | None = option(
         None, "The classifier's label for each of the corpus's: 0=NEGATIVE,1=POSITIVE; or none."
@@ -37,6 +45,13 @@ class StorageSettings(Settings):
         "compact",
         "compact keeps a weight w within 1e-5 + w/2000; float32 keeps it exact.",
         needs=Need("weights, which --no-attention does not store", lambda settings: not settings.no_attention),
+    )
+
+    measure: Annotated[tuple[str, ...], BeforeValidator(_as_texts)] = option(
+        (),
+        "A file with a SELECT over `edges` that gives layer, head, seq and numbers. It sees all the weights, stored or "
+        "not, and fills `own_measures`. May be repeated.",
+        recorded=False,
     )
 
     def _check(self) -> None:

@@ -1,21 +1,26 @@
 """A file that names removed heads: `{"removed": ["8-10", "9-1"]}`."""
 
 import json
+import os
+import re
 from pathlib import Path
 
-from attnwh.schema.heads import Head, head_name, head_names
+from attnwh.schema.heads import Head, head_name, head_names, without_codes
 from attnwh.support import AttnwhError
+
+LIST = re.compile(r"[0-9]+-[0-9]+(, *[0-9]+-[0-9]+)*")
 
 
 def read(path: Path) -> str:
-    """A mask's heads as --heads would name them, in order."""
+    """A mask's heads as --heads would name them, in order. The heads themselves may stand in the file's place."""
     try:
-        removed = json.loads(path.read_bytes())["removed"]
-        heads = {(int(layer), int(head)) for layer, head in (name.split("-") for name in removed)}
+        is_list = LIST.fullmatch(without_codes(str(path))) and not os.path.lexists(path)
+        removed = str(path).split(",") if is_list else json.loads(path.read_bytes())["removed"]
+        heads = {(int(layer), int(head)) for layer, head in (without_codes(name).split("-") for name in removed)}
         return head_names(sorted(heads))
     except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise AttnwhError(
-            f'--mask {path} cannot be read. It must hold JSON like {{"removed": ["8-10", "9-1"]}}.'
+            f'--mask {path} cannot be read. Give heads, as 8-10,9-1, or a file of JSON: {{"removed": ["8-10"]}}.'
         ) from None
 
 

@@ -36,6 +36,11 @@ class Model:
         return self.task == "classification" and config.num_labels > 1 and single
 
     @property
+    def scores(self) -> bool:
+        """Whether its output is one number, as a reranker's, a reward model's or a regression's is."""
+        return self.task == "classification" and self.network.model.config.num_labels == 1
+
+    @property
     def labels(self) -> list[str]:
         """A classifier's labels, in the order of its outputs."""
         return [str(name) for _, name in sorted(self.network.model.config.id2label.items())]

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from attnwh.analysis.figures.gallery.charts import Chart, Rows
 from attnwh.analysis.figures.gallery.scope import Scope
 from attnwh.queries.library import literal
+from attnwh.support import Row
 
 PARAMETER = re.compile(r"\$([a-z]\w*)")
 
@@ -18,18 +19,20 @@ class Definition:
     title: str
     source: str  # where the papers have it
     caption: str
-    sql: str  # takes $runs, $forms and $seq; one that takes $run, with its $sep, is repeated for each run
+    sql: str  # takes what `Scope.parameter` gives. One that takes $run, and not $runs, is repeated for each run
     draw: Callable[[Rows], Chart]
     command: str = "attnwh ingest --model bert"  # what fills it in; {run} is a run without it
     needs_weights: bool = False
+    reshaped: Callable[[list[Row]], list[Row]] = list  # the query's rows as `draw` reads them
 
     def query(self, scope: Scope) -> tuple[str, dict[str, object]] | None:
         """The statement and its parameters, or None if no run could answer it."""
-        runs = [run["run"] for run in scope.runs if not (self.needs_weights and run["weights_problem"])]
-        if not runs:
-            return None
         sql = textwrap.dedent(self.sql).strip()
         names = set(PARAMETER.findall(sql))
+        runs = [run["run"] for run in scope.runs if not (self.needs_weights and run["weights_problem"])]
+        runs = [run for run in runs if all(scope.parameter(name, run) for name in names & {"src_span", "mass"})]
+        if not runs:
+            return None
         if "run" not in names:
             return sql, {name: scope.parameter(name, runs[0]) for name in names}
         parts = [PARAMETER.sub(rf"$\g<1>_{number}", sql) for number in range(len(runs))]

@@ -12,12 +12,12 @@ DASHES = [[1, 0], [5, 4], [1, 3]]
 ROLES = ["other", "answer", "question", "predicted answer", "supporting fact"]
 
 
-def dots(y: str, format: str = "~f") -> Draw:
+def dots(y: str, format: str = "~f", baseline: str = "uniform attention") -> Draw:
     """The papers' figure: a dot per head and a line for the layer's mean. Reads layer, head, value and uniform."""
 
     def draw(rows: Rows) -> Chart:
         style, tooltip = rows.series(), rows.tooltip()
-        means = {"layer mean": "value"} | ({"uniform attention": "uniform"} if rows.has("uniform") else {})
+        means = {"layer mean": "value"} | ({baseline: "uniform"} if rows.has("uniform") else {})
         runs = sorted(rows.distinct("run"), key=rows.runs.index)
         place = {"x": LAYER, "xOffset": alt.XOffset("run:N", scale=alt.Scale(domain=runs))}
         size = 30 if len(rows.distinct("layer")) * len(runs) <= 40 else 18
@@ -34,7 +34,7 @@ def dots(y: str, format: str = "~f") -> Draw:
 
 
 def lines(x: str, y: str, format: str = "~f", *, series: str = "run", also: dict[str, str] | None = None) -> Draw:
-    """Lines with a standard error to each side. Reads layer or x, value, stderr, and the baselines in `also`."""
+    """Lines with error bars. Reads layer or x, value, stderr or ci_low and ci_high, and the baselines in `also`."""
 
     def draw(rows: Rows) -> Chart:
         style, tooltip = rows.series(series), rows.tooltip()
@@ -43,18 +43,27 @@ def lines(x: str, y: str, format: str = "~f", *, series: str = "run", also: dict
         def panel(base: Chart) -> Chart:
             value = alt.Y("value:Q", title=y, axis=alt.Axis(format=format))
             points = base.mark_point(filled=True, size=40, opacity=1).encode(across, value, tooltip=tooltip, **style)
-            errors = (
-                base.transform_filter("isValid(datum.stderr)")
-                .transform_calculate(low="datum.value - datum.stderr", high="datum.value + datum.stderr")
-                .mark_rule()
-                .encode(across, alt.Y("low:Q", title=y), y2="high:Q", color=style["color"])
-            )
+            errors = _with_ends(base, rows).mark_rule()
+            errors = errors.encode(across, alt.Y("low:Q", title=y), y2="high:Q", color=style["color"])
             drawn = _lines(base, also or {"": "value"}, None, x=across, color=style["color"])
-            return alt.layer(*drawn, points, *([errors] if rows.has("stderr") else []), **rows.size())
+            return alt.layer(*drawn, points, *[errors] * _has_ends(rows), **rows.size())
 
         return rows.in_panels(panel)
 
     return draw
+
+
+def _has_ends(rows: Rows) -> bool:
+    return rows.has("ci_low") or rows.has("stderr")
+
+
+def _with_ends(base: Chart, rows: Rows) -> Chart:
+    """The rows that have an interval, or else a standard error, with its `low` and `high` end."""
+    if rows.has("ci_low"):
+        valid, low, high = "isValid(datum.ci_low) && isValid(datum.ci_high)", "datum.ci_low", "datum.ci_high"
+    else:
+        valid, low, high = "isValid(datum.stderr)", "datum.value - datum.stderr", "datum.value + datum.stderr"
+    return base.transform_filter(valid).transform_calculate(low=low, high=high)
 
 
 def _lines(base: Chart, columns: dict[str, str], aggregate: str | None, **encoding: object) -> list[Chart]:
@@ -97,15 +106,15 @@ def bars(x: str, baseline: str | None = None, format: str = ".0%") -> Draw:
     return draw
 
 
-def grid(legend: str, format: str, *, harm: int = 0) -> Draw:
-    """A cell per head. Reads layer, head and value. For a change, `harm` is the sign that is drawn red."""
+def grid(legend: str, format: str, *, harm: int = 0, errors: bool = False) -> Draw:
+    """A cell per head. Reads layer, head, value and any `errors`. Of a change, the sign `harm` is drawn red."""
 
     def draw(rows: Rows) -> Chart:
         most = max(abs(row["value"] or 0) for row in rows.values) or 1
         scale = alt.Scale(scheme="redblue" if harm else "blues", domain=[-most if harm else 0, most], reverse=harm > 0)
         colour = alt.Color("value:Q", title=legend, scale=scale, legend=alt.Legend(format=format))
         head = alt.X("head:O", title="Head", axis=alt.Axis(labelAngle=0))
-        return _cells(rows, head, alt.Y("layer:O", title="Layer"), colour, format, most)
+        return _cells(rows, head, alt.Y("layer:O", title="Layer"), colour, format, most, errors and _has_ends(rows))
 
     return draw
 
@@ -117,14 +126,21 @@ def matrix(rows: Rows) -> Chart:
     return _cells(rows, x, alt.Y("metric_a:N", title=None), colour, ".2f", 1)
 
 
-def _cells(rows: Rows, x: alt.X, y: alt.Y, colour: alt.Color, format: str, most: float) -> Chart:
+def _cells(rows: Rows, x: alt.X, y: alt.Y, colour: alt.Color, format: str, most: float, errors: bool = False) -> Chart:
     ink = alt.when(f"abs(datum.value) > {0.65 * most}").then(alt.value("white")).otherwise(alt.value("black"))
 
     def panel(base: Chart) -> Chart:
         base = base.encode(x, y, tooltip=rows.tooltip())
         cells = base.mark_rect(stroke="white", cursor="pointer").encode(colour)
-        text = base.mark_text(fontSize=10, cursor="pointer").encode(alt.Text("value:Q", format=format), color=ink)
-        return alt.layer(cells, text, width=alt.Step(32 if format == ".2f" else 42), height=alt.Step(22))
+        text = base.mark_text(fontSize=10, dy=-5 * errors, cursor="pointer")
+        layers = [cells, text.encode(alt.Text("value:Q", format=format), color=ink)]
+        if errors:
+            reach = "'±' + format(max(datum.high - datum.value, datum.value - datum.low), '.2~g')"
+            below = _with_ends(base, rows).transform_calculate(reach=reach).mark_text(fontSize=8, dy=7)
+            layers.append(below.encode(text="reach:N", color=ink))
+        return alt.layer(
+            *layers, width=alt.Step({".2f": 32, ".3~g": 50}.get(format, 42)), height=alt.Step(22 + 8 * errors)
+        )
 
     return rows.in_panels(panel)
 

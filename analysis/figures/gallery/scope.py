@@ -32,6 +32,26 @@ ORDER BY (max(share) - if(count(*) < labels, 0, min(share))) / sqrt(max(share)) 
 LIMIT 4"""
 
 
+# The spans that were asked for or, failing that, from the one that comes last to the name that has the most.
+SPAN_PAIR = """
+WITH names AS (
+    SELECT name, avg(char_start) AS start, count(*) / count(DISTINCT seq) AS each, avg(char_end - char_start) AS size
+    FROM spans WHERE run = $run GROUP BY name
+)
+SELECT src_span, dst_span
+FROM (
+    SELECT src_span, dst_span FROM span_pairs
+    WHERE run = $run AND src_span = coalesce($source, src_span) AND dst_span = coalesce($target, dst_span)
+    GROUP BY ALL
+    HAVING (bool_and(totalled) OR $whole) AND (src_span != dst_span OR $source = $target)
+)
+JOIN names AS source ON source.name = src_span
+JOIN names AS target ON target.name = dst_span
+ORDER BY source.start DESC, target.each DESC, target.size DESC, src_span, dst_span
+LIMIT 1"""
+MACROS = "SELECT 1 FROM duckdb_functions() WHERE function_name = 'clustered_means'"  # which an older export lacks
+
+
 def chosen_runs(session: Session, names: Sequence[str]) -> list[Row]:
     session.begin(only=names)
     known = session.table("SELECT run FROM runs")[0].to_pylist()
@@ -64,8 +84,24 @@ class Scope:
         ]
         return list(chosen) or [""]
 
+    @cached_property
+    def _of_prompts(self) -> dict[str, Row]:
+        """For each run, the values that it has for the figures about prompts."""
+        found: dict[str, Row] = {run: {} for run in self.names}
+        for run in self.runs if not self.session.standalone or self.session.rows(MACROS) else []:
+            wanted = {
+                "source": self.settings.src_span,
+                "target": self.settings.dst_span,
+                "whole": run["stored"] == "all",
+            }
+            found[run["run"]] = next(iter(self.session.rows(SPAN_PAIR, wanted | {"run": run["run"]})), {})
+            found[run["run"]]["mass"] = run["kind"] != "effective" and self.settings.mass
+        return found
+
     def parameter(self, name: str, run: str) -> object:
         """The value of `$name` in a figure's SQL."""
+        if name in ("src_span", "dst_span", "mass"):
+            return self._of_prompts[run].get(name)
         if name == "sep":
             query = "SELECT min(form) AS form FROM words WHERE run = ? AND special = 'sep'"
             return self.session.rows(query, [run])[0]["form"] or "[SEP]"

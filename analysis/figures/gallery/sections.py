@@ -1,10 +1,11 @@
 """Every figure, in the report's order."""
 
-from attnwh.analysis.figures.gallery import changes, patterns, probes
+from attnwh.analysis.figures.gallery import changes, patterns, probes, prompts
 
 SECTIONS = {
     "Position and breadth": patterns.POSITIONS,
     "Tokens and words": patterns.TOKENS,
+    "Spans and long contexts": prompts.SPANS,
     "Syntax and coreference": probes.SYNTAX,
     "Similar heads": changes.CLUSTERS,
     "Fine-tuning": changes.TUNING,

@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from typing import Any
 
 from more_itertools import always_iterable
@@ -52,6 +53,31 @@ def from_instruction(origin: str, fields: dict[str, Any], columns: list[str]) ->
         {"role": r, "content": text} for pair in pairs for r, text in zip(("user", "assistant"), pair, strict=True)
     ]
     return _record(origin, fields, messages if answer else messages[:-1])
+
+
+def as_chat(record: Record, *, answered: bool) -> Record:
+    """A text as the user's message. A pair's second segment is the assistant's, if it is known to be `answered`."""
+    if record.skip or record.roles:
+        return record
+    if record.segments and not answered:
+        raise AttnwhError(
+            f"{record.origin}: this is a pair, and --as-chat sends one message. Join the two with --template, "
+            "or name the assistant's answer with --pair-column."
+        )
+    speakers = zip(("user", "assistant"), record.parts, strict=False)
+    messages = [{"role": role, "content": record.text[start:end]} for role, (start, end) in speakers]
+    quoted = {span.name for span in record.spans}  # a `system` that a template has put in the text is not sent again
+    chat = _record(record.origin, {name: value for name, value in record.meta.items() if name not in quoted}, messages)
+    moves = [(old, new - old) for (old, _), (new, _) in zip(record.parts[::-1], chat.parts[::-1], strict=False)]
+
+    def moved(place: int, character: int) -> int:
+        return place + next(by for start, by in moves if start <= character)
+
+    spans = [
+        replace(span, start=moved(span.start, span.start), end=moved(span.end, span.end - 1)) for span in record.spans
+    ]
+    own = {name: getattr(chat, name) for name in ("text", "segments", "roles", "chat")}
+    return replace(record, **own, spans=chat.spans + spans, words=record.words if chat.text == record.text else None)
 
 
 def _message(given: Message) -> Message:

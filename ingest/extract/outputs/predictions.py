@@ -95,6 +95,12 @@ class Classes(Outputs):
                 self.predictions[seq] |= {"expected": self.names[right], "correct": correct, "loss": loss}
 
 
+class Scores(Outputs):
+    def receive(self, batch: Batch, output: Any) -> None:
+        scores = output.logits[:, 0].float().tolist()
+        self.predictions |= {seq: {"score": score} for seq, score in zip(batch.seqs, scores, strict=True)}
+
+
 class Answers(Outputs):
     """A question-answering model's best stretch of a pair's second segment. It also becomes a span.
 
@@ -144,5 +150,7 @@ def outputs_of(
         return Answers(encoded, abstains)
     if model.classifies:
         return Classes(encoded, model.labels, labels)
+    if model.scores:
+        return Scores(encoded)
     at_top = last_layer == max(model.network.layers)
     return Surprisal(encoded) if model.predicts_next_token and at_top else Unasked(encoded, last_layer)

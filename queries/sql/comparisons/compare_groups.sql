@@ -1,5 +1,7 @@
--- A column of `head_sequences` between two values of `label` or of a `meta` field, raw and at equal length:
--- FROM compare_groups('bert', 'label', 'expository', 'conversational', 'entropy'). One row per head.
+-- A metric between two groups of sequences, raw and at equal length:
+-- FROM compare_groups('bert', 'label', 'expository', 'conversational', 'entropy'). The field is `label`, a key of `meta`
+-- or, failing that, `correct` or `predicted` of `predictions`. The metric and the relation are as in `head_means`.
+-- One row per head.
 --
 -- n: How many sequences the two groups have.
 -- n_a: How many are in group a.
@@ -16,25 +18,35 @@
 -- matched_cohens_d: matched_diff over the standard deviation pooled within quintiles.
 -- matched_p: Its two-sided p-value.
 -- matched_p_adjusted: matched_p, adjusted over the heads (Benjamini-Hochberg).
-CREATE MACRO compare_groups(run, field, a, b, metric) AS TABLE
-WITH members AS (
+CREATE MACRO compare_groups(run, field, a, b, metric, relation := 'head_sequences') AS TABLE
+WITH described AS (
+    -- A JSON pointer, so that any character may stand in the field's name.
+    SELECT seq, doc, length, label, json_extract_string(meta, '/' || replace(replace(field, '~', '~0'), '/', '~1')) AS given
+    FROM sequences
+    WHERE sequences.run = run
+),
+
+members AS (
     SELECT
         seq, doc, length,
         CASE
             WHEN field = 'label' THEN label
-            -- A JSON pointer, so that any character may stand in the field's name.
-            ELSE json_extract_string(meta, '/' || replace(replace(field, '~', '~0'), '/', '~1'))
+            WHEN count(given) OVER () > 0 THEN given
+            WHEN field = 'correct' THEN correct::VARCHAR
+            WHEN field = 'predicted' THEN predicted
         END AS value,
         quantile_disc(length, [0.2, 0.4, 0.6, 0.8]) OVER () AS cuts
-    FROM sequences
-    WHERE sequences.run = run
+    FROM described
+    LEFT JOIN (SELECT seq, correct, predicted FROM predictions WHERE predictions.run = run) USING (seq)
 ),
 
 verdict AS (
     SELECT CASE
         WHEN count(*) = 0 THEN weights_problem(run, NULL)
         WHEN a::VARCHAR = b::VARCHAR THEN 'The two groups are the same. Give two values of ' || field || '.'
-        WHEN count(value) = 0 THEN 'No sequence has the field ' || field || '. Give label, or a key of sequences.meta.'
+        WHEN count(value) = 0
+            THEN 'No sequence has the field ' || field || '. Give label, a key of sequences.meta or, if the run has '
+                || 'predictions, correct or predicted.'
         WHEN count(DISTINCT value) FILTER (value IN (a::VARCHAR, b::VARCHAR)) < 2
             THEN 'No sequence is in one of the groups. The values of ' || field || ' include '
                 || list_sort(list_distinct(list(value)))[:10]::VARCHAR || '.'
@@ -55,8 +67,8 @@ strata AS (
 by_document AS (
     SELECT layer, head, stratum > 0 AS matched, stratum, is_b, doc, count(*) AS m, sum(y) AS x, sum(y * y) AS squares
     FROM (
-        SELECT layer, head, seq, struct_extract(measured, metric)::DOUBLE AS y
-        FROM head_sequences AS measured
+        SELECT layer, head, seq, if(problem IS NULL, value, error(problem)) AS y
+        FROM metric_values(relation, metric) AS measured
         WHERE measured.run = run
     )
     JOIN strata USING (seq)
@@ -172,4 +184,8 @@ SELECT
     fair.p_adjusted AS matched_p_adjusted
 FROM verdict
 LEFT JOIN by_head ON true
-WHERE CASE WHEN problem IS NULL THEN raw.layer IS NOT NULL ELSE error(problem) END
+WHERE CASE
+    WHEN problem IS NOT NULL THEN error(problem)
+    WHEN raw.layer IS NOT NULL OR relation = 'head_sequences' THEN raw.layer IS NOT NULL
+    ELSE error(relation || ' has no ' || metric || ' for any head in both groups. Give it the rows of both.')
+END

@@ -1,39 +1,22 @@
--- A paired test of a column of `head_sequences` between two runs: FROM compare_runs('bert', 'tuned', 'entropy').
--- One row per head. Other text, or another level, is an error.
+-- A paired test of a metric between two runs: FROM compare_runs('bert', 'tuned', 'entropy'). The metric and the
+-- relation are as in `head_means`. One row per head. Other text, or another level, is an error.
 --
 -- n: How many sequences both runs have whole.
 -- mean_a: The metric's mean in run a.
 -- mean_b: The same in run b.
 -- cohens_d: diff over the standard deviation of the sequences' differences.
-CREATE MACRO compare_runs(a, b, metric) AS TABLE
-WITH by_document AS (
-    SELECT
-        layer, head,
-        count(*) AS m, sum(value_a) AS total_a, sum(value_b) AS total_b, sum(diff) AS x, sum(diff * diff) AS squares
-    FROM compare_sequences(a, b, metric)
-    GROUP BY layer, head, doc
-),
-
-estimates AS (
-    SELECT
-        layer, head,
-        sum(m)::BIGINT AS n,
-        sum(total_a) / sum(m) AS mean_a,
-        sum(total_b) / sum(m) AS mean_b,
-        sum(x) / sum(m) AS diff,
-        clustered_stderr(x, m) AS stderr,
-        nullif(count(*) - 1, 0)::DOUBLE AS df,
-        sqrt(greatest(0, sum(squares) - sum(x) ^ 2 / sum(m)) / nullif(sum(m) - 1, 0)) AS deviation
-    FROM by_document
-    GROUP BY layer, head
+CREATE MACRO compare_runs(a, b, metric, relation := 'head_sequences') AS TABLE
+WITH pairs AS (
+    SELECT *, diff * diff AS square FROM compare_sequences(a, b, metric, relation := relation)
 ),
 
 tested AS (
     SELECT
-        layer, head, n, mean_a, mean_b, diff, stderr, df, deviation,
-        student_critical(df) * stderr AS margin,
-        student_p(if(diff = 0, 0, diff / stderr), df) AS p
-    FROM estimates
+        layer, head, n, value_a AS mean_a, value_b AS mean_b, diff, diff_stderr AS stderr, diff_df AS df,
+        sqrt(greatest(0, square - diff ^ 2) * n / nullif(n - 1, 0)) AS deviation,
+        student_critical(diff_df) * diff_stderr AS margin,
+        student_p(if(diff = 0, 0, diff / diff_stderr), diff_df) AS p
+    FROM clustered_means('pairs', ['layer', 'head'], ['value_a', 'value_b', 'diff', 'square'])
 ),
 
 scaled AS (

@@ -39,6 +39,8 @@ WITH figures AS (
     FROM head_ablation
     UNION ALL
     SELECT run, layer, head, unnest(['importance', 'importance_rank']), unnest([importance, rank]) FROM head_importance
+    UNION ALL
+    SELECT run, layer, head, measure, avg(value) FROM own_measures GROUP BY run, layer, head, measure
 )
 
 SELECT run, layer, head, metric, value::DOUBLE AS value

@@ -11,11 +11,8 @@ WITH by_sequence AS (
     ON COLUMNS(* EXCLUDE (run, layer, seq)) INTO NAME metric VALUE value
 ),
 
-by_document AS (
-    SELECT run, layer, metric, sum(value) AS total, count(*) AS sequences
-    FROM by_sequence
-    JOIN sequences USING (run, seq)
-    GROUP BY run, layer, metric, doc
+placed AS (
+    SELECT run, layer, metric, value, doc FROM by_sequence JOIN sequences USING (run, seq)
 ),
 
 even AS (
@@ -27,13 +24,7 @@ even AS (
     ON COLUMNS(* EXCLUDE (run, reach)) INTO NAME metric VALUE uniform
 )
 
-SELECT
-    run, layer, metric,
-    sum(total) / sum(sequences) AS value,
-    sum(sequences)::BIGINT AS sequences,
-    clustered_stderr(total, sequences) AS stderr,
-    uniform
-FROM by_document
+SELECT run, layer, metric, value, n AS sequences, value_stderr AS stderr, uniform
+FROM clustered_means('placed', ['run', 'layer', 'metric'], ['value'])
 JOIN layer_windows USING (run, layer)
 JOIN even USING (run, reach, metric)
-GROUP BY run, layer, metric, uniform

@@ -11,25 +11,18 @@ WITH typed AS (
     LEFT JOIN sequences USING (run, seq)
 ),
 
-by_document AS (
+judged AS (
     SELECT
-        run, layer, head, mention_type,
-        count(*) AS m,
-        count(*) FILTER (list_contains(antecedents, top_word)) AS hits,
-        count(*) FILTER (list_contains(antecedents, nearest)) AS nearest_hits,
-        count(*) FILTER (list_contains(antecedents, head_match)) AS match_hits
+        run, layer, head, mention_type, doc,
+        coalesce(list_contains(antecedents, top_word), false)::INTEGER AS accuracy,
+        coalesce(list_contains(antecedents, nearest), false)::INTEGER AS nearest_accuracy,
+        coalesce(list_contains(antecedents, head_match), false)::INTEGER AS head_match_accuracy
     FROM focus
     JOIN typed USING (run, seq, idx)
-    GROUP BY run, layer, head, mention_type, doc
 )
 
-SELECT
-    run, layer, head, mention_type,
-    sum(m)::BIGINT AS n,
-    sum(hits) / sum(m) AS accuracy,
-    clustered_stderr(hits, m) AS stderr,
-    sum(nearest_hits) / sum(m) AS nearest_accuracy,
-    sum(match_hits) / sum(m) AS head_match_accuracy
-FROM by_document
+SELECT run, layer, head, mention_type, n, accuracy, accuracy_stderr AS stderr, nearest_accuracy, head_match_accuracy
+FROM clustered_means(
+    'judged', ['run', 'layer', 'head', 'mention_type'], ['accuracy', 'nearest_accuracy', 'head_match_accuracy']
+)
 JOIN (SELECT run FROM runs WHERE sources = 'all') USING (run)
-GROUP BY run, layer, head, mention_type

@@ -8,7 +8,9 @@ SELECT
     coalesce(
         min(doc_number),
         -- Release 1.0 recorded none. Its skipped documents are known only where every input is its own.
-        if(bool_and(doc = '(seq ' || min(seq) || ')') OVER (PARTITION BY run), min(seq) + 1, NULL),
+        CASE WHEN bool_and(doc = '(seq ' || min(seq) || ')' OR count(doc_number) = count(*)) OVER (PARTITION BY run)
+            THEN min(seq) + 1
+        END,
         row_number() OVER (PARTITION BY run ORDER BY min(seq))
     )::INTEGER AS number,
     count(*) AS sequences

@@ -15,12 +15,11 @@ by_sequence AS (
     GROUP BY head, seq
 ),
 
-by_document AS (
-    SELECT head, count(*) AS m, sum(total) AS x, sum(total / (2 * length)) AS x_norm
+placed AS (
+    SELECT head, doc, total AS variability, total / (2 * length) AS variability_norm
     FROM by_sequence
     JOIN sequences USING (seq)
     WHERE sequences.run = run
-    GROUP BY head, doc
 ),
 
 even_cells AS (
@@ -46,16 +45,9 @@ even AS (
 )
 
 SELECT
-    heads.layer, head,
-    sum(x) / sum(m) AS variability,
-    sum(m)::BIGINT AS sequences,
-    clustered_stderr(x, m) AS stderr,
-    any_value(uniform) AS uniform,
-    sum(x_norm) / sum(m) AS variability_norm,
-    clustered_stderr(x_norm, m) AS variability_norm_stderr,
-    any_value(uniform_norm) AS variability_norm_uniform
+    heads.layer, head, variability, n AS sequences, variability_stderr AS stderr, uniform,
+    variability_norm, variability_norm_stderr, uniform_norm AS variability_norm_uniform
 FROM whole_heads(run) AS heads
-LEFT JOIN by_document USING (head)
+LEFT JOIN clustered_means('placed', ['head'], ['variability', 'variability_norm']) USING (head)
 CROSS JOIN even
 WHERE heads.layer = layer
-GROUP BY heads.layer, head

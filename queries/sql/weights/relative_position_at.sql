@@ -14,25 +14,18 @@ WITH long_enough AS (
 ),
 
 totals AS (
-    SELECT layer, head, doc, sum(weight::DOUBLE / cells) AS total
+    SELECT layer, head, seq, sum(weight) AS total
     FROM attention
-    JOIN (SELECT DISTINCT seq, doc, cells FROM long_enough) USING (seq)
     WHERE attention.run = run AND dst - src = delta
-    GROUP BY layer, head, doc
+    GROUP BY layer, head, seq
 ),
 
-sizes AS (
-    SELECT reach, doc, count(*) AS sequences, sum(uniform) AS uniform_total FROM long_enough GROUP BY reach, doc
+by_sequence AS (
+    SELECT heads.run, layer, head, doc, coalesce(total, 0) / cells AS attention, uniform
+    FROM weighted_heads(run) AS heads
+    JOIN long_enough USING (reach)
+    LEFT JOIN totals USING (layer, head, seq)
 )
 
-SELECT
-    heads.run, layer, head,
-    delta::INTEGER AS delta,
-    sum(coalesce(total, 0)) / sum(sequences) AS attention,
-    sum(sequences)::BIGINT AS sequences,
-    clustered_stderr(coalesce(total, 0), sequences) AS stderr,
-    sum(uniform_total) / sum(sequences) AS uniform
-FROM weighted_heads(run) AS heads
-JOIN sizes USING (reach)
-LEFT JOIN totals USING (layer, head, doc)
-GROUP BY heads.run, layer, head
+SELECT means.run, layer, head, delta::INTEGER AS delta, attention, n AS sequences, attention_stderr AS stderr, uniform
+FROM clustered_means('by_sequence', ['run', 'layer', 'head'], ['attention', 'uniform']) AS means

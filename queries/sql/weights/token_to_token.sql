@@ -14,31 +14,27 @@ targets AS (
 ),
 
 totals AS (
-    SELECT layer, head, doc, sum(weight * part) AS total
+    SELECT layer, head, seq, sum(weight * part) AS total
     FROM attention
-    JOIN (SELECT seq, src, idx AS dst, doc, part FROM sources JOIN targets USING (seq)) USING (seq, src, dst)
+    JOIN (SELECT seq, src, idx AS dst, part FROM sources JOIN targets USING (seq)) USING (seq, src, dst)
     WHERE attention.run = run
-    GROUP BY layer, head, doc
+    GROUP BY layer, head, seq
 ),
 
-sizes AS (
-    SELECT
-        reach, doc,
-        count(DISTINCT seq) AS sequences,
-        abs(round(sum(if(place >= start AND place < stop, part * weight * share, 0)), 12)) AS uniform_total
+even AS (
+    SELECT reach, seq, doc, abs(round(sum(if(place >= start AND place < stop, part * weight * share, 0)), 12)) AS uniform
     FROM (SELECT * FROM even_rows WHERE even_rows.run = run)
     JOIN sources USING (seq, src)
     JOIN (SELECT seq, place, share FROM token_cells JOIN targets USING (seq, idx) WHERE token_cells.run = run) USING (seq)
-    GROUP BY reach, doc
+    GROUP BY reach, seq, doc
+),
+
+by_sequence AS (
+    SELECT heads.run, layer, head, doc, coalesce(total, 0) AS attention, uniform
+    FROM weighted_heads(run) AS heads
+    JOIN even USING (reach)
+    LEFT JOIN totals USING (layer, head, seq)
 )
 
-SELECT
-    heads.run, layer, head,
-    sum(coalesce(total, 0)) / sum(sequences) AS attention,
-    sum(sequences)::BIGINT AS sequences,
-    clustered_stderr(coalesce(total, 0), sequences) AS stderr,
-    sum(uniform_total) / sum(sequences) AS uniform
-FROM weighted_heads(run) AS heads
-JOIN sizes USING (reach)
-LEFT JOIN totals USING (layer, head, doc)
-GROUP BY heads.run, layer, head
+SELECT means.run, layer, head, attention, n AS sequences, attention_stderr AS stderr, uniform
+FROM clustered_means('by_sequence', ['run', 'layer', 'head'], ['attention', 'uniform']) AS means

@@ -10,13 +10,13 @@ from helpers import conllu, tuples
 
 from attnwh import AttnwhError
 from attnwh.ingest.corpus import reading
-from attnwh.ingest.corpus.settings import ReadSettings
+from attnwh.ingest.corpus.settings import ReadSettings, SelectSettings
 from attnwh.ingest.corpus.understood import Understood
 
 
 def read(content, name="c.conllu"):
     Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return list(reading.read(ReadSettings(corpus=name), Understood("")))
+    return list(reading.read(ReadSettings(corpus=name), SelectSettings(), Understood("")))
 
 
 def test_ranges_empty_nodes_and_comments(warehouse, tiny, tmp_path):

@@ -1,6 +1,8 @@
 """Which of a table's columns are the input: a text, a pair, a chat or a question. What is not obvious is asked."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import regex
@@ -10,6 +12,7 @@ from attnwh.ingest.corpus.formats import chats
 from attnwh.ingest.corpus.formats.questions import squad
 from attnwh.ingest.corpus.formats.values import as_name, key, take
 from attnwh.ingest.corpus.records import joined
+from attnwh.ingest.corpus.template import Template
 from attnwh.support import AttnwhError, note
 
 Fields = dict[str, Any]
@@ -27,7 +30,7 @@ class Columns(NamedTuple):
     read: Callable[[str, Fields, list[str]], Record]
 
 
-def choose(origin: str, sample: list[Fields], settings: ReadSettings) -> Columns:
+def choose(origin: str, sample: list[Fields], settings: ReadSettings, template: Template | None) -> Columns:
     names = list(dict.fromkeys(name for fields in sample for name in fields))
     where = f"{origin}: the fields are {', '.join(map(repr, names))}"
     values = {key(name): [fields[name] for fields in sample if fields.get(name) is not None] for name in names}
@@ -35,6 +38,9 @@ def choose(origin: str, sample: list[Fields], settings: ReadSettings) -> Columns
         if column and key(column) not in values:
             raise AttnwhError(f"{where}, and none is {column!r}. Check {flag}.")
     second = [*filter(None, [settings.pair_column or ("text_pair" if "text_pair" in map(key, sample[0]) else None)])]
+    if template:
+        template.check(origin, sample)
+        return Columns("text", ["--template", *second], partial(_from_template, template))
     taken = (*second, settings.label_column, settings.id_column, settings.doc_column, "spans")
     free = {name: found for name, found in values.items() if name not in map(key, filter(None, taken))}
     talks = [name for name, found in values.items() if any(map(chats.is_chat, found))]
@@ -58,6 +64,13 @@ def _from_text(origin: str, fields: Fields, columns: list[str]) -> Record:
         if isinstance(value, list | dict):
             raise AttnwhError(f"{origin}: {column} is not text. Join it into a string, or give another --text-column.")
     return joined(origin, [value if isinstance(value, str) else as_name(value) or "" for value in values], " ")
+
+
+def _from_template(template: Template, origin: str, fields: Fields, columns: list[str]) -> Record:
+    """The fields that the template reads stay in the row, so that they can be grouped by."""
+    filled = template.filled(origin, fields)
+    second = [_from_text(origin, fields, [column]).text for column in columns[1:]]
+    return replace(joined(origin, [filled.text, *second], " "), spans=filled.spans, skip=filled.skip)
 
 
 def _chat_column(where: str, free: dict[str, list[Any]], talks: list[str]) -> str | None:

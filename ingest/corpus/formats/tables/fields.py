@@ -8,6 +8,7 @@ from attnwh.ingest.corpus import ReadSettings, Record
 from attnwh.ingest.corpus.formats import spans
 from attnwh.ingest.corpus.formats.tables import columns
 from attnwh.ingest.corpus.formats.values import as_name, key, plain, take
+from attnwh.ingest.corpus.template import Template
 from attnwh.ingest.corpus.understood import Understood
 from attnwh.support import AttnwhError
 
@@ -26,7 +27,9 @@ def records(rows: Iterable[NamedFields], settings: ReadSettings, understood: Und
     if not (sample := list(islice(cleaned, SAMPLE))):
         return
     first = [fields for _, fields in sample]
-    chosen = columns.choose(sample[0][0], first, settings)
+    in_cells = not understood.formats.keys().isdisjoint(("csv", "tsv", "xlsx"))
+    template = Template(settings.template, understood.blanks, in_cells=in_cells) if settings.template else None
+    chosen = columns.choose(sample[0][0], first, settings, template)
     named = {"label": settings.label_column, "id": settings.id_column, "doc": settings.doc_column}
     present = {key(name) for fields in first for name in fields}
     understood.begins(repr(first).encode())

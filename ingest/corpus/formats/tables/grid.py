@@ -18,7 +18,7 @@ TITLE_ROWS = 4  # that may stand above the header and be as full as it
 
 
 def names_text(cells: list[str], settings: ReadSettings | None) -> bool:
-    wanted = [key(settings.text_column)] if settings and settings.text_column else TEXT_NAMES
+    wanted = list(map(key, settings.text_fields if settings else [])) or TEXT_NAMES
     return any(key(cell) in wanted for cell in cells)
 
 

@@ -36,7 +36,7 @@ def _unwrapped(value: Any, settings: ReadSettings) -> list[Any] | None:
     """The rows inside a file's only object: under its one list, or column by column as pandas writes them."""
     if not isinstance(value, dict) or {"messages", "spans"} & value.keys() or any(map(is_chat, value.values())):
         return None
-    if any(isinstance(take(dict(value), name), str) for name in (settings.text_column or "text", *TEXT_NAMES)):
+    if any(isinstance(take(dict(value), name), str) for name in (*settings.text_fields, *TEXT_NAMES)):
         return None
     columns = list(value.values())
     if all(isinstance(column, dict) and column.keys() == columns[0].keys() for column in columns) and columns:

@@ -7,20 +7,22 @@
 -- dst_words: How many words the target has.
 -- totalled: Whether `span_totals` has the pair.
 WITH names AS (
-    SELECT run, seq, name, words, count(*) FILTER (is_source) AS kept
+    SELECT run, seq, name, words, count(*) FILTER (is_source) AS kept, bool_or(attached) IS TRUE AS attached
     FROM span_words
     JOIN placed_words USING (run, seq, idx)
     GROUP BY run, seq, name, words
 ),
 
 pairs AS (
-    SELECT run, seq, source.name AS src_span, target.name AS dst_span, source.kept AS src_words, target.words AS dst_words
+    SELECT
+        run, seq, source.name AS src_span, target.name AS dst_span, source.kept AS src_words, target.words AS dst_words,
+        source.attached OR target.attached AS attached
     FROM names AS source
     JOIN names AS target USING (run, seq)
     JOIN runs USING (run)
     WHERE source.kept = source.words OR (source.kept > 0 AND (settings->>'from_last') IS NOT NULL)
 )
 
-SELECT pairs.*, totals.seq IS NOT NULL AS totalled
+SELECT pairs.* EXCLUDE (attached), totals.seq IS NOT NULL AND NOT attached AS totalled
 FROM pairs
 LEFT JOIN (SELECT DISTINCT run, seq, src_span, dst_span FROM span_totals) AS totals USING (run, seq, src_span, dst_span)

@@ -3,9 +3,9 @@
 --
 -- name: The span's name.
 -- words: How many positions the name covers in this sequence.
-SELECT run, seq, name, idx, form, count(*) OVER (PARTITION BY run, seq, name) AS words
+SELECT run, seq, name, idx, form, count(*) OVER (PARTITION BY run, seq, name) AS words, attached
 FROM (
-    SELECT DISTINCT run, seq, name, idx, form
+    SELECT DISTINCT run, seq, name, idx, form, attached
     FROM spans
     JOIN words USING (run, seq)
     WHERE idx IS NOT NULL AND words.char_start < spans.char_end AND spans.char_start < words.char_end

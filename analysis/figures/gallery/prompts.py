@@ -1,0 +1,83 @@
+"""The figures about prompts: attention from one span to another, and how much of a context a head needs."""
+
+from attnwh.analysis.figures.gallery import marks
+from attnwh.analysis.figures.gallery.definition import Definition
+
+PANEL = "$src_span || ' → ' || $dst_span AS panel"
+CHOICE = "Choose the spans with --src-span and --dst-span."
+WITH_SPANS = "attnwh ingest --model gpt2 --corpus builtin:needles"
+
+SPANS = [
+    Definition(
+        "retrieval-heads",
+        "Retrieval score",
+        "Wu et al. 2024",
+        f"How often a head points at the word that is about to be copied. {CHOICE}",
+        f"""
+        SELECT run, layer, head, {PANEL}, score AS value, stderr, uniform, sequences
+        FROM retrieval_heads($run, $src_span, $dst_span)""",
+        marks.dots("Share of the copied words", ".0%"),
+        WITH_SPANS,
+    ),
+    Definition(
+        "lookback",
+        "Lookback ratio",
+        "Chuang et al. 2024",
+        f"At 1 a span looks only at the other, and at 0 only at itself. {CHOICE}",
+        f"""
+        WITH ratios AS (FROM lookback($run, $src_span, $dst_span))
+        SELECT run, layer, head, {PANEL}, lookback AS value, lookback_stderr AS stderr, uniform, n AS sequences
+        FROM clustered_means('ratios', ['run', 'layer', 'head'], ['lookback', 'uniform'])""",
+        marks.dots("Lookback ratio"),
+        WITH_SPANS,
+    ),
+    Definition(
+        "span-ranking",
+        "Which span the heads rank first, by its place",
+        "after Liu et al. 2023",
+        f"The share of heads, ± one standard error. {CHOICE}",
+        f"""
+        WITH firsts AS (
+            SELECT run, place, doc, avg((rank = 1)::INTEGER) AS value, avg(1 / spans) AS chance
+            FROM span_ranking($run, $src_span, $dst_span)
+            GROUP BY run, place, seq, doc
+        )
+        SELECT run, place AS x, {PANEL}, value, value_stderr AS stderr, chance, n AS sequences
+        FROM clustered_means('firsts', ['run', 'place'], ['value', 'chance'])""",
+        marks.lines(
+            "Place among the spans, from 0", "Ranked first", ".0%", also={"heads": "value", "chance": "chance"}
+        ),
+        WITH_SPANS,
+    ),
+    Definition(
+        "span-accuracy",
+        "How often a head ranks the right span first",
+        "after Liu et al. 2023",
+        f"The right span is the one that has the sequence's label. The dashed line is chance. {CHOICE}",
+        f"""
+        WITH right_ones AS (
+            SELECT run, layer, head, ranked.doc, max((rank = 1)::INTEGER) AS value, sum(1 / spans) AS uniform
+            FROM span_ranking($run, $src_span, $dst_span) AS ranked
+            JOIN sequences USING (run, seq, label)
+            GROUP BY run, layer, head, seq, ranked.doc
+        )
+        SELECT run, layer, head, {PANEL}, value, value_stderr AS stderr, uniform, n AS sequences
+        FROM clustered_means('right_ones', ['run', 'layer', 'head'], ['value', 'uniform'])""",
+        marks.dots("Ranked first", ".0%", "chance"),
+        "attnwh ingest --like {run} --template '{{passages}} {{question}}' --label-column RIGHT_PLACE --run ranked",
+    ),
+    Definition(
+        "attention-budget",
+        "Share of its positions that a head needs",
+        "after Ge et al. 2024",
+        "The most attended positions that cover --mass of a row's weight, over all that the row may see.",
+        """
+        SELECT
+            run, layer, head, printf('to cover %g of its weight', $mass::DOUBLE) AS panel,
+            share AS value, share_stderr AS stderr, share_uniform AS uniform, positions, sequences
+        FROM attention_budget($run, $mass)""",
+        marks.dots("Share of the visible positions", ".0%"),
+        "attnwh plot attention-budget --run {run}, or attnwh report --mass 0.9",
+        needs_weights=True,
+    ),
+]

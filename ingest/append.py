@@ -1,0 +1,105 @@
+"""`--append`: a longer run is staged with links to the old one's files, and takes its place as a replacement would."""
+
+import shutil
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import replace
+
+import pyarrow.parquet as pq
+
+from attnwh.ingest import recipe
+from attnwh.ingest.attach_spans import NAME as ATTACHED
+from attnwh.ingest.attach_spans import stored_spans
+from attnwh.ingest.corpus import Record
+from attnwh.ingest.corpus.prepare import Corpus
+from attnwh.queries.session import Session
+from attnwh.schema import Folder, Part, Run, staging
+from attnwh.schema.results import ANALYSES
+from attnwh.schema.staging import Stage
+from attnwh.schema.tables import RUNS
+from attnwh.support import AttnwhError, counted_as, files, note
+
+# The options that say how to get at a corpus, and not what its sequences become. Each corpus may have its own.
+PER_CORPUS = {"limit", "sample", "seed", "length", "input_format", "encoding", "sheet", "no_header"}
+PER_CORPUS |= {f"{field}_column" for field in ("text", "pair", "label", "id", "doc")}
+DOCUMENTS = """
+    SELECT doc, number FROM documents WHERE run = $1
+    UNION SELECT doc, doc_number FROM skipped WHERE run = $1 AND doc IS NOT NULL"""
+INPUTS = """
+    SELECT source_id, label, left(text, segment_ends[-1 - $2]) AS text, nullif(doc, '(seq ' || seq || ')') AS doc
+    FROM sequences WHERE run = $1"""
+
+
+class Base:
+    """The run that is to grow. It leaves of `corpus` what the run does not have yet."""
+
+    def __init__(self, folder: Folder, run: Run, corpus: Corpus) -> None:
+        self.folder, self.run, self.ingests = folder, run, recipe.ingests_of(run)
+        self.inputs = run.sequences + run.skipped
+        self.shards = sum(path.stem.isdecimal() for path in run.path.glob("manifest/*.json"))
+        # A corpus that begins as an earlier one did, as a file that has grown, is new only after that.
+        sizes = sorted(((each["inputs"], each["corpus_hash"]) for each in self.ingests), reverse=True)
+        corpus.start = next((n for n, digest in sizes if n <= len(corpus) and corpus.digest(n) == digest), 0)
+        if not len(corpus):
+            return
+        if corpus.start:
+            note(f"The run has the first {counted_as(corpus.start, 'input')} already.")
+        if taken := corpus.understood.spanned.keys() & {row["name"] for row in stored_spans(run, ATTACHED)}:
+            raise AttnwhError(f"Spans named {min(taken)!r} were attached to run {run.name!r}. Rename the corpus's.")
+        with closing(Session(folder)) as session:
+            self._numbers = {row["doc"]: row["number"] for row in session.rows(DOCUMENTS, [run.name])}
+            self._check_new(session, corpus)
+            for row in session.rows("SELECT DISTINCT label, label_name FROM sequences WHERE run = ?", [run.name]):
+                corpus.understood.add_label(row["label"], row["label_name"])  # a classifier's are matched to all
+        corpus.has_unanswerable |= any(each.get("abstains") for each in self.ingests)
+
+    def _check_new(self, session: Session, corpus: Corpus) -> None:
+        """A text may well recur, but a corpus that is mostly old is a mistake which could not be undone."""
+        docs = defaultdict(set)
+        for batch in session.stream(INPUTS, [self.run.name, int(bool(self.run.settings.get("generate")))]).batches:
+            for *key, doc in map(dict.values, batch.to_pylist()):
+                docs[hash(tuple(key))].add(doc)
+        known = ((record, docs.get(hash((record.source_id, record.label, record.text)))) for record in corpus)
+        old = [record.origin for record, where in known if where and (not record.doc or {None, record.doc} & where)]
+        found = f"Run {self.run.name!r} has {len(old):,} of these {counted_as(len(corpus), 'input')} already"
+        if 2 * len(old) > len(corpus):
+            raise AttnwhError(
+                f"{found}, such as {old[0]}. Append only new ones or, to repeat texts, give them new ids."
+            )
+        if old:
+            note(f"Warning: {found}, such as {old[0]}, and will have them twice.")
+
+    def continued(self, records: Iterable[Record]) -> Iterator[Record]:
+        """The records with their documents numbered on. A name that the run has is the same document."""
+        numbers: dict[str | int, int] = {**self._numbers}
+        last = max(numbers.values())
+        for at, record in enumerate(records):
+            if (doc := record.doc or at) not in numbers:
+                numbers[doc] = last = last + 1
+            yield replace(record, doc_number=numbers[doc])
+
+    def carry(self, stage: Stage) -> None:
+        """Give the stage every file of the run but its row of `runs`."""
+        for manifest in self.run.path.glob("manifest/*.json"):
+            kept = {name: entry for name, entry in files.read_json(manifest).items() if not name.startswith(RUNS.name)}
+            if kept:
+                with stage.part("heads" if manifest.stem == "run" else manifest.stem) as part:
+                    for name in kept:
+                        files.link(self.run.path / name, stage.path / name)
+                    part.written |= kept
+
+    def publish(self, stage: Stage) -> list[str]:
+        """Put the longer run in its place, with the spans that were attached. Returns the results that are dropped."""
+        own = self.run.path / "results" / ATTACHED
+        with self.folder.lock(staging.result_key(self.run.run_id, ATTACHED)):
+            files.remove(home := stage.path / "results" / ATTACHED)
+            if stored_spans(self.run, ATTACHED):
+                shutil.copytree(own, home, ignore=shutil.ignore_patterns("needs-*", ANALYSES.name))
+                (home / f"needs-{stage.id}").touch()
+                with Part(home, stage.place / "scratch", stage.id, "analysis", [stage.id]) as part:
+                    part.write_rows(ANALYSES, pq.ParquetFile(next(own.glob(ANALYSES.file("*")))).read().to_pylist())
+            results = (marker.parent for marker in self.folder.path.glob(f"run=*/results/*/needs-{self.run.run_id}"))
+            dropped = [f"{at.name} of {at.parents[1].name.removeprefix('run=')}" for at in results if at != own]
+            stage.publish()
+        return sorted(dropped)

@@ -1,0 +1,181 @@
+"""`ingest --measure`: a user's query, run on each shard while its weights exist.
+
+A shard is an accident of size. So a query must give a sequence the same numbers whichever others stand beside it, and
+that is tried: first on three made-up sequences, before any model is loaded, and then on every shard.
+"""
+
+import glob
+import os
+import re
+import tempfile
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+
+from attnwh.ingest.corpus.formats.source import Source
+from attnwh.queries import catalog
+from attnwh.queries.interrupts import interruptibly
+from attnwh.queries.library import entries, identifier, literal
+from attnwh.schema import Part
+from attnwh.schema.results import SPANS
+from attnwh.schema.tables import ATTENTION, FOCUS, MEASURES, OWN_MEASURES, SEQUENCES, WORDS
+from attnwh.support import AttnwhError, files
+
+TABLES, VIEWS = (ATTENTION, FOCUS, WORDS, SEQUENCES, SPANS), ("edges", "span_words")
+KEYS = ("layer", "head", "seq")
+QUERY = re.compile(r"\s*(--|/\*|\(|(select|with|from)\s)", re.IGNORECASE)  # how one begins, unlike a file's name
+NUMBER = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(.*\)|BOOLEAN")
+SHAPE = "Write it like: SELECT layer, head, seq, avg(weight) AS name FROM edges GROUP BY ALL"
+STRAYS = """
+    SELECT layer, head, seq, count(*) AS rows
+    FROM found LEFT JOIN (SELECT DISTINCT layer, head, seq, true AS known FROM focus) USING (layer, head, seq)
+    GROUP BY layer, head, seq, known HAVING rows > 1 OR known IS NULL ORDER BY layer, head, seq LIMIT 1"""
+CHANGED = """
+    SELECT 1 FROM (FROM found WHERE seq = getvariable('chosen')) AS together FULL JOIN alone USING (layer, head, seq)
+    WHERE together.seq IS NULL OR alone.seq IS NULL OR list_bool_or([
+        pair[1] IS DISTINCT FROM pair[2] AND coalesce(abs(pair[1] - pair[2]) > 1e-6 + 1e-5 * abs(pair[1]), true)
+        FOR pair IN list_zip(together.numbers, alone.numbers)
+    ])"""
+
+
+@dataclass(frozen=True)
+class Measure:
+    origin: str  # for messages
+    sql: str
+    names: tuple[str, ...] = ()
+
+    def error(self, problem: str) -> AttnwhError:
+        return AttnwhError(f"--measure {self.origin}: {problem}")
+
+
+def read(given: Sequence[str], run: str) -> list[Measure]:
+    """The measures in these files or texts. One that is faulty is refused."""
+    if not given:
+        return []
+    with tempfile.TemporaryDirectory() as scratch, _connected([_made_up(Path(scratch))], run) as con:
+        measures = [replace(measure, names=_names(con, measure)) for measure in map(_text, given)]
+        for measure in measures:
+            _rows(con, measure)
+    if twice := [name for name, count in Counter(n.lower() for m in measures for n in m.names).items() if count > 1]:
+        raise AttnwhError(f"--measure gives two columns named {twice[0]}. Rename one.")
+    return measures
+
+
+def write(measures: list[Measure], part: Part, weights: Part, run: str) -> None:
+    """Add `own_measures` to a shard's part. `weights` has its whole `attention`, whatever the part has."""
+    with _connected([weights, part], run) as con:
+        part.write(OWN_MEASURES, [_rows(con, measure) for measure in measures])
+
+
+def _text(given: str) -> Measure:
+    if not os.path.isfile(path := Path(given).expanduser()):  # noqa: PTH113, as a query is too long for a file's name
+        if QUERY.match(given):
+            return Measure(repr(" ".join(given.split())[:40] + "..."), given.strip())
+        raise AttnwhError(f"--measure {given}: there is no such file. Give a file with a SELECT, or the SELECT itself.")
+    return Measure(given, "\n".join(line for _, line in Source(path, given).lines()).strip())
+
+
+def _names(con: catalog.Connection, measure: Measure) -> tuple[str, ...]:
+    with _explained(measure):
+        if [statement.type for statement in con.extract_statements(measure.sql)] != [duckdb.StatementType.SELECT]:
+            raise measure.error(f"this must be one SELECT. {SHAPE}")
+        result = con.sql(measure.sql)
+    if missing := [key for key in KEYS if key not in map(str.lower, result.columns)]:
+        raise measure.error(f"it gives no column {missing[0]}. {SHAPE}")
+    own = [
+        (n, str(kind)) for n, kind in zip(result.columns, result.types, strict=True) if n.lower() not in (*KEYS, "run")
+    ]
+    taken = {"doc", "label", "length", "measure", *(column.name for column in MEASURES)}
+    for name, kind in own:
+        if not NUMBER.fullmatch(kind):
+            raise measure.error(f"{name} is {kind}. Beside layer, head and seq, give only numbers.")
+        if not name.isidentifier():
+            raise measure.error(f"the column {name} needs a plain name. Give it one with AS.")
+        if name.lower() in taken or f"'{name.lower()}'" in entries()["head_metrics"].sql:
+            raise measure.error(f"{name} is one of attnwh's own metrics. Give the column another name.")
+    if not own:
+        raise measure.error(f"it gives no number. {SHAPE}")
+    return tuple(name for name, _ in own)
+
+
+def _rows(con: catalog.Connection, measure: Measure) -> pa.Table:
+    numbers = ", ".join(f"nullif({identifier(name)}::DOUBLE, 'nan')" for name in measure.names)
+    keep = f"CREATE OR REPLACE TABLE {{}} AS SELECT layer, head, seq, [{numbers}] AS numbers FROM query($sql)"
+
+    def evaluate(table: str, only: str) -> None:
+        con.execute(f"SET VARIABLE chosen = ({only})")
+        interruptibly(con, lambda: con.execute(keep.format(table), {"sql": measure.sql}))
+
+    with _explained(measure):
+        evaluate("found", "NULL")
+        for *key, rows in con.sql(STRAYS).fetchall():
+            where = "layer {}, head {}, seq {}".format(*key)
+            problem = f"{rows} rows for {where}" if rows > 1 else f"a row for {where}, which the run does not have"
+            raise measure.error(f"it gives {problem}. Give one for each head and sequence. {SHAPE}")
+        evaluate("alone", "SELECT coalesce((SELECT max(seq) FROM found), max(seq)) FROM every_seq")
+        if con.sql(CHANGED).fetchall():
+            raise measure.error(
+                "its numbers for a sequence depend on the other sequences, or on chance, and it sees only some at a "
+                "time. Partition its windows and subqueries by seq, break any ties, and leave out LIMIT."
+            )
+        query = "SELECT layer, head, seq, unnest(?) AS measure, unnest(numbers) AS value FROM found ORDER BY 4, 1, 2, 3"
+        return con.execute(query, [list(measure.names)]).to_arrow_table()
+
+
+@contextmanager
+def _connected(parts: list[Part], run: str) -> Iterator[catalog.Connection]:
+    """A database in which a shard stands as a run would. Each table is read from the first part that has it."""
+    with catalog.connect(parts[0].scratch / "spill") as con:
+        con.execute("SET python_enable_replacements = false")
+        for table in TABLES:
+            empty = table.schema.empty_table().append_column("layer", pa.array([], pa.int32()))
+            rows = f"{table.name}_none"
+            con.register(rows, empty if table.layered else empty.drop_columns("layer"))
+            if paths := next(filter(None, (_files(part, table.name) for part in parts)), None):
+                options = "hive_types = {'layer': INTEGER}" if table.layered else "hive_partitioning = false"
+                rows = f"read_parquet([{', '.join(paths)}], {options})"
+            chosen = "getvariable('chosen') IS NULL OR seq = getvariable('chosen')"
+            con.execute(f"CREATE VIEW {table.name} AS SELECT {literal(run)} AS run, * FROM {rows} WHERE {chosen}")
+        for name in VIEWS:
+            con.execute(f"CREATE VIEW {name} AS {entries()[name].sql}")
+        con.execute("CREATE TABLE every_seq AS SELECT seq FROM sequences")
+        yield con
+
+
+def _files(part: Part, table: str) -> Collection[str]:
+    return [literal(glob.escape(str(part.folder / name))) for name in part.written if table in Path(name).parts]
+
+
+@contextmanager
+def _explained(measure: Measure) -> Iterator[None]:
+    try:
+        yield
+    except duckdb.Error as error:
+        files.raise_if_full(error)
+        readable = ", ".join([*VIEWS, *(table.name for table in TABLES)])
+        raise measure.error(f"{str(error).strip()}\nMend the query. It can read {readable}.") from None
+
+
+def _made_up(scratch: Path) -> Part:
+    """A shard of three sequences, read by two layers of two heads."""
+    part, chance, sizes = Part(scratch, scratch, "trial", "shard", []), np.random.default_rng(0), (5, 6, 7)
+    places = np.array([(head, seq, idx) for head in (1, 2) for seq, size in enumerate(sizes) for idx in range(size)])
+    cells = np.array([(*place, dst) for place in places for dst in range(sizes[place[1]])])
+    for layer in (1, 2):
+        weights = np.concatenate([chance.dirichlet(np.ones(sizes[seq])) for _, seq, _ in places])
+        part.write_columns(
+            ATTENTION, layer, **dict(zip(("head", "seq", "src", "dst"), cells.T, strict=True)), weight=weights
+        )
+        summaries = {c.name: chance.random(len(places)) if c.type == "FLOAT" else 1 for c in FOCUS.columns}
+        part.write_columns(FOCUS, layer, **summaries | dict(zip(("head", "seq", "idx"), places.T, strict=True)))
+    part.write_rows(SEQUENCES, ({"seq": seq, "length": size} for seq, size in enumerate(sizes)))
+    part.write_rows(
+        WORDS, ({"seq": seq, "idx": i, "word": i + 1, "form": str(i)} for head, seq, i in places if head == 1)
+    )
+    return part

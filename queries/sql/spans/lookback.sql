@@ -1,0 +1,75 @@
+-- Whether a span, such as an answer, looks at another, such as its context, or at itself (Chuang et al. 2024):
+-- FROM lookback('bert', 'second', 'first'). One row per head and sequence.
+--
+-- lookback: The mean over the source's rows of C / (C + N). C is the row's mean weight per position of the target,
+--     and N per position of the source that it may see. At 1 it looks only at the target, and at 0 only at itself.
+CREATE MACRO lookback(run, src_span, dst_span) AS TABLE
+WITH marked AS (
+    SELECT seq, idx, max((name = src_span)::INTEGER) AS in_source, max((name = dst_span)::INTEGER / words) AS of_target
+    FROM span_words
+    WHERE span_words.run = run AND name IN (src_span, dst_span)
+    GROUP BY seq, idx
+),
+
+sources AS (
+    SELECT reach, seq, idx AS src, sum(in_source) OVER in_sight AS visible
+    FROM row_sights
+    JOIN marked USING (seq, idx)
+    WHERE row_sights.run = run AND in_source = 1
+    WINDOW in_sight AS (
+        PARTITION BY reach, seq ORDER BY idx
+        RANGE BETWEEN coalesce(idx - first_seen, 0) PRECEDING AND coalesce(last_seen - idx, 0) FOLLOWING
+    )
+),
+
+weighed_rows AS (
+    SELECT layer, head, seq, src, sum(weight * of_target) AS context, sum(weight * in_source) AS own
+    FROM untotalled_cells(run, src_span, dst_span)
+    LEFT JOIN (SELECT *, idx AS dst FROM marked) USING (seq, dst)
+    GROUP BY layer, head, seq, src
+),
+
+weighed AS (
+    SELECT layer, head, seq, avg(nullif(context / (context + own / visible), 'nan')) AS ratio
+    FROM weighed_rows
+    JOIN (SELECT layer, reach FROM layer_windows WHERE layer_windows.run = run) USING (layer)
+    LEFT JOIN sources USING (reach, seq, src)
+    GROUP BY layer, head, seq
+),
+
+-- What an even row gives a stretch of cells is the difference of two running sums.
+running AS (
+    SELECT seq, place, sum(share * of_target) OVER so_far AS context, sum(share * in_source) OVER so_far AS own
+    FROM token_cells
+    JOIN marked USING (seq, idx)
+    WHERE token_cells.run = run
+    WINDOW so_far AS (PARTITION BY seq ORDER BY place)
+),
+
+even_sums AS (
+    SELECT reach, steps.seq, src, visible, abs(coalesce(sum(step * context), 0)) AS context, sum(step * own) AS own
+    FROM (
+        SELECT reach, seq, src, visible, unnest([stop, start]) AS place, unnest([weight, -weight]) AS step
+        FROM even_rows
+        JOIN sources USING (reach, seq, src)
+        WHERE even_rows.run = run
+    ) AS steps
+    ASOF LEFT JOIN (SELECT *, place + 1 AS after FROM running) AS sums ON sums.seq = steps.seq AND steps.place >= after
+    GROUP BY ALL
+),
+
+even AS (
+    SELECT reach, seq, avg(context / (context + own / visible)) AS uniform FROM even_sums GROUP BY reach, seq
+),
+
+stored AS (
+    SELECT layer, head, seq, totals.lookback AS stored_ratio
+    FROM span_totals AS totals
+    WHERE totals.run = run AND totals.src_span = src_span AND totals.dst_span = dst_span AND dst_start IS NULL
+)
+
+SELECT heads.run, layer, head, seq, doc, label, if(totalled, stored_ratio, ratio) AS lookback, uniform, src_words, dst_words
+FROM spanned_heads(run, src_span, dst_span, true) AS heads
+LEFT JOIN even USING (reach, seq)
+LEFT JOIN stored USING (layer, head, seq)
+LEFT JOIN weighed USING (layer, head, seq)

@@ -1,0 +1,10 @@
+-- How often a head points at the word that is about to be copied from a span (Wu et al. 2024, teacher-forced; theirs is
+-- `--level token`): FROM retrieval_heads('bert', 'second', 'first'). One row per head.
+--
+-- score: The mean over sequences of `retrieval_sequences.score`.
+-- uniform: The score of a head that picks at random among the positions that it may see.
+CREATE MACRO retrieval_heads(run, src_span, dst_span) AS TABLE
+WITH scored AS (FROM retrieval_sequences(run, src_span, dst_span))
+
+SELECT means.run, layer, head, score, score_sequences AS sequences, score_stderr AS stderr, uniform
+FROM clustered_means('scored', ['run', 'layer', 'head'], ['score', 'uniform']) AS means

@@ -1,0 +1,33 @@
+-- The rows under `retrieval_heads`: FROM retrieval_sequences('bert', 'second', 'first'). One row per head and sequence.
+--
+-- score: The share of the source span's positions i for which the most attended position of row i - 1 lies in the
+--     target span and has i's form. Only the positions count whose row i - 1 the run keeps.
+-- uniform: The score of a head that picks at random among the positions that it may see.
+CREATE MACRO retrieval_sequences(run, src_span, dst_span) AS TABLE
+WITH copies AS (
+    SELECT seq, source.idx - 1 AS idx, list(target.idx) AS places
+    FROM (FROM span_words WHERE span_words.run = run AND name = src_span) AS source
+    LEFT JOIN (FROM span_words WHERE span_words.run = run AND name = dst_span) AS target USING (seq, form)
+    GROUP BY seq, source.idx
+),
+
+scores AS (
+    SELECT layer, head, seq, avg(list_contains(places, top_any)::INTEGER) AS score
+    FROM focus
+    LEFT JOIN copies USING (seq, idx)  -- which keeps `focus` on the streaming side
+    WHERE focus.run = run
+    GROUP BY layer, head, seq
+),
+
+even AS (
+    SELECT reach, seq, avg(len([place FOR place IN places IF place BETWEEN first_seen AND last_seen]) * even_weight) AS uniform
+    FROM row_sights
+    JOIN copies USING (seq, idx)
+    WHERE row_sights.run = run
+    GROUP BY reach, seq
+)
+
+SELECT heads.run, layer, head, seq, doc, label, score, uniform
+FROM spanned_heads(run, src_span, dst_span, false) AS heads
+LEFT JOIN scores USING (layer, head, seq)
+LEFT JOIN even USING (reach, seq)

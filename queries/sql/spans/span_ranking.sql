@@ -1,0 +1,54 @@
+-- How a head ranks the spans of one name, such as a prompt's passages, from another span:
+-- FROM span_ranking('bert', 'first', 'second'). One row per head, sequence and target span that the model saw.
+--
+-- label: The target span's label.
+-- place: Its place among the sequence's spans of that name, from 0.
+-- char_start: Where it starts in `sequences.text`, from 0.
+-- attention: The mean over the source's words of the sum over this span's.
+-- rank: 1 for the span that gets the most. Ties go to the earliest.
+-- spans: How many spans are ranked, so that chance puts one first once in so many times.
+-- dst_words: How many words this span has.
+CREATE MACRO span_ranking(run, src_span, dst_span) AS TABLE
+WITH targets AS (
+    SELECT seq, place, spans.label, spans.char_start, spans.char_end, idx
+    FROM (
+        SELECT *, row_number() OVER (PARTITION BY seq ORDER BY char_start, char_end, label)::INTEGER - 1 AS place
+        FROM (SELECT DISTINCT seq, label, char_start, char_end FROM spans WHERE spans.run = run AND name = dst_span)
+    ) AS spans
+    JOIN words USING (seq)
+    WHERE words.run = run AND idx IS NOT NULL AND words.char_start < spans.char_end AND spans.char_start < words.char_end
+),
+
+even AS (
+    SELECT reach, seq, place, label, char_start, char_end, count(*) AS words, sum(received) AS even_total
+    FROM targets
+    JOIN even_received(true) AS even USING (seq, idx)
+    WHERE even.run = run AND even.src_span = src_span
+    GROUP BY ALL
+),
+
+stored AS (
+    SELECT layer, head, seq, dst_start AS char_start, dst_end AS char_end, totals.attention AS stored_mean
+    FROM span_totals AS totals
+    WHERE totals.run = run AND totals.src_span = src_span AND totals.dst_span = dst_span
+),
+
+weighed AS (
+    SELECT layer, head, seq, place, sum(weight) AS total
+    FROM untotalled_cells(run, src_span, dst_span)
+    LEFT JOIN (SELECT seq, idx AS dst, place FROM targets) USING (seq, dst)
+    GROUP BY layer, head, seq, place
+)
+
+SELECT
+    heads.run, layer, head, seq, doc, even.label, place, char_start, char_end,
+    if(totalled, stored_mean, coalesce(total, 0) / src_words) AS attention,
+    even_total / src_words AS uniform,
+    row_number() OVER (PARTITION BY layer, head, seq ORDER BY attention DESC, place) AS rank,
+    count(*) OVER (PARTITION BY layer, head, seq) AS spans,
+    src_words,
+    words AS dst_words
+FROM spanned_heads(run, src_span, dst_span, true) AS heads
+LEFT JOIN even USING (reach, seq)
+LEFT JOIN stored USING (layer, head, seq, char_start, char_end)
+LEFT JOIN weighed USING (layer, head, seq, place)

@@ -1,0 +1,69 @@
+-- How many positions a head needs, as in a cache of keys and values, to cover a share of its weight:
+-- FROM attention_budget('bert', 0.9). One row per head. A sequence's figure is the mean over its kept rows.
+--
+-- positions: How many of a row's positions it takes, from the most attended down.
+-- share: That, over the number that the row may see.
+CREATE MACRO attention_budget(run, mass) AS TABLE
+WITH sights AS (
+    SELECT layer, seq, idx AS src, last_seen - first_seen + 1 AS visible
+    FROM row_sights
+    JOIN (SELECT layer, reach FROM layer_windows WHERE layer_windows.run = run) USING (reach)
+    WHERE row_sights.run = run AND first_seen IS NOT NULL
+),
+
+sinks AS (
+    SELECT layer, head, seq, idx AS src, max(absorbed) AS absorbed
+    FROM focus
+    WHERE focus.run = run AND absorbed > 0
+    GROUP BY layer, head, seq, idx
+),
+
+-- The weights under (1 - mass) / visible of a row add up to less than it can spare, so they need not be sorted.
+large AS (
+    SELECT
+        layer, head, seq, src, visible, weight, 1 - coalesce(absorbed::DOUBLE, 0) AS total,
+        sum(weight) OVER (PARTITION BY layer, head, seq, src ORDER BY weight DESC ROWS UNBOUNDED PRECEDING) AS covered
+    FROM attention
+    LEFT JOIN sights USING (layer, seq, src)
+    LEFT JOIN sinks USING (layer, head, seq, src)
+    WHERE attention.run = run AND weight >= (1 - mass) * (1 - coalesce(absorbed, 0)) / visible * 0.99 AND weight > 0
+),
+
+-- If rounding has left too little of a long row, the rest is taken to be spread evenly.
+by_row AS (
+    SELECT
+        layer, head, seq, visible,
+        CASE
+            WHEN mass = 1 THEN visible
+            WHEN max(covered) >= (mass - 1e-6) * total THEN 1 + count(*) FILTER (covered < (mass - 1e-6) * total)
+            ELSE count(*) + ceil((visible - count(*)) * (mass * total - max(covered)) / (total - max(covered)))
+        END AS needed
+    FROM large
+    GROUP BY layer, head, seq, src, visible, total
+),
+
+by_sequence AS (
+    SELECT
+        layer, head, doc,
+        avg(needed) AS positions,
+        avg(needed / visible) AS share,
+        avg(ceil((mass - 1e-6) * visible)) AS even_positions,
+        avg(ceil((mass - 1e-6) * visible) / visible) AS even_share
+    FROM by_row
+    LEFT JOIN (SELECT seq, doc FROM sequences WHERE sequences.run = run) USING (seq)
+    GROUP BY layer, head, seq, doc
+)
+
+SELECT
+    heads.run, layer, head, n AS sequences,
+    positions, positions_stderr, even_positions AS positions_uniform,
+    share, share_stderr, even_share AS share_uniform
+FROM weighted_heads(run) AS heads
+LEFT JOIN clustered_means('by_sequence', ['layer', 'head'], ['positions', 'share', 'even_positions', 'even_share'])
+    USING (layer, head)
+WHERE CASE
+    WHEN mass IS NULL OR mass <= 0 OR mass > 1 THEN error('The mass is a share, above 0 and at most 1, such as 0.9.')
+    WHEN (SELECT kind FROM runs WHERE runs.run = run) = 'effective'
+        THEN error('Run ' || heads.run || ' has effective attention, whose rows are not shares. Use another --kind.')
+    ELSE true
+END

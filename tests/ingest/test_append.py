@@ -1,0 +1,145 @@
+"""`--append`, and its kin `--like` and `runs.command`."""
+
+import shlex
+from pathlib import Path
+
+import pytest
+import transformers
+from corpora import jsonl
+from helpers import assert_rows, contents, files_of, tuples, value
+
+from attnwh import AttnwhError
+from attnwh.ingest import sizes
+
+TEXTS = ["the sea is wide", "gulls go out", "", "so it goes", "what is it", "the tide is low", "we walk home", "it is"]
+DOCS = ["a", "a", "lost", "b", "b", "lost", None, "c"]  # one has nothing stored before the append, and one is in both
+ROWS = [
+    {"text": text, "doc": doc, "label": int(n % 2 or n > 3), "spans": [[0, 2, "start"]] * bool(text)}
+    for n, (text, doc) in enumerate(zip(TEXTS, DOCS, strict=True))
+]
+EXACT = ("sequences", "words", "alignments", "spans", "documents", "heads", "uniform_measures")
+CLOSE = {"attention": 5, "focus": 4, "head_measures": 3, "own_measures": 4, "span_totals": 7, "predictions": 1}
+MEASURE = "SELECT layer, head, seq, max(weight) AS peak FROM attention GROUP BY ALL"
+
+
+def typed(cli, command):
+    for step in command.split(" && "):
+        result = cli(*shlex.split(step)[1:])
+        assert result.code == 0, result.err
+    return result
+
+
+def test_the_rows_are_those_of_one_ingest(warehouse, tiny, monkeypatch):
+    monkeypatch.setattr(sizes, "SHARD_RECORDS", 3)
+    model = tiny("bert", transformers.AutoModelForSequenceClassification, id2label=(("0", "no"), ("1", "yes")))
+    options = {"annotator": "none", "precision": "float32", "measure": MEASURE}
+    warehouse.ingest(model, corpus=jsonl("all.jsonl", *ROWS), run="once", **options)
+    warehouse.ingest(model, corpus=jsonl("a.jsonl", *ROWS[:4]), run="twice", **options)
+    before = {path: time for path, time in files_of(warehouse._folder.run_path("twice")).items() if "v" in path.name[0]}
+    found = warehouse.ingest(corpus=jsonl("b.jsonl", *ROWS[4:]), run="twice", append=True)  # whose labels are all 1
+    assert (found.added, found.sequences, found.skipped) == (4, 7, 1)
+    assert contents(warehouse, "twice", EXACT) == contents(warehouse, "once", EXACT)
+    for table, keys in CLOSE.items():
+        query = f"SELECT * EXCLUDE (run) FROM {table} WHERE run ="
+        assert_rows(
+            warehouse, f"{query} 'twice'", {r[:keys]: r[keys:] for r in tuples(warehouse, f"{query} 'once'")}, keys
+        )
+    assert [path.parent.name for path in before.keys() - files_of(warehouse._folder.path).keys()] == ["runs"]
+    assert all(path.stat().st_mtime_ns == time for path, time in before.items() if path.exists())
+    warehouse.verify()
+    for run in ("once", "twice"):  # which reads the shards in their order
+        warehouse.ablate(run, heads="1-1")
+    assert len(set(tuples(warehouse, "SELECT round(loss_change, 5), sequences FROM ablations"))) == 1
+
+
+def test_nothing_is_added_twice(warehouse, tiny, capsys):
+    def append(*rows):
+        return warehouse.ingest(tiny("bert"), corpus=jsonl("c.jsonl", *rows), annotator="none", append=True)
+
+    assert append(*ROWS[:2]).added is None
+    assert "so this starts it" in capsys.readouterr().err
+    assert [append(*rows).added for rows in (ROWS[:2], ROWS[:5], ROWS[:5], ROWS[7:], ROWS[:2], ROWS[7:])] == [
+        0,
+        2,
+        0,
+        1,
+        0,
+        0,
+    ]
+    assert not warehouse.ingest(tiny("bert"), corpus=jsonl("c.jsonl", *ROWS[:2]), annotator="none").written
+    with pytest.raises(AttnwhError, match="has 2 of these 3 inputs already"):
+        append(ROWS[6], *ROWS[3:5])
+    with pytest.raises(AttnwhError, match="so nothing was stored"):
+        append({"text": "a " * 600})
+    assert append(ROWS[6], ROWS[0] | {"doc": "new"}, ROWS[1]).added == 3
+    assert "has 1 of these 3 inputs already" in capsys.readouterr().err
+    assert value(warehouse, "SELECT list(seq ORDER BY seq) FROM sequences") == [0, 1, 3, 4, 5, 6, 7, 8]
+    warehouse.verify()
+
+
+def test_what_is_appended_is_made_in_the_same_way(warehouse, tiny):
+    warehouse.ingest(tiny("bert"), limit=2, no_attention=True, run="a")
+    for options, message in [
+        ({"model": tiny("bert", seed=1)}, "has other weights"),
+        ({"level": "token"}, "has --level word"),
+        ({"reset": "--no-attention"}, "has --no-attention True"),
+        ({"replace": True}, "Leave one out"),
+        ({"run": "aa"}, "Did you mean 'a'"),
+    ]:
+        with pytest.raises(AttnwhError, match=message):
+            warehouse.ingest(**{"run": "a", "append": True, "limit": 4} | options)
+    assert warehouse.ingest(run="a", append=True, limit=4).added == 2
+
+
+def test_results_are_dropped_aloud_and_attached_spans_stay(warehouse, tiny):
+    for run in "ab":
+        warehouse.ingest(tiny("bert"), limit=3, run=run)
+    warehouse.annotate("a", jsonl("s.jsonl", {"seq": 1, "name": "x", "start": 0, "end": 3}))
+    warehouse.analyze.similarity("a")
+    warehouse.analyze.change("b", "a")
+    warehouse.analyze.similarity("b")
+    for limit, said in ((5, "no longer cover the run: change.a of b, similarity of a."), (6, "gained 1 sequence")):
+        assert said in str(warehouse.ingest(run="a", append=True, limit=limit))
+    assert tuples(warehouse, "SELECT run, analysis FROM analyses ORDER BY ALL") == [("a", "spans"), ("b", "similarity")]
+    assert tuples(warehouse, "SELECT seq, name FROM spans") == [(1, "x")]
+    with pytest.raises(AttnwhError, match="'x' were attached"):
+        warehouse.ingest(run="a", append=True, corpus=[{"text": "a b", "spans": [[0, 1, "x"]]}], annotator="none")
+    warehouse.verify()
+
+
+def test_the_command_repeats_a_run(warehouse, tiny, cli, monkeypatch, tmp_path):
+    Path("m.sql").write_text(MEASURE)
+    Path("mask.json").write_text('{"removed": ["L0H1"]}')
+    options = {"template": "-it's $HOME:\n{text}", "keep": ["a b", "-c"], "measure": "m.sql", "mask": "mask.json"}
+    warehouse.ingest(tiny("bert"), corpus=jsonl("a b.jsonl", *ROWS), limit=3, annotator="none", run="a", **options)
+    warehouse.ingest(corpus=jsonl("c.jsonl", *ROWS[4:]), run="a", append=True)
+    command, before = value(warehouse, "SELECT command FROM runs"), contents(warehouse, "a")
+    assert "has these already" in typed(cli, command).out
+    warehouse.drop("a")
+    for name in ("m.sql", "mask.json"):
+        Path(name).unlink()
+    typed(cli, command)
+    assert (contents(warehouse, "a"), value(warehouse, "SELECT command FROM runs")) == (before, command)
+    monkeypatch.chdir(tmp_path.parent)
+    typed(cli, f"attnwh ingest --like a --run b --db {warehouse.path}")
+    assert contents(warehouse, "b") | {"skipped": before["skipped"]} == before  # whose reasons name the file
+    warehouse.ingest(tiny("bert"), corpus=TEXTS, annotator="none", run="memory")
+    assert value(warehouse, "SELECT command FROM runs WHERE run = 'memory'") is None
+    with pytest.raises(AttnwhError, match="Give --corpus again"):
+        warehouse.ingest(like="memory", run="again")
+
+
+def test_like_takes_all_but_what_is_given(warehouse, tiny, cli):
+    options = {"annotator": "none", "limit": 2, "pool": "first", "no_attention": True, "heads": "L1H0"}
+    warehouse.ingest(tiny("bert"), corpus=jsonl("c.jsonl", *ROWS), run="a", **options)
+    assert "not what it was" not in typed(cli, f"attnwh ingest --like a --model {tiny('gpt2')} --pool mean").err
+    warehouse.ingest(like="a", run="b", no_attention=False, limit=None)
+    jsonl("c.jsonl", *ROWS[3:])
+    assert "not what it was" in typed(cli, "attnwh ingest --like a --reset no-attention --run c").err
+    query = "SELECT run, causal, sequences, stored, settings->>'pool', settings->>'heads' FROM runs ORDER BY run"
+    assert tuples(warehouse, query)[1:] == [
+        ("b", False, 7, "all", "first", "2-1"),
+        ("c", False, 2, "all", "first", "2-1"),
+        ("gpt2", True, 2, "none", "mean", "2-1"),
+    ]
+    assert "Did you mean 'limit'" in cli("ingest", "--like", "a", "--reset", "limits").err
