@@ -28,7 +28,7 @@ def completed(folder: Folder, given: Options) -> list[Options]:
         ingests = [ingests[0] | {name: value for name, value in ingests[-1].items() if name == "corpus"}]
         given = {"run": run.name} | given
     unwanted = {*given, *_reset(given), "trust_remote_code", *ONCE * appends, *["revision"] * ("model" in given)}
-    steps = []
+    steps: list[Options] = []
     for options in ingests[:1] if "corpus" in given else ingests:
         if "corpus" not in unwanted and "-" in options.get("corpus", "-"):
             raise AttnwhError(f"Run {run.name!r} was not read from files. Give --corpus again.")

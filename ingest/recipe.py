@@ -24,7 +24,9 @@ def default_name(model: Any, random_init: bool, kind: str) -> str:
 def options_of(stages: IngestSettings, settings: Options, model: str, revision: str | None) -> Options:
     """The options that repeat an ingest, given the `settings` that its run records."""
     read, defaults, stanza = stages.corpus.read, recorded(stages, defaults=True), stages.corpus.annotate.stanza_dir
-    options = {"model": model, "revision": revision} if isinstance(stages.model.model, str | os.PathLike) else {}
+    options: Options = (
+        {"model": model, "revision": revision} if isinstance(stages.model.model, str | os.PathLike) else {}
+    )
     corpus = {} if read.in_memory else {"corpus": read.paths}  # as spelt, since documents may be named after them
     options |= settings | {"dtype": stages.model.dtype, "stanza_dir": stanza and str(stanza.expanduser().absolute())}
     options |= {"trust_remote_code": stages.model.trust_remote_code}

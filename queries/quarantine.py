@@ -67,14 +67,17 @@ def sprung(message: str, damage: list[Damage]) -> Damage | None:
 
 
 def _row(damage: Damage, path: Path, blank: bool) -> None:
-    """A damaged run's row of `runs`, in which results look for its id. The rest, if lost, is `blank` or a trap."""
+    """A damaged run's row of `runs`, in which results look for its id, and `head_means` for its measures.
+
+    The rest, if lost, is `blank` or a trap.
+    """
     path.parents[damage.spares_row].mkdir(parents=True, exist_ok=True)
     if damage.spares_row:
         path.parent.symlink_to(damage.home / RUNS.name, target_is_directory=True)
         return
     names = " ".join([*(marker.name for marker in damage.home.glob("id-*")), *damage.listed, *damage.problems])
     ids = re.findall(r"\b(?:id|v\d+)-([0-9a-f]+)", names) or [""]  # without any trace of it, it is as if dropped
-    others = {field.name: pa.nulls(1, field.type) for field in RUNS.schema if blank}
+    others = {field.name: pa.nulls(1, field.type) for field in RUNS.schema if blank or field.name == "measures"}
     pq.write_table(pa.table(others | {"run_id": ids[:1]}), path)
 
 

@@ -13,14 +13,14 @@ MEANS = re.compile(r"clustered_means\('(\w+)', (\[.*?\]), (\[.*?\])\)")
 
 def without_ctes(con: duckdb.DuckDBPyConnection, query: str) -> str:
     """The same query without CTEs. DuckDB parses it to a tree, and prints the changed tree."""
-    query = MEANS.sub(lambda call: _written_out(*call.groups()), query)
-    ((tree,),) = con.execute("SELECT json_serialize_sql(?)", [query]).fetchall()
+    ((tree,),) = con.execute("SELECT json_serialize_sql(?)", [MEANS.sub(_written_out, query)]).fetchall()
     changed = json.dumps(_inlined(json.loads(tree), {}))
     return str(con.execute("SELECT json_deserialize_sql(?)", [changed]).fetchall()[0][0])
 
 
-def _written_out(relation: str, keys: str, metrics: str) -> str:
+def _written_out(call: re.Match[str]) -> str:
     """A call of `clustered_means` as its body, since a CTE that it is given by name will be gone."""
+    relation, keys, metrics = call.groups()
     body = entries()["clustered_means"].sql.partition(" AS TABLE\n")[2].replace("query_table(relation)", relation)
     return f"({body.replace('(keys)', f'({keys})').replace('(metrics)', f'({metrics})')})"
 

@@ -66,7 +66,7 @@ RUNS = Table(
         Column(
             "ingests",
             "JSON",
-            "For the first ingest and each --append: its options, the folder it ran in, and the size and digest of its corpus.",
+            "For the first ingest and each --append: its options and working folder, and its corpus's size and digest.",
             since=4,
         ),
         Column("measures", "VARCHAR[]", "The names that it has in `own_measures`.", since=4, before="[]"),

@@ -16,7 +16,7 @@ import pytest
 import reference
 import tiny as checkpoints
 from filelock import FileLock
-from helpers import ROOT, adopt
+from helpers import ROOT, adopt, attach_spans
 
 import attnwh
 from attnwh.cli import main
@@ -106,6 +106,7 @@ def shared(tmp_path_factory, tiny):
         for family in ("bert", "gpt2"):
             opened.ingest(tiny(family), limit=60, precision="float32")
         opened.ingest(tiny("bert", seed=1), limit=50, precision="float32", run="tuned")
+        attach_spans(opened, "bert")
         yield opened
 
 

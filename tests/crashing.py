@@ -16,7 +16,7 @@ from attnwh.ingest import pipeline, sizes  # noqa: F401
 from attnwh.schema.part import Part
 from attnwh.support import files
 
-ACTIONS = ("ingest", "replace", "replace in two renames", "analyze", "drop")
+ACTIONS = ("ingest", "replace", "replace in two renames", "append", "analyze", "drop")
 FORKS = multiprocessing.get_context("forkserver")
 
 
@@ -73,6 +73,8 @@ def die_at(point, events, path, model, action):
         warehouse.drop("a")
     elif action == "analyze":
         warehouse.analyze.variability("a")
+    elif action == "append":
+        warehouse.ingest(run="a", limit=9, append=True)
     else:
         warehouse.ingest(model, limit=7, run="b" if action == "ingest" else "a", replace=action != "ingest")
     os._exit(0)

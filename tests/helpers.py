@@ -35,6 +35,12 @@ def adopt(path):
         catalog.mark(con, folder)
 
 
+def attach_spans(warehouse, run):
+    """Give a run of the demo corpus the spans that the macros' examples name."""
+    (path := warehouse.path.with_name("example.csv")).write_text("seq,name,start,end\n0,opening,0,9\n0,middle,10,20\n")
+    warehouse.annotate(run, path)
+
+
 def tuples(warehouse, query, parameters=None):
     return [tuple(row.values()) for row in warehouse.sql(query, parameters).rows()]
 
@@ -52,7 +58,7 @@ def assert_rows(warehouse, query, expected, keys, tolerance=2e-5):
     assert len(found) == len(rows)
     assert found.keys() == expected.keys()
     for key, row in expected.items():
-        assert found[key] == pytest.approx(tuple(row), abs=tolerance), key
+        assert found[key] == pytest.approx(tuple(row), abs=tolerance), (key, found[key], row)
 
 
 def stored_matrix(warehouse, run, seq):

@@ -57,7 +57,7 @@ def figure(session: Session, query: str) -> Figure:
 
 def _number(schema: pa.Schema) -> str:
     kinds = (pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal)
-    numbers = [f.name.lower() for f in schema if any(kind(f.type) for kind in kinds)]
+    numbers: list[str] = [f.name.lower() for f in schema if any(kind(f.type) for kind in kinds)]
     if not (numbers := [name for name in numbers if name not in ("layer", "head")]):
         raise AttnwhError(f"The query gives no number to draw. {SHAPE}")
     return min(numbers, key=lambda name: (name not in LIKELY, bool(BESIDE.fullmatch(name))))

@@ -56,6 +56,24 @@ def test_spans_come_with_the_corpus_follow_windows_and_are_replaced_by_name(ware
     assert value(warehouse, "SELECT count(*) FROM spans") == 0
 
 
+def test_a_pairs_segments_are_spans_until_others_take_their_names(warehouse, tiny):
+    def check(run, source):
+        """`span_attention` from `second` to `first`, against the edges from some words to the first segment."""
+        query = f"""SELECT layer, head, sum(weight) / count(DISTINCT src) FROM edges
+            WHERE run = '{run}' AND src_real AND dst_real AND {source} AND dst_segment = 0 GROUP BY ALL"""
+        expected = {row[:2]: row[2:] for row in tuples(warehouse, query)}
+        query = f"FROM span_attention WHERE run = '{run}' AND src_span = 'second' AND dst_span = 'first'"
+        assert_rows(warehouse, f"SELECT layer, head, attention {query}", expected, 2)
+
+    pair, options = {"text": "aa bb", "text_pair": "cc dd ee"}, {"annotator": "none", "precision": "float32"}
+    warehouse.ingest(tiny("bert"), corpus=[pair], from_span="second", run="a", **options)
+    check("a", "src_segment = 1")
+    warehouse.annotate("a", jsonl("s.jsonl", {"seq": 0, "name": "second", "text": "dd"}))
+    check("a", "src_form = 'dd'")
+    warehouse.ingest(tiny("bert"), corpus=[pair, pair | {"spans": [[0, 2, "first"]]}], run="b", **options)
+    assert tuples(warehouse, "SELECT seq, name, char_end FROM spans WHERE run = 'b'") == [(1, "first", 2)]
+
+
 @pytest.mark.parametrize(
     ("span", "message"),
     [

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 
 import pytest
 import typer.main
@@ -42,6 +43,7 @@ def public_names():
     for entry in entries().values():
         names |= {
             f"sql {entry.signature}",
+            "sql " + re.sub(r", \w+ := '\w+'", "", entry.signature),  # as called without what is optional
             *(f"sql {entry.name}.{name} {kind}" for name, kind, _ in describe.columns(entry)),
         }
     return names

@@ -31,7 +31,7 @@ NEED_MORE = (
 ACROSS_RUNS = re.compile("depends_on|FROM head_change")  # these look up every run_id
 READ_ALL = """
 import duckdb, json, sys
-con = duckdb.connect(sys.argv[1], read_only=True)
+con = duckdb.connect(sys.argv[1], read_only=True).execute("SET enable_progress_bar = false")
 query = "SELECT count(*), sum(hash(t)) FROM (FROM {}) AS t"
 counts = {name: con.sql(query.format(name)).fetchall()[0][0] for name in sys.argv[2:]}
 assert "attnwh" not in sys.modules
@@ -219,7 +219,7 @@ def test_a_macro_without_its_ctes_is_printed_as_it_was_parsed(name):
     query = entries()[name].sql.partition(" AS TABLE\n")[2]
     printed = subqueries.without_ctes(duckdb.connect(), query)
     assert "WITH " not in printed
-    assert tree(printed) == subqueries._inlined(tree(query), {})
+    assert tree(printed) == subqueries._inlined(tree(subqueries.MEANS.sub(subqueries._written_out, query)), {})
 
 
 def test_head_metrics_ends_when_it_outgrows_the_streaming_buffer(warehouse, tiny):

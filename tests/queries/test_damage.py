@@ -8,7 +8,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 import sqlalchemy as sa
-from helpers import contents, value
+from helpers import attach_spans, contents, value
 
 import attnwh
 from attnwh import AttnwhError
@@ -111,6 +111,7 @@ def test_every_relation_of_a_healthy_run_is_as_it_was(warehouse, tiny):
                 found[name] = len(warehouse.sql(f"FROM {entry.example}"))
         return found
 
+    attach_spans(warehouse, "bert")
     before = counts()
     HARMS["runs"][0](warehouse._folder.run_path("other"))
     assert counts() == before

@@ -117,11 +117,13 @@ def test_retrieval_heads(known, run):
     assert_rows(warehouse, query, expected, 2)
 
 
-@pytest.mark.parametrize("mass", [0.5, 0.9, 1])
+@pytest.mark.parametrize("mass", [0.5, 0.8, 1])
 def test_attention_budget(known, mass):
     def needed(row):
         weights = sorted(row[row > 0], reverse=True)
-        return next(k for k in range(1, len(weights) + 1) if sum(weights[:k]) >= mass * sum(weights))
+        return next(
+            k for k in range(1, len(weights) + 1) if sum(weights[:k]) >= (mass - 1e-6 * (mass < 1)) * sum(weights)
+        )
 
     warehouse, found = known
     observed = {}

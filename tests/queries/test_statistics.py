@@ -1,5 +1,6 @@
 """The comparisons against SciPy, and by simulation. Rows go straight into tables; each head is one trial."""
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -10,13 +11,20 @@ from attnwh import AttnwhError
 from attnwh.queries import catalog
 from attnwh.queries.library import entries
 
+MEANS = ("clustered_means", "metric_values", "head_means")
+
 
 def database(values, docs, labels=None, lengths=None):
     """values[run] is [head, seq]."""
     con, n = catalog.connect(), len(docs)
     tables = {
         "heads": [{"run": run, "name": "1-1"} for run in values],
-        "runs": [{"run": run, "level": "word", "sources": "all"} for run in values],
+        "runs": [{"run": run, "level": "word", "sources": "all", "measures": ["own"]} for run in values],
+        "predictions": [
+            {"run": "a", "seq": seq, "correct": label == "y", "predicted": label}
+            for seq, label in enumerate(labels or "x")
+        ],
+        "own_measures": [{"run": "", "layer": 1, "head": 1, "seq": 0, "measure": "own", "value": 0.0}],
         "sequences": [
             {"run": run, "seq": seq, "doc": str(docs[seq]), "text": "t", "truncated": False}
             | {"label": labels[seq] if labels else "", "length": int(lengths[seq]) if lengths is not None else 9}
@@ -33,7 +41,11 @@ def database(values, docs, labels=None, lengths=None):
         rows = rows.project(f"'{run}' AS run, 1 AS layer, *")
         rows.create("head_sequences") if run == "a" else rows.insert_into("head_sequences")
     for entry in entries().values():
-        if entry.name.startswith(("comparison", "compare_r", "compare_s", "compare_g", "student")) or not entry.example:
+        if (
+            entry.name.startswith(("comparison", "compare_r", "compare_s", "compare_g", "student"))
+            or entry.name in MEANS
+            or not entry.example
+        ):
             catalog.define(con, entry)
     return con
 
@@ -72,6 +84,47 @@ def test_compare_runs_is_the_paired_t_test():
     assert set(found["n"]) == {12}
     same = columns(database({"a": a, "b": a}, range(12)), "compare_runs('a', 'b', 'entropy')")
     assert (set(same["diff"]), set(same["p"])) == ({0}, {1})
+
+
+def test_head_means_is_the_t_interval_over_sequences_of_any_relation():
+    values = np.random.default_rng(2).normal(size=(5, 9))
+    con = database({"a": values}, range(9))
+    # A sequence has as many rows as its number and one, around its value, and one that is NULL.
+    rows = """WITH mine AS (
+        SELECT *, unnest(list_append([entropy + n - seq / 2 FOR n IN range(seq + 1)], NULL)) AS Own_X
+        FROM head_sequences
+    )"""
+    found = con.sql(f"{rows} FROM head_means('mine', 'own_x') ORDER BY head").fetchnumpy()
+    interval = stats.ttest_1samp(values, 0, axis=1).confidence_interval()
+    expected = {"mean": values.mean(1), "stderr": stats.sem(values, axis=1), "sequences": 9, "n": 45}
+    for name, figures in (expected | {"ci_low": interval.low, "ci_high": interval.high}).items():
+        np.testing.assert_allclose(found[name], figures, rtol=1e-6, err_msg=name)
+    with pytest.raises(duckdb.Error, match="run a, seq 9, which is not in `sequences`"):
+        con.sql(
+            "WITH x AS (SELECT * REPLACE (seq + 1 AS seq) FROM head_sequences) FROM head_means('x', 'entropy')"
+        ).fetchall()
+
+
+def test_the_comparisons_take_any_relation():
+    values = np.random.default_rng(3).normal(size=(2, 4, 12))
+    con = database({"a": values[0], "b": values[1]}, range(12), ["x", "y", "y"] * 4)
+    con.execute(
+        "CREATE VIEW pairs AS SELECT run, layer, head, seq, unnest([entropy, 3 * entropy]) AS x FROM head_sequences"
+    )
+    for call in ("compare_runs('a', 'b', {})", "compare_groups('a', 'label', 'x', 'y', {})"):
+        usual, own = (columns(con, call.format(given)) for given in ("'entropy'", "'x', relation := 'pairs'"))
+        np.testing.assert_allclose([own["diff"], own["p"], own["n"]], [2 * usual["diff"], usual["p"], usual["n"]])
+
+
+def test_groups_of_right_and_wrong_answers_unless_meta_has_the_field():
+    con = database({"a": np.random.default_rng(4).normal(size=(4, 12))}, range(12), ["x", "y", "y"] * 4)
+    expected = columns(con, "compare_groups('a', 'label', 'x', 'y', 'entropy')")["diff"]
+    for groups in ("'correct', false, true", "'predicted', 'x', 'y'"):
+        np.testing.assert_allclose(columns(con, f"compare_groups('a', {groups}, 'entropy')")["diff"], expected)
+    con.execute("UPDATE sequences SET meta = json_object('correct', label = 'x')")
+    np.testing.assert_allclose(
+        columns(con, "compare_groups('a', 'correct', false, true, 'entropy')")["diff"], -expected
+    )
 
 
 @pytest.mark.parametrize("field", ["label", "a/b.c"])

@@ -24,6 +24,7 @@ def test_focus(shared, known):
             s.parents[i] and a[i, s.parents[i]],
             *(predict(s, a, i, rule) for rule in RULES),
             0,
+            a[i].max(),
         )
         for layer, head, matrices in heads(corpus)
         for s, a in matrices

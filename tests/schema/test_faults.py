@@ -14,7 +14,7 @@ from helpers import COMMAND, adopt, contents, files_of, value
 import attnwh
 from attnwh.queries import catalog
 
-KILLS = int(os.environ.get("ATTNWH_KILLS", 5))
+KILLS = int(os.environ.get("ATTNWH_KILLS", 6))
 TABLES = ("sequences", "words", "attention", "focus", "head_sequences")
 
 

@@ -8,13 +8,15 @@
 -- parent_weight: The head's weight from the word on its parent.
 WITH scored AS (
     SELECT
-        child.run, child.seq, child.idx, child.form, child.upos, child.deprel, child.parent,
+        -- NULL joins nothing. A filter would make DuckDB take the result for small, and hold it in memory.
+        if(runs.sources = 'all', child.idx, NULL) AS idx,
+        child.run, child.seq, child.form, child.upos, child.deprel, child.parent,
         target.form AS parent_form,
         abs(child.parent_word - child.word) AS arc_length
     FROM words AS child
     JOIN words AS target ON target.run = child.run AND target.seq = child.seq AND target.idx = child.parent
     LEFT JOIN runs ON runs.run = child.run  -- as in `dependents`
-    WHERE child.idx IS NOT NULL AND coalesce(runs.sources, 'all') = 'all'
+    WHERE child.idx IS NOT NULL
 ),
 
 guesses AS (

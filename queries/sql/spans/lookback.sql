@@ -1,5 +1,5 @@
 -- Whether a span, such as an answer, looks at another, such as its context, or at itself (Chuang et al. 2024):
--- FROM lookback('bert', 'second', 'first'). One row per head and sequence.
+-- FROM lookback('bert', 'middle', 'opening'). One row per head and sequence.
 --
 -- lookback: The mean over the source's rows of C / (C + N). C is the row's mean weight per position of the target,
 --     and N per position of the source that it may see. At 1 it looks only at the target, and at 0 only at itself.

@@ -1,4 +1,4 @@
--- The rows under `retrieval_heads`: FROM retrieval_sequences('bert', 'second', 'first'). One row per head and sequence.
+-- The rows under `retrieval_heads`: FROM retrieval_sequences('bert', 'middle', 'opening'). One row per head and sequence.
 --
 -- score: The share of the source span's positions i for which the most attended position of row i - 1 lies in the
 --     target span and has i's form. Only the positions count whose row i - 1 the run keeps.

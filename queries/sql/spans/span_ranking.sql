@@ -1,5 +1,5 @@
 -- How a head ranks the spans of one name, such as a prompt's passages, from another span:
--- FROM span_ranking('bert', 'first', 'second'). One row per head, sequence and target span that the model saw.
+-- FROM span_ranking('bert', 'middle', 'opening'). One row per head, sequence and target span that the model saw.
 --
 -- label: The target span's label.
 -- place: Its place among the sequence's spans of that name, from 0.

@@ -1,6 +1,6 @@
 -- A run's heads on each sequence that has two spans, or an error if there is none. If the caller `weighs` them, it is
 -- also an error that a pair has neither its totals nor all its weights. Start from it and LEFT JOIN the rest, so that
--- the check cannot be optimised away: FROM spanned_heads('bert', 'first', 'second', true).
+-- the check cannot be optimised away: FROM spanned_heads('bert', 'middle', 'opening', true).
 -- One row per head and sequence.
 --
 -- reach: The layer's window, as in `layer_windows`.

@@ -1,5 +1,5 @@
 -- The weights from a span, in the sequences where `span_totals` lacks the pair:
--- FROM untotalled_cells('bert', 'first', 'second'). One row per weight.
+-- FROM untotalled_cells('bert', 'middle', 'opening'). One row per weight.
 CREATE MACRO untotalled_cells(run, src_span, dst_span) AS TABLE
 SELECT layer, head, seq, src, dst, weight
 FROM attention

@@ -44,7 +44,7 @@ SELECT
     run, layer, head, seq, value, n, by_name,
     CASE WHEN NOT (is_column OR n > 0 OR by_name AND lower(metric) IN [lower(name) FOR name IN measures]) THEN
         relation || ' has no column ' || metric || if(by_name, ', nor has run ' || run || ' such a --measure', '')
-        || '. `DESCRIBE ' || relation || '` lists its columns.'
+        || '. `DESCRIBE ' || relation || '` lists its columns' || if(relation = 'head_sequences', ', such as entropy.', '.')
     END AS problem
 FROM by_sequence
 LEFT JOIN runs USING (run)

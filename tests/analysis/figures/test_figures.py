@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -20,6 +21,7 @@ MARKS = ("point", "circle", "bar", "rect mark")
 COMMONEST = """max(accuracy) FROM dependency_probe WHERE {run} AND relation_level != 'subtype' AND rule %s
     GROUP BY relation, n ORDER BY n DESC, relation LIMIT 26"""
 CORRELATED = "['entropy', 'abs_distance', 'sink', 'variability', 'accuracy_change', 'loss_change', 'importance']"
+RANKING = "span_ranking('ranked', 'question', 'passages')"
 SHOWN = {  # each figure's runs here, and the numbers that it must show of them
     "previous": ("bert", "attention FROM relative_position WHERE {run} AND delta = -1"),
     "self": ("bert", "attention FROM relative_position WHERE {run} AND delta = 0"),
@@ -58,6 +60,11 @@ SHOWN = {  # each figure's runs here, and the numbers that it must show of them
     "pruning": ("bert", "accuracy FROM pruning_curve"),
     "layer-points": ("bert", "y FROM layer_points WHERE {run} AND seq = 0"),
     "layer-phases": ("story", "fact_advantage, answer_separation FROM layer_phases"),
+    "retrieval-heads": ("ranked", "score FROM retrieval_heads('ranked', 'question', 'passages')"),
+    "lookback": ("ranked", "avg(lookback) FROM lookback('ranked', 'question', 'passages') GROUP BY layer, head"),
+    "span-ranking": ("ranked", f"avg((rank = 1)::INTEGER) FROM {RANKING} GROUP BY place"),
+    "span-accuracy": ("ranked", f"avg((rank = 1)::INTEGER) FROM {RANKING} WHERE place = seq % 3 GROUP BY layer, head"),
+    "attention-budget": ("ranked", "share FROM attention_budget('ranked', 0.9)"),
     "relation-heads": ("bert", COMMONEST % "= 'any'"),
     "relation-heads-words": ("bert", COMMONEST % "!= 'any'"),
     "correlations": (
@@ -79,6 +86,11 @@ def analysed(tmp_path_factory, tiny):
         story = warehouse.path.with_name("story.txt")
         story.write_text("1 The sea is cold.\n2 The tide is low.\n3 What is cold?\tsea\t1\n")
         warehouse.ingest(tiny("bert"), corpus=story, annotator="none", run="story")
+        passages = ["so so it", "it is so", "so it is", "is is"]
+        rows = [
+            {"passages": passages[n % 2 :][:3], "question": "is it so " * (n + 1), "label": n % 3} for n in range(4)
+        ]
+        warehouse.ingest(tiny("gpt2"), corpus=rows, template="{passages} {question}", annotator="none", run="ranked")
         warehouse.analyze.layers("story")
         warehouse.analyze.change("tuned", "bert")
         for analysis in ("similarity", "parse"):
@@ -116,6 +128,49 @@ def test_every_figure_draws_the_numbers_that_it_is_named_for(analysed, name):
     column = "value" if "value" in figure.data.column_names else "y"
     assert drawn("figure.svg", column) == expected
     assert sorted(row[column] for row in analysed.sql(figure.sql).rows()) == expected
+
+
+def test_a_query_of_heads_is_a_grid_with_its_intervals(analysed):
+    query = (
+        "SELECT n, name, m.* EXCLUDE (n) FROM head_means('focus', 'top_weight') AS m NATURAL JOIN heads WHERE layer < 3"
+    )
+    figure = analysed.plot(sql=f"{query} AND run IN ('bert', 'tuned');", output="figure.svg")
+    rows = analysed.sql(figure.sql).rows()
+    assert drawn("figure.svg", "value") == pytest.approx(sorted(row["mean"] for row in rows), rel=1e-3)
+    reaches = sorted(float(text[1:]) for text in texts("figure.svg") if text.startswith("±"))
+    assert reaches == pytest.approx(sorted(row["ci_high"] - row["mean"] for row in rows), rel=0.06)
+    assert {"bert", "tuned", "mean by head"} < set(texts("figure.svg"))
+
+
+def test_a_query_of_layers_is_a_line(analysed):
+    query = """SELECT layer, name, x AS "a.b'[0]", x - 1 AS ci_low, x + 2 AS ci_high
+        FROM (VALUES (1, '<b>', 0.5), (2, '<b>', -1), (1, 'b', 3), (2, 'b', NULL)) AS t (layer, name, x)"""
+    figure = analysed.plot(sql=query, output="figure.svg")
+    assert drawn("figure.svg", "value") == [-1, 0.5, 3]
+    assert {"<b>", "b", "a.b'[0]"} < set(texts("figure.svg"))
+    assert re.findall(r"high: (\S+);", Path("figure.svg").read_text()) == ["2.5", "1", "5"]
+    assert "Not drawn: 1 row" in str(figure)
+    assert "do not enclose" in str(analysed.plot(sql=query.replace("x - 1", "x + 1")))
+
+
+@pytest.mark.parametrize(
+    ("query", "message"),
+    [
+        ("SELECT head, entropy FROM head_stats", "Give layer, head and a number"),
+        ("SELECT layer, head, name FROM heads", "no number"),
+        ("SELECT layer, entropy FROM head_stats WHERE run = 'bert'", "4 rows for layer 1"),
+        ("SELECT layer, head, weight FROM attention", "over 20,000 rows"),
+        ("SELECT layer, head, weight FROM attention WHERE run = 'bare'", "no rows.*--no-attention"),
+        ("DROP VIEW heads", "SELECT"),
+    ],
+)
+def test_a_query_that_cannot_be_drawn_says_why(analysed, query, message):
+    with pytest.raises(AttnwhError, match=message):
+        analysed.plot(sql=query)
+
+
+def test_a_head_is_named_from_0_too(analysed):
+    assert str(analysed.show("bert", 0, head="L1H2")) == str(analysed.show("bert", 0, head="2-3"))
 
 
 def test_values_are_the_views(analysed):

@@ -32,7 +32,7 @@ def test_focus_follows_from_attention(shared, known):
         ) USING (layer, head, seq, idx)"""
     columns = "layer, head, seq, idx, entropy, distance, received, parent_weight, top_any, top_word, top_giver"
     expected = {row[:4]: row[4:] for row in tuples(shared, f"SELECT {columns} {derived}")}
-    assert_rows(shared, f"SELECT * EXCLUDE (run, absorbed) FROM focus WHERE run = '{run}'", expected, 4)
+    assert_rows(shared, f"SELECT * EXCLUDE (run, absorbed, top_weight) FROM focus WHERE run = '{run}'", expected, 4)
 
 
 def test_head_sequences_follow_from_attention(shared, known):

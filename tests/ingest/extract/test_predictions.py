@@ -78,3 +78,16 @@ def test_an_answer_is_scored_against_the_right_ones(warehouse, tiny, monkeypatch
     assert_rows(warehouse, "SELECT seq, predicted, correct, exact_match, f1 FROM predictions", expected, 1)
     query = "SELECT DISTINCT char_start, char_end FROM spans WHERE name = 'predicted answer'"
     assert tuples(warehouse, query) == [(6 + 26, 6 + 35)]
+
+
+@pytest.mark.parametrize("name", [None, pytest.param("cross-encoder/ms-marco-MiniLM-L6-v2", marks=pytest.mark.real)])
+def test_a_rerankers_score_is_its_output(warehouse, tiny, name):
+    auto = transformers.AutoModelForSequenceClassification
+    name = name or tiny("bert", auto, num_labels=1)
+    pairs = [("Who wrote Emma?", text) for text in ("Jane Austen wrote Emma in 1815.", "It rains.")]
+    warehouse.ingest(name, corpus=[{"text": a, "text_pair": b, "label": 1} for a, b in pairs], annotator="none")
+    model, tokenizer = auto.from_pretrained(name).eval(), transformers.AutoTokenizer.from_pretrained(name)
+    scores = {
+        (n,): [model(**tokenizer(*pair, return_tensors="pt")).logits.item(), None] for n, pair in enumerate(pairs)
+    }
+    assert_rows(warehouse, "SELECT seq, score, correct FROM predictions", scores, 1, 1e-4)
