@@ -102,7 +102,8 @@ def identifier(name: str) -> str:
 
 
 def uses(sql: str) -> set[str]:
-    code = re.sub(r"--.*|'[^']*'", "", sql)
+    by_name = re.sub(r"(?:clustered_means\(|:= )\s*'(\w+)'", r"\g<0> FROM \1", sql)  # a relation given to a macro
+    code = re.sub(r"--.*|'[^']*'", "", by_name)
     return {a or b for a, b in re.findall(r"(?:FROM|JOIN) (\w+)|(\w+)\(", code)}
 
 

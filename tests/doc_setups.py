@@ -1,15 +1,22 @@
 """What each page of the docs takes for granted: its models, files and runs."""
 
+import gzip
 import json
 from pathlib import Path
 
 import transformers
+from helpers import ROOT
 
 from attnwh.ingest.model.settings import ALIASES
 
 PROSE = ["The tide comes in twice a day.", "It leaves shells on the sand.", "Gulls follow it.", "We walk home."]
 FEED = "<author class='{}'><documents>{}</documents></author>"
 QUESTION = {"question": "What comes in?", "answers": [{"text": "tide", "answer_start": 4}]}
+NQ = [
+    {"question": f"is it {n}", "answers": ["never"], "ctxs": [{"title": f"{n}", "text": PROSE[2 + n % 2]}]}
+    for n in range(20)
+]
+SMALLER = {("--window", "1000"): "20", ("--length", "400"): "25", ("--limit", "40"): "4", ("--generate", "20"): "4"}
 FILES = {
     "reviews.csv": "review,stars,shop\n" + "".join(f"{text},{n % 2},s{n}\n" for n, text in enumerate(PROSE)),
     "marked.jsonl": [{"text": text, "spans": [{"name": "first", "start": 0, "end": 2}]} for text in PROSE],
@@ -31,6 +38,7 @@ FILES = {
             ]
         }
     ],
+    "wikipedia-paragraphs/xquad-en-contexts.txt": "\n\n".join(PROSE * 4),
     "notes.txt": "\n\n".join(PROSE * 10),
     "wiki/AA/wiki_00": '<doc id="1" url="u" title="Tide">\nTide\n\n' + (" ".join(PROSE) + "\n") * 4 + "</doc>\n",
 }
@@ -49,10 +57,16 @@ def prepare(page, warehouse, tiny, monkeypatch):
     monkeypatch.setitem(ALIASES, "distilbert/distilbert-base-uncased-finetuned-sst-2-english", str(classifier))
     extractor = tiny("distilbert", transformers.AutoModelForQuestionAnswering)
     monkeypatch.setitem(ALIASES, "distilbert/distilbert-base-cased-distilled-squad", str(extractor))
+    Path("natural-questions").mkdir()
+    Path("natural-questions/nq-open-oracle.jsonl.gz").write_bytes(
+        gzip.compress("\n".join(map(json.dumps, NQ)).encode())
+    )
+    Path("warehouse.duckdb.sample").symlink_to(ROOT / "warehouse.duckdb.sample")
     if page == "storage":
         warehouse.ingest("bert", limit=20)
 
 
 def scaled_down(arguments):
-    """Stanza's models are too large a download for a test."""
+    """Stanza's models are too large a download for a test, and the small models read little."""
+    arguments = [SMALLER.get(pair, pair[1]) for pair in zip(["", *arguments], arguments, strict=False)]
     return [*arguments, "--annotator", "none"] if arguments[0] == "ingest" else arguments

@@ -1,8 +1,10 @@
 """Every fenced example in the README and docs/ runs, top to bottom, with small models for the real ones."""
 
+import io
 import re
 import runpy
-import shlex
+import sys
+from types import SimpleNamespace
 
 import doc_setups
 import pytest
@@ -11,34 +13,34 @@ from helpers import ROOT
 import attnwh
 from attnwh.queries.library import entries
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+examples = SimpleNamespace(**runpy.run_path(str(ROOT / "docs" / "examples.py")))
 
 
-def examples(page):
-    return re.findall(r"^```(sh|sql|python)\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
-
-
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", [page for page in PAGES if examples.blocks(page)], ids=lambda page: page.stem)
 def test_examples(page, cli, warehouse, tiny, monkeypatch):
     doc_setups.prepare(page.stem, warehouse, tiny, monkeypatch)
-    names = {}
-    for language, code in examples(page):
+    names, answer = {}, None
+    for language, code in examples.blocks(page):
         if language == "python":
             exec(code, names)
+        elif language == "text":  # a real model's answer, which has the same columns
+            assert re.split("  +", code.splitlines()[0].strip()) == answer.arrow().column_names
         elif language == "sql":
-            assert len(warehouse.sql(code)) > 0, code
+            assert examples.saved(code) or len(answer := warehouse.sql(code)) > 0, code
         else:
-            for line in code.replace("\\\n", " ").splitlines():
-                program, *arguments = shlex.split(line, comments=True)
+            for arguments, piped in examples.commands(code):
+                monkeypatch.setattr(sys, "stdin", io.StringIO(piped))
                 result = cli(*doc_setups.scaled_down(arguments))
-                assert (program, result.code) == ("attnwh", 0), f"{line}\n{result.err}"
+                assert result.code == 0, f"{arguments}\n{result.err}"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_links_lead_somewhere_and_the_readme_lists_the_page(page):
+def test_links_lead_somewhere_and_an_index_lists_the_page(page):
     for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8")):
         assert (page.parent / target).exists()
-    assert page == PAGES[0] or f"(docs/{page.name})" in PAGES[0].read_text(encoding="utf-8")
+    index = page.parent.with_suffix(".md") if page.parent.name == "cookbook" else PAGES[0]
+    assert page == index or f"({page.parent.name}/{page.name})" in index.read_text(encoding="utf-8")
 
 
 def test_the_reference_is_current():
@@ -56,4 +58,4 @@ def test_the_sample_stands_alone():
         }
         empty = {name for name, e in entries().items() if e.kind == "view"} - filled
         assert empty == {"ablations", "head_ablation", "head_coref", "layer_phases", "effective_by_length", "left_out"}
-        assert [row["relation"] for row in sample.sql(examples(PAGES[0])[1][1]).rows()].count("det") == 1
+        assert [row["relation"] for row in sample.sql(examples.blocks(PAGES[0])[1][1]).rows()].count("det") == 1

@@ -65,11 +65,11 @@ def test_the_weights_and_focus(known):
 
     def focus(s, a, i):
         row = reference.entropy(a[i]), a[i] @ (np.arange(s.n) - i), s.parents[i] and a[i, s.parents[i]], 1 - a[i].sum()
-        row += predict(s, a, i, "any"), predict(s, a, i, "word")
-        return *(row if i in s.rows else [None] * 6), a[s.rows, i].sum(), predict(s, a, i, "reverse")
+        row += predict(s, a, i, "any"), predict(s, a, i, "word"), a[i].max()
+        return *(row if i in s.rows else [None] * 7), a[s.rows, i].sum(), predict(s, a, i, "reverse")
 
     expected = {(*key, s.seq, i): focus(s, a, i) for *key, matrices in heads for s, a in matrices for i in range(s.n)}
-    columns = "entropy, distance, parent_weight, absorbed, top_any, top_word, received, top_giver"
+    columns = "entropy, distance, parent_weight, absorbed, top_any, top_word, top_weight, received, top_giver"
     assert_rows(warehouse, f"SELECT layer, head, seq, idx, {columns} FROM focus WHERE run = '{run}'", expected, 4, 1e-4)
     assert (value(warehouse, f"SELECT min(absorbed) FROM focus WHERE run = '{run}'") > 0) == (run == "sinks")
     assert warehouse.verify(run).runs == 1

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 import transformers
-from helpers import files_of, relist, tuples, value
+from helpers import contents, files_of, relist, tuples, value
 
 import attnwh
 from attnwh import AttnwhError
@@ -90,6 +90,17 @@ def test_repeating_an_old_runs_command_does_nothing(format_1, warehouse, tiny):
     assert not warehouse.ingest(model, run="sparse", limit=1, top_k=2).written
     with pytest.raises(AttnwhError, match="exists with --pool mean"):
         warehouse.ingest(model, run="sparse", limit=1, top_k=2, pool="first")
+
+
+def test_an_old_run_can_be_imitated_and_appended_to(format_1, warehouse, tiny):
+    model = tiny("bert", transformers.AutoModelForMaskedLM, num_hidden_layers=2, num_attention_heads=2)
+    warehouse.ingest(model, like="sparse", limit=3, run="once")
+    assert warehouse.ingest(model, run="sparse", limit=3, append=True).added == 2
+    tables = ("words", "documents", "heads", "(SELECT * EXCLUDE (weight) FROM attention)")
+    assert contents(warehouse, "sparse", tables) == contents(warehouse, "once", tables)
+    query = "SELECT seq, count(top_weight) > 0 FROM focus WHERE run = 'sparse' GROUP BY seq ORDER BY seq"
+    assert tuples(warehouse, query) == [(0, False), (1, True), (2, True)]
+    warehouse.verify()
 
 
 def test_settings_that_1_0_recorded_unconverted_are_the_same_settings(warehouse, tiny, tmp_path):
