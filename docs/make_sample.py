@@ -1,4 +1,4 @@
-"""Build warehouse.duckdb.sample: two models over the first sentences of four demo documents."""
+"""Build warehouse.duckdb.sample: two models over the first sentences of five demo documents."""
 
 import os
 import sys
@@ -7,7 +7,7 @@ from pathlib import Path
 import attnwh
 from attnwh.ingest.corpus.reading import DEMO
 
-DOCUMENTS, SENTENCES = 4, 3
+DOCUMENTS, SENTENCES = 5, 2
 LIMIT = 5_000_000  # bytes
 work, sample = (Path(argument).resolve() for argument in sys.argv[1:])
 work.mkdir(parents=True)

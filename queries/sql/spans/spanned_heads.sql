@@ -9,28 +9,31 @@
 CREATE MACRO spanned_heads(run_name, source, target, weighs) AS TABLE
 WITH facts AS (
     SELECT
-        any_value(stored) AS stored,
+        weights_problem(run_name, any_value(stored)) AS problem,
         any_value(sources) AS kept,
-        (SELECT coalesce(list(DISTINCT spans.name), []) FROM spans WHERE spans.run = run_name) AS names
+        list_distinct(list(name)) AS names
     FROM runs
+    LEFT JOIN (SELECT DISTINCT name FROM spans WHERE spans.run = run_name) ON true
     WHERE runs.run = run_name
 )
 
 SELECT heads.run, layer, head, coalesce(window_tokens, 0) AS reach, seq, doc, label, src_words, dst_words, totalled
 FROM facts
-LEFT JOIN (FROM heads WHERE run = run_name) AS heads ON true
-LEFT JOIN (FROM span_pairs WHERE run = run_name AND src_span = source AND dst_span = target) AS pairs ON true
-LEFT JOIN (SELECT seq, doc, label FROM sequences WHERE run = run_name) USING (seq)
+LEFT JOIN (FROM heads WHERE heads.run = run_name) AS heads ON true
+LEFT JOIN (
+    FROM span_pairs AS pairs WHERE pairs.run = run_name AND pairs.src_span = source AND pairs.dst_span = target
+) ON true
+LEFT JOIN (SELECT seq, doc, label FROM sequences WHERE sequences.run = run_name) USING (seq)
 WHERE CASE
-    WHEN seq IS NOT NULL AND (totalled OR stored = 'all' OR NOT weighs) THEN true
+    WHEN seq IS NOT NULL AND (totalled OR problem IS NULL OR NOT weighs) THEN true
     ELSE error(CASE
-        WHEN stored IS NULL THEN weights_problem(run_name, NULL)
-        WHEN seq IS NOT NULL THEN 'These spans were not totalled at ingest. ' || weights_problem(run_name, stored)
+        WHEN kept IS NULL THEN problem
+        WHEN seq IS NOT NULL THEN 'These spans were not totalled at ingest. ' || problem
         WHEN NOT list_has_all(names, [source, target]) THEN
             'Run ' || run_name || ' has no span named ' || if(source IN names, target, source) || '. Its spans are '
             || list_sort(names)[:20]::VARCHAR || '.'
         ELSE
             'No sequence of run ' || run_name || ' has both ' || source || ' and ' || target
-            || if(kept = 'all', '.', ', with the rows of the first (it keeps ' || kept || '). Ingest it with --from-span ' || source || '.')
+            || if(kept = 'all', '.', ' with the first''s rows, as it keeps ' || kept || '. Ingest it with --from-span ' || source || '.')
     END)
 END

@@ -6,7 +6,8 @@ FROM attention
 SEMI JOIN (
     SELECT seq, idx AS src
     FROM span_words
-    JOIN span_pairs USING (run, seq)
-    WHERE run = run_name AND name = src_name AND src_span = src_name AND dst_span = dst_name AND NOT totalled
+    JOIN span_pairs AS pairs USING (run, seq)
+    WHERE pairs.run = run_name AND name = src_name AND pairs.src_span = src_name AND pairs.dst_span = dst_name
+        AND NOT totalled
 ) USING (seq, src)
-WHERE run = run_name
+WHERE attention.run = run_name

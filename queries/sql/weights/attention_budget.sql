@@ -61,9 +61,10 @@ SELECT
 FROM weighted_heads(run) AS heads
 LEFT JOIN clustered_means('by_sequence', ['layer', 'head'], ['positions', 'share', 'even_positions', 'even_share'])
     USING (layer, head)
+LEFT JOIN (SELECT kind FROM runs WHERE runs.run = run) ON true
 WHERE CASE
     WHEN mass IS NULL OR mass <= 0 OR mass > 1 THEN error('The mass is a share, above 0 and at most 1, such as 0.9.')
-    WHEN (SELECT kind FROM runs WHERE runs.run = run) = 'effective'
+    WHEN kind = 'effective'
         THEN error('Run ' || heads.run || ' has effective attention, whose rows are not shares. Use another --kind.')
     ELSE true
 END
