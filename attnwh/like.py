@@ -1,17 +1,18 @@
 """`--like` and `--append`: an ingest takes from a stored run whatever options it is not given."""
 
+import textwrap
 from pathlib import Path
 
 from more_itertools import always_iterable
 
 from attnwh.ingest import recipe
 from attnwh.ingest.corpus.formats.values import key
-from attnwh.ingest.corpus.settings import BUILTIN
 from attnwh.ingest.recipe import Options
 from attnwh.operation import Named
 from attnwh.options import Ingest
 from attnwh.schema import Folder
-from attnwh.support import AttnwhError, Row, note, unknown
+from attnwh.support import AttnwhError, note, unknown
+from attnwh.support.settings import flag
 
 ONCE = ("limit", "sample")  # which say how much of one corpus to take, and so are not passed on to an --append
 
@@ -23,13 +24,16 @@ def completed(folder: Folder, given: Options) -> list[Options]:
     if (source := given.get("like") or (appends and _appended_to(folder, given))) in (None, False):
         return [given]
     run = folder.run(str(source))
-    ingests = [_located(folder, each) for each in recipe.ingests_of(run)]
+    ingests = recipe.steps(recipe.ingests_of(run), folder.catalog.parent, Path.cwd())
     if appends:
-        ingests = [ingests[0] | {name: value for name, value in ingests[-1].items() if name == "corpus"}]
-        given = {"run": run.name} | given
+        ingests, given = ingests[-1:], {"run": run.name} | given
+    elif "corpus" in given:
+        ingests = recipe.steps(recipe.ingests_of(run)[:1], folder.catalog.parent, Path.cwd())
+    elif len(ingests) > 1:
+        _check_several(run.name, ingests, given)
     unwanted = {*given, *_reset(given), "trust_remote_code", *ONCE * appends, *["revision"] * ("model" in given)}
     steps: list[Options] = []
-    for options in ingests[:1] if "corpus" in given else ingests:
+    for options in ingests:
         if "corpus" not in unwanted and "-" in options.get("corpus", "-"):
             raise AttnwhError(f"Run {run.name!r} was not read from files. Give --corpus again.")
         if "model" not in given and "model" not in options:
@@ -39,22 +43,22 @@ def completed(folder: Folder, given: Options) -> list[Options]:
             for name, value in options.items()
             if name not in unwanted and name in Ingest.__pydantic_fields__
         }
-        if not appends and (listed := recipe.flags(taken)):
-            note(f"As in run {run.name}: {listed}")
+        note(f"As in run {run.name}, unless --reset: {textwrap.shorten(recipe.flags(taken), 500) or 'the defaults'}")
         taken |= {"corpus": list(map(Named, taken["corpus"]))} if taken.get("corpus") else {"corpus": None}
-        steps.append(taken | given | ({"append": True, "replace": False} if steps else {}))
+        steps.append(taken | given | ({"append": True} if steps else {}))
     return steps
 
 
-def _located(folder: Folder, ingest: Row) -> Options:
-    """An ingest's options, with paths that lead to its corpus from here."""
-    options: Options = ingest["options"]
-    there = (folder.catalog.parent / ingest["folder"]).resolve() if "folder" in ingest else Path.cwd()
-    if there == Path.cwd() or "corpus" not in options:
-        return options
-    return options | {
-        "corpus": [p if p == "-" or p.startswith((BUILTIN, "~")) else str(there / p) for p in options["corpus"]]
-    }
+def _check_several(run: str, ingests: list[Options], given: Options) -> None:
+    """Refuse what would go wrong when a run's corpora are ingested in turn, each being published before the next."""
+    reseeded = given.get("random_init") and len({options.get("seed") for options in ingests}) > 1
+    for name in ("replace", "limit", "sample", "seed", *["random_init"] * bool(reseeded)):
+        if given.get(name):
+            remedy = "Choose a new --run, and drop the old one afterwards" if name == "replace" else "Give one --corpus"
+            raise AttnwhError(
+                f"Run {run!r} has {len(ingests)} corpora, which --like ingests in turn, "
+                f"so it cannot take {flag(name)}. {remedy}."
+            )
 
 
 def _appended_to(folder: Folder, given: Options) -> str | None:

@@ -14,7 +14,7 @@ import pydantic
 from pydantic.fields import FieldInfo
 
 from attnwh.queries.session import Parameters
-from attnwh.support import AttnwhError, did_you_mean
+from attnwh.support import AttnwhError, did_you_mean, note
 from attnwh.support.settings import CONFIG, flag, warn_unused
 
 P = ParamSpec("P")
@@ -51,7 +51,10 @@ def takes(
         @wraps(method)
         def call(self: Self, /, *arguments: P.args, **keywords: P.kwargs) -> Returned:
             calls = complete(self, _by_name(signature, self, *arguments, **keywords))
-            return [method(self, _checked(settings, _set(signature, each))) for each in calls][-1]
+            *earlier, last = (_checked(settings, _set(signature, each)) for each in calls)
+            for given in earlier:
+                note(str(method(self, given)))
+            return method(self, last)
 
         own = inspect.signature(method)
         signature = own.replace(parameters=sorted([own.parameters["self"], *parameters], key=lambda p: p.kind))

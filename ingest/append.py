@@ -2,7 +2,7 @@
 
 import shutil
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
 
@@ -45,7 +45,7 @@ class Base:
             return
         if corpus.start:
             note(f"The run has the first {counted_as(corpus.start, 'input')} already.")
-        if taken := corpus.understood.spanned.keys() & {row["name"] for row in stored_spans(run, ATTACHED)}:
+        if taken := corpus.understood.own_spans.keys() & {row["name"] for row in stored_spans(run, ATTACHED)}:
             raise AttnwhError(f"Spans named {min(taken)!r} were attached to run {run.name!r}. Rename the corpus's.")
         with closing(Session(folder)) as session:
             self._numbers = {row["doc"]: row["number"] for row in session.rows(DOCUMENTS, [run.name])}
@@ -55,26 +55,34 @@ class Base:
         corpus.has_unanswerable |= any(each.get("abstains") for each in self.ingests)
 
     def _check_new(self, session: Session, corpus: Corpus) -> None:
-        """A text may well recur, but a corpus that is mostly old is a mistake which could not be undone."""
+        """A text may well recur. An input that surely does is a mistake, which could not be undone."""
         docs = defaultdict(set)
         for batch in session.stream(INPUTS, [self.run.name, int(bool(self.run.settings.get("generate")))]).batches:
             for *key, doc in map(dict.values, batch.to_pylist()):
                 docs[hash(tuple(key))].add(doc)
         known = ((record, docs.get(hash((record.source_id, record.label, record.text)))) for record in corpus)
-        old = [record.origin for record, where in known if where and (not record.doc or {None, record.doc} & where)]
+        old = [record for record, where in known if where and (not record.doc or {None, record.doc} & where)]
+        if not old:
+            return
         found = f"Run {self.run.name!r} has {len(old):,} of these {counted_as(len(corpus), 'input')} already"
-        if 2 * len(old) > len(corpus):
+        sampled = corpus.sampled_from or any(each["options"].get("sample") for each in self.ingests)
+        is_same = sampled and corpus.name in self.run.corpus.split(" + ")
+        if is_same or 2 * len(old) > len(corpus) or any(record.source_id for record in old):
             raise AttnwhError(
-                f"{found}, such as {old[0]}. Append only new ones or, to repeat texts, give them new ids."
+                f"{found}, such as {old[0].origin}. Append only new ones or, to repeat texts, give them new ids."
             )
-        if old:
-            note(f"Warning: {found}, such as {old[0]}, and will have them twice.")
+        note(f"Warning: {found}, such as {old[0].origin}, and will have them twice.")
 
-    def continued(self, records: Iterable[Record]) -> Iterator[Record]:
-        """The records with their documents numbered on. A name that the run has is the same document."""
+    def continued(self, corpus: Corpus) -> Iterator[Record]:
+        """The records with their documents numbered on. A name that the run has is the same document.
+
+        That is not so for a document that is named after a place, such as `item 0`, in another corpus.
+        """
         numbers: dict[str | int, int] = {**self._numbers}
         last = max(numbers.values())
-        for at, record in enumerate(records):
+        for at, record in enumerate(corpus.spanned()):
+            if not corpus.start and record.doc in self._numbers and record.doc == record.origin:
+                record.doc = f"{record.doc} (ingest {len(self.ingests) + 1})"
             if (doc := record.doc or at) not in numbers:
                 numbers[doc] = last = last + 1
             yield replace(record, doc_number=numbers[doc])

@@ -33,7 +33,7 @@ class Ingested:
     def __str__(self) -> str:
         if self.dry_run:
             size = f"up to {self.sequences:,} sequences, about {decimal(self.bytes)} on disk"
-            return f"Run {self.run} would have {size}. Nothing was written."
+            return f"Run {self.run} would {'have' if self.added is None else 'gain'} {size}. Nothing was written."
         done = f"was written in {self.seconds:.1f} s" if self.written else "is already there"
         if self.added is not None:
             done = (

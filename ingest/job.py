@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
@@ -46,7 +47,7 @@ class Job:
         hashes = {"model_hash": self.model.identity.model_hash, "config_hash": self.model.identity.config_hash}
         return {**hashes, "corpus_hash": self.corpus.hash, "depth": self.model.network.anatomy.depth, **self.settings}
 
-    def unlike(self, found: Run | dict[str, Any], ignoring: frozenset[str] | set[str] = frozenset()) -> list[str]:
+    def unlike(self, found: Run | dict[str, Any], ignoring: Collection[str] = ()) -> list[str]:
         """Wherein a stored run, or the identity of an unfinished one, differs from this."""
         if isinstance(found, Run):
             hashes = {"model_hash": found.model_hash, "config_hash": found.config_hash}
@@ -55,7 +56,7 @@ class Job:
         wanted = {key: value for key, value in self.identity.items() if key not in ignoring}
         others = differing(found, wanted, recorded(self.stages, defaults=True) | {"depth": wanted["depth"]})
         worded = {"corpus_hash": "another corpus", "measure": "another --measure"}
-        unsaid = ("depth", "model_hash", "config_hash")
+        unsaid = ("depth", "model_hash", "config_hash", *["limit"] * ("corpus_hash" not in others))
         changes = [worded.get(key, f"{flag(key)} {was}") for key, was in others.items() if key not in unsaid]
         if other_model := self.model.identity.unlike(found["model_hash"], found.get("config_hash")):
             changes.insert(0, other_model)
@@ -77,6 +78,16 @@ class Job:
                 f"Run {run.name!r} has {', '.join(changed)}, and what is appended must be made in the same way. "
                 "Leave out the flags that differ, or choose another --run."
             )
+        if not run.ingests:
+            note(
+                f"Warning: run {run.name} is of an earlier attnwh, so `top_weight`, `score` and a pair's spans will "
+                "cover its new sequences only. --like and a new --run would give them to all."
+            )
+        if run.annotator != self.corpus.annotator:
+            note(
+                f"Warning: the annotator of run {run.name} is {run.annotator}, and here {self.corpus.annotator}. "
+                "Sequences without parts of speech count in `pos_attention` too, and lower its shares."
+            )
 
     def warn_if_changed(self, like: Run) -> None:
         """Say so if what was taken from another run's options is no longer what that run read."""
@@ -85,11 +96,16 @@ class Job:
             ("corpus", *recorded(self.stages.corpus)),
             ("model", "revision", "random_init", "seed", "dtype"),
         )
-        defaults = recorded(self.stages, defaults=True)
+        defaults, steps = (
+            recorded(self.stages, defaults=True),
+            recipe.steps(ingests, self.folder.catalog.parent, Path.cwd()),
+        )
 
-        def asked_for(keys: tuple[str, ...]) -> list[Row]:
+        def asked_for(keys: Iterable[str]) -> list[Row]:
             chosen = {key: ours.get(key, defaults.get(key)) for key in keys}
-            return [each for each in ingests if not differing(each["options"], chosen, defaults)]
+            return [
+                each for each, options in zip(ingests, steps, strict=True) if not differing(options, chosen, defaults)
+            ]
 
         if (same := asked_for(of_corpus)) and self.corpus.hash not in [each["corpus_hash"] for each in same]:
             note(f"Warning: {self.corpus.name} is not what it was when run {like.name} read it.")
@@ -121,7 +137,7 @@ class Job:
             "sampled_from": corpus.sampled_from,
             "annotator": corpus.annotator,
             "settings": json.dumps(self.settings),
-            "command": recipe.command(self.name, ingests),
+            "command": recipe.command(self.name, ingests, self.folder.catalog.parent),
             "ingests": json.dumps(ingests),
             "measures": [name for measure in self.measures for name in measure.names],
             "versions": json.dumps({name: version(name) for name in ("attnwh", "torch", "transformers")}),
@@ -140,6 +156,7 @@ class Job:
             "folder": os.path.relpath(Path.cwd(), self.folder.catalog.parent),
             "inputs": self.corpus.start + len(self.corpus),
             "corpus_hash": self.corpus.hash,
+            "names_segments": self.corpus.understood.names_segments,
             "abstains": self.corpus.has_unanswerable,
         }
 

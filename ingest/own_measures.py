@@ -32,6 +32,11 @@ KEYS = ("layer", "head", "seq")
 QUERY = re.compile(r"\s*(--|/\*|\(|(select|with|from)\s)", re.IGNORECASE)  # how one begins, unlike a file's name
 NUMBER = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(.*\)|BOOLEAN")
 SHAPE = "Write it like: SELECT layer, head, seq, avg(weight) AS name FROM edges GROUP BY ALL"
+TRIAL_WORDS = [
+    ("[CLS]", None, None, "cls"),
+    *(word.split("/") for word in ["A/DET/det", "gull/NOUN/nsubj", "ate/VERB/root", "fish/NOUN/obj", "./PUNCT/punct"]),
+    ("[SEP]", None, None, "sep"),
+]
 STRAYS = """
     SELECT layer, head, seq, count(*) AS rows
     FROM found LEFT JOIN (SELECT DISTINCT layer, head, seq, true AS known FROM focus) USING (layer, head, seq)
@@ -95,6 +100,8 @@ def _names(con: catalog.Connection, measure: Measure) -> tuple[str, ...]:
     for name, kind in own:
         if not NUMBER.fullmatch(kind):
             raise measure.error(f"{name} is {kind}. Beside layer, head and seq, give only numbers.")
+        if name.lower() in ("src", "dst", "idx"):
+            raise measure.error(f"it gives rows by {name}. Give one for each head and sequence. {SHAPE}")
         if not name.isidentifier():
             raise measure.error(f"the column {name} needs a plain name. Give it one with AS.")
         if name.lower() in taken or f"'{name.lower()}'" in entries()["head_metrics"].sql:
@@ -118,12 +125,13 @@ def _rows(con: catalog.Connection, measure: Measure) -> pa.Table:
             where = "layer {}, head {}, seq {}".format(*key)
             problem = f"{rows} rows for {where}" if rows > 1 else f"a row for {where}, which the run does not have"
             raise measure.error(f"it gives {problem}. Give one for each head and sequence. {SHAPE}")
-        evaluate("alone", "SELECT coalesce((SELECT max(seq) FROM found), max(seq)) FROM every_seq")
-        if con.sql(CHANGED).fetchall():
-            raise measure.error(
-                "its numbers for a sequence depend on the other sequences, or on chance, and it sees only some at a "
-                "time. Partition its windows and subqueries by seq, break any ties, and leave out LIMIT."
-            )
+        for end in ("min", "max"):
+            evaluate("alone", f"SELECT coalesce((SELECT {end}(seq) FROM found), {end}(seq)) FROM every_seq")
+            if con.sql(CHANGED).fetchall():
+                raise measure.error(
+                    "its numbers for a sequence depend on the other sequences, or on chance, and it sees only some at "
+                    "a time. Partition its windows and subqueries by seq, break any ties, and leave out LIMIT."
+                )
         query = "SELECT layer, head, seq, unnest(?) AS measure, unnest(numbers) AS value FROM found ORDER BY 4, 1, 2, 3"
         return con.execute(query, [list(measure.names)]).to_arrow_table()
 
@@ -175,7 +183,7 @@ def _made_up(scratch: Path) -> Part:
         summaries = {c.name: chance.random(len(places)) if c.type == "FLOAT" else 1 for c in FOCUS.columns}
         part.write_columns(FOCUS, layer, **summaries | dict(zip(("head", "seq", "idx"), places.T, strict=True)))
     part.write_rows(SEQUENCES, ({"seq": seq, "length": size} for seq, size in enumerate(sizes)))
-    part.write_rows(
-        WORDS, ({"seq": seq, "idx": i, "word": i + 1, "form": str(i)} for head, seq, i in places if head == 1)
-    )
+    words = [dict(zip(("form", "upos", "deprel", "special"), word, strict=False)) for word in TRIAL_WORDS]
+    own = ({"seq": seq, "idx": i, "parent": 3, "segment": i // 3} | words[i] for head, seq, i in places if head == 1)
+    part.write_rows(WORDS, own)
     return part

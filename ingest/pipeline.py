@@ -84,7 +84,8 @@ def _dry_run(name: str, removed: str | None, stages: IngestSettings) -> Ingested
     with _prepared(stages, quickly) as corpus:
         found = corpus.understood
         size = round(rough_sizes(corpus, checkpoints.outline(stages.model), removed, stages).bytes)
-    return Ingested(name, found.sequences, found.skipped, 0, found.first_skipped, size, 0, False, "", dry_run=True)
+    planned = Ingested(name, found.sequences, found.skipped, 0, found.first_skipped, size, 0, False, "", dry_run=True)
+    return replace(planned, added=found.sequences) if stages.publish.append else planned
 
 
 def _base(job: Job) -> Base | None:
@@ -159,7 +160,7 @@ def _write_shards(stage: Stage, job: Job, layout: Plan, base: Base | None) -> No
 
 def _shards(parts: list[Part], job: Job, layout: Plan, base: Base | None) -> Iterator[Shard]:
     corpus, stages = job.corpus, job.stages
-    records, first = (base.continued(corpus.spanned()), base.inputs) if base else (corpus.spanned(), 0)
+    records, first = (base.continued(corpus), base.inputs) if base else (corpus.spanned(), 0)
     own = (stages.corpus.annotate, stages.encode, stages.extract, stages.storage, job.measures, job.name)
     shared = (corpus.annotator, layout.labels, corpus.has_unanswerable, ModelRef(job.model, stages.model), *own)
     for part, size in zip(parts, layout.sizes.shards, strict=True):

@@ -3,9 +3,11 @@
 import os
 import re
 import shlex
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from attnwh.ingest.corpus.settings import BUILTIN
 from attnwh.ingest.settings import IngestSettings
 from attnwh.schema import Run
 from attnwh.support import Row
@@ -44,18 +46,37 @@ def ingests_of(run: Run) -> list[Row]:
     return [{"options": kept, "inputs": run.sequences + run.skipped, "corpus_hash": run.corpus_hash}]
 
 
-def command(run: str, ingests: list[Row]) -> str | None:
-    if not all({"model", "corpus"} <= each["options"].keys() for each in ingests):
+def steps(ingests: list[Row], home: Path, here: Path) -> list[Options]:
+    """Each ingest's options, for carrying it out again in the folder `here`. `home` is the catalog's folder.
+
+    Where there are several, a file may have grown between them, and so each is limited to what it read.
+    """
+    found = []
+    for each in ingests:
+        options, there = dict(each["options"]), (home / each["folder"]).resolve() if "folder" in each else here
+        if there != here and "corpus" in options:
+            paths = options["corpus"]
+            options["corpus"] = [p if p == "-" or p.startswith((BUILTIN, "~")) else str(there / p) for p in paths]
+        found.append(options | ({"limit": each["inputs"]} if len(ingests) > 1 else {}))
+    return found
+
+
+def command(run: str, ingests: list[Row], home: Path) -> str | None:
+    """What repeats a run, in the folder of its first ingest."""
+    every = steps(ingests, home, (home / ingests[0].get("folder", ".")).resolve())
+    if not all({"model", "corpus"} <= options.keys() for options in every):
         return None
-    resets = [[key for key in ingests[0]["options"] if key not in each["options"]] for each in ingests]
-    steps = [each["options"] | {"run": run, "append": n > 0, "reset": resets[n]} for n, each in enumerate(ingests)]
-    return " && ".join(f"attnwh ingest {flags(step)}" for step in steps)
+    # An append takes over the options of the ingest before it, so those that it did not have are reset.
+    rest = (
+        after | {"append": True, "reset": sorted(before.keys() - after.keys())} for before, after in pairwise(every)
+    )
+    return " && ".join(f"attnwh ingest {flags(options | {'run': run})}" for options in (every[0], *rest))
 
 
 def flags(options: Options) -> str:
     """Options as they are typed in a shell."""
     words = []
-    for key, given in sorted(options.items(), key=lambda item: (item[0] != "model", item[0] != "corpus")):
+    for key, given in sorted(options.items(), key=lambda item: (item[0] != "model", item[0] != "corpus", item[0])):
         for value in given if isinstance(given, list) else [given] * bool(given):
             words += [flag(key)] if value is True else [flag(key), str(value)]
     return shlex.join(words)

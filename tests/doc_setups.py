@@ -69,4 +69,5 @@ def prepare(page, warehouse, tiny, monkeypatch):
 def scaled_down(arguments):
     """Stanza's models are too large a download for a test, and the small models read little."""
     arguments = [SMALLER.get(pair, pair[1]) for pair in zip(["", *arguments], arguments, strict=False)]
+    arguments += ["--length", "10"] * ("builtin:repeats" in arguments)
     return [*arguments, "--annotator", "none"] if arguments[0] == "ingest" else arguments

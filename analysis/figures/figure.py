@@ -122,7 +122,11 @@ def absence(definition: Definition, scope: Scope) -> tuple[list[str], str | None
     able = [run for run, reasons in refused.items() if not reasons]
     reasons = [*flatten(refused.values()), *_chosen_rows(scope, able), *_absent_forms(definition, scope)]
     if "$src_span" in definition.sql and not definition.query(scope):
-        reasons.append("It needs two spans, with their totals or all the weights: see `span_pairs`.")
+        names = scope.session.table(
+            "SELECT DISTINCT name FROM spans WHERE run IN ? ORDER BY 1 LIMIT 20", [scope.names]
+        )[0]
+        known = f" The spans are {', '.join(names.to_pylist())}." * bool(len(names))
+        reasons.append(f"It needs two spans, with the first's rows, and their totals or all the weights.{known}")
     return reasons, definition.command.format(run=able[-1]) if able else None
 
 

@@ -44,12 +44,12 @@ def figure(session: Session, query: str) -> Figure:
         {key: row[key] for key in keys}
         | {grouping: group or (name if grouping == "series" else None), "value": row[number]}
         | {n: row[c] for n, c in error.items()}
-        for row, group in zip(drawn, groups, strict=True)
+        for row, group in sorted(zip(drawn, groups, strict=True), key=lambda pair: pair[1])
     ]
     draw = (
         marks.grid(name, ".3~g", harm=-signs, errors=True)
         if "head" in keys
-        else marks.lines("Layer", name, "~g", series="series")
+        else marks.lines("Layer", name, series="series")
     )
     definition = Definition("query", f"{name} by {keys[-1]}", "", "", query, draw, reshaped=lambda _: shaped)
     return Figure(definition, query, data, [*meaning, *notes], [], session.folder)
@@ -57,10 +57,12 @@ def figure(session: Session, query: str) -> Figure:
 
 def _number(schema: pa.Schema) -> str:
     kinds = (pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal)
-    numbers: list[str] = [f.name.lower() for f in schema if any(kind(f.type) for kind in kinds)]
-    if not (numbers := [name for name in numbers if name not in ("layer", "head")]):
+    whole: dict[str, bool] = {
+        f.name.lower(): pa.types.is_integer(f.type) for f in schema if any(kind(f.type) for kind in kinds)
+    }
+    if not (numbers := [name for name in whole if name not in ("layer", "head")]):
         raise AttnwhError(f"The query gives no number to draw. {SHAPE}")
-    return min(numbers, key=lambda name: (name not in LIKELY, bool(BESIDE.fullmatch(name))))
+    return min(numbers, key=lambda name: (name not in LIKELY, bool(BESIDE.fullmatch(name)), whole[name]))
 
 
 def _error(rows: list[Row], number: str) -> tuple[dict[str, str], list[str]]:
@@ -94,7 +96,7 @@ def _groups(rows: list[Row], keys: list[str], texts: list[str]) -> list[str]:
         where = ", ".join(f"{key} {at}" for key, at in zip(keys, place, strict=True))
         raise AttnwhError(
             f"The query gives {count} rows for {where}. Average them, as `head_means` does, or tell them apart by a "
-            "column of text."
+            "column of text, such as `run`."
         )
     if len(set(groups)) > MOST_GROUPS:
         raise AttnwhError(

@@ -48,7 +48,7 @@ def repeats(chance: random.Random, length: int | None) -> Example:
 
 
 def needles(chance: random.Random, length: int | None) -> Example:
-    """A password somewhere among unrelated sentences, and then asked for (Kamradt 2023; Wu et al. 2024)."""
+    """A password somewhere among unrelated sentences, and then asked for (Wu et al. 2024)."""
     secret, hay = " ".join(chance.sample(SECRETS.split(), 5)), _prose(chance, (length or 200) - 20)
     at = chance.randint(0, len(hay))
     before, after = " ".join([*hay[:at], "The password is "]), " ".join([".", *hay[at:]])

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field
 
-from attnwh.ingest.corpus.records import Record
+from attnwh.ingest.corpus.records import FIRST, SECOND, Record
 from attnwh.support import counted_as, printable
 
 SHOWN = 8  # of the labels, spans and fields
@@ -24,7 +24,7 @@ class Understood:
     labels: Counter[str] = field(default_factory=Counter)
     label_names: dict[str, str] = field(default_factory=dict)
     blanks: Counter[str] = field(default_factory=Counter)  # how many rows lack each field of --template
-    _spanned: Counter[str] = field(default_factory=Counter)  # how many characters lie in the spans of each name
+    own_spans: Counter[str] = field(default_factory=Counter)  # how many characters lie in the spans of each name
     _paired: Counter[str] = field(default_factory=Counter)  # the same for the segments of pairs
     _docs: set[int | None] = field(default_factory=set)
     _meta: dict[str, None] = field(default_factory=dict)
@@ -36,7 +36,7 @@ class Understood:
 
     def add(self, record: Record) -> None:
         for span in record.spans:
-            self._spanned[span.name] += span.end - span.start
+            self.own_spans[span.name] += span.end - span.start
         self._paired.update({span.name: span.end - span.start for span in record.segment_spans})
         if record.skip:
             self.skipped += 1
@@ -56,11 +56,11 @@ class Understood:
     @property
     def names_segments(self) -> bool:
         """Whether pairs get spans for their segments, as they do unless the corpus has spans of those names."""
-        return self._spanned.keys().isdisjoint(self._paired)
+        return self.own_spans.keys().isdisjoint((FIRST, SECOND))
 
     @property
     def spanned(self) -> Counter[str]:
-        return self._spanned + self._paired if self.names_segments else self._spanned
+        return self.own_spans + self._paired if self.names_segments else self.own_spans
 
     @property
     def documents(self) -> int:

@@ -131,9 +131,8 @@ class Extractor:
         )
 
     def _unpacker(self) -> stored_weights.Unpacker:
-        sources, lengths = (
-            {seq: getattr(own, name) for seq, own in self.positions.items()} for name in ("idx", "length")
-        )
+        sources = {seq: own.idx for seq, own in self.positions.items()}
+        lengths = {seq: own.length for seq, own in self.positions.items()}
         return stored_weights.Unpacker(sources, lengths, self.kind.causal)
 
     def _by_layer(self, write: Callable[[int], None]) -> None:

@@ -77,6 +77,30 @@ def test_nothing_is_added_twice(warehouse, tiny, capsys):
     warehouse.verify()
 
 
+def test_each_corpus_keeps_its_columns_documents_and_extent(warehouse, tiny):
+    def texts(run):
+        return value(warehouse, "SELECT list(text ORDER BY seq) FROM sequences WHERE run = ?", [run])
+
+    rows = [{"a": f"a {n} x y", "b": f"b {n}"} for n in range(3)]
+    warehouse.ingest(
+        tiny("bert"), corpus=jsonl("t.jsonl", rows[0]), text_column="a", window=2, annotator="none", run="r"
+    )
+    warehouse.ingest(corpus=jsonl("u.jsonl", rows[1]), text_column="b", run="r", append=True)
+    assert warehouse.ingest(run="r", append=True).added == 0
+    warehouse.ingest(corpus=jsonl("t.jsonl", rows[0], rows[2]), text_column="a", run="r", append=True)
+    warehouse.ingest(like="r", run="again")
+    assert texts("again") == texts("r") == ["a 0", "x y", "b 1", "a 2", "x y"]
+    for options in ({"replace": True, "run": "r"}, {"limit": 2}):
+        with pytest.raises(AttnwhError, match="has 3 corpora"):
+            warehouse.ingest(like="r", **options)
+    for text in ("c d e f", "g h i j"):  # each is `item 0`
+        warehouse.ingest(corpus=[text], reset="text_column", run="r", append=True)
+    assert tuples(warehouse, "SELECT number, sequences FROM documents WHERE run = 'r' ORDER BY 1")[3:] == [
+        (4, 2),
+        (5, 2),
+    ]
+
+
 def test_what_is_appended_is_made_in_the_same_way(warehouse, tiny):
     warehouse.ingest(tiny("bert"), limit=2, no_attention=True, run="a")
     for options, message in [

@@ -31,6 +31,7 @@ def measured(tmp_path_factory, tiny):
         warehouse.ingest(tiny("bert"), limit=40, measure=folder / "m.sql", no_attention=True)
         warehouse.ingest(tiny("gpt2"), limit=40, measure=MEASURE, top_k=1)
         warehouse.ingest(tiny("bert"), limit=3, run="plain")
+        warehouse.ingest(tiny("bert"), limit=3, run="edited", measure=SUM.format("min(weight) AS noun"), heads="1-1")
         yield warehouse
 
 
@@ -62,8 +63,13 @@ def test_a_measure_is_a_metric_by_its_name(measured, expected):
     heads = {key[:2] for key in expected["bert"]}
     means = {(run, *head): reference.clustered(nouns(run, *head)) for run in expected for head in heads}
     for relation in ("own_measures", "head_sequences"):
-        assert_rows(measured, f"SELECT run, layer, head, mean, stderr FROM head_means('{relation}', 'noun')", means, 3)
-    query = "SELECT run, layer, head, value FROM head_metrics WHERE metric = 'noun'"
+        assert_rows(
+            measured,
+            f"SELECT run, layer, head, mean, stderr FROM head_means('{relation}', 'noun') WHERE run != 'edited'",
+            means,
+            3,
+        )
+    query = "SELECT run, layer, head, value FROM head_metrics WHERE metric = 'noun' AND run != 'edited'"
     assert_rows(measured, query, {key: figures[:1] for key, figures in means.items()}, 3)
     paired = {}
     for head in heads:
@@ -74,6 +80,7 @@ def test_a_measure_is_a_metric_by_its_name(measured, expected):
     for call, message in {
         "compare_runs('bert', 'plain', 'noun')": "nor has run plain such a --measure",
         "compare_runs('bert', 'plain', 'noun', relation := 'own_measures')": "Give it the rows of both",
+        "compare_runs('bert', 'edited', 'noun')": "from different queries",
         "head_means('own_measures', 'nuon')": "no column nuon",
         "head_means('focus', 'noun')": "focus has no column noun",
         "head_means('own_measures', 'value')": "several measures",
@@ -106,6 +113,12 @@ def test_the_query_is_part_of_the_run(measured, tiny):
         ("SELECT DISTINCT layer - 1 AS layer, head, seq, 1 AS x FROM attention", "layer 0.*does not have"),
         (SUM.format("max(weight) - (SELECT avg(weight) FROM attention) AS x"), "depend on the other sequences"),
         (SUM.format("max(weight) AS x") + " ORDER BY seq DESC, head LIMIT 6 OFFSET 1", "depend on the other sequences"),
+        (
+            "SELECT layer, head, seq, 1 AS x FROM edges WHERE src_upos = 'NOUN' GROUP BY layer, head, seq, src",
+            "2 rows",
+        ),
+        ("SELECT layer, head, seq, src, 1 AS x FROM edges WHERE src_form = 'not'", "rows by src"),
+        (SUM.format("lead(max(weight)) OVER (PARTITION BY layer, head ORDER BY seq) AS x"), "depend on the other"),
         (SUM.format("random() AS x"), "on chance"),
     ],
 )

@@ -72,6 +72,8 @@ def test_a_pairs_segments_are_spans_until_others_take_their_names(warehouse, tin
     check("a", "src_form = 'dd'")
     warehouse.ingest(tiny("bert"), corpus=[pair, pair | {"spans": [[0, 2, "first"]]}], run="b", **options)
     assert tuples(warehouse, "SELECT seq, name, char_end FROM spans WHERE run = 'b'") == [(1, "first", 2)]
+    with pytest.raises(AttnwhError, match="came with the corpus"):
+        warehouse.annotate("b", jsonl("s.jsonl", {"seq": 0, "name": "first", "text": "aa"}))
 
 
 @pytest.mark.parametrize(

@@ -46,6 +46,7 @@ def known(request, tmp_path_factory):
         ingest(corpus=marked, run="answer", from_span="answer", no_attention=True)
         ingest(corpus=rows, run="attached", precision="float32")
         ingest(corpus=rows, run="bare", no_attention=True)
+        ingest(corpus=marked[:1], run="effective", kind="effective", layers="1")
         attached = jsonl(folder / "s.jsonl", *({"seq": seq, "spans": spans(text)} for seq, text in enumerate(TEXTS)))
         for run in ("attached", "bare"):
             warehouse.annotate(run, attached)
@@ -104,7 +105,7 @@ def test_lookback(known, run):
 @pytest.mark.parametrize("run", [*RUNS, "bare"])
 def test_retrieval_heads(known, run):
     warehouse, found = known
-    causal = value(warehouse, "SELECT any_value(causal) FROM runs")
+    causal = value(warehouse, "SELECT causal FROM runs WHERE run = 'whole'")
     scored = ANSWER[run == "answer" and not causal :]  # only a causal model keeps the row before the span
     observed = {}
     for key, forms, a, even in each_head(found):
@@ -145,6 +146,8 @@ def test_what_cannot_be_exact_is_refused_by_name(known):
         "retrieval_heads('whole', 'answer', 'needle')": r"no span named needle. Its spans are \[answer, passage\]",
         "retrieval_heads('hole', 'answer', 'passage')": "no run hole",
         "attention_budget('bare', 0.9)": "--no-attention",
+        "attention_budget('effective', 0.9)": "can be negative",
+        "lookback('effective', 'answer', 'passage')": "can be negative",
         "attention_budget('whole', 90)": "at most 1",
     }.items():
         with pytest.raises(AttnwhError, match=message):

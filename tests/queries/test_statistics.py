@@ -19,7 +19,9 @@ def database(values, docs, labels=None, lengths=None):
     con, n = catalog.connect(), len(docs)
     tables = {
         "heads": [{"run": run, "name": "1-1"} for run in values],
-        "runs": [{"run": run, "level": "word", "sources": "all", "measures": ["own"]} for run in values],
+        "runs": [
+            {"run": run, "level": "word", "sources": "all", "measures": ["own"], "settings": "{}"} for run in values
+        ],
         "predictions": [
             {"run": "a", "seq": seq, "correct": label == "y", "predicted": label}
             for seq, label in enumerate(labels or "x")
@@ -89,9 +91,9 @@ def test_compare_runs_is_the_paired_t_test():
 def test_head_means_is_the_t_interval_over_sequences_of_any_relation():
     values = np.random.default_rng(2).normal(size=(5, 9))
     con = database({"a": values}, range(9))
-    # A sequence has as many rows as its number and one, around its value, and one that is NULL.
+    # A sequence has as many rows as its number and one, around its value, and one that is NaN.
     rows = """WITH mine AS (
-        SELECT *, unnest(list_append([entropy + n - seq / 2 FOR n IN range(seq + 1)], NULL)) AS Own_X
+        SELECT *, unnest(list_append([entropy + n - seq / 2 FOR n IN range(seq + 1)], 0 / 0)) AS Own_X
         FROM head_sequences
     )"""
     found = con.sql(f"{rows} FROM head_means('mine', 'own_x') ORDER BY head").fetchnumpy()
@@ -120,7 +122,8 @@ def test_groups_of_right_and_wrong_answers_unless_meta_has_the_field():
     con = database({"a": np.random.default_rng(4).normal(size=(4, 12))}, range(12), ["x", "y", "y"] * 4)
     expected = columns(con, "compare_groups('a', 'label', 'x', 'y', 'entropy')")["diff"]
     for groups in ("'correct', false, true", "'predicted', 'x', 'y'"):
-        np.testing.assert_allclose(columns(con, f"compare_groups('a', {groups}, 'entropy')")["diff"], expected)
+        query = f"WITH predictions AS (SELECT 1) FROM compare_groups('a', {groups}, 'entropy') ORDER BY head"
+        np.testing.assert_allclose(con.sql(query).fetchnumpy()["diff"], expected)
     con.execute("UPDATE sequences SET meta = json_object('correct', label = 'x')")
     np.testing.assert_allclose(
         columns(con, "compare_groups('a', 'correct', false, true, 'entropy')")["diff"], -expected

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 import transformers
-from helpers import contents, files_of, relist, tuples, value
+from helpers import files_of, relist, tuples, value
 
 import attnwh
 from attnwh import AttnwhError
@@ -92,12 +92,19 @@ def test_repeating_an_old_runs_command_does_nothing(format_1, warehouse, tiny):
         warehouse.ingest(model, run="sparse", limit=1, top_k=2, pool="first")
 
 
-def test_an_old_run_can_be_imitated_and_appended_to(format_1, warehouse, tiny):
+def test_an_old_run_can_be_imitated_and_appended_to(format_1, warehouse, tiny, capsys):
     model = tiny("bert", transformers.AutoModelForMaskedLM, num_hidden_layers=2, num_attention_heads=2)
-    warehouse.ingest(model, like="sparse", limit=3, run="once")
-    assert warehouse.ingest(model, run="sparse", limit=3, append=True).added == 2
-    tables = ("words", "documents", "heads", "(SELECT * EXCLUDE (weight) FROM attention)")
-    assert contents(warehouse, "sparse", tables) == contents(warehouse, "once", tables)
+    first = value(warehouse, "SELECT text FROM sequences WHERE run = 'sparse'")
+    with pytest.raises(AttnwhError, match=r"no file named 'c\.conllu'"):  # which is where it was read from
+        warehouse.ingest(model, like="sparse", run="once")
+    assert (
+        warehouse.ingest(model, corpus=["Gulls go out.", "We do."], annotator="none", run="sparse", append=True).added
+        == 2
+    )
+    assert "cover its new sequences only" in capsys.readouterr().err
+    warehouse.ingest(model, like="sparse", corpus=[first], annotator="none", run="once")
+    assert value(warehouse, "SELECT settings->>'top_k' FROM runs WHERE run = 'once'") == "2"
+    assert value(warehouse, "SELECT list(number ORDER BY number) FROM documents WHERE run = 'sparse'") == [1, 2, 3]
     query = "SELECT seq, count(top_weight) > 0 FROM focus WHERE run = 'sparse' GROUP BY seq ORDER BY seq"
     assert tuples(warehouse, query) == [(0, False), (1, True), (2, True)]
     warehouse.verify()

@@ -58,9 +58,10 @@ class Rows:
         places = [place for place, value in enumerate(order) if value in present]
         domain = [order[place] for place in places]
         colours, shapes = ([styles[place % len(styles)] for place in places] for styles in (COLOURS, SHAPES))
+        title = None if column == "series" else column
         return {
-            "color": alt.Color(f"{column}:N", scale=alt.Scale(domain=domain, range=colours)),
-            "shape": alt.Shape(f"{column}:N", scale=alt.Scale(domain=domain, range=shapes)),
+            "color": alt.Color(f"{column}:N", title=title, scale=alt.Scale(domain=domain, range=colours)),
+            "shape": alt.Shape(f"{column}:N", title=title, scale=alt.Scale(domain=domain, range=shapes)),
         }
 
     def tooltip(self) -> list[alt.Tooltip]:

@@ -23,13 +23,15 @@ class Definition:
     draw: Callable[[Rows], Chart]
     command: str = "attnwh ingest --model bert"  # what fills it in; {run} is a run without it
     needs_weights: bool = False
+    needs_shares: bool = False  # which effective attention's weights are not
     reshaped: Callable[[list[Row]], list[Row]] = list  # the query's rows as `draw` reads them
 
     def query(self, scope: Scope) -> tuple[str, dict[str, object]] | None:
         """The statement and its parameters, or None if no run could answer it."""
         sql = textwrap.dedent(self.sql).strip()
         names = set(PARAMETER.findall(sql))
-        runs = [run["run"] for run in scope.runs if not (self.needs_weights and run["weights_problem"])]
+        able = (run for run in scope.runs if not (self.needs_shares and run["kind"] == "effective"))
+        runs = [run["run"] for run in able if not (self.needs_weights and run["weights_problem"])]
         runs = [run for run in runs if all(scope.parameter(name, run) for name in names & {"src_span", "mass"})]
         if not runs:
             return None

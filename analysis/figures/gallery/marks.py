@@ -38,7 +38,8 @@ def lines(x: str, y: str, format: str = "~f", *, series: str = "run", also: dict
 
     def draw(rows: Rows) -> Chart:
         style, tooltip = rows.series(series), rows.tooltip()
-        across = LAYER if "layer" in rows.columns else alt.X("x:Q", title=x)
+        step = 1 if all(isinstance(row.get("x"), int) for row in rows.values) else alt.Undefined
+        across = LAYER if "layer" in rows.columns else alt.X("x:Q", title=x, axis=alt.Axis(tickMinStep=step))
 
         def panel(base: Chart) -> Chart:
             value = alt.Y("value:Q", title=y, axis=alt.Axis(format=format))

@@ -30,6 +30,7 @@ SPANS = [
         FROM clustered_means('ratios', ['run', 'layer', 'head'], ['lookback', 'uniform'])""",
         marks.dots("Lookback ratio"),
         WITH_SPANS,
+        needs_shares=True,
     ),
     Definition(
         "span-ranking",
@@ -69,7 +70,7 @@ SPANS = [
     Definition(
         "attention-budget",
         "Share of its positions that a head needs",
-        "after Ge et al. 2024",
+        "for sizing a KV cache",
         "The most attended positions that cover --mass of a row's weight, over all that the row may see.",
         """
         SELECT
@@ -79,5 +80,6 @@ SPANS = [
         marks.dots("Share of the visible positions", ".0%"),
         "attnwh plot attention-budget --run {run}, or attnwh report --mass 0.9",
         needs_weights=True,
+        needs_shares=True,
     ),
 ]

@@ -95,7 +95,7 @@ class Scope:
                 "whole": run["stored"] == "all",
             }
             found[run["run"]] = next(iter(self.session.rows(SPAN_PAIR, wanted | {"run": run["run"]})), {})
-            found[run["run"]]["mass"] = run["kind"] != "effective" and self.settings.mass
+            found[run["run"]]["mass"] = self.settings.mass
         return found
 
     def parameter(self, name: str, run: str) -> object:

@@ -66,7 +66,7 @@ def as_chat(record: Record, *, answered: bool) -> Record:
         )
     speakers = zip(("user", "assistant"), record.parts, strict=False)
     messages = [{"role": role, "content": record.text[start:end]} for role, (start, end) in speakers]
-    quoted = {span.name for span in record.spans}  # a `system` that a template has put in the text is not sent again
+    quoted = {span.name for span in record.spans}  # a template's {system} is not sent again, and {user} is the field
     chat = _record(record.origin, {name: value for name, value in record.meta.items() if name not in quoted}, messages)
     moves = [(old, new - old) for (old, _), (new, _) in zip(record.parts[::-1], chat.parts[::-1], strict=False)]
 
@@ -77,7 +77,12 @@ def as_chat(record: Record, *, answered: bool) -> Record:
         replace(span, start=moved(span.start, span.start), end=moved(span.end, span.end - 1)) for span in record.spans
     ]
     own = {name: getattr(chat, name) for name in ("text", "segments", "roles", "chat")}
-    return replace(record, **own, spans=chat.spans + spans, words=record.words if chat.text == record.text else None)
+    return replace(
+        record,
+        **own,
+        spans=[span for span in chat.spans if span.name not in quoted] + spans,
+        words=record.words if chat.text == record.text else None,
+    )
 
 
 def _message(given: Message) -> Message:

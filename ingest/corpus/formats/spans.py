@@ -1,9 +1,10 @@
 """A user's character spans, as they stand in a row of the corpus or of a file of spans."""
 
+from dataclasses import replace
 from typing import Any
 
 from attnwh.ingest.corpus import Range, Record, Span
-from attnwh.ingest.corpus.formats.values import as_name, take, unpacked
+from attnwh.ingest.corpus.formats.values import as_name, key, take, unpacked
 from attnwh.ingest.corpus.messages import CALL, REASONING
 from attnwh.support import AttnwhError
 
@@ -23,6 +24,19 @@ def parse_all(origin: str, value: Any, record: Record) -> list[Span]:
                 "Give each span its `text` too."
             )
     return [parse(origin, item, record.text, record.parts) for item in items or []]
+
+
+def parse_in_prompt(origin: str, value: Any, prompt: Record) -> list[Span]:
+    """A row's own spans in what a template has made of it. Their offsets count into the field `text`."""
+    if len(places := [span for span in prompt.spans if key(span.name) == "text"]) == 1:
+        at, own = places[0].start, Record(prompt.text[places[0].start : places[0].end], origin)
+        return [replace(span, start=at + span.start, end=at + span.end) for span in parse_all(origin, value, own)]
+    if isinstance(items := unpacked(value), list) and not all(isinstance(i, dict) and "text" in i for i in items):
+        raise AttnwhError(
+            f"{origin}: the offsets in `spans` count into the field `text`, which --template does not have just once. "
+            "Give each span its `text` and no offsets, or remove them."
+        )
+    return parse_all(origin, value, prompt)
 
 
 def parse(origin: str, item: Any, text: str, parts: list[Range]) -> Span:

@@ -37,7 +37,7 @@ members AS (
         END AS value,
         quantile_disc(length, [0.2, 0.4, 0.6, 0.8]) OVER () AS cuts
     FROM described
-    LEFT JOIN (SELECT seq, correct, predicted FROM predictions WHERE predictions.run = run) USING (seq)
+    LEFT JOIN (SELECT seq, correct, predicted FROM main.predictions WHERE predictions.run = run) USING (seq)
 ),
 
 verdict AS (

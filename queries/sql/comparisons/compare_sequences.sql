@@ -11,6 +11,13 @@ WITH common AS (
     JOIN (SELECT seq, truncated FROM sequences WHERE run = b) AS y USING (seq)
 ),
 
+-- The queries that could have given a measure of this name, in a run that has one.
+measures AS (
+    SELECT run, [sql FOR sql IN CAST(settings->'measure' AS VARCHAR[]) IF contains(lower(sql), lower(metric))] AS queries
+    FROM main.runs
+    WHERE lower(metric) IN [lower(name) FOR name IN measures] AND relation IN ('head_sequences', 'own_measures')
+),
+
 measured AS (
     SELECT run, layer, head, seq, if(problem IS NULL, value, error(problem)) AS value FROM metric_values(relation, metric)
 ),
@@ -25,9 +32,15 @@ paired AS (
 
 SELECT layer, head, seq, doc, value_a, value_b, value_b - value_a AS diff
 FROM comparison_problem(a, b)
+LEFT JOIN (SELECT queries AS queries_a FROM measures WHERE run = a) ON true
+LEFT JOIN (SELECT queries AS queries_b FROM measures WHERE run = b) ON true
 LEFT JOIN paired ON true
 WHERE CASE
     WHEN problem IS NOT NULL THEN error(problem)
+    WHEN NOT list_has_any(queries_a, queries_b) THEN error(
+        'Runs ' || a || ' and ' || b || ' have ' || metric || ' from different queries. Ingest one --like the other or, '
+        || 'if they mean the same, give `own_measures` through a CTE.'
+    )
     WHEN seq IS NOT NULL OR relation = 'head_sequences' THEN seq IS NOT NULL
     ELSE error(relation || ' has no ' || metric || ' for any head and sequence in both runs. Give it the rows of both.')
 END

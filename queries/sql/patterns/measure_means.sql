@@ -7,7 +7,9 @@ WITH even AS (
     GROUP BY run, window_tokens
 )
 
-SELECT run, layer, head, n AS sequences, COLUMNS(lambda name: regexp_replace(name, '_(stderr|sequences|uniform)$', '') IN measures)
+SELECT
+    run, layer, head, n AS sequences,
+    COLUMNS(lambda name: regexp_replace(name, '_(stderr|sequences|uniform)$', '') IN measures)
 FROM clustered_means('head_sequences', ['run', 'layer', 'head'], measures)
 JOIN layer_windows USING (run, layer)
 JOIN even USING (run, reach)

@@ -20,7 +20,9 @@ scores AS (
 ),
 
 even AS (
-    SELECT reach, seq, avg(len([place FOR place IN places IF place BETWEEN first_seen AND last_seen]) * even_weight) AS uniform
+    SELECT
+        reach, seq,
+        avg(len([place FOR place IN places IF place BETWEEN first_seen AND last_seen]) * even_weight) AS uniform
     FROM row_sights
     JOIN copies USING (seq, idx)
     WHERE row_sights.run = run

@@ -34,6 +34,6 @@ WHERE CASE
             || list_sort(names)[:20]::VARCHAR || '.'
         ELSE
             'No sequence of run ' || run_name || ' has both ' || source || ' and ' || target
-            || if(kept = 'all', '.', ' with the first''s rows, as it keeps ' || kept || '. Ingest it with --from-span ' || source || '.')
+            || if(kept = 'all', '.', ' with the first''s rows. Ingest it with --from-span ' || source || '.')
     END)
 END

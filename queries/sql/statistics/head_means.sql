@@ -1,7 +1,7 @@
 -- Any number that a head has on a sequence, with an error bar: FROM head_means('focus', 'top_weight').
 -- The relation is a table, view or CTE with run, layer, head, seq and the metric, which may also be the name of a
--- `--measure`. Several rows for one sequence are averaged first, so that each sequence counts once, and NULL is left out.
--- One row per run and head.
+-- `--measure`. Several rows for one sequence are averaged first, so that each sequence counts once.
+-- NULL and NaN are left out. One row per run and head.
 --
 -- mean: The mean over the sequences.
 -- n: How many of the relation's rows it rests on.
@@ -9,11 +9,12 @@ CREATE MACRO head_means(relation, metric) AS TABLE
 WITH checked AS (
     SELECT run, layer, head, doc, value, n AS rows
     FROM metric_values(relation, metric)
-    LEFT JOIN sequences USING (run, seq)
+    LEFT JOIN main.sequences USING (run, seq)
     WHERE CASE
-        WHEN doc IS NULL THEN error(concat(relation, ' has a row for run ', run, ', seq ', seq, ', which is not in `sequences`.'))
+        WHEN doc IS NULL
+            THEN error(concat(relation, ' has a row for run ', run, ', seq ', seq, ', which is not in `sequences`.'))
         WHEN problem IS NULL THEN value IS NOT NULL
-        WHEN by_name AND lower(metric) IN (SELECT lower(unnest(measures)) FROM runs) THEN false  -- another run has it
+        WHEN by_name AND lower(metric) IN (SELECT lower(unnest(measures)) FROM main.runs) THEN false  -- another run has it
         ELSE error(problem)
     END
 )

@@ -2,7 +2,7 @@
 -- The metric is one of its columns or, in `head_sequences` and `own_measures`, the name of a measure of your own.
 -- One row per run, head and sequence.
 --
--- value: The mean over the relation's rows for that head and sequence.
+-- value: The mean over the relation's rows for that head and sequence. NaN counts as NULL.
 -- n: How many of those have a value.
 -- problem: If the metric is neither a column nor one of this run's measures, the cause and the remedy.
 -- by_name: Whether the relation can hold measures.
@@ -30,11 +30,11 @@ by_sequence AS (
     FROM (
         SELECT
             run, layer, head, seq, measure, len(matches) > 1 AS is_column,
-            if(lower(measure) = lower(metric), measured, matches[1]) AS number
+            nullif(if(lower(measure) = lower(metric), measured, matches[1]), 'nan') AS number
         FROM given
         UNION ALL
         SELECT run, layer, head, seq, measure, false, value
-        FROM own_measures
+        FROM main.own_measures
         WHERE lower(relation) = 'head_sequences' AND lower(measure) = lower(metric)
     )
     GROUP BY run, layer, head, seq
@@ -47,4 +47,4 @@ SELECT
         || '. `DESCRIBE ' || relation || '` lists its columns' || if(relation = 'head_sequences', ', such as entropy.', '.')
     END AS problem
 FROM by_sequence
-LEFT JOIN runs USING (run)
+LEFT JOIN main.runs USING (run)

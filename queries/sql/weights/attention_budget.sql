@@ -64,7 +64,6 @@ LEFT JOIN clustered_means('by_sequence', ['layer', 'head'], ['positions', 'share
 LEFT JOIN (SELECT kind FROM runs WHERE runs.run = run) ON true
 WHERE CASE
     WHEN mass IS NULL OR mass <= 0 OR mass > 1 THEN error('The mass is a share, above 0 and at most 1, such as 0.9.')
-    WHEN kind = 'effective'
-        THEN error('Run ' || heads.run || ' has effective attention, whose rows are not shares. Use another --kind.')
+    WHEN kind = 'effective' THEN error(shares_problem(heads.run, kind))
     ELSE true
 END

@@ -59,6 +59,16 @@ def test_a_spreadsheet_gives_the_same_prompts(capsys):
     assert marked(record) == [("code", None, '["a", "b"]')]
 
 
+def test_a_rows_own_spans_move_with_its_text_and_its_pair_is_a_field():
+    corpus = jsonl("c.jsonl", {"text": "the sea is", "text_pair": "water", "spans": [[4, 7, "e"]]})
+    (record,) = read(corpus, template="Say {text_pair}: {text}")
+    assert (record.text, marked(record)[-1]) == ("Say water: the sea is", ("e", "e", "sea"))
+    with pytest.raises(AttnwhError, match="count into the field `text`"):
+        read(corpus, template="Say this: {text_pair}")
+    (chat,) = read(jsonl("d.jsonl", {"user": "Why?"}), template="Answer: {user}", as_chat=True)
+    assert marked(chat) == [("user", None, "Why?")]
+
+
 def test_a_format_without_fields_has_its_text():
     records = read("c.txt", "0 too bad\n1 so good\n", input_format="labelled", template="Review: {text} Stars: {label}")
     assert [(r.text, r.label) for r in records] == [

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import regex
 
 from attnwh.ingest.corpus import ReadSettings, Record
-from attnwh.ingest.corpus.formats import chats
+from attnwh.ingest.corpus.formats import chats, spans
 from attnwh.ingest.corpus.formats.questions import squad
 from attnwh.ingest.corpus.formats.values import as_name, key, take
 from attnwh.ingest.corpus.records import joined
@@ -37,7 +37,8 @@ def choose(origin: str, sample: list[Fields], settings: ReadSettings, template: 
     for flag, column in (("--text-column", settings.text_column), ("--pair-column", settings.pair_column)):
         if column and key(column) not in values:
             raise AttnwhError(f"{where}, and none is {column!r}. Check {flag}.")
-    second = [*filter(None, [settings.pair_column or ("text_pair" if "text_pair" in map(key, sample[0]) else None)])]
+    usual = "text_pair" if "text_pair" in map(key, sample[0]) and not template else None
+    second = [*filter(None, [settings.pair_column or usual])]
     if template:
         template.check(origin, sample)
         return Columns("text", ["--template", *second], partial(_from_template, template))
@@ -69,6 +70,7 @@ def _from_text(origin: str, fields: Fields, columns: list[str]) -> Record:
 def _from_template(template: Template, origin: str, fields: Fields, columns: list[str]) -> Record:
     """The fields that the template reads stay in the row, so that they can be grouped by."""
     filled = template.filled(origin, fields)
+    filled.spans += spans.parse_in_prompt(origin, take(fields, "spans"), filled)
     second = [_from_text(origin, fields, [column]).text for column in columns[1:]]
     return replace(joined(origin, [filled.text, *second], " "), spans=filled.spans, skip=filled.skip)
 
