@@ -47,7 +47,7 @@ def figure(session: Session, query: str) -> Figure:
         for row, group in sorted(zip(drawn, groups, strict=True), key=lambda pair: pair[1])
     ]
     draw = (
-        marks.grid(name, ".3~g", harm=-signs, errors=True)
+        marks.grid(name, _format([row[number] for row in drawn]), harm=-signs, errors=True)
         if "head" in keys
         else marks.lines("Layer", name, series="series")
     )
@@ -103,6 +103,12 @@ def _groups(rows: list[Row], keys: list[str], texts: list[str]) -> list[str]:
             f"{' and '.join(telling)} would make over {MOST_GROUPS} panels or lines. Choose some with WHERE."
         )
     return groups
+
+
+def _format(values: list[float]) -> str:
+    """As many decimals for every cell as give the largest three digits."""
+    decimals = 2 - math.floor(math.log10(max(map(abs, values)) or 1))
+    return f".{max(decimals, 0)}f" if -3 <= decimals <= 4 else ".3~g"
 
 
 def _is_finite(value: object) -> bool:

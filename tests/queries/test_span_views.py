@@ -47,6 +47,7 @@ def known(request, tmp_path_factory):
         ingest(corpus=rows, run="attached", precision="float32")
         ingest(corpus=rows, run="bare", no_attention=True)
         ingest(corpus=marked[:1], run="effective", kind="effective", layers="1")
+        ingest(corpus=marked[:1], run="rounded", layers="1")
         attached = jsonl(folder / "s.jsonl", *({"seq": seq, "spans": spans(text)} for seq, text in enumerate(TEXTS)))
         for run in ("attached", "bare"):
             warehouse.annotate(run, attached)
@@ -148,6 +149,7 @@ def test_what_cannot_be_exact_is_refused_by_name(known):
         "attention_budget('bare', 0.9)": "--no-attention",
         "attention_budget('effective', 0.9)": "can be negative",
         "lookback('effective', 'answer', 'passage')": "can be negative",
+        "attention_budget('rounded', 0.999)": "--precision float32",
         "attention_budget('whole', 90)": "at most 1",
     }.items():
         with pytest.raises(AttnwhError, match=message):

@@ -136,7 +136,7 @@ def _cells(rows: Rows, x: alt.X, y: alt.Y, colour: alt.Color, format: str, most:
         text = base.mark_text(fontSize=10, dy=-5 * errors, cursor="pointer")
         layers = [cells, text.encode(alt.Text("value:Q", format=format), color=ink)]
         if errors:
-            reach = "'±' + format(max(datum.high - datum.value, datum.value - datum.low), '.2~g')"
+            reach = f"'±' + format(max(datum.high - datum.value, datum.value - datum.low), '{format}')"
             below = _with_ends(base, rows).transform_calculate(reach=reach).mark_text(fontSize=8, dy=7)
             layers.append(below.encode(text="reach:N", color=ink))
         return alt.layer(

@@ -7,8 +7,8 @@
 -- problem: If the metric is neither a column nor one of this run's measures, the cause and the remedy.
 -- by_name: Whether the relation can hold measures.
 CREATE MACRO metric_values(relation, metric) AS TABLE
+-- COLUMNS must match something, so each of these matches `attnwh_none` too, which comes last.
 WITH given AS (
-    -- COLUMNS must match something, so each of these matches `attnwh_none` too, which comes last.
     SELECT
         run, layer, head, seq,
         [UNPACK(COLUMNS(lambda name: lower(name) IN (lower(metric), 'attnwh_none'))::DOUBLE)] AS matches,
@@ -18,25 +18,29 @@ WITH given AS (
 ),
 
 by_sequence AS (
+    -- The usual relation has one row for each sequence, and is spared the grouping.
+    SELECT
+        run, layer, head, seq, matches[1] AS value, (value IS NOT NULL)::BIGINT AS n,
+        len(matches) > 1 AS is_column, true AS by_name
+    FROM (
+        SELECT *, [UNPACK(COLUMNS(lambda name: lower(name) IN (lower(metric), 'attnwh_none'))::DOUBLE)] AS matches
+        FROM (SELECT *, NULL AS attnwh_none FROM head_sequences)
+    )
+    WHERE relation = 'head_sequences'
+    UNION ALL
+    SELECT run, layer, head, seq, value, (value IS NOT NULL)::BIGINT, false, true
+    FROM main.own_measures
+    WHERE relation = 'head_sequences' AND lower(measure) = lower(metric)
+    UNION ALL
     SELECT
         run, layer, head, seq,
         CASE WHEN min(measure) FILTER (number IS NOT NULL) < max(measure) FILTER (number IS NOT NULL)
             THEN error(relation || ' holds several measures. Give the name of one as the metric.')
             ELSE avg(number)
-        END AS value,
-        count(number) AS n,
-        bool_or(is_column) AS is_column,
-        count(measure) > 0 OR lower(relation) = 'head_sequences' AS by_name
-    FROM (
-        SELECT
-            run, layer, head, seq, measure, len(matches) > 1 AS is_column,
-            nullif(if(lower(measure) = lower(metric), measured, matches[1]), 'nan') AS number
-        FROM given
-        UNION ALL
-        SELECT run, layer, head, seq, measure, false, value
-        FROM main.own_measures
-        WHERE lower(relation) = 'head_sequences' AND lower(measure) = lower(metric)
-    )
+        END,
+        count(number), bool_or(len(matches) > 1), count(measure) > 0
+    FROM (SELECT *, nullif(if(lower(measure) = lower(metric), measured, matches[1]), 'nan') AS number FROM given)
+    WHERE relation != 'head_sequences'
     GROUP BY run, layer, head, seq
 )
 

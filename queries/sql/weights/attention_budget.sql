@@ -61,9 +61,11 @@ SELECT
 FROM weighted_heads(run) AS heads
 LEFT JOIN clustered_means('by_sequence', ['layer', 'head'], ['positions', 'share', 'even_positions', 'even_share'])
     USING (layer, head)
-LEFT JOIN (SELECT kind FROM runs WHERE runs.run = run) ON true
+LEFT JOIN (SELECT kind, (settings->>'precision') = 'compact' AS rounded FROM runs WHERE runs.run = run) ON true
 WHERE CASE
     WHEN mass IS NULL OR mass <= 0 OR mass > 1 THEN error('The mass is a share, above 0 and at most 1, such as 0.9.')
     WHEN kind = 'effective' THEN error(shares_problem(heads.run, kind))
+    WHEN mass > 0.99 AND mass < 1 AND rounded
+        THEN error('Run ' || heads.run || ' has rounded weights, too coarse for a mass over 0.99. Use --precision float32.')
     ELSE true
 END

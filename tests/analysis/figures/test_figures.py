@@ -138,7 +138,7 @@ def test_a_query_of_heads_is_a_grid_with_its_intervals(analysed):
     rows = analysed.sql(figure.sql).rows()
     assert drawn("figure.svg", "value") == pytest.approx(sorted(row["mean"] for row in rows), rel=1e-3)
     reaches = sorted(float(text[1:]) for text in texts("figure.svg") if text.startswith("±"))
-    assert reaches == pytest.approx(sorted(row["ci_high"] - row["mean"] for row in rows), rel=0.06)
+    assert reaches == pytest.approx(sorted(row["ci_high"] - row["mean"] for row in rows), abs=5e-4)
     assert {"bert", "tuned", "mean by head"} < set(texts("figure.svg"))
 
 
