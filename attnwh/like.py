@@ -3,12 +3,11 @@
 import textwrap
 from pathlib import Path
 
-from more_itertools import always_iterable
-
 from attnwh.ingest import recipe
 from attnwh.ingest.corpus.formats.values import key
 from attnwh.ingest.recipe import Options
-from attnwh.operation import Named
+from attnwh.ingest.settings import PublishSettings
+from attnwh.operation import Named, explained
 from attnwh.options import Ingest
 from attnwh.schema import Folder
 from attnwh.support import AttnwhError, note, unknown
@@ -20,18 +19,19 @@ ONCE = ("limit", "sample")  # which say how much of one corpus to take, and so a
 def completed(folder: Folder, given: Options) -> list[Options]:
     """The options of each ingest to carry out. There are several if the run to be like has had corpora appended."""
     given = {name: value for name, value in given.items() if value is not None or name not in ("model", "run")}
-    appends = bool(given.get("append"))
-    if (source := given.get("like") or (appends and _appended_to(folder, given))) in (None, False):
+    with explained(flag):
+        asked = PublishSettings(**{name: given[name] for name in ("like", "append", "reset") if given.get(name)})
+    if not (source := asked.like or (asked.append and _appended_to(folder, given))):
         return [given]
     run = folder.run(str(source))
     ingests = recipe.steps(recipe.ingests_of(run), folder.catalog.parent, Path.cwd())
-    if appends:
+    if asked.append:
         ingests, given = ingests[-1:], {"run": run.name} | given
     elif "corpus" in given:
         ingests = recipe.steps(recipe.ingests_of(run)[:1], folder.catalog.parent, Path.cwd())
     elif len(ingests) > 1:
         _check_several(run.name, ingests, given)
-    unwanted = {*given, *_reset(given), "trust_remote_code", *ONCE * appends, *["revision"] * ("model" in given)}
+    unwanted = {*given, *_reset(asked), "trust_remote_code", *ONCE * asked.append, *["revision"] * ("model" in given)}
     steps: list[Options] = []
     for options in ingests:
         if "corpus" not in unwanted and "-" in options.get("corpus", "-"):
@@ -69,8 +69,8 @@ def _appended_to(folder: Folder, given: Options) -> str | None:
     return name if name in folder.run_names() or "model" not in given else None
 
 
-def _reset(given: Options) -> list[str]:
-    names = [key(str(name).lstrip("-")) for name in always_iterable(given.get("reset"))]
+def _reset(asked: PublishSettings) -> list[str]:
+    names = [key(name.lstrip("-")) for name in asked.reset]
     for name in set(names) - Ingest.__pydantic_fields__.keys():
         raise unknown("option for --reset named", name, Ingest.__pydantic_fields__, "ingest --help")
     return names

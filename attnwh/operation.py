@@ -67,7 +67,7 @@ def takes(
 
 
 def _checked(settings: Any, named: Keywords) -> Any:
-    with _explained(flag):
+    with explained(flag):
         given = settings(**named)
     for name, value in named.items():
         if isinstance(value, str | int) and (getattr(given, name) is None or value == ""):
@@ -91,7 +91,7 @@ def checked(method: Callable[P, Returned]) -> Callable[P, Returned]:
 
     @wraps(method)
     def call(*arguments: P.args, **keywords: P.kwargs) -> Returned:
-        with _explained(str):
+        with explained(str):
             given = model(**_set(signature, _by_name(signature, *arguments, **keywords)))
         return cast(Returned, cast(Any, method)(arguments[0], **dict(given)))
 
@@ -141,7 +141,7 @@ GivenParameters = Annotated[Parameters, pydantic.PlainValidator(_without_numpy)]
 
 
 @contextmanager
-def _explained(spelt: Callable[[str], str]) -> Iterator[None]:
+def explained(spelt: Callable[[str], str]) -> Iterator[None]:
     """pydantic's first complaint as our error, with the argument's name `spelt` as the user knows it."""
     try:
         yield

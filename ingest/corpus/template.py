@@ -11,6 +11,7 @@ from attnwh.ingest.corpus.records import FIRST, QUESTION, SECOND, Record, Span
 from attnwh.support import AttnwhError, did_you_mean
 
 FORM = "Write a field as {name} or {name.part}, and a brace of your own twice: {{ and }}."
+LISTED = re.compile(r"""\[\s*(["'{].*["'}])?\s*\]""", re.DOTALL)  # a cell with a list of texts or objects
 NEWLINE = re.compile(r"\\?\\n")  # as it can be typed in a shell; after another backslash it stays as it is
 
 
@@ -42,7 +43,7 @@ class Template:
             if all(_looked_up(fields, path) in (None, []) for fields in sample):
                 known = list(dict.fromkeys(name for fields in sample for name in fields))
                 raise AttnwhError(
-                    f"{origin}: no row has a value for {{{path}}} of --template.{did_you_mean(path, known)} "
+                    f"{origin}: no row has a value for {{{path}}} of --template.{did_you_mean(path, set(known) - {path})} "
                     f"The fields are {', '.join(map(repr, known))}."
                 )
 
@@ -74,8 +75,9 @@ class Template:
 
     def _items(self, origin: str, fields: dict[str, Any], path: str) -> list[tuple[int | None, str]]:
         value = _looked_up(fields, path)
-        if self.in_cells and isinstance(listed := unpacked(value), list) and all(isinstance(v, str) for v in listed):
-            value = listed
+        is_listed = self.in_cells and isinstance(value, str) and LISTED.fullmatch(value)
+        if is_listed and not isinstance(value := unpacked(value), list):
+            raise AttnwhError(f"{origin}: {{{path}}} looks like a list, but is not JSON. Save the rows as JSON Lines.")
         items: list[tuple[int | None, Any]] = list(enumerate(value)) if isinstance(value, list) else [(None, value)]
         for nested in (item for _, item in items if isinstance(item, list | dict)):
             part = next(iter(nested), "name") if isinstance(nested, dict) else 0

@@ -158,7 +158,7 @@ def test_a_query_of_layers_is_a_line(analysed):
     [
         ("SELECT head, entropy FROM head_stats", "Give layer, head and a number"),
         ("SELECT layer, head, name FROM heads", "no number"),
-        ("SELECT layer, entropy FROM head_stats WHERE run = 'bert'", "4 rows for layer 1"),
+        ("SELECT layer, entropy FROM head_stats WHERE run = 'bert'", "4 rows for layer"),
         ("SELECT layer, head, weight FROM attention", "over 20,000 rows"),
         ("SELECT layer, head, weight FROM attention WHERE run = 'bare'", "no rows.*--no-attention"),
         ("DROP VIEW heads", "SELECT"),

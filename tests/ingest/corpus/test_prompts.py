@@ -55,6 +55,8 @@ def test_a_spreadsheet_gives_the_same_prompts(capsys):
     assert [(r.text, r.spans) for r in found[0]] == [(r.text, r.spans) for r in found[1]]
     assert found[0][0].text == "a b\nc  Why so? 3"
     assert capsys.readouterr().err.count("{extra} in 1 row") == 2
+    with pytest.raises(AttnwhError, match=r"line 2: .* not JSON"):  # as pandas writes a list
+        read("p.csv", "docs,q\n\"['a', 'b']\",Why?\n", template="{docs} {q}")
     (record,) = read(jsonl("d.jsonl", {"code": '["a", "b"]'}), template="{code}")  # where a list could have been one
     assert marked(record) == [("code", None, '["a", "b"]')]
 
