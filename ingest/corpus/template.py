@@ -42,8 +42,9 @@ class Template:
         for path in self.paths:
             if all(_looked_up(fields, path) in (None, []) for fields in sample):
                 known = list(dict.fromkeys(name for fields in sample for name in fields))
+                hint = did_you_mean(path, set(known) - {path})
                 raise AttnwhError(
-                    f"{origin}: no row has a value for {{{path}}} of --template.{did_you_mean(path, set(known) - {path})} "
+                    f"{origin}: no row has a value for {{{path}}} of --template.{hint} "
                     f"The fields are {', '.join(map(repr, known))}."
                 )
 
