@@ -5,7 +5,7 @@ from collections.abc import Callable
 from attnwh import options
 from attnwh.analysis.heads.settings import ChangeSettings, SimilaritySettings
 from attnwh.analysis.probes.settings import EdgeProbeSettings, LayersSettings, ParseSettings
-from attnwh.analysis.runs import ReplaySettings, RunSubset, Summary
+from attnwh.analysis.runs import FirstSequences, ReplaySettings, RunSubset, Summary
 from attnwh.operation import takes
 from attnwh.queries.session import Session
 from attnwh.support.settings import OnRun, WorkerSettings
@@ -58,6 +58,13 @@ class Analyses:
         from attnwh.analysis.interventions.saliency import saliency
 
         return saliency(self._session(), given.only(RunSubset), given.only(ReplaySettings))
+
+    @takes(options.Direct)
+    def direct(self, given: options.Direct) -> Summary:
+        """What each head writes straight into the answer's logit, against the foil's."""
+        from attnwh.analysis.interventions.direct import direct
+
+        return direct(self._session(), given.only(FirstSequences), given.only(ReplaySettings))
 
     @takes(options.Layers)
     def layers(self, given: options.Layers) -> Summary:

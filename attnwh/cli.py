@@ -152,8 +152,9 @@ def repair(db: Db = None) -> None:
     print(Warehouse(db).repair())
 
 
-for method in (Warehouse.annotate, Warehouse.finetune, Warehouse.ablate, Warehouse.prune, Warehouse.export):
+for method in (Warehouse.annotate, Warehouse.finetune, Warehouse.ablate, Warehouse.prune, Warehouse.patch):
     expose(app, method)
+expose(app, Warehouse.export)
 expose(app, Warehouse.plot, positional="name")
 expose(app, Warehouse.report)
 expose(app, Warehouse.show)

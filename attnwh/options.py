@@ -4,17 +4,17 @@ import os
 from typing import Any
 
 from attnwh.analysis.heads.settings import SimilaritySettings
-from attnwh.analysis.interventions.settings import AblateSettings, PruneSettings
+from attnwh.analysis.interventions.settings import AblateSettings, PatchSettings, PruneSettings
 from attnwh.analysis.probes.settings import EdgeProbeSettings, LayersSettings, ParseSettings
-from attnwh.analysis.runs import ReplaySettings, RunSubset
+from attnwh.analysis.runs import FirstSequences, ReplaySettings, RunSubset
 from attnwh.analysis.tuning.settings import FilterSettings, FinetuneSettings
-from attnwh.ingest.corpus.settings import AnnotatorSettings, ReadSettings, SelectSettings
+from attnwh.ingest.corpus.settings import AnnotatorSettings, AnswerSettings, ReadSettings, SelectSettings
 from attnwh.ingest.encode.settings import EncodeSettings
 from attnwh.ingest.extract.settings import ExtractSettings, StorageSettings
 from attnwh.ingest.model.settings import ModelSettings
 from attnwh.ingest.settings import PublishSettings
 from attnwh.support import AttnwhError
-from attnwh.support.settings import Need, WorkerSettings, argument
+from attnwh.support.settings import Need, WorkerSettings, argument, flag
 
 # A dataclass lists the fields of its last base first, so `--help` reads these from right to left.
 
@@ -27,6 +27,7 @@ class Ingest(
     ModelSettings,
     AnnotatorSettings,
     SelectSettings,
+    AnswerSettings,
     ReadSettings,
     PublishSettings,
     seed=Need(
@@ -42,6 +43,9 @@ class Ingest(
             raise AttnwhError("--model is missing. Give it a value, or name a run with --like, or with --append --run.")
         _check_workers_can_load(self, self.model)
         self.check_dtype(self.dtype)
+        for name in ("generate", "window", "pair", *["unit"] * (self.unit not in (None, "line"))):
+            if self.answer_column and getattr(self, name):
+                raise AttnwhError(f"An answer belongs to its text as a whole. Leave out {flag(name)}.")
 
 
 class Finetune(FilterSettings, FinetuneSettings, ModelSettings, SelectSettings, ReadSettings):
@@ -55,6 +59,14 @@ class Finetune(FilterSettings, FinetuneSettings, ModelSettings, SelectSettings, 
 class Ablate(WorkerSettings, ReplaySettings, AblateSettings):
     def _check(self) -> None:
         _check_workers_can_load(self, self.model)
+
+
+class Patch(WorkerSettings, ReplaySettings, PatchSettings):
+    def _check(self) -> None:
+        _check_workers_can_load(self, self.model)
+
+
+class Direct(ReplaySettings, FirstSequences): ...
 
 
 class Prune(ReplaySettings, PruneSettings): ...

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Self
 from attnwh import like, options
 from attnwh.analyses import Analyses
 from attnwh.analysis.figures.settings import PlotSettings, ReportSettings, ShowSettings
-from attnwh.analysis.interventions.settings import AblateSettings, PruneSettings
+from attnwh.analysis.interventions.settings import AblateSettings, PatchSettings, PruneSettings
 from attnwh.analysis.runs import ReplaySettings, Summary
 from attnwh.analysis.tuning.settings import FilterSettings, FinetuneSettings
 from attnwh.ingest.corpus.settings import ReadSettings, SelectSettings
@@ -99,6 +99,13 @@ class Warehouse:
         from attnwh.analysis.interventions.ablation import ablate
 
         return ablate(self._session, given.only(AblateSettings), given.only(ReplaySettings), given.only(WorkerSettings))
+
+    @takes(options.Patch)
+    def patch(self, given: options.Patch) -> Summary:
+        """Measure how much of the answer each head carries, by moving its activations between two runs' inputs."""
+        from attnwh.analysis.interventions.patching import patch
+
+        return patch(self._session, given.only(PatchSettings), given.only(ReplaySettings), given.only(WorkerSettings))
 
     @takes(options.Prune)
     def prune(self, given: options.Prune) -> Summary:

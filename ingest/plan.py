@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from attnwh.ingest.corpus.prepare import Corpus
 from attnwh.ingest.encode import chat, markers
-from attnwh.ingest.encode.settings import CAUSAL, EncodeSettings
+from attnwh.ingest.encode.settings import CAUSAL
 from attnwh.ingest.extract.attention_kinds import Raw
 from attnwh.ingest.extract.extractor import chosen
 from attnwh.ingest.extract.outputs.labels import map_labels
@@ -31,6 +31,8 @@ class Plan:
 def plan(corpus: Corpus, model: Model, stages: IngestSettings) -> Plan:
     if stages.encode.generate and not model.predicts_next_token:
         raise AttnwhError(f"{model.name} is not a causal language model, so it cannot --generate.")
+    if stages.corpus.answers.answer_column and not model.predicts_tokens:
+        raise AttnwhError(f"{model.name} is not a causal or masked language model. Leave out --answer-column.")
     stages.extract.check_dtype(model.dtype)
     kind = chosen(model.network, stages.extract)
     limit = model.token_limit(stages.encode.max_tokens, few_rows=stages.encode.chooses_rows)
@@ -40,7 +42,7 @@ def plan(corpus: Corpus, model: Model, stages: IngestSettings) -> Plan:
             "Leave out --from-span and --from-last, and keep --max-tokens within that."
         )
     kind.warn()
-    _check_input(corpus, model.tokenizer, model.network.causal, limit, stages.encode)
+    _check_input(corpus, model.tokenizer, model.network.causal, limit, stages)
     sizes = estimate(corpus, model.tokenizer, [len(heads) for heads in kind.heads.values()], kind.causal, limit, stages)
     return Plan(
         sizes, _labels(corpus, model, stages.extract.label_map, is_demo=stages.corpus.read.corpus is None), kind
@@ -58,7 +60,7 @@ def rough_sizes(corpus: Corpus, model: Outline, removed: str | None, stages: Ing
     counts = Counter(layer for layer, _ in heads if layer in layers).values()
     per_layer = [1 if extract.kind == "rollout" else count for count in counts] or [0]
     limit = encode.max_tokens or usual_limit(model.max_tokens, encode.chooses_rows)
-    _check_input(corpus, model.tokenizer, model.causal, limit, encode)
+    _check_input(corpus, model.tokenizer, model.causal, limit, stages)
     return estimate(corpus, model.tokenizer, per_layer, model.causal and extract.kind != "effective", limit, stages)
 
 
@@ -69,7 +71,8 @@ def warn_of_few(documents: int, sequences: int) -> None:
         note(f"Warning: the standard errors rest on {counted_as(documents, 'document')}, {effect}.{remedy}")
 
 
-def _check_input(corpus: Corpus, tokenizer: Tokenizer, causal: bool, limit: int, settings: EncodeSettings) -> None:
+def _check_input(corpus: Corpus, tokenizer: Tokenizer, causal: bool, limit: int, stages: IngestSettings) -> None:
+    settings = stages.encode
     if (settings.generate or 0) >= limit:
         raise AttnwhError(
             f"--generate {settings.generate} leaves no room for a text among {limit:,} tokens. "
@@ -79,7 +82,7 @@ def _check_input(corpus: Corpus, tokenizer: Tokenizer, causal: bool, limit: int,
         settings.warn_unused(CAUSAL)
     if corpus.first_chat:
         chat.require_template(corpus.first_chat, tokenizer.original)
-    if not settings.markers:
+    if not settings.markers and (causal or not stages.corpus.answers.answer_column):
         markers.note_unused(corpus.texts(), tokenizer)
 
 

@@ -14,6 +14,7 @@ from attnwh.ingest.encode.batches import Batch, in_batches
 from attnwh.ingest.encode.encoding import Encoded, encode
 from attnwh.ingest.encode.settings import EncodeSettings
 from attnwh.ingest.extract.extractor import Extractor
+from attnwh.ingest.extract.outputs import margins
 from attnwh.ingest.extract.outputs.predictions import Outputs, outputs_of
 from attnwh.ingest.extract.settings import ExtractSettings, StorageSettings
 from attnwh.ingest.extract.spool import Spool
@@ -69,6 +70,7 @@ def compute_shard(shard: Shard, advance: Advance) -> Callable[[], None]:
 
         def read(batch: Batch) -> None:
             outputs.run(model.network, batch, extractor.reader(batch))
+            outputs.predictions |= margins.predictions(model, {seq: encoded[seq] for seq in batch.seqs}, batch.budget)
 
         alignments = {seq: item.alignment for seq, item in encoded.items()}
         for batch, _ in in_batches(model.network, alignments, settings.batch_tokens, read):

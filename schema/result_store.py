@@ -22,13 +22,20 @@ def storing(folder: Folder, run: Run, name: str, settings: Settings, *others: Ru
 
 
 @contextmanager
-def storing_parts(folder: Folder, run: Run, name: str, given: Settings, *others: Run) -> Iterator[Stage]:
-    """Give a stage to write parts to. Parts that an interrupted attempt with these settings finished are kept."""
+def storing_parts(
+    folder: Folder, run: Run, name: str, given: Settings, *others: Run, input: str | None = None
+) -> Iterator[Stage]:
+    """Give a stage to write parts to. Parts that an interrupted attempt with these settings finished are kept.
+
+    If the result also rests on something that can change, as attached spans can, `input` is a digest of that.
+    """
     settings = recorded(given)
     key, needs = staging.result_key(run.run_id, name), sorted({r.run_id for r in (run, *others)})
     with folder.lock(key, f"Another attnwh is computing {name} for run {run.name!r}. Wait for it."):
         staging.complete_swaps(folder)
-        stage = Stage.open(folder, key, run.path / "results" / name, settings, needs)
+        stage = Stage.open(
+            folder, key, run.path / "results" / name, settings | ({"input": input} if input else {}), needs
+        )
         try:
             yield stage
         except AttnwhError:

@@ -12,8 +12,8 @@ def result(name: str, description: str, *columns: Column, shared: bool = False, 
     return Table(name, description, (*columns, *needs), result=True, shared=shared, shown=shown)
 
 
-def number(name: str, description: str) -> Column:
-    return Column(name, "DOUBLE", description)
+def number(name: str, description: str, since: int = 1) -> Column:
+    return Column(name, "DOUBLE", description, since=since)
 
 
 ANALYSES = result(
@@ -175,10 +175,58 @@ ABLATION_SEQUENCES = result(
     Column("layer", "INTEGER", "The layer, in the grid of single heads; NULL for a set given with --heads."),
     Column("head", "INTEGER", "Likewise the head."),
     SEQ,
-    number("intact_accuracy", "With all heads: 1 or 0 for a classifier; a language model's share of right tokens."),
+    number("intact_accuracy", "With all heads: 1 or 0 for a label or an answer; else the share of right tokens."),
     number("accuracy_change", "Without the heads, minus that."),
     number("intact_loss", "With all heads, the cross-entropy in nats."),
     number("loss_change", "Without the heads, minus that."),
+    number("intact_margin", "With all heads, `predictions.margin`. NULL with neither labels nor answers.", since=2),
+    number("margin_change", "Without the heads, minus that.", since=2),
+)
+
+CORRUPT_RUN = Column("corrupt_run", "VARCHAR", "The run that has the corrupt inputs.")
+PATCHED_SPAN = Column("span", "VARCHAR", "The span that --at named; NULL for every position.")
+PATCH = "run, corrupt_run, part, method, direction, span, patched, layer"
+
+PATCHING_SEQUENCES = result(
+    "patching_sequences",
+    "The rows under `patchings`, from `attnwh patch`. One row per run, patch and pair of sequences.",
+    CORRUPT_RUN,
+    Column("part", "VARCHAR", "What was patched: output, query, key, value or pattern."),
+    Column("method", "VARCHAR", "exact, or gradient."),
+    Column("direction", "VARCHAR", "restore puts the clean part into the corrupt input, and break the reverse."),
+    PATCHED_SPAN,
+    Column("patched", "VARCHAR", "The heads, as --heads names them."),
+    Column("layer", "INTEGER", "The layer of a single head; NULL for heads patched --together."),
+    Column("head", "INTEGER", "Likewise the head."),
+    SEQ,
+    number("clean_margin", "The margin on the clean input."),
+    number("corrupt_margin", "The margin of the same answer and foil on the corrupt input."),
+    number("margin_change", "What the patch adds to the margin of the input that it is put into."),
+    Column("left_out", "INTEGER", "How many pairs did not line up, and are in `unpatched`."),
+    Column("started", "BIGINT", "When the command began, in nanoseconds from 1970. Of two, the later is shown."),
+    shared=True,
+    shown=f"started = max(started) OVER (PARTITION BY {PATCH})",
+)
+
+UNPATCHED = result(
+    "unpatched",
+    "The pairs that `attnwh patch` left out because they do not line up. One row per run, corrupt run, span and pair.",
+    CORRUPT_RUN,
+    PATCHED_SPAN,
+    SEQ,
+    Column("reason", "VARCHAR", "Why."),
+    shared=True,
+    shown="row_number() OVER (PARTITION BY run, corrupt_run, span, seq) = 1",
+)
+
+DIRECT_SEQUENCES = result(
+    "direct_sequences",
+    "The rows under `head_direct_effect`, from `analyze direct`. One row per run, head and sequence.",
+    LAYER,
+    HEAD,
+    SEQ,
+    number("effect", "What the head writes straight into `logit_difference`."),
+    number("logit_difference", "The logit of the answer's first token less that of the foil's, before any soft cap."),
 )
 
 HEAD_IMPORTANCE = result(
@@ -186,7 +234,7 @@ HEAD_IMPORTANCE = result(
     "Michel et al.'s importance (Signorelli 2021, 7.2), from `attnwh prune`. One row per run and head.",
     LAYER,
     HEAD,
-    number("importance", "In the intact model, the mean of abs(dLoss/dGate), L2-normalised within the layer."),
+    number("importance", "The intact model's mean abs(dLoss/dGate), or of answers dMargin, L2-normalised by layer."),
     Column("rank", "INTEGER", "1 for the head that is removed last."),
     SEQUENCES,
 )
@@ -204,6 +252,9 @@ PRUNING_CURVE = result(
     number("accuracy_change_stderr", "Its paired standard error, clustered by document."),
     number("loss", "The task's cross-entropy, in nats."),
     SEQUENCES,
+    number("margin", "The mean of `predictions.margin`. NULL with neither labels nor answers.", since=2),
+    number("margin_change", "That minus the intact model's.", since=2),
+    number("margin_change_stderr", "Its paired standard error, clustered by document.", since=2),
 )
 
 DEPTH = Column("layer", "INTEGER", "The layer whose output is read; 0 is the embeddings.", True)

@@ -50,6 +50,11 @@ class Stage:
     def path(self) -> Path:
         return self.place / self.id
 
+    @property
+    def started(self) -> int:
+        """When the first attempt at it began, in nanoseconds from 1970."""
+        return (self.path / f"id-{self.id}").stat().st_mtime_ns
+
     def part(self, name: str) -> Part:
         return Part(self.path, self.place / "scratch", self.id, name, self.needs)
 

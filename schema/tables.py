@@ -317,12 +317,12 @@ NULL_SPACES = Table(
 
 PREDICTIONS = Table(
     "predictions",
-    "The answers of a classifier, reranker or question-answering model, from the same forward pass as the attention. "
+    "The answers of a classifier, reranker or question-answering model, or of a language model with --answer-column. "
     "One row per run and sequence.",
     (
         SEQ,
-        Column("predicted", "VARCHAR", "The model's answer, in its own words."),
-        Column("probability", "FLOAT", "The probability that it gives that answer."),
+        Column("predicted", "VARCHAR", "The model's answer, in its own words. With a foil, the likelier of the two."),
+        Column("probability", "FLOAT", "The probability that it gives that answer; NULL for a wrong one with no foil."),
         Column("expected", "VARCHAR", "The right answer, in the model's words; NULL if the input has none."),
         Column("correct", "BOOLEAN", "Whether the two are the same."),
         Column("loss", "FLOAT", "The cross-entropy of the right answer, in nats."),
@@ -331,6 +331,16 @@ PREDICTIONS = Table(
         Column(
             "score", "FLOAT", "The output of a model that has one, such as a reranker, before any sigmoid.", since=2
         ),
+        Column("answer_logprob", "FLOAT", "ln p(answer), summed over its tokens.", since=2),
+        Column("foil_logprob", "FLOAT", "The same for the foil.", since=2),
+        Column(
+            "margin",
+            "FLOAT",
+            "`answer_logprob` less any `foil_logprob`. Of a classifier, the right logit less the best other.",
+            since=2,
+        ),
+        Column("answer_ids", "INTEGER[]", "The answer's tokens.", since=2),
+        Column("foil_ids", "INTEGER[]", "The foil's tokens.", since=2),
     ),
 )
 

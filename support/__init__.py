@@ -1,6 +1,6 @@
 """What every part needs and none owns: errors, settings, files, progress, devices and workers."""
 
-from attnwh.support.aliases import Floats, Ints, Row
+from attnwh.support.aliases import Doubles, Floats, Ints, Row
 from attnwh.support.messages import (
     AttnwhError,
     counted_as,
@@ -15,6 +15,7 @@ from attnwh.support.messages import (
 
 __all__ = [
     "AttnwhError",
+    "Doubles",
     "Floats",
     "Ints",
     "Row",

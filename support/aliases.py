@@ -7,4 +7,5 @@ from numpy.typing import NDArray
 
 Row = dict[str, Any]  # of a table or a query, by column name
 Floats = NDArray[np.float32]
+Doubles = NDArray[np.float64]
 Ints = NDArray[np.int64]

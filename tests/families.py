@@ -1,10 +1,14 @@
 """Many model families at a tiny size with random weights, made in memory, all on one tokenizer."""
 
+import re
 from functools import cache
 
 import tiny
 import torch
 import transformers as t
+
+from attnwh.ingest.model.loading import checkpoints
+from attnwh.ingest.model.settings import ModelSettings
 
 WINDOW = 5
 # Each family takes those of these that it has.
@@ -59,6 +63,8 @@ FALLBACK = {
 }
 INTERFACE = [*CAUSAL, "gemma3", *MASKED, *BARE]
 ALL = [*INTERFACE, *FALLBACK]
+ATTENDING = {"lfm2": [2, 3], "qwen3_next": [1, 3]}
+PROJECTION = r"(o_proj|out_proj|out_lin|attn\.c_proj|attn\.Wo|(attention|attn)\.(output\.)?dense|(Attention|attn)\.o)$"
 tokenizer = cache(tiny.wordpiece)
 
 
@@ -86,6 +92,20 @@ def make(family, auto=None, **changes):
         if name.endswith("sinks"):
             weight.data.uniform_(-1, 2)
     return model
+
+
+def network_of(model):
+    return checkpoints.load(ModelSettings(model, tokenizer=tokenizer(), device="cpu", dtype="auto")).network
+
+
+def body_of(model):
+    return model.get_encoder() if model.config.is_encoder_decoder else model.base_model
+
+
+def projections(model):
+    """The module that each attention layer's heads go into, found by its name."""
+    named = body_of(model).named_modules()
+    return [m for name, m in named if re.search(PROJECTION, name) and not re.search("vision|conv|linear_attn", name)]
 
 
 def save(model, folder, own_tokenizer=None):

@@ -1,1 +1,1 @@
-"""Analyses that run the model again to learn what its loss depends on."""
+"""Analyses that run the model again to learn what its answers depend on. Start at task.py."""

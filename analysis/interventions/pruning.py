@@ -1,17 +1,18 @@
 """Removing heads from the least important up (Signorelli 2021, 7.2; Michel et al.)."""
 
-from collections.abc import Collection
 from contextlib import nullcontext
-from functools import cache
 from typing import Any
 
 import numpy as np
+from more_itertools import flatten
 from numpy.typing import NDArray
 
 from attnwh.analysis.interventions.settings import PruneSettings
 from attnwh.analysis.interventions.task import Task, Trial
 from attnwh.analysis.runs import Means, ReplaySettings, Summary, summary
+from attnwh.ingest.extract.outputs.scoring import ACCURACY, LOSS, MARGIN
 from attnwh.ingest.model import masks
+from attnwh.ingest.model.network.swap import Swap
 from attnwh.queries.session import Session
 from attnwh.schema import Head, storing
 from attnwh.schema.results import HEAD_IMPORTANCE, PRUNING_CURVE
@@ -19,8 +20,10 @@ from attnwh.support import AttnwhError, Row, progress
 
 CURVE = """
     SELECT removed, share, max(accuracy) FILTER (ordering = 'importance') AS accuracy,
-        max(accuracy) FILTER (ordering = 'random') AS in_random_order
+        max(accuracy) FILTER (ordering = 'random') AS in_random_order{}
     FROM pruning_curve WHERE run = $run GROUP BY removed, share ORDER BY removed"""
+MARGINS = """, max(margin) FILTER (ordering = 'importance') AS margin,
+        max(margin) FILTER (ordering = 'random') AS margin_in_random_order"""
 
 
 def prune(session: Session, settings: PruneSettings, replaying: ReplaySettings) -> Summary:
@@ -31,21 +34,21 @@ def prune(session: Session, settings: PruneSettings, replaying: ReplaySettings) 
     if (settings.remove or 0) >= len(heads):
         raise AttnwhError(f"--remove {settings.remove}: the model has {len(heads)} heads. Leave at least one.")
     odd = set(list(dict.fromkeys(task.docs.values()))[::2])
-    ranking, scoring = ({seq: doc for seq, doc in task.docs.items() if (doc in odd) == side} for side in (True, False))
+    ranking, scoring = ([seq for seq, doc in task.docs.items() if (doc in odd) == side] for side in (True, False))
     if not scoring:
         raise AttnwhError(f"Run {run.name!r} has one document, and importance and accuracy need one each. Ingest more.")
     counts = [*range(0, len(heads), step), len(heads)]
     saving = session.folder.output(settings.save_mask) if settings.save_mask else nullcontext()
     with saving as mask, storing(session.folder, run, "pruning", settings) as part:
-        intact = importance(task, ranking, [])
+        intact = importance(task.only(ranking), [])
         order: list[Head] = []
         for count in progress("Ranking", len(counts) - 1, "step", iterable=counts[1:]):
-            current = importance(task, ranking, order) if order else intact
+            current = importance(task.only(ranking), order) if order else intact
             left = sorted((head for head in heads if head not in order), key=lambda h: current[h[0] - 1, h[1] - 1])
             order += left[: count - len(order)]
         chance = np.random.default_rng(settings.seed)
         shuffled = [[heads[at] for at in chance.permutation(len(heads))] for _ in range(settings.repeats)]
-        curve = _curve(task, scoring, {"importance": [order], "random": shuffled}, counts)
+        curve = _curve(task.only(scoring), {"importance": [order], "random": shuffled}, counts)
         part.write_rows(PRUNING_CURVE, curve)
         layer, head = np.array(order).T
         figures = {"importance": intact[layer - 1, head - 1], "rank": np.arange(len(order), 0, -1)}
@@ -58,42 +61,54 @@ def prune(session: Session, settings: PruneSettings, replaying: ReplaySettings) 
         f"{spare} of {len(heads)} heads ({spare / len(heads):.0%}) can go before accuracy first falls by more than "
         f"{settings.tolerance:g}. Ranked on {len(ranking):,} sequences, scored on {len(scoring):,} others:"
     )
-    return summary(session, run.name, [HEAD_IMPORTANCE, PRUNING_CURVE], title, CURVE)
+    return summary(
+        session, run.name, [HEAD_IMPORTANCE, PRUNING_CURVE], title, CURVE.format(MARGINS * bool(task.answers))
+    )
 
 
-def importance(task: Task, seqs: Collection[int], removed: list[Head]) -> NDArray[Any]:
-    """Each head's importance, as [layer, head]: the mean of abs(dLoss/dGate), L2-normalised within its layer."""
-    network = task.network.without(removed)
-    total = np.zeros((network.anatomy.depth, network.heads))
-    for _, gradients in task.trials(seqs, lambda trial: network.gate_gradients(trial.inputs, trial.loss)):
-        total += gradients.abs().sum(0).cpu().numpy()
+def importance(task: Task, removed: list[Head]) -> NDArray[Any]:
+    """Each head's importance, as [layer, head]: the mean of abs(dLoss/dGate), L2-normalised within its layer.
+
+    Where there are answers, their margin stands for the loss.
+    """
+    network, figure = task.network.without(removed), MARGIN if task.answers else LOSS
+
+    def slopes(trial: Trial) -> NDArray[Any]:
+        return network.slopes(Swap(), len(trial.seqs), lambda gated: trial.figures(gated)[figure])[1]
+
+    total = np.sum([np.abs(piece.totals(slopes)).sum(-1) for piece in task.pieces()], axis=0)
     norms = np.linalg.norm(total, axis=1, keepdims=True)
     return np.asarray(total / np.where(norms > 0, norms, 1))
 
 
-def _curve(task: Task, docs: dict[int, int], orders: dict[str, list[list[Head]]], counts: list[int]) -> list[Row]:
+def _curve(task: Task, orders: dict[str, list[list[Head]]], counts: list[int]) -> list[Row]:
     """The rows of `pruning_curve`. Several orders under one name are averaged."""
-    points = [(name, count) for name, found in orders.items() if found for count in counts]
-    means = Means(docs)
+    points = {
+        (name, count): [frozenset(order[:count]) for order in orders[name]] for name in orders for count in counts
+    }
+    places = {removed: at for at, removed in enumerate(dict.fromkeys(flatten(points.values())))}  # all orders end alike
+    means = Means(task.docs)
 
     def scored(trial: Trial) -> NDArray[Any]:
-        """[point, loss or accuracy, sequence]"""
-        score = cache(lambda removed: trial.score(task.network.without(removed)))  # all orders begin and end alike
         scores = []
-        for name, count in points:
-            scores.append(np.mean([score(frozenset(order[:count])) for order in orders[name]], axis=0, dtype=float))
-            bar.update(len(trial.seqs))
+        for removed in places:
+            scores.append(trial.score(task.network.without(removed)))
+            bar.update(trial.sequences)
         return np.stack(scores)
 
-    with progress("Scoring", len(docs) * len(points), "pass") as bar:
-        for seqs, found in task.trials(docs, scored):
-            for at, seq in enumerate(seqs):
-                means.add(seq, [*found[:, :, at].T, found[:, 1, at] - found[0, 1, at]])
-    (loss, accuracy, change), (_, stderr, change_stderr), _ = means.result()
+    with progress("Scoring", len(task.docs) * len(places), "pass") as bar:
+        for piece in task.pieces():
+            scores = piece.scores(scored)
+            found = np.stack([scores[[places[removed] for removed in sets]].mean(0) for sets in points.values()])
+            for seq, own in zip(piece.docs, found.T, strict=True):  # each [figure, point]
+                means.add(seq, [own, own - own[:, :1]])
+    (mean, change), (stderr, change_stderr), _ = means.result()
     return [
-        {"ordering": name, "removed": count, "share": count / counts[-1], "loss": loss[at], "sequences": len(docs)}
-        | {"accuracy": accuracy[at], "stderr": stderr[at]}
-        | {"accuracy_change": change[at], "accuracy_change_stderr": change_stderr[at]}
+        {"ordering": name, "removed": count, "share": count / counts[-1], "sequences": len(task.docs)}
+        | {"loss": mean[LOSS, at], "accuracy": mean[ACCURACY, at], "stderr": stderr[ACCURACY, at]}
+        | {"accuracy_change": change[ACCURACY, at], "accuracy_change_stderr": change_stderr[ACCURACY, at]}
+        | {"margin": mean[MARGIN, at], "margin_change": change[MARGIN, at]}
+        | {"margin_change_stderr": change_stderr[MARGIN, at]}
         for at, (name, count) in enumerate(points)
     ]
 

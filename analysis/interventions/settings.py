@@ -1,11 +1,11 @@
-"""The settings of ablation and pruning."""
+"""The settings of ablation, pruning and patching."""
 
 from typing import Literal
 
-from attnwh.analysis.runs import RunSubset
+from attnwh.analysis.runs import FirstSequences, RunSubset
 from attnwh.schema.heads import Heads
 from attnwh.support import files
-from attnwh.support.settings import Need, OptionalFile, option
+from attnwh.support.settings import Need, OptionalFile, argument, option
 
 MASKED = Need("a masked language model, whose words it chooses")
 
@@ -13,6 +13,20 @@ MASKED = Need("a masked language model, whose words it chooses")
 class AblateSettings(RunSubset, seed=MASKED):
     heads: Heads = option(None, "Remove these heads together, 8-10,9-1 or L7H9,L8H0, instead of every head in turn.")
     method: Literal["zero", "mean"] = option("zero", "What stands in for a head's output: 0, or its mean over the run.")
+
+
+class PatchSettings(FirstSequences):
+    corrupt_run: str = argument(
+        "The same model's run over the corrupt inputs, seq for seq.", kw_only=False, recorded=True
+    )
+    part: Literal["output", "query", "key", "value", "pattern"] = option("output", "Which part of a head to patch.")
+    method: Literal["exact", "gradient"] = option("exact", "gradient estimates every head's effect from one pass.")
+    direction: Literal["restore", "break"] = option(
+        "restore", "restore puts the clean part into the corrupt input, and break the corrupt part into the clean."
+    )
+    at: str | None = option(None, "Patch only at the spans of this name, instead of at every position.")
+    heads: Heads = option(None, "Patch only these heads, 9-7,10-10 or L8H6,L9H9, each in turn.")
+    together: bool = option(False, "Patch the heads all at once.")
 
 
 class PruneSettings(RunSubset):

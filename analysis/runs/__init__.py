@@ -1,8 +1,8 @@
 """Reading a stored run, for the analyses: its weights, its words, and its model with its exact input."""
 
 from attnwh.analysis.runs.means import Means, documents
-from attnwh.analysis.runs.settings import ReplaySettings, RunSubset
+from attnwh.analysis.runs.settings import FirstSequences, ReplaySettings, RunSubset
 from attnwh.analysis.runs.summaries import Summary, summary
 from attnwh.analysis.runs.words import by_sequence
 
-__all__ = ["Means", "ReplaySettings", "RunSubset", "Summary", "by_sequence", "documents", "summary"]
+__all__ = ["FirstSequences", "Means", "ReplaySettings", "RunSubset", "Summary", "by_sequence", "documents", "summary"]

@@ -11,5 +11,8 @@ class ReplaySettings(LoadSettings, BatchSettings):
     model: Any = option(None, "Where the run's model is now, if it has moved.", recorded=False)
 
 
-class RunSubset(OnRun, Seeded):
+class FirstSequences(OnRun):
     limit: int | None = option(None, "Take only the first N sequences.", ge=1, le=LARGEST)
+
+
+class RunSubset(FirstSequences, Seeded): ...

@@ -1,5 +1,6 @@
 """What an analysis says when it is done."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from attnwh.queries import formats
@@ -20,7 +21,9 @@ class Summary:
         return printable_lines(f"{self.text.rstrip()}\nStored for run {self.run}: {', '.join(self.tables)}.")
 
 
-def summary(session: Session, run: str, tables: list[Table | str], title: str, query: str, **more: object) -> Summary:
+def summary(
+    session: Session, run: str, tables: Sequence[Table | str], title: str, query: str, **more: object
+) -> Summary:
     """A title above the answer to a query, which gets the run's name as `$run`."""
     rows = session.stream(query, {"run": run, **more})
     names = tuple(table if isinstance(table, str) else table.name for table in tables)

@@ -11,7 +11,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import IO
 
-from attnwh.ingest.corpus import annotation, reading, selection
+from attnwh.ingest.corpus import annotation, answers, reading, selection
 from attnwh.ingest.corpus.formats import chats
 from attnwh.ingest.corpus.formats.tables import fields
 from attnwh.ingest.corpus.formats.values import ClassLabel, as_name, key, take
@@ -112,7 +112,7 @@ def prepare(settings: CorpusSettings, *, truncates: bool = False) -> Iterator[Co
     with ExitStack() as closing:
         closing.callback(annotation.create.cache_clear)
         corpus = Corpus(understood, closing.enter_context(tempfile.TemporaryFile("w+", encoding="ascii")))
-        records = _read(read, select, understood)
+        records = answers.attached(_read(read, select, understood), settings.answers, understood)
         with progress("Reading", select.limit or select.sample, "seq", delay=2) as bar:
             for record in _sequences(corpus, records, read, select, annotate, truncates):
                 corpus.add(record)

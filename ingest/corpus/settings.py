@@ -1,7 +1,7 @@
 """The settings of the corpus stage: how to read it, which sequences to take, and how to annotate them."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from attnwh.ingest.corpus.template import Template
@@ -39,6 +39,7 @@ COLUMNS = Need("a corpus with columns or fields. See --input-format")
 LAYOUT = Need("a format that has such units")
 BARE_TEXT = Need("text that does not come with its words")
 SPLITTING = Need(BARE_TEXT.what + ", or --generate")
+ANSWERS = Need("--answer-column", lambda settings: settings.answer_column)
 STANZA = Need("--annotator stanza, and " + BARE_TEXT.what)
 
 
@@ -127,8 +128,21 @@ class AnnotatorSettings(OnDevice):
     stanza_dir: OptionalFile = option(None, "The folder of Stanza's models.", recorded=False, needs=STANZA)
 
 
+class AnswerSettings(Settings):
+    answer_column: str | None = option(
+        None, "The field with what a language model should say next, or at its mask. It is scored, and not stored."
+    )
+    foil_column: str | None = option(None, "The field with a wrong answer, which the right one is measured against.")
+    no_space: bool = option(False, "The answer follows the text as it is written, with no space.", needs=ANSWERS)
+
+    def _check(self) -> None:
+        if self.foil_column and not self.answer_column:
+            raise AttnwhError("A foil is measured against an answer. Give --answer-column too.")
+
+
 @dataclass(frozen=True)
 class CorpusSettings:
     read: ReadSettings
     select: SelectSettings
     annotate: AnnotatorSettings
+    answers: AnswerSettings = field(default_factory=AnswerSettings)

@@ -40,7 +40,7 @@ class Template:
     def check(self, origin: str, sample: list[dict[str, Any]]) -> None:
         """Refuse a field that none of these rows has."""
         for path in self.paths:
-            if all(_looked_up(fields, path) in (None, []) for fields in sample):
+            if all(looked_up(fields, path) in (None, []) for fields in sample):
                 known = list(dict.fromkeys(name for fields in sample for name in fields))
                 hint = did_you_mean(path, set(known) - {path})
                 raise AttnwhError(
@@ -69,13 +69,13 @@ class Template:
         names = [QUESTION, "context"] if record.asks else [FIRST, SECOND]
         parts = {name: record.text[slice(*part)] for name, part in zip(names, record.segments, strict=False)}
         fields = record.meta | parts | {"text": record.text, "label": record.label, "id": record.source_id}
-        if unknown := [path for path in self.paths if _looked_up(fields, path) is None]:
+        if unknown := [path for path in self.paths if looked_up(fields, path) is None]:
             raise AttnwhError(f"{record.origin}: --template has {{{unknown[0]}}}. The fields are {', '.join(fields)}.")
         new = self.filled(record.origin, fields)
         return replace(record, text=new.text, words=None, segments=[], spans=new.spans, skip=new.skip)
 
     def _items(self, origin: str, fields: dict[str, Any], path: str) -> list[tuple[int | None, str]]:
-        value = _looked_up(fields, path)
+        value = looked_up(fields, path)
         is_listed = self.in_cells and isinstance(value, str) and LISTED.fullmatch(value)
         if is_listed and not isinstance(value := unpacked(value), list):
             raise AttnwhError(f"{origin}: {{{path}}} looks like a list, but is not JSON. Save the rows as JSON Lines.")
@@ -88,12 +88,12 @@ class Template:
         return texts
 
 
-def _looked_up(value: Any, path: str) -> Any:
+def looked_up(value: Any, path: str) -> Any:
     """What lies at a dotted path, or None. A number picks an item of a list, and a name is looked up in each item."""
     step, _, rest = path.partition(".")
     value = unpacked(value)
     if isinstance(value, list) and not step.isdecimal():
-        found = [_looked_up(item, path) for item in value]
+        found = [looked_up(item, path) for item in value]
         return found if any(item is not None for item in found) else None
     if isinstance(value, list):
         value = dict(enumerate(value))
@@ -102,4 +102,4 @@ def _looked_up(value: Any, path: str) -> Any:
     by_key = {key(name): item for name, item in value.items()}
     if (whole := value.get(path, by_key.get(key(path)))) is not None or not rest:  # a column's name may have a dot
         return whole
-    return _looked_up(by_key.get(key(step)), rest)
+    return looked_up(by_key.get(key(step)), rest)

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 import torch
 from torch import Tensor
 
-from attnwh.ingest.encode.align import Alignment
 from attnwh.ingest.model.network.network import Network
 from attnwh.ingest.model.tap.blocks import Block
 from attnwh.support import note
@@ -17,11 +16,20 @@ CPU_TOKENS, GPU_TOKENS = 2048, 8192
 Result = TypeVar("Result")
 
 
+class Tokens(Protocol):
+    @property
+    def token_ids(self) -> list[int]: ...
+
+    @property
+    def type_ids(self) -> list[int]: ...
+
+
 @dataclass(frozen=True)
 class Batch:
     seqs: list[int]
     places: list[slice]  # where each sequence's tokens are, among the padding
     inputs: dict[str, Tensor]  # each [batch, token]
+    budget: int = CPU_TOKENS  # how many tokens it could have had
 
     @property
     def whole(self) -> Block:
@@ -30,7 +38,7 @@ class Batch:
 
 
 def in_batches(
-    network: Network, inputs: Mapping[int, Alignment], budget: int | None, work: Callable[[Batch], Result]
+    network: Network, inputs: Mapping[int, Tokens], budget: int | None, work: Callable[[Batch], Result]
 ) -> Iterator[tuple[Batch, Result]]:
     """Do `work` on batches of at most `budget` tokens, padding included.
 
@@ -46,7 +54,7 @@ def in_batches(
         if network.anatomy.padding == "never":
             chosen = [seq for seq in chosen if len(inputs[seq].token_ids) == longest]
         try:
-            result = work(batch := pad(network, {seq: inputs[seq] for seq in chosen}))
+            result = work(batch := pad(network, {seq: inputs[seq] for seq in chosen}, budget))
         except (MemoryError, RuntimeError) as error:
             if len(chosen) == 1 or not ran_out(error):
                 raise
@@ -57,7 +65,7 @@ def in_batches(
             at += len(chosen)
 
 
-def pad(network: Network, inputs: Mapping[int, Alignment]) -> Batch:
+def pad(network: Network, inputs: Mapping[int, Tokens], budget: int = CPU_TOKENS) -> Batch:
     width = max(len(item.token_ids) for item in inputs.values())
     ids = torch.full((len(inputs), width), network.pad_id)
     types, mask, places = torch.zeros_like(ids), torch.zeros_like(ids), []
@@ -68,4 +76,4 @@ def pad(network: Network, inputs: Mapping[int, Alignment]) -> Batch:
         types[row, place] = torch.tensor(item.type_ids)
         mask[row, place] = 1
     tensors = {"input_ids": ids, "attention_mask": mask} | ({"token_type_ids": types} if network.has_types else {})
-    return Batch(list(inputs), places, {name: tensor.to(network.device) for name, tensor in tensors.items()})
+    return Batch(list(inputs), places, {name: tensor.to(network.device) for name, tensor in tensors.items()}, budget)

@@ -42,7 +42,9 @@ def written(record: Record, tokenizer: Any, *, prompt: bool) -> ModelText:
     ]
     given = json.loads(record.chat) if record.chat else {"conversation": said}
     messages, numbers = given.pop("conversation"), count()
-    template = partial(tokenizer.apply_chat_template, tokenize=False, add_generation_prompt=prompt, **given)
+    begun = bool(record.answer) and messages[-1]["role"] == "assistant"  # the answer goes on from there
+    given |= {"continue_final_message": True} if begun else {"add_generation_prompt": prompt}
+    template = partial(tokenizer.apply_chat_template, tokenize=False, **given)
     render, text = _accepted(template, messages)
     pieces = [
         (start + piece.start, start + piece.end)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from attnwh.ingest.corpus.annotation import Annotator, split_only
 from attnwh.ingest.corpus.records import FACT, ModelText, Range, Record, Skip
-from attnwh.ingest.encode import chat, markers
+from attnwh.ingest.encode import chat, markers, readings
 from attnwh.ingest.encode.align import Alignment, align, align_tokens, positions
 from attnwh.ingest.encode.settings import POSITIONS_PER_TOKEN, EncodeSettings
 from attnwh.ingest.encode.sources import chosen_sources
@@ -25,6 +25,7 @@ class Encoded:
     sources: Ints  # the positions whose rows are kept
     cuts_spans: bool  # whether a span attends if only some of its rows are among them
     cls: int  # the token that a question-answering model points at to give no answer
+    answer: readings.Answer
 
 
 def encode(record: Record, model: Model, settings: EncodeSettings, annotator: Annotator = split_only) -> Encoded:
@@ -32,9 +33,11 @@ def encode(record: Record, model: Model, settings: EncodeSettings, annotator: An
     if record.skip:
         raise Skip(record.skip)
     fed, frame, segments = _tokenised(record, model, settings)
-    whole = segments
+    whole, answer = segments, readings.answer_of(record, fed, frame.around(segments), model)
     most = model.token_limit(settings.max_tokens, few_rows=settings.chooses_rows)
     limit, size = most - (settings.generate or 0), len(frame) + sum(map(len, segments))
+    if answer.ids and size + answer.added > limit:
+        raise Skip(f"too long: {size + answer.added} tokens with its answer, over {most}; see --max-tokens")
     if size > limit and (kept := _around_facts(record, fed, segments, limit - len(frame))):
         segments = kept
     elif size > limit:
@@ -47,12 +50,14 @@ def encode(record: Record, model: Model, settings: EncodeSettings, annotator: An
     if not (tokens := frame.around(segments)):
         raise Skip("the tokenizer has no token for any of it")
     truncated = segments != whole or record.shortened
+    if answer.ids and truncated:
+        raise Skip("too long: a text with an answer is not truncated; see --max-tokens")
     if settings.generate:
         record, fed, tokens = generate.continued(record, fed, tokens, model, settings.generate, annotator)
     alignment, words = (align_tokens if settings.level == "token" else align)(record, fed, tokens)
     sources = chosen_sources(record.spans, words, alignment.length, model.network.causal, settings)
     context, cls = _context(record, fed, tokens), next((n for n, t in enumerate(tokens) if t.special == "cls"), 0)
-    return Encoded(record, alignment, words, truncated, context, sources, bool(settings.from_last), cls)
+    return Encoded(record, alignment, words, truncated, context, sources, bool(settings.from_last), cls, answer)
 
 
 def _within(
@@ -107,14 +112,17 @@ def _tokenised(record: Record, model: Model, settings: EncodeSettings) -> tuple[
     if record.roles:
         if settings.feed == "words":
             raise AttnwhError("A chat goes through its template as written. Leave out --feed words.")
-        fed = chat.written(record, model.tokenizer.original, prompt=bool(settings.generate))
+        fed = chat.written(record, model.tokenizer.original, prompt=bool(settings.generate or record.answer))
+        fed = replace(fed, parts=[(0, len(readings.prompt(record, fed.text)))])
         fed, (tokens,) = markers.split(fed, fed.parts, model.tokenizer, quoted=settings.markers)
         opening = [] if tokens and tokens[0].special else model.frame(1, bos=not settings.no_bos).gaps[0]
         return fed, Frame([opening, []], [0]), [tokens]
     fed = _as_fed(record, settings.feed)
     frame = model.frame(len(fed.parts), bos=not settings.no_bos)
     parts = fed.parts if len(frame.type_ids) == len(fed.parts) else [(0, len(fed.text))]
-    if not settings.markers:
+    if record.answer and model.network.causal:  # nothing comes between the text and its answer
+        frame, parts = replace(frame, gaps=[frame.gaps[0], []]), [(0, len(readings.prompt(record, fed.text)))]
+    if not settings.markers and (model.network.causal or not record.answer):
         return fed, frame, [model.tokenizer.split(fed.text, part) for part in parts]
     find = model.tokenizer.marker_pattern.findall
     if fed.text != record.text and (lost := set(find(record.text)) - set(find(fed.text))):
@@ -122,6 +130,8 @@ def _tokenised(record: Record, model: Model, settings: EncodeSettings) -> tuple[
             f"{record.origin}: --feed words cuts {min(lost)} apart. Leave it out, or give --keep for that."
         )
     fed, segments = markers.split(replace(fed, stretches=parts), parts, model.tokenizer, quoted=True)
+    if record.answer:
+        segments = [readings.closed_up(fed.text, tokens) for tokens in segments]
     if segments[0] and segments[0][0].special and not model.tokenizer.frame(1).gaps[0]:  # it needs no BOS of ours
         frame = replace(frame, gaps=[[], *frame.gaps[1:]])
     return fed, frame, markers.undoubled(frame, segments)

@@ -49,6 +49,11 @@ class Model:
     def predicts_next_token(self) -> bool:
         return self.task == "causal" and self.network.causal
 
+    @property
+    def predicts_tokens(self) -> bool:
+        """Whether it is a causal or a masked language model."""
+        return self.task == ("causal" if self.network.causal else "masked")
+
     def without(self, heads: str | None) -> "Model":
         """This model with the heads of a mask removed."""
         return replace(self, network=self.network.without(self.network.named(heads, "--mask"))) if heads else self

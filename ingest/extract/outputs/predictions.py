@@ -13,8 +13,8 @@ from attnwh.ingest.encode.encoding import Encoded
 from attnwh.ingest.extract.outputs import answers
 from attnwh.ingest.extract.outputs.scoring import UNSCORED, Targets, next_tokens
 from attnwh.ingest.model.model import Model
+from attnwh.ingest.model.network.logits import logits_at
 from attnwh.ingest.model.network.network import Network
-from attnwh.ingest.model.network.shortcuts import logits_at
 from attnwh.ingest.model.tap.passes import Reader
 from attnwh.support import Row
 
@@ -55,7 +55,7 @@ class Surprisal(Outputs):
         targets = next_tokens(batch)
         targets.ids.masked_fill_(self._unwanted(batch).roll(-1, 1), UNSCORED)
         with torch.inference_mode():
-            nats, _ = targets.judge(logits_at(network, batch.inputs, targets.ids != UNSCORED, read), hits=False)
+            nats, *_ = targets.judge(logits_at(network, batch.inputs, targets.wanted, read), choices=False)
         for own, seq, place in zip(nats.cpu().numpy(), batch.seqs, batch.places, strict=True):
             bits = np.concatenate([[np.nan], own[place][:-1] / math.log(2)])  # nothing predicts the first token
             cells, sources = self.encoded[seq].alignment, self.encoded[seq].sources
@@ -87,12 +87,13 @@ class Classes(Outputs):
 
     def receive(self, batch: Batch, output: Any) -> None:
         logits, targets = output.logits.float().cpu(), Targets(self.targets(batch)["labels"])
-        loss, hit = targets.judge([logits[targets.ids != UNSCORED]])
-        columns = (*logits.softmax(-1).max(-1), targets.ids, loss, hit.bool())
-        for seq, probability, best, right, loss, correct in zip(batch.seqs, *map(Tensor.tolist, columns), strict=True):
+        columns = (*logits.softmax(-1).max(-1), targets.ids, targets.figures(targets.judge([logits[targets.wanted]])).T)
+        for seq, probability, best, right, figures in zip(batch.seqs, *map(Tensor.tolist, columns), strict=True):
             self.predictions[seq] = {"predicted": self.names[best], "probability": probability}
             if right != UNSCORED:
-                self.predictions[seq] |= {"expected": self.names[right], "correct": correct, "loss": loss}
+                loss, correct, margin = figures
+                scored = {"correct": bool(correct), "loss": loss, "margin": margin}
+                self.predictions[seq] |= {"expected": self.names[right], **scored}
 
 
 class Scores(Outputs):

@@ -2,7 +2,7 @@
 
 import copy
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, Self
 
@@ -11,11 +11,12 @@ from torch import Tensor
 
 from attnwh.ingest.model.network.anatomy import examine, tapping
 from attnwh.ingest.model.network.onednn import fast_products
+from attnwh.ingest.model.network.swap import Swap
 from attnwh.ingest.model.tap.passes import Attention, Editor, Part, Pass, Reader, StopForward
 from attnwh.schema.heads import Head, head_name, parse_heads
-from attnwh.support import AttnwhError
+from attnwh.support import AttnwhError, Doubles
 
-Inputs = Mapping[str, Tensor]  # each [batch, token]
+Inputs = Mapping[str, Any]  # each [batch, token], but for any cache of earlier tokens
 
 
 class Network:
@@ -73,10 +74,15 @@ class Network:
         reserved = getattr(table, "padding_idx", None)  # RoBERTa counts positions on from its padding index
         return None if not limit or limit < 0 else int(limit - (0 if reserved is None else reserved + 1))
 
+    def require_reach(self, part: Part) -> None:
+        if part in ("query", "key") and not self.anatomy.on_interface:
+            raise AttnwhError(
+                f"A {self.config.model_type} model keeps its {part} out of reach. Choose output, value or pattern."
+            )
+
     def editing(self, part: Part, edit: Editor) -> Self:
         """The same model, unchanged, run with a part of each layer's attention passed through `edit`."""
-        if part in ("query", "key") and not self.anatomy.on_interface:
-            raise AttnwhError(f"A {self.config.model_type} model keeps its {part} out of reach. Choose another part.")
+        self.require_reach(part)
         other = copy.copy(self)
         other._edits = ((part, edit), *self._edits)  # earlier edits have the last word: a removed head stays so
         return other
@@ -88,19 +94,29 @@ class Network:
         other._edits, other.removed, other.skipped = (), frozenset(), 0
         return other
 
-    def without(self, heads: Iterable[Head], stand_ins: Mapping[int, Tensor] | None = None) -> Self:
-        """The model run with these heads' outputs at 0, or at their layer's `stand_ins` [head, width]."""
-        gone = frozenset(heads)
+    def swapping(self, swap: Swap, sets: Sequence[Collection[Head]]) -> Self:
+        """The model for a batch that is a copy of the same sequences for each set, with that set's heads swapped."""
+        gates = {layer: torch.zeros(len(sets), self.layers[layer].heads) for heads in sets for layer, _ in heads}
+        for number, heads in enumerate(sets):
+            for layer, head in heads:
+                gates[layer][number, head - 1] = 1
+        return self.editing(swap.part, swap.editor({layer: own.to(self.device) for layer, own in gates.items()}))
 
-        def remove(layer: int, outputs: Tensor) -> Tensor:
-            if not any(here := [(layer, head + 1) in gone for head in range(outputs.shape[1])]):
-                return outputs
-            stand_in = 0 if stand_ins is None else stand_ins[layer][:, None].to(outputs)
-            return torch.where(torch.tensor(here, device=outputs.device)[:, None, None], stand_in, outputs)
-
-        other = self.editing("output", remove)
-        other.removed = self.removed | gone
+    def without(self, heads: Collection[Head]) -> Self:
+        """The model run with these heads' outputs at 0."""
+        other = self.swapping(Swap(), [heads])
+        other.removed = self.removed.union(heads)
         return other
+
+    def recorded(self, part: Part, layers: Collection[int]) -> tuple[Self, dict[int, list[Tensor]]]:
+        """The model for one pass, and where that pass will leave a part of some layers, as a `Swap`'s stand-ins."""
+        found: dict[int, list[Tensor]] = {layer: [] for layer in layers}
+
+        def keep(layer: int, tensor: Tensor) -> Tensor:
+            found.get(layer, []).append(tensor)
+            return tensor
+
+        return self.editing(part, keep), found
 
     @contextmanager
     def _running(self, inputs: Inputs, read: Reader | None = None) -> Iterator[None]:
@@ -152,15 +168,13 @@ class Network:
         found = [each.to(self.device) for each in torch.autograd.grad(loss(output), [*states, *patterns.values()])]
         return found[: len(states)], found[len(states) :]
 
-    def gate_gradients(self, inputs: Inputs, loss: Callable[[Any], Tensor]) -> Tensor:
-        """Each sequence's loss, differentiated by a factor on each head's output: [batch, layer, head]."""
-        shape = len(inputs["input_ids"]), self.anatomy.depth, self.heads
-        gates = torch.ones(shape, device=self.device, requires_grad=True)
-
-        def gate(layer: int, outputs: Tensor) -> Tensor:
-            return outputs * gates[:, layer - 1, : outputs.shape[1], None, None].to(outputs)
-
-        return torch.autograd.grad(loss(self.editing("output", gate).forward(inputs)).sum(), gates)[0]
+    def slopes(self, swap: Swap, sequences: int, figure: Callable[[Self], Tensor]) -> tuple[Doubles, Doubles]:
+        """Each sequence's `figure`, and how fast that changes as each head begins to be swapped: [layer, head, seq]."""
+        gates = torch.zeros(self.anatomy.depth, self.heads, sequences, device=self.device, requires_grad=True)
+        own = {layer: gates[layer - 1, : self.layers[layer].heads].T for layer in swap.stand_ins or self.layers}
+        found = figure(self.editing(swap.part, swap.editor(own)))
+        (slopes,) = torch.autograd.grad(found.sum(), gates)
+        return found.detach().cpu().double().numpy(), slopes.cpu().double().numpy()
 
 
 def _settle(model: Any, config: Any) -> None:

@@ -1,28 +1,39 @@
-"""Two ways of running less of a model: recalling its lower layers, and making its logits a few rows at a time."""
+"""Running a model over one batch many times, with other heads edited each time, and computing little of it again.
+
+An edit cannot reach what ran before it: the layers below, its own layer's queries, keys and values, and in a causal
+model the earlier tokens. And after the last attention, only the tokens that are scored matter.
+"""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from transformers import Conv1D
 
 from attnwh.ingest.model.network.anatomy import alike, sample
 from attnwh.ingest.model.network.network import Inputs, Network
-from attnwh.ingest.model.network.onednn import fast_products
-from attnwh.ingest.model.tap.passes import Reader
 
-LOGITS = 8_000_000  # at a time: over 32 MB, the allocator would map fresh pages for each slice
+Forward = Callable[..., Any]
 
 
 class Memory:
-    """What each layer gave in one pass, so that a pass which changes a higher one need not run it again."""
+    """What one pass gave, so that a pass which edits a layer need only go on from that layer's attention.
 
-    def __init__(self, network: Network) -> None:
+    Given the tokens that are `scored` [batch, token], the linear modules after the last attention compute only those.
+    The others are NaN, so that a model which does read them cannot give a wrong number.
+    """
+
+    def __init__(self, network: Network, scored: Tensor | None = None) -> None:
         self._stack = network.anatomy.stack if len(network.anatomy.stack) == network.anatomy.depth else []
-        self._outputs: dict[nn.Module, Any] = {}
+        self._linear = [module for module in network.body.modules() if isinstance(module, nn.Linear | Conv1D)]
+        self._scored, self._last, self._below = scored, max(network.layers), 0
+        self._outputs: dict[nn.Module, Any] = {}  # of the layers
+        self._early: dict[tuple[nn.Module, int], Tensor] = {}  # of the linear modules, in a pass from `_below`
 
     @contextmanager
     def remembering(self) -> Iterator[None]:
@@ -36,20 +47,48 @@ class Memory:
 
     @contextmanager
     def recalling(self, network: Network, below: int) -> Iterator[Network]:
-        """The network, with the layers `below` that one giving what they gave instead of computing."""
-        recalled = self._stack[: below - 1] if self._outputs else []
-        network = copy.copy(network)
+        """The network for one pass, in which the layers `below` that one give what they gave instead of computing."""
+        recalled = {layer: self._outputs[layer] for layer in self._stack[: below - 1] if self._outputs}
+        self._early, self._below = self._early if below == self._below else {}, below
+        attended: list[int] = []
+        calls: Counter[nn.Module] = Counter()
+
+        def note(layer: int, outputs: Tensor) -> Tensor:
+            attended.append(layer)
+            return outputs
+
+        def layer(module: nn.Module, forward: Forward, *given: Any, **keywords: Any) -> Any:
+            return recalled.pop(module) if module in recalled else forward(*given, **keywords)
+
+        def linear(module: nn.Module, forward: Forward, states: Tensor) -> Any:
+            if attended:
+                return self._narrowed(forward, states) if attended[-1] == self._last else forward(states)
+            calls[module] += 1
+            if (call := (module, calls[module])) not in self._early:
+                self._early[call] = forward(states)
+            return self._early[call].clone()
+
+        network = network.editing("output", note)
         network.skipped = len(recalled)
-        with ExitStack() as restore:
-            for layer in recalled:
-                own = vars(layer).get("forward")  # as accelerate puts there
-                restore.callback(partial(setattr, layer, "forward", own) if own else partial(delattr, layer, "forward"))
-                layer.forward = partial(_once, [self._outputs[layer]], layer.forward)
+        with _through(layer, list(recalled)), _through(linear, self._linear):
             yield network
 
+    def _narrowed(self, forward: Forward, states: Tensor) -> Any:
+        if self._scored is None or states.shape[:-1] != self._scored.shape:
+            return forward(states)
+        some = forward(states[scored := self._scored.to(states.device)])
+        return some.new_full((*scored.shape, some.shape[-1]), torch.nan).index_put_((scored,), some)
 
-def _once(outputs: list[Any], forward: Callable[..., Any], *given: Any, **keywords: Any) -> Any:
-    return outputs.pop() if outputs else forward(*given, **keywords)
+
+@contextmanager
+def _through(wrapper: Forward, modules: Iterable[nn.Module]) -> Iterator[None]:
+    """Have each module call `wrapper` with itself, its `forward` and its arguments."""
+    with ExitStack() as restore:
+        for module in modules:
+            own = vars(module).get("forward")  # as accelerate puts there
+            restore.callback(partial(setattr, module, "forward", own) if own else partial(delattr, module, "forward"))
+            module.forward = partial(wrapper, module, module.forward)
+        yield
 
 
 def can_recall(network: Network) -> bool:
@@ -66,35 +105,11 @@ def can_recall(network: Network) -> bool:
     return False
 
 
-def logits_at(network: Network, inputs: Inputs, wanted: Tensor, read: Reader | None = None) -> Iterator[Tensor]:
-    """Run a language model. Gives the logits of the `wanted` tokens [batch, token], as a few [token, vocabulary] each.
-
-    The pass itself gets one token's. Some models cap or scale what their output layer gives, so for those the states
-    go through it inside a pass of one token.
-    """
-    head, states, given = network.model.get_output_embeddings(), list[Tensor](), list[Tensor]()
-
-    def divert(arguments: tuple[Tensor]) -> Tensor:
-        if arguments[0].shape[:-1] != wanted.shape:
-            return arguments[0]
-        states.append(arguments[0])
-        return arguments[0][:1, :1]
-
-    with ExitStack() as hooks:
-        if head is not None:
-            hooks.enter_context(_feeding(head, divert))
-            hooks.enter_context(head.register_forward_hook(lambda module, _, output: given.append(output.clone())))
-        logits = network.forward(inputs, read).logits
-    step = max(1, LOGITS // logits.shape[-1])
-    if not states:
-        yield from logits[wanted.to(logits.device)].split(step)
-        return
-    is_last = torch.equal(given[0].to(logits), logits)
-    for some in states[0][wanted.to(states[0].device)].split(step):
-        with fast_products(), _feeding(head, lambda _, some=some: some[None]):  # type: ignore[misc]
-            found = head(some) if is_last else network.intact.forward(sample(network.device, 1)).logits
-        yield found[0]
-
-
-def _feeding(module: nn.Module, replace: Callable[[Any], Tensor]) -> Any:
-    return module.register_forward_pre_hook(lambda _, arguments: replace(arguments))
+def resuming(network: Network, inputs: Inputs, start: int) -> Callable[[], Inputs]:
+    """Run a causal model up to token `start`. Gives what makes the inputs of a pass that goes on from there."""
+    if not start:
+        return lambda: inputs
+    with torch.inference_mode():
+        cache = network.run_body({name: ids[:, :start] for name, ids in inputs.items()}, use_cache=True).cache
+    rest = {name: ids if name == "attention_mask" else ids[:, start:] for name, ids in inputs.items()}
+    return lambda: rest | {"cache": copy.deepcopy(cache)}

@@ -35,8 +35,16 @@ WITH figures AS (
     SELECT run, layer, head, unnest(['to_parent:', 'from_parent:']) || probe, unnest([to_parent, from_parent])
     FROM parse_weights
     UNION ALL
-    SELECT run, layer, head, unnest(['accuracy_change', 'loss_change']), unnest([accuracy_change, loss_change])
+    SELECT
+        run, layer, head,
+        unnest(['accuracy_change', 'loss_change', 'margin_change']),
+        unnest([accuracy_change, loss_change, margin_change])
     FROM head_ablation
+    UNION ALL
+    SELECT run, layer, head, concat_ws(':', 'patching', corrupt_run, part, method, direction, span), effect
+    FROM head_patching
+    UNION ALL
+    SELECT run, layer, head, 'direct_effect', effect FROM head_direct_effect
     UNION ALL
     SELECT run, layer, head, unnest(['importance', 'importance_rank']), unnest([importance, rank]) FROM head_importance
     UNION ALL

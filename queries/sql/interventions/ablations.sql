@@ -12,6 +12,10 @@
 -- loss_change: The loss without the heads, minus that.
 -- loss_ci_low: The lower end of its paired 95% interval.
 -- loss_ci_high: The upper end.
+-- intact_margin: The mean of `predictions.margin`. NULL for a run with neither labels nor answers.
+-- margin_change: The margin without the heads, minus that.
+-- margin_ci_low: The lower end of its paired 95% interval.
+-- margin_ci_high: The upper end.
 WITH placed AS (
     SELECT ablation_sequences.*, doc FROM ablation_sequences JOIN sequences USING (run, seq)
 )
@@ -23,9 +27,12 @@ SELECT
     accuracy_change + student_critical(accuracy_change_df) * accuracy_change_stderr AS accuracy_ci_high,
     intact_loss, loss_change, loss_change_stderr,
     loss_change - student_critical(loss_change_df) * loss_change_stderr AS loss_ci_low,
-    loss_change + student_critical(loss_change_df) * loss_change_stderr AS loss_ci_high
+    loss_change + student_critical(loss_change_df) * loss_change_stderr AS loss_ci_high,
+    intact_margin, margin_change, margin_change_stderr,
+    margin_change - student_critical(margin_change_df) * margin_change_stderr AS margin_ci_low,
+    margin_change + student_critical(margin_change_df) * margin_change_stderr AS margin_ci_high
 FROM clustered_means(
     'placed',
     ['run', 'removed', 'method', 'layer', 'head'],
-    ['intact_accuracy', 'accuracy_change', 'intact_loss', 'loss_change']
+    ['intact_accuracy', 'accuracy_change', 'intact_loss', 'loss_change', 'intact_margin', 'margin_change']
 )

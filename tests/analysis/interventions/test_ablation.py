@@ -13,7 +13,7 @@ from helpers import assert_rows, stored_matrix, tuples, value
 from scipy import stats
 
 from attnwh import AttnwhError
-from attnwh.analysis.interventions import ablation
+from attnwh.analysis.interventions import ablation, task
 from attnwh.ingest.corpus.reading import DEMO
 
 CLASSIFIER = transformers.AutoModelForSequenceClassification
@@ -77,8 +77,8 @@ def test_a_set_mean_ablation_and_resuming(warehouse, tiny, monkeypatch):
         intact = plain_scores(model, warehouse, "bert")
     projection.bias.data += projection.weight[:, 8:24] @ torch.cat(seen).mean(0)[8:24]
     projection.weight.data[:, 8:24] = 0
-    monkeypatch.setattr(ablation, "PART", 8)
-    scored, calls = ablation.scored, []
+    monkeypatch.setattr(task, "PART", 8)
+    scored, calls = ablation.sweep, []
 
     def interrupted_once(*arguments):
         calls.append(1)
@@ -86,7 +86,7 @@ def test_a_set_mean_ablation_and_resuming(warehouse, tiny, monkeypatch):
             raise KeyboardInterrupt
         return scored(*arguments)
 
-    monkeypatch.setattr(ablation, "scored", interrupted_once)
+    monkeypatch.setattr(ablation, "sweep", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
         warehouse.ablate("bert", heads="2-3,2-2", method="mean")
     assert len(warehouse.sql("FROM ablations")) == 0

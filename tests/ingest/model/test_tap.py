@@ -1,7 +1,6 @@
 """The tap on many families, against transformers' own eager attention on one sequence at a time."""
 
 import copy
-import re
 
 import families
 import numpy as np
@@ -9,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 import transformers
-from families import WINDOW
+from families import ATTENDING, WINDOW, body_of, network_of
 from helpers import tuples
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -17,18 +16,15 @@ import attnwh
 from attnwh import AttnwhError
 from attnwh.ingest.encode.align import Alignment
 from attnwh.ingest.encode.batches import pad
-from attnwh.ingest.model.loading import checkpoints
-from attnwh.ingest.model.network import shortcuts
+from attnwh.ingest.model.network import logits, shortcuts
 from attnwh.ingest.model.network.projections import Projections
-from attnwh.ingest.model.settings import ModelSettings
+from attnwh.ingest.model.network.swap import Swap
 from attnwh.ingest.model.tap import blocks
 from attnwh.ingest.model.tap.blocks import Block
 
 TEXTS = ["the tide comes in and the tide goes out", "and so on", "it is what the sea does"]
 IDS = {0: list(range(9, 32)), 1: list(range(40, 49))}
 EXACT = {"level": "token", "precision": "float32", "annotator": "none", "run": "r", "replace": True}
-PROJECTION = r"(o_proj|out_proj|out_lin|attn\.c_proj|attn\.Wo|(attention|attn)\.(output\.)?dense|(Attention|attn)\.o)$"
-ATTENDING = {"lfm2": [2, 3], "qwen3_next": [1, 3]}
 WINDOWS = {
     **dict.fromkeys(["mistral", "phi3", "starcoder2", "mixtral"], (WINDOW,) * 3),
     **dict.fromkeys(["gemma2", "gemma3_text", "gemma3", "gpt_oss"], (WINDOW, None, WINDOW)),
@@ -43,18 +39,10 @@ def common(tmp_path_factory):
         yield opened
 
 
-def body_of(model):
-    return model.get_encoder() if model.config.is_encoder_decoder else model.base_model
-
-
 def alone(model, ids, **keywords):
     types = {"token_type_ids": torch.zeros(1, len(ids), dtype=int)} if model.config.model_type == "xlnet" else {}
     with torch.no_grad():
         return body_of(model)(input_ids=torch.tensor([ids]), **types, **keywords)
-
-
-def network_of(model):
-    return checkpoints.load(ModelSettings(model, tokenizer=families.tokenizer(), device="cpu", dtype="auto")).network
 
 
 def batch_of(network):
@@ -78,8 +66,7 @@ def projections(model):
     """Each attention layer's output projection as a view [head and value, width], found by its name."""
     if model.config.model_type == "xlnet":
         return [layer.rel_attn.o.data.flatten(1).T for layer in model.layer]
-    named = body_of(model).named_modules()
-    found = [m for name, m in named if re.search(PROJECTION, name) and not re.search("vision|conv|linear_attn", name)]
+    found = families.projections(model)
     weights = [m.weight.data if isinstance(m, transformers.Conv1D) else m.weight.data.T for m in found]
     return weights * 3 if model.config.model_type == "albert" else weights
 
@@ -146,9 +133,11 @@ def test_a_gates_gradient_is_the_finite_difference(family):
         return (alone(other, IDS[n])[0] @ direction).sin().double().sum().item()
 
     present = batch.inputs["attention_mask"]
-    found = network.gate_gradients(batch.inputs, lambda output: ((output[0] @ direction).sin() * present).sum(1))
+    _, found = network.slopes(
+        Swap(), len(IDS), lambda gated: ((gated.forward(batch.inputs)[0] @ direction).sin() * present).sum(1)
+    )
     for n in IDS:
-        assert found[n, 1, 2] == pytest.approx((scaled(1.005, n) - scaled(0.995, n)) / 0.01, rel=0.05, abs=0.02)
+        assert found[1, 2, n] == pytest.approx((scaled(0.995, n) - scaled(1.005, n)) / 0.01, rel=0.05, abs=0.02)
 
 
 @pytest.mark.parametrize("family", ["llama", "bloom"])
@@ -205,7 +194,7 @@ class Largest(TorchDispatchMode):
 @pytest.mark.parametrize("family", ["llama", "gemma2", "deepseek_v3", "modernbert"])
 def test_no_tensor_is_n_by_n(common, monkeypatch, family, options):
     monkeypatch.setattr(blocks, "CPU_CELLS", 1 << 18)
-    monkeypatch.setattr(shortcuts, "LOGITS", 1 << 16)
+    monkeypatch.setattr(logits, "LOGITS", 1 << 16)
     model = families.make(family, max_position_embeddings=1024)
     options = EXACT | options | {"tokenizer": families.tokenizer(), "too_long": "truncate", "device": "cpu"}
     with Largest() as made:
@@ -225,12 +214,12 @@ def test_what_nobody_reads_is_fused():
 @pytest.mark.parametrize("family", ["gemma2", "granite", "gpt2", "bert"])
 def test_logits_a_few_at_a_time_are_the_models_own(monkeypatch, family):
     """Gemma 2 caps what its output layer gives, and Granite scales it."""
-    monkeypatch.setattr(shortcuts, "LOGITS", 2000)
+    monkeypatch.setattr(logits, "LOGITS", 2000)
     model = families.make(family, final_logit_softcapping=2.0, logits_scaling=3.0)
     network = network_of(model)
     inputs = batch_of(network).inputs
     wanted = (inputs["input_ids"] % 3 > 0) & (inputs["attention_mask"] > 0)
-    found = list(shortcuts.logits_at(network, inputs, wanted))
+    found = list(logits.logits_at(network, inputs, wanted))
     assert len(found) > 3
     torch.testing.assert_close(torch.cat(found), model(**inputs).logits[wanted], atol=1e-4, rtol=0)
 

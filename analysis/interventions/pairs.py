@@ -1,0 +1,89 @@
+"""Which sequences of a clean and a corrupt run line up, token for token, so that activations can pass between them."""
+
+from dataclasses import dataclass
+
+from attnwh.analysis.interventions.task import Task
+from attnwh.queries.session import Session
+from attnwh.schema import Run
+from attnwh.support import AttnwhError, Row, note
+
+PAIRS = """
+    WITH spanned AS (
+        SELECT run, seq, list(DISTINCT token ORDER BY token) AS tokens
+        FROM (SELECT run, seq, unnest(token) AS token, unnest(position) AS idx FROM alignments WHERE run IN ($a, $b))
+        JOIN span_words USING (run, seq, idx)
+        WHERE name = $span
+        GROUP BY run, seq
+    ),
+    inputs AS (
+        SELECT
+            run, seq, source_id, truncated, type_ids, tokens, len(token_ids) AS size,
+            [place FOR id, place IN token_ids IF id = $mask] AS masks
+        FROM sequences JOIN alignments USING (run, seq) LEFT JOIN spanned USING (run, seq)
+        WHERE run IN ($a, $b)
+    )
+    SELECT seq, a.tokens, a.source_id AS clean_id, b.source_id AS corrupt_id, CASE
+        WHEN b.size IS NULL THEN 'the corrupt run does not have it'
+        WHEN a.truncated OR b.truncated THEN 'it is truncated'
+        WHEN a.size != b.size THEN printf('it has %d tokens, and its corrupt input %d', a.size, b.size)
+        WHEN a.masks != b.masks THEN 'its mask is elsewhere in the corrupt input'
+        WHEN a.type_ids != b.type_ids THEN 'its second segment starts elsewhere in the corrupt input'
+        WHEN $span IS NOT NULL AND a.tokens IS NULL THEN 'it has no token in a span named ' || $span
+        WHEN a.tokens != b.tokens THEN 'its span ' || $span || ' has other tokens in the corrupt input'
+    END AS reason
+    FROM (FROM inputs WHERE run = $a) AS a
+    LEFT JOIN (FROM inputs WHERE run = $b) AS b USING (seq)
+    ORDER BY seq"""
+
+
+@dataclass(frozen=True)
+class Pairs:
+    lined_up: dict[int, list[int] | None]  # by seq, the tokens to patch at, if not all
+    left_out: dict[int, str]  # by seq, why
+
+
+def pairs(session: Session, task: Task, corrupt: Run, span: str | None) -> Pairs:
+    """Pair a task's sequences with those of the same seq in the corrupt run."""
+    clean = task.run
+    _check_runs(clean, corrupt)
+    names = session.table("SELECT DISTINCT name FROM spans WHERE run = ?", [clean.name])[0].to_pylist()
+    if span is not None and span not in names:
+        known = f"Its spans are {', '.join(sorted(names)[:20])}." if names else "Add some with `attnwh annotate`."
+        raise AttnwhError(f"Run {clean.name!r} has no span named {span!r} for --at. {known}")
+    mask = task.model.tokenizer.original.mask_token_id if task.answers and not task.network.causal else None
+    rows = session.rows(PAIRS, {"a": clean.name, "b": corrupt.name, "span": span, "mask": mask})
+    rows = [row for row in rows if row["seq"] in task.docs]
+    _check_order(clean, corrupt, rows)
+    found = Pairs(
+        {row["seq"]: row["tokens"] for row in rows if not row["reason"]},
+        {row["seq"]: row["reason"] for row in rows if row["reason"]},
+    )
+    if not found.lined_up:
+        raise AttnwhError(
+            f"No pair lines up. In seq {rows[0]['seq']}, {rows[0]['reason']}. "
+            "A corrupt input must differ from its clean one only in which tokens it has."
+        )
+    return found
+
+
+def _check_runs(clean: Run, corrupt: Run) -> None:
+    if (clean.model_hash, clean.settings["mask"]) != (corrupt.model_hash, corrupt.settings["mask"]):
+        raise AttnwhError(
+            f"Run {corrupt.name!r} has another model, --dtype or --mask than run {clean.name!r}. "
+            f"Make it with `attnwh ingest --like {clean.name} --text-column ...`."
+        )
+    if (sizes := [run.sequences + run.skipped for run in (clean, corrupt)])[0] != sizes[1]:
+        note(
+            f"Warning: the runs had {sizes[0]:,} and {sizes[1]:,} inputs. Check that each seq is the same row in both."
+        )
+
+
+def _check_order(clean: Run, corrupt: Run, rows: list[Row]) -> None:
+    """Refuse runs whose ids show that they have the same inputs in other places."""
+    places = {row["clean_id"]: row["seq"] for row in rows if row["clean_id"]}
+    for row in rows:
+        if row["corrupt_id"] != row["clean_id"] and row["corrupt_id"] in places:
+            raise AttnwhError(
+                f"The input with id {row['corrupt_id']!r} is seq {places[row['corrupt_id']]} of run {clean.name!r} and "
+                f"seq {row['seq']} of run {corrupt.name!r}. Ingest the same rows in the same order."
+            )

@@ -1,0 +1,168 @@
+"""Activation patching: how much of the difference between two inputs' margins passes through each head.
+
+The model reads one input of a pair, but for one part of some heads, which is as it was on the other. `exact` runs
+the model for each head. `gradient` takes the margin's slope at the start of each of those moves, all from one pass.
+"""
+
+import hashlib
+from collections import deque
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import torch
+
+from attnwh.analysis.interventions.pairs import Pairs, pairs
+from attnwh.analysis.interventions.settings import PatchSettings
+from attnwh.analysis.interventions.sweep import keys_of, sweep
+from attnwh.analysis.interventions.task import Task, Trial
+from attnwh.analysis.runs import ReplaySettings, Summary, replay, summary
+from attnwh.ingest.extract.outputs.scoring import MARGIN
+from attnwh.ingest.model.network.network import Network
+from attnwh.ingest.model.network.swap import Swap
+from attnwh.queries.session import Session
+from attnwh.schema import Part, Run, storing_parts
+from attnwh.schema.heads import Head, head_names
+from attnwh.schema.results import PATCHING_SEQUENCES, UNPATCHED
+from attnwh.support import AttnwhError, Doubles, counted_as, progress
+from attnwh.support.executor import Advance, executing
+from attnwh.support.settings import WorkerSettings
+
+OWN = """
+    FROM patchings
+    WHERE run = $run AND corrupt_run = $corrupt_run AND part = $part AND method = $method AND direction = $direction
+        AND span IS NOT DISTINCT FROM $span AND patched IN $patched AND (layer IS NULL) = $together"""
+STRONGEST = f"SELECT patched, effect, ci_low, ci_high {OWN} ORDER BY abs(effect) DESC, layer, head LIMIT 10"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What every piece of the work is given."""
+
+    settings: PatchSettings
+    corrupt: Run
+    sets: list[list[Head]]
+    left_out: int
+    started: int
+
+    @property
+    def keys(self) -> dict[str, str | None]:
+        names = ("corrupt_run", "part", "method", "direction")
+        return {name: getattr(self.settings, name) for name in names} | {"span": self.settings.at}
+
+
+def patch(session: Session, settings: PatchSettings, replaying: ReplaySettings, workers: WorkerSettings) -> Summary:
+    run, corrupt = session.folder.run(settings.run), session.folder.run(settings.corrupt_run)
+    task = Task(session, run, settings, replaying, workers)
+    if not (task.labels or task.answers):
+        raise AttnwhError(f"Run {run.name!r} has no answers, and so no margin. Ingest it with --answer-column.")
+    task.network.require_reach(settings.part)
+    heads = task.network.named(settings.heads) if settings.heads else task.network.active
+    if gone := task.network.removed.intersection(heads):
+        raise AttnwhError(
+            f"The --mask of run {run.name!r} has removed {head_names(sorted(gone))}. Choose other --heads."
+        )
+    paired = pairs(session, task, corrupt, settings.at)
+    sets = [heads] if settings.together else [[head] for head in heads]
+    plan = Plan(settings, corrupt, sets, len(paired.left_out), 0)
+    name = f"patching.{_digest(plan.keys, sets, settings.together)}"
+    storing = storing_parts(session.folder, run, name, settings, corrupt, input=_digest(paired))
+    with storing as stage, executing(workers) as execute:
+        pieces = task.only(paired.lined_up).remaining(stage)
+        work = ((part, piece, {seq: paired.lined_up[seq] for seq in piece.docs}) for part, piece in pieces)
+        with progress("Patching", len(sets) * sum(len(piece.docs) for _, piece in pieces), "patch") as bar:
+            deque(execute(partial(_write_part, replace(plan, started=stage.started)), work, bar.update), maxlen=0)
+        with stage.part("unpatched") as part:
+            part.write_rows(
+                UNPATCHED, (plan.keys | {"seq": seq, "reason": why} for seq, why in paired.left_out.items())
+            )
+    return _summary(session, plan, paired)
+
+
+def _digest(*things: object) -> str:
+    return hashlib.sha256(repr(things).encode()).hexdigest()[:12]
+
+
+def _write_part(plan: Plan, work: tuple[Part, Task, dict[int, list[int] | None]], advance: Advance) -> None:
+    part, task, tokens = work
+    shards = replay.inputs(plan.corrupt, task.docs)
+    ids = {seq: np.array(stored.token_ids) for shard in shards for seq, stored in shard.items()}
+    at = {seq: np.isin(np.arange(len(ids[seq])), own) for seq, own in tokens.items() if own}
+    order = 1 if plan.settings.direction == "restore" else -1
+
+    def margins(clean: Trial) -> Doubles:
+        """[clean, corrupt, and each set's change; reading]"""
+        own = clean.inputs["input_ids"]
+        corrupt = replace(clean, inputs={**clean.inputs, "input_ids": clean.laid_out(ids.__getitem__, own)})
+        where = clean.laid_out(at.__getitem__, torch.zeros_like(own)) if at else None
+        giver, taker = (clean, corrupt)[::order]
+        given, swap = _taken(task.network, giver, plan, where)
+        unpatched, changes = (_exactly if plan.settings.method == "exact" else _by_gradient)(
+            task.network, taker, swap, plan.sets, advance, _first_change(giver, taker, swap)
+        )
+        return np.stack([*(given, unpatched)[::order], *changes])
+
+    found = task.totals(margins)
+    if not np.isfinite(found).all():
+        raise AttnwhError("The model gave a margin that is not finite. Ingest both runs with --dtype float32.")
+    with part:
+        part.write_columns(
+            PATCHING_SEQUENCES,
+            **{name: np.array(value, object) for name, value in plan.keys.items()},
+            **keys_of(plan.sets, "patched", together=plan.settings.together),
+            seq=np.array(list(task.docs)),
+            clean_margin=found[0],
+            corrupt_margin=found[1],
+            margin_change=found[2:],
+            left_out=plan.left_out,
+            started=plan.started,
+        )
+
+
+def _taken(network: Network, giver: Trial, plan: Plan, where: torch.Tensor | None) -> tuple[Doubles, Swap]:
+    """The margins of the input that gives its activations, and the swap that puts those in."""
+    recording, found = network.recorded(plan.settings.part, {layer for heads in plan.sets for layer, _ in heads})
+    with torch.no_grad():  # what inference mode makes cannot be differentiated against
+        return giver.figures(recording)[MARGIN].cpu().double().numpy(), Swap(plan.settings.part, found, where)
+
+
+def _first_change(giver: Trial, taker: Trial, swap: Swap) -> int:
+    """In a causal model, the first token that a swap can change. Until two inputs differ, their activations do not."""
+    differs = (giver.inputs["input_ids"] != taker.inputs["input_ids"]).cumsum(1) > 0
+    return int((differs if swap.at is None else differs & swap.at.bool()).any(0).int().argmax())
+
+
+def _exactly(
+    network: Network, trial: Trial, swap: Swap, sets: list[list[Head]], advance: Advance, start: int
+) -> tuple[Doubles, Doubles]:
+    margins = sweep(network, trial, swap, sets, advance, start)[:, MARGIN]
+    return margins[0], margins[1:] - margins[0]
+
+
+def _by_gradient(
+    network: Network, trial: Trial, swap: Swap, sets: list[list[Head]], advance: Advance, _: int
+) -> tuple[Doubles, Doubles]:
+    margins, slopes = network.slopes(swap, len(trial.seqs), lambda gated: trial.figures(gated)[MARGIN])
+    advance(len(sets) * trial.sequences)
+    return margins, np.stack([sum(slopes[layer - 1, head - 1] for layer, head in heads) for heads in sets])
+
+
+def _summary(session: Session, plan: Plan, paired: Pairs) -> Summary:
+    settings = plan.settings
+    own = plan.keys | {"patched": list(map(head_names, plan.sets)), "together": settings.together}
+    row = session.rows(f"{OWN} LIMIT 1", own | {"run": settings.run})[0]
+    lines = [
+        f"The mean margin of {counted_as(row['sequences'], 'pair')} is {row['clean_margin']:.3f} clean "
+        f"and {row['corrupt_margin']:.3f} corrupt."
+    ]
+    if paired.left_out:
+        seq, why = next(iter(paired.left_out.items()))
+        lines.append(f"{counted_as(plan.left_out, 'pair')} left out (see `unpatched`). The first is seq {seq}: {why}.")
+    if not row["meaningful"]:
+        lines.append(
+            "Warning: the margins hardly differ, so the effects mean nothing. Corrupt what decides the answer."
+        )
+    share = "restores" if settings.direction == "restore" else "breaks"
+    lines.append(f"The share of the difference that the {settings.part} {share}, largest first:")
+    tables = ["patchings" if settings.together else "head_patching", PATCHING_SEQUENCES.name]
+    return summary(session, settings.run, tables, "\n".join(lines), STRONGEST, **own)

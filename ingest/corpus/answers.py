@@ -1,0 +1,40 @@
+"""`--answer-column` and `--foil-column`: what a language model should say after a text, and what it should not."""
+
+from collections.abc import Iterator
+
+from more_itertools import spy
+
+from attnwh.ingest.corpus.formats.tables.fields import SAMPLE
+from attnwh.ingest.corpus.formats.values import as_name
+from attnwh.ingest.corpus.records import Record
+from attnwh.ingest.corpus.settings import AnswerSettings
+from attnwh.ingest.corpus.template import looked_up
+from attnwh.ingest.corpus.understood import Understood
+from attnwh.support import AttnwhError
+
+
+def attached(records: Iterator[Record], settings: AnswerSettings, understood: Understood) -> Iterator[Record]:
+    """The records with their answers and foils, which stay in `meta` too. One that lacks either is skipped."""
+    named = {"answer": settings.answer_column, "foil": settings.foil_column}
+    columns = {role: column for role, column in named.items() if column}
+    sample, records = spy(records, SAMPLE if columns else 0)
+    for role, column in columns.items():
+        if sample and all(_value(record, column) is None for record in sample):
+            fields = ", ".join(map(repr, sample[0].meta)) or "none"
+            raise AttnwhError(f"No input has a value for {column!r}. Check --{role}-column. Other fields: {fields}.")
+    understood.columns |= columns
+    for record in records:
+        for role, column in columns.items():
+            if isinstance(value := _value(record, column), list | dict):
+                raise AttnwhError(f"{record.origin}: {column} is not text. Give --{role}-column a part, as {column}.0.")
+            if (text := as_name(value)) is None:
+                record.skip = record.skip or f"it has no {role}"
+            elif settings.no_space:
+                setattr(record, role, value.rstrip() if isinstance(value, str) else text)
+            else:
+                setattr(record, role, f" {text}")
+        yield record
+
+
+def _value(record: Record, column: str) -> object:
+    return looked_up({"label": record.label} | record.meta, column)

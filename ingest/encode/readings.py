@@ -1,0 +1,107 @@
+"""An answer as tokens, and the inputs on which a language model scores it.
+
+A causal model reads the text and then the answer. A masked model reads the text with as many masks as the answer has
+tokens. An answer and its foil share one input where they can, as they do if each is one token.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from attnwh.ingest.corpus.records import ModelText, Record, Skip
+from attnwh.ingest.encode.align import Alignment
+from attnwh.ingest.model.model import Model
+from attnwh.ingest.model.tokenizer import Token, Tokenizer
+
+CONTEXT = 200  # characters before an answer that are tokenised with it
+ADDED = -1
+
+
+@dataclass(frozen=True)
+class Answer:
+    ids: Sequence[int] = ()
+    foil: Sequence[int] = ()
+
+    @property
+    def added(self) -> int:
+        """How many tokens longer than the sequence a reading can be."""
+        return max(len(self.ids), len(self.foil), 1) - 1
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One input of the model. A sequence's figures are the sums of those of its readings."""
+
+    seq: int
+    token_ids: list[int]
+    type_ids: list[int]
+    origins: list[int]  # for each token, its place in the stored sequence, or ADDED
+    answer: Answer  # what is scored on it
+    first: int  # the token whose logits are for the answer's first
+
+
+def readings(model: Model, seq: int, stored: Alignment, answer: Answer) -> Iterator[Reading]:
+    """A sequence's one or two readings. Without an answer, it is read as it is."""
+    ids, mask = stored.token_ids, model.tokenizer.original.mask_token_id
+    masked = bool(answer.ids) and not model.network.causal
+    start, end = (ids.index(mask), ids.index(mask) + ids.count(mask)) if masked else (len(ids), len(ids))
+
+    def shown(tokens: Sequence[int]) -> list[int]:
+        return [mask] * len(tokens) if masked else list(tokens[:-1])
+
+    shared = not answer.foil or shown(answer.ids) == shown(answer.foil)
+    for own in [answer] if shared else [Answer(answer.ids), Answer(foil=answer.foil)]:
+        new = shown(own.ids or own.foil)
+        origins = [*range(start), *[start if masked else ADDED] * len(new), *range(end, len(ids))]
+        types = [stored.type_ids[origin] for origin in origins]
+        yield Reading(seq, ids[:start] + new + ids[end:], types, origins, own, start if masked else start - 1)
+
+
+def answer_of(record: Record, fed: ModelText, tokens: list[Token], model: Model) -> Answer:
+    """The tokens of a record's answer and foil where they would stand. Raises `Skip` if they cannot be scored."""
+    if not record.answer:
+        return Answer()
+    texts = list(filter(None, [record.answer, record.foil]))
+    if model.network.causal:
+        before = prompt(record, fed.text)
+        texts = [text.removeprefix(" ") if before[-1:].isspace() else text for text in texts]
+    else:
+        before, space = _before_mask(fed, tokens, model.tokenizer)
+        texts = [space + text.strip() for text in texts]
+    answer = Answer(*(_following(before[-CONTEXT:], text, model.tokenizer) for text in texts))
+    if answer.ids == answer.foil:
+        raise Skip("its answer and its foil are the same tokens")
+    return answer
+
+
+def prompt(record: Record, text: str) -> str:
+    """A text without the spaces at its end, if its answer brings its own."""
+    return text.rstrip(" ") if record.answer and record.answer.startswith(" ") else text
+
+
+def closed_up(text: str, tokens: list[Token]) -> list[Token]:
+    """Without a token for the space before a mask, which is the answer's own. Most tokenizers see to that."""
+    masked = {at - 1 for at, token in enumerate(tokens) if token.special == "mask"}
+    return [
+        own for at, own in enumerate(tokens) if at not in masked or own.special or text[own.start : own.end].strip(" ")
+    ]
+
+
+def _before_mask(fed: ModelText, tokens: list[Token], tokenizer: Tokenizer) -> tuple[str, str]:
+    """The text of the mask's segment up to the mask, and the space between them, if there is one."""
+    form = tokenizer.original.mask_token
+    masks = [at for at, token in enumerate(tokens) if token.id == tokenizer.original.mask_token_id]
+    if not masks or masks[-1] - masks[0] >= len(masks):
+        raise Skip(f"the answer needs one {form} in the text to stand for it, and the model sees {len(masks)}")
+    end = fed.text.index(form)
+    text = fed.text[max(start for start, _ in fed.parts if start <= end) : end]
+    return text.rstrip(" "), " " * text.endswith(" ")
+
+
+def _following(before: str, text: str, tokenizer: Tokenizer) -> list[int]:
+    """The tokens that a text adds to those before it. On its own it might get others, such as that of a first word."""
+    old, new = ([t.id for t in tokenizer.split(each, (0, len(each)), markers=True)] for each in (before, before + text))
+    if new[: len(old)] != old:
+        raise Skip(f"the tokenizer joins {text!r} to the end of the text; move that end into the answer and the foil")
+    if not (added := new[len(old) :]) or tokenizer.unknown_id in added:
+        raise Skip(f"the tokenizer has no token for {text.strip()!r}, or for a part of it")
+    return added

@@ -1,0 +1,14 @@
+-- What each head writes straight into the answer, after `attnwh analyze direct`. One row per run and head.
+--
+-- effect: The mean of what it adds to the logit of the answer's first token, less what it adds to the foil's.
+-- logit_difference: The mean of that whole difference, which the MLPs, embeddings and biases add to as well.
+WITH placed AS (
+    SELECT direct_sequences.*, doc FROM direct_sequences JOIN sequences USING (run, seq)
+)
+
+SELECT
+    run, layer, head, effect, n AS sequences, effect_stderr AS stderr,
+    effect - student_critical(effect_df) * effect_stderr AS ci_low,
+    effect + student_critical(effect_df) * effect_stderr AS ci_high,
+    logit_difference
+FROM clustered_means('placed', ['run', 'layer', 'head'], ['effect', 'logit_difference'])

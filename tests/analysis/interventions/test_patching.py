@@ -1,0 +1,233 @@
+"""`attnwh patch`, and ablation and pruning by the margin, against plain hooks."""
+
+import families
+import hooks
+import numpy as np
+import pytest
+import torch
+import transformers
+from helpers import assert_rows, data, tuples, value
+from scipy import stats
+
+import attnwh
+from attnwh import AttnwhError
+from attnwh.analysis.interventions import patching, task
+
+# A corrupt text has two words change places. The answers have one token or several, and the foils as many or not.
+ROWS = [
+    {"text": "it is the sea and the", "corrupt": "it the is sea and the", "answer": "tide", "foil": "of"},
+    {"text": "so and was it on a", "corrupt": "so was and it on a", "answer": "the", "foil": "and"},
+    {"text": "it one that is in it", "corrupt": "it that one is in it", "answer": "is", "foil": "xq"},
+    {"text": "so was to the end of", "corrupt": "so to was the end of", "answer": "it", "foil": "a"},
+]
+PLAIN = {"annotator": "none", "no_attention": True, "answer_column": "answer", "foil_column": "foil"}
+OWN = "FROM patching_sequences WHERE part = ? AND method = ? AND direction = ? AND span IS NOT DISTINCT FROM ?"
+
+
+def ingested(warehouse, model, rows=ROWS, **options):
+    warehouse.ingest(model, corpus=rows, run="clean", text_column="text", **PLAIN | options)
+    warehouse.ingest(like="clean", corpus=rows, model=model, text_column="corrupt", run="corrupt")
+
+
+class Case:
+    """Two runs, and the same pairs on a plain model."""
+
+    def __init__(self, warehouse, folder, masked):
+        end = " [MASK] it" if masked else ""
+        rows = [row | {name: row[name] + end for name in ("text", "corrupt")} for row in ROWS]
+        ingested(warehouse, folder, [row | {"spans": [{"name": "s", "start": 3, "end": 12}]} for row in rows])
+        auto = transformers.AutoModelForMaskedLM if masked else transformers.AutoModelForCausalLM
+        model = auto.from_pretrained(folder, attn_implementation="eager")
+        self.warehouse, self.model, self.mask = warehouse, model if masked else hooks.unshared(model), masked and 4
+        query = "SELECT token_ids FROM sequences WHERE run = ? ORDER BY seq"
+        self.clean, self.corrupt = ([ids for (ids,) in tuples(warehouse, query, [run])] for run in ("clean", "corrupt"))
+        self.answers = tuples(
+            warehouse, "SELECT answer_ids, foil_ids FROM predictions WHERE run = 'clean' ORDER BY seq"
+        )
+
+    def margin(self, seq, part, heads, direction="restore", **how):
+        pair = (self.clean[seq], self.corrupt[seq])[:: 1 if direction == "restore" else -1]
+        right, wrong = (
+            hooks.patched(self.model, self._scorer(tokens), *pair, part, heads, **how) for tokens in self.answers[seq]
+        )
+        return right - wrong
+
+    def change(self, seq, part, heads, direction="restore", **how):
+        return (self.margin(seq, part, heads, direction, **how) - self.margin(seq, part, [], direction)).item()
+
+    def _scorer(self, tokens):
+        return lambda ids: hooks.logprob(self.model, ids, tokens, self.mask or None)
+
+    def changes(self, patched, part, method="exact", direction="restore", span=None):
+        query = f"SELECT margin_change {OWN} AND patched = ? ORDER BY seq"
+        return np.ravel(tuples(self.warehouse, query, [part, method, direction, span, patched]))
+
+
+@pytest.fixture(scope="module", params=["llama", "bert"])
+def case(request, tiny, tmp_path_factory):
+    masked = request.param == "bert"
+    with attnwh.open(tmp_path_factory.mktemp("patching") / "warehouse.duckdb") as warehouse:
+        yield Case(warehouse, tiny(request.param, transformers.AutoModelForMaskedLM if masked else None), masked)
+
+
+@pytest.mark.parametrize(
+    ("part", "direction"),
+    [("output", "restore"), ("query", "break"), ("key", "restore"), ("value", "break"), ("pattern", "restore")],
+)
+def test_a_patch_and_its_estimate_are_those_of_hooks(case, part, direction):
+    """In the Llama, heads 3 and 4 share their keys and values."""
+    for method in ("exact", "gradient"):
+        case.warehouse.patch("clean", "corrupt", part=part, direction=direction, method=method)
+    expected, slopes = [case.change(seq, part, [(1, 2)], direction) for seq in range(4)], []
+    for seq in range(4):
+        share = torch.zeros((), requires_grad=True)
+        slopes += torch.autograd.grad(case.margin(seq, part, [(1, 2)], direction, share=share), share)
+    assert np.abs(expected).max() > 1e-2
+    np.testing.assert_allclose(case.changes("2-3", part, "exact", direction), expected, atol=2e-4)
+    np.testing.assert_allclose(case.changes("2-3", part, "gradient", direction), slopes, atol=2e-4)
+
+    clean, corrupt = (
+        np.array([case.margin(n, part, [], way).item() for n in range(4)]) for way in ("break", "restore")
+    )
+    moved = np.array(expected) * (1 if direction == "restore" else -1)
+    effect = moved.sum() / (clean - corrupt).sum()
+    stderr = np.sqrt(4 / 3 * np.square(moved - effect * (clean - corrupt)).sum()) / abs((clean - corrupt).sum())
+    query = f"""SELECT layer, effect, ci_low, ci_high, clean_margin, corrupt_margin FROM head_patching
+        WHERE layer = 2 AND head = 3 AND part = '{part}' AND method = 'exact' AND span IS NULL"""
+    row = (effect, *stats.t.interval(0.95, 3, effect, stderr), clean.mean(), corrupt.mean())
+    assert tuples(case.warehouse, query) == [pytest.approx((2, *row), rel=1e-2, abs=1e-3)]
+
+
+@pytest.mark.parametrize("part", ["output", "key", "pattern"])
+def test_heads_together_at_a_span(case, part):
+    case.warehouse.patch("clean", "corrupt", part=part, heads="L1H2,1-1,3-2", together=True, at="s", limit=2)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(case.model.config.name_or_path)
+    expected = []
+    for seq, row in enumerate(ROWS[:2]):
+        before, through = (tokenizer.tokenize(" ".join(row["text"].split()[:words])) for words in (1, 4))
+        expected.append(case.change(seq, part, [(1, 2), (0, 0), (2, 1)], at=slice(1 + len(before), 1 + len(through))))
+    assert np.abs(expected).max() > 1e-3
+    np.testing.assert_allclose(case.changes("1-1,2-3,3-2", part, span="s"), expected, atol=2e-4)
+    assert value(case.warehouse, "SELECT count(*) FROM head_patching WHERE span = 's'") == 0
+
+
+def test_ablation_and_pruning_follow_the_margin(case):
+    def margins(edit):
+        found = []
+        for ids, answers in zip(case.clean, case.answers, strict=True):
+            for tokens in answers:
+                with hooks.editing(case.model, "output", edit):
+                    found.append(case._scorer(tokens)(ids))
+        return torch.stack(found[::2]) - torch.stack(found[1::2])
+
+    seen, chosen = [], (torch.arange(4) == 2)[:, None, None]
+    for ids in case.clean:
+        with hooks.editing(case.model, "output", lambda number, own: seen.append(own) or own):
+            case.model(torch.tensor([ids]))
+    intact = margins(lambda number, own: own).detach()
+    for method, stand_in in (("zero", 0), ("mean", torch.cat(seen[1::3], 1).mean(1, keepdim=True))):
+        case.warehouse.ablate("clean", method=method)
+        cut = margins(lambda number, own, new=stand_in: own.where(~chosen, new) if number == 1 else own).detach()
+        query = (
+            "SELECT head, intact_margin, margin_change, accuracy_change FROM head_ablation WHERE (layer, head) = (2, 3)"
+        )
+        row = (intact.mean(), (cut - intact).mean(), (cut > 0).float().mean() - (intact > 0).float().mean())
+        assert_rows(case.warehouse, query, {(3,): map(float, row)}, 1, 2e-4)
+
+    case.warehouse.prune("clean", step=12, repeats=1)
+    gates = torch.ones(3, 4, 1, 1, requires_grad=True)
+    ranked = margins(lambda number, own: own * gates[number])[::2]
+    total = sum(torch.autograd.grad(margin, gates, retain_graph=True)[0].abs() for margin in ranked).squeeze()
+    found = tuples(case.warehouse, "SELECT importance FROM head_importance ORDER BY layer, head")
+    np.testing.assert_allclose(np.ravel(found), (total / total.norm(dim=1, keepdim=True)).ravel(), atol=1e-3)
+    found = tuples(case.warehouse, "SELECT margin FROM pruning_curve WHERE ordering = 'random' ORDER BY removed")
+    np.testing.assert_allclose(
+        np.ravel(found), [intact[1::2].mean(), margins(lambda _, own: 0 * own)[1::2].mean().item()], atol=1e-3
+    )
+
+
+def test_pairs_that_do_not_line_up_and_margins_that_do_not_differ(warehouse, tiny, cli):
+    rows = [row | {"corrupt": row["text"]} for row in ROWS]
+    rows[1]["corrupt"] += " the"
+    rows[2]["corrupt"] = ""
+    ingested(warehouse, tiny("gpt2"), rows)
+    said = cli("patch", "--run", "clean", "--corrupt-run", "corrupt").out
+    assert "2 pairs left out" in said
+    assert "the effects mean nothing" in said
+    sizes = np.ravel(tuples(warehouse, "SELECT len(token_ids) FROM sequences WHERE seq = 1 ORDER BY run"))
+    assert tuples(warehouse, "SELECT seq, reason FROM unpatched ORDER BY seq") == [
+        (1, "it has {} tokens, and its corrupt input {}".format(*sizes)),
+        (2, "the corrupt run does not have it"),
+    ]
+    query = "SELECT DISTINCT sequences, left_out, meaningful, effect FROM head_patching"
+    assert tuples(warehouse, query) == [(2, 2, False, None)]
+
+
+def test_what_cannot_be_patched(warehouse, tiny):
+    ingested(warehouse, families.save(families.make("bloom"), "bloom"), [ROWS[0] | {"corrupt": "so"}])
+    warehouse.ingest(tiny("gpt2"), limit=1, run="other")
+    for run, options, message in [
+        ("clean", {"part": "key"}, "keeps its key out of reach"),
+        ("clean", {"at": "end"}, "no span named 'end'"),
+        ("clean", {}, "No pair lines up"),
+        ("other", {}, "has no answers"),
+    ]:
+        with pytest.raises(AttnwhError, match=message):
+            warehouse.patch(run, "corrupt", **options)
+    with pytest.raises(AttnwhError, match="has another model"):
+        warehouse.patch("clean", "other")
+
+
+def test_it_resumes_and_workers_give_the_same(warehouse, tiny, monkeypatch):
+    ingested(warehouse, tiny("gpt2"))
+    monkeypatch.setattr(task, "PART", 1)
+    write, written = patching._write_part, []
+
+    def interrupted_once(plan, work, advance):
+        written.extend(work[1].docs)
+        if len(written) == 3:
+            raise KeyboardInterrupt
+        write(plan, work, advance)
+
+    with monkeypatch.context() as broken:
+        broken.setattr(patching, "_write_part", interrupted_once)
+        with pytest.raises(KeyboardInterrupt):
+            warehouse.patch("clean", "corrupt")
+        assert len(warehouse.sql("FROM patchings")) == 0
+        warehouse.patch("clean", "corrupt")
+    assert written == [0, 1, 2, 2, 3]
+    query = "SELECT layer, head, sequences, effect FROM head_patching"
+    expected = {row[:2]: row[2:] for row in tuples(warehouse, query)}
+    warehouse.patch("clean", "corrupt", heads="2-3,3-1", workers=2)  # these two rows replace those of the grid
+    assert_rows(warehouse, query, expected, 2, 1e-3)
+    assert value(warehouse, "SELECT count(DISTINCT started) FROM patching_sequences") == 2
+    warehouse.drop("corrupt")
+    assert len(warehouse.sql("FROM patchings")) == 0
+
+
+@pytest.mark.real
+def test_the_known_answers_of_gpt2(warehouse):
+    corpus = data("../cases/indirect-objects.csv")
+    ingested(warehouse, "gpt2", corpus)
+    known = {
+        "output": {"9-7": 0.268, "9-11": 0.267, "6-6": 0.212, "8-10": 0.182, "10-10": 0.167}
+        | {"12-11": -0.168, "11-8": -0.468},
+        "query": {"6-6": 0.211, "10-10": 0.176, "11-8": -0.514},
+        "value": {"9-7": 0.261, "9-11": 0.266},
+    }
+    for part, effects in known.items():
+        warehouse.patch("clean", "corrupt", part=part, heads=",".join(effects))
+    expected = {(part, head): (effect, 2.987, -2.987) for part in known for head, effect in known[part].items()}
+    assert_rows(
+        warehouse, "SELECT part, patched, effect, clean_margin, corrupt_margin FROM patchings", expected, 2, 0.005
+    )
+    warehouse.analyze.direct("clean")
+    expected = {(10, 10): [2.260], (10, 7): [0.871], (11, 1): [0.608], (12, 11): [-0.499], (11, 8): [-1.591]}
+    assert_rows(
+        warehouse, "SELECT layer, head, effect FROM head_direct_effect WHERE abs(effect) > 0.48", expected, 2, 0.005
+    )
+    columns = {"answer_column": "one_prefix_word_good", "foil_column": "one_prefix_word_bad"}
+    corpus = data("blimp/distractor_agreement_relational_noun.jsonl")
+    warehouse.ingest("gpt2", corpus=corpus, text_column="one_prefix_prefix", limit=200, layers="1", **PLAIN | columns)
+    query = "SELECT count(*), avg(correct::INT), avg(margin) FROM predictions WHERE run = 'gpt2'"
+    assert_rows(warehouse, query, {(200,): (0.825, 1.898)}, 1, 0.001)

@@ -1,0 +1,91 @@
+"""Swapping heads with every shortcut, on every family, against plain hooks on one sequence at a time."""
+
+import copy
+
+import families
+import hooks
+import numpy as np
+import pytest
+import torch
+import transformers
+from torch.utils.flop_counter import FlopCounterMode
+
+from attnwh.analysis.interventions.sweep import sweep
+from attnwh.analysis.interventions.task import Trial
+from attnwh.ingest.encode.batches import pad
+from attnwh.ingest.encode.readings import Answer, Reading
+from attnwh.ingest.extract.outputs.scoring import MARGIN, Targets, answered
+from attnwh.ingest.model.network.swap import Swap
+
+CLEAN = [[*range(9, 24), 3], [*range(40, 51), 3]]
+CORRUPT = [[*ids[:7], 60, *ids[8:]] for ids in CLEAN]
+ANSWER, FOIL = 30, 31
+CLASSIFIERS = ["t5", "bart", "xlnet", "mpnet", "deberta-v2"]
+
+
+def trial_of(network, sequences, labels=False):
+    own = [
+        Reading(n, ids, [0] * len(ids), [], Answer([ANSWER], [FOIL]), len(ids) - 1) for n, ids in enumerate(sequences)
+    ]
+    batch = pad(network, dict(enumerate(own[:1] if network.anatomy.padding == "never" else own)), budget=100)
+    own = own[: len(batch.seqs)]
+    return Trial(own, batch.inputs, Targets(torch.ones(len(own), dtype=int)) if labels else answered(batch, own), 100)
+
+
+def swap_from(network, trial, part):
+    recording, found = network.recorded(part, network.layers)
+    trial.score(recording)
+    return Swap(part, found)
+
+
+def margins(network, trial, swap, sets, start=0):
+    return sweep(network, trial, swap, sets, lambda _: None, start)[:, MARGIN]
+
+
+@pytest.mark.parametrize("family", [family for family in families.ALL if family != "marian"])  # which scores nothing
+def test_a_runs_own_outputs_change_nothing_and_anothers_are_as_with_hooks(family):
+    labels = family in CLASSIFIERS
+    model = families.make(family, transformers.AutoModelForSequenceClassification if labels else None, num_labels=2)
+    model.config.decoder_start_token_id = 0
+    plain, network = copy.deepcopy(model), families.network_of(model)
+    clean, corrupt = (trial_of(network, each, labels) for each in (CLEAN, CORRUPT))
+    swap = swap_from(network, clean, "output")
+    intact, same = margins(network, clean, swap, [network.active])
+    np.testing.assert_allclose(same, intact, atol=1e-5)
+    found = margins(network, corrupt, swap, [[head] for head in network.active], start=7)[1:]
+    assert np.ptp(found, axis=0).min() > 1e-4
+    if family in ("xlnet", "qwen3_next"):  # the one's projection is no module, and the other has a gate before it
+        expected = [corrupt.score(network.swapping(swap, [[head]]))[MARGIN] for head in network.active]
+        return np.testing.assert_allclose(found, expected, atol=1e-4)
+
+    def score(ids):
+        logits = plain(torch.tensor([ids])).logits[0]
+        return (logits[1] - logits[0] if labels else logits[-1, ANSWER] - logits[-1, FOIL]).item()
+
+    for number in range(len(network.layers)):
+        for n in clean.seqs:
+            expected = hooks.patched(plain, score, CLEAN[n], CORRUPT[n], "output", [(number, 2)])
+            assert found[4 * number + 2, n] == pytest.approx(expected, abs=2e-4)
+
+
+@pytest.mark.parametrize("part", ["query", "key", "value", "pattern"])
+@pytest.mark.parametrize("family", ["gemma2", "gpt_oss", "deepseek_v3", "modernbert", "lfm2", "diffllama"])
+def test_the_shortcuts_change_no_other_part(family, part):
+    """With windows, sinks, latent keys, convolutions, and two calls in a layer."""
+    network = families.network_of(families.make(family))
+    corrupt, swap = trial_of(network, CORRUPT), swap_from(network, trial_of(network, CLEAN), part)
+    found = margins(network, corrupt, swap, [[head] for head in network.active], start=7)[1:]
+    expected = [corrupt.score(network.swapping(swap, [[head]]))[MARGIN] for head in network.active]
+    assert np.ptp(found, axis=0).min() > 1e-4
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(("family", "share"), [("gpt2", 0.4), ("llama", 0.4), ("bert", 0.6)])
+def test_the_shortcuts_are_taken(family, share):
+    network = families.network_of(families.make(family, num_attention_heads=16, head_dim=2))
+    corrupt, swap = trial_of(network, CORRUPT), swap_from(network, trial_of(network, CLEAN), "output")
+    with FlopCounterMode(display=False) as one:
+        corrupt.score(network)
+    with FlopCounterMode(display=False) as grid:
+        margins(network, corrupt, swap, [[head] for head in network.active], start=7)
+    assert 0.1 < grid.get_total_flops() / one.get_total_flops() / 48 < share

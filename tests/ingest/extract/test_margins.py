@@ -1,0 +1,112 @@
+"""`--answer-column` and `--foil-column`, against plain transformers on one sequence at a time."""
+
+import math
+from pathlib import Path
+
+import hooks
+import pytest
+import torch
+import transformers
+from helpers import assert_rows, contents, tuples, value
+
+from attnwh import AttnwhError
+
+MASKED = transformers.AutoModelForMaskedLM
+BOTH = {"answer_column": "answer", "foil_column": "foil", "annotator": "none"}
+PAIRS = [("the", "and"), ("tide", "of"), ("a", "long wait"), ("xyz", "xqz")]
+FIGURES = "SELECT seq, answer_logprob, foil_logprob, margin, correct, predicted FROM predictions"
+
+
+def rows(text, pairs=PAIRS):
+    return [{"text": text, "answer": answer, "foil": foil} for answer, foil in pairs]
+
+
+def expected(folder, auto, ids, space=" ", mask=None):
+    model, tokenizer = auto.from_pretrained(folder), transformers.AutoTokenizer.from_pretrained(folder)
+    found = {}
+    for seq, pair in enumerate(PAIRS):
+        tokens = (tokenizer.encode(space + text, add_special_tokens=False) for text in pair)
+        right, wrong = (hooks.logprob(model, ids, own, mask).item() for own in tokens)
+        found[seq,] = (right, wrong, right - wrong, right > wrong, pair[right < wrong])
+    return found
+
+
+@pytest.mark.parametrize(("text", "space"), [("it is in", " "), ("it is in ", " "), ("it is in(", "")])
+def test_a_causal_model_scores_what_follows_and_stores_only_the_text(warehouse, tiny, text, space):
+    warehouse.ingest(tiny("llama"), corpus=rows(text), no_space=not space, **BOTH)
+    ids = [0, *transformers.AutoTokenizer.from_pretrained(tiny("llama")).encode(text.strip(), add_special_tokens=False)]
+    assert_rows(warehouse, FIGURES, expected(tiny("llama"), transformers.AutoModelForCausalLM, ids, space), 1, 1e-3)
+    assert tuples(warehouse, "SELECT DISTINCT token_ids FROM sequences") == [(ids,)]
+    warehouse.ingest(tiny("llama"), corpus=rows(text.strip()), annotator="none", run="bare")
+    tables = ("words", "attention")
+    assert contents(warehouse, "llama", tables) == contents(warehouse, "bare", tables)
+
+
+@pytest.mark.parametrize("family", ["bert", "roberta"])
+def test_a_masked_model_scores_it_at_a_mask_for_each_token(warehouse, tiny, family):
+    folder = tiny(family, MASKED)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    text = f"it is {tokenizer.mask_token} that goes"
+    warehouse.ingest(folder, corpus=[*rows(text), *rows("it is so", PAIRS[:1])], **BOTH)
+    pieces = [tokenizer.encode(piece, add_special_tokens=False) for piece in ("it is", " that goes")]
+    ids = [tokenizer.cls_token_id, *pieces[0], tokenizer.mask_token_id, *pieces[1], tokenizer.sep_token_id]
+    assert_rows(warehouse, FIGURES, expected(folder, MASKED, ids, mask=tokenizer.mask_token_id), 1, 1e-3)
+    assert f"needs one {tokenizer.mask_token} in the text" in value(warehouse, "SELECT reason FROM skipped")
+
+
+def test_without_a_foil_every_token_must_be_the_likeliest(warehouse, tiny):
+    model = transformers.AutoModelForCausalLM.from_pretrained(tiny("llama"))
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tiny("llama"))
+    for word in tokenizer.get_vocab():  # until one goes on with two whole words
+        ids = [0, *tokenizer.encode(text := f"it {word[1:]}", add_special_tokens=False)]
+        said = model.generate(torch.tensor([ids]), max_new_tokens=2, do_sample=False)[0, -2:].tolist()
+        if all(len(token) > 2 and token[0] == "Ġ" for token in [word, *tokenizer.convert_ids_to_tokens(said)]):
+            break
+    answer = tokenizer.decode(said).strip()
+    corpus = rows(text, [(answer, ""), (f"{answer.split()[0]} x", "")])
+    warehouse.ingest(tiny("llama"), corpus=corpus, answer_column="answer", annotator="none")
+    logprob = hooks.logprob(model, ids, said).item()
+    right, wrong = tuples(warehouse, "SELECT correct, predicted, probability, margin FROM predictions ORDER BY seq")
+    assert right == pytest.approx((True, answer, math.exp(logprob), logprob), abs=1e-3)
+    assert wrong[:3] == (False, answer, None)
+
+
+def test_a_chats_answer_opens_or_continues_the_assistants_turn(warehouse, tiny):
+    asked = [{"role": "user", "content": "is it"}]
+    chats = [asked, [*asked, {"role": "assistant", "content": "it is"}]]
+    warehouse.ingest(tiny("llama"), corpus=[{"messages": chat, "answer": "so", "foil": "a"} for chat in chats], **BOTH)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tiny("llama"))
+    found = tuples(warehouse, "SELECT token_ids, answer_ids FROM sequences JOIN predictions USING (seq) ORDER BY seq")
+    ends = [tokenizer.decode(ids + answer).rpartition("|>")[2] for ids, answer in found]
+    assert ends == ["assistant: so", "assistant: it is so"]
+
+
+def test_what_cannot_be_scored_is_recorded(warehouse, tiny):
+    Path("rows.csv").write_text(f"text,answer,foil\nit is,7,8\nit is,,a\nit is,a,a\nit,s,t\n{'x' * 126},tide,a\n")
+    warehouse.ingest(tiny("gpt2"), corpus="rows.csv", no_space=True, **BOTH)
+    assert tuples(warehouse, "SELECT seq, expected FROM predictions ORDER BY seq") == [(0, "7"), (3, "s")]
+    reasons = [reason for (reason,) in tuples(warehouse, "SELECT reason FROM skipped ORDER BY seq")]
+    for reason, words in zip(reasons, ["has no answer", "the same tokens", "too long"], strict=True):
+        assert words in reason
+    warehouse.ingest(
+        tiny("gpt2"),
+        corpus=rows("it i", [("n", "x"), ("x", "y")]) + rows("so th", [("e", "x")]),
+        run="joined",
+        no_space=True,
+        **BOTH,
+    )
+    assert "joins 'n' to the end" in value(warehouse, "SELECT reason FROM skipped WHERE run = 'joined' AND seq = 0")
+
+
+@pytest.mark.parametrize(
+    ("family", "options", "message"),
+    [
+        ("gpt2", {"answer_column": "anser"}, "No input has a value for 'anser'"),
+        ("gpt2", {"foil_column": "foil"}, "Give --answer-column too"),
+        ("gpt2", {"answer_column": "answer", "generate": 2}, "Leave out --generate"),
+        ("t5", {"answer_column": "answer"}, "not a causal or masked language model"),
+    ],
+)
+def test_refusals(warehouse, tiny, family, options, message):
+    with pytest.raises(AttnwhError, match=message):
+        warehouse.ingest(tiny(family), corpus=rows("it is"), annotator="none", **options)
