@@ -15,7 +15,7 @@ def main():
     task, plain = Task(warehouse._session, warehouse._folder.run("r"), RunSubset("r"), ReplaySettings()), {}
 
     def pass_per_head():
-        for _, trial in task.trials(task.docs, lambda trial: trial):
+        for _, trial in task.trials(lambda trial: trial):
             intact = trial.score(task.network)[0]
             for head in task.network.active:
                 changes = trial.score(task.network.without([head]))[0] - intact

@@ -6,6 +6,7 @@ import statistics
 import subprocess
 import sys
 import time
+import venv
 from pathlib import Path
 
 DATA = Path(os.environ.get("ATTNWH_DATA", Path(__file__).resolve().parents[2] / "shared" / "data"))
@@ -53,6 +54,14 @@ def in_own_process(command):
     started = time.perf_counter()
     peak = int(subprocess.check_output([sys.executable, "-c", parent, *map(str, command)]))
     return time.perf_counter() - started, peak * (1 if sys.platform == "darwin" else 1024)
+
+
+def lens_python():
+    """The Python of an environment that has TransformerLens, which wants a transformers of its own."""
+    if not (own := WORK / "lens" / "bin" / "python").exists():
+        venv.create(own.parents[1], with_pip=True)
+        subprocess.run([own, "-m", "pip", "install", "--quiet", "torch==2.13.0", "transformer-lens"], check=True)
+    return own
 
 
 def machine():

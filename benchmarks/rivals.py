@@ -5,13 +5,11 @@ Each runs in a process of its own, and is then asked a new question: which head 
 
 import json
 import pickle
-import subprocess
 import sys
-import venv
 from pathlib import Path
 
 import numpy as np
-from common import WORK, as_conllu, in_own_process, seconds, table, windows
+from common import WORK, as_conllu, in_own_process, lens_python, seconds, table, windows
 
 MODEL, SEQUENCES = "openai-community/gpt2", 40
 
@@ -77,14 +75,11 @@ def ours(texts, path):
 
 
 def main():
-    if not (own := WORK / "lens" / "bin" / "python").exists():
-        venv.create(own.parents[1], with_pip=True)
-        subprocess.run([own, "-m", "pip", "install", "--quiet", "torch==2.13.0", "transformer-lens"], check=True)
     rows = []
     for name, title, python in (
         ("ours", "attnwh", sys.executable),
         ("script", "the usual script", sys.executable),
-        ("lens", "TransformerLens", own),
+        ("lens", "TransformerLens", lens_python()),
     ):
         _, memory = in_own_process([python, __file__, name])
         store, ask, size = json.loads((WORK / "rival.json").read_text())

@@ -81,9 +81,7 @@ def prompt(record: Record, text: str) -> str:
 def closed_up(text: str, tokens: list[Token]) -> list[Token]:
     """Without a token for the space before a mask, which is the answer's own. Most tokenizers see to that."""
     masked = {at - 1 for at, token in enumerate(tokens) if token.special == "mask"}
-    return [
-        own for at, own in enumerate(tokens) if at not in masked or own.special or text[own.start : own.end].strip(" ")
-    ]
+    return [own for at, own in enumerate(tokens) if at not in masked or text[own.start : own.end].strip(" ")]
 
 
 def _before_mask(fed: ModelText, tokens: list[Token], tokenizer: Tokenizer) -> tuple[str, str]:

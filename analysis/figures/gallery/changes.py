@@ -133,14 +133,14 @@ WORTH = [
         "correlations",
         "How the heads' figures go together",
         "Signorelli 2021, figures 7.3 and 7.4",
-        "R² over the heads. Variability, change, ablation and importance join in once they are computed.",
+        "R² over the heads. Variability, change, ablation, importance and causes join in once they are computed.",
         """
         WITH figures AS MATERIALIZED (
             SELECT run, layer, head, metric, value
             FROM head_metrics
             WHERE run IN $runs AND split_part(metric, ':', 1) IN (
                 'entropy', 'abs_distance', 'sink', 'variability', 'jsd', 'entropy_change', 'variability_change',
-                'accuracy_change', 'loss_change', 'importance'
+                'accuracy_change', 'loss_change', 'importance', 'margin_change', 'patching', 'direct_effect'
             )
             UNION ALL
             SELECT change.run, layer, head, 'variability in ' || base_run, variability

@@ -24,6 +24,7 @@ class Definition:
     command: str = "attnwh ingest --model bert"  # what fills it in; {run} is a run without it
     needs_weights: bool = False
     needs_shares: bool = False  # which effective attention's weights are not
+    reads: str | None = None  # a view or macro that an older export lacks
     reshaped: Callable[[list[Row]], list[Row]] = list  # the query's rows as `draw` reads them
 
     def query(self, scope: Scope) -> tuple[str, dict[str, object]] | None:
@@ -33,7 +34,7 @@ class Definition:
         able = (run for run in scope.runs if not (self.needs_shares and run["kind"] == "effective"))
         runs = [run["run"] for run in able if not (self.needs_weights and run["weights_problem"])]
         runs = [run for run in runs if all(scope.parameter(name, run) for name in names & {"src_span", "mass"})]
-        if not runs:
+        if not runs or not scope.has(self.reads):
             return None
         if "run" not in names:
             return sql, {name: scope.parameter(name, runs[0]) for name in names}

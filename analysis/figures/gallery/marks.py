@@ -9,6 +9,7 @@ from attnwh.analysis.figures.gallery.charts import COLOURS, GREY, Chart, Rows
 Draw = Callable[[Rows], Chart]
 LAYER = alt.X("layer:O", title="Layer", axis=alt.Axis(labelAngle=0, labelOverlap="parity", labelSeparation=3))
 DASHES = [[1, 0], [5, 4], [1, 3]]
+STRONGEST = 10
 ROLES = ["other", "answer", "question", "predicted answer", "supporting fact"]
 
 
@@ -120,6 +121,32 @@ def grid(legend: str, format: str, *, harm: int = 0, errors: bool = False) -> Dr
     return draw
 
 
+def effects(legend: str) -> Draw:
+    """A cell per head, of which each panel's strongest are named. Reads layer, head and value."""
+
+    def draw(rows: Rows) -> Chart:
+        most = max(abs(row["value"]) for row in rows.values) or 1
+        colour = alt.Color("value:Q", title=legend, scale=alt.Scale(scheme="redblue", domain=[-most, most]))
+        place = alt.X("head:O", title="Head", axis=alt.Axis(labelAngle=0)), alt.Y("layer:O", title="Layer")
+
+        def panel(base: Chart) -> Chart:
+            base = base.encode(*place, tooltip=rows.tooltip())
+            sized = base.transform_calculate(size="abs(datum.value)", text=r"[datum.name, format(datum.value, '+.2f')]")
+            ranked = sized.transform_window(place="row_number()", sort=[alt.SortField("size", "descending")])
+            named = ranked.transform_filter(f"datum.place <= {STRONGEST} && datum.size > 0")
+            labels = named.mark_text(fontSize=9, dy=-5, cursor="pointer").encode(text="text:N", color=_ink(most))
+            cells = base.mark_rect(stroke="white", cursor="pointer").encode(colour)
+            return alt.layer(cells, labels, width=alt.Step(32), height=alt.Step(26))
+
+        return rows.in_panels(panel)
+
+    return draw
+
+
+def _ink(most: float) -> object:
+    return alt.when(f"abs(datum.value) > {0.65 * most}").then(alt.value("white")).otherwise(alt.value("black"))
+
+
 def matrix(rows: Rows) -> Chart:
     """R² for each pair. Reads metric_a, metric_b and value."""
     x = alt.X("metric_b:N", title=None, axis=alt.Axis(labelAngle=-40))
@@ -128,7 +155,7 @@ def matrix(rows: Rows) -> Chart:
 
 
 def _cells(rows: Rows, x: alt.X, y: alt.Y, colour: alt.Color, format: str, most: float, errors: bool = False) -> Chart:
-    ink = alt.when(f"abs(datum.value) > {0.65 * most}").then(alt.value("white")).otherwise(alt.value("black"))
+    ink = _ink(most)
 
     def panel(base: Chart) -> Chart:
         base = base.encode(x, y, tooltip=rows.tooltip())

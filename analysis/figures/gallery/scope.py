@@ -49,7 +49,7 @@ JOIN names AS source ON source.name = src_span
 JOIN names AS target ON target.name = dst_span
 ORDER BY source.start DESC, target.each DESC, target.size DESC, src_span, dst_span
 LIMIT 1"""
-MACROS = "SELECT 1 FROM duckdb_functions() WHERE function_name = 'clustered_means'"  # which an older export lacks
+DEFINED = "SELECT function_name FROM duckdb_functions() UNION SELECT table_name FROM information_schema.tables"
 
 
 def chosen_runs(session: Session, names: Sequence[str]) -> list[Row]:
@@ -84,11 +84,14 @@ class Scope:
         ]
         return list(chosen) or [""]
 
+    def has(self, name: str | None) -> bool:
+        return not (name and self.session.standalone) or name in self.session.table(DEFINED)[0].to_pylist()
+
     @cached_property
     def _of_prompts(self) -> dict[str, Row]:
         """For each run, the values that it has for the figures about prompts."""
         found: dict[str, Row] = {run: {} for run in self.names}
-        for run in self.runs if not self.session.standalone or self.session.rows(MACROS) else []:
+        for run in self.runs if self.has("clustered_means") else []:
             wanted = {
                 "source": self.settings.src_span,
                 "target": self.settings.dst_span,

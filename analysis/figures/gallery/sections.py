@@ -1,6 +1,6 @@
 """Every figure, in the report's order."""
 
-from attnwh.analysis.figures.gallery import changes, patterns, probes, prompts
+from attnwh.analysis.figures.gallery import causes, changes, patterns, probes, prompts
 
 SECTIONS = {
     "Position and breadth": patterns.POSITIONS,
@@ -10,6 +10,7 @@ SECTIONS = {
     "Similar heads": changes.CLUSTERS,
     "Fine-tuning": changes.TUNING,
     "Ablation and pruning": changes.WORTH,
+    "Causes": causes.EFFECTS,
     "Hidden states": probes.LAYERS,
 }
 FIGURES = {figure.name: figure for section in SECTIONS.values() for figure in section}

@@ -43,6 +43,7 @@ WITH figures AS (
     UNION ALL
     SELECT run, layer, head, concat_ws(':', 'patching', corrupt_run, part, method, direction, span), effect
     FROM head_patching
+    WHERE meaningful
     UNION ALL
     SELECT run, layer, head, 'direct_effect', effect FROM head_direct_effect
     UNION ALL

@@ -1,0 +1,58 @@
+"""The figures of what each head does to an answer."""
+
+from attnwh.analysis.figures.gallery import marks
+from attnwh.analysis.figures.gallery.definition import Definition
+
+ANSWERED = "attnwh ingest --model gpt2 --corpus builtin:ioi --answer-column answer --foil-column foil --run ioi"
+NAMED = "The strongest heads are named, and the tooltip has the 95% interval."
+
+EFFECTS = [
+    Definition(
+        "patching",
+        "How much of the answer each head carries",
+        "Wang et al. 2022",
+        f"Red works against the answer. {NAMED} A patch between margins that hardly differ is not drawn.",
+        """
+        SELECT
+            run, concat_ws(' ', run || ':', direction, part, 'at ' || span, 'by ' || nullif(method, 'exact'),
+                'against', corrupt_run) AS panel,
+            layer, head, effect AS value, ci_low, ci_high, sequences, left_out
+        FROM head_patching
+        WHERE run IN $runs AND meaningful
+        ORDER BY list_position($runs, run), corrupt_run, direction DESC, part, span NULLS FIRST, method""",
+        marks.effects("Share of the margin"),
+        f"{ANSWERED} && attnwh ingest --like ioi --text-column corrupt --run corrupt "
+        "&& attnwh patch --run ioi --corrupt-run corrupt",
+        reads="head_patching",
+    ),
+    Definition(
+        "direct-effect",
+        "What each head writes straight into the answer",
+        "Elhage et al. 2021",
+        f"Red favours the foil. {NAMED}",
+        """
+        SELECT run, run AS panel, layer, head, effect AS value, ci_low, ci_high, logit_difference, sequences
+        FROM head_direct_effect
+        WHERE run IN $runs
+        ORDER BY list_position($runs, run)""",
+        marks.effects("Logit difference"),
+        f"{ANSWERED} && attnwh analyze direct --run ioi",
+        reads="head_direct_effect",
+    ),
+    Definition(
+        "ablation-margin",
+        "Change in the margin without each head",
+        "after Michel et al. 2019",
+        f"Red is worse without the head. {NAMED}",
+        """
+        SELECT
+            run, run || ' (' || method || ')' AS panel, layer, head, margin_change AS value,
+            margin_ci_low AS ci_low, margin_ci_high AS ci_high, intact_margin, sequences
+        FROM head_ablation
+        WHERE run IN $runs
+        ORDER BY panel""",
+        marks.effects("Margin (nats)"),
+        f"{ANSWERED} && attnwh ablate --run ioi",
+        reads="head_patching",  # which came with the margin
+    ),
+]
