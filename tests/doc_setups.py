@@ -2,6 +2,8 @@
 
 import gzip
 import json
+import re
+from itertools import pairwise
 from pathlib import Path
 
 import transformers
@@ -39,6 +41,10 @@ FILES = {
         }
     ],
     "wikipedia-paragraphs/xquad-en-contexts.txt": "\n\n".join(PROSE * 4),
+    "blimp/distractor_agreement_relational_noun.jsonl": [
+        {"one_prefix_prefix": f"The {noun} of days", "one_prefix_word_good": "is", "one_prefix_word_bad": "are"}
+        for noun in ("end", "last", "sum")
+    ],
     "notes.txt": "\n\n".join(PROSE * 10),
     "wiki/AA/wiki_00": '<doc id="1" url="u" title="Tide">\nTide\n\n' + (" ".join(PROSE) + "\n") * 4 + "</doc>\n",
 }
@@ -68,6 +74,12 @@ def prepare(page, warehouse, tiny, monkeypatch):
 
 def scaled_down(arguments):
     """Stanza's models are too large a download for a test, and the small models read little."""
-    arguments = [SMALLER.get(pair, pair[1]) for pair in zip(["", *arguments], arguments, strict=False)]
+    arguments = [SMALLER.get(pair, pair[1]) for pair in pairwise(["", *arguments])]
+    arguments = [_tiny_heads(own) if flag == "--heads" else own for flag, own in pairwise(["", *arguments])]
+    arguments += ["--limit", "4"] * ("builtin:ioi" in arguments and "--limit" not in arguments)
     arguments += ["--length", "10"] * ("builtin:repeats" in arguments)
     return [*arguments, "--annotator", "none"] if arguments[0] == "ingest" else arguments
+
+
+def _tiny_heads(heads):
+    return re.sub(r"(\d+)-(\d+)", lambda head: f"{(int(head[1]) - 1) % 3 + 1}-{(int(head[2]) - 1) % 4 + 1}", heads)

@@ -57,5 +57,6 @@ def test_the_sample_stands_alone():
             name for name, e in entries().items() if e.kind != "macro" and len(sample.sql(f"FROM {name} LIMIT 1"))
         }
         empty = {name for name, e in entries().items() if e.kind == "view"} - filled
-        assert empty == {"ablations", "head_ablation", "head_coref", "layer_phases", "effective_by_length", "left_out"}
+        causes = {"ablations", "head_ablation", "patchings", "head_patching", "head_direct_effect"}
+        assert empty == {*causes, "head_coref", "layer_phases", "effective_by_length", "left_out"}
         assert [row["relation"] for row in sample.sql(examples.blocks(PAGES[0])[1][1]).rows()].count("det") == 1

@@ -149,9 +149,9 @@ def _ink(most: float) -> object:
 
 def matrix(rows: Rows) -> Chart:
     """R² for each pair. Reads metric_a, metric_b and value."""
-    x = alt.X("metric_b:N", title=None, axis=alt.Axis(labelAngle=-40))
+    x = alt.X("metric_b:N", title=None, axis=alt.Axis(labelAngle=-40, labelLimit=400))
     colour = alt.Color("value:Q", title="R²", scale=alt.Scale(scheme="blues", domain=[0, 1]))
-    return _cells(rows, x, alt.Y("metric_a:N", title=None), colour, ".2f", 1)
+    return _cells(rows, x, alt.Y("metric_a:N", title=None, axis=alt.Axis(labelLimit=400)), colour, ".2f", 1)
 
 
 def _cells(rows: Rows, x: alt.X, y: alt.Y, colour: alt.Color, format: str, most: float, errors: bool = False) -> Chart:

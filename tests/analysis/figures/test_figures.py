@@ -54,8 +54,11 @@ SHOWN = {  # each figure's runs here, and the numbers that it must show of them
     "variability-change": ("tuned", "variability_change FROM head_change"),
     "change-by-variability": ("tuned", "jsd FROM head_change"),
     "change-by-variability-change": ("tuned", "jsd FROM head_change"),
-    "ablation": ("bert", "accuracy_change FROM head_ablation"),
-    "ablation-loss": ("bert", "loss_change FROM head_ablation"),
+    "ablation": ("bert", "accuracy_change FROM head_ablation WHERE {run}"),
+    "ablation-loss": ("bert", "loss_change FROM head_ablation WHERE {run}"),
+    "patching": ("clean", "effect FROM head_patching"),
+    "direct-effect": ("clean", "effect FROM head_direct_effect"),
+    "ablation-margin": ("clean", "margin_change FROM head_ablation"),
     "importance": ("bert", "importance FROM head_importance"),
     "pruning": ("bert", "accuracy FROM pruning_curve"),
     "layer-points": ("bert", "y FROM layer_points WHERE {run} AND seq = 0"),
@@ -91,6 +94,14 @@ def analysed(tmp_path_factory, tiny):
             {"passages": passages[n % 2 :][:3], "question": "is it so " * (n + 1), "label": n % 3} for n in range(4)
         ]
         warehouse.ingest(tiny("gpt2"), corpus=rows, template="{passages} {question}", annotator="none", run="ranked")
+        rows = [{"text": "so it is", "corrupt": "so is it", "answer": "a", "foil": "of"}] * 2
+        warehouse.ingest(
+            tiny("gpt2"), corpus=rows, answer_column="answer", foil_column="foil", annotator="none", run="clean"
+        )
+        warehouse.ingest(like="clean", corpus=rows, text_column="corrupt", run="corrupt")
+        warehouse.patch("clean", "corrupt")
+        warehouse.ablate("clean")
+        warehouse.analyze.direct("clean")
         warehouse.analyze.layers("story")
         warehouse.analyze.change("tuned", "bert")
         for analysis in ("similarity", "parse"):
@@ -128,6 +139,21 @@ def test_every_figure_draws_the_numbers_that_it_is_named_for(analysed, name):
     column = "value" if "value" in figure.data.column_names else "y"
     assert drawn("figure.svg", column) == expected
     assert sorted(row[column] for row in analysed.sql(figure.sql).rows()) == expected
+
+
+def test_the_strongest_causes_are_named_and_are_metrics_like_any_others(analysed):
+    analysed.plot("patching", run="clean", output="figure.svg")
+    strongest = tuples(analysed, "SELECT patched, effect FROM patchings ORDER BY abs(effect) DESC LIMIT 10")
+    labels = {text.replace("\N{MINUS SIGN}", "-") for text in texts("figure.svg") if re.match(r"\d-\d", text)}
+    assert labels == {f"{head}{effect:+.2f}".replace("-0.00", "+0.00") for head, effect in strongest}
+    query = """SELECT r FROM head_correlations('clean', 'clean')
+        WHERE metric_a = 'patching:corrupt:output:exact:restore' AND metric_b IN ('direct_effect', 'margin_change')
+        ORDER BY metric_b"""
+    effects = """SELECT p.effect, d.effect, a.margin_change FROM head_patching AS p
+        JOIN head_direct_effect AS d USING (run, layer, head) JOIN head_ablation AS a USING (run, layer, head)"""
+    assert np.ravel(tuples(analysed, query)) == pytest.approx(
+        np.corrcoef(np.transpose(tuples(analysed, effects)))[0, 1:]
+    )
 
 
 def test_a_query_of_heads_is_a_grid_with_its_intervals(analysed):
