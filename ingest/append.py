@@ -1,5 +1,6 @@
 """`--append`: a longer run is staged with links to the old one's files, and takes its place as a replacement would."""
 
+import re
 import shutil
 from collections import defaultdict
 from collections.abc import Iterator
@@ -19,6 +20,8 @@ from attnwh.schema.results import ANALYSES
 from attnwh.schema.staging import Stage
 from attnwh.schema.tables import RUNS
 from attnwh.support import AttnwhError, counted_as, files, note
+
+DIGEST = re.compile(r"\.[0-9a-f]{12}$")  # which tells the results of one command apart
 
 # The options that say how to get at a corpus, and not what its sequences become. Each corpus may have its own.
 PER_CORPUS = {"limit", "sample", "seed", "length", "input_format", "encoding", "sheet", "no_header"}
@@ -108,6 +111,8 @@ class Base:
                 with Part(home, stage.place / "scratch", stage.id, "analysis", [stage.id]) as part:
                     part.write_rows(ANALYSES, pq.ParquetFile(next(own.glob(ANALYSES.file("*")))).read().to_pylist())
             results = (marker.parent for marker in self.folder.path.glob(f"run=*/results/*/needs-{self.run.run_id}"))
-            dropped = [f"{at.name} of {at.parents[1].name.removeprefix('run=')}" for at in results if at != own]
+            dropped = {
+                f"{DIGEST.sub('', at.name)} of {at.parents[1].name.removeprefix('run=')}" for at in results if at != own
+            }
             stage.publish()
         return sorted(dropped)

@@ -33,6 +33,8 @@ def plan(corpus: Corpus, model: Model, stages: IngestSettings) -> Plan:
         raise AttnwhError(f"{model.name} is not a causal language model, so it cannot --generate.")
     if stages.corpus.answers.answer_column and not model.predicts_tokens:
         raise AttnwhError(f"{model.name} is not a causal or masked language model. Leave out --answer-column.")
+    if stages.corpus.answers.answer_column and model.dtype != "float32":
+        note(f"Warning: {model.dtype} rounds the logits, and so the margins, by as much as 0.5. float32 does not.")
     stages.extract.check_dtype(model.dtype)
     kind = chosen(model.network, stages.extract)
     limit = model.token_limit(stages.encode.max_tokens, few_rows=stages.encode.chooses_rows)

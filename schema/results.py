@@ -202,10 +202,11 @@ PATCHING_SEQUENCES = result(
     number("clean_margin", "The margin on the clean input."),
     number("corrupt_margin", "The margin of the same answer and foil on the corrupt input."),
     number("margin_change", "What the patch adds to the margin of the input that it is put into."),
-    Column("left_out", "INTEGER", "How many pairs did not line up, and are in `unpatched`."),
-    Column("started", "BIGINT", "When the command began, in nanoseconds from 1970. Of two, the later is shown."),
+    Column("asked", "INTEGER", "How many pairs the command was given. Of two patches, that of more is shown."),
+    Column("left_out", "INTEGER", "How many of those did not line up, and are in `unpatched`."),
+    Column("started", "BIGINT", "When the command began, in nanoseconds from 1970. Of equals, the later is shown."),
     shared=True,
-    shown=f"started = max(started) OVER (PARTITION BY {PATCH})",
+    shown=f"rank() OVER (PARTITION BY {PATCH} ORDER BY asked DESC, started DESC) = 1",
 )
 
 UNPATCHED = result(

@@ -1,5 +1,6 @@
 """Which sequences of a clean and a corrupt run line up, token for token, so that activations can pass between them."""
 
+import json
 from dataclasses import dataclass
 
 from attnwh.analysis.interventions.task import Task
@@ -17,12 +18,12 @@ PAIRS = """
     ),
     inputs AS (
         SELECT
-            run, seq, source_id, truncated, type_ids, tokens, len(token_ids) AS size,
+            run, seq, source_id, meta, truncated, type_ids, tokens, len(token_ids) AS size,
             [place FOR id, place IN token_ids IF id = $mask] AS masks
         FROM sequences JOIN alignments USING (run, seq) LEFT JOIN spanned USING (run, seq)
         WHERE run IN ($a, $b)
     )
-    SELECT seq, a.tokens, a.source_id AS clean_id, b.source_id AS corrupt_id, CASE
+    SELECT seq, a.tokens, a.source_id AS clean_id, b.source_id AS corrupt_id, [a.meta, b.meta] AS metas, CASE
         WHEN b.size IS NULL THEN 'the corrupt run does not have it'
         WHEN a.truncated OR b.truncated THEN 'it is truncated'
         WHEN a.size != b.size THEN printf('it has %d tokens, and its corrupt input %d', a.size, b.size)
@@ -70,7 +71,7 @@ def _check_runs(clean: Run, corrupt: Run) -> None:
     if (clean.model_hash, clean.settings["mask"]) != (corrupt.model_hash, corrupt.settings["mask"]):
         raise AttnwhError(
             f"Run {corrupt.name!r} has another model, --dtype or --mask than run {clean.name!r}. "
-            f"Make it with `attnwh ingest --like {clean.name} --text-column ...`."
+            f"Make it with `attnwh ingest --like {clean.name} --text-column ...`, or with another --template."
         )
     if (sizes := [run.sequences + run.skipped for run in (clean, corrupt)])[0] != sizes[1]:
         note(
@@ -79,7 +80,7 @@ def _check_runs(clean: Run, corrupt: Run) -> None:
 
 
 def _check_order(clean: Run, corrupt: Run, rows: list[Row]) -> None:
-    """Refuse runs whose ids show that they have the same inputs in other places."""
+    """Refuse runs whose ids show that they have the same inputs in other places. Other fields can only suggest it."""
     places = {row["clean_id"]: row["seq"] for row in rows if row["clean_id"]}
     for row in rows:
         if row["corrupt_id"] != row["clean_id"] and row["corrupt_id"] in places:
@@ -87,3 +88,15 @@ def _check_order(clean: Run, corrupt: Run, rows: list[Row]) -> None:
                 f"The input with id {row['corrupt_id']!r} is seq {places[row['corrupt_id']]} of run {clean.name!r} and "
                 f"seq {row['seq']} of run {corrupt.name!r}. Ingest the same rows in the same order."
             )
+    if unlike := [(row["seq"], fields) for row in rows if (fields := _differing(*row["metas"]))]:
+        note(
+            f"Warning: in {len(unlike):,} of {len(rows):,} pairs the runs' fields differ, as {', '.join(unlike[0][1])} "
+            f"in seq {unlike[0][0]}. Unless each seq is the same row in both, the effects are wrong."
+        )
+
+
+def _differing(*metas: str | None) -> list[str]:
+    """The fields that two inputs both have, with other values. Values may change places, as an answer and foil do."""
+    a, b = (json.loads(meta or "{}") for meta in metas)
+    names = [name for name in a if name in b and str(a[name]) != str(b[name])]
+    return names if sorted(str(a[name]) for name in names) != sorted(str(b[name]) for name in names) else []

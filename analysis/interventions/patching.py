@@ -32,7 +32,7 @@ OWN = """
     FROM patchings
     WHERE run = $run AND corrupt_run = $corrupt_run AND part = $part AND method = $method AND direction = $direction
         AND span IS NOT DISTINCT FROM $span AND patched IN $patched AND (layer IS NULL) = $together"""
-STRONGEST = f"SELECT patched, effect, ci_low, ci_high {OWN} ORDER BY abs(effect) DESC, layer, head LIMIT 10"
+STRONGEST = f"SELECT patched, effect, ci_low, ci_high, sequences {OWN} ORDER BY abs(effect) DESC, layer, head LIMIT 10"
 
 
 @dataclass(frozen=True)
@@ -42,13 +42,9 @@ class Plan:
     settings: PatchSettings
     corrupt: Run
     sets: list[list[Head]]
+    asked: int  # how many pairs, with those left out
     left_out: int
     started: int
-
-    @property
-    def keys(self) -> dict[str, str | None]:
-        names = ("corrupt_run", "part", "method", "direction")
-        return {name: getattr(self.settings, name) for name in names} | {"span": self.settings.at}
 
 
 def patch(session: Session, settings: PatchSettings, replaying: ReplaySettings, workers: WorkerSettings) -> Summary:
@@ -64,19 +60,23 @@ def patch(session: Session, settings: PatchSettings, replaying: ReplaySettings, 
         )
     paired = pairs(session, task, corrupt, settings.at)
     sets = [heads] if settings.together else [[head] for head in heads]
-    plan = Plan(settings, corrupt, sets, len(paired.left_out), 0)
-    name = f"patching.{_digest(plan.keys, sets, settings.together)}"
+    name = f"patching.{_digest(_keys(settings), sets, settings.together, len(task.docs))}"
     storing = storing_parts(session.folder, run, name, settings, corrupt, input=_digest(paired))
     with storing as stage, executing(workers) as execute:
+        plan = Plan(settings, corrupt, sets, len(task.docs), len(paired.left_out), stage.started)
         pieces = task.only(paired.lined_up).remaining(stage)
         work = ((part, piece, {seq: paired.lined_up[seq] for seq in piece.docs}) for part, piece in pieces)
         with progress("Patching", len(sets) * sum(len(piece.docs) for _, piece in pieces), "patch") as bar:
-            deque(execute(partial(_write_part, replace(plan, started=stage.started)), work, bar.update), maxlen=0)
+            deque(execute(partial(_write_part, plan), work, bar.update), maxlen=0)
         with stage.part("unpatched") as part:
-            part.write_rows(
-                UNPATCHED, (plan.keys | {"seq": seq, "reason": why} for seq, why in paired.left_out.items())
-            )
+            reasons = paired.left_out.items()
+            part.write_rows(UNPATCHED, (_keys(settings) | {"seq": seq, "reason": why} for seq, why in reasons))
     return _summary(session, plan, paired)
+
+
+def _keys(settings: PatchSettings) -> dict[str, str | None]:
+    names = ("corrupt_run", "part", "method", "direction")
+    return {name: getattr(settings, name) for name in names} | {"span": settings.at}
 
 
 def _digest(*things: object) -> str:
@@ -97,9 +97,12 @@ def _write_part(plan: Plan, work: tuple[Part, Task, dict[int, list[int] | None]]
         where = clean.laid_out(at.__getitem__, torch.zeros_like(own)) if at else None
         giver, taker = (clean, corrupt)[::order]
         given, swap = _taken(task.network, giver, plan, where)
-        unpatched, changes = (_exactly if plan.settings.method == "exact" else _by_gradient)(
-            task.network, taker, swap, plan.sets, advance, _first_change(giver, taker, swap)
-        )
+        if plan.settings.method == "exact":
+            swept = sweep(task.network, taker, swap, plan.sets, advance, _first_change(giver, taker, swap))[:, MARGIN]
+            unpatched, changes = swept[0], swept[1:] - swept[0]
+        else:
+            unpatched, changes = _by_gradient(task.network, taker, swap, plan.sets)
+            advance(len(plan.sets) * taker.sequences)
         return np.stack([*(given, unpatched)[::order], *changes])
 
     found = task.totals(margins)
@@ -108,12 +111,13 @@ def _write_part(plan: Plan, work: tuple[Part, Task, dict[int, list[int] | None]]
     with part:
         part.write_columns(
             PATCHING_SEQUENCES,
-            **{name: np.array(value, object) for name, value in plan.keys.items()},
+            **{name: np.array(value, object) for name, value in _keys(plan.settings).items()},
             **keys_of(plan.sets, "patched", together=plan.settings.together),
             seq=np.array(list(task.docs)),
             clean_margin=found[0],
             corrupt_margin=found[1],
             margin_change=found[2:],
+            asked=plan.asked,
             left_out=plan.left_out,
             started=plan.started,
         )
@@ -132,25 +136,15 @@ def _first_change(giver: Trial, taker: Trial, swap: Swap) -> int:
     return int((differs if swap.at is None else differs & swap.at.bool()).any(0).int().argmax())
 
 
-def _exactly(
-    network: Network, trial: Trial, swap: Swap, sets: list[list[Head]], advance: Advance, start: int
-) -> tuple[Doubles, Doubles]:
-    margins = sweep(network, trial, swap, sets, advance, start)[:, MARGIN]
-    return margins[0], margins[1:] - margins[0]
-
-
-def _by_gradient(
-    network: Network, trial: Trial, swap: Swap, sets: list[list[Head]], advance: Advance, _: int
-) -> tuple[Doubles, Doubles]:
+def _by_gradient(network: Network, trial: Trial, swap: Swap, sets: list[list[Head]]) -> tuple[Doubles, Doubles]:
     margins, slopes = network.slopes(swap, len(trial.seqs), lambda gated: trial.figures(gated)[MARGIN])
-    advance(len(sets) * trial.sequences)
     return margins, np.stack([sum(slopes[layer - 1, head - 1] for layer, head in heads) for heads in sets])
 
 
 def _summary(session: Session, plan: Plan, paired: Pairs) -> Summary:
     settings = plan.settings
-    own = plan.keys | {"patched": list(map(head_names, plan.sets)), "together": settings.together}
-    row = session.rows(f"{OWN} LIMIT 1", own | {"run": settings.run})[0]
+    own = _keys(settings) | {"patched": list(map(head_names, plan.sets)), "together": settings.together}
+    row = session.rows(f"{OWN} ORDER BY sequences LIMIT 1", own | {"run": settings.run})[0]
     lines = [
         f"The mean margin of {counted_as(row['sequences'], 'pair')} is {row['clean_margin']:.3f} clean "
         f"and {row['corrupt_margin']:.3f} corrupt."

@@ -34,8 +34,8 @@ def prune(session: Session, settings: PruneSettings, replaying: ReplaySettings) 
     if (settings.remove or 0) >= len(heads):
         raise AttnwhError(f"--remove {settings.remove}: the model has {len(heads)} heads. Leave at least one.")
     odd = set(list(dict.fromkeys(task.docs.values()))[::2])
-    ranking, scoring = ([seq for seq, doc in task.docs.items() if (doc in odd) == side] for side in (True, False))
-    if not scoring:
+    ranking, held_out = ([seq for seq, doc in task.docs.items() if (doc in odd) == side] for side in (True, False))
+    if not held_out:
         raise AttnwhError(f"Run {run.name!r} has one document, and importance and accuracy need one each. Ingest more.")
     counts = [*range(0, len(heads), step), len(heads)]
     saving = session.folder.output(settings.save_mask) if settings.save_mask else nullcontext()
@@ -48,7 +48,7 @@ def prune(session: Session, settings: PruneSettings, replaying: ReplaySettings) 
             order += left[: count - len(order)]
         chance = np.random.default_rng(settings.seed)
         shuffled = [[heads[at] for at in chance.permutation(len(heads))] for _ in range(settings.repeats)]
-        curve = _curve(task.only(scoring), {"importance": [order], "random": shuffled}, counts)
+        curve = _curve(task.only(held_out), {"importance": [order], "random": shuffled}, counts)
         part.write_rows(PRUNING_CURVE, curve)
         layer, head = np.array(order).T
         figures = {"importance": intact[layer - 1, head - 1], "rank": np.arange(len(order), 0, -1)}
@@ -59,7 +59,7 @@ def prune(session: Session, settings: PruneSettings, replaying: ReplaySettings) 
             masks.write(mask, sorted([*task.network.removed, *removed]), task.model.name)
     title = (
         f"{spare} of {len(heads)} heads ({spare / len(heads):.0%}) can go before accuracy first falls by more than "
-        f"{settings.tolerance:g}. Ranked on {len(ranking):,} sequences, scored on {len(scoring):,} others:"
+        f"{settings.tolerance:g}. Ranked on {len(ranking):,} sequences, scored on {len(held_out):,} others:"
     )
     return summary(
         session, run.name, [HEAD_IMPORTANCE, PRUNING_CURVE], title, CURVE.format(MARGINS * bool(task.answers))

@@ -7,7 +7,7 @@ needs no family's module paths, and the gradient itself shows if a model is buil
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -35,10 +35,11 @@ class Stream:
     def terms(self, inputs: Inputs, targets: Targets) -> tuple[Doubles, Doubles]:
         """For an answer and a foil of one token each: their logits' difference, and its terms [layer, head, seq]."""
         wanted, differences = targets.wanted, []
+        tokens = torch.stack([targets.ids[wanted], cast(Tensor, targets.foils)[wanted]], 1)
 
         def difference(logits: Tensor) -> Tensor:
-            right, wrong = (logits.gather(1, ids[wanted][:, None].to(logits.device)) for ids in (targets.ids, foils))
-            return self._scale * (right - wrong)[:, 0].float()
+            right, wrong = logits.gather(1, tokens.to(logits.device)).float().T
+            return torch.mul(right - wrong, self._scale)
 
         def along_stream(gated: Network) -> Tensor:
             with self._cut() as calls:
@@ -49,7 +50,6 @@ class Stream:
             (direction,) = torch.autograd.grad(differences[0].sum(), normed)
             return (_held(norm, states, normed.detach()) * direction).sum(1)
 
-        foils = targets.ids if targets.foils is None else targets.foils
         _, slopes = self._network.slopes(Swap(), len(wanted), along_stream)
         return differences[0].detach().cpu().double().numpy(), -slopes
 
@@ -112,5 +112,5 @@ def _held(norm: nn.Module, states: Tensor, normed: Tensor) -> Tensor:
     up, down, shifted = norm(64 * torch.stack([signs, -signs, signs + 1]).to(states)).float()
     weight, bias, states = signs * (up - down) / 2, (up + down) / 2, states.float()
     unscaled = weight * (states - states.mean(1, keepdim=True) if (up - shifted).norm() < weight.norm() / 4 else states)
-    scale: Tensor = ((normed - bias) * unscaled).sum(1) / unscaled.square().sum(1)
-    return unscaled * scale.detach()[:, None]
+    scale = ((normed - bias) * unscaled).sum(1) / unscaled.square().sum(1)
+    return torch.mul(unscaled, scale.detach()[:, None])

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from attnwh.analysis.interventions.task import Trial
-from attnwh.ingest.extract.outputs.scoring import LOSS
+from attnwh.ingest.extract.outputs.scoring import LOSS, MARGIN
 from attnwh.ingest.model.network.anatomy import alike
 from attnwh.ingest.model.network.network import Network
-from attnwh.ingest.model.network.shortcuts import Memory, can_recall, resuming
+from attnwh.ingest.model.network.shortcuts import Memory, can_recall, can_resume, resuming
 from attnwh.ingest.model.network.swap import Swap
 from attnwh.schema.heads import Head, head_names
 from attnwh.support import Doubles
@@ -67,12 +67,13 @@ def _quickest(network: Network, trial: Trial, start: int) -> tuple[Doubles, Reru
     """The unchanged figures, and a way of running again with every shortcut that gives those on this batch."""
     plain = _plainly(network, trial)
     read = _read(network, trial)
-    start = min(start, int(read.int().argmax(1).min())) if network.causal else 0
+    start = min(start, int(read.int().argmax(1).min())) if can_resume(network) else 0
     for first, narrow in dict.fromkeys([(start, True), (start, False), (0, True), (0, False)]):
         with suppress(Exception):  # as from a model that keeps no cache
             intact, rerun = _shortened(network, trial, first, read[:, first:] if narrow else None)
             again = rerun(network, max(network.layers))
-            if alike(*(torch.from_numpy(each[LOSS]).to(network.model.dtype) for each in (plain[0], again))):
+            both = (torch.from_numpy(each[[LOSS, MARGIN]]) for each in (plain[0], again))  # a foil's has no loss
+            if alike(*(each.to(network.model.dtype) for each in both)):
                 return intact, rerun
     return plain
 

@@ -10,7 +10,7 @@ from attnwh.ingest.corpus.records import Record
 from attnwh.ingest.corpus.settings import AnswerSettings
 from attnwh.ingest.corpus.template import looked_up
 from attnwh.ingest.corpus.understood import Understood
-from attnwh.support import AttnwhError
+from attnwh.support import AttnwhError, note
 
 
 def attached(records: Iterator[Record], settings: AnswerSettings, understood: Understood) -> Iterator[Record]:
@@ -23,17 +23,29 @@ def attached(records: Iterator[Record], settings: AnswerSettings, understood: Un
             fields = ", ".join(map(repr, sample[0].meta)) or "none"
             raise AttnwhError(f"No input has a value for {column!r}. Check --{role}-column. Other fields: {fields}.")
     understood.columns |= columns
+    warned = False
     for record in records:
         for role, column in columns.items():
             if isinstance(value := _value(record, column), list | dict):
                 raise AttnwhError(f"{record.origin}: {column} is not text. Give --{role}-column a part, as {column}.0.")
-            if (text := as_name(value)) is None:
-                record.skip = record.skip or f"it has no {role}"
-            elif settings.no_space:
-                setattr(record, role, value.rstrip() if isinstance(value, str) else text)
+            if text := value if settings.no_space and isinstance(value, str) else as_name(value):
+                setattr(record, role, text)
             else:
-                setattr(record, role, f" {text}")
+                record.skip = record.skip or f"it has no {role}"
+        record.spaced = bool(record.answer) and not settings.no_space
+        if columns and not warned:
+            warned = _warns_of_trimming(understood, settings)
         yield record
+
+
+def _warns_of_trimming(understood: Understood, settings: AnswerSettings) -> bool:
+    lost = understood.trimmed.get("\n") or (understood.trimmed.get(" ") if settings.no_space else None)
+    if lost:
+        note(
+            f"Warning: {lost}: a table's cells lose the whitespace round them, which changes what is scored "
+            "if it is the text's or the answer's. JSON Lines keeps it."
+        )
+    return bool(lost)
 
 
 def _value(record: Record, column: str) -> object:

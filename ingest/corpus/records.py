@@ -70,8 +70,9 @@ class Record:
     label_name: str | None = None  # what the corpus calls a label that is a number
     doc_number: int | None = None  # its document's place among those chosen, from 1
     shortened: bool = False  # whether the end of its text is gone, which no model would have reached
-    answer: str | None = None  # what a language model should say, with the space that comes before it
+    answer: str | None = None  # what a language model should say
     foil: str | None = None  # and what it should not
+    spaced: bool = False  # whether a space comes before those, unless the text ends with whitespace
     chat: str | None = None  # the template's arguments as JSON, for a chat that is more than its roles and segments
 
     @property

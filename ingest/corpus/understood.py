@@ -24,6 +24,7 @@ class Understood:
     labels: Counter[str] = field(default_factory=Counter)
     label_names: dict[str, str] = field(default_factory=dict)
     blanks: Counter[str] = field(default_factory=Counter)  # how many rows lack each field of --template
+    trimmed: dict[str, str] = field(default_factory=dict)  # where a cell first lost a space, and a line break
     own_spans: Counter[str] = field(default_factory=Counter)  # how many characters lie in the spans of each name
     _paired: Counter[str] = field(default_factory=Counter)  # the same for the segments of pairs
     _docs: set[int | None] = field(default_factory=set)

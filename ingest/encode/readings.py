@@ -63,19 +63,18 @@ def answer_of(record: Record, fed: ModelText, tokens: list[Token], model: Model)
     texts = list(filter(None, [record.answer, record.foil]))
     if model.network.causal:
         before = prompt(record, fed.text)
-        texts = [text.removeprefix(" ") if before[-1:].isspace() else text for text in texts]
+        space = " " * (record.spaced and (before != fed.text or not before[-1:].isspace()))
     else:
         before, space = _before_mask(fed, tokens, model.tokenizer)
-        texts = [space + text.strip() for text in texts]
-    answer = Answer(*(_following(before[-CONTEXT:], text, model.tokenizer) for text in texts))
+    answer = Answer(*(_following(before[-CONTEXT:], space + text, model.tokenizer) for text in texts))
     if answer.ids == answer.foil:
         raise Skip("its answer and its foil are the same tokens")
     return answer
 
 
 def prompt(record: Record, text: str) -> str:
-    """A text without the spaces at its end, if its answer brings its own."""
-    return text.rstrip(" ") if record.answer and record.answer.startswith(" ") else text
+    """A text without the space at its end, if that goes with its answer."""
+    return text.removesuffix(" ") if record.spaced else text
 
 
 def closed_up(text: str, tokens: list[Token]) -> list[Token]:

@@ -53,6 +53,6 @@ EFFECTS = [
         ORDER BY panel""",
         marks.effects("Margin (nats)"),
         f"{ANSWERED} && attnwh ablate --run ioi",
-        reads="head_patching",  # which came with the margin
+        reads="head_patching",  # an export without it has no margins either
     ),
 ]

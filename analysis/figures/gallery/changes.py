@@ -142,6 +142,8 @@ WORTH = [
                 'entropy', 'abs_distance', 'sink', 'variability', 'jsd', 'entropy_change', 'variability_change',
                 'accuracy_change', 'loss_change', 'importance', 'margin_change', 'patching', 'direct_effect'
             )
+            QUALIFY NOT starts_with(metric, 'patching') OR count(*) OVER (PARTITION BY run, metric)
+                > (SELECT count(*) / 2 FROM heads WHERE heads.run = head_metrics.run) -- not a chosen few
             UNION ALL
             SELECT change.run, layer, head, 'variability in ' || base_run, variability
             FROM head_change AS change

@@ -11,7 +11,7 @@ import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any, cast
@@ -36,6 +36,7 @@ class Source:
     document: str | None = None  # its name among several files, each of which is a document
     partly: bool = False  # whether only its start may be wanted, so that no check should go through all of it
     piped: bool = False  # whether it is standard input, of which `path` keeps what has been read
+    trimmed: dict[str, str] = field(default_factory=dict)  # as `Understood` has it
 
     @property
     def suffix(self) -> str:

@@ -9,7 +9,7 @@ from torch import Tensor
 from attnwh.ingest.encode.batches import Batch, in_batches
 from attnwh.ingest.encode.encoding import Encoded
 from attnwh.ingest.encode.readings import readings
-from attnwh.ingest.extract.outputs.scoring import UNSCORED, answered
+from attnwh.ingest.extract.outputs.scoring import CHOICE, UNSCORED, answered
 from attnwh.ingest.model.model import Model
 from attnwh.support import Row
 
@@ -25,7 +25,7 @@ def predictions(model: Model, encoded: dict[int, Encoded], budget: int) -> dict[
         targets = answered(batch, [every[number] for number in batch.seqs])
         with torch.inference_mode():
             found = targets.judged(model.network, batch.inputs)
-        return targets.figures(found).T.cpu(), found[1].long().where(targets.ids != UNSCORED, UNSCORED).cpu()
+        return targets.figures(found).T.cpu(), found[CHOICE].long().where(targets.ids != UNSCORED, UNSCORED).cpu()
 
     for batch, found in in_batches(model.network, dict(enumerate(every)), budget, judged):
         for number, figures, chosen in zip(batch.seqs, *found, strict=True):
@@ -35,7 +35,7 @@ def predictions(model: Model, encoded: dict[int, Encoded], budget: int) -> dict[
 
 
 def _row(model: Model, item: Encoded, choices: list[int], loss: float, all_right: float, margin: float) -> Row:
-    answer, foil = (text and text.strip() for text in (item.record.answer, item.record.foil))
+    answer, foil = item.record.answer, item.record.foil
     row = {"expected": answer, "loss": loss, "answer_logprob": -loss, "margin": margin, "answer_ids": item.answer.ids}
     if foil:
         against = -loss - margin

@@ -20,6 +20,7 @@ from attnwh.ingest.model.network.network import Inputs, Network
 MASKED_SHARE = 0.15
 UNSCORED = -100
 LOSS, ACCURACY, MARGIN = range(3)
+CHOICE = ACCURACY  # what stands in that place until an output is judged right or wrong
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Targets:
             right, chances = ids[part].to(some.device), some.float().log_softmax(1)
             found[LOSS, part] = nats = nll_loss(chances, right, reduction="none")
             if choices:
-                found[1, part] = some.argmax(1)
+                found[CHOICE, part] = some.argmax(1)
             if foils is not None:
                 found[MARGIN, part] = nll_loss(chances, foils[part].to(some.device), reduction="none") - nats
             elif self.ids.ndim == 1:

@@ -105,6 +105,12 @@ def can_recall(network: Network) -> bool:
     return False
 
 
+def can_resume(network: Network) -> bool:
+    """Whether keys and values are all that later tokens need. A recurrent state may go on by one token only."""
+    convolves = any(isinstance(module, nn.Conv1d) for module in network.body.modules())
+    return network.causal and len(network.layers) == network.anatomy.depth and not convolves
+
+
 def resuming(network: Network, inputs: Inputs, start: int) -> Callable[[], Inputs]:
     """Run a causal model up to token `start`. Gives what makes the inputs of a pass that goes on from there."""
     if not start:

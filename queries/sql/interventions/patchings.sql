@@ -20,7 +20,7 @@ WITH by_document AS (
 ratios AS (
     SELECT
         run, corrupt_run, part, method, direction, span, patched, layer, head,
-        if(direction = 'restore', 1, -1) * sum(change) / nullif(sum(clean - corrupt), 0) AS effect,
+        if(direction = 'restore', 1, -1) * sum(change) / nullif(sum(clean - corrupt), 0) + 0 AS effect, -- never -0
         sum(n)::BIGINT AS sequences,
         if(effect IS NULL, NULL, abs(clustered_stderr(change, clean - corrupt))) AS stderr,
         student_critical(nullif(count(*) - 1, 0)) * stderr AS reach,

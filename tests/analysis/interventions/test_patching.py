@@ -163,6 +163,33 @@ def test_pairs_that_do_not_line_up_and_margins_that_do_not_differ(warehouse, tin
     assert tuples(warehouse, query) == [(2, 2, False, None)]
 
 
+def test_other_rows_are_noticed_by_their_ids_or_fields(warehouse, tiny, capfd):
+    ingested(warehouse, tiny("gpt2"), [row | {"id": n} for n, row in enumerate(ROWS)])
+    swapped = [row | {"answer": row["foil"], "foil": row["answer"]} for row in ROWS]
+    other = {"like": "clean", "text_column": "corrupt", "run": "corrupt", "replace": True}
+    for rows, warned in ((swapped, False), ([*ROWS[:2], *ROWS[:1:-1]], True)):
+        warehouse.ingest(corpus=rows, **other)
+        warehouse.patch("clean", "corrupt", heads="1-1")
+        assert ("in 2 of 4 pairs the runs' fields differ, as answer, foil in seq 2" in capfd.readouterr().err) == warned
+    warehouse.ingest(corpus=[row | {"id": 3 - n} for n, row in enumerate(ROWS)], **other)
+    with pytest.raises(AttnwhError, match="the same rows in the same order"):
+        warehouse.patch("clean", "corrupt")
+
+
+def test_a_patch_of_fewer_pairs_or_heads_takes_nothing_from_a_grid(warehouse, tiny):
+    ingested(warehouse, tiny("gpt2"))
+    warehouse.patch("clean", "corrupt", method="gradient")
+    grid = tuples(warehouse, query := "SELECT layer, head, sequences, effect FROM head_patching ORDER BY ALL")
+    for heads in (None, "1-1,2-2"):
+        warehouse.patch("clean", "corrupt", method="gradient", limit=2, heads=heads)
+    assert_rows(warehouse, query, {row[:2]: row[2:] for row in grid}, 2, 1e-9)
+    warehouse.patch("clean", "corrupt", heads="1-1,2-2,3-3")
+    drawn = warehouse.sql(warehouse.plot("correlations", run="clean").sql).rows()
+    metrics = {row[name] for row in drawn for name in ("metric_a", "metric_b") if row[name].startswith("patching")}
+    assert metrics == {"patching:corrupt:output:gradient:restore"}
+    assert ": patching of clean." in str(warehouse.ingest(run="clean", append=True, corpus=[ROWS[0] | {"text": "so"}]))
+
+
 def test_what_cannot_be_patched(warehouse, tiny):
     ingested(warehouse, families.save(families.make("bloom"), "bloom"), [ROWS[0] | {"corrupt": "so"}])
     warehouse.ingest(tiny("gpt2"), limit=1, run="other")

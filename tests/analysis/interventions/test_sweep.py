@@ -10,6 +10,7 @@ import torch
 import transformers
 from torch.utils.flop_counter import FlopCounterMode
 
+from attnwh.analysis.interventions import sweep as sweeping
 from attnwh.analysis.interventions.sweep import sweep
 from attnwh.analysis.interventions.task import Trial
 from attnwh.ingest.encode.batches import pad
@@ -23,10 +24,8 @@ ANSWER, FOIL = 30, 31
 CLASSIFIERS = ["t5", "bart", "xlnet", "mpnet", "deberta-v2"]
 
 
-def trial_of(network, sequences, labels=False):
-    own = [
-        Reading(n, ids, [0] * len(ids), [], Answer([ANSWER], [FOIL]), len(ids) - 1) for n, ids in enumerate(sequences)
-    ]
+def trial_of(network, sequences, labels=False, answer=(ANSWER,)):
+    own = [Reading(n, ids, [0] * len(ids), [], Answer(answer, [FOIL]), len(ids) - 1) for n, ids in enumerate(sequences)]
     batch = pad(network, dict(enumerate(own[:1] if network.anatomy.padding == "never" else own)), budget=100)
     own = own[: len(batch.seqs)]
     return Trial(own, batch.inputs, Targets(torch.ones(len(own), dtype=int)) if labels else answered(batch, own), 100)
@@ -78,6 +77,23 @@ def test_the_shortcuts_change_no_other_part(family, part):
     expected = [corrupt.score(network.swapping(swap, [[head]]))[MARGIN] for head in network.active]
     assert np.ptp(found, axis=0).min() > 1e-4
     np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(("dtype", "misled"), [(torch.float32, True), (torch.bfloat16, False)])
+def test_a_recurrent_state_is_not_resumed_wrongly_for_foils_alone(dtype, misled, monkeypatch):
+    """Bamba goes on from its cache with another result, and no error. Only float32 can show that by its numbers."""
+    sizes = {"mamba_n_heads": 4, "mamba_d_head": 16, "mamba_d_state": 4, "mamba_chunk_size": 8, "mamba_n_groups": 1}
+    model = families.make("bamba", transformers.AutoModelForCausalLM, attn_layer_indices=[0, 2], **sizes)
+    network = families.network_of(model.to(dtype))
+    if misled:
+        monkeypatch.setattr(sweeping, "can_resume", lambda network: True)
+    else:
+        monkeypatch.setattr(sweeping, "alike", lambda a, b: True)
+    clean, corrupt = (trial_of(network, each, answer=()) for each in (CLEAN, CORRUPT))
+    swap = swap_from(network, clean, "output")
+    found = margins(network, corrupt, swap, [[head] for head in network.active], start=7)[1:]
+    expected = [corrupt.score(network.swapping(swap, [[head]]))[MARGIN] for head in network.active]
+    np.testing.assert_allclose(found, expected, atol=1e-4 if misled else 0.1)
 
 
 @pytest.mark.parametrize(("family", "share"), [("gpt2", 0.4), ("llama", 0.4), ("bert", 0.6)])

@@ -81,6 +81,38 @@ def test_a_chats_answer_opens_or_continues_the_assistants_turn(warehouse, tiny):
     assert ends == ["assistant: so", "assistant: it is so"]
 
 
+@pytest.mark.parametrize(
+    ("text", "answer", "no_space", "scored"),
+    [
+        ("it is\n    ", "so", False, "it is\n    so"),
+        ("it is\n", " so ", False, "it is\nso"),
+        ("it is\n", " so", True, "it is\n so"),
+        ("it is", ".\n", True, "it is.\n"),
+        ("it is", "\n", True, "it is\n"),
+    ],
+)
+def test_whitespace_is_scored_as_it_stands(warehouse, tiny, text, answer, no_space, scored):
+    warehouse.ingest(tiny("llama"), corpus=rows(text, [(answer, ".")]), no_space=no_space, **BOTH)
+    ids = value(warehouse, "SELECT token_ids || answer_ids FROM sequences JOIN predictions USING (seq)")
+    assert ids[1:] == transformers.AutoTokenizer.from_pretrained(tiny("llama")).encode(scored, add_special_tokens=False)
+
+
+@pytest.mark.parametrize(
+    ("row", "options", "warning"),
+    [
+        ("it is , so,a", {}, None),
+        ("it is , so,a", {"no_space": True}, "rows.csv, line 2: a table's cells lose"),
+        ('"it is\n",so,a', {}, "a table's cells lose"),
+        ("it is,so,a", {"dtype": "bfloat16"}, "bfloat16 rounds the logits"),
+    ],
+)
+def test_what_may_change_a_margin_is_said(warehouse, tiny, capfd, row, options, warning):
+    Path("rows.csv").write_text(f"text,answer,foil\n{row}\n")
+    warehouse.ingest(tiny("llama"), corpus="rows.csv", **BOTH | options)
+    said = [line for line in capfd.readouterr().err.splitlines() if "cells lose" in line or "rounds" in line]
+    assert [warning in line for line in said] == [True] * bool(warning)
+
+
 def test_what_cannot_be_scored_is_recorded(warehouse, tiny):
     Path("rows.csv").write_text(f"text,answer,foil\nit is,7,8\nit is,,a\nit is,a,a\nit,s,t\n{'x' * 126},tide,a\n")
     warehouse.ingest(tiny("gpt2"), corpus="rows.csv", no_space=True, **BOTH)

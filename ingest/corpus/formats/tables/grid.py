@@ -23,8 +23,7 @@ def names_text(cells: list[str], settings: ReadSettings | None) -> bool:
 
 
 def rows(source: Source, grid: Iterable[Cells], settings: ReadSettings) -> Iterator[NamedFields]:
-    stripped = ((line, [cell.strip() for cell in cells]) for line, cells in grid)
-    filled = (row for row in stripped if any(row[1]))
+    filled = (row for row in _trimmed(source, grid) if any(row[1]))
     if not (top := list(islice(filled, SEARCHED))):
         return
     if settings.no_header:  # one is made up, which numbers the columns
@@ -49,6 +48,15 @@ def rows(source: Source, grid: Iterable[Cells], settings: ReadSettings) -> Itera
             )
         pairs = enumerate(zip(names, cells, strict=False), 1)
         yield source.at(line), {name or f"column {n}": cell or None for n, (name, cell) in pairs if name or cell}
+
+
+def _trimmed(source: Source, grid: Iterable[Cells]) -> Iterator[Cells]:
+    for line, cells in grid:
+        if (kept := [cell.strip() for cell in cells]) != cells:
+            source.trimmed.setdefault(" ", source.at(line))
+            if any(cell.rstrip(" \t").endswith("\n") for cell in cells):
+                source.trimmed.setdefault("\n", source.at(line))
+        yield line, kept
 
 
 def _header(source: Source, top: list[Cells], settings: ReadSettings) -> int:
