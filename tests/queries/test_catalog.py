@@ -25,10 +25,11 @@ NEED_MORE = (
     "left_out",
     "effective_by_length",
     "ablations",
+    "head_direct_effect",
     "layer_phases",
     "head_ablation",
 )  # than a plain run, to have rows
-ACROSS_RUNS = re.compile("depends_on|FROM head_change")  # these look up every run_id
+ACROSS_RUNS = re.compile("depends_on|FROM (head_change|patching)")  # these look up every run_id
 READ_ALL = """
 import duckdb, json, sys
 con = duckdb.connect(sys.argv[1], read_only=True).execute("SET enable_progress_bar = false")

@@ -10,7 +10,7 @@ import transformers
 from distributed import LocalCluster
 from helpers import assert_rows, contents, tuples
 
-from attnwh.analysis.interventions import ablation
+from attnwh.analysis.interventions import task
 from attnwh.ingest import pipeline, sizes
 from attnwh.ingest.corpus.reading import DEMO
 
@@ -25,7 +25,7 @@ def test_writing_beside_the_model_gives_the_same_rows(warehouse, tiny, monkeypat
 
 def test_a_cluster_that_loses_a_worker_gives_the_same_rows(warehouse, tiny, monkeypatch):
     monkeypatch.setattr(sizes, "SHARD_RECORDS", 4)
-    monkeypatch.setattr(ablation, "PART", 16)
+    monkeypatch.setattr(task, "PART", 16)
     model = tiny("bert", transformers.AutoModelForSequenceClassification)
     options = {"corpus": DEMO, "limit": 48, "label_map": "expository=0,conversational=1"}
     warehouse.ingest(model, run="alone", **options)

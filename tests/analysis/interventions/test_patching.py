@@ -177,7 +177,7 @@ def test_other_rows_are_noticed_by_their_ids_or_fields(warehouse, tiny, capfd):
 
 
 def test_a_patch_of_fewer_pairs_or_heads_takes_nothing_from_a_grid(warehouse, tiny):
-    ingested(warehouse, tiny("gpt2"))
+    ingested(warehouse, tiny("gpt2"), [{"text": "so it is", "corrupt": "so is it", "answer": "a", "foil": "of"}] * 4)
     warehouse.patch("clean", "corrupt", method="gradient")
     grid = tuples(warehouse, query := "SELECT layer, head, sequences, effect FROM head_patching ORDER BY ALL")
     for heads in (None, "1-1,2-2"):
