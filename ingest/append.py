@@ -1,6 +1,5 @@
 """`--append`: a longer run is staged with links to the old one's files, and takes its place as a replacement would."""
 
-import re
 import shutil
 from collections import defaultdict
 from collections.abc import Iterator
@@ -16,12 +15,11 @@ from attnwh.ingest.corpus import Record
 from attnwh.ingest.corpus.prepare import Corpus
 from attnwh.queries.session import Session
 from attnwh.schema import Folder, Part, Run, staging
+from attnwh.schema.result_store import DIGEST
 from attnwh.schema.results import ANALYSES
 from attnwh.schema.staging import Stage
 from attnwh.schema.tables import RUNS
 from attnwh.support import AttnwhError, counted_as, files, note
-
-DIGEST = re.compile(r"\.[0-9a-f]{12}$")  # which tells the results of one command apart
 
 # The options that say how to get at a corpus, and not what its sequences become. Each corpus may have its own.
 PER_CORPUS = {"limit", "sample", "seed", "length", "input_format", "encoding", "sheet", "no_header"}

@@ -1,6 +1,8 @@
 """Storing a result inside its run: staged and published as a run is, so that running it again replaces it whole."""
 
+import hashlib
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -12,6 +14,13 @@ from attnwh.schema.staging import Stage
 from attnwh.schema.table import now
 from attnwh.support import AttnwhError
 from attnwh.support.settings import Settings, recorded
+
+DIGEST = re.compile(r"\.[0-9a-f]{12}$")  # at the end of a result's name
+
+
+def digest(text: str) -> str:
+    """What tells the results of one command apart. Stored names have it, so it must not change."""
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """What the task loses without a head (Signorelli 2021, 7.1)."""
 
-import hashlib
 from collections import deque
 from functools import partial
 
@@ -18,6 +17,7 @@ from attnwh.ingest.model.network.swap import Swap
 from attnwh.queries.session import Session
 from attnwh.schema import Part, storing_parts
 from attnwh.schema.heads import Head, head_names
+from attnwh.schema.result_store import digest
 from attnwh.schema.results import ABLATION_SEQUENCES
 from attnwh.support import progress
 from attnwh.support.executor import Advance, Execute, executing
@@ -35,7 +35,7 @@ def ablate(session: Session, settings: AblateSettings, replaying: ReplaySettings
     if task.labels or task.answers or network.causal:
         settings.warn_unused(MASKED)
     sets = [network.named(settings.heads)] if settings.heads else [[head] for head in network.active]
-    name = f"ablation.{hashlib.sha256(head_names(sets[0]).encode()).hexdigest()[:12]}" if settings.heads else "ablation"
+    name = f"ablation.{digest(head_names(sets[0]))}" if settings.heads else "ablation"
     with storing_parts(session.folder, run, name, settings) as stage, executing(workers) as execute:
         swap = Swap(stand_ins=mean_outputs(task, execute) if settings.method == "mean" else None)
         pieces = task.remaining(stage)

@@ -8,6 +8,7 @@ from attnwh.queries.session import Session
 from attnwh.schema import Run
 from attnwh.support import AttnwhError, Row, note
 
+SPANS = "SELECT DISTINCT name FROM spans WHERE run = ?"
 PAIRS = """
     WITH spanned AS (
         SELECT run, seq, list(DISTINCT token ORDER BY token) AS tokens
@@ -47,8 +48,7 @@ def pairs(session: Session, task: Task, corrupt: Run, span: str | None) -> Pairs
     """Pair a task's sequences with those of the same seq in the corrupt run."""
     clean = task.run
     _check_runs(clean, corrupt)
-    names = session.table("SELECT DISTINCT name FROM spans WHERE run = ?", [clean.name])[0].to_pylist()
-    if span is not None and span not in names:
+    if span is not None and span not in (names := session.table(SPANS, [clean.name])[0].to_pylist()):
         known = f"Its spans are {', '.join(sorted(names)[:20])}." if names else "Add some with `attnwh annotate`."
         raise AttnwhError(f"Run {clean.name!r} has no span named {span!r} for --at. {known}")
     mask = task.model.tokenizer.original.mask_token_id if task.answers and not task.network.causal else None

@@ -4,7 +4,6 @@ The model reads one input of a pair, but for one part of some heads, which is as
 the model for each head. `gradient` takes the margin's slope at the start of each of those moves, all from one pass.
 """
 
-import hashlib
 from collections import deque
 from dataclasses import dataclass, replace
 from functools import partial
@@ -23,6 +22,7 @@ from attnwh.ingest.model.network.swap import Swap
 from attnwh.queries.session import Session
 from attnwh.schema import Part, Run, storing_parts
 from attnwh.schema.heads import Head, head_names
+from attnwh.schema.result_store import digest
 from attnwh.schema.results import PATCHING_SEQUENCES, UNPATCHED
 from attnwh.support import AttnwhError, Doubles, counted_as, progress
 from attnwh.support.executor import Advance, executing
@@ -60,8 +60,8 @@ def patch(session: Session, settings: PatchSettings, replaying: ReplaySettings, 
         )
     paired = pairs(session, task, corrupt, settings.at)
     sets = [heads] if settings.together else [[head] for head in heads]
-    name = f"patching.{_digest(_keys(settings), sets, settings.together, len(task.docs))}"
-    storing = storing_parts(session.folder, run, name, settings, corrupt, input=_digest(paired))
+    name = f"patching.{digest(repr((_keys(settings), sets, settings.together, len(task.docs))))}"
+    storing = storing_parts(session.folder, run, name, settings, corrupt, input=digest(repr(paired)))
     with storing as stage, executing(workers) as execute:
         plan = Plan(settings, corrupt, sets, len(task.docs), len(paired.left_out), stage.started)
         pieces = task.only(paired.lined_up).remaining(stage)
@@ -77,10 +77,6 @@ def patch(session: Session, settings: PatchSettings, replaying: ReplaySettings, 
 def _keys(settings: PatchSettings) -> dict[str, str | None]:
     names = ("corrupt_run", "part", "method", "direction")
     return {name: getattr(settings, name) for name in names} | {"span": settings.at}
-
-
-def _digest(*things: object) -> str:
-    return hashlib.sha256(repr(things).encode()).hexdigest()[:12]
 
 
 def _write_part(plan: Plan, work: tuple[Part, Task, dict[int, list[int] | None]], advance: Advance) -> None:

@@ -23,7 +23,6 @@ def attached(records: Iterator[Record], settings: AnswerSettings, understood: Un
             fields = ", ".join(map(repr, sample[0].meta)) or "none"
             raise AttnwhError(f"No input has a value for {column!r}. Check --{role}-column. Other fields: {fields}.")
     understood.columns |= columns
-    warned = False
     for record in records:
         for role, column in columns.items():
             if isinstance(value := _value(record, column), list | dict):
@@ -33,19 +32,16 @@ def attached(records: Iterator[Record], settings: AnswerSettings, understood: Un
             else:
                 record.skip = record.skip or f"it has no {role}"
         record.spaced = bool(record.answer) and not settings.no_space
-        if columns and not warned:
-            warned = _warns_of_trimming(understood, settings)
         yield record
 
 
-def _warns_of_trimming(understood: Understood, settings: AnswerSettings) -> bool:
+def warn_of_trimming(settings: AnswerSettings, understood: Understood) -> None:
     lost = understood.trimmed.get("\n") or (understood.trimmed.get(" ") if settings.no_space else None)
-    if lost:
+    if settings.answer_column and lost:
         note(
             f"Warning: {lost}: a table's cells lose the whitespace round them, which changes what is scored "
             "if it is the text's or the answer's. JSON Lines keeps it."
         )
-    return bool(lost)
 
 
 def _value(record: Record, column: str) -> object:

@@ -118,6 +118,7 @@ def prepare(settings: CorpusSettings, *, truncates: bool = False) -> Iterator[Co
                 corpus.add(record)
                 understood.add(record)
                 bar.update()
+        answers.warn_of_trimming(settings.answers, understood)
         if not len(corpus):
             raise AttnwhError(f"{corpus.name} gives no sequences. Check --corpus and the options that choose from it.")
         if not understood.sequences:

@@ -33,7 +33,8 @@ def encode(record: Record, model: Model, settings: EncodeSettings, annotator: An
     if record.skip:
         raise Skip(record.skip)
     fed, frame, segments = _tokenised(record, model, settings)
-    whole, answer = segments, readings.answer_of(record, fed, frame.around(segments), model)
+    whole = segments
+    answer = readings.answer_of(record, fed, frame.around(whole), model) if record.answer else readings.Answer()
     most = model.token_limit(settings.max_tokens, few_rows=settings.chooses_rows)
     limit, size = most - (settings.generate or 0), len(frame) + sum(map(len, segments))
     if answer.ids and size + answer.added > limit:

@@ -58,8 +58,6 @@ def readings(model: Model, seq: int, stored: Alignment, answer: Answer) -> Itera
 
 def answer_of(record: Record, fed: ModelText, tokens: list[Token], model: Model) -> Answer:
     """The tokens of a record's answer and foil where they would stand. Raises `Skip` if they cannot be scored."""
-    if not record.answer:
-        return Answer()
     texts = list(filter(None, [record.answer, record.foil]))
     if model.network.causal:
         before = prompt(record, fed.text)
