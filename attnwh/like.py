@@ -65,7 +65,8 @@ def _appended_to(folder: Folder, given: Options) -> str | None:
     """The run that is to grow. If there is none yet, a model starts it."""
     name = given.get("run")
     if "model" in given:
-        name = name or recipe.default_name(given["model"], given.get("random_init", False), given.get("kind") or "raw")
+        traits = given.get("random_init", False), given.get("kind") or "raw", given.get("stack")
+        name = name or recipe.default_name(given["model"], *traits)
     return name if name in folder.run_names() or "model" not in given else None
 
 

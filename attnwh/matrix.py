@@ -14,6 +14,7 @@ class Matrix(NamedTuple):
     """One sequence's attention as `weights[layer - 1, head - 1, src, dst]`, and the word at each position.
 
     A cell that a causal mask hides is 0, and a head that was not ingested is NaN. Rollout has one head.
+    In a cross run the words are the source's and then the target's, and the source's rows, which do not exist, are NaN.
     """
 
     weights: Floats
@@ -22,8 +23,9 @@ class Matrix(NamedTuple):
 
 def matrix(session: Session, run: str, seq: int) -> Matrix:
     stored = weights.whole_heads(session, run)
-    query = "SELECT form FROM positions WHERE run = ? AND seq = ? ORDER BY idx"
-    if not (words := session.table(query, [run, seq])[0].to_pylist()):
+    query = "SELECT form, is_source FROM placed_words WHERE run = ? AND seq = ? ORDER BY idx"
+    words, is_row = session.table(query, [run, seq]).to_pydict().values()
+    if not words:
         raise AttnwhError(f"Run {run!r} has no seq {seq}. The tables `sequences` and `skipped` list its inputs.")
     (model,) = session.rows("SELECT layers, heads, kind FROM runs WHERE run = ?", [run])
     heads = list(
@@ -32,4 +34,5 @@ def matrix(session: Session, run: str, seq: int) -> Matrix:
     found = weights.matrices(session, run, seq, heads, len(words))
     for head in stored:  # what such a head lacks, a causal mask hides
         np.nan_to_num(found[heads.index(head)], copy=False)
+    found[:, np.logical_not(is_row)] = np.nan
     return Matrix(found.reshape(model["layers"], -1, len(words), len(words)), words)

@@ -11,7 +11,7 @@ from attnwh.analysis.tuning.settings import FilterSettings, FinetuneSettings
 from attnwh.ingest.corpus.settings import AnnotatorSettings, AnswerSettings, ReadSettings, SelectSettings
 from attnwh.ingest.encode.settings import EncodeSettings
 from attnwh.ingest.extract.settings import ExtractSettings, StorageSettings
-from attnwh.ingest.model.settings import ModelSettings
+from attnwh.ingest.model.settings import CheckpointSettings, ModelSettings
 from attnwh.ingest.settings import PublishSettings
 from attnwh.support import AttnwhError
 from attnwh.support.settings import Need, WorkerSettings, argument, flag
@@ -46,14 +46,26 @@ class Ingest(
         for name in ("generate", "window", "pair", *["unit"] * (self.unit not in (None, "line"))):
             if self.answer_column and getattr(self, name):
                 raise AttnwhError(f"An answer belongs to its text as a whole. Leave out {flag(name)}.")
+        if self.target_column and not self.decodes:
+            raise AttnwhError(
+                "A target is for --stack decoder or cross. For one input in two parts, give --pair-column."
+            )
+        if self.target_column and self.generate:
+            raise AttnwhError("--generate writes the target, and --target-column gives it. Leave one out.")
+        if self.stack == "cross" and self.kind == "rollout":
+            raise AttnwhError("--kind rollout multiplies square matrices, and --stack cross has none. Leave one out.")
+        if self.generate and not self.decodes and (self.feed == "words" or self.too_long == "truncate"):
+            raise AttnwhError("--generate continues the whole text as written. Leave out --feed and --too-long.")
 
 
-class Finetune(FilterSettings, FinetuneSettings, ModelSettings, SelectSettings, ReadSettings):
+class Finetune(FilterSettings, FinetuneSettings, CheckpointSettings, SelectSettings, ReadSettings):
     def _check(self) -> None:
         if self.dtype != "float32":
             raise AttnwhError("Small updates are lost in half precision. Train with --dtype float32.")
         if self.device_map:
             raise AttnwhError("Training takes one --device. Leave out --device-map.")
+        if self.target_column:
+            raise AttnwhError("finetune trains no decoder. For one input in two parts, give --pair-column.")
 
 
 class Ablate(WorkerSettings, ReplaySettings, AblateSettings):

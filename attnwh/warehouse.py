@@ -13,8 +13,8 @@ from attnwh.analysis.interventions.settings import AblateSettings, PatchSettings
 from attnwh.analysis.runs import ReplaySettings, Summary
 from attnwh.analysis.tuning.settings import FilterSettings, FinetuneSettings
 from attnwh.ingest.corpus.settings import ReadSettings, SelectSettings
-from attnwh.ingest.model.settings import ModelSettings
-from attnwh.ingest.settings import IngestSettings, SpanSettings
+from attnwh.ingest.model.settings import CheckpointSettings, ModelSettings
+from attnwh.ingest.settings import AnnotateSettings, IngestSettings
 from attnwh.matrix import Matrix, matrix
 from attnwh.operation import GivenParameters, checked, takes
 from attnwh.queries import describe, formats, left_out
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from attnwh.analysis.figures.figure import Figure
     from attnwh.analysis.figures.show import Shown
     from attnwh.analysis.tuning.finetune import Finetuned
+    from attnwh.ingest.attach_links import Linked
     from attnwh.ingest.attach_spans import Annotated
     from attnwh.ingest.ingested import Ingested
     from attnwh.queries.export.source import Exported
@@ -78,19 +79,21 @@ class Warehouse:
 
         return ingest(self._folder, given.only(IngestSettings))
 
-    @takes(SpanSettings)
-    def annotate(self, given: SpanSettings) -> "Annotated":
-        """Attach your own character spans to a finished run."""
+    @takes(AnnotateSettings)
+    def annotate(self, given: AnnotateSettings) -> "Annotated | Linked":
+        """Attach your own character spans, or word alignments, to a finished run."""
+        from attnwh.ingest.attach_links import attach_links
         from attnwh.ingest.attach_spans import attach_spans
 
-        return attach_spans(self._session, given)
+        return (attach_links if given.links else attach_spans)(self._session, given)
 
     @takes(options.Finetune)
     def finetune(self, given: options.Finetune) -> "Finetuned":
         """Train a model on a labelled corpus, and save it as a folder that ingest takes."""
         from attnwh.analysis.tuning.finetune import finetune
 
-        model, read, select = given.only(ModelSettings), given.only(ReadSettings), given.only(SelectSettings)
+        model = ModelSettings(**vars(given.only(CheckpointSettings)))
+        read, select = given.only(ReadSettings), given.only(SelectSettings)
         return finetune(given.only(FinetuneSettings), model, read, select, given.only(FilterSettings))
 
     @takes(options.Ablate)

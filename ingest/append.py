@@ -23,7 +23,7 @@ from attnwh.support import AttnwhError, counted_as, files, note
 
 # The options that say how to get at a corpus, and not what its sequences become. Each corpus may have its own.
 PER_CORPUS = {"limit", "sample", "seed", "length", "input_format", "encoding", "sheet", "no_header"}
-PER_CORPUS |= {f"{field}_column" for field in ("text", "pair", "label", "id", "doc")}
+PER_CORPUS |= {f"{field}_column" for field in ("text", "pair", "target", "label", "id", "doc")}
 DOCUMENTS = """
     SELECT doc, number FROM documents WHERE run = $1
     UNION SELECT doc, doc_number FROM skipped WHERE run = $1 AND doc IS NOT NULL"""

@@ -1,4 +1,4 @@
-"""`attnwh annotate`: attaching a file of spans to a finished run."""
+"""`attnwh annotate --spans`: attaching a file of spans to a finished run."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -9,9 +9,10 @@ import pyarrow.parquet as pq
 
 from attnwh.ingest.corpus import ReadSettings, Record, Span, reading
 from attnwh.ingest.corpus.formats import spans
+from attnwh.ingest.corpus.formats.source import Source
 from attnwh.ingest.corpus.formats.values import as_name, plain, take
 from attnwh.ingest.corpus.records import FIRST, SECOND
-from attnwh.ingest.settings import SpanSettings
+from attnwh.ingest.settings import AnnotateSettings
 from attnwh.queries.session import Session
 from attnwh.schema import Run, storing
 from attnwh.schema.damage import refuse
@@ -36,7 +37,7 @@ class Annotated:
         )
 
 
-def attach_spans(session: Session, settings: SpanSettings) -> Annotated:
+def attach_spans(session: Session, settings: AnnotateSettings) -> Annotated:
     """Store a file's spans with a run. They replace those of the same names from an earlier file."""
     run = session.folder.run(settings.run)
     found = list(_read(session, run, settings))
@@ -58,7 +59,7 @@ def stored_spans(run: Run, result: str) -> list[dict[str, Any]]:
     return [row for path in sorted(paths) for row in pq.ParquetFile(path).read().to_pylist()]
 
 
-def _read(session: Session, run: Run, settings: SpanSettings) -> Iterator[tuple[int, list[Span] | None]]:
+def _read(session: Session, run: Run, settings: AnnotateSettings) -> Iterator[tuple[int, list[Span] | None]]:
     """Each row's seq and spans, or None for those of a skipped input."""
     query = """
         SELECT seq, source_id, text, segment_starts, segment_ends FROM sequences WHERE run = $1
@@ -67,7 +68,7 @@ def _read(session: Session, run: Run, settings: SpanSettings) -> Iterator[tuple[
     by_id = defaultdict(list)
     for seq, sequence in inputs.items():
         by_id[sequence["source_id"]].append(seq)
-    for origin, row in reading.rows(settings.spans, ReadSettings(text_column="name")):
+    for origin, row in reading.rows(Source.of_file(settings.spans, "--spans"), ReadSettings(text_column="name")):
         fields = plain(row)
         number, id = spans.integer(origin, fields, "seq"), as_name(take(fields, "source_id") or take(fields, "id"))
         matches = [number] if number in inputs else by_id.get(id, []) if number is None and id else []

@@ -58,6 +58,10 @@ def summary(folder: Folder, run: Run, seconds: float, written: bool) -> Ingested
         f"SELECT layer, head, attention FROM relative_position WHERE run = '{run.name}' AND delta = -1 "
         "ORDER BY attention DESC LIMIT 5"
     )
+    if run.stack == "cross":
+        query = (
+            f"SELECT layer, head, entropy, entropy_uniform FROM head_stats WHERE run = '{run.name}' ORDER BY 3 LIMIT 5"
+        )
     return Ingested(
         run=run.name,
         sequences=run.sequences,

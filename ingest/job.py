@@ -40,6 +40,7 @@ class Job:
     def settings(self) -> dict[str, Any]:
         """The settings as the run records them: with what their files, and `auto`, say."""
         resolved = {"mask": self.mask, "measure": [each.sql for each in self.measures], "dtype": self.model.dtype}
+        resolved["stack"] = self.stages.model.stack if self.stages.model.decodes else None  # encoder is the default
         return recorded(self.stages) | resolved
 
     @cached_property
@@ -94,7 +95,7 @@ class Job:
         ingests, ours = recipe.ingests_of(like), self._ingest()["options"]
         of_corpus, of_model = (
             ("corpus", *recorded(self.stages.corpus)),
-            ("model", "revision", "random_init", "seed", "dtype"),
+            ("model", "revision", "random_init", "seed", "dtype", "stack"),
         )
         defaults, steps = (
             recorded(self.stages, defaults=True),
@@ -128,6 +129,7 @@ class Job:
             "level": stages.encode.level,
             "stored": stages.storage.stored,
             "sources": stages.encode.sources,
+            "stack": network.stack,
             "causal": kind.causal,
             "layers": network.anatomy.depth,
             "heads": network.heads,

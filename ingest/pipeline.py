@@ -16,7 +16,7 @@ from attnwh.ingest import own_measures, recipe
 from attnwh.ingest.append import Base
 from attnwh.ingest.corpus import annotation
 from attnwh.ingest.corpus.prepare import Corpus, prepare
-from attnwh.ingest.corpus.settings import SPLITTING, CorpusSettings
+from attnwh.ingest.corpus.settings import LANGUAGE, SPLITTING, CorpusSettings
 from attnwh.ingest.ingested import Ingested, first_reason, summary
 from attnwh.ingest.job import Job
 from attnwh.ingest.model import masks
@@ -38,7 +38,7 @@ PART = "{:06d}"  # a shard's name, by its number
 
 
 def ingest(folder: Folder, stages: IngestSettings) -> Ingested:
-    default = recipe.default_name(stages.model.model, stages.model.random_init, stages.extract.kind)
+    default = recipe.default_name(stages.model.model, stages.model.random_init, stages.extract.kind, stages.model.stack)
     check_run_name(name := default if stages.publish.run is None else stages.publish.run)
     catalog.check_destination(folder)
     removed = masks.read(stages.extract.mask) if stages.extract.mask else None
@@ -69,8 +69,11 @@ def ingest(folder: Folder, stages: IngestSettings) -> Ingested:
 
 @contextmanager
 def _prepared(stages: IngestSettings, settings: CorpusSettings) -> Iterator[Corpus]:
-    with prepare(settings, truncates=stages.encode.too_long == "truncate") as corpus:
-        lacking = corpus.lacking(stages.corpus) - ({SPLITTING} if stages.encode.generate else set())
+    decodes, generates = stages.model.decodes, bool(stages.encode.generate)
+    with prepare(
+        settings, truncates=stages.encode.too_long == "truncate", sources_only=decodes and generates
+    ) as corpus:
+        lacking = corpus.lacking(stages.corpus) - {*[SPLITTING] * generates, *[LANGUAGE] * decodes}
         stages.corpus.read.warn_unused(*lacking)
         stages.corpus.annotate.warn_unused(*lacking)
         if not stages.publish.append:
@@ -161,7 +164,16 @@ def _write_shards(stage: Stage, job: Job, layout: Plan, base: Base | None) -> No
 def _shards(parts: list[Part], job: Job, layout: Plan, base: Base | None) -> Iterator[Shard]:
     corpus, stages = job.corpus, job.stages
     records, first = (base.continued(corpus), base.inputs) if base else (corpus.spanned(), 0)
-    own = (stages.corpus.annotate, stages.encode, stages.extract, stages.storage, job.measures, job.name)
+    annotate = corpus.languages(stages.corpus.annotate)
+    encode = replace(stages.encode, target_lang=annotate.target_lang)
+    own = (
+        annotate.of_target if stages.model.decodes else annotate,
+        encode,
+        stages.extract,
+        stages.storage,
+        job.measures,
+        job.name,
+    )
     shared = (corpus.annotator, layout.labels, corpus.has_unanswerable, ModelRef(job.model, stages.model), *own)
     for part, size in zip(parts, layout.sizes.shards, strict=True):
         yield Shard(part, first, list(islice(records, size)), *shared)

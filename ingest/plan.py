@@ -9,7 +9,9 @@ from attnwh.ingest.encode.settings import CAUSAL
 from attnwh.ingest.extract.attention_kinds import Raw
 from attnwh.ingest.extract.extractor import chosen
 from attnwh.ingest.extract.outputs.labels import map_labels
+from attnwh.ingest.model.languages import for_both_sides
 from attnwh.ingest.model.loading.outline import Outline
+from attnwh.ingest.model.loading.tasks import has_decoder
 from attnwh.ingest.model.model import Model, usual_limit
 from attnwh.ingest.model.settings import WHOLE_TOKENS
 from attnwh.ingest.model.tokenizer import Tokenizer
@@ -19,6 +21,7 @@ from attnwh.schema.heads import parse_heads, parse_layers
 from attnwh.support import AttnwhError, counted_as, note
 
 ENOUGH_DOCUMENTS = 10
+DECODER = " For its decoder, give --stack decoder or cross."
 
 
 @dataclass(frozen=True)
@@ -29,10 +32,12 @@ class Plan:
 
 
 def plan(corpus: Corpus, model: Model, stages: IngestSettings) -> Plan:
+    two_stacks = has_decoder(model.network.model.config)
+    hint = DECODER * (two_stacks and not model.network.decodes)
     if stages.encode.generate and not model.predicts_next_token:
-        raise AttnwhError(f"{model.name} is not a causal language model, so it cannot --generate.")
+        raise AttnwhError(f"{model.name} is not a causal language model, so it cannot --generate.{hint}")
     if stages.corpus.answers.answer_column and not model.predicts_tokens:
-        raise AttnwhError(f"{model.name} is not a causal or masked language model. Leave out --answer-column.")
+        raise AttnwhError(f"{model.name} is not a causal or masked language model. Leave out --answer-column.{hint}")
     if stages.corpus.answers.answer_column and model.dtype != "float32":
         note(f"Warning: {model.dtype} rounds the logits, and so the margins, by as much as 0.5. float32 does not.")
     stages.extract.check_dtype(model.dtype)
@@ -45,6 +50,7 @@ def plan(corpus: Corpus, model: Model, stages: IngestSettings) -> Plan:
         )
     kind.warn()
     _check_input(corpus, model.tokenizer, model.network.causal, limit, stages)
+    _check_targets(corpus, model.tokenizer, two_stacks, stages)
     sizes = estimate(corpus, model.tokenizer, [len(heads) for heads in kind.heads.values()], kind.causal, limit, stages)
     return Plan(
         sizes, _labels(corpus, model, stages.extract.label_map, is_demo=stages.corpus.read.corpus is None), kind
@@ -54,7 +60,9 @@ def plan(corpus: Corpus, model: Model, stages: IngestSettings) -> Plan:
 def rough_sizes(corpus: Corpus, model: Outline, removed: str | None, stages: IngestSettings) -> Sizes:
     """The sizes that `plan` would give, from the model's configuration alone."""
     if stages.encode.generate and not model.causal:
-        raise AttnwhError("The model is not a causal language model, so it cannot --generate.")
+        raise AttnwhError(
+            f"The model is not a causal language model, so it cannot --generate.{DECODER * model.has_decoder}"
+        )
     extract, encode, shape = stages.extract, stages.encode, (model.depth, model.heads)
     heads = set(parse_heads(extract.heads or ",".join(map(str, range(1, model.heads + 1))), *shape))
     heads -= set(parse_heads(removed, *shape, "--mask") if removed else [])
@@ -63,7 +71,9 @@ def rough_sizes(corpus: Corpus, model: Outline, removed: str | None, stages: Ing
     per_layer = [1 if extract.kind == "rollout" else count for count in counts] or [0]
     limit = encode.max_tokens or usual_limit(model.max_tokens, encode.chooses_rows)
     _check_input(corpus, model.tokenizer, model.causal, limit, stages)
-    return estimate(corpus, model.tokenizer, per_layer, model.causal and extract.kind != "effective", limit, stages)
+    _check_targets(corpus, model.tokenizer, model.has_decoder, stages)
+    causal = model.causal and extract.kind != "effective" and stages.model.stack != "cross"
+    return estimate(corpus, model.tokenizer, per_layer, causal, limit, stages)
 
 
 def warn_of_few(documents: int, sequences: int) -> None:
@@ -80,12 +90,34 @@ def _check_input(corpus: Corpus, tokenizer: Tokenizer, causal: bool, limit: int,
             f"--generate {settings.generate} leaves no room for a text among {limit:,} tokens. "
             "Generate fewer or, if the model reads more, raise --max-tokens."
         )
-    if not causal:
+    if not causal or stages.model.decodes:
         settings.warn_unused(CAUSAL)
-    if corpus.first_chat:
+    if corpus.first_chat and not stages.model.decodes:
         chat.require_template(corpus.first_chat, tokenizer.original)
     if not settings.markers and (causal or not stages.corpus.answers.answer_column):
         markers.note_unused(corpus.texts(), tokenizer)
+
+
+def _check_targets(corpus: Corpus, tokenizer: Tokenizer, has_decoder: bool, stages: IngestSettings) -> None:
+    found, settings = corpus.understood, stages.encode
+    if not stages.model.decodes:
+        if has_decoder and found.pairs and (found.target_lang or "parallel" in found.formats or not stages.model.stack):
+            note(
+                "Warning: the encoder reads both segments as one input, and nothing is translated. For a source and "
+                "its target, give --stack cross or --stack decoder; for the source alone, only its --text-column."
+            )
+        return
+    if corpus.first_chat or corpus.has_questions:
+        raise AttnwhError(
+            f"{corpus.name} has {'chats' if corpus.first_chat else 'questions with their contexts'}, and "
+            f"--stack {stages.model.stack} needs a source and a target. Make the source with --template."
+        )
+    if not (found.pairs or settings.generate or stages.corpus.answers.answer_column):
+        raise AttnwhError(f"--stack {stages.model.stack} needs a target. Give --target-column, or --generate N.")
+    target_lang = corpus.languages(stages.corpus.annotate).target_lang
+    for_both_sides(tokenizer, settings.lang, target_lang)
+    if corpus.annotator == "stanza" and not target_lang:
+        note(f"The targets are annotated as {settings.lang} too. If they are in another language, give --target-lang.")
 
 
 def _labels(corpus: Corpus, model: Model, label_map: str | None, is_demo: bool) -> dict[str, int]:

@@ -16,9 +16,10 @@ from attnwh.support.settings import flag, recorded
 Options = dict[str, Any]  # the keywords of `Warehouse.ingest`. A model or corpus that was in memory is not among them
 
 
-def default_name(model: Any, random_init: bool, kind: str) -> str:
+def default_name(model: Any, random_init: bool, kind: str, stack: str | None) -> str:
     source = getattr(model, "name_or_path", model) or type(model).__name__
     name = re.sub(r"[^A-Za-z0-9_.-]+", "-", Path(str(source)).resolve().name)
+    name += f"-{stack}" * (stack in ("decoder", "cross"))
     name += "-random" * bool(random_init) + f"-{kind}" * (kind != "raw")
     return name if re.match("[A-Za-z]", name) else f"run-{name}"
 

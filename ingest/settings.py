@@ -1,4 +1,4 @@
-"""The settings of an ingest, stage by stage, and of attaching spans to its run."""
+"""The settings of an ingest, stage by stage, and of attaching spans or links to its run."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ from attnwh.ingest.encode.settings import EncodeSettings
 from attnwh.ingest.extract.settings import ExtractSettings, StorageSettings
 from attnwh.ingest.model.settings import ModelSettings
 from attnwh.support import AttnwhError
-from attnwh.support.settings import File, Need, OnRun, Settings, Several, WorkerSettings, argument, option
+from attnwh.support.settings import Need, OnRun, OptionalFile, Settings, Several, WorkerSettings, argument, option
 
 
 class PublishSettings(Settings):
@@ -45,7 +45,24 @@ class IngestSettings:
     publish: PublishSettings
 
 
-class SpanSettings(OnRun):
-    spans: File = argument(
-        "A file with a row per span: seq or id, name, start, end, and perhaps label.", kw_only=False, recorded=True
+class AnnotateSettings(OnRun):
+    spans: OptionalFile = argument(
+        "A file with a row per span: seq or id, name, start, end, and perhaps label.",
+        default=None,
+        kw_only=False,
+        recorded=True,
     )
+    links: OptionalFile = option(
+        None, "Or word alignments: a line for each input, with sure links as i-j and possible ones as ipj."
+    )
+    links_from: int = option(
+        0,
+        "The number that the links give a text's first word: 0 or 1.",
+        ge=0,
+        le=1,
+        needs=Need("--links", lambda settings: settings.links),
+    )
+
+    def _check(self) -> None:
+        if bool(self.spans) == bool(self.links):
+            raise AttnwhError("annotate attaches one file at a time. Give either --spans or --links.")

@@ -43,17 +43,22 @@ def estimate(
     in_spans, storage = _share_in_spans(corpus, stages.encode), stages.storage
     spooled = SPOOLED_BYTES[storage.precision] + MEASURED_BYTES * bool(storage.measure)
     sizes: list[int] = []
+    generated = stages.encode.generate or 0
     load = characters = total_characters = 0
     total = largest = 0.0
-    for (length, words, has_spans), text in zip(corpus.sizes(), corpus.texts(), strict=True):
+    for (length, words, second, has_spans), text in zip(corpus.sizes(), corpus.texts(), strict=True):
         if not sizes or load >= LAYER_CELLS or characters >= SHARD_CHARACTERS or sizes[-1] == SHARD_RECORDS:
             sizes.append(0)
             load = characters = 0
-        n = _of_unknown_words(text, words, tokenizer, limit, stages.encode) or _positions(
-            words, has_spans, limit, stages.encode
-        )
-        rows = _rows(n, in_spans, stages.encode)
-        every = min(rows * n, n * (n + 1) // 2 if causal else n * n)
+        if stages.model.decodes:
+            source = _positions(words - second, False, limit, stages.encode)
+            rows = source and _positions(second + generated or 1, False, limit, stages.encode)
+            n, columns = (source + rows, source) if stages.model.stack == "cross" else (rows, rows)
+        else:
+            unknown = _of_unknown_words(text, words, tokenizer, limit, stages.encode)
+            n = rows = columns = unknown or _positions(words and words + generated, has_spans, limit, stages.encode)
+        rows = min(rows, _rows(n, in_spans, stages.encode))
+        every = min(rows * columns, n * (n + 1) // 2 if causal else n * n)
         cells = 0 if storage.stored == "none" else every
         sizes[-1] += 1
         weights, held = cells * WEIGHT_BYTES[storage.precision], cells
@@ -73,7 +78,6 @@ def estimate(
 
 def _positions(words: int, has_spans: bool, limit: int, settings: EncodeSettings) -> int:
     """Roughly the size of a record's matrix; 0 if it will surely be skipped. A question is cut to fit instead."""
-    words += (settings.generate or 0) if words else 0
     if not words or (words > 2 * limit and settings.too_long == "skip" and not has_spans):
         return 0
     return min(limit, 2 + round(words * (TOKENS_PER_WORD if settings.level == "token" else 1)))
@@ -97,7 +101,7 @@ def _share_in_spans(corpus: Corpus, settings: EncodeSettings) -> float:
     for name in sorted(set(settings.from_span) - set(known)):
         hint = did_you_mean(name, known) or f" It has {', '.join(sorted(known)[:10]) or 'none: see docs/spans.md'}."
         raise AttnwhError(f"--from-span {name}: {corpus.name} has no span of that name.{hint}")
-    return sum(spanned[name] for name in set(settings.from_span)) / max(1, sum(n for n, _, _ in corpus.sizes()))
+    return sum(spanned[name] for name in set(settings.from_span)) / max(1, sum(n for n, *_ in corpus.sizes()))
 
 
 def _rows(positions: int, in_spans: float, settings: EncodeSettings) -> int:

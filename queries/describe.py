@@ -20,14 +20,15 @@ RUNS = """
     SELECT run, model, corpus, sequences, skipped, layers, heads, stored,
         MAP($1::VARCHAR[], $2::VARCHAR[])[run] AS size, concat_ws('; ',
         CASE WHEN list_contains($3::VARCHAR[], run) THEN 'DAMAGED' END,
+        CASE WHEN stack != 'encoder' THEN '--stack ' || stack END,
         CASE WHEN kind != 'raw' THEN kind || ' attention' END,
         CASE WHEN sources != 'all' THEN 'only the rows of ' || sources END,
         CASE WHEN annotator = 'none' THEN '--annotator none: no rows in the part-of-speech and dependency views' END,
         CASE WHEN level = 'token' THEN '--level token: no rows in the dependency views' END
     ) AS notes
-    FROM (
+    FROM (  -- with the columns that 1.0 did not export
         FROM runs WHERE {}
-        UNION ALL BY NAME SELECT unnest($4::VARCHAR[]) AS run, NULL::VARCHAR AS sources  -- which 1.0 did not export
+        UNION ALL BY NAME SELECT unnest($4::VARCHAR[]) AS run, NULL::VARCHAR AS sources, NULL::VARCHAR AS stack
     )
     ORDER BY run
 """

@@ -1,4 +1,4 @@
-"""Writing a result as a table, CSV, TSV, JSON or Parquet, batch by batch."""
+"""Writing a result as a table, CSV, TSV, JSON, Parquet or bare lines, batch by batch."""
 
 import codecs
 import io
@@ -21,7 +21,7 @@ from attnwh.queries.library import identifier, literal
 from attnwh.queries.session import Stream
 from attnwh.support import AttnwhError, files, first_line, note, printable, printable_lines
 
-Format = Literal["table", "csv", "tsv", "json", "jsonl", "parquet"]
+Format = Literal["table", "csv", "tsv", "json", "jsonl", "parquet", "lines"]
 ENDINGS: dict[str, Format] = {f".{name}": name for name in get_args(Format)}
 ENDINGS |= {".txt": "table", ".tab": "tsv", ".ndjson": "jsonl", ".pq": "parquet"}
 FLOATS = ("FLOAT", "DOUBLE")
@@ -48,6 +48,8 @@ def write(stream: Stream, out: IO[bytes], format: Format, *, spreadsheet: bool =
         _json(stream, out)
     elif format == "jsonl":
         out.writelines(line + b"\n" for lines in _objects(stream) for line in lines)
+    elif format == "lines":
+        _lines(stream, out)
     else:
         out.writelines(text.encode() for text in table(stream))
 
@@ -116,6 +118,17 @@ def _inert(column: str, kind: str) -> str:
     text = f"{column}::VARCHAR"
     risky = f"{text} = '-inf'" if NUMBER.fullmatch(kind) else f"regexp_matches({text}, '{FORMULA}|^[\\t\\r]')"
     return f"if({risky}, chr(39) || {text}, {text}) AS {column}"
+
+
+def _lines(stream: Stream, out: IO[bytes]) -> None:
+    """Write one column, with no header and no quotes. NULL is an empty line."""
+    if len(stream.types) != 1:
+        raise AttnwhError(f"--format lines writes one column, and this has {len(stream.types)}. Select one.")
+    for rows in _batches(stream):
+        lines = [line or "" for (line,) in rows.project("c0::VARCHAR").fetchall()]
+        if any("\n" in line or "\r" in line for line in lines):
+            raise AttnwhError("A value has a line break, and would become two lines. Use --format jsonl or csv.")
+        out.writelines(f"{line}\n".encode() for line in lines)
 
 
 def _json(stream: Stream, out: IO[bytes]) -> None:

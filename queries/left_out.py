@@ -8,7 +8,9 @@ from attnwh.queries.library import entries
 from attnwh.queries.session import Parameters, Session
 from attnwh.support import AttnwhError
 
-RUNS = "SELECT run, stored != 'all' OR sources != 'all' OR kind = 'effective' AS partial FROM runs WHERE {}"
+RUNS = """
+    SELECT run, (stored, sources, stack, level) != ('all', 'all', 'encoder', 'word') OR kind = 'effective' AS partial
+    FROM runs WHERE {}"""
 VIEWS = "SELECT sql FROM duckdb_views() WHERE NOT internal AND lower(view_name) IN ?"
 BEARING = """
     SELECT string_agg(relation, ', ' ORDER BY relation) AS relations, run, reason

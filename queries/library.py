@@ -72,8 +72,12 @@ class Entry:
                 return text.format(column.removesuffix(suffix))
         if column in GLOSSARY:
             return GLOSSARY[column]
-        sources = (entries()[name].columns for name in sorted(uses(self.sql) & entries().keys()))
-        return next(described[column] for described in sources if column in described)
+        sources = [self]
+        for source in sources:  # which grows, so that the nearest comes first
+            sources += [entries()[name] for name in sorted(uses(source.sql) & entries().keys() - {source.name})]
+            if column in source.columns:
+                return source.columns[column]
+        raise LookupError(f"{self.name}.sql must describe its column {column}.")
 
 
 @cache

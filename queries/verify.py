@@ -131,11 +131,13 @@ def _expectations(run: Run, shard: Path, layers: list[tuple[int, list[int]]]) ->
     positions = f"SELECT seq, unnest(range(length)) AS idx, length FROM {own(tables.SEQUENCES)}"
     words = f"SELECT seq, idx FROM {own(tables.WORDS)} WHERE idx IS NOT NULL"
     yield "`words` does not match `sequences`", words, f"SELECT seq, idx FROM ({positions})"
-    kept = "true"
-    if run.sources != "all" and run.file(tables.STORED_SIGHTS, shard).exists():
+    kept, cells = "true", "idx + 1" if run.causal else "length"
+    if run.stack == "cross":
+        columns = f"SELECT seq, count(*) AS cells FROM {own(tables.WORDS)} WHERE segment = 0 AND idx >= 0 GROUP BY seq"
+        positions, cells = f"FROM ({positions}) JOIN ({columns}) USING (seq)", "cells"
+    if (run.sources != "all" or run.stack == "cross") and run.file(tables.STORED_SIGHTS, shard).exists():
         kept = f"(seq, idx) IN (SELECT (seq, idx) FROM {own(tables.STORED_SIGHTS)} WHERE first_seen IS NOT NULL)"
     for layer, heads in layers:
-        cells = "idx + 1" if run.causal else "length"
         rows = f"SELECT unnest({heads}) AS head, seq, idx, {cells} FROM ({positions})"
         focus = f"SELECT head, seq, idx FROM {own(tables.FOCUS, layer)}"
         yield f"`focus` does not match `words` in layer {layer}", focus, f"SELECT head, seq, idx FROM ({rows})"

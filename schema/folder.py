@@ -18,7 +18,7 @@ from attnwh.schema.table import Table
 from attnwh.schema.tables import RUNS, VERSIONS
 from attnwh.support import AttnwhError, files, first_line, unknown
 
-FORMAT = 5  # rises with each release that adds a version of a table, whose rows an earlier one would overlook
+FORMAT = 6  # rises with each release that adds a version of a table, whose rows an earlier one would overlook
 DEFAULT_CATALOG = "warehouse.duckdb"
 STUB = "run=~"  # sorts after every real run: a zero-row file that sorts first misleads DuckDB's planner
 MAX_NAME = 100
@@ -57,6 +57,7 @@ class Run:
     settings: dict[str, Any]
     config_hash: str | None = None
     sources: str = "all"
+    stack: str = "encoder"
     source_hash: str | None = None
     ingests: list[dict[str, Any]] = field(default_factory=list)  # none from release 1.0
 

@@ -39,6 +39,15 @@ SPANS = result(
     shown="attached OR bool_or(attached) OVER (PARTITION BY run, name) IS NOT TRUE",
 )
 
+LINKS = result(
+    "links",
+    "The right word alignments, after `attnwh annotate --links`. One row per run, sequence and link.",
+    SEQ,
+    Column("i", "INTEGER", "The word's place in the source, or first segment, from 0."),
+    Column("j", "INTEGER", "The word's place in the target, or second segment, from 0."),
+    Column("sure", "BOOLEAN", "Whether the link is sure, written i-j, and not only possible, written ipj."),
+)
+
 HEAD_VARIABILITY = result(
     "head_variability",
     "How much a head's pattern depends on the input (Signorelli 2021, 3.5), from `analyze variability`. "

@@ -70,6 +70,13 @@ RUNS = Table(
             since=4,
         ),
         Column("measures", "VARCHAR[]", "The names that it has in `own_measures`.", since=4, before="[]"),
+        Column(
+            "stack",
+            "VARCHAR",
+            "Which attention of an encoder-decoder is stored: encoder, decoder or cross. Of any other model, encoder.",
+            since=5,
+            before="'encoder'",
+        ),
     ),
 )
 
@@ -87,7 +94,9 @@ SEQUENCES = Table(
         Column("truncated", "BOOLEAN", "Whether the model saw only part of the text."),
         Column("segment_starts", "INTEGER[]", "Where each segment starts in `text`."),
         Column("segment_ends", "INTEGER[]", "Where each ends, exclusive."),
-        Column("token_ids", "INTEGER[]", "The model's exact input."),
+        Column(
+            "token_ids", "INTEGER[]", "The model's exact input: with two stacks, the source's and then the target's."
+        ),
         Column("label_name", "VARCHAR", "What the corpus calls a label that is a number, if it says.", since=2),
         Column("doc_number", "INTEGER", "The stored part of `documents.number`. NULL from release 1.0.", since=2),
     ),
@@ -103,6 +112,16 @@ ALIGNMENTS = Table(
         Column("token", "INTEGER[]", "The cell's token, as a place in `sequences.token_ids`, from 0."),
         Column("position", "INTEGER[]", "The cell's idx."),
         Column("overlap", "INTEGER[]", "The cell's size. A token's cells are scaled to sum to 1."),
+        Column(
+            "source_tokens",
+            "INTEGER",
+            "In a decoder or cross run, how many of the tokens go to the encoder. Otherwise 0.",
+            since=2,
+            before="0",
+        ),
+        Column(
+            "end_id", "INTEGER", "The token that ends a target, which the decoder predicts and never reads.", since=2
+        ),
     ),
 )
 
@@ -123,7 +142,11 @@ WORDS = Table(
     "The words and special tokens with their annotations. One row per run, sequence and word or special token.",
     (
         SEQ,
-        Column("idx", "INTEGER", f"{IDX.description} NULL for a word that has no token."),
+        Column(
+            "idx",
+            "INTEGER",
+            f"{IDX.description} NULL for a word that has no token, and for the source in a decoder run.",
+        ),
         Column("word", "INTEGER", "The real word's number in its sequence, from 1; the same for every model."),
         Column("form", "VARCHAR", "The word as written, or the special token."),
         Column("special", "VARCHAR", "cls, sep, bos, eos or another special token's name; NULL for a word."),
@@ -146,7 +169,8 @@ WORDS = Table(
         Column(
             "surprisal",
             "FLOAT",
-            "In a causal language model, -log2 of its probability given what precedes it. NULL if its row is not kept.",
+            "In a causal language model or a target, -log2 of its probability given what precedes it. "
+            "NULL if its row is not kept.",
         ),
     ),
 )
@@ -186,7 +210,7 @@ HEADS = Table(
 ATTENTION = Table(
     "attention",
     "The weights. One row per run, head, sequence, and pair of positions that a causal mask allows. "
-    "What a window hides is 0.",
+    "What a window hides is 0. In a cross run, `src` is in the target and `dst` in the source.",
     (
         HEAD,
         SEQ,
@@ -207,7 +231,7 @@ FOCUS = Table(
         IDX,
         Column("entropy", "FLOAT", "The entropy of the position's row, in bits."),
         Column("distance", "FLOAT", "The row's mean signed distance, dst - src."),
-        Column("received", "FLOAT", "The sum of the position's column."),
+        Column("received", "FLOAT", "The sum of the position's column. NULL for the target in a cross run."),
         Column("parent_weight", "FLOAT", "The weight on the word's syntactic parent."),
         Column("top_any", "INTEGER", "The most attended idx. Ties go to the lowest."),
         Column("top_word", "INTEGER", "The most attended idx among the other real words."),
@@ -255,7 +279,7 @@ UNIFORM_MEASURES = Table(
 
 STORED_SIGHTS = Table(
     "stored_sights",
-    "The stored part of `row_sights`, for the runs that have windows or keep only some rows. "
+    "The stored part of `row_sights`, for cross runs and those that have windows or keep only some rows. "
     "One row per run, window, sequence and idx. There are always rows for no window.",
     (
         WINDOW,
@@ -264,6 +288,13 @@ STORED_SIGHTS = Table(
         Column("sources", "INTEGER", "How many of the sequence's rows are kept."),
         Column("first_seen", "INTEGER", "The first idx that the position may see. NULL if its row is not kept."),
         Column("last_seen", "INTEGER", "The last."),
+        Column(
+            "is_attended",
+            "BOOLEAN",
+            "Whether the position has a column, as the target of a cross run has not.",
+            since=2,
+            before="true",
+        ),
     ),
 )
 

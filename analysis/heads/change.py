@@ -56,6 +56,8 @@ def _check_alike(session: Session, run: Run, base: Run) -> None:
     both = f"Runs {run.name!r} and {base.name!r}"
     for each in (run, base):
         require_distributions(each)
+    if run.stack != base.stack:
+        raise AttnwhError(f"{both} differ in stack. Ingest both with the same --stack.")
     if (run.layers, run.heads, run.causal) != (base.layers, base.heads, base.causal):
         shapes = (f"{r.layers} layers of {r.heads}{' causal' * r.causal} heads" for r in (run, base))
         raise AttnwhError(f"{both} differ in shape: {' and '.join(shapes)}. Compare two versions of one model.")

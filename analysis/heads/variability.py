@@ -1,5 +1,7 @@
 """Variability (Signorelli 2021, 3.5). The formula is queries/sql/weights/measure_variability.sql."""
 
+import math
+
 import pyarrow as pa
 
 from attnwh.analysis.runs import Summary, summary, weights
@@ -23,6 +25,8 @@ def variability(session: Session, settings: OnRun) -> Summary:
 
 def of_heads(session: Session, run: Run) -> pa.ChunkedArray:
     """Each head's variability, in order of layer and head: as stored if `analyze variability` has run."""
+    if run.stack == "cross":  # which has none
+        return pa.chunked_array([[math.nan] * len(weights.whole_heads(session, run.name))])
     stored = session.table("SELECT variability FROM head_variability WHERE run = ? ORDER BY layer, head", [run.name])
     return (stored if len(stored) else _measure(session, run))["variability"]
 

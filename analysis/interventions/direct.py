@@ -17,6 +17,10 @@ STRONGEST = """
 
 def direct(session: Session, settings: FirstSequences, replaying: ReplaySettings) -> Summary:
     run = session.folder.run(settings.run)
+    if run.stack != "encoder":
+        raise AttnwhError(
+            "Direct effects are for models with one stack. `attnwh patch` measures a head's whole effect."
+        )
     whole = Task(session, run, settings, replaying).first_tokens()
     if not whole.has_foils:
         raise AttnwhError(

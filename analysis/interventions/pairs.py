@@ -12,14 +12,14 @@ SPANS = "SELECT DISTINCT name FROM spans WHERE run = ?"
 PAIRS = """
     WITH spanned AS (
         SELECT run, seq, list(DISTINCT token ORDER BY token) AS tokens
-        FROM (SELECT run, seq, unnest(token) AS token, unnest(position) AS idx FROM alignments WHERE run IN ($a, $b))
-        JOIN span_words USING (run, seq, idx)
-        WHERE name = $span
+        FROM token_cells JOIN span_words USING (run, seq, idx)
+        WHERE run IN ($a, $b) AND name = $span AND (token < source_tokens) = $in_source
         GROUP BY run, seq
     ),
     inputs AS (
         SELECT
-            run, seq, source_id, meta, truncated, type_ids, tokens, len(token_ids) AS size,
+            run, seq, source_id, meta, truncated, type_ids, tokens, len(token_ids) AS size, source_tokens,
+            if($scores_target, token_ids[source_tokens + 1 :], NULL) AS target,
             [place FOR id, place IN token_ids IF id = $mask] AS masks
         FROM sequences JOIN alignments USING (run, seq) LEFT JOIN spanned USING (run, seq)
         WHERE run IN ($a, $b)
@@ -27,10 +27,13 @@ PAIRS = """
     SELECT seq, a.tokens, a.source_id AS clean_id, b.source_id AS corrupt_id, [a.meta, b.meta] AS metas, CASE
         WHEN b.size IS NULL THEN 'the corrupt run does not have it'
         WHEN a.truncated OR b.truncated THEN 'it is truncated'
+        WHEN a.source_tokens != b.source_tokens
+            THEN printf('its source has %d tokens, and the corrupt one %d', a.source_tokens, b.source_tokens)
+        WHEN a.target != b.target THEN 'it has no answer, so its target is scored, and the corrupt one differs'
         WHEN a.size != b.size THEN printf('it has %d tokens, and its corrupt input %d', a.size, b.size)
         WHEN a.masks != b.masks THEN 'its mask is elsewhere in the corrupt input'
         WHEN a.type_ids != b.type_ids THEN 'its second segment starts elsewhere in the corrupt input'
-        WHEN $span IS NOT NULL AND a.tokens IS NULL THEN 'it has no token in a span named ' || $span
+        WHEN $span IS NOT NULL AND a.tokens IS NULL THEN 'it has no token in a span named ' || $span || $where
         WHEN a.tokens != b.tokens THEN 'its span ' || $span || ' has other tokens in the corrupt input'
     END AS reason
     FROM (FROM inputs WHERE run = $a) AS a
@@ -44,7 +47,7 @@ class Pairs:
     left_out: dict[int, str]  # by seq, why
 
 
-def pairs(session: Session, task: Task, corrupt: Run, span: str | None) -> Pairs:
+def pairs(session: Session, task: Task, corrupt: Run, span: str | None, side: str) -> Pairs:
     """Pair a task's sequences with those of the same seq in the corrupt run."""
     clean = task.run
     _check_runs(clean, corrupt)
@@ -52,7 +55,9 @@ def pairs(session: Session, task: Task, corrupt: Run, span: str | None) -> Pairs
         known = f"Its spans are {', '.join(sorted(names)[:20])}." if names else "Add some with `attnwh annotate`."
         raise AttnwhError(f"Run {clean.name!r} has no span named {span!r} for --at. {known}")
     mask = task.model.tokenizer.original.mask_token_id if task.answers and not task.network.causal else None
-    rows = session.rows(PAIRS, {"a": clean.name, "b": corrupt.name, "span": span, "mask": mask})
+    where = f" in the {'source' if side else 'target'}, where this --part lies" * task.network.decodes
+    given = {"a": clean.name, "b": corrupt.name, "span": span, "mask": mask, "in_source": bool(side), "where": where}
+    rows = session.rows(PAIRS, given | {"scores_target": task.network.decodes and not task.answers})
     rows = [row for row in rows if row["seq"] in task.docs]
     _check_order(clean, corrupt, rows)
     found = Pairs(
@@ -68,9 +73,9 @@ def pairs(session: Session, task: Task, corrupt: Run, span: str | None) -> Pairs
 
 
 def _check_runs(clean: Run, corrupt: Run) -> None:
-    if (clean.model_hash, clean.settings["mask"]) != (corrupt.model_hash, corrupt.settings["mask"]):
+    if len({(run.model_hash, run.stack, run.settings["mask"]) for run in (clean, corrupt)}) > 1:
         raise AttnwhError(
-            f"Run {corrupt.name!r} has another model, --dtype or --mask than run {clean.name!r}. "
+            f"Run {corrupt.name!r} has another model, --stack, --dtype or --mask than run {clean.name!r}. "
             f"Make it with `attnwh ingest --like {clean.name} --text-column ...`, or with another --template."
         )
     if (sizes := [run.sequences + run.skipped for run in (clean, corrupt)])[0] != sizes[1]:

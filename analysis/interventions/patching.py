@@ -14,10 +14,11 @@ import torch
 from attnwh.analysis.interventions.pairs import Pairs, pairs
 from attnwh.analysis.interventions.settings import PatchSettings
 from attnwh.analysis.interventions.sweep import keys_of, sweep
-from attnwh.analysis.interventions.task import Task, Trial
+from attnwh.analysis.interventions.task import SOURCE, Task, Trial
 from attnwh.analysis.runs import ReplaySettings, Summary, replay, summary
 from attnwh.ingest.extract.outputs.scoring import MARGIN
 from attnwh.ingest.model.network.network import Network
+from attnwh.ingest.model.network.shortcuts import can_resume
 from attnwh.ingest.model.network.swap import Swap
 from attnwh.queries.session import Session
 from attnwh.schema import Part, Run, storing_parts
@@ -50,7 +51,7 @@ class Plan:
 def patch(session: Session, settings: PatchSettings, replaying: ReplaySettings, workers: WorkerSettings) -> Summary:
     run, corrupt = session.folder.run(settings.run), session.folder.run(settings.corrupt_run)
     task = Task(session, run, settings, replaying, workers)
-    if not (task.labels or task.answers):
+    if not task.has_margins:
         raise AttnwhError(f"Run {run.name!r} has no answers, and so no margin. Ingest it with --answer-column.")
     task.network.require_reach(settings.part)
     heads = task.network.named(settings.heads) if settings.heads else task.network.active
@@ -58,7 +59,7 @@ def patch(session: Session, settings: PatchSettings, replaying: ReplaySettings, 
         raise AttnwhError(
             f"The --mask of run {run.name!r} has removed {head_names(sorted(gone))}. Choose other --heads."
         )
-    paired = pairs(session, task, corrupt, settings.at)
+    paired = pairs(session, task, corrupt, settings.at, _side(task, settings))
     sets = [heads] if settings.together else [[head] for head in heads]
     name = f"patching.{digest(repr((_keys(settings), sets, settings.together, len(task.docs))))}"
     storing = storing_parts(session.folder, run, name, settings, corrupt, input=digest(repr(paired)))
@@ -79,6 +80,11 @@ def _keys(settings: PatchSettings) -> dict[str, str | None]:
     return {name: getattr(settings, name) for name in names} | {"span": settings.at}
 
 
+def _side(task: Task, settings: PatchSettings) -> str:
+    """Whose tokens have the part that is patched. In cross-attention, keys and values are the source's."""
+    return SOURCE if task.network.stack == "cross" and settings.part in ("key", "value") else ""
+
+
 def _write_part(plan: Plan, work: tuple[Part, Task, dict[int, list[int] | None]], advance: Advance) -> None:
     part, task, tokens = work
     shards = replay.inputs(plan.corrupt, task.docs)
@@ -88,13 +94,15 @@ def _write_part(plan: Plan, work: tuple[Part, Task, dict[int, list[int] | None]]
 
     def margins(clean: Trial) -> Doubles:
         """[clean, corrupt, and each set's change; reading]"""
-        own = clean.inputs["input_ids"]
-        corrupt = replace(clean, inputs={**clean.inputs, "input_ids": clean.laid_out(ids.__getitem__, own)})
-        where = clean.laid_out(at.__getitem__, torch.zeros_like(own)) if at else None
+        own, side = {side: clean.inputs[f"{side}input_ids"] for side in clean.sides}, _side(task, plan.settings)
+        other = {f"{side}input_ids": clean.laid_out(ids.__getitem__, own[side], side) for side in own}
+        corrupt = replace(clean, inputs={**clean.inputs, **other})
+        where = clean.laid_out(at.__getitem__, torch.zeros_like(own[side]), side) if at else None
         giver, taker = (clean, corrupt)[::order]
         given, swap = _taken(task.network, giver, plan, where)
         if plan.settings.method == "exact":
-            swept = sweep(task.network, taker, swap, plan.sets, advance, _first_change(giver, taker, swap))[:, MARGIN]
+            start = _first_change(giver, taker, swap) if can_resume(task.network) else 0
+            swept = sweep(task.network, taker, swap, plan.sets, advance, start)[:, MARGIN]
             unpatched, changes = swept[0], swept[1:] - swept[0]
         else:
             unpatched, changes = _by_gradient(task.network, taker, swap, plan.sets)

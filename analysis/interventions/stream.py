@@ -13,8 +13,8 @@ import torch
 from torch import Tensor, nn
 
 from attnwh.ingest.extract.outputs.scoring import Targets
-from attnwh.ingest.model.network.anatomy import sample
-from attnwh.ingest.model.network.network import Inputs, Network
+from attnwh.ingest.model.network.anatomy import Inputs, sample
+from attnwh.ingest.model.network.network import Network
 from attnwh.ingest.model.network.swap import Swap
 from attnwh.support import AttnwhError, Doubles
 

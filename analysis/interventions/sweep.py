@@ -34,7 +34,9 @@ def sweep(
     in a copy of it.
     """
     room = min(trial.budget, CPU_TOKENS) if network.device.type == "cpu" else trial.budget
-    copies = max(1, min(room // trial.inputs["input_ids"].numel(), len(sets), network.heads))
+    tokens = sum(trial.inputs[f"{side}input_ids"].numel() for side in trial.sides)
+    copies = max(1, min(room // tokens, len(sets), network.heads))
+    trial = replace(trial, inputs=network.ready(trial.inputs))
     trial, unchanged = _repeated(trial, copies), network.swapping(swap, [[]])
     intact, rerun = _quickest(unchanged, trial, start) if len(sets) > 2 * copies else _plainly(unchanged, trial)
     scores = np.split(intact, copies, axis=1)[:1]

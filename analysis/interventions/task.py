@@ -18,9 +18,11 @@ from attnwh.ingest.encode.batches import Batch, Result, in_batches
 from attnwh.ingest.encode.readings import ADDED, Answer, Reading, readings
 from attnwh.ingest.extract.outputs import scoring
 from attnwh.ingest.extract.outputs.scoring import ACCURACY, MARGIN, Targets
+from attnwh.ingest.model.loading.tasks import has_decoder
 from attnwh.ingest.model.model import Model
 from attnwh.ingest.model.model_ref import ModelRef
-from attnwh.ingest.model.network.network import Inputs, Network
+from attnwh.ingest.model.network.anatomy import Inputs
+from attnwh.ingest.model.network.network import Network
 from attnwh.queries.session import Session
 from attnwh.schema import Part, Run
 from attnwh.schema.staging import Stage
@@ -28,6 +30,7 @@ from attnwh.support import AttnwhError, Doubles
 from attnwh.support.settings import WorkerSettings
 
 PART = 128  # sequences between two points at which the work can be resumed
+SOURCE = "encoder_"
 SCORED = "SELECT seq, expected, answer_ids, foil_ids FROM predictions WHERE run = ? AND expected IS NOT NULL"
 
 
@@ -49,6 +52,11 @@ class Trial:
         """How many sequences it counts for. Of two readings, the foil's counts for none."""
         return sum(bool(reading.answer.ids or not reading.answer.foil) for reading in self.readings)
 
+    @property
+    def sides(self) -> list[str]:
+        """What the names of each stack's inputs begin with."""
+        return [side for side in ("", SOURCE) if f"{side}input_ids" in self.inputs]
+
     def figures(self, network: Network) -> Tensor:
         """How a model does on each reading, as [LOSS, ACCURACY or MARGIN, reading]."""
         return self.targets.figures(self.targets.judged(network, self.inputs))
@@ -57,11 +65,14 @@ class Trial:
         with torch.inference_mode():
             return self.figures(network).cpu().double().numpy()
 
-    def laid_out(self, values: Callable[[int], NDArray[Any]], otherwise: Tensor) -> Tensor:
-        """Each seq's `values` for its stored tokens, as [reading, token]. Padding and answers are as `otherwise`."""
-        origins = np.concatenate([reading.origins for reading in self.readings])
-        found = np.concatenate([values(reading.seq)[reading.origins] for reading in self.readings])
-        present = self.inputs["attention_mask"].bool()
+    def laid_out(self, values: Callable[[int], NDArray[Any]], otherwise: Tensor, side: str = "") -> Tensor:
+        """Each seq's `values` for its stored tokens, as [reading, token]. Padding and answers are as `otherwise`.
+
+        With the `side` SOURCE, those are the tokens of an encoder whose decoder is read.
+        """
+        own = [r.origins[: r.source_tokens] if side else r.origins[r.source_tokens :] for r in self.readings]
+        found = np.concatenate([values(seq)[places] for seq, places in zip(self.seqs, own, strict=True)])
+        origins, present = np.concatenate(own), self.inputs[f"{side}attention_mask"].bool()
         stored = present.masked_scatter(present, torch.from_numpy(origins != ADDED).to(present.device))
         return otherwise.masked_scatter(stored, torch.from_numpy(found[origins != ADDED]).to(otherwise))
 
@@ -93,7 +104,8 @@ class Task:
         else:
             raise AttnwhError(
                 f"{self.model.name} is neither a classifier nor a masked or causal language model, "
-                "so it has no score here. Train a classifier with `attnwh finetune`."
+                "so it has no score here. Train a classifier with `attnwh finetune`"
+                f"{', or ingest with --stack decoder or cross' * has_decoder(self.network.model.config)}."
             )
         self.docs = dict(list(docs.items())[: settings.limit])  # of the sequences that are scored
 
@@ -108,6 +120,11 @@ class Task:
     @property
     def has_foils(self) -> bool:
         return any(answer.foil for answer in self.answers.values())
+
+    @property
+    def has_margins(self) -> bool:
+        """Without answers, a decoder's target stands for one: its margin is ln p(target)."""
+        return bool(self.labels or self.answers or self.network.decodes)
 
     def only(self, seqs: Collection[int]) -> "Task":
         """The task on some of its sequences."""
@@ -154,7 +171,7 @@ class Task:
         found = self.totals(work)
         if self.has_foils:
             found[..., ACCURACY, :] = found[..., MARGIN, :] > 0
-        if not (self.labels or self.answers):
+        if not self.has_margins:
             found[..., MARGIN, :] = np.nan
         return found
 
@@ -166,7 +183,7 @@ class Task:
         elif self.answers:
             targets = scoring.answered(batch, own)
         elif self.network.causal:
-            targets = scoring.next_tokens(batch)
+            targets = scoring.next_tokens(batch, [reading.end_id for reading in own])
         else:
             inputs, targets = scoring.masked(self.model, batch, self.seed)
         return work(Trial(own, inputs, targets, batch.budget))

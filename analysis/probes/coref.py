@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from attnwh.analysis.probes.mentions import head_word, mentions
-from attnwh.analysis.runs import Summary, by_sequence, summary
+from attnwh.analysis.runs import Summary, by_sequence, summary, weights
 from attnwh.queries.session import Session
 from attnwh.schema import storing
 from attnwh.schema.results import ANAPHORS
@@ -21,6 +21,7 @@ def coref(session: Session, settings: OnRun) -> Summary:
     run = session.folder.run(settings.run)
     if problem := session.rows("SELECT rows_problem(?, ?) AS text", [run.name, run.sources])[0]["text"]:
         raise AttnwhError(problem)
+    weights.require_square(session, run)
     with storing(session.folder, run, "coref", settings) as part:
         sequences = by_sequence(run, "form", "upos", "parent_word", "misc")
         sequences = progress("Finding mentions", run.sequences, "seq", iterable=sequences)

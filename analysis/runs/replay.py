@@ -15,11 +15,12 @@ from attnwh.schema import Run, tables
 from attnwh.support import AttnwhError, Floats, progress
 
 Inputs = dict[int, Alignment]
+RECORDED = ("dtype", "random_init", "seed", "stack")
 
 
 def model_settings(run: Run, settings: ReplaySettings) -> ModelSettings:
     """What the run recorded of its model, with where and how to load it now."""
-    fixed = {name: value for name in ("dtype", "random_init", "seed") if (value := run.settings[name]) is not None}
+    fixed = {name: value for name in RECORDED if (value := run.settings.get(name)) is not None}
     source = {"model": run.model, "revision": run.revision} if settings.model is None else {"model": settings.model}
     return ModelSettings(**vars(settings.only(LoadSettings)) | source | fixed)
 
@@ -62,6 +63,8 @@ def word_states(
     run: Run, model: Model, settings: ReplaySettings, seqs: Collection[int]
 ) -> Iterator[tuple[int, Floats]]:
     """Each sequence's hidden states as [layer, idx, width], a word's being its tokens' mean. Layer 0: embeddings."""
+    if run.stack == "cross":
+        raise AttnwhError(f"The words of run {run.name!r} lie in two stacks. Use --stack encoder or decoder for this.")
     with progress("Hidden states", len(seqs), "seq") as bar:
         for batch, shard, states in replayed(
             run, model, settings, seqs, lambda b: model.network.hidden_states(b.inputs)

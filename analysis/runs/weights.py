@@ -22,9 +22,14 @@ def whole_heads(session: Session, run: str) -> list[Head]:
     return [(row["layer"], row["head"]) for row in rows]
 
 
+def require_square(session: Session, run: Run) -> None:
+    if problem := session.rows("SELECT square_problem(?, ?) AS text", [run.name, run.stack])[0]["text"]:
+        raise AttnwhError(problem)
+
+
 def with_absorbed(weights: Floats, n: int, causal: bool) -> Floats:
     """[head, cell] with one more cell for each row: what a learned sink took, which makes the row a distribution."""
-    starts = np.arange(n) * (np.arange(n) + 1) // 2 if causal else np.arange(n) * n
+    starts = np.arange(n) * (np.arange(n) + 1) // 2 if causal else np.arange(n) * (weights.shape[1] // n)
     return np.concatenate([weights, np.maximum(0, 1 - np.add.reduceat(weights, starts, axis=1))], axis=1)
 
 
@@ -48,21 +53,30 @@ def matrices(session: Session, run: str, seq: int, heads: list[Head], n: int) ->
 
 
 def cells(run: Run, heads: list[Head], shards: list[Path] | None = None) -> Iterator[tuple[int, int, Floats]]:
-    """Each sequence's seq, length and weights as [head, cell], the stored cells row by row."""
+    """Each sequence's seq, number of rows and weights as [head, cell], the stored cells row by row."""
     layers = sorted({layer for layer, _ in heads})
     for shard in shards or run.files(tables.SEQUENCES):
         paths = [run.file(tables.ATTENTION, shard, layer) for layer in layers]
         blocks = _blocks(paths, [sum(at == layer for at, _ in heads) for layer in layers])
         held = np.empty((len(heads), 0), np.float32)
-        for row in pq.ParquetFile(shard).read(["seq", "length"]).to_pylist():
-            n = row["length"]
-            size = n * (n + 1) // 2 if run.causal else n * n
+        for seq, n, columns in _shapes(run, shard):
+            size = n * (n + 1) // 2 if run.causal else n * columns
             while held.shape[1] < size:
                 if (block := next(blocks, None)) is None:
                     raise AttnwhError(f"Run {run.name!r} has fewer weights than it should. Run `attnwh verify`.")
                 held = np.concatenate([held, block], axis=1)
-            yield row["seq"], n, np.ascontiguousarray(held[:, :size])
+            yield seq, n, np.ascontiguousarray(held[:, :size])
             held = held[:, size:]
+
+
+def _shapes(run: Run, shard: Path) -> Iterator[tuple[int, int, int]]:
+    """Each sequence's seq, rows and columns."""
+    lengths = pq.ParquetFile(shard).read(["seq", "length"]).to_pylist()
+    if run.stack != "cross":
+        return ((row["seq"], row["length"], row["length"]) for row in lengths)
+    sights = pq.ParquetFile(run.file(tables.STORED_SIGHTS, shard)).read(["seq", "sources"]).to_pydict()
+    rows = dict(zip(*sights.values(), strict=True))
+    return ((row["seq"], rows[row["seq"]], row["length"] - rows[row["seq"]]) for row in lengths)
 
 
 def square(weights: Floats, n: int) -> Floats:

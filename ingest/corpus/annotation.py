@@ -20,7 +20,7 @@ def split_only(texts: list[Text]) -> list[list[Word]]:
     return [unicode.words(*text) for text in texts]
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=2)
 def create(name: str, settings: AnnotatorSettings) -> Annotator:
     """An annotator. It is kept, with the models that it has loaded, until the cache is cleared."""
     if name != "stanza":
@@ -30,15 +30,22 @@ def create(name: str, settings: AnnotatorSettings) -> Annotator:
     return Stanza(settings)
 
 
-def annotate(records: Iterable[Record], annotator: Annotator) -> Iterator[Record]:
-    """Give words to the records that have none, a segment at a time, so that no sentence or arc crosses segments."""
+def annotate(records: Iterable[Record], annotator: Annotator, of_targets: Annotator) -> Iterator[Record]:
+    """Give words to the records that have none, a segment at a time, so that no sentence or arc crosses segments.
+
+    A pair's second segment goes to the annotator `of_targets`.
+    """
     for batch in constrained_batches(records, BATCH_CHARACTERS, BATCH_RECORDS, lambda r: len(r.text), strict=False):
         bare = [record for record in batch if record.words is None and not record.skip]
-        found = iter(annotator([text for record in bare for text in texts(record)]) if bare else [])
+        sides: tuple[list[Text], list[Text]] = [], []
+        for record in bare:
+            for number, text in enumerate(texts(record)):
+                sides[record.is_pair and number].append(text)
+        found = [iter(each(own) if own else []) for each, own in zip((annotator, of_targets), sides, strict=True)]
         for record in bare:
             record.words = []
-            for start, _ in record.parts:
-                if not (words := next(found)) and not record.roles:
+            for number, (start, _) in enumerate(record.parts):
+                if not (words := next(found[record.is_pair and number])) and not record.roles:
                     record.skip = "empty text"
                 extend(record.words, words, start)
         yield from batch

@@ -5,9 +5,10 @@ import json
 import re
 import struct
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import IO
 
@@ -16,14 +17,23 @@ from attnwh.ingest.corpus.formats import chats
 from attnwh.ingest.corpus.formats.tables import fields
 from attnwh.ingest.corpus.formats.values import ClassLabel, as_name, key, take
 from attnwh.ingest.corpus.records import UNHASHED, Record, Text, Word
-from attnwh.ingest.corpus.settings import BARE_TEXT, SPLITTING, STANZA, CorpusSettings, ReadSettings, SelectSettings
+from attnwh.ingest.corpus.settings import (
+    BARE_TEXT,
+    LANGUAGE,
+    SPLITTING,
+    STANZA,
+    AnnotatorSettings,
+    CorpusSettings,
+    ReadSettings,
+    SelectSettings,
+)
 from attnwh.ingest.corpus.understood import Understood
 from attnwh.support import AttnwhError, note, progress
 from attnwh.support.settings import Need, flag
 
 MAX_TEXT = 10_000_000  # characters in one sequence
 LONGEST = 1 << 20  # and in one that is worked on: eight for each token that any model is given
-SIZE = struct.Struct("ii?")
+SIZE = struct.Struct("iii?")
 
 
 class Corpus:
@@ -42,7 +52,9 @@ class Corpus:
         line = record.dump()
         self._digest.update(line.encode())
         self._file.write(f"{json.dumps({name: getattr(record, name) for name in UNHASHED})}\t{line}\n")
-        self._sizes += SIZE.pack(len(record.text), 0 if record.skip else len(record.words or []), bool(record.spans))
+        words = [] if record.skip else record.words or []
+        second = sum(word.start >= record.segments[1][0] for word in words) if record.is_pair else 0
+        self._sizes += SIZE.pack(len(record.text), len(words), second, bool(record.spans))
         self.has_questions |= record.asks
         self.has_unanswerable |= record.unanswerable
         self.lacks_words |= record.words is None and not record.skip
@@ -68,10 +80,15 @@ class Corpus:
         """What the options for reading and annotating need, and this corpus does not give them."""
         lacking = reading.lacking(settings.read, self.understood)
         lacking |= {BARE_TEXT, SPLITTING, STANZA} if self.annotator == "corpus" else set()
-        return lacking | ({STANZA} if settings.annotate.annotator != "stanza" else set())
+        lacking |= {STANZA} if settings.annotate.annotator != "stanza" else set()
+        return lacking | ({LANGUAGE} if STANZA in lacking and not self.understood.target_lang else set())
 
-    def sizes(self) -> Iterator[tuple[int, int, bool]]:
-        """For each record: its characters, its words (0 if it is skipped), and whether it has spans."""
+    def languages(self, settings: AnnotatorSettings) -> AnnotatorSettings:
+        """The settings, with the target's language if only the corpus gives that."""
+        return replace(settings, target_lang=settings.target_lang or self.understood.target_lang)
+
+    def sizes(self) -> Iterator[tuple[int, int, int, bool]]:
+        """Each record's characters, words (0 if it is skipped) and those of a second segment, and if it has spans."""
         return islice(SIZE.iter_unpack(self._sizes), self.start, None)
 
     def __len__(self) -> int:
@@ -95,24 +112,28 @@ class Corpus:
 
 
 @contextmanager
-def prepare(settings: CorpusSettings, *, truncates: bool = False) -> Iterator[Corpus]:
+def prepare(settings: CorpusSettings, *, truncates: bool = False, sources_only: bool = False) -> Iterator[Corpus]:
     """Read the corpus, choose its sequences, say what was understood, and annotate them.
 
     A text that no model could read is skipped before any work is spent on it or, if the caller `truncates`, shortened.
+    A caller that will generate the targets asks for `sources_only`.
     """
     read, select = settings.read, settings.select
     understood = Understood(
         f"({type(read.corpus).__name__} in memory)" if read.in_memory else " + ".join(read.paths) or "demo"
     )
 
-    def annotate(texts: list[Text]) -> list[list[Word]]:
-        corpus.annotator = settings.annotate.annotator or "none"
-        return annotation.create(corpus.annotator, settings.annotate)(texts)
+    def words(texts: list[Text], *, of_target: bool = False) -> list[list[Word]]:
+        corpus.annotator, own = settings.annotate.annotator or "none", corpus.languages(settings.annotate)
+        return annotation.create(corpus.annotator, own.of_target if of_target else own)(texts)
+
+    annotate = partial(annotation.annotate, annotator=words, of_targets=partial(words, of_target=True))
 
     with ExitStack() as closing:
         closing.callback(annotation.create.cache_clear)
         corpus = Corpus(understood, closing.enter_context(tempfile.TemporaryFile("w+", encoding="ascii")))
         records = answers.attached(_read(read, select, understood), settings.answers, understood)
+        records = map(selection.source_of, records) if sources_only else records
         with progress("Reading", select.limit or select.sample, "seq", delay=2) as bar:
             for record in _sequences(corpus, records, read, select, annotate, truncates):
                 corpus.add(record)
@@ -128,7 +149,7 @@ def prepare(settings: CorpusSettings, *, truncates: bool = False) -> Iterator[Co
             corpus = Corpus(understood, closing.enter_context(tempfile.TemporaryFile("w+", encoding="ascii")))
             corpus.sampled_from = bare.sampled_from
             with progress("Annotating", len(bare), "seq", delay=2) as bar:
-                for record in annotation.annotate(bare, annotate):
+                for record in annotate(bare):
                     corpus.add(record)
                     bar.update()
         yield corpus
@@ -139,12 +160,12 @@ def _sequences(
     records: Iterable[Record],
     read: ReadSettings,
     settings: SelectSettings,
-    annotator: annotation.Annotator,
+    annotate: Callable[[Iterable[Record]], Iterator[Record]],
     truncates: bool,
 ) -> Iterator[Record]:
     records = selection.by_layout(records, settings.unit)
     if settings.unit == "sentence" or settings.window:  # otherwise only the chosen records need annotating
-        records = annotation.annotate(records, annotator)
+        records = annotate(records)
     if settings.unit == "sentence":
         records = selection.by_sentence(records)
     records = selection.by_window(records, settings.window)

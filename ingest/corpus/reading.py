@@ -17,7 +17,7 @@ from attnwh.ingest.corpus.formats.json_values import is_json, json_values
 from attnwh.ingest.corpus.formats.prose import labelled, pan, text, wikiextractor
 from attnwh.ingest.corpus.formats.questions import babi, hotpotqa, squad
 from attnwh.ingest.corpus.formats.source import Source
-from attnwh.ingest.corpus.formats.tables import arrow, csv, json, memory, xlsx
+from attnwh.ingest.corpus.formats.tables import arrow, csv, json, memory, parallel, xlsx
 from attnwh.ingest.corpus.formats.tables.fields import NamedFields, records
 from attnwh.ingest.corpus.records import Record
 from attnwh.ingest.corpus.settings import COLUMNS, GRID, LAYOUT, TEXT_FILE, WORKBOOK, ReadSettings, SelectSettings
@@ -58,6 +58,7 @@ FORMATS = {
     "semeval": Format((), semeval.recognises, semeval.read, lacks_units=("line", "paragraph", "document")),
     "trees": Format((".mrg",), trees.recognises, trees.read, lacks_units=("line", "paragraph")),
     **dict.fromkeys(("json", "jsonl"), Format((".json", ".jsonl", ".ndjson"), is_json, json.rows, True)),
+    "parallel": Format((), parallel.recognises, parallel.rows, True),
     **dict.fromkeys(
         ("csv", "tsv"), Format((".csv", ".tsv", ".tab"), csv.recognises, csv.rows, True, (TEXT_FILE, GRID))
     ),
@@ -94,11 +95,8 @@ def lacking(settings: ReadSettings, understood: Understood) -> set[Need]:
     return {TEXT_FILE, WORKBOOK, GRID, COLUMNS, LAYOUT} - met
 
 
-def rows(path: Path, settings: ReadSettings) -> Iterator[NamedFields]:
+def rows(source: Source, settings: ReadSettings) -> Iterator[NamedFields]:
     """The named fields of a file that is not a corpus."""
-    if not path.is_file():
-        raise AttnwhError(f"There is no file named {str(path)!r}.")
-    source = Source(path, str(path), settings.encoding)
     if not (format := FORMATS[format_of(source, settings)]).has_fields:
         raise source.error(None, "expected rows with named fields. Give JSON Lines, CSV, TSV, Parquet or xlsx.")
     return format.read(source, settings)

@@ -80,15 +80,18 @@ class Record:
         return self.segments or [(0, len(self.text))]
 
     @property
+    def is_pair(self) -> bool:
+        return len(self.segments) == 2 and not self.roles
+
+    @property
     def segment_spans(self) -> list[Span]:
         """A pair's segments as spans. Any other record has none."""
-        is_pair = len(self.segments) == 2 and not self.roles
-        return [Span(FIRST, *self.segments[0]), Span(SECOND, *self.segments[1])] if is_pair else []
+        return [Span(FIRST, *self.segments[0]), Span(SECOND, *self.segments[1])] if self.is_pair else []
 
     @property
     def asks(self) -> bool:
         """Whether it is a question with its context."""
-        return bool(self.segment_spans) and any(span.name == QUESTION for span in self.spans)
+        return self.is_pair and any(span.name == QUESTION for span in self.spans)
 
     @property
     def unanswerable(self) -> bool:

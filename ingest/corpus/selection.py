@@ -25,6 +25,16 @@ def cut(record: Record, start: int, end: int, words: list[Word] | None = None) -
     return replace(record, text=text, words=words, spans=spans, meta=meta, continues=False, cut_from=record.origin)
 
 
+def source_of(record: Record) -> Record:
+    """A pair's first segment. The second goes to `meta`, as the `reference` for a target that is to be generated."""
+    if not record.is_pair or record.asks:
+        return record
+    (_, end), second = record.segments
+    words = record.words and [word for word in record.words if word.start < end]
+    alone = cut(replace(record, segments=[]), 0, end, words)
+    return replace(alone, cut_from=record.cut_from, meta={"reference": record.text[slice(*second)]} | alone.meta)
+
+
 def cut_words(record: Record, first: int, last: int) -> Record:
     """A record of words `first` to `last`, exclusive, from 0. A word whose parent is cut off has none."""
     words = (record.words or [])[first:last]

@@ -1,8 +1,8 @@
 """The settings of the corpus stage: how to read it, which sequences to take, and how to annotate them."""
 
 import os
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self
 
 from attnwh.ingest.corpus.template import Template
 from attnwh.support import AttnwhError
@@ -27,6 +27,7 @@ InputFormat = Literal[
     "iob2",
     "semeval",
     "trees",
+    "parallel",
 ]
 
 BUILTIN = "builtin:"
@@ -41,6 +42,14 @@ BARE_TEXT = Need("text that does not come with its words")
 SPLITTING = Need(BARE_TEXT.what + ", or --generate")
 ANSWERS = Need("--answer-column", lambda settings: settings.answer_column)
 STANZA = Need("--annotator stanza, and " + BARE_TEXT.what)
+LANGUAGE = Need(f"{STANZA.what}; or translations by language; or --stack decoder or cross")
+
+
+class Languages(Settings):
+    """What a reader picks translations by, Stanza its models, and a multilingual tokenizer its markers."""
+
+    lang: str = option("en", "The language of the text, or of the source: for Stanza, and for a multilingual model.")
+    target_lang: str | None = option(None, "That of the target, or second segment, if it is another.")
 
 
 class UnitSettings(Settings):
@@ -52,7 +61,7 @@ class UnitSettings(Settings):
     window: int | None = option(None, "Cut each unit every N words; CoNLL-U, each document.", ge=1)
 
 
-class ReadSettings(UnitSettings):
+class ReadSettings(Languages, UnitSettings):
     corpus: Any = option(
         None,
         "A file, a folder, a glob, or - for standard input. May be repeated. Or builtin:repeats, builtin:needles or "
@@ -68,6 +77,7 @@ class ReadSettings(UnitSettings):
         None, "The field with the text or chat. Found unaided where it is obvious.", needs=COLUMNS
     )
     pair_column: str | None = option(None, "A field with a second segment. Without it, `text_pair`.", needs=COLUMNS)
+    target_column: str | None = option(None, "The field with an encoder-decoder's target.", needs=COLUMNS)
     template: str | None = option(
         None, r"Build the text from fields, each a span: '{passages.text}\nQuestion: {question}'."
     )
@@ -85,6 +95,8 @@ class ReadSettings(UnitSettings):
     def _check(self) -> None:
         if self.template and Template(self.template) and self.text_column:
             raise AttnwhError("--template builds the text, and --text-column names it. Leave one out.")
+        if self.pair_column and self.target_column:
+            raise AttnwhError("--pair-column and --target-column both name the second segment. Leave one out.")
 
     @property
     def text_fields(self) -> list[str]:
@@ -120,12 +132,15 @@ class SelectSettings(UnitSettings, Seeded):
             raise AttnwhError("--min-words is above --max-words, which leaves nothing. Swap them.")
 
 
-class AnnotatorSettings(OnDevice):
+class AnnotatorSettings(Languages, OnDevice, lang=LANGUAGE, target_lang=LANGUAGE):
     annotator: Literal["stanza", "none"] | None = option(
         "stanza", "For text without annotations. none only splits words, by Unicode's rules.", needs=BARE_TEXT
     )
-    lang: str = option("en", "The language of Stanza's models.", needs=STANZA)
     stanza_dir: OptionalFile = option(None, "The folder of Stanza's models.", recorded=False, needs=STANZA)
+
+    @property
+    def of_target(self) -> Self:
+        return replace(self, lang=self.target_lang or self.lang)
 
 
 class AnswerSettings(Settings):

@@ -18,7 +18,9 @@ class Understood:
     formats: Counter[str] = field(default_factory=Counter)  # how many files of each were read
     columns: dict[str, str] = field(default_factory=dict)  # by what they were taken for
     source_hash: str | None = None
+    target_lang: str | None = None  # where the corpus names it
     sequences: int = 0
+    pairs: int = 0
     skipped: int = 0
     first_skipped: str | None = None
     labels: Counter[str] = field(default_factory=Counter)
@@ -44,6 +46,7 @@ class Understood:
             self.first_skipped = self.first_skipped or f"{record.skip} ({record.origin})"
             return
         self.sequences += 1
+        self.pairs += record.is_pair
         self._docs.add(record.doc_number)
         self._meta |= dict.fromkeys(record.meta)
         self.add_label(record.label, record.label_name)

@@ -20,10 +20,17 @@ class Alignment:
     token: list[int]
     position: list[int]
     overlap: list[int]
+    source_tokens: int = 0  # how many go to an encoder, where the rest go to its decoder
+    end_id: int | None = None  # the token that ends the decoder's target
 
     @property
     def length(self) -> int:
         return max(self.position) + 1
+
+    @property
+    def first_row(self) -> int:
+        """The first position that attends. In cross-attention, those before it are the ones attended to."""
+        return self.position[self.token.index(self.source_tokens)]
 
 
 def align(record: Record, fed: ModelText, tokens: list[Token]) -> tuple[Alignment, list[Row]]:

@@ -7,6 +7,7 @@ from typing import Protocol, TypeVar
 import torch
 from torch import Tensor
 
+from attnwh.ingest.model.network.decoder import source_inputs
 from attnwh.ingest.model.network.network import Network
 from attnwh.ingest.model.tap.blocks import Block
 from attnwh.support import note
@@ -23,18 +24,22 @@ class Tokens(Protocol):
     @property
     def type_ids(self) -> list[int]: ...
 
+    @property
+    def source_tokens(self) -> int: ...
+
 
 @dataclass(frozen=True)
 class Batch:
     seqs: list[int]
-    places: list[slice]  # where each sequence's tokens are, among the padding
+    places: list[slice]  # where each sequence's tokens are, among the padding; of two stacks, the decoder's
+    keys: list[slice]  # where those are that they attend to: the same, but for cross-attention
     inputs: dict[str, Tensor]  # each [batch, token]
     budget: int = CPU_TOKENS  # how many tokens it could have had
 
     @property
     def whole(self) -> Block:
-        tokens = slice(0, self.inputs["input_ids"].shape[1])
-        return Block(slice(0, len(self.seqs)), tokens, tokens)
+        rows, keys = (slice(0, max(place.stop for place in places)) for places in (self.places, self.keys))
+        return Block(slice(0, len(self.seqs)), rows, keys)
 
 
 def in_batches(
@@ -46,13 +51,14 @@ def in_batches(
     tried again, so `work` must be harmless to repeat.
     """
     budget = budget or (CPU_TOKENS if network.device.type == "cpu" else GPU_TOKENS)
-    order = sorted(inputs, key=lambda seq: (-len(inputs[seq].token_ids), seq))
+    sizes = {seq: (-len(item.token_ids), item.source_tokens) for seq, item in inputs.items()}
+    order = sorted(inputs, key=lambda seq: (sizes[seq], seq))
     at = 0
     while at < len(order):
         longest = len(inputs[order[at]].token_ids)
         chosen = order[at : at + max(1, budget // longest)]
         if network.anatomy.padding == "never":
-            chosen = [seq for seq in chosen if len(inputs[seq].token_ids) == longest]
+            chosen = [seq for seq in chosen if sizes[seq] == sizes[order[at]]]
         try:
             result = work(batch := pad(network, {seq: inputs[seq] for seq in chosen}, budget))
         except (MemoryError, RuntimeError) as error:
@@ -66,14 +72,23 @@ def in_batches(
 
 
 def pad(network: Network, inputs: Mapping[int, Tokens], budget: int = CPU_TOKENS) -> Batch:
-    width = max(len(item.token_ids) for item in inputs.values())
-    ids = torch.full((len(inputs), width), network.pad_id)
-    types, mask, places = torch.zeros_like(ids), torch.zeros_like(ids), []
-    for row, item in enumerate(inputs.values()):
-        start = width - len(item.token_ids) if network.anatomy.padding == "left" else 0
-        places.append(place := slice(start, start + len(item.token_ids)))
-        ids[row, place] = torch.tensor(item.token_ids)
-        types[row, place] = torch.tensor(item.type_ids)
-        mask[row, place] = 1
-    tensors = {"input_ids": ids, "attention_mask": mask} | ({"token_type_ids": types} if network.has_types else {})
-    return Batch(list(inputs), places, {name: tensor.to(network.device) for name, tensor in tensors.items()}, budget)
+    items = inputs.values()
+    ids, mask, places = _padded(network, [item.token_ids[item.source_tokens :] for item in items], network.pad_id)
+    tensors, keys = {"input_ids": ids, "attention_mask": mask}, places
+    if network.decodes:
+        ids, mask, own = _padded(network, [item.token_ids[: item.source_tokens] for item in items], network.pad_id)
+        tensors, keys = tensors | source_inputs(ids, mask), own if network.stack == "cross" else places
+    elif network.has_types:
+        tensors["token_type_ids"] = _padded(network, [item.type_ids for item in items], 0)[0]
+    return Batch(list(inputs), places, keys, {name: own.to(network.device) for name, own in tensors.items()}, budget)
+
+
+def _padded(network: Network, rows: list[list[int]], filler: int) -> tuple[Tensor, Tensor, list[slice]]:
+    """Rows as one tensor, with its mask and where each row lies."""
+    ids = torch.full((len(rows), max(map(len, rows))), filler)
+    mask, places = torch.zeros_like(ids), []
+    for number, row in enumerate(rows):
+        start = ids.shape[1] - len(row) if network.anatomy.padding == "left" else 0
+        places.append(place := slice(start, start + len(row)))
+        ids[number, place], mask[number, place] = torch.tensor(row), 1
+    return ids, mask, places

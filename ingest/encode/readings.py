@@ -36,7 +36,9 @@ class Reading:
     type_ids: list[int]
     origins: list[int]  # for each token, its place in the stored sequence, or ADDED
     answer: Answer  # what is scored on it
-    first: int  # the token whose logits are for the answer's first
+    first: int  # the token whose logits are for the answer's first, in the stack that gives them
+    source_tokens: int
+    end_id: int | None
 
 
 def readings(model: Model, seq: int, stored: Alignment, answer: Answer) -> Iterator[Reading]:
@@ -53,18 +55,23 @@ def readings(model: Model, seq: int, stored: Alignment, answer: Answer) -> Itera
         new = shown(own.ids or own.foil)
         origins = [*range(start), *[start if masked else ADDED] * len(new), *range(end, len(ids))]
         types = [stored.type_ids[origin] for origin in origins]
-        yield Reading(seq, ids[:start] + new + ids[end:], types, origins, own, start if masked else start - 1)
+        first = start - stored.source_tokens - (not masked)
+        yield Reading(
+            seq, ids[:start] + new + ids[end:], types, origins, own, first, stored.source_tokens, stored.end_id
+        )
 
 
-def answer_of(record: Record, fed: ModelText, tokens: list[Token], model: Model) -> Answer:
-    """The tokens of a record's answer and foil where they would stand. Raises `Skip` if they cannot be scored."""
+def answer_of(
+    record: Record, fed: ModelText, start: int, tokens: list[Token], tokenizer: Tokenizer, *, causal: bool
+) -> Answer:
+    """The tokens of an answer and foil where they would stand in the text from `start`, or raise `Skip`."""
     texts = list(filter(None, [record.answer, record.foil]))
-    if model.network.causal:
-        before = prompt(record, fed.text)
-        space = " " * (record.spaced and (before != fed.text or not before[-1:].isspace()))
+    if causal:
+        before = prompt(record, own := fed.text[start:])
+        space = " " * (record.spaced and (before != own or bool(before[-1:].strip())))
     else:
-        before, space = _before_mask(fed, tokens, model.tokenizer)
-    answer = Answer(*(_following(before[-CONTEXT:], space + text, model.tokenizer) for text in texts))
+        before, space = _before_mask(fed, tokens, tokenizer)
+    answer = Answer(*(_following(before[-CONTEXT:], space + text, tokenizer) for text in texts))
     if answer.ids == answer.foil:
         raise Skip("its answer and its foil are the same tokens")
     return answer

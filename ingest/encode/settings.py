@@ -2,12 +2,12 @@
 
 from typing import Literal
 
+from attnwh.ingest.corpus.settings import Languages
 from attnwh.ingest.model.settings import MOST_TOKENS
-from attnwh.support import AttnwhError
 from attnwh.support.settings import Need, Settings, Several, option
 
 POSITIONS_PER_TOKEN = 4  # how far the limit on positions lies above that on tokens
-CAUSAL = Need("a causal model")
+CAUSAL = Need("a causal model with one stack")
 
 
 class BatchSettings(Settings):
@@ -25,13 +25,16 @@ class InputSizes(BatchSettings):
     )
 
 
-class EncodeSettings(InputSizes):
+class EncodeSettings(Languages, InputSizes):
     feed: Literal["text", "words"] = option("text", "Give the model the text as written, or word by word.")
     level: Literal["word", "token"] = option("word", "token stores attention between tokens, without pooling.")
     too_long: Literal["skip", "truncate"] = option("skip", "What to do with a sequence over the limit.")
     no_bos: bool = option(False, "Start a causal model's input without a BOS token.", needs=CAUSAL)
     markers: bool = option(False, "Read the model's special tokens in the text, such as [MASK], as those tokens.")
-    generate: int | None = option(None, "Append up to N tokens of a causal model's greedy continuation.", ge=1)
+    prefix: str | None = option(None, "Put this before each text, as T5's `summarize:`. Its tokens are special.")
+    generate: int | None = option(
+        None, "Append up to N tokens of a causal model's greedy continuation, or of a decoder's target.", ge=1
+    )
     from_span: Several[str] = option((), "Keep only the rows of the spans of this name. May be repeated.")
     from_last: int | None = option(None, "Keep only the rows of the last N positions.", ge=1, le=MOST_TOKENS)
 
@@ -44,7 +47,3 @@ class EncodeSettings(InputSizes):
         """Which rows are kept, as `runs.sources` says it."""
         spans = [f"span {name}" for name in sorted(set(self.from_span))]
         return ", ".join(spans + [f"last {self.from_last}"] * bool(self.from_last)) or "all"
-
-    def _check(self) -> None:
-        if self.generate and (self.feed == "words" or self.too_long == "truncate"):
-            raise AttnwhError("--generate continues the whole text as written. Leave out --feed and --too-long.")

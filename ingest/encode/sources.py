@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from attnwh.ingest.corpus.records import Skip, Span
+from attnwh.ingest.encode.align import Alignment
 from attnwh.ingest.encode.settings import EncodeSettings
 from attnwh.support import Ints, Row
 
@@ -16,18 +17,23 @@ def span_positions(spans: list[Span], words: list[Row]) -> Iterator[Ints]:
     return (idx[(starts < span.end) & (span.start < ends)] for span in spans)
 
 
-def chosen_sources(spans: list[Span], words: list[Row], length: int, causal: bool, settings: EncodeSettings) -> Ints:
+def chosen_sources(
+    spans: list[Span], words: list[Row], alignment: Alignment, causal: bool, settings: EncodeSettings
+) -> Ints:
     """The positions whose rows are kept, in order. Raises `Skip` if there are none."""
+    length, first = alignment.length, alignment.first_row
     if not settings.chooses_rows:
-        return np.arange(length)
+        return np.arange(first, length)
     kept = np.arange(length) >= length - (settings.from_last or 0)
     for idx in span_positions([span for span in spans if span.name in settings.from_span], words):
         kept[idx] = True
         if causal and len(idx):  # the position before a span is the one that produces its first token
             kept[max(0, idx.min() - 1)] = True
+    kept[:first] = False
     if not kept.any():
         names = " or ".join(settings.from_span)
         if any(span.name in settings.from_span for span in spans):
-            raise Skip(f"its span named {names} was truncated away, or covers no word")
+            side = " of the target" * bool(alignment.source_tokens)
+            raise Skip(f"its span named {names} was truncated away, or covers no word{side}")
         raise Skip(f"it has no span named {names}")
     return np.flatnonzero(kept)

@@ -109,18 +109,18 @@ class Effective(Raw):
     def convert(self, batch: Batch, layer: int, attention: Attention) -> Weights:
         weights = super().convert(batch, layer, attention)(batch.whole)
         values, effective = of_heads(attention.value, self.heads[layer]), torch.zeros_like(weights)
-        for row, (seq, place) in enumerate(zip(batch.seqs, batch.places, strict=True)):
-            raw, own = weights[row, :, place, place], values[row, :, place].cpu().double()
+        for row, (seq, place, keys) in enumerate(zip(batch.seqs, batch.places, batch.keys, strict=True)):
+            raw, own = weights[row, :, place, keys], values[row, :, keys].cpu().double()
             if not own.isfinite().all():
                 effective += torch.nan
                 break
             basis, singular, _ = torch.linalg.svd(own, full_matrices=False)
             kept = singular > SMALLEST_SINGULAR * singular[:, :1]
             basis = (basis * kept[:, None]).to(raw)
-            effective[row, :, place, place] = found = raw @ basis @ basis.mT
+            effective[row, :, place, keys] = found = raw @ basis @ basis.mT
             a, b = ((each - each.mean((1, 2), keepdim=True)).flatten(1) for each in (raw, found))
             ab, aa, bb = ((x * y).sum(1).cpu().double() for x, y in ((a, b), (a, a), (b, b)))
-            correlation, n = ab / (aa * bb).sqrt(), raw.shape[1]
+            correlation, n = ab / (aa * bb).sqrt(), raw.shape[2]
             figures = self.heads[layer], seq, n, n - kept.sum(1).numpy(), correlation.numpy()
             self.found[layer][seq] = np.stack(np.broadcast_arrays(*figures))
         return lambda block: block.of(effective)
@@ -141,6 +141,8 @@ class Rollout(Raw):
     def warn(self) -> None:
         if len(self.network.layers) < self.network.anatomy.depth:
             note("Warning: rollout follows attention alone, and passes over the layers that mix tokens otherwise.")
+        if self.network.decodes:
+            note("Warning: rollout follows the decoder's own attention, and passes over what comes from the source.")
 
     def sight(self, layer: int) -> Sight:
         """Windows add up from layer to layer."""

@@ -41,6 +41,6 @@ class Baselines:
             first, last = np.full((2, own.length), NONE)
             first[own.idx], last[own.idx] = own.seen(sight)
             keys = sight.window or NONE, seq, np.arange(own.length), len(own.idx)
-            rows.append(np.stack(np.broadcast_arrays(*keys, first, last)))
+            rows.append(np.stack(np.broadcast_arrays(*keys, first, last, np.arange(own.length) < own.columns)))
         columns = [pa.array(column, mask=column == NONE) for column in np.concatenate(rows, axis=1)]
         return pa.table(columns, tables.STORED_SIGHTS.schema.names)

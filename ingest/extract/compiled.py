@@ -93,9 +93,9 @@ def _sums(a: Floats, here: int, own: int, form: Any, before: Any, out: Floats) -
         total += a[j]
         special += a[j] * np.float32(form[j] == NONE)
     if own != NONE:
-        for j in range(here):
+        for j in range(min(here, len(a))):
             duplicate += a[j] * np.float32(form[j] == own)
-        for j in range(here + 1):
+        for j in range(min(here + 1, len(a))):
             induction += a[j] * np.float32(before[j] == own)
     for at, found in enumerate((entropy, distance, abs_distance, total, special, duplicate, induction)):
         out[at] = found
@@ -117,8 +117,10 @@ def _gifts(a: Floats, here: int, i: int, is_word: bool, received: Floats, given:
     for j in range(len(a)):
         received[j] += a[j]
     if is_word:
-        kept = given[here], giver[here]
+        own = min(here, len(a) - 1)
+        kept = given[own], giver[own]
         for j in range(len(a)):
             giver[j] = np.int32(i) if a[j] > given[j] else giver[j]
             given[j] = a[j] if a[j] > given[j] else given[j]
-        given[here], giver[here] = kept
+        if own == here:  # in cross-attention, a word is not among those it sees
+            given[own], giver[own] = kept

@@ -91,7 +91,7 @@ class Extractor:
                     self.spool.put((tables.OWN_MEASURES.name, layer), seq, cells)
         records = measured.records(sinks=self.kind.has_sinks(layer), distributions=self.kind.distributions)
         for n, (seq, focus, summary) in enumerate(zip(seqs, *records, strict=True)):
-            if not np.isfinite(focus["received"]).all():
+            if not np.isfinite(focus["received"][:, : self.positions[seq].columns]).all():
                 raise AttnwhError(
                     f"{self.encoded[seq].record.origin}: layer {layer} gave a weight that is not finite. "
                     "Use --dtype float32, and check the checkpoint for NaN."
@@ -132,7 +132,7 @@ class Extractor:
 
     def _unpacker(self) -> stored_weights.Unpacker:
         sources = {seq: own.idx for seq, own in self.positions.items()}
-        lengths = {seq: own.length for seq, own in self.positions.items()}
+        lengths = {seq: own.columns for seq, own in self.positions.items()}
         return stored_weights.Unpacker(sources, lengths, self.kind.causal)
 
     def _by_layer(self, write: Callable[[int], None]) -> None:

@@ -1,7 +1,7 @@
 """A batch's positions as padded arrays, and the tiles in which its word-level weights are made."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -49,9 +49,11 @@ class Positions:
     """One sequence's positions: which tokens each has, and what it sees."""
 
     def __init__(self, item: Encoded, *, first: bool) -> None:
-        self.length, self.tokens, self.idx = item.alignment.length, len(item.alignment.token_ids), item.sources
-        self.targets = pooling.targets(item.alignment)
-        every = pooling.sources(self.targets, first=first)
+        self.length, self.idx, cells = item.alignment.length, item.sources, pooling.targets(item.alignment)
+        self.columns = item.alignment.first_row or self.length  # how many are attended to, from the first on
+        self.targets = Cells(*(each[cells.bag < self.columns] for each in cells))
+        self.tokens = int(self.targets.member.max()) + 1
+        every = pooling.sources(cells, first=first)
         kept = np.isin(every.bag, self.idx)
         self.sources = Cells(np.searchsorted(self.idx, every.bag[kept]), every.member[kept], every.share[kept])
         words = sorted((row for row in item.words if row["idx"] is not None), key=lambda row: row["idx"])
@@ -102,14 +104,16 @@ class Layout:
 
     def __init__(self, batch: Batch, sequences: list[Positions], device: torch.device) -> None:
         self.batch, self.sequences, self.device = batch, sequences, device
-        self.width = batch.inputs["input_ids"].shape[1]
+        self.whole, self.columns = batch.whole, self.padded([np.array([s.columns]) for s in sequences])
+        self.crosses = sequences[0].columns < sequences[0].length  # whether rows and columns are of two texts
+        self._shape = max(len(s.idx) for s in sequences), max(s.columns for s in sequences)
         self.idx, self.form = self.padded([s.idx for s in sequences]), self.padded([s.form for s in sequences])
         self.length = self.padded([np.array([s.length]) for s in sequences])
         self.parent = self.padded([s.parent[s.idx] for s in sequences])
         self.repeats = self.padded([s.repeats[s.idx] for s in sequences], 0).bool()
         self.cls = self.padded([np.array([s.cls]) for s in sequences])
-        self._sources = self._bags([s.sources for s in sequences], self.idx.shape[1])
-        self._targets = self._bags([s.targets for s in sequences], self.form.shape[1])
+        self._sources = self._bags([s.sources for s in sequences], self._shape[0], batch.places)
+        self._targets = self._bags([s.targets for s in sequences], self._shape[1], batch.keys)
         self.seen, self.tiles = cache(self._seen), cache(self._tiles)
 
     def padded(self, rows: list[NDArray[Any]], filler: int = NONE) -> Tensor:
@@ -118,9 +122,9 @@ class Layout:
             into[: len(row)] = row
         return torch.from_numpy(found).to(self.device)
 
-    def _bags(self, sequences: list[Cells], each: int) -> Bags:
-        placed = enumerate(zip(sequences, self.batch.places, strict=True))
-        moved = [Cells(c.bag + n * each, c.member + n * self.width + place.start, c.share) for n, (c, place) in placed]
+    def _bags(self, sequences: list[Cells], each: int, places: list[slice]) -> Bags:
+        placed, width = enumerate(zip(sequences, places, strict=True)), max(place.stop for place in places)
+        moved = [Cells(c.bag + n * each, c.member + n * width + place.start, c.share) for n, (c, place) in placed]
         return Bags.of(moved, len(sequences) * each, self.device)
 
     def _seen(self, sight: Sight) -> tuple[Tensor, Tensor]:
@@ -131,24 +135,23 @@ class Layout:
     def _tiles(self, sight: Sight, heads: int, whole: bool) -> list[Tile]:
         """Short sequences go several to a tile, and a long one is cut by rows, unless it must be `whole`."""
         heads = max(heads, FEWEST_HEADS)
-        count, tokens, tiles = len(self.sequences), slice(0, self.width), []
-        if (together := Sight().rows_in_block(heads, self.width, self.device) // self.width) or whole:
+        count, keys, tiles = len(self.sequences), self.whole.keys.stop, []
+        if (together := Sight().rows_in_block(heads, keys, self.device) // self.whole.rows.stop) or whole:
             step = count if whole else together
-            every = slice(0, self.idx.shape[1]), slice(0, self.form.shape[1])
-            blocks = (Block(slice(at, min(at + step, count)), tokens, tokens) for at in range(0, count, step))
-            return [self._tile(sight, block, *every) for block in blocks]
+            blocks = (replace(self.whole, sequences=slice(at, min(at + step, count))) for at in range(0, count, step))
+            return [self._tile(sight, block, *(slice(0, size) for size in self._shape)) for block in blocks]
         for n, (sequence, place) in enumerate(zip(self.sequences, self.batch.places, strict=True)):
-            for rows, columns, *under in sequence.cuts(sight, sight.rows_in_block(heads, self.width, self.device)):
+            for rows, columns, *under in sequence.cuts(sight, sight.rows_in_block(heads, keys, self.device)):
                 shifted = (slice(cut.start + place.start, cut.stop + place.start) for cut in under)
                 tiles.append(self._tile(sight, Block(slice(n, n + 1), *shifted), rows, columns))
         return tiles
 
     def _tile(self, sight: Sight, block: Block, rows: slice, columns: slice) -> Tile:
-        def part(bags: Bags, each: int, cut: slice, tokens: slice) -> Bags:
+        def part(bags: Bags, each: int, cut: slice, width: int, tokens: slice) -> Bags:
             start, last = block.sequences.start, block.sequences.stop - 1
-            return bags.part(start * each + cut.start, last * each + cut.stop, start * self.width + tokens.start)
+            return bags.part(start * each + cut.start, last * each + cut.stop, start * width + tokens.start)
 
-        sources = part(self._sources, self.idx.shape[1], rows, block.rows)
-        targets = part(self._targets, self.form.shape[1], columns, block.keys)
+        sources = part(self._sources, self._shape[0], rows, self.whole.rows.stop, block.rows)
+        targets = part(self._targets, self._shape[1], columns, self.whole.keys.stop, block.keys)
         idx, first, last = (each[block.sequences, rows].contiguous() for each in (self.idx, *self.seen(sight)))
         return Tile(block, rows, columns, sources, targets, idx, first, last, sight.causal)

@@ -14,6 +14,8 @@ from attnwh.ingest.model.tap.blocks import Sight
 from attnwh.schema.tables import FOCUS, MEASURES
 
 OFFSETS = [column.name for column in MEASURES[:9]]  # from 4 back to 4 ahead
+# What means nothing from one text to another.
+IN_ONE_TEXT = (*OFFSETS, "distance", "abs_distance", "duplicate", "induction", "cls_entropy", "parent_weight")
 COMPILED = {"cpu": compiled}  # by the type of device
 
 
@@ -69,8 +71,12 @@ class Measures:
         row["parent_weight"] = self.picked[..., 9].masked_fill(self.layout.parent[:, None] == NONE, torch.nan)
         row["top_any"], row["top_word"], row["top_weight"] = *self.tops.unbind(3), self.most
         focus = {name: self._by_position(row[name]) for name in FOCUS_TYPE.names or () if name in row}
-        focus |= {"received": self.received, "top_giver": self.giver}
-        return _as_records(focus, FOCUS_TYPE), _as_records(self._means(row), SUMMARY_TYPE)
+        unseen = torch.arange(self.received.shape[2]).to(self.layout.columns) >= self.layout.columns[:, None]
+        focus |= {"received": self.received.masked_fill(unseen, torch.nan), "top_giver": self.giver}
+        means = self._means(row)
+        for fields in (focus, means) if self.layout.crosses else ():
+            fields |= {name: fields[name] + torch.nan for name in fields.keys() & IN_ONE_TEXT}
+        return _as_records(focus, FOCUS_TYPE), _as_records(means, SUMMARY_TYPE)
 
     def _by_position(self, by_source: Tensor) -> Tensor:
         """NULL at the positions that are not sources."""

@@ -26,9 +26,11 @@ class Cells(NamedTuple):
 
 
 def targets(alignment: Alignment) -> Cells:
+    """Each position's tokens. A decoder's are counted from its own first."""
     order = np.argsort(alignment.position, kind="stable")
     position, token, overlap = (np.array(c)[order] for c in (alignment.position, alignment.token, alignment.overlap))
-    return Cells(position, token, (overlap / np.bincount(token, overlap)[token]).astype(np.float32))
+    share, source = (overlap / np.bincount(token, overlap)[token]).astype(np.float32), alignment.source_tokens
+    return Cells(position, token - source * (token >= source), share)
 
 
 def sources(targets: Cells, *, first: bool = False) -> Cells:

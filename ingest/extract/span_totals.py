@@ -29,13 +29,18 @@ class Spans:
         self.member = np.zeros((item.alignment.length, len(self.names)), np.float32)
         for (name, _, _), idx in self.singles.items() if self.names else ():
             self.member[idx, self.names.index(name)] = 1
-        self.sources = item.sources
-        kept = self.member[self.sources].sum(0)
-        self.attending = np.flatnonzero(kept if item.cuts_spans else kept == self.member.sum(0))
+        self.sources, first_row = item.sources, item.alignment.first_row
+        self.within = self.member[self.sources]  # [source, name]
+        kept, rows = self.within.sum(0), self.member[first_row:].sum(0)
+        self.attending = np.flatnonzero(kept * (item.cuts_spans | (kept == rows)))
+        self.crosses = first_row > 0
+        self.singles = {key: idx for key, idx in self.singles.items() if not self.crosses or idx.min() < first_row}
+        self.attended = [at for at, name in enumerate(self.names) if any(key[0] == name for key in self.singles)]
+        self.attending = self.attending if self.singles else self.attending[:0]
 
     @property
     def keys(self) -> list[Row]:
-        targets = [*((name, None, None) for name in self.names), *self.singles]
+        targets = [*((self.names[at], None, None) for at in self.attended), *self.singles]
         return [
             {"src_span": self.names[source], "dst_span": name, "dst_start": start, "dst_end": end}
             for source in self.attending
@@ -48,7 +53,7 @@ class SpanTotals:
 
     def __init__(self, spans: Spans, heads: int, device: torch.device) -> None:
         self.spans, self.member = spans, torch.from_numpy(spans.member).to(device)
-        self.within = self.member[torch.from_numpy(spans.sources).to(device)]  # [source, name]
+        self.within = torch.from_numpy(spans.within).to(device)
         self.to_name = self.member.new_zeros(heads, *self.within.shape)
         self.from_name = self.member.new_zeros(heads, *self.member.T.shape)  # [head, name, position]
 
@@ -64,11 +69,13 @@ class SpanTotals:
         singles = list(self.spans.singles.values())
         cells = [Cells(np.full(len(idx), n), idx, np.ones(len(idx), np.float32)) for n, idx in enumerate(singles)]
         alone = Bags.of(cells, len(cells), self.member.device).sums(self.from_name.permute(2, 0, 1)).permute(1, 2, 0)
-        attention = torch.cat([self.from_name @ self.member, alone], 2) / self.within.sum(0)[:, None]
+        attention = (
+            torch.cat([self.from_name @ self.member[:, self.spans.attended], alone], 2) / self.within.sum(0)[:, None]
+        )
         lookback = torch.full_like(attention, torch.nan)
         before = torch.cat([self.member[:1] * 0, self.member.cumsum(0)])
         visible = (before[last + 1] - before[first])[: len(self.within)]  # of each name's positions, to each source
-        for name in self.spans.attending:
+        for name in () if self.spans.crosses else self.spans.attending:
             rows = self.within[:, name] > 0
             target = self.to_name[:, rows] / self.member.sum(0)
             own = (self.to_name[:, rows, name] / visible[rows, name])[..., None]

@@ -28,7 +28,7 @@ def pack(pooled: Tensor, tile: Tile, layout: Layout, settings: StorageSettings) 
         return
     for (seq, sequence), cells in zip(sequences, _rounded(pooled, settings).cpu().numpy(), strict=True):
         idx = sequence.idx[tile.rows]
-        width = idx[-1] + 1 if tile.causal else sequence.length
+        width = idx[-1] + 1 if tile.causal else sequence.columns
         if tile.columns.start or tile.columns.stop < width:  # what a window hides is stored as 0
             cells = np.pad(cells, ((0, 0), (0, 0), (tile.columns.start, max(0, width - tile.columns.stop))))
         cells = cells[:, : len(idx), :width]
@@ -57,7 +57,7 @@ def _few(pooled: Tensor, tile: Tile, settings: StorageSettings) -> NDArray[Any]:
 
 
 class Unpacker:
-    """Turns a shard's packed cells into rows of `attention`. `sources` and `lengths` are by seq."""
+    """Turns a shard's packed cells into rows of `attention`. `sources` and the rows' `lengths` are by seq."""
 
     def __init__(self, sources: Mapping[int, Ints], lengths: Mapping[int, int], causal: bool) -> None:
         counts = [len(idx) for idx in sources.values()]

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from attnwh.ingest.model.loading.identity import Identity
+from attnwh.ingest.model.loading.tasks import SEQ2SEQ
 from attnwh.ingest.model.network.network import Network
 from attnwh.ingest.model.settings import MOST_TOKENS, WHOLE_TOKENS
 from attnwh.ingest.model.tokenizer import Frame, Tokenizer
@@ -47,12 +48,12 @@ class Model:
 
     @property
     def predicts_next_token(self) -> bool:
-        return self.task == "causal" and self.network.causal
+        return self.task in ("causal", SEQ2SEQ) and self.network.causal
 
     @property
     def predicts_tokens(self) -> bool:
         """Whether it is a causal or a masked language model."""
-        return self.task == ("causal" if self.network.causal else "masked")
+        return self.predicts_next_token if self.network.causal else self.task == "masked"
 
     def without(self, heads: str | None) -> "Model":
         """This model with the heads of a mask removed."""

@@ -57,10 +57,20 @@ class LoadSettings(OnDevice):
         return replace(self, device="cpu", device_map=None) if workers.distributed else self
 
 
-class ModelSettings(Seeded, LoadSettings):
+class CheckpointSettings(Seeded, LoadSettings):
     model: Any = argument(f"An alias ({', '.join(ALIASES)}), a hub name or a folder.", kw_only=False)
     revision: str | None = option(None, "A branch, tag or commit on the hub.", recorded=False, needs=ON_HUB)
     dtype: Literal["float32", "bfloat16", "float16", "auto"] = option(
         "float32", "The type that the model computes in. auto is the checkpoint's own."
     )
     random_init: bool = option(False, "Use the architecture with untrained weights: the control.")
+
+
+class ModelSettings(CheckpointSettings):
+    stack: Literal["encoder", "decoder", "cross"] | None = option(
+        None, "An encoder-decoder's attention: encoder, the default; decoder; or cross, from the target to the source."
+    )
+
+    @property
+    def decodes(self) -> bool:
+        return self.stack in ("decoder", "cross")

@@ -16,7 +16,7 @@ from attnwh.support import AttnwhError, counted_as, printable_lines, unknown
 T = TypeVar("T")
 MEMORY = ("256MB", "2GB")  # for DuckDB: each is tried before the next, and then its own limit
 THREADS = 4  # each needs memory of its own, and more would only wait for the one that writes
-DERIVED = ("edges", "dependency_predictions", "span_attention")  # huge, or a pass over every weight
+DERIVED = ("edges", "dependency_predictions", "span_attention", "word_alignment")  # huge, or a pass over every weight
 LARGE = ("attention", "focus", *DERIVED)
 LEFT_OUT = {"duckdb": (), "parquet": DERIVED, "csv": LARGE, "url": LARGE}  # unless --relation names them
 

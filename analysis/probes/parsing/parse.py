@@ -28,7 +28,8 @@ def parse(session: Session, settings: ParseSettings, replaying: ReplaySettings) 
     teacher = session.folder.run(settings.weights_from or run.name)
     held_out = splits.test_run(session, run, settings.test_run)
     heads = weights.whole_heads(session, run.name)
-    for other in (teacher, held_out):
+    for other in (run, teacher, held_out):
+        weights.require_square(session, other)
         if weights.whole_heads(session, other.name) != heads:
             raise AttnwhError(f"Runs {run.name!r} and {other.name!r} have different heads, so no probe fits both.")
     train = splits.split(

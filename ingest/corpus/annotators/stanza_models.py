@@ -19,10 +19,10 @@ WITHOUT = "or use --annotator none to go without annotations."
 
 class Models:
     def __init__(self, settings: AnnotatorSettings) -> None:
-        self.settings = settings
+        self.settings, self.flag = settings, "--target-lang" if settings.lang == settings.target_lang else "--lang"
         self.folder = Path(settings.stanza_dir or DEFAULT_MODEL_DIR).expanduser()
         try:
-            code: str = lang_to_langcode(settings.lang)
+            code: str = lang_to_langcode(settings.lang.partition("_")[0])  # fr_XX, as mBART has it
         except UnknownLanguageError:
             code = settings.lang
         self.lang = {"zh": "zh-hans", "no": "nb"}.get(code, code)
@@ -48,7 +48,7 @@ class Models:
             return build(download_method="reuse_resources" if self._listed() else "download_resources")
         except Exception as error:  # or of the network
             raise AttnwhError(
-                f"Stanza's models for --lang {self.settings.lang} {incomplete}could not be downloaded "
+                f"Stanza's models for {self.flag} {self.settings.lang} {incomplete}could not be downloaded "
                 f"({first_line(error)[:200]}). Repeat the command to resume, "
                 f"give --stanza-dir a folder that has them, {WITHOUT}"
             ) from None
@@ -65,6 +65,6 @@ class Models:
             steps = get_language_resources(listed, self.lang) or {}
             if lacking := [step for step in PROCESSORS.split(",") if step not in steps]:
                 raise AttnwhError(
-                    f"Stanza has no pipeline for --lang {self.settings.lang}: {self.folder / 'resources.json'} lists "
-                    f"no model for {', '.join(lacking)}. Check the language's code, such as en or de, {WITHOUT}"
+                    f"Stanza has no pipeline for {self.flag} {self.settings.lang}: {self.folder / 'resources.json'} "
+                    f"lists no model for {', '.join(lacking)}. Check the language's code, such as en, {WITHOUT}"
                 )

@@ -38,6 +38,12 @@ class Source:
     piped: bool = False  # whether it is standard input, of which `path` keeps what has been read
     trimmed: dict[str, str] = field(default_factory=dict)  # as `Understood` has it
 
+    @classmethod
+    def of_file(cls, path: Path | None, flag: str) -> "Source":
+        if not (path and path.is_file()):
+            raise AttnwhError(f"There is no file named {str(path)!r}. Check {flag}.")
+        return cls(path, str(path))
+
     @property
     def suffix(self) -> str:
         return Path(self.name.lower().removesuffix(".gz")).suffix

@@ -57,8 +57,9 @@ class Surprisal(Outputs):
         with torch.inference_mode():
             nats, *_ = targets.judge(logits_at(network, batch.inputs, targets.wanted, read), choices=False)
         for own, seq, place in zip(nats.cpu().numpy(), batch.seqs, batch.places, strict=True):
-            bits = np.concatenate([[np.nan], own[place][:-1] / math.log(2)])  # nothing predicts the first token
             cells, sources = self.encoded[seq].alignment, self.encoded[seq].sources
+            unpredicted = np.full(cells.source_tokens + 1, np.nan)  # the first token, and any source's
+            bits = np.concatenate([unpredicted, own[place][:-1] / math.log(2)])
             share = cells.overlap / np.bincount(cells.token, cells.overlap)[cells.token]
             found = dict(zip(sources, np.bincount(cells.position, share * bits[cells.token])[sources], strict=True))
             for row in self.encoded[seq].words:
@@ -68,8 +69,8 @@ class Surprisal(Outputs):
         """The tokens of no kept position, [batch, token]. Their logits can cost as much as the rest of the pass."""
         unwanted = np.ones(batch.inputs["input_ids"].shape, bool)
         for own, seq, place in zip(unwanted, batch.seqs, batch.places, strict=True):
-            item = self.encoded[seq]
-            own[place][np.compress(np.isin(item.alignment.position, item.sources), item.alignment.token)] = False
+            cells, sources = self.encoded[seq].alignment, self.encoded[seq].sources
+            own[place][np.compress(np.isin(cells.position, sources), cells.token) - cells.source_tokens] = False
         return torch.from_numpy(unwanted).to(batch.inputs["input_ids"].device)
 
 

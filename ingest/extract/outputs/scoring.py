@@ -14,8 +14,9 @@ from torch.nn.functional import nll_loss
 from attnwh.ingest.encode.batches import Batch
 from attnwh.ingest.encode.readings import Reading
 from attnwh.ingest.model.model import Model
+from attnwh.ingest.model.network.anatomy import Inputs
 from attnwh.ingest.model.network.logits import logits_at
-from attnwh.ingest.model.network.network import Inputs, Network
+from attnwh.ingest.model.network.network import Network
 
 MASKED_SHARE = 0.15
 UNSCORED = -100
@@ -64,6 +65,8 @@ class Targets:
                 found[MARGIN, part] = nll_loss(chances, foils[part].to(some.device), reduction="none") - nats
             elif self.ids.ndim == 1:
                 found[MARGIN, part] = -nats - chances.scatter(1, right[:, None], -torch.inf).amax(1)
+            else:
+                found[MARGIN, part] = -nats
         return found.new_zeros(3, *wanted.shape).masked_scatter(wanted, found)
 
     def judged(self, network: Network, inputs: Inputs) -> Tensor:
@@ -108,6 +111,11 @@ def masked(model: Model, batch: Batch, seed: int) -> tuple[dict[str, Tensor], Ta
     return batch.inputs | {"input_ids": ids}, Targets(targets)
 
 
-def next_tokens(batch: Batch) -> Targets:
+def next_tokens(batch: Batch, ends: Sequence[int | None] = ()) -> Targets:
+    """Each token's successor. For a sequence's last, that is the one of `ends`, if it has any."""
     present = batch.inputs["input_ids"].masked_fill(batch.inputs["attention_mask"] == 0, UNSCORED)
-    return Targets(torch.nn.functional.pad(present[:, 1:], (0, 1), value=UNSCORED))
+    ids = torch.nn.functional.pad(present[:, 1:], (0, 1), value=UNSCORED)
+    for row, (place, end) in enumerate(zip(batch.places, ends, strict=False)):
+        if end is not None:
+            ids[row, place.stop - 1] = end
+    return Targets(ids)

@@ -16,8 +16,9 @@ from attnwh.ingest.model.loading import lora, tokenizers
 from attnwh.ingest.model.loading.identity import identify
 from attnwh.ingest.model.loading.messages import loading, quiet
 from attnwh.ingest.model.loading.outline import Outline
-from attnwh.ingest.model.loading.tasks import loader_for, task_of
+from attnwh.ingest.model.loading.tasks import SEQ2SEQ, loader_for, require_decoder, task_of
 from attnwh.ingest.model.model import Model
+from attnwh.ingest.model.network.decoder import Decoder
 from attnwh.ingest.model.network.network import Network
 from attnwh.ingest.model.settings import ALIASES, ModelSettings
 from attnwh.ingest.model.tokenizer import Tokenizer
@@ -29,16 +30,17 @@ def load(settings: ModelSettings) -> Model:
     """The model, ready to run. The last one loaded is kept, so a second run over it loads nothing."""
     if isinstance(settings.model, torch.nn.Module):
         return _adopt(settings)
-    settings = _resolved(replace(settings, seed=settings.seed if settings.random_init else 0))
+    seed, stack = settings.seed if settings.random_init else 0, settings.stack if settings.decodes else None
+    settings = _resolved(replace(settings, seed=seed, stack=stack))
     return _load(settings, tuple(file.stat().st_mtime_ns for file in sorted(Path(settings.model).glob("*"))))
 
 
 def outline(settings: ModelSettings) -> Outline:
     """What can be known of the model without loading its weights."""
     if isinstance(settings.model, torch.nn.Module):
-        return Outline.of(settings.model.config, load(settings).tokenizer)
+        return Outline.of(settings.model.config, load(settings).tokenizer, settings.stack)
     with _opened(_resolved(settings)) as (_, _, config, original):
-        return Outline.of(config, tokenizers.wrapped(original))
+        return Outline.of(config, tokenizers.wrapped(original), settings.stack)
 
 
 def _adopt(settings: ModelSettings) -> Model:
@@ -61,7 +63,9 @@ def _adopt(settings: ModelSettings) -> Model:
     twin.config.architectures = [type(twin).__name__]
     if settings.dtype != "auto" and not _is_placed(twin) and twin.dtype != (dtype := getattr(torch, settings.dtype)):
         twin = torch.nn.Module.to(twin, dtype)
-    return _ready(name, None, task_of(twin.config), twin, original, set(), str(choose_device(settings.device)))
+    if settings.decodes:
+        require_decoder(twin.config)
+    return _ready(name, None, task_of(twin.config), twin, original, set(), settings)
 
 
 def with_new_head(settings: ModelSettings, task: str, **configured: Any) -> Any:
@@ -111,7 +115,7 @@ def _load(settings: ModelSettings, saved: tuple[int, ...]) -> Model:
             f"{len(lost)} of the weights of {name} did not load, such as {lost[0]}, and would be random. "
             "Save the model again with save_pretrained, so that its weights match its config.json."
         )
-    return _ready(name, None if Path(name).exists() else snapshot.name, task, model, original, missing, settings.device)
+    return _ready(name, None if Path(name).exists() else snapshot.name, task, model, original, missing, settings)
 
 
 @contextmanager
@@ -124,6 +128,8 @@ def _opened(settings: ModelSettings) -> Iterator[tuple[ModelSettings, lora.Adapt
             # An adapter may come with a configuration and a tokenizer of its own.
             own = settings if not adapter or _file(settings, "config.json") else base
             config = transformers.AutoConfig.from_pretrained(own.model, **_origin(own))
+            if settings.decodes:
+                require_decoder(config)
             own = settings if not adapter or _file(settings, "tokenizer_config.json") else base
             yield base, adapter, config, transformers.AutoTokenizer.from_pretrained(own.model, **_origin(own))
 
@@ -134,13 +140,13 @@ def _file(settings: ModelSettings, name: str) -> str | None:
 
 def _with_head(settings: ModelSettings, config: Any, adapter: lora.Adapter | None) -> tuple[str | None, Any, set[str]]:
     """A model with the output head that it was trained with, that head's task, and the weights that did not load."""
-    task = task_of(config)
+    task = SEQ2SEQ if settings.decodes else task_of(config)
     model, missing = _weights(settings, config, (adapter and adapter.loader(config)) or loader_for(config, task))
     if adapter and not settings.random_init:
         note(f"Applying the adapter in {adapter.folder}.")
         model.config.architectures = [type(model).__name__]
         return task_of(model.config), model, adapter.apply(model, missing)
-    if missing and task:  # the output head may be all that is missing
+    if missing and task not in (None, SEQ2SEQ):  # the output head may be all that is missing
         note(f"The output head is left out, since {min(missing)} did not load.")
         return None, *_weights(settings, config, loader_for(config, None))
     return task, model, missing
@@ -182,10 +188,12 @@ def _is_placed(model: Any) -> bool:
 
 
 def _ready(
-    name: str, revision: str | None, task: str | None, model: Any, original: Any, missing: set[str], device: str
+    name: str, revision: str | None, task: str | None, model: Any, original: Any, missing: set[str], how: ModelSettings
 ) -> Model:
     tokenizer: Tokenizer = tokenizers.checked(name, original, model)
     identity = identify(model, tokenizer, missing)
+    model = (model if _is_placed(model) else model.to(choose_device(how.device))).eval().requires_grad_(False)
     with quiet():
-        network = Network((model if _is_placed(model) else model.to(device)).eval().requires_grad_(False))
+        network = Decoder(model, str(how.stack)) if how.decodes else Network(model)
+    task = SEQ2SEQ if how.decodes and model.get_output_embeddings() is not None else task
     return Model(name, revision, identity, str(model.dtype).removeprefix("torch."), task, network, tokenizer)

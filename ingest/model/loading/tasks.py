@@ -4,6 +4,9 @@ from typing import Any
 
 import transformers
 
+from attnwh.support import AttnwhError
+
+SEQ2SEQ = "seq2seq"  # the task of a model whose decoder is read
 # By the end of its architecture's name: its task, and the class.
 HEADS = {
     "ForSequenceClassification": ("classification", "AutoModelForSequenceClassification"),
@@ -28,8 +31,22 @@ def task_of(config: Any) -> str | None:
     return task if known else None
 
 
+def has_decoder(config: Any) -> bool:
+    """Whether it is an encoder-decoder that writes text, as one with a classifier's head does not."""
+    writes = type(config) in transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING or hasattr(config, "auto_map")
+    return bool(config.is_encoder_decoder and writes and not task_of(config))
+
+
+def require_decoder(config: Any) -> None:
+    if not has_decoder(config):
+        name = (config.architectures or [config.model_type])[0]
+        raise AttnwhError(f"A {name} is no encoder-decoder that writes text, as T5 and BART are. Leave out --stack.")
+
+
 def loader_for(config: Any, task: str | None) -> Any:
     """The class for a model with the head of `task`, or with none."""
+    if task == SEQ2SEQ:
+        return transformers.AutoModelForSeq2SeqLM
     own = _head((config.architectures or [""])[0])
     bare = "AutoModelForTextEncoding" if config.model_type in ("t5", "mt5") else "AutoModel"
     return getattr(transformers, next((name for its, name in (own, *HEADS.values()) if task and its == task), bare))

@@ -2,6 +2,7 @@
 
 import inspect
 from collections import deque
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,6 +20,7 @@ from attnwh.ingest.model.tap.passes import Attention, Pass
 from attnwh.support import AttnwhError, first_line
 from attnwh.support.memory import ran_out
 
+Inputs = Mapping[str, Any]  # each [batch, token], but for any cache of earlier tokens or states of an encoder
 Padding = Literal["right", "left", "never"]
 MOST_CALLS = 4096
 HARMLESS = {"position_ids", "cache_position", "s_aux"}  # tensors that an eager formula may pass over
@@ -49,8 +51,10 @@ def sample(device: torch.device, tokens: int = 7) -> dict[str, Tensor]:
     return {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
 
 
-def tapping(on_interface: bool, current: Pass, ids: Tensor) -> AbstractContextManager[Any]:
-    return interface.tapping(current) if on_interface else Fallback(current, *ids.shape)
+def tapping(on_interface: bool, current: Pass, inputs: Inputs) -> AbstractContextManager[Any]:
+    batch, tokens = inputs["input_ids"].shape
+    source = inputs.get("encoder_attention_mask", inputs["input_ids"]).shape[1]
+    return interface.tapping(current) if on_interface else Fallback(current, batch, tokens, source)
 
 
 def alike(a: Tensor, b: Tensor) -> bool:
@@ -66,16 +70,16 @@ def switch(model: nn.Module, implementation: str) -> None:
             vars(config)["_attn_implementation_internal"] = implementation
 
 
-def examine(model: Any, body: nn.Module, config: Any, device: torch.device) -> Anatomy:
-    """Put the tap into a model, and see what it finds.
+def examine(model: Any, body: nn.Module, config: Any, device: torch.device, fed: Callable[[Inputs], Inputs]) -> Anatomy:
+    """Put the tap into a model, and see what it finds. `fed` makes the body's arguments from a `sample`.
 
     The model stays on the attention interface only if it then gives what it gives eagerly. Else the fallback serves.
     """
-    look, found = partial(_Survey, body, getattr(config, "num_hidden_layers", 0)), None
+    look, found = partial(_Survey, body, fed, getattr(config, "num_hidden_layers", 0)), None
     try:
         switch(model, "eager")
         with torch.inference_mode():
-            expected = body(**sample(device))[0]
+            expected = body(**fed(sample(device)))[0]
         with suppress(Exception):  # such as from a model that computes with its mask
             switch(model, interface.NAME)
             tried = look(True, sample(device))
@@ -101,18 +105,21 @@ def examine(model: Any, body: nn.Module, config: Any, device: torch.device) -> A
 class _Survey:
     """One pass, and each attention that it came upon."""
 
-    def __init__(self, body: nn.Module, depth: int, on_interface: bool, inputs: dict[str, Tensor]) -> None:
+    def __init__(
+        self, body: nn.Module, fed: Callable[[Inputs], Inputs], depth: int, on_interface: bool, inputs: Inputs
+    ) -> None:
         self.depth, self.on_interface, self._shape = depth, on_interface, inputs["input_ids"].shape
         self.layers: list[tuple[int, Layer]] = []  # each after the place in the stack of the module that was running
         self._weights = torch.empty(0)  # the latest
         self._ran: list[tuple[nn.ModuleList, int]] = []
-        current = Pass(deque(range(MOST_CALLS)), read=self._read)
+        current = Pass(deque(range(1, MOST_CALLS)), read=self._read)
         with torch.inference_mode(), ExitStack() as hooks:
             for stack in (part for part in body.modules() if isinstance(part, nn.ModuleList) and len(part) == depth):
                 for number, module in enumerate(stack, 1):
                     hooks.enter_context(module.register_forward_pre_hook(partial(self._enter, stack, number)))
-            with tapping(on_interface, current, inputs["input_ids"]):
-                self.states: Tensor = body(**inputs)[0]
+            given = fed(inputs)
+            with tapping(on_interface, current, inputs):
+                self.states: Tensor = body(**given)[0]
         in_turn = self._ran and [number for _, number in self._ran] == list(range(1, depth + 1))
         self.stack = list(self._ran[0][0]) if in_turn else []
 

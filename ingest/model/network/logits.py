@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from attnwh.ingest.model.network.anatomy import sample
-from attnwh.ingest.model.network.network import Inputs, Network
+from attnwh.ingest.model.network.anatomy import Inputs, sample
+from attnwh.ingest.model.network.network import Network
 from attnwh.ingest.model.network.onednn import fast_products
 from attnwh.ingest.model.tap.passes import Reader
 

@@ -2,36 +2,57 @@
 
 import copy
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 
-from attnwh.ingest.model.network.anatomy import examine, tapping
+from attnwh.ingest.model.network.anatomy import Anatomy, Inputs, examine, tapping
 from attnwh.ingest.model.network.onednn import fast_products
 from attnwh.ingest.model.network.swap import Swap
 from attnwh.ingest.model.tap.passes import Attention, Editor, Part, Pass, Reader, StopForward
 from attnwh.schema.heads import Head, head_name, parse_heads
 from attnwh.support import AttnwhError, Doubles
 
-Inputs = Mapping[str, Any]  # each [batch, token], but for any cache of earlier tokens
-
 
 class Network:
+    stack = "encoder"  # or all of a model that has one stack. See decoder.py for the others
+
     def __init__(self, model: Any) -> None:
         self.model = model
-        self.body = model.get_encoder() if model.config.is_encoder_decoder else model.base_model
+        self.body = self._body()
         self.config = self.body.config.get_text_config()
         self.device = torch.device(model.device if model.device.type != "meta" else "cpu")
         _settle(model, self.config)
-        self.anatomy = examine(model, self.body, self.config, self.device)
+        self.anatomy = self._examined()
         self.layers = self.anatomy.layers
         self.causal = all(layer.sight.causal for layer in self.layers.values())
         self.removed: frozenset[Head] = frozenset()
         self.skipped = 0  # how many of the lowest layers will not run
         self._edits: tuple[tuple[Part, Editor], ...] = ()
+
+    def _body(self) -> Any:
+        return self.model.get_encoder() if self.model.config.is_encoder_decoder else self.model.base_model
+
+    def _examined(self) -> Anatomy:
+        return examine(self.model, self.body, self.config, self.device, self.ready)
+
+    def _calls(self, layer: int) -> list[int]:
+        """The calls of the attention function that a layer makes."""
+        return [layer] * self.layers[layer].calls
+
+    def ready(self, inputs: Inputs) -> Inputs:
+        """The inputs with what no edit can change, so that passes over them need not compute it again."""
+        return inputs
+
+    _for_body = _for_model = ready
+
+    @property
+    def decodes(self) -> bool:
+        """Whether it is the decoder of an encoder-decoder."""
+        return self.stack != "encoder"
 
     @property
     def active(self) -> list[Head]:
@@ -121,9 +142,9 @@ class Network:
     @contextmanager
     def _running(self, inputs: Inputs, read: Reader | None = None) -> Iterator[None]:
         """The context of one pass through the model."""
-        calls = (number for number, layer in self.layers.items() if number > self.skipped for _ in range(layer.calls))
-        current = Pass(deque(calls), self._edits, read)
-        with fast_products(), tapping(self.anatomy.on_interface, current, inputs["input_ids"]):
+        calls = deque(call for layer in self.layers if layer > self.skipped for call in self._calls(layer))
+        current = Pass(calls, self._edits, read, inputs["attention_mask"].bool().cpu().numpy() if read else True)
+        with fast_products(), tapping(self.anatomy.on_interface, current, inputs):
             yield
         if current.layers:
             raise AttnwhError(
@@ -133,13 +154,15 @@ class Network:
 
     def forward(self, inputs: Inputs, read: Reader | None = None, **keywords: Any) -> Any:
         """The whole model's output, with each layer's attention shown to `read` as it is produced."""
+        given = self._for_model(inputs)
         with self._running(inputs, read):
-            return self.model(**inputs, **keywords)
+            return self.model(**given, **keywords)
 
     def run_body(self, inputs: Inputs, read: Reader | None = None, **keywords: Any) -> Any:
-        """The output of the model without its head; of an encoder-decoder, its encoder's."""
+        """The output of the model without its head; of an encoder-decoder, that of the stack that is read."""
+        given = self._for_body(inputs)
         with self._running(inputs, read):
-            return self.body(**inputs, **keywords)
+            return self.body(**given, **keywords)
 
     def read_up_to(self, last: int, inputs: Inputs, read: Reader) -> None:
         """Show `read` the attention of layers 1 to `last`, and run no more of the model than that needs."""
@@ -186,7 +209,8 @@ def _settle(model: Any, config: Any) -> None:
     if getattr(config, "pad_token_id", 0) is None:  # a causal classifier reads the last token that is not this
         end = getattr(config, "eos_token_id", None)
         config.pad_token_id = end[0] if isinstance(end, list) else end
-    if model.config.is_encoder_decoder and not hasattr(model.config, "decoder_start_token_id"):
-        model.config.decoder_start_token_id = config.pad_token_id
+    if model.config.is_encoder_decoder and getattr(model.config, "decoder_start_token_id", None) is None:
+        start = getattr(getattr(model, "generation_config", None), "decoder_start_token_id", None)
+        model.config.decoder_start_token_id = config.pad_token_id if start is None else start
     for part in model.modules():  # the tap is given only the module
         part.attnwh_fuses = model._supports_sdpa

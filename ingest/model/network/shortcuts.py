@@ -15,8 +15,8 @@ import torch
 from torch import Tensor, nn
 from transformers import Conv1D
 
-from attnwh.ingest.model.network.anatomy import alike, sample
-from attnwh.ingest.model.network.network import Inputs, Network
+from attnwh.ingest.model.network.anatomy import Inputs, alike, sample
+from attnwh.ingest.model.network.network import Network
 
 Forward = Callable[..., Any]
 
@@ -108,7 +108,7 @@ def can_recall(network: Network) -> bool:
 def can_resume(network: Network) -> bool:
     """Whether keys and values are all that later tokens need. A recurrent state may go on by one token only."""
     convolves = any(isinstance(module, nn.Conv1d) for module in network.body.modules())
-    return network.causal and len(network.layers) == network.anatomy.depth and not convolves
+    return network.causal and not network.decodes and len(network.layers) == network.anatomy.depth and not convolves
 
 
 def resuming(network: Network, inputs: Inputs, start: int) -> Callable[[], Inputs]:

@@ -1,6 +1,6 @@
 """The tap for models that bypass transformers' attention interface: XLNet, MPNet, DeBERTa, BLOOM and others.
 
-However a model computes its scores, it ends by multiplying a square softmax with the values. This watches torch's
+However a model computes its scores, it ends by multiplying a softmax with the values. This watches torch's
 operations for that product. The matrices are whole, and the queries and keys are out of reach.
 """
 
@@ -18,9 +18,9 @@ KEEPS_WEIGHTS = {"dropout", "to", "type", "type_as", "float", "view", "reshape",
 
 
 class Fallback(TorchFunctionMode):
-    def __init__(self, current: Pass, batch: int, tokens: int) -> None:
+    def __init__(self, current: Pass, batch: int, tokens: int, source_tokens: int) -> None:
         super().__init__()
-        self.current, self.batch, self.tokens = current, batch, tokens
+        self.current, self.batch, self.tokens, self.keys = current, batch, tokens, (tokens, source_tokens)
         self.weights: Tensor | None = None  # the latest softmax, or what has been made of it
 
     def __torch_function__(
@@ -30,7 +30,7 @@ class Fallback(TorchFunctionMode):
         # While a model generates it has more keys than rows, and then nobody reads.
         if (
             self.weights is not None
-            and (self.weights.shape[-1] == self.tokens or not self.current.read)
+            and (self.weights.shape[-1] in self.keys or not self.current.read)
             and self.current.layers
         ):
             if name in ("matmul", "__matmul__", "bmm") and args[0] is self.weights:
@@ -57,5 +57,5 @@ class Fallback(TorchFunctionMode):
         return torch.einsum(f"{batch}{head}{row}{width}->{of_output}", outputs)
 
     def _through(self, weights: Tensor, value: Tensor) -> Tensor:
-        layer, self.weights = self.current.layers.popleft(), None
-        return Whole(weights, self.current.edited("value", layer, value)).through(self.current, layer)
+        (current, layer), self.weights = self.current.next(), None
+        return Whole(weights, current.edited("value", layer, value)).through(current, layer)

@@ -6,6 +6,7 @@ What nobody reads goes through fused attention.
 """
 
 import inspect
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -37,8 +38,8 @@ def tapping(current: Pass) -> Iterator[None]:
 
 
 def _tap(module: nn.Module, *given: Any, **keywords: Any) -> tuple[Tensor, None]:
-    call, current = Call(module, *given, **keywords), _CURRENT.get()
-    outputs = call.through(current, current.layers.popleft()) if current and current.layers else call.output()
+    current = _CURRENT.get() or Pass(deque())
+    outputs = Call(module, *given, **keywords).through(*current.next())
     return outputs.transpose(1, 2).contiguous(), None
 
 
@@ -71,22 +72,20 @@ class Call:
         if current.changes("pattern"):
             return Whole(self.weights(self.all), self.value).through(current, layer)
         current.show(layer, self)
-        return current.edited("output", layer, self.output())
+        return current.edited("output", layer, self._output(current.present))
 
     def weights(self, block: Block, heads: list[int] | None = None) -> Tensor:
-        """A block of the weights. The formula gives its outputs too, which are kept for `output`."""
+        """A block of the weights. The formula gives its outputs too, which are kept for `_output`."""
         outputs, weights = self._attend(self.formula, block, heads)
         if outputs.shape[1] == self.heads:
             self._made.append((block, outputs))
         return weights
 
-    def output(self) -> Tensor:
-        """The heads' outputs: from the blocks that were read, if those cover every token."""
+    def _output(self, present: Any) -> Tensor:
+        """The heads' outputs: from the blocks that were read, if those cover every token that is `present`."""
         if not self._made:
             return self._joined(self._unread())
-        missing = np.ones((self.all.sequences.stop, self.all.rows.stop), bool)
-        if isinstance(self.mask, LazyMask):
-            missing &= self.mask.present
+        missing = np.ones((self.all.sequences.stop, self.all.rows.stop), bool) & present
         for block, _ in self._made:
             missing[block.sequences, block.rows] = False
         return self._joined(self._unread() if missing.any() else self._made)

@@ -43,11 +43,6 @@ class LazyMask:
         return Sight(causal, size, chunked=True) if behind == 1 else Sight(causal, behind)
 
     @cached_property
-    def present(self) -> Any:
-        """Which tokens are not padding, [batch, token], on the host."""
-        return True if (mask := self._recipe.get("attention_mask")) is None else mask.bool().cpu().numpy()
-
-    @cached_property
     def is_implied(self) -> bool:
         """Whether fused attention needs no mask: it hides the later tokens or none, and no token sees padding."""
         function, present = self._recipe["mask_function"], self._recipe.get("attention_mask")

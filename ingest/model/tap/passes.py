@@ -3,13 +3,14 @@
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 from torch import Tensor
 
 from attnwh.ingest.model.tap.blocks import Block, of_heads
 
 Part = Literal["query", "key", "value", "pattern", "output"]
+OTHER = 0  # in the place of a layer's number, for an attention that is neither read nor edited
 
 
 class Attention(Protocol):
@@ -37,6 +38,12 @@ class Pass:
     layers: deque[int]  # the numbers of those to come. Attention after them, as in a decoder, is left alone
     edits: Sequence[tuple[Part, Editor]] = ()
     read: Reader | None = None
+    present: Any = True  # which rows are not padding, [batch, token], on the host
+
+    def next(self) -> tuple["Pass", int]:
+        """The layer whose attention comes now, and the pass to take it through."""
+        layer = self.layers.popleft() if self.layers else OTHER
+        return Pass(deque()) if layer == OTHER else self, layer
 
     def show(self, layer: int, attention: Attention) -> None:
         if self.read and not (self.layers and self.layers[0] == layer):  # once, where a layer makes two calls

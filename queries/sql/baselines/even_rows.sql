@@ -6,7 +6,7 @@
 -- weight: What src gives each cell in the stretch, times the cell's `share`.
 WITH parts AS (
     SELECT
-        run, seq, token, idx, share, place,
+        run, seq, token, idx, share, place, source_tokens,
         share / sum(share) OVER (PARTITION BY run, seq, idx) AS part,
         token = min(token) OVER (PARTITION BY run, seq, idx) AS leads,
         max(token) OVER (PARTITION BY run, seq) AS final
@@ -17,9 +17,18 @@ sights AS (
     SELECT
         run, reach, seq, idx, share, place, causal,
         if((settings->>'pool') = 'first', leads::DOUBLE, part) AS part,
-        CASE WHEN reach = 0 THEN 0 WHEN chunked THEN token - token % reach ELSE greatest(token - reach + 1, 0) END AS low,
-        CASE WHEN causal THEN token WHEN reach = 0 THEN final ELSE least(if(chunked, low, token) + reach - 1, final) END
-            AS high
+        CASE
+            WHEN stack = 'cross' THEN 0
+            WHEN reach = 0 THEN source_tokens
+            WHEN chunked THEN token - (token - source_tokens) % reach
+            ELSE greatest(token - reach + 1, source_tokens)
+        END AS low,
+        CASE
+            WHEN stack = 'cross' THEN source_tokens - 1
+            WHEN causal THEN token
+            WHEN reach = 0 THEN final
+            ELSE least(if(chunked, low, token) + reach - 1, final)
+        END AS high
     FROM parts
     JOIN reaches USING (run)
     JOIN runs USING (run)

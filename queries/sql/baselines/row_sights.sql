@@ -13,5 +13,5 @@ FROM (
     FROM placed_words
     JOIN runs USING (run)
     JOIN (SELECT DISTINCT run, reach FROM layer_windows) USING (run)
-    LEFT JOIN (SELECT *, window_tokens AS reach FROM stored_sights) AS windowed USING (run, reach, seq, idx)
+    LEFT JOIN (SELECT *, coalesce(window_tokens, 0) AS reach FROM stored_sights) AS windowed USING (run, reach, seq, idx)
 )

@@ -6,5 +6,9 @@
 SELECT
     run, seq, token, idx,
     overlap / sum(overlap) OVER (PARTITION BY run, seq, token) AS share,
-    (token::BIGINT << 32) + idx AS place
-FROM (SELECT run, seq, unnest(token) AS token, unnest(position) AS idx, unnest(overlap) AS overlap FROM alignments)
+    (token::BIGINT << 32) + idx AS place,
+    source_tokens
+FROM (
+    SELECT run, seq, source_tokens, unnest(token) AS token, unnest(position) AS idx, unnest(overlap) AS overlap
+    FROM alignments
+)

@@ -13,6 +13,8 @@ SELECT CASE
     WHEN NOT EXISTS (FROM runs WHERE run = b) THEN weights_problem(b, NULL)
     WHEN (SELECT level FROM runs WHERE run = a) != (SELECT level FROM runs WHERE run = b)
         THEN 'Runs ' || a || ' and ' || b || ' differ in level. Ingest both with the same --level.'
+    WHEN (SELECT stack FROM runs WHERE run = a) != (SELECT stack FROM runs WHERE run = b)
+        THEN 'Runs ' || a || ' and ' || b || ' differ in stack. Ingest both with the same --stack.'
     WHEN (SELECT sources FROM runs WHERE run = a) != (SELECT sources FROM runs WHERE run = b)
         THEN 'Runs ' || a || ' and ' || b || ' keep different rows. Ingest both with the same --from-span and --from-last.'
     WHEN NOT bool_and(same)

@@ -23,6 +23,8 @@ WITH figures AS (
     UNION ALL
     SELECT run, layer, head, 'coref:' || mention_type, accuracy FROM head_coref
     UNION ALL
+    SELECT run, layer, head, 'aer', aer FROM alignment_probe
+    UNION ALL
     SELECT run, layer, head, unnest(['variability', 'variability_norm']), unnest([variability, variability_norm])
     FROM head_variability
     UNION ALL

@@ -9,7 +9,7 @@ WITH targets AS (
         dense_rank() OVER (PARTITION BY run ORDER BY upos)::INTEGER AS tag
     FROM placed_words
     LEFT JOIN documents USING (run, doc)
-    WHERE upos IS NOT NULL
+    WHERE upos IS NOT NULL AND is_attended
 ),
 
 by_document AS (
@@ -38,7 +38,7 @@ even AS (
         sum(received / sources) AS uniform_total
     FROM even_received(false)
     JOIN placed_words USING (run, seq, idx)
-    WHERE upos IS NOT NULL
+    WHERE upos IS NOT NULL AND is_attended
     GROUP BY run, reach, upos
 )
 

@@ -9,6 +9,7 @@ WITH targets AS (
         -- Count a sequence once, however often it has the target.
         idx = min(idx) OVER (PARTITION BY run, seq, if(by_form, form, NULL), special) AS is_first
     FROM placed_words
+    WHERE is_attended
 ),
 
 by_document AS (

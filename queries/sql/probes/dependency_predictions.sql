@@ -9,7 +9,7 @@
 WITH scored AS (
     SELECT
         -- NULL joins nothing. A filter would make DuckDB take the result for small, and hold it in memory.
-        if(runs.sources = 'all', child.idx, NULL) AS idx,
+        if(runs.sources = 'all' AND runs.stack != 'cross', child.idx, NULL) AS idx,
         child.run, child.seq, child.form, child.upos, child.deprel, child.parent,
         target.form AS parent_form,
         abs(child.parent_word - child.word) AS arc_length

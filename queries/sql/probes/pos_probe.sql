@@ -3,11 +3,11 @@
 --
 -- rule: How a head picks its target: any (`focus.top_any`) or word (`top_word`).
 -- accuracy: The share of real words whose top target has this upos, in the sequences that have it.
--- base_rate: This upos's share of the real words, in the same sequences.
+-- base_rate: This upos's share of the real words, in the same sequences. In a cross run, of the source's.
 WITH sources AS (
     SELECT run, seq, idx, 1 / count(*) OVER (PARTITION BY run, seq) AS share
-    FROM words
-    WHERE idx IS NOT NULL AND upos IS NOT NULL
+    FROM placed_words
+    WHERE is_source AND upos IS NOT NULL
 ),
 
 choices AS (
@@ -19,9 +19,8 @@ choices AS (
 targets AS (
     -- One number for each document's words of a upos, which is far cheaper to group by than the names.
     SELECT run, seq, idx, dense_rank() OVER (PARTITION BY run ORDER BY doc, upos)::INTEGER AS cell
-    FROM words
-    LEFT JOIN sequences USING (run, seq)
-    WHERE idx IS NOT NULL AND upos IS NOT NULL
+    FROM placed_words
+    WHERE is_attended AND upos IS NOT NULL
 ),
 
 hits AS (
@@ -33,9 +32,8 @@ hits AS (
 
 cells AS (
     SELECT run, upos, dense_rank() OVER (PARTITION BY run ORDER BY doc, upos)::INTEGER AS cell, count(DISTINCT seq) AS m
-    FROM words
-    LEFT JOIN sequences USING (run, seq)
-    WHERE idx IS NOT NULL AND upos IS NOT NULL
+    FROM placed_words
+    WHERE is_attended AND upos IS NOT NULL
     GROUP BY run, doc, upos
 ),
 
@@ -48,9 +46,8 @@ by_head AS (
 
 occurrences AS (
     SELECT run, doc, upos, count(*) / sum(count(*)) OVER (PARTITION BY run, seq) AS share
-    FROM words
-    LEFT JOIN sequences USING (run, seq)
-    WHERE idx IS NOT NULL AND upos IS NOT NULL
+    FROM placed_words
+    WHERE is_attended AND upos IS NOT NULL
     GROUP BY run, seq, doc, upos
 ),
 

@@ -73,5 +73,7 @@ FROM spanned_heads(run, src_span, dst_span, true) AS heads
 LEFT JOIN even USING (reach, seq)
 LEFT JOIN stored USING (layer, head, seq)
 LEFT JOIN weighed USING (layer, head, seq)
-LEFT JOIN (SELECT kind FROM runs WHERE runs.run = run) ON true
-WHERE if(kind = 'effective', error(shares_problem(heads.run, kind)), true)
+LEFT JOIN (
+    SELECT coalesce(shares_problem(runs.run, kind), square_problem(runs.run, stack)) AS problem FROM runs WHERE runs.run = run
+) ON true
+WHERE if(problem IS NULL, heads.run IS NOT NULL, error(problem))

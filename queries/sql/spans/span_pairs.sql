@@ -1,5 +1,6 @@
 -- The pairs of span names that attention can pass between. One row per run, sequence and pair.
 -- With --from-span alone, a source must be kept whole: the row before a span does not speak for the span that it ends.
+-- In a cross run, a name attends from its words in the target, and is attended to at those in the source.
 --
 -- src_span: The name of the attending span.
 -- dst_span: The name of the attended span.
@@ -7,7 +8,9 @@
 -- dst_words: How many words the target has.
 -- totalled: Whether `span_totals` has the pair.
 WITH names AS (
-    SELECT run, seq, name, words, count(*) FILTER (is_source) AS kept, bool_or(attached) IS TRUE AS attached
+    SELECT
+        run, seq, name, words, count(*) FILTER (is_source) AS kept, count(*) FILTER (is_attended) AS attended,
+        bool_or(attached) IS TRUE AS attached
     FROM span_words
     JOIN placed_words USING (run, seq, idx)
     GROUP BY run, seq, name, words
@@ -15,12 +18,14 @@ WITH names AS (
 
 pairs AS (
     SELECT
-        run, seq, source.name AS src_span, target.name AS dst_span, source.kept AS src_words, target.words AS dst_words,
+        run, seq, source.name AS src_span, target.name AS dst_span, source.kept AS src_words, target.attended AS dst_words,
         source.attached OR target.attached AS attached
     FROM names AS source
     JOIN names AS target USING (run, seq)
     JOIN runs USING (run)
-    WHERE source.kept = source.words OR (source.kept > 0 AND (settings->>'from_last') IS NOT NULL)
+    WHERE source.kept > 0 AND target.attended > 0 AND (
+        source.kept = source.words - if(stack = 'cross', source.attended, 0) OR (settings->>'from_last') IS NOT NULL
+    )
 )
 
 SELECT pairs.* EXCLUDE (attached), totals.seq IS NOT NULL AND NOT attached AS totalled

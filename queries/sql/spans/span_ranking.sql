@@ -16,6 +16,7 @@ WITH targets AS (
         FROM (SELECT DISTINCT seq, label, char_start, char_end FROM spans WHERE spans.run = run AND name = dst_span)
     ) AS spans
     JOIN words USING (seq)
+    SEMI JOIN (SELECT seq, idx FROM placed_words WHERE placed_words.run = run AND is_attended) USING (seq, idx)
     WHERE words.run = run AND idx IS NOT NULL AND words.char_start < spans.char_end AND spans.char_start < words.char_end
 ),
 

@@ -11,6 +11,7 @@ WITH facts AS (
     SELECT
         weights_problem(run_name, any_value(stored)) AS problem,
         any_value(sources) AS kept,
+        any_value(stack) = 'cross' AS crosses,
         list_distinct(list(name)) AS names
     FROM runs
     LEFT JOIN (SELECT DISTINCT name FROM spans WHERE spans.run = run_name) ON true
@@ -32,6 +33,9 @@ WHERE CASE
         WHEN NOT list_has_all(names, [source, target]) THEN
             'Run ' || run_name || ' has no span named ' || if(source IN names, target, source) || '. Its spans are '
             || list_sort(names)[:20]::VARCHAR || '.'
+        WHEN crosses AND kept = 'all' THEN
+            'No sequence of run ' || run_name || ' has ' || source || ' in its target, which attends, and ' || target
+            || ' in its source.'
         ELSE
             'No sequence of run ' || run_name || ' has both ' || source || ' and ' || target
             || if(kept = 'all', '.', ' with the first''s rows. Ingest it with --from-span ' || source || '.')

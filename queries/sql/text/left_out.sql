@@ -28,6 +28,20 @@ WITH reasons AS (
     UNION ALL
     SELECT
         run,
+        [
+            'relative_position', 'dependents', 'dependency_baseline', 'dependency_predictions', 'dependency_probe',
+            'best_dependency_heads', 'head_coref', 'head_variability', 'parse_probe', 'parse_weights', 'parse_predictions'
+        ],
+        square_problem(run, stack)
+    FROM runs
+    WHERE stack = 'cross'
+    UNION ALL
+    SELECT run, ['word_alignment', 'alignment_sequences', 'alignment_probe', 'best_alignment_heads'], problem
+    FROM aligned_runs
+    WHERE problem IS NOT NULL
+    UNION ALL
+    SELECT
+        run,
         ['head_similarity', 'head_map', 'layer_clustering', 'head_change'],
         'Run ' || run || ' has effective attention, which has no JSD. Use another --kind.'
     FROM runs
@@ -39,6 +53,7 @@ WITH reasons AS (
     WHERE stored != 'all'
 )
 
-SELECT run, unnest(relations) AS relation, reason
-FROM reasons
+SELECT run, relation, min(reason) AS reason
+FROM (SELECT run, unnest(relations) AS relation, reason FROM reasons)
+GROUP BY run, relation
 ORDER BY run, relation

@@ -48,6 +48,7 @@ SELECT
     heads.layer, head, variability, n AS sequences, variability_stderr AS stderr, uniform,
     variability_norm, variability_norm_stderr, uniform_norm AS variability_norm_uniform
 FROM whole_heads(run) AS heads
+JOIN square_heads(run) USING (layer, head)
 LEFT JOIN clustered_means('placed', ['head'], ['variability', 'variability_norm']) USING (head)
 CROSS JOIN even
 WHERE heads.layer = layer

@@ -22,7 +22,7 @@ totals AS (
 
 by_sequence AS (
     SELECT heads.run, layer, head, doc, coalesce(total, 0) / cells AS attention, uniform
-    FROM weighted_heads(run) AS heads
+    FROM square_heads(run) AS heads
     JOIN long_enough USING (reach)
     LEFT JOIN totals USING (layer, head, seq)
 )

@@ -10,7 +10,7 @@ WITH sources AS (
 ),
 
 targets AS (
-    SELECT seq, idx FROM words WHERE words.run = run AND form = dst_form AND idx IS NOT NULL
+    SELECT seq, idx FROM placed_words WHERE placed_words.run = run AND form = dst_form AND is_attended
 ),
 
 totals AS (

@@ -14,6 +14,7 @@ from attnwh.ingest.corpus.formats.values import as_name, key, take
 from attnwh.ingest.corpus.records import joined
 from attnwh.ingest.corpus.template import Template
 from attnwh.support import AttnwhError, note
+from attnwh.support.settings import flag
 
 Fields = dict[str, Any]
 TEXT_NAMES = ("text", "sentence", "content", "body", "review", "tweet", "comment", "utterance")
@@ -34,11 +35,11 @@ def choose(origin: str, sample: list[Fields], settings: ReadSettings, template: 
     names = list(dict.fromkeys(name for fields in sample for name in fields))
     where = f"{origin}: the fields are {', '.join(map(repr, names))}"
     values = {key(name): [fields[name] for fields in sample if fields.get(name) is not None] for name in names}
-    for flag, column in (("--text-column", settings.text_column), ("--pair-column", settings.pair_column)):
-        if column and key(column) not in values:
-            raise AttnwhError(f"{where}, and none is {column!r}. Check {flag}.")
+    for option in ("text_column", "pair_column", "target_column"):
+        if (column := getattr(settings, option)) and key(column) not in values:
+            raise AttnwhError(f"{where}, and none is {column!r}. Check {flag(option)}.")
     usual = "text_pair" if "text_pair" in map(key, sample[0]) and not template else None
-    second = [*filter(None, [settings.pair_column or usual])]
+    second = [*filter(None, [settings.pair_column or settings.target_column or usual])]
     if template:
         template.check(origin, sample)
         return Columns("text", ["--template", *second], partial(_from_template, template))

@@ -4,9 +4,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice
 from typing import Any
 
+from more_itertools import spy
+
 from attnwh.ingest.corpus import ReadSettings, Record
 from attnwh.ingest.corpus.formats import spans
-from attnwh.ingest.corpus.formats.tables import columns
+from attnwh.ingest.corpus.formats.tables import columns, parallel
 from attnwh.ingest.corpus.formats.values import as_name, key, plain, take
 from attnwh.ingest.corpus.template import Template
 from attnwh.ingest.corpus.understood import Understood
@@ -26,6 +28,10 @@ def records(rows: Iterable[NamedFields], settings: ReadSettings, understood: Und
     cleaned = ((origin, _plain_row(origin, fields)) for origin, fields in rows)
     if not (sample := list(islice(cleaned, SAMPLE))):
         return
+    settings = parallel.with_sides(sample[0][0], [fields for _, fields in sample], settings, understood)
+    every: Iterator[tuple[str, dict[str, Any]]] = chain(sample, cleaned)
+    if parallel.is_nested(settings.text_column, settings.pair_column, settings.target_column):
+        sample, every = spy(((origin, parallel.flattened(fields)) for origin, fields in every), SAMPLE)
     first = [fields for _, fields in sample]
     in_cells = not understood.formats.keys().isdisjoint(("csv", "tsv", "xlsx"))
     template = Template(settings.template, understood.blanks, in_cells=in_cells) if settings.template else None
@@ -36,8 +42,9 @@ def records(rows: Iterable[NamedFields], settings: ReadSettings, understood: Und
     understood.columns |= {chosen.kind: " + ".join(chosen.names)}
     understood.columns |= {role: name for role in named if key(name := named[role] or role) in present}
     previous = None
-    for origin, fields in chain(sample, cleaned):
+    for origin, fields in every:
         record = chosen.read(origin, fields, chosen.names)
+        record.keep += [parallel.WORD] * ("parallel" in understood.formats)
         record.spans += spans.parse_all(origin, take(fields, "spans"), record)
         # Fields that an option names are taken later, as for every other format.
         own = {role: None if column else take(fields, role) for role, column in named.items()}

@@ -1,0 +1,41 @@
+-- `word_alignment` against the `links` of `attnwh annotate --links` (Och and Ney 2003), pooled over the corpus.
+-- One row per run and head. Truncated sequences do not count.
+--
+-- n: How many links the head makes.
+-- precision: The share of them that are possible.
+-- recall: The share of the sure links that it makes.
+-- aer: The alignment error rate: 1 - (sure hits + possible hits) / (n + sure links). Lower is better.
+-- baseline_aer: That of the diagonal, which links each word to that at the same share of the source.
+-- odd_size: n and the sure links together, in the odd-numbered documents only.
+-- odd_hits: Sure and possible hits together, in those.
+-- even_size: As `odd_size`, in the even-numbered documents.
+-- even_hits: As `odd_hits`, in those.
+WITH by_document AS (
+    SELECT
+        run, layer, head, doc, count(*) AS sequences, sum(n) AS n, sum(sure_links) AS sure_links,
+        sum(sure_hits) AS sure_hits, sum(possible_hits) AS possible_hits, sum(baseline_hits) AS baseline_hits
+    FROM alignment_sequences
+    GROUP BY run, layer, head, doc
+),
+
+halved AS (
+    SELECT by_document.*, sure_hits + possible_hits AS hits, n + sure_links AS size, number % 2 AS odd
+    FROM by_document
+    LEFT JOIN documents USING (run, doc)
+)
+
+SELECT
+    run, layer, head,
+    sum(n)::BIGINT AS n,
+    sum(possible_hits) / sum(n) AS precision,
+    sum(sure_hits) / nullif(sum(sure_links), 0) AS recall,
+    1 - sum(hits) / sum(size) AS aer,
+    sum(sequences)::BIGINT AS sequences,
+    clustered_stderr(hits, size) AS stderr,
+    1 - sum(baseline_hits) / sum(size) AS baseline_aer,
+    sum(size * odd)::BIGINT AS odd_size,
+    sum(hits * odd)::BIGINT AS odd_hits,
+    sum(size * (1 - odd))::BIGINT AS even_size,
+    sum(hits * (1 - odd))::BIGINT AS even_hits
+FROM halved
+GROUP BY run, layer, head

@@ -1,0 +1,30 @@
+-- The head with the lowest `alignment_probe.aer`, beside the diagonal. One row per run.
+-- Ties go to the lowest layer, then head.
+--
+-- heldout_aer: Without the luck of being the best of many: the head is picked on the odd documents and scored on the
+--     even ones, and the reverse. NULL with one document.
+WITH winners AS (
+    SELECT
+        run, n, sequences, baseline_aer,
+        arg_min(struct_pack(layer, head, "precision", recall, aer, stderr), (aer, layer, head)) AS best,
+        CASE WHEN least(odd_size, even_size) > 0 THEN
+            (arg_min(even_hits, (-odd_hits, layer, head)) + arg_min(odd_hits, (-even_hits, layer, head)))
+            / (odd_size + even_size)
+        END AS heldout_share
+    FROM alignment_probe
+    GROUP BY run, n, sequences, baseline_aer, odd_size, even_size
+)
+
+SELECT
+    run,
+    best.layer AS layer,
+    best.head AS head,
+    n,
+    best.precision AS precision,
+    best.recall AS recall,
+    best.aer AS aer,
+    sequences,
+    best.stderr AS stderr,
+    1 - heldout_share AS heldout_aer,
+    baseline_aer
+FROM winners

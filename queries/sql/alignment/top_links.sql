@@ -1,0 +1,35 @@
+-- What `word_alignment` is made of or, if `linked_only`, its part that has `links` to be scored against:
+-- FROM top_links(false). One row per run, head, sequence and real word of the second segment.
+--
+-- i: The place of the attended word in the first segment, from 0.
+-- j: The place of the attending word in the second, from 0.
+-- src_form: The attending word.
+-- dst_form: The attended word.
+CREATE MACRO top_links(linked_only) AS TABLE
+WITH wanted AS (
+    FROM paired_words WHERE idx IS NOT NULL AND (NOT linked_only OR run IN (SELECT run FROM links))
+),
+
+-- In a pair that is one input, `top_word` may lie in the word's own segment. Only then do the stored weights decide.
+weighed AS (
+    SELECT run, layer, head, seq, src, arg_min(dst, (-weight, dst)) AS heaviest
+    FROM attention
+    SEMI JOIN (SELECT run, seq, idx AS dst FROM wanted WHERE segment = 0 AND stack != 'cross') USING (run, seq, dst)
+    SEMI JOIN (SELECT run, seq, idx AS src FROM wanted WHERE segment = 1 AND stack != 'cross') USING (run, seq, src)
+    GROUP BY run, layer, head, seq, src
+),
+
+tops AS (
+    SELECT run, layer, head, seq, src, j, src_form, if(top_word < second_start, top_word, heaviest) AS dst
+    FROM (SELECT run, layer, head, seq, idx AS src, top_word FROM focus)
+    JOIN (
+        SELECT run, seq, idx AS src, place AS j, form AS src_form, min(idx) OVER (PARTITION BY run, seq) AS second_start
+        FROM wanted
+        WHERE segment = 1
+    ) USING (run, seq, src)
+    LEFT JOIN weighed USING (run, layer, head, seq, src)
+)
+
+SELECT run, layer, head, seq, i, j, src, dst, src_form, dst_form
+FROM tops
+JOIN (SELECT run, seq, idx AS dst, place AS i, form AS dst_form FROM wanted WHERE segment = 0) USING (run, seq, dst)
