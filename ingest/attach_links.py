@@ -45,7 +45,7 @@ def attach_links(session: Session, settings: AnnotateSettings) -> Linked:
     run, source = session.folder.run(settings.run), Source.of_file(settings.links, "--links")
     found = session.rows("SELECT problem FROM aligned_runs WHERE run = ?", [run.name])
     if not found:
-        raise AttnwhError(f"Run {run.name!r} has no pairs of texts. Ingest some, with --stack cross or --pair-column.")
+        raise AttnwhError(f"Run {run.name!r} has no pairs. Ingest some, with --stack cross or --pair-column.")
     if found[0]["problem"]:
         raise AttnwhError(found[0]["problem"])
     pairs = {row["seq"]: row for row in session.rows(PAIRS, [run.name])}

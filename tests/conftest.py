@@ -14,9 +14,10 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # the workers share the cores
 import hypothesis
 import pytest
 import reference
+import seq2seq
 import tiny as checkpoints
 from filelock import FileLock
-from helpers import ROOT, adopt, attach_spans
+from helpers import ROOT, add_pairs, adopt, attach_spans
 
 import attnwh
 from attnwh.cli import main
@@ -39,6 +40,12 @@ def tiny(tmp_path_factory):
         return checkpoints.save(family, tmp_path_factory.mktemp("model") / family, auto, **changes)
 
     return checkpoint
+
+
+@pytest.fixture(scope="session")
+def translator(tmp_path_factory):
+    """`translator("t5")` is the folder of a small random encoder-decoder, with its head."""
+    return cache(lambda family: seq2seq.save(family, tmp_path_factory.mktemp("translator") / family))
 
 
 @pytest.fixture(autouse=True)
@@ -107,6 +114,7 @@ def shared(tmp_path_factory, tiny):
             opened.ingest(tiny(family), limit=60, precision="float32")
         opened.ingest(tiny("bert", seed=1), limit=50, precision="float32", run="tuned")
         attach_spans(opened, "bert")
+        add_pairs(opened, tiny)
         yield opened
 
 

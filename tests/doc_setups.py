@@ -19,6 +19,7 @@ NQ = [
     for n in range(20)
 ]
 SMALLER = {("--window", "1000"): "20", ("--length", "400"): "25", ("--limit", "40"): "4", ("--generate", "20"): "4"}
+SMALLER |= {("--generate", "80"): "8", ("--min-words", "100"): "1"}
 FILES = {
     "reviews.csv": "review,stars,shop\n" + "".join(f"{text},{n % 2},s{n}\n" for n, text in enumerate(PROSE)),
     "marked.jsonl": [{"text": text, "spans": [{"name": "first", "start": 0, "end": 2}]} for text in PROSE],
@@ -45,12 +46,15 @@ FILES = {
         {"one_prefix_prefix": f"The {noun} of days", "one_prefix_word_good": "is", "one_prefix_word_bad": "are"}
         for noun in ("end", "last", "sum")
     ],
+    "hansards-en-fr/enfr.src-tgt": "the tide comes in ||| la marée monte\nit is so ||| c' est ainsi\n",
+    "hansards-en-fr/enfr.gold": "1-1 2-2 3-3 4p3\n1-1 2-2 3-3\n",
+    "wmt.jsonl": [{"translation": {"de": "Die Flut kommt.", "en": PROSE[0]}}],
     "notes.txt": "\n\n".join(PROSE * 10),
     "wiki/AA/wiki_00": '<doc id="1" url="u" title="Tide">\nTide\n\n' + (" ".join(PROSE) + "\n") * 4 + "</doc>\n",
 }
 
 
-def prepare(page, warehouse, tiny, monkeypatch):
+def prepare(page, warehouse, tiny, translator, monkeypatch):
     for alias in ALIASES:
         monkeypatch.setitem(ALIASES, alias, str(tiny(alias.removesuffix("-uncased"))))
     for name, content in FILES.items():
@@ -58,6 +62,8 @@ def prepare(page, warehouse, tiny, monkeypatch):
         Path(name).write_text(content if isinstance(content, str) else "\n".join(map(json.dumps, content)))
     monkeypatch.setitem(ALIASES, "HuggingFaceTB/SmolLM2-135M-Instruct", str(tiny("llama")))
     monkeypatch.setitem(ALIASES, "bert", str(tiny("bert", transformers.AutoModelForMaskedLM)))
+    for name, family in (("t5", "t5"), ("facebook/bart-large-cnn", "bart")):
+        monkeypatch.setitem(ALIASES, name, str(translator(family)))
     labels = {"id2label": (("0", "NEGATIVE"), ("1", "POSITIVE"))}
     classifier = tiny("distilbert", transformers.AutoModelForSequenceClassification, **labels)
     monkeypatch.setitem(ALIASES, "distilbert/distilbert-base-uncased-finetuned-sst-2-english", str(classifier))
@@ -75,7 +81,8 @@ def prepare(page, warehouse, tiny, monkeypatch):
 def scaled_down(arguments):
     """Stanza's models are too large a download for a test, and the small models read little."""
     arguments = [SMALLER.get(pair, pair[1]) for pair in pairwise(["", *arguments])]
-    arguments = [_tiny_heads(own) if flag == "--heads" else own for flag, own in pairwise(["", *arguments])]
+    arguments = [_tiny_heads(own) if flag in ("--heads", "--head") else own for flag, own in pairwise(["", *arguments])]
+    arguments = [own.replace("'3-7'", "'2-3'") for own in arguments]
     arguments += ["--limit", "4"] * ("builtin:ioi" in arguments and "--limit" not in arguments)
     arguments += ["--length", "10"] * ("builtin:repeats" in arguments)
     return [*arguments, "--annotator", "none"] if arguments[0] == "ingest" else arguments

@@ -41,6 +41,14 @@ def attach_spans(warehouse, run):
     warehouse.annotate(run, path)
 
 
+def add_pairs(warehouse, tiny):
+    """Make the run of pairs that the macros' examples name, with its links."""
+    rows = [{"text": "so it is", "text_pair": "is it so"}, {"text": "of it", "text_pair": "it"}]
+    warehouse.ingest(tiny("bert"), corpus=rows, annotator="none", run="pairs")
+    (path := warehouse.path.with_name("example.links")).write_text("0-2 1-1 2p0\n1-0\n")
+    warehouse.annotate("pairs", links=path)
+
+
 def tuples(warehouse, query, parameters=None):
     return [tuple(row.values()) for row in warehouse.sql(query, parameters).rows()]
 

@@ -146,4 +146,6 @@ def _absent_forms(definition: Definition, scope: Scope) -> list[str]:
 
 def _refusals(definition: Definition, session: Session, runs: list[Row]) -> list[str]:
     lacking = [run["weights_problem"] for run in runs if definition.needs_weights and run["weights_problem"]]
+    for run in (run for run in runs if definition.needs_square and run["stack"] == "cross"):
+        lacking += session.table("SELECT square_problem(?, 'cross')", [run["run"]])[0].to_pylist()
     return lacking + left_out.notes(session, definition.sql, about=[run["run"] for run in runs])

@@ -18,14 +18,21 @@ TERMINAL_ROWS = 60
 LONGEST_PAGE = 4096  # positions; one head then takes 90 MB
 
 SEQUENCE = f"SELECT seq, text, {LABEL} AS label, truncated FROM sequences WHERE run = $run AND seq = $seq"
-WORDS = "SELECT form, parent, deprel FROM words WHERE run = $run AND seq = $seq AND idx IS NOT NULL ORDER BY idx"
+WORDS = """
+SELECT form, parent, deprel, segment FROM words WHERE run = $run AND seq = $seq AND idx IS NOT NULL ORDER BY idx"""
+LINKS = """
+WITH own AS (FROM paired_words WHERE run = $run AND seq = $seq AND idx IS NOT NULL)
+SELECT target.idx AS src, source.idx AS dst, sure
+FROM (FROM links WHERE run = $run AND seq = $seq)
+JOIN own AS source ON source.segment = 0 AND source.place = i
+JOIN own AS target ON target.segment = 1 AND target.place = j"""
 ROWS = "SELECT count(DISTINCT idx) AS rows FROM focus WHERE run = $run AND seq = $seq AND top_any IS NOT NULL"
 RECEIVED = """
 SELECT layer, list(received ORDER BY idx) AS received
 FROM (
     SELECT layer, idx, avg(received) AS received
     FROM focus
-    WHERE run = $run AND seq = $seq AND layer || '-' || head IN $heads
+    WHERE run = $run AND seq = $seq AND received IS NOT NULL AND layer || '-' || head IN $heads
     GROUP BY layer, idx
 )
 GROUP BY layer
@@ -60,13 +67,16 @@ def show(session: Session, settings: ShowSettings) -> Shown:
     sequence = _sequence(session, key)
     words = session.rows(WORDS, key)
     heads = _heads(session, settings)
-    size = len(words)
+    size, crosses = len(words), run["stack"] == "cross"
+    first = sum(word["segment"] == 0 for word in words) * crosses  # of the rows, which then follow the columns
+    rows, columns = words[first:], words[: first or size]
 
     page = None
-    offered = _offered(list(heads), settings.head, size) if run["stored"] != "none" else []
+    offered = _offered(list(heads), settings.head, size, len(rows) * len(columns)) if run["stored"] != "none" else []
     if offered:
-        weights = matrices(session, settings.run, settings.seq, [heads[name] for name in offered], size)
-        data = {"words": words, "heads": offered, "head": settings.head or offered[0]}
+        weights = matrices(session, settings.run, settings.seq, [heads[name] for name in offered], size, first)
+        data = {"words": words, "first": first, "heads": offered, "head": settings.head or offered[0]}
+        data["links"] = session.rows(LINKS, key) if crosses else []
         data["weights"] = base64.b64encode(weights.astype("<f4").tobytes()).decode()
         page = pages.render("show.html", run=run, sequence=sequence, data=data, partial=len(offered) < len(heads))
     if settings.output is not None:
@@ -79,19 +89,19 @@ def show(session: Session, settings: ShowSettings) -> Shown:
             file.write_text(page, encoding="utf-8")
 
     heading = f"{settings.run}, seq {settings.seq}"
-    if settings.head and offered and size <= TERMINAL_ROWS:
-        heading += f", head {settings.head}: where each word attends."
+    if settings.head and offered and len(rows) <= TERMINAL_ROWS:
+        heading += f", head {settings.head}: where each word{' of the target' * crosses} attends."
         matrix = weights[offered.index(settings.head)]
-        lines = [(word["form"], row.tolist()) for word, row in zip(words, matrix, strict=True)]
+        lines = [(word["form"], row.tolist()) for word, row in zip(rows, matrix, strict=True)]
     else:
         whose = f"head {settings.head}" if settings.head else "mean of each layer's heads"
-        heading += f", {whose}: the share of attention that each word receives."
+        heading += f", {whose}: the share of attention that each word{' of the source' * crosses} receives."
         received = session.rows(RECEIVED, key | {"heads": [settings.head] if settings.head else list(heads)})
-        rows = session.rows(ROWS, key)[0]["rows"]
-        lines = [(f"layer {row['layer']}", [total / rows for total in row["received"]]) for row in received]
+        kept = session.rows(ROWS, key)[0]["rows"]
+        lines = [(f"layer {row['layer']}", [total / kept for total in row["received"]]) for row in received]
     if settings.head and run["weights_problem"]:
         heading += f" Not every weight can be shown. {run['weights_problem']}"
-    return Shown(heading, lines, [word["form"] for word in words], page, settings.output)
+    return Shown(heading, lines, [word["form"] for word in columns], page, settings.output)
 
 
 def _sequence(session: Session, key: Row) -> Row:
@@ -117,13 +127,13 @@ def _heads(session: Session, settings: ShowSettings) -> dict[str, Head]:
     return heads
 
 
-def _offered(heads: list[str], chosen: str | None, size: int) -> list[str]:
+def _offered(heads: list[str], chosen: str | None, size: int, cells: int) -> list[str]:
     """The heads that fit on a page: all, else the chosen one's layer, else that head alone."""
     if size > LONGEST_PAGE:
         return []
-    if len(heads) * size**2 <= PAGE_CELLS or len(heads) == 1:
+    if len(heads) * cells <= PAGE_CELLS or len(heads) == 1:
         return heads
     if chosen is None:
         return []
     layer = [head for head in heads if head.split("-")[0] == chosen.split("-")[0]]
-    return layer if len(layer) * size**2 <= PAGE_CELLS else [chosen]
+    return layer if len(layer) * cells <= PAGE_CELLS else [chosen]

@@ -38,17 +38,20 @@ def absorbs(session: Session, run: Run) -> bool:
     return bool(session.rows("SELECT 1 FROM focus WHERE run = ? AND absorbed > 0 LIMIT 1", [run.name]))
 
 
-def matrices(session: Session, run: str, seq: int, heads: list[Head], n: int) -> Floats:
-    """One sequence of n positions as [head, src, dst], with NaN where no weight is stored."""
+def matrices(session: Session, run: str, seq: int, heads: list[Head], n: int, first: int = 0) -> Floats:
+    """One sequence of n positions as [head, src, dst], with NaN where no weight is stored.
+
+    Given the `first` row of a cross run, this is only the rectangle: the rows from there on, against those before.
+    """
     layers, numbers = (list(column) for column in zip(*heads, strict=True))
     place = np.full((max(layers) + 1, max(numbers) + 1), -1)  # of each head among `heads`
     place[layers, numbers] = range(len(heads))
-    found = np.full((len(heads), n, n), np.nan, np.float32)
+    found = np.full((len(heads), n - first, first or n), np.nan, np.float32)
     query = "SELECT layer, head, src, dst, weight FROM attention WHERE run = ? AND seq = ? AND layer IN ? AND head IN ?"
     for batch in session.stream(query, [run, seq, sorted(set(layers)), sorted(set(numbers))]).batches:
         layer, head, src, dst, weight = (column.to_numpy() for column in batch.columns)
         wanted = (at := place[layer, head]) >= 0
-        found[at[wanted], src[wanted], dst[wanted]] = weight[wanted]
+        found[at[wanted], src[wanted] - first, dst[wanted]] = weight[wanted]
     return found
 
 

@@ -30,10 +30,10 @@ def create(name: str, settings: AnnotatorSettings) -> Annotator:
     return Stanza(settings)
 
 
-def annotate(records: Iterable[Record], annotator: Annotator, of_targets: Annotator) -> Iterator[Record]:
+def annotate(records: Iterable[Record], annotator: Annotator, of_targets: Annotator | None = None) -> Iterator[Record]:
     """Give words to the records that have none, a segment at a time, so that no sentence or arc crosses segments.
 
-    A pair's second segment goes to the annotator `of_targets`.
+    A pair's second segment goes to the annotator `of_targets`, if there is one.
     """
     for batch in constrained_batches(records, BATCH_CHARACTERS, BATCH_RECORDS, lambda r: len(r.text), strict=False):
         bare = [record for record in batch if record.words is None and not record.skip]
@@ -41,7 +41,10 @@ def annotate(records: Iterable[Record], annotator: Annotator, of_targets: Annota
         for record in bare:
             for number, text in enumerate(texts(record)):
                 sides[record.is_pair and number].append(text)
-        found = [iter(each(own) if own else []) for each, own in zip((annotator, of_targets), sides, strict=True)]
+        found = [
+            iter(each(own) if own else [])
+            for each, own in zip((annotator, of_targets or annotator), sides, strict=True)
+        ]
         for record in bare:
             record.words = []
             for number, (start, _) in enumerate(record.parts):

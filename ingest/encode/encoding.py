@@ -48,7 +48,7 @@ def encode(record: Record, model: Model, settings: EncodeSettings, annotator: An
         raise Skip("too long: a text with an answer is not truncated; see --max-tokens")
     source, tokens, end_id = before[0].tokens if before else [], last.tokens, last.end_id
     if to_come:
-        ids = generate.greedy(model, *([token.id for token in each] for each in (source, tokens)), to_come)
+        ids = generate.greedy(model, [token.id for token in source], [token.id for token in tokens], to_come)
         end_id = ids.pop() if source and ids[-1] in generate.stops(model) else None
         record, fed, tokens = generate.continued(
             record, fed, tokens, ids, last.tokenizer, annotator, apart=bool(source)

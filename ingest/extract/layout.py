@@ -51,7 +51,7 @@ class Positions:
     def __init__(self, item: Encoded, *, first: bool) -> None:
         self.length, self.idx, cells = item.alignment.length, item.sources, pooling.targets(item.alignment)
         self.columns = item.alignment.first_row or self.length  # how many are attended to, from the first on
-        self.targets = Cells(*(each[cells.bag < self.columns] for each in cells))
+        self.targets = Cells._make(each[cells.bag < self.columns] for each in cells)
         self.tokens = int(self.targets.member.max()) + 1
         every = pooling.sources(cells, first=first)
         kept = np.isin(every.bag, self.idx)

@@ -18,8 +18,8 @@ examples = SimpleNamespace(**runpy.run_path(str(ROOT / "docs" / "examples.py")))
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples.blocks(page)], ids=lambda page: page.stem)
-def test_examples(page, cli, warehouse, tiny, monkeypatch):
-    doc_setups.prepare(page.stem, warehouse, tiny, monkeypatch)
+def test_examples(page, cli, warehouse, tiny, translator, monkeypatch):
+    doc_setups.prepare(page.stem, warehouse, tiny, translator, monkeypatch)
     names, answer = {}, None
     for language, code in examples.blocks(page):
         if language == "python":
@@ -58,5 +58,6 @@ def test_the_sample_stands_alone():
         }
         empty = {name for name, e in entries().items() if e.kind == "view"} - filled
         causes = {"ablations", "head_ablation", "patchings", "head_patching", "head_direct_effect"}
-        assert empty == {*causes, "head_coref", "layer_phases", "effective_by_length", "left_out"}
+        of_pairs = {name for name in empty if (ROOT / "queries" / "sql" / "alignment" / f"{name}.sql").exists()}
+        assert empty - of_pairs == {*causes, "head_coref", "layer_phases", "effective_by_length", "left_out"}
         assert [row["relation"] for row in sample.sql(examples.blocks(PAGES[0])[1][1]).rows()].count("det") == 1

@@ -22,6 +22,14 @@ from attnwh.queries.library import entries
 
 NEED_MORE = (
     "head_coref",
+    *(
+        "aligned_runs",
+        "paired_words",
+        "word_alignment",
+        "alignment_sequences",
+        "alignment_probe",
+        "best_alignment_heads",
+    ),
     "left_out",
     "effective_by_length",
     "ablations",

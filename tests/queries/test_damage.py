@@ -2,13 +2,14 @@
 
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 
 import polars as pl
 import pytest
 import sqlalchemy as sa
-from helpers import attach_spans, contents, value
+from helpers import add_pairs, attach_spans, contents, value
 
 import attnwh
 from attnwh import AttnwhError
@@ -105,13 +106,14 @@ def test_every_relation_of_a_healthy_run_is_as_it_was(warehouse, tiny):
     def counts():
         found = {}
         for name, entry in entries().items():
-            if entry.example and "'bert'" not in entry.example:
+            if entry.example and not re.search("'(bert|pairs)'", entry.example):
                 found[name] = value(warehouse, f"SELECT count(t) FROM {entry.example} AS t WHERE run = 'bert'")
             elif entry.example and name != "compare_groups":  # its example needs more labels
                 found[name] = len(warehouse.sql(f"FROM {entry.example}"))
         return found
 
     attach_spans(warehouse, "bert")
+    add_pairs(warehouse, tiny)
     before = counts()
     HARMS["runs"][0](warehouse._folder.run_path("other"))
     assert counts() == before
@@ -122,7 +124,7 @@ def test_every_relation_of_a_healthy_run_is_as_it_was(warehouse, tiny):
     )
     warehouse.analyze.similarity("bert")
     warehouse.ingest(tiny("bert"), limit=6, run="other", replace=True)
-    assert warehouse.verify().runs == 3
+    assert warehouse.verify().runs == 4
 
 
 @pytest.mark.parametrize("harm", ["lost", "unmarked"])

@@ -13,9 +13,8 @@ const html = (tag, attributes = {}, ...children) => filled(document.createElemen
 const svg = (tag, attributes = {}, ...children) =>
   filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
-// Words in a row with arrows between them. An arc is {from, to, weight, colour, label, tip, below}.
-// A word's tag goes under it.
-function arcDiagram(forms, arcs, tags = []) {
+// Words side by side: each one's centre, and the width of them all.
+function setInRow(forms, tags = []) {
   const ruler = document.createElement("canvas").getContext("2d");
   ruler.font = "14px Helvetica, Arial, sans-serif";
   let width = 4;
@@ -24,6 +23,26 @@ function arcDiagram(forms, arcs, tags = []) {
     width += room;
     return width - room / 2;
   });
+  return { centres, width };
+}
+
+// Two rows of words with lines between them. A line is {above, below, weight, colour, tip}.
+function linkDiagram(above, below, lines) {
+  const rows = [above, below].map((forms) => setInRow(forms)), width = Math.max(...rows.map((row) => row.width));
+  const [top, bottom] = rows.map((row) => row.centres.map((x) => (x * width) / row.width));
+  const words = (forms, centres, y) => forms.map((form, place) => svg("text", { x: centres[place], y, "font-size": 14 }, form));
+  const drawn = lines.map(({ above, below, weight, colour, tip }) => {
+    const ends = { x1: top[above], y1: 22, x2: bottom[below], y2: 122 }, strength = Math.min(Math.abs(weight), 1);
+    const look = { stroke: colour, "stroke-width": 0.8 + 2.4 * strength, opacity: 0.2 + 0.8 * strength };
+    return svg("line", { class: "arc", ...ends, ...look }, svg("title", {}, tip));
+  });
+  return svg("svg", { width: width + 4, height: 146, "text-anchor": "middle" }, ...words(above, top, 16), ...words(below, bottom, 138), ...drawn);
+}
+
+// Words in a row with arrows between them. An arc is {from, to, weight, colour, label, tip, below}.
+// A word's tag goes under it.
+function arcDiagram(forms, arcs, tags = []) {
+  const { centres, width } = setInRow(forms, tags);
   const rise = (arc) => Math.min(12 + 2.6 * Math.sqrt(Math.abs(centres[arc.from] - centres[arc.to])), 110);
   const room = (below) => 14 + Math.max(0, ...arcs.filter((arc) => !!arc.below === below).map(rise));
   const line = room(false) + 16, under = line + (tags.length ? 20 : 0);

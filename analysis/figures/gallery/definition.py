@@ -24,6 +24,7 @@ class Definition:
     command: str = "attnwh ingest --model bert"  # what fills it in; {run} is a run without it
     needs_weights: bool = False
     needs_shares: bool = False  # which effective attention's weights are not
+    needs_square: bool = False  # attention within one text, which cross-attention is not
     reads: str | None = None  # a view or macro that an older export lacks
     reshaped: Callable[[list[Row]], list[Row]] = list  # the query's rows as `draw` reads them
 
@@ -32,6 +33,7 @@ class Definition:
         sql = textwrap.dedent(self.sql).strip()
         names = set(PARAMETER.findall(sql))
         able = (run for run in scope.runs if not (self.needs_shares and run["kind"] == "effective"))
+        able = (run for run in able if not (self.needs_square and run["stack"] == "cross"))
         runs = [run["run"] for run in able if not (self.needs_weights and run["weights_problem"])]
         runs = [run for run in runs if all(scope.parameter(name, run) for name in names & {"src_span", "mass"})]
         if not runs or not scope.has(self.reads):

@@ -38,7 +38,8 @@ def _measure(column: str, title: str, source: str, caption: str, y: str, view: s
         SELECT run, layer, head, {column} AS value, {column}_stderr AS stderr, {column}_uniform AS uniform
         FROM {view}
         WHERE run IN $runs AND {column} IS NOT NULL"""
-    return Definition(column.replace("_", "-"), title, source, caption, sql, marks.dots(y))
+    name = column.replace("_", "-")
+    return Definition(name, title, source, caption, sql, marks.dots(y), needs_square="distance" in column)
 
 
 POSITIONS = [

@@ -91,6 +91,22 @@ SYNTAX = [
     ),
 ]
 
+ALIGNMENT = [
+    Definition(
+        "alignment",
+        "How well each head aligns words",
+        "Och and Ney 2003",
+        "Each word of the target is linked to the word of the source that it attends to most. Lower is better.",
+        """
+        SELECT run, layer, head, aer AS value, stderr, baseline_aer AS uniform, "precision", recall, sequences
+        FROM alignment_probe
+        WHERE run IN $runs""",
+        marks.dots("Alignment error rate", ".0%", "the diagonal"),
+        "attnwh annotate --run {run} --links LINKS.txt",
+        reads="alignment_probe",
+    ),
+]
+
 LAYERS = [
     Definition(
         "layer-points",

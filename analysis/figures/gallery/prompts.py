@@ -31,6 +31,7 @@ SPANS = [
         marks.dots("Lookback ratio"),
         WITH_SPANS,
         needs_shares=True,
+        needs_square=True,
     ),
     Definition(
         "span-ranking",

@@ -14,7 +14,8 @@ RUNS = """
 SELECT
     run, model, corpus, kind, level, stored, layers, heads, sequences,
     weights_problem(run, stored) AS weights_problem,
-    coalesce((settings->>'from_last') IS NOT NULL OR (settings->>'from_span') != '[]', false) AS chooses_rows
+    coalesce((settings->>'from_last') IS NOT NULL OR (settings->>'from_span') != '[]', false) AS chooses_rows,
+    coalesce(settings->>'stack', 'encoder') AS stack
 FROM runs
 WHERE run IN ?
 ORDER BY created, run"""

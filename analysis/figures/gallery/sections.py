@@ -7,6 +7,7 @@ SECTIONS = {
     "Tokens and words": patterns.TOKENS,
     "Spans and long contexts": prompts.SPANS,
     "Syntax and coreference": probes.SYNTAX,
+    "Translation": probes.ALIGNMENT,
     "Similar heads": changes.CLUSTERS,
     "Fine-tuning": changes.TUNING,
     "Ablation and pruning": changes.WORTH,

@@ -7,6 +7,7 @@ import transformers
 from attnwh.support import AttnwhError
 
 SEQ2SEQ = "seq2seq"  # the task of a model whose decoder is read
+HALVED = ("t5", "mt5")  # whose encoder loads alone, and then says that it is no encoder-decoder
 # By the end of its architecture's name: its task, and the class.
 HEADS = {
     "ForSequenceClassification": ("classification", "AutoModelForSequenceClassification"),
@@ -34,7 +35,8 @@ def task_of(config: Any) -> str | None:
 def has_decoder(config: Any) -> bool:
     """Whether it is an encoder-decoder that writes text, as one with a classifier's head does not."""
     writes = type(config) in transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING or hasattr(config, "auto_map")
-    return bool(config.is_encoder_decoder and writes and not task_of(config))
+    halved = config.model_type in HALVED and not (config.architectures or [""])[0].endswith("EncoderModel")
+    return bool((config.is_encoder_decoder or halved) and writes and not task_of(config))
 
 
 def require_decoder(config: Any) -> None:
@@ -48,7 +50,7 @@ def loader_for(config: Any, task: str | None) -> Any:
     if task == SEQ2SEQ:
         return transformers.AutoModelForSeq2SeqLM
     own = _head((config.architectures or [""])[0])
-    bare = "AutoModelForTextEncoding" if config.model_type in ("t5", "mt5") else "AutoModel"
+    bare = "AutoModelForTextEncoding" if config.model_type in HALVED else "AutoModel"
     return getattr(transformers, next((name for its, name in (own, *HEADS.values()) if task and its == task), bare))
 
 

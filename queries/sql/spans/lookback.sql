@@ -18,7 +18,7 @@ sources AS (
     WHERE row_sights.run = run AND in_source = 1
     WINDOW in_sight AS (
         PARTITION BY reach, seq ORDER BY idx
-        RANGE BETWEEN coalesce(idx - first_seen, 0) PRECEDING AND coalesce(last_seen - idx, 0) FOLLOWING
+        RANGE BETWEEN coalesce(idx - first_seen, 0) PRECEDING AND greatest(last_seen - idx, 0) FOLLOWING
     )
 ),
 

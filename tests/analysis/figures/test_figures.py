@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from helpers import stored_matrix, tuples
+from helpers import add_pairs, stored_matrix, tuples
 from transformers import AutoModelForMaskedLM
 
 import attnwh
@@ -46,6 +46,7 @@ SHOWN = {  # each figure's runs here, and the numbers that it must show of them
     "effective": ("bert effective", "attention FROM special_attention WHERE {run}"),
     "effective-by-length": ("effective", "correlation FROM effective_by_length"),
     "pos-heads": ("bert", "max(accuracy) FROM pos_probe WHERE {run} AND rule = 'any' GROUP BY upos"),
+    "alignment": ("pairs", "aer FROM alignment_probe"),
     "parse": ("bert", "uas, uuas FROM parse_probe"),
     "head-map": ("bert", "y FROM head_map"),
     "layer-clustering": ("bert", "jsd FROM layer_clustering"),
@@ -99,6 +100,7 @@ def analysed(tmp_path_factory, tiny):
             tiny("gpt2"), corpus=rows, answer_column="answer", foil_column="foil", annotator="none", run="clean"
         )
         warehouse.ingest(like="clean", corpus=rows, text_column="corrupt", run="corrupt")
+        add_pairs(warehouse, tiny)
         warehouse.patch("clean", "corrupt")
         warehouse.ablate("clean")
         warehouse.analyze.direct("clean")

@@ -40,6 +40,8 @@ SEEDS = {
     "calls.jsonl": '{"messages": [{"role": "x", "content": [{"text": "a"}], "tool_calls": [{"name": "b"}]}]}',
     "alpaca.json": '[{"instruction": "a", "output": "b", "history": [["c", "d"]]}]',
     "flat.jsonl": '{"question": "a", "context": "b", "answers": {"text": ["b"], "answer_start": [0]}}',
+    "parallel": "a ||| b\nc d ||| e\n",
+    "translation.jsonl": '{"translation": {"fr": "b", "en": "a"}}',
     "c.arrow": arrow(ROWS),
 }
 TEXTS = {  # of the seeds that are not ROWS
@@ -52,6 +54,8 @@ TEXTS = {  # of the seeds that are not ROWS
     "wiki": ["a b", "c"],
     "labelled": ["a", "b", "c"],
     **{name: ["a b"] for name in ("chat.jsonl", "c.iob2", "semeval", "trees", "entities", "plus", "flat.jsonl")},
+    "parallel": ["a b", "c d e"],
+    "translation.jsonl": ["a b"],
     "calls.jsonl": ["a\nb"],
     "alpaca.json": ["c\n\nd\n\na\n\nb"],
 }

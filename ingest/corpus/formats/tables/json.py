@@ -36,6 +36,8 @@ def _unwrapped(value: Any, settings: ReadSettings) -> list[Any] | None:
     """The rows inside a file's only object: under its one list, or column by column as pandas writes them."""
     if not isinstance(value, dict) or {"messages", "spans"} & value.keys() or any(map(is_chat, value.values())):
         return None
+    if isinstance(value.get("translation"), dict) and not any(map(str.isdigit, value["translation"])):
+        return None
     if any(isinstance(take(dict(value), name), str) for name in (*settings.text_fields, *TEXT_NAMES)):
         return None
     columns = list(value.values())

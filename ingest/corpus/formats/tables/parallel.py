@@ -51,7 +51,8 @@ def with_sides(origin: str, sample: list[dict[str, Any]], settings: ReadSettings
             second = second or NESTED + _language(origin, others, target, "--target-lang")
     if second and is_nested(second):
         found.target_lang = second.removeprefix(NESTED)
-    return replace(settings, text_column=text, **{"pair_column" if settings.pair_column else "target_column": second})
+    pair = second if settings.pair_column else None
+    return replace(settings, text_column=text, pair_column=pair, target_column=None if pair else second)
 
 
 def is_nested(*columns: str | None) -> bool:

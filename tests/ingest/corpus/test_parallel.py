@@ -1,0 +1,92 @@
+"""Translations, as `source ||| target` lines and as Hugging Face's objects."""
+
+import json
+import shutil
+
+import pytest
+from corpora import read
+from helpers import tuples
+
+from attnwh import AttnwhError
+from attnwh.ingest.corpus.annotators import stanza
+
+OBJECTS = "\n".join(json.dumps({"id": n, "translation": {"de": "Ja.", "en": "Yes.", "fr": "Oui."}}) for n in range(2))
+TWO = json.dumps({"translation": {"de": "Ja.", "en": "Yes."}})
+
+
+def sides(*arguments, **options):
+    return [[record.text[slice(*part)] for part in record.parts] for record in read(*arguments, **options)]
+
+
+def test_lines_keep_the_words_that_spaces_set_apart():
+    first, empty, last = read("c.src-tgt", "\ufeffdon 't e-mail .  ||| aujourd' hui  \r\n\r\n ||| b\r\n1 a|||2,5 b\r\n")
+    assert [word.form for word in first.words] == ["don", "'t", "e-mail", ".", "aujourd'", "hui"]
+    assert (first.segments, empty.skip, last.text, last.origin) == (
+        [(0, 15), (16, 28)],
+        "empty text",
+        "1 a 2,5 b",
+        "c.src-tgt, line 4",
+    )
+    assert sides("c.src-tgt", text_column="target", pair_column="source")[-1] == ["2,5 b", "1 a"]
+    assert sides("c.src-tgt", text_column="source")[-1] == ["1 a"]
+
+
+@pytest.mark.parametrize(("line", "times"), [("e f", 0), ("e ||| f ||| g", 2)])
+def test_a_line_that_is_not_a_pair_is_named(line, times):
+    with pytest.raises(AttnwhError, match=rf"line 3: expected \|\|\| once, and found it {times} times"):
+        read("c.txt", f"a ||| b\nc ||| d\n{line}\nh ||| i\n")
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "expected"),
+    [
+        (TWO, {}, ["Yes.", "Ja."]),
+        (TWO, {"lang": "de"}, ["Ja.", "Yes."]),
+        (OBJECTS, {"lang": "de_DE", "target_lang": "fr_XX"}, ["Ja.", "Oui."]),
+        (OBJECTS, {"text_column": "translation.fr", "pair_column": "en"}, ["Oui.", "Yes."]),
+        (OBJECTS, {"text_column": "fr"}, ["Oui."]),
+        (OBJECTS, {"template": "Say {translation.en}", "pair_column": "de"}, ["Say Yes.", "Ja."]),
+        (json.dumps({"text": "So.", "translation": {"de": "Also."}}), {}, ["So."]),
+    ],
+)
+def test_languages_or_columns_pick_the_sides_of_an_object(content, options, expected):
+    assert sides("c.jsonl", content, **options)[0] == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        (OBJECTS, {}, "--target-lang must be .* de, fr"),
+        (TWO, {"target_lang": "en"}, "Give --lang"),
+        (TWO, {"lang": "fr"}, "--lang must"),
+    ],
+)
+def test_a_direction_is_not_guessed(content, options, message):
+    with pytest.raises(AttnwhError, match=message):
+        read("c.jsonl", content, **options)
+
+
+def test_each_side_is_annotated_in_its_own_language(warehouse, translator, stanza_dir, tmp_path, monkeypatch, capfd):
+    shutil.copytree(stanza_dir, "two")
+    shutil.copytree(stanza_dir / "en", "two/de")
+    listed = json.loads((stanza_dir / "resources.json").read_text())
+    (tmp_path / "two" / "resources.json").write_text(json.dumps(listed | {"de": listed["en"]}))
+    asked, annotate = set(), stanza.Stanza.__call__
+    monkeypatch.setattr(
+        stanza.Stanza,
+        "__call__",
+        lambda self, texts: asked.update((self.models.lang, text) for text, _ in texts) or annotate(self, texts),
+    )
+    options = {"corpus": [json.loads(TWO)], "stack": "cross", "stanza_dir": "two"}
+    warehouse.ingest(translator("t5"), **options)
+    assert asked == {("en", "Yes."), ("de", "Ja.")}
+    assert tuples(warehouse, "SELECT segment, count(upos) > 0 FROM words GROUP BY 1 ORDER BY 1") == [
+        (0, True),
+        (1, True),
+    ]
+    asked.clear()
+    warehouse.ingest(translator("t5"), generate=3, run="own", **options)
+    assert (sorted(lang for lang, _ in asked), ("de", "Ja.") in asked) == (["de", "en"], False)
+    assert "give --target-lang" not in capfd.readouterr().err
+    warehouse.ingest(translator("t5"), **options | {"corpus": [{"text": "Yes.", "text_pair": "Ja."}], "run": "unsaid"})
+    assert "give --target-lang" in capfd.readouterr().err
