@@ -17,7 +17,7 @@ PAGE_CELLS = 3_000_000  # 16 MB
 TERMINAL_ROWS = 60
 LONGEST_PAGE = 4096  # positions; one head then takes 90 MB
 
-SEQUENCE = f"SELECT seq, text, {LABEL} AS label, truncated FROM sequences WHERE run = $run AND seq = $seq"
+SEQUENCE = f"SELECT seq, text, {LABEL} AS label, truncated, segment_ends FROM sequences WHERE run = $run AND seq = $seq"
 WORDS = """
 SELECT form, parent, deprel, segment FROM words WHERE run = $run AND seq = $seq AND idx IS NOT NULL ORDER BY idx"""
 LINKS = """

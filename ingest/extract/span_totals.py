@@ -1,5 +1,6 @@
 """The rows of `span_totals`: attention between a sequence's spans, gathered tile by tile."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,13 @@ class Spans:
         self.singles = {key: idx for key, idx in self.singles.items() if not self.crosses or idx.min() < first_row}
         self.attended = [at for at, name in enumerate(self.names) if any(key[0] == name for key in self.singles)]
         self.attending = self.attending if self.singles else self.attending[:0]
+        self.targets = cache(self._targets)
+
+    def _targets(self, device: torch.device) -> Bags:
+        """The positions of each attended name, and then of each single span."""
+        every = [*(np.flatnonzero(self.member[:, at]) for at in self.attended), *self.singles.values()]
+        cells = [Cells(np.full(len(idx), n), idx, np.ones(len(idx), np.float32)) for n, idx in enumerate(every)]
+        return Bags.of(cells, len(cells), device)
 
     @property
     def keys(self) -> list[Row]:
@@ -66,19 +74,21 @@ class SpanTotals:
 
     def records(self, first: Tensor, last: Tensor) -> NDArray[Any]:
         """[head, key], given the first and last position that each source sees."""
-        singles = list(self.spans.singles.values())
-        cells = [Cells(np.full(len(idx), n), idx, np.ones(len(idx), np.float32)) for n, idx in enumerate(singles)]
-        alone = Bags.of(cells, len(cells), self.member.device).sums(self.from_name.permute(2, 0, 1)).permute(1, 2, 0)
-        attention = (
-            torch.cat([self.from_name @ self.member[:, self.spans.attended], alone], 2) / self.within.sum(0)[:, None]
-        )
-        lookback = torch.full_like(attention, torch.nan)
-        before = torch.cat([self.member[:1] * 0, self.member.cumsum(0)])
+        spans = self.spans
+        sums = spans.targets(self.member.device).sums(self.from_name.permute(2, 0, 1)).permute(1, 2, 0)
+        found = np.full(sums.shape, np.nan, TOTAL)
+        found["attention"] = sums.cpu().numpy() / spans.within.sum(0).clip(1)[:, None]
+        if not spans.crosses:
+            found["lookback"][:, spans.attending, : len(spans.names)] = self._lookback(first, last).cpu().numpy()
+        return found[:, spans.attending].reshape(len(found), -1)
+
+    def _lookback(self, first: Tensor, last: Tensor) -> Tensor:
+        """[head, attending name, name]"""
+        before, ratios = torch.cat([self.member[:1] * 0, self.member.cumsum(0)]), []
         visible = (before[last + 1] - before[first])[: len(self.within)]  # of each name's positions, to each source
-        for name in () if self.spans.crosses else self.spans.attending:
+        for name in self.spans.attending:
             rows = self.within[:, name] > 0
             target = self.to_name[:, rows] / self.member.sum(0)
             own = (self.to_name[:, rows, name] / visible[rows, name])[..., None]
-            lookback[:, name, : self.member.shape[1]] = (target / (target + own)).nanmean(1)
-        found = torch.stack([attention, lookback], 3)[:, self.spans.attending].flatten(1, 2)
-        return np.ascontiguousarray(found.cpu().numpy()).view(TOTAL)[..., 0]
+            ratios.append((target / (target + own)).nanmean(1))
+        return torch.stack(ratios, 1)

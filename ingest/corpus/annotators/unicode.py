@@ -29,7 +29,8 @@ def words(text: str, keep: list[Range]) -> list[Word]:
 def _ranges(text: str, keep: list[Range]) -> Iterator[Range]:
     at = 0
     for start, end in [*keep, (len(text), len(text))]:
-        yield from ((at + a, at + b) for a, b in _pieces(text[at:start]))
+        if text[at:start].strip(" "):
+            yield from ((at + a, at + b) for a, b in _pieces(text[at:start]))
         if start < end:
             yield start, end
         at = end
