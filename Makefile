@@ -5,7 +5,7 @@ PIP := $(BIN)/pip install --quiet
 OLDEST := build/duckdb-1.4.0
 NEWEST := build/duckdb-2.0.1
 
-.PHONY: demo test lint docs sample benchmarks superset install
+.PHONY: demo test test-all lint docs sample benchmarks superset install
 
 demo: install
 	$(BIN)/attnwh ingest --model bert
@@ -16,6 +16,9 @@ demo: install
 test: install $(OLDEST) $(NEWEST)
 	ATTNWH_OLDEST_DUCKDB=$(CURDIR)/$(OLDEST) ATTNWH_NEWEST_DUCKDB=$(CURDIR)/$(NEWEST) \
 	    $(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
+
+test-all:
+	$(MAKE) test ARGS='-m "" $(ARGS)'
 
 # mypy gets a tree laid out like the installed package. Given the checkout, it would see attnwh/ alone and pass.
 lint: install

@@ -178,6 +178,7 @@ def build(con: Connection, folder: Folder, stand_ins: dict[str, str] | None = No
             for files_glob, stand_in in (stand_ins or {}).items():
                 entry = replace(entry, sql=entry.sql.replace(files_glob, stand_in))
             define(con, entry)
+        comment_columns(con)
         con.execute("COMMIT")
         _bind_users_views(con)
         con.execute("RESET file_search_path")
@@ -209,13 +210,16 @@ def define(con: Connection, entry: Entry) -> None:
 
 
 def comment(con: Connection, kind: str, entry: Entry) -> None:
-    statements = [f"COMMENT ON {kind} {entry.name} IS {literal(entry.description)}"]
-    if entry.kind != "macro":
-        statements += [
-            f"COMMENT ON COLUMN {entry.name}.{identifier(column)} IS {literal(entry.describe(column))}"
-            for column in con.sql(f"FROM {entry.name}").columns
-        ]
-    con.execute(";".join(statements))
+    con.execute(f"COMMENT ON {kind} {entry.name} IS {literal(entry.description)}")
+
+
+def comment_columns(con: Connection) -> None:
+    """Describe the columns of attnwh's relations, as the database has recorded them: a query would bind each again."""
+    query = """
+        SELECT table_name, column_name FROM duckdb_columns()
+        WHERE database_name = current_database() AND schema_name = 'main' AND table_name IN ?"""
+    for name, column in con.execute(query, [list(_view_names())]).fetchall():
+        con.execute(f"COMMENT ON COLUMN {name}.{identifier(column)} IS {literal(entries()[name].describe(column))}")
 
 
 def own_definitions(con: Connection) -> set[tuple[str, str]]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from rich.filesize import decimal
 
 from attnwh.queries import catalog
-from attnwh.queries.library import Entry, entries, entry
+from attnwh.queries.library import Entry, entries, entry, uses
 from attnwh.queries.session import Session, Stream
 from attnwh.schema import Folder, staging
 from attnwh.support import files, note
@@ -63,25 +63,40 @@ def everything() -> str:
 
 def one(name: str) -> str:
     found = entry(name.lower())
-    width = max((len(column) for column, _, _ in columns(found)), default=0)
-    rows = [(f"{column:{width}}  {kind}", text) for column, kind, text in columns(found)]
+    own = columns(found)
+    width = max((len(column) for column, _, _ in own), default=0)
+    rows = [(f"{column:{width}}  {kind}", text) for column, kind, text in own]
     return f"{found.signature}\n{textwrap.fill(found.description, WIDTH)}\n\n{_aligned(rows)}".rstrip()
 
 
 def columns(found: Entry) -> list[tuple[str, str, str]]:
     """Each column's name, type and description."""
-    return [(column, kind, found.describe(column)) for column, kind in _types().get(found.name, [])]
+    return [(column, kind, found.describe(column)) for column, kind in _types(found)]
+
+
+def _types(found: Entry) -> list[tuple[str, str]]:
+    if not found.example:
+        return []
+    for name in entries().keys() & re.findall(r"\w+", found.example):  # itself, and any relation that it is given
+        _define(name)
+    query = _empty()[0].sql(f"FROM {found.example}")
+    return list(zip(query.columns, map(str, query.types), strict=True))
 
 
 @cache
-def _types() -> dict[str, list[tuple[str, str]]]:
-    """Each relation's columns and types. They come from an empty warehouse, so `describe` needs no ingest."""
-    with tempfile.TemporaryDirectory() as scratch, catalog.connect() as con:
-        folder = Folder(Path(scratch, "empty.duckdb"))
-        folder.create()
-        catalog.build(con, folder)
-        queries = {e.name: con.sql(f"FROM {e.example}") for e in entries().values() if e.example}
-        return {name: list(zip(q.columns, map(str, q.types), strict=True)) for name, q in queries.items()}
+def _define(name: str) -> None:
+    for other in sorted(uses(entries()[name].sql) & entries().keys() - {name}):
+        _define(other)
+    catalog.define(_empty()[0], entries()[name])
+
+
+@cache
+def _empty() -> tuple[catalog.Connection, tempfile.TemporaryDirectory[str]]:
+    """A warehouse without runs, so that `describe` needs no ingest. It gets only the views that are asked about."""
+    con, scratch = catalog.connect(), tempfile.TemporaryDirectory()
+    (folder := Folder(Path(scratch.name, "empty.duckdb"))).create()
+    catalog.mark(con, folder)
+    return con, scratch
 
 
 def _aligned(rows: list[tuple[str, str]]) -> str:

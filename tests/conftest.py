@@ -57,7 +57,11 @@ def own_folder(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session", autouse=True)
 def shortcuts(tmp_path_factory):
-    """Binding every view takes seconds, so a new warehouse starts from a copy. Nor does a test wait for the disk."""
+    """Binding every view takes seconds, so a new warehouse starts from a copy. Nor does a test wait for the disk.
+
+    And where workers share the cores, DuckDB's threads would mostly wait for each other.
+    """
+    connect = catalog.connect
     empty = Folder.beside(tmp_path_factory.mktemp("empty") / "warehouse.duckdb")
 
     def from_copy(folder):
@@ -71,6 +75,8 @@ def shortcuts(tmp_path_factory):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(catalog, "create", from_copy)
+        if "PYTEST_XDIST_WORKER" in os.environ:
+            patch.setattr(catalog, "connect", lambda *given: connect(*given).execute("SET threads = 1"))
         patch.setattr(os, "fsync", lambda descriptor: None)
         yield
 

@@ -20,6 +20,7 @@ NQ = [
 ]
 SMALLER = {("--window", "1000"): "20", ("--length", "400"): "25", ("--limit", "40"): "4", ("--generate", "20"): "4"}
 SMALLER |= {("--generate", "80"): "8", ("--min-words", "100"): "1"}
+LAYERS = {"--heads": 3, "--head": 2}  # of the small models, and of the small decoders that `show` is given
 FILES = {
     "reviews.csv": "review,stars,shop\n" + "".join(f"{text},{n % 2},s{n}\n" for n, text in enumerate(PROSE)),
     "marked.jsonl": [{"text": text, "spans": [{"name": "first", "start": 0, "end": 2}]} for text in PROSE],
@@ -81,12 +82,12 @@ def prepare(page, warehouse, tiny, translator, monkeypatch):
 def scaled_down(arguments):
     """Stanza's models are too large a download for a test, and the small models read little."""
     arguments = [SMALLER.get(pair, pair[1]) for pair in pairwise(["", *arguments])]
-    arguments = [_tiny_heads(own) if flag in ("--heads", "--head") else own for flag, own in pairwise(["", *arguments])]
+    arguments = [_tiny_heads(own, LAYERS[flag]) if flag in LAYERS else own for flag, own in pairwise(["", *arguments])]
     arguments = [own.replace("'3-7'", "'2-3'") for own in arguments]
     arguments += ["--limit", "4"] * ("builtin:ioi" in arguments and "--limit" not in arguments)
     arguments += ["--length", "10"] * ("builtin:repeats" in arguments)
     return [*arguments, "--annotator", "none"] if arguments[0] == "ingest" else arguments
 
 
-def _tiny_heads(heads):
-    return re.sub(r"(\d+)-(\d+)", lambda head: f"{(int(head[1]) - 1) % 3 + 1}-{(int(head[2]) - 1) % 4 + 1}", heads)
+def _tiny_heads(heads, layers):
+    return re.sub(r"(\d+)-(\d+)", lambda head: f"{(int(head[1]) - 1) % layers + 1}-{(int(head[2]) - 1) % 4 + 1}", heads)

@@ -37,8 +37,8 @@ class Reading:
     origins: list[int]  # for each token, its place in the stored sequence, or ADDED
     answer: Answer  # what is scored on it
     first: int  # the token whose logits are for the answer's first, in the stack that gives them
-    source_tokens: int
-    end_id: int | None
+    source_tokens: int = 0
+    end_id: int | None = None
 
 
 def readings(model: Model, seq: int, stored: Alignment, answer: Answer) -> Iterator[Reading]:

@@ -100,6 +100,7 @@ def to_duckdb(source: Source, path: Path) -> None:
                 else:
                     continue
                 made.add(name)
+            catalog.comment_columns(con)
             for name in source.relations:
                 if name not in made:  # the user's own
                     source.copy(name, partial(_insert, con, name), "*", con)

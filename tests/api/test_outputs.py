@@ -47,9 +47,9 @@ def test_an_export_names_the_users_own_views(warehouse, tiny):
 
 def test_a_picture_says_which_word_it_lacks(shared):
     only = shared.sql(
-        "SELECT min(form) AS f FROM word_frequency GROUP BY form HAVING NOT bool_or(run = 'tuned')"
+        "SELECT min(form) AS f FROM word_frequency WHERE run != 'pairs' GROUP BY form HAVING NOT bool_or(run = 'tuned')"
     ).rows()[0]["f"]
-    shared.plot("words", form=["the", "zzz", only], output="x.svg")
+    shared.plot("words", form=["the", "zzz", only], run=["bert", "gpt2", "tuned"], output="x.svg")
     assert "No data for the word 'zzz' in bert, gpt2, tuned" in Path("x.svg").read_text()
     assert f"No data for the word {only!r} in tuned" in Path("x.svg").read_text()
     with pytest.raises(AttnwhError, match="No data for the word 'zzz'"):

@@ -78,7 +78,7 @@ def test_python_goes_on_after_ctrl_c(shared):
             with pytest.raises(KeyboardInterrupt):
                 ask(ENDLESS)
     signal.signal(signal.SIGALRM, previous)
-    assert len(shared.sql("FROM runs")) == 3
+    assert len(shared.sql("FROM runs")) == 4
 
 
 @pytest.mark.parametrize(

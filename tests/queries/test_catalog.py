@@ -54,7 +54,9 @@ def counted(shared):
     return {name: value(shared, f"SELECT count(*) FROM {name}") for name in examples}
 
 
-@pytest.mark.parametrize("client", ["installed", "ATTNWH_OLDEST_DUCKDB", "ATTNWH_NEWEST_DUCKDB"])
+@pytest.mark.parametrize(
+    "client", [pytest.param("installed", marks=pytest.mark.thorough), "ATTNWH_OLDEST_DUCKDB", "ATTNWH_NEWEST_DUCKDB"]
+)
 def test_any_client_reads_every_relation_from_any_folder(shared, counted, client):
     """The variables name folders that hold another DuckDB. `make test` sets them."""
     if client != "installed" and client not in os.environ:

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from helpers import tuples
+from helpers import add_pairs, attach_spans, tuples
 
 from attnwh.queries.library import entries
 
@@ -29,11 +29,14 @@ def held(warehouse, query):
 
 
 @pytest.mark.parametrize("where", ["true", "run = 'bert'"])
-def test_no_view_holds_a_large_table(shared, where):
+def test_no_view_holds_a_large_table(warehouse, tiny, where):
+    warehouse.ingest(tiny("bert", num_attention_heads=16), limit=60)  # with few heads, no table is large
+    attach_spans(warehouse, "bert")
+    add_pairs(warehouse, tiny)
     found = {}
     for name, entry in entries().items():
         if entry.example and (entry.kind == "view" or where == "true"):
-            found[name] = held(shared, f"FROM {entry.example} WHERE {where}")
+            found[name] = held(warehouse, f"FROM {entry.example} WHERE {where}")
     assert {"token_attention", "edges"} < found.keys()
     assert {name: joins for name, joins in found.items() if joins} == {}
 

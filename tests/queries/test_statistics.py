@@ -20,7 +20,8 @@ def database(values, docs, labels=None, lengths=None):
     tables = {
         "heads": [{"run": run, "name": "1-1"} for run in values],
         "runs": [
-            {"run": run, "level": "word", "sources": "all", "measures": ["own"], "settings": "{}"} for run in values
+            {"run": run, "level": "word", "sources": "all", "stack": "encoder", "measures": ["own"], "settings": "{}"}
+            for run in values
         ],
         "predictions": [
             {"run": "a", "seq": seq, "correct": label == "y", "predicted": label}

@@ -60,12 +60,14 @@ def _has_ends(rows: Rows) -> bool:
 
 
 def _with_ends(base: Chart, rows: Rows) -> Chart:
-    """The rows that have an interval, or else a standard error, with its `low` and `high` end."""
+    """The rows with the `low` and `high` end of their interval, or else standard error. Without one, it is a point."""
     if rows.has("ci_low"):
         valid, low, high = "isValid(datum.ci_low) && isValid(datum.ci_high)", "datum.ci_low", "datum.ci_high"
     else:
         valid, low, high = "isValid(datum.stderr)", "datum.value - datum.stderr", "datum.value + datum.stderr"
-    return base.transform_filter(valid).transform_calculate(low=low, high=high)
+    return base.transform_calculate(
+        has_ends=valid, low=f"{valid} ? {low} : datum.value", high=f"{valid} ? {high} : datum.value"
+    )
 
 
 def _lines(base: Chart, columns: dict[str, str], aggregate: str | None, **encoding: object) -> list[Chart]:
@@ -164,7 +166,12 @@ def _cells(rows: Rows, x: alt.X, y: alt.Y, colour: alt.Color, format: str, most:
         layers = [cells, text.encode(alt.Text("value:Q", format=format), color=ink)]
         if errors:
             reach = f"'±' + format(max(datum.high - datum.value, datum.value - datum.low), '{format}')"
-            below = _with_ends(base, rows).transform_calculate(reach=reach).mark_text(fontSize=8, dy=7)
+            below = (
+                _with_ends(base, rows)
+                .transform_filter("datum.has_ends")
+                .transform_calculate(reach=reach)
+                .mark_text(fontSize=8, dy=7)
+            )
             layers.append(below.encode(text="reach:N", color=ink))
         return alt.layer(
             *layers, width=alt.Step({".2f": 32, ".3~g": 50}.get(format, 42)), height=alt.Step(22 + 8 * errors)

@@ -143,7 +143,8 @@ class Network:
     def _running(self, inputs: Inputs, read: Reader | None = None) -> Iterator[None]:
         """The context of one pass through the model."""
         calls = deque(call for layer in self.layers if layer > self.skipped for call in self._calls(layer))
-        current = Pass(calls, self._edits, read, inputs["attention_mask"].bool().cpu().numpy() if read else True)
+        present = inputs["attention_mask"].bool().cpu().numpy() if read and "attention_mask" in inputs else True
+        current = Pass(calls, self._edits, read, present)
         with fast_products(), tapping(self.anatomy.on_interface, current, inputs):
             yield
         if current.layers:

@@ -9,4 +9,4 @@ SELECT
         ELSE coalesce(rows_problem(run, sources), if(stack = 'cross', NULL, weights_problem(run, stored)))
     END AS problem
 FROM runs
-SEMI JOIN (SELECT run FROM words WHERE segment = 1 AND role IS NULL) USING (run)
+JOIN (SELECT DISTINCT run FROM words WHERE segment = 1 AND role IS NULL) USING (run)

@@ -7,24 +7,31 @@
 -- dst_form: The attended word.
 CREATE MACRO top_links(linked_only) AS TABLE
 WITH wanted AS (
-    FROM paired_words WHERE idx IS NOT NULL AND (NOT linked_only OR run IN (SELECT run FROM links))
+    SELECT run, stack
+    FROM aligned_runs
+    LEFT JOIN (SELECT DISTINCT run, true AS linked FROM links) USING (run)
+    WHERE problem IS NULL AND (linked OR NOT linked_only)
 ),
 
--- In a pair that is one input, `top_word` may lie in the word's own segment. Only then do the stored weights decide.
+-- LEFT keeps `attention` and `focus` on the streaming side of the joins with words.
 weighed AS (
     SELECT run, layer, head, seq, src, arg_min(dst, (-weight, dst)) AS heaviest
     FROM attention
-    SEMI JOIN (SELECT run, seq, idx AS dst FROM wanted WHERE segment = 0 AND stack != 'cross') USING (run, seq, dst)
-    SEMI JOIN (SELECT run, seq, idx AS src FROM wanted WHERE segment = 1 AND stack != 'cross') USING (run, seq, src)
+    JOIN (SELECT run FROM wanted WHERE stack != 'cross') USING (run)
+    LEFT JOIN (SELECT run, seq, idx AS src, segment AS own FROM paired_words) USING (run, seq, src)
+    LEFT JOIN (SELECT run, seq, idx AS dst, segment AS other FROM paired_words) USING (run, seq, dst)
+    WHERE coalesce(own = 1 AND other = 0, false)
     GROUP BY run, layer, head, seq, src
 ),
 
+-- In a pair that is one input, `top_word` may lie in the word's own segment. Only then do the stored weights decide.
 tops AS (
     SELECT run, layer, head, seq, src, j, src_form, if(top_word < second_start, top_word, heaviest) AS dst
     FROM (SELECT run, layer, head, seq, idx AS src, top_word FROM focus)
-    JOIN (
+    JOIN wanted USING (run)
+    LEFT JOIN (
         SELECT run, seq, idx AS src, place AS j, form AS src_form, min(idx) OVER (PARTITION BY run, seq) AS second_start
-        FROM wanted
+        FROM paired_words
         WHERE segment = 1
     ) USING (run, seq, src)
     LEFT JOIN weighed USING (run, layer, head, seq, src)
@@ -32,4 +39,5 @@ tops AS (
 
 SELECT run, layer, head, seq, i, j, src, dst, src_form, dst_form
 FROM tops
-JOIN (SELECT run, seq, idx AS dst, place AS i, form AS dst_form FROM wanted WHERE segment = 0) USING (run, seq, dst)
+LEFT JOIN (SELECT run, seq, idx AS dst, place AS i, form AS dst_form FROM paired_words) USING (run, seq, dst)
+WHERE dst IS NOT NULL

@@ -13,4 +13,4 @@ SELECT run, seq, idx, parent, sequences.doc, relation, relation_level
 FROM relations
 LEFT JOIN sequences USING (run, seq)
 LEFT JOIN runs USING (run)  -- which the coalesce keeps an outer join: see docs/architecture.md
-WHERE relation IS NOT NULL AND coalesce(runs.sources, 'all') = 'all' AND runs.stack IS DISTINCT FROM 'cross'
+WHERE relation IS NOT NULL AND coalesce(runs.sources = 'all' AND runs.stack != 'cross', true)

@@ -34,7 +34,7 @@ def spans(record, name):
         ("ham\tsee you at six\nspam\twin a prize now\n", "columns.*--no-header"),
         ('a,the soup was cold,1\nb,it was fine,0\nc,"no, never",1\n', "columns"),
         ("1\tA man sings.\tx\n0\tHe is loud.\ty\n1\tNo.\tz\n", "columns"),
-        ("das Haus ||| the house\nein Hund ||| a dog\nja ||| yes\n", "columns"),
+        ("das Haus ||| the house ||| 1\nein Hund ||| a dog ||| 2\nja ||| yes ||| 1\n", "columns"),
         ("The DET\nsoup NOUN\n. PUNCT\n\nIt PRON\n", "columns"),
         ("the 0.41 0.24 -0.41 0.12\nof 0.70 0.57 -0.47 1e-3\n", "columns"),
         ("The/DT soup/NN was/VBD cold/JJ ./.\nIt_PRP dragged_VBD ._.\n", "words with their tags"),

@@ -14,11 +14,12 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 pytestmark = pytest.mark.real
+XLM_R = "FacebookAI/xlm-roberta-base"
 TOKENIZERS = {
     "wordpiece": ("bert", "google-bert/bert-base-uncased"),
     "bpe": ("gpt2", "openai-community/gpt2"),
     "trimmed-bpe": ("roberta", "FacebookAI/roberta-base"),
-    "sentencepiece": ("xlm-roberta", "FacebookAI/xlm-roberta-base"),
+    "sentencepiece": ("xlm-roberta", XLM_R),
     "t5": ("t5", "google-t5/t5-small"),
 }
 AWKWARD = [
@@ -138,7 +139,9 @@ def test_invariants_hold_on_arbitrary_unicode(warehouse, model, texts, feed):
     assert_invariants(warehouse, ["a", *texts], run)
 
 
-@pytest.mark.parametrize("name", ["google-bert/bert-base-multilingual-cased", "FacebookAI/xlm-roberta-base"])
+@pytest.mark.parametrize(
+    "name", ["google-bert/bert-base-multilingual-cased", pytest.param(XLM_R, marks=pytest.mark.thorough)]
+)
 def test_french_and_chinese_keep_every_sentence_and_parent(warehouse, tiny, name):
     tokenizer = tokenizer_of(name)
     config = transformers.AutoConfig.from_pretrained(

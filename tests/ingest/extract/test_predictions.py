@@ -80,7 +80,9 @@ def test_an_answer_is_scored_against_the_right_ones(warehouse, tiny, monkeypatch
     assert tuples(warehouse, query) == [(6 + 26, 6 + 35)]
 
 
-@pytest.mark.parametrize("name", [None, pytest.param("cross-encoder/ms-marco-MiniLM-L6-v2", marks=pytest.mark.real)])
+@pytest.mark.parametrize(
+    "name", [None, pytest.param("cross-encoder/ms-marco-MiniLM-L6-v2", marks=[pytest.mark.real, pytest.mark.thorough])]
+)
 def test_a_rerankers_score_is_its_output(warehouse, tiny, name):
     auto = transformers.AutoModelForSequenceClassification
     name = name or tiny("bert", auto, num_labels=1)

@@ -41,6 +41,7 @@ def test_token_level_attention_in_a_padded_batch(warehouse, tiny, family):
     ) == [(0, 1, True)]
 
 
+@pytest.mark.thorough
 @pytest.mark.real
 @pytest.mark.parametrize(
     "name",
