@@ -48,10 +48,9 @@ class Ingest(
                 raise AttnwhError(f"An answer belongs to its text as a whole. Leave out {flag(name)}.")
         if self.target_column and not self.decodes:
             raise AttnwhError(
-                "A target is for --stack decoder or cross. For one input in two parts, give --pair-column."
+                "A target is for --stack decoder or cross. For the encoder on the source alone, leave out "
+                "--target-column or, with --like, give --reset target-column."
             )
-        if self.target_column and self.generate:
-            raise AttnwhError("--generate writes the target, and --target-column gives it. Leave one out.")
         if self.stack == "cross" and self.kind == "rollout":
             raise AttnwhError("--kind rollout multiplies square matrices, and --stack cross has none. Leave one out.")
         if self.generate and not self.decodes and (self.feed == "words" or self.too_long == "truncate"):

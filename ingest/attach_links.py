@@ -14,6 +14,7 @@ from attnwh.support import AttnwhError, Row, counted_as, note, printable
 
 LINK = re.compile(r"([0-9]{1,9})([-p])([0-9]{1,9})")
 SIDES = ("source", "target")
+REPLACED = "SELECT 1 FROM sequences WHERE run = ? AND json_exists(meta, 'reference') LIMIT 1"
 PAIRS = r"""
     SELECT
         seq, truncated, [any_value(first_words), any_value(second_words)] AS words,
@@ -48,6 +49,11 @@ def attach_links(session: Session, settings: AnnotateSettings) -> Linked:
         raise AttnwhError(f"Run {run.name!r} has no pairs. Ingest some, with --stack cross or --pair-column.")
     if found[0]["problem"]:
         raise AttnwhError(found[0]["problem"])
+    if run.settings.get("generate") and session.rows(REPLACED, [run.name]):
+        raise AttnwhError(
+            f"Run {run.name!r} has generated targets in the place of the corpus's, and links are of those. Ingest it "
+            "without --generate or, if the links are of the generated ones, with only the source's --text-column."
+        )
     pairs = {row["seq"]: row for row in session.rows(PAIRS, [run.name])}
     rows = [row for seq, line in _lines(source, run) for row in _links(source, seq, line, pairs.get(seq), settings)]
     if not rows:
@@ -72,7 +78,7 @@ def _lines(source: Source, run: Run) -> Iterator[tuple[int, str]]:
     if len(lines) < inputs or (filled > inputs and [own.get("limit") for own in options] != [inputs]):
         raise AttnwhError(
             f"{source.name} has {counted_as(len(lines), 'line')}, and run {run.name!r} {counted_as(inputs, 'input')}. "
-            "Give a line for each, in their order; an empty one has no links. A corpus's own empty lines are no inputs."
+            "Give a line for each, in their order; an empty one has no links."
         )
     return enumerate(lines[:inputs])
 

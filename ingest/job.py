@@ -93,8 +93,9 @@ class Job:
     def warn_if_changed(self, like: Run) -> None:
         """Say so if what was taken from another run's options is no longer what that run read."""
         ingests, ours = recipe.ingests_of(like), self._ingest()["options"]
+        generated = bool(self.settings["generate"] or like.settings.get("generate"))  # which may take a target's place
         of_corpus, of_model = (
-            ("corpus", *recorded(self.stages.corpus)),
+            ("corpus", *recorded(self.stages.corpus), *("generate", "stack") * generated),
             ("model", "revision", "random_init", "seed", "dtype", "stack"),
         )
         defaults, steps = (

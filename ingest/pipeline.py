@@ -73,7 +73,7 @@ def _prepared(stages: IngestSettings, settings: CorpusSettings) -> Iterator[Corp
     with prepare(
         settings, truncates=stages.encode.too_long == "truncate", sources_only=decodes and generates
     ) as corpus:
-        lacking = corpus.lacking(stages.corpus) - {*[SPLITTING] * generates, *[LANGUAGE] * decodes}
+        lacking = corpus.lacking(stages.corpus) - {LANGUAGE, *[SPLITTING] * generates}  # the model may use a language
         stages.corpus.read.warn_unused(*lacking)
         stages.corpus.annotate.warn_unused(*lacking)
         if not stages.publish.append:
@@ -164,17 +164,10 @@ def _write_shards(stage: Stage, job: Job, layout: Plan, base: Base | None) -> No
 def _shards(parts: list[Part], job: Job, layout: Plan, base: Base | None) -> Iterator[Shard]:
     corpus, stages = job.corpus, job.stages
     records, first = (base.continued(corpus), base.inputs) if base else (corpus.spanned(), 0)
-    annotate = corpus.languages(stages.corpus.annotate)
-    encode = replace(stages.encode, target_lang=annotate.target_lang)
-    own = (
-        annotate.of_target if stages.model.decodes else annotate,
-        encode,
-        stages.extract,
-        stages.storage,
-        job.measures,
-        job.name,
-    )
-    shared = (corpus.annotator, layout.labels, corpus.has_unanswerable, ModelRef(job.model, stages.model), *own)
+    annotate, model = corpus.languages(stages.corpus.annotate), ModelRef(job.model, stages.model)
+    annotate = annotate.of_target if stages.model.decodes else annotate
+    own = (annotate, stages.encode, stages.extract, stages.storage, job.measures, job.name)
+    shared = (corpus.annotator, layout.labels, corpus.has_unanswerable, layout.languages, model, *own)
     for part, size in zip(parts, layout.sizes.shards, strict=True):
         yield Shard(part, first, list(islice(records, size)), *shared)
         first += size

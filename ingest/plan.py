@@ -4,12 +4,13 @@ from collections import Counter
 from dataclasses import dataclass
 
 from attnwh.ingest.corpus.prepare import Corpus
+from attnwh.ingest.corpus.settings import ENGLISH, LANGUAGE
 from attnwh.ingest.encode import chat, markers
 from attnwh.ingest.encode.settings import CAUSAL
 from attnwh.ingest.extract.attention_kinds import Raw
 from attnwh.ingest.extract.extractor import chosen
 from attnwh.ingest.extract.outputs.labels import map_labels
-from attnwh.ingest.model.languages import for_both_sides
+from attnwh.ingest.model.languages import Codes, codes_of
 from attnwh.ingest.model.loading.outline import Outline
 from attnwh.ingest.model.loading.tasks import has_decoder
 from attnwh.ingest.model.model import Model, usual_limit
@@ -29,6 +30,7 @@ class Plan:
     sizes: Sizes
     labels: dict[str, int]  # a classifier's id for each of the corpus's labels
     kind: Raw  # which knows the heads that are stored, and what they see
+    languages: Codes
 
 
 def plan(corpus: Corpus, model: Model, stages: IngestSettings) -> Plan:
@@ -50,11 +52,11 @@ def plan(corpus: Corpus, model: Model, stages: IngestSettings) -> Plan:
         )
     kind.warn()
     _check_input(corpus, model.tokenizer, model.network.causal, limit, stages)
-    _check_targets(corpus, model.tokenizer, two_stacks, stages)
+    _check_targets(corpus, two_stacks, stages)
+    languages = _languages(corpus, model.tokenizer, stages)
     sizes = estimate(corpus, model.tokenizer, [len(heads) for heads in kind.heads.values()], kind.causal, limit, stages)
-    return Plan(
-        sizes, _labels(corpus, model, stages.extract.label_map, is_demo=stages.corpus.read.corpus is None), kind
-    )
+    labels = _labels(corpus, model, stages.extract.label_map, is_demo=stages.corpus.read.corpus is None)
+    return Plan(sizes, labels, kind, languages)
 
 
 def rough_sizes(corpus: Corpus, model: Outline, removed: str | None, stages: IngestSettings) -> Sizes:
@@ -71,7 +73,8 @@ def rough_sizes(corpus: Corpus, model: Outline, removed: str | None, stages: Ing
     per_layer = [1 if extract.kind == "rollout" else count for count in counts] or [0]
     limit = encode.max_tokens or usual_limit(model.max_tokens, encode.chooses_rows)
     _check_input(corpus, model.tokenizer, model.causal, limit, stages)
-    _check_targets(corpus, model.tokenizer, model.has_decoder, stages)
+    _check_targets(corpus, model.has_decoder, stages)
+    _languages(corpus, model.tokenizer, stages)
     causal = model.causal and extract.kind != "effective" and stages.model.stack != "cross"
     return estimate(corpus, model.tokenizer, per_layer, causal, limit, stages)
 
@@ -98,7 +101,7 @@ def _check_input(corpus: Corpus, tokenizer: Tokenizer, causal: bool, limit: int,
         markers.note_unused(corpus.texts(), tokenizer)
 
 
-def _check_targets(corpus: Corpus, tokenizer: Tokenizer, has_decoder: bool, stages: IngestSettings) -> None:
+def _check_targets(corpus: Corpus, has_decoder: bool, stages: IngestSettings) -> None:
     found, settings = corpus.understood, stages.encode
     if not stages.model.decodes:
         if has_decoder and found.pairs and (found.target_lang or "parallel" in found.formats or not stages.model.stack):
@@ -114,10 +117,21 @@ def _check_targets(corpus: Corpus, tokenizer: Tokenizer, has_decoder: bool, stag
         )
     if not (found.pairs or settings.generate or stages.corpus.answers.answer_column):
         raise AttnwhError(f"--stack {stages.model.stack} needs a target. Give --target-column, or --generate N.")
-    target_lang = corpus.languages(stages.corpus.annotate).target_lang
-    for_both_sides(tokenizer, settings.lang, target_lang)
-    if corpus.annotator == "stanza" and not target_lang:
-        note(f"The targets are annotated as {settings.lang} too. If they are in another language, give --target-lang.")
+
+
+def _languages(corpus: Corpus, tokenizer: Tokenizer, stages: IngestSettings) -> Codes:
+    given, decodes = corpus.languages(stages.corpus.annotate), stages.model.decodes
+    if decodes and corpus.annotator == "stanza" and not given.target_lang:
+        note(f"The targets are annotated as {given.lang} too. If they are in another language, give --target-lang.")
+    lang = given.lang if given.lang != ENGLISH or corpus.understood.lang else None  # the default says nothing
+    if (codes := codes_of(tokenizer, lang, given.target_lang, decodes=decodes)).source:
+        target = f", and the target as {codes.target}" * decodes
+        note(
+            f"The model is given the text as {codes.source}{target}. For others, give --lang and --target-lang a code."
+        )
+    elif LANGUAGE in corpus.lacking(stages.corpus):
+        stages.corpus.annotate.warn_unused(LANGUAGE)
+    return codes
 
 
 def _labels(corpus: Corpus, model: Model, label_map: str | None, is_demo: bool) -> dict[str, int]:

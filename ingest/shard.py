@@ -18,6 +18,7 @@ from attnwh.ingest.extract.outputs import margins
 from attnwh.ingest.extract.outputs.predictions import Outputs, outputs_of
 from attnwh.ingest.extract.settings import ExtractSettings, StorageSettings
 from attnwh.ingest.extract.spool import Spool
+from attnwh.ingest.model.languages import Codes
 from attnwh.ingest.model.model_ref import ModelRef
 from attnwh.schema import Part, tables
 from attnwh.schema.results import SPANS
@@ -35,6 +36,7 @@ class Shard:
     annotator: str  # the corpus's
     labels: dict[str, int]  # a classifier's id for each of the corpus's labels
     abstains: bool  # whether some of the corpus's questions have no answer
+    languages: Codes
     model: ModelRef
     annotate: AnnotatorSettings  # for the words that --generate adds
     encode: EncodeSettings
@@ -59,7 +61,7 @@ def compute_shard(shard: Shard, advance: Advance) -> Callable[[], None]:
     early = GENERATING if settings.generate else 0
     for seq, record in enumerate(shard.records, shard.first):
         try:
-            encoded[seq] = encode(record, model, settings, annotator)
+            encoded[seq] = encode(record, model, settings, annotator, shard.languages)
         except Skip as reason:
             skipped.append(_identified(seq, record) | {"reason": f"{reason} ({record.origin})"})
         advance(len(record.text) * (early if seq in encoded else 1))

@@ -47,7 +47,7 @@ class Pairs:
     left_out: dict[int, str]  # by seq, why
 
 
-def pairs(session: Session, task: Task, corrupt: Run, span: str | None, side: str) -> Pairs:
+def pairs(session: Session, task: Task, corrupt: Run, span: str | None, *, in_source: bool) -> Pairs:
     """Pair a task's sequences with those of the same seq in the corrupt run."""
     clean = task.run
     _check_runs(clean, corrupt)
@@ -55,8 +55,8 @@ def pairs(session: Session, task: Task, corrupt: Run, span: str | None, side: st
         known = f"Its spans are {', '.join(sorted(names)[:20])}." if names else "Add some with `attnwh annotate`."
         raise AttnwhError(f"Run {clean.name!r} has no span named {span!r} for --at. {known}")
     mask = task.model.tokenizer.original.mask_token_id if task.answers and not task.network.causal else None
-    where = f" in the {'source' if side else 'target'}, where this --part lies" * task.network.decodes
-    given = {"a": clean.name, "b": corrupt.name, "span": span, "mask": mask, "in_source": bool(side), "where": where}
+    where = f" in the {'source' if in_source else 'target'}, where this --part lies" * task.network.decodes
+    given = {"a": clean.name, "b": corrupt.name, "span": span, "mask": mask, "in_source": in_source, "where": where}
     rows = session.rows(PAIRS, given | {"scores_target": task.network.decodes and not task.answers})
     rows = [row for row in rows if row["seq"] in task.docs]
     _check_order(clean, corrupt, rows)

@@ -59,7 +59,7 @@ def patch(session: Session, settings: PatchSettings, replaying: ReplaySettings, 
         raise AttnwhError(
             f"The --mask of run {run.name!r} has removed {head_names(sorted(gone))}. Choose other --heads."
         )
-    paired = pairs(session, task, corrupt, settings.at, _side(task, settings))
+    paired = pairs(session, task, corrupt, settings.at, in_source=_side(task, settings) == SOURCE)
     sets = [heads] if settings.together else [[head] for head in heads]
     name = f"patching.{digest(repr((_keys(settings), sets, settings.together, len(task.docs))))}"
     storing = storing_parts(session.folder, run, name, settings, corrupt, input=digest(repr(paired)))

@@ -70,7 +70,7 @@ class Trial:
 
         With the `side` SOURCE, those are the tokens of an encoder whose decoder is read.
         """
-        own = [r.origins[: r.source_tokens] if side else r.origins[r.source_tokens :] for r in self.readings]
+        own = [r.origins[: r.source_tokens] if side == SOURCE else r.origins[r.source_tokens :] for r in self.readings]
         found = np.concatenate([values(seq)[places] for seq, places in zip(self.seqs, own, strict=True)])
         origins, present = np.concatenate(own), self.inputs[f"{side}attention_mask"].bool()
         stored = present.masked_scatter(present, torch.from_numpy(origins != ADDED).to(present.device))

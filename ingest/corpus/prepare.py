@@ -19,6 +19,7 @@ from attnwh.ingest.corpus.formats.values import ClassLabel, as_name, key, take
 from attnwh.ingest.corpus.records import UNHASHED, Record, Text, Word
 from attnwh.ingest.corpus.settings import (
     BARE_TEXT,
+    ENGLISH,
     LANGUAGE,
     SPLITTING,
     STANZA,
@@ -81,11 +82,14 @@ class Corpus:
         lacking = reading.lacking(settings.read, self.understood)
         lacking |= {BARE_TEXT, SPLITTING, STANZA} if self.annotator == "corpus" else set()
         lacking |= {STANZA} if settings.annotate.annotator != "stanza" else set()
-        return lacking | ({LANGUAGE} if STANZA in lacking and not self.understood.target_lang else set())
+        return lacking | (
+            {LANGUAGE} if STANZA in lacking and not (self.understood.lang or self.understood.target_lang) else set()
+        )
 
     def languages(self, settings: AnnotatorSettings) -> AnnotatorSettings:
-        """The settings, with the target's language if only the corpus gives that."""
-        return replace(settings, target_lang=settings.target_lang or self.understood.target_lang)
+        """The settings, with each language that only the corpus gives."""
+        lang = (self.understood.lang if settings.lang == ENGLISH else None) or settings.lang
+        return replace(settings, lang=lang, target_lang=settings.target_lang or self.understood.target_lang)
 
     def sizes(self) -> Iterator[tuple[int, int, int, bool]]:
         """Each record's characters, words (0 if it is skipped) and those of a second segment, and if it has spans."""

@@ -13,6 +13,7 @@ QUESTION, ANSWER, PREDICTED_ANSWER = "question", "answer", "predicted answer"
 FACT, OTHER_SENTENCE = "supporting fact", "other sentence"
 GENERATED = "generated"  # and that of what --generate adds
 FIRST, SECOND = "first", "second"  # and those of a pair's segments
+AS_SPACED = r"(?:\S+)"  # in `Record.keep`, for a text that comes split into words
 UNHASHED = ("origin", "cut_from", "label_name", "doc_number")  # fields that are not of `corpus_hash`
 
 

@@ -32,7 +32,8 @@ def source_of(record: Record) -> Record:
     (_, end), second = record.segments
     words = record.words and [word for word in record.words if word.start < end]
     alone = cut(replace(record, segments=[]), 0, end, words)
-    return replace(alone, cut_from=record.cut_from, meta={"reference": record.text[slice(*second)]} | alone.meta)
+    name = "reference" if "reference" not in record.meta else "given target"
+    return replace(alone, cut_from=record.cut_from, meta=alone.meta | {name: record.text[slice(*second)]})
 
 
 def cut_words(record: Record, first: int, last: int) -> Record:

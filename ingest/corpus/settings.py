@@ -30,6 +30,7 @@ InputFormat = Literal[
     "parallel",
 ]
 
+ENGLISH = "en"
 BUILTIN = "builtin:"
 FILES = Need("a corpus in files", lambda settings: not (settings.in_memory or settings.is_builtin))
 SYNTHETIC = Need(f"a corpus such as {BUILTIN}needles", lambda settings: settings.is_builtin)
@@ -42,13 +43,13 @@ BARE_TEXT = Need("text that does not come with its words")
 SPLITTING = Need(BARE_TEXT.what + ", or --generate")
 ANSWERS = Need("--answer-column", lambda settings: settings.answer_column)
 STANZA = Need("--annotator stanza, and " + BARE_TEXT.what)
-LANGUAGE = Need(f"{STANZA.what}; or translations by language; or --stack decoder or cross")
+LANGUAGE = Need(f"{STANZA.what}; or translations by language; or a multilingual encoder-decoder")
 
 
 class Languages(Settings):
     """What a reader picks translations by, Stanza its models, and a multilingual tokenizer its markers."""
 
-    lang: str = option("en", "The language of the text, or of the source: for Stanza, and for a multilingual model.")
+    lang: str = option(ENGLISH, "The language of the text, or of the source: for Stanza, and for a multilingual model.")
     target_lang: str | None = option(None, "That of the target, or second segment, if it is another.")
 
 

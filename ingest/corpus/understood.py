@@ -18,7 +18,8 @@ class Understood:
     formats: Counter[str] = field(default_factory=Counter)  # how many files of each were read
     columns: dict[str, str] = field(default_factory=dict)  # by what they were taken for
     source_hash: str | None = None
-    target_lang: str | None = None  # where the corpus names it
+    lang: str | None = None  # each where the corpus names it
+    target_lang: str | None = None
     sequences: int = 0
     pairs: int = 0
     skipped: int = 0

@@ -12,9 +12,12 @@ from attnwh.ingest.encode.limits import fitted
 from attnwh.ingest.encode.settings import EncodeSettings
 from attnwh.ingest.encode.sources import chosen_sources
 from attnwh.ingest.model import generate
+from attnwh.ingest.model.languages import Codes
 from attnwh.ingest.model.model import Model
 from attnwh.ingest.model.tokenizer import Token
 from attnwh.support import Ints, Row
+
+UNMARKED = Codes()
 
 
 @dataclass(frozen=True)
@@ -30,11 +33,17 @@ class Encoded:
     answer: readings.Answer
 
 
-def encode(record: Record, model: Model, settings: EncodeSettings, annotator: Annotator = split_only) -> Encoded:
+def encode(
+    record: Record,
+    model: Model,
+    settings: EncodeSettings,
+    annotator: Annotator = split_only,
+    languages: Codes = UNMARKED,
+) -> Encoded:
     """Tokenise a record and align it, or raise `Skip`. `annotator` is for the words that --generate adds."""
     if record.skip:
         raise Skip(record.skip)
-    fed, whole = feeds(record, model, settings)
+    fed, whole = feeds(record, model, settings, languages)
     most, to_come = model.token_limit(settings.max_tokens, few_rows=settings.chooses_rows), settings.generate or 0
     answer = readings.Answer()
     if record.answer:

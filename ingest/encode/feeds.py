@@ -6,7 +6,7 @@ from itertools import takewhile
 from attnwh.ingest.corpus.records import ModelText, Range, Record, Skip
 from attnwh.ingest.encode import chat, markers, readings
 from attnwh.ingest.encode.settings import EncodeSettings
-from attnwh.ingest.model.languages import for_both_sides
+from attnwh.ingest.model.languages import Codes, for_source, for_target
 from attnwh.ingest.model.model import Model
 from attnwh.ingest.model.network.decoder import Decoder
 from attnwh.ingest.model.tokenizer import Frame, Token, Tokenizer
@@ -28,8 +28,9 @@ class Feed:
         return self.frame.around(self.segments)
 
 
-def feeds(record: Record, model: Model, settings: EncodeSettings) -> tuple[ModelText, list[Feed]]:
+def feeds(record: Record, model: Model, settings: EncodeSettings, languages: Codes) -> tuple[ModelText, list[Feed]]:
     """The text that the model sees, and each stack's tokens."""
+    of_source = for_source(model.tokenizer, languages.source)
     if record.roles:
         return _of_chat(record, model, settings)
     fed = _as_fed(record, settings.feed)
@@ -37,12 +38,13 @@ def feeds(record: Record, model: Model, settings: EncodeSettings) -> tuple[Model
     end = len(readings.prompt(record, fed.text)) if answered else len(fed.text)
     marked = settings.markers or (bool(record.answer) and not answered)
     if isinstance(model.network, Decoder):
-        fed, found = _of_two_stacks(record, fed, model, model.network, settings, end)
+        tokenizers = of_source, for_target(model.tokenizer, languages.target)
+        fed, found = _of_two_stacks(record, fed, tokenizers, model.network, settings, end)
     else:
-        frame = model.frame(len(fed.parts), bos=not settings.no_bos)
+        frame = replace(model, tokenizer=of_source).frame(len(fed.parts), bos=not settings.no_bos)
         frame = replace(frame, gaps=[frame.gaps[0], []]) if answered else frame
         parts = fed.parts if len(frame.type_ids) == len(fed.parts) and not answered else [(0, end)]
-        fed, feed = _split(record, fed, parts, Feed(model.tokenizer, frame, []), marked)
+        fed, feed = _split(record, fed, parts, Feed(of_source, frame, []), marked)
         found = [feed]
     return fed, [_prefixed(settings.prefix, fed.text, found[0]), *found[1:]] if settings.prefix else found
 
@@ -58,10 +60,15 @@ def _of_chat(record: Record, model: Model, settings: EncodeSettings) -> tuple[Mo
 
 
 def _of_two_stacks(
-    record: Record, fed: ModelText, model: Model, decoder: Decoder, settings: EncodeSettings, end: int
+    record: Record,
+    fed: ModelText,
+    tokenizers: tuple[Tokenizer, Tokenizer],
+    decoder: Decoder,
+    settings: EncodeSettings,
+    end: int,
 ) -> tuple[ModelText, list[Feed]]:
     """The decoder reads the target as it does in training: after its start token, and without the last one."""
-    of_source, of_target = for_both_sides(model.tokenizer, settings.lang, settings.target_lang)
+    of_source, of_target = tokenizers
     opening, closing = of_target.frame(1).gaps
     start = replace(of_target.special(decoder.start_of([token.id for token in opening + closing])), special="bos")
     whole = not (record.answer or settings.generate)

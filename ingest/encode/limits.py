@@ -25,7 +25,10 @@ def fitted(record: Record, fed: ModelText, feed: Feed, most: int, to_come: int, 
         segments = _within(POSITIONS_PER_TOKEN * most - to_come, fed, frame, segments, settings)
     if not (len(frame) or any(segments)):
         raise Skip("the tokenizer has no token for any of it")
-    return feed if segments == feed.segments else replace(feed, segments=segments, end_id=None)
+    if segments == feed.segments:
+        return feed
+    unended = frame if feed.end_id is None else replace(frame, gaps=[frame.gaps[0], []])  # a target that is cut
+    return replace(feed, frame=unended, segments=segments, end_id=None)
 
 
 def _within(

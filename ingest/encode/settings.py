@@ -2,7 +2,6 @@
 
 from typing import Literal
 
-from attnwh.ingest.corpus.settings import Languages
 from attnwh.ingest.model.settings import MOST_TOKENS
 from attnwh.support.settings import Need, Settings, Several, option
 
@@ -25,7 +24,7 @@ class InputSizes(BatchSettings):
     )
 
 
-class EncodeSettings(Languages, InputSizes):
+class EncodeSettings(InputSizes):
     feed: Literal["text", "words"] = option("text", "Give the model the text as written, or word by word.")
     level: Literal["word", "token"] = option("word", "token stores attention between tokens, without pooling.")
     too_long: Literal["skip", "truncate"] = option("skip", "What to do with a sequence over the limit.")

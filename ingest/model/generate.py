@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from attnwh.ingest.corpus import annotation
-from attnwh.ingest.corpus.records import FIRST, GENERATED, SECOND, ModelText, Record, Span
+from attnwh.ingest.corpus.records import AS_SPACED, FIRST, GENERATED, SECOND, ModelText, Record, Span
 from attnwh.ingest.model.model import Model
 from attnwh.ingest.model.network.decoder import source_inputs
 from attnwh.ingest.model.tokenizer import Token, Tokenizer
@@ -30,7 +30,7 @@ def continued(
     """A record with the generated `ids` as one more segment, in those very tokens. A target stands `apart`."""
     fed = replace(fed, text=fed.text + " " * apart)
     text, more = _decoded(tokenizer, [token.id for token in tokens[-CONTEXT:]], ids, len(fed.text))
-    (words,) = annotator([(text, annotation.kept(text, record.keep))])
+    (words,) = annotator([(text, annotation.kept(text, [own for own in record.keep if own != AS_SPACED]))])
     more = [replace(token, generated=True, special=token.special or (None if words else "space")) for token in more]
     start = len(before := record.text + ("\n\n" if record.roles else " " * apart))
     annotation.extend(all_words := list(record.words or []), words, start)

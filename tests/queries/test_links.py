@@ -91,8 +91,8 @@ def test_links_go_out_as_they_come_in(cli, warehouse, translator):
     warehouse.ingest(translator("t5"), corpus="c.txt", stack="cross", max_tokens=16, annotator="none", run="r")
     assert cli("sql", "FROM alignment_lines('r', 'L1H2', links_from := 1)", "--format", "lines", "-o", "out").code == 0
     lines = Path("out").read_text().split("\n")
-    assert [sorted(link[-1] for link in line.split()) for line in lines] == [["1", "2"], [], ["1", "2", "3"], []]
-    assert "5 sure and 0 possible links in 2 sequences. 1 more" in str(
+    assert [sorted(link[-1] for link in line.split()) for line in lines] == [["1", "2"], [], [], ["1", "2", "3"], []]
+    assert "5 sure and 0 possible links in 2 sequences. 2 more" in str(
         warehouse.annotate("r", links="out", links_from=1)
     )
     assert value(warehouse, "SELECT aer FROM alignment_probe WHERE (layer, head) = (2, 3)") == 0

@@ -22,7 +22,7 @@ class Models:
         self.settings, self.flag = settings, "--target-lang" if settings.lang == settings.target_lang else "--lang"
         self.folder = Path(settings.stanza_dir or DEFAULT_MODEL_DIR).expanduser()
         try:
-            code: str = lang_to_langcode(settings.lang.partition("_")[0])  # fr_XX, as mBART has it
+            code: str = lang_to_langcode(settings.lang.strip("_").partition("_")[0])  # fr_XX, as mBART has it
         except UnknownLanguageError:
             code = settings.lang
         self.lang = {"zh": "zh-hans", "no": "nb"}.get(code, code)

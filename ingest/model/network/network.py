@@ -192,6 +192,7 @@ class Network:
         found = [each.to(self.device) for each in torch.autograd.grad(loss(output), [*states, *patterns.values()])]
         return found[: len(states)], found[len(states) :]
 
+    @torch.enable_grad()
     def slopes(self, swap: Swap, sequences: int, figure: Callable[[Self], Tensor]) -> tuple[Doubles, Doubles]:
         """Each sequence's `figure`, and how fast that changes as each head begins to be swapped: [layer, head, seq]."""
         gates = torch.zeros(self.anatomy.depth, self.heads, sequences, device=self.device, requires_grad=True)

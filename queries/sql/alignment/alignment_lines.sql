@@ -1,5 +1,6 @@
 -- One head's `word_alignment` as `annotate --links` reads it, to be written with `attnwh sql --format lines`:
--- FROM alignment_lines('pairs', '1-2', links_from := 0). One row per input, in order; that of a skipped one is empty.
+-- FROM alignment_lines('pairs', '1-2', links_from := 0). One row per input, in order; that of a skipped one is empty,
+-- and that of a truncated one has the words that the model saw.
 --
 -- line: The links, each as i-j.
 CREATE MACRO alignment_lines(run_name, head_name, links_from := 0) AS TABLE

@@ -19,7 +19,9 @@ def sides(*arguments, **options):
 
 
 def test_lines_keep_the_words_that_spaces_set_apart():
-    first, empty, last = read("c.src-tgt", "\ufeffdon 't e-mail .  ||| aujourd' hui  \r\n\r\n ||| b\r\n1 a|||2,5 b\r\n")
+    first, blank, empty, last = read(
+        "c.src-tgt", "\ufeffdon 't e-mail .  ||| aujourd' hui  \r\n\r\n ||| b\r\n1 a|||2,5 b\r\n"
+    )
     assert [word.form for word in first.words] == ["don", "'t", "e-mail", ".", "aujourd'", "hui"]
     assert (first.segments, empty.skip, last.text, last.origin) == (
         [(0, 15), (16, 28)],
@@ -27,6 +29,8 @@ def test_lines_keep_the_words_that_spaces_set_apart():
         "1 a 2,5 b",
         "c.src-tgt, line 4",
     )
+    assert (blank.skip, blank.origin) == ("empty text", "c.src-tgt, line 2")
+    assert sides("c.src-tgt", target_column="source", stack="cross")[-1] == ["2,5 b", "1 a"]
     assert sides("c.src-tgt", text_column="target", pair_column="source")[-1] == ["2,5 b", "1 a"]
     assert sides("c.src-tgt", text_column="source")[-1] == ["1 a"]
 
@@ -90,3 +94,12 @@ def test_each_side_is_annotated_in_its_own_language(warehouse, translator, stanz
     assert "give --target-lang" not in capfd.readouterr().err
     warehouse.ingest(translator("t5"), **options | {"corpus": [{"text": "Yes.", "text_pair": "Ja."}], "run": "unsaid"})
     assert "give --target-lang" in capfd.readouterr().err
+
+
+def test_an_object_as_pandas_writes_it_and_a_table_with_empty_cells():
+    assert sides("c.csv", """id,translation\n1,"{'en': 'It is so.', 'fr': ""C'est ainsi.""}"\n""") == [
+        ["It is so.", "C'est ainsi."]
+    ]
+    assert sides("c.txt", "text|id|x|y|z\na b|1|||5\nc d|2|||6\ne f|3|||7\ng h|4|||8\n", text_column="text")[0] == [
+        "a b"
+    ]

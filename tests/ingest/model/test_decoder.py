@@ -118,6 +118,45 @@ def test_a_target_that_ends_is_stored_as_if_it_had_been_given(warehouse, transla
     assert dict(tuples(warehouse, spans)) == {"first": "the tide", "second": "It is so.", "generated": "It is so."}
 
 
+@pytest.mark.parametrize(
+    ("options", "source", "target"),
+    [
+        ({"corpus": [{"text": "so", "text_pair": "it"}]}, "de_DE", "fr_XX"),
+        ({"corpus": [{"text": "so", "text_pair": "it"}], "lang": "en_XX", "target_lang": "it"}, "en_XX", "it_IT"),
+        ({"corpus": [{"translation": {"en": "so", "nl": "it"}}]}, "en_XX", "nl_XX"),
+        (
+            {"corpus": [{"translation": {"es": "so", "it": "it"}}], "text_column": "it", "target_lang": "es"},
+            "it_IT",
+            "es_XX",
+        ),
+        ({"corpus": ["so"], "lang": "it", "stack": None}, "it_IT", None),
+    ],
+)
+def test_a_language_is_the_flags_else_the_corpus_else_the_saved_one(
+    warehouse, translator, options, source, target, capfd
+):
+    model, tokenizer = seq2seq.load(translator("mbart"))
+    warehouse.ingest(model, tokenizer=tokenizer, annotator="none", run="r", **{"stack": "cross"} | options)
+    marks = tuples(warehouse, "SELECT form FROM words WHERE form SIMILAR TO '.._..' ORDER BY idx")
+    assert marks == [(code,) for code in (source, target) if code]
+    assert f"given the text as {source}" in (said := capfd.readouterr().err)
+    assert "is not used" not in said
+
+
+def test_a_run_like_another_may_generate_its_targets(warehouse, translator, tmp_path, capfd, monkeypatch):
+    ids = seq2seq.load(translator("t5"))[1](text_target="So, it.").input_ids
+    monkeypatch.setattr("attnwh.ingest.model.generate.greedy", lambda *_: list(ids))
+    (tmp_path / "c.txt").write_text("so, it ||| it, so\n")
+    (tmp_path / "links").write_text("0-0\n")
+    warehouse.ingest(translator("t5"), corpus="c.txt", target_column="target", stack="cross", annotator="none")
+    warehouse.ingest(like="t5-cross", generate=20, run="own")
+    assert "is not what it was" not in capfd.readouterr().err
+    words = value(warehouse, "SELECT list(form ORDER BY word) FROM words WHERE run = 'own' AND word > 0")
+    assert words == ["so,", "it", "So", ",", "it", "."]
+    with pytest.raises(AttnwhError, match="has generated targets"):
+        warehouse.annotate("own", links="links")
+
+
 def test_each_side_has_the_limit_to_itself(warehouse, translator):
     rows = [{"text": "the " * n, "target": "of " * m} for n, m in ((7, 7), (8, 1), (1, 8))]
     options = GIVEN | {"corpus": rows, "max_tokens": 8, "stack": "cross"}
@@ -179,7 +218,6 @@ def test_an_encoder_that_is_given_a_pair_says_that_it_translates_nothing(warehou
         ("t5", {"target_column": None}, "needs a target. Give --target-column, or --generate"),
         ("t5", {"stack": None}, "A target is for --stack decoder or cross"),
         ("t5", {"stack": None, "target_column": None, "generate": 2}, "For its decoder, give --stack"),
-        ("t5", {"generate": 2}, "Leave one out"),
         ("t5", {"kind": "rollout"}, "square matrices"),
         ("t5", {"target_column": None, "as_chat": True}, "has chats"),
         ("t5", {"from_span": "first"}, "covers no word of the target"),

@@ -10,6 +10,7 @@ from attnwh.ingest.corpus import ReadSettings, Record
 from attnwh.ingest.corpus.formats import spans
 from attnwh.ingest.corpus.formats.tables import columns, parallel
 from attnwh.ingest.corpus.formats.values import as_name, key, plain, take
+from attnwh.ingest.corpus.records import AS_SPACED
 from attnwh.ingest.corpus.template import Template
 from attnwh.ingest.corpus.understood import Understood
 from attnwh.support import AttnwhError
@@ -44,7 +45,7 @@ def records(rows: Iterable[NamedFields], settings: ReadSettings, understood: Und
     previous = None
     for origin, fields in every:
         record = chosen.read(origin, fields, chosen.names)
-        record.keep += [parallel.WORD] * ("parallel" in understood.formats)
+        record.keep += [AS_SPACED] * ("parallel" in understood.formats)
         record.spans += spans.parse_all(origin, take(fields, "spans"), record)
         # Fields that an option names are taken later, as for every other format.
         own = {role: None if column else take(fields, role) for role, column in named.items()}

@@ -1,29 +1,35 @@
 """Translations: the `source ||| target` lines that word aligners read, and Hugging Face's `translation` objects."""
 
+import ast
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from attnwh.ingest.corpus import ReadSettings
 from attnwh.ingest.corpus.formats.source import Source
 from attnwh.ingest.corpus.formats.tables.columns import TEXT_NAMES
-from attnwh.ingest.corpus.formats.values import key, take, unpacked
+from attnwh.ingest.corpus.formats.values import key, plain, take, unpacked
 from attnwh.ingest.corpus.understood import Understood
 from attnwh.support import AttnwhError
 
 BETWEEN, SIDES, NESTED = "|||", ("source", "target"), "translation."
-WORD = r"\S+"  # such lines come split into words, and links count those
 
 
 def recognises(source: Source) -> bool:
-    """Whether most lines have the separator once. A table that has it between three columns or more is no such file."""
+    """Whether most lines have the separator once. In a table, it would be two empty cells, or stand several times."""
     lines = source.start[:-1] or source.start
-    return source.suffix not in (".csv", ".tsv") and 2 * sum(line.count(BETWEEN) == 1 for line in lines) > len(lines)
+    pairs = sum(line.count(BETWEEN) == 1 and (f" {BETWEEN} " in line or line.count("|") == 3) for line in lines)
+    return source.suffix not in (".csv", ".tsv") and 2 * pairs > len(lines)
 
 
 def rows(source: Source, settings: ReadSettings) -> Iterator[tuple[str, dict[str, str]]]:
+    """A row for each line up to the last pair, empty ones too, so that a file of links stays in step."""
+    last = 0
     for number, line in source.lines():
         if len(sides := line.split(BETWEEN)) == 2:
+            yield from ((source.at(empty), dict.fromkeys(SIDES, "")) for empty in range(last + 1, number))
+            last = number
             yield source.at(number), {name: side.strip() for name, side in zip(SIDES, sides, strict=True)}
         elif line.strip():
             raise source.error(number, f"expected {BETWEEN} once, and found it {len(sides) - 1} times. Mend the line.")
@@ -32,6 +38,9 @@ def rows(source: Source, settings: ReadSettings) -> Iterator[tuple[str, dict[str
 def flattened(fields: dict[str, Any]) -> dict[str, Any]:
     """A row with a field for each language of its `translation` object, such as `translation.en`."""
     found = unpacked(take(others := dict(fields), "translation"))
+    if isinstance(found, str) and found.startswith("{'"):  # as pandas writes an object into a cell
+        with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+            found = plain(ast.literal_eval(found))
     return others | {NESTED + lang: text for lang, text in found.items()} if isinstance(found, dict) else fields
 
 
@@ -43,14 +52,19 @@ def with_sides(origin: str, sample: list[dict[str, Any]], settings: ReadSettings
     text, second = (NESTED + name if name in langs and name not in names else name for name in given)
     if not (text or settings.template):
         if "parallel" in found.formats:
-            text, second = SIDES[0], second or SIDES[1]
+            text, second = SIDES[second == SIDES[0]], second or SIDES[1]
         elif langs and not any(key(name) in TEXT_NAMES for name in names):
             text = NESTED + _language(origin, langs, settings.lang, "--lang")
-            others = [lang for lang in langs if NESTED + lang != text]
-            target = settings.target_lang or (others[0] if len(others) == 1 else None)
-            second = second or NESTED + _language(origin, others, target, "--target-lang")
-    if second and is_nested(second):
-        found.target_lang = second.removeprefix(NESTED)
+    if not second and is_nested(text) and (settings.target_lang or not settings.text_column):
+        others = [lang for lang in langs if NESTED + lang != text]
+        target = settings.target_lang or (others[0] if len(others) == 1 else None)
+        second = NESTED + _language(origin, others, target, "--target-lang")
+    if is_nested(text) and text == second:
+        raise AttnwhError(f"{origin}: {text} is named as both sides. Give --text-column the source, or --lang.")
+    if is_nested(text, second):
+        found.lang, found.target_lang = (
+            str(name)[len(NESTED) :] if is_nested(name) else None for name in (text, second)
+        )
     pair = second if settings.pair_column else None
     return replace(settings, text_column=text, pair_column=pair, target_column=None if pair else second)
 
