@@ -30,7 +30,8 @@ def held(warehouse, query):
 
 @pytest.mark.parametrize("where", ["true", "run = 'bert'"])
 def test_no_view_holds_a_large_table(warehouse, tiny, where):
-    warehouse.ingest(tiny("bert", num_attention_heads=16), limit=60)  # with few heads, no table is large
+    for run in ("bert", "tuned"):  # as the macros' examples name them. With few heads, no table is large
+        warehouse.ingest(tiny("bert", num_attention_heads=16), limit=60, run=run)
     attach_spans(warehouse, "bert")
     add_pairs(warehouse, tiny)
     found = {}
