@@ -58,7 +58,9 @@ def expose(group: typer.Typer, method: Any, positional: str | None = None) -> No
         for name in (name for name in given if detail(method.fields[name], "paths")):
             given[name] = list(map(Named, given[name]))
         with Warehouse(db) as warehouse:
-            print(method(warehouse.analyze if group is analyze else warehouse, **given))
+            print(result := method(warehouse.analyze if group is analyze else warehouse, **given), flush=True)
+            if method is Warehouse.ui:
+                result.wait()
 
     _, *keywords = inspect.signature(method).parameters.values()
     offered = [keyword for keyword in keywords if not detail(method.fields[keyword.name], "python_only")]
@@ -155,6 +157,7 @@ def repair(db: Db = None) -> None:
 for method in (Warehouse.annotate, Warehouse.finetune, Warehouse.ablate, Warehouse.prune, Warehouse.patch):
     expose(app, method)
 expose(app, Warehouse.export)
+expose(app, Warehouse.ui)
 expose(app, Warehouse.plot, positional="name")
 expose(app, Warehouse.report)
 expose(app, Warehouse.show)

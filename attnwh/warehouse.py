@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 
 from attnwh import like, options
 from attnwh.analyses import Analyses
-from attnwh.analysis.figures.settings import PlotSettings, ReportSettings, ShowSettings
+from attnwh.analysis.figures.settings import PlotSettings, ReportSettings, ShowSettings, UiSettings
 from attnwh.analysis.interventions.settings import AblateSettings, PatchSettings, PruneSettings
 from attnwh.analysis.runs import ReplaySettings, Summary
 from attnwh.analysis.tuning.settings import FilterSettings, FinetuneSettings
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from attnwh.analysis.figures.figure import Figure
     from attnwh.analysis.figures.show import Shown
     from attnwh.analysis.tuning.finetune import Finetuned
+    from attnwh.explorer.server import Explorer
     from attnwh.ingest.attach_links import Linked
     from attnwh.ingest.attach_spans import Annotated
     from attnwh.ingest.ingested import Ingested
@@ -212,6 +213,13 @@ class Warehouse:
         from attnwh.analysis.figures.show import show
 
         return show(self._session, given)
+
+    @takes(UiSettings)
+    def ui(self, given: UiSettings) -> "Explorer":
+        """Explore the warehouse in a browser, from a grid of heads to the sentences behind it."""
+        from attnwh.explorer.server import Explorer
+
+        return Explorer(self._folder, given)
 
     def ls(self) -> Result:
         """List the runs."""

@@ -19,7 +19,7 @@ import numpy as np
 import pyarrow as pa
 
 from attnwh.ingest.corpus.formats.source import Source
-from attnwh.queries import catalog
+from attnwh.queries import catalog, metrics
 from attnwh.queries.interrupts import interruptibly
 from attnwh.queries.library import entries, identifier, literal
 from attnwh.schema import Part
@@ -104,7 +104,7 @@ def _names(con: catalog.Connection, measure: Measure) -> tuple[str, ...]:
             raise measure.error(f"it gives rows by {name}. Give one for each head and sequence. {SHAPE}")
         if not name.isidentifier():
             raise measure.error(f"the column {name} needs a plain name. Give it one with AS.")
-        if name.lower() in taken or f"'{name.lower()}'" in entries()["head_metrics"].sql:
+        if name.lower() in taken or "measure" not in metrics.find(name.lower()).keys:
             raise measure.error(f"{name} is one of attnwh's own metrics. Give the column another name.")
     if not own:
         raise measure.error(f"it gives no number. {SHAPE}")

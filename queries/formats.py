@@ -70,7 +70,6 @@ def table(stream: Stream) -> Iterator[str]:
     if stream.schema.names == ["explain_key", "explain_value"]:  # a drawing, not a table
         yield from (f"{printable(line)}\n" for plan in stream.table()[1].to_pylist() for line in plan.split("\n"))
         return
-    cells = [f"printf('%.6g', c{n})" if kind in FLOATS else f"c{n}::VARCHAR" for n, kind in enumerate(stream.types)]
     numeric = [NUMBER.fullmatch(kind) is not None for kind in stream.types]
     header = [printable(name) for name in stream.schema.names]
     widths: list[int] = []
@@ -82,15 +81,20 @@ def table(stream: Stream) -> Iterator[str]:
         )
         return "  ".join(padded).rstrip() + "\n"
 
-    for batch in _batches(stream):
-        texts = batch.project(", ".join(cells)).fetchall()
-        rows = [["NULL" if cell is None else printable(cell) for cell in row] for row in texts]
+    for batch in texts(stream):
+        rows = [["NULL" if cell is None else printable(cell) for cell in row] for row in batch]
         if not widths:
             widths = [max(map(cell_len, column)) for column in zip(header, *rows, strict=True)]
             yield line(header) + line(["-" * width for width in widths])
         yield "".join(map(line, rows))
     if not widths:
         yield "  ".join(header) + "\n(no rows)\n"
+
+
+def texts(stream: Stream) -> Iterator[list[tuple[str | None, ...]]]:
+    """Each batch's rows as a person reads them."""
+    cells = [f"printf('%.6g', c{n})" if kind in FLOATS else f"c{n}::VARCHAR" for n, kind in enumerate(stream.types)]
+    return (batch.project(", ".join(cells)).fetchall() for batch in _batches(stream))
 
 
 def write_csv(stream: Stream, out: IO[bytes], *, spreadsheet: bool = False, separator: str = ",") -> bool:
@@ -103,10 +107,10 @@ def write_csv(stream: Stream, out: IO[bytes], *, spreadsheet: bool = False, sepa
     header, risky = Stream(names.schema, ["VARCHAR"] * len(stream.types), iter([names])), False
     out.write(codecs.BOM_UTF8 * spreadsheet)
     for part in (header, stream):
-        texts = [f"c{n}" for n, kind in enumerate(part.types) if not NUMBER.fullmatch(kind)]
+        words = [f"c{n}" for n, kind in enumerate(part.types) if not NUMBER.fullmatch(kind)]
         cells = ", ".join(_inert(f"c{n}", kind) for n, kind in enumerate(part.types)) if spreadsheet else "*"
-        quoted = f", FORCE_QUOTE ({', '.join(texts)})" if spreadsheet and texts else ""
-        formulas = " OR ".join(f"regexp_matches({text}::VARCHAR, '(?s){FORMULA}.')" for text in texts)
+        quoted = f", FORCE_QUOTE ({', '.join(words)})" if spreadsheet and words else ""
+        formulas = " OR ".join(f"regexp_matches({text}::VARCHAR, '(?s){FORMULA}.')" for text in words)
         for rows in _batches(part):
             out.write(_copied(rows.project(cells), f"FORMAT csv, HEADER false, DELIMITER '{separator}'{quoted}"))
             risky = risky or bool(formulas and not spreadsheet and len(rows.filter(formulas).limit(1)))

@@ -1,4 +1,4 @@
-"""Every relation and macro of the catalog: one per stored table, and one per file in the folders of sql/.
+"""Every relation and macro of the catalog: one per stored table, one per file in sql/, and `head_metrics`.
 
 A file starts with comment lines: its description, then `-- column: description` for each column that is neither
 in the glossary nor passed on from a relation that it uses. The rest is a SELECT, which becomes a view named after the
@@ -12,6 +12,7 @@ from functools import cache
 from pathlib import Path
 from typing import Literal
 
+from attnwh.queries.metrics import HEAD_METRICS
 from attnwh.schema.results import HEAD_VARIABILITY
 from attnwh.schema.table import Column, Table
 from attnwh.schema.tables import ATTENTION, MEASURES, SEQUENCES, TABLES, WORDS
@@ -84,6 +85,7 @@ class Entry:
 def entries() -> dict[str, Entry]:
     """All entries, each after those that it uses."""
     found = {table.name: _table_entry(table) for table in TABLES}
+    found["head_metrics"] = _file_entry("head_metrics", HEAD_METRICS)
     for file in sorted(Path(__file__).parent.glob("sql/*/*.sql"), key=lambda file: file.name):
         found[file.stem] = _file_entry(file.stem, file.read_text(encoding="utf-8"))
     graph = {name: sorted(uses(entry.sql) & found.keys() - {name}) for name, entry in found.items()}

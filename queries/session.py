@@ -78,6 +78,15 @@ class Session:
             self._checked = generation
         return generation
 
+    def confine(self, memory: str) -> None:
+        """For good, keep this session's queries to the warehouse's files and to so much memory."""
+        places = ", ".join(literal(f"{place}/") for place in (self.folder.path, self._scratch.name))
+        self.connection.execute(
+            f"SET allowed_directories = [{places}]; SET enable_external_access = false; "
+            f"SET memory_limit = {literal(memory)}; SET autoload_known_extensions = false; "
+            "SET lock_configuration = true"
+        )
+
     def sound_rows(self) -> str:
         """A condition on `runs` that leaves out the rows which are lost."""
         self.check()

@@ -16,10 +16,13 @@ import vl_convert
 from more_itertools import flatten
 
 from attnwh.analysis.figures import pages
+from attnwh.analysis.figures.gallery import marks
 from attnwh.analysis.figures.gallery.charts import STYLE, Chart, Rows
 from attnwh.analysis.figures.gallery.definition import Definition, written_out
+from attnwh.analysis.figures.gallery.remedies import advice
 from attnwh.analysis.figures.gallery.scope import Scope
 from attnwh.queries import left_out
+from attnwh.queries.metrics import Metric
 from attnwh.queries.session import Session
 from attnwh.schema import Folder
 from attnwh.support import AttnwhError, Row, printable
@@ -44,18 +47,18 @@ class Figure:
     @cached_property
     def chart(self) -> Chart:
         """The Altair chart, to restyle or to combine with others."""
-        with alt.utils.schemapi.debug_mode(False):  # or Altair validates every part as it is made
-            rows = Rows(self.definition.reshaped(self.data.to_pylist()), self._runs)
-            chart = self.definition.draw(rows)
-            notes = [line for note in self.notes for line in textwrap.wrap(printable(note), 110)] or alt.Undefined
-            chart.title = alt.Title(self.definition.title, subtitle=notes, fontSize=15, offset=12, frame="bounds")
-            chart.config = STYLE
-            chart.datasets = {"rows": rows.values}
-            return chart
+        chart = _chart(self.definition.draw, Rows(self.definition.reshaped(self.data.to_pylist()), self._runs))
+        notes = [line for note in self.notes for line in textwrap.wrap(printable(note), 110)] or alt.Undefined
+        chart.title = alt.Title(self.definition.title, subtitle=notes, fontSize=15, offset=12, frame="bounds")
+        return chart
 
     def spec(self) -> dict[str, Any]:
         """The chart as Vega-Lite."""
         return dict(self.chart.to_dict(validate=False))
+
+    def panel(self) -> Row:
+        """What a page needs to draw it."""
+        return described(self.definition) | {"notes": self.notes, "sql": self.sql, "spec": self.spec() | {"title": ""}}
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write it as SVG, PNG, PDF or a page that works offline, by the file's ending."""
@@ -67,7 +70,7 @@ class Figure:
 
     def _rendered(self, format: str) -> bytes:
         if format == ".html":
-            return pages.render("figure.html", figure=self, data=self.spec()).encode()
+            return pages.render("figure", self.definition.title, self.panel()).encode()
         svg = vl_convert.vegalite_to_svg(self.spec(), allowed_base_urls=[]).encode()
         if format == ".svg":
             return svg
@@ -89,6 +92,18 @@ class Figure:
         name = self.definition.name
         where = f"Wrote {self.path}." if self.path else f"To save {name}, add -o {name}.svg (or .png, .pdf, .html)."
         return "\n".join(map(printable, [*self.notes, where]))
+
+
+def described(definition: Definition) -> Row:
+    return {name: getattr(definition, name) for name in ("name", "title", "source", "caption")}
+
+
+def panel(definition: Definition, scope: Scope) -> Row:
+    """A figure for a page or, without data, what to do about that."""
+    if figure := build(definition, scope):
+        return figure.panel()
+    notes, command = absence(definition, scope)
+    return described(definition) | {"notes": notes, "command": command}
 
 
 def format_of(path: str | os.PathLike[str]) -> str:
@@ -117,7 +132,7 @@ def build(definition: Definition, scope: Scope) -> Figure | None:
 
 
 def absence(definition: Definition, scope: Scope) -> tuple[list[str], str | None]:
-    """Of a figure without data: why some runs cannot have it, and the command for the latest that can."""
+    """Of a figure without data: why the runs lack it, and a command that fills it in."""
     refused = {run["run"]: _refusals(definition, scope.session, [run]) for run in scope.runs}
     able = [run for run, reasons in refused.items() if not reasons]
     reasons = [*flatten(refused.values()), *_chosen_rows(scope, able), *_absent_forms(definition, scope)]
@@ -127,7 +142,26 @@ def absence(definition: Definition, scope: Scope) -> tuple[list[str], str | None
         )[0]
         known = f" The spans are {', '.join(names.to_pylist())}." * bool(len(names))
         reasons.append(f"It needs two spans, with the first's rows, and their totals or all the weights.{known}")
-    return reasons, definition.command.format(run=able[-1]) if able else None
+    lacks, command = advice(definition.remedy, scope, able)
+    return reasons + lacks, command
+
+
+def by_layer(metric: Metric, rows: list[Row]) -> dict[str, Any]:
+    """A metric's rows for one run as a chart of dots, in Vega-Lite."""
+    draw = marks.dots(metric.title, "~%" if metric.unit == "share" else "~f", metric.against)
+    drawn = [
+        {name: row[name] for name in ("run", "layer", "head", "value", "stderr")} | {"uniform": row["baseline"]}
+        for row in rows
+    ]
+    return dict(_chart(draw, Rows(drawn, [rows[0]["run"]])).to_dict(validate=False))
+
+
+def _chart(draw: marks.Draw, rows: Rows) -> Chart:
+    with alt.utils.schemapi.debug_mode(False):  # or Altair validates every part as it is made
+        chart = draw(rows)
+        chart.config = STYLE
+        chart.datasets = {"rows": rows.values}
+        return chart
 
 
 def _chosen_rows(scope: Scope, among: Collection[str]) -> list[str]:

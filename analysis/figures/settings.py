@@ -1,4 +1,4 @@
-"""The settings of plot, report and show."""
+"""The settings of plot, report, show and ui."""
 
 from pathlib import Path
 
@@ -49,6 +49,11 @@ class ReportSettings(ScopeSettings):
 
     def _check(self) -> None:
         files.ending(self.output, PAGES, "The report is a page: end -o in .html. `attnwh plot` writes single pictures.")
+
+
+class UiSettings(Settings):
+    port: int | None = option(None, "The port, on 127.0.0.1. Without it, any that is free.", ge=0, le=65535)
+    no_browser: bool = option(False, "Only print the address.")
 
 
 class ShowSettings(OnRun):

@@ -1,79 +1,81 @@
-// Draws the report's figures, and opens a head's card.
-"use strict";
+// `attnwh report`: findings, contents, figures and cards. The address has the figure in view and the open head.
+import { go, link, place, remember } from "components/address.js";
+import { examples, findings, measures, relations, traits } from "components/card.js";
+import { titledFigure } from "components/chart.js";
+import { data, debounced, fill, html, main, quiet, section, unpacked } from "components/dom.js";
+import { headGrid } from "components/grid.js";
+import { counted, written } from "components/numbers.js";
 
-const views = {}; // each figure's Vega view, by name
-const dialog = document.getElementById("card");
-const percent = (share) => `${(100 * share).toFixed(1)}%`;
-const quiet = (text) => html("p", { class: "quiet" }, text);
+const cards = await unpacked(data.cards), dialog = html("dialog", { id: "card", "aria-labelledby": "card-title" });
+const open = (run, head) => go({ ...place(), run, head });
 
-function table(header, rows) {
-  const row = (tag, cells) => html("tr", {}, ...cells.map((cell) => html(tag, {}, String(cell))));
-  return html("table", {}, row("th", header), ...rows.map((cells) => row("td", cells)));
+function cardOf(run, head) {
+  if (!Object.hasOwn(cards, run) || !Object.hasOwn(cards[run].heads, head)) return null;
+  const { columns, heads, ...shared } = cards[run];
+  const rows = heads[head].rows.map((row) => Object.fromEntries(columns.map((column, n) => [column, row[n]])));
+  return { ...shared, ...heads[head], rows };
 }
 
-function example(found, sequence) {
-  const forms = [], shownAt = new Map();
-  found.places.forEach((idx, n) => {
-    if (idx !== (n ? found.places[n - 1] + 1 : 0)) forms.push("…");
-    shownAt.set(idx, forms.push(found.forms[n]) - 1);
-  });
-  if (found.places.at(-1) < sequence.length - 1) forms.push("…");
-  const arcs = found.places.flatMap((idx, n) => {
-    if (!shownAt.has(found.targets[n])) return [];
-    const weight = found.weights[n], chosen = idx === found.focus, tip = weight?.toFixed(2) ?? "";
-    const ends = { from: shownAt.get(idx), to: shownAt.get(found.targets[n]) };
-    return [{ ...ends, weight: weight ?? 0.4, colour: chosen ? ORANGE : BLUE, label: chosen && tip, tip }];
-  });
-  const about = [`seq ${found.seq}`, sequence.label, sequence.meta].filter(Boolean).join(" · ");
-  return html("div", { class: "example" }, html("div", { class: "chart" }, arcDiagram(forms, arcs)), quiet(about));
-}
-
-function openCard(run, name) {
-  const cards = data.cards.find((cards) => cards.run === run), card = cards?.heads[name];
-  if (!card) return;
-  const close = html("button", {}, "Close");
-  close.onclick = () => dialog.close();
-  const metrics = card.metrics.map((m) => [m.metric, Number(m.value.toPrecision(4)), `${m.rank} of ${m.among}`]);
-  const relations = card.relations.map((r) => [r.relation, r.rule, percent(r.accuracy), percent(r.baseline), r.n, r.rank]);
-  dialog.replaceChildren(html("div", {},
-    close,
-    html("h2", { id: "card-title" }, `Head ${name} of ${run}`),
-    html("div", { class: "columns" },
-      html("div", { id: "metrics" }, html("h3", {}, "Metrics"), quiet("Rank 1 is the run's highest value."),
-        table(["metric", "value", "rank"], metrics)),
-      html("div", { id: "relations" }, html("h3", {}, "Relations it tracks"),
-        quiet("Where it beats the best fixed offset by two binomial standard errors, on 10 words or more."),
-        relations.length ? table(["relation", "rule", "accuracy", "offset", "n", "rank"], relations) : "None.")),
-    html("h3", {}, "Strongest examples"),
-    quiet("Each word points to what it attends to most, if that is shown. Orange marks the most focused attention on another word."),
-    cards.problem ? quiet(`Some arcs have no weight. ${cards.problem}`) : "",
-    ...card.examples.map((found) => example(found, cards.sequences[found.seq]))));
+function showCard() {
+  const { run, head } = place(), card = cardOf(run, head);
+  if (!card) return dialog.close();
+  fill(dialog, html("div", { class: "stack" },
+    html("h2", {}, html("span", { id: "card-title" }, `Head ${head} of ${run}`), html("button", { onclick: () => dialog.close() }, "Close")),
+    section("traits", "What it does", traits(card.traits)),
+    section("examples", "Examples", examples(card.examples, card.metrics[card.examples.metric])),
+    html("div", { class: "halves" }, section("measures", "Measures", measures(card)), section("relations", "Relations", relations(card)))));
   if (!dialog.open) dialog.showModal();
   dialog.scrollTop = 0;
 }
 
-function fillPicker(picker) {
-  for (const { run, heads } of data.cards) {
-    const names = Object.keys(heads).sort((a, b) => a.localeCompare(b, "en", { numeric: true }));
-    picker.append(html("optgroup", { label: run }, ...names.map((name) => html("option", {}, name))));
-  }
-  picker.onchange = () => {
-    openCard(picker.selectedOptions[0].parentNode.label, picker.value);
-    picker.value = "";
-  };
+function summary({ run, model, corpus, sequences, findings: found }) {
+  const heads = Object.keys(cards[run].heads).map((name) => {
+    const [layer, head] = name.split("-").map(Number), card = cardOf(run, name);
+    return { layer, head, value: card.rows.find((row) => row.metric === "entropy")?.value, trait: card.traits[0] };
+  });
+  const lines = (row) => [`Entropy: ${written(row.value)} bits`, ...(row.trait ? [`It ${row.trait.text}`] : [])];
+  return html("section", { class: "beside summary" },
+    html("div", { class: "wide" },
+      html("h3", {}, run, " ", html("span", { class: "quiet" }, `${model} on ${corpus}, ${counted(sequences, "sequence")}`)),
+      findings(found, ({ head }) => link({ page: "findings", run, head }))),
+    headGrid(heads, { label: "Entropy (bits)", small: true, lines, open: (head) => open(run, head) }));
 }
 
-async function drawAll() {
-  for (const [name, spec] of Object.entries(data.specs)) {
-    const place = document.querySelector(`#figure-${name} .chart`);
-    const { view } = await vegaEmbed(place, spec, { renderer: "svg", actions: false });
-    view.addEventListener("click", (_, item) => item?.datum?.name && openCard(item.datum.run.trim(), item.datum.name));
-    views[name] = view;
-    await new Promise((resume) => setTimeout(resume)); // let the page paint
-  }
-  document.body.dataset.ready = "";
-}
+const entry = ({ name, title, spec }) =>
+  html("li", {}, html("a", { href: `#figure-${name}`, class: !spec && "faint" }, title, !spec && " (no data)"));
+const parts = Object.entries(data.sections), all = parts.flatMap(([, own]) => own);
+const slots = new Map(all.map((panel) => [panel, html("section", { id: `figure-${panel.name}` }, html("h3", {}, panel.title))]));
+fill(main,
+  html("h1", {}, document.title),
+  html("h2", { id: "findings" }, "Findings"),
+  quiet("The heads that lead on a measure and stand out from its baseline. Choose a head, here or in any figure, for its card."),
+  html("div", { class: "stack" }, data.runs.map(summary)),
+  html("h2", { id: "contents" }, "Contents"),
+  html("nav", { class: "contents" }, parts.map(([title, own]) => html("div", {}, html("h4", {}, title), html("ul", {}, own.map(entry))))),
+  parts.map(([title, own]) => [html("h2", {}, title), html("div", { class: "stack" }, own.map((panel) => slots.get(panel)))]),
+  dialog);
 
+// Figures grow as they are drawn, so until the reader moves, the page is held at the place that the address names.
+let moved = false;
+const hold = () => moved || document.getElementById(place().page)?.scrollIntoView();
+const inView = () => [...main.querySelectorAll("h2[id], [id^=figure-]")].findLast((part) => part.getBoundingClientRect().top < 60);
+history.scrollRestoration = "manual";
+for (const kind of ["wheel", "pointerdown", "keydown"]) addEventListener(kind, () => (moved = true));
+addEventListener("scroll", debounced(() => (moved || !main.ariaBusy) && remember({ page: inView()?.id })));
+addEventListener("hashchange", () => {
+  if (!dialog.open && !place().head) (document.getElementById(place().page) ?? main).scrollIntoView();
+  showCard();
+});
+dialog.onclose = () => remember({ run: null, head: null });
 dialog.onclick = (event) => event.target === dialog && dialog.close();
-fillPicker(document.getElementById("picker"));
-drawAll();
+
+main.ariaBusy = true;
+showCard();
+for (const [panel, slot] of slots) {
+  const drawn = titledFigure(panel, open);
+  slot.replaceWith(drawn);
+  await drawn.querySelector(".chart")?.drawn;
+  hold();
+  await new Promise((resume) => setTimeout(resume)); // let the page paint
+}
+main.ariaBusy = null;

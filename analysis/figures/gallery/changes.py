@@ -2,19 +2,48 @@
 
 from attnwh.analysis.figures.gallery import marks
 from attnwh.analysis.figures.gallery.definition import Definition
+from attnwh.analysis.figures.gallery.remedies import DEMO, Remedy, analysis, way
+from attnwh.queries import metrics
+from attnwh.support import Row
 
-SIMILARITY = "attnwh analyze similarity --run {run}"
-CHANGE = "attnwh analyze change --run {run} --base-run BASE"
-BOTH = f"attnwh analyze variability --run BASE && attnwh analyze variability --run {{run}} && {CHANGE}"
+SCORED = "classifies OR masked OR causal OR stack != 'encoder'"
+SIMILARITY = analysis("true", "analyze similarity --run {run}", "It needs all of a run's weights.")
+PRUNING = analysis(
+    f"({SCORED}) AND documents > 1", "prune --run {run}", "It needs a classifier or a language model, on two documents."
+)
 
 
-def _change(name: str, title: str, source: str, column: str, y: str, command: str) -> Definition:
+def _between_two(*commands: str) -> Remedy:
+    """Commands on a {run} and its {base}. For want of one, the base is the same model before any training."""
+
+    def of(run: str, base: str) -> list[str]:
+        untrained = f"ingest --like {run} --random-init --run {base}"
+        return [untrained, *(command.format(run=run, base=base) for command in commands)]
+
+    ways = (
+        way("base IS NOT NULL", *commands),
+        way("repeatable AND len(ingests::JSON[]) = 1", *of("{run}", "{run_untrained}")),
+        way(None, DEMO, *of("{bert_demo}", "{bert_demo_untrained}")),
+    )
+    return Remedy(ways, "It needs two versions of a model on one corpus, such as before and after training.")
+
+
+COMPARED = "analyze change --run {run} --base-run {base}"
+CHANGE = _between_two(COMPARED)
+BOTH = _between_two("analyze variability --run {base}", "analyze variability --run {run}", COMPARED)
+
+
+def _labelled(rows: list[Row]) -> list[Row]:
+    return [row | {side: metrics.find(row[side]).title for side in ("metric_a", "metric_b")} for row in rows]
+
+
+def _change(name: str, title: str, source: str, column: str, y: str, remedy: Remedy) -> Definition:
     sql = f"""
         SELECT run, layer, head, 'from ' || base_run AS panel, {column} AS value, sequences
         FROM head_change
         WHERE run IN $runs AND {column} IS NOT NULL
         ORDER BY base_run"""
-    return Definition(name, title, source, "Each head against itself in the base run.", sql, marks.dots(y), command)
+    return Definition(name, title, source, "Each head against itself in the base run.", sql, marks.dots(y), remedy)
 
 
 def _ablation(name: str, what: str, source: str, draw: marks.Draw) -> Definition:
@@ -27,7 +56,8 @@ def _ablation(name: str, what: str, source: str, draw: marks.Draw) -> Definition
         WHERE run IN $runs
         ORDER BY panel"""
     title = f"Change in {what} without each head"
-    return Definition(name, title, source, caption, sql, draw, "attnwh ablate --run {run}")
+    remedy = analysis(SCORED, "ablate --run {run}", "It needs a classifier or a language model.")
+    return Definition(name, title, source, caption, sql, draw, remedy)
 
 
 CLUSTERS = [
@@ -61,14 +91,19 @@ CLUSTERS = [
 TUNING = [
     _change("change", "How much each head changed", "Signorelli 2021, figure 6.5", "jsd", "JSD (bits)", CHANGE),
     _change(
-        "entropy-change", "Change in entropy", "Signorelli 2021, figure 3.6", "entropy_change", "Change (%)", CHANGE
+        "entropy-change",
+        "Change in entropy",
+        "Signorelli 2021, figure 3.6",
+        "entropy_change",
+        "Change in entropy (%)",
+        CHANGE,
     ),
     _change(
         "variability-change",
         "Change in variability",
         "Signorelli 2021, figure 3.8",
         "variability_change",
-        "Change (%)",
+        "Change in variability (%)",
         BOTH,
     ),
     Definition(
@@ -82,7 +117,7 @@ TUNING = [
         JOIN head_variability AS base USING (layer, head)
         WHERE change.run IN $runs AND base.run = base_run
         ORDER BY panel""",
-        marks.scatter("Variability in the base run", "JSD from the base run (bits)"),
+        marks.scatter("Variability in the base run (summed weight)", "JSD from the base run (bits)"),
         BOTH,
     ),
     Definition(
@@ -113,8 +148,8 @@ WORTH = [
         FROM head_importance
         WHERE run IN $runs
         ORDER BY list_position($runs, run)""",
-        marks.grid("Importance", ".2f"),
-        "attnwh prune --run {run}",
+        marks.grid("Importance (0 to 1)", ".2f"),
+        PRUNING,
     ),
     Definition(
         "pruning",
@@ -127,7 +162,7 @@ WORTH = [
         WHERE run IN $runs
         ORDER BY list_position($runs, run), ordering""",
         marks.lines("Heads removed (%)", "Accuracy", ".0%", series="ordering"),
-        "attnwh prune --run {run}",
+        PRUNING,
     ),
     Definition(
         "correlations",
@@ -160,5 +195,6 @@ WORTH = [
         HAVING min(a.value) < max(a.value) AND min(b.value) < max(b.value)
         ORDER BY list_position($runs, run), metric_a, metric_b""",
         marks.matrix,
+        reshaped=_labelled,
     ),
 ]

@@ -2,10 +2,11 @@
 
 import re
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from attnwh.analysis.figures.gallery.charts import Chart, Rows
+from attnwh.analysis.figures.gallery.remedies import FRESH, Remedy
 from attnwh.analysis.figures.gallery.scope import Scope
 from attnwh.queries.library import literal
 from attnwh.support import Row
@@ -21,7 +22,7 @@ class Definition:
     caption: str
     sql: str  # takes what `Scope.parameter` gives. One that takes $run, and not $runs, is repeated for each run
     draw: Callable[[Rows], Chart]
-    command: str = "attnwh ingest --model bert"  # what fills it in; {run} is a run without it
+    remedy: Remedy = FRESH  # what fills it in
     needs_weights: bool = False
     needs_shares: bool = False  # which effective attention's weights are not
     needs_square: bool = False  # attention within one text, which cross-attention is not
@@ -45,7 +46,7 @@ class Definition:
         return parts[0] if len(parts) == 1 else "\nUNION ALL\n".join(f"({part})" for part in parts), values
 
 
-def written_out(sql: str, parameters: dict[str, object]) -> str:
+def written_out(sql: str, parameters: Mapping[str, object]) -> str:
     """The statement as it can be pasted into a shell."""
 
     def written(value: object) -> str:

@@ -1,15 +1,18 @@
 """The kinds of chart. Each names the columns that it reads; any other column goes in the tooltip."""
 
 from collections.abc import Callable
+from operator import itemgetter
 
 import altair as alt
+import numpy as np
+from more_itertools import map_reduce
 
 from attnwh.analysis.figures.gallery.charts import COLOURS, GREY, Chart, Rows
 
 Draw = Callable[[Rows], Chart]
 LAYER = alt.X("layer:O", title="Layer", axis=alt.Axis(labelAngle=0, labelOverlap="parity", labelSeparation=3))
 DASHES = [[1, 0], [5, 4], [1, 3]]
-STRONGEST = 10
+STRONGEST, OUTLIERS = 10, 4
 ROLES = ["other", "answer", "question", "predicted answer", "supporting fact"]
 
 
@@ -19,19 +22,46 @@ def dots(y: str, format: str = "~f", baseline: str = "uniform attention") -> Dra
     def draw(rows: Rows) -> Chart:
         style, tooltip = rows.series(), rows.tooltip()
         means = {"layer mean": "value"} | ({baseline: "uniform"} if rows.has("uniform") else {})
-        runs = sorted(rows.distinct("run"), key=rows.runs.index)
-        place = {"x": LAYER, "xOffset": alt.XOffset("run:N", scale=alt.Scale(domain=runs))}
+        runs, last = sorted(rows.distinct("run"), key=rows.runs.index), max(rows.distinct("head"))
+        for row in rows.values:  # a layer's heads stand side by side, so that few hide each other
+            row["middle"] = runs.index(row["run"]) + 0.5
+            row["beside"] = row["middle"] + 0.8 * ((max(row["head"], 1) - 0.5) / max(last, 1) - 0.5)
+        _mark_outliers(rows, "value", by="layer")
+        middle, beside = (alt.XOffset(f"{x}:Q", scale=alt.Scale(domain=[0, len(runs)])) for x in ("middle", "beside"))
         size = 30 if len(rows.distinct("layer")) * len(runs) <= 40 else 18
 
         def panel(base: Chart) -> Chart:
-            heads = base.mark_point(filled=True, size=size, opacity=0.6, cursor="pointer").encode(
-                y=alt.Y("value:Q", title=y, axis=alt.Axis(format=format)), tooltip=tooltip, **place, **style
-            )
-            return alt.layer(*_lines(base, means, "mean", color=style["color"], **place), heads, **rows.size())
+            placed = base.encode(LAYER, beside, alt.Y("value:Q", title=y, axis=alt.Axis(format=format)))
+            heads = placed.mark_point(filled=True, size=size, opacity=0.7).encode(tooltip=tooltip, **style)
+            drawn = _lines(base, means, "mean", color=style["color"], x=LAYER, xOffset=middle)
+            return alt.layer(*drawn, heads, _named(placed, 6).encode(color=style["color"]), **rows.size())
 
         return rows.in_panels(panel, y="shared")
 
     return draw
+
+
+def _mark_outliers(rows: Rows, *axes: str, by: str = "panel") -> None:
+    """Choose each panel's few heads to name: far from the others of their group, and not so near as to overlap."""
+    for own in map_reduce(rows.values, itemgetter("panel_number")).values():
+        places = np.array([[row[axis] for axis in axes] for row in own], float)
+        places /= np.maximum(np.ptp(places, axis=0), 1e-12)
+        groups = np.array([f"{row['run']} {row.get(by)}" for row in own])
+        centres = {group: places[groups == group].mean(axis=0) for group in set(groups)}
+        far = np.linalg.norm(places - np.array([centres[group] for group in groups]), axis=1)
+        if by == "layer":
+            places = np.column_stack([places, [0.5 * row["layer"] / max(rows.distinct("layer")) for row in own]])
+        named: list[int] = []
+        for at in np.argsort(-far, kind="stable")[: 3 * OUTLIERS]:
+            apart = all(np.abs(places[at] - places[other]).max() > 0.06 for other in named)
+            if len(named) < OUTLIERS and apart and far[at] > 2 * np.sqrt(np.mean(far**2)):
+                named.append(at)
+                own[at]["is_outlier"] = True
+
+
+def _named(placed: Chart, beside: int) -> Chart:
+    outliers = placed.transform_filter("datum.is_outlier")
+    return outliers.mark_text(align="left", dx=beside, fontSize=10, fontWeight="bold").encode(text="name:N")
 
 
 def lines(x: str, y: str, format: str = "~f", *, series: str = "run", also: dict[str, str] | None = None) -> Draw:
@@ -188,6 +218,7 @@ def scatter(x: str | None, y: str | None) -> Draw:
         scale = alt.Scale(scheme="viridis", domain=[min(layers), max(layers)])
         late = f"datum.layer > {min(layers) + 0.55 * (max(layers) - min(layers))}"
         ink = alt.when(late).then(alt.value("black")).otherwise(alt.value("white"))
+        _mark_outliers(rows, "x", "y")
         spans = [alt.Scale(zero=False, padding=12, nice=False)] * 2 if x else _square(rows)
 
         def panel(base: Chart) -> Chart:
@@ -200,7 +231,9 @@ def scatter(x: str | None, y: str | None) -> Draw:
             heads = base.mark_circle(size=170, opacity=0.9, stroke="white", strokeWidth=0.5, cursor="pointer")
             numbers = base.mark_text(fontSize=8, cursor="pointer").encode(text="layer:N", color=ink)
             side = 460 if len(rows.panels) == 1 else 370
-            return alt.layer(heads.encode(colour), numbers, width=side, height=side * (0.75 if x else 1))
+            return alt.layer(
+                heads.encode(colour), numbers, _named(base, 9), width=side, height=side * (0.75 if x else 1)
+            )
 
         return rows.in_panels(panel)
 

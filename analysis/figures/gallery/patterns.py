@@ -4,9 +4,20 @@ from dataclasses import replace
 
 from attnwh.analysis.figures.gallery import marks
 from attnwh.analysis.figures.gallery.definition import Definition
+from attnwh.analysis.figures.gallery.remedies import Remedy, analysis, way
 from attnwh.analysis.figures.gallery.scope import LABEL
 
 SHARE = marks.dots("Share of attention", ".0%")
+EFFECTIVE = Remedy(
+    (
+        way(
+            "repeatable AND kind = 'raw' AND sources = 'all' AND masked",
+            "ingest --like {run} --kind effective --run {run_effective}",
+        ),
+        way(None, "ingest --model bert --kind effective --run {bert_effective}"),
+    ),
+    "It needs a run of effective attention, from a model that has special tokens.",
+)
 
 
 def _share(name: str, title: str, source: str, caption: str, rows: str, panel: str = "") -> Definition:
@@ -91,8 +102,8 @@ POSITIONS = [
         SELECT run, layer, head, variability AS value, stderr, uniform, sequences
         FROM head_variability
         WHERE run IN $runs""",
-        marks.dots("Variability"),
-        "attnwh analyze variability --run {run}",
+        marks.dots("Variability (summed weight)"),
+        analysis("true", "analyze variability --run {run}", "It needs all of a run's weights."),
     ),
 ]
 
@@ -130,7 +141,7 @@ TOKENS = [
         WHERE run IN $runs AND form IN $forms
         ORDER BY list_position($forms, form)""",
         marks.dots("Share of attention", "~%"),
-        "attnwh plot words --run {run} --form WORD",
+        Remedy((way("word IS NOT NULL", "plot words --run {run} --form {word} -o words.svg"),)),
     ),
     Definition(
         "word-frequency",
@@ -146,14 +157,16 @@ TOKENS = [
             QUALIFY row_number() OVER (PARTITION BY run ORDER BY count(*) DESC, label) <= 6
         )
         SELECT
-            counts.run, counts.run || ': ' || coalesce(called, 'no label') AS panel,
-            form AS item, share AS value, count::VARCHAR AS text
-        FROM word_frequency AS counts
-        JOIN labels ON labels.run = counts.run AND labels.label IS NOT DISTINCT FROM counts.label
-        WHERE counts.run IN $runs AND form IN $forms
-        ORDER BY panel, list_position($forms, form)""",
+            labels.run, labels.run || ': ' || coalesce(called, 'no label') AS panel,
+            item, coalesce(share, 0) AS value, coalesce(count, 0)::VARCHAR AS text
+        FROM labels
+        CROSS JOIN unnest($forms) AS chosen (item)
+        LEFT JOIN (FROM word_frequency WHERE run IN $runs) AS counts
+            ON counts.run = labels.run AND counts.label IS NOT DISTINCT FROM labels.label AND form = item
+        QUALIFY count(share) OVER () > 0
+        ORDER BY panel, list_position($forms, item)""",
         marks.bars("Share of the label's words", format="~%"),
-        "attnwh plot word-frequency --run {run} --form WORD",
+        Remedy((way("word IS NOT NULL", "plot word-frequency --run {run} --form {word} -o word-frequency.svg"),)),
     ),
     Definition(
         "saliency",
@@ -170,8 +183,8 @@ TOKENS = [
         FROM saliency
         WHERE run IN $runs
         ORDER BY run, panel DESC, target""",
-        marks.lines("Layer", "Size of the gradient", series="target"),
-        "attnwh analyze saliency --run {run}",
+        marks.lines("Layer", "Size of the gradient (nats per unit)", series="target"),
+        analysis("masked", "analyze saliency --run {run}", "It needs a masked language model."),
     ),
     Definition(
         "effective",
@@ -187,7 +200,7 @@ TOKENS = [
         )
         ORDER BY special, kind DESC""",
         SHARE,
-        "attnwh ingest --model bert --kind effective",
+        EFFECTIVE,
     ),
     Definition(
         "effective-by-length",
@@ -199,6 +212,6 @@ TOKENS = [
         FROM effective_by_length
         WHERE run IN $runs""",
         marks.lines("Length (tokens)", "Pearson's r"),
-        "attnwh ingest --model bert --kind effective",
+        EFFECTIVE,
     ),
 ]

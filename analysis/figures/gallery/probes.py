@@ -2,8 +2,12 @@
 
 from attnwh.analysis.figures.gallery import marks
 from attnwh.analysis.figures.gallery.definition import Definition
+from attnwh.analysis.figures.gallery.remedies import DEMO, Remedy, analysis, way
 
-TREEBANK = "attnwh ingest --model bert --corpus TREEBANK.conllu"
+PARSED = "It needs parsed text: a treebank, or text ingested without `--annotator none`. The demo corpus is parsed."
+TREEBANK = Remedy(
+    (way("repeatable AND stack = 'encoder'", "ingest --model {model} --run {run_on_demo}"), way(None, DEMO)), PARSED
+)
 
 
 def _relation_heads(name: str, title: str, source: str, caption: str, rules: str) -> Definition:
@@ -70,7 +74,11 @@ SYNTAX = [
         WHERE run IN $runs
         ORDER BY list_position($runs, run), uas NULLS LAST, layer, probe""",
         marks.bars("Score", "next word"),
-        "attnwh analyze parse --run {run}",
+        analysis(
+            "parsed AND level = 'word' AND documents >= 5",
+            "analyze parse --run {run}",
+            "It needs a parsed run of five documents or more.",
+        ),
     ),
     Definition(
         "coref",
@@ -87,7 +95,12 @@ SYNTAX = [
         QUALIFY row_number() OVER (PARTITION BY run, mention_type ORDER BY accuracy DESC, layer, head) = 1
         ORDER BY list_position($runs, run), mention_type""",
         marks.bars("Accuracy", "same head word"),
-        "attnwh analyze coref --run {run}",
+        analysis(
+            "has_mentions",
+            "analyze coref --run {run}",
+            "It needs a CoNLL-U file that has `Entity=` annotations, such as GUM, ingested with `--window 128`.",
+            demo=False,
+        ),
     ),
 ]
 
@@ -102,7 +115,7 @@ ALIGNMENT = [
         FROM alignment_probe
         WHERE run IN $runs""",
         marks.dots("Alignment error rate", ".0%", "the diagonal"),
-        "attnwh annotate --run {run} --links LINKS.txt",
+        Remedy(needs="It needs a parallel corpus and a file of its links: see `attnwh annotate --help`."),
         reads="alignment_probe",
     ),
 ]
@@ -127,7 +140,7 @@ LAYERS = [
         WHERE layer IN [round(last * step / 5) FOR step IN range(6)]
         ORDER BY list_position($runs, run), layer, points.role != 'other', idx""",
         marks.words_in_a_plane,
-        "attnwh analyze layers --run {run}",
+        analysis("stack != 'cross'", "analyze layers --run {run}", "It needs a run whose words lie in one stack."),
     ),
     Definition(
         "layer-phases",
@@ -145,7 +158,12 @@ LAYERS = [
         WHERE run IN $runs
         ORDER BY panel, run, answers""",
         marks.lines("Layer", "Mean over questions", series="answers"),
-        "attnwh analyze layers --run {run}",
+        analysis(
+            "has_question AND stack != 'cross'",
+            "analyze layers --run {run}",
+            "It needs questions with their answers, as in SQuAD, HotpotQA or bAbI.",
+            demo=False,
+        ),
     ),
     Definition(
         "edge-probes",
@@ -160,6 +178,11 @@ LAYERS = [
         marks.lines(
             "Layer", "Macro F1", also={"probe": "value", "shuffled labels": "control_f1", "majority": "majority_f1"}
         ),
-        "attnwh analyze edge-probe --run {run} --task entities",
+        analysis(
+            "has_entities AND documents >= 5",
+            "analyze edge-probe --run {run} --task entities",
+            "It needs labelled spans in five documents or more: see `attnwh analyze edge-probe --help`.",
+            demo=False,
+        ),
     ),
 ]

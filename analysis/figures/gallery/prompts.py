@@ -2,10 +2,11 @@
 
 from attnwh.analysis.figures.gallery import marks
 from attnwh.analysis.figures.gallery.definition import Definition
+from attnwh.analysis.figures.gallery.remedies import Remedy, way
 
 PANEL = "$src_span || ' → ' || $dst_span AS panel"
 CHOICE = "Choose the spans with --src-span and --dst-span."
-WITH_SPANS = "attnwh ingest --model gpt2 --corpus builtin:needles"
+WITH_SPANS = Remedy((way(None, "ingest --model gpt2 --corpus builtin:needles --run {needles}"),))
 
 SPANS = [
     Definition(
@@ -66,20 +67,21 @@ SPANS = [
         SELECT run, layer, head, {PANEL}, value, value_stderr AS stderr, uniform, n AS sequences
         FROM clustered_means('right_ones', ['run', 'layer', 'head'], ['value', 'uniform'])""",
         marks.dots("Ranked first", ".0%", "chance"),
-        "attnwh ingest --like {run} --template '{{passages}} {{question}}' --label-column RIGHT_PLACE --run ranked",
+        Remedy(needs="It needs a list in a `--template`, and the place of its right item as the `--label-column`."),
     ),
     Definition(
         "attention-budget",
         "Share of its positions that a head needs",
         "for sizing a KV cache",
-        "The most attended positions that cover --mass of a row's weight, over all that the row may see.",
+        "The most attended positions that cover a share of a row's weight, over all that the row may see. "
+        "A report has this only with --mass.",
         """
         SELECT
             run, layer, head, printf('to cover %g of its weight', $mass::DOUBLE) AS panel,
             share AS value, share_stderr AS stderr, share_uniform AS uniform, positions, sequences
         FROM attention_budget($run, $mass)""",
         marks.dots("Share of the visible positions", ".0%"),
-        "attnwh plot attention-budget --run {run}, or attnwh report --mass 0.9",
+        Remedy((way("true", "plot attention-budget --run {run} -o attention-budget.svg"),)),
         needs_weights=True,
         needs_shares=True,
     ),

@@ -12,12 +12,12 @@ from attnwh.support import AttnwhError, Row, unknown
 LABEL = "list_any_value(list_reverse([*COLUMNS('^label(_name)?$')]))"
 RUNS = """
 SELECT
-    run, model, corpus, kind, level, stored, layers, heads, sequences,
+    run, model, corpus, kind, level, stored, layers, heads, sequences, format,
     weights_problem(run, stored) AS weights_problem,
     coalesce((settings->>'from_last') IS NOT NULL OR (settings->>'from_span') != '[]', false) AS chooses_rows,
     coalesce(settings->>'stack', 'encoder') AS stack
 FROM runs
-WHERE run IN ?
+WHERE run IN $runs
 ORDER BY created, run"""
 
 # The words whose frequency differs most between the labels, for its noise; with one label, the commonest.
@@ -61,7 +61,7 @@ def chosen_runs(session: Session, names: Sequence[str]) -> list[Row]:
             raise unknown("run", name, known, "ls")
     if not known:
         raise AttnwhError("The warehouse has no runs. Make one with `attnwh ingest --model bert`.")
-    rows = {row["run"]: row for row in session.rows(RUNS, [list(names or known)])}
+    rows = {row["run"]: row for row in session.rows(RUNS, {"runs": list(names or known)})}
     return [rows[name] for name in dict.fromkeys(names or rows)]
 
 

@@ -36,6 +36,7 @@ SELECT
     sum(size * odd)::BIGINT AS odd_size,
     sum(hits * odd)::BIGINT AS odd_hits,
     sum(size * (1 - odd))::BIGINT AS even_size,
-    sum(hits * (1 - odd))::BIGINT AS even_hits
+    sum(hits * (1 - odd))::BIGINT AS even_hits,
+    nullif(count(*) - 1, 0)::DOUBLE AS df
 FROM halved
 GROUP BY run, layer, head

@@ -6,5 +6,6 @@ SELECT
     next, next_stderr, next_uniform, next_sequences,
     sink, sink_stderr, sink_uniform,
     duplicate, duplicate_stderr, duplicate_uniform, duplicate_sequences,
-    induction, induction_stderr, induction_uniform, induction_sequences
+    induction, induction_stderr, induction_uniform, induction_sequences,
+    previous_df, self_df, next_df, sink_df, duplicate_df, induction_df
 FROM measure_means(['previous', 'self', 'next', 'sink', 'duplicate', 'induction'])

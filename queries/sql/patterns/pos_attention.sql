@@ -48,7 +48,8 @@ SELECT
     x / nullif(uniform_total, 0) AS lift,
     m AS sequences,
     stderr_from_sums(documents, x, m, xx, xm, mm) AS stderr,
-    uniform_total / m AS uniform
+    uniform_total / m AS uniform,
+    nullif(documents - 1, 0)::DOUBLE AS df
 FROM by_head
 JOIN sizes USING (run)
 JOIN layer_windows USING (run, layer)

@@ -17,10 +17,13 @@ WITH by_delta AS (
         unnest([
             back_4_uniform, back_3_uniform, back_2_uniform, previous_uniform, self_uniform,
             next_uniform, ahead_2_uniform, ahead_3_uniform, ahead_4_uniform
-        ]) AS uniform
+        ]) AS uniform,
+        unnest([
+            back_4_df, back_3_df, back_2_df, previous_df, self_df, next_df, ahead_2_df, ahead_3_df, ahead_4_df
+        ]) AS df
     FROM measure_means(['back_4', 'back_3', 'back_2', 'previous', 'self', 'next', 'ahead_2', 'ahead_3', 'ahead_4'])
 )
 
-SELECT run, layer, head, delta, attention, sequences, stderr, uniform
+SELECT run, layer, head, delta, attention, sequences, stderr, uniform, df
 FROM by_delta
 WHERE attention IS NOT NULL

@@ -27,7 +27,8 @@ by_head AS (
         run, layer, head, form, special,
         sum(total) / sum(sequences) AS attention,
         sum(sequences)::BIGINT AS sequences,
-        clustered_stderr(total, sequences) AS stderr
+        clustered_stderr(total, sequences) AS stderr,
+        nullif(count(*) - 1, 0)::DOUBLE AS df
     FROM by_document
     GROUP BY run, layer, head, form, special
 ),
@@ -39,7 +40,7 @@ even AS (
     GROUP BY run, reach, target, special
 )
 
-SELECT by_head.*, even.total / sequences AS uniform
+SELECT by_head.* EXCLUDE (df), even.total / sequences AS uniform, df
 FROM by_head
 JOIN layer_windows USING (run, layer)
 JOIN even

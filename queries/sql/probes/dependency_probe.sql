@@ -83,7 +83,8 @@ SELECT
     stderr_from_sums(documents, coalesce(x, 0), n, coalesce(xx, 0), coalesce(xm, 0), mm) AS stderr,
     if(rule = 'reverse', seen_in_reverse, seen) / n AS reachable,
     odd_n,
-    coalesce(odd_x, 0) AS odd_hits
+    coalesce(odd_x, 0) AS odd_hits,
+    nullif(documents - 1, 0)::DOUBLE AS df
 FROM (SELECT run, layer, head, coalesce(window_tokens, 0) AS reach FROM heads)
 JOIN sizes USING (run, reach)
 CROSS JOIN (VALUES ('any'), ('word'), ('reverse')) AS rules (rule)

@@ -21,7 +21,9 @@ judged AS (
     JOIN typed USING (run, seq, idx)
 )
 
-SELECT run, layer, head, mention_type, n, accuracy, accuracy_stderr AS stderr, nearest_accuracy, head_match_accuracy
+SELECT
+    run, layer, head, mention_type, n, accuracy, accuracy_stderr AS stderr, nearest_accuracy, head_match_accuracy,
+    accuracy_df AS df
 FROM clustered_means(
     'judged', ['run', 'layer', 'head', 'mention_type'], ['accuracy', 'nearest_accuracy', 'head_match_accuracy']
 )

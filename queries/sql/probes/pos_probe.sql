@@ -69,7 +69,8 @@ SELECT
     coalesce(x, 0) / sequences AS accuracy,
     sequences,
     stderr_from_sums(documents, coalesce(x, 0), sequences, coalesce(xx, 0), coalesce(xm, 0), mm) AS stderr,
-    base_rate
+    base_rate,
+    nullif(documents - 1, 0)::DOUBLE AS df
 FROM heads
 JOIN chances USING (run)
 JOIN (SELECT run FROM runs WHERE runs.sources = 'all') USING (run)

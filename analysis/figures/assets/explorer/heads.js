@@ -1,0 +1,76 @@
+// A metric over a run's heads, or its difference between two runs or two groups, as a grid and as a table.
+import { go, link, remember } from "components/address.js";
+import { chart } from "components/chart.js";
+import { html, notes, quiet } from "components/dom.js";
+import { headGrid } from "components/grid.js";
+import { count, counted, interval, nameOf, titled, withUnit, written } from "components/numbers.js";
+import { table } from "components/table.js";
+import { ask, awaited, menu, metricMenu, panel } from "explorer/panel.js";
+
+const LEVEL = 0.05;
+
+export function headsPage(state, _, all) {
+  const { run, metric, other, field, a, b } = state, groups = ask("groups", { run });
+  const compared = other != null ? { name: "between_runs", given: { other }, a: run, b: other }
+    : field != null && { name: "between_groups", given: { field, a, b }, a: `${field} ${a}`, b: `${field} ${b}` };
+  const to = (head) => ({ page: "head", run, head, metric }), open = (head) => go(to(head));
+  const draw = (found) => (found.rows.length ? values(found, compared, state, to) : quiet(
+    `No head has a value for: ${found.metric.label}. Choose another metric; the menu lists those that this run has.`));
+  const title = compared ? `Difference: ${compared.b} less ${compared.a}` : `Heads of ${run}`;
+  const byLayer = ({ spec }) => spec && chart(spec, (_, head) => open(head));
+  return html("div", { class: "stack" },
+    html("div", { class: "controls" }, metricMenu("Metric", state), awaited(groups, ({ rows }) => comparisons(state, all.rows, rows), "")),
+    panel("grid", title, ask(compared.name ?? "grid", { run, metric, ...compared.given }), draw),
+    !compared && panel("layers", "By layer", ask("layers", { run, metric }), byLayer));
+}
+
+function comparisons(state, runs, groups) {
+  const { page, run, metric, other, field } = state, fields = Map.groupBy(groups, (group) => group.field);
+  const choices = [
+    ["nothing", null, {}],
+    ...runs.filter((each) => each.run !== run).map((each) => [`run ${each.run}`, "With another run", { other: each.run }]),
+    ...Array.from(fields, ([field, [a, b]]) => [`groups by ${field}`, "Within this run", { field, a: a.value, b: b.value }]),
+  ];
+  const chosen = other != null ? `run ${other}` : field != null ? `groups by ${field}` : "nothing";
+  const compare = (choice) => ({ page, run, metric, ...choices.find(([text]) => text === choice)?.[2] });
+  const members = (fields.get(field) ?? []).map(({ value, name, sequences }) => [value, `${name ?? value} (${count(sequences)})`]);
+  const group = (side, label) => menu(side, label, members, state[side], (value) => ({ ...state, [side]: value }));
+  return html("div", { class: "controls" },
+    menu("compare", "Compare", choices.map(([text, heading]) => [text, text, heading]), chosen, compare),
+    field != null && [group("b", "Group"), group("a", "less")]);
+}
+
+function values({ rows, metric }, compared, state, to) {
+  const { unit } = metric, has = (key) => rows.some((row) => row[key] != null);
+  const number = (title, key, shown = (value) => written(value, unit)) =>
+    has(key) && { title, numeric: true, value: (row) => row[key], shown: (row) => shown(row[key], row) };
+  const range = (title, prefix) => number(title, `${prefix}ci_low`, (low, row) => interval(low, row[`${prefix}ci_high`], unit));
+  const columns = [
+    number(compared ? "Difference" : "Value", "value"),
+    range("95% interval", ""),
+    !has("ci_low") && number("Standard error", "stderr"),
+    number("Baseline", "baseline"),
+    number("Adjusted p", "p_adjusted", (p) => written(p)),
+    number(compared.a, "mean_a"),
+    number(compared.b, "mean_b"),
+    number("At like lengths", "matched_diff"),
+    range("Its interval", "matched_"),
+  ].filter(Boolean);
+  const lines = (row) => [
+    `${columns[0].title}: ${withUnit(row.value, unit)}`,
+    ...columns.slice(1).map((column) => `${column.title}: ${column.shown(row)}`),
+    ...(row.n == null ? [] : [counted(row.n, compared ? "sequence" : metric.counts)]),
+  ];
+  const head = { title: "Head", value: nameOf, shown: (row) => html("a", { href: link(to(nameOf(row))), tabindex: -1 }, nameOf(row)) };
+  const marked = (row) => row.p_adjusted != null && row.p_adjusted < LEVEL;
+  const label = `${titled(metric)}${unit === "share" ? (compared ? " (percentage points)" : " (%)") : ""}`;
+  if (!has("value")) return notes(["No head has a value here. Choose another metric, or other groups."]);
+  return html("div", { class: "beside" },
+    headGrid(rows, { label, unit, lines, marked, signed: Boolean(compared), open: (name) => go(to(name)) }),
+    html("div", { class: "wide" },
+      table([head, ...columns], rows, { sort: state.sort ?? `-${columns[0].title}`, onSort: (sort) => remember({ sort }) }),
+      quiet(
+        has("baseline") && `Baseline: ${metric.against}. `,
+        has("p_adjusted") && `A dot in the grid marks p below ${LEVEL}, adjusted for testing every head. `,
+        "Choose a head for its examples.")));
+}

@@ -1,0 +1,50 @@
+"""Every metric of a run's heads, ranked: the one costly query, which cards and findings are cut from."""
+
+from collections.abc import Iterable
+
+import pyarrow as pa
+
+from attnwh.analysis.figures.gallery.definition import written_out
+from attnwh.analysis.figures.panels.reader import Reader
+from attnwh.queries import metrics
+from attnwh.support import Row
+
+RANKED = """SELECT
+    layer, head, metric, value, stderr, ci_low, ci_high, baseline, n,
+    rank() OVER (PARTITION BY metric ORDER BY value DESC) AS rank,
+    count(*) OVER (PARTITION BY metric) AS among,
+    max(abs(value)) OVER (PARTITION BY metric) AS largest
+FROM {}
+WHERE run = $run AND isfinite(value)"""
+LATER = ", ".join(f"NULL::DOUBLE AS {name}" for name in ("stderr", "ci_low", "ci_high", "baseline", "n"))
+
+
+def statement(reader: Reader, run: str) -> str:
+    lacks = reader.session.standalone and not is_current(reader)
+    return written_out(
+        RANKED.format(f"(SELECT *, {LATER} FROM head_metrics)" if lacks else "head_metrics"), {"run": run}
+    )
+
+
+def is_current(reader: Reader) -> bool:
+    """Whether the catalog has today's views, as a file that an earlier release exported has not."""
+    query = "FROM duckdb_columns() WHERE table_name = 'head_metrics' AND column_name = 'baseline'"
+    return not reader.session.standalone or len(reader.kept(query)) > 0
+
+
+def ranked(reader: Reader, run: str) -> pa.Table:
+    return reader.kept(statement(reader, run))
+
+
+def described(names: Iterable[str]) -> dict[str, Row]:
+    """What a page needs to know of some metrics, in the order of their declaration."""
+    order = [each.figures for family in metrics.FAMILIES for each in family.metrics]
+    titles = [family.title for family in metrics.FAMILIES]
+    found = sorted(
+        map(metrics.find, set(names)), key=lambda m: (titles.index(m.family), order.index(m.figures), m.name)
+    )
+    return {
+        m.name: {"label": m.label, "unit": m.unit, "family": m.family, "against": m.against, "keys": m.keys}
+        | {"counts": m.pooled or "sequence", "by_sequence": m.per_sequence is not None}
+        for m in found
+    }

@@ -1,0 +1,83 @@
+"""What heads do, in words, from their rows of `ranks`. docs/explorer.md states these rules."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from attnwh.queries import metrics
+from attnwh.schema.heads import head_name
+from attnwh.support import Row
+
+LEAST_GAIN = 0.15  # of the way from the baseline to the best that is possible
+LEAST_EFFECT = 0.25  # of the largest that any head has
+FEWEST = {"word": 30, "mention": 30}
+FOCUSED, BROAD = 0.4, 0.8  # entropy over its baseline
+SINKS = ("sink", "special:")
+MOST = {"Relations": 3, "Pattern": 4, "Causes": 2}  # traits of a family, if not 1
+
+
+@dataclass(frozen=True)
+class Trait:
+    head: str
+    metric: metrics.Metric
+    strength: float
+    text: str  # follows the head's name
+
+    def shown(self) -> Row:
+        return {"head": self.head, "metric": self.metric.name, "text": self.text}
+
+
+def of_head(rows: list[Row]) -> list[Row]:
+    """A head's few traits, the most telling first, and then how broad it is."""
+    found = [trait.shown() for trait in _few(filter(None, map(_trait, rows)))[:5]]
+    for row in (row for row in rows if row["metric"] == "entropy" and row["baseline"]):
+        share = row["value"] / row["baseline"]
+        how = "narrowly" if share < FOCUSED else "broadly" if share > BROAD else "neither narrowly nor broadly"
+        text = f"attends {how}: its entropy is {row['value']:.2f} bits (even attention: {row['baseline']:.2f})"
+        found.append({"head": _name(row), "metric": "entropy", "text": text})
+    return found
+
+
+def findings(ranked: pa.Table) -> list[Row]:
+    """A run's few findings: the heads that lead on a metric, where they stand out."""
+    leading = ranked.filter((pc.field("rank") == 1) | (pc.field("rank") == pc.field("among"))).to_pylist()
+    return [trait.shown() for trait in _few(filter(None, map(_trait, leading)))[:8]]
+
+
+def _trait(row: Row) -> Trait | None:
+    if row["baseline"] is None and row["ci_low"] is None:
+        return None
+    metric, value, baseline = metrics.find(row["metric"]), row["value"], row["baseline"]
+    if not metric.says or row["n"] < FEWEST.get(metric.pooled or "", 1) or metric.keys.get("rule") == "any":
+        return None
+    if row["ci_low"] is not None and row["ci_low"] <= (baseline or 0) <= row["ci_high"]:
+        return None
+    text = metric.worded(metric.says, value=metric.written(value))
+    if baseline is None:
+        strength = abs(value) / (row["largest"] or 1)
+        text += f" (95% interval: {metric.written(row['ci_low'])} to {metric.written(row['ci_high'])})"
+        return Trait(_name(row), metric, 1 + strength, text) if strength >= LEAST_EFFECT else None
+    room = -baseline if metric.name == "aer" else 1 - baseline
+    gain = (value - baseline) / room if room else 0
+    text += f" ({metric.against}: {metric.written(baseline)})"
+    return Trait(_name(row), metric, gain, text) if gain >= LEAST_GAIN else None
+
+
+def _few(traits: Iterable[Trait]) -> list[Trait]:
+    """The strongest of each family. Sinks come last, since many heads rest there when they have nothing to do."""
+    kept, seen = [], Counter[str]()
+    for trait in sorted(traits, key=lambda t: (t.metric.name.startswith(SINKS), -t.strength, t.metric.name, t.head)):
+        metric = trait.metric
+        family = "Sinks" if metric.name.startswith(SINKS) else metric.family
+        subject = metric.keys.get("relation", metric.name).partition(":")[0]
+        if seen[family] < MOST.get(family, 1) and not seen[subject]:
+            kept.append(trait)
+            seen.update([family, subject])
+    return kept
+
+
+def _name(row: Row) -> str:
+    return head_name((row["layer"], row["head"]))

@@ -1,0 +1,1 @@
+"""`attnwh ui`: the explorer's server. What it shows comes from analysis/figures/panels/."""

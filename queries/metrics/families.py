@@ -1,0 +1,254 @@
+"""Every metric, by the view that has it."""
+
+from dataclasses import replace
+
+from attnwh.queries.metrics.metric import Family, Figures, Metric, Unit
+
+OFFSETS = "[back_4, back_3, back_2, previous, self, next, ahead_2, ahead_3, ahead_4][$delta::INTEGER + 5]"
+RECEIVED = """SELECT run, layer, head, seq, sum({}) AS value, 1 AS n
+FROM focus
+JOIN placed_words USING (run, seq, idx)
+WHERE is_attended{}
+GROUP BY run, layer, head, seq"""
+TO_UPOS = """SELECT
+    run, layer, head, seq, idx AS src, if($rule = 'any', top_any, top_word) AS dst,
+    coalesce(list_contains(places, dst), false) AS hit
+FROM focus
+JOIN (SELECT run, seq, idx FROM placed_words WHERE is_source AND upos IS NOT NULL) USING (run, seq, idx)
+JOIN (
+    SELECT run, seq, list(idx) AS places FROM placed_words WHERE is_attended AND upos = $upos GROUP BY run, seq
+) USING (run, seq)"""
+TO_PARENT = """SELECT
+    run, layer, head, seq, if($rule = 'reverse', top_giver, idx) AS src,
+    CASE $rule WHEN 'any' THEN top_any WHEN 'word' THEN top_word ELSE idx END AS dst,
+    if($rule = 'reverse', src, dst) IS NOT DISTINCT FROM parent AS hit
+FROM focus
+JOIN (SELECT run, seq, idx, parent FROM dependents WHERE relation = $relation) USING (run, seq, idx)"""
+TO_ANTECEDENT = """SELECT
+    run, layer, head, seq, idx AS src, top_word AS dst, coalesce(list_contains(antecedents, dst), false) AS hit
+FROM focus
+JOIN anaphors USING (run, seq, idx)
+WHERE $mention_type IN ('all', mention_type)"""
+PATCH = "concat_ws(':', corrupt_run, part, method, direction, span)"
+PATCHED = f"""SELECT
+    run, layer, head, seq,
+    if(direction = 'restore', 1, -1) * margin_change
+        / avg(clean_margin - corrupt_margin) OVER (PARTITION BY run, layer, head) AS value,
+    1 AS n
+FROM patching_sequences
+WHERE {PATCH} = $patch"""
+OWN = """(
+    SELECT
+        run, layer, head, measure, value AS mean,
+        value_stderr AS stderr, value_df AS df, value_sequences AS sequences
+    FROM (
+        WITH measured AS (SELECT own_measures.*, doc FROM own_measures LEFT JOIN sequences USING (run, seq))
+        FROM clustered_means('measured', ['run', 'layer', 'head', 'measure'], ['value'])
+    )
+)"""
+
+
+def _tested(value: str, baseline: str = "NULL", n: str = "sequences", prefix: str = "") -> Figures:
+    """The figures of a view that has a standard error and its degrees of freedom."""
+    return Figures(value, f"{prefix}stderr", f"student_critical({prefix}df) * {prefix}stderr", baseline, n)
+
+
+def _rows(table: str, column: str, where: str = "") -> str:
+    return f"SELECT run, layer, head, seq, {column} AS value, 1 AS n FROM {table}{where and f' WHERE {where}'}"
+
+
+def _measure(name: str, label: str, unit: Unit, says: str | None = None, *, always: bool = False) -> Metric:
+    """A column of `head_sequences`. Unless every sequence `always` has it, its view counts those that do."""
+    figures = _tested(name, f"{name}_uniform", "sequences" if always else f"{name}_sequences", f"{name}_")
+    return Metric(name, label, unit, figures, says=says, is_measure=True)
+
+
+def _share(name: str, what: str, *, always: bool = False) -> Metric:
+    return _measure(name, f"Attention to {what}", "share", f"gives {{value}} of its attention to {what}", always=always)
+
+
+def _ablated(what: str, unit: Unit) -> Metric:
+    name = f"{what}_change"
+    figures = Figures(name, f"{name}_stderr", f"({what}_ci_high - {name})")
+    says = f"changes the {what} by {{value}} when it is removed"
+    label = f"Change in {what} without the head"
+    return Metric(name, label, unit, figures, says=says, by_sequence=_rows("ablation_sequences", name))
+
+
+def _stored(name: str, label: str, unit: Unit = "", *figures: str, n: str = "sequences") -> Metric:
+    return Metric(name, label, unit, replace(Figures(*figures or [name.partition(":")[0]]), n=n))
+
+
+EFFECT = Figures("effect", "stderr", "(ci_high - effect)")
+BREADTH = [
+    _measure("entropy", "Entropy", "bits", always=True),
+    _measure("entropy_norm", "Entropy over that of even attention", "share"),
+    _measure("cls_entropy", "Entropy of the classification token's row", "bits"),
+    _measure("abs_distance", "Mean absolute distance", "positions", always=True),
+    _measure("distance", "Mean signed distance", "positions", always=True),
+]
+TYPES = [
+    _share("previous", "the previous position"),
+    _share("self", "the same position", always=True),
+    _share("next", "the next position"),
+    _share("sink", "sinks", always=True),
+    _measure(
+        "duplicate",
+        "Attention to a word's earlier occurrences",
+        "share",
+        "gives {value} of a repeated word's attention to its earlier occurrences",
+    ),
+    _measure(
+        "induction",
+        "Induction",
+        "share",
+        "gives {value} of a repeated word's attention to what followed it before, as induction heads do",
+    ),
+]
+OFFSET = Metric(
+    "offset:{delta}",
+    "Attention at offset {delta}",
+    "share",
+    _tested("attention", "uniform"),
+    says="gives {value} of its attention to the position at offset {delta}",
+    by_sequence=_rows("head_sequences", OFFSETS),
+)
+SPECIAL = Metric(
+    "special:{special}",
+    "Attention to the {special} token",
+    "share",
+    _tested("attention", "uniform"),
+    says="gives {value} of its attention to the {special} token",
+    by_sequence=RECEIVED.format("received::DOUBLE / sources", " AND special = $special"),
+)
+POS_SHARE = Metric(
+    "pos_share:{upos}",
+    "Attention to {upos}",
+    "share",
+    _tested("share", "uniform"),
+    says="gives {value} of its attention to words tagged {upos}",
+    by_sequence=RECEIVED.format("if(upos = $upos, received::DOUBLE / sources, 0)", ""),
+)
+POS = Metric(
+    "pos:{rule}:{upos}",
+    "Top target is {upos}, {rule}",
+    "share",
+    _tested("accuracy", "base_rate"),
+    "base rate",
+    by_word=TO_UPOS,
+)
+DEPENDENCY = Metric(
+    "dependency:{rule}:{relation}",
+    "Finds the parent for {relation}, {rule}",
+    "share",
+    _tested("accuracy", "best_offset", "n"),
+    "best fixed offset",
+    "finds the parent for {value} of the words with the relation {relation}, {rule}",
+    by_word=TO_PARENT,
+    pooled="word",
+)
+COREF = Metric(
+    "coref:{mention_type}",
+    "Finds an antecedent, for {mention_type} mentions",
+    "share",
+    _tested("accuracy", "nearest_accuracy", "n"),
+    "nearest mention",
+    "points to an antecedent for {value} of {mention_type} mentions",
+    by_word=TO_ANTECEDENT,
+    pooled="mention",
+)
+AER = Metric(
+    "aer",
+    "Alignment error rate",
+    "share",
+    _tested("aer", "baseline_aer", "n"),
+    "the diagonal",
+    "aligns words with an error rate of {value}",
+    by_sequence=_rows("alignment_sequences", "aer"),
+    pooled="link",
+)
+PATCHING = Metric(
+    "patching:{patch}",
+    "Share of the margin carried, by the patch {patch}",
+    "share",
+    EFFECT,
+    says="carries {value} of the answer's margin, by the patch {patch}",
+    by_sequence=PATCHED,
+)
+DIRECT = Metric(
+    "direct_effect",
+    "Direct effect on the answer",
+    "logits",
+    EFFECT,
+    says="writes {value} straight into the answer",
+    by_sequence=_rows("direct_sequences", "effect"),
+)
+VARIABILITY = [
+    _stored("variability", "Variability, as summed weight", "", "variability", "stderr", "NULL", "uniform"),
+    _stored(
+        "variability_norm",
+        "Variability over its most",
+        "share",
+        *("variability_norm", "variability_norm_stderr", "NULL", "variability_norm_uniform"),
+    ),
+]
+CHANGES = [
+    _stored("jsd:{base_run}", "Divergence from run {base_run}", "bits", "jsd", "stderr"),
+    _stored("entropy_change:{base_run}", "Change in entropy from run {base_run}", "per cent"),
+    _stored("variability_change:{base_run}", "Change in variability from run {base_run}", "per cent"),
+]
+PARSER = [
+    _stored("to_parent:{probe}", "Weight to the parent, in the probe {probe}", n="NULL"),
+    _stored("from_parent:{probe}", "Weight from the parent, in the probe {probe}", n="NULL"),
+]
+IMPORTANCE = [_stored("importance", "Importance"), _stored("importance_rank", "Rank by importance", "", "rank")]
+MEASURE = Metric(
+    "{measure}", "{measure}", "", _tested("mean"), by_sequence=_rows("own_measures", "value", "measure = $measure")
+)
+WITH_OFFSETS = """dependency_probe
+JOIN (
+    SELECT run, relation, max(accuracy) AS best_offset FROM dependency_baseline GROUP BY run, relation
+) USING (run, relation)"""
+
+FAMILIES = [
+    Family("Breadth", "head_stats", BREADTH),
+    Family("Pattern", "head_types", TYPES),
+    Family("Pattern", "(FROM relative_position WHERE abs(delta) > 1)", [OFFSET]),
+    Family("Special tokens", "special_attention", [SPECIAL]),
+    Family("Causes", f"(SELECT *, {PATCH} AS patch FROM head_patching WHERE meaningful)", [PATCHING]),
+    Family("Causes", "head_direct_effect", [DIRECT]),
+    Family(
+        "Causes", "head_ablation", [_ablated("accuracy", "share"), _ablated("loss", "nats"), _ablated("margin", "nats")]
+    ),
+    Family("Causes", "head_importance", IMPORTANCE),
+    Family("Alignment", "alignment_probe", [AER]),
+    Family("Change", "head_variability", VARIABILITY),
+    Family("Change", "head_change", CHANGES),
+    Family("Coreference", "head_coref", [COREF]),
+    Family("Parsing probes", "parse_weights", PARSER),
+    Family("Parts of speech", "pos_attention", [POS_SHARE]),
+    Family("Top targets", "pos_probe", [POS]),
+    Family("Relations", WITH_OFFSETS, [DEPENDENCY]),
+    Family("Your measures", OWN, [MEASURE]),  # last, since it takes any name
+]
+
+# In the form of a file in sql/. Sorting gathers the branches, which DuckDB 1.5 can wait on for ever if it streams them.
+HEAD_METRICS = """\
+-- Every per-head figure that a run has, in one long view. One row per run, head and metric.
+--
+-- metric: The figure's name. Where it has a further key, that follows after colons: dependency:word:obj.
+-- value: The figure.
+-- baseline: The figure for even attention or, of a probe, for its simple rule. NULL if there is none.
+-- n: How many sequences it rests on or, of a relation, coreference or alignment, how many words, mentions or links.
+SELECT
+    run, layer, head, metric, value::DOUBLE AS value, stderr::DOUBLE AS stderr,
+    (value - reach)::DOUBLE AS ci_low, (value + reach)::DOUBLE AS ci_high, baseline::DOUBLE AS baseline, n::BIGINT AS n
+FROM ({})
+WHERE value IS NOT NULL
+ORDER BY run, metric, layer, head""".format("\nUNION ALL\n".join(family.branch for family in FAMILIES))
+
+
+def find(name: str) -> Metric:
+    """The metric that `head_metrics` calls so. A name that is not attnwh's own is that of a user's measure."""
+    kinds = (replace(metric, source=f.source, family=f.title) for f in FAMILIES for metric in f.metrics)
+    return next(found for kind in kinds if (found := kind.named(name or " ")))
