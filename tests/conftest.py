@@ -18,6 +18,7 @@ import seq2seq
 import tiny as checkpoints
 from filelock import FileLock
 from helpers import ROOT, add_pairs, adopt, attach_spans
+from playwright.sync_api import sync_playwright
 
 import attnwh
 from attnwh.cli import main
@@ -26,6 +27,7 @@ from attnwh.queries import catalog
 from attnwh.schema import Folder
 
 CREATE = catalog.create
+QUIET = "--disable-background-networking --disable-component-update --disable-sync --disable-quic --no-first-run"
 gc.set_threshold(50_000)  # each full collection visits all of torch's and transformers' objects
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 hypothesis.settings.load_profile("seeded")
@@ -128,6 +130,14 @@ def shared(tmp_path_factory, tiny):
 def known(request, tiny):
     """A run of `shared`, and its sentences by the plain reference."""
     return request.param, reference.sentences(tiny(request.param), DEMO, limit=60)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium is absent")
+    with sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=chromium, args=QUIET.split())
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """A user's own query from the page: it may only read, and only the warehouse, and only so much."""
 
 import io
+import re
 from collections.abc import Iterator
 from typing import Literal
 
@@ -19,6 +20,10 @@ SHOWN_ROWS, SHOWN_BYTES = 1_000, 20_000_000
 SAVED_ROWS, SAVED_BYTES = 1_000_000, 500_000_000
 MEMORY = "4GB"  # beyond which DuckDB spills to disk, so that an ingest beside it keeps its own
 ELSEWHERE = "`attnwh sql` has no such limit."
+# The table functions that only read. A SELECT can also call those that write, such as enable_logging.
+READS = re.compile(
+    r"(READ|PARQUET|DUCKDB|PRAGMA)_\w+|JSON_(EACH|TREE)|RANGE|GENERATE_SERIES|UNNEST|REPEAT|GLOB|SUMMARY"
+)
 
 
 class Console:
@@ -48,9 +53,12 @@ class Console:
 
     def _require_select(self, query: str) -> None:
         with explained(self._session):
-            kinds = [statement.type for statement in self._session.connection.extract_statements(query)]
-        if kinds != [duckdb.StatementType.SELECT]:
+            statements = self._session.connection.extract_statements(query)
+        if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
             raise AttnwhError(f"The console only reads. Give it one SELECT, such as `FROM runs`. {ELSEWHERE}")
+        plan = self._session.table(f"EXPLAIN (FORMAT json) {statements[0].query}")[1][0].as_py()
+        if others := [name for name in re.findall(r'"Function": "(\w+)"', plan) if not READS.fullmatch(name)]:
+            raise AttnwhError(f"The console only reads, and {others[0].lower()}() may do more. {ELSEWHERE}")
 
     def _table(self, query: str) -> bytes:
         notes = left_out.notes(self._session, query)

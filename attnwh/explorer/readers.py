@@ -22,9 +22,12 @@ class Readers:
         self._lock = threading.Lock()
         self._answers: tuple[str, dict[str, Answer]] = ("", {})  # of one state of the warehouse
 
+    def exists(self) -> bool:
+        return self.folder.catalog.exists() or self.folder.exists()
+
     def state(self) -> str:
         """A value that changes whenever a run or a result comes or goes."""
-        found = self.folder.catalog.exists(), sorted(self.folder.generation())
+        found = self.exists(), sorted(self.folder.generation())
         return hashlib.sha256(repr(found).encode()).hexdigest()[:16]
 
     @contextmanager

@@ -47,6 +47,8 @@ def application(readers: Readers) -> Starlette:
     def panel(request: Request) -> Response:
         if not (answer := PANELS.get(request.path_params["name"])):
             return JSONResponse({"error": "There is no such panel. Reload the page."}, 404)
+        if answer is runs.runs and not readers.exists():
+            return JSONResponse({"rows": []})
         given: dict[str, Any] = {name: value for name, value in request.query_params.items() if name != "token"}
         with readers.reader(*(given[name] for name in ("run", "other") if name in given)) as reader, explained(str):
             if not ranks.is_current(reader):

@@ -24,7 +24,7 @@ class Explorer:
 
     def __init__(self, folder: Folder, settings: UiSettings) -> None:
         self._readers, token = Readers(folder), secrets.token_urlsafe(24)
-        if folder.catalog.exists() or folder.exists():
+        if self._readers.exists():
             with self._readers.reader():  # a file that is no catalog is better refused now
                 pass
         else:

@@ -4,6 +4,7 @@ import io
 import re
 import runpy
 import sys
+import webbrowser
 from types import SimpleNamespace
 
 import doc_setups
@@ -11,6 +12,7 @@ import pytest
 from helpers import ROOT
 
 import attnwh
+from attnwh.explorer.server import Explorer
 from attnwh.queries.library import entries
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -20,6 +22,8 @@ examples = SimpleNamespace(**runpy.run_path(str(ROOT / "docs" / "examples.py")))
 @pytest.mark.parametrize("page", [page for page in PAGES if examples.blocks(page)], ids=lambda page: page.stem)
 def test_examples(page, cli, warehouse, tiny, translator, monkeypatch):
     doc_setups.prepare(page.stem, warehouse, tiny, translator, monkeypatch)
+    monkeypatch.setattr(webbrowser, "open", lambda url: None)
+    monkeypatch.setattr(Explorer, "wait", Explorer.close)
     names, answer = {}, None
     for language, code in examples.blocks(page):
         if language == "python":

@@ -52,16 +52,17 @@ def _mark_outliers(rows: Rows, *axes: str, by: str = "panel") -> None:
         if by == "layer":
             places = np.column_stack([places, [0.5 * row["layer"] / max(rows.distinct("layer")) for row in own]])
         named: list[int] = []
+        own[0]["outlier"] = ""  # Vega warns of a layer without rows
         for at in np.argsort(-far, kind="stable")[: 3 * OUTLIERS]:
             apart = all(np.abs(places[at] - places[other]).max() > 0.06 for other in named)
             if len(named) < OUTLIERS and apart and far[at] > 2 * np.sqrt(np.mean(far**2)):
                 named.append(at)
-                own[at]["is_outlier"] = True
+                own[at]["outlier"] = own[at]["name"]
 
 
 def _named(placed: Chart, beside: int) -> Chart:
-    outliers = placed.transform_filter("datum.is_outlier")
-    return outliers.mark_text(align="left", dx=beside, fontSize=10, fontWeight="bold").encode(text="name:N")
+    outliers = placed.transform_filter("isValid(datum.outlier)")
+    return outliers.mark_text(align="left", dx=beside, fontSize=10, fontWeight="bold").encode(text="outlier:N")
 
 
 def lines(x: str, y: str, format: str = "~f", *, series: str = "run", also: dict[str, str] | None = None) -> Draw:

@@ -9,10 +9,8 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from helpers import add_pairs, stored_matrix, tuples
-from transformers import AutoModelForMaskedLM
+from helpers import stored_matrix, tuples
 
-import attnwh
 from attnwh.analysis.figures.gallery.sections import FIGURES
 from attnwh.support.messages import AttnwhError
 
@@ -79,40 +77,6 @@ SHOWN = {  # each figure's runs here, and the numbers that it must show of them
 }
 
 
-@pytest.fixture(scope="module")
-def analysed(tmp_path_factory, tiny):
-    with attnwh.open(tmp_path_factory.mktemp("figures") / "warehouse.duckdb") as warehouse:
-        for run, model in (("bert", tiny("bert", AutoModelForMaskedLM)), ("tuned", tiny("bert", seed=1))):
-            warehouse.ingest(model, limit=80, run=run)
-            warehouse.analyze.variability(run)
-        warehouse.ingest(tiny("bert", AutoModelForMaskedLM), limit=80, run="effective", kind="effective")
-        warehouse.ingest(tiny("gpt2"), limit=10, run="bare", no_attention=True)
-        story = warehouse.path.with_name("story.txt")
-        story.write_text("1 The sea is cold.\n2 The tide is low.\n3 What is cold?\tsea\t1\n")
-        warehouse.ingest(tiny("bert"), corpus=story, annotator="none", run="story")
-        passages = ["so so it", "it is so", "so it is", "is is"]
-        rows = [
-            {"passages": passages[n % 2 :][:3], "question": "is it so " * (n + 1), "label": n % 3} for n in range(4)
-        ]
-        warehouse.ingest(tiny("gpt2"), corpus=rows, template="{passages} {question}", annotator="none", run="ranked")
-        rows = [{"text": "so it is", "corrupt": "so is it", "answer": "a", "foil": "of"}] * 2
-        warehouse.ingest(
-            tiny("gpt2"), corpus=rows, answer_column="answer", foil_column="foil", annotator="none", run="clean"
-        )
-        warehouse.ingest(like="clean", corpus=rows, text_column="corrupt", run="corrupt")
-        add_pairs(warehouse, tiny)
-        warehouse.patch("clean", "corrupt")
-        warehouse.ablate("clean")
-        warehouse.analyze.direct("clean")
-        warehouse.analyze.layers("story")
-        warehouse.analyze.change("tuned", "bert")
-        for analysis in ("similarity", "parse"):
-            getattr(warehouse.analyze, analysis)("bert")
-        for analysis in (warehouse.analyze.saliency, warehouse.analyze.layers, warehouse.ablate, warehouse.prune):
-            analysis("bert", limit=40)
-        yield warehouse
-
-
 def texts(path):
     return ["".join(node.itertext()) for node in ElementTree.parse(path).iter("{http://www.w3.org/2000/svg}text")]
 
@@ -127,7 +91,7 @@ def drawn(path, column):
 @pytest.mark.parametrize("name", FIGURES)
 def test_every_figure_draws_the_numbers_that_it_is_named_for(analysed, name):
     if name in NEEDS_OTHER_TEXT:
-        with pytest.raises(AttnwhError, match="Try: attnwh analyze"):
+        with pytest.raises(AttnwhError, match="There is no data.*It needs"):
             analysed.plot(name)
         return
     runs, query = SHOWN[name]

@@ -1,129 +1,146 @@
-"""The pages, in headless Chromium."""
+"""The pages that are files, in headless Chromium."""
 
-import shutil
-from contextlib import contextmanager
+import re
 
 import pytest
+from browsing import LABEL, MARKED_UP, META, WORD, cells, number, opened, settled
 from helpers import stored_matrix, tuples, value
+from playwright.sync_api import expect
 
-import attnwh
-
-playwright = pytest.importorskip("playwright.sync_api")
-pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is absent")
-
-MARKUP = "</script><img/src=x/onerror=alert(1)><!--"
-QUIET = "--disable-background-networking --disable-component-update --disable-sync --disable-quic --no-first-run"
+VIEW = "document.querySelector('#figure-entropy .chart').view"
+DOTS = "#figure-entropy .mark-symbol.role-mark path"
 
 
 @pytest.fixture(scope="module")
-def browser():
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET.split())
-
-
-@contextmanager
-def opened(browser, path):
-    """The page, which must log no error or warning, open no dialog and ask for nothing."""
-    page, events, url = browser.new_page(), [], path.resolve().as_uri()
-    page.on("console", lambda message: events.append(message.text))
-    page.on("pageerror", lambda error: events.append(str(error)))
-    page.on("dialog", lambda dialog: (events.append("dialog"), dialog.dismiss()))
-    page.on("request", lambda request: request.url == url or events.append(request.url))
-    page.goto(url)
-    yield page
-    page.close()
-    assert events == []
-
-
-@pytest.fixture(scope="module")
-def report(browser, shared, tmp_path_factory):
-    with opened(browser, shared.report(output=tmp_path_factory.mktemp("report") / "report.html")) as page:
-        page.wait_for_selector("body[data-ready]", timeout=120_000)
+def drawn(browser, shared, tmp_path_factory):
+    path = shared.report(run=["bert", "gpt2", "pairs"], output=tmp_path_factory.mktemp("report") / "report.html")
+    with opened(browser, path) as page:
         yield page
 
 
-def test_each_figure_is_drawn_or_names_its_command(report):
-    assert report.locator(".drawn .chart > svg").count() == report.locator(".drawn").count() > 15
+@pytest.fixture
+def report(drawn):
+    yield drawn
+    drawn.keyboard.press("Escape")
+
+
+def test_each_figure_is_listed_and_drawn_or_names_its_command(report):
+    assert report.locator(".drawn .chart svg").count() == report.locator(".drawn").count() > 15
+    assert report.locator(".contents a").count() == report.locator("[id^=figure-]").count()
     assert "attnwh analyze similarity --run" in report.inner_text("#figure-head-map")
     assert "FROM head_stats" in report.text_content("#figure-entropy pre")
+    assert report.locator("h2").all_inner_texts()[:2] == ["Findings", "Contents"]
+    assert not re.search("thesis|survey|BASE|undefined|NaN", report.inner_text("main"))
 
 
 def test_plotted_values_are_the_views(report, shared):
     """Each mark's height on the page, read back through the axis."""
 
     def marks(selector):
-        read = """nodes => nodes.map(node => node.__data__).flatMap(item => item.mark.marktype == "line"
-            ? item.mark.items : [item]).map(({datum, y}) => [datum, views.entropy.scale("y").invert(y)])"""
+        read = f"""nodes => nodes.map(node => node.__data__).flatMap(item => item.mark.marktype == "line"
+            ? item.mark.items : [item]).map(({{datum, y}}) => [datum, {VIEW}.scale("y").invert(y)])"""
         return report.eval_on_selector_all(f"#figure-entropy {selector}.role-mark path", read)
 
     dots = {(datum["run"], datum["layer"], datum["head"]): y for datum, y in marks(".mark-symbol")}
-    stats = tuples(shared, "SELECT run, layer, head, entropy FROM head_stats")
+    stats = tuples(shared, "SELECT run, layer, head, entropy FROM head_stats WHERE run != 'tuned'")
     assert dots == pytest.approx({row[:3]: row[3] for row in stats})
 
     lines = {(datum["run"], datum["layer"], datum["line"]): y for datum, y in marks(".mark-line")}
-    means = tuples(shared, "SELECT run, layer, value, uniform FROM layer_means WHERE metric = 'entropy'")
+    means = tuples(
+        shared, "SELECT run, layer, value, uniform FROM layer_means WHERE metric = 'entropy' AND run != 'tuned'"
+    )
     expected = {(*row[:2], line): row[n] for row in means for n, line in ((2, "layer mean"), (3, "uniform attention"))}
     assert lines == pytest.approx(expected)
 
 
-def test_a_click_opens_that_heads_card(report, shared):
-    dot = report.locator("#figure-entropy .mark-symbol.role-mark path").last  # drawn on top of the others
-    run, layer, head = dot.evaluate("({__data__: {datum}}) => [datum.run, datum.layer, datum.head]")
-    dot.hover()
-    playwright.expect(report.locator("#vg-tooltip-element")).to_contain_text(f"{layer}-{head}")
-    dot.click()
-    assert report.inner_text("#card-title") == f"Head {layer}-{head} of {run}"
-
-    entropies = tuples(shared, "SELECT layer, head, entropy FROM head_stats WHERE run = ? ORDER BY entropy DESC", [run])
-    rank = [row[:2] for row in entropies].index((layer, head))
-    cells = report.locator("#metrics tr", has=report.get_by_text("entropy", exact=True)).locator("td").all_inner_texts()
-    assert float(cells[1]) == pytest.approx(entropies[rank][2], rel=1e-3)
-    assert cells[2] == f"{rank + 1} of {len(entropies)}"
-
-    assert report.locator(".example:has(.arc)").count() == 3
-    report.keyboard.press("Escape")
+def test_a_click_opens_the_head_that_is_named_though_another_lies_on_it(report):
+    """A dot is moved to overlap its neighbour, and would take the click if the topmost did."""
+    under, over = report.locator(DOTS).nth(0), report.locator(DOTS).nth(1)
+    under.scroll_into_view_if_needed()
+    x, y = under.evaluate("({__data__: {x, y}}) => [x, y]")
+    over.evaluate(f"node => node.setAttribute('transform', 'translate({x + 2}, {y})')")
+    run, name = under.evaluate("({__data__: {datum}}) => [datum.run, datum.name]")
+    box = under.bounding_box()
+    report.mouse.move(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
+    expect(report.locator("#tip div").first).to_have_text(f"head: {name}")
+    report.mouse.down(), report.mouse.up()
+    expect(report.locator("#card-title")).to_have_text(f"Head {name} of {run}")
 
 
-def test_examples_have_the_stored_weights(report, shared):
-    for example in report.evaluate("data.cards.find(cards => cards.run == 'bert').heads['2-1'].examples"):
-        matrix = stored_matrix(shared, "bert", example["seq"])[1, 0]
-        for src, dst, weight in zip(example["places"], example["targets"], example["weights"], strict=True):
-            assert dst is None or (dst, weight) == (matrix[src].argmax(), pytest.approx(matrix[src].max(), abs=6e-4))
+def test_a_grid_is_one_tab_stop_and_opens_the_head_that_it_announces(report, shared):
+    grid = report.locator(".summary .grid").nth(1)
+    assert grid.locator("td[tabindex='0']").count() == 1
+    assert grid.locator("th[scope=col]").all_inner_texts() == ["1", "2", "3", "4"]
+    grid.locator("td[tabindex='0']").focus()
+    for key in ("ArrowDown", "ArrowRight", "ArrowRight"):
+        report.keyboard.press(key)
+    heads = tuples(shared, "SELECT layer, head, entropy FROM head_stats WHERE run = 'gpt2' ORDER BY entropy DESC")
+    rank = [row[:2] for row in heads].index((2, 3))
+    expect(report.locator("#spoken")).to_contain_text(f"Head 2-3. Entropy: {heads[rank][2]:#.3g} bits")
+    report.keyboard.press("Enter")
+    expect(report.locator("#card-title")).to_have_text("Head 2-3 of gpt2")
+    label, entropy, _, _, place = cells(report, "#measures")[0]
+    assert (label, place) == ("Entropy (bits)", f"{rank + 1} of {len(heads)}")
+    assert number(entropy) == pytest.approx(heads[rank][2], rel=5e-3)
+
+
+def test_a_card_has_every_relation_by_every_rule_or_says_why_not(report, shared):
+    report.evaluate("location.hash = 'findings?run=bert&head=2-1'")
+    expect(report.locator("#examples")).to_contain_text("Chosen by")
+    rules = {"any": 3, "word": 4, "reverse": 5}
+    rows = cells(report, "#relations")
+    shown = {(row[0], rule): number(row[n].split("#")[0]) for row in rows for rule, n in rules.items()}
+    query = "SELECT relation, rule, accuracy FROM dependency_probe WHERE run = 'bert' AND layer = 2 AND head = 1"
+    assert shown == pytest.approx({row[:2]: row[2] for row in tuples(shared, query)}, rel=5e-3)
+    report.evaluate("location.hash = 'findings?run=pairs&head=1-1'")
+    expect(report.locator("#relations")).to_contain_text("This run has no parse")
+    assert "None" not in report.inner_text("#card")
+
+
+def test_reload_keeps_the_place_and_the_open_head(report):
+    report.locator("#figure-sink").evaluate("node => node.scrollIntoView()")
+    expect(report).to_have_url(re.compile("#figure-sink$"))
+    report.locator("#figure-sink .chart").focus()
+    report.keyboard.press("ArrowRight"), report.keyboard.press("Enter")
+    title = report.inner_text("#card-title")
+    report.reload()
+    assert settled(report).inner_text("#card-title") == title
+    assert report.locator("#card").is_visible()
+    assert 0 <= report.locator("#figure-sink").bounding_box()["y"] < 30
 
 
 def test_show_page(browser, shared, tmp_path):
     matrix = stored_matrix(shared, "bert", 3)
     with opened(browser, shared.show("bert", 3, head="1-2", output=tmp_path / "show.html").path) as page:
         assert page.inner_text("#name") == "1-2"
-        page.get_by_role("button", name="2-1", exact=True).click()
-        margin, cell = page.evaluate("[MARGIN, CELL]")
-        page.hover("#map", position={"x": margin + 3.5 * cell, "y": margin + 1.5 * cell})
-        assert float(page.inner_text("#cell").split()[-1]) == pytest.approx(matrix[1, 0, 1, 3], abs=6e-4)
+        page.locator("#heads td").nth(4).click()
+        page.reload()
+        assert settled(page).inner_text("#name") == "2-1"
+        page.locator("#map td").nth(len(matrix[1, 0]) + 3).hover()
+        assert number(page.inner_text("#tip div:last-child")) == pytest.approx(matrix[1, 0, 1, 3], abs=1e-4)
         parents = value(shared, "SELECT count(parent) FROM words WHERE run = 'bert' AND seq = 3")
         assert page.locator(".arc").count() == matrix.shape[-1] + parents
 
 
-def test_markup_in_a_corpus_is_shown_as_text(browser, tiny, tmp_path):
-    word, label, meta = (f"{MARKUP[:-4]}{part}" for part in ("w", "<!--label", "<script>meta"))
-    rows = f"1\t{word}\t_\t{MARKUP}\t_\t_\t0\troot\t_\t_\n2\tcat\t_\tX\t_\t_\t1\t{MARKUP}\t_\t_\n"
-    (tmp_path / "c.conllu").write_text(f"# label = {label}\n# note = {meta}\n{rows}")
-    with attnwh.open(tmp_path / "warehouse.duckdb") as warehouse:
-        warehouse.ingest(tiny("bert"), corpus="c.conllu", run="odd")
-        report = warehouse.report(form=word)
-        figure = warehouse.plot("word-frequency", form=word, output="figure.html").path
-        shown = warehouse.show("odd", 0, output="show.html")
-        (tmp_path / "cell.html").write_text(shown._repr_html_(), encoding="utf-8")
+def test_markup_in_a_corpus_is_shown_as_text(browser, warehouse, tiny, tmp_path):
+    (tmp_path / "c.conllu").write_text(MARKED_UP)
+    warehouse.ingest(tiny("bert"), corpus="c.conllu", run="odd")
+    figure = warehouse.plot("word-frequency", form=WORD, output="figure.html").path
+    shown = warehouse.show("odd", 0, output="show.html")
+    (tmp_path / "cell.html").write_text(shown._repr_html_(), encoding="utf-8")
 
-    with opened(browser, report) as page:
-        page.wait_for_selector("body[data-ready]", timeout=120_000)
+    with opened(browser, warehouse.report(form=WORD)) as page:
         page.locator("#figure-word-frequency .mark-rect.role-mark path").first.hover()
-        playwright.expect(page.locator("#vg-tooltip-element")).to_contain_text(word)
-        page.select_option("#picker", "1-1")
-        assert all(text in page.text_content("#card") for text in (word, label, meta))
+        expect(page.locator("#tip")).to_contain_text(WORD)
+        page.locator(".summary td").first.click()
+        for text in (WORD, LABEL, META):
+            expect(page.locator("#card")).to_contain_text(text)
         assert page.locator("img").count() == 0
     for path in (figure, shown.path, tmp_path / "cell.html"):
         with opened(browser, path) as page:
             frame = page.frames[-1]
-            frame.wait_for_selector(".chart svg")
-            assert word in frame.text_content("main")
+            assert WORD in frame.text_content("main svg")
             assert frame.locator("img").count() == 0
+            if path != figure:  # a notebook's frame has an address too
+                frame.locator("#heads td").last.click()
+                expect(frame.locator("#name")).to_have_text("3-4")
