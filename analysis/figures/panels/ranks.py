@@ -11,11 +11,12 @@ from attnwh.support import Row
 
 RANKED = """SELECT
     layer, head, metric, value, stderr, ci_low, ci_high, baseline, n,
-    rank() OVER (PARTITION BY metric ORDER BY value DESC) AS rank,
-    count(*) OVER (PARTITION BY metric) AS among,
-    max(abs(value)) OVER (PARTITION BY metric) AS largest
+    count(*) OVER own AS among,
+    if(among > 1 AND min(value) OVER own = max(value) OVER own, NULL, rank() OVER (own ORDER BY value DESC)) AS rank,
+    max(abs(value)) OVER own AS largest
 FROM {}
-WHERE run = $run AND isfinite(value)"""
+WHERE run = $run AND isfinite(value)
+WINDOW own AS (PARTITION BY metric)"""
 LATER = ", ".join(f"NULL::DOUBLE AS {name}" for name in ("stderr", "ci_low", "ci_high", "baseline", "n"))
 
 

@@ -79,10 +79,12 @@ def text(reader: Reader, run: str, seq: int) -> Row:
     if not (found := reader.rows(SEQUENCE, **key)):
         raise _absent(reader, run, seq)
     words, crosses = reader.rows(WORDS, **key), about["stack"] == "cross"
-    end = 0
+    whole, last = found[0]["text"], 0
     for word in words:
         start, stop = word.pop("char_start"), word.pop("char_end")
-        word["opens_line"], end = "\n" in found[0]["text"][end : start or 0], stop or end
+        word["opens_line"], last = "\n" in whole[last : start or 0], start or last
+        if about["level"] == "token" and not word["special"]:  # whose form is the tokenizer's spelling
+            word["text"] = whole[start or 0 : stop or 0].strip().replace("\n", " ")
     return found[0] | {
         "run": run,
         "stored": about["stored"],

@@ -25,6 +25,7 @@ class Trait:
     metric: metrics.Metric
     strength: float
     text: str  # follows the head's name
+    opposes: bool = False  # whether it is an effect below zero
 
     def shown(self) -> Row:
         return {"head": self.head, "metric": self.metric.name, "text": self.text}
@@ -59,7 +60,7 @@ def _trait(row: Row) -> Trait | None:
     if baseline is None:
         strength = abs(value) / (row["largest"] or 1)
         text += f" (95% interval: {metric.written(row['ci_low'])} to {metric.written(row['ci_high'])})"
-        return Trait(_name(row), metric, 1 + strength, text) if strength >= LEAST_EFFECT else None
+        return Trait(_name(row), metric, 1 + strength, text, value < 0) if strength >= LEAST_EFFECT else None
     room = -baseline if metric.name == "aer" else 1 - baseline
     gain = (value - baseline) / room if room else 0
     text += f" ({metric.against}: {metric.written(baseline)})"
@@ -72,7 +73,7 @@ def _few(traits: Iterable[Trait]) -> list[Trait]:
     for trait in sorted(traits, key=lambda t: (t.metric.name.startswith(SINKS), -t.strength, t.metric.name, t.head)):
         metric = trait.metric
         family = "Sinks" if metric.name.startswith(SINKS) else metric.family
-        subject = metric.keys.get("relation", metric.name).partition(":")[0]
+        subject = metric.keys.get("relation", metric.name).partition(":")[0] + "-" * trait.opposes
         if seen[family] < MOST.get(family, 1) and not seen[subject]:
             kept.append(trait)
             seen.update([family, subject])

@@ -91,7 +91,7 @@ def drawn(path, column):
 @pytest.mark.parametrize("name", FIGURES)
 def test_every_figure_draws_the_numbers_that_it_is_named_for(analysed, name):
     if name in NEEDS_OTHER_TEXT:
-        with pytest.raises(AttnwhError, match="There is no data.*It needs"):
+        with pytest.raises(AttnwhError, match=r"There is no data.*It needs"):
             analysed.plot(name)
         return
     runs, query = SHOWN[name]

@@ -147,6 +147,12 @@ def test_a_cards_query_gives_its_rows(reader):
     assert ranks.described(asked).keys() == asked.keys()
 
 
+def test_heads_that_are_all_alike_have_no_rank(reader):
+    found = {row["metric"]: row["rank"] for row in card.card(reader, "clean", "1-1")["rows"]}
+    assert found["next"] is None  # which a causal model never sees
+    assert found["previous"] >= 1
+
+
 def test_a_search_takes_its_text_as_text(reader):
     assert sequence.search(reader, "bert", "' OR true OR '$run%")["rows"] == []
     texts = [row["text"] for row in reader.rows("SELECT text FROM sequences WHERE run = 'bert' ORDER BY seq")]

@@ -7,7 +7,7 @@ import { table } from "components/table.js";
 const RULES = { any: "Among all", word: "Among words", reverse: "In reverse" };
 const FEW = 30; // words of a relation, below which its accuracy is mostly luck
 const linked = (href, text) => (href ? html("a", { href }, text) : text);
-const rankOf = (row) => [row.rank, html("span", { class: "faint" }, ` of ${row.among}`)];
+const rankOf = (row) => row.rank == null ? "all alike" : [row.rank, html("span", { class: "faint" }, ` of ${row.among}`)];
 
 export function findings(found, to) {
   if (!found.length) return quiet("No head stands out from its baseline on any measure.");
@@ -30,7 +30,7 @@ export function measures({ rows, metrics }, to) {
       { title: "Value", numeric: true, shown: (row) => written(row.value, row.unit) },
       { title: "95% interval", numeric: true, shown: (row) => interval(row.ci_low, row.ci_high, row.unit) },
       { title: "Baseline", numeric: true, shown: (row) => written(row.baseline, row.unit) },
-      { title: "Rank", numeric: true, value: (row) => -row.rank, shown: rankOf },
+      { title: "Rank", numeric: true, value: (row) => row.rank && -row.rank, shown: rankOf },
     ], known.map(([name, metric]) => ({ ...metric, ...byName.get(name) }))),
   ];
 }
@@ -43,7 +43,7 @@ export function relations({ rows, metrics, no_relations }, to) {
     return { relation, n, baseline, gain, ...Object.fromEntries(own.map((row) => [metrics[row.metric].keys.rule, row])) };
   });
   const scored = (row) => row && html("span", { class: row.n >= FEW && row.ci_low > row.baseline && "strong" },
-    linked(to?.(row.metric), written(row.value, "share")), html("span", { class: "faint rank" }, `#${row.rank}`));
+    linked(to?.(row.metric), written(row.value, "share")), html("span", { class: "faint rank" }, row.rank && `#${row.rank}`));
   return [
     quiet(
       "How often a word's top target is its parent, among all positions or among words, and in reverse, how often the ",
@@ -61,10 +61,11 @@ export function relations({ rows, metrics, no_relations }, to) {
 export function examples({ rows, guesses }, metric, to) {
   if (!rows.length) return quiet(`No sequence has a value for this head on: ${metric.label}.`);
   const among = counted(rows[0].among, "sequence"), lowIsGood = metric.family === "Alignment";
+  const [best, worst] = lowIsGood ? ["lowest", "highest"] : ["highest", "lowest"];
   const why = {
-    highest: [lowIsGood ? "Weakest" : "Strongest", `the highest of ${among}`],
+    [best]: ["Strongest", `the ${best} of ${among}`],
     typical: ["Typical", "the nearest to the median"],
-    lowest: [lowIsGood ? "Strongest" : "Weakest", "the lowest"],
+    [worst]: ["Weakest", `the ${worst}`],
   };
   const arcs = guesses
     ? "An arc is the head's guess: orange if right, and grey if wrong."

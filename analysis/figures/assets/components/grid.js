@@ -60,8 +60,9 @@ export function headGrid(heads, { label, unit, lines, open, chosen, signed, smal
   const [layers, numbers] = ["layer", "head"].map((key) => [...new Set(heads.map((row) => row[key]))].sort((a, b) => a - b));
   const byName = new Map(heads.map((row) => [nameOf(row), row]));
   const names = layers.flatMap((layer) => numbers.map((head) => nameOf({ layer, head })));
-  const most = Math.max(...heads.map((row) => Math.abs(row.value ?? 0))) || 1, scale = unit === "share" ? 100 : 1;
-  const decimals = Math.max(0, Math.min(2 - Math.floor(Math.log10(most * scale)), 4));
+  const most = Math.max(...heads.map((row) => Math.abs(row.value ?? 0))) || 1, base = unit === "share" ? 100 : 1;
+  const digits = 2 - Math.floor(Math.log10(most * base)), tiny = digits > 3; // decimals that give the largest three digits
+  const [scale, decimals] = tiny ? [base * 10 ** digits, 0] : [base, Math.max(digits, 0)];
   signed ||= heads.some((row) => row.value < 0);
   small ||= numbers.length > 16;
 
@@ -69,7 +70,7 @@ export function headGrid(heads, { label, unit, lines, open, chosen, signed, smal
     const name = names[y * numbers.length + x], row = byName.get(name), known = row?.value != null;
     return {
       depth: known ? row.value / most : NaN,
-      text: known && !small && (row.value * scale).toFixed(decimals),
+      text: known && !small && (row.value * scale).toFixed(decimals).replace(/^-(?=[0.]*$)/, ""),
       class: `${name === chosen ? "chosen" : ""} ${known && marked?.(row) ? "marked" : ""}`,
       lines: () => [`Head ${name}`, ...(known ? lines(row) : ["No value"])],
     };
@@ -86,5 +87,6 @@ export function headGrid(heads, { label, unit, lines, open, chosen, signed, smal
   const drawn = grid({ label, kind, rows: layers, columns: numbers, cell, open: opened, start: names.indexOf(chosen) });
   return html("figure", { class: "head-grid" },
     html("span", { class: "axis" }, "Head"), html("span", { class: "axis upright" }, "Layer"), drawn,
-    html("figcaption", {}, ramp(written(signed ? -most : 0, unit), written(most, unit), signed), label));
+    html("figcaption", {}, ramp(written(signed ? -most : 0, unit), written(most, unit), signed), label,
+      tiny && !small && `. Cells count steps of ${written(1 / scale, unit)}`));
 }

@@ -33,7 +33,7 @@ function held({ held: heads, weights, focus, overview: side }, rows, columns) {
 
 // `asked` gives the weights that the sequence does not hold, and `footer(part, state)` what follows each part.
 export function sequenceView(sequence, { head, asked, footer }) {
-  const { first, window: size, stored } = sequence, words = sequence.words.map((word, idx) => ({ ...word, idx }));
+  const { first, window: size, stored } = sequence, words = sequence.words.map((word, idx) => ({ ...word, form: word.text || word.form, idx }));
   const rows = words.slice(first), columns = words.slice(0, first || undefined);
   const source = sequence.held.length ? held(sequence, rows.length, columns.length) : asked;
   const heads = sequence.heads.filter((row) => !sequence.held.length || sequence.held.includes(nameOf(row)));
@@ -88,8 +88,11 @@ export function sequenceView(sequence, { head, asked, footer }) {
     fill(caption,
       html("h3", {}, "Head ", html("span", { id: "name" }, state.head), chosen ? `: where “${chosen.form}” attends ` : ": what each word receives", chosen && clear),
       quiet(`Shade is the root of a word's share over the largest. Choose a word${first ? " of the target" : ""} to see where it attends.`));
-    text.paint(chosen ? columns.map((column) => weight(chosen, column)) : focus.share, state.word);
-    fill(below, footer?.("words", state));
+    const values = chosen ? columns.map((column) => weight(chosen, column)) : focus.share;
+    const most = columns.filter(({ idx }) => values[idx] > 0).sort((a, b) => values[b.idx] - values[a.idx]).slice(0, 6);
+    const target = ({ idx, form }) => html("button", { onclick: () => text.reveal(idx) }, form, html("span", { class: "faint" }, ` ${written(values[idx], "share")}`));
+    text.paint(values, state.word);
+    fill(below, most.length > 0 && html("p", { class: "most quiet" }, "Most ", most.map(target)), footer?.("words", state));
     if (!all) return;
     const kept = strongest(columns, shown, weight, size), pressed = document.activeElement.id;
     fill(arcs, first ? lines(shown, kept, weight) : parse(shown, focus, weight), footer?.("arcs", state));

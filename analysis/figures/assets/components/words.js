@@ -3,7 +3,7 @@ import { html } from "components/dom.js";
 import { roving, shade } from "components/grid.js";
 import { depthOf } from "components/heatmap.js";
 
-// Gives the element, and `paint(values, chosen)`, which shades each word by its value over the largest.
+// Gives the element, `paint(values, chosen)`, which shades each word by its value over the largest, and `reveal(idx)`.
 export function shadedText({ words, spans, first }, open) {
   let values = [];
   const within = ({ idx }) => spans.filter((span) => span.first <= idx && idx <= span.last);
@@ -30,5 +30,5 @@ export function shadedText({ words, spans, first }, open) {
     if (top < node.scrollTop || top > node.scrollTop + node.clientHeight - 24) node.scrollTop = top - node.clientHeight / 2;
   }
 
-  return { node: roving(node, items, { width: items.length, lines, open }), paint };
+  return { node: roving(node, items, { width: items.length, lines, open }), paint, reveal: (n) => items[n].focus() };
 }
