@@ -55,7 +55,8 @@ class Console:
         with explained(self._session):
             statements = self._session.connection.extract_statements(query)
         if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
-            raise AttnwhError(f"The console only reads. Give it one SELECT, such as `FROM runs`. {ELSEWHERE}")
+            how = "List a PIVOT's values with IN." if "pivot" in query.lower() else "Try `FROM runs`."
+            raise AttnwhError(f"The console only reads, and takes one SELECT. {how} {ELSEWHERE}")
         plan = self._session.table(f"EXPLAIN (FORMAT json) {statements[0].query}")[1][0].as_py()
         if others := [name for name in re.findall(r'"Function": "(\w+)"', plan) if not READS.fullmatch(name)]:
             raise AttnwhError(f"The console only reads, and {others[0].lower()}() may do more. {ELSEWHERE}")

@@ -20,30 +20,37 @@ class Readers:
         self._idle: list[Session] = []
         self._busy: set[Session] = set()
         self._lock = threading.Lock()
-        self._answers: tuple[str, dict[str, Answer]] = ("", {})  # of one state of the warehouse
+        self._state = ""  # of the warehouse, when the idle sessions were opened and the answers found
+        self._answers: dict[str, Answer] = {}
 
     def exists(self) -> bool:
         return self.folder.catalog.exists() or self.folder.exists()
 
     def state(self) -> str:
-        """A value that changes whenever a run or a result comes or goes."""
-        found = self.exists(), sorted(self.folder.generation())
+        """A value that changes whenever a run, a result or a user's view comes or goes."""
+        catalog = self.folder.catalog
+        found = catalog.exists() and catalog.stat().st_mtime_ns, sorted(self.folder.generation())
         return hashlib.sha256(repr(found).encode()).hexdigest()[:16]
 
     @contextmanager
     def reader(self, *only: str) -> Iterator[Reader]:
         """A reader that promises to read `only` some runs, if any are named."""
         with self._lock:
-            if self._answers[0] != (state := self.state()):
-                self._answers = state, {}
-            session, answers = self._idle.pop() if self._idle else None, self._answers[1]
+            if self._state != (state := self.state()):
+                self.close()
+                self._state, self._answers = state, {}
+            session, answers = self._idle.pop() if self._idle else None, self._answers
         self._busy.add(session := session or Session(self.folder))
         try:
             session.begin(only)
             yield Reader(session, answers)
         finally:
             self._busy.remove(session)
-            self._idle.append(session)
+            with self._lock:
+                if state == self._state:
+                    self._idle.append(session)
+                else:
+                    session.close()
 
     def rank_ahead(self) -> None:
         """Whatever goes wrong here is said by the page that needs it."""

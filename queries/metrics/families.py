@@ -29,6 +29,9 @@ TO_ANTECEDENT = """SELECT
 FROM focus
 JOIN anaphors USING (run, seq, idx)
 WHERE $mention_type IN ('all', mention_type)"""
+TO_SOURCE = """SELECT run, layer, head, seq, src, dst, sure IS NOT NULL AS hit
+FROM word_alignment
+LEFT JOIN links USING (run, seq, i, j)"""
 PATCH = "concat_ws(':', corrupt_run, part, method, direction, span)"
 PATCHED = f"""SELECT
     run, layer, head, seq,
@@ -39,12 +42,16 @@ FROM patching_sequences
 WHERE {PATCH} = $patch"""
 OWN = """(
     SELECT
-        run, layer, head, measure, value AS mean,
-        value_stderr AS stderr, value_df AS df, value_sequences AS sequences
+        run, layer, head, measure, sum(x) / sum(m) AS mean, clustered_stderr(x, m) AS stderr,
+        nullif(count(*) - 1, 0)::DOUBLE AS df, sum(m)::BIGINT AS sequences
     FROM (
-        WITH measured AS (SELECT own_measures.*, doc FROM own_measures LEFT JOIN sequences USING (run, seq))
-        FROM clustered_means('measured', ['run', 'layer', 'head', 'measure'], ['value'])
+        SELECT run, layer, head, measure, sum(value) AS x, count(*) AS m
+        FROM own_measures
+        LEFT JOIN sequences USING (run, seq)
+        WHERE value IS NOT NULL
+        GROUP BY run, layer, head, measure, doc
     )
+    GROUP BY run, layer, head, measure
 )"""
 
 
@@ -165,14 +172,15 @@ AER = Metric(
     "the diagonal",
     "aligns words with an error rate of {value}",
     by_sequence=_rows("alignment_sequences", "aer"),
+    by_word=TO_SOURCE,
     pooled="link",
 )
 PATCHING = Metric(
     "patching:{patch}",
-    "Share of the margin carried, by the patch {patch}",
+    "Share of the margin carried, {patch}",
     "share",
     EFFECT,
-    says="carries {value} of the answer's margin, by the patch {patch}",
+    says="carries {value} of the answer's margin, {patch}",
     by_sequence=PATCHED,
 )
 DIRECT = Metric(

@@ -30,7 +30,7 @@ class Metric:
     figures: Figures
     against: str = "even attention"  # what the baseline is
     says: str | None = None  # of a head that stands out, with {value} and the keys
-    # The rows under it, with $key for a key. One of these, or neither if it exists only for the run as a whole:
+    # The rows under it, with $key for a key. It has neither if it exists only for the run as a whole:
     by_sequence: str | None = None  # run, layer, head, seq and value, whose mean it is
     by_word: str | None = None  # run, layer, head, seq, an arc from src to dst, and whether that is a hit
     pooled: str | None = None  # what it counts, if that is not each sequence once
@@ -48,7 +48,9 @@ class Metric:
 
     def worded(self, text: str, **values: str) -> str:
         values = self.keys | values
-        return text.format(**values | {"rule": RULES.get(values.get("rule", ""))})
+        run, *how = values.get("patch", "").split(":")
+        patch = f"patched with run {run} ({', '.join(how)})"
+        return text.format(**values | {"rule": RULES.get(values.get("rule", "")), "patch": patch})
 
     @property
     def title(self) -> str:
@@ -77,7 +79,7 @@ class Metric:
         """A query for run, layer, head, seq, value, and n, which says how much a value rests on."""
         if self.is_measure:
             return f"SELECT run, layer, head, seq, {self.name} AS value, 1 AS n FROM head_sequences"
-        if self.by_word:
+        if self.by_word and not self.by_sequence:
             guesses = self.by_word.replace("\n", "\n    ")
             return (
                 f"SELECT run, layer, head, seq, avg(hit::INTEGER) AS value, count(*) AS n\nFROM (\n    {guesses}\n)\n"

@@ -176,9 +176,13 @@ def test_left_out_says_exactly_which_views_lack_a_run(stored):
 @pytest.mark.parametrize(
     ("figure", "runs", "message"),
     [
-        ("variability", ["last"], r"in last\. Left out .* needs all its rows\. Ingest it without those flags\.$"),
-        ("parse", ["local", "last"], r"Run last was .* Try: attnwh analyze parse --run local$"),
-        ("change", ["local"], r"in local\. Try: attnwh analyze change --run local "),
+        (
+            "variability",
+            ["last"],
+            r"in last\. Left out .* needs all its rows\. Ingest it without those flags\..*--run bert-demo ",
+        ),
+        ("parse", ["local", "last"], r"Run last was .* five documents .* analyze parse --run bert-demo "),
+        ("change", ["local"], r"in local\. .* analyze change --run local --base-run local-untrained "),
         ("cls-entropy", ["local_last"], "Over the rows chosen by --from-span or --from-last only"),
     ],
 )
@@ -189,7 +193,7 @@ def test_a_figure_without_data_gives_its_own_runs_reasons(stored, figure, runs, 
 
 def test_no_jsd_is_suggested_for_effective_attention(warehouse, tiny):
     warehouse.ingest(tiny("bert"), limit=3, kind="effective")
-    with pytest.raises(AttnwhError, match=r"has no JSD\. Use another --kind\.$"):
+    with pytest.raises(AttnwhError, match=r"has no JSD\. Use another --kind\..* similarity --run bert-demo$"):
         warehouse.plot("head-map")
 
 

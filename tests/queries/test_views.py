@@ -77,7 +77,7 @@ def test_relative_position(shared, known):
         for layer, head, matrices in heads(corpus)
         for delta in range(-4, 5)
     }
-    assert_rows(shared, f"SELECT * EXCLUDE (run) FROM relative_position WHERE run = '{run}'", expected, 3)
+    assert_rows(shared, f"SELECT * EXCLUDE (run, df) FROM relative_position WHERE run = '{run}'", expected, 3)
 
 
 @pytest.mark.parametrize(
@@ -276,7 +276,7 @@ def test_pos_attention(shared, known):
         for upos in {tag for s in corpus for tag in s.upos} - {None}:
             found = averaged(matrices, lambda s, a, upos=upos: a[:, [tag == upos for tag in s.upos]].sum() / s.n, True)
             expected[layer, head, upos] = (found[0], found[0] / found[3], *found[1:])
-    assert_rows(shared, f"SELECT * EXCLUDE (run) FROM pos_attention WHERE run = '{run}'", expected, 3)
+    assert_rows(shared, f"SELECT * EXCLUDE (run, df) FROM pos_attention WHERE run = '{run}'", expected, 3)
 
 
 def test_layer_means(shared, known):

@@ -2,9 +2,9 @@
 import { go, link, place, remember } from "components/address.js";
 import { examples, findings, measures, relations, traits } from "components/card.js";
 import { titledFigure } from "components/chart.js";
-import { data, debounced, fill, html, main, quiet, section, unpacked } from "components/dom.js";
+import { data, debounced, fill, html, main, notes, quiet, section, unpacked } from "components/dom.js";
 import { headGrid } from "components/grid.js";
-import { counted, written } from "components/numbers.js";
+import { counted, titled, withUnit } from "components/numbers.js";
 
 const cards = await unpacked(data.cards), dialog = html("dialog", { id: "card", "aria-labelledby": "card-title" });
 const open = (run, head) => go({ ...place(), run, head });
@@ -21,7 +21,7 @@ function showCard() {
   if (!card) return dialog.close();
   fill(dialog, html("div", { class: "stack" },
     html("h2", {}, html("span", { id: "card-title" }, `Head ${head} of ${run}`), html("button", { onclick: () => dialog.close() }, "Close")),
-    section("traits", "What it does", traits(card.traits)),
+    section("traits", "What it does", traits(card)),
     section("examples", "Examples", examples(card.examples, card.metrics[card.examples.metric])),
     html("div", { class: "halves" }, section("measures", "Measures", measures(card)), section("relations", "Relations", relations(card)))));
   if (!dialog.open) dialog.showModal();
@@ -29,16 +29,18 @@ function showCard() {
 }
 
 function summary({ run, model, corpus, sequences, findings: found }) {
+  const { usual, metrics, caveats } = cards[run], metric = metrics[usual];
   const heads = Object.keys(cards[run].heads).map((name) => {
     const [layer, head] = name.split("-").map(Number), card = cardOf(run, name);
-    return { layer, head, value: card.rows.find((row) => row.metric === "entropy")?.value, trait: card.traits[0] };
+    return { layer, head, value: card.rows.find((row) => row.metric === usual)?.value, trait: card.traits[0] };
   });
-  const lines = (row) => [`Entropy: ${written(row.value)} bits`, ...(row.trait ? [`It ${row.trait.text}`] : [])];
+  const lines = (row) => [`${metric.label}: ${withUnit(row.value, metric.unit)}`, ...(row.trait ? [`It ${row.trait.text}`] : [])];
   return html("section", { class: "beside summary" },
     html("div", { class: "wide" },
       html("h3", {}, run, " ", html("span", { class: "quiet" }, `${model} on ${corpus}, ${counted(sequences, "sequence")}`)),
+      notes(caveats),
       findings(found, ({ head }) => link({ page: "findings", run, head }))),
-    headGrid(heads, { label: "Entropy (bits)", small: true, lines, open: (head) => open(run, head) }));
+    headGrid(heads, { label: titled(metric), unit: metric.unit, small: true, lines, open: (head) => open(run, head) }));
 }
 
 const entry = ({ name, title, spec }) =>

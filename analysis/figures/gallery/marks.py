@@ -42,13 +42,15 @@ def dots(y: str, format: str = "~f", baseline: str = "uniform attention") -> Dra
 
 
 def _mark_outliers(rows: Rows, *axes: str, by: str = "panel") -> None:
-    """Choose each panel's few heads to name: far from the others of their group, and not so near as to overlap."""
+    """Choose each panel's few heads to name: far from their run or their group, and not so near as to overlap."""
     for own in map_reduce(rows.values, itemgetter("panel_number")).values():
         places = np.array([[row[axis] for axis in axes] for row in own], float)
         places /= np.maximum(np.ptp(places, axis=0), 1e-12)
-        groups = np.array([f"{row['run']} {row.get(by)}" for row in own])
-        centres = {group: places[groups == group].mean(axis=0) for group in set(groups)}
-        far = np.linalg.norm(places - np.array([centres[group] for group in groups]), axis=1)
+        far = np.zeros(len(own))
+        for key in ("run", by):
+            groups = np.array([f"{row['run']} {row.get(key)}" for row in own])
+            centres = {group: places[groups == group].mean(axis=0) for group in set(groups)}
+            far = np.maximum(far, np.linalg.norm(places - np.array([centres[group] for group in groups]), axis=1))
         if by == "layer":
             places = np.column_stack([places, [0.5 * row["layer"] / max(rows.distinct("layer")) for row in own]])
         named: list[int] = []

@@ -10,6 +10,12 @@ from attnwh.support import AttnwhError, Row, unknown
 
 # A sequence's label_name, or else its label. An export of release 1.0 has no such column.
 LABEL = "list_any_value(list_reverse([*COLUMNS('^label(_name)?$')]))"
+# A word's text for a page, where `text` is its sequence's. A token's form is the tokenizer's spelling.
+READABLE = r"""if(
+    $level = 'token' AND special IS NULL,
+    coalesce(nullif(trim(replace(text[char_start + 1:char_end], chr(10), '↵')), ''), '␣'),
+    form
+)"""
 RUNS = """
 SELECT
     run, model, corpus, kind, level, stored, layers, heads, sequences, format,

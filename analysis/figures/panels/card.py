@@ -4,9 +4,13 @@ from collections import defaultdict
 
 import pyarrow.compute as pc
 
-from attnwh.analysis.figures.panels import ranks, traits
+from attnwh.analysis.figures.figure import absence
+from attnwh.analysis.figures.gallery.scope import Scope
+from attnwh.analysis.figures.gallery.sections import FIGURES
+from attnwh.analysis.figures.panels import caveats, ranks, traits
 from attnwh.analysis.figures.panels.examples import examples
 from attnwh.analysis.figures.panels.reader import Reader
+from attnwh.analysis.figures.settings import ScopeSettings
 from attnwh.schema import Head
 from attnwh.support import Row
 
@@ -47,7 +51,8 @@ def card(reader: Reader, run: str, head: str) -> Row:
         "sql": f"{ranks.statement(reader, run)}\nQUALIFY layer = {layer} AND head = {number}",
         "rows": rows,
         "metrics": ranks.described(row["metric"] for row in rows),
-        "traits": traits.of_head(rows),
+        "traits": traits.of_head(rows, shares=caveats.has_shares(reader.run(run))),
+        "caveats": caveats.notes(reader.run(run)),
         "no_relations": _no_relations(reader, run),
     }
 
@@ -62,7 +67,9 @@ def similar(reader: Reader, run: str, head: str) -> Row:
     layer, number = reader.head(run, head)
     if (found := reader.panel(BY_ROWS, run=run, layer=layer, head=number))["rows"]:
         return found | {"by": "rows"}
-    return reader.panel(BY_MEASURES, run=run, layer=layer, head=number) | {"by": "measures"}
+    reasons, command = absence(FIGURES["head-map"], Scope(reader.session, ScopeSettings(run=(run,))))
+    found = reader.panel(BY_MEASURES, run=run, layer=layer, head=number)
+    return found | {"by": "measures", "command": None if reasons else command}
 
 
 def head_examples(reader: Reader, run: str, head: str, metric: str) -> Row:
@@ -76,16 +83,20 @@ def all_cards(reader: Reader, run: str) -> Row:
     rows, led_by, chosen = defaultdict[Head, list[Row]](list), defaultdict(list), {}
     for row in ranked.to_pylist():
         rows[row["layer"], row["head"]].append(row)
-    told = {head: traits.of_head(rows[head]) for head in heads.values()}
+    about = reader.run(run)
+    usual = caveats.usual_metric(about)
+    told = {head: traits.of_head(rows[head], shares=caveats.has_shares(about)) for head in heads.values()}
     for head, own in told.items():
-        led_by[own[0]["metric"] if own else "entropy"].append(head)
+        led_by[own[0]["metric"] if own else usual].append(head)
     for metric, led in led_by.items():
         found = examples(reader, run, led, metric, each=1)
         for head in led:
             chosen[head] = found | {"sql": None, "rows": [r for r in found["rows"] if (r["layer"], r["head"]) == head]}
     columns = ranked.drop_columns(["layer", "head", "largest"]).column_names
     return {
-        "metrics": ranks.described(ranked["metric"].unique().to_pylist()),
+        "metrics": ranks.described([usual, *ranked["metric"].unique().to_pylist()]),
+        "usual": usual,
+        "caveats": caveats.notes(about),
         "no_relations": _no_relations(reader, run),
         "columns": columns,
         "heads": {

@@ -3,7 +3,8 @@
 import textwrap
 from collections.abc import Sequence
 
-from attnwh.analysis.figures.gallery.scope import LABEL
+from attnwh.analysis.figures.gallery.scope import LABEL, READABLE
+from attnwh.analysis.figures.panels import caveats
 from attnwh.analysis.figures.panels.reader import Reader
 from attnwh.queries import metrics
 from attnwh.schema import Head
@@ -22,7 +23,7 @@ WITH measured AS (
     QUALIFY length >= {SHORT} OR count(*) FILTER (length >= {SHORT}) OVER (PARTITION BY layer, head) < 3 * $each
 ),
 placed AS (
-    SELECT *, median(value) OVER own AS middle, count(*) OVER own AS among,
+    SELECT *, median(value) OVER own AS middle, avg(value) OVER own AS mean, count(*) OVER own AS among,
         row_number() OVER (own ORDER BY value DESC, n DESC, seq) AS from_top,
         row_number() OVER (own ORDER BY value, n DESC, seq DESC) AS from_bottom
     FROM measured
@@ -31,7 +32,7 @@ placed AS (
 SELECT
     layer, head,
     CASE WHEN from_top <= $each THEN 'highest' WHEN from_bottom <= $each THEN 'lowest' ELSE 'typical' END AS kind,
-    seq, value, among, length, left(label, 200) AS label, left(nullif(meta::VARCHAR, '{{{{}}}}'), 300) AS meta
+    seq, value, mean, among, length, left(label, 200) AS label, left(nullif(meta::VARCHAR, '{{{{}}}}'), 300) AS meta
 FROM placed
 QUALIFY row_number() OVER (PARTITION BY layer, head, kind ORDER BY abs(value - middle), n DESC, seq) <= $each
 ORDER BY layer, head, if(kind = 'lowest', from_bottom, from_top)"""
@@ -76,15 +77,21 @@ SELECT
     layer, head, seq, centre[1] AS centre, coalesce(any_value(arcs), []) AS arcs,
     list(struct_pack(idx, form := left(form, 40), share := round(share, 4)) ORDER BY idx) AS words
 FROM shown
-JOIN (SELECT seq, idx, form FROM words WHERE run = $run AND seq IN $seqs) AS words USING (seq, idx)
+JOIN (
+    SELECT seq, idx, {READABLE} AS form FROM words JOIN sequences USING (run, seq) WHERE run = $run AND seq IN $seqs
+) AS words USING (seq, idx)
 LEFT JOIN drawn USING (layer, head, seq)
 GROUP BY layer, head, seq, centre"""
 
 
 def examples(reader: Reader, run: str, heads: Sequence[Head], name: str, each: int) -> Row:
-    """The panel of `each` examples of each kind for some heads. A metric of the whole run gives way to entropy."""
-    metric = metrics.find(name if metrics.find(name).per_sequence else "entropy")
-    rows, values = textwrap.indent(str(metric.per_sequence), " " * 8), metric.keys | {"run": run}
+    """The panel of `each` examples of each kind for some heads. A metric of the whole run gives way to the usual."""
+    about = reader.run(run)
+    metric = metrics.find(name if metrics.find(name).per_sequence else caveats.usual_metric(about))
+    rows, values = (
+        textwrap.indent(str(metric.per_sequence), " " * 8),
+        metric.keys | {"run": run, "level": about["level"]},
+    )
     layers, numbers = (", ".join(map(str, sorted(set(column)))) for column in zip(*heads, strict=True))
     picked = f"layer IN ({layers}) AND head IN ({numbers})"
     found = reader.panel(CHOSEN.format(rows=rows, heads=picked), each=each, **values)
@@ -98,5 +105,6 @@ def examples(reader: Reader, run: str, heads: Sequence[Head], name: str, each: i
 
 def _arcs(reader: Reader, run: str, metric: metrics.Metric) -> str:
     if metric.by_word:
-        return f"SELECT *, NULL::FLOAT AS weight, hit::INTEGER AS interest FROM ({metric.by_word})"
+        usual = "(hit = (avg(hit::INTEGER) OVER (PARTITION BY run, layer, head, seq) > 0.6))::INTEGER"
+        return f"SELECT *, NULL::FLOAT AS weight, {usual} AS interest FROM ({metric.by_word})"
     return STRONGEST.format(weight=LOOKED_UP if reader.run(run)["format"] == 1 else "top_weight")

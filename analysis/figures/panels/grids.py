@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from attnwh.analysis.figures.figure import by_layer
 from attnwh.analysis.figures.gallery.definition import written_out
-from attnwh.analysis.figures.panels import ranks
+from attnwh.analysis.figures.panels import caveats, ranks
 from attnwh.analysis.figures.panels.reader import Reader
 from attnwh.queries import left_out, metrics
 from attnwh.support import AttnwhError, Row
@@ -112,7 +112,6 @@ def _difference(reader: Reader, metric: metrics.Metric, statement: str, runs: li
 
 def _shown(reader: Reader, metric: metrics.Metric, statement: str, rows: list[Row], runs: list[str]) -> Row:
     notes = [] if rows else left_out.notes(reader.session, statement, about=runs)
-    if any(reader.run(run)["chooses_rows"] for run in runs):
-        notes.append("Over the rows chosen by `--from-span` or `--from-last` only.")
+    notes += dict.fromkeys(note for run in runs for note in caveats.notes(reader.run(run)))
     rows = sorted(rows, key=lambda row: (row["layer"], row["head"]))
     return {"sql": statement, "rows": rows, "notes": notes, "metric": ranks.described([metric.name])[metric.name]}

@@ -1,19 +1,20 @@
 """A warehouse's runs, and what each has found."""
 
-from attnwh.analysis.figures.panels import ranks, traits
+from attnwh.analysis.figures.panels import caveats, ranks, traits
 from attnwh.analysis.figures.panels.reader import Reader
 from attnwh.support import Row
 
 RUNS = """
 SELECT
     run, model, corpus, created, sequences, skipped, layers, heads, causal, stack, kind, level, stored, sources,
-    annotator, measures, command
+    annotator, measures, command, (settings->>'random_init')::BOOLEAN AS random_init
 FROM runs
 WHERE {}
 ORDER BY created DESC, run"""
 HELD = """
 SELECT run, 'words' AS what, count(word) AS n FROM words WHERE run = $run GROUP BY run
 UNION ALL SELECT run, 'parsed words', count(parent) FROM words WHERE run = $run GROUP BY run
+UNION ALL SELECT run, 'heads', count(*) FROM heads WHERE run = $run GROUP BY run
 UNION ALL SELECT run, 'documents', count(DISTINCT doc) FROM sequences WHERE run = $run GROUP BY run
 UNION ALL SELECT run, 'labels', count(DISTINCT label) FROM sequences WHERE run = $run GROUP BY run
 UNION ALL SELECT run, 'truncated', count(*) FILTER (truncated) FROM sequences WHERE run = $run GROUP BY run
@@ -27,7 +28,7 @@ def runs(reader: Reader) -> Row:
     """Those that are whole, the newest first, and a note on each that is not."""
     found = reader.panel(RUNS.format(reader.session.sound_rows()))
     damaged = {each.run for each in reader.session.damage if not each.result}
-    rows = [row for row in found["rows"] if row["run"] not in damaged]
+    rows = [row | {"metric": caveats.usual_metric(row)} for row in found["rows"] if row["run"] not in damaged]
     return found | {"rows": rows, "notes": list(map(str, reader.session.damage))}
 
 
@@ -37,5 +38,9 @@ def holdings(reader: Reader, run: str) -> Row:
 
 
 def findings(reader: Reader, run: str) -> Row:
-    found = traits.findings(ranks.ranked(reader, reader.run(run)["run"]))
-    return {"sql": f"{ranks.statement(reader, run)}\nQUALIFY rank IN (1, among)\nORDER BY metric", "rows": found}
+    about = reader.run(run)
+    return {
+        "sql": f"{ranks.statement(reader, run)}\nQUALIFY rank IN (1, among)\nORDER BY metric",
+        "rows": traits.findings(ranks.ranked(reader, run), shares=caveats.has_shares(about)),
+        "notes": caveats.notes(about),
+    }

@@ -8,7 +8,8 @@ import numpy as np
 from pydantic import NonNegativeInt
 
 from attnwh.analysis.figures.gallery.definition import written_out
-from attnwh.analysis.figures.gallery.scope import LABEL
+from attnwh.analysis.figures.gallery.scope import LABEL, READABLE
+from attnwh.analysis.figures.panels import caveats, ranks
 from attnwh.analysis.figures.panels.reader import Reader
 from attnwh.analysis.runs.weights import matrices
 from attnwh.schema.heads import head_name
@@ -33,9 +34,9 @@ FROM sequences WHERE run = $run AND label IS NOT NULL GROUP BY label ORDER BY se
 SEQUENCE = f"""
 SELECT seq, text, {LABEL} AS label, nullif(meta::VARCHAR, '{{}}') AS meta, truncated
 FROM sequences WHERE run = $run AND seq = $seq"""
-WORDS = """
-SELECT form, special, parent, deprel, segment, char_start, char_end
-FROM words WHERE run = $run AND seq = $seq AND idx IS NOT NULL ORDER BY idx"""
+WORDS = f"""
+SELECT form, {READABLE} AS text, special, parent, deprel, segment, char_start
+FROM words JOIN sequences USING (run, seq) WHERE run = $run AND seq = $seq AND idx IS NOT NULL ORDER BY idx"""
 SPANS = """
 SELECT name, label, min(idx) AS first, max(idx) AS last
 FROM spans JOIN words USING (run, seq)
@@ -50,10 +51,11 @@ FROM (FROM links WHERE run = $run AND seq = $seq)
 JOIN own AS source ON source.segment = 0 AND source.place = i
 JOIN own AS target ON target.segment = 1 AND target.place = j"""
 HEADS = """
-SELECT layer, head, entropy AS value FROM head_measures WHERE run = $run AND seq = $seq ORDER BY layer, head"""
+SELECT layer, head, {} AS value FROM head_measures WHERE run = $run AND seq = $seq ORDER BY layer, head"""
 FOCUS = """
 SELECT
-    layer, head, list(top_any ORDER BY idx) AS top, list(round({}::DOUBLE, 4) ORDER BY idx) AS weight,
+    layer, head, list(top_any ORDER BY idx) AS top, list(top_word ORDER BY idx) AS top_word,
+    list(top_giver ORDER BY idx) AS top_giver, list(round({}::DOUBLE, 4) ORDER BY idx) AS weight,
     [printf('%.4g', total / count(top_any))::DOUBLE FOR total IN list(received ORDER BY idx)] AS share
 FROM focus
 WHERE run = $run AND seq = $seq AND layer IN $layers AND head IN $heads
@@ -78,13 +80,11 @@ def text(reader: Reader, run: str, seq: int) -> Row:
     about, key = reader.run(run), {"run": run, "seq": seq}
     if not (found := reader.rows(SEQUENCE, **key)):
         raise _absent(reader, run, seq)
-    words, crosses = reader.rows(WORDS, **key), about["stack"] == "cross"
-    whole, last = found[0]["text"], 0
+    words, crosses = reader.rows(WORDS, level=about["level"], **key), about["stack"] == "cross"
+    last, usual = 0, caveats.usual_metric(about)
     for word in words:
-        start, stop = word.pop("char_start"), word.pop("char_end")
-        word["opens_line"], last = "\n" in whole[last : start or 0], start or last
-        if about["level"] == "token" and not word["special"]:  # whose form is the tokenizer's spelling
-            word["text"] = whole[start or 0 : stop or 0].strip().replace("\n", " ")
+        start = word.pop("char_start")
+        word["opens_line"], last = "\n" in found[0]["text"][last : start or 0], start or last
     return found[0] | {
         "run": run,
         "stored": about["stored"],
@@ -93,7 +93,9 @@ def text(reader: Reader, run: str, seq: int) -> Row:
         "first": sum(word["segment"] == 0 for word in words) * crosses,
         "spans": reader.rows(SPANS, **key),
         "links": reader.rows(LINKS, **key) if crosses else [],
-        "heads": reader.rows(HEADS, **key),
+        "heads": reader.rows(HEADS.format(usual), **key),
+        "metric": ranks.described([usual])[usual] | {"name": usual},
+        "caveats": caveats.notes(about),
         "window": WINDOW,
         "overview": OVERVIEW,
     }

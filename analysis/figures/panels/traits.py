@@ -1,7 +1,6 @@
 """What heads do, in words, from their rows of `ranks`. docs/explorer.md states these rules."""
 
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -31,9 +30,9 @@ class Trait:
         return {"head": self.head, "metric": self.metric.name, "text": self.text}
 
 
-def of_head(rows: list[Row]) -> list[Row]:
+def of_head(rows: list[Row], *, shares: bool = True) -> list[Row]:
     """A head's few traits, the most telling first, and then how broad it is."""
-    found = [trait.shown() for trait in _few(filter(None, map(_trait, rows)))[:5]]
+    found = [trait.shown() for trait in _few(rows, shares)[:5]]
     for row in (row for row in rows if row["metric"] == "entropy" and row["baseline"]):
         share = row["value"] / row["baseline"]
         how = "narrowly" if share < FOCUSED else "broadly" if share > BROAD else "neither narrowly nor broadly"
@@ -42,17 +41,21 @@ def of_head(rows: list[Row]) -> list[Row]:
     return found
 
 
-def findings(ranked: pa.Table) -> list[Row]:
+def findings(ranked: pa.Table, *, shares: bool = True) -> list[Row]:
     """A run's few findings: the heads that lead on a metric, where they stand out."""
     leading = ranked.filter((pc.field("rank") == 1) | (pc.field("rank") == pc.field("among"))).to_pylist()
-    return [trait.shown() for trait in _few(filter(None, map(_trait, leading)))[:8]]
+    return [trait.shown() for trait in _few(leading, shares)[:8]]
 
 
-def _trait(row: Row) -> Trait | None:
+def _trait(row: Row, shares: bool) -> Trait | None:
     if row["baseline"] is None and row["ci_low"] is None:
         return None
     metric, value, baseline = metrics.find(row["metric"]), row["value"], row["baseline"]
-    if not metric.says or row["n"] < FEWEST.get(metric.pooled or "", 1) or metric.keys.get("rule") == "any":
+    if not metric.says or row["n"] < FEWEST.get(metric.pooled or "", 1):
+        return None
+    if metric.keys.get("rule") == "any" or metric.keys.get("relation") == "all":
+        return None
+    if not shares and baseline is not None and not metric.pooled:
         return None
     if row["ci_low"] is not None and row["ci_low"] <= (baseline or 0) <= row["ci_high"]:
         return None
@@ -67,9 +70,10 @@ def _trait(row: Row) -> Trait | None:
     return Trait(_name(row), metric, gain, text) if gain >= LEAST_GAIN else None
 
 
-def _few(traits: Iterable[Trait]) -> list[Trait]:
+def _few(rows: list[Row], shares: bool) -> list[Trait]:
     """The strongest of each family. Sinks come last, since many heads rest there when they have nothing to do."""
     kept, seen = [], Counter[str]()
+    traits = [trait for row in rows if (trait := _trait(row, shares))]
     for trait in sorted(traits, key=lambda t: (t.metric.name.startswith(SINKS), -t.strength, t.metric.name, t.head)):
         metric = trait.metric
         family = "Sinks" if metric.name.startswith(SINKS) else metric.family

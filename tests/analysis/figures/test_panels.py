@@ -147,6 +147,36 @@ def test_a_cards_query_gives_its_rows(reader):
     assert ranks.described(asked).keys() == asked.keys()
 
 
+def test_an_own_measure_has_the_error_of_head_means(reader):
+    expected = reader.rows("FROM head_means('head_sequences', 'peak') WHERE run = 'bare'")
+    for ours, theirs in {"value": "mean", "stderr": "stderr", "ci_low": "ci_low"}.items():
+        assert by_head(grids.grid(reader, "bare", "peak")["rows"], ours) == pytest.approx(by_head(expected, theirs))
+
+
+def test_an_alignments_examples_mark_the_right_links(reader):
+    right = {(0, 0, 2), (0, 1, 1), (0, 2, 0), (1, 1, 0)}  # seq, i and j
+    made = reader.rows("FROM word_alignment WHERE run = 'pairs' AND layer = 1 AND head = 2")
+    rows = card.head_examples(reader, "pairs", "1-2", "aer")["rows"]
+    shown = {(row["seq"], arc["src"], arc["dst"]): arc["hit"] for row in rows for arc in row["arcs"]}
+    assert shown == {(row["seq"], row["src"], row["dst"]): (row["seq"], row["i"], row["j"]) in right for row in made}
+
+
+def test_effective_weights_are_not_called_shares(reader):
+    assert traits.of_head([ranked("previous", 0.8, 0.1)], shares=False) == []
+    cards = card.all_cards(reader, "effective")
+    assert "does not sum to 1" in cards["caveats"][0]
+    assert all(
+        own["examples"]["rows"] and own["examples"]["metric"] in cards["metrics"] for own in cards["heads"].values()
+    )
+    assert all(head["value"] is not None for head in sequence.text(reader, "effective", 0)["heads"])
+
+
+def test_similarity_is_offered_only_where_it_works(reader):
+    commands = {run: card.similar(reader, run, "1-1")["command"] for run in ("tuned", "bare", "effective")}
+    assert commands.pop("tuned").startswith("attnwh analyze similarity --run tuned")
+    assert set(commands.values()) == {None}
+
+
 def test_heads_that_are_all_alike_have_no_rank(reader):
     found = {row["metric"]: row["rank"] for row in card.card(reader, "clean", "1-1")["rows"]}
     assert found["next"] is None  # which a causal model never sees

@@ -56,6 +56,33 @@ def test_from_a_number_to_its_sentences_and_back(browser, explorer, shared):
         assert cells(settled(page), "#grid .scroll") == listed[::-1]
 
 
+def test_a_sequence_has_the_head_and_the_rule_of_its_example(browser, explorer, shared):
+    with opened(browser, explorer.url) as page:
+        for rule, top in (("word", "top_word"), ("reverse", "top_giver")):
+            visit(page, f"head?run=bert&head=L1H2&metric=dependency:{rule}:all").locator(".example a").first.click()
+            seq = settled(page).inner_text("h1").split()[1]
+            query = f"""SELECT count(*) FROM focus JOIN words USING (run, seq, idx)
+                WHERE run = 'bert' AND seq = {seq} AND layer = 2 AND head = 3 AND {top} = parent"""
+            assert page.inner_text("#name") == "2-3"
+            assert page.locator(".arc.hit").count() == value(shared, query) > 0
+        assert "no head 9-9" in visit(page, "sequence?run=bert&seq=0&head=9-9").inner_text(".note")
+
+
+def test_the_keyboard_keeps_its_place(browser, explorer):
+    with opened(browser, f"{explorer.url}#heads?run=bert") as page:
+        page.focus("#compare")
+        for _ in range(2):
+            page.keyboard.press("ArrowDown")
+            expect(settled(page).locator("#compare")).to_be_focused()
+        assert page.locator("#compare").evaluate("menu => menu.selectedIndex") == 2
+        visit(page, "head?run=bert&head=1-1").focus("#chosen")
+        for key in ("ArrowRight", "Enter", "ArrowDown", "Enter"):
+            page.keyboard.press(key)
+            settled(page)
+        assert page.inner_text("h1").startswith("Head 2-2")
+        assert page.locator(".halves .scroll a:not([tabindex='-1'])").count() == 2
+
+
 def test_differences(browser, explorer, shared):
     with opened(browser, f"{explorer.url}#heads?run=bert") as page:
         for choice, title, query in (
@@ -80,7 +107,7 @@ def test_every_panels_query_opens_in_the_console(browser, explorer):
             assert panels.count() == page.locator(".sql a").count() > 0
             queries |= set(page.eval_on_selector_all(".sql a", "links => links.map(link => link.hash)"))
         for query in queries:
-            assert re.match(r"[\d,]+ rows? in", visit(page, query).inner_text("section.wide > :nth-child(3)"))
+            assert re.match(r"[\d,]+ rows? in", visit(page, query).inner_text("#status"))
 
 
 def test_the_console_charts_downloads_and_cancels(browser, explorer, monkeypatch):
@@ -120,6 +147,9 @@ def test_a_first_run_appears_and_its_text_stays_text(browser, warehouse, tiny):
         settled(page).fill("#search", "onerror")
         page.keyboard.press("Enter")
         assert LABEL in cells(settled(page), "#found")[0]
+        warehouse.sql("CREATE VIEW mine AS FROM runs")
+        visit(page, "sql").reload()
+        expect(page.locator("#schema")).to_contain_text("mine")
         for address in ("sequence?seq=0", "head?head=1-1", "sql?query=FROM words", f"heads?run={WORD}"):
             assert WORD in visit(page, address).text_content("main")
             assert page.locator("img").count() == 0

@@ -17,4 +17,5 @@ export const go = (state) => (location.hash = link(state));
 export function remember(changes, { step = false } = {}) {
   const address = Object.assign(new URL(location.href), { hash: link({ ...place(), ...changes }) });
   history[step && address.href !== location.href ? "pushState" : "replaceState"](history.state, "", address);
+  dispatchEvent(new Event("remember"));
 }

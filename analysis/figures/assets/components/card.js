@@ -4,20 +4,20 @@ import { html, notes, quiet } from "components/dom.js";
 import { count, counted, interval, titled, withUnit, written } from "components/numbers.js";
 import { table } from "components/table.js";
 
-const RULES = { any: "Among all", word: "Among words", reverse: "In reverse" };
+export const RULES = { any: "Among all", word: "Among words", reverse: "In reverse" };
 const FEW = 30; // words of a relation, below which its accuracy is mostly luck
 const linked = (href, text) => (href ? html("a", { href }, text) : text);
 const rankOf = (row) => row.rank == null ? "all alike" : [row.rank, html("span", { class: "faint" }, ` of ${row.among}`)];
 
 export function findings(found, to) {
-  if (!found.length) return quiet("No head stands out from its baseline on any measure.");
+  if (!found.length) return quiet("No head fits a common pattern well.");
   return html("ul", { class: "traits" }, found.map((each) => html("li", {}, linked(to(each), `Head ${each.head}`), ` ${each.text}.`)));
 }
 
-export function traits(found, to) {
-  return html("ul", { class: "traits" },
-    found.every((each) => each.metric === "entropy") && html("li", {}, "It stands out from its baseline on no measure."),
-    found.map((each) => html("li", {}, `It ${each.text}. `, to && linked(to(each.metric), "Examples"))));
+export function traits({ traits: found, caveats }, to) {
+  return [notes(caveats), html("ul", { class: "traits" },
+    found.every((each) => each.metric === "entropy") && html("li", {}, "No common pattern fits it well. Its ranks are under Measures."),
+    found.map((each) => html("li", {}, `It ${each.text}. `, to && linked(to(each.metric), "Examples"))))];
 }
 
 export function measures({ rows, metrics }, to) {
@@ -43,7 +43,7 @@ export function relations({ rows, metrics, no_relations }, to) {
     return { relation, n, baseline, gain, ...Object.fromEntries(own.map((row) => [metrics[row.metric].keys.rule, row])) };
   });
   const scored = (row) => row && html("span", { class: row.n >= FEW && row.ci_low > row.baseline && "strong" },
-    linked(to?.(row.metric), written(row.value, "share")), html("span", { class: "faint rank" }, row.rank && `#${row.rank}`));
+    linked(to?.(row.metric), written(row.value, "share")), html("span", { class: "faint rank" }, row.value > 0 && row.rank && `#${row.rank}`));
   return [
     quiet(
       "How often a word's top target is its parent, among all positions or among words, and in reverse, how often the ",
@@ -60,12 +60,13 @@ export function relations({ rows, metrics, no_relations }, to) {
 
 export function examples({ rows, guesses }, metric, to) {
   if (!rows.length) return quiet(`No sequence has a value for this head on: ${metric.label}.`);
-  const among = counted(rows[0].among, "sequence"), lowIsGood = metric.family === "Alignment";
-  const [best, worst] = lowIsGood ? ["lowest", "highest"] : ["highest", "lowest"];
+  const among = counted(rows[0].among, "sequence"), neutral = ["Breadth", "Your measures"].includes(metric.family);
+  const lowIsStrong = metric.family === "Alignment" || (metric.family === "Causes" && rows[0].mean < 0);
+  const [best, worst] = lowIsStrong ? ["lowest", "highest"] : ["highest", "lowest"];
   const why = {
-    [best]: ["Strongest", `the ${best} of ${among}`],
+    [best]: neutral ? ["Highest", `of ${among}`] : ["Strongest", `the ${best} of ${among}`],
     typical: ["Typical", "the nearest to the median"],
-    [worst]: ["Weakest", `the ${worst}`],
+    [worst]: neutral ? ["Lowest"] : ["Weakest", `the ${worst}`],
   };
   const arcs = guesses
     ? "An arc is the head's guess: orange if right, and grey if wrong."

@@ -39,10 +39,10 @@ export function roving(container, items, { width, lines, open, start = 0 }) {
   return container;
 }
 
-// `cell(y, x)` gives {depth, text, class, lines()}.
+// `cell(y, x)` gives {depth, text, id, class, lines()}.
 export function grid({ label, kind, rows, columns, cell, open, start }) {
   const cells = rows.flatMap((_, y) => columns.map((_, x) => cell(y, x))), width = columns.length;
-  const items = cells.map((each) => shade(html("td", { class: `shaded ${each.class ?? ""}` }, each.text), each.depth));
+  const items = cells.map((each) => shade(html("td", { id: each.id, class: `shaded ${each.class ?? ""}` }, each.text), each.depth));
   const header = (scope, text) => html("th", { scope }, html("span", {}, text));
   const drawn = html("table", { role: "grid", class: `grid ${kind}`, "aria-label": label },
     html("tr", {}, html("th"), columns.map((text) => header("col", text))),
@@ -71,7 +71,8 @@ export function headGrid(heads, { label, unit, lines, open, chosen, signed, smal
     return {
       depth: known ? row.value / most : NaN,
       text: known && !small && (row.value * scale).toFixed(decimals).replace(/^-(?=[0.]*$)/, ""),
-      class: `${name === chosen ? "chosen" : ""} ${known && marked?.(row) ? "marked" : ""}`,
+      id: name === chosen && "chosen",
+      class: known && marked?.(row) ? "marked" : "",
       lines: () => [`Head ${name}`, ...(known ? lines(row) : ["No value"])],
     };
   }
@@ -79,7 +80,8 @@ export function headGrid(heads, { label, unit, lines, open, chosen, signed, smal
   function opened(y, x, item) {
     const name = names[y * numbers.length + x];
     if (!byName.has(name)) return;
-    if (chosen) for (const each of drawn.querySelectorAll("td")) each.classList.toggle("chosen", each === item);
+    drawn.querySelector("#chosen")?.removeAttribute("id");
+    if (chosen) item.id = "chosen";
     open(name);
   }
 

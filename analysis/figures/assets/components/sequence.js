@@ -1,12 +1,13 @@
 // One sequence under any head: its words, arcs against the parse or lines from target to source, and the weights.
 //
-// The address has the `head`, the `word` whose attention is shown, and `at`, the first of the rows that are in view.
+// The address has the `head`, the `word` whose attention is shown, `at`, the first row in view, and the arcs' `rule`.
 import { place, remember } from "components/address.js";
 import { arcDiagram, linkDiagram } from "components/arcs.js";
+import { RULES } from "components/card.js";
 import { fill, floats, html, notes, quiet, section } from "components/dom.js";
 import { headGrid, ramp } from "components/grid.js";
 import { depthOf, heatMap, overview, strongest } from "components/heatmap.js";
-import { count, nameOf, written } from "components/numbers.js";
+import { count, nameOf, titled, withUnit, written } from "components/numbers.js";
 import { shadedText } from "components/words.js";
 
 const STORED = {
@@ -33,7 +34,7 @@ function held({ held: heads, weights, focus, overview: side }, rows, columns) {
 
 // `asked` gives the weights that the sequence does not hold, and `footer(part, state)` what follows each part.
 export function sequenceView(sequence, { head, asked, footer }) {
-  const { first, window: size, stored } = sequence, words = sequence.words.map((word, idx) => ({ ...word, form: word.text || word.form, idx }));
+  const { first, window: size, stored, metric } = sequence, words = sequence.words.map((word, idx) => ({ ...word, form: word.text, idx }));
   const rows = words.slice(first), columns = words.slice(0, first || undefined);
   const source = sequence.held.length ? held(sequence, rows.length, columns.length) : asked;
   const heads = sequence.heads.filter((row) => !sequence.held.length || sequence.held.includes(nameOf(row)));
@@ -44,13 +45,18 @@ export function sequenceView(sequence, { head, asked, footer }) {
   const startOf = (row) => first + size * Math.floor(((row?.idx ?? first) - first) / size);
 
   const names = heads.map(nameOf), given = place(), word = rowAt(given.word);
-  let state = { head: names.find((name) => name === given.head) ?? head ?? names[0], word: word?.idx, at: startOf(rowAt(given.at) ?? word) };
+  let state = {
+    head: names.includes(given.head) ? given.head : head ?? names[0],
+    rule: Object.hasOwn(RULES, given.rule) ? given.rule : "any",
+    word: word?.idx,
+    at: startOf(rowAt(given.at) ?? word),
+  };
   const pick = (row) => row && change({ word: row.idx === state.word ? undefined : row.idx, at: startOf(row) });
   const text = shadedText({ ...sequence, words }, (idx) => pick(rowAt(idx)));
   const [caption, below, arcs, weights] = [html("div"), html("div"), html("section", { id: "arcs" }), html("section", { id: "weights" })];
   const picker = headGrid(heads, {
-    label: "Entropy here (bits)", small: true, chosen: state.head,
-    lines: (row) => [`Entropy: ${written(row.value)} bits`],
+    label: titled(metric), unit: metric.unit, small: true, chosen: state.head,
+    lines: (row) => [`${metric.label}: ${withUnit(row.value, metric.unit)}`],
     open: (name) => change({ head: name }, { step: true }),
   });
   const node = html("div", { class: "stack" },
@@ -62,7 +68,7 @@ export function sequenceView(sequence, { head, asked, footer }) {
   function change(changes, how) {
     const before = state;
     remember((state = { ...state, ...changes }), how);
-    draw(state.head !== before.head || state.at !== before.at);
+    draw(["head", "at", "rule"].some((key) => state[key] !== before[key]));
   }
 
   async function draw(all) {
@@ -117,16 +123,21 @@ export function sequenceView(sequence, { head, asked, footer }) {
   }
 
   function parse(shown, focus, weight) {
-    const attends = shown.filter((row) => focus.top[row.idx] != null).map((row) => {
-      const dst = focus.top[row.idx], strongest = focus.weight[row.idx] ?? (weight(row, words[dst]) || null), hit = dst === row.parent;
-      return { src: row.idx, dst, weight: strongest, kind: hit ? "hit" : "attends", label: hit && strongest?.toFixed(2) };
+    const reverse = state.rule === "reverse", others = focus[{ any: "top", word: "top_word", reverse: "top_giver" }[state.rule]];
+    const attends = shown.filter((row) => others[row.idx] != null).map(({ idx, parent }) => {
+      const [src, dst] = reverse ? [others[idx], idx] : [idx, others[idx]], hit = others[idx] === parent;
+      const known = (focus.top[src] === dst && focus.weight[src]) || weight(words[src], words[dst]) || null;
+      return { src, dst, weight: known, kind: hit ? "hit" : "attends", label: hit && known?.toFixed(2) };
     });
+    const rules = html("select", { id: "rule", "aria-label": "Rule", onchange: () => change({ rule: rules.value }) },
+      Object.entries(RULES).map(([value, text]) => html("option", { value, selected: value === state.rule }, text)));
+    const rule = { any: "Each word's top target among all positions", word: "Each word's top target among the other words", reverse: "To each word, from the word that gives it most" };
     const parsed = shown.filter((row) => row.parent != null).map((row) => ({ src: row.idx, dst: row.parent, kind: "parse" }));
-    const ends = new Set([...shown.map((row) => row.idx), ...[...attends, ...parsed].map((arc) => arc.dst)]);
+    const ends = new Set([...shown.map((row) => row.idx), ...[...attends, ...parsed].flatMap((arc) => [arc.src, arc.dst])]);
     const set = words.filter((word) => ends.has(word.idx)).map((word) => ({ ...word, tag: word.deprel, depth: depthOf(focus.share[word.idx]) }));
     return [
-      heading("Arcs", shown),
-      quiet("Each word's top target", parsed.length ? ", orange if that is its parent. Below is the parse, from word to parent." : "."),
+      heading(["Arcs", rules], shown),
+      quiet(rule[state.rule], parsed.length ? ", orange if that is its parent. Below is the parse, from word to parent." : "."),
       arcDiagram(set, [...attends, ...parsed], words.length),
     ];
   }
@@ -151,6 +162,8 @@ export function sequenceView(sequence, { head, asked, footer }) {
   draw(true);
   return [
     html("p", { class: "about" }, sequence.label != null && html("span", { class: "chip" }, sequence.label), html("span", { class: "faint meta", title: sequence.meta }, sequence.meta)),
+    notes(sequence.caveats),
+    given.head && !names.includes(given.head) && notes([`There is no head ${given.head} here, so this opens with ${state.head}.`]),
     sequence.truncated && notes(["The model saw only part of this text."]),
     heads.length < sequence.heads.length && notes(["The sequence is long, so only some heads are here. Choose others with `--head`."]),
     node,

@@ -1,4 +1,4 @@
-// A table that sorts by any column.
+// A table that sorts by any column. Its links are one tab stop, and the arrow keys move among them.
 import { fill, html } from "components/dom.js";
 
 const collator = new Intl.Collator("en", { numeric: true });
@@ -28,7 +28,16 @@ export function table(columns, rows, { sort, onSort } = {}) {
       if (sign) sorted.sort((a, b) => (value(a) == null) - (value(b) == null) || sign * compare(value(a), value(b)));
     });
     fill(body, sorted.map((row) => lines.get(row)));
+    body.querySelectorAll("a").forEach((link, n) => (link.tabIndex = n ? -1 : 0));
   }
+
+  body.onkeydown = (event) => {
+    const links = [...body.querySelectorAll("a")], across = event.target.closest("tr").querySelectorAll("a").length;
+    const step = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -across, ArrowDown: across }[event.key];
+    if (!step || event.altKey || event.metaKey) return;
+    event.preventDefault();
+    links[links.indexOf(event.target) + step]?.focus();
+  };
 
   arrange(sort ?? "");
   return html("div", { class: "scroll" }, html("table", {}, html("thead", {}, html("tr", {}, headers)), body));

@@ -17,14 +17,14 @@ const PAGES = new Map([
 const header = html("header"), banner = html("div", { id: "banner" });
 document.body.prepend(header, banner);
 history.scrollRestoration = "manual";
-let drawn = {}, turn = 0;
+let drawn = {}, turn = 0, focused; // the id of what had the focus before the page was drawn again
 
 function drawHeader({ page, run, metric, head }, runs) {
   const tab = page in TABS ? page : `${page}s`;
   fill(header,
     html("a", { class: "brand", href: link({ page: "runs", run }) }, "attnwh"),
     html("nav", {}, Object.entries(TABS).map(([page, title]) =>
-      html("a", { href: link({ page, run, metric, head }), "aria-current": page === tab && "page" }, title))),
+      html("a", { id: `tab-${page}`, href: link({ page, run, metric, head }), "aria-current": page === tab && "page" }, title))),
     html("span", { class: "faint" }, data.warehouse),
     runs.length > 0 && menu("run", "Run", runs.map(({ run }) => [run]), run, (run) => ({ page: tab, run, metric, name: place().name })));
   document.title = [page === "head" ? `Head ${head}` : TABS[tab], run, "attnwh"].filter(Boolean).join(" · ");
@@ -32,7 +32,7 @@ function drawHeader({ page, run, metric, head }, runs) {
 
 function body(state, found) {
   const run = found.rows.find(({ run }) => run === state.run), page = PAGES.get(state.page);
-  if (page && (run || state.page === "sql")) return page({ metric: "entropy", ...state }, run, found);
+  if (page && (run || state.page === "sql")) return page({ metric: run?.metric, ...state }, run, found);
   if (found.rows.length) {
     const lacking = page ? `There is no run ${state.run}.` : "There is no such page.";
     return section("lost", lacking, html("a", { href: "#runs" }, "See the warehouse's runs"));
@@ -43,12 +43,14 @@ function body(state, found) {
 }
 
 async function draw() {
-  const mine = ++turn, top = history.state?.top, focused = document.activeElement.id;
+  const mine = ++turn, top = history.state?.top;
+  focused = document.activeElement.id;
   main.ariaBusy = true;
   if (!drawn.page) fill(main, loading());
   const found = await ask("runs").catch((error) => ({ error, rows: [] }));
   if (mine !== turn) return;
-  remember({ page: place().page || "runs", run: place().run ?? found.rows[0]?.run });
+  const head = place().head?.replace(/^L(\d+)H(\d+)$/i, (_, layer, head) => `${Number(layer) + 1}-${Number(head) + 1}`);
+  remember({ page: place().page || "runs", run: place().run ?? found.rows[0]?.run, head });
   const state = place(), stays = ["page", "run", "head", "seq", "skip"].every((key) => state[key] === drawn[key]);
   main.style.minHeight = stays || top ? `${Math.max(main.offsetHeight * stays, (top ?? 0) + innerHeight)}px` : ""; // while panels load
   tip();
@@ -56,7 +58,6 @@ async function draw() {
   drawHeader((drawn = state), found.rows);
   fill(main, found.error ? failure(found.error) : body(state, found)).ariaBusy = null;
   if (top != null || !stays) scrollTo(0, top ?? 0);
-  document.getElementById(focused)?.focus({ preventScroll: true });
 }
 
 async function watch(known) {
@@ -66,7 +67,11 @@ async function watch(known) {
     fill(banner);
     if (known && state !== known) {
       answers.clear();
-      place().page === "sql" ? drawHeader(place(), (await ask("runs")).rows) : draw();
+      if (place().page !== "sql") draw();
+      else {
+        if (main.querySelector("#result :is(table, .chart)")) fill(document.getElementById("status"), notes(["The warehouse has changed since this answer."]));
+        drawHeader(place(), (await ask("runs")).rows);
+      }
     }
   } catch (error) {
     fill(banner, failure(error));
@@ -74,6 +79,13 @@ async function watch(known) {
   setTimeout(watch, 1500, state);
 }
 
+const refocus = () => document.activeElement === document.body && document.getElementById(focused)?.focus({ preventScroll: true });
+new MutationObserver(refocus).observe(main, { childList: true, subtree: true });
+addEventListener("pointerdown", () => (focused = null));
+addEventListener("remember", () => {
+  const { run, metric, head } = place();
+  for (const page in TABS) document.getElementById(`tab-${page}`)?.setAttribute("href", link({ page, run, metric, head }));
+});
 addEventListener("hashchange", draw);
 addEventListener("scroll", debounced(() => history.replaceState({ top: scrollY }, "")));
 await watch();

@@ -12,7 +12,7 @@ const SAVED = { csv: ["CSV", "csv"], spreadsheet: ["CSV for a spreadsheet", "csv
 export function consolePage({ query, draft, shape = "table" }) {
   const editor = html("textarea", { id: "query", rows: 8, spellcheck: "false", "aria-label": "Query" }, draft ?? query ?? FIRST);
   const result = html("div", { id: "result" }, quiet(`One SELECT, for up to ${data.seconds} seconds. A chart needs a layer, perhaps a head, and a number.`));
-  const status = html("div"), cancel = html("button", { disabled: true, onclick: () => running.abort() }, "Cancel");
+  const status = html("div", { id: "status" }), cancel = html("button", { disabled: true, onclick: () => running.abort() }, "Cancel");
   let running;
 
   async function send(query, shape, use) {

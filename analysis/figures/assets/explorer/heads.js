@@ -3,7 +3,7 @@ import { go, link, remember } from "components/address.js";
 import { chart } from "components/chart.js";
 import { html, notes, quiet } from "components/dom.js";
 import { headGrid } from "components/grid.js";
-import { count, counted, interval, nameOf, titled, withUnit, written } from "components/numbers.js";
+import { count, interval, nameOf, titled, withUnit, written } from "components/numbers.js";
 import { table } from "components/table.js";
 import { ask, awaited, menu, metricMenu, panel } from "explorer/panel.js";
 
@@ -42,26 +42,27 @@ function comparisons(state, runs, groups) {
 
 function values({ rows, metric }, compared, state, to) {
   const { unit } = metric, has = (key) => rows.some((row) => row[key] != null);
-  const number = (title, key, shown = (value) => written(value, unit)) =>
+  const step = compared && unit === "share" ? "points" : unit; // of a value and its interval
+  const number = (title, key, shown = (value) => written(value, step)) =>
     has(key) && { title, numeric: true, value: (row) => row[key], shown: (row) => shown(row[key], row) };
-  const range = (title, prefix) => number(title, `${prefix}ci_low`, (low, row) => interval(low, row[`${prefix}ci_high`], unit));
+  const range = (title, prefix) => number(title, `${prefix}ci_low`, (low, row) => interval(low, row[`${prefix}ci_high`], step));
   const columns = [
     number(compared ? "Difference" : "Value", "value"),
     range("95% interval", ""),
     !has("ci_low") && number("Standard error", "stderr"),
     number("Baseline", "baseline"),
     number("Adjusted p", "p_adjusted", (p) => written(p)),
-    number(compared.a, "mean_a"),
-    number(compared.b, "mean_b"),
+    number(compared.a, "mean_a", (mean) => written(mean, unit)),
+    number(compared.b, "mean_b", (mean) => written(mean, unit)),
     number("At like lengths", "matched_diff"),
     range("Its interval", "matched_"),
+    number(`${compared ? "sequence" : metric.counts}s`.replace(/^./, (first) => first.toUpperCase()), "n", count),
   ].filter(Boolean);
   const lines = (row) => [
-    `${columns[0].title}: ${withUnit(row.value, unit)}`,
+    `${columns[0].title}: ${withUnit(row.value, step)}`,
     ...columns.slice(1).map((column) => `${column.title}: ${column.shown(row)}`),
-    ...(row.n == null ? [] : [counted(row.n, compared ? "sequence" : metric.counts)]),
   ];
-  const head = { title: "Head", value: nameOf, shown: (row) => html("a", { href: link(to(nameOf(row))), tabindex: -1 }, nameOf(row)) };
+  const head = { title: "Head", value: nameOf, shown: (row) => html("a", { href: link(to(nameOf(row))) }, nameOf(row)) };
   const marked = (row) => row.p_adjusted != null && row.p_adjusted < LEVEL;
   const label = `${titled(metric)}${unit === "share" ? (compared ? " (percentage points)" : " (%)") : ""}`;
   if (!has("value")) return notes(["No head has a value here. Choose another metric, or other groups."]);

@@ -25,7 +25,7 @@ export function ask(name, given) {
   return answers.get(key);
 }
 
-export const failure = (error) => html("div", { class: "error", role: "alert" }, notes([error.message]));
+export const failure = (error) => html("div", { class: "error", role: "alert" }, notes([error.message.replace(/^Invalid Input Error: /, "")]));
 export const loading = (text = "Loading…") => html("p", { class: "loading", role: "status" }, text);
 export const shownQuery = (sql) => query(sql, html("a", { href: link({ page: "sql", run: place().run, query: sql }) }, "Open in the console"));
 

@@ -36,6 +36,7 @@ function holdings(about, rows) {
   const facts = [
     ["Attention", [STACKS[about.stack] ?? (about.causal ? "causal" : "both ways"), `between ${about.level}s`, about.kind !== "raw" && about.kind].filter(Boolean).join(", ")],
     ["Weights stored", `${STORED[about.stored] ?? about.stored}${about.sources === "all" ? "" : `, of the rows: ${about.sources}`}`],
+    ["Model", about.random_init && "random weights, and no training"],
     ["Annotator", about.annotator],
     ["Sequences", count(about.sequences)],
     ["Skipped", about.skipped > 0 && count(about.skipped)],

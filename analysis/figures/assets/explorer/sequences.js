@@ -48,10 +48,10 @@ export function sequencePage({ run, seq, metric }) {
     function footer(part, { head, word, at }) {
       const [layer, number] = head.split("-"), own = `${found.where} AND layer = ${layer} AND head = ${number}`;
       const edges = (rows) => `SELECT src, src_form, dst, dst_form, weight\nFROM edges\nWHERE ${own} AND ${rows}\nORDER BY src, dst`;
-      const focus = `SELECT idx, form, parent, top_any, top_weight, received / count(top_any) OVER () AS share
+      const focus = `SELECT idx, form, parent, top_any, top_word, top_giver, top_weight, received / count(top_any) OVER () AS share
 FROM focus\nJOIN words USING (run, seq, idx)\nWHERE ${own}\nORDER BY idx`;
       const sql = {
-        heads: `SELECT layer, head, entropy\nFROM head_measures\nWHERE ${found.where}\nORDER BY layer, head`,
+        heads: `SELECT layer, head, ${found.metric.name}\nFROM head_measures\nWHERE ${found.where}\nORDER BY layer, head`,
         words: word == null || found.stored === "none" ? focus : edges(`src = ${word}`),
         weights: edges(`src BETWEEN ${at} AND ${at + found.window - 1}`),
       };
