@@ -182,4 +182,6 @@ def _refusals(definition: Definition, session: Session, runs: list[Row]) -> list
     lacking = [run["weights_problem"] for run in runs if definition.needs_weights and run["weights_problem"]]
     for run in (run for run in runs if definition.needs_square and run["stack"] == "cross"):
         lacking += session.table("SELECT square_problem(?, 'cross')", [run["run"]])[0].to_pylist()
+    for run in (run for run in runs if definition.needs_shares and run["kind"] == "effective"):
+        lacking += session.table("SELECT shares_problem(?, 'effective')", [run["run"]])[0].to_pylist()
     return lacking + left_out.notes(session, definition.sql, about=[run["run"] for run in runs])

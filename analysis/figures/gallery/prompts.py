@@ -6,7 +6,8 @@ from attnwh.analysis.figures.gallery.remedies import Remedy, way
 
 PANEL = "$src_span || ' → ' || $dst_span AS panel"
 CHOICE = "Choose the spans with --src-span and --dst-span."
-WITH_SPANS = Remedy((way(None, "ingest --model gpt2 --corpus builtin:needles --run {needles}"),))
+NEEDLES = "ingest --model gpt2 --corpus builtin:needles --limit 20 --level token --from-span answer --no-attention"
+WITH_SPANS = Remedy((way(None, NEEDLES + " --run {needles}"),))
 
 SPANS = [
     Definition(
@@ -50,7 +51,7 @@ SPANS = [
         marks.lines(
             "Place among the spans, from 0", "Ranked first", ".0%", also={"heads": "value", "chance": "chance"}
         ),
-        WITH_SPANS,
+        Remedy(needs="It needs a list in a `--template`, such as passages, and a span that attends to them."),
     ),
     Definition(
         "span-accuracy",

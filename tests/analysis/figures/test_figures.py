@@ -225,6 +225,7 @@ def test_what_is_left_out_is_said(analysed):
         ("plot", {"name": "entropy", "output": "x.jpg"}, r"\.svg, \.png"),
         ("plot", {"name": "variability", "run": "bare"}, "head_variability: Run bare was ingested with --no-attention"),
         ("plot", {"name": "period-to-period", "run": "bare"}, "--no-attention"),
+        ("plot", {"name": "attention-budget", "run": "effective"}, r"Use another --kind\.$"),
         ("plot", {"name": "layer-points", "seq": 30}, "--seq 30"),
         ("report", {"output": "nowhere/x.html"}, "folder that exists"),
         ("show", {"run": "bert", "seq": 999}, "between 0 and 79"),

@@ -17,9 +17,9 @@ USUAL = ["parse", "change-by-variability", "variability", "saliency", "effective
 @pytest.mark.parametrize("names", [USUAL, pytest.param(list(FIGURES), marks=pytest.mark.thorough)])
 def test_of_a_parsed_and_a_later_unparsed_run(names, warehouse, cli, tiny, translator, monkeypatch):
     doc_setups.prepare("", warehouse, tiny, translator, monkeypatch)
+    monkeypatch.setitem(ALIASES, "gpt2", str(tiny("gpt2", max_position_embeddings=1024)))
     warehouse.ingest("bert", limit=80, run="parsed")
     warehouse.ingest("gpt2", corpus=doc_setups.PROSE, annotator="none", run="plain")
-    assert ALIASES["gpt2"] == str(tiny("gpt2"))
 
     def panel(name):
         return figure.panel(FIGURES[name], Scope(warehouse._session, ScopeSettings()))
@@ -33,4 +33,5 @@ def test_of_a_parsed_and_a_later_unparsed_run(names, warehouse, cli, tiny, trans
             arguments = shlex.split(command)[1:]
             result = cli(*doc_setups.scaled_down(arguments) if "builtin:" in command else arguments)
             assert result.code == 0, f"{command}\n{result.err}"
-        assert "spec" in panel(name) or not before["command"] or before["command"].startswith("attnwh plot"), name
+        if before["command"] and not before["command"].startswith("attnwh plot"):
+            assert "spec" in panel(name) or name == "patching", name  # a random model's two margins are alike

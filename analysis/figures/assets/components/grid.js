@@ -61,8 +61,8 @@ export function headGrid(heads, { label, unit, lines, open, chosen, signed, smal
   const byName = new Map(heads.map((row) => [nameOf(row), row]));
   const names = layers.flatMap((layer) => numbers.map((head) => nameOf({ layer, head })));
   const most = Math.max(...heads.map((row) => Math.abs(row.value ?? 0))) || 1, base = unit === "share" ? 100 : 1;
-  const digits = 2 - Math.floor(Math.log10(most * base)), tiny = digits > 3; // decimals that give the largest three digits
-  const [scale, decimals] = tiny ? [base * 10 ** digits, 0] : [base, Math.max(digits, 0)];
+  const digits = 2 - Math.floor(Math.log10(most * base)), tiny = digits > 4; // decimals that give the largest three digits
+  const [scale, decimals] = tiny ? [base * 10 ** digits, 0] : [base, Math.max(0, Math.min(digits, 3))];
   signed ||= heads.some((row) => row.value < 0);
   small ||= numbers.length > 16;
 
@@ -90,5 +90,5 @@ export function headGrid(heads, { label, unit, lines, open, chosen, signed, smal
   return html("figure", { class: "head-grid" },
     html("span", { class: "axis" }, "Head"), html("span", { class: "axis upright" }, "Layer"), drawn,
     html("figcaption", {}, ramp(written(signed ? -most : 0, unit), written(most, unit), signed), label,
-      tiny && !small && `. Cells count steps of ${written(1 / scale, unit)}`));
+      tiny && !small && html("b", {}, `, in cells times 1e${digits}`)));
 }
