@@ -5,27 +5,35 @@ const REACH = 12; // pixels from a dot
 
 // `open(run, head)` is called with a head that is chosen. The element's `drawn` resolves when the chart is there.
 export function chart(spec, open) {
-  const canvas = html("div"), ring = html("div", { class: "ring", hidden: true });
+  const canvas = html("div"),
+    ring = html("div", { class: "ring", hidden: true });
   const label = "Chart. The arrow keys read its values.";
   const node = html("div", { class: "chart", tabindex: 0, role: "application", "aria-label": label }, canvas, ring);
-  let marks = [], current;
+  let marks = [],
+    current;
 
   function choose(mark) {
     current = mark;
     ring.hidden = !mark;
     node.classList.toggle("opens", Boolean(open && mark?.datum.name));
     if (!mark) return tip();
-    const { x, y, width, height } = mark._svg.getBoundingClientRect(), origin = canvas.getBoundingClientRect();
+    const { x, y, width, height } = mark._svg.getBoundingClientRect(),
+      origin = canvas.getBoundingClientRect();
     ring.style.cssText = `left: ${x - origin.x}px; top: ${y - origin.y}px; width: ${width}px; height: ${height}px`;
-    tip(ring, Object.entries(mark.tooltip).map(([name, value]) => `${name}: ${value}`));
+    tip(
+      ring,
+      Object.entries(mark.tooltip).map(([name, value]) => `${name}: ${value}`),
+    );
   }
 
   // A head's name stands for its dot. Else it is the mark whose centre is nearest, whichever lies on top.
   function pointedAt({ target, clientX, clientY }) {
-    const item = target.__data__, same = (mark) => ["name", "run", "panel_number"].every((key) => mark.datum[key] === item.datum[key]);
+    const item = target.__data__,
+      same = (mark) => ["name", "run", "panel_number"].every((key) => mark.datum[key] === item.datum[key]);
     if (item?.text && item.text === item.datum?.name) return marks.find(same);
     if (item?.tooltip && item.mark.marktype !== "symbol" && !marks.some((mark) => mark.shape)) return item;
-    let best, least = REACH;
+    let best,
+      least = REACH;
     for (const mark of marks) {
       const { x, y, width, height } = mark._svg.getBoundingClientRect();
       const distance = Math.hypot(x + width / 2 - clientX, y + height / 2 - clientY);
@@ -64,5 +72,11 @@ export function figure(panel, open) {
 export function titledFigure(panel, open) {
   const title = html("h3", {}, panel.title, " ", html("span", { class: "quiet" }, panel.source));
   const kind = panel.spec ? "drawn" : "absent";
-  return html("section", { id: `figure-${panel.name}`, class: kind }, title, figure(panel, open), panel.sql && query(panel.sql));
+  return html(
+    "section",
+    { id: `figure-${panel.name}`, class: kind },
+    title,
+    figure(panel, open),
+    panel.sql && query(panel.sql),
+  );
 }

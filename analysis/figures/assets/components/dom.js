@@ -44,9 +44,13 @@ export function tip(beside, lines) {
   if (!beside) return;
   const spoken = document.getElementById("spoken");
   (beside.closest("dialog") ?? document.body).append(shown); // an open dialog covers all else
-  fill(shown, lines.map((line) => html("div", {}, line)));
+  fill(
+    shown,
+    lines.map((line) => html("div", {}, line)),
+  );
   spoken.textContent = lines.join(". ");
-  const { left, right, top, bottom } = beside.getBoundingClientRect(), { offsetWidth, offsetHeight } = shown;
+  const { left, right, top, bottom } = beside.getBoundingClientRect(),
+    { offsetWidth, offsetHeight } = shown;
   const x = right + offsetWidth + 24 < innerWidth ? right + 6 : left - offsetWidth - 6;
   const y = bottom + offsetHeight + 12 < innerHeight ? bottom + 4 : top - offsetHeight - 4;
   Object.assign(shown.style, { left: `${Math.max(x, 0)}px`, top: `${Math.max(y, 0)}px` });

@@ -15,6 +15,7 @@ export function written(value, unit) {
   return Math.abs(value) < 1e-4 ? value.toExponential(1) : three.format(value);
 }
 
-export const withUnit = (value, unit) => `${written(value, unit)} ${["share", "points"].includes(unit) ? "" : unit}`.trim();
+export const withUnit = (value, unit) =>
+  `${written(value, unit)} ${["share", "points"].includes(unit) ? "" : unit}`.trim();
 export const interval = (low, high, unit) => (low == null ? "–" : `${written(low, unit)} to ${written(high, unit)}`);
 export const titled = ({ label, unit }) => (unit && unit !== "share" ? `${label} (${unit})` : label);

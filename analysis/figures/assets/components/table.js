@@ -7,9 +7,19 @@ const compare = (a, b) => (typeof a === "number" ? a - b : collator.compare(a, b
 // A column is {title, value(row), shown(row), numeric}, and sorts if it has a `value`.
 // `sort` is a column's title, with a minus in front for the highest first.
 export function table(columns, rows, { sort, onSort } = {}) {
-  const body = html("tbody"), kind = (column) => (column.numeric ? "number" : null);
+  const body = html("tbody"),
+    kind = (column) => (column.numeric ? "number" : null);
   const cell = (row, column) => html("td", { class: kind(column) }, (column.shown ?? column.value)(row));
-  const lines = new Map(rows.map((row) => [row, html("tr", {}, columns.map((column) => cell(row, column)))]));
+  const lines = new Map(
+    rows.map((row) => [
+      row,
+      html(
+        "tr",
+        {},
+        columns.map((column) => cell(row, column)),
+      ),
+    ]),
+  );
   const headers = columns.map((column) => {
     const [up, down] = [column.title, `-${column.title}`];
     const onclick = () => {
@@ -27,12 +37,16 @@ export function table(columns, rows, { sort, onSort } = {}) {
       headers[n].ariaSort = sign ? (sign > 0 ? "ascending" : "descending") : null;
       if (sign) sorted.sort((a, b) => (value(a) == null) - (value(b) == null) || sign * compare(value(a), value(b)));
     });
-    fill(body, sorted.map((row) => lines.get(row)));
+    fill(
+      body,
+      sorted.map((row) => lines.get(row)),
+    );
     body.querySelectorAll("a").forEach((link, n) => (link.tabIndex = n ? -1 : 0));
   }
 
   body.onkeydown = (event) => {
-    const links = [...body.querySelectorAll("a")], across = event.target.closest("tr").querySelectorAll("a").length;
+    const links = [...body.querySelectorAll("a")],
+      across = event.target.closest("tr").querySelectorAll("a").length;
     const step = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -across, ArrowDown: across }[event.key];
     if (!step || event.altKey || event.metaKey) return;
     event.preventDefault();

@@ -11,39 +11,73 @@ import { sequencePage, sequencesPage } from "explorer/sequences.js";
 
 const TABS = { runs: "Runs", heads: "Heads", sequences: "Sequences", figures: "Figures", sql: "SQL" };
 const PAGES = new Map([
-  ["runs", runsPage], ["heads", headsPage], ["head", headPage], ["sequences", sequencesPage], ["sequence", sequencePage],
-  ["figures", figuresPage], ["sql", consolePage],
+  ["runs", runsPage],
+  ["heads", headsPage],
+  ["head", headPage],
+  ["sequences", sequencesPage],
+  ["sequence", sequencePage],
+  ["figures", figuresPage],
+  ["sql", consolePage],
 ]);
-const header = html("header"), banner = html("div", { id: "banner" });
+const header = html("header"),
+  banner = html("div", { id: "banner" });
 document.body.prepend(header, banner);
 history.scrollRestoration = "manual";
-let drawn = {}, turn = 0, focused; // the id of what had the focus before the page was drawn again
+let drawn = {},
+  turn = 0,
+  focused; // the id of what had the focus before the page was drawn again
 
 function drawHeader({ page, run, metric, head }, runs) {
   const tab = page in TABS ? page : `${page}s`;
-  fill(header,
+  fill(
+    header,
     html("a", { class: "brand", href: link({ page: "runs", run }) }, "attnwh"),
-    html("nav", {}, Object.entries(TABS).map(([page, title]) =>
-      html("a", { id: `tab-${page}`, href: link({ page, run, metric, head }), "aria-current": page === tab && "page" }, title))),
+    html(
+      "nav",
+      {},
+      Object.entries(TABS).map(([page, title]) =>
+        html(
+          "a",
+          { id: `tab-${page}`, href: link({ page, run, metric, head }), "aria-current": page === tab && "page" },
+          title,
+        ),
+      ),
+    ),
     html("span", { class: "faint" }, data.warehouse),
-    runs.length > 0 && menu("run", "Run", runs.map(({ run }) => [run]), run, (run) => ({ page: tab, run, metric, name: place().name })));
+    runs.length > 0 &&
+      menu(
+        "run",
+        "Run",
+        runs.map(({ run }) => [run]),
+        run,
+        (run) => ({ page: tab, run, metric, name: place().name }),
+      ),
+  );
   document.title = [page === "head" ? `Head ${head}` : TABS[tab], run, "attnwh"].filter(Boolean).join(" · ");
 }
 
 function body(state, found) {
-  const run = found.rows.find(({ run }) => run === state.run), page = PAGES.get(state.page);
+  const run = found.rows.find(({ run }) => run === state.run),
+    page = PAGES.get(state.page);
   if (page && (run || state.page === "sql")) return page({ metric: run?.metric, ...state }, run, found);
   if (found.rows.length) {
     const lacking = page ? `There is no run ${state.run}.` : "There is no such page.";
     return section("lost", lacking, html("a", { href: "#runs" }, "See the warehouse's runs"));
   }
-  return section("empty", "This warehouse has no runs yet", notes(found.notes),
-    quiet("Make one in a terminal, and it will appear here. This runs BERT over a small corpus that comes with attnwh:"),
-    command(`attnwh ingest --model bert${data.db}`));
+  return section(
+    "empty",
+    "This warehouse has no runs yet",
+    notes(found.notes),
+    quiet(
+      "Make one in a terminal, and it will appear here. This runs BERT over a small corpus that comes with attnwh:",
+    ),
+    command(`attnwh ingest --model bert${data.db}`),
+  );
 }
 
 async function draw() {
-  const mine = ++turn, top = history.state?.top;
+  const mine = ++turn,
+    top = history.state?.top;
   focused = document.activeElement.id;
   main.ariaBusy = true;
   if (!drawn.page) fill(main, loading());
@@ -51,7 +85,8 @@ async function draw() {
   if (mine !== turn) return;
   const head = place().head?.replace(/^L(\d+)H(\d+)$/i, (_, layer, head) => `${Number(layer) + 1}-${Number(head) + 1}`);
   remember({ page: place().page || "runs", run: place().run ?? found.rows[0]?.run, head });
-  const state = place(), stays = ["page", "run", "head", "seq", "skip"].every((key) => state[key] === drawn[key]);
+  const state = place(),
+    stays = ["page", "run", "head", "seq", "skip"].every((key) => state[key] === drawn[key]);
   main.style.minHeight = stays || top ? `${Math.max(main.offsetHeight * stays, (top ?? 0) + innerHeight)}px` : ""; // while panels load
   tip();
   dispatchEvent(new Event("leave"));
@@ -69,7 +104,8 @@ async function watch(known) {
       answers.clear();
       if (place().page !== "sql") draw();
       else {
-        if (main.querySelector("#result :is(table, .chart)")) fill(document.getElementById("status"), notes(["The warehouse has changed since this answer."]));
+        if (main.querySelector("#result :is(table, .chart)"))
+          fill(document.getElementById("status"), notes(["The warehouse has changed since this answer."]));
         drawHeader(place(), (await ask("runs")).rows);
       }
     }
@@ -79,14 +115,19 @@ async function watch(known) {
   setTimeout(watch, 1500, state);
 }
 
-const refocus = () => document.activeElement === document.body && document.getElementById(focused)?.focus({ preventScroll: true });
+const refocus = () =>
+  document.activeElement === document.body && document.getElementById(focused)?.focus({ preventScroll: true });
 new MutationObserver(refocus).observe(main, { childList: true, subtree: true });
 addEventListener("pointerdown", () => (focused = null));
 addEventListener("remember", () => {
   const { run, metric, head } = place();
-  for (const page in TABS) document.getElementById(`tab-${page}`)?.setAttribute("href", link({ page, run, metric, head }));
+  for (const page in TABS)
+    document.getElementById(`tab-${page}`)?.setAttribute("href", link({ page, run, metric, head }));
 });
 addEventListener("hashchange", draw);
-addEventListener("scroll", debounced(() => history.replaceState({ top: scrollY }, "")));
+addEventListener(
+  "scroll",
+  debounced(() => history.replaceState({ top: scrollY }, "")),
+);
 await watch();
 draw();

@@ -7,33 +7,65 @@ import { table } from "components/table.js";
 import { ask, awaited, menu, panel, shownQuery } from "explorer/panel.js";
 
 export function sequencesPage(state) {
-  const { run, head, text, label } = state, page = Number(state.skip ?? 0), anew = (changes) => ({ ...place(), skip: null, ...changes });
-  const box = html("input", { id: "search", type: "search", value: text, placeholder: "Text, label or number", "aria-label": "Text, label or number" });
+  const { run, head, text, label } = state,
+    page = Number(state.skip ?? 0),
+    anew = (changes) => ({ ...place(), skip: null, ...changes });
+  const box = html("input", {
+    id: "search",
+    type: "search",
+    value: text,
+    placeholder: "Text, label or number",
+    "aria-label": "Text, label or number",
+  });
   const search = (event) => (event.preventDefault(), go(anew({ text: box.value || null })));
-  const labels = ({ rows }) => rows.length > 0 && menu("label", "Label",
-    [["", "any"], ...rows.map(({ value, name, sequences }) => [value, `${name} (${count(sequences)})`])],
-    label ?? "", (label) => anew({ label: label || null }));
+  const labels = ({ rows }) =>
+    rows.length > 0 &&
+    menu(
+      "label",
+      "Label",
+      [["", "any"], ...rows.map(({ value, name, sequences }) => [value, `${name} (${count(sequences)})`])],
+      label ?? "",
+      (label) => anew({ label: label || null }),
+    );
 
   function listed({ rows, page: size }) {
     if (!rows.length) return quiet("No sequence matches. Try less of the text, or any label.");
-    const to = (row) => link({ page: "sequence", run, seq: row.seq, head }), [{ found }] = rows;
-    const turn = (id, skip) => html("button", { id, disabled: skip < 0 || skip * size >= found, onclick: () => go(anew({ skip })) }, id);
+    const to = (row) => link({ page: "sequence", run, seq: row.seq, head }),
+      [{ found }] = rows;
+    const turn = (id, skip) =>
+      html("button", { id, disabled: skip < 0 || skip * size >= found, onclick: () => go(anew({ skip })) }, id);
     return [
-      html("p", { class: "controls quiet" },
+      html(
+        "p",
+        { class: "controls quiet" },
         `${count(page * size + 1)} to ${count(page * size + rows.length)} of ${counted(found, "sequence")}`,
-        turn("Previous", page - 1), turn("Next", page + 1)),
-      table([
-        { title: "Seq", numeric: true, shown: (row) => row.seq },
-        { title: "Text", shown: (row) => html("a", { class: "text", href: to(row) }, row.text) },
-        rows.some((row) => row.label != null) && { title: "Label", shown: (row) => row.label },
-        { title: "Positions", numeric: true, shown: (row) => count(row.length) },
-      ].filter(Boolean), rows),
+        turn("Previous", page - 1),
+        turn("Next", page + 1),
+      ),
+      table(
+        [
+          { title: "Seq", numeric: true, shown: (row) => row.seq },
+          { title: "Text", shown: (row) => html("a", { class: "text", href: to(row) }, row.text) },
+          rows.some((row) => row.label != null) && { title: "Label", shown: (row) => row.label },
+          { title: "Positions", numeric: true, shown: (row) => count(row.length) },
+        ].filter(Boolean),
+        rows,
+      ),
     ];
   }
 
-  return html("div", { class: "stack" },
-    html("form", { class: "controls", onsubmit: search }, box, html("button", {}, "Search"), awaited(ask("labels", { run }), labels, "")),
-    panel("found", `Sequences of ${run}`, ask("search", { run, text, label, page }), listed));
+  return html(
+    "div",
+    { class: "stack" },
+    html(
+      "form",
+      { class: "controls", onsubmit: search },
+      box,
+      html("button", {}, "Search"),
+      awaited(ask("labels", { run }), labels, ""),
+    ),
+    panel("found", `Sequences of ${run}`, ask("search", { run, text, label, page }), listed),
+  );
 }
 
 export function sequencePage({ run, seq, metric }) {
@@ -46,8 +78,10 @@ export function sequencePage({ run, seq, metric }) {
     };
 
     function footer(part, { head, word, at }) {
-      const [layer, number] = head.split("-"), own = `${found.where} AND layer = ${layer} AND head = ${number}`;
-      const edges = (rows) => `SELECT src, src_form, dst, dst_form, weight\nFROM edges\nWHERE ${own} AND ${rows}\nORDER BY src, dst`;
+      const [layer, number] = head.split("-"),
+        own = `${found.where} AND layer = ${layer} AND head = ${number}`;
+      const edges = (rows) =>
+        `SELECT src, src_form, dst, dst_form, weight\nFROM edges\nWHERE ${own} AND ${rows}\nORDER BY src, dst`;
       const focus = `SELECT idx, form, parent, top_any, top_word, top_giver, top_weight, received / count(top_any) OVER () AS share
 FROM focus\nJOIN words USING (run, seq, idx)\nWHERE ${own}\nORDER BY idx`;
       const sql = {
@@ -55,7 +89,9 @@ FROM focus\nJOIN words USING (run, seq, idx)\nWHERE ${own}\nORDER BY idx`;
         words: word == null || found.stored === "none" ? focus : edges(`src = ${word}`),
         weights: edges(`src BETWEEN ${at} AND ${at + found.window - 1}`),
       };
-      const toHead = part === "words" && html("p", {}, html("a", { href: link({ page: "head", run, head, metric }) }, `More about head ${head}`));
+      const toHead =
+        part === "words" &&
+        html("p", {}, html("a", { href: link({ page: "head", run, head, metric }) }, `More about head ${head}`));
       return [toHead, shownQuery(sql[part] ?? (found.first ? sql.weights : focus))];
     }
 
