@@ -97,6 +97,22 @@ def test_a_card_has_every_relation_by_every_rule_or_says_why_not(report, shared)
     assert "None" not in report.inner_text("#card")
 
 
+@pytest.mark.parametrize(
+    ("family", "mean", "first"),
+    [
+        ("Causes", 0.3, "Strongest the highest"),
+        ("Causes", -0.3, "Strongest the lowest"),
+        ("Alignment", 0.3, "Strongest the lowest"),
+        ("Breadth", 3, "Highest of"),
+    ],
+)
+def test_the_strongest_examples_lie_on_the_side_of_the_effect(report, family, mean, first):
+    rows = [{"kind": kind, "mean": mean, "among": 2, "words": [], "arcs": []} for kind in ("highest", "lowest")]
+    draw = """async ([rows, metric]) =>
+        (await import("components/card.js")).examples({ rows }, metric)[1][0].querySelector("h4").textContent"""
+    assert report.evaluate(draw, [rows, {"family": family, "label": "x", "unit": ""}]).startswith(first)
+
+
 def test_reload_keeps_the_place_and_the_open_head(report):
     report.locator("#figure-sink").evaluate("node => node.scrollIntoView()")
     expect(report).to_have_url(re.compile("#figure-sink$"))
