@@ -1,6 +1,7 @@
 """Every metric, by the view that has it."""
 
 from dataclasses import replace
+from functools import lru_cache
 
 from attnwh.queries.metrics.metric import Family, Figures, Metric, Unit
 
@@ -80,10 +81,6 @@ def _ablated(what: str, unit: Unit) -> Metric:
     says = f"changes the {what} by {{value}} when it is removed"
     label = f"Change in {what} without the head"
     return Metric(name, label, unit, figures, says=says, by_sequence=_rows("ablation_sequences", name))
-
-
-def _stored(name: str, label: str, unit: Unit = "", *figures: str, n: str = "sequences") -> Metric:
-    return Metric(name, label, unit, replace(Figures(*figures or [name.partition(":")[0]]), n=n))
 
 
 EFFECT = Figures("effect", "stderr", "(ci_high - effect)")
@@ -192,24 +189,32 @@ DIRECT = Metric(
     by_sequence=_rows("direct_sequences", "effect"),
 )
 VARIABILITY = [
-    _stored("variability", "Variability, as summed weight", "", "variability", "stderr", "NULL", "uniform"),
-    _stored(
+    Metric("variability", "Variability, as summed weight", "", Figures("variability", "stderr", baseline="uniform")),
+    Metric(
         "variability_norm",
         "Variability over its most",
         "share",
-        *("variability_norm", "variability_norm_stderr", "NULL", "variability_norm_uniform"),
+        Figures("variability_norm", "variability_norm_stderr", baseline="variability_norm_uniform"),
     ),
 ]
 CHANGES = [
-    _stored("jsd:{base_run}", "Divergence from run {base_run}", "bits", "jsd", "stderr"),
-    _stored("entropy_change:{base_run}", "Change in entropy from run {base_run}", "per cent"),
-    _stored("variability_change:{base_run}", "Change in variability from run {base_run}", "per cent"),
+    Metric("jsd:{base_run}", "Divergence from run {base_run}", "bits", Figures("jsd", "stderr")),
+    Metric("entropy_change:{base_run}", "Change in entropy from run {base_run}", "per cent", Figures("entropy_change")),
+    Metric(
+        "variability_change:{base_run}",
+        "Change in variability from run {base_run}",
+        "per cent",
+        Figures("variability_change"),
+    ),
 ]
 PARSER = [
-    _stored("to_parent:{probe}", "Weight to the parent, in the probe {probe}", n="NULL"),
-    _stored("from_parent:{probe}", "Weight from the parent, in the probe {probe}", n="NULL"),
+    Metric("to_parent:{probe}", "Weight to the parent, in the probe {probe}", "", Figures("to_parent", n="NULL")),
+    Metric("from_parent:{probe}", "Weight from the parent, in the probe {probe}", "", Figures("from_parent", n="NULL")),
 ]
-IMPORTANCE = [_stored("importance", "Importance"), _stored("importance_rank", "Rank by importance", "", "rank")]
+IMPORTANCE = [
+    Metric("importance", "Importance", "", Figures("importance")),
+    Metric("importance_rank", "Rank by importance", "", Figures("rank")),
+]
 MEASURE = Metric(
     "{measure}", "{measure}", "", _tested("mean"), by_sequence=_rows("own_measures", "value", "measure = $measure")
 )
@@ -256,6 +261,7 @@ WHERE value IS NOT NULL
 ORDER BY run, metric, layer, head""".format("\nUNION ALL\n".join(family.branch for family in FAMILIES))
 
 
+@lru_cache(maxsize=4096)  # a run's few hundred names recur for every head
 def find(name: str) -> Metric:
     """The metric that `head_metrics` calls so. A name that is not attnwh's own is that of a user's measure."""
     kinds = (replace(metric, source=f.source, family=f.title) for f in FAMILIES for metric in f.metrics)

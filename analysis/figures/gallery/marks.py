@@ -52,7 +52,8 @@ def _mark_outliers(rows: Rows, *axes: str, by: str = "panel") -> None:
             centres = {group: places[groups == group].mean(axis=0) for group in set(groups)}
             far = np.maximum(far, np.linalg.norm(places - np.array([centres[group] for group in groups]), axis=1))
         if by == "layer":
-            places = np.column_stack([places, [0.5 * row["layer"] / max(rows.distinct("layer")) for row in own]])
+            last = max(rows.distinct("layer"))
+            places = np.column_stack([places, [0.5 * row["layer"] / last for row in own]])
         named: list[int] = []
         own[0]["outlier"] = ""  # Vega warns of a layer without rows
         for at in np.argsort(-far, kind="stable")[: 3 * OUTLIERS]:

@@ -97,14 +97,14 @@ def examples(reader: Reader, run: str, heads: Sequence[Head], name: str, each: i
     found = reader.panel(CHOSEN.format(rows=rows, heads=picked), each=each, **values)
     if chosen := [row for row in found["rows"] if (row["layer"], row["head"]) in heads]:
         lists = {f"{key}s": [row[key] for row in chosen] for key in ("layer", "head", "seq")}
-        excerpts = reader.rows(EXCERPTS.format(arcs=_arcs(reader, run, metric), heads=picked), **lists, **values)
+        excerpts = reader.rows(EXCERPTS.format(arcs=_arcs(about, metric), heads=picked), **lists, **values)
         by_place = {(row["layer"], row["head"], row["seq"]): row for row in excerpts}
         chosen = [row | by_place[row["layer"], row["head"], row["seq"]] for row in chosen]
     return found | {"rows": chosen, "metric": metric.name, "guesses": bool(metric.by_word)}
 
 
-def _arcs(reader: Reader, run: str, metric: metrics.Metric) -> str:
+def _arcs(about: Row, metric: metrics.Metric) -> str:
     if metric.by_word:
         usual = "(hit = (avg(hit::INTEGER) OVER (PARTITION BY run, layer, head, seq) > 0.6))::INTEGER"
         return f"SELECT *, NULL::FLOAT AS weight, {usual} AS interest FROM ({metric.by_word})"
-    return STRONGEST.format(weight=LOOKED_UP if reader.run(run)["format"] == 1 else "top_weight")
+    return STRONGEST.format(weight=LOOKED_UP if about["format"] == 1 else "top_weight")

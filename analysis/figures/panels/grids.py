@@ -47,8 +47,8 @@ ORDER BY field != 'label', field, sequences DESC, value"""
 def listing(reader: Reader, run: str, whole: bool = False) -> Row:
     """The run's metrics. Finding them all takes a while, so unless the `whole` is waited for, a few may stand in."""
     if whole or reader.has_kept(ranks.statement(reader, reader.run(run)["run"])):
-        return {"metrics": ranks.described(ranks.ranked(reader, run)["metric"].unique().to_pylist()), "whole": True}
-    return {"metrics": ranks.described(FIRST), "whole": False}
+        return {"metrics": ranks.described(ranks.ranked(reader, run)["metric"].unique().to_pylist())}
+    return {"metrics": ranks.described(FIRST)}
 
 
 def groups(reader: Reader, run: str) -> Row:

@@ -21,10 +21,8 @@ LATER = ", ".join(f"NULL::DOUBLE AS {name}" for name in ("stderr", "ci_low", "ci
 
 
 def statement(reader: Reader, run: str) -> str:
-    lacks = reader.session.standalone and not is_current(reader)
-    return written_out(
-        RANKED.format(f"(SELECT *, {LATER} FROM head_metrics)" if lacks else "head_metrics"), {"run": run}
-    )
+    source = "head_metrics" if is_current(reader) else f"(SELECT *, {LATER} FROM head_metrics)"
+    return written_out(RANKED.format(source), {"run": run})
 
 
 def is_current(reader: Reader) -> bool:
@@ -46,6 +44,6 @@ def described(names: Iterable[str]) -> dict[str, Row]:
     )
     return {
         m.name: {"label": m.label, "unit": m.unit, "family": m.family, "against": m.against, "keys": m.keys}
-        | {"counts": m.pooled or "sequence", "by_sequence": m.per_sequence is not None}
+        | {"counts": m.pooled or "sequence"}
         for m in found
     }

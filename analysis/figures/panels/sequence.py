@@ -12,6 +12,7 @@ from attnwh.analysis.figures.gallery.scope import LABEL, READABLE
 from attnwh.analysis.figures.panels import caveats, ranks
 from attnwh.analysis.figures.panels.reader import Reader
 from attnwh.analysis.runs.weights import matrices
+from attnwh.schema import Head
 from attnwh.schema.heads import head_name
 from attnwh.support import AttnwhError, Floats, Row
 
@@ -109,13 +110,14 @@ def shape(sequence: Row) -> tuple[int, int]:
 
 def weights(reader: Reader, sequence: Row, heads: Sequence[str]) -> Floats:
     run, size = sequence["run"], len(sequence["words"])
-    chosen = [reader.head(run, name) for name in heads]
-    return matrices(reader.session, run, sequence["seq"], chosen, size, sequence["first"])
+    known = reader.heads(run)
+    return matrices(reader.session, run, sequence["seq"], [known[name] for name in heads], size, sequence["first"])
 
 
 def holding(reader: Reader, sequence: Row, heads: Sequence[str], held: Floats) -> Row:
     """A sequence with the weights of some heads, as [head, src, dst], for a page that then need not ask."""
-    focus = _focus(reader, sequence["run"], sequence["seq"], heads)
+    known = reader.heads(sequence["run"])
+    focus = _focus(reader, sequence["run"], sequence["seq"], [known[name] for name in heads])
     return sequence | {"held": heads, "weights": _packed(held), "focus": focus}
 
 
@@ -127,7 +129,8 @@ def sequence(reader: Reader, run: str, seq: int) -> Row:
 
 def focus(reader: Reader, run: str, seq: int, head: str) -> Row:
     """For each position, its strongest target, the weight on that, and the share that it receives."""
-    return _focus(reader, run, seq, [head])[head_name(reader.head(run, head))]
+    chosen = reader.head(run, head)
+    return _focus(reader, run, seq, [chosen])[head_name(chosen)]
 
 
 def window(reader: Reader, run: str, seq: int, head: str, start: int, columns: NonNegativeInt) -> Row:
@@ -149,8 +152,8 @@ def _cells(reader: Reader, query: str, size: tuple[int, int], run: str, name: st
     return {"weights": _packed(found)}
 
 
-def _focus(reader: Reader, run: str, seq: int, heads: Sequence[str]) -> dict[str, Row]:
-    layers, numbers = (sorted(set(column)) for column in zip(*(reader.head(run, name) for name in heads), strict=True))
+def _focus(reader: Reader, run: str, seq: int, heads: Sequence[Head]) -> dict[str, Row]:
+    layers, numbers = (sorted(set(column)) for column in zip(*heads, strict=True))
     query = FOCUS.format("NULL" if reader.run(run)["format"] == 1 else "top_weight")
     rows = reader.rows(query, run=run, seq=seq, layers=layers, heads=numbers)
     return {head_name((row.pop("layer"), row.pop("head"))): row for row in rows}

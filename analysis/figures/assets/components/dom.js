@@ -27,6 +27,8 @@ export const svg = (tag, attributes = {}, ...children) =>
 export const prose = (text) => text.split("`").map((part, n) => (n % 2 ? html("code", {}, part) : part));
 export const quiet = (...parts) => html("p", { class: "quiet" }, parts);
 export const notes = (texts = []) => texts.map((text) => html("p", { class: "note" }, prose(text)));
+export const failure = (error) =>
+  html("div", { class: "error", role: "alert" }, notes([error.message.replace(/^Invalid Input Error: /, "")]));
 export const section = (id, title, ...parts) => html("section", { id }, html("h3", {}, title), parts);
 export const query = (sql, ...more) =>
   html("details", { class: "sql" }, html("summary", {}, "SQL"), html("pre", {}, sql), more);

@@ -4,6 +4,7 @@ const three = new Intl.NumberFormat("en", { minimumSignificantDigits: 3, maximum
 
 export const count = (number) => number?.toLocaleString("en") ?? "–";
 export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+export const capitalised = (text) => text[0].toUpperCase() + text.slice(1);
 export const nameOf = ({ layer, head }) => `${layer}-${head}`;
 
 export function written(value, unit) {

@@ -4,7 +4,7 @@
 import { place, remember } from "components/address.js";
 import { arcDiagram, linkDiagram } from "components/arcs.js";
 import { RULES } from "components/card.js";
-import { fill, floats, html, notes, quiet, section } from "components/dom.js";
+import { failure, fill, floats, html, notes, quiet, section } from "components/dom.js";
 import { headGrid, ramp } from "components/grid.js";
 import { depthOf, heatMap, overview, strongest } from "components/heatmap.js";
 import { count, nameOf, titled, withUnit, written } from "components/numbers.js";
@@ -100,7 +100,7 @@ export function sequenceView(sequence, { head, asked, footer }) {
       const found = await Promise.all([source.focus(head), cells, cells && long && source.overview(head, step)]);
       if (drawn.head === state.head && drawn.at === state.at) show(all, ...found);
     } catch (error) {
-      fill(caption, html("div", { class: "error", role: "alert" }, notes([error.message])));
+      fill(caption, failure(error));
     }
     if (drawn === state) node.ariaBusy = null;
   }

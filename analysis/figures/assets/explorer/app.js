@@ -1,11 +1,11 @@
 // `attnwh ui`: draws the page that the address names, and again when the warehouse changes.
 import { link, place, remember } from "components/address.js";
-import { command, data, debounced, fill, html, main, notes, quiet, section, tip } from "components/dom.js";
+import { command, data, debounced, failure, fill, html, main, notes, quiet, section, tip } from "components/dom.js";
 import { consolePage } from "explorer/console.js";
 import { figuresPage } from "explorer/figures.js";
 import { headPage } from "explorer/head.js";
 import { headsPage } from "explorer/heads.js";
-import { answers, ask, failure, loading, menu, request } from "explorer/panel.js";
+import { answers, ask, loading, menu, request } from "explorer/panel.js";
 import { runsPage } from "explorer/runs.js";
 import { sequencePage, sequencesPage } from "explorer/sequences.js";
 
@@ -27,6 +27,12 @@ let drawn = {},
   turn = 0,
   focused; // the id of what had the focus before the page was drawn again
 
+function linkTabs() {
+  const { run, metric, head } = place();
+  for (const page in TABS)
+    document.getElementById(`tab-${page}`)?.setAttribute("href", link({ page, run, metric, head }));
+}
+
 function drawHeader({ page, run, metric, head }, runs) {
   const tab = page in TABS ? page : `${page}s`;
   fill(
@@ -36,11 +42,7 @@ function drawHeader({ page, run, metric, head }, runs) {
       "nav",
       {},
       Object.entries(TABS).map(([page, title]) =>
-        html(
-          "a",
-          { id: `tab-${page}`, href: link({ page, run, metric, head }), "aria-current": page === tab && "page" },
-          title,
-        ),
+        html("a", { id: `tab-${page}`, "aria-current": page === tab && "page" }, title),
       ),
     ),
     html("span", { class: "faint" }, data.warehouse),
@@ -53,6 +55,7 @@ function drawHeader({ page, run, metric, head }, runs) {
         (run) => ({ page: tab, run, metric, name: place().name }),
       ),
   );
+  linkTabs();
   document.title = [page === "head" ? `Head ${head}` : TABS[tab], run, "attnwh"].filter(Boolean).join(" · ");
 }
 
@@ -119,11 +122,7 @@ const refocus = () =>
   document.activeElement === document.body && document.getElementById(focused)?.focus({ preventScroll: true });
 new MutationObserver(refocus).observe(main, { childList: true, subtree: true });
 addEventListener("pointerdown", () => (focused = null));
-addEventListener("remember", () => {
-  const { run, metric, head } = place();
-  for (const page in TABS)
-    document.getElementById(`tab-${page}`)?.setAttribute("href", link({ page, run, metric, head }));
-});
+addEventListener("remember", linkTabs);
 addEventListener("hashchange", draw);
 addEventListener(
   "scroll",

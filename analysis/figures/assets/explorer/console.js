@@ -1,10 +1,10 @@
 // SQL with the schema beside it. The address has the query that was run, and any draft of the next.
 import { remember } from "components/address.js";
 import { chart } from "components/chart.js";
-import { data, debounced, fill, html, notes, prose, quiet } from "components/dom.js";
+import { data, debounced, failure, fill, html, notes, prose, quiet } from "components/dom.js";
 import { counted } from "components/numbers.js";
 import { table } from "components/table.js";
-import { ask, awaited, failure, loading, request } from "explorer/panel.js";
+import { ask, awaited, loading, request } from "explorer/panel.js";
 
 const FIRST = "SELECT run, layer, head, entropy\nFROM head_stats";
 const SAVED = {

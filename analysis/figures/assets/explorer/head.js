@@ -53,7 +53,7 @@ export function headPage(state) {
         `Head ${head} `,
         number > 0 && html("span", { class: "quiet" }, `L${layer - 1}H${number - 1} when counted from 0`),
       ),
-      metricMenu("Metric", state),
+      metricMenu(state),
     ),
     html(
       "div",

@@ -3,7 +3,7 @@ import { go, link, remember } from "components/address.js";
 import { chart } from "components/chart.js";
 import { html, notes, quiet } from "components/dom.js";
 import { headGrid } from "components/grid.js";
-import { count, interval, nameOf, titled, withUnit, written } from "components/numbers.js";
+import { capitalised, count, interval, nameOf, titled, withUnit, written } from "components/numbers.js";
 import { table } from "components/table.js";
 import { ask, awaited, menu, metricMenu, panel } from "explorer/panel.js";
 
@@ -32,7 +32,7 @@ export function headsPage(state, _, all) {
     html(
       "div",
       { class: "controls" },
-      metricMenu("Metric", state),
+      metricMenu(state),
       awaited(groups, ({ rows }) => comparisons(state, all.rows, rows), ""),
     ),
     panel("grid", title, ask(compared.name ?? "grid", { run, metric, ...compared.given }), draw),
@@ -93,11 +93,7 @@ function values({ rows, metric }, compared, state, to) {
     number(compared.b, "mean_b", (mean) => written(mean, unit)),
     number("At like lengths", "matched_diff"),
     range("Its interval", "matched_"),
-    number(
-      `${compared ? "sequence" : metric.counts}s`.replace(/^./, (first) => first.toUpperCase()),
-      "n",
-      count,
-    ),
+    number(compared ? "Sequences" : `${capitalised(metric.counts)}s`, "n", count),
   ].filter(Boolean);
   const lines = (row) => [
     `${columns[0].title}: ${withUnit(row.value, step)}`,

@@ -1,6 +1,6 @@
 // Asking the server, and the frame around each answer: its loading and error states, its notes and its query.
 import { go, link, place } from "components/address.js";
-import { fill, html, notes, query } from "components/dom.js";
+import { failure, fill, html, notes, query } from "components/dom.js";
 
 const token = new URLSearchParams(location.search).get("token"),
   KEPT = 200;
@@ -32,8 +32,6 @@ export function ask(name, given) {
   return answers.get(key);
 }
 
-export const failure = (error) =>
-  html("div", { class: "error", role: "alert" }, notes([error.message.replace(/^Invalid Input Error: /, "")]));
 export const loading = (text = "Loading…") => html("p", { class: "loading", role: "status" }, text);
 export const shownQuery = (sql) =>
   query(sql, html("a", { href: link({ page: "sql", run: place().run, query: sql }) }, "Open in the console"));
@@ -71,13 +69,11 @@ export function menu(id, label, options, chosen, to) {
 }
 
 // The run's metrics: the first few at once, and all of them when they are known.
-export function metricMenu(label, state, suits = () => true) {
+export function metricMenu(state) {
   const holder = html("span");
   const offer = ({ metrics }) => {
-    const options = Object.entries(metrics)
-      .filter(([, metric]) => suits(metric))
-      .map(([name, { label, family }]) => [name, label, family]);
-    const made = menu("metric", label, options, state.metric, (metric) => ({ ...place(), metric })),
+    const options = Object.entries(metrics).map(([name, { label, family }]) => [name, label, family]);
+    const made = menu("metric", "Metric", options, state.metric, (metric) => ({ ...place(), metric })),
       old = holder.querySelector("select");
     old ? (fill(old, [...made.querySelector("select").children]).value = state.metric) : fill(holder, made);
   };

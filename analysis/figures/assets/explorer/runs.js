@@ -2,13 +2,12 @@
 import { link } from "components/address.js";
 import { findings } from "components/card.js";
 import { command, html, quiet } from "components/dom.js";
-import { count } from "components/numbers.js";
+import { capitalised, count } from "components/numbers.js";
 import { table } from "components/table.js";
 import { RANKING, ask, panel } from "explorer/panel.js";
 
 const STORED = { all: "all", sparse: "the large ones", none: "none" };
 const STACKS = { cross: "from target to source", decoder: "a decoder's" };
-const sentence = (text) => text[0].toUpperCase() + text.slice(1);
 
 export function runsPage({ run }, about, all) {
   const name = (row) =>
@@ -74,7 +73,7 @@ function holdings(about, rows) {
     ["Annotator", about.annotator],
     ["Sequences", count(about.sequences)],
     ["Skipped", about.skipped > 0 && count(about.skipped)],
-    ...rows.filter(({ n }) => n > 0).map(({ what, n }) => [sentence(what), count(n)]),
+    ...rows.filter(({ n }) => n > 0).map(({ what, n }) => [capitalised(what), count(n)]),
     ["Your measures", about.measures?.join(", ")],
     [
       "Analyses",
