@@ -9,8 +9,9 @@ import time
 import venv
 from pathlib import Path
 
-DATA = Path(os.environ.get("ATTNWH_DATA", Path(__file__).resolve().parents[2] / "shared" / "data"))
-WORK = Path(os.environ.get("ATTNWH_BENCH", Path(__file__).resolve().parents[1] / "build" / "benchmarks"))
+ROOT = Path(__file__).resolve().parents[1]
+DATA = Path(os.environ.get("ATTNWH_DATA", ROOT.parent / "shared" / "data"))
+WORK = Path(os.environ.get("ATTNWH_BENCH", ROOT / "build" / "benchmarks"))
 
 
 def data(name):
@@ -61,6 +62,14 @@ def lens_python():
     if not (own := WORK / "lens" / "bin" / "python").exists():
         venv.create(own.parents[1], with_pip=True)
         subprocess.run([own, "-m", "pip", "install", "--quiet", "torch==2.13.0", "transformer-lens"], check=True)
+    return own
+
+
+def release_1():
+    """A folder with release 1.0 installed in it, from this clone's history."""
+    if not (own := WORK / "release-1").exists():
+        source = f"git+{ROOT.as_uri()}@dd9d36a"
+        subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", own, source], check=True)
     return own
 
 

@@ -1,5 +1,7 @@
 """Whether the compiled loops pay: an ingest with them, and with the torch path in their place."""
 
+import math
+
 from common import WORK, as_conllu, median_seconds, table, windows
 
 import attnwh
@@ -12,12 +14,12 @@ CASES = {
 
 
 def main():
-    warehouse, compiled, rows = attnwh.open(WORK / "kernels.duckdb"), measures.COMPILED, []
+    warehouse, rows = attnwh.open(WORK / "kernels.duckdb"), []
     for name, (model, sequences) in CASES.items():
         options = {"corpus": as_conllu(sequences, "kernels"), "no_attention": True, "replace": True, "device": "cpu"}
         warehouse.ingest(model, run="r", layers="1", **options)  # loads the model
         times = []
-        for measures.COMPILED in ({}, compiled):
+        for measures.FEWEST_COMPILED in (math.inf, 0):
             times.append(
                 median_seconds(lambda model=model, options=options: warehouse.ingest(model, run="r", **options))
             )

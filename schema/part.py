@@ -1,21 +1,23 @@
 """Writing Parquet into a staged folder, one part at a time."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from more_itertools import peekable
 from numpy.typing import ArrayLike
 
+from attnwh.schema import pages
 from attnwh.schema.table import Table
 from attnwh.support import files
 
+T = TypeVar("T")
 OF_INGEST = "ingest"  # the result that holds what came with the corpus
 PARTS = "parts.json"  # the names of a published folder's manifests, so that a lost one is missed
-ROW_GROUP = 1 << 17
 FILTERED = ("head", "seq")  # the sort keys: statistics on anything else cost time and skip nothing
 
 
@@ -59,22 +61,37 @@ class Part:
 
     def write(self, table: Table, chunks: Iterable[pa.Table], layer: int | None = None) -> None:
         """Write one file. Each chunk starts a row group; a file with no rows is left out."""
+
+        def fill(path: Path, filled: Iterator[pa.Table]) -> int:
+            rows = 0
+            with pq.ParquetWriter(path, table.schema, **_encoding(table)) as writer:
+                for chunk in filled:
+                    writer.write_table(self._fitted(table, chunk), pages.ROW_GROUP)
+                    rows += chunk.num_rows
+            return rows
+
+        self._write(table, layer, (chunk for chunk in chunks if chunk.num_rows), fill)
+
+    def write_pages(self, table: Table, groups: Iterable[Sequence[pages.Page]], layer: int) -> None:
+        """The same, from row groups that are encoded already."""
+
+        def fill(path: Path, filled: Iterator[Sequence[pages.Page]]) -> int:
+            with path.open("wb") as file:
+                return pages.write(file, table, filled)
+
+        self._write(table, layer, groups, fill)
+
+    def _write(self, table: Table, layer: int | None, pieces: Iterable[T], fill: Callable[[Path, Iterator[T]], int]) -> None:
         home = f"results/{OF_INGEST}/" if table.result and not self.needs else ""
         *older, name = (home + version.file(f"{self.id}-{self.name}", layer) for version in table.versions)
         for stale in older:  # from an attempt that was cut off before attnwh was upgraded
             (self.folder / stale).unlink(missing_ok=True)
-        filled = (self._fitted(table, chunk) for chunk in chunks if chunk.num_rows)
-        if (chunk := next(filled, None)) is None:
+        if not (pieces := peekable(pieces)):
             return
-        path, rows = self.folder / name, 0
         for parent in reversed(Path(name).parents[:-1]):  # never the stage itself, which may be gone
             (self.folder / parent).mkdir(exist_ok=True)
-        with files.replacing(path, self.scratch) as temporary:
-            with pq.ParquetWriter(temporary, table.schema, **_encoding(table)) as writer:
-                while chunk is not None:
-                    writer.write_table(chunk, ROW_GROUP)
-                    rows += chunk.num_rows
-                    chunk = next(filled, None)
+        with files.replacing(self.folder / name, self.scratch) as temporary:
+            rows = fill(temporary, pieces)
             self.written[name] = {"rows": rows, "bytes": temporary.stat().st_size, "sha256": files.checksum(temporary)}
 
     def _fitted(self, table: Table, chunk: pa.Table) -> pa.Table:
@@ -100,6 +117,6 @@ def _encoding(table: Table) -> dict[str, Any]:
             "use_byte_stream_split": [c.name for c in table.columns if c.type == "FLOAT"],
             "write_statistics": list(FILTERED),
             "write_batch_size": 1 << 14,
-            "max_rows_per_page": ROW_GROUP,
+            "max_rows_per_page": pages.ROW_GROUP,
         }
     return options

@@ -11,7 +11,6 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
-import numba
 import torch
 
 from attnwh.support.messages import AttnwhError, first_line
@@ -70,6 +69,7 @@ class _Sealed:
 def _on_worker(
     function: Callable[[Any, Advance], Result], sealed: _Sealed, threads: int | None
 ) -> tuple[Result, float]:
+    import numba
     from distributed import get_worker
 
     worker = get_worker()

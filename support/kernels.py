@@ -5,7 +5,10 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core import event
 from numba.extending import intrinsic
+
+from attnwh.support.messages import note
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -21,6 +24,23 @@ def compiled(function: F) -> F:
 def threaded(function: F) -> F:
     """Compile a function, with the turns of its `prange` loop shared among threads."""
     return cast(F, numba.njit(parallel=True, **FLAGS)(function))
+
+
+class _Notice(event.Listener):  # type: ignore[misc]
+    """Says why nothing seems to happen. What comes from numba's cache is no such event."""
+
+    is_due = True
+
+    def on_start(self, started: Any) -> None:
+        if self.is_due and started.data["dispatcher"].py_func.__module__.startswith("attnwh."):
+            self.is_due = False
+            note("Compiling some loops for this processor. That takes a few seconds, and is kept for next time.")
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Notice())
 
 
 def _reinterpret(source: Any, target: Any) -> Any:

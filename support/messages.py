@@ -6,8 +6,6 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from tqdm import tqdm
-
 CONTROL = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
@@ -19,8 +17,11 @@ class AttnwhError(Exception):
 
 
 def note(message: str) -> None:
-    """Say something that is not a result."""
-    print(printable_lines(message), file=sys.stderr, flush=True)
+    """Say something that is not a result, above any progress bar."""
+    from tqdm import tqdm
+
+    tqdm.write(printable_lines(message), sys.stderr)
+    sys.stderr.flush()
 
 
 def printable(text: str) -> str:
@@ -57,5 +58,7 @@ def unknown(kind: str, name: str, known: Iterable[str], command: str, place: obj
 
 def progress(description: str, total: float | None, unit: str, **settings: Any) -> Any:
     """A bar with rate and time left. In a log file it is drawn seldom."""
+    from tqdm import tqdm
+
     interval = 0.2 if sys.stderr.isatty() else 15
     return tqdm(desc=description, total=total, unit=f" {unit}", mininterval=interval, smoothing=0, **settings)

@@ -1,5 +1,6 @@
 """A head that is even over the positions it may see: the rows of `uniform_measures` and `stored_sights`."""
 
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -20,9 +21,9 @@ class Baselines:
         self.sights = sorted(sights | {Sight(next(iter(sights)).causal)}, key=lambda sight: sight.window or 0)
         self.found: dict[tuple[Sight, int], NDArray[Any]] = {}
 
-    def add(self, layout: Layout) -> None:
+    def add(self, layout: Layout, loops: ModuleType) -> None:
         for sight in self.used:
-            for seq, summary in zip(layout.batch.seqs, measures.uniform(layout, sight), strict=True):
+            for seq, summary in zip(layout.batch.seqs, measures.uniform(layout, sight, loops), strict=True):
                 self.found[sight, seq] = summary[0]
 
     def write(self, part: Part) -> None:

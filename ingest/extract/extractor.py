@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
-from typing import Any
+from itertools import starmap
 
 import numpy as np
 import pyarrow as pa
 import torch
-from numpy.typing import NDArray
+from more_itertools import flatten
 
 from attnwh.ingest.encode.batches import Batch
 from attnwh.ingest.encode.encoding import Encoded
@@ -26,9 +26,7 @@ from attnwh.schema.heads import parse_layers
 from attnwh.schema.table import Table
 from attnwh.support import AttnwhError
 
-MAX_WRITERS = 8  # each holds one layer of the shard
 WHOLE = StorageSettings(precision="float32")  # the weights that a user's measure sees
-Columns = Callable[[range, NDArray[Any]], dict[str, Any]]  # a table's, from some of a head's spooled rows
 
 
 def chosen(network: Network, settings: ExtractSettings) -> Raw:
@@ -58,6 +56,8 @@ class Extractor:
         self.encoded, self.storage, self.spool = encoded, storage, spool
         self.kind = chosen(network, settings)
         self.positions = {seq: Positions(item, first=settings.pool == "first") for seq, item in encoded.items()}
+        cells = sum(len(own.idx) * own.columns for own in self.positions.values())
+        self.size = cells * sum(map(len, self.kind.heads.values()))
         spans = {seq: Spans(item) for seq, item in encoded.items() if item.record.spans}
         self.spans = {seq: own for seq, own in spans.items() if len(own.attending)}
         self.baselines = Baselines(self.positions, {self.kind.sight(layer) for layer in self.kind.heads})
@@ -72,14 +72,15 @@ class Extractor:
         if (weights := self.kind(layout.batch, layer, attention)) is None:
             return
         seqs, sight, heads = layout.batch.seqs, self.kind.sight(layer), len(self.kind.heads[layer])
+        loops = measures.loops_for(layout.device, self.size)
         if layer == min(self.kind.heads):
-            self.baselines.add(layout)
-        measured = measures.Measures(layout, sight, heads)
+            self.baselines.add(layout, loops)
+        measured = measures.Measures(layout, sight, heads, loops)
         totals = {
             n: SpanTotals(self.spans[seq], heads, layout.device) for n, seq in enumerate(seqs) if seq in self.spans
         }
         for tile in layout.tiles(sight, heads, self.kind.whole):
-            pooled = measures.pool(weights(tile.block), tile)
+            pooled = loops.pool(weights(tile.block), tile)
             measured.add(tile, pooled)
             for n in totals.keys() & range(len(seqs))[tile.block.sequences]:
                 totals[n].add(tile, pooled[n - tile.block.sequences.start])
@@ -114,9 +115,9 @@ class Extractor:
         unpack = self._unpacker()
 
         def write_layer(layer: int) -> None:
-            part.write(tables.ATTENTION, self._chunks(tables.ATTENTION, layer, unpack), layer)
+            self._write_weights(part, tables.ATTENTION, unpack, layer)
             for table, own in keys.items():
-                chunks = list(self._chunks(table, layer, partial(_keyed, own)))
+                chunks = list(self._chunks(table, layer, own))
                 part.write(table, chunks if table == tables.FOCUS or not chunks else [pa.concat_tables(chunks)], layer)
 
         self._by_layer(write_layer)
@@ -125,10 +126,7 @@ class Extractor:
 
     def write_whole(self, part: Part) -> None:
         """Write the weights that were kept for a user's measures, as `attention`."""
-        unpack = self._unpacker()
-        self._by_layer(
-            lambda layer: part.write(tables.ATTENTION, self._chunks(tables.OWN_MEASURES, layer, unpack), layer)
-        )
+        self._by_layer(partial(self._write_weights, part, tables.OWN_MEASURES, self._unpacker()))
 
     def _unpacker(self) -> stored_weights.Unpacker:
         sources = {seq: own.idx for seq, own in self.positions.items()}
@@ -136,17 +134,14 @@ class Extractor:
         return stored_weights.Unpacker(sources, lengths, self.kind.causal)
 
     def _by_layer(self, write: Callable[[int], None]) -> None:
-        with ThreadPoolExecutor(min(torch.get_num_threads(), MAX_WRITERS)) as writers:
+        with ThreadPoolExecutor(torch.get_num_threads() + 1) as writers:  # one is mostly waiting for the disk
             list(writers.map(write, self.kind.heads))
 
-    def _chunks(self, table: Table, layer: int, columns: Columns) -> Iterator[pa.Table]:
-        heads = self.kind.heads[layer]
-        for at, rows, spooled in self.spool.by_head((table.name, layer), len(heads)):
-            found = pa.table(columns(rows, spooled))
-            yield found.append_column("head", pa.array(np.full(found.num_rows, heads[at], np.int32)))
+    def _write_weights(self, part: Part, spooled: Table, unpack: stored_weights.Unpacker, layer: int) -> None:
+        by_head = self.spool.by_head((spooled.name, layer), self.kind.heads[layer])
+        part.write_pages(tables.ATTENTION, flatten(starmap(unpack, by_head)), layer)
 
-
-def _keyed(keys: pa.Table, rows: range, records: NDArray[Any]) -> dict[str, Any]:
-    return dict(zip(keys.column_names, keys.slice(rows.start, len(rows)).columns, strict=True)) | measures.columns(
-        records
-    )
+    def _chunks(self, table: Table, layer: int, keys: pa.Table) -> Iterator[pa.Table]:
+        for head, rows, records in self.spool.by_head((table.name, layer), self.kind.heads[layer]):
+            own = dict(zip(keys.column_names, keys.slice(rows.start, len(rows)).columns, strict=True))
+            yield pa.table({"head": np.full(len(rows), head, np.int32), **own, **measures.columns(records)})

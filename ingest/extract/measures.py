@@ -1,5 +1,6 @@
 """The rows of `focus` and `head_sequences`, gathered tile by tile from the unrounded weights. See docs/metrics.md."""
 
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from attnwh.ingest.extract import compiled, reductions
+from attnwh.ingest.extract import reductions
 from attnwh.ingest.extract.layout import NONE, Layout, Tile
 from attnwh.ingest.model.tap.blocks import Sight
 from attnwh.schema.tables import FOCUS, MEASURES
@@ -16,7 +17,7 @@ from attnwh.schema.tables import FOCUS, MEASURES
 OFFSETS = [column.name for column in MEASURES[:9]]  # from 4 back to 4 ahead
 # What means nothing from one text to another.
 IN_ONE_TEXT = (*OFFSETS, "distance", "abs_distance", "duplicate", "induction", "cls_entropy", "parent_weight")
-COMPILED = {"cpu": compiled}  # by the type of device
+FEWEST_COMPILED = 1 << 24  # weights in a shard. Fewer would not repay even the loading of the compiled loops
 
 
 def _record_type(columns: Any) -> np.dtype[Any]:
@@ -27,16 +28,20 @@ FOCUS_TYPE = _record_type(column for column in FOCUS.columns if not column.requi
 SUMMARY_TYPE = _record_type(MEASURES)
 
 
-def pool(weights: Tensor, tile: Tile) -> Tensor:
-    pooled: Tensor = COMPILED.get(weights.device.type, reductions).pool(weights, tile)
-    return pooled
+def loops_for(device: torch.device, weights: int) -> ModuleType:
+    """The module that pools and reduces so many weights fastest."""
+    if device.type != "cpu" or weights < FEWEST_COMPILED:
+        return reductions
+    from attnwh.ingest.extract import compiled
+
+    return compiled
 
 
 class Measures:
     """One layer's measures for a batch. Tensors are [sequence, head, source or position, ...]."""
 
-    def __init__(self, layout: Layout, sight: Sight, heads: int) -> None:
-        self.layout, self.sight, idx = layout, sight, layout.idx[..., None]
+    def __init__(self, layout: Layout, sight: Sight, heads: int, loops: ModuleType) -> None:
+        self.layout, self.sight, self.loops, idx = layout, sight, loops, layout.idx[..., None]
         # The single cells that are wanted of each row: its neighbours, its parent and position 0.
         self.picks = torch.cat([idx + torch.arange(-4, 5).to(idx), layout.parent[..., None], 0 * idx], 2)
         rows, columns = (len(idx), heads, idx.shape[1]), (len(idx), heads, layout.form.shape[1])
@@ -50,7 +55,7 @@ class Measures:
     def add(self, tile: Tile, pooled: Tensor) -> None:
         sequences = tile.block.sequences
         rows, columns = (sequences, slice(None), tile.rows), (sequences, slice(None), tile.columns)
-        found = COMPILED.get(pooled.device.type, reductions).reduce(pooled, tile, self.layout.form[sequences])
+        found = self.loops.reduce(pooled, tile, self.layout.form[sequences])
         self.sums[rows], self.tops[rows] = found.sums, found.tops
         self.most[rows] = pooled.gather(3, (found.tops[..., :1].long() - tile.columns.start).clamp(min=0))[..., 0]
         self.received[columns] += found.received
@@ -106,9 +111,9 @@ class Measures:
         }
 
 
-def uniform(layout: Layout, sight: Sight) -> NDArray[Any]:
+def uniform(layout: Layout, sight: Sight, loops: ModuleType) -> NDArray[Any]:
     """The records of `head_sequences` for a head that is even over the positions it may see."""
-    measures = Measures(layout, sight, 1)
+    measures = Measures(layout, sight, 1, loops)
     for tile in layout.tiles(sight, 1, False):
         seen = tile.seen()
         measures.add(tile, (seen / seen.sum(2, keepdim=True).clamp(min=1))[:, None])

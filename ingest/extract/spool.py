@@ -4,13 +4,15 @@ import tempfile
 import threading
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator
+from itertools import repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from more_itertools import sliced
 from numpy.typing import NDArray
 
-MOST_ROWS = 1 << 21  # of one head, at a time
+MOST_ROWS = 1 << 22  # of all heads together, at a time
 
 
 class _Piece(NamedTuple):
@@ -28,9 +30,9 @@ class Spool:
 
     def put(self, key: Hashable, seq: int, piece: NDArray[Any]) -> None:
         """Keep a sequence's next [head, row]. Every `put` comes before the first reading."""
-        piece = piece if piece.strides[1] == piece.itemsize else np.ascontiguousarray(piece)
+        piece = np.ascontiguousarray(piece)
         self._pieces[key][seq].append(_Piece(self._end, piece.shape[1], piece.dtype))
-        self._end += self._file.write(piece.view(np.uint8).tobytes())
+        self._end += self._file.write(piece.view(np.uint8).data)
 
     def forget(self, seqs: Collection[int]) -> None:
         for by_seq in self._pieces.values():
@@ -56,14 +58,13 @@ class Spool:
             at += piece.rows
         return whole
 
-    def by_head(self, key: Hashable, heads: int) -> Iterator[tuple[int, range, NDArray[Any]]]:
-        """Each head's rows under a key, from head 0, in runs that are short enough to hold."""
+    def by_head(self, key: Hashable, heads: list[int]) -> Iterator[tuple[int, range, NDArray[Any]]]:
+        """Each head's rows under a key, in runs that are short enough to hold."""
         rows = range(self.rows(key))
-        if len(rows) > MOST_ROWS:
-            parts = [rows[at : at + MOST_ROWS] for at in rows[::MOST_ROWS]]
-            yield from ((h, part, self._take(key, range(h, h + 1), part)[0]) for h in range(heads) for part in parts)
-        elif rows:
-            yield from ((head, rows, own) for head, own in enumerate(self._take(key, range(heads), rows)))
+        together = max(1, MOST_ROWS // max(1, len(rows)))
+        for some in sliced(range(len(heads)), together):
+            for part in sliced(rows, MOST_ROWS):
+                yield from zip(heads[some.start : some.stop], repeat(part), self._take(key, some, part))
 
     def close(self) -> None:
         self._file.close()

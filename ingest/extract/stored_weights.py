@@ -1,17 +1,17 @@
 """Which cells of a tile become rows of `attention`, and how exactly their weights are kept."""
 
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
+from functools import cache
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from attnwh.ingest.extract.layout import NONE, Layout, Tile
 from attnwh.ingest.extract.settings import StorageSettings
+from attnwh.schema import pages
 from attnwh.support import Ints
 
 STEP = 2.0**-16
@@ -57,29 +57,34 @@ def _few(pooled: Tensor, tile: Tile, settings: StorageSettings) -> NDArray[Any]:
 
 
 class Unpacker:
-    """Turns a shard's packed cells into rows of `attention`. `sources` and the rows' `lengths` are by seq."""
+    """Turns a shard's packed cells into row groups of `attention`. `sources` and the rows' `lengths` are by seq."""
 
     def __init__(self, sources: Mapping[int, Ints], lengths: Mapping[int, int], causal: bool) -> None:
         counts = [len(idx) for idx in sources.values()]
-        self._seq, self._src = (
-            np.repeat(np.array(list(sources), np.int32), counts),
-            np.concatenate(list(sources.values())),
-        )
+        self._seq = np.repeat(np.array(list(sources), np.int32), counts)
+        self._src = np.concatenate(list(sources.values())).astype(np.int32)
         self._ends = np.cumsum(self._src + 1 if causal else np.repeat(list(lengths.values()), counts))
-        self._keys = lru_cache(1)(self._find_keys)  # which every head shares
+        self._keys = cache(self._find_keys)  # which every head shares
 
-    def __call__(self, cells: range, packed: NDArray[Any]) -> dict[str, Any]:
+    def __call__(self, head: int, cells: range, packed: NDArray[Any]) -> Iterator[tuple[pages.Page, ...]]:
         if packed.dtype == SPARSE:
             kept = packed[packed["seq"] != NONE]
-            return {name: np.ascontiguousarray(kept[name]) for name in SPARSE.names or ()}
-        return {**self._keys(cells), "weight": torch.from_numpy(packed).float().numpy()}
+            *places, weights = (np.ascontiguousarray(kept[name]) for name in SPARSE.names or ())
+            keys = _as_pages(places)
+        else:
+            keys, weights = self._keys(cells), packed
+        for *places, own in zip(*keys, pages.groups_of(weights), strict=True):
+            yield pages.of_one_key(head, len(own)), *places, pages.of_weights(torch.from_numpy(own).float().numpy())
 
-    def _find_keys(self, cells: range) -> dict[str, pa.Array]:
+    def _find_keys(self, cells: range) -> list[list[pages.Page]]:
         widths = np.diff(self._ends.clip(cells.start, cells.stop), prepend=cells.start)
         starts = np.append(0, self._ends[:-1]) - cells.start
-        dst = np.arange(len(cells), dtype=np.int32) - np.repeat(starts, widths).astype(np.int32)
-        keys = {"seq": np.repeat(self._seq, widths), "src": np.repeat(self._src.astype(np.int32), widths), "dst": dst}
-        return {name: pa.array(values) for name, values in keys.items()}
+        dst = np.arange(len(cells), dtype=np.int32) - np.repeat(starts.astype(np.int32), widths)
+        return _as_pages([np.repeat(self._seq, widths), np.repeat(self._src, widths), dst])
+
+
+def _as_pages(columns: list[NDArray[Any]]) -> list[list[pages.Page]]:
+    return [list(map(pages.of_keys, pages.groups_of(column))) for column in columns]
 
 
 def ramps(sizes: NDArray[Any]) -> Any:

@@ -17,7 +17,7 @@ from attnwh import AttnwhError
 from attnwh.analysis.heads import divergence, similarity, variability
 from attnwh.ingest import sizes
 from attnwh.ingest.corpus.reading import DEMO
-from attnwh.schema import part
+from attnwh.schema import pages
 
 
 def jsd(p, q):
@@ -25,7 +25,7 @@ def jsd(p, q):
 
 
 def test_similarity(warehouse, tiny, known, monkeypatch):
-    monkeypatch.setattr(part, "ROW_GROUP", 700)  # so that sequences straddle row groups, and documents shards
+    monkeypatch.setattr(pages, "ROW_GROUP", 700)  # so that sequences straddle row groups, and documents shards
     monkeypatch.setattr(sizes, "SHARD_RECORDS", 25)
     run, corpus = known
     warehouse.ingest(tiny(run), limit=60, precision="float32")

@@ -7,7 +7,7 @@ import torch
 import transformers
 from helpers import assert_rows, tuples
 
-from attnwh.ingest.extract import measures
+from attnwh.ingest.extract import measures, reductions
 from attnwh.ingest.model.tap import blocks
 
 KEYS = {"attention": 5, "focus": 4, "head_measures": 3}
@@ -31,9 +31,10 @@ def test_every_path_gives_the_same_rows(warehouse, monkeypatch, device, family, 
     tokenizer = shares_tokens if family in families.CAUSAL else families.tokenizer()
     model = families.make(family, vocab_size=len(tokenizer))
     options = options | {"tokenizer": tokenizer, "limit": 12, "precision": "float32"}
-    warehouse.ingest(model, run="fast", device=device, **options)
-    monkeypatch.setattr(measures, "COMPILED", {})
     warehouse.ingest(model, run="plain", device="cpu", **options)
+    monkeypatch.setattr(measures, "FEWEST_COMPILED", 0)
+    monkeypatch.delattr(reductions, "reduce") if device == "cpu" else None
+    warehouse.ingest(model, run="fast", device=device, **options)
     for table, keys in KEYS.items():
         query = f"SELECT * EXCLUDE (run) FROM {table} WHERE run ="
         expected = {row[:keys]: row[keys:] for row in tuples(warehouse, f"{query} 'plain'")}
