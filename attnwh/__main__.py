@@ -5,6 +5,7 @@ into a library, and a library may swallow it. So a command that has not ended af
 """
 
 import atexit
+import gc
 import os
 import signal
 import socket
@@ -27,6 +28,9 @@ def main() -> None:
             setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115
     if heeds := signal.getsignal(signal.SIGINT) is signal.default_int_handler:  # a background job does not
         signal.signal(signal.SIGINT, lambda *_: os._exit(INTERRUPTED))  # while there is nothing to tidy
+    # The libraries make a million objects that live to the end. Looking for garbage among them costs seconds.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     from attnwh import cli
     from attnwh.support import files
 

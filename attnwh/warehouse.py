@@ -1,7 +1,6 @@
 """The Python API. The commands call these methods and print what they return."""
 
 import os
-import sys
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -17,13 +16,13 @@ from attnwh.ingest.model.settings import CheckpointSettings, ModelSettings
 from attnwh.ingest.settings import AnnotateSettings, IngestSettings
 from attnwh.matrix import Matrix, matrix
 from attnwh.operation import GivenParameters, checked, takes
-from attnwh.queries import describe, formats, left_out
+from attnwh.queries import answers, describe, formats
 from attnwh.queries.export.settings import ExportSettings
-from attnwh.queries.session import Session, Stream
+from attnwh.queries.session import Session
 from attnwh.result import Result
 from attnwh.schema import staging
-from attnwh.schema.folder import DEFAULT_CATALOG, Folder
-from attnwh.support import AttnwhError, note
+from attnwh.schema.folder import Folder
+from attnwh.support import AttnwhError as AttnwhError
 from attnwh.support.settings import WorkerSettings
 
 if TYPE_CHECKING:
@@ -37,8 +36,8 @@ if TYPE_CHECKING:
     from attnwh.ingest.attach_links import Linked
     from attnwh.ingest.attach_spans import Annotated
     from attnwh.ingest.ingested import Ingested
+    from attnwh.queries.damage.verify import Verified
     from attnwh.queries.export.source import Exported
-    from attnwh.queries.verify import Verified
 
 PathLike = str | os.PathLike[str]
 
@@ -56,7 +55,7 @@ class Warehouse:
 
     @checked
     def __init__(self, path: PathLike | None = None) -> None:
-        self._folder = Folder.beside(path or os.environ.get("ATTNWH_DB") or DEFAULT_CATALOG)
+        self._folder = Folder.beside(path)
 
     @property
     def path(self) -> Path:
@@ -126,13 +125,8 @@ class Warehouse:
     @checked
     def sql(self, query: str, parameters: GivenParameters = None) -> Result:
         """Answer a query. Values go in `parameters`: a list for `?`, a dictionary for `$name`."""
-        stream = self._stream(query, parameters)
+        stream = answers.stream(self._session, query, parameters)
         return Result(stream.table(), stream.types)
-
-    def _stream(self, query: str, parameters: GivenParameters) -> Stream:
-        for line in left_out.notes(session := self._session, query, parameters):
-            note(line)
-        return session.stream(query, parameters)
 
     @checked
     def write(
@@ -148,17 +142,7 @@ class Warehouse:
 
         With `spreadsheet`, CSV is written so that a word such as `=1+1` stays text.
         """
-        if output is not None and str(output) not in ("-", "/dev/stdout"):
-            with self._folder.output(output) as path, path.open("wb") as file:
-                format = format or formats.of_name(output)
-                formats.write(self._stream(query, parameters), file, format, spreadsheet=spreadsheet)
-            return
-        if format == "parquet" and sys.stdout.isatty():
-            raise AttnwhError("Parquet is not for a terminal. Name a file with -o.")
-        sys.stdout.flush()
-        out = formats.Terminal() if sys.stdout.isatty() else sys.stdout.buffer
-        formats.write(self._stream(query, parameters), out, format or "table", spreadsheet=spreadsheet)
-        sys.stdout.buffer.flush()
+        answers.write(self._session, query, parameters, output, format, spreadsheet)
 
     @checked
     def scan(self, relation: str) -> "pl.LazyFrame":
@@ -240,13 +224,13 @@ class Warehouse:
     @checked
     def verify(self, run: str | None = None) -> "Verified":
         """Check every file against its checksum, and that rows sum to 1 and keys join. Damage is an error."""
-        from attnwh.queries.verify import verify
+        from attnwh.queries.damage.verify import verify
 
         return verify(self._folder, run)
 
     def repair(self) -> str:
         """Rebuild a lost, damaged or moved catalog, and clear unfinished work. Returns what was done."""
-        from attnwh.queries.repair import repair
+        from attnwh.queries.damage.repair import repair
 
         self.close()
         return repair(self._folder)

@@ -55,7 +55,10 @@ def main():
                 printed = subprocess.check_output([sys.executable, __file__, release], env=own)
                 found.setdefault((release, threads), []).append(float(printed))
     took = {key: statistics.median(times) for key, times in found.items()}
-    rows = [(took["1.0", n], took["now", n], took["now", n] / took["1.0", n], took["now", 1] / took["now", n]) for n in counts]
+    rows = [
+        (took["1.0", n], took["now", n], took["now", n] / took["1.0", n], took["now", 1] / took["now", n])
+        for n in counts
+    ]
     table(
         ["cores", "1.0, s", "now, s", "ratio", "speed over one core"],
         [[n, *(f"{figure:.2f}" for figure in row)] for n, row in zip(counts, rows, strict=True)],

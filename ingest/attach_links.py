@@ -8,7 +8,8 @@ from attnwh.ingest import recipe
 from attnwh.ingest.corpus.formats.source import Source
 from attnwh.ingest.settings import AnnotateSettings
 from attnwh.queries.session import Session
-from attnwh.schema import Run, storing
+from attnwh.schema import Run
+from attnwh.schema.result_store import storing
 from attnwh.schema.results import LINKS
 from attnwh.support import AttnwhError, Row, counted_as, note, printable
 

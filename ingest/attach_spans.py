@@ -14,9 +14,10 @@ from attnwh.ingest.corpus.formats.values import as_name, plain, take
 from attnwh.ingest.corpus.records import FIRST, SECOND
 from attnwh.ingest.settings import AnnotateSettings
 from attnwh.queries.session import Session
-from attnwh.schema import Run, storing
+from attnwh.schema import Run
 from attnwh.schema.damage import refuse
 from attnwh.schema.part import OF_INGEST
+from attnwh.schema.result_store import storing
 from attnwh.schema.results import SPANS
 from attnwh.support import AttnwhError, printable
 

@@ -8,7 +8,7 @@ import duckdb
 import sqlalchemy
 from duckdb_sqlalchemy import ConnectionWrapper
 
-from attnwh.queries import quarantine
+from attnwh.queries.damage import quarantine
 from attnwh.queries.interrupts import interruptibly
 from attnwh.queries.session import Session
 from attnwh.support import AttnwhError, note

@@ -6,7 +6,8 @@ import os
 import re
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, Literal, get_args
 
@@ -94,7 +95,7 @@ def table(stream: Stream) -> Iterator[str]:
 def texts(stream: Stream) -> Iterator[list[tuple[str | None, ...]]]:
     """Each batch's rows as a person reads them."""
     cells = [f"printf('%.6g', c{n})" if kind in FLOATS else f"c{n}::VARCHAR" for n, kind in enumerate(stream.types)]
-    return (batch.project(", ".join(cells)).fetchall() for batch in _batches(stream))
+    return (select(", ".join(cells)).fetchall() for select in _batches(stream))
 
 
 def write_csv(stream: Stream, out: IO[bytes], *, spreadsheet: bool = False, separator: str = ",") -> bool:
@@ -111,9 +112,9 @@ def write_csv(stream: Stream, out: IO[bytes], *, spreadsheet: bool = False, sepa
         cells = ", ".join(_inert(f"c{n}", kind) for n, kind in enumerate(part.types)) if spreadsheet else "*"
         quoted = f", FORCE_QUOTE ({', '.join(words)})" if spreadsheet and words else ""
         formulas = " OR ".join(f"regexp_matches({text}::VARCHAR, '(?s){FORMULA}.')" for text in words)
-        for rows in _batches(part):
-            out.write(_copied(rows.project(cells), f"FORMAT csv, HEADER false, DELIMITER '{separator}'{quoted}"))
-            risky = risky or bool(formulas and not spreadsheet and len(rows.filter(formulas).limit(1)))
+        for select in _batches(part):
+            out.write(_copied(select(cells), f"FORMAT csv, HEADER false, DELIMITER '{separator}'{quoted}"))
+            risky = risky or bool(formulas and not spreadsheet and len(select("*").filter(formulas).limit(1)))
     return risky
 
 
@@ -128,8 +129,8 @@ def _lines(stream: Stream, out: IO[bytes]) -> None:
     """Write one column, with no header and no quotes. NULL is an empty line."""
     if len(stream.types) != 1:
         raise AttnwhError(f"--format lines writes one column, and this has {len(stream.types)}. Select one.")
-    for rows in _batches(stream):
-        lines = [line or "" for (line,) in rows.project("c0::VARCHAR").fetchall()]
+    for select in _batches(stream):
+        lines = [line or "" for (line,) in select("c0::VARCHAR").fetchall()]
         if any("\n" in line or "\r" in line for line in lines):
             raise AttnwhError("A value has a line break, and would become two lines. Use --format jsonl or csv.")
         out.writelines(f"{line}\n".encode() for line in lines)
@@ -146,10 +147,8 @@ def _json(stream: Stream, out: IO[bytes]) -> None:
 
 def _objects(stream: Stream) -> Iterator[list[bytes]]:
     """Each batch's rows as JSON. It has no NaN or infinity, so they become null."""
-    for rows in _batches(stream):
-        named = rows.project(
-            ", ".join(f"c{n} AS {identifier(name)}" for n, name in enumerate(distinct(stream.schema.names)))
-        )
+    for select in _batches(stream):
+        named = select(", ".join(f"c{n} AS {identifier(name)}" for n, name in enumerate(distinct(stream.schema.names))))
         lines = _copied(named.project("*"), "FORMAT json").splitlines()
         yield [NOT_FINITE.sub(b"null", line) if b"NaN" in line or b"Infinity" in line else line for line in lines]
 
@@ -187,13 +186,16 @@ def distinct(names: list[str]) -> list[str]:
     return taken
 
 
-def _batches(stream: Stream) -> Iterator[duckdb.DuckDBPyRelation]:
-    """Each batch as a relation, whose columns are c0, c1 and so on, with the types that Arrow lacks restored."""
+def _batches(stream: Stream) -> Iterator[Callable[[str], duckdb.DuckDBPyRelation]]:
+    """For each batch, what selects from its columns c0, c1 and so on, with the types that Arrow lacks restored."""
     restored = ", ".join(
         f"c{n}::{kind} AS c{n}" if kind in ("JSON", "HUGEINT") else f"c{n}" for n, kind in enumerate(stream.types)
     )
+
+    def select(rows: pa.RecordBatch, columns: str) -> duckdb.DuckDBPyRelation:
+        return con.from_arrow(rows.__arrow_c_stream__()).project(restored).project(columns)  # a table imports pandas
+
     with catalog.connect() as con:
         for batch in stream.batches:
             if batch.num_rows:
-                rows = pa.Table.from_batches([batch]).rename_columns([f"c{n}" for n in range(batch.num_columns)])
-                yield con.from_arrow(rows).project(restored)
+                yield partial(select, batch.rename_columns([f"c{n}" for n in range(batch.num_columns)]))

@@ -4,14 +4,14 @@ import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 
-from attnwh.queries.library import entries
+from attnwh.queries.library import entries, literal
 from attnwh.queries.session import Parameters, Session
 from attnwh.support import AttnwhError
 
 RUNS = """
     SELECT run, (stored, sources, stack, level) != ('all', 'all', 'encoder', 'word') OR kind = 'effective' AS partial
     FROM runs WHERE {}"""
-VIEWS = "SELECT sql FROM duckdb_views() WHERE NOT internal AND lower(view_name) IN ?"
+VIEWS = "SELECT sql FROM duckdb_views() WHERE NOT internal AND lower(view_name) IN ({})"  # a parameter imports pandas
 BEARING = """
     SELECT string_agg(relation, ', ' ORDER BY relation) AS relations, run, reason
     FROM left_out WHERE relation IN ? AND run IN ? GROUP BY run, reason ORDER BY run, reason"""
@@ -45,5 +45,5 @@ def _read_by(session: Session, query: str) -> set[str]:
         names = set(re.findall(r"\w+", text)) - as_column - found
         found |= names
         if own := sorted(names - entries().keys()):
-            texts += [row["sql"] for row in session.rows(VIEWS, [own])]
+            texts += [row["sql"] for row in session.rows(VIEWS.format(", ".join(map(literal, own))))]
     return found

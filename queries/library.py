@@ -110,7 +110,7 @@ def identifier(name: str) -> str:
 def uses(sql: str) -> set[str]:
     by_name = re.sub(r"(?:clustered_means\(|:= )\s*'(\w+)'", r"\g<0> FROM \1", sql)  # a relation given to a macro
     code = re.sub(r"--.*|'[^']*'", "", by_name)
-    return {a or b for a, b in re.findall(r"(?:FROM|JOIN) (?:main\.)?(\w+)|(\w+)\(", code)}
+    return {*re.findall(r"(?:FROM|JOIN) (?:main\.)?(\w+)", code), *re.findall(r"\b(\w++)\(", code)}
 
 
 def files_of(version: Table) -> str:

@@ -13,7 +13,8 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from attnwh.queries import catalog, quarantine
+from attnwh.queries import catalog
+from attnwh.queries.damage import quarantine
 from attnwh.queries.interrupts import interruptibly
 from attnwh.queries.library import identifier, literal
 from attnwh.schema import Folder, staging

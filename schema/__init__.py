@@ -3,6 +3,5 @@
 from attnwh.schema.folder import Folder, Run
 from attnwh.schema.heads import Head
 from attnwh.schema.part import Part
-from attnwh.schema.result_store import storing, storing_parts
 
-__all__ = ["Folder", "Head", "Part", "Run", "storing", "storing_parts"]
+__all__ = ["Folder", "Head", "Part", "Run"]

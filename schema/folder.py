@@ -80,9 +80,8 @@ class Folder:
     catalog: Path
 
     @classmethod
-    def beside(cls, catalog: str | os.PathLike[str]) -> "Folder":
-        path = Path(catalog).expanduser().resolve()
-        if path.is_dir():
+    def beside(cls, catalog: str | os.PathLike[str] | None) -> "Folder":
+        if (path := _located(catalog)).is_dir():
             raise AttnwhError(f"{path} is a folder. Give --db a file, such as {path / 'warehouse.duckdb'}.")
         return cls(path)
 
@@ -97,8 +96,7 @@ class Folder:
     @property
     def db_flag(self) -> str:
         """What a suggested command needs in order to find this warehouse."""
-        default = Path(os.environ.get("ATTNWH_DB") or DEFAULT_CATALOG).resolve()
-        return "" if self.catalog == default else f" --db {shlex.quote(str(self.catalog))}"
+        return "" if self.catalog == _located(None) else f" --db {shlex.quote(str(self.catalog))}"
 
     def exists(self) -> bool:
         """Whether there is a data folder. One that this version cannot read correctly is an error."""
@@ -223,6 +221,10 @@ class Folder:
         except files.Busy:
             return True
         return False
+
+
+def _located(catalog: str | os.PathLike[str] | None) -> Path:
+    return Path(catalog or os.environ.get("ATTNWH_DB") or DEFAULT_CATALOG).expanduser().resolve()
 
 
 def write_stubs(root: Path) -> int:

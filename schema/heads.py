@@ -2,9 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from typing import Annotated
-
-from pydantic import AfterValidator, BeforeValidator
 
 from attnwh.support import AttnwhError
 
@@ -15,11 +12,6 @@ CODE = re.compile(r"\bL([0-9]{1,5})\.?H([0-9]{1,5})\b", re.IGNORECASE)  # L9H9, 
 def without_codes(text: str) -> str:
     """A text with each head that is written from 0, as L9H9, written from 1: 10-10."""
     return CODE.sub(lambda match: head_name((int(match[1]) + 1, int(match[2]) + 1)), text)
-
-
-# Layers or heads as --layers and --heads name them. Python callers may give one as a number, and 0 for all.
-Layers = Annotated[str | None, BeforeValidator(lambda given: None if given == 0 else given)]
-Heads = Annotated[Layers, AfterValidator(lambda given: given and without_codes(given))]
 
 
 def parse_layers(text: str, layers: int) -> list[int]:

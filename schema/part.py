@@ -81,7 +81,9 @@ class Part:
 
         self._write(table, layer, groups, fill)
 
-    def _write(self, table: Table, layer: int | None, pieces: Iterable[T], fill: Callable[[Path, Iterator[T]], int]) -> None:
+    def _write(
+        self, table: Table, layer: int | None, pieces: Iterable[T], fill: Callable[[Path, Iterator[T]], int]
+    ) -> None:
         home = f"results/{OF_INGEST}/" if table.result and not self.needs else ""
         *older, name = (home + version.file(f"{self.id}-{self.name}", layer) for version in table.versions)
         for stale in older:  # from an attempt that was cut off before attnwh was upgraded

@@ -12,6 +12,7 @@ from helpers import ROOT
 
 import attnwh
 from attnwh import cli
+from attnwh.cli import commands  # noqa: F401
 from attnwh.ingest import pipeline, sizes  # noqa: F401
 from attnwh.schema.part import Part
 from attnwh.support import files
@@ -41,14 +42,14 @@ def command(log, arguments, room=resource.RLIM_INFINITY):
 
 
 def die_in_third_shard(model):
-    sizes.SHARD_RECORDS, write = 10, Part.write
+    sizes.SHARD_RECORDS, write = 10, Part.write_pages
 
     def write_then_die(part, table, chunks, layer=None):
         write(part, table, chunks, layer)
         if (part.name, table.name, layer) == ("000002", "attention", 2):
             os.kill(os.getpid(), signal.SIGKILL)
 
-    Part.write = write_then_die
+    Part.write_pages = write_then_die
     attnwh.open().ingest(model, limit=45, run="a")
 
 

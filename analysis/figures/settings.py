@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pydantic import NonNegativeInt
 
-from attnwh.schema.heads import Heads
+from attnwh.ingest.extract.settings import Heads
 from attnwh.support import AttnwhError, files
 from attnwh.support.settings import File, Need, OnRun, OptionalFile, Settings, Several, argument, option
 

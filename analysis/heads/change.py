@@ -7,7 +7,8 @@ from attnwh.analysis.heads.settings import ChangeSettings
 from attnwh.analysis.heads.similarity import require_distributions
 from attnwh.analysis.runs import Means, Summary, documents, summary, weights
 from attnwh.queries.session import Session
-from attnwh.schema import Run, storing
+from attnwh.schema import Run
+from attnwh.schema.result_store import storing
 from attnwh.schema.results import HEAD_CHANGE
 from attnwh.support import AttnwhError, progress
 

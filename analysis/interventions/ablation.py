@@ -15,9 +15,9 @@ from attnwh.analysis.runs import ReplaySettings, Summary, summary
 from attnwh.ingest.extract.outputs.scoring import ACCURACY, LOSS, MARGIN
 from attnwh.ingest.model.network.swap import Swap
 from attnwh.queries.session import Session
-from attnwh.schema import Part, storing_parts
+from attnwh.schema import Part
 from attnwh.schema.heads import Head, head_names
-from attnwh.schema.result_store import digest
+from attnwh.schema.result_store import digest, storing_parts
 from attnwh.schema.results import ABLATION_SEQUENCES
 from attnwh.support import progress
 from attnwh.support.executor import Advance, Execute, executing

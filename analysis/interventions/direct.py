@@ -6,7 +6,7 @@ from attnwh.analysis.interventions.stream import Stream
 from attnwh.analysis.interventions.task import Task, Trial
 from attnwh.analysis.runs import FirstSequences, ReplaySettings, Summary, summary
 from attnwh.queries.session import Session
-from attnwh.schema import storing_parts
+from attnwh.schema.result_store import storing_parts
 from attnwh.schema.results import DIRECT_SEQUENCES
 from attnwh.support import AttnwhError, Doubles, counted_as, progress
 

@@ -21,9 +21,9 @@ from attnwh.ingest.model.network.network import Network
 from attnwh.ingest.model.network.shortcuts import can_resume
 from attnwh.ingest.model.network.swap import Swap
 from attnwh.queries.session import Session
-from attnwh.schema import Part, Run, storing_parts
+from attnwh.schema import Part, Run
 from attnwh.schema.heads import Head, head_names
-from attnwh.schema.result_store import digest
+from attnwh.schema.result_store import digest, storing_parts
 from attnwh.schema.results import PATCHING_SEQUENCES, UNPATCHED
 from attnwh.support import AttnwhError, Doubles, counted_as, progress
 from attnwh.support.executor import Advance, executing

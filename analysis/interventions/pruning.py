@@ -14,7 +14,8 @@ from attnwh.ingest.extract.outputs.scoring import ACCURACY, LOSS, MARGIN
 from attnwh.ingest.model import masks
 from attnwh.ingest.model.network.swap import Swap
 from attnwh.queries.session import Session
-from attnwh.schema import Head, storing
+from attnwh.schema import Head
+from attnwh.schema.result_store import storing
 from attnwh.schema.results import HEAD_IMPORTANCE, PRUNING_CURVE
 from attnwh.support import AttnwhError, Row, progress
 

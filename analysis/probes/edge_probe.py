@@ -16,7 +16,8 @@ from attnwh.analysis.probes.span_examples import Example
 from attnwh.analysis.runs import ReplaySettings, Summary, replay, splits, summary
 from attnwh.ingest.model.network.onednn import fast_products
 from attnwh.queries.session import Session
-from attnwh.schema import Run, storing
+from attnwh.schema import Run
+from attnwh.schema.result_store import storing
 from attnwh.schema.results import EDGE_PROBE
 from attnwh.support import AttnwhError, Floats, progress
 

@@ -16,7 +16,7 @@ from attnwh.analysis.probes.settings import QUESTIONS, LayersSettings
 from attnwh.analysis.runs import ReplaySettings, Summary, replay, summary
 from attnwh.ingest.corpus.records import ANSWER, FACT, OTHER_SENTENCE, PREDICTED_ANSWER, QUESTION
 from attnwh.queries.session import Session
-from attnwh.schema import storing
+from attnwh.schema.result_store import storing
 from attnwh.schema.results import LAYER_POINTS, LAYER_SEQUENCES
 from attnwh.support import AttnwhError, Floats, Row, note
 

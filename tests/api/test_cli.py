@@ -13,7 +13,7 @@ from prompt_toolkit.application import create_app_session
 from prompt_toolkit.input import create_pipe_input
 from prompt_toolkit.output import DummyOutput
 
-from attnwh import shell
+from attnwh.cli import shell
 
 MIXED = """SELECT 'a,"b"' || chr(10) || 'é' AS text, '' AS empty, NULL AS nothing, sum(i) AS total, 0.1::FLOAT AS x,
     'nan'::DOUBLE AS nan, [1, 2] AS list, '{"k": 1}'::JSON AS meta, 2 AS x FROM range(4) AS t (i)"""
@@ -67,6 +67,7 @@ def test_querying_imports_no_model_library(shared):
         assert result.returncode == 0
         assert "duckdb" in imported
         assert imported.isdisjoint({"torch", "transformers", "stanza", "numba"})
+        assert arguments[0] != "sql" or imported.isdisjoint({"pydantic", "pandas"})  # which would double its time
 
 
 def test_a_query_on_standard_input(cli, shared, monkeypatch):
@@ -78,7 +79,7 @@ def test_the_shell_goes_on_after_an_error_and_keeps_history(shared, capfd, monke
     monkeypatch.setenv("HOME", str(tmp_path))
     with create_pipe_input() as keys, create_app_session(keys, DummyOutput()):
         keys.send_text("FROM nowhere;\rSELECT 'a;\r' AS x,\r6 * 7 AS y;\r.describe heads\r.ls\r.quit\r")
-        shell.run(shared, None)
+        shell.run(shared.path, None)
     out, err = capfd.readouterr()
     assert "nowhere does not exist" in err
     assert all(text in out for text in ("a;\\n  42", "as the papers write them", "bert"))

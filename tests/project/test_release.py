@@ -10,7 +10,7 @@ from helpers import ROOT, tuples
 
 import attnwh
 from attnwh.analyses import Analyses
-from attnwh.cli import app
+from attnwh.cli.commands import app
 from attnwh.queries import describe
 from attnwh.queries.library import entries
 

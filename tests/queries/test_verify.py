@@ -9,7 +9,7 @@ import pytest
 from helpers import files_of, relist, tuples, value
 
 from attnwh import AttnwhError
-from attnwh.queries import verify
+from attnwh.queries.damage import verify
 
 
 def rewrite(path, change):

@@ -13,7 +13,8 @@ from attnwh.analysis.probes.parsing.sentences import Sentences, add_attention
 from attnwh.analysis.probes.settings import ParseSettings
 from attnwh.analysis.runs import ReplaySettings, Summary, replay, splits, summary, weights
 from attnwh.queries.session import Session
-from attnwh.schema import Head, Run, storing
+from attnwh.schema import Head, Run
+from attnwh.schema.result_store import storing
 from attnwh.schema.results import PARSE_PREDICTIONS, PARSE_PROBE, PARSE_WEIGHTS
 from attnwh.support import AttnwhError, Row, note
 

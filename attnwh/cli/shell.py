@@ -16,7 +16,12 @@ from attnwh.warehouse import Warehouse
 HELP = "End a query with ;   .ls lists the runs, .describe [NAME] the relations, .quit or Ctrl-D leaves."
 
 
-def run(warehouse: Warehouse, format: Format | None, spreadsheet: bool = False) -> None:
+def run(db: Path | None, format: Format | None, spreadsheet: bool = False) -> None:
+    with Warehouse(db) as warehouse:
+        _converse(warehouse, format, spreadsheet)
+
+
+def _converse(warehouse: Warehouse, format: Format | None, spreadsheet: bool) -> None:
     warehouse.sql("SELECT 1")  # a wrong --db is better said now
     completer = WordCompleter(sorted({*entries(), *GLOSSARY}), ignore_case=True)
     prompt: PromptSession[str] = PromptSession(history=_history(), completer=completer, complete_while_typing=False)

@@ -1,0 +1,43 @@
+"""The command line. Every mistake of a user's ends here, as one message."""
+
+import io
+import os
+import sys
+from importlib import import_module
+
+from attnwh.cli.root import app
+from attnwh.support import AttnwhError, files
+from attnwh.support.memory import ran_out
+
+
+def _flush() -> None:
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would try again as it exits
+        raise
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    if sys.argv[1:2] != ["sql"]:
+        import_module("attnwh.cli.commands")
+    try:
+        try:
+            app(prog_name="attnwh")
+        finally:
+            _flush()
+    except BrokenPipeError:  # as under `| head`
+        pass
+    except AttnwhError as error:
+        sys.exit(f"Error: {error}")
+    except (MemoryError, RuntimeError) as error:
+        if not ran_out(error):
+            raise
+        sys.exit(
+            "Error: out of memory. Try --dtype auto, --device-map or a lower --max-tokens. Nothing published was lost."
+        )
+    except OSError as error:
+        remedy = "Free some space" if error.errno in files.FULL else "Check the path and its permissions"
+        sys.exit(f"Error: {error}. {remedy}, then repeat the command. Nothing published was lost.")

@@ -1,0 +1,1 @@
+"""Finding damage, keeping queries from it, and mending what can be mended."""
