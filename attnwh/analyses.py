@@ -18,6 +18,13 @@ class Analyses:
         self._session = session
 
     @takes(OnRun)
+    def views(self, given: OnRun) -> Summary:
+        """Keep the rows of the slow standard views, as a large ingest does by itself."""
+        from attnwh.queries.keeping import keep_views
+
+        return Summary(given.run, tuple(keep_views(self._session(), given)), "These views now answer at once.")
+
+    @takes(OnRun)
     def variability(self, given: OnRun) -> Summary:
         """How much each head's pattern depends on the input."""
         from attnwh.analysis.heads.variability import variability

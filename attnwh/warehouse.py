@@ -16,7 +16,7 @@ from attnwh.ingest.model.settings import CheckpointSettings, ModelSettings
 from attnwh.ingest.settings import AnnotateSettings, IngestSettings
 from attnwh.matrix import Matrix, matrix
 from attnwh.operation import GivenParameters, checked, takes
-from attnwh.queries import answers, describe, formats
+from attnwh.queries import answers, catalog, describe, formats
 from attnwh.queries.export.settings import ExportSettings
 from attnwh.queries.session import Session
 from attnwh.result import Result
@@ -75,6 +75,8 @@ class Warehouse:
     @takes(options.Ingest, lambda self, given: like.completed(self._folder, given))
     def ingest(self, given: options.Ingest) -> "Ingested":
         """Run a model over a corpus and store its attention as a run."""
+        if not (self.path.exists() or given.dry_run):
+            catalog.blank()  # while torch is imported
         from attnwh.ingest.pipeline import ingest
 
         return ingest(self._folder, given.only(IngestSettings))

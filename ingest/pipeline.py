@@ -5,11 +5,12 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from itertools import islice
 from typing import Any
 
+import pyarrow.parquet as pq
 import torch
 
 from attnwh.ingest import own_measures, recipe
@@ -27,13 +28,16 @@ from attnwh.ingest.plan import ENOUGH_DOCUMENTS, Plan, plan, rough_sizes, warn_o
 from attnwh.ingest.settings import IngestSettings
 from attnwh.ingest.shard import Shard, compute_shard, write_shard
 from attnwh.ingest.sizes import check_room
-from attnwh.queries import catalog
+from attnwh.queries import catalog, keeping
+from attnwh.queries.session import Session
 from attnwh.schema import Part, staging, tables
-from attnwh.schema.folder import Folder, check_run_name
+from attnwh.schema.folder import Folder, Run, check_run_name
 from attnwh.schema.staging import Stage
-from attnwh.support import AttnwhError, note, progress
+from attnwh.support import AttnwhError, first_line, note, progress
 from attnwh.support.executor import executing
+from attnwh.support.settings import OnRun
 
+FEWEST_KEPT = 4_000_000  # rows of `focus`. With fewer, every standard view takes under half a second
 PART = "{:06d}"  # a shard's name, by its number
 
 
@@ -63,6 +67,8 @@ def ingest(folder: Folder, stages: IngestSettings) -> Ingested:
             if stages.publish.append or (run.skipped and corpus.understood.documents >= ENOUGH_DOCUMENTS):
                 docs = {doc for shard in run.read(tables.SEQUENCES, "doc") for doc in shard[0].to_pylist()}
                 warn_of_few(len(docs), run.sequences)
+            if wanted and _is_worth_keeping(run, base) and _keep_views(folder, run):
+                dropped = [result for result in dropped if result != f"{keeping.NAME} of {name}"]
             found = summary(folder, run, time.perf_counter() - started, wanted)
             return replace(found, added=run.sequences - base.run.sequences, dropped=tuple(dropped)) if base else found
 
@@ -79,6 +85,23 @@ def _prepared(stages: IngestSettings, settings: CorpusSettings) -> Iterator[Corp
         if not stages.publish.append:
             warn_of_few(corpus.understood.documents, corpus.understood.sequences)
         yield corpus
+
+
+def _is_worth_keeping(run: Run, base: Base | None) -> bool:
+    """Keeping the views reads the whole run, which a small --append should not have to."""
+    rows = sum(pq.read_metadata(path).num_rows for path in run.path.glob(f"{tables.FOCUS.folder('*')}/v*-*.parquet"))
+    return rows >= FEWEST_KEPT and not (base and base.run.sequences > 0.8 * run.sequences)
+
+
+def _keep_views(folder: Folder, run: Run) -> bool:
+    """The run is published already, and is whole without this."""
+    note("Keeping the rows of the standard views.")
+    try:
+        with closing(Session(folder)) as session:
+            return bool(keeping.keep_views(session, OnRun(run.name)))
+    except (AttnwhError, OSError) as error:
+        note(f"Warning: the views will be slower ({first_line(error)}). `attnwh analyze views` tries again.")
+        return False
 
 
 def _dry_run(name: str, removed: str | None, stages: IngestSettings) -> Ingested:

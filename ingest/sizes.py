@@ -1,6 +1,8 @@
 """How large a run will be and where its shards end, worked out from its words."""
 
 import shutil
+from array import array
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,11 +15,12 @@ from attnwh.ingest.extract.stored_weights import SPARSE
 from attnwh.ingest.model.tokenizer import Tokenizer
 from attnwh.ingest.settings import IngestSettings
 from attnwh.schema import Folder
-from attnwh.support import AttnwhError, did_you_mean, files, note
+from attnwh.support import AttnwhError, counted_as, did_you_mean, files, note
 
-LAYER_CELLS = 1 << 24  # in a shard's file of one layer: about 25 MB
-SHARD_RECORDS = 4096
-SHARD_CHARACTERS = 1 << 20
+# Small shards resume and share out well, but a large run of them is too many files. So its shards grow.
+LAYER_CELLS, MOST_LAYER_CELLS = 1 << 24, 1 << 28  # in a shard's file of one layer: about 25 to 400 MB
+ENOUGH_SHARDS = 320
+SHARD_RECORDS, SHARD_CHARACTERS = 4096, 1_400_000  # at most, since a shard's words are in memory
 
 # Bytes on disk, measured on BERT: per weight, per row of `focus` and of `head_sequences`, per word.
 WEIGHT_BYTES = {"compact": 1.5, "float32": 3.5}
@@ -42,14 +45,8 @@ def estimate(
     """For a model that has so many stored heads `per_layer`, and reads up to `limit` tokens."""
     in_spans, storage = _share_in_spans(corpus, stages.encode), stages.storage
     spooled = SPOOLED_BYTES[storage.precision] + MEASURED_BYTES * bool(storage.measure)
-    sizes: list[int] = []
-    generated = stages.encode.generate or 0
-    load = characters = total_characters = 0
-    total = largest = 0.0
-    for (length, words, second, has_spans), text in zip(corpus.sizes(), corpus.texts(), strict=True):
-        if not sizes or load >= LAYER_CELLS or characters >= SHARD_CHARACTERS or sizes[-1] == SHARD_RECORDS:
-            sizes.append(0)
-            load = characters = 0
+    generated, loads, total = stages.encode.generate or 0, array("q"), 0.0
+    for (_, words, second, has_spans), text in zip(corpus.sizes(), corpus.texts(), strict=True):
         if stages.model.decodes:
             source = _positions(words - second, False, limit, stages.encode)
             rows = source and _positions(second + generated or 1, False, limit, stages.encode)
@@ -60,20 +57,31 @@ def estimate(
         rows = min(rows, _rows(n, in_spans, stages.encode))
         every = min(rows * columns, n * (n + 1) // 2 if causal else n * n)
         cells = 0 if storage.stored == "none" else every
-        sizes[-1] += 1
         weights, held = cells * WEIGHT_BYTES[storage.precision], cells
         if storage.stored == "sparse":  # at most
             kept = min(cells, rows * round(min(storage.top_k or n, 1 / (storage.min_weight or 1 / max(n, 1)))))
             weights = min(weights, kept * (WEIGHT_BYTES[storage.precision] + KEY_BYTES))
             held = kept * SPARSE.itemsize // SPOOLED_BYTES[storage.precision]
         held = max(held, every * bool(storage.measure))
-        load += max(per_layer) * max(held, 16 * n)  # a row of `focus` takes the memory of 16 weights
-        characters += length
-        total_characters += length
+        loads.append(max(per_layer) * max(held, 16 * n))  # a row of `focus` takes the memory of 16 weights
         head_bytes = weights + n * FOCUS_BYTES + SUMMARY_BYTES
         total += (sum(per_layer) * head_bytes + n * WORD_BYTES) if n else 0
-        largest = max(largest, load * len(per_layer) * spooled)
-    return Sizes(sizes, total_characters, total, largest)
+    lengths = array("q", (length for length, *_ in corpus.sizes()))
+    shards, largest = cut(loads, lengths)
+    return Sizes(shards, sum(lengths), total, largest * len(per_layer) * spooled)
+
+
+def cut(loads: Sequence[int], lengths: Sequence[int]) -> tuple[list[int], int]:
+    """From each record's cells in a layer and its characters: each shard's records, and the most cells of any."""
+    full, shards = min(max(LAYER_CELLS, sum(loads) // ENOUGH_SHARDS), MOST_LAYER_CELLS), list[int]()
+    cells = characters = largest = 0
+    for load, length in zip(loads, lengths, strict=True):
+        if not shards or cells >= full or characters >= SHARD_CHARACTERS or shards[-1] == SHARD_RECORDS:
+            shards.append(0)
+            cells = characters = 0
+        shards[-1] += 1
+        cells, characters, largest = cells + load, characters + length, max(largest, cells + load)
+    return shards, largest
 
 
 def _positions(words: int, has_spans: bool, limit: int, settings: EncodeSettings) -> int:
@@ -120,4 +128,4 @@ def check_room(folder: Folder, sizes: Sizes, staged: Path) -> None:
             f"This run needs about {decimal(round(needed))}, and {decimal(free)} are free at {folder.path}. "
             "Store less with --no-attention, --layers, --heads or --limit, or choose another --db."
         )
-    note(f"{sum(sizes.shards):,} sequences, about {decimal(round(sizes.bytes))} on disk.")
+    note(f"{counted_as(sum(sizes.shards), 'sequence')}, about {decimal(round(sizes.bytes))} on disk.")

@@ -8,13 +8,16 @@ import hashlib
 import shutil
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 
 import duckdb
 
+from attnwh.queries import kept
 from attnwh.queries.library import GLOSSARY, Entry, entries, files_of, identifier, literal
 from attnwh.queries.subqueries import without_ctes
 from attnwh.schema.folder import FORMAT, Folder, write_stubs
@@ -66,6 +69,8 @@ def editing(con: Connection, folder: Folder) -> Iterator[None]:
             attach(guard, folder.catalog)  # keeps out a writer, whose changes would be lost
             _copy(folder.catalog, copy)
         try:
+            if not copy.exists():
+                copy.write_bytes(blank().result())
             attach(con, copy, write=True)
             yield
             con.execute("CHECKPOINT warehouse")
@@ -77,6 +82,23 @@ def editing(con: Connection, folder: Folder) -> Iterator[None]:
         with files.replacing(folder.catalog) as temporary:
             shutil.copyfile(copy, temporary)
     _log(folder.catalog).unlink(missing_ok=True)
+
+
+@cache
+def blank() -> Future[bytes]:
+    """The file of a new catalog. Binding every view takes seconds, so ask early: it is made on another thread."""
+
+    def make() -> bytes:
+        with tempfile.TemporaryDirectory() as scratch, connect() as con:
+            attach(con, path := Path(scratch, "blank.duckdb"), write=True)
+            build(con, Folder(path))
+            detach(con)
+            return path.read_bytes()
+
+    import_module("pandas")  # as pyarrow will, and two threads should not be importing at once
+    made = ThreadPoolExecutor(1).submit(make)
+    made.add_done_callback(lambda _: made.exception() and blank.cache_clear())
+    return made
 
 
 def check_destination(folder: Folder) -> None:
@@ -119,7 +141,7 @@ def problem(folder: Folder) -> str | None:
         attach(con, folder.catalog)
         if _macro(con, "attnwh_folder") != _home(folder):
             return MOVED
-        if _macro(con, "attnwh_stamp") != stamp(folder):
+        if _macro(con, "attnwh_stamp") != stamp():
             return OUTDATED
         return None if _is_whole(con) else "it has lost a view"
 
@@ -131,13 +153,13 @@ def open_current(con: Connection, folder: Folder, scratch: Path) -> list[Table]:
     """
     if folder.catalog.exists():
         attach(con, folder.catalog)
-        if _macro(con, "attnwh_stamp") == stamp(folder) and _is_whole(con):
+        if _is_current(con) and _macro(con, "attnwh_folder") == _home(folder):
             return []
         check_is_catalog(con, folder)
     try:
         folder.create()
         with editing(con, folder):
-            build(con, folder)
+            (mark if _is_current(con) else build)(con, folder)
         attach(con, folder.catalog)
     except OSError:
         return open_private(con, folder, scratch, copy=folder.catalog.exists())
@@ -174,7 +196,7 @@ def build(con: Connection, folder: Folder, stand_ins: dict[str, str] | None = No
         write_stubs(Path(empty))
         con.execute(f"SET file_search_path = {literal(glob.escape(empty))}; BEGIN")
         mark(con, folder)
-        for entry in entries().values():
+        for entry in map(kept.with_kept_rows, entries().values()):
             for files_glob, stand_in in (stand_ins or {}).items():
                 entry = replace(entry, sql=entry.sql.replace(files_glob, stand_in))
             define(con, entry)
@@ -188,7 +210,7 @@ def mark(con: Connection, folder: Folder) -> None:
     """Tell the attached catalog where its folder is, and which attnwh made it."""
     searched = "nullif(current_setting('file_search_path'), '')"
     con.execute(f"CREATE OR REPLACE MACRO attnwh_folder() AS coalesce({searched}, {literal(_home(folder))})")
-    con.execute(f"CREATE OR REPLACE MACRO attnwh_stamp() AS '{stamp(folder)}'")
+    con.execute(f"CREATE OR REPLACE MACRO attnwh_stamp() AS '{stamp()}'")
 
 
 def _bind_users_views(con: Connection) -> None:
@@ -231,14 +253,10 @@ def own_definitions(con: Connection) -> set[tuple[str, str]]:
     return {(n, sql) for n, sql in con.execute(query).fetchall() if n in entries() or n.startswith("attnwh_")}
 
 
-def stamp(folder: Folder) -> str:
-    """What an up-to-date catalog for this folder is marked with."""
-    return f"{FORMAT}-{hashlib.sha256(f'{folder.path}{_definitions()}'.encode()).hexdigest()[:16]}"
-
-
 @cache
-def _definitions() -> str:
-    return repr((entries(), GLOSSARY))
+def stamp() -> str:
+    """What a catalog with this attnwh's views is marked with."""
+    return f"{FORMAT}-{hashlib.sha256(repr((entries(), GLOSSARY, kept.VIEWS)).encode()).hexdigest()[:16]}"
 
 
 def _home(folder: Folder) -> str:
@@ -248,6 +266,10 @@ def _home(folder: Folder) -> str:
 
 def _view_names() -> set[str]:
     return {entry.name for entry in entries().values() if entry.kind != "macro"}
+
+
+def _is_current(con: Connection) -> bool:
+    return _macro(con, "attnwh_stamp") == stamp() and _is_whole(con)
 
 
 def _is_whole(con: Connection) -> bool:

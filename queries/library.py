@@ -113,6 +113,13 @@ def uses(sql: str) -> set[str]:
     return {*re.findall(r"(?:FROM|JOIN) (?:main\.)?(\w+)", code), *re.findall(r"\b(\w++)\(", code)}
 
 
+@cache
+def needs(name: str) -> set[str]:
+    """The entries that one rests on, directly or not."""
+    direct = uses(entries()[name].sql) & entries().keys() - {name}
+    return direct.union(*map(needs, direct))
+
+
 def files_of(version: Table) -> str:
     """The SQL for the glob of a table's files."""
     return f"attnwh_folder() || '/{version.glob}'"

@@ -308,4 +308,12 @@ EDGE_PROBE = result(
     shared=True,
 )
 
+KEPT_ROWS = result(
+    "kept_rows",
+    "What the slow standard views gave for a large run, which they now read from here. Ask the views, not this table.",
+    Column("view", "VARCHAR", "The view, and a digest of its SQL."),
+    Column("texts", "VARCHAR[]", "One row's text columns, in order."),
+    Column("numbers", "DOUBLE[]", "Its other columns."),
+)
+
 RESULTS = tuple(value for value in list(globals().values()) if isinstance(value, Table))

@@ -17,16 +17,14 @@ import reference
 import seq2seq
 import tiny as checkpoints
 from filelock import FileLock
-from helpers import ROOT, add_pairs, adopt, attach_spans
+from helpers import ROOT, add_pairs, attach_spans
 from playwright.sync_api import sync_playwright
 
 import attnwh
 from attnwh.cli import main
 from attnwh.ingest.corpus.reading import DEMO
 from attnwh.queries import catalog
-from attnwh.schema import Folder
 
-CREATE = catalog.create
 QUIET = "--disable-background-networking --disable-component-update --disable-sync --disable-quic --no-first-run"
 gc.set_threshold(50_000)  # each full collection visits all of torch's and transformers' objects
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
@@ -58,35 +56,14 @@ def own_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def shortcuts(tmp_path_factory):
-    """Binding every view takes seconds, so a new warehouse starts from a copy. Nor does a test wait for the disk.
-
-    And where workers share the cores, DuckDB's threads would mostly wait for each other.
-    """
+def shortcuts():
+    """No test waits for the disk. Where workers share the cores, DuckDB's threads would wait for each other."""
     connect = catalog.connect
-    empty = Folder.beside(tmp_path_factory.mktemp("empty") / "warehouse.duckdb")
-
-    def from_copy(folder):
-        if folder.catalog.exists() or folder.exists():
-            return CREATE(folder)
-        if not empty.exists():
-            CREATE(empty)
-        folder.create()
-        shutil.copyfile(empty.catalog, folder.catalog)
-        adopt(folder.catalog)
-
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(catalog, "create", from_copy)
         if "PYTEST_XDIST_WORKER" in os.environ:
             patch.setattr(catalog, "connect", lambda *given: connect(*given).execute("SET threads = 1"))
         patch.setattr(os, "fsync", lambda descriptor: None)
         yield
-
-
-@pytest.fixture
-def built_catalog(monkeypatch):
-    """A new warehouse gets its catalog as a user's does."""
-    monkeypatch.setattr(catalog, "create", CREATE)
 
 
 @pytest.fixture(scope="session")

@@ -9,8 +9,6 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from attnwh.queries import catalog
-from attnwh.schema import Folder
 from attnwh.support import files
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -27,12 +25,6 @@ def data(name):
 def spawn(*arguments, **settings):
     """The command in a process of its own."""
     return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, **settings)
-
-
-def adopt(path):
-    """Point a copied catalog at the folder beside it, which spares binding its views again."""
-    with catalog.connect() as con, catalog.editing(con, folder := Folder.beside(path)):
-        catalog.mark(con, folder)
 
 
 def attach_spans(warehouse, run):

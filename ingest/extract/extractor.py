@@ -8,7 +8,7 @@ from itertools import starmap
 import numpy as np
 import pyarrow as pa
 import torch
-from more_itertools import flatten
+from more_itertools import chunked, flatten
 
 from attnwh.ingest.encode.batches import Batch
 from attnwh.ingest.encode.encoding import Encoded
@@ -117,8 +117,10 @@ class Extractor:
         def write_layer(layer: int) -> None:
             self._write_weights(part, tables.ATTENTION, unpack, layer)
             for table, own in keys.items():
-                chunks = list(self._chunks(table, layer, own))
-                part.write(table, chunks if table == tables.FOCUS or not chunks else [pa.concat_tables(chunks)], layer)
+                chunks = self._chunks(table, layer, own)  # a head each, which is a row group only in `focus`
+                part.write(
+                    table, chunks if table == tables.FOCUS else map(pa.concat_tables, chunked(chunks, None)), layer
+                )
 
         self._by_layer(write_layer)
         self.kind.write(part)

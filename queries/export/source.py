@@ -2,20 +2,19 @@
 
 import textwrap
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
 from attnwh.queries.catalog import Connection
 from attnwh.queries.export.settings import ExportSettings
+from attnwh.queries.frugal import frugally
 from attnwh.queries.library import entries, identifier, literal
-from attnwh.queries.session import Session, Stream, explained
+from attnwh.queries.session import Session, Stream
+from attnwh.schema.results import KEPT_ROWS
 from attnwh.support import AttnwhError, counted_as, printable_lines, unknown
 
 T = TypeVar("T")
-MEMORY = ("256MB", "2GB")  # for DuckDB: each is tried before the next, and then its own limit
-THREADS = 4  # each needs memory of its own, and more would only wait for the one that writes
 DERIVED = ("edges", "dependency_predictions", "span_attention", "word_alignment")  # huge, or a pass over every weight
 LARGE = ("attention", "focus", *DERIVED)
 LEFT_OUT = {"duckdb": (), "parquet": DERIVED, "csv": LARGE, "url": LARGE}  # unless --relation names them
@@ -59,7 +58,7 @@ class Source:
         ):
             self.columns.setdefault(row["table_name"], {})[row["column_name"]] = row["data_type"]
         self.named = [self._relation(name) for name in settings.relation]
-        own = [name for name in entries() if name in self.columns]
+        own = [name for name in entries() if name in self.columns and name != KEPT_ROWS.name]
         if not own and not self.named:
             raise AttnwhError(f"{session.folder.catalog} holds none of attnwh's relations. Check --db.")
         left_out = [] if self.named else [name for name in LEFT_OUT[format] if name in own]
@@ -120,22 +119,10 @@ class Source:
         ]
 
     def copy(self, name: str, write: Callable[[Stream], T], select: str = "*", *also: Connection) -> T:
-        """Hand a relation's rows to `write`, which may be called again and must then start afresh.
-
-        Unbidden, DuckDB keeps all that it reads or computes. Held to a limit, it spills to disk, unless a step cannot.
-        """
+        """Hand a relation's rows to `write`, which may be called again and must then start afresh."""
         if "run" not in self.columns[name] and not self.all_runs:
             self.report.notes.append(f"{name} has no column `run`, so all its rows are exported.")
-        for limit in MEMORY:
-            try:
-                with ExitStack() as limits, explained(self.session):
-                    for connection in (self.session.connection, *also):
-                        limits.enter_context(_limited(connection, limit))
-                    return write(self._stream(name, select))
-            except AttnwhError as error:
-                if "Out of Memory" not in str(error):
-                    raise
-        return write(self._stream(name, select))
+        return frugally(self.session, lambda: write(self._stream(name, select)), *also)
 
     def _stream(self, name: str, select: str) -> Stream:
         query = f"SELECT {select} FROM {identifier(name)}"
@@ -159,16 +146,3 @@ class Source:
     def _of_chosen(self, markers: frozenset[Path]) -> set[Path]:
         homes = [self.session.folder.run_path(run) for run in self.report.runs]
         return {marker for marker in markers if any(map(marker.is_relative_to, homes))}
-
-
-@contextmanager
-def _limited(connection: Connection, memory: str) -> Iterator[None]:
-    ((limit, threads),) = connection.sql(
-        "SELECT current_setting('memory_limit'), current_setting('threads')"
-    ).fetchall()
-    change = "SET memory_limit = '{}'; SET threads = {}".format
-    try:
-        connection.execute(change(memory, min(THREADS, threads)))
-        yield
-    finally:
-        connection.execute(change(limit.replace(" ", "5 "), threads))  # it was rounded down to one decimal

@@ -103,7 +103,7 @@ def test_polars_and_pyarrow_read_the_files(shared):
 
 
 @pytest.mark.parametrize("name", ["a[bc]", "a*", "a?", "it's, ünï {x} %20"])
-def test_a_path_is_not_a_pattern(tmp_path, tiny, shared, name, built_catalog):
+def test_a_path_is_not_a_pattern(tmp_path, tiny, shared, name):
     shutil.copytree(f"{shared.path}.data", tmp_path / "ab" / "w.duckdb.data")
     with attnwh.open(tmp_path / name / "w.duckdb") as warehouse:
         warehouse.ingest(tiny("bert"), limit=1, run="own")
@@ -121,7 +121,7 @@ def test_a_path_that_would_become_a_column_is_refused(tmp_path, tiny, shared, na
 
 
 @pytest.mark.parametrize("name", ["main.duckdb", "words.duckdb", "my data.v2.db"])
-def test_any_name_for_the_catalog(tiny, name, built_catalog):
+def test_any_name_for_the_catalog(tiny, name):
     attnwh.open(name).ingest(tiny("bert"), limit=1)
     with duckdb.connect(name, read_only=True) as con:
         assert con.sql("SELECT count(*) FROM head_stats JOIN (FROM positions LIMIT 1) USING (run)").fetchall() == [
@@ -138,7 +138,7 @@ def test_run_names_stay_text(warehouse, tiny):
             warehouse.ingest(tiny("bert"), limit=1, run=name)
 
 
-def test_a_warehouse_without_runs_has_empty_relations(warehouse, tiny, built_catalog):
+def test_a_warehouse_without_runs_has_empty_relations(warehouse, tiny):
     warehouse.ingest(tiny("bert"), limit=1, run="z")
     paths = [path for (path,) in tuples(warehouse, "FROM glob(attnwh_folder() || '/run=*/words/*.parquet')")]
     assert [pq.read_metadata(path).num_rows > 0 for path in paths] == [True, False]  # the stub comes last

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import crashing
 import pytest
-from helpers import COMMAND, adopt, contents, files_of, value
+from helpers import COMMAND, contents, files_of, value
 
 import attnwh
 from attnwh.queries import catalog
@@ -40,7 +40,6 @@ def test_sigkill_at_seeded_points(start, tiny, action):
     def attempt(name, point):
         if not Path(name).exists():
             shutil.copytree(folder, name)
-            adopt(f"{name}/w.duckdb")
         with attnwh.open(f"{name}/w.duckdb") as warehouse:
             warehouse.sql("FROM runs")
             events = crashing.FORKS.Value("i", 0, lock=False)

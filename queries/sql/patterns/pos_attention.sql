@@ -36,7 +36,7 @@ even AS (
         run, reach, upos,
         dense_rank() OVER (PARTITION BY run ORDER BY upos)::INTEGER AS tag,
         sum(received / sources) AS uniform_total
-    FROM even_received(false)
+    FROM even_columns
     JOIN placed_words USING (run, seq, idx)
     WHERE upos IS NOT NULL AND is_attended
     GROUP BY run, reach, upos

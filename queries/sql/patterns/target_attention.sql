@@ -35,7 +35,7 @@ by_head AS (
 
 even AS (
     SELECT run, reach, if(by_form, form, NULL) AS target, special, sum(received / sources) AS total
-    FROM even_received(false)
+    FROM even_columns
     JOIN placed_words USING (run, seq, idx)
     GROUP BY run, reach, target, special
 )

@@ -6,4 +6,4 @@ SELECT
     if(is_attended, received, NULL) AS uniform_received,
     is_source, sources, is_attended
 FROM placed_words
-LEFT JOIN (SELECT * FROM even_received(false) WHERE reach = 0) USING (run, seq, idx)
+LEFT JOIN (SELECT * FROM even_columns WHERE reach = 0) USING (run, seq, idx)

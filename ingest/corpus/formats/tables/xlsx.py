@@ -7,9 +7,6 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-import openpyxl
-from openpyxl.utils.escape import unescape
-
 from attnwh.ingest.corpus import ReadSettings
 from attnwh.ingest.corpus.formats.source import Source
 from attnwh.ingest.corpus.formats.tables import fields, grid
@@ -26,6 +23,8 @@ def rows(source: Source, settings: ReadSettings) -> Iterator[fields.NamedFields]
 
 
 def _cells(source: Source, settings: ReadSettings) -> Iterator[grid.Cells]:
+    import openpyxl  # which every other ingest is spared
+
     try:
         with source.seekable() as file:
             source.check_unpacked(sum(member.file_size for member in zipfile.ZipFile(file).infolist()))
@@ -61,6 +60,8 @@ def _rows(sheet: Any) -> Iterator[grid.Cells]:
 
 def _text(value: Any) -> str:
     """A cell as it would read if the sheet were saved as CSV."""
+    from openpyxl.utils.escape import unescape
+
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
         value = value.date()
     return str(unescape(as_name(value) or "")).replace("\r\n", "\n")

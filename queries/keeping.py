@@ -1,0 +1,31 @@
+"""`analyze views`, which a large ingest ends with: storing the rows that kept.py then serves."""
+
+from functools import partial
+
+import pyarrow as pa
+
+from attnwh.queries import kept
+from attnwh.queries.frugal import frugally
+from attnwh.queries.session import Session
+from attnwh.schema import Part
+from attnwh.schema.result_store import digest, storing
+from attnwh.schema.results import KEPT_ROWS
+from attnwh.support.settings import OnRun
+
+NAME = "views"
+
+
+def keep_views(session: Session, settings: OnRun) -> list[str]:
+    """Returns the views that have rows for the run. Each is stored before the next, which may rest on it."""
+    run = session.folder.run(settings.run)
+
+    def write(view: str, part: Part) -> None:
+        batches = session.stream(kept.packed(view), [run.name]).batches
+        part.write(KEPT_ROWS, (pa.table(batch) for batch in batches))
+
+    filled = []
+    for view in kept.VIEWS:
+        with storing(session.folder, run, f"{NAME}.{digest(view)}", settings) as part:
+            frugally(session, partial(write, view, part))
+        filled += [view] * bool(part.written)
+    return filled
