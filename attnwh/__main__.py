@@ -31,6 +31,7 @@ def main() -> None:
     # The libraries make a million objects that live to the end. Looking for garbage among them costs seconds.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch's large tensors then fragment the heap far less
     from attnwh import cli
     from attnwh.support import files
 

@@ -1,32 +1,41 @@
-"""Ingest's time and peak memory on the benchmark corpus, and on ten times as much."""
+"""An ingest's time and peak memory at ten times the corpus, and the files of a million sequences."""
 
 import sys
+from array import array
 
 from common import WORK, as_conllu, in_own_process, table, windows
 
-import attnwh
+from attnwh.ingest import sizes
+from attnwh.support import files
 
 LAYERS = "1-3"  # layers are pooled and written a few at a time, so more of them only add time
+MILLION, WEIGHTS_IN_LAYER = 10**6, 12 * 69**2
+
+
+def ingested(count, layers, start=("-m", "attnwh")):
+    """The seconds and peak GB of an ingest into a new warehouse, and the files of its first shard."""
+    files.remove(path := WORK / "growth.duckdb")
+    files.remove(folder := WORK / "growth.duckdb.data")
+    options = ["--db", path, "--model", "bert", "--corpus", as_conllu(windows(count=count), "growth")]
+    took, memory = in_own_process([sys.executable, *start, "ingest", *options, "--layers", layers])
+    return took, memory / 1e9, list(folder.glob("run=bert/**/*000000.*"))
 
 
 def main():
-    warehouse, found = attnwh.open(WORK / "growth.duckdb"), []
-    for count in (300, 3000):
-        corpus = as_conllu(windows(count=count), "growth")
-        script = (
-            "import attnwh, sys; w = attnwh.open(sys.argv[1]); "
-            f"done = w.ingest('bert', corpus=sys.argv[2], layers='{LAYERS}', replace=True); "
-            "w.sql('CREATE OR REPLACE TABLE took AS SELECT ? AS seconds', [done.seconds])"
-        )
-        _, memory = in_own_process([sys.executable, "-c", script, warehouse.path, corpus])
-        with warehouse:
-            found.append((warehouse.sql("FROM took").rows()[0]["seconds"], memory / 1e9))
-    (small, large) = found
-    rows = [[count, f"{took:.1f}", f"{memory:.2f}"] for count, (took, memory) in zip((300, 3000), found, strict=True)]
+    small, large = ingested(300, LAYERS), ingested(3000, LAYERS)
+    lengths = array("q", (len(" ".join(words)) for words in windows(count=1000))) * (MILLION // 1000)
+    shards, _ = sizes.cut([WEIGHTS_IN_LAYER] * MILLION, lengths)
+    as_of_million = "import attnwh.ingest.sizes as s, attnwh.__main__ as m; s.LAYER_CELLS = 1 << 28; m.main()"
+    whole = ingested(shards[0], LAYERS, ("-c", as_of_million))
     table(
-        ["sequences", "ingest, s", "peak memory, GB"],
-        [*rows, ["ratio", *(f"{b / a:.2f}" for a, b in zip(small, large, strict=True))]],
+        ["sequences", "whole command, s", "peak memory, GB", "over that of 300"],
+        [
+            [name, f"{took:.1f}", f"{memory:.2f}", f"{memory / small[1] - 1:+.0%}"]
+            for name, (took, memory, _) in {"300": small, "3,000": large, f"{shards[0]:,}, as one shard": whole}.items()
+        ],
     )
+    each = sum(4 if "layer=" in str(path) else 1 for path in whole[2])  # with twelve layers for three
+    table(["a million sequences: shards", "files in each", "files"], [[len(shards), each, f"{len(shards) * each:,}"]])
 
 
 if __name__ == "__main__":

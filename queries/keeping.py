@@ -3,6 +3,7 @@
 from functools import partial
 
 import pyarrow as pa
+from more_itertools import flatten
 
 from attnwh.queries import kept
 from attnwh.queries.frugal import frugally
@@ -13,6 +14,7 @@ from attnwh.schema.results import KEPT_ROWS
 from attnwh.support.settings import OnRun
 
 NAME = "views"
+STEP = 1000  # sequences at a time, for a view that has rows by sequence
 
 
 def keep_views(session: Session, settings: OnRun) -> list[str]:
@@ -20,7 +22,9 @@ def keep_views(session: Session, settings: OnRun) -> list[str]:
     run = session.folder.run(settings.run)
 
     def write(view: str, part: Part) -> None:
-        batches = session.stream(kept.packed(view), [run.name]).batches
+        ranges = (f" AND seq >= {at} AND seq < {at + STEP}" for at in range(0, run.sequences + run.skipped, STEP))
+        queries = (kept.packed(view) + some for some in (ranges if "seq" in kept.VIEWS[view].split() else [""]))
+        batches = flatten(session.stream(query, [run.name]).batches for query in queries)
         part.write(KEPT_ROWS, (pa.table(batch) for batch in batches))
 
     filled = []

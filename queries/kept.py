@@ -32,7 +32,7 @@ def packed(view: str) -> str:
     texts, numbers = (", ".join(columns) for columns in _lists(view).values())
     return (
         f"SELECT '{_label(view)}' AS view, [{texts}]::VARCHAR[] AS texts, [{numbers}]::DOUBLE[] AS numbers "
-        f"FROM {view} WHERE run = ?"
+        f"FROM ({entries()[view].sql}\n) WHERE run = ?"
     )
 
 

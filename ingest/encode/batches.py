@@ -13,7 +13,7 @@ from attnwh.ingest.model.tap.blocks import Block
 from attnwh.support import note
 from attnwh.support.memory import ran_out
 
-CPU_TOKENS, GPU_TOKENS = 2048, 8192
+CPU_TOKENS, GPU_TOKENS = 1024, 8192
 Result = TypeVar("Result")
 
 

@@ -11,7 +11,7 @@ CAUSAL = Need("a causal model with one stack")
 
 class BatchSettings(Settings):
     batch_tokens: int | None = option(
-        None, "Tokens per batch, padding included: 2,048 on a CPU, 8,192 on a GPU.", ge=1, recorded=False
+        None, "Tokens per batch, padding included: 1,024 on a CPU, 8,192 on a GPU.", ge=1, recorded=False
     )
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -114,7 +113,8 @@ class Layout:
         self.cls = self.padded([np.array([s.cls]) for s in sequences])
         self._sources = self._bags([s.sources for s in sequences], self._shape[0], batch.places)
         self._targets = self._bags([s.targets for s in sequences], self._shape[1], batch.keys)
-        self.seen, self.tiles = cache(self._seen), cache(self._tiles)
+        # Not functools.cache, whose circle of references would leave every batch's tensors to the collector.
+        self._seen, self._tiles = dict[Sight, tuple[Tensor, Tensor]](), dict[tuple[Sight, int, bool], list[Tile]]()
 
     def padded(self, rows: list[NDArray[Any]], filler: int = NONE) -> Tensor:
         found = np.full((len(rows), max(map(len, rows))), filler)
@@ -127,12 +127,19 @@ class Layout:
         moved = [Cells(c.bag + n * each, c.member + n * width + place.start, c.share) for n, (c, place) in placed]
         return Bags.of(moved, len(sequences) * each, self.device)
 
-    def _seen(self, sight: Sight) -> tuple[Tensor, Tensor]:
+    def seen(self, sight: Sight) -> tuple[Tensor, Tensor]:
         """The first and last position that each source sees. A row of padding sees none."""
-        first, last = zip(*(sequence.seen(sight) for sequence in self.sequences), strict=True)
-        return self.padded(list(first), 0), self.padded(list(last))
+        if sight not in self._seen:
+            first, last = zip(*(sequence.seen(sight) for sequence in self.sequences), strict=True)
+            self._seen[sight] = self.padded(list(first), 0), self.padded(list(last))
+        return self._seen[sight]
 
-    def _tiles(self, sight: Sight, heads: int, whole: bool) -> list[Tile]:
+    def tiles(self, sight: Sight, heads: int, whole: bool) -> list[Tile]:
+        if (key := (sight, heads, whole)) not in self._tiles:
+            self._tiles[key] = self._cut(*key)
+        return self._tiles[key]
+
+    def _cut(self, sight: Sight, heads: int, whole: bool) -> list[Tile]:
         """Short sequences go several to a tile, and a long one is cut by rows, unless it must be `whole`."""
         heads = max(heads, FEWEST_HEADS)
         count, keys, tiles = len(self.sequences), self.whole.keys.stop, []

@@ -17,7 +17,7 @@ from attnwh.schema.tables import FOCUS, MEASURES
 OFFSETS = [column.name for column in MEASURES[:9]]  # from 4 back to 4 ahead
 # What means nothing from one text to another.
 IN_ONE_TEXT = (*OFFSETS, "distance", "abs_distance", "duplicate", "induction", "cls_entropy", "parent_weight")
-FEWEST_COMPILED = 1 << 24  # weights in a shard. Fewer would not repay even the loading of the compiled loops
+FEWEST_COMPILED = 1 << 25  # weights in a shard. Fewer would not repay loading the compiled loops: 0.5 s and 100 MB
 
 
 def _record_type(columns: Any) -> np.dtype[Any]:

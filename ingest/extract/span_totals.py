@@ -1,6 +1,6 @@
 """The rows of `span_totals`: attention between a sequence's spans, gathered tile by tile."""
 
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -38,13 +38,10 @@ class Spans:
         self.singles = {key: idx for key, idx in self.singles.items() if not self.crosses or idx.min() < first_row}
         self.attended = [at for at, name in enumerate(self.names) if any(key[0] == name for key in self.singles)]
         self.attending = self.attending if self.singles else self.attending[:0]
-        self.targets = cache(self._targets)
-
-    def _targets(self, device: torch.device) -> Bags:
-        """The positions of each attended name, and then of each single span."""
+        # On a device, the positions of each attended name, and then of each single span.
         every = [*(np.flatnonzero(self.member[:, at]) for at in self.attended), *self.singles.values()]
         cells = [Cells(np.full(len(idx), n), idx, np.ones(len(idx), np.float32)) for n, idx in enumerate(every)]
-        return Bags.of(cells, len(cells), device)
+        self.targets = cache(partial(Bags.of, cells, len(cells)))
 
     @property
     def keys(self) -> list[Row]:

@@ -1,7 +1,7 @@
 """Which cells of a tile become rows of `attention`, and how exactly their weights are kept."""
 
 from collections.abc import Iterator, Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -61,10 +61,9 @@ class Unpacker:
 
     def __init__(self, sources: Mapping[int, Ints], lengths: Mapping[int, int], causal: bool) -> None:
         counts = [len(idx) for idx in sources.values()]
-        self._seq = np.repeat(np.array(list(sources), np.int32), counts)
-        self._src = np.concatenate(list(sources.values())).astype(np.int32)
-        self._ends = np.cumsum(self._src + 1 if causal else np.repeat(list(lengths.values()), counts))
-        self._keys = cache(self._find_keys)  # which every head shares
+        seq, src = np.repeat(list(sources), counts), np.concatenate(list(sources.values()))
+        ends = np.cumsum(src + 1 if causal else np.repeat(list(lengths.values()), counts))
+        self._keys = cache(partial(_keys, seq.astype(np.int32), src.astype(np.int32), ends))  # which every head shares
 
     def __call__(self, head: int, cells: range, packed: NDArray[Any]) -> Iterator[tuple[pages.Page, ...]]:
         if packed.dtype == SPARSE:
@@ -76,11 +75,12 @@ class Unpacker:
         for *places, own in zip(*keys, pages.groups_of(weights), strict=True):
             yield pages.of_one_key(head, len(own)), *places, pages.of_weights(torch.from_numpy(own).float().numpy())
 
-    def _find_keys(self, cells: range) -> list[list[pages.Page]]:
-        widths = np.diff(self._ends.clip(cells.start, cells.stop), prepend=cells.start)
-        starts = np.append(0, self._ends[:-1]) - cells.start
-        dst = np.arange(len(cells), dtype=np.int32) - np.repeat(starts.astype(np.int32), widths)
-        return _as_pages([np.repeat(self._seq, widths), np.repeat(self._src, widths), dst])
+
+def _keys(seq: NDArray[np.int32], src: NDArray[np.int32], ends: Ints, cells: range) -> list[list[pages.Page]]:
+    """The pages of seq, src and dst for some cells, given each row's seq and src, and the cell where it ends."""
+    widths, starts = np.diff(ends.clip(cells.start, cells.stop), prepend=cells.start), np.append(0, ends[:-1])
+    dst = np.arange(len(cells), dtype=np.int32) - np.repeat((starts - cells.start).astype(np.int32), widths)
+    return _as_pages([np.repeat(seq, widths), np.repeat(src, widths), dst])
 
 
 def _as_pages(columns: list[NDArray[Any]]) -> list[list[pages.Page]]:

@@ -12,7 +12,7 @@ from attnwh.ingest.model.network.network import Network
 from attnwh.ingest.model.network.onednn import fast_products
 from attnwh.ingest.model.tap.passes import Reader
 
-LOGITS = 8_000_000  # at a time: over 32 MB, the allocator would map fresh pages for each slice
+LOGITS = 4_000_000  # at a time. With fewer, the product mostly waits for its weights
 
 
 def logits_at(network: Network, inputs: Inputs, wanted: Tensor, read: Reader | None = None) -> Iterator[Tensor]:

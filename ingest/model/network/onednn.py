@@ -1,5 +1,6 @@
-"""Faster matrix products on AMD processors, where torch's default (MKL) runs at half the speed of oneDNN."""
+"""Faster matrix products on AMD processors with AVX-512, which oneDNN uses and torch's default, MKL, does not."""
 
+import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
@@ -22,7 +23,12 @@ def fast_products() -> AbstractContextManager[Any]:
 def _helps() -> bool:
     processor = Path("/proc/cpuinfo")
     available = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-    return available and processor.exists() and "AuthenticAMD" in processor.read_text()
+    is_wide = torch.backends.cpu.get_cpu_capability() == "AVX512"  # without that, oneDNN is the slower by a sixth
+    if helps := available and is_wide and processor.exists() and "AuthenticAMD" in processor.read_text():
+        # Each batch has a new shape. Kernels that were kept for them would pin hundreds of MB between its tensors.
+        os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "0")
+        os.environ.setdefault("LRU_CACHE_CAPACITY", "1")
+    return helps
 
 
 class OneDnn(TorchFunctionMode):
