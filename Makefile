@@ -7,11 +7,15 @@ NEWEST := build/duckdb-2.0.1
 
 .PHONY: demo test test-all lint docs sample benchmarks superset install
 
-demo: install
+demo: $(BIN)/attnwh
 	$(BIN)/attnwh ingest --model bert
-	$(BIN)/attnwh sql "SELECT relation, layer, head, n, accuracy, heldout_accuracy, baseline_accuracy \
-	    FROM best_dependency_heads WHERE run = 'bert' AND rule = 'word' AND relation_level = 'universal' \
-	    ORDER BY n DESC, relation"
+	@printf '\nThe head of BERT that best finds the parent of each relation, beside the best fixed offset:\n\n'
+	@$(BIN)/attnwh sql "SELECT relation, name AS head, n, \
+	    heldout_accuracy::DECIMAL(3, 2) AS heldout_accuracy, baseline_accuracy::DECIMAL(3, 2) AS baseline_accuracy \
+	    FROM best_dependency_heads JOIN heads USING (run, layer, head) \
+	    WHERE run = 'bert' AND rule = 'word' AND relation_level = 'universal' AND n >= 50 \
+	    ORDER BY heldout_accuracy DESC, relation LIMIT 6"
+	@printf '\nTo see the sentences behind these numbers, run $(BIN)/attnwh ui. Then try docs/tutorial.md.\n'
 
 test: install $(OLDEST) $(NEWEST)
 	ATTNWH_OLDEST_DUCKDB=$(CURDIR)/$(OLDEST) ATTNWH_NEWEST_DUCKDB=$(CURDIR)/$(NEWEST) \
@@ -30,6 +34,7 @@ lint: install
 
 docs: install
 	$(BIN)/python docs/make_reference.py
+	$(BIN)/python docs/make_commands.py
 
 sample: install
 	rm -rf build/sample
@@ -42,6 +47,11 @@ superset: install
 	$(BIN)/python docs/check_superset.py build/superset
 
 install: .venv/installed
+
+# attnwh alone, without the tools for working on it. Python compiles the few modules that are used.
+$(BIN)/attnwh: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(PIP) --no-compile --constraint constraints.txt --editable .
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

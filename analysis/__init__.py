@@ -1,1 +1,1 @@
-"""What SQL should not do. Each analysis reads a run and stores its result as tables."""
+"""What SQL should not do: analyses that store tables, fine-tuning, and figures."""

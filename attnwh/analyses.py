@@ -20,7 +20,7 @@ class Analyses:
     @takes(OnRun)
     def views(self, given: OnRun) -> Summary:
         """Keep the rows of the slow standard views, as a large ingest does by itself."""
-        from attnwh.queries.keeping import keep_views
+        from attnwh.queries.kept.keeping import keep_views
 
         return Summary(given.run, tuple(keep_views(self._session(), given)), "These views now answer at once.")
 

@@ -4,7 +4,7 @@ import os
 import shutil
 
 from common import WORK, median_seconds, table
-from views import prepared
+from views import PAIRS, prepared
 
 import attnwh
 
@@ -16,7 +16,7 @@ def main():
     warehouse = attnwh.open(WORK / "many.duckdb")
 
     def timed():
-        return median_seconds(lambda: warehouse.sql("FROM best_dependency_heads WHERE run = 'ewt'"), 5)
+        return median_seconds(lambda: warehouse.sql(PAIRS["best_dependency_heads"][0]), 5)
 
     alone = timed()
     for number in range(99):  # links to the same treebank run, under other names

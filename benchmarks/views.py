@@ -1,5 +1,6 @@
 """The standard views against the best query over `attention` for the same figure, and pruning, and memory."""
 
+import shutil
 import statistics
 
 from common import WORK, data, median_seconds, seconds, table
@@ -90,15 +91,24 @@ def main():
     def total(query):
         return warehouse.sql(query).pl()[:, -1].sum()
 
+    for result in WORK.glob("ewt.duckdb.data/run=ewt/results/views.*"):
+        shutil.rmtree(result)
+    computed, keeping = (
+        {name: timed(view) for name, (view, _) in PAIRS.items()},
+        seconds(lambda: warehouse.analyze.views("ewt")),
+    )
     rows = []
     for name, (view, raw) in PAIRS.items():
         assert abs(total(view) / total(raw) - 1) < 0.02, name  # rounding makes ties, so not exactly
-        rows.append((name, timed(view), timed(raw, 1)))
+        rows.append((name, timed(view, 5), timed(raw, 1)))
     ratios = [raw / view for _, view, raw in rows]
-    lines = [(f"`{name}`", f"{view:.2f}", f"{raw:.1f}", f"{raw / view:.0f}") for name, view, raw in rows]
+    lines = [
+        (f"`{name}`", f"{view:.2f}", f"{raw:.1f}", f"{raw / view:.0f}", f"{computed[name]:.2f}")
+        for name, view, raw in rows
+    ]
     table(
-        ["figure", "view, s", "from `attention`, s", "ratio"],
-        [*lines, ("median", "", "", f"{statistics.median(ratios):.0f}")],
+        ["figure", "view, s", "from `attention`, s", "ratio", "view with no kept rows, s"],
+        [*lines, ("median", "", "", f"{statistics.median(ratios):.0f}", "")],
     )
 
     edges = "SELECT sum(weight), max(src_form), max(dst_form) FROM edges WHERE run = 'ewt'"
@@ -115,6 +125,7 @@ def main():
     table(
         ["check", "result"],
         [
+            ("keeping the rows, as the ingest did", f"{keeping:.1f} s"),
             ("one head on one sequence from `edges`", f"{one:.3f} s, 1/{scan / one:.0f} of a scan ({scan:.1f} s)"),
             ("files read under a filter on `run`", f"{read}; the run has {own}"),
             (

@@ -1,4 +1,4 @@
-"""Carry out the cookbook's jobs with real models and data, and write their results and figures into the pages.
+"""Carry out the tutorial and the cookbook with real models and data, and write the results and figures into the pages.
 
 Name some pages to run only those. ATTNWH_DATA is the folder of the corpora, as for the benchmarks.
 """
@@ -24,14 +24,15 @@ def carried_out(page):
     """What each of the page's `text` blocks should hold."""
     for language, code in examples.blocks(page):
         if language == "sh":
-            print(*(attnwh(*command) for command in examples.commands(code)), sep="")
+            print(*(attnwh(*command) for command in examples.commands(code) if command[0] != ["ui"]), sep="")
         elif language == "sql" and not examples.saved(code):
             printed = attnwh(["sql", code])
         elif language == "text":
             yield printed
 
 
-for page in [DOCS / "cookbook" / f"{name}.md" for name in sys.argv[1:]] or sorted(DOCS.glob("cookbook/*.md")):
+PAGES = {page.stem: page for page in [DOCS / "tutorial.md", *sorted(DOCS.glob("cookbook/*.md"))]}
+for page in map(PAGES.__getitem__, sys.argv[1:] or PAGES):
     (work := DOCS.parent / "build" / "cookbook" / page.stem).mkdir(parents=True, exist_ok=True)
     os.chdir(work)
     for path in [*DATA.iterdir(), DOCS.parent / "warehouse.duckdb.sample"]:

@@ -28,7 +28,8 @@ from attnwh.ingest.plan import ENOUGH_DOCUMENTS, Plan, plan, rough_sizes, warn_o
 from attnwh.ingest.settings import IngestSettings
 from attnwh.ingest.shard import Shard, compute_shard, write_shard
 from attnwh.ingest.sizes import check_room
-from attnwh.queries import catalog, keeping
+from attnwh.queries import catalog
+from attnwh.queries.kept import keeping
 from attnwh.queries.session import Session
 from attnwh.schema import Part, staging, tables
 from attnwh.schema.folder import Folder, Run, check_run_name

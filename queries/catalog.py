@@ -17,7 +17,7 @@ from pathlib import Path
 
 import duckdb
 
-from attnwh.queries import kept
+from attnwh.queries.kept import views as kept
 from attnwh.queries.library import GLOSSARY, Entry, entries, files_of, identifier, literal
 from attnwh.queries.subqueries import without_ctes
 from attnwh.schema.folder import FORMAT, Folder, write_stubs
@@ -97,7 +97,7 @@ def blank() -> Future[bytes]:
 
     import_module("pandas")  # as pyarrow will, and two threads should not be importing at once
     made = ThreadPoolExecutor(1).submit(make)
-    made.add_done_callback(lambda _: made.exception() and blank.cache_clear())
+    made.add_done_callback(lambda _: blank.cache_clear() if made.exception() else None)
     return made
 
 
@@ -196,7 +196,7 @@ def build(con: Connection, folder: Folder, stand_ins: dict[str, str] | None = No
         write_stubs(Path(empty))
         con.execute(f"SET file_search_path = {literal(glob.escape(empty))}; BEGIN")
         mark(con, folder)
-        for entry in map(kept.with_kept_rows, entries().values()):
+        for entry in (kept.with_kept_rows(con, each) for each in entries().values()):
             for files_glob, stand_in in (stand_ins or {}).items():
                 entry = replace(entry, sql=entry.sql.replace(files_glob, stand_in))
             define(con, entry)

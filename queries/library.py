@@ -7,6 +7,7 @@ file, or a CREATE MACRO. A table macro's description shows a call: `FROM name(..
 
 import graphlib
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -18,6 +19,7 @@ from attnwh.schema.table import Column, Table
 from attnwh.schema.tables import ATTENTION, MEASURES, SEQUENCES, TABLES, WORDS
 from attnwh.support import unknown
 
+PARAMETER = re.compile(r"\$([a-z]\w*)")
 GLOSSED = (HEAD_VARIABILITY, WORDS, SEQUENCES, ATTENTION)
 GLOSSARY = {
     **{c.name: c.description for t in GLOSSED for c in (*t.columns, *t.partitions)},
@@ -105,6 +107,17 @@ def literal(text: str) -> str:
 
 def identifier(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
+
+
+def written_out(sql: str, parameters: Mapping[str, object]) -> str:
+    """The statement as it can be pasted into a shell."""
+
+    def written(value: object) -> str:
+        if isinstance(value, list):
+            return f"[{', '.join(map(written, value))}]"
+        return literal(value) if isinstance(value, str) else "NULL" if value is None else str(value)
+
+    return PARAMETER.sub(lambda match: written(parameters[match[1]]), sql)
 
 
 def uses(sql: str) -> set[str]:

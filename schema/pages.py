@@ -74,7 +74,7 @@ def write(file: IO[bytes], table: Table, groups: Iterable[Sequence[Page]]) -> in
         described.append({1: columns, 2: Long(sum(page.size for page in pages)), 3: Long(pages[0].rows)})
         rows += pages[0].rows
     fields = [{1: TYPES[column.type], 3: 0, 4: column.name.encode()} for column in table.columns]
-    schema, orders = [{4: b"schema", 5: len(fields)}, *fields], [{1: {}} for _ in fields]
+    schema, orders = [{4: b"schema", 5: len(fields)}, *fields], [{1: dict[int, Any]()}] * len(fields)
     footer = _thrift({1: 2, 2: schema, 3: Long(rows), 4: described, 6: b"attnwh", 7: orders})
     file.write(footer + len(footer).to_bytes(4, "little") + MAGIC)
     return rows

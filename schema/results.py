@@ -310,7 +310,8 @@ EDGE_PROBE = result(
 
 KEPT_ROWS = result(
     "kept_rows",
-    "What the slow standard views gave for a large run, which they now read from here. Ask the views, not this table.",
+    "What the slow standard views gave for a large run, which they now read from here: ask them, and not this table. "
+    "One row per run, view and row of that.",
     Column("view", "VARCHAR", "The view, and a digest of its SQL."),
     Column("texts", "VARCHAR[]", "One row's text columns, in order."),
     Column("numbers", "DOUBLE[]", "Its other columns."),

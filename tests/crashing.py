@@ -12,12 +12,13 @@ from helpers import ROOT
 
 import attnwh
 from attnwh import cli
+from attnwh.analysis.interventions import patching  # noqa: F401
 from attnwh.cli import commands  # noqa: F401
 from attnwh.ingest import pipeline, sizes  # noqa: F401
 from attnwh.schema.part import Part
 from attnwh.support import files
 
-ACTIONS = ("ingest", "replace", "replace in two renames", "append", "analyze", "drop")
+ACTIONS = ("ingest", "replace", "replace in two renames", "append", "analyze", "patch", "drop")
 FORKS = multiprocessing.get_context("forkserver")
 
 
@@ -74,6 +75,8 @@ def die_at(point, events, path, model, action):
         warehouse.drop("a")
     elif action == "analyze":
         warehouse.analyze.variability("a")
+    elif action == "patch":
+        warehouse.patch("clean", corrupt_run="corrupt")
     elif action == "append":
         warehouse.ingest(run="a", limit=9, append=True)
     else:

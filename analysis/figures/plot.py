@@ -3,11 +3,12 @@
 from dataclasses import replace
 
 from attnwh.analysis.figures import own_query
-from attnwh.analysis.figures.figure import Figure, absence, build, format_of
+from attnwh.analysis.figures.building import absence, build
+from attnwh.analysis.figures.figure import Figure, format_of
 from attnwh.analysis.figures.gallery.definition import Definition
 from attnwh.analysis.figures.gallery.scope import Scope
 from attnwh.analysis.figures.gallery.sections import FIGURES, SECTIONS
-from attnwh.analysis.figures.settings import BY_PARAMETER, PlotSettings
+from attnwh.analysis.figures.settings import BY_PARAMETER, MASS, PlotSettings
 from attnwh.queries.session import Session
 from attnwh.support import AttnwhError, unknown
 
@@ -32,7 +33,7 @@ def plot(session: Session, settings: PlotSettings) -> Figure | str:
 
 
 def _named(session: Session, definition: Definition, settings: PlotSettings) -> Figure:
-    scope = Scope(session, replace(settings, mass=settings.mass or 0.9))
+    scope = Scope(session, replace(settings, mass=settings.mass or MASS))
     if (figure := build(definition, scope)) is None:
         reasons, remedy = absence(definition, scope)
         if remedy and "$seq" in definition.sql and settings.seq is not None:

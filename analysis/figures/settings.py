@@ -14,6 +14,7 @@ OF_WORDS = Need("a figure about chosen words, such as `attnwh plot words`")
 OF_SEQUENCE = Need("a figure of one sequence: `attnwh plot layer-points`")
 OF_SPANS = Need("a figure about two spans, such as `attnwh plot lookback`")
 OF_MASS = Need("`attnwh plot attention-budget`")
+MASS = 0.9
 BY_PARAMETER = {"$forms": OF_WORDS, "$seq": OF_SEQUENCE, "$src_span": OF_SPANS, "$mass": OF_MASS}
 DRAWING = Need(FIGURE.what + ", or --sql", lambda settings: settings.name is not None or settings.sql)
 
@@ -26,7 +27,7 @@ class ScopeSettings(Settings):
     dst_span: str | None = option(None, "The span that is attended to. Without it, the name with the most spans.")
     mass: float | None = option(
         None,
-        "The share for attention-budget. Without it `plot` takes 0.9, and `report` spares the work.",
+        f"The share for attention-budget. Without it `plot` takes {MASS}, and `report` spares the work.",
         ge=0.001,
         le=1,
     )

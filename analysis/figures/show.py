@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from attnwh.analysis.figures import pages, shading
-from attnwh.analysis.figures.gallery.scope import chosen_runs
 from attnwh.analysis.figures.panels import sequence
 from attnwh.analysis.figures.panels.reader import Reader
 from attnwh.analysis.figures.settings import ShowSettings
@@ -52,9 +51,9 @@ class Shown:
 
 
 def show(session: Session, settings: ShowSettings) -> Shown:
-    (run,) = chosen_runs(session, [settings.run])
+    session.begin(only=[settings.run])
     key: Row = {"run": settings.run, "seq": settings.seq}
-    reader = Reader(session)
+    run = (reader := Reader(session)).run(settings.run)
     found, heads = sequence.text(reader, **key), list(reader.heads(settings.run))
     if settings.head is not None:
         reader.head(settings.run, settings.head)

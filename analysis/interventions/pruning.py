@@ -37,7 +37,10 @@ def prune(session: Session, settings: PruneSettings, replaying: ReplaySettings) 
     odd = set(list(dict.fromkeys(task.docs.values()))[::2])
     ranking, held_out = ([seq for seq, doc in task.docs.items() if (doc in odd) == side] for side in (True, False))
     if not held_out:
-        raise AttnwhError(f"Run {run.name!r} has one document, and importance and accuracy need one each. Ingest more.")
+        raise AttnwhError(
+            f"Importance and accuracy need a document each, and this is one of run {run.name!r}. "
+            "Ingest more, or raise any --limit."
+        )
     counts = [*range(0, len(heads), step), len(heads)]
     saving = session.folder.output(settings.save_mask) if settings.save_mask else nullcontext()
     with saving as mask, storing(session.folder, run, "pruning", settings) as part:
@@ -54,7 +57,8 @@ def prune(session: Session, settings: PruneSettings, replaying: ReplaySettings) 
         layer, head = np.array(order).T
         figures = {"importance": intact[layer - 1, head - 1], "rank": np.arange(len(order), 0, -1)}
         part.write_columns(HEAD_IMPORTANCE, layer=layer, head=head, sequences=len(ranking), **figures)
-        spare = _spare([row for row in curve if row["ordering"] == "importance"], settings.tolerance)
+        by_importance = [row for row in curve if row["ordering"] == "importance"]
+        spare = min(_spare(by_importance, settings.tolerance), len(heads) - 1)  # a mask must leave a head
         if mask:
             removed = order[: spare if settings.remove is None else settings.remove]
             masks.write(mask, sorted([*task.network.removed, *removed]), task.model.name)

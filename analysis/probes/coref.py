@@ -19,7 +19,7 @@ BEST = """
 
 def coref(session: Session, settings: OnRun) -> Summary:
     run = session.folder.run(settings.run)
-    if problem := session.rows("SELECT rows_problem(?, ?) AS text", [run.name, run.sources])[0]["text"]:
+    if problem := weights.problem(session, "rows", run.name, run.sources):
         raise AttnwhError(problem)
     weights.require_square(session, run)
     with storing(session.folder, run, "coref", settings) as part:

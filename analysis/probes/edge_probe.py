@@ -17,7 +17,7 @@ from attnwh.analysis.runs import ReplaySettings, Summary, replay, splits, summar
 from attnwh.ingest.model.network.onednn import fast_products
 from attnwh.queries.session import Session
 from attnwh.schema import Run
-from attnwh.schema.result_store import storing
+from attnwh.schema.result_store import digest, storing
 from attnwh.schema.results import EDGE_PROBE
 from attnwh.support import AttnwhError, Floats, progress
 
@@ -47,7 +47,8 @@ def edge_probe(session: Session, settings: EdgeProbeSettings, replaying: ReplayS
     if len(set(known)) < 2 or not wanted:
         remedy = f"Ingest {NEEDS[task]}." if settings.task else "Give the spans, or their sequences, a label."
         raise AttnwhError(f"Run {run.name!r} has too few labelled examples of {task} to train and test on. {remedy}")
-    name = f"edge-probe.{task if settings.task else task.encode().hex()[:64]}"
+    spelt = task.encode().hex()  # a name that is safe in a path. Where it is cut, a digest keeps it apart
+    name = f"edge-probe.{task if task in NEEDS else spelt[:64]}" + f".{digest(task)}" * (len(spelt) > 64)
     with storing(session.folder, run, name, settings, held_out) as part:
         x = _vectors(train.run, sides[0], replaying, part.scratch / "train.npy")
         test_x = _vectors(test.run, sides[1], replaying, part.scratch / "test.npy")

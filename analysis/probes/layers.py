@@ -13,6 +13,7 @@ from sklearn.metrics import silhouette_score
 
 from attnwh.analysis.probes import span_examples
 from attnwh.analysis.probes.settings import QUESTIONS, LayersSettings
+from attnwh.analysis.probes.span_examples import named
 from attnwh.analysis.runs import ReplaySettings, Summary, replay, summary
 from attnwh.ingest.corpus.records import ANSWER, FACT, OTHER_SENTENCE, PREDICTED_ANSWER, QUESTION
 from attnwh.queries.session import Session
@@ -34,13 +35,13 @@ CLUSTERS = "SELECT seq, layer, max(cluster) AS clusters FROM layer_points WHERE 
 def layers(session: Session, settings: LayersSettings, replaying: ReplaySettings) -> Summary:
     run = session.folder.run(settings.run)
     known = {
-        seq: ([word["idx"] for word in words if word["idx"] is not None], [span for span in spans if span["idx"]])
+        seq: (span_examples.positions(words), [span for span in spans if span["idx"]])
         for seq, words, spans in span_examples.sequences(session, run)
     }
-    drawn = list(settings.seq) or list(islice(known, DRAWN))
+    drawn = list(settings.seq) or list(islice((seq for seq, (idx, _) in known.items() if len(idx) >= 3), DRAWN)) or [0]
     if absent := [seq for seq in drawn if len(known.get(seq, [[]])[0]) < 3]:
         raise AttnwhError(f"Run {run.name!r} has no seq {absent[0]} of three words or more. Choose another --seq.")
-    asking = (seq for seq, (_, spans) in known.items() if any(span["name"] == QUESTION for span in spans))
+    asking = (seq for seq, (_, spans) in known.items() if named(spans, QUESTION))
     questions, model = set(islice(asking, settings.limit)), replay.model_of(run, replaying)
     if not questions:
         settings.warn_unused(QUESTIONS)
@@ -66,7 +67,7 @@ def layers(session: Session, settings: LayersSettings, replaying: ReplaySettings
 
 def _points(states: Floats, idx: list[int], spans: list[Row], settings: LayersSettings) -> Iterator[Row]:
     """A sequence's rows of `layer_points`. Each layer's plane is turned or mirrored to lie nearest the one before."""
-    roles = {at: role for role in reversed(ROLES) for span in spans if span["name"] == role for at in span["idx"]}
+    roles = {at: role for role in reversed(ROLES) for span in named(spans, role) for at in span["idx"]}
     previous = None
     for layer, vectors in enumerate(states[:, idx]):
         plane = PCA(2, svd_solver="full").fit_transform(vectors.astype(float))
@@ -87,7 +88,7 @@ def _figures(states: Floats, idx: list[int], spans: list[Row]) -> Iterator[Row]:
     centred = states - states[:, idx].mean(1, keepdims=True)
 
     def means(name: str) -> list[Floats]:
-        return [centred[:, span["idx"]].mean(1) for span in spans if span["name"] == name]
+        return [centred[:, span["idx"]].mean(1) for span in named(spans, name)]
 
     def closeness(name: str) -> NDArray[Any]:
         question = means(QUESTION)[0]
@@ -96,7 +97,7 @@ def _figures(states: Floats, idx: list[int], spans: list[Row]) -> Iterator[Row]:
         ]
         return np.asarray(np.mean(cosines, axis=0)) if cosines else np.full(len(states), np.nan)
 
-    answer = {at for span in spans if span["name"] == ANSWER for at in span["idx"]}
+    answer = {at for span in named(spans, ANSWER) for at in span["idx"]}
     separation = np.full(len(states), np.nan)
     if answer and len(rest := [at for at in idx if at not in answer]) > 1:
         distances = np.linalg.norm(states - states[:, rest].mean(1, keepdims=True), axis=2)

@@ -47,23 +47,23 @@ def examples(session: Session, run: Run, settings: EdgeProbeSettings) -> dict[in
         if settings.task == "coreference":
             own = _coreference(words, random.Random(f"{settings.seed} {seq}"))
         elif settings.task == "supporting-facts":
-            pairs = product(_named(spans, QUESTION), _named(spans, FACT) + _named(spans, OTHER_SENTENCE))
+            pairs = product(named(spans, QUESTION), named(spans, FACT) + named(spans, OTHER_SENTENCE))
             own = [Example((question["idx"], sentence["idx"]), sentence["name"]) for question, sentence in pairs]
         elif settings.task == "question-type":
-            own = [Example((_positions(words),), labels[seq])]
+            own = [Example((positions(words),), labels[seq])]
         else:
             names = NAMED.get(settings.task or "", (settings.span, settings.second_span))
-            groups = product(*(_named(spans, name) for name in names if name))
+            groups = product(*(named(spans, name) for name in names if name))
             own = [Example(tuple(span["idx"] for span in group), group[0]["label"] or labels[seq]) for group in groups]
         found[seq] = [example for example in own if example.label is not None and all(example.spans)]
     return {seq: own for seq, own in found.items() if own}
 
 
-def _named(spans: list[Row], name: str) -> list[Row]:
+def named(spans: list[Row], name: str) -> list[Row]:
     return [span for span in spans if span["name"] == name]
 
 
-def _positions(words: list[Row]) -> list[int]:
+def positions(words: list[Row]) -> list[int]:
     return [word["idx"] for word in words if word["idx"] is not None]
 
 
@@ -75,6 +75,6 @@ def _coreference(words: list[Row], chance: random.Random) -> list[Example]:
         sides = [[m for m in earlier if (m.entity == mention.entity) == same] for same in (True, False)]
         for label, side in zip(("same", "different"), sides, strict=True) if all(sides) else ():
             found.append(
-                Example(tuple(_positions(words[m.first : m.last + 1]) for m in (chance.choice(side), mention)), label)
+                Example(tuple(positions(words[m.first : m.last + 1]) for m in (chance.choice(side), mention)), label)
             )
     return found

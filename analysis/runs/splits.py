@@ -59,7 +59,7 @@ def unseen(session: Session, train: Split, test: Split) -> Split:
     """The test sequences that are not trained on.
 
     Within one run all stay: its split is by document already, and a few texts, such as "Thanks.", recur in any real
-    corpus.
+    corpus. If over a quarter are trained on, that is an error.
     """
     sides = [train.run.name, list(train.docs), test.run.name, list(test.docs), _same_corpus(train.run, test.run)]
     seen = {row["seq"] for row in session.rows(SEEN, sides)}
@@ -87,4 +87,6 @@ def test_run(session: Session, run: Run, name: str | None) -> Run:
         raise AttnwhError(
             f"--test-run {other.name} is of another model than {run.name}. Ingest it with the same --model."
         )
+    if (other.stack, other.settings.get("mask")) != (run.stack, run.settings.get("mask")):
+        raise AttnwhError(f"--test-run {other.name} has another --stack or --mask than {run.name}. Use --like.")
     return other

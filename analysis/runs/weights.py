@@ -22,9 +22,15 @@ def whole_heads(session: Session, run: str) -> list[Head]:
     return [(row["layer"], row["head"]) for row in rows]
 
 
+def problem(session: Session, need: str, run: str, trait: str) -> str | None:
+    """Why a run with this `trait` does not meet a need: weights, rows, square or shares. The macros word that."""
+    (text,) = session.table(f"SELECT {need}_problem(?, ?)", [run, trait])[0].to_pylist()
+    return str(text) if text else None
+
+
 def require_square(session: Session, run: Run) -> None:
-    if problem := session.rows("SELECT square_problem(?, ?) AS text", [run.name, run.stack])[0]["text"]:
-        raise AttnwhError(problem)
+    if found := problem(session, "square", run.name, run.stack):
+        raise AttnwhError(found)
 
 
 def with_absorbed(weights: Floats, n: int, causal: bool) -> Floats:

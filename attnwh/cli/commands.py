@@ -63,6 +63,7 @@ def _for_typer(keyword: inspect.Parameter, field: FieldInfo, positional: bool) -
 
 
 expose(app, Warehouse.ingest)
+app.registered_commands.reverse()  # so that --help lists it before `sql`
 
 
 @app.command(cls=Command)

@@ -68,7 +68,7 @@ class Console:
         if rows.nbytes > SHOWN_BYTES:
             raise AttnwhError("These rows are too large for a page. Download them, or select less.")
         if len(rows) > SHOWN_ROWS:
-            notes.append(f"These are the first {SHOWN_ROWS:,} rows, and there are more. A download has them all.")
+            notes.append(f"These are the first {SHOWN_ROWS:,} rows of more. A download takes up to {SAVED_ROWS:,}.")
         shown = Stream(stream.schema, stream.types, iter(rows.slice(0, SHOWN_ROWS).to_batches()))
         numeric = (formats.NUMBER.fullmatch(kind) is not None for kind in stream.types)
         columns = [{"name": name, "numeric": is_so} for name, is_so in zip(stream.schema.names, numeric, strict=True)]

@@ -14,7 +14,7 @@ from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Route
 
 from attnwh.analysis.figures import pages
-from attnwh.analysis.figures.panels import card, gallery, grids, ranks, runs, schema, sequence
+from attnwh.analysis.figures.panels import card, gallery, grids, ranks, runs, schema, search, sequence
 from attnwh.explorer import console
 from attnwh.explorer.readers import Readers
 from attnwh.operation import explained
@@ -25,7 +25,7 @@ LISTED: list[Callable[..., Row]] = [
     *(runs.runs, runs.holdings, runs.findings),
     *(grids.listing, grids.groups, grids.grid, grids.layers, grids.between_runs, grids.between_groups),
     *(card.card, card.tokens, card.similar, card.head_examples),
-    *(sequence.search, sequence.labels, sequence.sequence, sequence.focus, sequence.window, sequence.overview),
+    *(search.search, search.labels, sequence.sequence, sequence.focus, sequence.window, sequence.overview),
     *(gallery.figures, gallery.drawn, schema.relations, schema.columns),
 ]
 PANELS = {panel.__name__: panel for panel in LISTED}

@@ -105,7 +105,7 @@ def rows(source: Source, settings: ReadSettings) -> Iterator[NamedFields]:
 def _read(source: Source, settings: ReadSettings, understood: Understood) -> Iterator[Record]:
     format = FORMATS[name := format_of(source, settings)]
     understood.formats[source.suffix[1:] if FORMATS.get(source.suffix[1:]) is format else name] += 1  # tsv, not csv
-    source.trimmed = understood.trimmed
+    source.trimmed, understood.reading = understood.trimmed, name
     found = format.read(source, settings)
     if not format.has_fields:
         understood.begins(source.first(1 << 16).replace(b"\r", b"")[: 1 << 15])

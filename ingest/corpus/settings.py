@@ -59,7 +59,12 @@ class UnitSettings(Settings):
     unit: Literal["line", "paragraph", "sentence", "document"] | None = option(
         None, "What one sequence is. Without it: a line of text, a row, a CoNLL-U sentence.", needs=LAYOUT
     )
-    window: int | None = option(None, "Cut each unit every N words; CoNLL-U, each document.", ge=1)
+    window: int | None = option(None, "Cut each unit every N words; in a treebank or IOB2, each document.", ge=1)
+
+    @property
+    def annotated_unit(self) -> str:
+        """The unit in a format that comes as sentences."""
+        return self.unit or ("document" if self.window else "sentence")
 
 
 class ReadSettings(Languages, UnitSettings):

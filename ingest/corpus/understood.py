@@ -16,6 +16,7 @@ LABEL_LIKE = re.compile(r"(?i)(.*[_ -])?(labels?|class|category|target|sentiment
 class Understood:
     name: str
     formats: Counter[str] = field(default_factory=Counter)  # how many files of each were read
+    reading: str | None = None  # the format of the file that is being read
     columns: dict[str, str] = field(default_factory=dict)  # by what they were taken for
     source_hash: str | None = None
     lang: str | None = None  # each where the corpus names it

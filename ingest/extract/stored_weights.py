@@ -68,8 +68,8 @@ class Unpacker:
     def __call__(self, head: int, cells: range, packed: NDArray[Any]) -> Iterator[tuple[pages.Page, ...]]:
         if packed.dtype == SPARSE:
             kept = packed[packed["seq"] != NONE]
-            *places, weights = (np.ascontiguousarray(kept[name]) for name in SPARSE.names or ())
-            keys = _as_pages(places)
+            *columns, weights = (np.ascontiguousarray(kept[name]) for name in SPARSE.names or ())
+            keys = _as_pages(columns)
         else:
             keys, weights = self._keys(cells), packed
         for *places, own in zip(*keys, pages.groups_of(weights), strict=True):

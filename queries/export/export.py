@@ -51,8 +51,8 @@ def _format(settings: ExportSettings) -> str:
     told = ending[1:] if ending in ENDINGS else None
     if ending and not (told or settings.format or output.endswith("/") or Path(output).expanduser().is_dir()):
         raise AttnwhError(
-            f"The ending of {output} names no format. Add --format, or give -o a .duckdb file, a folder, "
-            "or a URL such as sqlite:///heads.db."
+            f"The ending of {output} names no format. Give -o a .duckdb, .parquet or .csv file, a folder that ends "
+            "in /, or a URL such as sqlite:///heads.db."
         )
     format = settings.format or told or ("csv" if settings.spreadsheet else "parquet")
     if told and told != format:

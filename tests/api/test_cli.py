@@ -67,7 +67,7 @@ def test_querying_imports_no_model_library(shared):
         assert result.returncode == 0
         assert "duckdb" in imported
         assert imported.isdisjoint({"torch", "transformers", "stanza", "numba"})
-        assert arguments[0] != "sql" or imported.isdisjoint({"pydantic", "pandas"})  # which would double its time
+        assert arguments[0] != "sql" or imported.isdisjoint({"attnwh.warehouse", "pandas"})
 
 
 def test_a_query_on_standard_input(cli, shared, monkeypatch):

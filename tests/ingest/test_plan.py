@@ -12,6 +12,7 @@ from corpora import jsonl
 from helpers import tuples, value
 
 from attnwh import AttnwhError
+from attnwh.ingest import sizes
 
 
 def test_an_ingest_says_what_it_understood_and_how_few_the_documents_are(cli, tiny, warehouse, tmp_path):
@@ -88,3 +89,11 @@ def test_the_right_answer_to_an_unanswerable_question_is_none(warehouse, tiny):
         expected.append(("" if none else context, "", none, pytest.approx(float(-scores[0] / 2), abs=1e-4)))
     assert tuples(warehouse, "SELECT predicted, expected, correct, loss FROM predictions ORDER BY seq") == expected
     assert {row[2] for row in expected} == {True, False}
+
+
+@pytest.mark.parametrize(("words", "count", "most"), [(69, 3000, 11), (69, 10**6, 365), (14, 10**6, 365)])
+def test_a_large_run_has_larger_shards_and_not_more_files(words, count, most):
+    """A shard of BERT is 41 files, so 365 of them are under 15,000."""
+    shards, largest = sizes.cut([12 * words**2] * count, [6 * words] * count)
+    assert (sum(shards), largest) == (count, max(shards) * 12 * words**2)
+    assert most / 2 < len(shards) <= most

@@ -47,8 +47,9 @@ def test_links_lead_somewhere_and_an_index_lists_the_page(page):
     assert page == index or f"({page.parent.name}/{page.name})" in index.read_text(encoding="utf-8")
 
 
-def test_the_reference_is_current():
-    generator = runpy.run_path(str(ROOT / "docs" / "make_reference.py"))
+@pytest.mark.parametrize("name", ["reference", "commands"])
+def test_the_generated_pages_are_current(name):
+    generator = runpy.run_path(str(ROOT / "docs" / f"make_{name}.py"))
     assert generator["PAGE"].read_text(encoding="utf-8") == generator["page"](), "run `make docs`"
 
 
@@ -56,12 +57,9 @@ def test_the_sample_stands_alone():
     path = ROOT / "warehouse.duckdb.sample"
     assert path.stat().st_size <= 5_000_000
     with attnwh.open(path) as sample:
-        assert len(sample.ls()) == 2
-        filled = {
-            name for name, e in entries().items() if e.kind != "macro" and len(sample.sql(f"FROM {name} LIMIT 1"))
+        empty = {
+            name for name, e in entries().items() if e.kind == "view" and not len(sample.sql(f"FROM {name} LIMIT 1"))
         }
-        empty = {name for name, e in entries().items() if e.kind == "view"} - filled
-        causes = {"ablations", "head_ablation", "patchings", "head_patching", "head_direct_effect"}
-        of_pairs = {name for name in empty if (ROOT / "queries" / "sql" / "alignment" / f"{name}.sql").exists()}
-        assert empty - of_pairs == {*causes, "head_coref", "layer_phases", "effective_by_length", "left_out"}
-        assert [row["relation"] for row in sample.sql(examples.blocks(PAGES[0])[1][1]).rows()].count("det") == 1
+        assert empty == {"head_coref", "layer_phases", "effective_by_length"}
+        query = next(code for language, code in examples.blocks(PAGES[0]) if language == "sql")
+        assert [row["relation"] for row in sample.sql(query).rows()].count("det") == 1

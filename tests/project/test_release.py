@@ -1,10 +1,12 @@
-"""What every later version must keep: the public names, and a format-1 warehouse. `released/` only ever grows."""
+"""What every later version must keep: each release's public names and warehouse. `released/` only ever grows."""
 
 import inspect
 import json
 import re
+import tarfile
 
 import pytest
+import transformers
 import typer.main
 from helpers import ROOT, tuples
 
@@ -59,7 +61,19 @@ def answers(warehouse, relations):
 
 
 def test_no_released_name_is_gone():
-    assert set((RELEASED / "names.txt").read_text(encoding="utf-8").splitlines()) - public_names() == set()
+    lists = [set(path.read_text(encoding="utf-8").splitlines()) for path in RELEASED.glob("names*.txt")]
+    assert len(lists) >= 2
+    assert set().union(*lists) - public_names() == set()
+
+
+def test_a_warehouse_of_2_0_opens_whole_and_takes_new_runs(warehouse, tiny, tmp_path):
+    with tarfile.open(RELEASED / "format-6.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    expected = json.loads((RELEASED / "format-6.json").read_text())
+    for name, found in answers(warehouse, expected).items():
+        assert {column: found[column] for column in expected[name]} == pytest.approx(expected[name], 1e-5, 1e-5), name
+    warehouse.ingest(tiny("gpt2"), limit=2, run="new")
+    assert warehouse.verify().runs == expected["runs"]["rows"] + 1
 
 
 def test_a_format_1_warehouse_opens_whole_and_takes_new_runs(format_1, warehouse, tiny):
@@ -72,5 +86,8 @@ def test_a_format_1_warehouse_opens_whole_and_takes_new_runs(format_1, warehouse
     for figure in ("coref", "edge-probes"):
         assert warehouse.plot(figure, output="figure.svg").data.num_rows > 0
     warehouse.analyze.similarity("bert")
+    model = tiny("bert", transformers.AutoModelForMaskedLM, num_hidden_layers=2, num_attention_heads=2)
+    warehouse.ablate("sparse", model=model)  # which replays its input
+    assert tuples(warehouse, "SELECT count(*) FROM head_ablation WHERE run = 'sparse' AND loss_change != 0") == [(4,)]
     warehouse.ingest(tiny("gpt2"), limit=2, run="new")
     assert warehouse.verify().runs == expected["runs"]["rows"] + 1

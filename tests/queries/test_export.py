@@ -99,7 +99,7 @@ def database(request, tmp_path):
 
 def test_a_duckdb_file_stands_alone_with_its_views_and_macros(small):
     report = write(small, "out.duckdb", run="tuned")
-    assert {*report.rows, *report.views} == {e.name for e in entries().values() if e.kind != "macro"}
+    assert {*report.rows, *report.views} == {e.name for e in entries().values() if e.kind != "macro"} - {"kept_rows"}
     assert "also rests on the run bert" in str(report)
     with attnwh.open("out.duckdb") as copy:
         for name in (*report.rows, "head_stats", entries()["relative_position_at"].example.replace("bert", "tuned")):
@@ -246,7 +246,7 @@ def test_a_run_dropped_meanwhile_fails_the_export(warehouse, tiny, monkeypatch):
 
 @pytest.mark.parametrize("output", ["e.duckdb", "e.csv", "sqlite:///e.db"])
 def test_memory_is_limited_until_a_relation_needs_more(warehouse, tiny, monkeypatch, output):
-    monkeypatch.setattr(source, "MEMORY", ("8MB", "1GiB"))
+    monkeypatch.setattr("attnwh.queries.frugal.MEMORY", ("8MB", "1GiB"))
     warehouse.ingest(tiny("bert"), limit=1)
     setting = "SELECT current_setting('memory_limit') AS memory"
     warehouse.sql(f"CREATE VIEW hungry AS {setting}, len(list(range)) AS n FROM range(2000000)")

@@ -229,3 +229,9 @@ def test_what_cannot_be_compared_is_an_error(warehouse, tiny, tmp_path):
     }.items():
         with pytest.raises(AttnwhError, match=message):
             warehouse.sql(f"FROM {call}")
+
+
+def test_correlations_with_a_run_that_is_not_there(shared):
+    for runs in (["bert", "typo"], ["typo", "bert"]):
+        with pytest.raises(AttnwhError, match="no run typo"):
+            shared.sql("FROM head_correlations(?, ?)", runs)

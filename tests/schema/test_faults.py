@@ -14,15 +14,14 @@ from helpers import COMMAND, contents, files_of, value
 import attnwh
 from attnwh.queries import catalog
 
-KILLS = int(os.environ.get("ATTNWH_KILLS", 6))
+KILLS = int(os.environ.get("ATTNWH_KILLS", 7))
 TABLES = ("sequences", "words", "attention", "focus", "head_sequences")
 
 
 def state(warehouse):
     """Variability is left out of the digest: DuckDB adds floats in any order."""
-    return {run: contents(warehouse, run, TABLES) for run in "ab"}, value(
-        warehouse, "SELECT count(*) FROM head_variability"
-    )
+    results = ("count(*) FROM head_variability", "(count(*), round(sum(margin_change), 4)) FROM patching_sequences")
+    return [contents(warehouse, run, TABLES) for run in "ab"], [value(warehouse, f"SELECT {own}") for own in results]
 
 
 @pytest.fixture(scope="module")
@@ -30,6 +29,8 @@ def start(tmp_path_factory, tiny):
     path = tmp_path_factory.mktemp("start")
     with attnwh.open(path / "w.duckdb") as warehouse:
         warehouse.ingest(tiny("bert"), limit=4, run="a")
+        warehouse.ingest(tiny("gpt2"), corpus="builtin:ioi", limit=2, heads="1-1", answer_column="answer", run="clean")
+        warehouse.ingest(like="clean", text_column="corrupt", run="corrupt")
         return path, state(warehouse)
 
 
@@ -53,7 +54,7 @@ def test_sigkill_at_seeded_points(start, tiny, action):
     # Half of the points are among the last steps, where the publishing is.
     chance = random.Random(action)
     points = [
-        chance.randint(1 if n % 2 else max(1, events - 45), events) for n in range(KILLS // len(crashing.ACTIONS))
+        chance.randint(1 if n % 2 else max(1, events - 45), events) for n in range(-(-KILLS // len(crashing.ACTIONS)))
     ]
     for n, point in enumerate(points):
         code, _, found = attempt(f"killed{n}", point)

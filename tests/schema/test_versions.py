@@ -67,7 +67,7 @@ def test_the_users_own_relations_outlive_an_upgrade(format_1, warehouse):
 
 def test_a_catalog_of_an_earlier_attnwh_is_not_damage(warehouse, tiny, monkeypatch):
     warehouse.ingest(tiny("bert"), limit=1)
-    monkeypatch.setattr(catalog, "_definitions", lambda: "those of a later release")
+    monkeypatch.setattr(catalog, "stamp", lambda: "those of a later release")
     assert warehouse.verify().runs == 1
 
 

@@ -1,6 +1,7 @@
 """The figures of what each head does to an answer."""
 
 from attnwh.analysis.figures.gallery import marks
+from attnwh.analysis.figures.gallery.changes import ablation_sql
 from attnwh.analysis.figures.gallery.definition import Definition
 from attnwh.analysis.figures.gallery.remedies import Remedy, way
 
@@ -56,13 +57,7 @@ EFFECTS = [
         "Change in the margin without each head",
         "after Michel et al. 2019",
         f"Red is worse without the head. {NAMED}",
-        """
-        SELECT
-            run, run || ' (' || method || ')' AS panel, layer, head, margin_change AS value,
-            margin_ci_low AS ci_low, margin_ci_high AS ci_high, intact_margin, sequences
-        FROM head_ablation
-        WHERE run IN $runs
-        ORDER BY panel""",
+        ablation_sql("margin"),
         marks.effects("Margin (nats)"),
         _answered("answered OR classifies", "ablate --run {run}", "a run with answers, or a classifier's with labels"),
         reads="head_patching",  # an export without it has no margins either

@@ -46,18 +46,21 @@ def _change(name: str, title: str, source: str, column: str, y: str, remedy: Rem
     return Definition(name, title, source, "Each head against itself in the base run.", sql, marks.dots(y), remedy)
 
 
-def _ablation(name: str, what: str, source: str, draw: marks.Draw) -> Definition:
-    caption = "Red is worse without the head. The tooltip has the paired 95% interval."
-    sql = f"""
+def ablation_sql(what: str) -> str:
+    return f"""
         SELECT
             run, run || ' (' || method || ')' AS panel, layer, head, {what}_change AS value,
             {what}_ci_low AS ci_low, {what}_ci_high AS ci_high, intact_{what}, sequences
         FROM head_ablation
         WHERE run IN $runs
         ORDER BY panel"""
+
+
+def _ablation(name: str, what: str, source: str, draw: marks.Draw) -> Definition:
+    caption = "Red is worse without the head. The tooltip has the paired 95% interval."
     title = f"Change in {what} without each head"
     remedy = analysis(SCORED, "ablate --run {run}", "It needs a classifier or a language model.")
-    return Definition(name, title, source, caption, sql, draw, remedy)
+    return Definition(name, title, source, caption, ablation_sql(what), draw, remedy)
 
 
 CLUSTERS = [

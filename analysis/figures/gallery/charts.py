@@ -11,6 +11,7 @@ from typing import Any
 
 import altair as alt
 
+from attnwh.schema.heads import head_name
 from attnwh.support import Row, printable
 
 Chart = Any  # any of Altair's charts, which have no useful common type
@@ -43,7 +44,7 @@ class Rows:
         for row in self.values:
             row["panel_number"] = self.panels.index(row.get("panel"))
             if row.get("head") is not None:
-                row["name"] = f"{row['layer']}-{row['head']}"
+                row["name"] = head_name((row["layer"], row["head"]))
 
     def distinct(self, column: str) -> list[Any]:
         return list(dict.fromkeys(row.get(column) for row in self.values))

@@ -8,16 +8,18 @@ import numpy as np
 from more_itertools import map_reduce
 
 from attnwh.analysis.figures.gallery.charts import COLOURS, GREY, Chart, Rows
+from attnwh.ingest.corpus.records import ANSWER, FACT, PREDICTED_ANSWER, QUESTION
 
 Draw = Callable[[Rows], Chart]
 LAYER = alt.X("layer:O", title="Layer", axis=alt.Axis(labelAngle=0, labelOverlap="parity", labelSeparation=3))
+GRID = alt.X("head:O", title="Head", axis=alt.Axis(labelAngle=0)), alt.Y("layer:O", title="Layer")
 DASHES = [[1, 0], [5, 4], [1, 3]]
 STRONGEST, OUTLIERS = 10, 4
-ROLES = ["other", "answer", "question", "predicted answer", "supporting fact"]
+ROLES = ["other", ANSWER, QUESTION, PREDICTED_ANSWER, FACT]
 
 
 def dots(y: str, format: str = "~f", baseline: str = "uniform attention") -> Draw:
-    """The papers' figure: a dot per head and a line for the layer's mean. Reads layer, head, value and uniform."""
+    """A dot per head and a line for the layer's mean. Reads layer, head, value and uniform."""
 
     def draw(rows: Rows) -> Chart:
         style, tooltip = rows.series(), rows.tooltip()
@@ -151,8 +153,7 @@ def grid(legend: str, format: str, *, harm: int = 0, errors: bool = False) -> Dr
         most = max(abs(row["value"] or 0) for row in rows.values) or 1
         scale = alt.Scale(scheme="redblue" if harm else "blues", domain=[-most if harm else 0, most], reverse=harm > 0)
         colour = alt.Color("value:Q", title=legend, scale=scale, legend=alt.Legend(format=format))
-        head = alt.X("head:O", title="Head", axis=alt.Axis(labelAngle=0))
-        return _cells(rows, head, alt.Y("layer:O", title="Layer"), colour, format, most, errors and _has_ends(rows))
+        return _cells(rows, *GRID, colour, format, most, errors and _has_ends(rows))
 
     return draw
 
@@ -163,10 +164,9 @@ def effects(legend: str) -> Draw:
     def draw(rows: Rows) -> Chart:
         most = max(abs(row["value"]) for row in rows.values) or 1
         colour = alt.Color("value:Q", title=legend, scale=alt.Scale(scheme="redblue", domain=[-most, most]))
-        place = alt.X("head:O", title="Head", axis=alt.Axis(labelAngle=0)), alt.Y("layer:O", title="Layer")
 
         def panel(base: Chart) -> Chart:
-            base = base.encode(*place, tooltip=rows.tooltip())
+            base = base.encode(*GRID, tooltip=rows.tooltip())
             sized = base.transform_calculate(size="abs(datum.value)", text=r"[datum.name, format(datum.value, '+.2f')]")
             ranked = sized.transform_window(place="row_number()", sort=[alt.SortField("size", "descending")])
             named = ranked.transform_filter(f"datum.place <= {STRONGEST} && datum.size > 0")

@@ -63,8 +63,8 @@ class Way:
     """Commands that fill a figure in, without the word attnwh.
 
     In them {run} is the latest run that meets the `condition`, with its {model}, a {word} of it, and its {base} or
-    {twin}. Any other name, such as {run_parsed} or {ioi}, is that of a run to be made. Without a condition, they need
-    no run.
+    {twin}. Any other name, such as {run_untrained} or {ioi}, is that of a run to be made. Without a condition, they
+    need no run.
     """
 
     condition: str | None

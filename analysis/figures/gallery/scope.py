@@ -1,6 +1,5 @@
 """What the figures are about: which runs, which words, which sequence."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -18,7 +17,7 @@ READABLE = r"""if(
 )"""
 RUNS = """
 SELECT
-    run, model, corpus, kind, level, stored, layers, heads, sequences, format,
+    run, model, corpus, kind, level, stored, sequences, format,
     weights_problem(run, stored) AS weights_problem,
     coalesce((settings->>'from_last') IS NOT NULL OR (settings->>'from_span') != '[]', false) AS chooses_rows,
     coalesce(settings->>'stack', 'encoder') AS stack
@@ -59,18 +58,6 @@ LIMIT 1"""
 DEFINED = "SELECT function_name FROM duckdb_functions() UNION SELECT table_name FROM information_schema.tables"
 
 
-def chosen_runs(session: Session, names: Sequence[str]) -> list[Row]:
-    session.begin(only=names)
-    known = session.table("SELECT run FROM runs")[0].to_pylist()
-    for name in names:
-        if name not in known:
-            raise unknown("run", name, known, "ls")
-    if not known:
-        raise AttnwhError("The warehouse has no runs. Make one with `attnwh ingest --model bert`.")
-    rows = {row["run"]: row for row in session.rows(RUNS, {"runs": list(names or known)})}
-    return [rows[name] for name in dict.fromkeys(names or rows)]
-
-
 @dataclass
 class Scope:
     session: Session
@@ -78,7 +65,16 @@ class Scope:
 
     @cached_property
     def runs(self) -> list[Row]:
-        return chosen_runs(self.session, self.settings.run)
+        session, names = self.session, self.settings.run
+        session.begin(only=names)
+        known = session.table("SELECT run FROM runs")[0].to_pylist()
+        for name in names:
+            if name not in known:
+                raise unknown("run", name, known, "ls")
+        if not known:
+            raise AttnwhError("The warehouse has no runs. Make one with `attnwh ingest --model bert`.")
+        rows = {row["run"]: row for row in session.rows(RUNS, {"runs": list(names or known)})}
+        return [rows[name] for name in dict.fromkeys(names or rows)]
 
     @property
     def names(self) -> list[str]:

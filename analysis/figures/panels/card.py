@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import pyarrow.compute as pc
 
-from attnwh.analysis.figures.figure import absence
+from attnwh.analysis.figures.building import absence
 from attnwh.analysis.figures.gallery.scope import Scope
 from attnwh.analysis.figures.gallery.sections import FIGURES
 from attnwh.analysis.figures.panels import caveats, ranks, traits
@@ -92,7 +92,7 @@ def all_cards(reader: Reader, run: str) -> Row:
         found = examples(reader, run, led, metric, each=1)
         for head in led:
             chosen[head] = found | {"sql": None, "rows": [r for r in found["rows"] if (r["layer"], r["head"]) == head]}
-    columns = ranked.drop_columns(["layer", "head", "largest"]).column_names
+    columns = ranked.drop_columns(["layer", "head", "largest", "leads"]).column_names
     return {
         "metrics": ranks.described([usual, *ranked["metric"].unique().to_pylist()]),
         "usual": usual,

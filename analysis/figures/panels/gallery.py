@@ -1,10 +1,10 @@
 """The report's figures, one at a time."""
 
-from attnwh.analysis.figures import figure
+from attnwh.analysis.figures import building, figure
 from attnwh.analysis.figures.gallery.scope import Scope
 from attnwh.analysis.figures.gallery.sections import FIGURES, SECTIONS
 from attnwh.analysis.figures.panels.reader import Reader
-from attnwh.analysis.figures.settings import ScopeSettings
+from attnwh.analysis.figures.settings import MASS, ScopeSettings
 from attnwh.support import Row, unknown
 
 
@@ -15,5 +15,5 @@ def figures(reader: Reader) -> Row:
 def drawn(reader: Reader, run: str, name: str, other: str | None = None) -> Row:
     if name not in FIGURES:
         raise unknown("figure", name, FIGURES, "plot")
-    settings = ScopeSettings(run=(run, other) if other else (run,), mass=0.9)
-    return figure.panel(FIGURES[name], Scope(reader.session, settings))
+    settings = ScopeSettings(run=(run, other) if other else (run,), mass=MASS)
+    return building.panel(FIGURES[name], Scope(reader.session, settings))

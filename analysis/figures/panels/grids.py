@@ -5,10 +5,10 @@ import textwrap
 import pyarrow.compute as pc
 
 from attnwh.analysis.figures.figure import by_layer
-from attnwh.analysis.figures.gallery.definition import written_out
 from attnwh.analysis.figures.panels import caveats, ranks
 from attnwh.analysis.figures.panels.reader import Reader
 from attnwh.queries import left_out, metrics
+from attnwh.queries.library import written_out
 from attnwh.support import AttnwhError, Row
 
 FIRST = [metric.name for family in metrics.FAMILIES[:2] for metric in family.metrics]

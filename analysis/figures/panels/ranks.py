@@ -4,16 +4,17 @@ from collections.abc import Iterable
 
 import pyarrow as pa
 
-from attnwh.analysis.figures.gallery.definition import written_out
 from attnwh.analysis.figures.panels.reader import Reader
 from attnwh.queries import metrics
+from attnwh.queries.library import written_out
 from attnwh.support import Row
 
 RANKED = """SELECT
     layer, head, metric, value, stderr, ci_low, ci_high, baseline, n,
     count(*) OVER own AS among,
     if(among > 1 AND min(value) OVER own = max(value) OVER own, NULL, rank() OVER (own ORDER BY value DESC)) AS rank,
-    max(abs(value)) OVER own AS largest
+    max(abs(value)) OVER own AS largest,
+    rank IS NOT NULL AND value IN (min(value) OVER own, max(value) OVER own) AS leads
 FROM {}
 WHERE run = $run AND isfinite(value)
 WINDOW own AS (PARTITION BY metric)"""

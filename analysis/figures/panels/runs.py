@@ -12,7 +12,7 @@ FROM runs
 WHERE {}
 ORDER BY created DESC, run"""
 HELD = """
-SELECT run, 'words' AS what, count(word) AS n FROM words WHERE run = $run GROUP BY run
+SELECT run, 'words' AS what, count(DISTINCT (seq, word)) AS n FROM words WHERE run = $run AND word > 0 GROUP BY run
 UNION ALL SELECT run, 'parsed words', count(parent) FROM words WHERE run = $run GROUP BY run
 UNION ALL SELECT run, 'heads', count(*) FROM heads WHERE run = $run GROUP BY run
 UNION ALL SELECT run, 'documents', count(DISTINCT doc) FROM sequences WHERE run = $run GROUP BY run
@@ -40,7 +40,7 @@ def holdings(reader: Reader, run: str) -> Row:
 def findings(reader: Reader, run: str) -> Row:
     about = reader.run(run)
     return {
-        "sql": f"{ranks.statement(reader, run)}\nQUALIFY rank IN (1, among)\nORDER BY metric",
+        "sql": f"{ranks.statement(reader, run)}\nQUALIFY leads\nORDER BY metric",
         "rows": traits.findings(ranks.ranked(reader, run), shares=caveats.has_shares(about)),
         "notes": caveats.notes(about),
     }

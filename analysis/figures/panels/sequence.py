@@ -1,4 +1,4 @@
-"""One sequence: finding it, its words, and what a head does there."""
+"""One sequence: its words, and what a head does there."""
 
 import base64
 import math
@@ -7,31 +7,18 @@ from collections.abc import Sequence
 import numpy as np
 from pydantic import NonNegativeInt
 
-from attnwh.analysis.figures.gallery.definition import written_out
 from attnwh.analysis.figures.gallery.scope import LABEL, READABLE
 from attnwh.analysis.figures.panels import caveats, ranks
 from attnwh.analysis.figures.panels.reader import Reader
 from attnwh.analysis.runs.weights import matrices
+from attnwh.queries.library import written_out
 from attnwh.schema import Head
 from attnwh.schema.heads import head_name
 from attnwh.support import AttnwhError, Floats, Row
 
-PAGE = 50  # sequences
 HELD_CELLS = 400_000  # up to which the explorer sends all heads' weights at once
 WINDOW, OVERVIEW = 64, 256  # the most rows that are shown cell by cell, and the most squares to a side of them all
 
-FOUND = f"""
-SELECT seq, {LABEL} AS label, length, left(text, 300) AS text, count(*) OVER () AS found
-FROM sequences
-WHERE run = $run{{}}
-ORDER BY seq
-LIMIT {PAGE} OFFSET $skipped"""
-MATCHES = """ AND (
-    contains(lower(concat_ws(chr(10), text, label, label_name, source_id)), lower($text)) OR seq::VARCHAR = $text
-)"""
-LABELS = f"""
-SELECT label AS value, any_value({LABEL}) AS name, count(*) AS sequences
-FROM sequences WHERE run = $run AND label IS NOT NULL GROUP BY label ORDER BY sequences DESC, label LIMIT 200"""
 SEQUENCE = f"""
 SELECT seq, text, {LABEL} AS label, nullif(meta::VARCHAR, '{{}}') AS meta, truncated
 FROM sequences WHERE run = $run AND seq = $seq"""
@@ -64,16 +51,6 @@ GROUP BY layer, head"""
 CELLS = "FROM attention\nWHERE run = $run AND seq = $seq AND layer = $layer AND head = $head"
 ROWS = f"SELECT src - $start AS y, dst AS x, weight {CELLS} AND src >= $start AND src < $start + {WINDOW}"
 SQUARES = f"SELECT (src - $first) // $step AS y, dst // $step AS x, max(weight) AS weight {CELLS} GROUP BY y, x"
-
-
-def search(reader: Reader, run: str, text: str = "", label: str | None = None, page: NonNegativeInt = 0) -> Row:
-    conditions = MATCHES * bool(text) + " AND sequences.label = $label" * (label is not None)
-    values = reader.run(run) | {"text": text, "label": label, "skipped": PAGE * page}
-    return reader.panel(FOUND.format(conditions), **values) | {"page": PAGE}
-
-
-def labels(reader: Reader, run: str) -> Row:
-    return reader.panel(LABELS, run=run)
 
 
 def text(reader: Reader, run: str, seq: int) -> Row:

@@ -4,7 +4,6 @@ from collections import Counter
 from dataclasses import dataclass
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from attnwh.queries import metrics
 from attnwh.schema.heads import head_name
@@ -30,7 +29,7 @@ class Trait:
         return {"head": self.head, "metric": self.metric.name, "text": self.text}
 
 
-def of_head(rows: list[Row], *, shares: bool = True) -> list[Row]:
+def of_head(rows: list[Row], *, shares: bool) -> list[Row]:
     """A head's few traits, the most telling first, and then how broad it is."""
     found = [trait.shown() for trait in _few(rows, shares)[:5]]
     for row in (row for row in rows if row["metric"] == "entropy" and row["baseline"]):
@@ -41,9 +40,9 @@ def of_head(rows: list[Row], *, shares: bool = True) -> list[Row]:
     return found
 
 
-def findings(ranked: pa.Table, *, shares: bool = True) -> list[Row]:
+def findings(ranked: pa.Table, *, shares: bool) -> list[Row]:
     """A run's few findings: the heads that lead on a metric, where they stand out."""
-    leading = ranked.filter((pc.field("rank") == 1) | (pc.field("rank") == pc.field("among"))).to_pylist()
+    leading = ranked.filter(ranked["leads"]).to_pylist()
     return [trait.shown() for trait in _few(leading, shares)[:8]]
 
 

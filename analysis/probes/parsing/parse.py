@@ -28,6 +28,8 @@ def parse(session: Session, settings: ParseSettings, replaying: ReplaySettings) 
     run = session.folder.run(settings.run)
     teacher = session.folder.run(settings.weights_from or run.name)
     held_out = splits.test_run(session, run, settings.test_run)
+    if held_out.kind != run.kind:
+        raise AttnwhError(f"--test-run {held_out.name} has another --kind than {run.name}. Ingest it with --like.")
     heads = weights.whole_heads(session, run.name)
     for other in (run, teacher, held_out):
         weights.require_square(session, other)

@@ -1,4 +1,4 @@
-"""The trained probes. Each scores every word's candidate parents, as [sentence, word, ROOT and the words]."""
+"""The trained probes. All but `Structural` score each word's candidate parents: [sentence, word, ROOT and words]."""
 
 import numpy as np
 import torch

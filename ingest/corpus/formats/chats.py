@@ -102,7 +102,9 @@ def _message(given: Message) -> Message:
 def _record(origin: str, fields: dict[str, Any], messages: list[Message]) -> Record:
     """Each message is a segment, and a span named after its role. Its reasoning and calls are spans too."""
     for field in SYSTEM:
-        named = re.fullmatch(r"\s*|[\w/:-]+(\.[\w-]+)*", str(fields.get(field) or ""), re.ASCII)  # or it is empty
+        named = re.fullmatch(
+            r"\s*|[\w/:-]+(\.[\w-]+)*", str(take(dict(fields), field) or ""), re.ASCII
+        )  # or it is empty
         if not named and messages[0].get("role") != "system":  # gpt-4.1 is who wrote the chat, and no prompt
             messages.insert(0, {"role": "system", "content": take(fields, field)})
     try:
@@ -122,7 +124,7 @@ def _record(origin: str, fields: dict[str, Any], messages: list[Message]) -> Rec
     parts = (part for message in messages if has_parts(message) for part in message["content"])
     if other := next((part for part in parts if not isinstance(part.get("text"), str)), None):
         record.skip = f"a message has a part that is not text: {other.get('type')}"
-    tools = listed if isinstance(listed := unpacked(fields.get("tools")), list) else None
+    tools = listed if isinstance(listed := unpacked(take(dict(fields), "tools")), list) else None
     if tools is not None or any(m.keys() != {"role", "content"} or not isinstance(m["content"], str) for m in messages):
         record.chat = json.dumps({"conversation": messages, "tools": tools})
     return record

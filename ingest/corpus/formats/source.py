@@ -131,6 +131,11 @@ class Source:
         text = self.first(1 << 18).decode(self.encoding, "replace")[: 1 << 16].lstrip("\ufeff")
         return [line for line in re.split("\r\n?|\n", text) if line.strip()]
 
+    @property
+    def whole_lines(self) -> list[str]:
+        """`start` without its last line, which may have been cut."""
+        return self.start[:-1] or self.start
+
     @cached_property
     def magic(self) -> bytes:
         return self.first(8)

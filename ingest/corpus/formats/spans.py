@@ -12,7 +12,7 @@ from attnwh.support import AttnwhError
 def parse_all(origin: str, value: Any, record: Record) -> list[Span]:
     if not isinstance(items := None if value == "null" else unpacked(value), list | None):
         raise AttnwhError(f"{origin}: `spans` must be a list of objects with name, start and end.")
-    if not all(isinstance(item, dict) and "text" in item for item in items or []):
+    if not _are_quoted(items or []):
         if isinstance(value, str):
             raise AttnwhError(
                 f"{origin}: a table does not keep spaces and line endings exactly, so offsets alone cannot be trusted. "
@@ -26,12 +26,16 @@ def parse_all(origin: str, value: Any, record: Record) -> list[Span]:
     return [parse(origin, item, record.text, record.parts) for item in items or []]
 
 
+def _are_quoted(items: list[Any]) -> bool:
+    return all(isinstance(item, dict) and "text" in item for item in items)
+
+
 def parse_in_prompt(origin: str, value: Any, prompt: Record) -> list[Span]:
     """A row's own spans in what a template has made of it. Their offsets count into the field `text`."""
     if len(places := [span for span in prompt.spans if key(span.name) == "text"]) == 1:
         at, own = places[0].start, Record(prompt.text[places[0].start : places[0].end], origin)
         return [replace(span, start=at + span.start, end=at + span.end) for span in parse_all(origin, value, own)]
-    if isinstance(items := unpacked(value), list) and not all(isinstance(i, dict) and "text" in i for i in items):
+    if isinstance(items := unpacked(value), list) and not _are_quoted(items):
         raise AttnwhError(
             f"{origin}: the offsets in `spans` count into the field `text`, which --template does not have just once. "
             "Give each span its `text` and no offsets, or remove them."

@@ -1,4 +1,4 @@
 -- Each real word of a target, or of a pair's second segment, with the real word of the first that it attends to most.
--- One row per run, head, sequence and such word. Ties go to the first.
+-- One row per run, head, sequence and such word. Ties go to the first, as where a window hides them all.
 SELECT run, layer, head, seq, i, j, src, dst, src_form, dst_form
 FROM top_links(false)

@@ -1,5 +1,6 @@
 -- Two runs' best heads side by side, with the marks of Signorelli (2021, 5.2):
 -- FROM compare_best_heads('bert', 'tuned'). One row per probe, rule and target that both runs have.
+-- Each run's figure is over all its own sequences, paired or not.
 --
 -- probe: pos or dependency.
 -- target: The upos or the relation.

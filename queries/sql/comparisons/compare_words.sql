@@ -1,5 +1,6 @@
 -- Attention to chosen words in two runs, beside their frequency by label (Signorelli 2021, 4.3):
 -- FROM compare_words('bert', 'tuned', ['not', 'very']). One row per form and layer.
+-- Each run's figure is over all its own sequences, paired or not; `uniform` and `sequences` are run b's.
 --
 -- attention_a: The mean over the layer's heads of `token_attention`, in run a.
 -- attention_b: The same in run b.

@@ -20,4 +20,11 @@ WITH correlated AS (
 )
 
 SELECT metric_a, metric_b, heads, r, r * r AS r_squared
-FROM correlated
+FROM (
+    SELECT CASE
+        WHEN NOT EXISTS (FROM runs WHERE run = a) THEN weights_problem(a, NULL)
+        WHEN NOT EXISTS (FROM runs WHERE run = b) THEN weights_problem(b, NULL)
+    END AS problem
+)
+LEFT JOIN correlated ON true
+WHERE CASE WHEN problem IS NULL THEN metric_a IS NOT NULL ELSE error(problem) END

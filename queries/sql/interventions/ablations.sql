@@ -1,6 +1,5 @@
 -- What the task loses without some heads (Signorelli 2021, 7.1), after `attnwh ablate`. One row per run and removal.
 --
--- removed: The heads, as --heads names them.
 -- method: zero or mean.
 -- layer: The layer, in the grid of single heads; NULL for a set given with --heads.
 -- head: Likewise the head.

@@ -6,8 +6,8 @@
 -- clean_margin: The mean margin on the clean inputs.
 -- corrupt_margin: That of the same answers and foils on the corrupt inputs.
 -- margin_change: The mean of what the patch adds to the margin of the input that it is put into.
--- meaningful: Whether the two margins differ by more than 0.1, and than two standard errors. If not, `effect` is
---     a ratio of noise and means nothing.
+-- meaningful: Whether the two margins differ by more than 0.1 and, given two documents, than two standard errors.
+--     If not, `effect` is a ratio of noise and means nothing.
 WITH by_document AS (
     SELECT
         run, corrupt_run, part, method, direction, span, patched, layer, head, left_out, doc, count(*) AS n,

@@ -8,10 +8,10 @@ import pytest
 from helpers import stored_matrix, tuples
 from scipy import stats
 
-from attnwh.analysis.figures.gallery.definition import written_out
-from attnwh.analysis.figures.panels import card, grids, ranks, sequence, traits
+from attnwh.analysis.figures.panels import card, grids, ranks, runs, search, sequence, traits
 from attnwh.analysis.figures.panels.reader import Reader
 from attnwh.queries import metrics
+from attnwh.queries.library import written_out
 
 FIGURES = ["value", "stderr", "ci_low", "ci_high", "baseline", "n"]
 OF_SEQUENCES = {
@@ -136,7 +136,10 @@ def ranked(metric, value, baseline, reach=0.01, n=100, head=1):
     ],
 )
 def test_a_head_is_said_to_do_only_what_stands_out(row, said):
-    for found in (traits.of_head([row]), traits.findings(pa.Table.from_pylist([row]))):
+    for found in (
+        traits.of_head([row], shares=True),
+        traits.findings(pa.Table.from_pylist([row | {"leads": True}]), shares=True),
+    ):
         assert [trait["text"][: len(said or "")] for trait in found] == [said] * bool(said)
 
 
@@ -184,8 +187,21 @@ def test_heads_that_are_all_alike_have_no_rank(reader):
 
 
 def test_a_search_takes_its_text_as_text(reader):
-    assert sequence.search(reader, "bert", "' OR true OR '$run%")["rows"] == []
+    assert search.search(reader, "bert", "' OR true OR '$run%")["rows"] == []
     texts = [row["text"] for row in reader.rows("SELECT text FROM sequences WHERE run = 'bert' ORDER BY seq")]
-    found = [row["text"] for row in sequence.search(reader, "bert", "THE SEA")["rows"]]
+    found = [row["text"] for row in search.search(reader, "bert", "THE SEA")["rows"]]
     assert found == [text for text in texts if "the sea" in text.lower()] != []
     assert written_out("$a $b", {"a": "$b", "b": 1}) == "'$b' 1"
+
+
+def test_heads_that_tie_for_last_lead_too(warehouse, tiny):
+    warehouse.ingest(
+        tiny("bert"), limit=2, measure="SELECT layer, head, seq, greatest(head, 2) AS x FROM focus GROUP BY ALL"
+    )
+    rows = ranks.ranked(Reader(warehouse._session), "bert").to_pylist()
+    assert {row["head"] for row in rows if row["metric"] == "x" and row["leads"]} == {1, 2, 4}
+
+
+def test_a_run_of_tokens_holds_as_many_words(warehouse, tiny):
+    warehouse.ingest(tiny("bert"), corpus=["extraordinarily so"], annotator="none", level="token")
+    assert {row["what"]: row["n"] for row in runs.holdings(Reader(warehouse._session), "bert")["rows"]}["words"] == 2

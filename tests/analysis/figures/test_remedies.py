@@ -5,7 +5,7 @@ import shlex
 import doc_setups
 import pytest
 
-from attnwh.analysis.figures import figure
+from attnwh.analysis.figures import building
 from attnwh.analysis.figures.gallery.scope import Scope
 from attnwh.analysis.figures.gallery.sections import FIGURES
 from attnwh.analysis.figures.settings import ScopeSettings
@@ -22,7 +22,7 @@ def test_of_a_parsed_and_a_later_unparsed_run(names, warehouse, cli, tiny, trans
     warehouse.ingest("gpt2", corpus=doc_setups.PROSE, annotator="none", run="plain")
 
     def panel(name):
-        return figure.panel(FIGURES[name], Scope(warehouse._session, ScopeSettings()))
+        return building.panel(FIGURES[name], Scope(warehouse._session, ScopeSettings()))
 
     assert panel("parse")["command"] == "attnwh analyze parse --run parsed"
     for name in names:

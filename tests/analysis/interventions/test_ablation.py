@@ -175,3 +175,10 @@ def test_pruning_its_mask_and_the_correlations(warehouse, tiny):
     )
     assert_rows(warehouse, f"{metrics} FROM head_metrics WHERE run = 'bert' GROUP BY ALL", expected, 2, 1e-4)
     assert tuples(warehouse, "SELECT DISTINCT count(*) FROM head_metrics GROUP BY run, layer, head, metric") == [(1,)]
+
+
+def test_a_saved_mask_leaves_a_head(warehouse, tiny):
+    warehouse.ingest(tiny("gpt2"), limit=2, doc_column="none")
+    warehouse.prune("gpt2", step=12, repeats=1, tolerance=1, save_mask="mask.json")
+    warehouse.ingest(like="gpt2", mask="mask.json", run="pruned")
+    assert tuples(warehouse, "SELECT count(*) FROM heads WHERE run = 'pruned'") == [(1,)]

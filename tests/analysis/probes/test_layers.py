@@ -63,3 +63,9 @@ def test_predictions_and_layers(warehouse, tiny):
     roles = [role for (role,) in tuples(warehouse, "SELECT role FROM layer_points WHERE layer = 0 ORDER BY idx")]
     assert (roles[:5], roles[12:14]) == (["question"] * 5, ["answer"] * 2)
     assert value(warehouse, "SELECT max(cluster) FROM layer_points") == 3
+
+
+def test_the_default_pictures_pass_over_a_title(warehouse, tiny):
+    warehouse.ingest(tiny("bert"), corpus=["Tides", "The tide comes in."], annotator="none")
+    warehouse.analyze.layers("bert")
+    assert tuples(warehouse, "SELECT DISTINCT seq FROM layer_points") == [(1,)]

@@ -133,3 +133,12 @@ def test_a_test_run_must_be_other_text(warehouse, tiny):
     warehouse.ingest(tiny("bert"), run="whole")
     warehouse.analyze.parse("opening", test_run="whole")  # the second document is cut by the limit
     assert value(warehouse, "SELECT min(seq) FROM parse_predictions WHERE run = 'opening'") == 30
+
+
+def test_a_test_run_must_have_the_same_features(warehouse, tiny):
+    for run, options in {"a": {}, "norm": {"kind": "norm"}, "masked": {"mask": "1-1"}}.items():
+        warehouse.ingest(tiny("bert"), run=run, limit=2, **options)
+    with pytest.raises(AttnwhError, match="another --kind"):
+        warehouse.analyze.parse("a", test_run="norm")
+    with pytest.raises(AttnwhError, match="another --stack or --mask"):
+        warehouse.analyze.edge_probe("a", span="any", test_run="masked")

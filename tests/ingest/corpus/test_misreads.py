@@ -298,3 +298,21 @@ def test_a_limit_ends_an_endless_pipe(monkeypatch):
 
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(Endless(), 1 << 20)))
     assert texts("-", limit=2) == ["one more line"] * 2
+
+
+def test_a_system_prompt_is_sent_however_its_field_is_spelt():
+    (record,) = read([{"System Prompt": "Be brief now.", "messages": [ASKED, ANSWERED]}])
+    assert turns(record) == [("system", "Be brief now."), *CHAT]
+
+
+def test_a_files_format_says_nothing_of_the_next():
+    Path("a.txt").write_text("it is ||| c'est\n")
+    Path("b.jsonl").write_text('{"text": "Two miles."}\n')
+    first, second = read([Path("a.txt"), Path("b.jsonl")])
+    assert (first.is_pair, second.text, second.keep) == (True, "Two miles.", [])
+
+
+def test_bytes_in_memory_are_text_or_refused():
+    assert texts(pa.table({"text": ["é so".encode()]})) == ["é so"]
+    with pytest.raises(AttnwhError, match="not UTF-8"):
+        texts([{"text": b"\xff"}])

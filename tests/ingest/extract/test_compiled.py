@@ -19,6 +19,8 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is n
     ("family", "cells", "options"),
     [
         ("gpt_oss", 1 << 20, {"pool": "first"}),
+        ("bert", 1 << 20, {}),
+        ("llama", 1 << 20, {"level": "token"}),
         ("gemma2", 900, {}),
         ("modernbert", 900, {"from_last": 6, "min_weight": 0.2}),
         ("xlnet", 1 << 20, {"kind": "norm"}),
@@ -33,7 +35,8 @@ def test_every_path_gives_the_same_rows(warehouse, monkeypatch, device, family, 
     options = options | {"tokenizer": tokenizer, "limit": 12, "precision": "float32"}
     warehouse.ingest(model, run="plain", device="cpu", **options)
     monkeypatch.setattr(measures, "FEWEST_COMPILED", 0)
-    monkeypatch.delattr(reductions, "reduce") if device == "cpu" else None
+    if device == "cpu":
+        monkeypatch.delattr(reductions, "reduce")
     warehouse.ingest(model, run="fast", device=device, **options)
     for table, keys in KEYS.items():
         query = f"SELECT * EXCLUDE (run) FROM {table} WHERE run ="

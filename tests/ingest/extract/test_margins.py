@@ -4,6 +4,7 @@ import math
 from pathlib import Path
 
 import hooks
+import openpyxl
 import pytest
 import torch
 import transformers
@@ -101,7 +102,10 @@ def test_whitespace_is_scored_as_it_stands(warehouse, tiny, text, answer, no_spa
     ("row", "options", "warning"),
     [
         ("it is , so,a", {}, None),
-        ("it is , so,a", {"no_space": True}, "rows.csv, line 2: a table's cells lose"),
+        ("it is , so,a", {"no_space": True}, "rows.csv: a table's cells lose"),
+        ("it is, so,a", {"no_space": True}, "rows.csv: a table's cells lose"),
+        ("it is ,so,a", {"no_space": True}, "rows.csv, line 2: a table's cells lose"),
+        ('"it, is",so,a', {"no_space": True}, None),
         ('"it is\n",so,a', {}, "a table's cells lose"),
         ("it is,so,a", {"dtype": "bfloat16"}, "bfloat16 rounds the logits"),
     ],
@@ -142,3 +146,12 @@ def test_what_cannot_be_scored_is_recorded(warehouse, tiny):
 def test_refusals(warehouse, tiny, family, options, message):
     with pytest.raises(AttnwhError, match=message):
         warehouse.ingest(tiny(family), corpus=rows("it is"), annotator="none", **options)
+
+
+def test_a_workbook_is_warned_of_too(warehouse, tiny, capfd):
+    book = openpyxl.Workbook()
+    for row in (["text", "answer", "foil"], ["it is\n", "so", "a"]):
+        book.active.append(row)
+    book.save("rows.xlsx")
+    warehouse.ingest(tiny("llama"), corpus="rows.xlsx", **BOTH)
+    assert "cells lose" in capfd.readouterr().err

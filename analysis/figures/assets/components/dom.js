@@ -63,7 +63,7 @@ export const floats = (text) => new Float32Array(bytes(text).buffer);
 export const unpacked = (text) =>
   new Response(new Blob([bytes(text)]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
 
-export function debounced(action, wait = 250) {
+export function debounced(action) {
   let timer;
-  return (...given) => (clearTimeout(timer), (timer = setTimeout(action, wait, ...given)));
+  return (...given) => (clearTimeout(timer), (timer = setTimeout(action, 250, ...given)));
 }

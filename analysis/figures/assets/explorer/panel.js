@@ -1,6 +1,6 @@
 // Asking the server, and the frame around each answer: its loading and error states, its notes and its query.
 import { go, link, place } from "components/address.js";
-import { failure, fill, html, notes, query } from "components/dom.js";
+import { failure, fill, html, notes, query, section } from "components/dom.js";
 
 const token = new URLSearchParams(location.search).get("token"),
   KEPT = 200;
@@ -52,7 +52,7 @@ export function panel(id, title, asked, draw, waiting) {
     (found) => [notes(found.notes), draw(found), found.sql && shownQuery(found.sql)],
     waiting,
   );
-  return html("section", { id }, html("h3", {}, title), body);
+  return section(id, title, body);
 }
 
 export const RANKING = "Ranking every head on every measure. This is done once for a run…";

@@ -44,7 +44,7 @@ def _in_ten_columns(source: Source) -> Iterator[tuple[int, str]]:
 def records(source: Source, lines: Iterator[tuple[int, str]], settings: ReadSettings) -> Iterator[Record]:
     doc, documents, warned = None, 0, False
     inherited: dict[str, str] = {}
-    unit = settings.unit or ("document" if settings.window else "sentence")
+    unit = settings.annotated_unit
     for block in _blocks(source, lines):
         meta = block.comments
         opens = {key.split()[0] for key in meta if key}

@@ -24,7 +24,7 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source, settings: ReadSettings) -> Iterator[Record]:
-    continues = settings.unit == "document" or bool(settings.window and not settings.unit)
+    continues = settings.annotated_unit == "document"
     for line, tree, leaves in _trees(source, source.lines()):
         rated = re.match(r"\(\s*([0-9]+)\s", tree)
         words: list[Word] = []

@@ -14,7 +14,7 @@ LABEL = re.compile(rf"[+-]?[0-9]{{1,2}}|{TWO_LEVEL.pattern}|__label__\S+")
 
 def recognises(source: Source) -> bool:
     """Whether most lines start with a label. Labels repeat: numbers that never do are line numbers."""
-    starts = [line.split()[0] for line in source.start[:-1] or source.start]
+    starts = [line.split()[0] for line in source.whole_lines]
     labels = [start for start in starts if LABEL.fullmatch(start)]
     if not starts or len(labels) < 0.8 * len(starts):  # a few lines without one are for `read` to report
         return False

@@ -28,7 +28,7 @@ def read(source: Source, settings: ReadSettings) -> Iterator[Record]:
             found = qa.from_sentences(
                 origin, question, [(text, key in facts) for key, text in sentences.items()], answer.strip(), item
             )
-        except (KeyError, TypeError, AttributeError, ValueError, RecursionError) as error:
+        except qa.MISTAKES as error:
             problem = f"question {number} is not HotpotQA's ({error!r}). Check it against the published files."
             raise source.error(None, problem) from None
         found.source_id = as_name(id)

@@ -6,6 +6,7 @@ from typing import Any
 from attnwh.ingest.corpus.records import ANSWER, FACT, OTHER_SENTENCE, QUESTION, Range, Record, Span, joined
 
 NOT_IN_CONTEXT = "the answer is not in its context"
+MISTAKES = (KeyError, TypeError, AttributeError, ValueError, RecursionError)  # that a malformed question causes
 
 
 def record(

@@ -15,7 +15,6 @@ from attnwh.ingest.corpus.formats.values import as_name, plain, take, unpacked
 from attnwh.support import AttnwhError
 
 COLUMNS = {"question", "context", "answers"}  # of a row
-MISTAKES = (KeyError, TypeError, AttributeError, ValueError, RecursionError)
 
 
 def recognises(source: Source) -> bool:
@@ -37,7 +36,7 @@ def read(source: Source, settings: ReadSettings) -> Iterator[Record]:
                     found = _question(f"{source.name}, {where}", paragraph["context"], item)
                     found.doc = as_name(plain(article.get("title"))) or f"article {number}"
                     yield found
-    except MISTAKES as error:
+    except qa.MISTAKES as error:
         raise source.error(
             None, f"after {where}, this is not SQuAD's layout ({error!r}). Expected data/paragraphs/qas/answers."
         ) from None
@@ -55,7 +54,7 @@ def from_row(origin: str, fields: dict[str, Any], columns: list[str]) -> Record:
         if isinstance(answers := unpacked(item["answers"]), dict):
             answers = [dict(zip(answers, each, strict=True)) for each in zip(*answers.values(), strict=True)]
         found = _question(origin, item["context"], item | {"answers": answers})
-    except MISTAKES as error:
+    except qa.MISTAKES as error:
         raise AttnwhError(
             f"{origin}: this is not a row of SQuAD ({error!r}). `answers` needs lists of `text` and `answer_start`."
         ) from None

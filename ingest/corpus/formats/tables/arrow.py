@@ -52,7 +52,6 @@ def _rows(
                 source.check_unpacked(size := size + batch.nbytes * (kind == "Arrow"))
                 batch.validate(full=True)
                 for row in (row for at in range(0, len(batch), BATCH) for row in batch.slice(at, BATCH).to_pylist()):
-                    row |= {name: value.decode() for name, value in row.items() if isinstance(value, bytes)}
                     row |= {name: ClassLabel.of(row[name], known) for name, known in classes.items()}
                     yield f"{source.name}, row {(number := number + 1)}", row
     except (pa.ArrowException, OSError, ValueError) as error:

@@ -81,7 +81,7 @@ def _chat_column(where: str, free: dict[str, list[Any]], talks: list[str]) -> st
         return "messages"
     if not talks:
         return None
-    prose = [name for name in free if name not in (*talks, *chats.COMPANIONS) and _is_prose(free[name])]
+    prose = [name for name in free if name not in (*talks, *chats.COMPANIONS) and is_prose(free[name])]
     if len(talks) == 1 and "text" not in free and (talks[0] in chats.NAMES or not prose):
         return talks[0]
     more = f", with --pair-column {talks[1]} if that continues it" if len(talks) > 1 else ""
@@ -93,7 +93,7 @@ def _chat_column(where: str, free: dict[str, list[Any]], talks: list[str]) -> st
 
 def _text_column(where: str, free: dict[str, list[Any]]) -> str:
     """The column that is called as a text is, or else the only prose."""
-    prose = [name for name, found in free.items() if _is_prose(found)]
+    prose = [name for name, found in free.items() if is_prose(found)]
     known = [name for name in TEXT_NAMES if name in free]
     guesses = (["text"] * ("text" in free), list(free), known if not prose or set(known) & set(prose) else [], prose)
     if (column := next((names[0] for names in guesses if len(names) == 1), None)) is None:
@@ -115,7 +115,7 @@ def _left_over(column: str, sizes: dict[str, int]) -> None:
         note(f"Warning: the words of {' and '.join(others)} go to `meta` unread. See --text-column and --pair-column.")
 
 
-def _is_prose(values: list[Any]) -> bool:
+def is_prose(values: list[Any]) -> bool:
     texts = [value for value in values if isinstance(value, str)]
     return sum(len(WORD.findall(text)) for text in texts) > 2.5 * len(texts) > 0
 

@@ -35,6 +35,8 @@ def has_column(source: Source, settings: ReadSettings) -> bool:
 def rows(source: Source, settings: ReadSettings) -> Iterator[fields.NamedFields]:
     separator = _separator(source, settings)
     quoted = separator != "\t" or _uses_quotes(source)
+    if any(f"{separator} " in re.sub('"[^"]*"', "", line) for line in source.start):  # which the reader skips unseen
+        source.trimmed.setdefault(" ", source.name)
     return grid.rows(source, _cells(source, separator, quoted), settings)
 
 

@@ -8,7 +8,7 @@ from more_itertools import spy
 
 from attnwh.ingest.corpus import ReadSettings, Record
 from attnwh.ingest.corpus.formats import spans
-from attnwh.ingest.corpus.formats.tables import columns, parallel
+from attnwh.ingest.corpus.formats.tables import columns, translations
 from attnwh.ingest.corpus.formats.values import as_name, key, plain, take
 from attnwh.ingest.corpus.records import AS_SPACED
 from attnwh.ingest.corpus.template import Template
@@ -29,12 +29,12 @@ def records(rows: Iterable[NamedFields], settings: ReadSettings, understood: Und
     cleaned = ((origin, _plain_row(origin, fields)) for origin, fields in rows)
     if not (sample := list(islice(cleaned, SAMPLE))):
         return
-    settings = parallel.with_sides(sample[0][0], [fields for _, fields in sample], settings, understood)
+    settings = translations.with_sides(sample[0][0], [fields for _, fields in sample], settings, understood)
     every: Iterator[tuple[str, dict[str, Any]]] = chain(sample, cleaned)
-    if parallel.is_nested(settings.text_column, settings.pair_column, settings.target_column):
-        sample, every = spy(((origin, parallel.flattened(fields)) for origin, fields in every), SAMPLE)
+    if translations.is_nested(settings.text_column, settings.pair_column, settings.target_column):
+        sample, every = spy(((origin, translations.flattened(fields)) for origin, fields in every), SAMPLE)
     first = [fields for _, fields in sample]
-    in_cells = not understood.formats.keys().isdisjoint(("csv", "tsv", "xlsx"))
+    in_cells = understood.reading in ("csv", "tsv", "xlsx")
     template = Template(settings.template, understood.blanks, in_cells=in_cells) if settings.template else None
     chosen = columns.choose(sample[0][0], first, settings, template)
     named = {"label": settings.label_column, "id": settings.id_column, "doc": settings.doc_column}
@@ -45,7 +45,7 @@ def records(rows: Iterable[NamedFields], settings: ReadSettings, understood: Und
     previous = None
     for origin, fields in every:
         record = chosen.read(origin, fields, chosen.names)
-        record.keep += [AS_SPACED] * ("parallel" in understood.formats)
+        record.keep += [AS_SPACED] * (understood.reading == "parallel")
         record.spans += spans.parse_all(origin, take(fields, "spans"), record)
         # Fields that an option names are taken later, as for every other format.
         own = {role: None if column else take(fields, role) for role, column in named.items()}
@@ -62,6 +62,8 @@ def records(rows: Iterable[NamedFields], settings: ReadSettings, understood: Und
 
 def _plain_row(origin: str, fields: Mapping[str, Any]) -> dict[str, Any]:
     try:
-        return dict(plain(fields))
+        return dict(plain({name: own.decode() if isinstance(own, bytes) else own for name, own in fields.items()}))
+    except UnicodeDecodeError:
+        raise AttnwhError(f"{origin}: a field holds bytes that are not UTF-8. Decode it, or leave it out.") from None
     except RecursionError:
         raise AttnwhError(f"{origin}: the fields are nested too deeply. Flatten them.") from None

@@ -9,7 +9,7 @@ from attnwh.ingest.corpus.formats.chats import is_chat
 from attnwh.ingest.corpus.formats.json_values import json_values
 from attnwh.ingest.corpus.formats.source import Source
 from attnwh.ingest.corpus.formats.tables import fields
-from attnwh.ingest.corpus.formats.tables.columns import TEXT_NAMES
+from attnwh.ingest.corpus.formats.tables.columns import TEXT_NAMES, is_prose
 from attnwh.ingest.corpus.formats.values import take
 
 
@@ -18,18 +18,13 @@ def rows(source: Source, settings: ReadSettings) -> Iterator[fields.NamedFields]
     if (first := next(found, None)) is None:
         return
     second = next(found, None)
-    is_lines = source.suffix in (".jsonl", ".ndjson") and _has_prose(first[1])  # and so one row, whatever it holds
+    has_prose = isinstance(first[1], dict) and any(is_prose([field]) for field in first[1].values())
+    is_lines = source.suffix in (".jsonl", ".ndjson") and has_prose  # and so one row, whatever it holds
     if second is None and not is_lines and (inner := _unwrapped(first[1], settings)) is not None:
         yield from (fields.row(f"{source.name}, item {number}", item) for number, item in enumerate(inner, 1))
         return
     for line, value in chain([first], [second] if second else [], found):
         yield fields.row(source.at(line), value)
-
-
-def _has_prose(value: Any) -> bool:
-    return isinstance(value, dict) and any(
-        isinstance(field, str) and len(field.split()) > 2 for field in value.values()
-    )
 
 
 def _unwrapped(value: Any, settings: ReadSettings) -> list[Any] | None:

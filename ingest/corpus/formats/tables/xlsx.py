@@ -46,7 +46,11 @@ def _sheet(source: Source, workbook: Any, settings: ReadSettings) -> Any:
     else:
         tops = {sheet: [cells for _, cells in islice(_rows(sheet), grid.SEARCHED)] for sheet in workbook.worksheets}
         named = [sheet for sheet, top in tops.items() if any(grid.names_text(cells, settings) for cells in top)]
-        choices = named or [sheet for sheet, top in tops.items() if any(map(any, top))] or workbook.worksheets[:1]
+        choices = (
+            named
+            or [sheet for sheet, top in tops.items() if any("".join(cells).strip() for cells in top)]
+            or workbook.worksheets[:1]
+        )
     if len(choices) != 1:
         raise source.error(None, f"the sheets are {', '.join(workbook.sheetnames)}. Choose one with --sheet.")
     return choices[0]
@@ -64,4 +68,4 @@ def _text(value: Any) -> str:
 
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
         value = value.date()
-    return str(unescape(as_name(value) or "")).replace("\r\n", "\n")
+    return str(unescape(value if isinstance(value, str) else as_name(value) or "")).replace("\r\n", "\n")

@@ -1,12 +1,12 @@
-"""`analyze views`, which a large ingest ends with: storing the rows that kept.py then serves."""
+"""`analyze views`, which a large ingest ends with: storing the rows that views.py then serves."""
 
 from functools import partial
 
 import pyarrow as pa
 from more_itertools import flatten
 
-from attnwh.queries import kept
 from attnwh.queries.frugal import frugally
+from attnwh.queries.kept import views
 from attnwh.queries.session import Session
 from attnwh.schema import Part
 from attnwh.schema.result_store import digest, storing
@@ -23,12 +23,12 @@ def keep_views(session: Session, settings: OnRun) -> list[str]:
 
     def write(view: str, part: Part) -> None:
         ranges = (f" AND seq >= {at} AND seq < {at + STEP}" for at in range(0, run.sequences + run.skipped, STEP))
-        queries = (kept.packed(view) + some for some in (ranges if "seq" in kept.VIEWS[view].split() else [""]))
+        queries = (views.packed(view) + some for some in (ranges if "seq" in views.VIEWS[view].split() else [""]))
         batches = flatten(session.stream(query, [run.name]).batches for query in queries)
         part.write(KEPT_ROWS, (pa.table(batch) for batch in batches))
 
     filled = []
-    for view in kept.VIEWS:
+    for view in views.VIEWS:
         with storing(session.folder, run, f"{NAME}.{digest(view)}", settings) as part:
             frugally(session, partial(write, view, part))
         filled += [view] * bool(part.written)

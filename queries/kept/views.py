@@ -1,14 +1,14 @@
-"""Keeping the rows of the slow standard views with a large run, so that asking for them is a look-up.
-
-In a catalog, such a view gives the kept rows of the runs that have some, and computes those of the others. Rows are
-kept with a digest of the SQL that made them, so a release that corrects a formula does not show the old figures.
-"""
+"""Which views are kept, and the SQL that packs their rows and that reads them back."""
 
 import hashlib
+import re
 from dataclasses import replace
 from functools import cache
 
+import duckdb
+
 from attnwh.queries.library import Entry, entries, needs
+from attnwh.queries.subqueries import without_ctes
 from attnwh.schema.results import KEPT_ROWS
 
 TEXT, PLACE, COUNT = "VARCHAR", "INTEGER", "BIGINT"
@@ -24,7 +24,7 @@ VIEWS = {
     "dependency_probe": "layer head rule relation relation_level n hits accuracy sequences stderr reachable odd_n "
     "odd_hits df",
 }
-DRIVERS = ("words", "alignments")  # a view that is given no rows of these has nothing to join `focus` to
+DRIVERS = re.compile(r"FROM (words|alignments)\b")  # without their rows, a view has nothing to join `focus` to
 
 
 def packed(view: str) -> str:
@@ -36,18 +36,19 @@ def packed(view: str) -> str:
     )
 
 
-def with_kept_rows(entry: Entry) -> Entry:
+def with_kept_rows(con: duckdb.DuckDBPyConnection, entry: Entry) -> Entry:
     if (view := entry.name) not in VIEWS:
         return entry
     places = {column: f"{name}[{n}]" for name, own in _lists(view).items() for n, column in enumerate(own, 1)}
     select = ", ".join(f"{places[c]}::{TYPES.get(c, 'DOUBLE')} AS {c}" for c in VIEWS[view].split())
     kept = f"FROM {KEPT_ROWS.name} WHERE view = '{_label(view)}'"
-    unkept = f"LEFT JOIN (SELECT DISTINCT run, true AS is_kept {kept}) USING (run) WHERE is_kept IS NULL"
-    # A view does not see its caller's CTEs, so each that rests on the drivers is written out as one.
-    own = {name: f"SELECT own.* FROM main.{name} AS own {unkept}" for name in DRIVERS}
-    own |= {e.name: e.sql for e in _under(entry) if e.kind == "view" and {*DRIVERS} & needs(e.name)}
-    ctes = ", ".join(f"{name} AS NOT MATERIALIZED ({sql}\n)" for name, sql in own.items())
-    return replace(entry, sql=f"SELECT run, {select} {kept}\nUNION ALL\nFROM (WITH {ctes} FROM ({entry.sql}\n))")
+    marks = f"(SELECT DISTINCT run, true AS is_kept {kept})"
+    unkept = rf"FROM (SELECT \1.* FROM \1 LEFT JOIN {marks} USING (run) WHERE is_kept IS NULL) AS \1"
+    # The views under it stand before it again as CTEs, without the runs that are kept. DuckDB 1.4 loses nested ones.
+    under = [each for name, each in entries().items() if each.kind == "view" and name in needs(view) - VIEWS.keys()]
+    ctes = ", ".join(f"{e.name} AS NOT MATERIALIZED ({without_ctes(con, DRIVERS.sub(unkept, e.sql))})" for e in under)
+    computed = re.sub(r"\A(WITH\b)?", lambda own: f"WITH {ctes}{',' * bool(own[0])}\n", entry.sql)
+    return replace(entry, sql=f"{computed}\nUNION ALL\nSELECT run, {select} {kept}")
 
 
 def _lists(view: str) -> dict[str, list[str]]:
@@ -56,10 +57,6 @@ def _lists(view: str) -> dict[str, list[str]]:
         "texts": [c for c in columns if TYPES.get(c) == TEXT],
         "numbers": [c for c in columns if TYPES.get(c) != TEXT],
     }
-
-
-def _under(entry: Entry) -> list[Entry]:
-    return [each for name, each in entries().items() if name in needs(entry.name) - VIEWS.keys()]
 
 
 @cache

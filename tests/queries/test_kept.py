@@ -1,0 +1,93 @@
+"""The standard views of a run whose rows are kept, against the same views computed."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+from helpers import tuples, value
+from polars.testing import assert_frame_equal
+
+from attnwh import AttnwhError
+from attnwh.ingest import pipeline
+from attnwh.queries import catalog
+from attnwh.queries.kept import keeping, views
+from attnwh.queries.library import entries
+
+ABOVE = ["token_attention", "best_dependency_heads", "positions"]
+
+
+def rows(warehouse, source):
+    frame = warehouse.sql(f"FROM {source}").pl()
+    return frame.sort([column.name for column in frame if not column.dtype.is_float()])
+
+
+def assert_as_computed(warehouse):
+    for view in views.VIEWS:
+        assert_frame_equal(rows(warehouse, view), rows(warehouse, f"({entries()[view].sql}\n)"))
+
+
+def test_kept_rows_are_the_computed_ones_beside_runs_without(warehouse, tiny, monkeypatch):
+    monkeypatch.setattr(keeping, "STEP", 7)
+    warehouse.ingest(tiny("bert"), limit=20, run="plain")
+    warehouse.ingest(tiny("bert"), limit=20, max_words=12, run="skips")
+    warehouse.ingest(tiny("gpt2"), limit=20, from_last=3, run="few")
+    before = {view: rows(warehouse, view) for view in [*views.VIEWS, *ABOVE]}
+    assert value(warehouse, "SELECT count(*) FROM kept_rows") == 0
+    assert warehouse.analyze.views("skips").tables == tuple(views.VIEWS)
+    assert "pos_probe" not in warehouse.analyze.views("few").tables
+    for view, expected in before.items():
+        assert_frame_equal(rows(warehouse, view), expected)
+    assert_as_computed(warehouse)
+    assert warehouse.verify().runs == 3
+    if client := os.environ.get("ATTNWH_OLDEST_DUCKDB"):
+        script = (
+            "import duckdb, sys; c = duckdb.connect(sys.argv[1]); print([len(c.table(v)) for v in sys.argv[2:]])"
+        warehouse.close()
+        )
+        command = [sys.executable, "-c", script, warehouse.path, *before]
+        printed = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": client})
+        assert json.loads(printed) == list(map(len, before.values()))
+
+
+def test_a_view_reads_its_kept_rows_until_its_formula_changes(warehouse, tiny, monkeypatch):
+    warehouse.ingest(tiny("bert"), limit=5)
+    total = "SELECT round(sum(share), 6) FROM pos_attention"
+    right, packed = value(warehouse, total), views.packed
+    monkeypatch.setattr(views, "packed", lambda view: packed(view).replace("x / m AS share", "0 AS share"))
+    warehouse.analyze.views("bert")
+    assert value(warehouse, total) == 0 < right
+    warehouse.close()
+    monkeypatch.setitem(entries(), "placed_words", _with_comment(entries()["placed_words"]))
+    monkeypatch.setattr(views, "_label", views._label.__wrapped__)
+    monkeypatch.setattr(catalog, "stamp", lambda: "of a later release")
+    assert value(warehouse, total) == right
+
+
+def _with_comment(entry):
+    return type(entry)(**vars(entry) | {"sql": f"-- corrected\n{entry.sql}"})
+
+
+def test_a_large_ingest_keeps_them_and_a_small_append_drops_them(warehouse, tiny, monkeypatch):
+    monkeypatch.setattr(pipeline, "FEWEST_KEPT", 1000)
+    kept = "SELECT count(DISTINCT view) FROM kept_rows"
+    warehouse.ingest(tiny("bert"), limit=2)
+    assert value(warehouse, kept) == 0
+    for limit, dropped, count in ((10, (), 5), (20, (), 5), (21, ("views of bert",), 0)):
+        assert warehouse.ingest(run="bert", append=True, limit=limit).dropped == dropped
+        assert value(warehouse, kept) == count
+        assert tuples(warehouse, "SELECT DISTINCT sequences FROM pos_attention") == [(limit,)]
+
+
+def test_lost_rows_are_damage_and_can_be_done_without(warehouse, tiny):
+    warehouse.ingest(tiny("bert"), limit=5)
+    before = rows(warehouse, "pos_attention")
+    warehouse.analyze.views("bert")
+    lost = next(warehouse._folder.path.glob("run=bert/results/views.*/kept_rows/*.parquet"))
+    lost.unlink()
+    with pytest.raises(AttnwhError, match="is damaged"):
+        warehouse.sql("FROM pos_attention")
+    shutil.rmtree(lost.parents[1])
+    assert_frame_equal(rows(warehouse, "pos_attention"), before)
