@@ -42,7 +42,10 @@ def main():
     def against_bare(name):
         sequences, turns = CORPORA[name]
         texts = [" ".join(words) for words in sequences]
-        times = [(seconds(lambda: ingest(name)), seconds(lambda: bare(model, tokenizer, texts))) for _ in range(turns)]
+        times = []
+        for _ in range(turns):
+            warehouse.drop("bert")
+            times.append((seconds(lambda: ingest(name)), seconds(lambda: bare(model, tokenizer, texts))))
         ours, theirs = map(statistics.median, zip(*times, strict=True))
         size = sum(path.stat().st_size for path in WORK.glob("speed.duckdb.data/run=bert/**/*.*"))
         each, weights = ", ".join(f"{a / b:.2f}" for a, b in times), value("SELECT count(*) FROM attention")

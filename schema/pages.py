@@ -21,6 +21,7 @@ else:
 
 ROW_GROUP = 1 << 17
 MAGIC = b"PAR1"
+SHIFTS = np.array([[0], [8], [16], [24]], np.uint32)
 TYPES = {"INTEGER": 1, "FLOAT": 4}
 PLAIN, RLE, BYTE_STREAM_SPLIT, ZSTD = 0, 3, 9, 6
 # Weights seldom repeat, but their bytes are skewed. So zstd is to hurry its search for repeats, as at a negative
@@ -56,8 +57,7 @@ def of_one_key(key: int, rows: int) -> Page:
 def of_weights(weights: NDArray[np.float32]) -> Page:
     """The first bytes of all the floats come first, then the second, and so on."""
     planes = np.empty((4, len(weights)), np.uint8)
-    for at, plane in enumerate(planes):
-        np.right_shift(weights.view(np.uint32), 8 * at, out=plane, casting="unsafe")
+    np.right_shift(weights.view(np.uint32), SHIFTS, out=planes, casting="unsafe")
     return _page(zstd.compress(planes.ravel().data, options=SKEWED), len(weights), BYTE_STREAM_SPLIT, {3: Long(0)})
 
 

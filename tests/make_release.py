@@ -74,7 +74,7 @@ def main(scratch):
         file.write("{\n" + ",\n".join(f'"{name}": {json.dumps(own)}' for name, own in totals.items()) + "\n}\n")
     with tarfile.open(stem.with_suffix(".tar.xz"), "x:xz") as archive:
         for name in ("warehouse.duckdb", "warehouse.duckdb.data"):
-            archive.add(name, filter=lambda member: member.replace(uid=0, gid=0, uname="", gname=""))
+            archive.add(name, filter=lambda member: member.replace(uid=0, gid=0, uname="", gname="", deep=False))
 
 
 if __name__ == "__main__":

@@ -3,12 +3,11 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
-from itertools import starmap
 
 import numpy as np
 import pyarrow as pa
 import torch
-from more_itertools import chunked, flatten
+from more_itertools import flatten
 
 from attnwh.ingest.encode.batches import Batch
 from attnwh.ingest.encode.encoding import Encoded
@@ -117,10 +116,7 @@ class Extractor:
         def write_layer(layer: int) -> None:
             self._write_weights(part, tables.ATTENTION, unpack, layer)
             for table, own in keys.items():
-                chunks = self._chunks(table, layer, own)  # a head each, which is a row group only in `focus`
-                part.write(
-                    table, chunks if table == tables.FOCUS else map(pa.concat_tables, chunked(chunks, None)), layer
-                )
+                part.write(table, self._chunks(table, layer, own), layer)
 
         self._by_layer(write_layer)
         self.kind.write(part)
@@ -136,14 +132,20 @@ class Extractor:
         return stored_weights.Unpacker(sources, lengths, self.kind.causal)
 
     def _by_layer(self, write: Callable[[int], None]) -> None:
-        with ThreadPoolExecutor(torch.get_num_threads() + 1) as writers:  # one is mostly waiting for the disk
+        with ThreadPoolExecutor(torch.get_num_threads()) as writers:
             list(writers.map(write, self.kind.heads))
 
     def _write_weights(self, part: Part, spooled: Table, unpack: stored_weights.Unpacker, layer: int) -> None:
-        by_head = self.spool.by_head((spooled.name, layer), self.kind.heads[layer])
-        part.write_pages(tables.ATTENTION, flatten(starmap(unpack, by_head)), layer)
+        parts = self.spool.in_parts((spooled.name, layer), self.kind.heads[layer])
+        groups = (
+            unpack(head, cells, own) for heads, cells, packed in parts for head, own in zip(heads, packed, strict=True)
+        )
+        part.write_pages(tables.ATTENTION, flatten(groups), layer)
 
     def _chunks(self, table: Table, layer: int, keys: pa.Table) -> Iterator[pa.Table]:
-        for head, rows, records in self.spool.by_head((table.name, layer), self.kind.heads[layer]):
-            own = dict(zip(keys.column_names, keys.slice(rows.start, len(rows)).columns, strict=True))
-            yield pa.table({"head": np.full(len(rows), head, np.int32), **own, **measures.columns(records)})
+        for heads, rows, records in self.spool.in_parts((table.name, layer), self.kind.heads[layer]):
+            own = pa.concat_tables([keys.slice(rows.start, len(rows))] * len(heads))
+            columns = dict(zip(own.column_names, own.columns, strict=True)) | measures.columns(records.ravel())
+            found = pa.table({"head": np.repeat(np.array(heads, np.int32), len(rows)), **columns})
+            step = len(rows) if table == tables.FOCUS else len(found)  # so that a query for one head reads no other's
+            yield from (found.slice(start, step) for start in range(0, len(found), step))

@@ -4,7 +4,6 @@ import tempfile
 import threading
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator
-from itertools import repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +11,7 @@ import numpy as np
 from more_itertools import sliced
 from numpy.typing import NDArray
 
-MOST_ROWS = 1 << 22  # of all heads together, at a time
+MOST_BYTES = 1 << 23  # of all heads together, at a time
 
 
 class _Piece(NamedTuple):
@@ -58,13 +57,13 @@ class Spool:
             at += piece.rows
         return whole
 
-    def by_head(self, key: Hashable, heads: list[int]) -> Iterator[tuple[int, range, NDArray[Any]]]:
-        """Each head's rows under a key, in runs that are short enough to hold."""
+    def in_parts(self, key: Hashable, heads: list[int]) -> Iterator[tuple[list[int], range, NDArray[Any]]]:
+        """The [head, row] under a key, in parts that are small enough to hold: some heads whole, or some of one."""
         rows = range(self.rows(key))
-        together = max(1, MOST_ROWS // max(1, len(rows)))
-        for some in sliced(range(len(heads)), together):
-            for part in sliced(rows, MOST_ROWS):
-                yield from zip(heads[some.start : some.stop], repeat(part), self._take(key, some, part))
+        most = MOST_BYTES // max((own[0].kind.itemsize for own in self._pieces[key].values()), default=1)
+        for some in sliced(range(len(heads)), max(1, most // max(1, len(rows)))):
+            for part in sliced(rows, most):
+                yield heads[some.start : some.stop], part, self._take(key, some, part)
 
     def close(self) -> None:
         self._file.close()

@@ -35,7 +35,7 @@ def stored(tmp_path_factory):
     with attnwh.open(folder / "warehouse.duckdb") as warehouse, pytest.MonkeyPatch.context() as patch:
         for name, size in {"CPU_CELLS": 900, "GPU_CELLS": 900, "FEWEST_ROWS": 3}.items():
             patch.setattr(blocks, name, size)
-        patch.setattr(spool, "MOST_ROWS", 250)
+        patch.setattr(spool, "MOST_BYTES", 1000)
         for run, (family, last) in RUNS.items():
             causal = family in families.CAUSAL  # whose tokens two words may share
             tokenizer = checkpoints.byte_level(transformers.GPT2Tokenizer, ["<|endoftext|>"]) if causal else None

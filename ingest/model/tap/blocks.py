@@ -9,6 +9,7 @@ from torch import Tensor
 from attnwh.support import Ints
 
 CPU_CELLS, GPU_CELLS = 1 << 22, 1 << 25  # weights in a block
+CACHED_CELLS = 1_300_000  # a CPU is faster with a block that stays in its cache, if that has rows enough
 FEWEST_ROWS = 16  # below this, a matrix product mostly waits for its keys
 
 
@@ -34,6 +35,8 @@ class Sight:
         """Under a window, a block of more rows than that would be mostly hidden."""
         cells, most = CPU_CELLS if device.type == "cpu" else GPU_CELLS, max(self.window or keys, 128)
         rows = max(FEWEST_ROWS, cells // (heads * min(keys, 3 * most)))
+        if device.type == "cpu":
+            rows = min(rows, max(128, CACHED_CELLS // (heads * keys)))
         return min(rows, most) if self.window else rows
 
 
