@@ -43,10 +43,8 @@ def test_kept_rows_are_the_computed_ones_beside_runs_without(warehouse, tiny, mo
     assert_as_computed(warehouse)
     assert warehouse.verify().runs == 3
     if client := os.environ.get("ATTNWH_OLDEST_DUCKDB"):
-        script = (
-            "import duckdb, sys; c = duckdb.connect(sys.argv[1]); print([len(c.table(v)) for v in sys.argv[2:]])"
+        script = "import duckdb, sys; c = duckdb.connect(sys.argv[1]); print([len(c.table(v)) for v in sys.argv[2:]])"
         warehouse.close()
-        )
         command = [sys.executable, "-c", script, warehouse.path, *before]
         printed = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": client})
         assert json.loads(printed) == list(map(len, before.values()))
