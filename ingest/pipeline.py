@@ -33,6 +33,7 @@ from attnwh.queries.kept import keeping
 from attnwh.queries.session import Session
 from attnwh.schema import Part, staging, tables
 from attnwh.schema.folder import Folder, Run, check_run_name
+from attnwh.schema.results import KEPT
 from attnwh.schema.staging import Stage
 from attnwh.support import AttnwhError, first_line, note, progress
 from attnwh.support.executor import executing
@@ -68,8 +69,9 @@ def ingest(folder: Folder, stages: IngestSettings) -> Ingested:
             if stages.publish.append or (run.skipped and corpus.understood.documents >= ENOUGH_DOCUMENTS):
                 docs = {doc for shard in run.read(tables.SEQUENCES, "doc") for doc in shard[0].to_pylist()}
                 warn_of_few(len(docs), run.sequences)
-            if wanted and _is_worth_keeping(run, base) and _keep_views(folder, run):
-                dropped = [result for result in dropped if result != f"{keeping.NAME} of {name}"]
+            # Keeping the views reads the whole run, which a small --append should not have to.
+            if _keep_views(folder, run, now=wanted and not (base and base.run.sequences > 0.8 * run.sequences)):
+                dropped = [result for result in dropped if result != f"{KEPT} of {name}"]
             found = summary(folder, run, time.perf_counter() - started, wanted)
             return replace(found, added=run.sequences - base.run.sequences, dropped=tuple(dropped)) if base else found
 
@@ -88,21 +90,20 @@ def _prepared(stages: IngestSettings, settings: CorpusSettings) -> Iterator[Corp
         yield corpus
 
 
-def _is_worth_keeping(run: Run, base: Base | None) -> bool:
-    """Keeping the views reads the whole run, which a small --append should not have to."""
+def _keep_views(folder: Folder, run: Run, now: bool) -> bool:
+    """Keep a large run's views, or say how to. The run is published already, and is whole without them."""
     rows = sum(pq.read_metadata(path).num_rows for path in run.path.glob(f"{tables.FOCUS.folder('*')}/v*-*.parquet"))
-    return rows >= FEWEST_KEPT and not (base and base.run.sequences > 0.8 * run.sequences)
-
-
-def _keep_views(folder: Folder, run: Run) -> bool:
-    """The run is published already, and is whole without this."""
-    note("Keeping the rows of the standard views.")
-    try:
-        with closing(Session(folder)) as session:
-            return bool(keeping.keep_views(session, OnRun(run.name)))
-    except (AttnwhError, OSError) as error:
-        note(f"Warning: the views will be slower ({first_line(error)}). `attnwh analyze views` tries again.")
+    if rows < FEWEST_KEPT or keeping.are_kept(run):
         return False
+    if now:
+        note("Keeping the rows of the standard views.")
+        try:
+            with closing(Session(folder)) as session:
+                return bool(keeping.keep_views(session, OnRun(run.name)))
+        except (AttnwhError, OSError) as error:
+            note(f"Warning: they could not be kept ({first_line(error)}).")
+    note(f"`attnwh analyze views --run {run.name}{folder.db_flag}` makes this run's standard views quicker.")
+    return False
 
 
 def _dry_run(name: str, removed: str | None, stages: IngestSettings) -> Ingested:
@@ -152,7 +153,7 @@ def _write(job: Job, layout: Plan, base: Base | None) -> list[str]:
         staging.run_key(job.name),
         {"shards": layout.sizes.shards} | ({"after": base.run.run_id} if base else {}),
     )
-    check_room(job.folder, layout.sizes, job.folder.staging / key)
+    check_room(job.folder, layout.sizes, job.folder.staging / key, job.stages.workers.workers or 1)
     stage = Stage.open(job.folder, key, job.folder.run_path(job.name), job.identity | place)
     _write_shards(stage, job, layout, base)
     if base:

@@ -120,9 +120,9 @@ def _rows(positions: int, in_spans: float, settings: EncodeSettings) -> int:
     return min(positions, round(positions * in_spans) + generated + (settings.from_last or 1))
 
 
-def check_room(folder: Folder, sizes: Sizes, staged: Path) -> None:
+def check_room(folder: Folder, sizes: Sizes, staged: Path, workers: int) -> None:
     """Refuse a run that the disk cannot hold. `staged` has what an earlier attempt has written already."""
-    needed = sizes.bytes + sizes.scratch_bytes - files.size(staged)
+    needed = sizes.bytes + sizes.scratch_bytes * min(workers, len(sizes.shards)) - files.size(staged)
     if needed > (free := shutil.disk_usage(folder.path).free):
         raise AttnwhError(
             f"This run needs about {decimal(round(needed))}, and {decimal(free)} are free at {folder.path}. "

@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from attnwh.schema.part import OF_INGEST, PARTS
-from attnwh.schema.results import ANALYSES
+from attnwh.schema.results import ANALYSES, KEPT
 from attnwh.schema.tables import RUNS, SEQUENCES, SKIPPED, TABLES
 from attnwh.support import AttnwhError, Row, files
 
@@ -45,6 +45,11 @@ class Damage:
     def spares_row(self) -> bool:
         """Whether the run's row of `runs` can be trusted."""
         return bool(self.result) or not any(name.startswith(f"{RUNS.name}/") for name in self.problems)
+
+    @property
+    def is_harmless(self) -> bool:
+        """Whether it is only to kept rows, which the views can compute again."""
+        return (self.result or "").partition(".")[0] == KEPT
 
     def __str__(self) -> str:
         found = self.lines[0] + f", and {len(self.lines) - 1:,} more (see `attnwh verify`)" * (len(self.lines) > 1)

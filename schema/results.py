@@ -308,6 +308,7 @@ EDGE_PROBE = result(
     shared=True,
 )
 
+KEPT = "views"  # what the results that have these rows are called, before the dot
 KEPT_ROWS = result(
     "kept_rows",
     "What the slow standard views gave for a large run, which they now read from here: ask them, and not this table. "

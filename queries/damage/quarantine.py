@@ -39,7 +39,7 @@ def lay_out(
         return None
     homes = {each.home for each in damage}
     _link(folder.path, place / SOUND, homes)
-    for each in damage:
+    for each in (each for each in damage if not each.is_harmless):
         home = place / TRAPS / each.home.relative_to(folder.path)
         unwanted = bool(only) and each.run not in only and not each.result
         for table, name in _traps(each, absent):

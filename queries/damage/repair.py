@@ -16,13 +16,13 @@ from attnwh.support.files import Busy
 
 
 def repair(folder: Folder) -> str:
-    """Mend what can be mended without changing a published file, and say what was done."""
+    """Mend what can be mended without changing a run's own files, and say what was done."""
     done = [*_format(folder)]
     folder.require()
     staging.complete_swaps(folder)
     done += _markers(folder)
     staging.sweep(folder)
-    done += [*_staging(folder), *_stubs(folder), *_catalog(folder)]
+    done += [*_staging(folder), *_stubs(folder), *_catalog(folder), *_kept_rows(folder)]
     done += [f"Beyond repair: {damage}" for damage in folder.damage()]
     return "\n".join(done) or "Nothing needed repair. `attnwh verify` checks the runs' own files."
 
@@ -62,6 +62,13 @@ def _stubs(folder: Folder) -> Iterator[str]:
             path.unlink()
     if written := write_stubs(folder.path):
         yield f"Rewrote {counted_as(written, 'file')} in {STUB}, which every query reads."
+
+
+def _kept_rows(folder: Folder) -> Iterator[str]:
+    for damage in folder.damage():
+        if damage.is_harmless:
+            files.remove(damage.home)
+            yield f"Cleared damaged kept rows: run `attnwh analyze views --run {damage.run}{folder.db_flag}`."
 
 
 def _catalog(folder: Folder) -> Iterator[str]:

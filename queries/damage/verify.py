@@ -37,7 +37,8 @@ class Damaged(AttnwhError):
     def __init__(self, problems: list[str]) -> None:
         self.problems = problems
         remedy = (
-            "`attnwh repair` mends the catalog. Restore a run's files from a copy, or ingest it again with --replace."
+            "`attnwh repair` mends the catalog and clears damaged kept views. "
+            "Restore a run's own files from a copy, or ingest it again with --replace."
         )
         super().__init__("\n".join(["The warehouse is damaged.", *problems, remedy]))
 

@@ -8,12 +8,11 @@ from more_itertools import flatten
 from attnwh.queries.frugal import frugally
 from attnwh.queries.kept import views
 from attnwh.queries.session import Session
-from attnwh.schema import Part
+from attnwh.schema import Part, Run
 from attnwh.schema.result_store import digest, storing
-from attnwh.schema.results import KEPT_ROWS
+from attnwh.schema.results import KEPT, KEPT_ROWS
 from attnwh.support.settings import OnRun
 
-NAME = "views"
 STEP = 1000  # sequences at a time, for a view that has rows by sequence
 
 
@@ -29,7 +28,15 @@ def keep_views(session: Session, settings: OnRun) -> list[str]:
 
     filled = []
     for view in views.VIEWS:
-        with storing(session.folder, run, f"{NAME}.{digest(view)}", settings) as part:
+        with storing(session.folder, run, _name(view), settings) as part:
             frugally(session, partial(write, view, part))
         filled += [view] * bool(part.written)
     return filled
+
+
+def are_kept(run: Run) -> bool:
+    return all((run.path / "results" / _name(view)).is_dir() for view in views.VIEWS)
+
+
+def _name(view: str) -> str:
+    return f"{KEPT}.{digest(view)}"

@@ -61,5 +61,5 @@ def _lists(view: str) -> dict[str, list[str]]:
 
 @cache
 def _label(view: str) -> str:
-    sql = [VIEWS[view], *(e.sql for name, e in entries().items() if name in {view, *needs(view)} and e.kind != "table")]
+    sql = [VIEWS[view], *(e.sql for name, e in entries().items() if name in {view, *needs(view)})]
     return f"{view}.{hashlib.sha256(repr(sql).encode()).hexdigest()[:12]}"

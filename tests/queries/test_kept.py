@@ -2,9 +2,9 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
+from unittest.mock import patch
 
 import pytest
 from helpers import tuples, value
@@ -79,13 +79,28 @@ def test_a_large_ingest_keeps_them_and_a_small_append_drops_them(warehouse, tiny
         assert tuples(warehouse, "SELECT DISTINCT sequences FROM pos_attention") == [(limit,)]
 
 
-def test_lost_rows_are_damage_and_can_be_done_without(warehouse, tiny):
+def test_an_ingest_stopped_while_keeping_them_says_how_to_go_on(warehouse, tiny, monkeypatch, capsys):
+    monkeypatch.setattr(pipeline, "FEWEST_KEPT", 100)
+    with patch.object(keeping, "keep_views", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
+        warehouse.ingest(tiny("bert"), limit=5)
+    for is_told in (True, False):
+        capsys.readouterr()
+        warehouse.ingest(tiny("bert"), limit=5)
+        assert ("attnwh analyze views --run bert" in capsys.readouterr().err) == is_told
+        warehouse.analyze.views("bert")
+
+
+@pytest.mark.parametrize("remedy", [lambda w: w.repair(), lambda w: w.analyze.views("bert")], ids=["repair", "again"])
+def test_views_do_without_damaged_rows(warehouse, tiny, remedy):
     warehouse.ingest(tiny("bert"), limit=5)
-    before = rows(warehouse, "pos_attention")
+    before = {view: rows(warehouse, view) for view in views.VIEWS}
     warehouse.analyze.views("bert")
-    lost = next(warehouse._folder.path.glob("run=bert/results/views.*/kept_rows/*.parquet"))
+    lost, cut, *_ = warehouse._folder.path.glob("run=bert/results/views.*/kept_rows/*.parquet")
     lost.unlink()
-    with pytest.raises(AttnwhError, match="is damaged"):
-        warehouse.sql("FROM pos_attention")
-    shutil.rmtree(lost.parents[1])
-    assert_frame_equal(rows(warehouse, "pos_attention"), before)
+    cut.write_bytes(cut.read_bytes()[:100])
+    for view, expected in before.items():
+        assert_frame_equal(rows(warehouse, view), expected)
+    with pytest.raises(AttnwhError, match="clears damaged kept views"):
+        warehouse.verify()
+    remedy(warehouse)
+    assert warehouse.verify().runs == 1

@@ -20,7 +20,7 @@ TABLES = ("sequences", "words", "attention", "focus", "head_sequences")
 
 def state(warehouse):
     """Variability is left out of the digest: DuckDB adds floats in any order."""
-    results = ("count(*) FROM head_variability", "(count(*), round(sum(margin_change), 4)) FROM patching_sequences")
+    results = ("count(*) FROM head_variability", "[count(*), round(sum(margin_change), 4)] FROM patching_sequences")
     return [contents(warehouse, run, TABLES) for run in "ab"], [value(warehouse, f"SELECT {own}") for own in results]
 
 

@@ -86,7 +86,10 @@ async function draw() {
   if (!drawn.page) fill(main, loading());
   const found = await ask("runs").catch((error) => ({ error, rows: [] }));
   if (mine !== turn) return;
-  const head = place().head?.replace(/^L(\d+)\.?H(\d+)$/i, (_, layer, head) => `${Number(layer) + 1}-${Number(head) + 1}`);
+  const head = place().head?.replace(
+    /^L(\d+)\.?H(\d+)$/i,
+    (_, layer, head) => `${Number(layer) + 1}-${Number(head) + 1}`,
+  );
   remember({ page: place().page || "runs", run: place().run ?? found.rows[0]?.run, head });
   const state = place(),
     stays = ["page", "run", "head", "seq", "skip"].every((key) => state[key] === drawn[key]);
