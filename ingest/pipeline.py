@@ -92,8 +92,8 @@ def _prepared(stages: IngestSettings, settings: CorpusSettings) -> Iterator[Corp
 
 def _keep_views(folder: Folder, run: Run, now: bool) -> bool:
     """Keep a large run's views, or say how to. The run is published already, and is whole without them."""
-    rows = sum(pq.read_metadata(path).num_rows for path in run.path.glob(f"{tables.FOCUS.folder('*')}/v*-*.parquet"))
-    if rows < FEWEST_KEPT or keeping.are_kept(run):
+    focus = run.path.glob(f"{tables.FOCUS.folder('*')}/v*-*.parquet")
+    if keeping.are_kept(run) or sum(pq.read_metadata(path).num_rows for path in focus) < FEWEST_KEPT:
         return False
     if now:
         note("Keeping the rows of the standard views.")

@@ -45,8 +45,8 @@ def estimate(
     """For a model that has so many stored heads `per_layer`, and reads up to `limit` tokens."""
     in_spans, storage = _share_in_spans(corpus, stages.encode), stages.storage
     spooled = SPOOLED_BYTES[storage.precision] + MEASURED_BYTES * bool(storage.measure)
-    generated, loads, total = stages.encode.generate or 0, array("q"), 0.0
-    for (_, words, second, has_spans), text in zip(corpus.sizes(), corpus.texts(), strict=True):
+    generated, loads, lengths, total = stages.encode.generate or 0, array("q"), array("q"), 0.0
+    for (length, words, second, has_spans), text in zip(corpus.sizes(), corpus.texts(), strict=True):
         if stages.model.decodes:
             source = _positions(words - second, False, limit, stages.encode)
             rows = source and _positions(second + generated or 1, False, limit, stages.encode)
@@ -64,9 +64,9 @@ def estimate(
             held = kept * SPARSE.itemsize // SPOOLED_BYTES[storage.precision]
         held = max(held, every * bool(storage.measure))
         loads.append(max(per_layer) * max(held, 16 * n))  # a row of `focus` takes the memory of 16 weights
+        lengths.append(length)
         head_bytes = weights + n * FOCUS_BYTES + SUMMARY_BYTES
         total += (sum(per_layer) * head_bytes + n * WORD_BYTES) if n else 0
-    lengths = array("q", (length for length, *_ in corpus.sizes()))
     shards, largest = cut(loads, lengths)
     return Sizes(shards, sum(lengths), total, largest * len(per_layer) * spooled)
 

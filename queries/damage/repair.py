@@ -22,8 +22,7 @@ def repair(folder: Folder) -> str:
     staging.complete_swaps(folder)
     done += _markers(folder)
     staging.sweep(folder)
-    done += [*_staging(folder), *_stubs(folder), *_catalog(folder), *_kept_rows(folder)]
-    done += [f"Beyond repair: {damage}" for damage in folder.damage()]
+    done += [*_staging(folder), *_stubs(folder), *_catalog(folder), *_damage(folder)]
     return "\n".join(done) or "Nothing needed repair. `attnwh verify` checks the runs' own files."
 
 
@@ -64,11 +63,13 @@ def _stubs(folder: Folder) -> Iterator[str]:
         yield f"Rewrote {counted_as(written, 'file')} in {STUB}, which every query reads."
 
 
-def _kept_rows(folder: Folder) -> Iterator[str]:
+def _damage(folder: Folder) -> Iterator[str]:
     for damage in folder.damage():
         if damage.is_harmless:
             files.remove(damage.home)
             yield f"Cleared damaged kept rows: run `attnwh analyze views --run {damage.run}{folder.db_flag}`."
+        else:
+            yield f"Beyond repair: {damage}"
 
 
 def _catalog(folder: Folder) -> Iterator[str]:

@@ -13,7 +13,7 @@ from attnwh.schema.results import KEPT_ROWS
 
 TEXT, PLACE, COUNT = "VARCHAR", "INTEGER", "BIGINT"
 TYPES = dict.fromkeys(("special", "upos", "rule", "relation", "relation_level"), TEXT)
-TYPES |= dict.fromkeys(("layer", "head", "delta", "reach", "seq", "idx"), PLACE)
+TYPES |= dict.fromkeys(("layer", "head", "reach", "seq", "idx"), PLACE)
 TYPES |= dict.fromkeys(("sequences", "n", "hits", "odd_n", "odd_hits"), COUNT)
 # Each view's columns after `run`. One that is not in TYPES is a DOUBLE.
 VIEWS = {
