@@ -33,8 +33,8 @@ if TYPE_CHECKING:
     from attnwh.analysis.figures.show import Shown
     from attnwh.analysis.tuning.finetune import Finetuned
     from attnwh.explorer.server import Explorer
-    from attnwh.ingest.attach_links import Linked
-    from attnwh.ingest.attach_spans import Annotated
+    from attnwh.ingest.attach.links import Linked
+    from attnwh.ingest.attach.spans import Annotated
     from attnwh.ingest.ingested import Ingested
     from attnwh.queries.damage.verify import Verified
     from attnwh.queries.export.source import Exported
@@ -84,8 +84,8 @@ class Warehouse:
     @takes(AnnotateSettings)
     def annotate(self, given: AnnotateSettings) -> "Annotated | Linked":
         """Attach your own character spans, or word alignments, to a finished run."""
-        from attnwh.ingest.attach_links import attach_links
-        from attnwh.ingest.attach_spans import attach_spans
+        from attnwh.ingest.attach.links import attach_links
+        from attnwh.ingest.attach.spans import attach_spans
 
         return (attach_links if given.links else attach_spans)(self._session, given)
 

@@ -10,7 +10,7 @@ TASKS = {
     "coreference": ("ud-english-gum/en_gum-ud-dev.conllu", {"window": 128, "sample": 100}),
     "relations": ("semeval2010-task8/TRAIN_FILE.TXT", {"sample": 1000, "label_column": "relation"}),
     "question-type": ("trec/TREC.train", {"sample": 1200, "label_column": "coarse"}),
-    "supporting-facts": ("xquad/xquad.en.json", {"sample": 200}),
+    "supporting-facts": ("xquad/xquad.en.json", {"sample": 200, "too_long": "truncate"}),
 }
 
 

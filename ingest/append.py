@@ -9,8 +9,8 @@ from dataclasses import replace
 import pyarrow.parquet as pq
 
 from attnwh.ingest import recipe
-from attnwh.ingest.attach_spans import NAME as ATTACHED
-from attnwh.ingest.attach_spans import stored_spans
+from attnwh.ingest.attach.spans import NAME as ATTACHED
+from attnwh.ingest.attach.spans import stored_spans
 from attnwh.ingest.corpus import Record
 from attnwh.ingest.corpus.prepare import Corpus
 from attnwh.queries.session import Session
@@ -59,9 +59,9 @@ class Base:
         """A text may well recur. An input that surely does is a mistake, which could not be undone."""
         docs = defaultdict(set)
         for batch in session.stream(INPUTS, [self.run.name, int(bool(self.run.settings.get("generate")))]).batches:
-            for *key, doc in map(dict.values, batch.to_pylist()):
-                docs[hash(tuple(key))].add(doc)
-        known = ((record, docs.get(hash((record.source_id, record.label, record.text)))) for record in corpus)
+            for source_id, label, text, doc in map(dict.values, batch.to_pylist()):
+                docs[self._key(source_id, label, text)].add(doc)
+        known = ((record, docs.get(self._key(record.source_id, record.label, record.text))) for record in corpus)
         old = [record for record, where in known if where and (not record.doc or {None, record.doc} & where)]
         if not old:
             return
@@ -73,6 +73,10 @@ class Base:
                 f"{found}, such as {old[0].origin}. Append only new ones or, to repeat texts, give them new ids."
             )
         note(f"Warning: {found}, such as {old[0].origin}, and will have them twice.")
+
+    def _key(self, source_id: str | None, label: str | None, text: str) -> int:
+        """What tells inputs apart. Earlier releases trimmed a table's cells, so in their runs white space does not."""
+        return hash((source_id, label, "".join(text.split()) if self.run.is_before_release_3 else text))
 
     def continued(self, corpus: Corpus) -> Iterator[Record]:
         """The records with their documents numbered on. A name that the run has is the same document.

@@ -1,5 +1,7 @@
 """What an ingest reports when it ends."""
 
+from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,9 +9,15 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from rich.filesize import decimal
 
+from attnwh.ingest.attach.widened import widened
+from attnwh.ingest.corpus.records import PREDICTED_ANSWER
+from attnwh.ingest.job import Job
+from attnwh.queries.session import Session
 from attnwh.schema import tables
-from attnwh.schema.folder import Folder, Run
+from attnwh.schema.folder import Run
 from attnwh.support import counted_as, files, printable
+
+MANY = 0.05  # the share of the inputs that, if they are too long, makes the summary name the remedy
 
 
 @dataclass(frozen=True)
@@ -29,6 +37,9 @@ class Ingested:
     dry_run: bool = False  # if so, the figures are estimates
     added: int | None = None  # with --append, how many of the sequences are new
     dropped: tuple[str, ...] = ()  # and the results that covered only the old ones
+    too_long: int = 0  # how many of the skipped inputs --too-long truncate would have kept
+    start_token: str | None = None  # what was put before each plain text, where the tokenizer puts nothing
+    notes: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         if self.dry_run:
@@ -46,14 +57,23 @@ class Ingested:
             lines.append(f"Dropped, as they no longer cover the run: {', '.join(self.dropped)}. Compute them again.")
         if self.skipped:
             lines.append(f"{self.skipped:,} skipped (the table `skipped` says why). The first: {self.first_reason}")
+        if self.too_long >= MANY * (self.sequences + self.skipped):
+            lines.append(
+                f"{self.too_long:,} of the inputs are too long. --too-long truncate keeps their start or, of a "
+                "question's context, the part round its supporting facts, which makes the question easier."
+            )
         if self.truncated:
             lines.append(f"{self.truncated:,} truncated (see `sequences.truncated`).")
         if self.unseen_words:
             lines.append(f"{self.unseen_words:,} words of the chats have no idx, as when the template drops them.")
-        return "\n".join(map(printable, [*lines, f"Try: {self.next_query}"]))
+        if self.start_token:
+            lines.append(
+                f"Plain text starts with {self.start_token}, which the tokenizer does not add. --no-bos leaves it out."
+            )
+        return "\n".join(map(printable, [*lines, *self.notes, f"Try: {self.next_query}"]))
 
 
-def summary(folder: Folder, run: Run, seconds: float, written: bool) -> Ingested:
+def summary(job: Job, run: Run, seconds: float, written: bool) -> Ingested:
     query = (
         f"SELECT layer, head, attention FROM relative_position WHERE run = '{run.name}' AND delta = -1 "
         "ORDER BY attention DESC LIMIT 5"
@@ -71,9 +91,38 @@ def summary(folder: Folder, run: Run, seconds: float, written: bool) -> Ingested
         bytes=files.size(run.path),
         seconds=seconds,
         written=written,
-        next_query=f'attnwh sql{folder.db_flag} "{query}"',
+        next_query=f'attnwh sql{job.folder.db_flag} "{query}"',
         unseen_words=_unseen(run),
+        too_long=_too_long(run),
+        start_token=_start_token(job, run),
+        notes=tuple(_notes(job, run)),
     )
+
+
+def _start_token(job: Job, run: Run) -> str | None:
+    """The token that was put before plain text and is not the tokenizer's, if there is one."""
+    start = job.model.added_start
+    if not start or job.stages.encode.no_bos or not job.corpus.has_plain_text:
+        return None
+    firsts = (pc.list_element(shard[0], 0) for shard in run.read(tables.SEQUENCES, "token_ids"))
+    return start.form if any(start.id in each.to_pylist() for each in firsts) else None
+
+
+def _notes(job: Job, run: Run) -> Iterator[str]:
+    """What else the summary should say of a run."""
+    if job.model.which_code:
+        yield job.model.which_code
+    if run.skipped or job.stages.encode.too_long == "truncate":
+        yield from filter(None, [job.model.why_limited(job.token_limit).strip()])
+    if names := [*job.corpus.understood.own_spans, *[PREDICTED_ANSWER] * (job.model.task == "qa")]:
+        with closing(Session(job.folder)) as session:
+            if found := widened(session, run, names):
+                yield str(found)
+
+
+def _too_long(run: Run) -> int:
+    reasons = (reason for shard in run.read(tables.SKIPPED, "reason") for reason in shard[0].to_pylist())
+    return 0 if run.settings.get("too_long") == "truncate" else sum("see --too-long" in each for each in reasons)
 
 
 def _unseen(run: Run) -> int:

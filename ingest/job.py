@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
@@ -13,9 +13,13 @@ from typing import Any
 from attnwh.ingest import recipe
 from attnwh.ingest.append import PER_CORPUS, Base
 from attnwh.ingest.corpus.prepare import Corpus
+from attnwh.ingest.corpus.settings import ENGLISH
 from attnwh.ingest.extract.attention_kinds import Raw
+from attnwh.ingest.model import generate
+from attnwh.ingest.model.languages import Codes
 from attnwh.ingest.model.model import Model
 from attnwh.ingest.own_measures import Measure
+from attnwh.ingest.plan import language_codes
 from attnwh.ingest.settings import IngestSettings
 from attnwh.schema import Folder, Run, tables
 from attnwh.schema.folder import FORMAT
@@ -24,6 +28,15 @@ from attnwh.schema.staging import Stage
 from attnwh.schema.table import now
 from attnwh.support import AttnwhError, Row, note
 from attnwh.support.settings import differing, flag, recorded
+
+ANOTHER_CORPUS = "another corpus"
+WORDED = {
+    "corpus_hash": ANOTHER_CORPUS,
+    "measure": "another --measure",
+    "embedder": "other settings of sentence-transformers",
+    "stop_tokens": "other tokens that end a generated text",
+    "language_codes": "another language's marker",
+}
 
 
 @dataclass(frozen=True)
@@ -43,23 +56,45 @@ class Job:
         resolved["stack"] = self.stages.model.stack if self.stages.model.decodes else None  # encoder is the default
         return recorded(self.stages) | resolved
 
+    @property
+    def token_limit(self) -> int:
+        return self.model.token_limit(self.stages.encode.max_tokens, few_rows=self.stages.encode.chooses_rows)
+
+    @cached_property
+    def languages(self) -> Codes:
+        return language_codes(self.corpus, self.model.tokenizer, self.stages)
+
+    @cached_property
+    def conventions(self) -> dict[str, Any]:
+        """What shapes the model's input and its generated text, and is neither an option nor in the model's hashes."""
+        embedder = self.model.embedder
+        return {
+            "embedder": asdict(embedder) if embedder else {},
+            "stop_tokens": generate.stops(self.model) if self.stages.encode.generate else [],
+            "language_codes": list(self.languages),
+        }
+
     @cached_property
     def identity(self) -> dict[str, Any]:
-        hashes = {"model_hash": self.model.identity.model_hash, "config_hash": self.model.identity.config_hash}
-        return {**hashes, "corpus_hash": self.corpus.hash, "depth": self.model.network.anatomy.depth, **self.settings}
+        own = {"corpus_hash": self.corpus.hash, "depth": self.model.network.anatomy.depth}
+        return self.model.identity.columns | own | self.conventions | self.settings
 
     def unlike(self, found: Run | dict[str, Any], ignoring: Collection[str] = ()) -> list[str]:
         """Wherein a stored run, or the identity of an unfinished one, differs from this."""
         if isinstance(found, Run):
-            hashes = {"model_hash": found.model_hash, "config_hash": found.config_hash}
             first = recipe.ingests_of(found)[0]
-            found = {**hashes, "corpus_hash": first["corpus_hash"], "depth": found.layers, **found.settings}
+            own = {"corpus_hash": first["corpus_hash"], "depth": found.layers}
+            found = found.model_identity | own | first.get("conventions", {}) | found.settings
+        # Earlier releases recorded no date, and English for a language that was not given.
+        ignoring = {*ignoring, *self.model.identity.columns, *["date"] * (not found.get("date"))}
+        if {found.get("lang"), self.settings["lang"]} <= {None, ENGLISH}:
+            ignoring.add("lang")
         wanted = {key: value for key, value in self.identity.items() if key not in ignoring}
-        others = differing(found, wanted, recorded(self.stages, defaults=True) | {"depth": wanted["depth"]})
-        worded = {"corpus_hash": "another corpus", "measure": "another --measure"}
-        unsaid = ("depth", "model_hash", "config_hash", *["limit"] * ("corpus_hash" not in others))
-        changes = [worded.get(key, f"{flag(key)} {was}") for key, was in others.items() if key not in unsaid]
-        if other_model := self.model.identity.unlike(found["model_hash"], found.get("config_hash")):
+        unrecorded = recorded(self.stages, defaults=True) | self.conventions | {"depth": wanted["depth"]}
+        others = differing(found, wanted, unrecorded)
+        unsaid = ["depth", *["limit"] * ("corpus_hash" not in others), *["stop_tokens"] * ("generate" in others)]
+        changes = [WORDED.get(key) or _as_flag(key, was) for key, was in others.items() if key not in unsaid]
+        if other_model := self.model.identity.unlike(found):
             changes.insert(0, other_model)
         elif "depth" in others:
             changes.insert(0, "its attention layers numbered 1, 2, 3, and not as the model numbers them")
@@ -72,6 +107,7 @@ class Job:
     def check_continues(self, run: Run) -> None:
         free = PER_CORPUS | {
             "corpus_hash",
+            "language_codes",
             *["annotator", "lang"] * ("corpus" in (run.annotator, self.corpus.annotator)),
         }
         if changed := self.unlike(run, free) + ["baselines that ignore its window"] * self.ignores_window(run):
@@ -111,7 +147,7 @@ class Job:
 
         if (same := asked_for(of_corpus)) and self.corpus.hash not in [each["corpus_hash"] for each in same]:
             note(f"Warning: {self.corpus.name} is not what it was when run {like.name} read it.")
-        if asked_for(of_model) and (other := self.model.identity.unlike(like.model_hash, like.config_hash)):
+        if asked_for(of_model) and (other := self.model.identity.unlike(like.model_identity)):
             note(f"Warning: run {like.name} has {other} than {self.model.name} has now.")
 
     def write_run(self, stage: Stage, kind: Raw, base: Base | None) -> None:
@@ -121,8 +157,7 @@ class Job:
             "run_id": stage.id,
             "model": model.name,
             "revision": model.revision,
-            "model_hash": model.identity.model_hash,
-            "config_hash": model.identity.config_hash,
+            **model.identity.columns,
             "corpus": corpus.name,
             "corpus_hash": corpus.hash,
             "source_hash": corpus.understood.source_hash,
@@ -154,6 +189,7 @@ class Job:
                 part.write_rows(tables.HEADS, heads)
 
     def _ingest(self) -> Row:
+        detected = self.corpus.understood.detected
         return {
             "options": recipe.options_of(self.stages, self.settings, self.model.name, self.model.revision),
             "folder": os.path.relpath(Path.cwd(), self.folder.catalog.parent),
@@ -161,6 +197,8 @@ class Job:
             "corpus_hash": self.corpus.hash,
             "names_segments": self.corpus.understood.names_segments,
             "abstains": self.corpus.has_unanswerable,
+            "conventions": self.conventions,
+            "detected": {"lang": detected.lang, "target_lang": detected.target_lang},
         }
 
     def _lengthened(self, run: Run) -> Row:
@@ -172,8 +210,12 @@ class Job:
             "source_hash": run.source_hash,
             "sampled_from": None,
             "annotator": run.annotator if corpus.annotator == "corpus" else corpus.annotator,
-            "settings": json.dumps(run.settings),
+            "settings": json.dumps(run.settings | {"date": self.settings["date"]}),
         }
+
+
+def _as_flag(key: str, value: Any) -> str:
+    return f"no {flag(key)}" if value is None else f"{flag(key)} {value}"
 
 
 def _head_row(kind: Raw, layer: int, head: int) -> Row:

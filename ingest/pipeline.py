@@ -13,13 +13,13 @@ from typing import Any
 import pyarrow.parquet as pq
 import torch
 
-from attnwh.ingest import own_measures, recipe
+from attnwh.ingest import inherited, outdated, own_measures, recipe
 from attnwh.ingest.append import Base
 from attnwh.ingest.corpus import annotation
 from attnwh.ingest.corpus.prepare import Corpus, prepare
-from attnwh.ingest.corpus.settings import LANGUAGE, SPLITTING, CorpusSettings
+from attnwh.ingest.corpus.settings import LANGUAGE, SPLITTING, CorpusSettings, Languages
 from attnwh.ingest.ingested import Ingested, first_reason, summary
-from attnwh.ingest.job import Job
+from attnwh.ingest.job import ANOTHER_CORPUS, Job
 from attnwh.ingest.model import masks
 from attnwh.ingest.model.loading import checkpoints
 from attnwh.ingest.model.model import Model
@@ -32,7 +32,7 @@ from attnwh.queries import catalog
 from attnwh.queries.kept import keeping
 from attnwh.queries.session import Session
 from attnwh.schema import Part, staging, tables
-from attnwh.schema.folder import Folder, Run, check_run_name
+from attnwh.schema.folder import FORMAT, Folder, Run, check_run_name
 from attnwh.schema.results import KEPT
 from attnwh.schema.staging import Stage
 from attnwh.support import AttnwhError, first_line, note, progress
@@ -51,10 +51,13 @@ def ingest(folder: Folder, stages: IngestSettings) -> Ingested:
     measures = own_measures.read(stages.storage.measure, name)
     if stages.publish.dry_run:
         return _dry_run(name, removed, stages)
-    with _prepared(stages, stages.corpus) as corpus:
+    with _prepared(stages, stages.corpus, inherited.languages(folder, name, stages)) as corpus:
         if not stages.encode.generate:  # the annotator's models are of no more use
             annotation.create.cache_clear()
         model = checkpoints.load(stages.model.for_directing(stages.workers)).without(removed)
+        stages = replace(
+            stages, encode=replace(stages.encode, date=inherited.date(folder, name, stages, corpus, model))
+        )
         started, job = time.perf_counter(), Job(folder, name, stages, corpus, model, removed, measures)
         if stages.publish.like:
             job.warn_if_changed(folder.run(stages.publish.like))
@@ -70,18 +73,17 @@ def ingest(folder: Folder, stages: IngestSettings) -> Ingested:
                 docs = {doc for shard in run.read(tables.SEQUENCES, "doc") for doc in shard[0].to_pylist()}
                 warn_of_few(len(docs), run.sequences)
             # Keeping the views reads the whole run, which a small --append should not have to.
-            if _keep_views(folder, run, now=wanted and not (base and base.run.sequences > 0.8 * run.sequences)):
+            if _keep_views(folder, run, at_once=wanted and not (base and base.run.sequences > 0.8 * run.sequences)):
                 dropped = [result for result in dropped if result != f"{KEPT} of {name}"]
-            found = summary(folder, run, time.perf_counter() - started, wanted)
+            found = summary(job, run, time.perf_counter() - started, wanted)
             return replace(found, added=run.sequences - base.run.sequences, dropped=tuple(dropped)) if base else found
 
 
 @contextmanager
-def _prepared(stages: IngestSettings, settings: CorpusSettings) -> Iterator[Corpus]:
+def _prepared(stages: IngestSettings, settings: CorpusSettings, usual: Languages | None = None) -> Iterator[Corpus]:
     decodes, generates = stages.model.decodes, bool(stages.encode.generate)
-    with prepare(
-        settings, truncates=stages.encode.too_long == "truncate", sources_only=decodes and generates
-    ) as corpus:
+    truncates = stages.encode.too_long == "truncate"
+    with prepare(settings, truncates=truncates, sources_only=decodes and generates, usual=usual) as corpus:
         lacking = corpus.lacking(stages.corpus) - {LANGUAGE, *[SPLITTING] * generates}  # the model may use a language
         stages.corpus.read.warn_unused(*lacking)
         stages.corpus.annotate.warn_unused(*lacking)
@@ -90,12 +92,12 @@ def _prepared(stages: IngestSettings, settings: CorpusSettings) -> Iterator[Corp
         yield corpus
 
 
-def _keep_views(folder: Folder, run: Run, now: bool) -> bool:
+def _keep_views(folder: Folder, run: Run, at_once: bool) -> bool:
     """Keep a large run's views, or say how to. The run is published already, and is whole without them."""
     focus = run.path.glob(f"{tables.FOCUS.folder('*')}/v*-*.parquet")
     if keeping.are_kept(run) or sum(pq.read_metadata(path).num_rows for path in focus) < FEWEST_KEPT:
         return False
-    if now:
+    if at_once:
         note("Keeping the rows of the standard views.")
         try:
             with closing(Session(folder)) as session:
@@ -111,6 +113,9 @@ def _dry_run(name: str, removed: str | None, stages: IngestSettings) -> Ingested
     quickly = replace(stages.corpus, annotate=replace(stages.corpus.annotate, annotator="none"))
     with _prepared(stages, quickly) as corpus:
         found = corpus.understood
+        if stages.corpus.annotate.annotator == "stanza" and corpus.annotator != "corpus":
+            texts = [record.text[slice(*record.parts[0])] for record in islice(corpus, annotation.BATCH_RECORDS)]
+            found.detected.detect(texts, corpus.languages(stages.corpus.annotate), Languages(), of_target=False)
         size = round(rough_sizes(corpus, checkpoints.outline(stages.model), removed, stages).bytes)
     planned = Ingested(name, found.sequences, found.skipped, 0, found.first_skipped, size, 0, False, "", dry_run=True)
     return replace(planned, added=found.sequences) if stages.publish.append else planned
@@ -120,6 +125,7 @@ def _base(job: Job) -> Base | None:
     """The run that is appended to, if any."""
     if job.stages.publish.append and job.name in job.folder.run_names():
         job.check_continues(run := job.folder.run(job.name))
+        outdated.refuse_if_affected(job, run)
         return Base(job.folder, run, job.corpus)
     if job.stages.publish.append:
         note(f"There is no run {job.name!r} to append to yet, so this starts it.")
@@ -136,11 +142,17 @@ def _needs_writing(job: Job) -> bool:
         return True
     run = job.folder.run(job.name) if job.name in job.folder.run_names() else None
     unfinished = staging.unfinished(job.folder, staging.run_key(job.name)) or {}
-    if (found := run or unfinished.get("identity")) and (changed := job.unlike(found)):
-        grow = ", --append to add to it" * bool(run and changed == ["another corpus"])
+    found = run or unfinished.get("identity")
+    changed = job.unlike(found) if found else []
+    only_corpus = changed == [ANOTHER_CORPUS]
+    if run and (only_corpus or not changed):
+        outdated.refuse_if_affected(job, run)
+    if changed:
+        grow = ", --append to add to it" * bool(run and only_corpus)
+        reread = f" {outdated.REREAD}" * bool(run and only_corpus and run.is_before_release_3)
         raise AttnwhError(
             f"Run {job.name!r} {'exists' if run else 'was started'} with {', '.join(changed)}. "
-            f"Pass --replace to overwrite it{grow}, or choose another --run."
+            f"Pass --replace to overwrite it{grow}, or choose another --run.{reread}"
         )
     if run and job.ignores_window(run):
         note(f"The baselines of run {job.name!r} ignore the model's sliding window. Pass --replace to correct them.")
@@ -151,7 +163,7 @@ def _write(job: Job, layout: Plan, base: Base | None) -> list[str]:
     """Stage the run and publish it. Returns the results that an append has dropped."""
     key, place = (
         staging.run_key(job.name),
-        {"shards": layout.sizes.shards} | ({"after": base.run.run_id} if base else {}),
+        {"shards": layout.sizes.shards, "format": FORMAT} | ({"after": base.run.run_id} if base else {}),
     )
     check_room(job.folder, layout.sizes, job.folder.staging / key, job.stages.workers.workers or 1)
     stage = Stage.open(job.folder, key, job.folder.run_path(job.name), job.identity | place)
@@ -163,6 +175,7 @@ def _write(job: Job, layout: Plan, base: Base | None) -> list[str]:
         staging.discard(stage.place)
         raise AttnwhError(
             f"Every input was skipped, so {'nothing' if base else 'no run'} was stored. The first: {reason}"
+            f"{job.model.why_limited(job.token_limit)}"
         )
     if job.measures and not stage.rows(tables.OWN_MEASURES.name):
         note("Warning: --measure gave no rows. Check its conditions against the corpus.")

@@ -3,10 +3,11 @@
 from collections import Counter
 from dataclasses import dataclass
 
+from attnwh.ingest.corpus.annotators.language import identified, matching
 from attnwh.ingest.corpus.prepare import Corpus
-from attnwh.ingest.corpus.settings import ENGLISH, LANGUAGE
+from attnwh.ingest.corpus.settings import LANGUAGE
 from attnwh.ingest.encode import chat, markers
-from attnwh.ingest.encode.settings import CAUSAL
+from attnwh.ingest.encode.settings import CAUSAL, MASKED_FOILS
 from attnwh.ingest.extract.attention_kinds import Raw
 from attnwh.ingest.extract.extractor import chosen
 from attnwh.ingest.extract.outputs.labels import map_labels
@@ -36,7 +37,7 @@ class Plan:
 def plan(corpus: Corpus, model: Model, stages: IngestSettings) -> Plan:
     two_stacks = has_decoder(model.network.model.config)
     hint = DECODER * (two_stacks and not model.network.decodes)
-    if stages.encode.generate and not model.predicts_next_token:
+    if stages.encode.generate and not (model.predicts_next_token and model.network.model.can_generate()):
         raise AttnwhError(f"{model.name} is not a causal language model, so it cannot --generate.{hint}")
     if stages.corpus.answers.answer_column and not model.predicts_tokens:
         raise AttnwhError(f"{model.name} is not a causal or masked language model. Leave out --answer-column.{hint}")
@@ -95,6 +96,8 @@ def _check_input(corpus: Corpus, tokenizer: Tokenizer, causal: bool, limit: int,
         )
     if not causal or stages.model.decodes:
         settings.warn_unused(CAUSAL)
+    if causal or not stages.corpus.answers.foil_column:
+        settings.warn_unused(MASKED_FOILS)
     if corpus.first_chat and not stages.model.decodes:
         chat.require_template(corpus.first_chat, tokenizer.original)
     if not settings.markers and (causal or not stages.corpus.answers.answer_column):
@@ -119,16 +122,25 @@ def _check_targets(corpus: Corpus, has_decoder: bool, stages: IngestSettings) ->
         raise AttnwhError(f"--stack {stages.model.stack} needs a target. Give --target-column, or --generate N.")
 
 
+def language_codes(corpus: Corpus, tokenizer: Tokenizer, stages: IngestSettings) -> Codes:
+    """What a multilingual model is told. A detected language does not overrule the one saved with its tokenizer."""
+    named = corpus.named_languages(stages.corpus.annotate)
+    return codes_of(tokenizer, named.lang, named.target_lang, decodes=stages.model.decodes)
+
+
 def _languages(corpus: Corpus, tokenizer: Tokenizer, stages: IngestSettings) -> Codes:
     given, decodes = corpus.languages(stages.corpus.annotate), stages.model.decodes
     if decodes and corpus.annotator == "stanza" and not given.target_lang:
         note(f"The targets are annotated as {given.lang} too. If they are in another language, give --target-lang.")
-    lang = given.lang if given.lang != ENGLISH or corpus.understood.lang else None  # the default says nothing
-    if (codes := codes_of(tokenizer, lang, given.target_lang, decodes=decodes)).source:
+    if (codes := language_codes(corpus, tokenizer, stages)).source:
         target = f", and the target as {codes.target}" * decodes
         note(
             f"The model is given the text as {codes.source}{target}. For others, give --lang and --target-lang a code."
         )
+        if not corpus.named_languages(stages.corpus.annotate).lang:
+            found = identified(record.text[slice(*record.parts[0])] for record in corpus)
+            if found and not matching(found, [codes.source]):
+                note(f"Warning: the text seems to be in another language. If it is, give --lang {found}.")
     elif LANGUAGE in corpus.lacking(stages.corpus):
         stages.corpus.annotate.warn_unused(LANGUAGE)
     return codes

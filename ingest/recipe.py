@@ -7,7 +7,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from attnwh.ingest.corpus.settings import BUILTIN
+from attnwh.ingest.corpus.settings import BUILTIN, ENGLISH
 from attnwh.ingest.settings import IngestSettings
 from attnwh.schema import Run
 from attnwh.support import Row
@@ -41,6 +41,8 @@ def ingests_of(run: Run) -> list[Row]:
     if run.ingests:
         return run.ingests
     options = {"model": run.model, "revision": run.revision} | run.settings
+    if options.get("lang") == ENGLISH:  # which was its default
+        del options["lang"]
     if not run.corpus.endswith(" in memory)"):
         options["corpus"] = [] if run.corpus == "demo" else run.corpus.split(" + ")
     kept = {key: value for key, value in options.items() if value or key == "corpus"}

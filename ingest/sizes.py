@@ -8,8 +8,10 @@ from pathlib import Path
 
 from rich.filesize import decimal
 
+from attnwh.ingest.corpus.messages import REASONING
 from attnwh.ingest.corpus.prepare import Corpus
 from attnwh.ingest.corpus.records import GENERATED
+from attnwh.ingest.encode.generated import SPEAKER
 from attnwh.ingest.encode.settings import POSITIONS_PER_TOKEN, EncodeSettings
 from attnwh.ingest.extract.stored_weights import SPARSE
 from attnwh.ingest.model.tokenizer import Tokenizer
@@ -46,14 +48,14 @@ def estimate(
     in_spans, storage = _share_in_spans(corpus, stages.encode), stages.storage
     spooled = SPOOLED_BYTES[storage.precision] + MEASURED_BYTES * bool(storage.measure)
     generated, loads, lengths, total = stages.encode.generate or 0, array("q"), array("q"), 0.0
-    for (length, words, second, has_spans), text in zip(corpus.sizes(), corpus.texts(), strict=True):
+    for (length, words, second), text in zip(corpus.sizes(), corpus.texts(), strict=True):
         if stages.model.decodes:
-            source = _positions(words - second, False, limit, stages.encode)
-            rows = source and _positions(second + generated or 1, False, limit, stages.encode)
+            source = _positions(words - second, limit, stages.encode)
+            rows = source and _positions(second + generated or 1, limit, stages.encode)
             n, columns = (source + rows, source) if stages.model.stack == "cross" else (rows, rows)
         else:
             unknown = _of_unknown_words(text, words, tokenizer, limit, stages.encode)
-            n = rows = columns = unknown or _positions(words and words + generated, has_spans, limit, stages.encode)
+            n = rows = columns = unknown or _positions(words and words + generated, limit, stages.encode)
         rows = min(rows, _rows(n, in_spans, stages.encode))
         every = min(rows * columns, n * (n + 1) // 2 if causal else n * n)
         cells = 0 if storage.stored == "none" else every
@@ -84,9 +86,9 @@ def cut(loads: Sequence[int], lengths: Sequence[int]) -> tuple[list[int], int]:
     return shards, largest
 
 
-def _positions(words: int, has_spans: bool, limit: int, settings: EncodeSettings) -> int:
-    """Roughly the size of a record's matrix; 0 if it will surely be skipped. A question is cut to fit instead."""
-    if not words or (words > 2 * limit and settings.too_long == "skip" and not has_spans):
+def _positions(words: int, limit: int, settings: EncodeSettings) -> int:
+    """Roughly the size of a record's matrix; 0 if it will surely be skipped."""
+    if not words or (words > 2 * limit and settings.too_long == "skip"):
         return 0
     return min(limit, 2 + round(words * (TOKENS_PER_WORD if settings.level == "token" else 1)))
 
@@ -105,7 +107,8 @@ def _of_unknown_words(text: str, words: int, tokenizer: Tokenizer, limit: int, s
 def _share_in_spans(corpus: Corpus, settings: EncodeSettings) -> float:
     """How much of the corpus's text --from-span chooses."""
     spanned = corpus.understood.spanned
-    known = [*spanned, *[GENERATED] * bool(settings.generate)]
+    written = [GENERATED, *[SPEAKER, REASONING] * bool(corpus.first_chat)] if settings.generate else []
+    known = list(dict.fromkeys([*spanned, *written]))
     for name in sorted(set(settings.from_span) - set(known)):
         hint = did_you_mean(name, known) or f" It has {', '.join(sorted(known)[:10]) or 'none: see docs/spans.md'}."
         raise AttnwhError(f"--from-span {name}: {corpus.name} has no span of that name.{hint}")
@@ -116,7 +119,7 @@ def _rows(positions: int, in_spans: float, settings: EncodeSettings) -> int:
     """Roughly how many of a record's rows are kept."""
     if not settings.chooses_rows:
         return positions
-    generated = (settings.generate or 0) * (GENERATED in settings.from_span)
+    generated = (settings.generate or 0) * any(name in settings.from_span for name in (GENERATED, SPEAKER, REASONING))
     return min(positions, round(positions * in_spans) + generated + (settings.from_last or 1))
 
 

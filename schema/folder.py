@@ -18,10 +18,13 @@ from attnwh.schema.table import Table
 from attnwh.schema.tables import RUNS, VERSIONS
 from attnwh.support import AttnwhError, files, first_line, unknown
 
-FORMAT = 6  # rises with each release that adds a version of a table, whose rows an earlier one would overlook
+FORMAT = 7  # rises with each release that adds a version of a table, whose rows an earlier one would overlook
+FIRST_EXACT_FORMAT = 7  # a run of an earlier one may have the faults that CHANGELOG.md lists
 DEFAULT_CATALOG = "warehouse.duckdb"
 STUB = "run=~"  # sorts after every real run: a zero-row file that sorts first misleads DuckDB's planner
 MAX_NAME = 100
+STOCK_CODE = "transformers"  # `runs.code` where transformers' own classes ran the model
+ANY_OWN_CODE = "own"  # in its place for a run of release 2.0 that was allowed to run a checkpoint's code
 
 
 def check_run_name(name: str) -> None:
@@ -55,11 +58,33 @@ class Run:
     skipped: int
     annotator: str
     settings: dict[str, Any]
+    created: str
     config_hash: str | None = None
     sources: str = "all"
     stack: str = "encoder"
     source_hash: str | None = None
     ingests: list[dict[str, Any]] = field(default_factory=list)  # none from release 1.0
+    format: int = FORMAT
+    buffer_hash: str | None = None
+    code: str | None = None
+
+    @property
+    def is_before_release_3(self) -> bool:
+        return self.format < FIRST_EXACT_FORMAT
+
+    @property
+    def model_identity(self) -> dict[str, str | None]:
+        """What tells its model from others, with None for what its release did not record."""
+        code, options = self.code, self.ingests[0]["options"] if self.ingests else {}
+        if code is None and "model" in options:  # release 2.0 recorded only the flag
+            code = ANY_OWN_CODE if options.get("trust_remote_code") else STOCK_CODE
+        hashes = {"model_hash": self.model_hash, "config_hash": self.config_hash, "buffer_hash": self.buffer_hash}
+        return hashes | {"code": code}
+
+    def has_model_of(self, other: "Run") -> bool:
+        """Whether two runs are of the same model, as far as both recorded it."""
+        pairs = zip(self.model_identity.values(), other.model_identity.values(), strict=True)
+        return all(ours == theirs or {ours, theirs} & {None, ANY_OWN_CODE} for ours, theirs in pairs)
 
     def files(self, table: Table) -> list[Path]:
         """The files of one of the run's own tables, of whatever version, in `seq` order."""

@@ -77,6 +77,19 @@ RUNS = Table(
             since=5,
             before="'encoder'",
         ),
+        Column(
+            "buffer_hash",
+            "VARCHAR",
+            "A digest of the tensors that are saved beside the weights, such as a router's bias. NULL before format 7.",
+            since=6,
+        ),
+        Column(
+            "code",
+            "VARCHAR",
+            "Whose code ran the model: `transformers`, or the checkpoint's own classes with a digest of their files. "
+            "NULL before format 7.",
+            since=6,
+        ),
     ),
 )
 
@@ -122,6 +135,13 @@ ALIGNMENTS = Table(
         Column(
             "end_id", "INTEGER", "The token that ends a target, which the decoder predicts and never reads.", since=2
         ),
+        Column(
+            "token_starts",
+            "INTEGER[]",
+            "Where each token starts in `sequences.text`, without a space before its word. NULL before format 7.",
+            since=3,
+        ),
+        Column("token_ends", "INTEGER[]", "Where each ends, exclusive. Both are 0 if it is not in the text.", since=3),
     ),
 )
 

@@ -60,5 +60,10 @@ def progress(description: str, total: float | None, unit: str, **settings: Any) 
     """A bar with rate and time left. In a log file it is drawn seldom."""
     from tqdm import tqdm
 
+    class Bar(tqdm):  # type: ignore[misc]
+        def refresh(self, *given: Any, **keywords: Any) -> None:
+            if self.format_dict["elapsed"] >= settings.get("delay", 0):  # a note would draw it early, and leave it
+                super().refresh(*given, **keywords)
+
     interval = 0.2 if sys.stderr.isatty() else 15
-    return tqdm(desc=description, total=total, unit=f" {unit}", mininterval=interval, smoothing=0, **settings)
+    return Bar(desc=description, total=total, unit=f" {unit}", mininterval=interval, smoothing=0, **settings)

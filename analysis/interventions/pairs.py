@@ -4,16 +4,37 @@ import json
 from dataclasses import dataclass
 
 from attnwh.analysis.interventions.task import Task
+from attnwh.ingest.attach.widened import widened
 from attnwh.queries.session import Session
 from attnwh.schema import Run
 from attnwh.support import AttnwhError, Row, note
 
 SPANS = "SELECT DISTINCT name FROM spans WHERE run = ?"
+UNPLACED = "SELECT 1 FROM alignments WHERE run = ? AND token_starts IS NULL LIMIT 1"
 PAIRS = """
-    WITH spanned AS (
-        SELECT run, seq, list(DISTINCT token ORDER BY token) AS tokens
+    WITH placed AS (
+        SELECT
+            run, seq, source_tokens, generate_subscripts(token_starts, 1) - 1 AS token,
+            unnest(token_starts) AS token_start, unnest(token_ends) AS token_end
+        FROM alignments
+        WHERE run IN ($a, $b)
+    ),
+    overlapped AS (
+        SELECT run, seq, source_tokens, token
+        FROM placed JOIN spans USING (run, seq)
+        WHERE name = $span AND greatest(token_start, char_start) < least(token_end, char_end)
+        UNION ALL
+        -- Before format 7 a run did not store where its tokens lie, so there they are those of the span's words.
+        SELECT run, seq, source_tokens, token
         FROM token_cells JOIN span_words USING (run, seq, idx)
-        WHERE run IN ($a, $b) AND name = $span AND (token < source_tokens) = $in_source
+        WHERE name = $span AND (run, seq) IN (
+            SELECT (run, seq) FROM alignments WHERE run IN ($a, $b) AND token_starts IS NULL
+        )
+    ),
+    spanned AS (
+        SELECT run, seq, list(DISTINCT token ORDER BY token) AS tokens
+        FROM overlapped
+        WHERE (token < source_tokens) = $in_source
         GROUP BY run, seq
     ),
     inputs AS (
@@ -54,6 +75,11 @@ def pairs(session: Session, task: Task, corrupt: Run, span: str | None, *, in_so
     if span is not None and span not in (names := session.table(SPANS, [clean.name])[0].to_pylist()):
         known = f"Its spans are {', '.join(sorted(names)[:20])}." if names else "Add some with `attnwh annotate`."
         raise AttnwhError(f"Run {clean.name!r} has no span named {span!r} for --at. {known}")
+    if span is not None and session.rows(UNPLACED, [clean.name]) and (cut := widened(session, clean, [span])):
+        raise AttnwhError(
+            f"A span lies inside a word ({cut.example}), and the earlier attnwh that stored run {clean.name!r} "
+            "did not record where its tokens lie. Ingest both runs again with --replace."
+        )
     mask = task.model.tokenizer.original.mask_token_id if task.answers and not task.network.causal else None
     where = f" in the {'source' if in_source else 'target'}, where this --part lies" * task.network.decodes
     given = {"a": clean.name, "b": corrupt.name, "span": span, "mask": mask, "in_source": in_source, "where": where}
@@ -77,6 +103,11 @@ def _check_runs(clean: Run, corrupt: Run) -> None:
         raise AttnwhError(
             f"Run {corrupt.name!r} has another model, --stack, --dtype or --mask than run {clean.name!r}. "
             f"Make it with `attnwh ingest --like {clean.name} --text-column ...`, or with another --template."
+        )
+    if len({run.settings.get("date") for run in (clean, corrupt)} - {None}) > 1:
+        raise AttnwhError(
+            f"The chat template printed another date in run {corrupt.name!r} than in run {clean.name!r}. "
+            f"Ingest it again with --date {clean.settings['date']} --replace."
         )
     if (sizes := [run.sequences + run.skipped for run in (clean, corrupt)])[0] != sizes[1]:
         note(

@@ -35,7 +35,7 @@ def sweep(
     """
     room = min(trial.budget, CPU_TOKENS) if network.device.type == "cpu" else trial.budget
     tokens = sum(trial.inputs[f"{side}input_ids"].numel() for side in trial.sides)
-    copies = max(1, min(room // tokens, len(sets), network.heads))
+    copies = 1 if network.padding == "alone" else max(1, min(room // tokens, len(sets), network.heads))
     trial = replace(trial, inputs=network.ready(trial.inputs))
     trial, unchanged = _repeated(trial, copies), network.swapping(swap, [[]])
     intact, rerun = _quickest(unchanged, trial, start) if len(sets) > 2 * copies else _plainly(unchanged, trial)

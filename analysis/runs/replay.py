@@ -27,10 +27,10 @@ def model_settings(run: Run, settings: ReplaySettings) -> ModelSettings:
 
 def model_of(run: Run, settings: ReplaySettings) -> Model:
     model = checkpoints.load(model_settings(run, settings))
-    if other := model.identity.unlike(run.model_hash, run.config_hash):
+    if other := model.identity.unlike(run.model_identity):
         raise AttnwhError(
             f"Run {run.name!r} was ingested with {other} than {model.name} has now. "
-            "Give --model the original, or ingest again with --replace."
+            "Load the model as the run did, with --model or --trust-remote-code, or ingest again with --replace."
         )
     if run.layers != model.network.anatomy.depth:
         raise AttnwhError(

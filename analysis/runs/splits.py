@@ -82,8 +82,7 @@ def _same_corpus(a: Run, b: Run) -> bool:
 
 def test_run(session: Session, run: Run, name: str | None) -> Run:
     other = session.folder.run(name or run.name)
-    configured = {each.config_hash for each in (run, other)} - {None}
-    if other.model_hash != run.model_hash or len(configured) > 1:
+    if not other.has_model_of(run):
         raise AttnwhError(
             f"--test-run {other.name} is of another model than {run.name}. Ingest it with the same --model."
         )

@@ -1,16 +1,16 @@
 """`attnwh finetune`: train in a folder beside the output, and rename it into place when it is whole."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from attnwh.analysis.tuning import examples, goals, training
 from attnwh.analysis.tuning.feeds import PostFilter
 from attnwh.analysis.tuning.settings import FilterSettings, FinetuneSettings
-from attnwh.ingest.corpus.settings import AnnotatorSettings, CorpusSettings, ReadSettings, SelectSettings
+from attnwh.ingest.corpus.settings import ENGLISH, AnnotatorSettings, CorpusSettings, ReadSettings, SelectSettings
 from attnwh.ingest.encode.encoding import Encoded
-from attnwh.ingest.model.loading import checkpoints
+from attnwh.ingest.model.loading import checkpoints, tokenizers
 from attnwh.ingest.model.loading.messages import quiet
 from attnwh.ingest.model.settings import LoadSettings, ModelSettings
 from attnwh.support import AttnwhError, files, note, printable_lines
@@ -44,12 +44,16 @@ def finetune(
     if output.exists() and not (output / RECORD).exists() and (output.is_file() or any(output.iterdir())):
         raise AttnwhError(f"{output} exists, and finetune did not write it. Choose another --output.")
     base = checkpoints.load(model)
+    # The result is a plain classifier, so it is trained on the tokenizer's own tokens, which an ingest will give it.
+    base = replace(base, task=None, embedder=None, tokenizer=tokenizers.wrapped(base.tokenizer.original))
     shorten = PostFilter(posts, model.only(LoadSettings), settings.batch_tokens) if posts.filter_model else None
     data = examples.load(base, CorpusSettings(read, select, AnnotatorSettings(annotator="none")), settings, shorten)
     goal = goals.extraction(data) if data.task == "qa" else goals.classification(data)
-    hashes = {"model_hash": base.identity.model_hash, "config_hash": base.identity.config_hash}
-    identity = {**hashes, "corpus_hashes": data.hashes, **recorded(settings, model, read, select, posts)}
-    defaults = hashes | recorded(settings, model, read, select, posts, defaults=True)  # 1.0 recorded no config_hash
+    identity = base.identity.columns | {"corpus_hashes": data.hashes} | recorded(settings, model, read, select, posts)
+    identity |= {"lang": read.lang or ENGLISH, "own_tokens": True}
+    # What counts for what earlier releases did not record. They gave a causal model a start token of their own.
+    defaults = base.identity.columns | recorded(settings, model, read, select, posts, defaults=True)
+    defaults |= {"lang": ENGLISH, "own_tokens": not (base.network.causal and base.start_token())}
     work = output.with_name(f"{output.name}.unfinished")
     work.mkdir(parents=True, exist_ok=True)
     try:
@@ -76,18 +80,18 @@ def finetune(
     return Finetuned(output, len(data.train), len(data.validation), accuracy, goal.baseline, dict(data.notes))
 
 
-def _needs_training(output: Path, work: Path, wanted: dict[str, Any], defaults: dict[str, Any], replace: bool) -> bool:
+def _needs_training(output: Path, work: Path, wanted: dict[str, Any], defaults: dict[str, Any], anew: bool) -> bool:
     done, begun = (files.read_json(p / RECORD)["identity"] if (p / RECORD).exists() else None for p in (output, work))
-    if not replace and differing(done or begun or wanted, wanted, defaults):
+    if not anew and differing(done or begun or wanted, wanted, defaults):
         raise AttnwhError(
             f"{output} was trained from other weights, text or settings. Pass --replace, or choose another --output."
         )
     if differing(begun or {}, wanted, defaults):
         for checkpoint in work.glob("checkpoint-*"):
             files.remove(checkpoint)
-    if done and not replace:
+    if done and not anew:
         note(f"{output} is trained already.")
-    return replace or not done
+    return anew or not done
 
 
 def _save(path: Path, validation: list[Encoded]) -> None:

@@ -17,7 +17,7 @@ from attnwh.analysis.tuning.goals import Goal
 from attnwh.analysis.tuning.settings import FinetuneSettings
 from attnwh.ingest.encode.batches import in_batches, pad
 from attnwh.ingest.model.loading.messages import quiet
-from attnwh.ingest.model.network.network import Network
+from attnwh.ingest.model.network.network import Network, pad_with_eos
 from attnwh.ingest.model.network.onednn import fast_products
 from attnwh.support import AttnwhError, note, progress
 from attnwh.support.devices import choose_device
@@ -29,6 +29,7 @@ POOL = 50  # batches that are sorted by length together
 def train(model: Any, goal: Goal, data: Examples, work: Path, settings: FinetuneSettings) -> float:
     """Train by AdamW, with a rate that rises and falls linearly. Returns the validation accuracy."""
     device = choose_device(settings.device)
+    pad_with_eos(model.config.get_text_config())  # which is saved with it
     network = Network(model.to(device).eval())
 
     # The Trainer shuffles whole batches. Its own grouping by length would not repeat its order on resuming.

@@ -1,7 +1,9 @@
 """Giving words, and what an annotator knows of them, to records that came without."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
+from itertools import pairwise
 
 from more_itertools import constrained_batches
 
@@ -55,7 +57,10 @@ def annotate(records: Iterable[Record], annotator: Annotator, of_targets: Annota
 
 
 def texts(record: Record) -> list[Text]:
-    return [(text := record.text[start:end], kept(text, record.keep)) for start, end in record.parts]
+    """A record's segments, each with what must stay one word and where a word must end."""
+    edges = [edge for span in record.spans if span.name in record.template_fields for edge in (span.start, span.end)]
+    segments = ((start, record.text[start:end]) for start, end in record.parts)
+    return [(text, kept(text, record.keep, [edge - start for edge in edges])) for start, text in segments]
 
 
 def extend(words: list[Word], more: list[Word], offset: int) -> None:
@@ -64,11 +69,13 @@ def extend(words: list[Word], more: list[Word], offset: int) -> None:
     words += [word.moved(offset, sentences, word.parent and word.parent + before) for word in more]
 
 
-def kept(text: str, patterns: list[str]) -> list[Range]:
-    """Where the patterns of --keep match, in order. Of two that overlap, the earlier or else the longer stays."""
+def kept(text: str, patterns: list[str], edges: Iterable[int] = ()) -> list[Range]:
+    """Where the patterns of --keep match, in order, and an empty range at each of the `edges` where a word must end."""
+    cuts = sorted({at for at in edges if 0 < at < len(text) and not (text[at - 1].isspace() or text[at].isspace())})
+    matches = [match for pattern in patterns for match in _compiled(pattern).find(text)]
     ranges: list[Range] = []
-    matches = (match for pattern in patterns for match in _compiled(pattern).find(text))
-    for start, end in sorted(matches, key=lambda span: (span[0], -span[1])):
+    for start, end in sorted(matches, key=lambda span: (span[0], -span[1])):  # of two, the earlier or else the longer
         if text[start:end].strip() and (not ranges or start >= ranges[-1][1]):
-            ranges.append((start, end))
-    return ranges
+            inside = cuts[bisect_right(cuts, start) : bisect_left(cuts, end)]
+            ranges += pairwise([start, *inside, end])
+    return sorted(ranges + [(at, at) for at in cuts])

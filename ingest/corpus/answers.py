@@ -1,16 +1,20 @@
 """`--answer-column` and `--foil-column`: what a language model should say after a text, and what it should not."""
 
+import re
 from collections.abc import Iterator
 
 from more_itertools import spy
 
+from attnwh.ingest.corpus.formats.paths import looked_up
 from attnwh.ingest.corpus.formats.tables.fields import SAMPLE
-from attnwh.ingest.corpus.formats.values import as_name
+from attnwh.ingest.corpus.formats.values import as_name, key
 from attnwh.ingest.corpus.records import Record
 from attnwh.ingest.corpus.settings import AnswerSettings
-from attnwh.ingest.corpus.template import looked_up
 from attnwh.ingest.corpus.understood import Understood
 from attnwh.support import AttnwhError, note
+
+IDS = re.compile(r"[0-9]{1,9}( +[0-9]{1,9})*")
+NAMED_AS_IDS = re.compile(r"(?i)(^|[\W_])(ids?|idxs?|index|indices|toks?|tokens?)($|[\W_])")
 
 
 def attached(records: Iterator[Record], settings: AnswerSettings, understood: Understood) -> Iterator[Record]:
@@ -23,25 +27,49 @@ def attached(records: Iterator[Record], settings: AnswerSettings, understood: Un
             fields = ", ".join(map(repr, sample[0].meta)) or "none"
             raise AttnwhError(f"No input has a value for {column!r}. Check --{role}-column. Other fields: {fields}.")
     understood.columns |= columns
+    if settings.answer_column and not settings.answer_ids:
+        _warn_of_ids(settings.answer_column, sample)
     for record in records:
         for role, column in columns.items():
             if isinstance(value := _value(record, column), list | dict):
                 raise AttnwhError(f"{record.origin}: {column} is not text. Give --{role}-column a part, as {column}.0.")
             if text := value if settings.no_space and isinstance(value, str) else as_name(value):
+                if settings.answer_ids and not IDS.fullmatch(text.strip()):
+                    raise AttnwhError(
+                        f"{record.origin}: {column} is {text!r}, and no token id. Leave out --answer-ids."
+                    )
                 setattr(record, role, text)
             else:
                 record.skip = record.skip or f"it has no {role}"
-        record.spaced = bool(record.answer) and not settings.no_space
+        record.spaced = bool(record.answer) and not (settings.no_space or settings.answer_ids)
+        record.answers_are_ids = settings.answer_ids
         yield record
 
 
-def warn_of_trimming(settings: AnswerSettings, understood: Understood) -> None:
-    lost = understood.trimmed.get("\n") or (understood.trimmed.get(" ") if settings.no_space else None)
-    if settings.answer_column and lost:
+def _warn_of_ids(column: str, sample: list[Record]) -> None:
+    """Whole numbers may be the answers to sums. They are suspect if they are large, or their column is named so."""
+    texts = [text for record in sample if (text := as_name(_value(record, column)))]
+    if texts and all(map(IDS.fullmatch, texts)) and (NAMED_AS_IDS.search(column) or max(map(len, texts)) > 3):
         note(
-            f"Warning: {lost}: a table's cells lose the whitespace round them, which changes what is scored "
-            "if it is the text's or the answer's. JSON Lines keeps it."
+            f"Warning: the answers in {column} are numbers, such as {texts[0]}, and their digits are scored as text. "
+            "If they are token ids, give --answer-ids."
         )
+
+
+def refuse_trimmed(settings: AnswerSettings, text_fields: list[str], understood: Understood) -> None:
+    """With --no-space every space counts, and one round a cell without quotes may be meant or may be padding."""
+    scored = [
+        *text_fields,
+        *understood.columns.get("text", "").split(" + "),
+        settings.answer_column,
+        settings.foil_column,
+    ]
+    for column in filter(None, scored if settings.no_space and settings.answer_column else []):
+        if origin := understood.trimmed.get(key(column)):
+            raise AttnwhError(
+                f"{origin}: {column} starts or ends with a space, and has no quotes round it. With --no-space that "
+                "space would change what is scored. Put quotes round the cells if it is meant, and else remove it."
+            )
 
 
 def _value(record: Record, column: str) -> object:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 Message = dict[str, Any]
 REASONING, CALL, RESULT = "reasoning", "tool call", "tool result"  # the names of their spans
+VARIABLES = "chat_template_kwargs"  # the field of a row that sets its template's variables, such as enable_thinking
 REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
 OPEN, CLOSE = "<think>", "</think>"
 MEDIA = re.compile("image|audio|video|file|document")

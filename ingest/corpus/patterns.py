@@ -1,6 +1,7 @@
 """A user's regular expression, kept from hanging or filling the memory."""
 
 import time
+from contextlib import suppress
 
 import regex
 
@@ -26,15 +27,21 @@ class Pattern:
             raise AttnwhError(f"--keep {written} is not a regular expression ({error}).") from None
 
     def find(self, text: str) -> list[Range]:
-        allowed, started = self._spare + SECONDS_PER_TEXT + SECONDS_PER_CHARACTER * len(text), time.thread_time()
+        # The clock also counts other threads and the garbage collector, so one timeout may not be the pattern's fault.
+        with suppress(TimeoutError, MemoryError):
+            return self._find_in_time(text)
         try:
-            found = [match.span() for match in self._compiled.finditer(text, timeout=allowed)]
+            return self._find_in_time(text)
         except (TimeoutError, MemoryError):
             self._spare = SPARE_SECONDS
             raise AttnwhError(
                 f"--keep {self.written} takes too long, as on the text {text[:40]!r}. "
                 "Write it so that there is one way to match, without a repeat inside a repeat."
             ) from None
+
+    def _find_in_time(self, text: str) -> list[Range]:
+        allowed, started = self._spare + SECONDS_PER_TEXT + SECONDS_PER_CHARACTER * len(text), time.thread_time()
+        found = [match.span() for match in self._compiled.finditer(text, timeout=allowed)]
         self._spare = min(SPARE_SECONDS, max(0, allowed - (time.thread_time() - started)))
         return found
 

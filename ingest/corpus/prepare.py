@@ -19,12 +19,12 @@ from attnwh.ingest.corpus.formats.values import ClassLabel, as_name, key, take
 from attnwh.ingest.corpus.records import UNHASHED, Record, Text, Word
 from attnwh.ingest.corpus.settings import (
     BARE_TEXT,
-    ENGLISH,
     LANGUAGE,
     SPLITTING,
     STANZA,
     AnnotatorSettings,
     CorpusSettings,
+    Languages,
     ReadSettings,
     SelectSettings,
 )
@@ -34,7 +34,7 @@ from attnwh.support.settings import Need, flag
 
 MAX_TEXT = 10_000_000  # characters in one sequence
 LONGEST = 1 << 20  # and in one that is worked on: eight for each token that any model is given
-SIZE = struct.Struct("iii?")
+SIZE = struct.Struct("iii")
 
 
 class Corpus:
@@ -43,7 +43,7 @@ class Corpus:
     def __init__(self, understood: Understood, file: IO[str]) -> None:
         self.understood, self._file = understood, file
         self._digest, self._sizes = hashlib.sha256(), bytearray()
-        self.has_questions = self.has_unanswerable = self.lacks_words = False
+        self.has_questions = self.has_unanswerable = self.lacks_words = self.has_plain_text = False
         self.first_chat: str | None = None  # where it stands
         self.annotator = "corpus"  # until a record needs one
         self.sampled_from: int | None = None
@@ -55,10 +55,11 @@ class Corpus:
         self._file.write(f"{json.dumps({name: getattr(record, name) for name in UNHASHED})}\t{line}\n")
         words = [] if record.skip else record.words or []
         second = sum(word.start >= record.segments[1][0] for word in words) if record.is_pair else 0
-        self._sizes += SIZE.pack(len(record.text), len(words), second, bool(record.spans))
+        self._sizes += SIZE.pack(len(record.text), len(words), second)
         self.has_questions |= record.asks
         self.has_unanswerable |= record.unanswerable
         self.lacks_words |= record.words is None and not record.skip
+        self.has_plain_text |= not record.roles
         self.first_chat = self.first_chat or (record.origin if record.roles else None)
 
     @property
@@ -86,13 +87,17 @@ class Corpus:
             {LANGUAGE} if STANZA in lacking and not (self.understood.lang or self.understood.target_lang) else set()
         )
 
-    def languages(self, settings: AnnotatorSettings) -> AnnotatorSettings:
-        """The settings, with each language that only the corpus gives."""
-        lang = (self.understood.lang if settings.lang == ENGLISH else None) or settings.lang
-        return replace(settings, lang=lang, target_lang=settings.target_lang or self.understood.target_lang)
+    def named_languages(self, settings: AnnotatorSettings) -> AnnotatorSettings:
+        """The settings, with each language that only the corpus names."""
+        return settings.with_languages(self.understood.lang, self.understood.target_lang)
 
-    def sizes(self) -> Iterator[tuple[int, int, int, bool]]:
-        """Each record's characters, words (0 if it is skipped) and those of a second segment, and if it has spans."""
+    def languages(self, settings: AnnotatorSettings) -> AnnotatorSettings:
+        """The same, and with those that had to be detected."""
+        detected = self.understood.detected
+        return self.named_languages(settings).with_languages(detected.lang, detected.target_lang)
+
+    def sizes(self) -> Iterator[tuple[int, int, int]]:
+        """Each record's characters, its words (0 if it is skipped), and those of a second segment."""
         return islice(SIZE.iter_unpack(self._sizes), self.start, None)
 
     def __len__(self) -> int:
@@ -116,11 +121,14 @@ class Corpus:
 
 
 @contextmanager
-def prepare(settings: CorpusSettings, *, truncates: bool = False, sources_only: bool = False) -> Iterator[Corpus]:
+def prepare(
+    settings: CorpusSettings, *, truncates: bool = False, sources_only: bool = False, usual: Languages | None = None
+) -> Iterator[Corpus]:
     """Read the corpus, choose its sequences, say what was understood, and annotate them.
 
     A text that no model could read is skipped before any work is spent on it or, if the caller `truncates`, shortened.
-    A caller that will generate the targets asks for `sources_only`.
+    A caller that will generate the targets asks for `sources_only`. The `usual` languages stand in for those
+    that cannot be detected.
     """
     read, select = settings.read, settings.select
     understood = Understood(
@@ -128,7 +136,11 @@ def prepare(settings: CorpusSettings, *, truncates: bool = False, sources_only: 
     )
 
     def words(texts: list[Text], *, of_target: bool = False) -> list[list[Word]]:
-        corpus.annotator, own = settings.annotate.annotator or "none", corpus.languages(settings.annotate)
+        corpus.annotator = settings.annotate.annotator or "none"
+        if corpus.annotator == "stanza":
+            named = corpus.languages(settings.annotate)
+            understood.detected.detect([text for text, _ in texts], named, usual or Languages(), of_target=of_target)
+        own = corpus.languages(settings.annotate)
         return annotation.create(corpus.annotator, own.of_target if of_target else own)(texts)
 
     annotate = partial(annotation.annotate, annotator=words, of_targets=partial(words, of_target=True))
@@ -143,7 +155,7 @@ def prepare(settings: CorpusSettings, *, truncates: bool = False, sources_only: 
                 corpus.add(record)
                 understood.add(record)
                 bar.update()
-        answers.warn_of_trimming(settings.answers, understood)
+        answers.refuse_trimmed(settings.answers, read.text_fields, understood)
         if not len(corpus):
             raise AttnwhError(f"{corpus.name} gives no sequences. Check --corpus and the options that choose from it.")
         if not understood.sequences:
@@ -186,7 +198,7 @@ def _sequences(
 
 
 def _within_reach(record: Record, truncates: bool) -> Record:
-    if len(record.text) <= LONGEST or record.skip or record.asks:  # a context is cut round its facts
+    if len(record.text) <= LONGEST or record.skip or (record.asks and truncates):  # which cuts round the facts
         return record
     if not truncates:
         size = f"{len(record.text):,} characters, over {LONGEST:,}"

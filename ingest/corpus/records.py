@@ -6,7 +6,7 @@ from itertools import accumulate
 from typing import Any
 
 Range = tuple[int, int]
-Text = tuple[str, list[Range]]  # to annotate, with the ranges that must stay one word each
+Text = tuple[str, list[Range]]  # to annotate, with the ranges that must stay one word each. An empty one ends a word
 
 # The names of a question's spans.
 QUESTION, ANSWER, PREDICTED_ANSWER = "question", "answer", "predicted answer"
@@ -14,7 +14,7 @@ FACT, OTHER_SENTENCE = "supporting fact", "other sentence"
 GENERATED = "generated"  # and that of what --generate adds
 FIRST, SECOND = "first", "second"  # and those of a pair's segments
 AS_SPACED = r"(?:\S+)"  # in `Record.keep`, for a text that comes split into words
-UNHASHED = ("origin", "cut_from", "label_name", "doc_number")  # fields that are not of `corpus_hash`
+UNHASHED = ("origin", "cut_from", "label_name", "doc_number", "template_fields")  # fields that are not of `corpus_hash`
 
 
 @dataclass(slots=True)
@@ -74,6 +74,8 @@ class Record:
     answer: str | None = None  # what a language model should say
     foil: str | None = None  # and what it should not
     spaced: bool = False  # whether a space comes before those, unless the text ends with whitespace
+    answers_are_ids: bool = False  # whether those are token ids, with spaces between them
+    template_fields: list[str] = field(default_factory=list)  # the names of the spans at whose edges a word ends
     chat: str | None = None  # the template's arguments as JSON, for a chat that is more than its roles and segments
 
     @property
@@ -122,6 +124,7 @@ class ModelText:
     ranges: list[Range]  # in a chat, not always in order, and empty for a word that the model does not see
     parts: list[Range]
     stretches: list[Range] | None = None  # those with words, where markers or a template lie between
+    before_answer: str | None = None  # where a chat template opens the answer's turn, the white space that it adds
 
     @property
     def spoken(self) -> list[Range]:

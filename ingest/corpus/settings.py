@@ -49,7 +49,10 @@ LANGUAGE = Need(f"{STANZA.what}; or translations by language; or a multilingual 
 class Languages(Settings):
     """What a reader picks translations by, Stanza its models, and a multilingual tokenizer its markers."""
 
-    lang: str = option(ENGLISH, "The language of the text, or of the source: for Stanza, and for a multilingual model.")
+    lang: str | None = option(
+        None,
+        "The language of the text or source, for Stanza and a multilingual model. Without it, Stanza's is detected.",
+    )
     target_lang: str | None = option(None, "That of the target, or second segment, if it is another.")
 
 
@@ -107,7 +110,9 @@ class ReadSettings(Languages, UnitSettings):
     @property
     def text_fields(self) -> list[str]:
         """The fields that the options say the text is in."""
-        return Template(self.template).roots if self.template else [*filter(None, [self.text_column])]
+        if self.template:
+            return Template(self.template).roots
+        return list(dict.fromkeys([self.text_column, self.text_column.partition(".")[0]])) if self.text_column else []
 
     @property
     def is_builtin(self) -> bool:
@@ -144,6 +149,10 @@ class AnnotatorSettings(Languages, OnDevice, lang=LANGUAGE, target_lang=LANGUAGE
     )
     stanza_dir: OptionalFile = option(None, "The folder of Stanza's models.", recorded=False, needs=STANZA)
 
+    def with_languages(self, lang: str | None, target_lang: str | None) -> Self:
+        """These settings, with those languages where they have none."""
+        return replace(self, lang=self.lang or lang, target_lang=self.target_lang or target_lang)
+
     @property
     def of_target(self) -> Self:
         return replace(self, lang=self.target_lang or self.lang)
@@ -155,6 +164,7 @@ class AnswerSettings(Settings):
     )
     foil_column: str | None = option(None, "The field with a wrong answer, which the right one is measured against.")
     no_space: bool = option(False, "The answer follows the text as it is written, with no space.", needs=ANSWERS)
+    answer_ids: bool = option(False, "The answers and foils are token ids, and not text.", needs=ANSWERS)
 
     def _check(self) -> None:
         if self.foil_column and not self.answer_column:

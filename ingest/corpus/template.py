@@ -6,7 +6,8 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
-from attnwh.ingest.corpus.formats.values import as_name, key, unpacked
+from attnwh.ingest.corpus.formats.paths import looked_up
+from attnwh.ingest.corpus.formats.values import as_name, unpacked
 from attnwh.ingest.corpus.records import FIRST, QUESTION, SECOND, Record, Span
 from attnwh.support import AttnwhError, did_you_mean
 
@@ -50,7 +51,7 @@ class Template:
 
     def filled(self, origin: str, fields: dict[str, Any]) -> Record:
         """A row's record. The items of a list stand on lines of their own, and their spans are labelled from 0."""
-        record, texts, at = Record("", origin), [], 0
+        record, texts, at = Record("", origin, template_fields=list(self.names.values())), [], 0
         for literal, path in self.pieces:
             texts.append(literal)
             at += len(literal)
@@ -72,7 +73,8 @@ class Template:
         if unknown := [path for path in self.paths if looked_up(fields, path) is None]:
             raise AttnwhError(f"{record.origin}: --template has {{{unknown[0]}}}. The fields are {', '.join(fields)}.")
         new = self.filled(record.origin, fields)
-        return replace(record, text=new.text, words=None, segments=[], spans=new.spans, skip=new.skip)
+        bare = replace(record, words=None, segments=[], template_fields=new.template_fields)
+        return replace(bare, text=new.text, spans=new.spans, skip=new.skip)
 
     def _items(self, origin: str, fields: dict[str, Any], path: str) -> list[tuple[int | None, str]]:
         value = looked_up(fields, path)
@@ -86,20 +88,3 @@ class Template:
         texts = [(label, item if isinstance(item, str) else as_name(item) or "") for label, item in items]
         self.blanks[path] += not (texts and all(text.strip() for _, text in texts))
         return texts
-
-
-def looked_up(value: Any, path: str) -> Any:
-    """What lies at a dotted path, or None. A number picks an item of a list, and a name is looked up in each item."""
-    step, _, rest = path.partition(".")
-    value = unpacked(value)
-    if isinstance(value, list) and not step.isdecimal():
-        found = [looked_up(item, path) for item in value]
-        return found if any(item is not None for item in found) else None
-    if isinstance(value, list):
-        value = dict(enumerate(value))
-    if not isinstance(value, dict):
-        return None
-    by_key = {key(name): item for name, item in value.items()}
-    if (whole := value.get(path, by_key.get(key(path)))) is not None or not rest:  # a column's name may have a dot
-        return whole
-    return looked_up(by_key.get(key(step)), rest)

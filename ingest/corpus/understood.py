@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field
 
+from attnwh.ingest.corpus.annotators.language import Detected
 from attnwh.ingest.corpus.records import FIRST, SECOND, Record
 from attnwh.support import counted_as, printable
 
@@ -21,6 +22,8 @@ class Understood:
     source_hash: str | None = None
     lang: str | None = None  # each where the corpus names it
     target_lang: str | None = None
+    detected: Detected = field(default_factory=Detected)  # where neither the corpus nor an option does
+    media: set[str] = field(default_factory=set)  # the fields that hold images or audio
     sequences: int = 0
     pairs: int = 0
     skipped: int = 0
@@ -28,7 +31,7 @@ class Understood:
     labels: Counter[str] = field(default_factory=Counter)
     label_names: dict[str, str] = field(default_factory=dict)
     blanks: Counter[str] = field(default_factory=Counter)  # how many rows lack each field of --template
-    trimmed: dict[str, str] = field(default_factory=dict)  # where a cell first lost a space, and a line break
+    trimmed: dict[str, str] = field(default_factory=dict)  # by column, where a cell without quotes first lost a space
     own_spans: Counter[str] = field(default_factory=Counter)  # how many characters lie in the spans of each name
     _paired: Counter[str] = field(default_factory=Counter)  # the same for the segments of pairs
     _docs: set[int | None] = field(default_factory=set)

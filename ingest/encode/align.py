@@ -8,6 +8,7 @@ from attnwh.ingest.model.tokenizer import Token
 from attnwh.support import Row
 
 UNPLACED: Row = {"idx": None, "special": None, "parent": None, "tokens": 0, "generated": False}  # a row of `words`
+NOWHERE = (0, 0)
 ANNOTATIONS = ("form", "sentence", "lemma", "upos", "xpos", "feats", "deprel", "misc")  # that it takes from its word
 
 
@@ -22,6 +23,8 @@ class Alignment:
     overlap: list[int]
     source_tokens: int = 0  # how many go to an encoder, where the rest go to its decoder
     end_id: int | None = None  # the token that ends the decoder's target
+    token_starts: list[int] | None = None  # where each token lies in the record's text
+    token_ends: list[int] | None = None
 
     @property
     def length(self) -> int:
@@ -39,8 +42,8 @@ def align(record: Record, fed: ModelText, tokens: list[Token]) -> tuple[Alignmen
     ordered: list[Row] = []
     cells: list[tuple[int, int, int]] = []
     placed = length = 0
-    as_written = fed.text == record.text
-    for number, (token, shares) in enumerate(zip(tokens, _shares(tokens, fed), strict=True)):
+    as_written, shared = fed.text == record.text, _shares(tokens, fed)
+    for number, (token, shares) in enumerate(zip(tokens, shared, strict=True)):
         if token.special:
             ordered.append(_special_row(token, length, as_written))
             cells.append((number, length, 1))
@@ -55,15 +58,15 @@ def align(record: Record, fed: ModelText, tokens: list[Token]) -> tuple[Alignmen
             cells.append((number, rows[word]["idx"], overlap))
     for row in rows:
         row["parent"] = rows[row["parent_word"] - 1]["idx"] if row["parent_word"] else None
-    return _alignment(tokens, cells), ordered + rows[placed:]
+    return _alignment(tokens, cells, _places(record, fed, tokens, shared)), ordered + rows[placed:]
 
 
 def align_tokens(record: Record, fed: ModelText, tokens: list[Token]) -> tuple[Alignment, list[Row]]:
     """The alignment in which each token is a position, and its rows, each with the word that it overlaps most."""
     words, rows = _word_rows(record), []
     reached: set[int] = set()
-    as_written = fed.text == record.text
-    for idx, (token, shares) in enumerate(zip(tokens, _shares(tokens, fed), strict=True)):
+    as_written, shared = fed.text == record.text, _shares(tokens, fed)
+    for idx, (token, shares) in enumerate(zip(tokens, shared, strict=True)):
         if token.special:
             rows.append(_special_row(token, idx, as_written))
             continue
@@ -72,7 +75,8 @@ def align_tokens(record: Record, fed: ModelText, tokens: list[Token]) -> tuple[A
         offsets = {"char_start": token.start, "char_end": token.end} if as_written else {}
         rows.append(words[word] | offsets | {"idx": idx, "form": token.form, "tokens": 1, "generated": token.generated})
     rows += [row for word, row in enumerate(words) if word not in reached]
-    return _alignment(tokens, [(idx, idx, 1) for idx in range(len(tokens))]), rows
+    cells = [(idx, idx, 1) for idx in range(len(tokens))]
+    return _alignment(tokens, cells, _places(record, fed, tokens, shared)), rows
 
 
 def positions(fed: ModelText, tokens: list[Token]) -> int:
@@ -104,6 +108,28 @@ def _shares(tokens: list[Token], fed: ModelText) -> list[list[tuple[int, int]]]:
     return [[] if t.special else overlaps(t.start, t.end) or overlaps(*neighbour(t)) for t in tokens]
 
 
+def _places(record: Record, fed: ModelText, tokens: list[Token], shared: list[list[tuple[int, int]]]) -> list[Range]:
+    """Each token's characters in the record's text, without any space round its words. NOWHERE if it is not in that."""
+    words, as_written = record.words or [], fed.text == record.text
+
+    def moved(place: int, number: int, otherwise: int) -> int:
+        """A place in a word as the model sees it, as one in the record's text. The two may be spelt differently."""
+        (start, end), word = fed.ranges[number], words[number]
+        return word.start + min(max(place, start), end) - start if end - start == word.end - word.start else otherwise
+
+    def place(token: Token, shares: list[tuple[int, int]]) -> Range:
+        if token.special:
+            return (token.start, token.end) if as_written and not token.generated else NOWHERE
+        first, last = shares[0][0], shares[-1][0]
+        if token.start < fed.ranges[last][1] and fed.ranges[first][0] < token.end:
+            return moved(token.start, first, words[first].start), moved(token.end, last, words[last].end)
+        shift = words[first].start - fed.ranges[first][0]  # it is white space beside that word
+        start, end = token.start + shift, token.end + shift
+        return (start, end) if start >= 0 and record.text[start:end] == fed.text[token.start : token.end] else NOWHERE
+
+    return list(map(place, tokens, shared))
+
+
 def _word_rows(record: Record) -> list[Row]:
     starts, rows = [start for start, _ in record.parts], []
     for number, word in enumerate(record.words or [], 1):
@@ -121,6 +147,8 @@ def _special_row(token: Token, idx: int, as_written: bool) -> Row:
     return UNPLACED | row | {"tokens": 1} | ({"char_start": token.start, "char_end": token.end} if placed else {})
 
 
-def _alignment(tokens: list[Token], cells: list[tuple[int, int, int]]) -> Alignment:
+def _alignment(tokens: list[Token], cells: list[tuple[int, int, int]], places: list[Range]) -> Alignment:
     token, position, overlap = (list(column) for column in zip(*cells, strict=True))
-    return Alignment([t.id for t in tokens], [t.type_id for t in tokens], token, position, overlap)
+    starts, ends = (list(column) for column in zip(*places, strict=True))
+    ids, types = [t.id for t in tokens], [t.type_id for t in tokens]
+    return Alignment(ids, types, token, position, overlap, token_starts=starts, token_ends=ends)

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
+from itertools import takewhile
 from typing import Protocol, TypeVar
 
 import torch
@@ -56,9 +58,8 @@ def in_batches(
     at = 0
     while at < len(order):
         longest = len(inputs[order[at]].token_ids)
-        chosen = order[at : at + max(1, budget // longest)]
-        if network.anatomy.padding == "never":
-            chosen = [seq for seq in chosen if sizes[seq] == sizes[order[at]]]
+        others = order[at + 1 : at + budget // longest]
+        chosen = [order[at], *takewhile(partial(_may_join, network, inputs, order[at]), others)]
         try:
             result = work(batch := pad(network, {seq: inputs[seq] for seq in chosen}, budget))
         except (MemoryError, RuntimeError) as error:
@@ -69,6 +70,13 @@ def in_batches(
         else:
             yield batch, result
             at += len(chosen)
+
+
+def _may_join(network: Network, inputs: Mapping[int, Tokens], first: int, seq: int) -> bool:
+    """Whether a sequence may join the batch of the `first`. With two stacks, that must hold on both sides."""
+    a, b = inputs[first], inputs[seq]
+    targets = (len(item.token_ids) - item.source_tokens for item in (a, b))
+    return network.may_batch(*targets) and network.may_batch(a.source_tokens, b.source_tokens)
 
 
 def pad(network: Network, inputs: Mapping[int, Tokens], budget: int = CPU_TOKENS) -> Batch:
@@ -88,7 +96,7 @@ def _padded(network: Network, rows: list[list[int]], filler: int) -> tuple[Tenso
     ids = torch.full((len(rows), max(map(len, rows))), filler)
     mask, places = torch.zeros_like(ids), []
     for number, row in enumerate(rows):
-        start = ids.shape[1] - len(row) if network.anatomy.padding == "left" else 0
+        start = ids.shape[1] - len(row) if network.padding == "left" else 0
         places.append(place := slice(start, start + len(row)))
         ids[number, place], mask[number, place] = torch.tensor(row), 1
     return ids, mask, places

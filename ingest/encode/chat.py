@@ -4,6 +4,7 @@ A template may trim, drop, move or escape what it is given. So it also writes th
 text, which shows where the texts went. If those, filled in, do not give what it really wrote, a diff bridges the rest.
 """
 
+import inspect
 import json
 import re
 from collections.abc import Callable
@@ -16,13 +17,15 @@ import numpy as np
 from rapidfuzz.distance import Levenshtein
 
 from attnwh.ingest.corpus.formats.values import unpacked
-from attnwh.ingest.corpus.messages import Message, has_parts, retold, texts_of
+from attnwh.ingest.corpus.messages import VARIABLES, Message, has_parts, retold, texts_of
 from attnwh.ingest.corpus.records import ModelText, Range, Record, Skip
+from attnwh.ingest.encode import dates
 from attnwh.support import AttnwhError, Ints, first_line
 
 PLACEHOLDER = re.compile("attnwh([0-9]+)text")
 SPACE = "\u2000"  # stands for the white space at a text's edge, and shows whether that is trimmed
 UNIT = re.compile(r"(?<=\\)[nrt]|\w+|.", re.DOTALL)  # of the diff. JSON's escapes stand apart from the next word
+OPENING = 8  # characters at the end of a prompt, by which it is found again before the answer
 Render = Callable[[list[Message]], str]
 
 
@@ -34,17 +37,19 @@ def require_template(origin: str, tokenizer: Any) -> None:
         )
 
 
-def written(record: Record, tokenizer: Any, *, prompt: bool) -> ModelText:
-    """A chat's text as the model sees it. With `prompt`, it ends by opening the assistant's turn."""
+def written(record: Record, tokenizer: Any, *, prompt: bool, date: str | None = None) -> ModelText:
+    """A chat's text as the model sees it on that `date`. With `prompt`, it ends by opening the assistant's turn."""
     require_template(record.origin, tokenizer)
     said = [
         {"role": r, "content": record.text[slice(*part)]} for r, part in zip(record.roles, record.parts, strict=True)
     ]
-    given = json.loads(record.chat) if record.chat else {"conversation": said}
+    given: dict[str, Any] = json.loads(record.chat) if record.chat else {"conversation": said}
     messages, numbers = given.pop("conversation"), count()
     begun = bool(record.answer) and messages[-1]["role"] == "assistant"  # the answer goes on from there
+    given |= _variables(given.pop(VARIABLES, {}), tokenizer)
+    given |= dates.arguments(tokenizer, date, given.get("tools"))
     given |= {"continue_final_message": True} if begun else {"add_generation_prompt": prompt}
-    template = partial(tokenizer.apply_chat_template, tokenize=False, **given)
+    template = partial(template_of(tokenizer), **given)
     render, text = _accepted(template, messages)
     pieces = [
         (start + piece.start, start + piece.end)
@@ -63,7 +68,38 @@ def written(record: Record, tokenizer: Any, *, prompt: bool) -> ModelText:
         return (int(seen[0]), int(seen[-1]) + 1) if len(seen) else (0, 0)
 
     ranges = [moved(word.start, word.end) for word in record.words or []]
-    return ModelText(text, ranges, [(0, len(text))], sorted({moved(*piece) for piece in pieces} - {(0, 0)}))
+    stretches = sorted({moved(*piece) for piece in pieces} - {(0, 0)})
+    before_answer = space_before_answer(template, messages, text) if record.answer and not begun else None
+    return ModelText(text, ranges, [(0, len(text))], stretches, before_answer)
+
+
+def template_of(tokenizer: Any) -> Callable[..., str]:
+    return partial(tokenizer.apply_chat_template, tokenize=False)
+
+
+def opening(tokenizer: Any, messages: list[Message]) -> str:
+    """What the template writes for these messages and the start of the assistant's turn."""
+    return _accepted(partial(template_of(tokenizer), add_generation_prompt=True), messages)[1]
+
+
+def space_before_answer(template: Callable[..., str], messages: list[Message], prompt: str) -> str:
+    """The white space that a template writes between the `prompt` that opens the assistant's turn and what it says."""
+    answer = "attnwh0text"
+    with suppress(Skip):
+        answered = [*messages, {"role": "assistant", "content": answer}]
+        before, found, _ = _accepted(partial(template, add_generation_prompt=False), answered)[1].rpartition(answer)
+        if found and before.rstrip().endswith(prompt.rstrip()[-OPENING:]):
+            written, opened = before[len(before.rstrip()) :], prompt[len(prompt.rstrip()) :]
+            return written.removeprefix(opened) if written.startswith(opened) else ""
+    return ""
+
+
+def _variables(given: dict[str, Any], tokenizer: Any) -> dict[str, Any]:
+    """A row's variables for the template. They are data, and may not set how the template is applied."""
+    arguments = inspect.signature(tokenizer.apply_chat_template).parameters if given else {}
+    if refused := sorted(given.keys() & {*arguments, "messages", "conversations"} - {"tools", "documents"}):
+        raise Skip(f"its {VARIABLES} has {refused[0]}, which is not a variable of the chat template")
+    return given
 
 
 def _accepted(template: Render, messages: list[Message]) -> tuple[Render, str]:

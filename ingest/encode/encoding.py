@@ -1,11 +1,11 @@
 """From a record to the model's input."""
 
 from bisect import bisect_right
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from attnwh.ingest.corpus.annotation import Annotator, split_only
 from attnwh.ingest.corpus.records import ModelText, Range, Record, Skip
-from attnwh.ingest.encode import readings
+from attnwh.ingest.encode import generated, readings
 from attnwh.ingest.encode.align import Alignment, align, align_tokens
 from attnwh.ingest.encode.feeds import feeds
 from attnwh.ingest.encode.limits import fitted
@@ -49,6 +49,8 @@ def encode(
     if record.answer:
         last = whole[-1]
         answer = readings.answer_of(record, fed, last.start, last.tokens, last.tokenizer, causal=model.network.causal)
+        if not (model.network.causal or settings.unequal_answers):
+            readings.require_equal_lengths(answer)
         if (size := len(last.tokens) + answer.added) > most:
             raise Skip(f"too long: {size} tokens with its answer, over {most}; see --max-tokens")
     *before, last = kept = [fitted(record, fed, own, most, to_come * (own is whole[-1]), settings) for own in whole]
@@ -59,7 +61,7 @@ def encode(
     if to_come:
         ids = generate.greedy(model, [token.id for token in source], [token.id for token in tokens], to_come)
         end_id = ids.pop() if source and ids[-1] in generate.stops(model) else None
-        record, fed, tokens = generate.continued(
+        record, fed, tokens = generated.continued(
             record, fed, tokens, ids, last.tokenizer, annotator, apart=bool(source)
         )
     aligned = source * (model.network.stack == "cross") + tokens
@@ -73,8 +75,17 @@ def encode(
 
 def _in_two_stacks(own: Alignment, words: list[Row], tokens: list[Token], source: int, end_id: int | None) -> Alignment:
     """An alignment of the last of some tokens, as that of them all. Special tokens get their side's segment."""
-    token = [number + len(tokens) - len(own.token_ids) for number in own.token]
-    found = Alignment([t.id for t in tokens], [0] * len(tokens), token, own.position, own.overlap, source, end_id)
+    unaligned = [0] * (len(tokens) - len(own.token_ids))
+    found = replace(
+        own,
+        token_ids=[token.id for token in tokens],
+        type_ids=[0] * len(tokens),
+        token=[number + len(unaligned) for number in own.token],
+        source_tokens=source,
+        end_id=end_id,
+        token_starts=unaligned + (own.token_starts or []),
+        token_ends=unaligned + (own.token_ends or []),
+    )
     first_row = found.first_row
     for row in (row for row in words if row["special"]):
         row["segment"] = int(row["idx"] >= first_row)

@@ -42,7 +42,7 @@ def feeds(record: Record, model: Model, settings: EncodeSettings, languages: Cod
         fed, found = _of_two_stacks(record, fed, tokenizers, model.network, settings, end)
     else:
         frame = replace(model, tokenizer=of_source).frame(len(fed.parts), bos=not settings.no_bos)
-        frame = replace(frame, gaps=[frame.gaps[0], []]) if answered else frame
+        frame = Frame([frame.gaps[0], []], frame.type_ids[:1]) if answered else frame
         parts = fed.parts if len(frame.type_ids) == len(fed.parts) and not answered else [(0, end)]
         fed, feed = _split(record, fed, parts, Feed(of_source, frame, []), marked)
         found = [feed]
@@ -52,11 +52,12 @@ def feeds(record: Record, model: Model, settings: EncodeSettings, languages: Cod
 def _of_chat(record: Record, model: Model, settings: EncodeSettings) -> tuple[ModelText, list[Feed]]:
     if settings.feed == "words" or settings.prefix:
         raise AttnwhError("A chat goes through its template as written. Leave out --feed words and --prefix.")
-    fed = chat.written(record, model.tokenizer.original, prompt=bool(settings.generate or record.answer))
+    fed = chat.written(
+        record, model.tokenizer.original, prompt=bool(settings.generate or record.answer), date=settings.date
+    )
     fed = replace(fed, parts=[(0, len(readings.prompt(record, fed.text)))])
     fed, (tokens,) = markers.split(fed, fed.parts, model.tokenizer, quoted=settings.markers)
-    opening = [] if tokens and tokens[0].special else model.frame(1, bos=not settings.no_bos).gaps[0]
-    return fed, [Feed(model.tokenizer, Frame([opening, []], [0]), [tokens])]
+    return fed, [Feed(model.tokenizer, Frame([[], []], [0]), [tokens])]
 
 
 def _of_two_stacks(

@@ -14,13 +14,12 @@ def fitted(record: Record, fed: ModelText, feed: Feed, most: int, to_come: int, 
     """The feed, cut if need be and allowed, so that with the tokens `to_come` it has at `most` so many."""
     frame, segments = feed.frame, feed.segments
     limit, size = most - to_come, len(frame) + sum(map(len, segments))
-    if size > limit and (kept := _around_facts(record, fed, segments, limit - len(frame))):
-        segments = kept
-    elif size > limit:
+    if size > limit:
         if settings.too_long == "skip" or limit < len(frame) + len(segments):
             more = f" and {to_come} to generate" * bool(to_come)
             raise Skip(f"too long: {size} tokens{more}, over {most}; see --too-long, --window and --max-tokens")
-        segments = _shortened(segments, limit - len(frame))
+        room = limit - len(frame)
+        segments = _around_facts(record, fed, segments, room) or _shortened(segments, room)
     if settings.level == "word":
         segments = _within(POSITIONS_PER_TOKEN * most - to_come, fed, frame, segments, settings)
     if not (len(frame) or any(segments)):

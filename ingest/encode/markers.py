@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from itertools import dropwhile
 
-from more_itertools import flatten
+from more_itertools import flatten, split_into
 
 from attnwh.ingest.corpus.messages import CLOSE, OPEN
 from attnwh.ingest.corpus.records import ModelText, Range
@@ -31,17 +31,29 @@ def split(
         return tokenizer.split(fed.text, (token.start, token.end))
 
     segments = [list(flatten(map(marked, tokenizer.split(fed.text, part, markers=True)))) for part in parts]
-    markers = [(token.start, token.end) for token in flatten(segments) if token.special]
-    ranges = [(word[0], word[0]) if _holds(markers, word) else word for word in fed.ranges]
+    ranges, stretches, tokens = set_apart(fed.ranges, spoken, list(flatten(segments)), "template")
+    return replace(fed, ranges=ranges, stretches=stretches), list(split_into(tokens, map(len, segments)))
+
+
+def set_apart(
+    ranges: list[Range], spoken: list[Range], tokens: list[Token], name: str
+) -> tuple[list[Range], list[Range], list[Token]]:
+    """Cut the `spoken` stretches of a text at the markers among its tokens, so that no word reaches across one.
+
+    Gives the words' `ranges`, empty for those that spell a marker; the stretches that still have words; and the
+    tokens, of which those outside such a stretch are now special, with this `name`.
+    """
+    markers = [(token.start, token.end) for token in tokens if token.special and token.start < token.end]
+    ranges = [(word[0], word[0]) if _holds(markers, word) else word for word in ranges]
     words = sorted(word for word in ranges if word[0] < word[1])
     stretches = [stretch for stretch in _without(spoken, markers) if _overlapping(words, stretch)]
 
     def classified(token: Token) -> Token:
         if stretch := _overlapping(stretches, (token.start, max(token.end, token.start + 1))):
             return token if token.special else replace(token, start=max(token.start, stretch[0]))
-        return replace(token, special=token.special or "template")
+        return replace(token, special=token.special or name)
 
-    return replace(fed, ranges=ranges, stretches=stretches), [list(map(classified, tokens)) for tokens in segments]
+    return ranges, stretches, list(map(classified, tokens))
 
 
 def _overlapping(ranges: list[Range], other: Range) -> Range | None:

@@ -11,6 +11,7 @@ from attnwh.ingest.corpus.records import ModelText, Record, Skip
 from attnwh.ingest.encode.align import Alignment
 from attnwh.ingest.model.model import Model
 from attnwh.ingest.model.tokenizer import Token, Tokenizer
+from attnwh.support import counted_as
 
 CONTEXT = 200  # characters before an answer that are tokenised with it
 ADDED = -1
@@ -69,12 +70,33 @@ def answer_of(
     if causal:
         before = prompt(record, own := fed.text[start:])
         space = " " * (record.spaced and (before != own or bool(before[-1:].strip())))
+        if record.spaced and fed.before_answer is not None:
+            space = own[len(before) :] + fed.before_answer
     else:
         before, space = _before_mask(fed, tokens, tokenizer)
-    answer = Answer(*(_following(before[-CONTEXT:], space + text, tokenizer) for text in texts))
+    if record.answers_are_ids:
+        answer = Answer(*(_given_ids(text, tokenizer) for text in texts))
+    else:
+        answer = Answer(*(_following(before[-CONTEXT:], space + text, tokenizer) for text in texts))
     if answer.ids == answer.foil:
         raise Skip("its answer and its foil are the same tokens")
     return answer
+
+
+def require_equal_lengths(answer: Answer) -> None:
+    """A masked model predicts an answer's tokens all at once, which counts against the longer of two."""
+    if answer.foil and len(answer.ids) != len(answer.foil):
+        raise Skip(
+            f"its answer has {counted_as(len(answer.ids), 'token')} and its foil {len(answer.foil)}, "
+            "and a masked model favours the shorter; see --unequal-answers"
+        )
+
+
+def _given_ids(text: str, tokenizer: Tokenizer) -> list[int]:
+    ids = list(map(int, text.split()))
+    if max(ids) >= len(tokenizer.original):
+        raise Skip(f"the tokenizer has no token {max(ids)}; see --answer-ids")
+    return ids
 
 
 def prompt(record: Record, text: str) -> str:

@@ -13,8 +13,9 @@ from attnwh.ingest.model.network.projections import Projections
 from attnwh.ingest.model.tap.blocks import Block, Sight, of_heads
 from attnwh.ingest.model.tap.passes import Attention
 from attnwh.schema import Part
+from attnwh.schema.heads import head_name
 from attnwh.schema.tables import NULL_SPACES
-from attnwh.support import note
+from attnwh.support import AttnwhError, note
 
 SMALLEST_SINGULAR = 1e-5  # of the largest
 Weights = Callable[[Block], Tensor]  # gives a block of the stored heads, [sequence, head, row, key]
@@ -51,6 +52,10 @@ class Raw:
     def convert(self, batch: Batch, layer: int, attention: Attention) -> Weights:
         return lambda block: attention.weights(block, self.heads[layer]).float()
 
+    def why_not_finite(self, layer: int, sequence: int, head: int) -> str:
+        """The cause and remedy of a NaN. The sequence and head are places in the batch and among the stored heads."""
+        return f"layer {layer} gave a weight that is not finite. Use --dtype float32, and check the checkpoint for NaN."
+
     def write(self, part: Part) -> None:
         pass
 
@@ -62,13 +67,22 @@ class Norm(Raw):
         super().__init__(network, heads)
         network.require_own_values("--kind norm")
         self.projections, self._grams = Projections(network), dict[int, Tensor]()
-
-    def warn(self) -> None:
+        self._norms = torch.empty(0)  # of the latest layer, [sequence, head, token]
         if self.projections.reshaped:
-            note(
-                f"Warning: a {self.network.config.model_type} model gates or normalises its heads' outputs before "
-                "it projects them. --kind norm weighs by the values and the projection alone."
+            raise AttnwhError(
+                f"A {network.config.model_type} model gates or normalises its heads' outputs before it projects "
+                "them, so --kind norm cannot say how much each token contributes. Use another --kind."
             )
+
+    def why_not_finite(self, layer: int, sequence: int, head: int) -> str:
+        norms = self._norms[sequence, head]
+        if not (norms.isfinite().all() and (norms == 0).any()):
+            return super().why_not_finite(layer, sequence, head)
+        return (
+            f"a row of head {head_name((layer, self.heads[layer][head]))} attends only to tokens whose value vectors "
+            "are zero, so --kind norm has nothing to share out. Leave that head out with --heads or --layers, "
+            "or use another --kind."
+        )
 
     def has_sinks(self, layer: int) -> bool:
         return False  # a sink has no value, and so no weight here
@@ -81,11 +95,18 @@ class Norm(Raw):
 
     def convert(self, batch: Batch, layer: int, attention: Attention) -> Weights:
         raw, values = super().convert(batch, layer, attention), of_heads(attention.value, self.heads[layer]).float()
-        norms = ((values @ self._gram(layer).to(values.device)) * values).sum(-1).clamp(min=0).sqrt()
+        self._norms = norms = ((values @ self._gram(layer).to(values.device)) * values).sum(-1).clamp(min=0).sqrt()
 
         def weighted(block: Block) -> Tensor:
             weights = raw(block) * norms[block.sequences, :, None, block.keys]
-            return weights.div_(weights.sum(-1, keepdim=True))
+            weights.div_(weights.sum(-1, keepdim=True))
+            if self.causal:  # a token that sees only itself has all its weight there, even if its value is zero
+                rows = np.arange(block.rows.start, block.rows.stop)
+                alone = rows[(self.sight(layer).first(rows) == rows) & (rows >= block.keys.start)]
+                for row in alone[alone < block.keys.stop].tolist():
+                    own = weights[:, :, row - block.rows.start]
+                    own.zero_()[..., row - block.keys.start] = 1
+            return weights
 
         return weighted
 

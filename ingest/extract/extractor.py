@@ -91,11 +91,10 @@ class Extractor:
                     self.spool.put((tables.OWN_MEASURES.name, layer), seq, cells)
         records = measured.records(sinks=self.kind.has_sinks(layer), distributions=self.kind.distributions)
         for n, (seq, focus, summary) in enumerate(zip(seqs, *records, strict=True)):
-            if not np.isfinite(focus["received"][:, : self.positions[seq].columns]).all():
-                raise AttnwhError(
-                    f"{self.encoded[seq].record.origin}: layer {layer} gave a weight that is not finite. "
-                    "Use --dtype float32, and check the checkpoint for NaN."
-                )
+            finite = np.isfinite(focus["received"][:, : self.positions[seq].columns]).all(1)
+            if not finite.all():
+                why = self.kind.why_not_finite(layer, n, int(finite.argmin()))
+                raise AttnwhError(f"{self.encoded[seq].record.origin}: {why}")
             self.spool.put((tables.FOCUS.name, layer), seq, focus[:, : self.positions[seq].length])
             self.spool.put((tables.HEAD_MEASURES.name, layer), seq, summary)
             if n in totals:

@@ -5,6 +5,7 @@ import re
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from attnwh.ingest.corpus.annotators.language import matching
 from attnwh.ingest.model.loading.tokenizers import wrapped
 from attnwh.ingest.model.tokenizer import Tokenizer
 from attnwh.support import AttnwhError, did_you_mean
@@ -46,13 +47,13 @@ def for_target(tokenizer: Tokenizer, code: str | None) -> Tokenizer:
 
 
 def _code(original: Any, given: str | None, flag: str) -> str:
-    """The tokenizer's own code for a language. `fr` finds `fr_XX`."""
+    """The tokenizer's own code for a language. `fr` finds `fr_XX` and `fra_Latn`."""
     codes = sorted(match[1] or match[2] for match in map(CODE.fullmatch, original.get_vocab()) if match)
     codes = codes or sorted(getattr(original, "lang_code_to_id", []))
-    if len(found := [code for code in codes if given in (code, code.partition("_")[0], f"__{code}__")]) != 1:
+    if len(found := matching(given, codes) if given else []) != 1:
         problem = f"{given} is not one of its codes" if given else "it has not been told the target's"
         raise AttnwhError(
             f"This model marks each text's language, and {problem}.{did_you_mean(given or '', codes)} "
             f"Give {flag} a code such as {', '.join((found or codes)[:4])}."
         )
-    return str(found[0])
+    return found[0]

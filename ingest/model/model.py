@@ -1,13 +1,16 @@
 """A loaded model: its network, its tokenizer, and what identifies it."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
+from attnwh.ingest.model.loading.code import has_unused_code
+from attnwh.ingest.model.loading.embedders import Embedder
 from attnwh.ingest.model.loading.identity import Identity
 from attnwh.ingest.model.loading.tasks import SEQ2SEQ
+from attnwh.ingest.model.network import lengths
 from attnwh.ingest.model.network.network import Network
 from attnwh.ingest.model.settings import MOST_TOKENS, WHOLE_TOKENS
-from attnwh.ingest.model.tokenizer import Frame, Tokenizer
+from attnwh.ingest.model.tokenizer import Frame, Token, Tokenizer
+from attnwh.schema.folder import STOCK_CODE
 from attnwh.support import AttnwhError
 
 USUAL_TOKENS = 4096  # one layer's weights for one such sequence take 67 MB a head
@@ -28,6 +31,7 @@ class Model:
     task: str | None  # of the output head that was loaded with it
     network: Network
     tokenizer: Tokenizer
+    embedder: Embedder | None = None  # if it is a sentence-transformers checkpoint
 
     @property
     def classifies(self) -> bool:
@@ -63,18 +67,66 @@ class Model:
         ceiling = WHOLE_TOKENS if any(layer.whole for layer in self.network.layers.values()) else MOST_TOKENS
         most = min(self.network.max_tokens or ceiling, ceiling)
         if asked and asked > most:
-            raise AttnwhError(f"--max-tokens {asked} is more than {self.name} can read. Its limit is {most}.")
-        return asked or min(most, usual_limit(self.network.max_tokens, few_rows))
+            raise AttnwhError(
+                f"--max-tokens {asked} is more than {self.name} can read. Its limit is {most}.{self.why_limited(most)}"
+            )
+        own = (self.embedder and self.embedder.max_tokens) or self.network.max_tokens
+        return asked or min(most, usual_limit(own, few_rows))
 
-    def frame(self, segments: int, *, bos: bool = True) -> Frame:
-        """The special tokens round an input. A causal model reads a pair as one text, after a BOS as its sink."""
-        frame = self.tokenizer.frame(1 if self.network.causal else segments)
-        if not all(frame.gaps[1:-1]):
-            frame = self.tokenizer.frame(1)
-        if not self.network.causal:
-            return frame
+    def why_limited(self, limit: int) -> str:
+        """A sentence to add to a message, if a limit on tokens is lower than the model's positions would suggest."""
+        if limit == lengths.longest_dense(self.network.config):
+            remedy = 'For full attention at any length, set "attention_type" to "original_full" in its config.json.'
+            return f" {lengths.SPARSE.format(limit)} {remedy}"
+        if self.embedder and limit == self.embedder.max_tokens != self.network.max_tokens:
+            return f" sentence-transformers gives this model at most {limit:,} tokens."
+        return ""
+
+    @property
+    def which_code(self) -> str | None:
+        """A sentence that says whose code runs the model, if the checkpoint has any of its own."""
+        if self.identity.code != STOCK_CODE:
+            return f"The model ran with its own code: {self.identity.code}."
+        if not has_unused_code(self.network.model):
+            return None
+        remedy = " To run that code, give --trust-remote-code." if self.identity.passes_over_own_code else ""
+        stock = type(self.network.model).__name__
+        return f"The model ran with transformers' {stock}, and not with the code that its checkpoint names.{remedy}"
+
+    @property
+    def continues_text(self) -> bool:
+        """Whether it is a causal language model, and not a classifier or an embedder that is built on one."""
+        return self.task == "causal" and self.network.causal and not self.embedder
+
+    @property
+    def added_start(self) -> Token | None:
+        """The token that attnwh puts before a language model's plain text, if its tokenizer puts none there."""
+        return self.start_token() if self.continues_text else None
+
+    def start_token(self) -> Token | None:
+        """The token with which this model's texts would start, if its tokenizer does not add one itself."""
         original = self.tokenizer.original
         known = (original.bos_token_id, getattr(self.network.config, "bos_token_id", None), original.eos_token_id)
-        ids: list[Any] = [id for id in known if id in self.tokenizer.special_ids]
-        opening = frame.gaps[0] or [replace(self.tokenizer.special(id), special="bos") for id in ids[:1]]
-        return Frame([[token for token in opening if bos or token.special != "bos"], frame.gaps[1]], frame.type_ids)
+        ids = [id for id in known if id in self.tokenizer.special_ids and id is not None]
+        if not ids or self.tokenizer.frame(1).gaps[0]:
+            return None
+        return replace(self.tokenizer.special(ids[0]), special="bos")
+
+    def frame(self, segments: int, *, bos: bool = True) -> Frame:
+        """The special tokens round plain text: the tokenizer's own, and a language model's `added_start`.
+
+        A language model reads a pair as one text.
+        """
+        frame = self.tokenizer.frame(1 if self.continues_text else segments)
+        if not self.takes_types:
+            frame = frame.without_types()
+        if not self.network.causal:
+            return frame
+        opening = [start] if (start := self.added_start) else frame.gaps[0]
+        return replace(frame, gaps=[[token for token in opening if bos or token.special != "bos"], *frame.gaps[1:]])
+
+    @property
+    def takes_types(self) -> bool:
+        """Whether the tokenizer tells the model which segment a token is in. XLNet's does so when asked."""
+        given = "token_type_ids" in self.tokenizer.original.model_input_names
+        return given or not self.network.has_types or self.network.config.model_type == "xlnet"

@@ -25,13 +25,16 @@ class PlainTokenizer(Tokenizer):
     def _encode(self, text: str, part: Range, markers: bool) -> list[Token]:
         runs = re.compile(r"\s*(\S+|\s\Z)").finditer(text, *part)
         tokens = [token for run in runs for token in self._placed(run[0], run[1], run.start(1))]
-        if [token.form for token in tokens] != self.original.tokenize(text[part[0] : part[1]]):
+        if [token.form for token in tokens] != self._forms(text[part[0] : part[1]]):
             raise Skip("the tokenizer gives no offsets, and its tokens cannot be found in the text")
         return tokens
 
+    def _forms(self, text: str) -> list[str]:
+        return list(self.original.tokenize(text.lower() if self.lower_case else text))
+
     def _placed(self, spaced: str, word: str, start: int) -> Iterator[Token]:
         """The tokens of a run of characters, which is `spaced` with the white space before it."""
-        forms = self.original.tokenize(spaced)
+        forms = self._forms(spaced)
         spellings = [MARKS.sub("", form) for form in forms]
         places = _places("".join(spellings), word)
         bounds = pairwise(places[at] + start for at in accumulate(map(len, spellings), initial=0))

@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any
 
+from tokenizers import normalizers
+
 from attnwh.ingest.corpus import Range
 
 ROLES = ("cls", "sep", "bos", "eos")  # a token with several roles is named by the first
@@ -35,6 +37,9 @@ class Frame:
     def __len__(self) -> int:
         return sum(map(len, self.gaps))
 
+    def without_types(self) -> "Frame":
+        return Frame([[replace(token, type_id=0) for token in gap] for gap in self.gaps], [0] * len(self.type_ids))
+
     def around(self, segments: list[list[Token]]) -> list[Token]:
         tokens = list(self.gaps[0])
         for segment, type_id, gap in zip(segments, self.type_ids, self.gaps[1:], strict=True):
@@ -44,10 +49,13 @@ class Frame:
 
 
 class Tokenizer(ABC):
-    """A transformers tokenizer, kept from padding, truncating, or finding special tokens in a user's text."""
+    """A transformers tokenizer, kept from padding, truncating, or finding special tokens in a user's text.
 
-    def __init__(self, original: Any) -> None:
-        self.original = original
+    With `lower_case` it gets the text in lower case, as some sentence-transformers checkpoints ask.
+    """
+
+    def __init__(self, original: Any, *, lower_case: bool = False) -> None:
+        self.original, self.lower_case = original, lower_case
         self.frame = cache(self._find_frame)
         # Where one token is both unknown and the end of a text, as in GPT-2, nothing is ever unknown.
         self.unknown_id = (
@@ -126,8 +134,8 @@ class Tokenizer(ABC):
 class FastTokenizer(Tokenizer):
     """One that the tokenizers library runs, which gives each token's characters."""
 
-    def __init__(self, original: Any) -> None:
-        super().__init__(original)
+    def __init__(self, original: Any, *, lower_case: bool = False) -> None:
+        super().__init__(original, lower_case=lower_case)
         self._backend = copy.deepcopy(original.backend_tokenizer)
         self._backend.no_padding()
         self._backend.no_truncation()
@@ -136,6 +144,10 @@ class FastTokenizer(Tokenizer):
         normalizer = self._backend.normalizer
         controls = [c for c in map(chr, range(0xA0)) if not c.isprintable()] if normalizer else []
         self._deleted = {c for c in controls if normalizer.normalize_str(f"a{c}b") == normalizer.normalize_str("ab")}
+        self._lowering = copy.deepcopy(self._backend) if lower_case else None
+        if self._lowering:
+            steps = [normalizers.Lowercase()] if normalizer is None else [normalizers.Lowercase(), normalizer]
+            self._lowering.normalizer = normalizers.Sequence(steps)
 
     def settings(self) -> Any:
         return [*super().settings(), json.loads(self._backend.to_str())]
@@ -144,13 +156,14 @@ class FastTokenizer(Tokenizer):
         return str(self._backend.decode([id for id in ids if id not in self.special_ids]))
 
     def _encode(self, text: str, part: Range, markers: bool) -> list[Token]:
-        self._backend.encode_special_tokens = not markers
+        backend = self._lowering or self._backend
+        backend.encode_special_tokens = not markers
         places: Sequence[int] = range(*part)
         seen = text[part[0] : part[1]]
         if any(control in seen for control in self._deleted):
             places = [place for place in places if text[place] not in self._deleted]
             seen = "".join(text[place] for place in places)
-        encoding = self._backend.encode(seen, add_special_tokens=False)
+        encoding = backend.encode(seen, add_special_tokens=False)
         tokens = []
         for id, form, (start, end) in zip(encoding.ids, encoding.tokens, encoding.offsets, strict=True):
             start = places[start] if start < len(places) else part[1]

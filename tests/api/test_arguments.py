@@ -50,6 +50,7 @@ def test_numpy_numbers_are_parameters(shared):
 
 def test_the_recorded_settings_are_those_of_release_1_0(format_1, warehouse):
     stored = json.loads(value(warehouse, "SELECT settings FROM runs WHERE run = 'bert'"))
+    assert stored.pop("lang") == "en"  # whose default is now to detect it
     assert stored.items() <= (recorded(options.Ingest("any").only(IngestSettings)) | {"mask": None}).items()
 
 

@@ -40,7 +40,7 @@ def test_real_bert_on_a_real_treebank(warehouse):
 def test_the_run_and_its_heads_are_recorded(shared):
     query = """SELECT kind, level, stored, causal, layers, heads, kv_heads, sequences, format, settings->>'feed'
         FROM runs WHERE run = 'bert'"""
-    assert tuples(shared, query) == [("raw", "word", "all", False, 3, 4, 4, 60, 6, "text")]
+    assert tuples(shared, query) == [("raw", "word", "all", False, 3, 4, 4, 60, 7, "text")]
     names = [name for (name,) in tuples(shared, "SELECT name FROM heads WHERE run = 'bert' ORDER BY layer, head")]
     assert names == [f"{layer}-{head}" for layer in (1, 2, 3) for head in (1, 2, 3, 4)]
 

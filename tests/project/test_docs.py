@@ -15,7 +15,7 @@ import attnwh
 from attnwh.explorer.server import Explorer
 from attnwh.queries.library import entries
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 examples = SimpleNamespace(**runpy.run_path(str(ROOT / "docs" / "examples.py")))
 
 
@@ -44,7 +44,7 @@ def test_links_lead_somewhere_and_an_index_lists_the_page(page):
     for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8")):
         assert (page.parent / target).exists()
     index = page.parent.with_suffix(".md") if page.parent.name == "cookbook" else PAGES[0]
-    assert page == index or f"({page.parent.name}/{page.name})" in index.read_text(encoding="utf-8")
+    assert page == index or f"({page.relative_to(index.parent).as_posix()})" in index.read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("name", ["reference", "commands"])

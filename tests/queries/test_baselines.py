@@ -27,7 +27,8 @@ FRENCH = "1-2\tdu" + "\t_" * 8 + "\n" + conllu("de le zyxwv do n't unsplittable"
     [("bert", {}), ("gpt2", {}), ("gpt2", {"pool": "first", "from_last": 6}), ("bert", {"level": "token"})],
 )
 def test_a_model_that_attends_evenly_has_lift_1_everywhere(warehouse, tmp_path, family, options):
-    model = transformers.AutoModel.from_pretrained(checkpoints.save(family, tmp_path / "even"))
+    auto = transformers.AutoModelForCausalLM if family == "gpt2" else transformers.AutoModel
+    model = auto.from_pretrained(checkpoints.save(family, tmp_path / "even"))
     for name, weight in model.named_parameters():
         if "query" in name or "c_attn" in name:
             weight.data.zero_()

@@ -50,7 +50,7 @@ def test_an_old_run_has_the_new_columns_beside_a_new_run(format_1, warehouse, ti
     assert json.loads((format_1 / "format.json").read_text()) == {"format": 1}  # 1.0 can still read it
     warehouse.ingest(tiny("llama"), limit=2, run="new")
     assert tuples(warehouse, HEADS) == OLD + NEW
-    assert json.loads((format_1 / "format.json").read_text()) == {"format": 6}  # 1.0 would miss the new heads
+    assert json.loads((format_1 / "format.json").read_text()) == {"format": 7}  # 1.0 would miss the new heads
     assert before.items() < published(format_1).items()
     for client in ("ATTNWH_OLDEST_DUCKDB", "ATTNWH_NEWEST_DUCKDB"):
         assert printed_by(client, HEADS) == f"{OLD + NEW}\n"

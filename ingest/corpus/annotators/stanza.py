@@ -70,7 +70,7 @@ class Stanza:
 
 
 def _sentences(document: Any, keep: list[Range]) -> Iterator[list[Token]]:
-    """Stanza's tokens, cut and joined so that each range of `keep` is one."""
+    """Stanza's tokens, cut and joined so that each range of `keep` is one, and an empty range lies in none."""
     pending, at = keep[::-1], 0
     for sentence in document.sentences:
         tokens: list[Token] = []
@@ -79,7 +79,7 @@ def _sentences(document: Any, keep: list[Range]) -> Iterator[list[Token]]:
             while pending and pending[-1][0] < end:
                 first, at = pending.pop()
                 tokens += [(start, first, False), (first, at, False)]
-                start = at
+                start = max(start, at)
             whole = start == token.start_char
             tokens.append((start, end, whole and "MWT=Yes" in (token.misc or "")))
         if tokens := [token for token in tokens if document.text[token[0] : token[1]].strip()]:

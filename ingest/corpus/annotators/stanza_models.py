@@ -9,7 +9,8 @@ import stanza
 from stanza.models.common.constant import UnknownLanguageError, lang_to_langcode
 from stanza.resources.common import DEFAULT_MODEL_DIR, get_language_resources, load_resources_json
 
-from attnwh.ingest.corpus.settings import AnnotatorSettings
+from attnwh.ingest.corpus.annotators.language import short_code
+from attnwh.ingest.corpus.settings import ENGLISH, AnnotatorSettings
 from attnwh.support import AttnwhError, first_line, note
 from attnwh.support.devices import choose_device
 
@@ -19,12 +20,13 @@ WITHOUT = "or use --annotator none to go without annotations."
 
 class Models:
     def __init__(self, settings: AnnotatorSettings) -> None:
-        self.settings, self.flag = settings, "--target-lang" if settings.lang == settings.target_lang else "--lang"
+        self.settings, given = settings, settings.lang or ENGLISH
+        self.option = f"{'--target-lang' if given == settings.target_lang else '--lang'} {given}"  # for messages
         self.folder = Path(settings.stanza_dir or DEFAULT_MODEL_DIR).expanduser()
         try:
-            code: str = lang_to_langcode(settings.lang.strip("_").partition("_")[0])  # fr_XX, as mBART has it
+            code: str = lang_to_langcode(short_code(given) if "_" in given else given)  # such as fra_Latn
         except UnknownLanguageError:
-            code = settings.lang
+            code = given
         self.lang = {"zh": "zh-hans", "no": "nb"}.get(code, code)
 
     def files(self) -> list[tuple[str, int, int]]:
@@ -48,7 +50,7 @@ class Models:
             return build(download_method="reuse_resources" if self._listed() else "download_resources")
         except Exception as error:  # or of the network
             raise AttnwhError(
-                f"Stanza's models for {self.flag} {self.settings.lang} {incomplete}could not be downloaded "
+                f"Stanza's models for {self.option} {incomplete}could not be downloaded "
                 f"({first_line(error)[:200]}). Repeat the command to resume, "
                 f"give --stanza-dir a folder that has them, {WITHOUT}"
             ) from None
@@ -65,6 +67,6 @@ class Models:
             steps = get_language_resources(listed, self.lang) or {}
             if lacking := [step for step in PROCESSORS.split(",") if step not in steps]:
                 raise AttnwhError(
-                    f"Stanza has no pipeline for {self.flag} {self.settings.lang}: {self.folder / 'resources.json'} "
+                    f"Stanza has no pipeline for {self.option}: {self.folder / 'resources.json'} "
                     f"lists no model for {', '.join(lacking)}. Check the language's code, such as en, {WITHOUT}"
                 )

@@ -9,16 +9,17 @@ from more_itertools import always_iterable
 
 from attnwh.ingest.corpus import Record, Span
 from attnwh.ingest.corpus.formats.values import take, unpacked
-from attnwh.ingest.corpus.messages import CALL, REASONING, RESULT, Message, has_parts, texts_of
+from attnwh.ingest.corpus.messages import CALL, REASONING, RESULT, VARIABLES, Message, has_parts, texts_of
 from attnwh.ingest.corpus.records import joined
 from attnwh.support import AttnwhError
 
 NAMES = ("messages", "conversations", "conversation")  # of the fields that are taken for the chat unasked
 SYSTEM = ("system", "system_prompt")
-COMPANIONS = (*SYSTEM, "tools")  # the fields of a row that go with its chat
+COMPANIONS = (*SYSTEM, "tools", "documents", VARIABLES)  # the fields of a row that go with its chat
 SAYING = {"content", "value", "tool_calls", "function_call"}  # a message has one of these
 ROLES = {"human": "user", "observation": "tool"} | dict.fromkeys(("gpt", "chatgpt", "bard", "bing", "bot"), "assistant")
 ANSWERERS = ("tool", "function", "ipython")
+KNOWN_ROLES = ("system", "developer", "user", "assistant", "model", *ANSWERERS)  # which templates know in lower case
 
 
 def is_chat(value: Any) -> bool:
@@ -89,6 +90,7 @@ def _message(given: Message) -> Message:
     """A message in the form that templates take. Parquet gives each one every field of the others, as null."""
     message = {name: value for name, value in given.items() if value is not None or name == "content"}
     if "role" in message:
+        message["role"] = _role(message["role"])
         return (
             message if "value" not in message else {"role": message["role"], "content": message.pop("value")} | message
         )
@@ -97,6 +99,13 @@ def _message(given: Message) -> Message:
         calls = [{"type": "function", "function": each} for each in (call if isinstance(call, list) else [call])]
         return {"role": "assistant", "content": "", "tool_calls": calls}
     return {"role": ROLES.get(speaker, speaker), "content": content} | message
+
+
+def _role(given: Any) -> Any:
+    """A role as templates spell it. One of the corpus's own, such as a character's name, keeps its capitals."""
+    if not isinstance(given, str):
+        return given
+    return given.strip().lower() if given.strip().lower() in KNOWN_ROLES else given.strip()
 
 
 def _record(origin: str, fields: dict[str, Any], messages: list[Message]) -> Record:
@@ -124,7 +133,21 @@ def _record(origin: str, fields: dict[str, Any], messages: list[Message]) -> Rec
     parts = (part for message in messages if has_parts(message) for part in message["content"])
     if other := next((part for part in parts if not isinstance(part.get("text"), str)), None):
         record.skip = f"a message has a part that is not text: {other.get('type')}"
-    tools = listed if isinstance(listed := unpacked(take(dict(fields), "tools")), list) else None
-    if tools is not None or any(m.keys() != {"role", "content"} or not isinstance(m["content"], str) for m in messages):
-        record.chat = json.dumps({"conversation": messages, "tools": tools})
+    arguments = _template_arguments(origin, fields)
+    if arguments or any(m.keys() != {"role", "content"} or not isinstance(m["content"], str) for m in messages):
+        record.chat = json.dumps({"conversation": messages, "tools": None} | arguments)
     return record
+
+
+def _template_arguments(origin: str, fields: dict[str, Any]) -> dict[str, Any]:
+    """What a row gives its chat template besides the messages: tools, documents to ground an answer in, variables."""
+    tools, documents, variables = (unpacked(take(dict(fields), name)) for name in ("tools", "documents", VARIABLES))
+    found: dict[str, Any] = {"tools": tools} if isinstance(tools, list) else {}
+    if isinstance(documents, list) and documents and all(isinstance(each, dict) for each in documents):
+        found["documents"] = documents
+    if variables and not isinstance(variables, dict):
+        raise AttnwhError(f'{origin}: `{VARIABLES}` must be a JSON object, such as {{"enable_thinking": false}}.')
+    # Parquet gives each row every variable of the others, as null.
+    if given := {name: value for name, value in (variables or {}).items() if value is not None}:
+        found[VARIABLES] = given
+    return found

@@ -36,8 +36,10 @@ def predictions(model: Model, encoded: dict[int, Encoded], budget: int) -> dict[
 
 def _row(model: Model, item: Encoded, choices: list[int], loss: float, all_right: float, margin: float) -> Row:
     answer, foil = item.record.answer, item.record.foil
+    if item.record.answers_are_ids:
+        answer, foil = (model.tokenizer.original.decode(ids) for ids in (item.answer.ids, item.answer.foil))
     row = {"expected": answer, "loss": loss, "answer_logprob": -loss, "margin": margin, "answer_ids": item.answer.ids}
-    if foil:
+    if item.answer.foil:
         against = -loss - margin
         chosen = {"predicted": answer if margin > 0 else foil, "probability": math.exp(max(-loss, against))}
         return row | chosen | {"correct": margin > 0, "foil_logprob": against, "foil_ids": item.answer.foil}

@@ -1,10 +1,9 @@
 """Loading a checkpoint: by alias, hub name or folder, whole or not at all."""
 
-import copy
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import replace
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +11,30 @@ import torch
 import transformers
 from transformers.utils.hub import cached_file
 
-from attnwh.ingest.model.loading import lora, tokenizers
+from attnwh.ingest.model.loading import in_memory, lora, tokenizers, weights
+from attnwh.ingest.model.loading.code import no_code_from_hub
+from attnwh.ingest.model.loading.embedders import Embedder
 from attnwh.ingest.model.loading.identity import identify
 from attnwh.ingest.model.loading.messages import loading, quiet
 from attnwh.ingest.model.loading.outline import Outline
-from attnwh.ingest.model.loading.tasks import SEQ2SEQ, loader_for, require_decoder, task_of
+from attnwh.ingest.model.loading.tasks import SEQ2SEQ, loader_for, require_decoder, require_text, task_of
 from attnwh.ingest.model.model import Model
 from attnwh.ingest.model.network.decoder import Decoder
 from attnwh.ingest.model.network.network import Network
 from attnwh.ingest.model.settings import ALIASES, ModelSettings
-from attnwh.ingest.model.tokenizer import Tokenizer
 from attnwh.support import AttnwhError, note
 from attnwh.support.devices import choose_device
+
+
+@dataclass(frozen=True)
+class _Checkpoint:
+    """All of a checkpoint but its weights."""
+
+    base: ModelSettings  # where those are
+    adapter: lora.Adapter | None
+    config: Any
+    tokenizer: Any
+    embedder: Embedder | None
 
 
 def load(settings: ModelSettings) -> Model:
@@ -38,34 +49,36 @@ def load(settings: ModelSettings) -> Model:
 def outline(settings: ModelSettings) -> Outline:
     """What can be known of the model without loading its weights."""
     if isinstance(settings.model, torch.nn.Module):
-        return Outline.of(settings.model.config, load(settings).tokenizer, settings.stack)
-    with _opened(_resolved(settings)) as (_, _, config, original):
-        return Outline.of(config, tokenizers.wrapped(original), settings.stack)
+        model = load(settings)
+        return Outline.of(settings.model.config, model.tokenizer, model.embedder, settings.stack)
+    with _opened(_resolved(settings)) as found:
+        return Outline.of(found.config, tokenizers.wrapped(found.tokenizer), found.embedder, settings.stack)
 
 
 def _adopt(settings: ModelSettings) -> Model:
-    """Ready a model in memory. It is run through a twin that shares its weights, so the caller's stays as it is."""
+    """Ready a model in memory. A tokenizer that is given with it is used as it is."""
     given = lora.unwrapped(settings.model)
     if not isinstance(given, transformers.PreTrainedModel) or settings.random_init or settings.device_map:
         raise AttnwhError(
             "A model in memory must be a transformers model, and is used with the weights and device map it has."
         )
-    name, original = given.name_or_path or type(given).__name__, settings.tokenizer
+    name, original, embedder = given.name_or_path or type(given).__name__, settings.tokenizer, None
+    require_text(name, given.config)
+    weights.quantisation(name, given.config)
     if original is None:
         if not given.name_or_path:
             raise AttnwhError("The model was not loaded from anywhere that has its tokenizer. Pass tokenizer= too.")
         with loading(name):
             original = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=settings.trust_remote_code)
-    shared = {
-        id(w): torch.nn.Parameter(w.detach(), False) if w.requires_grad else copy.copy(w) for w in given.parameters()
-    }
-    twin = copy.deepcopy(given, shared)
-    twin.config.architectures = [type(twin).__name__]
+            embedder = Embedder.find(partial(_file, replace(settings, model=name)), original)
+    twin = in_memory.twin_of(given)
     if settings.dtype != "auto" and not _is_placed(twin) and twin.dtype != (dtype := getattr(torch, settings.dtype)):
-        twin = torch.nn.Module.to(twin, dtype)
+        with quiet():
+            in_memory.convert(twin, dtype)
+        twin = _in_one_type(twin, dtype)
     if settings.decodes:
         require_decoder(twin.config)
-    return _ready(name, None, task_of(twin.config), twin, original, set(), settings)
+    return _ready(name, None, task_of(twin.config), twin, original, embedder, set(), settings)
 
 
 def with_new_head(settings: ModelSettings, task: str, **configured: Any) -> Any:
@@ -77,7 +90,7 @@ def with_new_head(settings: ModelSettings, task: str, **configured: Any) -> Any:
         config = transformers.AutoConfig.from_pretrained(settings.model, **_origin(settings))
         config.update(configured)
         torch.manual_seed(settings.seed)
-        return _weights(settings, config, loader_for(config, task))[0]
+        return _weights(settings.model, settings, config, loader_for(config, task))[0]
 
 
 def _resolved(settings: ModelSettings) -> ModelSettings:
@@ -107,20 +120,20 @@ def resolve(model: str | Path) -> str:
 def _load(settings: ModelSettings, saved: tuple[int, ...]) -> Model:
     """Load a checkpoint. `saved` has the times of a folder's files, so that one which changed is loaded again."""
     name = settings.model
-    with _opened(settings) as (base, adapter, config, original):
-        task, model, missing = _with_head(base, config, adapter)
-        snapshot = adapter.folder if adapter else Path(str(_file(settings, "config.json"))).parent
+    with _opened(settings) as found:
+        task, model, missing = _with_head(name, found)
+        snapshot = found.adapter.folder if found.adapter else Path(str(_file(settings, "config.json"))).parent
     if lost := sorted(key for key in missing if "pooler" not in key):
         raise AttnwhError(
             f"{len(lost)} of the weights of {name} did not load, such as {lost[0]}, and would be random. "
             "Save the model again with save_pretrained, so that its weights match its config.json."
         )
-    return _ready(name, None if Path(name).exists() else snapshot.name, task, model, original, missing, settings)
+    revision = None if Path(name).exists() else snapshot.name
+    return _ready(name, revision, task, model, found.tokenizer, found.embedder, missing, settings)
 
 
 @contextmanager
-def _opened(settings: ModelSettings) -> Iterator[tuple[ModelSettings, lora.Adapter | None, Any, Any]]:
-    """All of a checkpoint but its weights: where they are, any adapter, the configuration and the tokenizer."""
+def _opened(settings: ModelSettings) -> Iterator[_Checkpoint]:
     with loading(settings.model):
         adapter = lora.Adapter.find(settings.model, settings.revision)
         with adapter.base() if adapter else nullcontext((settings.model, settings.revision)) as (source, revision):
@@ -128,31 +141,36 @@ def _opened(settings: ModelSettings) -> Iterator[tuple[ModelSettings, lora.Adapt
             # An adapter may come with a configuration and a tokenizer of its own.
             own = settings if not adapter or _file(settings, "config.json") else base
             config = transformers.AutoConfig.from_pretrained(own.model, **_origin(own))
+            require_text(settings.model, config)
+            if not settings.random_init:
+                weights.quantisation(settings.model, config)
             if settings.decodes:
                 require_decoder(config)
             own = settings if not adapter or _file(settings, "tokenizer_config.json") else base
-            yield base, adapter, config, transformers.AutoTokenizer.from_pretrained(own.model, **_origin(own))
+            tokenizer = transformers.AutoTokenizer.from_pretrained(own.model, **_origin(own))
+            yield _Checkpoint(base, adapter, config, tokenizer, Embedder.find(partial(_file, own), tokenizer))
 
 
 def _file(settings: ModelSettings, name: str) -> str | None:
     return cached_file(settings.model, name, revision=settings.revision, _raise_exceptions_for_missing_entries=False)
 
 
-def _with_head(settings: ModelSettings, config: Any, adapter: lora.Adapter | None) -> tuple[str | None, Any, set[str]]:
+def _with_head(name: str, found: _Checkpoint) -> tuple[str | None, Any, set[str]]:
     """A model with the output head that it was trained with, that head's task, and the weights that did not load."""
+    settings, config, adapter = found.base, found.config, found.adapter
     task = SEQ2SEQ if settings.decodes else task_of(config)
-    model, missing = _weights(settings, config, (adapter and adapter.loader(config)) or loader_for(config, task))
+    model, missing = _weights(name, settings, config, (adapter and adapter.loader(config)) or loader_for(config, task))
     if adapter and not settings.random_init:
         note(f"Applying the adapter in {adapter.folder}.")
         model.config.architectures = [type(model).__name__]
         return task_of(model.config), model, adapter.apply(model, missing)
     if missing and task not in (None, SEQ2SEQ):  # the output head may be all that is missing
         note(f"The output head is left out, since {min(missing)} did not load.")
-        return None, *_weights(settings, config, loader_for(config, None))
+        return None, *_weights(name, settings, config, loader_for(config, None))
     return task, model, missing
 
 
-def _weights(settings: ModelSettings, config: Any, loader: Any) -> tuple[Any, set[str]]:
+def _weights(name: str, settings: ModelSettings, config: Any, loader: Any) -> tuple[Any, set[str]]:
     dtype = (config.dtype or "auto") if settings.dtype == "auto" else getattr(torch, settings.dtype)
     if settings.random_init:
         with torch.random.fork_rng(devices=[]):
@@ -160,21 +178,23 @@ def _weights(settings: ModelSettings, config: Any, loader: Any) -> tuple[Any, se
             dtype, trusted = torch.float32 if dtype == "auto" else dtype, settings.trust_remote_code
             model = loader.from_config(config, trust_remote_code=trusted, dtype=dtype, attn_implementation="eager")
         return _in_one_type(model, dtype), set()
-    quantised = getattr(config, "quantization_config", None)  # and so cannot be moved once it is loaded
-    model, report = loader.from_pretrained(
-        settings.model,
-        config=copy.deepcopy(config),
-        dtype=dtype,
-        attn_implementation="eager",  # which the tap is checked against
-        device_map=settings.devices or ({"": settings.device} if quantised else None),
-        weights_only=True,  # a .bin file is a pickle, and may give tensors only
-        use_kernels=False,  # on a GPU, transformers would fetch code from the hub and run it
-        ignore_mismatched_sizes=True,  # reported by the caller, in our words
-        output_loading_info=True,
-        **_origin(settings),
-    )
+    quantised = weights.quantisation(name, config)  # and so cannot be moved once it is loaded
+    with no_code_from_hub(name, unless=settings.trust_remote_code):
+        model, report = loader.from_pretrained(
+            settings.model,
+            config=weights.for_loading(name, config, trusted=settings.trust_remote_code),
+            dtype=dtype,
+            attn_implementation="eager",  # which the tap is checked against
+            device_map=settings.devices or ({"": settings.device} if quantised else None),
+            weights_only=True,  # a .bin file is a pickle, and may give tensors only
+            use_kernels=False,  # on a GPU, transformers would fetch code from the hub and run it
+            ignore_mismatched_sizes=True,  # reported by the caller, in our words
+            output_loading_info=True,
+            **_origin(settings),
+        )
+    weights.refuse_unused(name, model, report["unexpected_keys"])
     missing = set(report["missing_keys"]) | {key for key, *_ in report["mismatched_keys"]}
-    computed = tuple(f"{name}." for name, part in model.named_modules() if "Sinusoidal" in type(part).__name__)
+    computed = tuple(f"{path}." for path, part in model.named_modules() if "Sinusoidal" in type(part).__name__)
     return _in_one_type(model, model.config.dtype), {key for key in missing if not key.startswith(computed)}
 
 
@@ -188,12 +208,21 @@ def _is_placed(model: Any) -> bool:
 
 
 def _ready(
-    name: str, revision: str | None, task: str | None, model: Any, original: Any, missing: set[str], how: ModelSettings
+    name: str,
+    revision: str | None,
+    task: str | None,
+    model: Any,
+    original: Any,
+    embedder: Embedder | None,
+    missing: set[str],
+    how: ModelSettings,
 ) -> Model:
-    tokenizer: Tokenizer = tokenizers.checked(name, original, model)
-    identity = identify(model, tokenizer, missing)
+    tokenizer = tokenizers.wrapped(original, lower_case=bool(embedder and embedder.lower_case))
+    tokenizers.check(name, tokenizer, model)
+    identity = identify(model, tokenizer, missing, trusted=how.trust_remote_code)
     model = (model if _is_placed(model) else model.to(choose_device(how.device))).eval().requires_grad_(False)
-    with quiet():
+    with quiet(), no_code_from_hub(name, unless=how.trust_remote_code):  # some kernels are fetched at the first pass
         network = Decoder(model, str(how.stack)) if how.decodes else Network(model)
     task = SEQ2SEQ if how.decodes and model.get_output_embeddings() is not None else task
-    return Model(name, revision, identity, str(model.dtype).removeprefix("torch."), task, network, tokenizer)
+    dtype = str(model.dtype).removeprefix("torch.")
+    return Model(name, revision, identity, dtype, task, network, tokenizer, embedder)

@@ -1,8 +1,8 @@
-"""What tells one model from another: `runs.model_hash` and `runs.config_hash`."""
+"""What tells one model from another: the columns `model_hash`, `config_hash`, `buffer_hash` and `code` of `runs`."""
 
 import hashlib
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +11,9 @@ import torch
 from accelerate.utils import align_module_device
 from transformers import PreTrainedConfig
 
+from attnwh.ingest.model.loading.code import code_of, has_unused_code
 from attnwh.ingest.model.tokenizer import Tokenizer
+from attnwh.schema.folder import ANY_OWN_CODE, STOCK_CODE
 
 # What a configuration says of where it came from and how to call the model, rather than of what the model computes.
 INCIDENTAL = ("_", "transformers_", "architectures", "dtype", "use_cache", "use_mems", "output_", "return_dict")
@@ -21,17 +23,35 @@ INCIDENTAL = ("_", "transformers_", "architectures", "dtype", "use_cache", "use_
 class Identity:
     model_hash: str
     config_hash: str
+    buffer_hash: str
+    code: str
     headless_hash: str | None  # the model_hash that release 1.0 gave a model whose output head it dropped
+    passes_over_own_code: bool  # whether the checkpoint has code of its own, which is not trusted to run
 
-    def unlike(self, model_hash: str, config_hash: str | None) -> str | None:
-        """How the model of a run differs from this one, if it does. Release 1.0 recorded no config_hash."""
+    @property
+    def columns(self) -> dict[str, str]:
+        """What a run records of it."""
+        return {name: getattr(self, name) for name in ("model_hash", "config_hash", "buffer_hash", "code")}
+
+    def unlike(self, stored: Mapping[str, Any]) -> str | None:
+        """How the model of a run differs from this one, if it does. Earlier releases recorded only some `columns`."""
+        model_hash, config_hash, code = stored["model_hash"], stored.get("config_hash"), stored.get("code")
+        if code == ANY_OWN_CODE:
+            if self.passes_over_own_code:
+                return "other code (its own, with --trust-remote-code)"
+        elif code == STOCK_CODE != self.code:
+            return "other code (that of transformers, without --trust-remote-code)"
+        elif code not in (None, self.code):
+            return f"other code ({code}{', with --trust-remote-code' * self.passes_over_own_code})"
         if model_hash != self.model_hash and (config_hash or model_hash != self.headless_hash):
             return "other weights"
+        if stored.get("buffer_hash") not in (None, self.buffer_hash):
+            return "other weights in its saved buffers"
         same = config_hash in (None, self.config_hash)
         return None if same else "another configuration, tokenizer or chat template"
 
 
-def identify(model: Any, tokenizer: Tokenizer, missing: Collection[str]) -> Identity:
+def identify(model: Any, tokenizer: Tokenizer, missing: Collection[str], *, trusted: bool) -> Identity:
     """The weights are hashed by their values, not their names, which change between versions of transformers."""
     config = model.config
     names = {id(weight): name for name, weight in model.named_parameters() if name not in missing}
@@ -52,7 +72,14 @@ def identify(model: Any, tokenizer: Tokenizer, missing: Collection[str]) -> Iden
         if hasattr(part, "base_layer")
     ]
     settings = json.dumps([_chosen(config), tokenizer.settings(), adapters], sort_keys=True, default=str)
-    return Identity(_digest(start, labels, *digests.values()), _digest(settings.encode()), headless)
+    return Identity(
+        model_hash=_digest(start, labels, *digests.values()),
+        config_hash=_digest(settings.encode()),
+        buffer_hash=_of_buffers(model, missing),
+        code=code_of(model, tokenizer.original),
+        headless_hash=headless,
+        passes_over_own_code=has_unused_code(model) and not trusted,
+    )
 
 
 def _digest(*parts: bytes) -> str:
@@ -63,8 +90,18 @@ def _of_weight(model: Any, name: str) -> bytes:
     path, _, own = name.rpartition(".")
     module = model.get_submodule(path)
     with align_module_device(module):  # which fetches it, if it is offloaded
-        weight = getattr(module, own).detach().cpu()
-        return hashlib.sha256(weight.reshape(-1).view(torch.uint8).numpy().data).digest()
+        return _of_tensor(getattr(module, own))
+
+
+def _of_buffers(model: Any, missing: Collection[str]) -> str:
+    """A digest of the saved tensors that are not parameters, such as a router's bias or a quantised layer's scales."""
+    others = {*missing, *(name for name, _ in model.named_parameters(remove_duplicate=False))}
+    saved = {name: own for name, own in model.state_dict().items() if name not in others and torch.is_tensor(own)}
+    return _digest(*(_of_weight(model, name) if own.is_meta else _of_tensor(own) for name, own in saved.items()))
+
+
+def _of_tensor(tensor: torch.Tensor) -> bytes:
+    return hashlib.sha256(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy().data).digest()
 
 
 def _chosen(config: Any) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import transformers
+from more_itertools import always_iterable
 
 from attnwh.support import AttnwhError
 
@@ -37,6 +38,21 @@ def has_decoder(config: Any) -> bool:
     writes = type(config) in transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING or hasattr(config, "auto_map")
     halved = config.model_type in HALVED and not (config.architectures or [""])[0].endswith("EncoderModel")
     return bool((config.is_encoder_decoder or halved) and writes and not task_of(config))
+
+
+def require_text(name: str, config: Any) -> None:
+    """Refuse a model that cannot run on text alone. Of a vision-language model, the text side can."""
+    kind = getattr(transformers, (config.architectures or [""])[0] or "-", None)
+    if kind is None and type(config) in transformers.MODEL_MAPPING:
+        kind = next(always_iterable(transformers.MODEL_MAPPING[type(config)]))
+    reads_text = getattr(kind, "main_input_name", "input_ids") == "input_ids"
+    # Such as CLIP, which compares a text with an image.
+    has_towers = "text_config" in config.sub_configs and hasattr(kind, "get_text_features")
+    if not reads_text or has_towers:
+        raise AttnwhError(
+            f"{name} is a {config.model_type} model, whose input is not text alone. attnwh does not support images "
+            "or audio yet. Give --model a text model."
+        )
 
 
 def require_decoder(config: Any) -> None:

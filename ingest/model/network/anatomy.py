@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -21,7 +21,6 @@ from attnwh.support import AttnwhError, first_line
 from attnwh.support.memory import ran_out
 
 Inputs = Mapping[str, Any]  # each [batch, token], but for any cache of earlier tokens or states of an encoder
-Padding = Literal["right", "left", "never"]
 MOST_CALLS = 4096
 HARMLESS = {"position_ids", "cache_position", "s_aux"}  # tensors that an eager formula may pass over
 NO_MATRIX = "it has no token-by-token matrix for each layer and head"
@@ -43,7 +42,6 @@ class Anatomy:
     layers: dict[int, Layer]  # those with attention, by the model's own number, from 1
     stack: list[nn.Module]  # all of them, if they are a list of modules that run once each
     on_interface: bool
-    padding: Padding
 
 
 def sample(device: torch.device, tokens: int = 7) -> dict[str, Tensor]:
@@ -92,9 +90,9 @@ def examine(model: Any, body: nn.Module, config: Any, device: torch.device, fed:
         window = getattr(config, "sliding_window", None) or getattr(config, "window_size", None)
         if not on_interface and type(window) is int and window < getattr(config, "max_position_embeddings", 0):
             layers = look(False, sample(device, window + 1)).numbered()[1]
-        return Anatomy(depth, layers, found.stack, on_interface, _padding(look, found, config, device))
+        return Anatomy(depth, layers, found.stack, on_interface)
     except Exception as error:  # whatever an unknown model does when it is given text
-        if ran_out(error):
+        if ran_out(error) or isinstance(error, AttnwhError):
             raise
         raise AttnwhError(
             f"A {model.config.model_type} model's attention cannot be stored: {first_line(error)}. "
@@ -163,18 +161,3 @@ def _described(attention: Attention, weights: Tensor) -> Layer:
         isinstance(given, Tensor) and given.shape[2:] == (n, n) for given in [attention.mask, *tensors.values()]
     )
     return Layer(heads, attention.kv_heads, replace(sight, causal=causal), attention.has_sinks(), whole)
-
-
-def _padding(look: partial[_Survey], found: _Survey, config: Any, device: torch.device) -> Padding:
-    """Where padding can go without a token noticing. Not every architecture that has a mask ignores what it hides."""
-    if getattr(config, "summary_type", None) == "last":  # XLNet, whose classifier reads the last position
-        return "left"
-    if all(layer.sight.causal for _, layer in found.layers):
-        return "right"
-    if not found.on_interface:
-        return "never"
-    ids = sample(device)["input_ids"].repeat(2, 1)
-    mask = torch.ones_like(ids)
-    ids[1, -3:], mask[:, -3:] = ids[0, :3], 0
-    states = look(True, {"input_ids": ids, "attention_mask": mask}).states[:, :-3]
-    return "right" if alike(states[0], states[1]) else "never"

@@ -73,6 +73,13 @@ class Decoder(Network):
             "decoder_attention_mask": inputs.get("attention_mask"),
         }
 
+    def _for_generating(self, inputs: Inputs) -> Inputs:
+        return {
+            "input_ids": inputs["encoder_input_ids"],
+            "attention_mask": inputs["encoder_attention_mask"],
+            "decoder_input_ids": inputs["input_ids"],
+        }
+
     def start_of(self, labels: list[int]) -> int:
         """The token that the decoder reads first. mBART's is the last of the labels, which names the language."""
         if not labels or not hasattr(self.model, "prepare_decoder_input_ids_from_labels"):

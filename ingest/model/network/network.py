@@ -3,12 +3,14 @@
 import copy
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import count
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 
+from attnwh.ingest.model.network import batching, lengths
 from attnwh.ingest.model.network.anatomy import Anatomy, Inputs, examine, tapping
 from attnwh.ingest.model.network.onednn import fast_products
 from attnwh.ingest.model.network.swap import Swap
@@ -26,18 +28,50 @@ class Network:
         self.config = self.body.config.get_text_config()
         self.device = torch.device(model.device if model.device.type != "meta" else "cpu")
         _settle(model, self.config)
+        self.rescaling = lengths.Rescaling.of(self.config)
         self.anatomy = self._examined()
         self.layers = self.anatomy.layers
         self.causal = all(layer.sight.causal for layer in self.layers.values())
         self.removed: frozenset[Head] = frozenset()
         self.skipped = 0  # how many of the lowest layers will not run
         self._edits: tuple[tuple[Part, Editor], ...] = ()
+        self.padding = self._padding()
 
     def _body(self) -> Any:
         return self.model.get_encoder() if self.model.config.is_encoder_decoder else self.model.base_model
 
     def _examined(self) -> Anatomy:
         return examine(self.model, self.body, self.config, self.device, self.ready)
+
+    def _padding(self) -> batching.Padding:
+        """Where padding can go without a token noticing. Not every model that has a mask ignores what it hides."""
+        padding: batching.Padding = "right" if self.causal or self.anatomy.on_interface else "never"
+        if getattr(self.config, "summary_type", None) == "last":  # XLNet, whose classifier reads the last position
+            padding = "left"
+        if getattr(self.model, "is_loaded_in_8bit", False):  # it picks its outliers over the whole batch
+            padding = "alone"
+        padding = batching.checked(lambda inputs: self.run_body(inputs)[0], padding, self.pad_id, self.device)
+        if self._pools:
+            padding = batching.checked(lambda inputs: self.forward(inputs).logits, padding, self.pad_id, self.device)
+        return padding
+
+    def may_batch(self, length: int, other: int) -> bool:
+        """Whether sequences of these lengths give in one batch what each gives alone."""
+        if self.padding == "alone" or (self.padding == "never" and length != other):
+            return False
+        return self.rescaling is None or self.rescaling.alike(length, other)
+
+    @property
+    def _pools(self) -> bool:
+        """Whether it is a classifier with one stack, whose head makes one output of a sequence's states."""
+        classifies = type(self.model).__name__.endswith("ForSequenceClassification")
+        return classifies and not self.model.config.is_encoder_decoder
+
+    @property
+    def lacks_pad_token(self) -> bool:
+        """Whether it is a classifier that has no token by which to tell padding."""
+        pad = getattr(self.config, "pad_token_id", None)
+        return self._pools and (pad is None or not 0 <= pad < self.config.vocab_size)
 
     def _calls(self, layer: int) -> list[int]:
         """The calls of the attention function that a layer makes."""
@@ -47,7 +81,7 @@ class Network:
         """The inputs with what no edit can change, so that passes over them need not compute it again."""
         return inputs
 
-    _for_body = _for_model = ready
+    _for_body = _for_model = _for_generating = ready
 
     @property
     def decodes(self) -> bool:
@@ -81,7 +115,7 @@ class Network:
 
     @property
     def pad_id(self) -> int:
-        return max(getattr(self.config, "pad_token_id", None) or 0, 0)
+        return 0 if self.lacks_pad_token else max(getattr(self.config, "pad_token_id", None) or 0, 0)
 
     @property
     def has_types(self) -> bool:
@@ -90,10 +124,10 @@ class Network:
     @property
     def max_tokens(self) -> int | None:
         """The longest input that the model has positions for. None if they are relative, and set no limit."""
-        limit = getattr(self.config, "max_position_embeddings", None)
+        limit = lengths.longest_input(self.config, stretched=not self.model.is_custom_code())
         table = getattr(getattr(self.body, "embeddings", None), "position_embeddings", None)
         reserved = getattr(table, "padding_idx", None)  # RoBERTa counts positions on from its padding index
-        return None if not limit or limit < 0 else int(limit - (0 if reserved is None else reserved + 1))
+        return None if limit is None else int(limit - (0 if reserved is None else reserved + 1))
 
     def require_reach(self, part: Part) -> None:
         if part in ("query", "key") and not self.anatomy.on_interface:
@@ -142,6 +176,10 @@ class Network:
     @contextmanager
     def _running(self, inputs: Inputs, read: Reader | None = None) -> Iterator[None]:
         """The context of one pass through the model."""
+        if (dense := lengths.longest_dense(self.config)) and inputs["input_ids"].shape[1] > dense:
+            raise AttnwhError(f"{lengths.SPARSE.format(dense)} Ingest the run again with --replace.")
+        if self.rescaling and self.rescaling.dynamic:
+            lengths.forget_lengths(self.model)
         calls = deque(call for layer in self.layers if layer > self.skipped for call in self._calls(layer))
         present = inputs["attention_mask"].bool().cpu().numpy() if read and "attention_mask" in inputs else True
         current = Pass(calls, self._edits, read, present)
@@ -155,9 +193,44 @@ class Network:
 
     def forward(self, inputs: Inputs, read: Reader | None = None, **keywords: Any) -> Any:
         """The whole model's output, with each layer's attention shown to `read` as it is produced."""
-        given = self._for_model(inputs)
-        with self._running(inputs, read):
-            return self.model(**given, **keywords)
+        with self._padding_told(inputs) as told:
+            given = self._for_model(told)
+            with self._running(inputs, read):
+                return self.model(**given, **keywords)
+
+    @contextmanager
+    def _padding_told(self, inputs: Inputs) -> Iterator[Inputs]:
+        """Give a classifier without a padding token one for this pass: a token with which no sequence ends.
+
+        A causal classifier reads the last token that is not padding, and without a padding token the very last.
+        """
+        if not self.lacks_pad_token:
+            yield inputs
+            return
+        ids, saved = inputs["input_ids"], self.config.pad_token_id
+        present = inputs.get("attention_mask", torch.ones_like(ids))[:, -ids.shape[1] :].bool()
+        last = set(ids.gather(1, present.cumsum(1).argmax(1, keepdim=True)).flatten().tolist())
+        self.config.pad_token_id = next(id for id in count() if id not in last)
+        try:
+            yield {**inputs, "input_ids": ids.masked_fill(~present, self.config.pad_token_id)}
+        finally:
+            self.config.pad_token_id = saved
+
+    def generate(self, inputs: Inputs, settings: Any) -> Tensor:
+        """What transformers' `generate` gives with these `settings` alone, and with this network's edits."""
+        current, saved = ExitStack(), self.model.generation_config
+
+        def begin(module: Any, given: Any, keywords: dict[str, Any]) -> None:
+            latest = keywords.get("decoder_input_ids", keywords.get("input_ids"))
+            current.enter_context(self._running({**inputs, "input_ids": latest}))
+
+        with ExitStack() as restore, current:
+            restore.enter_context(self.model.register_forward_pre_hook(begin, with_kwargs=True))
+            restore.enter_context(self.model.register_forward_hook(lambda *_: current.close()))
+            restore.callback(setattr, self.model, "generation_config", saved)
+            self.model.generation_config = settings  # or the checkpoint's would fill in what they leave open
+            found: Tensor = self.model.generate(**self._for_generating(inputs), generation_config=settings)
+        return found
 
     def run_body(self, inputs: Inputs, read: Reader | None = None, **keywords: Any) -> Any:
         """The output of the model without its head; of an encoder-decoder, that of the stack that is read."""
@@ -202,15 +275,21 @@ class Network:
         return found.detach().cpu().double().numpy(), slopes.cpu().double().numpy()
 
 
+def pad_with_eos(config: Any) -> None:
+    """Make the end-of-text token the padding token of a model that has none."""
+    if getattr(config, "pad_token_id", 0) is None:
+        end = getattr(config, "eos_token_id", None)
+        config.pad_token_id = end[0] if isinstance(end, list) else end
+
+
 def _settle(model: Any, config: Any) -> None:
-    """Turn off what a model would carry from one pass to the next, and give it a padding token."""
+    """Turn off what a model would carry from one pass to the next, and give a decoder the tokens that it needs."""
     for each in (config, model.config):
         each.use_cache = False
     if hasattr(config, "use_mems_eval"):
         config.use_mems_eval = config.use_mems_train = False
-    if getattr(config, "pad_token_id", 0) is None:  # a causal classifier reads the last token that is not this
-        end = getattr(config, "eos_token_id", None)
-        config.pad_token_id = end[0] if isinstance(end, list) else end
+    if model.config.is_encoder_decoder:
+        pad_with_eos(config)
     if model.config.is_encoder_decoder and getattr(model.config, "decoder_start_token_id", None) is None:
         start = getattr(getattr(model, "generation_config", None), "decoder_start_token_id", None)
         model.config.decoder_start_token_id = config.pad_token_id if start is None else start

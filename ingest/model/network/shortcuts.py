@@ -108,6 +108,8 @@ def can_recall(network: Network) -> bool:
 def can_resume(network: Network) -> bool:
     """Whether keys and values are all that later tokens need. A recurrent state may go on by one token only."""
     convolves = any(isinstance(module, nn.Conv1d) for module in network.body.modules())
+    if network.rescaling:  # the earlier tokens alone might get other frequencies
+        return False
     return network.causal and not network.decodes and len(network.layers) == network.anatomy.depth and not convolves
 
 

@@ -1,5 +1,8 @@
 """`attnwh patch`, and ablation and pruning by the margin, against plain hooks."""
 
+from functools import partial
+from pathlib import Path
+
 import families
 import hooks
 import numpy as np
@@ -35,7 +38,12 @@ class Case:
     def __init__(self, warehouse, folder, masked):
         end = " [MASK] it" if masked else ""
         rows = [row | {name: row[name] + end for name in ("text", "corrupt")} for row in ROWS]
-        ingested(warehouse, folder, [row | {"spans": [{"name": "s", "start": 3, "end": 12}]} for row in rows])
+        ingested(
+            warehouse,
+            folder,
+            [row | {"spans": [{"name": "s", "start": 2, "end": 13}]} for row in rows],
+            unequal_answers=masked,
+        )
         auto = transformers.AutoModelForMaskedLM if masked else transformers.AutoModelForCausalLM
         model = auto.from_pretrained(folder, attn_implementation="eager")
         self.warehouse, self.model, self.mask = warehouse, model if masked else hooks.unshared(model), masked and 4
@@ -109,6 +117,33 @@ def test_heads_together_at_a_span(case, part):
     assert np.abs(expected).max() > 1e-3
     np.testing.assert_allclose(case.changes("1-1,2-3,3-2", part, span="s"), expected, atol=2e-4)
     assert value(case.warehouse, "SELECT count(*) FROM head_patching WHERE span = 's'") == 0
+
+
+def test_a_span_is_patched_at_its_own_tokens_only(warehouse, tiny):
+    """The two inputs differ in the year alone, which comes after the century."""
+    row = {"century": "17", "year": "32", "other": "45", "answer": "is", "foil": "of"}
+    for run, year in {"clean": "{year}", "corrupt": "{other}"}.items():
+        warehouse.ingest(tiny("gpt2"), corpus=[row], template="in {century}" + year + " to", run=run, **PLAIN)
+    Path("digit.csv").write_text("seq,name,start,end\n0,digit,5,6\n")
+    assert "1 span starts or ends inside a word" in str(warehouse.annotate("clean", "digit.csv"))
+    model = transformers.AutoModelForCausalLM.from_pretrained(tiny("gpt2"), attn_implementation="eager")
+    clean, corrupt = (ids for (ids,) in tuples(warehouse, "SELECT token_ids FROM sequences ORDER BY run"))
+    ((answer, foil),) = tuples(warehouse, "SELECT answer_ids, foil_ids FROM predictions WHERE run = 'clean'")
+    year = len(clean) - 3  # the first of its two tokens
+
+    def change(tokens, at):
+        score = partial(hooks.logprob, model, answer=tokens)
+        return hooks.patched(model, score, clean, corrupt, "output", [(0, 1)], at) - score(corrupt)
+
+    def patched(at):
+        return (change(answer, at) - change(foil, at)).item()
+
+    found = {}
+    for span in ("century", "year", "digit"):
+        warehouse.patch("clean", "corrupt", heads="1-2", at=span)
+        found[span] = value(warehouse, "SELECT margin_change FROM patching_sequences WHERE span = ?", [span])
+    expected = {"century": 0, "year": patched(slice(year, year + 2)), "digit": patched(slice(year, year + 1))}
+    assert found == pytest.approx(expected, abs=1e-4) and abs(expected["year"] - expected["digit"]) > 1e-2
 
 
 def test_ablation_and_pruning_follow_the_margin(case):

@@ -26,7 +26,7 @@ CLASSIFIERS = ["t5", "bart", "xlnet", "mpnet", "deberta-v2"]
 
 def trial_of(network, sequences, labels=False, answer=(ANSWER,)):
     own = [Reading(n, ids, [0] * len(ids), [], Answer(answer, [FOIL]), len(ids) - 1) for n, ids in enumerate(sequences)]
-    batch = pad(network, dict(enumerate(own[:1] if network.anatomy.padding == "never" else own)), budget=100)
+    batch = pad(network, dict(enumerate(own[:1] if network.padding == "never" else own)), budget=100)
     own = own[: len(batch.seqs)]
     return Trial(own, batch.inputs, Targets(torch.ones(len(own), dtype=int)) if labels else answered(batch, own), 100)
 

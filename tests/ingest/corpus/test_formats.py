@@ -103,7 +103,7 @@ def test_label_first_lines():
     )
     trec = read(data("trec/TREC.train"), label_column="coarse")
     assert (len(trec), len({record.label for record in trec})) == (5452, 6)
-    assert texts("c.txt", "1 First point\n2 Second point\n3 Third\n")[0] == "1 First point"
+    assert texts("c.txt", "1 First point\n2 Second point\n3 Third\n")[0] == "First point"
     assert texts("c.txt", "1 a\n0 b\n", input_format="text") == ["1 a", "0 b"]
 
 

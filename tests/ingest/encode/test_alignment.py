@@ -47,7 +47,8 @@ def model(request, tiny, tmp_path_factory):
     tokenizer, folder = tokenizer_of(name), tmp_path_factory.mktemp("m") / "r"
     config = transformers.AutoConfig.from_pretrained(tiny(family))
     config.vocab_size, config.max_position_embeddings = len(tokenizer), 514
-    transformers.AutoModel.from_config(config).save_pretrained(folder)
+    auto = transformers.AutoModelForCausalLM if family == "gpt2" else transformers.AutoModel
+    auto.from_config(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder
 

@@ -26,10 +26,13 @@ def test_what_is_generated_counts_towards_the_limit(cli, tiny):
     assert "tokens and 120 to generate, over 128" in cli(*command, 120).err
 
 
-def test_a_long_context_is_cut_around_its_facts(cli, warehouse, tiny):
+def test_a_long_context_is_skipped_or_cut_around_its_facts(cli, warehouse, tiny):
     lines = [f"{n} {letter} {letter}." for n, letter in enumerate("abcdefghi", 1)]
-    Path("story.txt").write_text("\n".join([*lines, "10 x?\tb\t2 8\n"]))
-    result = cli("ingest", "--model", tiny("bert"), "--corpus", "story.txt", "--annotator", "none", "--max-tokens", 16)
+    Path("story.txt").write_text("\n".join([*lines, "10 x?\tb\t2 8", "1 a a.", "2 x?\ta\t1\n"]))
+    command = ("ingest", "--model", tiny("bert"), "--corpus", "story.txt", "--annotator", "none", "--max-tokens", 16)
+    assert "1 of the inputs are too long. --too-long truncate keeps" in cli(*command).out
+    assert tuples(warehouse, "SELECT seq, truncated FROM sequences") == [(1, False)]
+    result = cli(*command, "--too-long", "truncate", "--limit", 1, "--replace")
     assert "no question-answering head" in result.err
     query = """SELECT string_agg(form, '' ORDER BY idx) FILTER (idx >= 0), count(word), bool_and(truncated)
         FROM words, sequences"""

@@ -1,11 +1,13 @@
 """Effective, norm-based and rolled-out attention."""
 
+import families
 import numpy as np
 import pytest
 import reference
 import torch
 from helpers import conllu, stored_matrix, tuples, value
 
+from attnwh import AttnwhError
 from attnwh.ingest.encode.align import Alignment
 from attnwh.ingest.encode.batches import pad
 from attnwh.ingest.model.loading import checkpoints
@@ -77,6 +79,24 @@ def test_each_kind_by_its_definition(warehouse, tiny, family):
     assert tuples(warehouse, query) == [(0, 12, False)]
     query = "SELECT sum(sequences), min(null_dimension - tokens) FROM effective_by_length"
     assert tuples(warehouse, query) == [(3, -values.shape[-1])]
+
+
+def test_norm_where_a_row_sees_only_values_of_zero(warehouse):
+    """A padding token's embedding is zero, and some models start every text with that token."""
+    model = families.make("llama", pad_token_id=families.tokenizer().cls_token_id)
+    options = {"tokenizer": families.tokenizer(), "corpus": ["it is so"], "annotator": "none", "kind": "norm", **EXACT}
+    warehouse.ingest(model, run="start", **options)
+    first_layer = np.nan_to_num(stored_matrix(warehouse, "start", 0))[0]
+    assert (first_layer[:, 0, 0] == 1).all() and (first_layer[:, 1:, 0] == 0).all()
+    np.testing.assert_allclose(first_layer.sum(-1), 1, atol=1e-5)
+    model.model.layers[1].self_attn.o_proj.weight.data[:, 16:24] = 0  # as pruning leaves a head
+    with pytest.raises(AttnwhError, match="a row of head 2-3 attends only to tokens whose value vectors are zero"):
+        warehouse.ingest(model, run="pruned", **options)
+
+
+def test_norm_refuses_a_model_that_gates_its_heads(warehouse):
+    with pytest.raises(AttnwhError, match="A qwen3_next model gates or normalises"):
+        warehouse.ingest(families.make("qwen3_next"), tokenizer=families.tokenizer(), limit=1, kind="norm", run="r")
 
 
 def test_rollout_of_one_layer_takes_in_those_below_and_pools_to_words(warehouse, tiny):

@@ -4,7 +4,6 @@ import math
 from pathlib import Path
 
 import hooks
-import openpyxl
 import pytest
 import torch
 import transformers
@@ -48,11 +47,31 @@ def test_a_masked_model_scores_it_at_a_mask_for_each_token(warehouse, tiny, fami
     folder = tiny(family, MASKED)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     text = f"it is {tokenizer.mask_token} that goes"
-    warehouse.ingest(folder, corpus=[*rows(text), *rows("it is so", PAIRS[:1])], **BOTH)
+    warehouse.ingest(folder, corpus=[*rows(text), *rows("it is so", PAIRS[:1])], unequal_answers=True, **BOTH)
     pieces = [tokenizer.encode(piece, add_special_tokens=False) for piece in ("it is", " that goes")]
     ids = [tokenizer.cls_token_id, *pieces[0], tokenizer.mask_token_id, *pieces[1], tokenizer.sep_token_id]
     assert_rows(warehouse, FIGURES, expected(folder, MASKED, ids, mask=tokenizer.mask_token_id), 1, 1e-3)
     assert f"needs one {tokenizer.mask_token} in the text" in value(warehouse, "SELECT reason FROM skipped")
+
+
+def test_a_masked_model_skips_an_answer_and_a_foil_of_unequal_length(warehouse, tiny):
+    done = warehouse.ingest(tiny("bert", MASKED), corpus=rows("it is [MASK]", PAIRS[:2]), **BOTH)
+    assert tuples(warehouse, "SELECT expected FROM predictions") == [("the",)]
+    assert "and its foil 1, and a masked model favours the shorter; see --unequal-answers" in done.first_reason
+
+
+def test_answers_that_are_token_ids(warehouse, tiny, capfd):
+    encode = transformers.AutoTokenizer.from_pretrained(tiny("llama")).encode
+    ids = [[" ".join(map(str, encode(f" {text}", add_special_tokens=False))) for text in pair] for pair in PAIRS]
+    corpus = [{"text": "it is in", "right_idx": right, "wrong_idx": wrong} for right, wrong in ids]
+    options = {"corpus": corpus, "answer_column": "right_idx", "foil_column": "wrong_idx", "annotator": "none"}
+    warehouse.ingest(tiny("llama"), dry_run=True, **options)
+    assert "If they are token ids, give --answer-ids" in capfd.readouterr().err
+    warehouse.ingest(tiny("llama"), answer_ids=True, **options)
+    assert "--answer-ids" not in capfd.readouterr().err
+    prompt = [0, *encode("it is in", add_special_tokens=False)]
+    found = expected(tiny("llama"), transformers.AutoModelForCausalLM, prompt)
+    assert_rows(warehouse, FIGURES, {seq: (*row[:-1], f" {row[-1]}") for seq, row in found.items()}, 1, 1e-3)
 
 
 def test_without_a_foil_every_token_must_be_the_likeliest(warehouse, tiny):
@@ -98,23 +117,10 @@ def test_whitespace_is_scored_as_it_stands(warehouse, tiny, text, answer, no_spa
     assert ids[1:] == transformers.AutoTokenizer.from_pretrained(tiny("llama")).encode(scored, add_special_tokens=False)
 
 
-@pytest.mark.parametrize(
-    ("row", "options", "warning"),
-    [
-        ("it is , so,a", {}, None),
-        ("it is , so,a", {"no_space": True}, "rows.csv: a table's cells lose"),
-        ("it is, so,a", {"no_space": True}, "rows.csv: a table's cells lose"),
-        ("it is ,so,a", {"no_space": True}, "rows.csv, line 2: a table's cells lose"),
-        ('"it, is",so,a', {"no_space": True}, None),
-        ('"it is\n",so,a', {}, "a table's cells lose"),
-        ("it is,so,a", {"dtype": "bfloat16"}, "bfloat16 rounds the logits"),
-    ],
-)
-def test_what_may_change_a_margin_is_said(warehouse, tiny, capfd, row, options, warning):
-    Path("rows.csv").write_text(f"text,answer,foil\n{row}\n")
-    warehouse.ingest(tiny("llama"), corpus="rows.csv", **BOTH | options)
-    said = [line for line in capfd.readouterr().err.splitlines() if "cells lose" in line or "rounds" in line]
-    assert [warning in line for line in said] == [True] * bool(warning)
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_type_that_rounds_the_margin_is_warned_of(warehouse, tiny, capfd, dtype):
+    warehouse.ingest(tiny("llama"), corpus=rows("it is"), dtype=dtype, **BOTH)
+    assert ("rounds the logits" in capfd.readouterr().err) == (dtype == "bfloat16")
 
 
 def test_what_cannot_be_scored_is_recorded(warehouse, tiny):
@@ -146,12 +152,3 @@ def test_what_cannot_be_scored_is_recorded(warehouse, tiny):
 def test_refusals(warehouse, tiny, family, options, message):
     with pytest.raises(AttnwhError, match=message):
         warehouse.ingest(tiny(family), corpus=rows("it is"), annotator="none", **options)
-
-
-def test_a_workbook_is_warned_of_too(warehouse, tiny, capfd):
-    book = openpyxl.Workbook()
-    for row in (["text", "answer", "foil"], ["it is\n", "so", "a"]):
-        book.active.append(row)
-    book.save("rows.xlsx")
-    warehouse.ingest(tiny("llama"), corpus="rows.xlsx", **BOTH)
-    assert "cells lose" in capfd.readouterr().err

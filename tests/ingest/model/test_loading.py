@@ -18,6 +18,7 @@ import torch
 import transformers
 from helpers import relist, stored_matrix, tuples, value
 from huggingface_hub.errors import GatedRepoError
+from unusual import edit
 
 from attnwh import AttnwhError
 from attnwh.ingest.corpus.reading import DEMO
@@ -43,10 +44,6 @@ def assert_predicts_as(warehouse, model):
         assert model(input_ids=torch.tensor([ids])).logits.softmax(-1).max().item() == pytest.approx(
             probability, abs=1e-5
         )
-
-
-def edit(path, **changes):
-    Path(path).write_text(json.dumps(json.loads(Path(path).read_text()) | changes))
 
 
 def with_lora(base, task="CAUSAL_LM", auto=transformers.AutoModelForCausalLM, **settings):
@@ -131,14 +128,14 @@ def test_an_edited_checkpoint_is_another_model(warehouse, tiny, change):
     assert tuples(warehouse, "SELECT count(DISTINCT model_hash), count(DISTINCT config_hash) FROM runs") == [(1, 2)]
 
 
-def test_a_cased_vocabulary_that_would_be_lower_cased_is_warned_of(cli, tiny):
+def test_a_cased_vocabulary_that_would_be_lower_cased_is_refused(cli, tiny):
     folder = Path(shutil.copytree(tiny("bert"), "m", ignore=shutil.ignore_patterns("tokenizer*")))
     vocabulary = families.tokenizer().get_vocab()
     (folder / "vocab.txt").write_text("\n".join(sorted(vocabulary, key=vocabulary.get)), "utf-8")
-    assert "is cased" in cli("ingest", "--model", "m", "--limit", 1).err
+    refused = cli("ingest", "--model", "m", "--limit", 1)
+    assert refused.code == 1 and "is cased" in refused.err
     (folder / "tokenizer_config.json").write_text('{"do_lower_case": false}')
-    again = cli("ingest", "--model", "m", "--limit", 1, "--replace")
-    assert again.code == 0 and "is cased" not in again.err
+    assert cli("ingest", "--model", "m", "--limit", 1).code == 0
 
 
 class Trap:
@@ -221,8 +218,8 @@ def test_a_classifier_keeps_its_head(warehouse, family):
 def test_a_model_whose_head_release_1_0_dropped_is_still_its_runs_model():
     model = families.make("bart", CLASSIFIER)
     whole, body = (checkpoints.load(ModelSettings(m, tokenizer=families.tokenizer())) for m in (model, model.model))
-    assert whole.identity.unlike(body.identity.model_hash, None) is None
-    assert whole.identity.unlike(body.identity.model_hash, whole.identity.config_hash) == "other weights"
+    assert whole.identity.unlike(stored := {"model_hash": body.identity.model_hash}) is None
+    assert whole.identity.unlike(stored | {"config_hash": whole.identity.config_hash}) == "other weights"
 
 
 @pytest.mark.parametrize("family", ["gemma3", "lfm2", "gpt_oss", "mixtral", "modernbert", "bloom"])

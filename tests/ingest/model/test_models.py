@@ -22,10 +22,13 @@ INPUTS = "SELECT seq, text, token_ids, type_ids FROM sequences JOIN alignments U
 def assert_equals_transformers(warehouse, name, run, tolerance=2e-5):
     """Both the token ids and, for those ids alone, the attention."""
     model, tokenizer = reference.load(name)
-    causal, stored = value(warehouse, "SELECT causal FROM runs"), stored_matrices(warehouse, run)
+    stored = stored_matrices(warehouse, run)
+    continues_text = (
+        model.config.architectures[0].endswith(("ForCausalLM", "LMHeadModel")) and tokenizer.cls_token is None
+    )
     for seq, text, ids, _ in tuples(warehouse, INPUTS):
         inputs = tokenizer(text, return_token_type_ids=model.config.model_type == "xlnet")
-        assert ids == [tokenizer.bos_token_id] * causal + inputs["input_ids"]
+        assert ids == [tokenizer.bos_token_id] * continues_text + inputs["input_ids"]
         expected = reference.token_attention(model, ids, inputs.get("token_type_ids"))
         np.testing.assert_allclose(np.nan_to_num(stored[seq]), expected, atol=tolerance)
 

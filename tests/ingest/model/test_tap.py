@@ -47,7 +47,7 @@ def alone(model, ids, **keywords):
 
 def batch_of(network):
     sequences = {n: Alignment(ids, [0] * len(ids), [], [], []) for n, ids in IDS.items()}
-    return pad(network, sequences if network.anatomy.padding != "never" else {0: sequences[0]})
+    return pad(network, sequences if network.padding != "never" else {0: sequences[0]})
 
 
 def read(warehouse, table, layer=None):
@@ -100,7 +100,7 @@ def test_a_removed_head_is_one_whose_projection_is_zeroed(monkeypatch, family):
     model, layers = families.make(family), ATTENDING.get(family, [1, 2, 3])
     network, zeroed = network_of(model), copy.deepcopy(model)
     assert network.anatomy.on_interface == (family in families.INTERFACE)
-    assert network.anatomy.padding != "never" or family in ("mpnet", "deberta-v2")
+    assert network.padding != "never" or family in ("mpnet", "deberta-v2")
     for layer, weight in zip(layers, projections(model), strict=True):
         np.testing.assert_allclose(Projections(network).of(layer).flatten(0, 1), weight, atol=1e-6)
     last = projections(zeroed)[-1]

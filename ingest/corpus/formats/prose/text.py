@@ -1,36 +1,70 @@
 """Plain text."""
 
+import re
 from collections.abc import Iterator
+from itertools import pairwise
 
 from attnwh.ingest.corpus import ReadSettings, Record
+from attnwh.ingest.corpus.formats import media
 from attnwh.ingest.corpus.formats.prose import lookalikes
 from attnwh.ingest.corpus.formats.source import MAX_LINE, Source
+from attnwh.support import note
+
+NUMBERED = re.compile(r"^\s*([0-9]{1,9})[.):]?(?:\s+|$)")
+FEWEST_NUMBERED = 3  # lines
+YEARS = range(1002, 2101)  # a file that starts at line 1000 or 1001 is more likely a part of a longer one
+OPERATORS = (*"+-*/=<>×÷", "x ", "plus ", "minus ", "times ")
 
 
 def recognises(source: Source) -> bool:
     if "\0" in "".join(source.start):
+        if media.is_file_name(source.path.name):
+            raise source.error(None, f"this is not text, and {media.UNSUPPORTED}. Give --corpus a file of text.")
         raise source.error(None, "this is not text, nor any format that attnwh reads. Check --corpus and --encoding.")
     return True
 
 
 def read(source: Source, settings: ReadSettings) -> Iterator[Record]:
     """One record per line or paragraph. Sentences are cut from paragraphs later, and documents joined from them."""
+    numbered = not settings.input_format and _is_numbered(source)
     if not settings.input_format:
-        lookalikes.check(source, source.start)
+        lookalikes.check(source, (NUMBERED.sub("", line) if numbered else line for line in source.start))
+    if numbered:
+        note(f"{source.name}: taking the number at each line's start as its id. --input-format text keeps it as text.")
     lines: list[str] = []
+    ids: list[str] = []
     first = size = 0
 
     def record() -> Record:
-        return Record("\n".join(lines), source.at(first), continues=settings.unit == "document")
+        continues = settings.unit == "document"
+        return Record("\n".join(lines), source.at(first), source_id="+".join(ids) or None, continues=continues)
 
     for number, line in source.lines():
+        if numbered and line.strip():
+            if not (match := NUMBERED.match(line)):
+                raise source.error(number, "unlike the others, this line has no number. Give --input-format text.")
+            ids.append(match[1])
+            line = line[match.end() :]
+            if not (line.strip() or lines):
+                first = number
         if line := line.strip():
             first, size = (first, size + len(line)) if lines else (number, len(line))
             lines.append(line)
             if size > MAX_LINE:
                 raise source.error(first, f"the paragraph has over {MAX_LINE:,} characters. Use --unit line.")
-        if lines and (not line or settings.unit in (None, "line")):
+        if (lines or ids) and (not line or settings.unit in (None, "line")):
             yield record()
-            lines = []
+            lines, ids = [], []
     if lines:
         yield record()
+
+
+def _is_numbered(source: Source) -> bool:
+    """Whether the lines start with consecutive numbers that are no part of their text, as years or sums would be."""
+    lines = source.start if len(source.start) <= FEWEST_NUMBERED else source.whole_lines
+    matches = [match for match in map(NUMBERED.match, lines) if match]
+    if len(matches) < max(len(lines), FEWEST_NUMBERED):
+        return False
+    numbers = [int(match[1]) for match in matches]
+    go_on_as_sums = all(match.string[match.end() :].startswith(OPERATORS) for match in matches)
+    return all(b == a + 1 for a, b in pairwise(numbers)) and numbers[0] not in YEARS and not go_on_as_sums

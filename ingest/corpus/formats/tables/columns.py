@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import regex
 
 from attnwh.ingest.corpus import ReadSettings, Record
-from attnwh.ingest.corpus.formats import chats, spans
+from attnwh.ingest.corpus.formats import chats, media, spans
 from attnwh.ingest.corpus.formats.questions import squad
 from attnwh.ingest.corpus.formats.values import as_name, key, take
 from attnwh.ingest.corpus.records import joined
@@ -31,7 +31,10 @@ class Columns(NamedTuple):
     read: Callable[[str, Fields, list[str]], Record]
 
 
-def choose(origin: str, sample: list[Fields], settings: ReadSettings, template: Template | None) -> Columns:
+def choose(
+    origin: str, sample: list[Fields], settings: ReadSettings, template: Template | None, with_media: set[str]
+) -> Columns:
+    """`with_media` are the columns that hold images or audio, which are never the text."""
     names = list(dict.fromkeys(name for fields in sample for name in fields))
     where = f"{origin}: the fields are {', '.join(map(repr, names))}"
     values = {key(name): [fields[name] for fields in sample if fields.get(name) is not None] for name in names}
@@ -40,10 +43,13 @@ def choose(origin: str, sample: list[Fields], settings: ReadSettings, template: 
             raise AttnwhError(f"{where}, and none is {column!r}. Check {flag(option)}.")
     usual = "text_pair" if "text_pair" in map(key, sample[0]) and not template else None
     second = [*filter(None, [settings.pair_column or settings.target_column or usual])]
+    named = template.paths if template else filter(None, [settings.text_column])
+    if asked := with_media.intersection(map(key, [*named, *second])):
+        raise AttnwhError(f"{where}. {min(asked)!r} is not text, and {media.UNSUPPORTED}. Name only fields of text.")
     if template:
         template.check(origin, sample)
         return Columns("text", ["--template", *second], partial(_from_template, template))
-    taken = (*second, settings.label_column, settings.id_column, settings.doc_column, "spans")
+    taken = (*second, settings.label_column, settings.id_column, settings.doc_column, "spans", *with_media)
     free = {name: found for name, found in values.items() if name not in map(key, filter(None, taken))}
     talks = [name for name, found in values.items() if any(map(chats.is_chat, found))]
     if column := settings.text_column:
@@ -57,6 +63,8 @@ def choose(origin: str, sample: list[Fields], settings: ReadSettings, template: 
             return Columns("question", sorted(squad.COLUMNS, reverse=True), squad.from_row)
         if "instruction" in free and len({"output", "response"} & free.keys()) == 1:
             return Columns("chat", [name for name in INSTRUCTIONS if name in free], chats.from_instruction)
+    if with_media and not any(name in TEXT_NAMES or is_prose(found) for name, found in free.items()):
+        raise AttnwhError(f"{where}, and {media.UNSUPPORTED}. If one of them holds text, name it with --text-column.")
     return Columns("text", [_text_column(where, free), *second], _from_text)
 
 
@@ -73,7 +81,8 @@ def _from_template(template: Template, origin: str, fields: Fields, columns: lis
     filled = template.filled(origin, fields)
     filled.spans += spans.parse_in_prompt(origin, take(fields, "spans"), filled)
     second = [_from_text(origin, fields, [column]).text for column in columns[1:]]
-    return replace(joined(origin, [filled.text, *second], " "), spans=filled.spans, skip=filled.skip)
+    whole = joined(origin, [filled.text, *second], " ")
+    return replace(filled, text=whole.text, segments=whole.segments)
 
 
 def _chat_column(where: str, free: dict[str, list[Any]], talks: list[str]) -> str | None:

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
+from more_itertools import side_effect
+
 from attnwh.ingest.corpus import ReadSettings
 from attnwh.ingest.corpus.formats.source import MAX_LINE, Source
 from attnwh.ingest.corpus.formats.tables import fields, grid
@@ -35,15 +37,14 @@ def has_column(source: Source, settings: ReadSettings) -> bool:
 def rows(source: Source, settings: ReadSettings) -> Iterator[fields.NamedFields]:
     separator = _separator(source, settings)
     quoted = separator != "\t" or _uses_quotes(source)
-    if any(f"{separator} " in re.sub('"[^"]*"', "", line) for line in source.start):  # which the reader skips unseen
-        source.trimmed.setdefault(" ", source.name)
     return grid.rows(source, _cells(source, separator, quoted), settings)
 
 
 def _cells(source: Source, separator: str, quoted: bool) -> Iterator[grid.Cells]:
     csv.field_size_limit(max(MAX_LINE, csv.field_size_limit()))
+    written: list[str] = []  # the lines of the latest row
     reader = csv.reader(
-        (line + "\n" for _, line in source.lines()),
+        side_effect(written.append, (line + "\n" for _, line in source.lines())),
         delimiter=separator,
         quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
         skipinitialspace=True,
@@ -55,10 +56,30 @@ def _cells(source: Source, separator: str, quoted: bool) -> Iterator[grid.Cells]
             if separator == "\t" and any("\t" in cell and "\n" in cell for cell in cells):
                 raise source.error(line, "a stray quote swallows the rows below it. Leave out --limit.")
             if line > 1 or not _declared(source):
-                yield line, cells
+                yield line, list(_unpadded(cells, "".join(written), quoted))
             line = reader.line_num + 1
+            written.clear()
     except csv.Error as error:
         raise source.error(line, f"the quotes do not match ({error}). Double each quote inside quoted text.") from None
+
+
+def _unpadded(cells: list[str], written: str, quoted: bool) -> Iterator[str]:
+    """A row's cells. White space within quotes is the cell's own, and that round a cell without them is padding.
+
+    The csv module does not say which cells had quotes, so this follows them through the row as it is `written`.
+    """
+    at = 0
+    for cell in cells:
+        start = at
+        while written[at] == " ":
+            at += 1
+        if quoted and written[at] == '"':
+            at += len(cell) + cell.count('"') + 2
+            yield cell
+        else:
+            at += len(cell)
+            yield cell if at - start == len(cell.strip()) else grid.Trimmed(cell.strip())
+        at += 1  # the separator
 
 
 def _declared(source: Source) -> str | None:

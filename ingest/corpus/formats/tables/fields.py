@@ -7,13 +7,13 @@ from typing import Any
 from more_itertools import spy
 
 from attnwh.ingest.corpus import ReadSettings, Record
-from attnwh.ingest.corpus.formats import spans
+from attnwh.ingest.corpus.formats import chats, media, paths, spans
 from attnwh.ingest.corpus.formats.tables import columns, translations
 from attnwh.ingest.corpus.formats.values import as_name, key, plain, take
 from attnwh.ingest.corpus.records import AS_SPACED
 from attnwh.ingest.corpus.template import Template
 from attnwh.ingest.corpus.understood import Understood
-from attnwh.support import AttnwhError
+from attnwh.support import AttnwhError, note
 
 NamedFields = tuple[str, Mapping[str, Any]]  # where it stands, and its fields
 SAMPLE = 200
@@ -26,17 +26,19 @@ def row(origin: str, value: Any) -> NamedFields:
 
 
 def records(rows: Iterable[NamedFields], settings: ReadSettings, understood: Understood) -> Iterator[Record]:
-    cleaned = ((origin, _plain_row(origin, fields)) for origin, fields in rows)
+    cleaned = ((origin, _plain_row(origin, fields)) for origin, fields in _without_media(rows, understood))
     if not (sample := list(islice(cleaned, SAMPLE))):
         return
     settings = translations.with_sides(sample[0][0], [fields for _, fields in sample], settings, understood)
     every: Iterator[tuple[str, dict[str, Any]]] = chain(sample, cleaned)
     if translations.is_nested(settings.text_column, settings.pair_column, settings.target_column):
         sample, every = spy(((origin, translations.flattened(fields)) for origin, fields in every), SAMPLE)
+    if nested := _nested(settings):
+        sample, every = spy(((origin, paths.lifted(fields, nested)) for origin, fields in every), SAMPLE)
     first = [fields for _, fields in sample]
     in_cells = understood.reading in ("csv", "tsv", "xlsx")
     template = Template(settings.template, understood.blanks, in_cells=in_cells) if settings.template else None
-    chosen = columns.choose(sample[0][0], first, settings, template)
+    chosen = columns.choose(sample[0][0], first, settings, template, understood.media)
     named = {"label": settings.label_column, "id": settings.id_column, "doc": settings.doc_column}
     present = {key(name) for fields in first for name in fields}
     understood.begins(repr(first).encode())
@@ -58,6 +60,27 @@ def records(rows: Iterable[NamedFields], settings: ReadSettings, understood: Und
             doc = as_name(take(dict(fields), settings.doc_column)) if settings.doc_column else record.doc
             record.continues, previous = doc is not None and doc == previous, doc
         yield record
+
+
+def _nested(settings: ReadSettings) -> dict[str, str]:
+    """The dotted paths that options name, and those of the fields that go with a nested chat, each with its name."""
+    texts = [settings.text_column, settings.pair_column, settings.target_column]
+    named = [*texts, settings.label_column, settings.id_column, settings.doc_column]
+    found = {path: path for path in named if path and "." in path}
+    if parent := (settings.text_column or "").rpartition(".")[0]:
+        found |= {f"{parent}.{name}": name for name in chats.COMPANIONS if f"{parent}.{name}" not in found}
+    return found
+
+
+def _without_media(rows: Iterable[NamedFields], understood: Understood) -> Iterator[NamedFields]:
+    """The rows with only the paths of their images and sounds. Each field that has those is named once."""
+    sample, rows = spy(rows, SAMPLE)
+    names = media.columns([fields for _, fields in sample])
+    for name in (name for name in names if key(name) not in understood.media):
+        note(f"Warning: {media.UNSUPPORTED}, so the model does not get {name!r}. Any path in it goes to `meta`.")
+    understood.media |= set(map(key, names))
+    for origin, fields in rows:
+        yield origin, {**fields, **{name: media.without_data(fields[name]) for name in names if name in fields}}
 
 
 def _plain_row(origin: str, fields: Mapping[str, Any]) -> dict[str, Any]:

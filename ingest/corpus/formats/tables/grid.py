@@ -17,15 +17,20 @@ SEARCHED = 50
 TITLE_ROWS = 4  # that may stand above the header and be as full as it
 
 
+class Trimmed(str):
+    """A cell that had white space round it, and no quotes to show that this was meant."""
+
+
 def names_text(cells: list[str], settings: ReadSettings | None) -> bool:
     wanted = list(map(key, settings.text_fields if settings else [])) or TEXT_NAMES
     return any(key(cell) in wanted for cell in cells)
 
 
 def rows(source: Source, grid: Iterable[Cells], settings: ReadSettings) -> Iterator[NamedFields]:
-    filled = (row for row in _trimmed(source, grid) if any(row[1]))
-    if not (top := list(islice(filled, SEARCHED))):
+    filled = (row for row in grid if any(map(str.strip, row[1])))
+    if not (first := list(islice(filled, SEARCHED))):
         return
+    top = [(line, _stripped(cells)) for line, cells in first]  # in which the header is looked for
     if settings.no_header:  # one is made up, which numbers the columns
         widths = [len(cells) for _, cells in top]
         top.insert(0, (0, [str(n + 1) for n in range(max(widths, key=widths.count))]))
@@ -37,26 +42,24 @@ def rows(source: Source, grid: Iterable[Cells], settings: ReadSettings) -> Itera
     if repeated := [name for name, count in Counter(map(key, names)).items() if name and count > 1]:
         raise source.error(top[at][0], f"two columns are called {repeated[0]!r}. Rename one.")
     named = max(n for n, name in enumerate(names, 1) if name)
-    for line, cells in chain(top[at + 1 :], filled):
-        if cells == header and not settings.no_header:  # where files were joined
+    for line, cells in chain(first[0 if settings.no_header else at + 1 :], filled):
+        if _stripped(cells) == header and not settings.no_header:  # where files were joined
             continue
-        if any(cells[len(names) :]) or len(cells) < named:
+        if any(_stripped(cells[len(names) :])) or len(cells) < named:
             raise source.error(
                 line,
                 f"the row has {len(cells)} cells and the {'others' if settings.no_header else 'header'} {len(names)}. "
                 "Put quotes round text that has a separator or a line break in it.",
             )
         pairs = enumerate(zip(names, cells, strict=False), 1)
-        yield source.at(line), {name or f"column {n}": cell or None for n, (name, cell) in pairs if name or cell}
+        fields = {name or f"column {n}": cell for n, (name, cell) in pairs if name or cell.strip()}
+        for name in (name for name, cell in fields.items() if isinstance(cell, Trimmed)):
+            source.trimmed.setdefault(key(name), source.at(line))
+        yield source.at(line), {name: str(cell) or None for name, cell in fields.items()}
 
 
-def _trimmed(source: Source, grid: Iterable[Cells]) -> Iterator[Cells]:
-    for line, cells in grid:
-        if (kept := [cell.strip() for cell in cells]) != cells:
-            source.trimmed.setdefault(" ", source.at(line))
-            if any(cell.rstrip(" \t").endswith("\n") for cell in cells):
-                source.trimmed.setdefault("\n", source.at(line))
-        yield line, kept
+def _stripped(cells: list[str]) -> list[str]:
+    return [cell.strip() for cell in cells]
 
 
 def _header(source: Source, top: list[Cells], settings: ReadSettings) -> int:

@@ -6,9 +6,11 @@ from dataclasses import replace
 from typing import Any
 
 from attnwh.ingest.corpus import ReadSettings
+from attnwh.ingest.corpus.annotators.language import matching
 from attnwh.ingest.corpus.formats.tables.columns import TEXT_NAMES
 from attnwh.ingest.corpus.formats.tables.parallel import SIDES
 from attnwh.ingest.corpus.formats.values import key, plain, take, unpacked
+from attnwh.ingest.corpus.settings import ENGLISH
 from attnwh.ingest.corpus.understood import Understood
 from attnwh.support import AttnwhError
 
@@ -34,7 +36,7 @@ def with_sides(origin: str, sample: list[dict[str, Any]], settings: ReadSettings
         if found.reading == "parallel":
             text, second = SIDES[second == SIDES[0]], second or SIDES[1]
         elif langs and not any(key(name) in TEXT_NAMES for name in names):
-            text = NESTED + _language(origin, langs, settings.lang, "--lang")
+            text = NESTED + _language(origin, langs, settings.lang or ENGLISH, "--lang")
     if not second and is_nested(text) and (settings.target_lang or not settings.text_column):
         others = [lang for lang in langs if NESTED + lang != text]
         target = settings.target_lang or (others[0] if len(others) == 1 else None)
@@ -54,10 +56,9 @@ def is_nested(*columns: str | None) -> bool:
 
 
 def _language(origin: str, langs: list[str], given: str | None, flag: str) -> str:
-    """The corpus's name for a language. `en_XX`, as a model may need it, finds `en`."""
-    for wanted in (given, given.partition("_")[0]) if given else ():
-        if same := [lang for lang in langs if key(lang) == key(wanted)]:
-            return same[0]
+    """The corpus's name for a language. `en_XX` or `eng_Latn`, as a model may spell it, finds `en`."""
+    if given and len(same := matching(given, langs)) == 1:
+        return same[0]
     raise AttnwhError(
         f"{origin}: {flag} must be one of this translation's {'other ' * (flag != '--lang')}languages, "
         f"{', '.join(langs)}. Give --lang that of the source, and --target-lang that of the target."

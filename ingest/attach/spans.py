@@ -7,6 +7,7 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
+from attnwh.ingest.attach.widened import Widened, widened
 from attnwh.ingest.corpus import ReadSettings, Record, Span, reading
 from attnwh.ingest.corpus.formats import spans
 from attnwh.ingest.corpus.formats.source import Source
@@ -30,12 +31,14 @@ class Annotated:
     spans: int
     names: list[str]
     of_skipped: int  # rows for inputs that the run skipped
+    widened: Widened | None = None
 
     def __str__(self) -> str:
         left = f" {self.of_skipped:,} rows are for inputs that the run skipped." if self.of_skipped else ""
-        return printable(
+        done = (
             f"Run {self.run} has {self.spans:,} new spans, named {', '.join(self.names)}.{left} See `span_attention`."
         )
+        return "\n".join(printable(str(line)) for line in (done, self.widened) if line)
 
 
 def attach_spans(session: Session, settings: AnnotateSettings) -> Annotated:
@@ -51,7 +54,8 @@ def attach_spans(session: Session, settings: AnnotateSettings) -> Annotated:
     with storing(session.folder, run, NAME, settings) as part:
         kept = [row for row in stored_spans(run, NAME) if row["name"] not in names]
         part.write_rows(SPANS, (row | {"attached": True} for row in sorted(kept + rows, key=lambda row: row["seq"])))
-    return Annotated(run.name, len(rows), sorted(names), sum(given is None for _, given in found))
+    of_skipped = sum(given is None for _, given in found)
+    return Annotated(run.name, len(rows), sorted(names), of_skipped, widened(session, run, names))
 
 
 def stored_spans(run: Run, result: str) -> list[dict[str, Any]]:

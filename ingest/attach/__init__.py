@@ -1,0 +1,1 @@
+"""`attnwh annotate`: attaching spans or word alignments to a finished run."""

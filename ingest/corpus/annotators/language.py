@@ -1,0 +1,108 @@
+"""Languages: telling which one a text is in, and which of several codes means a given one."""
+
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from langcodes import Language
+from more_itertools import constrained_batches
+
+from attnwh.ingest.corpus.settings import ENGLISH, Languages
+from attnwh.support import note
+
+CHARACTERS = 20_000  # that are looked at
+SURE = 0.75  # the probability from which the library's answer is taken
+MIXED = 0.2  # the share of the characters that, in another language, makes a corpus mixed
+NO_LANGUAGE = "zxx"  # the library's answer for numbers, proteins and the like
+
+
+@dataclass
+class Detected:
+    """The languages to annotate in, where nobody has named them. Each is settled by the first texts of its side."""
+
+    lang: str | None = None
+    target_lang: str | None = None  # None also if it is the same
+    _sources: list[str] = field(default_factory=list)
+    _has_seen_targets: bool = False
+
+    def detect(self, texts: list[str], named: Languages, usual: Languages, *, of_target: bool) -> None:
+        if of_target:
+            self._detect_target(texts, named, usual)
+            return
+        self._sources = self._sources or texts
+        if named.lang:
+            return
+        found = identified(texts)
+        self.lang = found or usual.lang or ENGLISH
+        how = "was detected as" if found else "could not be detected, so it is annotated as"
+        note(f"The text's language {how} {self.lang}. For another, give --lang.")
+
+    def _detect_target(self, texts: list[str], named: Languages, usual: Languages) -> None:
+        if named.target_lang or self._has_seen_targets:
+            return
+        self._has_seen_targets, found = True, identified(texts)
+        if found is None:
+            self.target_lang = usual.target_lang
+        elif found != identified(self._sources) and not matching(found, [named.lang or ENGLISH]):
+            self.target_lang = found
+            note(f"The second segment's language was detected as {found}. For another, give --target-lang.")
+
+
+def identified(texts: Iterable[str]) -> str | None:
+    """The language of a corpus that begins with these texts, or None if that is not sure."""
+    starts = (text[:CHARACTERS] for text in texts)
+    sample = next(constrained_batches(starts, CHARACTERS), ())
+    if not (found := _sure_of("\n".join(sample))):
+        return None
+    sizes: Counter[str | None] = Counter()
+    for text in sample:
+        sizes[_sure_of(text)] += len(text)
+    others = sizes.total() - sizes[found] - sizes[None]
+    return found if others < MIXED * sizes.total() else None
+
+
+def _sure_of(text: str) -> str | None:
+    code, probability = _identifier().classify(text)
+    return str(code) if probability >= SURE and code != NO_LANGUAGE else None
+
+
+@cache
+def _identifier() -> Any:
+    from py3langid.langid import MODEL_FILE, LanguageIdentifier
+
+    return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
+
+
+def matching(given: str, codes: Iterable[str]) -> list[str]:
+    """The codes that mean the `given` language, however each spells it: de, de_DE, deu_Latn or __de__.
+
+    Among several, those in the given script are preferred or, if none is given, in the language's usual one.
+    """
+    parsed, wanted = {code: _parsed(code) for code in codes}, _parsed(given)
+    if same := [code for code in parsed if _spelling(code) == _spelling(given)]:
+        return same
+    if wanted is None:
+        return []
+    found = {code: own for code, own in parsed.items() if own and own.language == wanted.language}
+    return [code for code, own in found.items() if own.script == wanted.script] or list(found)
+
+
+def short_code(given: str) -> str:
+    """A language's shortest code, such as de for deu_Latn. Chinese keeps its script, as in zh-hant."""
+    if (found := _parsed(given)) is None or not found.language:
+        return given
+    return f"zh-{found.script}".lower() if found.language == "zh" else found.language
+
+
+def _spelling(code: str) -> str:
+    return code.strip("_").lower().replace("-", "_")
+
+
+def _parsed(code: str) -> Language | None:
+    """A language with its script, or None for what is no language tag."""
+    with suppress(ValueError):
+        return Language.get(code.strip("_")).prefer_macrolanguage().maximize()
+    return None

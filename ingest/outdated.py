@@ -1,0 +1,199 @@
+"""Whether a run of release 1.0 or 2.0 differs from what transformers computes. CHANGELOG.md has the same list.
+
+Such a run does not count as finished and cannot be appended to. Each check looks at what the run stored, so a run
+that no fault reached stays as it is.
+"""
+
+from contextlib import closing
+from functools import cached_property
+from typing import Any
+
+from attnwh.ingest.attach.widened import widened
+from attnwh.ingest.corpus.formats.chats import KNOWN_ROLES
+from attnwh.ingest.corpus.messages import CLOSE, VARIABLES
+from attnwh.ingest.corpus.records import Skip
+from attnwh.ingest.corpus.settings import ENGLISH
+from attnwh.ingest.corpus.template import Template
+from attnwh.ingest.encode import chat, dates
+from attnwh.ingest.job import Job
+from attnwh.ingest.model.network import lengths
+from attnwh.queries.session import Session
+from attnwh.schema import Run
+from attnwh.support import AttnwhError
+
+REREAD = "If the corpus is the same, the earlier attnwh that stored the run misread it, as CHANGELOG.md explains."
+GREETING = [{"role": "user", "content": "attnwh"}]
+LONGEST = """
+    SELECT max(greatest(source_tokens, len(token_ids) - source_tokens)) AS tokens
+    FROM sequences JOIN alignments USING (run, seq) WHERE run = ?"""
+
+
+def refuse_if_affected(job: Job, run: Run) -> None:
+    if not run.is_before_release_3:
+        return
+    with closing(Session(job.folder)) as session:
+        found = _Checks(job, run, session).faults()
+    if found:
+        raise AttnwhError(
+            f"Run {run.name!r} was stored by an earlier attnwh, which got it wrong: {'; '.join(found)}. "
+            "Ingest it again with --replace, and repeat its analyses. CHANGELOG.md says what has changed."
+        )
+
+
+class _Checks:
+    def __init__(self, job: Job, run: Run, session: Session) -> None:
+        self.job, self.run, self.session = job, run, session
+        self.model, self.network, self.settings = job.model, job.model.network, run.settings
+
+    def faults(self) -> list[str]:
+        checks = {
+            "it added a start token that the tokenizer does not": self.added_start,
+            "it did not give a pair the tokenizer's own tokens": self.changed_pairs,
+            "it added a space before the answer that the chat template does not write": self.spaced_answers,
+            "it took the last token of an input for padding": self.took_end_for_padding,
+            "a sequence's numbers depended on the others in its batch, or on a stale cache": self.mixed_batches,
+            "it rounded the float32 tensors of a model in memory": self.rounded_in_memory,
+            "it did not lower-case the text, as sentence_bert_config.json asks": self.kept_case,
+            "it read more tokens than this model takes": self.read_too_far,
+            "it cut or skipped inputs that the model's scaled positions can read": self.stopped_short,
+            "it cut long contexts round their answers, which inflates the scores": self.cut_contexts,
+            "it compared answers and foils of unequal length in a masked model": self.compared_unequal,
+            "it did not record the date that the chat template prints": self.lost_date,
+            f"it kept the rows' documents or {VARIABLES} from the chat template": self.lost_variables,
+            "it gave the chat template roles that it does not know, such as USER": self.misspelt_roles,
+            "it ran generated words together across a marker, or left out their reasoning span": self.merged_output,
+            "two of the template's fields, or a field and its text, share a word": self.merged_fields,
+            "it took the numbers of a file's lines for text": self.kept_line_numbers,
+            "it marked the source with another language than --lang": self.ignored_lang,
+            "it annotated another language as English": self.parsed_as_english,
+        }
+        return [fault for fault, check in checks.items() if check()]
+
+    def has(self, relation: str, condition: str, *values: Any) -> bool:
+        query = f"SELECT 1 FROM {relation} WHERE run = ? AND ({condition}) LIMIT 1"
+        return bool(self.session.rows(query, [self.run.name, *values]))
+
+    @cached_property
+    def has_chats(self) -> bool:
+        return self.has("words", "role IS NOT NULL")
+
+    @cached_property
+    def longest(self) -> int:
+        return int(self.session.rows(LONGEST, [self.run.name])[0]["tokens"])
+
+    def rendered(self) -> str | None:
+        """What the template writes for one message and the opening of the answer."""
+        try:
+            return chat.opening(self.model.tokenizer.original, GREETING)
+        except Skip:
+            return None
+
+    def added_start(self) -> bool:
+        if not self.network.causal or self.network.decodes or self.settings.get("no_bos"):
+            return False
+        if self.has_chats and (self.rendered() or "").startswith("attnwh"):  # the template has no start of its own
+            return self.has("words", "idx = 0 AND special = 'bos'")
+        added = not self.has_chats and not self.model.continues_text and self.model.start_token()
+        return bool(added) and self.has("words", "idx = 0 AND special = 'bos' AND char_start IS NULL")
+
+    def changed_pairs(self) -> bool:
+        if self.model.continues_text or self.network.decodes or self.has_chats:
+            return False
+        joined = self.network.causal or not self.model.tokenizer.frame(2).gaps[1]
+        return (joined or not self.model.takes_types) and self.has("sequences", "len(segment_starts) = 2")
+
+    def spaced_answers(self) -> bool:
+        if not self.settings.get("answer_column") or self.settings.get("no_space") or not self.has_chats:
+            return False
+        if (prompt := self.rendered()) is None:
+            return False
+        written = chat.space_before_answer(chat.template_of(self.model.tokenizer.original), GREETING, prompt)
+        last_roles = "(SELECT run, arg_max(role, word) AS role FROM words GROUP BY run, seq)"
+        return written != " " * bool(prompt[-1:].strip()) and self.has(last_roles, "role != 'assistant'")
+
+    def took_end_for_padding(self) -> bool:
+        if not self.network.lacks_pad_token:
+            return False
+        if self.network.config.pad_token_id is not None:  # it is no token, so the padding itself was read
+            return self.run.sequences > 1
+        ends = self.network.config.eos_token_id
+        return self.has("sequences", "token_ids[-1] = ?", ends[0] if isinstance(ends, list) else ends)
+
+    def mixed_batches(self) -> bool:
+        if self.network.padding == "alone" or (self.network.padding == "never" and self.network.causal):
+            return self.run.sequences > 1
+        if not (rescaling := self.network.rescaling):
+            return False
+        answers = "predictions JOIN sequences USING (run, seq)"
+        with_answer = "len(token_ids) + greatest(len(answer_ids), len(foil_ids)) - 1 > ?"
+        return self.longest > rescaling.beyond or self.has(answers, with_answer, rescaling.beyond)
+
+    def rounded_in_memory(self) -> bool:
+        was_converted = getattr(self.job.stages.model.model, "dtype", None) not in (None, self.network.model.dtype)
+        tensors = (*self.network.model.parameters(), *self.network.model.buffers())
+        return was_converted and len({each.dtype for each in tensors if each.is_floating_point()}) > 1
+
+    def kept_case(self) -> bool:
+        original = self.model.tokenizer.original
+        changes_tokens = self.model.tokenizer.lower_case and original.tokenize("The A") != original.tokenize("the a")
+        return changes_tokens and self.has("sequences", "text != lower(text)")
+
+    def read_too_far(self) -> bool:
+        return self.longest > self.job.token_limit
+
+    def stopped_short(self) -> bool:
+        unscaled = lengths.longest_input(self.network.config, stretched=False)
+        if self.settings.get("max_tokens") or not unscaled or self.job.token_limit <= unscaled:
+            return False
+        return self.has("sequences", "truncated") or self.has("skipped", "starts_with(reason, 'too long')")
+
+    def cut_contexts(self) -> bool:
+        return self.settings.get("too_long") != "truncate" and self.has("sequences", "truncated")
+
+    def compared_unequal(self) -> bool:
+        return not self.network.causal and self.has("predictions", "len(answer_ids) != len(foil_ids)")
+
+    def lost_date(self) -> bool:
+        return dates.is_printed(self.model.tokenizer.original) and self.has_chats
+
+    def lost_variables(self) -> bool:
+        given = f"json_type(meta, '$.{VARIABLES}') != 'NULL' OR json_type(meta, '$.documents[0]') = 'OBJECT'"
+        return self.has_chats and self.has("sequences", given)
+
+    def misspelt_roles(self) -> bool:
+        return self.has("words", "role != lower(trim(role)) AND lower(trim(role)) IN ?", list(KNOWN_ROLES))
+
+    def merged_output(self) -> bool:
+        if not self.settings.get("generate"):
+            return False
+        generated = "sequences JOIN spans USING (run, seq)"
+        if self.has(generated, "name = 'generated' AND contains(text[char_start + 1 : char_end], ?)", CLOSE):
+            return True
+        # A marker that is followed by a token of text, in the order of the model's input.
+        cells = """(
+            SELECT run, min(token) FILTER (special != 'space') < max(token) FILTER (special IS NULL) AS inside
+            FROM token_cells JOIN words USING (run, seq, idx) WHERE generated GROUP BY run, seq)"""
+        return self.has(cells, "inside")
+
+    def merged_fields(self) -> bool:
+        template = self.settings.get("template")
+        return bool(template and widened(self.session, self.run, Template(template).names.values()))
+
+    def kept_line_numbers(self) -> bool:
+        first = next(iter(self.job.corpus), None)
+        if self.job.corpus.understood.reading != "text" or not (first and first.source_id):
+            return False
+        numbered = "source_id IS NULL AND starts_with(text, ?) AND contains(text, ?)"
+        return self.has("sequences", numbered, first.source_id.partition("+")[0], first.text.partition("\n")[0])
+
+    def ignored_lang(self) -> bool:
+        if (code := self.job.languages.source) is None or self.job.stages.corpus.annotate.lang != ENGLISH:
+            return False
+        id = self.model.tokenizer.original.convert_tokens_to_ids(code)
+        sources = "token_ids[: if(source_tokens > 0, source_tokens, len(token_ids))]"
+        return self.has("sequences JOIN alignments USING (run, seq)", f"NOT list_contains({sources}, ?)", id)
+
+    def parsed_as_english(self) -> bool:
+        detected = self.job.corpus.understood.detected
+        is_other = detected.lang not in (None, ENGLISH) or detected.target_lang is not None
+        return is_other and self.run.annotator == "stanza" and not self.job.stages.publish.append

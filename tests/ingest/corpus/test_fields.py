@@ -1,0 +1,120 @@
+"""A row's fields reach the model as they were saved: their white space, their nesting, and what is not text."""
+
+import json
+from pathlib import Path
+
+import pytest
+from corpora import jsonl, parquet, read, texts, workbook
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from attnwh import AttnwhError
+
+ASKED = [{"role": "user", "content": "Is it so?"}]
+CELL = st.text(' \t\n",;ab', max_size=5)
+PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
+
+
+@settings(max_examples=40)
+@given(st.lists(st.tuples(CELL, CELL), min_size=1, max_size=3), st.sampled_from(["", " "]))
+def test_what_stands_in_quotes_is_the_cell(cells, padding):
+    def quoted(cell):
+        return '"' + cell.replace('"', '""') + '"'
+
+    rows = [(f"{before}word{after}", f"{after}x") for before, after in cells]
+    content = "id,text,other\n" + "".join(
+        f"{padding}{n}{padding},{padding}{quoted(text)},{quoted(other)}\n" for n, (text, other) in enumerate(rows)
+    )
+    found = [(record.source_id, record.text, record.meta["other"]) for record in read("c.csv", content)]
+    assert found == [(str(n), *row) for n, row in enumerate(rows)]
+
+
+def test_a_prompt_and_its_answer_are_the_same_from_every_kind_of_table():
+    row = {"text": "Q: is it?\nA:\n", "answer": " yes"}
+    contents = {
+        "c.jsonl": json.dumps(row),
+        "c.csv": 'text,answer\n"Q: is it?\nA:\n"," yes"\n',
+        "c.xlsx": workbook(rows=[list(row), list(row.values())]),
+    }
+    for name, content in contents.items():
+        (record,) = read(name, content, answer_column="answer", no_space=True)
+        assert {"text": record.text, "answer": record.answer} == row
+
+
+def test_a_space_without_quotes_is_padding_unless_every_space_counts():
+    content = "text,answer\nit is , so\n"
+    (record,) = read("c.csv", content, answer_column="answer")
+    assert (record.text, record.answer) == ("it is", "so")
+    with pytest.raises(AttnwhError, match=r"line 2: text starts or ends with a space.*Put quotes"):
+        read("c.csv", answer_column="answer", no_space=True)
+
+
+def test_every_column_flag_takes_a_dotted_path():
+    row = {"a": {"first": "it is", "second": "so", "kind": "yes", "ids": ["x", "y"], "from": "d", "other": 1}}
+    columns = {"text": "a.first", "pair": "a.second", "label": "a.kind", "id": "a.ids.1", "doc": "a.from"}
+    (record,) = read(jsonl("c.jsonl", row), **{f"{name}_column": path for name, path in columns.items()})
+    assert (record.text, record.label, record.source_id, record.doc) == ("it is so", "yes", "y", "d")
+    assert record.meta["a"]["other"] == 1
+
+
+def test_a_nested_chat_brings_its_own_tools():
+    tools = [{"type": "function", "function": {"name": "tide"}}]
+    rows = [{"custom_id": n, "body": {"model": "m", "messages": ASKED, "tools": tools}} for n in range(2)]
+    records = read(jsonl("c.jsonl", *rows), text_column="body.messages")
+    assert [(each.roles, each.text, json.loads(each.chat)["tools"]) for each in records] == [
+        (["user"], "Is it so?", tools)
+    ] * 2
+
+
+def test_the_rows_are_the_list_that_has_the_text():
+    prompts = [{"clean": "it is", "answers": [" so"]}, {"clean": "it was", "answers": [" not"]}]
+    content = {"seq_labels": ["a", "b", "c"], "word_idxs": [{"end": 1}], "prompts": prompts}
+    records = read("c.json", json.dumps(content), text_column="clean", answer_column="answers.0")
+    assert [(record.text, record.answer) for record in records] == [("it is", "so"), ("it was", "not")]
+    with pytest.raises(AttnwhError, match="'prompts' and 'more' each hold rows"):
+        read("c.json", json.dumps(content | {"more": prompts[:1]}), text_column="clean")
+
+
+@pytest.mark.parametrize("line", ["{}\t{}", "{}. {}", "  {}) {}", "{} {}"])
+def test_consecutive_numbers_before_the_lines_are_ids(line):
+    lines = ["The tide comes in.", "3 gulls follow it.", "We walk home."]
+    content = "".join(line.format(n, text) + "\n" for n, text in enumerate(lines, 7))
+    assert [(each.source_id, each.text) for each in read("c.txt", content)] == list(zip("789", lines, strict=True))
+    assert texts("c.txt", input_format="text") == [each.strip() for each in content.splitlines()]
+
+
+@pytest.mark.parametrize("line", ["199{} was a wet year.", "{} + 2 is", "{} plus one is"])
+def test_years_and_sums_are_text(line):
+    lines = [line.format(n) for n in (1, 2, 3)]
+    assert texts("c.txt", "\n".join(lines), input_format=None) == lines
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "kept"),
+    [
+        ("image", {"bytes": PNG, "path": "a.png"}, {"path": "a.png"}),
+        ("image", PNG, None),
+        ("audio", {"array": [0.0, 0.5], "sampling_rate": 16000}, {"sampling_rate": 16000}),
+        ("file_name", "clips/a.wav", "clips/a.wav"),
+    ],
+)
+def test_images_and_audio_are_said_to_be_unsupported(capsys, name, value, kept):
+    (record,) = read("c.parquet", parquet([{"caption": "A gull on the sand.", name: value}]))
+    assert (record.text, record.meta.get(name)) == ("A gull on the sand.", kept)
+    assert f"does not support images or audio yet, so the model does not get '{name}'" in capsys.readouterr().err
+    for rows, options in (([{name: value, "label": 1}], {}), ([{name: value, "text": "a"}], {"text_column": name})):
+        with pytest.raises(AttnwhError, match="does not support images or audio yet"):
+            read("c.parquet", parquet(rows), **options)
+
+
+def test_a_picture_is_no_corpus():
+    Path("a.png").write_bytes(PNG)
+    with pytest.raises(AttnwhError, match="does not support images or audio yet"):
+        read("a.png")
+
+
+def test_a_templates_field_ends_a_word():
+    row = {"century": "17", "year": "32", "noun": "war"}
+    for keep in ([], [r"\S+"]):
+        (record,) = read(jsonl("c.jsonl", row), template="The {noun}s of {century}{year}", keep=keep)
+        assert [word.form for word in record.words] == ["The", "war", "s", "of", "17", "32"]

@@ -1,0 +1,86 @@
+"""Repeating the command of a run that release 2.0 got wrong says so. A run that it got right stays finished."""
+
+import json
+import shutil
+import tarfile
+from pathlib import Path
+
+import affected
+import pytest
+from helpers import files_of, value
+
+from attnwh import AttnwhError
+
+
+@pytest.fixture
+def repeat(warehouse, tmp_path):
+    """`repeat(run, make)` puts that run of 2.0's into the warehouse, and gives a function that ingests it again."""
+
+    def unpack(run, make):
+        with tarfile.open(affected.ARCHIVE) as archive:
+            folders = ("format.json", "run=~", f"run={run}")
+            archive.extractall(tmp_path, [m for m in archive if set(m.name.split("/")) & set(folders)], filter="data")
+        model, options = make()
+        return lambda **changes: warehouse.ingest(model, run=run, **affected.SMALL | options | changes)
+
+    return unpack
+
+
+@pytest.mark.parametrize("run", affected.WRONG)
+def test_a_wrong_run_does_not_count_as_finished(repeat, tmp_path, run):
+    fault, make = affected.WRONG[run]
+    ingest, data = repeat(run, make), tmp_path / "warehouse.duckdb.data" / f"run={run}"
+    before = files_of(data)
+    for changes in ({}, {"append": True}):
+        with pytest.raises(AttnwhError, match=f"got it wrong: .*{fault}.*--replace.*CHANGELOG"):
+            ingest(**changes)
+    assert files_of(data) == before
+
+
+def test_a_wrong_run_is_finished_once_it_is_replaced(repeat):
+    ingest = repeat("classifier", affected.WRONG["classifier"][1])
+    assert ingest(replace=True).written
+    assert not ingest().written
+
+
+@pytest.mark.parametrize("run", affected.RIGHT)
+def test_a_right_run_is_still_finished(repeat, run):
+    assert not repeat(run, affected.RIGHT[run])().written
+
+
+def test_a_run_without_a_digest_of_its_buffers_can_be_replayed_and_appended_to(repeat, warehouse):
+    ingest = repeat("buffers", affected.RIGHT["buffers"])
+    assert value(warehouse, "SELECT coalesce(buffer_hash, code) FROM runs") is None
+    warehouse.ablate("buffers", heads="1-1", model="m")
+    assert value(warehouse, "SELECT loss_change FROM ablations") != 0
+    assert ingest(corpus=["and so on"], append=True).sequences == 3
+
+
+def test_cells_that_were_trimmed_are_not_appended_again(repeat):
+    ingest = repeat("trimmed", affected.OTHERS["trimmed"])
+    with pytest.raises(AttnwhError, match=r"another corpus.*misread it, as CHANGELOG\.md explains"):
+        ingest()
+    with pytest.raises(AttnwhError, match="has 2 of these 2 inputs already"):
+        ingest(append=True)
+
+
+def test_french_that_was_parsed_as_english(repeat, stanza_dir):
+    shutil.copytree(stanza_dir / "en", "stanza/fr")
+    listed = json.loads((stanza_dir / "resources.json").read_text())
+    Path("stanza/resources.json").write_text(json.dumps({"fr": listed["en"]}))
+    with pytest.raises(AttnwhError, match="annotated another language as English"):
+        repeat("french", affected.OTHERS["french"])(stanza_dir="stanza")
+
+
+def test_an_old_run_is_patched_at_whole_words_only(repeat, warehouse):
+    again = [repeat(run, affected.OTHERS[run]) for run in ("clean", "corrupt")]
+    patch = {"run": "clean", "corrupt_run": "corrupt", "heads": "1-1,2-2", "model": "m"}
+    query = "SELECT list(margin_change ORDER BY patched) FROM patching_sequences"
+    with pytest.raises(AttnwhError, match=r"A span lies inside a word.*--replace"):
+        warehouse.patch(at="century", **patch)
+    warehouse.patch(at="end", **patch)
+    before = value(warehouse, query)
+    for ingest in again:
+        ingest(replace=True)
+    warehouse.patch(at="end", **patch)
+    assert value(warehouse, query) == pytest.approx(before, abs=1e-5) and min(map(abs, before)) > 1e-3
