@@ -71,6 +71,8 @@ def test_the_rows_are_the_list_that_has_the_text():
     content = {"seq_labels": ["a", "b", "c"], "word_idxs": [{"end": 1}], "prompts": prompts}
     records = read("c.json", json.dumps(content), text_column="clean", answer_column="answers.0")
     assert [(record.text, record.answer) for record in records] == [("it is", "so"), ("it was", "not")]
+    with_a_gap = json.dumps(content | {"prompts": [{"clean": None}, *prompts]})
+    assert texts("c.json", with_a_gap, text_column="clean") == ["it is", "it was"]
     with pytest.raises(AttnwhError, match="'prompts' and 'more' each hold rows"):
         read("c.json", json.dumps(content | {"more": prompts[:1]}), text_column="clean")
 

@@ -60,7 +60,7 @@ def _list_of_rows(source: Source, value: dict[str, Any], settings: ReadSettings)
     names = [
         name
         for name, items in value.items()
-        if isinstance(items, list) and any(looked_up(items[:1], field) for field in wanted)
+        if isinstance(items, list) and any(looked_up(items[: fields.SAMPLE], field) for field in wanted)
     ]
     if len(names) > 1:
         raise source.error(None, f"{' and '.join(map(repr, names))} each hold rows. Save each as a file of its own.")
