@@ -15,8 +15,9 @@ from attnwh.support import note
 
 
 def languages(folder: Folder, name: str, stages: IngestSettings) -> Languages | None:
-    """The languages that were detected in the run that is appended to. A few more texts may not show theirs."""
-    run = _stored(folder, name) if stages.publish.append else None
+    """The languages detected in the run that is appended to or imitated, for texts that do not show theirs."""
+    source = stages.publish.like or (name if stages.publish.append else None)
+    run = _stored(folder, source) if source else None
     return Languages(**recipe.ingests_of(run)[-1].get("detected", {})) if run else None
 
 

@@ -30,7 +30,8 @@ from attnwh.support import AttnwhError, Row, note
 from attnwh.support.settings import differing, flag, recorded
 
 ANOTHER_CORPUS = "another corpus"
-WORDED = {
+# How a message names each difference that is no flag.
+DIFFERENCES = {
     "corpus_hash": ANOTHER_CORPUS,
     "measure": "another --measure",
     "embedder": "other settings of sentence-transformers",
@@ -77,23 +78,29 @@ class Job:
     @cached_property
     def identity(self) -> dict[str, Any]:
         own = {"corpus_hash": self.corpus.hash, "depth": self.model.network.anatomy.depth}
-        return self.model.identity.columns | own | self.conventions | self.settings
+        lang = self.settings["lang"] or self.corpus.understood.detected.lang
+        return self.model.identity.columns | own | self.conventions | self.settings | {"lang": lang}
 
     def unlike(self, found: Run | dict[str, Any], ignoring: Collection[str] = ()) -> list[str]:
         """Wherein a stored run, or the identity of an unfinished one, differs from this."""
+        ignoring = {*ignoring, *self.model.identity.columns}
+        lang = self.identity["lang"]
         if isinstance(found, Run):
+            if found.is_before_release_3:  # whose language and unequal answers `outdated` judges
+                lang, ignoring = self.settings["lang"], ignoring | {"unequal_answers"}
             first = recipe.ingests_of(found)[0]
             own = {"corpus_hash": first["corpus_hash"], "depth": found.layers}
             found = found.model_identity | own | first.get("conventions", {}) | found.settings
-        # Earlier releases recorded no date, and English for a language that was not given.
-        ignoring = {*ignoring, *self.model.identity.columns, *["date"] * (not found.get("date"))}
-        if {found.get("lang"), self.settings["lang"]} <= {None, ENGLISH}:
+            found["lang"] = found.get("lang") or first.get("detected", {}).get("lang")
+        if not found.get("date"):  # which earlier releases did not record
+            ignoring.add("date")
+        if {found.get("lang"), lang} <= {None, ENGLISH}:
             ignoring.add("lang")
         wanted = {key: value for key, value in self.identity.items() if key not in ignoring}
         unrecorded = recorded(self.stages, defaults=True) | self.conventions | {"depth": wanted["depth"]}
         others = differing(found, wanted, unrecorded)
         unsaid = ["depth", *["limit"] * ("corpus_hash" not in others), *["stop_tokens"] * ("generate" in others)]
-        changes = [WORDED.get(key) or _as_flag(key, was) for key, was in others.items() if key not in unsaid]
+        changes = [DIFFERENCES.get(key) or _as_flag(key, was) for key, was in others.items() if key not in unsaid]
         if other_model := self.model.identity.unlike(found):
             changes.insert(0, other_model)
         elif "depth" in others:
@@ -113,7 +120,7 @@ class Job:
         if changed := self.unlike(run, free) + ["baselines that ignore its window"] * self.ignores_window(run):
             raise AttnwhError(
                 f"Run {run.name!r} has {', '.join(changed)}, and what is appended must be made in the same way. "
-                "Leave out the flags that differ, or choose another --run."
+                "Give the flags that the run had, or choose another --run."
             )
         if not run.ingests:
             note(
@@ -210,7 +217,7 @@ class Job:
             "source_hash": run.source_hash,
             "sampled_from": None,
             "annotator": run.annotator if corpus.annotator == "corpus" else corpus.annotator,
-            "settings": json.dumps(run.settings | {"date": self.settings["date"]}),
+            "settings": json.dumps(run.settings | {key: self.settings[key] for key in ("date", "unequal_answers")}),
         }
 
 

@@ -21,7 +21,7 @@ from attnwh.queries.session import Session
 from attnwh.schema import Run
 from attnwh.support import AttnwhError
 
-REREAD = "If the corpus is the same, the earlier attnwh that stored the run misread it, as CHANGELOG.md explains."
+MISREAD_HINT = "If the corpus is the same, the earlier attnwh that stored the run misread it, as CHANGELOG.md explains."
 GREETING = [{"role": "user", "content": "attnwh"}]
 LONGEST = """
     SELECT max(greatest(source_tokens, len(token_ids) - source_tokens)) AS tokens
@@ -49,6 +49,7 @@ class _Checks:
         checks = {
             "it added a start token that the tokenizer does not": self.added_start,
             "it did not give a pair the tokenizer's own tokens": self.changed_pairs,
+            "it did not give the model the token types that the tokenizer gives": self.changed_types,
             "it added a space before the answer that the chat template does not write": self.spaced_answers,
             "it took the last token of an input for padding": self.took_end_for_padding,
             "a sequence's numbers depended on the others in its batch, or on a stale cache": self.mixed_batches,
@@ -62,6 +63,7 @@ class _Checks:
             f"it kept the rows' documents or {VARIABLES} from the chat template": self.lost_variables,
             "it gave the chat template roles that it does not know, such as USER": self.misspelt_roles,
             "it ran generated words together across a marker, or left out their reasoning span": self.merged_output,
+            "its generated turns lack the span `assistant`, which appended ones would have": self.lacks_turn_spans,
             "two of the template's fields, or a field and its text, share a word": self.merged_fields,
             "it took the numbers of a file's lines for text": self.kept_line_numbers,
             "it marked the source with another language than --lang": self.ignored_lang,
@@ -91,16 +93,26 @@ class _Checks:
     def added_start(self) -> bool:
         if not self.network.causal or self.network.decodes or self.settings.get("no_bos"):
             return False
-        if self.has_chats and (self.rendered() or "").startswith("attnwh"):  # the template has no start of its own
-            return self.has("words", "idx = 0 AND special = 'bos'")
-        added = not self.has_chats and not self.model.continues_text and self.model.start_token()
+        if self.has_chats:  # a start token that the template does not write, before a message's own text
+            starts = "(SELECT run, form FROM words WHERE idx = 0 AND special = 'bos' AND (run, seq) IN ({}))"
+            before_text = starts.format("SELECT (run, seq) FROM words WHERE idx = 1 AND special IS NULL")
+            return (written := self.rendered()) is not None and self.has(
+                before_text, "NOT starts_with(?, form)", written
+            )
+        added = not self.model.continues_text and self.model.start_token()
         return bool(added) and self.has("words", "idx = 0 AND special = 'bos' AND char_start IS NULL")
+
+    def changed_types(self) -> bool:
+        if self.network.embeds_types_as_tokens:
+            return True
+        added = self.network.has_types and not self.model.tokenizer.gives_types
+        return added and self.has("alignments", "list_max(type_ids) > 0")
 
     def changed_pairs(self) -> bool:
         if self.model.continues_text or self.network.decodes or self.has_chats:
             return False
         joined = self.network.causal or not self.model.tokenizer.frame(2).gaps[1]
-        return (joined or not self.model.takes_types) and self.has("sequences", "len(segment_starts) = 2")
+        return joined and self.has("sequences", "len(segment_starts) = 2")
 
     def spaced_answers(self) -> bool:
         if not self.settings.get("answer_column") or self.settings.get("no_space") or not self.has_chats:
@@ -151,7 +163,8 @@ class _Checks:
         return self.settings.get("too_long") != "truncate" and self.has("sequences", "truncated")
 
     def compared_unequal(self) -> bool:
-        return not self.network.causal and self.has("predictions", "len(answer_ids) != len(foil_ids)")
+        refused = not (self.network.causal or self.job.stages.encode.unequal_answers)
+        return refused and self.has("predictions", "len(answer_ids) != len(foil_ids)")
 
     def lost_date(self) -> bool:
         return dates.is_printed(self.model.tokenizer.original) and self.has_chats
@@ -174,6 +187,9 @@ class _Checks:
             SELECT run, min(token) FILTER (special != 'space') < max(token) FILTER (special IS NULL) AS inside
             FROM token_cells JOIN words USING (run, seq, idx) WHERE generated GROUP BY run, seq)"""
         return self.has(cells, "inside")
+
+    def lacks_turn_spans(self) -> bool:
+        return self.job.stages.publish.append and bool(self.settings.get("generate")) and self.has_chats
 
     def merged_fields(self) -> bool:
         template = self.settings.get("template")

@@ -149,7 +149,7 @@ def _needs_writing(job: Job) -> bool:
         outdated.refuse_if_affected(job, run)
     if changed:
         grow = ", --append to add to it" * bool(run and only_corpus)
-        reread = f" {outdated.REREAD}" * bool(run and only_corpus and run.is_before_release_3)
+        reread = f" {outdated.MISREAD_HINT}" * bool(run and only_corpus and run.is_before_release_3)
         raise AttnwhError(
             f"Run {job.name!r} {'exists' if run else 'was started'} with {', '.join(changed)}. "
             f"Pass --replace to overwrite it{grow}, or choose another --run.{reread}"

@@ -27,6 +27,7 @@ CHAT = {"corpus": [{"messages": ASKED, "answer": "the"}]}
 PAIR = {"corpus": [{"text": "It is so.", "text_pair": "Es ist so."}]}
 SCORED = {"answer_column": "answer", "foil_column": "foil"}
 STORY = "".join(f"{n} {letter} {letter}.\n" for n, letter in enumerate("abcdefghi", 1)) + "10 x?\tb\t2 8\n"
+BARE_SYSTEM = "{% for m in messages %}{% if m.role != 'system' %}{{ m.role }}: {% endif %}{{ m.content }}\n{% endfor %}"
 FRENCH = ["La marée monte deux fois par jour, et elle laisse des coquillages sur le sable."]
 
 
@@ -46,17 +47,17 @@ def german_mbart():
     return folder
 
 
-def without_types():
-    tiny.save("bert", "m")
-    unusual.edit("m/tokenizer_config.json", model_input_names=["input_ids", "attention_mask"])
-    return "m"
-
-
 # For each run: words of the message that names its fault, and a function that makes its model and its options.
 WRONG = {
     "classifier": ("added a start token", lambda: (tiny.save("gpt2", "m", CLASSIFIER), TEXTS)),
     "chat": ("added a start token", lambda: (chat_model("m", unusual.BARE_TEMPLATE), CHAT)),
-    "types": ("tokenizer's own tokens", lambda: (without_types(), PAIR)),
+    "system": (
+        "added a start token",
+        lambda: (chat_model("m", BARE_SYSTEM), {"corpus": [{"system": "Be brief.", "messages": ASKED}]}),
+    ),
+    "types": ("token types", lambda: (unusual.with_types("m", "bert", given=False), PAIR)),
+    "xlnet": ("token types", lambda: (tiny.save("xlnet", "m"), TEXTS)),
+    "pair": ("tokenizer's own tokens", lambda: (unusual.reward_model("m"), PAIR)),
     "answer": (
         "added a space",
         lambda: (chat_model("m", template(before_answer="")), CHAT | {"answer_column": "answer"}),
@@ -105,6 +106,8 @@ WRONG = {
 RIGHT = {
     "plain": lambda: (tiny.save("gpt2", "m"), TEXTS | {"generate": 2}),
     "spaced": lambda: (tiny.save("llama", "m"), CHAT | {"answer_column": "answer"}),
+    "replied": lambda: (unusual.scripted("m", "a", "b"), CHAT | {"generate": 5}),
+    "started": lambda: (chat_model("m", unusual.END + unusual.BARE_TEMPLATE), CHAT),
     "reranker": lambda: (tiny.save("bert", "m", CLASSIFIER, num_labels=1), PAIR),
     "short": lambda: (unusual.rescaled("m", "longrope"), {"corpus": ["It is so", "so"]}),
     "apart": lambda: (tiny.save("gpt2", "m"), {"corpus": [{"a": "17", "b": "32"}], "template": "in {a} {b}"}),

@@ -67,6 +67,16 @@ def reward_model(folder):
     return folder
 
 
+def with_types(folder, family, auto=None, *, given):
+    """Its tokenizer is told whether to give token types."""
+    tiny.save(family, folder, auto, num_labels=1)
+    edit(
+        Path(folder, "tokenizer_config.json"),
+        model_input_names=["input_ids", "attention_mask", *["token_type_ids"] * given],
+    )
+    return folder
+
+
 def embedder(folder, family="bert", **settings):
     tiny.save(family, folder, t.AutoModel if family == "bert" else None)
     Path(folder, "sentence_bert_config.json").write_text(json.dumps(settings))

@@ -45,15 +45,17 @@ def finetune(
         raise AttnwhError(f"{output} exists, and finetune did not write it. Choose another --output.")
     base = checkpoints.load(model)
     # The result is a plain classifier, so it is trained on the tokenizer's own tokens, which an ingest will give it.
-    base = replace(base, task=None, embedder=None, tokenizer=tokenizers.wrapped(base.tokenizer.original))
+    base = replace(base, task="classification", embedder=None, tokenizer=tokenizers.wrapped(base.tokenizer.original))
     shorten = PostFilter(posts, model.only(LoadSettings), settings.batch_tokens) if posts.filter_model else None
     data = examples.load(base, CorpusSettings(read, select, AnnotatorSettings(annotator="none")), settings, shorten)
     goal = goals.extraction(data) if data.task == "qa" else goals.classification(data)
     identity = base.identity.columns | {"corpus_hashes": data.hashes} | recorded(settings, model, read, select, posts)
     identity |= {"lang": read.lang or ENGLISH, "own_tokens": True}
-    # What counts for what earlier releases did not record. They gave a causal model a start token of their own.
+    # What counts for what earlier releases did not record. They added a start token or token types of their own.
+    added_types = base.network.has_types and not base.tokenizer.gives_types
+    was_fed_otherwise = added_types or (base.network.causal and base.start_token())
     defaults = base.identity.columns | recorded(settings, model, read, select, posts, defaults=True)
-    defaults |= {"lang": ENGLISH, "own_tokens": not (base.network.causal and base.start_token())}
+    defaults |= {"lang": ENGLISH, "own_tokens": not was_fed_otherwise}
     work = output.with_name(f"{output.name}.unfinished")
     work.mkdir(parents=True, exist_ok=True)
     try:
@@ -61,7 +63,7 @@ def finetune(
             if _needs_training(output, work, identity, defaults, settings.replace):
                 files.write_json(work / RECORD, {"identity": identity})
                 tuned = checkpoints.with_new_head(model, goal.task, **goal.config)
-                accuracy = training.train(tuned, goal, data, work, settings)
+                accuracy = training.train(tuned, goal, data, work, settings, given_types=base.tokenizer.gives_types)
                 files.remove(work / "done")
                 with quiet():
                     tuned.save_pretrained(work / "done")

@@ -26,11 +26,13 @@ WARMUP, DECAY = 0.1, 0.01
 POOL = 50  # batches that are sorted by length together
 
 
-def train(model: Any, goal: Goal, data: Examples, work: Path, settings: FinetuneSettings) -> float:
+def train(
+    model: Any, goal: Goal, data: Examples, work: Path, settings: FinetuneSettings, *, given_types: bool
+) -> float:
     """Train by AdamW, with a rate that rises and falls linearly. Returns the validation accuracy."""
     device = choose_device(settings.device)
     pad_with_eos(model.config.get_text_config())  # which is saved with it
-    network = Network(model.to(device).eval())
+    network = Network(model.to(device).eval(), given_types=given_types)
 
     # The Trainer shuffles whole batches. Its own grouping by length would not repeat its order on resuming.
     items: Any = [{"batch": batch} for batch in _by_length(data, settings)]

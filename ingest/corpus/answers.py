@@ -31,7 +31,10 @@ def attached(records: Iterator[Record], settings: AnswerSettings, understood: Un
         _warn_of_ids(settings.answer_column, sample)
     for record in records:
         for role, column in columns.items():
-            if isinstance(value := _value(record, column), list | dict):
+            value = _value(record, column)
+            if settings.answer_ids and isinstance(value, list):
+                value = " ".join(map(str, value))
+            if isinstance(value, list | dict):
                 raise AttnwhError(f"{record.origin}: {column} is not text. Give --{role}-column a part, as {column}.0.")
             if text := value if settings.no_space and isinstance(value, str) else as_name(value):
                 if settings.answer_ids and not IDS.fullmatch(text.strip()):

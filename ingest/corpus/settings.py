@@ -51,7 +51,7 @@ class Languages(Settings):
 
     lang: str | None = option(
         None,
-        "The language of the text or source, for Stanza and a multilingual model. Without it, Stanza's is detected.",
+        "The language of the text or source, for a multilingual model or Stanza. For Stanza, the default is detected.",
     )
     target_lang: str | None = option(None, "That of the target, or second segment, if it is another.")
 

@@ -25,7 +25,7 @@ from attnwh.support import AttnwhError, Ints, first_line
 PLACEHOLDER = re.compile("attnwh([0-9]+)text")
 SPACE = "\u2000"  # stands for the white space at a text's edge, and shows whether that is trimmed
 UNIT = re.compile(r"(?<=\\)[nrt]|\w+|.", re.DOTALL)  # of the diff. JSON's escapes stand apart from the next word
-OPENING = 8  # characters at the end of a prompt, by which it is found again before the answer
+PROMPT_END = 8  # characters at the end of a prompt, by which it is found again before the answer
 Render = Callable[[list[Message]], str]
 
 
@@ -88,7 +88,7 @@ def space_before_answer(template: Callable[..., str], messages: list[Message], p
     with suppress(Skip):
         answered = [*messages, {"role": "assistant", "content": answer}]
         before, found, _ = _accepted(partial(template, add_generation_prompt=False), answered)[1].rpartition(answer)
-        if found and before.rstrip().endswith(prompt.rstrip()[-OPENING:]):
+        if found and before.rstrip().endswith(prompt.rstrip()[-PROMPT_END:]):
             written, opened = before[len(before.rstrip()) :], prompt[len(prompt.rstrip()) :]
             return written.removeprefix(opened) if written.startswith(opened) else ""
     return ""

@@ -70,7 +70,7 @@ class Norm(Raw):
         self._norms = torch.empty(0)  # of the latest layer, [sequence, head, token]
         if self.projections.reshaped:
             raise AttnwhError(
-                f"A {network.config.model_type} model gates or normalises its heads' outputs before it projects "
+                f"This {network.config.model_type} model gates or normalises its heads' outputs before it projects "
                 "them, so --kind norm cannot say how much each token contributes. Use another --kind."
             )
 

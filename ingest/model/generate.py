@@ -31,6 +31,8 @@ def greedy(model: Model, source: list[int], prompt: list[int], count: int) -> li
     )
     batch = partial(torch.tensor, device=network.device)
     inputs = {"input_ids": batch([prompt]), "attention_mask": batch([[1] * len(prompt)])}
+    if network.embeds_types_as_tokens:
+        inputs["token_type_ids"] = batch([[0] * len(prompt)])
     with torch.inference_mode(), quiet():
         whole = network.generate(inputs | (source_inputs(batch([source])) if source else {}), settings)
     ids: list[int] = whole[0, len(prompt) :].tolist()

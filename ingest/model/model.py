@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from attnwh.ingest.model.loading.code import has_unused_code
 from attnwh.ingest.model.loading.embedders import Embedder
 from attnwh.ingest.model.loading.identity import Identity
-from attnwh.ingest.model.loading.tasks import SEQ2SEQ
+from attnwh.ingest.model.loading.tasks import SEQ2SEQ, task_of
 from attnwh.ingest.model.network import lengths
 from attnwh.ingest.model.network.network import Network
 from attnwh.ingest.model.settings import MOST_TOKENS, WHOLE_TOKENS
@@ -87,16 +87,18 @@ class Model:
         """A sentence that says whose code runs the model, if the checkpoint has any of its own."""
         if self.identity.code != STOCK_CODE:
             return f"The model ran with its own code: {self.identity.code}."
-        if not has_unused_code(self.network.model):
+        if not has_unused_code(self.network.model, self.tokenizer.original):
             return None
-        remedy = " To run that code, give --trust-remote-code." if self.identity.passes_over_own_code else ""
-        stock = type(self.network.model).__name__
+        remedy = " To run that code, give --trust-remote-code." if self.identity.has_untrusted_code else ""
+        stock = f"{type(self.network.model).__name__} and {type(self.tokenizer.original).__name__}"
         return f"The model ran with transformers' {stock}, and not with the code that its checkpoint names.{remedy}"
 
     @property
     def continues_text(self) -> bool:
         """Whether it is a causal language model, and not a classifier or an embedder that is built on one."""
-        return self.task == "causal" and self.network.causal and not self.embedder
+        config = self.network.model.config
+        named = self.task or (task_of(config) if config.architectures else "causal")  # its head may not have loaded
+        return named == "causal" and self.network.causal and not (self.embedder or self.network.decodes)
 
     @property
     def added_start(self) -> Token | None:
@@ -118,15 +120,9 @@ class Model:
         A language model reads a pair as one text.
         """
         frame = self.tokenizer.frame(1 if self.continues_text else segments)
-        if not self.takes_types:
+        if self.network.has_types and not self.tokenizer.gives_types:
             frame = frame.without_types()
         if not self.network.causal:
             return frame
         opening = [start] if (start := self.added_start) else frame.gaps[0]
         return replace(frame, gaps=[[token for token in opening if bos or token.special != "bos"], *frame.gaps[1:]])
-
-    @property
-    def takes_types(self) -> bool:
-        """Whether the tokenizer tells the model which segment a token is in. XLNet's does so when asked."""
-        given = "token_type_ids" in self.tokenizer.original.model_input_names
-        return given or not self.network.has_types or self.network.config.model_type == "xlnet"

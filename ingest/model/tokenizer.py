@@ -108,6 +108,11 @@ class Tokenizer(ABC):
             roles = ["eos"]
         return Token(id, form, type_id=type_id, special=roles[0] if roles else re.sub(r"\W", "", form).lower())
 
+    @property
+    def gives_types(self) -> bool:
+        """Whether a plain call tells the model which segment each token is in."""
+        return "token_type_ids" in self.original.model_input_names
+
     def vocabulary(self) -> list[tuple[str, int]]:
         return sorted(self.original.get_vocab().items())
 

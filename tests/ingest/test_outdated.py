@@ -56,6 +56,15 @@ def test_a_run_without_a_digest_of_its_buffers_can_be_replayed_and_appended_to(r
     assert ingest(corpus=["and so on"], append=True).sequences == 3
 
 
+def test_generated_turns_are_not_appended_to_those_without_their_span(repeat):
+    with pytest.raises(AttnwhError, match="lack the span `assistant`"):
+        repeat("replied", affected.RIGHT["replied"])(append=True)
+
+
+def test_unequal_answers_were_kept_then_as_the_flag_keeps_them_now(repeat):
+    assert not repeat("unequal", affected.WRONG["unequal"][1])(unequal_answers=True).written
+
+
 def test_cells_that_were_trimmed_are_not_appended_again(repeat):
     ingest = repeat("trimmed", affected.OTHERS["trimmed"])
     with pytest.raises(AttnwhError, match=r"another corpus.*misread it, as CHANGELOG\.md explains"):

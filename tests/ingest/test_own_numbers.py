@@ -35,6 +35,9 @@ MODELS = {
     "roberta": ("fills", lambda folder: checkpoints.save("roberta", folder, MASKED)),
     "reward": ("scores", unusual.reward_model),
     "gpt2 reranker": ("scores pairs", lambda folder: checkpoints.save("gpt2", folder, CLASSIFIER, num_labels=1)),
+    "xlnet reranker": ("scores pairs", lambda folder: checkpoints.save("xlnet", folder, CLASSIFIER, num_labels=1)),
+    "gpt2 given types": ("scores pairs", lambda folder: unusual.with_types(folder, "gpt2", CLASSIFIER, given=True)),
+    "bert given none": ("scores pairs", lambda folder: unusual.with_types(folder, "bert", CLASSIFIER, given=False)),
     "bert reranker": ("scores pairs", lambda folder: checkpoints.save("bert", folder, CLASSIFIER, num_labels=1)),
 }
 TEXT = st.lists(st.sampled_from(["the", "was", "of", "it", "Is", "a"]), min_size=1, max_size=18).map(" ".join)
@@ -129,6 +132,24 @@ def test_a_model_that_notices_its_batch_gets_a_stricter_one(leak, allowed):
         return states + leak(states, inputs["attention_mask"])
 
     assert batching.checked(run, "right", 0, torch.device("cpu")) == allowed
+
+
+def test_a_small_leak_from_the_padding_is_found_in_a_16_bit_type(warehouse):
+    """MobileBERT embeds each token with its neighbours."""
+    sizes = {"true_hidden_size": 32, "intra_bottleneck_size": 32, "num_feedforward_networks": 1}
+    model = families.make("mobilebert", normalization_type="layer_norm", **sizes)
+    embeddings = model.embeddings.word_embeddings.weight.data
+    embeddings[0] = 0.15 * embeddings[9]
+    for run, corpus in {"alone": ["it is"], "beside": ["it is", "so of the it was a"]}.items():
+        warehouse.ingest(families.save(model, "m"), corpus=corpus, run=run, dtype="bfloat16", **EXACT)
+    np.testing.assert_allclose(*(stored_matrices(warehouse, run)[0] for run in ("alone", "beside")), atol=1e-3)
+
+
+def test_generation_gets_the_token_types_that_the_tokenizer_gives(warehouse):
+    model, tokenizer = unusual.load(unusual.with_types("m", "gpt2", given=True))
+    warehouse.ingest("m", corpus=["it is"], generate=NEW_TOKENS, no_bos=True, **EXACT)
+    expected = model.generate(**tokenizer("it is", return_tensors="pt"), do_sample=False, max_new_tokens=NEW_TOKENS)
+    assert value(warehouse, "SELECT token_ids FROM sequences") == expected[0].tolist()
 
 
 @pytest.mark.parametrize("kind", ["yarn", "dynamic", "linear"])

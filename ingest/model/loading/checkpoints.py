@@ -222,7 +222,7 @@ def _ready(
     identity = identify(model, tokenizer, missing, trusted=how.trust_remote_code)
     model = (model if _is_placed(model) else model.to(choose_device(how.device))).eval().requires_grad_(False)
     with quiet(), no_code_from_hub(name, unless=how.trust_remote_code):  # some kernels are fetched at the first pass
-        network = Decoder(model, str(how.stack)) if how.decodes else Network(model)
+        network = Decoder(model, str(how.stack)) if how.decodes else Network(model, given_types=tokenizer.gives_types)
     task = SEQ2SEQ if how.decodes and model.get_output_embeddings() is not None else task
     dtype = str(model.dtype).removeprefix("torch.")
     return Model(name, revision, identity, dtype, task, network, tokenizer, embedder)

@@ -28,9 +28,11 @@ def code_of(model: Any, tokenizer: Any) -> str:
     return f"{', '.join(each.__name__ for each in shipped)} (sha256 {digest[:16]})"
 
 
-def has_unused_code(model: Any) -> bool:
-    """Whether a checkpoint names code of its own for the model, and a class of transformers runs in its place."""
-    return bool(getattr(model.config, "auto_map", None)) and not model.is_custom_code()
+def has_unused_code(model: Any, tokenizer: Any) -> bool:
+    """Whether a checkpoint names code of its own, and a class of transformers runs in its place."""
+    of_model = getattr(model.config, "auto_map", None) and not model.is_custom_code()
+    of_tokenizer = tokenizer.init_kwargs.get("auto_map") and not type(tokenizer).__module__.startswith(OF_CHECKPOINTS)
+    return bool(of_model or of_tokenizer)
 
 
 @contextmanager

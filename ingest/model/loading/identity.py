@@ -26,7 +26,7 @@ class Identity:
     buffer_hash: str
     code: str
     headless_hash: str | None  # the model_hash that release 1.0 gave a model whose output head it dropped
-    passes_over_own_code: bool  # whether the checkpoint has code of its own, which is not trusted to run
+    has_untrusted_code: bool  # whether the checkpoint has code of its own, which is not trusted to run
 
     @property
     def columns(self) -> dict[str, str]:
@@ -37,12 +37,13 @@ class Identity:
         """How the model of a run differs from this one, if it does. Earlier releases recorded only some `columns`."""
         model_hash, config_hash, code = stored["model_hash"], stored.get("config_hash"), stored.get("code")
         if code == ANY_OWN_CODE:
-            if self.passes_over_own_code:
-                return "other code (its own, with --trust-remote-code)"
+            if self.has_untrusted_code:
+                return "other code (the checkpoint's own, which needs --trust-remote-code)"
         elif code == STOCK_CODE != self.code:
             return "other code (that of transformers, without --trust-remote-code)"
         elif code not in (None, self.code):
-            return f"other code ({code}{', with --trust-remote-code' * self.passes_over_own_code})"
+            which = "the checkpoint's own, which needs --trust-remote-code" if self.has_untrusted_code else code
+            return f"other code ({which})"
         if model_hash != self.model_hash and (config_hash or model_hash != self.headless_hash):
             return "other weights"
         if stored.get("buffer_hash") not in (None, self.buffer_hash):
@@ -78,7 +79,7 @@ def identify(model: Any, tokenizer: Tokenizer, missing: Collection[str], *, trus
         buffer_hash=_of_buffers(model, missing),
         code=code_of(model, tokenizer.original),
         headless_hash=headless,
-        passes_over_own_code=has_unused_code(model) and not trusted,
+        has_untrusted_code=has_unused_code(model, tokenizer.original) and not trusted,
     )
 
 

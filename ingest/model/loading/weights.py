@@ -11,8 +11,11 @@ from attnwh.support import AttnwhError, counted_as, note
 
 # Constants that older versions of a model saved, and that it now computes: masks, positions and frequencies.
 CONSTANTS = re.compile(
-    r"(^|\.)((attn|attention)\.bias|masked_bias|causal_mask|inv_freq|position_ids|_float_tensor|version|_extra_state)$"
+    r"(^|\.)((attn|attention)\.bias|masked_bias|causal_mask|inv_freq|(position|token_type)_ids|_float_tensor|version"
+    r"|_extra_state)$"
 )
+# What published checkpoints have left over: ELECTRA's projection where the sizes need none, and DeBERTa-v3's copies.
+LEFT_OVER = re.compile(r"(^|\.)(embeddings_project\.(weight|bias)|[a-z]+_embeddings\._weight)$")
 # Task heads that transformers keeps inside a model's body.
 HEADS_IN_BODY = ("pooler", "contact_head")
 # The methods that transformers runs with code from the hub, unless it is told to dequantise the weights.
@@ -22,16 +25,17 @@ WITH_HUB_CODE = ("mxfp4", "fp8", "mxfp8", "metal")
 def refuse_unused(name: str, model: Any, unused: Collection[str]) -> None:
     """Refuse a checkpoint with weights that the model has no place for, unless they belong to another task's head."""
     modules = dict(model.named_modules())
-    if lost := sorted(key for key in unused if not CONSTANTS.search(key) and _would_count(key, model, modules)):
+    suspect = (key for key in unused if not (CONSTANTS.search(key) or LEFT_OVER.search(key)))
+    if lost := sorted(key for key in suspect if _is_in_what_runs(key, model, modules)):
         raise AttnwhError(
-            f"{name} has {counted_as(len(lost), 'weight')} that a {type(model).__name__} does not use, such as "
-            f"{lost[0]}, so its numbers would be those of another model. The checkpoint may be quantised, or need "
-            "its own code (--trust-remote-code), or have the wrong config.json. If the weights are only left over, "
-            "load the model with transformers and save it with save_pretrained, which drops them."
+            f"{name} has {counted_as(len(lost), 'weight')} that {type(model).__name__} does not use, such as "
+            f"{lost[0]}, so its numbers would be those of another model. The checkpoint may be quantised, need its own "
+            "code (--trust-remote-code), have the wrong config.json, or use a setting that transformers no longer "
+            "has. Only if you know that the model was trained without those weights, remove them from the checkpoint."
         )
 
 
-def _would_count(key: str, model: Any, modules: dict[str, Any]) -> bool:
+def _is_in_what_runs(key: str, model: Any, modules: dict[str, Any]) -> bool:
     """Whether an unused weight lies in the model's body, or in a layer of the head that is run."""
     owner = modules.get(key.rpartition(".")[0])
     if owner is not None and owner is not model and not list(owner.children()):

@@ -38,3 +38,16 @@ def checked(run: Callable[[Inputs], Tensor], padding: Padding, filler: int, devi
         if alike(alone, result([padded, NEIGHBOUR], place)):
             return padding
     return "never" if alike(alone, result([OWN, NEIGHBOUR[whole]], whole)) else "alone"
+
+
+def sees_padding(run: Callable[[Inputs], Tensor], device: torch.device) -> bool:
+    """Whether a sequence's states change at all with the tokens that its mask hides.
+
+    Both passes have one shape and so round alike. This finds what in a 16-bit type would pass for rounding.
+    """
+    hidden = len(NEIGHBOUR) - len(OWN)
+    mask = torch.tensor([[1] * len(OWN) + [0] * hidden], device=device)
+    inputs = (torch.tensor([OWN + [filler] * hidden], device=device) for filler in NEIGHBOUR[:2])
+    with torch.inference_mode():
+        one, other = (run({"input_ids": ids, "attention_mask": mask})[0, : len(OWN)] for ids in inputs)
+    return not torch.allclose(one, other, rtol=0, atol=0, equal_nan=True)

@@ -43,7 +43,7 @@ class Rescaling:
         bounds += [kinds["longrope"].get(ORIGINAL) or getattr(config, ORIGINAL)] if "longrope" in kinds else []
         return cls(min(bounds), "dynamic" in kinds) if bounds else None
 
-    def alike(self, length: int, other: int) -> bool:
+    def same_frequencies(self, length: int, other: int) -> bool:
         """Whether inputs of these lengths get the same frequencies, and so may share a batch."""
         if max(length, other) <= self.beyond:
             return True

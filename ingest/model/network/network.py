@@ -1,9 +1,11 @@
 """A model with the tap in it: running it, reading its attention, and running it with some of that changed."""
 
 import copy
+import inspect
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
 from itertools import count
 from typing import Any, Self
 
@@ -22,7 +24,9 @@ from attnwh.support import AttnwhError, Doubles
 class Network:
     stack = "encoder"  # or all of a model that has one stack. See decoder.py for the others
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, *, given_types: bool = False) -> None:
+        """`given_types` says whether the model's tokenizer gives token types."""
+        self._given_types = given_types
         self.model = model
         self.body = self._body()
         self.config = self.body.config.get_text_config()
@@ -50,7 +54,14 @@ class Network:
             padding = "left"
         if getattr(self.model, "is_loaded_in_8bit", False):  # it picks its outliers over the whole batch
             padding = "alone"
-        padding = batching.checked(lambda inputs: self.run_body(inputs)[0], padding, self.pad_id, self.device)
+
+        def states(inputs: Inputs) -> Tensor:
+            found: Tensor = self.run_body(inputs)[0]
+            return found
+
+        if padding == "right" and not (self.causal or self.decodes) and batching.sees_padding(states, self.device):
+            padding = "never"
+        padding = batching.checked(states, padding, self.pad_id, self.device)
         if self._pools:
             padding = batching.checked(lambda inputs: self.forward(inputs).logits, padding, self.pad_id, self.device)
         return padding
@@ -59,7 +70,7 @@ class Network:
         """Whether sequences of these lengths give in one batch what each gives alone."""
         if self.padding == "alone" or (self.padding == "never" and length != other):
             return False
-        return self.rescaling is None or self.rescaling.alike(length, other)
+        return self.rescaling is None or self.rescaling.same_frequencies(length, other)
 
     @property
     def _pools(self) -> bool:
@@ -119,7 +130,15 @@ class Network:
 
     @property
     def has_types(self) -> bool:
-        return getattr(self.config, "type_vocab_size", 0) > 1 or self.config.model_type == "xlnet"
+        """Whether its input has token types. To most models, types that are all 0 are the same as none."""
+        has_table = getattr(self.config, "type_vocab_size", 0) > 1 or self.config.model_type == "xlnet"
+        return has_table or self.embeds_types_as_tokens
+
+    @cached_property
+    def embeds_types_as_tokens(self) -> bool:
+        """Whether it is given types, and like GPT-2 has no table for them, so that even a type of 0 counts."""
+        takes_types = "token_type_ids" in inspect.signature(self.model.forward).parameters
+        return self._given_types and takes_types and self.causal and not hasattr(self.config, "type_vocab_size")
 
     @property
     def max_tokens(self) -> int | None:
@@ -193,13 +212,13 @@ class Network:
 
     def forward(self, inputs: Inputs, read: Reader | None = None, **keywords: Any) -> Any:
         """The whole model's output, with each layer's attention shown to `read` as it is produced."""
-        with self._padding_told(inputs) as told:
-            given = self._for_model(told)
+        with self._with_pad_token(inputs) as padded:
+            given = self._for_model(padded)
             with self._running(inputs, read):
                 return self.model(**given, **keywords)
 
     @contextmanager
-    def _padding_told(self, inputs: Inputs) -> Iterator[Inputs]:
+    def _with_pad_token(self, inputs: Inputs) -> Iterator[Inputs]:
         """Give a classifier without a padding token one for this pass: a token with which no sequence ends.
 
         A causal classifier reads the last token that is not padding, and without a padding token the very last.

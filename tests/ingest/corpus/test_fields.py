@@ -80,15 +80,27 @@ def test_the_rows_are_the_list_that_has_the_text():
 @pytest.mark.parametrize("line", ["{}\t{}", "{}. {}", "  {}) {}", "{} {}"])
 def test_consecutive_numbers_before_the_lines_are_ids(line):
     lines = ["The tide comes in.", "3 gulls follow it.", "We walk home."]
-    content = "".join(line.format(n, text) + "\n" for n, text in enumerate(lines, 7))
-    assert [(each.source_id, each.text) for each in read("c.txt", content)] == list(zip("789", lines, strict=True))
+    content = "".join(line.format(n, text) + "\n" for n, text in enumerate(lines, 1))
+    assert [(each.source_id, each.text) for each in read("c.txt", content)] == list(zip("123", lines, strict=True))
     assert texts("c.txt", input_format="text") == [each.strip() for each in content.splitlines()]
 
 
-@pytest.mark.parametrize("line", ["199{} was a wet year.", "{} + 2 is", "{} plus one is"])
-def test_years_and_sums_are_text(line):
+@pytest.mark.parametrize(
+    "line", ["199{0} had {0} floods.", "{0} + {0} is", "{0} {0}0 {0}00", "{} is less than", "{}", "1{0} is {0} more"]
+)
+def test_years_sums_and_series_are_text(line):
     lines = [line.format(n) for n in (1, 2, 3)]
-    assert texts("c.txt", "\n".join(lines), input_format=None) == lines
+    assert texts("c.txt", "\n".join(lines)) == lines
+
+
+def test_a_numbered_line_without_text_is_a_skipped_input():
+    records = read("c.txt", "7. It is so.\n8.\n9. And so it is.\n10. It was.\n")
+    assert [(each.source_id, bool(each.skip)) for each in records] == [
+        ("7", False),
+        ("8", True),
+        ("9", False),
+        ("10", False),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -97,7 +109,9 @@ def test_years_and_sums_are_text(line):
         ("image", {"bytes": PNG, "path": "a.png"}, {"path": "a.png"}),
         ("image", PNG, None),
         ("audio", {"array": [0.0, 0.5], "sampling_rate": 16000}, {"sampling_rate": 16000}),
-        ("file_name", "clips/a.wav", "clips/a.wav"),
+        ("image", [[0, 255], [3, 4]], []),
+        ("images", ["a.jpg"], ["a.jpg"]),
+        ("audio_path", "clips/a.wav", "clips/a.wav"),
     ],
 )
 def test_images_and_audio_are_said_to_be_unsupported(capsys, name, value, kept):
@@ -107,6 +121,10 @@ def test_images_and_audio_are_said_to_be_unsupported(capsys, name, value, kept):
     for rows, options in (([{name: value, "label": 1}], {}), ([{name: value, "text": "a"}], {"text_column": name})):
         with pytest.raises(AttnwhError, match="does not support images or audio yet"):
             read("c.parquet", parquet(rows), **options)
+
+
+def test_the_name_of_a_file_may_be_the_text():
+    assert texts("c.csv", "word,n\ncat.jpg,1\ndog.png,2\n", text_column="word") == ["cat.jpg", "dog.png"]
 
 
 def test_a_picture_is_no_corpus():

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from helpers import value
 
+from attnwh import AttnwhError
 from attnwh.ingest.corpus.annotators import stanza
 from attnwh.ingest.corpus.annotators.language import identified, matching
 
@@ -59,6 +60,12 @@ def test_the_detected_language_is_annotated_and_kept_for_what_is_appended(
     options = {"stanza_dir": "two", "no_attention": True}
     warehouse.ingest(tiny("bert"), corpus=FRENCH, **options)
     assert "language was detected as fr" in capfd.readouterr().err
+    assert not warehouse.ingest(tiny("bert"), corpus=FRENCH, lang="fr", **options).written
+    with pytest.raises(AttnwhError, match="exists with --lang fr"):
+        warehouse.ingest(tiny("bert"), corpus=FRENCH, lang="en", **options)
+    asked.clear()
+    capfd.readouterr()
+    warehouse.ingest(like="bert", corpus=["12"], run="like", **options)
     warehouse.ingest(run="bert", corpus=["12"], append=True, **options)
     warehouse.ingest(tiny("bert"), corpus=FRENCH, lang="en", run="typed", **options)
     assert "was detected" not in capfd.readouterr().err

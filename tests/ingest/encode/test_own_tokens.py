@@ -1,6 +1,7 @@
 """A model gets the tokens that its tokenizer or its chat template gives, and no others."""
 
 import datetime
+import shutil
 import sys
 from pathlib import Path
 
@@ -38,13 +39,10 @@ def test_only_a_language_models_plain_text_gets_a_start_token(warehouse, tiny):
     assert "starts with" not in str(warehouse.ingest(tiny("gpt2"), corpus=["so"], no_bos=True, run="no", **LIGHT))
 
 
-def test_token_types_reach_the_model_only_if_its_tokenizer_gives_them(warehouse, tiny):
-    folder = unusual.embedder("m")
-    unusual.edit("m/tokenizer_config.json", model_input_names=["input_ids", "attention_mask"])
-    for run, model in {"without": folder, "with": tiny("bert")}.items():
-        warehouse.ingest(model, corpus=[{"text": "it", "text_pair": "is"}], run=run, **LIGHT)
-    query = "SELECT type_ids FROM alignments ORDER BY run"
-    assert tuples(warehouse, query) == [([0, 0, 0, 1, 1],), ([0] * 5,)]
+def test_a_language_model_whose_configuration_names_no_class_keeps_its_start_token(warehouse, tiny):
+    unusual.edit(Path(shutil.copytree(tiny("gpt2"), "m"), "config.json"), architectures=None)
+    warehouse.ingest("m", corpus=["it"], **LIGHT)
+    assert value(warehouse, "SELECT special FROM words WHERE idx = 0") == "bos"
 
 
 def test_an_embedder_gets_the_case_and_the_length_that_sentence_transformers_gives_it(warehouse):

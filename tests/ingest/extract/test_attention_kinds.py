@@ -95,7 +95,7 @@ def test_norm_where_a_row_sees_only_values_of_zero(warehouse):
 
 
 def test_norm_refuses_a_model_that_gates_its_heads(warehouse):
-    with pytest.raises(AttnwhError, match="A qwen3_next model gates or normalises"):
+    with pytest.raises(AttnwhError, match="This qwen3_next model gates or normalises"):
         warehouse.ingest(families.make("qwen3_next"), tokenizer=families.tokenizer(), limit=1, kind="norm", run="r")
 
 

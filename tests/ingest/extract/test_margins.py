@@ -62,10 +62,10 @@ def test_a_masked_model_skips_an_answer_and_a_foil_of_unequal_length(warehouse, 
 
 def test_answers_that_are_token_ids(warehouse, tiny, capfd):
     encode = transformers.AutoTokenizer.from_pretrained(tiny("llama")).encode
-    ids = [[" ".join(map(str, encode(f" {text}", add_special_tokens=False))) for text in pair] for pair in PAIRS]
-    corpus = [{"text": "it is in", "right_idx": right, "wrong_idx": wrong} for right, wrong in ids]
+    ids = [[encode(f" {text}", add_special_tokens=False) for text in pair] for pair in PAIRS]
+    corpus = [{"text": "it is in", "right_idx": " ".join(map(str, right)), "wrong_idx": wrong} for right, wrong in ids]
     options = {"corpus": corpus, "answer_column": "right_idx", "foil_column": "wrong_idx", "annotator": "none"}
-    warehouse.ingest(tiny("llama"), dry_run=True, **options)
+    warehouse.ingest(tiny("llama"), dry_run=True, **options | {"foil_column": None})
     assert "If they are token ids, give --answer-ids" in capfd.readouterr().err
     warehouse.ingest(tiny("llama"), answer_ids=True, **options)
     assert "--answer-ids" not in capfd.readouterr().err

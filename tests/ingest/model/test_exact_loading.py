@@ -55,7 +55,7 @@ def assert_attends_as(warehouse, run, model, tolerance=3e-5):
     ],
 )
 def test_a_weight_that_the_model_would_not_use_is_refused(warehouse, tiny, family, name):
-    with pytest.raises(AttnwhError, match=f"1 weight that a .* does not use, such as .*{name.removeprefix('bert.')}"):
+    with pytest.raises(AttnwhError, match=f"1 weight that .* does not use, such as .*{name.removeprefix('bert.')}"):
         warehouse.ingest(with_weights(tiny(family), name), limit=1)
     assert not Path("warehouse.duckdb").exists()
 
@@ -64,6 +64,7 @@ def test_a_weight_that_the_model_would_not_use_is_refused(warehouse, tiny, famil
     ("family", "names"),
     [
         ("bert", ["cls.seq_relationship.weight", "classifier.weight", "embeddings.position_ids"]),
+        ("bert", ["embeddings.token_type_ids", "embeddings.word_embeddings._weight", "bert.embeddings_project.bias"]),
         ("llama", ["v_head.summary.weight", "model.layers.0.self_attn.rotary_emb.inv_freq"]),
         ("gpt2", ["transformer.h.0.attn.masked_bias", "score.weight"]),
     ],
@@ -138,7 +139,7 @@ def test_the_code_that_ran_is_named_and_is_part_of_the_run(warehouse, tiny, tmp_
     for layer in model.model.layers:
         layer.self_attn.scaling *= 3
     assert_attends_as(warehouse, "own", model)
-    with pytest.raises(AttnwhError, match=r"other code.*with --trust-remote-code"):
+    with pytest.raises(AttnwhError, match=r"other code.*needs --trust-remote-code"):
         warehouse.ablate("own", heads="1-1")
     Path("m/sharper.py").write_text(OWN_CODE.replace("3", "4"))
     with pytest.raises(AttnwhError, match=r"exists with other code \(Sharper"):

@@ -27,7 +27,7 @@ def assert_equals_transformers(warehouse, name, run, tolerance=2e-5):
         model.config.architectures[0].endswith(("ForCausalLM", "LMHeadModel")) and tokenizer.cls_token is None
     )
     for seq, text, ids, _ in tuples(warehouse, INPUTS):
-        inputs = tokenizer(text, return_token_type_ids=model.config.model_type == "xlnet")
+        inputs = tokenizer(text)
         assert ids == [tokenizer.bos_token_id] * continues_text + inputs["input_ids"]
         expected = reference.token_attention(model, ids, inputs.get("token_type_ids"))
         np.testing.assert_allclose(np.nan_to_num(stored[seq]), expected, atol=tolerance)
@@ -72,8 +72,8 @@ def test_a_pair_is_framed_as_the_family_expects(warehouse, tiny, tmp_path, famil
     assert tuples(warehouse, "SELECT form, segment FROM words WHERE word > 0 ORDER BY idx") == [("the", 0), ("sea", 1)]
     ((_, _, ids, types),) = tuples(warehouse, INPUTS)
     texts = ["<|endoftext|>the sea"] if family == "gpt2" else ["the", "sea"]
-    expected = transformers.AutoTokenizer.from_pretrained(tiny(family))(*texts, return_token_type_ids=True)
-    assert (ids, types) == (expected["input_ids"], expected["token_type_ids"])
+    expected = transformers.AutoTokenizer.from_pretrained(tiny(family))(*texts)
+    assert (ids, types) == (expected["input_ids"], expected.get("token_type_ids", [0] * len(ids)))
 
 
 @pytest.mark.parametrize("family", ["bert", "xlnet", "gpt2", "t5"])

@@ -13,7 +13,7 @@ from attnwh.support import note
 NUMBERED = re.compile(r"^\s*([0-9]{1,9})[.):]?(?:\s+|$)")
 FEWEST_NUMBERED = 3  # lines
 YEARS = range(1002, 2101)  # a file that starts at line 1000 or 1001 is more likely a part of a longer one
-OPERATORS = (*"+-*/=<>×÷", "x ", "plus ", "minus ", "times ")
+ARITHMETIC = (*"0123456789+-*/=<>×÷", "x ", "plus ", "minus ", "times ")
 
 
 def recognises(source: Source) -> bool:
@@ -28,7 +28,8 @@ def read(source: Source, settings: ReadSettings) -> Iterator[Record]:
     """One record per line or paragraph. Sentences are cut from paragraphs later, and documents joined from them."""
     numbered = not settings.input_format and _is_numbered(source)
     if not settings.input_format:
-        lookalikes.check(source, (NUMBERED.sub("", line) if numbered else line for line in source.start))
+        texts = (NUMBERED.sub("", line) for line in source.start) if numbered else source.start
+        lookalikes.check(source, filter(str.strip, texts))
     if numbered:
         note(f"{source.name}: taking the number at each line's start as its id. --input-format text keeps it as text.")
     lines: list[str] = []
@@ -66,5 +67,10 @@ def _is_numbered(source: Source) -> bool:
     if len(matches) < max(len(lines), FEWEST_NUMBERED):
         return False
     numbers = [int(match[1]) for match in matches]
-    go_on_as_sums = all(match.string[match.end() :].startswith(OPERATORS) for match in matches)
-    return all(b == a + 1 for a, b in pairwise(numbers)) and numbers[0] not in YEARS and not go_on_as_sums
+    if any(b != a + 1 for a, b in pairwise(numbers)) or numbers[0] in YEARS:
+        return False
+    rests = [match.string[match.end() :].strip() for match in matches]
+    if len(set(rests)) == 1:  # the numbers are all that the lines say
+        return False
+    is_set_apart = not matches[0][0].strip(" ").isdecimal()  # by a stop or a tab
+    return is_set_apart or (numbers[0] <= 1 and not all(rest.startswith(ARITHMETIC) for rest in rests))

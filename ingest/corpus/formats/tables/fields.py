@@ -26,7 +26,7 @@ def row(origin: str, value: Any) -> NamedFields:
 
 
 def records(rows: Iterable[NamedFields], settings: ReadSettings, understood: Understood) -> Iterator[Record]:
-    cleaned = ((origin, _plain_row(origin, fields)) for origin, fields in _without_media(rows, understood))
+    cleaned = ((origin, _plain_row(origin, fields)) for origin, fields in _without_media(rows, settings, understood))
     if not (sample := list(islice(cleaned, SAMPLE))):
         return
     settings = translations.with_sides(sample[0][0], [fields for _, fields in sample], settings, understood)
@@ -72,10 +72,12 @@ def _nested(settings: ReadSettings) -> dict[str, str]:
     return found
 
 
-def _without_media(rows: Iterable[NamedFields], understood: Understood) -> Iterator[NamedFields]:
+def _without_media(
+    rows: Iterable[NamedFields], settings: ReadSettings, understood: Understood
+) -> Iterator[NamedFields]:
     """The rows with only the paths of their images and sounds. Each field that has those is named once."""
     sample, rows = spy(rows, SAMPLE)
-    names = media.columns([fields for _, fields in sample])
+    names = media.columns([fields for _, fields in sample], {*map(key, settings.text_fields), *columns.TEXT_NAMES})
     for name in (name for name in names if key(name) not in understood.media):
         note(f"Warning: {media.UNSUPPORTED}, so the model does not get {name!r}. Any path in it goes to `meta`.")
     understood.media |= set(map(key, names))

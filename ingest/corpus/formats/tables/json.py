@@ -30,7 +30,7 @@ def rows(source: Source, settings: ReadSettings) -> Iterator[fields.NamedFields]
 
 
 def _unwrapped(source: Source, value: Any, settings: ReadSettings) -> list[Any] | None:
-    """The rows inside a file's only object: under a list of its, or column by column as pandas writes them."""
+    """The rows inside a file's only object: in one of its lists, or column by column as pandas writes them."""
     if not isinstance(value, dict) or {"messages", "spans"} & value.keys() or any(map(is_chat, value.values())):
         return None
     if isinstance(value.get("translation"), dict) and not any(map(str.isdigit, value["translation"])):
