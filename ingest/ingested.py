@@ -112,7 +112,7 @@ def _notes(job: Job, run: Run) -> Iterator[str]:
     """What else the summary should say of a run."""
     if job.model.which_code:
         yield job.model.which_code
-    if run.skipped or job.stages.encode.too_long == "truncate":
+    if _too_long(run) or job.stages.encode.too_long == "truncate":
         yield from filter(None, [job.model.why_limited(job.token_limit).strip()])
     if names := [*job.corpus.understood.own_spans, *[PREDICTED_ANSWER] * (job.model.task == "qa")]:
         with closing(Session(job.folder)) as session:

@@ -173,9 +173,9 @@ def _write(job: Job, layout: Plan, base: Base | None) -> list[str]:
     if stage.rows(tables.SEQUENCES.name) == (base.run.sequences if base else 0):
         reason = first_reason(sorted(stage.path.glob(tables.SKIPPED.file(f"{stage.id}-*"))))
         staging.discard(stage.place)
+        why = job.model.why_limited(job.token_limit) if str(reason).startswith("too long") else ""
         raise AttnwhError(
-            f"Every input was skipped, so {'nothing' if base else 'no run'} was stored. The first: {reason}"
-            f"{job.model.why_limited(job.token_limit)}"
+            f"Every input was skipped, so {'nothing' if base else 'no run'} was stored. The first: {reason}.{why}"
         )
     if job.measures and not stage.rows(tables.OWN_MEASURES.name):
         note("Warning: --measure gave no rows. Check its conditions against the corpus.")
