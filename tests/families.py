@@ -65,7 +65,12 @@ INTERFACE = [*CAUSAL, "gemma3", *MASKED, *BARE]
 ALL = [*INTERFACE, *FALLBACK]
 ATTENDING = {"lfm2": [2, 3], "qwen3_next": [1, 3]}
 PROJECTION = r"(o_proj|out_proj|out_lin|attn\.c_proj|attn\.Wo|(attention|attn)\.(output\.)?dense|(Attention|attn)\.o)$"
-tokenizer = cache(tiny.wordpiece)
+
+
+@cache
+def tokenizer():
+    """It gives no token types, which GPT-2 would embed as tokens, so the ids alone are a model's whole input."""
+    return tiny.wordpiece(model_input_names=["input_ids", "attention_mask"])
 
 
 def config(family, **changes):

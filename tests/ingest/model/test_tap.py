@@ -40,9 +40,8 @@ def common(tmp_path_factory):
 
 
 def alone(model, ids, **keywords):
-    types = {"token_type_ids": torch.zeros(1, len(ids), dtype=int)} if model.config.model_type == "xlnet" else {}
     with torch.no_grad():
-        return body_of(model)(input_ids=torch.tensor([ids]), **types, **keywords)
+        return body_of(model)(input_ids=torch.tensor([ids]), **keywords)
 
 
 def batch_of(network):
