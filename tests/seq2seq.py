@@ -23,6 +23,11 @@ _BART = {
     **{"max_position_embeddings": 256, "forced_eos_token_id": None},
 }
 _T5 = {"d_model": 32, "num_layers": 3, "num_decoder_layers": LAYERS, "num_heads": HEADS, "d_kv": 6, "d_ff": 48}
+_EXPERTS = {
+    "switch_transformers": {"num_experts": 2, "num_sparse_encoder_layers": 1, "num_sparse_decoder_layers": 2},
+    "nllb-moe": {"num_experts": 4, "encoder_sparse_step": 1, "decoder_sparse_step": 1},
+}
+LIKE_T5 = ("t5", "longt5", "switch_transformers")
 SPECIALS = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
 LANGUAGES = {"m2m_100": ("de", "fr"), "mbart": ("de_DE", "fr_XX")}
 
@@ -36,9 +41,9 @@ def _pieces(folder, name, texts):
 
 
 def _tokenizer(family, folder):
-    if family in ("t5", "longt5"):
+    if family in LIKE_T5:
         return tiny.sentencepiece(t.T5Tokenizer, ["<pad>", "</s>", "<unk>"], extra_ids=0)
-    if family in ("bart", "mvp"):
+    if family in ("bart", "mvp", "nllb-moe", "fsmt"):
         return tiny.byte_level(t.BartTokenizer, SPECIALS)
     if family == "mbart":
         return tiny.sentencepiece(t.MBartTokenizer, SPECIALS[:4])
@@ -48,13 +53,16 @@ def _tokenizer(family, folder):
         return t.MarianTokenizer(source, target, vocab) if family == "marian" else t.M2M100Tokenizer(vocab, source)
 
 
-def save(family, folder):
+def save(family, folder, **settings):
     folder.mkdir(parents=True)
     tokenizer = _tokenizer(family, folder)
     ids = {f"{name}_token_id": getattr(tokenizer, f"{name}_token_id") for name in ("pad", "eos")}
-    start = ids["pad_token_id" if family in ("t5", "longt5", "marian") else "eos_token_id"]
+    start = ids["pad_token_id" if family in (*LIKE_T5, "marian") else "eos_token_id"]
     size = max([*tokenizer.get_vocab().values(), *getattr(tokenizer, "lang_token_to_id", {}).values()]) + 1
-    own = (_T5 if "t5" in family else _BART) | ids | {"vocab_size": size, "decoder_start_token_id": start}
+    own = (_T5 if family in LIKE_T5 else _BART) | ids | {"vocab_size": size, "decoder_start_token_id": start}
+    own |= _EXPERTS.get(family, {}) | settings
+    if family == "fsmt":  # which has a vocabulary for each language
+        own |= {"src_vocab_size": size, "tgt_vocab_size": size}
     torch.manual_seed(0)
     model = t.AutoModelForSeq2SeqLM.from_config(t.CONFIG_MAPPING[family](**own))
     for name, weight in [*model.named_parameters(), *model.named_buffers()]:

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from transformers.modeling_outputs import MoEModelOutput
 
 from attnwh.ingest.model.network.anatomy import Anatomy, Inputs, examine
 from attnwh.ingest.model.network.network import Network
@@ -67,7 +68,8 @@ class Decoder(Network):
     def _for_model(self, inputs: Inputs) -> Inputs:
         inputs = self.ready(inputs)
         return {
-            "encoder_outputs": (inputs["encoder_hidden_states"],),
+            # Most models take a tuple. Those with experts read it by name, and this class serves both.
+            "encoder_outputs": MoEModelOutput(last_hidden_state=inputs["encoder_hidden_states"]),
             "attention_mask": inputs["encoder_attention_mask"],
             "decoder_input_ids": inputs["input_ids"],
             "decoder_attention_mask": inputs.get("attention_mask"),

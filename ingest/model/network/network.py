@@ -29,7 +29,7 @@ class Network:
         self._given_types = given_types
         self.model = model
         self.body = self._body()
-        self.config = self.body.config.get_text_config()
+        self.config = getattr(self.body, "config", model.config).get_text_config()
         self.device = torch.device(model.device if model.device.type != "meta" else "cpu")
         _settle(model, self.config)
         self.rescaling = lengths.Rescaling.of(self.config)
@@ -53,6 +53,8 @@ class Network:
         if getattr(self.config, "summary_type", None) == "last":  # XLNet, whose classifier reads the last position
             padding = "left"
         if getattr(self.model, "is_loaded_in_8bit", False):  # it picks its outliers over the whole batch
+            padding = "alone"
+        if getattr(self.config, "moe_eval_capacity_token_fraction", 1) < 1:  # NLLB-MoE's experts fill up over a batch
             padding = "alone"
 
         def states(inputs: Inputs) -> Tensor:

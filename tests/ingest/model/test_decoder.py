@@ -19,7 +19,8 @@ PAIRS = [(TEXTS[0], "So."), ("No", TEXTS[3]), (TEXTS[4], TEXTS[5]), ("it is", "i
 ROWS = [{"text": source, "target": target} for source, target in PAIRS]
 GIVEN = {"corpus": ROWS, "target_column": "target", "annotator": "none"}
 EXACT = {"level": "token", "precision": "float32"}
-FAMILIES = ["t5", "bart", "marian", "m2m_100", "mbart", "longt5", "mvp"]  # the last two through the fallback
+FAMILIES = ["t5", "bart", "marian", "m2m_100", "mbart", "switch_transformers", "nllb-moe"]
+FAMILIES += ["longt5", "mvp"]  # which are read through the fallback
 
 
 def languages(family):
@@ -54,6 +55,27 @@ def test_both_attentions_and_the_surprisal_are_transformers_own(warehouse, trans
         ("cross", False, 2, 4),
         ("decoder", True, 2, 4),
     ]
+
+
+@pytest.mark.parametrize(
+    "capacity",
+    [{"moe_eval_capacity_token_fraction": 0.8}, {"moe_eval_capacity_token_fraction": -1.0, "expert_capacity": 16}],
+)
+def test_sequences_do_not_compete_for_an_experts_capacity(warehouse, tmp_path, capacity):
+    folder = seq2seq.save("nllb-moe", tmp_path / "experts", **capacity)
+    warehouse.ingest(folder, stack="cross", run="r", **GIVEN | {"corpus": ROWS * 3}, **EXACT)
+    assert_attends_as(warehouse, "r", folder, PAIRS * 3)
+
+
+def test_fsmts_encoder_is_read_and_its_decoder_is_refused_by_name(warehouse, tmp_path):
+    folder = seq2seq.save("fsmt", tmp_path / "fsmt")
+    warehouse.ingest(folder, corpus=[source for source, _ in PAIRS * 2], annotator="none", run="r", **EXACT)
+    (model, tokenizer), stored = seq2seq.load(folder), stored_matrices(warehouse, "r")
+    for seq, (source, _) in enumerate(PAIRS * 2):
+        output = model.get_encoder()(tokenizer(source, return_tensors="pt").input_ids, output_attentions=True)
+        np.testing.assert_allclose(stored[seq], torch.cat(output.attentions).detach(), atol=3e-5)
+    with pytest.raises(AttnwhError, match="fsmt model's attention cannot be stored"):
+        warehouse.ingest(folder, stack="cross", **GIVEN)
 
 
 @pytest.mark.parametrize("stack", ["cross", "decoder"])
