@@ -1,7 +1,7 @@
 """A user's regular expression, kept from hanging or filling the memory."""
 
+import math
 import time
-from contextlib import suppress
 
 import regex
 
@@ -27,23 +27,27 @@ class Pattern:
             raise AttnwhError(f"--keep {written} is not a regular expression ({error}).") from None
 
     def find(self, text: str) -> list[Range]:
-        # The clock also counts other threads and the garbage collector, so one timeout may not be the pattern's fault.
-        with suppress(TimeoutError, MemoryError):
-            return self._find_in_time(text)
-        try:
-            return self._find_in_time(text)
-        except (TimeoutError, MemoryError):
+        earned = SECONDS_PER_TEXT + SECONDS_PER_CHARACTER * len(text)
+        found, seconds = self._timed(text, SPARE_SECONDS + earned)
+        if seconds > earned:  # the garbage collector may have run meanwhile, and only the pattern's own cost repeats
+            found, seconds = self._timed(text, SPARE_SECONDS + earned)
+        self._spare = min(SPARE_SECONDS, self._spare + earned - seconds)
+        if self._spare < 0:
             self._spare = SPARE_SECONDS
             raise AttnwhError(
                 f"--keep {self.written} takes too long, as on the text {text[:40]!r}. "
                 "Write it so that there is one way to match, without a repeat inside a repeat."
-            ) from None
-
-    def _find_in_time(self, text: str) -> list[Range]:
-        allowed, started = self._spare + SECONDS_PER_TEXT + SECONDS_PER_CHARACTER * len(text), time.thread_time()
-        found = [match.span() for match in self._compiled.finditer(text, timeout=allowed)]
-        self._spare = min(SPARE_SECONDS, max(0, allowed - (time.thread_time() - started)))
+            )
         return found
+
+    def _timed(self, text: str, timeout: float) -> tuple[list[Range], float]:
+        """The matches, and the seconds that this thread took. The timeout counts every thread, so it must be ample."""
+        started = time.thread_time()
+        try:
+            found = [match.span() for match in self._compiled.finditer(text, timeout=timeout)]
+        except (TimeoutError, MemoryError):
+            return [], math.inf
+        return found, time.thread_time() - started
 
 
 def _size(pattern: str) -> int:

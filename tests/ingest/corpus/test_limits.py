@@ -3,13 +3,15 @@
 import gzip
 import subprocess
 import sys
+from itertools import chain, repeat
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from helpers import tuples
 
 from attnwh import AttnwhError
-from attnwh.ingest.corpus import annotation, prepare
+from attnwh.ingest.corpus import annotation, patterns, prepare
 from attnwh.ingest.corpus.formats import json_values
 from attnwh.ingest.corpus.formats.source import Source
 
@@ -74,6 +76,22 @@ def test_a_pattern_cannot_hang_or_fill_the_memory(pattern, message):
 def test_a_pattern_that_is_slow_on_every_text_is_refused_too():
     with pytest.raises(AttnwhError, match="takes too long"):
         annotation.split_only([(text, annotation.kept(text, ["(a|aa)+$"])) for text in ["a" * 24 + "b"] * 10_000])
+
+
+def test_a_pattern_is_not_blamed_for_a_pause_or_for_other_threads(monkeypatch):
+    """The garbage collector takes five seconds during the first text, and other threads half a second during each."""
+    clock = chain([0.0], repeat(5.0))
+    monkeypatch.setattr(patterns, "time", SimpleNamespace(thread_time=lambda: next(clock)))
+    pattern = patterns.Pattern(r"\S+")
+    compiled = pattern._compiled
+
+    def among_busy_threads(text, timeout):
+        if timeout < 0.5:
+            raise TimeoutError
+        return compiled.finditer(text)
+
+    pattern._compiled = SimpleNamespace(finditer=among_busy_threads)
+    assert [pattern.find("so it") for _ in range(3)] == [[(0, 2), (3, 5)]] * 3
 
 
 def test_what_is_to_be_truncated_is_shortened_first(warehouse, tiny, monkeypatch):
