@@ -4,6 +4,7 @@ import difflib
 import re
 import sys
 from collections.abc import Iterable
+from functools import cache
 from typing import Any
 
 CONTROL = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -56,14 +57,21 @@ def unknown(kind: str, name: str, known: Iterable[str], command: str, place: obj
     return AttnwhError(f"There is no {kind} {name!r}{f' in {place}' if place else ''}.{hint}")
 
 
-def progress(description: str, total: float | None, unit: str, **settings: Any) -> Any:
-    """A bar with rate and time left. In a log file it is drawn seldom."""
+@cache
+def _bar_class() -> Any:
+    """It is made once, because tqdm starts a thread for each class and never ends it."""
     from tqdm import tqdm
 
     class Bar(tqdm):  # type: ignore[misc]
         def refresh(self, *given: Any, **keywords: Any) -> None:
-            if self.format_dict["elapsed"] >= settings.get("delay", 0):  # a note would draw it early, and leave it
+            # A note would draw a delayed bar early, and leave it.
+            if not self.disable and self.format_dict["elapsed"] >= self.delay:
                 super().refresh(*given, **keywords)
 
+    return Bar
+
+
+def progress(description: str, total: float | None, unit: str, **settings: Any) -> Any:
+    """A bar with rate and time left. In a log file it is drawn seldom."""
     interval = 0.2 if sys.stderr.isatty() else 15
-    return Bar(desc=description, total=total, unit=f" {unit}", mininterval=interval, smoothing=0, **settings)
+    return _bar_class()(desc=description, total=total, unit=f" {unit}", mininterval=interval, smoothing=0, **settings)
