@@ -59,12 +59,12 @@ def unknown(kind: str, name: str, known: Iterable[str], command: str, place: obj
 
 @cache
 def _bar_class() -> Any:
-    """It is made once, because tqdm starts a thread for each class and never ends it."""
+    """The class of every progress bar. It is made once, because tqdm starts a permanent thread for each subclass."""
     from tqdm import tqdm
 
     class Bar(tqdm):  # type: ignore[misc]
         def refresh(self, *given: Any, **keywords: Any) -> None:
-            # A note would draw a delayed bar early, and leave it.
+            # Writing a note redraws every bar. One drawn before its delay has passed would stay on the screen.
             if not self.disable and self.format_dict["elapsed"] >= self.delay:
                 super().refresh(*given, **keywords)
 

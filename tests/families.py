@@ -69,7 +69,7 @@ PROJECTION = r"(o_proj|out_proj|out_lin|attn\.c_proj|attn\.Wo|(attention|attn)\.
 
 @cache
 def tokenizer():
-    """It gives no token types, which GPT-2 would embed as tokens, so the ids alone are a model's whole input."""
+    """The tokenizer of all families. It gives no token types, because GPT-2 would add them to its embeddings."""
     return tiny.wordpiece(model_input_names=["input_ids", "attention_mask"])
 
 

@@ -29,7 +29,8 @@ class Pattern:
     def find(self, text: str) -> list[Range]:
         earned = SECONDS_PER_TEXT + SECONDS_PER_CHARACTER * len(text)
         found, seconds = self._timed(text, SPARE_SECONDS + earned)
-        if seconds > earned:  # the garbage collector may have run meanwhile, and only the pattern's own cost repeats
+        if seconds > earned:
+            # Garbage collection may have caused the delay, so measure again. A slow pattern is slow both times.
             found, seconds = self._timed(text, SPARE_SECONDS + earned)
         self._spare = min(SPARE_SECONDS, self._spare + earned - seconds)
         if self._spare < 0:
@@ -41,7 +42,10 @@ class Pattern:
         return found
 
     def _timed(self, text: str, timeout: float) -> tuple[list[Range], float]:
-        """The matches, and the seconds that this thread took. The timeout counts every thread, so it must be ample."""
+        """The matches, and this thread's CPU time in seconds, which is infinite if time or memory ran out.
+
+        `regex` compares the timeout with the CPU time of the whole process, so it must leave room for other threads.
+        """
         started = time.thread_time()
         try:
             found = [match.span() for match in self._compiled.finditer(text, timeout=timeout)]

@@ -68,7 +68,7 @@ class Decoder(Network):
     def _for_model(self, inputs: Inputs) -> Inputs:
         inputs = self.ready(inputs)
         return {
-            # Most models take a tuple. Those with experts read it by name, and this class serves both.
+            # Mixture-of-experts models read this by attribute and the others by index. MoEModelOutput allows both.
             "encoder_outputs": MoEModelOutput(last_hidden_state=inputs["encoder_hidden_states"]),
             "attention_mask": inputs["encoder_attention_mask"],
             "decoder_input_ids": inputs["input_ids"],

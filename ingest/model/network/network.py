@@ -29,6 +29,7 @@ class Network:
         self._given_types = given_types
         self.model = model
         self.body = self._body()
+        # FSMT's encoder and decoder have no configuration of their own.
         self.config = getattr(self.body, "config", model.config).get_text_config()
         self.device = torch.device(model.device if model.device.type != "meta" else "cpu")
         _settle(model, self.config)
@@ -54,7 +55,8 @@ class Network:
             padding = "left"
         if getattr(self.model, "is_loaded_in_8bit", False):  # it picks its outliers over the whole batch
             padding = "alone"
-        if getattr(self.config, "moe_eval_capacity_token_fraction", 1) < 1:  # NLLB-MoE's experts fill up over a batch
+        if getattr(self.config, "moe_eval_capacity_token_fraction", 1) < 1:
+            # NLLB-MoE then limits how many tokens an expert takes, and counts them over the whole batch.
             padding = "alone"
 
         def states(inputs: Inputs) -> Tensor:
