@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Literal
 
 from attnwh.queries.metrics import HEAD_METRICS
-from attnwh.schema.results import HEAD_VARIABILITY
+from attnwh.schema.analysis_results import HEAD_VARIABILITY
 from attnwh.schema.table import Column, Table
 from attnwh.schema.tables import ATTENTION, MEASURES, SEQUENCES, TABLES, WORDS
 from attnwh.support import unknown

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from attnwh.schema.analysis_results import ANALYSIS_RESULTS
 from attnwh.schema.results import RESULTS
 from attnwh.schema.table import HEAD, IDX, LAYER, SEQ, Column, Table
 
@@ -412,5 +413,6 @@ TABLES = (
     NULL_SPACES,
     PREDICTIONS,
     *RESULTS,
+    *ANALYSIS_RESULTS,
 )
 VERSIONS = tuple(version for table in TABLES for version in table.versions)

@@ -8,8 +8,8 @@ from attnwh.analysis.heads.similarity import require_distributions
 from attnwh.analysis.runs import Means, Summary, documents, summary, weights
 from attnwh.queries.session import Session
 from attnwh.schema import Run
+from attnwh.schema.analysis_results import HEAD_CHANGE
 from attnwh.schema.result_store import storing
-from attnwh.schema.results import HEAD_CHANGE
 from attnwh.support import AttnwhError, progress
 
 FIRST_DIFFERENCE = """

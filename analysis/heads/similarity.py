@@ -16,8 +16,8 @@ from attnwh.analysis.heads.settings import SimilaritySettings
 from attnwh.analysis.runs import Means, Summary, documents, summary, weights
 from attnwh.queries.session import Session
 from attnwh.schema import Head, Run
+from attnwh.schema.analysis_results import HEAD_MAP, HEAD_SIMILARITY, LAYER_CLUSTERING
 from attnwh.schema.result_store import storing
-from attnwh.schema.results import HEAD_MAP, HEAD_SIMILARITY, LAYER_CLUSTERING
 from attnwh.schema.tables import SEQUENCES
 from attnwh.support import AttnwhError, Floats, progress
 from attnwh.support.devices import choose_device

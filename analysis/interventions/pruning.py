@@ -15,8 +15,8 @@ from attnwh.ingest.model import masks
 from attnwh.ingest.model.network.swap import Swap
 from attnwh.queries.session import Session
 from attnwh.schema import Head
+from attnwh.schema.analysis_results import HEAD_IMPORTANCE, PRUNING_CURVE
 from attnwh.schema.result_store import storing
-from attnwh.schema.results import HEAD_IMPORTANCE, PRUNING_CURVE
 from attnwh.support import AttnwhError, Row, progress
 
 CURVE = """

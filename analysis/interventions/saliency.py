@@ -11,8 +11,8 @@ from attnwh.ingest.encode.batches import Batch
 from attnwh.ingest.extract.outputs.scoring import Targets, masked
 from attnwh.ingest.model.tokenizer import Tokenizer
 from attnwh.queries.session import Session
+from attnwh.schema.analysis_results import SALIENCY
 from attnwh.schema.result_store import storing
-from attnwh.schema.results import SALIENCY
 from attnwh.support import AttnwhError, progress
 
 TARGETS = ["sep", "cls", "period or comma", "other"]
