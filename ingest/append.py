@@ -111,7 +111,7 @@ class Base:
                 shutil.copytree(own, home, ignore=shutil.ignore_patterns("needs-*", ANALYSES.name))
                 (home / f"needs-{stage.id}").touch()
                 with Part(home, stage.place / "scratch", stage.id, "analysis", [stage.id]) as part:
-                    part.write_rows(ANALYSES, pq.ParquetFile(next(own.glob(ANALYSES.file("*")))).read().to_pylist())
+                    part.write_rows(ANALYSES, pq.ParquetFile(next(own.glob("analyses/v*"))).read().to_pylist())
             results = (marker.parent for marker in self.folder.path.glob(f"run=*/results/*/needs-{self.run.run_id}"))
             dropped = {
                 f"{DIGEST.sub('', at.name)} of {at.parents[1].name.removeprefix('run=')}" for at in results if at != own

@@ -67,6 +67,13 @@ class Run:
     format: int = FORMAT
     buffer_hash: str | None = None
     code: str | None = None
+    earlier_ids: list[str] = field(default_factory=list)
+    earlier_inputs: list[int] = field(default_factory=list)
+
+    @property
+    def inputs(self) -> int:
+        """How many inputs it was given. Every seq is below this."""
+        return self.sequences + self.skipped
 
     @property
     def is_before_release_3(self) -> bool:

@@ -53,5 +53,5 @@ def storing_parts(
             raise
         row = {"analysis": name, "settings": json.dumps(settings), "seed": settings.get("seed"), "created": now()}
         with stage.part("analysis") as part:
-            part.write_rows(ANALYSES, [row])
+            part.write_rows(ANALYSES, [row | {"inputs": run.inputs}])
         stage.publish()

@@ -6,11 +6,21 @@ from attnwh.schema.table import HEAD, LAYER, SEQ, Column, Table
 def result(name: str, description: str, *columns: Column, shared: bool = False, shown: str | None = None) -> Table:
     """Declare a result. A `shared` one may rest on other runs too, and is not shown once one of them is gone."""
     needs = [Column("depends_on", "VARCHAR[]", "The `run_id` of each run that the result rests on.")] * shared
-    return Table(name, description, (*columns, *needs), result=True, shared=shared, shown=shown)
+    oldest_first = tuple(sorted((*columns, *needs), key=lambda column: column.since))
+    return Table(name, description, oldest_first, result=True, shared=shared, shown=shown)
 
 
 def number(name: str, description: str, since: int = 1) -> Column:
     return Column(name, "DOUBLE", description, since=since)
+
+
+def inputs(description: str) -> Column:
+    """How many inputs the run had when a result was stored.
+
+    Up to format 6 an append dropped the results, so an older one covers the run as it was before any later append.
+    """
+    before = "coalesce(runs.earlier_inputs[1], runs.sequences + runs.skipped)"
+    return Column("inputs", "INTEGER", description, since=2, before=before)
 
 
 ANALYSES = result(
@@ -20,6 +30,7 @@ ANALYSES = result(
     Column("settings", "JSON", "Every option that shaped it."),
     Column("seed", "BIGINT", "Its seed, if anything in it is random."),
     Column("created", "VARCHAR", "When it was stored (ISO 8601, UTC)."),
+    inputs("How many inputs the run had then. It covers no `seq` from this number on: those were appended later."),
     shared=True,
 )
 
@@ -43,6 +54,9 @@ LINKS = result(
     Column("i", "INTEGER", "The word's place in the source, or first segment, from 0."),
     Column("j", "INTEGER", "The word's place in the target, or second segment, from 0."),
     Column("sure", "BOOLEAN", "Whether the link is sure, written i-j, and not only possible, written ipj."),
+    inputs(
+        "How many inputs the links were given for. A `seq` from this number on was appended later, and is not scored."
+    ),
 )
 
 ABLATION_SEQUENCES = result(

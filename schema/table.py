@@ -70,6 +70,12 @@ class Table:
         return [replace(self, columns=tuple(c for c in self.columns if c.since <= n)) for n in numbers]
 
     @property
+    def condition(self) -> str | None:
+        """What a stored row must meet to be in the view, for WHERE: that the runs which it rests on are all there."""
+        ids = "SELECT flatten(list(list_append(earlier_ids, run_id))) FROM runs"
+        return f"list_has_all(({ids}), depends_on)" if self.shared else None
+
+    @property
     def partitions(self) -> tuple[Column, ...]:
         return (RUN, LAYER) if self.layered else (RUN,)
 

@@ -91,6 +91,17 @@ RUNS = Table(
             "NULL before format 7.",
             since=6,
         ),
+        Column(
+            "model_type", "VARCHAR", "The model's family, as its configuration names it. NULL before format 7.", since=6
+        ),
+        Column(
+            "earlier_ids",
+            "VARCHAR[]",
+            "The `run_id` that it had before each --append. Results may still rest on those. Empty before format 7.",
+            since=6,
+            before="[]",
+        ),
+        Column("earlier_inputs", "INTEGER[]", "How many inputs it had under each of those.", since=6, before="[]"),
     ),
 )
 

@@ -64,7 +64,7 @@ def attach_links(session: Session, settings: AnnotateSettings) -> Linked:
     if not settings.links_from and all(row["i"] and row["j"] for row in rows):
         note(f"Warning: no link of {source.name} has a 0. If they count from 1, repeat this with --links-from 1.")
     with storing(session.folder, run, LINKS.name, settings) as part:
-        part.write_rows(LINKS, rows)
+        part.write_rows(LINKS, (row | {"inputs": run.inputs} for row in rows))
     sure, scored = sum(row["sure"] for row in rows), sum(not pair["truncated"] for pair in pairs.values())
     return Linked(run.name, sure, len(rows) - sure, scored, run.sequences + run.skipped - scored)
 

@@ -78,7 +78,7 @@ def _row(damage: Damage, path: Path, blank: bool) -> None:
     names = " ".join([*(marker.name for marker in damage.home.glob("id-*")), *damage.listed, *damage.problems])
     ids = re.findall(r"\b(?:id|v\d+)-([0-9a-f]+)", names) or [""]  # without any trace of it, it is as if dropped
     others = {field.name: pa.nulls(1, field.type) for field in RUNS.schema if blank or field.name == "measures"}
-    pq.write_table(pa.table(others | {"run_id": ids[:1]}), path)
+    pq.write_table(pa.table(others | {"run_id": ids[:1], "earlier_ids": [ids]}), path)
 
 
 def _link(source: Path, target: Path, without: set[Path]) -> None:

@@ -1,4 +1,5 @@
 -- The rows under `alignment_probe`. One row per run, head and sequence that is not truncated.
+-- Sequences that were appended after the links were attached have none, and do not count.
 --
 -- n: How many links the head makes: one for each word of the target.
 -- sure_links: How many of the right links are sure.
@@ -33,5 +34,6 @@ SELECT
 FROM made
 JOIN diagonals USING (run, seq)
 LEFT JOIN given USING (run, seq)
+LEFT JOIN (SELECT DISTINCT run, inputs FROM links) USING (run)
 LEFT JOIN sequences USING (run, seq)
-WHERE NOT truncated
+WHERE seq < inputs AND NOT truncated

@@ -1,0 +1,31 @@
+-- The rows of `patching_sequences` under `head_patching`, where all the heads of a grid rest on the same pairs.
+-- Heads that were patched on different numbers of pairs share the first of them. A grid takes the number of pairs
+-- that gives it the most rows, with the heads that have as many. One row per run, grid, head and pair.
+WITH numbered AS (
+    SELECT
+        *,
+        asked - left_out AS pairs,
+        row_number() OVER (PARTITION BY run, corrupt_run, part, method, direction, span, layer, head ORDER BY seq) AS place
+    FROM patching_sequences
+    WHERE layer IS NOT NULL
+),
+
+-- How many rows the grid would have if it ended with this pair.
+sized AS (
+    SELECT *, place * count(*) OVER (PARTITION BY run, corrupt_run, part, method, direction, span, place) AS size
+    FROM numbered
+),
+
+chosen AS (
+    SELECT
+        *,
+        arg_max({pairs: place, left_out: left_out}, (size, place, -pairs, -asked))
+            OVER (PARTITION BY run, corrupt_run, part, method, direction, span) AS grid
+    FROM sized
+)
+
+SELECT
+    run, corrupt_run, part, method, direction, span, patched, layer, head, seq,
+    clean_margin, corrupt_margin, margin_change, grid.left_out AS left_out
+FROM chosen
+WHERE place <= grid.pairs AND pairs >= grid.pairs
