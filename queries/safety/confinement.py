@@ -1,0 +1,37 @@
+"""Keeping a DuckDB connection to some folders, and a query to reading."""
+
+import glob
+import re
+from pathlib import Path
+
+import duckdb
+
+from attnwh.queries.library import literal
+
+# The table functions that only read. A SELECT can also call those that write, such as enable_logging.
+READS = re.compile(
+    r"(READ|PARQUET|DUCKDB|PRAGMA)_\w+|JSON_(EACH|TREE)|RANGE|GENERATE_SERIES|UNNEST|REPEAT|GLOB|SUMMARY|ARROW_SCAN"
+)
+
+
+def confine(con: duckdb.DuckDBPyConnection, *folders: Path) -> None:
+    """For good, keep a connection from every file that is neither in these folders nor attached already."""
+    # DuckDB checks a pattern as well as the files that match it.
+    spellings = {spelling for folder in folders for spelling in (folder.as_posix(), glob.escape(folder.as_posix()))}
+    allowed = ", ".join(literal(f"{spelling}/") for spelling in sorted(spellings))
+    con.execute(
+        f"SET allowed_directories = [{allowed}]; "
+        "SET enable_external_access = false; SET autoload_known_extensions = false"
+    )
+
+
+def is_refusal(error: Exception) -> bool:
+    """Whether an error says that a confined connection was asked for another file."""
+    return "Permission Error" in str(error)
+
+
+def writing_function(con: duckdb.DuckDBPyConnection, select: str) -> str | None:
+    """A table function in the plan of one SELECT that may do more than read, if there is any. Nothing is run."""
+    ((_, plan),) = con.execute(f"EXPLAIN (FORMAT json) {select}").fetchall()
+    called = re.findall(r'"Function": "(\w+)"', plan)
+    return next((name.lower() for name in called if not READS.fullmatch(name)), None)
