@@ -148,12 +148,12 @@ class Warehouse:
 
     @checked
     def scan(self, relation: str) -> "pl.LazyFrame":
-        """A table or view as a Polars LazyFrame. Its filters and columns are passed down to the files."""
-        import polars as pl
+        """A table or view as a Polars LazyFrame, which reads only the files and columns that a query needs."""
+        from attnwh.scan import scan
 
         self._session.relation(relation)  # a wrong name is better said now
         # Each `collect` is a call of its own, which checks the files as they then are.
-        return pl.LazyFrame().pipe_with_schema(lambda *_: self._session.relation(relation).pl(lazy=True))
+        return scan(lambda: self._session.relation(relation))
 
     @checked
     def matrix(self, run: str, seq: int) -> Matrix:
