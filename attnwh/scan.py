@@ -1,8 +1,8 @@
 """`Warehouse.scan`: a relation as a Polars LazyFrame.
 
-Polars decides which rows a filter keeps, since the two engines disagree on `%`, NaN, casts and more. So that files can be
-skipped, DuckDB is first given those parts of the filter that mean the same in both: comparisons of a column of integers
-or text with constants of the same kind.
+Polars decides which rows a filter keeps, since the two engines disagree on `%`, NaN, casts and more. So that files
+can be skipped, DuckDB is first given those parts of the filter that mean the same in both: comparisons of a column of
+integers or text with constants of the same kind.
 """
 
 import io
