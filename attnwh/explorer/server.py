@@ -3,12 +3,12 @@
 import secrets
 import socket
 import threading
-import webbrowser
 from typing import Self
 
 import uvicorn
 
 from attnwh.analysis.figures.settings import UiSettings
+from attnwh.explorer.browser import open_in_browser
 from attnwh.explorer.guard import Guard
 from attnwh.explorer.readers import Readers
 from attnwh.explorer.routes import application
@@ -46,16 +46,17 @@ class Explorer:
         ]
         for thread in self._threads:
             thread.start()
-        if not settings.no_browser:
-            threading.Thread(target=webbrowser.open, args=(self.url,), daemon=True).start()
+        self._redirect = None if settings.no_browser else open_in_browser(self.url)
 
     def wait(self) -> None:
         """Serve until Ctrl-C."""
-        note("The explorer is at that address. Ctrl-C stops it.")
+        note("The explorer is at that address. If no page opens, paste it into your browser. Ctrl-C stops it.")
         with self:
             self._threads[0].join()
 
     def close(self) -> None:
+        if self._redirect:
+            self._redirect.remove()
         self._server.should_exit = self._app.state.stopping = True
         for thread in self._threads:
             while thread.is_alive():
