@@ -67,18 +67,27 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_rows(warehouse, tiny, monk
         )
 
 
-def test_local_workers_listen_on_loopback_only(warehouse, tiny, monkeypatch):
-    monkeypatch.setattr(sizes, "SHARD_RECORDS", 4)
-    missing, addresses = pipeline._missing, set()
+def test_local_workers_give_the_same_rows_and_open_no_socket(warehouse, tiny, monkeypatch):
+    monkeypatch.setattr(sizes, "SHARD_RECORDS", 2)
+    missing, opened, children = pipeline._missing, set(), set()
+    own = psutil.Process()
+    earlier = {own, *own.children(recursive=True)}
+
+    def listening(process):
+        return {each.laddr for each in process.net_connections("all") if each.laddr and not each.raddr}
 
     def looking(*arguments):
-        for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
-            with suppress(psutil.Error):
-                addresses.update(c.laddr.ip for c in process.net_connections() if c.status == psutil.CONN_LISTEN)
-        yield from missing(*arguments)
+        for shard in missing(*arguments):  # the last ones are asked for once the workers have given results
+            children.update(set(own.children(recursive=True)) - earlier)
+            for process in (own, *children):
+                with suppress(psutil.NoSuchProcess):
+                    opened.update(listening(process))
+            yield shard
 
+    before = listening(own)
     monkeypatch.setattr(pipeline, "_missing", looking)
     for run, workers in (("two", 2), ("one", 1)):
         warehouse.ingest(tiny("gpt2"), limit=20, run=run, workers=workers)
     assert contents(warehouse, "two") == contents(warehouse, "one")
-    assert addresses == {"127.0.0.1"}
+    assert len(children) >= 2
+    assert opened - before == set()
