@@ -7,6 +7,7 @@ from typing import TypeVar
 from attnwh.queries.catalog import Connection
 from attnwh.queries.session import Session, explained
 from attnwh.support import AttnwhError
+from attnwh.support.memory import ran_out
 
 T = TypeVar("T")
 MEMORY = ("256MB", "2GB")  # for DuckDB: each is tried before the next, and then its own limit
@@ -22,7 +23,7 @@ def frugally(session: Session, work: Callable[[], T], *also: Connection) -> T:
                     limits.enter_context(_limited(connection, limit))
                 return work()
         except AttnwhError as error:
-            if "Out of Memory" not in str(error):
+            if not ran_out(error):
                 raise
     return work()
 

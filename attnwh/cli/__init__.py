@@ -6,7 +6,7 @@ import sys
 from importlib import import_module
 
 from attnwh.cli.root import app
-from attnwh.support import AttnwhError, files
+from attnwh.support import AttnwhError, files, first_line, printable
 from attnwh.support.memory import ran_out
 
 
@@ -32,12 +32,11 @@ def main() -> None:
         pass
     except AttnwhError as error:
         sys.exit(f"Error: {error}")
-    except (MemoryError, RuntimeError) as error:
-        if not ran_out(error):
+    except Exception as error:
+        if ran_out(error):
+            remedy = "Try --dtype auto, --device-map or a lower --max-tokens"
+            sys.exit(f"Error: out of memory ({printable(first_line(error))}). {remedy}. Nothing published was lost.")
+        if not isinstance(error, OSError):
             raise
-        sys.exit(
-            "Error: out of memory. Try --dtype auto, --device-map or a lower --max-tokens. Nothing published was lost."
-        )
-    except OSError as error:
         remedy = "Free some space" if error.errno in files.FULL else "Check the path and its permissions"
         sys.exit(f"Error: {error}. {remedy}, then repeat the command. Nothing published was lost.")

@@ -62,7 +62,7 @@ def in_batches(
         chosen = [order[at], *takewhile(partial(_may_join, network, inputs, order[at]), others)]
         try:
             result = work(batch := pad(network, {seq: inputs[seq] for seq in chosen}, budget))
-        except (MemoryError, RuntimeError) as error:
+        except Exception as error:
             if len(chosen) == 1 or not ran_out(error):
                 raise
             budget = len(chosen) // 2 * longest

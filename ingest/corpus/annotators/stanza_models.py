@@ -13,6 +13,7 @@ from attnwh.ingest.corpus.annotators.language import short_code
 from attnwh.ingest.corpus.settings import ENGLISH, AnnotatorSettings
 from attnwh.support import AttnwhError, first_line, note
 from attnwh.support.devices import choose_device
+from attnwh.support.memory import ran_out
 
 PROCESSORS = "tokenize,pos,lemma,depparse"  # Stanza adds mwt for the languages that have it
 WITHOUT = "or use --annotator none to go without annotations."
@@ -44,11 +45,15 @@ class Models:
         try:
             return build(download_method=None)
         except Exception as error:  # of the file system, torch or Stanza itself
+            if ran_out(error):
+                raise
             incomplete = f"do not load ({first_line(error)[:200]}), and " * bool(self.files())
         note(f"{'Completing' if incomplete else 'Downloading'} Stanza's models for {self.lang} in {self.folder}.")
         try:  # a list of models that can be read is kept: in a folder of the user's own models, it is theirs
             return build(download_method="reuse_resources" if self._listed() else "download_resources")
         except Exception as error:  # or of the network
+            if ran_out(error):
+                raise
             raise AttnwhError(
                 f"Stanza's models for {self.option} {incomplete}could not be downloaded "
                 f"({first_line(error)[:200]}). Repeat the command to resume, "

@@ -9,6 +9,7 @@ from accelerate import init_empty_weights
 from transformers.core_model_loading import build_glob_alternation
 
 from attnwh.support import AttnwhError, first_line
+from attnwh.support.memory import ran_out
 
 
 def twin_of(given: Any) -> Any:
@@ -50,6 +51,8 @@ def _without_weights(model: Any, dtype: torch.dtype) -> Any:
         with torch.random.fork_rng(devices=[]), init_empty_weights(include_buffers=False):
             return type(model)._from_config(copy.deepcopy(model.config), dtype=dtype)
     except Exception as error:  # whatever a user's own class raises
+        if ran_out(error):
+            raise
         raise AttnwhError(
             f"A {type(model).__name__} in memory cannot be converted to {dtype} ({first_line(error)}). "
             'Load it in that type, or pass dtype="auto".'

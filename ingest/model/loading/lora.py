@@ -12,6 +12,7 @@ import transformers
 from transformers.utils import peft_utils
 
 from attnwh.support import AttnwhError
+from attnwh.support.memory import ran_out
 
 # The class that an adapter was trained on, by its task. Its weights are named after that class's modules.
 CLASSES = {
@@ -80,6 +81,8 @@ class Adapter:
             report: Any = peft.set_peft_model_state_dict(wrapped, self.weights)
             unfit = [*report.unexpected_keys, *(key for key in report.missing_keys if ".default" in key)]
         except RuntimeError as error:  # which lists the weights of another size
+            if ran_out(error):
+                raise
             unfit = str(error).splitlines()[1:2] or [str(error)]
         if unfit:
             raise AttnwhError(

@@ -12,6 +12,7 @@ from huggingface_hub.errors import GatedRepoError
 
 from attnwh.ingest.model.settings import ALIASES
 from attnwh.support import AttnwhError, did_you_mean, first_line
+from attnwh.support.memory import ran_out
 
 WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 
@@ -56,6 +57,8 @@ def _is_cached(name: str) -> bool:
 
 
 def _remedy(name: str, error: Exception) -> str:
+    if ran_out(error):
+        return "There is not enough memory for it. Try --dtype auto, --device-map or a smaller model."
     if "trust_remote_code" in str(error):
         return "It comes with its own code. If you trust that code, pass --trust-remote-code."
     if isinstance(error.__cause__ or error, GatedRepoError):
