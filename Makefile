@@ -4,8 +4,12 @@ PIP := $(BIN)/pip install --quiet
 # Other DuckDB clients that must be able to read a warehouse.
 OLDEST := build/duckdb-1.4.0
 NEWEST := build/duckdb-2.0.1
+CLIENTS := ATTNWH_OLDEST_DUCKDB=$(CURDIR)/$(OLDEST) ATTNWH_NEWEST_DUCKDB=$(CURDIR)/$(NEWEST)
+PARALLEL := --numprocesses 2 --dist worksteal
+# The lowest DuckDB that attnwh itself runs on, as pyproject.toml declares it.
+LOWEST_DUCKDB := $(shell sed -n 's/^ *"duckdb>=\([0-9.]*\).*/\1/p' pyproject.toml)
 
-.PHONY: demo test test-all lint docs sample benchmarks superset install
+.PHONY: demo test test-all test-lowest test-lowest-duckdb lint docs sample benchmarks superset install
 
 demo: $(BIN)/attnwh
 	$(BIN)/attnwh ingest --model bert
@@ -18,11 +22,27 @@ demo: $(BIN)/attnwh
 	@printf '\nTo see the sentences behind these numbers, run $(BIN)/attnwh ui. Then try docs/tutorial.md.\n'
 
 test: install $(OLDEST) $(NEWEST)
-	ATTNWH_OLDEST_DUCKDB=$(CURDIR)/$(OLDEST) ATTNWH_NEWEST_DUCKDB=$(CURDIR)/$(NEWEST) \
-	    $(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
+	$(CLIENTS) $(BIN)/pytest $(PARALLEL) $(ARGS)
 
 test-all:
 	$(MAKE) test ARGS='-m "" $(ARGS)'
+
+# The tests on the lowest declared version of every dependency, in an environment of its own. On Linux that takes
+# about 7 GB, most of it torch's CUDA libraries. The tools for testing stay at their newest, whatever they ask for.
+test-lowest: install $(OLDEST) $(NEWEST)
+	$(PYTHON) -m venv build/lowest
+	build/lowest/bin/pip install --quiet uv
+	build/lowest/bin/uv pip compile --quiet --python build/lowest --resolution lowest-direct --extra dask \
+	    pyproject.toml > build/lowest/versions.txt
+	build/lowest/bin/uv pip install --quiet --python build/lowest --override build/lowest/versions.txt --editable ".[dev]"
+	$(CLIENTS) build/lowest/bin/pytest $(PARALLEL) $(ARGS)
+
+# The part of that which is quick enough for CI: the lowest DuckDB builds a catalog over a stored run, and queries it.
+test-lowest-duckdb: install build/duckdb-$(LOWEST_DUCKDB)
+	rm -rf build/lowest-duckdb
+	$(BIN)/python -m tarfile --extract tests/released/format-6.tar.xz build/lowest-duckdb
+	PYTHONPATH=build/duckdb-$(LOWEST_DUCKDB) $(BIN)/attnwh sql --db build/lowest-duckdb/warehouse.duckdb \
+	    "SELECT version() FROM head_metrics HAVING count(value) > 0" | grep --fixed-strings v$(LOWEST_DUCKDB)
 
 # mypy gets a tree laid out like the installed package. Given the checkout, it would see attnwh/ alone and pass.
 lint: install
