@@ -19,6 +19,7 @@ import filelock
 from attnwh.support.messages import AttnwhError
 
 FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOTSUP)
 PROVISIONAL: set[Path] = set()  # what is half written, for a process that is cut short to remove
 # Endings that say what a file is, besides those that Python knows.
 DATA_ENDINGS = (
@@ -149,12 +150,38 @@ class Busy(AttnwhError):
     """Another process holds a lock."""
 
 
+class NoLocks(AttnwhError, OSError):
+    """A file system cannot lock. It is an OSError so that readers carry on, as they do in a read-only folder."""
+
+
 @contextmanager
 def lock(path: Path, busy: str | None = None) -> Iterator[None]:
     """Hold a lock that ends with this process. Wait for it or, given a `busy` message, raise that."""
+    # A soft lock is the mere existence of the file, so one that was left behind would be waited for without end.
+    file_lock = filelock.FileLock(path, fallback_to_soft=False)
     try:
-        held = filelock.FileLock(path).acquire(timeout=-1 if busy is None else 0.25)  # `ls` holds one for a moment
+        held = file_lock.acquire(timeout=-1 if busy is None else 0.25)  # `ls` holds one for a moment
     except filelock.Timeout:
         raise Busy(busy) from None
+    except OSError as error:
+        if error.errno not in NO_LOCKS:
+            raise
+        raise NoLocks(
+            f"The file system of {path.parent} has no locks ({os.strerror(error.errno)}), so attnwh cannot write "
+            "there safely. Use a folder on another disk, or mount this one with locks."
+        ) from None
     with held:
         yield
+
+
+def require_locks(folder: Path) -> None:
+    """Refuse a folder without locks before any work is done for it. The folder need not exist yet."""
+    existing = next(place for place in (folder, *folder.absolute().parents) if place.is_dir())
+    if os.access(existing, os.W_OK):
+        with temporary_in(existing) as path, lock(path):
+            pass
+
+
+def says_no_locks(error: Exception) -> bool:
+    """Whether an error of DuckDB's, which has only a text, is that a file system cannot lock."""
+    return any(f": {os.strerror(number)}" in str(error) for number in NO_LOCKS)

@@ -18,7 +18,7 @@ import stanza
 from attnwh.ingest.corpus.annotators.stanza_models import Models
 from attnwh.ingest.corpus.records import Range, Text, Word, place
 from attnwh.ingest.corpus.settings import AnnotatorSettings
-from attnwh.support import AttnwhError
+from attnwh.support import AttnwhError, files
 
 LONGEST_TOKEN = 200  # the tagger and parser see no more of a token
 Token = tuple[int, int, bool]  # its range, and whether it may be several words
@@ -33,6 +33,7 @@ class Stanza:
     def __call__(self, texts: list[Text]) -> list[list[Word]]:
         path = Path(os.environ.get("ATTNWH_CACHE") or platformdirs.user_cache_dir("attnwh"), "annotations")
         try:
+            files.require_locks(path)  # or diskcache would take it for busy, and wait for minutes
             with diskcache.Cache(path, disk=diskcache.JSONDisk, eviction_policy="none") as cache:
                 if not all(key in cache for key in self._keys(texts)):
                     _ = self.pipeline  # which may fetch files, and so change the keys
@@ -41,6 +42,8 @@ class Stanza:
                 for key, words in zip(new, self.annotate(list(new.values())), strict=True):
                     cache[key] = list(map(astuple, words))
                 return [[Word(*word) for word in cache[key]] for key in keys]
+        except files.NoLocks as error:
+            raise AttnwhError(f"{error} ATTNWH_CACHE names the folder for Stanza's annotations.") from None
         except (sqlite3.Error, zlib.error, KeyError) as error:
             raise AttnwhError(f"The cache {path} cannot be used ({error}). Delete it, or set ATTNWH_CACHE.") from None
 
