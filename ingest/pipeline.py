@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -24,7 +25,15 @@ from attnwh.ingest.model import masks
 from attnwh.ingest.model.loading import checkpoints
 from attnwh.ingest.model.model import Model
 from attnwh.ingest.model.model_ref import ModelRef
-from attnwh.ingest.plan import ENOUGH_DOCUMENTS, Plan, plan, rough_sizes, warn_of_few
+from attnwh.ingest.plan import (
+    ENOUGH_DOCUMENTS,
+    Plan,
+    check_builtin_fits,
+    check_corpus_fits,
+    plan,
+    rough_sizes,
+    warn_of_few,
+)
 from attnwh.ingest.settings import IngestSettings
 from attnwh.ingest.shard import Shard, compute_shard, write_shard
 from attnwh.ingest.sizes import check_room
@@ -35,7 +44,7 @@ from attnwh.schema import Part, staging, tables
 from attnwh.schema.folder import FORMAT, Folder, Run, check_run_name
 from attnwh.schema.results import KEPT
 from attnwh.schema.staging import Stage
-from attnwh.support import AttnwhError, first_line, note, progress
+from attnwh.support import AttnwhError, files, first_line, note, progress
 from attnwh.support.executor import executing
 from attnwh.support.settings import OnRun
 
@@ -51,6 +60,7 @@ def ingest(folder: Folder, stages: IngestSettings) -> Ingested:
     measures = own_measures.read(stages.storage.measure, name)
     if stages.publish.dry_run:
         return _dry_run(name, removed, stages)
+    files.require_locks(folder.path)
     with _prepared(stages, stages.corpus, inherited.languages(folder, name, stages)) as corpus:
         if not stages.encode.generate:  # the annotator's models are of no more use
             annotation.create.cache_clear()
@@ -82,8 +92,9 @@ def ingest(folder: Folder, stages: IngestSettings) -> Ingested:
 @contextmanager
 def _prepared(stages: IngestSettings, settings: CorpusSettings, usual: Languages | None = None) -> Iterator[Corpus]:
     decodes, generates = stages.model.decodes, bool(stages.encode.generate)
-    truncates = stages.encode.too_long == "truncate"
-    with prepare(settings, truncates=truncates, sources_only=decodes and generates, usual=usual) as corpus:
+    truncates, check = stages.encode.too_long == "truncate", partial(check_corpus_fits, stages)
+    check_builtin_fits(stages)
+    with prepare(settings, truncates=truncates, sources_only=decodes and generates, usual=usual, check=check) as corpus:
         lacking = corpus.lacking(stages.corpus) - {LANGUAGE, *[SPLITTING] * generates}  # the model may use a language
         stages.corpus.read.warn_unused(*lacking)
         stages.corpus.annotate.warn_unused(*lacking)

@@ -1,17 +1,22 @@
 """What an ingest will write, and what the user should know first. With --dry-run, this is all that is done."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+from attnwh.ingest.corpus import builtin
 from attnwh.ingest.corpus.annotators.language import identified, matching
 from attnwh.ingest.corpus.prepare import Corpus
+from attnwh.ingest.corpus.records import Record
 from attnwh.ingest.corpus.settings import LANGUAGE
 from attnwh.ingest.encode import chat, markers
+from attnwh.ingest.encode.limits import is_surely_too_long
 from attnwh.ingest.encode.settings import CAUSAL, MASKED_FOILS
 from attnwh.ingest.extract.attention_kinds import Raw
 from attnwh.ingest.extract.extractor import chosen
 from attnwh.ingest.extract.outputs.labels import map_labels
 from attnwh.ingest.model.languages import Codes, codes_of
+from attnwh.ingest.model.loading import checkpoints
 from attnwh.ingest.model.loading.outline import Outline
 from attnwh.ingest.model.loading.tasks import has_decoder
 from attnwh.ingest.model.model import Model, usual_limit
@@ -23,6 +28,7 @@ from attnwh.schema.heads import parse_heads, parse_layers
 from attnwh.support import AttnwhError, counted_as, note
 
 ENOUGH_DOCUMENTS = 10
+SHORT = 500  # characters. A text of no more all but surely fits, and is not worth loading a tokenizer for
 DECODER = " For its decoder, give --stack decoder or cross."
 
 
@@ -78,6 +84,46 @@ def rough_sizes(corpus: Corpus, model: Outline, removed: str | None, stages: Ing
     _languages(corpus, model.tokenizer, stages)
     causal = model.causal and extract.kind != "effective" and stages.model.stack != "cross"
     return estimate(corpus, model.tokenizer, per_layer, causal, limit, stages)
+
+
+def check_builtin_fits(stages: IngestSettings) -> None:
+    """Refuse a --length that cannot fit. This comes before reading, in which a built-in corpus gets its words."""
+    read, select = stages.corpus.read, stages.corpus.select
+    is_reshaped = read.template or select.window or select.unit not in (None, "document")
+    if read.is_builtin and read.length and not is_reshaped:
+        _check_fits(builtin.without_words(read, select), stages, f"Lower --length from {read.length:,}")
+
+
+def check_corpus_fits(stages: IngestSettings, corpus: Corpus) -> None:
+    """Refuse a corpus of which nothing fits, before minutes or hours are spent on annotating it."""
+    if stages.publish.dry_run or all(length > SHORT for length, _, _ in corpus.sizes()):
+        truncating = "" if stages.corpus.answers.answer_column else " or --too-long truncate"
+        _check_fits(corpus, stages, f"Shorten them with --window{truncating}")
+
+
+def _check_fits(records: Iterable[Record], stages: IngestSettings, remedy: str) -> None:
+    """Raise if every record is sure to be skipped as too long. In any doubt, encoding has the last word."""
+    settings = stages.encode
+    if settings.too_long == "truncate" and not stages.corpus.answers.answer_column:  # a text with one is not cut
+        return
+    model, first = checkpoints.outline(stages.model), None
+    limit = settings.max_tokens or usual_limit(model.max_tokens, settings.chooses_rows)
+    for record in records:
+        if record.skip:
+            continue
+        if not is_surely_too_long(record, model.tokenizer, limit, settings):
+            return
+        first = first or record
+    if first:
+        tokens = sum(len(model.tokenizer.split(first.text, part)) for part in first.parts)
+        if limit < (model.max_tokens or limit + 1):
+            remedy += ", or raise --max-tokens."
+        else:
+            remedy += f", or choose a --model that reads more.{model.why_limited}"
+        raise AttnwhError(
+            f"Every input is too long, so no run would be stored. The limit is {limit:,} tokens, "
+            f"and the first ({first.origin}) has {tokens:,}. {remedy}"
+        )
 
 
 def warn_of_few(documents: int, sequences: int) -> None:

@@ -82,6 +82,11 @@ CORPORA: dict[str, Callable[[random.Random, int | None], Example]] = {f.__name__
 
 def read(settings: ReadSettings, select: SelectSettings) -> Iterator[Record]:
     """The records of a synthetic corpus. The first N are the same, however many are taken."""
+    return annotation.annotate(without_words(settings, select), annotation.split_only)
+
+
+def without_words(settings: ReadSettings, select: SelectSettings) -> Iterator[Record]:
+    """The records before they are split into words, which takes far longer than making them."""
     name = settings.paths[0]
     if len(settings.paths) > 1 or not (make := CORPORA.get(name.removeprefix(BUILTIN))):
         known = ", ".join(BUILTIN + name for name in CORPORA)
@@ -98,8 +103,7 @@ def read(settings: ReadSettings, select: SelectSettings) -> Iterator[Record]:
         meta = {field: value for field, value in fields.items() if field != column}
         return Record(texts[column], f"{name}, item {number}", meta=meta, spans=[s for s in spans if s.start < s.end])
 
-    records = map(record, range(select.sample or select.limit or USUAL_COUNT))
-    return annotation.annotate(records, annotation.split_only)
+    return map(record, range(select.sample or select.limit or USUAL_COUNT))
 
 
 def _text(pieces: list[Piece]) -> str:

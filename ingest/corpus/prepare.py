@@ -122,13 +122,18 @@ class Corpus:
 
 @contextmanager
 def prepare(
-    settings: CorpusSettings, *, truncates: bool = False, sources_only: bool = False, usual: Languages | None = None
+    settings: CorpusSettings,
+    *,
+    truncates: bool = False,
+    sources_only: bool = False,
+    usual: Languages | None = None,
+    check: Callable[[Corpus], None] | None = None,
 ) -> Iterator[Corpus]:
     """Read the corpus, choose its sequences, say what was understood, and annotate them.
 
     A text that no model could read is skipped before any work is spent on it or, if the caller `truncates`, shortened.
     A caller that will generate the targets asks for `sources_only`. The `usual` languages stand in for those
-    that cannot be detected.
+    that cannot be detected. `check` may refuse the corpus once it is read, before it is annotated.
     """
     read, select = settings.read, settings.select
     understood = Understood(
@@ -161,6 +166,8 @@ def prepare(
         if not understood.sequences:
             raise AttnwhError(f"Every input was skipped. The first: {understood.first_skipped}")
         note(str(understood))
+        if check:
+            check(corpus)
         if (bare := corpus).lacks_words:
             corpus = Corpus(understood, closing.enter_context(tempfile.TemporaryFile("w+", encoding="ascii")))
             corpus.sampled_from = bare.sampled_from

@@ -1,13 +1,15 @@
 """Keeping what a stack reads within its limits, of tokens and of positions."""
 
+import re
 from bisect import bisect_right
 from dataclasses import replace
+from itertools import islice
 
 from attnwh.ingest.corpus.records import FACT, ModelText, Record, Skip
 from attnwh.ingest.encode.align import positions
 from attnwh.ingest.encode.feeds import Feed
 from attnwh.ingest.encode.settings import POSITIONS_PER_TOKEN, EncodeSettings
-from attnwh.ingest.model.tokenizer import Frame, Token
+from attnwh.ingest.model.tokenizer import Frame, Token, Tokenizer
 
 
 def fitted(record: Record, fed: ModelText, feed: Feed, most: int, to_come: int, settings: EncodeSettings) -> Feed:
@@ -28,6 +30,20 @@ def fitted(record: Record, fed: ModelText, feed: Feed, most: int, to_come: int, 
         return feed
     unended = frame if feed.end_id is None else replace(frame, gaps=[frame.gaps[0], []])  # a target that is cut
     return replace(feed, frame=unended, segments=segments, end_id=None)
+
+
+def is_surely_too_long(record: Record, tokenizer: Tokenizer, limit: int, settings: EncodeSettings) -> bool:
+    """Whether a segment's text is over the limit by itself. Unlike `fitted`, this does not need the record's words."""
+    if record.roles:  # a chat's template may leave out any part of it
+        return False
+    most = 2 * limit if settings.feed == "words" else limit  # the words may come to fewer tokens than the text
+    return any(_has_more_tokens(record.text[start:end].strip(), most, tokenizer) for start, end in record.parts)
+
+
+def _has_more_tokens(text: str, most: int, tokenizer: Tokenizer) -> bool:
+    """Whether a text has more than so many tokens. Of a very long one, the first words are enough to tell."""
+    word_ends = [word.end() for word in islice(re.finditer(r"\S+", text), most + 1)]
+    return any(len(tokenizer.split(text, (0, end), markers=True)) > most for end in [*word_ends[-1:], len(text)])
 
 
 def _within(

@@ -1,6 +1,7 @@
 """A loaded model: its network, its tokenizer, and what identifies it."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from attnwh.ingest.model.loading.code import has_unused_code
 from attnwh.ingest.model.loading.embedders import Embedder
@@ -20,6 +21,16 @@ UNLIMITED_TOKENS = 512  # what XLNet and T5, which set no limit, were trained on
 def usual_limit(own: int | None, few_rows: bool) -> int:
     """The longest input without --max-tokens. Where only a `few_rows` are kept, length costs little."""
     return min(own or UNLIMITED_TOKENS, MOST_TOKENS if few_rows else USUAL_TOKENS)
+
+
+def why_limited(limit: int, config: Any, embedder: Embedder | None, positions: int | None) -> str:
+    """A sentence to add to a message, if a limit on tokens is lower than the model's positions would suggest."""
+    if limit == lengths.longest_dense(config):
+        remedy = 'For full attention at any length, set "attention_type" to "original_full" in its config.json.'
+        return f" {lengths.SPARSE.format(limit)} {remedy}"
+    if embedder and limit == embedder.max_tokens != positions:
+        return f" sentence-transformers gives this model at most {limit:,} tokens."
+    return ""
 
 
 @dataclass(frozen=True)
@@ -74,13 +85,7 @@ class Model:
         return asked or min(most, usual_limit(own, few_rows))
 
     def why_limited(self, limit: int) -> str:
-        """A sentence to add to a message, if a limit on tokens is lower than the model's positions would suggest."""
-        if limit == lengths.longest_dense(self.network.config):
-            remedy = 'For full attention at any length, set "attention_type" to "original_full" in its config.json.'
-            return f" {lengths.SPARSE.format(limit)} {remedy}"
-        if self.embedder and limit == self.embedder.max_tokens != self.network.max_tokens:
-            return f" sentence-transformers gives this model at most {limit:,} tokens."
-        return ""
+        return why_limited(limit, self.network.config, self.embedder, self.network.max_tokens)
 
     @property
     def which_code(self) -> str | None:

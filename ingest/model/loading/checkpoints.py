@@ -52,7 +52,8 @@ def outline(settings: ModelSettings) -> Outline:
         model = load(settings)
         return Outline.of(settings.model.config, model.tokenizer, model.embedder, settings.stack)
     with _opened(_resolved(settings)) as found:
-        return Outline.of(found.config, tokenizers.wrapped(found.tokenizer), found.embedder, settings.stack)
+        tokenizer = tokenizers.wrapped(found.tokenizer, lower_case=bool(found.embedder and found.embedder.lower_case))
+        return Outline.of(found.config, tokenizer, found.embedder, settings.stack)
 
 
 def _adopt(settings: ModelSettings) -> Model:
