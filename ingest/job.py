@@ -188,6 +188,8 @@ class Job:
             "versions": json.dumps({name: version(name) for name in ("attnwh", "torch", "transformers")}),
             "format": FORMAT,
             "created": now(),
+            "earlier_ids": [*base.run.earlier_ids, base.run.run_id] if base else [],
+            "earlier_inputs": [*base.run.earlier_inputs, base.run.inputs] if base else [],
         }
         with stage.part("run") as part:
             part.write_rows(tables.RUNS, [row | self._lengthened(base.run) if base else row])
