@@ -6,8 +6,11 @@ from contextlib import suppress
 
 from attnwh.queries.library import entries, literal
 from attnwh.queries.session import Parameters, Session
+from attnwh.queries.stored_intervals import ESTIMATES
 from attnwh.support import AttnwhError
 
+# These can lack figures of any run. The others lack only those of a `partial` run, which is quicker to find.
+OF_ANY_RUN = {"lookback", "span_ranking", "attention_budget", *ESTIMATES}
 RUNS = """
     SELECT run, (stored, sources, stack, level) != ('all', 'all', 'encoder', 'word') OR kind = 'effective' AS partial
     FROM runs WHERE {}"""
@@ -22,7 +25,7 @@ def notes(session: Session, query: str, parameters: Parameters = None, about: Co
     with suppress(AttnwhError):  # the query itself will say what is wrong, and an older export has no `left_out`
         relations = sorted(name for name in _read_by(session, query) if f"'{name}'" in entries()["left_out"].sql)
         rows = session.rows(RUNS.format(session.sound_rows())) if relations else []
-        runs = {row["run"]: row["partial"] for row in rows}
+        runs = {row["run"]: row["partial"] or not OF_ANY_RUN.isdisjoint(relations) for row in rows}
         if partial := [run for run in about or _picked(query, parameters, runs) if runs.get(run)]:
             rows = session.rows(BEARING, [relations, partial])
             return [f"Left out of {row['relations']}: {row['reason']}" for row in rows]

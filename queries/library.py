@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Literal
 
 from attnwh.queries.metrics import HEAD_METRICS
+from attnwh.queries.stored_intervals import with_intervals
 from attnwh.schema.analysis_results import HEAD_VARIABILITY
 from attnwh.schema.table import Column, Table
 from attnwh.schema.tables import ATTENTION, MEASURES, SEQUENCES, TABLES, WORDS
@@ -29,7 +30,7 @@ GLOSSARY = {
     "stderr": "The standard error, clustered by document. NULL with fewer than two documents.",
     "uniform": "The same figure for a head that attends evenly to all it may see: to tokens, if it is words' share.",
     "diff": "b minus a.",
-    "df": "Degrees of freedom: one less than the documents.",
+    "df": "Degrees of freedom: one less than the effective number of documents, and at least 1.",
     "ci_low": "The lower end of the 95% interval.",
     "ci_high": "The upper end of the 95% interval.",
     "p": "The two-sided p-value.",
@@ -41,7 +42,9 @@ GLOSSARY = {
 SUFFIXES = {
     "_stderr": "The standard error of `{}`, clustered by document.",
     "_uniform": "`{}` for a head that attends evenly to all it may see.",
-    "_df": "The degrees of freedom of `{}`: one less than the documents that have it.",
+    "_df": "The degrees of freedom of `{}`: one less than the effective number of documents that have it.",
+    "_ci_low": "The lower end of the 95% interval of `{}`.",
+    "_ci_high": "The upper end of the 95% interval of `{}`.",
     "_sequences": "How many sequences have `{}`.",
 }
 
@@ -77,7 +80,10 @@ class Entry:
             return GLOSSARY[column]
         sources = [self]
         for source in sources:  # which grows, so that the nearest comes first
-            sources += [entries()[name] for name in sorted(uses(source.sql) & entries().keys() - {source.name})]
+            sources += [
+                entries()[name]
+                for name in sorted(uses(f"{source.sql} {source.example}") & entries().keys() - {source.name})
+            ]
             if column in source.columns:
                 return source.columns[column]
         raise LookupError(f"{self.name}.sql must describe its column {column}.")
@@ -121,7 +127,8 @@ def written_out(sql: str, parameters: Mapping[str, object]) -> str:
 
 
 def uses(sql: str) -> set[str]:
-    by_name = re.sub(r"(?:clustered_means\(|:= )\s*'(\w+)'", r"\g<0> FROM \1", sql)  # a relation given to a macro
+    # A relation that is given to a macro counts too.
+    by_name = re.sub(r"(?:clustered_means\(|:= )\s*'(?:main\.)?(\w+)'", r"\g<0> FROM \1", sql)
     code = re.sub(r"--.*|'[^']*'", "", by_name)
     return {*re.findall(r"(?:FROM|JOIN) (?:main\.)?(\w+)", code), *re.findall(r"\b(\w++)\(", code)}
 
@@ -143,7 +150,7 @@ def _table_entry(table: Table) -> Entry:
     sql = "\nUNION ALL BY NAME\n".join(_select_version(table, version) for version in reversed(table.versions))
     sql = f"SELECT * FROM ({sql})\nQUALIFY {table.shown}" if table.shown else sql
     described = {c.name: c.description for c in (*table.partitions, *table.columns)}
-    return Entry(table.name, "table", table.description, described, sql)
+    return Entry(table.name, "table", table.description, described, with_intervals(table.name, sql))
 
 
 def _select_version(table: Table, version: Table) -> str:
@@ -160,8 +167,8 @@ def _select_version(table: Table, version: Table) -> str:
     sql = f"SELECT {select}\nFROM {scan} AS files"
     if "runs." in select:
         sql += "\nLEFT JOIN runs USING (run)"
-    if table.shared:
-        sql += "\nWHERE list_has_all((SELECT list(run_id) FROM runs), depends_on)"
+    if table.condition:
+        sql += f"\nWHERE {table.condition}"
     return sql
 
 

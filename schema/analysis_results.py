@@ -1,10 +1,18 @@
 """The tables in which `analyze` and `prune` store what they find."""
 
+from dataclasses import replace
+
 from attnwh.schema.results import number, result
 from attnwh.schema.table import HEAD, IDX, LAYER, SEQ, Column, Table
 
 SEQUENCES = Column("sequences", "BIGINT", "How many sequences the figure rests on.")
 STDERR = Column("stderr", "DOUBLE", "The standard error, clustered by document. NULL with fewer than two documents.")
+DOCUMENTS = Column(
+    "documents",
+    "DOUBLE",
+    "The effective number of documents. NULL, like the standard errors, where an earlier release had those wrong.",
+    since=2,
+)
 
 HEAD_VARIABILITY = result(
     "head_variability",
@@ -19,6 +27,7 @@ HEAD_VARIABILITY = result(
     number("variability_norm", "The same with each sequence divided by 2n."),
     number("variability_norm_stderr", "Its standard error, clustered by document."),
     number("variability_norm_uniform", "Its value for a head that attends evenly."),
+    DOCUMENTS,
 )
 
 HEAD_SIMILARITY = result(
@@ -31,9 +40,12 @@ HEAD_SIMILARITY = result(
     Column("other_head", "INTEGER", "The other head."),
     number("jsd", "The Jensen-Shannon divergence between their rows, in bits: 0 if alike, 1 if disjoint."),
     number("jsd_stderr", "Its standard error, clustered by document."),
-    number("cosine", "The cosine between their flattened matrices."),
+    number(
+        "cosine", "The cosine between their flattened matrices. NULL if one is ever within its rounding error of 0."
+    ),
     number("cosine_stderr", "Its standard error, clustered by document."),
     SEQUENCES,
+    DOCUMENTS,
 )
 
 HEAD_MAP = result(
@@ -65,7 +77,10 @@ HEAD_CHANGE = result(
     STDERR,
     SEQUENCES,
     number("entropy_change", "The change in entropy from the base run, in per cent."),
-    number("variability_change", "The change in variability from the base run, in per cent."),
+    number(
+        "variability_change", "The change in variability, in per cent. NULL if the base's is within its rounding error."
+    ),
+    DOCUMENTS,
     shared=True,
 )
 
@@ -84,6 +99,7 @@ PARSE_PROBE = result(
     Column("n", "BIGINT", "How many words or arcs are scored."),
     number("baseline", "The same score for linking each word to the next."),
     TEST_RUN,
+    DOCUMENTS,
     shared=True,
 )
 
@@ -132,6 +148,7 @@ SALIENCY = result(
     number("attention_importance", "The mean absolute gradient at a weight on such a token, as in Clark et al."),
     number("attention_importance_stderr", "Its standard error, clustered by document."),
     SEQUENCES,
+    DOCUMENTS,
 )
 
 HEAD_IMPORTANCE = result(
@@ -160,6 +177,7 @@ PRUNING_CURVE = result(
     number("margin", "The mean of `predictions.margin`. NULL with neither labels nor answers.", since=2),
     number("margin_change", "That minus the intact model's.", since=2),
     number("margin_change_stderr", "Its paired standard error, clustered by document.", since=2),
+    replace(DOCUMENTS, since=3),
 )
 
 DEPTH = Column("layer", "INTEGER", "The layer whose output is read; 0 is the embeddings.", True)

@@ -1,12 +1,13 @@
 """The plain way: transformers, one sentence at a time, and loops. It shares no code with attnwh."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 import transformers
+from scipy import stats
 
 
 @dataclass
@@ -189,8 +190,38 @@ def clustered(observations):
         by_doc[doc].append(value)
     m, d = sum(map(len, by_doc.values())), len(by_doc)
     ratio = sum(map(sum, by_doc.values())) / m
-    squares = sum((sum(values) - ratio * len(values)) ** 2 for values in by_doc.values())
-    return ratio, math.sqrt(d / (d - 1) * squares) / m if d > 1 else None
+    if d == 1:
+        return ratio, None
+    squares = sum((sum(values) - ratio * len(values)) ** 2 / (1 - len(values) / m) for values in by_doc.values())
+    return ratio, math.sqrt(squares) / m
+
+
+def interval(observations, share):
+    """The 95% interval of the mean of (doc, value) pairs: Student's, or for a `share` Wilson's as textbooks give it."""
+    observations = list(observations)
+    ratio, stderr = clustered(observations)
+    if stderr is None:
+        return None, None
+    sizes = Counter(doc for doc, _ in observations).values()
+    documents = 1 / sum((size / len(observations)) ** 2 for size in sizes)
+    t = stats.t.ppf(0.975, max(documents - 1, 1))
+    if not share:
+        return ratio - t * stderr, ratio + t * stderr
+    n = ratio * (1 - ratio) / stderr**2 if stderr > 1e-7 * ratio else documents
+    centre, half = ratio + t**2 / (2 * n), t * math.sqrt(ratio * (1 - ratio) / n + t**2 / (4 * n**2))
+    return (centre - half) / (1 + t**2 / n), (centre + half) / (1 + t**2 / n)
+
+
+def with_interval(observations):
+    """The mean of (doc, share) pairs, its standard error and the two ends of its interval."""
+    observations = list(observations)
+    return *clustered(observations), *interval(observations, share=True)
+
+
+def averaged_with_interval(matrices, formula, share=False):
+    """`averaged`, and then the two ends of the interval."""
+    values = [(s.doc, value) for s, a in matrices if (value := formula(s, a)) is not None]
+    return *averaged(matrices, formula, share), *(interval(values, share=True) if values else (None, None))
 
 
 def averaged(matrices, formula, share=False):

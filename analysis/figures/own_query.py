@@ -16,7 +16,8 @@ from attnwh.support import AttnwhError, Row, counted_as, printable
 
 MOST_ROWS, MOST_GROUPS = 20_000, 24
 LIKELY = ("value", "mean", "diff")  # the number to draw, wherever it stands
-BESIDE = re.compile(r"seq|n|df|(.*_)?(sequences|stderr|ci_low|ci_high|uniform)")  # drawn only if there is no other
+# These are drawn only if there is no other number.
+BESIDE = re.compile(r"seq|n|(.*_)?(df|documents|sequences|stderr|ci_low|ci_high|uniform)")
 SHAPE = "Give layer, head and a number for a grid, or layer and a number for a line."
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from attnwh.analysis.heads import divergence, variability
+from attnwh.analysis.heads.pairing import require_paired_heads
 from attnwh.analysis.heads.settings import ChangeSettings
 from attnwh.analysis.heads.similarity import require_distributions
 from attnwh.analysis.runs import Means, Summary, documents, summary, weights
@@ -40,15 +41,26 @@ def change(session: Session, settings: ChangeSettings) -> Summary:
             if sinks:
                 ours, theirs = (weights.with_absorbed(cells, n, run.causal) for cells in (ours, theirs))
             means.add(seq, divergence.head_by_head(ours, theirs[kept], n))
-        jsd, stderr, sequences = means.result()
+        jsd = means.result()
         query = "SELECT entropy FROM head_stats WHERE run = ? ORDER BY layer, head"
         measured = ([session.table(query, [r.name])[0], variability.of_heads(session, r)] for r in (run, base))
         after, before = map(np.array, measured)
         before = before[:, kept]
-        per_cent = 100 * (after / np.where(before > 0, before, np.nan) - 1)
+        errors = np.array([[0], [variability.rounding_error(session, base)]])  # entropy is of the unrounded weights
+        entropy_change, variability_change = 100 * (after / np.where(before > errors, before, np.nan) - 1)
         layer, head = np.array(heads).T
-        figures = {"jsd": jsd, "stderr": stderr, "entropy_change": per_cent[0], "variability_change": per_cent[1]}
-        part.write_columns(HEAD_CHANGE, base_run=base.name, layer=layer, head=head, sequences=sequences, **figures)
+        part.write_columns(
+            HEAD_CHANGE,
+            base_run=base.name,
+            layer=layer,
+            head=head,
+            jsd=jsd.mean,
+            stderr=jsd.stderr,
+            sequences=jsd.n,
+            documents=jsd.documents,
+            entropy_change=entropy_change,
+            variability_change=variability_change,
+        )
     title = f"Change from {base.name} by layer (JSD in bits, the others in per cent):"
     return summary(session, run.name, [HEAD_CHANGE], title, BY_LAYER, base=base.name)
 
@@ -57,11 +69,7 @@ def _check_alike(session: Session, run: Run, base: Run) -> None:
     both = f"Runs {run.name!r} and {base.name!r}"
     for each in (run, base):
         require_distributions(each)
-    if run.stack != base.stack:
-        raise AttnwhError(f"{both} differ in stack. Ingest both with the same --stack.")
-    if (run.layers, run.heads, run.causal) != (base.layers, base.heads, base.causal):
-        shapes = (f"{r.layers} layers of {r.heads}{' causal' * r.causal} heads" for r in (run, base))
-        raise AttnwhError(f"{both} differ in shape: {' and '.join(shapes)}. Compare two versions of one model.")
+    require_paired_heads(session, run, base)
     for row in session.rows(FIRST_DIFFERENCE, [run.name, base.name]):
         raise AttnwhError(
             f"{both} have different words: at seq {row['seq']}, idx {row['idx']}, {row['ours']!r} and "

@@ -42,17 +42,21 @@ def similarity(session: Session, settings: SimilaritySettings, workers: WorkerSe
         means = Means(documents(session, run))
         shards = ((path, pq.ParquetFile(path).read(["seq"])[0].to_pylist()) for path in run.files(SEQUENCES))
         tasks = ((path, means.part(seqs)) for path, seqs in shards)
-        compare = partial(_compare, run, heads, weights.absorbs(session, run), settings.device)
+        error = session.rows("SELECT rounding_error(settings) AS e FROM runs WHERE run = ?", [run.name])[0]["e"]
+        compare = partial(_compare, run, heads, weights.absorbs(session, run), error, settings.device)
         with progress("Comparing", run.sequences, "seq") as bar, executing(workers) as execute:
             for found in execute(compare, tasks, bar.update):
                 means.merge(found)
-        (jsd, cosine), (jsd_stderr, cosine_stderr), _ = means.result()
+        estimates = means.result()
+        (jsd, cosine), (jsd_stderr, cosine_stderr) = estimates.mean, estimates.stderr
         layer, head = np.array(heads).T
         g, h = np.nonzero(~np.eye(len(heads), dtype=bool))
         pairs = {"layer": layer[g], "head": head[g], "other_layer": layer[h], "other_head": head[h]}
         figures = {"jsd": jsd, "jsd_stderr": jsd_stderr, "cosine": cosine, "cosine_stderr": cosine_stderr}
         figures = {name: square[g, h] for name, square in figures.items()}
-        part.write_columns(HEAD_SIMILARITY, **pairs, **figures, sequences=run.sequences)
+        part.write_columns(
+            HEAD_SIMILARITY, **pairs, **figures, sequences=run.sequences, documents=estimates.documents.flat[0]
+        )
         points, stress = _scaled(jsd, settings.seed)
         part.write_columns(HEAD_MAP, layer=layer, head=head, x=points[:, 0], y=points[:, 1], stress=stress)
         layers = np.unique(layer[g][layer[g] == layer[h]])
@@ -64,19 +68,22 @@ def similarity(session: Session, settings: SimilaritySettings, workers: WorkerSe
 
 
 def _compare(
-    run: Run, heads: list[Head], sinks: bool, device_name: str, task: tuple[Path, Means], advance: Advance
+    run: Run, heads: list[Head], sinks: bool, error: float, device_name: str, task: tuple[Path, Means], advance: Advance
 ) -> Means:
     (shard, means), device = task, choose_device(device_name)
     means = copy.deepcopy(means)  # a task may be run twice
     for seq, n, cells in weights.cells(run, heads, [shard]):
         whole = weights.with_absorbed(cells, n, run.causal) if sinks else cells
-        means.add(seq, [divergence.all_pairs(whole, n, device), _cosines(cells, device)])
+        means.add(seq, [divergence.all_pairs(whole, n, device), _cosines(cells, error, device)])
         advance(1)
     return means
 
 
-def _cosines(cells: Floats, device: torch.device) -> NDArray[Any]:
-    directions = torch.nn.functional.normalize(torch.from_numpy(cells).to(device), dim=1)
+def _cosines(cells: Floats, error: float, device: torch.device) -> NDArray[Any]:
+    """NaN for a head that has no direction, since a learned sink leaves it no more than the rounding `error` a cell."""
+    matrices = torch.from_numpy(cells).to(device)
+    norms = matrices.norm(dim=1, keepdim=True)
+    directions = matrices / torch.where(norms > error * cells.shape[1] ** 0.5, norms, torch.nan)
     return (directions @ directions.T).clamp(max=1).cpu().numpy()
 
 

@@ -15,6 +15,9 @@ from attnwh.support.settings import OnRun
 BY_LAYER = """
     SELECT layer, avg(variability) AS variability, avg(variability_norm) AS variability_norm, avg(uniform) AS uniform
     FROM head_variability WHERE run = $run GROUP BY layer ORDER BY layer"""
+STORED = """
+    SELECT variability FROM head_variability JOIN analyses USING (run)
+    WHERE run = ? AND analysis = 'variability' AND inputs = ? ORDER BY layer, head"""
 
 
 def variability(session: Session, settings: OnRun) -> Summary:
@@ -25,11 +28,23 @@ def variability(session: Session, settings: OnRun) -> Summary:
 
 
 def of_heads(session: Session, run: Run) -> pa.ChunkedArray:
-    """Each head's variability, in order of layer and head: as stored if `analyze variability` has run."""
+    """Each head's variability, in order of layer and head: as stored, if that covers the whole run."""
     if run.stack == "cross":  # which has none
         return pa.chunked_array([[math.nan] * len(weights.whole_heads(session, run.name))])
-    stored = session.table("SELECT variability FROM head_variability WHERE run = ? ORDER BY layer, head", [run.name])
+    stored = session.table(STORED, [run.name, run.inputs])
     return (stored if len(stored) else _measure(session, run))["variability"]
+
+
+def rounding_error(session: Session, run: Run) -> float:
+    """The most variability that the rounding of a run's weights could give a head that never varies.
+
+    Each cell is off by up to `rounding_error`, or by 2^-11 of its weight, and each row's weights add up to 1.
+    """
+    query = """
+        SELECT avg(error * length * if(causal, (length + 1) / 2, length) + if(error > 0, length * 2 ^ -11, 0)) AS error
+        FROM (SELECT length FROM sequences WHERE run = $1),
+            (SELECT causal, rounding_error(settings) AS error FROM runs WHERE run = $1)"""
+    return float(session.rows(query, [run.name])[0]["error"])
 
 
 def _measure(session: Session, run: Run) -> pa.Table:

@@ -107,13 +107,14 @@ def _curve(task: Task, orders: dict[str, list[list[Head]]], counts: list[int]) -
             found = np.stack([scores[[places[removed] for removed in sets]].mean(0) for sets in points.values()])
             for seq, own in zip(piece.docs, found.T, strict=True):  # each [figure, point]
                 means.add(seq, [own, own - own[:, :1]])
-    (mean, change), (stderr, change_stderr), _ = means.result()
+    estimates = means.result()
+    (mean, change), (stderr, change_stderr) = estimates.mean, estimates.stderr
     return [
         {"ordering": name, "removed": count, "share": count / counts[-1], "sequences": len(task.docs)}
         | {"loss": mean[LOSS, at], "accuracy": mean[ACCURACY, at], "stderr": stderr[ACCURACY, at]}
         | {"accuracy_change": change[ACCURACY, at], "accuracy_change_stderr": change_stderr[ACCURACY, at]}
         | {"margin": mean[MARGIN, at], "margin_change": change[MARGIN, at]}
-        | {"margin_change_stderr": change_stderr[MARGIN, at]}
+        | {"margin_change_stderr": change_stderr[MARGIN, at], "documents": estimates.documents.flat[0]}
         for at, (name, count) in enumerate(points)
     ]
 

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from attnwh.analysis.runs import Means, ReplaySettings, RunSubset, Summary, documents, replay, summary
+from attnwh.analysis.runs import ReplaySettings, RunSubset, Summary, documents, replay, summary
+from attnwh.analysis.runs.means import pooled
 from attnwh.ingest.encode.batches import Batch
 from attnwh.ingest.extract.outputs.scoring import Targets, masked
 from attnwh.ingest.model.tokenizer import Tokenizer
@@ -35,7 +36,7 @@ def saliency(session: Session, settings: RunSubset, replaying: ReplaySettings) -
         return targets, *model.network.gradients(inputs, lambda output: targets.loss(output.logits).sum())
 
     with storing(session.folder, run, "saliency", settings) as part:
-        means = Means(docs)
+        rows = []
         with progress("Differentiating", len(docs), "seq") as bar:
             for batch, shard, (targets, states, weights) in replay.replayed(
                 run, model, replaying, docs, differentiated
@@ -47,15 +48,17 @@ def saliency(session: Session, settings: RunSubset, replaying: ReplaySettings) -
                     hidden = (targets.ids[row, place] >= 0).cpu().numpy()
                     members = (kind[:, None] == TARGETS) & ~hidden[:, None] & hidden.any()  # [token, target]
                     totals = torch.stack([by_state, by_weight]).float().cpu().numpy() @ members
-                    means.add(seq, totals / np.maximum(1, members.sum(0)), members.any(0))
+                    rows.append((docs[seq], totals / np.maximum(1, members.sum(0)), members.any(0)))
                 bar.update(len(batch.seqs))
-        mean, stderr, sequences = means.result()  # each [of state or weight, layer, target]
+        found = pooled(rows)
+        mean, stderr, sequences = found.mean, found.stderr, found.n  # each [of state or weight, layer, target]
         layer, target = np.nonzero(sequences[0])
         part.write_columns(
             SALIENCY,
             layer=np.array(list(model.network.layers))[layer],
             target=np.array(TARGETS)[target],
             sequences=sequences[0, layer, target],
+            documents=found.documents[0, layer, target],
             importance=mean[0, layer, target],
             stderr=stderr[0, layer, target],
             attention_importance=mean[1, layer, target],

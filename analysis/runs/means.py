@@ -1,7 +1,11 @@
-"""Means over sequences with the document-clustered standard error of docs/metrics.md, as they stream by."""
+"""Means over sequences with the document-clustered standard error of docs/metrics.md, as they stream by.
+
+This is for figures that are too many to keep by sequence, such as one for each pair of heads. The others use SQL.
+"""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,11 +22,28 @@ def documents(session: Session, run: Run) -> dict[int, int]:
     return dict(zip(seqs, numbers, strict=True))
 
 
-class Means:
-    """Accumulates sum(x) / sum(m), cell by cell. `add` each sequence once. Only unfinished documents are held."""
+@dataclass(frozen=True)
+class Estimates:
+    """Arrays of one shape. They are NaN where there is too little."""
 
-    def __init__(self, docs: dict[int, int], sizes: Mapping[int, int] | None = None) -> None:
+    mean: NDArray[Any]
+    stderr: NDArray[Any]
+    n: NDArray[Any]  # the sum of m
+    documents: NDArray[Any]  # their effective number
+
+
+class Means:
+    """Accumulates sum(x) / sum(m), cell by cell. `add` each sequence once. Only unfinished documents are held.
+
+    A document's weight depends on its share of the `total` of m, so that must be known from the start. By default each
+    sequence has m = 1.
+    """
+
+    def __init__(
+        self, docs: dict[int, int], total: ArrayLike | None = None, sizes: Mapping[int, int] | None = None
+    ) -> None:
         self._docs, self._sizes = docs, sizes or Counter(docs.values())
+        self._total = np.asarray(len(docs) if total is None else total, float)
         self._open: dict[int, tuple[Any, Any, int]] = {}
         self._sums: list[Any] = [0] * 6
 
@@ -32,7 +53,7 @@ class Means:
     def part(self, seqs: list[int]) -> "Means":
         """An empty accumulator for some of the sequences, to be filled elsewhere and merged."""
         docs = {seq: self._docs[seq] for seq in seqs}
-        return Means(docs, {doc: self._sizes[doc] for doc in docs.values()})
+        return Means(docs, self._total, {doc: self._sizes[doc] for doc in docs.values()})
 
     def merge(self, part: "Means") -> None:
         self._sums = [ours + theirs for ours, theirs in zip(self._sums, part._sums, strict=True)]
@@ -47,14 +68,23 @@ class Means:
 
     def _close(self, doc: int) -> None:
         x, m, _ = self._open.pop(doc)
-        self._sums = [old + new for old, new in zip(self._sums, (m > 0, x, m, x * x, x * m, m * m), strict=True)]
+        weight = self._total / np.where(m < self._total, self._total - m, np.nan)  # as `document_weight` in SQL
+        sums = (x, m, m * m, weight * x * x, weight * x * m, weight * m * m)
+        self._sums = [old + new for old, new in zip(self._sums, sums, strict=True)]
 
-    def result(self) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
-        """The means, their standard errors and the sums of m. NaN where there is too little."""
-        for doc in list(self._open):
-            self._close(doc)
-        d, x, m, xx, xm, mm = np.broadcast_arrays(*self._sums)
+    def result(self) -> Estimates:
+        x, m, squared_sizes, xx, xm, mm = np.broadcast_arrays(*self._sums)
+        if self._open or np.any(m != self._total):
+            raise RuntimeError("A mean was taken before each of its sequences had been added once.")
         with np.errstate(all="ignore"):
-            ratio = x / m
-            variance = np.where(d > 1, d / (d - 1) * np.maximum(0, xx - 2 * ratio * xm + ratio**2 * mm), np.nan)
-            return ratio, np.sqrt(variance) / m, m
+            mean = x / m
+            squared_residuals = np.maximum(0, xx - 2 * mean * xm + mean**2 * mm)
+            return Estimates(mean, np.sqrt(squared_residuals) / m, m, m**2 / squared_sizes)
+
+
+def pooled(rows: Sequence[tuple[int, ArrayLike, ArrayLike]]) -> Estimates:
+    """The same for sequences that each have their own m, given as their document, x and m."""
+    means = Means(dict(enumerate(doc for doc, _, _ in rows)), total=sum(np.asarray(m, float) for _, _, m in rows))
+    for at, (_, x, m) in enumerate(rows):
+        means.add(at, x, m)
+    return means.result()

@@ -8,7 +8,7 @@ from functools import cache
 import duckdb
 
 from attnwh.queries.library import Entry, entries, needs
-from attnwh.queries.subqueries import without_ctes
+from attnwh.queries.subqueries import written_out
 from attnwh.schema.results import KEPT_ROWS
 
 TEXT, PLACE, COUNT = "VARCHAR", "INTEGER", "BIGINT"
@@ -18,11 +18,11 @@ TYPES |= dict.fromkeys(("sequences", "n", "hits", "odd_n", "odd_hits"), COUNT)
 # Each view's columns after `run`. One that is not in TYPES is a DOUBLE.
 VIEWS = {
     "even_columns": "reach seq idx received",
-    "special_attention": "layer head special attention sequences stderr uniform df",
-    "pos_attention": "layer head upos share lift sequences stderr uniform df",
-    "pos_probe": "layer head rule upos accuracy sequences stderr base_rate df",
+    "special_attention": "layer head special attention sequences stderr uniform df ci_low ci_high",
+    "pos_attention": "layer head upos share lift sequences stderr uniform df ci_low ci_high",
+    "pos_probe": "layer head rule upos accuracy sequences stderr base_rate df ci_low ci_high",
     "dependency_probe": "layer head rule relation relation_level n hits accuracy sequences stderr reachable odd_n "
-    "odd_hits df",
+    "odd_hits df ci_low ci_high",
 }
 DRIVERS = re.compile(r"FROM (words|alignments)\b")  # without their rows, a view has nothing to join `focus` to
 
@@ -46,9 +46,8 @@ def with_kept_rows(con: duckdb.DuckDBPyConnection, entry: Entry) -> Entry:
     unkept = rf"FROM (SELECT \1.* FROM \1 LEFT JOIN {marks} USING (run) WHERE is_kept IS NULL) AS \1"
     # The views under it stand before it again as CTEs, without the runs that are kept. DuckDB 1.4 loses nested ones.
     under = [each for name, each in entries().items() if each.kind == "view" and name in needs(view) - VIEWS.keys()]
-    ctes = ", ".join(f"{e.name} AS NOT MATERIALIZED ({without_ctes(con, DRIVERS.sub(unkept, e.sql))})" for e in under)
-    computed = re.sub(r"\A(WITH\b)?", lambda own: f"WITH {ctes}{',' * bool(own[0])}\n", entry.sql)
-    return replace(entry, sql=f"{computed}\nUNION ALL\nSELECT run, {select} {kept}")
+    ctes = ", ".join(f"{e.name} AS NOT MATERIALIZED ({written_out(con, DRIVERS.sub(unkept, e.sql))})" for e in under)
+    return replace(entry, sql=f"WITH {ctes}\n{written_out(con, entry.sql)}\nUNION ALL\nSELECT run, {select} {kept}")
 
 
 def _lists(view: str) -> dict[str, list[str]]:

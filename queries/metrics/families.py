@@ -32,33 +32,22 @@ JOIN anaphors USING (run, seq, idx)
 WHERE $mention_type IN ('all', mention_type)"""
 TO_SOURCE = """SELECT run, layer, head, seq, src, dst, sure IS NOT NULL AS hit
 FROM word_alignment
-LEFT JOIN links USING (run, seq, i, j)"""
+JOIN (SELECT DISTINCT run, inputs AS linked FROM links) USING (run)
+LEFT JOIN links USING (run, seq, i, j)
+WHERE seq < linked"""
 PATCH = "concat_ws(':', corrupt_run, part, method, direction, span)"
 PATCHED = f"""SELECT
     run, layer, head, seq,
     if(direction = 'restore', 1, -1) * margin_change
         / avg(clean_margin - corrupt_margin) OVER (PARTITION BY run, layer, head) AS value,
     1 AS n
-FROM patching_sequences
+FROM patching_grids
 WHERE {PATCH} = $patch"""
-OWN = """(
-    SELECT
-        run, layer, head, measure, sum(x) / sum(m) AS mean, clustered_stderr(x, m) AS stderr,
-        nullif(count(*) - 1, 0)::DOUBLE AS df, sum(m)::BIGINT AS sequences
-    FROM (
-        SELECT run, layer, head, measure, sum(value) AS x, count(*) AS m
-        FROM own_measures
-        LEFT JOIN sequences USING (run, seq)
-        WHERE value IS NOT NULL
-        GROUP BY run, layer, head, measure, doc
-    )
-    GROUP BY run, layer, head, measure
-)"""
 
 
 def _tested(value: str, baseline: str = "NULL", n: str = "sequences", prefix: str = "") -> Figures:
-    """The figures of a view that has a standard error and its degrees of freedom."""
-    return Figures(value, f"{prefix}stderr", f"student_critical({prefix}df) * {prefix}stderr", baseline, n)
+    """The figures of a view that has a standard error, an interval and its degrees of freedom."""
+    return Figures(value, f"{prefix}stderr", f"{prefix}ci_low", f"{prefix}ci_high", f"{prefix}df", baseline, n)
 
 
 def _rows(table: str, column: str, where: str = "") -> str:
@@ -77,13 +66,13 @@ def _share(name: str, what: str, *, always: bool = False) -> Metric:
 
 def _ablated(what: str, unit: Unit) -> Metric:
     name = f"{what}_change"
-    figures = Figures(name, f"{name}_stderr", f"({what}_ci_high - {name})")
+    figures = Figures(name, f"{name}_stderr", f"{what}_ci_low", f"{what}_ci_high", "df")
     says = f"changes the {what} by {{value}} when it is removed"
     label = f"Change in {what} without the head"
     return Metric(name, label, unit, figures, says=says, by_sequence=_rows("ablation_sequences", name))
 
 
-EFFECT = Figures("effect", "stderr", "(ci_high - effect)")
+EFFECT = _tested("effect")
 BREADTH = [
     _measure("entropy", "Entropy", "bits", always=True),
     _measure("entropy_norm", "Entropy over that of even attention", "share"),
@@ -189,16 +178,16 @@ DIRECT = Metric(
     by_sequence=_rows("direct_sequences", "effect"),
 )
 VARIABILITY = [
-    Metric("variability", "Variability, as summed weight", "", Figures("variability", "stderr", baseline="uniform")),
+    Metric("variability", "Variability, as summed weight", "", _tested("variability", "uniform")),
     Metric(
         "variability_norm",
         "Variability over its most",
         "share",
-        Figures("variability_norm", "variability_norm_stderr", baseline="variability_norm_uniform"),
+        replace(_tested("variability_norm", "variability_norm_uniform", prefix="variability_norm_"), df="df"),
     ),
 ]
 CHANGES = [
-    Metric("jsd:{base_run}", "Divergence from run {base_run}", "bits", Figures("jsd", "stderr")),
+    Metric("jsd:{base_run}", "Divergence from run {base_run}", "bits", _tested("jsd")),
     Metric("entropy_change:{base_run}", "Change in entropy from run {base_run}", "per cent", Figures("entropy_change")),
     Metric(
         "variability_change:{base_run}",
@@ -242,7 +231,7 @@ FAMILIES = [
     Family("Parts of speech", "pos_attention", [POS_SHARE]),
     Family("Top targets", "pos_probe", [POS]),
     Family("Relations", WITH_OFFSETS, [DEPENDENCY]),
-    Family("Your measures", OWN, [MEASURE]),  # last, since it takes any name
+    Family("Your measures", "own_measure_means", [MEASURE]),  # last, since it takes any name
 ]
 
 # In the form of a file in sql/. Sorting gathers the branches, which DuckDB 1.5 can wait on for ever if it streams them.
@@ -255,7 +244,7 @@ HEAD_METRICS = """\
 -- n: How many sequences it rests on or, of a relation, coreference or alignment, how many words, mentions or links.
 SELECT
     run, layer, head, metric, value::DOUBLE AS value, stderr::DOUBLE AS stderr,
-    (value - reach)::DOUBLE AS ci_low, (value + reach)::DOUBLE AS ci_high, baseline::DOUBLE AS baseline, n::BIGINT AS n
+    ci_low::DOUBLE AS ci_low, ci_high::DOUBLE AS ci_high, baseline::DOUBLE AS baseline, n::BIGINT AS n, df::DOUBLE AS df
 FROM ({})
 WHERE value IS NOT NULL
 ORDER BY run, metric, layer, head""".format("\nUNION ALL\n".join(family.branch for family in FAMILIES))

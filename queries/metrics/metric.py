@@ -15,7 +15,9 @@ class Figures:
 
     value: str
     stderr: str = "NULL"
-    reach: str = "NULL"  # of the 95% interval, to each side
+    ci_low: str = "NULL"
+    ci_high: str = "NULL"
+    df: str = "NULL"
     baseline: str = "NULL"
     n: str = "sequences"
 
@@ -66,11 +68,10 @@ class Metric:
     def per_head(self) -> str:
         """A query for this metric alone in $run, which is far quicker than `head_metrics`."""
         f = self.figures
-        interval = [f"value {sign} {f.reach}" if f.reach != "NULL" else f.reach for sign in "-+"]
         picked = "".join(f" AND {key} = ${key}" for key in self.keys)
         return (
             f"SELECT\n    run, layer, head, {f.value}::DOUBLE AS value, {f.stderr} AS stderr,\n"
-            f"    {interval[0]} AS ci_low,\n    {interval[1]} AS ci_high,\n    {f.baseline} AS baseline, {f.n} AS n\n"
+            f"    {f.ci_low} AS ci_low, {f.ci_high} AS ci_high, {f.baseline} AS baseline, {f.n} AS n\n"
             f"FROM {self.source}\nWHERE run = $run{picked} AND isfinite({f.value})"
         )
 

@@ -45,7 +45,7 @@ def public_names():
     for entry in entries().values():
         names |= {
             f"sql {entry.signature}",
-            "sql " + re.sub(r", \w+ := '\w+'", "", entry.signature),  # as called without what is optional
+            "sql " + re.sub(r", \w+ := [^,)]+", "", entry.signature),  # as called without what is optional
             *(f"sql {entry.name}.{name} {kind}" for name, kind, _ in describe.columns(entry)),
         }
     return names
@@ -63,7 +63,11 @@ def answers(warehouse, relations):
 def test_no_released_name_is_gone():
     lists = [set(path.read_text(encoding="utf-8").splitlines()) for path in RELEASED.glob("names*.txt")]
     assert len(lists) >= 2
-    assert set().union(*lists) - public_names() == set()
+    assert without_defaults(set().union(*lists)) - without_defaults(public_names()) == set()
+
+
+def without_defaults(names):
+    return {re.sub(r" := [^,)]+", " :=", name) for name in names}
 
 
 def test_a_warehouse_of_2_0_opens_whole_and_takes_new_runs(warehouse, tiny, tmp_path):

@@ -33,11 +33,12 @@ NEED_MORE = (
     "left_out",
     "effective_by_length",
     "ablations",
+    "own_measure_means",
     "head_direct_effect",
     "layer_phases",
     "head_ablation",
 )  # than a plain run, to have rows
-ACROSS_RUNS = re.compile("depends_on|FROM (head_change|patching)")  # these look up every run_id
+ACROSS_RUNS = re.compile("depends_on|FROM (head_change|patch)")  # these look up every run_id
 READ_ALL = """
 import duckdb, json, sys
 con = duckdb.connect(sys.argv[1], read_only=True).execute("SET enable_progress_bar = false")
@@ -224,13 +225,15 @@ def test_a_macro_without_its_ctes_is_printed_as_it_was_parsed(name):
     """DuckDB prints CROSS JOIN as a comma, which binds otherwise if a join follows. Write JOIN ... ON true there."""
 
     def tree(query):
-        (text,) = duckdb.execute("SELECT json_serialize_sql(?)", [query]).fetchone()
+        return placeless(duckdb.execute("SELECT json_serialize_sql(?)", [query]).fetchone()[0])
+
+    def placeless(text):
         return json.loads(text, object_hook=lambda node: {k: v for k, v in node.items() if k != "query_location"})
 
     query = entries()[name].sql.partition(" AS TABLE\n")[2]
     printed = subqueries.without_ctes(duckdb.connect(), query)
     assert "WITH " not in printed
-    assert tree(printed) == subqueries._inlined(tree(subqueries.MEANS.sub(subqueries._written_out, query)), {})
+    assert tree(printed) == placeless(json.dumps(subqueries.macro_tree(duckdb.connect(), query)))
 
 
 def test_head_metrics_ends_when_it_outgrows_the_streaming_buffer(warehouse, tiny):

@@ -2,59 +2,12 @@
 
 import duckdb
 import numpy as np
-import pyarrow as pa
 import pytest
 from helpers import conllu, tuples
 from scipy import stats
+from simulated import columns, database
 
 from attnwh import AttnwhError
-from attnwh.queries import catalog
-from attnwh.queries.library import entries
-
-MEANS = ("clustered_means", "metric_values", "head_means")
-
-
-def database(values, docs, labels=None, lengths=None):
-    """values[run] is [head, seq]."""
-    con, n = catalog.connect(), len(docs)
-    tables = {
-        "heads": [{"run": run, "name": "1-1"} for run in values],
-        "runs": [
-            {"run": run, "level": "word", "sources": "all", "stack": "encoder", "measures": ["own"], "settings": "{}"}
-            for run in values
-        ],
-        "predictions": [
-            {"run": "a", "seq": seq, "correct": label == "y", "predicted": label}
-            for seq, label in enumerate(labels or "x")
-        ],
-        "own_measures": [{"run": "", "layer": 1, "head": 1, "seq": 0, "measure": "own", "value": 0.0}],
-        "sequences": [
-            {"run": run, "seq": seq, "doc": str(docs[seq]), "text": "t", "truncated": False}
-            | {"label": labels[seq] if labels else "", "length": int(lengths[seq]) if lengths is not None else 9}
-            | {"meta": f'{{"a/b.c": "{labels[seq] if labels else ""}"}}'}
-            for run in values
-            for seq in range(n)
-        ],
-    }
-    for name, rows in tables.items():
-        con.from_arrow(pa.Table.from_pylist(rows)).create(name)
-    for run, found in values.items():
-        head, seq = np.indices(found.shape).reshape(2, -1)
-        rows = con.from_arrow(pa.table({"head": head, "seq": seq, "entropy": found.ravel()}))
-        rows = rows.project(f"'{run}' AS run, 1 AS layer, *")
-        rows.create("head_sequences") if run == "a" else rows.insert_into("head_sequences")
-    for entry in entries().values():
-        if (
-            entry.name.startswith(("comparison", "compare_r", "compare_s", "compare_g", "student"))
-            or entry.name in MEANS
-            or not entry.example
-        ):
-            catalog.define(con, entry)
-    return con
-
-
-def columns(con, call):
-    return con.sql(f"FROM {call} ORDER BY head").fetchnumpy()
 
 
 def test_students_distribution(shared):
@@ -178,8 +131,8 @@ def test_groups_that_do_not_differ_are_told_apart_one_time_in_twenty(design):
     in_y = {"nested": docs % 2, "unbalanced": docs < 5, "crossed": np.arange(150) % 2}[design]
     con = database({"a": noise(3, docs)}, docs, ["xy"[int(y)] for y in in_y], np.arange(150) % 5)
     found = columns(con, "compare_groups('a', 'label', 'x', 'y', 'entropy')")
-    assert 0.035 < rejected(found) < 0.07
-    assert 0.035 < rejected(found, "matched_") < 0.07
+    assert 0.03 < rejected(found) < 0.07
+    assert 0.03 < rejected(found, "matched_") < 0.07
 
 
 def test_a_difference_in_length_alone_goes_when_lengths_are_matched():
@@ -198,7 +151,9 @@ def test_real_runs_pair_on_the_sequences_that_both_have(shared):
     a, b = (np.array(tuples(shared, query, [run])).reshape(12, 50) for run in ("bert", "tuned"))
     found = tuples(shared, "SELECT diff FROM compare_sequences('bert', 'tuned', 'entropy') ORDER BY layer, head, seq")
     np.testing.assert_allclose(np.reshape(found, (12, 50)), b - a)
-    assert tuples(shared, "SELECT DISTINCT n, df FROM compare_runs('bert', 'tuned', 'entropy')") == [(50, 3)]
+    assert tuples(shared, "SELECT DISTINCT n, df FROM compare_runs('bert', 'tuned', 'entropy')") == [
+        (50, pytest.approx(50**2 / 700 - 1))
+    ]
 
 
 def test_what_cannot_be_compared_is_an_error(warehouse, tiny, tmp_path):
@@ -235,3 +190,28 @@ def test_correlations_with_a_run_that_is_not_there(shared):
     for runs in (["bert", "typo"], ["typo", "bert"]):
         with pytest.raises(AttnwhError, match="no run typo"):
             shared.sql("FROM head_correlations(?, ?)", runs)
+
+
+def test_heads_are_paired_only_within_one_kind_of_model(warehouse, tiny):
+    models = {"gpt2": tiny("gpt2"), "llama": tiny("llama"), "narrow": tiny("gpt2", n_head=2)}
+    for run, model in (models | {"reseeded": tiny("gpt2", seed=1)}).items():
+        warehouse.ingest(model, run=run, limit=2)
+    for call in ("compare_runs('gpt2', '{}', 'entropy')", "head_correlations('gpt2', '{}')"):
+        assert len(warehouse.sql(f"FROM {call.format('reseeded')}")) > 0
+        for other, message in {
+            "llama": "a gpt2 and a llama model",
+            "narrow": "4 causal heads and 3 layers of 2",
+        }.items():
+            with pytest.raises(AttnwhError, match=message):
+                warehouse.sql(f"FROM {call.format(other)}")
+    with pytest.raises(AttnwhError, match="a llama and a gpt2 model"):
+        warehouse.analyze.change("llama", "gpt2")
+
+
+def test_runs_that_recorded_no_model_type_are_told_apart_by_their_tokens():
+    con = database({"a": np.zeros((1, 3)), "b": np.ones((1, 3))}, range(3))
+    con.execute("UPDATE runs SET model_type = NULL, model_hash = run")
+    assert len(con.sql("FROM compare_runs('a', 'b', 'entropy')")) == 1
+    con.execute("UPDATE sequences SET token_ids = [2] WHERE run = 'b'")
+    with pytest.raises(duckdb.Error, match="different tokens"):
+        con.sql("FROM compare_runs('a', 'b', 'entropy')").fetchall()

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import reference
 from helpers import assert_rows, tuples, value
-from reference import averaged, clustered, heads, mean, predict
+from reference import averaged_with_interval, clustered, heads, interval, mean, predict, with_interval
 
 from attnwh import AttnwhError
 from attnwh.ingest.corpus.reading import DEMO
@@ -73,7 +73,7 @@ def test_positions_and_documents(shared, known):
 def test_relative_position(shared, known):
     run, corpus = known
     expected = {
-        (layer, head, delta): averaged(matrices, lambda s, a, delta=delta: reference.offset(s, a, delta))
+        (layer, head, delta): averaged_with_interval(matrices, lambda s, a, delta=delta: reference.offset(s, a, delta))
         for layer, head, matrices in heads(corpus)
         for delta in range(-4, 5)
     }
@@ -98,7 +98,9 @@ def test_views_of_several_measures(shared, known, view, names):
             have = [(s, values[name]) for s, values in found if values[name] is not None]
             row += clustered((s.doc, x) for s, x in have) if have else (None, None)
             row.append(mean(even[s.seq][name] for s, _ in have))
-    columns = ", ".join(f"{name}, {name}_stderr, {name}_uniform" for name in names)
+            is_share = name not in ("distance", "abs_distance", "entropy", "cls_entropy")
+            row += interval(((s.doc, x) for s, x in have), is_share) if have else (None, None)
+    columns = ", ".join(f"{name}, {name}_stderr, {name}_uniform, {name}_ci_low, {name}_ci_high" for name in names)
     assert_rows(shared, f"SELECT layer, head, sequences, {columns} FROM {view} WHERE run = '{run}'", expected, 2)
 
 
@@ -115,11 +117,12 @@ def test_attention_to_a_target(shared, known, view, key):
 
     targets = {name for s in corpus for name in getattr(s, f"{key}s")} - {None}
     expected = {
-        (layer, head, target): averaged(matrices, share(target), share=True)
+        (layer, head, target): averaged_with_interval(matrices, share(target), share=True)
         for layer, head, matrices in heads(corpus)
         for target in targets
     }
-    query = f"SELECT layer, head, {key}, attention, sequences, stderr, uniform FROM {view} WHERE run = '{run}'"
+    query = f"""SELECT layer, head, {key}, attention, sequences, stderr, uniform, ci_low, ci_high
+        FROM {view} WHERE run = '{run}'"""
     assert_rows(shared, query, expected, 3)
 
 
@@ -133,8 +136,8 @@ def test_pos_probe(shared, known):
                 have = [(s, found) for s, found in picks if upos in s.upos]
                 shares = [(s.doc, mean(j is not None and s.upos[j] == upos for j in found)) for s, found in have]
                 base_rate = mean(s.upos.count(upos) / len(s.real) for s, _ in have)
-                expected[layer, head, rule, upos] = (*clustered(shares), len(have), base_rate)
-    query = f"""SELECT layer, head, rule, upos, accuracy, stderr, sequences, base_rate
+                expected[layer, head, rule, upos] = (*with_interval(shares), len(have), base_rate)
+    query = f"""SELECT layer, head, rule, upos, accuracy, stderr, ci_low, ci_high, sequences, base_rate
         FROM pos_probe WHERE run = '{run}'"""
     assert_rows(shared, query, expected, 4)
 
@@ -164,7 +167,7 @@ def outcomes(corpus):
 
 def baselines(corpus):
     return {
-        (relation, delta): (len(words), *clustered((s.doc, s.parents[i] == i + delta) for s, i in words))
+        (relation, delta): (len(words), *with_interval((s.doc, s.parents[i] == i + delta) for s, i in words))
         for relation, (_, words) in dependents(corpus).items()
         for delta in (-1, 1, -2, 2, -3, 3, -4, 4)
     }
@@ -191,15 +194,15 @@ def test_dependency_probe(shared, known):
         )
         for head, found in by_head.items():
             hits, sequences = sum(hit for _, hit in found), len({s.seq for s, _ in words})
-            expected[*head, rule, relation] = (level, len(found), hits, *clustered(found), sequences, reachable)
-    query = f"""SELECT layer, head, rule, relation, relation_level, n, hits, accuracy, stderr, sequences, reachable
-        FROM dependency_probe WHERE run = '{run}'"""
+            expected[*head, rule, relation] = (level, len(found), hits, *with_interval(found), sequences, reachable)
+    query = f"""SELECT layer, head, rule, relation, relation_level, n, hits, accuracy, stderr, ci_low, ci_high,
+        sequences, reachable FROM dependency_probe WHERE run = '{run}'"""
     assert_rows(shared, query, expected, 4)
 
 
 def test_dependency_baseline(shared, known):
     run, corpus = known
-    query = f"SELECT relation, delta, n, accuracy, stderr FROM dependency_baseline WHERE run = '{run}'"
+    query = f"SELECT relation, delta, n, accuracy, stderr, ci_low, ci_high FROM dependency_baseline WHERE run = '{run}'"
     assert_rows(shared, query, baselines(corpus), 2)
 
 
@@ -222,19 +225,20 @@ def test_best_dependency_heads(shared, known):
         expected[rule, relation] = (
             *best(by_head, docs),
             len(found),
-            *clustered(found),
+            *with_interval(found),
             heldout if both else None,
             *baseline,
         )
-    query = f"""SELECT rule, relation, layer, head, n, accuracy, stderr, heldout_accuracy, baseline_delta,
-        baseline_accuracy FROM best_dependency_heads WHERE run = '{run}'"""
+    query = f"""SELECT rule, relation, layer, head, n, accuracy, stderr, ci_low, ci_high, heldout_accuracy,
+        baseline_delta, baseline_accuracy FROM best_dependency_heads WHERE run = '{run}'"""
     assert_rows(shared, query, expected, 2)
 
 
 def test_clustered_stderr_worked_on_paper(shared):
-    # R = 6/4. The residuals are -2, 1.5 and 0.5, whose squares sum to 6.5; sqrt(3/2 * 6.5) / 4 = 0.780625.
+    # R = 6/4. The residuals are -2, 1.5 and 0.5, and the shares 1/2, 1/4 and 1/4.
+    # sqrt(4 / (1/2) + 2.25 / (3/4) + 0.25 / (3/4)) / 4 = 0.841625.
     query = "SELECT clustered_stderr(x, m) FROM (VALUES (1, 2), (3, 1), (2, 1)) AS t (x, m) WHERE x <= ?"
-    assert tuples(shared, query, [3]) == [(pytest.approx(0.780625, abs=1e-6),)]
+    assert tuples(shared, query, [3]) == [(pytest.approx(0.841625, abs=1e-6),)]
     assert tuples(shared, query, [1]) == [(None,)]
 
 
@@ -242,10 +246,10 @@ def test_clustered_stderr_worked_on_paper(shared):
 def test_relative_position_at(shared, known, delta):
     run, corpus = known
     expected = {
-        (layer, head, delta): averaged(matrices, lambda s, a: reference.offset(s, a, delta))
+        (layer, head, delta): averaged_with_interval(matrices, lambda s, a: reference.offset(s, a, delta))
         for layer, head, matrices in heads(corpus)
     }
-    assert_rows(shared, f"SELECT * EXCLUDE (run) FROM relative_position_at('{run}', {delta})", expected, 3)
+    assert_rows(shared, f"SELECT * EXCLUDE (run, df) FROM relative_position_at('{run}', {delta})", expected, 3)
 
 
 @pytest.mark.parametrize(("source", "target"), [("the", "the"), ("the", "."), (".", "the"), ("The", "the")])
@@ -256,8 +260,10 @@ def test_token_to_token(shared, known, source, target):
         rows, columns = ([i for i in range(s.n) if s.forms[i] == form] for form in (source, target))
         return sum(a[i, j] for i in rows for j in columns) / len(rows) if rows and columns else None
 
-    expected = {(layer, head): averaged(matrices, formula, share=True) for layer, head, matrices in heads(corpus)}
-    assert_rows(shared, f"SELECT * EXCLUDE (run) FROM token_to_token('{run}', '{source}', '{target}')", expected, 2)
+    expected = {
+        (layer, head): averaged_with_interval(matrices, formula, share=True) for layer, head, matrices in heads(corpus)
+    }
+    assert_rows(shared, f"SELECT * EXCLUDE (run, df) FROM token_to_token('{run}', '{source}', '{target}')", expected, 2)
 
 
 def test_word_frequency(shared, known):
@@ -274,7 +280,9 @@ def test_pos_attention(shared, known):
     expected = {}
     for layer, head, matrices in heads(corpus):
         for upos in {tag for s in corpus for tag in s.upos} - {None}:
-            found = averaged(matrices, lambda s, a, upos=upos: a[:, [tag == upos for tag in s.upos]].sum() / s.n, True)
+            found = averaged_with_interval(
+                matrices, lambda s, a, upos=upos: a[:, [tag == upos for tag in s.upos]].sum() / s.n, True
+            )
             expected[layer, head, upos] = (found[0], found[0] / found[3], *found[1:])
     assert_rows(shared, f"SELECT * EXCLUDE (run, df) FROM pos_attention WHERE run = '{run}'", expected, 3)
 
@@ -287,9 +295,10 @@ def test_layer_means(shared, known):
         by_head = {s.seq: [reference.measures(s, a) for a in s.a[layer]] for s in corpus}
         for metric in by_head[0][0]:
             if have := [s for s in corpus if by_head[s.seq][0][metric] is not None]:
-                value, stderr = clustered((s.doc, mean(m[metric] for m in by_head[s.seq])) for s in have)
-                expected[layer + 1, metric] = (value, len(have), stderr)
-    query = f"SELECT layer, metric, value, sequences, stderr FROM layer_means WHERE run = '{run}'"
+                values = [(s.doc, mean(m[metric] for m in by_head[s.seq])) for s in have]
+                is_share = metric not in ("distance", "abs_distance", "entropy", "cls_entropy")
+                expected[layer + 1, metric] = (len(have), *clustered(values), *interval(values, is_share))
+    query = f"SELECT layer, metric, sequences, value, stderr, ci_low, ci_high FROM layer_means WHERE run = '{run}'"
     assert_rows(shared, query, expected, 2)
     even = mean(reference.measures(s, s.uniform)["entropy"] for s in corpus)
     query = f"SELECT layer, uniform FROM layer_means WHERE run = '{run}' AND metric = 'entropy'"

@@ -46,7 +46,7 @@ facts AS (
         (
             SELECT arg_min(other.run, other.created) FROM known AS other
             WHERE (other.created, other.run) < (own.created, own.run) AND other.whole AND other.kind = own.kind
-                AND other.shape = own.shape
+                AND other.shape = own.shape AND coalesce(other.model_type = own.model_type, true)
         ) AS base,
         (
             SELECT arg_min(other.run, other.created) FROM known AS other

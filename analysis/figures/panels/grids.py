@@ -13,7 +13,7 @@ from attnwh.support import AttnwhError, Row
 
 FIRST = [metric.name for family in metrics.FAMILIES[:2] for metric in family.metrics]
 DIFFERENCE = "SELECT layer, head, diff AS value, stderr, ci_low, ci_high, mean_a, mean_b, p_adjusted, n"
-MATCHED = ", matched_diff, matched_ci_low, matched_ci_high"
+MATCHED = ", n_a, n_b, matched_diff, matched_ci_low, matched_ci_high"
 UNTESTED = """
 SELECT layer, head, b.value - a.value AS value, a.value AS mean_a, b.value AS mean_b
 FROM ({}) AS a
@@ -88,7 +88,10 @@ def between_groups(reader: Reader, run: str, field: str, a: str, b: str, metric:
         raise AttnwhError(f"{found.label} is a figure of the whole run, so groups have none. Choose another metric.")
     query = _compared(found, "compare_groups($run, $field, $a, $b, ", "run = $run", MATCHED)
     values = found.keys | {"run": run, "field": field, "a": a, "b": b, "metric": metric}
-    return _difference(reader, found, written_out(query, values), [run])
+    shown = _difference(reader, found, written_out(query, values), [run])
+    if any(row["p_adjusted"] is None for row in shown["rows"]):
+        shown["notes"].append("There is no p-value where a group has this metric for under 5 sequences or 3 documents.")
+    return shown
 
 
 def _compared(metric: metrics.Metric, call: str, runs: str, more: str) -> str:

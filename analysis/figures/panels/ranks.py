@@ -10,7 +10,7 @@ from attnwh.queries.library import written_out
 from attnwh.support import Row
 
 RANKED = """SELECT
-    layer, head, metric, value, stderr, ci_low, ci_high, baseline, n,
+    layer, head, metric, value, stderr, ci_low, ci_high, df, baseline, n,
     count(*) OVER own AS among,
     if(among > 1 AND min(value) OVER own = max(value) OVER own, NULL, rank() OVER (own ORDER BY value DESC)) AS rank,
     max(abs(value)) OVER own AS largest,

@@ -4,11 +4,13 @@ from collections import Counter
 from dataclasses import dataclass
 
 import pyarrow as pa
+from scipy.special import stdtrit
 
 from attnwh.queries import metrics
 from attnwh.schema.heads import head_name
 from attnwh.support import Row
 
+LEVEL = 0.05  # the chance of saying something of any head, on a metric on which they all only differ by luck
 LEAST_GAIN = 0.15  # of the way from the baseline to the best that is possible
 LEAST_EFFECT = 0.25  # of the largest that any head has
 FEWEST = {"word": 30, "mention": 30}
@@ -56,7 +58,7 @@ def _trait(row: Row, shares: bool) -> Trait | None:
         return None
     if not shares and baseline is not None and not metric.pooled:
         return None
-    if row["ci_low"] is not None and row["ci_low"] <= (baseline or 0) <= row["ci_high"]:
+    if row["ci_low"] is not None and not _is_beyond_luck(row):
         return None
     text = metric.worded(metric.says, value=metric.written(value))
     if baseline is None:
@@ -67,6 +69,13 @@ def _trait(row: Row, shares: bool) -> Trait | None:
     gain = (value - baseline) / room if room else 0
     text += f" ({metric.against}: {metric.written(baseline)})"
     return Trait(_name(row), metric, gain, text) if gain >= LEAST_GAIN else None
+
+
+def _is_beyond_luck(row: Row) -> bool:
+    """Whether a head's interval excludes its baseline, or 0, once widened for the number of heads (Bonferroni)."""
+    widening = stdtrit(row["df"], 1 - LEVEL / 2 / row["among"]) / stdtrit(row["df"], 0.975)
+    low, high = (row["value"] + widening * (row[end] - row["value"]) for end in ("ci_low", "ci_high"))
+    return not low <= (row["baseline"] or 0) <= high
 
 
 def _few(rows: list[Row], shares: bool) -> list[Trait]:

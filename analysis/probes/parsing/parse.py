@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from attnwh.analysis.heads.pairing import require_paired_heads
 from attnwh.analysis.probes.parsing import embeddings, probes
 from attnwh.analysis.probes.parsing.scores import Scores
 from attnwh.analysis.probes.parsing.sentences import Sentences, add_attention
@@ -19,7 +20,7 @@ from attnwh.schema.result_store import storing
 from attnwh.support import AttnwhError, Row, note
 
 SCORES = """
-    SELECT probe, uas, uuas, stderr, baseline, n FROM parse_probe WHERE run = $run
+    SELECT probe, uas, uuas, ci_low, ci_high, baseline, n FROM parse_probe WHERE run = $run
     QUALIFY probe NOT LIKE 'tree-%' OR uuas = max(uuas) FILTER (probe LIKE 'tree-%') OVER ()
     ORDER BY uas DESC, uuas DESC"""
 
@@ -35,9 +36,11 @@ def parse(session: Session, settings: ParseSettings, replaying: ReplaySettings) 
         weights.require_square(session, other)
         if weights.whole_heads(session, other.name) != heads:
             raise AttnwhError(f"Runs {run.name!r} and {other.name!r} have different heads, so no probe fits both.")
-    train = splits.split(
-        session, teacher, False, _trained_on_all(session, teacher) if settings.weights_from else bool(settings.test_run)
-    )
+    require_paired_heads(session, run, teacher)
+    if settings.weights_from:
+        train = _trained_on(session, teacher)
+    else:
+        train = splits.split(session, run, False, bool(settings.test_run))
     test = splits.split(session, held_out, True, bool(settings.test_run))
     test = splits.unseen(session, train, test)
     name = f"parse.from.{teacher.name}" if settings.weights_from else "parse"
@@ -128,9 +131,11 @@ def _add_states(sets: list[Sentences], settings: ParseSettings, replaying: Repla
     return layer
 
 
-def _trained_on_all(session: Session, run: Run) -> bool:
-    for row in session.rows("SELECT settings FROM analyses WHERE run = ? AND analysis = 'parse'", [run.name]):
-        return json.loads(row["settings"])["test_run"] is not None
+def _trained_on(session: Session, run: Run) -> splits.Split:
+    """The sequences that a run's stored probe learnt from. Those that were appended since are not among them."""
+    for row in session.rows("SELECT settings, inputs FROM analyses WHERE run = ? AND analysis = 'parse'", [run.name]):
+        docs = splits.split(session, run, False, json.loads(row["settings"])["test_run"] is not None).docs
+        return splits.Split(run, {seq: doc for seq, doc in docs.items() if seq < row["inputs"]})
     raise AttnwhError(f"Run {run.name!r} has no probe yet. First run: attnwh analyze parse --run {run.name}")
 
 

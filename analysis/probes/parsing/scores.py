@@ -12,7 +12,7 @@ from torch import Tensor
 
 from attnwh.analysis.probes.parsing.probes import in_batches
 from attnwh.analysis.probes.parsing.sentences import Group, Sentence
-from attnwh.analysis.runs import Means
+from attnwh.analysis.runs.means import pooled
 from attnwh.support import Row
 
 Scorer = Callable[[Group], Tensor]
@@ -66,14 +66,14 @@ class Scores:
             yield from zip(group.sentences, found, strict=True)
 
     def _add(self, probe: str, metric: str, counts: list[tuple[int, list[Any], int]], layer: int | None = None) -> None:
-        means = Means({at: self.docs[seq] for at, (seq, _, _) in enumerate(counts)})
-        for at, (_, hits, n) in enumerate(counts):
-            means.add(at, hits, n)
-        if any(n for _, _, n in counts):
-            (score, baseline), (stderr, _), (n, _) = means.result()
-            self.rows.append(
-                {"probe": probe, "layer": layer, metric: score, "stderr": stderr, "n": int(n), "baseline": baseline}
-            )
+        if not any(n for _, _, n in counts):
+            return
+        found = pooled([(self.docs[seq], hits, n) for seq, hits, n in counts])
+        score, baseline = found.mean
+        self.rows.append(
+            {"probe": probe, "layer": layer, metric: score, "baseline": baseline}
+            | {"stderr": found.stderr[0], "n": int(found.n[0]), "documents": found.documents[0]}
+        )
 
 
 def _next_words(m: int) -> Tensor:

@@ -25,13 +25,15 @@ class Identity:
     config_hash: str
     buffer_hash: str
     code: str
+    model_type: str
     headless_hash: str | None  # the model_hash that release 1.0 gave a model whose output head it dropped
     has_untrusted_code: bool  # whether the checkpoint has code of its own, which is not trusted to run
 
     @property
     def columns(self) -> dict[str, str]:
         """What a run records of it."""
-        return {name: getattr(self, name) for name in ("model_hash", "config_hash", "buffer_hash", "code")}
+        names = ("model_hash", "config_hash", "buffer_hash", "code", "model_type")
+        return {name: getattr(self, name) for name in names}
 
     def unlike(self, stored: Mapping[str, Any]) -> str | None:
         """How the model of a run differs from this one, if it does. Earlier releases recorded only some `columns`."""
@@ -78,6 +80,7 @@ def identify(model: Any, tokenizer: Tokenizer, missing: Collection[str], *, trus
         config_hash=_digest(settings.encode()),
         buffer_hash=_of_buffers(model, missing),
         code=code_of(model, tokenizer.original),
+        model_type=config.model_type,
         headless_hash=headless,
         has_untrusted_code=has_unused_code(model, tokenizer.original) and not trusted,
     )

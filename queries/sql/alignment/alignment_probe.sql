@@ -37,6 +37,7 @@ SELECT
     sum(hits * odd)::BIGINT AS odd_hits,
     sum(size * (1 - odd))::BIGINT AS even_size,
     sum(hits * (1 - odd))::BIGINT AS even_hits,
-    nullif(count(*) - 1, 0)::DOUBLE AS df
+    degrees_of_freedom(effective_documents(size)) AS df,
+    unnest(confidence_interval(aer, stderr, effective_documents(size), true))
 FROM halved
 GROUP BY run, layer, head

@@ -6,7 +6,8 @@
 WITH winners AS (
     SELECT
         run, n, sequences, baseline_aer,
-        arg_min(struct_pack(layer, head, "precision", recall, aer, stderr), (aer, layer, head)) AS best,
+        arg_min(struct_pack(layer, head, "precision", recall, aer, stderr, df, ci_low, ci_high), (aer, layer, head))
+            AS best,
         CASE WHEN least(odd_size, even_size) > 0 THEN
             (arg_min(even_hits, (-odd_hits, layer, head)) + arg_min(odd_hits, (-even_hits, layer, head)))
             / (odd_size + even_size)
@@ -26,5 +27,8 @@ SELECT
     sequences,
     best.stderr AS stderr,
     1 - heldout_share AS heldout_aer,
-    baseline_aer
+    baseline_aer,
+    best.df AS df,
+    best.ci_low AS ci_low,
+    best.ci_high AS ci_high
 FROM winners

@@ -3,12 +3,13 @@
 -- or, failing that, `correct` or `predicted` of `predictions`. The metric and the relation are as in `head_means`.
 -- One row per head.
 --
--- n: How many sequences the two groups have.
--- n_a: How many are in group a.
+-- n: How many sequences of the two groups have the metric.
+-- n_a: How many of those are in group a.
 -- n_b: How many are in group b.
 -- mean_a: The metric's mean in group a.
 -- mean_b: The same in group b.
--- df: Degrees of freedom: Welch's, over documents, and at most one less than the documents.
+-- df: Degrees of freedom: Welch's, from each group's effective number of documents. See docs/metrics.md.
+-- p: The two-sided p-value. NULL unless each group has 5 sequences and 3 documents.
 -- cohens_d: diff over the pooled standard deviation.
 -- matched_n: How many sequences are in a length quintile that has both groups.
 -- matched_diff: b minus a within the run's length quintiles, weighted by their size.
@@ -18,7 +19,9 @@
 -- matched_cohens_d: matched_diff over the standard deviation pooled within quintiles.
 -- matched_p: Its two-sided p-value.
 -- matched_p_adjusted: matched_p, adjusted over the heads (Benjamini-Hochberg).
-CREATE MACRO compare_groups(run, field, a, b, metric, relation := 'head_sequences') AS TABLE
+-- matched_n_a: How many of `matched_n` are in group a.
+-- matched_n_b: How many are in group b.
+CREATE MACRO compare_groups(run, field, a, b, metric, relation := 'main.head_sequences') AS TABLE
 WITH described AS (
     -- A JSON pointer, so that any character may stand in the field's name.
     SELECT seq, doc, length, label, json_extract_string(meta, '/' || replace(replace(field, '~', '~0'), '/', '~1')) AS given
@@ -37,7 +40,7 @@ members AS (
         END AS value,
         quantile_disc(length, [0.2, 0.4, 0.6, 0.8]) OVER () AS cuts
     FROM described
-    LEFT JOIN (SELECT seq, correct, predicted FROM main.predictions WHERE predictions.run = run) USING (seq)
+    LEFT JOIN (SELECT seq, correct, predicted FROM predictions WHERE predictions.run = run) USING (seq)
 ),
 
 verdict AS (
@@ -103,11 +106,14 @@ pulls AS (
         layer, head, matched,
         sum(pull) FILTER (NOT is_b) AS on_a,
         sum(pull) FILTER (is_b) AS on_b,
-        sum(pull) AS on_diff
+        sum(pull) AS on_diff,
+        sum(share) FILTER (NOT is_b) AS share_a,
+        sum(share) FILTER (is_b) AS share_b
     FROM (
         SELECT
             layer, head, matched, is_b, doc,
-            weight / size * if(documents > 1, sqrt(documents / (documents - 1)) * (x - mean * m), x - group_mean * m)
+            abs(weight) * m / size AS share,
+            weight / size * if(documents > 1, sqrt(document_weight(m, size)) * (x - mean * m), x - group_mean * m)
                 AS pull
         FROM by_document
         JOIN weighted USING (layer, head, matched, stratum, is_b)
@@ -115,18 +121,36 @@ pulls AS (
     GROUP BY layer, head, matched, doc
 ),
 
-errors AS (
+groups AS (
     SELECT
         layer, head, matched,
         sqrt(sum(on_diff ^ 2)) AS stderr,
-        least(
-            count(*) - 1,
-            (sum(on_a ^ 2) + sum(on_b ^ 2)) ^ 2
-                / nullif(sum(on_a ^ 2) ^ 2 / (count(on_a) - 1) + sum(on_b ^ 2) ^ 2 / (count(on_b) - 1), 0)
-        ) AS df
+        least(count(on_a), count(on_b)) AS fewest_documents,
+        sum(on_a ^ 2) AS variance_a,
+        sum(on_b ^ 2) AS variance_b,
+        effective_documents(share_a) AS documents_a,
+        effective_documents(share_b) AS documents_b,
+        coalesce(sum(share_a * share_b), 0) * documents_a * documents_b AS documents_in_both,
+        degrees_of_freedom(documents_a) AS df_a,
+        degrees_of_freedom(documents_b) AS df_b
     FROM pulls
     GROUP BY layer, head, matched
     HAVING count(on_a) > 1 AND count(on_b) > 1
+),
+
+errors AS (
+    SELECT
+        layer, head, matched, stderr, fewest_documents,
+        CASE
+            -- When a few documents happen to agree, Welch's formula lends them the degrees of freedom of the many.
+            WHEN round(least(documents_a, documents_b), 6) < least(10, round(greatest(documents_a, documents_b), 6) / 2)
+                THEN least(df_a, df_b)
+            ELSE least(
+                (variance_a + variance_b) ^ 2 / nullif(variance_a ^ 2 / df_a + variance_b ^ 2 / df_b, 0),
+                greatest(df_a + df_b + 1 - documents_in_both, 1)
+            )
+        END AS df
+    FROM groups
 ),
 
 estimates AS (
@@ -147,7 +171,9 @@ tested AS (
         layer, head, matched, n, n_b, mean_a, mean_b, diff, stderr, df,
         diff / nullif(deviation, 0) AS cohens_d,
         student_critical(df) * stderr AS margin,
-        student_p(if(diff = 0, 0, diff / stderr), df) AS p
+        CASE WHEN least(n_b, n - n_b) >= 5 AND fewest_documents >= 3
+            THEN student_p(if(diff = 0, 0, diff / stderr), df)
+        END AS p
     FROM estimates
     LEFT JOIN errors USING (layer, head, matched)
 ),
@@ -181,11 +207,13 @@ SELECT
     fair.diff + fair.margin AS matched_ci_high,
     fair.cohens_d AS matched_cohens_d,
     fair.p AS matched_p,
-    fair.p_adjusted AS matched_p_adjusted
+    fair.p_adjusted AS matched_p_adjusted,
+    coalesce(fair.n - fair.n_b, 0) AS matched_n_a,
+    coalesce(fair.n_b, 0) AS matched_n_b
 FROM verdict
 LEFT JOIN by_head ON true
 WHERE CASE
     WHEN problem IS NOT NULL THEN error(problem)
-    WHEN raw.layer IS NOT NULL OR relation = 'head_sequences' THEN raw.layer IS NOT NULL
+    WHEN raw.layer IS NOT NULL OR relation = 'main.head_sequences' THEN raw.layer IS NOT NULL
     ELSE error(relation || ' has no ' || metric || ' for any head in both groups. Give it the rows of both.')
 END

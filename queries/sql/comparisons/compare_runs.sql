@@ -1,11 +1,12 @@
 -- A paired test of a metric between two runs: FROM compare_runs('bert', 'tuned', 'entropy'). The metric and the
--- relation are as in `head_means`. One row per head. Other text, or another level, is an error.
+-- relation are as in `head_means`. One row per head. Other text, another level, or another kind
+-- of model is an error.
 --
 -- n: How many sequences both runs have whole.
 -- mean_a: The metric's mean in run a.
 -- mean_b: The same in run b.
 -- cohens_d: diff over the standard deviation of the sequences' differences.
-CREATE MACRO compare_runs(a, b, metric, relation := 'head_sequences') AS TABLE
+CREATE MACRO compare_runs(a, b, metric, relation := 'main.head_sequences') AS TABLE
 WITH pairs AS (
     SELECT *, diff * diff AS square FROM compare_sequences(a, b, metric, relation := relation)
 ),
@@ -14,9 +15,10 @@ tested AS (
     SELECT
         layer, head, n, value_a AS mean_a, value_b AS mean_b, diff, diff_stderr AS stderr, diff_df AS df,
         sqrt(greatest(0, square - diff ^ 2) * n / nullif(n - 1, 0)) AS deviation,
-        student_critical(diff_df) * diff_stderr AS margin,
+        diff_ci_low AS ci_low,
+        diff_ci_high AS ci_high,
         student_p(if(diff = 0, 0, diff / diff_stderr), diff_df) AS p
-    FROM clustered_means('pairs', ['layer', 'head'], ['value_a', 'value_b', 'diff', 'square'])
+    FROM clustered_means('pairs', ['layer', 'head'], ['value_a', 'value_b', 'diff', 'square'], shares := [])
 ),
 
 scaled AS (
@@ -24,9 +26,7 @@ scaled AS (
 )
 
 SELECT
-    layer, head, n, mean_a, mean_b, diff, stderr, df,
-    diff - margin AS ci_low,
-    diff + margin AS ci_high,
+    layer, head, n, mean_a, mean_b, diff, stderr, df, ci_low, ci_high,
     diff / nullif(deviation, 0) AS cohens_d,
     p,
     if(p IS NULL, NULL, min(scaled_p) OVER (ORDER BY p DESC NULLS LAST)) AS p_adjusted

@@ -1,10 +1,10 @@
 -- The rows under `compare_runs`: FROM compare_sequences('bert', 'tuned', 'entropy').
--- One row per head and sequence that both runs have whole. Other text, or another level, is an error.
+-- One row per head and sequence that both runs have whole. It refuses what `compare_runs` refuses.
 --
 -- value_a: The metric in run a.
 -- value_b: The same in run b.
 -- diff: b minus a.
-CREATE MACRO compare_sequences(a, b, metric, relation := 'head_sequences') AS TABLE
+CREATE MACRO compare_sequences(a, b, metric, relation := 'main.head_sequences') AS TABLE
 WITH common AS (
     SELECT seq, x.doc, x.truncated OR y.truncated AS truncated
     FROM (SELECT seq, doc, truncated FROM sequences WHERE run = a) AS x
@@ -14,8 +14,9 @@ WITH common AS (
 -- The queries that could have given a measure of this name, in a run that has one.
 measures AS (
     SELECT run, [sql FOR sql IN CAST(settings->'measure' AS VARCHAR[]) IF contains(lower(sql), lower(metric))] AS queries
-    FROM main.runs
-    WHERE lower(metric) IN [lower(name) FOR name IN measures] AND relation IN ('head_sequences', 'own_measures')
+    FROM runs
+    WHERE lower(metric) IN [lower(name) FOR name IN measures]
+        AND replace(relation, 'main.', '') IN ('head_sequences', 'own_measures')
 ),
 
 measured AS (
@@ -41,6 +42,6 @@ WHERE CASE
         'Runs ' || a || ' and ' || b || ' have ' || metric || ' from different queries. Ingest one --like the other or, '
         || 'if they mean the same, give `own_measures` through a CTE.'
     )
-    WHEN seq IS NOT NULL OR relation = 'head_sequences' THEN seq IS NOT NULL
+    WHEN seq IS NOT NULL OR relation = 'main.head_sequences' THEN seq IS NOT NULL
     ELSE error(relation || ' has no ' || metric || ' for any head and sequence in both runs. Give it the rows of both.')
 END

@@ -1,5 +1,5 @@
 -- How per-head figures go together (Signorelli 2021, 7.3):
--- FROM head_correlations('bert', 'tuned'). The runs may be the same.
+-- FROM head_correlations('bert', 'tuned'). The runs may be the same, but not of models of another type or shape.
 -- One row per metric of run a and metric of run b, as `head_metrics` names them.
 --
 -- metric_a: The metric of run a.
@@ -20,11 +20,6 @@ WITH correlated AS (
 )
 
 SELECT metric_a, metric_b, heads, r, r * r AS r_squared
-FROM (
-    SELECT CASE
-        WHEN NOT EXISTS (FROM runs WHERE run = a) THEN weights_problem(a, NULL)
-        WHEN NOT EXISTS (FROM runs WHERE run = b) THEN weights_problem(b, NULL)
-    END AS problem
-)
+FROM pairing_problem(a, b)
 LEFT JOIN correlated ON true
 WHERE CASE WHEN problem IS NULL THEN metric_a IS NOT NULL ELSE error(problem) END

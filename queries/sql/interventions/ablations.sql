@@ -22,16 +22,15 @@ WITH placed AS (
 SELECT
     run, removed, method, layer, head, n AS sequences,
     intact_accuracy, accuracy_change, accuracy_change_stderr,
-    accuracy_change - student_critical(accuracy_change_df) * accuracy_change_stderr AS accuracy_ci_low,
-    accuracy_change + student_critical(accuracy_change_df) * accuracy_change_stderr AS accuracy_ci_high,
+    accuracy_change_ci_low AS accuracy_ci_low, accuracy_change_ci_high AS accuracy_ci_high,
     intact_loss, loss_change, loss_change_stderr,
-    loss_change - student_critical(loss_change_df) * loss_change_stderr AS loss_ci_low,
-    loss_change + student_critical(loss_change_df) * loss_change_stderr AS loss_ci_high,
+    loss_change_ci_low AS loss_ci_low, loss_change_ci_high AS loss_ci_high,
     intact_margin, margin_change, margin_change_stderr,
-    margin_change - student_critical(margin_change_df) * margin_change_stderr AS margin_ci_low,
-    margin_change + student_critical(margin_change_df) * margin_change_stderr AS margin_ci_high
+    margin_change_ci_low AS margin_ci_low, margin_change_ci_high AS margin_ci_high,
+    loss_change_df AS df
 FROM clustered_means(
     'placed',
     ['run', 'removed', 'method', 'layer', 'head'],
-    ['intact_accuracy', 'accuracy_change', 'intact_loss', 'loss_change', 'intact_margin', 'margin_change']
+    ['intact_accuracy', 'accuracy_change', 'intact_loss', 'loss_change', 'intact_margin', 'margin_change'],
+    shares := []
 )

@@ -7,6 +7,6 @@ SELECT
     run, layer, head, method, sequences,
     intact_accuracy, accuracy_change, accuracy_change_stderr, accuracy_ci_low, accuracy_ci_high,
     intact_loss, loss_change, loss_change_stderr, loss_ci_low, loss_ci_high,
-    intact_margin, margin_change, margin_change_stderr, margin_ci_low, margin_ci_high
+    intact_margin, margin_change, margin_change_stderr, margin_ci_low, margin_ci_high, df
 FROM ablations
 WHERE layer IS NOT NULL

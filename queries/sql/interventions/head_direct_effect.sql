@@ -8,7 +8,5 @@ WITH placed AS (
 
 SELECT
     run, layer, head, effect, n AS sequences, effect_stderr AS stderr,
-    effect - student_critical(effect_df) * effect_stderr AS ci_low,
-    effect + student_critical(effect_df) * effect_stderr AS ci_high,
-    logit_difference
-FROM clustered_means('placed', ['run', 'layer', 'head'], ['effect', 'logit_difference'])
+    effect_ci_low AS ci_low, effect_ci_high AS ci_high, logit_difference, effect_df AS df
+FROM clustered_means('placed', ['run', 'layer', 'head'], ['effect', 'logit_difference'], shares := [])

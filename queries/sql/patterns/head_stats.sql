@@ -6,5 +6,10 @@ SELECT
     entropy, entropy_stderr, entropy_uniform,
     entropy_norm, entropy_norm_stderr, entropy_norm_uniform, entropy_norm_sequences,
     cls_entropy, cls_entropy_stderr, cls_entropy_uniform, cls_entropy_sequences,
-    distance_df, abs_distance_df, entropy_df, entropy_norm_df, cls_entropy_df
+    distance_df, abs_distance_df, entropy_df, entropy_norm_df, cls_entropy_df,
+    distance_ci_low, distance_ci_high,
+    abs_distance_ci_low, abs_distance_ci_high,
+    entropy_ci_low, entropy_ci_high,
+    entropy_norm_ci_low, entropy_norm_ci_high,
+    cls_entropy_ci_low, cls_entropy_ci_high
 FROM measure_means(['distance', 'abs_distance', 'entropy', 'entropy_norm', 'cls_entropy'])

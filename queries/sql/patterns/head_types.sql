@@ -7,5 +7,11 @@ SELECT
     sink, sink_stderr, sink_uniform,
     duplicate, duplicate_stderr, duplicate_uniform, duplicate_sequences,
     induction, induction_stderr, induction_uniform, induction_sequences,
-    previous_df, self_df, next_df, sink_df, duplicate_df, induction_df
+    previous_df, self_df, next_df, sink_df, duplicate_df, induction_df,
+    previous_ci_low, previous_ci_high,
+    self_ci_low, self_ci_high,
+    next_ci_low, next_ci_high,
+    sink_ci_low, sink_ci_high,
+    duplicate_ci_low, duplicate_ci_high,
+    induction_ci_low, induction_ci_high
 FROM measure_means(['previous', 'self', 'next', 'sink', 'duplicate', 'induction'])

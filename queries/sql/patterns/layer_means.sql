@@ -24,7 +24,10 @@ even AS (
     ON COLUMNS(* EXCLUDE (run, reach)) INTO NAME metric VALUE uniform
 )
 
-SELECT run, layer, metric, value, n AS sequences, value_stderr AS stderr, uniform
+SELECT
+    run, layer, metric, value, n AS sequences, value_stderr AS stderr, uniform, value_df AS df,
+    if(is_share(metric), value_ci_low, value - student_critical(df) * stderr) AS ci_low,
+    if(is_share(metric), value_ci_high, value + student_critical(df) * stderr) AS ci_high
 FROM clustered_means('placed', ['run', 'layer', 'metric'], ['value'])
 JOIN layer_windows USING (run, layer)
 JOIN even USING (run, reach, metric)

@@ -1,5 +1,5 @@
 -- The mean over sequences of chosen columns of `head_sequences`: FROM measure_means(['entropy']).
--- One row per run and head. Each measure comes with the four columns that `entropy` has here.
+-- One row per run and head. Each measure comes with the seven columns that `entropy` has here.
 CREATE MACRO measure_means(measures) AS TABLE
 WITH even AS (
     SELECT run, coalesce(window_tokens, 0) AS reach, avg(COLUMNS(measures)) AS '\0_uniform'
@@ -9,7 +9,10 @@ WITH even AS (
 
 SELECT
     run, layer, head, n AS sequences,
-    COLUMNS(lambda name: regexp_replace(name, '_(stderr|sequences|df|uniform)$', '') IN measures)
-FROM clustered_means('head_sequences', ['run', 'layer', 'head'], measures)
+    COLUMNS(lambda name: regexp_replace(name, '_(stderr|sequences|df|ci_low|ci_high|uniform)$', '') IN measures)
+FROM clustered_means(
+    'main.head_sequences', ['run', 'layer', 'head'], measures,
+    shares := list_filter(measures, lambda name: is_share(name))
+)
 JOIN layer_windows USING (run, layer)
 JOIN even USING (run, reach)

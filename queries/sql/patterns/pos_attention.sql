@@ -2,32 +2,40 @@
 --
 -- share: The share of the head's attention that it receives, over all sequences. With the specials, shares sum to 1.
 -- lift: share / uniform.
-WITH targets AS (
+WITH weighted_documents AS NOT MATERIALIZED (
+    SELECT
+        run, doc, number, sequences,
+        sum(sequences) OVER (PARTITION BY run) AS total,
+        document_weight(sequences, total) AS weight
+    FROM documents
+),
+
+targets AS (
     -- Numbers for the tags and documents, which are far cheaper to group by than their names.
     SELECT
-        run, seq, idx, sources, documents.number, documents.sequences AS m,
+        run, seq, idx, sources, documents.number, documents.sequences AS m, documents.weight,
         dense_rank() OVER (PARTITION BY run ORDER BY upos)::INTEGER AS tag
     FROM placed_words
-    LEFT JOIN documents USING (run, doc)
+    LEFT JOIN weighted_documents AS documents USING (run, doc)
     WHERE upos IS NOT NULL AND is_attended
 ),
 
 by_document AS (
-    SELECT run, layer, head, tag, min(m) AS m, sum(received::DOUBLE / sources) AS x
+    SELECT run, layer, head, tag, min(m) AS m, min(weight) AS weight, sum(received::DOUBLE / sources) AS x
     FROM focus
     JOIN targets USING (run, seq, idx)
     GROUP BY run, layer, head, tag, number
 ),
 
 by_head AS (
-    SELECT run, layer, head, tag, sum(x) AS x, sum(x * x) AS xx, sum(x * m) AS xm
+    SELECT run, layer, head, tag, sum(x) AS x, sum(weight * x * x) AS xx, sum(weight * x * m) AS xm
     FROM by_document
     GROUP BY run, layer, head, tag
 ),
 
 sizes AS (
-    SELECT run, count(*) AS documents, sum(sequences)::BIGINT AS m, sum(sequences ^ 2) AS mm
-    FROM documents
+    SELECT run, effective_documents(sequences) AS documents, sum(sequences)::BIGINT AS m, sum(weight * sequences ^ 2) AS mm
+    FROM weighted_documents
     GROUP BY run
 ),
 
@@ -47,10 +55,12 @@ SELECT
     x / m AS share,
     x / nullif(uniform_total, 0) AS lift,
     m AS sequences,
-    stderr_from_sums(documents, x, m, xx, xm, mm) AS stderr,
+    stderr_from_weighted_sums(x, m, xx, xm, mm) AS stderr,
     uniform_total / m AS uniform,
-    nullif(documents - 1, 0)::DOUBLE AS df
+    degrees_of_freedom(documents) AS df,
+    unnest(confidence_interval(x / m, stderr, documents, kind != 'effective'))
 FROM by_head
+JOIN (SELECT run, kind FROM runs) USING (run)
 JOIN sizes USING (run)
 JOIN layer_windows USING (run, layer)
 JOIN even USING (run, reach, tag)

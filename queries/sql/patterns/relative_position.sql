@@ -20,10 +20,18 @@ WITH by_delta AS (
         ]) AS uniform,
         unnest([
             back_4_df, back_3_df, back_2_df, previous_df, self_df, next_df, ahead_2_df, ahead_3_df, ahead_4_df
-        ]) AS df
+        ]) AS df,
+        unnest([
+            back_4_ci_low, back_3_ci_low, back_2_ci_low, previous_ci_low, self_ci_low,
+            next_ci_low, ahead_2_ci_low, ahead_3_ci_low, ahead_4_ci_low
+        ]) AS ci_low,
+        unnest([
+            back_4_ci_high, back_3_ci_high, back_2_ci_high, previous_ci_high, self_ci_high,
+            next_ci_high, ahead_2_ci_high, ahead_3_ci_high, ahead_4_ci_high
+        ]) AS ci_high
     FROM measure_means(['back_4', 'back_3', 'back_2', 'previous', 'self', 'next', 'ahead_2', 'ahead_3', 'ahead_4'])
 )
 
-SELECT run, layer, head, delta, attention, sequences, stderr, uniform, df
+SELECT run, layer, head, delta, attention, sequences, stderr, uniform, df, ci_low, ci_high
 FROM by_delta
 WHERE attention IS NOT NULL

@@ -12,23 +12,30 @@ WITH targets AS (
     WHERE is_attended
 ),
 
-by_document AS (
+-- A document's size is the number of its sequences that have the target. It is the same for every head.
+sized AS (
     SELECT
-        run, layer, head, form, special,
-        sum(received::DOUBLE / sources) AS total,
-        sum(is_first::INTEGER)::BIGINT AS sequences
+        run, seq, idx, form, special, doc, sources,
+        sum(is_first::INTEGER) OVER (PARTITION BY run, form, special, doc)::DOUBLE AS m,
+        sum(is_first::INTEGER) OVER (PARTITION BY run, form, special) AS total,
+        document_weight(m, total) AS weight
+    FROM targets
+),
+
+by_document AS (
+    SELECT run, layer, head, form, special, sum(received::DOUBLE / sources) AS x, min(m) AS m, min(weight) AS weight
     FROM focus
-    JOIN targets USING (run, seq, idx)
+    JOIN sized USING (run, seq, idx)
     GROUP BY run, layer, head, form, special, doc
 ),
 
 by_head AS (
     SELECT
         run, layer, head, form, special,
-        sum(total) / sum(sequences) AS attention,
-        sum(sequences)::BIGINT AS sequences,
-        clustered_stderr(total, sequences) AS stderr,
-        nullif(count(*) - 1, 0)::DOUBLE AS df
+        sum(x) / sum(m) AS attention,
+        sum(m)::BIGINT AS sequences,
+        stderr_from_weighted_sums(sum(x), sum(m), sum(weight * x * x), sum(weight * x * m), sum(weight * m * m)) AS stderr,
+        effective_documents(m) AS documents
     FROM by_document
     GROUP BY run, layer, head, form, special
 ),
@@ -40,8 +47,13 @@ even AS (
     GROUP BY run, reach, target, special
 )
 
-SELECT by_head.* EXCLUDE (df), even.total / sequences AS uniform, df
+SELECT
+    by_head.* EXCLUDE (documents),
+    even.total / sequences AS uniform,
+    degrees_of_freedom(documents) AS df,
+    unnest(confidence_interval(attention, stderr, documents, kind != 'effective'))
 FROM by_head
+JOIN (SELECT run, kind FROM runs) USING (run)
 JOIN layer_windows USING (run, layer)
 JOIN even
     ON even.run = by_head.run AND even.reach = layer_windows.reach

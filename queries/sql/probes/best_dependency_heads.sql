@@ -11,7 +11,7 @@
 WITH winners AS (
     SELECT
         run, rule, relation, relation_level, n, sequences,
-        arg_min(struct_pack(layer, head, accuracy, stderr, reachable), (-hits, layer, head)) AS best,
+        arg_min(struct_pack(layer, head, accuracy, stderr, df, ci_low, ci_high, reachable), (-hits, layer, head)) AS best,
         CASE WHEN odd_n BETWEEN 1 AND n - 1 THEN
             arg_min(hits - odd_hits, (-odd_hits, layer, head)) + arg_min(odd_hits, (odd_hits - hits, layer, head))
         END AS heldout_hits
@@ -39,6 +39,9 @@ SELECT
     heldout_hits / n AS heldout_accuracy,
     best.reachable AS reachable,
     baseline_delta,
-    baseline_accuracy
+    baseline_accuracy,
+    best.df AS df,
+    best.ci_low AS ci_low,
+    best.ci_high AS ci_high
 FROM winners
 JOIN baselines USING (run, relation, relation_level)

@@ -2,7 +2,7 @@
 -- Ties go to the lowest layer, then head.
 --
 -- rule: How a head picks its target: any (`focus.top_any`) or word (`top_word`).
-SELECT run, rule, upos, layer, head, accuracy, sequences, stderr, base_rate
+SELECT run, rule, upos, layer, head, accuracy, sequences, stderr, base_rate, df, ci_low, ci_high
 FROM pos_probe
 -- Rounded, so that the order in which fractions were added does not break a tie.
 QUALIFY row_number() OVER (PARTITION BY run, rule, upos ORDER BY round(accuracy, 12) DESC, layer, head) = 1

@@ -18,13 +18,15 @@ WITH hits AS (
 cells AS (
     SELECT
         run, seq, idx, relation, relation_level, documents.number,
-        count(*) OVER (PARTITION BY run, relation_level, relation, doc) AS m
+        count(*) OVER (PARTITION BY run, relation_level, relation, doc) AS m,
+        count(*) OVER (PARTITION BY run, relation_level, relation) AS total,
+        document_weight(m, total) AS weight
     FROM dependents
     LEFT JOIN documents USING (run, doc)
 ),
 
 by_document AS (
-    SELECT run, layer, head, rule, relation_level, relation, number, min(m) AS m, count(*) AS x
+    SELECT run, layer, head, rule, relation_level, relation, number, min(m) AS m, min(weight) AS weight, count(*) AS x
     FROM hits
     JOIN cells USING (run, seq, idx)
     GROUP BY run, layer, head, rule, relation_level, relation, number
@@ -34,8 +36,8 @@ by_head AS (
     SELECT
         run, layer, head, rule, relation_level, relation,
         sum(x)::BIGINT AS x,
-        sum(x * x)::DOUBLE AS xx,
-        sum(x * m)::DOUBLE AS xm,
+        sum(weight * x * x) AS xx,
+        sum(weight * x * m) AS xm,
         sum(x * (number % 2))::BIGINT AS odd_x
     FROM by_document
     GROUP BY run, layer, head, rule, relation_level, relation
@@ -46,6 +48,8 @@ document_sizes AS (
         run, reach, relation, relation_level,
         documents.number % 2 AS odd,
         count(*) AS m,
+        sum(m) OVER (PARTITION BY run, reach, relation_level, relation) AS total,
+        document_weight(m, total) AS weight,
         count(DISTINCT seq) AS sequences,
         count(*) FILTER (coalesce(parent BETWEEN own.first_seen AND own.last_seen, parent < idx OR NOT causal)) AS seen,
         count(*) FILTER (coalesce(idx BETWEEN parents.first_seen AND parents.last_seen, parent > idx OR NOT causal))
@@ -64,9 +68,9 @@ document_sizes AS (
 sizes AS (
     SELECT
         run, reach, relation, relation_level,
-        count(*) AS documents,
+        effective_documents(m) AS documents,
         sum(m)::BIGINT AS n,
-        sum(m ^ 2) AS mm,
+        sum(weight * m ^ 2) AS mm,
         sum(m * odd)::BIGINT AS odd_n,
         sum(sequences)::BIGINT AS sequences,
         sum(seen) AS seen,
@@ -80,12 +84,13 @@ SELECT
     coalesce(x, 0) AS hits,
     coalesce(x, 0) / n AS accuracy,
     sequences,
-    stderr_from_sums(documents, coalesce(x, 0), n, coalesce(xx, 0), coalesce(xm, 0), mm) AS stderr,
+    stderr_from_weighted_sums(coalesce(x, 0), n, coalesce(xx, 0), coalesce(xm, 0), mm) AS stderr,
     if(rule = 'reverse', seen_in_reverse, seen) / n AS reachable,
     odd_n,
     coalesce(odd_x, 0) AS odd_hits,
-    nullif(documents - 1, 0)::DOUBLE AS df
+    degrees_of_freedom(documents) AS df,
+    unnest(confidence_interval(accuracy, stderr, documents, true))
 FROM (SELECT run, layer, head, coalesce(window_tokens, 0) AS reach FROM heads)
 JOIN sizes USING (run, reach)
-CROSS JOIN (VALUES ('any'), ('word'), ('reverse')) AS rules (rule)
+JOIN (VALUES ('any'), ('word'), ('reverse')) AS rules (rule) ON true
 LEFT JOIN by_head USING (run, layer, head, rule, relation_level, relation)

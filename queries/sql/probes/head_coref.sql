@@ -23,7 +23,7 @@ judged AS (
 
 SELECT
     run, layer, head, mention_type, n, accuracy, accuracy_stderr AS stderr, nearest_accuracy, head_match_accuracy,
-    accuracy_df AS df
+    accuracy_df AS df, accuracy_ci_low AS ci_low, accuracy_ci_high AS ci_high
 FROM clustered_means(
     'judged', ['run', 'layer', 'head', 'mention_type'], ['accuracy', 'nearest_accuracy', 'head_match_accuracy']
 )

@@ -16,6 +16,7 @@ WITH judged AS (
 
 SELECT
     run, layer, answers, n AS sequences,
-    fact_advantage, fact_advantage_stderr, answer_separation, answer_separation_stderr
-FROM clustered_means('judged', ['run', 'layer', 'answers'], ['fact_advantage', 'answer_separation'])
+    fact_advantage, fact_advantage_stderr, answer_separation, answer_separation_stderr,
+    fact_advantage_ci_low, fact_advantage_ci_high, answer_separation_ci_low, answer_separation_ci_high
+FROM clustered_means('judged', ['run', 'layer', 'answers'], ['fact_advantage', 'answer_separation'], shares := [])
 WHERE answers IS NOT NULL

@@ -31,14 +31,19 @@ hits AS (
 ),
 
 cells AS (
-    SELECT run, upos, dense_rank() OVER (PARTITION BY run ORDER BY doc, upos)::INTEGER AS cell, count(DISTINCT seq) AS m
+    SELECT
+        run, upos, dense_rank() OVER (PARTITION BY run ORDER BY doc, upos)::INTEGER AS cell, count(DISTINCT seq) AS m,
+        sum(m) OVER (PARTITION BY run, upos) AS total,
+        document_weight(m, total) AS weight
     FROM placed_words
     WHERE is_attended AND upos IS NOT NULL
     GROUP BY run, doc, upos
 ),
 
 by_head AS (
-    SELECT run, layer, head, if(is_any, 'any', 'word') AS rule, upos, sum(x) AS x, sum(x * x) AS xx, sum(x * m) AS xm
+    SELECT
+        run, layer, head, if(is_any, 'any', 'word') AS rule, upos,
+        sum(x) AS x, sum(weight * x * x) AS xx, sum(weight * x * m) AS xm
     FROM hits
     JOIN cells USING (run, cell)
     GROUP BY run, layer, head, is_any, upos
@@ -56,11 +61,18 @@ chances AS (
     SELECT
         run, upos,
         unnest(['any', 'word']) AS rule,
-        count(*) AS documents,
+        effective_documents(m) AS documents,
         sum(m)::BIGINT AS sequences,
-        sum(m ^ 2) AS mm,
+        sum(weight * m ^ 2) AS mm,
         sum(shares) / sum(m) AS base_rate
-    FROM (SELECT run, upos, count(*) AS m, sum(share) AS shares FROM occurrences GROUP BY run, upos, doc)
+    FROM (
+        SELECT
+            run, upos, count(*) AS m, sum(share) AS shares,
+            sum(m) OVER (PARTITION BY run, upos) AS total,
+            document_weight(m, total) AS weight
+        FROM occurrences
+        GROUP BY run, upos, doc
+    )
     GROUP BY run, upos
 )
 
@@ -68,9 +80,10 @@ SELECT
     run, layer, head, rule, upos,
     coalesce(x, 0) / sequences AS accuracy,
     sequences,
-    stderr_from_sums(documents, coalesce(x, 0), sequences, coalesce(xx, 0), coalesce(xm, 0), mm) AS stderr,
+    stderr_from_weighted_sums(coalesce(x, 0), sequences, coalesce(xx, 0), coalesce(xm, 0), mm) AS stderr,
     base_rate,
-    nullif(documents - 1, 0)::DOUBLE AS df
+    degrees_of_freedom(documents) AS df,
+    unnest(confidence_interval(accuracy, stderr, documents, true))
 FROM heads
 JOIN chances USING (run)
 JOIN (SELECT run FROM runs WHERE runs.sources = 'all') USING (run)

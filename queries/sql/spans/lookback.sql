@@ -3,6 +3,7 @@
 --
 -- lookback: The mean over the source's rows of C / (C + N). C is the row's mean weight per position of the target,
 --     and N per position of the source that it may see. At 1 it looks only at the target, and at 0 only at itself.
+--     NULL where it comes from weights so small that their rounding could move it by more than 0.01.
 CREATE MACRO lookback(run, src_span, dst_span) AS TABLE
 WITH marked AS (
     SELECT seq, idx, max((name = src_span)::INTEGER) AS in_source, max((name = dst_span)::INTEGER / words) AS of_target
@@ -29,11 +30,22 @@ weighed_rows AS (
     GROUP BY layer, head, seq, src
 ),
 
-weighed AS (
-    SELECT layer, head, seq, avg(nullif(context / (context + own / visible), 'nan')) AS ratio
+-- Rounding moves C and N by at most `error` each, and so a row's ratio by at most error / (C + N).
+row_ratios AS (
+    SELECT
+        layer, head, seq,
+        context + own / visible AS both_means,
+        nullif(context / both_means, 'nan') AS ratio,
+        if(error = 0, 0, least(1, error / both_means)) AS doubt
     FROM weighed_rows
     JOIN (SELECT layer, reach FROM layer_windows WHERE layer_windows.run = run) USING (layer)
     LEFT JOIN sources USING (reach, seq, src)
+    CROSS JOIN (SELECT rounding_error(settings) AS error FROM runs WHERE runs.run = run)
+),
+
+weighed AS (
+    SELECT layer, head, seq, CASE WHEN avg(doubt) <= 0.01 THEN avg(ratio) END AS ratio
+    FROM row_ratios
     GROUP BY layer, head, seq
 ),
 

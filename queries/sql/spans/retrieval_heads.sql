@@ -6,5 +6,7 @@
 CREATE MACRO retrieval_heads(run, src_span, dst_span) AS TABLE
 WITH scored AS (FROM retrieval_sequences(run, src_span, dst_span))
 
-SELECT means.run, layer, head, score, score_sequences AS sequences, score_stderr AS stderr, uniform
+SELECT
+    means.run, layer, head, score, score_sequences AS sequences, score_stderr AS stderr, uniform,
+    score_df AS df, score_ci_low AS ci_low, score_ci_high AS ci_high
 FROM clustered_means('scored', ['run', 'layer', 'head'], ['score', 'uniform']) AS means

@@ -5,7 +5,8 @@
 -- place: Its place among the sequence's spans of that name, from 0.
 -- char_start: Where it starts in `sequences.text`, from 0.
 -- attention: The mean over the source's words of the sum over this span's.
--- rank: 1 for the span that gets the most. Ties go to the earliest.
+-- rank: 1 for the span that gets the most. Ties go to the earliest. NULL where what each of the spans gets is
+--     within the rounding error of the weights.
 -- spans: How many spans are ranked, so that chance puts one first once in so many times.
 -- dst_words: How many words this span has.
 CREATE MACRO span_ranking(run, src_span, dst_span) AS TABLE
@@ -45,7 +46,9 @@ SELECT
     heads.run, layer, head, seq, doc, even.label, place, char_start, char_end,
     if(totalled, stored_mean, coalesce(total, 0) / src_words) AS attention,
     even_total / src_words AS uniform,
-    row_number() OVER (PARTITION BY layer, head, seq ORDER BY attention DESC, place) AS rank,
+    CASE WHEN totalled OR error = 0 OR bool_or(attention > words * error) OVER (PARTITION BY layer, head, seq)
+        THEN row_number() OVER (PARTITION BY layer, head, seq ORDER BY attention DESC, place)
+    END AS rank,
     count(*) OVER (PARTITION BY layer, head, seq) AS spans,
     src_words,
     words AS dst_words
@@ -53,3 +56,4 @@ FROM spanned_heads(run, src_span, dst_span, true) AS heads
 LEFT JOIN even USING (reach, seq)
 LEFT JOIN stored USING (layer, head, seq, char_start, char_end)
 LEFT JOIN weighed USING (layer, head, seq, place)
+LEFT JOIN (SELECT rounding_error(settings) AS error FROM runs WHERE runs.run = run) ON true

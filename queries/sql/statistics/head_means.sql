@@ -1,7 +1,7 @@
 -- Any number that a head has on a sequence, with an error bar: FROM head_means('focus', 'top_weight').
 -- The relation is a table, view or CTE with run, layer, head, seq and the metric, which may also be the name of a
 -- `--measure`. Several rows for one sequence are averaged first, so that each sequence counts once.
--- NULL and NaN are left out. One row per run and head.
+-- NULL and NaN are left out. Values that all lie between 0 and 1 get the interval of a share. One row per run and head.
 --
 -- mean: The mean over the sequences.
 -- n: How many of the relation's rows it rests on.
@@ -9,12 +9,12 @@ CREATE MACRO head_means(relation, metric) AS TABLE
 WITH checked AS (
     SELECT run, layer, head, doc, value, n AS rows
     FROM metric_values(relation, metric)
-    LEFT JOIN main.sequences USING (run, seq)
+    LEFT JOIN sequences USING (run, seq)
     WHERE CASE
         WHEN doc IS NULL
             THEN error(concat(relation, ' has a row for run ', run, ', seq ', seq, ', which is not in `sequences`.'))
         WHEN problem IS NULL THEN value IS NOT NULL
-        WHEN by_name AND lower(metric) IN (SELECT lower(unnest(measures)) FROM main.runs) THEN false  -- another run has it
+        WHEN by_name AND lower(metric) IN (SELECT lower(unnest(measures)) FROM runs) THEN false  -- another run has it
         ELSE error(problem)
     END
 )
@@ -24,7 +24,8 @@ SELECT
     value AS mean,
     value_sequences AS sequences,
     value_stderr AS stderr,
-    value - student_critical(value_df) * value_stderr AS ci_low,
-    value + student_critical(value_df) * value_stderr AS ci_high,
-    (rows * n)::BIGINT AS n
+    value_ci_low AS ci_low,
+    value_ci_high AS ci_high,
+    (rows * n)::BIGINT AS n,
+    value_df AS df
 FROM clustered_means('checked', ['run', 'layer', 'head'], ['value', 'rows'])

@@ -18,7 +18,7 @@ WITH given AS (
 ),
 
 by_sequence AS (
-    -- The usual relation has one row for each sequence, and is spared the grouping.
+    -- The usual relation has one row for each sequence, and is spared the grouping. Without its schema, it may be a CTE.
     SELECT
         run, layer, head, seq, matches[1] AS value, (value IS NOT NULL)::BIGINT AS n,
         len(matches) > 1 AS is_column, true AS by_name
@@ -26,11 +26,12 @@ by_sequence AS (
         SELECT *, [UNPACK(COLUMNS(lambda name: lower(name) IN (lower(metric), 'attnwh_none'))::DOUBLE)] AS matches
         FROM (SELECT *, NULL AS attnwh_none FROM head_sequences)
     )
-    WHERE relation = 'head_sequences'
+    WHERE relation = 'main.head_sequences'
     UNION ALL
     SELECT run, layer, head, seq, value, (value IS NOT NULL)::BIGINT, false, true
-    FROM main.own_measures
-    WHERE relation = 'head_sequences' AND lower(measure) = lower(metric)
+    FROM own_measures
+    SEMI JOIN given USING (run, layer, head, seq)
+    WHERE relation IN ('head_sequences', 'main.head_sequences') AND lower(measure) = lower(metric)
     UNION ALL
     SELECT
         run, layer, head, seq,
@@ -38,17 +39,18 @@ by_sequence AS (
             THEN error(relation || ' holds several measures. Give the name of one as the metric.')
             ELSE avg(number)
         END,
-        count(number), bool_or(len(matches) > 1), count(measure) > 0
+        count(number), bool_or(len(matches) > 1), count(measure) > 0 OR relation = 'head_sequences'
     FROM (SELECT *, nullif(if(lower(measure) = lower(metric), measured, matches[1]), 'nan') AS number FROM given)
-    WHERE relation != 'head_sequences'
+    WHERE relation != 'main.head_sequences'
     GROUP BY run, layer, head, seq
 )
 
 SELECT
     run, layer, head, seq, value, n, by_name,
     CASE WHEN NOT (is_column OR n > 0 OR by_name AND lower(metric) IN [lower(name) FOR name IN measures]) THEN
-        relation || ' has no column ' || metric || if(by_name, ', nor has run ' || run || ' such a --measure', '')
-        || '. `DESCRIBE ' || relation || '` lists its columns' || if(relation = 'head_sequences', ', such as entropy.', '.')
+        replace(relation, 'main.', '') || ' has no column ' || metric || if(by_name, ', nor has run ' || run || ' such a --measure', '')
+        || '. `DESCRIBE ' || replace(relation, 'main.', '') || '` lists its columns'
+        || if(relation IN ('head_sequences', 'main.head_sequences'), ', such as entropy.', '.')
     END AS problem
 FROM by_sequence
-LEFT JOIN main.runs USING (run)
+LEFT JOIN runs USING (run)

@@ -1,10 +1,18 @@
--- The relations that have no rows for a run, or lack some, because they cannot be exact for it.
+-- The relations that have no rows for a run, or lack some rows or figures, because they cannot be exact for it.
 -- One row per run and relation.
 --
 -- relation: The table or view.
 -- reason: Why, and the remedy.
 WITH reasons AS (
     SELECT run, ['attention', 'edges'] AS relations, weights_problem(run, stored) AS reason FROM runs WHERE stored = 'none'
+    UNION ALL
+    SELECT
+        run,
+        ['attention', 'edges'],
+        'Run ' || run || ' was ingested with --min-weight or --top-k, so its small weights have no rows. A sum of the '
+        || 'others is too low, and their mean too high. For all the weights, ingest it without those flags.'
+    FROM runs
+    WHERE stored = 'sparse'
     UNION ALL
     SELECT
         run,
@@ -51,6 +59,52 @@ WITH reasons AS (
     FROM runs
     JOIN (SELECT DISTINCT run FROM span_pairs WHERE NOT totalled) USING (run)
     WHERE stored != 'all'
+    UNION ALL
+    SELECT
+        run,
+        ['lookback', 'span_ranking'],
+        'Some spans of run ' || run || ' were not totalled at ingest. Where a head''s weights on them are within the '
+        || 'rounding error, its lookback or rank is NULL. Give the spans with the corpus, or use --precision float32.'
+    FROM runs
+    JOIN (SELECT DISTINCT run FROM span_pairs WHERE NOT totalled) USING (run)
+    WHERE stored = 'all' AND rounding_error(settings) > 0
+    UNION ALL
+    SELECT
+        run,
+        ['attention_budget'],
+        'Run ' || run || ' has learned sinks. A sequence does not count for a head if one of its rows is left with no '
+        || 'more than the rounding error. Use --precision float32.'
+    FROM runs
+    JOIN (SELECT DISTINCT run FROM focus WHERE absorbed > 0) USING (run)
+    WHERE stored = 'all' AND rounding_error(settings) > 0
+    UNION ALL
+    SELECT
+        run,
+        [relation],
+        'Some of its figures for run ' || run || ' are NULL, because the weights under them are within the rounding '
+        || 'error. Ingest with --precision float32.'
+    FROM (
+        SELECT DISTINCT run, 'head_similarity' AS relation FROM head_similarity WHERE cosine IS NULL
+        UNION ALL
+        SELECT DISTINCT run, 'head_change' FROM head_change WHERE variability_change IS NULL
+    )
+    JOIN runs USING (run)
+    WHERE stack != 'cross' OR relation = 'head_similarity'
+    UNION ALL
+    SELECT
+        run,
+        [relation],
+        'An earlier attnwh computed it for run ' || run || ', with standard errors that are too small where documents '
+        || 'differ in size, so they are NULL. Repeat `attnwh ' || command || '`.'
+    FROM (
+        SELECT DISTINCT run, 'head_variability' AS relation, 'analyze variability' AS command
+        FROM head_variability WHERE documents IS NULL
+        UNION ALL SELECT DISTINCT run, 'head_similarity', 'analyze similarity' FROM head_similarity WHERE documents IS NULL
+        UNION ALL SELECT DISTINCT run, 'head_change', 'analyze change' FROM head_change WHERE documents IS NULL
+        UNION ALL SELECT DISTINCT run, 'parse_probe', 'analyze parse' FROM parse_probe WHERE documents IS NULL
+        UNION ALL SELECT DISTINCT run, 'saliency', 'analyze saliency' FROM saliency WHERE documents IS NULL
+        UNION ALL SELECT DISTINCT run, 'pruning_curve', 'prune' FROM pruning_curve WHERE documents IS NULL
+    )
 )
 
 SELECT run, relation, min(reason) AS reason

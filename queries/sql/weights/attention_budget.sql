@@ -1,5 +1,6 @@
 -- How many positions a head needs, as in a cache of keys and values, to cover a share of its weight:
 -- FROM attention_budget('bert', 0.9). One row per head. A sequence's figure is the mean over its kept rows.
+-- A sequence does not count if a learned sink leaves one of its rows no more than the rounding error of the weights.
 --
 -- positions: How many of a row's positions it takes, from the most attended down.
 -- share: That, over the number that the row may see.
@@ -42,6 +43,13 @@ by_row AS (
     GROUP BY layer, head, seq, src, visible, total
 ),
 
+lost_in_rounding AS (
+    SELECT layer, head, seq
+    FROM sinks
+    JOIN sights USING (layer, seq, src)
+    WHERE 1 - absorbed <= visible * (SELECT rounding_error(settings) FROM runs WHERE runs.run = run)
+),
+
 by_sequence AS (
     SELECT
         layer, head, doc,
@@ -50,18 +58,21 @@ by_sequence AS (
         avg(ceil((mass - 1e-6) * visible)) AS even_positions,
         avg(ceil((mass - 1e-6) * visible) / visible) AS even_share
     FROM by_row
+    ANTI JOIN lost_in_rounding USING (layer, head, seq)
     LEFT JOIN (SELECT seq, doc FROM sequences WHERE sequences.run = run) USING (seq)
     GROUP BY layer, head, seq, doc
 )
 
 SELECT
-    heads.run, layer, head, n AS sequences,
+    heads.run, layer, head, coalesce(n, 0) AS sequences,
     positions, positions_stderr, even_positions AS positions_uniform,
-    share, share_stderr, even_share AS share_uniform
+    share, share_stderr, even_share AS share_uniform,
+    share_df AS df, positions_ci_low, positions_ci_high, share_ci_low, share_ci_high
 FROM weighted_heads(run) AS heads
-LEFT JOIN clustered_means('by_sequence', ['layer', 'head'], ['positions', 'share', 'even_positions', 'even_share'])
-    USING (layer, head)
-LEFT JOIN (SELECT kind, (settings->>'precision') = 'compact' AS rounded FROM runs WHERE runs.run = run) ON true
+LEFT JOIN clustered_means(
+    'by_sequence', ['layer', 'head'], ['positions', 'share', 'even_positions', 'even_share'], shares := ['share']
+) USING (layer, head)
+LEFT JOIN (SELECT kind, rounding_error(settings) > 0 AS rounded FROM runs WHERE runs.run = run) ON true
 WHERE CASE
     WHEN mass IS NULL OR mass <= 0 OR mass > 1 THEN error('The mass is a share, above 0 and at most 1, such as 0.9.')
     WHEN kind = 'effective' THEN error(shares_problem(heads.run, kind))

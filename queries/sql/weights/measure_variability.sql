@@ -1,4 +1,4 @@
--- What `attnwh analyze variability` stores, for one layer: FROM measure_variability('bert', 1). One row per head.
+-- The rows of `head_variability`, computed for one layer: FROM measure_variability('bert', 1). One row per head.
 CREATE MACRO measure_variability(run, layer) AS TABLE
 WITH means AS (
     SELECT head, src, dst, avg(weight) AS mean
@@ -46,9 +46,13 @@ even AS (
 
 SELECT
     heads.layer, head, variability, n AS sequences, variability_stderr AS stderr, uniform,
-    variability_norm, variability_norm_stderr, uniform_norm AS variability_norm_uniform
+    variability_norm, variability_norm_stderr, uniform_norm AS variability_norm_uniform, documents,
+    variability_df AS df, variability_ci_low AS ci_low, variability_ci_high AS ci_high,
+    variability_norm_ci_low, variability_norm_ci_high
 FROM whole_heads(run) AS heads
 JOIN square_heads(run) USING (layer, head)
-LEFT JOIN clustered_means('placed', ['head'], ['variability', 'variability_norm']) USING (head)
+LEFT JOIN clustered_means('placed', ['head'], ['variability', 'variability_norm'], shares := ['variability_norm'])
+    USING (head)
 CROSS JOIN even
+CROSS JOIN (SELECT effective_documents(sequences) AS documents FROM documents WHERE documents.run = run)
 WHERE heads.layer = layer

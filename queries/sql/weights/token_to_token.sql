@@ -36,5 +36,7 @@ by_sequence AS (
     LEFT JOIN totals USING (layer, head, seq)
 )
 
-SELECT means.run, layer, head, attention, n AS sequences, attention_stderr AS stderr, uniform
+SELECT
+    means.run, layer, head, attention, n AS sequences, attention_stderr AS stderr, uniform,
+    attention_df AS df, attention_ci_low AS ci_low, attention_ci_high AS ci_high
 FROM clustered_means('by_sequence', ['run', 'layer', 'head'], ['attention', 'uniform']) AS means

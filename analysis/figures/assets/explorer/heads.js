@@ -56,10 +56,8 @@ function comparisons(state, runs, groups) {
   ];
   const chosen = other != null ? `run ${other}` : field != null ? `groups by ${field}` : "nothing";
   const compare = (choice) => ({ page, run, metric, ...choices.find(([text]) => text === choice)?.[2] });
-  const members = (fields.get(field) ?? []).map(({ value, name, sequences }) => [
-    value,
-    `${name ?? value} (${count(sequences)})`,
-  ]);
+  // A group's size depends on the metric, so it stands with the comparison and not here.
+  const members = (fields.get(field) ?? []).map(({ value, name }) => [value, name ?? value]);
   const group = (side, label) => menu(side, label, members, state[side], (value) => ({ ...state, [side]: value }));
   return html(
     "div",
@@ -93,7 +91,9 @@ function values({ rows, metric }, compared, state, to) {
     number(compared.b, "mean_b", (mean) => written(mean, unit)),
     number("At like lengths", "matched_diff"),
     range("Its interval", "matched_"),
-    number(compared ? "Sequences" : `${capitalised(metric.counts)}s`, "n", count),
+    number(`Sequences, ${compared.a}`, "n_a", count),
+    number(`Sequences, ${compared.b}`, "n_b", count),
+    !has("n_a") && number(compared ? "Sequences" : `${capitalised(metric.counts)}s`, "n", count),
   ].filter(Boolean);
   const lines = (row) => [
     `${columns[0].title}: ${withUnit(row.value, step)}`,

@@ -9,12 +9,9 @@ WITH common AS (
 )
 
 SELECT CASE
-    WHEN NOT EXISTS (FROM runs WHERE run = a) THEN weights_problem(a, NULL)
-    WHEN NOT EXISTS (FROM runs WHERE run = b) THEN weights_problem(b, NULL)
+    WHEN any_value(unpaired) IS NOT NULL THEN any_value(unpaired)
     WHEN (SELECT level FROM runs WHERE run = a) != (SELECT level FROM runs WHERE run = b)
         THEN 'Runs ' || a || ' and ' || b || ' differ in level. Ingest both with the same --level.'
-    WHEN (SELECT stack FROM runs WHERE run = a) != (SELECT stack FROM runs WHERE run = b)
-        THEN 'Runs ' || a || ' and ' || b || ' differ in stack. Ingest both with the same --stack.'
     WHEN (SELECT sources FROM runs WHERE run = a) != (SELECT sources FROM runs WHERE run = b)
         THEN 'Runs ' || a || ' and ' || b || ' keep different rows. Ingest both with the same --from-span and --from-last.'
     WHEN NOT bool_and(same)
@@ -25,4 +22,5 @@ SELECT CASE
     WHEN NOT EXISTS (SELECT name FROM heads WHERE run = a INTERSECT SELECT name FROM heads WHERE run = b)
         THEN 'Runs ' || a || ' and ' || b || ' have no head in common. Ingest both with the same --heads and --kind.'
 END AS problem
-FROM common
+FROM (SELECT problem AS unpaired FROM pairing_problem(a, b))
+LEFT JOIN common ON true

@@ -1,0 +1,15 @@
+-- The 95% interval of an estimate, from its standard error and its `effective_documents`, as a struct of `ci_low` and
+-- `ci_high`. It is Student's or, if the estimate `is_share`, Wilson's. Both ends are NULL without a standard error.
+CREATE MACRO confidence_interval(estimate, stderr, documents, is_share) AS
+-- The arguments go through a list of one, so that each is computed once.
+[
+    CASE
+        WHEN given.has_bounds AND given.error IS NOT NULL
+            THEN wilson_interval(given.center, given.error, given.count, given.t)
+        ELSE {'ci_low': given.center - given.t * given.error, 'ci_high': given.center + given.t * given.error}
+    END
+    FOR given IN [{
+        'center': estimate::DOUBLE, 'error': stderr::DOUBLE, 'count': documents::DOUBLE, 'has_bounds': is_share,
+        't': student_critical(degrees_of_freedom(documents))
+    }]
+][1]

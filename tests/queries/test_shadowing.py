@@ -1,0 +1,42 @@
+"""A user's CTE does not change what attnwh's macros and views read, whatever it is called."""
+
+import pytest
+from helpers import tuples, value
+from polars.testing import assert_frame_equal
+
+from attnwh.queries.library import entries
+
+RELATIONS = [name for name, entry in entries().items() if entry.kind != "macro"]
+
+
+def shadowed(query, but):
+    """The query after a useless CTE for each relation's name, except for those in the text `but`."""
+    ctes = ", ".join(f"{name} AS (SELECT 1 AS useless)" for name in RELATIONS if f"'{name}'" not in but)
+    return f"WITH {ctes} {query}"
+
+
+@pytest.mark.parametrize("name", [name for name, entry in entries().items() if entry.kind == "macro" and entry.example])
+def test_no_macro_reads_a_callers_cte(shared, name):
+    call = entries()[name].example
+    count = f"SELECT count(*) FROM {call}"
+    assert value(shared, shadowed(count, but=call)) == value(shared, count)
+
+
+def test_nor_does_a_view(shared):
+    for view in ("head_stats", "special_attention", "layer_means", "head_patching"):
+        count = f"SELECT count(*) FROM main.{view}"
+        assert value(shared, shadowed(count, but="")) == value(shared, count)
+
+
+def test_a_cte_with_the_same_columns_changes_nothing(shared):
+    query = "FROM attention_budget('bert', 0.9) ORDER BY layer, head"
+    own = "WITH attention AS (FROM main.attention WHERE weight < 0.1)"
+    assert_frame_equal(shared.sql(f"{own} {query}").pl(), shared.sql(query).pl())
+
+
+def test_a_cte_is_read_where_the_call_names_it(shared):
+    own = "WITH head_sequences AS (FROM main.head_sequences WHERE seq < 20)"
+    query = f"{own} SELECT DISTINCT n FROM compare_runs('bert', 'tuned', 'entropy'{{}})"
+    assert tuples(shared, query.format("")) == [(50,)]
+    assert tuples(shared, query.format(", relation := 'head_sequences'")) == [(20,)]
+    assert tuples(shared, f"{own} SELECT DISTINCT sequences FROM head_means('head_sequences', 'entropy')") == [(20,)]
