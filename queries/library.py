@@ -80,10 +80,8 @@ class Entry:
             return GLOSSARY[column]
         sources = [self]
         for source in sources:  # which grows, so that the nearest comes first
-            sources += [
-                entries()[name]
-                for name in sorted(uses(f"{source.sql} {source.example}") & entries().keys() - {source.name})
-            ]
+            used = uses(f"{source.sql} {source.example}")  # a macro passes on the columns of what it is given
+            sources += [entries()[name] for name in sorted(used & entries().keys() - {source.name})]
             if column in source.columns:
                 return source.columns[column]
         raise LookupError(f"{self.name}.sql must describe its column {column}.")

@@ -25,6 +25,8 @@ CORRECTED = {
     "pos_attention": ["uniform", "lift"],
     "span_attention": ["uniform"],
 }
+# What took unequal documents for equal ones. test_intervals.py and test_views.py hold these to the right values.
+OF_ERRORS = re.compile(r"(.*_)?(stderr|df|ci_low|ci_high)")
 
 
 def public_names():
@@ -75,7 +77,10 @@ def test_a_warehouse_of_2_0_opens_whole_and_takes_new_runs(warehouse, tiny, tmp_
         archive.extractall(tmp_path, filter="data")
     expected = json.loads((RELEASED / "format-6.json").read_text())
     for name, found in answers(warehouse, expected).items():
-        assert {column: found[column] for column in expected[name]} == pytest.approx(expected[name], 1e-5, 1e-5), name
+        totals = {column: total for column, total in expected[name].items() if not OF_ERRORS.fullmatch(column)}
+        if name == "left_out":  # which now also names a sparse run's weights, and the parsing probe's errors
+            totals["rows"] += 3
+        assert {column: found[column] for column in totals} == pytest.approx(totals, 1e-5, 1e-5), name
     warehouse.ingest(tiny("gpt2"), limit=2, run="new")
     assert warehouse.verify().runs == expected["runs"]["rows"] + 1
 
@@ -85,6 +90,7 @@ def test_a_format_1_warehouse_opens_whole_and_takes_new_runs(format_1, warehouse
     found = answers(warehouse, expected)
     for name, totals in expected.items():
         totals = {column: total for column, total in totals.items() if column not in CORRECTED.get(name, ())}
+        totals = {column: total for column, total in totals.items() if not OF_ERRORS.fullmatch(column)}
         assert {column: found[name][column] for column in totals} == pytest.approx(totals, rel=1e-5, abs=1e-5), name
     assert tuples(warehouse, "FROM my_notes") == [("kept",)]
     for figure in ("coref", "edge-probes"):

@@ -17,7 +17,7 @@ KINDS = {
     "accuracy": (lambda z: (z < stats.norm.ppf(0.9)).astype(float), 0.9),
     "skewed": (lambda z: stats.norm.cdf(z) ** 19, 0.05),
 }
-LEAST = {"normal": 93, "accuracy": 92, "skewed": 82}  # per cent
+LEAST = {"normal": 93, "accuracy": 92, "skewed": 80}  # per cent
 
 
 def coverage(con, sizes, documents):

@@ -170,7 +170,11 @@ def test_left_out_says_exactly_which_views_lack_a_run(stored):
     of_analyses = {name for name in listed if not value(warehouse, f"SELECT count(*) FROM {name} WHERE run = 'local'")}
     assert lacking == listed - of_analyses
     assert {"head_coref", "parse_probe"} < of_analyses
-    assert tuples(warehouse, "SELECT DISTINCT run FROM left_out ORDER BY run") == [("last",), ("local_last",)]
+    assert tuples(warehouse, "SELECT DISTINCT run FROM left_out ORDER BY run") == [
+        ("last",),
+        ("local_last",),
+        ("sinks",),
+    ]
 
 
 @pytest.mark.parametrize(

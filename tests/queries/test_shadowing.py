@@ -39,4 +39,4 @@ def test_a_cte_is_read_where_the_call_names_it(shared):
     query = f"{own} SELECT DISTINCT n FROM compare_runs('bert', 'tuned', 'entropy'{{}})"
     assert tuples(shared, query.format("")) == [(50,)]
     assert tuples(shared, query.format(", relation := 'head_sequences'")) == [(20,)]
-    assert tuples(shared, f"{own} SELECT DISTINCT sequences FROM head_means('head_sequences', 'entropy')") == [(20,)]
+    assert value(shared, f"{own} SELECT max(sequences) FROM head_means('head_sequences', 'entropy')") == 20

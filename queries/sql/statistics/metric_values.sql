@@ -14,7 +14,15 @@ WITH given AS (
         [UNPACK(COLUMNS(lambda name: lower(name) IN (lower(metric), 'attnwh_none'))::DOUBLE)] AS matches,
         coalesce(UNPACK(COLUMNS(lambda name: name IN ('measure', 'attnwh_none'))::VARCHAR)) AS measure,
         coalesce(UNPACK(TRY_CAST(COLUMNS(lambda name: name IN ('value', 'attnwh_none')) AS DOUBLE))) AS measured
-    FROM (SELECT *, NULL AS attnwh_none FROM query_table(relation))
+    FROM (
+        -- `query_table` would take a caller's CTE for the default relation, whatever its schema.
+        SELECT *, NULL AS attnwh_none
+        FROM query(if(
+            relation = 'main.head_sequences',
+            'FROM main.head_sequences',
+            'FROM query_table(' || chr(39) || replace(relation, chr(39), chr(39) || chr(39)) || chr(39) || ')'
+        ))
+    )
 ),
 
 by_sequence AS (

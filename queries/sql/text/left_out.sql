@@ -73,10 +73,10 @@ WITH reasons AS (
         run,
         ['attention_budget'],
         'Run ' || run || ' has learned sinks. A sequence does not count for a head if one of its rows is left with no '
-        || 'more than the rounding error. Use --precision float32.'
+        || 'more than the rounding error, which is smaller with --precision float32.'
     FROM runs
     JOIN (SELECT DISTINCT run FROM focus WHERE absorbed > 0) USING (run)
-    WHERE stored = 'all' AND rounding_error(settings) > 0
+    WHERE stored = 'all'
     UNION ALL
     SELECT
         run,

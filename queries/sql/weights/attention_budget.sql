@@ -47,7 +47,8 @@ lost_in_rounding AS (
     SELECT layer, head, seq
     FROM sinks
     JOIN sights USING (layer, seq, src)
-    WHERE 1 - absorbed <= visible * (SELECT rounding_error(settings) FROM runs WHERE runs.run = run)
+    -- Even in float32, `absorbed` has too few digits to say what is left of a row under 1e-5.
+    WHERE 1 - absorbed <= 1e-5 + visible * (SELECT rounding_error(settings) FROM runs WHERE runs.run = run)
 ),
 
 by_sequence AS (

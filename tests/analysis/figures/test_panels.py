@@ -5,6 +5,7 @@ import base64
 import numpy as np
 import pyarrow as pa
 import pytest
+import reference
 from helpers import stored_matrix, tuples
 from scipy import stats
 
@@ -60,11 +61,12 @@ def test_the_sequences_behind_a_number_add_up_to_it(reader, run, name):
         assert np.average(values, weights=weights if pooled else None) == pytest.approx(value, abs=1e-5)
 
 
-def test_an_interval_is_students_on_the_documents(reader):
-    ((documents,),) = [row.values() for row in reader.rows("SELECT count(*) FROM documents WHERE run = 'bert'")]
-    for name in ("entropy", "offset:2", "special:sep", "pos_share:NOUN", "pos:word:NOUN", "dependency:word:det"):
+def test_an_interval_is_that_of_the_sequences_behind_it(reader):
+    docs = {row["seq"]: row["doc"] for row in reader.rows("SELECT seq, doc FROM sequences WHERE run = 'bert'")}
+    for name in ("entropy", "offset:2", "special:sep", "pos_share:NOUN", "pos:word:NOUN"):
         row = grids.grid(reader, "bert", name)["rows"][5]
-        expected = stats.t.interval(0.95, documents - 1, row["value"], row["stderr"])
+        own = [r for r in per_sequence(reader, "bert", name) if (r["layer"], r["head"]) == (row["layer"], row["head"])]
+        expected = reference.interval([(docs[r["seq"]], r["value"]) for r in own], share=name != "entropy")
         assert (row["ci_low"], row["ci_high"]) == pytest.approx(expected, abs=1e-5)
 
 
@@ -82,6 +84,8 @@ def test_and_so_it_is_of_groups(reader):
     first, second = (np.mean([row["value"] for row in rows if labels[row["seq"]] == label]) for label in (a, b))
     found = grids.between_groups(reader, "bert", "label", a, b, "pos_share:NOUN")
     assert by_head(found["rows"])[2, 3] == pytest.approx(second - first)
+    sizes = tuple(sum(labels[row["seq"]] == label for row in rows) for label in (a, b))
+    assert {(row["n_a"], row["n_b"]) for row in found["rows"]} == {sizes}
 
 
 def test_examples_are_the_extremes_and_the_middle_with_their_stored_weights(reader, analysed):
@@ -117,7 +121,7 @@ def test_a_window_and_an_overview_are_cut_from_the_matrix(reader, analysed):
 
 
 def ranked(metric, value, baseline, reach=0.01, n=100, head=1):
-    known = {"metric": metric, "value": value, "baseline": baseline, "n": n, "head": head}
+    known = {"metric": metric, "value": value, "baseline": baseline, "n": n, "head": head, "df": 30}
     return known | {"layer": 1, "ci_low": value - reach, "ci_high": value + reach, "rank": 1, "among": 9, "largest": 1}
 
 
@@ -133,6 +137,7 @@ def ranked(metric, value, baseline, reach=0.01, n=100, head=1):
         (ranked("aer", 0.9, 0.5), None),
         (ranked("direct_effect", -0.5, None), "writes -0.50 logits"),
         (ranked("direct_effect", 0.2, None), None),
+        (ranked("direct_effect", 0.5, None, reach=0.4), None),  # which one of nine heads may reach by luck
     ],
 )
 def test_a_head_is_said_to_do_only_what_stands_out(row, said):
@@ -141,6 +146,23 @@ def test_a_head_is_said_to_do_only_what_stands_out(row, said):
         traits.findings(pa.Table.from_pylist([row | {"leads": True}]), shares=True),
     ):
         assert [trait["text"][: len(said or "")] for trait in found] == [said] * bool(said)
+
+
+def test_noise_in_144_heads_is_seldom_a_finding():
+    def findings(values):
+        tested = stats.ttest_1samp(values, 0, axis=1).confidence_interval()
+        means = values.mean(1)
+        rows = [
+            ranked("direct_effect", mean, None, reach=high - mean, head=head)
+            | {"among": 144, "df": 19, "largest": abs(means).max(), "leads": mean in (means.min(), means.max())}
+            for head, (mean, high) in enumerate(zip(means, tested.high, strict=True), 1)
+        ]
+        return [found["head"] for found in traits.findings(pa.Table.from_pylist(rows), shares=True)]
+
+    runs = np.random.default_rng(0).normal(size=(100, 144, 20))
+    assert sum(bool(findings(values)) for values in runs) <= 5
+    runs[0, 6] += 2
+    assert findings(runs[0]) == ["1-7"]
 
 
 def test_a_cards_query_gives_its_rows(reader):

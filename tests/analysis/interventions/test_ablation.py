@@ -64,7 +64,8 @@ def test_predictions_and_the_grid(warehouse, tiny, family):
     np.testing.assert_allclose(tuples(warehouse, query), (cut - intact)[:, :2], atol=1e-4)
     change, stderr = reference.clustered(zip(np.arange(40) // 15, (cut - intact)[:, 0], strict=True))
     query = "SELECT loss_change, loss_ci_low, loss_ci_high FROM head_ablation WHERE layer = 2 AND head = 3"
-    assert tuples(warehouse, query) == [pytest.approx((change, *stats.t.interval(0.95, 2, change, stderr)), abs=1e-4)]
+    ends = stats.t.interval(0.95, 40**2 / (2 * 15**2 + 10**2) - 1, change, stderr)
+    assert tuples(warehouse, query) == [pytest.approx((change, *ends), abs=1e-4)]
     assert value(warehouse, "SELECT count(*) FROM head_ablation") == 12
 
 
