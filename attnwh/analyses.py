@@ -6,8 +6,10 @@ from attnwh import options
 from attnwh.analysis.heads.settings import ChangeSettings, SimilaritySettings
 from attnwh.analysis.probes.settings import EdgeProbeSettings, LayersSettings, ParseSettings
 from attnwh.analysis.runs import FirstSequences, ReplaySettings, RunSubset, Summary
+from attnwh.changed_runs import reads_runs
 from attnwh.operation import takes
 from attnwh.queries.session import Session
+from attnwh.schema import Folder
 from attnwh.support.settings import OnRun, WorkerSettings
 
 
@@ -17,7 +19,12 @@ class Analyses:
     def __init__(self, session: Callable[[], Session]) -> None:
         self._session = session
 
+    @property
+    def _folder(self) -> Folder:
+        return self._session().folder
+
     @takes(OnRun)
+    @reads_runs
     def views(self, given: OnRun) -> Summary:
         """Keep the rows of the slow standard views, as a large ingest does by itself."""
         from attnwh.queries.kept.keeping import keep_views
@@ -25,6 +32,7 @@ class Analyses:
         return Summary(given.run, tuple(keep_views(self._session(), given)), "These views now answer at once.")
 
     @takes(OnRun)
+    @reads_runs
     def variability(self, given: OnRun) -> Summary:
         """How much each head's pattern depends on the input."""
         from attnwh.analysis.heads.variability import variability
@@ -32,6 +40,7 @@ class Analyses:
         return variability(self._session(), given)
 
     @takes(options.Similarity)
+    @reads_runs
     def similarity(self, given: options.Similarity) -> Summary:
         """JSD and cosine between all heads, their map, and clustering by layer."""
         from attnwh.analysis.heads.similarity import similarity
@@ -39,6 +48,7 @@ class Analyses:
         return similarity(self._session(), given.only(SimilaritySettings), given.only(WorkerSettings))
 
     @takes(ChangeSettings)
+    @reads_runs
     def change(self, given: ChangeSettings) -> Summary:
         """How each head differs from itself in another run over the same words."""
         from attnwh.analysis.heads.change import change
@@ -46,6 +56,7 @@ class Analyses:
         return change(self._session(), given)
 
     @takes(options.Parse)
+    @reads_runs
     def parse(self, given: options.Parse) -> Summary:
         """Train and score parsing probes."""
         from attnwh.analysis.probes.parsing.parse import parse
@@ -53,6 +64,7 @@ class Analyses:
         return parse(self._session(), given.only(ParseSettings), given.only(ReplaySettings))
 
     @takes(OnRun)
+    @reads_runs
     def coref(self, given: OnRun) -> Summary:
         """How well each head picks a mention's antecedent."""
         from attnwh.analysis.probes.coref import coref
@@ -60,6 +72,7 @@ class Analyses:
         return coref(self._session(), given)
 
     @takes(options.Saliency)
+    @reads_runs
     def saliency(self, given: options.Saliency) -> Summary:
         """Gradient importance of [SEP], punctuation and other words, by layer."""
         from attnwh.analysis.interventions.saliency import saliency
@@ -67,6 +80,7 @@ class Analyses:
         return saliency(self._session(), given.only(RunSubset), given.only(ReplaySettings))
 
     @takes(options.Direct)
+    @reads_runs
     def direct(self, given: options.Direct) -> Summary:
         """What each head writes straight into the answer's logit, against the foil's."""
         from attnwh.analysis.interventions.direct import direct
@@ -74,6 +88,7 @@ class Analyses:
         return direct(self._session(), given.only(FirstSequences), given.only(ReplaySettings))
 
     @takes(options.Layers)
+    @reads_runs
     def layers(self, given: options.Layers) -> Summary:
         """Follow a question's words through the layers, in pictures and figures."""
         from attnwh.analysis.probes.layers import layers
@@ -81,6 +96,7 @@ class Analyses:
         return layers(self._session(), given.only(LayersSettings), given.only(ReplaySettings))
 
     @takes(options.EdgeProbe)
+    @reads_runs
     def edge_probe(self, given: options.EdgeProbe) -> Summary:
         """Train a small MLP on each layer's span vectors."""
         from attnwh.analysis.probes.edge_probe import edge_probe

@@ -5,18 +5,18 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
-
-import pyarrow.parquet as pq
+from pathlib import Path
 
 from attnwh.ingest import recipe
-from attnwh.ingest.attach.spans import NAME as ATTACHED
 from attnwh.ingest.attach.spans import stored_spans
 from attnwh.ingest.corpus import Record
 from attnwh.ingest.corpus.prepare import Corpus
 from attnwh.queries.session import Session
-from attnwh.schema import Folder, Part, Run, staging
-from attnwh.schema.result_store import DIGEST
-from attnwh.schema.results import ANALYSES
+from attnwh.schema import Folder, Run
+from attnwh.schema.containment import read_manifest
+from attnwh.schema.dependencies import ATTACHED, OUTDATED, RESULTS
+from attnwh.schema.part import OF_INGEST
+from attnwh.schema.results import KEPT
 from attnwh.schema.staging import Stage
 from attnwh.schema.tables import RUNS
 from attnwh.support import AttnwhError, counted_as, files, note
@@ -37,7 +37,7 @@ class Base:
 
     def __init__(self, folder: Folder, run: Run, corpus: Corpus) -> None:
         self.folder, self.run, self.ingests = folder, run, recipe.ingests_of(run)
-        self.inputs = run.sequences + run.skipped
+        self.inputs = run.inputs
         self.shards = sum(path.stem.isdecimal() for path in run.path.glob("manifest/*.json"))
         # A corpus that begins as an earlier one did, as a file that has grown, is new only after that.
         sizes = sorted(((each["inputs"], each["corpus_hash"]) for each in self.ingests), reverse=True)
@@ -95,7 +95,7 @@ class Base:
     def carry(self, stage: Stage) -> None:
         """Give the stage every file of the run but its row of `runs`."""
         for manifest in self.run.path.glob("manifest/*.json"):
-            kept = {name: entry for name, entry in files.read_json(manifest).items() if not name.startswith(RUNS.name)}
+            kept = {name: entry for name, entry in read_manifest(manifest).items() if not name.startswith(RUNS.name)}
             if kept:
                 with stage.part("heads" if manifest.stem == "run" else manifest.stem) as part:
                     for name in kept:
@@ -103,18 +103,20 @@ class Base:
                     part.written |= kept
 
     def publish(self, stage: Stage) -> list[str]:
-        """Put the longer run in its place, with the spans that were attached. Returns the results that are dropped."""
-        own = self.run.path / "results" / ATTACHED
-        with self.folder.lock(staging.result_key(self.run.run_id, ATTACHED)):
-            files.remove(home := stage.path / "results" / ATTACHED)
-            if stored_spans(self.run, ATTACHED):
-                shutil.copytree(own, home, ignore=shutil.ignore_patterns("needs-*", ANALYSES.name))
-                (home / f"needs-{stage.id}").touch()
-                with Part(home, stage.place / "scratch", stage.id, "analysis", [stage.id]) as part:
-                    part.write_rows(ANALYSES, pq.ParquetFile(next(own.glob("analyses/v*"))).read().to_pylist())
-            results = (marker.parent for marker in self.folder.path.glob(f"run=*/results/*/needs-{self.run.run_id}"))
-            dropped = {
-                f"{DIGEST.sub('', at.name)} of {at.parents[1].name.removeprefix('run=')}" for at in results if at != own
-            }
-            stage.publish()
-        return sorted(dropped)
+        """Put the longer run in its place, with its results. Returns those that are dropped: any kept views."""
+        had_kept_views = any(self.run.path.glob(f"results/{KEPT}.*"))
+        stage.publish(lambda: self._carry_results(stage))
+        return [f"{KEPT} of {self.run.name}"] if had_kept_views else []
+
+    def _carry_results(self, stage: Stage) -> None:
+        """Give the stage the run's results as they are. They name the run by an id that it keeps in `earlier_ids`.
+
+        Kept views stand for the whole run, and so are left behind. `carry` has seen to what came with the corpus.
+        """
+        for earlier_attempt in [*stage.path.glob(RESULTS), *stage.path.glob(OUTDATED)]:
+            if earlier_attempt.name != OF_INGEST:
+                files.remove(earlier_attempt)
+        for home in [*self.run.path.glob(RESULTS), *self.run.path.glob(OUTDATED)]:
+            if home.is_dir() and home.name != OF_INGEST and not home.name.startswith(f"{KEPT}."):
+                target = stage.path / home.relative_to(self.run.path)
+                shutil.copytree(home, target, copy_function=lambda old, new: files.link(Path(old), Path(new)))

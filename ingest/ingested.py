@@ -13,7 +13,7 @@ from attnwh.ingest.attach.widened import widened
 from attnwh.ingest.corpus.records import PREDICTED_ANSWER
 from attnwh.ingest.job import Job
 from attnwh.queries.session import Session
-from attnwh.schema import tables
+from attnwh.schema import dependencies, tables
 from attnwh.schema.folder import Run
 from attnwh.support import counted_as, files, printable
 
@@ -36,7 +36,8 @@ class Ingested:
     unseen_words: int = 0  # of chats
     dry_run: bool = False  # if so, the figures are estimates
     added: int | None = None  # with --append, how many of the sequences are new
-    dropped: tuple[str, ...] = ()  # and the results that covered only the old ones
+    dropped: tuple[str, ...] = ()  # the kept views, if they stood for the old ones alone and were not made again
+    partial: tuple[str, ...] = ()  # the results that stay, and cover only the old ones
     too_long: int = 0  # how many of the skipped inputs --too-long truncate would have kept
     start_token: str | None = None  # what was put before each plain text, where the tokenizer puts nothing
     notes: tuple[str, ...] = ()
@@ -55,6 +56,11 @@ class Ingested:
         lines = [f"Run {self.run} {done}: {self.sequences:,} sequences, {decimal(self.bytes)} on disk."]
         if self.dropped:
             lines.append(f"Dropped, as they no longer cover the run: {', '.join(self.dropped)}. Compute them again.")
+        if self.partial:
+            lines.append(
+                f"These results are kept, and cover only the earlier sequences: {', '.join(self.partial)}. "
+                "Repeat their commands to cover all."
+            )
         if self.skipped:
             lines.append(f"{self.skipped:,} skipped (the table `skipped` says why). The first: {self.first_reason}")
         if self.too_long >= MANY * (self.sequences + self.skipped):
@@ -92,11 +98,18 @@ def summary(job: Job, run: Run, seconds: float, written: bool) -> Ingested:
         seconds=seconds,
         written=written,
         next_query=f'attnwh sql{job.folder.db_flag} "{query}"',
+        partial=_partial(job, run) if job.stages.publish.append else (),
         unseen_words=_unseen(run),
         too_long=_too_long(run),
         start_token=_start_token(job, run),
         notes=tuple(_notes(job, run)),
     )
+
+
+def _partial(job: Job, run: Run) -> tuple[str, ...]:
+    """The results, of this run or of another, that rest on this run as it was before an append."""
+    found = dependencies.before_append(job.folder.path)
+    return tuple(sorted({f"{result.label} (seq 0 to {n - 1})" for result, grown, n in found if grown == run.path}))
 
 
 def _start_token(job: Job, run: Run) -> str | None:

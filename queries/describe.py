@@ -3,15 +3,17 @@
 import re
 import tempfile
 import textwrap
+from collections import defaultdict
 from functools import cache
 from pathlib import Path
 
 from rich.filesize import decimal
 
 from attnwh.queries import catalog
+from attnwh.queries.damage import unmet
 from attnwh.queries.library import Entry, entries, entry, uses
 from attnwh.queries.session import Session, Stream
-from attnwh.schema import Folder, staging
+from attnwh.schema import Folder, dependencies, staging
 from attnwh.support import files, note
 
 KINDS = {"table": "Stored tables", "view": "Views", "macro": "Macros"}
@@ -24,7 +26,8 @@ RUNS = """
         CASE WHEN kind != 'raw' THEN kind || ' attention' END,
         CASE WHEN sources != 'all' THEN 'only the rows of ' || sources END,
         CASE WHEN annotator = 'none' THEN '--annotator none: no rows in the part-of-speech and dependency views' END,
-        CASE WHEN level = 'token' THEN '--level token: no rows in the dependency views' END
+        CASE WHEN level = 'token' THEN '--level token: no rows in the dependency views' END,
+        MAP($1::VARCHAR[], $5::VARCHAR[])[run] || ': only the sequences before an --append'
     ) AS notes
     FROM (  -- with the columns that 1.0 did not export
         FROM runs WHERE {}
@@ -47,9 +50,21 @@ def runs(session: Session) -> Stream:
     query, names = RUNS.format(session.sound_rows()), folder.run_names()
     for damage in session.damage:
         note(str(damage))
+    for line in [*unmet.missing_runs(folder), *unmet.unchecked_spans(folder)] if names else []:
+        note(line)
     sizes = [decimal(files.size(folder.run_path(name))) for name in names]
     rowless = [each.run for each in session.damage if not each.spares_row]
-    return session.stream(query, [names, sizes, [each.run for each in session.damage], rowless])
+    partial = _before_append(folder)
+    damaged = [each.run for each in session.damage]
+    return session.stream(query, [names, sizes, damaged, rowless, [partial.get(name) for name in names]])
+
+
+def _before_append(folder: Folder) -> dict[str, str]:
+    """By run, the analyses that do not cover what has been appended since."""
+    analyses = defaultdict(set)
+    for result, _, _ in dependencies.before_append(folder.path):
+        analyses[result.run_name].add(result.home.name.partition(".")[0])
+    return {run: ", ".join(sorted(names)) for run, names in analyses.items()}
 
 
 def everything() -> str:

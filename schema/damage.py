@@ -16,6 +16,8 @@ from typing import TypeVar
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from attnwh.schema import dependencies
+from attnwh.schema.containment import read_manifest, stays_inside
 from attnwh.schema.part import OF_INGEST, PARTS
 from attnwh.schema.results import ANALYSES, KEPT
 from attnwh.schema.tables import RUNS, SEQUENCES, SKIPPED, TABLES
@@ -112,7 +114,25 @@ def inspect(run: Path) -> Iterator[Damage]:
             problems[""] = f"is a copy of {owners[record]}, and doubles its rows"
         elif not problems and len(_manifests(home)) < 2:  # that of its record, and at least one of its rows
             problems["manifest/"] = "has lost a part"
+        elif not problems:
+            problems |= _outdated(run, home)
         yield Damage(name, result, home, problems, listed)
+
+
+def _outdated(run: Path, home: Path) -> dict[str, str]:
+    """`annotate` sets a result aside when its spans change. But its other run may have been annotated elsewhere."""
+    if not (home / dependencies.SPAN_RECORD).exists() or not (result := dependencies.StoredResult.at(run, home)):
+        return {}
+    try:
+        others = result.span_record.keys() - dependencies.ids_of(run)
+        runs = {run_id: other for run_id in others if (other := dependencies.find_run(run.parent, run_id))}
+    except (OSError, AttnwhError):
+        return {dependencies.SPAN_RECORD: "cannot be read"}
+    with suppress(OSError, pa.ArrowException):  # spans that are damaged, which is reported with their own run
+        for other in result.changed_spans(runs):
+            name = dependencies.run_name(other)
+            return {"": f"rests on spans of run {name!r} that have changed (`attnwh repair` sets it aside)"}
+    return {}
 
 
 def _manifests(home: Path) -> set[str]:
@@ -128,9 +148,11 @@ def _compared(home: Path, present: dict[str, int]) -> tuple[dict[str, Row], dict
         manifests |= set(map(str, files.read_json(home / PARTS))) if (home / PARTS).exists() else set()  # not in 1.0
     except (OSError, AttnwhError, TypeError):
         problems[PARTS] = "cannot be read"
+    if not all(map(stays_inside, manifests)):
+        manifests, problems[PARTS] = _manifests(home), "names a file outside the folder"
     for name in sorted(manifests):
         try:
-            entries = files.read_json(home / "manifest" / name)
+            entries = read_manifest(home / "manifest" / name)
             listed |= {file: entry for file, entry in entries.items() if entry["sha256"] and entry["rows"] > 0}
         except (OSError, AttnwhError, AttributeError, KeyError, TypeError) as error:
             problems[f"manifest/{name}"] = "is missing" if isinstance(error, FileNotFoundError) else "cannot be read"

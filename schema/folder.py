@@ -13,7 +13,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from attnwh.schema.containment import is_id, refuse_links
 from attnwh.schema.damage import Damage, markers, refuse, survey
+from attnwh.schema.dependencies import ids_of, sizes_by_id, span_files
 from attnwh.schema.table import Table
 from attnwh.schema.tables import RUNS, VERSIONS
 from attnwh.support import AttnwhError, files, first_line, unknown
@@ -34,6 +36,26 @@ def check_run_name(name: str) -> None:
             f"{name!r} cannot name a run. Give --run a letter followed by letters, digits, '_', '.' or '-' "
             f"(at most {MAX_NAME} characters, and not 'null')."
         )
+
+
+class RunChanged(AttnwhError):
+    """A run is no longer the one that a command began with."""
+
+    def __init__(self, name: str, has_grown: bool) -> None:
+        super().__init__(name, has_grown)  # so that a worker can send it back
+
+    def __str__(self) -> str:
+        name, has_grown = self.args
+        if has_grown:
+            return f"Run {name!r} was appended to meanwhile. Repeat the command."
+        return f"Run {name!r} was replaced or dropped meanwhile. If `attnwh ls` still lists it, repeat the command."
+
+
+def current_id(run: Path) -> str | None:
+    """The id of the run in a folder, from its marker or, if that is lost, from its row. None if there is no run."""
+    with suppress(OSError, StopIteration):
+        return next(run.glob("id-*")).name.removeprefix("id-")
+    return next(reversed(sizes_by_id(run)), None)
 
 
 @dataclass(frozen=True)
@@ -69,6 +91,7 @@ class Run:
     code: str | None = None
     earlier_ids: list[str] = field(default_factory=list)
     earlier_inputs: list[int] = field(default_factory=list)
+    span_files: list[Path] = field(default_factory=list, compare=False)  # of its attached spans, when it was opened
 
     @property
     def inputs(self) -> int:
@@ -93,12 +116,22 @@ class Run:
         pairs = zip(self.model_identity.values(), other.model_identity.values(), strict=True)
         return all(ours == theirs or {ours, theirs} & {None, ANY_OWN_CODE} for ours, theirs in pairs)
 
+    def check_unchanged(self, *, may_have_grown: bool = False) -> None:
+        """Raise an error if the run has been dropped or replaced since it was opened or, unless it may, has grown."""
+        if current_id(self.path) != self.run_id:
+            has_grown = self.run_id in ids_of(self.path)
+            if not (has_grown and may_have_grown):
+                raise RunChanged(self.name, has_grown)
+
     def files(self, table: Table) -> list[Path]:
         """The files of one of the run's own tables, of whatever version, in `seq` order."""
-        return sorted((self.path / table.folder()).glob("v*-*.parquet"), key=lambda path: path.name.rpartition("-")[2])
+        paths = list((self.path / table.folder()).glob("v*-*.parquet"))
+        self.check_unchanged(may_have_grown=True)
+        return sorted(paths, key=lambda path: path.name.rpartition("-")[2])
 
     def file(self, table: Table, shard: Path, layer: int | None = None) -> Path:
         """The file that holds a table's rows for one shard. `shard` is that shard's file in any table."""
+        layer = None if layer is None else int(layer)  # it is a stored value, and becomes part of a path
         paths = [self.path / version.file(shard.stem.partition("-")[2], layer) for version in table.versions]
         return next(filter(Path.exists, paths), paths[-1])
 
@@ -115,7 +148,9 @@ class Folder:
     def beside(cls, catalog: str | os.PathLike[str] | None) -> "Folder":
         if (path := _located(catalog)).is_dir():
             raise AttnwhError(f"{path} is a folder. Give --db a file, such as {path / 'warehouse.duckdb'}.")
-        return cls(path)
+        folder = cls(path)
+        refuse_links(folder.path)
+        return folder
 
     @property
     def path(self) -> Path:
@@ -194,9 +229,6 @@ class Folder:
         paths = (path for path in self.path.glob("run=*") if path.name != STUB and not path.is_file())
         return sorted(path.name.removeprefix("run=") for path in paths)
 
-    def run_ids(self) -> set[str]:
-        return {marker.name.removeprefix("id-") for marker in self.generation() if marker.parents[1] == self.path}
-
     def damage(self) -> list[Damage]:
         return [found for name in self.run_names() for found in survey(self.run_path(name))]
 
@@ -209,12 +241,17 @@ class Folder:
         refuse(path)
         try:
             (file,) = (path / RUNS.folder()).glob("v*-*.parquet")
-            (row,) = pq.ParquetFile(file).read().to_pylist()
+            stored = pq.ParquetFile(file).read()
+            # Its values go into paths and SQL, so each must be of its declared type.
+            declared = pa.schema(column for column in RUNS.schema if column.name in stored.column_names)
+            (row,) = stored.select(declared.names).cast(declared).to_pylist()
+            if not all(map(is_id, [row.get("run_id"), *(row.get("earlier_ids") or [])])):
+                raise ValueError("its run_id is not one that attnwh gives")
         except (ValueError, OSError, pa.ArrowException) as error:
             raise AttnwhError(
                 f"Run {name!r} is damaged ({first_line(error)}). Restore it from a copy, or drop it."
             ) from None
-        row |= {"name": name, "path": path} | {
+        row |= {"name": name, "path": path, "span_files": span_files(path)} | {
             key: json.loads(row[key]) for key in ("settings", "ingests") if key in row
         }
         return Run(**{key: row[key] for key in Run.__dataclass_fields__ if key in row})
@@ -243,6 +280,7 @@ class Folder:
         return markers(self.path)
 
     def lock(self, name: str, busy: str | None = None) -> AbstractContextManager[None]:
+        refuse_links(self.path)  # whatever writes here takes a lock first
         (self.path / ".locks").mkdir(exist_ok=True)
         return files.lock(self.path / ".locks" / name.lower(), busy)
 

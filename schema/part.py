@@ -12,6 +12,7 @@ from more_itertools import peekable
 from numpy.typing import ArrayLike
 
 from attnwh.schema import pages
+from attnwh.schema.containment import read_manifest
 from attnwh.schema.table import Table
 from attnwh.support import files
 
@@ -45,7 +46,7 @@ class Part:
         """Whether an earlier attempt wrote this part. One that has since lost a file is to be written again."""
         if not self.manifest.exists():
             return False
-        sizes = {self.folder / name: entry.get("bytes") for name, entry in files.read_json(self.manifest).items()}
+        sizes = {self.folder / name: entry.get("bytes") for name, entry in read_manifest(self.manifest).items()}
         return all(path.exists() and size in (None, path.stat().st_size) for path, size in sizes.items())
 
     def write_rows(self, table: Table, rows: Iterable[Mapping[str, Any]]) -> None:

@@ -98,7 +98,7 @@ PATCHING_SEQUENCES = result(
     Column("left_out", "INTEGER", "How many of those did not line up, and are in `unpatched`."),
     Column("started", "BIGINT", "When the command began, in nanoseconds from 1970. Of equals, the later is shown."),
     shared=True,
-    shown=f"rank() OVER (PARTITION BY {PATCH} ORDER BY asked DESC, started DESC) = 1",
+    shown=f"rank() OVER (PARTITION BY {PATCH} ORDER BY asked - left_out DESC, asked DESC, started DESC) = 1",
 )
 
 UNPATCHED = result(

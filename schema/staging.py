@@ -3,18 +3,24 @@
 .staging/KEY/plan.json   what is being written, and where it will be published
 .staging/KEY/ID/         the folder itself, marked by an empty file `id-ID`
 .staging/KEY/old/        what it replaces, between the two renames of a swap that is not atomic
+.dropped/ID              the id of a run that is being dropped or replaced, until the results that rest on it have gone
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+import glob
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from attnwh.schema.folder import FORMAT, Folder, check_run_name
+from attnwh.schema import dependencies
+from attnwh.schema.containment import is_id, stays_inside
+from attnwh.schema.folder import FORMAT, Folder, check_run_name, current_id
 from attnwh.schema.part import PARTS, Part
-from attnwh.support import AttnwhError, files
+from attnwh.support import AttnwhError, files, note
 from attnwh.support.files import Busy
+
+DROPPED = ".dropped"
 
 
 @dataclass(frozen=True)
@@ -63,15 +69,16 @@ class Stage:
         manifests = (files.read_json(path) for path in self.path.glob("manifest/*.json"))
         return sum(f["rows"] for m in manifests for name, f in m.items() if name.startswith(f"{table}/"))
 
-    def publish(self) -> None:
+    def publish(self, prepare: Callable[[], None] = lambda: None) -> None:
+        """Put the folder in its place. Nothing else is published or dropped between `prepare` and that."""
         parts = sorted(path.name for path in self.path.glob("manifest/*.json"))
         files.write_json(self.path / PARTS, parts, self.place / "scratch")
         complete_swaps(self.folder)
         with self.folder.lock("publish"):
-            if not self.folder.run_ids().issuperset(self.needs):
-                discard(self.place)
-                raise AttnwhError("A run was replaced or dropped meanwhile, so the result was not stored. Try again.")
+            prepare()
             self.folder.record_format(FORMAT)
+            if not self.needs:  # a run, which may take another's place
+                _record_dropping(self.folder, self.target)
             self.target.parent.mkdir(exist_ok=True)
             files.publish(self.path, self.target, aside=self.place / "old")
         discard(self.place)
@@ -83,6 +90,8 @@ def unfinished(folder: Folder, key: str) -> dict[str, Any] | None:
     place = folder.staging / key.lower()
     with suppress(FileNotFoundError, AttnwhError):
         plan: dict[str, Any] = files.read_json(place / "plan.json")
+        if not (isinstance(plan, dict) and is_id(plan.get("id")) and stays_inside(plan.get("target"))):
+            return None
         if (place / plan["id"] / f"id-{plan['id']}").exists():
             return plan
     return None
@@ -96,6 +105,16 @@ def complete_swaps(folder: Folder) -> None:
                 with suppress(FileNotFoundError):  # a result whose run has been dropped
                     (old.parent / plan["id"]).rename(folder.path / plan["target"])
                 discard(old.parent)
+
+
+@contextmanager
+def standing_still(folder: Folder) -> Iterator[None]:
+    """Keep other processes from publishing or dropping anything. Where no lock can be written, none of them can."""
+    complete_swaps(folder)
+    with ExitStack() as held:
+        with suppress(OSError):
+            held.enter_context(folder.lock("publish"))
+        yield
 
 
 @contextmanager
@@ -116,20 +135,49 @@ def result_key(run_id: str, name: str) -> str:
     return f"result-{run_id}-{name.lower()}"
 
 
+def _record_dropping(folder: Folder, run: Path) -> None:
+    """Note that a run is about to go, so that its dependent results follow it even if this process dies first."""
+    for run_id in dependencies.ids_of(run):
+        if is_id(run_id):
+            (folder.path / DROPPED).mkdir(exist_ok=True)
+            (folder.path / DROPPED / run_id).touch()
+
+
+def dropped_ids(folder: Folder) -> set[str]:
+    return {marker.name for marker in folder.path.glob(f"{DROPPED}/*")}
+
+
 def sweep(folder: Folder) -> None:
-    """Delete the results that rest on a run which is gone. The views have hidden them since it went."""
+    """Delete the results that rest on a run which was dropped or replaced here. The views hide them already.
+
+    A result whose run is absent for any other reason stays, since that run may yet be copied here.
+    """
     with folder.lock("publish"):
-        if any(folder.staging.glob("*/old")):  # a run is between its two renames
+        dropped = dropped_ids(folder)
+        if not dropped or any(folder.staging.glob("*/old")):  # a run is between its two renames
             return
-        ids = folder.run_ids()
-        if len(ids) < len(folder.run_names()):  # a run has lost its marker, and only seems to be gone
-            return
-        for marker in [*folder.path.glob("run=*/results/*/needs-*"), *folder.staging.glob("result-*/*/needs-*")]:
-            if marker.name.removeprefix("needs-") not in ids and marker.exists():
-                staged = marker.is_relative_to(folder.staging)
-                trash = folder.staging / f"trash-{files.unique_id()}"
-                with suppress(Busy), folder.lock(marker.parents[1].name, "busy") if staged else nullcontext():
-                    files.remove(marker.parents[staged].rename(trash))
+        gone = dropped - dependencies.runs_by_id(folder.path).keys()  # a run that has grown keeps its earlier ids
+        places = (dependencies.RESULTS, dependencies.OUTDATED)
+        results = [result for place in places for result in dependencies.stored_results(folder.path, place)]
+        results = [result for result in results if gone.intersection(result.depends_on)]
+        for result in results:
+            _delete(folder, result.home)
+        # Unfinished work can be resumed only under the ids that it began with.
+        for run_id in dropped - {current_id(folder.run_path(name)) for name in folder.run_names()}:
+            for marker in list(folder.staging.glob(f"result-*/*/needs-{glob.escape(run_id)}")):
+                with suppress(Busy), folder.lock(marker.parents[1].name, "busy"):
+                    discard(marker.parents[1])
+        for run_id in dropped:
+            (folder.path / DROPPED / run_id).unlink()
+    if results:
+        labels = ", ".join(sorted({result.label for result in results}))
+        note(f"Deleted, because a run that they rest on was dropped or replaced: {labels}.")
+
+
+def _delete(folder: Folder, home: Path) -> None:
+    """Remove a published folder by way of a rename, so that no query sees a part of it."""
+    folder.staging.mkdir(exist_ok=True)
+    files.remove(home.rename(folder.staging / f"trash-{files.unique_id()}"))
 
 
 def drop(folder: Folder, run: str) -> None:
@@ -142,6 +190,7 @@ def drop(folder: Folder, run: str) -> None:
         if run in folder.run_names():
             place.mkdir(parents=True, exist_ok=True)
             with folder.lock("publish"):
+                _record_dropping(folder, folder.run_path(run))
                 folder.run_path(run).rename(place / "dropped")
             discard(place)
             sweep(folder)

@@ -36,7 +36,8 @@ def ablate(session: Session, settings: AblateSettings, replaying: ReplaySettings
         settings.warn_unused(MASKED)
     sets = [network.named(settings.heads)] if settings.heads else [[head] for head in network.active]
     name = f"ablation.{digest(head_names(sets[0]))}" if settings.heads else "ablation"
-    with storing_parts(session.folder, run, name, settings) as stage, executing(workers) as execute:
+    storing = storing_parts(session.folder, run, name, settings, outlasts_append=True)
+    with storing as stage, executing(workers) as execute:
         swap = Swap(stand_ins=mean_outputs(task, execute) if settings.method == "mean" else None)
         pieces = task.remaining(stage)
         with progress("Ablating", len(sets) * sum(len(piece.docs) for _, piece in pieces), "pass") as bar:

@@ -38,7 +38,7 @@ def direct(session: Session, settings: FirstSequences, replaying: ReplaySettings
         bar.update(trial.sequences)
         return np.stack([difference, *terms[layer[:, 0] - 1, head[:, 0] - 1]])
 
-    with storing_parts(session.folder, run, "direct", settings) as stage:
+    with storing_parts(session.folder, run, "direct", settings, outlasts_append=True) as stage:
         pieces = task.remaining(stage)
         with progress("Attributing", sum(len(piece.docs) for _, piece in pieces), "seq") as bar:
             for part, piece in pieces:

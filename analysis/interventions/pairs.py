@@ -1,13 +1,13 @@
 """Which sequences of a clean and a corrupt run line up, token for token, so that activations can pass between them."""
 
-import json
 from dataclasses import dataclass
 
+from attnwh.analysis.interventions.row_order import check_order
 from attnwh.analysis.interventions.task import Task
 from attnwh.ingest.attach.widened import widened
 from attnwh.queries.session import Session
 from attnwh.schema import Run
-from attnwh.support import AttnwhError, Row, note
+from attnwh.support import AttnwhError, note
 
 SPANS = "SELECT DISTINCT name FROM spans WHERE run = ?"
 UNPLACED = "SELECT 1 FROM alignments WHERE run = ? AND token_starts IS NULL LIMIT 1"
@@ -39,13 +39,14 @@ PAIRS = """
     ),
     inputs AS (
         SELECT
-            run, seq, source_id, meta, truncated, type_ids, tokens, len(token_ids) AS size, source_tokens,
+            run, seq, truncated, type_ids, tokens, len(token_ids) AS size, source_tokens,
             if($scores_target, token_ids[source_tokens + 1 :], NULL) AS target,
             [place FOR id, place IN token_ids IF id = $mask] AS masks
         FROM sequences JOIN alignments USING (run, seq) LEFT JOIN spanned USING (run, seq)
         WHERE run IN ($a, $b)
     )
-    SELECT seq, a.tokens, a.source_id AS clean_id, b.source_id AS corrupt_id, [a.meta, b.meta] AS metas, CASE
+    SELECT seq, a.tokens, CASE
+        WHEN seq >= $inputs THEN printf('the corrupt run had only %d inputs then', $inputs)
         WHEN b.size IS NULL THEN 'the corrupt run does not have it'
         WHEN a.truncated OR b.truncated THEN 'it is truncated'
         WHEN a.source_tokens != b.source_tokens
@@ -83,9 +84,10 @@ def pairs(session: Session, task: Task, corrupt: Run, span: str | None, *, in_so
     mask = task.model.tokenizer.original.mask_token_id if task.answers and not task.network.causal else None
     where = f" in the {'source' if in_source else 'target'}, where this --part lies" * task.network.decodes
     given = {"a": clean.name, "b": corrupt.name, "span": span, "mask": mask, "in_source": in_source, "where": where}
-    rows = session.rows(PAIRS, given | {"scores_target": task.network.decodes and not task.answers})
+    given |= {"scores_target": task.network.decodes and not task.answers, "inputs": corrupt.inputs}
+    rows = session.rows(PAIRS, given)
     rows = [row for row in rows if row["seq"] in task.docs]
-    _check_order(clean, corrupt, rows)
+    check_order(session, clean, corrupt, task.docs)
     found = Pairs(
         {row["seq"]: row["tokens"] for row in rows if not row["reason"]},
         {row["seq"]: row["reason"] for row in rows if row["reason"]},
@@ -109,30 +111,8 @@ def _check_runs(clean: Run, corrupt: Run) -> None:
             f"The chat template printed another date in run {corrupt.name!r} than in run {clean.name!r}. "
             f"Ingest it again with --date {clean.settings['date']} --replace."
         )
-    if (sizes := [run.sequences + run.skipped for run in (clean, corrupt)])[0] != sizes[1]:
+    if clean.inputs != corrupt.inputs:
         note(
-            f"Warning: the runs had {sizes[0]:,} and {sizes[1]:,} inputs. Check that each seq is the same row in both."
+            f"Warning: the runs had {clean.inputs:,} and {corrupt.inputs:,} inputs. "
+            "Check that each seq is the same row in both."
         )
-
-
-def _check_order(clean: Run, corrupt: Run, rows: list[Row]) -> None:
-    """Refuse runs whose ids show that they have the same inputs in other places. Other fields can only suggest it."""
-    places = {row["clean_id"]: row["seq"] for row in rows if row["clean_id"]}
-    for row in rows:
-        if row["corrupt_id"] != row["clean_id"] and row["corrupt_id"] in places:
-            raise AttnwhError(
-                f"The input with id {row['corrupt_id']!r} is seq {places[row['corrupt_id']]} of run {clean.name!r} and "
-                f"seq {row['seq']} of run {corrupt.name!r}. Ingest the same rows in the same order."
-            )
-    if unlike := [(row["seq"], fields) for row in rows if (fields := _differing(*row["metas"]))]:
-        note(
-            f"Warning: in {len(unlike):,} of {len(rows):,} pairs the runs' fields differ, as {', '.join(unlike[0][1])} "
-            f"in seq {unlike[0][0]}. Unless each seq is the same row in both, the effects are wrong."
-        )
-
-
-def _differing(*metas: str | None) -> list[str]:
-    """The fields that two inputs both have, with other values. Values may change places, as an answer and foil do."""
-    a, b = (json.loads(meta or "{}") for meta in metas)
-    names = [name for name in a if name in b and str(a[name]) != str(b[name])]
-    return names if sorted(str(a[name]) for name in names) != sorted(str(b[name]) for name in names) else []

@@ -4,9 +4,12 @@ The model reads one input of a pair, but for one part of some heads, which is as
 the model for each head. `gradient` takes the margin's slope at the start of each of those moves, all from one pass.
 """
 
+import glob
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -22,6 +25,7 @@ from attnwh.ingest.model.network.shortcuts import can_resume
 from attnwh.ingest.model.network.swap import Swap
 from attnwh.queries.session import Session
 from attnwh.schema import Part, Run
+from attnwh.schema.dependencies import table_files
 from attnwh.schema.heads import Head, head_names
 from attnwh.schema.result_store import digest, storing_parts
 from attnwh.schema.results import PATCHING_SEQUENCES, UNPATCHED
@@ -29,11 +33,21 @@ from attnwh.support import AttnwhError, Doubles, counted_as, progress
 from attnwh.support.executor import Advance, executing
 from attnwh.support.settings import WorkerSettings
 
+# From the result's own files, since `patchings` shows an earlier patch of more pairs in its place.
 OWN = """
-    FROM patchings
-    WHERE run = $run AND corrupt_run = $corrupt_run AND part = $part AND method = $method AND direction = $direction
-        AND span IS NOT DISTINCT FROM $span AND patched IN $patched AND (layer IS NULL) = $together"""
-STRONGEST = f"SELECT patched, effect, ci_low, ci_high, sequences {OWN} ORDER BY abs(effect) DESC, layer, head LIMIT 10"
+    WITH own AS (SELECT $run AS run, * FROM read_parquet($files, hive_partitioning = false))
+    SELECT {} FROM patch_effects('own')"""
+MARGINS = OWN.format("sequences, clean_margin, corrupt_margin, meaningful") + " LIMIT 1"
+STRONGEST = (
+    OWN.format("patched, effect, ci_low, ci_high, sequences") + " ORDER BY abs(effect) DESC, layer, head LIMIT 10"
+)
+SAME = """
+    run = $run AND corrupt_run = $corrupt_run AND part = $part AND method = $method AND direction = $direction
+    AND span IS NOT DISTINCT FROM $span"""
+MOST_PAIRS = f"""
+    SELECT max(sequences) AS pairs FROM patchings
+    WHERE {SAME} AND patched IN $patched AND (layer IS NULL) = $together"""
+GRID = f"SELECT count(*) AS heads, max(sequences) AS pairs FROM head_patching WHERE {SAME}"
 
 
 @dataclass(frozen=True)
@@ -62,7 +76,8 @@ def patch(session: Session, settings: PatchSettings, replaying: ReplaySettings, 
     paired = pairs(session, task, corrupt, settings.at, in_source=_side(task, settings) == SOURCE)
     sets = [heads] if settings.together else [[head] for head in heads]
     name = f"patching.{digest(repr((_keys(settings), sets, settings.together, len(task.docs))))}"
-    storing = storing_parts(session.folder, run, name, settings, corrupt, input=digest(repr(paired)))
+    lined_up = digest(repr(paired))
+    storing = storing_parts(session.folder, run, name, settings, corrupt, input=lined_up, outlasts_append=True)
     with storing as stage, executing(workers) as execute:
         plan = Plan(settings, corrupt, sets, len(task.docs), len(paired.left_out), stage.started)
         pieces = task.only(paired.lined_up).remaining(stage)
@@ -72,7 +87,7 @@ def patch(session: Session, settings: PatchSettings, replaying: ReplaySettings, 
         with stage.part("unpatched") as part:
             reasons = paired.left_out.items()
             part.write_rows(UNPATCHED, (_keys(settings) | {"seq": seq, "reason": why} for seq, why in reasons))
-    return _summary(session, plan, paired)
+    return _summary(session, plan, paired, stage.target)
 
 
 def _keys(settings: PatchSettings) -> dict[str, str | None]:
@@ -145,10 +160,10 @@ def _by_gradient(network: Network, trial: Trial, swap: Swap, sets: list[list[Hea
     return margins, np.stack([sum(slopes[layer - 1, head - 1] for layer, head in heads) for heads in sets])
 
 
-def _summary(session: Session, plan: Plan, paired: Pairs) -> Summary:
+def _summary(session: Session, plan: Plan, paired: Pairs, home: Path) -> Summary:
     settings = plan.settings
-    own = _keys(settings) | {"patched": list(map(head_names, plan.sets)), "together": settings.together}
-    row = session.rows(f"{OWN} ORDER BY sequences LIMIT 1", own | {"run": settings.run})[0]
+    files = [glob.escape(str(path)) for path in table_files(home, PATCHING_SEQUENCES)]
+    (row,) = session.rows(MARGINS, {"run": settings.run, "files": files})
     lines = [
         f"The mean margin of {counted_as(row['sequences'], 'pair')} is {row['clean_margin']:.3f} clean "
         f"and {row['corrupt_margin']:.3f} corrupt."
@@ -160,7 +175,25 @@ def _summary(session: Session, plan: Plan, paired: Pairs) -> Summary:
         lines.append(
             "Warning: the margins hardly differ, so the effects mean nothing. Corrupt what decides the answer."
         )
+    lines += _beside_others(session, plan, row["sequences"])
     share = "restores" if settings.direction == "restore" else "breaks"
     lines.append(f"The share of the difference that the {settings.part} {share}, largest first:")
     tables = ["patchings" if settings.together else "head_patching", PATCHING_SEQUENCES.name]
-    return summary(session, settings.run, tables, "\n".join(lines), STRONGEST, **own)
+    return summary(session, settings.run, tables, "\n".join(lines), STRONGEST, files=files)
+
+
+def _beside_others(session: Session, plan: Plan, pairs: int) -> Iterator[str]:
+    """Say where the views give other figures than this patch, because there are patches of other numbers of pairs."""
+    settings = plan.settings
+    same = _keys(settings) | {"run": settings.run}
+    own = {"patched": list(map(head_names, plan.sets)), "together": settings.together}
+    (largest,) = session.rows(MOST_PAIRS, same | own)
+    if largest["pairs"] > pairs:
+        yield f"Where a patch of more pairs is stored (up to {largest['pairs']:,}), `patchings` shows that one."
+    if not settings.together:
+        (grid,) = session.rows(GRID, same)
+        if grid["pairs"] != pairs:
+            yield (
+                f"A grid rests on one set of pairs, so `head_patching` has {counted_as(grid['heads'], 'head')} on "
+                f"{counted_as(grid['pairs'], 'pair')}. `patchings` has each head on all of its own."
+            )

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow.parquet as pq
@@ -17,12 +17,12 @@ from attnwh.ingest.settings import AnnotateSettings
 from attnwh.queries.session import Session
 from attnwh.schema import Run
 from attnwh.schema.damage import refuse
+from attnwh.schema.dependencies import ATTACHED
 from attnwh.schema.part import OF_INGEST
 from attnwh.schema.result_store import storing
+from attnwh.schema.result_store.outdated import Moved, follow_spans, outdated_results
 from attnwh.schema.results import SPANS
 from attnwh.support import AttnwhError, printable
-
-NAME = "spans"
 
 
 @dataclass(frozen=True)
@@ -32,13 +32,14 @@ class Annotated:
     names: list[str]
     of_skipped: int  # rows for inputs that the run skipped
     widened: Widened | None = None
+    moved: Moved = field(default_factory=Moved)
 
     def __str__(self) -> str:
         left = f" {self.of_skipped:,} rows are for inputs that the run skipped." if self.of_skipped else ""
         done = (
             f"Run {self.run} has {self.spans:,} new spans, named {', '.join(self.names)}.{left} See `span_attention`."
         )
-        return "\n".join(printable(str(line)) for line in (done, self.widened) if line)
+        return "\n".join(printable(str(line)) for line in (done, self.widened, *self.moved.lines) if line)
 
 
 def attach_spans(session: Session, settings: AnnotateSettings) -> Annotated:
@@ -51,11 +52,13 @@ def attach_spans(session: Session, settings: AnnotateSettings) -> Annotated:
     implied = {FIRST, SECOND} if run.ingests and all(each.get("names_segments") for each in run.ingests) else set()
     if taken := (names - implied) & {row["name"] for row in stored_spans(run, OF_INGEST)}:
         raise AttnwhError(f"Spans named {min(taken)!r} came with the corpus and cannot be replaced. Use another name.")
-    with storing(session.folder, run, NAME, settings) as part:
-        kept = [row for row in stored_spans(run, NAME) if row["name"] not in names]
+    outdated = outdated_results(session.folder)
+    with storing(session.folder, run, ATTACHED, settings) as part:
+        kept = [row for row in stored_spans(run, ATTACHED) if row["name"] not in names]
         part.write_rows(SPANS, (row | {"attached": True} for row in sorted(kept + rows, key=lambda row: row["seq"])))
+    moved = follow_spans(session.folder, outdated)
     of_skipped = sum(given is None for _, given in found)
-    return Annotated(run.name, len(rows), sorted(names), of_skipped, widened(session, run, names))
+    return Annotated(run.name, len(rows), sorted(names), of_skipped, widened(session, run, names), moved)
 
 
 def stored_spans(run: Run, result: str) -> list[dict[str, Any]]:

@@ -8,21 +8,23 @@ import pyarrow.parquet as pq
 from rich.filesize import decimal
 
 from attnwh.queries import catalog
+from attnwh.queries.damage import unmet
 from attnwh.schema import staging
 from attnwh.schema.folder import FORMAT, STUB, Folder, write_stubs
+from attnwh.schema.result_store.outdated import follow_spans, outdated_results
 from attnwh.schema.tables import RUNS
 from attnwh.support import AttnwhError, counted_as, files
 from attnwh.support.files import Busy
 
 
 def repair(folder: Folder) -> str:
-    """Mend what can be mended without changing a run's own files, and say what was done."""
+    """Mend what can be mended without changing a run's own files or deleting a result, and say what was done."""
     done = [*_format(folder)]
     folder.require()
     staging.complete_swaps(folder)
     done += _markers(folder)
-    staging.sweep(folder)
-    done += [*_staging(folder), *_stubs(folder), *_catalog(folder), *_damage(folder)]
+    done += [*_staging(folder), *_stubs(folder), *_catalog(folder), *_outdated(folder), *_damage(folder)]
+    done += unmet.missing_runs(folder)
     return "\n".join(done) or "Nothing needed repair. `attnwh verify` checks the runs' own files."
 
 
@@ -61,6 +63,13 @@ def _stubs(folder: Folder) -> Iterator[str]:
             path.unlink()
     if written := write_stubs(folder.path):
         yield f"Rewrote {counted_as(written, 'file')} in {STUB}, which every query reads."
+
+
+def _outdated(folder: Folder) -> list[str]:
+    """Set aside the results whose spans have changed, and bring back any that an interrupted `annotate` set aside."""
+    with suppress(pa.ArrowException):  # spans with flipped bits, which `verify` finds
+        return follow_spans(folder, outdated_results(folder)).lines
+    return []
 
 
 def _damage(folder: Folder) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 import glob
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,7 +10,9 @@ import duckdb
 import pyarrow.parquet as pq
 
 from attnwh.queries import catalog
+from attnwh.queries.damage import unmet
 from attnwh.queries.library import literal
+from attnwh.queries.safety.confinement import confine
 from attnwh.schema import Folder, Run, staging, tables
 from attnwh.schema.damage import Damage, inspect, steadily
 from attnwh.schema.folder import STUB
@@ -34,13 +36,14 @@ class Verified:
 class Damaged(AttnwhError):
     """What `verify` raises. `problems` has one line for each thing that is wrong."""
 
-    def __init__(self, problems: list[str]) -> None:
-        self.problems = problems
+    def __init__(self, problems: list[str], missing_runs: Sequence[str] = ()) -> None:
+        self.problems = [*problems, *missing_runs]
         remedy = (
             "`attnwh repair` mends the catalog and clears damaged kept views. "
             "Restore a run's own files from a copy, or ingest it again with --replace."
         )
-        super().__init__("\n".join(["The warehouse is damaged.", *problems, remedy]))
+        lines = ["The warehouse is damaged.", *problems, remedy] if problems else ["The warehouse is incomplete."]
+        super().__init__("\n".join([*lines, *missing_runs]))
 
 
 def verify(folder: Folder, name: str | None = None) -> Verified:
@@ -65,8 +68,11 @@ def verify(folder: Folder, name: str | None = None) -> Verified:
     for each in [name] if name else folder.run_names():
         note(f"Checking {each}.")
         problems += [f"run {each}: {problem}" for problem in steadily(folder.run_path(each), look)]
-    if problems:
-        raise Damaged(problems)
+    missing_runs = list(unmet.missing_runs(folder, name))
+    if problems or missing_runs:
+        raise Damaged(problems, missing_runs)
+    for warning in unmet.unchecked_spans(folder):
+        note(warning)
     checked = [count for run, count in counts.items() if run.exists()]
     return Verified(len(checked), sum(checked))
 
@@ -104,13 +110,15 @@ def _files(found: list[Damage]) -> list[str]:
 def _rows(run: Run) -> Iterator[str]:
     """What is wrong with a run's rows, read from its own files so that another run's damage does not matter."""
     with tempfile.TemporaryDirectory() as scratch, catalog.connect(Path(scratch)) as con:
+        confine(con, run.path, Path(scratch))
 
         def count(query: str) -> int:
             return int(con.sql(f"SELECT count(*) FROM ({query})").fetchall()[0][0])
 
         try:
             heads = _scan(run.files(tables.HEADS))
-            layers = con.sql(f"SELECT layer, list(head) FROM {heads} GROUP BY layer ORDER BY layer").fetchall()
+            by_layer = f"SELECT layer::INTEGER, list(head::INTEGER) FROM {heads} GROUP BY 1 ORDER BY 1"
+            layers = con.sql(by_layer).fetchall()
             inputs = f"SELECT seq FROM {_scan(run.files(tables.SEQUENCES) + run.files(tables.SKIPPED))}"
             if _differences(inputs, f"FROM range({run.sequences + run.skipped})", count):
                 yield "`sequences` and `skipped` do not hold each input once"

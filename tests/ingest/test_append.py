@@ -6,9 +6,11 @@ from pathlib import Path
 import pytest
 import transformers
 from corpora import jsonl
-from helpers import assert_rows, contents, files_of, tuples, value
+from helpers import add_pairs, assert_rows, conllu, contents, files_of, tuples, value
 
+import attnwh
 from attnwh import AttnwhError
+from attnwh.analysis.heads import variability
 from attnwh.ingest import sizes
 
 TEXTS = ["the sea is wide", "gulls go out", "", "so it goes", "what is it", "the tide is low", "we walk home", "it is"]
@@ -115,19 +117,84 @@ def test_what_is_appended_is_made_in_the_same_way(warehouse, tiny):
     assert warehouse.ingest(run="a", append=True, limit=4).added == 2
 
 
-def test_results_are_dropped_aloud_and_attached_spans_stay(warehouse, tiny):
+def test_results_stay_and_say_what_they_cover(warehouse, tiny):
     for run in "ab":
-        warehouse.ingest(tiny("bert"), limit=3, run=run)
+        warehouse.ingest(tiny("bert", seed=int(run == "b")), limit=3, run=run)
     warehouse.annotate("a", jsonl("s.jsonl", {"seq": 1, "name": "x", "start": 0, "end": 3}))
-    warehouse.analyze.similarity("a")
+    warehouse.analyze.variability("a")
     warehouse.analyze.change("b", "a")
     warehouse.analyze.similarity("b")
-    for limit, said in ((5, "no longer cover the run: change.a of b, similarity of a."), (6, "gained 1 sequence")):
-        assert said in str(warehouse.ingest(run="a", append=True, limit=limit))
-    assert tuples(warehouse, "SELECT run, analysis FROM analyses ORDER BY ALL") == [("a", "spans"), ("b", "similarity")]
-    assert tuples(warehouse, "SELECT seq, name FROM spans") == [(1, "x")]
+    tables = ("spans", "head_variability", "head_change", "head_similarity", "analyses")
+    before = [contents(warehouse, run, tables) for run in "ab"]
+    for limit in (5, 6):
+        said = str(warehouse.ingest(run="a", append=True, limit=limit))
+        assert "change.a of b (seq 0 to 2), spans of a (seq 0 to 2), variability of a (seq 0 to 2)." in said
+    assert [contents(warehouse, run, tables) for run in "ab"] == before
+    assert tuples(warehouse, "SELECT DISTINCT inputs FROM analyses") == [(3,)]
+    assert "spans, variability: only the sequences before an --append" in warehouse.ls().rows()[0]["notes"]
     with pytest.raises(AttnwhError, match="'x' were attached"):
         warehouse.ingest(run="a", append=True, corpus=[{"text": "a b", "spans": [[0, 1, "x"]]}], annotator="none")
+    warehouse.verify()
+
+    warehouse.ingest(run="b", append=True, limit=6)
+    changes = []
+    for _ in range(2):  # with the variability of three sequences stored, and then of all
+        warehouse.analyze.change("b", "a")
+        changes.append(value(warehouse, "SELECT list(variability_change ORDER BY layer, head) FROM head_change"))
+        warehouse.analyze.variability("a")
+    assert changes[0] == pytest.approx(changes[1])
+    assert value(warehouse, "SELECT inputs FROM analyses WHERE analysis = 'variability'") == 6
+
+
+def test_appended_sequences_without_links_are_not_scored(warehouse, tiny):
+    add_pairs(warehouse, tiny)
+    query = "SELECT layer, head, n, sequences, precision, recall, aer, baseline_aer FROM alignment_probe"
+    before = {row[:2]: row[2:] for row in tuples(warehouse, query)}
+    warehouse.ingest(corpus=[{"text": "it is", "text_pair": "so"}], run="pairs", append=True)
+    assert_rows(warehouse, query, before, 2)
+    Path("all.links").write_text("0-2 1-1 2p0\n1-0\n\n")  # an empty line says that there are none
+    warehouse.annotate("pairs", links="all.links")
+    assert tuples(warehouse, "SELECT DISTINCT sequences, n FROM alignment_probe") == [(3, 5)]
+
+
+def test_a_stored_probe_was_not_trained_on_what_was_appended(warehouse, tiny):
+    sentences = [f"{a}/2/nsubj {b}/0/root it/2/obj" for a in ("we", "so", "it") for b in ("go", "is")]
+    for run, some in {"teacher": sentences[:2], "test": sentences[2:4], "pupil": sentences[4:]}.items():
+        Path(f"{run}.conllu").write_text(conllu(*some))
+        warehouse.ingest(tiny("bert"), corpus=f"{run}.conllu", run=run)
+    warehouse.analyze.parse("teacher", test_run="test")
+    warehouse.ingest(run="teacher", corpus="pupil.conllu", append=True)
+    warehouse.analyze.parse("test", weights_from="teacher", test_run="pupil")
+    assert value(warehouse, "SELECT n FROM parse_probe WHERE run = 'test'") == 6
+
+
+def test_an_analysis_of_the_whole_run_is_refused_if_an_append_overtakes_it(warehouse, tiny, monkeypatch):
+    warehouse.ingest(tiny("bert"), limit=2)
+    measure = variability._measure
+
+    def overtaken(*arguments):
+        attnwh.open().ingest(run="bert", limit=3, append=True)
+        return measure(*arguments)
+
+    monkeypatch.setattr(variability, "_measure", overtaken)
+    with pytest.raises(AttnwhError, match="'bert' was appended to meanwhile"):
+        warehouse.analyze.variability("bert")
+    assert len(warehouse.sql("FROM analyses")) == 0
+
+
+def test_results_of_1_0_outlast_an_append(format_1, warehouse, tiny):
+    model = tiny("bert", transformers.AutoModelForMaskedLM, num_hidden_layers=2, num_attention_heads=2)
+    tables = ("analyses", "head_variability", "parse_probe", "edge_probe", "head_change")
+    before = [contents(warehouse, run, tables) for run in ("bert", "tuned")]
+    coref = "SELECT layer, head, mention_type, n, accuracy FROM head_coref"
+    scores = {row[:3]: row[3:] for row in tuples(warehouse, coref)}
+    inputs = value(warehouse, "SELECT sequences + skipped FROM runs WHERE run = 'bert'")
+    for name in ("gulls", "we"):
+        Path(f"{name}.conllu").write_text(conllu(f"{name}/2/nsubj go/0/root"))
+        warehouse.ingest(model, corpus=f"{name}.conllu", run="bert", append=True)
+    assert [contents(warehouse, run, tables) for run in ("bert", "tuned")] == before
+    assert_rows(warehouse, coref, scores, 3)
+    assert tuples(warehouse, "SELECT DISTINCT inputs FROM analyses WHERE run = 'bert'") == [(inputs,)]
     warehouse.verify()
 
 

@@ -20,7 +20,11 @@ TABLES = ("sequences", "words", "attention", "focus", "head_sequences")
 
 def state(warehouse):
     """Variability is left out of the digest: DuckDB adds floats in any order."""
-    results = ("count(*) FROM head_variability", "[count(*), round(sum(margin_change), 4)] FROM patching_sequences")
+    results = (
+        "count(*) FROM head_variability",
+        "count(*) FROM head_similarity",  # which an append keeps
+        "[count(*), round(sum(margin_change), 4)] FROM patching_sequences",
+    )
     return [contents(warehouse, run, TABLES) for run in "ab"], [value(warehouse, f"SELECT {own}") for own in results]
 
 
@@ -29,6 +33,7 @@ def start(tmp_path_factory, tiny):
     path = tmp_path_factory.mktemp("start")
     with attnwh.open(path / "w.duckdb") as warehouse:
         warehouse.ingest(tiny("bert"), limit=4, run="a")
+        warehouse.analyze.similarity("a")
         warehouse.ingest(tiny("gpt2"), corpus="builtin:ioi", limit=2, heads="1-1", answer_column="answer", run="clean")
         warehouse.ingest(like="clean", text_column="corrupt", run="corrupt")
         return path, state(warehouse)

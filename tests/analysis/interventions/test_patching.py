@@ -201,14 +201,65 @@ def test_pairs_that_do_not_line_up_and_margins_that_do_not_differ(warehouse, tin
 def test_other_rows_are_noticed_by_their_ids_or_fields(warehouse, tiny, capfd):
     ingested(warehouse, tiny("gpt2"), [row | {"id": n} for n, row in enumerate(ROWS)])
     swapped = [row | {"answer": row["foil"], "foil": row["answer"]} for row in ROWS]
+    unlike = [*ROWS[:2], ROWS[2] | {"answer": "it"}, ROWS[3]]
     other = {"like": "clean", "text_column": "corrupt", "run": "corrupt", "replace": True}
-    for rows, warned in ((swapped, False), ([*ROWS[:2], *ROWS[:1:-1]], True)):
+    for rows, warned in ((swapped, False), (unlike, True)):
         warehouse.ingest(corpus=rows, **other)
         warehouse.patch("clean", "corrupt", heads="1-1")
-        assert ("in 2 of 4 pairs the runs' fields differ, as answer, foil in seq 2" in capfd.readouterr().err) == warned
+        assert ("in 1 of 4 pairs the runs' fields differ, as answer in seq 2" in capfd.readouterr().err) == warned
     warehouse.ingest(corpus=[row | {"id": 3 - n} for n, row in enumerate(ROWS)], **other)
-    with pytest.raises(AttnwhError, match="the same rows in the same order"):
-        warehouse.patch("clean", "corrupt")
+    for limit in (None, 1):
+        with pytest.raises(AttnwhError, match="the same rows in the same order"):
+            warehouse.patch("clean", "corrupt", limit=limit)
+
+
+@pytest.mark.parametrize(
+    ("clean_fields", "corrupt_fields", "templated"),
+    [("text corrupt", "corrupt", False), ("text", "text corrupt", False), ("text corrupt", "corrupt", True)],
+)
+def test_rows_in_another_order_are_refused_by_their_texts(warehouse, tiny, clean_fields, corrupt_fields, templated):
+    def ingest(run, field, fields, rows):
+        corpus = [{name: row[name] for name in fields.split()} | {"answer": "is", "foil": "of"} for row in rows]
+        text = {"template": f"so {{{field}}} it"} if templated else {"text_column": field}
+        warehouse.ingest(tiny("gpt2"), corpus=corpus, run=run, replace=True, **text, **PLAIN)
+
+    ingest("clean", "text", clean_fields, ROWS)
+    ingest("corrupt", "corrupt", corrupt_fields, [*ROWS[:2], ROWS[3], ROWS[2]])
+    with pytest.raises(AttnwhError, match="Seq 2 of run 'corrupt' belongs with seq 3 of run 'clean'"):
+        warehouse.patch("clean", "corrupt", heads="1-1", limit=3)
+    ingest("corrupt", "corrupt", corrupt_fields, ROWS)
+    assert "of 4 pairs" in str(warehouse.patch("clean", "corrupt", heads="1-1"))
+
+
+def test_a_corrupt_input_may_be_another_rows_clean_one(warehouse, tiny):
+    texts = ["so it is", "it is so", "is so it"]
+    rows = [ROWS[1] | {"text": text, "corrupt": texts[n - 1], "next": texts[n - 2]} for n, text in enumerate(texts)]
+    ingested(warehouse, tiny("gpt2"), rows)
+    assert "of 3 pairs" in str(warehouse.patch("clean", "corrupt", heads="1-1"))
+
+
+def test_a_grid_rests_on_one_set_of_pairs(warehouse, tiny):
+    ingested(warehouse, tiny("gpt2"))
+    query = "SELECT layer, head, sequences, effect, stderr, clean_margin FROM {} WHERE layer = 2 AND head < 3"
+
+    def figures(view):
+        return {row[:2]: row[2:] for row in tuples(warehouse, query.format(view))}
+
+    first = str(warehouse.patch("clean", "corrupt", method="gradient", limit=2))
+    few = figures("head_patching")
+    assert "`head_patching` has 12 heads on 2 pairs" in str(
+        warehouse.patch("clean", "corrupt", method="gradient", heads="2-1")
+    )
+    assert_rows(warehouse, query.format("head_patching"), few, 2, 1e-4)
+    assert {head: row[0] for head, row in figures("patchings").items()} == {(2, 1): 4, (2, 2): 2}
+
+    warehouse.patch(
+        "clean", "corrupt", method="gradient", heads="1-1,1-2,1-3,1-4,2-3,2-4"
+    )  # 7 x 4 rows, against 12 x 2
+    assert tuples(warehouse, "SELECT sequences, count(*) FROM head_patching GROUP BY ALL") == [(4, 7)]
+    assert len(warehouse.sql("FROM patchings")) == 12
+    again = str(warehouse.patch("clean", "corrupt", method="gradient", limit=2))  # which prints what it computed
+    assert set(first.splitlines()) < set(again.splitlines())
 
 
 def test_a_patch_of_fewer_pairs_or_heads_takes_nothing_from_a_grid(warehouse, tiny):
@@ -222,7 +273,6 @@ def test_a_patch_of_fewer_pairs_or_heads_takes_nothing_from_a_grid(warehouse, ti
     drawn = warehouse.sql(warehouse.plot("correlations", run="clean").sql).rows()
     metrics = {row[name] for row in drawn for name in ("metric_a", "metric_b") if row[name].startswith("patching")}
     assert metrics == {"patching:corrupt:output:gradient:restore"}
-    assert ": patching of clean." in str(warehouse.ingest(run="clean", append=True, corpus=[ROWS[0] | {"text": "so"}]))
 
 
 def test_what_cannot_be_patched(warehouse, tiny):

@@ -1,0 +1,117 @@
+"""Checking that a clean and a corrupt run have the same rows in the same order, since pairs are made by seq."""
+
+import json
+from collections.abc import Collection, Hashable, Iterator
+from dataclasses import dataclass
+
+from attnwh.ingest.corpus.template import Template
+from attnwh.queries.session import Session
+from attnwh.schema import Run
+from attnwh.support import AttnwhError, Row, note
+
+INPUTS = "SELECT seq, source_id, text, segment_starts, segment_ends, meta FROM sequences WHERE run = ?"
+Values = dict[int, Hashable]  # by seq
+Match = tuple[Values, Values]  # something of the clean rows and of the corrupt ones that is equal within a pair
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What a run stored of each row of its corpus."""
+
+    run: Run
+    ids: Values
+    segments: list[Values]  # the text, or each part of a pair
+    meta: dict[int, Row]
+
+    @classmethod
+    def of(cls, session: Session, run: Run) -> "Inputs":
+        rows = session.rows(INPUTS, [run.name])
+        segments: list[Values] = [{}, {}]
+        for row in rows:
+            places = list(zip(row["segment_starts"], row["segment_ends"], strict=True)) or [(0, len(row["text"]))]
+            for segment, (start, end) in zip(segments, places, strict=False):
+                segment[row["seq"]] = _plain(row["text"][start:end])
+        ids: Values = {row["seq"]: row["source_id"] for row in rows if row["source_id"]}
+        return cls(run, ids, segments, {row["seq"]: json.loads(row["meta"] or "{}") for row in rows})
+
+    @property
+    def fields(self) -> set[str]:
+        return {name for meta in self.meta.values() for name in meta}
+
+    @property
+    def template_fields(self) -> set[str]:
+        template = self.run.settings.get("template")
+        return set(Template(template).roots) if template else set()
+
+    def values(self, *names: str) -> Values:
+        """The fields of these names as one text, in the rows that have them all."""
+        rows = {seq: meta for seq, meta in self.meta.items() if all(name in meta for name in names)}
+        return {seq: "\n".join(_plain(meta[name]) for name in names) for seq, meta in rows.items()}
+
+
+def check_order(session: Session, clean_run: Run, corrupt_run: Run, seqs: Collection[int]) -> None:
+    """Refuse runs whose ids or texts show that one of `seqs` is another row in each. Other fields only suggest it."""
+    clean, corrupt = Inputs.of(session, clean_run), Inputs.of(session, corrupt_run)
+    evidence = {
+        "id": [(clean.ids, corrupt.ids)],
+        "text": _consistent(_texts_in_fields(clean, corrupt)),
+        "fields": _consistent(_fields_of_one_template(clean, corrupt)),
+    }
+    for kind, matches in evidence.items():
+        for seq, clean_seq in _misplaced(matches, seqs):
+            raise AttnwhError(
+                f"Seq {seq} of run {corrupt_run.name!r} belongs with seq {clean_seq} of run {clean_run.name!r}, "
+                f"by its {kind}. Ingest the same rows in the same order."
+            )
+    differing = {seq: _differing(clean.meta[seq], corrupt.meta.get(seq, {})) for seq in seqs}
+    if unlike := [(seq, fields) for seq, fields in differing.items() if fields]:
+        note(
+            f"Warning: in {len(unlike):,} of {len(seqs):,} pairs the runs' fields differ, as {', '.join(unlike[0][1])} "
+            f"in seq {unlike[0][0]}. Unless each seq is the same row in both, the effects are wrong."
+        )
+
+
+def _texts_in_fields(clean: Inputs, corrupt: Inputs) -> Iterator[Match]:
+    """A field of either run may hold the other's text."""
+    for name in sorted(clean.fields):
+        yield from ((clean.values(name), segment) for segment in corrupt.segments)
+    for name in sorted(corrupt.fields):
+        yield from ((segment, corrupt.values(name)) for segment in clean.segments)
+
+
+def _fields_of_one_template(clean: Inputs, corrupt: Inputs) -> Iterator[Match]:
+    """With templates, the rows of one run may hold the fields that only the other's text is made from."""
+    names = sorted((clean.template_fields ^ corrupt.template_fields) & clean.fields & corrupt.fields)
+    if names:
+        yield clean.values(*names), corrupt.values(*names)
+
+
+def _consistent(matches: Iterator[Match]) -> list[Match]:
+    """Those that hold, in whatever order, for at least half of the shorter run, and so are no coincidence."""
+    found = []
+    for clean, corrupt in matches:
+        known = set(clean.values()) - {""}
+        shared = sum(value in known for value in corrupt.values())
+        if shared and 2 * shared >= min(len(clean), len(corrupt)):
+            found.append((clean, corrupt))
+    return found
+
+
+def _misplaced(matches: list[Match], seqs: Collection[int]) -> Iterator[tuple[int, int]]:
+    """Each corrupt seq that nothing ties to the same clean seq, and something ties to another, with that other."""
+    places = [{value: seq for seq, value in clean.items()} for clean, _ in matches]
+    for seq in seqs:
+        if not any(seq in clean and clean[seq] == corrupt.get(seq) for clean, corrupt in matches):
+            for (_, corrupt), place in zip(matches, places, strict=True):
+                if corrupt.get(seq) in place:
+                    yield seq, place[corrupt[seq]]
+
+
+def _differing(a: Row, b: Row) -> list[str]:
+    """The fields that two inputs both have, with other values. Values may change places, as an answer and foil do."""
+    names = [name for name in a if name in b and str(a[name]) != str(b[name])]
+    return names if sorted(str(a[name]) for name in names) != sorted(str(b[name]) for name in names) else []
+
+
+def _plain(value: object) -> str:
+    return " ".join(str(value).split())

@@ -1,0 +1,88 @@
+"""A result whose spans are changed is set aside, under its run's `outdated/`. It returns if they are put back."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from attnwh.schema import dependencies, staging
+from attnwh.schema.dependencies import ATTACHED, OUTDATED, SPAN_RECORD, StoredResult, attached_spans
+from attnwh.schema.folder import Folder
+from attnwh.support import AttnwhError, files
+
+
+@dataclass(frozen=True)
+class Moved:
+    """The results that a change of spans has taken out of the views, and those that it has brought back."""
+
+    set_aside: tuple[str, ...] = ()
+    restored: tuple[str, ...] = ()
+
+    @property
+    def lines(self) -> list[str]:
+        lines = []
+        if self.set_aside:
+            lines.append(
+                f"Set aside, because their spans have changed: {', '.join(self.set_aside)}. "
+                "Compute them again, or attach the earlier spans to bring them back."
+            )
+        if self.restored:
+            lines.append(f"Shown again, because their spans are as they were: {', '.join(self.restored)}.")
+        return lines
+
+
+def outdated_results(folder: Folder) -> dict[Path, StoredResult]:
+    return {result.home: result for result in dependencies.stored_results(folder.path, OUTDATED)}
+
+
+def follow_spans(folder: Folder, outdated_before: Mapping[Path, StoredResult]) -> Moved:
+    """Show just the results whose spans are the present ones, and say what has moved since `outdated_before`."""
+    with staging.standing_still(folder):
+        set_aside(folder, {})
+        runs, restored = _runs_with_sound_spans(folder), []
+        for result in sorted(outdated_results(folder).values(), key=lambda result: result.created, reverse=True):
+            shown = result.run / "results" / result.home.name
+            with suppress(AttnwhError):  # a record that cannot be read
+                if runs.keys() >= set(result.depends_on) and not result.changed_spans(runs) and not shown.exists():
+                    result.home.rename(shown)
+                    files.remove(result.home.parent)
+                    restored.append(result)
+        taken = [result for home, result in outdated_results(folder).items() if home not in outdated_before]
+    return Moved(*(tuple(sorted({result.label for result in some})) for some in (taken, restored)))
+
+
+def set_aside(folder: Folder, replaced: Mapping[Path, Path]) -> None:
+    """Move the results whose spans have changed, or are about to be `replaced`, out of the views' sight.
+
+    That comes before the new spans are published, so that no query sees those beside a result of the old ones.
+    """
+    runs = _runs_with_sound_spans(folder)
+    for result in dependencies.stored_results(folder.path):
+        with suppress(AttnwhError):  # a record that cannot be read is damage, and no query reads that result
+            if replaced.keys() & {runs.get(run_id) for run_id in result.depends_on}:
+                _complete_record(result, runs)
+            if result.changed_spans(runs, replaced):
+                place = result.run / "outdated" / files.unique_id()
+                place.mkdir(parents=True)
+                result.home.rename(place / result.home.name)
+
+
+def _runs_with_sound_spans(folder: Folder) -> dict[str, Path]:
+    """By id. Whether damaged spans have changed cannot be told, so no result is moved because of them."""
+    damaged = {each.run for each in folder.damage() if each.result == ATTACHED}
+    runs = dependencies.runs_by_id(folder.path)
+    return {run_id: run for run_id, run in runs.items() if dependencies.run_name(run) not in damaged}
+
+
+def _complete_record(result: StoredResult, runs: Mapping[str, Path]) -> None:
+    """An earlier release kept no record of a result's spans. Before those are replaced, take them to be the ones."""
+    if not result.spans_read.names:
+        return
+    record = result.span_record
+    for run_id in (set(result.depends_on) & runs.keys()) - record.keys():
+        run = runs[run_id]
+        if inputs := dependencies.sizes_by_id(run).get(run_id):
+            record[run_id] = result.spans_read.record(attached_spans(run), inputs)
+            record[run_id]["doubtful"] = result.predates_spans(run)
+    if record != result.span_record:
+        files.write_json(result.home / SPAN_RECORD, record)
