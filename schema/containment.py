@@ -43,7 +43,7 @@ def refuse_links(data_folder: Path) -> None:
         if not is_lost_run:
             raise AttnwhError(
                 f"{link} is a symbolic link to {link.readlink()}, and attnwh follows none inside a warehouse. "
-                f"Delete it, or put the files themselves there. To use another disk, link {data_folder.name} as a whole."
+                f"Delete it, or put the files themselves there. To use another disk, link all of {data_folder.name}."
             )
 
 

@@ -1,0 +1,233 @@
+"""Telling from their SQL whether a catalog's definitions could reach a file outside the warehouse.
+
+The test is what a definition can do, and not whether it equals today's, so that the exports of every release pass.
+DuckDB parses each definition, and only what attnwh's own views and macros need is accepted: the catalog's other
+relations and macros, which are audited in turn, built-in functions of values, and the files of the data folder.
+"""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from functools import cache
+from typing import Any
+
+import duckdb
+
+from attnwh.queries.library import entries, identifier, literal
+from attnwh.queries.safety.definitions import Contents, Definition, Key, folded
+
+Node = dict[str, Any]  # of DuckDB's syntax tree
+
+FOLDER_MACRO: Key = ("function", "attnwh_folder")
+TABLE_FUNCTIONS = ("unnest", "range", "generate_series")  # these only make rows of their arguments
+IMPURE_FUNCTIONS = ("json_serialize_plan", "current_setting", "getenv", "getvariable", "write_log")
+DATA_FILES = re.compile(r"/run=\*(/[\w=*-]+)+\.parquet")  # a table's glob below the data folder
+PLAIN_NAME = re.compile(r"\w+")  # DuckDB takes a table's name for a file's only if it has a dot
+RELATION = "relation"  # the parameter by which a macro is given a table's name
+QUOTED = r'"(?:[^"]|"")*"'
+VIEW_HEADER = re.compile(rf'CREATE VIEW (?:{QUOTED}|[^" ])+ (?:\((?:{QUOTED}|[^")])*\) )?AS ')
+
+
+class Unsafe(Exception):
+    """A definition does what attnwh's own never do. The message says what."""
+
+
+@cache
+def own_keys() -> frozenset[Key]:
+    """The relations and macros that attnwh defines from its library."""
+    keys = set[Key]()
+    for name, entry in entries().items():
+        if entry.kind != "macro":
+            keys.add(("relation", name))
+        else:
+            keys.add(("table function" if " AS TABLE\n" in entry.sql else "function", name))
+    return frozenset(keys)
+
+
+class Audit:
+    """The audit of one attached catalog. A standalone file has no data folder, and so may read no file at all."""
+
+    def __init__(self, con: duckdb.DuckDBPyConnection, contents: Contents, *, standalone: bool) -> None:
+        self._con, self._built_in, self._standalone = con, contents.built_in, standalone
+        self._defined: dict[Key, list[Definition]] = defaultdict(list)
+        for definition in contents.definitions:
+            if definition.schema == "main":
+                self._defined[definition.key].append(definition)
+        self._uses: dict[Definition, list[Key]] = {}  # of the definitions that have passed
+
+    def of_own_names(self) -> str | None:
+        """What is unsafe in the definitions that have attnwh's names, if anything."""
+        return self.of(definition for key in sorted(own_keys()) for definition in self._defined.get(key, ()))
+
+    def of(self, definitions: Iterable[Definition]) -> str | None:
+        """What is unsafe in these definitions or in any that they use, if anything."""
+        pending, seen = list(definitions), set[Definition]()
+        while pending:
+            definition = pending.pop()
+            if definition in seen:
+                continue
+            seen.add(definition)
+            try:
+                if definition not in self._uses:
+                    self._uses[definition] = list(self._audit(definition))
+            except Unsafe as unsafe:
+                return f"the {definition.kind.split()[0].lower()} {definition.name!r} {unsafe}"
+            pending += [used for key in self._uses[definition] for used in self._defined.get(key, ())]
+        return None
+
+    def _audit(self, definition: Definition) -> Iterator[Key]:
+        """Raise Unsafe, or give the names that a definition uses."""
+        if definition.kind == "TABLE":
+            if "GENERATED ALWAYS AS" in definition.sql:
+                raise Unsafe("has a computed column")
+            return
+        if definition.kind == "MACRO TABLE" and RELATION in definition.parameters:
+            yield from self._audit_relation_parameter(definition)
+        for node, ctes in _references(self._parse(definition)):
+            if node["type"] == "BASE_TABLE":
+                yield from self._audit_table(node, ctes)
+            elif node["type"] == "TABLE_FUNCTION":
+                yield from self._audit_table_function(node["function"], ctes, definition)
+            elif node["type"] == "SHOW_REF":
+                raise Unsafe("has DESCRIBE, SHOW or SUMMARIZE")
+            else:
+                yield from self._audit_function(node)
+
+    def _parse(self, definition: Definition) -> Node:
+        select = f"SELECT {definition.sql}" if definition.kind == "MACRO" else definition.sql
+        if definition.kind == "VIEW":
+            header = VIEW_HEADER.match(select)
+            select = select[header.end() :] if header else ""
+        # A parameter would import pandas.
+        parse = f"SELECT system.main.json_serialize_sql({literal(select)}, skip_null := true, skip_empty := true)"
+        try:
+            (statement,) = json.loads(self._con.execute(parse).fetchall()[0][0])["statements"]
+        except (duckdb.Error, KeyError, ValueError, RecursionError):
+            raise Unsafe("is not one SELECT") from None
+        return dict(statement)
+
+    def _audit_table(self, node: Node, ctes: Collection[str]) -> Iterator[Key]:
+        parts = [node[part] for part in ("catalog_name", "schema_name", "table_name") if part in node]
+        *qualifiers, name = map(folded, parts)
+        key: Key = ("relation", name)
+        if not qualifiers and name in ctes:
+            return
+        # If there is no such table, DuckDB takes main.csv for a file.
+        is_known = qualifiers == ["main"] and (key in self._defined or key in own_keys())
+        if not (is_known or (not qualifiers and PLAIN_NAME.fullmatch(name))):
+            raise Unsafe(f"reads {'.'.join(parts)!r}")
+        yield key
+
+    def _audit_function(self, call: Node) -> Iterator[Key]:
+        key: Key = ("function", _called(call))
+        if key == FOLDER_MACRO and not self._standalone:
+            return  # the catalog is opened only if this macro is exactly attnwh's
+        is_known = key in self._built_in or key in self._defined or key in own_keys() or key[1] == "unnest"
+        if not is_known or key[1] in IMPURE_FUNCTIONS:
+            raise Unsafe(f"calls {key[1]!r}")
+        yield key
+
+    def _audit_table_function(self, call: Node, ctes: Collection[str], caller: Definition) -> Iterator[Key]:
+        name, arguments = _called(call), call.get("children", [])
+        key: Key = ("table function", name)
+        if name == "query_table":
+            for argument in arguments:
+                yield from _table_named_by(argument, ctes, caller)
+        elif key in self._defined or key in own_keys():
+            for overload in self._defined.get(key, ()):
+                for argument in _relation_arguments(overload, arguments):
+                    yield from _table_named_by(argument, ctes, caller)
+        elif name == "read_parquet" and not self._standalone:
+            if not (arguments and _is_data_glob(arguments[0])):
+                raise Unsafe("reads files that are not the data folder's")
+        elif name not in TABLE_FUNCTIONS:
+            raise Unsafe(f"calls {name!r}")
+        yield key
+
+    def _audit_relation_parameter(self, macro: Definition) -> Iterator[Key]:
+        """A macro may read the table that its caller names, so check which argument that is, and its default."""
+        if macro.key in own_keys():
+            declared = re.findall(r"[(,]\s*(\w+)", entries()[macro.key[1]].signature)
+            position = macro.parameters.index(RELATION)
+            if declared[position : position + 1] != [RELATION]:
+                raise Unsafe("takes another of its arguments for a table's name")
+        signatures = self._signatures(macro)
+        defaults = re.findall(rf"""\b{RELATION}\b[^,)]*:=\s*(?:'(\w+)'[,)])?""", signatures, re.IGNORECASE)
+        if not all(defaults):
+            raise Unsafe("reads a file by default")
+        yield from (("relation", folded(default)) for default in defaults)
+
+    def _signatures(self, macro: Definition) -> str:
+        """A table macro's parameters with their defaults, which DuckDB shows only to say that a call is wrong."""
+        most = max(len(overload.parameters) for overload in self._defined[macro.key])
+        try:
+            self._con.sql(f"FROM warehouse.main.{identifier(macro.name)}({', '.join(['NULL'] * (most + 1))})")
+        except duckdb.Error as error:
+            if signatures := str(error).partition("Candidate macros:")[2]:
+                return signatures
+        raise Unsafe("has parameters that cannot be read")
+
+
+def _references(tree: Node) -> Iterator[tuple[Node, frozenset[str]]]:
+    """Each node that names a table or a function, with the names of the CTEs that it can see."""
+    pending: list[tuple[Any, frozenset[str]]] = [(tree, frozenset())]
+    while pending:
+        node, ctes = pending.pop()
+        if type(node) is dict:
+            kind = node.get("type")
+            if kind in ("COLUMN_REF", "VALUE_CONSTANT"):
+                continue
+            for cte in node.pop("cte_map", {}).get("map", ()):  # each sees those before it
+                pending.append((cte["value"], ctes))
+                ctes |= {folded(cte["key"])}
+            if kind in ("BASE_TABLE", "TABLE_FUNCTION", "SHOW_REF") or "function_name" in node:
+                yield node, ctes
+            if kind == "TABLE_FUNCTION":  # whose call is no call of a scalar function, though its arguments may be
+                node = node | {"function": list(node["function"].values())}
+            node = node.values()
+        pending += [(child, ctes) for child in node if type(child) in (dict, list)]
+
+
+def _called(call: Node) -> str:
+    """The name of the function that is called. One in another schema than `main` is refused."""
+    name = folded(call.get("function_name", ""))
+    if call.get("catalog") or folded(call.get("schema", "main")) != "main":
+        raise Unsafe(f"calls {name!r} of another schema")
+    return name
+
+
+def _relation_arguments(macro: Definition, arguments: list[Node]) -> list[Node]:
+    """The arguments of a call that a macro takes for a table's name, whether given by position or by name."""
+    if RELATION not in macro.parameters:
+        return []
+    position = macro.parameters.index(RELATION)
+    by_position = [argument for argument in arguments if "alias" not in argument][position : position + 1]
+    return by_position + [argument for argument in arguments if folded(argument.get("alias", "")) == RELATION]
+
+
+def _table_named_by(argument: Node, ctes: Collection[str], caller: Definition) -> Iterator[Key]:
+    """The table that an argument names. It must be a plain name, or what the calling macro was given as one."""
+    if argument.get("column_names") == [RELATION] and caller.kind == "MACRO TABLE" and RELATION in caller.parameters:
+        return
+    name = _text(argument)
+    if not PLAIN_NAME.fullmatch(name):
+        raise Unsafe("reads a table by a name that may be a file's")
+    if folded(name) not in ctes:
+        yield "relation", folded(name)
+
+
+def _is_data_glob(argument: Node) -> bool:
+    """Whether an expression is `attnwh_folder() || '/run=*/...'`."""
+    match argument:
+        case {"function_name": "||", "children": [{"function_name": "attnwh_folder"}, path]}:
+            return "alias" not in argument and DATA_FILES.fullmatch(_text(path)) is not None
+    return False
+
+
+def _text(node: Node) -> str:
+    """The value of a string constant, and nothing for any other expression."""
+    match node:
+        case {"class": "CONSTANT", "value": {"type": {"id": "VARCHAR"}, "value": str(text)}}:
+            return text
+    return ""
