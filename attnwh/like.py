@@ -1,4 +1,4 @@
-"""`--like` and `--append`: an ingest takes from a stored run whatever options it is not given."""
+"""`--like` and `--append`: an ingest takes the model's and data's options that it is not given from a stored run."""
 
 import textwrap
 from pathlib import Path
@@ -9,10 +9,22 @@ from attnwh.ingest.recipe import Options
 from attnwh.ingest.settings import PublishSettings
 from attnwh.operation import Named, explained
 from attnwh.options import Ingest
-from attnwh.schema import Folder
+from attnwh.schema import Folder, Run
 from attnwh.support import AttnwhError, note, unknown
 from attnwh.support.settings import flag
 
+# All that is taken over. A run may come from someone else, so nothing here says what to write, where the work is done,
+# or whose code to run.
+TAKEN_OVER = (
+    *("model", "revision", "dtype", "random_init", "seed", "stack", "mask"),
+    *("corpus", "input_format", "encoding", "sheet", "no_header", "unit", "window", "length", "template", "as_chat"),
+    *("text_column", "pair_column", "target_column", "label_column", "id_column", "doc_column"),
+    *("answer_column", "foil_column", "no_space", "answer_ids", "unequal_answers", "label_map"),
+    *("pair", "min_words", "max_words", "sample", "limit", "annotator", "keep", "lang", "target_lang"),
+    *("max_tokens", "feed", "level", "too_long", "no_bos", "date", "markers", "prefix", "generate"),
+    *("from_span", "from_last", "pool", "kind", "layers", "heads", "measure"),
+    *("no_attention", "min_weight", "top_k", "precision"),
+)
 ONCE = ("limit", "sample")  # which say how much of one corpus to take, and so are not passed on to an --append
 
 
@@ -31,22 +43,33 @@ def completed(folder: Folder, given: Options) -> list[Options]:
         ingests = recipe.steps(recipe.ingests_of(run)[:1], folder.catalog.parent, Path.cwd())
     elif len(ingests) > 1:
         _check_several(run.name, ingests, given)
-    unwanted = {*given, *_reset(asked), "trust_remote_code", *ONCE * asked.append, *["revision"] * ("model" in given)}
+    unwanted = {*given, *_reset(asked), *ONCE * asked.append, *["revision"] * ("model" in given)}
     steps: list[Options] = []
     for options in ingests:
         if "corpus" not in unwanted and "-" in options.get("corpus", "-"):
             raise AttnwhError(f"Run {run.name!r} was not read from files. Give --corpus again.")
         if "model" not in given and "model" not in options:
             raise AttnwhError(f"The model of run {run.name!r} was in memory. Give --model.")
-        taken = {
-            name: value
-            for name, value in options.items()
-            if name not in unwanted and name in Ingest.__pydantic_fields__
-        }
+        offered = {name: value for name, value in options.items() if name not in unwanted}
+        taken = {name: value for name, value in offered.items() if name in TAKEN_OVER}
+        recipe.refuse_paths(run.name, taken)
+        _check_stanza_dir(run, offered, given)
+        if left := [flag(name) for name in offered if name not in taken and name in Ingest.__pydantic_fields__]:
+            note(f"Never taken over from a run: {', '.join(left)}.")
         note(f"As in run {run.name}, unless --reset: {textwrap.shorten(recipe.flags(taken), 500) or 'the defaults'}")
         taken |= {"corpus": list(map(Named, taken["corpus"]))} if taken.get("corpus") else {"corpus": None}
-        steps.append(taken | given | ({"append": True} if steps else {}))
+        # Every later corpus goes to the run that the first one makes, whatever model is stored with it.
+        steps.append(taken | given | ({"append": True, "run": _name_of(steps[0])} if steps else {}))
     return steps
+
+
+def _check_stanza_dir(run: Run, offered: Options, given: Options) -> None:
+    """Stanza unpickles the files in its folder, and downloads into it. Its usual models would give other words."""
+    if offered.get("stanza_dir") and run.annotator == "stanza" and given.get("annotator") != "none":
+        raise AttnwhError(
+            f"Run {run.name!r} was annotated with the models in {offered['stanza_dir']}, and that folder is not taken "
+            "over. Give it with --stanza-dir or, for Stanza's usual models, give --reset stanza-dir."
+        )
 
 
 def _check_several(run: str, ingests: list[Options], given: Options) -> None:
@@ -63,11 +86,14 @@ def _check_several(run: str, ingests: list[Options], given: Options) -> None:
 
 def _appended_to(folder: Folder, given: Options) -> str | None:
     """The run that is to grow. If there is none yet, a model starts it."""
-    name = given.get("run")
-    if "model" in given:
-        traits = given.get("random_init", False), given.get("kind") or "raw", given.get("stack")
-        name = name or recipe.default_name(given["model"], *traits)
+    name = _name_of(given) if "model" in given else given.get("run")
     return name if name in folder.run_names() or "model" not in given else None
+
+
+def _name_of(options: Options) -> str:
+    """The name of the run that an ingest with these options writes."""
+    traits = options.get("random_init", False), options.get("kind") or "raw", options.get("stack")
+    return str(options.get("run") or recipe.default_name(options["model"], *traits))
 
 
 def _reset(asked: PublishSettings) -> list[str]:

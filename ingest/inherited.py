@@ -18,7 +18,11 @@ def languages(folder: Folder, name: str, stages: IngestSettings) -> Languages | 
     """The languages detected in the run that is appended to or imitated, for texts that do not show theirs."""
     source = stages.publish.like or (name if stages.publish.append else None)
     run = _stored(folder, source) if source else None
-    return Languages(**recipe.ingests_of(run)[-1].get("detected", {})) if run else None
+    if not run:
+        return None
+    detected = recipe.ingests_of(run)[-1].get("detected", {})
+    recipe.refuse_paths(run.name, detected)
+    return Languages(**detected)
 
 
 def date(folder: Folder, name: str, stages: IngestSettings, corpus: Corpus, model: Model) -> str | None:

@@ -2,6 +2,8 @@
 
 A shard is an accident of size. So a query must give a sequence the same numbers whichever others stand beside it, and
 that is tried: first on three made-up sequences, before any model is loaded, and then on every shard.
+
+A query may come from a stored run, and so from someone else. It can only read, and only the shard.
 """
 
 import glob
@@ -22,6 +24,7 @@ from attnwh.ingest.corpus.formats.source import Source
 from attnwh.queries import catalog, metrics
 from attnwh.queries.interrupts import interruptibly
 from attnwh.queries.library import entries, identifier, literal
+from attnwh.queries.safety import confinement
 from attnwh.schema import Part
 from attnwh.schema.results import SPANS
 from attnwh.schema.tables import ATTENTION, FOCUS, MEASURES, OWN_MEASURES, SEQUENCES, WORDS
@@ -117,6 +120,8 @@ def _rows(con: catalog.Connection, measure: Measure) -> pa.Table:
 
     def evaluate(table: str, only: str) -> None:
         con.execute(f"SET VARIABLE chosen = ({only})")
+        if writer := confinement.writing_function(con, measure.sql):
+            raise measure.error(f"a measure only reads, and {writer}() may do more. Leave it out.")
         interruptibly(con, lambda: con.execute(keep.format(table), {"sql": measure.sql}))
 
     with _explained(measure):
@@ -140,11 +145,12 @@ def _rows(con: catalog.Connection, measure: Measure) -> pa.Table:
 def _connected(parts: list[Part], run: str) -> Iterator[catalog.Connection]:
     """A database in which a shard stands as a run would. Each table is read from the first part that has it."""
     with catalog.connect(parts[0].scratch / "spill") as con:
-        con.execute("SET python_enable_replacements = false")
+        confinement.confine(con, *(folder for part in parts for folder in (part.folder, part.scratch)))
+        con.execute("SET python_enable_replacements = false; SET lock_configuration = true")
         for table in TABLES:
             empty = table.schema.empty_table().append_column("layer", pa.array([], pa.int32()))
             rows = f"{table.name}_none"
-            con.register(rows, empty if table.layered else empty.drop_columns("layer"))
+            con.from_arrow(empty if table.layered else empty.drop_columns("layer")).create(rows)
             if paths := next(filter(None, (_files(part, table.name) for part in parts)), None):
                 options = "hive_types = {'layer': INTEGER}" if table.layered else "hive_partitioning = false"
                 rows = f"read_parquet([{', '.join(paths)}], {options})"
@@ -167,6 +173,10 @@ def _explained(measure: Measure) -> Iterator[None]:
     except duckdb.Error as error:
         files.raise_if_full(error)
         readable = ", ".join([*VIEWS, *(table.name for table in TABLES)])
+        if confinement.is_refusal(error):
+            raise measure.error(
+                f"a measure reads no file. It can read {readable}. Write other rows into the query with VALUES."
+            ) from None
         raise measure.error(f"{str(error).strip()}\nMend the query. It can read {readable}.") from None
 
 

@@ -3,17 +3,20 @@
 import os
 import re
 import shlex
+from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from attnwh.ingest.corpus.settings import BUILTIN, ENGLISH
+from attnwh.ingest.model import masks
 from attnwh.ingest.settings import IngestSettings
 from attnwh.schema import Run
-from attnwh.support import Row
+from attnwh.support import AttnwhError, Row
 from attnwh.support.settings import flag, recorded
 
 Options = dict[str, Any]  # the keywords of `Warehouse.ingest`. A model or corpus that was in memory is not among them
+PATH_SIGNS = re.compile(r"[/\\]|\.\.")
 
 
 def default_name(model: Any, random_init: bool, kind: str, stack: str | None) -> str:
@@ -47,6 +50,24 @@ def ingests_of(run: Run) -> list[Row]:
         options["corpus"] = [] if run.corpus == "demo" else run.corpus.split(" + ")
     kept = {key: value for key, value in options.items() if value or key == "corpus"}
     return [{"options": kept, "inputs": run.sequences + run.skipped, "corpus_hash": run.corpus_hash}]
+
+
+def refuse_paths(run: str, options: Options) -> None:
+    """Refuse stored options that would be read as files. A run holds a measure's text and a mask's heads themselves."""
+    is_path: dict[str, Callable[[str], object]] = {
+        "measure": lambda text: os.path.isfile(os.path.expanduser(text)),  # noqa: PTH111, PTH113, as it may be long
+        "mask": lambda heads: not masks.LIST.fullmatch(heads),
+        "lang": PATH_SIGNS.search,  # which names a folder of Stanza's
+        "target_lang": PATH_SIGNS.search,
+    }
+    for name, check in is_path.items():
+        stored = options.get(name) or []
+        for value in stored if isinstance(stored, list) else [stored]:
+            if not isinstance(value, str) or check(value):
+                raise AttnwhError(
+                    f"Run {run!r} has {flag(name)} {value!r}, and attnwh reads no file that a run names there. "
+                    f"Give {flag(name)} yourself."
+                )
 
 
 def steps(ingests: list[Row], home: Path, here: Path) -> list[Options]:
