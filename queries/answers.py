@@ -9,6 +9,7 @@ from attnwh.support import AttnwhError, note
 
 
 def stream(session: Session, query: str, parameters: Parameters) -> Stream:
+    session.allow_users_files()
     for line in left_out.notes(session, query, parameters):
         note(line)
     return session.stream(query, parameters)

@@ -1,15 +1,18 @@
 """The catalog: a DuckDB file of views over the data folder, beside whatever the user keeps in it.
 
 Even a reader locks a DuckDB file against writers, so the file is never edited in place: copy, edit, replace.
+It may also come from someone else, so none of its SQL runs until `safety` has found it harmless.
 """
 
 import glob
 import hashlib
+import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import cache
 from importlib import import_module
@@ -19,16 +22,24 @@ import duckdb
 
 from attnwh.queries.kept import views as kept
 from attnwh.queries.library import GLOSSARY, Entry, entries, files_of, identifier, literal
+from attnwh.queries.safety import definitions
+from attnwh.queries.safety.audit import FOLDER_MACRO, STAMP_MACRO, own_keys
+from attnwh.queries.safety.confinement import confine
+from attnwh.queries.safety.definitions import Contents, Definition, Key
+from attnwh.queries.safety.passed import unsafe_own_definition
 from attnwh.queries.subqueries import without_ctes
 from attnwh.schema.folder import FORMAT, Folder, write_stubs
 from attnwh.schema.table import Table
-from attnwh.support import AttnwhError, files, first_line
+from attnwh.support import AttnwhError, files, first_line, note
 from attnwh.support.files import Busy
 
 Connection = duckdb.DuckDBPyConnection
+Versions = dict[Path, tuple[int, int, int]]  # the inode, size and time of each of a catalog's files
 STORAGE_VERSION = "v1.2.0"  # so that the DuckDB 1.4 in a BI driver can open the file
 MOVED = "its views are of another folder"
 OUTDATED = "its views are of another attnwh"  # which is no damage: the first query brings them up to date
+LOST = "it has lost a view"
+LOG_ENDINGS = (".wal", ".wal.checkpoint", ".wal.recovery")  # of what a client leaves that dies before its checkpoint
 
 
 def connect(temp_directory: Path | None = None) -> Connection:
@@ -60,28 +71,93 @@ def detach(con: Connection) -> None:
     con.execute("USE memory; DETACH DATABASE IF EXISTS warehouse")
 
 
+def own_files(catalog: Path) -> list[Path]:
+    """A DuckDB file, and the logs that may lie beside it."""
+    return [catalog.with_name(catalog.name + ending) for ending in ("", *LOG_ENDINGS)]
+
+
+@contextmanager
+def inspecting(path: Path) -> Iterator[Connection]:
+    """Attach a file, which keeps out writers, to a confined connection: replaying a log evaluates its expressions."""
+    if linked := [log for log in own_files(path)[1:] if log.is_symlink()]:
+        raise AttnwhError(f"{linked[0]} is a symbolic link, and attnwh follows none inside a warehouse. Delete it.")
+    with connect() as con:
+        confine(con, files=own_files(path))
+        attach(con, path)
+        yield con
+
+
 @contextmanager
 def editing(con: Connection, folder: Folder) -> Iterator[None]:
-    """Attach a writable copy of the catalog, which replaces the catalog if the block succeeds."""
-    with folder.lock("catalog"), connect() as guard, tempfile.TemporaryDirectory() as scratch:
+    """Attach a writable copy of the catalog, which replaces the catalog if the block succeeds.
+
+    A process loses its lock on a file whenever it closes any descriptor of that file, as copying and detaching do.
+    So the lock is taken after those. Another thread may still lose it, and so it is taken once more at the end, and a
+    catalog that has changed is left as it is.
+    """
+    with folder.lock("catalog"), tempfile.TemporaryDirectory() as scratch:
         copy = Path(scratch, "copy.duckdb")  # not beside the catalog: DuckDB cannot write below a `?`
-        if folder.catalog.exists():
-            attach(guard, folder.catalog)  # keeps out a writer, whose changes would be lost
-            _copy(folder.catalog, copy)
+        before = _versions(folder.catalog)
         try:
-            if not copy.exists():
+            detach(con)
+            if folder.catalog.exists():
+                _copy(folder.catalog, copy)
+            else:
                 copy.write_bytes(blank().result())
-            attach(con, copy, write=True)
-            yield
-            con.execute("CHECKPOINT warehouse")
+            with _without_writers(folder.catalog, before):
+                attach(con, copy, write=True)
+                yield
+                con.execute("CHECKPOINT warehouse")
+                detach(con)
+                _replace(folder.catalog, copy, before)
         except duckdb.Error as error:
             files.raise_if_full(error)
             raise
         finally:
             detach(con)
-        with files.replacing(folder.catalog) as temporary:
+
+
+def _replace(catalog: Path, copy: Path, before: Versions) -> None:
+    with _without_writers(catalog, before):
+        with files.replacing(catalog) as temporary:
             shutil.copyfile(copy, temporary)
-    _log(folder.catalog).unlink(missing_ok=True)
+        for log in before.keys() - {catalog}:  # the copy has their changes. Any other log is of the new file
+            log.unlink(missing_ok=True)
+
+
+@contextmanager
+def _without_writers(catalog: Path, before: Versions) -> Iterator[None]:
+    """Keep writers from the catalog, and fail if one has been there since `before`."""
+    with inspecting(catalog) if catalog.exists() else nullcontext():
+        if _versions(catalog) != before:
+            raise Busy(f"Another program changed {catalog} meanwhile, so attnwh's change was not stored. Repeat it.")
+        yield
+
+
+def _versions(catalog: Path) -> Versions:
+    found = {}
+    for path in own_files(catalog):
+        with suppress(FileNotFoundError):
+            status = path.stat()
+            found[path] = status.st_ino, status.st_size, status.st_mtime_ns
+    return found
+
+
+def _has_log(catalog: Path) -> bool:
+    return any(map(os.path.lexists, own_files(catalog)[1:]))
+
+
+def _copy(catalog: Path, to: Path) -> None:
+    """Copy a catalog with the changes in its log, and leave the copy without a log."""
+    with inspecting(catalog):
+        for source, target in zip(own_files(catalog), own_files(to), strict=True):
+            if source.exists():
+                shutil.copyfile(source, target)
+    if _has_log(to):
+        with connect() as con:
+            confine(con, files=own_files(to))
+            attach(con, to, write=True)
+            con.execute("CHECKPOINT warehouse")
 
 
 @cache
@@ -104,8 +180,7 @@ def blank() -> Future[bytes]:
 def check_destination(folder: Folder) -> None:
     """Refuse, before any work is done, to start a warehouse in a file that is something else."""
     if not folder.exists() and folder.catalog.exists():
-        with connect() as con, suppress(Busy):
-            attach(con, folder.catalog)
+        with suppress(Busy), inspecting(folder.catalog) as con:
             check_is_catalog(con, folder)
 
 
@@ -117,17 +192,19 @@ def create(folder: Folder) -> None:
 
 
 def is_readable(folder: Folder) -> bool:
-    """Whether the catalog is sound. Reading every row makes DuckDB check every block."""
-    with connect() as con:
-        try:
-            attach(con, folder.catalog)
-            own_definitions(con)
-            for schema, name in con.execute("SELECT schema_name, table_name FROM duckdb_tables()").fetchall():
-                con.execute(f"SELECT max(hash(t)) FROM {identifier(schema)}.{identifier(name)} AS t").fetchall()
-        except Busy:
-            raise
-        except (AttnwhError, duckdb.Error):
-            return False
+    """Whether the catalog is sound. Reading every stored column makes DuckDB check every block."""
+    try:
+        with inspecting(folder.catalog) as con:
+            for table in (each for each in definitions.read(con).definitions if each.kind == "TABLE"):
+                name = f"warehouse.{identifier(table.schema)}.{identifier(table.name)}"
+                stored = f"SELECT DISTINCT column_name FROM system.main.pragma_storage_info({literal(name)})"
+                for (column,) in con.execute(stored).fetchall():  # and so no computed column, which is a user's SQL
+                    con.execute(f"SELECT system.main.max(system.main.hash({identifier(column)})) FROM {name}")
+                    con.fetchall()
+    except Busy:
+        raise
+    except (AttnwhError, duckdb.Error):
+        return False
     return True
 
 
@@ -137,13 +214,11 @@ def problem(folder: Folder) -> str | None:
         return "it is missing"
     if not is_readable(folder):
         return "it cannot be read"
-    with connect() as con:
-        attach(con, folder.catalog)
-        if _macro(con, "attnwh_folder") != _home(folder):
-            return MOVED
-        if _macro(con, "attnwh_stamp") != stamp():
-            return OUTDATED
-        return None if _is_whole(con) else "it has lost a view"
+    with inspecting(folder.catalog) as con:
+        contents = definitions.read(con)
+        if shadows := contents.shadows():
+            return _shadowing(shadows)
+        return _alteration(con, contents) or _misplacement(contents, folder) or _staleness(contents)
 
 
 def open_current(con: Connection, folder: Folder, scratch: Path) -> list[Table]:
@@ -151,19 +226,40 @@ def open_current(con: Connection, folder: Folder, scratch: Path) -> list[Table]:
 
     Where the catalog cannot be changed, a private copy in `scratch` serves instead: see `open_private`.
     """
+    try:
+        if folder.catalog.exists() and _has_log(folder.catalog):
+            with connect() as editor, editing(editor, folder):
+                pass  # which takes the log's changes in, so that `con` does not replay them
+    except OSError:
+        return open_private(con, folder, scratch, copy=True)
     if folder.catalog.exists():
         attach(con, folder.catalog)
-        if _is_current(con) and _macro(con, "attnwh_folder") == _home(folder):
+        contents = definitions.read(con)
+        _check_is_catalog(contents, folder)
+        if shadows := contents.shadows():
+            note(f"In {folder.catalog}, {_shadowing(shadows)}, so attnwh leaves it out. `attnwh repair` removes it.")
+            return open_private(con, folder, scratch, copy=True)
+        if altered := _alteration(con, contents):
+            note(f"In {folder.catalog}, {altered}. attnwh is putting its own views and macros back.")
+        elif not (_misplacement(contents, folder) or _staleness(contents)):
             return []
-        check_is_catalog(con, folder)
+        detach(con)
     try:
-        folder.create()
-        with editing(con, folder):
-            (mark if _is_current(con) else build)(con, folder)
-        attach(con, folder.catalog)
+        _update(folder)
     except OSError:
         return open_private(con, folder, scratch, copy=folder.catalog.exists())
+    attach(con, folder.catalog)
     return []
+
+
+def _update(folder: Folder) -> None:
+    folder.create()
+    with connect() as con, editing(con, folder):
+        contents = definitions.read(con)
+        if contents.shadows() or _alteration(con, contents) or _staleness(contents):
+            build(con, folder)
+        else:
+            mark(con, folder)
 
 
 def open_private(con: Connection, folder: Folder, scratch: Path, *, copy: bool = False) -> list[Table]:
@@ -171,29 +267,93 @@ def open_private(con: Connection, folder: Folder, scratch: Path, *, copy: bool =
     path = scratch / f"{files.unique_id()}.duckdb"
     if copy:
         _copy(folder.catalog, path)
-    attach(con, path, write=True)
     write_stubs(scratch)
     stubs, absent = glob.escape(scratch.as_posix()), folder.absent_versions()
-    build(con, folder, {files_of(v): literal(f"{stubs}/{v.glob}") for v in absent})
+    with connect() as builder:
+        attach(builder, path, write=True)
+        _drop_shadows(builder)
+        build(builder, folder, {files_of(v): literal(f"{stubs}/{v.glob}") for v in absent}, scratch)
+        detach(builder)
     attach(con, path)
     return absent
 
 
+def open_standalone(con: Connection, path: Path, scratch: Path) -> None:
+    """Attach, read-only, a file that holds its own rows. It is never changed: a private copy is, if need be."""
+    opened = copy = scratch / f"{files.unique_id()}.duckdb"
+    if _has_log(path):
+        _copy(path, copy)
+    else:
+        opened = path
+    attach(con, opened)
+    contents = definitions.read(con)
+    if shadows := contents.shadows():
+        note(f"In {path}, {_shadowing(shadows)}, so attnwh leaves it out.")
+        detach(con)
+        if not copy.exists():
+            _copy(path, copy)
+        with connect() as editor:
+            attach(editor, copy, write=True)
+            _drop_shadows(editor)
+            detach(editor)
+        attach(con, copy)
+        contents = definitions.read(con)
+    if unsafe := unsafe_own_definition(con, contents, standalone=True):
+        detach(con)
+        if any(view.kind == "VIEW" for view in contents.named(("relation", "runs"))) and contents.named(FOLDER_MACRO):
+            raise AttnwhError(f"{path} has no data folder beside it. Put {path.name}.data there, or check --db.")
+        raise AttnwhError(
+            f"{path} is not as attnwh wrote it, and could reach your other files: {unsafe}. Export it again."
+        )
+
+
+def prepare_for_users_change(con: Connection, folder: Folder) -> None:
+    """Make sure that a user's statement may run on the copy that `editing` has attached."""
+    contents = definitions.read(con)
+    shadows = contents.shadows()
+    if unsafe := _shadowing(shadows) if shadows else _alteration(con, contents):
+        raise AttnwhError(f"In {folder.catalog}, {unsafe}. Run `attnwh repair` before you change it.")
+    if _misplacement(contents, folder):
+        _mark_folder(con, folder)
+
+
+@contextmanager
+def keeping_own_names(con: Connection) -> Iterator[None]:
+    """Fail if a user's statement changes one of attnwh's definitions, or takes the name of one of DuckDB's."""
+    before = _own(definitions.read(con))
+    yield
+    contents = definitions.read(con)
+    if changed := sorted(each.name for each in before - _own(contents)):
+        raise AttnwhError(f"{changed[0]} is attnwh's own and cannot be changed. Use another name.")
+    if shadows := contents.shadows():
+        raise AttnwhError(f"{shadows[0].name} is DuckDB's own, and attnwh's views may rely on it. Use another name.")
+
+
 def check_is_catalog(con: Connection, folder: Folder) -> None:
     """Refuse to put views in the place of a user's own tables, or of the rows of a standalone file."""
-    tables = con.execute("SELECT table_name FROM duckdb_tables() WHERE database_name = 'warehouse'").fetchall()
-    if taken := sorted({name.lower() for (name,) in tables} & _view_names()):
+    _check_is_catalog(definitions.read(con), folder)
+
+
+def _check_is_catalog(contents: Contents, folder: Folder) -> None:
+    tables = {each.name.lower() for each in contents.definitions if each.kind == "TABLE" and each.schema == "main"}
+    if taken := sorted(tables & _view_names()):
         raise AttnwhError(
             f"{folder.catalog} holds a table named {taken[0]!r}, where attnwh keeps a view. "
             "Rename the table, or choose another --db."
         )
 
 
-def build(con: Connection, folder: Folder, stand_ins: dict[str, str] | None = None) -> None:
-    """Create or replace every view and macro in the attached catalog, with some globs replaced by `stand_ins`."""
+def build(con: Connection, folder: Folder, stand_ins: dict[str, str] | None = None, *readable: Path) -> None:
+    """Create or replace every view and macro in the attached catalog, with some globs replaced by `stand_ins`.
+
+    This binds the user's views too, so it confines the connection, to the `readable` folders that hold the stand-ins.
+    """
     with tempfile.TemporaryDirectory() as empty:
         # Bind against files without rows, so that neither the size nor the health of the data matters.
         write_stubs(Path(empty))
+        confine(con, Path(empty), *readable)
+        for dropped in _drop_shadows(con):
+            note(f"Removed {dropped}. To keep it, create it under another name from: {dropped.sql}")
         con.execute(f"SET file_search_path = {literal(glob.escape(empty))}; BEGIN")
         mark(con, folder)
         for entry in (kept.with_kept_rows(con, each) for each in entries().values()):
@@ -208,17 +368,27 @@ def build(con: Connection, folder: Folder, stand_ins: dict[str, str] | None = No
 
 def mark(con: Connection, folder: Folder) -> None:
     """Tell the attached catalog where its folder is, and which attnwh made it."""
-    searched = "nullif(current_setting('file_search_path'), '')"
-    con.execute(f"CREATE OR REPLACE MACRO attnwh_folder() AS coalesce({searched}, {literal(_home(folder))})")
-    con.execute(f"CREATE OR REPLACE MACRO attnwh_stamp() AS '{stamp()}'")
+    _mark_folder(con, folder)
+    con.execute(f"CREATE OR REPLACE MACRO attnwh_stamp() AS {literal(stamp())}")
+
+
+def _mark_folder(con: Connection, folder: Folder) -> None:
+    con.execute(f"CREATE OR REPLACE MACRO attnwh_folder() AS {_folder_sql(_home(folder))}")
+
+
+def _drop_shadows(con: Connection) -> list[Definition]:
+    shadows = definitions.read(con).shadows()
+    for each in shadows:  # a macro's overloads go together
+        con.execute(f"DROP {each.kind} IF EXISTS warehouse.main.{identifier(each.name)}")
+    return shadows
 
 
 def _bind_users_views(con: Connection) -> None:
     """Binding a view records the columns that its `*` now stands for, and DuckDB 1.4 insists on those."""
-    query = "SELECT schema_name, view_name FROM duckdb_views() WHERE database_name = 'warehouse' AND view_name NOT IN ?"
-    for schema, name in con.execute(query, [list(entries())]).fetchall():
-        with suppress(duckdb.Error):
-            con.sql(f"FROM {identifier(schema)}.{identifier(name)}")
+    for view in definitions.read(con).definitions:
+        if view.kind == "VIEW" and (view.schema != "main" or view.key not in own_keys()):
+            with suppress(duckdb.Error):  # such as that of a view over another file, which stays as it was
+                con.sql(f"FROM warehouse.{identifier(view.schema)}.{identifier(view.name)}")
 
 
 def define(con: Connection, entry: Entry) -> None:
@@ -244,15 +414,6 @@ def comment_columns(con: Connection) -> None:
         con.execute(f"COMMENT ON COLUMN {name}.{identifier(column)} IS {literal(entries()[name].describe(column))}")
 
 
-def own_definitions(con: Connection) -> set[tuple[str, str]]:
-    """The name and SQL of each of attnwh's views and macros, as the attached catalog has them."""
-    query = """
-        SELECT view_name, sql FROM duckdb_views() WHERE database_name = 'warehouse'
-        UNION ALL
-        SELECT function_name, macro_definition FROM duckdb_functions() WHERE database_name = 'warehouse'"""
-    return {(n, sql) for n, sql in con.execute(query).fetchall() if n in entries() or n.startswith("attnwh_")}
-
-
 @cache
 def stamp() -> str:
     """What a catalog with this attnwh's views is marked with."""
@@ -268,27 +429,48 @@ def _view_names() -> set[str]:
     return {entry.name for entry in entries().values() if entry.kind != "macro"}
 
 
-def _is_current(con: Connection) -> bool:
-    return _macro(con, "attnwh_stamp") == stamp() and _is_whole(con)
+def _own(contents: Contents) -> set[Definition]:
+    keys = own_keys() | {FOLDER_MACRO}
+    return {each for each in contents.definitions if each.schema == "main" and each.key in keys}
 
 
-def _is_whole(con: Connection) -> bool:
-    return {name for (name,) in con.execute("SELECT view_name FROM duckdb_views()").fetchall()} >= _view_names()
+def _shadowing(shadows: list[Definition]) -> str:
+    return f"{shadows[0]} takes the place of DuckDB's own"
 
 
-def _macro(con: Connection, name: str) -> str | None:
-    """The value of one of the catalog's own macros, if it has that one."""
-    try:
-        return str(con.execute(f"SELECT {name}()").fetchall()[0][0])
-    except duckdb.CatalogException:
-        return None
+def _alteration(con: Connection, contents: Contents) -> str | None:
+    """How attnwh's own definitions have been made unsafe, if they have."""
+    if contents.named(FOLDER_MACRO) and _marked_home(contents) is None:
+        return "the macro 'attnwh_folder' has been altered"
+    unsafe = unsafe_own_definition(con, contents, standalone=False)
+    return unsafe and f"one of attnwh's definitions has been altered: {unsafe}"
 
 
-def _log(catalog: Path) -> Path:
-    return catalog.with_name(catalog.name + ".wal")
+def _misplacement(contents: Contents, folder: Folder) -> str | None:
+    return None if _marked_home(contents) == _home(folder) else MOVED
 
 
-def _copy(catalog: Path, to: Path) -> None:
-    shutil.copyfile(catalog, to)
-    if _log(catalog).exists():  # a client died before its last changes reached the file
-        shutil.copyfile(_log(catalog), _log(to))
+def _staleness(contents: Contents) -> str | None:
+    if _body(contents, STAMP_MACRO) != literal(stamp()):
+        return OUTDATED
+    return None if {each.key for each in _own(contents)} >= own_keys() else LOST
+
+
+def _folder_sql(home: str) -> str:
+    return f"coalesce(nullif(current_setting('file_search_path'), ''), {literal(home)})"
+
+
+def _marked_home(contents: Contents) -> str | None:
+    """The folder that `attnwh_folder` names, if that macro is as `mark` writes it."""
+    body = _body(contents, FOLDER_MACRO)
+    opening = str(duckdb.SQLExpression(_folder_sql(""))).removesuffix("'')")  # as DuckDB prints it
+    match = re.fullmatch(rf"{re.escape(opening)}'((?:[^']|'')*)'\)", body or "")
+    return match[1].replace("''", "'") if match else None
+
+
+def _body(contents: Contents, key: Key) -> str | None:
+    """The text of a macro without parameters. It is read and never called, since it might do anything."""
+    match contents.named(key):
+        case [Definition(parameters=(), sql=body)]:
+            return body
+    return None

@@ -36,7 +36,7 @@ def engine(session: Session) -> sqlalchemy.Engine:
         """A connection on a session of its own: `duckdb.connect(file)` would share a stale instance."""
 
         def __init__(self) -> None:
-            self._session = Session(folder)
+            self._session = Session(folder, confined=False)
             super().__init__(self._session.connection)
 
         def run(self, cursor: Any, *statement: Any) -> bool:

@@ -1,11 +1,15 @@
-"""A connection to a warehouse that follows it as runs come and go."""
+"""A connection to a warehouse that follows it as runs come and go.
+
+attnwh's own statements run on a connection that can reach no file outside the warehouse. DuckDB cannot lift that
+limit again, so a user's own query, which may read and write the files that it names, has a second connection.
+"""
 
 import os
 import re
 import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -17,6 +21,7 @@ from attnwh.queries import catalog
 from attnwh.queries.damage import quarantine
 from attnwh.queries.interrupts import interruptibly
 from attnwh.queries.library import identifier, literal
+from attnwh.queries.safety import confinement
 from attnwh.schema import Folder, staging
 from attnwh.schema.damage import Damage
 from attnwh.schema.table import Table
@@ -41,71 +46,102 @@ class Stream:
         return pa.Table.from_batches(self.batches, self.schema)
 
 
+@dataclass
+class Attachment:
+    """A connection with the catalog attached, and what it knows of the data folder."""
+
+    connection: catalog.Connection
+    absent: list[Table] = field(default_factory=list)  # the versions of tables that its catalog does not look for
+    detour: str | None = None  # what the views read in the place of a data folder that has damage
+    links: Path | None = None  # where the detour lies, unless a lazy relation may still need it
+    checked: frozenset[Path] | None = None  # the generation whose files were last checked
+
+
 class Session:
-    def __init__(self, folder: Folder) -> None:
+    def __init__(self, folder: Folder, *, confined: bool = True) -> None:
+        """A session that is not `confined` is for a user's own queries alone."""
         self.folder = folder
         self.standalone = not folder.exists()  # a file that holds its own rows, as the sample does
         if not folder.catalog.exists():
             folder.require()
         self._scratch = tempfile.TemporaryDirectory(prefix="attnwh-")
-        self.connection = catalog.connect(Path(self._scratch.name, "spill"))
-        # DuckDB 1.5 can hang on a UNION ALL without ORDER BY that overfills this buffer, which is 1 MB by default.
-        self.connection.execute("SET streaming_buffer_size = '64MB'")
         self.damage: list[Damage] = []
         self._only: Collection[str] = ()
-        self._detour: str | None = None  # what the views read in the place of a data folder that has damage
-        self._links: Path | None = None  # where the detour lies, unless a lazy relation may still need it
-        self._checked: frozenset[Path] | None = None  # the generation whose files were last checked
-        self._attach()
+        self._confined = confined  # as each call begins
+        self._stays_confined = False
+        self._attachments: dict[bool, Attachment] = {}  # by whether each is confined
+        self._use(confined=confined)
+
+    @property
+    def connection(self) -> catalog.Connection:
+        return self._current.connection
 
     def begin(self, only: Collection[str] = ()) -> None:
         """Start a call, whose first statement checks the runs' files. It may promise to read `only` some runs."""
-        self._only, self._checked = only, None
+        self._only = only
+        self._use(confined=self._confined)
+
+    def allow_users_files(self) -> None:
+        """Let the rest of this call reach any file, because it runs SQL that the user wrote or named."""
+        if not self._stays_confined:
+            self._use(confined=False)
+
+    def confine(self, memory: str) -> None:
+        """For good, keep even a user's queries to the warehouse's files, and to so much memory."""
+        self._confined = self._stays_confined = True
+        self._use(confined=True)
+        self.connection.execute(f"SET memory_limit = {literal(memory)}; SET lock_configuration = true")
 
     def check(self) -> frozenset[Path]:
         """Catch up with the data folder, and keep queries from whatever is damaged. Returns its generation."""
         staging.complete_swaps(self.folder)
-        generation = self.folder.generation()
-        if self._absent and self._absent != self.folder.absent_versions():  # its owner has upgraded
-            self._attach()
-        if generation != self._checked:
+        generation, current = self.folder.generation(), self._current
+        if current.absent and current.absent != self.folder.absent_versions():  # its owner has upgraded
+            self._attach(current)
+        if generation != current.checked:
             self.damage, place = self.folder.damage(), Path(self._scratch.name, files.unique_id())
-            if self.damage or self._detour:
-                self._detour = quarantine.lay_out(place, self.folder, self.damage, self._absent, self._only)
-                quarantine.divert(self.connection, self._detour)
-                if self._links:
-                    files.remove(self._links)
-                self._links = place
-            self._checked = generation
+            if self.damage or current.detour:
+                current.detour = quarantine.lay_out(place, self.folder, self.damage, current.absent, self._only)
+                quarantine.divert(self.connection, current.detour)
+                if current.links:
+                    files.remove(current.links)
+                current.links = place
+            current.checked = generation
         return generation
-
-    def confine(self, memory: str) -> None:
-        """For good, keep this session's queries to the warehouse's files and to so much memory."""
-        places = ", ".join(literal(f"{place}/") for place in (self.folder.path, self._scratch.name))
-        self.connection.execute(
-            f"SET allowed_directories = [{places}]; SET enable_external_access = false; "
-            f"SET memory_limit = {literal(memory)}; SET autoload_known_extensions = false; "
-            "SET lock_configuration = true"
-        )
 
     def sound_rows(self) -> str:
         """A condition on `runs` that leaves out the rows which are lost."""
         self.check()
         return " AND ".join(f"run != {literal(each.run)}" for each in self.damage if not each.spares_row) or "true"
 
-    def _attach(self) -> None:
-        scratch = Path(self._scratch.name)
-        self._detour = self._checked = None
-        quarantine.divert(self.connection, None)
-        self._absent: list[Table] = []  # the versions of tables that its catalog does not look for
-        if self.standalone:
-            catalog.attach(self.connection, self.folder.catalog)
-            return
+    def _use(self, *, confined: bool) -> None:
+        if confined not in self._attachments:
+            scratch = Path(self._scratch.name)
+            con = catalog.connect(scratch / f"spill-{files.unique_id()}")
+            # DuckDB 1.5 can hang on a UNION ALL without ORDER BY that overfills this buffer, which is 1 MB by default.
+            con.execute("SET streaming_buffer_size = '64MB'")
+            if confined:
+                data = [] if self.standalone else [self.folder.path]
+                confinement.confine(con, scratch, *data, files=catalog.own_files(self.folder.catalog))
+            self._attach(attachment := Attachment(con))
+            self._attachments[confined] = attachment
+        self._current = self._attachments[confined]
+        self._current.checked = None
+
+    def _attach(self, attachment: Attachment) -> None:
+        con, scratch = attachment.connection, Path(self._scratch.name)
+        attachment.absent, attachment.detour, attachment.checked = [], None, None
+        quarantine.divert(con, None)
         try:
-            self._absent = catalog.open_current(self.connection, self.folder, scratch)
+            if self.standalone:
+                catalog.open_standalone(con, self.folder.catalog, scratch)
+            else:
+                attachment.absent = catalog.open_current(con, self.folder, scratch)
         except Busy as busy:
+            if self.standalone:
+                raise
             note(f"{busy} Until then, only attnwh's own relations can be read.")
-            self._absent = catalog.open_private(self.connection, self.folder, scratch)
+            attachment.absent = catalog.open_private(con, self.folder, scratch)
 
     def stream(self, query: str, parameters: Parameters = None) -> Stream:
         """Run the statements of `query`, and give the last one's result. Parameters go to the last."""
@@ -130,9 +166,10 @@ class Session:
     def relation(self, name: str) -> duckdb.DuckDBPyRelation:
         """A lazy relation, on a connection of its own so that other queries do not end it."""
         with explained(self):
+            self.allow_users_files()  # the name may be that of a user's view over a file
             self.check()
-            quarantine.divert(cursor := self.connection.cursor(), self._detour)
-            self._links = None
+            quarantine.divert(cursor := self.connection.cursor(), self._current.detour)
+            self._current.links = None
             return cursor.execute("USE warehouse").sql(f"FROM {identifier(name)}")
 
     def _run(self, statement: duckdb.Statement, parameters: Parameters) -> Stream:
@@ -147,16 +184,20 @@ class Session:
         except duckdb.InvalidInputException as error:
             if "read-only mode" not in str(error) or self.standalone:
                 raise
+        return self._change_catalog(statement, parameters)
+
+    def _change_catalog(self, statement: duckdb.Statement, parameters: Parameters) -> Stream:
+        for confined, other in list(self._attachments.items()):
+            if other is not self._current:  # it would go on reading the catalog as it is now
+                self._attachments.pop(confined).connection.close()
         try:
             with catalog.editing(self.connection, self.folder):
-                before = catalog.own_definitions(self.connection)
-                stream = self._start(statement, parameters)
-                batches = list(stream.batches)
-                if changed := before - catalog.own_definitions(self.connection):
-                    raise AttnwhError(f"{min(changed)[0]} is attnwh's own and cannot be changed. Use another name.")
-                return Stream(stream.schema, stream.types, iter(batches))
+                catalog.prepare_for_users_change(self.connection, self.folder)
+                with catalog.keeping_own_names(self.connection):
+                    stream = self._start(statement, parameters)
+                    return Stream(stream.schema, stream.types, iter(list(stream.batches)))
         finally:
-            self._attach()
+            self._attach(self._current)
 
     def _read(self, statement: duckdb.Statement, parameters: Parameters) -> Stream:
         """Start a SELECT. It lists its files as it starts, so start it again if anything was published meanwhile."""
@@ -186,8 +227,9 @@ class Session:
             yield from batches
 
     def close(self) -> None:
-        self.connection.interrupt()
-        self.connection.close()
+        for attachment in self._attachments.values():
+            attachment.connection.interrupt()
+            attachment.connection.close()
         self._scratch.cleanup()
 
 
@@ -210,6 +252,8 @@ def explained(session: Session) -> Iterator[None]:
         message = str(error).strip()
         if damage := quarantine.sprung(message, session.damage):
             message = str(damage)
+        elif confinement.is_refusal(error):
+            message += "\nattnwh's own commands read no file outside the warehouse. Run `attnwh verify`."
         elif "No files found" in message and "/run=*/" in message:
             message += "\nThe data folder must lie beside the catalog. If it does, run `attnwh repair`."
         elif "/run=" in message and ".parquet" in message:

@@ -1,7 +1,6 @@
 """A user's own query from the page: it may only read, and only the warehouse, and only so much."""
 
 import io
-import re
 from collections.abc import Iterator
 from typing import Literal
 
@@ -10,6 +9,7 @@ import pyarrow as pa
 
 from attnwh.analysis.figures import own_query, pages
 from attnwh.queries import formats, left_out
+from attnwh.queries.safety import confinement
 from attnwh.queries.session import Session, Stream, explained
 from attnwh.schema import Folder
 from attnwh.support import AttnwhError
@@ -20,10 +20,6 @@ SHOWN_ROWS, SHOWN_BYTES = 1_000, 20_000_000
 SAVED_ROWS, SAVED_BYTES = 1_000_000, 500_000_000
 MEMORY = "4GB"  # beyond which DuckDB spills to disk, so that an ingest beside it keeps its own
 ELSEWHERE = "`attnwh sql` has no such limit."
-# The table functions that only read. A SELECT can also call those that write, such as enable_logging.
-READS = re.compile(
-    r"(READ|PARQUET|DUCKDB|PRAGMA)_\w+|JSON_(EACH|TREE)|RANGE|GENERATE_SERIES|UNNEST|REPEAT|GLOB|SUMMARY"
-)
 
 
 class Console:
@@ -31,8 +27,8 @@ class Console:
 
     def __init__(self, folder: Folder) -> None:
         self._session = session = Session(folder)
-        session.check()
         session.confine(MEMORY)
+        session.check()
 
     def answer(self, query: str, shape: Shape) -> bytes:
         try:
@@ -41,7 +37,7 @@ class Console:
                 return pages.as_json(own_query.figure(self._session, query).panel())
             return self._table(query) if shape == "table" else self._file(query, shape)
         except AttnwhError as error:
-            if "Permission Error" in str(error):
+            if confinement.is_refusal(error):
                 raise AttnwhError(f"The console reads no file outside the warehouse. {ELSEWHERE}") from None
             raise
 
@@ -57,9 +53,10 @@ class Console:
         if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
             how = "List a PIVOT's values with IN." if "pivot" in query.lower() else "Try `FROM runs`."
             raise AttnwhError(f"The console only reads, and takes one SELECT. {how} {ELSEWHERE}")
-        plan = self._session.table(f"EXPLAIN (FORMAT json) {statements[0].query}")[1][0].as_py()
-        if others := [name for name in re.findall(r'"Function": "(\w+)"', plan) if not READS.fullmatch(name)]:
-            raise AttnwhError(f"The console only reads, and {others[0].lower()}() may do more. {ELSEWHERE}")
+        with explained(self._session):
+            writer = confinement.writing_function(self._session.connection, statements[0].query)
+        if writer:
+            raise AttnwhError(f"The console only reads, and {writer}() may do more. {ELSEWHERE}")
 
     def _table(self, query: str) -> bytes:
         notes = left_out.notes(self._session, query)

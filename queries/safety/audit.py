@@ -8,23 +8,25 @@ relations and macros, which are audited in turn, built-in functions of values, a
 import json
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from functools import cache
 from typing import Any
 
 import duckdb
 
-from attnwh.queries.library import entries, identifier, literal
-from attnwh.queries.safety.definitions import Contents, Definition, Key, folded
+from attnwh.queries.library import entries, literal
+from attnwh.queries.safety.definitions import RELATION, Contents, Definition, Key, folded
 
 Node = dict[str, Any]  # of DuckDB's syntax tree
 
 FOLDER_MACRO: Key = ("function", "attnwh_folder")
+STAMP_MACRO: Key = ("function", "attnwh_stamp")
 TABLE_FUNCTIONS = ("unnest", "range", "generate_series")  # these only make rows of their arguments
 IMPURE_FUNCTIONS = ("json_serialize_plan", "current_setting", "getenv", "getvariable", "write_log")
 DATA_FILES = re.compile(r"/run=\*(/[\w=*-]+)+\.parquet")  # a table's glob below the data folder
 PLAIN_NAME = re.compile(r"\w+")  # DuckDB takes a table's name for a file's only if it has a dot
-RELATION = "relation"  # the parameter by which a macro is given a table's name
+# Each mention of that parameter in a macro's signatures, with what follows if that is nothing or a plain default.
+RELATION_PARAMETER = re.compile(rf"\b{RELATION}\b(?P<plain>(?: := '(?P<default>\w+)')?[,)])?", re.IGNORECASE)
 QUOTED = r'"(?:[^"]|"")*"'
 VIEW_HEADER = re.compile(rf'CREATE VIEW (?:{QUOTED}|[^" ])+ (?:\((?:{QUOTED}|[^")])*\) )?AS ')
 
@@ -35,8 +37,8 @@ class Unsafe(Exception):
 
 @cache
 def own_keys() -> frozenset[Key]:
-    """The relations and macros that attnwh defines from its library."""
-    keys = set[Key]()
+    """The relations and macros that attnwh defines, but for that of the folder, which `catalog` checks."""
+    keys = {STAMP_MACRO}
     for name, entry in entries().items():
         if entry.kind != "macro":
             keys.add(("relation", name))
@@ -54,26 +56,18 @@ class Audit:
         for definition in contents.definitions:
             if definition.schema == "main":
                 self._defined[definition.key].append(definition)
-        self._uses: dict[Definition, list[Key]] = {}  # of the definitions that have passed
 
-    def of_own_names(self) -> str | None:
-        """What is unsafe in the definitions that have attnwh's names, if anything."""
-        return self.of(definition for key in sorted(own_keys()) for definition in self._defined.get(key, ()))
-
-    def of(self, definitions: Iterable[Definition]) -> str | None:
-        """What is unsafe in these definitions or in any that they use, if anything."""
-        pending, seen = list(definitions), set[Definition]()
+    def problem(self) -> str | None:
+        """What is unsafe in the definitions that have attnwh's names or in any that they use, if anything."""
+        pending, seen = sorted(own_keys()), set(own_keys())
         while pending:
-            definition = pending.pop()
-            if definition in seen:
-                continue
-            seen.add(definition)
-            try:
-                if definition not in self._uses:
-                    self._uses[definition] = list(self._audit(definition))
-            except Unsafe as unsafe:
-                return f"the {definition.kind.split()[0].lower()} {definition.name!r} {unsafe}"
-            pending += [used for key in self._uses[definition] for used in self._defined.get(key, ())]
+            for definition in self._defined.get(pending.pop(), ()):
+                try:
+                    used = set(self._audit(definition))
+                except Unsafe as unsafe:
+                    return f"{definition} {unsafe}"
+                pending += sorted(used - seen)
+                seen |= used
         return None
 
     def _audit(self, definition: Definition) -> Iterator[Key]:
@@ -82,7 +76,7 @@ class Audit:
             if "GENERATED ALWAYS AS" in definition.sql:
                 raise Unsafe("has a computed column")
             return
-        if definition.kind == "MACRO TABLE" and RELATION in definition.parameters:
+        if definition.takes_relation:
             yield from self._audit_relation_parameter(definition)
         for node, ctes in _references(self._parse(definition)):
             if node["type"] == "BASE_TABLE":
@@ -152,21 +146,13 @@ class Audit:
             position = macro.parameters.index(RELATION)
             if declared[position : position + 1] != [RELATION]:
                 raise Unsafe("takes another of its arguments for a table's name")
-        signatures = self._signatures(macro)
-        defaults = re.findall(rf"""\b{RELATION}\b[^,)]*:=\s*(?:'(\w+)'[,)])?""", signatures, re.IGNORECASE)
-        if not all(defaults):
-            raise Unsafe("reads a file by default")
-        yield from (("relation", folded(default)) for default in defaults)
-
-    def _signatures(self, macro: Definition) -> str:
-        """A table macro's parameters with their defaults, which DuckDB shows only to say that a call is wrong."""
-        most = max(len(overload.parameters) for overload in self._defined[macro.key])
-        try:
-            self._con.sql(f"FROM warehouse.main.{identifier(macro.name)}({', '.join(['NULL'] * (most + 1))})")
-        except duckdb.Error as error:
-            if signatures := str(error).partition("Candidate macros:")[2]:
-                return signatures
-        raise Unsafe("has parameters that cannot be read")
+        if not macro.signatures:
+            raise Unsafe("has parameters that cannot be read")
+        for mention in RELATION_PARAMETER.finditer(macro.signatures):
+            if not mention["plain"]:
+                raise Unsafe("has a default that may name a file")
+            if mention["default"]:
+                yield "relation", folded(mention["default"])
 
 
 def _references(tree: Node) -> Iterator[tuple[Node, frozenset[str]]]:
@@ -199,7 +185,7 @@ def _called(call: Node) -> str:
 
 def _relation_arguments(macro: Definition, arguments: list[Node]) -> list[Node]:
     """The arguments of a call that a macro takes for a table's name, whether given by position or by name."""
-    if RELATION not in macro.parameters:
+    if not macro.takes_relation:
         return []
     position = macro.parameters.index(RELATION)
     by_position = [argument for argument in arguments if "alias" not in argument][position : position + 1]
@@ -208,7 +194,7 @@ def _relation_arguments(macro: Definition, arguments: list[Node]) -> list[Node]:
 
 def _table_named_by(argument: Node, ctes: Collection[str], caller: Definition) -> Iterator[Key]:
     """The table that an argument names. It must be a plain name, or what the calling macro was given as one."""
-    if argument.get("column_names") == [RELATION] and caller.kind == "MACRO TABLE" and RELATION in caller.parameters:
+    if argument.get("column_names") == [RELATION] and caller.takes_relation:
         return
     name = _text(argument)
     if not PLAIN_NAME.fullmatch(name):

@@ -2,6 +2,7 @@
 
 import glob
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 import duckdb
@@ -10,17 +11,18 @@ from attnwh.queries.library import literal
 
 # The table functions that only read. A SELECT can also call those that write, such as enable_logging.
 READS = re.compile(
-    r"(READ|PARQUET|DUCKDB|PRAGMA)_\w+|JSON_(EACH|TREE)|RANGE|GENERATE_SERIES|UNNEST|REPEAT|GLOB|SUMMARY|ARROW_SCAN"
+    r"(READ|PARQUET|DUCKDB|PRAGMA)_\w+|JSON_(EACH|TREE)|RANGE|GENERATE_SERIES|UNNEST|REPEAT|GLOB|SUMMARY"
 )
 
 
-def confine(con: duckdb.DuckDBPyConnection, *folders: Path) -> None:
-    """For good, keep a connection from every file that is neither in these folders nor attached already."""
+def confine(con: duckdb.DuckDBPyConnection, *folders: Path, files: Iterable[Path] = ()) -> None:
+    """For good, keep a connection from every file but these `files`, those in the `folders`, and those attached now."""
     # DuckDB checks a pattern as well as the files that match it.
     spellings = {spelling for folder in folders for spelling in (folder.as_posix(), glob.escape(folder.as_posix()))}
     allowed = ", ".join(literal(f"{spelling}/") for spelling in sorted(spellings))
+    named = ", ".join(literal(file.as_posix()) for file in files)
     con.execute(
-        f"SET allowed_directories = [{allowed}]; "
+        f"SET allowed_directories = [{allowed}]; SET allowed_paths = [{named}]; "
         "SET enable_external_access = false; SET autoload_known_extensions = false"
     )
 

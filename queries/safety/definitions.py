@@ -1,14 +1,16 @@
 """The tables, views and macros of the attached catalog, read as text. Nothing of the catalog is run or bound.
 
 A catalog's macro can take the place of any function that a statement calls, so these statements call none but
-DuckDB's own lists, and those by their full names.
+DuckDB's own, by their full names.
 """
 
 import string
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import duckdb
+
+from attnwh.queries.library import identifier
 
 Kind = Literal["TABLE", "VIEW", "MACRO", "MACRO TABLE"]  # as DROP spells them
 Namespace = Literal["relation", "function", "table function"]
@@ -21,15 +23,23 @@ NAMESPACES: dict[Kind, Namespace] = {
     "MACRO TABLE": "table function",
 }
 LOWER_CASE = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+RELATION = "relation"  # the parameter by which a macro is given a table's name
+# One row for each of the catalog's definitions, and one for each kind of DuckDB's own with all their names.
 LISTING = """
-    SELECT database_name, 'TABLE', schema_name, table_name, sql, NULL FROM system.main.duckdb_tables()
+    WITH defined(database, kind, schema, name, sql, parameters) AS (
+        SELECT database_name, 'TABLE', schema_name, table_name, sql, NULL FROM system.main.duckdb_tables()
+        UNION ALL
+        SELECT database_name, 'VIEW', schema_name, view_name, sql, NULL FROM system.main.duckdb_views()
+        UNION ALL
+        SELECT
+            database_name, CASE WHEN function_type IN ('table', 'table_macro') THEN 'MACRO TABLE' ELSE 'MACRO' END,
+            schema_name, function_name, macro_definition, parameters
+        FROM system.main.duckdb_functions() WHERE function_type != 'pragma'
+    )
+    SELECT kind, schema, name, sql, parameters FROM defined WHERE database = 'warehouse'
     UNION ALL
-    SELECT database_name, 'VIEW', schema_name, view_name, sql, NULL FROM system.main.duckdb_views()
-    UNION ALL
-    SELECT
-        database_name, CASE WHEN function_type IN ('table', 'table_macro') THEN 'MACRO TABLE' ELSE 'MACRO' END,
-        schema_name, function_name, macro_definition, CASE WHEN database_name = 'warehouse' THEN parameters END
-    FROM system.main.duckdb_functions() WHERE function_type != 'pragma'"""
+    SELECT kind, NULL, NULL, NULL, system.main.list(DISTINCT name) FROM defined
+    WHERE database = 'system' AND schema != 'information_schema' GROUP BY kind"""
 
 
 def folded(name: str) -> str:
@@ -46,6 +56,14 @@ class Definition:
     name: str
     sql: str  # the CREATE statement of a table or view, and the body of a macro
     parameters: tuple[str, ...] = ()
+    signatures: str = ""  # of all overloads, with their defaults. Only for a table macro that takes a relation
+
+    def __str__(self) -> str:
+        return f"the {self.kind.split()[0].lower()} {self.name!r}"
+
+    @property
+    def takes_relation(self) -> bool:
+        return self.kind == "MACRO TABLE" and RELATION in self.parameters
 
     @property
     def key(self) -> Key:
@@ -71,9 +89,23 @@ class Contents:
 
 def read(con: duckdb.DuckDBPyConnection) -> Contents:
     definitions, built_in = [], set[Key]()
-    for database, kind, schema, name, sql, parameters in con.execute(LISTING).fetchall():
-        if database == "warehouse":
-            definitions.append(Definition(kind, schema, name, sql, tuple(map(folded, parameters or ()))))
-        elif database == "system" and schema != "information_schema":  # whose views are reached only by that name
-            built_in.add((NAMESPACES[kind], folded(name)))
+    for kind, schema, name, sql, names in con.execute(LISTING).fetchall():
+        if schema is None:
+            built_in |= {(NAMESPACES[kind], folded(each)) for each in names}
+        else:
+            definitions.append(Definition(kind, schema, name, sql, tuple(map(folded, names or ()))))
+    too_many = 1 + max((len(each.parameters) for each in definitions), default=0)
+    for at, each in enumerate(definitions):
+        if each.takes_relation:
+            definitions[at] = replace(each, signatures=_signatures(con, each, too_many))
     return Contents(tuple(definitions), frozenset(built_in))
+
+
+def _signatures(con: duckdb.DuckDBPyConnection, macro: Definition, too_many: int) -> str:
+    """A table macro's parameters with their defaults, which DuckDB shows only to say that a call is wrong."""
+    arguments = ", ".join(["NULL"] * too_many)
+    try:
+        con.sql(f"FROM warehouse.{identifier(macro.schema)}.{identifier(macro.name)}({arguments})")
+    except duckdb.Error as error:
+        return str(error).partition("Candidate macros:")[2]
+    return ""
