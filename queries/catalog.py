@@ -60,6 +60,10 @@ def attach(con: Connection, path: Path, *, write: bool = False, options: str = "
         con.execute(f"ATTACH {literal(str(path))} AS warehouse (TYPE duckdb, {options}); USE warehouse")
     except duckdb.Error as error:
         files.raise_if_full(error)
+        if files.says_no_locks(error):
+            raise Busy(
+                f"The file system of {path} has no locks, which DuckDB needs. Copy the warehouse to another disk."
+            ) from None
         if ("lock" in str(error) and "Could not set" in str(error)) or "already attached" in str(error):
             raise Busy(f"Another program has {path} open for writing. Close it, or open it read-only.") from None
         raise AttnwhError(
@@ -72,8 +76,9 @@ def detach(con: Connection) -> None:
 
 
 def own_files(catalog: Path) -> list[Path]:
-    """A DuckDB file, and the logs that may lie beside it."""
-    return [catalog.with_name(catalog.name + ending) for ending in ("", *LOG_ENDINGS)]
+    """A DuckDB file, and the logs that DuckDB looks for when it opens that."""
+    start, question_mark, rest = str(catalog).partition("?")  # DuckDB takes the rest for a URL's query
+    return [Path(start + ending + question_mark + rest) for ending in ("", *LOG_ENDINGS)]
 
 
 @contextmanager

@@ -31,6 +31,8 @@ from attnwh.support.files import Busy
 Parameters = Sequence[Any] | Mapping[str, Any] | None
 BATCH_ROWS = 1 << 16
 ATTEMPTS = 5
+# DuckDB 1.5 can hang on a UNION ALL without ORDER BY that overfills this buffer, which is 1 MB by default.
+LARGE_BUFFER = "SET streaming_buffer_size = '64MB'"
 NOT_IN_ARROW = re.compile(r"\b(BIT|UHUGEINT|BIGNUM|TIME WITH TIME ZONE)\b")
 
 
@@ -118,8 +120,7 @@ class Session:
         if confined not in self._attachments:
             scratch = Path(self._scratch.name)
             con = catalog.connect(scratch / f"spill-{files.unique_id()}")
-            # DuckDB 1.5 can hang on a UNION ALL without ORDER BY that overfills this buffer, which is 1 MB by default.
-            con.execute("SET streaming_buffer_size = '64MB'")
+            con.execute(LARGE_BUFFER)
             if confined:
                 data = [] if self.standalone else [self.folder.path]
                 confinement.confine(con, scratch, *data, files=catalog.own_files(self.folder.catalog))
@@ -169,6 +170,7 @@ class Session:
             self.allow_users_files()  # the name may be that of a user's view over a file
             self.check()
             quarantine.divert(cursor := self.connection.cursor(), self._current.detour)
+            cursor.execute(LARGE_BUFFER)  # a cursor does not inherit it
             self._current.links = None
             return cursor.execute("USE warehouse").sql(f"FROM {identifier(name)}")
 

@@ -26,7 +26,9 @@ IMPURE_FUNCTIONS = ("json_serialize_plan", "current_setting", "getenv", "getvari
 DATA_FILES = re.compile(r"/run=\*(/[\w=*-]+)+\.parquet")  # a table's glob below the data folder
 PLAIN_NAME = re.compile(r"\w+")  # DuckDB takes a table's name for a file's only if it has a dot
 # Each mention of that parameter in a macro's signatures, with what follows if that is nothing or a plain default.
-RELATION_PARAMETER = re.compile(rf"\b{RELATION}\b(?P<plain>(?: := '(?P<default>\w+)')?[,)])?", re.IGNORECASE)
+RELATION_PARAMETER = re.compile(rf"\b{RELATION}\b(?P<plain>(?: := '(?P<default>[\w.]+)')?[,)])?", re.IGNORECASE)
+# The one query that a macro may put together, which reads the table that its caller names.
+QUERY_OF_RELATION = "'FROM query_table(' || chr(39) || replace(relation, chr(39), chr(39) || chr(39)) || chr(39) || ')'"
 QUOTED = r'"(?:[^"]|"")*"'
 VIEW_HEADER = re.compile(rf'CREATE VIEW (?:{QUOTED}|[^" ])+ (?:\((?:{QUOTED}|[^")])*\) )?AS ')
 
@@ -78,9 +80,13 @@ class Audit:
             return
         if definition.takes_relation:
             yield from self._audit_relation_parameter(definition)
-        for node, ctes in _references(self._parse(definition)):
+        yield from self._audit_select(_select_of(definition), definition)
+
+    def _audit_select(self, select: str, definition: Definition) -> Iterator[Key]:
+        for node, ctes in _references(self._parse(select)):
             if node["type"] == "BASE_TABLE":
-                yield from self._audit_table(node, ctes)
+                parts = [node[part] for part in ("catalog_name", "schema_name", "table_name") if part in node]
+                yield from self._audit_table(parts, ctes)
             elif node["type"] == "TABLE_FUNCTION":
                 yield from self._audit_table_function(node["function"], ctes, definition)
             elif node["type"] == "SHOW_REF":
@@ -88,11 +94,7 @@ class Audit:
             else:
                 yield from self._audit_function(node)
 
-    def _parse(self, definition: Definition) -> Node:
-        select = f"SELECT {definition.sql}" if definition.kind == "MACRO" else definition.sql
-        if definition.kind == "VIEW":
-            header = VIEW_HEADER.match(select)
-            select = select[header.end() :] if header else ""
+    def _parse(self, select: str) -> Node:
         # A parameter would import pandas.
         parse = f"SELECT system.main.json_serialize_sql({literal(select)}, skip_null := true, skip_empty := true)"
         try:
@@ -101,17 +103,15 @@ class Audit:
             raise Unsafe("is not one SELECT") from None
         return dict(statement)
 
-    def _audit_table(self, node: Node, ctes: Collection[str]) -> Iterator[Key]:
-        parts = [node[part] for part in ("catalog_name", "schema_name", "table_name") if part in node]
+    def _audit_table(self, parts: list[str], ctes: Collection[str]) -> Iterator[Key]:
         *qualifiers, name = map(folded, parts)
         key: Key = ("relation", name)
-        if not qualifiers and name in ctes:
-            return
         # If there is no such table, DuckDB takes main.csv for a file.
         is_known = qualifiers == ["main"] and (key in self._defined or key in own_keys())
         if not (is_known or (not qualifiers and PLAIN_NAME.fullmatch(name))):
-            raise Unsafe(f"reads {'.'.join(parts)!r}")
-        yield key
+            raise Unsafe(f"reads {'.'.join(parts)!r}" if name else "reads a table whose name it computes")
+        if qualifiers or name not in ctes:
+            yield key
 
     def _audit_function(self, call: Node) -> Iterator[Key]:
         key: Key = ("function", _called(call))
@@ -127,17 +127,39 @@ class Audit:
         key: Key = ("table function", name)
         if name == "query_table":
             for argument in arguments:
-                yield from _table_named_by(argument, ctes, caller)
+                yield from self._audit_table_name(argument, ctes, caller)
+        elif name == "query" and len(arguments) == 1:
+            yield from self._audit_query(arguments[0], caller)
         elif key in self._defined or key in own_keys():
             for overload in self._defined.get(key, ()):
                 for argument in _relation_arguments(overload, arguments):
-                    yield from _table_named_by(argument, ctes, caller)
+                    yield from self._audit_table_name(argument, ctes, caller)
         elif name == "read_parquet" and not self._standalone:
             if not (arguments and _is_data_glob(arguments[0])):
                 raise Unsafe("reads files that are not the data folder's")
         elif name not in TABLE_FUNCTIONS:
             raise Unsafe(f"calls {name!r}")
         yield key
+
+    def _audit_table_name(self, argument: Node, ctes: Collection[str], caller: Definition) -> Iterator[Key]:
+        """An argument that names a table must be a constant, or what the calling macro was given as such a name."""
+        if not (argument.get("column_names") == [RELATION] and caller.takes_relation):
+            yield from self._audit_table(_text(argument).split("."), ctes)
+
+    def _audit_query(self, argument: Node, caller: Definition) -> Iterator[Key]:
+        """Audit each text that the argument of `query` can stand for."""
+        if argument.get("function_name") == "if":
+            for branch in argument.get("children", [])[1:]:
+                yield from self._audit_query(branch, caller)
+        elif argument["class"] == "CASE":
+            for branch in [*(check["then_expr"] for check in argument["case_checks"]), argument["else_expr"]]:
+                yield from self._audit_query(branch, caller)
+        elif _text(argument):
+            yield from self._audit_select(_text(argument), caller)
+        else:
+            (allowed,) = self._parse(f"SELECT {QUERY_OF_RELATION}")["node"]["select_list"]
+            if not (caller.takes_relation and _without_positions(argument) == _without_positions(allowed)):
+                raise Unsafe("runs a query that it computes")
 
     def _audit_relation_parameter(self, macro: Definition) -> Iterator[Key]:
         """A macro may read the table that its caller names, so check which argument that is, and its default."""
@@ -152,7 +174,19 @@ class Audit:
             if not mention["plain"]:
                 raise Unsafe("has a default that may name a file")
             if mention["default"]:
-                yield "relation", folded(mention["default"])
+                yield from self._audit_table(mention["default"].split("."), ())
+
+
+def _select_of(definition: Definition) -> str:
+    """A view or macro as a statement that DuckDB can parse."""
+    if definition.kind == "VIEW":
+        header = VIEW_HEADER.match(definition.sql)
+        return definition.sql[header.end() :] if header else ""
+    return f"SELECT {definition.sql}" if definition.kind == "MACRO" else definition.sql
+
+
+def _without_positions(tree: Node) -> str:
+    return re.sub(r'"query_location": \d+', "", json.dumps(tree))
 
 
 def _references(tree: Node) -> Iterator[tuple[Node, frozenset[str]]]:
@@ -190,17 +224,6 @@ def _relation_arguments(macro: Definition, arguments: list[Node]) -> list[Node]:
     position = macro.parameters.index(RELATION)
     by_position = [argument for argument in arguments if "alias" not in argument][position : position + 1]
     return by_position + [argument for argument in arguments if folded(argument.get("alias", "")) == RELATION]
-
-
-def _table_named_by(argument: Node, ctes: Collection[str], caller: Definition) -> Iterator[Key]:
-    """The table that an argument names. It must be a plain name, or what the calling macro was given as one."""
-    if argument.get("column_names") == [RELATION] and caller.takes_relation:
-        return
-    name = _text(argument)
-    if not PLAIN_NAME.fullmatch(name):
-        raise Unsafe("reads a table by a name that may be a file's")
-    if folded(name) not in ctes:
-        yield "relation", folded(name)
 
 
 def _is_data_glob(argument: Node) -> bool:

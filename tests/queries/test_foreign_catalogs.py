@@ -75,6 +75,7 @@ READERS = {
     "a name with a schema": "CREATE VIEW runs AS FROM main.csv",
     "other letters": """CREATE VIEW "RUNS"(model, "a) AS b") AS FROM "READ_CSV"('secret.csv')""",
     "a query in a string": "CREATE VIEW runs AS FROM query('FROM ''secret.csv''')",
+    "a computed query": "CREATE VIEW runs AS FROM query(if(true, 'FROM ' || 'secret.csv', 'SELECT 1'))",
     "a computed name": "CREATE VIEW runs AS FROM query_table('secret' || '.csv')",
     "a built-in macro": "CREATE VIEW runs AS FROM histogram_values('secret.csv', model)",
     "a summary": "CREATE VIEW runs AS FROM (SUMMARIZE 'secret.csv')",
@@ -88,8 +89,8 @@ READERS = {
     "a named argument": f"{PASSES_ON}; CREATE VIEW runs AS FROM metric_values(metric := 1, relation := 'secret.csv')",
     "a default": "CREATE MACRO m(relation := 'secret.csv') AS TABLE FROM query_table(relation);"
     "CREATE VIEW runs AS FROM m()",
-    "a computed default": "CREATE MACRO m(a := 1, \"Relation\" := 'secret.csv'::BLOB::TEXT) AS TABLE "
-    "FROM query_table(relation); CREATE VIEW runs AS FROM m()",
+    "a computed default": """CREATE MACRO m(a := 1, "Relation" := lower('SECRET.CSV')) AS TABLE
+        FROM query_table(relation); CREATE VIEW runs AS FROM m()""",
     "a computed column": "CREATE TABLE runs(x INT, model AS (json_serialize_plan('SELECT txt FROM read_csv(''secret.csv'', "
     "skip = 1, header = true)'))); INSERT INTO runs VALUES (1)",
     "the data folder's glob": "COPY (FROM 'secret.csv') TO 'run=a' (FORMAT parquet, PER_THREAD_OUTPUT);"
