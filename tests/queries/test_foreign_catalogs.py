@@ -91,8 +91,9 @@ READERS = {
     "CREATE VIEW runs AS FROM m()",
     "a computed default": """CREATE MACRO m(a := 1, "Relation" := lower('SECRET.CSV')) AS TABLE
         FROM query_table(relation); CREATE VIEW runs AS FROM m()""",
-    "a computed column": "CREATE TABLE runs(x INT, model AS (json_serialize_plan('SELECT txt FROM read_csv(''secret.csv'', "
-    "skip = 1, header = true)'))); INSERT INTO runs VALUES (1)",
+    "a computed column": """CREATE TABLE runs(x INT, model AS (
+        json_serialize_plan('SELECT txt FROM read_csv(''secret.csv'', skip = 1, header = true)')
+    )); INSERT INTO runs VALUES (1)""",
     "the data folder's glob": "COPY (FROM 'secret.csv') TO 'run=a' (FORMAT parquet, PER_THREAD_OUTPUT);"
     "CREATE MACRO attnwh_folder() AS '.';"
     "CREATE VIEW runs AS FROM read_parquet(attnwh_folder() || '/run=*/data*.parquet')",
