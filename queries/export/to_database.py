@@ -1,9 +1,6 @@
 """Exports to any database that SQLAlchemy reaches."""
 
-import json
-import math
 import re
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -11,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.dialects.postgresql import JSONB
 
-from attnwh.queries import formats
+from attnwh.queries.export.columns import JSON, Column
+from attnwh.queries.export.databases import Change, database_of
 from attnwh.queries.export.settings import ExportSettings
 from attnwh.queries.export.source import Exported, Source
 from attnwh.queries.library import identifier
@@ -21,47 +18,57 @@ from attnwh.queries.session import Stream
 from attnwh.support import AttnwhError, counted_as, first_line
 
 INSERT_ROWS = 4096
-SQL_TYPES = {  # DuckDB's names and SQLAlchemy's
-    "BOOLEAN": "Boolean",
-    **dict.fromkeys(("TINYINT", "UTINYINT", "SMALLINT", "USMALLINT", "INTEGER"), "Integer"),
-    **dict.fromkeys(("UINTEGER", "BIGINT"), "BigInteger"),
-    **dict.fromkeys(("UBIGINT", "HUGEINT", "DECIMAL"), "Numeric"),
-    **dict.fromkeys(formats.FLOATS, "Double"),
-    "VARCHAR": "Text",
-    "DATE": "Date",
-    "TIMESTAMP": "DateTime",
-}
 
 
 def to_database(source: Source, settings: ExportSettings) -> None:
     with _transaction(settings.output, source.report) as connection:
-        inspector = sa.inspect(connection)
-        taken = [name for name in source.relations if inspector.has_table(name)]
+        database, dialect = database_of(connection), connection.dialect.name
+        taken = [name for name in source.relations if database.has(name)]
         if taken and not settings.replace:
             raise AttnwhError(f"{source.report.output} has a table {taken[0]!r}. Add --replace, or use another one.")
+        changes = []
         for name in source.relations:
-            columns = [_Column(*column, connection.dialect.name) for column in source.columns[name].items()]
-            table = sa.Table(name, sa.MetaData(), *(sa.Column(column.name, column.type) for column in columns))
-            source.copy(name, partial(_insert, connection, table, columns), ", ".join(c.select for c in columns))
-            source.report.notes += [
-                f"{name}.{column.name}: the database cannot hold {change} in {counted_as(count, 'value')}."
-                for column in columns
-                for change, count in column.changes.items()
-            ]
-        source.check_unchanged()
+            kinds = source.columns[name].items()
+            columns = [Column(name, column, kind, dialect, substitute=settings.substitute) for column, kind in kinds]
+            changes.append(database.plan(name, columns))
+        with database.filling(changes) as tables:
+            for change, table in tables:
+                select = ", ".join(f"{column.select} AS {identifier(column.name)}" for column in change.columns)
+                source.copy(change.name, partial(_insert, connection, table, change.columns), select)
+                source.report.notes += _notes(change)
+            source.check_unchanged()
 
 
-def _insert(connection: sa.Connection, table: sa.Table, columns: list["_Column"], stream: Stream) -> None:
-    table.drop(connection, checkfirst=True)
-    table.create(connection)
+def _insert(connection: sa.Connection, table: sa.Table, columns: list[Column], stream: Stream) -> None:
+    names = [column.name for column in columns]
     for column in columns:
-        column.changes.clear()
-    for batch in stream.batches:
-        for start in range(0, batch.num_rows, INSERT_ROWS):
-            part = batch.slice(start, INSERT_ROWS).columns
-            values = [column.values(array.to_pylist()) for column, array in zip(columns, part, strict=True)]
-            rows = [dict(zip((c.name for c in columns), row, strict=True)) for row in zip(*values, strict=True)]
-            connection.execute(table.insert(), rows)
+        column.substituted.clear()
+    savepoint = connection.begin_nested()
+    try:
+        for batch in stream.batches:
+            for start in range(0, batch.num_rows, INSERT_ROWS):
+                arrays = batch.slice(start, INSERT_ROWS).columns
+                values = [column.values(array) for column, array in zip(columns, arrays, strict=True)]
+                rows = [dict(zip(names, row, strict=True)) for row in zip(*values, strict=True)]
+                connection.execute(table.insert(), rows)
+    except AttnwhError:  # if it is DuckDB's lack of memory, this is called again
+        savepoint.rollback()
+        raise
+    savepoint.commit()
+
+
+def _notes(change: Change) -> list[str]:
+    notes = [
+        f"{change.name}.{column.name}: {substitution}, {counted_as(count, 'time')}."
+        for column in change.columns
+        for substitution, count in column.substituted.items()
+    ]
+    if change.unfilled:
+        notes.append(
+            f"{change.name} keeps columns that this export lacks, now without values: {', '.join(change.unfilled)}. "
+            "Drop them if nothing reads them."
+        )
+    return notes
 
 
 @contextmanager
@@ -79,7 +86,8 @@ def _transaction(output: Any, report: Exported) -> Iterator[sa.Connection]:
         raise AttnwhError("Give -o a file: heads.duckdb for DuckDB, or sqlite:///heads.db for SQLite.")
     new_file = backend == "sqlite" and not Path(database).exists()
     try:
-        engine = sa.create_engine(url, poolclass=sa.NullPool, hide_parameters=True)
+        as_text = {"json_serializer": str} if backend in JSON else {}  # a Column gives its JSON as text
+        engine = sa.create_engine(url, poolclass=sa.NullPool, hide_parameters=True, **as_text)
     except (ImportError, sa.exc.ArgumentError) as error:
         raise AttnwhError(
             f"No driver takes {report.output} ({first_line(error)}). Check the URL, or install the driver: "
@@ -87,54 +95,22 @@ def _transaction(output: Any, report: Exported) -> Iterator[sa.Connection]:
         ) from None
     try:
         with engine.begin() as connection:
-            if backend == "sqlite":  # its driver would begin only at the first INSERT, after DROP and CREATE
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
     except sa.exc.SQLAlchemyError as error:
         cause = first_line(getattr(error, "orig", None) or error)
         for secret in filter(None, (url.password, *url.normalized_query.get("password", ()))):
             cause = cause.replace(secret, "***")
-        full = re.search("disk is full|No space left|disk I/O error", cause)
-        remedy = "Free some space there" if full else "Check the URL, and that you may create tables there"
-        raise AttnwhError(f"The export to {report.output} failed ({cause}). {remedy}.") from None
+        raise AttnwhError(f"The export to {report.output} failed ({cause}). {_remedy(error, cause)}.") from None
     finally:
         if new_file and Path(database).exists() and not Path(database).stat().st_size:
             Path(database).unlink()
 
 
-class _Column:
-    """A column on its way to another database: how it is read, its type there, and what had to change."""
-
-    def __init__(self, name: str, kind: str, dialect: str) -> None:
-        self.name, self.select = name, identifier(name)
-        self.changes: Counter[str] = Counter()
-        self._postgres, self._json = dialect == "postgresql", False
-        self.type: sa.types.TypeEngine[Any]
-        kind = re.sub(r"^DECIMAL\(\d+,\d+\)$", "DECIMAL", kind)
-        if kind in SQL_TYPES:
-            self.type = getattr(sa, SQL_TYPES[kind])()
-        elif self._postgres and kind.removesuffix("[]") in SQL_TYPES:
-            self.type = sa.ARRAY(getattr(sa, SQL_TYPES[kind.removesuffix("[]")])())
-        elif re.search(r"^(JSON|MAP|STRUCT)|\]$", kind):
-            self.type = JSONB(none_as_null=True) if self._postgres else sa.JSON(none_as_null=True)
-            self.select, self._json = f"to_json({self.select})", True
-        else:
-            self.type, self.select = sa.Text(), f"{self.select}::VARCHAR"
-
-    def values(self, given: list[Any]) -> list[Any]:
-        return [self._held(json.loads(value) if self._json and value else value) for value in given]
-
-    def _held(self, value: Any) -> Any:
-        if isinstance(value, float):
-            if (self._json and not math.isfinite(value)) or (not self._postgres and math.isnan(value)):
-                self.changes[f"{'NaN' if math.isnan(value) else 'infinity'}, which became NULL"] += 1
-                return None
-        elif isinstance(value, str):
-            if self._postgres and "\0" in value:
-                self.changes["the NUL character, which became U+FFFD"] += 1
-                return value.replace("\0", "\ufffd")  # one for one, so that character offsets hold
-        elif isinstance(value, list):
-            return [self._held(item) for item in value]
-        elif isinstance(value, dict):
-            return {self._held(key): self._held(item) for key, item in value.items()}
-        return value
+def _remedy(error: sa.exc.SQLAlchemyError, cause: str) -> str:
+    if re.search("disk is full|No space left|disk I/O error", cause):
+        return "Free some space there"
+    if isinstance(error, sa.exc.IntegrityError | sa.exc.NotSupportedError) or "other objects depend" in cause:
+        return "The tables are as they were. Drop the constraint or other object that is in the way, and export again"
+    if isinstance(error, sa.exc.DataError):
+        return "The tables are as they were. Export a view that casts the value, or export to Parquet"
+    return "Check the URL, and that you may create and change tables there"
