@@ -8,6 +8,7 @@ from attnwh.analysis.figures import pages, shading
 from attnwh.analysis.figures.panels import sequence
 from attnwh.analysis.figures.panels.reader import Reader
 from attnwh.analysis.figures.settings import ShowSettings
+from attnwh.queries.export.paths import ShortPaths, names_document
 from attnwh.queries.session import Session
 from attnwh.support import AttnwhError, Row, printable
 
@@ -63,6 +64,8 @@ def show(session: Session, settings: ShowSettings) -> Shown:
     page = None
     offered = _offered(heads, settings.head, size, len(rows) * len(columns)) if run["stored"] != "none" else []
     if offered:
+        if names_document(found["meta"]):
+            found["meta"] = ShortPaths(session).value("meta", found["meta"])
         weights = sequence.weights(reader, found, offered)
         data = sequence.holding(reader, found, offered, weights) | {"head": settings.head or offered[0]}
         page = pages.render("show", f"{settings.run}, seq {settings.seq}", data)

@@ -4,9 +4,12 @@ import textwrap
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
+
+import pyarrow as pa
 
 from attnwh.queries.catalog import Connection
+from attnwh.queries.export.paths import HIDDEN, ShortPaths
 from attnwh.queries.export.settings import ExportSettings
 from attnwh.queries.frugal import frugally
 from attnwh.queries.library import entries, identifier, literal
@@ -30,6 +33,7 @@ class Exported:
     views: list[str] = field(default_factory=list)  # in a DuckDB file, over its own tables
     left_out: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    shortened: set[str] = field(default_factory=set)  # the columns in which a local path lost its folders
 
     def __str__(self) -> str:
         views = f", with {counted_as(len(self.views), 'view')}," if self.views else ""
@@ -42,6 +46,9 @@ class Exported:
             lines.append(textwrap.fill(f"Without rows: {', '.join(sorted(empty))}.", 110, subsequent_indent="  "))
         if self.left_out:
             lines.append(f"Left out for their size: {', '.join(self.left_out)}. Name them with --relation.")
+        if self.shortened:
+            shortened = f"Local paths are cut to {HIDDEN}/NAME in: {', '.join(sorted(self.shortened))}."
+            lines.append(textwrap.fill(shortened, 110, subsequent_indent="  "))
         return printable_lines("\n".join([*lines, *self.notes]))
 
 
@@ -76,6 +83,7 @@ class Source:
         self._markers = self._of_chosen(before)
         self._note_dependencies()
         self._note_own()
+        self._paths = frugally(session, lambda: ShortPaths(session))
 
     def _relation(self, name: str) -> str:
         for known in self.columns:
@@ -106,10 +114,11 @@ class Source:
         """Note each exported result that also rests on a run which is not exported."""
         if not {"analyses", "runs"} <= self.columns.keys():
             return
+        ids = "list_append(earlier_ids, run_id)" if "earlier_ids" in self.columns["runs"] else "[run_id]"
         query = f"""
             WITH needs AS (SELECT run, analysis, unnest(depends_on) AS run_id FROM analyses WHERE {self._chosen})
             SELECT needs.run, needs.analysis, coalesce(runs.run, needs.run_id) AS other
-            FROM needs LEFT JOIN runs USING (run_id)
+            FROM needs LEFT JOIN (SELECT run, unnest({ids}) AS run_id FROM runs) AS runs USING (run_id)
             ORDER BY ALL"""
         self.report.notes += [
             f"The result {row['analysis']} of {row['run']} also rests on the run {row['other']}, which is not "
@@ -131,12 +140,20 @@ class Source:
         stream = self.session.stream(query)
         self.report.rows[name] = 0
 
-        def counted() -> Iterator[Any]:
+        def counted() -> Iterator[pa.RecordBatch]:
             for batch in stream.batches:
                 self.report.rows[name] += batch.num_rows
-                yield batch
+                yield self._without_paths(name, batch)
 
         return Stream(stream.schema, stream.types, counted())
+
+    def _without_paths(self, name: str, batch: pa.RecordBatch) -> pa.RecordBatch:
+        for place, (column, values) in enumerate(zip(batch.schema, batch.columns, strict=True)):
+            shortened = self._paths.array(column.name, values)
+            if shortened is not values:
+                batch = batch.set_column(place, column, shortened)
+                self.report.shortened.add(f"{name}.{column.name}")
+        return batch
 
     def check_unchanged(self) -> None:
         """Fail if a run changed. Relations are read one after another, so they fit only if their runs stood still."""

@@ -1,14 +1,9 @@
-"""Every form of export against the warehouse's rows, CSV for spreadsheets, and the SQLAlchemy engine."""
+"""Exports to files against the warehouse's rows, CSV for spreadsheets, and the SQLAlchemy engine."""
 
 import csv
 import io
-import json
-import math
-import os
-import shutil
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import pandas as pd
@@ -49,10 +44,6 @@ def fetch(url, query):
         return [tuple(row) for row in connection.execute(sa.text(query) if isinstance(query, str) else query)]
 
 
-def table_rows(url, name):
-    return fetch(url, sa.Table(name, sa.MetaData(), autoload_with=sa.create_engine(url)).select())
-
-
 @pytest.fixture(scope="module")
 def small(tmp_path_factory, tiny):
     """Two short runs, a result that rests on both, and a user's own table and view."""
@@ -64,46 +55,14 @@ def small(tmp_path_factory, tiny):
         yield opened
 
 
-@pytest.fixture(scope="module")
-def postgres():
-    """A server of its own, on a Unix socket only."""
-    programs = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
-    if not programs:
-        pytest.skip("PostgreSQL is absent")
-    user = "postgres" if os.geteuid() == 0 else None  # it refuses to run as root
-    with tempfile.TemporaryDirectory() as home:
-
-        def call(program, *arguments):
-            command = [programs[-1].with_name(program), "-D", f"{home}/data", *arguments]
-            subprocess.run(command, user=user, cwd=home, check=True, stdout=subprocess.DEVNULL)
-
-        if user:
-            shutil.chown(home, user)
-        call("initdb", "--username=tester", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync")
-        call("pg_ctl", "start", "-l", f"{home}/log", "-o", f"-k {home} -c listen_addresses='' -c fsync=off")
-        try:
-            yield f"postgresql+psycopg://tester:s3cret@/postgres?host={home}"
-        finally:
-            call("pg_ctl", "stop", "-m", "immediate")
-
-
-@pytest.fixture(params=["sqlite", "postgres"])
-def database(request, tmp_path):
-    if request.param == "sqlite":
-        return f"sqlite:///{tmp_path}/out.db"
-    url = request.getfixturevalue("postgres")
-    with sa.create_engine(url, poolclass=sa.NullPool).begin() as connection:
-        connection.exec_driver_sql("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
-    return url
-
-
 def test_a_duckdb_file_stands_alone_with_its_views_and_macros(small):
     report = write(small, "out.duckdb", run="tuned")
     assert {*report.rows, *report.views} == {e.name for e in entries().values() if e.kind != "macro"} - {"kept_rows"}
     assert "also rests on the run bert" in str(report)
     with attnwh.open("out.duckdb") as copy:
         for name in (*report.rows, "head_stats", entries()["relative_position_at"].example.replace("bert", "tuned")):
-            assert ordered(tuples(copy, f"FROM {name}")) == ordered(tuples(small, f"FROM {name} WHERE run = 'tuned'"))
+            query = f"SELECT * {'EXCLUDE (model, command, ingests)' * (name == 'runs')} FROM {name}"  # which have paths
+            assert ordered(tuples(copy, query)) == ordered(tuples(small, f"{query} WHERE run = 'tuned'"))
         assert report.rows["head_change"] == value(copy, "SELECT count(*) FROM head_change") > 0
         assert "also rests on" in str(write(copy, "again.parquet", relation="words"))
     assert pq.read_table("again.parquet").num_rows == report.rows["words"]
@@ -137,47 +96,6 @@ def test_a_folder_of_csv(small):
     assert not Path("out/attention.csv").exists()
     found = list(csv.reader(io.StringIO(Path("out/words.csv").read_text(encoding="utf-8"))))[1:]
     assert ordered(found) == ordered(tuples(small, "SELECT coalesce(COLUMNS(*)::VARCHAR, '') FROM words"))
-
-
-def test_a_database_gets_the_rows(small, database):
-    report = write(small, database, run="tuned")
-    assert "s3cret" not in f"{report} {report!r} {ExportSettings(database)}"
-    assert set(sa.inspect(sa.create_engine(database)).get_table_names()) == set(report.rows)
-    for name in ("words", "head_stats", "head_change"):
-        assert ordered(table_rows(database, name)) == ordered(tuples(small, f"FROM {name} WHERE run = 'tuned'"))
-    expected = [json.loads(value(small, "SELECT settings FROM runs WHERE run = 'tuned'"))]
-    assert list(pd.read_sql_table("runs", sa.create_engine(database))["settings"]) == expected
-
-
-def test_a_database_keeps_odd_values_or_the_summary_says_so(small, database):
-    summary = str(write(small, database, relation="odd"))
-    first, second, third = sorted(table_rows(database, "odd"))
-    if database.startswith("sqlite"):
-        assert first == (1, "a\0b", None, [1, None], {"k": ["x\0"]}, True, {"a": 1})
-        assert "odd.number: the database cannot hold NaN" in summary
-    else:
-        assert math.isnan(first[2])
-        assert first[:2] + first[3:] == (1, "a\ufffdb", [1, None], {"k": ["x\ufffd"]}, True, {"a": 1})
-        assert summary.count("U+FFFD") == 2
-    assert second == (2, "", math.inf, [], "text", False, {})
-    assert third == (3, *[None] * 6)
-    assert fetch(database, "SELECT n FROM odd WHERE meta IS NULL AND list IS NULL") == [(3,)]
-
-
-def test_a_database_changes_in_one_transaction(small, database):
-    with pytest.raises(AttnwhError, match="no rows today"):
-        write(small, database, relation=["runs", "failing"])
-    assert not Path("out.db").exists()
-    write(small, database, relation="runs", run="bert")
-    with pytest.raises(AttnwhError, match="--replace") as refusal:
-        write(small, database, relation="runs")
-    assert "s3cret" not in str(refusal.value)
-    with pytest.raises(AttnwhError, match="no rows today"):
-        write(small, database, relation=["runs", "words", "failing"], replace=True)
-    assert sa.inspect(sa.create_engine(database)).get_table_names() == ["runs"]
-    assert fetch(database, "SELECT run FROM runs") == [("bert",)]
-    write(small, database, relation="runs", run="tuned", replace=True)
-    assert fetch(database, "SELECT run FROM runs") == [("tuned",)]
 
 
 @pytest.mark.parametrize("output", ["out.duckdb", "out"])
