@@ -103,9 +103,10 @@ def _comparison(left: Node, op: str, right: Node, types: dict[str, str]) -> duck
     constant_first = "Literal" in left
     column, kind = _column(right if constant_first else left, types)
     value = _constant(left if constant_first else right)
-    if column is None or type(value) is not kind:
+    if column is None or not isinstance(value, int | str) or type(value) is not kind:
         return None
-    sides = (duckdb.ConstantExpression(value), column) if constant_first else (column, duckdb.ConstantExpression(value))
+    constant = duckdb.ConstantExpression(value)
+    sides = (constant, column) if constant_first else (column, constant)
     condition: duckdb.Expression = COMPARISONS[op](*sides)
     return condition
 

@@ -47,14 +47,17 @@ class Column:
         self.longest: int | None = None  # in characters, if it goes into a VARCHAR that the database has already
         self.substituted: Counter[str] = Counter()
         self._title, self._dialect, self._may_substitute = f"{relation}.{name}", dialect, substitute
-        self._convert: Callable[[Any], Any] | None
+        self._convert: Callable[[Any], Any] | None = None
         self.type: SqlType
 
         item = kind.removesuffix("[]") if dialect == "postgresql" else kind
         self._is_array = item != kind
         if item in PLAIN_TYPES:
             self.type = PLAIN_TYPES[item]
-            self._convert = {"VARCHAR": self._text, **dict.fromkeys(formats.FLOATS, self._float)}.get(item)
+            if item == "VARCHAR":
+                self._convert = self._text
+            elif item in formats.FLOATS:
+                self._convert = self._float
         elif digits := _digits(item):
             self.type, self._convert = self._decimal_type(*digits)
             self.select += "::VARCHAR" + "[]" * self._is_array  # Arrow's decimals are one digit short of HUGEINT

@@ -53,7 +53,8 @@ BY_DEFAULT = sa.text(f"SELECT DISTINCT {GRANTEE} FROM pg_default_acl, aclexplode
 
 def rebuilding(connection: sa.Connection, columns: list[tuple[str, str]]) -> tuple[list[str], list[str]]:
     """The statements that drop the views over these tables' columns, and those that make them again."""
-    drop, restore = [], []
+    drop: list[str] = []
+    restore: list[str] = []
     for oid in _views_over(connection, columns):
         view = connection.execute(DESCRIBED, {"view": oid}).one()
         if not view.is_ours:
