@@ -41,6 +41,7 @@ class LocalWorkers:
         """End the workers, whatever they are doing, and wait until they have gone."""
         self._lifeline.close()
         self._pool.shutdown(cancel_futures=True)
+        del self._pool  # and with it the counter's semaphore, which Python would report as leaked after Ctrl-C
 
     def execute(
         self, function: Callable[[Task, Advance], Result], tasks: Iterable[Task], advance: Advance
