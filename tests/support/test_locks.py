@@ -5,6 +5,7 @@ import fcntl
 import os
 import shutil
 
+import duckdb
 import pytest
 from helpers import files_of, value
 
@@ -13,6 +14,7 @@ from attnwh import AttnwhError
 from attnwh.ingest import pipeline
 from attnwh.ingest.corpus import annotation
 from attnwh.ingest.corpus.settings import AnnotatorSettings
+from attnwh.queries import catalog
 from attnwh.support import files
 
 REFUSAL = "has no locks .* another disk"
@@ -69,3 +71,13 @@ def test_a_warehouse_that_was_copied_there_is_read_and_never_changed(shared, tmp
         with pytest.raises(AttnwhError, match=REFUSAL):
             copy.sql("CREATE TABLE mine AS SELECT 1")
     assert files_of(tmp_path) == before
+
+
+def test_duckdbs_refusal_is_not_blamed_on_another_program(tmp_path):
+    class Lockless:
+        def execute(self, statement):
+            if statement.startswith("ATTACH"):  # DuckDB 1.5's words when fcntl fails with ENOLCK
+                raise duckdb.IOException(f'IO Error: Could not set lock on file "w": {os.strerror(errno.ENOLCK)}.')
+
+    with pytest.raises(files.Busy, match=REFUSAL):
+        catalog.attach(Lockless(), tmp_path / "w")
