@@ -17,7 +17,7 @@ from attnwh.ingest.corpus.settings import AnnotatorSettings
 from attnwh.queries import catalog
 from attnwh.support import files
 
-REFUSAL = "has no locks .* another disk"
+REFUSAL = "has no locks.* another disk"
 
 
 def take_locks_away(monkeypatch, number=errno.ENOSYS):
