@@ -158,9 +158,11 @@ WORTH = [
         "pruning",
         "Accuracy as heads are removed",
         "Signorelli 2021, figure 7.2",
-        "The least important first, or at random, ± one standard error.",
+        "The least important first, or at random, with 95% intervals.",
         """
-        SELECT run, run AS panel, ordering, removed, 100 * share AS x, accuracy AS value, stderr, sequences
+        SELECT
+            run, run AS panel, ordering, removed, 100 * share AS x, accuracy AS value, stderr, ci_low, ci_high,
+            sequences
         FROM pruning_curve
         WHERE run IN $runs
         ORDER BY list_position($runs, run), ordering""",

@@ -172,13 +172,15 @@ TOKENS = [
         "saliency",
         "How much the loss depends on each kind of token",
         "Zhang 2019, figure 9",
-        "The gradient of the masked-language-model loss at unmasked tokens, ± one standard error.",
+        "The gradient of the masked-language-model loss at unmasked tokens, with 95% intervals.",
         """
         SELECT
             run, layer, target,
             run || unnest([': at the token', ': at the attention to it']) AS panel,
             unnest([importance, attention_importance]) AS value,
             unnest([stderr, attention_importance_stderr]) AS stderr,
+            unnest([ci_low, attention_importance_ci_low]) AS ci_low,
+            unnest([ci_high, attention_importance_ci_high]) AS ci_high,
             sequences
         FROM saliency
         WHERE run IN $runs

@@ -146,13 +146,15 @@ LAYERS = [
         "layer-phases",
         "The phases of answering a question",
         "Zhang 2019, section 2.1",
-        "How near the question is to its supporting facts, and how far the answer stands out, ± one standard error.",
+        "How near the question is to its supporting facts, and how far the answer stands out, with 95% intervals.",
         """
         SELECT
             run, layer, run || ': ' || answers AS answers,
             unnest(['Advantage of supporting facts (cosine)', 'Separation of the answer (ratio)']) AS panel,
             unnest([fact_advantage, answer_separation]) AS value,
             unnest([fact_advantage_stderr, answer_separation_stderr]) AS stderr,
+            unnest([fact_advantage_ci_low, answer_separation_ci_low]) AS ci_low,
+            unnest([fact_advantage_ci_high, answer_separation_ci_high]) AS ci_high,
             sequences
         FROM layer_phases
         WHERE run IN $runs

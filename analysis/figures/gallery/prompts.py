@@ -28,7 +28,8 @@ SPANS = [
         f"At 1 a span looks only at the other, and at 0 only at itself. {CHOICE}",
         f"""
         WITH ratios AS (FROM lookback($run, $src_span, $dst_span))
-        SELECT run, layer, head, {PANEL}, lookback AS value, lookback_stderr AS stderr, uniform, n AS sequences
+        SELECT run, layer, head, {PANEL}, lookback AS value, lookback_stderr AS stderr, uniform,
+            lookback_sequences AS sequences
         FROM clustered_means('ratios', ['run', 'layer', 'head'], ['lookback', 'uniform'])""",
         marks.dots("Lookback ratio"),
         WITH_SPANS,
@@ -39,14 +40,16 @@ SPANS = [
         "span-ranking",
         "Which span the heads rank first, by its place",
         "after Liu et al. 2023",
-        f"The share of heads, ± one standard error. {CHOICE}",
+        f"The share of heads, with 95% intervals. {CHOICE}",
         f"""
         WITH firsts AS (
             SELECT run, place, doc, avg((rank = 1)::INTEGER) AS value, avg(1 / spans) AS chance
             FROM span_ranking($run, $src_span, $dst_span)
             GROUP BY run, place, seq, doc
         )
-        SELECT run, place AS x, {PANEL}, value, value_stderr AS stderr, chance, n AS sequences
+        SELECT
+            run, place AS x, {PANEL}, value, value_stderr AS stderr, value_ci_low AS ci_low, value_ci_high AS ci_high,
+            chance, n AS sequences
         FROM clustered_means('firsts', ['run', 'place'], ['value', 'chance'])""",
         marks.lines(
             "Place among the spans, from 0", "Ranked first", ".0%", also={"heads": "value", "chance": "chance"}
@@ -65,7 +68,7 @@ SPANS = [
             JOIN sequences USING (run, seq, label)
             GROUP BY run, layer, head, seq, ranked.doc
         )
-        SELECT run, layer, head, {PANEL}, value, value_stderr AS stderr, uniform, n AS sequences
+        SELECT run, layer, head, {PANEL}, value, value_stderr AS stderr, uniform, value_sequences AS sequences
         FROM clustered_means('right_ones', ['run', 'layer', 'head'], ['value', 'uniform'])""",
         marks.dots("Ranked first", ".0%", "chance"),
         Remedy(needs="It needs a list in a `--template`, and the place of its right item as the `--label-column`."),
