@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 import transformers
-from scipy import stats
+from scipy import special
 
 
 @dataclass
@@ -204,7 +204,7 @@ def interval(observations, share):
         return None, None
     sizes = Counter(doc for doc, _ in observations).values()
     documents = 1 / sum((size / len(observations)) ** 2 for size in sizes)
-    t = stats.t.ppf(0.975, max(documents - 1, 1))
+    t = special.stdtrit(max(documents - 1, 1), 0.975)
     if not share:
         return ratio - t * stderr, ratio + t * stderr
     n = ratio * (1 - ratio) / stderr**2 if stderr > 1e-7 * ratio else documents

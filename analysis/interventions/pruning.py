@@ -43,7 +43,7 @@ def prune(session: Session, settings: PruneSettings, replaying: ReplaySettings) 
         )
     counts = [*range(0, len(heads), step), len(heads)]
     saving = session.folder.output(settings.save_mask) if settings.save_mask else nullcontext()
-    with saving as mask, storing(session.folder, run, "pruning", settings) as part:
+    with saving as mask, storing(session.folder, run, "pruning", settings, outlasts_append=True) as part:
         intact = importance(task.only(ranking), [])
         order: list[Head] = []
         for count in progress("Ranking", len(counts) - 1, "step", iterable=counts[1:]):
