@@ -49,10 +49,10 @@ def translator(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def own_folder(tmp_path, monkeypatch):
+def own_folder(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("ATTNWH_DB", raising=False)
-    monkeypatch.setenv("ATTNWH_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("ATTNWH_CACHE", str(tmp_path_factory.mktemp("cache")))
 
 
 @pytest.fixture(scope="session", autouse=True)

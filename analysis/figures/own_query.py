@@ -22,6 +22,7 @@ SHAPE = "Give layer, head and a number for a grid, or layer and a number for a l
 
 
 def figure(session: Session, query: str) -> Figure:
+    session.allow_users_files()
     notes = left_out.notes(session, query)
     data = session.table(f"FROM query(?) LIMIT {MOST_ROWS + 1}", [query])
     if not 0 < len(data) <= MOST_ROWS:

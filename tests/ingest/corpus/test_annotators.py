@@ -18,6 +18,7 @@ SLICES = "SELECT form, text[char_start + 1 : char_end] FROM words JOIN sequences
 
 
 def test_stanzas_own_annotations_are_stored_and_cached(warehouse, tiny, stanza_dir, tmp_path, monkeypatch):
+    monkeypatch.setenv("ATTNWH_CACHE", str(tmp_path / "cache"))
     (tmp_path / "c.txt").write_text("\n".join(TEXTS))
     warehouse.ingest(tiny("bert"), corpus="c.txt", stanza_dir=stanza_dir)
     pipeline = stanza.Pipeline("en", dir=str(stanza_dir), processors=stanza_models.PROCESSORS, download_method=None)
