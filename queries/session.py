@@ -216,12 +216,13 @@ class Session:
         raise AttnwhError("Runs were published or dropped during every attempt at this query. Try it again.")
 
     def _start(self, statement: duckdb.Statement, parameters: Parameters) -> Stream:
-        interruptibly(self.connection, lambda: self.connection.execute(statement, parameters))
-        types = [str(column[1]) for column in self.connection.description or []]
+        con = self.connection
+        interruptibly(con, lambda: con.execute(statement, parameters))
+        types = [str(column[1]) for column in con.description or []]
         if lossy := [match[0] for kind in types if (match := NOT_IN_ARROW.search(kind))]:
             raise AttnwhError(f"A column of type {lossy[0]} cannot be passed on exactly. Cast it to VARCHAR.")
-        reader = self.connection.to_arrow_reader(BATCH_ROWS)
-        batches = iter(lambda: interruptibly(self.connection, lambda: next(reader, None)), None)
+        reader = con.to_arrow_reader(BATCH_ROWS)
+        batches = iter(lambda: interruptibly(con, lambda: next(reader, None)), None)
         return Stream(reader.schema, types, chain(list(islice(batches, 1)), self._explained(batches)))
 
     def _explained(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

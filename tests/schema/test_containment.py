@@ -42,7 +42,7 @@ def precious(tmp_path):
 def test_a_link_in_the_data_folder_is_refused(cli, data, precious, name):
     files.remove(data / name)
     (data / name).symlink_to(precious.parents[1])
-    for command in (["repair"], ["ls"], ["sql", "FROM words"], ["drop", "--run", "bert"]):
+    for command in (["repair"], ["ls"], ["sql", "FROM words"], ["drop", "bert"]):
         result = cli(*command)
         assert (result.code, f"{name} is a symbolic link" in result.err) == (1, True)
 
