@@ -11,6 +11,7 @@ from attnwh.analysis.figures.settings import PlotSettings, ReportSettings, ShowS
 from attnwh.analysis.interventions.settings import AblateSettings, PatchSettings, PruneSettings
 from attnwh.analysis.runs import ReplaySettings, Summary
 from attnwh.analysis.tuning.settings import FilterSettings, FinetuneSettings
+from attnwh.changed_runs import reads_runs, watching
 from attnwh.ingest.corpus.settings import ReadSettings, SelectSettings
 from attnwh.ingest.model.settings import CheckpointSettings, ModelSettings
 from attnwh.ingest.settings import AnnotateSettings, IngestSettings
@@ -82,6 +83,7 @@ class Warehouse:
         return ingest(self._folder, given.only(IngestSettings))
 
     @takes(AnnotateSettings)
+    @reads_runs
     def annotate(self, given: AnnotateSettings) -> "Annotated | Linked":
         """Attach your own character spans, or word alignments, to a finished run."""
         from attnwh.ingest.attach.links import attach_links
@@ -99,6 +101,7 @@ class Warehouse:
         return finetune(given.only(FinetuneSettings), model, read, select, given.only(FilterSettings))
 
     @takes(options.Ablate)
+    @reads_runs
     def ablate(self, given: options.Ablate) -> Summary:
         """Measure what the run's task loses without each head, or without a set of heads."""
         from attnwh.analysis.interventions.ablation import ablate
@@ -106,6 +109,7 @@ class Warehouse:
         return ablate(self._session, given.only(AblateSettings), given.only(ReplaySettings), given.only(WorkerSettings))
 
     @takes(options.Patch)
+    @reads_runs
     def patch(self, given: options.Patch) -> Summary:
         """Measure how much of the answer each head carries, by moving its activations between two runs' inputs."""
         from attnwh.analysis.interventions.patching import patch
@@ -113,6 +117,7 @@ class Warehouse:
         return patch(self._session, given.only(PatchSettings), given.only(ReplaySettings), given.only(WorkerSettings))
 
     @takes(options.Prune)
+    @reads_runs
     def prune(self, given: options.Prune) -> Summary:
         """Remove heads from the least important up, and follow the accuracy."""
         from attnwh.analysis.interventions.pruning import prune
@@ -158,7 +163,8 @@ class Warehouse:
     @checked
     def matrix(self, run: str, seq: int) -> Matrix:
         """One sequence's weights as an array [layer, head, src, dst], with its words."""
-        return matrix(self._session, run, seq)
+        with watching(self._folder, [run]):
+            return matrix(self._session, run, seq)
 
     def engine(self) -> "sqlalchemy.Engine":
         """A read-only SQLAlchemy engine, as for `pandas.read_sql`."""
@@ -180,6 +186,7 @@ class Warehouse:
         return export(self._session, given)
 
     @takes(PlotSettings)
+    @reads_runs
     def plot(self, given: PlotSettings) -> "Figure | str":
         """Draw one figure or, with no name, list them."""
         from attnwh.analysis.figures.plot import plot
@@ -187,6 +194,7 @@ class Warehouse:
         return plot(self._session, given)
 
     @takes(ReportSettings)
+    @reads_runs
     def report(self, given: ReportSettings) -> Path:
         """Write every figure into one HTML file that works offline."""
         from attnwh.analysis.figures.report import report
@@ -194,6 +202,7 @@ class Warehouse:
         return report(self._session, given)
 
     @takes(ShowSettings)
+    @reads_runs
     def show(self, given: ShowSettings) -> "Shown":
         """Show one sequence's attention, in the terminal or as a page."""
         from attnwh.analysis.figures.show import show

@@ -73,6 +73,8 @@ class Source:
 
         if entries().keys() >= set(self.relations):  # a view of the user's may read any run
             session.begin(only=settings.run)
+        else:
+            session.allow_users_files()
         known = self._runs()
         for name in settings.run:
             if name not in known:

@@ -81,6 +81,16 @@ def test_a_view_without_its_tables_becomes_a_table(small):
         assert write(copy, "bert.csv", relation="head_stats", run="bert").runs == ["bert"]
 
 
+def test_a_result_from_before_an_append_rests_on_no_other_run(warehouse, tiny):
+    warehouse.ingest(tiny("bert"), limit=2)
+    Path("spans.csv").write_text("seq,name,start,end\n0,first,0,3\n")
+    warehouse.annotate("bert", "spans.csv")
+    warehouse.analyze.variability("bert")
+    warehouse.ingest(tiny("bert"), limit=3, append=True)
+    assert value(warehouse, "SELECT count(*) FROM analyses JOIN runs USING (run) WHERE run_id NOT IN depends_on")
+    assert "rests on" not in str(write(warehouse, "out.csv", relation="analyses"))
+
+
 def test_a_folder_of_parquet(small):
     report = write(small, "out", run=["bert"])
     assert {path.stem for path in Path("out").iterdir()} == set(report.rows)
