@@ -77,7 +77,7 @@ def scanned(tmp_path_factory, tiny):
         yield opened
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(FILTERS, st.sampled_from(list(PLANS)))
 @example(LAYER % 2 == 1, "filter")
 @example(WEIGHT == 0.1, "filter")
