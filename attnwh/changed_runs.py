@@ -29,7 +29,7 @@ def reads_runs(method: Callable[[Self, Given], Returned]) -> Callable[[Self, Giv
 
     @wraps(method)
     def watched(self: Self, given: Given) -> Returned:
-        names = []
+        names: list[str] = []
         for option in ("run", *OTHER_RUNS):
             named = getattr(given, option, None) or []
             names += [named] if isinstance(named, str) else named

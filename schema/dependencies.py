@@ -98,6 +98,11 @@ class StoredResult:
         return f"{DIGEST.sub('', self.home.name)} of {self.run_name}"
 
     @property
+    def command(self) -> tuple[str, dict[str, Any]]:
+        """What was asked for: the analysis, its run and its settings."""
+        return self.label, self.settings
+
+    @property
     def spans_read(self) -> SpansRead:
         return SpansRead.by(self.home.name, self.settings)
 
@@ -181,15 +186,20 @@ def stored_results(root: Path, place: str = RESULTS) -> list[StoredResult]:
 
 
 def before_append(root: Path) -> Iterator[tuple[StoredResult, Path, int]]:
-    """Each result that rests on a run which has since grown, with that run and how many inputs it had then."""
+    """Each result that rests on a run which has since grown, with that run and how many inputs it had then.
+
+    A patch stays stored beside its repetition on more pairs, which is shown in its place. Such a one is left out.
+    """
     earlier = {
         run_id: (run, inputs)
         for run in _matches(root, "run=*")
         for run_id, inputs in list(sizes_by_id(run).items())[:-1]
     }
-    for result in stored_results(root) if earlier else []:
+    results = stored_results(root) if earlier else []
+    repeated = [result.command for result in results if earlier.keys().isdisjoint(result.depends_on)]
+    for result in results:
         for run_id in result.depends_on:
-            if run_id in earlier:
+            if run_id in earlier and result.command not in repeated:
                 yield result, *earlier[run_id]
 
 

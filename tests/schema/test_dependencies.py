@@ -12,6 +12,7 @@ import attnwh
 from attnwh import AttnwhError
 from attnwh.analysis.interventions import ablation, patching, task
 from attnwh.analysis.runs import replay
+from attnwh.queries.session import Session
 from attnwh.schema import staging
 from attnwh.support import files
 
@@ -240,6 +241,29 @@ def test_a_run_that_goes_meanwhile(warehouse, tiny, cli, monkeypatch, command, m
     assert not [*warehouse._folder.staging.iterdir(), *warehouse._folder.path.glob("run=c*/results/*")]
 
 
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda warehouse: warehouse.matrix("clean", 0),
+        lambda warehouse: warehouse.show("clean", 0),
+        lambda warehouse: warehouse.plot("entropy"),
+    ],
+    ids=["matrix", "show", "plot"],
+)
+def test_a_run_that_goes_between_two_queries(warehouse, monkeypatch, read):
+    table = Session.table
+
+    def overtaken(*arguments):
+        monkeypatch.setattr(Session, "table", table)
+        found = table(*arguments)
+        attnwh.open().drop("clean")
+        return found
+
+    monkeypatch.setattr(Session, "table", overtaken)
+    with pytest.raises(AttnwhError, match="'clean' was replaced or dropped meanwhile"):
+        read(warehouse)
+
+
 def test_a_run_that_goes_while_workers_have_it(warehouse, monkeypatch):
     remaining = task.Task.remaining
     monkeypatch.setattr(task.Task, "remaining", lambda *given: (attnwh.open().drop("corrupt"), remaining(*given))[1])
@@ -275,6 +299,16 @@ def test_appended_pairs_are_patched_when_both_runs_have_them(warehouse):
     assert tuples(warehouse, query.format("patchings")) == [(2, 7, 0), (2, 5, 0)]
     assert tuples(warehouse, query.format("head_patching")) == [(2, 5, 0), (2, 5, 0)]
     assert len(warehouse.sql("FROM unpatched")) == 0
+    for is_partial in (True, False):
+        assert ("patching" in warehouse.ls().rows()[0]["notes"]) == is_partial
+        patch(warehouse, at="s", heads="1-2,2-2")
+
+
+def test_an_ablation_grid_is_replaced_whole(warehouse):
+    for limit, heads in ((3, None), (None, "1-1"), (2, None)):
+        warehouse.ablate("clean", limit=limit, heads=heads)
+    assert tuples(warehouse, "SELECT sequences, count(*) FROM head_ablation GROUP BY ALL") == [(2, 12)]
+    assert value(warehouse, "SELECT sequences FROM ablations WHERE layer IS NULL") == 5
 
 
 def test_results_of_2_0_say_what_they_cover(tmp_path):
