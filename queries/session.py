@@ -19,6 +19,7 @@ import pyarrow as pa
 
 from attnwh.queries import catalog
 from attnwh.queries.damage import quarantine
+from attnwh.queries.export import earlier
 from attnwh.queries.interrupts import interruptibly
 from attnwh.queries.library import identifier, literal
 from attnwh.queries.safety import confinement
@@ -136,6 +137,7 @@ class Session:
         try:
             if self.standalone:
                 catalog.open_standalone(con, self.folder.catalog, scratch)
+                earlier.use_todays_views(con, scratch / "upgraded.duckdb")
             else:
                 attachment.absent = catalog.open_current(con, self.folder, scratch)
         except Busy as busy:

@@ -14,7 +14,7 @@ from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Route
 
 from attnwh.analysis.figures import pages
-from attnwh.analysis.figures.panels import card, gallery, grids, ranks, runs, schema, search, sequence
+from attnwh.analysis.figures.panels import card, gallery, grids, runs, schema, search, sequence
 from attnwh.explorer import console
 from attnwh.explorer.readers import Readers
 from attnwh.operation import explained
@@ -51,8 +51,6 @@ def application(readers: Readers) -> Starlette:
             return JSONResponse({"rows": []})
         given: dict[str, Any] = {name: value for name, value in request.query_params.items() if name != "token"}
         with readers.reader(*(given[name] for name in ("run", "other") if name in given)) as reader, explained(str):
-            if not ranks.is_current(reader):
-                raise AttnwhError("An earlier release exported this file. Export it again, or open its warehouse.")
             found = pydantic.validate_call(partial(answer, reader))(**given)
             return Response(pages.as_json(found), media_type="application/json")
 

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import lzma
 import re
 import tarfile
 
@@ -83,6 +84,21 @@ def test_a_warehouse_of_2_0_opens_whole_and_takes_new_runs(warehouse, tiny, tmp_
         assert {column: found[column] for column in totals} == pytest.approx(totals, 1e-5, 1e-5), name
     warehouse.ingest(tiny("gpt2"), limit=2, run="new")
     assert warehouse.verify().runs == expected["runs"]["rows"] + 1
+
+
+@pytest.mark.parametrize("format", [1, 6])
+def test_an_earlier_export_gives_the_figures_that_its_warehouse_now_gives(format, warehouse, tmp_path):
+    """Each file is what that release exported of its own warehouse."""
+    with tarfile.open(RELEASED / f"format-{format}.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    exported = lzma.decompress((RELEASED / f"export-{format}.duckdb.xz").read_bytes())
+    (tmp_path / "export.duckdb").write_bytes(exported)
+    relations = ["head_metrics", "token_attention", "head_similarity", "pruning_curve", "heads", "analyses", "spans"]
+    with attnwh.open("export.duckdb") as export:
+        for name, found in answers(export, relations).items():
+            assert found == pytest.approx(answers(warehouse, [name])[name], 1e-5, 1e-5), name
+        assert export.plot("pruning").data.num_rows > 0
+    assert (tmp_path / "export.duckdb").read_bytes() == exported
 
 
 def test_a_format_1_warehouse_opens_whole_and_takes_new_runs(format_1, warehouse, tiny):

@@ -48,7 +48,7 @@ def card(reader: Reader, run: str, head: str) -> Row:
     layer, number = reader.head(run, head)
     rows = ranks.ranked(reader, run).filter((pc.field("layer") == layer) & (pc.field("head") == number)).to_pylist()
     return {
-        "sql": f"{ranks.statement(reader, run)}\nQUALIFY layer = {layer} AND head = {number}",
+        "sql": f"{ranks.statement(run)}\nQUALIFY layer = {layer} AND head = {number}",
         "rows": rows,
         "metrics": ranks.described(row["metric"] for row in rows),
         "traits": traits.of_head(rows, shares=caveats.has_shares(reader.run(run))),

@@ -46,7 +46,7 @@ ORDER BY field != 'label', field, sequences DESC, value"""
 
 def listing(reader: Reader, run: str, whole: bool = False) -> Row:
     """The run's metrics. Finding them all takes a while, so unless the `whole` is waited for, a few may stand in."""
-    if whole or reader.has_kept(ranks.statement(reader, reader.run(run)["run"])):
+    if whole or reader.has_kept(ranks.statement(reader.run(run)["run"])):
         return {"metrics": ranks.described(ranks.ranked(reader, run)["metric"].unique().to_pylist())}
     return {"metrics": ranks.described(FIRST)}
 
@@ -58,7 +58,7 @@ def groups(reader: Reader, run: str) -> Row:
 def grid(reader: Reader, run: str, metric: str) -> Row:
     found = metrics.find(metric)
     statement = written_out(found.per_head, found.keys | reader.run(run))
-    if not reader.has_kept(ranks.statement(reader, run)):
+    if not reader.has_kept(ranks.statement(run)):
         return _shown(reader, found, statement, reader.kept(statement).to_pylist(), [run])
     rows = ranks.ranked(reader, run).filter(pc.field("metric") == metric)
     kept = rows.select(["layer", "head", "value", "stderr", "ci_low", "ci_high", "baseline", "n"]).to_pylist()

@@ -15,25 +15,17 @@ RANKED = """SELECT
     if(among > 1 AND min(value) OVER own = max(value) OVER own, NULL, rank() OVER (own ORDER BY value DESC)) AS rank,
     max(abs(value)) OVER own AS largest,
     rank IS NOT NULL AND value IN (min(value) OVER own, max(value) OVER own) AS leads
-FROM {}
+FROM head_metrics
 WHERE run = $run AND isfinite(value)
 WINDOW own AS (PARTITION BY metric)"""
-LATER = ", ".join(f"NULL::DOUBLE AS {name}" for name in ("stderr", "ci_low", "ci_high", "baseline", "n"))
 
 
-def statement(reader: Reader, run: str) -> str:
-    source = "head_metrics" if is_current(reader) else f"(SELECT *, {LATER} FROM head_metrics)"
-    return written_out(RANKED.format(source), {"run": run})
-
-
-def is_current(reader: Reader) -> bool:
-    """Whether the catalog has today's views, as a file that an earlier release exported has not."""
-    query = "FROM duckdb_columns() WHERE table_name = 'head_metrics' AND column_name = 'baseline'"
-    return not reader.session.standalone or len(reader.kept(query)) > 0
+def statement(run: str) -> str:
+    return written_out(RANKED, {"run": run})
 
 
 def ranked(reader: Reader, run: str) -> pa.Table:
-    return reader.kept(statement(reader, run))
+    return reader.kept(statement(run))
 
 
 def described(names: Iterable[str]) -> dict[str, Row]:

@@ -40,7 +40,7 @@ def holdings(reader: Reader, run: str) -> Row:
 def findings(reader: Reader, run: str) -> Row:
     about = reader.run(run)
     return {
-        "sql": f"{ranks.statement(reader, run)}\nQUALIFY leads\nORDER BY metric",
+        "sql": f"{ranks.statement(run)}\nQUALIFY leads\nORDER BY metric",
         "rows": traits.findings(ranks.ranked(reader, run), shares=caveats.has_shares(about)),
         "notes": caveats.notes(about),
     }

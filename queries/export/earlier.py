@@ -1,0 +1,67 @@
+"""Reading an earlier release's DuckDB export through today's views, since its own have that release's faults.
+
+The file is never changed. A private copy gets the columns and tables that came later, and then the views and macros.
+"""
+
+import shutil
+from pathlib import Path
+
+from attnwh.queries import catalog
+from attnwh.queries.library import entries
+from attnwh.queries.safety import definitions
+from attnwh.queries.safety.confinement import confine
+from attnwh.queries.stored_intervals import with_intervals
+from attnwh.schema.table import Table
+from attnwh.schema.tables import RUNS, TABLES
+
+WHOLE = ("head_metrics", "edges", "span_attention")  # views that an export has only if it has the tables under them
+
+
+def use_todays_views(con: catalog.Connection, copy: Path) -> None:
+    """If the attached file is a whole export of an earlier release, attach an up-to-date `copy` in its place."""
+    if not copy.exists():
+        if not _is_whole(definitions.read(con)) or not _missing_columns(con, RUNS):
+            return
+        ((path,),) = con.execute("SELECT path FROM duckdb_databases() WHERE database_name = 'warehouse'").fetchall()
+        shutil.copyfile(path, unfinished := copy.with_suffix(".new"))
+        _upgrade(unfinished)
+        unfinished.rename(copy)
+    catalog.attach(con, copy)
+
+
+def _is_whole(contents: definitions.Contents) -> bool:
+    """Whether all of a release's relations were exported, and no view of attnwh's has become a table or the reverse."""
+    kinds = {each.name.lower(): each.kind for each in contents.definitions if each.schema == "main"}
+    stored = {name: entry.kind.upper() for name, entry in entries().items() if entry.kind != "macro"}
+    return kinds.keys() >= {*WHOLE, RUNS.name} and all(kinds.get(name, kind) == kind for name, kind in stored.items())
+
+
+def _missing_columns(con: catalog.Connection, table: Table) -> set[str]:
+    return {column.name for column in table.columns} - set(con.sql(f"FROM {table.name}").columns)
+
+
+def _upgrade(path: Path) -> None:
+    tables = {table.name: table for table in TABLES}
+    with catalog.connect() as con:
+        confine(con, files=catalog.own_files(path))
+        catalog.attach(con, path, write=True)
+        for name, entry in entries().items():  # each after those that it uses
+            if name in tables:
+                _upgrade_table(con, tables[name])
+            else:
+                catalog.define(con, entry)
+        catalog.detach(con)
+
+
+def _upgrade_table(con: catalog.Connection, table: Table) -> None:
+    """Add the later columns, with the values that older files have in a warehouse. A later table gets no rows."""
+    columns = (*table.partitions, *table.columns)
+    first = ", ".join(f'"{column.name}" {column.type}' for column in columns if column.since == 1)
+    con.execute(f"CREATE TABLE IF NOT EXISTS {table.name} ({first})")
+    if missing := _missing_columns(con, table):
+        values = ", ".join(
+            f'({column.before})::{column.type} AS "{column.name}"' if column.name in missing else f'old."{column.name}"'
+            for column in columns
+        )
+        select = f"SELECT {values} FROM {table.name} AS old" + " LEFT JOIN runs USING (run)" * ("runs." in values)
+        con.execute(f"CREATE OR REPLACE TABLE {table.name} AS {with_intervals(table.name, select)}")
