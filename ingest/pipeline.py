@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -26,8 +26,8 @@ from attnwh.ingest.model.loading import checkpoints
 from attnwh.ingest.model.model import Model
 from attnwh.ingest.model.model_ref import ModelRef
 from attnwh.ingest.plan import (
-    ENOUGH_DOCUMENTS,
     Plan,
+    are_few,
     check_builtin_fits,
     check_corpus_fits,
     plan,
@@ -79,9 +79,9 @@ def ingest(folder: Folder, stages: IngestSettings) -> Ingested:
             if wanted := bool(len(corpus)) if base else _needs_writing(job):
                 dropped = _write(job, layout or plan(corpus, model, stages), base)
             run = folder.run(name)
-            if stages.publish.append or (run.skipped and corpus.understood.documents >= ENOUGH_DOCUMENTS):
-                docs = {doc for shard in run.read(tables.SEQUENCES, "doc") for doc in shard[0].to_pylist()}
-                warn_of_few(len(docs), run.sequences)
+            if stages.publish.append or (run.skipped and not are_few(corpus.understood.document_sizes)):
+                docs = Counter(doc for shard in run.read(tables.SEQUENCES, "doc") for doc in shard[0].to_pylist())
+                warn_of_few(docs.values())
             # Keeping the views reads the whole run, which a small --append should not have to.
             if _keep_views(folder, run, at_once=wanted and not (base and base.run.sequences > 0.8 * run.sequences)):
                 dropped = [result for result in dropped if result != f"{KEPT} of {name}"]
@@ -99,7 +99,7 @@ def _prepared(stages: IngestSettings, settings: CorpusSettings, usual: Languages
         stages.corpus.read.warn_unused(*lacking)
         stages.corpus.annotate.warn_unused(*lacking)
         if not stages.publish.append:
-            warn_of_few(corpus.understood.documents, corpus.understood.sequences)
+            warn_of_few(corpus.understood.document_sizes)
         yield corpus
 
 

@@ -1,7 +1,8 @@
 """What an ingest will write, and what the user should know first. With --dry-run, this is all that is done."""
 
+import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from attnwh.ingest.corpus import builtin
@@ -126,11 +127,24 @@ def _check_fits(records: Iterable[Record], stages: IngestSettings, remedy: str) 
         )
 
 
-def warn_of_few(documents: int, sequences: int) -> None:
-    if documents < ENOUGH_DOCUMENTS:
-        effect = "so they are rough" if documents > 1 else "so they will be NULL"
-        remedy = " If the inputs are independent, --doc-column none makes each its own." * (sequences > documents)
-        note(f"Warning: the standard errors rest on {counted_as(documents, 'document')}, {effect}.{remedy}")
+def are_few(sizes: Collection[int]) -> bool:
+    """Whether documents with these numbers of sequences are too few for good intervals."""
+    return _effective_documents(sizes) < ENOUGH_DOCUMENTS
+
+
+def _effective_documents(sizes: Collection[int]) -> float:
+    return sum(sizes) ** 2 / max(sum(size**2 for size in sizes), 1)
+
+
+def warn_of_few(sizes: Collection[int]) -> None:
+    if not are_few(sizes):
+        return
+    rest_on = counted_as(len(sizes), "document")
+    if len(set(sizes)) > 1:
+        rest_on += f" of unequal size, worth {math.floor(10 * _effective_documents(sizes)) / 10:g} equal ones"
+    effect = "so they are rough" if len(sizes) > 1 else "so they will be NULL"
+    remedy = " If the inputs are independent, --doc-column none makes each its own." * (sum(sizes) > len(sizes))
+    note(f"Warning: the standard errors rest on {rest_on}, {effect}.{remedy}")
 
 
 def _check_input(corpus: Corpus, tokenizer: Tokenizer, causal: bool, limit: int, stages: IngestSettings) -> None:

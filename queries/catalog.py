@@ -39,6 +39,7 @@ STORAGE_VERSION = "v1.2.0"  # so that the DuckDB 1.4 in a BI driver can open the
 MOVED = "its views are of another folder"
 OUTDATED = "its views are of another attnwh"  # which is no damage: the first query brings them up to date
 LOST = "it has lost a view"
+REMOVED_MACROS = ("stderr_from_sums",)  # which an earlier release put in its catalogs
 LOG_ENDINGS = (".wal", ".wal.checkpoint", ".wal.recovery")  # of what a client leaves that dies before its checkpoint
 
 
@@ -361,6 +362,7 @@ def build(con: Connection, folder: Folder, stand_ins: dict[str, str] | None = No
             note(f"Removed {dropped}. To keep it, create it under another name from: {dropped.sql}")
         con.execute(f"SET file_search_path = {literal(glob.escape(empty))}; BEGIN")
         mark(con, folder)
+        drop_removed_macros(con)
         for entry in (kept.with_kept_rows(con, each) for each in entries().values()):
             for files_glob, stand_in in (stand_ins or {}).items():
                 entry = replace(entry, sql=entry.sql.replace(files_glob, stand_in))
@@ -379,6 +381,11 @@ def mark(con: Connection, folder: Folder) -> None:
 
 def _mark_folder(con: Connection, folder: Folder) -> None:
     con.execute(f"CREATE OR REPLACE MACRO attnwh_folder() AS {_folder_sql(_home(folder))}")
+
+
+def drop_removed_macros(con: Connection) -> None:
+    for name in REMOVED_MACROS:
+        con.execute(f"DROP MACRO IF EXISTS warehouse.main.{name}")
 
 
 def _drop_shadows(con: Connection) -> list[Definition]:

@@ -34,7 +34,7 @@ class Understood:
     trimmed: dict[str, str] = field(default_factory=dict)  # by column, where a cell without quotes first lost a space
     own_spans: Counter[str] = field(default_factory=Counter)  # how many characters lie in the spans of each name
     _paired: Counter[str] = field(default_factory=Counter)  # the same for the segments of pairs
-    _docs: set[int | None] = field(default_factory=set)
+    _docs: Counter[int | None] = field(default_factory=Counter)  # how many sequences each document has
     _meta: dict[str, None] = field(default_factory=dict)
     _opening: str = ""
 
@@ -52,7 +52,7 @@ class Understood:
             return
         self.sequences += 1
         self.pairs += record.is_pair
-        self._docs.add(record.doc_number)
+        self._docs[record.doc_number] += 1
         self._meta |= dict.fromkeys(record.meta)
         self.add_label(record.label, record.label_name)
         self._opening = self._opening or _opening(record)
@@ -74,6 +74,10 @@ class Understood:
     @property
     def documents(self) -> int:
         return len(self._docs)
+
+    @property
+    def document_sizes(self) -> list[int]:
+        return list(self._docs.values())
 
     def __str__(self) -> str:
         files = f"{counted_as(self.formats.total(), 'file')} of " * (self.formats.total() > 1)

@@ -42,11 +42,11 @@ AS_TEXT = "Export a view that casts the column to VARCHAR"
 class Column:
     """`select` reads it from DuckDB, and `values` turns that into what the database's driver is given."""
 
-    def __init__(self, relation: str, name: str, kind: str, dialect: str, *, substitute: bool = False) -> None:
+    def __init__(self, relation: str, name: str, kind: str, dialect: str) -> None:
         self.name, self.select = name, identifier(name)
         self.longest: int | None = None  # in characters, if it goes into a VARCHAR that the database has already
         self.substituted: Counter[str] = Counter()
-        self._title, self._dialect, self._may_substitute = f"{relation}.{name}", dialect, substitute
+        self._title, self._dialect = f"{relation}.{name}", dialect
         self._convert: Callable[[Any], Any] | None = None
         self.type: SqlType
 
@@ -145,8 +145,7 @@ class Column:
         return "\\ufffd"
 
     def _substitute(self, value: str, stand_in: str) -> None:
-        if not self._may_substitute:
-            raise self._refusal(value, f"Add --substitute to store {stand_in} in its place")
+        """Count a value that the database has no way to write, and that the summary will name."""
         self.substituted[f"{value} became {stand_in}"] += 1
 
     def _refusal(self, value: str, remedy: str = AS_TEXT) -> AttnwhError:

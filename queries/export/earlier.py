@@ -45,6 +45,7 @@ def _upgrade(path: Path) -> None:
     with catalog.connect() as con:
         confine(con, files=catalog.own_files(path))
         catalog.attach(con, path, write=True)
+        catalog.drop_removed_macros(con)
         for name, entry in entries().items():  # each after those that it uses
             if name in tables:
                 _upgrade_table(con, tables[name])

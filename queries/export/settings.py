@@ -2,9 +2,7 @@
 
 from typing import Any, Literal
 
-from attnwh.support.settings import Need, Settings, Several, argument, option
-
-DATABASE = Need("the URL of a database", lambda settings: "://" in str(settings.output))
+from attnwh.support.settings import Settings, Several, argument, option
 
 
 class ExportSettings(Settings):
@@ -21,11 +19,6 @@ class ExportSettings(Settings):
         (), "Export this table or view. May be repeated. Without it, all but those too large for the format."
     )
     spreadsheet: bool = option(False, "Write CSV for a spreadsheet, in which a word such as =1+1 stays text.")
-    substitute: bool = option(
-        False,
-        "Where a database cannot hold them, store NULL for NaN or infinity, and U+FFFD for the NUL character.",
-        needs=DATABASE,
-    )
     replace: bool = option(
         False, "Overwrite the file, the earlier export, or the rows of the tables of the same names."
     )

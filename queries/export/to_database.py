@@ -29,7 +29,7 @@ def to_database(source: Source, settings: ExportSettings) -> None:
         changes = []
         for name in source.relations:
             kinds = source.columns[name].items()
-            columns = [Column(name, column, kind, dialect, substitute=settings.substitute) for column, kind in kinds]
+            columns = [Column(name, column, kind, dialect) for column, kind in kinds]
             changes.append(database.plan(name, columns))
         with database.filling(changes) as tables:
             for change, table in tables:

@@ -39,6 +39,13 @@ def test_an_ingest_says_what_it_understood_and_how_few_the_documents_are(cli, ti
     assert "none. If 'sentiment' holds them, name it with --label-column" in said
 
 
+def test_many_documents_are_few_if_one_holds_half(cli, tiny):
+    rows = [{"text": "a b", "book": str(max(n, 19))} for n in range(40)]
+    corpus = ("--corpus", jsonl("c.jsonl", *rows), "--doc-column", "book", "--annotator", "none")
+    said = cli("ingest", "--model", tiny("bert"), *corpus, "--dry-run").err
+    assert "rest on 21 documents of unequal size, worth 3.8 equal ones" in said  # 40^2 / (20^2 + 20)
+
+
 @pytest.mark.parametrize(
     ("family", "options"), [("bert", {"layers": "2-3"}), ("llama", {"heads": "1,2-2"}), ("t5", {})]
 )

@@ -79,8 +79,8 @@ def test_a_warehouse_of_2_0_opens_whole_and_takes_new_runs(warehouse, tiny, tmp_
     expected = json.loads((RELEASED / "format-6.json").read_text())
     for name, found in answers(warehouse, expected).items():
         totals = {column: total for column, total in expected[name].items() if not OF_ERRORS.fullmatch(column)}
-        if name == "left_out":  # which now also names a sparse run's weights, and the parsing probe's errors
-            totals["rows"] += 3
+        if name == "left_out":  # which now also names sparse weights, ratios of attached spans and the probe's errors
+            totals["rows"] += 5
         assert {column: found[column] for column in totals} == pytest.approx(totals, 1e-5, 1e-5), name
     warehouse.ingest(tiny("gpt2"), limit=2, run="new")
     assert warehouse.verify().runs == expected["runs"]["rows"] + 1
@@ -109,6 +109,7 @@ def test_a_format_1_warehouse_opens_whole_and_takes_new_runs(format_1, warehouse
         totals = {column: total for column, total in totals.items() if not OF_ERRORS.fullmatch(column)}
         assert {column: found[name][column] for column in totals} == pytest.approx(totals, rel=1e-5, abs=1e-5), name
     assert tuples(warehouse, "FROM my_notes") == [("kept",)]
+    assert tuples(warehouse, "SELECT 1 FROM duckdb_functions() WHERE function_name = 'stderr_from_sums'") == []
     for figure in ("coref", "edge-probes"):
         assert warehouse.plot(figure, output="figure.svg").data.num_rows > 0
     warehouse.analyze.similarity("bert")

@@ -157,7 +157,7 @@ def test_values_arrive_exactly(small, database):
 def test_numbers_of_many_digits_arrive_unless_the_database_is_sqlite(small, database):
     if database.startswith("sqlite"):
         with pytest.raises(AttnwhError, match=f"wide.huge has the number {2**127 - 1}, .* casts the column to VARCHAR"):
-            small.export(database, relation="wide", substitute=True)
+            small.export(database, relation="wide")
         assert not Path("out.db").exists()
     else:
         small.export(database, relation="wide")
@@ -207,11 +207,8 @@ def test_the_types_in_mysql(name):
     assert {kind: Column("t", "c", kind, name).type.compile(dialect) for kind in expected} == expected
 
 
-def test_odd_values_are_substituted_only_when_asked_and_counted(small, database):
-    with pytest.raises(AttnwhError, match=r"odd\..* nothing was exported. Add --substitute"):
-        small.export(database, relation=["runs", "odd"])
-    assert table_names(database) == []
-    summary = str(small.export(database, relation="odd", substitute=True))
+def test_odd_values_are_substituted_and_counted(small, database):
+    summary = str(small.export(database, relation="odd"))
     first, second, third = sorted(tuple(map(parsed, row)) for row in table_rows(database, "odd"))
     if database.startswith("postgres"):
         assert math.isnan(first[2])

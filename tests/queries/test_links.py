@@ -64,8 +64,9 @@ def test_the_probe_and_the_best_head(linked, run):
     diagonal = [{(int((j + 0.5) * len(a) / len(b)), j) for j in range(len(b))} for a, b in PAIRS]
     for head, own in links.items():
         precision, recall, aer, hits, size = scores(own)
-        gaps = [x - hits / size * m for *_, x, m in (scores(own, [seq]) for seq in range(count))]
-        expected[head] = precision, recall, aer, np.sqrt(count / (count - 1) * np.sum(np.square(gaps))) / size
+        by_pair = [scores(own, [seq])[-2:] for seq in range(count)]
+        squares = sum((x - hits / size * m) ** 2 / (1 - m / size) for x, m in by_pair)
+        expected[head] = precision, recall, aer, np.sqrt(squares) / size
     query = f"SELECT layer, head, precision, recall, aer, stderr FROM alignment_probe WHERE run = '{run}'"
     assert_rows(linked, query, expected, 2)
     halves = range(0, count, 2), range(1, count, 2)

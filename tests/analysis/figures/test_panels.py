@@ -160,7 +160,7 @@ def test_noise_in_144_heads_is_seldom_a_finding():
         return [found["head"] for found in traits.findings(pa.Table.from_pylist(rows), shares=True)]
 
     runs = np.random.default_rng(0).normal(size=(100, 144, 20))
-    assert sum(bool(findings(values)) for values in runs) <= 5
+    assert sum(bool(findings(values)) for values in runs) <= 10  # five are expected
     runs[0, 6] += 2
     assert findings(runs[0]) == ["1-7"]
 

@@ -9,7 +9,7 @@ import pytest
 import reference
 import torch
 from helpers import assert_rows, tuples, value
-from reference import clustered, mean
+from reference import clustered, interval, mean
 from scipy.spatial import distance
 
 import attnwh
@@ -32,11 +32,11 @@ def test_similarity(warehouse, tiny, known, monkeypatch):
     warehouse.analyze.similarity(run, seed=3)
     expected = {}
     for g, h in itertools.permutations(np.ndindex(3, 4), 2):
-        cosines = ((s.doc, 1 - distance.cosine(s.a[g].ravel(), s.a[h].ravel())) for s in corpus)
+        cosines = [(s.doc, 1 - distance.cosine(s.a[g].ravel(), s.a[h].ravel())) for s in corpus]
+        divergences = [(s.doc, jsd(s.a[g], s.a[h])) for s in corpus]
         expected[*np.add([*g, *h], 1)] = (
-            *clustered((s.doc, jsd(s.a[g], s.a[h])) for s in corpus),
-            *clustered(cosines),
-            60,
+            *(*clustered(divergences), *clustered(cosines), 60, 4, 3),
+            *(*interval(divergences, share=True), *interval(cosines, share=True)),
         )
     assert_rows(warehouse, "SELECT * EXCLUDE (run) FROM head_similarity", expected, 4, 1e-5)
     within = [mean(row[0] for key, row in expected.items() if key[0] == key[2] == layer) for layer in (1, 2, 3)]
@@ -99,7 +99,7 @@ def test_change_and_what_becomes_of_it(warehouse, tiny):
         ("bert", {"layers": "1"}, "different heads"),
         ("bert", {"no_attention": True}, "--no-attention"),
         ("bert", {"kind": "effective"}, "no JSD"),
-        ("gpt2", {}, "differ in shape"),
+        ("gpt2", {}, "a bert and a gpt2 model"),
     ],
 )
 def test_change_refuses_runs_that_differ(warehouse, tiny, family, options, message):
