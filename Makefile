@@ -34,7 +34,8 @@ test-lowest: install $(OLDEST) $(NEWEST)
 	build/lowest/bin/pip install --quiet uv
 	build/lowest/bin/uv pip compile --quiet --python build/lowest --resolution lowest-direct --extra dask \
 	    pyproject.toml > build/lowest/versions.txt
-	build/lowest/bin/uv pip install --quiet --python build/lowest --override build/lowest/versions.txt --editable ".[dev]"
+	build/lowest/bin/uv pip install --quiet --python build/lowest --override build/lowest/versions.txt \
+	    --requirement build/lowest/versions.txt --editable ".[dev]"
 	$(CLIENTS) build/lowest/bin/pytest $(PARALLEL) $(ARGS)
 
 # The part of that which is quick enough for CI: the lowest DuckDB builds a catalog over a stored run, and queries it.
