@@ -65,5 +65,5 @@ def sql(
 
         return shell.run(db, format, spreadsheet)
     text = sys.stdin.read().lstrip("\ufeff") if query in (None, "-") else str(query)
-    with closing(Session(Folder.beside(db))) as session:
+    with closing(Session(Folder.beside(db), confined=False)) as session:
         answers.write(session, text, None, output, format, spreadsheet)
