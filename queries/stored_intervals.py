@@ -28,10 +28,14 @@ ESTIMATES = {
     ],
 }
 POOLED_OVER_WORDS = ("parse_probe",)  # so that the numbers of sequences are not the documents' sizes
+# The run as an earlier release left it. Its results cover nothing that was appended since.
 RUN_SIZES = """SELECT
         run, sum(size) AS total, max(size) AS largest, effective_documents(size) AS effective,
         sqrt(document_weight(largest, total) / document_weight(1, count(*))) AS scale
-    FROM (SELECT run, count(*) AS size FROM sequences GROUP BY run, doc)
+    FROM (
+        SELECT run, count(*) AS size FROM sequences LEFT JOIN runs USING (run)
+        WHERE coalesce(seq < earlier_inputs[1], true) GROUP BY run, doc
+    )
     GROUP BY run"""
 # A row's documents are known if each sequence is its own, or if the row rests on the whole run.
 EARLIER_DOCUMENTS = "CASE WHEN largest = 1 THEN sequences WHEN sequences = total THEN effective END"

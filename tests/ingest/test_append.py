@@ -71,7 +71,7 @@ def test_nothing_is_added_twice(warehouse, tiny, capsys):
     assert not warehouse.ingest(tiny("bert"), corpus=jsonl("c.jsonl", *ROWS[:2]), annotator="none").written
     with pytest.raises(AttnwhError, match="has 2 of these 3 inputs already"):
         append(ROWS[6], *ROWS[3:5])
-    with pytest.raises(AttnwhError, match="so nothing was stored"):
+    with pytest.raises(AttnwhError, match="so no run would be stored"):
         append({"text": "a " * 600})
     assert append(ROWS[6], ROWS[0] | {"doc": "new"}, ROWS[1]).added == 3
     assert "has 1 of these 3 inputs already" in capsys.readouterr().err
