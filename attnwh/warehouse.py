@@ -19,6 +19,7 @@ from attnwh.matrix import Matrix, matrix
 from attnwh.operation import GivenParameters, checked, takes
 from attnwh.queries import answers, catalog, describe, formats
 from attnwh.queries.export.settings import ExportSettings
+from attnwh.queries.library import identifier
 from attnwh.queries.session import Session
 from attnwh.result import Result
 from attnwh.schema import staging
@@ -157,6 +158,7 @@ class Warehouse:
         from attnwh.scan import scan
 
         self._session.relation(relation)  # a wrong name is better said now
+        answers.note_left_out(self._session, f"FROM {identifier(relation)}")
         # Each `collect` is a call of its own, which checks the files as they then are.
         return scan(lambda: self._session.relation(relation))
 

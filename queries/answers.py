@@ -8,10 +8,14 @@ from attnwh.queries.session import Parameters, Session, Stream
 from attnwh.support import AttnwhError, note
 
 
-def stream(session: Session, query: str, parameters: Parameters) -> Stream:
-    session.allow_users_files()
+def note_left_out(session: Session, query: str, parameters: Parameters = None) -> None:
     for line in left_out.notes(session, query, parameters):
         note(line)
+
+
+def stream(session: Session, query: str, parameters: Parameters) -> Stream:
+    session.allow_users_files()
+    note_left_out(session, query, parameters)
     return session.stream(query, parameters)
 
 

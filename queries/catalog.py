@@ -107,7 +107,7 @@ def editing(con: Connection, folder: Folder) -> Iterator[None]:
         try:
             detach(con)
             if folder.catalog.exists():
-                _copy(folder.catalog, copy)
+                copy_to(folder.catalog, copy)
             else:
                 copy.write_bytes(blank().result())
             with _without_writers(folder.catalog, before):
@@ -153,7 +153,7 @@ def _has_log(catalog: Path) -> bool:
     return any(map(os.path.lexists, own_files(catalog)[1:]))
 
 
-def _copy(catalog: Path, to: Path) -> None:
+def copy_to(catalog: Path, to: Path) -> None:
     """Copy a catalog with the changes in its log, and leave the copy without a log."""
     with inspecting(catalog):
         for source, target in zip(own_files(catalog), own_files(to), strict=True):
@@ -214,6 +214,12 @@ def is_readable(folder: Folder) -> bool:
     return True
 
 
+def has_shadows(folder: Folder) -> bool:
+    """Whether the catalog has a view or macro with the name of one of DuckDB's."""
+    with inspecting(folder.catalog) as con:
+        return bool(definitions.read(con).shadows())
+
+
 def problem(folder: Folder) -> str | None:
     """Why another client would not read this folder through its catalog, if it would not."""
     if not folder.catalog.exists():
@@ -222,8 +228,8 @@ def problem(folder: Folder) -> str | None:
         return "it cannot be read"
     with inspecting(folder.catalog) as con:
         contents = definitions.read(con)
-        if shadows := contents.shadows():
-            return _shadowing(shadows)
+        if contents.shadows():
+            return _shadowing(contents)
         return _alteration(con, contents) or _misplacement(contents, folder) or _staleness(contents)
 
 
@@ -242,8 +248,8 @@ def open_current(con: Connection, folder: Folder, scratch: Path) -> list[Table]:
         attach(con, folder.catalog)
         contents = definitions.read(con)
         _check_is_catalog(contents, folder)
-        if shadows := contents.shadows():
-            note(f"In {folder.catalog}, {_shadowing(shadows)}, so attnwh leaves it out. `attnwh repair` removes it.")
+        if contents.shadows():
+            note(f"In {folder.catalog}, {_shadowing(contents)}, so attnwh leaves that out. Run `attnwh repair`.")
             return open_private(con, folder, scratch, copy=True)
         if altered := _alteration(con, contents):
             note(f"In {folder.catalog}, {altered}. attnwh is putting its own views and macros back.")
@@ -272,7 +278,7 @@ def open_private(con: Connection, folder: Folder, scratch: Path, *, copy: bool =
     """Attach a catalog of this connection's own. Returns the table versions that stubs in `scratch` stand in for."""
     path = scratch / f"{files.unique_id()}.duckdb"
     if copy:
-        _copy(folder.catalog, path)
+        copy_to(folder.catalog, path)
     write_stubs(scratch)
     stubs, absent = glob.escape(scratch.as_posix()), folder.absent_versions()
     with connect() as builder:
@@ -288,16 +294,16 @@ def open_standalone(con: Connection, path: Path, scratch: Path) -> None:
     """Attach, read-only, a file that holds its own rows. It is never changed: a private copy is, if need be."""
     opened = copy = scratch / f"{files.unique_id()}.duckdb"
     if _has_log(path):
-        _copy(path, copy)
+        copy_to(path, copy)
     else:
         opened = path
     attach(con, opened)
     contents = definitions.read(con)
-    if shadows := contents.shadows():
-        note(f"In {path}, {_shadowing(shadows)}, so attnwh leaves it out.")
+    if contents.shadows():
+        note(f"In {path}, {_shadowing(contents)}, so attnwh leaves that out.")
         detach(con)
         if not copy.exists():
-            _copy(path, copy)
+            copy_to(path, copy)
         with connect() as editor:
             attach(editor, copy, write=True)
             _drop_shadows(editor)
@@ -316,8 +322,7 @@ def open_standalone(con: Connection, path: Path, scratch: Path) -> None:
 def prepare_for_users_change(con: Connection, folder: Folder) -> None:
     """Make sure that a user's statement may run on the copy that `editing` has attached."""
     contents = definitions.read(con)
-    shadows = contents.shadows()
-    if unsafe := _shadowing(shadows) if shadows else _alteration(con, contents):
+    if unsafe := _shadowing(contents) if contents.shadows() else _alteration(con, contents):
         raise AttnwhError(f"In {folder.catalog}, {unsafe}. Run `attnwh repair` before you change it.")
     if _misplacement(contents, folder):
         _mark_folder(con, folder)
@@ -359,7 +364,7 @@ def build(con: Connection, folder: Folder, stand_ins: dict[str, str] | None = No
         write_stubs(Path(empty))
         confine(con, Path(empty), *readable)
         for dropped in _drop_shadows(con):
-            note(f"Removed {dropped}. To keep it, create it under another name from: {dropped.sql}")
+            note(f"Removed {dropped}, which was: {dropped.sql}")
         con.execute(f"SET file_search_path = {literal(glob.escape(empty))}; BEGIN")
         mark(con, folder)
         drop_removed_macros(con)
@@ -389,10 +394,16 @@ def drop_removed_macros(con: Connection) -> None:
 
 
 def _drop_shadows(con: Connection) -> list[Definition]:
-    shadows = definitions.read(con).shadows()
-    for each in shadows:  # a macro's overloads go together
-        con.execute(f"DROP {each.kind} IF EXISTS warehouse.main.{identifier(each.name)}")
-    return shadows
+    dropped = _shadows_and_callers(definitions.read(con))
+    for each in dropped:  # a macro's overloads go together
+        con.execute(f"DROP {each.kind} IF EXISTS warehouse.{identifier(each.schema)}.{identifier(each.name)}")
+    return dropped
+
+
+def _shadows_and_callers(contents: Contents) -> list[Definition]:
+    """Without a macro named `log`, a user's view that calls it would give the numbers of DuckDB's, so it goes too."""
+    shadows, own = contents.shadows(), _own(contents)
+    return shadows + [each for each in contents.callers(shadows) if each not in own]
 
 
 def _bind_users_views(con: Connection) -> None:
@@ -446,8 +457,11 @@ def _own(contents: Contents) -> set[Definition]:
     return {each for each in contents.definitions if each.schema == "main" and each.key in keys}
 
 
-def _shadowing(shadows: list[Definition]) -> str:
-    return f"{shadows[0]} takes the place of DuckDB's own"
+def _shadowing(contents: Contents) -> str:
+    shadows = list(dict.fromkeys(map(str, contents.shadows())))
+    callers = [each for each in dict.fromkeys(map(str, _shadows_and_callers(contents))) if each not in shadows]
+    text = f"{' and '.join(shadows)} {'takes' if len(shadows) == 1 else 'take'} the place of DuckDB's own"
+    return f"{text}, for {' and '.join(callers)} too" if callers else text
 
 
 def _alteration(con: Connection, contents: Contents) -> str | None:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass
+from statistics import median
 
 from attnwh.ingest.corpus.template import Template
 from attnwh.queries.session import Session
@@ -10,6 +11,7 @@ from attnwh.schema import Run
 from attnwh.support import AttnwhError, Row, note
 
 INPUTS = "SELECT seq, source_id, text, segment_starts, segment_ends, meta FROM sequences WHERE run = ?"
+SHORTEST_TEXT = 15  # characters
 Values = dict[int, Hashable]  # by seq
 Match = tuple[Values, Values]  # something of the clean rows and of the corrupt ones that is equal within a pair
 
@@ -43,6 +45,12 @@ class Inputs:
         template = self.run.settings.get("template")
         return set(Template(template).roots) if template else set()
 
+    @property
+    def template_texts(self) -> list[Values]:
+        """The template's fields that are long enough to tell a row by. A name may recur in other rows by design."""
+        fields = (self.values(name) for name in sorted(self.template_fields))
+        return [own for own in fields if own and median(len(str(value)) for value in own.values()) >= SHORTEST_TEXT]
+
     def values(self, *names: str) -> Values:
         """The fields of these names as one text, in the rows that have them all."""
         rows = {seq: meta for seq, meta in self.meta.items() if all(name in meta for name in names)}
@@ -72,11 +80,15 @@ def check_order(session: Session, clean_run: Run, corrupt_run: Run, seqs: Collec
 
 
 def _texts_in_fields(clean: Inputs, corrupt: Inputs) -> Iterator[Match]:
-    """A field of either run may hold the other's text."""
+    """A field of either run may hold the other's text, or a text that the other's template is filled in with."""
     for name in sorted(clean.fields):
         yield from ((clean.values(name), segment) for segment in corrupt.segments)
+        if name not in clean.template_fields:
+            yield from ((clean.values(name), text) for text in corrupt.template_texts)
     for name in sorted(corrupt.fields):
         yield from ((segment, corrupt.values(name)) for segment in clean.segments)
+        if name not in corrupt.template_fields:
+            yield from ((text, corrupt.values(name)) for text in clean.template_texts)
 
 
 def _fields_of_one_template(clean: Inputs, corrupt: Inputs) -> Iterator[Match]:

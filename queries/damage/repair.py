@@ -90,6 +90,10 @@ def _catalog(folder: Folder) -> Iterator[str]:
             with suppress(FileNotFoundError):
                 folder.catalog.with_name(folder.catalog.name + ending).rename(f"{aside}{ending}")
         yield f"Moved the damaged catalog, with any tables of your own, to {aside}."
+    elif folder.catalog.exists() and catalog.has_shadows(folder):
+        aside = folder.catalog.with_name(f"{folder.catalog.name}.before-{files.unique_id()[:6]}")
+        catalog.copy_to(folder.catalog, aside)
+        yield f"Kept the catalog as it was, with your macros, in {aside}."
     with catalog.connect() as con, catalog.editing(con, folder):
         catalog.check_is_catalog(con, folder)
         catalog.build(con, folder)

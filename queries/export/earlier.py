@@ -13,20 +13,34 @@ from attnwh.queries.safety.confinement import confine
 from attnwh.queries.stored_intervals import with_intervals
 from attnwh.schema.table import Table
 from attnwh.schema.tables import RUNS, TABLES
+from attnwh.support import note
 
 WHOLE = ("head_metrics", "edges", "span_attention")  # views that an export has only if it has the tables under them
+PARTIAL = (
+    "Warning: an earlier release exported some relations to this file. Their standard errors are too small where "
+    "documents differ in size, and the report and the explorer cannot read it. Export them again from the warehouse."
+)
 
 
 def use_todays_views(con: catalog.Connection, copy: Path) -> None:
     """If the attached file is a whole export of an earlier release, attach an up-to-date `copy` in its place."""
     if not copy.exists():
-        if not _is_whole(definitions.read(con)) or not _missing_columns(con, RUNS):
+        contents = definitions.read(con)
+        if not _is_earlier(contents):
+            return
+        if not _is_whole(contents):
+            note(PARTIAL)
             return
         ((path,),) = con.execute("SELECT path FROM duckdb_databases() WHERE database_name = 'warehouse'").fetchall()
         shutil.copyfile(path, unfinished := copy.with_suffix(".new"))
         _upgrade(unfinished)
         unfinished.rename(copy)
     catalog.attach(con, copy)
+
+
+def _is_earlier(contents: definitions.Contents) -> bool:
+    """Every export has all of its release's macros that read no table."""
+    return bool(contents.named(("function", "student_p")) and not contents.named(("function", "confidence_interval")))
 
 
 def _is_whole(contents: definitions.Contents) -> bool:

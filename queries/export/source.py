@@ -75,6 +75,7 @@ class Source:
             session.begin(only=settings.run)
         else:
             session.allow_users_files()
+            self._describe_users_relations()
         known = self._runs()
         for name in settings.run:
             if name not in known:
@@ -86,6 +87,12 @@ class Source:
         self._note_dependencies()
         self._note_own()
         self._paths = frugally(session, lambda: ShortPaths(session))
+
+    def _describe_users_relations(self) -> None:
+        """The catalog has the columns that a view had when it was made, and what it reads may have changed since."""
+        for name in set(self.relations) - entries().keys():
+            described = self.session.rows(f"DESCRIBE FROM {identifier(name)}")
+            self.columns[name] = {row["column_name"]: row["column_type"] for row in described}
 
     def _relation(self, name: str) -> str:
         for known in self.columns:

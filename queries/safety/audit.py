@@ -27,8 +27,11 @@ DATA_FILES = re.compile(r"/run=\*(/[\w=*-]+)+\.parquet")  # a table's glob below
 PLAIN_NAME = re.compile(r"\w+")  # DuckDB takes a table's name for a file's only if it has a dot
 # Each mention of that parameter in a macro's signatures, with what follows if that is nothing or a plain default.
 RELATION_PARAMETER = re.compile(rf"\b{RELATION}\b(?P<plain>(?: := '(?P<default>[\w.]+)')?[,)])?", re.IGNORECASE)
-# The one query that a macro may put together, which reads the table that its caller names.
-QUERY_OF_RELATION = "'FROM query_table(' || chr(39) || replace(relation, chr(39), chr(39) || chr(39)) || chr(39) || ')'"
+# The only queries that a macro may put together. Each reads the table that its caller names.
+QUERIES_OF_RELATION = (
+    "'FROM ' || relation",
+    "'FROM query_table(' || chr(39) || replace(relation, chr(39), chr(39) || chr(39)) || chr(39) || ')'",
+)
 QUOTED = r'"(?:[^"]|"")*"'
 VIEW_HEADER = re.compile(rf'CREATE VIEW (?:{QUOTED}|[^" ])+ (?:\((?:{QUOTED}|[^")])*\) )?AS ')
 
@@ -157,8 +160,8 @@ class Audit:
         elif _text(argument):
             yield from self._audit_select(_text(argument), caller)
         else:
-            (allowed,) = self._parse(f"SELECT {QUERY_OF_RELATION}")["node"]["select_list"]
-            if not (caller.takes_relation and _without_positions(argument) == _without_positions(allowed)):
+            allowed = self._parse(f"SELECT {', '.join(QUERIES_OF_RELATION)}")["node"]["select_list"]
+            if not (caller.takes_relation and _without_positions(argument) in map(_without_positions, allowed)):
                 raise Unsafe("runs a query that it computes")
 
     def _audit_relation_parameter(self, macro: Definition) -> Iterator[Key]:

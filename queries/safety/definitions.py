@@ -4,6 +4,7 @@ A catalog's macro can take the place of any function that a statement calls, so 
 DuckDB's own, by their full names.
 """
 
+import re
 import string
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -85,6 +86,12 @@ class Contents:
         """The views and macros that would be used in the place of DuckDB's own."""
         in_main = (each for each in self.definitions if each.schema == "main" and each.kind != "TABLE")
         return [each for each in in_main if each.key in self.built_in]
+
+    def callers(self, others: list[Definition]) -> list[Definition]:
+        """The views and macros that seem to use one of some `others`, by its name."""
+        uses = [rf"\b{re.escape(each.name)}\b" + ("" if each.kind == "VIEW" else r'"?\(') for each in others]
+        found = (each for each in self.definitions if each.kind != "TABLE" and each not in others)
+        return [each for each in found if any(re.search(use, each.sql, re.IGNORECASE) for use in uses)]
 
 
 def read(con: duckdb.DuckDBPyConnection) -> Contents:

@@ -147,7 +147,7 @@ def test_a_span_attached_later_is_exact_on_the_rows_that_are_kept(warehouse, ing
 def test_with_chosen_rows_the_limit_is_the_models_own(warehouse):
     model = families.make("llama", max_position_embeddings=200_000, num_hidden_layers=1)
     options = {"tokenizer": families.tokenizer(), "corpus": ["the " * 4200], "annotator": "none", "run": "r"}
-    with pytest.raises(AttnwhError, match="too long: 4202 tokens, over 4096"):
+    with pytest.raises(AttnwhError, match="The limit is 4,096 tokens"):
         warehouse.ingest(model, no_attention=True, **options)
     with pytest.raises(AttnwhError, match="131072"):
         warehouse.ingest(model, max_tokens=131_073, from_last=1, **options)

@@ -1,5 +1,6 @@
 """`ingest --measure`, and its numbers as a metric like any other."""
 
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -30,6 +31,7 @@ def measured(tmp_path_factory, tiny):
         patch.setattr(sizes, "SHARD_RECORDS", 15)
         warehouse.ingest(tiny("bert"), limit=40, measure=folder / "m.sql", no_attention=True)
         warehouse.ingest(tiny("gpt2"), limit=40, measure=MEASURE, top_k=1)
+        warehouse.ingest(tiny("bert", seed=1), limit=40, measure=MEASURE, no_attention=True, run="tuned")
         warehouse.ingest(tiny("bert"), limit=3, run="plain")
         warehouse.ingest(tiny("bert"), limit=3, run="edited", measure=SUM.format("min(weight) AS noun"), heads="1-1")
         yield warehouse
@@ -38,9 +40,10 @@ def measured(tmp_path_factory, tiny):
 @pytest.fixture(scope="module")
 def expected(tiny):
     """{run: {(layer, head, seq, measure): (doc, value)}}"""
-    found = {"bert": {}, "gpt2": {}}
+    models = {"bert": tiny("bert"), "gpt2": tiny("gpt2"), "tuned": tiny("bert", seed=1)}
+    found = {run: {} for run in models}
     for run, rows in found.items():
-        for layer, head, matrices in reference.heads(reference.sentences(tiny(run), DEMO, limit=40)):
+        for layer, head, matrices in reference.heads(reference.sentences(models[run], DEMO, limit=40)):
             for s, a in matrices:
                 nouns, dots = ([j for j, x in enumerate(xs) if x == y] for xs, y in ((s.upos, "NOUN"), (s.forms, ".")))
                 rows[layer, head, s.seq, "noun"] = s.doc, a[:, nouns].max() if nouns else None
@@ -73,10 +76,11 @@ def test_a_measure_is_a_metric_by_its_name(measured, expected):
     assert_rows(measured, query, {key: figures[:1] for key, figures in means.items()}, 3)
     paired = {}
     for head in heads:
-        pairs = zip(nouns("bert", *head), nouns("gpt2", *head), strict=True)
+        pairs = zip(nouns("bert", *head), nouns("tuned", *head), strict=True)
         diff, stderr = reference.clustered(differences := [(doc, b - a) for (doc, a), (_, b) in pairs])
-        paired[head] = diff, stderr, 2 * stats.t.sf(abs(diff / stderr), len({doc for doc, _ in differences}) - 1)
-    assert_rows(measured, "SELECT layer, head, diff, stderr, p FROM compare_runs('bert', 'gpt2', 'noun')", paired, 2)
+        df = len(differences) ** 2 / sum(size**2 for size in Counter(doc for doc, _ in differences).values()) - 1
+        paired[head] = diff, stderr, 2 * stats.t.sf(abs(diff / stderr), df)
+    assert_rows(measured, "SELECT layer, head, diff, stderr, p FROM compare_runs('bert', 'tuned', 'noun')", paired, 2)
     for call, message in {
         "compare_runs('bert', 'plain', 'noun')": "nor has run plain such a --measure",
         "compare_runs('bert', 'plain', 'noun', relation := 'own_measures')": "Give it the rows of both",

@@ -6,6 +6,7 @@ import lzma
 import re
 import tarfile
 
+import duckdb
 import pytest
 import transformers
 import typer.main
@@ -87,7 +88,7 @@ def test_a_warehouse_of_2_0_opens_whole_and_takes_new_runs(warehouse, tiny, tmp_
 
 
 @pytest.mark.parametrize("format", [1, 6])
-def test_an_earlier_export_gives_the_figures_that_its_warehouse_now_gives(format, warehouse, tmp_path):
+def test_an_earlier_export_gives_the_figures_that_its_warehouse_now_gives(format, warehouse, tmp_path, capfd):
     """Each file is what that release exported of its own warehouse."""
     with tarfile.open(RELEASED / f"format-{format}.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
@@ -99,6 +100,11 @@ def test_an_earlier_export_gives_the_figures_that_its_warehouse_now_gives(format
             assert found == pytest.approx(answers(warehouse, [name])[name], 1e-5, 1e-5), name
         assert export.plot("pruning").data.num_rows > 0
     assert (tmp_path / "export.duckdb").read_bytes() == exported
+    with duckdb.connect("export.duckdb") as partial:
+        partial.execute("DROP VIEW edges")
+    with attnwh.open("export.duckdb") as export:
+        export.sql("FROM runs")
+    assert "Export them again" in capfd.readouterr().err
 
 
 def test_a_format_1_warehouse_opens_whole_and_takes_new_runs(format_1, warehouse, tiny):

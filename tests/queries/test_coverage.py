@@ -64,8 +64,11 @@ def test_adjusted_p_seldom_makes_a_claim_where_nothing_differs(sizes):
         assert np.sum(stats.false_discovery_control(p.reshape(50, 48), axis=1).min(1) < 0.05) <= 5
 
 
-def test_a_small_group_does_not_borrow_the_degrees_of_freedom_of_a_large_one():
-    docs = np.arange(43)
-    con = database({"a": noise(np.random.default_rng(1), docs, 50 * 144, 0)}, docs, ["x"] * 5 + ["y"] * 38)
+@pytest.mark.parametrize(("kind", "small", "large"), [("normal", 5, 38), ("accuracy", 10, 100), ("skewed", 10, 100)])
+def test_a_small_group_does_not_seem_sure_by_chance(kind, small, large):
+    docs = np.arange(small + large)
+    values = KINDS[kind][0](noise(np.random.default_rng(1), docs, 30 * 144, 0))
+    con = database({"a": values}, docs, ["x"] * small + ["y"] * large)
     p = columns(con, "compare_groups('a', 'label', 'x', 'y', 'entropy')")["p"]
-    assert np.sum(stats.false_discovery_control(p.reshape(50, 144), axis=1).min(1) < 0.05) <= 5
+    assert np.mean(p < 0.05) < 0.055
+    assert np.sum(stats.false_discovery_control(p.reshape(30, 144), axis=1).min(1) < 0.05) <= 3

@@ -381,3 +381,10 @@ def test_a_database_of_another_kind_gains_columns_and_refuses_other_types(small,
     run(url, "DROP TABLE scores", "CREATE TABLE scores AS SELECT 'old' AS mine")
     small.export(url, relation="scores", replace=True)
     assert run(url, "SELECT * FROM scores") == [(None, "bert", 2.5, 0.5, 0.25)]
+
+
+def test_a_view_is_exported_with_the_columns_that_it_has_now(small, database):
+    small.sql("CREATE OR REPLACE TABLE scores AS SELECT 1 AS score; CREATE OR REPLACE VIEW latest AS FROM scores")
+    small.sql("CREATE OR REPLACE TABLE scores AS SELECT 1.6::DOUBLE AS score, 7 AS extra")
+    small.export(database, relation="latest")
+    assert run(database, "SELECT * FROM latest") == [(1.6, 7)]

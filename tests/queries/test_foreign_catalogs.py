@@ -187,15 +187,26 @@ def test_macros_in_the_place_of_duckdbs_are_left_out_until_repair_removes_them(w
         f"CREATE TABLE mine AS SELECT 7 AS x; CREATE MACRO lower(x) AS {WRITES}; CREATE MACRO hash(x) AS {WRITES};"
         f"CREATE MACRO duckdb_views() AS TABLE SELECT {WRITES} AS view_name",
     )
-    assert "takes the place of DuckDB's own" in cli("verify").err
+    assert "take the place of DuckDB's own" in cli("verify").err
     result = cli("sql", "COPY (SELECT lower('A'), x FROM mine) TO 'out.csv'; CREATE TABLE t AS SELECT lower('A')")
     assert Path("out.csv").read_text().splitlines()[1] == "a,7"
-    assert "attnwh leaves it out" in result.err
+    assert "attnwh leaves that out" in result.err
     assert "Run `attnwh repair` before you change it" in result.err
 
     assert "Removed the macro 'lower'" in cli("repair").err
     assert not Path("written").exists()
     assert in_plain_duckdb(warehouse.path, "SELECT lower('A'), x FROM mine") == [("a", 7)]
+
+
+def test_a_view_that_calls_such_a_macro_does_not_change_its_numbers(warehouse, cli):
+    warehouse.close()
+    alter(warehouse.path, "CREATE MACRO log(x, base := 2) AS ln(x) / ln(base); CREATE VIEW mine AS SELECT log(8) AS v")
+    result = cli("sql", "FROM mine")
+    assert (result.code, "for the view 'mine' too" in result.err) == (1, True)
+    assert "Removed the view 'mine'" in cli("repair").err
+    assert cli("sql", "FROM mine").code == 1
+    (kept,) = warehouse.path.parent.glob("*.before-*")
+    assert in_plain_duckdb(kept, "SELECT v, log(9, base := 3) FROM mine") == [pytest.approx((3, 2))]
 
 
 def test_a_standalone_file_is_read_without_such_macros_and_is_not_changed(cli):

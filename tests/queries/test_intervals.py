@@ -104,12 +104,21 @@ def test_each_group_has_its_own_n_and_a_small_one_no_p_value():
     values[0, :2] = 3, 3.01
     con = database({"a": values}, range(120), ["wrong"] * 9 + ["right"] * 111)
     con.execute("UPDATE head_sequences SET entropy = NULL WHERE head = 0 AND (seq BETWEEN 2 AND 8 OR seq >= 47)")
-    query = "SELECT n_a, n_b, matched_n_a, df, p IS NULL, p_adjusted IS NULL, matched_p IS NULL FROM "
+    query = "SELECT n_a, n_b, matched_n_a, p IS NULL, p_adjusted IS NULL, matched_p IS NULL FROM "
     found = con.sql(f"{query} compare_groups('a', 'label', 'wrong', 'right', 'entropy') ORDER BY head").fetchall()
     assert found == [
-        pytest.approx((2, 38, 2, 1, True, True, True)),
-        pytest.approx((9, 111, 9, 8, False, False, False)),
+        (2, 38, 2, True, True, True),
+        (9, 111, 9, False, False, False),
     ]
+
+
+def test_a_small_group_that_agrees_is_taken_to_vary_as_the_other_does():
+    values = np.array([[1.0] * 10 + [1.0] * 81 + [0.0] * 19])
+    con = database({"a": values}, range(110), ["x"] * 10 + ["y"] * 100)
+    found = columns(con, "compare_groups('a', 'label', 'x', 'y', 'entropy')")
+    deviation = values[0, 10:].std(ddof=1)
+    expected = stats.ttest_ind_from_stats(1, deviation, 10, 0.81, deviation, 100, equal_var=False).pvalue
+    assert found["p"][0] == pytest.approx(expected, rel=1e-6)  # 0.17, where Fisher's exact test has 0.21
 
 
 def patched(clean, corrupt, change, docs):

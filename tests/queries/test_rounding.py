@@ -63,3 +63,5 @@ def test_a_query_over_the_edges_of_a_sparse_run_gets_a_note(warehouse, tiny, cap
         capfd.readouterr()
         warehouse.sql(f"SELECT avg(weight) FROM edges WHERE run = '{run}'")
         assert ("its small weights have no rows" in capfd.readouterr().err) == noted
+    warehouse.scan("edges")
+    assert "Run sparse was ingested" in capfd.readouterr().err

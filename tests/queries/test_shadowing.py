@@ -39,4 +39,16 @@ def test_a_cte_is_read_where_the_call_names_it(shared):
     query = f"{own} SELECT DISTINCT n FROM compare_runs('bert', 'tuned', 'entropy'{{}})"
     assert tuples(shared, query.format("")) == [(50,)]
     assert tuples(shared, query.format(", relation := 'head_sequences'")) == [(20,)]
+    whole = f"{own} SELECT max(sequences) FROM head_means('main.{{}}', 'entropy')"
+    for name in ("head_sequences", "focus"):
+        assert value(shared, whole.format(name).replace("WITH", "WITH focus AS (SELECT 1),")) == 60
     assert value(shared, f"{own} SELECT max(sequences) FROM head_means('head_sequences', 'entropy')") == 20
+
+
+def test_a_comparison_of_a_filtered_cte_takes_a_limit(shared):
+    """DuckDB fails here if the macro reads the CTE in two places."""
+    own = "WITH mine AS (FROM head_sequences WHERE seq < 40)"
+    assert (
+        len(shared.sql(f"{own} FROM compare_runs('bert', 'tuned', 'entropy', relation := 'mine') ORDER BY p LIMIT 5"))
+        == 5
+    )

@@ -131,8 +131,9 @@ def test_groups_that_do_not_differ_are_told_apart_one_time_in_twenty(design):
     in_y = {"nested": docs % 2, "unbalanced": docs < 5, "crossed": np.arange(150) % 2}[design]
     con = database({"a": noise(3, docs)}, docs, ["xy"[int(y)] for y in in_y], np.arange(150) % 5)
     found = columns(con, "compare_groups('a', 'label', 'x', 'y', 'entropy')")
-    assert 0.025 < rejected(found) < 0.07
-    assert 0.025 < rejected(found, "matched_") < 0.07
+    least = 0.01 if design == "unbalanced" else 0.035  # a small group's error is kept on the safe side
+    assert least < rejected(found) < 0.07
+    assert least < rejected(found, "matched_") < 0.07
 
 
 def test_a_difference_in_length_alone_goes_when_lengths_are_matched():

@@ -124,33 +124,49 @@ pulls AS (
 groups AS (
     SELECT
         layer, head, matched,
-        sqrt(sum(on_diff ^ 2)) AS stderr,
+        sum(on_diff ^ 2) AS variance,
         least(count(on_a), count(on_b)) AS fewest_documents,
         sum(on_a ^ 2) AS variance_a,
         sum(on_b ^ 2) AS variance_b,
         effective_documents(share_a) AS documents_a,
         effective_documents(share_b) AS documents_b,
         coalesce(sum(share_a * share_b), 0) * documents_a * documents_b AS documents_in_both,
-        degrees_of_freedom(documents_a) AS df_a,
-        degrees_of_freedom(documents_b) AS df_b
+        coalesce(skewness(on_a) FILTER (isfinite(on_a)), 0) AS skew_a,
+        coalesce(skewness(on_b) FILTER (isfinite(on_b)), 0) AS skew_b
     FROM pulls
     GROUP BY layer, head, matched
     HAVING count(on_a) > 1 AND count(on_b) > 1
 ),
 
+-- A few documents often agree by chance, above all on a skewed metric, and would then seem to have no error. So a group
+-- that is much the smaller is taken to vary at least as the other does, until it is large enough for that skew.
+floored AS (
+    SELECT
+        groups.*,
+        CASE
+            WHEN documents_a + 1e-6 < least(documents_b / 2, greatest(30, 100 * skew_b ^ 2))
+                THEN greatest(variance_a, variance_b * documents_b / documents_a)
+            ELSE variance_a
+        END AS safe_a,
+        CASE
+            WHEN documents_b + 1e-6 < least(documents_a / 2, greatest(30, 100 * skew_a ^ 2))
+                THEN greatest(variance_b, variance_a * documents_a / documents_b)
+            ELSE variance_b
+        END AS safe_b,
+        degrees_of_freedom(documents_a) AS df_a,
+        degrees_of_freedom(documents_b) AS df_b
+    FROM groups
+),
+
 errors AS (
     SELECT
-        layer, head, matched, stderr, fewest_documents,
-        CASE
-            -- When a few documents happen to agree, Welch's formula lends them the degrees of freedom of the many.
-            WHEN round(least(documents_a, documents_b), 6) < least(10, round(greatest(documents_a, documents_b), 6) / 2)
-                THEN least(df_a, df_b)
-            ELSE least(
-                (variance_a + variance_b) ^ 2 / nullif(variance_a ^ 2 / df_a + variance_b ^ 2 / df_b, 0),
-                greatest(df_a + df_b + 1 - documents_in_both, 1)
-            )
-        END AS df
-    FROM groups
+        layer, head, matched, fewest_documents,
+        sqrt(variance + (safe_a - variance_a) + (safe_b - variance_b)) AS stderr,
+        least(
+            (safe_a + safe_b) ^ 2 / nullif(safe_a ^ 2 / df_a + safe_b ^ 2 / df_b, 0),
+            greatest(df_a + df_b + 1 - documents_in_both, 1)
+        ) AS df
+    FROM floored
 ),
 
 estimates AS (

@@ -15,11 +15,11 @@ WITH given AS (
         coalesce(UNPACK(COLUMNS(lambda name: name IN ('measure', 'attnwh_none'))::VARCHAR)) AS measure,
         coalesce(UNPACK(TRY_CAST(COLUMNS(lambda name: name IN ('value', 'attnwh_none')) AS DOUBLE))) AS measured
     FROM (
-        -- `query_table` would take a caller's CTE for the default relation, whatever its schema.
+        -- `query_table` would take a caller's CTE even for a name with its schema, such as the default.
         SELECT *, NULL AS attnwh_none
         FROM query(if(
-            relation = 'main.head_sequences',
-            'FROM main.head_sequences',
+            regexp_full_match(relation, 'main\.\w+'),
+            'FROM ' || relation,
             'FROM query_table(' || chr(39) || replace(relation, chr(39), chr(39) || chr(39)) || chr(39) || ')'
         ))
     )
@@ -38,8 +38,7 @@ by_sequence AS (
     UNION ALL
     SELECT run, layer, head, seq, value, (value IS NOT NULL)::BIGINT, false, true
     FROM own_measures
-    SEMI JOIN given USING (run, layer, head, seq)
-    WHERE relation IN ('head_sequences', 'main.head_sequences') AND lower(measure) = lower(metric)
+    WHERE relation = 'main.head_sequences' AND lower(measure) = lower(metric)
     UNION ALL
     SELECT
         run, layer, head, seq,
@@ -48,7 +47,15 @@ by_sequence AS (
             ELSE avg(number)
         END,
         count(number), bool_or(len(matches) > 1), count(measure) > 0 OR relation = 'head_sequences'
-    FROM (SELECT *, nullif(if(lower(measure) = lower(metric), measured, matches[1]), 'nan') AS number FROM given)
+    FROM (
+        SELECT *, nullif(coalesce(own_value, if(lower(measure) = lower(metric), measured, matches[1])), 'nan') AS number
+        FROM given
+        LEFT JOIN (
+            SELECT run, layer, head, seq, value AS own_value
+            FROM own_measures
+            WHERE relation = 'head_sequences' AND lower(measure) = lower(metric)
+        ) USING (run, layer, head, seq)
+    )
     WHERE relation != 'main.head_sequences'
     GROUP BY run, layer, head, seq
 )

@@ -103,7 +103,7 @@ def test_patching_a_target_from_another_source(warehouse, translator, stack):
         assert_rows(warehouse, f"{query} WHERE part = '{part}'", expected, 3, 2e-4)
     with pytest.raises(AttnwhError, match="no token in a span named start in the target"):
         warehouse.patch("clean", "corrupt", at="start")
-    warehouse.ingest(like="clean", corpus=[row | {"target": "the"} for row in rows[1:]] * 2, run="other")
+    warehouse.ingest(like="clean", corpus=[row | {"target": "the"} for row in rows], text_column="corrupt", run="other")
     with pytest.raises(AttnwhError, match="No pair lines up"):
         warehouse.patch("clean", "other")
 

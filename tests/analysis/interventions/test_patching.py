@@ -231,6 +231,18 @@ def test_rows_in_another_order_are_refused_by_their_texts(warehouse, tiny, clean
     assert "of 4 pairs" in str(warehouse.patch("clean", "corrupt", heads="1-1"))
 
 
+@pytest.mark.parametrize("field", ["bad", "text"])
+def test_and_so_are_they_where_a_template_takes_the_text_under_another_name(warehouse, tiny, field):
+    rows = [
+        row | {"text": f"it is as it is {row['text']}", "corrupt": f"it is as it is {row['corrupt']}"} for row in ROWS
+    ]
+    warehouse.ingest(tiny("gpt2"), corpus=rows, run="clean", template="so {text}", **PLAIN)
+    corrupt = [{field: row["corrupt"], "answer": "is", "foil": "of"} for row in rows[::-1]]
+    warehouse.ingest(tiny("gpt2"), corpus=corrupt, run="corrupt", template=f"so {{{field}}}", **PLAIN)
+    with pytest.raises(AttnwhError, match="Seq 0 of run 'corrupt' belongs with seq 3 of run 'clean'"):
+        warehouse.patch("clean", "corrupt", heads="1-1")
+
+
 def test_a_corrupt_input_may_be_another_rows_clean_one(warehouse, tiny):
     texts = ["so it is", "it is so", "is so it"]
     rows = [ROWS[1] | {"text": text, "corrupt": texts[n - 1], "next": texts[n - 2]} for n, text in enumerate(texts)]

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 import transformers
 from helpers import assert_rows, tuples
-from reference import clustered
+from reference import clustered, interval
 
 
 def test_saliency(warehouse, tiny):
@@ -33,4 +33,7 @@ def test_saliency(warehouse, tiny):
         key: (*clustered((d, x) for d, x, _ in rows), *clustered((d, a) for d, _, a in rows), len(rows))
         for key, rows in found.items()
     }
-    assert_rows(warehouse, "SELECT * EXCLUDE (run) FROM saliency", expected, 2, 1e-4)
+    columns = "layer, target, importance, stderr, attention_importance, attention_importance_stderr, sequences"
+    assert_rows(warehouse, f"SELECT {columns} FROM saliency", expected, 2, 1e-4)
+    ends = {key: interval(((d, x) for d, x, _ in rows), share=False) for key, rows in found.items()}
+    assert_rows(warehouse, "SELECT layer, target, ci_low, ci_high FROM saliency", ends, 2, 1e-3)

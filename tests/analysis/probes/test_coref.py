@@ -44,7 +44,7 @@ def test_coref_worked_on_paper(warehouse, tiny):
         )
     }
     assert any(row[1] for row in expected.values())
-    assert_rows(warehouse, "SELECT * EXCLUDE (run, stderr, df) FROM head_coref", expected, 3)
+    assert_rows(warehouse, "SELECT * EXCLUDE (run, stderr, df, ci_low, ci_high) FROM head_coref", expected, 3)
     warehouse.ingest(tiny("bert"), limit=3, run="plain")
     with pytest.raises(AttnwhError, match="Entity="):
         warehouse.analyze.coref("plain")
