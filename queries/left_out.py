@@ -3,11 +3,12 @@
 import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from weakref import WeakKeyDictionary
 
 from attnwh.queries.library import entries, literal
 from attnwh.queries.session import Parameters, Session
 from attnwh.queries.stored_intervals import ESTIMATES
-from attnwh.support import AttnwhError
+from attnwh.support import AttnwhError, Row
 
 # These can lack figures of any run. The others lack only those of a `partial` run, which is quicker to find.
 OF_ANY_RUN = {"lookback", "span_ranking", "attention_budget", *ESTIMATES}
@@ -15,9 +16,11 @@ RUNS = """
     SELECT run, (stored, sources, stack, level) != ('all', 'all', 'encoder', 'word') OR kind = 'effective' AS partial
     FROM runs WHERE {}"""
 VIEWS = "SELECT sql FROM duckdb_views() WHERE NOT internal AND lower(view_name) IN ({})"  # a parameter imports pandas
-BEARING = """
-    SELECT string_agg(relation, ', ' ORDER BY relation) AS relations, run, reason
-    FROM left_out WHERE relation IN ? AND run IN ? GROUP BY run, reason ORDER BY run, reason"""
+REASONS = """
+    SELECT list(relation ORDER BY relation) AS relations, run, reason
+    FROM left_out WHERE run IN ({}) GROUP BY run, reason ORDER BY run, reason"""
+# Planning `left_out` takes a while, and a report asks for each figure. So each session keeps its last answer.
+_last: WeakKeyDictionary[Session, tuple[object, list[Row]]] = WeakKeyDictionary()
 
 
 def notes(session: Session, query: str, parameters: Parameters = None, about: Collection[str] = ()) -> list[str]:
@@ -27,9 +30,19 @@ def notes(session: Session, query: str, parameters: Parameters = None, about: Co
         rows = session.rows(RUNS.format(session.sound_rows())) if relations else []
         runs = {row["run"]: row["partial"] or not OF_ANY_RUN.isdisjoint(relations) for row in rows}
         if partial := [run for run in about or _picked(query, parameters, runs) if runs.get(run)]:
-            rows = session.rows(BEARING, [relations, partial])
-            return [f"Left out of {row['relations']}: {row['reason']}" for row in rows]
+            lines = []
+            for row in _reasons(session, partial):
+                if named := [name for name in row["relations"] if name in relations]:
+                    lines.append(f"Left out of {', '.join(named)}: {row['reason']}")
+            return lines
     return []
+
+
+def _reasons(session: Session, runs: list[str]) -> list[Row]:
+    key = session.check(), runs
+    if session not in _last or _last[session][0] != key:
+        _last[session] = key, session.rows(REASONS.format(", ".join(map(literal, runs))))
+    return _last[session][1]
 
 
 def _picked(query: str, parameters: Parameters, runs: Collection[str]) -> Collection[str]:

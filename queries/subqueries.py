@@ -104,7 +104,14 @@ def _with_arguments(body: Any, arguments: dict[str, Node]) -> Any:
             return arguments[name] | {"alias": node["alias"]}
         if node.get("type") == "TABLE_FUNCTION" and node["function"]["function_name"] == "query_table":
             schema, _, table = node["function"]["children"][0]["value"]["value"].rpartition(".")
-            return {"type": "BASE_TABLE", "alias": "", "sample": None, "schema_name": schema, "table_name": table}
+            unnamed: Node = {
+                "alias": "",
+                "sample": None,
+                "at_clause": None,
+                "catalog_name": "",
+                "column_name_alias": [],
+            }
+            return unnamed | {"type": "BASE_TABLE", "schema_name": schema, "table_name": table}
         return node
 
     return _changed(body, fill_in)

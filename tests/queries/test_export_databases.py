@@ -170,19 +170,29 @@ def test_numbers_of_many_digits_arrive_unless_the_database_is_sqlite(small, data
         ("sqlite", "UBIGINT", str(2**63), "the number 9223372036854775808"),
         ("sqlite", "DECIMAL(30,20)", "0.12345678901234567891", "the number 0.12345678901234567891"),
         ("sqlite", "JSON", "123456789012345678901", "the number 123456789012345678901"),
-        ("sqlite", "DOUBLE", math.nan, "NaN"),
-        ("sqlite", "DOUBLE[]", "[1.0,-Infinity]", "infinity within JSON"),
         ("sqlite", "JSON", "[1,]", "JSON that is not standard"),
         ("sqlite", "DATE", pa.scalar(2**31 - 1, pa.date32()), "a date outside"),
         ("postgresql", "JSON", '{"a": 1, "a": 2}', "a JSON object that has a key twice"),
-        ("postgresql", "VARCHAR[]", ["a\0"], "the NUL character"),
-        ("mysql", "DOUBLE", math.inf, "infinity"),
-        ("mariadb", "FLOAT", math.nan, "NaN"),
     ],
 )
 def test_a_value_that_would_change_is_refused(dialect, kind, given, message):
     with pytest.raises(AttnwhError, match=f"t.c has {message}"):
         Column("t", "c", kind, dialect).values(pa.array([given]))
+
+
+@pytest.mark.parametrize(
+    ("dialect", "kind", "given", "counted"),
+    [
+        ("sqlite", "DOUBLE[]", "[1.0,-Infinity]", "infinity within JSON became null"),
+        ("postgresql", "VARCHAR[]", ["a\0"], "the NUL character became U+FFFD"),
+        ("mysql", "DOUBLE", math.inf, "infinity became NULL"),
+        ("mariadb", "FLOAT", math.nan, "NaN became NULL"),
+    ],
+)
+def test_a_value_that_a_database_cannot_write_is_counted(dialect, kind, given, counted):
+    column = Column("t", "c", kind, dialect)
+    column.values(pa.array([given]))
+    assert column.substituted == {counted: 1}
 
 
 def test_text_that_only_looks_odd_is_kept():

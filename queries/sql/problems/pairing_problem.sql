@@ -3,15 +3,8 @@
 --
 -- problem: The cause and the remedy.
 CREATE MACRO pairing_problem(a, b) AS TABLE
-WITH models AS (
-    SELECT
-        run, model_hash, model_type, stack,
-        layers || ' layers of ' || heads || if(causal, ' causal heads', ' heads') AS shape
-    FROM runs
-),
-
 -- Before format 7 a run did not record its model's type. Another vocabulary gives another model away.
-tokens AS (
+WITH tokens AS (
     SELECT avg(len(list_intersect(x.token_ids, y.token_ids)) / len(list_distinct(x.token_ids))) AS alike
     FROM (SELECT seq, text, token_ids FROM sequences WHERE run = a AND seq < 100) AS x
     JOIN (SELECT seq, text, token_ids FROM sequences WHERE run = b AND seq < 100) AS y USING (seq, text)
@@ -20,13 +13,15 @@ tokens AS (
 difference AS (
     SELECT x.run AS run_a, y.run AS run_b, x.stack != y.stack AS other_stack, CASE
         WHEN x.model_type != y.model_type THEN 'are of a ' || x.model_type || ' and a ' || y.model_type || ' model'
-        WHEN x.shape != y.shape THEN 'differ in shape, with ' || x.shape || ' and ' || y.shape
+        WHEN (x.layers, x.heads, x.causal) != (y.layers, y.heads, y.causal) THEN
+            'differ in shape, with ' || x.layers || ' layers of ' || x.heads || if(x.causal, ' causal', '') || ' heads and '
+            || y.layers || ' layers of ' || y.heads || if(y.causal, ' causal', '') || ' heads'
         WHEN (x.model_type IS NULL OR y.model_type IS NULL) AND x.model_hash != y.model_hash AND alike < 0.5
             THEN 'are of models that cut the same text into different tokens'
     END AS how
     FROM tokens
-    LEFT JOIN (FROM models WHERE run = a) AS x ON true
-    LEFT JOIN (FROM models WHERE run = b) AS y ON true
+    LEFT JOIN (FROM runs WHERE run = a) AS x ON true
+    LEFT JOIN (FROM runs WHERE run = b) AS y ON true
 )
 
 SELECT CASE
