@@ -23,6 +23,7 @@ from attnwh.queries.export import earlier
 from attnwh.queries.interrupts import interruptibly
 from attnwh.queries.library import identifier, literal
 from attnwh.queries.safety import confinement
+from attnwh.queries.safety.temporary import refuse_temporary_namesakes
 from attnwh.schema import Folder, staging
 from attnwh.schema.damage import Damage
 from attnwh.schema.table import Table
@@ -184,7 +185,11 @@ class Session:
             with ExitStack() as written:
                 for path in _copied_to(statement):
                     written.enter_context(files.provisional(path))
-                return self._start(statement, parameters)
+                stream = self._start(statement, parameters)
+                if statement.type == duckdb.StatementType.CREATE:
+                    stream = Stream(stream.schema, stream.types, iter(list(stream.batches)))
+                    refuse_temporary_namesakes(self.connection)
+                return stream
         except duckdb.InvalidInputException as error:
             if "read-only mode" not in str(error) or self.standalone:
                 raise

@@ -4,6 +4,7 @@ import pytest
 from helpers import tuples, value
 from polars.testing import assert_frame_equal
 
+from attnwh import AttnwhError
 from attnwh.queries.library import entries
 
 RELATIONS = [name for name, entry in entries().items() if entry.kind != "macro"]
@@ -52,3 +53,14 @@ def test_a_comparison_of_a_filtered_cte_takes_a_limit(shared):
         len(shared.sql(f"{own} FROM compare_runs('bert', 'tuned', 'entropy', relation := 'mine') ORDER BY p LIMIT 5"))
         == 5
     )
+
+
+@pytest.mark.parametrize(
+    "made", ["TABLE Sequences AS FROM sequences LIMIT 2", "VIEW words AS SELECT 1", "MACRO student_critical(df) AS 2"]
+)
+def test_nothing_temporary_takes_one_of_attnwhs_names(shared, made):
+    query = "SELECT sequences, ci_low FROM special_attention WHERE run = 'bert' ORDER BY layer, head, special LIMIT 1"
+    before = tuples(shared, query)
+    with pytest.raises(AttnwhError, match="Use another name"):
+        shared.sql(f"CREATE TEMP {made}")
+    assert tuples(shared, query) == [pytest.approx(before[0])]

@@ -14,6 +14,7 @@ LEVEL = 0.05  # the chance of saying something of any head, on a metric on which
 LEAST_GAIN = 0.15  # of the way from the baseline to the best that is possible
 LEAST_EFFECT = 0.25  # of the largest that any head has
 FEWEST = {"word": 30, "mention": 30}
+FEWEST_IN_ONE_DOCUMENT = 10  # sequences, where there is no interval to go by
 FOCUSED, BROAD = 0.4, 0.8  # entropy over its baseline
 SINKS = ("sink", "special:")
 MOST = {"Relations": 3, "Pattern": 4, "Causes": 2}  # traits of a family, if not 1
@@ -58,7 +59,7 @@ def _trait(row: Row, shares: bool) -> Trait | None:
         return None
     if not shares and baseline is not None and not metric.pooled:
         return None
-    if row["ci_low"] is not None and not _is_beyond_luck(row):
+    if not _is_beyond_luck(row):
         return None
     text = metric.worded(metric.says, value=metric.written(value))
     if baseline is None:
@@ -73,6 +74,8 @@ def _trait(row: Row, shares: bool) -> Trait | None:
 
 def _is_beyond_luck(row: Row) -> bool:
     """Whether a head's interval excludes its baseline, or 0, once widened for the number of heads (Bonferroni)."""
+    if row["ci_low"] is None:
+        return bool(row["n"] >= FEWEST_IN_ONE_DOCUMENT)
     widening = stdtrit(row["df"], 1 - LEVEL / 2 / row["among"]) / stdtrit(row["df"], 0.975)
     low, high = (row["value"] + widening * (row[end] - row["value"]) for end in ("ci_low", "ci_high"))
     return not low <= (row["baseline"] or 0) <= high

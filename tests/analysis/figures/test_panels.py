@@ -130,6 +130,8 @@ def ranked(metric, value, baseline, reach=0.01, n=100, head=1):
     [
         (ranked("previous", 0.8, 0.1), "gives 80% of its attention to the previous position (even attention: 10%)"),
         (ranked("previous", 0.2, 0.1), None),
+        (ranked("previous", 0.8, 0.1, n=1) | {"ci_low": None}, None),
+        (ranked("previous", 0.8, 0.1, n=10) | {"ci_low": None}, "gives 80%"),
         (ranked("previous", 0.8, 0.1, reach=0.75), None),
         (ranked("dependency:word:obj", 0.9, 0.4), "finds the parent for 90% of the words with the relation obj"),
         (ranked("dependency:word:obj", 0.9, 0.4, n=29), None),

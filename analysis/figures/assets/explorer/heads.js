@@ -104,6 +104,10 @@ function values({ rows, metric }, compared, state, to) {
     value: nameOf,
     shown: (row) => html("a", { href: link(to(nameOf(row))) }, nameOf(row)),
   };
+  const size = (key) => {
+    const sizes = rows.map((row) => row[key]);
+    return [...new Set([Math.min(...sizes), Math.max(...sizes)])].map(count).join(" to ");
+  };
   const marked = (row) => row.p_adjusted != null && row.p_adjusted < LEVEL;
   const label = `${titled(metric)}${unit === "share" ? (compared ? " (percentage points)" : " (%)") : ""}`;
   if (!has("value")) return notes(["No head has a value here. Choose another metric, or other groups."]);
@@ -119,6 +123,7 @@ function values({ rows, metric }, compared, state, to) {
         onSort: (sort) => remember({ sort }),
       }),
       quiet(
+        has("n_a") && `It rests on ${size("n_b")} sequences of ${compared.b}, and ${size("n_a")} of ${compared.a}. `,
         has("baseline") && `Baseline: ${metric.against}. `,
         has("p_adjusted") && `A dot in the grid marks p below ${LEVEL}, adjusted for testing every head. `,
         "Choose a head for its examples.",
