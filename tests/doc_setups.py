@@ -75,7 +75,7 @@ def prepare(page, warehouse, tiny, translator, monkeypatch):
         gzip.compress("\n".join(map(json.dumps, NQ)).encode())
     )
     Path("warehouse.duckdb.sample").symlink_to(ROOT / "warehouse.duckdb.sample")
-    if page in ("storage", "CHANGELOG"):
+    if page in ("storage", "sharing", "CHANGELOG"):
         warehouse.ingest("bert", limit=20)
 
 
