@@ -50,7 +50,7 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	rm -rf build/typed && mkdir -p build/typed
-	cp -Rp attnwh build/typed/ && cp -Rp support schema queries ingest analysis build/typed/attnwh/
+	cp -Rp attnwh build/typed/ && cp -Rp support schema queries models ingest analysis explorer build/typed/attnwh/
 	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache attnwh
 
 docs: install

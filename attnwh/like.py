@@ -7,11 +7,12 @@ from attnwh.ingest import recipe
 from attnwh.ingest.corpus.formats.values import key
 from attnwh.ingest.recipe import Options
 from attnwh.ingest.settings import PublishSettings
-from attnwh.operation import Named, explained
+from attnwh.operation import Named
 from attnwh.options import Ingest
 from attnwh.schema import Folder, Run
 from attnwh.support import AttnwhError, note, unknown
 from attnwh.support.settings import flag
+from attnwh.support.validation import explained
 
 # All that is taken over. A run may come from someone else, so nothing here says what to write, where the work is done,
 # or whose code to run.

@@ -1,9 +1,7 @@
 """How the API's methods take their arguments: checked by pydantic, with every mistake an `AttnwhError`."""
 
 import inspect
-import reprlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import wraps
 from inspect import Parameter
 from types import NoneType
@@ -16,18 +14,13 @@ from pydantic.fields import FieldInfo
 from attnwh.queries.session import Parameters
 from attnwh.support import AttnwhError, did_you_mean, note
 from attnwh.support.settings import CONFIG, flag, warn_unused
+from attnwh.support.validation import explained
 
 P = ParamSpec("P")
 Self = TypeVar("Self")
 Given = TypeVar("Given")
 Returned = TypeVar("Returned")
 Keywords = dict[str, Any]
-RULES = {  # pydantic's errors that have a plainer wording
-    "greater_than_equal": "must be at least {ge}",
-    "less_than_equal": "must be at most {le}",
-    "literal_error": "is one of {expected}",
-    "path_type": "should be a path",
-}
 
 
 class Named(str):
@@ -138,17 +131,3 @@ def _without_numpy(given: Any) -> Any:
 
 
 GivenParameters = Annotated[Parameters, pydantic.PlainValidator(_without_numpy)]  # DuckDB checks the rest
-
-
-@contextmanager
-def explained(spelt: Callable[[str], str]) -> Iterator[None]:
-    """pydantic's first complaint as our error, with the argument's name `spelt` as the user knows it."""
-    try:
-        yield
-    except pydantic.ValidationError as error:
-        first = error.errors()[0]
-        name, kind = spelt(str(first["loc"][0])), first["type"]
-        if kind.startswith("missing"):
-            raise AttnwhError(f"{name} is missing. Give it a value.") from None
-        rule = RULES[kind].format(**first.get("ctx", {})) if kind in RULES else first["msg"].removeprefix("Input ")
-        raise AttnwhError(f"{name} {rule.split(', unable')[0]}, not {reprlib.repr(first['input'])}.") from None

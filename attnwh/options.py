@@ -11,8 +11,8 @@ from attnwh.analysis.tuning.settings import FilterSettings, FinetuneSettings
 from attnwh.ingest.corpus.settings import AnnotatorSettings, AnswerSettings, ReadSettings, SelectSettings
 from attnwh.ingest.encode.settings import EncodeSettings
 from attnwh.ingest.extract.settings import ExtractSettings, StorageSettings
-from attnwh.ingest.model.settings import CheckpointSettings, ModelSettings
 from attnwh.ingest.settings import PublishSettings
+from attnwh.models.settings import CheckpointSettings, ModelSettings
 from attnwh.support import AttnwhError
 from attnwh.support.settings import Need, WorkerSettings, argument, flag
 

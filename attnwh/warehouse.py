@@ -7,15 +7,16 @@ from typing import TYPE_CHECKING, Self
 
 from attnwh import like, options
 from attnwh.analyses import Analyses
-from attnwh.analysis.figures.settings import PlotSettings, ReportSettings, ShowSettings, UiSettings
+from attnwh.analysis.figures.settings import PlotSettings
 from attnwh.analysis.interventions.settings import AblateSettings, PatchSettings, PruneSettings
 from attnwh.analysis.runs import ReplaySettings, Summary
 from attnwh.analysis.tuning.settings import FilterSettings, FinetuneSettings
 from attnwh.changed_runs import reads_runs, watching
+from attnwh.explorer.settings import ReportSettings, ShowSettings, UiSettings
 from attnwh.ingest.corpus.settings import ReadSettings, SelectSettings
-from attnwh.ingest.model.settings import CheckpointSettings, ModelSettings
 from attnwh.ingest.settings import AnnotateSettings, IngestSettings
 from attnwh.matrix import Matrix, matrix
+from attnwh.models.settings import CheckpointSettings, ModelSettings
 from attnwh.operation import GivenParameters, checked, takes
 from attnwh.queries import answers, catalog, describe, formats
 from attnwh.queries.export.settings import ExportSettings
@@ -31,13 +32,13 @@ if TYPE_CHECKING:
     import polars as pl
     import sqlalchemy
 
-    from attnwh.analysis.figures.figure import Figure
-    from attnwh.analysis.figures.show import Shown
     from attnwh.analysis.tuning.finetune import Finetuned
     from attnwh.explorer.server import Explorer
+    from attnwh.explorer.show import Shown
     from attnwh.ingest.attach.links import Linked
     from attnwh.ingest.attach.spans import Annotated
     from attnwh.ingest.ingested import Ingested
+    from attnwh.plot import Plot
     from attnwh.queries.damage.verify import Verified
     from attnwh.queries.export.source import Exported
 
@@ -189,9 +190,9 @@ class Warehouse:
 
     @takes(PlotSettings)
     @reads_runs
-    def plot(self, given: PlotSettings) -> "Figure | str":
+    def plot(self, given: PlotSettings) -> "Plot | str":
         """Draw one figure or, with no name, list them."""
-        from attnwh.analysis.figures.plot import plot
+        from attnwh.plot import plot
 
         return plot(self._session, given)
 
@@ -199,7 +200,7 @@ class Warehouse:
     @reads_runs
     def report(self, given: ReportSettings) -> Path:
         """Write every figure into one HTML file that works offline."""
-        from attnwh.analysis.figures.report import report
+        from attnwh.explorer.report import report
 
         return report(self._session, given)
 
@@ -207,7 +208,7 @@ class Warehouse:
     @reads_runs
     def show(self, given: ShowSettings) -> "Shown":
         """Show one sequence's attention, in the terminal or as a page."""
-        from attnwh.analysis.figures.show import show
+        from attnwh.explorer.show import show
 
         return show(self._session, given)
 

@@ -8,8 +8,8 @@ from common import WORK, as_conllu, seconds, table, windows
 
 import attnwh
 from attnwh.ingest.encode.batches import CPU_TOKENS
-from attnwh.ingest.model.network.onednn import fast_products
-from attnwh.ingest.model.settings import ALIASES
+from attnwh.models.network.onednn import fast_products
+from attnwh.models.settings import ALIASES
 
 CORPORA = {"benchmark corpus": (windows(), 3), "512 tokens": (windows(450, 8), 7)}  # each with its number of turns
 LESS = {"default": {}, "`--min-weight 0.001`": {"min_weight": 0.001}, "`--top-k 16`": {"top_k": 16}}

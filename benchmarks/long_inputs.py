@@ -18,7 +18,7 @@ def bare(model, text, tokens):
     import torch
     import transformers
 
-    from attnwh.ingest.model.network.onednn import fast_products
+    from attnwh.models.network.onednn import fast_products
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(model)
     body = transformers.AutoModel.from_pretrained(model, attn_implementation="sdpa", dtype=torch.float32).eval()

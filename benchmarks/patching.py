@@ -52,7 +52,7 @@ def main():
     import transformers
 
     import attnwh
-    from attnwh.ingest.model.network.onednn import fast_products
+    from attnwh.models.network.onednn import fast_products
 
     WORK.mkdir(parents=True, exist_ok=True)
     warehouse = attnwh.open(WORK / "patching.duckdb")

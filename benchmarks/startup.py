@@ -8,7 +8,7 @@ import tempfile
 
 from common import WORK, as_conllu, seconds, table, windows
 
-from attnwh.ingest.model.settings import ALIASES
+from attnwh.models.settings import ALIASES
 from attnwh.support import files
 
 CATALOG, ATTNWH = WORK / "startup.duckdb", [sys.executable, "-m", "attnwh"]

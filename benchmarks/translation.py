@@ -9,8 +9,8 @@ from common import WORK, data, seconds, table
 
 import attnwh
 from attnwh.ingest.encode.batches import CPU_TOKENS
-from attnwh.ingest.model.network.onednn import fast_products
-from attnwh.ingest.model.settings import ALIASES
+from attnwh.models.network.onednn import fast_products
+from attnwh.models.settings import ALIASES
 
 PREFIX, REPEATS = "translate English to French:", 5
 KNOWN = {"3-7": 15.3, "2-8": 17.6, "2-7": 18.3}  # from plain transformers and NumPy

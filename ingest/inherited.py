@@ -7,8 +7,8 @@ from attnwh.ingest.corpus.prepare import Corpus
 from attnwh.ingest.corpus.settings import Languages
 from attnwh.ingest.encode import dates
 from attnwh.ingest.encode.settings import DATED
-from attnwh.ingest.model.model import Model
 from attnwh.ingest.settings import IngestSettings
+from attnwh.models.model import Model
 from attnwh.schema import Folder, Run, staging
 from attnwh.schema.table import now
 from attnwh.support import note

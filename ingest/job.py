@@ -15,12 +15,12 @@ from attnwh.ingest.append import PER_CORPUS, Base
 from attnwh.ingest.corpus.prepare import Corpus
 from attnwh.ingest.corpus.settings import ENGLISH
 from attnwh.ingest.extract.attention_kinds import Raw
-from attnwh.ingest.model import generate
-from attnwh.ingest.model.languages import Codes
-from attnwh.ingest.model.model import Model
 from attnwh.ingest.own_measures import Measure
 from attnwh.ingest.plan import language_codes
 from attnwh.ingest.settings import IngestSettings
+from attnwh.models import generate
+from attnwh.models.languages import Codes
+from attnwh.models.model import Model
 from attnwh.schema import Folder, Run, tables
 from attnwh.schema.folder import FORMAT
 from attnwh.schema.heads import head_code, head_name

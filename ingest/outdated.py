@@ -11,15 +11,14 @@ from typing import Any
 from attnwh.ingest.attach.widened import widened
 from attnwh.ingest.corpus.formats.chats import KNOWN_ROLES
 from attnwh.ingest.corpus.messages import CLOSE, VARIABLES
-from attnwh.ingest.corpus.records import Skip
 from attnwh.ingest.corpus.settings import ENGLISH
 from attnwh.ingest.corpus.template import Template
 from attnwh.ingest.encode import chat, dates
 from attnwh.ingest.job import Job
-from attnwh.ingest.model.network import lengths
+from attnwh.models.network import lengths
 from attnwh.queries.session import Session
 from attnwh.schema import Run
-from attnwh.support import AttnwhError
+from attnwh.support import AttnwhError, Skip
 
 MISREAD_HINT = "If the corpus is the same, the earlier attnwh that stored the run misread it, as CHANGELOG.md explains."
 GREETING = [{"role": "user", "content": "attnwh"}]

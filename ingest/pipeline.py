@@ -21,10 +21,6 @@ from attnwh.ingest.corpus.prepare import Corpus, prepare
 from attnwh.ingest.corpus.settings import LANGUAGE, SPLITTING, CorpusSettings, Languages
 from attnwh.ingest.ingested import Ingested, first_reason, summary
 from attnwh.ingest.job import ANOTHER_CORPUS, Job
-from attnwh.ingest.model import masks
-from attnwh.ingest.model.loading import checkpoints
-from attnwh.ingest.model.model import Model
-from attnwh.ingest.model.model_ref import ModelRef
 from attnwh.ingest.plan import (
     Plan,
     are_few,
@@ -37,6 +33,10 @@ from attnwh.ingest.plan import (
 from attnwh.ingest.settings import IngestSettings
 from attnwh.ingest.shard import Shard, compute_shard, write_shard
 from attnwh.ingest.sizes import check_room
+from attnwh.models import masks
+from attnwh.models.loading import checkpoints
+from attnwh.models.model import Model
+from attnwh.models.model_ref import ModelRef
 from attnwh.queries import catalog
 from attnwh.queries.kept import keeping
 from attnwh.queries.session import Session

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from attnwh.ingest.corpus import builtin
-from attnwh.ingest.corpus.annotators.language import identified, matching
+from attnwh.ingest.corpus.annotators.language import identified
 from attnwh.ingest.corpus.prepare import Corpus
 from attnwh.ingest.corpus.records import Record
 from attnwh.ingest.corpus.settings import LANGUAGE
@@ -16,17 +16,18 @@ from attnwh.ingest.encode.settings import CAUSAL, MASKED_FOILS
 from attnwh.ingest.extract.attention_kinds import Raw
 from attnwh.ingest.extract.extractor import chosen
 from attnwh.ingest.extract.outputs.labels import map_labels
-from attnwh.ingest.model.languages import Codes, codes_of
-from attnwh.ingest.model.loading import checkpoints
-from attnwh.ingest.model.loading.outline import Outline
-from attnwh.ingest.model.loading.tasks import has_decoder
-from attnwh.ingest.model.model import Model, usual_limit
-from attnwh.ingest.model.settings import WHOLE_TOKENS
-from attnwh.ingest.model.tokenizer import Tokenizer
 from attnwh.ingest.settings import IngestSettings
 from attnwh.ingest.sizes import Sizes, estimate
+from attnwh.models.languages import Codes, codes_of
+from attnwh.models.loading import checkpoints
+from attnwh.models.loading.outline import Outline
+from attnwh.models.loading.tasks import has_decoder
+from attnwh.models.model import Model, usual_limit
+from attnwh.models.settings import WHOLE_TOKENS
+from attnwh.models.tokenizer import Tokenizer
 from attnwh.schema.heads import parse_heads, parse_layers
 from attnwh.support import AttnwhError, counted_as, note
+from attnwh.support.languages import matching
 
 ENOUGH_DOCUMENTS = 10
 SHORT = 500  # characters. A text of no more all but surely fits, and is not worth loading a tokenizer for

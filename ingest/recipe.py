@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from attnwh.ingest.corpus.settings import BUILTIN, ENGLISH
-from attnwh.ingest.model import masks
 from attnwh.ingest.settings import IngestSettings
+from attnwh.models import masks
 from attnwh.schema import Run
 from attnwh.support import AttnwhError, Row
 from attnwh.support.settings import flag, recorded

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from attnwh.ingest.corpus.settings import CorpusSettings
 from attnwh.ingest.encode.settings import EncodeSettings
 from attnwh.ingest.extract.settings import ExtractSettings, StorageSettings
-from attnwh.ingest.model.settings import ModelSettings
+from attnwh.models.settings import ModelSettings
 from attnwh.support import AttnwhError
 from attnwh.support.settings import Need, OnRun, OptionalFile, Settings, Several, WorkerSettings, argument, option
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from attnwh.ingest import own_measures
-from attnwh.ingest.corpus import Record, Skip, annotation
+from attnwh.ingest.corpus import Record, annotation
 from attnwh.ingest.corpus.settings import AnnotatorSettings
 from attnwh.ingest.encode.batches import Batch, in_batches
 from attnwh.ingest.encode.encoding import Encoded, encode
@@ -18,11 +18,11 @@ from attnwh.ingest.extract.outputs import margins
 from attnwh.ingest.extract.outputs.predictions import Outputs, outputs_of
 from attnwh.ingest.extract.settings import ExtractSettings, StorageSettings
 from attnwh.ingest.extract.spool import Spool
-from attnwh.ingest.model.languages import Codes
-from attnwh.ingest.model.model_ref import ModelRef
+from attnwh.models.languages import Codes
+from attnwh.models.model_ref import ModelRef
 from attnwh.schema import Part, tables
 from attnwh.schema.results import SPANS
-from attnwh.support import AttnwhError, Row, memory
+from attnwh.support import AttnwhError, Row, Skip, memory
 from attnwh.support.executor import Advance
 
 GENERATING = 0.9  # of the time, with --generate

@@ -14,8 +14,8 @@ from attnwh.ingest.corpus.records import GENERATED
 from attnwh.ingest.encode.generated import SPEAKER
 from attnwh.ingest.encode.settings import POSITIONS_PER_TOKEN, EncodeSettings
 from attnwh.ingest.extract.stored_weights import SPARSE
-from attnwh.ingest.model.tokenizer import Tokenizer
 from attnwh.ingest.settings import IngestSettings
+from attnwh.models.tokenizer import Tokenizer
 from attnwh.schema import Folder
 from attnwh.support import AttnwhError, counted_as, did_you_mean, files, note
 

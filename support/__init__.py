@@ -1,8 +1,9 @@
 """What every part needs and none owns: errors, settings, files, progress, devices and workers."""
 
-from attnwh.support.aliases import Doubles, Floats, Ints, Row
+from attnwh.support.aliases import Doubles, Floats, Ints, Range, Row
 from attnwh.support.messages import (
     AttnwhError,
+    Skip,
     counted_as,
     did_you_mean,
     first_line,
@@ -18,7 +19,9 @@ __all__ = [
     "Doubles",
     "Floats",
     "Ints",
+    "Range",
     "Row",
+    "Skip",
     "counted_as",
     "did_you_mean",
     "first_line",

@@ -9,3 +9,4 @@ Row = dict[str, Any]  # of a table or a query, by column name
 Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
 Ints = NDArray[np.int64]
+Range = tuple[int, int]  # the start and end of some characters, as in a slice

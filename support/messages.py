@@ -10,6 +10,10 @@ from typing import Any
 CONTROL = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
+class Skip(Exception):
+    """A record cannot be given to this model, so it is left out of the run. The message is the reason."""
+
+
 class AttnwhError(Exception):
     """A problem that the user can put right. The message names the cause and the remedy."""
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import transformers
 from helpers import ROOT
 
-from attnwh.ingest.model.settings import ALIASES
+from attnwh.models.settings import ALIASES
 
 PROSE = ["The tide comes in twice a day.", "It leaves shells on the sand.", "Gulls follow it.", "We walk home."]
 FEED = "<author class='{}'><documents>{}</documents></author>"

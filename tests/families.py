@@ -7,8 +7,8 @@ import tiny
 import torch
 import transformers as t
 
-from attnwh.ingest.model.loading import checkpoints
-from attnwh.ingest.model.settings import ModelSettings
+from attnwh.models.loading import checkpoints
+from attnwh.models.settings import ModelSettings
 
 WINDOW = 5
 # Each family takes those of these that it has.

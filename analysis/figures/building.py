@@ -39,7 +39,7 @@ def build(definition: Definition, scope: Scope) -> Figure | None:
     notes += _chosen_rows(scope, drawn)
     notes += _absent_forms(definition, scope)
     notes += _refusals(definition, scope.session, scope.runs)
-    return Figure(definition, written_out(*query), data, notes, scope.names, scope.session.folder)
+    return Figure(definition, written_out(*query), data, notes, scope.names)
 
 
 def absence(definition: Definition, scope: Scope) -> tuple[list[str], str | None]:

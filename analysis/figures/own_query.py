@@ -54,7 +54,7 @@ def figure(session: Session, query: str) -> Figure:
         else marks.lines("Layer", name, series="series")
     )
     definition = Definition("query", f"{name} by {keys[-1]}", "", "", query, draw, reshaped=lambda _: shaped)
-    return Figure(definition, query, data, [*meaning, *notes], [], session.folder)
+    return Figure(definition, query, data, [*meaning, *notes], [])
 
 
 def _number(schema: pa.Schema) -> str:

@@ -1,14 +1,8 @@
-"""The settings of plot, report, show and ui."""
+"""The settings of `attnwh plot`, and those that choose the runs and words of any figure."""
 
-from pathlib import Path
+from attnwh.support import AttnwhError
+from attnwh.support.settings import Need, OptionalFile, Settings, Several, argument, option
 
-from pydantic import NonNegativeInt
-
-from attnwh.ingest.extract.settings import Heads
-from attnwh.support import AttnwhError, files
-from attnwh.support.settings import File, Need, OnRun, OptionalFile, Settings, Several, argument, option
-
-PAGES = (".html", ".htm")
 FIGURE = Need("the name of a figure, such as `attnwh plot entropy`", lambda settings: settings.name is not None)
 OF_WORDS = Need("a figure about chosen words, such as `attnwh plot words`")
 OF_SEQUENCE = Need("a figure of one sequence: `attnwh plot layer-points`")
@@ -43,24 +37,3 @@ class PlotSettings(
     def _check(self) -> None:
         if self.name and self.sql:
             raise AttnwhError("Give the name of a figure or --sql, and not both.")
-
-
-class ReportSettings(ScopeSettings):
-    output: File = option(Path("report.html"), "The page to write.", short="-o")
-
-    def _check(self) -> None:
-        files.ending(self.output, PAGES, "The report is a page: end -o in .html. `attnwh plot` writes single pictures.")
-
-
-class UiSettings(Settings):
-    port: int | None = option(None, "The port, on 127.0.0.1. Without it, any that is free.", ge=0, le=65535)
-    no_browser: bool = option(False, "Only print the address.")
-
-
-class ShowSettings(OnRun):
-    seq: NonNegativeInt = argument("The sequence's number.", kw_only=False)
-    head: Heads = option(None, "One head, such as 8-10 or L7H9. Without it, each layer's mean.")
-    output: OptionalFile = option(None, "Write a page with a heat map, arcs and a head picker.", short="-o")
-
-    def _check(self) -> None:
-        files.ending(self.output or "", PAGES, "`show` writes a page: end -o in .html.")

@@ -13,7 +13,7 @@ from attnwh.analysis.interventions.sweep import keys_of, sweep
 from attnwh.analysis.interventions.task import Task, Trial
 from attnwh.analysis.runs import ReplaySettings, Summary, summary
 from attnwh.ingest.extract.outputs.scoring import ACCURACY, LOSS, MARGIN
-from attnwh.ingest.model.network.swap import Swap
+from attnwh.models.network.swap import Swap
 from attnwh.queries.session import Session
 from attnwh.schema import Part
 from attnwh.schema.heads import Head, head_names

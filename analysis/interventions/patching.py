@@ -20,9 +20,9 @@ from attnwh.analysis.interventions.sweep import keys_of, sweep
 from attnwh.analysis.interventions.task import SOURCE, Task, Trial
 from attnwh.analysis.runs import ReplaySettings, Summary, replay, summary
 from attnwh.ingest.extract.outputs.scoring import MARGIN
-from attnwh.ingest.model.network.network import Network
-from attnwh.ingest.model.network.shortcuts import can_resume
-from attnwh.ingest.model.network.swap import Swap
+from attnwh.models.network.network import Network
+from attnwh.models.network.shortcuts import can_resume
+from attnwh.models.network.swap import Swap
 from attnwh.queries.session import Session
 from attnwh.schema import Part, Run
 from attnwh.schema.dependencies import table_files

@@ -11,8 +11,8 @@ from attnwh.analysis.interventions.settings import PruneSettings
 from attnwh.analysis.interventions.task import Task, Trial
 from attnwh.analysis.runs import Means, ReplaySettings, Summary, summary
 from attnwh.ingest.extract.outputs.scoring import ACCURACY, LOSS, MARGIN
-from attnwh.ingest.model import masks
-from attnwh.ingest.model.network.swap import Swap
+from attnwh.models import masks
+from attnwh.models.network.swap import Swap
 from attnwh.queries.session import Session
 from attnwh.schema import Head
 from attnwh.schema.analysis_results import HEAD_IMPORTANCE, PRUNING_CURVE

@@ -10,7 +10,7 @@ from attnwh.analysis.runs import ReplaySettings, RunSubset, Summary, documents, 
 from attnwh.analysis.runs.means import pooled
 from attnwh.ingest.encode.batches import Batch
 from attnwh.ingest.extract.outputs.scoring import Targets, masked
-from attnwh.ingest.model.tokenizer import Tokenizer
+from attnwh.models.tokenizer import Tokenizer
 from attnwh.queries.session import Session
 from attnwh.schema.analysis_results import SALIENCY
 from attnwh.schema.result_store import storing

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from attnwh.analysis.runs import FirstSequences, RunSubset
-from attnwh.ingest.extract.settings import Heads
+from attnwh.models.settings import Heads
 from attnwh.support import files
 from attnwh.support.settings import Need, OptionalFile, argument, option
 

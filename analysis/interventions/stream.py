@@ -13,9 +13,9 @@ import torch
 from torch import Tensor, nn
 
 from attnwh.ingest.extract.outputs.scoring import Targets
-from attnwh.ingest.model.network.anatomy import Inputs, sample
-from attnwh.ingest.model.network.network import Network
-from attnwh.ingest.model.network.swap import Swap
+from attnwh.models.network.anatomy import Inputs, sample
+from attnwh.models.network.network import Network
+from attnwh.models.network.swap import Swap
 from attnwh.support import AttnwhError, Doubles
 
 Call = tuple[nn.Module, Tensor, Tensor]  # a module, with what it was given and what it gave

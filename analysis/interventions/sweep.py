@@ -13,10 +13,10 @@ from torch import Tensor
 
 from attnwh.analysis.interventions.task import Trial
 from attnwh.ingest.extract.outputs.scoring import LOSS, MARGIN
-from attnwh.ingest.model.network.anatomy import alike
-from attnwh.ingest.model.network.network import Network
-from attnwh.ingest.model.network.shortcuts import Memory, can_recall, can_resume, resuming
-from attnwh.ingest.model.network.swap import Swap
+from attnwh.models.network.anatomy import alike
+from attnwh.models.network.network import Network
+from attnwh.models.network.shortcuts import Memory, can_recall, can_resume, resuming
+from attnwh.models.network.swap import Swap
 from attnwh.schema.heads import Head, head_names
 from attnwh.support import Doubles
 from attnwh.support.executor import Advance

@@ -18,11 +18,11 @@ from attnwh.ingest.encode.batches import Batch, Result, in_batches
 from attnwh.ingest.encode.readings import ADDED, Answer, Reading, readings
 from attnwh.ingest.extract.outputs import scoring
 from attnwh.ingest.extract.outputs.scoring import ACCURACY, MARGIN, Targets
-from attnwh.ingest.model.loading.tasks import has_decoder
-from attnwh.ingest.model.model import Model
-from attnwh.ingest.model.model_ref import ModelRef
-from attnwh.ingest.model.network.anatomy import Inputs
-from attnwh.ingest.model.network.network import Network
+from attnwh.models.loading.tasks import has_decoder
+from attnwh.models.model import Model
+from attnwh.models.model_ref import ModelRef
+from attnwh.models.network.anatomy import Inputs
+from attnwh.models.network.network import Network
 from attnwh.queries.session import Session
 from attnwh.schema import Part, Run
 from attnwh.schema.staging import Stage

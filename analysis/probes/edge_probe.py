@@ -14,7 +14,7 @@ from attnwh.analysis.probes import span_examples
 from attnwh.analysis.probes.settings import EdgeProbeSettings
 from attnwh.analysis.probes.span_examples import Example
 from attnwh.analysis.runs import ReplaySettings, Summary, replay, splits, summary
-from attnwh.ingest.model.network.onednn import fast_products
+from attnwh.models.network.onednn import fast_products
 from attnwh.queries.session import Session
 from attnwh.schema import Run
 from attnwh.schema.analysis_results import EDGE_PROBE

@@ -8,9 +8,9 @@ from attnwh.analysis.runs.settings import ReplaySettings
 from attnwh.ingest.encode.align import Alignment
 from attnwh.ingest.encode.batches import Batch, Result, in_batches
 from attnwh.ingest.extract.pooling import pooled_states
-from attnwh.ingest.model.loading import checkpoints
-from attnwh.ingest.model.model import Model
-from attnwh.ingest.model.settings import LoadSettings, ModelSettings
+from attnwh.models.loading import checkpoints
+from attnwh.models.model import Model
+from attnwh.models.settings import LoadSettings, ModelSettings
 from attnwh.schema import Run, tables
 from attnwh.support import AttnwhError, Floats, progress
 

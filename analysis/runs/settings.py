@@ -3,7 +3,7 @@
 from typing import Any
 
 from attnwh.ingest.encode.settings import BatchSettings
-from attnwh.ingest.model.settings import LoadSettings
+from attnwh.models.settings import LoadSettings
 from attnwh.support.settings import LARGEST, OnRun, Seeded, option
 
 

@@ -6,14 +6,13 @@ from dataclasses import dataclass, field, replace
 
 from attnwh.analysis.tuning.feeds import PostFilter
 from attnwh.analysis.tuning.settings import FinetuneSettings
-from attnwh.ingest.corpus import Skip
 from attnwh.ingest.corpus.prepare import prepare
 from attnwh.ingest.corpus.settings import CorpusSettings
 from attnwh.ingest.encode.encoding import Encoded, encode
 from attnwh.ingest.encode.settings import EncodeSettings
 from attnwh.ingest.extract.outputs import answers
-from attnwh.ingest.model.model import Model
-from attnwh.support import AttnwhError
+from attnwh.models.model import Model
+from attnwh.support import AttnwhError, Skip
 from attnwh.support.settings import Need
 
 

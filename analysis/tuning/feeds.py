@@ -9,8 +9,8 @@ from attnwh.ingest.corpus import Record, annotation
 from attnwh.ingest.encode.batches import Batch, in_batches
 from attnwh.ingest.encode.encoding import encode
 from attnwh.ingest.encode.settings import EncodeSettings
-from attnwh.ingest.model.loading import checkpoints
-from attnwh.ingest.model.settings import LoadSettings, ModelSettings
+from attnwh.models.loading import checkpoints
+from attnwh.models.settings import LoadSettings, ModelSettings
 from attnwh.support import AttnwhError
 
 

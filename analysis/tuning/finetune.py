@@ -10,9 +10,9 @@ from attnwh.analysis.tuning.feeds import PostFilter
 from attnwh.analysis.tuning.settings import FilterSettings, FinetuneSettings
 from attnwh.ingest.corpus.settings import ENGLISH, AnnotatorSettings, CorpusSettings, ReadSettings, SelectSettings
 from attnwh.ingest.encode.encoding import Encoded
-from attnwh.ingest.model.loading import checkpoints, tokenizers
-from attnwh.ingest.model.loading.messages import quiet
-from attnwh.ingest.model.settings import LoadSettings, ModelSettings
+from attnwh.models.loading import checkpoints, tokenizers
+from attnwh.models.loading.messages import quiet
+from attnwh.models.settings import LoadSettings, ModelSettings
 from attnwh.support import AttnwhError, files, note, printable_lines
 from attnwh.support.settings import differing, recorded
 

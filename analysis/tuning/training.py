@@ -16,9 +16,9 @@ from attnwh.analysis.tuning.examples import Examples
 from attnwh.analysis.tuning.goals import Goal
 from attnwh.analysis.tuning.settings import FinetuneSettings
 from attnwh.ingest.encode.batches import in_batches, pad
-from attnwh.ingest.model.loading.messages import quiet
-from attnwh.ingest.model.network.network import Network, pad_with_eos
-from attnwh.ingest.model.network.onednn import fast_products
+from attnwh.models.loading.messages import quiet
+from attnwh.models.network.network import Network, pad_with_eos
+from attnwh.models.network.onednn import fast_products
 from attnwh.support import AttnwhError, note, progress
 from attnwh.support.devices import choose_device
 

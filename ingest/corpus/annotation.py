@@ -9,8 +9,9 @@ from more_itertools import constrained_batches
 
 from attnwh.ingest.corpus.annotators import unicode
 from attnwh.ingest.corpus.patterns import Pattern
-from attnwh.ingest.corpus.records import Range, Record, Text, Word
+from attnwh.ingest.corpus.records import Record, Text, Word
 from attnwh.ingest.corpus.settings import AnnotatorSettings
+from attnwh.support import Range
 
 Annotator = Callable[[list[Text]], list[list[Word]]]
 BATCH_CHARACTERS = 50_000

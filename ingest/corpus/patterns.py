@@ -5,8 +5,7 @@ import time
 
 import regex
 
-from attnwh.ingest.corpus.records import Range
-from attnwh.support import AttnwhError
+from attnwh.support import AttnwhError, Range
 
 MAX_SIZE = 10**6  # `regex` writes a counted repeat out, so nested ones multiply
 SPARE_SECONDS = 1.0

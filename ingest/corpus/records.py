@@ -5,7 +5,8 @@ from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from typing import Any
 
-Range = tuple[int, int]
+from attnwh.support import Range
+
 Text = tuple[str, list[Range]]  # to annotate, with the ranges that must stay one word each. An empty one ends a word
 
 # The names of a question's spans.
@@ -129,10 +130,6 @@ class ModelText:
     @property
     def spoken(self) -> list[Range]:
         return self.parts if self.stretches is None else self.stretches
-
-
-class Skip(Exception):
-    """A record cannot be given to this model. The message is the reason."""
 
 
 def _fields(item: Word | Span) -> dict[str, Any]:

@@ -3,9 +3,9 @@
 from bisect import bisect_right
 from dataclasses import dataclass
 
-from attnwh.ingest.corpus.records import ModelText, Range, Record
-from attnwh.ingest.model.tokenizer import Token
-from attnwh.support import Row
+from attnwh.ingest.corpus.records import ModelText, Record
+from attnwh.models.tokenizer import Token
+from attnwh.support import Range, Row
 
 UNPLACED: Row = {"idx": None, "special": None, "parent": None, "tokens": 0, "generated": False}  # a row of `words`
 NOWHERE = (0, 0)

@@ -9,9 +9,9 @@ from typing import Protocol, TypeVar
 import torch
 from torch import Tensor
 
-from attnwh.ingest.model.network.decoder import source_inputs
-from attnwh.ingest.model.network.network import Network
-from attnwh.ingest.model.tap.blocks import Block
+from attnwh.models.network.decoder import source_inputs
+from attnwh.models.network.network import Network
+from attnwh.models.tap.blocks import Block
 from attnwh.support import note
 from attnwh.support.memory import ran_out
 

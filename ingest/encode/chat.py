@@ -18,9 +18,9 @@ from rapidfuzz.distance import Levenshtein
 
 from attnwh.ingest.corpus.formats.values import unpacked
 from attnwh.ingest.corpus.messages import VARIABLES, Message, has_parts, retold, texts_of
-from attnwh.ingest.corpus.records import ModelText, Range, Record, Skip
+from attnwh.ingest.corpus.records import ModelText, Record
 from attnwh.ingest.encode import dates
-from attnwh.support import AttnwhError, Ints, first_line
+from attnwh.support import AttnwhError, Ints, Range, Skip, first_line
 
 PLACEHOLDER = re.compile("attnwh([0-9]+)text")
 SPACE = "\u2000"  # stands for the white space at a text's edge, and shows whether that is trimmed

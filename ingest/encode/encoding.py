@@ -4,18 +4,18 @@ from bisect import bisect_right
 from dataclasses import dataclass, replace
 
 from attnwh.ingest.corpus.annotation import Annotator, split_only
-from attnwh.ingest.corpus.records import ModelText, Range, Record, Skip
+from attnwh.ingest.corpus.records import ModelText, Record
 from attnwh.ingest.encode import generated, readings
 from attnwh.ingest.encode.align import Alignment, align, align_tokens
 from attnwh.ingest.encode.feeds import feeds
 from attnwh.ingest.encode.limits import fitted
 from attnwh.ingest.encode.settings import EncodeSettings
 from attnwh.ingest.encode.sources import chosen_sources
-from attnwh.ingest.model import generate
-from attnwh.ingest.model.languages import Codes
-from attnwh.ingest.model.model import Model
-from attnwh.ingest.model.tokenizer import Token
-from attnwh.support import Ints, Row
+from attnwh.models import generate
+from attnwh.models.languages import Codes
+from attnwh.models.model import Model
+from attnwh.models.tokenizer import Token
+from attnwh.support import Ints, Range, Row, Skip
 
 UNMARKED = Codes()
 

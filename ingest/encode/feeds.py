@@ -3,14 +3,14 @@
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
-from attnwh.ingest.corpus.records import ModelText, Range, Record, Skip
+from attnwh.ingest.corpus.records import ModelText, Record
 from attnwh.ingest.encode import chat, markers, readings
 from attnwh.ingest.encode.settings import EncodeSettings
-from attnwh.ingest.model.languages import Codes, for_source, for_target
-from attnwh.ingest.model.model import Model
-from attnwh.ingest.model.network.decoder import Decoder
-from attnwh.ingest.model.tokenizer import Frame, Token, Tokenizer
-from attnwh.support import AttnwhError
+from attnwh.models.languages import Codes, for_source, for_target
+from attnwh.models.model import Model
+from attnwh.models.network.decoder import Decoder
+from attnwh.models.tokenizer import Frame, Token, Tokenizer
+from attnwh.support import AttnwhError, Range, Skip
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,10 @@ from itertools import groupby
 
 from attnwh.ingest.corpus import annotation
 from attnwh.ingest.corpus.messages import CLOSE, OPEN, REASONING, texts_of
-from attnwh.ingest.corpus.records import AS_SPACED, FIRST, GENERATED, SECOND, ModelText, Range, Record, Span
+from attnwh.ingest.corpus.records import AS_SPACED, FIRST, GENERATED, SECOND, ModelText, Record, Span
 from attnwh.ingest.encode import markers
-from attnwh.ingest.model.tokenizer import Token, Tokenizer
+from attnwh.models.tokenizer import Token, Tokenizer
+from attnwh.support import Range
 
 CONTEXT = 4  # tokens decoded before the continuation, because a decoder may drop a text's first space
 SPEAKER = "assistant"

@@ -5,11 +5,12 @@ from bisect import bisect_right
 from dataclasses import replace
 from itertools import islice
 
-from attnwh.ingest.corpus.records import FACT, ModelText, Record, Skip
+from attnwh.ingest.corpus.records import FACT, ModelText, Record
 from attnwh.ingest.encode.align import positions
 from attnwh.ingest.encode.feeds import Feed
 from attnwh.ingest.encode.settings import POSITIONS_PER_TOKEN, EncodeSettings
-from attnwh.ingest.model.tokenizer import Frame, Token, Tokenizer
+from attnwh.models.tokenizer import Frame, Token, Tokenizer
+from attnwh.support import Skip
 
 
 def fitted(record: Record, fed: ModelText, feed: Feed, most: int, to_come: int, settings: EncodeSettings) -> Feed:

@@ -8,9 +8,9 @@ from itertools import dropwhile
 from more_itertools import flatten, split_into
 
 from attnwh.ingest.corpus.messages import CLOSE, OPEN
-from attnwh.ingest.corpus.records import ModelText, Range
-from attnwh.ingest.model.tokenizer import Frame, Token, Tokenizer
-from attnwh.support import counted_as, note
+from attnwh.ingest.corpus.records import ModelText
+from attnwh.models.tokenizer import Frame, Token, Tokenizer
+from attnwh.support import Range, counted_as, note
 
 
 def split(

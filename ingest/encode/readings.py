@@ -7,11 +7,11 @@ tokens. An answer and its foil share one input where they can, as they do if eac
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from attnwh.ingest.corpus.records import ModelText, Record, Skip
+from attnwh.ingest.corpus.records import ModelText, Record
 from attnwh.ingest.encode.align import Alignment
-from attnwh.ingest.model.model import Model
-from attnwh.ingest.model.tokenizer import Token, Tokenizer
-from attnwh.support import counted_as
+from attnwh.models.model import Model
+from attnwh.models.tokenizer import Token, Tokenizer
+from attnwh.support import Skip, counted_as
 
 CONTEXT = 200  # characters before an answer that are tokenised with it
 ADDED = -1

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator
 
-from attnwh.ingest.model.settings import MOST_TOKENS
+from attnwh.models.settings import MOST_TOKENS
 from attnwh.support import AttnwhError
 from attnwh.support.settings import Need, Settings, Several, option
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from attnwh.ingest.corpus.records import Skip, Span
+from attnwh.ingest.corpus.records import Span
 from attnwh.ingest.encode.align import Alignment
 from attnwh.ingest.encode.settings import EncodeSettings
-from attnwh.support import Ints, Row
+from attnwh.support import Ints, Row, Skip
 
 
 def span_positions(spans: list[Span], words: list[Row]) -> Iterator[Ints]:

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from attnwh.ingest.encode.batches import Batch
-from attnwh.ingest.model.network.network import Network
-from attnwh.ingest.model.network.projections import Projections
-from attnwh.ingest.model.tap.blocks import Block, Sight, of_heads
-from attnwh.ingest.model.tap.passes import Attention
+from attnwh.models.network.network import Network
+from attnwh.models.network.projections import Projections
+from attnwh.models.tap.blocks import Block, Sight, of_heads
+from attnwh.models.tap.passes import Attention
 from attnwh.schema import Part
 from attnwh.schema.heads import head_name
 from attnwh.schema.tables import NULL_SPACES

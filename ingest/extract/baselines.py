@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from attnwh.ingest.extract import measures
 from attnwh.ingest.extract.layout import NONE, Layout, Positions
-from attnwh.ingest.model.tap.blocks import Sight
+from attnwh.models.tap.blocks import Sight
 from attnwh.schema import Part, tables
 
 

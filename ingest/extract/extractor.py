@@ -18,8 +18,8 @@ from attnwh.ingest.extract.layout import Layout, Positions
 from attnwh.ingest.extract.settings import ExtractSettings, StorageSettings
 from attnwh.ingest.extract.span_totals import Spans, SpanTotals
 from attnwh.ingest.extract.spool import Spool
-from attnwh.ingest.model.network.network import Network
-from attnwh.ingest.model.tap.passes import Attention, Reader
+from attnwh.models.network.network import Network
+from attnwh.models.tap.passes import Attention, Reader
 from attnwh.schema import Part, tables
 from attnwh.schema.heads import parse_layers
 from attnwh.schema.table import Table

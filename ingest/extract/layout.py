@@ -13,7 +13,7 @@ from attnwh.ingest.encode.batches import Batch
 from attnwh.ingest.encode.encoding import Encoded
 from attnwh.ingest.extract import pooling
 from attnwh.ingest.extract.pooling import Bags, Cells
-from attnwh.ingest.model.tap.blocks import Block, Sight
+from attnwh.models.tap.blocks import Block, Sight
 from attnwh.support import Ints
 
 NONE = -1  # stands for NULL among integers, as NaN does among floats

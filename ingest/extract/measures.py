@@ -11,7 +11,7 @@ from torch import Tensor
 
 from attnwh.ingest.extract import reductions
 from attnwh.ingest.extract.layout import NONE, Layout, Tile
-from attnwh.ingest.model.tap.blocks import Sight
+from attnwh.models.tap.blocks import Sight
 from attnwh.schema.tables import FOCUS, MEASURES
 
 OFFSETS = [column.name for column in MEASURES[:9]]  # from 4 back to 4 ahead

@@ -4,15 +4,11 @@ import os
 from typing import Annotated, Literal
 
 from more_itertools import always_iterable
-from pydantic import AfterValidator, BeforeValidator
+from pydantic import BeforeValidator
 
-from attnwh.schema.heads import without_codes
+from attnwh.models.settings import Heads, Layers
 from attnwh.support import AttnwhError
 from attnwh.support.settings import Need, OptionalFile, Settings, option
-
-# Layers or heads as --layers and --heads name them. Python callers may give one as a number, and 0 for all.
-Layers = Annotated[str | None, BeforeValidator(lambda given: None if given == 0 else given)]
-Heads = Annotated[Layers, AfterValidator(lambda given: given and without_codes(given))]
 
 
 def _as_texts(given: object) -> object:

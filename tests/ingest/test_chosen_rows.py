@@ -7,7 +7,7 @@ from helpers import assert_rows, stored_matrix, tuples, value
 from reference import mean, pool, token_attention
 
 from attnwh import AttnwhError
-from attnwh.ingest.model.tap import blocks
+from attnwh.models.tap import blocks
 
 TEXT = "the sea is wide and the tide goes out so what goes out it is the tide"
 # Words from 0, with the end left out. Two passages overlap.

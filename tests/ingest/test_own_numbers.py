@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 import attnwh
 from attnwh import AttnwhError
-from attnwh.ingest.model.network import batching
+from attnwh.models.network import batching
 
 CAUSAL, MASKED, CLASSIFIER = t.AutoModelForCausalLM, t.AutoModelForMaskedLM, unusual.CLASSIFIER
 EXACT = {"annotator": "none", "level": "token", "precision": "float32"}

@@ -10,9 +10,11 @@ from helpers import ROOT
 
 ORDER = [
     "attnwh",
+    "explorer",
     *(f"analysis/{name}" for name in ("figures", "tuning", "interventions", "probes", "heads", "runs")),
     "ingest",
-    *(f"ingest/{name}" for name in ("extract", "encode", "model", "corpus")),
+    *(f"ingest/{name}" for name in ("extract", "encode", "corpus")),
+    "models",
     "queries",
     "schema",
     "support",

@@ -16,7 +16,7 @@ import attnwh
 from attnwh import AttnwhError
 from attnwh.ingest.corpus.reading import DEMO
 from attnwh.ingest.extract import spool
-from attnwh.ingest.model.tap import blocks
+from attnwh.models.tap import blocks
 
 LIMIT = 20
 RUNS = {  # each with its family, and how many of the last rows it keeps

@@ -14,7 +14,7 @@ import transformers
 from attnwh import AttnwhError
 from attnwh.ingest.corpus.annotators.stanza import Stanza
 from attnwh.ingest.corpus.settings import AnnotatorSettings
-from attnwh.ingest.model.network.network import Network
+from attnwh.models.network.network import Network
 from attnwh.support.memory import ran_out
 
 CUBLAS = RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`")

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.decomposition import PCA
 
 from attnwh.ingest.corpus.formats.source import Source
-from attnwh.ingest.model.model import Model
+from attnwh.models.model import Model
 from attnwh.support import AttnwhError, Floats
 
 WIDTH = 100  # wider vectors are reduced to this by PCA, which keeps the probes small

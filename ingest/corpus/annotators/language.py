@@ -1,17 +1,16 @@
-"""Languages: telling which one a text is in, and which of several codes means a given one."""
+"""Identifying the language that a corpus is written in."""
 
 from collections import Counter
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
-from langcodes import Language
 from more_itertools import constrained_batches
 
 from attnwh.ingest.corpus.settings import ENGLISH, Languages
 from attnwh.support import note
+from attnwh.support.languages import matching
 
 CHARACTERS = 20_000  # that are looked at
 SURE = 0.75  # the probability from which the library's answer is taken
@@ -74,35 +73,3 @@ def _identifier() -> Any:
     from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
     return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
-
-
-def matching(given: str, codes: Iterable[str]) -> list[str]:
-    """The codes that mean the `given` language, however each spells it: de, de_DE, deu_Latn or __de__.
-
-    Among several, those in the given script are preferred or, if none is given, in the language's usual one.
-    """
-    parsed, wanted = {code: _parsed(code) for code in codes}, _parsed(given)
-    if same := [code for code in parsed if _spelling(code) == _spelling(given)]:
-        return same
-    if wanted is None:
-        return []
-    found = {code: own for code, own in parsed.items() if own and own.language == wanted.language}
-    return [code for code, own in found.items() if own.script == wanted.script] or list(found)
-
-
-def short_code(given: str) -> str:
-    """A language's shortest code, such as de for deu_Latn. Chinese keeps its script, as in zh-hant."""
-    if (found := _parsed(given)) is None or not found.language:
-        return given
-    return f"zh-{found.script}".lower() if found.language == "zh" else found.language
-
-
-def _spelling(code: str) -> str:
-    return code.strip("_").lower().replace("-", "_")
-
-
-def _parsed(code: str) -> Language | None:
-    """A language with its script, or None for what is no language tag."""
-    with suppress(ValueError):
-        return Language.get(code.strip("_")).prefer_macrolanguage().maximize()
-    return None

@@ -16,9 +16,9 @@ import platformdirs
 import stanza
 
 from attnwh.ingest.corpus.annotators.stanza_models import Models
-from attnwh.ingest.corpus.records import Range, Text, Word, place
+from attnwh.ingest.corpus.records import Text, Word, place
 from attnwh.ingest.corpus.settings import AnnotatorSettings
-from attnwh.support import AttnwhError, files
+from attnwh.support import AttnwhError, Range, files
 
 LONGEST_TOKEN = 200  # the tagger and parser see no more of a token
 Token = tuple[int, int, bool]  # its range, and whether it may be several words

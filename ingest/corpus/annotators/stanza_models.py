@@ -9,10 +9,10 @@ import stanza
 from stanza.models.common.constant import UnknownLanguageError, lang_to_langcode
 from stanza.resources.common import DEFAULT_MODEL_DIR, get_language_resources, load_resources_json
 
-from attnwh.ingest.corpus.annotators.language import short_code
 from attnwh.ingest.corpus.settings import ENGLISH, AnnotatorSettings
 from attnwh.support import AttnwhError, first_line, note
 from attnwh.support.devices import choose_device
+from attnwh.support.languages import short_code
 from attnwh.support.memory import ran_out
 
 PROCESSORS = "tokenize,pos,lemma,depparse"  # Stanza adds mwt for the languages that have it

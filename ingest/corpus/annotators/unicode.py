@@ -5,7 +5,8 @@ from itertools import pairwise
 
 import regex
 
-from attnwh.ingest.corpus import Range, Word
+from attnwh.ingest.corpus import Word
+from attnwh.support import Range
 
 BOUNDARY = regex.compile(r"(?w)\b")
 GRAPHEME = regex.compile(r"\X")

@@ -3,10 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
-from attnwh.ingest.corpus import Range, Record, Span
+from attnwh.ingest.corpus import Record, Span
 from attnwh.ingest.corpus.formats.values import as_name, key, take, unpacked
 from attnwh.ingest.corpus.messages import CALL, REASONING
-from attnwh.support import AttnwhError
+from attnwh.support import AttnwhError, Range
 
 
 def parse_all(origin: str, value: Any, record: Record) -> list[Span]:

@@ -7,8 +7,9 @@ from collections import Counter
 import torch
 from torch import Tensor
 
-from attnwh.ingest.corpus.records import ANSWER, Range, Record
+from attnwh.ingest.corpus.records import ANSWER, Record
 from attnwh.ingest.encode.encoding import Encoded
+from attnwh.support import Range
 
 LONGEST = 30  # tokens
 PUNCTUATION = str.maketrans("", "", string.punctuation)

@@ -10,7 +10,7 @@ from attnwh.ingest.encode.batches import Batch, in_batches
 from attnwh.ingest.encode.encoding import Encoded
 from attnwh.ingest.encode.readings import readings
 from attnwh.ingest.extract.outputs.scoring import CHOICE, UNSCORED, answered
-from attnwh.ingest.model.model import Model
+from attnwh.models.model import Model
 from attnwh.support import Row
 
 

@@ -12,10 +12,10 @@ from attnwh.ingest.encode.batches import Batch
 from attnwh.ingest.encode.encoding import Encoded
 from attnwh.ingest.extract.outputs import answers
 from attnwh.ingest.extract.outputs.scoring import UNSCORED, Targets, next_tokens
-from attnwh.ingest.model.model import Model
-from attnwh.ingest.model.network.logits import logits_at
-from attnwh.ingest.model.network.network import Network
-from attnwh.ingest.model.tap.passes import Reader
+from attnwh.models.model import Model
+from attnwh.models.network.logits import logits_at
+from attnwh.models.network.network import Network
+from attnwh.models.tap.passes import Reader
 from attnwh.support import Row
 
 

@@ -13,10 +13,10 @@ from torch.nn.functional import nll_loss
 
 from attnwh.ingest.encode.batches import Batch
 from attnwh.ingest.encode.readings import Reading
-from attnwh.ingest.model.model import Model
-from attnwh.ingest.model.network.anatomy import Inputs
-from attnwh.ingest.model.network.logits import logits_at
-from attnwh.ingest.model.network.network import Network
+from attnwh.models.model import Model
+from attnwh.models.network.anatomy import Inputs
+from attnwh.models.network.logits import logits_at
+from attnwh.models.network.network import Network
 
 MASKED_SHARE = 0.15
 UNSCORED = -100

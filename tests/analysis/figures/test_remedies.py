@@ -9,7 +9,7 @@ from attnwh.analysis.figures import building
 from attnwh.analysis.figures.gallery.scope import Scope
 from attnwh.analysis.figures.gallery.sections import FIGURES
 from attnwh.analysis.figures.settings import ScopeSettings
-from attnwh.ingest.model.settings import ALIASES
+from attnwh.models.settings import ALIASES
 
 USUAL = ["parse", "change-by-variability", "variability", "saliency", "effective", "direct-effect"]
 

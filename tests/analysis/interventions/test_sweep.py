@@ -16,7 +16,7 @@ from attnwh.analysis.interventions.task import Trial
 from attnwh.ingest.encode.batches import pad
 from attnwh.ingest.encode.readings import Answer, Reading
 from attnwh.ingest.extract.outputs.scoring import MARGIN, Targets, answered
-from attnwh.ingest.model.network.swap import Swap
+from attnwh.models.network.swap import Swap
 
 CLEAN = [[*range(9, 24), 3], [*range(40, 51), 3]]
 CORRUPT = [[*ids[:7], 60, *ids[8:]] for ids in CLEAN]

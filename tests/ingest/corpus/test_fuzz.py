@@ -13,7 +13,7 @@ from attnwh import AttnwhError
 from attnwh.analysis.probes.mentions import mentions
 from attnwh.analysis.probes.parsing import embeddings
 from attnwh.ingest.extract.outputs.labels import map_labels
-from attnwh.ingest.model import masks
+from attnwh.models import masks
 from attnwh.schema.heads import parse_heads, parse_layers
 
 SEEDS = {

@@ -9,7 +9,8 @@ from helpers import value
 
 from attnwh import AttnwhError
 from attnwh.ingest.corpus.annotators import stanza
-from attnwh.ingest.corpus.annotators.language import identified, matching
+from attnwh.ingest.corpus.annotators.language import identified
+from attnwh.support.languages import matching
 
 ENGLISH = ["The tide comes in twice a day.", "It leaves shells on the sand, and the gulls follow it."]
 FRENCH = ["La marée monte deux fois par jour.", "Elle laisse des coquillages sur le sable, et les mouettes la suivent."]

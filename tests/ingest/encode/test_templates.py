@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 
 from attnwh.ingest.corpus.annotation import annotate, split_only
 from attnwh.ingest.corpus.formats import chats
-from attnwh.ingest.corpus.records import Skip
 from attnwh.ingest.encode.encoding import encode
 from attnwh.ingest.encode.settings import EncodeSettings
-from attnwh.ingest.model.loading import checkpoints as loading
-from attnwh.ingest.model.settings import ModelSettings
+from attnwh.models.loading import checkpoints as loading
+from attnwh.models.settings import ModelSettings
+from attnwh.support import Skip
 
 END = "<|endoftext|>"
 TOOLS = "{% if tools %}TOOLS {{ tools | tojson }}\n{% endif %}"

@@ -10,9 +10,9 @@ from helpers import conllu, stored_matrix, tuples, value
 from attnwh import AttnwhError
 from attnwh.ingest.encode.align import Alignment
 from attnwh.ingest.encode.batches import pad
-from attnwh.ingest.model.loading import checkpoints
-from attnwh.ingest.model.network.projections import Projections
-from attnwh.ingest.model.settings import ModelSettings
+from attnwh.models.loading import checkpoints
+from attnwh.models.network.projections import Projections
+from attnwh.models.settings import ModelSettings
 
 PROJECTIONS = {
     "bert": "encoder.layer.1.attention.output.dense",

@@ -8,7 +8,7 @@ import transformers
 from helpers import assert_rows, tuples
 
 from attnwh.ingest.extract import measures, reductions
-from attnwh.ingest.model.tap import blocks
+from attnwh.models.tap import blocks
 
 KEYS = {"attention": 5, "focus": 4, "head_measures": 3}
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")

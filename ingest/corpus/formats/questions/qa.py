@@ -3,7 +3,8 @@
 import re
 from typing import Any
 
-from attnwh.ingest.corpus.records import ANSWER, FACT, OTHER_SENTENCE, QUESTION, Range, Record, Span, joined
+from attnwh.ingest.corpus.records import ANSWER, FACT, OTHER_SENTENCE, QUESTION, Record, Span, joined
+from attnwh.support import Range
 
 NOT_IN_CONTEXT = "the answer is not in its context"
 MISTAKES = (KeyError, TypeError, AttributeError, ValueError, RecursionError)  # that a malformed question causes

@@ -6,13 +6,13 @@ from functools import lru_cache
 from itertools import groupby
 from typing import Any
 
-from attnwh.ingest.corpus import Range, ReadSettings, Record
+from attnwh.ingest.corpus import ReadSettings, Record
 from attnwh.ingest.corpus.annotators import unicode
 from attnwh.ingest.corpus.formats.json_values import is_json, json_values
 from attnwh.ingest.corpus.formats.questions import qa
 from attnwh.ingest.corpus.formats.source import Source
 from attnwh.ingest.corpus.formats.values import as_name, plain, take, unpacked
-from attnwh.support import AttnwhError
+from attnwh.support import AttnwhError, Range
 
 COLUMNS = {"question", "context", "answers"}  # of a row
 

@@ -6,13 +6,13 @@ from dataclasses import replace
 from typing import Any
 
 from attnwh.ingest.corpus import ReadSettings
-from attnwh.ingest.corpus.annotators.language import matching
 from attnwh.ingest.corpus.formats.tables.columns import TEXT_NAMES
 from attnwh.ingest.corpus.formats.tables.parallel import SIDES
 from attnwh.ingest.corpus.formats.values import key, plain, take, unpacked
 from attnwh.ingest.corpus.settings import ENGLISH
 from attnwh.ingest.corpus.understood import Understood
 from attnwh.support import AttnwhError
+from attnwh.support.languages import matching
 
 NESTED = "translation."
 

@@ -1,0 +1,46 @@
+"""Finding the figure that `attnwh plot` asks for, by its name or from a query."""
+
+from dataclasses import replace
+
+from attnwh.analysis.figures import own_query
+from attnwh.analysis.figures.building import absence, build
+from attnwh.analysis.figures.figure import Figure
+from attnwh.analysis.figures.gallery.definition import Definition
+from attnwh.analysis.figures.gallery.scope import Scope
+from attnwh.analysis.figures.gallery.sections import FIGURES, SECTIONS
+from attnwh.analysis.figures.settings import BY_PARAMETER, MASS, PlotSettings
+from attnwh.queries.session import Session
+from attnwh.support import AttnwhError, unknown
+
+
+def check(settings: PlotSettings) -> None:
+    """Refuse an unknown figure, and warn of options that the figure does not use."""
+    if settings.name is not None and settings.name not in FIGURES:
+        raise unknown("figure", settings.name, FIGURES, "plot")
+    sql = FIGURES[settings.name].sql if settings.name else ""
+    settings.warn_unused(*(need for name, need in BY_PARAMETER.items() if name not in sql))
+
+
+def figure(session: Session, settings: PlotSettings) -> Figure:
+    if settings.name:
+        return _named(session, FIGURES[settings.name], settings)
+    return own_query.figure(session, str(settings.sql))
+
+
+def _named(session: Session, definition: Definition, settings: PlotSettings) -> Figure:
+    scope = Scope(session, replace(settings, mass=settings.mass or MASS))
+    if (figure := build(definition, scope)) is None:
+        reasons, remedy = absence(definition, scope)
+        if remedy and "$seq" in definition.sql and settings.seq is not None:
+            remedy += f" --seq {settings.seq}"
+        why = " ".join(reasons + [f"Try: {remedy}"] * bool(remedy))
+        raise AttnwhError(f"There is no data for {definition.name} in {', '.join(scope.names)}. {why}")
+    return figure
+
+
+def listing() -> str:
+    width = max(map(len, FIGURES))
+    return "\n\n".join(
+        "\n".join([section, *(f"  {figure.name:{width}}  {figure.title} ({figure.source})" for figure in figures)])
+        for section, figures in SECTIONS.items()
+    )

@@ -1,1 +1,0 @@
-"""`attnwh ui`: the explorer's server. What it shows comes from analysis/figures/panels/."""

@@ -1,0 +1,123 @@
+"""One head: what it does, its ranks, its tokens and the heads that are like it."""
+
+from collections import defaultdict
+
+import pyarrow.compute as pc
+
+from attnwh.analysis.figures.building import absence
+from attnwh.analysis.figures.gallery.scope import Scope
+from attnwh.analysis.figures.gallery.sections import FIGURES
+from attnwh.analysis.figures.settings import ScopeSettings
+from attnwh.explorer.panels import caveats, ranks, traits
+from attnwh.explorer.panels.examples import examples
+from attnwh.explorer.panels.reader import Reader
+from attnwh.schema import Head
+from attnwh.support import Row
+
+TOKENS = """
+SELECT form, attention, stderr, uniform, sequences
+FROM token_attention
+WHERE run = $run AND layer = $layer AND head = $head
+QUALIFY sequences >= least(5, max(sequences) OVER ()) AND attention > coalesce(uniform, 0)
+ORDER BY attention - uniform DESC, form
+LIMIT 10"""
+BY_ROWS = """
+SELECT other_layer || '-' || other_head AS name, jsd AS distance
+FROM head_similarity
+WHERE run = $run AND layer = $layer AND head = $head AND (other_layer, other_head) != (layer, head)
+ORDER BY distance, other_layer, other_head
+LIMIT 8"""
+BY_MEASURES = """
+WITH means AS (
+    SELECT layer, head, [coalesce(mean, 0) FOR mean IN [
+        avg(back_2), avg(previous), avg(self), avg(next), avg(ahead_2), avg(sink), avg(duplicate), avg(induction),
+        avg(entropy_norm)
+    ]] AS shares
+    FROM head_measures
+    WHERE run = $run
+    GROUP BY layer, head
+)
+SELECT other.layer || '-' || other.head AS name, list_distance(own.shares, other.shares) AS distance
+FROM means AS own, means AS other
+WHERE own.layer = $layer AND own.head = $head AND (other.layer, other.head) != ($layer, $head)
+ORDER BY distance, other.layer, other.head
+LIMIT 8"""
+
+
+def card(reader: Reader, run: str, head: str) -> Row:
+    layer, number = reader.head(run, head)
+    rows = ranks.ranked(reader, run).filter((pc.field("layer") == layer) & (pc.field("head") == number)).to_pylist()
+    return {
+        "sql": f"{ranks.statement(run)}\nQUALIFY layer = {layer} AND head = {number}",
+        "rows": rows,
+        "metrics": ranks.described(row["metric"] for row in rows),
+        "traits": traits.of_head(rows, shares=caveats.has_shares(reader.run(run))),
+        "caveats": caveats.notes(reader.run(run)),
+        "no_relations": _no_relations(reader, run),
+    }
+
+
+def tokens(reader: Reader, run: str, head: str) -> Row:
+    layer, number = reader.head(run, head)
+    return reader.panel(TOKENS, run=run, layer=layer, head=number)
+
+
+def similar(reader: Reader, run: str, head: str) -> Row:
+    """By the divergence of their rows if `analyze similarity` has measured that, and else by their measures."""
+    layer, number = reader.head(run, head)
+    if (found := reader.panel(BY_ROWS, run=run, layer=layer, head=number))["rows"]:
+        return found | {"by": "rows"}
+    reasons, command = absence(FIGURES["head-map"], Scope(reader.session, ScopeSettings(run=(run,))))
+    found = reader.panel(BY_MEASURES, run=run, layer=layer, head=number)
+    return found | {"by": "measures", "command": None if reasons else command}
+
+
+def head_examples(reader: Reader, run: str, head: str, metric: str) -> Row:
+    found = examples(reader, run, [reader.head(run, head)], metric, each=3)
+    return found | {"metrics": ranks.described([metric, found["metric"]])}
+
+
+def all_cards(reader: Reader, run: str) -> Row:
+    """What a report holds of a run's heads. Each has examples of its leading trait."""
+    ranked, heads = ranks.ranked(reader, run), reader.heads(run)
+    rows, led_by, chosen = defaultdict[Head, list[Row]](list), defaultdict(list), {}
+    for row in ranked.to_pylist():
+        rows[row["layer"], row["head"]].append(row)
+    about = reader.run(run)
+    usual = caveats.usual_metric(about)
+    told = {head: traits.of_head(rows[head], shares=caveats.has_shares(about)) for head in heads.values()}
+    for head, own in told.items():
+        led_by[own[0]["metric"] if own else usual].append(head)
+    for metric, led in led_by.items():
+        found = examples(reader, run, led, metric, each=1)
+        for head in led:
+            chosen[head] = found | {"sql": None, "rows": [r for r in found["rows"] if (r["layer"], r["head"]) == head]}
+    columns = ranked.drop_columns(["layer", "head", "largest", "leads"]).column_names
+    return {
+        "metrics": ranks.described([usual, *ranked["metric"].unique().to_pylist()]),
+        "usual": usual,
+        "caveats": caveats.notes(about),
+        "no_relations": _no_relations(reader, run),
+        "columns": columns,
+        "heads": {
+            name: {"traits": told[head], "examples": chosen[head]}
+            | {"rows": [[_short(row[column]) for column in columns] for row in rows[head]]}
+            for name, head in heads.items()
+        },
+    }
+
+
+def _short(value: object) -> object:
+    return float(f"{value:.5g}") if isinstance(value, float) else value
+
+
+def _no_relations(reader: Reader, run: str) -> str:
+    """Why the run would have no relations."""
+    about = reader.run(run)
+    if about["level"] == "token":
+        return "Relations join words, and this run was ingested with `--level token`."
+    if about["stack"] == "cross":
+        return "Relations lie within one text, and this run attends from one text to another."
+    if about["chooses_rows"]:
+        return "Relations need every word's row, and this run was ingested with `--from-span` or `--from-last`."
+    return "This run has no parse. To score relations, ingest a treebank, or text without `--annotator none`."

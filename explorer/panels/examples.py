@@ -1,0 +1,110 @@
+"""A head's strongest, typical and weakest sequences on a metric, each cut to the words that matter."""
+
+import textwrap
+from collections.abc import Sequence
+
+from attnwh.analysis.figures.gallery.scope import LABEL, READABLE
+from attnwh.explorer.panels import caveats
+from attnwh.explorer.panels.reader import Reader
+from attnwh.queries import metrics
+from attnwh.schema import Head
+from attnwh.support import Row
+
+SHORT, WHOLE = 8, 22  # positions: a shorter sequence is too easily extreme, and a longer one is cut
+
+CHOSEN = f"""
+WITH measured AS (
+    SELECT layer, head, seq, value, n, length, {LABEL} AS label, meta
+    FROM (
+{{rows}}
+    )
+    JOIN (SELECT * FROM sequences WHERE run = $run) USING (run, seq)
+    WHERE run = $run AND {{heads}} AND isfinite(value)
+    QUALIFY length >= {SHORT} OR count(*) FILTER (length >= {SHORT}) OVER (PARTITION BY layer, head) < 3 * $each
+),
+placed AS (
+    SELECT *, median(value) OVER own AS middle, avg(value) OVER own AS mean, count(*) OVER own AS among,
+        row_number() OVER (own ORDER BY value DESC, n DESC, seq) AS from_top,
+        row_number() OVER (own ORDER BY value, n DESC, seq DESC) AS from_bottom
+    FROM measured
+    WINDOW own AS (PARTITION BY layer, head)
+)
+SELECT
+    layer, head,
+    CASE WHEN from_top <= $each THEN 'highest' WHEN from_bottom <= $each THEN 'lowest' ELSE 'typical' END AS kind,
+    seq, value, mean, among, length, left(label, 200) AS label, left(nullif(meta::VARCHAR, '{{{{}}}}'), 300) AS meta
+FROM placed
+QUALIFY row_number() OVER (PARTITION BY layer, head, kind ORDER BY abs(value - middle), n DESC, seq) <= $each
+ORDER BY layer, head, if(kind = 'lowest', from_bottom, from_top)"""
+
+# A word's strongest weight. Release 1.0 did not store it apart from the others.
+STRONGEST = """SELECT
+    run, layer, head, seq, idx AS src, top_any AS dst, {weight} AS weight, NULL::BOOLEAN AS hit,
+    if(top_any = top_word AND top_any > 0, 100, 0) - coalesce(entropy, 20) AS interest
+FROM focus
+SEMI JOIN (SELECT run, seq, idx FROM words WHERE special IS NULL) USING (run, seq, idx)"""
+LOOKED_UP = """(
+    SELECT weight FROM attention AS cell
+    WHERE (cell.layer, cell.head, cell.seq, cell.src, cell.dst) = (focus.layer, focus.head, focus.seq, idx, top_any)
+        AND run = $run AND seq IN $seqs
+)"""
+
+# Of a long sequence, the two ends of its most telling arc are kept.
+EXCERPTS = f"""
+WITH chosen AS (SELECT unnest($layers) AS layer, unnest($heads) AS head, unnest($seqs) AS seq),
+arcs AS MATERIALIZED (
+    SELECT * FROM ({{arcs}}) SEMI JOIN chosen USING (layer, head, seq)
+    WHERE run = $run AND {{heads}} AND seq IN $seqs AND src IS NOT NULL AND dst IS NOT NULL
+),
+centres AS (SELECT layer, head, seq, arg_max([src, dst], (interest, -src)) AS ends FROM arcs GROUP BY layer, head, seq),
+shown AS (
+    SELECT layer, head, seq, idx, received / count(top_any) OVER own AS share, coalesce(ends, [0, 0]) AS centre
+    FROM focus
+    SEMI JOIN chosen USING (layer, head, seq)
+    LEFT JOIN centres USING (layer, head, seq)
+    WHERE run = $run AND {{heads}} AND seq IN $seqs
+    WINDOW own AS (PARTITION BY layer, head, seq)
+    QUALIFY count(*) OVER own <= {WHOLE}
+        OR least(abs(idx - centre[1]), abs(idx - centre[2])) <= if(abs(centre[1] - centre[2]) < 6, 7, 4)
+),
+drawn AS (
+    SELECT layer, head, seq, list(struct_pack(src, dst, hit, weight := round(weight::DOUBLE, 3))) AS arcs
+    FROM arcs
+    SEMI JOIN (SELECT layer, head, seq, idx AS src FROM shown) AS sources USING (layer, head, seq, src)
+    GROUP BY layer, head, seq
+)
+SELECT
+    layer, head, seq, centre[1] AS centre, coalesce(any_value(arcs), []) AS arcs,
+    list(struct_pack(idx, form := left(form, 40), share := round(share, 4)) ORDER BY idx) AS words
+FROM shown
+JOIN (
+    SELECT seq, idx, {READABLE} AS form FROM words JOIN sequences USING (run, seq) WHERE run = $run AND seq IN $seqs
+) AS words USING (seq, idx)
+LEFT JOIN drawn USING (layer, head, seq)
+GROUP BY layer, head, seq, centre"""
+
+
+def examples(reader: Reader, run: str, heads: Sequence[Head], name: str, each: int) -> Row:
+    """The panel of `each` examples of each kind for some heads. A metric of the whole run gives way to the usual."""
+    about = reader.run(run)
+    metric = metrics.find(name if metrics.find(name).per_sequence else caveats.usual_metric(about))
+    rows, values = (
+        textwrap.indent(str(metric.per_sequence), " " * 8),
+        metric.keys | {"run": run, "level": about["level"]},
+    )
+    layers, numbers = (", ".join(map(str, sorted(set(column)))) for column in zip(*heads, strict=True))
+    picked = f"layer IN ({layers}) AND head IN ({numbers})"
+    found = reader.panel(CHOSEN.format(rows=rows, heads=picked), each=each, **values)
+    if chosen := [row for row in found["rows"] if (row["layer"], row["head"]) in heads]:
+        lists = {f"{key}s": [row[key] for row in chosen] for key in ("layer", "head", "seq")}
+        excerpts = reader.rows(EXCERPTS.format(arcs=_arcs(about, metric), heads=picked), **lists, **values)
+        by_place = {(row["layer"], row["head"], row["seq"]): row for row in excerpts}
+        chosen = [row | by_place[row["layer"], row["head"], row["seq"]] for row in chosen]
+    return found | {"rows": chosen, "metric": metric.name, "guesses": bool(metric.by_word)}
+
+
+def _arcs(about: Row, metric: metrics.Metric) -> str:
+    if metric.by_word:
+        usual = "(hit = (avg(hit::INTEGER) OVER (PARTITION BY run, layer, head, seq) > 0.6))::INTEGER"
+        return f"SELECT *, NULL::FLOAT AS weight, {usual} AS interest FROM ({metric.by_word})"
+    return STRONGEST.format(weight=LOOKED_UP if about["format"] == 1 else "top_weight")

@@ -1,0 +1,120 @@
+"""A metric over a run's heads, or its difference between two runs or two groups of sequences."""
+
+import textwrap
+
+import pyarrow.compute as pc
+
+from attnwh.analysis.figures.figure import by_layer
+from attnwh.explorer.panels import caveats, ranks
+from attnwh.explorer.panels.reader import Reader
+from attnwh.queries import left_out, metrics
+from attnwh.queries.library import written_out
+from attnwh.support import AttnwhError, Row
+
+FIRST = [metric.name for family in metrics.FAMILIES[:2] for metric in family.metrics]
+DIFFERENCE = "SELECT layer, head, diff AS value, stderr, ci_low, ci_high, mean_a, mean_b, p_adjusted, n"
+MATCHED = ", n_a, n_b, matched_diff, matched_ci_low, matched_ci_high"
+UNTESTED = """
+SELECT layer, head, b.value - a.value AS value, a.value AS mean_a, b.value AS mean_b
+FROM ({}) AS a
+JOIN ({}) AS b USING (layer, head)
+WHERE (SELECT if(problem IS NULL, true, error(problem)) FROM comparison_problem($a, $b))"""
+# The fields that part a run into a few groups. As in `compare_groups`, a key of `meta` hides a prediction.
+GROUPS = """
+WITH given AS (
+    SELECT key AS field, value ->> '$' AS value, NULL AS name FROM sequences, json_each(meta)
+    WHERE run = $run AND key != 'label'
+),
+fields AS (
+    FROM given
+    UNION ALL
+    SELECT 'label', label, label_name FROM sequences WHERE run = $run
+    UNION ALL
+    FROM (
+        SELECT unnest(['correct', 'predicted']) AS field, unnest([correct::VARCHAR, predicted]), NULL
+        FROM predictions WHERE run = $run
+    )
+    ANTI JOIN given USING (field)
+)
+SELECT field, value, any_value(name) AS name, count(*) AS sequences
+FROM fields
+WHERE value IS NOT NULL
+GROUP BY field, value
+QUALIFY count(*) OVER (PARTITION BY field) BETWEEN 2 AND 200 AND max(count(*)) OVER (PARTITION BY field) > 1
+ORDER BY field != 'label', field, sequences DESC, value"""
+
+
+def listing(reader: Reader, run: str, whole: bool = False) -> Row:
+    """The run's metrics. Finding them all takes a while, so unless the `whole` is waited for, a few may stand in."""
+    if whole or reader.has_kept(ranks.statement(reader.run(run)["run"])):
+        return {"metrics": ranks.described(ranks.ranked(reader, run)["metric"].unique().to_pylist())}
+    return {"metrics": ranks.described(FIRST)}
+
+
+def groups(reader: Reader, run: str) -> Row:
+    return reader.panel(GROUPS, run=run)
+
+
+def grid(reader: Reader, run: str, metric: str) -> Row:
+    found = metrics.find(metric)
+    statement = written_out(found.per_head, found.keys | reader.run(run))
+    if not reader.has_kept(ranks.statement(run)):
+        return _shown(reader, found, statement, reader.kept(statement).to_pylist(), [run])
+    rows = ranks.ranked(reader, run).filter(pc.field("metric") == metric)
+    kept = rows.select(["layer", "head", "value", "stderr", "ci_low", "ci_high", "baseline", "n"]).to_pylist()
+    return _shown(reader, found, statement, [{"run": run} | row for row in kept], [run])
+
+
+def layers(reader: Reader, run: str, metric: str) -> Row:
+    """The same as a chart of dots."""
+    found = grid(reader, run, metric)
+    return found | {"spec": by_layer(metrics.find(metric), found["rows"]) if found["rows"] else None}
+
+
+def between_runs(reader: Reader, run: str, other: str, metric: str) -> Row:
+    """The `other` run less this one."""
+    found = metrics.find(metric)
+    values = found.keys | {"a": run, "b": other, "metric": metric}
+    if found.per_sequence:
+        query = _compared(found, "compare_runs($a, $b, ", "run IN ($a, $b)", "")
+    else:
+        query = UNTESTED.format(*(found.per_head.replace("$run", f"${side}") for side in "ab"))
+    return _difference(reader, found, written_out(query.strip(), values), [run, other])
+
+
+def between_groups(reader: Reader, run: str, field: str, a: str, b: str, metric: str) -> Row:
+    """Group `b` less group `a`."""
+    if not (found := metrics.find(metric)).per_sequence:
+        raise AttnwhError(f"{found.label} is a figure of the whole run, so groups have none. Choose another metric.")
+    query = _compared(found, "compare_groups($run, $field, $a, $b, ", "run = $run", MATCHED)
+    values = found.keys | {"run": run, "field": field, "a": a, "b": b, "metric": metric}
+    shown = _difference(reader, found, written_out(query, values), [run])
+    if any(row["p_adjusted"] is None for row in shown["rows"]):
+        shown["notes"].append("There is no p-value where a group has this metric for under 5 sequences or 3 documents.")
+    return shown
+
+
+def _compared(metric: metrics.Metric, call: str, runs: str, more: str) -> str:
+    if metric.is_measure or "measure" in metric.keys:
+        return f"{DIFFERENCE}{more}\nFROM {call}$metric)"
+    rows = textwrap.indent(str(metric.per_sequence), " " * 8)
+    measured = f"WITH measured AS (\n    FROM (\n{rows}\n    )\n    WHERE {runs}\n)"
+    return f"{measured}\n{DIFFERENCE}{more}\nFROM {call}'value', relation := 'measured')"
+
+
+def _difference(reader: Reader, metric: metrics.Metric, statement: str, runs: list[str]) -> Row:
+    found = _shown(reader, metric, statement, reader.kept(statement).to_pylist(), runs)
+    if not metric.per_sequence:
+        found["notes"].append("This is a figure of a whole run, so its difference has no interval.")
+    elif metric.pooled:
+        found["notes"].append(f"Here each sequence counts once. In a run's own grid, each {metric.pooled} does.")
+    elif "patch" in metric.keys:
+        found["notes"].append("Each pair's change is taken as a share of its whole run's mean difference in margin.")
+    return found
+
+
+def _shown(reader: Reader, metric: metrics.Metric, statement: str, rows: list[Row], runs: list[str]) -> Row:
+    notes = [] if rows else left_out.notes(reader.session, statement, about=runs)
+    notes += dict.fromkeys(note for run in runs for note in caveats.notes(reader.run(run)))
+    rows = sorted(rows, key=lambda row: (row["layer"], row["head"]))
+    return {"sql": statement, "rows": rows, "notes": notes, "metric": ranks.described([metric.name])[metric.name]}

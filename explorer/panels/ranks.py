@@ -1,0 +1,42 @@
+"""Every metric of a run's heads, ranked: the one costly query, which cards and findings are cut from."""
+
+from collections.abc import Iterable
+
+import pyarrow as pa
+
+from attnwh.explorer.panels.reader import Reader
+from attnwh.queries import metrics
+from attnwh.queries.library import written_out
+from attnwh.support import Row
+
+RANKED = """SELECT
+    layer, head, metric, value, stderr, ci_low, ci_high, df, baseline, n,
+    count(*) OVER own AS among,
+    if(among > 1 AND min(value) OVER own = max(value) OVER own, NULL, rank() OVER (own ORDER BY value DESC)) AS rank,
+    max(abs(value)) OVER own AS largest,
+    rank IS NOT NULL AND value IN (min(value) OVER own, max(value) OVER own) AS leads
+FROM head_metrics
+WHERE run = $run AND isfinite(value)
+WINDOW own AS (PARTITION BY metric)"""
+
+
+def statement(run: str) -> str:
+    return written_out(RANKED, {"run": run})
+
+
+def ranked(reader: Reader, run: str) -> pa.Table:
+    return reader.kept(statement(run))
+
+
+def described(names: Iterable[str]) -> dict[str, Row]:
+    """What a page needs to know of some metrics, in the order of their declaration."""
+    order = [each.figures for family in metrics.FAMILIES for each in family.metrics]
+    titles = [family.title for family in metrics.FAMILIES]
+    found = sorted(
+        map(metrics.find, set(names)), key=lambda m: (titles.index(m.family), order.index(m.figures), m.name)
+    )
+    return {
+        m.name: {"label": m.label, "unit": m.unit, "family": m.family, "against": m.against, "keys": m.keys}
+        | {"counts": m.pooled or "sequence"}
+        for m in found
+    }

@@ -1,0 +1,46 @@
+"""A warehouse's runs, and what each has found."""
+
+from attnwh.explorer.panels import caveats, ranks, traits
+from attnwh.explorer.panels.reader import Reader
+from attnwh.support import Row
+
+RUNS = """
+SELECT
+    run, model, corpus, created, sequences, skipped, layers, heads, causal, stack, kind, level, stored, sources,
+    annotator, measures, command, (settings->>'random_init')::BOOLEAN AS random_init
+FROM runs
+WHERE {}
+ORDER BY created DESC, run"""
+HELD = """
+SELECT run, 'words' AS what, count(DISTINCT (seq, word)) AS n FROM words WHERE run = $run AND word > 0 GROUP BY run
+UNION ALL SELECT run, 'parsed words', count(parent) FROM words WHERE run = $run GROUP BY run
+UNION ALL SELECT run, 'heads', count(*) FROM heads WHERE run = $run GROUP BY run
+UNION ALL SELECT run, 'documents', count(DISTINCT doc) FROM sequences WHERE run = $run GROUP BY run
+UNION ALL SELECT run, 'labels', count(DISTINCT label) FROM sequences WHERE run = $run GROUP BY run
+UNION ALL SELECT run, 'truncated', count(*) FILTER (truncated) FROM sequences WHERE run = $run GROUP BY run
+UNION ALL SELECT run, 'spans', count(*) FROM spans WHERE run = $run GROUP BY run
+UNION ALL SELECT run, 'predictions', count(*) FROM predictions WHERE run = $run GROUP BY run
+UNION ALL SELECT DISTINCT run, split_part(analysis, '.', 1), NULL FROM analyses WHERE run = $run
+ORDER BY ALL"""
+
+
+def runs(reader: Reader) -> Row:
+    """Those that are whole, the newest first, and a note on each that is not."""
+    found = reader.panel(RUNS.format(reader.session.sound_rows()))
+    damaged = {each.run for each in reader.session.damage if not each.result}
+    rows = [row | {"metric": caveats.usual_metric(row)} for row in found["rows"] if row["run"] not in damaged]
+    return found | {"rows": rows, "notes": list(map(str, reader.session.damage))}
+
+
+def holdings(reader: Reader, run: str) -> Row:
+    """Counts of what the run holds, and without a count, the analyses that have been stored for it."""
+    return reader.panel(HELD, run=run)
+
+
+def findings(reader: Reader, run: str) -> Row:
+    about = reader.run(run)
+    return {
+        "sql": f"{ranks.statement(run)}\nQUALIFY leads\nORDER BY metric",
+        "rows": traits.findings(ranks.ranked(reader, run), shares=caveats.has_shares(about)),
+        "notes": caveats.notes(about),
+    }

@@ -1,0 +1,150 @@
+"""One sequence: its words, and what a head does there."""
+
+import base64
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from pydantic import NonNegativeInt
+
+from attnwh.analysis.figures.gallery.scope import LABEL, READABLE
+from attnwh.analysis.runs.weights import matrices
+from attnwh.explorer.panels import caveats, ranks
+from attnwh.explorer.panels.reader import Reader
+from attnwh.queries.library import written_out
+from attnwh.schema import Head
+from attnwh.schema.heads import head_name
+from attnwh.support import AttnwhError, Floats, Row
+
+HELD_CELLS = 400_000  # up to which the explorer sends all heads' weights at once
+WINDOW, OVERVIEW = 64, 256  # the most rows that are shown cell by cell, and the most squares to a side of them all
+
+SEQUENCE = f"""
+SELECT seq, text, {LABEL} AS label, nullif(meta::VARCHAR, '{{}}') AS meta, truncated
+FROM sequences WHERE run = $run AND seq = $seq"""
+WORDS = f"""
+SELECT form, {READABLE} AS text, special, parent, deprel, segment, char_start
+FROM words JOIN sequences USING (run, seq) WHERE run = $run AND seq = $seq AND idx IS NOT NULL ORDER BY idx"""
+SPANS = """
+SELECT name, label, min(idx) AS first, max(idx) AS last
+FROM spans JOIN words USING (run, seq)
+WHERE run = $run AND seq = $seq AND idx IS NOT NULL
+    AND words.char_start < spans.char_end AND spans.char_start < words.char_end
+GROUP BY name, label, spans.char_start, spans.char_end
+ORDER BY first, last DESC, name"""
+LINKS = """
+WITH own AS (FROM paired_words WHERE run = $run AND seq = $seq AND idx IS NOT NULL)
+SELECT target.idx AS src, source.idx AS dst, sure
+FROM (FROM links WHERE run = $run AND seq = $seq)
+JOIN own AS source ON source.segment = 0 AND source.place = i
+JOIN own AS target ON target.segment = 1 AND target.place = j"""
+HEADS = """
+SELECT layer, head, {} AS value FROM head_measures WHERE run = $run AND seq = $seq ORDER BY layer, head"""
+FOCUS = """
+SELECT
+    layer, head, list(top_any ORDER BY idx) AS top, list(top_word ORDER BY idx) AS top_word,
+    list(top_giver ORDER BY idx) AS top_giver, list(round({}::DOUBLE, 4) ORDER BY idx) AS weight,
+    [printf('%.4g', total / count(top_any))::DOUBLE FOR total IN list(received ORDER BY idx)] AS share
+FROM focus
+WHERE run = $run AND seq = $seq AND layer IN $layers AND head IN $heads
+GROUP BY layer, head"""
+CELLS = "FROM attention\nWHERE run = $run AND seq = $seq AND layer = $layer AND head = $head"
+ROWS = f"SELECT src - $start AS y, dst AS x, weight {CELLS} AND src >= $start AND src < $start + {WINDOW}"
+SQUARES = f"SELECT (src - $first) // $step AS y, dst // $step AS x, max(weight) AS weight {CELLS} GROUP BY y, x"
+
+
+def text(reader: Reader, run: str, seq: int) -> Row:
+    """A sequence without its weights. `first` is 0, but in a cross run the target's first position."""
+    about, key = reader.run(run), {"run": run, "seq": seq}
+    if not (found := reader.rows(SEQUENCE, **key)):
+        raise _absent(reader, run, seq)
+    words, crosses = reader.rows(WORDS, level=about["level"], **key), about["stack"] == "cross"
+    last, usual = 0, caveats.usual_metric(about)
+    for word in words:
+        start = word.pop("char_start")
+        word["opens_line"], last = "\n" in found[0]["text"][last : start or 0], start or last
+    return found[0] | {
+        "run": run,
+        "stored": about["stored"],
+        "where": written_out("run = $run AND seq = $seq", key),
+        "words": words,
+        "first": sum(word["segment"] == 0 for word in words) * crosses,
+        "spans": reader.rows(SPANS, **key),
+        "links": reader.rows(LINKS, **key) if crosses else [],
+        "heads": reader.rows(HEADS.format(usual), **key),
+        "metric": ranks.described([usual])[usual] | {"name": usual},
+        "caveats": caveats.notes(about),
+        "window": WINDOW,
+        "overview": OVERVIEW,
+    }
+
+
+def shape(sequence: Row) -> tuple[int, int]:
+    """The rows and columns of a sequence's matrix."""
+    size, first = len(sequence["words"]), sequence["first"]
+    return size - first, first or size
+
+
+def weights(reader: Reader, sequence: Row, heads: Sequence[str]) -> Floats:
+    run, size = sequence["run"], len(sequence["words"])
+    known = reader.heads(run)
+    return matrices(reader.session, run, sequence["seq"], [known[name] for name in heads], size, sequence["first"])
+
+
+def holding(reader: Reader, sequence: Row, heads: Sequence[str], held: Floats) -> Row:
+    """A sequence with the weights of some heads, as [head, src, dst], for a page that then need not ask."""
+    known = reader.heads(sequence["run"])
+    focus = _focus(reader, sequence["run"], sequence["seq"], [known[name] for name in heads])
+    return sequence | {"held": heads, "weights": _packed(held), "focus": focus}
+
+
+def sequence(reader: Reader, run: str, seq: int) -> Row:
+    found, heads = text(reader, run, seq), list(reader.heads(run))
+    fits = found["stored"] != "none" and len(heads) * math.prod(shape(found)) <= HELD_CELLS
+    return holding(reader, found, heads, weights(reader, found, heads)) if fits else found | {"held": []}
+
+
+def focus(reader: Reader, run: str, seq: int, head: str) -> Row:
+    """For each position, its strongest target, the weight on that, and the share that it receives."""
+    chosen = reader.head(run, head)
+    return _focus(reader, run, seq, [chosen])[head_name(chosen)]
+
+
+def window(reader: Reader, run: str, seq: int, head: str, start: int, columns: NonNegativeInt) -> Row:
+    """Some rows of a head's matrix."""
+    return _cells(reader, ROWS, (WINDOW, columns), run, head, seq=seq, start=start)
+
+
+def overview(reader: Reader, run: str, seq: int, head: str, first: int, step: int) -> Row:
+    """A head's whole matrix, as the largest weight in each square of `step` positions to a side."""
+    return _cells(reader, SQUARES, (OVERVIEW, OVERVIEW), run, head, seq=seq, first=first, step=step)
+
+
+def _cells(reader: Reader, query: str, size: tuple[int, int], run: str, name: str, **values: int) -> Row:
+    layer, head = reader.head(run, name)
+    statement = written_out(query, {"run": run, "layer": layer, "head": head} | values)
+    y, x, weight = (column.to_numpy() for column in reader.session.table(statement).columns)
+    found = np.full(size, np.nan, np.float32)
+    found[y, x] = weight
+    return {"weights": _packed(found)}
+
+
+def _focus(reader: Reader, run: str, seq: int, heads: Sequence[Head]) -> dict[str, Row]:
+    layers, numbers = (sorted(set(column)) for column in zip(*heads, strict=True))
+    query = FOCUS.format("NULL" if reader.run(run)["format"] == 1 else "top_weight")
+    rows = reader.rows(query, run=run, seq=seq, layers=layers, heads=numbers)
+    return {head_name((row.pop("layer"), row.pop("head"))): row for row in rows}
+
+
+def _packed(weights: Floats) -> str:
+    return base64.b64encode(weights.astype("<f4").tobytes()).decode()
+
+
+def _absent(reader: Reader, run: str, seq: int) -> AttnwhError:
+    skipped = reader.rows("SELECT reason FROM skipped WHERE run = $run AND seq = $seq", run=run, seq=seq)
+    (span,) = reader.rows("SELECT min(seq) AS first, max(seq) AS last FROM sequences WHERE run = $run", run=run)
+    why = f" It was skipped: {skipped[0]['reason']}." if skipped else ""
+    return AttnwhError(
+        f"Run {run} has no sequence {seq}.{why} Its numbers lie between {span['first']} and {span['last']}, "
+        "and are in the relation `sequences`."
+    )

@@ -1,0 +1,49 @@
+"""`attnwh report`: a few findings, every figure, and a card for every head, in one file."""
+
+from pathlib import Path
+
+from attnwh.analysis.figures import building
+from attnwh.analysis.figures.gallery.definition import Definition
+from attnwh.analysis.figures.gallery.scope import Scope
+from attnwh.analysis.figures.gallery.sections import SECTIONS
+from attnwh.explorer import pages
+from attnwh.explorer.panels import card, runs
+from attnwh.explorer.panels.reader import Reader
+from attnwh.explorer.settings import ReportSettings
+from attnwh.queries.export.paths import ShortPaths, suggested
+from attnwh.queries.session import Session
+from attnwh.support import Row
+
+
+def report(session: Session, settings: ReportSettings) -> Path:
+    scope, reader = Scope(session, settings), Reader(session)
+    with session.folder.output(settings.output) as file:
+        names, paths = scope.names, ShortPaths(session)
+        data = {
+            "runs": [_summary(reader, run, paths) for run in scope.runs],
+            "sections": {title: [_figure(each, scope) for each in own] for title, own in SECTIONS.items()},
+            "cards": pages.packed({run: _cards(reader, run, paths) for run in names}),
+        }
+        file.write_text(pages.render("report", f"Attention in {', '.join(names)}", data), encoding="utf-8")
+    return settings.output
+
+
+def _summary(reader: Reader, run: Row, paths: ShortPaths) -> Row:
+    shortened = {column: paths.value(column, run[column]) for column in ("model", "corpus")}
+    return run | shortened | {"findings": runs.findings(reader, run["run"])["rows"]}
+
+
+def _figure(definition: Definition, scope: Scope) -> Row:
+    panel = building.panel(definition, scope)
+    return panel | {"command": suggested(panel["command"])} if panel.get("command") else panel
+
+
+def _cards(reader: Reader, run: str, paths: ShortPaths) -> Row:
+    """An example has only the start of its `meta`, which may end within a path, so it is made again from the whole."""
+    cards = card.all_cards(reader, run)
+    examples = [row for head in cards["heads"].values() for row in head["examples"]["rows"] if row["meta"]]
+    query = "SELECT seq, meta FROM sequences WHERE run = ? AND seq IN (SELECT unnest(?::INTEGER[]))"
+    whole = {row["seq"]: row["meta"] for row in reader.session.rows(query, [run, [row["seq"] for row in examples]])}
+    for row in examples:
+        row["meta"] = paths.value("meta", whole[row["seq"]])[: len(row["meta"])]
+    return cards

@@ -1,0 +1,30 @@
+"""A model as a task carries it to a worker."""
+
+from dataclasses import replace
+from typing import Any
+
+from attnwh.models.loading import checkpoints
+from attnwh.models.model import Model
+from attnwh.models.settings import ModelSettings
+from attnwh.schema.heads import head_names
+from attnwh.support import AttnwhError
+
+
+class ModelRef:
+    """A loaded model, of which only the name travels. A worker loads it once, and checks that it is the same."""
+
+    def __init__(self, model: Model, settings: ModelSettings) -> None:
+        self._model: Model | None = model
+        self._identity, self._removed = model.identity, head_names(model.network.removed)
+        self._settings = replace(settings, model=model.name, revision=model.revision, tokenizer=None)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_model": None}
+
+    @property
+    def model(self) -> Model:
+        if self._model is None:
+            self._model = checkpoints.load(self._settings).without(self._removed)
+        if other := self._model.identity.unlike(self._identity.columns):
+            raise AttnwhError(f"A worker found {other} at {self._model.name}. Give them all the same files.")
+        return self._model
