@@ -101,7 +101,7 @@ class Job:
         others = differing(found, wanted, unrecorded)
         unsaid = ["depth", *["limit"] * ("corpus_hash" not in others), *["stop_tokens"] * ("generate" in others)]
         changes = [DIFFERENCES.get(key) or _as_flag(key, was) for key, was in others.items() if key not in unsaid]
-        if other_model := self.model.identity.unlike(found):
+        if other_model := self.model.identity.difference_from(found):
             changes.insert(0, other_model)
         elif "depth" in others:
             changes.insert(0, "its attention layers numbered 1, 2, 3, and not as the model numbers them")
@@ -109,7 +109,7 @@ class Job:
 
     def ignores_window(self, run: Run) -> bool:
         """Whether a run is one of release 1.0's that knew nothing of the model's sliding window."""
-        return not run.config_hash and any(layer.sight.window for layer in self.model.network.layers.values())
+        return not run.config_hash and any(layer.visibility.window for layer in self.model.network.layers.values())
 
     def check_continues(self, run: Run) -> None:
         free = PER_CORPUS | {
@@ -154,7 +154,7 @@ class Job:
 
         if (same := asked_for(of_corpus)) and self.corpus.hash not in [each["corpus_hash"] for each in same]:
             note(f"Warning: {self.corpus.name} is not what it was when run {like.name} read it.")
-        if asked_for(of_model) and (other := self.model.identity.unlike(like.model_identity)):
+        if asked_for(of_model) and (other := self.model.identity.difference_from(like.model_identity)):
             note(f"Warning: run {like.name} has {other} than {self.model.name} has now.")
 
     def write_run(self, stage: Stage, kind: Raw, base: Base | None) -> None:
@@ -228,7 +228,7 @@ def _as_flag(key: str, value: Any) -> str:
 
 
 def _head_row(kind: Raw, layer: int, head: int) -> Row:
-    sight = {"window_tokens": kind.sight(layer).window, "chunked": kind.sight(layer).chunked}
+    sight = {"window_tokens": kind.visibility(layer).window, "chunked": kind.visibility(layer).chunked}
     row = {"layer": layer, "head": head, "name": head_name((layer, head)), **sight}
     if not head:  # rollout's
         return row

@@ -14,7 +14,7 @@ from attnwh.ingest.encode import chat, markers
 from attnwh.ingest.encode.limits import is_surely_too_long
 from attnwh.ingest.encode.settings import CAUSAL, MASKED_FOILS
 from attnwh.ingest.extract.attention_kinds import Raw
-from attnwh.ingest.extract.extractor import chosen
+from attnwh.ingest.extract.extractor import attention_to_store
 from attnwh.ingest.extract.outputs.labels import map_labels
 from attnwh.ingest.settings import IngestSettings
 from attnwh.ingest.sizes import Sizes, estimate
@@ -52,7 +52,7 @@ def plan(corpus: Corpus, model: Model, stages: IngestSettings) -> Plan:
     if stages.corpus.answers.answer_column and model.dtype != "float32":
         note(f"Warning: {model.dtype} rounds the logits, and so the margins, by as much as 0.5. float32 does not.")
     stages.extract.check_dtype(model.dtype)
-    kind = chosen(model.network, stages.extract)
+    kind = attention_to_store(model.network, stages.extract)
     limit = model.token_limit(stages.encode.max_tokens, few_rows=stages.encode.chooses_rows)
     if kind.whole and (stages.encode.chooses_rows or limit > WHOLE_TOKENS):
         raise AttnwhError(

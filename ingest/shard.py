@@ -71,7 +71,7 @@ def compute_shard(shard: Shard, advance: Advance) -> Callable[[], None]:
         outputs = outputs_of(model, encoded, shard.labels, shard.abstains, max(extractor.kind.heads))
 
         def read(batch: Batch) -> None:
-            outputs.run(model.network, batch, extractor.reader(batch))
+            outputs.run(model.network, batch, extractor.callback_for(batch))
             outputs.predictions |= margins.predictions(model, {seq: encoded[seq] for seq in batch.seqs}, batch.budget)
 
         alignments = {seq: item.alignment for seq, item in encoded.items()}
@@ -88,7 +88,7 @@ def compute_shard(shard: Shard, advance: Advance) -> Callable[[], None]:
                 _write_text(part, encoded, outputs)
             if encoded and shard.measures:
                 with tempfile.TemporaryDirectory(dir=part.scratch) as place:
-                    extractor.write_whole(weights := Part(Path(place), Path(place), part.id, part.name, []))
+                    extractor.write_unrounded_weights(weights := Part(Path(place), Path(place), part.id, part.name, []))
                     own_measures.write(shard.measures, part, weights, shard.run)
         memory.release()
 

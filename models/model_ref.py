@@ -25,6 +25,6 @@ class ModelRef:
     def model(self) -> Model:
         if self._model is None:
             self._model = checkpoints.load(self._settings).without(self._removed)
-        if other := self._model.identity.unlike(self._identity.columns):
+        if other := self._model.identity.difference_from(self._identity.columns):
             raise AttnwhError(f"A worker found {other} at {self._model.name}. Give them all the same files.")
         return self._model

@@ -27,7 +27,7 @@ def model_settings(run: Run, settings: ReplaySettings) -> ModelSettings:
 
 def model_of(run: Run, settings: ReplaySettings) -> Model:
     model = checkpoints.load(model_settings(run, settings))
-    if other := model.identity.unlike(run.model_identity):
+    if other := model.identity.difference_from(run.model_identity):
         raise AttnwhError(
             f"Run {run.name!r} was ingested with {other} than {model.name} has now. "
             "Load the model as the run did, with --model or --trust-remote-code, or ingest again with --replace."

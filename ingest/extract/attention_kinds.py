@@ -10,7 +10,7 @@ from torch import Tensor
 from attnwh.ingest.encode.batches import Batch
 from attnwh.models.network.network import Network
 from attnwh.models.network.projections import Projections
-from attnwh.models.tap.blocks import Block, Sight, of_heads
+from attnwh.models.tap.blocks import Block, Visibility, select_heads
 from attnwh.models.tap.passes import Attention
 from attnwh.schema import Part
 from attnwh.schema.heads import head_name
@@ -32,15 +32,15 @@ class Raw:
 
     @property
     def causal(self) -> bool:
-        return self.sight(min(self.heads)).causal
+        return self.visibility(min(self.heads)).causal
 
     def warn(self) -> None:
         """Say, before any work, what the user should know."""
 
-    def sight(self, layer: int) -> Sight:
+    def visibility(self, layer: int) -> Visibility:
         """What a position may see in the stored matrices."""
-        own = self.network.layers[layer].sight
-        return own if own.causal == self.network.causal else Sight(False, own.window, own.chunked)
+        own = self.network.layers[layer].visibility
+        return own if own.causal == self.network.causal else Visibility(False, own.window, own.chunked)
 
     def has_sinks(self, layer: int) -> bool:
         return self.network.layers[layer].sinks
@@ -89,12 +89,12 @@ class Norm(Raw):
 
     def _gram(self, layer: int) -> Tensor:
         if layer not in self._grams:
-            out = of_heads(self.projections.of(layer), self.heads[layer], axis=0)
+            out = select_heads(self.projections.of(layer), self.heads[layer], axis=0)
             self._grams[layer] = out @ out.mT
         return self._grams[layer]
 
     def convert(self, batch: Batch, layer: int, attention: Attention) -> Weights:
-        raw, values = super().convert(batch, layer, attention), of_heads(attention.value, self.heads[layer]).float()
+        raw, values = super().convert(batch, layer, attention), select_heads(attention.value, self.heads[layer]).float()
         self._norms = norms = ((values @ self._gram(layer).to(values.device)) * values).sum(-1).clamp(min=0).sqrt()
 
         def weighted(block: Block) -> Tensor:
@@ -102,7 +102,7 @@ class Norm(Raw):
             weights.div_(weights.sum(-1, keepdim=True))
             if self.causal:  # a token that sees only itself has all its weight there, even if its value is zero
                 rows = np.arange(block.rows.start, block.rows.stop)
-                alone = rows[(self.sight(layer).first(rows) == rows) & (rows >= block.keys.start)]
+                alone = rows[(self.visibility(layer).first(rows) == rows) & (rows >= block.keys.start)]
                 for row in alone[alone < block.keys.stop].tolist():
                     own = weights[:, :, row - block.rows.start]
                     own.zero_()[..., row - block.keys.start] = 1
@@ -124,12 +124,12 @@ class Effective(Raw):
         network.require_own_values("--kind effective")
         self.found: dict[int, dict[int, np.ndarray]] = {layer: {} for layer in heads}
 
-    def sight(self, layer: int) -> Sight:
-        return Sight()
+    def visibility(self, layer: int) -> Visibility:
+        return Visibility()
 
     def convert(self, batch: Batch, layer: int, attention: Attention) -> Weights:
         weights = super().convert(batch, layer, attention)(batch.whole)
-        values, effective = of_heads(attention.value, self.heads[layer]), torch.zeros_like(weights)
+        values, effective = select_heads(attention.value, self.heads[layer]), torch.zeros_like(weights)
         for row, (seq, place, keys) in enumerate(zip(batch.seqs, batch.places, batch.keys, strict=True)):
             raw, own = weights[row, :, place, keys], values[row, :, keys].cpu().double()
             if not own.isfinite().all():
@@ -165,13 +165,13 @@ class Rollout(Raw):
         if self.network.decodes:
             note("Warning: rollout follows the decoder's own attention, and passes over what comes from the source.")
 
-    def sight(self, layer: int) -> Sight:
+    def visibility(self, layer: int) -> Visibility:
         """Windows add up from layer to layer."""
-        below = [own.sight for number, own in self.network.layers.items() if number <= layer]
-        if all(sight == below[0] and sight.chunked for sight in below):
+        below = [own.visibility for number, own in self.network.layers.items() if number <= layer]
+        if all(visibility == below[0] and visibility.chunked for visibility in below):
             return below[0]
-        windows = [sight.window - 1 for sight in below if sight.window]
-        return Sight(self.network.causal, sum(windows) + 1 if len(windows) == len(below) else None)
+        windows = [visibility.window - 1 for visibility in below if visibility.window]
+        return Visibility(self.network.causal, sum(windows) + 1 if len(windows) == len(below) else None)
 
     def has_sinks(self, layer: int) -> bool:
         return any(own.sinks for number, own in self.network.layers.items() if number <= layer)

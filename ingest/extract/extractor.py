@@ -19,7 +19,7 @@ from attnwh.ingest.extract.settings import ExtractSettings, StorageSettings
 from attnwh.ingest.extract.span_totals import Spans, SpanTotals
 from attnwh.ingest.extract.spool import Spool
 from attnwh.models.network.network import Network
-from attnwh.models.tap.passes import Attention, Reader
+from attnwh.models.tap.passes import Attention, AttentionCallback
 from attnwh.schema import Part, tables
 from attnwh.schema.heads import parse_layers
 from attnwh.schema.table import Table
@@ -28,7 +28,7 @@ from attnwh.support import AttnwhError
 WHOLE = StorageSettings(precision="float32")  # the weights that a user's measure sees
 
 
-def chosen(network: Network, settings: ExtractSettings) -> Raw:
+def attention_to_store(network: Network, settings: ExtractSettings) -> Raw:
     """The kind of attention to store, which knows the heads, by layer."""
     wanted = set(network.named(settings.heads) if settings.heads else network.active) - network.removed
     within = parse_layers(settings.layers, network.anatomy.depth) if settings.layers else network.layers
@@ -53,15 +53,15 @@ class Extractor:
         spool: Spool,
     ) -> None:
         self.encoded, self.storage, self.spool = encoded, storage, spool
-        self.kind = chosen(network, settings)
+        self.kind = attention_to_store(network, settings)
         self.positions = {seq: Positions(item, first=settings.pool == "first") for seq, item in encoded.items()}
         cells = sum(len(own.idx) * own.columns for own in self.positions.values())
         self.size = cells * sum(map(len, self.kind.heads.values()))
         spans = {seq: Spans(item) for seq, item in encoded.items() if item.record.spans}
         self.spans = {seq: own for seq, own in spans.items() if len(own.attending)}
-        self.baselines = Baselines(self.positions, {self.kind.sight(layer) for layer in self.kind.heads})
+        self.baselines = Baselines(self.positions, {self.kind.visibility(layer) for layer in self.kind.heads})
 
-    def reader(self, batch: Batch) -> Reader:
+    def callback_for(self, batch: Batch) -> AttentionCallback:
         """What reads one pass over a batch. It replaces whatever an earlier attempt left of those sequences."""
         self.spool.forget(batch.seqs)
         layout = cache(partial(Layout, batch, [self.positions[seq] for seq in batch.seqs]))  # one for each device
@@ -70,15 +70,15 @@ class Extractor:
     def _read(self, layout: Layout, layer: int, attention: Attention) -> None:
         if (weights := self.kind(layout.batch, layer, attention)) is None:
             return
-        seqs, sight, heads = layout.batch.seqs, self.kind.sight(layer), len(self.kind.heads[layer])
+        seqs, visibility, heads = layout.batch.seqs, self.kind.visibility(layer), len(self.kind.heads[layer])
         loops = measures.loops_for(layout.device, self.size)
         if layer == min(self.kind.heads):
             self.baselines.add(layout, loops)
-        measured = measures.Measures(layout, sight, heads, loops)
+        measured = measures.Measures(layout, visibility, heads, loops)
         totals = {
             n: SpanTotals(self.spans[seq], heads, layout.device) for n, seq in enumerate(seqs) if seq in self.spans
         }
-        for tile in layout.tiles(sight, heads, self.kind.whole):
+        for tile in layout.tiles(visibility, heads, self.kind.whole):
             pooled = loops.pool(weights(tile.block), tile)
             measured.add(tile, pooled)
             for n in totals.keys() & range(len(seqs))[tile.block.sequences]:
@@ -98,7 +98,7 @@ class Extractor:
             self.spool.put((tables.FOCUS.name, layer), seq, focus[:, : self.positions[seq].length])
             self.spool.put((tables.HEAD_MEASURES.name, layer), seq, summary)
             if n in totals:
-                first, last = layout.seen(sight)
+                first, last = layout.seen(visibility)
                 self.spool.put((tables.SPAN_TOTALS.name, layer), seq, totals[n].records(first[n], last[n]))
 
     def write(self, part: Part) -> None:
@@ -121,7 +121,7 @@ class Extractor:
         self.kind.write(part)
         self.baselines.write(part)
 
-    def write_whole(self, part: Part) -> None:
+    def write_unrounded_weights(self, part: Part) -> None:
         """Write the weights that were kept for a user's measures, as `attention`."""
         self._by_layer(partial(self._write_weights, part, tables.OWN_MEASURES, self._unpacker()))
 

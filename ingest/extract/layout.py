@@ -13,7 +13,7 @@ from attnwh.ingest.encode.batches import Batch
 from attnwh.ingest.encode.encoding import Encoded
 from attnwh.ingest.extract import pooling
 from attnwh.ingest.extract.pooling import Bags, Cells
-from attnwh.models.tap.blocks import Block, Sight
+from attnwh.models.tap.blocks import Block, Visibility
 from attnwh.support import Ints
 
 NONE = -1  # stands for NULL among integers, as NaN does among floats
@@ -63,12 +63,12 @@ class Positions:
         self.parent = np.array([NONE if row["parent"] is None else row["parent"] for row in words])
         self.cls = next((row["idx"] for row in words if row["special"] == "cls"), NONE)
 
-    def seen(self, sight: Sight) -> tuple[Ints, Ints]:
+    def seen(self, visibility: Visibility) -> tuple[Ints, Ints]:
         """For each source, the first and the last position that it gives weight to."""
-        first, last = self._reach(sight)
-        return first, self.idx if sight.causal else last
+        first, last = self._reach(visibility)
+        return first, self.idx if visibility.causal else last
 
-    def _reach(self, sight: Sight) -> tuple[Ints, Ints]:
+    def _reach(self, visibility: Visibility) -> tuple[Ints, Ints]:
         """For each source, the first and the last position that has a token which one of its tokens sees."""
         position, token, _ = self.targets
         earliest, latest = np.full(self.tokens, self.length), np.zeros(self.tokens, int)
@@ -76,11 +76,15 @@ class Positions:
         np.maximum.at(latest, token, position)
         low, high = _extents(self.sources)
         earliest, latest = np.minimum.accumulate(earliest[::-1])[::-1], np.maximum.accumulate(latest)
-        return earliest[sight.first(low)], latest[sight.last(high, self.tokens)]
+        return earliest[visibility.first(low)], latest[visibility.last(high, self.tokens)]
 
-    def cuts(self, sight: Sight, step: int) -> Iterator[tuple[slice, slice, slice, slice]]:
+    def cuts(self, visibility: Visibility, step: int) -> Iterator[tuple[slice, slice, slice, slice]]:
         """Runs of sources that span about `step` tokens: each with its columns, and the tokens of both."""
-        (low, high), (left, right), (first, last) = _extents(self.sources), _extents(self.targets), self._reach(sight)
+        (low, high), (left, right), (first, last) = (
+            _extents(self.sources),
+            _extents(self.targets),
+            self._reach(visibility),
+        )
         ends, start = np.maximum.accumulate(high), 0
         while start < len(low):
             rows = slice(start, start := max(start + 1, int(np.searchsorted(ends, low[start] + step))))
@@ -114,7 +118,10 @@ class Layout:
         self._sources = self._bags([s.sources for s in sequences], self._shape[0], batch.places)
         self._targets = self._bags([s.targets for s in sequences], self._shape[1], batch.keys)
         # Not functools.cache, whose circle of references would leave every batch's tensors to the collector.
-        self._seen, self._tiles = dict[Sight, tuple[Tensor, Tensor]](), dict[tuple[Sight, int, bool], list[Tile]]()
+        self._seen, self._tiles = (
+            dict[Visibility, tuple[Tensor, Tensor]](),
+            dict[tuple[Visibility, int, bool], list[Tile]](),
+        )
 
     def padded(self, rows: list[NDArray[Any]], filler: int = NONE) -> Tensor:
         found = np.full((len(rows), max(map(len, rows))), filler)
@@ -127,38 +134,38 @@ class Layout:
         moved = [Cells(c.bag + n * each, c.member + n * width + place.start, c.share) for n, (c, place) in placed]
         return Bags.of(moved, len(sequences) * each, self.device)
 
-    def seen(self, sight: Sight) -> tuple[Tensor, Tensor]:
+    def seen(self, visibility: Visibility) -> tuple[Tensor, Tensor]:
         """The first and last position that each source sees. A row of padding sees none."""
-        if sight not in self._seen:
-            first, last = zip(*(sequence.seen(sight) for sequence in self.sequences), strict=True)
-            self._seen[sight] = self.padded(list(first), 0), self.padded(list(last))
-        return self._seen[sight]
+        if visibility not in self._seen:
+            first, last = zip(*(sequence.seen(visibility) for sequence in self.sequences), strict=True)
+            self._seen[visibility] = self.padded(list(first), 0), self.padded(list(last))
+        return self._seen[visibility]
 
-    def tiles(self, sight: Sight, heads: int, whole: bool) -> list[Tile]:
-        if (key := (sight, heads, whole)) not in self._tiles:
+    def tiles(self, visibility: Visibility, heads: int, whole: bool) -> list[Tile]:
+        if (key := (visibility, heads, whole)) not in self._tiles:
             self._tiles[key] = self._cut(*key)
         return self._tiles[key]
 
-    def _cut(self, sight: Sight, heads: int, whole: bool) -> list[Tile]:
+    def _cut(self, visibility: Visibility, heads: int, whole: bool) -> list[Tile]:
         """Short sequences go several to a tile, and a long one is cut by rows, unless it must be `whole`."""
         heads = max(heads, FEWEST_HEADS)
         count, keys, tiles = len(self.sequences), self.whole.keys.stop, []
-        if (together := Sight().rows_in_block(heads, keys, self.device) // self.whole.rows.stop) or whole:
+        if (together := Visibility().rows_in_block(heads, keys, self.device) // self.whole.rows.stop) or whole:
             step = count if whole else together
             blocks = (replace(self.whole, sequences=slice(at, min(at + step, count))) for at in range(0, count, step))
-            return [self._tile(sight, block, *(slice(0, size) for size in self._shape)) for block in blocks]
+            return [self._tile(visibility, block, *(slice(0, size) for size in self._shape)) for block in blocks]
         for n, (sequence, place) in enumerate(zip(self.sequences, self.batch.places, strict=True)):
-            for rows, columns, *under in sequence.cuts(sight, sight.rows_in_block(heads, keys, self.device)):
+            for rows, columns, *under in sequence.cuts(visibility, visibility.rows_in_block(heads, keys, self.device)):
                 shifted = (slice(cut.start + place.start, cut.stop + place.start) for cut in under)
-                tiles.append(self._tile(sight, Block(slice(n, n + 1), *shifted), rows, columns))
+                tiles.append(self._tile(visibility, Block(slice(n, n + 1), *shifted), rows, columns))
         return tiles
 
-    def _tile(self, sight: Sight, block: Block, rows: slice, columns: slice) -> Tile:
+    def _tile(self, visibility: Visibility, block: Block, rows: slice, columns: slice) -> Tile:
         def part(bags: Bags, each: int, cut: slice, width: int, tokens: slice) -> Bags:
             start, last = block.sequences.start, block.sequences.stop - 1
             return bags.part(start * each + cut.start, last * each + cut.stop, start * width + tokens.start)
 
         sources = part(self._sources, self._shape[0], rows, self.whole.rows.stop, block.rows)
         targets = part(self._targets, self._shape[1], columns, self.whole.keys.stop, block.keys)
-        idx, first, last = (each[block.sequences, rows].contiguous() for each in (self.idx, *self.seen(sight)))
-        return Tile(block, rows, columns, sources, targets, idx, first, last, sight.causal)
+        idx, first, last = (each[block.sequences, rows].contiguous() for each in (self.idx, *self.seen(visibility)))
+        return Tile(block, rows, columns, sources, targets, idx, first, last, visibility.causal)

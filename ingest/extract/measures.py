@@ -11,7 +11,7 @@ from torch import Tensor
 
 from attnwh.ingest.extract import reductions
 from attnwh.ingest.extract.layout import NONE, Layout, Tile
-from attnwh.models.tap.blocks import Sight
+from attnwh.models.tap.blocks import Visibility
 from attnwh.schema.tables import FOCUS, MEASURES
 
 OFFSETS = [column.name for column in MEASURES[:9]]  # from 4 back to 4 ahead
@@ -40,8 +40,8 @@ def loops_for(device: torch.device, weights: int) -> ModuleType:
 class Measures:
     """One layer's measures for a batch. Tensors are [sequence, head, source or position, ...]."""
 
-    def __init__(self, layout: Layout, sight: Sight, heads: int, loops: ModuleType) -> None:
-        self.layout, self.sight, self.loops, idx = layout, sight, loops, layout.idx[..., None]
+    def __init__(self, layout: Layout, visibility: Visibility, heads: int, loops: ModuleType) -> None:
+        self.layout, self.visibility, self.loops, idx = layout, visibility, loops, layout.idx[..., None]
         # The single cells that are wanted of each row: its neighbours, its parent and position 0.
         self.picks = torch.cat([idx + torch.arange(-4, 5).to(idx), layout.parent[..., None], 0 * idx], 2)
         rows, columns = (len(idx), heads, idx.shape[1]), (len(idx), heads, layout.form.shape[1])
@@ -91,7 +91,7 @@ class Measures:
 
     def _means(self, row: dict[str, Tensor]) -> dict[str, Tensor]:
         layout = self.layout
-        is_source, (first, last) = layout.idx != NONE, layout.seen(self.sight)
+        is_source, (first, last) = layout.idx != NONE, layout.seen(self.visibility)
 
         def mean(values: Tensor, among: Tensor = is_source) -> Tensor:
             among = (among & is_source)[:, None]
@@ -102,7 +102,7 @@ class Measures:
         means |= {name: mean(row[name]) for name in ("distance", "abs_distance", "entropy")}
         means |= {name: mean(row[name], layout.repeats) for name in ("duplicate", "induction")}
         opening, even = self.picked[..., 10], mean((last - first + 1).log2()[:, None])
-        also_sink = (layout.form[:, :1, None] != NONE) & self.sight.causal  # position 0, if it is not special
+        also_sink = (layout.form[:, :1, None] != NONE) & self.visibility.causal  # position 0, if it is not special
         return means | {
             "entropy_norm": torch.where(even > 0, means["entropy"] / even, torch.nan),
             "cls_entropy": mean(row["entropy"], layout.idx == layout.cls),
@@ -111,10 +111,10 @@ class Measures:
         }
 
 
-def uniform(layout: Layout, sight: Sight, loops: ModuleType) -> NDArray[Any]:
+def uniform(layout: Layout, visibility: Visibility, loops: ModuleType) -> NDArray[Any]:
     """The records of `head_sequences` for a head that is even over the positions it may see."""
-    measures = Measures(layout, sight, 1, loops)
-    for tile in layout.tiles(sight, 1, False):
+    measures = Measures(layout, visibility, 1, loops)
+    for tile in layout.tiles(visibility, 1, False):
         seen = tile.seen()
         measures.add(tile, (seen / seen.sum(2, keepdim=True).clamp(min=1))[:, None])
     return measures.records()[1]

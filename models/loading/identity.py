@@ -35,7 +35,7 @@ class Identity:
         names = ("model_hash", "config_hash", "buffer_hash", "code", "model_type")
         return {name: getattr(self, name) for name in names}
 
-    def unlike(self, stored: Mapping[str, Any]) -> str | None:
+    def difference_from(self, stored: Mapping[str, Any]) -> str | None:
         """How the model of a run differs from this one, if it does. Earlier releases recorded only some `columns`."""
         model_hash, config_hash, code = stored["model_hash"], stored.get("config_hash"), stored.get("code")
         if code == ANY_OWN_CODE:

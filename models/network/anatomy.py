@@ -12,9 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from attnwh.models.tap import interface
-from attnwh.models.tap.blocks import Block, Sight
-from attnwh.models.tap.fallback import Fallback
-from attnwh.models.tap.interface import Call
+from attnwh.models.tap.blocks import Block, Visibility
+from attnwh.models.tap.fallback import FallbackTap
+from attnwh.models.tap.interface import InterfaceAttention
 from attnwh.models.tap.lazy_mask import LazyMask
 from attnwh.models.tap.passes import Attention, Pass
 from attnwh.support import AttnwhError, first_line
@@ -30,7 +30,7 @@ NO_MATRIX = "it has no token-by-token matrix for each layer and head"
 class Layer:
     heads: int
     kv_heads: int
-    sight: Sight
+    visibility: Visibility
     sinks: bool  # learned ones, which leave a row's weights summing to less than 1
     whole: bool = True  # whether it holds an n x n tensor however it is read
     calls: int = 1  # differential attention applies the same weights to two sets of values
@@ -52,7 +52,7 @@ def sample(device: torch.device, tokens: int = 7) -> dict[str, Tensor]:
 def tapping(on_interface: bool, current: Pass, inputs: Inputs) -> AbstractContextManager[Any]:
     batch, tokens = inputs["input_ids"].shape
     source = inputs.get("encoder_attention_mask", inputs["input_ids"]).shape[1]
-    return interface.tapping(current) if on_interface else Fallback(current, batch, tokens, source)
+    return interface.tapping(current) if on_interface else FallbackTap(current, batch, tokens, source)
 
 
 def alike(a: Tensor, b: Tensor) -> bool:
@@ -149,15 +149,17 @@ class _Survey:
 
 def _described(attention: Attention, weights: Tensor) -> Layer:
     heads, n, causal = weights.shape[1], weights.shape[2], not (weights.triu(1) > 0).any()
-    if not isinstance(attention, Call):
+    if not isinstance(attention, InterfaceAttention):
         shared = int((attention.value[0, 1:] == attention.value[0, :-1]).flatten(1).all(1).sum())
         window = n - 1 if causal and n > 1 and not weights[:, :, -1, 0].any() and weights[:, :, -2, 0].any() else None
-        return Layer(heads, heads - shared, Sight(causal, window), sinks=bool((weights.float().sum(3) < 0.98).any()))
+        return Layer(
+            heads, heads - shared, Visibility(causal, window), sinks=bool((weights.float().sum(3) < 0.98).any())
+        )
     tensors = {name: given for name, given in attention.keywords.items() if isinstance(given, Tensor)}
     if tensors.keys() - inspect.signature(attention.formula).parameters.keys() - HARMLESS:
         raise ValueError("its eager formula would pass over a tensor, such as the keys that sparse attention picked")
-    sight = attention.mask.sight if isinstance(attention.mask, LazyMask) else Sight()
+    visibility = attention.mask.visibility if isinstance(attention.mask, LazyMask) else Visibility()
     whole = any(
         isinstance(given, Tensor) and given.shape[2:] == (n, n) for given in [attention.mask, *tensors.values()]
     )
-    return Layer(heads, attention.kv_heads, replace(sight, causal=causal), attention.has_sinks(), whole)
+    return Layer(heads, attention.kv_heads, replace(visibility, causal=causal), attention.has_sinks(), whole)

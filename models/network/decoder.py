@@ -15,7 +15,7 @@ from transformers.modeling_outputs import MoEModelOutput
 from attnwh.models.network.anatomy import Anatomy, Inputs, examine
 from attnwh.models.network.network import Network
 from attnwh.models.network.onednn import fast_products
-from attnwh.models.tap.passes import OTHER
+from attnwh.models.tap.passes import UNTAPPED
 from attnwh.support import AttnwhError
 
 
@@ -42,7 +42,7 @@ class Decoder(Network):
     def _examined(self) -> Anatomy:
         both = examine(self.model, self.body, decoder_config(self.model.config), self.device, self._for_body)
         layers = list(both.layers.values())
-        if [layer.sight.causal for layer in layers] != [True, False] * (len(layers) // 2):
+        if [layer.visibility.causal for layer in layers] != [True, False] * (len(layers) // 2):
             raise AttnwhError(
                 f"The decoder of a {self.model.config.model_type} model does not attend to itself and to the source "
                 "by turns, so the two cannot be told apart. Choose another --model."
@@ -51,7 +51,7 @@ class Decoder(Network):
         return replace(both, depth=len(own), layers=dict(enumerate(own, 1)))
 
     def _calls(self, layer: int) -> list[int]:
-        return [OTHER, layer] if self.stack == "cross" else [layer, OTHER]
+        return [UNTAPPED, layer] if self.stack == "cross" else [layer, UNTAPPED]
 
     def ready(self, inputs: Inputs) -> Inputs:
         """The inputs with the encoder's states. Without a source, as in a `sample`, the text stands for it too."""

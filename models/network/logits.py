@@ -10,12 +10,14 @@ from torch import Tensor, nn
 from attnwh.models.network.anatomy import Inputs, sample
 from attnwh.models.network.network import Network
 from attnwh.models.network.onednn import fast_products
-from attnwh.models.tap.passes import Reader
+from attnwh.models.tap.passes import AttentionCallback
 
 LOGITS = 4_000_000  # at a time. With fewer, the product mostly waits for its weights
 
 
-def logits_at(network: Network, inputs: Inputs, wanted: Tensor, read: Reader | None = None) -> Iterator[Tensor]:
+def logits_at(
+    network: Network, inputs: Inputs, wanted: Tensor, read: AttentionCallback | None = None
+) -> Iterator[Tensor]:
     """Run a language model. Gives the logits of the `wanted` tokens [batch, token], as a few [token, vocabulary] each.
 
     The pass itself gets one token's. Some models cap or scale what their output layer gives, so for those the states

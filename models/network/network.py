@@ -16,7 +16,7 @@ from attnwh.models.network import batching, lengths
 from attnwh.models.network.anatomy import Anatomy, Inputs, examine, tapping
 from attnwh.models.network.onednn import fast_products
 from attnwh.models.network.swap import Swap
-from attnwh.models.tap.passes import Attention, Editor, Part, Pass, Reader, StopForward
+from attnwh.models.tap.passes import Attention, AttentionCallback, AttentionPart, Editor, Pass, StopForward
 from attnwh.schema.heads import Head, head_name, parse_heads
 from attnwh.support import AttnwhError, Doubles
 
@@ -36,10 +36,10 @@ class Network:
         self.rescaling = lengths.Rescaling.of(self.config)
         self.anatomy = self._examined()
         self.layers = self.anatomy.layers
-        self.causal = all(layer.sight.causal for layer in self.layers.values())
+        self.causal = all(layer.visibility.causal for layer in self.layers.values())
         self.removed: frozenset[Head] = frozenset()
         self.skipped = 0  # how many of the lowest layers will not run
-        self._edits: tuple[tuple[Part, Editor], ...] = ()
+        self._edits: tuple[tuple[AttentionPart, Editor], ...] = ()
         self.padding = self._padding()
 
     def _body(self) -> Any:
@@ -152,13 +152,13 @@ class Network:
         reserved = getattr(table, "padding_idx", None)  # RoBERTa counts positions on from its padding index
         return None if limit is None else int(limit - (0 if reserved is None else reserved + 1))
 
-    def require_reach(self, part: Part) -> None:
+    def require_reach(self, part: AttentionPart) -> None:
         if part in ("query", "key") and not self.anatomy.on_interface:
             raise AttnwhError(
                 f"A {self.config.model_type} model keeps its {part} out of reach. Choose output, value or pattern."
             )
 
-    def editing(self, part: Part, edit: Editor) -> Self:
+    def editing(self, part: AttentionPart, edit: Editor) -> Self:
         """The same model, unchanged, run with a part of each layer's attention passed through `edit`."""
         self.require_reach(part)
         other = copy.copy(self)
@@ -186,7 +186,7 @@ class Network:
         other.removed = self.removed.union(heads)
         return other
 
-    def recorded(self, part: Part, layers: Collection[int]) -> tuple[Self, dict[int, list[Tensor]]]:
+    def recorded(self, part: AttentionPart, layers: Collection[int]) -> tuple[Self, dict[int, list[Tensor]]]:
         """The model for one pass, and where that pass will leave a part of some layers, as a `Swap`'s stand-ins."""
         found: dict[int, list[Tensor]] = {layer: [] for layer in layers}
 
@@ -197,7 +197,7 @@ class Network:
         return self.editing(part, keep), found
 
     @contextmanager
-    def _running(self, inputs: Inputs, read: Reader | None = None) -> Iterator[None]:
+    def _running(self, inputs: Inputs, read: AttentionCallback | None = None) -> Iterator[None]:
         """The context of one pass through the model."""
         if (dense := lengths.longest_dense(self.config)) and inputs["input_ids"].shape[1] > dense:
             raise AttnwhError(f"{lengths.SPARSE.format(dense)} Ingest the run again with --replace.")
@@ -214,7 +214,7 @@ class Network:
                 f"{inputs['input_ids'].shape[1]} tokens. Use shorter inputs, or another --model."
             )
 
-    def forward(self, inputs: Inputs, read: Reader | None = None, **keywords: Any) -> Any:
+    def forward(self, inputs: Inputs, read: AttentionCallback | None = None, **keywords: Any) -> Any:
         """The whole model's output, with each layer's attention shown to `read` as it is produced."""
         with self._with_pad_token(inputs) as padded:
             given = self._for_model(padded)
@@ -255,13 +255,13 @@ class Network:
             found: Tensor = self.model.generate(**self._for_generating(inputs), generation_config=settings)
         return found
 
-    def run_body(self, inputs: Inputs, read: Reader | None = None, **keywords: Any) -> Any:
+    def run_body(self, inputs: Inputs, read: AttentionCallback | None = None, **keywords: Any) -> Any:
         """The output of the model without its head; of an encoder-decoder, that of the stack that is read."""
         given = self._for_body(inputs)
         with self._running(inputs, read):
             return self.body(**given, **keywords)
 
-    def read_up_to(self, last: int, inputs: Inputs, read: Reader) -> None:
+    def read_up_to(self, last: int, inputs: Inputs, read: AttentionCallback) -> None:
         """Show `read` the attention of layers 1 to `last`, and run no more of the model than that needs."""
 
         def stopping(layer: int, attention: Attention) -> None:

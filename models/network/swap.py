@@ -7,7 +7,7 @@ from itertools import cycle
 import torch
 from torch import Tensor
 
-from attnwh.models.tap.passes import Editor, Part
+from attnwh.models.tap.passes import AttentionPart, Editor
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Swap:
     batch and token may be left to broadcast. `at` is [batch, token].
     """
 
-    part: Part = "output"
+    part: AttentionPart = "output"
     stand_ins: Mapping[int, Sequence[Tensor]] | None = None
     at: Tensor | None = None
 

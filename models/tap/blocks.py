@@ -14,7 +14,7 @@ FEWEST_ROWS = 16  # below this, a matrix product mostly waits for its keys
 
 
 @dataclass(frozen=True)
-class Sight:
+class Visibility:
     """A token sees those that are fewer than `window` away or, if the layer is `chunked`, its own run of that many."""
 
     causal: bool = False
@@ -54,7 +54,7 @@ class Block:
         return cells[tuple(cut if size > 1 else slice(None) for cut, size in zip(cuts, cells.shape, strict=True))]
 
 
-def of_heads(tensor: Tensor, heads: list[int] | None, axis: int = 1) -> Tensor:
+def select_heads(tensor: Tensor, heads: list[int] | None, axis: int = 1) -> Tensor:
     """Some heads of a tensor, counted from 1. None is all."""
     if heads is None or tensor.shape[axis] in (1, len(heads)):
         return tensor

@@ -12,12 +12,12 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from attnwh.models.tap.passes import Pass, Whole
+from attnwh.models.tap.passes import FullAttention, Pass
 
 KEEPS_WEIGHTS = {"dropout", "to", "type", "type_as", "float", "view", "reshape", "contiguous", "__getitem__"}
 
 
-class Fallback(TorchFunctionMode):
+class FallbackTap(TorchFunctionMode):
     def __init__(self, current: Pass, batch: int, tokens: int, source_tokens: int) -> None:
         super().__init__()
         self.current, self.batch, self.tokens, self.keys = current, batch, tokens, (tokens, source_tokens)
@@ -58,4 +58,4 @@ class Fallback(TorchFunctionMode):
 
     def _through(self, weights: Tensor, value: Tensor) -> Tensor:
         (current, layer), self.weights = self.current.next(), None
-        return Whole(weights, current.edited("value", layer, value)).through(current, layer)
+        return FullAttention(weights, current.edited("value", layer, value)).through(current, layer)

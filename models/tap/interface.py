@@ -19,9 +19,9 @@ from torch import Tensor, nn
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
-from attnwh.models.tap.blocks import Block, Sight, of_heads
+from attnwh.models.tap.blocks import Block, Visibility, select_heads
 from attnwh.models.tap.lazy_mask import LazyMask
-from attnwh.models.tap.passes import Pass, Whole
+from attnwh.models.tap.passes import FullAttention, Pass
 
 NAME = "attnwh"
 UNFUSED = ("softcap", "s_aux", "sinks")  # keywords that fused attention has no way to apply
@@ -39,7 +39,7 @@ def tapping(current: Pass) -> Iterator[None]:
 
 def _tap(module: nn.Module, *given: Any, **keywords: Any) -> tuple[Tensor, None]:
     current = _CURRENT.get() or Pass(deque())
-    outputs = Call(module, *given, **keywords).through(*current.next())
+    outputs = InterfaceAttention(module, *given, **keywords).through(*current.next())
     return outputs.transpose(1, 2).contiguous(), None
 
 
@@ -47,7 +47,7 @@ AttentionInterface.register(NAME, _tap)
 AttentionMaskInterface.register(NAME, LazyMask)
 
 
-class Call:
+class InterfaceAttention:
     """One layer's call of the attention function. Its tensors are [batch, head, token, width], a head per query."""
 
     def __init__(
@@ -70,7 +70,7 @@ class Call:
         self.key = current.edited("key", layer, self.key)
         self.value = current.edited("value", layer, self.value)
         if current.changes("pattern"):
-            return Whole(self.weights(self.all), self.value).through(current, layer)
+            return FullAttention(self.weights(self.all), self.value).through(current, layer)
         current.show(layer, self)
         return current.edited("output", layer, self._output(current.present))
 
@@ -106,7 +106,7 @@ class Call:
         # Given a mask, a bias, or values of another width than the keys, fused attention takes n x n memory too.
         plain = self.keywords.get("position_bias") is None and self.value.shape[3] == self.key.shape[3]
         if fuses and plain and (self.mask is None or (lazy and self.mask.is_implied)):
-            keywords: dict[str, Any] = self.keywords | {"is_causal": lazy and self.mask.sight.causal}
+            keywords: dict[str, Any] = self.keywords | {"is_causal": lazy and self.mask.visibility.causal}
             stand_in: Any = _Heads(self.module, None)
             outputs, _ = sdpa_attention_forward(stand_in, self.query, self.key, self.value, None, **keywords)
             return [(self.all, outputs.transpose(1, 2))]
@@ -115,22 +115,24 @@ class Call:
 
     def _blocks(self) -> Iterator[Block]:
         batch, rows, keys = self.all.sequences, self.all.rows.stop, self.all.keys.stop
-        sight = self.mask.sight if isinstance(self.mask, LazyMask) and rows == keys else Sight()
-        step = sight.rows_in_block(batch.stop * self.heads, keys, self.query.device)
+        visibility = self.mask.visibility if isinstance(self.mask, LazyMask) and rows == keys else Visibility()
+        step = visibility.rows_in_block(batch.stop * self.heads, keys, self.query.device)
         for start in range(0, rows, step):
             ends = np.array([start, min(rows, start + step) - 1])
-            yield Block(batch, slice(start, ends[1] + 1), slice(sight.first(ends)[0], sight.last(ends, keys)[1] + 1))
+            yield Block(
+                batch, slice(start, ends[1] + 1), slice(visibility.first(ends)[0], visibility.last(ends, keys)[1] + 1)
+            )
 
     def _attend(self, function: Callable[..., Any], block: Block, heads: list[int] | None) -> tuple[Tensor, Tensor]:
         def cut(given: Any) -> Any:
             if isinstance(given, LazyMask):
                 return given.cut(block, self.query)
             if isinstance(given, Tensor) and given.ndim == 4:
-                return of_heads(block.of(given), heads)
+                return select_heads(block.of(given), heads)
             return _of_heads(given, heads)
 
-        query = of_heads(self.query[block.sequences, :, block.rows], heads)
-        key, value = (of_heads(each[block.sequences, :, block.keys], heads) for each in (self.key, self.value))
+        query = select_heads(self.query[block.sequences, :, block.rows], heads)
+        key, value = (select_heads(each[block.sequences, :, block.keys], heads) for each in (self.key, self.value))
         keywords = {name: cut(given) for name, given in self.keywords.items() if name != "is_causal"}  # the mask says
         outputs, weights = function(_Heads(self.module, heads), query, key, value, cut(self.mask), **keywords)
         return outputs.transpose(1, 2), weights
@@ -138,7 +140,9 @@ class Call:
     def has_sinks(self) -> bool:
         """Whether a learned sink takes part of each row. It takes all of a row whose only key is far off."""
         one = Block(slice(0, 1), slice(0, 1), slice(0, 1))
-        far = Call(self.module, self.query, self.key, self.value, self.query.new_full((1,) * 4, -1e4), **self.keywords)
+        far = InterfaceAttention(
+            self.module, self.query, self.key, self.value, self.query.new_full((1,) * 4, -1e4), **self.keywords
+        )
         return bool((far.weights(one) < 0.5).any())
 
 
@@ -156,4 +160,4 @@ class _Heads:
 
 def _of_heads(given: Any, heads: list[int] | None) -> Any:
     """A vector holds a number for each head, such as its sink."""
-    return of_heads(given, heads, axis=0) if isinstance(given, torch.Tensor) and given.ndim == 1 else given
+    return select_heads(given, heads, axis=0) if isinstance(given, torch.Tensor) and given.ndim == 1 else given

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from transformers import masking_utils
 
-from attnwh.models.tap.blocks import Block, Sight
+from attnwh.models.tap.blocks import Block, Visibility
 
 
 class LazyMask:
@@ -19,7 +19,7 @@ class LazyMask:
 
     def cut(self, block: Block, like: Tensor) -> Tensor | None:
         """A block of the mask, to be added to the scores: [batch, 1, row, key]. None if it hides nothing."""
-        if self.is_implied and not self.sight.causal:
+        if self.is_implied and not self.visibility.causal:
             return None
         if self._latest is None or self._latest[0] != block:
             rows, keys, recipe = block.rows, block.keys, self._recipe
@@ -33,14 +33,14 @@ class LazyMask:
         return self._latest[1].to(like.device)
 
     @cached_property
-    def sight(self) -> Sight:
+    def visibility(self) -> Visibility:
         """What the mask lets a token see at most. A window's kind shows in a row that lies two windows in."""
         if not (size := self._recipe.get("local_size")):
-            return Sight(causal=self._recipe["mask_function"] is masking_utils.causal_mask_function)
+            return Visibility(causal=self._recipe["mask_function"] is masking_utils.causal_mask_function)
         far = {"q_offset": 2 * size, "q_length": 1, "kv_offset": 0, "kv_length": 2 * size + 2, "attention_mask": None}
         seen = self._seen(**far)[0, 0, 0]
         behind, causal = int(seen[:-1].sum()), not seen[-1]
-        return Sight(causal, size, chunked=True) if behind == 1 else Sight(causal, behind)
+        return Visibility(causal, size, chunked=True) if behind == 1 else Visibility(causal, behind)
 
     @cached_property
     def is_implied(self) -> bool:

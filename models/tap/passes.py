@@ -7,10 +7,10 @@ from typing import Any, Literal, Protocol
 
 from torch import Tensor
 
-from attnwh.models.tap.blocks import Block, of_heads
+from attnwh.models.tap.blocks import Block, select_heads
 
-Part = Literal["query", "key", "value", "pattern", "output"]
-OTHER = 0  # in the place of a layer's number, for an attention that is neither read nor edited
+AttentionPart = Literal["query", "key", "value", "pattern", "output"]
+UNTAPPED = 0  # in the place of a layer's number, for an attention that is neither read nor edited
 
 
 class Attention(Protocol):
@@ -24,7 +24,7 @@ class Attention(Protocol):
         """A block of the weights, as [batch, head, row, key]."""
 
 
-Reader = Callable[[int, Attention], None]  # called with each layer's number, from 1
+AttentionCallback = Callable[[int, Attention], None]  # called with each layer's number, from 1
 # Given a layer's number and one part of all its heads, [batch, head, token, width or key], gives what replaces it.
 Editor = Callable[[int, Tensor], Tensor]
 
@@ -36,23 +36,23 @@ class StopForward(Exception):
 @dataclass(frozen=True)
 class Pass:
     layers: deque[int]  # the numbers of those to come. Attention after them, as in a decoder, is left alone
-    edits: Sequence[tuple[Part, Editor]] = ()
-    read: Reader | None = None
+    edits: Sequence[tuple[AttentionPart, Editor]] = ()
+    read: AttentionCallback | None = None
     present: Any = True  # which rows are not padding, [batch, token], on the host
 
     def next(self) -> tuple["Pass", int]:
         """The layer whose attention comes now, and the pass to take it through."""
-        layer = self.layers.popleft() if self.layers else OTHER
-        return Pass(deque()) if layer == OTHER else self, layer
+        layer = self.layers.popleft() if self.layers else UNTAPPED
+        return Pass(deque()) if layer == UNTAPPED else self, layer
 
     def show(self, layer: int, attention: Attention) -> None:
         if self.read and not (self.layers and self.layers[0] == layer):  # once, where a layer makes two calls
             self.read(layer, attention)
 
-    def changes(self, part: Part) -> bool:
+    def changes(self, part: AttentionPart) -> bool:
         return any(edited == part for edited, _ in self.edits)
 
-    def edited(self, part: Part, layer: int, tensor: Tensor) -> Tensor:
+    def edited(self, part: AttentionPart, layer: int, tensor: Tensor) -> Tensor:
         for edited, edit in self.edits:
             if edited == part:
                 tensor = edit(layer, tensor)
@@ -60,17 +60,17 @@ class Pass:
 
 
 @dataclass(frozen=True)
-class Whole:
+class FullAttention:
     """Attention whose matrices exist whole."""
 
     pattern: Tensor
     value: Tensor
 
     def weights(self, block: Block, heads: list[int] | None = None) -> Tensor:
-        return of_heads(block.of(self.pattern), heads)
+        return select_heads(block.of(self.pattern), heads)
 
     def through(self, current: Pass, layer: int) -> Tensor:
         """Edit the pattern, show it to the reader, and give the heads' outputs."""
-        edited = Whole(current.edited("pattern", layer, self.pattern), self.value)
+        edited = FullAttention(current.edited("pattern", layer, self.pattern), self.value)
         current.show(layer, edited)
         return current.edited("output", layer, edited.pattern.to(self.value.dtype) @ self.value)

@@ -218,8 +218,8 @@ def test_a_classifier_keeps_its_head(warehouse, family):
 def test_a_model_whose_head_release_1_0_dropped_is_still_its_runs_model():
     model = families.make("bart", CLASSIFIER)
     whole, body = (checkpoints.load(ModelSettings(m, tokenizer=families.tokenizer())) for m in (model, model.model))
-    assert whole.identity.unlike(stored := {"model_hash": body.identity.model_hash}) is None
-    assert whole.identity.unlike(stored | {"config_hash": whole.identity.config_hash}) == "other weights"
+    assert whole.identity.difference_from(stored := {"model_hash": body.identity.model_hash}) is None
+    assert whole.identity.difference_from(stored | {"config_hash": whole.identity.config_hash}) == "other weights"
 
 
 @pytest.mark.parametrize("family", ["gemma3", "lfm2", "gpt_oss", "mixtral", "modernbert", "bloom"])

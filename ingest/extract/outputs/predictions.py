@@ -15,7 +15,7 @@ from attnwh.ingest.extract.outputs.scoring import UNSCORED, Targets, next_tokens
 from attnwh.models.model import Model
 from attnwh.models.network.logits import logits_at
 from attnwh.models.network.network import Network
-from attnwh.models.tap.passes import Reader
+from attnwh.models.tap.passes import AttentionCallback
 from attnwh.support import Row
 
 
@@ -27,7 +27,7 @@ class Outputs:
         self.predictions: dict[int, Row] = {}
         self.spans: dict[int, list[Span]] = {}
 
-    def run(self, network: Network, batch: Batch, read: Reader | None = None) -> None:
+    def run(self, network: Network, batch: Batch, read: AttentionCallback | None = None) -> None:
         """Take a batch through the model, showing `read` its attention."""
         with torch.inference_mode():
             self.receive(batch, network.forward(batch.inputs, read))
@@ -43,7 +43,7 @@ class Unasked(Outputs):
         super().__init__(encoded)
         self.last = last
 
-    def run(self, network: Network, batch: Batch, read: Reader | None = None) -> None:
+    def run(self, network: Network, batch: Batch, read: AttentionCallback | None = None) -> None:
         with torch.inference_mode():
             network.read_up_to(self.last, batch.inputs, read or (lambda *_: None))
 
@@ -51,7 +51,7 @@ class Unasked(Outputs):
 class Surprisal(Outputs):
     """Gives each word whose row is kept its surprisal: its tokens' in bits, each taken by the word's share of it."""
 
-    def run(self, network: Network, batch: Batch, read: Reader | None = None) -> None:
+    def run(self, network: Network, batch: Batch, read: AttentionCallback | None = None) -> None:
         targets = next_tokens(batch)
         targets.ids.masked_fill_(self._unwanted(batch).roll(-1, 1), UNSCORED)
         with torch.inference_mode():
