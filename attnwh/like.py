@@ -4,7 +4,7 @@ import textwrap
 from pathlib import Path
 
 from attnwh.ingest import recipe
-from attnwh.ingest.corpus.formats.values import key
+from attnwh.ingest.corpus.formats.values import field_key
 from attnwh.ingest.recipe import Options
 from attnwh.ingest.settings import PublishSettings
 from attnwh.operation import Named
@@ -98,7 +98,7 @@ def _name_of(options: Options) -> str:
 
 
 def _reset(asked: PublishSettings) -> list[str]:
-    names = [key(name.lstrip("-")) for name in asked.reset]
+    names = [field_key(name.lstrip("-")) for name in asked.reset]
     for name in set(names) - Ingest.__pydantic_fields__.keys():
         raise unknown("option for --reset named", name, Ingest.__pydantic_fields__, "ingest --help")
     return names

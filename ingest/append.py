@@ -46,13 +46,13 @@ class Base:
             return
         if corpus.start:
             note(f"The run has the first {counted_as(corpus.start, 'input')} already.")
-        if taken := corpus.understood.own_spans.keys() & {row["name"] for row in stored_spans(run, ATTACHED)}:
+        if taken := corpus.summary.own_spans.keys() & {row["name"] for row in stored_spans(run, ATTACHED)}:
             raise AttnwhError(f"Spans named {min(taken)!r} were attached to run {run.name!r}. Rename the corpus's.")
         with closing(Session(folder)) as session:
             self._numbers = {row["doc"]: row["number"] for row in session.rows(DOCUMENTS, [run.name])}
             self._check_new(session, corpus)
             for row in session.rows("SELECT DISTINCT label, label_name FROM sequences WHERE run = ?", [run.name]):
-                corpus.understood.add_label(row["label"], row["label_name"])  # a classifier's are matched to all
+                corpus.summary.add_label(row["label"], row["label_name"])  # a classifier's are matched to all
         corpus.has_unanswerable |= any(each.get("abstains") for each in self.ingests)
 
     def _check_new(self, session: Session, corpus: Corpus) -> None:
@@ -85,7 +85,7 @@ class Base:
         """
         numbers: dict[str | int, int] = {**self._numbers}
         last = max(numbers.values())
-        for at, record in enumerate(corpus.spanned()):
+        for at, record in enumerate(corpus.with_segment_spans()):
             if not corpus.start and record.doc in self._numbers and record.doc == record.origin:
                 record.doc = f"{record.doc} (ingest {len(self.ingests) + 1})"
             if (doc := record.doc or at) not in numbers:

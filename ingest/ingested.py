@@ -127,7 +127,7 @@ def _notes(job: Job, run: Run) -> Iterator[str]:
         yield job.model.which_code
     if _too_long(run) or job.stages.encode.too_long == "truncate":
         yield from filter(None, [job.model.why_limited(job.token_limit).strip()])
-    if names := [*job.corpus.understood.own_spans, *[PREDICTED_ANSWER] * (job.model.task == "qa")]:
+    if names := [*job.corpus.summary.own_spans, *[PREDICTED_ANSWER] * (job.model.task == "qa")]:
         with closing(Session(job.folder)) as session:
             if found := widened(session, run, names):
                 yield str(found)

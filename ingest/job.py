@@ -78,7 +78,7 @@ class Job:
     @cached_property
     def identity(self) -> dict[str, Any]:
         own = {"corpus_hash": self.corpus.hash, "depth": self.model.network.anatomy.depth}
-        lang = self.settings["lang"] or self.corpus.understood.detected.lang
+        lang = self.settings["lang"] or self.corpus.summary.detected.lang
         return self.model.identity.columns | own | self.conventions | self.settings | {"lang": lang}
 
     def unlike(self, found: Run | dict[str, Any], ignoring: Collection[str] = ()) -> list[str]:
@@ -167,7 +167,7 @@ class Job:
             **model.identity.columns,
             "corpus": corpus.name,
             "corpus_hash": corpus.hash,
-            "source_hash": corpus.understood.source_hash,
+            "source_hash": corpus.summary.source_hash,
             "kind": stages.extract.kind,
             "level": stages.encode.level,
             "stored": stages.storage.stored,
@@ -198,13 +198,13 @@ class Job:
                 part.write_rows(tables.HEADS, heads)
 
     def _ingest(self) -> Row:
-        detected = self.corpus.understood.detected
+        detected = self.corpus.summary.detected
         return {
             "options": recipe.options_of(self.stages, self.settings, self.model.name, self.model.revision),
             "folder": os.path.relpath(Path.cwd(), self.folder.catalog.parent),
             "inputs": self.corpus.start + len(self.corpus),
             "corpus_hash": self.corpus.hash,
-            "names_segments": self.corpus.understood.names_segments,
+            "names_segments": self.corpus.summary.names_segments,
             "abstains": self.corpus.has_unanswerable,
             "conventions": self.conventions,
             "detected": {"lang": detected.lang, "target_lang": detected.target_lang},

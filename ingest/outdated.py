@@ -196,7 +196,7 @@ class _Checks:
 
     def kept_line_numbers(self) -> bool:
         first = next(iter(self.job.corpus), None)
-        if self.job.corpus.understood.reading != "text" or not (first and first.source_id):
+        if self.job.corpus.summary.current_format != "text" or not (first and first.source_id):
             return False
         numbered = "source_id IS NULL AND starts_with(text, ?) AND contains(text, ?)"
         return self.has("sequences", numbered, first.source_id.partition("+")[0], first.text.partition("\n")[0])
@@ -209,6 +209,6 @@ class _Checks:
         return self.has("sequences JOIN alignments USING (run, seq)", f"NOT list_contains({sources}, ?)", id)
 
     def parsed_as_english(self) -> bool:
-        detected = self.job.corpus.understood.detected
+        detected = self.job.corpus.summary.detected
         is_other = detected.lang not in (None, ENGLISH) or detected.target_lang is not None
         return is_other and self.run.annotator == "stanza" and not self.job.stages.publish.append

@@ -20,7 +20,7 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
-from attnwh.ingest.corpus.formats.source import Source
+from attnwh.ingest.corpus.formats.input_file import InputFile
 from attnwh.queries import catalog, metrics
 from attnwh.queries.interrupts import interruptibly
 from attnwh.queries.library import entries, identifier, literal
@@ -86,7 +86,7 @@ def _text(given: str) -> Measure:
         if QUERY.match(given):
             return Measure(repr(" ".join(given.split())[:40] + "..."), given.strip())
         raise AttnwhError(f"--measure {given}: there is no such file. Give a file with a SELECT, or the SELECT itself.")
-    return Measure(given, "\n".join(line for _, line in Source(path, given).lines()).strip())
+    return Measure(given, "\n".join(line for _, line in InputFile(path, given).lines()).strip())
 
 
 def _names(con: catalog.Connection, measure: Measure) -> tuple[str, ...]:

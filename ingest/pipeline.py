@@ -79,7 +79,7 @@ def ingest(folder: Folder, stages: IngestSettings) -> Ingested:
             if wanted := bool(len(corpus)) if base else _needs_writing(job):
                 dropped = _write(job, layout or plan(corpus, model, stages), base)
             run = folder.run(name)
-            if stages.publish.append or (run.skipped and not are_few(corpus.understood.document_sizes)):
+            if stages.publish.append or (run.skipped and not are_few(corpus.summary.document_sizes)):
                 docs = Counter(doc for shard in run.read(tables.SEQUENCES, "doc") for doc in shard[0].to_pylist())
                 warn_of_few(docs.values())
             # Keeping the views reads the whole run, which a small --append should not have to.
@@ -95,11 +95,14 @@ def _prepared(stages: IngestSettings, settings: CorpusSettings, usual: Languages
     truncates, check = stages.encode.too_long == "truncate", partial(check_corpus_fits, stages)
     check_builtin_fits(stages)
     with prepare(settings, truncates=truncates, sources_only=decodes and generates, usual=usual, check=check) as corpus:
-        lacking = corpus.lacking(stages.corpus) - {LANGUAGE, *[SPLITTING] * generates}  # the model may use a language
+        lacking = corpus.unmet_needs(stages.corpus) - {
+            LANGUAGE,
+            *[SPLITTING] * generates,
+        }  # the model may use a language
         stages.corpus.read.warn_unused(*lacking)
         stages.corpus.annotate.warn_unused(*lacking)
         if not stages.publish.append:
-            warn_of_few(corpus.understood.document_sizes)
+            warn_of_few(corpus.summary.document_sizes)
         yield corpus
 
 
@@ -123,7 +126,7 @@ def _dry_run(name: str, removed: str | None, stages: IngestSettings) -> Ingested
     """Stop at the plan. Stanza has weights too, so words and sentences are counted by Unicode's rules."""
     quickly = replace(stages.corpus, annotate=replace(stages.corpus.annotate, annotator="none"))
     with _prepared(stages, quickly) as corpus:
-        found = corpus.understood
+        found = corpus.summary
         if stages.corpus.annotate.annotator == "stanza" and corpus.annotator != "corpus":
             texts = [record.text[slice(*record.parts[0])] for record in islice(corpus, annotation.BATCH_RECORDS)]
             found.detected.detect(texts, corpus.languages(stages.corpus.annotate), Languages(), of_target=False)
@@ -212,7 +215,7 @@ def _write_shards(stage: Stage, job: Job, layout: Plan, base: Base | None) -> No
 
 def _shards(parts: list[Part], job: Job, layout: Plan, base: Base | None) -> Iterator[Shard]:
     corpus, stages = job.corpus, job.stages
-    records, first = (base.continued(corpus), base.inputs) if base else (corpus.spanned(), 0)
+    records, first = (base.continued(corpus), base.inputs) if base else (corpus.with_segment_spans(), 0)
     annotate, model = corpus.languages(stages.corpus.annotate), ModelRef(job.model, stages.model)
     annotate = annotate.of_target if stages.model.decodes else annotate
     own = (annotate, stages.encode, stages.extract, stages.storage, job.measures, job.name)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from attnwh.ingest.corpus import builtin
-from attnwh.ingest.corpus.annotators.language import identified
+from attnwh.ingest.corpus.annotators.language import identify_language
 from attnwh.ingest.corpus.prepare import Corpus
 from attnwh.ingest.corpus.records import Record
 from attnwh.ingest.corpus.settings import LANGUAGE
@@ -166,7 +166,7 @@ def _check_input(corpus: Corpus, tokenizer: Tokenizer, causal: bool, limit: int,
 
 
 def _check_targets(corpus: Corpus, has_decoder: bool, stages: IngestSettings) -> None:
-    found, settings = corpus.understood, stages.encode
+    found, settings = corpus.summary, stages.encode
     if not stages.model.decodes:
         if has_decoder and found.pairs and (found.target_lang or "parallel" in found.formats or not stages.model.stack):
             note(
@@ -199,10 +199,10 @@ def _languages(corpus: Corpus, tokenizer: Tokenizer, stages: IngestSettings) -> 
             f"The model is given the text as {codes.source}{target}. For others, give --lang and --target-lang a code."
         )
         if not corpus.named_languages(stages.corpus.annotate).lang:
-            found = identified(record.text[slice(*record.parts[0])] for record in corpus)
+            found = identify_language(record.text[slice(*record.parts[0])] for record in corpus)
             if found and not matching(found, [codes.source]):
                 note(f"Warning: the text seems to be in another language. If it is, give --lang {found}.")
-    elif LANGUAGE in corpus.lacking(stages.corpus):
+    elif LANGUAGE in corpus.unmet_needs(stages.corpus):
         stages.corpus.annotate.warn_unused(LANGUAGE)
     return codes
 
@@ -216,6 +216,6 @@ def _labels(corpus: Corpus, model: Model, label_map: str | None, is_demo: bool) 
         return {}
     if is_demo and not label_map:  # its labels are no model's
         return {}
-    if not (found := corpus.understood).labels and label_map != "none":
+    if not (found := corpus.summary).labels and label_map != "none":
         note(f"{corpus.name} has no labels, so the classifier's predictions are not scored. See --label-column.")
     return map_labels(found.labels, found.label_names, model.labels, label_map)

@@ -106,7 +106,7 @@ def _of_unknown_words(text: str, words: int, tokenizer: Tokenizer, limit: int, s
 
 def _share_in_spans(corpus: Corpus, settings: EncodeSettings) -> float:
     """How much of the corpus's text --from-span chooses."""
-    spanned = corpus.understood.spanned
+    spanned = corpus.summary.span_sizes
     written = [GENERATED, *[SPEAKER, REASONING] * bool(corpus.first_chat)] if settings.generate else []
     known = list(dict.fromkeys([*spanned, *written]))
     for name in sorted(set(settings.from_span) - set(known)):

@@ -54,12 +54,12 @@ def _read(
     """Each input's document, with its example unless it is left out."""
     examples: list[tuple[int | None, Encoded | None]] = []
     with prepare(reading, truncates=True) as corpus:
-        found.lacking.append(corpus.lacking(reading))
+        found.lacking.append(corpus.unmet_needs(reading))
         found.hashes.append(corpus.hash)
         for record in corpus:
             try:
                 encoded = encode(record, model, feeding)
-                found.task = found.task or ("qa" if record.label is None and record.asks else "classification")
+                found.task = found.task or ("qa" if record.label is None and record.is_question else "classification")
                 if found.task == "qa" and not answers.right_span(encoded):
                     raise Skip("no answer in what the model sees")
                 if found.task != "qa" and record.label is None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from attnwh.ingest import recipe
-from attnwh.ingest.corpus.formats.source import Source
+from attnwh.ingest.corpus.formats.input_file import InputFile
 from attnwh.ingest.settings import AnnotateSettings
 from attnwh.queries.session import Session
 from attnwh.schema import Run
@@ -44,7 +44,7 @@ class Linked:
 
 def attach_links(session: Session, settings: AnnotateSettings) -> Linked:
     """Store a file's links with a run, in the place of any earlier ones."""
-    run, source = session.folder.run(settings.run), Source.of_file(settings.links, "--links")
+    run, source = session.folder.run(settings.run), InputFile.of_file(settings.links, "--links")
     found = session.rows("SELECT problem FROM aligned_runs WHERE run = ?", [run.name])
     if not found:
         raise AttnwhError(f"Run {run.name!r} has no pairs. Ingest some, with --stack cross or --pair-column.")
@@ -69,7 +69,7 @@ def attach_links(session: Session, settings: AnnotateSettings) -> Linked:
     return Linked(run.name, sure, len(rows) - sure, scored, run.sequences + run.skipped - scored)
 
 
-def _lines(source: Source, run: Run) -> Iterator[tuple[int, str]]:
+def _lines(source: InputFile, run: Run) -> Iterator[tuple[int, str]]:
     """Each input's seq and line. There may be more lines only if --limit left out the inputs of those."""
     options, inputs = [each["options"] for each in recipe.ingests_of(run)], run.sequences + run.skipped
     if any(own.get("sample") for own in options):
@@ -84,7 +84,7 @@ def _lines(source: Source, run: Run) -> Iterator[tuple[int, str]]:
     return enumerate(lines[:inputs])
 
 
-def _links(source: Source, seq: int, line: str, pair: Row | None, settings: AnnotateSettings) -> list[Row]:
+def _links(source: InputFile, seq: int, line: str, pair: Row | None, settings: AnnotateSettings) -> list[Row]:
     """A line's links, each once. Those of an input that was skipped are read, and not kept."""
     found: dict[tuple[int, int], bool] = {}
     for written in line.split():
@@ -102,7 +102,7 @@ def _links(source: Source, seq: int, line: str, pair: Row | None, settings: Anno
     return [{"seq": seq, "i": i, "j": j, "sure": sure} for (i, j), sure in sorted(found.items()) if pair]
 
 
-def _check_words(source: Source, rows: list[Row], pairs: dict[int, Row]) -> None:
+def _check_words(source: InputFile, rows: list[Row], pairs: dict[int, Row]) -> None:
     """Aligners count what spaces set apart. If the run has split that further, the links must show that they do too."""
     unlike = [seq for seq, pair in pairs.items() if pair["words"] != pair["spaced"] and len(pair["spaced"]) == 2]
     beyond = (row[end] >= pairs[row["seq"]]["spaced"][side] for row in rows for side, end in enumerate("ij"))

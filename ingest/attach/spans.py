@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 from attnwh.ingest.attach.widened import Widened, widened
 from attnwh.ingest.corpus import ReadSettings, Record, Span, reading
 from attnwh.ingest.corpus.formats import spans
-from attnwh.ingest.corpus.formats.source import Source
-from attnwh.ingest.corpus.formats.values import as_name, plain, take
+from attnwh.ingest.corpus.formats.input_file import InputFile
+from attnwh.ingest.corpus.formats.values import as_text, json_safe, pop_field
 from attnwh.ingest.corpus.records import FIRST, SECOND
 from attnwh.ingest.settings import AnnotateSettings
 from attnwh.queries.session import Session
@@ -76,9 +76,12 @@ def _read(session: Session, run: Run, settings: AnnotateSettings) -> Iterator[tu
     by_id = defaultdict(list)
     for seq, sequence in inputs.items():
         by_id[sequence["source_id"]].append(seq)
-    for origin, row in reading.rows(Source.of_file(settings.spans, "--spans"), ReadSettings(text_column="name")):
-        fields = plain(row)
-        number, id = spans.integer(origin, fields, "seq"), as_name(take(fields, "source_id") or take(fields, "id"))
+    for origin, row in reading.rows(InputFile.of_file(settings.spans, "--spans"), ReadSettings(text_column="name")):
+        fields = json_safe(row)
+        number, id = (
+            spans.pop_integer(origin, fields, "seq"),
+            as_text(pop_field(fields, "source_id") or pop_field(fields, "id")),
+        )
         matches = [number] if number in inputs else by_id.get(id, []) if number is None and id else []
         if len(matches) != 1:
             raise AttnwhError(
@@ -89,5 +92,5 @@ def _read(session: Session, run: Run, settings: AnnotateSettings) -> Iterator[tu
             yield sequence["seq"], None
             continue
         parts = list(zip(sequence["segment_starts"], sequence["segment_ends"], strict=True))
-        nested, record = take(fields, "spans"), Record(sequence["text"], origin, segments=parts)
+        nested, record = pop_field(fields, "spans"), Record(sequence["text"], origin, segments=parts)
         yield sequence["seq"], spans.parse_all(origin, [fields] if nested is None else nested, record)

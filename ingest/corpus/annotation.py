@@ -61,7 +61,7 @@ def texts(record: Record) -> list[Text]:
     """A record's segments, each with what must stay one word and where a word must end."""
     edges = [edge for span in record.spans if span.name in record.template_fields for edge in (span.start, span.end)]
     segments = ((start, record.text[start:end]) for start, end in record.parts)
-    return [(text, kept(text, record.keep, [edge - start for edge in edges])) for start, text in segments]
+    return [(text, kept_ranges(text, record.keep, [edge - start for edge in edges])) for start, text in segments]
 
 
 def extend(words: list[Word], more: list[Word], offset: int) -> None:
@@ -70,7 +70,7 @@ def extend(words: list[Word], more: list[Word], offset: int) -> None:
     words += [word.moved(offset, sentences, word.parent and word.parent + before) for word in more]
 
 
-def kept(text: str, patterns: list[str], edges: Iterable[int] = ()) -> list[Range]:
+def kept_ranges(text: str, patterns: list[str], edges: Iterable[int] = ()) -> list[Range]:
     """Where the patterns of --keep match, in order, and an empty range at each of the `edges` where a word must end."""
     cuts = sorted({at for at in edges if 0 < at < len(text) and not (text[at - 1].isspace() or text[at].isspace())})
     matches = [match for pattern in patterns for match in _compiled(pattern).find(text)]

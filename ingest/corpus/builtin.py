@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from attnwh.ingest.corpus import annotation
-from attnwh.ingest.corpus.formats.values import key
+from attnwh.ingest.corpus.formats.values import field_key
 from attnwh.ingest.corpus.records import ANSWER, FIRST, SECOND, Record, Span
 from attnwh.ingest.corpus.settings import BUILTIN, ReadSettings, SelectSettings
 from attnwh.support import AttnwhError
@@ -97,7 +97,7 @@ def without_words(settings: ReadSettings, select: SelectSettings) -> Iterator[Re
         texts = {"text": _text(pieces)} | {
             field: str(fields[field]) for field in ("prompt", "corrupt") if field in fields
         }
-        if (column := key(settings.text_column or "text")) not in texts:
+        if (column := field_key(settings.text_column or "text")) not in texts:
             raise AttnwhError(f"The texts of {name} are {' and '.join(texts)}. Give --text-column one of those.")
         spans = (Span(s.name, s.start, min(s.end, len(texts[column]))) for s in _spans(pieces))
         meta = {field: value for field, value in fields.items() if field != column}

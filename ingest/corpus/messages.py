@@ -29,7 +29,7 @@ class Piece(NamedTuple):
 Retell = Callable[[str, str | None, str], str]  # takes a text, its kind, and what parts it from the one before
 
 
-def has_parts(message: Message) -> bool:
+def has_content_parts(message: Message) -> bool:
     """Whether its content is a list of texts and media, and not such a list as a tool may return."""
     given = message.get("content")
     return isinstance(given, list) and all(
@@ -38,7 +38,7 @@ def has_parts(message: Message) -> bool:
     )
 
 
-def retold(message: Message, retell: Retell) -> Message:
+def map_message_texts(message: Message, retell: Retell) -> Message:
     """A message with each of its texts, other than empty ones, passed through `retell`."""
 
     def told(value: Any, kind: str | None, after: str = "\n") -> Any:
@@ -63,7 +63,7 @@ def retold(message: Message, retell: Retell) -> Message:
 
     new = message | {name: told(message[name], REASONING) for name in REASONING_FIELDS if message.get(name)}
     given: Any = message.get("content")
-    if has_parts(message):
+    if has_content_parts(message):
         new["content"] = [part | {"text": content(part["text"])} if part.get("text") else part for part in given]
     elif given is not None:
         new["content"] = content(given) if isinstance(given, str) else told(given, None)
@@ -71,7 +71,7 @@ def retold(message: Message, retell: Retell) -> Message:
     return new | ({"tool_calls": list(map(call, message["tool_calls"]))} if message.get("tool_calls") else {})
 
 
-def texts_of(message: Message) -> tuple[str, list[Piece]]:
+def flatten_message(message: Message) -> tuple[str, list[Piece]]:
     """A message as one text, with a line for each piece. Content that stands alone is unchanged."""
     whole, pieces = "", list[Piece]()
 
@@ -81,5 +81,5 @@ def texts_of(message: Message) -> tuple[str, list[Piece]]:
         pieces.append(Piece(len(whole) - len(text), len(whole), kind))
         return text
 
-    retold(message, add)
+    map_message_texts(message, add)
     return whole, pieces

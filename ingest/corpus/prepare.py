@@ -15,7 +15,7 @@ from typing import IO
 from attnwh.ingest.corpus import annotation, answers, reading, selection
 from attnwh.ingest.corpus.formats import chats
 from attnwh.ingest.corpus.formats.tables import fields
-from attnwh.ingest.corpus.formats.values import ClassLabel, as_name, key, take
+from attnwh.ingest.corpus.formats.values import ClassLabel, as_text, field_key, pop_field
 from attnwh.ingest.corpus.records import UNHASHED, Record, Text, Word
 from attnwh.ingest.corpus.settings import (
     BARE_TEXT,
@@ -28,7 +28,7 @@ from attnwh.ingest.corpus.settings import (
     ReadSettings,
     SelectSettings,
 )
-from attnwh.ingest.corpus.understood import Understood
+from attnwh.ingest.corpus.summary import CorpusSummary
 from attnwh.support import AttnwhError, note, progress
 from attnwh.support.settings import Need, flag
 
@@ -40,8 +40,8 @@ SIZE = struct.Struct("iii")
 class Corpus:
     """The chosen records, waiting in a temporary file. Only what planning needs of them stays in memory."""
 
-    def __init__(self, understood: Understood, file: IO[str]) -> None:
-        self.understood, self._file = understood, file
+    def __init__(self, summary: CorpusSummary, file: IO[str]) -> None:
+        self.summary, self._file = summary, file
         self._digest, self._sizes = hashlib.sha256(), bytearray()
         self.has_questions = self.has_unanswerable = self.lacks_words = self.has_plain_text = False
         self.first_chat: str | None = None  # where it stands
@@ -56,7 +56,7 @@ class Corpus:
         words = [] if record.skip else record.words or []
         second = sum(word.start >= record.segments[1][0] for word in words) if record.is_pair else 0
         self._sizes += SIZE.pack(len(record.text), len(words), second)
-        self.has_questions |= record.asks
+        self.has_questions |= record.is_question
         self.has_unanswerable |= record.unanswerable
         self.lacks_words |= record.words is None and not record.skip
         self.has_plain_text |= not record.roles
@@ -64,7 +64,7 @@ class Corpus:
 
     @property
     def name(self) -> str:
-        return self.understood.name
+        return self.summary.name
 
     @property
     def hash(self) -> str:
@@ -78,22 +78,22 @@ class Corpus:
             digest.update(line[line.index("\t") + 1 : -1].encode())
         return digest.hexdigest()
 
-    def lacking(self, settings: CorpusSettings) -> set[Need]:
+    def unmet_needs(self, settings: CorpusSettings) -> set[Need]:
         """What the options for reading and annotating need, and this corpus does not give them."""
-        lacking = reading.lacking(settings.read, self.understood)
+        lacking = reading.lacking(settings.read, self.summary)
         lacking |= {BARE_TEXT, SPLITTING, STANZA} if self.annotator == "corpus" else set()
         lacking |= {STANZA} if settings.annotate.annotator != "stanza" else set()
         return lacking | (
-            {LANGUAGE} if STANZA in lacking and not (self.understood.lang or self.understood.target_lang) else set()
+            {LANGUAGE} if STANZA in lacking and not (self.summary.lang or self.summary.target_lang) else set()
         )
 
     def named_languages(self, settings: AnnotatorSettings) -> AnnotatorSettings:
         """The settings, with each language that only the corpus names."""
-        return settings.with_languages(self.understood.lang, self.understood.target_lang)
+        return settings.with_languages(self.summary.lang, self.summary.target_lang)
 
     def languages(self, settings: AnnotatorSettings) -> AnnotatorSettings:
         """The same, and with those that had to be detected."""
-        detected = self.understood.detected
+        detected = self.summary.detected
         return self.named_languages(settings).with_languages(detected.lang, detected.target_lang)
 
     def sizes(self) -> Iterator[tuple[int, int, int]]:
@@ -106,10 +106,10 @@ class Corpus:
     def __iter__(self) -> Iterator[Record]:
         return (Record.load(fields, **json.loads(unhashed)) for unhashed, fields in self._lines())
 
-    def spanned(self) -> Iterator[Record]:
+    def with_segment_spans(self) -> Iterator[Record]:
         """The records with the spans of a pair's segments, which are not of `hash`."""
         for record in self:
-            record.spans += record.segment_spans if self.understood.names_segments else []
+            record.spans += record.segment_spans if self.summary.names_segments else []
             yield record
 
     def texts(self) -> Iterator[str]:
@@ -136,7 +136,7 @@ def prepare(
     that cannot be detected. `check` may refuse the corpus once it is read, before it is annotated.
     """
     read, select = settings.read, settings.select
-    understood = Understood(
+    summary = CorpusSummary(
         f"({type(read.corpus).__name__} in memory)" if read.in_memory else " + ".join(read.paths) or "demo"
     )
 
@@ -144,7 +144,7 @@ def prepare(
         corpus.annotator = settings.annotate.annotator or "none"
         if corpus.annotator == "stanza":
             named = corpus.languages(settings.annotate)
-            understood.detected.detect([text for text, _ in texts], named, usual or Languages(), of_target=of_target)
+            summary.detected.detect([text for text, _ in texts], named, usual or Languages(), of_target=of_target)
         own = corpus.languages(settings.annotate)
         return annotation.create(corpus.annotator, own.of_target if of_target else own)(texts)
 
@@ -152,24 +152,24 @@ def prepare(
 
     with ExitStack() as closing:
         closing.callback(annotation.create.cache_clear)
-        corpus = Corpus(understood, closing.enter_context(tempfile.TemporaryFile("w+", encoding="ascii")))
-        records = answers.attached(_read(read, select, understood), settings.answers, understood)
+        corpus = Corpus(summary, closing.enter_context(tempfile.TemporaryFile("w+", encoding="ascii")))
+        records = answers.attached(_read(read, select, summary), settings.answers, summary)
         records = map(selection.source_of, records) if sources_only else records
         with progress("Reading", select.limit or select.sample, "seq", delay=2) as bar:
             for record in _sequences(corpus, records, read, select, annotate, truncates):
                 corpus.add(record)
-                understood.add(record)
+                summary.add(record)
                 bar.update()
-        answers.refuse_trimmed(settings.answers, read.text_fields, understood)
+        answers.refuse_trimmed(settings.answers, read.text_fields, summary)
         if not len(corpus):
             raise AttnwhError(f"{corpus.name} gives no sequences. Check --corpus and the options that choose from it.")
-        if not understood.sequences:
-            raise AttnwhError(f"Every input was skipped. The first: {understood.first_skipped}")
-        note(str(understood))
+        if not summary.sequences:
+            raise AttnwhError(f"Every input was skipped. The first: {summary.first_skipped}")
+        note(str(summary))
         if check:
             check(corpus)
         if (bare := corpus).lacks_words:
-            corpus = Corpus(understood, closing.enter_context(tempfile.TemporaryFile("w+", encoding="ascii")))
+            corpus = Corpus(summary, closing.enter_context(tempfile.TemporaryFile("w+", encoding="ascii")))
             corpus.sampled_from = bare.sampled_from
             with progress("Annotating", len(bare), "seq", delay=2) as bar:
                 for record in annotate(bare):
@@ -205,7 +205,7 @@ def _sequences(
 
 
 def _within_reach(record: Record, truncates: bool) -> Record:
-    if len(record.text) <= LONGEST or record.skip or (record.asks and truncates):  # which cuts round the facts
+    if len(record.text) <= LONGEST or record.skip or (record.is_question and truncates):  # which cuts round the facts
         return record
     if not truncates:
         size = f"{len(record.text):,} characters, over {LONGEST:,}"
@@ -215,24 +215,24 @@ def _within_reach(record: Record, truncates: bool) -> Record:
     return record
 
 
-def _read(settings: ReadSettings, select: SelectSettings, understood: Understood) -> Iterator[Record]:
+def _read(settings: ReadSettings, select: SelectSettings, summary: CorpusSummary) -> Iterator[Record]:
     """The reader's records, with the fields that options name moved out of `meta`."""
     named = {"label": "label_column", "source_id": "id_column", "doc": "doc_column"}
     columns = {field: column for field, option in named.items() if (column := getattr(settings, option))}
     alone = columns.get("doc") == "none" and columns.pop("doc")  # each input is its own document
     unseen = set(columns)
-    for number, record in enumerate(reading.read(settings, select, understood), 1):
+    for number, record in enumerate(reading.read(settings, select, summary), 1):
         if alone:
             record.meta, record.doc = ({"doc": record.doc} if record.doc else {}) | record.meta, None
-        available = {key(name): value for name, value in record.meta.items()}
+        available = {field_key(name): value for name, value in record.meta.items()}
         available = {"label": record.label, "id": record.source_id, "doc": record.doc} | available
         for field, column in columns.items():
-            if (value := as_name(available.get(key(column)))) is not None:
+            if (value := as_text(available.get(field_key(column)))) is not None:
                 unseen.discard(field)
-            if isinstance(taken := take(record.meta, column), ClassLabel) and field == "label":
+            if isinstance(taken := pop_field(record.meta, column), ClassLabel) and field == "label":
                 record.label_name = taken.name
             setattr(record, field, value)
-        if unseen and number == fields.SAMPLE and not any(key(columns[field]) in available for field in unseen):
+        if unseen and number == fields.SAMPLE and not any(field_key(columns[field]) in available for field in unseen):
             break
         record.label = record.label and re.sub(r"^(-?[0-9]+)\.0+$", r"\1", record.label)  # as a data frame saves 1
         record.keep = [*settings.keep, *record.keep]

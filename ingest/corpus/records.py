@@ -93,13 +93,13 @@ class Record:
         return [Span(FIRST, *self.segments[0]), Span(SECOND, *self.segments[1])] if self.is_pair else []
 
     @property
-    def asks(self) -> bool:
+    def is_question(self) -> bool:
         """Whether it is a question with its context."""
         return self.is_pair and any(span.name == QUESTION for span in self.spans)
 
     @property
     def unanswerable(self) -> bool:
-        return self.asks and self.meta.get("answers") == []
+        return self.is_question and self.meta.get("answers") == []
 
     def dump(self) -> str:
         """The record as one line of JSON, without what is UNHASHED."""

@@ -27,7 +27,7 @@ def cut(record: Record, start: int, end: int, words: list[Word] | None = None) -
 
 def source_of(record: Record) -> Record:
     """A pair's first segment. The second goes to `meta`, as the `reference` for a target that is to be generated."""
-    if not record.is_pair or record.asks:
+    if not record.is_pair or record.is_question:
         return record
     (_, end), second = record.segments
     words = record.words and [word for word in record.words if word.start < end]

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from attnwh.ingest.corpus.formats.paths import looked_up
-from attnwh.ingest.corpus.formats.values import as_name, unpacked
+from attnwh.ingest.corpus.formats.values import as_text, parse_json_cell
 from attnwh.ingest.corpus.records import FIRST, QUESTION, SECOND, Record, Span
 from attnwh.support import AttnwhError, did_you_mean
 
@@ -59,7 +59,7 @@ class Template:
                 texts += ["\n" * bool(label), text]
                 at += bool(label) + len(text)
                 if path and text.strip():
-                    record.spans.append(Span(self.names[path], at - len(text), at, as_name(label)))
+                    record.spans.append(Span(self.names[path], at - len(text), at, as_text(label)))
         record.text = "".join(texts)
         return record if record.spans else replace(record, skip="empty text: no field of --template has a value")
 
@@ -67,7 +67,7 @@ class Template:
         """The same for a record of a format without fields, whose own words and spans are of another text."""
         if record.skip:
             return record
-        names = [QUESTION, "context"] if record.asks else [FIRST, SECOND]
+        names = [QUESTION, "context"] if record.is_question else [FIRST, SECOND]
         parts = {name: record.text[slice(*part)] for name, part in zip(names, record.segments, strict=False)}
         fields = record.meta | parts | {"text": record.text, "label": record.label, "id": record.source_id}
         if unknown := [path for path in self.paths if looked_up(fields, path) is None]:
@@ -79,12 +79,12 @@ class Template:
     def _items(self, origin: str, fields: dict[str, Any], path: str) -> list[tuple[int | None, str]]:
         value = looked_up(fields, path)
         is_listed = self.in_cells and isinstance(value, str) and LISTED.fullmatch(value)
-        if is_listed and not isinstance(value := unpacked(value), list):
+        if is_listed and not isinstance(value := parse_json_cell(value), list):
             raise AttnwhError(f"{origin}: {{{path}}} looks like a list, but is not JSON. Save the rows as JSON Lines.")
         items: list[tuple[int | None, Any]] = list(enumerate(value)) if isinstance(value, list) else [(None, value)]
         for nested in (item for _, item in items if isinstance(item, list | dict)):
             part = next(iter(nested), "name") if isinstance(nested, dict) else 0
             raise AttnwhError(f"{origin}: {{{path}}} is not text. In --template, name a part of it: {{{path}.{part}}}.")
-        texts = [(label, item if isinstance(item, str) else as_name(item) or "") for label, item in items]
+        texts = [(label, item if isinstance(item, str) else as_text(item) or "") for label, item in items]
         self.blanks[path] += not (texts and all(text.strip() for _, text in texts))
         return texts

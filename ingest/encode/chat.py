@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
-from attnwh.ingest.corpus.formats.values import unpacked
-from attnwh.ingest.corpus.messages import VARIABLES, Message, has_parts, retold, texts_of
+from attnwh.ingest.corpus.formats.values import parse_json_cell
+from attnwh.ingest.corpus.messages import VARIABLES, Message, flatten_message, has_content_parts, map_message_texts
 from attnwh.ingest.corpus.records import ModelText, Record
 from attnwh.ingest.encode import dates
 from attnwh.support import AttnwhError, Ints, Range, Skip, first_line
@@ -54,10 +54,12 @@ def written(record: Record, tokenizer: Any, *, prompt: bool, date: str | None = 
     pieces = [
         (start + piece.start, start + piece.end)
         for message, (start, _) in zip(messages, record.parts, strict=True)
-        for piece in texts_of(message)[1]
+        for piece in flatten_message(message)[1]
     ]
     try:
-        frame = render([retold(m, lambda text, *_: f"attnwh{next(numbers)}text".join(_edges(text))) for m in messages])
+        frame = render(
+            [map_message_texts(m, lambda text, *_: f"attnwh{next(numbers)}text".join(_edges(text))) for m in messages]
+        )
     except Exception:  # it insists on something in the texts, so the diff must find them all
         frame = "".join(f"attnwh{number}text\n" for number in range(len(pieces)))
     guess, places = _filled(frame, record.text, pieces)
@@ -105,7 +107,7 @@ def _variables(given: dict[str, Any], tokenizer: Any) -> dict[str, Any]:
 def _accepted(template: Render, messages: list[Message]) -> tuple[Render, str]:
     """A way of writing these messages, and what it writes: as they are if the template takes them so, else plainly."""
     with suppress(Exception):
-        if not any(map(has_parts, messages)) or _takes_parts(template):
+        if not any(map(has_content_parts, messages)) or _takes_parts(template):
             return template, template(messages)
 
     def plainly(messages: list[Message]) -> str:
@@ -129,12 +131,12 @@ def _plain(message: Message) -> Message:
     def call(given: dict[str, Any]) -> dict[str, Any]:
         if "function" in given:
             return given | {"function": call(given["function"])}
-        arguments = unpacked(given.get("arguments") or {})
+        arguments = parse_json_cell(given.get("arguments") or {})
         stands_in = isinstance(arguments, str) and PLACEHOLDER.search(arguments)
         return given | {"arguments": {arguments: ""} if stands_in else arguments}
 
     content: Any = message.get("content") or ""
-    content = "\n".join(part["text"] for part in content) if has_parts(message) else content
+    content = "\n".join(part["text"] for part in content) if has_content_parts(message) else content
     content = content if isinstance(content, str) else json.dumps(content, ensure_ascii=False)
     calls = {"tool_calls": list(map(call, message["tool_calls"]))} if message.get("tool_calls") else {}
     return message | {"content": content} | calls

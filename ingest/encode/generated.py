@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import groupby
 
 from attnwh.ingest.corpus import annotation
-from attnwh.ingest.corpus.messages import CLOSE, OPEN, REASONING, texts_of
+from attnwh.ingest.corpus.messages import CLOSE, OPEN, REASONING, flatten_message
 from attnwh.ingest.corpus.records import AS_SPACED, FIRST, GENERATED, SECOND, ModelText, Record, Span
 from attnwh.ingest.encode import markers
 from attnwh.models.tokenizer import Token, Tokenizer
@@ -29,7 +29,7 @@ def continued(
     fed = replace(fed, text=fed.text + " " * apart)
     text, more, pieces = _written(tokenizer, [token.id for token in tokens[-CONTEXT:]], ids)
     patterns, edges = [own for own in record.keep if own != AS_SPACED], [edge for piece in pieces for edge in piece]
-    (words,) = annotator([(text, annotation.kept(text, patterns, edges))])
+    (words,) = annotator([(text, annotation.kept_ranges(text, patterns, edges))])
     end = len(fed.text)
     more = [replace(token, start=end + token.start, end=end + token.end, generated=True) for token in more]
     ranges, stretches = [(end + word.start, end + word.end) for word in words], [(end + a, end + b) for a, b in pieces]
@@ -56,7 +56,7 @@ def _spans(text: str, start: int, *, in_chat: bool) -> list[Span]:
     """The span `generated` and, in a chat, those that an assistant's message with this text gets."""
     spans = [Span(GENERATED, start, start + len(text))]
     if in_chat:
-        _, pieces = texts_of({"role": SPEAKER, "content": text})
+        _, pieces = flatten_message({"role": SPEAKER, "content": text})
         spans.append(Span(SPEAKER, start, start + len(text)))
         spans += [Span(REASONING, start + own.start, start + own.end) for own in pieces if own.kind == REASONING]
     return spans

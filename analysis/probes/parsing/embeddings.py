@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from sklearn.decomposition import PCA
 
-from attnwh.ingest.corpus.formats.source import Source
+from attnwh.ingest.corpus.formats.input_file import InputFile
 from attnwh.models.model import Model
 from attnwh.support import AttnwhError, Floats
 
@@ -18,7 +18,7 @@ def from_file(path: Path, forms: set[str]) -> dict[str, Floats]:
         raise AttnwhError(
             f"There is no file named {str(path)!r}. Give --embeddings a text file of vectors, or `model`."
         )
-    source, wanted = Source(path, str(path)), forms | {form.lower() for form in forms}
+    source, wanted = InputFile(path, str(path)), forms | {form.lower() for form in forms}
     found: dict[str, Floats] = {}
     width = 0
     for number, line in source.lines():

@@ -34,7 +34,7 @@ class Detected:
         self._sources = self._sources or texts
         if named.lang:
             return
-        found = identified(texts)
+        found = identify_language(texts)
         self.lang = found or usual.lang or ENGLISH
         how = "was detected as" if found else "could not be detected, so it is annotated as"
         note(f"The text's language {how} {self.lang}. For another, give --lang.")
@@ -42,15 +42,15 @@ class Detected:
     def _detect_target(self, texts: list[str], named: Languages, usual: Languages) -> None:
         if named.target_lang or self._has_seen_targets:
             return
-        self._has_seen_targets, found = True, identified(texts)
+        self._has_seen_targets, found = True, identify_language(texts)
         if found is None:
             self.target_lang = usual.target_lang
-        elif found != identified(self._sources) and not matching(found, [named.lang or ENGLISH]):
+        elif found != identify_language(self._sources) and not matching(found, [named.lang or ENGLISH]):
             self.target_lang = found
             note(f"The second segment's language was detected as {found}. For another, give --target-lang.")
 
 
-def identified(texts: Iterable[str]) -> str | None:
+def identify_language(texts: Iterable[str]) -> str | None:
     """The language of a corpus that begins with these texts, or None if that is not sure."""
     starts = (text[:CHARACTERS] for text in texts)
     sample = next(constrained_batches(starts, CHARACTERS), ())

@@ -8,8 +8,16 @@ from typing import Any
 from more_itertools import always_iterable
 
 from attnwh.ingest.corpus import Record, Span
-from attnwh.ingest.corpus.formats.values import take, unpacked
-from attnwh.ingest.corpus.messages import CALL, REASONING, RESULT, VARIABLES, Message, has_parts, texts_of
+from attnwh.ingest.corpus.formats.values import parse_json_cell, pop_field
+from attnwh.ingest.corpus.messages import (
+    CALL,
+    REASONING,
+    RESULT,
+    VARIABLES,
+    Message,
+    flatten_message,
+    has_content_parts,
+)
 from attnwh.ingest.corpus.records import joined
 from attnwh.support import AttnwhError
 
@@ -32,7 +40,7 @@ def is_chat(value: Any) -> bool:
 
 def from_messages(origin: str, fields: dict[str, Any], columns: list[str]) -> Record:
     """The chat in a column of a row. A second column continues it, with messages or with the assistant's answer."""
-    given, *more = (unpacked(take(fields, column)) for column in columns)
+    given, *more = (parse_json_cell(pop_field(fields, column)) for column in columns)
     for rest in more if isinstance(given, list) else []:
         given += [{"role": "assistant", "content": rest}] if isinstance(rest, str) else always_iterable(rest, dict)
     if not is_chat(given) or not all(is_chat([item]) and item.keys() & SAYING for item in given):
@@ -45,8 +53,8 @@ def from_messages(origin: str, fields: dict[str, Any], columns: list[str]) -> Re
 
 def from_instruction(origin: str, fields: dict[str, Any], columns: list[str]) -> Record:
     """A row whose last column is the assistant's answer to the others, after any `history` of such pairs."""
-    *asked, answer = (str(value) if (value := take(fields, column)) is not None else "" for column in columns)
-    earlier = unpacked(take(fields, "history")) or []
+    *asked, answer = (str(value) if (value := pop_field(fields, column)) is not None else "" for column in columns)
+    earlier = parse_json_cell(pop_field(fields, "history")) or []
     if not isinstance(earlier, list) or not all(isinstance(pair, list) and len(pair) == 2 for pair in earlier):
         raise AttnwhError(f"{origin}: `history` must be a list of pairs: what was asked, and the answer.")
     pairs = [*earlier, ["\n\n".join(text for text in asked if text.strip()), answer]]
@@ -95,7 +103,7 @@ def _message(given: Message) -> Message:
             message if "value" not in message else {"role": message["role"], "content": message.pop("value")} | message
         )
     speaker, content = str(message.pop("from", "")).strip().lower(), message.pop("value", None)
-    if speaker == "function_call" and isinstance(call := unpacked(content), dict | list):
+    if speaker == "function_call" and isinstance(call := parse_json_cell(content), dict | list):
         calls = [{"type": "function", "function": each} for each in (call if isinstance(call, list) else [call])]
         return {"role": "assistant", "content": "", "tool_calls": calls}
     return {"role": ROLES.get(speaker, speaker), "content": content} | message
@@ -112,12 +120,12 @@ def _record(origin: str, fields: dict[str, Any], messages: list[Message]) -> Rec
     """Each message is a segment, and a span named after its role. Its reasoning and calls are spans too."""
     for field in SYSTEM:
         named = re.fullmatch(
-            r"\s*|[\w/:-]+(\.[\w-]+)*", str(take(dict(fields), field) or ""), re.ASCII
+            r"\s*|[\w/:-]+(\.[\w-]+)*", str(pop_field(dict(fields), field) or ""), re.ASCII
         )  # or it is empty
         if not named and messages[0].get("role") != "system":  # gpt-4.1 is who wrote the chat, and no prompt
-            messages.insert(0, {"role": "system", "content": take(fields, field)})
+            messages.insert(0, {"role": "system", "content": pop_field(fields, field)})
     try:
-        said = [texts_of(message) for message in messages]
+        said = [flatten_message(message) for message in messages]
         roles = [message["role"] + "" for message in messages]
     except (TypeError, KeyError, AttributeError):
         raise AttnwhError(
@@ -130,7 +138,7 @@ def _record(origin: str, fields: dict[str, Any], messages: list[Message]) -> Rec
         calls = [piece for piece in pieces if piece.kind == CALL]
         record.spans += [Span(REASONING, start + p.start, start + p.end) for p in pieces if p.kind == REASONING]
         record.spans += [Span(CALL, start + calls[0].start, start + calls[-1].end)] if calls else []
-    parts = (part for message in messages if has_parts(message) for part in message["content"])
+    parts = (part for message in messages if has_content_parts(message) for part in message["content"])
     if other := next((part for part in parts if not isinstance(part.get("text"), str)), None):
         record.skip = f"a message has a part that is not text: {other.get('type')}"
     arguments = _template_arguments(origin, fields)
@@ -141,7 +149,9 @@ def _record(origin: str, fields: dict[str, Any], messages: list[Message]) -> Rec
 
 def _template_arguments(origin: str, fields: dict[str, Any]) -> dict[str, Any]:
     """What a row gives its chat template besides the messages: tools, documents to ground an answer in, variables."""
-    tools, documents, variables = (unpacked(take(dict(fields), name)) for name in ("tools", "documents", VARIABLES))
+    tools, documents, variables = (
+        parse_json_cell(pop_field(dict(fields), name)) for name in ("tools", "documents", VARIABLES)
+    )
     found: dict[str, Any] = {"tools": tools} if isinstance(tools, list) else {}
     if isinstance(documents, list) and documents and all(isinstance(each, dict) for each in documents):
         found["documents"] = documents

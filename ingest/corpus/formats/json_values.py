@@ -11,7 +11,7 @@ import ijson.backends.python as ijson  # the C backend spoils half an emoji, and
 import regex
 from ijson import JSONError, sendable_list
 
-from attnwh.ingest.corpus.formats.source import Source
+from attnwh.ingest.corpus.formats.input_file import InputFile
 from attnwh.support import first_line
 
 MAX_VALUE = 64_000_000  # characters
@@ -22,11 +22,11 @@ LENIENT = regex.compile(OUTSIDE_STRINGS + r"(NaN|-?Infinity)|\ufeff|,(?=\s*+\])"
 UNFINISHED = regex.compile(OUTSIDE_STRINGS + r'"[^\n]*+\Z|,\s*+\Z|[-\w]++(*SKIP)\Z')
 
 
-def is_json(source: Source) -> bool:
+def is_json(source: InputFile) -> bool:
     return re.match(r'\s*(\[\s*)?\{\s*"[^"]*"\s*:|\s*\[\s*"[^"]*"\s*,', "".join(source.start[:4])) is not None
 
 
-def json_values(source: Source, under: str | None = None) -> Iterator[tuple[int, Any]]:
+def json_values(source: InputFile, under: str | None = None) -> Iterator[tuple[int, Any]]:
     """Each top-level value with the line on which it starts, and for an array each of its items.
 
     So too for an array `under` that key of a top-level object, whose other keys are then passed over.
@@ -46,7 +46,7 @@ def json_values(source: Source, under: str | None = None) -> Iterator[tuple[int,
 class _Parser:
     """Feeds ijson a line at a time, so as to know which line each of its events is from."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: InputFile) -> None:
         self.source, self._found = source, sendable_list()
         self._ijson = ijson.basic_parse_coro(self._found, multiple_values=True)
         self.events = self._parse()

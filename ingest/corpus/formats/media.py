@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from attnwh.ingest.corpus.formats.values import key
+from attnwh.ingest.corpus.formats.values import field_key
 
 UNSUPPORTED = "attnwh does not support images or audio yet"
 KINDS = ("image/", "audio/", "video/")
@@ -27,7 +27,7 @@ def columns(sample: Sequence[Mapping[str, Any]], of_text: Collection[str]) -> li
     for name in dict.fromkeys(name for fields in sample for name in fields):
         values = [value for fields in sample if (value := fields.get(name)) is not None]
         named = NAMES.fullmatch(str(name).strip()) is not None
-        if key(name) in of_text and not named and all(isinstance(value, str) for value in values):
+        if field_key(name) in of_text and not named and all(isinstance(value, str) for value in values):
             continue
         if values and all(_is_media(value, named) for value in values):
             found.append(name)

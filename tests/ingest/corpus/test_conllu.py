@@ -11,12 +11,12 @@ from helpers import conllu, tuples
 from attnwh import AttnwhError
 from attnwh.ingest.corpus import reading
 from attnwh.ingest.corpus.settings import ReadSettings, SelectSettings
-from attnwh.ingest.corpus.understood import Understood
+from attnwh.ingest.corpus.summary import CorpusSummary
 
 
 def read(content, name="c.conllu"):
     Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return list(reading.read(ReadSettings(corpus=name), SelectSettings(), Understood("")))
+    return list(reading.read(ReadSettings(corpus=name), SelectSettings(), CorpusSummary("")))
 
 
 def test_ranges_empty_nodes_and_comments(warehouse, tiny, tmp_path):

@@ -11,15 +11,15 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from attnwh import AttnwhError
-from attnwh.ingest.corpus.formats import json_values, source
-from attnwh.ingest.corpus.formats.values import plain
+from attnwh.ingest.corpus.formats import input_file, json_values
+from attnwh.ingest.corpus.formats.values import json_safe
 
 anywhere = settings(suppress_health_check=list(HealthCheck))
 
 
 def saved(content):
     Path("f").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return source.Source(Path("f"), "f")
+    return input_file.InputFile(Path("f"), "f")
 
 
 @anywhere
@@ -59,12 +59,12 @@ def test_an_encoding_that_the_text_mentions_is_not_its_own():
 def test_the_start_may_end_inside_a_character(monkeypatch, encoding, shift):
     text = "so" + "o" * shift + " we laughed 😂😂 at the café" * 40
     for extra in range(0, 32, 4):
-        monkeypatch.setattr(source, "START", 400 + extra)
+        monkeypatch.setattr(input_file, "START", 400 + extra)
         assert list(saved(text.encode(encoding)).lines()) == [(1, text)]
 
 
 def test_a_byte_past_the_start_that_does_not_fit_names_its_line(monkeypatch):
-    monkeypatch.setattr(source, "START", 400)
+    monkeypatch.setattr(input_file, "START", 400)
     content = b"plain words\n" * 3000 + "café\n".encode("cp1252")
     with pytest.raises(AttnwhError, match=r"line 3001: .*--encoding"):
         read("c.txt", content, input_format="text")
@@ -82,10 +82,10 @@ VALUES = st.recursive(
 @anywhere
 @given(st.lists(VALUES, max_size=4), st.sampled_from([None, 1]), st.integers(1, 40))
 def test_json_is_what_pythons_own_parser_gives_wherever_it_is_cut(monkeypatch, items, indent, piece):
-    monkeypatch.setattr(source, "MAX_LINE", piece)
+    monkeypatch.setattr(input_file, "MAX_LINE", piece)
     text = json.dumps(items, indent=indent)
-    assert json.dumps([plain(item) for _, item in json_values.json_values(saved(text))]) == json.dumps(
-        plain(json.loads(text))
+    assert json.dumps([json_safe(item) for _, item in json_values.json_values(saved(text))]) == json.dumps(
+        json_safe(json.loads(text))
     )
 
 

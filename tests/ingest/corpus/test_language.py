@@ -9,7 +9,7 @@ from helpers import value
 
 from attnwh import AttnwhError
 from attnwh.ingest.corpus.annotators import stanza
-from attnwh.ingest.corpus.annotators.language import identified
+from attnwh.ingest.corpus.annotators.language import identify_language
 from attnwh.support.languages import matching
 
 ENGLISH = ["The tide comes in twice a day.", "It leaves shells on the sand, and the gulls follow it."]
@@ -29,7 +29,7 @@ NLLB = ["deu_Latn", "eng_Latn", "zho_Hans", "zho_Hant", "arb_Arab", "arb_Latn"]
     ],
 )
 def test_a_language_is_named_only_when_it_is_sure(texts, language):
-    assert identified(texts) == language
+    assert identify_language(texts) == language
 
 
 @pytest.mark.parametrize(

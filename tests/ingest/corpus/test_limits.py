@@ -13,7 +13,7 @@ from helpers import tuples
 from attnwh import AttnwhError
 from attnwh.ingest.corpus import annotation, patterns, prepare
 from attnwh.ingest.corpus.formats import json_values
-from attnwh.ingest.corpus.formats.source import Source
+from attnwh.ingest.corpus.formats.input_file import InputFile
 
 READ = """
 import resource, sys
@@ -67,15 +67,17 @@ def test_a_line_that_no_model_could_read_is_skipped_before_it_is_split(warehouse
 )
 def test_a_pattern_cannot_hang_or_fill_the_memory(pattern, message):
     with pytest.raises(AttnwhError, match=message):
-        annotation.kept("a" * 60 + "b", [pattern])
-    assert annotation.kept("ab" * 50, [r"(ab){2}.{32}.{32}.{32}|(c){999}(d){999}(e){9}|\({2000}[)]{2000}"]) == [
+        annotation.kept_ranges("a" * 60 + "b", [pattern])
+    assert annotation.kept_ranges("ab" * 50, [r"(ab){2}.{32}.{32}.{32}|(c){999}(d){999}(e){9}|\({2000}[)]{2000}"]) == [
         (0, 100)
     ]
 
 
 def test_a_pattern_that_is_slow_on_every_text_is_refused_too():
     with pytest.raises(AttnwhError, match="takes too long"):
-        annotation.split_only([(text, annotation.kept(text, ["(a|aa)+$"])) for text in ["a" * 24 + "b"] * 10_000])
+        annotation.split_only(
+            [(text, annotation.kept_ranges(text, ["(a|aa)+$"])) for text in ["a" * 24 + "b"] * 10_000]
+        )
 
 
 def test_a_pattern_is_not_blamed_for_a_pause_or_for_other_threads(monkeypatch):
@@ -104,7 +106,7 @@ def test_what_is_to_be_truncated_is_shortened_first(warehouse, tiny, monkeypatch
 @pytest.mark.parametrize("shape", ['"{}"', '[{{"a": 1}}, "{}", "b"]', '"b"\n"{}"\n'])
 def test_the_limit_of_a_json_value_is_exact(monkeypatch, shape):
     monkeypatch.setattr(json_values, "MAX_VALUE", 100)
-    source = Source(Path("c.json"), "c.json")
+    source = InputFile(Path("c.json"), "c.json")
     source.path.write_text(shape.format("x" * 97))
     assert "x" * 97 in [value for _, value in json_values.json_values(source)]
     source.path.write_text(shape.format("x" * 99))

@@ -25,7 +25,7 @@ def test_fields_become_spans_and_braces_in_the_data_stay_text():
     (record,) = read(jsonl("c.jsonl", ROW | {"label": 1}), template=r"{{x}} {passages.text}\nQ\\n: {Question}")
     assert record.text == "{x} aa {}\nbb\nQ\\n: Why {0} or {question}?"
     assert marked(record) == [("passages", "0", "aa {}"), ("passages", "1", "bb"), ("Question", None, ROW["question"])]
-    assert (record.label, record.meta, record.asks) == ("1", ROW, False)
+    assert (record.label, record.meta, record.is_question) == ("1", ROW, False)
 
 
 def test_parts_of_one_field_and_items_by_number():

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from attnwh.ingest.corpus import ReadSettings
-from attnwh.ingest.corpus.formats.source import Source
+from attnwh.ingest.corpus.formats.input_file import InputFile
 from attnwh.ingest.corpus.records import Record, Word, place
 from attnwh.support import note
 
@@ -15,17 +15,17 @@ DECLARED = re.compile(r"#\s*global\.columns\s*=(.*)")
 WITHHELD = "this treebank ships without its words: every FORM is _. Restore them as its README says"
 
 
-def recognises(source: Source) -> bool:
+def recognises(source: InputFile) -> bool:
     first = next((line for line in source.start if not line.startswith("#")), "")
     declares = any(map(DECLARED.match, source.start[:1]))
     return declares or re.match(r"[01]([-.][0-9]+)?(\t[^\t]*){9}\s*$", first) is not None
 
 
-def read(source: Source, settings: ReadSettings) -> Iterator[Record]:
+def read(source: InputFile, settings: ReadSettings) -> Iterator[Record]:
     return records(source, _in_ten_columns(source), settings)
 
 
-def _in_ten_columns(source: Source) -> Iterator[tuple[int, str]]:
+def _in_ten_columns(source: InputFile) -> Iterator[tuple[int, str]]:
     """The lines, with the columns that `global.columns` declares put in the usual ten. The others join MISC."""
     names, count = COLUMNS, 0
     for number, line in source.lines():
@@ -41,7 +41,7 @@ def _in_ten_columns(source: Source) -> Iterator[tuple[int, str]]:
         yield number, line
 
 
-def records(source: Source, lines: Iterator[tuple[int, str]], settings: ReadSettings) -> Iterator[Record]:
+def records(source: InputFile, lines: Iterator[tuple[int, str]], settings: ReadSettings) -> Iterator[Record]:
     doc, documents, warned = None, 0, False
     inherited: dict[str, str] = {}
     unit = settings.annotated_unit
@@ -96,7 +96,7 @@ class _Block:
         repeated = key in self.comments and key not in ("newdoc id", "newdoc")
         self.comments[key] = f"{self.comments[key]}\n{value}" if repeated else value
 
-    def add_row(self, source: Source, number: int, line: str) -> None:
+    def add_row(self, source: InputFile, number: int, line: str) -> None:
         cells = [cell.strip(" ") for cell in line.rstrip("\t ").split("\t")]
         if len(cells) != 10:
             raise source.error(number, f"expected 10 tab-separated columns, found {len(cells)}. Mend the line.")
@@ -127,7 +127,7 @@ class _Block:
         symbols = all(word.upos in ("PUNCT", "SYM", "X") for word in self.words)
         return all(word.form == "_" for word in self.words) and not symbols
 
-    def check(self, source: Source) -> None:
+    def check(self, source: InputFile) -> None:
         if self.tokens[-1].last > len(self.words):
             raise source.error(self.line, "a range runs past the sentence's last word. Add its words.")
         parents = [0, *(word.parent or 0 for word in self.words)]
@@ -162,7 +162,7 @@ class _Block:
         return not text[at:].strip()
 
 
-def _blocks(source: Source, lines: Iterator[tuple[int, str]]) -> Iterator[_Block]:
+def _blocks(source: InputFile, lines: Iterator[tuple[int, str]]) -> Iterator[_Block]:
     block = _Block()
     for number, line in lines:
         if not line.strip():

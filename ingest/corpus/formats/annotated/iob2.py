@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from attnwh.ingest.corpus import ReadSettings, Record, Span
 from attnwh.ingest.corpus.formats.annotated import conllu
-from attnwh.ingest.corpus.formats.source import Source
+from attnwh.ingest.corpus.formats.input_file import InputFile
 
 TAG = re.compile(r"O|[BIMESLU]-[^\s|]+")
 NEW_DOCUMENT = "-DOCSTART-"
@@ -33,7 +33,7 @@ NUMBERED = Layout(1, 2, True), Layout(1, -1, True)  # the first is Universal NER
 BARE = Layout(0, -1), Layout(1, 0)  # CoNLL-2003's, and that of MIT's corpora
 
 
-def recognises(source: Source) -> bool:
+def recognises(source: InputFile) -> bool:
     """Whether nearly all of the first lines fit a layout, the very first among them: a table's header would not."""
     rows = _rows(source)
     layout = _layout(rows)
@@ -50,7 +50,7 @@ def _cells(line: str) -> list[str]:
     return [cell.strip(" ") for cell in re.split("\t" if "\t" in line.strip() else " +", line.strip(" \t"))]
 
 
-def _rows(source: Source) -> list[list[str]]:
+def _rows(source: InputFile) -> list[list[str]]:
     return [_cells(line) for line in source.start[:200] if not line.startswith(("#", NEW_DOCUMENT))]
 
 
@@ -61,7 +61,7 @@ def _layout(rows: list[list[str]]) -> Layout:
     return max(choices, key=lambda layout: sum(map(layout.fits, rows)))
 
 
-def read(source: Source, settings: ReadSettings) -> Iterator[Record]:
+def read(source: InputFile, settings: ReadSettings) -> Iterator[Record]:
     rows = _rows(source)
     layout = _layout(rows)
     sample = list(filter(layout.fits, rows))
@@ -78,7 +78,7 @@ def read(source: Source, settings: ReadSettings) -> Iterator[Record]:
         yield record
 
 
-def _as_conllu(source: Source, layout: Layout, sample: list[list[str]]) -> Iterator[tuple[int, str]]:
+def _as_conllu(source: InputFile, layout: Layout, sample: list[list[str]]) -> Iterator[tuple[int, str]]:
     """Of the columns between a word and its tag, the first in capitals is its part of speech. The rest go to `misc`."""
     columns = enumerate(zip(*map(layout.between, sample), strict=False))
     pos = next((n for n, cells in columns if sum(map(str.isupper, cells)) > len(cells) / 2), None)

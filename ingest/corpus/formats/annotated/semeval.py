@@ -4,17 +4,17 @@ import re
 from collections.abc import Iterator
 
 from attnwh.ingest.corpus import ReadSettings, Record, Span
-from attnwh.ingest.corpus.formats.source import Source
+from attnwh.ingest.corpus.formats.input_file import InputFile
 
 SENTENCE = re.compile(r'([0-9]+)\t"(.*)"')
 TAGS = re.compile("(</?e[12]>)")
 
 
-def recognises(source: Source) -> bool:
+def recognises(source: InputFile) -> bool:
     return bool(source.start and SENTENCE.fullmatch(source.start[0].strip()) and "<e1>" in source.start[0])
 
 
-def read(source: Source, settings: ReadSettings) -> Iterator[Record]:
+def read(source: InputFile, settings: ReadSettings) -> Iterator[Record]:
     record = None
     for number, line in ((number, line.strip()) for number, line in source.lines() if line.strip()):
         if match := SENTENCE.fullmatch(line):

@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import islice
 
 from attnwh.ingest.corpus import ReadSettings, Record, Word
-from attnwh.ingest.corpus.formats.source import MAX_LINE, Source
+from attnwh.ingest.corpus.formats.input_file import MAX_LINE, InputFile
 from attnwh.support import AttnwhError
 
 # A leaf, an opening with its tag, a closing, or what should not be there. SST has no-break spaces inside words.
@@ -15,7 +15,7 @@ BRACKETS = {"-LRB-": "(", "-RRB-": ")", "-LSB-": "[", "-RSB-": "]", "-LCB-": "{"
 TRACE = "-NONE-"
 
 
-def recognises(source: Source) -> bool:
+def recognises(source: InputFile) -> bool:
     """Whether the file starts with trees, of which one at least branches."""
     with suppress(AttnwhError):
         first = islice(_trees(source, enumerate(source.start)), 5)
@@ -23,7 +23,7 @@ def recognises(source: Source) -> bool:
     return False
 
 
-def read(source: Source, settings: ReadSettings) -> Iterator[Record]:
+def read(source: InputFile, settings: ReadSettings) -> Iterator[Record]:
     continues = settings.annotated_unit == "document"
     for line, tree, leaves in _trees(source, source.lines()):
         rated = re.match(r"\(\s*([0-9]+)\s", tree)
@@ -39,7 +39,7 @@ def read(source: Source, settings: ReadSettings) -> Iterator[Record]:
         yield Record(text, source.at(line), words, label=label, meta={"tree": tree}, continues=continues)
 
 
-def _trees(source: Source, lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str, list[tuple[str, str]]]]:
+def _trees(source: InputFile, lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str, list[tuple[str, str]]]]:
     """Each tree's first line, its text, and its leaves as a tag and a word."""
     first = depth = size = 0
     pieces: list[str] = []

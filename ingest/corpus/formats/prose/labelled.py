@@ -4,15 +4,15 @@ import re
 from collections.abc import Iterator
 
 from attnwh.ingest.corpus import ReadSettings, Record
+from attnwh.ingest.corpus.formats.input_file import InputFile
 from attnwh.ingest.corpus.formats.prose import lookalikes
-from attnwh.ingest.corpus.formats.source import Source
 from attnwh.support import note
 
 TWO_LEVEL = re.compile(r"([A-Z]+):[a-z]+")
 LABEL = re.compile(rf"[+-]?[0-9]{{1,2}}|{TWO_LEVEL.pattern}|__label__\S+")
 
 
-def recognises(source: Source) -> bool:
+def recognises(source: InputFile) -> bool:
     """Whether most lines start with a label. Labels repeat: numbers that never do are line numbers."""
     starts = [line.split()[0] for line in source.whole_lines]
     labels = [start for start in starts if LABEL.fullmatch(start)]
@@ -22,7 +22,7 @@ def recognises(source: Source) -> bool:
     return (set(numbers) <= {"0", "1"} and len(source.start) > 1) or len(set(numbers)) <= len(numbers) / 2
 
 
-def read(source: Source, settings: ReadSettings) -> Iterator[Record]:
+def read(source: InputFile, settings: ReadSettings) -> Iterator[Record]:
     if not settings.input_format:
         lookalikes.check(source, (line.split(maxsplit=1)[-1] for line in source.start))
         note(f"{source.name}: taking each line's first word as its label (see --input-format).")

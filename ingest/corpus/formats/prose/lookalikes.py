@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import regex
 
-from attnwh.ingest.corpus.formats.source import Source
+from attnwh.ingest.corpus.formats.input_file import InputFile
 from attnwh.support import note
 
 LINES, CHARACTERS = 200, 2000  # that are looked at, and of each
@@ -113,7 +113,7 @@ LOOKALIKES = (
 )
 
 
-def check(source: Source, lines: Iterable[str]) -> None:
+def check(source: InputFile, lines: Iterable[str]) -> None:
     """Refuse a file most of whose first `lines` are not prose, and warn of one where some are not."""
     sample = [line.strip()[:CHARACTERS] for line in islice(lines, LINES)]
     counts = {kind: kind.count(sample) for kind in LOOKALIKES}

@@ -7,13 +7,13 @@ from pathlib import Path
 from defusedxml import DefusedXmlException, ElementTree
 
 from attnwh.ingest.corpus import ReadSettings, Record
-from attnwh.ingest.corpus.formats.source import MAX_LINE, Source
+from attnwh.ingest.corpus.formats.input_file import MAX_LINE, InputFile
 from attnwh.support import note
 
 PLACEHOLDERS = "(?i)#(?:url|user|hashtag)#"
 
 
-def read(source: Source, settings: ReadSettings) -> Iterator[Record]:
+def read(source: InputFile, settings: ReadSettings) -> Iterator[Record]:
     """One record per author, with a line per post."""
     content = ""
     for _, piece in source.pieces():
@@ -40,7 +40,7 @@ def read(source: Source, settings: ReadSettings) -> Iterator[Record]:
     yield Record(text, source.name, source_id=author, doc=author, label=label, meta=meta, keep=[PLACEHOLDERS])
 
 
-def is_truth(source: Source) -> bool:
+def is_truth(source: InputFile) -> bool:
     return source.suffix == ".txt" and (source.path.name == "truth.txt" or b":::" in source.first(200))
 
 
@@ -52,7 +52,7 @@ def _truth_of(folder: Path, lang: str) -> Path | None:
     paths = [place / "truth.txt" for place in own]
     paths += [place / name for place in (folder, folder.parent, folder.parent.parent) for name in by_language]
     found = filter(Path.is_file, paths)
-    return next((path for path in found if is_truth(Source(path, str(path)))), None)
+    return next((path for path in found if is_truth(InputFile(path, str(path)))), None)
 
 
 @lru_cache(maxsize=1)
@@ -62,7 +62,7 @@ def _no_truth(folder: Path) -> None:
 
 @lru_cache(maxsize=4)
 def _truth(path: Path, saved: int) -> dict[str, list[str]]:
-    source = Source(path, str(path))
+    source = InputFile(path, str(path))
     labels: dict[str, list[str]] = {}
     for number, line in source.lines():
         if line.strip():

@@ -6,8 +6,8 @@ from itertools import pairwise
 
 from attnwh.ingest.corpus import ReadSettings, Record
 from attnwh.ingest.corpus.formats import media
+from attnwh.ingest.corpus.formats.input_file import MAX_LINE, InputFile
 from attnwh.ingest.corpus.formats.prose import lookalikes
-from attnwh.ingest.corpus.formats.source import MAX_LINE, Source
 from attnwh.support import note
 
 NUMBERED = re.compile(r"^\s*([0-9]{1,9})[.):]?(?:\s+|$)")
@@ -16,7 +16,7 @@ YEARS = range(1002, 2101)  # a file that starts at line 1000 or 1001 is more lik
 ARITHMETIC = (*"0123456789+-*/=<>×÷", "x ", "plus ", "minus ", "times ")
 
 
-def recognises(source: Source) -> bool:
+def recognises(source: InputFile) -> bool:
     if "\0" in "".join(source.start):
         if media.is_file_name(source.path.name):
             raise source.error(None, f"this is not text, and {media.UNSUPPORTED}. Give --corpus a file of text.")
@@ -24,7 +24,7 @@ def recognises(source: Source) -> bool:
     return True
 
 
-def read(source: Source, settings: ReadSettings) -> Iterator[Record]:
+def read(source: InputFile, settings: ReadSettings) -> Iterator[Record]:
     """One record per line or paragraph. Sentences are cut from paragraphs later, and documents joined from them."""
     numbered = not settings.input_format and _is_numbered(source)
     if not settings.input_format:
@@ -60,7 +60,7 @@ def read(source: Source, settings: ReadSettings) -> Iterator[Record]:
         yield record()
 
 
-def _is_numbered(source: Source) -> bool:
+def _is_numbered(source: InputFile) -> bool:
     """Whether the lines start with consecutive numbers that are no part of their text, as years or sums would be."""
     lines = source.start if len(source.start) <= FEWEST_NUMBERED else source.whole_lines
     matches = [match for match in map(NUMBERED.match, lines) if match]

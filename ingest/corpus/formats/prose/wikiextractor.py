@@ -5,19 +5,19 @@ import re
 from collections.abc import Iterator
 
 from attnwh.ingest.corpus import ReadSettings, Record
+from attnwh.ingest.corpus.formats.input_file import InputFile
 from attnwh.ingest.corpus.formats.json_values import is_json, json_values
-from attnwh.ingest.corpus.formats.source import Source
-from attnwh.ingest.corpus.formats.values import plain
+from attnwh.ingest.corpus.formats.values import json_safe
 
 Line = tuple[int, dict[str, str], str]  # its number, its article's attributes, its text
 
 
-def recognises(source: Source) -> bool:
+def recognises(source: InputFile) -> bool:
     opening = r'<doc id="|\{"id": "\d+", ("revid": "\d+", )?"url": "[^"]*curid=\d+", "title": '
     return bool(source.start and re.match(opening, source.start[0]))
 
 
-def read(source: Source, settings: ReadSettings) -> Iterator[Record]:
+def read(source: InputFile, settings: ReadSettings) -> Iterator[Record]:
     previous = None
     for number, article, line in _from_json(source) if is_json(source) else _from_blocks(source):
         text, doc = html.unescape(line).strip(), article.get("id")
@@ -28,7 +28,7 @@ def read(source: Source, settings: ReadSettings) -> Iterator[Record]:
             previous = doc
 
 
-def _from_blocks(source: Source) -> Iterator[Line]:
+def _from_blocks(source: InputFile) -> Iterator[Line]:
     article: dict[str, str] = {}
     for number, line in source.lines():
         if line.startswith("<doc "):
@@ -37,10 +37,10 @@ def _from_blocks(source: Source) -> Iterator[Line]:
             yield number, article, line
 
 
-def _from_json(source: Source) -> Iterator[Line]:
+def _from_json(source: InputFile) -> Iterator[Line]:
     for number, value in json_values(source):
         if not isinstance(value, dict) or not isinstance(value.get("text"), str):
             raise source.error(number, "expected an article with `text`. Try --input-format json.")
-        article = {key: str(field) for key, field in plain(value).items()}
+        article = {key: str(field) for key, field in json_safe(value).items()}
         for line in article.pop("text").split("\n"):
             yield number, article, line

@@ -4,18 +4,18 @@ import re
 from collections.abc import Iterator
 
 from attnwh.ingest.corpus import ReadSettings, Record
+from attnwh.ingest.corpus.formats.input_file import InputFile
 from attnwh.ingest.corpus.formats.questions import qa
-from attnwh.ingest.corpus.formats.source import Source
 
 LINE = re.compile(r"([0-9]{1,6}) ([^\t]+)(?:\t([^\t]+)\t([0-9 ]{1,999}))?")
 
 
-def recognises(source: Source) -> bool:
+def recognises(source: InputFile) -> bool:
     matches = [LINE.fullmatch(line.strip()) for line in source.start[:200]]
     return bool(matches and matches[0] and matches[0][1] == "1" and any(match and match[3] for match in matches))
 
 
-def read(source: Source, settings: ReadSettings) -> Iterator[Record]:
+def read(source: InputFile, settings: ReadSettings) -> Iterator[Record]:
     story: dict[int, str] = {}
     stories = 0
     for number, line in source.lines():

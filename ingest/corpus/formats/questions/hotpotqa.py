@@ -5,21 +5,21 @@ from collections.abc import Iterator
 from typing import Any
 
 from attnwh.ingest.corpus import ReadSettings, Record
+from attnwh.ingest.corpus.formats.input_file import InputFile
 from attnwh.ingest.corpus.formats.json_values import is_json, json_values
 from attnwh.ingest.corpus.formats.questions import qa
-from attnwh.ingest.corpus.formats.source import Source
-from attnwh.ingest.corpus.formats.values import as_name, plain
+from attnwh.ingest.corpus.formats.values import as_text, json_safe
 
 
-def recognises(source: Source) -> bool:
+def recognises(source: InputFile) -> bool:
     return is_json(source) and re.search(r'(?<!\\)"supporting_facts"\s*:', "".join(source.start)) is not None
 
 
-def read(source: Source, settings: ReadSettings) -> Iterator[Record]:
+def read(source: InputFile, settings: ReadSettings) -> Iterator[Record]:
     for number, (_, value) in enumerate(json_values(source), 1):
         origin = f"{source.name}, question {number}"
         try:
-            item = plain(value)
+            item = json_safe(value)
             context = _pairs(item.pop("context"), "sentences")
             facts = set(_pairs(item.pop("supporting_facts"), "sent_id"))
             sentences = {(title, n): text for title, texts in context for n, text in enumerate(texts)}
@@ -31,7 +31,7 @@ def read(source: Source, settings: ReadSettings) -> Iterator[Record]:
         except qa.MISTAKES as error:
             problem = f"question {number} is not HotpotQA's ({error!r}). Check it against the published files."
             raise source.error(None, problem) from None
-        found.source_id = as_name(id)
+        found.source_id = as_text(id)
         if not facts <= sentences.keys():
             found.skip = "a supporting fact is not in its context"
         elif answer in ("yes", "no") or not qa.has_answer(found):

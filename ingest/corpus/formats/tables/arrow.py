@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from attnwh.ingest.corpus import ReadSettings
-from attnwh.ingest.corpus.formats.source import Source
+from attnwh.ingest.corpus.formats.input_file import InputFile
 from attnwh.ingest.corpus.formats.tables import fields
 from attnwh.ingest.corpus.formats.values import ClassLabel
 from attnwh.support import first_line
@@ -19,21 +19,21 @@ BATCH = 256
 Opened = tuple[pa.Schema, Iterable[pa.RecordBatch]]
 
 
-def is_parquet(source: Source) -> bool:
+def is_parquet(source: InputFile) -> bool:
     return source.magic.startswith(b"PAR1\x15")
 
 
-def is_arrow(source: Source) -> bool:
+def is_arrow(source: InputFile) -> bool:
     return source.magic.startswith((b"ARROW1\0\0", b"\xff\xff\xff\xff"))
 
 
-def _open_parquet(source: Source, file: IO[bytes]) -> Opened:
+def _open_parquet(source: InputFile, file: IO[bytes]) -> Opened:
     parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)  # or a row group is read whole
     source.check_unpacked(sum(parquet.metadata.row_group(n).total_byte_size for n in range(parquet.num_row_groups)))
     return parquet.schema_arrow, parquet.iter_batches(BATCH)
 
 
-def _open_arrow(source: Source, file: IO[bytes]) -> Opened:
+def _open_arrow(source: InputFile, file: IO[bytes]) -> Opened:
     if source.magic.startswith(b"ARROW1"):
         reader = pa.ipc.open_file(file)
         return reader.schema, map(reader.get_batch, range(reader.num_record_batches))
@@ -42,7 +42,7 @@ def _open_arrow(source: Source, file: IO[bytes]) -> Opened:
 
 
 def _rows(
-    kind: str, opened: Callable[[Source, IO[bytes]], Opened], source: Source, settings: ReadSettings
+    kind: str, opened: Callable[[InputFile, IO[bytes]], Opened], source: InputFile, settings: ReadSettings
 ) -> Iterator[fields.NamedFields]:
     try:
         with source.seekable() as file:

@@ -10,7 +10,7 @@ import regex
 from attnwh.ingest.corpus import ReadSettings, Record
 from attnwh.ingest.corpus.formats import chats, media, spans
 from attnwh.ingest.corpus.formats.questions import squad
-from attnwh.ingest.corpus.formats.values import as_name, key, take
+from attnwh.ingest.corpus.formats.values import as_text, field_key, pop_field
 from attnwh.ingest.corpus.records import joined
 from attnwh.ingest.corpus.template import Template
 from attnwh.support import AttnwhError, note
@@ -37,23 +37,23 @@ def choose(
     """`with_media` are the columns that hold images or audio, which are never the text."""
     names = list(dict.fromkeys(name for fields in sample for name in fields))
     where = f"{origin}: the fields are {', '.join(map(repr, names))}"
-    values = {key(name): [fields[name] for fields in sample if fields.get(name) is not None] for name in names}
+    values = {field_key(name): [fields[name] for fields in sample if fields.get(name) is not None] for name in names}
     for option in ("text_column", "pair_column", "target_column"):
-        if (column := getattr(settings, option)) and key(column) not in values:
+        if (column := getattr(settings, option)) and field_key(column) not in values:
             raise AttnwhError(f"{where}, and none is {column!r}. Check {flag(option)}.")
-    usual = "text_pair" if "text_pair" in map(key, sample[0]) and not template else None
+    usual = "text_pair" if "text_pair" in map(field_key, sample[0]) and not template else None
     second = [*filter(None, [settings.pair_column or settings.target_column or usual])]
     named = template.paths if template else filter(None, [settings.text_column])
-    if asked := with_media.intersection(map(key, [*named, *second])):
+    if asked := with_media.intersection(map(field_key, [*named, *second])):
         raise AttnwhError(f"{where}. {min(asked)!r} is not text, and {media.UNSUPPORTED}. Name only fields of text.")
     if template:
         template.check(origin, sample)
         return Columns("text", ["--template", *second], partial(_from_template, template))
     taken = (*second, settings.label_column, settings.id_column, settings.doc_column, "spans", *with_media)
-    free = {name: found for name, found in values.items() if name not in map(key, filter(None, taken))}
+    free = {name: found for name, found in values.items() if name not in map(field_key, filter(None, taken))}
     talks = [name for name, found in values.items() if any(map(chats.is_chat, found))]
     if column := settings.text_column:
-        kind, read = ("chat", chats.from_messages) if key(column) in talks else ("text", _from_text)
+        kind, read = ("chat", chats.from_messages) if field_key(column) in talks else ("text", _from_text)
         return Columns(kind, [column, *second], read)
     if column := _chat_column(where, free, [name for name in talks if name in free]):
         _left_over(column, {name: _size(found) for name, found in free.items() if name not in chats.COMPANIONS})
@@ -69,17 +69,17 @@ def choose(
 
 
 def _from_text(origin: str, fields: Fields, columns: list[str]) -> Record:
-    values = [take(fields, column) for column in columns]
+    values = [pop_field(fields, column) for column in columns]
     for column, value in zip(columns, values, strict=True):
         if isinstance(value, list | dict):
             raise AttnwhError(f"{origin}: {column} is not text. Join it into a string, or give another --text-column.")
-    return joined(origin, [value if isinstance(value, str) else as_name(value) or "" for value in values], " ")
+    return joined(origin, [value if isinstance(value, str) else as_text(value) or "" for value in values], " ")
 
 
 def _from_template(template: Template, origin: str, fields: Fields, columns: list[str]) -> Record:
     """The fields that the template reads stay in the row, so that they can be grouped by."""
     filled = template.filled(origin, fields)
-    filled.spans += spans.parse_in_prompt(origin, take(fields, "spans"), filled)
+    filled.spans += spans.parse_in_prompt(origin, pop_field(fields, "spans"), filled)
     second = [_from_text(origin, fields, [column]).text for column in columns[1:]]
     whole = joined(origin, [filled.text, *second], " ")
     return replace(filled, text=whole.text, segments=whole.segments)

@@ -9,7 +9,7 @@ from itertools import islice
 from more_itertools import side_effect
 
 from attnwh.ingest.corpus import ReadSettings
-from attnwh.ingest.corpus.formats.source import MAX_LINE, Source
+from attnwh.ingest.corpus.formats.input_file import MAX_LINE, InputFile
 from attnwh.ingest.corpus.formats.tables import fields, grid
 from attnwh.support import AttnwhError
 
@@ -17,7 +17,7 @@ SEPARATORS = "\t,;|"
 CHECKED = 20_000  # the rows of a TSV that tell whether it quotes, if only its start is wanted
 
 
-def recognises(source: Source) -> bool:
+def recognises(source: InputFile) -> bool:
     """Whether a file of another ending is a table: it has a header that names the text, above rows as wide."""
     for separator in SEPARATORS:
         rows = _sample(source, separator)
@@ -28,19 +28,19 @@ def recognises(source: Source) -> bool:
     return False
 
 
-def has_column(source: Source, settings: ReadSettings) -> bool:
+def has_column(source: InputFile, settings: ReadSettings) -> bool:
     """Whether a header, under some separator, has the --text-column."""
     tops = (row for separator in SEPARATORS for row in _sample(source, separator)[:3])
     return any(len(row) > 1 and grid.names_text(row, settings) for row in tops)
 
 
-def rows(source: Source, settings: ReadSettings) -> Iterator[fields.NamedFields]:
+def rows(source: InputFile, settings: ReadSettings) -> Iterator[fields.NamedFields]:
     separator = _separator(source, settings)
     quoted = separator != "\t" or _uses_quotes(source)
     return grid.rows(source, _cells(source, separator, quoted), settings)
 
 
-def _cells(source: Source, separator: str, quoted: bool) -> Iterator[grid.Cells]:
+def _cells(source: InputFile, separator: str, quoted: bool) -> Iterator[grid.Cells]:
     csv.field_size_limit(max(MAX_LINE, csv.field_size_limit()))
     written: list[str] = []  # the lines of the latest row
     reader = csv.reader(
@@ -82,19 +82,19 @@ def _unpadded(cells: list[str], written: str, quoted: bool) -> Iterator[str]:
         at += 1  # the separator
 
 
-def _declared(source: Source) -> str | None:
+def _declared(source: InputFile) -> str | None:
     """The separator that Excel's first line declares, as in `sep=;`."""
     match = re.fullmatch('"?sep=(.)"?', source.start[0]) if source.start else None
     return match[1] if match else None
 
 
-def _sample(source: Source, separator: str) -> list[list[str]]:
+def _sample(source: InputFile, separator: str) -> list[list[str]]:
     with suppress(csv.Error):
         return list(islice(csv.reader(source.start, delimiter=separator, skipinitialspace=True), grid.SEARCHED))
     return []
 
 
-def _separator(source: Source, settings: ReadSettings) -> str:
+def _separator(source: InputFile, settings: ReadSettings) -> str:
     """The separator under which a header names the text and the most rows are equally wide.
 
     DuckDB's sniffer, which knows no header, picks wrongly where prose has commas and rows are ragged or unquoted.
@@ -113,7 +113,7 @@ def _separator(source: Source, settings: ReadSettings) -> str:
     return _declared(source) or max(SEPARATORS, key=merit)
 
 
-def _uses_quotes(source: Source) -> bool:
+def _uses_quotes(source: InputFile) -> bool:
     """Whether a TSV quotes its cells. Spreadsheets do; GLUE does not, and there a stray quote would swallow rows."""
     try:
         rows = islice(_cells(source, "\t", True), CHECKED if source.partly else None)

@@ -9,10 +9,10 @@ from more_itertools import spy
 from attnwh.ingest.corpus import ReadSettings, Record
 from attnwh.ingest.corpus.formats import chats, media, paths, spans
 from attnwh.ingest.corpus.formats.tables import columns, translations
-from attnwh.ingest.corpus.formats.values import as_name, key, plain, take
+from attnwh.ingest.corpus.formats.values import as_text, field_key, json_safe, pop_field
 from attnwh.ingest.corpus.records import AS_SPACED
+from attnwh.ingest.corpus.summary import CorpusSummary
 from attnwh.ingest.corpus.template import Template
-from attnwh.ingest.corpus.understood import Understood
 from attnwh.support import AttnwhError, note
 
 NamedFields = tuple[str, Mapping[str, Any]]  # where it stands, and its fields
@@ -25,39 +25,39 @@ def row(origin: str, value: Any) -> NamedFields:
     return origin, value if isinstance(value, Mapping) else {"text": value}
 
 
-def records(rows: Iterable[NamedFields], settings: ReadSettings, understood: Understood) -> Iterator[Record]:
-    cleaned = ((origin, _plain_row(origin, fields)) for origin, fields in _without_media(rows, settings, understood))
+def records(rows: Iterable[NamedFields], settings: ReadSettings, summary: CorpusSummary) -> Iterator[Record]:
+    cleaned = ((origin, _plain_row(origin, fields)) for origin, fields in _without_media(rows, settings, summary))
     if not (sample := list(islice(cleaned, SAMPLE))):
         return
-    settings = translations.with_sides(sample[0][0], [fields for _, fields in sample], settings, understood)
+    settings = translations.with_sides(sample[0][0], [fields for _, fields in sample], settings, summary)
     every: Iterator[tuple[str, dict[str, Any]]] = chain(sample, cleaned)
     if translations.is_nested(settings.text_column, settings.pair_column, settings.target_column):
         sample, every = spy(((origin, translations.flattened(fields)) for origin, fields in every), SAMPLE)
     if nested := _nested(settings):
         sample, every = spy(((origin, paths.lifted(fields, nested)) for origin, fields in every), SAMPLE)
     first = [fields for _, fields in sample]
-    in_cells = understood.reading in ("csv", "tsv", "xlsx")
-    template = Template(settings.template, understood.blanks, in_cells=in_cells) if settings.template else None
-    chosen = columns.choose(sample[0][0], first, settings, template, understood.media)
+    in_cells = summary.current_format in ("csv", "tsv", "xlsx")
+    template = Template(settings.template, summary.blanks, in_cells=in_cells) if settings.template else None
+    chosen = columns.choose(sample[0][0], first, settings, template, summary.media)
     named = {"label": settings.label_column, "id": settings.id_column, "doc": settings.doc_column}
-    present = {key(name) for fields in first for name in fields}
-    understood.begins(repr(first).encode())
-    understood.columns |= {chosen.kind: " + ".join(chosen.names)}
-    understood.columns |= {role: name for role in named if key(name := named[role] or role) in present}
+    present = {field_key(name) for fields in first for name in fields}
+    summary.begins(repr(first).encode())
+    summary.columns |= {chosen.kind: " + ".join(chosen.names)}
+    summary.columns |= {role: name for role in named if field_key(name := named[role] or role) in present}
     previous = None
     for origin, fields in every:
         record = chosen.read(origin, fields, chosen.names)
-        record.keep += [AS_SPACED] * (understood.reading == "parallel")
-        record.spans += spans.parse_all(origin, take(fields, "spans"), record)
+        record.keep += [AS_SPACED] * (summary.current_format == "parallel")
+        record.spans += spans.parse_all(origin, pop_field(fields, "spans"), record)
         # Fields that an option names are taken later, as for every other format.
-        own = {role: None if column else take(fields, role) for role, column in named.items()}
-        record.label, record.label_name = as_name(own["label"]), getattr(own["label"], "name", None)
-        record.source_id, record.doc = as_name(own["id"]), as_name(own["doc"]) or record.doc
+        own = {role: None if column else pop_field(fields, role) for role, column in named.items()}
+        record.label, record.label_name = as_text(own["label"]), getattr(own["label"], "name", None)
+        record.source_id, record.doc = as_text(own["id"]), as_text(own["doc"]) or record.doc
         record.meta = fields | record.meta
         if record.doc is None and settings.unit != "document" and (settings.unit or settings.window):
             record.doc = record.source_id or origin  # the row's pieces are one document
         if settings.unit == "document":
-            doc = as_name(take(dict(fields), settings.doc_column)) if settings.doc_column else record.doc
+            doc = as_text(pop_field(dict(fields), settings.doc_column)) if settings.doc_column else record.doc
             record.continues, previous = doc is not None and doc == previous, doc
         yield record
 
@@ -73,21 +73,23 @@ def _nested(settings: ReadSettings) -> dict[str, str]:
 
 
 def _without_media(
-    rows: Iterable[NamedFields], settings: ReadSettings, understood: Understood
+    rows: Iterable[NamedFields], settings: ReadSettings, summary: CorpusSummary
 ) -> Iterator[NamedFields]:
     """The rows with only the paths of their images and sounds. Each field that has those is named once."""
     sample, rows = spy(rows, SAMPLE)
-    names = media.columns([fields for _, fields in sample], {*map(key, settings.text_fields), *columns.TEXT_NAMES})
-    for name in (name for name in names if key(name) not in understood.media):
+    names = media.columns(
+        [fields for _, fields in sample], {*map(field_key, settings.text_fields), *columns.TEXT_NAMES}
+    )
+    for name in (name for name in names if field_key(name) not in summary.media):
         note(f"Warning: {media.UNSUPPORTED}, so the model does not get {name!r}. Any path in it goes to `meta`.")
-    understood.media |= set(map(key, names))
+    summary.media |= set(map(field_key, names))
     for origin, fields in rows:
         yield origin, {**fields, **{name: media.without_data(fields[name]) for name in names if name in fields}}
 
 
 def _plain_row(origin: str, fields: Mapping[str, Any]) -> dict[str, Any]:
     try:
-        return dict(plain({name: own.decode() if isinstance(own, bytes) else own for name, own in fields.items()}))
+        return dict(json_safe({name: own.decode() if isinstance(own, bytes) else own for name, own in fields.items()}))
     except UnicodeDecodeError:
         raise AttnwhError(f"{origin}: a field holds bytes that are not UTF-8. Decode it, or leave it out.") from None
     except RecursionError:

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
 from attnwh.ingest.corpus import ReadSettings
-from attnwh.ingest.corpus.formats.source import Source
+from attnwh.ingest.corpus.formats.input_file import InputFile
 from attnwh.ingest.corpus.formats.tables.columns import TEXT_NAMES
 from attnwh.ingest.corpus.formats.tables.fields import NamedFields
-from attnwh.ingest.corpus.formats.values import key
+from attnwh.ingest.corpus.formats.values import field_key
 from attnwh.support import note
 
 Cells = tuple[int, list[str]]  # a row's line, and its cells
@@ -22,11 +22,11 @@ class Trimmed(str):
 
 
 def names_text(cells: list[str], settings: ReadSettings | None) -> bool:
-    wanted = list(map(key, settings.text_fields if settings else [])) or TEXT_NAMES
-    return any(key(cell) in wanted for cell in cells)
+    wanted = list(map(field_key, settings.text_fields if settings else [])) or TEXT_NAMES
+    return any(field_key(cell) in wanted for cell in cells)
 
 
-def rows(source: Source, grid: Iterable[Cells], settings: ReadSettings) -> Iterator[NamedFields]:
+def rows(source: InputFile, grid: Iterable[Cells], settings: ReadSettings) -> Iterator[NamedFields]:
     filled = (row for row in grid if any(map(str.strip, row[1])))
     if not (first := list(islice(filled, SEARCHED))):
         return
@@ -39,7 +39,7 @@ def rows(source: Source, grid: Iterable[Cells], settings: ReadSettings) -> Itera
         note(f"{source.at(top[at][0])} is taken as the header; what stands above it is not read.")
     header = top[at][1]
     names = [cell.lower() for cell in header]
-    if repeated := [name for name, count in Counter(map(key, names)).items() if name and count > 1]:
+    if repeated := [name for name, count in Counter(map(field_key, names)).items() if name and count > 1]:
         raise source.error(top[at][0], f"two columns are called {repeated[0]!r}. Rename one.")
     named = max(n for n, name in enumerate(names, 1) if name)
     for line, cells in chain(first[0 if settings.no_header else at + 1 :], filled):
@@ -54,7 +54,7 @@ def rows(source: Source, grid: Iterable[Cells], settings: ReadSettings) -> Itera
         pairs = enumerate(zip(names, cells, strict=False), 1)
         fields = {name or f"column {n}": cell for n, (name, cell) in pairs if name or cell.strip()}
         for name in (name for name, cell in fields.items() if isinstance(cell, Trimmed)):
-            source.trimmed.setdefault(key(name), source.at(line))
+            source.trimmed.setdefault(field_key(name), source.at(line))
         yield source.at(line), {name: str(cell) or None for name, cell in fields.items()}
 
 
@@ -62,7 +62,7 @@ def _stripped(cells: list[str]) -> list[str]:
     return [cell.strip() for cell in cells]
 
 
-def _header(source: Source, top: list[Cells], settings: ReadSettings) -> int:
+def _header(source: InputFile, top: list[Cells], settings: ReadSettings) -> int:
     """Which row is the header: the first that is about as full as most, unless one near it names the text."""
     widths = [sum(map(bool, cells)) for _, cells in top]
     usual = max(widths, key=lambda width: (widths.count(width), width))
@@ -75,7 +75,7 @@ def _header(source: Source, top: list[Cells], settings: ReadSettings) -> int:
     for n in named:
         if _opens_block(top, n) and widths[n] >= usual - 1:
             return n
-        if _is_names(top[n][1]) and key(settings.text_column or "text") in map(key, top[n][1]):
+        if _is_names(top[n][1]) and field_key(settings.text_column or "text") in map(field_key, top[n][1]):
             if usual == 1 or settings.text_column or not _is_names(top[full][1]):
                 return n
             raise source.error(top[n][0], ambiguous)

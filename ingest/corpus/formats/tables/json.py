@@ -6,16 +6,16 @@ from typing import Any
 
 from attnwh.ingest.corpus import ReadSettings
 from attnwh.ingest.corpus.formats.chats import is_chat
+from attnwh.ingest.corpus.formats.input_file import InputFile
 from attnwh.ingest.corpus.formats.json_values import json_values
 from attnwh.ingest.corpus.formats.paths import looked_up
-from attnwh.ingest.corpus.formats.source import Source
 from attnwh.ingest.corpus.formats.tables import fields
 from attnwh.ingest.corpus.formats.tables.columns import TEXT_NAMES, is_prose
-from attnwh.ingest.corpus.formats.values import key, take
+from attnwh.ingest.corpus.formats.values import field_key, pop_field
 from attnwh.support import note
 
 
-def rows(source: Source, settings: ReadSettings) -> Iterator[fields.NamedFields]:
+def rows(source: InputFile, settings: ReadSettings) -> Iterator[fields.NamedFields]:
     found = json_values(source)
     if (first := next(found, None)) is None:
         return
@@ -29,13 +29,13 @@ def rows(source: Source, settings: ReadSettings) -> Iterator[fields.NamedFields]
         yield fields.row(source.at(line), value)
 
 
-def _unwrapped(source: Source, value: Any, settings: ReadSettings) -> list[Any] | None:
+def _unwrapped(source: InputFile, value: Any, settings: ReadSettings) -> list[Any] | None:
     """The rows inside a file's only object: in one of its lists, or column by column as pandas writes them."""
     if not isinstance(value, dict) or {"messages", "spans"} & value.keys() or any(map(is_chat, value.values())):
         return None
     if isinstance(value.get("translation"), dict) and not any(map(str.isdigit, value["translation"])):
         return None
-    if any(isinstance(take(dict(value), name), str) for name in (*settings.text_fields, *TEXT_NAMES)):
+    if any(isinstance(pop_field(dict(value), name), str) for name in (*settings.text_fields, *TEXT_NAMES)):
         return None
     if settings.text_column and (isinstance(text := looked_up(value, settings.text_column), str) or is_chat(text)):
         return None
@@ -52,10 +52,10 @@ def _unwrapped(source: Source, value: Any, settings: ReadSettings) -> list[Any] 
     return _list_of_rows(source, value, settings)
 
 
-def _list_of_rows(source: Source, value: dict[str, Any], settings: ReadSettings) -> list[Any] | None:
+def _list_of_rows(source: InputFile, value: dict[str, Any], settings: ReadSettings) -> list[Any] | None:
     """Among an object's several lists, the only one whose items have the text."""
     wanted = settings.text_fields or TEXT_NAMES
-    if set(map(key, value)) & set(map(key, settings.text_fields)):
+    if set(map(field_key, value)) & set(map(field_key, settings.text_fields)):
         return None
     names = [
         name

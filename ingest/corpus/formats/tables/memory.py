@@ -7,13 +7,13 @@ import pyarrow as pa
 
 from attnwh.ingest.corpus import ReadSettings, Record
 from attnwh.ingest.corpus.formats.tables import fields
-from attnwh.ingest.corpus.understood import Understood
+from attnwh.ingest.corpus.summary import CorpusSummary
 from attnwh.support import AttnwhError
 
 
-def read(corpus: Any, settings: ReadSettings, understood: Understood) -> Iterator[Record]:
+def read(corpus: Any, settings: ReadSettings, summary: CorpusSummary) -> Iterator[Record]:
     rows = (fields.row(f"item {n}", item) for n, item in enumerate(_items(corpus)))
-    return fields.records(rows, settings, understood)
+    return fields.records(rows, settings, summary)
 
 
 def _items(corpus: Any) -> Iterable[Any]:

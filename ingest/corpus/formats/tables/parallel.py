@@ -3,19 +3,19 @@
 from collections.abc import Iterator
 
 from attnwh.ingest.corpus import ReadSettings
-from attnwh.ingest.corpus.formats.source import Source
+from attnwh.ingest.corpus.formats.input_file import InputFile
 
 BETWEEN, SIDES = "|||", ("source", "target")
 
 
-def recognises(source: Source) -> bool:
+def recognises(source: InputFile) -> bool:
     """Whether most lines have the separator once. In a table, it would be two empty cells, or stand several times."""
     lines = source.whole_lines
     pairs = sum(line.count(BETWEEN) == 1 and (f" {BETWEEN} " in line or line.count("|") == 3) for line in lines)
     return source.suffix not in (".csv", ".tsv") and 2 * pairs > len(lines)
 
 
-def rows(source: Source, settings: ReadSettings) -> Iterator[tuple[str, dict[str, str]]]:
+def rows(source: InputFile, settings: ReadSettings) -> Iterator[tuple[str, dict[str, str]]]:
     """A row for each line up to the last pair, empty ones too, so that a file of links stays in step."""
     last = 0
     for number, line in source.lines():

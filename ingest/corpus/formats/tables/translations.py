@@ -8,9 +8,9 @@ from typing import Any
 from attnwh.ingest.corpus import ReadSettings
 from attnwh.ingest.corpus.formats.tables.columns import TEXT_NAMES
 from attnwh.ingest.corpus.formats.tables.parallel import SIDES
-from attnwh.ingest.corpus.formats.values import key, plain, take, unpacked
+from attnwh.ingest.corpus.formats.values import field_key, json_safe, parse_json_cell, pop_field
 from attnwh.ingest.corpus.settings import ENGLISH
-from attnwh.ingest.corpus.understood import Understood
+from attnwh.ingest.corpus.summary import CorpusSummary
 from attnwh.support import AttnwhError
 from attnwh.support.languages import matching
 
@@ -19,23 +19,25 @@ NESTED = "translation."
 
 def flattened(fields: dict[str, Any]) -> dict[str, Any]:
     """A row with a field for each language of its `translation` object, such as `translation.en`."""
-    found = unpacked(take(others := dict(fields), "translation"))
+    found = parse_json_cell(pop_field(others := dict(fields), "translation"))
     if isinstance(found, str) and found.startswith("{'"):  # as pandas writes an object into a cell
         with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-            found = plain(ast.literal_eval(found))
+            found = json_safe(ast.literal_eval(found))
     return others | {NESTED + lang: text for lang, text in found.items()} if isinstance(found, dict) else fields
 
 
-def with_sides(origin: str, sample: list[dict[str, Any]], settings: ReadSettings, found: Understood) -> ReadSettings:
+def with_sides(
+    origin: str, sample: list[dict[str, Any]], settings: ReadSettings, summary: CorpusSummary
+) -> ReadSettings:
     """The settings, naming the columns of source and target where the format or the languages tell those."""
     names = dict.fromkeys(name for fields in sample for name in flattened(fields))
     langs = [name.removeprefix(NESTED) for name in names if name.startswith(NESTED)]
     given = settings.text_column, settings.pair_column or settings.target_column
     text, second = (NESTED + name if name in langs and name not in names else name for name in given)
     if not (text or settings.template):
-        if found.reading == "parallel":
+        if summary.current_format == "parallel":
             text, second = SIDES[second == SIDES[0]], second or SIDES[1]
-        elif langs and not any(key(name) in TEXT_NAMES for name in names):
+        elif langs and not any(field_key(name) in TEXT_NAMES for name in names):
             text = NESTED + _language(origin, langs, settings.lang or ENGLISH, "--lang")
     if not second and is_nested(text) and (settings.target_lang or not settings.text_column):
         others = [lang for lang in langs if NESTED + lang != text]
@@ -44,7 +46,7 @@ def with_sides(origin: str, sample: list[dict[str, Any]], settings: ReadSettings
     if is_nested(text) and text == second:
         raise AttnwhError(f"{origin}: {text} is named as both sides. Give --text-column the source, or --lang.")
     if is_nested(text, second):
-        found.lang, found.target_lang = (
+        summary.lang, summary.target_lang = (
             str(name)[len(NESTED) :] if is_nested(name) else None for name in (text, second)
         )
     pair = second if settings.pair_column else None

@@ -8,21 +8,21 @@ from itertools import islice
 from typing import Any
 
 from attnwh.ingest.corpus import ReadSettings
-from attnwh.ingest.corpus.formats.source import Source
+from attnwh.ingest.corpus.formats.input_file import InputFile
 from attnwh.ingest.corpus.formats.tables import fields, grid
-from attnwh.ingest.corpus.formats.values import as_name, key
+from attnwh.ingest.corpus.formats.values import as_text, field_key
 from attnwh.support import AttnwhError, first_line
 
 
-def recognises(source: Source) -> bool:
+def recognises(source: InputFile) -> bool:
     return source.magic.startswith(b"PK\x03\x04")
 
 
-def rows(source: Source, settings: ReadSettings) -> Iterator[fields.NamedFields]:
+def rows(source: InputFile, settings: ReadSettings) -> Iterator[fields.NamedFields]:
     return grid.rows(source, _cells(source, settings), settings)
 
 
-def _cells(source: Source, settings: ReadSettings) -> Iterator[grid.Cells]:
+def _cells(source: InputFile, settings: ReadSettings) -> Iterator[grid.Cells]:
     import openpyxl  # which every other ingest is spared
 
     try:
@@ -40,9 +40,9 @@ def _cells(source: Source, settings: ReadSettings) -> Iterator[grid.Cells]:
         raise source.error(None, f"the workbook cannot be read ({first_line(error)}). Save it as CSV.") from None
 
 
-def _sheet(source: Source, workbook: Any, settings: ReadSettings) -> Any:
+def _sheet(source: InputFile, workbook: Any, settings: ReadSettings) -> Any:
     if settings.sheet:
-        choices = [sheet for sheet in workbook.worksheets if key(sheet.title) == key(settings.sheet)]
+        choices = [sheet for sheet in workbook.worksheets if field_key(sheet.title) == field_key(settings.sheet)]
     else:
         tops = {sheet: [cells for _, cells in islice(_rows(sheet), grid.SEARCHED)] for sheet in workbook.worksheets}
         named = [sheet for sheet, top in tops.items() if any(grid.names_text(cells, settings) for cells in top)]
@@ -68,4 +68,4 @@ def _text(value: Any) -> str:
 
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
         value = value.date()
-    return str(unescape(value if isinstance(value, str) else as_name(value) or "")).replace("\r\n", "\n")
+    return str(unescape(value if isinstance(value, str) else as_text(value) or "")).replace("\r\n", "\n")

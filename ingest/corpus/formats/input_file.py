@@ -29,17 +29,17 @@ NOT_WINDOWS = re.compile(rb"\0|[\xc2-\xdf][\x80-\xbf]|[\xe0-\xf4][\x80-\xbf]{2}|
 
 
 @dataclass
-class Source:
+class InputFile:
     path: Path
     name: str  # as the user knows it
     declared_encoding: str | None = None
     document: str | None = None  # its name among several files, each of which is a document
     partly: bool = False  # whether only its start may be wanted, so that no check should go through all of it
     piped: bool = False  # whether it is standard input, of which `path` keeps what has been read
-    trimmed: dict[str, str] = field(default_factory=dict)  # as `Understood` has it
+    trimmed: dict[str, str] = field(default_factory=dict)  # as `CorpusSummary` has it
 
     @classmethod
-    def of_file(cls, path: Path | None, flag: str) -> "Source":
+    def of_file(cls, path: Path | None, flag: str) -> "InputFile":
         if not (path and path.is_file()):
             raise AttnwhError(f"There is no file named {str(path)!r}. Check {flag}.")
         return cls(path, str(path))

@@ -14,10 +14,10 @@ LABEL_LIKE = re.compile(r"(?i)(.*[_ -])?(labels?|class|category|target|sentiment
 
 
 @dataclass
-class Understood:
+class CorpusSummary:
     name: str
     formats: Counter[str] = field(default_factory=Counter)  # how many files of each were read
-    reading: str | None = None  # the format of the file that is being read
+    current_format: str | None = None  # the format of the file that is being read
     columns: dict[str, str] = field(default_factory=dict)  # by what they were taken for
     source_hash: str | None = None
     lang: str | None = None  # each where the corpus names it
@@ -68,7 +68,7 @@ class Understood:
         return self.own_spans.keys().isdisjoint((FIRST, SECOND))
 
     @property
-    def spanned(self) -> Counter[str]:
+    def span_sizes(self) -> Counter[str]:
         return self.own_spans + self._paired if self.names_segments else self.own_spans
 
     @property
@@ -87,7 +87,7 @@ class Understood:
             "meta": _listed(list(self._meta)),
             "sequences": f"{self.sequences:,} in {counted_as(self.documents, 'document')}{skipped}",
             "labels": self._labels(),
-            "spans": _listed(list(self.spanned)),
+            "spans": _listed(list(self.span_sizes)),
             "empty": _listed([f"{{{path}}} in {counted_as(n, 'row')}" for path, n in self.blanks.items() if n]),
             "first": self._opening,
         }
