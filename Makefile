@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet
 # Other DuckDB clients that must be able to read a warehouse.
-OLDEST := build/duckdb-1.4.0
+OLDEST := build/duckdb-1.4.2
 NEWEST := build/duckdb-2.0.1
 CLIENTS := ATTNWH_OLDEST_DUCKDB=$(CURDIR)/$(OLDEST) ATTNWH_NEWEST_DUCKDB=$(CURDIR)/$(NEWEST)
 PARALLEL := --numprocesses 2 --dist worksteal

@@ -27,7 +27,6 @@ from attnwh.queries.safety.audit import FOLDER_MACRO, STAMP_MACRO, own_keys
 from attnwh.queries.safety.confinement import confine
 from attnwh.queries.safety.definitions import Contents, Definition, Key
 from attnwh.queries.safety.passed import unsafe_own_definition
-from attnwh.queries.subqueries import without_ctes
 from attnwh.schema.folder import FORMAT, Folder, write_stubs
 from attnwh.schema.table import Table
 from attnwh.support import AttnwhError, files, first_line, note
@@ -416,9 +415,8 @@ def _bind_users_views(con: Connection) -> None:
 
 def define(con: Connection, entry: Entry) -> None:
     if entry.kind == "macro":
-        opening, as_table, query = entry.sql.replace("CREATE", "CREATE OR REPLACE", 1).partition(" AS TABLE\n")
-        con.execute(opening + as_table + without_ctes(con, query) if as_table else opening)
-        comment(con, "MACRO TABLE" if as_table else "MACRO", entry)
+        con.execute(entry.sql.replace("CREATE", "CREATE OR REPLACE", 1))
+        comment(con, "MACRO TABLE" if " AS TABLE\n" in entry.sql else "MACRO", entry)
     else:
         con.execute(f"CREATE OR REPLACE VIEW {entry.name} AS {entry.sql}")
         comment(con, "VIEW", entry)

@@ -17,7 +17,7 @@ from helpers import spawn, tuples, value
 
 import attnwh
 from attnwh import AttnwhError
-from attnwh.queries import catalog, subqueries
+from attnwh.queries import catalog
 from attnwh.queries.library import entries
 
 NEED_MORE = (
@@ -218,22 +218,6 @@ def test_a_newer_format_is_refused_by_name(warehouse, tiny, tmp_path):
     ):
         with pytest.raises(AttnwhError, match=r"format 99.*Upgrade"):
             action()
-
-
-@pytest.mark.parametrize("name", [name for name, entry in entries().items() if " AS TABLE" in entry.sql])
-def test_a_macro_without_its_ctes_is_printed_as_it_was_parsed(name):
-    """DuckDB prints CROSS JOIN as a comma, which binds otherwise if a join follows. Write JOIN ... ON true there."""
-
-    def tree(query):
-        return placeless(duckdb.execute("SELECT json_serialize_sql(?)", [query]).fetchone()[0])
-
-    def placeless(text):
-        return json.loads(text, object_hook=lambda node: {k: v for k, v in node.items() if k != "query_location"})
-
-    query = entries()[name].sql.partition(" AS TABLE\n")[2]
-    printed = subqueries.without_ctes(duckdb.connect(), query)
-    assert "WITH " not in printed
-    assert tree(printed) == placeless(json.dumps(subqueries.macro_tree(duckdb.connect(), query)))
 
 
 def test_head_metrics_ends_when_it_outgrows_the_streaming_buffer(warehouse, tiny):

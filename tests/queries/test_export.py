@@ -66,10 +66,10 @@ def test_a_duckdb_file_stands_alone_with_its_views_and_macros(small):
         assert report.rows["head_change"] == value(copy, "SELECT count(*) FROM head_change") > 0
         assert "also rests on" in str(write(copy, "again.parquet", relation="words"))
     assert pq.read_table("again.parquet").num_rows == report.rows["words"]
-    if (old := ROOT / "build" / "duckdb-1.4.0").exists():
+    if (old := ROOT / "build" / "duckdb-1.4.2").exists():
         code = "import duckdb as d; c = d.connect('out.duckdb'); print(d.__version__, len(c.sql('FROM head_stats')))"
         found = subprocess.check_output([sys.executable, "-c", code], env={"PYTHONPATH": str(old)}, text=True)
-        assert found.split() == ["1.4.0", str(value(small, "SELECT count(*) FROM heads WHERE run = 'tuned'"))]
+        assert found.split() == ["1.4.2", str(value(small, "SELECT count(*) FROM heads WHERE run = 'tuned'"))]
 
 
 def test_a_view_without_its_tables_becomes_a_table(small):

@@ -1,5 +1,7 @@
 """A user's CTE does not change what attnwh's macros and views read, whatever it is called."""
 
+import re
+
 import pytest
 from helpers import tuples, value
 from polars.testing import assert_frame_equal
@@ -44,6 +46,33 @@ def test_a_cte_is_read_where_the_call_names_it(shared):
     for name in ("head_sequences", "focus"):
         assert value(shared, whole.format(name).replace("WITH", "WITH focus AS (SELECT 1),")) == 60
     assert value(shared, f"{own} SELECT max(sequences) FROM head_means('head_sequences', 'entropy')") == 20
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "clustered_means('{}', ['run', 'layer', 'head'], ['entropy'])",
+        "head_means('{}', 'entropy')",
+        "compare_runs('bert', 'tuned', 'entropy', relation := '{}')",
+        "compare_groups('bert', 'label', 'expository', 'conversational', 'entropy', relation := '{}')",
+    ],
+)
+def test_a_callers_relation_may_be_named_like_a_cte_of_the_macro(shared, call):
+    def answer(name):
+        return rounded(shared.sql(f"WITH {name} AS (FROM head_sequences WHERE seq % 2 = 0) FROM {call.format(name)}"))
+
+    def rounded(result):
+        return {
+            tuple(round(cell, 6) if isinstance(cell, float) else cell for cell in row) for row in result.pl().rows()
+        }
+
+    macro = call.partition("(")[0]
+    names = re.findall(r"(?m)^(?:WITH )?(\w+) AS .*\($", entries()[macro].sql)
+    expected = answer("mine")
+    assert names
+    assert expected
+    for name in {*names[:3], "given", "measured", "measures"}:
+        assert answer(name) == expected, name
 
 
 def test_a_comparison_of_a_filtered_cte_takes_a_limit(shared):

@@ -4,26 +4,26 @@
 --
 -- line: The links, each as i-j.
 CREATE MACRO alignment_lines(run_name, head_name, links_from := 0) AS TABLE
-WITH chosen AS (
-    SELECT layer, head FROM heads WHERE run = run_name AND upper(head_name) IN (name, code)
+WITH chosen AS NOT MATERIALIZED (
+    SELECT layer, head FROM main.heads WHERE run = run_name AND upper(head_name) IN (name, code)
 ),
 
 verdict AS (
     SELECT CASE
-        WHEN NOT EXISTS (FROM runs WHERE run = run_name) THEN weights_problem(run_name, NULL)
+        WHEN NOT EXISTS (FROM main.runs WHERE run = run_name) THEN weights_problem(run_name, NULL)
         WHEN NOT EXISTS (FROM chosen)
             THEN concat('Run ', run_name, ' has no head ', head_name, '. Name one of `heads`, as 3-7 or L2H6.')
         WHEN links_from IS NULL OR links_from NOT IN (0, 1) THEN 'links_from is 0 or 1.'
         WHEN count(*) = 0 THEN 'Run ' || run_name || ' has no pairs. Ingest some, with --stack cross or --pair-column.'
         ELSE any_value(problem)
     END AS problem
-    FROM aligned_runs
+    FROM main.aligned_runs
     WHERE run = run_name
 ),
 
 written AS (
     SELECT seq, string_agg((i + links_from) || '-' || (j + links_from), ' ' ORDER BY i, j) AS line
-    FROM word_alignment
+    FROM main.word_alignment
     JOIN chosen USING (layer, head)
     WHERE run = run_name
     GROUP BY seq
@@ -31,7 +31,7 @@ written AS (
 
 SELECT coalesce(line, '') AS line
 FROM verdict
-LEFT JOIN (SELECT unnest(range(sequences + skipped)) AS seq FROM runs WHERE run = run_name) ON true
+LEFT JOIN (SELECT unnest(range(sequences + skipped)) AS seq FROM main.runs WHERE run = run_name) ON true
 LEFT JOIN written USING (seq)
 WHERE CASE WHEN problem IS NULL THEN seq IS NOT NULL ELSE error(problem) END
 ORDER BY seq

@@ -6,20 +6,20 @@
 -- src_form: The attending word.
 -- dst_form: The attended word.
 CREATE MACRO top_links(linked_only) AS TABLE
-WITH wanted AS (
+WITH wanted AS NOT MATERIALIZED (
     SELECT run, stack
-    FROM aligned_runs
-    LEFT JOIN (SELECT DISTINCT run, true AS linked FROM links) USING (run)
+    FROM main.aligned_runs
+    LEFT JOIN (SELECT DISTINCT run, true AS linked FROM main.links) USING (run)
     WHERE problem IS NULL AND (linked OR NOT linked_only)
 ),
 
 -- LEFT keeps `attention` and `focus` on the streaming side of the joins with words.
 weighed AS (
     SELECT run, layer, head, seq, src, arg_min(dst, (-weight, dst)) AS heaviest
-    FROM attention
+    FROM main.attention
     JOIN (SELECT run FROM wanted WHERE stack != 'cross') USING (run)
-    LEFT JOIN (SELECT run, seq, idx AS src, segment AS own FROM paired_words) USING (run, seq, src)
-    LEFT JOIN (SELECT run, seq, idx AS dst, segment AS other FROM paired_words) USING (run, seq, dst)
+    LEFT JOIN (SELECT run, seq, idx AS src, segment AS own FROM main.paired_words) USING (run, seq, src)
+    LEFT JOIN (SELECT run, seq, idx AS dst, segment AS other FROM main.paired_words) USING (run, seq, dst)
     WHERE coalesce(own = 1 AND other = 0, false)
     GROUP BY run, layer, head, seq, src
 ),
@@ -27,11 +27,11 @@ weighed AS (
 -- In a pair that is one input, `top_word` may lie in the word's own segment. Only then do the stored weights decide.
 tops AS (
     SELECT run, layer, head, seq, src, j, src_form, if(top_word < second_start, top_word, heaviest) AS dst
-    FROM (SELECT run, layer, head, seq, idx AS src, top_word FROM focus)
+    FROM (SELECT run, layer, head, seq, idx AS src, top_word FROM main.focus)
     JOIN wanted USING (run)
     LEFT JOIN (
         SELECT run, seq, idx AS src, place AS j, form AS src_form, min(idx) OVER (PARTITION BY run, seq) AS second_start
-        FROM paired_words
+        FROM main.paired_words
         WHERE segment = 1
     ) USING (run, seq, src)
     LEFT JOIN weighed USING (run, layer, head, seq, src)
@@ -39,5 +39,5 @@ tops AS (
 
 SELECT run, layer, head, seq, i, j, src, dst, src_form, dst_form
 FROM tops
-LEFT JOIN (SELECT run, seq, idx AS dst, place AS i, form AS dst_form FROM paired_words) USING (run, seq, dst)
+LEFT JOIN (SELECT run, seq, idx AS dst, place AS i, form AS dst_form FROM main.paired_words) USING (run, seq, dst)
 WHERE dst IS NOT NULL

@@ -8,13 +8,13 @@ WITH steps AS (
     SELECT
         run, reach, seq, name, NULL::INTEGER AS idx, NULL::DOUBLE AS share,
         unnest([start, stop]) AS place, unnest([weight, -weight]) AS step
-    FROM even_rows
-    LEFT JOIN (SELECT run, seq, name, idx AS src FROM span_words WHERE by_span) USING (run, seq, src)
+    FROM main.even_rows
+    LEFT JOIN (SELECT run, seq, name, idx AS src FROM main.span_words WHERE by_span) USING (run, seq, src)
     UNION ALL
     SELECT run, reach, seq, name, idx, share, place, 0
-    FROM token_cells
-    JOIN reaches USING (run)
-    LEFT JOIN (SELECT DISTINCT run, seq, name FROM span_words WHERE by_span) USING (run, seq)
+    FROM main.token_cells
+    JOIN main.reaches USING (run)
+    LEFT JOIN (SELECT DISTINCT run, seq, name FROM main.span_words WHERE by_span) USING (run, seq)
 ),
 
 levels AS (

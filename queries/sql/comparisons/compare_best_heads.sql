@@ -14,14 +14,14 @@
 CREATE MACRO compare_best_heads(a, b) AS TABLE
 WITH of_a AS (
     SELECT probe, rule, target, list(layer || '-' || head ORDER BY rank) AS top, max(accuracy) AS accuracy
-    FROM probe_ranks
+    FROM main.probe_ranks
     WHERE run = a AND rank <= 5
     GROUP BY probe, rule, target
 ),
 
 of_b AS (
     SELECT probe, rule, target, list(layer || '-' || head ORDER BY rank) AS top, max(accuracy) AS accuracy
-    FROM probe_ranks
+    FROM main.probe_ranks
     WHERE run = b AND rank <= 5
     GROUP BY probe, rule, target
 )
@@ -36,7 +36,7 @@ SELECT
     list_contains(of_a.top, of_b.top[1]) AS b_in_top_five,
     if(a_in_top_five, '*', '') || if(b_in_top_five, '†', '') AS marks
 FROM (
-    SELECT coalesce(problem, (SELECT rows_problem(run, sources) FROM runs WHERE run = a)) AS problem
+    SELECT coalesce(problem, (SELECT rows_problem(run, sources) FROM main.runs WHERE run = a)) AS problem
     FROM comparison_problem(a, b)
 )
 LEFT JOIN (SELECT probe, rule, target, of_a, of_b FROM of_a JOIN of_b USING (probe, rule, target)) ON true

@@ -22,14 +22,20 @@
 -- matched_n_a: How many of `matched_n` are in group a.
 -- matched_n_b: How many are in group b.
 CREATE MACRO compare_groups(run, field, a, b, metric, relation := 'main.head_sequences') AS TABLE
-WITH described AS (
+WITH measured AS (
+    SELECT layer, head, seq, if(problem IS NULL, value, error(problem)) AS y
+    FROM metric_values(relation, metric) AS of_all_runs
+    WHERE of_all_runs.run = run
+),
+
+described AS (
     -- A JSON pointer, so that any character may stand in the field's name.
     SELECT seq, doc, length, label, json_extract_string(meta, '/' || replace(replace(field, '~', '~0'), '/', '~1')) AS given
-    FROM sequences
+    FROM main.sequences
     WHERE sequences.run = run
 ),
 
-members AS (
+members AS NOT MATERIALIZED (
     SELECT
         seq, doc, length,
         CASE
@@ -40,7 +46,7 @@ members AS (
         END AS value,
         quantile_disc(length, [0.2, 0.4, 0.6, 0.8]) OVER () AS cuts
     FROM described
-    LEFT JOIN (SELECT seq, correct, predicted FROM predictions WHERE predictions.run = run) USING (seq)
+    LEFT JOIN (SELECT seq, correct, predicted FROM main.predictions WHERE predictions.run = run) USING (seq)
 ),
 
 verdict AS (
@@ -67,13 +73,9 @@ strata AS (
     WHERE value IN (a::VARCHAR, b::VARCHAR)
 ),
 
-by_document AS (
+by_document AS NOT MATERIALIZED (
     SELECT layer, head, stratum > 0 AS matched, stratum, is_b, doc, count(*) AS m, sum(y) AS x, sum(y * y) AS squares
-    FROM (
-        SELECT layer, head, seq, if(problem IS NULL, value, error(problem)) AS y
-        FROM metric_values(relation, metric) AS measured
-        WHERE measured.run = run
-    )
+    FROM measured
     JOIN strata USING (seq)
     WHERE y IS NOT NULL
     GROUP BY layer, head, stratum, is_b, doc
@@ -95,7 +97,7 @@ cells AS (
     QUALIFY count(*) OVER both_groups = 2
 ),
 
-weighted AS (
+weighted AS NOT MATERIALIZED (
     SELECT cells.*, if(is_b, 1, -1) * stratum_size / sum(size) OVER (PARTITION BY layer, head, matched) AS weight
     FROM cells
 ),

@@ -5,22 +5,22 @@
 -- value_b: The same in run b.
 -- diff: b minus a.
 CREATE MACRO compare_sequences(a, b, metric, relation := 'main.head_sequences') AS TABLE
-WITH common AS (
+WITH measured AS NOT MATERIALIZED (
+    SELECT run, layer, head, seq, if(problem IS NULL, value, error(problem)) AS value FROM metric_values(relation, metric)
+),
+
+common AS (
     SELECT seq, x.doc, x.truncated OR y.truncated AS truncated
-    FROM (SELECT seq, doc, truncated FROM sequences WHERE run = a) AS x
-    JOIN (SELECT seq, truncated FROM sequences WHERE run = b) AS y USING (seq)
+    FROM (SELECT seq, doc, truncated FROM main.sequences WHERE run = a) AS x
+    JOIN (SELECT seq, truncated FROM main.sequences WHERE run = b) AS y USING (seq)
 ),
 
 -- The queries that could have given a measure of this name, in a run that has one.
-measures AS (
+measures AS NOT MATERIALIZED (
     SELECT run, [sql FOR sql IN CAST(settings->'measure' AS VARCHAR[]) IF contains(lower(sql), lower(metric))] AS queries
-    FROM runs
+    FROM main.runs
     WHERE lower(metric) IN [lower(name) FOR name IN measures]
         AND replace(relation, 'main.', '') IN ('head_sequences', 'own_measures')
-),
-
-measured AS (
-    SELECT run, layer, head, seq, if(problem IS NULL, value, error(problem)) AS value FROM metric_values(relation, metric)
 ),
 
 paired AS (

@@ -7,18 +7,18 @@
 -- counts: How often the word occurs under each label, in run b.
 CREATE MACRO compare_words(a, b, forms) AS TABLE
 WITH of_a AS (
-    SELECT form, layer, head, attention FROM token_attention WHERE run = a AND special IS NULL AND list_contains(forms, form)
+    SELECT form, layer, head, attention FROM main.token_attention WHERE run = a AND special IS NULL AND list_contains(forms, form)
 ),
 
 of_b AS (
     SELECT form, layer, head, attention, uniform, sequences
-    FROM token_attention
+    FROM main.token_attention
     WHERE run = b AND special IS NULL AND list_contains(forms, form)
 ),
 
 frequencies AS (
     SELECT form, map_from_entries(list((coalesce(label, ''), count) ORDER BY label)) AS counts
-    FROM word_frequency
+    FROM main.word_frequency
     WHERE run = b AND list_contains(forms, form)
     GROUP BY form
 )

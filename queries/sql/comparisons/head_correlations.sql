@@ -14,8 +14,8 @@ WITH correlated AS (
         y.metric AS metric_b,
         count(*) AS heads,
         CASE WHEN min(x.value) < max(x.value) AND min(y.value) < max(y.value) THEN corr(x.value, y.value) END AS r
-    FROM (SELECT layer, head, metric, value FROM head_metrics WHERE run = a) AS x
-    JOIN (SELECT layer, head, metric, value FROM head_metrics WHERE run = b) AS y USING (layer, head)
+    FROM (SELECT layer, head, metric, value FROM main.head_metrics WHERE run = a) AS x
+    JOIN (SELECT layer, head, metric, value FROM main.head_metrics WHERE run = b) AS y USING (layer, head)
     GROUP BY x.metric, y.metric
 )
 

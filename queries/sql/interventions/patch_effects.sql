@@ -14,7 +14,7 @@ WITH by_document AS (
         run, corrupt_run, part, method, direction, span, patched, layer, head, left_out, doc, count(*) AS n,
         sum(clean_margin) AS clean, sum(corrupt_margin) AS corrupt, sum(margin_change) AS change
     FROM query_table(relation)
-    JOIN sequences USING (run, seq)
+    JOIN main.sequences USING (run, seq)
     GROUP BY ALL
 ),
 

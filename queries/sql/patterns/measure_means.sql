@@ -1,9 +1,11 @@
 -- The mean over sequences of chosen columns of `head_sequences`: FROM measure_means(['entropy']).
 -- One row per run and head. Each measure comes with the seven columns that `entropy` has here.
 CREATE MACRO measure_means(measures) AS TABLE
-WITH even AS (
+WITH measured AS (FROM main.head_sequences),
+
+even AS (
     SELECT run, coalesce(window_tokens, 0) AS reach, avg(COLUMNS(measures)) AS '\0_uniform'
-    FROM uniform_measures
+    FROM main.uniform_measures
     GROUP BY run, window_tokens
 )
 
@@ -11,8 +13,8 @@ SELECT
     run, layer, head, n AS sequences,
     COLUMNS(lambda name: regexp_replace(name, '_(stderr|sequences|df|ci_low|ci_high|uniform)$', '') IN measures)
 FROM clustered_means(
-    'main.head_sequences', ['run', 'layer', 'head'], measures,
+    'measured', ['run', 'layer', 'head'], measures,
     shares := list_filter(measures, lambda name: is_share(name))
 )
-JOIN layer_windows USING (run, layer)
+JOIN main.layer_windows USING (run, layer)
 JOIN even USING (run, reach)

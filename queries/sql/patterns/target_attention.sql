@@ -8,7 +8,7 @@ WITH targets AS (
         run, seq, idx, if(by_form, form, NULL) AS form, special, doc, sources,
         -- Count a sequence once, however often it has the target.
         idx = min(idx) OVER (PARTITION BY run, seq, if(by_form, form, NULL), special) AS is_first
-    FROM placed_words
+    FROM main.placed_words
     WHERE is_attended
 ),
 
@@ -24,7 +24,7 @@ sized AS (
 
 by_document AS (
     SELECT run, layer, head, form, special, sum(received::DOUBLE / sources) AS x, min(m) AS m, min(weight) AS weight
-    FROM focus
+    FROM main.focus
     JOIN sized USING (run, seq, idx)
     GROUP BY run, layer, head, form, special, doc
 ),
@@ -42,8 +42,8 @@ by_head AS (
 
 even AS (
     SELECT run, reach, if(by_form, form, NULL) AS target, special, sum(received / sources) AS total
-    FROM even_columns
-    JOIN placed_words USING (run, seq, idx)
+    FROM main.even_columns
+    JOIN main.placed_words USING (run, seq, idx)
     GROUP BY run, reach, target, special
 )
 
@@ -53,8 +53,8 @@ SELECT
     degrees_of_freedom(documents) AS df,
     unnest(confidence_interval(attention, stderr, documents, kind != 'effective'))
 FROM by_head
-JOIN (SELECT run, kind FROM runs) USING (run)
-JOIN layer_windows USING (run, layer)
+JOIN (SELECT run, kind FROM main.runs) USING (run)
+JOIN main.layer_windows USING (run, layer)
 JOIN even
     ON even.run = by_head.run AND even.reach = layer_windows.reach
     AND target IS NOT DISTINCT FROM form AND even.special IS NOT DISTINCT FROM by_head.special

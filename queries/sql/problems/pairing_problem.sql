@@ -6,8 +6,8 @@ CREATE MACRO pairing_problem(a, b) AS TABLE
 -- Before format 7 a run did not record its model's type. Another vocabulary gives another model away.
 WITH tokens AS (
     SELECT avg(len(list_intersect(x.token_ids, y.token_ids)) / len(list_distinct(x.token_ids))) AS alike
-    FROM (SELECT seq, text, token_ids FROM sequences WHERE run = a AND seq < 100) AS x
-    JOIN (SELECT seq, text, token_ids FROM sequences WHERE run = b AND seq < 100) AS y USING (seq, text)
+    FROM (SELECT seq, text, token_ids FROM main.sequences WHERE run = a AND seq < 100) AS x
+    JOIN (SELECT seq, text, token_ids FROM main.sequences WHERE run = b AND seq < 100) AS y USING (seq, text)
 ),
 
 difference AS (
@@ -20,8 +20,8 @@ difference AS (
             THEN 'are of models that cut the same text into different tokens'
     END AS how
     FROM tokens
-    LEFT JOIN (FROM runs WHERE run = a) AS x ON true
-    LEFT JOIN (FROM runs WHERE run = b) AS y ON true
+    LEFT JOIN (FROM main.runs WHERE run = a) AS x ON true
+    LEFT JOIN (FROM main.runs WHERE run = b) AS y ON true
 )
 
 SELECT CASE

@@ -5,16 +5,16 @@
 --     and N per position of the source that it may see. At 1 it looks only at the target, and at 0 only at itself.
 --     NULL where it comes from weights so small that their rounding could move it by more than 0.01.
 CREATE MACRO lookback(run, src_span, dst_span) AS TABLE
-WITH marked AS (
+WITH marked AS NOT MATERIALIZED (
     SELECT seq, idx, max((name = src_span)::INTEGER) AS in_source, max((name = dst_span)::INTEGER / words) AS of_target
-    FROM span_words
+    FROM main.span_words
     WHERE span_words.run = run AND name IN (src_span, dst_span)
     GROUP BY seq, idx
 ),
 
-sources AS (
+sources AS NOT MATERIALIZED (
     SELECT reach, seq, idx AS src, sum(in_source) OVER in_sight AS visible
-    FROM row_sights
+    FROM main.row_sights
     JOIN marked USING (seq, idx)
     WHERE row_sights.run = run AND in_source = 1
     WINDOW in_sight AS (
@@ -38,9 +38,9 @@ row_ratios AS (
         nullif(context / both_means, 'nan') AS ratio,
         if(error = 0, 0, least(1, error / both_means)) AS doubt
     FROM weighed_rows
-    JOIN (SELECT layer, reach FROM layer_windows WHERE layer_windows.run = run) USING (layer)
+    JOIN (SELECT layer, reach FROM main.layer_windows WHERE layer_windows.run = run) USING (layer)
     LEFT JOIN sources USING (reach, seq, src)
-    CROSS JOIN (SELECT rounding_error(settings) AS error FROM runs WHERE runs.run = run)
+    CROSS JOIN (SELECT rounding_error(settings) AS error FROM main.runs WHERE runs.run = run)
 ),
 
 weighed AS (
@@ -52,7 +52,7 @@ weighed AS (
 -- What an even row gives a stretch of cells is the difference of two running sums.
 running AS (
     SELECT seq, place, sum(share * of_target) OVER so_far AS context, sum(share * in_source) OVER so_far AS own
-    FROM token_cells
+    FROM main.token_cells
     JOIN marked USING (seq, idx)
     WHERE token_cells.run = run
     WINDOW so_far AS (PARTITION BY seq ORDER BY place)
@@ -62,7 +62,7 @@ even_sums AS (
     SELECT reach, steps.seq, src, visible, abs(coalesce(sum(step * context), 0)) AS context, sum(step * own) AS own
     FROM (
         SELECT reach, seq, src, visible, unnest([stop, start]) AS place, unnest([weight, -weight]) AS step
-        FROM even_rows
+        FROM main.even_rows
         JOIN sources USING (reach, seq, src)
         WHERE even_rows.run = run
     ) AS steps
@@ -76,7 +76,7 @@ even AS (
 
 stored AS (
     SELECT layer, head, seq, totals.lookback AS stored_ratio
-    FROM span_totals AS totals
+    FROM main.span_totals AS totals
     WHERE totals.run = run AND totals.src_span = src_span AND totals.dst_span = dst_span AND dst_start IS NULL
 )
 
@@ -86,6 +86,6 @@ LEFT JOIN even USING (reach, seq)
 LEFT JOIN stored USING (layer, head, seq)
 LEFT JOIN weighed USING (layer, head, seq)
 LEFT JOIN (
-    SELECT coalesce(shares_problem(runs.run, kind), square_problem(runs.run, stack)) AS problem FROM runs WHERE runs.run = run
+    SELECT coalesce(shares_problem(runs.run, kind), square_problem(runs.run, stack)) AS problem FROM main.runs WHERE runs.run = run
 ) ON true
 WHERE if(problem IS NULL, heads.run IS NOT NULL, error(problem))

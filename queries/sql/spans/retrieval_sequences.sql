@@ -4,16 +4,16 @@
 --     target span and has i's form. Only the positions count whose row i - 1 the run keeps.
 -- uniform: The score of a head that picks at random among the positions that it may see.
 CREATE MACRO retrieval_sequences(run, src_span, dst_span) AS TABLE
-WITH copies AS (
+WITH copies AS NOT MATERIALIZED (
     SELECT seq, source.idx - 1 AS idx, list(target.idx) AS places
-    FROM (FROM span_words WHERE span_words.run = run AND name = src_span) AS source
-    LEFT JOIN (FROM span_words WHERE span_words.run = run AND name = dst_span) AS target USING (seq, form)
+    FROM (FROM main.span_words WHERE span_words.run = run AND name = src_span) AS source
+    LEFT JOIN (FROM main.span_words WHERE span_words.run = run AND name = dst_span) AS target USING (seq, form)
     GROUP BY seq, source.idx
 ),
 
 scores AS (
     SELECT layer, head, seq, avg(list_contains(places, top_any)::INTEGER) AS score
-    FROM focus
+    FROM main.focus
     LEFT JOIN copies USING (seq, idx)  -- which keeps `focus` on the streaming side
     WHERE focus.run = run
     GROUP BY layer, head, seq
@@ -23,7 +23,7 @@ even AS (
     SELECT
         reach, seq,
         avg(len([place FOR place IN places IF place BETWEEN first_seen AND last_seen]) * even_weight) AS uniform
-    FROM row_sights
+    FROM main.row_sights
     JOIN copies USING (seq, idx)
     WHERE row_sights.run = run
     GROUP BY reach, seq

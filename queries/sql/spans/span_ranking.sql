@@ -10,14 +10,16 @@
 -- spans: How many spans are ranked, so that chance puts one first once in so many times.
 -- dst_words: How many words this span has.
 CREATE MACRO span_ranking(run, src_span, dst_span) AS TABLE
-WITH targets AS (
+WITH targets AS NOT MATERIALIZED (
     SELECT seq, place, spans.label, spans.char_start, spans.char_end, idx
     FROM (
         SELECT *, row_number() OVER (PARTITION BY seq ORDER BY char_start, char_end, label)::INTEGER - 1 AS place
-        FROM (SELECT DISTINCT seq, label, char_start, char_end FROM spans WHERE spans.run = run AND name = dst_span)
+        FROM (
+            SELECT DISTINCT seq, label, char_start, char_end FROM main.spans WHERE spans.run = run AND name = dst_span
+        )
     ) AS spans
-    JOIN words USING (seq)
-    SEMI JOIN (SELECT seq, idx FROM placed_words WHERE placed_words.run = run AND is_attended) USING (seq, idx)
+    JOIN main.words USING (seq)
+    SEMI JOIN (SELECT seq, idx FROM main.placed_words WHERE placed_words.run = run AND is_attended) USING (seq, idx)
     WHERE words.run = run AND idx IS NOT NULL AND words.char_start < spans.char_end AND spans.char_start < words.char_end
 ),
 
@@ -31,7 +33,7 @@ even AS (
 
 stored AS (
     SELECT layer, head, seq, dst_start AS char_start, dst_end AS char_end, totals.attention AS stored_mean
-    FROM span_totals AS totals
+    FROM main.span_totals AS totals
     WHERE totals.run = run AND totals.src_span = src_span AND totals.dst_span = dst_span
 ),
 
@@ -56,4 +58,4 @@ FROM spanned_heads(run, src_span, dst_span, true) AS heads
 LEFT JOIN even USING (reach, seq)
 LEFT JOIN stored USING (layer, head, seq, char_start, char_end)
 LEFT JOIN weighed USING (layer, head, seq, place)
-LEFT JOIN (SELECT rounding_error(settings) AS error FROM runs WHERE runs.run = run) ON true
+LEFT JOIN (SELECT rounding_error(settings) AS error FROM main.runs WHERE runs.run = run) ON true

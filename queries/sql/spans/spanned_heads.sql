@@ -13,18 +13,18 @@ WITH facts AS (
         any_value(sources) AS kept,
         any_value(stack) = 'cross' AS crosses,
         list_distinct(list(name)) AS names
-    FROM runs
-    LEFT JOIN (SELECT DISTINCT name FROM spans WHERE spans.run = run_name) ON true
+    FROM main.runs
+    LEFT JOIN (SELECT DISTINCT name FROM main.spans WHERE spans.run = run_name) ON true
     WHERE runs.run = run_name
 )
 
 SELECT heads.run, layer, head, coalesce(window_tokens, 0) AS reach, seq, doc, label, src_words, dst_words, totalled
 FROM facts
-LEFT JOIN (FROM heads WHERE heads.run = run_name) AS heads ON true
+LEFT JOIN (FROM main.heads WHERE heads.run = run_name) AS heads ON true
 LEFT JOIN (
-    FROM span_pairs AS pairs WHERE pairs.run = run_name AND pairs.src_span = source AND pairs.dst_span = target
+    FROM main.span_pairs AS pairs WHERE pairs.run = run_name AND pairs.src_span = source AND pairs.dst_span = target
 ) ON true
-LEFT JOIN (SELECT seq, doc, label FROM sequences WHERE sequences.run = run_name) USING (seq)
+LEFT JOIN (SELECT seq, doc, label FROM main.sequences WHERE sequences.run = run_name) USING (seq)
 WHERE CASE
     WHEN seq IS NOT NULL AND (totalled OR problem IS NULL OR NOT weighs) THEN true
     ELSE error(CASE

@@ -2,11 +2,11 @@
 -- FROM untotalled_cells('bert', 'middle', 'opening'). One row per weight.
 CREATE MACRO untotalled_cells(run_name, src_name, dst_name) AS TABLE
 SELECT layer, head, seq, src, dst, weight
-FROM attention
+FROM main.attention
 SEMI JOIN (
     SELECT seq, idx AS src
-    FROM span_words
-    JOIN span_pairs AS pairs USING (run, seq)
+    FROM main.span_words
+    JOIN main.span_pairs AS pairs USING (run, seq)
     WHERE pairs.run = run_name AND name = src_name AND pairs.src_span = src_name AND pairs.dst_span = dst_name
         AND NOT totalled
 ) USING (seq, src)

@@ -9,12 +9,13 @@ CREATE MACRO head_means(relation, metric) AS TABLE
 WITH checked AS (
     SELECT run, layer, head, doc, value, n AS rows
     FROM metric_values(relation, metric)
-    LEFT JOIN sequences USING (run, seq)
+    LEFT JOIN main.sequences USING (run, seq)
     WHERE CASE
         WHEN doc IS NULL
             THEN error(concat(relation, ' has a row for run ', run, ', seq ', seq, ', which is not in `sequences`.'))
         WHEN problem IS NULL THEN value IS NOT NULL
-        WHEN by_name AND lower(metric) IN (SELECT lower(unnest(measures)) FROM runs) THEN false  -- another run has it
+        -- Another run has this measure.
+        WHEN by_name AND lower(metric) IN (SELECT lower(unnest(measures)) FROM main.runs) THEN false
         ELSE error(problem)
     END
 )

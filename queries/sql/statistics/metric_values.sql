@@ -32,12 +32,12 @@ by_sequence AS (
         len(matches) > 1 AS is_column, true AS by_name
     FROM (
         SELECT *, [UNPACK(COLUMNS(lambda name: lower(name) IN (lower(metric), 'attnwh_none'))::DOUBLE)] AS matches
-        FROM (SELECT *, NULL AS attnwh_none FROM head_sequences)
+        FROM (SELECT *, NULL AS attnwh_none FROM main.head_sequences)
     )
     WHERE relation = 'main.head_sequences'
     UNION ALL
     SELECT run, layer, head, seq, value, (value IS NOT NULL)::BIGINT, false, true
-    FROM own_measures
+    FROM main.own_measures
     WHERE relation = 'main.head_sequences' AND lower(measure) = lower(metric)
     UNION ALL
     SELECT
@@ -52,7 +52,7 @@ by_sequence AS (
         FROM given
         LEFT JOIN (
             SELECT run, layer, head, seq, value AS own_value
-            FROM own_measures
+            FROM main.own_measures
             WHERE relation = 'head_sequences' AND lower(measure) = lower(metric)
         ) USING (run, layer, head, seq)
     )
@@ -68,4 +68,4 @@ SELECT
         || if(relation IN ('head_sequences', 'main.head_sequences'), ', such as entropy.', '.')
     END AS problem
 FROM by_sequence
-LEFT JOIN runs USING (run)
+LEFT JOIN main.runs USING (run)

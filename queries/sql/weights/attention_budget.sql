@@ -5,16 +5,16 @@
 -- positions: How many of a row's positions it takes, from the most attended down.
 -- share: That, over the number that the row may see.
 CREATE MACRO attention_budget(run, mass) AS TABLE
-WITH sights AS (
+WITH sights AS NOT MATERIALIZED (
     SELECT layer, seq, idx AS src, last_seen - first_seen + 1 AS visible
-    FROM row_sights
-    JOIN (SELECT layer, reach FROM layer_windows WHERE layer_windows.run = run) USING (reach)
+    FROM main.row_sights
+    JOIN (SELECT layer, reach FROM main.layer_windows WHERE layer_windows.run = run) USING (reach)
     WHERE row_sights.run = run AND first_seen IS NOT NULL
 ),
 
-sinks AS (
+sinks AS NOT MATERIALIZED (
     SELECT layer, head, seq, idx AS src, max(absorbed) AS absorbed
-    FROM focus
+    FROM main.focus
     WHERE focus.run = run AND absorbed > 0
     GROUP BY layer, head, seq, idx
 ),
@@ -24,7 +24,7 @@ large AS (
     SELECT
         layer, head, seq, src, visible, weight, 1 - coalesce(absorbed::DOUBLE, 0) AS total,
         sum(weight) OVER (PARTITION BY layer, head, seq, src ORDER BY weight DESC ROWS UNBOUNDED PRECEDING) AS covered
-    FROM attention
+    FROM main.attention
     LEFT JOIN sights USING (layer, seq, src)
     LEFT JOIN sinks USING (layer, head, seq, src)
     WHERE attention.run = run AND weight >= (1 - mass) * (1 - coalesce(absorbed, 0)) / visible * 0.99 AND weight > 0
@@ -48,7 +48,7 @@ lost_in_rounding AS (
     FROM sinks
     JOIN sights USING (layer, seq, src)
     -- Even in float32, `absorbed` has too few digits to say what is left of a row under 1e-5.
-    WHERE 1 - absorbed <= 1e-5 + visible * (SELECT rounding_error(settings) FROM runs WHERE runs.run = run)
+    WHERE 1 - absorbed <= 1e-5 + visible * (SELECT rounding_error(settings) FROM main.runs WHERE runs.run = run)
 ),
 
 by_sequence AS (
@@ -60,7 +60,7 @@ by_sequence AS (
         avg(ceil((mass - 1e-6) * visible) / visible) AS even_share
     FROM by_row
     ANTI JOIN lost_in_rounding USING (layer, head, seq)
-    LEFT JOIN (SELECT seq, doc FROM sequences WHERE sequences.run = run) USING (seq)
+    LEFT JOIN (SELECT seq, doc FROM main.sequences WHERE sequences.run = run) USING (seq)
     GROUP BY layer, head, seq, doc
 )
 
@@ -73,7 +73,7 @@ FROM weighted_heads(run) AS heads
 LEFT JOIN clustered_means(
     'by_sequence', ['layer', 'head'], ['positions', 'share', 'even_positions', 'even_share'], shares := ['share']
 ) USING (layer, head)
-LEFT JOIN (SELECT kind, rounding_error(settings) > 0 AS rounded FROM runs WHERE runs.run = run) ON true
+LEFT JOIN (SELECT kind, rounding_error(settings) > 0 AS rounded FROM main.runs WHERE runs.run = run) ON true
 WHERE CASE
     WHEN mass IS NULL OR mass <= 0 OR mass > 1 THEN error('The mass is a share, above 0 and at most 1, such as 0.9.')
     WHEN kind = 'effective' THEN error(shares_problem(heads.run, kind))

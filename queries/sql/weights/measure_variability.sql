@@ -2,14 +2,14 @@
 CREATE MACRO measure_variability(run, layer) AS TABLE
 WITH means AS (
     SELECT head, src, dst, avg(weight) AS mean
-    FROM attention
+    FROM main.attention
     WHERE attention.run = run AND attention.layer = layer
     GROUP BY head, src, dst
 ),
 
 by_sequence AS (
     SELECT head, seq, sum(abs(weight - mean)) AS total
-    FROM attention
+    FROM main.attention
     LEFT JOIN means USING (head, src, dst)
     WHERE attention.run = run AND attention.layer = layer
     GROUP BY head, seq
@@ -18,17 +18,17 @@ by_sequence AS (
 placed AS (
     SELECT head, doc, total AS variability, total / (2 * length) AS variability_norm
     FROM by_sequence
-    JOIN sequences USING (seq)
+    JOIN main.sequences USING (seq)
     WHERE sequences.run = run
 ),
 
-even_cells AS (
+even_cells AS NOT MATERIALIZED (
     SELECT seq, length, src, dst, if(dst BETWEEN first_seen AND last_seen, even_weight, 0) AS weight
     FROM (
         SELECT seq, length, idx AS src, first_seen, last_seen, even_weight, unnest(range(if(causal, idx + 1, length))) AS dst
-        FROM row_sights
-        JOIN layer_windows ON layer_windows.run = row_sights.run AND layer_windows.reach = row_sights.reach
-        JOIN runs ON runs.run = row_sights.run
+        FROM main.row_sights
+        JOIN main.layer_windows ON layer_windows.run = row_sights.run AND layer_windows.reach = row_sights.reach
+        JOIN main.runs ON runs.run = row_sights.run
         WHERE row_sights.run = run AND layer_windows.layer = layer
     )
 ),
@@ -54,5 +54,5 @@ JOIN square_heads(run) USING (layer, head)
 LEFT JOIN clustered_means('placed', ['head'], ['variability', 'variability_norm'], shares := ['variability_norm'])
     USING (head)
 CROSS JOIN even
-CROSS JOIN (SELECT effective_documents(sequences) AS documents FROM documents WHERE documents.run = run)
+CROSS JOIN (SELECT effective_documents(sequences) AS documents FROM main.documents WHERE documents.run = run)
 WHERE heads.layer = layer

@@ -8,14 +8,14 @@ WITH long_enough AS (
         reach, seq, doc,
         count(*) AS cells,
         avg(if(idx + delta BETWEEN first_seen AND last_seen, even_weight, 0)) AS uniform
-    FROM row_sights
+    FROM main.row_sights
     WHERE row_sights.run = run AND first_seen IS NOT NULL AND idx + delta BETWEEN 0 AND length - 1
     GROUP BY reach, seq, doc
 ),
 
 totals AS (
     SELECT layer, head, seq, sum(weight) AS total
-    FROM attention
+    FROM main.attention
     WHERE attention.run = run AND dst - src = delta
     GROUP BY layer, head, seq
 ),

@@ -3,19 +3,19 @@
 --
 -- attention: From each src_form, the mean weight on all the dst_forms, in the sequences that have both.
 CREATE MACRO token_to_token(run, src_form, dst_form) AS TABLE
-WITH sources AS (
+WITH sources AS NOT MATERIALIZED (
     SELECT seq, idx AS src, doc, 1 / count(*) OVER (PARTITION BY seq) AS part
-    FROM placed_words
+    FROM main.placed_words
     WHERE placed_words.run = run AND form = src_form AND is_source
 ),
 
-targets AS (
-    SELECT seq, idx FROM placed_words WHERE placed_words.run = run AND form = dst_form AND is_attended
+targets AS NOT MATERIALIZED (
+    SELECT seq, idx FROM main.placed_words WHERE placed_words.run = run AND form = dst_form AND is_attended
 ),
 
 totals AS (
     SELECT layer, head, seq, sum(weight * part) AS total
-    FROM attention
+    FROM main.attention
     JOIN (SELECT seq, src, idx AS dst, part FROM sources JOIN targets USING (seq)) USING (seq, src, dst)
     WHERE attention.run = run
     GROUP BY layer, head, seq
@@ -23,9 +23,9 @@ totals AS (
 
 even AS (
     SELECT reach, seq, doc, abs(round(sum(if(place >= start AND place < stop, part * weight * share, 0)), 12)) AS uniform
-    FROM (SELECT * FROM even_rows WHERE even_rows.run = run)
+    FROM (SELECT * FROM main.even_rows WHERE even_rows.run = run)
     JOIN sources USING (seq, src)
-    JOIN (SELECT seq, place, share FROM token_cells JOIN targets USING (seq, idx) WHERE token_cells.run = run) USING (seq)
+    JOIN (SELECT seq, place, share FROM main.token_cells JOIN targets USING (seq, idx) WHERE token_cells.run = run) USING (seq)
     GROUP BY reach, seq, doc
 ),
 

@@ -2,5 +2,5 @@
 CREATE MACRO whole_heads(name) AS TABLE
 SELECT heads.run, heads.layer, heads.head
 FROM weighted_heads(name) AS heads
-LEFT JOIN (SELECT run, rows_problem(run, sources) AS problem FROM runs) AS verdict ON verdict.run = heads.run
+LEFT JOIN (SELECT run, rows_problem(run, sources) AS problem FROM main.runs) AS verdict ON verdict.run = heads.run
 WHERE CASE WHEN problem IS NULL THEN heads.run IS NOT NULL ELSE error(problem) END
