@@ -12,7 +12,7 @@ from common import WORK, median_seconds, table
 
 import attnwh
 from attnwh.ingest.corpus.reading import DEMO
-from attnwh.ingest.encode.batches import GPU_TOKENS
+from attnwh.models.batches import GPU_TOKENS
 
 WORDS = " ".join(re.findall(r"# text = (.*)", DEMO.read_text(encoding="utf-8"))).split()
 SMOL = {"hidden_size": 576, "intermediate_size": 1536, "num_hidden_layers": 30, "num_attention_heads": 9}

@@ -7,7 +7,7 @@ import transformers
 from common import WORK, as_conllu, seconds, table, windows
 
 import attnwh
-from attnwh.ingest.encode.batches import CPU_TOKENS
+from attnwh.models.batches import CPU_TOKENS
 from attnwh.models.network.onednn import fast_products
 from attnwh.models.settings import ALIASES
 

@@ -8,7 +8,7 @@ import transformers
 from common import WORK, data, seconds, table
 
 import attnwh
-from attnwh.ingest.encode.batches import CPU_TOKENS
+from attnwh.models.batches import CPU_TOKENS
 from attnwh.models.network.onednn import fast_products
 from attnwh.models.settings import ALIASES
 

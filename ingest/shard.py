@@ -10,7 +10,6 @@ from pathlib import Path
 from attnwh.ingest import own_measures
 from attnwh.ingest.corpus import Record, annotation
 from attnwh.ingest.corpus.settings import AnnotatorSettings
-from attnwh.ingest.encode.batches import Batch, in_batches
 from attnwh.ingest.encode.encoding import Encoded, encode
 from attnwh.ingest.encode.settings import EncodeSettings
 from attnwh.ingest.extract.extractor import Extractor
@@ -18,6 +17,7 @@ from attnwh.ingest.extract.outputs import margins
 from attnwh.ingest.extract.outputs.predictions import Outputs, outputs_of
 from attnwh.ingest.extract.settings import ExtractSettings, StorageSettings
 from attnwh.ingest.extract.spool import Spool
+from attnwh.models.batches import Batch, in_batches
 from attnwh.models.languages import Codes
 from attnwh.models.model_ref import ModelRef
 from attnwh.schema import Part, tables

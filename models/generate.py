@@ -1,13 +1,11 @@
 """`--generate`: a causal model's greedy continuation, or a decoder's greedy target."""
 
-from functools import partial
-
 import torch
 from transformers import GenerationConfig
 
 from attnwh.models.loading.messages import quiet
 from attnwh.models.model import Model
-from attnwh.models.network.decoder import source_inputs
+from attnwh.models.network.inputs import Inputs
 from attnwh.support import Skip
 
 
@@ -29,12 +27,13 @@ def greedy(model: Model, source: list[int], prompt: list[int], count: int) -> li
         pad_token_id=network.pad_id,
         decoder_start_token_id=prompt[0] if source else None,
     )
-    batch = partial(torch.tensor, device=network.device)
-    inputs = {"input_ids": batch([prompt]), "attention_mask": batch([[1] * len(prompt)])}
-    if network.embeds_types_as_tokens:
-        inputs["token_type_ids"] = batch([[0] * len(prompt)])
+    prompt_ids = torch.tensor([prompt])
+    types = torch.zeros_like(prompt_ids) if network.embeds_types_as_tokens else None
+    inputs = Inputs.of_tokens(prompt_ids, types=types)
+    if source:
+        inputs = inputs.with_source(Inputs.of_tokens(torch.tensor([source])))
     with torch.inference_mode(), quiet():
-        whole = network.generate(inputs | (source_inputs(batch([source])) if source else {}), settings)
+        whole = network.generate(inputs.to(network.device), settings)
     ids: list[int] = whole[0, len(prompt) :].tolist()
     known = getattr(network.config, "decoder_vocab_size", None) or len(model.tokenizer.original)
     if max(ids) >= known:

@@ -353,8 +353,8 @@ def _check_is_catalog(contents: Contents, folder: Folder) -> None:
         )
 
 
-def build(con: Connection, folder: Folder, stand_ins: dict[str, str] | None = None, *readable: Path) -> None:
-    """Create or replace every view and macro in the attached catalog, with some globs replaced by `stand_ins`.
+def build(con: Connection, folder: Folder, replacements: dict[str, str] | None = None, *readable: Path) -> None:
+    """Create or replace every view and macro in the attached catalog, with some globs replaced by `replacements`.
 
     This binds the user's views too, so it confines the connection, to the `readable` folders that hold the stand-ins.
     """
@@ -368,7 +368,7 @@ def build(con: Connection, folder: Folder, stand_ins: dict[str, str] | None = No
         mark(con, folder)
         drop_removed_macros(con)
         for entry in (kept.with_kept_rows(con, each) for each in entries().values()):
-            for files_glob, stand_in in (stand_ins or {}).items():
+            for files_glob, stand_in in (replacements or {}).items():
                 entry = replace(entry, sql=entry.sql.replace(files_glob, stand_in))
             define(con, entry)
         comment_columns(con)

@@ -9,11 +9,11 @@ from more_itertools import flatten
 from torch import Tensor
 
 from attnwh.analysis.interventions.settings import MASKED, AblateSettings
-from attnwh.analysis.interventions.sweep import keys_of, sweep
+from attnwh.analysis.interventions.sweep import key_columns, sweep
 from attnwh.analysis.interventions.task import Task, Trial
 from attnwh.analysis.runs import ReplaySettings, Summary, summary
-from attnwh.ingest.extract.outputs.scoring import ACCURACY, LOSS, MARGIN
 from attnwh.models.network.swap import Swap
+from attnwh.models.scoring import ACCURACY, LOSS, MARGIN
 from attnwh.queries.session import Session
 from attnwh.schema import Part
 from attnwh.schema.heads import Head, head_names
@@ -38,7 +38,7 @@ def ablate(session: Session, settings: AblateSettings, replaying: ReplaySettings
     name = f"ablation.{digest(head_names(sets[0]))}" if settings.heads else "ablation"
     storing = storing_parts(session.folder, run, name, settings, outlasts_append=True)
     with storing as stage, executing(workers) as execute:
-        swap = Swap(stand_ins=mean_outputs(task, execute) if settings.method == "mean" else None)
+        swap = Swap(replacements=mean_outputs(task, execute) if settings.method == "mean" else None)
         pieces = task.remaining(stage)
         with progress("Ablating", len(sets) * sum(len(piece.docs) for _, piece in pieces), "pass") as bar:
             deque(execute(partial(_write_part, sets, swap, settings), pieces, bar.update), maxlen=0)
@@ -59,7 +59,7 @@ def _write_part(
     with part:
         part.write_columns(
             ABLATION_SEQUENCES,
-            **keys_of(sets, "removed", together=bool(settings.heads)),
+            **key_columns(sets, "removed", together=bool(settings.heads)),
             method=settings.method,
             seq=np.array(list(task.docs)),
             intact_loss=intact[LOSS],
@@ -83,7 +83,7 @@ def _summed_outputs(task: Task, advance: Advance) -> list[tuple[int, dict[int, T
     """For each batch, its number of tokens and the sum over them of each head's output."""
 
     def summed(trial: Trial) -> tuple[int, dict[int, Tensor]]:
-        present, sums = trial.inputs["attention_mask"].bool(), {}
+        present, sums = trial.inputs.present, {}
 
         def add(layer: int, outputs: Tensor) -> Tensor:
             sums[layer] = outputs.transpose(1, 2)[present.to(outputs.device)].float().sum(0).cpu()

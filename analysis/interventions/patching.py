@@ -7,7 +7,7 @@ the model for each head. `gradient` takes the margin's slope at the start of eac
 import glob
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -16,13 +16,13 @@ import torch
 
 from attnwh.analysis.interventions.pairs import Pairs, pairs
 from attnwh.analysis.interventions.settings import PatchSettings
-from attnwh.analysis.interventions.sweep import keys_of, sweep
-from attnwh.analysis.interventions.task import SOURCE, Task, Trial
+from attnwh.analysis.interventions.sweep import key_columns, sweep
+from attnwh.analysis.interventions.task import Task, Trial
 from attnwh.analysis.runs import ReplaySettings, Summary, replay, summary
-from attnwh.ingest.extract.outputs.scoring import MARGIN
 from attnwh.models.network.network import Network
-from attnwh.models.network.shortcuts import can_resume
+from attnwh.models.network.shortcuts import can_cache_prefix
 from attnwh.models.network.swap import Swap
+from attnwh.models.scoring import MARGIN
 from attnwh.queries.session import Session
 from attnwh.schema import Part, Run
 from attnwh.schema.dependencies import table_files
@@ -67,13 +67,13 @@ def patch(session: Session, settings: PatchSettings, replaying: ReplaySettings, 
     task = Task(session, run, settings, replaying, workers)
     if not task.has_margins:
         raise AttnwhError(f"Run {run.name!r} has no answers, and so no margin. Ingest it with --answer-column.")
-    task.network.require_reach(settings.part)
+    task.network.require_editable(settings.part)
     heads = task.network.named(settings.heads) if settings.heads else task.network.active
     if gone := task.network.removed.intersection(heads):
         raise AttnwhError(
             f"The --mask of run {run.name!r} has removed {head_names(sorted(gone))}. Choose other --heads."
         )
-    paired = pairs(session, task, corrupt, settings.at, in_source=_side(task, settings) == SOURCE)
+    paired = pairs(session, task, corrupt, settings.at, in_source=_is_in_source(task, settings))
     sets = [heads] if settings.together else [[head] for head in heads]
     name = f"patching.{digest(repr((_keys(settings), sets, settings.together, len(task.docs))))}"
     lined_up = digest(repr(paired))
@@ -95,9 +95,9 @@ def _keys(settings: PatchSettings) -> dict[str, str | None]:
     return {name: getattr(settings, name) for name in names} | {"span": settings.at}
 
 
-def _side(task: Task, settings: PatchSettings) -> str:
-    """Whose tokens have the part that is patched. In cross-attention, keys and values are the source's."""
-    return SOURCE if task.network.stack == "cross" and settings.part in ("key", "value") else ""
+def _is_in_source(task: Task, settings: PatchSettings) -> bool:
+    """Say whether the patched part belongs to the source's tokens, as the keys and values of cross-attention do."""
+    return task.network.stack == "cross" and settings.part in ("key", "value")
 
 
 def _write_part(plan: Plan, work: tuple[Part, Task, dict[int, list[int] | None]], advance: Advance) -> None:
@@ -109,14 +109,12 @@ def _write_part(plan: Plan, work: tuple[Part, Task, dict[int, list[int] | None]]
 
     def margins(clean: Trial) -> Doubles:
         """[clean, corrupt, and each set's change; reading]"""
-        own, side = {side: clean.inputs[f"{side}input_ids"] for side in clean.sides}, _side(task, plan.settings)
-        other = {f"{side}input_ids": clean.laid_out(ids.__getitem__, own[side], side) for side in own}
-        corrupt = replace(clean, inputs={**clean.inputs, **other})
-        where = clean.laid_out(at.__getitem__, torch.zeros_like(own[side]), side) if at else None
+        corrupt = clean.with_tokens(ids)
+        where = clean.marked(at, in_source=_is_in_source(task, plan.settings)) if at else None
         giver, taker = (clean, corrupt)[::order]
         given, swap = _taken(task.network, giver, plan, where)
         if plan.settings.method == "exact":
-            start = _first_change(giver, taker, swap) if can_resume(task.network) else 0
+            start = _first_change(giver, taker, swap) if can_cache_prefix(task.network) else 0
             swept = sweep(task.network, taker, swap, plan.sets, advance, start)[:, MARGIN]
             unpatched, changes = swept[0], swept[1:] - swept[0]
         else:
@@ -131,7 +129,7 @@ def _write_part(plan: Plan, work: tuple[Part, Task, dict[int, list[int] | None]]
         part.write_columns(
             PATCHING_SEQUENCES,
             **{name: np.array(value, object) for name, value in _keys(plan.settings).items()},
-            **keys_of(plan.sets, "patched", together=plan.settings.together),
+            **key_columns(plan.sets, "patched", together=plan.settings.together),
             seq=np.array(list(task.docs)),
             clean_margin=found[0],
             corrupt_margin=found[1],
@@ -144,19 +142,19 @@ def _write_part(plan: Plan, work: tuple[Part, Task, dict[int, list[int] | None]]
 
 def _taken(network: Network, giver: Trial, plan: Plan, where: torch.Tensor | None) -> tuple[Doubles, Swap]:
     """The margins of the input that gives its activations, and the swap that puts those in."""
-    recording, found = network.recorded(plan.settings.part, {layer for heads in plan.sets for layer, _ in heads})
+    recording, found = network.recording(plan.settings.part, {layer for heads in plan.sets for layer, _ in heads})
     with torch.no_grad():  # what inference mode makes cannot be differentiated against
-        return giver.figures(recording)[MARGIN].cpu().double().numpy(), Swap(plan.settings.part, found, where)
+        return giver.score_tensor(recording)[MARGIN].cpu().double().numpy(), Swap(plan.settings.part, found, where)
 
 
 def _first_change(giver: Trial, taker: Trial, swap: Swap) -> int:
     """In a causal model, the first token that a swap can change. Until two inputs differ, their activations do not."""
-    differs = (giver.inputs["input_ids"] != taker.inputs["input_ids"]).cumsum(1) > 0
+    differs = giver.inputs.differs_from(taker.inputs).cumsum(1) > 0
     return int((differs if swap.at is None else differs & swap.at.bool()).any(0).int().argmax())
 
 
 def _by_gradient(network: Network, trial: Trial, swap: Swap, sets: list[list[Head]]) -> tuple[Doubles, Doubles]:
-    margins, slopes = network.slopes(swap, len(trial.seqs), lambda gated: trial.figures(gated)[MARGIN])
+    margins, slopes = network.gate_gradients(swap, len(trial.seqs), lambda gated: trial.score_tensor(gated)[MARGIN])
     return margins, np.stack([sum(slopes[layer - 1, head - 1] for layer, head in heads) for heads in sets])
 
 

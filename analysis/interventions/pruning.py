@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from attnwh.analysis.interventions.settings import PruneSettings
 from attnwh.analysis.interventions.task import Task, Trial
 from attnwh.analysis.runs import Means, ReplaySettings, Summary, summary
-from attnwh.ingest.extract.outputs.scoring import ACCURACY, LOSS, MARGIN
 from attnwh.models import masks
 from attnwh.models.network.swap import Swap
+from attnwh.models.scoring import ACCURACY, LOSS, MARGIN
 from attnwh.queries.session import Session
 from attnwh.schema import Head
 from attnwh.schema.analysis_results import HEAD_IMPORTANCE, PRUNING_CURVE
@@ -79,7 +79,7 @@ def importance(task: Task, removed: list[Head]) -> NDArray[Any]:
     network, figure = task.network.without(removed), MARGIN if task.answers else LOSS
 
     def slopes(trial: Trial) -> NDArray[Any]:
-        return network.slopes(Swap(), len(trial.seqs), lambda gated: trial.figures(gated)[figure])[1]
+        return network.gate_gradients(Swap(), len(trial.seqs), lambda gated: trial.score_tensor(gated)[figure])[1]
 
     total = np.sum([np.abs(piece.totals(slopes)).sum(-1) for piece in task.pieces()], axis=0)
     norms = np.linalg.norm(total, axis=1, keepdims=True)

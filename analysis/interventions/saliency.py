@@ -8,8 +8,8 @@ from torch import Tensor
 
 from attnwh.analysis.runs import ReplaySettings, RunSubset, Summary, documents, replay, summary
 from attnwh.analysis.runs.means import pooled
-from attnwh.ingest.encode.batches import Batch
-from attnwh.ingest.extract.outputs.scoring import Targets, masked
+from attnwh.models.batches import Batch
+from attnwh.models.scoring import Targets, mask_tokens
 from attnwh.models.tokenizer import Tokenizer
 from attnwh.queries.session import Session
 from attnwh.schema.analysis_results import SALIENCY
@@ -32,7 +32,7 @@ def saliency(session: Session, settings: RunSubset, replaying: ReplaySettings) -
     docs = dict(islice(documents(session, run).items(), settings.limit))
 
     def differentiated(batch: Batch) -> tuple[Targets, list[Tensor], list[Tensor]]:
-        inputs, targets = masked(model, batch, settings.seed)
+        inputs, targets = mask_tokens(model, batch, settings.seed)
         return targets, *model.network.gradients(inputs, lambda output: targets.loss(output.logits).sum())
 
     with storing(session.folder, run, "saliency", settings) as part:

@@ -12,10 +12,10 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from attnwh.ingest.extract.outputs.scoring import Targets
-from attnwh.models.network.anatomy import Inputs, sample
+from attnwh.models.network.inputs import Inputs
 from attnwh.models.network.network import Network
 from attnwh.models.network.swap import Swap
+from attnwh.models.scoring import Targets
 from attnwh.support import AttnwhError, Doubles
 
 Call = tuple[nn.Module, Tensor, Tensor]  # a module, with what it was given and what it gave
@@ -50,7 +50,7 @@ class Stream:
             (direction,) = torch.autograd.grad(differences[0].sum(), normed)
             return (_held(norm, states, normed.detach()) * direction).sum(1)
 
-        _, slopes = self._network.slopes(Swap(), len(wanted), along_stream)
+        _, slopes = self._network.gate_gradients(Swap(), len(wanted), along_stream)
         return differences[0].detach().cpu().double().numpy(), -slopes
 
     @contextmanager
@@ -89,7 +89,7 @@ class Stream:
             hooks.enter_context(self._head.register_forward_hook(zeroed))
             for layer in network.anatomy.stack:
                 hooks.enter_context(layer.register_forward_hook(left))
-            logits = network.editing("output", watched).forward(sample(network.device)).logits
+            logits = network.editing("output", watched).forward(Inputs.sample(network.device)).logits
         _, states, normed = calls[-1]
         layers = [state for state in layers if state.requires_grad]
         if not (read and layers and torch.equal(read[0].to(normed), normed) and states.requires_grad):

@@ -1,8 +1,12 @@
-"""A run's model on its own task: its labels if it is a classifier, its answers if it has any, else its own loss."""
+"""The task on which interventions score a run's model.
+
+A classifier is scored on the run's labels. A language model is scored on the run's answers if it has any, and otherwise
+on its ordinary loss.
+"""
 
 import copy
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -14,15 +18,15 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from attnwh.analysis.runs import FirstSequences, ReplaySettings, RunSubset, documents, replay
-from attnwh.ingest.encode.batches import Batch, Result, in_batches
-from attnwh.ingest.encode.readings import ADDED, Answer, Reading, readings
-from attnwh.ingest.extract.outputs import scoring
-from attnwh.ingest.extract.outputs.scoring import ACCURACY, MARGIN, Targets
+from attnwh.models import scoring
+from attnwh.models.answer_inputs import ADDED, AnswerTokens, ScoredInput, scored_inputs
+from attnwh.models.batches import Batch, Result, in_batches
 from attnwh.models.loading.tasks import has_decoder
 from attnwh.models.model import Model
 from attnwh.models.model_ref import ModelRef
-from attnwh.models.network.anatomy import Inputs
+from attnwh.models.network.inputs import Inputs
 from attnwh.models.network.network import Network
+from attnwh.models.scoring import ACCURACY, MARGIN, Targets
 from attnwh.queries.session import Session
 from attnwh.schema import Part, Run
 from attnwh.schema.staging import Stage
@@ -30,54 +34,68 @@ from attnwh.support import AttnwhError, Doubles
 from attnwh.support.settings import WorkerSettings
 
 PART = 128  # sequences between two points at which the work can be resumed
-SOURCE = "encoder_"
 SCORED = "SELECT seq, expected, answer_ids, foil_ids FROM predictions WHERE run = ? AND expected IS NOT NULL"
+ByToken = Mapping[int, NDArray[Any]]  # for each seq, one value for each of its stored tokens
 
 
 @dataclass(frozen=True)
 class Trial:
-    """A batch of readings with their right answers."""
+    """One batch of a task's inputs, with their right answers."""
 
-    readings: list[Reading]
+    rows: list[ScoredInput]
     inputs: Inputs
     targets: Targets
     budget: int  # how many tokens a pass may have
 
     @property
     def seqs(self) -> list[int]:
-        return [reading.seq for reading in self.readings]
+        return [row.seq for row in self.rows]
 
     @property
     def sequences(self) -> int:
-        """How many sequences it counts for. Of two readings, the foil's counts for none."""
-        return sum(bool(reading.answer.ids or not reading.answer.foil) for reading in self.readings)
+        """How many sequences the batch counts for in a progress bar. A row that scores only a foil does not count."""
+        return sum(bool(row.answer.ids or not row.answer.foil) for row in self.rows)
 
-    @property
-    def sides(self) -> list[str]:
-        """What the names of each stack's inputs begin with."""
-        return [side for side in ("", SOURCE) if f"{side}input_ids" in self.inputs]
-
-    def figures(self, network: Network) -> Tensor:
-        """How a model does on each reading, as [LOSS, ACCURACY or MARGIN, reading]."""
-        return self.targets.figures(self.targets.judged(network, self.inputs))
+    def score_tensor(self, network: Network) -> Tensor:
+        """Score a model on each row, as [LOSS, ACCURACY or MARGIN, row]. The result can be differentiated."""
+        return self.targets.by_sequence(self.targets.score_model(network, self.inputs))
 
     def score(self, network: Network) -> Doubles:
         with torch.inference_mode():
-            return self.figures(network).cpu().double().numpy()
+            return self.score_tensor(network).cpu().double().numpy()
 
-    def laid_out(self, values: Callable[[int], NDArray[Any]], otherwise: Tensor, side: str = "") -> Tensor:
-        """Each seq's `values` for its stored tokens, as [reading, token]. Padding and answers are as `otherwise`.
+    def with_tokens(self, ids: ByToken) -> "Trial":
+        """Return the trial with other ids for the stored tokens. Its answers and its padding stay as they are."""
+        inputs = self.inputs.with_tokens(self._scatter(ids, self.inputs.tokens, in_source=False))
+        if source := self.inputs.source:
+            inputs = inputs.with_source(source.with_tokens(self._scatter(ids, source.tokens, in_source=True)))
+        return replace(self, inputs=inputs)
 
-        With the `side` SOURCE, those are the tokens of an encoder whose decoder is read.
+    def marked(self, marks: ByToken, *, in_source: bool) -> Tensor:
+        """Lay out a true or false for each stored token as [row, position]. Answers and padding are false."""
+        return self._scatter(marks, torch.zeros_like(self._present(in_source)), in_source=in_source)
+
+    def _present(self, in_source: bool) -> Tensor:
+        return self.inputs.source.present if in_source and self.inputs.source else self.inputs.present
+
+    def _scatter(self, values: ByToken, default: Tensor, *, in_source: bool) -> Tensor:
+        """Return `default` [row, position] with `values` at the positions of the stored tokens.
+
+        With `in_source`, the positions are the encoder's rather than the decoder's.
         """
-        own = [r.origins[: r.source_tokens] if side == SOURCE else r.origins[r.source_tokens :] for r in self.readings]
-        found = np.concatenate([values(seq)[places] for seq, places in zip(self.seqs, own, strict=True)])
-        origins, present = np.concatenate(own), self.inputs[f"{side}attention_mask"].bool()
-        stored = present.masked_scatter(present, torch.from_numpy(origins != ADDED).to(present.device))
-        return otherwise.masked_scatter(stored, torch.from_numpy(found[origins != ADDED]).to(otherwise))
+        by_row = [
+            row.origins[: row.source_tokens] if in_source else row.origins[row.source_tokens :] for row in self.rows
+        ]
+        in_order = np.concatenate([values[seq][origins] for seq, origins in zip(self.seqs, by_row, strict=True)])
+        is_stored = np.concatenate(by_row) != ADDED
+        present = self._present(in_source)
+        positions = present.masked_scatter(present, torch.from_numpy(is_stored).to(present.device))
+        return default.masked_scatter(positions, torch.from_numpy(in_order[is_stored]).to(default))
 
 
 class Task:
+    """A run's model, and the sequences with right answers on which it is scored."""
+
     def __init__(
         self,
         session: Session,
@@ -87,8 +105,9 @@ class Task:
         workers: WorkerSettings | None = None,
     ) -> None:
         self.run, self.replaying = run, replaying
-        self.seed = settings.seed if isinstance(settings, RunSubset) else 0  # of the tokens that are masked
-        self.labels, self.answers = dict[int, int](), dict[int, Answer]()
+        self.seed = settings.seed if isinstance(settings, RunSubset) else 0  # for choosing the tokens to mask
+        self.labels: dict[int, int] = {}
+        self.answers: dict[int, AnswerTokens] = {}
         self._ref = ModelRef(
             replay.model_of(run, replaying.for_directing(workers or WorkerSettings())),
             replay.model_settings(run, replaying),
@@ -97,17 +116,18 @@ class Task:
         if self.model.classifies:
             names = self.model.labels
             self.labels = {row["seq"]: names.index(row["expected"]) for row in scored}
-            if not (docs := {seq: doc for seq, doc in docs.items() if seq in self.labels}):
+            docs = {seq: doc for seq, doc in docs.items() if seq in self.labels}
+            if not docs:
                 raise AttnwhError(f"Run {run.name!r} has no labels to score against. Ingest a labelled corpus.")
         elif self.model.predicts_tokens:
-            self.answers = {row["seq"]: Answer(row["answer_ids"], row["foil_ids"] or ()) for row in scored}
+            self.answers = {row["seq"]: AnswerTokens(row["answer_ids"], row["foil_ids"] or ()) for row in scored}
         else:
+            alternative = ", or ingest with --stack decoder or cross" if has_decoder(self.network.model.config) else ""
             raise AttnwhError(
                 f"{self.model.name} is neither a classifier nor a masked or causal language model, "
-                "so it has no score here. Train a classifier with `attnwh finetune`"
-                f"{', or ingest with --stack decoder or cross' * has_decoder(self.network.model.config)}."
+                f"so its output cannot be scored. Train a classifier with `attnwh finetune`{alternative}."
             )
-        self.docs = dict(list(docs.items())[: settings.limit])  # of the sequences that are scored
+        self.docs = dict(list(docs.items())[: settings.limit])  # the document of each sequence that is scored
 
     @property
     def model(self) -> Model:
@@ -123,11 +143,11 @@ class Task:
 
     @property
     def has_margins(self) -> bool:
-        """Without answers, a decoder's target stands for one: its margin is ln p(target)."""
+        """Whether sequences have a margin. Without answers, a decoder's margin is its target's log-probability."""
         return bool(self.labels or self.answers or self.network.decodes)
 
     def only(self, seqs: Collection[int]) -> "Task":
-        """The task on some of its sequences."""
+        """Return the task on some of its sequences."""
         other = copy.copy(self)
         other.docs = {seq: self.docs[seq] for seq in seqs}
         other.labels = {seq: self.labels[seq] for seq in seqs if self.labels}
@@ -135,31 +155,32 @@ class Task:
         return other
 
     def first_tokens(self) -> "Task":
-        """The task with each answer and foil cut to a token, so that a sequence has one reading, and none longer."""
+        """Return the task with each answer and foil cut to one token, so that each sequence is one unextended input."""
         other = copy.copy(self)
-        other.answers = {seq: Answer(answer.ids[:1], answer.foil[:1]) for seq, answer in self.answers.items()}
+        other.answers = {seq: AnswerTokens(answer.ids[:1], answer.foil[:1]) for seq, answer in self.answers.items()}
         return other
 
     def pieces(self) -> list["Task"]:
-        """The task in pieces that are small enough to send to a worker."""
+        """Split the task into pieces that are small enough to send to a worker."""
         return [self.only(seqs) for seqs in chunked(self.docs, PART)]
 
     def remaining(self, stage: Stage) -> list[tuple[Part, "Task"]]:
-        """The pieces that a stage does not have yet, each with its part."""
+        """List the pieces whose results have not been written yet, each with the place to write them."""
         parts = ((stage.part(f"{number:06d}"), piece) for number, piece in enumerate(self.pieces()))
         return [(part, piece) for part, piece in parts if not part.done]
 
     def trials(self, work: Callable[[Trial], Result]) -> Iterator[tuple[list[int], Result]]:
-        """Do `work` on the readings, a batch at a time. Gives the seq of each with the result."""
+        """Call `work` on each batch of the task. Yield the seq of each of its rows, and the result."""
         for shard in replay.inputs(self.run, self.docs):
-            own = (readings(self.model, seq, stored, self.answers.get(seq, Answer())) for seq, stored in shard.items())
-            every = dict(enumerate(reading for some in own for reading in some))
-            tried = partial(self._tried, every, work)
-            for batch, result in in_batches(self.network, every, self.replaying.batch_tokens, tried):
-                yield [every[number].seq for number in batch.seqs], result
+            rows: list[ScoredInput] = []
+            for seq, stored in shard.items():
+                rows += scored_inputs(self.model, seq, stored, self.answers.get(seq, AnswerTokens()))
+            on_batch = partial(self._run_trial, rows, work)
+            for batch, result in in_batches(self.network, dict(enumerate(rows)), self.replaying.batch_tokens, on_batch):
+                yield [rows[number].seq for number in batch.seqs], result
 
     def totals(self, work: Callable[[Trial], NDArray[Any]]) -> NDArray[Any]:
-        """What `work` gives, [..., reading], added up to [..., sequence] in the order of `docs`."""
+        """Add up what `work` gives for each row, [..., row], to [..., sequence] in the order of `docs`."""
         sums: dict[int, Any] = defaultdict(int)
         for seqs, found in self.trials(work):
             for row, seq in enumerate(seqs):
@@ -167,7 +188,10 @@ class Task:
         return np.stack([sums[seq] for seq in self.docs], axis=-1)
 
     def scores(self, work: Callable[[Trial], NDArray[Any]]) -> NDArray[Any]:
-        """The `totals` of figures, [..., figure, sequence], with the two that do not simply add up put right."""
+        """Like `totals`, for scores [..., LOSS, ACCURACY or MARGIN, sequence].
+
+        With foils, a sequence is right if its margin is positive. A task without margins gets NaN for them.
+        """
         found = self.totals(work)
         if self.has_foils:
             found[..., ACCURACY, :] = found[..., MARGIN, :] > 0
@@ -175,15 +199,15 @@ class Task:
             found[..., MARGIN, :] = np.nan
         return found
 
-    def _tried(self, every: dict[int, Reading], work: Callable[[Trial], Result], batch: Batch) -> Result:
-        own = [every[number] for number in batch.seqs]
-        batch, inputs = replace(batch, seqs=[reading.seq for reading in own]), batch.inputs
+    def _run_trial(self, all_rows: list[ScoredInput], work: Callable[[Trial], Result], batch: Batch) -> Result:
+        rows = [all_rows[number] for number in batch.seqs]
+        batch, inputs = replace(batch, seqs=[row.seq for row in rows]), batch.inputs
         if self.labels:
             targets = Targets(torch.tensor([self.labels[seq] for seq in batch.seqs], device=self.network.device))
         elif self.answers:
-            targets = scoring.answered(batch, own)
+            targets = scoring.answer_targets(batch, rows)
         elif self.network.causal:
-            targets = scoring.next_tokens(batch, [reading.end_id for reading in own])
+            targets = scoring.next_token_targets(batch, [row.end_id for row in rows])
         else:
-            inputs, targets = scoring.masked(self.model, batch, self.seed)
-        return work(Trial(own, inputs, targets, batch.budget))
+            inputs, targets = scoring.mask_tokens(self.model, batch, self.seed)
+        return work(Trial(rows, inputs, targets, batch.budget))

@@ -6,8 +6,8 @@ import pyarrow.parquet as pq
 
 from attnwh.analysis.runs.settings import ReplaySettings
 from attnwh.ingest.encode.align import Alignment
-from attnwh.ingest.encode.batches import Batch, Result, in_batches
 from attnwh.ingest.extract.pooling import pooled_states
+from attnwh.models.batches import Batch, Result, in_batches
 from attnwh.models.loading import checkpoints
 from attnwh.models.model import Model
 from attnwh.models.settings import LoadSettings, ModelSettings

@@ -6,9 +6,9 @@ import torch
 
 from attnwh.analysis.tuning.settings import FilterSettings
 from attnwh.ingest.corpus import Record, annotation
-from attnwh.ingest.encode.batches import Batch, in_batches
 from attnwh.ingest.encode.encoding import encode
 from attnwh.ingest.encode.settings import EncodeSettings
+from attnwh.models.batches import Batch, in_batches
 from attnwh.models.loading import checkpoints
 from attnwh.models.settings import LoadSettings, ModelSettings
 from attnwh.support import AttnwhError

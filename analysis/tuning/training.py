@@ -15,7 +15,7 @@ import transformers
 from attnwh.analysis.tuning.examples import Examples
 from attnwh.analysis.tuning.goals import Goal
 from attnwh.analysis.tuning.settings import FinetuneSettings
-from attnwh.ingest.encode.batches import in_batches, pad
+from attnwh.models.batches import in_batches, pad
 from attnwh.models.loading.messages import quiet
 from attnwh.models.network.network import Network, pad_with_eos
 from attnwh.models.network.onednn import fast_products
@@ -40,7 +40,7 @@ def train(
 
     def collate(drawn: list[dict[str, Any]]) -> dict[str, torch.Tensor]:
         batch = pad(network, {at: data.train[at].alignment for item in drawn for at in item["batch"]})
-        return batch.inputs | right_answers.targets(batch)
+        return batch.inputs.arguments() | right_answers.targets(batch)
 
     arguments = _OnOneDevice(
         chosen=str(device),

@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 
 from attnwh.ingest.corpus.annotation import Annotator, split_only
 from attnwh.ingest.corpus.records import ModelText, Record
-from attnwh.ingest.encode import generated, readings
+from attnwh.ingest.encode import answers, generated
 from attnwh.ingest.encode.align import Alignment, align, align_tokens
 from attnwh.ingest.encode.feeds import feeds
 from attnwh.ingest.encode.limits import fitted
 from attnwh.ingest.encode.settings import EncodeSettings
 from attnwh.ingest.encode.sources import chosen_sources
 from attnwh.models import generate
+from attnwh.models.answer_inputs import AnswerTokens
 from attnwh.models.languages import Codes
 from attnwh.models.model import Model
 from attnwh.models.tokenizer import Token
@@ -30,7 +31,7 @@ class Encoded:
     sources: Ints  # the positions whose rows are kept
     cuts_spans: bool  # whether a span attends if only some of its rows are among them
     cls: int  # the token that a question-answering model points at to give no answer
-    answer: readings.Answer
+    answer: AnswerTokens
 
 
 def encode(
@@ -45,12 +46,14 @@ def encode(
         raise Skip(record.skip)
     fed, whole = feeds(record, model, settings, languages)
     most, to_come = model.token_limit(settings.max_tokens, few_rows=settings.chooses_rows), settings.generate or 0
-    answer = readings.Answer()
+    answer = AnswerTokens()
     if record.answer:
         last = whole[-1]
-        answer = readings.answer_of(record, fed, last.start, last.tokens, last.tokenizer, causal=model.network.causal)
+        answer = answers.answer_tokens(
+            record, fed, last.start, last.tokens, last.tokenizer, causal=model.network.causal
+        )
         if not (model.network.causal or settings.unequal_answers):
-            readings.require_equal_lengths(answer)
+            answers.require_equal_lengths(answer)
         if (size := len(last.tokens) + answer.added) > most:
             raise Skip(f"too long: {size} tokens with its answer, over {most}; see --max-tokens")
     *before, last = kept = [fitted(record, fed, own, most, to_come * (own is whole[-1]), settings) for own in whole]

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 
 from attnwh.ingest.corpus.records import ModelText, Record
-from attnwh.ingest.encode import chat, markers, readings
+from attnwh.ingest.encode import answers, chat, markers
 from attnwh.ingest.encode.settings import EncodeSettings
 from attnwh.models.languages import Codes, for_source, for_target
 from attnwh.models.model import Model
@@ -35,7 +35,7 @@ def feeds(record: Record, model: Model, settings: EncodeSettings, languages: Cod
         return _of_chat(record, model, settings)
     fed = _as_fed(record, settings.feed)
     answered = bool(record.answer) and model.network.causal  # nothing comes between the text and its answer
-    end = len(readings.prompt(record, fed.text)) if answered else len(fed.text)
+    end = len(answers.prompt(record, fed.text)) if answered else len(fed.text)
     marked = settings.markers or (bool(record.answer) and not answered)
     if isinstance(model.network, Decoder):
         tokenizers = of_source, for_target(model.tokenizer, languages.target)
@@ -55,7 +55,7 @@ def _of_chat(record: Record, model: Model, settings: EncodeSettings) -> tuple[Mo
     fed = chat.written(
         record, model.tokenizer.original, prompt=bool(settings.generate or record.answer), date=settings.date
     )
-    fed = replace(fed, parts=[(0, len(readings.prompt(record, fed.text)))])
+    fed = replace(fed, parts=[(0, len(answers.prompt(record, fed.text)))])
     fed, (tokens,) = markers.split(fed, fed.parts, model.tokenizer, quoted=settings.markers)
     return fed, [Feed(model.tokenizer, Frame([[], []], [0]), [tokens])]
 
@@ -71,7 +71,9 @@ def _of_two_stacks(
     """The decoder reads the target as it does in training: after its start token, and without the last one."""
     of_source, of_target = tokenizers
     opening, closing = of_target.frame(1).gaps
-    start = replace(of_target.special(decoder.start_of([token.id for token in opening + closing])), special="bos")
+    start = replace(
+        of_target.special(decoder.start_token_for([token.id for token in opening + closing])), special="bos"
+    )
     whole = not (record.answer or settings.generate)
     frame = Frame([[start, *opening], closing[:-1] if whole else []], [0])
     target = Feed(of_target, frame, [[]], len(fed.text), closing[-1].id if closing and whole else None)
@@ -97,7 +99,7 @@ def _split(record: Record, fed: ModelText, parts: list[Range], feed: Feed, marke
         )
     fed, segments = markers.split(replace(fed, stretches=parts), parts, tokenizer, quoted=True)
     if record.answer:
-        segments = [readings.closed_up(fed.text, tokens) for tokens in segments]
+        segments = [answers.drop_space_before_mask(fed.text, tokens) for tokens in segments]
     if segments[0] and segments[0][0].special and not (feed.start or tokenizer.frame(1).gaps[0]):  # it needs no BOS
         frame = replace(frame, gaps=[[], *frame.gaps[1:]])
     return fed, replace(feed, frame=frame, segments=markers.undoubled(frame, segments))

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from attnwh.ingest.encode.batches import Batch
+from attnwh.models.batches import Batch
 from attnwh.models.network.network import Network
 from attnwh.models.network.projections import Projections
 from attnwh.models.tap.blocks import Block, Visibility, select_heads

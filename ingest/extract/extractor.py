@@ -9,7 +9,6 @@ import pyarrow as pa
 import torch
 from more_itertools import flatten
 
-from attnwh.ingest.encode.batches import Batch
 from attnwh.ingest.encode.encoding import Encoded
 from attnwh.ingest.extract import measures, stored_weights
 from attnwh.ingest.extract.attention_kinds import KINDS, Raw
@@ -18,6 +17,7 @@ from attnwh.ingest.extract.layout import Layout, Positions
 from attnwh.ingest.extract.settings import ExtractSettings, StorageSettings
 from attnwh.ingest.extract.span_totals import Spans, SpanTotals
 from attnwh.ingest.extract.spool import Spool
+from attnwh.models.batches import Batch
 from attnwh.models.network.network import Network
 from attnwh.models.tap.passes import Attention, AttentionCallback
 from attnwh.schema import Part, tables

@@ -9,10 +9,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from attnwh.ingest.encode.batches import Batch
 from attnwh.ingest.encode.encoding import Encoded
 from attnwh.ingest.extract import pooling
 from attnwh.ingest.extract.pooling import Bags, Cells
+from attnwh.models.batches import Batch
 from attnwh.models.tap.blocks import Block, Visibility
 from attnwh.support import Ints
 

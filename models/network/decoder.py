@@ -1,7 +1,7 @@
-"""An encoder-decoder as a causal model: its decoder, with the tap in one of each layer's two attentions.
+"""The decoder of an encoder-decoder, treated as a causal model.
 
-`input_ids` and `attention_mask` are the decoder's, so whatever scores or edits a causal model serves it too. The source
-comes beside them, as `encoder_input_ids` and `encoder_attention_mask`, and the encoder runs first, untapped.
+The tap goes into one of each layer's two attentions. The inputs are the decoder's, so whatever scores or edits a causal
+model works here too. The encoder reads `Inputs.source` first, without the tap.
 """
 
 import copy
@@ -9,10 +9,10 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor
 from transformers.modeling_outputs import MoEModelOutput
 
-from attnwh.models.network.anatomy import Anatomy, Inputs, examine
+from attnwh.models.network.anatomy import Anatomy, examine
+from attnwh.models.network.inputs import Inputs
 from attnwh.models.network.network import Network
 from attnwh.models.network.onednn import fast_products
 from attnwh.models.tap.passes import UNTAPPED
@@ -20,70 +20,53 @@ from attnwh.support import AttnwhError
 
 
 def decoder_config(config: Any) -> Any:
-    """A copy of an encoder-decoder's configuration, whose sizes are the decoder's."""
-    own = copy.copy(config.get_text_config(decoder=True))
-    own.num_hidden_layers = getattr(config, "num_decoder_layers", None) or own.num_hidden_layers
-    return own
-
-
-def source_inputs(ids: Tensor, mask: Tensor | None = None) -> dict[str, Tensor]:
-    return {"encoder_input_ids": ids, "encoder_attention_mask": torch.ones_like(ids) if mask is None else mask}
+    """Return a copy of an encoder-decoder's configuration in which the sizes are the decoder's."""
+    copied = copy.copy(config.get_text_config(decoder=True))
+    copied.num_hidden_layers = getattr(config, "num_decoder_layers", None) or copied.num_hidden_layers
+    return copied
 
 
 class Decoder(Network):
     def __init__(self, model: Any, stack: str) -> None:
+        """`stack` is "decoder" for the decoder's self-attention, or "cross" for its attention to the source."""
         self.stack = stack
         super().__init__(model)
         self.causal = True
 
-    def _body(self) -> Any:
+    def _find_body(self) -> Any:
         return self.model.get_decoder()
 
-    def _examined(self) -> Anatomy:
-        both = examine(self.model, self.body, decoder_config(self.model.config), self.device, self._for_body)
+    def _examine(self) -> Anatomy:
+        both = examine(self.model, self.body, decoder_config(self.model.config), self.device, self._body_arguments)
         layers = list(both.layers.values())
         if [layer.visibility.causal for layer in layers] != [True, False] * (len(layers) // 2):
             raise AttnwhError(
-                f"The decoder of a {self.model.config.model_type} model does not attend to itself and to the source "
-                "by turns, so the two cannot be told apart. Choose another --model."
+                f"The decoder of a {self.model.config.model_type} model does not alternate between self-attention and "
+                "cross-attention, so attnwh cannot tell the two apart. Choose another --model."
             )
-        own = layers[self.stack == "cross" :: 2]
-        return replace(both, depth=len(own), layers=dict(enumerate(own, 1)))
+        chosen = layers[1::2] if self.stack == "cross" else layers[::2]
+        return replace(both, depth=len(chosen), layers=dict(enumerate(chosen, 1)))
 
-    def _calls(self, layer: int) -> list[int]:
+    def _attention_calls(self, layer: int) -> list[int]:
         return [UNTAPPED, layer] if self.stack == "cross" else [layer, UNTAPPED]
 
-    def ready(self, inputs: Inputs) -> Inputs:
-        """The inputs with the encoder's states. Without a source, as in a `sample`, the text stands for it too."""
-        if "encoder_hidden_states" in inputs:
+    def prepare(self, inputs: Inputs) -> Inputs:
+        """Run the encoder, unless that has been done. Inputs without a source, such as a sample, are their own."""
+        if inputs.source_states is not None:
             return inputs
-        inputs = {**source_inputs(inputs["input_ids"], inputs.get("attention_mask")), **inputs}
+        source = inputs.source or inputs
         with fast_products():
-            ids, mask = inputs["encoder_input_ids"], inputs["encoder_attention_mask"]
-            return inputs | {"encoder_hidden_states": self.model.get_encoder()(input_ids=ids, attention_mask=mask)[0]}
+            states = self.model.get_encoder()(**source.arguments())[0]
+        return replace(inputs, source=source, source_states=states)
 
-    def _for_body(self, inputs: Inputs) -> Inputs:
-        return {name: given for name, given in self.ready(inputs).items() if name != "encoder_input_ids"}
+    def _model_arguments(self, inputs: Inputs) -> dict[str, Any]:
+        prepared = self.prepare(inputs)
+        states: Any = prepared.source_states
+        # Mixture-of-experts models read this by attribute and the others by index. MoEModelOutput allows both.
+        return prepared.encoder_decoder_arguments(MoEModelOutput(last_hidden_state=states))
 
-    def _for_model(self, inputs: Inputs) -> Inputs:
-        inputs = self.ready(inputs)
-        return {
-            # Mixture-of-experts models read this by attribute and the others by index. MoEModelOutput allows both.
-            "encoder_outputs": MoEModelOutput(last_hidden_state=inputs["encoder_hidden_states"]),
-            "attention_mask": inputs["encoder_attention_mask"],
-            "decoder_input_ids": inputs["input_ids"],
-            "decoder_attention_mask": inputs.get("attention_mask"),
-        }
-
-    def _for_generating(self, inputs: Inputs) -> Inputs:
-        return {
-            "input_ids": inputs["encoder_input_ids"],
-            "attention_mask": inputs["encoder_attention_mask"],
-            "decoder_input_ids": inputs["input_ids"],
-        }
-
-    def start_of(self, labels: list[int]) -> int:
-        """The token that the decoder reads first. mBART's is the last of the labels, which names the language."""
+    def start_token_for(self, labels: list[int]) -> int:
+        """Return the token that the decoder reads first. For mBART it is the last label, which names the language."""
         if not labels or not hasattr(self.model, "prepare_decoder_input_ids_from_labels"):
             return int(self.model.config.decoder_start_token_id)
         return int(self.model.prepare_decoder_input_ids_from_labels(torch.tensor([labels]))[0, 0])

@@ -50,7 +50,7 @@ class Rescaling:
         return length == other or (not self.dynamic and min(length, other) > self.beyond)
 
 
-def forget_lengths(model: nn.Module) -> None:
+def reset_dynamic_rope(model: nn.Module) -> None:
     """Put dynamic RoPE back as it was loaded. It keeps the frequencies of the longest input that it has seen."""
     for module in model.modules():
         if not hasattr(module, "original_max_seq_len"):

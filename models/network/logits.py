@@ -1,4 +1,4 @@
-"""A language model's logits for some of its tokens, made a few rows at a time."""
+"""Computing a language model's logits for chosen tokens, a few tokens at a time, so that they take little memory."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -7,45 +7,54 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from attnwh.models.network.anatomy import Inputs, sample
+from attnwh.models.network.inputs import Inputs
 from attnwh.models.network.network import Network
 from attnwh.models.network.onednn import fast_products
 from attnwh.models.tap.passes import AttentionCallback
 
-LOGITS = 4_000_000  # at a time. With fewer, the product mostly waits for its weights
+LOGITS = 4_000_000  # computed at a time. With fewer, most of the time goes on reading the output layer's weights.
 
 
 def logits_at(
     network: Network, inputs: Inputs, wanted: Tensor, read: AttentionCallback | None = None
 ) -> Iterator[Tensor]:
-    """Run a language model. Gives the logits of the `wanted` tokens [batch, token], as a few [token, vocabulary] each.
+    """Run a language model, and yield the logits of the `wanted` tokens [batch, token] in slices [token, vocabulary].
 
-    The pass itself gets one token's. Some models cap or scale what their output layer gives, so for those the states
-    go through it inside a pass of one token.
+    During the pass the output layer is given only one token, and the states that were meant for it are kept. They go
+    through it afterwards, a slice at a time. Some models cap or scale what the output layer gives. For those, each
+    slice is put into the output layer during a pass over one token, so that the model's own code finishes the logits.
     """
-    head, states, given = network.model.get_output_embeddings(), list[Tensor](), list[Tensor]()
+    output_layer = network.model.get_output_embeddings()
+    states: list[Tensor] = []
+    raw_logits: list[Tensor] = []
 
-    def divert(arguments: tuple[Tensor]) -> Tensor:
+    def keep_states(arguments: tuple[Tensor]) -> Tensor:
         if arguments[0].shape[:-1] != wanted.shape:
             return arguments[0]
         states.append(arguments[0])
         return arguments[0][:1, :1]
 
+    def keep_logits(module: nn.Module, arguments: Any, output: Tensor) -> None:
+        raw_logits.append(output.clone())
+
     with ExitStack() as hooks:
-        if head is not None:
-            hooks.enter_context(_feeding(head, divert))
-            hooks.enter_context(head.register_forward_hook(lambda module, _, output: given.append(output.clone())))
+        if output_layer is not None:
+            hooks.enter_context(_replacing_input(output_layer, keep_states))
+            hooks.enter_context(output_layer.register_forward_hook(keep_logits))
         logits = network.forward(inputs, read).logits
     step = max(1, LOGITS // logits.shape[-1])
     if not states:
         yield from logits[wanted.to(logits.device)].split(step)
         return
-    is_last = torch.equal(given[0].to(logits), logits)
+    raw_is_final = torch.equal(raw_logits[0].to(logits), logits)
     for some in states[0][wanted.to(states[0].device)].split(step):
-        with fast_products(), _feeding(head, lambda _, some=some: some[None]):  # type: ignore[misc]
-            found = head(some) if is_last else network.intact.forward(sample(network.device, 1)).logits
+        with fast_products(), _replacing_input(output_layer, lambda _, some=some: some[None]):  # type: ignore[misc]
+            if raw_is_final:
+                found = output_layer(some)
+            else:
+                found = network.intact.forward(Inputs.sample(network.device, 1)).logits
         yield found[0]
 
 
-def _feeding(module: nn.Module, replace: Callable[[Any], Tensor]) -> Any:
+def _replacing_input(module: nn.Module, replace: Callable[[Any], Tensor]) -> Any:
     return module.register_forward_pre_hook(lambda _, arguments: replace(arguments))

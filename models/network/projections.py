@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from transformers import Conv1D
 
-from attnwh.models.network.anatomy import sample
+from attnwh.models.network.inputs import Inputs
 from attnwh.models.network.network import Network
 from attnwh.support import AttnwhError
 
@@ -23,7 +23,7 @@ class Projections:
         self.reshaped = False  # whether the outputs are gated or normalised on their way there
         if network.config.model_type == "xlnet":  # whose projection is no module
             return
-        inputs, marked = sample(network.device), dict[int, Tensor]()
+        inputs, marked = Inputs.sample(network.device), dict[int, Tensor]()
 
         def mark(layer: int, outputs: Tensor) -> Tensor:
             marked[layer] = outputs[0].transpose(0, 1).flatten(1)

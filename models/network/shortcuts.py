@@ -1,10 +1,9 @@
-"""Running a model over one batch many times, with other heads edited each time, and computing little of it again.
+"""Shortcuts for running a model over one batch many times, with different heads edited each time.
 
-An edit cannot reach what ran before it: the layers below, its own layer's queries, keys and values, and in a causal
-model the earlier tokens. And after the last attention, only the tokens that are scored matter.
+An edit cannot affect what ran before it: the layers below, its own layer's queries, keys and values, and in a causal
+model the earlier tokens. All of that can be cached. After the last attention, only the scored tokens need computing.
 """
 
-import copy
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -15,109 +14,123 @@ import torch
 from torch import Tensor, nn
 from transformers import Conv1D
 
-from attnwh.models.network.anatomy import Inputs, alike, sample
+from attnwh.models.network.anatomy import nearly_equal
+from attnwh.models.network.inputs import Inputs
 from attnwh.models.network.network import Network
 
 Forward = Callable[..., Any]
 
 
-class Memory:
-    """What one pass gave, so that a pass which edits a layer need only go on from that layer's attention.
+class ActivationCache:
+    """The activations of one pass, so that a later pass which edits a layer can start at that layer's attention.
 
-    Given the tokens that are `scored` [batch, token], the linear modules after the last attention compute only those.
-    The others are NaN, so that a model which does read them cannot give a wrong number.
+    If `scored` [batch, token] is given, the linear modules after the last attention compute only those tokens. The
+    other tokens get NaN, so a model that does read them cannot give a wrong number unnoticed.
     """
 
     def __init__(self, network: Network, scored: Tensor | None = None) -> None:
         self._stack = network.anatomy.stack if len(network.anatomy.stack) == network.anatomy.depth else []
         self._linear = [module for module in network.body.modules() if isinstance(module, nn.Linear | Conv1D)]
-        self._scored, self._last, self._below = scored, max(network.layers), 0
-        self._outputs: dict[nn.Module, Any] = {}  # of the layers
-        self._early: dict[tuple[nn.Module, int], Tensor] = {}  # of the linear modules, in a pass from `_below`
+        self._scored = scored
+        self._last_layer = max(network.layers)
+        self._layer_outputs: dict[nn.Module, Any] = {}
+        # What each call of a linear module gave before the attention of `_edited_layer`.
+        self._edited_layer = 0
+        self._linear_outputs: dict[tuple[nn.Module, int], Tensor] = {}
 
     @contextmanager
-    def remembering(self) -> Iterator[None]:
+    def filling(self) -> Iterator[None]:
+        """Cache each layer's output during the pass that runs in this context."""
         with ExitStack() as hooks:
             for layer in self._stack:
                 hooks.enter_context(layer.register_forward_hook(self._keep))
             yield
 
-    def _keep(self, layer: nn.Module, given: Any, output: Any) -> None:
-        self._outputs.setdefault(layer, output)  # not that of the pass of one token in `logits_at`
+    def _keep(self, layer: nn.Module, arguments: Any, output: Any) -> None:
+        self._layer_outputs.setdefault(layer, output)  # The first pass counts: `logits_at` may run more, of one token.
 
     @contextmanager
-    def recalling(self, network: Network, below: int) -> Iterator[Network]:
-        """The network for one pass, in which the layers `below` that one give what they gave instead of computing."""
-        recalled = {layer: self._outputs[layer] for layer in self._stack[: below - 1] if self._outputs}
-        self._early, self._below = self._early if below == self._below else {}, below
+    def starting_at(self, network: Network, edited_layer: int) -> Iterator[Network]:
+        """Give a network for one pass, in which the layers below `edited_layer` return their cached outputs."""
+        below = self._stack[: edited_layer - 1] if self._layer_outputs else []
+        cached = {layer: self._layer_outputs[layer] for layer in below}
+        if edited_layer != self._edited_layer:
+            self._edited_layer, self._linear_outputs = edited_layer, {}
         attended: list[int] = []
         calls: Counter[nn.Module] = Counter()
 
-        def note(layer: int, outputs: Tensor) -> Tensor:
+        def note_attention(layer: int, outputs: Tensor) -> Tensor:
             attended.append(layer)
             return outputs
 
-        def layer(module: nn.Module, forward: Forward, *given: Any, **keywords: Any) -> Any:
-            return recalled.pop(module) if module in recalled else forward(*given, **keywords)
+        def run_layer(module: nn.Module, forward: Forward, *arguments: Any, **keywords: Any) -> Any:
+            return cached.pop(module) if module in cached else forward(*arguments, **keywords)
 
-        def linear(module: nn.Module, forward: Forward, states: Tensor) -> Any:
+        def run_linear(module: nn.Module, forward: Forward, states: Tensor) -> Any:
             if attended:
-                return self._narrowed(forward, states) if attended[-1] == self._last else forward(states)
+                return self._for_scored_tokens(forward, states) if attended[-1] == self._last_layer else forward(states)
             calls[module] += 1
-            if (call := (module, calls[module])) not in self._early:
-                self._early[call] = forward(states)
-            return self._early[call].clone()
+            call = (module, calls[module])
+            if call not in self._linear_outputs:
+                self._linear_outputs[call] = forward(states)
+            return self._linear_outputs[call].clone()
 
-        network = network.editing("output", note)
-        network.skipped = len(recalled)
-        with _through(layer, list(recalled)), _through(linear, self._linear):
+        network = network.editing("output", note_attention)
+        network.skipped = len(cached)
+        with _wrapping_forward(run_layer, list(cached)), _wrapping_forward(run_linear, self._linear):
             yield network
 
-    def _narrowed(self, forward: Forward, states: Tensor) -> Any:
+    def _for_scored_tokens(self, forward: Forward, states: Tensor) -> Any:
         if self._scored is None or states.shape[:-1] != self._scored.shape:
             return forward(states)
-        some = forward(states[scored := self._scored.to(states.device)])
-        return some.new_full((*scored.shape, some.shape[-1]), torch.nan).index_put_((scored,), some)
+        scored = self._scored.to(states.device)
+        computed = forward(states[scored])
+        return computed.new_full((*scored.shape, computed.shape[-1]), torch.nan).index_put_((scored,), computed)
 
 
 @contextmanager
-def _through(wrapper: Forward, modules: Iterable[nn.Module]) -> Iterator[None]:
-    """Have each module call `wrapper` with itself, its `forward` and its arguments."""
+def _wrapping_forward(wrapper: Forward, modules: Iterable[nn.Module]) -> Iterator[None]:
+    """Make each module call `wrapper` with the module, its original `forward` and the arguments."""
     with ExitStack() as restore:
         for module in modules:
-            own = vars(module).get("forward")  # as accelerate puts there
-            restore.callback(partial(setattr, module, "forward", own) if own else partial(delattr, module, "forward"))
+            if "forward" in vars(module):  # accelerate sets one on the instance
+                restore.callback(setattr, module, "forward", module.forward)
+            else:
+                restore.callback(delattr, module, "forward")
             module.forward = partial(wrapper, module, module.forward)
         yield
 
 
-def can_recall(network: Network) -> bool:
-    """Whether a layer's output is all that it leaves behind. In some models it also hands its keys to later ones."""
-    inputs, memory = sample(network.device), Memory(network)
+def can_skip_layers(network: Network) -> bool:
+    """Test whether cached outputs can stand in for the lower layers. Some layers also pass their keys to later ones."""
+    inputs, cache = Inputs.sample(network.device), ActivationCache(network)
     with suppress(Exception), torch.inference_mode():
-        with memory.remembering():
+        with cache.filling():
             expected = network.run_body(inputs)[0].clone()
-        for below in {(network.anatomy.depth + 1) // 2, network.anatomy.depth}:
-            with memory.recalling(network, below) as shortened:
-                if not alike(expected, shortened.run_body(inputs)[0]):
+        for layer in {(network.anatomy.depth + 1) // 2, network.anatomy.depth}:
+            with cache.starting_at(network, layer) as shortened:
+                if not nearly_equal(expected, shortened.run_body(inputs)[0]):
                     return False
         return True
     return False
 
 
-def can_resume(network: Network) -> bool:
-    """Whether keys and values are all that later tokens need. A recurrent state may go on by one token only."""
-    convolves = any(isinstance(module, nn.Conv1d) for module in network.body.modules())
-    if network.rescaling:  # the earlier tokens alone might get other frequencies
+def can_cache_prefix(network: Network) -> bool:
+    """Say whether later tokens need only the earlier ones' keys and values.
+
+    That rules out recurrent and convolutional layers, whose cached state may support only one more token.
+    """
+    if network.rescaling:  # The earlier tokens alone might get other RoPE frequencies.
         return False
-    return network.causal and not network.decodes and len(network.layers) == network.anatomy.depth and not convolves
+    convolves = any(isinstance(module, nn.Conv1d) for module in network.body.modules())
+    every_layer_attends = len(network.layers) == network.anatomy.depth
+    return network.causal and not network.decodes and every_layer_attends and not convolves
 
 
-def resuming(network: Network, inputs: Inputs, start: int) -> Callable[[], Inputs]:
-    """Run a causal model up to token `start`. Gives what makes the inputs of a pass that goes on from there."""
+def cache_prefix(network: Network, inputs: Inputs, start: int) -> Callable[[], Inputs]:
+    """Run a causal model up to token `start`. The returned function makes the inputs for one pass from there."""
     if not start:
         return lambda: inputs
     with torch.inference_mode():
-        cache = network.run_body({name: ids[:, :start] for name, ids in inputs.items()}, use_cache=True).cache
-    rest = {name: ids if name == "attention_mask" else ids[:, start:] for name, ids in inputs.items()}
-    return lambda: rest | {"cache": copy.deepcopy(cache)}
+        cache = network.run_body(inputs.before(start), use_cache=True).cache
+    return partial(inputs.continued_from, start, cache)

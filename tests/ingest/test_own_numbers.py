@@ -128,10 +128,10 @@ def test_ablation_does_not_depend_on_the_batch_either(warehouse):
 )
 def test_a_model_that_notices_its_batch_gets_a_stricter_one(leak, allowed):
     def run(inputs):
-        states = inputs["input_ids"][..., None].float()
-        return states + leak(states, inputs["attention_mask"])
+        states = inputs.tokens[..., None].float()
+        return states + leak(states, inputs.present)
 
-    assert batching.checked(run, "right", 0, torch.device("cpu")) == allowed
+    assert batching.safe_padding(run, "right", 0, torch.device("cpu")) == allowed
 
 
 def test_a_small_leak_from_the_padding_is_found_in_a_16_bit_type(warehouse):

@@ -293,7 +293,7 @@ def test_a_batch_that_runs_out_of_memory_is_halved(warehouse, tiny, monkeypatch,
 
     def cramped(network, inputs, *given, **keywords):
         output = forward(network, inputs, *given, **keywords)  # so that the attempt leaves all that it can behind
-        if len(inputs["input_ids"]) > 3:
+        if inputs.shape[0] > 3:
             raise torch.OutOfMemoryError("CUDA out of memory.")
         return output
 

@@ -15,8 +15,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import attnwh
 from attnwh import AttnwhError
 from attnwh.ingest.encode.align import Alignment
-from attnwh.ingest.encode.batches import pad
+from attnwh.models.batches import pad
 from attnwh.models.network import logits, shortcuts
+from attnwh.models.network.inputs import Inputs
 from attnwh.models.network.projections import Projections
 from attnwh.models.network.swap import Swap
 from attnwh.models.tap import blocks
@@ -106,10 +107,10 @@ def test_a_removed_head_is_one_whose_projection_is_zeroed(monkeypatch, family):
     last[len(last) // 2 : 3 * len(last) // 4] = 0
     batch = batch_of(network)
     heads = [(layer, 3) for layer in (layers if family == "albert" else layers[-1:])]  # whose layers are one module
-    memory = shortcuts.Memory(network)
-    with memory.remembering() if shortcuts.can_recall(network) else torch.no_grad():
+    cache = shortcuts.ActivationCache(network)
+    with cache.filling() if shortcuts.can_skip_layers(network) else torch.no_grad():
         intact = network.run_body(batch.inputs)[0]
-    with memory.recalling(network.without(heads), below=heads[0][0]) as shortened:
+    with cache.starting_at(network.without(heads), heads[0][0]) as shortened:
         assert shortened.skipped == heads[0][0] - 1
         ablated = shortened.run_body(batch.inputs)[0]
     for n, place in zip(batch.seqs, batch.places, strict=True):
@@ -131,8 +132,8 @@ def test_a_gates_gradient_is_the_finite_difference(family):
         weight[len(weight) // 2 : 3 * len(weight) // 4] *= factor
         return (alone(other, IDS[n])[0] @ direction).sin().double().sum().item()
 
-    present = batch.inputs["attention_mask"]
-    _, found = network.slopes(
+    present = batch.inputs.present
+    _, found = network.gate_gradients(
         Swap(), len(IDS), lambda gated: ((gated.forward(batch.inputs)[0] @ direction).sin() * present).sum(1)
     )
     for n in IDS:
@@ -144,13 +145,13 @@ def test_a_gates_gradient_is_the_finite_difference(family):
 def test_each_part_of_one_head_can_be_replaced(family, part):
     """Without a query or keys a head is even, and without a value or pattern it is gone. Its group is left alone."""
     model, seen = families.make(family), {}
-    network, inputs = network_of(model), {"input_ids": torch.tensor([IDS[0]])}
+    network, inputs = network_of(model), Inputs.of_tokens(torch.tensor([IDS[0]]))
 
     def zero(layer, tensor):
         return tensor * (torch.arange(4) != 2)[:, None, None] if layer == 2 else tensor
 
     if family == "bloom" and part in ("query", "key"):
-        with pytest.raises(AttnwhError, match=f"bloom model keeps its {part} out of reach"):
+        with pytest.raises(AttnwhError, match=f"cannot edit the {part} of a bloom model"):
             network.editing(part, zero)
         return
     whole = Block(slice(0, 1), slice(0, 23), slice(0, 23))
@@ -217,10 +218,10 @@ def test_logits_a_few_at_a_time_are_the_models_own(monkeypatch, family):
     model = families.make(family, final_logit_softcapping=2.0, logits_scaling=3.0)
     network = network_of(model)
     inputs = batch_of(network).inputs
-    wanted = (inputs["input_ids"] % 3 > 0) & (inputs["attention_mask"] > 0)
+    wanted = (inputs.tokens % 3 > 0) & inputs.present
     found = list(logits.logits_at(network, inputs, wanted))
     assert len(found) > 3
-    torch.testing.assert_close(torch.cat(found), model(**inputs).logits[wanted], atol=1e-4, rtol=0)
+    torch.testing.assert_close(torch.cat(found), model(**inputs.arguments()).logits[wanted], atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])

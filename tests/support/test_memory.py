@@ -67,7 +67,7 @@ def test_a_batch_is_halved_and_then_the_command_says_why_it_stops(cli, tiny, mon
     forward, arguments = Network.forward, ("ingest", "--model", tiny("gpt2"), "--limit", 4)
 
     def cramped(network, inputs, *given, **keywords):
-        if inputs["input_ids"].shape[1] > 12:  # longer than the samples that a model is first tried on
+        if inputs.length > 12:  # longer than the samples that a model is first tried on
             raise error
         return forward(network, inputs, *given, **keywords)
 

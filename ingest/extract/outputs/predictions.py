@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from attnwh.ingest.corpus.records import PREDICTED_ANSWER, Span
-from attnwh.ingest.encode.batches import Batch
 from attnwh.ingest.encode.encoding import Encoded
 from attnwh.ingest.extract.outputs import answers
-from attnwh.ingest.extract.outputs.scoring import UNSCORED, Targets, next_tokens
+from attnwh.models.batches import Batch
 from attnwh.models.model import Model
 from attnwh.models.network.logits import logits_at
 from attnwh.models.network.network import Network
+from attnwh.models.scoring import UNSCORED, Targets, next_token_targets
 from attnwh.models.tap.passes import AttentionCallback
 from attnwh.support import Row
 
@@ -52,10 +52,10 @@ class Surprisal(Outputs):
     """Gives each word whose row is kept its surprisal: its tokens' in bits, each taken by the word's share of it."""
 
     def run(self, network: Network, batch: Batch, read: AttentionCallback | None = None) -> None:
-        targets = next_tokens(batch)
+        targets = next_token_targets(batch)
         targets.ids.masked_fill_(self._unwanted(batch).roll(-1, 1), UNSCORED)
         with torch.inference_mode():
-            nats, *_ = targets.judge(logits_at(network, batch.inputs, targets.wanted, read), choices=False)
+            nats, *_ = targets.score_logits(logits_at(network, batch.inputs, targets.wanted, read), choices=False)
         for own, seq, place in zip(nats.cpu().numpy(), batch.seqs, batch.places, strict=True):
             cells, sources = self.encoded[seq].alignment, self.encoded[seq].sources
             unpredicted = np.full(cells.source_tokens + 1, np.nan)  # the first token, and any source's
@@ -67,11 +67,11 @@ class Surprisal(Outputs):
 
     def _unwanted(self, batch: Batch) -> Tensor:
         """The tokens of no kept position, [batch, token]. Their logits can cost as much as the rest of the pass."""
-        unwanted = np.ones(batch.inputs["input_ids"].shape, bool)
+        unwanted = np.ones(batch.inputs.shape, bool)
         for own, seq, place in zip(unwanted, batch.seqs, batch.places, strict=True):
             cells, sources = self.encoded[seq].alignment, self.encoded[seq].sources
             own[place][np.compress(np.isin(cells.position, sources), cells.token) - cells.source_tokens] = False
-        return torch.from_numpy(unwanted).to(batch.inputs["input_ids"].device)
+        return torch.from_numpy(unwanted).to(batch.inputs.device)
 
 
 class Classes(Outputs):
@@ -88,7 +88,11 @@ class Classes(Outputs):
 
     def receive(self, batch: Batch, output: Any) -> None:
         logits, targets = output.logits.float().cpu(), Targets(self.targets(batch)["labels"])
-        columns = (*logits.softmax(-1).max(-1), targets.ids, targets.figures(targets.judge([logits[targets.wanted]])).T)
+        columns = (
+            *logits.softmax(-1).max(-1),
+            targets.ids,
+            targets.by_sequence(targets.score_logits([logits[targets.wanted]])).T,
+        )
         for seq, probability, best, right, figures in zip(batch.seqs, *map(Tensor.tolist, columns), strict=True):
             self.predictions[seq] = {"predicted": self.names[best], "probability": probability}
             if right != UNSCORED:

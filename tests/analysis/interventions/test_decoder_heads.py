@@ -49,10 +49,10 @@ def run(folder, stack, source, target, part="output", edit=lambda layer, tensor:
     return output.logits[0].log_softmax(1).gather(1, given.labels.T)[:, 0]
 
 
-def swap(head, stand_ins=None, at=slice(None)):
+def swap(head, replacements=None, at=slice(None)):
     def edit(layer, own):
         if layer == head[0]:
-            own[at, head[1] - 1] = stand_ins[layer][at, head[1] - 1] if stand_ins else 0
+            own[at, head[1] - 1] = replacements[layer][at, head[1] - 1] if replacements else 0
         return own
 
     return edit

@@ -11,7 +11,8 @@ from helpers import tuples
 
 from attnwh import AttnwhError
 from attnwh.analysis.interventions.stream import Stream
-from attnwh.ingest.extract.outputs.scoring import UNSCORED, Targets
+from attnwh.models.network.inputs import Inputs
+from attnwh.models.scoring import UNSCORED, Targets
 
 IDS = list(range(9, 20))
 ANSWER, FOIL = 30, 31
@@ -84,13 +85,13 @@ def test_every_family_is_right_or_refused(family):
         return
     ids, foils = torch.full((2, 1, len(IDS)), UNSCORED)
     ids[0, -1], foils[0, -1] = ANSWER, FOIL
-    inputs = {"input_ids": torch.tensor([IDS])}
+    inputs = Inputs.of_tokens(torch.tensor([IDS]))
     (difference,), found = Stream(network).terms(inputs, Targets(ids, foils))
     seen, projection = {}, families.projections(plain)[0]
     for module in plain.modules():
         if module is projection or type(module).__name__.endswith("Norm"):
             module.register_forward_pre_hook(lambda module, given: seen.update({module: given[0]}))
-    logits = plain(**inputs).logits[0, -1]
+    logits = plain(torch.tensor([IDS])).logits[0, -1]
     assert difference == pytest.approx((logits[ANSWER] - logits[FOIL]).item(), abs=1e-4)
     norm, last = list(seen.items())[-1]
     heads, last = seen[projection].reshape(len(IDS), -1)[-1], last[0, -1]

@@ -291,7 +291,7 @@ def test_what_cannot_be_patched(warehouse, tiny):
     ingested(warehouse, families.save(families.make("bloom"), "bloom"), [ROWS[0] | {"corrupt": "so"}])
     warehouse.ingest(tiny("gpt2"), limit=1, run="other")
     for run, options, message in [
-        ("clean", {"part": "key"}, "keeps its key out of reach"),
+        ("clean", {"part": "key"}, "cannot edit the key"),
         ("clean", {"at": "end"}, "no span named 'end'"),
         ("clean", {}, "No pair lines up"),
         ("other", {}, "has no answers"),

@@ -13,10 +13,10 @@ from torch.utils.flop_counter import FlopCounterMode
 from attnwh.analysis.interventions import sweep as sweeping
 from attnwh.analysis.interventions.sweep import sweep
 from attnwh.analysis.interventions.task import Trial
-from attnwh.ingest.encode.batches import pad
-from attnwh.ingest.encode.readings import Answer, Reading
-from attnwh.ingest.extract.outputs.scoring import MARGIN, Targets, answered
+from attnwh.models.answer_inputs import AnswerTokens, ScoredInput
+from attnwh.models.batches import pad
 from attnwh.models.network.swap import Swap
+from attnwh.models.scoring import MARGIN, Targets, answer_targets
 
 CLEAN = [[*range(9, 24), 3], [*range(40, 51), 3]]
 CORRUPT = [[*ids[:7], 60, *ids[8:]] for ids in CLEAN]
@@ -25,14 +25,19 @@ CLASSIFIERS = ["t5", "bart", "xlnet", "mpnet", "deberta-v2"]
 
 
 def trial_of(network, sequences, labels=False, answer=(ANSWER,)):
-    own = [Reading(n, ids, [0] * len(ids), [], Answer(answer, [FOIL]), len(ids) - 1) for n, ids in enumerate(sequences)]
+    own = [
+        ScoredInput(n, ids, [0] * len(ids), [], AnswerTokens(answer, [FOIL]), len(ids) - 1)
+        for n, ids in enumerate(sequences)
+    ]
     batch = pad(network, dict(enumerate(own[:1] if network.padding == "never" else own)), budget=100)
     own = own[: len(batch.seqs)]
-    return Trial(own, batch.inputs, Targets(torch.ones(len(own), dtype=int)) if labels else answered(batch, own), 100)
+    return Trial(
+        own, batch.inputs, Targets(torch.ones(len(own), dtype=int)) if labels else answer_targets(batch, own), 100
+    )
 
 
 def swap_from(network, trial, part):
-    recording, found = network.recorded(part, network.layers)
+    recording, found = network.recording(part, network.layers)
     trial.score(recording)
     return Swap(part, found)
 
@@ -86,9 +91,9 @@ def test_a_recurrent_state_is_not_resumed_wrongly_for_foils_alone(dtype, misled,
     model = families.make("bamba", transformers.AutoModelForCausalLM, attn_layer_indices=[0, 2], **sizes)
     network = families.network_of(model.to(dtype))
     if misled:
-        monkeypatch.setattr(sweeping, "can_resume", lambda network: True)
+        monkeypatch.setattr(sweeping, "can_cache_prefix", lambda network: True)
     else:
-        monkeypatch.setattr(sweeping, "alike", lambda a, b: True)
+        monkeypatch.setattr(sweeping, "nearly_equal", lambda a, b: True)
     clean, corrupt = (trial_of(network, each, answer=()) for each in (CLEAN, CORRUPT))
     swap = swap_from(network, clean, "output")
     found = margins(network, corrupt, swap, [[head] for head in network.active], start=7)[1:]

@@ -9,7 +9,7 @@ from helpers import conllu, stored_matrix, tuples, value
 
 from attnwh import AttnwhError
 from attnwh.ingest.encode.align import Alignment
-from attnwh.ingest.encode.batches import pad
+from attnwh.models.batches import pad
 from attnwh.models.loading import checkpoints
 from attnwh.models.network.projections import Projections
 from attnwh.models.settings import ModelSettings
