@@ -1,1 +1,1 @@
-"""From --model to a loaded model. Start at checkpoints.py."""
+"""Turns the value of --model into a loaded model. Start at checkpoints.py."""

@@ -1,4 +1,4 @@
-"""Loading a checkpoint: by alias, hub name or folder, whole or not at all."""
+"""Loads a checkpoint from an alias, a hub name or a folder. A checkpoint that cannot be loaded in full is refused."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -15,22 +15,23 @@ from attnwh.models.loading import in_memory, lora, tokenizers, weights
 from attnwh.models.loading.code import no_code_from_hub
 from attnwh.models.loading.embedders import Embedder
 from attnwh.models.loading.identity import identify
-from attnwh.models.loading.messages import loading, quiet
+from attnwh.models.loading.messages import explain_load_errors, quiet
 from attnwh.models.loading.outline import Outline
 from attnwh.models.loading.tasks import SEQ2SEQ, loader_for, require_decoder, require_text, task_of
 from attnwh.models.model import Model
 from attnwh.models.network.decoder import Decoder
 from attnwh.models.network.network import Network
 from attnwh.models.settings import ALIASES, ModelSettings
+from attnwh.models.tokenizer import Tokenizer
 from attnwh.support import AttnwhError, note
 from attnwh.support.devices import choose_device
 
 
 @dataclass(frozen=True)
 class _Checkpoint:
-    """All of a checkpoint but its weights."""
+    """Everything that is read from a checkpoint before the model's weights."""
 
-    base: ModelSettings  # where those are
+    base: ModelSettings  # says where the weights are: in the checkpoint itself, or in an adapter's base model
     adapter: lora.Adapter | None
     config: Any
     tokenizer: Any
@@ -38,192 +39,248 @@ class _Checkpoint:
 
 
 def load(settings: ModelSettings) -> Model:
-    """The model, ready to run. The last one loaded is kept, so a second run over it loads nothing."""
+    """Load a model, ready to run. The most recent one is cached, so a second run of the same model loads nothing."""
     if isinstance(settings.model, torch.nn.Module):
-        return _adopt(settings)
-    seed, stack = settings.seed if settings.random_init else 0, settings.stack if settings.decodes else None
-    settings = _resolved(replace(settings, seed=seed, stack=stack))
-    return _load(settings, tuple(file.stat().st_mtime_ns for file in sorted(Path(settings.model).glob("*"))))
+        return _load_from_memory(settings)
+    # Settings that have no effect are reset, so that they do not cause a cache miss.
+    seed = settings.seed if settings.random_init else 0
+    stack = settings.stack if settings.decodes else None
+    settings = _normalise(replace(settings, seed=seed, stack=stack))
+    modified_times = tuple(file.stat().st_mtime_ns for file in sorted(Path(settings.model).glob("*")))
+    return _load(settings, modified_times)
 
 
 def outline(settings: ModelSettings) -> Outline:
-    """What can be known of the model without loading its weights."""
+    """Describe a model from its configuration and tokenizer, without loading its weights."""
     if isinstance(settings.model, torch.nn.Module):
         model = load(settings)
         return Outline.of(settings.model.config, model.tokenizer, model.embedder, settings.stack)
-    with _opened(_resolved(settings)) as found:
-        tokenizer = tokenizers.wrapped(found.tokenizer, lower_case=bool(found.embedder and found.embedder.lower_case))
-        return Outline.of(found.config, tokenizer, found.embedder, settings.stack)
+    with _open_checkpoint(_normalise(settings)) as checkpoint:
+        tokenizer = _wrap_tokenizer(checkpoint.tokenizer, checkpoint.embedder)
+        return Outline.of(checkpoint.config, tokenizer, checkpoint.embedder, settings.stack)
 
 
-def _adopt(settings: ModelSettings) -> Model:
-    """Ready a model in memory. A tokenizer that is given with it is used as it is."""
-    given = lora.unwrapped(settings.model)
-    if not isinstance(given, transformers.PreTrainedModel) or settings.random_init or settings.device_map:
-        raise AttnwhError(
-            "A model in memory must be a transformers model, and is used with the weights and device map it has."
-        )
-    name, original, embedder = given.name_or_path or type(given).__name__, settings.tokenizer, None
-    require_text(name, given.config)
-    weights.quantisation(name, given.config)
-    if original is None:
-        if not given.name_or_path:
-            raise AttnwhError("The model was not loaded from anywhere that has its tokenizer. Pass tokenizer= too.")
-        with loading(name):
-            original = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=settings.trust_remote_code)
-            embedder = Embedder.find(partial(_file, replace(settings, model=name)), original)
-    twin = in_memory.twin_of(given)
-    if settings.dtype != "auto" and not _is_placed(twin) and twin.dtype != (dtype := getattr(torch, settings.dtype)):
-        with quiet():
-            in_memory.convert(twin, dtype)
-        twin = _in_one_type(twin, dtype)
-    if settings.decodes:
-        require_decoder(twin.config)
-    return _ready(name, None, task_of(twin.config), twin, original, embedder, set(), settings)
-
-
-def with_new_head(settings: ModelSettings, task: str, **configured: Any) -> Any:
-    """A fresh copy of a model to train, with the output head of `task`. `configured` goes into its configuration."""
-    settings = _resolved(settings)
-    with loading(settings.model), torch.random.fork_rng(devices=[]):
+def with_new_head(settings: ModelSettings, task: str, **config_changes: Any) -> Any:
+    """Load a fresh copy of a model for training, with the output head for `task`."""
+    settings = _normalise(settings)
+    with explain_load_errors(settings.model), torch.random.fork_rng(devices=[]):
         if lora.Adapter.find(settings.model, settings.revision):
-            raise AttnwhError("finetune trains whole models. Merge the adapter first, with peft's merge_and_unload.")
-        config = transformers.AutoConfig.from_pretrained(settings.model, **_origin(settings))
-        config.update(configured)
+            raise AttnwhError(
+                f"{settings.model} is an adapter, and finetune trains only whole models. "
+                "Merge the adapter into its base first, with peft's merge_and_unload."
+            )
+        config = transformers.AutoConfig.from_pretrained(settings.model, **_hub_options(settings))
+        config.update(config_changes)
         torch.manual_seed(settings.seed)
-        return _weights(settings.model, settings, config, loader_for(config, task))[0]
-
-
-def _resolved(settings: ModelSettings) -> ModelSettings:
-    """The settings in a form that is the same whenever they load the same model."""
-    if not isinstance(settings.model, str | Path):
-        raise AttnwhError("This needs the model's name or folder. Save it with save_pretrained, and pass the folder.")
-    return replace(settings, model=resolve(settings.model), tokenizer=None, device=str(choose_device(settings.device)))
-
-
-def _origin(settings: ModelSettings) -> dict[str, Any]:
-    return {"revision": settings.revision, "trust_remote_code": settings.trust_remote_code}
+        model, _ = _load_weights(settings.model, settings, config, loader_for(config, task))
+        return model
 
 
 def resolve(model: str | Path) -> str:
-    """The hub name or folder that --model means. An alias wins over a folder of that name, which `./name` reaches."""
+    """The hub name or the folder that --model stands for.
+
+    An alias takes precedence over a folder of the same name. Such a folder can be given as `./name`.
+    """
     if isinstance(model, str) and model in ALIASES:
         return ALIASES[model]
     path = Path(model).expanduser()
     if (path / "config.json").is_file() or (path / "adapter_config.json").is_file():
         return str(path.resolve())
     if path.exists() or path.is_absolute() or str(model).startswith("."):
-        raise AttnwhError(f"{path} is not a folder with a config.json. Give --model one that save_pretrained wrote.")
+        raise AttnwhError(
+            f"{path} is not a folder with a config.json. Give --model a folder that save_pretrained wrote."
+        )
     return str(model)
 
 
-@lru_cache(maxsize=1)
-def _load(settings: ModelSettings, saved: tuple[int, ...]) -> Model:
-    """Load a checkpoint. `saved` has the times of a folder's files, so that one which changed is loaded again."""
-    name = settings.model
-    with _opened(settings) as found:
-        task, model, missing = _with_head(name, found)
-        snapshot = found.adapter.folder if found.adapter else Path(str(_file(settings, "config.json"))).parent
-    if lost := sorted(key for key in missing if "pooler" not in key):
+def _load_from_memory(settings: ModelSettings) -> Model:
+    """Prepare a model object that the caller passed. If the caller passed a tokenizer too, it is used unchanged."""
+    original = lora.unwrap(settings.model)
+    if not isinstance(original, transformers.PreTrainedModel):
         raise AttnwhError(
-            f"{len(lost)} of the weights of {name} did not load, such as {lost[0]}, and would be random. "
+            f"A model in memory must be a transformers model, but this is a {type(original).__name__}. "
+            "Pass a PreTrainedModel, or a model's name or folder."
+        )
+    if settings.random_init or settings.device_map:
+        raise AttnwhError(
+            "A model in memory is used with the weights and the device map that it already has. "
+            "Leave out random_init and device_map, or pass the model's name or folder."
+        )
+    name = original.name_or_path or type(original).__name__
+    require_text(name, original.config)
+    weights.checked_quantisation(name, original.config)
+    tokenizer, embedder = settings.tokenizer, None
+    if tokenizer is None:
+        if not original.name_or_path:
+            raise AttnwhError(
+                "The model was not loaded from a checkpoint, so its tokenizer cannot be found. Pass tokenizer= too."
+            )
+        with explain_load_errors(name):
+            tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=settings.trust_remote_code)
+            embedder = Embedder.find(partial(_find_file, replace(settings, model=name)), tokenizer)
+    model = in_memory.copy_sharing_weights(original)
+    if settings.dtype != "auto" and not _has_fixed_placement(model):
+        dtype = getattr(torch, settings.dtype)
+        if model.dtype != dtype:
+            with quiet():
+                in_memory.convert_dtype(model, dtype)
+            model = _enforce_dtype(model, dtype)
+    if settings.decodes:
+        require_decoder(model.config)
+    return _prepare(name, None, task_of(model.config), model, tokenizer, embedder, set(), settings)
+
+
+def _normalise(settings: ModelSettings) -> ModelSettings:
+    """Resolve the model's name and the device, so that settings which load the same model are equal."""
+    if not isinstance(settings.model, str | Path):
+        raise AttnwhError(
+            "This command needs the model's name or folder, and cannot take a model in memory. "
+            "Save it with save_pretrained, and pass the folder."
+        )
+    return replace(settings, model=resolve(settings.model), tokenizer=None, device=str(choose_device(settings.device)))
+
+
+def _hub_options(settings: ModelSettings) -> dict[str, Any]:
+    return {"revision": settings.revision, "trust_remote_code": settings.trust_remote_code}
+
+
+@lru_cache(maxsize=1)
+def _load(settings: ModelSettings, modified_times: tuple[int, ...]) -> Model:
+    """Load a checkpoint. `modified_times` is only part of the cache key, so that a changed folder is loaded again."""
+    name = settings.model
+    with _open_checkpoint(settings) as checkpoint:
+        task, model, missing = _load_with_head(name, checkpoint)
+        if checkpoint.adapter:
+            folder = checkpoint.adapter.folder
+        else:
+            folder = Path(str(_find_file(settings, "config.json"))).parent
+    needed = sorted(key for key in missing if "pooler" not in key)
+    if needed:
+        raise AttnwhError(
+            f"{len(needed)} of the weights of {name} did not load, such as {needed[0]}, and would be random. "
             "Save the model again with save_pretrained, so that its weights match its config.json."
         )
-    revision = None if Path(name).exists() else snapshot.name
-    return _ready(name, revision, task, model, found.tokenizer, found.embedder, missing, settings)
+    revision = None if Path(name).exists() else folder.name  # the hub's cache names each folder after its commit
+    return _prepare(name, revision, task, model, checkpoint.tokenizer, checkpoint.embedder, missing, settings)
 
 
 @contextmanager
-def _opened(settings: ModelSettings) -> Iterator[_Checkpoint]:
-    with loading(settings.model):
+def _open_checkpoint(settings: ModelSettings) -> Iterator[_Checkpoint]:
+    """Read and check everything but the weights. Load those inside the `with` block, while the base's folder exists."""
+    with explain_load_errors(settings.model):
         adapter = lora.Adapter.find(settings.model, settings.revision)
-        with adapter.base() if adapter else nullcontext((settings.model, settings.revision)) as (source, revision):
-            base = replace(settings, model=source, revision=revision)
-            # An adapter may come with a configuration and a tokenizer of its own.
-            own = settings if not adapter or _file(settings, "config.json") else base
-            config = transformers.AutoConfig.from_pretrained(own.model, **_origin(own))
+        locate_base = adapter.base() if adapter else nullcontext((settings.model, settings.revision))
+        with locate_base as (base_name, base_revision):
+            base = replace(settings, model=base_name, revision=base_revision)
+            # An adapter may come with its own configuration or tokenizer. If it does not, the base model's is used.
+            config_from = settings if not adapter or _find_file(settings, "config.json") else base
+            config = transformers.AutoConfig.from_pretrained(config_from.model, **_hub_options(config_from))
             require_text(settings.model, config)
             if not settings.random_init:
-                weights.quantisation(settings.model, config)
+                weights.checked_quantisation(settings.model, config)
             if settings.decodes:
                 require_decoder(config)
-            own = settings if not adapter or _file(settings, "tokenizer_config.json") else base
-            tokenizer = transformers.AutoTokenizer.from_pretrained(own.model, **_origin(own))
-            yield _Checkpoint(base, adapter, config, tokenizer, Embedder.find(partial(_file, own), tokenizer))
+            tokenizer_from = settings if not adapter or _find_file(settings, "tokenizer_config.json") else base
+            tokenizer = transformers.AutoTokenizer.from_pretrained(tokenizer_from.model, **_hub_options(tokenizer_from))
+            embedder = Embedder.find(partial(_find_file, tokenizer_from), tokenizer)
+            yield _Checkpoint(base, adapter, config, tokenizer, embedder)
 
 
-def _file(settings: ModelSettings, name: str) -> str | None:
+def _find_file(settings: ModelSettings, name: str) -> str | None:
+    """The local path of one of a checkpoint's files, which is downloaded if need be. None if there is no such file."""
     return cached_file(settings.model, name, revision=settings.revision, _raise_exceptions_for_missing_entries=False)
 
 
-def _with_head(name: str, found: _Checkpoint) -> tuple[str | None, Any, set[str]]:
-    """A model with the output head that it was trained with, that head's task, and the weights that did not load."""
-    settings, config, adapter = found.base, found.config, found.adapter
+def _load_with_head(name: str, checkpoint: _Checkpoint) -> tuple[str | None, Any, set[str]]:
+    """Load a model with the output head that it was trained with.
+
+    Returns that head's task, the model, and the names of the weights that did not load.
+    """
+    settings, config, adapter = checkpoint.base, checkpoint.config, checkpoint.adapter
     task = SEQ2SEQ if settings.decodes else task_of(config)
-    model, missing = _weights(name, settings, config, (adapter and adapter.loader(config)) or loader_for(config, task))
+    adapters_loader = adapter.loader(config) if adapter else None
+    model, missing = _load_weights(name, settings, config, adapters_loader or loader_for(config, task))
     if adapter and not settings.random_init:
         note(f"Applying the adapter in {adapter.folder}.")
         model.config.architectures = [type(model).__name__]
         return task_of(model.config), model, adapter.apply(model, missing)
-    if missing and task not in (None, SEQ2SEQ):  # the output head may be all that is missing
+    if missing and task not in (None, SEQ2SEQ):  # perhaps only the output head is missing, so try again without it
         note(f"The output head is left out, since {min(missing)} did not load.")
-        return None, *_weights(name, settings, config, loader_for(config, None))
+        model, missing = _load_weights(name, settings, config, loader_for(config, None))
+        return None, model, missing
     return task, model, missing
 
 
-def _weights(name: str, settings: ModelSettings, config: Any, loader: Any) -> tuple[Any, set[str]]:
+def _load_weights(name: str, settings: ModelSettings, config: Any, loader: Any) -> tuple[Any, set[str]]:
+    """Build a model with the class `loader`. Returns the model, and the names of the weights that did not load."""
     dtype = (config.dtype or "auto") if settings.dtype == "auto" else getattr(torch, settings.dtype)
+    trusted = settings.trust_remote_code
     if settings.random_init:
+        dtype = torch.float32 if dtype == "auto" else dtype
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(settings.seed)
-            dtype, trusted = torch.float32 if dtype == "auto" else dtype, settings.trust_remote_code
             model = loader.from_config(config, trust_remote_code=trusted, dtype=dtype, attn_implementation="eager")
-        return _in_one_type(model, dtype), set()
-    quantised = weights.quantisation(name, config)  # and so cannot be moved once it is loaded
-    with no_code_from_hub(name, unless=settings.trust_remote_code):
+        return _enforce_dtype(model, dtype), set()
+    # A quantised model cannot be moved once it is loaded, so it is loaded straight onto its device.
+    is_quantised = bool(weights.checked_quantisation(name, config))
+    with no_code_from_hub(name, unless=trusted):
         model, report = loader.from_pretrained(
             settings.model,
-            config=weights.for_loading(name, config, trusted=settings.trust_remote_code),
+            config=weights.for_loading(name, config, trusted=trusted),
             dtype=dtype,
-            attn_implementation="eager",  # which the tap is checked against
-            device_map=settings.devices or ({"": settings.device} if quantised else None),
-            weights_only=True,  # a .bin file is a pickle, and may give tensors only
-            use_kernels=False,  # on a GPU, transformers would fetch code from the hub and run it
-            ignore_mismatched_sizes=True,  # reported by the caller, in our words
+            attn_implementation="eager",  # the tap's output is checked against this implementation
+            device_map=settings.devices or ({"": settings.device} if is_quantised else None),
+            weights_only=True,  # a .bin file is a pickle, which could run code if it were loaded unrestricted
+            use_kernels=False,  # otherwise, on a GPU, transformers fetches code from the hub and runs it
+            ignore_mismatched_sizes=True,  # such weights are returned as missing, and the caller reports them
             output_loading_info=True,
-            **_origin(settings),
+            **_hub_options(settings),
         )
     weights.refuse_unused(name, model, report["unexpected_keys"])
     missing = set(report["missing_keys"]) | {key for key, *_ in report["mismatched_keys"]}
-    computed = tuple(f"{path}." for path, part in model.named_modules() if "Sinusoidal" in type(part).__name__)
-    return _in_one_type(model, model.config.dtype), {key for key in missing if not key.startswith(computed)}
+    # Sinusoidal position tables are computed, so a checkpoint need not have them.
+    computed = tuple(f"{path}." for path, module in model.named_modules() if "Sinusoidal" in type(module).__name__)
+    return _enforce_dtype(model, model.config.dtype), {key for key in missing if not key.startswith(computed)}
 
 
-def _in_one_type(model: Any, dtype: Any) -> Any:
-    """XLNet makes its attention's weights in float32, whatever it is asked for."""
+def _enforce_dtype(model: Any, dtype: Any) -> Any:
+    """XLNet creates its attention parameters in float32 whatever dtype it is asked for, so it has to be converted."""
     return model.to(dtype) if model.config.model_type == "xlnet" else model
 
 
-def _is_placed(model: Any) -> bool:
+def _has_fixed_placement(model: Any) -> bool:
+    """Whether a model is spread over devices or quantised, and so can be neither moved nor converted."""
     return bool(getattr(model, "hf_device_map", None) or getattr(model, "is_quantized", False))
 
 
-def _ready(
+def _wrap_tokenizer(original: Any, embedder: Embedder | None) -> Tokenizer:
+    return tokenizers.wrapped(original, lower_case=bool(embedder and embedder.lower_case))
+
+
+def _prepare(
     name: str,
     revision: str | None,
     task: str | None,
     model: Any,
-    original: Any,
+    original_tokenizer: Any,
     embedder: Embedder | None,
     missing: set[str],
-    how: ModelSettings,
+    settings: ModelSettings,
 ) -> Model:
-    tokenizer = tokenizers.wrapped(original, lower_case=bool(embedder and embedder.lower_case))
+    """Check a loaded model's tokenizer, hash the model, move it to its device and install the tap."""
+    tokenizer = _wrap_tokenizer(original_tokenizer, embedder)
     tokenizers.check(name, tokenizer, model)
-    identity = identify(model, tokenizer, missing, trusted=how.trust_remote_code)
-    model = (model if _is_placed(model) else model.to(choose_device(how.device))).eval().requires_grad_(False)
-    with quiet(), no_code_from_hub(name, unless=how.trust_remote_code):  # some kernels are fetched at the first pass
-        network = Decoder(model, str(how.stack)) if how.decodes else Network(model, given_types=tokenizer.gives_types)
-    task = SEQ2SEQ if how.decodes and model.get_output_embeddings() is not None else task
+    identity = identify(model, tokenizer, missing, trusted=settings.trust_remote_code)
+    if not _has_fixed_placement(model):
+        model = model.to(choose_device(settings.device))
+    model = model.eval().requires_grad_(False)
+    # Installing the tap runs the model, and some kernels are fetched only during the first forward pass.
+    with quiet(), no_code_from_hub(name, unless=settings.trust_remote_code):
+        if settings.decodes:
+            network: Network = Decoder(model, str(settings.stack))
+        else:
+            network = Network(model, given_types=tokenizer.gives_types)
+    if settings.decodes and model.get_output_embeddings() is not None:
+        task = SEQ2SEQ
     dtype = str(model.dtype).removeprefix("torch.")
     return Model(name, revision, identity, dtype, task, network, tokenizer, embedder)

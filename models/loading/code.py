@@ -1,4 +1,4 @@
-"""Whose code runs a model: that of transformers, or code that comes with the checkpoint or from the hub."""
+"""Which code runs a model: transformers' own classes, code that comes with the checkpoint, or kernels from the hub."""
 
 import hashlib
 import inspect
@@ -13,31 +13,40 @@ from transformers.integrations import hub_kernels
 from attnwh.schema.folder import STOCK_CODE
 from attnwh.support import AttnwhError
 
-OF_CHECKPOINTS = "transformers_modules."  # the package into which transformers imports a checkpoint's code
+
+def _comes_with_checkpoint(cls: type) -> bool:
+    """transformers imports a checkpoint's own code into the package `transformers_modules`."""
+    return cls.__module__.startswith("transformers_modules.")
 
 
-def code_of(model: Any, tokenizer: Any) -> str:
-    """The value of `runs.code`: `transformers`, or the classes that are not its own, with a digest of their files."""
-    classes = [type(model), type(model.config), type(tokenizer)]
-    shipped = [each for each in classes if each.__module__.startswith(OF_CHECKPOINTS)]
-    if not shipped:
+def describe_code(model: Any, tokenizer: Any) -> str:
+    """The value of `runs.code`.
+
+    It is `transformers` if only that library's classes are used. Otherwise it names the custom classes, followed by a
+    hash of their source files if they come with the checkpoint.
+    """
+    custom = [cls for cls in (type(model), type(model.config), type(tokenizer)) if _comes_with_checkpoint(cls)]
+    if not custom:
         return type(model).__qualname__ if model.is_custom_code() else STOCK_CODE
-    files = {inspect.getfile(each) for each in shipped}
+    files = {inspect.getfile(cls) for cls in custom}
     files |= {imported for file in files for imported in get_relative_import_files(file)}
     digest = hashlib.sha256(b"".join(sorted(Path(file).read_bytes() for file in files))).hexdigest()
-    return f"{', '.join(each.__name__ for each in shipped)} (sha256 {digest[:16]})"
+    return f"{', '.join(cls.__name__ for cls in custom)} (sha256 {digest[:16]})"
 
 
 def has_unused_code(model: Any, tokenizer: Any) -> bool:
-    """Whether a checkpoint names code of its own, and a class of transformers runs in its place."""
-    of_model = getattr(model.config, "auto_map", None) and not model.is_custom_code()
-    of_tokenizer = tokenizer.init_kwargs.get("auto_map") and not type(tokenizer).__module__.startswith(OF_CHECKPOINTS)
-    return bool(of_model or of_tokenizer)
+    """Whether a checkpoint comes with its own model or tokenizer class, but one of transformers' is used instead."""
+    for_model = getattr(model.config, "auto_map", None) and not model.is_custom_code()
+    for_tokenizer = tokenizer.init_kwargs.get("auto_map") and not _comes_with_checkpoint(type(tokenizer))
+    return bool(for_model or for_tokenizer)
 
 
 @contextmanager
 def no_code_from_hub(name: str, *, unless: bool) -> Iterator[None]:
-    """Keep transformers from fetching kernels, as it does for some quantisation methods whatever it is told."""
+    """Raise an error if transformers tries to fetch a kernel from the hub.
+
+    It does so for some quantisation methods even when it is given `use_kernels=False`.
+    """
 
     def refuse(kernel: str, **_: Any) -> None:
         raise AttnwhError(
@@ -45,7 +54,7 @@ def no_code_from_hub(name: str, *, unless: bool) -> Iterator[None]:
         )
 
     module = vars(hub_kernels)
-    fetch = module.get("get_kernel_hub")  # which every kernel comes through
+    fetch = module.get("get_kernel_hub")  # every kernel is fetched through this function
     module["get_kernel_hub"] = fetch if unless else refuse
     try:
         yield

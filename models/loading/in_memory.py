@@ -1,4 +1,4 @@
-"""A model that the caller has in memory. It is run through a twin, so that the caller's stays as it is."""
+"""Support for a model object that the caller passes. attnwh runs a copy, so that the original is never changed."""
 
 import copy
 from itertools import chain
@@ -12,48 +12,50 @@ from attnwh.support import AttnwhError, first_line
 from attnwh.support.memory import ran_out
 
 
-def twin_of(given: Any) -> Any:
-    """A copy of a model that shares its weights."""
+def copy_sharing_weights(original: Any) -> Any:
+    """Copy a model's modules and configuration. The copy's weights use the same memory as the original's."""
     shared = {
-        id(w): torch.nn.Parameter(w.detach(), False) if w.requires_grad else copy.copy(w) for w in given.parameters()
+        id(weight): torch.nn.Parameter(weight.detach(), False) if weight.requires_grad else copy.copy(weight)
+        for weight in original.parameters()
     }
-    twin = copy.deepcopy(given, shared)
-    twin.config.architectures = [type(twin).__name__]
-    return twin
+    model = copy.deepcopy(original, shared)
+    model.config.architectures = [type(model).__name__]
+    return model
 
 
-def convert(twin: Any, dtype: torch.dtype) -> None:
-    """Give each tensor the type that `from_pretrained` would give it.
+def convert_dtype(model: Any, dtype: torch.dtype) -> None:
+    """Convert each tensor, in place, to the dtype that `from_pretrained` would give it.
 
-    `model.to(dtype)` would also round what a model keeps in float32, such as its RoPE frequencies.
+    `model.to(dtype)` would also round the tensors that a model keeps in float32, such as its RoPE frequencies.
     """
-    empty = _without_weights(twin, dtype)
-    types = {name: tensor.dtype for name, tensor in chain(empty.named_parameters(), empty.named_buffers())}
-    if kept := list(empty._get_dtype_plan(dtype)):
-        pattern, *_ = build_glob_alternation(kept)
-        types |= dict.fromkeys(filter(pattern.search, twin.state_dict()), torch.float32)
-    for name, weight in twin.named_parameters():
+    empty = _without_weights(model, dtype)
+    dtypes = {name: tensor.dtype for name, tensor in chain(empty.named_parameters(), empty.named_buffers())}
+    kept_in_float32 = list(empty._get_dtype_plan(dtype))
+    if kept_in_float32:
+        pattern, *_ = build_glob_alternation(kept_in_float32)
+        dtypes |= dict.fromkeys(filter(pattern.search, model.state_dict()), torch.float32)
+    for name, weight in model.named_parameters():
         if weight.is_floating_point():
-            weight.data = weight.data.to(types.get(name, dtype))
+            weight.data = weight.data.to(dtypes.get(name, dtype))
     computed = dict(empty.named_non_persistent_buffers())
-    for name, buffer in twin.named_buffers():
-        # A constant that has only been rounded is computed again. One that the caller has changed is kept.
+    for name, buffer in model.named_buffers():
+        # A computed constant is replaced by a fresh one, which has full precision, unless the caller has changed it.
         if name in computed and torch.equal(computed[name].to(buffer), buffer):
             buffer.data = computed[name].to(buffer.device)
         elif buffer.is_floating_point():
-            buffer.data = buffer.data.to(types.get(name, dtype))
-    twin.config.dtype = dtype
+            buffer.data = buffer.data.to(dtypes.get(name, dtype))
+    model.config.dtype = dtype
 
 
 def _without_weights(model: Any, dtype: torch.dtype) -> Any:
-    """A new model of the same kind in that type. It has its constants, and its weights take no memory."""
+    """Build a model of the same class in `dtype`. Its buffers are real, and its parameters take no memory."""
     try:
         with torch.random.fork_rng(devices=[]), init_empty_weights(include_buffers=False):
             return type(model)._from_config(copy.deepcopy(model.config), dtype=dtype)
-    except Exception as error:  # whatever a user's own class raises
+    except Exception as error:  # a user's own model class may raise anything
         if ran_out(error):
             raise
         raise AttnwhError(
             f"A {type(model).__name__} in memory cannot be converted to {dtype} ({first_line(error)}). "
-            'Load it in that type, or pass dtype="auto".'
+            'Load it in that dtype, or pass dtype="auto".'
         ) from None

@@ -1,4 +1,4 @@
-"""What transformers says while it loads, and how it fails, in our words."""
+"""Silences transformers while it loads a model, and turns its exceptions into errors that say what to do."""
 
 import os
 import pickle
@@ -14,12 +14,12 @@ from attnwh.models.settings import ALIASES
 from attnwh.support import AttnwhError, did_you_mean, first_line
 from attnwh.support.memory import ran_out
 
-WEIGHTS = ("model.safetensors", "pytorch_model.bin")
+WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 
 
 @contextmanager
 def quiet(*, keep_bars: bool = False) -> Iterator[None]:
-    """Silence transformers' own reports."""
+    """Turn off transformers' log messages, and its progress bars unless `keep_bars` is set."""
     logging = transformers.utils.logging
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity(logging.log_levels["critical"])
@@ -34,8 +34,8 @@ def quiet(*, keep_bars: bool = False) -> Iterator[None]:
 
 
 @contextmanager
-def loading(name: str) -> Iterator[None]:
-    """Turn the many ways in which loading fails into one message. Only a download shows its progress."""
+def explain_load_errors(name: str) -> Iterator[None]:
+    """Turn any failure to load the model `name` into an AttnwhError. Progress bars show only during a download."""
     # Given a model that has only a .bin file, transformers would ask the hub to convert it and open a pull request.
     os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
     try:
@@ -44,14 +44,14 @@ def loading(name: str) -> Iterator[None]:
     except AttnwhError:
         raise
     except Exception as error:
-        # torch's own words on a pickle would advise loading it unchecked.
+        # torch's message for an unsafe pickle advises loading it unchecked, so that message is not passed on.
         cause = "its weights are not plain tensors" if isinstance(error, pickle.UnpicklingError) else first_line(error)
         raise AttnwhError(f"The model {name!r} cannot be loaded ({cause}). {_remedy(name, error)}") from None
 
 
 def _is_cached(name: str) -> bool:
     try:
-        return any(isinstance(try_to_load_from_cache(name, file), str) for file in WEIGHTS)
+        return any(isinstance(try_to_load_from_cache(name, file), str) for file in WEIGHT_FILES)
     except ValueError:
         return False
 
@@ -69,10 +69,10 @@ def _remedy(name: str, error: Exception) -> str:
     if isinstance(error, pickle.UnpicklingError):
         return "A .bin file may hold tensors only, since anything else could run code. Save it with save_pretrained."
     if isinstance(error, ImportError):
-        return "Install the package that it needs."
+        return "Install the Python package that the model needs."
     if "device_map" in str(error) or "offload" in str(error):
         return "Check --device-map, and that the model fits the devices' memory."
     if Path(name).exists():
-        return "The folder must hold what the model's and the tokenizer's save_pretrained write."
-    ways = f"an alias ({', '.join(ALIASES)}), a folder, or a name (and --revision) on huggingface.co"
-    return f"Give --model {ways}.{did_you_mean(name, ALIASES)}"
+        return "Save both the model and its tokenizer into the folder with save_pretrained."
+    choices = f"an alias ({', '.join(ALIASES)}), a folder, or a name (and --revision) on huggingface.co"
+    return f"Give --model {choices}.{did_you_mean(name, ALIASES)}"

@@ -1,4 +1,4 @@
-"""What a checkpoint was trained for, and the class that loads it with that output head."""
+"""Finds the task that a checkpoint was trained for, and the class that loads it with that task's output head."""
 
 from typing import Any
 
@@ -7,9 +7,10 @@ from more_itertools import always_iterable
 
 from attnwh.support import AttnwhError
 
-SEQ2SEQ = "seq2seq"  # the task of a model whose decoder is read
-HALVED = ("t5", "mt5")  # whose encoder loads alone, and then says that it is no encoder-decoder
-# By the end of its architecture's name: its task, and the class.
+SEQ2SEQ = "seq2seq"  # the task of an encoder-decoder when its decoder's attention is stored
+# Of these encoder-decoders only the encoder is loaded by default, and it then sets `is_encoder_decoder` to False.
+ENCODER_LOADS_ALONE = ("t5", "mt5")
+# The task and the class to load with, by the ending of the architecture's name in config.json.
 HEADS = {
     "ForSequenceClassification": ("classification", "AutoModelForSequenceClassification"),
     "ForQuestionAnswering": ("qa", "AutoModelForQuestionAnswering"),
@@ -18,37 +19,39 @@ HEADS = {
     "ForPreTraining": ("masked", "AutoModelForMaskedLM"),
     "ForCausalLM": ("causal", "AutoModelForCausalLM"),
     "LMHeadModel": ("causal", "AutoModelForCausalLM"),
-    "ForConditionalGeneration": ("causal", "AutoModelForImageTextToText"),  # of which the text side is read
+    "ForConditionalGeneration": ("causal", "AutoModelForImageTextToText"),  # only its language model is used
 }
 
 
 def task_of(config: Any) -> str | None:
-    architecture = (config.architectures or [""])[0]
-    task, loader = _head(architecture)
-    if architecture == "XLNetForQuestionAnswering":  # a beam-search head, unlike the one that AutoModel gives
+    """The task of a checkpoint's output head, or None if it has no head that attnwh can use."""
+    architecture = _architecture(config)
+    task, loader = _task_and_class(architecture)
+    if architecture == "XLNetForQuestionAnswering":  # this beam-search head is not what the Auto class builds
         return None
     if not task or (config.is_encoder_decoder and task not in ("classification", "qa")):
         return None
-    known = type(config) in getattr(transformers, loader)._model_mapping or loader in getattr(config, "auto_map", {})
-    return task if known else None
+    can_load = type(config) in getattr(transformers, loader)._model_mapping or loader in getattr(config, "auto_map", {})
+    return task if can_load else None
 
 
 def has_decoder(config: Any) -> bool:
-    """Whether it is an encoder-decoder that writes text, as one with a classifier's head does not."""
-    writes = type(config) in transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING or hasattr(config, "auto_map")
-    halved = config.model_type in HALVED and not (config.architectures or [""])[0].endswith("EncoderModel")
-    return bool((config.is_encoder_decoder or halved) and writes and not task_of(config))
+    """Whether a model is an encoder-decoder that can generate text. One with a classification head cannot."""
+    can_generate = type(config) in transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING or hasattr(config, "auto_map")
+    saved_with_decoder = not _architecture(config).endswith("EncoderModel")
+    has_both = config.is_encoder_decoder or (config.model_type in ENCODER_LOADS_ALONE and saved_with_decoder)
+    return bool(has_both and can_generate and not task_of(config))
 
 
 def require_text(name: str, config: Any) -> None:
-    """Refuse a model that cannot run on text alone. Of a vision-language model, the text side can."""
-    kind = getattr(transformers, (config.architectures or [""])[0] or "-", None)
-    if kind is None and type(config) in transformers.MODEL_MAPPING:
-        kind = next(always_iterable(transformers.MODEL_MAPPING[type(config)]))
-    reads_text = getattr(kind, "main_input_name", "input_ids") == "input_ids"
-    # Such as CLIP, which compares a text with an image.
-    has_towers = "text_config" in config.sub_configs and hasattr(kind, "get_text_features")
-    if not reads_text or has_towers:
+    """Refuse a model that cannot run on text alone. A vision-language model is accepted, since it can."""
+    model_class = getattr(transformers, _architecture(config) or "-", None)
+    if model_class is None and type(config) in transformers.MODEL_MAPPING:
+        model_class = next(always_iterable(transformers.MODEL_MAPPING[type(config)]))
+    reads_text = getattr(model_class, "main_input_name", "input_ids") == "input_ids"
+    # A model such as CLIP has one encoder for text and one for images, and needs both inputs.
+    has_two_encoders = "text_config" in config.sub_configs and hasattr(model_class, "get_text_features")
+    if not reads_text or has_two_encoders:
         raise AttnwhError(
             f"{name} is a {config.model_type} model, whose input is not text alone. attnwh does not support images "
             "or audio yet. Give --model a text model."
@@ -58,17 +61,28 @@ def require_text(name: str, config: Any) -> None:
 def require_decoder(config: Any) -> None:
     if not has_decoder(config):
         name = (config.architectures or [config.model_type])[0]
-        raise AttnwhError(f"A {name} is no encoder-decoder that writes text, as T5 and BART are. Leave out --stack.")
+        raise AttnwhError(
+            f"--stack needs an encoder-decoder that generates text, such as T5 or BART, and a {name} is not one. "
+            "Leave out --stack."
+        )
 
 
 def loader_for(config: Any, task: str | None) -> Any:
-    """The class for a model with the head of `task`, or with none."""
+    """The Auto class that loads a model with the output head for `task`, or without a head if `task` is None."""
     if task == SEQ2SEQ:
         return transformers.AutoModelForSeq2SeqLM
-    own = _head((config.architectures or [""])[0])
-    bare = "AutoModelForTextEncoding" if config.model_type in HALVED else "AutoModel"
-    return getattr(transformers, next((name for its, name in (own, *HEADS.values()) if task and its == task), bare))
+    # The checkpoint's own class is tried first, since two classes can have the same task.
+    for head_task, class_name in (_task_and_class(_architecture(config)), *HEADS.values()):
+        if task and head_task == task:
+            return getattr(transformers, class_name)
+    if config.model_type in ENCODER_LOADS_ALONE:
+        return transformers.AutoModelForTextEncoding
+    return transformers.AutoModel
 
 
-def _head(architecture: str) -> tuple[str | None, str]:
+def _architecture(config: Any) -> str:
+    return str((config.architectures or [""])[0])
+
+
+def _task_and_class(architecture: str) -> tuple[str | None, str]:
     return next((head for ending, head in HEADS.items() if architecture.endswith(ending)), (None, ""))

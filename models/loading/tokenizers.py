@@ -1,4 +1,4 @@
-"""Checking that the tokenizer which transformers came up with is the model's own."""
+"""Wraps the tokenizer that transformers loaded, and checks that it belongs to the model."""
 
 from typing import Any
 
@@ -13,27 +13,28 @@ def wrapped(original: Any, *, lower_case: bool = False) -> Tokenizer:
 
 
 def check(name: str, tokenizer: Tokenizer, model: Any) -> None:
-    """Refuse a tokenizer that does not fit, such as the empty one that transformers makes up if it finds none."""
-    # A word's token must have an embedding. An added one, such as [PAD], need not: the text never gives it.
+    """Refuse a tokenizer that does not fit, such as the empty one that transformers creates when it finds none."""
+    # Every ordinary token needs an embedding. A special one, such as [PAD], does not, since no text produces it.
     words = {form: id for form, id in tokenizer.vocabulary() if id not in tokenizer.special_ids}
-    size, rows = 1 + max(words.values(), default=0), model.get_input_embeddings().weight.shape[0]
-    if size > rows or size <= len(tokenizer.special_ids) + 1:
+    size = 1 + max(words.values(), default=0)
+    embeddings = model.get_input_embeddings().weight.shape[0]
+    if size > embeddings or size <= len(tokenizer.special_ids) + 1:
         raise AttnwhError(
-            f"The tokenizer of {name} has {size} tokens and the model {rows}. "
+            f"The tokenizer of {name} has {size} tokens, but the model has embeddings for {embeddings}. "
             "Save the model's own tokenizer into the folder with save_pretrained."
         )
-    cased = _unreachable_capitals(tokenizer, words)
+    cased = _unusable_cased_words(tokenizer, words)
     if len(cased) > len(words) / 100:
         raise AttnwhError(
             f"The vocabulary of {name} is cased, with tokens such as {cased[-1]!r}, but its tokenizer lower-cases "
-            'the text, as it does when nothing says otherwise. Set {"do_lower_case": false} in a '
+            'the text, which is its default. Set {"do_lower_case": false} in a '
             "tokenizer_config.json beside the vocabulary. If the model was trained on lower-cased text, "
             "lower-case the corpus too."
         )
 
 
-def _unreachable_capitals(tokenizer: Tokenizer, words: dict[str, int]) -> list[str]:
-    """The vocabulary's words with a capital letter, if the tokenizer lower-cases the text and so never gives them."""
+def _unusable_cased_words(tokenizer: Tokenizer, words: dict[str, int]) -> list[str]:
+    """The vocabulary's words that can never occur, because they have a capital and the tokenizer lower-cases text."""
     original = tokenizer.original
     upper, lower = original.tokenize("The A"), original.tokenize("the a")
     if not getattr(original, "do_lower_case", upper == lower and original.unk_token not in lower):

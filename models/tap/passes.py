@@ -1,4 +1,4 @@
-"""One pass through a model, as the tap sees it: whom to show each layer's attention, and what to change in it."""
+"""One forward pass as the tap sees it: the callback that reads each layer's attention, and the edits to apply."""
 
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -10,58 +10,65 @@ from torch import Tensor
 from attnwh.models.tap.blocks import Block, select_heads
 
 AttentionPart = Literal["query", "key", "value", "pattern", "output"]
-UNTAPPED = 0  # in the place of a layer's number, for an attention that is neither read nor edited
+UNTAPPED = 0  # stands in place of a layer's number, for an attention call that is neither read nor edited
 
 
 class Attention(Protocol):
-    """A layer's attention to one batch. It lasts only while the layer is being read."""
+    """One layer's attention over one batch. It is valid only until the callback that receives it returns."""
 
     @property
     def value(self) -> Tensor:
-        """[batch, head, token, width], also where heads share it."""
+        """The value vectors, [batch, head, token, width]. Values that several heads share are repeated for each."""
 
     def weights(self, block: Block, heads: list[int] | None = None) -> Tensor:
         """A block of the weights, as [batch, head, row, key]."""
 
 
-AttentionCallback = Callable[[int, Attention], None]  # called with each layer's number, from 1
-# Given a layer's number and one part of all its heads, [batch, head, token, width or key], gives what replaces it.
+# Called once for each layer, with the layer's number (from 1) and its attention.
+AttentionCallback = Callable[[int, Attention], None]
+# Takes a layer's number and one part of its attention, [batch, head, token, width or key], and returns the replacement.
 Editor = Callable[[int, Tensor], Tensor]
 
 
 class StopForward(Exception):
-    """Raised by a reader to end a pass whose remaining layers are not needed."""
+    """Raised by a callback to end a forward pass whose remaining layers are not needed."""
 
 
 @dataclass(frozen=True)
 class Pass:
-    layers: deque[int]  # the numbers of those to come. Attention after them, as in a decoder, is left alone
+    """What the tap is to do during one forward pass."""
+
+    # The layer number of each attention call that is still to come. Any later calls, such as a decoder's, are untapped.
+    layers: deque[int]
     edits: Sequence[tuple[AttentionPart, Editor]] = ()
     read: AttentionCallback | None = None
-    present: Any = True  # which rows are not padding, [batch, token], on the host
+    present: Any = True  # a NumPy mask [batch, token] of the tokens that are not padding, or True if there is none
 
-    def next(self) -> tuple["Pass", int]:
-        """The layer whose attention comes now, and the pass to take it through."""
+    def next_call(self) -> tuple["Pass", int]:
+        """The pass that applies to the next attention call, and its layer. An untapped call gets an empty pass."""
         layer = self.layers.popleft() if self.layers else UNTAPPED
-        return Pass(deque()) if layer == UNTAPPED else self, layer
+        if layer == UNTAPPED:
+            return Pass(deque()), layer
+        return self, layer
 
-    def show(self, layer: int, attention: Attention) -> None:
-        if self.read and not (self.layers and self.layers[0] == layer):  # once, where a layer makes two calls
+    def send_to_callback(self, layer: int, attention: Attention) -> None:
+        """If a layer makes several attention calls, as differential attention does, only its last one is sent."""
+        if self.read and not (self.layers and self.layers[0] == layer):
             self.read(layer, attention)
 
-    def changes(self, part: AttentionPart) -> bool:
-        return any(edited == part for edited, _ in self.edits)
+    def has_edit(self, part: AttentionPart) -> bool:
+        return any(edited_part == part for edited_part, _ in self.edits)
 
-    def edited(self, part: AttentionPart, layer: int, tensor: Tensor) -> Tensor:
-        for edited, edit in self.edits:
-            if edited == part:
+    def apply_edits(self, part: AttentionPart, layer: int, tensor: Tensor) -> Tensor:
+        for edited_part, edit in self.edits:
+            if edited_part == part:
                 tensor = edit(layer, tensor)
         return tensor
 
 
 @dataclass(frozen=True)
 class FullAttention:
-    """Attention whose matrices exist whole."""
+    """A layer's attention whose n x n matrices have already been computed."""
 
     pattern: Tensor
     value: Tensor
@@ -69,8 +76,8 @@ class FullAttention:
     def weights(self, block: Block, heads: list[int] | None = None) -> Tensor:
         return select_heads(block.of(self.pattern), heads)
 
-    def through(self, current: Pass, layer: int) -> Tensor:
-        """Edit the pattern, show it to the reader, and give the heads' outputs."""
-        edited = FullAttention(current.edited("pattern", layer, self.pattern), self.value)
-        current.show(layer, edited)
-        return current.edited("output", layer, edited.pattern.to(self.value.dtype) @ self.value)
+    def run(self, current: Pass, layer: int) -> Tensor:
+        """Apply the pass's edits, send the attention to its callback, and return the heads' outputs."""
+        edited = FullAttention(current.apply_edits("pattern", layer, self.pattern), self.value)
+        current.send_to_callback(layer, edited)
+        return current.apply_edits("output", layer, edited.pattern.to(self.value.dtype) @ self.value)

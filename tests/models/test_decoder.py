@@ -245,8 +245,8 @@ def test_an_encoder_that_is_given_a_pair_says_that_it_translates_nothing(warehou
         ("t5", {"from_span": "first"}, "covers no word of the target"),
         ("m2m_100", {}, "Give --target-lang a code such as"),
         ("mbart", {"lang": "xx", "target_lang": "fr"}, "xx is not one of its codes"),
-        ("gpt2", {}, "GPT2LMHeadModel is no encoder-decoder"),
-        ("classifier", {}, "T5ForSequenceClassification is no encoder-decoder that writes text"),
+        ("gpt2", {}, "GPT2LMHeadModel is not one"),
+        ("classifier", {}, "encoder-decoder that generates text.*T5ForSequenceClassification is not one"),
     ],
 )
 def test_refusals(warehouse, translator, tiny, family, options, message):
