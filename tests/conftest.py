@@ -3,7 +3,6 @@ import os
 import shutil
 import subprocess
 import sys
-import tarfile
 from functools import cache
 from types import SimpleNamespace
 
@@ -17,7 +16,7 @@ import reference
 import seq2seq
 import tiny as checkpoints
 from filelock import FileLock
-from helpers import ROOT, add_pairs, attach_spans
+from helpers import ROOT, add_pairs, attach_spans, unpack_release
 from playwright.sync_api import sync_playwright
 from transformers import AutoModelForMaskedLM
 
@@ -25,6 +24,7 @@ import attnwh
 from attnwh.cli import main
 from attnwh.ingest.corpus.reading import DEMO
 from attnwh.queries import catalog
+from attnwh.queries.safety import definitions
 
 QUIET = "--disable-background-networking --disable-component-update --disable-sync --disable-quic --no-first-run"
 gc.set_threshold(50_000)  # each full collection visits all of torch's and transformers' objects
@@ -64,7 +64,32 @@ def shortcuts():
         if "PYTEST_XDIST_WORKER" in os.environ:
             patch.setattr(catalog, "connect", lambda *given: connect(*given).execute("SET threads = 1"))
         patch.setattr(os, "fsync", lambda descriptor: None)
+        patch.setattr(definitions, "read", once_per_file(definitions.read))
+        gc.freeze()  # what has been imported stays, so no collection needs to visit it
         yield
+
+
+def once_per_file(read_definitions):
+    """Cache the list of a catalog's definitions until its file changes. Listing them is half the cost of connecting."""
+    cached = {}
+
+    def read(con):
+        query = "SELECT path FROM system.main.duckdb_databases() WHERE database_name = 'warehouse' AND readonly"
+        attached = con.execute(query).fetchall()
+        if not attached:  # it is being edited
+            return read_definitions(con)
+        path = attached[0][0]
+        if not os.path.lexists(path) or os.path.lexists(f"{path}.wal"):
+            return read_definitions(con)
+        status = os.lstat(path)
+        version = path, status.st_ino, status.st_size, status.st_ctime_ns
+        if version not in cached:
+            if len(cached) > 20:
+                cached.clear()
+            cached[version] = read_definitions(con)
+        return cached[version]
+
+    return read
 
 
 @pytest.fixture(scope="session")
@@ -78,12 +103,38 @@ def stanza_dir():
     return folder
 
 
+@pytest.fixture(scope="session")
+def upgraded_catalog(tmp_path_factory):
+    """`upgraded_catalog(1)` is the catalog of the released format-1 warehouse after today's attnwh has opened it."""
+
+    @cache
+    def upgrade(format):
+        folder = tmp_path_factory.mktemp(f"format-{format}")
+        unpack_release(format, folder)
+        with attnwh.open(folder / "warehouse.duckdb") as opened:
+            opened.sql("SELECT 1")
+        return opened.path
+
+    return upgrade
+
+
 @pytest.fixture
-def format_1(tmp_path):
-    """The data folder of a warehouse that release 1.0 wrote, where `warehouse` opens it."""
-    with tarfile.open(ROOT / "tests" / "released" / "format-1.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    return tmp_path / "warehouse.duckdb.data"
+def format_1(tmp_path, upgraded_catalog):
+    """The data folder of a warehouse that release 1.0 wrote, where `warehouse` opens it.
+
+    Its catalog is upgraded already, because that takes seconds. To test the upgrade itself, call `unpack_release`.
+    """
+    data = unpack_release(1, tmp_path)
+    shutil.copyfile(upgraded_catalog(1), tmp_path / "warehouse.duckdb")
+    return data
+
+
+@pytest.fixture
+def format_6(tmp_path, upgraded_catalog):
+    """The same as `format_1`, for release 2.0."""
+    data = unpack_release(6, tmp_path)
+    shutil.copyfile(upgraded_catalog(6), tmp_path / "warehouse.duckdb")
+    return data
 
 
 @pytest.fixture

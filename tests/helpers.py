@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +26,13 @@ def data(name):
 def spawn(*arguments, **settings):
     """The command in a process of its own."""
     return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, **settings)
+
+
+def unpack_release(format, folder):
+    """Put a released warehouse into a folder, exactly as that release left it. Returns its data folder."""
+    with tarfile.open(ROOT / "tests" / "released" / f"format-{format}.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder / "warehouse.duckdb.data"
 
 
 def attach_spans(warehouse, run):

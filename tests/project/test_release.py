@@ -4,13 +4,12 @@ import inspect
 import json
 import lzma
 import re
-import tarfile
 
 import duckdb
 import pytest
 import transformers
 import typer.main
-from helpers import ROOT, tuples
+from helpers import ROOT, tuples, unpack_release
 
 import attnwh
 from attnwh.analyses import Analyses
@@ -75,8 +74,7 @@ def without_defaults(names):
 
 
 def test_a_warehouse_of_2_0_opens_whole_and_takes_new_runs(warehouse, tiny, tmp_path):
-    with tarfile.open(RELEASED / "format-6.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
+    unpack_release(6, tmp_path)
     expected = json.loads((RELEASED / "format-6.json").read_text())
     for name, found in answers(warehouse, expected).items():
         totals = {column: total for column, total in expected[name].items() if not OF_ERRORS.fullmatch(column)}
@@ -88,10 +86,9 @@ def test_a_warehouse_of_2_0_opens_whole_and_takes_new_runs(warehouse, tiny, tmp_
 
 
 @pytest.mark.parametrize("format", [1, 6])
-def test_an_earlier_export_gives_the_figures_that_its_warehouse_now_gives(format, warehouse, tmp_path, capfd):
+def test_an_earlier_export_gives_the_figures_that_its_warehouse_now_gives(format, warehouse, tmp_path, capfd, request):
     """Each file is what that release exported of its own warehouse."""
-    with tarfile.open(RELEASED / f"format-{format}.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
+    request.getfixturevalue(f"format_{format}")
     exported = lzma.decompress((RELEASED / f"export-{format}.duckdb.xz").read_bytes())
     (tmp_path / "export.duckdb").write_bytes(exported)
     relations = ["head_metrics", "token_attention", "head_similarity", "pruning_curve", "heads", "analyses", "spans"]
@@ -107,7 +104,8 @@ def test_an_earlier_export_gives_the_figures_that_its_warehouse_now_gives(format
     assert "Export them again" in capfd.readouterr().err
 
 
-def test_a_format_1_warehouse_opens_whole_and_takes_new_runs(format_1, warehouse, tiny):
+def test_a_format_1_warehouse_opens_whole_and_takes_new_runs(warehouse, tiny, tmp_path):
+    unpack_release(1, tmp_path)
     expected = json.loads((RELEASED / "format-1.json").read_text())
     found = answers(warehouse, expected)
     for name, totals in expected.items():

@@ -1,12 +1,11 @@
 """A result rests on runs and on their spans. It is shown while those stand, and deleted only with one of its runs."""
 
 import shutil
-import tarfile
 from pathlib import Path
 
 import pytest
 from corpora import jsonl
-from helpers import ROOT, files_of, tuples, value
+from helpers import files_of, tuples, value
 
 import attnwh
 from attnwh import AttnwhError
@@ -311,9 +310,7 @@ def test_an_ablation_grid_is_replaced_whole(warehouse):
     assert value(warehouse, "SELECT sequences FROM ablations WHERE layer IS NULL") == 5
 
 
-def test_results_of_2_0_say_what_they_cover(tmp_path):
-    with tarfile.open(ROOT / "tests" / "released" / "format-6.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
+def test_results_of_2_0_say_what_they_cover(format_6):
     with attnwh.open(Path("warehouse.duckdb")) as old:
         for table in ("analyses", "links"):
             query = f"SELECT DISTINCT inputs = sequences + skipped FROM {table} JOIN runs USING (run)"

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 import transformers
-from helpers import files_of, relist, tuples, value
+from helpers import files_of, relist, tuples, unpack_release, value
 
 import attnwh
 from attnwh import AttnwhError
@@ -22,6 +22,12 @@ from attnwh.schema import folder, tables
 HEADS = "SELECT run, name, code, kv_head FROM heads WHERE run IN ('bert', 'new') AND layer = 2 ORDER BY ALL"
 OLD = [("bert", "2-1", "L1H0", 1), ("bert", "2-2", "L1H1", 2)]
 NEW = [("new", "2-1", "L1H0", 1), ("new", "2-2", "L1H1", 1), ("new", "2-3", "L1H2", 2), ("new", "2-4", "L1H3", 2)]
+
+
+@pytest.fixture
+def as_released(tmp_path):
+    """Like `format_1`, but with the catalog that release 1.0 left."""
+    return unpack_release(1, tmp_path)
 
 
 def published(data):
@@ -44,21 +50,21 @@ def rewrite_settings(data, run, change):
     relist(path.parents[1])
 
 
-def test_an_old_run_has_the_new_columns_beside_a_new_run(format_1, warehouse, tiny):
-    before = published(format_1)
+def test_an_old_run_has_the_new_columns_beside_a_new_run(as_released, warehouse, tiny):
+    before = published(as_released)
     assert tuples(warehouse, HEADS) == OLD
-    assert json.loads((format_1 / "format.json").read_text()) == {"format": 1}  # 1.0 can still read it
+    assert json.loads((as_released / "format.json").read_text()) == {"format": 1}  # 1.0 can still read it
     warehouse.ingest(tiny("llama"), limit=2, run="new")
     assert tuples(warehouse, HEADS) == OLD + NEW
-    assert json.loads((format_1 / "format.json").read_text()) == {"format": 7}  # 1.0 would miss the new heads
-    assert before.items() < published(format_1).items()
+    assert json.loads((as_released / "format.json").read_text()) == {"format": 7}  # 1.0 would miss the new heads
+    assert before.items() < published(as_released).items()
     for client in ("ATTNWH_OLDEST_DUCKDB", "ATTNWH_NEWEST_DUCKDB"):
         assert printed_by(client, HEADS) == f"{OLD + NEW}\n"
 
 
-def test_the_users_own_relations_outlive_an_upgrade(format_1, warehouse):
+def test_the_users_own_relations_outlive_an_upgrade(as_released, warehouse):
     with duckdb.connect("warehouse.duckdb") as con:
-        con.execute("SET file_search_path = ?", [str(format_1)])
+        con.execute("SET file_search_path = ?", [str(as_released)])
         con.execute("CREATE VIEW mine AS FROM heads WHERE run = 'bert'; CREATE TABLE measure_means AS SELECT 7")
         con.execute("CREATE TABLE gone AS SELECT 1; CREATE VIEW broken AS FROM gone; DROP TABLE gone")
     assert value(warehouse, "FROM measure_means") == 7  # now also the name of a macro
@@ -135,21 +141,21 @@ def test_the_declared_values_are_what_an_ingest_writes(warehouse, tiny, options)
     assert all(row[-4:-2] == (None, None) for row in written) == ("kind" in options)
 
 
-def test_an_old_warehouse_that_cannot_be_written_to(format_1, warehouse, tiny, monkeypatch):
+def test_an_old_warehouse_that_cannot_be_written_to(as_released, warehouse, tiny, monkeypatch):
     def read_only(self):
         raise PermissionError(13, "Permission denied")
 
-    before = files_of(format_1.parent)
+    before = files_of(as_released.parent)
     with monkeypatch.context() as patch:
         patch.setattr(folder.Folder, "create", read_only)
         assert tuples(warehouse, HEADS) == OLD
         assert tuples(warehouse, "FROM my_notes") == [("kept",)]
-    assert files_of(format_1.parent) == before
+    assert files_of(as_released.parent) == before
     attnwh.open().ingest(tiny("llama"), limit=1, run="new")  # as its owner would, while it is open here
     assert tuples(warehouse, HEADS) == OLD + NEW
 
 
-def test_an_old_warehouse_whose_catalog_another_program_holds(format_1, warehouse):
+def test_an_old_warehouse_whose_catalog_another_program_holds(as_released, warehouse):
     hold = "import duckdb, sys; c = duckdb.connect('warehouse.duckdb'); print(flush=True); sys.stdin.read()"
     with subprocess.Popen([sys.executable, "-c", hold], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         holder.stdout.readline()
