@@ -2,19 +2,19 @@
 
 from collections.abc import Callable
 
-from attnwh import options
 from attnwh.analysis.heads.settings import ChangeSettings, SimilaritySettings
+from attnwh.analysis.interventions.settings import DirectSettings, SaliencySettings
 from attnwh.analysis.probes.settings import EdgeProbeSettings, LayersSettings, ParseSettings
-from attnwh.analysis.runs import FirstSequences, ReplaySettings, RunSubset, Summary
+from attnwh.analysis.runs import Summary
 from attnwh.changed_runs import reads_runs
 from attnwh.operation import takes
 from attnwh.queries.session import Session
 from attnwh.schema import Folder
-from attnwh.support.settings import OnRun, WorkerSettings
+from attnwh.support.settings import OnRun
 
 
 class Analyses:
-    """Compute what SQL should not, and store it as tables of the run."""
+    """Run an analysis that is more than a query, and store its results as tables of the run."""
 
     def __init__(self, session: Callable[[], Session]) -> None:
         self._session = session
@@ -26,7 +26,7 @@ class Analyses:
     @takes(OnRun)
     @reads_runs
     def views(self, given: OnRun) -> Summary:
-        """Keep the rows of the slow standard views, as a large ingest does by itself."""
+        """Store the rows of the slow standard views, so that they answer at once. A large ingest does this itself."""
         from attnwh.queries.kept.keeping import keep_views
 
         return Summary(given.run, tuple(keep_views(self._session(), given)), "These views now answer at once.")
@@ -34,71 +34,71 @@ class Analyses:
     @takes(OnRun)
     @reads_runs
     def variability(self, given: OnRun) -> Summary:
-        """How much each head's pattern depends on the input."""
+        """Measure how much each head's attention pattern depends on the input."""
         from attnwh.analysis.heads.variability import variability
 
         return variability(self._session(), given)
 
-    @takes(options.Similarity)
+    @takes(SimilaritySettings)
     @reads_runs
-    def similarity(self, given: options.Similarity) -> Summary:
-        """JSD and cosine between all heads, their map, and clustering by layer."""
+    def similarity(self, given: SimilaritySettings) -> Summary:
+        """Compare all pairs of heads by Jensen-Shannon divergence and cosine, map them, and see if layers cluster."""
         from attnwh.analysis.heads.similarity import similarity
 
-        return similarity(self._session(), given.only(SimilaritySettings), given.only(WorkerSettings))
+        return similarity(self._session(), given)
 
     @takes(ChangeSettings)
     @reads_runs
     def change(self, given: ChangeSettings) -> Summary:
-        """How each head differs from itself in another run over the same words."""
+        """Measure how each head differs from the same head in another run over the same words."""
         from attnwh.analysis.heads.change import change
 
         return change(self._session(), given)
 
-    @takes(options.Parse)
+    @takes(ParseSettings)
     @reads_runs
-    def parse(self, given: options.Parse) -> Summary:
-        """Train and score parsing probes."""
+    def parse(self, given: ParseSettings) -> Summary:
+        """Train probes that predict each word's syntactic parent from attention, and score them."""
         from attnwh.analysis.probes.parsing.parse import parse
 
-        return parse(self._session(), given.only(ParseSettings), given.only(ReplaySettings))
+        return parse(self._session(), given)
 
     @takes(OnRun)
     @reads_runs
     def coref(self, given: OnRun) -> Summary:
-        """How well each head picks a mention's antecedent."""
+        """Measure how well each head picks a mention's antecedent."""
         from attnwh.analysis.probes.coref import coref
 
         return coref(self._session(), given)
 
-    @takes(options.Saliency)
+    @takes(SaliencySettings)
     @reads_runs
-    def saliency(self, given: options.Saliency) -> Summary:
-        """Gradient importance of [SEP], punctuation and other words, by layer."""
+    def saliency(self, given: SaliencySettings) -> Summary:
+        """Measure by gradients how much attention to [SEP], punctuation and other words matters in each layer."""
         from attnwh.analysis.interventions.saliency import saliency
 
-        return saliency(self._session(), given.only(RunSubset), given.only(ReplaySettings))
+        return saliency(self._session(), given, given)
 
-    @takes(options.Direct)
+    @takes(DirectSettings)
     @reads_runs
-    def direct(self, given: options.Direct) -> Summary:
-        """What each head writes straight into the answer's logit, against the foil's."""
+    def direct(self, given: DirectSettings) -> Summary:
+        """Measure each head's direct effect on the difference between the answer's logit and the foil's."""
         from attnwh.analysis.interventions.direct import direct
 
-        return direct(self._session(), given.only(FirstSequences), given.only(ReplaySettings))
+        return direct(self._session(), given, given)
 
-    @takes(options.Layers)
+    @takes(LayersSettings)
     @reads_runs
-    def layers(self, given: options.Layers) -> Summary:
-        """Follow a question's words through the layers, in pictures and figures."""
+    def layers(self, given: LayersSettings) -> Summary:
+        """Follow the hidden states of a question's words through the layers."""
         from attnwh.analysis.probes.layers import layers
 
-        return layers(self._session(), given.only(LayersSettings), given.only(ReplaySettings))
+        return layers(self._session(), given)
 
-    @takes(options.EdgeProbe)
+    @takes(EdgeProbeSettings)
     @reads_runs
-    def edge_probe(self, given: options.EdgeProbe) -> Summary:
-        """Train a small MLP on each layer's span vectors."""
+    def edge_probe(self, given: EdgeProbeSettings) -> Summary:
+        """Train a small classifier on each layer's span vectors, to see which layers hold a label."""
         from attnwh.analysis.probes.edge_probe import edge_probe
 
-        return edge_probe(self._session(), given.only(EdgeProbeSettings), given.only(ReplaySettings))
+        return edge_probe(self._session(), given)

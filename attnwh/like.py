@@ -6,9 +6,8 @@ from pathlib import Path
 from attnwh.ingest import recipe
 from attnwh.ingest.corpus.formats.values import field_key
 from attnwh.ingest.recipe import Options
-from attnwh.ingest.settings import PublishSettings
-from attnwh.operation import Named
-from attnwh.options import Ingest
+from attnwh.ingest.settings import IngestSettings, PublishSettings
+from attnwh.operation import TypedPath
 from attnwh.schema import Folder, Run
 from attnwh.support import AttnwhError, note, unknown
 from attnwh.support.settings import flag
@@ -55,10 +54,10 @@ def completed(folder: Folder, given: Options) -> list[Options]:
         taken = {name: value for name, value in offered.items() if name in TAKEN_OVER}
         recipe.refuse_paths(run.name, taken)
         _check_stanza_dir(run, offered, given)
-        if left := [flag(name) for name in offered if name not in taken and name in Ingest.__pydantic_fields__]:
+        if left := [flag(name) for name in offered if name not in taken and name in IngestSettings.__pydantic_fields__]:
             note(f"Never taken over from a run: {', '.join(left)}.")
         note(f"As in run {run.name}, unless --reset: {textwrap.shorten(recipe.flags(taken), 500) or 'the defaults'}")
-        taken |= {"corpus": list(map(Named, taken["corpus"]))} if taken.get("corpus") else {"corpus": None}
+        taken |= {"corpus": list(map(TypedPath, taken["corpus"]))} if taken.get("corpus") else {"corpus": None}
         # Every later corpus goes to the run that the first one makes, whatever model is stored with it.
         steps.append(taken | given | ({"append": True, "run": _name_of(steps[0])} if steps else {}))
     return steps
@@ -99,6 +98,6 @@ def _name_of(options: Options) -> str:
 
 def _reset(asked: PublishSettings) -> list[str]:
     names = [field_key(name.lstrip("-")) for name in asked.reset]
-    for name in set(names) - Ingest.__pydantic_fields__.keys():
-        raise unknown("option for --reset named", name, Ingest.__pydantic_fields__, "ingest --help")
+    for name in set(names) - IngestSettings.__pydantic_fields__.keys():
+        raise unknown("option for --reset named", name, IngestSettings.__pydantic_fields__, "ingest --help")
     return names

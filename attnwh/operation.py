@@ -1,72 +1,75 @@
-"""How the API's methods take their arguments: checked by pydantic, with every mistake an `AttnwhError`."""
+"""How the API's methods take their arguments. pydantic checks them, and every mistake is an `AttnwhError`."""
 
 import inspect
 from collections.abc import Callable
 from functools import wraps
 from inspect import Parameter
-from types import NoneType
-from typing import Annotated, Any, Concatenate, ParamSpec, TypeVar, cast, get_args
+from typing import Annotated, Any, Concatenate, ParamSpec, TypeVar, cast
 
 import numpy as np
 import pydantic
 from pydantic.fields import FieldInfo
 
 from attnwh.queries.session import Parameters
-from attnwh.support import AttnwhError, did_you_mean, note
-from attnwh.support.settings import CONFIG, flag, warn_unused
+from attnwh.support import AttnwhError, did_you_mean
+from attnwh.support.settings import CONFIG, Settings, flag
 from attnwh.support.validation import explained
 
 P = ParamSpec("P")
 Self = TypeVar("Self")
-Given = TypeVar("Given")
+Given = TypeVar("Given", bound=Settings)
 Returned = TypeVar("Returned")
 Keywords = dict[str, Any]
 
 
-class Named(str):
-    """A path as it was typed. From Python, a list of plain strings is the texts themselves."""
+class TypedPath(str):
+    """A path exactly as it was typed. It has its own type because a list of plain strings is a corpus of texts."""
 
     def __fspath__(self) -> str:
         return str(self)
 
 
 def takes(
-    settings: Callable[P, Given], complete: Callable[[Any, Keywords], list[Keywords]] = lambda self, given: [given]
+    settings_class: Callable[P, Given],
 ) -> Callable[[Callable[[Self, Given], Returned]], Callable[Concatenate[Self, P], Returned]]:
-    """Turn `method(self, settings)` into `method(self, **fields)`, for callers, type checkers and `help`.
-
-    `complete` may add to the keywords that were given, or make several calls of them. The last gives the result.
-    """
-    fields = cast(Any, settings).__pydantic_fields__
-    parameters = [_parameter(name, field) for name, field in fields.items()]
+    """Turn `method(self, settings)` into a method that has a keyword for each option of `settings_class`."""
 
     def decorate(method: Callable[[Self, Given], Returned]) -> Callable[Concatenate[Self, P], Returned]:
         @wraps(method)
-        def call(self: Self, /, *arguments: P.args, **keywords: P.kwargs) -> Returned:
-            calls = complete(self, _by_name(signature, self, *arguments, **keywords))
-            *earlier, last = (_checked(settings, _set(signature, each)) for each in calls)
-            for given in earlier:
-                note(str(method(self, given)))
-            return method(self, last)
+        def call(self: Self, keywords: Keywords) -> Returned:
+            return method(self, validated(cast(type[Given], settings_class), keywords))
 
-        own = inspect.signature(method)
-        signature = own.replace(parameters=sorted([own.parameters["self"], *parameters], key=lambda p: p.kind))
-        vars(call).update(__signature__=signature, fields=fields)
+        return takes_unchecked(settings_class)(call)
+
+    return decorate
+
+
+def takes_unchecked(
+    settings_class: Callable[P, Settings],
+) -> Callable[[Callable[[Self, Keywords], Returned]], Callable[Concatenate[Self, P], Returned]]:
+    """Like `takes`, but the method gets a dictionary of the given options, so that it can add to them first.
+
+    Type checkers read the keywords from `P`, and `help()` reads them from the signature and docstring set here.
+    The command line builds its flags from the method's attribute `settings_class`.
+    """
+    fields = cast(type[Settings], settings_class).__pydantic_fields__
+    parameters = [Parameter("self", Parameter.POSITIONAL_OR_KEYWORD)]
+    parameters += [_parameter(name, field) for name, field in fields.items()]
+    parameters.sort(key=lambda parameter: parameter.kind)
+
+    def decorate(method: Callable[[Self, Keywords], Returned]) -> Callable[Concatenate[Self, P], Returned]:
+        signature = inspect.signature(method).replace(parameters=parameters)
+
+        @wraps(method)
+        def call(self: Self, /, *arguments: P.args, **keywords: P.kwargs) -> Returned:
+            return method(self, _by_name(signature, self, *arguments, **keywords))
+
+        vars(call).update(__signature__=signature, settings_class=settings_class)
         listing = "\n".join(f"    {name}: {field.description}" for name, field in fields.items())
         call.__doc__ = f"{inspect.getdoc(method)}\n\nArgs:\n{listing}"
         return call
 
     return decorate
-
-
-def _checked(settings: Any, named: Keywords) -> Any:
-    with explained(flag):
-        given = settings(**named)
-    for name, value in named.items():
-        if isinstance(value, str | int) and (getattr(given, name) is None or value == ""):
-            warn_unused(name, f"a value other than {value!r}")
-    given.warn_unused(*given.unmet())
-    return given
 
 
 def _parameter(name: str, field: FieldInfo) -> Parameter:
@@ -75,8 +78,23 @@ def _parameter(name: str, field: FieldInfo) -> Parameter:
     return Parameter(name, kind, default=default, annotation=field.annotation)
 
 
+def validated(settings_class: type[Given], keywords: Keywords) -> Given:
+    """Build settings from a user's keywords, and warn about the options that have no effect."""
+    given = _without_none(keywords)
+    for name, value in given.items():
+        if isinstance(value, str) and not value:
+            raise AttnwhError(f"{flag(name)} is empty. Give it a value, or leave it out.")
+        # pydantic would take False for the number 0.
+        if isinstance(value, bool) and settings_class.__pydantic_fields__[name].annotation is not bool:
+            raise AttnwhError(f"{flag(name)} cannot be {value}. Give it a value, or pass None for its default.")
+    with explained(flag):
+        settings = settings_class(**given)
+    settings.warn_unused(*settings.unmet_needs())
+    return settings
+
+
 def checked(method: Callable[P, Returned]) -> Callable[P, Returned]:
-    """Hold the arguments of a method that has no settings to their annotations."""
+    """Check the arguments of an ordinary method against their annotations, and convert them."""
     signature = inspect.signature(method)
     _, *parameters = signature.parameters.values()
     fields: Any = {p.name: (p.annotation, ... if p.default is p.empty else p.default) for p in parameters}
@@ -85,46 +103,34 @@ def checked(method: Callable[P, Returned]) -> Callable[P, Returned]:
     @wraps(method)
     def call(*arguments: P.args, **keywords: P.kwargs) -> Returned:
         with explained(str):
-            given = model(**_set(signature, _by_name(signature, *arguments, **keywords)))
+            given = model(**_without_none(_by_name(signature, *arguments, **keywords)))
         return cast(Returned, cast(Any, method)(arguments[0], **dict(given)))
 
     return call
 
 
 def _by_name(signature: inspect.Signature, /, *arguments: Any, **keywords: Any) -> Keywords:
-    """A call's arguments without `self`."""
+    """Return a call's arguments by name, without `self`, and with NumPy's scalars as Python's."""
     try:
         _, *given = signature.bind_partial(*arguments, **keywords).arguments.items()
     except TypeError as error:
-        hints = (did_you_mean(name, signature.parameters) for name in keywords if name not in signature.parameters)
-        raise AttnwhError(f"The call is wrong: {error}.{next(hints, '') or ' See help() on the method.'}") from None
-    return dict(given)
+        unknown = [name for name in keywords if name not in signature.parameters]
+        hint = did_you_mean(unknown[0], signature.parameters) if unknown else ""
+        raise AttnwhError(f"The call is wrong: {error}.{hint or ' See help() on the method.'}") from None
+    return {name: value.item() if isinstance(value, np.generic) else value for name, value in given}
 
 
-def _set(signature: inspect.Signature, given: Keywords) -> Keywords:
-    """The arguments without those that only ask for the default."""
-    return {name: _python_value(v) for name, v in given.items() if not _is_unset(v, signature.parameters[name])}
-
-
-def _is_unset(value: Any, parameter: Parameter) -> bool:
-    """None asks for the default, and so do False and an empty list where the default is nothing."""
-    if value is None:
-        return NoneType not in get_args(parameter.annotation)
-    empty = isinstance(value, bool | list | tuple) or (isinstance(value, str) and parameter.default is False)
-    return empty and not value and not parameter.default and parameter.annotation is not Any
-
-
-def _python_value(value: Any) -> Any:
-    """A NumPy or torch scalar as Python's own."""
-    if isinstance(value, np.floating):
-        return float(str(value))  # float32's 0.1 is 0.1
-    return value.item() if getattr(value, "ndim", None) == 0 else value
+def _without_none(keywords: Keywords) -> Keywords:
+    """Leave out the arguments that are None, so that they get their defaults."""
+    return {name: value for name, value in keywords.items() if value is not None}
 
 
 def _without_numpy(given: Any) -> Any:
-    """A query's parameters with NumPy's numbers, which DuckDB refuses, as Python's."""
-    if isinstance(given, list | tuple):
-        return (list if isinstance(given, list) else tuple)(map(_without_numpy, given))
+    """Convert the NumPy numbers among a query's parameters to Python's, because DuckDB refuses them."""
+    if isinstance(given, list):
+        return [_without_numpy(value) for value in given]
+    if isinstance(given, tuple):
+        return tuple(_without_numpy(value) for value in given)
     if isinstance(given, dict):
         return {name: _without_numpy(value) for name, value in given.items()}
     return given.item() if isinstance(given, np.number | np.bool_) else given

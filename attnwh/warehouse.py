@@ -5,19 +5,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from attnwh import like, options
+from attnwh import like
 from attnwh.analyses import Analyses
 from attnwh.analysis.figures.settings import PlotSettings
 from attnwh.analysis.interventions.settings import AblateSettings, PatchSettings, PruneSettings
-from attnwh.analysis.runs import ReplaySettings, Summary
-from attnwh.analysis.tuning.settings import FilterSettings, FinetuneSettings
+from attnwh.analysis.runs import Summary
+from attnwh.analysis.tuning.settings import FinetuneSettings
 from attnwh.changed_runs import reads_runs, watching
 from attnwh.explorer.settings import ReportSettings, ShowSettings, UiSettings
-from attnwh.ingest.corpus.settings import ReadSettings, SelectSettings
 from attnwh.ingest.settings import AnnotateSettings, IngestSettings
 from attnwh.matrix import Matrix, matrix
-from attnwh.models.settings import CheckpointSettings, ModelSettings
-from attnwh.operation import GivenParameters, checked, takes
+from attnwh.operation import GivenParameters, Keywords, checked, takes, takes_unchecked, validated
 from attnwh.queries import answers, catalog, describe, formats
 from attnwh.queries.export.settings import ExportSettings
 from attnwh.queries.library import identifier
@@ -26,7 +24,7 @@ from attnwh.result import Result
 from attnwh.schema import staging
 from attnwh.schema.folder import Folder
 from attnwh.support import AttnwhError as AttnwhError
-from attnwh.support.settings import WorkerSettings
+from attnwh.support import note
 
 if TYPE_CHECKING:
     import polars as pl
@@ -46,7 +44,7 @@ PathLike = str | os.PathLike[str]
 
 
 def open(path: PathLike | None = None) -> "Warehouse":
-    """The warehouse whose catalog is at `path`, else $ATTNWH_DB, else ./warehouse.duckdb.
+    """Open the warehouse whose catalog is at `path`. By default, that is $ATTNWH_DB, or else ./warehouse.duckdb.
 
     Nothing is created until the first ingest.
     """
@@ -54,7 +52,7 @@ def open(path: PathLike | None = None) -> "Warehouse":
 
 
 class Warehouse:
-    """A catalog and the data folder beside it."""
+    """A warehouse of runs: a DuckDB catalog file, and the data folder beside it."""
 
     @checked
     def __init__(self, path: PathLike | None = None) -> None:
@@ -71,18 +69,22 @@ class Warehouse:
 
     @property
     def _session(self) -> Session:
-        """The session, for one call: each holds the files against their manifests anew."""
+        """The session for one call. Each call checks the stored files against their manifests again."""
         self._opened.begin()
         return self._opened
 
-    @takes(options.Ingest, lambda self, given: like.completed(self._folder, given))
-    def ingest(self, given: options.Ingest) -> "Ingested":
+    @takes_unchecked(IngestSettings)
+    def ingest(self, given: Keywords) -> "Ingested":
         """Run a model over a corpus and store its attention as a run."""
-        if not (self.path.exists() or given.dry_run):
-            catalog.blank()  # while torch is imported
+        # --like makes several ingests if its run has had corpora appended.
+        *earlier, last = (validated(IngestSettings, options) for options in like.completed(self._folder, given))
+        if not (self.path.exists() or last.dry_run):
+            catalog.blank()  # builds an empty catalog on another thread, while torch is imported
         from attnwh.ingest.pipeline import ingest
 
-        return ingest(self._folder, given.only(IngestSettings))
+        for settings in earlier:
+            note(str(ingest(self._folder, settings)))
+        return ingest(self._folder, last)
 
     @takes(AnnotateSettings)
     @reads_runs
@@ -93,38 +95,36 @@ class Warehouse:
 
         return (attach_links if given.links else attach_spans)(self._session, given)
 
-    @takes(options.Finetune)
-    def finetune(self, given: options.Finetune) -> "Finetuned":
+    @takes(FinetuneSettings)
+    def finetune(self, given: FinetuneSettings) -> "Finetuned":
         """Train a model on a labelled corpus, and save it as a folder that ingest takes."""
         from attnwh.analysis.tuning.finetune import finetune
 
-        model = ModelSettings(**vars(given.only(CheckpointSettings)))
-        read, select = given.only(ReadSettings), given.only(SelectSettings)
-        return finetune(given.only(FinetuneSettings), model, read, select, given.only(FilterSettings))
+        return finetune(given)
 
-    @takes(options.Ablate)
+    @takes(AblateSettings)
     @reads_runs
-    def ablate(self, given: options.Ablate) -> Summary:
-        """Measure what the run's task loses without each head, or without a set of heads."""
+    def ablate(self, given: AblateSettings) -> Summary:
+        """Measure how much worse the model does its task without each head, or without a set of heads."""
         from attnwh.analysis.interventions.ablation import ablate
 
-        return ablate(self._session, given.only(AblateSettings), given.only(ReplaySettings), given.only(WorkerSettings))
+        return ablate(self._session, given, given, given)
 
-    @takes(options.Patch)
+    @takes(PatchSettings)
     @reads_runs
-    def patch(self, given: options.Patch) -> Summary:
-        """Measure how much of the answer each head carries, by moving its activations between two runs' inputs."""
+    def patch(self, given: PatchSettings) -> Summary:
+        """Measure each head's effect on the answer, by swapping its activations between clean and corrupt inputs."""
         from attnwh.analysis.interventions.patching import patch
 
-        return patch(self._session, given.only(PatchSettings), given.only(ReplaySettings), given.only(WorkerSettings))
+        return patch(self._session, given, given, given)
 
-    @takes(options.Prune)
+    @takes(PruneSettings)
     @reads_runs
-    def prune(self, given: options.Prune) -> Summary:
-        """Remove heads from the least important up, and follow the accuracy."""
+    def prune(self, given: PruneSettings) -> Summary:
+        """Remove heads, the least important first, and measure the accuracy at each step."""
         from attnwh.analysis.interventions.pruning import prune
 
-        return prune(self._session, given.only(PruneSettings), given.only(ReplaySettings))
+        return prune(self._session, given, given)
 
     @property
     def analyze(self) -> Analyses:
@@ -133,7 +133,7 @@ class Warehouse:
 
     @checked
     def sql(self, query: str, parameters: GivenParameters = None) -> Result:
-        """Answer a query. Values go in `parameters`: a list for `?`, a dictionary for `$name`."""
+        """Run a query and return its rows. Values go in `parameters`: a list for `?`, a dictionary for `$name`."""
         stream = answers.stream(self._session, query, parameters)
         return Result(stream.table(), stream.types)
 
@@ -147,7 +147,7 @@ class Warehouse:
         *,
         spreadsheet: bool = False,
     ) -> None:
-        """Stream a query's answer to a file, or to standard output. The file's ending gives the format.
+        """Stream a query's rows to a file, or to standard output. The file's ending gives the format.
 
         With `spreadsheet`, CSV is written so that a word such as `=1+1` stays text.
         """
@@ -155,28 +155,28 @@ class Warehouse:
 
     @checked
     def scan(self, relation: str) -> "pl.LazyFrame":
-        """A table or view as a Polars LazyFrame, which reads only the files and columns that a query needs."""
+        """Return a table or view as a Polars LazyFrame, which reads only the files and columns that are needed."""
         from attnwh.scan import scan
 
-        self._session.relation(relation)  # a wrong name is better said now
+        self._session.relation(relation)  # reports a wrong name now, instead of at `collect`
         answers.note_left_out(self._session, f"FROM {identifier(relation)}")
-        # Each `collect` is a call of its own, which checks the files as they then are.
+        # Each `collect` opens the relation again, and so checks the files again.
         return scan(lambda: self._session.relation(relation))
 
     @checked
     def matrix(self, run: str, seq: int) -> Matrix:
-        """One sequence's weights as an array [layer, head, src, dst], with its words."""
+        """Return one sequence's weights as an array [layer, head, src, dst], with its words."""
         with watching(self._folder, [run]):
             return matrix(self._session, run, seq)
 
     def engine(self) -> "sqlalchemy.Engine":
-        """A read-only SQLAlchemy engine, as for `pandas.read_sql`."""
+        """Return a read-only SQLAlchemy engine, for example for `pandas.read_sql`."""
         from attnwh.queries.engine import engine
 
         return engine(self._session)
 
     def url(self) -> str:
-        """The read-only SQLAlchemy URL, for a BI tool."""
+        """Return the read-only SQLAlchemy URL, for a BI tool."""
         from attnwh.queries.engine import url
 
         return url(self._session)
@@ -191,7 +191,10 @@ class Warehouse:
     @takes(PlotSettings)
     @reads_runs
     def plot(self, given: PlotSettings) -> "Plot | str":
-        """Draw one figure or, with no name, list them."""
+        """Draw one figure, or list the figures.
+
+        NAME is the figure to draw. Without a name, the figures are listed.
+        """
         from attnwh.plot import plot
 
         return plot(self._session, given)
@@ -231,19 +234,19 @@ class Warehouse:
 
     @checked
     def drop(self, run: str) -> None:
-        """Delete a run with its results."""
+        """Delete a run and its results."""
         self._folder.require()
         staging.drop(self._folder, run)
 
     @checked
     def verify(self, run: str | None = None) -> "Verified":
-        """Check every file against its checksum, and that rows sum to 1 and keys join. Damage is an error."""
+        """Check each file's checksum, that attention rows sum to 1, and that the tables join. Damage is an error."""
         from attnwh.queries.damage.verify import verify
 
         return verify(self._folder, run)
 
     def repair(self) -> str:
-        """Rebuild a lost, damaged or moved catalog, and clear unfinished work. Returns what was done."""
+        """Rebuild a lost, damaged or moved catalog, and delete unfinished work. Return a report of what was done."""
         from attnwh.queries.damage.repair import repair
 
         self.close()

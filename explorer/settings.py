@@ -13,21 +13,27 @@ PAGES = (".html", ".htm")
 
 
 class ReportSettings(ScopeSettings):
-    output: File = option(Path("report.html"), "The page to write.", short="-o")
+    output: File = option(Path("report.html"), "The HTML file to write.", short="-o")
 
     def _check(self) -> None:
-        files.ending(self.output, PAGES, "The report is a page: end -o in .html. `attnwh plot` writes single pictures.")
+        files.ending(
+            self.output,
+            PAGES,
+            "The report is a web page, so -o must end in .html. For a single picture, use `attnwh plot`.",
+        )
 
 
 class UiSettings(Settings):
-    port: int | None = option(None, "The port, on 127.0.0.1. Without it, any that is free.", ge=0, le=65535)
-    no_browser: bool = option(False, "Only print the address.")
+    port: int | None = option(
+        None, "The port to serve on, at 127.0.0.1. By default, any free port is used.", ge=0, le=65535
+    )
+    no_browser: bool = option(False, "Print the address without opening a browser.")
 
 
 class ShowSettings(OnRun):
-    seq: NonNegativeInt = argument("The sequence's number.", kw_only=False)
-    head: Heads = option(None, "One head, such as 8-10 or L7H9. Without it, each layer's mean.")
-    output: OptionalFile = option(None, "Write a page with a heat map, arcs and a head picker.", short="-o")
+    seq: NonNegativeInt = argument("The number of the sequence, from 0.", kw_only=False)
+    head: Heads = option(None, "The head to show, such as 8-10 or L7H9. By default, each layer's mean over its heads.")
+    output: OptionalFile = option(None, "Write an HTML file with a heat map, arcs and a head picker.", short="-o")
 
     def _check(self) -> None:
-        files.ending(self.output or "", PAGES, "`show` writes a page: end -o in .html.")
+        files.ending(self.output or "", PAGES, "`show` writes a web page, so -o must end in .html.")

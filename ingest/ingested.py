@@ -98,7 +98,7 @@ def summary(job: Job, run: Run, seconds: float, written: bool) -> Ingested:
         seconds=seconds,
         written=written,
         next_query=f'attnwh sql{job.folder.db_flag} "{query}"',
-        partial=_partial(job, run) if job.stages.publish.append else (),
+        partial=_partial(job, run) if job.stages.append else (),
         unseen_words=_unseen(run),
         too_long=_too_long(run),
         start_token=_start_token(job, run),
@@ -115,7 +115,7 @@ def _partial(job: Job, run: Run) -> tuple[str, ...]:
 def _start_token(job: Job, run: Run) -> str | None:
     """The token that was put before plain text and is not the tokenizer's, if there is one."""
     start = job.model.added_start
-    if not start or job.stages.encode.no_bos or not job.corpus.has_plain_text:
+    if not start or job.stages.no_bos or not job.corpus.has_plain_text:
         return None
     firsts = (pc.list_element(shard[0], 0) for shard in run.read(tables.SEQUENCES, "token_ids"))
     return start.form if any(start.id in each.to_pylist() for each in firsts) else None
@@ -125,7 +125,7 @@ def _notes(job: Job, run: Run) -> Iterator[str]:
     """What else the summary should say of a run."""
     if job.model.which_code:
         yield job.model.which_code
-    if _too_long(run) or job.stages.encode.too_long == "truncate":
+    if _too_long(run) or job.stages.too_long == "truncate":
         yield from filter(None, [job.model.why_limited(job.token_limit).strip()])
     if names := [*job.corpus.summary.own_spans, *[PREDICTED_ANSWER] * (job.model.task == "qa")]:
         with closing(Session(job.folder)) as session:

@@ -16,7 +16,7 @@ from attnwh.support import note
 
 def languages(folder: Folder, name: str, stages: IngestSettings) -> Languages | None:
     """The languages detected in the run that is appended to or imitated, for texts that do not show theirs."""
-    source = stages.publish.like or (name if stages.publish.append else None)
+    source = stages.like or (name if stages.append else None)
     run = _stored(folder, source) if source else None
     if not run:
         return None
@@ -29,12 +29,12 @@ def date(folder: Folder, name: str, stages: IngestSettings, corpus: Corpus, mode
     """The date for the chat template: the given one, that of the run that is repeated or resumed, or else today."""
     is_printed = bool(corpus.first_chat) and dates.is_printed(model.tokenizer.original)
     if not is_printed:
-        stages.encode.warn_unused(DATED)
-    run = None if stages.publish.replace else _stored(folder, name)
+        stages.warn_unused(DATED)
+    run = None if stages.replace else _stored(folder, name)
     unfinished = (staging.unfinished(folder, staging.run_key(name)) or {}).get("identity", {})
-    day: str | None = stages.encode.date or (run.settings if run else unfinished).get("date")
+    day: str | None = stages.date or (run.settings if run else unfinished).get("date")
     if is_printed and not day:
-        like = folder.run(stages.publish.like) if stages.publish.like else None
+        like = folder.run(stages.like) if stages.like else None
         made = like.created if like and like.is_before_release_3 else now()
         day = datetime.datetime.fromisoformat(made).astimezone().date().isoformat()
     if is_printed:

@@ -27,7 +27,7 @@ from attnwh.schema.heads import head_code, head_name
 from attnwh.schema.staging import Stage
 from attnwh.schema.table import now
 from attnwh.support import AttnwhError, Row, note
-from attnwh.support.settings import differing, flag, recorded
+from attnwh.support.settings import differing, flag, recorded, recorded_defaults
 
 ANOTHER_CORPUS = "another corpus"
 # How a message names each difference that is no flag.
@@ -54,12 +54,12 @@ class Job:
     def settings(self) -> dict[str, Any]:
         """The settings as the run records them: with what their files, and `auto`, say."""
         resolved = {"mask": self.mask, "measure": [each.sql for each in self.measures], "dtype": self.model.dtype}
-        resolved["stack"] = self.stages.model.stack if self.stages.model.decodes else None  # encoder is the default
+        resolved["stack"] = self.stages.stack if self.stages.decodes else None  # encoder is the default
         return recorded(self.stages) | resolved
 
     @property
     def token_limit(self) -> int:
-        return self.model.token_limit(self.stages.encode.max_tokens, few_rows=self.stages.encode.chooses_rows)
+        return self.model.token_limit(self.stages.max_tokens, few_rows=self.stages.chooses_rows)
 
     @cached_property
     def languages(self) -> Codes:
@@ -71,7 +71,7 @@ class Job:
         embedder = self.model.embedder
         return {
             "embedder": asdict(embedder) if embedder else {},
-            "stop_tokens": generate.stops(self.model) if self.stages.encode.generate else [],
+            "stop_tokens": generate.stops(self.model) if self.stages.generate else [],
             "language_codes": list(self.languages),
         }
 
@@ -97,7 +97,7 @@ class Job:
         if {found.get("lang"), lang} <= {None, ENGLISH}:
             ignoring.add("lang")
         wanted = {key: value for key, value in self.identity.items() if key not in ignoring}
-        unrecorded = recorded(self.stages, defaults=True) | self.conventions | {"depth": wanted["depth"]}
+        unrecorded = recorded_defaults(IngestSettings) | self.conventions | {"depth": wanted["depth"]}
         others = differing(found, wanted, unrecorded)
         unsaid = ["depth", *["limit"] * ("corpus_hash" not in others), *["stop_tokens"] * ("generate" in others)]
         changes = [DIFFERENCES.get(key) or _as_flag(key, was) for key, was in others.items() if key not in unsaid]
@@ -138,11 +138,15 @@ class Job:
         ingests, ours = recipe.ingests_of(like), self._ingest()["options"]
         generated = bool(self.settings["generate"] or like.settings.get("generate"))  # which may take a target's place
         of_corpus, of_model = (
-            ("corpus", *recorded(self.stages.corpus), *("generate", "stack") * generated),
+            (
+                "corpus",
+                *(key for part in vars(self.stages.for_corpus()).values() for key in recorded(part)),
+                *("generate", "stack") * generated,
+            ),
             ("model", "revision", "random_init", "seed", "dtype", "stack"),
         )
         defaults, steps = (
-            recorded(self.stages, defaults=True),
+            recorded_defaults(IngestSettings),
             recipe.steps(ingests, self.folder.catalog.parent, Path.cwd()),
         )
 
@@ -168,10 +172,10 @@ class Job:
             "corpus": corpus.name,
             "corpus_hash": corpus.hash,
             "source_hash": corpus.summary.source_hash,
-            "kind": stages.extract.kind,
-            "level": stages.encode.level,
-            "stored": stages.storage.stored,
-            "sources": stages.encode.sources,
+            "kind": stages.kind,
+            "level": stages.level,
+            "stored": stages.stored,
+            "sources": stages.sources,
             "stack": network.stack,
             "causal": kind.causal,
             "layers": network.anatomy.depth,

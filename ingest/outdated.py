@@ -140,7 +140,7 @@ class _Checks:
         return self.longest > rescaling.beyond or self.has(answers, with_answer, rescaling.beyond)
 
     def rounded_in_memory(self) -> bool:
-        was_converted = getattr(self.job.stages.model.model, "dtype", None) not in (None, self.network.model.dtype)
+        was_converted = getattr(self.job.stages.model, "dtype", None) not in (None, self.network.model.dtype)
         tensors = (*self.network.model.parameters(), *self.network.model.buffers())
         return was_converted and len({each.dtype for each in tensors if each.is_floating_point()}) > 1
 
@@ -162,7 +162,7 @@ class _Checks:
         return self.settings.get("too_long") != "truncate" and self.has("sequences", "truncated")
 
     def compared_unequal(self) -> bool:
-        refused = not (self.network.causal or self.job.stages.encode.unequal_answers)
+        refused = not (self.network.causal or self.job.stages.unequal_answers)
         return refused and self.has("predictions", "len(answer_ids) != len(foil_ids)")
 
     def lost_date(self) -> bool:
@@ -188,7 +188,7 @@ class _Checks:
         return self.has(cells, "inside")
 
     def lacks_turn_spans(self) -> bool:
-        return self.job.stages.publish.append and bool(self.settings.get("generate")) and self.has_chats
+        return self.job.stages.append and bool(self.settings.get("generate")) and self.has_chats
 
     def merged_fields(self) -> bool:
         template = self.settings.get("template")
@@ -202,7 +202,7 @@ class _Checks:
         return self.has("sequences", numbered, first.source_id.partition("+")[0], first.text.partition("\n")[0])
 
     def ignored_lang(self) -> bool:
-        if (code := self.job.languages.source) is None or self.job.stages.corpus.annotate.lang != ENGLISH:
+        if (code := self.job.languages.source) is None or self.job.stages.lang != ENGLISH:
             return False
         id = self.model.tokenizer.original.convert_tokens_to_ids(code)
         sources = "token_ids[: if(source_tokens > 0, source_tokens, len(token_ids))]"
@@ -211,4 +211,4 @@ class _Checks:
     def parsed_as_english(self) -> bool:
         detected = self.job.corpus.summary.detected
         is_other = detected.lang not in (None, ENGLISH) or detected.target_lang is not None
-        return is_other and self.run.annotator == "stanza" and not self.job.stages.publish.append
+        return is_other and self.run.annotator == "stanza" and not self.job.stages.append

@@ -18,7 +18,9 @@ from attnwh.ingest import inherited, outdated, own_measures, recipe
 from attnwh.ingest.append import Base
 from attnwh.ingest.corpus import annotation
 from attnwh.ingest.corpus.prepare import Corpus, prepare
-from attnwh.ingest.corpus.settings import LANGUAGE, SPLITTING, CorpusSettings, Languages
+from attnwh.ingest.corpus.settings import LANGUAGE, SPLITTING, AnnotatorSettings, CorpusSettings, Languages
+from attnwh.ingest.encode.settings import EncodeSettings
+from attnwh.ingest.extract.settings import ExtractSettings, StorageSettings
 from attnwh.ingest.ingested import Ingested, first_reason, summary
 from attnwh.ingest.job import ANOTHER_CORPUS, Job
 from attnwh.ingest.plan import (
@@ -37,6 +39,7 @@ from attnwh.models import masks
 from attnwh.models.loading import checkpoints
 from attnwh.models.model import Model
 from attnwh.models.model_ref import ModelRef
+from attnwh.models.settings import ModelSettings
 from attnwh.queries import catalog
 from attnwh.queries.kept import keeping
 from attnwh.queries.session import Session
@@ -53,33 +56,31 @@ PART = "{:06d}"  # a shard's name, by its number
 
 
 def ingest(folder: Folder, stages: IngestSettings) -> Ingested:
-    default = recipe.default_name(stages.model.model, stages.model.random_init, stages.extract.kind, stages.model.stack)
-    check_run_name(name := default if stages.publish.run is None else stages.publish.run)
+    default = recipe.default_name(stages.model, stages.random_init, stages.kind, stages.stack)
+    check_run_name(name := default if stages.run is None else stages.run)
     catalog.check_destination(folder)
-    removed = masks.read(stages.extract.mask) if stages.extract.mask else None
-    measures = own_measures.read(stages.storage.measure, name)
-    if stages.publish.dry_run:
+    removed = masks.read(stages.mask) if stages.mask else None
+    measures = own_measures.read(stages.measure, name)
+    if stages.dry_run:
         return _dry_run(name, removed, stages)
     files.require_locks(folder.path)
-    with _prepared(stages, stages.corpus, inherited.languages(folder, name, stages)) as corpus:
-        if not stages.encode.generate:  # the annotator's models are of no more use
+    with _prepared(stages, stages.for_corpus(), inherited.languages(folder, name, stages)) as corpus:
+        if not stages.generate:  # the annotator's models are of no more use
             annotation.create.cache_clear()
-        model = checkpoints.load(stages.model.for_directing(stages.workers)).without(removed)
-        stages = replace(
-            stages, encode=replace(stages.encode, date=inherited.date(folder, name, stages, corpus, model))
-        )
+        model = checkpoints.load(stages.only(ModelSettings).for_directing(stages)).without(removed)
+        stages = replace(stages, date=inherited.date(folder, name, stages, corpus, model))
         started, job = time.perf_counter(), Job(folder, name, stages, corpus, model, removed, measures)
-        if stages.publish.like:
-            job.warn_if_changed(folder.run(stages.publish.like))
+        if stages.like:
+            job.warn_if_changed(folder.run(stages.like))
         # A new warehouse is started only once the plan is known to be sound.
-        layout = None if stages.publish.append and folder.exists() else plan(corpus, model, stages)
+        layout = None if stages.append and folder.exists() else plan(corpus, model, stages)
         catalog.create(folder)
         with staging.claim(folder, name):
             base, dropped = _base(job), []
             if wanted := bool(len(corpus)) if base else _needs_writing(job):
                 dropped = _write(job, layout or plan(corpus, model, stages), base)
             run = folder.run(name)
-            if stages.publish.append or (run.skipped and not are_few(corpus.summary.document_sizes)):
+            if stages.append or (run.skipped and not are_few(corpus.summary.document_sizes)):
                 docs = Counter(doc for shard in run.read(tables.SEQUENCES, "doc") for doc in shard[0].to_pylist())
                 warn_of_few(docs.values())
             # Keeping the views reads the whole run, which a small --append should not have to.
@@ -91,17 +92,16 @@ def ingest(folder: Folder, stages: IngestSettings) -> Ingested:
 
 @contextmanager
 def _prepared(stages: IngestSettings, settings: CorpusSettings, usual: Languages | None = None) -> Iterator[Corpus]:
-    decodes, generates = stages.model.decodes, bool(stages.encode.generate)
-    truncates, check = stages.encode.too_long == "truncate", partial(check_corpus_fits, stages)
+    decodes, generates = stages.decodes, bool(stages.generate)
+    truncates, check = stages.too_long == "truncate", partial(check_corpus_fits, stages)
     check_builtin_fits(stages)
     with prepare(settings, truncates=truncates, sources_only=decodes and generates, usual=usual, check=check) as corpus:
-        lacking = corpus.unmet_needs(stages.corpus) - {
+        lacking = corpus.unmet_needs(stages.for_corpus()) - {
             LANGUAGE,
             *[SPLITTING] * generates,
         }  # the model may use a language
-        stages.corpus.read.warn_unused(*lacking)
-        stages.corpus.annotate.warn_unused(*lacking)
-        if not stages.publish.append:
+        stages.warn_unused(*lacking)
+        if not stages.append:
             warn_of_few(corpus.summary.document_sizes)
         yield corpus
 
@@ -124,24 +124,24 @@ def _keep_views(folder: Folder, run: Run, at_once: bool) -> bool:
 
 def _dry_run(name: str, removed: str | None, stages: IngestSettings) -> Ingested:
     """Stop at the plan. Stanza has weights too, so words and sentences are counted by Unicode's rules."""
-    quickly = replace(stages.corpus, annotate=replace(stages.corpus.annotate, annotator="none"))
+    quickly = replace(stages, annotator="none").for_corpus()
     with _prepared(stages, quickly) as corpus:
         found = corpus.summary
-        if stages.corpus.annotate.annotator == "stanza" and corpus.annotator != "corpus":
+        if stages.annotator == "stanza" and corpus.annotator != "corpus":
             texts = [record.text[slice(*record.parts[0])] for record in islice(corpus, annotation.BATCH_RECORDS)]
-            found.detected.detect(texts, corpus.languages(stages.corpus.annotate), Languages(), of_target=False)
-        size = round(rough_sizes(corpus, checkpoints.outline(stages.model), removed, stages).bytes)
+            found.detected.detect(texts, corpus.languages(stages.only(AnnotatorSettings)), Languages(), of_target=False)
+        size = round(rough_sizes(corpus, checkpoints.outline(stages.only(ModelSettings)), removed, stages).bytes)
     planned = Ingested(name, found.sequences, found.skipped, 0, found.first_skipped, size, 0, False, "", dry_run=True)
-    return replace(planned, added=found.sequences) if stages.publish.append else planned
+    return replace(planned, added=found.sequences) if stages.append else planned
 
 
 def _base(job: Job) -> Base | None:
     """The run that is appended to, if any."""
-    if job.stages.publish.append and job.name in job.folder.run_names():
+    if job.stages.append and job.name in job.folder.run_names():
         job.check_continues(run := job.folder.run(job.name))
         outdated.refuse_if_affected(job, run)
         return Base(job.folder, run, job.corpus)
-    if job.stages.publish.append:
+    if job.stages.append:
         note(f"There is no run {job.name!r} to append to yet, so this starts it.")
     return None
 
@@ -152,7 +152,7 @@ def _needs_writing(job: Job) -> bool:
         raise AttnwhError(
             f"There is a run {clash[0]!r}, and names must differ in more than case. Choose another --run."
         )
-    if job.stages.publish.replace:
+    if job.stages.replace:
         return True
     run = job.folder.run(job.name) if job.name in job.folder.run_names() else None
     unfinished = staging.unfinished(job.folder, staging.run_key(job.name)) or {}
@@ -179,7 +179,7 @@ def _write(job: Job, layout: Plan, base: Base | None) -> list[str]:
         staging.run_key(job.name),
         {"shards": layout.sizes.shards, "format": FORMAT} | ({"after": base.run.run_id} if base else {}),
     )
-    check_room(job.folder, layout.sizes, job.folder.staging / key, job.stages.workers.workers or 1)
+    check_room(job.folder, layout.sizes, job.folder.staging / key, job.stages.workers or 1)
     stage = Stage.open(job.folder, key, job.folder.run_path(job.name), job.identity | place)
     _write_shards(stage, job, layout, base)
     if base:
@@ -206,8 +206,8 @@ def _write_shards(stage: Stage, job: Job, layout: Plan, base: Base | None) -> No
         note(f"Resuming: {done} of {len(parts)} shards are done.")
     with progress("Ingesting", layout.sizes.characters, "char", unit_scale=True) as bar:
         missing = _missing(_shards(parts, job, layout, base), bar)
-        if job.stages.workers.distributed or not _has_idle_core(job.model):
-            with executing(job.stages.workers) as execute:
+        if job.stages.distributed or not _has_idle_core(job.model):
+            with executing(job.stages) as execute:
                 deque(execute(write_shard, missing, bar.update), maxlen=0)
         else:
             _overlapped(compute_shard(shard, bar.update) for shard in missing)
@@ -216,9 +216,16 @@ def _write_shards(stage: Stage, job: Job, layout: Plan, base: Base | None) -> No
 def _shards(parts: list[Part], job: Job, layout: Plan, base: Base | None) -> Iterator[Shard]:
     corpus, stages = job.corpus, job.stages
     records, first = (base.continued(corpus), base.inputs) if base else (corpus.with_segment_spans(), 0)
-    annotate, model = corpus.languages(stages.corpus.annotate), ModelRef(job.model, stages.model)
-    annotate = annotate.of_target if stages.model.decodes else annotate
-    own = (annotate, stages.encode, stages.extract, stages.storage, job.measures, job.name)
+    annotate, model = corpus.languages(stages.only(AnnotatorSettings)), ModelRef(job.model, stages.only(ModelSettings))
+    annotate = annotate.of_target if stages.decodes else annotate
+    own = (
+        annotate,
+        stages.only(EncodeSettings),
+        stages.only(ExtractSettings),
+        stages.only(StorageSettings),
+        job.measures,
+        job.name,
+    )
     shared = (corpus.annotator, layout.labels, corpus.has_unanswerable, layout.languages, model, *own)
     for part, size in zip(parts, layout.sizes.shards, strict=True):
         yield Shard(part, first, list(islice(records, size)), *shared)

@@ -13,7 +13,7 @@ from attnwh.ingest.settings import IngestSettings
 from attnwh.models import masks
 from attnwh.schema import Run
 from attnwh.support import AttnwhError, Row
-from attnwh.support.settings import flag, recorded
+from attnwh.support.settings import flag, recorded_defaults
 
 Options = dict[str, Any]  # the keywords of `Warehouse.ingest`. A model or corpus that was in memory is not among them
 PATH_SIGNS = re.compile(r"[/\\]|\.\.")
@@ -29,13 +29,11 @@ def default_name(model: Any, random_init: bool, kind: str, stack: str | None) ->
 
 def options_of(stages: IngestSettings, settings: Options, model: str, revision: str | None) -> Options:
     """The options that repeat an ingest, given the `settings` that its run records."""
-    read, defaults, stanza = stages.corpus.read, recorded(stages, defaults=True), stages.corpus.annotate.stanza_dir
-    options: Options = (
-        {"model": model, "revision": revision} if isinstance(stages.model.model, str | os.PathLike) else {}
-    )
+    read, defaults, stanza = stages, recorded_defaults(IngestSettings), stages.stanza_dir
+    options: Options = {"model": model, "revision": revision} if isinstance(stages.model, str | os.PathLike) else {}
     corpus = {} if read.in_memory else {"corpus": read.paths}  # as spelt, since documents may be named after them
-    options |= settings | {"dtype": stages.model.dtype, "stanza_dir": stanza and str(stanza.expanduser().absolute())}
-    options |= {"trust_remote_code": stages.model.trust_remote_code}
+    options |= settings | {"dtype": stages.dtype, "stanza_dir": stanza and str(stanza.expanduser().absolute())}
+    options |= {"trust_remote_code": stages.trust_remote_code}
     return corpus | {key: value for key, value in options.items() if value and value != defaults.get(key)}
 
 

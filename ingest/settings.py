@@ -1,63 +1,146 @@
-"""The settings of an ingest, stage by stage, and of attaching spans or links to its run."""
+"""The settings of `attnwh ingest`, which join those of its stages, and the settings of `attnwh annotate`."""
 
-from dataclasses import dataclass
+from typing import Any
 
-from attnwh.ingest.corpus.settings import CorpusSettings
+from attnwh.ingest.corpus.settings import (
+    AnnotatorSettings,
+    AnswerSettings,
+    CorpusSettings,
+    ReadSettings,
+    SelectSettings,
+)
 from attnwh.ingest.encode.settings import EncodeSettings
 from attnwh.ingest.extract.settings import ExtractSettings, StorageSettings
-from attnwh.models.settings import ModelSettings
+from attnwh.models.settings import MODEL_HELP, ModelSettings
 from attnwh.support import AttnwhError
-from attnwh.support.settings import Need, OnRun, OptionalFile, Settings, Several, WorkerSettings, argument, option
+from attnwh.support.settings import (
+    Group,
+    Need,
+    OnRun,
+    OptionalFile,
+    Settings,
+    Several,
+    WorkerSettings,
+    argument,
+    flag,
+    option,
+)
+
+RANDOMNESS = Need(
+    "--sample, --random-init or a built-in corpus",
+    lambda settings: settings.sample or settings.random_init or settings.is_builtin,
+)
+WORD_LEVEL = Need("--level word", lambda settings: settings.level == "word")
 
 
 class PublishSettings(Settings):
-    run: str | None = option(None, "The run's name. Without it, the model's.", recorded=False)
-    replace: bool = option(False, "Replace a run of the same name, with its results.", recorded=False)
-    append: bool = option(
-        False, "Add sequences to the run. It keeps its settings, so --corpus is all that is needed.", recorded=False
+    """Which run is written, and how it relates to the runs that exist."""
+
+    run: str | None = option(None, "The name of the run. By default, it is named after the model.", recorded=False)
+    replace: bool = option(False, "Replace the run of that name, and delete its results.", recorded=False)
+    dry_run: bool = option(
+        False, "Show how the corpus is read and how large the run would be, and write nothing.", recorded=False
     )
     like: str | None = option(
-        None, "Take the model, corpus and settings that are not given from this run.", recorded=False
+        None,
+        "Copy the model, the corpus and the options from this run, except those that you give.",
+        recorded=False,
+        group=Group.STORED_RUN,
+    )
+    append: bool = option(
+        False,
+        "Add sequences to the run that --run names. It keeps its model and options, so give only --corpus.",
+        recorded=False,
+        group=Group.STORED_RUN,
     )
     reset: Several[str] = option(
         (),
-        "Do not take this option from that run: --reset no-attention. May be repeated.",
+        "With --like or --append, give this option its default instead, as in --reset no-attention. May be repeated.",
         recorded=False,
         needs=Need("--like or --append", lambda settings: settings.like or settings.append),
+        group=Group.STORED_RUN,
     )
-    dry_run: bool = option(False, "Say what was understood and how large the run would be, and stop.", recorded=False)
 
     def _check(self) -> None:
         if self.append and self.replace:
-            raise AttnwhError("--append keeps what the run has, and --replace does not. Leave one out.")
+            raise AttnwhError("--append keeps the run's sequences, and --replace deletes them. Leave one out.")
 
 
-@dataclass(frozen=True)
-class IngestSettings:
-    """The settings of every stage of an ingest. The pipeline hands each stage its own."""
+# A dataclass lists the fields of its last base first, so within each group `--help` reads these from the bottom up.
+class IngestSettings(
+    WorkerSettings,
+    PublishSettings,
+    StorageSettings,
+    ExtractSettings,
+    EncodeSettings,
+    ModelSettings,
+    AnnotatorSettings,
+    SelectSettings,
+    AnswerSettings,
+    ReadSettings,
+    seed=RANDOMNESS,
+    pool=WORD_LEVEL,
+):
+    """Every option of an ingest, and the rules between the options of different stages."""
 
-    corpus: CorpusSettings
-    model: ModelSettings
-    encode: EncodeSettings
-    extract: ExtractSettings
-    storage: StorageSettings
-    workers: WorkerSettings
-    publish: PublishSettings
+    model: Any = argument(MODEL_HELP, default=None, kw_only=False)  # optional, since --like or --append may supply it
+
+    def _check(self) -> None:
+        if self.model is None:
+            raise AttnwhError("--model is missing. Give it a value, or name a run with --like, or with --append --run.")
+        self.check_can_load(self.model)
+        self.check_dtype(self.dtype)
+        if self.answer_column:
+            self._check_text_stays_whole()
+        if self.target_column and not self.decodes:
+            raise AttnwhError(
+                "--target-column needs --stack decoder or cross. To run the encoder on the source alone, leave out "
+                "--target-column or, with --like, give --reset target-column."
+            )
+        if self.stack == "cross" and self.kind == "rollout":
+            raise AttnwhError("--kind rollout multiplies square matrices, and --stack cross has none. Leave one out.")
+        if self.generate and not self.decodes and (self.feed == "words" or self.too_long == "truncate"):
+            raise AttnwhError(
+                "--generate continues the whole text as it was written, so it cannot be used with --feed words "
+                "or --too-long truncate. Leave them out."
+            )
+
+    def _check_text_stays_whole(self) -> None:
+        changes_text = {
+            "generate": self.generate,
+            "window": self.window,
+            "pair": self.pair,
+            "unit": self.unit not in (None, "line"),
+        }
+        for name, is_given in changes_text.items():
+            if is_given:
+                raise AttnwhError(
+                    "--answer-column scores a fixed answer to each whole text, "
+                    f"so it cannot be used with {flag(name)}. Leave out {flag(name)}."
+                )
+
+    def for_corpus(self) -> CorpusSettings:
+        """Return the settings for reading, choosing and annotating the corpus."""
+        return CorpusSettings(
+            self.only(ReadSettings), self.only(SelectSettings), self.only(AnnotatorSettings), self.only(AnswerSettings)
+        )
 
 
 class AnnotateSettings(OnRun):
     spans: OptionalFile = argument(
-        "A file with a row per span: seq or id, name, start, end, and perhaps label.",
+        "A file of spans to attach. Each row has seq or id, name, start and end, and may have a label.",
         default=None,
         kw_only=False,
         recorded=True,
     )
     links: OptionalFile = option(
-        None, "Or word alignments: a line for each input, with sure links as i-j and possible ones as ipj."
+        None,
+        "A file of word alignments to attach. It has a line for each input, with sure links written i-j "
+        "and possible links ipj.",
     )
     links_from: int = option(
         0,
-        "The number that the links give a text's first word: 0 or 1.",
+        "The number that the --links file gives to a text's first word: 0 or 1.",
         ge=0,
         le=1,
         needs=Need("--links", lambda settings: settings.links),

@@ -45,18 +45,18 @@ def estimate(
     corpus: Corpus, tokenizer: Tokenizer, per_layer: list[int], causal: bool, limit: int, stages: IngestSettings
 ) -> Sizes:
     """For a model that has so many stored heads `per_layer`, and reads up to `limit` tokens."""
-    in_spans, storage = _share_in_spans(corpus, stages.encode), stages.storage
+    in_spans, storage = _share_in_spans(corpus, stages), stages
     spooled = SPOOLED_BYTES[storage.precision] + MEASURED_BYTES * bool(storage.measure)
-    generated, loads, lengths, total = stages.encode.generate or 0, array("q"), array("q"), 0.0
+    generated, loads, lengths, total = stages.generate or 0, array("q"), array("q"), 0.0
     for (length, words, second), text in zip(corpus.sizes(), corpus.texts(), strict=True):
-        if stages.model.decodes:
-            source = _positions(words - second, limit, stages.encode)
-            rows = source and _positions(second + generated or 1, limit, stages.encode)
-            n, columns = (source + rows, source) if stages.model.stack == "cross" else (rows, rows)
+        if stages.decodes:
+            source = _positions(words - second, limit, stages)
+            rows = source and _positions(second + generated or 1, limit, stages)
+            n, columns = (source + rows, source) if stages.stack == "cross" else (rows, rows)
         else:
-            unknown = _of_unknown_words(text, words, tokenizer, limit, stages.encode)
-            n = rows = columns = unknown or _positions(words and words + generated, limit, stages.encode)
-        rows = min(rows, _rows(n, in_spans, stages.encode))
+            unknown = _of_unknown_words(text, words, tokenizer, limit, stages)
+            n = rows = columns = unknown or _positions(words and words + generated, limit, stages)
+        rows = min(rows, _rows(n, in_spans, stages))
         every = min(rows * columns, n * (n + 1) // 2 if causal else n * n)
         cells = 0 if storage.stored == "none" else every
         weights, held = cells * WEIGHT_BYTES[storage.precision], cells

@@ -10,10 +10,10 @@ from pydantic import AfterValidator, BeforeValidator
 
 from attnwh.schema.heads import without_codes
 from attnwh.support import AttnwhError
-from attnwh.support.settings import Need, OnDevice, Seeded, WorkerSettings, argument, option
+from attnwh.support.settings import Group, Need, OnDevice, Seeded, WorkerSettings, argument, option
 
 MOST_TOKENS = 131_072
-WHOLE_TOKENS = 16_384  # the most where an n x n tensor must exist
+WHOLE_TOKENS = 16_384  # the limit where a whole n x n attention matrix must be in memory
 ALIASES = {
     "bert": "google-bert/bert-base-cased",
     "bert-uncased": "google-bert/bert-base-uncased",
@@ -23,6 +23,7 @@ ALIASES = {
     "gpt2": "openai-community/gpt2",
     "t5": "google-t5/t5-small",
 }
+MODEL_HELP = f"The model: a name on the Hugging Face hub, a folder, or one of the aliases {', '.join(ALIASES)}."
 IN_MEMORY = Need("a model in memory", lambda settings: not isinstance(settings.model, str | os.PathLike | None))
 ON_HUB = Need("a model on the hub", lambda settings: _is_hub_name(settings.model))
 
@@ -35,48 +36,63 @@ def _as_json(given: Any) -> Any:
     return json.dumps(given, default=str) if isinstance(given, dict) else given
 
 
-# Layers or heads as --layers and --heads name them. Python callers may give one as a number, and 0 for all.
-Layers = Annotated[str | None, BeforeValidator(lambda given: None if given == 0 else given)]
-Heads = Annotated[Layers, AfterValidator(lambda given: given and without_codes(given))]
+Layers = str | None  # as --layers names them
+# As --heads names them, with each code such as L7H9 rewritten as 8-10.
+Heads = Annotated[str | None, AfterValidator(lambda given: given and without_codes(given))]
 
 
 class LoadSettings(OnDevice):
-    """What may differ each time that one model is loaded."""
+    """The options that may differ each time that the same model is loaded."""
 
     tokenizer: Any = option(
-        None, "For a model in memory, its tokenizer.", recorded=False, python_only=True, needs=IN_MEMORY
+        None, "The tokenizer of a model that is in memory.", recorded=False, python_only=True, needs=IN_MEMORY
     )
-    trust_remote_code: bool = option(False, "Run the Python code that comes with a checkpoint.", recorded=False)
+    trust_remote_code: bool = option(
+        False, "Allow the Python code that comes with a checkpoint to run.", recorded=False, group=Group.MODEL
+    )
     device_map: Annotated[str | None, BeforeValidator(_as_json)] = option(
-        None, 'Spread the model over devices: auto, balanced, sequential, or {"module": device, ...}.', recorded=False
+        None,
+        'Spread a large model over several devices: auto, balanced, sequential, or {"module": device, ...}.',
+        recorded=False,
+        group=Group.HARDWARE,
     )
 
     @property
     def devices(self) -> Any:
-        """--device-map as transformers takes it."""
+        """--device-map in the form that transformers takes."""
         return json.loads(self.device_map) if self.device_map and self.device_map[0] == "{" else self.device_map
 
     def for_directing(self, workers: WorkerSettings) -> Self:
-        """The settings of the process that hands out the work. If others do it all, it leaves them the GPUs."""
+        """Return the settings for the process that hands out the work. It leaves the GPUs to its workers, if any."""
         if self.device_map and (workers.workers or 1) > 1:
-            raise AttnwhError("--workers gives each GPU a whole model, and --device-map spreads one. Leave one out.")
+            raise AttnwhError(
+                "--workers gives each GPU a whole model, and --device-map spreads one over several. Leave one out."
+            )
         return replace(self, device="cpu", device_map=None) if workers.distributed else self
 
 
 class CheckpointSettings(Seeded, LoadSettings):
-    model: Any = argument(f"An alias ({', '.join(ALIASES)}), a hub name or a folder.", kw_only=False)
-    revision: str | None = option(None, "A branch, tag or commit on the hub.", recorded=False, needs=ON_HUB)
-    dtype: Literal["float32", "bfloat16", "float16", "auto"] = option(
-        "float32", "The type that the model computes in. auto is the checkpoint's own."
+    model: Any = argument(MODEL_HELP, kw_only=False)
+    revision: str | None = option(
+        None, "The model's branch, tag or commit on the hub.", recorded=False, needs=ON_HUB, group=Group.MODEL
     )
-    random_init: bool = option(False, "Use the architecture with untrained weights: the control.")
+    dtype: Literal["float32", "bfloat16", "float16", "auto"] = option(
+        "float32", "The number type that the model computes in. auto is the checkpoint's own.", group=Group.MODEL
+    )
+    random_init: bool = option(
+        False, "Use the model's architecture with random, untrained weights, as a control.", group=Group.MODEL
+    )
 
 
 class ModelSettings(CheckpointSettings):
     stack: Literal["encoder", "decoder", "cross"] | None = option(
-        None, "An encoder-decoder's attention: encoder, the default; decoder; or cross, from the target to the source."
+        None,
+        "Which attention of an encoder-decoder to store: the encoder's (the default), the decoder's, "
+        "or cross-attention from the target to the source.",
+        group=Group.MODEL,
     )
 
     @property
     def decodes(self) -> bool:
+        """Whether an encoder-decoder's decoder is run."""
         return self.stack in ("decoder", "cross")

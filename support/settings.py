@@ -1,9 +1,14 @@
-"""How settings are declared. A stage has a small class of them, and its flags, keywords and help derive from that."""
+"""How options are declared.
+
+Each option is one field of a `Settings` class. Its command-line flag, its Python keyword, its help text and its
+recorded value all come from that field. A command's class inherits from the classes of the stages that it runs.
+"""
 
 import dataclasses
 import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, TypeVar, dataclass_transform
 
@@ -16,68 +21,93 @@ from attnwh.support.messages import AttnwhError, note
 
 T = TypeVar("T")
 CONFIG = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False, defer_build=True)
-LARGEST = 2**63 - 1  # of the integers that index or count
+LARGEST = 2**63 - 1  # the largest count or index that fits in 64 bits
+
+
+class Group(StrEnum):
+    """The headings under which `--help` lists a command's flags, in this order."""
+
+    COMMON = "Common options"
+    STORED_RUN = "Starting from a stored run"
+    READING = "Reading the corpus"
+    SEQUENCES = "Choosing the sequences"
+    WORDS = "Words and languages"
+    ANSWERS = "Scoring answers and labels"
+    MODEL = "Loading the model"
+    INPUT = "Preparing the model's input"
+    TRAINING = "Training"
+    STORAGE = "Choosing what to store"
+    HARDWARE = "Devices and parallel work"
 
 
 @dataclasses.dataclass(frozen=True)
 class Need:
-    """What an option needs in order to apply. Without that it is still accepted, with a warning."""
+    """A condition under which an option has an effect. An option that is given without it gets a warning."""
 
-    what: str
-    met: Callable[[Any], object] | None = None  # if the settings tell. Otherwise a stage does, by `warn_unused`
+    what: str  # completes the sentence "It needs ..."
+    # Tests the condition on the settings. If that takes the corpus or the model, this is None, and the code that
+    # finds the condition unmet calls `Settings.warn_unused`.
+    met: Callable[[Any], object] | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Details:
+    """What attnwh must know about an option, besides its type, default and help text."""
+
+    group: Group = Group.COMMON
+    recorded: bool = True  # it can change the stored rows, so it is stored with them, and `ingest --like` copies it
+    per_corpus: bool = False  # it may differ between the corpora that are appended to one run
+    needs: Need | None = None
+    short: str | None = None  # a one-letter flag, such as -o
+    paths: bool = False  # the flag takes paths, though Python callers may pass the data itself
+    python_only: bool = False  # it has no flag
 
 
 def option(default: T, help: str, *, ge: float | None = None, le: float | None = None, **details: Any) -> T:
-    """A setting with a default. `recorded=False` marks one that cannot change a result's rows; `needs`, see Need."""
-    return pydantic.Field(default, description=help, kw_only=True, ge=ge, le=le, json_schema_extra=details)
+    """Declare an option that has a default. `ge` and `le` are its bounds, and `details` are fields of `Details`."""
+    extra: dict[str, Any] = {"details": Details(**details)}
+    return pydantic.Field(default, description=help, kw_only=True, ge=ge, le=le, json_schema_extra=extra)
 
 
-def argument(help: str, *, default: Any = ..., kw_only: bool, **details: Any) -> Any:
-    """A setting that says what to work on. Unless it is `kw_only`, Python callers may give it by position.
+def argument(help: str, *, default: Any = ..., kw_only: bool, recorded: bool = False, **details: Any) -> Any:
+    """Declare what a command works on. Unless it is `kw_only`, Python callers may pass it by position.
 
-    It is left out of `repr`, since a URL may hold a password.
+    It is left out of `repr`, because a database URL may hold a password.
     """
-    details = {"recorded": False} | details
-    return pydantic.Field(default, description=help, kw_only=kw_only, repr=False, json_schema_extra=details)
+    extra: dict[str, Any] = {"details": Details(recorded=recorded, **details)}
+    return pydantic.Field(default, description=help, kw_only=kw_only, repr=False, json_schema_extra=extra)
 
 
-def detail(field: FieldInfo, name: str, default: Any = None) -> Any:
-    """One of the `details` that a field was declared with."""
-    return field.json_schema_extra.get(name, default) if isinstance(field.json_schema_extra, dict) else default
+def details_of(field: FieldInfo) -> Details:
+    extra: Any = field.json_schema_extra
+    details: Details = extra["details"]
+    return details
 
 
 def flag(name: str) -> str:
+    """Return the command-line flag of an option: `--top-k` for `top_k`."""
     return "--" + name.replace("_", "-")
 
 
-def warn_unused(name: str, needs: str) -> None:
-    note(f"Warning: {flag(name)} is not used. It needs {needs}.")
-
-
 def _as_path(value: Any) -> Any:
-    return (os.fspath(value) or None) if isinstance(value, str | os.PathLike) else value
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def _as_several(value: Any) -> Any:
+def _as_list(value: Any) -> Any:
     return value if isinstance(value, Iterable) and not isinstance(value, str | bytes) else [value]
-
-
-def _as_device(value: Any) -> Any:
-    """A device's name, from any form that torch takes: a name, a GPU's number, or a torch.device."""
-    return f"cuda:{value}" if type(value) is int else str(value) if hasattr(value, "type") else value
 
 
 File = Annotated[Path, BeforeValidator(_as_path)]
 OptionalFile = Annotated[Path | None, BeforeValidator(_as_path)]
-Several = Annotated[tuple[T, ...], BeforeValidator(_as_several)]  # one value stands for a list of one
+Several = Annotated[tuple[T, ...], BeforeValidator(_as_list)]  # a single value counts as a list of one
 
 
 @dataclass_transform(kw_only_default=True, frozen_default=True, field_specifiers=(argument,))
 class Settings:
-    """The base of all settings.
+    """The base class of all settings. Each subclass becomes a frozen pydantic dataclass.
 
-    Each subclass is a frozen pydantic dataclass. Its `_check` method, if it has one, refuses values that clash.
-    Keywords in its class statement give the needs of options that it inherits.
+    A subclass may define `_check` to refuse options that conflict. The checks of all its bases run too.
+    To give an inherited option a `Need`, name it in the class statement: `class Mine(Seeded, seed=need)`.
     """
 
     __pydantic_fields__: ClassVar[dict[str, FieldInfo]]
@@ -85,43 +115,47 @@ class Settings:
 
     def __init_subclass__(cls, **needs: Need) -> None:
         pydantic.dataclasses.dataclass(cls, frozen=True, kw_only=True, config=CONFIG)
-        inherited = {name: need for base in cls.__bases__ for name, need in vars(base)["_needs"].items()}
-        own = {name: need for name, field in cls.__pydantic_fields__.items() if (need := detail(field, "needs"))}
-        cls._needs = own | inherited | needs
+        cls._needs = {}
+        for name, field in cls.__pydantic_fields__.items():
+            if need := details_of(field).needs:
+                cls._needs[name] = need
+        for base in cls.__bases__:
+            cls._needs |= vars(base)["_needs"]
+        cls._needs |= needs
 
     def __post_init__(self) -> None:
-        for stage in type(self).__mro__:
-            if "_check" in vars(stage):
-                vars(stage)["_check"](self)
+        for base in type(self).__mro__:
+            if "_check" in vars(base):
+                vars(base)["_check"](self)
 
-    def unmet(self) -> set[Need]:
-        """The needs that these settings show to be lacking."""
+    def unmet_needs(self) -> set[Need]:
+        """Return the needs that are unmet, among those that the settings alone can decide."""
         return {need for need in self._needs.values() if need.met and not need.met(self)}
 
-    def warn_unused(self, *lacking: Need) -> None:
-        """Name each option that was given, and needs something that is lacking."""
+    def warn_unused(self, *unmet: Need) -> None:
+        """Warn about each option that was given but has no effect, because its need is among the `unmet` ones."""
         for name, need in self._needs.items():
-            if need in lacking and getattr(self, name) not in (self.__pydantic_fields__[name].default, None, ""):
-                warn_unused(name, need.what)
+            if need in unmet and getattr(self, name) != self.__pydantic_fields__[name].default:
+                note(f"Warning: {flag(name)} is not used. It needs {need.what}.")
 
-    def only(self, stage: type[T]) -> T:
-        """The part of these settings that is one stage's or, given a dataclass of stages, each one's."""
-        if issubclass(stage, Settings):
-            return stage(**{name: getattr(self, name) for name in stage.__pydantic_fields__})
-        return stage(**{field.name: self.only(field.type) for field in dataclasses.fields(stage)})  # type: ignore[arg-type]
+    def only(self, base: "type[S]") -> "S":
+        """Return a copy with just the options of one base class, to be a cache key or to be sent to a worker."""
+        return base(**{name: getattr(self, name) for name in base.__pydantic_fields__})
 
 
-def recorded(*stages: Any, defaults: bool = False) -> dict[str, Any]:
-    """The settings that shape a result's rows, as JSON gives them back. With `defaults`, those in their place."""
-    found: dict[str, Any] = {}
-    for stage in stages:
-        if not isinstance(stage, Settings):
-            found |= recorded(*vars(stage).values(), defaults=defaults)
-            continue
-        for name, field in stage.__pydantic_fields__.items():
-            if detail(field, "recorded", True):
-                found[name] = to_jsonable_python(field.default if defaults else getattr(stage, name), fallback=str)
-    return found
+S = TypeVar("S", bound=Settings)
+
+
+def recorded_defaults(settings: type[Settings]) -> dict[str, Any]:
+    """Return the default of each option that can change the stored rows, as a JSON value."""
+    fields = settings.__pydantic_fields__
+    return {name: to_jsonable_python(field.default) for name, field in fields.items() if details_of(field).recorded}
+
+
+def recorded(settings: Settings) -> dict[str, Any]:
+    """Return the value of each option that can change the stored rows, as a JSON value."""
+    names = [name for name, field in settings.__pydantic_fields__.items() if details_of(field).recorded]
+    return {name: to_jsonable_python(getattr(settings, name), fallback=str) for name in names}
 
 
 def differing(stored: dict[str, Any], wanted: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
@@ -140,31 +174,51 @@ def _meant(stored: Any, value: Any, default: Any) -> bool:
 
 
 class Seeded(Settings):
-    seed: int = option(0, "The seed of everything random.", ge=0, le=2**32 - 1)
+    seed: int = option(0, "The seed for every random choice.", ge=0, le=2**32 - 1, per_corpus=True)
 
 
 class OnDevice(Settings):
-    device: Annotated[str, BeforeValidator(_as_device)] = option(
-        "auto", "cpu, cuda, cuda:N or mps. auto takes a GPU if there is one.", recorded=False
+    device: str = option(
+        "auto",
+        "Where to compute: cpu, cuda, cuda:N or mps. With auto, a GPU is used if there is one.",
+        recorded=False,
+        group=Group.HARDWARE,
     )
 
 
 class OnRun(Settings):
-    run: str = argument("The run.", kw_only=False)
+    run: str = argument("The name of the run.", kw_only=False)
 
 
 class WorkerSettings(Settings):
     workers: int | None = option(
-        None, "Share the work among N local processes, one per GPU if there are any.", ge=1, le=1024, recorded=False
+        None,
+        "Share the work among this many local processes. If there are GPUs, the processes are spread over them.",
+        ge=1,
+        le=1024,
+        recorded=False,
+        group=Group.HARDWARE,
     )
-    scheduler: Annotated[str | None, BeforeValidator(lambda given: getattr(given, "scheduler_address", given))] = (
-        option(None, "Or among the workers of the Dask scheduler at this address.", recorded=False)
+    scheduler: str | None = option(
+        None,
+        "Share the work among the workers of the Dask scheduler at this address.",
+        recorded=False,
+        group=Group.HARDWARE,
     )
 
     @property
     def distributed(self) -> bool:
+        """Whether other processes do the work."""
         return bool(self.scheduler) or (self.workers or 1) > 1
 
     def _check(self) -> None:
         if self.workers and self.scheduler:
-            raise AttnwhError("A scheduler has its own workers. Give --workers or --scheduler.")
+            raise AttnwhError("A Dask scheduler has its own workers. Give --workers or --scheduler, not both.")
+
+    def check_can_load(self, model: object) -> None:
+        """Refuse a model in memory if other processes would have to load it."""
+        if self.distributed and not isinstance(model, str | os.PathLike | None):
+            raise AttnwhError(
+                "Workers load the model themselves, so they cannot use a model in memory. "
+                "Save it with save_pretrained, and pass the folder."
+            )

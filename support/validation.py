@@ -8,23 +8,28 @@ import pydantic
 
 from attnwh.support.messages import AttnwhError
 
-RULES = {  # pydantic's errors that have a plainer wording
+PLAINER_WORDING = {  # by pydantic's error type
     "greater_than_equal": "must be at least {ge}",
     "less_than_equal": "must be at most {le}",
-    "literal_error": "is one of {expected}",
-    "path_type": "should be a path",
+    "literal_error": "must be one of {expected}",
+    "path_type": "must be a path",
+    "int_from_float": "must be a whole number",
+    "string_type": "must be a string",
 }
 
 
 @contextmanager
-def explained(spelt: Callable[[str], str]) -> Iterator[None]:
-    """pydantic's first complaint as our error, with the argument's name `spelt` as the user knows it."""
+def explained(display_name: Callable[[str], str]) -> Iterator[None]:
+    """Raise pydantic's first error as an `AttnwhError`. `display_name` gives a field's name as the user knows it."""
     try:
         yield
     except pydantic.ValidationError as error:
         first = error.errors()[0]
-        name, kind = spelt(str(first["loc"][0])), first["type"]
+        name, kind = display_name(str(first["loc"][0])), first["type"]
         if kind.startswith("missing"):
             raise AttnwhError(f"{name} is missing. Give it a value.") from None
-        rule = RULES[kind].format(**first.get("ctx", {})) if kind in RULES else first["msg"].removeprefix("Input ")
-        raise AttnwhError(f"{name} {rule.split(', unable')[0]}, not {reprlib.repr(first['input'])}.") from None
+        if kind in PLAINER_WORDING:
+            rule = PLAINER_WORDING[kind].format(**first.get("ctx", {}))
+        else:  # such as "Input should be a valid integer, unable to parse string as an integer"
+            rule = first["msg"].removeprefix("Input ").split(", unable")[0]
+        raise AttnwhError(f"{name} {rule}, not {reprlib.repr(first['input'])}.") from None

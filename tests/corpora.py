@@ -10,8 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from attnwh.ingest.corpus.prepare import prepare
-from attnwh.ingest.corpus.settings import CorpusSettings
-from attnwh.options import Ingest
+from attnwh.ingest.settings import IngestSettings
 
 ROWS = [
     {"id": "a1", "text": 'A café, "quoted"; fine', "label": "1", "genre": "news"},
@@ -27,7 +26,7 @@ def read(name, content=None, **options):
     if content is not None:
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    with prepare(Ingest("any", corpus=name, annotator="none", **options).only(CorpusSettings)) as corpus:
+    with prepare(IngestSettings("any", corpus=name, annotator="none", **options).for_corpus()) as corpus:
         return list(corpus)
 
 

@@ -14,14 +14,25 @@ DRAWING = Need(FIGURE.what + ", or --sql", lambda settings: settings.name is not
 
 
 class ScopeSettings(Settings):
-    run: Several[str] = option((), "A run to draw. May be repeated. Without it, all runs.")
-    form: Several[str] = option((), "A word for the figures about chosen words, as written. May be repeated.")
-    seq: int | None = option(None, "The sequence for layer-points. Without it, the first that has them.", ge=0)
-    src_span: str | None = option(None, "The span that attends. Without it, the one that comes last.")
-    dst_span: str | None = option(None, "The span that is attended to. Without it, the name with the most spans.")
+    run: Several[str] = option((), "A run to draw. May be repeated. By default, all runs are drawn.")
+    form: Several[str] = option(
+        (), "A word, as the text spells it, for the figures about chosen words. May be repeated."
+    )
+    seq: int | None = option(
+        None, "The sequence for the figure layer-points. By default, the first that `analyze layers` drew.", ge=0
+    )
+    src_span: str | None = option(
+        None,
+        "The name of the spans that attend, in figures about two spans. "
+        "By default, the name that comes last in the text.",
+    )
+    dst_span: str | None = option(
+        None, "The name of the spans that are attended to. By default, the name with the most spans."
+    )
     mass: float | None = option(
         None,
-        f"The share for attention-budget. Without it `plot` takes {MASS}, and `report` spares the work.",
+        f"The share of attention to cover in the figure attention-budget. By default, `plot` uses {MASS}, "
+        "and `report` leaves that figure out.",
         ge=0.001,
         le=1,
     )
@@ -30,10 +41,16 @@ class ScopeSettings(Settings):
 class PlotSettings(
     ScopeSettings, run=FIGURE, form=OF_WORDS, seq=OF_SEQUENCE, src_span=OF_SPANS, dst_span=OF_SPANS, mass=OF_MASS
 ):
-    name: str | None = argument("The figure. Without it, list them.", default=None, kw_only=False)
-    sql: str | None = option(None, "Or a query: layer, head and a number make a grid, and layer and a number a line.")
+    name: str | None = argument(
+        "The name of the figure. Leave it out to list the figures.", default=None, kw_only=False
+    )
+    sql: str | None = option(
+        None,
+        "Draw this query instead of a named figure. The columns layer, head and a number make a grid of heads. "
+        "The columns layer and a number make a line.",
+    )
     output: OptionalFile = option(None, "The file to write: .svg, .png, .pdf or .html.", short="-o", needs=DRAWING)
 
     def _check(self) -> None:
         if self.name and self.sql:
-            raise AttnwhError("Give the name of a figure or --sql, and not both.")
+            raise AttnwhError("Give the name of a figure or --sql, not both.")

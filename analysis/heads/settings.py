@@ -1,9 +1,9 @@
 """The settings of the analyses that compare heads."""
 
-from attnwh.support.settings import OnDevice, OnRun, Seeded, argument
+from attnwh.support.settings import OnDevice, OnRun, Seeded, WorkerSettings, argument
 
 
-class SimilaritySettings(OnRun, Seeded, OnDevice):
+class SimilaritySettings(WorkerSettings, OnRun, Seeded, OnDevice):
     pass
 
 

@@ -22,7 +22,6 @@ from attnwh.schema.tables import SEQUENCES
 from attnwh.support import AttnwhError, Floats, progress
 from attnwh.support.devices import choose_device
 from attnwh.support.executor import Advance, executing
-from attnwh.support.settings import WorkerSettings
 
 BY_LAYER = "SELECT layer, jsd, clustering_index FROM layer_clustering WHERE run = $run ORDER BY layer"
 
@@ -32,7 +31,7 @@ def require_distributions(run: Run) -> None:
         raise AttnwhError(f"Run {run.name!r} has effective attention, which has no JSD. Use another --kind.")
 
 
-def similarity(session: Session, settings: SimilaritySettings, workers: WorkerSettings) -> Summary:
+def similarity(session: Session, settings: SimilaritySettings) -> Summary:
     run = session.folder.run(settings.run)
     require_distributions(run)
     heads = weights.whole_heads(session, run.name)
@@ -44,7 +43,7 @@ def similarity(session: Session, settings: SimilaritySettings, workers: WorkerSe
         tasks = ((path, means.part(seqs)) for path, seqs in shards)
         error = session.rows("SELECT rounding_error(settings) AS e FROM runs WHERE run = ?", [run.name])[0]["e"]
         compare = partial(_compare, run, heads, weights.absorbs(session, run), error, settings.device)
-        with progress("Comparing", run.sequences, "seq") as bar, executing(workers) as execute:
+        with progress("Comparing", run.sequences, "seq") as bar, executing(settings) as execute:
             for found in execute(compare, tasks, bar.update):
                 means.merge(found)
         estimates = means.result()

@@ -34,7 +34,7 @@ NEEDS = {
 }
 
 
-def edge_probe(session: Session, settings: EdgeProbeSettings, replaying: ReplaySettings) -> Summary:
+def edge_probe(session: Session, settings: EdgeProbeSettings) -> Summary:
     run = session.folder.run(settings.run)
     held_out = splits.test_run(session, run, settings.test_run)
     train = splits.split(session, run, False, bool(settings.test_run))
@@ -50,8 +50,8 @@ def edge_probe(session: Session, settings: EdgeProbeSettings, replaying: ReplayS
     spelt = task.encode().hex()  # a name that is safe in a path. Where it is cut, a digest keeps it apart
     name = f"edge-probe.{task if task in NEEDS else spelt[:64]}" + f".{digest(task)}" * (len(spelt) > 64)
     with storing(session.folder, run, name, settings, held_out) as part:
-        x = _vectors(train.run, sides[0], replaying, part.scratch / "train.npy")
-        test_x = _vectors(test.run, sides[1], replaying, part.scratch / "test.npy")
+        x = _vectors(train.run, sides[0], settings, part.scratch / "train.npy")
+        test_x = _vectors(test.run, sides[1], settings, part.scratch / "test.npy")
         names = np.array(sorted(set(known)))
         y = torch.from_numpy(np.searchsorted(names, known))
         chance = np.random.default_rng(settings.seed)
@@ -67,11 +67,11 @@ def edge_probe(session: Session, settings: EdgeProbeSettings, replaying: ReplayS
     return summary(session, run.name, [EDGE_PROBE], f"Macro F1 on held-out {task}:", BY_LAYER, task=task)
 
 
-def _vectors(run: Run, examples: dict[int, list[Example]], replaying: ReplaySettings, path: Path) -> Floats:
+def _vectors(run: Run, examples: dict[int, list[Example]], settings: ReplaySettings, path: Path) -> Floats:
     """The inputs, on disk: [layer, example, width]. A span is its words' mean; a pair is both, and their product."""
     ends = dict(zip(examples, np.cumsum([len(own) for own in examples.values()]).tolist(), strict=True))
     vectors = None
-    for seq, found in replay.word_states(run, replay.model_of(run, replaying), replaying, examples):
+    for seq, found in replay.word_states(run, replay.model_of(run, settings), settings, examples):
         pooled = [[found[:, span].mean(1) for span in example.spans] for example in examples[seq]]
         rows = np.stack([np.concatenate([*p, p[0] * p[1]] if len(p) == 2 else p, axis=1) for p in pooled], axis=1)
         if vectors is None:

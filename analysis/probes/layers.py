@@ -14,7 +14,7 @@ from sklearn.metrics import silhouette_score
 from attnwh.analysis.probes import span_examples
 from attnwh.analysis.probes.settings import QUESTIONS, LayersSettings
 from attnwh.analysis.probes.span_examples import named
-from attnwh.analysis.runs import ReplaySettings, Summary, replay, summary
+from attnwh.analysis.runs import Summary, replay, summary
 from attnwh.ingest.corpus.records import ANSWER, FACT, OTHER_SENTENCE, PREDICTED_ANSWER, QUESTION
 from attnwh.queries.session import Session
 from attnwh.schema.analysis_results import LAYER_POINTS, LAYER_SEQUENCES
@@ -32,7 +32,7 @@ BY_LAYER = """
 CLUSTERS = "SELECT seq, layer, max(cluster) AS clusters FROM layer_points WHERE run = $run GROUP BY ALL ORDER BY ALL"
 
 
-def layers(session: Session, settings: LayersSettings, replaying: ReplaySettings) -> Summary:
+def layers(session: Session, settings: LayersSettings) -> Summary:
     run = session.folder.run(settings.run)
     known = {
         seq: (span_examples.positions(words), [span for span in spans if span["idx"]])
@@ -42,7 +42,7 @@ def layers(session: Session, settings: LayersSettings, replaying: ReplaySettings
     if absent := [seq for seq in drawn if len(known.get(seq, [[]])[0]) < 3]:
         raise AttnwhError(f"Run {run.name!r} has no seq {absent[0]} of three words or more. Choose another --seq.")
     asking = (seq for seq, (_, spans) in known.items() if named(spans, QUESTION))
-    questions, model = set(islice(asking, settings.limit)), replay.model_of(run, replaying)
+    questions, model = set(islice(asking, settings.limit)), replay.model_of(run, settings)
     if not questions:
         settings.warn_unused(QUESTIONS)
     elif model.task != "qa":
@@ -51,7 +51,7 @@ def layers(session: Session, settings: LayersSettings, replaying: ReplaySettings
         points: list[Row] = []
         figures: list[Row] = []
         seqs = questions.union(drawn)
-        for seq, states in replay.word_states(run, model, replaying, seqs):
+        for seq, states in replay.word_states(run, model, settings, seqs):
             if seq in drawn:
                 points += [row | {"seq": seq} for row in _points(states, *known[seq], settings)]
             if seq in questions:

@@ -7,14 +7,14 @@ from typing import Any
 
 from attnwh.analysis.tuning import examples, goals, training
 from attnwh.analysis.tuning.feeds import PostFilter
-from attnwh.analysis.tuning.settings import FilterSettings, FinetuneSettings
+from attnwh.analysis.tuning.settings import FinetuneSettings
 from attnwh.ingest.corpus.settings import ENGLISH, AnnotatorSettings, CorpusSettings, ReadSettings, SelectSettings
 from attnwh.ingest.encode.encoding import Encoded
 from attnwh.models.loading import checkpoints, tokenizers
 from attnwh.models.loading.messages import quiet
-from attnwh.models.settings import LoadSettings, ModelSettings
+from attnwh.models.settings import CheckpointSettings, LoadSettings, ModelSettings
 from attnwh.support import AttnwhError, files, note, printable_lines
-from attnwh.support.settings import differing, recorded
+from attnwh.support.settings import differing, recorded, recorded_defaults
 
 RECORD = "finetune.json"
 
@@ -37,24 +37,24 @@ class Finetuned:
         )
 
 
-def finetune(
-    settings: FinetuneSettings, model: ModelSettings, read: ReadSettings, select: SelectSettings, posts: FilterSettings
-) -> Finetuned:
+def finetune(settings: FinetuneSettings) -> Finetuned:
     output = settings.output.expanduser().resolve()
     if output.exists() and not (output / RECORD).exists() and (output.is_file() or any(output.iterdir())):
         raise AttnwhError(f"{output} exists, and finetune did not write it. Choose another --output.")
+    model = ModelSettings(**vars(settings.only(CheckpointSettings)))
+    read, select = settings.only(ReadSettings), settings.only(SelectSettings)
     base = checkpoints.load(model)
     # The result is a plain classifier, so it is trained on the tokenizer's own tokens, which an ingest will give it.
     base = replace(base, task="classification", embedder=None, tokenizer=tokenizers.wrapped(base.tokenizer.original))
-    shorten = PostFilter(posts, model.only(LoadSettings), settings.batch_tokens) if posts.filter_model else None
+    shorten = PostFilter(settings, model.only(LoadSettings), settings.batch_tokens) if settings.filter_model else None
     data = examples.load(base, CorpusSettings(read, select, AnnotatorSettings(annotator="none")), settings, shorten)
     goal = goals.extraction(data) if data.task == "qa" else goals.classification(data)
-    identity = base.identity.columns | {"corpus_hashes": data.hashes} | recorded(settings, model, read, select, posts)
+    identity = base.identity.columns | {"corpus_hashes": data.hashes} | recorded(settings)
     identity |= {"lang": read.lang or ENGLISH, "own_tokens": True}
     # What counts for what earlier releases did not record. They added a start token or token types of their own.
     added_types = base.network.has_types and not base.tokenizer.gives_types
     was_fed_otherwise = added_types or (base.network.causal and base.start_token())
-    defaults = base.identity.columns | recorded(settings, model, read, select, posts, defaults=True)
+    defaults = base.identity.columns | recorded_defaults(FinetuneSettings)
     defaults |= {"lang": ENGLISH, "own_tokens": not was_fed_otherwise}
     work = output.with_name(f"{output.name}.unfinished")
     work.mkdir(parents=True, exist_ok=True)

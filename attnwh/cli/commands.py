@@ -9,9 +9,9 @@ from pydantic.fields import FieldInfo
 
 from attnwh.analyses import Analyses
 from attnwh.cli.root import Command, Db, app
-from attnwh.operation import Named
+from attnwh.operation import TypedPath
 from attnwh.support import note
-from attnwh.support.settings import detail, flag
+from attnwh.support.settings import details_of, flag
 from attnwh.warehouse import Warehouse
 
 analyze = typer.Typer(help=Analyses.__doc__, no_args_is_help=True)
@@ -20,7 +20,6 @@ TYPED_AS: dict[Any, Any] = {
     Any: str | None,
     tuple[str, ...]: list[str] | None,
     tuple[int, ...]: list[int] | None,
-    int | float | None: int | None,
 }
 
 
@@ -32,17 +31,24 @@ def expose(group: typer.Typer, method: Any, positional: str | None = None, *, se
 
     def command(context: typer.Context, db: Path | None, **given: Any) -> None:
         given = {name: value for name, value in given.items() if _is_typed(context, name)}
-        for name in (name for name in given if detail(method.fields[name], "paths")):
-            given[name] = list(map(Named, given[name]))
+        for name in (name for name in given if details_of(method.settings_class.__pydantic_fields__[name]).paths):
+            given[name] = list(map(TypedPath, given[name]))
         with Warehouse(db) as warehouse:
             print(result := method(warehouse.analyze if group is analyze else warehouse, **given), flush=True)
             if serves:
                 result.wait()
 
     _, *keywords = inspect.signature(method).parameters.values()
-    offered = [keyword for keyword in keywords if not detail(method.fields[keyword.name], "python_only")]
+    offered = [
+        keyword
+        for keyword in keywords
+        if not details_of(method.settings_class.__pydantic_fields__[keyword.name]).python_only
+    ]
     offered.sort(key=lambda keyword: keyword.default is not keyword.empty)
-    parameters = [_for_typer(keyword, method.fields[keyword.name], keyword.name == positional) for keyword in offered]
+    parameters = [
+        _for_typer(keyword, method.settings_class.__pydantic_fields__[keyword.name], keyword.name == positional)
+        for keyword in offered
+    ]
     parameters.append(inspect.Parameter("db", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Db))
     parameters.append(inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context))
     vars(command)["__signature__"] = inspect.Signature(parameters)
@@ -56,9 +62,9 @@ def _is_typed(context: typer.Context, name: str) -> bool:
 
 
 def _for_typer(keyword: inspect.Parameter, field: FieldInfo, positional: bool) -> inspect.Parameter:
-    flags, help = filter(None, [flag(keyword.name), detail(field, "short")]), field.description
+    flags, help = filter(None, [flag(keyword.name), details_of(field).short]), field.description
     shown = typer.Argument(help=help) if positional else typer.Option(*flags, help=help)
-    kind = list[str] | None if detail(field, "paths") else TYPED_AS.get(field.annotation, field.annotation)
+    kind = list[str] | None if details_of(field).paths else TYPED_AS.get(field.annotation, field.annotation)
     return keyword.replace(kind=keyword.KEYWORD_ONLY, annotation=Annotated[kind, shown])
 
 

@@ -7,10 +7,10 @@ from pydantic import BeforeValidator
 
 from attnwh.models.settings import MOST_TOKENS
 from attnwh.support import AttnwhError
-from attnwh.support.settings import Need, Settings, Several, option
+from attnwh.support.settings import Group, Need, Settings, Several, option
 
-POSITIONS_PER_TOKEN = 4  # how far the limit on positions lies above that on tokens
-CAUSAL = Need("a causal model with one stack")
+POSITIONS_PER_TOKEN = 4  # the limit on a sequence's positions is this many times the limit on its tokens
+CAUSAL = Need("a causal model that is not an encoder-decoder")
 DATED = Need("chats, and a chat template that prints the date")
 MASKED_FOILS = Need("a masked language model and --foil-column")
 
@@ -24,46 +24,91 @@ def _as_date(given: object) -> str | None:
 
 class BatchSettings(Settings):
     batch_tokens: int | None = option(
-        None, "Tokens per batch, padding included: 1,024 on a CPU, 8,192 on a GPU.", ge=1, recorded=False
+        None,
+        "How many tokens the model reads in one batch, padding included. "
+        "By default, 1,024 on a CPU and 8,192 on a GPU.",
+        ge=1,
+        recorded=False,
+        group=Group.HARDWARE,
     )
 
 
 class InputSizes(BatchSettings):
     max_tokens: int | None = option(
         None,
-        "The longest input. Without it, the model's limit, and up to 4,096 if every row is kept.",
+        "The most tokens that one input may have. By default, it is the model's limit, but at most 4,096 "
+        "if every row of attention is kept.",
         ge=2,
         le=MOST_TOKENS,
+        group=Group.INPUT,
     )
 
 
 class EncodeSettings(InputSizes):
-    feed: Literal["text", "words"] = option("text", "Give the model the text as written, or word by word.")
-    level: Literal["word", "token"] = option("word", "token stores attention between tokens, without pooling.")
-    too_long: Literal["skip", "truncate"] = option("skip", "What to do with a sequence over the limit.")
-    no_bos: bool = option(False, "Start a causal model's plain text without a BOS token.", needs=CAUSAL)
+    too_long: Literal["skip", "truncate"] = option(
+        "skip", "What to do with an input that has too many tokens.", group=Group.INPUT
+    )
+    feed: Literal["text", "words"] = option(
+        "text", "Give the model the text as it was written, or its words with a space between each.", group=Group.INPUT
+    )
+    prefix: str | None = option(
+        None,
+        "Put this before each text, such as `summarize:` for T5. Its tokens count as special tokens.",
+        group=Group.INPUT,
+    )
+    no_bos: bool = option(
+        False,
+        "Do not put a start token (BOS) before a causal model's plain text.",
+        needs=CAUSAL,
+        group=Group.INPUT,
+    )
+    markers: bool = option(
+        False,
+        "Where the text spells out one of the model's special tokens, such as [MASK], read it as that token.",
+        group=Group.INPUT,
+    )
     date: Annotated[str | None, BeforeValidator(_as_date)] = option(
         None,
-        "The date that a chat template prints, as 2026-01-31. Without it, the day of the first ingest.",
+        "The date for a chat template to print, such as 2026-01-31. By default, the day of the run's first ingest.",
         needs=DATED,
+        group=Group.INPUT,
+    )
+    generate: int | None = option(
+        None,
+        "Let the model write up to N tokens, greedily, and store their attention too. "
+        "A causal model continues the text, and an encoder-decoder writes the target.",
+        ge=1,
+        group=Group.INPUT,
     )
     unequal_answers: bool = option(
-        False, "Keep a masked model's rows whose answer and foil differ in their number of tokens.", needs=MASKED_FOILS
+        False,
+        "With a masked model, keep the inputs whose answer and foil have different numbers of tokens.",
+        needs=MASKED_FOILS,
+        group=Group.ANSWERS,
     )
-    markers: bool = option(False, "Read the model's special tokens in the text, such as [MASK], as those tokens.")
-    prefix: str | None = option(None, "Put this before each text, as T5's `summarize:`. Its tokens are special.")
-    generate: int | None = option(
-        None, "Append up to N tokens of a causal model's greedy continuation, or of a decoder's target.", ge=1
+    level: Literal["word", "token"] = option(
+        "word", "Store attention between words, or between the model's tokens without pooling.", group=Group.STORAGE
     )
-    from_span: Several[str] = option((), "Keep only the rows of the spans of this name. May be repeated.")
-    from_last: int | None = option(None, "Keep only the rows of the last N positions.", ge=1, le=MOST_TOKENS)
+    from_span: Several[str] = option(
+        (), "Keep only the attention paid by the spans with this name. May be repeated.", group=Group.STORAGE
+    )
+    from_last: int | None = option(
+        None,
+        "Keep only the attention paid by the last N positions of each sequence.",
+        ge=1,
+        le=MOST_TOKENS,
+        group=Group.STORAGE,
+    )
 
     @property
     def chooses_rows(self) -> bool:
+        """Whether only some rows of each attention matrix are kept."""
         return bool(self.from_span or self.from_last)
 
     @property
     def sources(self) -> str:
-        """Which rows are kept, as `runs.sources` says it."""
-        spans = [f"span {name}" for name in sorted(set(self.from_span))]
-        return ", ".join(spans + [f"last {self.from_last}"] * bool(self.from_last)) or "all"
+        """Which rows are kept, in the words of the column `runs.sources`."""
+        kept = [f"span {name}" for name in sorted(set(self.from_span))]
+        if self.from_last:
+            kept.append(f"last {self.from_last}")
+        return ", ".join(kept) or "all"

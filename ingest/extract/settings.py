@@ -8,7 +8,7 @@ from pydantic import BeforeValidator
 
 from attnwh.models.settings import Heads, Layers
 from attnwh.support import AttnwhError
-from attnwh.support.settings import Need, OptionalFile, Settings, option
+from attnwh.support.settings import Group, Need, OptionalFile, Settings, option
 
 
 def _as_texts(given: object) -> object:
@@ -16,48 +16,80 @@ def _as_texts(given: object) -> object:
 
 
 class ExtractSettings(Settings):
-    pool: Literal["mean", "first"] = option("mean", "A word attends as the mean of its tokens, or as the first.")
-    kind: Literal["raw", "effective", "norm", "rollout"] = option("raw", "Which attention to store.")
-    layers: Layers = option(None, "Only these layers: 1-4,8.")
-    heads: Heads = option(None, "Only these heads: 8-10,9-1 as layer-head, L7H9 from 0, or 3 for head 3 of each layer.")
+    kind: Literal["raw", "effective", "norm", "rollout"] = option(
+        "raw", "Which kind of attention to store. raw is the weights as the model uses them.", group=Group.STORAGE
+    )
+    pool: Literal["mean", "first"] = option(
+        "mean",
+        "How a word of several tokens attends: as the mean of its tokens, or as its first token.",
+        group=Group.STORAGE,
+    )
+    layers: Layers = option(None, "Store only these layers, counted from 1, such as 1-4,8.", group=Group.STORAGE)
+    heads: Heads = option(
+        None,
+        "Store only these heads. Write them as layer-head from 1 (8-10,9-1) or as codes from 0 (L7H9). "
+        "A number alone means that head of every layer.",
+        group=Group.STORAGE,
+    )
     mask: OptionalFile = option(
-        None, "Run the model without these heads, 8-10,9-1, or those in a file that `prune` saved.", recorded=False
+        None,
+        "Run the model without some heads. Give a list, such as 8-10,9-1, or a file that `prune --save-mask` wrote.",
+        group=Group.MODEL,
     )
     label_map: str | None = option(
-        None, "The classifier's label for each of the corpus's: 0=NEGATIVE,1=POSITIVE; or none."
+        None,
+        "Match the corpus's labels with a classifier's, as in 0=NEGATIVE,1=POSITIVE. "
+        "Give none to leave the predictions unscored.",
+        group=Group.ANSWERS,
     )
 
     def _check(self) -> None:
         if self.kind == "rollout" and (self.heads or self.mask):
-            raise AttnwhError("--kind rollout merges each layer's heads. Leave out --heads and --mask.")
+            raise AttnwhError(
+                "--kind rollout merges each layer's heads, so it cannot be used with --heads or --mask. Leave them out."
+            )
 
     def check_dtype(self, dtype: str) -> None:
-        """`auto` passes, to be checked again once it is known."""
+        """Refuse a type that is too imprecise. `auto` passes, and is checked again once the model is loaded."""
         if self.kind == "effective" and dtype not in ("float32", "auto"):
-            raise AttnwhError("--kind effective would take rounding noise for rank. Use --dtype float32.")
+            raise AttnwhError(
+                f"--kind effective needs the rank of each head's values, which the rounding noise of {dtype} hides. "
+                "Use --dtype float32."
+            )
 
 
 class StorageSettings(Settings):
-    no_attention: bool = option(False, "Store no weights, only what the standard views need.")
-    min_weight: float | None = option(None, "Store only the weights of at least this size.", ge=0, le=1)
-    top_k: int | None = option(None, "Store only each row's K largest weights.", ge=1)
+    no_attention: bool = option(
+        False, "Do not store the weights. The standard views still work, and the run is much smaller."
+    )
+    min_weight: float | None = option(
+        None, "Store only the weights that are at least this large.", ge=0, le=1, group=Group.STORAGE
+    )
+    top_k: int | None = option(None, "Store only the N largest weights of each row.", ge=1, group=Group.STORAGE)
     precision: Literal["compact", "float32"] = option(
         "compact",
-        "compact keeps a weight w within 1e-5 + w/2000; float32 keeps it exact.",
+        "How exactly to store the weights. compact keeps a weight w to within 1e-5 + w/2000. "
+        "float32 is exact, and about three times as large.",
         needs=Need("weights, which --no-attention does not store", lambda settings: not settings.no_attention),
+        group=Group.STORAGE,
     )
-
     measure: Annotated[tuple[str, ...], BeforeValidator(_as_texts)] = option(
         (),
-        "A file with a SELECT over `edges` that gives layer, head, seq and numbers. It sees all the weights, stored or "
-        "not, and fills `own_measures`. May be repeated.",
-        recorded=False,
+        "Compute your own numbers while all the weights exist, and store them in `own_measures`. Give a SELECT over "
+        "`edges`, or a file with one, that returns layer, head, seq and the numbers. May be repeated.",
+        group=Group.STORAGE,
     )
 
     def _check(self) -> None:
         if self.no_attention and (self.min_weight or self.top_k):
-            raise AttnwhError("--no-attention stores no weights to choose from. Leave out --min-weight and --top-k.")
+            raise AttnwhError(
+                "--no-attention stores no weights, so --min-weight and --top-k have no weights to choose from. "
+                "Leave them out."
+            )
 
     @property
     def stored(self) -> str:
-        return "none" if self.no_attention else "sparse" if self.min_weight or self.top_k else "all"
+        """How much of the attention is stored, in the words of the column `runs.stored`."""
+        if self.no_attention:
+            return "none"
+        return "sparse" if self.min_weight or self.top_k else "all"

@@ -7,18 +7,21 @@ from attnwh.support.settings import Settings, Several, argument, option
 
 class ExportSettings(Settings):
     output: Any = argument(
-        "A .duckdb file, a folder, an SQLAlchemy URL or, for one relation, a .csv or .parquet file.",
+        "Where to write: a .duckdb file, a folder or a database's SQLAlchemy URL. "
+        "A single relation can also go to a .csv or .parquet file.",
         kw_only=False,
         short="-o",
     )
     format: Literal["duckdb", "parquet", "csv"] | None = option(
-        None, "Without it, the file's ending says, and a folder gets Parquet."
+        None, "The format to write. By default, the file's ending decides, and a folder gets Parquet."
     )
-    run: Several[str] = option((), "Export this run. May be repeated. Without it, every run.")
+    run: Several[str] = option((), "Export this run. May be repeated. By default, every run is exported.")
     relation: Several[str] = option(
-        (), "Export this table or view. May be repeated. Without it, all but those too large for the format."
+        (),
+        "Export this table or view. May be repeated. "
+        "By default, all are exported except those that are too large for the format.",
     )
-    spreadsheet: bool = option(False, "Write CSV for a spreadsheet, in which a word such as =1+1 stays text.")
+    spreadsheet: bool = option(False, "Write CSV so that a spreadsheet shows a word such as =1+1 as text.")
     replace: bool = option(
-        False, "Overwrite the file, the earlier export, or the rows of the tables of the same names."
+        False, "Overwrite an existing file or export. In a database, replace the rows of the exported tables."
     )

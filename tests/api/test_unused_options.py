@@ -41,8 +41,8 @@ def test_ingest(cli, tiny, model, used, unused):
     assert (result.code, sorted(warned(result.err))) == (0, sorted(re.findall(r"--[\w-]+", unused)))
 
 
-def test_calls_from_python_work_as_they_did(warehouse, tiny, capfd):
-    ignored = {"layers": 0, "heads": "", "input_format": "csv", "encoding": "utf-8", "tokenizer": 1, "no_bos": True}
+def test_a_call_from_python(warehouse, tiny, capfd):
+    ignored = {"input_format": "csv", "encoding": "utf-8", "tokenizer": 1, "no_bos": True}
     warehouse.ingest(tiny("bert"), corpus=["a b"], annotator="none", **ignored)
     assert sorted(warned(capfd.readouterr().err)) == sorted(f"--{name.replace('_', '-')}" for name in ignored)
     assert value(warehouse, "SELECT count(*) FROM heads") == 12

@@ -11,7 +11,7 @@ from helpers import tuples, value
 import attnwh
 from attnwh import AttnwhError, like
 from attnwh.analysis.runs import ReplaySettings, replay
-from attnwh.options import Ingest
+from attnwh.ingest.settings import IngestSettings
 
 COUNTED = "SELECT layer, head, seq, max({}) AS mine FROM focus GROUP BY ALL"
 NOT_TAKEN_OVER = {
@@ -44,7 +44,7 @@ def store_options(warehouse, *changes, **columns):
 
 
 def test_each_option_of_ingest_is_either_taken_over_or_not():
-    assert sorted([*like.TAKEN_OVER, *NOT_TAKEN_OVER]) == sorted(Ingest.__pydantic_fields__)
+    assert sorted([*like.TAKEN_OVER, *NOT_TAKEN_OVER]) == sorted(IngestSettings.__pydantic_fields__)
 
 
 def test_like_overwrites_no_run_that_the_stored_options_name(warehouse, capfd):

@@ -19,7 +19,7 @@ from helpers import ROOT, tuples, value
 
 import attnwh
 from attnwh.queries.export import paths
-from attnwh.support.settings import Settings, detail
+from attnwh.support.settings import Settings, details_of
 
 SECRET = "secret + o'name"  # the folder that holds the model, the corpora and the warehouse
 OWN = "/users/own/path.txt"
@@ -164,8 +164,7 @@ def test_every_recorded_option_that_may_be_a_path_is_known():
     may_be_paths = {
         name
         for name, field in fields
-        if detail(field, "recorded", True)
-        and {field.annotation, *typing.get_args(field.annotation)} & {Path, typing.Any}
+        if details_of(field).recorded and {field.annotation, *typing.get_args(field.annotation)} & {Path, typing.Any}
     }
     never_stored = {"output", "filter_model"}  # of figures and of fine-tuning
     assert may_be_paths - set(paths.OPTIONS) == never_stored

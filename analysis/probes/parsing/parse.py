@@ -12,7 +12,7 @@ from attnwh.analysis.probes.parsing import embeddings, probes
 from attnwh.analysis.probes.parsing.scores import Scores
 from attnwh.analysis.probes.parsing.sentences import Sentences, add_attention
 from attnwh.analysis.probes.settings import ParseSettings
-from attnwh.analysis.runs import ReplaySettings, Summary, replay, splits, summary, weights
+from attnwh.analysis.runs import Summary, replay, splits, summary, weights
 from attnwh.queries.session import Session
 from attnwh.schema import Head, Run
 from attnwh.schema.analysis_results import PARSE_PREDICTIONS, PARSE_PROBE, PARSE_WEIGHTS
@@ -25,7 +25,7 @@ SCORES = """
     ORDER BY uas DESC, uuas DESC"""
 
 
-def parse(session: Session, settings: ParseSettings, replaying: ReplaySettings) -> Summary:
+def parse(session: Session, settings: ParseSettings) -> Summary:
     run = session.folder.run(settings.run)
     teacher = session.folder.run(settings.weights_from or run.name)
     held_out = splits.test_run(session, run, settings.test_run)
@@ -58,7 +58,7 @@ def parse(session: Session, settings: ParseSettings, replaying: ReplaySettings) 
                 scores, probe = Scores(sets[0].groups(), test.docs), _stored_probe(session, teacher)
                 scores.parents(f"attention from {teacher.name}", lambda group: probe.scores(group).argmax(-1))
             else:
-                scores, trained = _train_and_score(sets[1], sets[0], test.docs, heads, settings, replaying)
+                scores, trained = _train_and_score(sets[1], sets[0], test.docs, heads, settings)
                 part.write_rows(PARSE_WEIGHTS, _weight_rows(trained, heads))
         part.write_rows(PARSE_PROBE, (row | {"test_run": held_out.name} for row in scores.rows))
         part.write_rows(PARSE_PREDICTIONS, (row | {"test_run": held_out.name} for row in scores.predictions))
@@ -72,11 +72,10 @@ def _train_and_score(
     docs: dict[int, int],
     heads: list[Head],
     settings: ParseSettings,
-    replaying: ReplaySettings,
 ) -> tuple[Scores, dict[str, probes.Attention | probes.AttentionAndWords]]:
-    width = _add_words([train, test], settings, replaying) if settings.embeddings else 0
+    width = _add_words([train, test], settings) if settings.embeddings else 0
     wants_states = settings.structural or settings.structural_layer is not None
-    layer = _add_states([train, test], settings, replaying) if wants_states else None
+    layer = _add_states([train, test], settings) if wants_states else None
     groups, scores = train.groups(), Scores(test.groups(), docs)
     probes.fit_exactly(attention := probes.Attention(len(heads)), groups)
     by_head: dict[str, probes.Attention | probes.AttentionAndWords] = {"attention": attention}
@@ -105,10 +104,10 @@ def _farness(attention: torch.Tensor) -> torch.Tensor:
     return -(mean + mean.transpose(1, 2))
 
 
-def _add_words(sets: list[Sentences], settings: ParseSettings, replaying: ReplaySettings) -> int:
+def _add_words(sets: list[Sentences], settings: ParseSettings) -> int:
     forms = {form for each in sets for sentence in each for form in sentence.forms}
     if str(settings.embeddings) == "model":
-        vectors = embeddings.from_model(replay.model_of(sets[0].run, replaying), forms)
+        vectors = embeddings.from_model(replay.model_of(sets[0].run, settings), forms)
     else:
         vectors = embeddings.from_file(Path(str(settings.embeddings)), forms)
     note(f"{len(vectors):,} of the corpus's {len(forms):,} forms have a vector.")
@@ -119,12 +118,12 @@ def _add_words(sets: list[Sentences], settings: ParseSettings, replaying: Replay
     return table.width
 
 
-def _add_states(sets: list[Sentences], settings: ParseSettings, replaying: ReplaySettings) -> int:
+def _add_states(sets: list[Sentences], settings: ParseSettings) -> int:
     depth = sets[0].run.layers
     if (layer := round(0.6 * depth) if settings.structural_layer is None else settings.structural_layer) > depth:
         raise AttnwhError(f"--structural-layer {layer}: the model has layers 0 to {depth}.")
     for each in sets:
-        for seq, found in replay.word_states(each.run, replay.model_of(each.run, replaying), replaying, each.of):
+        for seq, found in replay.word_states(each.run, replay.model_of(each.run, settings), settings, each.of):
             scaled = torch.nn.functional.layer_norm(torch.from_numpy(found[layer]), found.shape[-1:]).numpy()
             each.add("states", seq, lambda sentence: scaled[sentence.idx] / 4)  # noqa: B023
             each.add("distances", seq, lambda sentence: probes.tree_distances(sentence.gold))

@@ -20,12 +20,12 @@ import resource, sys
 from attnwh import AttnwhError
 from attnwh.ingest.corpus.prepare import prepare
 from attnwh.ingest.corpus.settings import CorpusSettings
-from attnwh.options import Ingest
+from attnwh.ingest.settings import IngestSettings
 used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (used + 600_000_000,) * 2)
 for name in sys.argv[1:]:
     try:
-        prepare(Ingest("any", corpus=name, annotator="none").only(CorpusSettings)).__enter__()
+        prepare(IngestSettings("any", corpus=name, annotator="none").for_corpus()).__enter__()
     except AttnwhError as error:
         print(error)
 """
