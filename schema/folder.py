@@ -13,6 +13,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from attnwh.schema import older_formats
 from attnwh.schema.containment import is_id, refuse_links
 from attnwh.schema.damage import Damage, markers, refuse, survey
 from attnwh.schema.dependencies import ids_of, sizes_by_id, span_files
@@ -21,12 +22,10 @@ from attnwh.schema.tables import RUNS, VERSIONS
 from attnwh.support import AttnwhError, files, first_line, unknown
 
 FORMAT = 7  # rises with each release that adds a version of a table, whose rows an earlier one would overlook
-FIRST_EXACT_FORMAT = 7  # a run of an earlier one may have the faults that CHANGELOG.md lists
 DEFAULT_CATALOG = "warehouse.duckdb"
 STUB = "run=~"  # sorts after every real run: a zero-row file that sorts first misleads DuckDB's planner
 MAX_NAME = 100
-STOCK_CODE = "transformers"  # `runs.code` where transformers' own classes ran the model
-ANY_OWN_CODE = "own"  # in its place for a run of release 2.0 that was allowed to run a checkpoint's code
+STOCK_CODE = older_formats.STOCK_CODE
 
 
 def check_run_name(name: str) -> None:
@@ -81,17 +80,17 @@ class Run:
     annotator: str
     settings: dict[str, Any]
     created: str
-    config_hash: str | None = None
-    sources: str = "all"
-    stack: str = "encoder"
-    source_hash: str | None = None
-    ingests: list[dict[str, Any]] = field(default_factory=list)  # none from release 1.0
-    format: int = FORMAT
-    buffer_hash: str | None = None
-    code: str | None = None
-    earlier_ids: list[str] = field(default_factory=list)
-    earlier_inputs: list[int] = field(default_factory=list)
-    span_files: list[Path] = field(default_factory=list, compare=False)  # of its attached spans, when it was opened
+    config_hash: str | None
+    sources: str
+    stack: str
+    source_hash: str | None
+    ingests: list[dict[str, Any]]
+    format: int
+    buffer_hash: str | None
+    code: str | None
+    earlier_ids: list[str]
+    earlier_inputs: list[int]
+    span_files: list[Path] = field(compare=False)  # of its attached spans, when it was opened
 
     @property
     def inputs(self) -> int:
@@ -100,21 +99,22 @@ class Run:
 
     @property
     def is_before_release_3(self) -> bool:
-        return self.format < FIRST_EXACT_FORMAT
+        return self.format < older_formats.FIRST_EXACT_FORMAT
 
     @property
     def model_identity(self) -> dict[str, str | None]:
-        """What tells its model from others, with None for what its release did not record."""
-        code, options = self.code, self.ingests[0]["options"] if self.ingests else {}
-        if code is None and "model" in options:  # release 2.0 recorded only the flag
-            code = ANY_OWN_CODE if options.get("trust_remote_code") else STOCK_CODE
-        hashes = {"model_hash": self.model_hash, "config_hash": self.config_hash, "buffer_hash": self.buffer_hash}
-        return hashes | {"code": code}
+        """The hashes that identify the run's model. One that its release did not record is None."""
+        return {name: getattr(self, name) for name in ("model_hash", "config_hash", "buffer_hash", "code")}
 
     def has_model_of(self, other: "Run") -> bool:
         """Whether two runs are of the same model, as far as both recorded it."""
-        pairs = zip(self.model_identity.values(), other.model_identity.values(), strict=True)
-        return all(ours == theirs or {ours, theirs} & {None, ANY_OWN_CODE} for ours, theirs in pairs)
+        return older_formats.could_be_same_model(self.model_identity, other.model_identity)
+
+    def has_corpus_of(self, other: "Run") -> bool:
+        """Whether two runs read the same corpus, whichever of its sequences they chose."""
+        if self.source_hash and other.source_hash:
+            return self.source_hash == other.source_hash
+        return older_formats.corpus_names_match(self.corpus, other.corpus)
 
     def check_unchanged(self, *, may_have_grown: bool = False) -> None:
         """Raise an error if the run has been dropped or replaced since it was opened or, unless it may, has grown."""
@@ -177,6 +177,7 @@ class Folder:
             raise AttnwhError(
                 f"{self.path} has storage format {found}, and this attnwh reads up to format {FORMAT}. Upgrade attnwh."
             )
+        older_formats.refuse_unreleased_format(self.path, found)
         return True
 
     def recorded_format(self) -> int | None:
@@ -251,10 +252,10 @@ class Folder:
             raise AttnwhError(
                 f"Run {name!r} is damaged ({first_line(error)}). Restore it from a copy, or drop it."
             ) from None
-        row |= {"name": name, "path": path, "span_files": span_files(path)} | {
-            key: json.loads(row[key]) for key in ("settings", "ingests") if key in row
-        }
-        return Run(**{key: row[key] for key in Run.__dataclass_fields__ if key in row})
+        for key in row.keys() & {"settings", "ingests"}:
+            row[key] = json.loads(row[key])
+        row = older_formats.upgrade_run(row) | {"name": name, "path": path, "span_files": span_files(path)}
+        return Run(**{key: row[key] for key in Run.__dataclass_fields__})
 
     def destination(self, path: str | os.PathLike[str]) -> Path:
         """The absolute path of something that a user asked to have written, which may not be in any warehouse."""

@@ -1,7 +1,6 @@
 """Training and test sequences that share no document."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from attnwh.analysis.runs.means import documents
 from attnwh.queries.session import Session
@@ -61,7 +60,7 @@ def unseen(session: Session, train: Split, test: Split) -> Split:
     Within one run all stay: its split is by document already, and a few texts, such as "Thanks.", recur in any real
     corpus. If over a quarter are trained on, that is an error.
     """
-    sides = [train.run.name, list(train.docs), test.run.name, list(test.docs), _same_corpus(train.run, test.run)]
+    sides = [train.run.name, list(train.docs), test.run.name, list(test.docs), train.run.has_corpus_of(test.run)]
     seen = {row["seq"] for row in session.rows(SEEN, sides)}
     if any((train.run.settings.get(cut) or None) != (test.run.settings.get(cut) or None) for cut in CUTS):
         seen |= {row["seq"] for row in session.rows(RECUT, sides[:4])}
@@ -73,11 +72,6 @@ def unseen(session: Session, train: Split, test: Split) -> Split:
         return test
     note(f"{len(seen):,} test sequences share their text or document with the training set, and are not scored.")
     return Split(test.run, {seq: doc for seq, doc in test.docs.items() if seq not in seen})
-
-
-def _same_corpus(a: Run, b: Run) -> bool:
-    """Release 1.0 recorded no `source_hash`, so of its runs only the names can be compared."""
-    return a.source_hash == b.source_hash if a.source_hash and b.source_hash else Path(a.corpus) == Path(b.corpus)
 
 
 def test_run(session: Session, run: Run, name: str | None) -> Run:

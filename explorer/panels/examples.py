@@ -7,7 +7,7 @@ from attnwh.analysis.figures.gallery.scope import LABEL, READABLE
 from attnwh.explorer.panels import caveats
 from attnwh.explorer.panels.reader import Reader
 from attnwh.queries import metrics
-from attnwh.schema import Head
+from attnwh.schema import Head, older_formats
 from attnwh.support import Row
 
 SHORT, WHOLE = 8, 22  # positions: a shorter sequence is too easily extreme, and a longer one is cut
@@ -37,17 +37,12 @@ FROM placed
 QUALIFY row_number() OVER (PARTITION BY layer, head, kind ORDER BY abs(value - middle), n DESC, seq) <= $each
 ORDER BY layer, head, if(kind = 'lowest', from_bottom, from_top)"""
 
-# A word's strongest weight. Release 1.0 did not store it apart from the others.
+# A word's strongest weight.
 STRONGEST = """SELECT
     run, layer, head, seq, idx AS src, top_any AS dst, {weight} AS weight, NULL::BOOLEAN AS hit,
     if(top_any = top_word AND top_any > 0, 100, 0) - coalesce(entropy, 20) AS interest
 FROM focus
 SEMI JOIN (SELECT run, seq, idx FROM words WHERE special IS NULL) USING (run, seq, idx)"""
-LOOKED_UP = """(
-    SELECT weight FROM attention AS cell
-    WHERE (cell.layer, cell.head, cell.seq, cell.src, cell.dst) = (focus.layer, focus.head, focus.seq, idx, top_any)
-        AND run = $run AND seq IN $seqs
-)"""
 
 # Of a long sequence, the two ends of its most telling arc are kept.
 EXCERPTS = f"""
@@ -107,4 +102,4 @@ def _arcs(about: Row, metric: metrics.Metric) -> str:
     if metric.by_word:
         usual = "(hit = (avg(hit::INTEGER) OVER (PARTITION BY run, layer, head, seq) > 0.6))::INTEGER"
         return f"SELECT *, NULL::FLOAT AS weight, {usual} AS interest FROM ({metric.by_word})"
-    return STRONGEST.format(weight=LOOKED_UP if about["format"] == 1 else "top_weight")
+    return STRONGEST.format(weight=older_formats.top_weight_sql(about["format"]))

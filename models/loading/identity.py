@@ -16,7 +16,7 @@ from transformers import PreTrainedConfig
 
 from attnwh.models.loading.code import describe_code, has_unused_code
 from attnwh.models.tokenizer import Tokenizer
-from attnwh.schema.folder import ANY_OWN_CODE, STOCK_CODE
+from attnwh.schema.older_formats import ANY_OWN_CODE, STOCK_CODE, has_format_1_hash, module_hashed_in_format_1
 
 # The prefixes of configuration keys that are not hashed. They say where a model came from or how it is called, and do
 # not change what it computes.
@@ -30,7 +30,7 @@ class Identity:
     buffer_hash: str  # of the saved tensors that are not parameters
     code: str
     model_type: str
-    headless_hash: str | None  # the model_hash that release 1.0 stored, if it loaded this model without its output head
+    format_1_hash: str | None  # see `module_hashed_in_format_1`
     has_untrusted_code: bool  # whether the checkpoint has its own code, and --trust-remote-code was not given
 
     @property
@@ -53,8 +53,7 @@ class Identity:
             if code == STOCK_CODE:
                 return "other code (that of transformers, without --trust-remote-code)"
             return needs_trust if self.has_untrusted_code else f"other code ({code})"
-        is_headless_match = not config_hash and model_hash == self.headless_hash
-        if model_hash != self.model_hash and not is_headless_match:
+        if model_hash != self.model_hash and not has_format_1_hash(stored, self.format_1_hash):
             return "other weights"
         if stored.get("buffer_hash") not in (None, self.buffer_hash):
             return "other weights in its saved buffers"
@@ -75,10 +74,9 @@ def identify(model: Any, tokenizer: Tokenizer, missing: Collection[str], *, trus
     labels = b""
     if class_name.endswith("ForSequenceClassification"):  # the labels decide which predictions count as correct
         labels = json.dumps(sorted(config.id2label.items())).encode()
-    headless_hash = None
-    if config.is_encoder_decoder or class_name.endswith("ForConditionalGeneration"):
-        body = model.get_encoder() if config.model_type in ("t5", "mt5") else model.base_model
-        headless_hash = _sha256(prefix, *(digests.get(id(weight), b"") for weight in body.parameters()))
+    body, format_1_hash = module_hashed_in_format_1(model), None
+    if body is not None:
+        format_1_hash = _sha256(prefix, *(digests.get(id(weight), b"") for weight in body.parameters()))
     adapters = [
         [module.active_adapters, module.disable_adapters, getattr(module, "scaling", None)]
         for module in model.modules()
@@ -91,7 +89,7 @@ def identify(model: Any, tokenizer: Tokenizer, missing: Collection[str], *, trus
         buffer_hash=_hash_buffers(model, missing),
         code=describe_code(model, tokenizer.original),
         model_type=config.model_type,
-        headless_hash=headless_hash,
+        format_1_hash=format_1_hash,
         has_untrusted_code=has_unused_code(model, tokenizer.original) and not trusted,
     )
 

@@ -71,6 +71,16 @@ def test_the_users_own_relations_outlive_an_upgrade(as_released, warehouse):
     assert printed_by("ATTNWH_OLDEST_DUCKDB", "SELECT max(code) FROM mine") == "[('L1H1',)]\n"
 
 
+@pytest.mark.parametrize("format", [2, 3, 4, 5])
+def test_a_format_between_releases_is_refused(as_released, cli, format):
+    (as_released / "format.json").write_text(json.dumps({"format": format}))
+    before = files_of(as_released.parent)
+    for command in (["ls"], ["sql", "FROM heads"], ["verify"], ["repair"], ["drop", "bert"]):
+        result = cli(*command)
+        assert (result.code, f"storage format {format}, which only development versions" in result.err) == (1, True)
+    assert files_of(as_released.parent) == before
+
+
 def test_a_catalog_of_an_earlier_attnwh_is_not_damage(warehouse, tiny, monkeypatch):
     warehouse.ingest(tiny("bert"), limit=1)
     monkeypatch.setattr(catalog, "stamp", lambda: "those of a later release")
