@@ -1,4 +1,7 @@
-"""Attention of other kinds than the raw (Zhang 2019, 4), computed on tokens before they are pooled."""
+"""The kinds of attention that --kind can store: raw, norm-weighted, effective and rollout.
+
+Each is computed between tokens, before they are pooled into words. See Zhang (2019), section 4.
+"""
 
 from collections.abc import Callable
 from typing import ClassVar
@@ -17,15 +20,18 @@ from attnwh.schema.heads import head_name
 from attnwh.schema.tables import NULL_SPACES
 from attnwh.support import AttnwhError, note
 
-SMALLEST_SINGULAR = 1e-5  # of the largest
-Weights = Callable[[Block], Tensor]  # gives a block of the stored heads, [sequence, head, row, key]
+SMALLEST_SINGULAR = 1e-5  # a singular value below this fraction of the largest counts as zero
+Weights = Callable[[Block], Tensor]  # returns one block of the stored heads' weights, [sequence, head, row, key]
 
 
 class Raw:
-    """The weights as the model uses them."""
+    """The weights as the model uses them. This is also the base class of the other kinds.
 
-    whole: ClassVar[bool] = False  # whether it needs whole matrices
-    distributions: ClassVar[bool] = True  # whether its rows are shares of 1
+    `heads` lists the heads to store, by layer.
+    """
+
+    whole: ClassVar[bool] = False  # whether it needs full n x n matrices, and so cannot work block by block
+    distributions: ClassVar[bool] = True  # whether each row is a probability distribution
 
     def __init__(self, network: Network, heads: dict[int, list[int]]) -> None:
         self.network, self.heads = network, heads
@@ -35,38 +41,44 @@ class Raw:
         return self.visibility(min(self.heads)).causal
 
     def warn(self) -> None:
-        """Say, before any work, what the user should know."""
+        """Warn, before the ingest starts, if this kind leaves out something that the model does."""
 
     def visibility(self, layer: int) -> Visibility:
-        """What a position may see in the stored matrices."""
-        own = self.network.layers[layer].visibility
-        return own if own.causal == self.network.causal else Visibility(False, own.window, own.chunked)
+        """Which tokens a token may see in the stored matrices. They are causal only if every layer of the model is."""
+        of_layer = self.network.layers[layer].visibility
+        if of_layer.causal == self.network.causal:
+            return of_layer
+        return Visibility(False, of_layer.window, of_layer.chunked)
 
     def has_sinks(self, layer: int) -> bool:
         return self.network.layers[layer].sinks
 
     def __call__(self, batch: Batch, layer: int, attention: Attention) -> Weights | None:
-        """A layer's attention as this kind; None if none of its heads is stored."""
+        """Convert a layer's attention to this kind. Returns None if none of the layer's heads is stored."""
         return self.convert(batch, layer, attention) if layer in self.heads else None
 
     def convert(self, batch: Batch, layer: int, attention: Attention) -> Weights:
         return lambda block: attention.weights(block, self.heads[layer]).float()
 
     def why_not_finite(self, layer: int, sequence: int, head: int) -> str:
-        """The cause and remedy of a NaN. The sequence and head are places in the batch and among the stored heads."""
+        """The error message for a NaN. `sequence` is an index into the batch, and `head` into the stored heads."""
         return f"layer {layer} gave a weight that is not finite. Use --dtype float32, and check the checkpoint for NaN."
 
     def write(self, part: Part) -> None:
-        pass
+        """Write any table that only this kind has."""
 
 
 class Norm(Raw):
-    """a[i, j] times the norm of row j of T = V Wo, renormalised (Kobayashi et al.)."""
+    """Each weight scaled by the size of what its token adds to the output (Kobayashi et al.).
+
+    That is a[i, j] times the norm of row j of T = V Wo, with each row then normalised to sum to 1.
+    """
 
     def __init__(self, network: Network, heads: dict[int, list[int]]) -> None:
         super().__init__(network, heads)
         network.require_own_values("--kind norm")
-        self.projections, self._grams = Projections(network), dict[int, Tensor]()
+        self.projections = Projections(network)
+        self._grams: dict[int, Tensor] = {}
         self._norms = torch.empty(0)  # of the latest layer, [sequence, head, token]
         if self.projections.reshaped:
             raise AttnwhError(
@@ -80,21 +92,23 @@ class Norm(Raw):
             return super().why_not_finite(layer, sequence, head)
         return (
             f"a row of head {head_name((layer, self.heads[layer][head]))} attends only to tokens whose value vectors "
-            "are zero, so --kind norm has nothing to share out. Leave that head out with --heads or --layers, "
+            "are zero, so --kind norm cannot normalise that row. Leave that head out with --heads or --layers, "
             "or use another --kind."
         )
 
     def has_sinks(self, layer: int) -> bool:
-        return False  # a sink has no value, and so no weight here
+        return False  # a sink has no value vector, so its norm-weighted attention is 0
 
     def _gram(self, layer: int) -> Tensor:
+        """Wo Wo^T for each stored head. It gives the norms of the rows of V Wo without computing that product."""
         if layer not in self._grams:
             out = select_heads(self.projections.of(layer), self.heads[layer], axis=0)
             self._grams[layer] = out @ out.mT
         return self._grams[layer]
 
     def convert(self, batch: Batch, layer: int, attention: Attention) -> Weights:
-        raw, values = super().convert(batch, layer, attention), select_heads(attention.value, self.heads[layer]).float()
+        raw = super().convert(batch, layer, attention)
+        values = select_heads(attention.value, self.heads[layer]).float()
         self._norms = norms = ((values @ self._gram(layer).to(values.device)) * values).sum(-1).clamp(min=0).sqrt()
 
         def weighted(block: Block) -> Tensor:
@@ -104,17 +118,18 @@ class Norm(Raw):
                 rows = np.arange(block.rows.start, block.rows.stop)
                 alone = rows[(self.visibility(layer).first(rows) == rows) & (rows >= block.keys.start)]
                 for row in alone[alone < block.keys.stop].tolist():
-                    own = weights[:, :, row - block.rows.start]
-                    own.zero_()[..., row - block.keys.start] = 1
+                    row_weights = weights[:, :, row - block.rows.start]
+                    row_weights.zero_()[..., row - block.keys.start] = 1
             return weights
 
         return weighted
 
 
 class Effective(Raw):
-    """A U U^T, with U an orthonormal basis of V's columns: A less the part that cannot reach the output.
+    """The attention matrix A without the component that has no effect on the head's output.
 
-    The basis comes from V, not from T = V Wo, whose numerical rank is noise and would silently give back A.
+    That is A U U^T, where U is an orthonormal basis of V's columns. The basis is taken from V and not from T = V Wo.
+    Rounding errors make T look as if it had full rank, so that the result would silently be A itself.
     """
 
     whole, distributions = True, False
@@ -122,7 +137,8 @@ class Effective(Raw):
     def __init__(self, network: Network, heads: dict[int, list[int]]) -> None:
         super().__init__(network, heads)
         network.require_own_values("--kind effective")
-        self.found: dict[int, dict[int, np.ndarray]] = {layer: {} for layer in heads}
+        # The columns of `null_spaces`, as an array [column, head] for each layer and seq.
+        self.null_spaces: dict[int, dict[int, np.ndarray]] = {layer: {} for layer in heads}
 
     def visibility(self, layer: int) -> Visibility:
         return Visibility()
@@ -131,50 +147,59 @@ class Effective(Raw):
         weights = super().convert(batch, layer, attention)(batch.whole)
         values, effective = select_heads(attention.value, self.heads[layer]), torch.zeros_like(weights)
         for row, (seq, place, keys) in enumerate(zip(batch.seqs, batch.places, batch.keys, strict=True)):
-            raw, own = weights[row, :, place, keys], values[row, :, keys].cpu().double()
-            if not own.isfinite().all():
-                effective += torch.nan
+            raw, value = weights[row, :, place, keys], values[row, :, keys].cpu().double()
+            if not value.isfinite().all():
+                effective += torch.nan  # the extractor reports this
                 break
-            basis, singular, _ = torch.linalg.svd(own, full_matrices=False)
+            basis, singular, _ = torch.linalg.svd(value, full_matrices=False)
             kept = singular > SMALLEST_SINGULAR * singular[:, :1]
             basis = (basis * kept[:, None]).to(raw)
-            effective[row, :, place, keys] = found = raw @ basis @ basis.mT
-            a, b = ((each - each.mean((1, 2), keepdim=True)).flatten(1) for each in (raw, found))
-            ab, aa, bb = ((x * y).sum(1).cpu().double() for x, y in ((a, b), (a, a), (b, b)))
-            correlation, n = ab / (aa * bb).sqrt(), raw.shape[2]
-            figures = self.heads[layer], seq, n, n - kept.sum(1).numpy(), correlation.numpy()
-            self.found[layer][seq] = np.stack(np.broadcast_arrays(*figures))
+            effective[row, :, place, keys] = projected = raw @ basis @ basis.mT
+            tokens = raw.shape[2]
+            null_dimension = tokens - kept.sum(1).numpy()
+            columns = self.heads[layer], seq, tokens, null_dimension, _correlation(raw, projected).numpy()
+            self.null_spaces[layer][seq] = np.stack(np.broadcast_arrays(*columns))
         return lambda block: block.of(effective)
 
     def write(self, part: Part) -> None:
-        for layer, blocks in self.found.items():
-            rows = np.concatenate(list(blocks.values()), axis=1)
-            columns = rows[:, np.lexsort((rows[1], rows[0]))]
+        for layer, by_seq in self.null_spaces.items():
+            unsorted = np.concatenate(list(by_seq.values()), axis=1)
+            columns = unsorted[:, np.lexsort((unsorted[1], unsorted[0]))]  # by head, then seq
             part.write_columns(NULL_SPACES, layer, **dict(zip(NULL_SPACES.schema.names, columns, strict=True)))
 
 
+def _correlation(first: Tensor, second: Tensor) -> Tensor:
+    """For each head, Pearson's r between the cells of two tensors [head, row, key]."""
+    a, b = ((matrix - matrix.mean((1, 2), keepdim=True)).flatten(1) for matrix in (first, second))
+    ab, aa, bb = ((x * y).sum(1).cpu().double() for x, y in ((a, b), (a, a), (b, b)))
+    return ab / (aa * bb).sqrt()
+
+
 class Rollout(Raw):
-    """R_l = B_l R_(l-1), with B = (the mean over heads + I) / 2 (Abnar and Zuidema). It is stored as head 0."""
+    """Attention traced through all the layers below, back to the input tokens (Abnar and Zuidema).
+
+    That is R_l = B_l R_(l-1), with B = (the mean over heads + I) / 2. A layer's one matrix is stored as head 0.
+    """
 
     whole = True
     rolled: Tensor
 
     def warn(self) -> None:
         if len(self.network.layers) < self.network.anatomy.depth:
-            note("Warning: rollout follows attention alone, and passes over the layers that mix tokens otherwise.")
+            note("Warning: rollout follows only attention, and ignores the layers that mix tokens in other ways.")
         if self.network.decodes:
-            note("Warning: rollout follows the decoder's own attention, and passes over what comes from the source.")
+            note("Warning: rollout follows only the decoder's self-attention, and ignores its attention to the source.")
 
     def visibility(self, layer: int) -> Visibility:
-        """Windows add up from layer to layer."""
-        below = [own.visibility for number, own in self.network.layers.items() if number <= layer]
+        """Each layer's sliding window extends how far a token can see, so the windows add up."""
+        below = [other.visibility for number, other in self.network.layers.items() if number <= layer]
         if all(visibility == below[0] and visibility.chunked for visibility in below):
             return below[0]
         windows = [visibility.window - 1 for visibility in below if visibility.window]
         return Visibility(self.network.causal, sum(windows) + 1 if len(windows) == len(below) else None)
 
     def has_sinks(self, layer: int) -> bool:
-        return any(own.sinks for number, own in self.network.layers.items() if number <= layer)
+        return any(other.sinks for number, other in self.network.layers.items() if number <= layer)
 
     def __call__(self, batch: Batch, layer: int, attention: Attention) -> Weights | None:
         step = attention.weights(batch.whole).float().mean(1, keepdim=True)

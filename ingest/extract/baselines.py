@@ -1,4 +1,7 @@
-"""A head that is even over the positions it may see: the rows of `uniform_measures` and `stored_sights`."""
+"""The baselines that heads are compared with: the tables `uniform_measures` and `stored_sights`.
+
+The baseline is a uniform head, which gives equal weight to every position that it may see.
+"""
 
 from types import ModuleType
 from typing import Any
@@ -14,39 +17,43 @@ from attnwh.schema import Part, tables
 
 
 class Baselines:
-    """There is one for each window that a stored layer has, and one for no window."""
+    """Collects a shard's baselines, one for each different visibility among the stored layers."""
 
-    def __init__(self, positions: dict[int, Positions], sights: set[Visibility]) -> None:
-        self.positions, self.used = positions, sights
-        self.sights = sorted(
-            sights | {Visibility(next(iter(sights)).causal)}, key=lambda visibility: visibility.window or 0
-        )
-        self.found: dict[tuple[Visibility, int], NDArray[Any]] = {}
+    def __init__(self, positions: dict[int, Positions], of_layers: set[Visibility]) -> None:
+        self.positions, self.of_layers = positions, of_layers
+        # `stored_sights` also has rows for no window, even if every layer has one.
+        no_window = Visibility(causal=next(iter(of_layers)).causal)
+        self.visibilities = sorted(of_layers | {no_window}, key=lambda visibility: visibility.window or 0)
+        self.summaries: dict[tuple[Visibility, int], NDArray[Any]] = {}  # by visibility and seq
 
-    def add(self, layout: Layout, loops: ModuleType) -> None:
-        for visibility in self.used:
-            for seq, summary in zip(layout.batch.seqs, measures.uniform(layout, visibility, loops), strict=True):
-                self.found[visibility, seq] = summary[0]
+    def add(self, layout: Layout, kernels: ModuleType) -> None:
+        for visibility in self.of_layers:
+            summaries = measures.uniform_summaries(layout, visibility, kernels)
+            for seq, summary in zip(layout.batch.seqs, summaries, strict=True):
+                self.summaries[visibility, seq] = summary[0]
 
     def write(self, part: Part) -> None:
-        part.write(
-            tables.UNIFORM_MEASURES,
-            [self._summaries(visibility) for visibility in self.sights if visibility in self.used],
-        )
-        if len(self.sights) > 1 or any(len(own.idx) < own.length for own in self.positions.values()):
-            part.write(tables.STORED_SIGHTS, map(self._sights, self.sights))
+        in_use = [visibility for visibility in self.visibilities if visibility in self.of_layers]
+        part.write(tables.UNIFORM_MEASURES, [self._uniform_measures(visibility) for visibility in in_use])
+        # With no window and every row kept, the views work out what each position sees by themselves.
+        has_window = len(self.visibilities) > 1
+        lacks_rows = any(len(sequence.idx) < sequence.length for sequence in self.positions.values())
+        if has_window or lacks_rows:
+            part.write(tables.STORED_SIGHTS, map(self._visible_ranges, self.visibilities))
 
-    def _summaries(self, visibility: Visibility) -> pa.Table:
-        summaries = np.concatenate([self.found[visibility, seq] for seq in self.positions])
+    def _uniform_measures(self, visibility: Visibility) -> pa.Table:
+        summaries = np.concatenate([self.summaries[visibility, seq] for seq in self.positions])
         window = pa.repeat(pa.scalar(visibility.window, pa.int32()), len(summaries))
-        return pa.table({"window_tokens": window, "seq": list(self.positions), **measures.columns(summaries)})
+        return pa.table({"window_tokens": window, "seq": list(self.positions), **measures.arrow_columns(summaries)})
 
-    def _sights(self, visibility: Visibility) -> pa.Table:
-        rows = []
-        for seq, own in self.positions.items():
-            first, last = np.full((2, own.length), NONE)
-            first[own.idx], last[own.idx] = own.seen(visibility)
-            keys = visibility.window or NONE, seq, np.arange(own.length), len(own.idx)
-            rows.append(np.stack(np.broadcast_arrays(*keys, first, last, np.arange(own.length) < own.columns)))
-        columns = [pa.array(column, mask=column == NONE) for column in np.concatenate(rows, axis=1)]
+    def _visible_ranges(self, visibility: Visibility) -> pa.Table:
+        """The rows of `stored_sights` for one visibility: the first and last position that each position may see."""
+        by_sequence = []
+        for seq, sequence in self.positions.items():
+            first, last = np.full((2, sequence.length), NONE)
+            first[sequence.idx], last[sequence.idx] = sequence.visible_range(visibility)
+            idx = np.arange(sequence.length)
+            values = visibility.window or NONE, seq, idx, len(sequence.idx), first, last, idx < sequence.columns
+            by_sequence.append(np.stack(np.broadcast_arrays(*values)))
+        columns = [pa.array(column, mask=column == NONE) for column in np.concatenate(by_sequence, axis=1)]
         return pa.table(columns, tables.STORED_SIGHTS.schema.names)

@@ -1,4 +1,4 @@
-"""A batch's positions as padded arrays, and the tiles in which its word-level weights are made."""
+"""Lays out a batch's positions as padded arrays, and splits its word-level weights into tiles."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -17,155 +17,195 @@ from attnwh.models.tap.blocks import Block, Visibility
 from attnwh.support import Ints
 
 NONE = -1  # stands for NULL among integers, as NaN does among floats
-FEWEST_HEADS = 8  # that a tile is sized for: what its heads share takes about as much memory
+# A tile is sized as if it had at least this many heads, since the tensors that its heads share take about that memory.
+FEWEST_HEADS = 8
 
 
 @dataclass(frozen=True)
 class Tile:
-    """Some source rows of some sequences, against the positions that they may see, and the tokens under both."""
+    """A rectangle of word-level weights: some rows of some sequences, and the columns that those rows may see."""
 
-    block: Block
-    rows: slice  # among a sequence's sources
-    columns: slice
-    sources: Bags
-    targets: Bags
-    idx: Tensor  # each [sequence, row]: the row's position, and the first and last that it sees
-    first: Tensor
-    last: Tensor
+    block: Block  # the token-level weights that are pooled into this tile
+    rows: slice  # of a sequence's sources
+    columns: slice  # of a sequence's positions
+    sources: Bags  # the tokens of each row
+    targets: Bags  # the tokens of each column
+    idx: Tensor  # [sequence, row]: the row's position
+    first: Tensor  # [sequence, row]: the first position that the row sees
+    last: Tensor  # [sequence, row]: the last position that the row sees
     causal: bool
 
     def deltas(self) -> Tensor:
         """dst - src, as [sequence, row, column]."""
         return torch.arange(self.columns.start, self.columns.stop, device=self.idx.device) - self.idx[..., None]
 
-    def seen(self) -> Tensor:
+    def visible(self) -> Tensor:
         """Whether a row sees a column, as [sequence, row, column]."""
         column = torch.arange(self.columns.start, self.columns.stop, device=self.idx.device)
         return (self.first[..., None] <= column) & (column <= self.last[..., None])
 
 
 class Positions:
-    """One sequence's positions: which tokens each has, and what it sees."""
+    """One sequence's positions: the tokens of each, and the facts about it that the measures need.
+
+    With `first`, a word attends as its first token does. Otherwise it attends as the mean of its tokens.
+    """
 
     def __init__(self, item: Encoded, *, first: bool) -> None:
-        self.length, self.idx, cells = item.alignment.length, item.sources, pooling.targets(item.alignment)
-        self.columns = item.alignment.first_row or self.length  # how many are attended to, from the first on
-        self.targets = Cells._make(each[cells.bag < self.columns] for each in cells)
+        self.length = item.alignment.length
+        self.idx = item.sources  # the positions whose rows are kept
+        # How many positions are attended to. That is all of them, except in cross-attention, where it is the encoder's.
+        self.columns = item.alignment.first_row or self.length
+
+        cells = pooling.target_cells(item.alignment)
+        self.targets = Cells._make(array[cells.bag < self.columns] for array in cells)
         self.tokens = int(self.targets.member.max()) + 1
-        every = pooling.sources(cells, first=first)
-        kept = np.isin(every.bag, self.idx)
-        self.sources = Cells(np.searchsorted(self.idx, every.bag[kept]), every.member[kept], every.share[kept])
+        all_rows = pooling.source_cells(cells, first=first)
+        kept = np.isin(all_rows.bag, self.idx)
+        self.sources = Cells(np.searchsorted(self.idx, all_rows.bag[kept]), all_rows.member[kept], all_rows.share[kept])
+
         words = sorted((row for row in item.words if row["idx"] is not None), key=lambda row: row["idx"])
+        # Forms are numbered in order of first appearance, so a word repeats an earlier one unless its number is new.
         forms: dict[str, int] = {}
         self.form = np.array([NONE if row["special"] else forms.setdefault(row["form"], len(forms)) for row in words])
-        self.repeats = np.maximum.accumulate(np.append(NONE, self.form[:-1])) >= self.form
-        self.repeats &= self.form != NONE  # whether an earlier word has its form
+        highest_before = np.maximum.accumulate(np.append(NONE, self.form[:-1]))
+        self.repeats = (highest_before >= self.form) & (self.form != NONE)
         self.parent = np.array([NONE if row["parent"] is None else row["parent"] for row in words])
         self.cls = next((row["idx"] for row in words if row["special"] == "cls"), NONE)
 
-    def seen(self, visibility: Visibility) -> tuple[Ints, Ints]:
-        """For each source, the first and the last position that it gives weight to."""
-        first, last = self._reach(visibility)
+    def visible_range(self, visibility: Visibility) -> tuple[Ints, Ints]:
+        """For each source, the first and the last position that it can give weight to."""
+        first, last = self._range_by_tokens(visibility)
         return first, self.idx if visibility.causal else last
 
-    def _reach(self, visibility: Visibility) -> tuple[Ints, Ints]:
-        """For each source, the first and the last position that has a token which one of its tokens sees."""
+    def _range_by_tokens(self, visibility: Visibility) -> tuple[Ints, Ints]:
+        """For each source, the first and the last position with a token that one of the source's tokens sees.
+
+        In a causal model this can lie beyond the source, if the source shares a token with the next word.
+        """
         position, token, _ = self.targets
         earliest, latest = np.full(self.tokens, self.length), np.zeros(self.tokens, int)
         np.minimum.at(earliest, token, position)
         np.maximum.at(latest, token, position)
-        low, high = _extents(self.sources)
         earliest, latest = np.minimum.accumulate(earliest[::-1])[::-1], np.maximum.accumulate(latest)
-        return earliest[visibility.first(low)], latest[visibility.last(high, self.tokens)]
+        first_token, last_token = _member_ranges(self.sources)
+        return earliest[visibility.first(first_token)], latest[visibility.last(last_token, self.tokens)]
 
-    def cuts(self, visibility: Visibility, step: int) -> Iterator[tuple[slice, slice, slice, slice]]:
-        """Runs of sources that span about `step` tokens: each with its columns, and the tokens of both."""
-        (low, high), (left, right), (first, last) = (
-            _extents(self.sources),
-            _extents(self.targets),
-            self._reach(visibility),
-        )
-        ends, start = np.maximum.accumulate(high), 0
-        while start < len(low):
-            rows = slice(start, start := max(start + 1, int(np.searchsorted(ends, low[start] + step))))
+    def split_rows(self, visibility: Visibility, step: int) -> Iterator[tuple[slice, slice, slice, slice]]:
+        """Split the sources into groups of about `step` tokens.
+
+        For each group this yields its rows, the columns that they see, the rows' tokens and the columns' tokens.
+        """
+        row_low, row_high = _member_ranges(self.sources)
+        column_low, column_high = _member_ranges(self.targets)
+        first, last = self._range_by_tokens(visibility)
+        ends = np.maximum.accumulate(row_high)
+        start = 0
+        while start < len(row_low):
+            stop = max(start + 1, int(np.searchsorted(ends, row_low[start] + step)))
+            rows = slice(start, stop)
             columns = _covering(first[rows], last[rows])
-            yield rows, columns, _covering(low[rows], high[rows]), _covering(left[columns], right[columns])
+            row_tokens = _covering(row_low[rows], row_high[rows])
+            column_tokens = _covering(column_low[columns], column_high[columns])
+            yield rows, columns, row_tokens, column_tokens
+            start = stop
 
 
-def _extents(cells: Cells) -> tuple[Ints, Ints]:
+def _member_ranges(cells: Cells) -> tuple[Ints, Ints]:
     """Each bag's lowest and highest member."""
     starts = np.flatnonzero(np.diff(cells.bag, prepend=-1))
     return np.minimum.reduceat(cells.member, starts), np.maximum.reduceat(cells.member, starts)
 
 
 def _covering(low: Ints, high: Ints) -> slice:
+    """The shortest slice that contains all the inclusive ranges from `low` to `high`."""
     return slice(int(low.min()), int(high.max()) + 1)
 
 
 class Layout:
-    """A batch's sequences side by side, on one device. Arrays are [sequence, source] or [sequence, position]."""
+    """The `Positions` of a batch's sequences, as padded tensors [sequence, source or position] on one device."""
 
     def __init__(self, batch: Batch, sequences: list[Positions], device: torch.device) -> None:
         self.batch, self.sequences, self.device = batch, sequences, device
-        self.whole, self.columns = batch.whole, self.padded([np.array([s.columns]) for s in sequences])
-        self.crosses = sequences[0].columns < sequences[0].length  # whether rows and columns are of two texts
-        self._shape = max(len(s.idx) for s in sequences), max(s.columns for s in sequences)
-        self.idx, self.form = self.padded([s.idx for s in sequences]), self.padded([s.form for s in sequences])
-        self.length = self.padded([np.array([s.length]) for s in sequences])
-        self.parent = self.padded([s.parent[s.idx] for s in sequences])
-        self.repeats = self.padded([s.repeats[s.idx] for s in sequences], 0).bool()
-        self.cls = self.padded([np.array([s.cls]) for s in sequences])
-        self._sources = self._bags([s.sources for s in sequences], self._shape[0], batch.places)
-        self._targets = self._bags([s.targets for s in sequences], self._shape[1], batch.keys)
-        # Not functools.cache, whose circle of references would leave every batch's tensors to the collector.
-        self._seen, self._tiles = (
-            dict[Visibility, tuple[Tensor, Tensor]](),
-            dict[tuple[Visibility, int, bool], list[Tile]](),
-        )
+        self.full_block = batch.whole
+        self.is_cross_attention = sequences[0].columns < sequences[0].length
+        self.columns = self._padded([np.array([s.columns]) for s in sequences])
+        self.length = self._padded([np.array([s.length]) for s in sequences])
+        self.cls = self._padded([np.array([s.cls]) for s in sequences])
+        self.idx = self._padded([s.idx for s in sequences])
+        self.form = self._padded([s.form for s in sequences])
+        self.parent = self._padded([s.parent[s.idx] for s in sequences])
+        self.repeats = self._padded([s.repeats[s.idx] for s in sequences], 0).bool()
+        self._most_rows = max(len(s.idx) for s in sequences)
+        self._most_columns = max(s.columns for s in sequences)
+        self._sources = self._join_bags([s.sources for s in sequences], self._most_rows, batch.places)
+        self._targets = self._join_bags([s.targets for s in sequences], self._most_columns, batch.keys)
+        # These caches are plain dicts. functools.cache would make a reference cycle, and each batch's tensors would
+        # then stay in memory until the garbage collector ran.
+        self._visible_ranges: dict[Visibility, tuple[Tensor, Tensor]] = {}
+        self._tiles: dict[tuple[Visibility, int, bool], list[Tile]] = {}
 
-    def padded(self, rows: list[NDArray[Any]], filler: int = NONE) -> Tensor:
-        found = np.full((len(rows), max(map(len, rows))), filler)
-        for into, row in zip(found, rows, strict=True):
+    def _padded(self, rows: list[NDArray[Any]], filler: int = NONE) -> Tensor:
+        padded = np.full((len(rows), max(map(len, rows))), filler)
+        for into, row in zip(padded, rows, strict=True):
             into[: len(row)] = row
-        return torch.from_numpy(found).to(self.device)
+        return torch.from_numpy(padded).to(self.device)
 
-    def _bags(self, sequences: list[Cells], each: int, places: list[slice]) -> Bags:
-        placed, width = enumerate(zip(sequences, places, strict=True)), max(place.stop for place in places)
-        moved = [Cells(c.bag + n * each, c.member + n * width + place.start, c.share) for n, (c, place) in placed]
-        return Bags.of(moved, len(sequences) * each, self.device)
+    def _join_bags(self, sequences: list[Cells], bags_each: int, places: list[slice]) -> Bags:
+        """Join the sequences' bags, numbering bags and tokens across the whole padded batch."""
+        tokens_each = max(place.stop for place in places)
+        shifted = [
+            Cells(cells.bag + n * bags_each, cells.member + n * tokens_each + place.start, cells.share)
+            for n, (cells, place) in enumerate(zip(sequences, places, strict=True))
+        ]
+        return Bags.of(shifted, len(sequences) * bags_each, self.device)
 
-    def seen(self, visibility: Visibility) -> tuple[Tensor, Tensor]:
-        """The first and last position that each source sees. A row of padding sees none."""
-        if visibility not in self._seen:
-            first, last = zip(*(sequence.seen(visibility) for sequence in self.sequences), strict=True)
-            self._seen[visibility] = self.padded(list(first), 0), self.padded(list(last))
-        return self._seen[visibility]
+    def visible_range(self, visibility: Visibility) -> tuple[Tensor, Tensor]:
+        """The first and the last position that each source sees. A row of padding gets an empty range."""
+        if visibility not in self._visible_ranges:
+            first, last = zip(*(sequence.visible_range(visibility) for sequence in self.sequences), strict=True)
+            self._visible_ranges[visibility] = self._padded(list(first), 0), self._padded(list(last))
+        return self._visible_ranges[visibility]
 
-    def tiles(self, visibility: Visibility, heads: int, whole: bool) -> list[Tile]:
-        if (key := (visibility, heads, whole)) not in self._tiles:
-            self._tiles[key] = self._cut(*key)
+    def tiles(self, visibility: Visibility, heads: int, *, single: bool = False) -> list[Tile]:
+        """The tiles that cover the batch. With `single`, the whole batch is one tile, however large."""
+        key = (visibility, heads, single)
+        if key not in self._tiles:
+            self._tiles[key] = self._make_tiles(*key)
         return self._tiles[key]
 
-    def _cut(self, visibility: Visibility, heads: int, whole: bool) -> list[Tile]:
-        """Short sequences go several to a tile, and a long one is cut by rows, unless it must be `whole`."""
+    def _make_tiles(self, visibility: Visibility, heads: int, single: bool) -> list[Tile]:
+        """Several short sequences share a tile, and a long sequence is split by rows into several tiles."""
         heads = max(heads, FEWEST_HEADS)
-        count, keys, tiles = len(self.sequences), self.whole.keys.stop, []
-        if (together := Visibility().rows_in_block(heads, keys, self.device) // self.whole.rows.stop) or whole:
-            step = count if whole else together
-            blocks = (replace(self.whole, sequences=slice(at, min(at + step, count))) for at in range(0, count, step))
-            return [self._tile(visibility, block, *(slice(0, size) for size in self._shape)) for block in blocks]
+        count, keys = len(self.sequences), self.full_block.keys.stop
+        per_tile = (
+            count if single else Visibility().rows_in_block(heads, keys, self.device) // self.full_block.rows.stop
+        )
+        tiles = []
+        if per_tile:
+            for start in range(0, count, per_tile):
+                block = replace(self.full_block, sequences=slice(start, min(start + per_tile, count)))
+                tiles.append(self._tile(visibility, block, slice(0, self._most_rows), slice(0, self._most_columns)))
+            return tiles
+        step = visibility.rows_in_block(heads, keys, self.device)
         for n, (sequence, place) in enumerate(zip(self.sequences, self.batch.places, strict=True)):
-            for rows, columns, *under in sequence.cuts(visibility, visibility.rows_in_block(heads, keys, self.device)):
-                shifted = (slice(cut.start + place.start, cut.stop + place.start) for cut in under)
-                tiles.append(self._tile(visibility, Block(slice(n, n + 1), *shifted), rows, columns))
+            for rows, columns, row_tokens, column_tokens in sequence.split_rows(visibility, step):
+                block = Block(slice(n, n + 1), _shifted(row_tokens, place.start), _shifted(column_tokens, place.start))
+                tiles.append(self._tile(visibility, block, rows, columns))
         return tiles
 
     def _tile(self, visibility: Visibility, block: Block, rows: slice, columns: slice) -> Tile:
-        def part(bags: Bags, each: int, cut: slice, width: int, tokens: slice) -> Bags:
-            start, last = block.sequences.start, block.sequences.stop - 1
-            return bags.part(start * each + cut.start, last * each + cut.stop, start * width + tokens.start)
+        def select(bags: Bags, bags_each: int, wanted: slice, tokens_each: int, tokens: slice) -> Bags:
+            start, end = block.sequences.start, block.sequences.stop - 1
+            base = start * tokens_each + tokens.start
+            return bags.select(start * bags_each + wanted.start, end * bags_each + wanted.stop, base)
 
-        sources = part(self._sources, self._shape[0], rows, self.whole.rows.stop, block.rows)
-        targets = part(self._targets, self._shape[1], columns, self.whole.keys.stop, block.keys)
-        idx, first, last = (each[block.sequences, rows].contiguous() for each in (self.idx, *self.seen(visibility)))
+        sources = select(self._sources, self._most_rows, rows, self.full_block.rows.stop, block.rows)
+        targets = select(self._targets, self._most_columns, columns, self.full_block.keys.stop, block.keys)
+        by_source = (self.idx, *self.visible_range(visibility))
+        idx, first, last = (tensor[block.sequences, rows].contiguous() for tensor in by_source)
         return Tile(block, rows, columns, sources, targets, idx, first, last, visibility.causal)
+
+
+def _shifted(tokens: slice, offset: int) -> slice:
+    return slice(tokens.start + offset, tokens.stop + offset)

@@ -1,7 +1,9 @@
-"""Token attention to word attention: sum over the target's tokens, mean over the source's.
+"""Turns attention between tokens into attention between words.
 
-With M[token, position], each row summing to 1, that is (M with its columns normalised)^T A M.
-M has about one cell per token, so each position is kept as a bag of tokens, each with its share.
+The weight from one word to another is summed over the target word's tokens and averaged over the source word's.
+Let M[token, position] be the share of each token that belongs to each position, so that each row sums to 1. The pooled
+matrix is then (M with its columns normalised)^T A M. M has only about one non-zero cell per token, so it is stored
+sparsely: each position is a *bag* whose *members* are tokens, each with its *share*.
 """
 
 from collections.abc import Sequence
@@ -18,59 +20,66 @@ from attnwh.support import Floats, Ints
 
 
 class Cells(NamedTuple):
-    """The cells of a sparse matrix that are not 0, in order of `bag`."""
+    """The non-zero cells of a sparse matrix, sorted by `bag`."""
 
     bag: Ints
     member: Ints
     share: Floats
 
 
-def targets(alignment: Alignment) -> Cells:
-    """Each position's tokens. A decoder's are counted from its own first."""
+def target_cells(alignment: Alignment) -> Cells:
+    """The cells of M, for summing over a target's tokens. A decoder's tokens are numbered from 0 again."""
     order = np.argsort(alignment.position, kind="stable")
-    position, token, overlap = (np.array(c)[order] for c in (alignment.position, alignment.token, alignment.overlap))
-    share, source = (overlap / np.bincount(token, overlap)[token]).astype(np.float32), alignment.source_tokens
-    return Cells(position, token - source * (token >= source), share)
+    position = np.array(alignment.position)[order]
+    token = np.array(alignment.token)[order]
+    overlap = np.array(alignment.overlap)[order]
+    share = (overlap / np.bincount(token, overlap)[token]).astype(np.float32)
+    encoder_tokens = alignment.source_tokens
+    return Cells(position, np.where(token >= encoder_tokens, token - encoder_tokens, token), share)
 
 
-def sources(targets: Cells, *, first: bool = False) -> Cells:
+def source_cells(targets: Cells, *, first: bool = False) -> Cells:
+    """The cells for averaging over a source's tokens. With `first`, each position has only its first token."""
     position, token, share = targets
     if first:
-        leads = np.diff(position, prepend=-1) > 0
-        return Cells(position[leads], token[leads], np.ones(leads.sum(), np.float32))
+        is_first = np.diff(position, prepend=-1) > 0
+        return Cells(position[is_first], token[is_first], np.ones(is_first.sum(), np.float32))
     return Cells(position, token, (share / np.bincount(position, share)[position]).astype(np.float32))
 
 
 @dataclass(frozen=True)
 class Bags:
-    """A run of bags, on a device. A part of them is a view, whose members are counted from `base`."""
+    """Consecutive bags, as tensors on a device."""
 
-    starts: Ints  # each bag's first cell, and the end of the last
+    starts: Ints  # the index of each bag's first cell, followed by the index at which the last bag ends
     bag: Tensor
     member: Tensor
     share: Tensor
-    base: int = 0
+    base: int = 0  # subtracted from each member to give its row in the tensor that is summed
 
     @classmethod
     def of(cls, pieces: Sequence[Cells], count: int, device: torch.device) -> Self:
         bag, member, share = map(np.concatenate, zip(*pieces, strict=True))
-        starts, placed = np.searchsorted(bag, np.arange(count + 1)), partial(torch.as_tensor, device=device)
-        return cls(starts, placed(bag), placed(member), placed(share))
+        starts = np.searchsorted(bag, np.arange(count + 1))
+        on_device = partial(torch.as_tensor, device=device)
+        return cls(starts, on_device(bag), on_device(member), on_device(share))
 
-    def part(self, first: int, stop: int, base: int) -> Self:
+    def select(self, first: int, stop: int, base: int) -> Self:
+        """The bags from `first` up to `stop`. The tensors are shared, not copied."""
         return replace(self, starts=self.starts[first : stop + 1], base=base)
 
     def sums(self, rows: Tensor) -> Tensor:
-        """From [member, ...], each bag's weighted sum: [bag, ...]."""
-        cells, offsets = slice(self.starts[0], self.starts[-1]), torch.from_numpy(self.starts[:-1] - self.starts[0])
+        """Sum each bag's `rows`, weighted by their shares: from [member, ...] to [bag, ...]."""
+        cells = slice(self.starts[0], self.starts[-1])
+        offsets = torch.from_numpy(self.starts[:-1] - self.starts[0])
         members, shares = self.member[cells] - self.base, self.share[cells]
-        found = torch.nn.functional.embedding_bag(
+        sums = torch.nn.functional.embedding_bag(
             members, rows.flatten(1).contiguous(), offsets.to(rows.device), mode="sum", per_sample_weights=shares
         )
-        return found.view(-1, *rows.shape[1:])
+        return sums.view(-1, *rows.shape[1:])
 
 
 def pooled_states(alignment: Alignment, states: Tensor) -> Tensor:
-    """Pool [layer, token, width] to [layer, position, width], as the sources of attention are pooled."""
-    bags = Bags.of([sources(targets(alignment))], alignment.length, states.device)
+    """Average hidden states over each position's tokens: from [layer, token, width] to [layer, position, width]."""
+    bags = Bags.of([source_cells(target_cells(alignment))], alignment.length, states.device)
     return bags.sums(states.transpose(0, 1)).transpose(0, 1)

@@ -1,4 +1,4 @@
-"""The rows of `span_totals`: attention between a sequence's spans, gathered tile by tile."""
+"""Computes the rows of `span_totals`, the attention between a sequence's spans, tile by tile."""
 
 from functools import cache, partial
 from typing import Any
@@ -14,37 +14,52 @@ from attnwh.ingest.extract.layout import Tile
 from attnwh.ingest.extract.pooling import Bags, Cells
 from attnwh.support import Row
 
-MOST_NAMES = 64  # in a sequence. With more, as when each word has its own, the totals are left to the weights
+# A sequence with more span names than this, as when each word has its own, gets no stored totals. The views then
+# compute them from the stored weights.
+MOST_NAMES = 64
 TOTAL = np.dtype([("attention", np.float32), ("lookback", np.float32)])
 
 
 class Spans:
-    """One sequence's spans by their positions. Those of one name count together, and each also alone."""
+    """The positions that one sequence's spans cover.
+
+    The spans that share a name attend together. They are attended to both together and one by one.
+    """
 
     def __init__(self, item: Encoded) -> None:
         covered = zip(item.record.spans, span_positions(item.record.spans, item.words), strict=True)
-        self.singles = {(span.name, span.start, span.end): idx for span, idx in covered if len(idx)}
-        self.names = list(dict.fromkeys(name for name, _, _ in self.singles))
+        singles = {(span.name, span.start, span.end): idx for span, idx in covered if len(idx)}
+        self.names = list(dict.fromkeys(name for name, _, _ in singles))
         if len(self.names) > MOST_NAMES:
-            self.names = []
-        self.member = np.zeros((item.alignment.length, len(self.names)), np.float32)
-        for (name, _, _), idx in self.singles.items() if self.names else ():
-            self.member[idx, self.names.index(name)] = 1
-        self.sources, first_row = item.sources, item.alignment.first_row
-        self.within = self.member[self.sources]  # [source, name]
-        kept, rows = self.within.sum(0), self.member[first_row:].sum(0)
-        self.attending = np.flatnonzero(kept * (item.cuts_spans | (kept == rows)))
-        self.crosses = first_row > 0
-        self.singles = {key: idx for key, idx in self.singles.items() if not self.crosses or idx.min() < first_row}
-        self.attended = [at for at, name in enumerate(self.names) if any(key[0] == name for key in self.singles)]
-        self.attending = self.attending if self.singles else self.attending[:0]
-        # On a device, the positions of each attended name, and then of each single span.
-        every = [*(np.flatnonzero(self.member[:, at]) for at in self.attended), *self.singles.values()]
-        cells = [Cells(np.full(len(idx), n), idx, np.ones(len(idx), np.float32)) for n, idx in enumerate(every)]
+            self.names, singles = [], {}
+        # 1 where a position, or a source, lies in a span of that name.
+        self.by_position = np.zeros((item.alignment.length, len(self.names)), np.float32)
+        for (name, _, _), idx in singles.items():
+            self.by_position[idx, self.names.index(name)] = 1
+        self.by_source = self.by_position[item.sources]
+
+        # In cross-attention, the positions before `first_row` are attended to, and the others attend.
+        first_row = item.alignment.first_row
+        self.is_cross_attention = first_row > 0
+        if self.is_cross_attention:
+            singles = {key: idx for key, idx in singles.items() if idx.min() < first_row}
+        self.singles = singles
+
+        # `attended` and `attending` are indices into `names`. A name attends if all its rows are kept, or, where
+        # `cuts_spans` allows it, if some are.
+        self.attended = [at for at, name in enumerate(self.names) if any(key[0] == name for key in singles)]
+        kept_rows, all_rows = self.by_source.sum(0), self.by_position[first_row:].sum(0)
+        attends = (kept_rows > 0) & (item.cuts_spans | (kept_rows == all_rows))
+        self.attending = np.flatnonzero(attends & bool(singles))
+
+        # `targets(device)` has a bag of positions for each attended name, and then for each single span.
+        targets = [*(np.flatnonzero(self.by_position[:, at]) for at in self.attended), *singles.values()]
+        cells = [Cells(np.full(len(idx), n), idx, np.ones(len(idx), np.float32)) for n, idx in enumerate(targets)]
         self.targets = cache(partial(Bags.of, cells, len(cells)))
 
     @property
     def keys(self) -> list[Row]:
+        """The key columns of the sequence's rows of `span_totals`, in the order of `SpanTotals.records`."""
         targets = [*((self.names[at], None, None) for at in self.attended), *self.singles]
         return [
             {"src_span": self.names[source], "dst_span": name, "dst_start": start, "dst_end": end}
@@ -54,38 +69,41 @@ class Spans:
 
 
 class SpanTotals:
-    """One layer's totals for one sequence."""
+    """Accumulates one layer's totals for one sequence."""
 
     def __init__(self, spans: Spans, heads: int, device: torch.device) -> None:
-        self.spans, self.member = spans, torch.from_numpy(spans.member).to(device)
-        self.within = torch.from_numpy(spans.within).to(device)
-        self.to_name = self.member.new_zeros(heads, *self.within.shape)
-        self.from_name = self.member.new_zeros(heads, *self.member.T.shape)  # [head, name, position]
+        self.spans = spans
+        self.by_position = torch.from_numpy(spans.by_position).to(device)
+        self.by_source = torch.from_numpy(spans.by_source).to(device)
+        self.to_name = self.by_position.new_zeros(heads, *self.by_source.shape)  # [head, source, name]
+        self.from_name = self.by_position.new_zeros(heads, *self.by_position.T.shape)  # [head, name, position]
 
     def add(self, tile: Tile, pooled: Tensor) -> None:
-        """`pooled` is this sequence's [head, row, column], with any padding."""
-        within, member = self.within[tile.rows], self.member[tile.columns]
-        pooled = pooled[:, : len(within), : len(member)]
-        self.to_name[:, tile.rows] = pooled @ member
-        self.from_name[:, :, tile.columns] += within.T @ pooled
+        """`pooled` has this sequence's weights in the tile, as [head, row, column], and may include padding."""
+        rows, columns = self.by_source[tile.rows], self.by_position[tile.columns]
+        pooled = pooled[:, : len(rows), : len(columns)]
+        self.to_name[:, tile.rows] = pooled @ columns
+        self.from_name[:, :, tile.columns] += rows.T @ pooled
 
     def records(self, first: Tensor, last: Tensor) -> NDArray[Any]:
-        """[head, key], given the first and last position that each source sees."""
+        """The totals as [head, key]. `first` and `last` are the first and last position that each source sees."""
         spans = self.spans
-        sums = spans.targets(self.member.device).sums(self.from_name.permute(2, 0, 1)).permute(1, 2, 0)
-        found = np.full(sums.shape, np.nan, TOTAL)
-        found["attention"] = sums.cpu().numpy() / spans.within.sum(0).clip(1)[:, None]
-        if not spans.crosses:
-            found["lookback"][:, spans.attending, : len(spans.names)] = self._lookback(first, last).cpu().numpy()
-        return found[:, spans.attending].reshape(len(found), -1)
+        sums = spans.targets(self.by_position.device).sums(self.from_name.permute(2, 0, 1)).permute(1, 2, 0)
+        totals = np.full(sums.shape, np.nan, TOTAL)  # [head, name, target]
+        totals["attention"] = sums.cpu().numpy() / spans.by_source.sum(0).clip(1)[:, None]
+        if not spans.is_cross_attention:
+            totals["lookback"][:, spans.attending, : len(spans.names)] = self._lookback(first, last).cpu().numpy()
+        return totals[:, spans.attending].reshape(len(totals), -1)
 
     def _lookback(self, first: Tensor, last: Tensor) -> Tensor:
-        """[head, attending name, name]"""
-        before, ratios = torch.cat([self.member[:1] * 0, self.member.cumsum(0)]), []
-        visible = (before[last + 1] - before[first])[: len(self.within)]  # of each name's positions, to each source
+        """The lookback ratio (Chuang et al. 2024) from each attending name to every name: [head, attending, name]."""
+        count_before = torch.cat([self.by_position[:1] * 0, self.by_position.cumsum(0)])
+        # How many of each name's positions each source sees.
+        visible = (count_before[last + 1] - count_before[first])[: len(self.by_source)]
+        ratios = []
         for name in self.spans.attending:
-            rows = self.within[:, name] > 0
-            target = self.to_name[:, rows] / self.member.sum(0)
-            own = (self.to_name[:, rows, name] / visible[rows, name])[..., None]
-            ratios.append((target / (target + own)).nanmean(1))
+            rows = self.by_source[:, name] > 0
+            mean_on_target = self.to_name[:, rows] / self.by_position.sum(0)
+            mean_on_itself = (self.to_name[:, rows, name] / visible[rows, name])[..., None]
+            ratios.append((mean_on_target / (mean_on_target + mean_on_itself)).nanmean(1))
         return torch.stack(ratios, 1)

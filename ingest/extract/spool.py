@@ -1,4 +1,7 @@
-"""Holding a shard's results on disk. They are made by length, layer and tile, and written by head and seq."""
+"""A temporary file that holds a shard's results until they can be written in the right order.
+
+Results are produced by batch (longest sequences first), layer and tile, but the tables are sorted by head and seq.
+"""
 
 import tempfile
 import threading
@@ -11,13 +14,13 @@ import numpy as np
 from more_itertools import sliced
 from numpy.typing import NDArray
 
-MOST_BYTES = 1 << 23  # of all heads together, at a time
+MOST_BYTES = 1 << 23  # the most that is read back into memory at once
 
 
 class _Piece(NamedTuple):
     offset: int
     rows: int  # for each head
-    kind: np.dtype[Any]
+    dtype: np.dtype[Any]
 
 
 class Spool:
@@ -28,42 +31,52 @@ class Spool:
         self._end = 0
 
     def put(self, key: Hashable, seq: int, piece: NDArray[Any]) -> None:
-        """Keep a sequence's next [head, row]. Every `put` comes before the first reading."""
+        """Append an array [head, row] to what a sequence has under `key`. Do not call this once reading has begun."""
         piece = np.ascontiguousarray(piece)
         self._pieces[key][seq].append(_Piece(self._end, piece.shape[1], piece.dtype))
         self._end += self._file.write(piece.view(np.uint8).data)
 
     def forget(self, seqs: Collection[int]) -> None:
+        """Discard everything that was put for these sequences."""
         for by_seq in self._pieces.values():
             for seq in seqs:
                 by_seq.pop(seq, None)
 
-    def rows(self, key: Hashable) -> int:
+    def _count_rows(self, key: Hashable) -> int:
         return sum(piece.rows for pieces in self._pieces[key].values() for piece in pieces)
 
-    def _take(self, key: Hashable, heads: range, rows: range) -> NDArray[Any]:
-        """A part of the [head, row] that the pieces under a key make, in `seq` order. Several heads take all rows."""
-        pieces = [piece for _, own in sorted(self._pieces[key].items()) for piece in own]
-        whole = np.empty((len(heads), len(rows)), pieces[0].kind)
-        into, size, at = whole.view(np.uint8), whole.itemsize, -rows.start  # NumPy copies bytes faster than records
+    def _read(self, key: Hashable, heads: range, rows: range) -> NDArray[Any]:
+        """Read some heads and rows of the array [head, row] that a key's pieces form when joined in `seq` order.
+
+        If `heads` has more than one head, `rows` must be all the rows.
+        """
+        pieces = [piece for _, of_seq in sorted(self._pieces[key].items()) for piece in of_seq]
+        result = np.empty((len(heads), len(rows)), pieces[0].dtype)
+        into, size = result.view(np.uint8), result.itemsize  # NumPy copies bytes faster than records
+        at = -rows.start  # the row of the result at which the current piece starts
         for piece in pieces:
             start, stop = max(at, 0), min(at + piece.rows, len(rows))
             if start < stop:
-                found = np.empty((len(heads), (stop - start) * size), np.uint8)
+                buffer = np.empty((len(heads), (stop - start) * size), np.uint8)
                 with self._lock:
                     self._file.seek(piece.offset + (heads.start * piece.rows + start - at) * size)
-                    self._file.readinto(found.data)
-                into[:, start * size : stop * size] = found
+                    self._file.readinto(buffer.data)
+                into[:, start * size : stop * size] = buffer
             at += piece.rows
-        return whole
+        return result
 
-    def in_parts(self, key: Hashable, heads: list[int]) -> Iterator[tuple[list[int], range, NDArray[Any]]]:
-        """The [head, row] under a key, in parts that are small enough to hold: some heads whole, or some of one."""
-        rows = range(self.rows(key))
-        most = MOST_BYTES // max((own[0].kind.itemsize for own in self._pieces[key].values()), default=1)
-        for some in sliced(range(len(heads)), max(1, most // max(1, len(rows)))):
-            for part in sliced(rows, most):
-                yield heads[some.start : some.stop], part, self._take(key, some, part)
+    def read_chunks(self, key: Hashable, heads: list[int]) -> Iterator[tuple[list[int], range, NDArray[Any]]]:
+        """Read back everything under `key` in chunks of at most MOST_BYTES: several whole heads, or part of one head.
+
+        Yields each chunk's heads, its rows, and its array [head, row].
+        """
+        rows = range(self._count_rows(key))
+        item_size = max((pieces[0].dtype.itemsize for pieces in self._pieces[key].values()), default=1)
+        items_per_chunk = MOST_BYTES // item_size
+        heads_per_chunk = max(1, items_per_chunk // max(1, len(rows)))
+        for some_heads in sliced(range(len(heads)), heads_per_chunk):
+            for some_rows in sliced(rows, items_per_chunk):
+                yield heads[some_heads.start : some_heads.stop], some_rows, self._read(key, some_heads, some_rows)
 
     def close(self) -> None:
         self._file.close()
