@@ -1,1 +1,4 @@
-"""The second stage: loading a model, reaching into its layers, and generating with it. Start at model.py."""
+"""Everything that runs a model, for ingest and analyses alike: loading, the tap, edits, scoring and generation.
+
+Start at model.py.
+"""

@@ -1,4 +1,4 @@
-"""`--generate`: a causal model's greedy continuation, or a decoder's greedy target."""
+"""Generating text for `--generate`: a causal model continues its input, and a decoder writes a target."""
 
 import torch
 from transformers import GenerationConfig
@@ -10,14 +10,14 @@ from attnwh.support import Skip
 
 
 def stops(model: Model) -> list[int]:
-    """The tokens that end a text: the checkpoint's, and the tokenizer's."""
+    """List the tokens that end a text, according to the checkpoint or its tokenizer."""
     ends = model.network.model.generation_config.eos_token_id
     every = {model.tokenizer.original.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
     return sorted(id for id in every if id is not None)
 
 
 def greedy(model: Model, source: list[int], prompt: list[int], count: int) -> list[int]:
-    """The next tokens by greedy search, with none of the penalties that a checkpoint's own settings may add."""
+    """Generate up to `count` tokens by greedy search, without any penalties that the checkpoint's settings add."""
     network = model.network
     settings = GenerationConfig(
         max_new_tokens=count,

@@ -1,4 +1,4 @@
-"""A file that names removed heads: `{"removed": ["8-10", "9-1"]}`."""
+"""Mask files, which name the heads to remove from a model: `{"removed": ["8-10", "9-1"]}`."""
 
 import json
 import os
@@ -12,7 +12,7 @@ LIST = re.compile(r"[0-9]+-[0-9]+(, *[0-9]+-[0-9]+)*")
 
 
 def read(path: Path) -> str:
-    """A mask's heads as --heads would name them, in order. The heads themselves may stand in the file's place."""
+    """Return a mask's heads in order, written as for --heads. `path` may also be such a list instead of a file."""
     try:
         is_list = LIST.fullmatch(without_codes(str(path))) and not os.path.lexists(path)
         removed = str(path).split(",") if is_list else json.loads(path.read_bytes())["removed"]
@@ -20,7 +20,8 @@ def read(path: Path) -> str:
         return head_names(sorted(heads))
     except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise AttnwhError(
-            f'--mask {path} cannot be read. Give heads, as 8-10,9-1, or a file of JSON: {{"removed": ["8-10"]}}.'
+            f"--mask {path} cannot be read. Give heads, such as 8-10,9-1, or a JSON file that looks like "
+            '{"removed": ["8-10"]}.'
         ) from None
 
 

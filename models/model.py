@@ -19,12 +19,15 @@ UNLIMITED_TOKENS = 512  # what XLNet and T5, which set no limit, were trained on
 
 
 def usual_limit(own: int | None, few_rows: bool) -> int:
-    """The longest input without --max-tokens. Where only a `few_rows` are kept, length costs little."""
+    """Return the token limit that applies without --max-tokens, given the model's `own` limit.
+
+    If only `few_rows` are kept, as with --from-span, a long input costs little, so the limit is higher.
+    """
     return min(own or UNLIMITED_TOKENS, MOST_TOKENS if few_rows else USUAL_TOKENS)
 
 
 def why_limited(limit: int, config: Any, embedder: Embedder | None, positions: int | None) -> str:
-    """A sentence to add to a message, if a limit on tokens is lower than the model's positions would suggest."""
+    """Explain a token limit that is lower than the model's positions suggest, as a sentence to append, or give ''."""
     if limit == lengths.longest_dense(config):
         remedy = 'For full attention at any length, set "attention_type" to "original_full" in its config.json.'
         return f" {lengths.SPARSE.format(limit)} {remedy}"
@@ -39,21 +42,21 @@ class Model:
     revision: str | None
     identity: Identity
     dtype: str
-    task: str | None  # of the output head that was loaded with it
+    task: str | None  # the task of the output head, if one was loaded
     network: Network
     tokenizer: Tokenizer
     embedder: Embedder | None = None  # if it is a sentence-transformers checkpoint
 
     @property
     def classifies(self) -> bool:
-        """Whether it picks one of several labels, as a regression or multi-label head does not."""
+        """Whether the model picks one of several labels. A regression or multi-label head does not."""
         config = self.network.model.config
         single = getattr(config, "problem_type", None) in (None, "single_label_classification")
         return self.task == "classification" and config.num_labels > 1 and single
 
     @property
     def scores(self) -> bool:
-        """Whether its output is one number, as a reranker's, a reward model's or a regression's is."""
+        """Whether the model's output is one number, as a reranker's, a reward model's or a regression's is."""
         return self.task == "classification" and self.network.model.config.num_labels == 1
 
     @property
@@ -67,29 +70,30 @@ class Model:
 
     @property
     def predicts_tokens(self) -> bool:
-        """Whether it is a causal or a masked language model."""
+        """Whether the model is a causal or a masked language model."""
         return self.predicts_next_token if self.network.causal else self.task == "masked"
 
     def without(self, heads: str | None) -> "Model":
-        """This model with the heads of a mask removed."""
+        """Return this model without the heads that --mask names."""
         return replace(self, network=self.network.without(self.network.named(heads, "--mask"))) if heads else self
 
     def token_limit(self, asked: int | None, *, few_rows: bool = False) -> int:
+        """Return the most tokens that an input may have. `asked` is the value of --max-tokens."""
         ceiling = WHOLE_TOKENS if any(layer.whole for layer in self.network.layers.values()) else MOST_TOKENS
         most = min(self.network.max_tokens or ceiling, ceiling)
         if asked and asked > most:
             raise AttnwhError(
                 f"--max-tokens {asked} is more than {self.name} can read. Its limit is {most}.{self.why_limited(most)}"
             )
-        own = (self.embedder and self.embedder.max_tokens) or self.network.max_tokens
-        return asked or min(most, usual_limit(own, few_rows))
+        model_limit = (self.embedder and self.embedder.max_tokens) or self.network.max_tokens
+        return asked or min(most, usual_limit(model_limit, few_rows))
 
     def why_limited(self, limit: int) -> str:
         return why_limited(limit, self.network.config, self.embedder, self.network.max_tokens)
 
     @property
     def which_code(self) -> str | None:
-        """A sentence that says whose code runs the model, if the checkpoint has any of its own."""
+        """A sentence that says whose code ran the model, or None if the checkpoint has no code of its own."""
         if self.identity.code != STOCK_CODE:
             return f"The model ran with its own code: {self.identity.code}."
         if not has_unused_code(self.network.model, self.tokenizer.original):
@@ -100,10 +104,11 @@ class Model:
 
     @property
     def continues_text(self) -> bool:
-        """Whether it is a causal language model, and not a classifier or an embedder that is built on one."""
+        """Whether the model is a causal language model, and not a classifier or an embedder built on one."""
         config = self.network.model.config
-        named = self.task or (task_of(config) if config.architectures else "causal")  # its head may not have loaded
-        return named == "causal" and self.network.causal and not (self.embedder or self.network.decodes)
+        # The output head may not have been loaded, and then the configuration says what it was for.
+        task = self.task or (task_of(config) if config.architectures else "causal")
+        return task == "causal" and self.network.causal and not (self.embedder or self.network.decodes)
 
     @property
     def added_start(self) -> Token | None:
@@ -111,7 +116,7 @@ class Model:
         return self.start_token() if self.continues_text else None
 
     def start_token(self) -> Token | None:
-        """The token with which this model's texts would start, if its tokenizer does not add one itself."""
+        """Return the token that should start this model's texts, or None if its tokenizer adds one itself."""
         original = self.tokenizer.original
         known = (original.bos_token_id, getattr(self.network.config, "bos_token_id", None), original.eos_token_id)
         ids = [id for id in known if id in self.tokenizer.special_ids and id is not None]
@@ -120,14 +125,15 @@ class Model:
         return replace(self.tokenizer.special(ids[0]), special="bos")
 
     def frame(self, segments: int, *, bos: bool = True) -> Frame:
-        """The special tokens round plain text: the tokenizer's own, and a language model's `added_start`.
+        """Return the special tokens that go around plain text: the tokenizer's, and a language model's `added_start`.
 
-        A language model reads a pair as one text.
+        A causal language model reads a pair of segments as one text.
         """
         frame = self.tokenizer.frame(1 if self.continues_text else segments)
         if self.network.has_types and not self.tokenizer.gives_types:
             frame = frame.without_types()
         if not self.network.causal:
             return frame
-        opening = [start] if (start := self.added_start) else frame.gaps[0]
+        start = self.added_start
+        opening = [start] if start else frame.gaps[0]
         return replace(frame, gaps=[[token for token in opening if bos or token.special != "bos"], *frame.gaps[1:]])

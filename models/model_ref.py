@@ -1,4 +1,4 @@
-"""A model as a task carries it to a worker."""
+"""A reference to a loaded model that can be sent to a worker."""
 
 from dataclasses import replace
 from typing import Any
@@ -11,7 +11,7 @@ from attnwh.support import AttnwhError
 
 
 class ModelRef:
-    """A loaded model, of which only the name travels. A worker loads it once, and checks that it is the same."""
+    """Pickling this keeps only the model's name. A worker loads the model once, and checks that it is the same."""
 
     def __init__(self, model: Model, settings: ModelSettings) -> None:
         self._model: Model | None = model
@@ -26,5 +26,5 @@ class ModelRef:
         if self._model is None:
             self._model = checkpoints.load(self._settings).without(self._removed)
         if other := self._model.identity.difference_from(self._identity.columns):
-            raise AttnwhError(f"A worker found {other} at {self._model.name}. Give them all the same files.")
+            raise AttnwhError(f"A worker found {other} at {self._model.name}. Give all workers the same model files.")
         return self._model

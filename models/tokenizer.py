@@ -1,4 +1,4 @@
-"""Text to the model's tokens, each with the characters it stands for."""
+"""Splitting text into a model's tokens, each with the characters that it stands for."""
 
 import copy
 import json
@@ -29,7 +29,11 @@ class Token:
 
 @dataclass(frozen=True)
 class Frame:
-    """The special tokens that a model expects around its segments: one gap more than there are segments."""
+    """The special tokens that a model expects around its segments, such as [CLS] and [SEP].
+
+    `gaps` has the tokens before, between and after the segments, so there is one more gap than there are segments.
+    `type_ids` has each segment's token type.
+    """
 
     gaps: list[list[Token]]
     type_ids: list[int]
@@ -41,6 +45,7 @@ class Frame:
         return Frame([[replace(token, type_id=0) for token in gap] for gap in self.gaps], [0] * len(self.type_ids))
 
     def around(self, segments: list[list[Token]]) -> list[Token]:
+        """Return the model's whole input: these segments with the special tokens around them."""
         tokens = list(self.gaps[0])
         for segment, type_id, gap in zip(segments, self.type_ids, self.gaps[1:], strict=True):
             tokens += [replace(token, type_id=type_id) for token in segment] if type_id else segment
@@ -49,9 +54,9 @@ class Frame:
 
 
 class Tokenizer(ABC):
-    """A transformers tokenizer, kept from padding, truncating, or finding special tokens in a user's text.
+    """A wrapper that keeps a transformers tokenizer from padding, truncating, or finding special tokens in text.
 
-    With `lower_case` it gets the text in lower case, as some sentence-transformers checkpoints ask.
+    With `lower_case`, text is lower-cased first, as some sentence-transformers checkpoints require.
     """
 
     def __init__(self, original: Any, *, lower_case: bool = False) -> None:
@@ -65,24 +70,25 @@ class Tokenizer(ABC):
 
     @cached_property
     def marker_pattern(self) -> re.Pattern[str]:
-        """What finds the special tokens in a text."""
+        """A regular expression that finds the special tokens in a text."""
         forms = filter(None, self.original.convert_ids_to_tokens(sorted(self.special_ids)))
         return re.compile("|".join(re.escape(form) for form in forms if form.strip()) or "(?!)")
 
     def split(self, text: str, part: Range, *, markers: bool = False) -> list[Token]:
-        """The tokens of `text[part]`. Without `markers`, none is special but the unknown one."""
+        """Tokenise the range `part` of a text. Unless `markers` is set, text such as [SEP] is spelt out as text."""
         tokens = []
         for token in self._encode(text, part, markers):
             tokens += self._spell(token) if not markers and self._is_marker(token, text) else [token]
         return tokens
 
     def _is_marker(self, token: Token, text: str) -> bool:
-        """Whether text came out as a special token. SentencePiece finds `</s>` in text whatever it is told."""
+        """Say whether text came out as a special token. SentencePiece finds `</s>` in text whatever it is told."""
         if token.id == self.unknown_id:
             return token.form == str(self.original.unk_token) == text[token.start : token.end]
         return token.id in self.special_ids
 
     def _spell(self, token: Token) -> list[Token]:
+        """Replace a special token with the ordinary tokens of its characters."""
         places = range(token.start, token.end)
         exact = len(places) == len(token.form)
         return [
@@ -92,6 +98,7 @@ class Tokenizer(ABC):
         ]
 
     def _find_frame(self, segments: int) -> Frame:
+        """Find the special tokens by tokenising a sample with this many segments."""
         gaps: list[list[Token]] = [[] for _ in range(segments + 1)]
         type_ids, gap = [0] * segments, 0
         for id, type_id, segment in self._sample(segments):
@@ -102,6 +109,7 @@ class Tokenizer(ABC):
         return Frame(gaps, type_ids)
 
     def special(self, id: int, type_id: int = 0, *, closing: bool = False) -> Token:
+        """Make the special token with this id. Where one id is both bos and eos, `closing` says that it is eos here."""
         form = self.original.convert_ids_to_tokens(id)
         roles = [role for role in ROLES if getattr(self.original, f"{role}_token_id") == id]
         if closing and roles == ["bos", "eos"]:
@@ -110,34 +118,34 @@ class Tokenizer(ABC):
 
     @property
     def gives_types(self) -> bool:
-        """Whether a plain call tells the model which segment each token is in."""
+        """Whether a plain call of the tokenizer tells the model which segment each token is in."""
         return "token_type_ids" in self.original.model_input_names
 
     def vocabulary(self) -> list[tuple[str, int]]:
         return sorted(self.original.get_vocab().items())
 
     def settings(self) -> Any:
-        """What decides a text's tokens, besides the vocabulary."""
+        """Return everything besides the vocabulary that decides a text's tokens."""
         return [self.original.special_tokens_map, sorted(self.special_ids), self.original.chat_template]
 
     @abstractmethod
     def decode(self, ids: list[int]) -> str:
-        """The text of these tokens, without the special ones."""
+        """Return the text of these tokens, without the special ones."""
 
     @abstractmethod
     def _encode(self, text: str, part: Range, markers: bool) -> list[Token]: ...
 
     @abstractmethod
     def _letter(self, character: str) -> list[tuple[int, str]]:
-        """The ids and forms of one character alone."""
+        """Return the ids and forms of the tokens of one character."""
 
     @abstractmethod
     def _sample(self, segments: int) -> Iterator[tuple[int, int, int | None]]:
-        """Each token of a framed input: its id, its type id, and its segment unless it is special."""
+        """Tokenise a sample, and yield each token's id, its type id, and its segment or None if it is special."""
 
 
 class FastTokenizer(Tokenizer):
-    """One that the tokenizers library runs, which gives each token's characters."""
+    """A tokenizer that the tokenizers library runs, and that so gives each token's characters."""
 
     def __init__(self, original: Any, *, lower_case: bool = False) -> None:
         super().__init__(original, lower_case=lower_case)

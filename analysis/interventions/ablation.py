@@ -1,4 +1,4 @@
-"""What the task loses without a head (Signorelli 2021, 7.1)."""
+"""Ablation: how much worse a model does on its task without a head (Signorelli 2021, 7.1)."""
 
 from collections import deque
 from functools import partial
@@ -45,8 +45,8 @@ def ablate(session: Session, settings: AblateSettings, replaying: ReplaySettings
     figure = ("margin", "ASC") if task.answers else ("loss", "DESC")
     if settings.heads:
         tables, query = ["ablations", ABLATION_SEQUENCES.name], ONE.format(*figure)
-        return summary(session, run.name, tables, "Without them:", query, removed=head_names(sets[0]))
-    title = "The heads whose loss hurts most:"
+        return summary(session, run.name, tables, "Without these heads:", query, removed=head_names(sets[0]))
+    title = "The heads whose removal hurts most:"
     return summary(session, run.name, ["head_ablation", ABLATION_SEQUENCES], title, WORST.format(*figure))
 
 
@@ -72,15 +72,15 @@ def _write_part(
 
 
 def mean_outputs(task: Task, execute: Execute) -> dict[int, list[Tensor]]:
-    """Each head's mean output over the tokens of the scored sequences, as stand-ins."""
+    """Compute each head's mean output over the tokens of the scored sequences, as a `Swap`'s replacements."""
     task.network.require_own_values("--method mean")
     tokens, sums = zip(*flatten(execute(_summed_outputs, task.first_tokens().pieces(), lambda _: None)), strict=True)
-    means = {layer: torch.stack([own[layer] for own in sums]).sum(0) / sum(tokens) for layer in sums[0]}
+    means = {layer: torch.stack([batch_sums[layer] for batch_sums in sums]).sum(0) / sum(tokens) for layer in sums[0]}
     return {layer: [mean[None, :, None]] for layer, mean in means.items()}
 
 
 def _summed_outputs(task: Task, advance: Advance) -> list[tuple[int, dict[int, Tensor]]]:
-    """For each batch, its number of tokens and the sum over them of each head's output."""
+    """For each batch, return its number of tokens and each head's output summed over them."""
 
     def summed(trial: Trial) -> tuple[int, dict[int, Tensor]]:
         present, sums = trial.inputs.present, {}

@@ -1,4 +1,4 @@
-"""`analyze direct`: what each head writes straight into the logit of the answer, less that of the foil."""
+"""`analyze direct`: what each head adds directly to the answer's logit minus the foil's logit."""
 
 import numpy as np
 
@@ -19,7 +19,7 @@ def direct(session: Session, settings: FirstSequences, replaying: ReplaySettings
     run = session.folder.run(settings.run)
     if run.stack != "encoder":
         raise AttnwhError(
-            "Direct effects are for models with one stack. `attnwh patch` measures a head's whole effect."
+            "A decoder or cross run has no direct effects. Use `attnwh patch` to measure a head's whole effect."
         )
     whole = Task(session, run, settings, replaying).first_tokens()
     if not whole.has_foils:
@@ -33,7 +33,7 @@ def direct(session: Session, settings: FirstSequences, replaying: ReplaySettings
     layer, head = np.array(task.network.active).T[:, :, None]
 
     def effects(trial: Trial) -> Doubles:
-        """[logit difference and each head, reading]"""
+        """Return [the logit difference, then each head's term in it; row]."""
         difference, terms = stream.terms(trial.inputs, trial.targets)
         bar.update(trial.sequences)
         return np.stack([difference, *terms[layer[:, 0] - 1, head[:, 0] - 1]])
@@ -46,6 +46,7 @@ def direct(session: Session, settings: FirstSequences, replaying: ReplaySettings
                 with part:
                     part.write_columns(DIRECT_SEQUENCES, **keys, effect=found[1:], logit_difference=found[0])
     title = "What the heads add to the logit difference, largest first:"
-    if alike := len(whole.docs) - len(task.docs):
-        title = f"{counted_as(alike, 'sequence')} left out, whose answer and foil begin with one token.\n{title}"
+    if left_out := len(whole.docs) - len(task.docs):
+        note = f"{counted_as(left_out, 'sequence')} left out, whose answer and foil begin with the same token."
+        title = f"{note}\n{title}"
     return summary(session, run.name, ["head_direct_effect", DIRECT_SEQUENCES], title, STRONGEST)

@@ -1,4 +1,4 @@
-"""Which sequences of a clean and a corrupt run line up, token for token, so that activations can pass between them."""
+"""Pairing a clean and a corrupt run's sequences. A pair must line up token for token to be patched."""
 
 from dataclasses import dataclass
 
@@ -65,24 +65,19 @@ PAIRS = """
 
 @dataclass(frozen=True)
 class Pairs:
-    lined_up: dict[int, list[int] | None]  # by seq, the tokens to patch at, if not all
-    left_out: dict[int, str]  # by seq, why
+    lined_up: dict[int, list[int] | None]  # for each seq that can be patched, the tokens to patch, or None for all
+    left_out: dict[int, str]  # for each other seq, the reason
 
 
 def pairs(session: Session, task: Task, corrupt: Run, span: str | None, *, in_source: bool) -> Pairs:
-    """Pair a task's sequences with those of the same seq in the corrupt run."""
+    """Pair each of a task's sequences with the one that has the same seq in the corrupt run."""
     clean = task.run
     _check_runs(clean, corrupt)
-    if span is not None and span not in (names := session.table(SPANS, [clean.name])[0].to_pylist()):
-        known = f"Its spans are {', '.join(sorted(names)[:20])}." if names else "Add some with `attnwh annotate`."
-        raise AttnwhError(f"Run {clean.name!r} has no span named {span!r} for --at. {known}")
-    if span is not None and session.rows(UNPLACED, [clean.name]) and (cut := widened(session, clean, [span])):
-        raise AttnwhError(
-            f"A span lies inside a word ({cut.example}), and the earlier attnwh that stored run {clean.name!r} "
-            "did not record where its tokens lie. Ingest both runs again with --replace."
-        )
+    if span is not None:
+        _check_span(session, clean, span)
     mask = task.model.tokenizer.original.mask_token_id if task.answers and not task.network.causal else None
-    where = f" in the {'source' if in_source else 'target'}, where this --part lies" * task.network.decodes
+    side = "source" if in_source else "target"
+    where = f" in the {side}, where this --part lies" if task.network.decodes else ""
     given = {"a": clean.name, "b": corrupt.name, "span": span, "mask": mask, "in_source": in_source, "where": where}
     given |= {"scores_target": task.network.decodes and not task.answers, "inputs": corrupt.inputs}
     rows = session.rows(PAIRS, given)
@@ -95,9 +90,21 @@ def pairs(session: Session, task: Task, corrupt: Run, span: str | None, *, in_so
     if not found.lined_up:
         raise AttnwhError(
             f"No pair lines up. In seq {rows[0]['seq']}, {rows[0]['reason']}. "
-            "A corrupt input must differ from its clean one only in which tokens it has."
+            "A corrupt input must have as many tokens as its clean one, with some of them replaced."
         )
     return found
+
+
+def _check_span(session: Session, clean: Run, span: str) -> None:
+    names = session.table(SPANS, [clean.name])[0].to_pylist()
+    if span not in names:
+        known = f"Its spans are {', '.join(sorted(names)[:20])}." if names else "Add some with `attnwh annotate`."
+        raise AttnwhError(f"Run {clean.name!r} has no span named {span!r} for --at. {known}")
+    if session.rows(UNPLACED, [clean.name]) and (cut := widened(session, clean, [span])):
+        raise AttnwhError(
+            f"A span lies inside a word ({cut.example}), and the earlier attnwh that stored run {clean.name!r} "
+            "did not record where its tokens lie. Ingest both runs again with --replace."
+        )
 
 
 def _check_runs(clean: Run, corrupt: Run) -> None:

@@ -1,4 +1,4 @@
-"""Removing heads from the least important up (Signorelli 2021, 7.2; Michel et al.)."""
+"""Pruning: removing heads step by step, the least important first (Signorelli 2021, 7.2; Michel et al.)."""
 
 from contextlib import nullcontext
 from typing import Any
@@ -34,12 +34,13 @@ def prune(session: Session, settings: PruneSettings, replaying: ReplaySettings) 
     step = settings.step or max(1, len(heads) // 12)
     if (settings.remove or 0) >= len(heads):
         raise AttnwhError(f"--remove {settings.remove}: the model has {len(heads)} heads. Leave at least one.")
-    odd = set(list(dict.fromkeys(task.docs.values()))[::2])
-    ranking, held_out = ([seq for seq, doc in task.docs.items() if (doc in odd) == side] for side in (True, False))
+    ranking_docs = set(list(dict.fromkeys(task.docs.values()))[::2])  # every second document
+    ranking = [seq for seq, doc in task.docs.items() if doc in ranking_docs]
+    held_out = [seq for seq, doc in task.docs.items() if doc not in ranking_docs]
     if not held_out:
         raise AttnwhError(
-            f"Importance and accuracy need a document each, and this is one of run {run.name!r}. "
-            "Ingest more, or raise any --limit."
+            f"Heads are ranked on some documents and scored on others, and the sequences chosen from run {run.name!r} "
+            "are all in one document. Ingest more documents, or raise --limit."
         )
     counts = [*range(0, len(heads), step), len(heads)]
     saving = session.folder.output(settings.save_mask) if settings.save_mask else nullcontext()
@@ -50,31 +51,32 @@ def prune(session: Session, settings: PruneSettings, replaying: ReplaySettings) 
             current = importance(task.only(ranking), order) if order else intact
             left = sorted((head for head in heads if head not in order), key=lambda h: current[h[0] - 1, h[1] - 1])
             order += left[: count - len(order)]
-        chance = np.random.default_rng(settings.seed)
-        shuffled = [[heads[at] for at in chance.permutation(len(heads))] for _ in range(settings.repeats)]
+        rng = np.random.default_rng(settings.seed)
+        shuffled = [[heads[at] for at in rng.permutation(len(heads))] for _ in range(settings.repeats)]
         curve = _curve(task.only(held_out), {"importance": [order], "random": shuffled}, counts)
         part.write_rows(PRUNING_CURVE, curve)
         layer, head = np.array(order).T
         figures = {"importance": intact[layer - 1, head - 1], "rank": np.arange(len(order), 0, -1)}
         part.write_columns(HEAD_IMPORTANCE, layer=layer, head=head, sequences=len(ranking), **figures)
         by_importance = [row for row in curve if row["ordering"] == "importance"]
-        spare = min(_spare(by_importance, settings.tolerance), len(heads) - 1)  # a mask must leave a head
+        removable = min(_removable(by_importance, settings.tolerance), len(heads) - 1)  # a mask must leave a head
         if mask:
-            removed = order[: spare if settings.remove is None else settings.remove]
+            removed = order[: removable if settings.remove is None else settings.remove]
             masks.write(mask, sorted([*task.network.removed, *removed]), task.model.name)
     title = (
-        f"{spare} of {len(heads)} heads ({spare / len(heads):.0%}) can go before accuracy first falls by more than "
-        f"{settings.tolerance:g}. Ranked on {len(ranking):,} sequences, scored on {len(held_out):,} others:"
+        f"{removable} of {len(heads)} heads ({removable / len(heads):.0%}) can be removed before accuracy first falls "
+        f"by more than {settings.tolerance:g}. "
+        f"Ranked on {len(ranking):,} sequences, scored on {len(held_out):,} others:"
     )
     return summary(
-        session, run.name, [HEAD_IMPORTANCE, PRUNING_CURVE], title, CURVE.format(MARGINS * bool(task.answers))
+        session, run.name, [HEAD_IMPORTANCE, PRUNING_CURVE], title, CURVE.format(MARGINS if task.answers else "")
     )
 
 
 def importance(task: Task, removed: list[Head]) -> NDArray[Any]:
-    """Each head's importance, as [layer, head]: the mean of abs(dLoss/dGate), L2-normalised within its layer.
+    """Return each head's importance as [layer, head]: the mean of abs(dLoss/dGate), L2-normalised in its layer.
 
-    Where there are answers, their margin stands for the loss.
+    If the task has answers, their margin is used instead of the loss.
     """
     network, figure = task.network.without(removed), MARGIN if task.answers else LOSS
 
@@ -87,11 +89,12 @@ def importance(task: Task, removed: list[Head]) -> NDArray[Any]:
 
 
 def _curve(task: Task, orders: dict[str, list[list[Head]]], counts: list[int]) -> list[Row]:
-    """The rows of `pruning_curve`. Several orders under one name are averaged."""
+    """Compute the rows of `pruning_curve`. Several orders of removal under one name are averaged."""
     points = {
         (name, count): [frozenset(order[:count]) for order in orders[name]] for name in orders for count in counts
     }
-    places = {removed: at for at, removed in enumerate(dict.fromkeys(flatten(points.values())))}  # all orders end alike
+    # Each set of heads is scored once, although all orders begin and end with the same sets.
+    places = {removed: at for at, removed in enumerate(dict.fromkeys(flatten(points.values())))}
     means = Means(task.docs)
 
     def scored(trial: Trial) -> NDArray[Any]:
@@ -105,8 +108,8 @@ def _curve(task: Task, orders: dict[str, list[list[Head]]], counts: list[int]) -
         for piece in task.pieces():
             scores = piece.scores(scored)
             found = np.stack([scores[[places[removed] for removed in sets]].mean(0) for sets in points.values()])
-            for seq, own in zip(piece.docs, found.T, strict=True):  # each [figure, point]
-                means.add(seq, [own, own - own[:, :1]])
+            for seq, of_sequence in zip(piece.docs, found.T, strict=True):  # each [figure, point]
+                means.add(seq, [of_sequence, of_sequence - of_sequence[:, :1]])
     estimates = means.result()
     (mean, change), (stderr, change_stderr) = estimates.mean, estimates.stderr
     return [
@@ -119,7 +122,7 @@ def _curve(task: Task, orders: dict[str, list[list[Head]]], counts: list[int]) -
     ]
 
 
-def _spare(curve: list[Row], tolerance: float) -> int:
-    """How many heads go before the first step at which accuracy has fallen too far."""
+def _removable(curve: list[Row], tolerance: float) -> int:
+    """Count the heads that can be removed before the first step at which accuracy falls by more than `tolerance`."""
     fallen = next((at for at, row in enumerate(curve) if row["accuracy_change"] < -tolerance - 1e-9), len(curve))
     return int(curve[fallen - 1]["removed"])

@@ -13,11 +13,11 @@ from attnwh.support import AttnwhError, Row, note
 INPUTS = "SELECT seq, source_id, text, segment_starts, segment_ends, meta FROM sequences WHERE run = ?"
 SHORTEST_TEXT = 15  # characters
 Values = dict[int, Hashable]  # by seq
-Match = tuple[Values, Values]  # something of the clean rows and of the corrupt ones that is equal within a pair
+Match = tuple[Values, Values]  # values of the clean rows and of the corrupt rows that should be equal within a pair
 
 
 @dataclass(frozen=True)
-class Inputs:
+class CorpusRows:
     """What a run stored of each row of its corpus."""
 
     run: Run
@@ -26,13 +26,13 @@ class Inputs:
     meta: dict[int, Row]
 
     @classmethod
-    def of(cls, session: Session, run: Run) -> "Inputs":
+    def of(cls, session: Session, run: Run) -> "CorpusRows":
         rows = session.rows(INPUTS, [run.name])
         segments: list[Values] = [{}, {}]
         for row in rows:
             places = list(zip(row["segment_starts"], row["segment_ends"], strict=True)) or [(0, len(row["text"]))]
             for segment, (start, end) in zip(segments, places, strict=False):
-                segment[row["seq"]] = _plain(row["text"][start:end])
+                segment[row["seq"]] = _normalised(row["text"][start:end])
         ids: Values = {row["seq"]: row["source_id"] for row in rows if row["source_id"]}
         return cls(run, ids, segments, {row["seq"]: json.loads(row["meta"] or "{}") for row in rows})
 
@@ -47,19 +47,26 @@ class Inputs:
 
     @property
     def template_texts(self) -> list[Values]:
-        """The template's fields that are long enough to tell a row by. A name may recur in other rows by design."""
+        """The template's fields that are long enough to identify a row. Short ones, such as names, may recur."""
         fields = (self.values(name) for name in sorted(self.template_fields))
-        return [own for own in fields if own and median(len(str(value)) for value in own.values()) >= SHORTEST_TEXT]
+        return [
+            values
+            for values in fields
+            if values and median(len(str(value)) for value in values.values()) >= SHORTEST_TEXT
+        ]
 
     def values(self, *names: str) -> Values:
-        """The fields of these names as one text, in the rows that have them all."""
+        """Join these fields into one text, for each row that has them all."""
         rows = {seq: meta for seq, meta in self.meta.items() if all(name in meta for name in names)}
-        return {seq: "\n".join(_plain(meta[name]) for name in names) for seq, meta in rows.items()}
+        return {seq: "\n".join(_normalised(meta[name]) for name in names) for seq, meta in rows.items()}
 
 
 def check_order(session: Session, clean_run: Run, corrupt_run: Run, seqs: Collection[int]) -> None:
-    """Refuse runs whose ids or texts show that one of `seqs` is another row in each. Other fields only suggest it."""
-    clean, corrupt = Inputs.of(session, clean_run), Inputs.of(session, corrupt_run)
+    """Refuse runs whose ids or texts show that one of `seqs` is a different row in each.
+
+    A difference in other fields proves nothing, so it gets only a warning.
+    """
+    clean, corrupt = CorpusRows.of(session, clean_run), CorpusRows.of(session, corrupt_run)
     evidence = {
         "id": [(clean.ids, corrupt.ids)],
         "text": _consistent(_texts_in_fields(clean, corrupt)),
@@ -79,8 +86,8 @@ def check_order(session: Session, clean_run: Run, corrupt_run: Run, seqs: Collec
         )
 
 
-def _texts_in_fields(clean: Inputs, corrupt: Inputs) -> Iterator[Match]:
-    """A field of either run may hold the other's text, or a text that the other's template is filled in with."""
+def _texts_in_fields(clean: CorpusRows, corrupt: CorpusRows) -> Iterator[Match]:
+    """Yield the matches in which one run's field may hold the other run's text, or a part of its template."""
     for name in sorted(clean.fields):
         yield from ((clean.values(name), segment) for segment in corrupt.segments)
         if name not in clean.template_fields:
@@ -91,7 +98,7 @@ def _texts_in_fields(clean: Inputs, corrupt: Inputs) -> Iterator[Match]:
             yield from ((text, corrupt.values(name)) for text in clean.template_texts)
 
 
-def _fields_of_one_template(clean: Inputs, corrupt: Inputs) -> Iterator[Match]:
+def _fields_of_one_template(clean: CorpusRows, corrupt: CorpusRows) -> Iterator[Match]:
     """With templates, the rows of one run may hold the fields that only the other's text is made from."""
     names = sorted((clean.template_fields ^ corrupt.template_fields) & clean.fields & corrupt.fields)
     if names:
@@ -99,7 +106,7 @@ def _fields_of_one_template(clean: Inputs, corrupt: Inputs) -> Iterator[Match]:
 
 
 def _consistent(matches: Iterator[Match]) -> list[Match]:
-    """Those that hold, in whatever order, for at least half of the shorter run, and so are no coincidence."""
+    """Keep the matches that hold, in any order, for at least half of the shorter run, and so are no coincidence."""
     found = []
     for clean, corrupt in matches:
         known = set(clean.values()) - {""}
@@ -110,7 +117,7 @@ def _consistent(matches: Iterator[Match]) -> list[Match]:
 
 
 def _misplaced(matches: list[Match], seqs: Collection[int]) -> Iterator[tuple[int, int]]:
-    """Each corrupt seq that nothing ties to the same clean seq, and something ties to another, with that other."""
+    """Yield each corrupt seq that matches a different clean seq and not its own, together with that clean seq."""
     places = [{value: seq for seq, value in clean.items()} for clean, _ in matches]
     for seq in seqs:
         if not any(seq in clean and clean[seq] == corrupt.get(seq) for clean, corrupt in matches):
@@ -120,10 +127,10 @@ def _misplaced(matches: list[Match], seqs: Collection[int]) -> Iterator[tuple[in
 
 
 def _differing(a: Row, b: Row) -> list[str]:
-    """The fields that two inputs both have, with other values. Values may change places, as an answer and foil do."""
+    """List the shared fields whose values differ. Values that only swap places, as answer and foil may, do not."""
     names = [name for name in a if name in b and str(a[name]) != str(b[name])]
     return names if sorted(str(a[name]) for name in names) != sorted(str(b[name]) for name in names) else []
 
 
-def _plain(value: object) -> str:
+def _normalised(value: object) -> str:
     return " ".join(str(value).split())

@@ -31,27 +31,25 @@ def saliency(session: Session, settings: RunSubset, replaying: ReplaySettings) -
         raise AttnwhError(f"{model.name} has no masked-language-model head. Use a pretrained encoder such as bert.")
     docs = dict(islice(documents(session, run).items(), settings.limit))
 
-    def differentiated(batch: Batch) -> tuple[Targets, list[Tensor], list[Tensor]]:
+    def differentiate(batch: Batch) -> tuple[Targets, list[Tensor], list[Tensor]]:
         inputs, targets = mask_tokens(model, batch, settings.seed)
         return targets, *model.network.gradients(inputs, lambda output: targets.loss(output.logits).sum())
 
     with storing(session.folder, run, "saliency", settings) as part:
         rows = []
         with progress("Differentiating", len(docs), "seq") as bar:
-            for batch, shard, (targets, states, weights) in replay.replayed(
-                run, model, replaying, docs, differentiated
-            ):
+            for batch, shard, (targets, states, weights) in replay.replayed(run, model, replaying, docs, differentiate):
                 for row, (seq, place) in enumerate(zip(batch.seqs, batch.places, strict=True)):
                     by_state = torch.stack([layer[row, place].norm(dim=-1) for layer in states])  # [layer, token]
                     by_weight = torch.stack([layer[row, :, place, place].abs().mean((0, 1)) for layer in weights])
                     kind = np.array([_kind(model.tokenizer, id) for id in shard[seq].token_ids])
-                    hidden = (targets.ids[row, place] >= 0).cpu().numpy()
-                    members = (kind[:, None] == TARGETS) & ~hidden[:, None] & hidden.any()  # [token, target]
+                    masked = (targets.ids[row, place] >= 0).cpu().numpy()
+                    members = (kind[:, None] == TARGETS) & ~masked[:, None] & masked.any()  # [token, target]
                     totals = torch.stack([by_state, by_weight]).float().cpu().numpy() @ members
                     rows.append((docs[seq], totals / np.maximum(1, members.sum(0)), members.any(0)))
                 bar.update(len(batch.seqs))
         found = pooled(rows)
-        mean, stderr, sequences = found.mean, found.stderr, found.n  # each [of state or weight, layer, target]
+        mean, stderr, sequences = found.mean, found.stderr, found.n  # each [state or weight, layer, target]
         layer, target = np.nonzero(sequences[0])
         part.write_columns(
             SALIENCY,
@@ -68,6 +66,7 @@ def saliency(session: Session, settings: RunSubset, replaying: ReplaySettings) -
 
 
 def _kind(tokenizer: Tokenizer, id: int) -> str | None:
+    """Say which of the TARGETS a token is. Another special token gets its own name, and so counts for none."""
     if id in tokenizer.special_ids and id != tokenizer.unknown_id:
         return tokenizer.special(id).special
     return "period or comma" if tokenizer.decode([id]).strip() in (".", ",") else "other"

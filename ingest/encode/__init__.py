@@ -1,1 +1,1 @@
-"""The third stage: a record to the model's tokens, aligned with its words. Start at encoding.py."""
+"""The second stage: turning a record into the model's tokens, aligned with its words. Start at encoding.py."""

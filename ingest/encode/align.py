@@ -9,19 +9,23 @@ from attnwh.support import Range, Row
 
 UNPLACED: Row = {"idx": None, "special": None, "parent": None, "tokens": 0, "generated": False}  # a row of `words`
 NOWHERE = (0, 0)
-ANNOTATIONS = ("form", "sentence", "lemma", "upos", "xpos", "feats", "deprel", "misc")  # that it takes from its word
+ANNOTATIONS = ("form", "sentence", "lemma", "upos", "xpos", "feats", "deprel", "misc")  # copied from the word
 
 
 @dataclass(frozen=True)
 class Alignment:
-    """The model's input, and the cells of M[token, position] that are not 0, in token order."""
+    """The model's input tokens, and which position (a word, usually) each belongs to.
+
+    `token`, `position` and `overlap` list the non-zero cells of the matrix M[token, position], in token order. A cell
+    holds the number of characters that the token and the position share.
+    """
 
     token_ids: list[int]
     type_ids: list[int]
     token: list[int]
     position: list[int]
     overlap: list[int]
-    source_tokens: int = 0  # how many go to an encoder, where the rest go to its decoder
+    source_tokens: int = 0  # how many tokens go to the encoder, if the rest go to its decoder
     end_id: int | None = None  # the token that ends the decoder's target
     token_starts: list[int] | None = None  # where each token lies in the record's text
     token_ends: list[int] | None = None
@@ -32,17 +36,17 @@ class Alignment:
 
     @property
     def first_row(self) -> int:
-        """The first position that attends. In cross-attention, those before it are the ones attended to."""
+        """The first position that attends. In cross-attention, the positions before it are the source's."""
         return self.position[self.token.index(self.source_tokens)]
 
 
 def align(record: Record, fed: ModelText, tokens: list[Token]) -> tuple[Alignment, list[Row]]:
-    """The alignment in which each word is a position, and the sequence's rows of `words`."""
+    """Align tokens so that each word is a position. Also return the sequence's rows of `words`."""
     rows = _word_rows(record)
     ordered: list[Row] = []
     cells: list[tuple[int, int, int]] = []
     placed = length = 0
-    as_written, shared = fed.text == record.text, _shares(tokens, fed)
+    as_written, shared = fed.text == record.text, _words_of_tokens(tokens, fed)
     for number, (token, shares) in enumerate(zip(tokens, shared, strict=True)):
         if token.special:
             ordered.append(_special_row(token, length, as_written))
@@ -58,14 +62,14 @@ def align(record: Record, fed: ModelText, tokens: list[Token]) -> tuple[Alignmen
             cells.append((number, rows[word]["idx"], overlap))
     for row in rows:
         row["parent"] = rows[row["parent_word"] - 1]["idx"] if row["parent_word"] else None
-    return _alignment(tokens, cells, _places(record, fed, tokens, shared)), ordered + rows[placed:]
+    return _alignment(tokens, cells, _token_offsets(record, fed, tokens, shared)), ordered + rows[placed:]
 
 
 def align_tokens(record: Record, fed: ModelText, tokens: list[Token]) -> tuple[Alignment, list[Row]]:
-    """The alignment in which each token is a position, and its rows, each with the word that it overlaps most."""
+    """Align tokens so that each token is a position. Its row of `words` describes the word that it overlaps most."""
     words, rows = _word_rows(record), []
     reached: set[int] = set()
-    as_written, shared = fed.text == record.text, _shares(tokens, fed)
+    as_written, shared = fed.text == record.text, _words_of_tokens(tokens, fed)
     for idx, (token, shares) in enumerate(zip(tokens, shared, strict=True)):
         if token.special:
             rows.append(_special_row(token, idx, as_written))
@@ -76,17 +80,17 @@ def align_tokens(record: Record, fed: ModelText, tokens: list[Token]) -> tuple[A
         rows.append(words[word] | offsets | {"idx": idx, "form": token.form, "tokens": 1, "generated": token.generated})
     rows += [row for word, row in enumerate(words) if word not in reached]
     cells = [(idx, idx, 1) for idx in range(len(tokens))]
-    return _alignment(tokens, cells, _places(record, fed, tokens, shared)), rows
+    return _alignment(tokens, cells, _token_offsets(record, fed, tokens, shared)), rows
 
 
 def positions(fed: ModelText, tokens: list[Token]) -> int:
-    """How many positions `align` would give. One unknown token may stand for any number of words."""
-    words = {word for shares in _shares(tokens, fed) for word, _ in shares}
+    """Count the positions that `align` would give. One unknown token may stand for any number of words."""
+    words = {word for shares in _words_of_tokens(tokens, fed) for word, _ in shares}
     return len(words) + sum(bool(token.special) for token in tokens)
 
 
-def _shares(tokens: list[Token], fed: ModelText) -> list[list[tuple[int, int]]]:
-    """For each token, the words (from 0) that it belongs to, with the characters it shares with each."""
+def _words_of_tokens(tokens: list[Token], fed: ModelText) -> list[list[tuple[int, int]]]:
+    """For each token, list the words (from 0) that it belongs to, with the number of characters that they share."""
     seen = sorted((n for n, (start, end) in enumerate(fed.ranges) if start < end), key=lambda n: fed.ranges[n][0])
     ranges, parts = [fed.ranges[n] for n in seen], fed.spoken
     ends = [end for _, end in ranges]
@@ -100,7 +104,7 @@ def _shares(tokens: list[Token], fed: ModelText) -> list[list[tuple[int, int]]]:
         return found
 
     def neighbour(token: Token) -> Range:
-        """The next word of the token's segment, else the previous one."""
+        """Find the word for a token that overlaps none: the next in its segment, or else the previous one."""
         word = bisect_right(ends, token.start)
         part_end = parts[max(bisect_right(part_starts, token.start) - 1, 0)][1]
         return ranges[word if word < len(ranges) and ranges[word][0] < part_end else word - 1]
@@ -108,12 +112,20 @@ def _shares(tokens: list[Token], fed: ModelText) -> list[list[tuple[int, int]]]:
     return [[] if t.special else overlaps(t.start, t.end) or overlaps(*neighbour(t)) for t in tokens]
 
 
-def _places(record: Record, fed: ModelText, tokens: list[Token], shared: list[list[tuple[int, int]]]) -> list[Range]:
-    """Each token's characters in the record's text, without any space round its words. NOWHERE if it is not in that."""
+def _token_offsets(
+    record: Record, fed: ModelText, tokens: list[Token], shared: list[list[tuple[int, int]]]
+) -> list[Range]:
+    """Find each token's characters in the record's text, without the space around its words.
+
+    A token that is not in that text gets NOWHERE.
+    """
     words, as_written = record.words or [], fed.text == record.text
 
-    def moved(place: int, number: int, otherwise: int) -> int:
-        """A place in a word as the model sees it, as one in the record's text. The two may be spelt differently."""
+    def in_record(place: int, number: int, otherwise: int) -> int:
+        """Map an offset in word `number` of the model's text to the record's text.
+
+        If the word has another length there, the result is `otherwise`.
+        """
         (start, end), word = fed.ranges[number], words[number]
         return word.start + min(max(place, start), end) - start if end - start == word.end - word.start else otherwise
 
@@ -122,8 +134,8 @@ def _places(record: Record, fed: ModelText, tokens: list[Token], shared: list[li
             return (token.start, token.end) if as_written and not token.generated else NOWHERE
         first, last = shares[0][0], shares[-1][0]
         if token.start < fed.ranges[last][1] and fed.ranges[first][0] < token.end:
-            return moved(token.start, first, words[first].start), moved(token.end, last, words[last].end)
-        shift = words[first].start - fed.ranges[first][0]  # it is white space beside that word
+            return in_record(token.start, first, words[first].start), in_record(token.end, last, words[last].end)
+        shift = words[first].start - fed.ranges[first][0]  # The token is white space beside that word.
         start, end = token.start + shift, token.end + shift
         return (start, end) if start >= 0 and record.text[start:end] == fed.text[token.start : token.end] else NOWHERE
 
@@ -141,7 +153,7 @@ def _word_rows(record: Record) -> list[Row]:
 
 
 def _special_row(token: Token, idx: int, as_written: bool) -> Row:
-    """A marker that stands in the text `as_written` has its place there, so that a span can cover it."""
+    """Make a special token's row. If it appears in the record's text it gets offsets, so a span can cover it."""
     row = {"idx": idx, "form": token.form, "special": token.special, "generated": token.generated}
     placed = as_written and token.start < token.end and not token.generated
     return UNPLACED | row | {"tokens": 1} | ({"char_start": token.start, "char_end": token.end} if placed else {})

@@ -1,7 +1,8 @@
-"""A conversation as the model's chat template writes it, with the place of each word in that.
+"""Formatting a conversation with the model's chat template, and finding each word in the result.
 
-A template may trim, drop, move or escape what it is given. So it also writes the chat with a placeholder for each
-text, which shows where the texts went. If those, filled in, do not give what it really wrote, a diff bridges the rest.
+A template may trim, drop, move or escape the texts that it is given. To see where they went, the template is applied a
+second time, with a placeholder for each text. If filling those placeholders in does not reproduce the real result, a
+diff between the two locates the words.
 """
 
 import inspect
@@ -24,7 +25,7 @@ from attnwh.support import AttnwhError, Ints, Range, Skip, first_line
 
 PLACEHOLDER = re.compile("attnwh([0-9]+)text")
 SPACE = "\u2000"  # stands for the white space at a text's edge, and shows whether that is trimmed
-UNIT = re.compile(r"(?<=\\)[nrt]|\w+|.", re.DOTALL)  # of the diff. JSON's escapes stand apart from the next word
+UNIT = re.compile(r"(?<=\\)[nrt]|\w+|.", re.DOTALL)  # what the diff compares. An escape is its own unit.
 PROMPT_END = 8  # characters at the end of a prompt, by which it is found again before the answer
 Render = Callable[[list[Message]], str]
 
@@ -37,41 +38,42 @@ def require_template(origin: str, tokenizer: Any) -> None:
         )
 
 
-def written(record: Record, tokenizer: Any, *, prompt: bool, date: str | None = None) -> ModelText:
-    """A chat's text as the model sees it on that `date`. With `prompt`, it ends by opening the assistant's turn."""
+def apply_template(record: Record, tokenizer: Any, *, prompt: bool, date: str | None = None) -> ModelText:
+    """Format a chat as the model sees it on `date`. With `prompt`, it ends by opening the assistant's turn."""
     require_template(record.origin, tokenizer)
     said = [
         {"role": r, "content": record.text[slice(*part)]} for r, part in zip(record.roles, record.parts, strict=True)
     ]
     given: dict[str, Any] = json.loads(record.chat) if record.chat else {"conversation": said}
     messages, numbers = given.pop("conversation"), count()
-    begun = bool(record.answer) and messages[-1]["role"] == "assistant"  # the answer goes on from there
+    continues_reply = bool(record.answer) and messages[-1]["role"] == "assistant"  # The answer continues that message.
     given |= _variables(given.pop(VARIABLES, {}), tokenizer)
     given |= dates.arguments(tokenizer, date, given.get("tools"))
-    given |= {"continue_final_message": True} if begun else {"add_generation_prompt": prompt}
+    given |= {"continue_final_message": True} if continues_reply else {"add_generation_prompt": prompt}
     template = partial(template_of(tokenizer), **given)
-    render, text = _accepted(template, messages)
+    render, text = _find_renderer(template, messages)
     pieces = [
         (start + piece.start, start + piece.end)
         for message, (start, _) in zip(messages, record.parts, strict=True)
         for piece in flatten_message(message)[1]
     ]
     try:
-        frame = render(
+        outline = render(
             [map_message_texts(m, lambda text, *_: f"attnwh{next(numbers)}text".join(_edges(text))) for m in messages]
         )
-    except Exception:  # it insists on something in the texts, so the diff must find them all
-        frame = "".join(f"attnwh{number}text\n" for number in range(len(pieces)))
-    guess, places = _filled(frame, record.text, pieces)
-    places = places if guess == text else np.append(_matched(guess, text), -1)[places]
+    except Exception:  # The template requires something in the real texts, so the diff must locate them all.
+        outline = "".join(f"attnwh{number}text\n" for number in range(len(pieces)))
+    guess, places = _fill_placeholders(outline, record.text, pieces)
+    places = places if guess == text else np.append(_match_characters(guess, text), -1)[places]
 
-    def moved(start: int, end: int) -> Range:
-        seen = (own := places[start:end])[own >= 0]
+    def in_formatted(start: int, end: int) -> Range:
+        offsets = places[start:end]
+        seen = offsets[offsets >= 0]
         return (int(seen[0]), int(seen[-1]) + 1) if len(seen) else (0, 0)
 
-    ranges = [moved(word.start, word.end) for word in record.words or []]
-    stretches = sorted({moved(*piece) for piece in pieces} - {(0, 0)})
-    before_answer = space_before_answer(template, messages, text) if record.answer and not begun else None
+    ranges = [in_formatted(word.start, word.end) for word in record.words or []]
+    stretches = sorted({in_formatted(*piece) for piece in pieces} - {(0, 0)})
+    before_answer = space_before_answer(template, messages, text) if record.answer and not continues_reply else None
     return ModelText(text, ranges, [(0, len(text))], stretches, before_answer)
 
 
@@ -80,16 +82,18 @@ def template_of(tokenizer: Any) -> Callable[..., str]:
 
 
 def opening(tokenizer: Any, messages: list[Message]) -> str:
-    """What the template writes for these messages and the start of the assistant's turn."""
-    return _accepted(partial(template_of(tokenizer), add_generation_prompt=True), messages)[1]
+    """Return what the template writes for these messages and the start of the assistant's turn."""
+    return _find_renderer(partial(template_of(tokenizer), add_generation_prompt=True), messages)[1]
 
 
 def space_before_answer(template: Callable[..., str], messages: list[Message], prompt: str) -> str:
-    """The white space that a template writes between the `prompt` that opens the assistant's turn and what it says."""
+    """Return the white space that a template writes between the `prompt` and the assistant's reply."""
     answer = "attnwh0text"
     with suppress(Skip):
         answered = [*messages, {"role": "assistant", "content": answer}]
-        before, found, _ = _accepted(partial(template, add_generation_prompt=False), answered)[1].rpartition(answer)
+        before, found, _ = _find_renderer(partial(template, add_generation_prompt=False), answered)[1].rpartition(
+            answer
+        )
         if found and before.rstrip().endswith(prompt.rstrip()[-PROMPT_END:]):
             written, opened = before[len(before.rstrip()) :], prompt[len(prompt.rstrip()) :]
             return written.removeprefix(opened) if written.startswith(opened) else ""
@@ -97,15 +101,18 @@ def space_before_answer(template: Callable[..., str], messages: list[Message], p
 
 
 def _variables(given: dict[str, Any], tokenizer: Any) -> dict[str, Any]:
-    """A row's variables for the template. They are data, and may not set how the template is applied."""
+    """Check a row's variables for the template. They are data, and may not change how the template is applied."""
     arguments = inspect.signature(tokenizer.apply_chat_template).parameters if given else {}
     if refused := sorted(given.keys() & {*arguments, "messages", "conversations"} - {"tools", "documents"}):
         raise Skip(f"its {VARIABLES} has {refused[0]}, which is not a variable of the chat template")
     return given
 
 
-def _accepted(template: Render, messages: list[Message]) -> tuple[Render, str]:
-    """A way of writing these messages, and what it writes: as they are if the template takes them so, else plainly."""
+def _find_renderer(template: Render, messages: list[Message]) -> tuple[Render, str]:
+    """Return a function that formats these messages, and its result.
+
+    The messages are passed as they are if the template accepts that, and in their plainest form otherwise.
+    """
     with suppress(Exception):
         if not any(map(has_content_parts, messages)) or _takes_parts(template):
             return template, template(messages)
@@ -120,13 +127,13 @@ def _accepted(template: Render, messages: list[Message]) -> tuple[Render, str]:
 
 
 def _takes_parts(template: Render) -> bool:
-    """Whether content may be a list of parts. Some templates would print Python's text for the list, or nothing."""
+    """Say whether content may be a list of parts. Some templates would print the Python list, or nothing."""
     text = template([{"role": "user", "content": [{"type": "text", "text": "attnwh0text"}]}])
     return re.search("""(?<!["'])attnwh0text""", text) is not None
 
 
 def _plain(message: Message) -> Message:
-    """A message whose content is a string, and whose calls' arguments are objects."""
+    """Return a message with its content as a string, and its tool calls' arguments as objects."""
 
     def call(given: dict[str, Any]) -> dict[str, Any]:
         if "function" in given:
@@ -143,34 +150,36 @@ def _plain(message: Message) -> Message:
 
 
 def _edges(text: str) -> tuple[str, str]:
-    """What stands round a text's placeholder: its own tags, such as <think>, which templates look for."""
+    """Choose what surrounds a text's placeholder: any tags at its ends, such as <think>, which templates look for."""
     opening, closing = re.match(r"<\w+>", text), re.search(r"</\w+>\Z", text[-50:])
     return opening[0] if opening else SPACE, closing[0] if closing else SPACE
 
 
-def _filled(frame: str, source: str, pieces: list[Range]) -> tuple[str, Ints]:
-    """The frame with the texts for their placeholders, and for each character of `source` its place there, or -1."""
-    between, places, guess = PLACEHOLDER.split(frame), np.full(len(source), -1), ""
+def _fill_placeholders(outline: str, source: str, pieces: list[Range]) -> tuple[str, Ints]:
+    """Fill the placeholders in with their texts. Also map each character of `source` to its offset there, or -1."""
+    between, places, guess = PLACEHOLDER.split(outline), np.full(len(source), -1), ""
     for at in range(1, len(between), 2):
-        start, end = pieces[number] if (number := int(between[at])) < len(pieces) else (0, 0)
+        number = int(between[at])
+        start, end = pieces[number] if number < len(pieces) else (0, 0)
         opening, closing = _edges(source[start:end])
-        if (before := between[at - 1].rstrip(" \n")).endswith(opening):
+        before, after = between[at - 1].rstrip(" \n"), between[at + 1].lstrip(" \n")
+        if before.endswith(opening):
             between[at - 1] = before.removesuffix(opening)
         else:
             start = end - len(source[start:end].lstrip())
-        if (after := between[at + 1].lstrip(" \n")).startswith(closing):
+        if after.startswith(closing):
             between[at + 1] = after.removeprefix(closing)
         else:
             end = start + len(source[start:end].rstrip())
         guess += between[at - 1]
-        if (places[start:end] < 0).all():  # of a text that is written twice, the first counts
+        if (places[start:end] < 0).all():  # If a text is written twice, the first place counts.
             places[start:end] = len(guess) + np.arange(end - start)
         guess += source[start:end]
     return guess + between[-1], places
 
 
-def _matched(guess: str, text: str) -> Ints:
-    """For each character of `guess`, its place in `text`, or -1."""
+def _match_characters(guess: str, text: str) -> Ints:
+    """Map each character of `guess` to its offset in `text`, or to -1."""
     units = UNIT.findall(guess), UNIT.findall(text)
     ours, theirs = (list(accumulate(map(len, each), initial=0)) for each in units)
     places = np.full(len(guess), -1)

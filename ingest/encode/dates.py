@@ -4,7 +4,8 @@ import datetime
 from typing import Any
 
 CLOCK = "strftime_now"  # the function that transformers gives a template
-# transformers passes only plain data to a template. So this macro takes that function's place, and fills in a table.
+# transformers passes only plain data to a template, so the function cannot be replaced from Python. This macro hides
+# it, and looks each directive such as %Y up in a table.
 MACRO = (
     "{% macro strftime_now(format) %}{% set result = namespace(text=format) %}"
     "{% for directive, value in attnwh_date %}{% set result.text = result.text.replace(directive, value) %}{% endfor %}"
@@ -14,12 +15,12 @@ LETTERS = "aAbBcCdDefFgGhHIjklmMnpPrRsStTuUVwWxXyYzZ"
 
 
 def is_printed(tokenizer: Any) -> bool:
-    """Whether the tokenizer's chat template, or one of them, asks for the date."""
+    """Say whether any of the tokenizer's chat templates asks for the date."""
     return CLOCK in str(tokenizer.chat_template)
 
 
 def arguments(tokenizer: Any, date: str | None, tools: Any) -> dict[str, Any]:
-    """The arguments that make `apply_chat_template` take this date, at midnight, for now."""
+    """Return the arguments that make `apply_chat_template` use midnight on this date as the current time."""
     if date is None or not is_printed(tokenizer):
         return {}
     moment = datetime.datetime.fromisoformat(date)

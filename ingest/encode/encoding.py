@@ -1,4 +1,4 @@
-"""From a record to the model's input."""
+"""Turning a record into the model's input, with the rows of `words` that describe it."""
 
 from bisect import bisect_right
 from dataclasses import dataclass, replace
@@ -7,8 +7,8 @@ from attnwh.ingest.corpus.annotation import Annotator, split_only
 from attnwh.ingest.corpus.records import ModelText, Record
 from attnwh.ingest.encode import answers, generated
 from attnwh.ingest.encode.align import Alignment, align, align_tokens
-from attnwh.ingest.encode.feeds import feeds
-from attnwh.ingest.encode.limits import fitted
+from attnwh.ingest.encode.feeds import Feed, feeds
+from attnwh.ingest.encode.limits import fit_to_limit
 from attnwh.ingest.encode.settings import EncodeSettings
 from attnwh.ingest.encode.sources import chosen_sources
 from attnwh.models import generate
@@ -18,7 +18,7 @@ from attnwh.models.model import Model
 from attnwh.models.tokenizer import Token
 from attnwh.support import Ints, Range, Row, Skip
 
-UNMARKED = Codes()
+NO_LANGUAGES = Codes()
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Encoded:
     truncated: bool
     context: list[Range | None]  # for each token of a pair's second segment, its characters in the record's text
     sources: Ints  # the positions whose rows are kept
-    cuts_spans: bool  # whether a span attends if only some of its rows are among them
+    cuts_spans: bool  # whether a span still attends when only some of its rows are kept
     cls: int  # the token that a question-answering model points at to give no answer
     answer: AnswerTokens
 
@@ -39,55 +39,67 @@ def encode(
     model: Model,
     settings: EncodeSettings,
     annotator: Annotator = split_only,
-    languages: Codes = UNMARKED,
+    languages: Codes = NO_LANGUAGES,
 ) -> Encoded:
     """Tokenise a record and align it, or raise `Skip`. `annotator` is for the words that --generate adds."""
     if record.skip:
         raise Skip(record.skip)
     fed, whole = feeds(record, model, settings, languages)
-    most, to_come = model.token_limit(settings.max_tokens, few_rows=settings.chooses_rows), settings.generate or 0
-    answer = AnswerTokens()
-    if record.answer:
-        last = whole[-1]
-        answer = answers.answer_tokens(
-            record, fed, last.start, last.tokens, last.tokenizer, causal=model.network.causal
-        )
-        if not (model.network.causal or settings.unequal_answers):
-            answers.require_equal_lengths(answer)
-        if (size := len(last.tokens) + answer.added) > most:
-            raise Skip(f"too long: {size} tokens with its answer, over {most}; see --max-tokens")
-    *before, last = kept = [fitted(record, fed, own, most, to_come * (own is whole[-1]), settings) for own in whole]
+    limit = model.token_limit(settings.max_tokens, few_rows=settings.chooses_rows)
+    answer = _answer(record, fed, whole[-1], model, settings, limit)
+    to_generate = settings.generate or 0
+    kept = [fit_to_limit(record, fed, feed, limit, to_generate if feed is whole[-1] else 0, settings) for feed in whole]
     truncated = kept != whole or record.shortened
     if answer.ids and truncated:
         raise Skip("too long: a text with an answer is not truncated; see --max-tokens")
-    source, tokens, end_id = before[0].tokens if before else [], last.tokens, last.end_id
-    if to_come:
-        ids = generate.greedy(model, [token.id for token in source], [token.id for token in tokens], to_come)
+    source = kept[0].tokens if len(kept) == 2 else []
+    tokenizer, tokens, end_id = kept[-1].tokenizer, kept[-1].tokens, kept[-1].end_id
+    if to_generate:
+        ids = generate.greedy(model, [token.id for token in source], [token.id for token in tokens], to_generate)
         end_id = ids.pop() if source and ids[-1] in generate.stops(model) else None
-        record, fed, tokens = generated.continued(
-            record, fed, tokens, ids, last.tokenizer, annotator, apart=bool(source)
-        )
-    aligned = source * (model.network.stack == "cross") + tokens
+        record, fed, tokens = generated.append(record, fed, tokens, ids, tokenizer, annotator, is_target=bool(source))
+    aligned = source + tokens if model.network.stack == "cross" else tokens
     alignment, words = (align_tokens if settings.level == "token" else align)(record, fed, aligned)
     if source:
         alignment = _in_two_stacks(alignment, words, source + tokens, len(source), end_id)
     sources = chosen_sources(record.spans, words, alignment, model.network.causal, settings)
-    context, cls = _context(record, fed, tokens), next((n for n, t in enumerate(tokens) if t.special == "cls"), 0)
+    context = _context(record, fed, tokens)
+    cls = next((number for number, token in enumerate(tokens) if token.special == "cls"), 0)
     return Encoded(record, alignment, words, truncated, context, sources, bool(settings.from_last), cls, answer)
 
 
-def _in_two_stacks(own: Alignment, words: list[Row], tokens: list[Token], source: int, end_id: int | None) -> Alignment:
-    """An alignment of the last of some tokens, as that of them all. Special tokens get their side's segment."""
-    unaligned = [0] * (len(tokens) - len(own.token_ids))
+def _answer(
+    record: Record, fed: ModelText, feed: Feed, model: Model, settings: EncodeSettings, limit: int
+) -> AnswerTokens:
+    """Tokenise the record's answer and foil, if it has any. Raise `Skip` if they cannot be scored."""
+    if not record.answer:
+        return AnswerTokens()
+    answer = answers.answer_tokens(record, fed, feed.start, feed.tokens, feed.tokenizer, causal=model.network.causal)
+    if not (model.network.causal or settings.unequal_answers):
+        answers.require_equal_lengths(answer)
+    size = len(feed.tokens) + answer.added
+    if size > limit:
+        raise Skip(f"too long: {size} tokens with its answer, over {limit}; see --max-tokens")
+    return answer
+
+
+def _in_two_stacks(
+    alignment: Alignment, words: list[Row], tokens: list[Token], source: int, end_id: int | None
+) -> Alignment:
+    """Extend an alignment to all of an encoder-decoder's `tokens`, of which the first `source` go to the encoder.
+
+    In a decoder run, the alignment covers only the last of them. Special tokens get the segment of their side.
+    """
+    unaligned = [0] * (len(tokens) - len(alignment.token_ids))
     found = replace(
-        own,
+        alignment,
         token_ids=[token.id for token in tokens],
         type_ids=[0] * len(tokens),
-        token=[number + len(unaligned) for number in own.token],
+        token=[number + len(unaligned) for number in alignment.token],
         source_tokens=source,
         end_id=end_id,
-        token_starts=unaligned + (own.token_starts or []),
-        token_ends=unaligned + (own.token_ends or []),
+        token_starts=unaligned + (alignment.token_starts or []),
+        token_ends=unaligned + (alignment.token_ends or []),
     )
     first_row = found.first_row
     for row in (row for row in words if row["special"]):
@@ -96,6 +108,7 @@ def _in_two_stacks(own: Alignment, words: list[Row], tokens: list[Token], source
 
 
 def _context(record: Record, fed: ModelText, tokens: list[Token]) -> list[Range | None]:
+    """For each token of a pair's second segment, give its characters in the record's text. Others get None."""
     if len(fed.parts) != 2:
         return []
     ends, words = [end for _, end in fed.ranges], record.words or []

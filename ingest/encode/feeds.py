@@ -1,4 +1,4 @@
-"""A record as what the model is fed: one run of tokens or, for an encoder-decoder, the source and the target."""
+"""Tokenising a record into what the model is fed: one list of tokens or, for an encoder-decoder, two."""
 
 from dataclasses import dataclass, replace
 from itertools import takewhile
@@ -15,12 +15,12 @@ from attnwh.support import AttnwhError, Range, Skip
 
 @dataclass(frozen=True)
 class Feed:
-    """What one stack reads."""
+    """The input of one stack: each segment's tokens, and the special tokens that go around them."""
 
     tokenizer: Tokenizer
     frame: Frame
     segments: list[list[Token]]
-    start: int = 0  # of its text, in that of the whole record
+    start: int = 0  # where its text begins in the text of the whole record
     end_id: int | None = None  # the token that ends a target, which a decoder predicts and does not read
 
     @property
@@ -29,30 +29,32 @@ class Feed:
 
 
 def feeds(record: Record, model: Model, settings: EncodeSettings, languages: Codes) -> tuple[ModelText, list[Feed]]:
-    """The text that the model sees, and each stack's tokens."""
-    of_source = for_source(model.tokenizer, languages.source)
+    """Return the text that the model sees, and the feed of each stack."""
+    source_tokenizer = for_source(model.tokenizer, languages.source)
     if record.roles:
-        return _of_chat(record, model, settings)
-    fed = _as_fed(record, settings.feed)
-    answered = bool(record.answer) and model.network.causal  # nothing comes between the text and its answer
+        return _chat_feeds(record, model, settings)
+    fed = _model_text(record, settings.feed)
+    answered = bool(record.answer) and model.network.causal  # Then no special token may close the text.
     end = len(answers.prompt(record, fed.text)) if answered else len(fed.text)
     marked = settings.markers or (bool(record.answer) and not answered)
     if isinstance(model.network, Decoder):
-        tokenizers = of_source, for_target(model.tokenizer, languages.target)
-        fed, found = _of_two_stacks(record, fed, tokenizers, model.network, settings, end)
+        tokenizers = source_tokenizer, for_target(model.tokenizer, languages.target)
+        fed, found = _encoder_and_decoder_feeds(record, fed, tokenizers, model.network, settings, end)
     else:
-        frame = replace(model, tokenizer=of_source).frame(len(fed.parts), bos=not settings.no_bos)
+        frame = replace(model, tokenizer=source_tokenizer).frame(len(fed.parts), bos=not settings.no_bos)
         frame = Frame([frame.gaps[0], []], frame.type_ids[:1]) if answered else frame
         parts = fed.parts if len(frame.type_ids) == len(fed.parts) and not answered else [(0, end)]
-        fed, feed = _split(record, fed, parts, Feed(of_source, frame, []), marked)
+        fed, feed = _tokenise_parts(record, fed, parts, Feed(source_tokenizer, frame, []), marked)
         found = [feed]
-    return fed, [_prefixed(settings.prefix, fed.text, found[0]), *found[1:]] if settings.prefix else found
+    if settings.prefix:
+        found[0] = _with_prefix(settings.prefix, fed.text, found[0])
+    return fed, found
 
 
-def _of_chat(record: Record, model: Model, settings: EncodeSettings) -> tuple[ModelText, list[Feed]]:
+def _chat_feeds(record: Record, model: Model, settings: EncodeSettings) -> tuple[ModelText, list[Feed]]:
     if settings.feed == "words" or settings.prefix:
-        raise AttnwhError("A chat goes through its template as written. Leave out --feed words and --prefix.")
-    fed = chat.written(
+        raise AttnwhError("A chat is formatted by its template, so --feed words and --prefix cannot be used with it.")
+    fed = chat.apply_template(
         record, model.tokenizer.original, prompt=bool(settings.generate or record.answer), date=settings.date
     )
     fed = replace(fed, parts=[(0, len(answers.prompt(record, fed.text)))])
@@ -60,7 +62,7 @@ def _of_chat(record: Record, model: Model, settings: EncodeSettings) -> tuple[Mo
     return fed, [Feed(model.tokenizer, Frame([[], []], [0]), [tokens])]
 
 
-def _of_two_stacks(
+def _encoder_and_decoder_feeds(
     record: Record,
     fed: ModelText,
     tokenizers: tuple[Tokenizer, Tokenizer],
@@ -68,46 +70,58 @@ def _of_two_stacks(
     settings: EncodeSettings,
     end: int,
 ) -> tuple[ModelText, list[Feed]]:
-    """The decoder reads the target as it does in training: after its start token, and without the last one."""
-    of_source, of_target = tokenizers
-    opening, closing = of_target.frame(1).gaps
+    """Make the feeds of an encoder and its decoder.
+
+    The decoder reads the target as it does in training: after its start token, and without the last token. `end` is
+    where the target stops in the text.
+    """
+    source_tokenizer, target_tokenizer = tokenizers
+    opening, closing = target_tokenizer.frame(1).gaps
     start = replace(
-        of_target.special(decoder.start_token_for([token.id for token in opening + closing])), special="bos"
+        target_tokenizer.special(decoder.start_token_for([token.id for token in opening + closing])), special="bos"
     )
     whole = not (record.answer or settings.generate)
     frame = Frame([[start, *opening], closing[:-1] if whole else []], [0])
-    target = Feed(of_target, frame, [[]], len(fed.text), closing[-1].id if closing and whole else None)
-    fed, source = _split(record, fed, fed.parts[:1], Feed(of_source, of_source.frame(1), []), settings.markers)
+    target = Feed(target_tokenizer, frame, [[]], len(fed.text), closing[-1].id if closing and whole else None)
+    fed, source = _tokenise_parts(
+        record, fed, fed.parts[:1], Feed(source_tokenizer, source_tokenizer.frame(1), []), settings.markers
+    )
     if len(fed.parts) == 2:
         stretches, part = fed.stretches, (fed.parts[1][0], min(end, fed.parts[1][1]))
-        fed, target = _split(record, fed, [part], replace(target, start=part[0]), settings.markers)
+        fed, target = _tokenise_parts(record, fed, [part], replace(target, start=part[0]), settings.markers)
         fed = replace(fed, stretches=stretches and stretches + fed.spoken)
     elif whole:
         raise Skip("it has no target")
     return fed, [source, target]
 
 
-def _split(record: Record, fed: ModelText, parts: list[Range], feed: Feed, marked: bool) -> tuple[ModelText, Feed]:
-    """Give a feed the tokens of its parts. If the text is `marked`, the special tokens in it are those tokens."""
+def _tokenise_parts(
+    record: Record, fed: ModelText, parts: list[Range], feed: Feed, marked: bool
+) -> tuple[ModelText, Feed]:
+    """Fill a feed with the tokens of these parts. If the text is `marked`, special tokens in it count as such."""
     tokenizer, frame = feed.tokenizer, feed.frame
     if not marked:
         return fed, replace(feed, segments=[tokenizer.split(fed.text, part) for part in parts])
     find = tokenizer.marker_pattern.findall
-    if fed.text != record.text and (lost := set(find(record.text)) - set(find(fed.text))):
+    lost = set(find(record.text)) - set(find(fed.text)) if fed.text != record.text else set()
+    if lost:
         raise AttnwhError(
-            f"{record.origin}: --feed words cuts {min(lost)} apart. Leave it out, or give --keep for that."
+            f"{record.origin}: --feed words cuts {min(lost)} apart. Leave that option out, or give --keep a pattern "
+            "that keeps the token in one word."
         )
     fed, segments = markers.split(replace(fed, stretches=parts), parts, tokenizer, quoted=True)
     if record.answer:
         segments = [answers.drop_space_before_mask(fed.text, tokens) for tokens in segments]
-    if segments[0] and segments[0][0].special and not (feed.start or tokenizer.frame(1).gaps[0]):  # it needs no BOS
+    if segments[0] and segments[0][0].special and not (feed.start or tokenizer.frame(1).gaps[0]):
+        # The text begins with its own special token, so attnwh's start token is not added.
         frame = replace(frame, gaps=[[], *frame.gaps[1:]])
-    return fed, replace(feed, frame=frame, segments=markers.undoubled(frame, segments))
+    return fed, replace(feed, frame=frame, segments=markers.drop_doubled(frame, segments))
 
 
-def _prefixed(prefix: str, text: str, feed: Feed) -> Feed:
-    """The feed with a prefix and a space before its text, whose first word may then have other tokens."""
-    lead, (first, *rest) = prefix + " " * (not prefix[-1].isspace()), feed.segments
+def _with_prefix(prefix: str, text: str, feed: Feed) -> Feed:
+    """Put a prefix and a space before a feed's text. That may change the tokens of the text's first word."""
+    lead = prefix if prefix[-1].isspace() else prefix + " "
+    first, *rest = feed.segments
     size, plain = len(lead.rstrip(" ")), list(takewhile(lambda token: not token.special, first))
     joint = lead + text[: plain[-1].end if plain else 0]
     following = [
@@ -115,12 +129,13 @@ def _prefixed(prefix: str, text: str, feed: Feed) -> Feed:
         for token in feed.tokenizer.split(joint, (0, len(joint)))
         if token.start >= size and plain
     ]
-    own = [Token(t.id, t.form, special="prefix") for t in feed.tokenizer.split(lead, (0, size), markers=True)]
-    frame = replace(feed.frame, gaps=[feed.frame.gaps[0] + own, *feed.frame.gaps[1:]])
+    prefix_tokens = [Token(t.id, t.form, special="prefix") for t in feed.tokenizer.split(lead, (0, size), markers=True)]
+    frame = replace(feed.frame, gaps=[feed.frame.gaps[0] + prefix_tokens, *feed.frame.gaps[1:]])
     return replace(feed, frame=frame, segments=[following + first[len(plain) :], *rest])
 
 
-def _as_fed(record: Record, feed: str) -> ModelText:
+def _model_text(record: Record, feed: str) -> ModelText:
+    """Return the text that the model sees: the record's own or, with --feed words, its words joined by spaces."""
     words = record.words or []
     if feed == "text":
         return ModelText(record.text, [(word.start, word.end) for word in words], record.parts)
@@ -128,5 +143,8 @@ def _as_fed(record: Record, feed: str) -> ModelText:
     for word in words:
         ranges.append((at, at + len(word.form)))
         at += len(word.form) + 1
-    inside = [[r for r, w in zip(ranges, words, strict=True) if start <= w.start < end] for start, end in record.parts]
-    return ModelText(" ".join(word.form for word in words), ranges, [(part[0][0], part[-1][1]) for part in inside])
+    parts = []
+    for start, end in record.parts:
+        inside = [place for place, word in zip(ranges, words, strict=True) if start <= word.start < end]
+        parts.append((inside[0][0], inside[-1][1]))
+    return ModelText(" ".join(word.form for word in words), ranges, parts)

@@ -1,4 +1,7 @@
-"""What `--generate` gave, as one more segment of its record: with its words and spans, and in those very tokens."""
+"""Adding what `--generate` produced to its record, as one more segment with its own words and spans.
+
+The generated tokens are kept as they are. The text is not tokenised again.
+"""
 
 import os
 from dataclasses import replace
@@ -15,7 +18,7 @@ CONTEXT = 4  # tokens decoded before the continuation, because a decoder may dro
 SPEAKER = "assistant"
 
 
-def continued(
+def append(
     record: Record,
     fed: ModelText,
     tokens: list[Token],
@@ -23,22 +26,29 @@ def continued(
     tokenizer: Tokenizer,
     annotator: annotation.Annotator,
     *,
-    apart: bool,
+    is_target: bool,
 ) -> tuple[Record, ModelText, list[Token]]:
-    """A record with the generated `ids` as one more segment. A target stands `apart`."""
-    fed = replace(fed, text=fed.text + " " * apart)
-    text, more, pieces = _written(tokenizer, [token.id for token in tokens[-CONTEXT:]], ids)
-    patterns, edges = [own for own in record.keep if own != AS_SPACED], [edge for piece in pieces for edge in piece]
+    """Append the generated `ids` to a record, its model text and its tokens.
+
+    A decoder's target is set apart from the source by a space.
+    """
+    fed = replace(fed, text=fed.text + " " if is_target else fed.text)
+    text, new_tokens, pieces = _decode_with_markers(tokenizer, [token.id for token in tokens[-CONTEXT:]], ids)
+    patterns = [pattern for pattern in record.keep if pattern != AS_SPACED]
+    edges = [edge for piece in pieces for edge in piece]
     (words,) = annotator([(text, annotation.kept_ranges(text, patterns, edges))])
     end = len(fed.text)
-    more = [replace(token, start=end + token.start, end=end + token.end, generated=True) for token in more]
+    new_tokens = [replace(token, start=end + token.start, end=end + token.end, generated=True) for token in new_tokens]
     ranges, stretches = [(end + word.start, end + word.end) for word in words], [(end + a, end + b) for a, b in pieces]
-    ranges, stretches, more = markers.set_apart(ranges, stretches, more, "space")
+    ranges, stretches, new_tokens = markers.cut_at_markers(ranges, stretches, new_tokens, "space")
     part = (end, end + len(text))
     longer_fed = ModelText(fed.text + text, fed.ranges + ranges, [*fed.parts, part], [*fed.spoken, *stretches])
 
-    start = len(before := record.text + ("\n\n" if record.roles else " " * apart))
-    annotation.extend(all_words := list(record.words or []), words, start)
+    separator = "\n\n" if record.roles else " " if is_target else ""
+    before = record.text + separator
+    start = len(before)
+    all_words = list(record.words or [])
+    annotation.extend(all_words, words, start)
     longer = replace(
         record,
         text=before + text,
@@ -47,26 +57,28 @@ def continued(
         roles=record.roles and [*record.roles, SPEAKER],
         spans=record.spans + (_spans(text, start, in_chat=bool(record.roles)) if words else []),
     )
-    if apart and not any(span.name in (FIRST, SECOND) for span in record.spans):
+    if is_target and not any(span.name in (FIRST, SECOND) for span in record.spans):
         longer.spans += longer.segment_spans[: 1 + bool(words)]
-    return longer, longer_fed, tokens + more
+    return longer, longer_fed, tokens + new_tokens
 
 
 def _spans(text: str, start: int, *, in_chat: bool) -> list[Span]:
-    """The span `generated` and, in a chat, those that an assistant's message with this text gets."""
+    """Make the span `generated` and, in a chat, the spans that an assistant's message with this text would get."""
     spans = [Span(GENERATED, start, start + len(text))]
     if in_chat:
         _, pieces = flatten_message({"role": SPEAKER, "content": text})
         spans.append(Span(SPEAKER, start, start + len(text)))
-        spans += [Span(REASONING, start + own.start, start + own.end) for own in pieces if own.kind == REASONING]
+        spans += [Span(REASONING, start + each.start, start + each.end) for each in pieces if each.kind == REASONING]
     return spans
 
 
-def _written(tokenizer: Tokenizer, context: list[int], ids: list[int]) -> tuple[str, list[Token], list[Range]]:
-    """Generated ids as text, as tokens placed in it, and the places of the pieces of text between its markers.
+def _decode_with_markers(
+    tokenizer: Tokenizer, context: list[int], ids: list[int]
+) -> tuple[str, list[Token], list[Range]]:
+    """Decode generated ids. Return the text, the tokens placed in it, and the ranges of text between its markers.
 
-    <think> and </think> stand in the text, as in a chat from the corpus. Any other marker is left out of it, and
-    where one stood between two words, a line break keeps them apart.
+    <think> and </think> appear in the text, as they do in a chat from the corpus. Any other marker is left out of the
+    text, and where one stood between two words, a line break keeps them apart.
     """
 
     def is_marker(id: int) -> bool:
@@ -74,25 +86,25 @@ def _written(tokenizer: Tokenizer, context: list[int], ids: list[int]) -> tuple[
 
     text, tokens, pieces = "", list[Token](), list[Range]()
     for are_markers, group in groupby(ids, is_marker):
-        own = list(group)
+        group_ids = list(group)
         if are_markers:
-            for marker in (tokenizer.special(id, closing=True) for id in own):
+            for marker in (tokenizer.special(id, closing=True) for id in group_ids):
                 written = marker.form if marker.form in (OPEN, CLOSE) else ""
                 tokens.append(replace(marker, start=len(text), end=len(text) + len(written)))
                 text += written
         else:
-            piece, placed = _decoded(tokenizer, context, own)
+            piece, placed = _decode(tokenizer, context, group_ids)
             if text[-1:].strip() and piece[:1].strip() and not text.endswith((OPEN, CLOSE)):
                 text += "\n"
             tokens += [replace(token, start=len(text) + token.start, end=len(text) + token.end) for token in placed]
             pieces.append((len(text), len(text) + len(piece)))
             text += piece
-        context = (context + own)[-CONTEXT:]
+        context = (context + group_ids)[-CONTEXT:]
     return text, tokens, pieces
 
 
-def _decoded(tokenizer: Tokenizer, context: list[int], ids: list[int]) -> tuple[str, list[Token]]:
-    """Ids that are no markers as text, and as tokens placed in it. Tokens that hold bytes of one character share it."""
+def _decode(tokenizer: Tokenizer, context: list[int], ids: list[int]) -> tuple[str, list[Token]]:
+    """Decode ordinary tokens, and place them in their text. Tokens that hold bytes of one character share it."""
     skipped = len(tokenizer.decode(context))
     prefixes = [tokenizer.decode(context + ids[:n])[skipped:] for n in range(len(ids) + 1)]
     text = prefixes[-1]

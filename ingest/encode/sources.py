@@ -1,4 +1,4 @@
-"""Which positions a span covers, and which are kept as sources: `--from-span` and `--from-last`."""
+"""Choosing the positions whose attention rows are kept, for `--from-span` and `--from-last`."""
 
 from collections.abc import Iterator
 
@@ -11,7 +11,7 @@ from attnwh.support import Ints, Row, Skip
 
 
 def span_positions(spans: list[Span], words: list[Row]) -> Iterator[Ints]:
-    """For each span, the positions that it overlaps, as the view `span_words` has them."""
+    """For each span, give the positions that it overlaps, as the view `span_words` does."""
     placed = [row for row in words if row["idx"] is not None and "char_start" in row]
     idx, starts, ends = (np.array([row[key] for row in placed], int) for key in ("idx", "char_start", "char_end"))
     return (idx[(starts < span.end) & (span.start < ends)] for span in spans)
@@ -20,7 +20,7 @@ def span_positions(spans: list[Span], words: list[Row]) -> Iterator[Ints]:
 def chosen_sources(
     spans: list[Span], words: list[Row], alignment: Alignment, causal: bool, settings: EncodeSettings
 ) -> Ints:
-    """The positions whose rows are kept, in order. Raises `Skip` if there are none."""
+    """Return the positions whose rows are kept, in order. Raise `Skip` if there are none."""
     length, first = alignment.length, alignment.first_row
     if not settings.chooses_rows:
         return np.arange(first, length)
@@ -33,7 +33,7 @@ def chosen_sources(
     if not kept.any():
         names = " or ".join(settings.from_span)
         if any(span.name in settings.from_span for span in spans):
-            side = " of the target" * bool(alignment.source_tokens)
+            side = " of the target" if alignment.source_tokens else ""
             raise Skip(f"its span named {names} was truncated away, or covers no word{side}")
         raise Skip(f"it has no span named {names}")
     return np.flatnonzero(kept)

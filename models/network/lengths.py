@@ -11,7 +11,10 @@ SPARSE = "Beyond {:,} tokens this model's attention is block-sparse, which attnw
 
 
 def longest_input(config: Any, *, stretched: bool = True) -> int | None:
-    """How many tokens a model has positions for, and reads with full attention. None if it sets no limit."""
+    """Return how many tokens a model can read with full attention, or None if it sets no limit.
+
+    With `stretched`, RoPE scaling counts towards the limit.
+    """
     limit = getattr(config, "max_position_embeddings", None)
     if not limit or limit < 0:
         return None
@@ -23,7 +26,7 @@ def longest_input(config: Any, *, stretched: bool = True) -> int | None:
 
 
 def longest_dense(config: Any) -> int | None:
-    """For BigBird, the length beyond which it attends by blocks, and has no token-by-token matrix."""
+    """For BigBird, return the length beyond which it attends by blocks and has no token-by-token matrix."""
     if getattr(config, "attention_type", None) != "block_sparse":
         return None
     return int((5 + 2 * config.num_random_blocks) * config.block_size)
@@ -31,10 +34,10 @@ def longest_dense(config: Any) -> int | None:
 
 @dataclass(frozen=True)
 class Rescaling:
-    """RoPE frequencies that transformers chooses by the longest input of a pass, and so for all of its batch."""
+    """RoPE scaling whose frequencies transformers chooses by the longest input of a batch."""
 
-    beyond: int  # the length up to which they are the usual ones
-    dynamic: bool  # whether each greater length has its own. With longrope, all share one set
+    beyond: int  # the length up to which the frequencies are unscaled
+    dynamic: bool  # whether each greater length has its own frequencies. With longrope, they all share one set.
 
     @classmethod
     def of(cls, config: Any) -> "Rescaling | None":
@@ -44,14 +47,14 @@ class Rescaling:
         return cls(min(bounds), "dynamic" in kinds) if bounds else None
 
     def same_frequencies(self, length: int, other: int) -> bool:
-        """Whether inputs of these lengths get the same frequencies, and so may share a batch."""
+        """Say whether inputs of these lengths get the same frequencies, and so may share a batch."""
         if max(length, other) <= self.beyond:
             return True
         return length == other or (not self.dynamic and min(length, other) > self.beyond)
 
 
 def reset_dynamic_rope(model: nn.Module) -> None:
-    """Put dynamic RoPE back as it was loaded. It keeps the frequencies of the longest input that it has seen."""
+    """Reset dynamic RoPE, which otherwise keeps the frequencies of the longest input that it has seen."""
     for module in model.modules():
         if not hasattr(module, "original_max_seq_len"):
             continue
@@ -63,6 +66,6 @@ def reset_dynamic_rope(model: nn.Module) -> None:
 
 
 def _ropes(config: Any) -> list[dict[str, Any]]:
-    """A model's RoPE parameters: one set, or one for each type of layer."""
+    """List a model's RoPE parameters. It has one set, or one for each type of layer."""
     given = getattr(config, "rope_parameters", None) or {}
     return [rope for rope in (given, *given.values()) if isinstance(rope, dict) and "rope_type" in rope]

@@ -1,1 +1,1 @@
-"""What a model's output head says of a sequence, and how that is scored."""
+"""What a model's output head predicts for each sequence, and whether that is right."""

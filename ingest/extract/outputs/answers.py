@@ -11,12 +11,12 @@ from attnwh.ingest.corpus.records import ANSWER, Record
 from attnwh.ingest.encode.encoding import Encoded
 from attnwh.support import Range
 
-LONGEST = 30  # tokens
+LONGEST = 30  # the most tokens that a predicted answer may have
 PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
 def best_span(starts: Tensor, ends: Tensor, places: list[Range | None]) -> tuple[int, int]:
-    """The likeliest answer's first and last token. `places` has each context token's characters, else None."""
+    """Return the likeliest answer's first and last token. `places` is None for tokens outside the context."""
     allowed = torch.tensor([place is not None for place in places])
     pairs = (allowed[:, None] & allowed).triu().tril(LONGEST - 1)
     scores = (starts[:, None] + ends).masked_fill(~pairs, -torch.inf)
@@ -24,7 +24,10 @@ def best_span(starts: Tensor, ends: Tensor, places: list[Range | None]) -> tuple
 
 
 def right_span(item: Encoded) -> tuple[int, int] | None:
-    """The tokens of the record's answer, if it has one and the model sees all of it, or those that say it has none."""
+    """Return the first and last token of the right answer, or None if the model does not see all of it.
+
+    For an unanswerable question, both are the cls token.
+    """
     record, places = item.record, item.context
     if record.unanswerable:
         return item.cls, item.cls
@@ -32,21 +35,22 @@ def right_span(item: Encoded) -> tuple[int, int] | None:
         inside = [
             (at, place) for at, place in enumerate(places) if place and place[0] < span.end and span.start < place[1]
         ]
-        if (
-            inside
-            and not (record.text[span.start : inside[0][1][0]] + record.text[inside[-1][1][1] : span.end]).strip()
-        ):
+        if not inside:
+            continue
+        unseen = record.text[span.start : inside[0][1][0]] + record.text[inside[-1][1][1] : span.end]
+        if not unseen.strip():
             return inside[0][0], inside[-1][0]
     return None
 
 
 def covered(places: list[Range | None], first: int, last: int) -> Range:
+    """Return the characters that the tokens from `first` to `last` cover."""
     seen = [place for place in places[first : last + 1] if place]
     return seen[0][0], seen[-1][1]
 
 
 def given(record: Record) -> list[str]:
-    """The right answers. That to an unanswerable question is the empty one."""
+    """List a record's right answers. An unanswerable question has one, the empty text."""
     listed = [""] if record.unanswerable else record.meta.get("answers")
     if isinstance(listed, list) and listed and all(isinstance(answer, str) for answer in listed):
         return listed
@@ -54,7 +58,7 @@ def given(record: Record) -> list[str]:
 
 
 def score(answer: str, right: list[str]) -> tuple[bool, float]:
-    """Exact match and word-overlap F1 against the best of the right answers, without case, punctuation or articles."""
+    """Give exact match and word F1 against the best right answer, ignoring case, punctuation and articles."""
     if right == [""]:  # "the" is an answer, though it has no words that count
         return not answer, float(not answer)
     ours, theirs = _words(answer), [_words(each) for each in right]

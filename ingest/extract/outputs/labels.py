@@ -1,4 +1,4 @@
-"""Which of a classifier's labels a corpus's label means. What could mean two things is an error, never a guess."""
+"""Matching a corpus's labels to a classifier's. An ambiguous match is an error, never a guess."""
 
 from collections.abc import Collection
 
@@ -6,9 +6,10 @@ from attnwh.support import AttnwhError
 
 
 def map_labels(labels: Collection[str], called: dict[str, str], names: list[str], given: str | None) -> dict[str, int]:
-    """A classifier's id for each label: by `given` (`0=NEGATIVE,1=POSITIVE`, or `none`), else by name or number.
+    """Return the classifier's id for each of the corpus's `labels`. `names` lists the classifier's labels.
 
-    `called` has the corpus's own names for labels that are numbers.
+    `given` is the value of --label-map, such as `0=NEGATIVE,1=POSITIVE` or `none`. Without it, labels are matched by
+    name or by number. `called` has the corpus's names for the labels that are numbers.
     """
     if given == "none" or not labels:
         return {}
@@ -19,16 +20,16 @@ def map_labels(labels: Collection[str], called: dict[str, str], names: list[str]
     )
     if given:
         pairs = [item.rpartition("=")[::2] for item in given.split(",")]
-        found = {ours.strip(): _id(theirs.strip(), names) for ours, theirs in pairs}
+        found = {ours.strip(): _id_by_name_or_number(theirs.strip(), names) for ours, theirs in pairs}
         if len(found) < len(pairs) or None in found.values() or not found.keys() >= set(labels):
             raise AttnwhError(f"--label-map must give each of the corpus's labels one of the model's. {remedy}")
         return {label: id for label, id in found.items() if id is not None}
-    by_class = {label: id for label, name in called.items() if (id := _named(name, names)) is not None}
+    by_class = {label: id for label, name in called.items() if (id := _id_by_name(name, names)) is not None}
     if len(by_class) == len(labels):
         return by_class
     if any(label != str(id) for label, id in by_class.items()):
         raise AttnwhError(f"The corpus's classes ({', '.join(called.values())}) are not all the model's. {remedy}")
-    by_name = {label: id for label in labels if (id := _named(label, names)) is not None}
+    by_name = {label: id for label in labels if (id := _id_by_name(label, names)) is not None}
     by_number = {label: int(label) for label in labels if label in map(str, range(len(names)))}
     # Without a 0, numbers might count from 1, unless the model itself calls its labels by their numbers.
     numbered = len(by_number) == len(labels) and ("0" in labels or (names[0] == "LABEL_0" and len(names) == 2))
@@ -36,16 +37,17 @@ def map_labels(labels: Collection[str], called: dict[str, str], names: list[str]
         return by_name
     if numbered and not by_name:
         return by_number
-    raise AttnwhError(f"The corpus's labels do not plainly match the model's. {remedy}")
+    raise AttnwhError(f"The corpus's labels cannot be matched to the model's with certainty. {remedy}")
 
 
-def _named(label: str, names: list[str]) -> int | None:
+def _id_by_name(label: str, names: list[str]) -> int | None:
     for fold in (str, str.casefold):
-        if len(ids := [id for id, name in enumerate(names) if fold(name) == fold(label)]) == 1:
+        ids = [id for id, name in enumerate(names) if fold(name) == fold(label)]
+        if len(ids) == 1:
             return ids[0]
     return None
 
 
-def _id(text: str, names: list[str]) -> int | None:
-    named = _named(text, names)
+def _id_by_name_or_number(text: str, names: list[str]) -> int | None:
+    named = _id_by_name(text, names)
     return int(text) if named is None and text in map(str, range(len(names))) else named

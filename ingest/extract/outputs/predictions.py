@@ -20,7 +20,7 @@ from attnwh.support import Row
 
 
 class Outputs:
-    """Collects what a model's output says of each sequence."""
+    """Collects what a model's output head predicts for each sequence. There is a subclass for each kind of head."""
 
     def __init__(self, encoded: dict[int, Encoded]) -> None:
         self.encoded = encoded
@@ -36,8 +36,8 @@ class Outputs:
         pass
 
 
-class Unasked(Outputs):
-    """Where there is no output head to ask, the pass stops at the `last` layer that is read."""
+class NoOutputs(Outputs):
+    """Collects nothing, for a model whose output is not needed. The pass stops at the `last` layer that is read."""
 
     def __init__(self, encoded: dict[int, Encoded], last: int) -> None:
         super().__init__(encoded)
@@ -49,33 +49,33 @@ class Unasked(Outputs):
 
 
 class Surprisal(Outputs):
-    """Gives each word whose row is kept its surprisal: its tokens' in bits, each taken by the word's share of it."""
+    """Gives each kept word its surprisal in bits. A token's surprisal is shared among its words by characters."""
 
     def run(self, network: Network, batch: Batch, read: AttentionCallback | None = None) -> None:
         targets = next_token_targets(batch)
         targets.ids.masked_fill_(self._unwanted(batch).roll(-1, 1), UNSCORED)
         with torch.inference_mode():
             nats, *_ = targets.score_logits(logits_at(network, batch.inputs, targets.wanted, read), choices=False)
-        for own, seq, place in zip(nats.cpu().numpy(), batch.seqs, batch.places, strict=True):
+        for row_values, seq, place in zip(nats.cpu().numpy(), batch.seqs, batch.places, strict=True):
             cells, sources = self.encoded[seq].alignment, self.encoded[seq].sources
             unpredicted = np.full(cells.source_tokens + 1, np.nan)  # the first token, and any source's
-            bits = np.concatenate([unpredicted, own[place][:-1] / math.log(2)])
+            bits = np.concatenate([unpredicted, row_values[place][:-1] / math.log(2)])
             share = cells.overlap / np.bincount(cells.token, cells.overlap)[cells.token]
             found = dict(zip(sources, np.bincount(cells.position, share * bits[cells.token])[sources], strict=True))
             for row in self.encoded[seq].words:
                 row["surprisal"] = found.get(row["idx"])
 
     def _unwanted(self, batch: Batch) -> Tensor:
-        """The tokens of no kept position, [batch, token]. Their logits can cost as much as the rest of the pass."""
+        """Mark the tokens of no kept word, [batch, token]. Their logits can cost as much as the rest of the pass."""
         unwanted = np.ones(batch.inputs.shape, bool)
-        for own, seq, place in zip(unwanted, batch.seqs, batch.places, strict=True):
+        for row_values, seq, place in zip(unwanted, batch.seqs, batch.places, strict=True):
             cells, sources = self.encoded[seq].alignment, self.encoded[seq].sources
-            own[place][np.compress(np.isin(cells.position, sources), cells.token) - cells.source_tokens] = False
+            row_values[place][np.compress(np.isin(cells.position, sources), cells.token) - cells.source_tokens] = False
         return torch.from_numpy(unwanted).to(batch.inputs.device)
 
 
 class Classes(Outputs):
-    """A classifier's choice among its `names`. `labels` has its id for each of the corpus's labels."""
+    """Collects a classifier's choice among its `names`. `labels` has its id for each of the corpus's labels."""
 
     def __init__(self, encoded: dict[int, Encoded], names: list[str], labels: dict[str, int]) -> None:
         super().__init__(encoded)
@@ -93,24 +93,26 @@ class Classes(Outputs):
             targets.ids,
             targets.by_sequence(targets.score_logits([logits[targets.wanted]])).T,
         )
-        for seq, probability, best, right, figures in zip(batch.seqs, *map(Tensor.tolist, columns), strict=True):
+        for seq, probability, best, right, scores in zip(batch.seqs, *map(Tensor.tolist, columns), strict=True):
             self.predictions[seq] = {"predicted": self.names[best], "probability": probability}
             if right != UNSCORED:
-                loss, correct, margin = figures
+                loss, correct, margin = scores
                 scored = {"correct": bool(correct), "loss": loss, "margin": margin}
                 self.predictions[seq] |= {"expected": self.names[right], **scored}
 
 
 class Scores(Outputs):
+    """Collects the one number that a reranker, a reward model or a regression gives."""
+
     def receive(self, batch: Batch, output: Any) -> None:
         scores = output.logits[:, 0].float().tolist()
         self.predictions |= {seq: {"score": score} for seq, score in zip(batch.seqs, scores, strict=True)}
 
 
 class Answers(Outputs):
-    """A question-answering model's best stretch of a pair's second segment. It also becomes a span.
+    """Collects a question-answering model's best answer from a pair's second segment, and makes it a span.
 
-    Where the corpus has unanswerable questions, the model `abstains` if it scores its cls token higher.
+    If the corpus has unanswerable questions, the model `abstains` whenever it scores its cls token higher.
     """
 
     def __init__(self, encoded: dict[int, Encoded], abstains: bool) -> None:
@@ -148,9 +150,9 @@ class Answers(Outputs):
 def outputs_of(
     model: Model, encoded: dict[int, Encoded], labels: dict[str, int], abstains: bool, last_layer: int
 ) -> Outputs:
-    """The collector for a model's output head.
+    """Choose the collector for a model's output head.
 
-    Surprisal is taken only if the stored layers reach the top, since it would cost the rest of the pass.
+    Surprisal is computed only if the top layer is stored, since otherwise it would cost the rest of the pass.
     """
     if model.task == "qa":
         return Answers(encoded, abstains)
@@ -159,4 +161,4 @@ def outputs_of(
     if model.scores:
         return Scores(encoded)
     at_top = last_layer == max(model.network.layers)
-    return Surprisal(encoded) if model.predicts_next_token and at_top else Unasked(encoded, last_layer)
+    return Surprisal(encoded) if model.predicts_next_token and at_top else NoOutputs(encoded, last_layer)

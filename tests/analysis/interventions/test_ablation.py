@@ -110,7 +110,7 @@ def test_a_language_model_is_scored_by_its_own_loss(warehouse, tiny):
         expected[seq,] = (intact, cut - intact)
     assert_rows(warehouse, "SELECT seq, intact_loss, loss_change FROM ablation_sequences", expected, 1, 1e-4)
     warehouse.ingest(tiny("t5"), limit=2)
-    with pytest.raises(AttnwhError, match="has no score"):
+    with pytest.raises(AttnwhError, match="cannot be scored"):
         warehouse.ablate("t5")
 
 

@@ -132,5 +132,5 @@ def test_an_answer_follows_the_target_or_is_all_of_it(warehouse, translator, fam
     warehouse.ablate("clean", heads="1-2")
     expected = {(seq,): [margin(row, edit=swap((1, 2))) - margin(row)] for seq, row in enumerate(ROWS)}
     assert_rows(warehouse, "SELECT seq, margin_change FROM ablation_sequences", expected, 1, 2e-4)
-    with pytest.raises(AttnwhError, match="one stack"):
+    with pytest.raises(AttnwhError, match="has no direct effects"):
         warehouse.analyze.direct("clean")
