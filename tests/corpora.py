@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import shutil
 from pathlib import Path
 
 import openpyxl
@@ -22,11 +23,13 @@ CSV = 'id,text,label,genre\na1,"A café, ""quoted""; fine",1,news\na2,"Two\nline
 JSONL = "".join(json.dumps(row) + "\n" for row in ROWS)
 
 
-def read(name, content=None, **options):
+def read(name, content=None, truncates=False, **options):
+    """The records that an ingest with these options would give its model. `content` is first saved as `name`."""
     if content is not None:
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    with prepare(IngestSettings("any", corpus=name, annotator="none", **options).for_corpus()) as corpus:
+    settings = IngestSettings("any", corpus=name, **{"annotator": "none"} | options)
+    with prepare(settings.for_corpus(), truncates=truncates) as corpus:
         return list(corpus)
 
 
@@ -120,3 +123,26 @@ FRENCH = """\
 def jsonl(name, *rows):
     Path(name).write_text("".join(json.dumps(row) + "\n" for row in rows))
     return name
+
+
+def with_second_language(stanza_dir, lang):
+    """A copy of Stanza's folder in which the English models also serve as those of `lang`."""
+    folder = Path(shutil.copytree(stanza_dir, "two"))
+    shutil.copytree(stanza_dir / "en", folder / lang)
+    listed = json.loads((stanza_dir / "resources.json").read_text())
+    (folder / "resources.json").write_text(json.dumps(listed | {lang: listed["en"]}))
+    return folder
+
+
+def record_stanza_calls(monkeypatch):
+    """A list that gets the language and the texts of each call to the Stanza annotator."""
+    from attnwh.ingest.corpus.annotators.stanza import Stanza
+
+    calls, annotate = [], Stanza.__call__
+
+    def recording(self, texts):
+        calls.append((self.models.lang, [text for text, _ in texts]))
+        return annotate(self, texts)
+
+    monkeypatch.setattr(Stanza, "__call__", recording)
+    return calls

@@ -1,4 +1,4 @@
-"""Giving words, and what an annotator knows of them, to records that came without."""
+"""Split records that came as plain text into words, with whatever annotations the annotator provides."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator
@@ -8,24 +8,25 @@ from itertools import pairwise
 from more_itertools import constrained_batches
 
 from attnwh.ingest.corpus.annotators import unicode
-from attnwh.ingest.corpus.patterns import Pattern
-from attnwh.ingest.corpus.records import Record, Text, Word
+from attnwh.ingest.corpus.patterns import KeepPattern
+from attnwh.ingest.corpus.records import Record, TextToAnnotate, Word
 from attnwh.ingest.corpus.settings import AnnotatorSettings
 from attnwh.support import Range
 
-Annotator = Callable[[list[Text]], list[list[Word]]]
+Annotator = Callable[[list[TextToAnnotate]], list[list[Word]]]
 BATCH_CHARACTERS = 50_000
 BATCH_RECORDS = 1000
-_compiled = lru_cache(Pattern)
+_compile_pattern = lru_cache(KeepPattern)
 
 
-def split_only(texts: list[Text]) -> list[list[Word]]:
-    return [unicode.words(*text) for text in texts]
+def split_only(texts: list[TextToAnnotate]) -> list[list[Word]]:
+    """The annotator of `--annotator none`, which splits words by Unicode's rules."""
+    return [unicode.words(text, keep) for text, keep in texts]
 
 
 @lru_cache(maxsize=2)
 def create(name: str, settings: AnnotatorSettings) -> Annotator:
-    """An annotator. It is kept, with the models that it has loaded, until the cache is cleared."""
+    """Create an annotator. It is cached with its loaded models until `create.cache_clear()`."""
     if name != "stanza":
         return split_only
     from attnwh.ingest.corpus.annotators.stanza import Stanza
@@ -33,32 +34,41 @@ def create(name: str, settings: AnnotatorSettings) -> Annotator:
     return Stanza(settings)
 
 
-def annotate(records: Iterable[Record], annotator: Annotator, of_targets: Annotator | None = None) -> Iterator[Record]:
-    """Give words to the records that have none, a segment at a time, so that no sentence or arc crosses segments.
+def annotate(
+    records: Iterable[Record], annotator: Annotator, target_annotator: Annotator | None = None
+) -> Iterator[Record]:
+    """Add words to the records that have none. A pair's second segment goes to the `target_annotator`, if given.
 
-    A pair's second segment goes to the annotator `of_targets`, if there is one.
+    Each segment is annotated separately, so that no sentence or dependency crosses from one to the next.
     """
-    for batch in constrained_batches(records, BATCH_CHARACTERS, BATCH_RECORDS, lambda r: len(r.text), strict=False):
-        bare = [record for record in batch if record.words is None and not record.skip]
-        sides: tuple[list[Text], list[Text]] = [], []
-        for record in bare:
-            for number, text in enumerate(texts(record)):
-                sides[record.is_pair and number].append(text)
-        found = [
-            iter(each(own) if own else [])
-            for each, own in zip((annotator, of_targets or annotator), sides, strict=True)
-        ]
-        for record in bare:
-            record.words = []
-            for number, (start, _) in enumerate(record.parts):
-                if not (words := next(found[record.is_pair and number])) and not record.roles:
-                    record.skip = "empty text"
-                extend(record.words, words, start)
+    batches = constrained_batches(records, BATCH_CHARACTERS, BATCH_RECORDS, lambda each: len(each.text), strict=False)
+    for batch in batches:
+        unannotated = [record for record in batch if record.words is None and not record.skip]
+        _annotate_batch(unannotated, annotator, target_annotator or annotator)
         yield from batch
 
 
-def texts(record: Record) -> list[Text]:
-    """A record's segments, each with what must stay one word and where a word must end."""
+def _annotate_batch(records: list[Record], annotator: Annotator, target_annotator: Annotator) -> None:
+    texts: list[TextToAnnotate] = []
+    targets: list[TextToAnnotate] = []
+    for record in records:
+        segments = segment_texts(record)
+        if record.is_pair:
+            targets.append(segments.pop())
+        texts += segments
+    text_words = iter(annotator(texts) if texts else [])
+    target_words = iter(target_annotator(targets) if targets else [])
+    for record in records:
+        record.words = []
+        for number, (start, _) in enumerate(record.parts):
+            words = next(target_words if record.is_pair and number == 1 else text_words)
+            if not words and not record.roles:
+                record.skip = "empty text"
+            extend(record.words, words, start)
+
+
+def segment_texts(record: Record) -> list[TextToAnnotate]:
+    """Prepare a record's segments for an annotator. A word must end wherever a field of --template starts or ends."""
     edges = [edge for span in record.spans if span.name in record.template_fields for edge in (span.start, span.end)]
     segments = ((start, record.text[start:end]) for start, end in record.parts)
     return [(text, kept_ranges(text, record.keep, [edge - start for edge in edges])) for start, text in segments]
@@ -66,17 +76,24 @@ def texts(record: Record) -> list[Text]:
 
 def extend(words: list[Word], more: list[Word], offset: int) -> None:
     """Append words whose text now starts at `offset`, renumbering their sentences and parents."""
-    before, sentences = len(words), words[-1].sentence + 1 if words else 0
-    words += [word.moved(offset, sentences, word.parent and word.parent + before) for word in more]
+    words_before = len(words)
+    sentences_before = words[-1].sentence + 1 if words else 0
+    for word in more:
+        parent = word.parent + words_before if word.parent else word.parent
+        words.append(word.shifted(offset, sentences_before, parent))
 
 
 def kept_ranges(text: str, patterns: list[str], edges: Iterable[int] = ()) -> list[Range]:
-    """Where the patterns of --keep match, in order, and an empty range at each of the `edges` where a word must end."""
+    """List the ranges that must be one word each, which are the matches of the --keep `patterns`.
+
+    Each of the `edges` forces a word boundary. It splits a match, and is listed as an empty range.
+    """
     cuts = sorted({at for at in edges if 0 < at < len(text) and not (text[at - 1].isspace() or text[at].isspace())})
-    matches = [match for pattern in patterns for match in _compiled(pattern).find(text)]
+    matches = [match for pattern in patterns for match in _compile_pattern(pattern).find(text)]
+    matches.sort(key=lambda match: (match[0], -match[1]))  # where two overlap, the earlier wins, and then the longer
     ranges: list[Range] = []
-    for start, end in sorted(matches, key=lambda span: (span[0], -span[1])):  # of two, the earlier or else the longer
+    for start, end in matches:
         if text[start:end].strip() and (not ranges or start >= ranges[-1][1]):
-            inside = cuts[bisect_right(cuts, start) : bisect_left(cuts, end)]
-            ranges += pairwise([start, *inside, end])
+            cuts_inside = cuts[bisect_right(cuts, start) : bisect_left(cuts, end)]
+            ranges += pairwise([start, *cuts_inside, end])
     return sorted(ranges + [(at, at) for at in cuts])

@@ -1,7 +1,7 @@
-"""What the messages of a chat say: their content, their reasoning and their tool calls.
+"""The texts inside a chat message: its content, its reasoning and its tool calls.
 
-`retold` goes through a message's texts in one order. The reader lays them out as a record's text by that order, and
-the encoder finds them again by it in what a chat template writes.
+`map_message_texts` visits a message's texts in a fixed order. Reading uses that order to lay them out as a record's
+text, and encoding uses it to find the same texts in the chat template's output.
 """
 
 import json
@@ -10,76 +10,102 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 Message = dict[str, Any]
-REASONING, CALL, RESULT = "reasoning", "tool call", "tool result"  # the names of their spans
+REASONING, CALL, RESULT = "reasoning", "tool call", "tool result"  # span names
 VARIABLES = "chat_template_kwargs"  # the field of a row that sets its template's variables, such as enable_thinking
 REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
 OPEN, CLOSE = "<think>", "</think>"
 MEDIA = re.compile("image|audio|video|file|document")
-THOUGHT = re.compile(rf"(\s*)(.*{CLOSE})(.*)", re.DOTALL)  # the opening tag may have been the prompt's
+INLINE_REASONING = re.compile(rf"(\s*)(.*{CLOSE})(.*)", re.DOTALL)  # the opening tag may have been in the prompt
 
 
-class Piece(NamedTuple):
-    """One of a message's texts, by its place in the message's segment."""
+class MessageText(NamedTuple):
+    """Where one of a message's texts lies in the flattened message."""
 
     start: int
     end: int
-    kind: str | None  # REASONING or CALL; None for content
+    kind: str | None  # REASONING, CALL, or None for ordinary content
 
 
-Retell = Callable[[str, str | None, str], str]  # takes a text, its kind, and what parts it from the one before
+# Takes a text, its kind, and the separator between it and the previous text. Returns the text to put in its place.
+TextMapper = Callable[[str, str | None, str], str]
 
 
 def has_content_parts(message: Message) -> bool:
-    """Whether its content is a list of texts and media, and not such a list as a tool may return."""
-    given = message.get("content")
-    return isinstance(given, list) and all(
-        isinstance(part, dict) and (isinstance(part.get("text"), str) or MEDIA.search(str(part.get("type"))))
-        for part in given
-    )
+    """Whether a message's content is a list of text and media parts. A tool's result may be some other list."""
+    content = message.get("content")
+    return isinstance(content, list) and all(map(_is_content_part, content))
 
 
-def map_message_texts(message: Message, retell: Retell) -> Message:
-    """A message with each of its texts, other than empty ones, passed through `retell`."""
+def _is_content_part(item: Any) -> bool:
+    if not isinstance(item, dict):
+        return False
+    return isinstance(item.get("text"), str) or MEDIA.search(str(item.get("type"))) is not None
 
-    def told(value: Any, kind: str | None, after: str = "\n") -> Any:
+
+def map_message_texts(message: Message, mapper: TextMapper) -> Message:
+    """Copy a message, passing each of its non-empty texts through `mapper`."""
+
+    def map_value(value: Any, kind: str | None, separator: str = "\n") -> Any:
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-        return retell(text, kind, after) if text else value
+        return mapper(text, kind, separator) if text else value
 
-    def content(text: str) -> str:
-        thought = THOUGHT.fullmatch(text) if CLOSE in text and message["role"] == "assistant" else None
-        if not thought:
-            return str(told(text + "", None))
-        space, reasoning, answer = thought.groups()
-        return str(told(space, None) + told(reasoning, REASONING, "" if space else "\n") + told(answer, None, ""))
+    def map_content(text: Any) -> str:
+        if not isinstance(text, str):
+            raise TypeError(f"a message's text is a {type(text).__name__}")
+        match = INLINE_REASONING.fullmatch(text) if CLOSE in text and message["role"] == "assistant" else None
+        if not match:
+            return str(map_value(text, None))
+        space, reasoning, answer = match.groups()
+        mapped = [
+            map_value(space, None),
+            map_value(reasoning, REASONING, "" if space else "\n"),
+            map_value(answer, None, ""),
+        ]
+        return "".join(mapped)
 
-    def call(given: dict[str, Any]) -> dict[str, Any]:
-        if isinstance(given.get("function"), dict):
-            return given | {"function": call(given["function"])}
-        name, arguments = told(given["name"], CALL), given.get("arguments")
+    def map_call(call: dict[str, Any]) -> dict[str, Any]:
+        if isinstance(call.get("function"), dict):
+            return call | {"function": map_call(call["function"])}
+        mapped = call | {"name": map_value(call["name"], CALL)}
+        arguments = call.get("arguments")
         if isinstance(arguments, dict):
-            pairs = [(told(key, CALL), told(value, CALL)) for key, value in arguments.items()]
-            return given | {"name": name, "arguments": dict(pairs)}
-        return given | {"name": name} | ({"arguments": told(arguments, CALL)} if arguments else {})
+            mapped["arguments"] = {map_value(key, CALL): map_value(value, CALL) for key, value in arguments.items()}
+        elif arguments:
+            mapped["arguments"] = map_value(arguments, CALL)
+        return mapped
 
-    new = message | {name: told(message[name], REASONING) for name in REASONING_FIELDS if message.get(name)}
-    given: Any = message.get("content")
+    result = dict(message)
+    for name in REASONING_FIELDS:
+        if message.get(name):
+            result[name] = map_value(message[name], REASONING)
+    content: Any = message.get("content")
     if has_content_parts(message):
-        new["content"] = [part | {"text": content(part["text"])} if part.get("text") else part for part in given]
-    elif given is not None:
-        new["content"] = content(given) if isinstance(given, str) else told(given, None)
-    new |= {"function_call": call(message["function_call"])} if message.get("function_call") else {}
-    return new | ({"tool_calls": list(map(call, message["tool_calls"]))} if message.get("tool_calls") else {})
+        result["content"] = [
+            part | {"text": map_content(part["text"])} if part.get("text") else part for part in content
+        ]
+    elif isinstance(content, str):
+        result["content"] = map_content(content)
+    elif content is not None:
+        result["content"] = map_value(content, None)
+    if message.get("function_call"):
+        result["function_call"] = map_call(message["function_call"])
+    if message.get("tool_calls"):
+        result["tool_calls"] = list(map(map_call, message["tool_calls"]))
+    return result
 
 
-def flatten_message(message: Message) -> tuple[str, list[Piece]]:
-    """A message as one text, with a line for each piece. Content that stands alone is unchanged."""
-    whole, pieces = "", list[Piece]()
+def flatten_message(message: Message) -> tuple[str, list[MessageText]]:
+    """Join a message's texts, each on a new line, and say where each lies. A plain message gives just its content."""
+    flattened = ""
+    positions: list[MessageText] = []
 
-    def add(text: str, kind: str | None, after: str) -> str:
-        nonlocal whole
-        whole += after * bool(whole) + text
-        pieces.append(Piece(len(whole) - len(text), len(whole), kind))
+    def append(text: str, kind: str | None, separator: str) -> str:
+        nonlocal flattened
+        if flattened:
+            flattened += separator
+        positions.append(MessageText(len(flattened), len(flattened) + len(text), kind))
+        flattened += text
         return text
 
-    map_message_texts(message, add)
-    return whole, pieces
+    map_message_texts(message, append)
+    return flattened, positions

@@ -1,4 +1,4 @@
-"""A corpus made ready for any model: read, checked and numbered before anything is written."""
+"""Prepare a corpus for any model: read, select, check and annotate its sequences before anything is written."""
 
 import hashlib
 import json
@@ -16,7 +16,7 @@ from attnwh.ingest.corpus import annotation, answers, reading, selection
 from attnwh.ingest.corpus.formats import chats
 from attnwh.ingest.corpus.formats.tables import fields
 from attnwh.ingest.corpus.formats.values import ClassLabel, as_text, field_key, pop_field
-from attnwh.ingest.corpus.records import UNHASHED, Record, Text, Word
+from attnwh.ingest.corpus.records import UNHASHED, Record, TextToAnnotate, Word
 from attnwh.ingest.corpus.settings import (
     BARE_TEXT,
     LANGUAGE,
@@ -32,35 +32,39 @@ from attnwh.ingest.corpus.summary import CorpusSummary
 from attnwh.support import AttnwhError, note, progress
 from attnwh.support.settings import Need, flag
 
-MAX_TEXT = 10_000_000  # characters in one sequence
-LONGEST = 1 << 20  # and in one that is worked on: eight for each token that any model is given
-SIZE = struct.Struct("iii")
+MAX_TEXT = 10_000_000  # a sequence with more characters is an error
+MAX_USABLE_TEXT = 1 << 20  # a longer one is skipped or cut. This allows 8 characters a token at the longest context
+PACKED_SIZES = struct.Struct("iii")  # see `Corpus.sizes`
 
 
 class Corpus:
-    """The chosen records, waiting in a temporary file. Only what planning needs of them stays in memory."""
+    """The selected records. They are kept in a temporary file, and only what planning needs stays in memory."""
 
     def __init__(self, summary: CorpusSummary, file: IO[str]) -> None:
-        self.summary, self._file = summary, file
-        self._digest, self._sizes = hashlib.sha256(), bytearray()
+        self.summary = summary
+        self._file = file  # a line for each record: its unhashed fields as JSON, a tab, and `Record.dump`
+        self._digest = hashlib.sha256()
+        self._sizes = bytearray()
         self.has_questions = self.has_unanswerable = self.lacks_words = self.has_plain_text = False
-        self.first_chat: str | None = None  # where it stands
-        self.annotator = "corpus"  # until a record needs one
-        self.sampled_from: int | None = None
-        self.start = 0  # how many records to pass over
+        self.first_chat: str | None = None  # the origin of the first record that is a chat
+        self.annotator = "corpus"  # stays so if every record comes with its words
+        self.sampled_from: int | None = None  # with --sample, how many sequences there were to choose from
+        self.start = 0  # how many records iteration skips, because the run that is appended to has them already
 
     def add(self, record: Record) -> None:
         line = record.dump()
         self._digest.update(line.encode())
-        self._file.write(f"{json.dumps({name: getattr(record, name) for name in UNHASHED})}\t{line}\n")
+        unhashed = json.dumps({name: getattr(record, name) for name in UNHASHED})
+        self._file.write(f"{unhashed}\t{line}\n")
         words = [] if record.skip else record.words or []
-        second = sum(word.start >= record.segments[1][0] for word in words) if record.is_pair else 0
-        self._sizes += SIZE.pack(len(record.text), len(words), second)
+        second_words = sum(word.start >= record.segments[1][0] for word in words) if record.is_pair else 0
+        self._sizes += PACKED_SIZES.pack(len(record.text), len(words), second_words)
         self.has_questions |= record.is_question
         self.has_unanswerable |= record.unanswerable
         self.lacks_words |= record.words is None and not record.skip
         self.has_plain_text |= not record.roles
-        self.first_chat = self.first_chat or (record.origin if record.roles else None)
+        if record.roles and not self.first_chat:
+            self.first_chat = record.origin
 
     @property
     def name(self) -> str:
@@ -68,6 +72,7 @@ class Corpus:
 
     @property
     def hash(self) -> str:
+        """The SHA-256 of all records, which is stored as `runs.corpus_hash`."""
         return self._digest.hexdigest()
 
     def digest(self, count: int) -> str:
@@ -79,41 +84,44 @@ class Corpus:
         return digest.hexdigest()
 
     def unmet_needs(self, settings: CorpusSettings) -> set[Need]:
-        """What the options for reading and annotating need, and this corpus does not give them."""
-        lacking = reading.lacking(settings.read, self.summary)
-        lacking |= {BARE_TEXT, SPLITTING, STANZA} if self.annotator == "corpus" else set()
-        lacking |= {STANZA} if settings.annotate.annotator != "stanza" else set()
-        return lacking | (
-            {LANGUAGE} if STANZA in lacking and not (self.summary.lang or self.summary.target_lang) else set()
-        )
+        """The needs of reading and annotating options that this corpus does not meet."""
+        unmet = reading.unmet_needs(settings.read, self.summary)
+        if self.annotator == "corpus":
+            unmet |= {BARE_TEXT, SPLITTING, STANZA}
+        if settings.annotate.annotator != "stanza":
+            unmet.add(STANZA)
+        if STANZA in unmet and not (self.summary.lang or self.summary.target_lang):
+            unmet.add(LANGUAGE)
+        return unmet
 
     def named_languages(self, settings: AnnotatorSettings) -> AnnotatorSettings:
-        """The settings, with each language that only the corpus names."""
+        """Fill in the languages that the settings lack and the corpus names, as `translation` objects do."""
         return settings.with_languages(self.summary.lang, self.summary.target_lang)
 
     def languages(self, settings: AnnotatorSettings) -> AnnotatorSettings:
-        """The same, and with those that had to be detected."""
+        """Fill in the languages that the corpus names, and then those that were detected from its text."""
         detected = self.summary.detected
         return self.named_languages(settings).with_languages(detected.lang, detected.target_lang)
 
     def sizes(self) -> Iterator[tuple[int, int, int]]:
-        """Each record's characters, its words (0 if it is skipped), and those of a second segment."""
-        return islice(SIZE.iter_unpack(self._sizes), self.start, None)
+        """For each record: its characters, its words (0 if it is skipped), and the words of a pair's second segment."""
+        return islice(PACKED_SIZES.iter_unpack(self._sizes), self.start, None)
 
     def __len__(self) -> int:
-        return len(self._sizes) // SIZE.size - self.start
+        return len(self._sizes) // PACKED_SIZES.size - self.start
 
     def __iter__(self) -> Iterator[Record]:
-        return (Record.load(fields, **json.loads(unhashed)) for unhashed, fields in self._lines())
+        return (Record.load(dumped, **json.loads(unhashed)) for unhashed, dumped in self._lines())
 
     def with_segment_spans(self) -> Iterator[Record]:
-        """The records with the spans of a pair's segments, which are not of `hash`."""
+        """Yield the records, adding the spans `first` and `second` to pairs. Those spans do not affect `hash`."""
         for record in self:
-            record.spans += record.segment_spans if self.summary.names_segments else []
+            if self.summary.names_segments:
+                record.spans += record.segment_spans
             yield record
 
     def texts(self) -> Iterator[str]:
-        return (json.loads(fields)["text"] for _, fields in self._lines())
+        return (json.loads(dumped)["text"] for _, dumped in self._lines())
 
     def _lines(self) -> Iterator[list[str]]:
         self._file.seek(0)
@@ -129,56 +137,58 @@ def prepare(
     usual: Languages | None = None,
     check: Callable[[Corpus], None] | None = None,
 ) -> Iterator[Corpus]:
-    """Read the corpus, choose its sequences, say what was understood, and annotate them.
+    """Read the corpus, select its sequences, print a summary of them, and annotate them.
 
-    A text that no model could read is skipped before any work is spent on it or, if the caller `truncates`, shortened.
-    A caller that will generate the targets asks for `sources_only`. The `usual` languages stand in for those
-    that cannot be detected. `check` may refuse the corpus once it is read, before it is annotated.
+    truncates: shorten a text that is too long for any model, instead of skipping it.
+    sources_only: keep only each pair's first segment, because the caller will generate the second.
+    usual: the languages to annotate in if they cannot be detected.
+    check: called after reading and before annotating, so that the caller can refuse the corpus early.
     """
     read, select = settings.read, settings.select
-    summary = CorpusSummary(
-        f"({type(read.corpus).__name__} in memory)" if read.in_memory else " + ".join(read.paths) or "demo"
-    )
+    name = f"({type(read.corpus).__name__} in memory)" if read.in_memory else " + ".join(read.paths) or "demo"
+    summary = CorpusSummary(name)
 
-    def words(texts: list[Text], *, of_target: bool = False) -> list[list[Word]]:
+    def find_words(texts: list[TextToAnnotate], *, of_target: bool = False) -> list[list[Word]]:
         corpus.annotator = settings.annotate.annotator or "none"
         if corpus.annotator == "stanza":
-            named = corpus.languages(settings.annotate)
-            summary.detected.detect([text for text, _ in texts], named, usual or Languages(), of_target=of_target)
-        own = corpus.languages(settings.annotate)
-        return annotation.create(corpus.annotator, own.of_target if of_target else own)(texts)
+            known = corpus.languages(settings.annotate)
+            summary.detected.detect([text for text, _ in texts], known, usual or Languages(), of_target=of_target)
+        annotating = corpus.languages(settings.annotate)
+        return annotation.create(corpus.annotator, annotating.of_target if of_target else annotating)(texts)
 
-    annotate = partial(annotation.annotate, annotator=words, of_targets=partial(words, of_target=True))
+    annotate = partial(annotation.annotate, annotator=find_words, target_annotator=partial(find_words, of_target=True))
 
     with ExitStack() as closing:
         closing.callback(annotation.create.cache_clear)
         corpus = Corpus(summary, closing.enter_context(tempfile.TemporaryFile("w+", encoding="ascii")))
-        records = answers.attached(_read(read, select, summary), settings.answers, summary)
-        records = map(selection.source_of, records) if sources_only else records
+        records = answers.attach(_read_records(read, select, summary), settings.answers, summary)
+        if sources_only:
+            records = map(selection.source_only, records)
         with progress("Reading", select.limit or select.sample, "seq", delay=2) as bar:
-            for record in _sequences(corpus, records, read, select, annotate, truncates):
+            for record in _select_sequences(corpus, records, read, select, annotate, truncates):
                 corpus.add(record)
                 summary.add(record)
                 bar.update()
-        answers.refuse_trimmed(settings.answers, read.text_fields, summary)
+        answers.refuse_trimmed_cells(settings.answers, read.text_fields, summary)
         if not len(corpus):
-            raise AttnwhError(f"{corpus.name} gives no sequences. Check --corpus and the options that choose from it.")
+            raise AttnwhError(f"{corpus.name} gives no sequences. Check --corpus and the options that select from it.")
         if not summary.sequences:
             raise AttnwhError(f"Every input was skipped. The first: {summary.first_skipped}")
         note(str(summary))
         if check:
             check(corpus)
-        if (bare := corpus).lacks_words:
+        if corpus.lacks_words:
+            unannotated = corpus
             corpus = Corpus(summary, closing.enter_context(tempfile.TemporaryFile("w+", encoding="ascii")))
-            corpus.sampled_from = bare.sampled_from
-            with progress("Annotating", len(bare), "seq", delay=2) as bar:
-                for record in annotate(bare):
+            corpus.sampled_from = unannotated.sampled_from
+            with progress("Annotating", len(unannotated), "seq", delay=2) as bar:
+                for record in annotate(unannotated):
                     corpus.add(record)
                     bar.update()
         yield corpus
 
 
-def _sequences(
+def _select_sequences(
     corpus: Corpus,
     records: Iterable[Record],
     read: ReadSettings,
@@ -186,8 +196,9 @@ def _sequences(
     annotate: Callable[[Iterable[Record]], Iterator[Record]],
     truncates: bool,
 ) -> Iterator[Record]:
+    """Apply the selection options, in the order that docs/corpora.md gives."""
     records = selection.by_layout(records, settings.unit)
-    if settings.unit == "sentence" or settings.window:  # otherwise only the chosen records need annotating
+    if settings.unit == "sentence" or settings.window:  # otherwise only the selected records need annotating
         records = annotate(records)
     if settings.unit == "sentence":
         records = selection.by_sentence(records)
@@ -195,58 +206,78 @@ def _sequences(
     if settings.pair:
         records = selection.in_pairs(records)
     if read.as_chat:
-        records = (chats.as_chat(record, answered=bool(read.pair_column)) for record in records)
-    records = selection.within_bounds((_within_reach(record, truncates) for record in records), settings)
+        records = (chats.as_chat(record, second_is_answer=bool(read.pair_column)) for record in records)
+    records = (_skip_or_cut_huge_text(record, truncates) for record in records)
+    records = selection.apply_word_limits(records, settings)
     if settings.sample:
-        records, corpus.sampled_from = selection.sampled(records, settings.sample, settings.seed)
+        records, corpus.sampled_from = selection.sample(records, settings.sample, settings.seed)
         if corpus.sampled_from < settings.sample:
             note(f"--sample {settings.sample}: there are only {corpus.sampled_from} sequences to take.")
-    return _finished(islice(records, settings.limit))
+    return _number_documents(islice(records, settings.limit))
 
 
-def _within_reach(record: Record, truncates: bool) -> Record:
-    if len(record.text) <= LONGEST or record.skip or (record.is_question and truncates):  # which cuts round the facts
+def _skip_or_cut_huge_text(record: Record, truncates: bool) -> Record:
+    """Deal with a text that no model could read, before time is spent on annotating it."""
+    if len(record.text) <= MAX_USABLE_TEXT or record.skip:
         return record
     if not truncates:
-        size = f"{len(record.text):,} characters, over {LONGEST:,}"
+        size = f"{len(record.text):,} characters, over {MAX_USABLE_TEXT:,}"
         return replace(record, skip=f"too long: {size}; see --too-long and --window")
+    # Only a single plain text is cut here. A question is cut later, around its supporting facts.
     if record.words is None and not (record.segments or record.roles) and len(record.text) <= MAX_TEXT:
-        return replace(selection.cut(record, 0, LONGEST), cut_from=record.cut_from, shortened=True)
+        return replace(selection.cut(record, 0, MAX_USABLE_TEXT), cut_from=record.cut_from, shortened=True)
     return record
 
 
-def _read(settings: ReadSettings, select: SelectSettings, summary: CorpusSummary) -> Iterator[Record]:
-    """The reader's records, with the fields that options name moved out of `meta`."""
-    named = {"label": "label_column", "source_id": "id_column", "doc": "doc_column"}
-    columns = {field: column for field, option in named.items() if (column := getattr(settings, option))}
-    alone = columns.get("doc") == "none" and columns.pop("doc")  # each input is its own document
-    unseen = set(columns)
+def _read_records(settings: ReadSettings, select: SelectSettings, summary: CorpusSummary) -> Iterator[Record]:
+    """Yield the corpus's records, applying --label-column, --id-column, --doc-column and --keep."""
+    options = {"label": "label_column", "source_id": "id_column", "doc": "doc_column"}  # by the Record field they fill
+    columns = {field: getattr(settings, option) for field, option in options.items() if getattr(settings, option)}
+    one_document_each = columns.get("doc") == "none"
+    if one_document_each:
+        del columns["doc"]
+    never_filled = set(columns)
     for number, record in enumerate(reading.read(settings, select, summary), 1):
-        if alone:
-            record.meta, record.doc = ({"doc": record.doc} if record.doc else {}) | record.meta, None
-        available = {field_key(name): value for name, value in record.meta.items()}
-        available = {"label": record.label, "id": record.source_id, "doc": record.doc} | available
+        if one_document_each:
+            if record.doc:
+                record.meta = {"doc": record.doc} | record.meta
+            record.doc = None
+        available = {"label": record.label, "id": record.source_id, "doc": record.doc}
+        available |= {field_key(name): value for name, value in record.meta.items()}
         for field, column in columns.items():
-            if (value := as_text(available.get(field_key(column)))) is not None:
-                unseen.discard(field)
-            if isinstance(taken := pop_field(record.meta, column), ClassLabel) and field == "label":
-                record.label_name = taken.name
+            value = as_text(available.get(field_key(column)))
             setattr(record, field, value)
-        if unseen and number == fields.SAMPLE and not any(field_key(columns[field]) in available for field in unseen):
+            if value is not None:
+                never_filled.discard(field)
+            removed = pop_field(record.meta, column)
+            if field == "label" and isinstance(removed, ClassLabel):
+                record.label_name = removed.name
+        # A column that is still absent after this many rows is a mistake, so report it without reading on.
+        is_last_chance = never_filled and number == fields.SAMPLE_ROWS
+        if is_last_chance and not any(field_key(columns[field]) in available for field in never_filled):
             break
-        record.label = record.label and re.sub(r"^(-?[0-9]+)\.0+$", r"\1", record.label)  # as a data frame saves 1
+        if record.label:
+            record.label = re.sub(r"^(-?[0-9]+)\.0+$", r"\1", record.label)  # a data frame may save 1 as 1.0
         record.keep = [*settings.keep, *record.keep]
-        if not (any if record.roles else all)(record.text[start:end].strip() for start, end in record.parts):
-            record.skip = record.skip or "empty text"
+        if not record.skip and _is_empty(record):
+            record.skip = "empty text"
         yield record
-    for field in sorted(unseen):
-        raise AttnwhError(f"No input has a value for {columns[field]!r}. Check {flag(named[field])}.")
+    if never_filled:
+        field = min(never_filled)
+        raise AttnwhError(f"No input has a value for {columns[field]!r}. Check {flag(options[field])}.")
 
 
-def _finished(records: Iterable[Record]) -> Iterator[Record]:
+def _is_empty(record: Record) -> bool:
+    """A chat is empty if all its messages are blank. Any other record is empty if one of its segments is."""
+    blank = [not record.text[start:end].strip() for start, end in record.parts]
+    return all(blank) if record.roles else any(blank)
+
+
+def _number_documents(records: Iterable[Record]) -> Iterator[Record]:
+    """Set each record's `doc_number`, and refuse a sequence that is over MAX_TEXT."""
     numbers: dict[str | int, int] = {}
     for seq, record in enumerate(records):
-        record.doc = record.doc or record.cut_from  # the pieces of one text are not independent
+        record.doc = record.doc or record.cut_from  # sequences cut from one text are not independent
         record.doc_number = numbers.setdefault(record.doc or seq, len(numbers) + 1)
         if len(record.text) > MAX_TEXT:
             raise AttnwhError(f"{record.origin}: the sequence has over {MAX_TEXT:,} characters. Cut it with --window.")

@@ -1,4 +1,4 @@
-"""Finding a corpus's files, telling their format, and reading them as records."""
+"""Find a corpus's files, detect their formats, and read them as records."""
 
 import glob
 import os
@@ -17,8 +17,7 @@ from attnwh.ingest.corpus.formats.input_file import InputFile
 from attnwh.ingest.corpus.formats.json_values import is_json, json_values
 from attnwh.ingest.corpus.formats.prose import labelled, pan, text, wikiextractor
 from attnwh.ingest.corpus.formats.questions import babi, hotpotqa, squad
-from attnwh.ingest.corpus.formats.tables import arrow, csv, json, memory, parallel, xlsx
-from attnwh.ingest.corpus.formats.tables.fields import NamedFields, records
+from attnwh.ingest.corpus.formats.tables import arrow, csv, fields, json, memory, parallel, xlsx
 from attnwh.ingest.corpus.records import Record
 from attnwh.ingest.corpus.settings import COLUMNS, GRID, LAYOUT, TEXT_FILE, WORKBOOK, ReadSettings, SelectSettings
 from attnwh.ingest.corpus.summary import CorpusSummary
@@ -27,156 +26,182 @@ from attnwh.support import AttnwhError, counted_as, note
 from attnwh.support.settings import Need
 
 NOT_CORPUS = re.compile(r"(.*[_-])?(readme|licen[cs]e|copying)\b.*|source\.txt|thumbs\.db|desktop\.ini", re.IGNORECASE)
-PHOTOS = (".jpeg", ".jpg", ".png")  # that come with PAN 2018
+PHOTOS = (".jpeg", ".jpg", ".png")  # PAN 2018 has these beside its feeds
 
 
-class Format(NamedTuple):
-    """How to tell a format, and how to read it."""
+class CorpusFormat(NamedTuple):
+    """How to detect a format, and how to read it."""
 
     suffixes: tuple[str, ...]
-    recognises: Callable[[InputFile], bool]
+    recognises: Callable[[InputFile], bool]  # by the file's content
     read: Callable[[InputFile, ReadSettings], Iterator[Any]]
-    has_fields: bool = False  # `read` then gives rows of named fields, and otherwise records
-    meets: tuple[Need, ...] = (TEXT_FILE,)
-    lacks_units: tuple[str, ...] = ()
+    has_fields: bool = False  # if True, `read` yields rows of named fields instead of records
+    meets: tuple[Need, ...] = (TEXT_FILE,)  # decides which options apply, such as --encoding or --sheet
+    lacks_units: tuple[str, ...] = ()  # the values of --unit that have no effect
 
 
-# In the order in which they are tried: binary formats first, then the particular before the general.
+JSON = CorpusFormat((".json", ".jsonl", ".ndjson"), is_json, json.rows, has_fields=True)
+CSV = CorpusFormat((".csv", ".tsv", ".tab"), csv.recognises, csv.rows, has_fields=True, meets=(TEXT_FILE, GRID))
+# Formats are tried in this order: binary ones first, and then specific ones before general ones.
 FORMATS = {
-    "parquet": Format((".parquet", ".pq"), arrow.is_parquet, arrow.parquet_rows, True, ()),
-    "arrow": Format((".arrow", ".feather"), arrow.is_arrow, arrow.arrow_rows, True, ()),
-    "xlsx": Format((".xlsx", ".xlsm"), xlsx.recognises, xlsx.rows, True, (WORKBOOK, GRID)),
-    "pan": Format((".xml",), lambda source: False, pan.read),
-    "wikiextractor": Format((), wikiextractor.recognises, wikiextractor.read),
-    "iob2": Format((".iob2", ".iob", ".bio"), iob2.recognises, iob2.read, lacks_units=("line",)),
-    "conllu": Format(
+    "parquet": CorpusFormat((".parquet", ".pq"), arrow.is_parquet, arrow.parquet_rows, has_fields=True, meets=()),
+    "arrow": CorpusFormat((".arrow", ".feather"), arrow.is_arrow, arrow.arrow_rows, has_fields=True, meets=()),
+    "xlsx": CorpusFormat((".xlsx", ".xlsm"), xlsx.recognises, xlsx.rows, has_fields=True, meets=(WORKBOOK, GRID)),
+    "pan": CorpusFormat((".xml",), lambda file: False, pan.read),
+    "wikiextractor": CorpusFormat((), wikiextractor.recognises, wikiextractor.read),
+    "iob2": CorpusFormat((".iob2", ".iob", ".bio"), iob2.recognises, iob2.read, lacks_units=("line",)),
+    "conllu": CorpusFormat(
         (".conllu", ".conllup", ".conll", ".conllx"), conllu.recognises, conllu.read, lacks_units=("line",)
     ),
-    "squad": Format((), squad.recognises, squad.read, lacks_units=("document",)),
-    "hotpotqa": Format((), hotpotqa.recognises, hotpotqa.read, lacks_units=("document",)),
-    "babi": Format((), babi.recognises, babi.read, lacks_units=("line", "paragraph", "document")),
-    "semeval": Format((), semeval.recognises, semeval.read, lacks_units=("line", "paragraph", "document")),
-    "trees": Format((".mrg",), trees.recognises, trees.read, lacks_units=("line", "paragraph")),
-    **dict.fromkeys(("json", "jsonl"), Format((".json", ".jsonl", ".ndjson"), is_json, json.rows, True)),
-    "parallel": Format((), parallel.recognises, parallel.rows, True),
-    **dict.fromkeys(
-        ("csv", "tsv"), Format((".csv", ".tsv", ".tab"), csv.recognises, csv.rows, True, (TEXT_FILE, GRID))
-    ),
-    "labelled": Format((), labelled.recognises, labelled.read, lacks_units=("document",)),
-    "text": Format((), text.recognises, text.read),
+    "squad": CorpusFormat((), squad.recognises, squad.read, lacks_units=("document",)),
+    "hotpotqa": CorpusFormat((), hotpotqa.recognises, hotpotqa.read, lacks_units=("document",)),
+    "babi": CorpusFormat((), babi.recognises, babi.read, lacks_units=("line", "paragraph", "document")),
+    "semeval": CorpusFormat((), semeval.recognises, semeval.read, lacks_units=("line", "paragraph", "document")),
+    "trees": CorpusFormat((".mrg",), trees.recognises, trees.read, lacks_units=("line", "paragraph")),
+    "json": JSON,
+    "jsonl": JSON,
+    "parallel": CorpusFormat((), parallel.recognises, parallel.rows, has_fields=True),
+    "csv": CSV,
+    "tsv": CSV,
+    "labelled": CorpusFormat((), labelled.recognises, labelled.read, lacks_units=("document",)),
+    "text": CorpusFormat((), text.recognises, text.read),
 }
-IN_MEMORY = FORMATS["arrow"]  # which has fields, and nothing of a file
+IN_MEMORY = FORMATS["arrow"]  # the same options apply to rows in memory as to an Arrow file
 
 
 def read(settings: ReadSettings, select: SelectSettings, summary: CorpusSummary) -> Iterator[Record]:
-    """A corpus's records. If only its start is selected, nothing looks further ahead than it must."""
-    partly = bool(select.limit and not select.sample)
+    """Yield a corpus's records. With --limit, files are read no further than necessary."""
     if settings.is_builtin:
-        summary.begins(repr((settings.paths, settings.length, select.seed)).encode())
-        yield from _templated(builtin.read(settings, select), settings, summary)
+        summary.hash_start(repr((settings.paths, settings.length, select.seed)).encode())
+        yield from _apply_template(builtin.read(settings, select), settings, summary)
         return
     if settings.in_memory:
         yield from memory.read(settings.corpus, settings, summary)
         return
-    with tempfile.TemporaryDirectory() as scratch:  # telling the format and encoding takes a second reading
-        (kept := Path(scratch, "input")).touch()
-        piped = InputFile(kept, "standard input", settings.encoding, None, partly, True)
-        found = [[piped] if path == "-" else _sources(path, settings, partly) for path in settings.paths or [str(DEMO)]]
-        for source in found[0] if len(found) == 1 else _joined(list(flatten(found))):
-            yield from _read(source, settings, summary)
+    start_only = bool(select.limit and not select.sample)
+    with tempfile.TemporaryDirectory() as scratch:
+        stdin_cache = Path(scratch, "input")  # detecting the format and the encoding reads the start more than once
+        stdin_cache.touch()
+        stdin = InputFile(stdin_cache, "standard input", settings.encoding, start_only=start_only, is_stdin=True)
+        paths = settings.paths or [str(DEMO)]
+        groups = [[stdin] if path == "-" else _find_files(path, settings, start_only) for path in paths]
+        files = groups[0] if len(groups) == 1 else _merge_files(list(flatten(groups)))
+        for file in files:
+            yield from _read_file(file, settings, summary)
 
 
-def lacking(settings: ReadSettings, summary: CorpusSummary) -> set[Need]:
-    """What the reading options need, and none of the corpus's formats has."""
-    formats = [FORMATS[name] for name in summary.formats] or [IN_MEMORY]
-    met = {need for format in formats for need in format.meets}
-    met |= {COLUMNS for format in formats if format.has_fields}
-    met |= {LAYOUT for format in formats if settings.unit not in format.lacks_units}
-    return {TEXT_FILE, WORKBOOK, GRID, COLUMNS, LAYOUT} - met
+def unmet_needs(settings: ReadSettings, summary: CorpusSummary) -> set[Need]:
+    """The needs of reading options that none of the corpus's formats meets. Giving such an option gets a warning."""
+    unmet = {TEXT_FILE, WORKBOOK, GRID, COLUMNS, LAYOUT}
+    for format in [FORMATS[name] for name in summary.formats] or [IN_MEMORY]:
+        unmet -= set(format.meets)
+        if format.has_fields:
+            unmet.discard(COLUMNS)
+        if settings.unit not in format.lacks_units:
+            unmet.discard(LAYOUT)
+    return unmet
 
 
-def rows(source: InputFile, settings: ReadSettings) -> Iterator[NamedFields]:
-    """The named fields of a file that is not a corpus."""
-    if not (format := FORMATS[format_of(source, settings)]).has_fields:
-        raise source.error(None, "expected rows with named fields. Give JSON Lines, CSV, TSV, Parquet or xlsx.")
-    return format.read(source, settings)
-
-
-def _read(source: InputFile, settings: ReadSettings, summary: CorpusSummary) -> Iterator[Record]:
-    format = FORMATS[name := format_of(source, settings)]
-    summary.formats[source.suffix[1:] if FORMATS.get(source.suffix[1:]) is format else name] += 1  # tsv, not csv
-    source.trimmed, summary.current_format = summary.trimmed, name
-    found = format.read(source, settings)
+def rows(file: InputFile, settings: ReadSettings) -> Iterator[fields.Row]:
+    """Read the rows of a table that is not a corpus, such as a file of spans."""
+    format = FORMATS[detect_format(file, settings)]
     if not format.has_fields:
-        summary.begins(source.first(1 << 16).replace(b"\r", b"")[: 1 << 15])
-    for number, record in enumerate((records if format.has_fields else _templated)(found, settings, summary)):
-        record.doc = source.document if record.doc is None else record.doc
-        record.continues &= number > 0
+        raise file.error(None, "expected rows with named fields. Give JSON Lines, CSV, TSV, Parquet or xlsx.")
+    return format.read(file, settings)
+
+
+def detect_format(file: InputFile, settings: ReadSettings) -> str:
+    """Return --input-format, or else the first format that has the file's extension or recognises its content.
+
+    --no-header and --text-column suggest a table.
+    """
+    if settings.input_format:
+        return settings.input_format
+    names = ("xlsx", "csv") if settings.no_header else FORMATS
+    matching = (name for name in names if file.suffix in FORMATS[name].suffixes or FORMATS[name].recognises(file))
+    name = next(matching, "csv")
+    if name in ("text", "labelled") and settings.text_fields and csv.has_text_column(file, settings):
+        return "csv"
+    return name
+
+
+def _read_file(file: InputFile, settings: ReadSettings, summary: CorpusSummary) -> Iterator[Record]:
+    name = detect_format(file, settings)
+    format, extension = FORMATS[name], file.suffix[1:]
+    shown_name = extension if FORMATS.get(extension) is format else name  # a .tsv file is shown as tsv, not csv
+    summary.formats[shown_name] += 1
+    summary.current_format = name
+    file.trimmed = summary.trimmed
+    if format.has_fields:
+        records = fields.to_records(format.read(file, settings), settings, summary)
+    else:
+        summary.hash_start(file.first_bytes(1 << 16).replace(b"\r", b"")[: 1 << 15])
+        records = _apply_template(format.read(file, settings), settings, summary)
+    for number, record in enumerate(records):
+        if record.doc is None:
+            record.doc = file.document
+        if number == 0:
+            record.continues = False
         yield record
 
 
-def _templated(found: Iterator[Record], settings: ReadSettings, summary: CorpusSummary) -> Iterator[Record]:
-    """The records of a format without fields, put through any --template."""
+def _apply_template(records: Iterator[Record], settings: ReadSettings, summary: CorpusSummary) -> Iterator[Record]:
+    """Apply any --template to the records of a format that has no fields."""
     if not settings.template:
-        return found
-    note("--template makes new texts. Any words, annotations and spans of the corpus's own are not carried over.")
-    return map(Template(settings.template, summary.blanks).refilled, selection.by_window(found, None))
+        return records
+    note("--template builds new texts, so the corpus's words, annotations and spans are not kept.")
+    template = Template(settings.template, summary.blanks)
+    return map(template.fill_from_record, selection.by_window(records, None))
 
 
-def format_of(source: InputFile, settings: ReadSettings) -> str:
-    """A file's format: the first whose ending it has, or that recognises its content. Flags for a table imply one."""
-    names = ("xlsx", "csv") if settings.no_header else FORMATS
-    fitting = (name for name in names if source.suffix in FORMATS[name].suffixes or FORMATS[name].recognises(source))
-    found: str = settings.input_format or str(next(fitting, "csv"))
-    guessed = found in ("text", "labelled") and not settings.input_format
-    return "csv" if guessed and settings.text_fields and csv.has_column(source, settings) else found
+def _merge_files(given: list[InputFile]) -> list[InputFile]:
+    """Combine the files of a repeated --corpus as one glob would: each is read once, and each is a document."""
+    files = list(unique_everseen(given, key=lambda file: file.path.resolve()))
+    if len(files) < len(given):
+        note(f"--corpus names {counted_as(len(given) - len(files), 'file')} more than once. Each is read once.")
+    documents = [file for file in files if not file.is_stdin and not _data_set_shards(file.path.parent)]
+    names = _document_names([file.path.parent.resolve() / file.path.name for file in documents])
+    for file, name in zip(documents, names, strict=True):
+        file.document = name if len(files) > 1 else None
+    return files
 
 
-def _joined(given: list[InputFile]) -> list[InputFile]:
-    """The files of a repeated --corpus, as a glob for them all would give them: each once, and each a document."""
-    sources = list(unique_everseen(given, key=lambda source: source.path.resolve()))
-    if len(sources) < len(given):
-        note(f"--corpus names {counted_as(len(given) - len(sources), 'file')} more than once. Each is read once.")
-    own = [source for source in sources if not source.piped and not _saved_data_set(source.path.parent)]
-    for source, name in zip(
-        own, _documents([source.path.parent.resolve() / source.path.name for source in own]), strict=True
-    ):
-        source.document = name if len(sources) > 1 else None
-    return sources
-
-
-def _documents(paths: list[Path]) -> list[str]:
-    """Files' names below the folder that holds them all."""
+def _document_names(paths: list[Path]) -> list[str]:
+    """Name each file by its path below the folder that holds them all."""
     root = os.path.commonpath([path.parent for path in paths] or [Path()])
     return [path.relative_to(root).as_posix() for path in paths]
 
 
-def _sources(corpus: str, settings: ReadSettings, partly: bool) -> list[InputFile]:
+def _find_files(corpus: str, settings: ReadSettings, start_only: bool) -> list[InputFile]:
+    """List the files for one value of --corpus, which is a file, a folder or a glob."""
     path = Path(corpus).expanduser()
     if path.is_file():
-        return [InputFile(path, corpus, settings.encoding, None, partly)]
+        return [InputFile(path, corpus, settings.encoding, start_only=start_only)]
     if path.exists() and not path.is_dir():
         raise AttnwhError(f"{corpus} is a pipe or a device. Send it to standard input, with --corpus -.")
     if not corpus:
         raise AttnwhError("--corpus is empty. Name a file, or leave the option out for the demo corpus.")
-    if saved := _saved_data_set(path):
-        return [InputFile(p, str(p), None, None, partly) for p in saved]  # its files are shards, and no documents
-    folder = path.is_dir()
-    pattern = f"{glob.escape(str(path))}/**" if folder else str(path)
-    paths = sorted(p for p in map(Path, glob.glob(pattern, recursive=True)) if p.is_file())  # noqa: PTH207
+    shards = _data_set_shards(path)
+    if shards:
+        return [InputFile(shard, str(shard), start_only=start_only) for shard in shards]  # a shard is not a document
+    is_folder = path.is_dir()
+    pattern = f"{glob.escape(str(path))}/**" if is_folder else str(path)
+    paths = sorted(filter(Path.is_file, map(Path, glob.glob(pattern, recursive=True))))  # noqa: PTH207
     if not paths:
-        raise AttnwhError(f"There is no file {'in' if folder else 'named'} {corpus!r}. Check --corpus.")
-    sources = [
-        InputFile(p, str(p), settings.encoding, name, partly) for p, name in zip(paths, _documents(paths), strict=True)
+        raise AttnwhError(f"There is no file {'in' if is_folder else 'named'} {corpus!r}. Check --corpus.")
+    files = [
+        InputFile(each, str(each), settings.encoding, document, start_only)
+        for each, document in zip(paths, _document_names(paths), strict=True)
     ]
-    sources = _corpus_of(path, sources, settings) if folder else sources
-    if len(sources) == 1:
-        sources[0].document = None
-    return sources
+    if is_folder:
+        files = _corpus_files(path, files, settings)
+    if len(files) == 1:
+        files[0].document = None
+    return files
 
 
-def _saved_data_set(folder: Path) -> list[Path]:
-    """The files of a folder that Hugging Face's `save_to_disk` wrote, if it is one."""
+def _data_set_shards(folder: Path) -> list[Path]:
+    """List the Arrow files of a folder that Hugging Face's `save_to_disk` wrote. Any other folder has none."""
     if (folder / "dataset_dict.json").is_file():
         splits = ", ".join(sorted(str(path.parent) for path in folder.glob("*/state.json")))
         raise AttnwhError(f"{folder} holds several splits of a data set. Give --corpus one: {splits}.")
@@ -184,25 +209,28 @@ def _saved_data_set(folder: Path) -> list[Path]:
         return []
     state = InputFile(folder / "state.json", str(folder / "state.json"))
     try:
-        return [folder / Path(file["filename"]).name for _, file in json_values(state, under="_data_files")]
+        return [folder / Path(shard["filename"]).name for _, shard in json_values(state, under="_data_files")]
     except (KeyError, TypeError):
         raise state.error(None, "this does not list the data set's files. Give --corpus its .arrow files.") from None
 
 
-def _corpus_of(folder: Path, sources: list[InputFile], settings: ReadSettings) -> list[InputFile]:
-    """A folder's files, less the notes that lie beside a corpus."""
-    if any(source.suffix in FORMATS["pan"].suffixes for source in sources):
-        if photos := sum(source.suffix in PHOTOS for source in sources):
+def _corpus_files(folder: Path, files: list[InputFile], settings: ReadSettings) -> list[InputFile]:
+    """Leave out a folder's READMEs, licences and the like, and check that the other files have one format."""
+    if any(file.suffix in FORMATS["pan"].suffixes for file in files):
+        photos = sum(file.suffix in PHOTOS for file in files)
+        if photos:
             note(f"Not read as part of the corpus: {photos:,} photos.")
-        sources = [source for source in sources if source.suffix not in PHOTOS and not pan.is_truth(source)]
-    kept = [source for source in sources if not NOT_CORPUS.fullmatch(source.path.name)]
-    told = {source.suffix if source.partly else source.name: source for source in reversed(kept)}
-    formats = sorted({format_of(source, settings) for source in told.values()})
+        files = [file for file in files if file.suffix not in PHOTOS and not pan.is_truth_file(file)]
+    kept = [file for file in files if not NOT_CORPUS.fullmatch(file.path.name)]
+    # With --limit, only the first file with each extension is opened.
+    examined = unique_everseen(kept, key=lambda file: file.suffix if file.start_only else file.name)
+    formats = sorted({detect_format(file, settings) for file in examined})
     if len(formats) != 1:
         raise AttnwhError(
             f"{folder} holds {' and '.join(formats) or 'no'} files. "
             f"Give --corpus a glob that picks one kind, such as '{folder}/*{kept[0].suffix if kept else ''}'."
         )
-    if others := [source.path.name for source in sources if NOT_CORPUS.fullmatch(source.path.name)]:
-        note(f"Not read as part of the corpus: {', '.join(others)}. A glob would include them.")
+    left_out = [file.path.name for file in files if NOT_CORPUS.fullmatch(file.path.name)]
+    if left_out:
+        note(f"Not read as part of the corpus: {', '.join(left_out)}. A glob would include them.")
     return kept

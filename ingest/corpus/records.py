@@ -1,4 +1,4 @@
-"""What a reader gives: text with whatever is known about it, the same for every model."""
+"""The record: one input sequence with its words, spans and metadata. It does not depend on the model."""
 
 import json
 from dataclasses import dataclass, field, replace
@@ -7,20 +7,22 @@ from typing import Any
 
 from attnwh.support import Range
 
-Text = tuple[str, list[Range]]  # to annotate, with the ranges that must stay one word each. An empty one ends a word
+# A text, and the ranges in it that must be one word each. An empty range forces a word boundary.
+TextToAnnotate = tuple[str, list[Range]]
 
 # The names of a question's spans.
 QUESTION, ANSWER, PREDICTED_ANSWER = "question", "answer", "predicted answer"
 FACT, OTHER_SENTENCE = "supporting fact", "other sentence"
-GENERATED = "generated"  # and that of what --generate adds
-FIRST, SECOND = "first", "second"  # and those of a pair's segments
-AS_SPACED = r"(?:\S+)"  # in `Record.keep`, for a text that comes split into words
-UNHASHED = ("origin", "cut_from", "label_name", "doc_number", "template_fields")  # fields that are not of `corpus_hash`
+GENERATED = "generated"  # the span of the text that --generate adds
+FIRST, SECOND = "first", "second"  # the spans of a pair's segments
+AS_SPACED = r"(?:\S+)"  # a pattern for `Record.keep` that splits words at spaces only
+# The fields of a record that do not affect `corpus_hash`. Renaming any other field changes every corpus's hash.
+UNHASHED = ("origin", "cut_from", "label_name", "doc_number", "template_fields")
 
 
 @dataclass(slots=True)
 class Word:
-    """A word at `text[start:end]`. The words of a contraction that they don't spell all have its range."""
+    """A word at `text[start:end]`. In a contraction such as du (de + le), each word has the whole token's range."""
 
     form: str
     start: int
@@ -34,20 +36,23 @@ class Word:
     parent: int | None = None  # the parent's number in the sequence, from 1; 0 for a root
     misc: str | None = None
 
-    def moved(self, by: int, sentences: int, parent: int | None) -> "Word":
-        """This word in another text, where it stands `by` characters and some `sentences` further on."""
-        start, end = self.start + by, self.end + by
+    def shifted(self, characters: int, sentences: int, parent: int | None) -> "Word":
+        """Copy this word for a text in which it comes that many characters and sentences later."""
+        start, end = self.start + characters, self.end + characters
         return replace(self, start=start, end=end, sentence=self.sentence + sentences, parent=parent)
 
 
 @dataclass(slots=True)
 class Span:
+    """A named range of a record's text."""
+
     name: str
     start: int
     end: int
     label: str | None = None
 
     def row(self, seq: int) -> dict[str, Any]:
+        """The span as a row of the table `spans`."""
         return {"seq": seq, "name": self.name, "label": self.label, "char_start": self.start, "char_end": self.end}
 
 
@@ -56,31 +61,32 @@ class Record:
     """One input sequence."""
 
     text: str
-    origin: str  # file and line, for messages only
+    origin: str  # where it comes from, such as its file and line
     words: list[Word] | None = None  # None until annotated
-    segments: list[Range] = field(default_factory=list)  # the parts of a pair or chat; empty for one text
-    source_id: str | None = None
+    segments: list[Range] = field(default_factory=list)  # a pair's two texts or a chat's messages; else empty
+    source_id: str | None = None  # the id that the corpus gives it
     doc: str | None = None
     label: str | None = None
     meta: dict[str, Any] = field(default_factory=dict)
-    skip: str | None = None  # why it is left out
+    skip: str | None = None  # the reason why it is left out of the run
     keep: list[str] = field(default_factory=list)  # patterns whose matches are one word each
-    roles: list[str] = field(default_factory=list)  # of a chat, who speaks each segment
+    roles: list[str] = field(default_factory=list)  # in a chat, each segment's speaker
     spans: list[Span] = field(default_factory=list)
-    cut_from: str | None = None  # the origin of the longer text that it is a piece of
-    continues: bool = False  # it is part of the same unit as the record before
-    label_name: str | None = None  # what the corpus calls a label that is a number
-    doc_number: int | None = None  # its document's place among those chosen, from 1
-    shortened: bool = False  # whether the end of its text is gone, which no model would have reached
-    answer: str | None = None  # what a language model should say
-    foil: str | None = None  # and what it should not
-    spaced: bool = False  # whether a space comes before those, unless the text ends with whitespace
-    answers_are_ids: bool = False  # whether those are token ids, with spaces between them
-    template_fields: list[str] = field(default_factory=list)  # the names of the spans at whose edges a word ends
-    chat: str | None = None  # the template's arguments as JSON, for a chat that is more than its roles and segments
+    cut_from: str | None = None  # the origin of the longer text that it was cut from
+    continues: bool = False  # whether it belongs to the same --unit as the previous record
+    label_name: str | None = None  # the class's name, if the label is a class number
+    doc_number: int | None = None  # its document's number among the selected ones, from 1
+    shortened: bool = False  # whether its text was cut short because no model could read all of it
+    answer: str | None = None  # what a language model should say next
+    foil: str | None = None  # a wrong answer to compare that with
+    spaced: bool = False  # whether a space precedes the answer and foil, unless the text ends with white space
+    answers_are_ids: bool = False  # whether the answer and foil are token ids, separated by spaces
+    template_fields: list[str] = field(default_factory=list)  # spans from --template; their edges end words
+    chat: str | None = None  # the chat template's arguments as JSON, if roles and texts do not describe the chat
 
     @property
     def parts(self) -> list[Range]:
+        """The ranges of the segments. A single text counts as one segment."""
         return self.segments or [(0, len(self.text))]
 
     @property
@@ -99,17 +105,19 @@ class Record:
 
     @property
     def unanswerable(self) -> bool:
+        """Whether it is a question that has no answer, as in SQuAD 2.0."""
         return self.is_question and self.meta.get("answers") == []
 
     def dump(self) -> str:
-        """The record as one line of JSON, without what is UNHASHED."""
+        """Serialise the record as one line of JSON, without the UNHASHED fields."""
         fields = {name: getattr(self, name) for name in self.__slots__ if name not in UNHASHED}
-        # Defaults are left out, so that a field added later leaves the digest of a corpus as it was.
+        # Defaults are left out, so that adding a field to this class does not change existing corpora's hashes.
         kept = {name: value for name, value in fields.items() if value not in (None, [], {}, False)}
-        return json.dumps(kept, default=_fields, sort_keys=True)
+        return json.dumps(kept, default=_non_null_fields, sort_keys=True)
 
     @classmethod
     def load(cls, line: str, **unhashed: Any) -> "Record":
+        """Rebuild a record from the output of `dump` and its UNHASHED fields."""
         fields = json.loads(line)
         fields["words"] = [Word(**word) for word in fields.get("words", [])] or None
         fields["segments"] = [tuple(segment) for segment in fields.get("segments", [])]
@@ -119,33 +127,37 @@ class Record:
 
 @dataclass(frozen=True)
 class ModelText:
-    """The text that the model sees, with the places in it of a record's words and segments."""
+    """The text that the model is given, and where a record's words and segments lie in it."""
 
     text: str
-    ranges: list[Range]  # in a chat, not always in order, and empty for a word that the model does not see
-    parts: list[Range]
-    stretches: list[Range] | None = None  # those with words, where markers or a template lie between
-    before_answer: str | None = None  # where a chat template opens the answer's turn, the white space that it adds
+    ranges: list[Range]  # each word's. A chat template may reorder words, or drop one, whose range is then empty
+    parts: list[Range]  # each segment's
+    stretches: list[Range] | None = None  # the ranges that hold words, if special tokens or template text intervene
+    before_answer: str | None = None  # the white space that a chat template puts at the start of the answer
 
     @property
     def spoken(self) -> list[Range]:
+        """The ranges that hold the record's text, as opposed to special tokens or a chat template's text."""
         return self.parts if self.stretches is None else self.stretches
 
 
-def _fields(item: Word | Span) -> dict[str, Any]:
-    return {name: value for name in item.__slots__ if (value := getattr(item, name)) is not None}
+def _non_null_fields(item: Word | Span) -> dict[str, Any]:
+    return {name: getattr(item, name) for name in item.__slots__ if getattr(item, name) is not None}
 
 
-def joined(origin: str, parts: list[str], between: str) -> Record:
-    """A record whose segments are these texts."""
-    starts = accumulate((len(part) + len(between) for part in parts), initial=0)
-    segments = [(start, start + len(part)) for start, part in zip(starts, parts, strict=False)]
-    return Record(between.join(parts), origin, segments=segments if len(parts) > 1 else [])
+def from_segments(origin: str, texts: list[str], separator: str) -> Record:
+    """Build a record whose segments are these texts."""
+    starts = accumulate((len(text) + len(separator) for text in texts), initial=0)
+    segments = [(start, start + len(text)) for start, text in zip(starts, texts, strict=False)]
+    return Record(separator.join(texts), origin, segments=segments if len(texts) > 1 else [])
 
 
-def place(words: list[Word], token: str, start: int) -> None:
-    """Set the ranges of the words of a token that stands at `start`."""
-    spelt = "".join(word.form for word in words) == token
-    for word in words:
-        word.start, word.end = start, start + len(word.form if spelt else token)
-        start = word.end if spelt else start
+def set_word_ranges(words: list[Word], token: str, start: int) -> None:
+    """Set the character ranges of the words that make up a token, which begins at `start`."""
+    if "".join(word.form for word in words) == token:
+        for word in words:
+            word.start, word.end = start, start + len(word.form)
+            start = word.end
+    else:
+        for word in words:
+            word.start, word.end = start, start + len(token)

@@ -1,4 +1,4 @@
-"""From what a reader gives to the sequences that were asked for: cutting, joining, pairing and choosing."""
+"""Turn a corpus's records into the sequences that were asked for, by cutting, joining, pairing and sampling."""
 
 import random
 import re
@@ -12,11 +12,12 @@ from attnwh.ingest.corpus.records import Record, Word
 from attnwh.ingest.corpus.settings import SelectSettings
 from attnwh.support import AttnwhError
 
-LINE, PARAGRAPH = re.compile(r"\S(?:.*\S)?"), re.compile(r"\S(?:.*\S)?(?:[^\S\n]*\n[^\S\n]*\S(?:.*\S)?)*")
+LINE = r"\S(?:.*\S)?"  # without the white space round it
+UNIT_PATTERNS = {"line": re.compile(LINE), "paragraph": re.compile(rf"{LINE}(?:[^\S\n]*\n[^\S\n]*{LINE})*")}
 
 
 def cut(record: Record, start: int, end: int, words: list[Word] | None = None) -> Record:
-    """A stretch of a record's text as a record."""
+    """Make a record of `text[start:end]`. Spans are clipped to that range."""
     if record.segments or record.roles:
         raise AttnwhError(f"{record.origin}: a pair or a chat cannot be cut up. Leave out --unit and --window.")
     inside = (span for span in record.spans if span.start < end and start < span.end)
@@ -25,96 +26,116 @@ def cut(record: Record, start: int, end: int, words: list[Word] | None = None) -
     return replace(record, text=text, words=words, spans=spans, meta=meta, continues=False, cut_from=record.origin)
 
 
-def source_of(record: Record) -> Record:
-    """A pair's first segment. The second goes to `meta`, as the `reference` for a target that is to be generated."""
+def source_only(record: Record) -> Record:
+    """Keep only a pair's source. Its target goes to `meta`, as the `reference` for the one that will be generated."""
     if not record.is_pair or record.is_question:
         return record
-    (_, end), second = record.segments
-    words = record.words and [word for word in record.words if word.start < end]
-    alone = cut(replace(record, segments=[]), 0, end, words)
+    (_, source_end), target = record.segments
+    words = record.words and [word for word in record.words if word.start < source_end]
+    source = cut(replace(record, segments=[]), 0, source_end, words)
     name = "reference" if "reference" not in record.meta else "given target"
-    return replace(alone, cut_from=record.cut_from, meta=alone.meta | {name: record.text[slice(*second)]})
+    return replace(source, cut_from=record.cut_from, meta=source.meta | {name: record.text[slice(*target)]})
 
 
 def cut_words(record: Record, first: int, last: int) -> Record:
-    """A record of words `first` to `last`, exclusive, from 0. A word whose parent is cut off has none."""
+    """Make a record of `words[first:last]`. A word whose parent is outside that range gets no parent."""
     words = (record.words or [])[first:last]
-    start, sentence = words[0].start, words[0].sentence
-    parents = (w.parent and (w.parent - first if first < w.parent <= last else None) for w in words)
-    moved = [word.moved(-start, -sentence, parent) for word, parent in zip(words, parents, strict=True)]
-    return cut(record, start, words[-1].end, moved)
+    start, first_sentence = words[0].start, words[0].sentence
+    shifted = []
+    for word in words:
+        parent = word.parent
+        if parent:  # not a root
+            parent = parent - first if first < parent <= last else None
+        shifted.append(word.shifted(-start, -first_sentence, parent))
+    return cut(record, start, words[-1].end, shifted)
 
 
 def join(records: list[Record], *, as_segments: bool = False) -> Record:
-    """Several records as one. Fields on which the records differ become lists in `meta`."""
+    """Join several records into one. Fields on which they differ become lists in `meta`."""
     if len(records) == 1:
         return records[0]
-    if paired := next((record for record in records if record.segments or record.roles), None):
-        raise AttnwhError(f"{paired.origin}: this has segments already. Leave out --pair.")
-    whole = replace(
-        records[0], text=" ".join(record.text for record in records), segments=[], spans=[], continues=False
-    )
-    whole.words, at = None if whole.words is None else [], 0
     for record in records:
-        if whole.words is not None:
-            annotation.extend(whole.words, record.words or [], at)
-        whole.spans += [replace(span, start=span.start + at, end=span.end + at) for span in record.spans]
+        if record.segments or record.roles:
+            raise AttnwhError(
+                f"{record.origin}: this has segments already, as a pair or a chat, so it cannot be joined with "
+                "another. Leave out --pair and --unit document."
+            )
+    text = " ".join(record.text for record in records)
+    words: list[Word] | None = None if records[0].words is None else []
+    joined = replace(records[0], text=text, words=words, segments=[], spans=[], continues=False)
+    offset = 0
+    for record in records:
+        if words is not None:
+            annotation.extend(words, record.words or [], offset)
+        joined.spans += [replace(span, start=span.start + offset, end=span.end + offset) for span in record.spans]
         if as_segments:
-            whole.segments.append((at, at + len(record.text)))
-        at += len(record.text) + 1
-    keys = dict.fromkeys(key for record in records for key in record.meta)
-    whole.meta = {key: _merged([record.meta[key] for record in records if key in record.meta]) for key in keys}
-    if isinstance(labels := _merged([record.label for record in records]), list):
-        whole.label, whole.label_name, whole.meta["label"] = None, None, labels
-    whole.source_id = "+".join(dict.fromkeys(filter(None, (record.source_id for record in records)))) or None
-    return whole
+            joined.segments.append((offset, offset + len(record.text)))
+        offset += len(record.text) + 1
+    joined.meta = {}
+    for key in dict.fromkeys(key for record in records for key in record.meta):
+        joined.meta[key] = _one_or_all([record.meta[key] for record in records if key in record.meta])
+    labels = _one_or_all([record.label for record in records])
+    if isinstance(labels, list):
+        joined.label = joined.label_name = None
+        joined.meta["label"] = labels
+    ids = dict.fromkeys(record.source_id for record in records if record.source_id)
+    joined.source_id = "+".join(ids) or None
+    return joined
 
 
-def _merged(values: list[Any]) -> Any:
+def _one_or_all(values: list[Any]) -> Any:
+    """The common value if all are equal, and otherwise the list."""
     return values[0] if all(value == values[0] for value in values) else values
 
 
 def by_layout(records: Iterable[Record], unit: str | None) -> Iterator[Record]:
-    """Cut texts that have several lines or paragraphs, such as a table's cells, into those."""
+    """Apply --unit line or paragraph to texts that have several of them, as a table's cell may."""
+    pattern = UNIT_PATTERNS.get(unit or "")
     for record in records:
-        pattern = {"line": LINE, "paragraph": PARAGRAPH}.get(unit or "") if record.words is None else None
-        spans = [match.span() for match in pattern.finditer(record.text)] if pattern else []
-        yield from [cut(record, *span) for span in spans] if len(spans) > 1 else [record]
+        ranges = [match.span() for match in pattern.finditer(record.text)] if pattern and record.words is None else []
+        if len(ranges) > 1:
+            yield from (cut(record, start, end) for start, end in ranges)
+        else:
+            yield record
 
 
 def by_sentence(records: Iterable[Record]) -> Iterator[Record]:
+    """Cut annotated records into their sentences."""
     for record in records:
         if record.skip or not record.words or record.words[-1].sentence == 0:
             yield record
             continue
         first = 0
         for _, words in groupby(record.words, lambda word: word.sentence):
-            yield cut_words(record, first, first := first + len(list(words)))
+            last = first + len(list(words))
+            yield cut_words(record, first, last)
+            first = last
 
 
 def by_window(records: Iterable[Record], size: int | None) -> Iterator[Record]:
-    """Join the records that continue a unit, and cut it every `size` words, though never inside a contraction."""
-    held: list[Record] = []
-    count = 0
+    """Join the records that belong to one unit, and cut the unit every `size` words, but never inside a contraction."""
+    pending: list[Record] = []  # the start of the current window
+    pending_words = 0
     for record in records:
-        if held and not record.continues:
-            yield join(held)
-            held, count = [], 0
+        if pending and not record.continues:
+            yield join(pending)
+            pending, pending_words = [], 0
         if record.skip:
             yield record
             continue
         words, first = record.words or [], 0
-        while size and count + len(words) - first >= size and first < len(words):
-            last = first + size - count
+        while size and pending_words + len(words) - first >= size and first < len(words):
+            last = first + size - pending_words
             while last < len(words) and words[last].start < words[last - 1].end:
                 last += 1
-            yield join([*held, record if (first, last) == (0, len(words)) else cut_words(record, first, last)])
-            held, count, first = [], 0, last
+            is_whole_record = first == 0 and last == len(words)
+            yield join([*pending, record if is_whole_record else cut_words(record, first, last)])
+            pending, pending_words, first = [], 0, last
         if first == 0 or first < len(words):
-            held.append(cut_words(record, first, len(words)) if first else record)
-            count += len(words) - first
-    if held:
-        yield join(held)
+            pending.append(cut_words(record, first, len(words)) if first else record)
+            pending_words += len(words) - first
+    if pending:
+        yield join(pending)
 
 
 def in_pairs(records: Iterable[Record]) -> Iterator[Record]:
@@ -133,26 +154,31 @@ def in_pairs(records: Iterable[Record]) -> Iterator[Record]:
             yield replace(waiting, skip="--pair: no neighbouring unit of its document is left")
 
 
-def within_bounds(records: Iterable[Record], settings: SelectSettings) -> Iterator[Record]:
-    """Skip what is too short or long. Plain text is counted by Unicode's rules, so only what stays is annotated."""
+def apply_word_limits(records: Iterable[Record], settings: SelectSettings) -> Iterator[Record]:
+    """Skip the records outside --min-words and --max-words.
+
+    Text that is not annotated yet is counted by Unicode's rules, so that skipped records never need annotating.
+    """
     for record in records:
         if (settings.min_words or settings.max_words) and not record.skip:
-            count = len(record.words or []) or sum(map(len, annotation.split_only(annotation.texts(record))))
-            if count < (settings.min_words or 0):
+            count = len(record.words or []) or sum(map(len, annotation.split_only(annotation.segment_texts(record))))
+            if settings.min_words and count < settings.min_words:
                 record.skip = f"{count} words, under --min-words"
-            elif count > (settings.max_words or count):
+            elif settings.max_words and count > settings.max_words:
                 record.skip = f"{count} words, over --max-words"
         yield record
 
 
-def sampled(records: Iterable[Record], size: int, seed: int) -> tuple[list[Record], int]:
-    """A uniform sample of the records that are not skipped, in corpus order, and how many those were."""
-    chance = random.Random(seed)
+def sample(records: Iterable[Record], size: int, seed: int) -> tuple[list[Record], int]:
+    """Sample the records that are not skipped, uniformly. Return them in corpus order, and how many there were."""
+    rng = random.Random(seed)
     reservoir: list[tuple[int, Record]] = []
     seen = 0
     for seen, record in enumerate((record for record in records if not record.skip), 1):
         if seen <= size:
             reservoir.append((seen, record))
-        elif (place := int(chance.random() * seen)) < size:
-            reservoir[place] = (seen, record)
+            continue
+        slot = int(rng.random() * seen)
+        if slot < size:
+            reservoir[slot] = (seen, record)
     return [record for _, record in sorted(reservoir, key=lambda item: item[0])], seen

@@ -1,118 +1,134 @@
-"""What was made of a corpus, gathered as it is read, and said before any model is loaded."""
+"""What attnwh learns about a corpus while it reads it. The summary is printed before any model is loaded."""
 
 import hashlib
 import re
 from collections import Counter
 from dataclasses import dataclass, field
 
-from attnwh.ingest.corpus.annotators.language import Detected
+from attnwh.ingest.corpus.annotators.language import DetectedLanguages
 from attnwh.ingest.corpus.records import FIRST, SECOND, Record
 from attnwh.support import counted_as, printable
 
-SHOWN = 8  # of the labels, spans and fields
+MAX_LISTED = 8  # how many labels, spans or fields the summary shows
 LABEL_LIKE = re.compile(r"(?i)(.*[_ -])?(labels?|class|category|target|sentiment|rating|stars)")
 
 
 @dataclass
 class CorpusSummary:
     name: str
-    formats: Counter[str] = field(default_factory=Counter)  # how many files of each were read
-    current_format: str | None = None  # the format of the file that is being read
-    columns: dict[str, str] = field(default_factory=dict)  # by what they were taken for
-    source_hash: str | None = None
-    lang: str | None = None  # each where the corpus names it
+    formats: Counter[str] = field(default_factory=Counter)  # how many files of each format were read
+    current_format: str | None = None  # the format of the file that was opened last
+    columns: dict[str, str] = field(default_factory=dict)  # which column fills each role, such as text or label
+    source_hash: str | None = None  # a hash of the corpus's start, before any selection
+    lang: str | None = None  # the languages that the corpus itself names, if it does
     target_lang: str | None = None
-    detected: Detected = field(default_factory=Detected)  # where neither the corpus nor an option does
-    media: set[str] = field(default_factory=set)  # the fields that hold images or audio
-    sequences: int = 0
+    detected: DetectedLanguages = field(default_factory=DetectedLanguages)
+    media_columns: set[str] = field(default_factory=set)  # the fields that hold images or audio
+    sequences: int = 0  # not counting skipped ones
     pairs: int = 0
     skipped: int = 0
-    first_skipped: str | None = None
+    first_skipped: str | None = None  # the reason and the origin of the first skipped record
     labels: Counter[str] = field(default_factory=Counter)
     label_names: dict[str, str] = field(default_factory=dict)
     blanks: Counter[str] = field(default_factory=Counter)  # how many rows lack each field of --template
-    trimmed: dict[str, str] = field(default_factory=dict)  # by column, where a cell without quotes first lost a space
-    own_spans: Counter[str] = field(default_factory=Counter)  # how many characters lie in the spans of each name
-    _paired: Counter[str] = field(default_factory=Counter)  # the same for the segments of pairs
-    _docs: Counter[int | None] = field(default_factory=Counter)  # how many sequences each document has
-    _meta: dict[str, None] = field(default_factory=dict)
-    _opening: str = ""
+    trimmed: dict[str, str] = field(default_factory=dict)  # for each CSV column, where a space was first stripped
+    own_spans: Counter[str] = field(default_factory=Counter)  # how many characters the corpus's spans cover, by name
+    _segment_spans: Counter[str] = field(default_factory=Counter)  # the same for the segments of pairs
+    _document_sizes: Counter[int | None] = field(default_factory=Counter)  # in sequences
+    _meta_keys: dict[str, None] = field(default_factory=dict)  # an ordered set
+    _preview: str = ""
 
-    def begins(self, start: bytes) -> None:
-        """Note how the corpus begins, unless that is known."""
+    def hash_start(self, start: bytes) -> None:
+        """Set `source_hash` from the start of the corpus's first file. Later calls change nothing."""
         self.source_hash = self.source_hash or hashlib.sha256(start).hexdigest()
 
     def add(self, record: Record) -> None:
         for span in record.spans:
             self.own_spans[span.name] += span.end - span.start
-        self._paired.update({span.name: span.end - span.start for span in record.segment_spans})
+        for span in record.segment_spans:
+            self._segment_spans[span.name] += span.end - span.start
         if record.skip:
             self.skipped += 1
             self.first_skipped = self.first_skipped or f"{record.skip} ({record.origin})"
             return
         self.sequences += 1
         self.pairs += record.is_pair
-        self._docs[record.doc_number] += 1
-        self._meta |= dict.fromkeys(record.meta)
+        self._document_sizes[record.doc_number] += 1
+        self._meta_keys |= dict.fromkeys(record.meta)
         self.add_label(record.label, record.label_name)
-        self._opening = self._opening or _opening(record)
+        self._preview = self._preview or _preview(record)
 
     def add_label(self, label: str | None, name: str | None) -> None:
-        self.labels.update([] if label is None else [label])
-        if label is not None and name:
+        if label is None:
+            return
+        self.labels[label] += 1
+        if name:
             self.label_names[label] = name
 
     @property
     def names_segments(self) -> bool:
-        """Whether pairs get spans for their segments, as they do unless the corpus has spans of those names."""
+        """Whether pairs get the spans `first` and `second`. They do unless the corpus has spans with those names."""
         return self.own_spans.keys().isdisjoint((FIRST, SECOND))
 
     @property
     def span_sizes(self) -> Counter[str]:
-        return self.own_spans + self._paired if self.names_segments else self.own_spans
+        """How many characters the spans of each name cover, including the spans of pairs' segments."""
+        return self.own_spans + self._segment_spans if self.names_segments else self.own_spans
 
     @property
     def documents(self) -> int:
-        return len(self._docs)
+        return len(self._document_sizes)
 
     @property
     def document_sizes(self) -> list[int]:
-        return list(self._docs.values())
+        return list(self._document_sizes.values())
 
     def __str__(self) -> str:
-        files = f"{counted_as(self.formats.total(), 'file')} of " * (self.formats.total() > 1)
-        skipped = f"; {self.skipped:,} skipped, the first for this: {self.first_skipped}" * bool(self.skipped)
-        lines = {
+        formats = " and ".join(self.formats) or "rows"
+        if self.formats.total() > 1:
+            formats = f"{counted_as(self.formats.total(), 'file')} of {formats}"
+        sequences = f"{self.sequences:,} in {counted_as(self.documents, 'document')}"
+        if self.skipped:
+            sequences += f"; {self.skipped:,} skipped, the first for this reason: {self.first_skipped}"
+        blanks = [f"{{{path}}} in {counted_as(count, 'row')}" for path, count in self.blanks.items() if count]
+        details = {
             "columns": ", ".join(f"{role} from {name}" for role, name in self.columns.items()),
-            "meta": _listed(list(self._meta)),
-            "sequences": f"{self.sequences:,} in {counted_as(self.documents, 'document')}{skipped}",
-            "labels": self._labels(),
-            "spans": _listed(list(self.span_sizes)),
-            "empty": _listed([f"{{{path}}} in {counted_as(n, 'row')}" for path, n in self.blanks.items() if n]),
-            "first": self._opening,
+            "meta": _short_list(list(self._meta_keys)),
+            "sequences": sequences,
+            "labels": self._describe_labels(),
+            "spans": _short_list(list(self.span_sizes)),
+            "empty": _short_list(blanks),
+            "first": self._preview,
         }
-        heading = f"Read {self.name} as {files}{' and '.join(self.formats) or 'rows'}."
-        return "\n".join(map(printable, [heading, *(f"  {name:10} {text}" for name, text in lines.items() if text)]))
+        lines = [f"Read {self.name} as {formats}."]
+        lines += [f"  {name:10} {text}" for name, text in details.items() if text]
+        return "\n".join(map(printable, lines))
 
-    def _labels(self) -> str:
+    def _describe_labels(self) -> str:
         if not self.labels:
-            likely = next((name for name in self._meta if LABEL_LIKE.fullmatch(name)), None)
+            likely = next((name for name in self._meta_keys if LABEL_LIKE.fullmatch(name)), None)
             return f"none. If {likely!r} holds them, name it with --label-column" if likely else "none"
-        called = {label: f"{label} = {name}" for label, name in self.label_names.items() if name != label}
-        counts = [f"{called.get(label, label)[:40]} ({count:,})" for label, count in self.labels.most_common()]
-        without = self.sequences - self.labels.total()
-        return _listed(counts) + f"; {without:,} without" * bool(without)
+        shown = {label: f"{label} = {name}" for label, name in self.label_names.items() if name != label}
+        text = _short_list(
+            [f"{shown.get(label, label)[:40]} ({count:,})" for label, count in self.labels.most_common()]
+        )
+        unlabelled = self.sequences - self.labels.total()
+        return f"{text}; {unlabelled:,} without a label" if unlabelled else text
 
 
-def _listed(items: list[str]) -> str:
-    return ", ".join(item[:60] for item in items[:SHOWN]) + f" and {len(items) - SHOWN:,} more" * (len(items) > SHOWN)
+def _short_list(items: list[str]) -> str:
+    text = ", ".join(item[:60] for item in items[:MAX_LISTED])
+    return f"{text} and {len(items) - MAX_LISTED:,} more" if len(items) > MAX_LISTED else text
 
 
-def _opening(record: Record) -> str:
-    """The first words of the first few segments."""
-    parts = record.parts[:3]
-    width, roles = 120 // len(parts), [f"{role}: " for role in record.roles] or [""] * len(parts)
-    texts = (" ".join(record.text[start : min(end, start + 4 * width)].split()) for start, end in parts)
-    return " | ".join(
-        role + text[:width] + "..." * (len(text) > width) for role, text in zip(roles, texts, strict=False)
-    )
+def _preview(record: Record) -> str:
+    """Show the first words of a record's first three segments on one line."""
+    segments = record.parts[:3]
+    width = 120 // len(segments)
+    previews = []
+    for number, (start, end) in enumerate(segments):
+        text = " ".join(record.text[start : min(end, start + 4 * width)].split())
+        if len(text) > width:
+            text = f"{text[:width]}..."
+        previews.append(f"{record.roles[number]}: {text}" if record.roles else text)
+    return " | ".join(previews)

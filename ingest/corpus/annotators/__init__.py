@@ -1,1 +1,1 @@
-"""Annotators, which split plain text into words and say what they know of each."""
+"""Annotators, which split plain text into words and may add lemmas, tags and dependencies."""

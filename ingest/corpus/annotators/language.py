@@ -1,4 +1,4 @@
-"""Identifying the language that a corpus is written in."""
+"""Identify the language that a corpus is written in."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -12,60 +12,63 @@ from attnwh.ingest.corpus.settings import ENGLISH, Languages
 from attnwh.support import note
 from attnwh.support.languages import matching
 
-CHARACTERS = 20_000  # that are looked at
-SURE = 0.75  # the probability from which the library's answer is taken
-MIXED = 0.2  # the share of the characters that, in another language, makes a corpus mixed
-NO_LANGUAGE = "zxx"  # the library's answer for numbers, proteins and the like
+SAMPLE_CHARACTERS = 20_000
+MIN_PROBABILITY = 0.75  # below this, py3langid's answer is ignored
+MIXED_SHARE = 0.2  # a corpus with this share of its characters in other languages has no single language
+NO_LANGUAGE = "zxx"  # py3langid's answer for numbers, proteins and the like
 
 
 @dataclass
-class Detected:
-    """The languages to annotate in, where nobody has named them. Each is settled by the first texts of its side."""
+class DetectedLanguages:
+    """The languages to annotate in when neither an option nor the corpus names them. The first texts decide."""
 
     lang: str | None = None
-    target_lang: str | None = None  # None also if it is the same
-    _sources: list[str] = field(default_factory=list)
+    target_lang: str | None = None  # stays None if the targets are in the same language as the sources
+    _first_sources: list[str] = field(default_factory=list)
     _has_seen_targets: bool = False
 
-    def detect(self, texts: list[str], named: Languages, usual: Languages, *, of_target: bool) -> None:
+    def detect(self, texts: list[str], known: Languages, fallback: Languages, *, of_target: bool) -> None:
+        """Detect the language of these texts unless it is already `known`. If that fails, use the `fallback`."""
         if of_target:
-            self._detect_target(texts, named, usual)
+            self._detect_target(texts, known, fallback)
             return
-        self._sources = self._sources or texts
-        if named.lang:
+        self._first_sources = self._first_sources or texts
+        if known.lang:
             return
         found = identify_language(texts)
-        self.lang = found or usual.lang or ENGLISH
+        self.lang = found or fallback.lang or ENGLISH
         how = "was detected as" if found else "could not be detected, so it is annotated as"
-        note(f"The text's language {how} {self.lang}. For another, give --lang.")
+        note(f"The text's language {how} {self.lang}. If that is wrong, give --lang.")
 
-    def _detect_target(self, texts: list[str], named: Languages, usual: Languages) -> None:
-        if named.target_lang or self._has_seen_targets:
+    def _detect_target(self, texts: list[str], known: Languages, fallback: Languages) -> None:
+        if known.target_lang or self._has_seen_targets:
             return
-        self._has_seen_targets, found = True, identify_language(texts)
+        self._has_seen_targets = True
+        found = identify_language(texts)
         if found is None:
-            self.target_lang = usual.target_lang
-        elif found != identify_language(self._sources) and not matching(found, [named.lang or ENGLISH]):
+            self.target_lang = fallback.target_lang
+        elif found != identify_language(self._first_sources) and not matching(found, [known.lang or ENGLISH]):
             self.target_lang = found
-            note(f"The second segment's language was detected as {found}. For another, give --target-lang.")
+            note(f"The second segment's language was detected as {found}. If that is wrong, give --target-lang.")
 
 
 def identify_language(texts: Iterable[str]) -> str | None:
-    """The language of a corpus that begins with these texts, or None if that is not sure."""
-    starts = (text[:CHARACTERS] for text in texts)
-    sample = next(constrained_batches(starts, CHARACTERS), ())
-    if not (found := _sure_of("\n".join(sample))):
+    """Return the language of a corpus that begins with these texts, or None if it is uncertain or mixed."""
+    starts = (text[:SAMPLE_CHARACTERS] for text in texts)
+    sample = next(constrained_batches(starts, SAMPLE_CHARACTERS), ())
+    language = _classify("\n".join(sample))
+    if not language:
         return None
-    sizes: Counter[str | None] = Counter()
+    characters: Counter[str | None] = Counter()
     for text in sample:
-        sizes[_sure_of(text)] += len(text)
-    others = sizes.total() - sizes[found] - sizes[None]
-    return found if others < MIXED * sizes.total() else None
+        characters[_classify(text)] += len(text)
+    in_other_languages = characters.total() - characters[language] - characters[None]
+    return language if in_other_languages < MIXED_SHARE * characters.total() else None
 
 
-def _sure_of(text: str) -> str | None:
+def _classify(text: str) -> str | None:
     code, probability = _identifier().classify(text)
-    return str(code) if probability >= SURE and code != NO_LANGUAGE else None
+    return str(code) if probability >= MIN_PROBABILITY and code != NO_LANGUAGE else None
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Stanza: sentences, words, lemmas, parts of speech, features and dependencies."""
+"""Annotate text with Stanza: sentences, words, lemmas, parts of speech, features and dependencies."""
 
 import hashlib
 import json
@@ -9,37 +9,42 @@ from collections.abc import Iterator
 from dataclasses import astuple
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import diskcache
 import platformdirs
 import stanza
 
-from attnwh.ingest.corpus.annotators.stanza_models import Models
-from attnwh.ingest.corpus.records import Text, Word, place
+from attnwh.ingest.corpus.annotators.stanza_models import StanzaModels
+from attnwh.ingest.corpus.records import TextToAnnotate, Word, set_word_ranges
 from attnwh.ingest.corpus.settings import AnnotatorSettings
 from attnwh.support import AttnwhError, Range, files
 
-LONGEST_TOKEN = 200  # the tagger and parser see no more of a token
-Token = tuple[int, int, bool]  # its range, and whether it may be several words
+LONGEST_TOKEN = 200  # the tagger and the parser are given at most this many characters of a token
+
+
+class _Token(NamedTuple):
+    start: int
+    end: int
+    is_multiword: bool = False  # whether Stanza may expand it into several words
 
 
 class Stanza:
-    """An annotator with a cache, by text and pipeline. While the cache answers, no model is loaded."""
+    """An annotator that caches its results on disk. It loads no model as long as every text is in the cache."""
 
     def __init__(self, settings: AnnotatorSettings) -> None:
-        self.models = Models(settings)
+        self.models = StanzaModels(settings)
 
-    def __call__(self, texts: list[Text]) -> list[list[Word]]:
+    def __call__(self, texts: list[TextToAnnotate]) -> list[list[Word]]:
         path = Path(os.environ.get("ATTNWH_CACHE") or platformdirs.user_cache_dir("attnwh"), "annotations")
         try:
-            files.require_locks(path)  # or diskcache would take it for busy, and wait for minutes
+            files.require_locks(path)  # without file locks, diskcache would wait for minutes
             with diskcache.Cache(path, disk=diskcache.JSONDisk, eviction_policy="none") as cache:
-                if not all(key in cache for key in self._keys(texts)):
-                    _ = self.pipeline  # which may fetch files, and so change the keys
-                keys = self._keys(texts)
-                new = {key: text for key, text in zip(keys, texts, strict=True) if key not in cache}
-                for key, words in zip(new, self.annotate(list(new.values())), strict=True):
+                if not all(key in cache for key in self._cache_keys(texts)):
+                    _ = self.pipeline  # loading may download model files, which changes the keys
+                keys = self._cache_keys(texts)
+                missing = {key: text for key, text in zip(keys, texts, strict=True) if key not in cache}
+                for key, words in zip(missing, self.annotate(list(missing.values())), strict=True):
                     cache[key] = list(map(astuple, words))
                 return [[Word(*word) for word in cache[key]] for key in keys]
         except files.NoLocks as error:
@@ -47,64 +52,81 @@ class Stanza:
         except (sqlite3.Error, zlib.error, KeyError) as error:
             raise AttnwhError(f"The cache {path} cannot be used ({error}). Delete it, or set ATTNWH_CACHE.") from None
 
-    def _keys(self, texts: list[Text]) -> list[str]:
-        identity = [stanza.__version__, self.models.lang, self.models.files()]
-        return [hashlib.sha256(json.dumps([identity, text]).encode()).hexdigest() for text in texts]
+    def _cache_keys(self, texts: list[TextToAnnotate]) -> list[str]:
+        pipeline_identity = [stanza.__version__, self.models.lang, self.models.files()]
+        return [hashlib.sha256(json.dumps([pipeline_identity, text]).encode()).hexdigest() for text in texts]
 
     @cached_property
     def pipeline(self) -> Any:
         return self.models.load()
 
-    def annotate(self, texts: list[Text]) -> list[list[Word]]:
-        """Tokenise and then tag, in two steps so that the tokens can be mended in between."""
-        if not (filled := [(text, keep) for text, keep in texts if text.strip()]):
+    def annotate(self, texts: list[TextToAnnotate]) -> list[list[Word]]:
+        """Annotate without the cache. Tokenising is a separate step, so that --keep can adjust the tokens."""
+        non_blank = [(text, keep) for text, keep in texts if text.strip()]
+        if not non_blank:
             return [[] for _ in texts]
-        split = self.pipeline.processors["tokenize"].bulk_process([stanza.Document([], text=t) for t, _ in filled])
-        sentences = [list(_sentences(document, keep)) for document, (_, keep) in zip(split, filled, strict=True)]
-        rows = [
-            [_token_fields(n, text, token) for n, token in enumerate(sentence, 1)]
-            for (text, _), found in zip(filled, sentences, strict=True)
-            for sentence in found
+        tokenizer = self.pipeline.processors["tokenize"]
+        documents = tokenizer.bulk_process([stanza.Document([], text=text) for text, _ in non_blank])
+        tokenized = [
+            (text, list(_adjust_tokens(document, keep)))
+            for (text, keep), document in zip(non_blank, documents, strict=True)
         ]
-        rest = [name for name in self.pipeline.processors if name != "tokenize"]
-        parsed = iter(self.pipeline(stanza.Document(rows), processors=rest).sentences if rows else [])
-        words = (_words(text, found, parsed) for (text, _), found in zip(filled, sentences, strict=True))
-        return [next(words) if text.strip() else [] for text, _ in texts]
+        all_sentences = [_as_stanza_sentence(text, tokens) for text, sentences in tokenized for tokens in sentences]
+        later_steps = [name for name in self.pipeline.processors if name != "tokenize"]
+        parsed = iter(
+            self.pipeline(stanza.Document(all_sentences), processors=later_steps).sentences if all_sentences else []
+        )
+        annotated = (_to_words(text, sentences, parsed) for text, sentences in tokenized)
+        return [next(annotated) if text.strip() else [] for text, _ in texts]
 
 
-def _sentences(document: Any, keep: list[Range]) -> Iterator[list[Token]]:
-    """Stanza's tokens, cut and joined so that each range of `keep` is one, and an empty range lies in none."""
-    pending, at = keep[::-1], 0
+def _adjust_tokens(document: Any, keep: list[Range]) -> Iterator[list[_Token]]:
+    """Yield each sentence's tokens, split and joined so that each range of `keep` is one token.
+
+    An empty range forces a boundary between tokens.
+    """
+    pending = keep[::-1]
+    kept_end = 0
     for sentence in document.sentences:
-        tokens: list[Token] = []
+        tokens: list[_Token] = []
         for token in sentence.tokens:
-            start, end = max(token.start_char, at), token.end_char
+            start, end = max(token.start_char, kept_end), token.end_char
             while pending and pending[-1][0] < end:
-                first, at = pending.pop()
-                tokens += [(start, first, False), (first, at, False)]
-                start = max(start, at)
-            whole = start == token.start_char
-            tokens.append((start, end, whole and "MWT=Yes" in (token.misc or "")))
-        if tokens := [token for token in tokens if document.text[token[0] : token[1]].strip()]:
+                kept_start, kept_end = pending.pop()
+                tokens += [_Token(start, kept_start), _Token(kept_start, kept_end)]
+                start = max(start, kept_end)
+            is_unchanged = start == token.start_char
+            tokens.append(_Token(start, end, is_unchanged and "MWT=Yes" in (token.misc or "")))
+        tokens = [token for token in tokens if document.text[token.start : token.end].strip()]
+        if tokens:
             yield tokens
 
 
-def _token_fields(number: int, text: str, token: Token) -> dict[str, Any]:
-    start, end, several = token
-    return {"id": (number,), "text": text[start:end][:LONGEST_TOKEN]} | ({"misc": "MWT=Yes"} if several else {})
+def _as_stanza_sentence(text: str, tokens: list[_Token]) -> list[dict[str, Any]]:
+    sentence = []
+    for number, token in enumerate(tokens, 1):
+        fields = {"id": (number,), "text": text[token.start : token.end][:LONGEST_TOKEN]}
+        if token.is_multiword:
+            fields["misc"] = "MWT=Yes"
+        sentence.append(fields)
+    return sentence
 
 
-def _words(text: str, sentences: list[list[Token]], parsed: Iterator[Any]) -> list[Word]:
+def _to_words(text: str, sentences: list[list[_Token]], parsed_sentences: Iterator[Any]) -> list[Word]:
+    """Build a text's words. One of Stanza's `parsed_sentences` is consumed for each of the text's sentences."""
     words: list[Word] = []
     for number, tokens in enumerate(sentences):
-        before = len(words)
-        for (start, end, _), token in zip(tokens, next(parsed).tokens, strict=True):
-            group = [
-                Word(w.text, 0, 0, number, w.lemma, w.upos, w.xpos, w.feats, w.deprel, w.head and w.head + before)
-                for w in token.words
-            ]
-            if len(group) == 1:  # Stanza may have shortened or respelt it
-                group[0].form = text[start:end]
-            place(group, text[start:end], start)
-            words += group
+        words_before = len(words)
+        for token, parsed in zip(tokens, next(parsed_sentences).tokens, strict=True):
+            token_text = text[token.start : token.end]
+            token_words = [_to_word(word, number, words_before) for word in parsed.words]
+            if len(token_words) == 1:  # Stanza may have shortened or respelt it
+                token_words[0].form = token_text
+            set_word_ranges(token_words, token_text, token.start)
+            words += token_words
     return words
+
+
+def _to_word(word: Any, sentence: int, words_before: int) -> Word:
+    parent = word.head + words_before if word.head else word.head
+    return Word(word.text, 0, 0, sentence, word.lemma, word.upos, word.xpos, word.feats, word.deprel, parent)

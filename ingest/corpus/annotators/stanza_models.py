@@ -1,4 +1,4 @@
-"""Stanza's models for one language: loaded from their folder, and fetched where they are missing or damaged."""
+"""Load Stanza's models for one language, downloading those that are missing or damaged."""
 
 from contextlib import suppress
 from functools import partial
@@ -16,13 +16,15 @@ from attnwh.support.languages import short_code
 from attnwh.support.memory import ran_out
 
 PROCESSORS = "tokenize,pos,lemma,depparse"  # Stanza adds mwt for the languages that have it
-WITHOUT = "or use --annotator none to go without annotations."
+NO_ANNOTATOR_HINT = "or use --annotator none to go without annotations."
 
 
-class Models:
+class StanzaModels:
     def __init__(self, settings: AnnotatorSettings) -> None:
-        self.settings, given = settings, settings.lang or ENGLISH
-        self.option = f"{'--target-lang' if given == settings.target_lang else '--lang'} {given}"  # for messages
+        self.settings = settings
+        given = settings.lang or ENGLISH
+        flag = "--target-lang" if given == settings.target_lang else "--lang"
+        self.option = f"{flag} {given}"  # how messages name the language
         self.folder = Path(settings.stanza_dir or DEFAULT_MODEL_DIR).expanduser()
         try:
             code: str = lang_to_langcode(short_code(given) if "_" in given else given)  # such as fra_Latn
@@ -31,47 +33,59 @@ class Models:
         self.lang = {"zh": "zh-hans", "no": "nb"}.get(code, code)
 
     def files(self) -> list[tuple[str, int, int]]:
+        """The name, size and modification time of each model file. Together they identify the pipeline."""
         paths = sorted((self.folder / self.lang).glob("*/*.pt"))
-        return [(f"{p.parent.name}/{p.name}", p.stat().st_size, p.stat().st_mtime_ns) for p in paths]
+        return [(f"{path.parent.name}/{path.name}", path.stat().st_size, path.stat().st_mtime_ns) for path in paths]
 
     def load(self) -> Any:
-        """The pipeline. If the folder cannot give it, Stanza fetches each file that fails its checksum."""
+        """Load the pipeline. If that fails, let Stanza download each file that is missing or fails its checksum."""
         device = choose_device(self.settings.device)
-        place = str(device) if device.type == "cuda" else "cpu"
+        device_name = str(device) if device.type == "cuda" else "cpu"
         build = partial(
-            stanza.Pipeline, self.lang, str(self.folder), processors=PROCESSORS, device=place, logging_level="ERROR"
+            stanza.Pipeline,
+            self.lang,
+            str(self.folder),
+            processors=PROCESSORS,
+            device=device_name,
+            logging_level="ERROR",
         )
         self._check_language()
         try:
             return build(download_method=None)
-        except Exception as error:  # of the file system, torch or Stanza itself
+        except Exception as error:  # the file system, torch and Stanza each raise their own kinds
             if ran_out(error):
                 raise
-            incomplete = f"do not load ({first_line(error)[:200]}), and " * bool(self.files())
-        note(f"{'Completing' if incomplete else 'Downloading'} Stanza's models for {self.lang} in {self.folder}.")
-        try:  # a list of models that can be read is kept: in a folder of the user's own models, it is theirs
-            return build(download_method="reuse_resources" if self._listed() else "download_resources")
-        except Exception as error:  # or of the network
+            load_problem = f"do not load ({first_line(error)[:200]}), and " if self.files() else ""
+        note(f"{'Completing' if load_problem else 'Downloading'} Stanza's models for {self.lang} in {self.folder}.")
+        try:
+            # Never replace a readable resources.json: it may list models that the user trained.
+            return build(download_method="reuse_resources" if self._resources() else "download_resources")
+        except Exception as error:  # and so does the network
             if ran_out(error):
                 raise
             raise AttnwhError(
-                f"Stanza's models for {self.option} {incomplete}could not be downloaded "
+                f"Stanza's models for {self.option} {load_problem}could not be downloaded "
                 f"({first_line(error)[:200]}). Repeat the command to resume, "
-                f"give --stanza-dir a folder that has them, {WITHOUT}"
+                f"give --stanza-dir a folder that has them, {NO_ANNOTATOR_HINT}"
             ) from None
         finally:
-            self._check_language()  # by the list that has come. Stanza passes over a step that it has no model for
+            # Check the downloaded resources.json too, since Stanza silently skips a step that has no model.
+            self._check_language()
 
-    def _listed(self) -> dict[str, Any]:
+    def _resources(self) -> dict[str, Any]:
+        """Read resources.json, Stanza's list of available models. It is empty if missing or damaged."""
         with suppress(OSError, ValueError):
             return dict(load_resources_json(str(self.folder)))
         return {}
 
     def _check_language(self) -> None:
-        if listed := self._listed():
-            steps = get_language_resources(listed, self.lang) or {}
-            if lacking := [step for step in PROCESSORS.split(",") if step not in steps]:
-                raise AttnwhError(
-                    f"Stanza has no pipeline for {self.option}: {self.folder / 'resources.json'} "
-                    f"lists no model for {', '.join(lacking)}. Check the language's code, such as en, {WITHOUT}"
-                )
+        resources = self._resources()
+        if not resources:
+            return
+        steps = get_language_resources(resources, self.lang) or {}
+        missing = [step for step in PROCESSORS.split(",") if step not in steps]
+        if missing:
+            raise AttnwhError(
+                f"Stanza has no pipeline for {self.option}: {self.folder / 'resources.json'} "
+                f"lists no model for {', '.join(missing)}. Check the language's code, such as en, {NO_ANNOTATOR_HINT}"
+            )

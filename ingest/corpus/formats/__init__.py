@@ -1,1 +1,1 @@
-"""The corpus formats, a module each. The files in this folder itself are what the formats share."""
+"""The corpus formats, one module each. The modules directly in this folder are shared by the formats."""

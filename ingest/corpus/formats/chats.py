@@ -1,4 +1,4 @@
-"""Conversations as data sets hold them: OpenAI's messages, ShareGPT's turns, and Alpaca's instructions."""
+"""Read conversations in their common layouts: OpenAI's messages, ShareGPT's turns, and Alpaca's instructions."""
 
 import json
 import re
@@ -8,30 +8,37 @@ from typing import Any
 from more_itertools import always_iterable
 
 from attnwh.ingest.corpus import Record, Span
-from attnwh.ingest.corpus.formats.values import parse_json_cell, pop_field
+from attnwh.ingest.corpus.formats.values import get_field, parse_json_cell, pop_field
 from attnwh.ingest.corpus.messages import (
     CALL,
     REASONING,
     RESULT,
     VARIABLES,
     Message,
+    MessageText,
     flatten_message,
     has_content_parts,
 )
-from attnwh.ingest.corpus.records import joined
-from attnwh.support import AttnwhError
+from attnwh.ingest.corpus.records import from_segments
+from attnwh.support import AttnwhError, Range
 
-NAMES = ("messages", "conversations", "conversation")  # of the fields that are taken for the chat unasked
-SYSTEM = ("system", "system_prompt")
-COMPANIONS = (*SYSTEM, "tools", "documents", VARIABLES)  # the fields of a row that go with its chat
-SAYING = {"content", "value", "tool_calls", "function_call"}  # a message has one of these
-ROLES = {"human": "user", "observation": "tool"} | dict.fromkeys(("gpt", "chatgpt", "bard", "bing", "bot"), "assistant")
-ANSWERERS = ("tool", "function", "ipython")
-KNOWN_ROLES = ("system", "developer", "user", "assistant", "model", *ANSWERERS)  # which templates know in lower case
+CHAT_FIELDS = ("messages", "conversations", "conversation")  # these are read as the chat without --text-column
+SYSTEM_FIELDS = ("system", "system_prompt")
+COMPANION_FIELDS = (*SYSTEM_FIELDS, "tools", "documents", VARIABLES)  # other fields of a row that belong to its chat
+CONTENT_KEYS = {"content", "value", "tool_calls", "function_call"}  # every message has at least one of these
+SHAREGPT_ROLES = {
+    "human": "user",
+    "observation": "tool",
+    **dict.fromkeys(("gpt", "chatgpt", "bard", "bing", "bot"), "assistant"),
+}
+TOOL_ROLES = ("tool", "function", "ipython")
+KNOWN_ROLES = ("system", "developer", "user", "assistant", "model", *TOOL_ROLES)  # templates expect these in lower case
+# A `system` field that is blank, or holds a model's name such as gpt-4.1, is not a system prompt.
+NOT_A_PROMPT = re.compile(r"\s*|[\w/:-]+(\.[\w-]+)*", re.ASCII)
 
 
 def is_chat(value: Any) -> bool:
-    """Whether a field holds a list of messages, or JSON or Python's text for one."""
+    """Whether a value is a list of messages, or such a list written as JSON or as a Python literal."""
     if isinstance(value, str):
         return re.match(r"""\s*\[\s*\{\s*["'](role|content|from|value)["']\s*:""", value) is not None
     first = value[0] if isinstance(value, list) and value else None
@@ -39,125 +46,174 @@ def is_chat(value: Any) -> bool:
 
 
 def from_messages(origin: str, fields: dict[str, Any], columns: list[str]) -> Record:
-    """The chat in a column of a row. A second column continues it, with messages or with the assistant's answer."""
-    given, *more = (parse_json_cell(pop_field(fields, column)) for column in columns)
-    for rest in more if isinstance(given, list) else []:
-        given += [{"role": "assistant", "content": rest}] if isinstance(rest, str) else always_iterable(rest, dict)
-    if not is_chat(given) or not all(is_chat([item]) and item.keys() & SAYING for item in given):
+    """Read the chat in a row's column. A second column continues it, with more messages or the assistant's answer."""
+    messages, *continuations = (parse_json_cell(pop_field(fields, column)) for column in columns)
+    if isinstance(messages, list):
+        for continuation in continuations:
+            if isinstance(continuation, str):
+                messages.append({"role": "assistant", "content": continuation})
+            else:
+                messages += always_iterable(continuation, dict)
+    if not is_chat(messages) or not all(is_chat([item]) and item.keys() & CONTENT_KEYS for item in messages):
         raise AttnwhError(
             f"{origin}: `{' and '.join(columns)}` must be a list of objects, each with a `role` and a `content`. "
             "In a table's cell, write it as JSON."
         )
-    return _record(origin, fields, list(map(_message, given)))
+    return _chat_record(origin, fields, list(map(_normalise_message, messages)))
 
 
 def from_instruction(origin: str, fields: dict[str, Any], columns: list[str]) -> Record:
-    """A row whose last column is the assistant's answer to the others, after any `history` of such pairs."""
-    *asked, answer = (str(value) if (value := pop_field(fields, column)) is not None else "" for column in columns)
-    earlier = parse_json_cell(pop_field(fields, "history")) or []
-    if not isinstance(earlier, list) or not all(isinstance(pair, list) and len(pair) == 2 for pair in earlier):
-        raise AttnwhError(f"{origin}: `history` must be a list of pairs: what was asked, and the answer.")
-    pairs = [*earlier, ["\n\n".join(text for text in asked if text.strip()), answer]]
-    messages = [
-        {"role": r, "content": text} for pair in pairs for r, text in zip(("user", "assistant"), pair, strict=True)
-    ]
-    return _record(origin, fields, messages if answer else messages[:-1])
+    """Read an Alpaca-style row. The last column is the assistant's answer, and the others are the user's message.
+
+    A `history` field holds earlier pairs of a message and its answer.
+    """
+    values = [pop_field(fields, column) for column in columns]
+    *prompts, answer = ("" if value is None else str(value) for value in values)
+    history = parse_json_cell(pop_field(fields, "history")) or []
+    if not isinstance(history, list) or not all(isinstance(pair, list) and len(pair) == 2 for pair in history):
+        raise AttnwhError(f"{origin}: `history` must be a list of pairs, each a user's message and its answer.")
+    prompt = "\n\n".join(text for text in prompts if text.strip())
+    messages: list[Message] = []
+    for asked, answered in [*history, [prompt, answer]]:
+        messages += [{"role": "user", "content": asked}, {"role": "assistant", "content": answered}]
+    return _chat_record(origin, fields, messages if answer else messages[:-1])
 
 
-def as_chat(record: Record, *, answered: bool) -> Record:
-    """A text as the user's message. A pair's second segment is the assistant's, if it is known to be `answered`."""
+def as_chat(record: Record, *, second_is_answer: bool) -> Record:
+    """Apply --as-chat: the text becomes the user's message, and a pair's second segment the assistant's answer."""
     if record.skip or record.roles:
         return record
-    if record.segments and not answered:
+    if record.segments and not second_is_answer:
         raise AttnwhError(
             f"{record.origin}: this is a pair, and --as-chat sends one message. Join the two with --template, "
             "or name the assistant's answer with --pair-column."
         )
-    speakers = zip(("user", "assistant"), record.parts, strict=False)
-    messages = [{"role": role, "content": record.text[start:end]} for role, (start, end) in speakers]
-    quoted = {span.name for span in record.spans}  # a template's {system} is not sent again, and {user} is the field
-    chat = _record(record.origin, {name: value for name, value in record.meta.items() if name not in quoted}, messages)
-    moves = [(old, new - old) for (old, _), (new, _) in zip(record.parts[::-1], chat.parts[::-1], strict=False)]
+    turns = zip(("user", "assistant"), record.parts, strict=False)
+    messages = [{"role": role, "content": record.text[start:end]} for role, (start, end) in turns]
 
-    def moved(place: int, character: int) -> int:
-        return place + next(by for start, by in moves if start <= character)
+    # A field that --template used is already in the text: {system} is not sent again, and {user} keeps its own span.
+    span_names = {span.name for span in record.spans}
+    unused_fields = {name: value for name, value in record.meta.items() if name not in span_names}
+    chat = _chat_record(record.origin, unused_fields, messages)
 
-    spans = [
-        replace(span, start=moved(span.start, span.start), end=moved(span.end, span.end - 1)) for span in record.spans
+    # A system prompt may now come first, so match the old segments with the new ones from the end.
+    matched = zip(reversed(record.parts), reversed(chat.parts), strict=False)
+    shifts = [(old_start, new_start - old_start) for (old_start, _), (new_start, _) in matched]
+
+    def shift_at(character: int) -> int:
+        return next(shift for old_start, shift in shifts if old_start <= character)
+
+    moved_spans = [
+        replace(span, start=span.start + shift_at(span.start), end=span.end + shift_at(span.end - 1))
+        for span in record.spans
     ]
-    own = {name: getattr(chat, name) for name in ("text", "segments", "roles", "chat")}
     return replace(
         record,
-        **own,
-        spans=[span for span in chat.spans if span.name not in quoted] + spans,
+        text=chat.text,
+        segments=chat.segments,
+        roles=chat.roles,
+        chat=chat.chat,
+        spans=[span for span in chat.spans if span.name not in span_names] + moved_spans,
         words=record.words if chat.text == record.text else None,
     )
 
 
-def _message(given: Message) -> Message:
-    """A message in the form that templates take. Parquet gives each one every field of the others, as null."""
+def _normalise_message(given: Message) -> Message:
+    """Convert a message to the form that chat templates take."""
+    # Parquet gives every message the keys of all the others, with null values.
     message = {name: value for name, value in given.items() if value is not None or name == "content"}
     if "role" in message:
-        message["role"] = _role(message["role"])
-        return (
-            message if "value" not in message else {"role": message["role"], "content": message.pop("value")} | message
-        )
-    speaker, content = str(message.pop("from", "")).strip().lower(), message.pop("value", None)
-    if speaker == "function_call" and isinstance(call := parse_json_cell(content), dict | list):
-        calls = [{"type": "function", "function": each} for each in (call if isinstance(call, list) else [call])]
-        return {"role": "assistant", "content": "", "tool_calls": calls}
-    return {"role": ROLES.get(speaker, speaker), "content": content} | message
+        message["role"] = _normalise_role(message["role"])
+        if "value" not in message:
+            return message
+        content = message.pop("value")
+        return {"role": message["role"], "content": content} | message
+
+    speaker = str(message.pop("from", "")).strip().lower()
+    content = message.pop("value", None)
+    if speaker == "function_call":
+        parsed = parse_json_cell(content)
+        if isinstance(parsed, dict | list):
+            calls = [{"type": "function", "function": function} for function in always_iterable(parsed, dict)]
+            return {"role": "assistant", "content": "", "tool_calls": calls}
+    return {"role": SHAREGPT_ROLES.get(speaker, speaker), "content": content} | message
 
 
-def _role(given: Any) -> Any:
-    """A role as templates spell it. One of the corpus's own, such as a character's name, keeps its capitals."""
-    if not isinstance(given, str):
-        return given
-    return given.strip().lower() if given.strip().lower() in KNOWN_ROLES else given.strip()
+def _normalise_role(role: Any) -> Any:
+    """Lower-case a standard role. Any other role, such as a character's name, keeps its capitals."""
+    if not isinstance(role, str):
+        return role
+    role = role.strip()
+    return role.lower() if role.lower() in KNOWN_ROLES else role
 
 
-def _record(origin: str, fields: dict[str, Any], messages: list[Message]) -> Record:
-    """Each message is a segment, and a span named after its role. Its reasoning and calls are spans too."""
-    for field in SYSTEM:
-        named = re.fullmatch(
-            r"\s*|[\w/:-]+(\.[\w-]+)*", str(pop_field(dict(fields), field) or ""), re.ASCII
-        )  # or it is empty
-        if not named and messages[0].get("role") != "system":  # gpt-4.1 is who wrote the chat, and no prompt
-            messages.insert(0, {"role": "system", "content": pop_field(fields, field)})
+def _chat_record(origin: str, fields: dict[str, Any], messages: list[Message]) -> Record:
+    """Build a chat's record, in which each message is a segment."""
+    for name in SYSTEM_FIELDS:
+        is_prompt = not NOT_A_PROMPT.fullmatch(str(get_field(fields, name) or ""))
+        if is_prompt and messages[0].get("role") != "system":
+            messages.insert(0, {"role": "system", "content": pop_field(fields, name)})
+    malformed = (
+        f"{origin}: a message's role, content or tool_calls is not in OpenAI's format. "
+        "The role must be text, and tool_calls a list of objects that each name a function."
+    )
+    roles = [message["role"] for message in messages]
+    if not all(isinstance(role, str) for role in roles):
+        raise AttnwhError(malformed)
     try:
-        said = [flatten_message(message) for message in messages]
-        roles = [message["role"] + "" for message in messages]
+        flattened = [flatten_message(message) for message in messages]
     except (TypeError, KeyError, AttributeError):
-        raise AttnwhError(
-            f"{origin}: a message's role, content or tool_calls is not as OpenAI's are. Mend it."
-        ) from None
-    record = joined(origin, [text for text, _ in said], "\n\n")
+        raise AttnwhError(malformed) from None
+
+    record = from_segments(origin, [text for text, _ in flattened], "\n\n")
     record.roles = roles
-    for role, (start, end), (_, pieces) in zip(roles, record.parts, said, strict=True):
-        record.spans += [Span(name, start, end) for name in [role, *[RESULT] * (role in ANSWERERS)] if start < end]
-        calls = [piece for piece in pieces if piece.kind == CALL]
-        record.spans += [Span(REASONING, start + p.start, start + p.end) for p in pieces if p.kind == REASONING]
-        record.spans += [Span(CALL, start + calls[0].start, start + calls[-1].end)] if calls else []
-    parts = (part for message in messages if has_content_parts(message) for part in message["content"])
-    if other := next((part for part in parts if not isinstance(part.get("text"), str)), None):
-        record.skip = f"a message has a part that is not text: {other.get('type')}"
+    for role, segment, (_, texts) in zip(roles, record.parts, flattened, strict=True):
+        record.spans += _message_spans(role, segment, texts)
+
+    content_parts = (part for message in messages if has_content_parts(message) for part in message["content"])
+    not_text = next((part for part in content_parts if not isinstance(part.get("text"), str)), None)
+    if not_text:
+        record.skip = f"a message has a part that is not text: {not_text.get('type')}"
+
     arguments = _template_arguments(origin, fields)
-    if arguments or any(m.keys() != {"role", "content"} or not isinstance(m["content"], str) for m in messages):
+    if arguments or not all(map(_is_role_and_text, messages)):
         record.chat = json.dumps({"conversation": messages, "tools": None} | arguments)
     return record
 
 
+def _is_role_and_text(message: Message) -> bool:
+    return message.keys() == {"role", "content"} and isinstance(message["content"], str)
+
+
+def _message_spans(role: str, segment: Range, texts: list[MessageText]) -> list[Span]:
+    """A message's spans: one named after its role, and others for a tool's result, reasoning and tool calls."""
+    start, end = segment
+    spans = []
+    if start < end:
+        spans.append(Span(role, start, end))
+        if role in TOOL_ROLES:
+            spans.append(Span(RESULT, start, end))
+    spans += [Span(REASONING, start + text.start, start + text.end) for text in texts if text.kind == REASONING]
+    calls = [text for text in texts if text.kind == CALL]
+    if calls:
+        spans.append(Span(CALL, start + calls[0].start, start + calls[-1].end))
+    return spans
+
+
 def _template_arguments(origin: str, fields: dict[str, Any]) -> dict[str, Any]:
-    """What a row gives its chat template besides the messages: tools, documents to ground an answer in, variables."""
+    """What a row passes to the chat template besides its messages: tools, grounding documents and variables."""
     tools, documents, variables = (
-        parse_json_cell(pop_field(dict(fields), name)) for name in ("tools", "documents", VARIABLES)
+        parse_json_cell(get_field(fields, name)) for name in ("tools", "documents", VARIABLES)
     )
-    found: dict[str, Any] = {"tools": tools} if isinstance(tools, list) else {}
+    arguments: dict[str, Any] = {}
+    if isinstance(tools, list):
+        arguments["tools"] = tools
     if isinstance(documents, list) and documents and all(isinstance(each, dict) for each in documents):
-        found["documents"] = documents
+        arguments["documents"] = documents
     if variables and not isinstance(variables, dict):
         raise AttnwhError(f'{origin}: `{VARIABLES}` must be a JSON object, such as {{"enable_thinking": false}}.')
-    # Parquet gives each row every variable of the others, as null.
-    if given := {name: value for name, value in (variables or {}).items() if value is not None}:
-        found[VARIABLES] = given
-    return found
+    # Parquet gives every row the variables of all the others, with null values.
+    given = {name: value for name, value in (variables or {}).items() if value is not None}
+    if given:
+        arguments[VARIABLES] = given
+    return arguments

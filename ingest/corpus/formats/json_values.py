@@ -1,132 +1,193 @@
-"""The values in a file of JSON or JSON Lines, streamed by ijson so that a large file is never held."""
+"""Read the values of a JSON or JSON Lines file one at a time, so that a large file is never held in memory.
 
+Python's `json` parses the values. It has no streaming interface and rejects a comma after an array's last item, so
+`_JsonCursor` steps through the items of an array or object that it cannot parse in one call.
+"""
+
+import json
 import re
-from collections.abc import Iterator
-from contextlib import suppress
-from decimal import Decimal
-from itertools import takewhile
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-import ijson.backends.python as ijson  # the C backend spoils half an emoji, and crashes on a very long number
-import regex
-from ijson import JSONError, sendable_list
-
 from attnwh.ingest.corpus.formats.input_file import InputFile
-from attnwh.support import first_line
+from attnwh.support import AttnwhError
 
 MAX_VALUE = 64_000_000  # characters
-SLICE = 1 << 20  # bytes whose events are held at a time
-OUTSIDE_STRINGS = r'"(?:[^"\\\n]++|\\.)*+"(*SKIP)(*FAIL)|'
-# What JSON forbids and people's files have: Python's NaN, a joined file's byte order mark, a comma after the last item.
-LENIENT = regex.compile(OUTSIDE_STRINGS + r"(NaN|-?Infinity)|\ufeff|,(?=\s*+\])")
-UNFINISHED = regex.compile(OUTSIDE_STRINGS + r'"[^\n]*+\Z|,\s*+\Z|[-\w]++(*SKIP)\Z')
+WINDOW = 1 << 14  # how many characters the parser is given at first
+LONGEST_LITERAL = len("-Infinity")
+BLANK = re.compile(r"[\s\ufeff]+")  # files that were joined have byte order marks between their values
+Located = tuple[int, Any]  # the line on which a value starts, and the value
 
 
-def is_json(source: InputFile) -> bool:
-    return re.match(r'\s*(\[\s*)?\{\s*"[^"]*"\s*:|\s*\[\s*"[^"]*"\s*,', "".join(source.start[:4])) is not None
+def is_json(file: InputFile) -> bool:
+    """Whether the file starts with an object, an array of objects or an array of strings."""
+    return re.match(r'\s*(\[\s*)?\{\s*"[^"]*"\s*:|\s*\[\s*"[^"]*"\s*,', "".join(file.first_lines[:4])) is not None
 
 
-def json_values(source: InputFile, under: str | None = None) -> Iterator[tuple[int, Any]]:
-    """Each top-level value with the line on which it starts, and for an array each of its items.
+def json_values(file: InputFile, under: str | None = None) -> Iterator[Located]:
+    """Yield each top-level value with its line number. For an array, yield each of its items instead.
 
-    So too for an array `under` that key of a top-level object, whose other keys are then passed over.
+    If a top-level object has the key `under`, yield the items under that key and ignore the object's other keys.
     """
-    parser = _Parser(source)
+    cursor = _JsonCursor(file)
     try:
-        for event in parser.events:
-            yield from parser.unwrapped(under) if under and event[0] == "start_map" else parser.items(event)
-    except JSONError as error:
-        raise source.error(parser.line, f"this is not valid JSON ({first_line(error)[:60]}). Mend the file.") from None
-    except (RecursionError, ValueError) as error:
-        raise source.error(parser.line, f"this JSON cannot be read ({first_line(error)}).") from None
-    finally:
-        parser.abandon()
+        while character := cursor.peek():
+            yield from _items_under(cursor, under) if under and character == "{" else _items(cursor)
+    except RecursionError:
+        raise file.error(
+            cursor.line, "this JSON cannot be read, because it is nested too deeply. Flatten it."
+        ) from None
 
 
-class _Parser:
-    """Feeds ijson a line at a time, so as to know which line each of its events is from."""
+def _items(cursor: "_JsonCursor") -> Iterator[Located]:
+    """Yield the items of the array at the cursor, or the value at the cursor if it is not an array."""
+    if cursor.peek() != "[":
+        yield cursor.line, cursor.read_value()
+        return
+    for _ in cursor.step_through_array():
+        yield cursor.line, cursor.read_value()
 
-    def __init__(self, source: InputFile) -> None:
-        self.source, self._found = source, sendable_list()
-        self._ijson = ijson.basic_parse_coro(self._found, multiple_values=True)
-        self.events = self._parse()
-        self.line = 0
-        self.begin()
 
-    def begin(self) -> None:
-        """Start on a value. Its size is at least what has been read since, and at least what that has spelt."""
-        self.read = self.spelt = 0
+def _items_under(cursor: "_JsonCursor", wanted: str) -> Iterator[Located]:
+    """Yield the items under one key of the object at the cursor, or the whole object if it lacks that key."""
+    line, start = cursor.line, cursor.position
+    others, has_key = [], False
+    for name in cursor.step_through_object():
+        if name == wanted:
+            has_key = True
+            yield from _items(cursor)
+            start = cursor.position
+        else:
+            others.append((name, cursor.read_value(start)))
+    if not has_key:
+        yield line, cursor.make_object(others)
 
-    def check(self, size: int) -> None:
-        if size > MAX_VALUE:
-            raise self.source.error(
+
+class _JsonCursor:
+    """A position in a JSON file that only moves forward."""
+
+    def __init__(self, file: InputFile) -> None:
+        self.line = 1
+        self.position = 0  # in characters from the start of the file
+        self._line_start = 0
+        self._file = file
+        self._chunks = file.chunks()
+        self._buffer = ""
+        self._offset = 0  # the cursor's index in the buffer
+        self._decoder = json.JSONDecoder(parse_constant=lambda _: None, object_pairs_hook=self.make_object)
+
+    def peek(self) -> str:
+        """Skip white space and return the next character, or "" at the end of the file."""
+        while self._look_ahead(1):
+            blank = BLANK.match(self._buffer, self._offset)
+            if not blank:
+                return self._buffer[self._offset]
+            self._advance(len(blank[0]))
+        return ""
+
+    def read_value(self, outer_start: int | None = None) -> Any:
+        """Read the next value. If it lies inside a larger one, the size limit counts from `outer_start`."""
+        self.peek()
+        start = self.position if outer_start is None else outer_start
+        size = WINDOW
+        while True:
+            text = self._look_ahead(size)
+            try:
+                value, end = self._decoder.raw_decode(text)
+            except (ValueError, AttnwhError) as error:
+                if text.startswith("["):
+                    return [self.read_value(start) for _ in self.step_through_array()]
+                if text.startswith("{"):
+                    return self.make_object((name, self.read_value(start)) for name in self.step_through_object())
+                if not isinstance(error, json.JSONDecodeError):
+                    raise self._invalid("a number has too many digits") from None
+                is_open_string = error.pos == 0 and text.startswith('"')
+                end = len(text) if is_open_string else error.pos
+                if end < size - LONGEST_LITERAL:
+                    raise self._invalid(error.msg.removesuffix(" at").removesuffix(" starting"), error.pos) from None
+            else:
+                if end < size - LONGEST_LITERAL:
+                    self._check_size(start, end)
+                    self._advance(end)
+                    return value
+            # The window's edge may have cut a string or a number short, so look further.
+            self._check_size(start, end)
+            size = min(2 * size, MAX_VALUE + 2 * LONGEST_LITERAL)
+
+    def step_through_array(self) -> Iterator[None]:
+        """Stop at each item of the array at the cursor. The caller reads the item."""
+        self._expect("[")
+        while self.peek() != "]":
+            yield
+            if self._expect(",", "]") == "]":
+                return
+        self._expect("]")
+
+    def step_through_object(self) -> Iterator[str]:
+        """Yield each key of the object at the cursor. The caller reads the key's value."""
+        self._expect("{")
+        if self.peek() == "}":
+            self._expect("}")
+            return
+        while True:
+            if self.peek() != '"':
+                raise self._invalid("Expecting a key in double quotes")
+            name = self.read_value()
+            self._expect(":")
+            yield name
+            if self._expect(",", "}") == "}":
+                return
+
+    def make_object(self, pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+        """Build an object. A key that has two different values is an error, since either could be the right one."""
+        result: dict[str, Any] = {}
+        for name, value in pairs:
+            if name not in result:
+                result[name] = value
+            elif result[name] != value:
+                raise self._file.error(self.line, f"an object has the key {name!r} twice. Remove one of them.")
+        return result
+
+    def _expect(self, *allowed: str) -> str:
+        character = self.peek()
+        if character not in allowed:
+            raise self._invalid(f"Expecting {' or '.join(map(repr, allowed))}")
+        self._advance(1)
+        return character
+
+    def _look_ahead(self, size: int) -> str:
+        """Return the next `size` characters, or fewer at the end of the file, without moving the cursor."""
+        missing = self._offset + size - len(self._buffer)
+        if missing > 0:
+            chunks = [self._buffer[self._offset :]]
+            for _, chunk in self._chunks:
+                chunks.append(chunk)
+                missing -= len(chunk)
+                if missing <= -WINDOW:
+                    break
+            self._buffer, self._offset = "".join(chunks), 0
+        return self._buffer[self._offset : self._offset + size]
+
+    def _advance(self, count: int) -> None:
+        passed = self._buffer[self._offset : self._offset + count]
+        if "\n" in passed:
+            self.line += passed.count("\n")
+            self._line_start = self.position + passed.rindex("\n") + 1
+        self._offset += count
+        self.position += count
+
+    def _check_size(self, start: int, ahead: int) -> None:
+        if self.position + ahead - start > MAX_VALUE:
+            raise self._file.error(
                 self.line, f"one value has over {MAX_VALUE:,} characters. Split it into several lines of JSON."
             )
 
-    def items(self, event: tuple[str, Any]) -> Iterator[tuple[int, Any]]:
-        for first in self.until("end_array") if event[0] == "start_array" else [event]:
-            yield self.line, self.value(*first)
-            self.begin()
-        self.begin()
-
-    def unwrapped(self, under: str) -> Iterator[tuple[int, Any]]:
-        """The items under one key of the object that has begun or, if it lacks that key, the object."""
-        line, others, wraps = self.line, {}, False
-        for _, name in self.until("end_map"):
-            if name == under:
-                wraps = True
-                yield from self.items(next(self.events))
-            else:
-                others[name] = self.value(*next(self.events))
-        self.begin()
-        yield from [] if wraps else [(line, others)]
-
-    def value(self, event: str, scalar: Any) -> Any:
-        if event == "start_array":
-            return [self.value(*first) for first in self.until("end_array")]
-        if event != "start_map":
-            return float(scalar) if isinstance(scalar, Decimal) else scalar
-        found: dict[str, Any] = {}
-        for _, name in self.until("end_map"):
-            if found.setdefault(name, value := self.value(*next(self.events))) != value:
-                raise self.source.error(self.line, f"an object has the key {name!r} twice. Keep one.")
-        return found
-
-    def until(self, end: str) -> Iterator[tuple[str, Any]]:
-        return takewhile(lambda event: event[0] != end, self.events)
-
-    def abandon(self) -> None:
-        """End a reading that stopped early. ijson would otherwise print its complaint as it is collected."""
-        with suppress(JSONError):
-            self._ijson.close()
-
-    def _parse(self) -> Iterator[tuple[str, Any]]:
-        self._ijson.send(b"[]")  # gives no values, and makes an empty file no error
-        for data in self._mended():
-            for at in range(0, len(data), SLICE):
-                self._ijson.send(data[at : at + SLICE])
-                for event in self._found:
-                    self.spelt += len(event[1]) + 2 if isinstance(event[1], str) else 1
-                    self.check(self.spelt)
-                    yield event
-                self._found.clear()
-        self._ijson.close()
-
-    def _mended(self) -> Iterator[bytes]:
-        """The file as strict JSON. A string or word that the next piece may complete waits for it."""
-        text = ""
-        for self.line, piece in self.source.pieces():  # noqa: B020
-            self.check(self.read)
-            self.read += len(piece)
-            text += piece
-            ends_plainly = text.endswith("\n") and not text.rstrip().endswith(",")
-            cut = match.start() if not ends_plainly and (match := UNFINISHED.search(text)) else len(text)
-            yield _strict(text[:cut])
-            text = text[cut:]
-        yield _strict(text + "\n")
-
-
-def _strict(text: str) -> bytes:
-    if any(mark in text for mark in ("NaN", "Infinity", "\ufeff", "]")):  # most lines need no search
-        text = LENIENT.sub(lambda match: "null" if match[1] else "", text)
-    return text.encode()
+    def _invalid(self, problem: str, ahead: int = 0) -> AttnwhError:
+        """The error for a syntax mistake that lies `ahead` characters after the cursor, on the same line."""
+        if not self._look_ahead(1):
+            last_line = self.line - 1 if self._line_start == self.position else self.line
+            return self._file.error(
+                last_line, "this is not valid JSON (the file ends inside a value). Check that the file is complete."
+            )
+        column = self.position + ahead - self._line_start + 1
+        return self._file.error(self.line, f"this is not valid JSON ({problem} at column {column}). Fix the line.")

@@ -1,4 +1,4 @@
-"""Field names and values, made the same whichever program wrote them."""
+"""Normalise field names and values, so that a row reads the same whichever program saved it."""
 
 import json
 import math
@@ -12,26 +12,31 @@ SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class ClassLabel(int):
-    """A class's number, which knows the class's name."""
+    """A class number that also carries the class's name."""
 
     name: str
 
     @classmethod
     def of(cls, value: Any, names: list[str]) -> Any:
-        """The value with its name, if it has one: a test split marks its hidden labels with -1."""
-        if type(value) is int and 0 <= value < len(names):
-            (value := cls(value)).name = names[value]
-        return value
+        """Attach the class's name to a number. Other values, such as a test split's -1, are returned unchanged."""
+        if type(value) is not int or not 0 <= value < len(names):
+            return value
+        label = cls(value)
+        label.name = names[value]
+        return label
 
 
 @lru_cache(maxsize=4096, typed=True)
 def field_key(name: Hashable) -> str:
-    """What a field's name is matched by, so that case and spacing make no difference."""
+    """Normalise a field's name for matching, so that `Gold Label`, `gold-label` and `gold_label` are the same."""
     return re.sub(r"[\s_-]+", "_", str(name).strip().lower())
 
 
 def json_safe(value: Any) -> Any:
-    """A value as JSON and Parquet can hold it. Half an emoji, as in a cut tweet, becomes U+FFFD."""
+    """Convert a value to one that JSON and Parquet can store.
+
+    NaN and infinity become None. Half a surrogate pair, as in a tweet that was cut inside an emoji, becomes U+FFFD.
+    """
     if isinstance(value, str):
         return SURROGATE.sub("\ufffd", value)
     if isinstance(value, Mapping):
@@ -46,7 +51,7 @@ def json_safe(value: Any) -> Any:
 
 
 def parse_json_cell(value: Any) -> Any:
-    """A list or object that a table's cell holds as JSON. Any other value stays as it is."""
+    """Parse a table cell that holds a JSON list or object. Any other value is returned unchanged."""
     if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
         with suppress(ValueError, RecursionError):
             return json_safe(json.loads(value))
@@ -54,7 +59,7 @@ def parse_json_cell(value: Any) -> Any:
 
 
 def as_text(value: Any) -> str | None:
-    """A label or an id as text, so that 1, 1.0 and "1" are one label."""
+    """Convert a label or an id to text, so that 1, 1.0 and "1" are the same. A blank value gives None."""
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, float) and value.is_integer():
@@ -62,7 +67,16 @@ def as_text(value: Any) -> str | None:
     return None if value is None else str(value).strip() or None
 
 
+def get_field(fields: Mapping[str, Any], name: str) -> Any:
+    """Return a field's value, or None. The name is matched by `field_key`."""
+    return pop_field(dict(fields), name)
+
+
 def pop_field(fields: dict[str, Any], name: str) -> Any:
-    """Remove a field and give its value, or None."""
-    found = name if name in fields else next((other for other in fields if field_key(other) == field_key(name)), None)
-    return None if found is None else fields.pop(found)
+    """Remove a field and return its value, or None. The name is matched by `field_key`."""
+    if name in fields:
+        return fields.pop(name)
+    for other in fields:
+        if field_key(other) == field_key(name):
+            return fields.pop(other)
+    return None

@@ -6,23 +6,27 @@ import zlib
 
 import pytest
 import stanza
-from helpers import tuples, value
+from corpora import read
 
 from attnwh import AttnwhError
 from attnwh.ingest.corpus.annotators import stanza_models, unicode
 
 TEXTS = ["I don't like the old house. We saw a dog in the park.", "They  can't see   it!"]
-WORDS = """SELECT form, sentence, lemma, upos, xpos, feats, deprel, parent_word
-    FROM words WHERE run = ? AND seq = ? AND word > 0 ORDER BY word"""
-SLICES = "SELECT form, text[char_start + 1 : char_end] FROM words JOIN sequences USING (run, seq) WHERE word > 0"
 
 
-def test_stanzas_own_annotations_are_stored_and_cached(warehouse, tiny, stanza_dir, tmp_path, monkeypatch):
+def annotated(*arguments, **options):
+    return read(*arguments, annotator="stanza", **options)
+
+
+def forms_and_slices(records):
+    return [(word.form, record.text[word.start : word.end]) for record in records for word in record.words or []]
+
+
+def test_stanzas_own_annotations_are_given_and_cached(stanza_dir, tmp_path, monkeypatch):
     monkeypatch.setenv("ATTNWH_CACHE", str(tmp_path / "cache"))
-    (tmp_path / "c.txt").write_text("\n".join(TEXTS))
-    warehouse.ingest(tiny("bert"), corpus="c.txt", stanza_dir=stanza_dir)
+    records = annotated(TEXTS, stanza_dir=stanza_dir)
     pipeline = stanza.Pipeline("en", dir=str(stanza_dir), processors=stanza_models.PROCESSORS, download_method=None)
-    for seq, text in enumerate(TEXTS):
+    for record, text in zip(records, TEXTS, strict=True):
         expected = []
         for number, sentence in enumerate(pipeline(text).sentences):
             before = len(expected)
@@ -30,51 +34,46 @@ def test_stanzas_own_annotations_are_stored_and_cached(warehouse, tiny, stanza_d
                 (w.text, number, w.lemma, w.upos, w.xpos, w.feats, w.deprel, w.head and w.head + before)
                 for w in sentence.words
             ]
-        assert tuples(warehouse, WORDS, ["bert", seq]) == expected
-    assert ("n't", "n't") in (slices := tuples(warehouse, SLICES))
-    assert all(form == written for form, written in slices)
+        found = [(w.form, w.sentence, w.lemma, w.upos, w.xpos, w.feats, w.deprel, w.parent) for w in record.words]
+        assert found == expected
+    assert ("n't", "n't") in forms_and_slices(records)
+    assert all(form == written for form, written in forms_and_slices(records))
 
     with sqlite3.connect(tmp_path / "cache" / "annotations" / "cache.db") as cache:
         stored = [json.loads(zlib.decompress(words)) for (words,) in cache.execute("SELECT value FROM Cache")]
     assert [words[0][0] for words in stored] == ["I", "They"]  # as JSON, and never as a pickle
     monkeypatch.setattr(stanza, "Pipeline", lambda *arguments, **settings: pytest.fail("annotated again"))
-    warehouse.ingest(tiny("gpt2"), corpus="c.txt", stanza_dir=stanza_dir)
-    assert tuples(warehouse, WORDS, ["gpt2", 0]) == tuples(warehouse, WORDS, ["bert", 0])
+    assert annotated(TEXTS, stanza_dir=stanza_dir) == records
     retrained = shutil.copytree(stanza_dir, tmp_path / "other", copy_function=shutil.copy)
     with pytest.raises(pytest.fail.Exception):
-        warehouse.ingest(tiny("gpt2"), corpus="c.txt", stanza_dir=retrained, run="other")
+        annotated(TEXTS, stanza_dir=retrained)
 
 
-def test_stanza_with_kept_words_long_tokens_and_pairs(warehouse, tiny, stanza_dir, tmp_path):
+def test_stanza_with_kept_words_long_tokens_and_pairs(stanza_dir):
     lines = ["Hi#user#, we love New York.", "See " + "x" * 1500 + " now \u200b \x07 .", "\x07", "\u200b"]
-    (tmp_path / "c.txt").write_text("\n".join(lines), encoding="utf-8")
-    options = {"stanza_dir": stanza_dir, "keep": ["#user#", "New York"], "pair": True}
-    warehouse.ingest(tiny("bert"), corpus="c.txt", **options)
-    slices = tuples(warehouse, SLICES)
+    records = annotated("c.txt", "\n".join(lines), stanza_dir=stanza_dir, keep=["#user#", "New York"], pair=True)
+    slices = forms_and_slices(records)
     assert all(form == written for form, written in slices)
     assert {"Hi", "#user#", "New York"} <= {form for form, _ in slices}
     assert "".join(form for form, _ in slices).count("x") == 1500
-    crossing = """SELECT count(*), count(*) FILTER (a.sentence != b.sentence OR a.segment != b.segment)
-        FROM words AS a JOIN words AS b ON a.seq = b.seq AND a.parent_word = b.word"""
-    ((arcs, crossed),) = tuples(warehouse, crossing)
-    assert (arcs > 5, crossed) == (True, 0)
+    arcs = [(r, word, r.words[word.parent - 1]) for r in records if not r.skip for word in r.words if word.parent]
+    assert len(arcs) > 5
+    for record, word, parent in arcs:
+        second_segment = record.segments[1][0]
+        assert (word.sentence, word.start < second_segment) == (parent.sentence, parent.start < second_segment)
 
 
-def test_a_failed_download_names_the_ways_out(cli, tiny, tmp_path, monkeypatch):
+def test_a_failed_download_names_the_ways_out(tmp_path, monkeypatch):
     def unreachable(*arguments, **settings):
         raise ConnectionError("no route")
 
     monkeypatch.setattr(stanza.pipeline.core, "download_resources_json", unreachable)
     monkeypatch.setattr(stanza_models, "DEFAULT_MODEL_DIR", str(tmp_path / "none"))
-    (tmp_path / "c.txt").write_text("a b")
-    result = cli("ingest", "--model", tiny("bert"), "--corpus", "c.txt")
-    assert result.code == 1
-    assert all(text in result.err for text in ("could not be downloaded", "--stanza-dir", "--annotator none"))
+    with pytest.raises(AttnwhError, match=r"could not be downloaded.*--stanza-dir.*--annotator none"):
+        annotated(["a b"])
 
 
-def test_an_interrupted_download_is_resumed_and_a_damaged_file_repaired(
-    warehouse, tiny, stanza_dir, tmp_path, monkeypatch
-):
+def test_an_interrupted_download_is_resumed_and_a_damaged_file_repaired(stanza_dir, tmp_path, monkeypatch):
     listed = json.loads((stanza_dir / "resources.json").read_text()) | {"url": "mock:{lang}/{filename}"}
     for path in stanza_dir.glob("en/*/*.pt"):
         listed["en"][path.parent.name][path.stem]["md5"] = hashlib.md5(path.read_bytes()).hexdigest()
@@ -89,37 +88,18 @@ def test_an_interrupted_download_is_resumed_and_a_damaged_file_repaired(
             file.write(json.dumps(listed).encode() if url.endswith("json") else (stanza_dir / "en" / name).read_bytes())
 
     monkeypatch.setattr(stanza.resources.common, "download_file", download)
-    options = {"corpus": TEXTS, "stanza_dir": tmp_path / "models"}
+    models = tmp_path / "models"
     with pytest.raises(AttnwhError, match=r"could not be downloaded \(cut off\). Repeat the command"):
-        warehouse.ingest(tiny("bert"), **options)
-    (tmp_path / "models" / "en" / fetched[1]).write_bytes(b"half")
+        annotated(TEXTS, stanza_dir=models)
+    (models / "en" / fetched[1]).write_bytes(b"half")
     allowed = 99
-    warehouse.ingest(tiny("bert"), **options)
+    records = annotated(TEXTS, stanza_dir=models)
     assert (fetched.count(fetched[1]), fetched.count(fetched[2]), len(fetched)) == (2, 1, 7)
-    assert value(warehouse, "SELECT count(*) FROM words WHERE word > 0 AND deprel IS NULL") == 0
+    assert all(word.deprel for record in records for word in record.words)
     for lang in ("xx", "klingon"):
         with pytest.raises(AttnwhError, match=f"no pipeline for --lang {lang}"):
-            warehouse.ingest(tiny("bert"), lang=lang, **options)
+            annotated(TEXTS, stanza_dir=models, lang=lang)
     assert len(fetched) == 7
-
-
-def test_generating_loads_stanza_once(warehouse, tiny, stanza_dir, monkeypatch):
-    loads, load = [], stanza.Pipeline
-    monkeypatch.setattr(stanza, "Pipeline", lambda *given, **named: loads.append(1) or load(*given, **named))
-    monkeypatch.setattr("attnwh.ingest.sizes.SHARD_RECORDS", 1)
-    warehouse.ingest(tiny("gpt2"), corpus=TEXTS, stanza_dir=stanza_dir, generate=4)
-    assert value(warehouse, "SELECT count(DISTINCT seq) FROM words WHERE generated AND upos IS NOT NULL") == 2
-    assert loads == [1]
-
-
-def test_without_annotations_the_probes_are_empty_and_ls_says_why(cli, warehouse, tiny, tmp_path):
-    (tmp_path / "c.txt").write_text("\n".join(TEXTS))
-    warehouse.ingest(tiny("bert"), corpus="c.txt", annotator="none")
-    counts = [
-        value(warehouse, f"SELECT count(*) FROM {v}") for v in ("head_stats", "pos_probe", "best_dependency_heads")
-    ]
-    assert counts == [12, 0, 0]
-    assert "--annotator none" in cli("ls").out
 
 
 @pytest.mark.parametrize(

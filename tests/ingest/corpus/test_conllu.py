@@ -1,12 +1,12 @@
 import gzip
-import json
 import subprocess
 import sys
 from pathlib import Path
 
+import corpora
 import pytest
 from corpora import FRENCH
-from helpers import conllu, tuples
+from helpers import conllu
 
 from attnwh import AttnwhError
 from attnwh.ingest.corpus import reading
@@ -19,38 +19,30 @@ def read(content, name="c.conllu"):
     return list(reading.read(ReadSettings(corpus=name), SelectSettings(), CorpusSummary("")))
 
 
-def test_ranges_empty_nodes_and_comments(warehouse, tiny, tmp_path):
-    (tmp_path / "c.conllu").write_text(FRENCH, encoding="utf-8")
-    warehouse.ingest(tiny("bert"), corpus="c.conllu")
-    first, second = tuples(warehouse, "SELECT source_id, doc, text, label, meta FROM sequences ORDER BY seq")
-    assert first[:4] == ("s1", "d1", "L'été  du café", "yes")
-    assert json.loads(first[4]) == {"meta::genre": "news", "comment": "a free remark"}
-    assert second == (None, "d1", "don't!", None, '{"meta::genre": "news"}')
-    query = "SELECT idx, word, form, special, char_start, char_end, parent, parent_word FROM words ORDER BY seq, idx"
-    assert tuples(warehouse, query)[:11] == [
-        (0, None, "[CLS]", "cls", None, None, None, None),
-        (1, 1, "L'", None, 0, 2, 2, 2),
-        (2, 2, "été", None, 2, 5, None, 0),
-        (3, 3, "de", None, 7, 9, 5, 5),
-        (4, 4, "le", None, 7, 9, 5, 5),
-        (5, 5, "café", None, 10, 14, 2, 2),
-        (6, None, "[SEP]", "sep", None, None, None, None),
-        (0, None, "[CLS]", "cls", None, None, None, None),
-        (1, 1, "do", None, 0, 2, None, 0),
-        (2, 2, "n't", None, 2, 5, 1, 1),
-        (3, 3, "!", None, 5, 6, 1, 1),
+def test_ranges_empty_nodes_and_comments():
+    first, second = read(FRENCH)
+    assert (first.source_id, first.doc, first.text, first.label) == ("s1", "d1", "L'été  du café", "yes")
+    assert first.meta == {"meta::genre": "news", "comment": "a free remark"}
+    assert (second.source_id, second.doc, second.text, second.label) == (None, "d1", "don't!", None)
+    assert second.meta == {"meta::genre": "news"}
+    assert [(word.form, word.start, word.end, word.parent) for word in first.words + second.words] == [
+        ("L'", 0, 2, 2),
+        ("été", 2, 5, 0),
+        ("de", 7, 9, 5),
+        ("le", 7, 9, 5),
+        ("café", 10, 14, 2),
+        ("do", 0, 2, 0),
+        ("n't", 2, 5, 1),
+        ("!", 5, 6, 1),
     ]
-    assert tuples(warehouse, "SELECT lemma, upos, xpos, feats, deprel FROM words WHERE form = 'été'") == [
-        ("été", "NOUN", "N", "Number=Sing", "root")
-    ]
+    word = first.words[1]
+    assert (word.lemma, word.upos, word.xpos, word.feats, word.deprel) == ("été", "NOUN", "N", "Number=Sing", "root")
 
 
-def test_documents(warehouse, tiny, tmp_path):
+def test_documents():
     marks = ["", "", "# newdoc id = a\n", "", "# newdoc\n", "# newdoc id = a\n", "# newdoc\n"]
-    (tmp_path / "c.conllu").write_text(conllu(*(f"{mark}a" for mark in marks)))
-    warehouse.ingest(tiny("bert"), corpus="c.conllu")
-    groups = tuples(warehouse, "SELECT list(seq ORDER BY seq) FROM sequences GROUP BY doc ORDER BY min(seq)")
-    assert groups == [([0],), ([1],), ([2, 3, 5],), ([4],), ([6],)]
+    records = corpora.read("c.conllu", conllu(*(f"{mark}a" for mark in marks)))
+    assert [record.doc_number for record in records] == [1, 2, 3, 3, 4, 3, 5]
 
 
 def test_text_that_disagrees_is_rebuilt_and_kept(capfd):
@@ -81,7 +73,7 @@ def test_however_it_was_saved(save):
     [
         ("2\tété\tété\t", "2\tété\t", "line 8: expected 10"),
         ("2\tété", "x\tété", "line 8: 'x' is not an ID"),
-        ("2\tété", "3\tété", "line 8: ID 3 stands where word 2"),
+        ("2\tété", "3\tété", "line 8: found ID 3, but expected word 2"),
         ("2\tété", "2\t", "line 8: FORM is empty"),
         ("\t2\tnmod", "\t9\tnmod", "line 13: HEAD is 9"),
         ("\t2\tnmod", "\t-1\tnmod", "line 13: HEAD is '-1'"),

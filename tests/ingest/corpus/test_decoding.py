@@ -3,6 +3,7 @@
 import gc
 import json
 import sys
+import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -59,12 +60,12 @@ def test_an_encoding_that_the_text_mentions_is_not_its_own():
 def test_the_start_may_end_inside_a_character(monkeypatch, encoding, shift):
     text = "so" + "o" * shift + " we laughed 😂😂 at the café" * 40
     for extra in range(0, 32, 4):
-        monkeypatch.setattr(input_file, "START", 400 + extra)
+        monkeypatch.setattr(input_file, "ENCODING_SAMPLE", 400 + extra)
         assert list(saved(text.encode(encoding)).lines()) == [(1, text)]
 
 
 def test_a_byte_past_the_start_that_does_not_fit_names_its_line(monkeypatch):
-    monkeypatch.setattr(input_file, "START", 400)
+    monkeypatch.setattr(input_file, "ENCODING_SAMPLE", 400)
     content = b"plain words\n" * 3000 + "café\n".encode("cp1252")
     with pytest.raises(AttnwhError, match=r"line 3001: .*--encoding"):
         read("c.txt", content, input_format="text")
@@ -83,10 +84,35 @@ VALUES = st.recursive(
 @given(st.lists(VALUES, max_size=4), st.sampled_from([None, 1]), st.integers(1, 40))
 def test_json_is_what_pythons_own_parser_gives_wherever_it_is_cut(monkeypatch, items, indent, piece):
     monkeypatch.setattr(input_file, "MAX_LINE", piece)
+    monkeypatch.setattr(json_values, "WINDOW", piece)
     text = json.dumps(items, indent=indent)
     assert json.dumps([json_safe(item) for _, item in json_values.json_values(saved(text))]) == json.dumps(
         json_safe(json.loads(text))
     )
+
+
+def test_a_comma_may_end_any_array_and_text_is_never_repaired():
+    content = '[{"text": "a,] NaN \ufeff", "tags": [[1,], -Infinity,\n],\n"n": 1.5e3},\n"b",\n]'
+    assert list(json_values.json_values(saved(content))) == [
+        (1, {"text": "a,] NaN \ufeff", "tags": [[1], None], "n": 1500.0}),
+        (4, "b"),
+    ]
+
+
+@pytest.mark.parametrize("between", [",", ",\n"])
+def test_an_array_is_read_in_memory_that_does_not_grow_with_it(monkeypatch, between):
+    monkeypatch.setattr(input_file, "MAX_LINE", 10_000)
+    monkeypatch.setattr(input_file, "ENCODING_SAMPLE", 400)
+    row = json.dumps({"text": "word " * 200})
+    file = saved('{"data": [' + between.join([row] * 3000) + "]}")
+    assert file.encoding == "utf-8"
+    tracemalloc.start()
+    try:
+        assert sum(1 for _ in json_values.json_values(file, under="data")) == 3000
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < file.path.stat().st_size / 5
 
 
 def test_json_as_people_leave_it_with_each_values_line():
@@ -107,9 +133,16 @@ def test_json_as_people_leave_it_with_each_values_line():
         ('"a"\n"open\n"b"\n"c"\n', "line [23]: this"),
         ('"a"\n{"a": 1', "line 2: this is not valid JSON"),
         ('"a"\n"cut', "line 2: this is not valid JSON"),
+        ('[{"a": 1},\n{"a": 2}\n', "line 2: .*the file ends inside a value"),
+        ('[{"a": 1}, {"a": oops}]', "line 1: .*at column 18"),
+        ('[{"a": 1}\n {"a": 2}]', "line 2: .*Expecting ',' or ']' at column 2"),
+        ('{"a": 1,\n}', "line 2: .*a key in double quotes"),
+        ('{"a": [1,,2]}', "line 1: .*at column 10"),
+        ('["a\\x"]', "line 1: .*escape at column 4"),
+        ('[{"a": {"b": 1,\n"b": 2}}]', "line 2: an object has the key 'b' twice"),
         ('{"a": [\n' + '"word",\n' * 30 + "1]}", "one value has over 100 characters"),
     ],
-    ids=range(5),
+    ids=range(12),
 )
 def test_broken_json_is_an_error(monkeypatch, content, message):
     monkeypatch.setattr(json_values, "MAX_VALUE", 100)

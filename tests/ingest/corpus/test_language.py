@@ -1,14 +1,8 @@
 """The language that Stanza is asked for, when nobody has named one."""
 
-import json
-import shutil
-from pathlib import Path
-
 import pytest
-from helpers import value
+from corpora import read, record_stanza_calls, with_second_language
 
-from attnwh import AttnwhError
-from attnwh.ingest.corpus.annotators import stanza
 from attnwh.ingest.corpus.annotators.language import identify_language
 from attnwh.support.languages import matching
 
@@ -47,30 +41,13 @@ def test_any_spelling_of_a_language_finds_its_code(given, codes, found):
     assert matching(given, codes) == [found] * bool(found)
 
 
-def test_the_detected_language_is_annotated_and_kept_for_what_is_appended(
-    warehouse, tiny, stanza_dir, monkeypatch, capfd
-):
-    shutil.copytree(stanza_dir, "two")
-    shutil.copytree(stanza_dir / "en", "two/fr")
-    listed = json.loads((stanza_dir / "resources.json").read_text())
-    Path("two/resources.json").write_text(json.dumps(listed | {"fr": listed["en"]}))
-    asked, annotate = [], stanza.Stanza.__call__
-    monkeypatch.setattr(
-        stanza.Stanza, "__call__", lambda self, texts: asked.append(self.models.lang) or annotate(self, texts)
-    )
-    options = {"stanza_dir": "two", "no_attention": True}
-    warehouse.ingest(tiny("bert"), corpus=FRENCH, **options)
+def test_text_is_annotated_in_the_given_or_detected_language_or_else_in_english(stanza_dir, monkeypatch, capfd):
+    asked = record_stanza_calls(monkeypatch)
+    options = {"annotator": "stanza", "stanza_dir": with_second_language(stanza_dir, "fr")}
+    read(FRENCH, **options)
     assert "language was detected as fr" in capfd.readouterr().err
-    assert not warehouse.ingest(tiny("bert"), corpus=FRENCH, lang="fr", **options).written
-    with pytest.raises(AttnwhError, match="exists with --lang fr"):
-        warehouse.ingest(tiny("bert"), corpus=FRENCH, lang="en", **options)
-    asked.clear()
-    capfd.readouterr()
-    warehouse.ingest(like="bert", corpus=["12"], run="like", **options)
-    warehouse.ingest(run="bert", corpus=["12"], append=True, **options)
-    warehouse.ingest(tiny("bert"), corpus=FRENCH, lang="en", run="typed", **options)
+    read(FRENCH, lang="en", **options)
     assert "was detected" not in capfd.readouterr().err
-    warehouse.ingest(tiny("bert"), corpus=["12"], run="unsure", **options)
+    read(["12"], **options)
     assert "could not be detected, so it is annotated as en" in capfd.readouterr().err
-    assert asked == ["fr", "fr", "en", "en"]
-    assert value(warehouse, "SELECT ingests->>'$[0].detected.lang' FROM runs WHERE run = 'bert'") == "fr"
+    assert asked == [("fr", FRENCH), ("en", FRENCH), ("en", ["12"])]

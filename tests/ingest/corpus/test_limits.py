@@ -8,7 +8,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from helpers import tuples
+from corpora import read
 
 from attnwh import AttnwhError
 from attnwh.ingest.corpus import annotation, patterns, prepare
@@ -52,12 +52,11 @@ def test_a_gigabyte_line_and_a_gzip_bomb_are_refused_under_a_memory_cap():
     )
 
 
-def test_a_line_that_no_model_could_read_is_skipped_before_it_is_split(warehouse, tiny, monkeypatch):
+def test_a_line_that_no_model_could_read_is_skipped_before_it_is_split(monkeypatch):
     split, seen = annotation.split_only, []
     monkeypatch.setattr(annotation, "split_only", lambda texts: seen.extend(texts) or split(texts))
-    Path("c.txt").write_text("a b\n" + "word " * 1_980_000)
-    done = warehouse.ingest(tiny("bert"), corpus="c.txt", annotator="none", max_words=5)
-    assert done.first_reason.startswith("too long: 9,899,999 characters, over 1,048,576")
+    _, huge = read("c.txt", "a b\n" + "word " * 1_980_000, max_words=5)
+    assert huge.skip.startswith("too long: 9,899,999 characters, over 1,048,576")
     assert {text for text, _ in seen} == {"a b"}
 
 
@@ -84,7 +83,7 @@ def test_a_pattern_is_not_blamed_for_a_pause_or_for_other_threads(monkeypatch):
     """The garbage collector takes five seconds during the first text, and other threads half a second during each."""
     clock = chain([0.0], repeat(5.0))
     monkeypatch.setattr(patterns, "time", SimpleNamespace(thread_time=lambda: next(clock)))
-    pattern = patterns.Pattern(r"\S+")
+    pattern = patterns.KeepPattern(r"\S+")
     compiled = pattern._compiled
 
     def among_busy_threads(text, timeout):
@@ -96,15 +95,16 @@ def test_a_pattern_is_not_blamed_for_a_pause_or_for_other_threads(monkeypatch):
     assert [pattern.find("so it") for _ in range(3)] == [[(0, 2), (3, 5)]] * 3
 
 
-def test_what_is_to_be_truncated_is_shortened_first(warehouse, tiny, monkeypatch):
-    monkeypatch.setattr(prepare, "LONGEST", 5)
-    warehouse.ingest(tiny("bert"), corpus=["a b c d e", "a b c"], annotator="none", too_long="truncate")
-    found = tuples(warehouse, "SELECT text, truncated FROM sequences ORDER BY seq")
-    assert found == [("a b c", True), ("a b c", False)]
+def test_what_is_to_be_truncated_is_shortened_first(monkeypatch):
+    monkeypatch.setattr(prepare, "MAX_USABLE_TEXT", 5)
+    records = read(["a b c d e", "a b c"], truncates=True)
+    assert [(record.text, record.shortened) for record in records] == [("a b c", True), ("a b c", False)]
 
 
+@pytest.mark.parametrize("window", [1, 30, 1000])
 @pytest.mark.parametrize("shape", ['"{}"', '[{{"a": 1}}, "{}", "b"]', '"b"\n"{}"\n'])
-def test_the_limit_of_a_json_value_is_exact(monkeypatch, shape):
+def test_the_limit_of_a_json_value_is_exact(monkeypatch, shape, window):
+    monkeypatch.setattr(json_values, "WINDOW", window)
     monkeypatch.setattr(json_values, "MAX_VALUE", 100)
     source = InputFile(Path("c.json"), "c.json")
     source.path.write_text(shape.format("x" * 97))

@@ -121,7 +121,7 @@ def test_chats_of_every_shape(row, options):
 def test_what_goes_to_meta_unread_is_pointed_to(capfd):
     row = {"messages": [ASKED], "response": "It is two miles or so.", "system_prompt": "请简短回答。"}
     assert turns(read(jsonl("c.jsonl", row))[0]) == [("system", "请简短回答。"), CHAT[0]]
-    assert "the words of 'response' go to `meta` unread" in capfd.readouterr().err
+    assert "does not get the text in 'response', which goes to `meta`" in capfd.readouterr().err
     assert texts(jsonl("c.jsonl", {"title": "a b c d", "body": "很好的书" * 9})) == ["很好的书" * 9]
 
 
@@ -152,7 +152,7 @@ def test_a_system_prompt_an_input_and_an_image():
         ({"messages": [{"role": "user", "text": "Why is it so?"}]}, "each with a `role` and a `content`"),
         ({"tokens": ["EU", "rejects", "a", "call", "to", "arms"], "source": "a news wire"}, "words are in 'tokens'"),
         ({"messages": str([ASKED])}, "write it as JSON"),
-        ({"messages": [ANSWERED | {"tool_calls": "tide"}]}, "not as OpenAI's"),
+        ({"messages": [ANSWERED | {"tool_calls": "tide"}]}, "not in OpenAI's format"),
     ],
 )
 def test_a_rows_obvious_content_is_not_left_in_meta(row, message):

@@ -1,14 +1,11 @@
 """Translations, as `source ||| target` lines and as Hugging Face's objects."""
 
 import json
-import shutil
 
 import pytest
-from corpora import read
-from helpers import tuples
+from corpora import read, record_stanza_calls, with_second_language
 
 from attnwh import AttnwhError
-from attnwh.ingest.corpus.annotators import stanza
 
 OBJECTS = "\n".join(json.dumps({"id": n, "translation": {"de": "Ja.", "en": "Yes.", "fr": "Oui."}}) for n in range(2))
 TWO = json.dumps({"translation": {"de": "Ja.", "en": "Yes."}})
@@ -70,30 +67,13 @@ def test_a_direction_is_not_guessed(content, options, message):
         read("c.jsonl", content, **options)
 
 
-def test_each_side_is_annotated_in_its_own_language(warehouse, translator, stanza_dir, tmp_path, monkeypatch, capfd):
-    shutil.copytree(stanza_dir, "two")
-    shutil.copytree(stanza_dir / "en", "two/de")
-    listed = json.loads((stanza_dir / "resources.json").read_text())
-    (tmp_path / "two" / "resources.json").write_text(json.dumps(listed | {"de": listed["en"]}))
-    asked, annotate = set(), stanza.Stanza.__call__
-    monkeypatch.setattr(
-        stanza.Stanza,
-        "__call__",
-        lambda self, texts: asked.update((self.models.lang, text) for text, _ in texts) or annotate(self, texts),
-    )
-    options = {"corpus": [json.loads(TWO)], "stack": "cross", "stanza_dir": "two"}
-    warehouse.ingest(translator("t5"), **options)
-    assert asked == {("en", "Yes."), ("de", "Ja.")}
-    assert tuples(warehouse, "SELECT segment, count(upos) > 0 FROM words GROUP BY 1 ORDER BY 1") == [
-        (0, True),
-        (1, True),
-    ]
-    asked.clear()
-    warehouse.ingest(translator("t5"), generate=3, run="own", **options)
-    assert (sorted(lang for lang, _ in asked), ("de", "Ja.") in asked) == (["de", "en"], False)
-    assert "give --target-lang" not in capfd.readouterr().err
-    warehouse.ingest(translator("t5"), **options | {"corpus": [{"text": "Yes.", "text_pair": "Ja."}], "run": "unsaid"})
-    assert "give --target-lang" in capfd.readouterr().err
+def test_each_side_is_annotated_in_its_own_language(stanza_dir, monkeypatch):
+    asked = record_stanza_calls(monkeypatch)
+    options = {"annotator": "stanza", "stanza_dir": with_second_language(stanza_dir, "de")}
+    (record,) = read([json.loads(TWO)], stack="cross", **options)
+    assert asked == [("en", ["Yes."]), ("de", ["Ja."])]
+    for start, end in record.segments:
+        assert any(word.upos for word in record.words if start <= word.start < end)
 
 
 def test_an_object_as_pandas_writes_it_and_a_table_with_empty_cells():

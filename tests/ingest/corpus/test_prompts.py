@@ -39,7 +39,7 @@ def test_parts_of_one_field_and_items_by_number():
 
 @given(st.lists(st.text(ODD), min_size=1, max_size=4), st.text(ODD, min_size=1))
 def test_each_span_covers_its_value_whatever_the_text(items, other):
-    record = Template("<{items}>{other}").filled("here", {"items": items, "other": other})
+    record = Template("<{items}>{other}").fill("here", {"items": items, "other": other})
     assert record.text == "<" + "\n".join(items) + ">" + other
     wanted = [*(("items", str(n), item) for n, item in enumerate(items)), ("other", None, other)]
     assert marked(record) == [span for span in wanted if span[2].strip()]
@@ -65,7 +65,7 @@ def test_a_rows_own_spans_move_with_its_text_and_its_pair_is_a_field():
     corpus = jsonl("c.jsonl", {"text": "the sea is", "text_pair": "water", "spans": [[4, 7, "e"]]})
     (record,) = read(corpus, template="Say {text_pair}: {text}")
     assert (record.text, marked(record)[-1]) == ("Say water: the sea is", ("e", "e", "sea"))
-    with pytest.raises(AttnwhError, match="count into the field `text`"):
+    with pytest.raises(AttnwhError, match="refer to the field `text`"):
         read(corpus, template="Say this: {text_pair}")
     (chat,) = read(jsonl("d.jsonl", {"user": "Why?"}), template="Answer: {user}", as_chat=True)
     assert marked(chat) == [("user", None, "Why?")]
@@ -89,8 +89,8 @@ def test_a_format_without_fields_has_its_text():
         ("{passages}", r"not text.*\{passages.title\}"),
         ("{question!r}", "not a field's name"),
         ("{question:>99999999999}", "not a field's name"),
-        ('{"a": 1} {question}', "brace of your own twice"),
-        ("{question", "without its partner"),
+        ('{"a": 1} {question}', "literal brace twice"),
+        ("{question", "unmatched brace"),
         ("question", "names no field"),
     ],
 )

@@ -1,4 +1,4 @@
-"""CoNLL-U, CoNLL-U Plus and CoNLL-X treebanks, with their own annotations."""
+"""Read CoNLL-U, CoNLL-U Plus and CoNLL-X treebanks, keeping their annotations."""
 
 import re
 from collections.abc import Iterator
@@ -6,74 +6,99 @@ from dataclasses import dataclass, field
 
 from attnwh.ingest.corpus import ReadSettings
 from attnwh.ingest.corpus.formats.input_file import InputFile
-from attnwh.ingest.corpus.records import Record, Word, place
+from attnwh.ingest.corpus.records import Record, Word, set_word_ranges
 from attnwh.support import note
 
-ID = re.compile(r"([0-9]{1,9})(?:([-.])([0-9]{1,9}))?")
+ID = re.compile(r"(?P<first>[0-9]{1,9})(?:(?P<mark>[-.])(?P<last>[0-9]{1,9}))?")  # 3, the range 3-4, or 3.1
 COLUMNS: tuple[str, ...] = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
-DECLARED = re.compile(r"#\s*global\.columns\s*=(.*)")
+GLOBAL_COLUMNS = re.compile(r"#\s*global\.columns\s*=(.*)")
 WITHHELD = "this treebank ships without its words: every FORM is _. Restore them as its README says"
 
 
-def recognises(source: InputFile) -> bool:
-    first = next((line for line in source.start if not line.startswith("#")), "")
-    declares = any(map(DECLARED.match, source.start[:1]))
-    return declares or re.match(r"[01]([-.][0-9]+)?(\t[^\t]*){9}\s*$", first) is not None
+def recognises(file: InputFile) -> bool:
+    if file.first_lines and GLOBAL_COLUMNS.match(file.first_lines[0]):
+        return True
+    first_row = next((line for line in file.first_lines if not line.startswith("#")), "")
+    return re.match(r"[01]([-.][0-9]+)?(\t[^\t]*){9}\s*$", first_row) is not None
 
 
-def read(source: InputFile, settings: ReadSettings) -> Iterator[Record]:
-    return records(source, _in_ten_columns(source), settings)
+def read(file: InputFile, settings: ReadSettings) -> Iterator[Record]:
+    return parse_lines(file, _standard_lines(file), settings)
 
 
-def _in_ten_columns(source: InputFile) -> Iterator[tuple[int, str]]:
-    """The lines, with the columns that `global.columns` declares put in the usual ten. The others join MISC."""
-    names, count = COLUMNS, 0
-    for number, line in source.lines():
+def _standard_lines(file: InputFile) -> Iterator[tuple[int, str]]:
+    """Yield the file's lines. If `global.columns` declares other columns, convert them to the standard ten."""
+    names, word_number = COLUMNS, 0
+    for number, line in file.lines():
         if line.startswith("#") or not line.strip():
-            names, count = tuple(match[1].upper().split()) if (match := DECLARED.match(line)) else names, 0
+            word_number = 0
+            declared = GLOBAL_COLUMNS.match(line)
+            if declared:
+                names = tuple(declared[1].upper().split())
         elif names != COLUMNS:
-            if len(cells := line.rstrip("\t ").split("\t")) != len(names) or "FORM" not in names:
-                raise source.error(number, f"expected {len(names)} columns, with FORM, as `global.columns` says.")
-            given = {"ID": str(count := count + 1)} | dict(zip(names, cells, strict=True))
-            others = [f"{name}={cell}" for name, cell in given.items() if name not in COLUMNS and cell != "_"]
-            given["MISC"] = "|".join([*filter("_".__ne__, [given.get("MISC", "_")]), *others])
-            line = "\t".join(given.get(name) or "_" for name in COLUMNS)
+            cells = line.rstrip("\t ").split("\t")
+            if len(cells) != len(names) or "FORM" not in names:
+                raise file.error(
+                    number,
+                    f"expected the {len(names)} columns of `global.columns`, with FORM among them. Fix the file.",
+                )
+            word_number += 1
+            line = _standard_row({"ID": str(word_number)} | dict(zip(names, cells, strict=True)))
         yield number, line
 
 
-def records(source: InputFile, lines: Iterator[tuple[int, str]], settings: ReadSettings) -> Iterator[Record]:
-    doc, documents, warned = None, 0, False
-    inherited: dict[str, str] = {}
+def _standard_row(cells: dict[str, str]) -> str:
+    """Write named cells as a ten-column line. Cells of other columns are added to MISC."""
+    misc = [] if cells.get("MISC", "_") == "_" else [cells["MISC"]]
+    misc += [f"{name}={cell}" for name, cell in cells.items() if name not in COLUMNS and cell != "_"]
+    cells = cells | {"MISC": "|".join(misc)}
+    return "\t".join(cells.get(name) or "_" for name in COLUMNS)
+
+
+def parse_lines(file: InputFile, lines: Iterator[tuple[int, str]], settings: ReadSettings) -> Iterator[Record]:
+    """Yield a record for each sentence in these numbered ten-column lines."""
+    doc, document_number, warned = None, 0, False
+    document_meta: dict[str, str] = {}  # `meta::` comments apply to the rest of their document
     unit = settings.annotated_unit
-    for block in _blocks(source, lines):
-        meta = block.comments
-        opens = {key.split()[0] for key in meta if key}
-        continues = "newdoc" not in opens and (unit == "document" or (unit == "paragraph" and "newpar" not in opens))
+    for sentence in _sentences(file, lines):
+        meta = sentence.comments
+        keywords = {key.split()[0] for key in meta if key}
+        same_unit = unit == "document" or (unit == "paragraph" and "newpar" not in keywords)
+        continues = same_unit and "newdoc" not in keywords
         if "newdoc id" in meta or "newdoc" in meta:
-            documents += 1
-            named = [meta.pop("newdoc id", ""), meta.pop("newdoc", "")]
-            doc = named[0] or named[1] or f"{source.document or 'document'} #{documents}"
-            inherited = {}
-        inherited |= {key: value for key, value in meta.items() if key.startswith("meta::")}
-        written = meta.pop("text", None)
-        text = block.place_words(written)
-        if written is not None and text != written:
-            meta["text"] = written
+            document_number += 1
+            doc_id, doc_name = meta.pop("newdoc id", ""), meta.pop("newdoc", "")
+            doc = doc_id or doc_name or f"{file.document or 'document'} #{document_number}"
+            document_meta = {}
+        document_meta |= {key: value for key, value in meta.items() if key.startswith("meta::")}
+
+        text_comment = meta.pop("text", None)
+        text = sentence.locate_words(text_comment)
+        if text_comment is not None and text != text_comment:
+            meta["text"] = text_comment
             if not warned:
                 note(
-                    f"{source.at(block.line)}: `# text` disagrees with the words. Wherever it does, "
+                    f"{file.location(sentence.line)}: `# text` disagrees with the words. Wherever it does, "
                     "the text is rebuilt from the words and the comment is kept in `meta`."
                 )
                 warned = True
         source_id, label = meta.pop("sent_id", None), meta.pop("label", None)
-        origin, meta = source.at(block.line), inherited | meta
-        skip = WITHHELD if block.is_withheld() else None
-        yield Record(text, origin, block.words, [], source_id, doc, label, meta, skip, continues=continues)
+        yield Record(
+            text,
+            file.location(sentence.line),
+            sentence.words,
+            source_id=source_id,
+            doc=doc,
+            label=label,
+            meta=document_meta | meta,
+            skip=WITHHELD if sentence.is_withheld() else None,
+            continues=continues,
+        )
 
 
 @dataclass
 class _Token:
-    """What stands in the text: one word, or a contraction of several."""
+    """A token as it appears in the text: one word, or a contraction of the words `first` to `last`."""
 
     form: str
     first: int
@@ -82,7 +107,9 @@ class _Token:
 
 
 @dataclass
-class _Block:
+class _Sentence:
+    """The comments and rows between two blank lines."""
+
     line: int = 0
     comments: dict[str, str] = field(default_factory=dict)
     words: list[Word] = field(default_factory=list)
@@ -90,96 +117,102 @@ class _Block:
     tokens: list[_Token] = field(default_factory=list)
 
     def add_comment(self, line: str) -> None:
-        key, equals, value = (part.strip() for part in line[1:].partition("="))
+        key, equals, value = (text.strip() for text in line[1:].partition("="))
         if not equals and " " in key:
             key, value = "comment", key
         repeated = key in self.comments and key not in ("newdoc id", "newdoc")
         self.comments[key] = f"{self.comments[key]}\n{value}" if repeated else value
 
-    def add_row(self, source: InputFile, number: int, line: str) -> None:
+    def add_row(self, file: InputFile, number: int, line: str) -> None:
         cells = [cell.strip(" ") for cell in line.rstrip("\t ").split("\t")]
         if len(cells) != 10:
-            raise source.error(number, f"expected 10 tab-separated columns, found {len(cells)}. Mend the line.")
-        if not (match := ID.fullmatch(cells[0])):
-            raise source.error(number, f"{cells[0]!r} is not an ID such as 3, 3-4 or 3.1. Mend the line.")
-        first, mark, last = int(match[1]), match[2], int(match[3] or match[1])
-        if mark == ".":  # an empty node is not in the text, and no word's parent
+            raise file.error(number, f"expected 10 tab-separated columns, found {len(cells)}. Fix the line.")
+        match = ID.fullmatch(cells[0])
+        if not match:
+            raise file.error(number, f"{cells[0]!r} is not an ID such as 3, 3-4 or 3.1. Fix the line.")
+        if match["mark"] == ".":  # an empty node is not in the text, and is never a word's parent
             return
-        covered = bool(self.tokens) and first <= self.tokens[-1].last
-        if first != len(self.words) + 1 or (mark and (covered or last <= first)):
+        is_range = match["mark"] == "-"
+        first, last = int(match["first"]), int(match["last"] or match["first"])
+        in_contraction = bool(self.tokens) and first <= self.tokens[-1].last
+        if first != len(self.words) + 1 or (is_range and (in_contraction or last <= first)):
             hint = "Put a blank line between sentences." if first == 1 and self.words else "Renumber the words."
-            raise source.error(number, f"ID {cells[0]} stands where word {len(self.words) + 1} should. {hint}")
+            raise file.error(number, f"found ID {cells[0]}, but expected word {len(self.words) + 1}. {hint}")
         form, head = cells[1], cells[6]
         if not form:
-            raise source.error(number, "FORM is empty. Give the word.")
-        if not covered:
+            raise file.error(number, "FORM is empty. Give the word.")
+        if not in_contraction:
             self.tokens.append(_Token(form, first, last, "SpaceAfter=No" not in cells[9].split("|")))
-        if not mark:
+        if not is_range:
             if not re.fullmatch(r"[0-9]{1,9}|_", head):
-                raise source.error(number, f"HEAD is {head!r}. Give a word's number, 0 or _.")
-            lemma, upos, xpos, feats, _, deprel, _, misc = (None if c in ("_", "") else c for c in cells[2:])
+                raise file.error(number, f"HEAD is {head!r}. Give a word's number, 0 or _.")
+            lemma, upos, xpos, feats, _, deprel, _, misc = (None if cell in ("_", "") else cell for cell in cells[2:])
             parent = None if head == "_" else int(head)
             self.words.append(Word(form, 0, 0, 0, lemma, upos, xpos, feats, deprel, parent, misc))
             self.word_lines.append(number)
 
     def is_withheld(self) -> bool:
-        """Whether every word is `_`, and they are not just a rule of underscores."""
-        symbols = all(word.upos in ("PUNCT", "SYM", "X") for word in self.words)
-        return all(word.form == "_" for word in self.words) and not symbols
+        """Whether the treebank replaced every word by `_`. A sentence of real underscores is tagged as symbols."""
+        are_symbols = all(word.upos in ("PUNCT", "SYM", "X") for word in self.words)
+        return all(word.form == "_" for word in self.words) and not are_symbols
 
-    def check(self, source: InputFile) -> None:
+    def validate(self, file: InputFile) -> None:
+        """Check that every range and HEAD refers to an existing word, and that the tree has no cycle."""
         if self.tokens[-1].last > len(self.words):
-            raise source.error(self.line, "a range runs past the sentence's last word. Add its words.")
+            raise file.error(self.line, "a range runs past the sentence's last word. Add its words.")
         parents = [0, *(word.parent or 0 for word in self.words)]
         for line, parent in zip(self.word_lines, parents[1:], strict=True):
             if parent > len(self.words):
-                raise source.error(line, f"HEAD is {parent}, but the sentence has {len(self.words)} words.")
+                raise file.error(line, f"HEAD is {parent}, but the sentence has {len(self.words)} words. Fix the line.")
         visited_from = [0] * len(parents)
         for start, line in enumerate(self.word_lines, 1):
             word = start
             while word and not visited_from[word]:
-                visited_from[word], word = start, parents[word]
+                visited_from[word] = start
+                word = parents[word]
             if visited_from[word] == start:
-                raise source.error(line, "following HEAD from here goes round in a circle. Mend the tree.")
+                raise file.error(line, "following HEAD from here goes round in a circle. Fix the tree.")
 
-    def place_words(self, written: str | None) -> str:
-        """Give each word its range, and return the text: the written one if the tokens spell it."""
-        if written is not None and self._place_in(written):
-            return written
-        text = "".join(token.form + " " * token.space_after for token in self.tokens).removesuffix(" ")
-        self._place_in(text)
+    def locate_words(self, text_comment: str | None) -> str:
+        """Set each word's character range, and return the text: the `# text` comment if it matches the tokens."""
+        if text_comment is not None and self._locate_in(text_comment):
+            return text_comment
+        text = "".join(f"{token.form} " if token.space_after else token.form for token in self.tokens)
+        text = text.removesuffix(" ")
+        self._locate_in(text)
         return text
 
-    def _place_in(self, text: str) -> bool:
+    def _locate_in(self, text: str) -> bool:
+        """Set the words' ranges in `text`. Return whether it consists of exactly the tokens and white space."""
         at = 0
         for token in self.tokens:
             while not text.startswith(token.form, at):
                 if not text[at : at + 1].isspace():
                     return False
                 at += 1
-            place(self.words[token.first - 1 : token.last], token.form, at)
+            set_word_ranges(self.words[token.first - 1 : token.last], token.form, at)
             at += len(token.form)
         return not text[at:].strip()
 
 
-def _blocks(source: InputFile, lines: Iterator[tuple[int, str]]) -> Iterator[_Block]:
-    block = _Block()
+def _sentences(file: InputFile, lines: Iterator[tuple[int, str]]) -> Iterator[_Sentence]:
+    sentence = _Sentence()
     for number, line in lines:
         if not line.strip():
-            if block.tokens:  # comments that stand apart belong to the next sentence
-                block.check(source)
-                yield block
-                block = _Block()
+            if sentence.tokens:  # otherwise there were only comments, which belong to the next sentence
+                sentence.validate(file)
+                yield sentence
+                sentence = _Sentence()
             continue
-        block.line = block.line or number
+        sentence.line = sentence.line or number
         if not line.startswith("#"):
-            block.add_row(source, number, line)
-        elif block.tokens:
-            raise source.error(number, "a comment stands among the words. Put a blank line before it.")
+            sentence.add_row(file, number, line)
+        elif sentence.tokens:
+            raise file.error(number, "a comment comes between a sentence's words. Put a blank line before it.")
         else:
-            block.add_comment(line)
-    if block.tokens:
-        block.check(source)
-        yield block
-    elif "text" in block.comments:
-        raise source.error(block.line, "the sentence has no words. Was the file cut short?")
+            sentence.add_comment(line)
+    if sentence.tokens:
+        sentence.validate(file)
+        yield sentence
+    elif "text" in sentence.comments:
+        raise file.error(sentence.line, "the sentence has no words. Check that the file is complete.")

@@ -1,62 +1,78 @@
-"""Bracketed trees: the Penn Treebank's, whose tags become `xpos`, and SST's, whose root has the label."""
+"""Read bracketed trees. The Penn Treebank's tags become `xpos`, and the number at an SST tree's root is its label."""
 
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
+from typing import NamedTuple
 
 from attnwh.ingest.corpus import ReadSettings, Record, Word
 from attnwh.ingest.corpus.formats.input_file import MAX_LINE, InputFile
 from attnwh.support import AttnwhError
 
-# A leaf, an opening with its tag, a closing, or what should not be there. SST has no-break spaces inside words.
-PIECE = re.compile(r"\(([^\s()]+)\s+([^\s()]+)\s*\)|(\()[^\s()]*|(\))|\S", re.ASCII)
+# Matches a leaf, an opening bracket with its tag, a closing bracket, or a stray character.
+# Only ASCII white space separates, because SST has no-break spaces inside words.
+ELEMENT = re.compile(r"\((?P<tag>[^\s()]+)\s+(?P<word>[^\s()]+)\s*\)|(?P<open>\()[^\s()]*|(?P<close>\))|\S", re.ASCII)
 BRACKETS = {"-LRB-": "(", "-RRB-": ")", "-LSB-": "[", "-RSB-": "]", "-LCB-": "{", "-RCB-": "}"}
 TRACE = "-NONE-"
 
 
-def recognises(source: InputFile) -> bool:
-    """Whether the file starts with trees, of which one at least branches."""
+class _Tree(NamedTuple):
+    line: int
+    text: str  # the whole tree on one line
+    leaves: list[tuple[str, str]]  # each is a tag and a word
+
+
+def recognises(file: InputFile) -> bool:
+    """Whether the file starts with trees, at least one of which has several leaves."""
     with suppress(AttnwhError):
-        first = islice(_trees(source, enumerate(source.start)), 5)
-        return any(len(leaves) > 1 for _, _, leaves in first)
+        first_trees = islice(_parse_trees(file, enumerate(file.first_lines)), 5)
+        return any(len(tree.leaves) > 1 for tree in first_trees)
     return False
 
 
-def read(source: InputFile, settings: ReadSettings) -> Iterator[Record]:
+def read(file: InputFile, settings: ReadSettings) -> Iterator[Record]:
     continues = settings.annotated_unit == "document"
-    for line, tree, leaves in _trees(source, source.lines()):
-        rated = re.match(r"\(\s*([0-9]+)\s", tree)
+    for tree in _parse_trees(file, file.lines()):
+        rating = re.match(r"\(\s*([0-9]+)\s", tree.text)
         words: list[Word] = []
-        for tag, written in leaves:
-            form, start = (
-                BRACKETS.get(written) or re.sub(r"\\([/*])", r"\1", written),
-                words[-1].end + 1 if words else 0,
-            )
+        for tag, escaped in tree.leaves:
             if tag != TRACE:
-                words.append(Word(form, start, start + len(form), xpos=None if rated else tag))
-        text, label = " ".join(word.form for word in words), rated and rated[1]
-        yield Record(text, source.at(line), words, label=label, meta={"tree": tree}, continues=continues)
+                form = BRACKETS.get(escaped) or re.sub(r"\\([/*])", r"\1", escaped)
+                start = words[-1].end + 1 if words else 0
+                words.append(Word(form, start, start + len(form), xpos=None if rating else tag))
+        text = " ".join(word.form for word in words)
+        label = rating[1] if rating else None
+        yield Record(text, file.location(tree.line), words, label=label, meta={"tree": tree.text}, continues=continues)
 
 
-def _trees(source: InputFile, lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str, list[tuple[str, str]]]]:
-    """Each tree's first line, its text, and its leaves as a tag and a word."""
-    first = depth = size = 0
-    pieces: list[str] = []
+def _parse_trees(file: InputFile, lines: Iterable[tuple[int, str]]) -> Iterator[_Tree]:
+    first_line = depth = size = 0
+    elements: list[str] = []
     leaves: list[tuple[str, str]] = []
     for number, line in lines:
-        for piece in PIECE.finditer(line):
-            first, depth = first if pieces else number, depth + bool(piece[3]) - bool(piece[4])
-            if depth < 0 or not piece.lastindex or (size := size + len(piece[0])) > MAX_LINE:
-                raise source.error(
-                    number, "expected brackets that match, with leaves such as (NN soup). Mend the tree."
-                )
-            pieces.append(piece[4] or f" {piece[0]}")
-            leaves += [(piece[1], piece[2])] if piece[1] else []
-            if not depth:
-                if len(leaves) > 1 and not re.search(r"\([^\s()]+ \(", "".join(pieces)):
-                    raise source.error(first, "the tree has no tags, so its words cannot be told. Give plain text.")
-                yield first, "".join(pieces).strip(), leaves
-                pieces, leaves, size = [], [], 0
+        for element in ELEMENT.finditer(line):
+            if not elements:
+                first_line = number
+            if element["open"]:
+                depth += 1
+            elif element["close"]:
+                depth -= 1
+            elif element["tag"]:
+                leaves.append((element["tag"], element["word"]))
+            size += len(element[0])
+            is_stray = element.lastgroup is None
+            if depth < 0 or is_stray or size > MAX_LINE:
+                raise file.error(number, "expected brackets that match, with leaves such as (NN soup). Fix the tree.")
+            elements.append(element["close"] or f" {element[0]}")
+            if depth == 0:
+                text = "".join(elements).strip()
+                if len(leaves) > 1 and not re.search(r"\([^\s()]+ \(", text):
+                    raise file.error(
+                        first_line,
+                        "the tree's phrases have no tags, so words cannot be told from tags. Use plain text.",
+                    )
+                yield _Tree(first_line, text, leaves)
+                elements, leaves, size = [], [], 0
     if depth:
-        raise source.error(first, "the tree is never closed. Was the file cut short?")
+        raise file.error(first_line, "the tree is never closed. Check that the file is complete.")

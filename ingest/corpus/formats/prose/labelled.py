@@ -1,4 +1,4 @@
-"""Lines that start with their label: `1 a fine film`, `NUM:date When ...`, or fastText's `__label__x`."""
+"""Read lines that start with their label: `1 a fine film`, `NUM:date When ...`, or fastText's `__label__x`."""
 
 import re
 from collections.abc import Iterator
@@ -8,30 +8,34 @@ from attnwh.ingest.corpus.formats.input_file import InputFile
 from attnwh.ingest.corpus.formats.prose import lookalikes
 from attnwh.support import note
 
-TWO_LEVEL = re.compile(r"([A-Z]+):[a-z]+")
+TWO_LEVEL = re.compile(r"([A-Z]+):[a-z]+")  # TREC's coarse and fine labels
 LABEL = re.compile(rf"[+-]?[0-9]{{1,2}}|{TWO_LEVEL.pattern}|__label__\S+")
 
 
-def recognises(source: InputFile) -> bool:
-    """Whether most lines start with a label. Labels repeat: numbers that never do are line numbers."""
-    starts = [line.split()[0] for line in source.whole_lines]
-    labels = [start for start in starts if LABEL.fullmatch(start)]
-    if not starts or len(labels) < 0.8 * len(starts):  # a few lines without one are for `read` to report
+def recognises(file: InputFile) -> bool:
+    """Whether most lines start with a label. Numbers that do not repeat are line numbers, not labels."""
+    first_words = [line.split()[0] for line in file.first_whole_lines]
+    labels = [word for word in first_words if LABEL.fullmatch(word)]
+    if not first_words or len(labels) < 0.8 * len(first_words):  # `read` reports the few lines without a label
         return False
     numbers = [label for label in labels if label[-1].isdigit() and "_" not in label]
-    return (set(numbers) <= {"0", "1"} and len(source.start) > 1) or len(set(numbers)) <= len(numbers) / 2
+    are_binary = set(numbers) <= {"0", "1"} and len(file.first_lines) > 1
+    return are_binary or len(set(numbers)) <= len(numbers) / 2
 
 
-def read(source: InputFile, settings: ReadSettings) -> Iterator[Record]:
+def read(file: InputFile, settings: ReadSettings) -> Iterator[Record]:
     if not settings.input_format:
-        lookalikes.check(source, (line.split(maxsplit=1)[-1] for line in source.start))
-        note(f"{source.name}: taking each line's first word as its label (see --input-format).")
-    for number, line in source.lines():
-        if line.strip():
-            label, *text = line.strip().split(maxsplit=1)
-            if not settings.input_format and not LABEL.fullmatch(label):
-                raise source.error(number, "unlike the others, this line starts with no label. Give --input-format.")
-            if text and text[0].startswith("__label__"):
-                raise source.error(number, "the line has several labels. Keep one.")
-            meta = {"coarse": match[1]} if (match := TWO_LEVEL.fullmatch(label)) else {}
-            yield Record("".join(text), source.at(number), label=label.removeprefix("__label__"), meta=meta)
+        lookalikes.check(file, (line.split(maxsplit=1)[-1] for line in file.first_lines))
+        note(f"{file.name}: taking each line's first word as its label (see --input-format).")
+    for number, line in file.lines():
+        if not line.strip():
+            continue
+        label, *rest = line.strip().split(maxsplit=1)
+        text = rest[0] if rest else ""
+        if not settings.input_format and not LABEL.fullmatch(label):
+            raise file.error(number, "unlike the others, this line starts with no label. Give --input-format.")
+        if text.startswith("__label__"):
+            raise file.error(number, "the line has several labels. Keep only one.")
+        two_level = TWO_LEVEL.fullmatch(label)
+        meta = {"coarse": two_level[1]} if two_level else {}
+        yield Record(text, file.location(number), label=label.removeprefix("__label__"), meta=meta)

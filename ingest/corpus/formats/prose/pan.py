@@ -1,4 +1,4 @@
-"""PAN author profiling: an XML file of posts per author, and a truth file of `id:::label`."""
+"""Read PAN's author profiling data: an XML feed of posts for each author, and a truth file of `id:::label` lines."""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -10,63 +10,70 @@ from attnwh.ingest.corpus import ReadSettings, Record
 from attnwh.ingest.corpus.formats.input_file import MAX_LINE, InputFile
 from attnwh.support import note
 
-PLACEHOLDERS = "(?i)#(?:url|user|hashtag)#"
+PLACEHOLDERS = "(?i)#(?:url|user|hashtag)#"  # each of these stays one word
 
 
-def read(source: InputFile, settings: ReadSettings) -> Iterator[Record]:
-    """One record per author, with a line per post."""
+def read(file: InputFile, settings: ReadSettings) -> Iterator[Record]:
+    """Yield one record for the author, with a line for each post."""
     content = ""
-    for _, piece in source.pieces():
-        content += piece
+    for _, chunk in file.chunks():
+        content += chunk
         if len(content) > MAX_LINE:
-            raise source.error(None, f"the feed has over {MAX_LINE:,} characters. Shorten it.")
+            raise file.error(None, f"the feed has over {MAX_LINE:,} characters. Shorten it.")
     try:
         root = ElementTree.fromstring(content.lstrip("\ufeff \n"))
     except (ElementTree.ParseError, DefusedXmlException, ValueError) as error:
-        raise source.error(None, f"the XML cannot be read ({error}). Mend the file.") from None
+        raise file.error(None, f"the XML cannot be read ({error}). Fix the file.") from None
     if root.tag.rpartition("}")[2] != "author" or root.find("{*}documents") is None:
-        raise source.error(None, "expected PAN's author/documents/document. Convert other XML to CSV or JSON.")
+        raise file.error(None, "expected PAN's author/documents/document. Convert other XML to CSV or JSON.")
     posts = [" ".join("".join(post.itertext()).split()) for post in root.iterfind("{*}documents/{*}document")]
-    author, meta = source.path.name.split(".")[0], dict(root.attrib)
+
+    author = file.path.name.split(".")[0]
+    meta = dict(root.attrib)
     label = meta.pop("class", None)
-    if truth := _truth_of(source.path.resolve().parent, meta.get("lang", "")):
-        if author not in (labels := _truth(truth, truth.stat().st_mtime_ns)):
-            raise source.error(None, f"{truth} has no line for this author. Add one, or move the file away.")
-        label, *others = labels[author]
-        meta |= {f"label{n}": other for n, other in enumerate(others, 2)}
+    folder = file.path.resolve().parent
+    truth_file = _find_truth_file(folder, meta.get("lang", ""))
+    if truth_file:
+        labels = _read_truth_file(truth_file, truth_file.stat().st_mtime_ns)
+        if author not in labels:
+            raise file.error(None, f"{truth_file} has no line for this author. Add one, or move this feed elsewhere.")
+        label, *more_labels = labels[author]
+        meta |= {f"label{n}": other for n, other in enumerate(more_labels, 2)}
     elif label is None:
-        _no_truth(source.path.resolve().parent)
+        _warn_once_of_missing_labels(folder)
     text = "\n".join(filter(None, posts))
-    yield Record(text, source.name, source_id=author, doc=author, label=label, meta=meta, keep=[PLACEHOLDERS])
+    yield Record(text, file.name, source_id=author, doc=author, label=label, meta=meta, keep=[PLACEHOLDERS])
 
 
-def is_truth(source: InputFile) -> bool:
-    return source.suffix == ".txt" and (source.path.name == "truth.txt" or b":::" in source.first(200))
+def is_truth_file(file: InputFile) -> bool:
+    return file.suffix == ".txt" and (file.path.name == "truth.txt" or b":::" in file.first_bytes(200))
 
 
-def _truth_of(folder: Path, lang: str) -> Path | None:
-    """The feeds' truth file. In 2018 it is named for the language, as en/en.txt is for en/text/."""
+def _find_truth_file(folder: Path, lang: str) -> Path | None:
+    """Find the truth file for a folder of feeds. PAN 2018 names it after the language: en/en.txt for en/text/."""
+    candidates = [folder / "truth.txt"]
+    if folder.name == "text":
+        candidates.append(folder.parent / "truth.txt")
     languages = [name for name in (lang, folder.name, folder.parent.name) if name.isalpha() and len(name) == 2]
-    by_language = [f"{name}{ending}" for name in languages for ending in (".txt", "-truth.txt")]
-    own = [folder, folder.parent] if folder.name == "text" else [folder]
-    paths = [place / "truth.txt" for place in own]
-    paths += [place / name for place in (folder, folder.parent, folder.parent.parent) for name in by_language]
-    found = filter(Path.is_file, paths)
-    return next((path for path in found if is_truth(InputFile(path, str(path)))), None)
+    for place in (folder, folder.parent, folder.parent.parent):
+        for language in languages:
+            candidates += [place / f"{language}.txt", place / f"{language}-truth.txt"]
+    return next((path for path in candidates if path.is_file() and is_truth_file(InputFile(path, str(path)))), None)
 
 
 @lru_cache(maxsize=1)
-def _no_truth(folder: Path) -> None:
+def _warn_once_of_missing_labels(folder: Path) -> None:
     note(f"Warning: the feeds in {folder} have no labels. Put their truth file beside them, as truth.txt.")
 
 
 @lru_cache(maxsize=4)
-def _truth(path: Path, saved: int) -> dict[str, list[str]]:
-    source = InputFile(path, str(path))
+def _read_truth_file(path: Path, modified: int) -> dict[str, list[str]]:
+    """Read each author's labels. `modified` is only part of the cache key, so that a changed file is read again."""
+    file = InputFile(path, str(path))
     labels: dict[str, list[str]] = {}
-    for number, line in source.lines():
+    for number, line in file.lines():
         if line.strip():
-            author, *values = (part.strip() for part in line.split(":::"))
+            author, *values = (value.strip() for value in line.split(":::"))
             if not values or labels.setdefault(author, values) != values:
-                raise source.error(number, "expected one `id:::label` for each author. Mend the line.")
+                raise file.error(number, "expected one `id:::label` for each author. Fix the line.")
     return labels

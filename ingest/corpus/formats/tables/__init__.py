@@ -1,1 +1,1 @@
-"""Formats whose rows have named fields. Each gives its rows to fields.py."""
+"""Formats whose rows have named fields. fields.py turns their rows into records."""

@@ -1,7 +1,6 @@
-"""Rows with named fields, whatever file they came from, as records."""
+"""Turn rows with named fields into records, whichever kind of file they came from."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain, islice
 from typing import Any
 
 from more_itertools import spy
@@ -9,87 +8,104 @@ from more_itertools import spy
 from attnwh.ingest.corpus import ReadSettings, Record
 from attnwh.ingest.corpus.formats import chats, media, paths, spans
 from attnwh.ingest.corpus.formats.tables import columns, translations
-from attnwh.ingest.corpus.formats.values import as_text, field_key, json_safe, pop_field
+from attnwh.ingest.corpus.formats.values import as_text, field_key, get_field, json_safe, pop_field
 from attnwh.ingest.corpus.records import AS_SPACED
 from attnwh.ingest.corpus.summary import CorpusSummary
 from attnwh.ingest.corpus.template import Template
 from attnwh.support import AttnwhError, note
 
-NamedFields = tuple[str, Mapping[str, Any]]  # where it stands, and its fields
-SAMPLE = 200
+Row = tuple[str, Mapping[str, Any]]  # a row's place in its file, and its fields
+SAMPLE_ROWS = 200  # the columns are chosen from this many rows
 
 
-def row(origin: str, value: Any) -> NamedFields:
+def as_row(origin: str, value: Any) -> Row:
+    """Make a row of an object, or of a string, which becomes the field `text`."""
     if not isinstance(value, Mapping | str):
         raise AttnwhError(f'{origin}: expected an object or a string. Give each input as {{"text": ...}}.')
     return origin, value if isinstance(value, Mapping) else {"text": value}
 
 
-def records(rows: Iterable[NamedFields], settings: ReadSettings, summary: CorpusSummary) -> Iterator[Record]:
-    cleaned = ((origin, _plain_row(origin, fields)) for origin, fields in _without_media(rows, settings, summary))
-    if not (sample := list(islice(cleaned, SAMPLE))):
+def to_records(given: Iterable[Row], settings: ReadSettings, summary: CorpusSummary) -> Iterator[Record]:
+    """Yield a record for each row. Fields that are not the input, label, id or document go to `meta`."""
+    cleaned = ((origin, _clean_row(origin, fields)) for origin, fields in _without_media(given, settings, summary))
+    sample, rows = spy(cleaned, SAMPLE_ROWS)
+    if not sample:
         return
-    settings = translations.with_sides(sample[0][0], [fields for _, fields in sample], settings, summary)
-    every: Iterator[tuple[str, dict[str, Any]]] = chain(sample, cleaned)
-    if translations.is_nested(settings.text_column, settings.pair_column, settings.target_column):
-        sample, every = spy(((origin, translations.flattened(fields)) for origin, fields in every), SAMPLE)
-    if nested := _nested(settings):
-        sample, every = spy(((origin, paths.lifted(fields, nested)) for origin, fields in every), SAMPLE)
-    first = [fields for _, fields in sample]
-    in_cells = summary.current_format in ("csv", "tsv", "xlsx")
-    template = Template(settings.template, summary.blanks, in_cells=in_cells) if settings.template else None
-    chosen = columns.choose(sample[0][0], first, settings, template, summary.media)
-    named = {"label": settings.label_column, "id": settings.id_column, "doc": settings.doc_column}
-    present = {field_key(name) for fields in first for name in fields}
-    summary.begins(repr(first).encode())
-    summary.columns |= {chosen.kind: " + ".join(chosen.names)}
-    summary.columns |= {role: name for role in named if field_key(name := named[role] or role) in present}
-    previous = None
-    for origin, fields in every:
+    first_origin = sample[0][0]
+    settings = translations.choose_sides(first_origin, [fields for _, fields in sample], settings, summary)
+    if translations.is_language_column(settings.text_column, settings.pair_column, settings.target_column):
+        sample, rows = spy(((origin, translations.flatten(fields)) for origin, fields in rows), SAMPLE_ROWS)
+    nested = _nested_fields(settings)
+    if nested:
+        sample, rows = spy(((origin, paths.move_to_top_level(fields, nested)) for origin, fields in rows), SAMPLE_ROWS)
+    sample_fields = [fields for _, fields in sample]
+
+    lists_are_json = summary.current_format in ("csv", "tsv", "xlsx")
+    template = Template(settings.template, summary.blanks, lists_are_json=lists_are_json) if settings.template else None
+    chosen = columns.choose(first_origin, sample_fields, settings, template, summary.media_columns)
+
+    role_columns = {"label": settings.label_column, "id": settings.id_column, "doc": settings.doc_column}
+    present = {field_key(name) for fields in sample_fields for name in fields}
+    summary.hash_start(repr(sample_fields).encode())
+    summary.columns[chosen.kind] = " + ".join(chosen.names)
+    for role, column in role_columns.items():
+        if field_key(column or role) in present:
+            summary.columns[role] = column or role
+
+    previous_doc = None
+    for origin, fields in rows:
         record = chosen.read(origin, fields, chosen.names)
-        record.keep += [AS_SPACED] * (summary.current_format == "parallel")
+        if summary.current_format == "parallel":
+            record.keep.append(AS_SPACED)
         record.spans += spans.parse_all(origin, pop_field(fields, "spans"), record)
-        # Fields that an option names are taken later, as for every other format.
-        own = {role: None if column else pop_field(fields, role) for role, column in named.items()}
-        record.label, record.label_name = as_text(own["label"]), getattr(own["label"], "name", None)
-        record.source_id, record.doc = as_text(own["id"]), as_text(own["doc"]) or record.doc
+        # A column that an option names stays in `meta` for now. prepare.py moves it, as it does for every format.
+        label, source_id, doc = (None if column else pop_field(fields, role) for role, column in role_columns.items())
+        record.label, record.label_name = as_text(label), getattr(label, "name", None)
+        record.source_id, record.doc = as_text(source_id), as_text(doc) or record.doc
         record.meta = fields | record.meta
-        if record.doc is None and settings.unit != "document" and (settings.unit or settings.window):
-            record.doc = record.source_id or origin  # the row's pieces are one document
         if settings.unit == "document":
-            doc = as_text(pop_field(dict(fields), settings.doc_column)) if settings.doc_column else record.doc
-            record.continues, previous = doc is not None and doc == previous, doc
+            doc = as_text(get_field(fields, settings.doc_column)) if settings.doc_column else record.doc
+            record.continues = doc is not None and doc == previous_doc
+            previous_doc = doc
+        elif record.doc is None and (settings.unit or settings.window):
+            record.doc = record.source_id or origin  # the sequences cut from one row form one document
         yield record
 
 
-def _nested(settings: ReadSettings) -> dict[str, str]:
-    """The dotted paths that options name, and those of the fields that go with a nested chat, each with its name."""
-    texts = [settings.text_column, settings.pair_column, settings.target_column]
-    named = [*texts, settings.label_column, settings.id_column, settings.doc_column]
-    found = {path: path for path in named if path and "." in path}
-    if parent := (settings.text_column or "").rpartition(".")[0]:
-        found |= {f"{parent}.{name}": name for name in chats.COMPANIONS if f"{parent}.{name}" not in found}
-    return found
+def _nested_fields(settings: ReadSettings) -> dict[str, str]:
+    """Map each dotted path that must become a top-level field to its new name.
+
+    These are the paths that options give, and the fields beside a nested chat that belong to it, such as `tools`.
+    """
+    input_columns = [settings.text_column, settings.pair_column, settings.target_column]
+    named = [*input_columns, settings.label_column, settings.id_column, settings.doc_column]
+    new_names = {path: path for path in named if path and "." in path}
+    parent = (settings.text_column or "").rpartition(".")[0]
+    if parent:
+        for name in chats.COMPANION_FIELDS:
+            new_names.setdefault(f"{parent}.{name}", name)
+    return new_names
 
 
-def _without_media(
-    rows: Iterable[NamedFields], settings: ReadSettings, summary: CorpusSummary
-) -> Iterator[NamedFields]:
-    """The rows with only the paths of their images and sounds. Each field that has those is named once."""
-    sample, rows = spy(rows, SAMPLE)
-    names = media.columns(
-        [fields for _, fields in sample], {*map(field_key, settings.text_fields), *columns.TEXT_NAMES}
-    )
-    for name in (name for name in names if field_key(name) not in summary.media):
-        note(f"Warning: {media.UNSUPPORTED}, so the model does not get {name!r}. Any path in it goes to `meta`.")
-    summary.media |= set(map(field_key, names))
+def _without_media(rows: Iterable[Row], settings: ReadSettings, summary: CorpusSummary) -> Iterator[Row]:
+    """Yield the rows with only the paths of their images and sounds, and warn once for each such field."""
+    sample, rows = spy(rows, SAMPLE_ROWS)
+    text_fields = {*map(field_key, settings.text_fields), *columns.TEXT_NAMES}
+    names = media.find_columns([fields for _, fields in sample], text_fields)
+    for name in names:
+        if field_key(name) not in summary.media_columns:
+            note(f"Warning: {media.UNSUPPORTED}, so the model does not get {name!r}. Any path in it goes to `meta`.")
+    summary.media_columns.update(map(field_key, names))
     for origin, fields in rows:
-        yield origin, {**fields, **{name: media.without_data(fields[name]) for name in names if name in fields}}
+        stripped = {name: media.without_data(fields[name]) for name in names if name in fields}
+        yield origin, {**fields, **stripped}
 
 
-def _plain_row(origin: str, fields: Mapping[str, Any]) -> dict[str, Any]:
+def _clean_row(origin: str, fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Decode a row's bytes as UTF-8, and convert its values to ones that JSON can store."""
     try:
-        return dict(json_safe({name: own.decode() if isinstance(own, bytes) else own for name, own in fields.items()}))
+        decoded = {name: value.decode() if isinstance(value, bytes) else value for name, value in fields.items()}
+        return dict(json_safe(decoded))
     except UnicodeDecodeError:
         raise AttnwhError(f"{origin}: a field holds bytes that are not UTF-8. Decode it, or leave it out.") from None
     except RecursionError:

@@ -1,4 +1,4 @@
-"""A corpus that is already in memory: strings, dictionaries, a data frame, or a Hugging Face data set."""
+"""Read a corpus that is already in memory: strings, dictionaries, a data frame, or a Hugging Face data set."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -12,17 +12,15 @@ from attnwh.support import AttnwhError
 
 
 def read(corpus: Any, settings: ReadSettings, summary: CorpusSummary) -> Iterator[Record]:
-    rows = (fields.row(f"item {n}", item) for n, item in enumerate(_items(corpus)))
-    return fields.records(rows, settings, summary)
+    rows = (fields.as_row(f"item {n}", item) for n, item in enumerate(_items(corpus)))
+    return fields.to_records(rows, settings, summary)
 
 
 def _items(corpus: Any) -> Iterable[Any]:
     if isinstance(corpus, Mapping):
         raise AttnwhError(f"The corpus is a mapping with keys {list(corpus)[:5]}. Pass one split, or a list of rows.")
-    if hasattr(type(corpus), "with_format"):  # a data set, whose class labels are numbers with names
-        names = {key: f.names for key, f in (corpus.features or {}).items() if hasattr(f, "int2str")}
-        corpus = corpus.with_format(None)
-        return (row | {key: _named(row[key], known) for key, known in names.items()} for row in corpus)
+    if hasattr(type(corpus), "with_format"):  # a Hugging Face data set
+        return _data_set_rows(corpus)
     if hasattr(corpus, "iter_rows"):  # Polars
         return (row for row in corpus.iter_rows(named=True))
     if hasattr(corpus, "itertuples"):  # pandas
@@ -36,6 +34,13 @@ def _items(corpus: Any) -> Iterable[Any]:
     return corpus
 
 
-def _named(number: int | None, names: list[str]) -> str | None:
-    """The name of a class label. A test split marks its hidden labels with -1."""
-    return names[number] if number is not None and number >= 0 else None
+def _data_set_rows(data_set: Any) -> Iterator[dict[str, Any]]:
+    """Yield the rows with each class number replaced by its name. A test split's hidden label, -1, becomes None."""
+    features = data_set.features or {}
+    class_names = {column: feature.names for column, feature in features.items() if hasattr(feature, "int2str")}
+    for row in data_set.with_format(None):
+        labels = {}
+        for column, names in class_names.items():
+            number = row[column]
+            labels[column] = names[number] if number is not None and number >= 0 else None
+        yield row | labels

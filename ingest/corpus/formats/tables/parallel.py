@@ -1,27 +1,34 @@
-"""The `source ||| target` lines that word aligners read."""
+"""Read the `source ||| target` lines that word aligners use."""
 
 from collections.abc import Iterator
 
 from attnwh.ingest.corpus import ReadSettings
 from attnwh.ingest.corpus.formats.input_file import InputFile
 
-BETWEEN, SIDES = "|||", ("source", "target")
+SEPARATOR = "|||"
+SOURCE, TARGET = "source", "target"  # the names of a row's two fields
 
 
-def recognises(source: InputFile) -> bool:
-    """Whether most lines have the separator once. In a table, it would be two empty cells, or stand several times."""
-    lines = source.whole_lines
-    pairs = sum(line.count(BETWEEN) == 1 and (f" {BETWEEN} " in line or line.count("|") == 3) for line in lines)
-    return source.suffix not in (".csv", ".tsv") and 2 * pairs > len(lines)
+def recognises(file: InputFile) -> bool:
+    """Whether most lines are pairs."""
+    lines = file.first_whole_lines
+    return file.suffix not in (".csv", ".tsv") and 2 * sum(map(_is_pair, lines)) > len(lines)
 
 
-def rows(source: InputFile, settings: ReadSettings) -> Iterator[tuple[str, dict[str, str]]]:
-    """A row for each line up to the last pair, empty ones too, so that a file of links stays in step."""
-    last = 0
-    for number, line in source.lines():
-        if len(sides := line.split(BETWEEN)) == 2:
-            yield from ((source.at(empty), dict.fromkeys(SIDES, "")) for empty in range(last + 1, number))
-            last = number
-            yield source.at(number), {name: side.strip() for name, side in zip(SIDES, sides, strict=True)}
+def _is_pair(line: str) -> bool:
+    """In a table separated by `|`, two empty cells also give `|||`. Such a line has more bars, and no spaces there."""
+    return line.count(SEPARATOR) == 1 and (f" {SEPARATOR} " in line or line.count("|") == 3)
+
+
+def rows(file: InputFile, settings: ReadSettings) -> Iterator[tuple[str, dict[str, str]]]:
+    """Yield a row for each line up to the last pair. Blank lines count, so that a file of links stays aligned."""
+    last_pair = 0
+    for number, line in file.lines():
+        sides = line.split(SEPARATOR)
+        if len(sides) == 2:
+            for blank in range(last_pair + 1, number):
+                yield file.location(blank), {SOURCE: "", TARGET: ""}
+            last_pair = number
+            yield file.location(number), {SOURCE: sides[0].strip(), TARGET: sides[1].strip()}
         elif line.strip():
-            raise source.error(number, f"expected {BETWEEN} once, and found it {len(sides) - 1} times. Mend the line.")
+            raise file.error(number, f"expected {SEPARATOR} once, and found it {len(sides) - 1} times. Fix the line.")

@@ -1,4 +1,4 @@
-"""Which fields of a row are its source and target: in parallel lines, and in Hugging Face's `translation` objects."""
+"""Choose the source and target fields of a translation, in parallel lines or Hugging Face's `translation` objects."""
 
 import ast
 from contextlib import suppress
@@ -7,61 +7,78 @@ from typing import Any
 
 from attnwh.ingest.corpus import ReadSettings
 from attnwh.ingest.corpus.formats.tables.columns import TEXT_NAMES
-from attnwh.ingest.corpus.formats.tables.parallel import SIDES
+from attnwh.ingest.corpus.formats.tables.parallel import SOURCE, TARGET
 from attnwh.ingest.corpus.formats.values import field_key, json_safe, parse_json_cell, pop_field
 from attnwh.ingest.corpus.settings import ENGLISH
 from attnwh.ingest.corpus.summary import CorpusSummary
 from attnwh.support import AttnwhError
 from attnwh.support.languages import matching
 
-NESTED = "translation."
+PREFIX = "translation."
 
 
-def flattened(fields: dict[str, Any]) -> dict[str, Any]:
-    """A row with a field for each language of its `translation` object, such as `translation.en`."""
-    found = parse_json_cell(pop_field(others := dict(fields), "translation"))
-    if isinstance(found, str) and found.startswith("{'"):  # as pandas writes an object into a cell
+def flatten(fields: dict[str, Any]) -> dict[str, Any]:
+    """Replace a row's `translation` object by a field for each language, such as `translation.en`."""
+    others = dict(fields)
+    translation = parse_json_cell(pop_field(others, "translation"))
+    if isinstance(translation, str) and translation.startswith("{'"):  # pandas writes objects as Python literals
         with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-            found = json_safe(ast.literal_eval(found))
-    return others | {NESTED + lang: text for lang, text in found.items()} if isinstance(found, dict) else fields
+            translation = json_safe(ast.literal_eval(translation))
+    if not isinstance(translation, dict):
+        return fields
+    return others | {PREFIX + lang: text for lang, text in translation.items()}
 
 
-def with_sides(
+def choose_sides(
     origin: str, sample: list[dict[str, Any]], settings: ReadSettings, summary: CorpusSummary
 ) -> ReadSettings:
-    """The settings, naming the columns of source and target where the format or the languages tell those."""
-    names = dict.fromkeys(name for fields in sample for name in flattened(fields))
-    langs = [name.removeprefix(NESTED) for name in names if name.startswith(NESTED)]
-    given = settings.text_column, settings.pair_column or settings.target_column
-    text, second = (NESTED + name if name in langs and name not in names else name for name in given)
-    if not (text or settings.template):
+    """Return the settings with the source and target columns filled in, if the format or the languages imply them."""
+    names = dict.fromkeys(name for fields in sample for name in flatten(fields))
+    langs = [name.removeprefix(PREFIX) for name in names if name.startswith(PREFIX)]
+
+    def full_name(column: str | None) -> str | None:
+        """A column option may give just the language: `fr` for `translation.fr`."""
+        return f"{PREFIX}{column}" if column in langs and column not in names else column
+
+    source = full_name(settings.text_column)
+    target = full_name(settings.pair_column or settings.target_column)
+    if not (source or settings.template):
         if summary.current_format == "parallel":
-            text, second = SIDES[second == SIDES[0]], second or SIDES[1]
+            source = TARGET if target == SOURCE else SOURCE
+            target = target or TARGET
         elif langs and not any(field_key(name) in TEXT_NAMES for name in names):
-            text = NESTED + _language(origin, langs, settings.lang or ENGLISH, "--lang")
-    if not second and is_nested(text) and (settings.target_lang or not settings.text_column):
-        others = [lang for lang in langs if NESTED + lang != text]
-        target = settings.target_lang or (others[0] if len(others) == 1 else None)
-        second = NESTED + _language(origin, others, target, "--target-lang")
-    if is_nested(text) and text == second:
-        raise AttnwhError(f"{origin}: {text} is named as both sides. Give --text-column the source, or --lang.")
-    if is_nested(text, second):
-        summary.lang, summary.target_lang = (
-            str(name)[len(NESTED) :] if is_nested(name) else None for name in (text, second)
+            source = PREFIX + _find_language(origin, langs, settings.lang or ENGLISH, "--lang")
+    if not target and is_language_column(source) and (settings.target_lang or not settings.text_column):
+        other_langs = [lang for lang in langs if PREFIX + lang != source]
+        target_lang = settings.target_lang or (other_langs[0] if len(other_langs) == 1 else None)
+        target = PREFIX + _find_language(origin, other_langs, target_lang, "--target-lang")
+    if is_language_column(source) and source == target:
+        raise AttnwhError(
+            f"{origin}: {source} would be both the source and the target. Name the source with --text-column or --lang."
         )
-    pair = second if settings.pair_column else None
-    return replace(settings, text_column=text, pair_column=pair, target_column=None if pair else second)
+    if is_language_column(source, target):
+        summary.lang, summary.target_lang = _language_of(source), _language_of(target)
+    if settings.pair_column:
+        return replace(settings, text_column=source, pair_column=target, target_column=None)
+    return replace(settings, text_column=source, pair_column=None, target_column=target)
 
 
-def is_nested(*columns: str | None) -> bool:
-    return any(column and column.startswith(NESTED) for column in columns)
+def is_language_column(*columns: str | None) -> bool:
+    """Whether any of the columns is one language of a `translation` object."""
+    return any(column and column.startswith(PREFIX) for column in columns)
 
 
-def _language(origin: str, langs: list[str], given: str | None, flag: str) -> str:
-    """The corpus's name for a language. `en_XX` or `eng_Latn`, as a model may spell it, finds `en`."""
-    if given and len(same := matching(given, langs)) == 1:
-        return same[0]
+def _language_of(column: str | None) -> str | None:
+    return column.removeprefix(PREFIX) if column and column.startswith(PREFIX) else None
+
+
+def _find_language(origin: str, langs: list[str], given: str | None, flag: str) -> str:
+    """Return the corpus's code for a language. A model's spelling, such as `en_XX` or `eng_Latn`, finds `en`."""
+    matches = matching(given, langs) if given else []
+    if len(matches) == 1:
+        return matches[0]
+    which = "languages" if flag == "--lang" else "other languages"
     raise AttnwhError(
-        f"{origin}: {flag} must be one of this translation's {'other ' * (flag != '--lang')}languages, "
-        f"{', '.join(langs)}. Give --lang that of the source, and --target-lang that of the target."
+        f"{origin}: {flag} must be one of this translation's {which}, {', '.join(langs)}. "
+        "Give --lang the source's language, and --target-lang the target's."
     )
