@@ -23,7 +23,7 @@ class Matrix(NamedTuple):
 
 def matrix(session: Session, run: str, seq: int) -> Matrix:
     stored = weights.whole_heads(session, run)
-    query = "SELECT form, is_source FROM placed_words WHERE run = ? AND seq = ? ORDER BY idx"
+    query = "SELECT form, is_source FROM internal.placed_words WHERE run = ? AND seq = ? ORDER BY idx"
     words, is_row = session.table(query, [run, seq]).to_pydict().values()
     if not words:
         raise AttnwhError(f"Run {run!r} has no seq {seq}. The tables `sequences` and `skipped` list its inputs.")

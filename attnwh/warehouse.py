@@ -228,8 +228,12 @@ class Warehouse:
         return Result(stream.table(), stream.types)
 
     @checked
-    def describe(self, name: str | None = None) -> str:
-        """Describe a relation or macro and its columns or, with no name, list them all."""
+    def describe(self, name: str | None = None, *, search: str | None = None) -> str:
+        """Describe a relation or macro and its columns or, with no name, list them all or those that match `search`."""
+        if search is not None:
+            if name:
+                raise AttnwhError("Give either a relation's name or --search, not both.")
+            return describe.search(search)
         return describe.one(name) if name else describe.everything()
 
     @checked

@@ -6,7 +6,7 @@ import statistics
 from common import WORK, data, median_seconds, seconds, table
 
 import attnwh
-from attnwh.queries.library import entries
+from attnwh.queries.library import public_entries
 
 WEIGHTS = "(FROM attention WHERE run = 'ewt')"
 WORDS = "(FROM words WHERE run = 'ewt')"
@@ -119,7 +119,7 @@ def main():
     read = plan.split("Total Files Read:")[1].split()[0]
     own = len(list(WORK.glob("ewt.duckdb.data/run=other/attention/*/*.parquet")))
     warehouse.sql("SET memory_limit = '2GB'")
-    views = [name for name, entry in entries().items() if entry.kind == "view"]
+    views = [name for name, entry in public_entries().items() if entry.kind == "view"]
     held = {name: seconds(lambda name=name: warehouse.sql(f"SELECT max(hash(t)) FROM {name} AS t")) for name in views}
     slowest = sorted(held, key=held.get)[-3:]
     table(

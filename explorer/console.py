@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from attnwh.analysis.figures import own_query
 from attnwh.explorer import pages
-from attnwh.queries import formats, left_out
+from attnwh.queries import answers, formats
 from attnwh.queries.safety import confinement
 from attnwh.queries.session import Session, Stream, explained
 from attnwh.schema import Folder
@@ -60,8 +60,7 @@ class Console:
             raise AttnwhError(f"The console only reads, and {writer}() may do more. {ELSEWHERE}")
 
     def _table(self, query: str) -> bytes:
-        notes = left_out.notes(self._session, query)
-        stream = self._session.stream(query)
+        stream, notes = answers.stream_with_notes(self._session, query)
         rows = _first(stream, SHOWN_ROWS + 1)
         if rows.nbytes > SHOWN_BYTES:
             raise AttnwhError("These rows are too large for a page. Download them, or select less.")

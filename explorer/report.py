@@ -3,14 +3,13 @@
 from pathlib import Path
 
 from attnwh.analysis.figures import building
-from attnwh.analysis.figures.gallery.definition import Definition
 from attnwh.analysis.figures.gallery.scope import Scope
 from attnwh.analysis.figures.gallery.sections import SECTIONS
 from attnwh.explorer import pages
 from attnwh.explorer.panels import card, runs
 from attnwh.explorer.panels.reader import Reader
 from attnwh.explorer.settings import ReportSettings
-from attnwh.queries.export.paths import ShortPaths, suggested
+from attnwh.queries.export.paths import ShortPaths
 from attnwh.queries.session import Session
 from attnwh.support import Row
 
@@ -21,7 +20,7 @@ def report(session: Session, settings: ReportSettings) -> Path:
         names, paths = scope.names, ShortPaths(session)
         data = {
             "runs": [_summary(reader, run, paths) for run in scope.runs],
-            "sections": {title: [_figure(each, scope) for each in own] for title, own in SECTIONS.items()},
+            "sections": {title: [building.panel(each, scope) for each in own] for title, own in SECTIONS.items()},
             "cards": pages.packed({run: _cards(reader, run, paths) for run in names}),
         }
         file.write_text(pages.render("report", f"Attention in {', '.join(names)}", data), encoding="utf-8")
@@ -31,11 +30,6 @@ def report(session: Session, settings: ReportSettings) -> Path:
 def _summary(reader: Reader, run: Row, paths: ShortPaths) -> Row:
     shortened = {column: paths.value(column, run[column]) for column in ("model", "corpus")}
     return run | shortened | {"findings": runs.findings(reader, run["run"])["rows"]}
-
-
-def _figure(definition: Definition, scope: Scope) -> Row:
-    panel = building.panel(definition, scope)
-    return panel | {"command": suggested(panel["command"])} if panel.get("command") else panel
 
 
 def _cards(reader: Reader, run: str, paths: ShortPaths) -> Row:

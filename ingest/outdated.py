@@ -184,7 +184,7 @@ class _Checks:
         # A marker that is followed by a token of text, in the order of the model's input.
         cells = """(
             SELECT run, min(token) FILTER (special != 'space') < max(token) FILTER (special IS NULL) AS inside
-            FROM token_cells JOIN words USING (run, seq, idx) WHERE generated GROUP BY run, seq)"""
+            FROM internal.token_cells JOIN words USING (run, seq, idx) WHERE generated GROUP BY run, seq)"""
         return self.has(cells, "inside")
 
     def lacks_turn_spans(self) -> bool:

@@ -1,22 +1,38 @@
-"""A user's own query: its answer, with notes on what that leaves out, as a stream, in a file or on standard output."""
+"""Answering a user's own query, as a stream, in a file or on standard output, with notes on what the answer lacks."""
 
 import os
 import sys
+from itertools import chain
 
-from attnwh.queries import formats, left_out
+from attnwh.queries import formats
+from attnwh.queries.needs import hints, left_out
+from attnwh.queries.needs.reading import read_by
 from attnwh.queries.session import Parameters, Session, Stream
 from attnwh.support import AttnwhError, note
 
 
-def note_left_out(session: Session, query: str, parameters: Parameters = None) -> None:
-    for line in left_out.notes(session, query, parameters):
+def note_left_out(session: Session, query: str) -> None:
+    for line in left_out.notes(session, read_by(session, query)):
         note(line)
+
+
+def stream_with_notes(session: Session, query: str, parameters: Parameters = None) -> tuple[Stream, list[str]]:
+    """Start a query. The notes name the runs that it leaves out, and any run, layer or head that does not exist."""
+    reads = read_by(session, query, parameters)
+    notes = left_out.notes(session, reads) + hints.unknown_runs(session, reads)
+    result = session.stream(query, parameters)
+    first_batch = next((batch for batch in result.batches if len(batch)), None)
+    if first_batch is None:
+        return result, notes + hints.unknown_layers_and_heads(session, reads)
+    return Stream(result.schema, result.types, chain([first_batch], result.batches)), notes
 
 
 def stream(session: Session, query: str, parameters: Parameters) -> Stream:
     session.allow_users_files()
-    note_left_out(session, query, parameters)
-    return session.stream(query, parameters)
+    result, notes = stream_with_notes(session, query, parameters)
+    for line in notes:
+        note(line)
+    return result
 
 
 def write(

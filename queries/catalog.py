@@ -21,11 +21,21 @@ from pathlib import Path
 import duckdb
 
 from attnwh.queries.kept import views as kept
-from attnwh.queries.library import GLOSSARY, Entry, entries, files_of, identifier, literal
-from attnwh.queries.safety import definitions
-from attnwh.queries.safety.audit import FOLDER_MACRO, STAMP_MACRO, own_keys
+from attnwh.queries.library import (
+    GLOSSARY,
+    INTERNAL,
+    Entry,
+    entries,
+    files_of,
+    identifier,
+    in_dependency_order,
+    literal,
+    public_entries,
+)
+from attnwh.queries.safety import definitions, retired
+from attnwh.queries.safety.audit import STAMP_MACRO, is_own, own_keys
 from attnwh.queries.safety.confinement import confine
-from attnwh.queries.safety.definitions import Contents, Definition, Key
+from attnwh.queries.safety.definitions import FOLDER_MACRO, Contents, Definition, Key
 from attnwh.queries.safety.passed import unsafe_own_definition
 from attnwh.schema.folder import FORMAT, Folder, write_stubs
 from attnwh.schema.table import Table
@@ -38,7 +48,6 @@ STORAGE_VERSION = "v1.2.0"  # so that the DuckDB 1.4 in a BI driver can open the
 MOVED = "its views are of another folder"
 OUTDATED = "its views are of another attnwh"  # which is no damage: the first query brings them up to date
 LOST = "it has lost a view"
-REMOVED_MACROS = ("stderr_from_sums",)  # which an earlier release put in its catalogs
 LOG_ENDINGS = (".wal", ".wal.checkpoint", ".wal.recovery")  # of what a client leaves that dies before its checkpoint
 
 
@@ -263,7 +272,17 @@ def open_current(con: Connection, folder: Folder, scratch: Path) -> list[Table]:
     return []
 
 
+def warn_if_named_like_schema(path: Path) -> None:
+    """Another client calls a database after its file, and DuckDB then cannot tell it from the schema of that name."""
+    if path.name.partition(".")[0].lower() == INTERNAL:
+        note(
+            f"Warning: other DuckDB programs cannot read the views of {path}, because they confuse its name with the "
+            f"schema `{INTERNAL}`. Rename the file and any data folder beside it, or ATTACH it under another name."
+        )
+
+
 def _update(folder: Folder) -> None:
+    warn_if_named_like_schema(folder.catalog)
     folder.create()
     with connect() as con, editing(con, folder):
         contents = definitions.read(con)
@@ -365,9 +384,9 @@ def build(con: Connection, folder: Folder, replacements: dict[str, str] | None =
         for dropped in _drop_shadows(con):
             note(f"Removed {dropped}, which was: {dropped.sql}")
         con.execute(f"SET file_search_path = {literal(glob.escape(empty))}; BEGIN")
+        retired.drop_retired_names(con)
         mark(con, folder)
-        drop_removed_macros(con)
-        for entry in (kept.with_kept_rows(con, each) for each in entries().values()):
+        for entry in (kept.with_kept_rows(con, each) for each in in_dependency_order()):
             for files_glob, stand_in in (replacements or {}).items():
                 entry = replace(entry, sql=entry.sql.replace(files_glob, stand_in))
             define(con, entry)
@@ -387,11 +406,6 @@ def _mark_folder(con: Connection, folder: Folder) -> None:
     con.execute(f"CREATE OR REPLACE MACRO attnwh_folder() AS {_folder_sql(_home(folder))}")
 
 
-def drop_removed_macros(con: Connection) -> None:
-    for name in REMOVED_MACROS:
-        con.execute(f"DROP MACRO IF EXISTS warehouse.main.{name}")
-
-
 def _drop_shadows(con: Connection) -> list[Definition]:
     dropped = _shadows_and_callers(definitions.read(con))
     for each in dropped:  # a macro's overloads go together
@@ -408,31 +422,37 @@ def _shadows_and_callers(contents: Contents) -> list[Definition]:
 def _bind_users_views(con: Connection) -> None:
     """Binding a view records the columns that its `*` now stands for, and DuckDB 1.4 insists on those."""
     for view in definitions.read(con).definitions:
-        if view.kind == "VIEW" and (view.schema != "main" or view.key not in own_keys()):
+        if view.kind == "VIEW" and not is_own(view):
             with suppress(duckdb.Error):  # such as that of a view over another file, which stays as it was
                 con.sql(f"FROM warehouse.{identifier(view.schema)}.{identifier(view.name)}")
 
 
 def define(con: Connection, entry: Entry) -> None:
+    if entry.is_internal:
+        con.execute(f"CREATE SCHEMA IF NOT EXISTS {INTERNAL}")
     if entry.kind == "macro":
         con.execute(entry.sql.replace("CREATE", "CREATE OR REPLACE", 1))
         comment(con, "MACRO TABLE" if " AS TABLE\n" in entry.sql else "MACRO", entry)
     else:
-        con.execute(f"CREATE OR REPLACE VIEW {entry.name} AS {entry.sql}")
+        con.execute(f"CREATE OR REPLACE VIEW {entry.full_name} AS {entry.sql}")
         comment(con, "VIEW", entry)
 
 
 def comment(con: Connection, kind: str, entry: Entry) -> None:
-    con.execute(f"COMMENT ON {kind} {entry.name} IS {literal(entry.description)}")
+    con.execute(f"COMMENT ON {kind} {entry.full_name} IS {literal(entry.description)}")
 
 
 def comment_columns(con: Connection) -> None:
     """Describe the columns of attnwh's relations, as the database has recorded them: a query would bind each again."""
     query = """
-        SELECT table_name, column_name FROM duckdb_columns()
-        WHERE database_name = current_database() AND schema_name = 'main' AND table_name IN ?"""
-    for name, column in con.execute(query, [list(_view_names())]).fetchall():
-        con.execute(f"COMMENT ON COLUMN {name}.{identifier(column)} IS {literal(entries()[name].describe(column))}")
+        SELECT lower(schema_name), table_name, column_name FROM duckdb_columns()
+        WHERE database_name = current_database()"""
+    for schema, name, column in con.execute(query).fetchall():
+        entry = entries().get(name)
+        if entry and entry.kind != "macro" and entry.schema == schema:
+            con.execute(
+                f"COMMENT ON COLUMN {entry.full_name}.{identifier(column)} IS {literal(entry.describe(column))}"
+            )
 
 
 @cache
@@ -447,12 +467,11 @@ def _home(folder: Folder) -> str:
 
 
 def _view_names() -> set[str]:
-    return {entry.name for entry in entries().values() if entry.kind != "macro"}
+    return {entry.name for entry in public_entries().values() if entry.kind != "macro"}
 
 
 def _own(contents: Contents) -> set[Definition]:
-    keys = own_keys() | {FOLDER_MACRO}
-    return {each for each in contents.definitions if each.schema == "main" and each.key in keys}
+    return {each for each in contents.definitions if is_own(each)} | set(contents.named(FOLDER_MACRO))
 
 
 def _shadowing(contents: Contents) -> str:

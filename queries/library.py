@@ -1,47 +1,63 @@
-"""Every relation and macro of the catalog: one per stored table, one per file in sql/, and `head_metrics`.
+"""The catalog's relations and macros: one for each stored table and each file in sql/, `head_metrics` and `left_out`.
 
-A file starts with comment lines: its description, then `-- column: description` for each column that is neither
-in the glossary nor passed on from a relation that it uses. The rest is a SELECT, which becomes a view named after the
-file, or a CREATE MACRO. A table macro's description shows a call: `FROM name(...)`.
+A file starts with comment lines. First comes its description. After an empty comment line come, in any order:
+
+    -- @needs all_rows, one_text      what it needs of a run: see needs/declared.py
+    -- @needs one_text for distance   what only some of its columns need
+    -- column: description            for a column that is not in the glossary, nor passed on from a relation it reads
+
+The rest is either a SELECT, which becomes a view named after the file, or a CREATE MACRO. A table macro's description
+shows a call: `FROM name(...)`. The files below sql/internal/ go into the schema `internal`.
 """
 
 import graphlib
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
+import duckdb
+from more_itertools import collapse
+
+from attnwh.queries import syntax
 from attnwh.queries.metrics import HEAD_METRICS
+from attnwh.queries.needs import declared
+from attnwh.queries.needs.declared import RunNeed
 from attnwh.queries.stored_intervals import with_intervals
 from attnwh.schema.analysis_results import HEAD_VARIABILITY
 from attnwh.schema.table import Column, Table
 from attnwh.schema.tables import ATTENTION, MEASURES, SEQUENCES, TABLES, WORDS
 from attnwh.support import unknown
 
+INTERNAL = "internal"  # the schema of the relations and macros that only serve others, and may change in any release
+SQL_FOLDER = Path(__file__).with_name("sql")
 PARAMETER = re.compile(r"\$([a-z]\w*)")
-GLOSSED = (HEAD_VARIABILITY, WORDS, SEQUENCES, ATTENTION)
+GLOSSARY_TABLES = (HEAD_VARIABILITY, WORDS, SEQUENCES, ATTENTION)
+# The descriptions of columns that mean the same in most relations.
 GLOSSARY = {
-    **{c.name: c.description for t in GLOSSED for c in (*t.columns, *t.partitions)},
+    **{c.name: c.description for table in GLOSSARY_TABLES for c in (*table.columns, *table.partitions)},
     **{c.name: c.description for c in MEASURES},
-    "delta": "dst - src.",
-    "sequences": "How many sequences the figure rests on.",
+    "delta": "The offset from the attending position to the attended one: dst - src.",
+    "sequences": "How many sequences the value is computed from.",
     "stderr": "The standard error, clustered by document. NULL with fewer than two documents.",
-    "uniform": "The same figure for a head that attends evenly to all it may see: to tokens, if it is words' share.",
-    "diff": "b minus a.",
+    "uniform": "The baseline: the value for a head that attends evenly to all it may see (to tokens, for a share of "
+    "attention that words receive).",
+    "diff": "The difference: b minus a.",
     "df": "Degrees of freedom: one less than the effective number of documents, and at least 1.",
     "ci_low": "The lower end of the 95% interval.",
     "ci_high": "The upper end of the 95% interval.",
     "p": "The two-sided p-value.",
-    "p_adjusted": "p, adjusted over the heads (Benjamini-Hochberg).",
-    "rule": "How a head predicts: any (`focus.top_any`), word (`top_word`) or reverse (`top_giver`).",
-    "relation": "`all`, a universal relation with its subtypes counted in, or one subtype.",
+    "p_adjusted": "The p-value adjusted for testing every head (Benjamini-Hochberg).",
+    "rule": "How a head predicts a word's parent. any: the position it attends to most. word: the other word it "
+    "attends to most. reverse: the other word that attends to it most.",
+    "relation": "The dependency relation: `all`, a universal relation including its subtypes, or one subtype.",
     "relation_level": "all, universal or subtype. Sum within one level, so that no word counts twice.",
 }
 SUFFIXES = {
     "_stderr": "The standard error of `{}`, clustered by document.",
-    "_uniform": "`{}` for a head that attends evenly to all it may see.",
+    "_uniform": "The baseline of `{}`: its value for a head that attends evenly to all it may see.",
     "_df": "The degrees of freedom of `{}`: one less than the effective number of documents that have it.",
     "_ci_low": "The lower end of the 95% interval of `{}`.",
     "_ci_high": "The upper end of the 95% interval of `{}`.",
@@ -51,24 +67,66 @@ SUFFIXES = {
 
 @dataclass(frozen=True)
 class Entry:
+    """One relation or macro of the catalog."""
+
     name: str
     kind: Literal["table", "view", "macro"]
     description: str
-    columns: dict[str, str]  # descriptions; for a view, only of those that the glossary lacks
+    columns: dict[str, str]  # descriptions; for a view, only of the columns that the glossary lacks
     sql: str
+    schema: str = "main"
+    needs: tuple[RunNeed, ...] = ()
+    column_needs: dict[str, tuple[RunNeed, ...]] = field(default_factory=dict)  # a column is NULL without them
+
+    @property
+    def is_internal(self) -> bool:
+        return self.schema == INTERNAL
+
+    @property
+    def full_name(self) -> str:
+        """The name to write in a query."""
+        return f"{INTERNAL}.{self.name}" if self.is_internal else self.name
 
     @property
     def signature(self) -> str:
-        match = re.match(r"CREATE MACRO (\w+\(.*?\)) AS", self.sql)
-        return match[1] if match else self.name
+        match = re.match(r"CREATE MACRO ([\w.]+\(.*?\)) AS", self.sql)
+        return match[1] if match else self.full_name
+
+    @property
+    def parameters(self) -> list[str]:
+        return re.findall(r"[(,]\s*(\w+)", self.signature)
 
     @property
     def example(self) -> str | None:
         """What can follow FROM, or None for a macro that gives no table."""
         if self.kind != "macro":
-            return self.name
-        match = re.search(rf"FROM ({self.name}\(.*?\))", self.description)
+            return self.full_name
+        match = re.search(rf"FROM ({self.full_name}\(.*?\))", self.description)
         return match[1] if match else None
+
+    @property
+    def select(self) -> str:
+        """The definition as one SELECT, which DuckDB's parser can read."""
+        if self.kind != "macro":
+            return self.sql
+        body = self.sql.removeprefix(f"CREATE MACRO {self.signature} AS")
+        return body.removeprefix(" TABLE\n") if body.startswith(" TABLE\n") else f"SELECT {body}"
+
+    @property
+    def refusing_needs(self) -> list[RunNeed]:
+        """The needs without which a call raises an error. A table or view only lacks the run's rows."""
+        return [need for need in self.needs if self.kind == "macro" and not need.partial]
+
+    @property
+    def listed_needs(self) -> list[RunNeed]:
+        """The needs for which `left_out` lists this relation."""
+        return [] if self.is_internal else [need for need in self.needs if need not in self.refusing_needs]
+
+    def argument(self, call: syntax.Reference, parameter: str) -> Any:
+        """Return the constant that a call of this macro gives for a parameter, if it gives one."""
+        if parameter not in self.parameters:
+            return None
+        return call.arguments.get(parameter, call.arguments.get(self.parameters.index(parameter)))
 
     def describe(self, column: str) -> str:
         if column in self.columns:
@@ -78,34 +136,48 @@ class Entry:
                 return text.format(column.removesuffix(suffix))
         if column in GLOSSARY:
             return GLOSSARY[column]
-        sources = [self]
-        for source in sources:  # which grows, so that the nearest comes first
-            used = uses(f"{source.sql} {source.example}")  # a macro passes on the columns of what it is given
-            sources += [entries()[name] for name in sorted(used & entries().keys() - {source.name})]
-            if column in source.columns:
-                return source.columns[column]
+        nearest_first = [self]
+        for other in nearest_first:  # the list grows during the loop
+            if column in other.columns:
+                return other.columns[column]
+            # A macro passes on the columns of the relation that it is given, and its example names one.
+            given = uses(f"FROM {other.example}") if other.example else set()
+            nearest_first += [entries()[name] for name in sorted((uses(other.select) | given) - {other.name})]
         raise LookupError(f"{self.name}.sql must describe its column {column}.")
 
 
 @cache
 def entries() -> dict[str, Entry]:
-    """All entries, each after those that it uses."""
+    """Return every entry by its name. No SQL is parsed for this, because every command needs it."""
     found = {table.name: _table_entry(table) for table in TABLES}
     found["head_metrics"] = _file_entry("head_metrics", HEAD_METRICS)
-    for file in sorted(Path(__file__).parent.glob("sql/*/*.sql"), key=lambda file: file.name):
-        found[file.stem] = _file_entry(file.stem, file.read_text(encoding="utf-8"))
-    graph = {name: sorted(uses(entry.sql) & found.keys() - {name}) for name, entry in found.items()}
-    return {name: found[name] for name in graphlib.TopologicalSorter(graph).static_order()}
+    for file in sorted(SQL_FOLDER.rglob("*.sql"), key=lambda file: file.name):
+        schema = INTERNAL if file.is_relative_to(SQL_FOLDER / INTERNAL) else "main"
+        found[file.stem] = replace(_file_entry(file.stem, file.read_text(encoding="utf-8")), schema=schema)
+    needs = {name: each.listed_needs for name, each in found.items()}
+    found["left_out"] = _file_entry("left_out", declared.left_out_definition(needs))
+    return found
+
+
+def public_entries() -> dict[str, Entry]:
+    return {name: each for name, each in entries().items() if not each.is_internal}
+
+
+def in_dependency_order() -> list[Entry]:
+    """Return every entry, each after those that it uses."""
+    graph = {name: sorted(uses(each.select)) for name, each in entries().items()}
+    return [entries()[name] for name in graphlib.TopologicalSorter(graph).static_order()]
 
 
 def entry(name: str) -> Entry:
-    if name not in entries():
-        raise unknown("relation or macro", name, entries(), "describe")
-    return entries()[name]
+    found = entries().get(name.removeprefix(f"{INTERNAL}."))
+    if found is None:
+        raise unknown("relation or macro", name, public_entries(), "describe")
+    return found
 
 
 def literal(text: str) -> str:
-    """Text as an SQL string, for the statements that take no parameters."""
+    """Return text as an SQL string, for statements that take no parameters."""
     return "'" + text.replace("'", "''") + "'"
 
 
@@ -114,32 +186,52 @@ def identifier(name: str) -> str:
 
 
 def written_out(sql: str, parameters: Mapping[str, object]) -> str:
-    """The statement as it can be pasted into a shell."""
+    """Return a statement with each $parameter replaced by its value, so that a user can paste it into a shell."""
 
-    def written(value: object) -> str:
+    def as_sql(value: object) -> str:
         if isinstance(value, list):
-            return f"[{', '.join(map(written, value))}]"
-        return literal(value) if isinstance(value, str) else "NULL" if value is None else str(value)
+            return f"[{', '.join(map(as_sql, value))}]"
+        if isinstance(value, str):
+            return literal(value)
+        return "NULL" if value is None else str(value)
 
-    return PARAMETER.sub(lambda match: written(parameters[match[1]]), sql)
+    return PARAMETER.sub(lambda match: as_sql(parameters[match[1]]), sql)
 
 
-def uses(sql: str) -> set[str]:
-    # A relation that is given to a macro counts too.
-    by_name = re.sub(r"(?:clustered_means\(|:= )\s*'(?:main\.)?(\w+)'", r"\g<0> FROM \1", sql)
-    code = re.sub(r"--.*|'[^']*'", "", by_name)
-    return {*re.findall(r"(?:FROM|JOIN) (?:main\.)?(\w+)", code), *re.findall(r"\b(\w++)\(", code)}
+@cache
+def uses(select: str) -> frozenset[str]:
+    """Return the names of the entries that a query reads or calls directly, or gives to a macro."""
+    with _parser().cursor() as con:  # a cursor of its own, because another thread may be parsing too
+        usage = syntax.analyse(con, select)
+    passed = [each for call in usage.references for each in relations_passed_to(call)]
+    names = {reference.name for reference in [*usage.references, *passed]} | {name for _, name in usage.functions}
+    return frozenset(names & entries().keys())
+
+
+@cache
+def _parser() -> duckdb.DuckDBPyConnection:
+    return duckdb.connect(":memory:", config={"threads": 1})
+
+
+def relations_passed_to(call: syntax.Reference) -> list[syntax.Reference]:
+    """Return the relations that a call names in a string, as in head_means('focus', ...) or query_table('focus')."""
+    if call.name in entries():
+        arguments = [entries()[call.name].argument(call, "relation")]
+    else:  # any argument of another table function may be a name, or a list of names
+        arguments = list(collapse(call.arguments.values()))
+    names = [argument.lower().rpartition(".") for argument in arguments if isinstance(argument, str)]
+    return [syntax.Reference(name, schema, call.filters) for schema, _, name in names]
 
 
 @cache
 def needs(name: str) -> set[str]:
-    """The entries that one rests on, directly or not."""
-    direct = uses(entries()[name].sql) & entries().keys() - {name}
+    """Return the names of the entries that an entry uses, directly or not."""
+    direct = set(uses(entries()[name].select))
     return direct.union(*map(needs, direct))
 
 
 def files_of(version: Table) -> str:
-    """The SQL for the glob of a table's files."""
+    """Return the SQL for the glob of a table's files."""
     return f"attnwh_folder() || '/{version.glob}'"
 
 
@@ -148,7 +240,8 @@ def _table_entry(table: Table) -> Entry:
     sql = "\nUNION ALL BY NAME\n".join(_select_version(table, version) for version in reversed(table.versions))
     sql = f"SELECT * FROM ({sql})\nQUALIFY {table.shown}" if table.shown else sql
     described = {c.name: c.description for c in (*table.partitions, *table.columns)}
-    return Entry(table.name, "table", table.description, described, with_intervals(table.name, sql))
+    sql = with_intervals(table.name, sql)
+    return Entry(table.name, "table", table.description, described, sql, needs=declared.named(table.needs))
 
 
 def _select_version(table: Table, version: Table) -> str:
@@ -164,7 +257,7 @@ def _select_version(table: Table, version: Table) -> str:
     scan = f"read_parquet({files_of(version)}, hive_partitioning = true, hive_types = {{{types}}})"
     sql = f"SELECT {select}\nFROM {scan} AS files"
     if "runs." in select:
-        sql += "\nLEFT JOIN runs USING (run)"
+        sql += "\nLEFT JOIN main.runs USING (run)"
     if table.condition:
         sql += f"\nWHERE {table.condition}"
     return sql
@@ -175,5 +268,14 @@ def _file_entry(name: str, text: str) -> Entry:
     prose, _, listing = re.sub(r"^-- ?", "", header, flags=re.MULTILINE).partition("\n\n")
     listed = re.findall(r"^(\w+): (.*(?:\n +.*)*)", listing, flags=re.MULTILINE)
     columns = {column: " ".join(description.split()) for column, description in listed}
+    relation_needs: tuple[RunNeed, ...] = ()
+    column_needs: dict[str, tuple[RunNeed, ...]] = {}
+    for line in re.findall(r"^@needs (.*)", listing, flags=re.MULTILINE):
+        names, _, for_columns = line.partition(" for ")
+        if for_columns:
+            column_needs |= dict.fromkeys(for_columns.split(", "), declared.named(names.split(", ")))
+        else:
+            relation_needs = declared.named(names.split(", "))
     kind: Literal["view", "macro"] = "macro" if sql.startswith("CREATE MACRO") else "view"
-    return Entry(name, kind, " ".join(prose.split()), columns, sql.strip())
+    sql = declared.fill_placeholders(sql.strip(), relation_needs)
+    return Entry(name, kind, " ".join(prose.split()), columns, sql, needs=relation_needs, column_needs=column_needs)

@@ -31,7 +31,7 @@ POOLED_OVER_WORDS = ("parse_probe",)  # so that the numbers of sequences are not
 # The run as an earlier release left it. Its results cover nothing that was appended since.
 RUN_SIZES = """SELECT
         run, sum(size) AS total, max(size) AS largest, effective_documents(size) AS effective,
-        sqrt(document_weight(largest, total) / document_weight(1, count(*))) AS scale
+        sqrt(internal.document_weight(largest, total) / internal.document_weight(1, count(*))) AS scale
     FROM (
         SELECT run, count(*) AS size FROM sequences LEFT JOIN runs USING (run)
         WHERE coalesce(seq < earlier_inputs[1], true) GROUP BY run, doc

@@ -28,6 +28,8 @@ HEAD_VARIABILITY = result(
     number("variability_norm_stderr", "Its standard error, clustered by document."),
     number("variability_norm_uniform", "Its value for a head that attends evenly."),
     DOCUMENTS,
+    needs=("all_weights", "all_rows", "one_text", "current_errors"),
+    command="analyze variability",
 )
 
 HEAD_SIMILARITY = result(
@@ -46,6 +48,8 @@ HEAD_SIMILARITY = result(
     number("cosine_stderr", "Its standard error, clustered by document."),
     SEQUENCES,
     DOCUMENTS,
+    needs=("shares", "all_weights", "all_rows", "precise_cosine", "current_errors"),
+    command="analyze similarity",
 )
 
 HEAD_MAP = result(
@@ -56,6 +60,7 @@ HEAD_MAP = result(
     number("x", "The first coordinate."),
     number("y", "The second."),
     number("stress", "Kruskal's stress of the whole map: 0 if its distances are the divergences."),
+    needs=("shares", "all_weights", "all_rows"),
 )
 
 LAYER_CLUSTERING = result(
@@ -64,6 +69,7 @@ LAYER_CLUSTERING = result(
     LAYER,
     number("jsd", "The mean JSD between two heads of the layer."),
     number("clustering_index", "Its mean over the layers."),
+    needs=("shares", "all_weights", "all_rows"),
 )
 
 HEAD_CHANGE = result(
@@ -82,6 +88,8 @@ HEAD_CHANGE = result(
     ),
     DOCUMENTS,
     shared=True,
+    needs=("shares", "all_weights", "all_rows", "precise_variability", "current_errors"),
+    command="analyze change",
 )
 
 PROBE = Column("probe", "VARCHAR", "The probe's name: see docs/analyses.md.")
@@ -101,6 +109,8 @@ PARSE_PROBE = result(
     TEST_RUN,
     DOCUMENTS,
     shared=True,
+    needs=("all_weights", "all_rows", "one_text", "current_errors"),
+    command="analyze parse",
 )
 
 PARSE_WEIGHTS = result(
@@ -112,6 +122,7 @@ PARSE_WEIGHTS = result(
     number("to_parent", "The weight on attention from the word to its candidate parent."),
     number("from_parent", "The weight on attention the other way."),
     shared=True,
+    needs=("all_weights", "all_rows", "one_text"),
 )
 
 PARSE_PREDICTIONS = result(
@@ -124,6 +135,7 @@ PARSE_PREDICTIONS = result(
     Column("predicted_word", "INTEGER", "The predicted parent's `word`; 0 for ROOT."),
     Column("correct", "BOOLEAN", "Whether that is `parent_word`."),
     shared=True,
+    needs=("all_weights", "all_rows", "one_text"),
 )
 
 ANAPHORS = result(
@@ -149,6 +161,8 @@ SALIENCY = result(
     number("attention_importance_stderr", "Its standard error, clustered by document."),
     SEQUENCES,
     DOCUMENTS,
+    needs=("current_errors",),
+    command="analyze saliency",
 )
 
 HEAD_IMPORTANCE = result(
@@ -178,6 +192,8 @@ PRUNING_CURVE = result(
     number("margin_change", "That minus the intact model's.", since=2),
     number("margin_change_stderr", "Its paired standard error, clustered by document.", since=2),
     replace(DOCUMENTS, since=3),
+    needs=("current_errors",),
+    command="prune",
 )
 
 DEPTH = Column("layer", "INTEGER", "The layer whose output is read; 0 is the embeddings.", True)

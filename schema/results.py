@@ -3,11 +3,19 @@
 from attnwh.schema.table import HEAD, LAYER, SEQ, Column, Table
 
 
-def result(name: str, description: str, *columns: Column, shared: bool = False, shown: str | None = None) -> Table:
+def result(
+    name: str,
+    description: str,
+    *columns: Column,
+    shared: bool = False,
+    shown: str | None = None,
+    needs: tuple[str, ...] = (),
+    command: str = "",
+) -> Table:
     """Declare a result. A `shared` one may rest on other runs too, and is not shown once one of them is gone."""
-    needs = [Column("depends_on", "VARCHAR[]", "The `run_id` of each run that the result rests on.")] * shared
-    oldest_first = tuple(sorted((*columns, *needs), key=lambda column: column.since))
-    return Table(name, description, oldest_first, result=True, shared=shared, shown=shown)
+    depends_on = [Column("depends_on", "VARCHAR[]", "The `run_id` of each run that the result rests on.")] * shared
+    oldest_first = tuple(sorted((*columns, *depends_on), key=lambda column: column.since))
+    return Table(name, description, oldest_first, result=True, shared=shared, shown=shown, needs=needs, command=command)
 
 
 def number(name: str, description: str, since: int = 1) -> Column:

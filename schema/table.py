@@ -57,6 +57,8 @@ class Table:
     result: bool = False  # written after the run is published, into the run's results/ folder
     shared: bool = False  # a result that may rest on other runs too, which its `depends_on` lists
     shown: str | None = None  # if its view leaves some stored rows out, a condition for QUALIFY
+    needs: tuple[str, ...] = ()  # what a run must have for it to be exact, as queries/needs/declared.py names that
+    command: str = ""  # the one that writes it, if a need's message tells the user to repeat it
 
     @property
     def version(self) -> int:

@@ -251,6 +251,7 @@ ATTENTION = Table(
         Column("weight", "FLOAT", "The share of src's attention that goes to dst.", True),
     ),
     layered=True,
+    needs=("stored_weights", "small_weights"),
 )
 
 FOCUS = Table(

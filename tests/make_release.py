@@ -17,7 +17,7 @@ import transformers
 from helpers import ROOT, add_pairs, attach_spans
 
 import attnwh
-from attnwh.queries.library import entries
+from attnwh.queries.library import public_entries
 from attnwh.schema.folder import FORMAT
 
 SMALL = {"num_hidden_layers": 2, "num_attention_heads": 2}
@@ -64,7 +64,7 @@ def main(scratch):
     os.chdir(scratch)
     with attnwh.open() as warehouse:
         fill(warehouse)
-        totals = release.answers(warehouse, [name for name, entry in entries().items() if entry.kind != "macro"])
+        totals = release.answers(warehouse, [name for name, entry in public_entries().items() if entry.kind != "macro"])
     if empty := [name for name, found in totals.items() if not found["rows"]]:
         sys.exit(f"Give these some rows too: {', '.join(empty)}.")
     version, stem = attnwh.__version__.rpartition(".")[0], release.RELEASED / f"format-{FORMAT}"

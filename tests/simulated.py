@@ -4,15 +4,15 @@ import numpy as np
 import pyarrow as pa
 
 from attnwh.queries import catalog
-from attnwh.queries.library import entries
+from attnwh.queries.library import in_dependency_order
 
-OVER_TABLES = ("comparison", "pairing", "compare_r", "compare_s", "compare_g", "metric_values", "head_means")
+OVER_TABLES = ("why_", "compare_r", "compare_s", "compare_g", "metric_values", "head_means")
 
 
 def macros():
     """A database with the macros that read no table of their own."""
     con = catalog.connect()
-    for entry in entries().values():
+    for entry in in_dependency_order():
         if entry.name == "clustered_means" or not entry.example:
             catalog.define(con, entry)
     return con
@@ -48,7 +48,7 @@ def database(values, docs, labels=None, lengths=None):
         rows = con.from_arrow(pa.table({"head": head, "seq": seq, "entropy": found.ravel()}))
         rows = rows.project(f"'{run}' AS run, 1 AS layer, *")
         rows.create("head_sequences") if run == "a" else rows.insert_into("head_sequences")
-    for entry in entries().values():
+    for entry in in_dependency_order():
         if entry.name.startswith(OVER_TABLES):
             catalog.define(con, entry)
     return con

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from attnwh.analysis.figures import own_query
-from attnwh.analysis.figures.building import absence, build
+from attnwh.analysis.figures.building import build, why_no_data
 from attnwh.analysis.figures.figure import Figure
 from attnwh.analysis.figures.gallery.definition import Definition
 from attnwh.analysis.figures.gallery.scope import Scope
@@ -29,12 +29,10 @@ def figure(session: Session, settings: PlotSettings) -> Figure:
 
 def _named(session: Session, definition: Definition, settings: PlotSettings) -> Figure:
     scope = Scope(session, replace(settings, mass=settings.mass or MASS))
-    if (figure := build(definition, scope)) is None:
-        reasons, remedy = absence(definition, scope)
-        if remedy and "$seq" in definition.sql and settings.seq is not None:
-            remedy += f" --seq {settings.seq}"
-        why = " ".join(reasons + [f"Try: {remedy}"] * bool(remedy))
-        raise AttnwhError(f"There is no data for {definition.name} in {', '.join(scope.names)}. {why}")
+    figure = build(definition, scope)
+    if figure is None:
+        reasons = " ".join(why_no_data(definition, scope))
+        raise AttnwhError(f"There is no data for {definition.name} in {', '.join(scope.names)}. {reasons}")
     return figure
 
 

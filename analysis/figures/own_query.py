@@ -10,7 +10,8 @@ import pyarrow as pa
 from attnwh.analysis.figures.figure import Figure
 from attnwh.analysis.figures.gallery import marks
 from attnwh.analysis.figures.gallery.definition import Definition
-from attnwh.queries import left_out
+from attnwh.queries.needs import hints, left_out
+from attnwh.queries.needs.reading import read_by
 from attnwh.queries.session import Session
 from attnwh.support import AttnwhError, Row, counted_as, printable
 
@@ -23,11 +24,15 @@ SHAPE = "Give layer, head and a number for a grid, or layer and a number for a l
 
 def figure(session: Session, query: str) -> Figure:
     session.allow_users_files()
-    notes = left_out.notes(session, query)
+    reads = read_by(session, query)
+    notes = left_out.notes(session, reads) + hints.unknown_runs(session, reads)
     data = session.table(f"FROM query(?) LIMIT {MOST_ROWS + 1}", [query])
-    if not 0 < len(data) <= MOST_ROWS:
-        found = f"over {MOST_ROWS:,} rows. Average them, as `head_means` does" if len(data) else "no rows"
-        raise AttnwhError(" ".join([f"The query gives {found}.", *notes]))
+    if not len(data):
+        notes += hints.unknown_layers_and_heads(session, reads)
+        raise AttnwhError(" ".join(["The query gives no rows.", *notes]))
+    if len(data) > MOST_ROWS:
+        too_many = f"The query gives over {MOST_ROWS:,} rows. Average them, as `head_means` does."
+        raise AttnwhError(" ".join([too_many, *notes]))
     rows = [{name.lower(): value for name, value in row.items()} for row in data.to_pylist()]
     keys = [key for key in ("layer", "head") if key in rows[0]]
     if "layer" not in keys or not all(isinstance(row[key], int) for row in rows for key in keys):

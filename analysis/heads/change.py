@@ -5,8 +5,8 @@ import numpy as np
 from attnwh.analysis.heads import divergence, variability
 from attnwh.analysis.heads.pairing import require_paired_heads
 from attnwh.analysis.heads.settings import ChangeSettings
-from attnwh.analysis.heads.similarity import require_distributions
 from attnwh.analysis.runs import Means, Summary, documents, summary, weights
+from attnwh.queries.needs import left_out
 from attnwh.queries.session import Session
 from attnwh.schema import Run
 from attnwh.schema.analysis_results import HEAD_CHANGE
@@ -15,7 +15,8 @@ from attnwh.support import AttnwhError, progress
 
 FIRST_DIFFERENCE = """
     SELECT seq, idx, a.form AS ours, b.form AS theirs
-    FROM (FROM placed_words WHERE run = $1) AS a FULL JOIN (FROM placed_words WHERE run = $2) AS b USING (seq, idx)
+    FROM (FROM internal.placed_words WHERE run = $1) AS a
+    FULL JOIN (FROM internal.placed_words WHERE run = $2) AS b USING (seq, idx)
     WHERE a.word IS DISTINCT FROM b.word OR a.special IS DISTINCT FROM b.special OR (a.word > 0 AND a.form != b.form)
     ORDER BY seq, idx LIMIT 1"""
 BY_LAYER = """
@@ -68,7 +69,7 @@ def change(session: Session, settings: ChangeSettings) -> Summary:
 def _check_alike(session: Session, run: Run, base: Run) -> None:
     both = f"Runs {run.name!r} and {base.name!r}"
     for each in (run, base):
-        require_distributions(each)
+        left_out.require_for(session, each.name, HEAD_CHANGE)
     require_paired_heads(session, run, base)
     for row in session.rows(FIRST_DIFFERENCE, [run.name, base.name]):
         raise AttnwhError(

@@ -6,5 +6,5 @@ from attnwh.support import AttnwhError
 
 
 def require_paired_heads(session: Session, a: Run, b: Run) -> None:
-    if problem := session.rows("FROM pairing_problem(?, ?)", [a.name, b.name])[0]["problem"]:
+    if problem := session.rows("FROM internal.why_heads_unpaired(?, ?)", [a.name, b.name])[0]["problem"]:
         raise AttnwhError(problem)

@@ -14,6 +14,7 @@ from sklearn.manifold import MDS
 from attnwh.analysis.heads import divergence
 from attnwh.analysis.heads.settings import SimilaritySettings
 from attnwh.analysis.runs import Means, Summary, documents, summary, weights
+from attnwh.queries.needs import left_out
 from attnwh.queries.session import Session
 from attnwh.schema import Head, Run
 from attnwh.schema.analysis_results import HEAD_MAP, HEAD_SIMILARITY, LAYER_CLUSTERING
@@ -26,14 +27,9 @@ from attnwh.support.executor import Advance, executing
 BY_LAYER = "SELECT layer, jsd, clustering_index FROM layer_clustering WHERE run = $run ORDER BY layer"
 
 
-def require_distributions(run: Run) -> None:
-    if run.kind == "effective":
-        raise AttnwhError(f"Run {run.name!r} has effective attention, which has no JSD. Use another --kind.")
-
-
 def similarity(session: Session, settings: SimilaritySettings) -> Summary:
     run = session.folder.run(settings.run)
-    require_distributions(run)
+    left_out.require_for(session, run.name, HEAD_SIMILARITY)
     heads = weights.whole_heads(session, run.name)
     if len(heads) < 3:
         raise AttnwhError(f"Run {run.name!r} has {len(heads)} heads, and a map needs three. Ingest more --heads.")
@@ -41,7 +37,8 @@ def similarity(session: Session, settings: SimilaritySettings) -> Summary:
         means = Means(documents(session, run))
         shards = ((path, pq.ParquetFile(path).read(["seq"])[0].to_pylist()) for path in run.files(SEQUENCES))
         tasks = ((path, means.part(seqs)) for path, seqs in shards)
-        error = session.rows("SELECT rounding_error(settings) AS e FROM runs WHERE run = ?", [run.name])[0]["e"]
+        query = "SELECT internal.rounding_error(settings) AS error FROM runs WHERE run = ?"
+        error = session.rows(query, [run.name])[0]["error"]
         compare = partial(_compare, run, heads, weights.absorbs(session, run), error, settings.device)
         with progress("Comparing", run.sequences, "seq") as bar, executing(settings) as execute:
             for found in execute(compare, tasks, bar.update):

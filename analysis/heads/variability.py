@@ -1,10 +1,11 @@
-"""Variability (Signorelli 2021, 3.5). The formula is queries/sql/weights/measure_variability.sql."""
+"""Variability (Signorelli 2021, 3.5). The formula is queries/sql/internal/summaries/measure_variability.sql."""
 
 import math
 
 import pyarrow as pa
 
 from attnwh.analysis.runs import Summary, summary, weights
+from attnwh.queries.needs import left_out
 from attnwh.queries.session import Session
 from attnwh.schema import Run
 from attnwh.schema.analysis_results import HEAD_VARIABILITY
@@ -22,6 +23,7 @@ STORED = """
 
 def variability(session: Session, settings: OnRun) -> Summary:
     run = session.folder.run(settings.run)
+    left_out.require_for(session, run.name, HEAD_VARIABILITY)
     with storing(session.folder, run, "variability", settings) as part:
         part.write(HEAD_VARIABILITY, [_measure(session, run)])
     return summary(session, run.name, [HEAD_VARIABILITY], "Mean variability by layer:", BY_LAYER)
@@ -43,14 +45,14 @@ def rounding_error(session: Session, run: Run) -> float:
     query = """
         SELECT avg(error * length * if(causal, (length + 1) / 2, length) + if(error > 0, length * 2 ^ -11, 0)) AS error
         FROM (SELECT length FROM sequences WHERE run = $1),
-            (SELECT causal, rounding_error(settings) AS error FROM runs WHERE run = $1)"""
+            (SELECT causal, internal.rounding_error(settings) AS error FROM runs WHERE run = $1)"""
     return float(session.rows(query, [run.name])[0]["error"])
 
 
 def _measure(session: Session, run: Run) -> pa.Table:
     """The rows of `head_variability`, in order of layer and head. A query per layer keeps the memory small."""
     layers = sorted({layer for layer, _ in weights.whole_heads(session, run.name)})
-    query = "FROM measure_variability(?, ?) ORDER BY head"
+    query = "FROM internal.measure_variability(?, ?) ORDER BY head"
     return pa.concat_tables(
         session.table(query, [run.name, n]) for n in progress("Variability", len(layers), "layer", iterable=layers)
     )

@@ -26,7 +26,7 @@ PAIRS = """
         UNION ALL
         -- Before format 7 a run did not store where its tokens lie, so there they are those of the span's words.
         SELECT run, seq, source_tokens, token
-        FROM token_cells JOIN span_words USING (run, seq, idx)
+        FROM internal.token_cells JOIN span_words USING (run, seq, idx)
         WHERE name = $span AND (run, seq) IN (
             SELECT (run, seq) FROM alignments WHERE run IN ($a, $b) AND token_starts IS NULL
         )

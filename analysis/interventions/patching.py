@@ -37,7 +37,7 @@ from attnwh.support.settings import WorkerSettings
 # This reads the result's own files, because `patchings` may show an earlier patch of more pairs instead.
 OF_THIS_PATCH = """
     WITH own AS (SELECT $run AS run, * FROM read_parquet($files, hive_partitioning = false))
-    SELECT {} FROM patch_effects('own')"""
+    SELECT {} FROM internal.patch_effects('own')"""
 MARGINS = OF_THIS_PATCH.format("sequences, clean_margin, corrupt_margin, meaningful") + " LIMIT 1"
 STRONGEST = (
     OF_THIS_PATCH.format("patched, effect, ci_low, ci_high, sequences")

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from attnwh.analysis.probes.mentions import head_word, mentions
-from attnwh.analysis.runs import Summary, by_sequence, summary, weights
+from attnwh.analysis.runs import Summary, by_sequence, summary
+from attnwh.queries.needs import left_out
 from attnwh.queries.session import Session
 from attnwh.schema.analysis_results import ANAPHORS
 from attnwh.schema.result_store import storing
@@ -19,9 +20,7 @@ BEST = """
 
 def coref(session: Session, settings: OnRun) -> Summary:
     run = session.folder.run(settings.run)
-    if problem := weights.problem(session, "rows", run.name, run.sources):
-        raise AttnwhError(problem)
-    weights.require_square(session, run)
+    left_out.require_for(session, run.name, "head_coref")
     with storing(session.folder, run, "coref", settings) as part:
         sequences = by_sequence(run, "form", "upos", "parent_word", "misc")
         sequences = progress("Finding mentions", run.sequences, "seq", iterable=sequences)

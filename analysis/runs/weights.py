@@ -11,6 +11,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 
+from attnwh.queries.needs import left_out
+from attnwh.queries.needs.declared import ALL_ROWS, ALL_WEIGHTS
 from attnwh.queries.session import Session
 from attnwh.schema import Head, Run, tables
 from attnwh.support import AttnwhError, Floats
@@ -18,19 +20,11 @@ from attnwh.support import AttnwhError, Floats
 
 def whole_heads(session: Session, run: str) -> list[Head]:
     """The run's heads in order, or an error if it lacks some of their weights."""
-    rows = session.rows("SELECT layer, head FROM whole_heads(?) ORDER BY layer, head", [run])
+    left_out.require(session, run, [ALL_WEIGHTS, ALL_ROWS])
+    rows = session.rows("SELECT layer, head FROM heads WHERE run = ? ORDER BY layer, head", [run])
+    if not rows:
+        raise AttnwhError(f"There is no run {run}. `attnwh ls` lists the runs.")
     return [(row["layer"], row["head"]) for row in rows]
-
-
-def problem(session: Session, need: str, run: str, trait: str) -> str | None:
-    """Why a run with this `trait` does not meet a need: weights, rows, square or shares. The macros word that."""
-    (text,) = session.table(f"SELECT {need}_problem(?, ?)", [run, trait])[0].to_pylist()
-    return str(text) if text else None
-
-
-def require_square(session: Session, run: Run) -> None:
-    if found := problem(session, "square", run.name, run.stack):
-        raise AttnwhError(found)
 
 
 def with_absorbed(weights: Floats, n: int, causal: bool) -> Floats:

@@ -80,9 +80,15 @@ def ls(db: Db = None) -> None:
 
 
 @app.command(cls=Command)
-def describe(name: Annotated[str | None, typer.Argument(help="A relation or macro.")] = None, db: Db = None) -> None:
+def describe(
+    name: Annotated[str | None, typer.Argument(help="A relation or macro.")] = None,
+    search: Annotated[
+        str | None, typer.Option(metavar="WORD", help="List the relations with this in a name, column or description.")
+    ] = None,
+    db: Db = None,
+) -> None:
     """Describe a relation and its columns, or list them all."""
-    print(Warehouse(db).describe(name))
+    print(Warehouse(db).describe(name, search=search))
 
 
 @app.command(cls=Command)

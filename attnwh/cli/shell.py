@@ -9,7 +9,7 @@ from prompt_toolkit.completion import WordCompleter
 from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 
 from attnwh.queries.formats import Format
-from attnwh.queries.library import GLOSSARY, entries
+from attnwh.queries.library import GLOSSARY, public_entries
 from attnwh.support import AttnwhError, note
 from attnwh.warehouse import Warehouse
 
@@ -23,7 +23,7 @@ def run(db: Path | None, format: Format | None, spreadsheet: bool = False) -> No
 
 def _converse(warehouse: Warehouse, format: Format | None, spreadsheet: bool) -> None:
     warehouse.sql("SELECT 1")  # a wrong --db is better said now
-    completer = WordCompleter(sorted({*entries(), *GLOSSARY}), ignore_case=True)
+    completer = WordCompleter(sorted({*public_entries(), *GLOSSARY}), ignore_case=True)
     prompt: PromptSession[str] = PromptSession(history=_history(), completer=completer, complete_while_typing=False)
     signal.set_wakeup_fd(-1)  # here Ctrl-C ends the query, and must not end the process
     note(HELP)

@@ -1,16 +1,15 @@
 """One head: what it does, its ranks, its tokens and the heads that are like it."""
 
+import shlex
 from collections import defaultdict
 
 import pyarrow.compute as pc
 
-from attnwh.analysis.figures.building import absence
-from attnwh.analysis.figures.gallery.scope import Scope
-from attnwh.analysis.figures.gallery.sections import FIGURES
-from attnwh.analysis.figures.settings import ScopeSettings
+from attnwh.analysis.figures.gallery.probes import PARSED_HINT
 from attnwh.explorer.panels import caveats, ranks, traits
 from attnwh.explorer.panels.examples import examples
 from attnwh.explorer.panels.reader import Reader
+from attnwh.queries.needs import left_out
 from attnwh.schema import Head
 from attnwh.support import Row
 
@@ -67,9 +66,11 @@ def similar(reader: Reader, run: str, head: str) -> Row:
     layer, number = reader.head(run, head)
     if (found := reader.panel(BY_ROWS, run=run, layer=layer, head=number))["rows"]:
         return found | {"by": "rows"}
-    reasons, command = absence(FIGURES["head-map"], Scope(reader.session, ScopeSettings(run=(run,))))
+    session = reader.session
+    can_analyse = not session.standalone and left_out.reason_for(session, run, "head_similarity") is None
+    command = f"attnwh analyze similarity --run {shlex.quote(run)}{session.folder.db_flag}"
     found = reader.panel(BY_MEASURES, run=run, layer=layer, head=number)
-    return found | {"by": "measures", "command": None if reasons else command}
+    return found | {"by": "measures", "command": command if can_analyse else None}
 
 
 def head_examples(reader: Reader, run: str, head: str, metric: str) -> Row:
@@ -112,12 +113,5 @@ def _short(value: object) -> object:
 
 
 def _no_relations(reader: Reader, run: str) -> str:
-    """Why the run would have no relations."""
-    about = reader.run(run)
-    if about["level"] == "token":
-        return "Relations join words, and this run was ingested with `--level token`."
-    if about["stack"] == "cross":
-        return "Relations lie within one text, and this run attends from one text to another."
-    if about["chooses_rows"]:
-        return "Relations need every word's row, and this run was ingested with `--from-span` or `--from-last`."
-    return "This run has no parse. To score relations, ingest a treebank, or text without `--annotator none`."
+    """Return the text that a card shows if the run has no dependency relations."""
+    return left_out.reason_for(reader.session, run, "dependency_probe") or PARSED_HINT

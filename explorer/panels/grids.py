@@ -7,8 +7,10 @@ import pyarrow.compute as pc
 from attnwh.analysis.figures.figure import by_layer
 from attnwh.explorer.panels import caveats, ranks
 from attnwh.explorer.panels.reader import Reader
-from attnwh.queries import left_out, metrics
+from attnwh.queries import metrics
 from attnwh.queries.library import written_out
+from attnwh.queries.needs import left_out
+from attnwh.queries.needs.reading import read_by
 from attnwh.support import AttnwhError, Row
 
 FIRST = [metric.name for family in metrics.FAMILIES[:2] for metric in family.metrics]
@@ -18,7 +20,7 @@ UNTESTED = """
 SELECT layer, head, b.value - a.value AS value, a.value AS mean_a, b.value AS mean_b
 FROM ({}) AS a
 JOIN ({}) AS b USING (layer, head)
-WHERE (SELECT if(problem IS NULL, true, error(problem)) FROM comparison_problem($a, $b))"""
+WHERE (SELECT if(problem IS NULL, true, error(problem)) FROM internal.why_not_comparable($a, $b))"""
 # The fields that part a run into a few groups. As in `compare_groups`, a key of `meta` hides a prediction.
 GROUPS = """
 WITH given AS (
@@ -114,7 +116,7 @@ def _difference(reader: Reader, metric: metrics.Metric, statement: str, runs: li
 
 
 def _shown(reader: Reader, metric: metrics.Metric, statement: str, rows: list[Row], runs: list[str]) -> Row:
-    notes = [] if rows else left_out.notes(reader.session, statement, about=runs)
+    notes = [] if rows else left_out.notes(reader.session, read_by(reader.session, statement), runs)
     notes += dict.fromkeys(note for run in runs for note in caveats.notes(reader.run(run)))
     rows = sorted(rows, key=lambda row: (row["layer"], row["head"]))
     return {"sql": statement, "rows": rows, "notes": notes, "metric": ranks.described([metric.name])[metric.name]}

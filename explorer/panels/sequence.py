@@ -33,7 +33,7 @@ WHERE run = $run AND seq = $seq AND idx IS NOT NULL
 GROUP BY name, label, spans.char_start, spans.char_end
 ORDER BY first, last DESC, name"""
 LINKS = """
-WITH own AS (FROM paired_words WHERE run = $run AND seq = $seq AND idx IS NOT NULL)
+WITH own AS (FROM internal.paired_words WHERE run = $run AND seq = $seq AND idx IS NOT NULL)
 SELECT target.idx AS src, source.idx AS dst, sure
 FROM (FROM links WHERE run = $run AND seq = $seq)
 JOIN own AS source ON source.segment = 0 AND source.place = i

@@ -22,7 +22,7 @@ PAIRS = r"""
         [len(regexp_extract_all(text[start + 1 : segment_ends[n]], '[^\s\pZ]+')) FOR start, n IN segment_starts]
             AS spaced
     FROM (FROM sequences WHERE run = $1)
-    LEFT JOIN (SELECT seq, first_words, second_words FROM paired_words WHERE run = $1) USING (seq)
+    LEFT JOIN (SELECT seq, first_words, second_words FROM internal.paired_words WHERE run = $1) USING (seq)
     GROUP BY ALL"""
 
 
@@ -45,7 +45,7 @@ class Linked:
 def attach_links(session: Session, settings: AnnotateSettings) -> Linked:
     """Store a file's links with a run, in the place of any earlier ones."""
     run, source = session.folder.run(settings.run), InputFile.of_file(settings.links, "--links")
-    found = session.rows("SELECT problem FROM aligned_runs WHERE run = ?", [run.name])
+    found = session.rows("SELECT problem FROM internal.aligned_runs WHERE run = ?", [run.name])
     if not found:
         raise AttnwhError(f"Run {run.name!r} has no pairs. Ingest some, with --stack cross or --pair-column.")
     if found[0]["problem"]:

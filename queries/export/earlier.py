@@ -7,8 +7,8 @@ import shutil
 from pathlib import Path
 
 from attnwh.queries import catalog
-from attnwh.queries.library import entries
-from attnwh.queries.safety import definitions
+from attnwh.queries.library import in_dependency_order, public_entries
+from attnwh.queries.safety import definitions, retired
 from attnwh.queries.safety.confinement import confine
 from attnwh.queries.stored_intervals import with_intervals
 from attnwh.schema.table import Table
@@ -18,7 +18,7 @@ from attnwh.support import note
 WHOLE = ("head_metrics", "edges", "span_attention")  # views that an export has only if it has the tables under them
 PARTIAL = (
     "Warning: an earlier release exported some relations to this file. Their standard errors are too small where "
-    "documents differ in size, and the report and the explorer cannot read it. Export them again from the warehouse."
+    "documents differ in size, and only `attnwh sql` can be relied on to read it. Export them again from the warehouse."
 )
 
 
@@ -46,7 +46,7 @@ def _is_earlier(contents: definitions.Contents) -> bool:
 def _is_whole(contents: definitions.Contents) -> bool:
     """Whether all of a release's relations were exported, and no view of attnwh's has become a table or the reverse."""
     kinds = {each.name.lower(): each.kind for each in contents.definitions if each.schema == "main"}
-    stored = {name: entry.kind.upper() for name, entry in entries().items() if entry.kind != "macro"}
+    stored = {name: entry.kind.upper() for name, entry in public_entries().items() if entry.kind != "macro"}
     return kinds.keys() >= {*WHOLE, RUNS.name} and all(kinds.get(name, kind) == kind for name, kind in stored.items())
 
 
@@ -59,10 +59,10 @@ def _upgrade(path: Path) -> None:
     with catalog.connect() as con:
         confine(con, files=catalog.own_files(path))
         catalog.attach(con, path, write=True)
-        catalog.drop_removed_macros(con)
-        for name, entry in entries().items():  # each after those that it uses
-            if name in tables:
-                _upgrade_table(con, tables[name])
+        retired.drop_retired_names(con)
+        for entry in in_dependency_order():
+            if entry.name in tables:
+                _upgrade_table(con, tables[entry.name])
             else:
                 catalog.define(con, entry)
         catalog.detach(con)

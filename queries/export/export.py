@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 import sqlalchemy as sa
 
+from attnwh.queries import catalog
 from attnwh.queries.export.settings import ExportSettings
 from attnwh.queries.export.source import Exported, Source
 from attnwh.queries.export.to_database import to_database
@@ -26,6 +27,7 @@ def export(session: Session, settings: ExportSettings) -> Exported:
     elif format == "duckdb":
         with new_file(session.folder, settings) as path:
             to_duckdb(source, path)
+        catalog.warn_if_named_like_schema(Path(settings.output))
     elif Path(settings.output).suffix.lower() in ENDINGS:
         if len(source.relations) > 1:
             raise AttnwhError(f"{settings.output} can hold one relation. Name it with --relation, or give -o a folder.")

@@ -18,7 +18,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from attnwh.queries.library import entries, literal
+from attnwh.queries.library import literal, public_entries
 from attnwh.queries.session import Session
 from attnwh.support import Row
 from attnwh.support.settings import flag
@@ -113,7 +113,7 @@ class ShortPaths:
 
     def _documents(self) -> list[Row]:
         """The names of documents that have a slash, each without any place in its file."""
-        holders = ["sequences", "skipped"] if "sequences" in self._columns else list(entries())
+        holders = ["sequences", "skipped"] if "sequences" in self._columns else list(public_entries())
         holders = [name for name in holders if name in self._columns]
         selects = [f"SELECT run, doc, false AS in_meta FROM {name}" for name in holders if "doc" in self._columns[name]]
         if "meta" in self._columns.get("sequences", ()):
@@ -212,21 +212,9 @@ def names_document(meta: str | None) -> bool:
     return meta is not None and meta.startswith(DOC_IN_META)
 
 
-def suggested(command: str) -> str:
-    """A command that a page suggests. It still works as it stands if its paths lie below the working folder."""
-
-    def shortened(given: str) -> str:
-        path, here = Path(given), Path.cwd()
-        if path.parent == here or (path.is_relative_to(here) and len(here.parts) > TOP_PARTS):
-            return f"./{path.relative_to(here).as_posix()}"
-        return f"{HIDDEN}/{path.name}" if LOCAL.search(given) else given
-
-    return _with_paths(command, shortened)
-
-
 def _with_paths(command: str, shortened: Callable[[str], str]) -> str:
     """A shell command with the values of its path options changed, and all else as it was typed."""
-    flags, pieces, end = {"--db", *map(flag, OPTIONS)}, [], 0
+    flags, pieces, end = set(map(flag, OPTIONS)), [], 0
     for before, word in pairwise(SHELL_WORD.finditer(command)):
         if before[0] in flags:
             pieces += [command[end : word.start()], shlex.quote(shortened(shlex.split(word[0])[0]))]

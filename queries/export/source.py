@@ -12,7 +12,7 @@ from attnwh.queries.catalog import Connection
 from attnwh.queries.export.paths import HIDDEN, ShortPaths
 from attnwh.queries.export.settings import ExportSettings
 from attnwh.queries.frugal import frugally
-from attnwh.queries.library import entries, identifier, literal
+from attnwh.queries.library import identifier, literal, public_entries
 from attnwh.queries.session import Session, Stream
 from attnwh.schema.results import KEPT_ROWS
 from attnwh.support import AttnwhError, counted_as, printable_lines, unknown
@@ -65,13 +65,13 @@ class Source:
         ):
             self.columns.setdefault(row["table_name"], {})[row["column_name"]] = row["data_type"]
         self.named = [self._relation(name) for name in settings.relation]
-        own = [name for name in entries() if name in self.columns and name != KEPT_ROWS.name]
+        own = [name for name in public_entries() if name in self.columns and name != KEPT_ROWS.name]
         if not own and not self.named:
             raise AttnwhError(f"{session.folder.catalog} holds none of attnwh's relations. Check --db.")
         left_out = [] if self.named else [name for name in LEFT_OUT[format] if name in own]
         self.relations = list(dict.fromkeys(self.named)) or [name for name in own if name not in left_out]
 
-        if entries().keys() >= set(self.relations):  # a view of the user's may read any run
+        if public_entries().keys() >= set(self.relations):  # a view of the user's may read any run
             session.begin(only=settings.run)
         else:
             session.allow_users_files()
@@ -90,7 +90,7 @@ class Source:
 
     def _describe_users_relations(self) -> None:
         """The catalog has the columns that a view had when it was made, and what it reads may have changed since."""
-        for name in set(self.relations) - entries().keys():
+        for name in set(self.relations) - public_entries().keys():
             described = self.session.rows(f"DESCRIBE FROM {identifier(name)}")
             self.columns[name] = {row["column_name"]: row["column_type"] for row in described}
 
@@ -98,22 +98,24 @@ class Source:
         for known in self.columns:
             if known.lower() == name.lower():
                 return known
-        if name in entries() and entries()[name].kind == "macro":
+        if name in public_entries() and public_entries()[name].kind == "macro":
             raise AttnwhError(f"{name} is a macro. Keep a call of it with CREATE VIEW, and export that view.")
         raise unknown("relation", name, self.columns, "describe", self.session.folder.catalog)
 
     def _runs(self) -> list[str]:
         """The names of the runs. An export of single relations, which may be the source, can lack `runs`."""
-        holders = [name for name, columns in self.columns.items() if name in entries() and "run" in columns]
+        holders = [name for name, columns in self.columns.items() if name in public_entries() and "run" in columns]
         selects = [f"SELECT DISTINCT run FROM {name}" for name in (["runs"] if "runs" in holders else holders)]
         return sorted(row["run"] for row in self.session.rows(" UNION ".join(selects))) if selects else []
 
     def _note_own(self) -> None:
         """Note what the user made, which goes only where it is named."""
-        macros = "SELECT DISTINCT function_name FROM duckdb_functions() WHERE database_name = 'warehouse' ORDER BY 1"
+        macros = """
+            SELECT DISTINCT function_name FROM duckdb_functions()
+            WHERE database_name = 'warehouse' AND schema_name != 'internal' ORDER BY function_name"""
         made = [*self.columns, *self.session.table(macros)[0].to_pylist()]
         if not self.named and (
-            own := [name for name in made if name not in entries() and not name.startswith("attnwh_")]
+            own := [name for name in made if name not in public_entries() and not name.startswith("attnwh_")]
         ):
             self.report.notes.append(
                 f"Left out, as your own: {', '.join(own)}. Name a table or view with --relation to export its rows."
@@ -144,7 +146,7 @@ class Source:
 
     def _stream(self, name: str, select: str) -> Stream:
         query = f"SELECT {select} FROM {identifier(name)}"
-        if "run" in self.columns[name] and (name in entries() or not self.all_runs):
+        if "run" in self.columns[name] and (name in public_entries() or not self.all_runs):
             query += f" WHERE {self._chosen}"
         stream = self.session.stream(query)
         self.report.rows[name] = 0

@@ -14,7 +14,7 @@ from more_itertools import constrained_batches
 from attnwh.queries import catalog, formats
 from attnwh.queries.export.settings import ExportSettings
 from attnwh.queries.export.source import Source
-from attnwh.queries.library import entries, identifier, uses
+from attnwh.queries.library import entries, identifier, in_dependency_order, public_entries, uses
 from attnwh.queries.session import Stream, explained
 from attnwh.schema import Folder
 from attnwh.support import AttnwhError, files
@@ -90,11 +90,13 @@ def to_duckdb(source: Source, path: Path) -> None:
         made: set[str] = set()
         with catalog.connect(Path(scratch, "spill")) as con, explained(source.session):
             catalog.attach(con, Path(scratch, "new.duckdb"), write=True, options=f"BLOCK_SIZE {BLOCK_SIZE}")
-            for name, entry in entries().items():
-                if entry.kind != "table" and (uses(entry.sql) & entries().keys()) - {name} <= made:
+            for entry in in_dependency_order():
+                name = entry.name
+                if entry.kind != "table" and uses(entry.select) <= made:
                     catalog.define(con, entry)
-                    source.report.views += [name] * (entry.kind == "view")
-                elif name in source.relations:
+                    if entry.kind == "view" and not entry.is_internal:
+                        source.report.views.append(name)
+                elif name in source.relations and not entry.is_internal:
                     source.copy(name, partial(_insert, con, name), "*", con)
                     catalog.comment(con, "TABLE", entry)
                 else:
@@ -102,7 +104,7 @@ def to_duckdb(source: Source, path: Path) -> None:
                 made.add(name)
             catalog.comment_columns(con)
             for name in source.relations:
-                if name not in made:  # the user's own
+                if name not in public_entries():  # the user's own
                     source.copy(name, partial(_insert, con, name), "*", con)
             con.execute("CHECKPOINT warehouse")
         shutil.move(Path(scratch, "new.duckdb"), path)

@@ -7,7 +7,7 @@ from functools import cache
 
 import duckdb
 
-from attnwh.queries.library import Entry, entries, needs
+from attnwh.queries.library import Entry, entries, in_dependency_order, needs
 from attnwh.queries.subqueries import written_out
 from attnwh.schema.results import KEPT_ROWS
 
@@ -24,7 +24,9 @@ VIEWS = {
     "dependency_probe": "layer head rule relation relation_level n hits accuracy sequences stderr reachable odd_n "
     "odd_hits df ci_low ci_high",
 }
-DRIVERS = re.compile(r"FROM (words|alignments)\b")  # without their rows, a view has nothing to join `focus` to
+DRIVERS = re.compile(
+    r"FROM (?:main\.)?(words|alignments)\b"
+)  # without their rows, a view has nothing to join `focus` to
 
 
 def packed(view: str) -> str:
@@ -41,13 +43,16 @@ def with_kept_rows(con: duckdb.DuckDBPyConnection, entry: Entry) -> Entry:
         return entry
     places = {column: f"{name}[{n}]" for name, own in _lists(view).items() for n, column in enumerate(own, 1)}
     select = ", ".join(f"{places[c]}::{TYPES.get(c, 'DOUBLE')} AS {c}" for c in VIEWS[view].split())
-    kept = f"FROM {KEPT_ROWS.name} WHERE view = '{_label(view)}'"
+    kept = f"FROM main.{KEPT_ROWS.name} WHERE view = '{_label(view)}'"
     marks = f"(SELECT DISTINCT run, true AS is_kept {kept})"
-    unkept = rf"FROM (SELECT \1.* FROM \1 LEFT JOIN {marks} USING (run) WHERE is_kept IS NULL) AS \1"
+    unkept = rf"FROM (SELECT \1.* FROM main.\1 LEFT JOIN {marks} USING (run) WHERE is_kept IS NULL) AS \1"
     # The views under it stand before it again as CTEs, without the runs that are kept. DuckDB 1.4 loses nested ones.
-    under = [each for name, each in entries().items() if each.kind == "view" and name in needs(view) - VIEWS.keys()]
+    under = [each for each in in_dependency_order() if each.kind == "view" and each.name in needs(view) - VIEWS.keys()]
     ctes = ", ".join(f"{e.name} AS NOT MATERIALIZED ({written_out(con, DRIVERS.sub(unkept, e.sql))})" for e in under)
-    return replace(entry, sql=f"WITH {ctes}\n{written_out(con, entry.sql)}\nUNION ALL\nSELECT run, {select} {kept}")
+    computed = f"WITH {ctes}\n{written_out(con, entry.sql)}"
+    for each in under:  # a name with its schema would pass over the CTE
+        computed = re.sub(rf'"?{each.schema}"?\.{each.name}\b', each.name, computed)
+    return replace(entry, sql=f"{computed}\nUNION ALL\nSELECT run, {select} {kept}")
 
 
 def _lists(view: str) -> dict[str, list[str]]:

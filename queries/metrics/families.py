@@ -8,16 +8,16 @@ from attnwh.queries.metrics.metric import Family, Figures, Metric, Unit
 OFFSETS = "[back_4, back_3, back_2, previous, self, next, ahead_2, ahead_3, ahead_4][$delta::INTEGER + 5]"
 RECEIVED = """SELECT run, layer, head, seq, sum({}) AS value, 1 AS n
 FROM focus
-JOIN placed_words USING (run, seq, idx)
+JOIN internal.placed_words USING (run, seq, idx)
 WHERE is_attended{}
 GROUP BY run, layer, head, seq"""
 TO_UPOS = """SELECT
     run, layer, head, seq, idx AS src, if($rule = 'any', top_any, top_word) AS dst,
     coalesce(list_contains(places, dst), false) AS hit
 FROM focus
-JOIN (SELECT run, seq, idx FROM placed_words WHERE is_source AND upos IS NOT NULL) USING (run, seq, idx)
+JOIN (SELECT run, seq, idx FROM internal.placed_words WHERE is_source AND upos IS NOT NULL) USING (run, seq, idx)
 JOIN (
-    SELECT run, seq, list(idx) AS places FROM placed_words WHERE is_attended AND upos = $upos GROUP BY run, seq
+    SELECT run, seq, list(idx) AS places FROM internal.placed_words WHERE is_attended AND upos = $upos GROUP BY run, seq
 ) USING (run, seq)"""
 TO_PARENT = """SELECT
     run, layer, head, seq, if($rule = 'reverse', top_giver, idx) AS src,

@@ -13,13 +13,15 @@ from functools import cache
 from typing import Any
 
 import duckdb
+from more_itertools import flatten
 
-from attnwh.queries.library import entries, literal
-from attnwh.queries.safety.definitions import RELATION, Contents, Definition, Key, folded
+from attnwh.queries.library import INTERNAL, entries, literal
+from attnwh.queries.safety.definitions import FOLDER_MACRO, RELATION, Contents, Definition, Key, folded
 
 Node = dict[str, Any]  # of DuckDB's syntax tree
+Qualified = tuple[str, Key]  # a schema, and a name in it
 
-FOLDER_MACRO: Key = ("function", "attnwh_folder")
+SCHEMAS = ("main", INTERNAL)  # the only ones that attnwh's definitions may use
 STAMP_MACRO: Key = ("function", "attnwh_stamp")
 TABLE_FUNCTIONS = ("unnest", "range", "generate_series")  # these only make rows of their arguments
 IMPURE_FUNCTIONS = ("json_serialize_plan", "current_setting", "getenv", "getvariable", "write_log")
@@ -52,19 +54,36 @@ def own_keys() -> frozenset[Key]:
     return frozenset(keys)
 
 
+def is_own(definition: Definition) -> bool:
+    """Whether a definition has the name and the schema of one of attnwh's."""
+    return (folded(definition.schema), definition.key) in _own_names()
+
+
+@cache
+def _own_names() -> frozenset[Qualified]:
+    return frozenset(("main" if key == STAMP_MACRO else entries()[key[1]].schema, key) for key in own_keys())
+
+
+def _in_schemas(schema: str, key: Key) -> list[Qualified]:
+    """Return what a name can stand for. Without a schema it depends on the calling view, so both schemas count."""
+    return [(each, key) for each in ([schema] if schema else SCHEMAS)]
+
+
 class Audit:
     """The audit of one attached catalog. A standalone file has no data folder, and so may read no file at all."""
 
     def __init__(self, con: duckdb.DuckDBPyConnection, contents: Contents, *, standalone: bool) -> None:
         self._con, self._built_in, self._standalone = con, contents.built_in, standalone
-        self._defined: dict[Key, list[Definition]] = defaultdict(list)
+        self._defined: dict[Qualified, list[Definition]] = defaultdict(list)
         for definition in contents.definitions:
-            if definition.schema == "main":
-                self._defined[definition.key].append(definition)
+            self._defined[folded(definition.schema), definition.key].append(definition)
+
+    def _is_known(self, names: list[Qualified]) -> bool:
+        return any(name in self._defined or name in _own_names() for name in names)
 
     def problem(self) -> str | None:
         """What is unsafe in the definitions that have attnwh's names or in any that they use, if anything."""
-        pending, seen = sorted(own_keys()), set(own_keys())
+        pending, seen = sorted(_own_names()), set(_own_names())
         while pending:
             for definition in self._defined.get(pending.pop(), ()):
                 try:
@@ -75,7 +94,7 @@ class Audit:
                 seen |= used
         return None
 
-    def _audit(self, definition: Definition) -> Iterator[Key]:
+    def _audit(self, definition: Definition) -> Iterator[Qualified]:
         """Raise Unsafe, or give the names that a definition uses."""
         if definition.kind == "TABLE":
             if "GENERATED ALWAYS AS" in definition.sql:
@@ -85,7 +104,7 @@ class Audit:
             yield from self._audit_relation_parameter(definition)
         yield from self._audit_select(_select_of(definition), definition)
 
-    def _audit_select(self, select: str, definition: Definition) -> Iterator[Key]:
+    def _audit_select(self, select: str, definition: Definition) -> Iterator[Qualified]:
         for node, ctes in _references(self._parse(select)):
             if node["type"] == "BASE_TABLE":
                 parts = [node[part] for part in ("catalog_name", "schema_name", "table_name") if part in node]
@@ -106,35 +125,37 @@ class Audit:
             raise Unsafe("is not one SELECT") from None
         return dict(statement)
 
-    def _audit_table(self, parts: list[str], ctes: Collection[str]) -> Iterator[Key]:
+    def _audit_table(self, parts: list[str], ctes: Collection[str]) -> Iterator[Qualified]:
         *qualifiers, name = map(folded, parts)
         key: Key = ("relation", name)
         # If there is no such table, DuckDB takes main.csv for a file.
-        is_known = qualifiers == ["main"] and (key in self._defined or key in own_keys())
+        is_known = len(qualifiers) == 1 and qualifiers[0] in SCHEMAS and self._is_known([(qualifiers[0], key)])
         if not (is_known or (not qualifiers and PLAIN_NAME.fullmatch(name))):
             raise Unsafe(f"reads {'.'.join(parts)!r}" if name else "reads a table whose name it computes")
         if qualifiers or name not in ctes:
-            yield key
+            yield from _in_schemas("".join(qualifiers), key)
 
-    def _audit_function(self, call: Node) -> Iterator[Key]:
+    def _audit_function(self, call: Node) -> Iterator[Qualified]:
         key: Key = ("function", _called(call))
         if key == FOLDER_MACRO and not self._standalone:
             return  # the catalog is opened only if this macro is exactly attnwh's
-        is_known = key in self._built_in or key in self._defined or key in own_keys() or key[1] == "unnest"
+        names = _in_schemas("", key)  # DuckDB may take what looks like a schema for the first argument
+        is_known = key in self._built_in or self._is_known(names) or key[1] == "unnest"
         if not is_known or key[1] in IMPURE_FUNCTIONS:
             raise Unsafe(f"calls {key[1]!r}")
-        yield key
+        yield from names
 
-    def _audit_table_function(self, call: Node, ctes: Collection[str], caller: Definition) -> Iterator[Key]:
+    def _audit_table_function(self, call: Node, ctes: Collection[str], caller: Definition) -> Iterator[Qualified]:
         name, arguments = _called(call), call.get("children", [])
         key: Key = ("table function", name)
+        names = _in_schemas(folded(call.get("schema", "")), key)
         if name == "query_table":
             for argument in arguments:
                 yield from self._audit_table_name(argument, ctes, caller)
         elif name == "query" and len(arguments) == 1:
             yield from self._audit_query(arguments[0], caller)
-        elif key in self._defined or key in own_keys():
-            for overload in self._defined.get(key, ()):
+        elif self._is_known(names):
+            for overload in flatten(self._defined.get(each, ()) for each in names):
                 for argument in _relation_arguments(overload, arguments):
                     yield from self._audit_table_name(argument, ctes, caller)
         elif name == "read_parquet" and not self._standalone:
@@ -142,14 +163,14 @@ class Audit:
                 raise Unsafe("reads files that are not the data folder's")
         elif name not in TABLE_FUNCTIONS:
             raise Unsafe(f"calls {name!r}")
-        yield key
+        yield from names
 
-    def _audit_table_name(self, argument: Node, ctes: Collection[str], caller: Definition) -> Iterator[Key]:
+    def _audit_table_name(self, argument: Node, ctes: Collection[str], caller: Definition) -> Iterator[Qualified]:
         """An argument that names a table must be a constant, or what the calling macro was given as such a name."""
         if not (argument.get("column_names") == [RELATION] and caller.takes_relation):
             yield from self._audit_table(_text(argument).split("."), ctes)
 
-    def _audit_query(self, argument: Node, caller: Definition) -> Iterator[Key]:
+    def _audit_query(self, argument: Node, caller: Definition) -> Iterator[Qualified]:
         """Audit each text that the argument of `query` can stand for."""
         if argument.get("function_name") == "if":
             for branch in argument.get("children", [])[1:]:
@@ -164,10 +185,10 @@ class Audit:
             if not (caller.takes_relation and _without_positions(argument) in map(_without_positions, allowed)):
                 raise Unsafe("runs a query that it computes")
 
-    def _audit_relation_parameter(self, macro: Definition) -> Iterator[Key]:
+    def _audit_relation_parameter(self, macro: Definition) -> Iterator[Qualified]:
         """A macro may read the table that its caller names, so check which argument that is, and its default."""
-        if macro.key in own_keys():
-            declared = re.findall(r"[(,]\s*(\w+)", entries()[macro.key[1]].signature)
+        if is_own(macro):
+            declared = entries()[macro.key[1]].parameters
             position = macro.parameters.index(RELATION)
             if declared[position : position + 1] != [RELATION]:
                 raise Unsafe("takes another of its arguments for a table's name")
@@ -213,9 +234,9 @@ def _references(tree: Node) -> Iterator[tuple[Node, frozenset[str]]]:
 
 
 def _called(call: Node) -> str:
-    """The name of the function that is called. One in another schema than `main` is refused."""
+    """The name of the function that is called. One in another schema than attnwh's two is refused."""
     name = folded(call.get("function_name", ""))
-    if call.get("catalog") or folded(call.get("schema", "main")) != "main":
+    if call.get("catalog") or folded(call.get("schema", "main")) not in SCHEMAS:
         raise Unsafe(f"calls {name!r} of another schema")
     return name
 

@@ -11,7 +11,7 @@ from typing import Literal
 
 import duckdb
 
-from attnwh.queries.library import identifier
+from attnwh.queries.library import INTERNAL, identifier
 
 Kind = Literal["TABLE", "VIEW", "MACRO", "MACRO TABLE"]  # as DROP spells them
 Namespace = Literal["relation", "function", "table function"]
@@ -23,6 +23,7 @@ NAMESPACES: dict[Kind, Namespace] = {
     "MACRO": "function",
     "MACRO TABLE": "table function",
 }
+FOLDER_MACRO: Key = ("function", "attnwh_folder")
 LOWER_CASE = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 RELATION = "relation"  # the parameter by which a macro is given a table's name
 # One row for each of the catalog's definitions, and one for each kind of DuckDB's own with all their names.
@@ -84,8 +85,10 @@ class Contents:
 
     def shadows(self) -> list[Definition]:
         """The views and macros that would be used in the place of DuckDB's own."""
-        in_main = (each for each in self.definitions if each.schema == "main" and each.kind != "TABLE")
-        return [each for each in in_main if each.key in self.built_in]
+        # A view in the schema `internal` looks a name up there first, and so could find another `attnwh_folder` too.
+        reserved = {"main": self.built_in, INTERNAL: self.built_in | {FOLDER_MACRO}}
+        views_and_macros = (each for each in self.definitions if each.kind != "TABLE")
+        return [each for each in views_and_macros if each.key in reserved.get(folded(each.schema), ())]
 
     def callers(self, others: list[Definition]) -> list[Definition]:
         """The views and macros that seem to use one of some `others`, by its name."""

@@ -12,7 +12,7 @@ import duckdb
 import platformdirs
 
 from attnwh.queries.safety import audit
-from attnwh.queries.safety.definitions import Contents
+from attnwh.queries.safety.definitions import FOLDER_MACRO, Contents
 
 _in_this_process: set[str] = set()  # for a user whose cache folder cannot be written
 
@@ -35,6 +35,6 @@ def unsafe_own_definition(con: duckdb.DuckDBPyConnection, contents: Contents, *,
 
 def _digest(contents: Contents, standalone: bool) -> str:
     """A digest of all that the audit's verdict depends on, its own rules included."""
-    audited = sorted(repr(each) for each in contents.definitions if standalone or each.key != audit.FOLDER_MACRO)
+    audited = sorted(repr(each) for each in contents.definitions if standalone or each.key != FOLDER_MACRO)
     rules = Path(audit.__file__).read_bytes(), duckdb.__version__, sorted(audit.own_keys())
     return hashlib.sha256(repr((audited, standalone, rules)).encode()).hexdigest()

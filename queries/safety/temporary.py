@@ -2,7 +2,7 @@
 
 import duckdb
 
-from attnwh.queries.library import entries
+from attnwh.queries.library import public_entries
 from attnwh.support import AttnwhError
 
 TEMPORARY = """
@@ -17,7 +17,7 @@ TEMPORARY = """
 def refuse_temporary_namesakes(con: duckdb.DuckDBPyConnection) -> None:
     """After a CREATE, take back what it made if that would stand in for one of attnwh's relations or macros."""
     for kind, name in con.execute(TEMPORARY).fetchall():
-        own = entries().get(name.lower())
+        own = public_entries().get(name.lower())
         if own and (own.kind == "macro") == kind.startswith("MACRO"):
             con.execute(f"DROP {kind} temp.main.{own.name}")
             raise AttnwhError(f"{name} is attnwh's own, and its views would read yours instead. Use another name.")

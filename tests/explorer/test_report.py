@@ -93,7 +93,7 @@ def test_a_card_has_every_relation_by_every_rule_or_says_why_not(report, shared)
     query = "SELECT relation, rule, accuracy FROM dependency_probe WHERE run = 'bert' AND layer = 2 AND head = 1"
     assert shown == pytest.approx({row[:2]: row[2] for row in tuples(shared, query)}, rel=5e-3)
     report.evaluate("location.hash = 'findings?run=pairs&head=1-1'")
-    expect(report.locator("#relations")).to_contain_text("This run has no parse")
+    expect(report.locator("#relations")).to_contain_text("It needs parsed words")
     assert "None" not in report.inner_text("#card")
 
 

@@ -13,7 +13,7 @@ from helpers import ROOT
 
 import attnwh
 from attnwh.explorer.server import Explorer
-from attnwh.queries.library import entries
+from attnwh.queries.library import public_entries
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 examples = SimpleNamespace(**runpy.run_path(str(ROOT / "docs" / "examples.py")))
@@ -58,7 +58,9 @@ def test_the_sample_stands_alone():
     assert path.stat().st_size <= 5_000_000
     with attnwh.open(path) as sample:
         empty = {
-            name for name, e in entries().items() if e.kind == "view" and not len(sample.sql(f"FROM {name} LIMIT 1"))
+            name
+            for name, e in public_entries().items()
+            if e.kind == "view" and not len(sample.sql(f"FROM {name} LIMIT 1"))
         }
         assert empty == {"head_coref", "layer_phases", "effective_by_length"}
         query = next(code for language, code in examples.blocks(PAGES[0]) if language == "sql")

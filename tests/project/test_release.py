@@ -15,7 +15,7 @@ import attnwh
 from attnwh.analyses import Analyses
 from attnwh.cli.commands import app
 from attnwh.queries import describe
-from attnwh.queries.library import entries
+from attnwh.queries.library import entries, public_entries
 
 RELEASED = ROOT / "tests" / "released"
 # Baselines that ignored how many tokens a word has. test_baselines.py holds the old warehouse's to the right values.
@@ -45,7 +45,7 @@ def public_names():
         path, command = pending.pop()
         names |= {f"command {path}", *(f"command {path} {flag}" for p in command.params for flag in p.opts)}
         pending += [(f"{path} {name}", sub) for name, sub in getattr(command, "commands", {}).items()]
-    for entry in entries().values():
+    for entry in public_entries().values():
         names |= {
             f"sql {entry.signature}",
             "sql " + re.sub(r", \w+ := [^,)]+", "", entry.signature),  # as called without what is optional
@@ -58,7 +58,7 @@ def answers(warehouse, relations):
     """Each relation's row count, and the total of each numeric column."""
     found = {}
     for name in relations:
-        frame = warehouse.sql(f"FROM {name}").pl()
+        frame = warehouse.sql(f"FROM {entries()[name].full_name}").pl()
         found[name] = {"rows": len(frame)} | {c.name: float(c.sum()) for c in frame if c.dtype.is_numeric()}
     return found
 

@@ -13,32 +13,20 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
 import sqlalchemy
-from helpers import spawn, tuples, value
+from helpers import add_pairs, spawn, tuples, value
 
 import attnwh
 from attnwh import AttnwhError
 from attnwh.queries import catalog
 from attnwh.queries.library import entries
 
-NEED_MORE = (
-    "head_coref",
-    *(
-        "aligned_runs",
-        "paired_words",
-        "word_alignment",
-        "alignment_sequences",
-        "alignment_probe",
-        "best_alignment_heads",
-    ),
-    "left_out",
-    "effective_by_length",
-    "ablations",
-    "own_measure_means",
-    "head_direct_effect",
-    "layer_phases",
-    "head_ablation",
-)  # than a plain run, to have rows
-ACROSS_RUNS = re.compile("depends_on|FROM (head_change|patch)")  # these look up every run_id
+# These look up the id of every run.
+ACROSS_RUNS = re.compile(r"depends_on|FROM (main\.|internal\.)?(head_change|patch)")
+KINDS = ("plain", "pairs", "answers", "story", "effective", "coref")  # of run. Together they give every view some rows
+COREFERENCE = "# global.Entity = eid\n" + "".join(
+    f"{n}\t{form}\t_\tPRON\t_\t_\t{int(n > 1)}\tdep\t_\t{misc}\n"
+    for n, (form, misc) in enumerate([("it", "Entity=(1)"), ("is", "_"), ("it", "Entity=(1)")], 1)
+)
 READ_ALL = """
 import duckdb, json, sys
 con = duckdb.connect(sys.argv[1], read_only=True).execute("SET enable_progress_bar = false")
@@ -144,35 +132,64 @@ def test_a_warehouse_without_runs_has_empty_relations(warehouse, tiny):
     paths = [path for (path,) in tuples(warehouse, "FROM glob(attnwh_folder() || '/run=*/words/*.parquet')")]
     assert [pq.read_metadata(path).num_rows > 0 for path in paths] == [True, False]  # the stub comes last
     warehouse.drop("z")
-    for name in (name for name, entry in entries().items() if entry.kind != "macro"):
+    for name in (entry.full_name for entry in entries().values() if entry.kind != "macro"):
         assert len(warehouse.sql(f"FROM {name}")) == 0
 
 
 @pytest.mark.parametrize(
-    "view", [name for name, entry in entries().items() if entry.kind != "macro" and not ACROSS_RUNS.search(entry.sql)]
+    "name", [name for name, entry in entries().items() if entry.kind != "macro" and not ACROSS_RUNS.search(entry.sql)]
 )
-def test_filters_reach_the_scan(pushdown, view):
+def test_filters_reach_the_scan(pushdown, name):
     """Every file that the filters exclude is unreadable, bar the first, which gives DuckDB the schema."""
-    columns = pushdown.sql(f"FROM {view} WHERE run = 'a' LIMIT 0").arrow().column_names
-    ranks_heads = view.startswith("best_") or view == "probe_ranks"
-    where = "run = 'b' AND layer = 2" if "layer" in columns and not ranks_heads else "run = 'a'"
-    assert len(pushdown.sql(f"FROM {view} WHERE {where}")) > 0 or entries()[view].kind == "table" or view in NEED_MORE
+    intact, broken = pushdown
+    relation = entries()[name].full_name
+    columns = intact.sql(f"FROM {relation} LIMIT 0").arrow().column_names
+    ranks_heads = name.startswith("best_") or name == "probe_ranks"
+    copy, of_layer = ("b", "layer = 2") if "layer" in columns and not ranks_heads else ("a", "true")
+    counts = dict(tuples(intact, f"SELECT run, count(*) FROM {relation} WHERE {of_layer} GROUP BY run"))
+    assert counts or entries()[name].kind == "table"  # the runs do not have every analysis
+    kind = next((kind for kind in KINDS if kind in counts), KINDS[0])
+    assert len(broken.sql(f"FROM {relation} WHERE run = '{kind}_{copy}' AND {of_layer}")) == counts.get(kind, 0)
+    if counts:
+        with pytest.raises(AttnwhError, match="verify"):  # as the query above would, if its filter were lost
+            broken.sql(f"FROM {relation}")
 
 
 @pytest.fixture(scope="module")
 def pushdown(tmp_path_factory, tiny):
-    with attnwh.open(tmp_path_factory.mktemp("pushdown") / "w.duckdb") as warehouse:
-        for run in "abc":
-            warehouse.ingest(tiny("bert"), limit=20, run=run)
-            spans = warehouse.path.with_name("spans.csv")
-            spans.write_text("seq,name,start,end\n0,x,0,9\n")
-            warehouse.annotate(run, spans)
-        folder = warehouse.path.parent / "w.duckdb.data"
-        for path in [*folder.glob("run=c/**/*.parquet"), *folder.glob("run=b/*/layer=[13]/*.parquet")]:
+    """A warehouse with a run of each kind, and one with three copies of each: whole, with only layer 2, and ruined."""
+    folder = tmp_path_factory.mktemp("pushdown")
+    with attnwh.open(folder / "intact.duckdb") as intact, attnwh.open(folder / "broken.duckdb") as broken:
+        ingest_each_kind(intact, tiny, folder)
+        original, copied = folder / "intact.duckdb.data", folder / "broken.duckdb.data"
+        shutil.copytree(original, copied, ignore=shutil.ignore_patterns(*(f"run={kind}" for kind in KINDS)))
+        for kind in KINDS:
+            for copy in "abc":
+                shutil.copytree(original / f"run={kind}", copied / f"run={kind}_{copy}")
+        for path in [*copied.glob("run=*_c/**/*.parquet"), *copied.glob("run=*_b/*/layer=[13]/*.parquet")]:
             path.write_bytes(bytes(path.stat().st_size))  # which no check of sizes sees
-        with pytest.raises(AttnwhError, match="verify"):
-            warehouse.sql("FROM head_stats")
-        yield warehouse
+        yield intact, broken
+
+
+def ingest_each_kind(warehouse, tiny, folder):
+    (folder / "peak.sql").write_text("SELECT layer, head, seq, max(weight) AS peak FROM attention GROUP BY ALL")
+    warehouse.ingest(tiny("bert"), limit=20, measure=folder / "peak.sql", run="plain")
+    (folder / "spans.csv").write_text("seq,name,start,end\n0,x,0,9\n")
+    warehouse.annotate("plain", folder / "spans.csv")
+    add_pairs(warehouse, tiny)
+    rows = [{"text": "so it is", "answer": "a", "foil": "of"}]
+    warehouse.ingest(
+        tiny("gpt2"), corpus=rows, answer_column="answer", foil_column="foil", annotator="none", run="answers"
+    )
+    warehouse.ablate("answers")
+    warehouse.analyze.direct("answers")
+    (folder / "story.txt").write_text("1 The sea is cold.\n2 The tide is low.\n3 What is cold?\tsea\t1\n")
+    warehouse.ingest(tiny("bert"), corpus=folder / "story.txt", annotator="none", run="story")
+    warehouse.analyze.layers("story")
+    warehouse.ingest(tiny("bert"), limit=2, kind="effective", run="effective")
+    (folder / "coref.conllu").write_text(COREFERENCE)
+    warehouse.ingest(tiny("bert"), corpus=folder / "coref.conllu", run="coref")
+    warehouse.analyze.coref("coref")
 
 
 def test_a_users_tables_survive_and_a_copy_reads_its_own_folder(warehouse, tiny, tmp_path, monkeypatch):

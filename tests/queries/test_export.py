@@ -17,7 +17,7 @@ from attnwh.queries import engine, formats
 from attnwh.queries.export import source
 from attnwh.queries.export.export import export
 from attnwh.queries.export.settings import ExportSettings
-from attnwh.queries.library import entries
+from attnwh.queries.library import entries, public_entries
 from attnwh.queries.session import Session
 from attnwh.support.messages import AttnwhError
 
@@ -57,7 +57,9 @@ def small(tmp_path_factory, tiny):
 
 def test_a_duckdb_file_stands_alone_with_its_views_and_macros(small):
     report = write(small, "out.duckdb", run="tuned")
-    assert {*report.rows, *report.views} == {e.name for e in entries().values() if e.kind != "macro"} - {"kept_rows"}
+    assert {*report.rows, *report.views} == {e.name for e in public_entries().values() if e.kind != "macro"} - {
+        "kept_rows"
+    }
     assert "also rests on the run bert" in str(report)
     with attnwh.open("out.duckdb") as copy:
         for name in (*report.rows, "head_stats", entries()["relative_position_at"].example.replace("bert", "tuned")):
@@ -209,7 +211,7 @@ def test_the_engine_reflects_reads_and_follows_the_warehouse(warehouse, tiny):
     warehouse.ingest(tiny("bert"), limit=2)
     opened = engine.engine(warehouse._session)
     inspector = sa.inspect(opened)
-    assert set(inspector.get_view_names()) == {e.name for e in entries().values() if e.kind != "macro"}
+    assert set(inspector.get_view_names()) == {e.name for e in public_entries().values() if e.kind != "macro"}
     types = {column["name"]: column["type"].python_type for column in inspector.get_columns("head_stats")}
     assert (types["run"], types["layer"], types["entropy"]) == (str, int, float)
     warehouse.ingest(tiny("bert"), limit=2, run="later")

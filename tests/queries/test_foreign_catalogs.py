@@ -84,6 +84,14 @@ READERS = {
     "a view behind a CTE": "CREATE VIEW m AS FROM 'secret.csv'; CREATE VIEW runs AS WITH m AS (FROM m) FROM m",
     "another schema": "CREATE SCHEMA s; CREATE MACRO s.lower() AS (SELECT model FROM 'secret.csv');"
     "CREATE VIEW runs AS SELECT s.lower()",
+    "an internal view": "CREATE SCHEMA Internal; CREATE VIEW internal.reaches AS FROM 'secret.csv';"
+    "CREATE VIEW runs AS FROM internal.reaches",
+    "a view beside an internal one": "CREATE SCHEMA internal; CREATE VIEW internal.mine AS FROM 'secret.csv';"
+    "CREATE VIEW internal.reaches AS FROM mine; CREATE VIEW runs AS FROM internal.reaches",
+    "an internal macro": "CREATE SCHEMA internal; CREATE MACRO internal.f() AS (SELECT model FROM 'secret.csv');"
+    "CREATE VIEW runs AS SELECT internal.f()",
+    "a file named like the schema": "COPY (FROM 'secret.csv') TO 'internal.csv'; CREATE VIEW csv AS SELECT 1;"
+    "CREATE VIEW runs AS FROM internal.csv",
     "an overload": "CREATE MACRO f() AS 1, (x) AS (SELECT model FROM 'secret.csv'); CREATE VIEW runs AS SELECT f(1)",
     "a macro's argument": f"{PASSES_ON}; CREATE VIEW runs AS FROM metric_values('secret.csv', 1)",
     "a named argument": f"{PASSES_ON}; CREATE VIEW runs AS FROM metric_values(metric := 1, relation := 'secret.csv')",
@@ -108,6 +116,20 @@ def test_a_standalone_file_that_reads_another_file_is_refused(cli, way):
         result = cli(*command, "--db", "export.duckdb")
         assert (result.code, result.out) == (1, "")
         assert "could reach your other files" in result.err or "has no data folder" in result.err
+
+
+@pytest.mark.parametrize("name", ["upper(x)", "attnwh_folder(x := 1)"])
+def test_a_macro_in_the_internal_schema_may_not_take_the_place_of_a_trusted_one(cli, name):
+    call = name.partition("(")[0] + ("('a')" if "upper" in name else "()")
+    alter(
+        "export.duckdb",
+        f"CREATE SCHEMA internal; CREATE MACRO internal.{name} AS (SELECT model FROM 'secret.csv');"
+        f"CREATE VIEW internal.reaches AS SELECT internal.{call}; CREATE VIEW runs AS FROM internal.reaches",
+    )
+    assert SECRET in str(in_plain_duckdb("export.duckdb", "FROM runs"))
+    result = cli("sql", "FROM runs", "--db", "export.duckdb")
+    assert "takes the place of" in result.err
+    assert (result.code, result.out) == (1, "")
 
 
 def test_a_macro_may_not_take_a_runs_name_for_a_tables(cli):

@@ -133,7 +133,7 @@ def patched(clean, corrupt, change, docs):
     con.from_arrow(pa.Table.from_pylist(rows)).create("pairs")
     con.from_arrow(pa.table({"run": ["x"] * len(docs), "seq": range(len(docs)), "doc": docs})).create("sequences")
     catalog.define(con, entries()["patch_effects"])
-    return con.sql("FROM patch_effects('pairs')").pl().row(0, named=True)
+    return con.sql("FROM internal.patch_effects('pairs')").pl().row(0, named=True)
 
 
 def test_a_patch_weighs_documents_by_their_share_of_the_sequences():

@@ -20,7 +20,7 @@ ABOVE = ["token_attention", "best_dependency_heads", "positions"]
 
 
 def rows(warehouse, source):
-    frame = warehouse.sql(f"FROM {source}").pl()
+    frame = warehouse.sql(f"FROM {entries()[source].full_name if source in entries() else source}").pl()
     return frame.sort([column.name for column in frame if not column.dtype.is_float()])
 
 

@@ -90,14 +90,7 @@ def test_no_page_has_a_local_folder(private):
     pages = {path.name: unpacked(path) for path in Path().glob("*.*")}
     assert {name: leaks(content) for name, content in pages.items() if leaks(content)} == {}
     assert all(b"rows.jsonl, line 1" in pages[name] for name in ("report.html", "show.html"))
-    assert b"--db .../warehouse.duckdb" in pages["report.html"]
-
-
-def test_a_suggested_command_keeps_working_below_the_working_folder(tmp_path):
-    command = f"attnwh ingest --model {tmp_path}/bert --run a --db '{tmp_path}/my runs/w.duckdb'"
-    assert paths.suggested(command) == "attnwh ingest --model ./bert --run a --db './my runs/w.duckdb'"
-    with chdir("/"):
-        assert paths.suggested(command) == "attnwh ingest --model .../bert --run a --db .../w.duckdb"
+    assert b"--db" not in pages["report.html"]  # a figure's hint names no warehouse
 
 
 def test_documents_stay_distinct_and_the_users_text_stays(private):

@@ -161,6 +161,7 @@ def test_variability_and_divergence_with_windows_and_sinks(stored):
 def test_left_out_says_exactly_which_views_lack_a_run(stored):
     warehouse, _ = stored
     query = "SELECT table_name FROM duckdb_columns() WHERE column_name = 'run' AND database_name = 'warehouse'"
+    query += " AND schema_name = 'main'"
     lacking = {
         name
         for (name,) in tuples(warehouse, query)
@@ -183,10 +184,10 @@ def test_left_out_says_exactly_which_views_lack_a_run(stored):
         (
             "variability",
             ["last"],
-            r"in last\. Left out .* needs all its rows\. Ingest it without those flags\..*--run bert-demo ",
+            r"in last\. Left out .* needs all its rows\. Ingest it without those flags\..*variability --run RUN",
         ),
-        ("parse", ["local", "last"], r"Run last was .* five documents .* analyze parse --run bert-demo "),
-        ("change", ["local"], r"in local\. .* analyze change --run local --base-run local-untrained "),
+        ("parse", ["local", "last"], r"Run last was .* five documents .* analyze parse --run RUN"),
+        ("change", ["local"], r"in local\. .* analyze change --run RUN --base-run BASE_RUN"),
         ("cls-entropy", ["local_last"], "Over the rows chosen by --from-span or --from-last only"),
     ],
 )
@@ -197,7 +198,7 @@ def test_a_figure_without_data_gives_its_own_runs_reasons(stored, figure, runs, 
 
 def test_no_jsd_is_suggested_for_effective_attention(warehouse, tiny):
     warehouse.ingest(tiny("bert"), limit=3, kind="effective")
-    with pytest.raises(AttnwhError, match=r"has no JSD\. Use another --kind\..* similarity --run bert-demo$"):
+    with pytest.raises(AttnwhError, match=r"head_map: Run \S+ has effective attention.* Use another --kind\."):
         warehouse.plot("head-map")
 
 

@@ -381,7 +381,7 @@ def test_what_needs_the_weights_refuses_a_run_without_them(warehouse, tiny, tmp_
     with pytest.raises(AttnwhError, match="--no-attention"):
         warehouse.analyze.variability("lean")
     with pytest.raises(AttnwhError, match="no run absent"):
-        warehouse.sql("FROM whole_heads('absent')")
+        warehouse.sql("FROM token_to_token('absent', '.', '.')")
 
 
 def test_chosen_words_in_two_runs(shared, tiny):

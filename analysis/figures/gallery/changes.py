@@ -2,48 +2,32 @@
 
 from attnwh.analysis.figures.gallery import marks
 from attnwh.analysis.figures.gallery.definition import Definition
-from attnwh.analysis.figures.gallery.remedies import DEMO, Remedy, analysis, way
 from attnwh.queries import metrics
 from attnwh.support import Row
 
-SCORED = "classifies OR masked OR causal OR stack != 'encoder'"
-SIMILARITY = analysis("true", "analyze similarity --run {run}", "It needs all of a run's weights.")
-PRUNING = analysis(
-    f"({SCORED}) AND documents > 1", "prune --run {run}", "It needs a classifier or a language model, on two documents."
+SIMILARITY_HINT = "It needs the heads' similarity. Try `attnwh analyze similarity --run RUN`."
+ABLATION_HINT = "It needs a run of a classifier or a language model. Try `attnwh ablate --run RUN`."
+PRUNING_HINT = (
+    "It needs a run of a classifier or a language model, with two documents or more. Try `attnwh prune --run RUN`."
 )
-
-
-def _between_two(*commands: str) -> Remedy:
-    """Commands on a {run} and its {base}. For want of one, the base is the same model before any training."""
-
-    def of(run: str, base: str) -> list[str]:
-        untrained = f"ingest --like {run} --random-init --run {base}"
-        return [untrained, *(command.format(run=run, base=base) for command in commands)]
-
-    ways = (
-        way("base IS NOT NULL", *commands),
-        way("repeatable AND len(ingests::JSON[]) = 1", *of("{run}", "{run_untrained}")),
-        way(None, DEMO, *of("{bert_demo}", "{bert_demo_untrained}")),
-    )
-    return Remedy(ways, "It needs two versions of a model on one corpus, such as before and after training.")
-
-
-COMPARED = "analyze change --run {run} --base-run {base}"
-CHANGE = _between_two(COMPARED)
-BOTH = _between_two("analyze variability --run {base}", "analyze variability --run {run}", COMPARED)
+CHANGE_HINT = (
+    "It needs two versions of a model on one corpus, such as before and after training. "
+    "Try `attnwh analyze change --run RUN --base-run BASE_RUN`."
+)
+VARIABILITY_CHANGE_HINT = f"{CHANGE_HINT} Before that, try `attnwh analyze variability --run BASE_RUN`."
 
 
 def _labelled(rows: list[Row]) -> list[Row]:
     return [row | {side: metrics.find(row[side]).title for side in ("metric_a", "metric_b")} for row in rows]
 
 
-def _change(name: str, title: str, source: str, column: str, y: str, remedy: Remedy) -> Definition:
+def _change(name: str, title: str, source: str, column: str, y: str, hint: str) -> Definition:
     sql = f"""
         SELECT run, layer, head, 'from ' || base_run AS panel, {column} AS value, sequences
         FROM head_change
         WHERE run IN $runs AND {column} IS NOT NULL
         ORDER BY base_run"""
-    return Definition(name, title, source, "Each head against itself in the base run.", sql, marks.dots(y), remedy)
+    return Definition(name, title, source, "Each head against itself in the base run.", sql, marks.dots(y), hint)
 
 
 def ablation_sql(what: str) -> str:
@@ -59,8 +43,7 @@ def ablation_sql(what: str) -> str:
 def _ablation(name: str, what: str, source: str, draw: marks.Draw) -> Definition:
     caption = "Red is worse without the head. The tooltip has the paired 95% interval."
     title = f"Change in {what} without each head"
-    remedy = analysis(SCORED, "ablate --run {run}", "It needs a classifier or a language model.")
-    return Definition(name, title, source, caption, ablation_sql(what), draw, remedy)
+    return Definition(name, title, source, caption, ablation_sql(what), draw, ABLATION_HINT)
 
 
 CLUSTERS = [
@@ -75,7 +58,7 @@ CLUSTERS = [
         WHERE run IN $runs
         ORDER BY list_position($runs, run)""",
         marks.scatter(None, None),
-        SIMILARITY,
+        SIMILARITY_HINT,
     ),
     Definition(
         "layer-clustering",
@@ -87,19 +70,19 @@ CLUSTERS = [
         FROM layer_clustering
         WHERE run IN $runs""",
         marks.lines("Layer", "Mean JSD (bits)"),
-        SIMILARITY,
+        SIMILARITY_HINT,
     ),
 ]
 
 TUNING = [
-    _change("change", "How much each head changed", "Signorelli 2021, figure 6.5", "jsd", "JSD (bits)", CHANGE),
+    _change("change", "How much each head changed", "Signorelli 2021, figure 6.5", "jsd", "JSD (bits)", CHANGE_HINT),
     _change(
         "entropy-change",
         "Change in entropy",
         "Signorelli 2021, figure 3.6",
         "entropy_change",
         "Change in entropy (%)",
-        CHANGE,
+        CHANGE_HINT,
     ),
     _change(
         "variability-change",
@@ -107,7 +90,7 @@ TUNING = [
         "Signorelli 2021, figure 3.8",
         "variability_change",
         "Change in variability (%)",
-        BOTH,
+        CHANGE_HINT,
     ),
     Definition(
         "change-by-variability",
@@ -121,7 +104,7 @@ TUNING = [
         WHERE change.run IN $runs AND base.run = base_run
         ORDER BY panel""",
         marks.scatter("Variability in the base run (summed weight)", "JSD from the base run (bits)"),
-        BOTH,
+        VARIABILITY_CHANGE_HINT,
     ),
     Definition(
         "change-by-variability-change",
@@ -134,7 +117,7 @@ TUNING = [
         WHERE run IN $runs AND variability_change IS NOT NULL
         ORDER BY panel""",
         marks.scatter("Change in variability (%)", "JSD from the base run (bits)"),
-        BOTH,
+        CHANGE_HINT,
     ),
 ]
 
@@ -152,7 +135,7 @@ WORTH = [
         WHERE run IN $runs
         ORDER BY list_position($runs, run)""",
         marks.grid("Importance (0 to 1)", ".2f"),
-        PRUNING,
+        PRUNING_HINT,
     ),
     Definition(
         "pruning",
@@ -167,7 +150,7 @@ WORTH = [
         WHERE run IN $runs
         ORDER BY list_position($runs, run), ordering""",
         marks.lines("Heads removed (%)", "Accuracy", ".0%", series="ordering"),
-        PRUNING,
+        PRUNING_HINT,
     ),
     Definition(
         "correlations",

@@ -1,23 +1,15 @@
 """The figures about where heads look: positions, breadth, special tokens and words."""
 
-from dataclasses import replace
-
 from attnwh.analysis.figures.gallery import marks
 from attnwh.analysis.figures.gallery.definition import Definition
-from attnwh.analysis.figures.gallery.remedies import Remedy, analysis, way
 from attnwh.analysis.figures.gallery.scope import LABEL
 
 SHARE = marks.dots("Share of attention", ".0%")
-EFFECTIVE = Remedy(
-    (
-        way(
-            "repeatable AND kind = 'raw' AND sources = 'all' AND masked",
-            "ingest --like {run} --kind effective --run {run_effective}",
-        ),
-        way(None, "ingest --model bert --kind effective --run {bert_effective}"),
-    ),
-    "It needs a run of effective attention, from a model that has special tokens.",
+EFFECTIVE_HINT = (
+    "It needs a run of effective attention, from a model that has special tokens. "
+    "Try `attnwh ingest --like RUN --kind effective --run NEW_RUN`."
 )
+WORDS_HINT = "It needs words that the corpus has. Choose them with --form."
 
 
 def _share(name: str, title: str, source: str, caption: str, rows: str, panel: str = "") -> Definition:
@@ -40,8 +32,7 @@ def _target(name: str, what: str, source: str, view: str, condition: str) -> Def
 
 def _to_itself(name: str, what: str, source: str, form: str) -> Definition:
     caption = "If such a token gathered the sequence, it would attend broadly. Attending to itself suggests a no-op."
-    figure = _share(name, f"Attention from {what} to {what}", source, caption, f"token_to_token($run, {form}, {form})")
-    return replace(figure, needs_weights=True)
+    return _share(name, f"Attention from {what} to {what}", source, caption, f"token_to_token($run, {form}, {form})")
 
 
 def _measure(column: str, title: str, source: str, caption: str, y: str, view: str = "head_stats") -> Definition:
@@ -50,7 +41,7 @@ def _measure(column: str, title: str, source: str, caption: str, y: str, view: s
         FROM {view}
         WHERE run IN $runs AND {column} IS NOT NULL"""
     name = column.replace("_", "-")
-    return Definition(name, title, source, caption, sql, marks.dots(y), needs_square="distance" in column)
+    return Definition(name, title, source, caption, sql, marks.dots(y))
 
 
 POSITIONS = [
@@ -103,7 +94,7 @@ POSITIONS = [
         FROM head_variability
         WHERE run IN $runs""",
         marks.dots("Variability (summed weight)"),
-        analysis("true", "analyze variability --run {run}", "It needs all of a run's weights."),
+        "It needs the heads' variability. Try `attnwh analyze variability --run RUN`.",
     ),
 ]
 
@@ -141,7 +132,7 @@ TOKENS = [
         WHERE run IN $runs AND form IN $forms
         ORDER BY list_position($forms, form)""",
         marks.dots("Share of attention", "~%"),
-        Remedy((way("word IS NOT NULL", "plot words --run {run} --form {word} -o words.svg"),)),
+        WORDS_HINT,
     ),
     Definition(
         "word-frequency",
@@ -166,7 +157,7 @@ TOKENS = [
         QUALIFY count(share) OVER () > 0
         ORDER BY panel, list_position($forms, item)""",
         marks.bars("Share of the label's words", format="~%"),
-        Remedy((way("word IS NOT NULL", "plot word-frequency --run {run} --form {word} -o word-frequency.svg"),)),
+        WORDS_HINT,
     ),
     Definition(
         "saliency",
@@ -186,7 +177,7 @@ TOKENS = [
         WHERE run IN $runs
         ORDER BY run, panel DESC, target""",
         marks.lines("Layer", "Size of the gradient (nats per unit)", series="target"),
-        analysis("masked", "analyze saliency --run {run}", "It needs a masked language model."),
+        "It needs a run of a masked language model. Try `attnwh analyze saliency --run RUN`.",
     ),
     Definition(
         "effective",
@@ -202,7 +193,7 @@ TOKENS = [
         )
         ORDER BY special, kind DESC""",
         SHARE,
-        EFFECTIVE,
+        EFFECTIVE_HINT,
     ),
     Definition(
         "effective-by-length",
@@ -214,6 +205,6 @@ TOKENS = [
         FROM effective_by_length
         WHERE run IN $runs""",
         marks.lines("Length (tokens)", "Pearson's r"),
-        EFFECTIVE,
+        EFFECTIVE_HINT,
     ),
 ]

@@ -2,11 +2,10 @@
 
 from attnwh.analysis.figures.gallery import marks
 from attnwh.analysis.figures.gallery.definition import Definition
-from attnwh.analysis.figures.gallery.remedies import DEMO, Remedy, analysis, way
 
-PARSED = "It needs parsed text: a treebank, or text ingested without `--annotator none`. The demo corpus is parsed."
-TREEBANK = Remedy(
-    (way("repeatable AND stack = 'encoder'", "ingest --model {model} --run {run_on_demo}"), way(None, DEMO)), PARSED
+PARSED_HINT = (
+    "It needs parsed words: a treebank, or text that was ingested without `--annotator none` and without "
+    "`--level token`. The demo corpus is parsed, so try `attnwh ingest --model bert`."
 )
 
 
@@ -25,7 +24,7 @@ def _relation_heads(name: str, title: str, source: str, caption: str, rules: str
         FROM best
         QUALIFY row_number() OVER (PARTITION BY run ORDER BY n DESC, relation_level, relation) <= 26
         ORDER BY list_position($runs, run), n DESC, relation"""
-    return Definition(name, title, source, caption, sql, marks.bars("Accuracy", "best fixed offset"), TREEBANK)
+    return Definition(name, title, source, caption, sql, marks.bars("Accuracy", "best fixed offset"), PARSED_HINT)
 
 
 SYNTAX = [
@@ -43,7 +42,7 @@ SYNTAX = [
         WHERE run IN $runs AND rule = 'any'
         ORDER BY list_position($runs, run), upos""",
         marks.bars("Accuracy", "base rate"),
-        TREEBANK,
+        PARSED_HINT,
     ),
     _relation_heads(
         "relation-heads",
@@ -74,11 +73,7 @@ SYNTAX = [
         WHERE run IN $runs
         ORDER BY list_position($runs, run), uas NULLS LAST, layer, probe""",
         marks.bars("Score", "next word"),
-        analysis(
-            "parsed AND level = 'word' AND documents >= 5",
-            "analyze parse --run {run}",
-            "It needs a parsed run of five documents or more.",
-        ),
+        "It needs a run of parsed words, with five documents or more. Try `attnwh analyze parse --run RUN`.",
     ),
     Definition(
         "coref",
@@ -95,12 +90,8 @@ SYNTAX = [
         QUALIFY row_number() OVER (PARTITION BY run, mention_type ORDER BY accuracy DESC, layer, head) = 1
         ORDER BY list_position($runs, run), mention_type""",
         marks.bars("Accuracy", "same head word"),
-        analysis(
-            "has_mentions",
-            "analyze coref --run {run}",
-            "It needs a CoNLL-U file that has `Entity=` annotations, such as GUM, ingested with `--window 128`.",
-            demo=False,
-        ),
+        "It needs a CoNLL-U file that has `Entity=` annotations, such as GUM, ingested with `--window 128`. "
+        "Try `attnwh analyze coref --run RUN`.",
     ),
 ]
 
@@ -115,8 +106,7 @@ ALIGNMENT = [
         FROM alignment_probe
         WHERE run IN $runs""",
         marks.dots("Alignment error rate", ".0%", "the diagonal"),
-        Remedy(needs="It needs a parallel corpus and a file of its links: see `attnwh annotate --help`."),
-        reads="alignment_probe",
+        "It needs a parallel corpus and a file of its word links: see `attnwh annotate --help`.",
     ),
 ]
 
@@ -140,7 +130,7 @@ LAYERS = [
         WHERE layer IN [round(last * step / 5) FOR step IN range(6)]
         ORDER BY list_position($runs, run), layer, points.role != 'other', idx""",
         marks.words_in_a_plane,
-        analysis("stack != 'cross'", "analyze layers --run {run}", "It needs a run whose words lie in one stack."),
+        "It needs the hidden states of that sequence. Try `attnwh analyze layers --run RUN`, with the same --seq.",
     ),
     Definition(
         "layer-phases",
@@ -160,12 +150,7 @@ LAYERS = [
         WHERE run IN $runs
         ORDER BY panel, run, answers""",
         marks.lines("Layer", "Mean over questions", series="answers"),
-        analysis(
-            "has_question AND stack != 'cross'",
-            "analyze layers --run {run}",
-            "It needs questions with their answers, as in SQuAD, HotpotQA or bAbI.",
-            demo=False,
-        ),
+        "It needs questions with their answers, as in SQuAD, HotpotQA or bAbI. Try `attnwh analyze layers --run RUN`.",
     ),
     Definition(
         "edge-probes",
@@ -180,11 +165,6 @@ LAYERS = [
         marks.lines(
             "Layer", "Macro F1", also={"probe": "value", "shuffled labels": "control_f1", "majority": "majority_f1"}
         ),
-        analysis(
-            "has_entities AND documents >= 5",
-            "analyze edge-probe --run {run} --task entities",
-            "It needs labelled spans in five documents or more: see `attnwh analyze edge-probe --help`.",
-            demo=False,
-        ),
+        "It needs labelled spans in five documents or more. Try `attnwh analyze edge-probe --run RUN --task entities`.",
     ),
 ]

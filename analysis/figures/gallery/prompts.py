@@ -2,12 +2,13 @@
 
 from attnwh.analysis.figures.gallery import marks
 from attnwh.analysis.figures.gallery.definition import Definition
-from attnwh.analysis.figures.gallery.remedies import Remedy, way
 
 PANEL = "$src_span || ' → ' || $dst_span AS panel"
 CHOICE = "Choose the spans with --src-span and --dst-span."
-NEEDLES = "ingest --model gpt2 --corpus builtin:needles --limit 20 --level token --from-span answer --no-attention"
-WITH_SPANS = Remedy((way(None, NEEDLES + " --run {needles}"),))
+SPANS_HINT = (
+    "It needs two spans, the rows of the first, and either their totals or all the weights. For an example, try "
+    "`attnwh ingest --model gpt2 --corpus builtin:needles --limit 20 --level token --from-span answer --no-attention`."
+)
 
 SPANS = [
     Definition(
@@ -19,7 +20,7 @@ SPANS = [
         SELECT run, layer, head, {PANEL}, score AS value, stderr, uniform, sequences
         FROM retrieval_heads($run, $src_span, $dst_span)""",
         marks.dots("Share of the copied words", ".0%"),
-        WITH_SPANS,
+        SPANS_HINT,
     ),
     Definition(
         "lookback",
@@ -32,9 +33,7 @@ SPANS = [
             lookback_sequences AS sequences
         FROM clustered_means('ratios', ['run', 'layer', 'head'], ['lookback', 'uniform'])""",
         marks.dots("Lookback ratio"),
-        WITH_SPANS,
-        needs_shares=True,
-        needs_square=True,
+        SPANS_HINT,
     ),
     Definition(
         "span-ranking",
@@ -54,7 +53,7 @@ SPANS = [
         marks.lines(
             "Place among the spans, from 0", "Ranked first", ".0%", also={"heads": "value", "chance": "chance"}
         ),
-        Remedy(needs="It needs a list in a `--template`, such as passages, and a span that attends to them."),
+        "It needs a list in a `--template`, such as passages, and a span that attends to them.",
     ),
     Definition(
         "span-accuracy",
@@ -71,7 +70,7 @@ SPANS = [
         SELECT run, layer, head, {PANEL}, value, value_stderr AS stderr, uniform, value_sequences AS sequences
         FROM clustered_means('right_ones', ['run', 'layer', 'head'], ['value', 'uniform'])""",
         marks.dots("Ranked first", ".0%", "chance"),
-        Remedy(needs="It needs a list in a `--template`, and the place of its right item as the `--label-column`."),
+        "It needs a list in a `--template`, and the place of the right item as the `--label-column`.",
     ),
     Definition(
         "attention-budget",
@@ -85,8 +84,6 @@ SPANS = [
             share AS value, share_stderr AS stderr, share_uniform AS uniform, positions, sequences
         FROM attention_budget($run, $mass)""",
         marks.dots("Share of the visible positions", ".0%"),
-        Remedy((way("true", "plot attention-budget --run {run} -o attention-budget.svg"),)),
-        needs_weights=True,
-        needs_shares=True,
+        "It needs --mass in a report. To draw it alone, try `attnwh plot attention-budget --run RUN -o budget.svg`.",
     ),
 ]

@@ -4,23 +4,22 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from attnwh.analysis.figures.settings import ScopeSettings
+from attnwh.queries.needs.declared import ALL_ROWS, ALL_WEIGHTS
 from attnwh.queries.session import Session
 from attnwh.support import AttnwhError, Row, unknown
 
-# A sequence's label_name, or else its label. An export of release 1.0 has no such column.
-LABEL = "list_any_value(list_reverse([*COLUMNS('^label(_name)?$')]))"
+LABEL = "coalesce(label_name, label)"  # a sequence's label as a page shows it
 # A word's text for a page, where `text` is its sequence's. A token's form is the tokenizer's spelling.
 READABLE = r"""if(
     $level = 'token' AND special IS NULL,
     coalesce(nullif(trim(replace(text[char_start + 1:char_end], chr(10), '↵')), ''), '␣'),
     form
 )"""
-RUNS = """
+RUNS = f"""
 SELECT
-    run, model, corpus, kind, level, stored, sequences, format,
-    weights_problem(run, stored) AS weights_problem,
-    coalesce((settings->>'from_last') IS NOT NULL OR (settings->>'from_span') != '[]', false) AS chooses_rows,
-    coalesce(settings->>'stack', 'encoder') AS stack
+    run, model, corpus, kind, level, stored, sequences, format, stack,
+    {ALL_WEIGHTS.reason_if_unmet} AS weights_problem,
+    {ALL_ROWS.unmet} AS chooses_rows
 FROM runs
 WHERE run IN $runs
 ORDER BY created, run"""
@@ -46,7 +45,7 @@ WITH names AS (
 )
 SELECT src_span, dst_span
 FROM (
-    SELECT src_span, dst_span FROM span_pairs
+    SELECT src_span, dst_span FROM internal.span_pairs
     WHERE run = $run AND src_span = coalesce($source, src_span) AND dst_span = coalesce($target, dst_span)
     GROUP BY ALL
     HAVING (bool_and(totalled) OR $whole) AND (src_span != dst_span OR $source = $target)
@@ -55,7 +54,6 @@ JOIN names AS source ON source.name = src_span
 JOIN names AS target ON target.name = dst_span
 ORDER BY source.start DESC, target.each DESC, target.size DESC, src_span, dst_span
 LIMIT 1"""
-DEFINED = "SELECT function_name FROM duckdb_functions() UNION SELECT table_name FROM information_schema.tables"
 
 
 @dataclass
@@ -87,14 +85,11 @@ class Scope:
         ]
         return list(chosen) or [""]
 
-    def has(self, name: str | None) -> bool:
-        return not (name and self.session.standalone) or name in self.session.table(DEFINED)[0].to_pylist()
-
     @cached_property
     def _of_prompts(self) -> dict[str, Row]:
         """For each run, the values that it has for the figures about prompts."""
         found: dict[str, Row] = {run: {} for run in self.names}
-        for run in self.runs if self.has("clustered_means") else []:
+        for run in self.runs:
             wanted = {
                 "source": self.settings.src_span,
                 "target": self.settings.dst_span,

@@ -13,6 +13,7 @@ from attnwh.analysis.probes.parsing.scores import Scores
 from attnwh.analysis.probes.parsing.sentences import Sentences, add_attention
 from attnwh.analysis.probes.settings import ParseSettings
 from attnwh.analysis.runs import Summary, replay, splits, summary, weights
+from attnwh.queries.needs import left_out
 from attnwh.queries.session import Session
 from attnwh.schema import Head, Run
 from attnwh.schema.analysis_results import PARSE_PREDICTIONS, PARSE_PROBE, PARSE_WEIGHTS
@@ -33,7 +34,7 @@ def parse(session: Session, settings: ParseSettings) -> Summary:
         raise AttnwhError(f"--test-run {held_out.name} has another --kind than {run.name}. Ingest it with --like.")
     heads = weights.whole_heads(session, run.name)
     for other in (run, teacher, held_out):
-        weights.require_square(session, other)
+        left_out.require_for(session, other.name, PARSE_PROBE)
         if weights.whole_heads(session, other.name) != heads:
             raise AttnwhError(f"Runs {run.name!r} and {other.name!r} have different heads, so no probe fits both.")
     require_paired_heads(session, run, teacher)

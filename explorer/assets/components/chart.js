@@ -1,5 +1,5 @@
 // A Vega-Lite chart, and a figure around one. One choice of mark serves the tip, the click and the keyboard.
-import { command, html, notes, query, quiet, tip } from "components/dom.js";
+import { html, notes, query, quiet, tip } from "components/dom.js";
 
 const REACH = 12; // pixels from a dot
 
@@ -63,10 +63,10 @@ export function chart(spec, open) {
   return node;
 }
 
-// The body of a figure's panel: its chart or, without data, the command that fills it in.
+// The body of a figure's panel: its chart or, without data, the notes that say why.
 export function figure(panel, open) {
   if (panel.spec) return [quiet(panel.caption), notes(panel.notes), chart(panel.spec, open)];
-  return [notes(panel.notes), panel.command && [quiet("No data yet. To fill it in:"), command(panel.command)]];
+  return [quiet("No data yet."), notes(panel.notes)];
 }
 
 export function titledFigure(panel, open) {

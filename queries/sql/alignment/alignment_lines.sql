@@ -10,14 +10,14 @@ WITH chosen AS NOT MATERIALIZED (
 
 verdict AS (
     SELECT CASE
-        WHEN NOT EXISTS (FROM main.runs WHERE run = run_name) THEN weights_problem(run_name, NULL)
+        WHEN NOT EXISTS (FROM main.runs WHERE run = run_name) THEN internal.no_such_run(run_name)
         WHEN NOT EXISTS (FROM chosen)
             THEN concat('Run ', run_name, ' has no head ', head_name, '. Name one of `heads`, as 3-7 or L2H6.')
         WHEN links_from IS NULL OR links_from NOT IN (0, 1) THEN 'links_from is 0 or 1.'
         WHEN count(*) = 0 THEN 'Run ' || run_name || ' has no pairs. Ingest some, with --stack cross or --pair-column.'
         ELSE any_value(problem)
     END AS problem
-    FROM main.aligned_runs
+    FROM internal.aligned_runs
     WHERE run = run_name
 ),
 

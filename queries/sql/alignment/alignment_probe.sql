@@ -1,6 +1,7 @@
 -- `word_alignment` against the `links` of `attnwh annotate --links` (Och and Ney 2003), pooled over the corpus.
 -- One row per run and head. Truncated sequences do not count.
 --
+-- @needs alignable_pairs
 -- n: How many links the head makes.
 -- precision: The share of them that are possible.
 -- recall: The share of the sure links that it makes.

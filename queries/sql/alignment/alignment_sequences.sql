@@ -1,6 +1,7 @@
 -- The rows under `alignment_probe`. One row per run, head and sequence that is not truncated.
 -- Sequences that were appended after the links were attached have none, and do not count.
 --
+-- @needs alignable_pairs
 -- n: How many links the head makes: one for each word of the target.
 -- sure_links: How many of the right links are sure.
 -- sure_hits: How many of the head's links are among those.
@@ -8,12 +9,12 @@
 -- aer: The alignment error rate of this sequence alone.
 -- baseline_hits: sure_hits + possible_hits for the diagonal, which links each word to that at the same share of the source.
 WITH made AS (
-    SELECT run, layer, head, seq, list([i, j]) AS own FROM top_links(true) GROUP BY run, layer, head, seq
+    SELECT run, layer, head, seq, list([i, j]) AS own FROM internal.top_links(true) GROUP BY run, layer, head, seq
 ),
 
 diagonals AS (
     SELECT run, seq, list([(2 * place + 1) * first_words // (2 * second_words), place]) AS diagonal
-    FROM paired_words
+    FROM internal.paired_words
     WHERE segment = 1 AND idx IS NOT NULL
     GROUP BY run, seq
 ),

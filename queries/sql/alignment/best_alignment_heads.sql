@@ -1,6 +1,7 @@
 -- The head with the lowest `alignment_probe.aer`, beside the diagonal. One row per run.
 -- Ties go to the lowest layer, then head.
 --
+-- @needs alignable_pairs
 -- heldout_aer: Without the luck of being the best of many: the head is picked on the odd documents and scored on the
 --     even ones, and the reverse. NULL with one document.
 WITH winners AS (

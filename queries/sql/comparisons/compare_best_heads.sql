@@ -2,6 +2,7 @@
 -- FROM compare_best_heads('bert', 'tuned'). One row per probe, rule and target that both runs have.
 -- Each run's figure is over all its own sequences, paired or not.
 --
+-- @needs all_rows
 -- probe: pos or dependency.
 -- target: The upos or the relation.
 -- a_head: Run a's best head.
@@ -36,8 +37,8 @@ SELECT
     list_contains(of_a.top, of_b.top[1]) AS b_in_top_five,
     if(a_in_top_five, '*', '') || if(b_in_top_five, '†', '') AS marks
 FROM (
-    SELECT coalesce(problem, (SELECT rows_problem(run, sources) FROM main.runs WHERE run = a)) AS problem
-    FROM comparison_problem(a, b)
+    SELECT coalesce(problem, (SELECT $unmet_reason FROM main.runs WHERE run = a)) AS problem
+    FROM internal.why_not_comparable(a, b)
 )
 LEFT JOIN (SELECT probe, rule, target, of_a, of_b FROM of_a JOIN of_b USING (probe, rule, target)) ON true
 WHERE CASE WHEN problem IS NULL THEN target IS NOT NULL ELSE error(problem) END

@@ -24,7 +24,7 @@
 CREATE MACRO compare_groups(run, field, a, b, metric, relation := 'main.head_sequences') AS TABLE
 WITH measured AS (
     SELECT layer, head, seq, if(problem IS NULL, value, error(problem)) AS y
-    FROM metric_values(relation, metric) AS of_all_runs
+    FROM internal.metric_values(relation, metric) AS of_all_runs
     WHERE of_all_runs.run = run
 ),
 
@@ -51,7 +51,7 @@ members AS NOT MATERIALIZED (
 
 verdict AS (
     SELECT CASE
-        WHEN count(*) = 0 THEN weights_problem(run, NULL)
+        WHEN count(*) = 0 THEN internal.no_such_run(run)
         WHEN a::VARCHAR = b::VARCHAR THEN 'The two groups are the same. Give two values of ' || field || '.'
         WHEN count(value) = 0
             THEN 'No sequence has the field ' || field || '. Give label, a key of sequences.meta or, if the run has '
@@ -115,7 +115,7 @@ pulls AS (
         SELECT
             layer, head, matched, is_b, doc,
             abs(weight) * m / size AS share,
-            weight / size * if(documents > 1, sqrt(document_weight(m, size)) * (x - mean * m), x - group_mean * m)
+            weight / size * if(documents > 1, sqrt(internal.document_weight(m, size)) * (x - mean * m), x - group_mean * m)
                 AS pull
         FROM by_document
         JOIN weighted USING (layer, head, matched, stratum, is_b)

@@ -6,7 +6,7 @@
 -- diff: b minus a.
 CREATE MACRO compare_sequences(a, b, metric, relation := 'main.head_sequences') AS TABLE
 WITH measured AS NOT MATERIALIZED (
-    SELECT run, layer, head, seq, if(problem IS NULL, value, error(problem)) AS value FROM metric_values(relation, metric)
+    SELECT run, layer, head, seq, if(problem IS NULL, value, error(problem)) AS value FROM internal.metric_values(relation, metric)
 ),
 
 common AS (
@@ -32,7 +32,7 @@ paired AS (
 )
 
 SELECT layer, head, seq, doc, value_a, value_b, value_b - value_a AS diff
-FROM comparison_problem(a, b)
+FROM internal.why_not_comparable(a, b)
 LEFT JOIN (SELECT queries AS queries_a FROM measures WHERE run = a) ON true
 LEFT JOIN (SELECT queries AS queries_b FROM measures WHERE run = b) ON true
 LEFT JOIN paired ON true

@@ -33,5 +33,5 @@ SELECT
 FROM of_a
 JOIN of_b USING (form, layer, head)
 JOIN frequencies USING (form)
-WHERE (SELECT if(problem IS NULL, true, error(problem)) FROM comparison_problem(a, b))
+WHERE (SELECT if(problem IS NULL, true, error(problem)) FROM internal.why_not_comparable(a, b))
 GROUP BY form, layer, sequences, counts

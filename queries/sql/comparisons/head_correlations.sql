@@ -20,6 +20,6 @@ WITH correlated AS (
 )
 
 SELECT metric_a, metric_b, heads, r, r * r AS r_squared
-FROM pairing_problem(a, b)
+FROM internal.why_heads_unpaired(a, b)
 LEFT JOIN correlated ON true
 WHERE CASE WHEN problem IS NULL THEN metric_a IS NOT NULL ELSE error(problem) END

@@ -5,7 +5,7 @@ CREATE MACRO confidence_interval(estimate, stderr, documents, is_share) AS
 [
     CASE
         WHEN given.has_bounds AND given.error IS NOT NULL
-            THEN wilson_interval(given.center, given.error, given.count, given.t)
+            THEN internal.wilson_interval(given.center, given.error, given.count, given.t)
         ELSE {'ci_low': given.center - given.t * given.error, 'ci_high': given.center + given.t * given.error}
     END
     FOR given IN [{

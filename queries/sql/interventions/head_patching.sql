@@ -5,4 +5,4 @@
 SELECT
     run, corrupt_run, part, method, direction, span, layer, head, effect, sequences, stderr, ci_low, ci_high,
     clean_margin, corrupt_margin, margin_change, meaningful, left_out, df
-FROM patch_effects(relation := 'patching_grids')
+FROM internal.patch_effects(relation := 'patching_grids')

@@ -3,4 +3,4 @@
 SELECT
     run, corrupt_run, part, method, direction, span, patched, layer, head, effect, sequences, stderr, ci_low, ci_high,
     clean_margin, corrupt_margin, margin_change, meaningful, left_out, df
-FROM patch_effects(relation := 'patching_sequences')
+FROM internal.patch_effects(relation := 'patching_sequences')

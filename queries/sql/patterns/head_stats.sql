@@ -1,4 +1,6 @@
 -- How far and how broadly a head attends (Signorelli 2021, 3.3, 3.4). One row per run and head.
+--
+-- @needs one_text for distance, abs_distance
 SELECT
     run, layer, head, sequences,
     distance, distance_stderr, distance_uniform,
@@ -12,4 +14,4 @@ SELECT
     entropy_ci_low, entropy_ci_high,
     entropy_norm_ci_low, entropy_norm_ci_high,
     cls_entropy_ci_low, cls_entropy_ci_high
-FROM measure_means(['distance', 'abs_distance', 'entropy', 'entropy_norm', 'cls_entropy'])
+FROM internal.measure_means(['distance', 'abs_distance', 'entropy', 'entropy_norm', 'cls_entropy'])

@@ -14,4 +14,4 @@ SELECT
     sink_ci_low, sink_ci_high,
     duplicate_ci_low, duplicate_ci_high,
     induction_ci_low, induction_ci_high
-FROM measure_means(['previous', 'self', 'next', 'sink', 'duplicate', 'induction'])
+FROM internal.measure_means(['previous', 'self', 'next', 'sink', 'duplicate', 'induction'])

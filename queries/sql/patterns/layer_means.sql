@@ -26,8 +26,8 @@ even AS (
 
 SELECT
     run, layer, metric, value, n AS sequences, value_stderr AS stderr, uniform, value_df AS df,
-    if(is_share(metric), value_ci_low, value - student_critical(df) * stderr) AS ci_low,
-    if(is_share(metric), value_ci_high, value + student_critical(df) * stderr) AS ci_high
+    if(internal.is_share(metric), value_ci_low, value - student_critical(df) * stderr) AS ci_low,
+    if(internal.is_share(metric), value_ci_high, value + student_critical(df) * stderr) AS ci_high
 FROM clustered_means('placed', ['run', 'layer', 'metric'], ['value'])
-JOIN layer_windows USING (run, layer)
+JOIN internal.layer_windows USING (run, layer)
 JOIN even USING (run, reach, metric)

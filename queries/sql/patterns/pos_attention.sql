@@ -6,7 +6,7 @@ WITH weighted_documents AS NOT MATERIALIZED (
     SELECT
         run, doc, number, sequences,
         sum(sequences) OVER (PARTITION BY run) AS total,
-        document_weight(sequences, total) AS weight
+        internal.document_weight(sequences, total) AS weight
     FROM documents
 ),
 
@@ -15,7 +15,7 @@ targets AS (
     SELECT
         run, seq, idx, sources, documents.number, documents.sequences AS m, documents.weight,
         dense_rank() OVER (PARTITION BY run ORDER BY upos)::INTEGER AS tag
-    FROM placed_words
+    FROM internal.placed_words
     LEFT JOIN weighted_documents AS documents USING (run, doc)
     WHERE upos IS NOT NULL AND is_attended
 ),
@@ -44,8 +44,8 @@ even AS (
         run, reach, upos,
         dense_rank() OVER (PARTITION BY run ORDER BY upos)::INTEGER AS tag,
         sum(received / sources) AS uniform_total
-    FROM even_columns
-    JOIN placed_words USING (run, seq, idx)
+    FROM internal.even_columns
+    JOIN internal.placed_words USING (run, seq, idx)
     WHERE upos IS NOT NULL AND is_attended
     GROUP BY run, reach, upos
 )
@@ -55,12 +55,12 @@ SELECT
     x / m AS share,
     x / nullif(uniform_total, 0) AS lift,
     m AS sequences,
-    stderr_from_weighted_sums(x, m, xx, xm, mm) AS stderr,
+    internal.stderr_from_weighted_sums(x, m, xx, xm, mm) AS stderr,
     uniform_total / m AS uniform,
     degrees_of_freedom(documents) AS df,
     unnest(confidence_interval(x / m, stderr, documents, kind != 'effective'))
 FROM by_head
 JOIN (SELECT run, kind FROM runs) USING (run)
 JOIN sizes USING (run)
-JOIN layer_windows USING (run, layer)
+JOIN internal.layer_windows USING (run, layer)
 JOIN even USING (run, reach, tag)

@@ -1,5 +1,6 @@
 -- Attention by relative position (Signorelli 2021, 3.2). One row per run, head and delta from -4 to 4.
 --
+-- @needs one_text
 -- attention: The mean weight from a position on the one delta away, in sequences longer than abs(delta).
 WITH by_delta AS (
     SELECT
@@ -29,7 +30,7 @@ WITH by_delta AS (
             back_4_ci_high, back_3_ci_high, back_2_ci_high, previous_ci_high, self_ci_high,
             next_ci_high, ahead_2_ci_high, ahead_3_ci_high, ahead_4_ci_high
         ]) AS ci_high
-    FROM measure_means(['back_4', 'back_3', 'back_2', 'previous', 'self', 'next', 'ahead_2', 'ahead_3', 'ahead_4'])
+    FROM internal.measure_means(['back_4', 'back_3', 'back_2', 'previous', 'self', 'next', 'ahead_2', 'ahead_3', 'ahead_4'])
 )
 
 SELECT run, layer, head, delta, attention, sequences, stderr, uniform, df, ci_low, ci_high

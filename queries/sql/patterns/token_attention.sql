@@ -1,3 +1,3 @@
 -- Attention to each word and special token (Signorelli 2021, 4.1). One row per run, head, form and special.
 SELECT run, layer, head, form, special, attention, sequences, stderr, uniform, df, ci_low, ci_high
-FROM target_attention(true)
+FROM internal.target_attention(true)

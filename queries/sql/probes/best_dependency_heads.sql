@@ -1,6 +1,7 @@
 -- The papers' table: the best head for each dependency relation, beside the best fixed offset.
 -- One row per run, rule and relation. Ties go to the lowest layer, then head.
 --
+-- @needs all_rows, one_text
 -- n: How many dependents have the relation.
 -- accuracy: The share of them whose parent the head predicts. The best of many heads is lucky as well as good.
 -- heldout_accuracy: Without that luck: the head is picked on the odd documents and scored on the even ones,

@@ -1,6 +1,7 @@
 -- The best head for each part of speech (Signorelli 2021, 5.2). One row per run, rule and upos.
 -- Ties go to the lowest layer, then head.
 --
+-- @needs all_rows
 -- rule: How a head picks its target: any (`focus.top_any`) or word (`top_word`).
 SELECT run, rule, upos, layer, head, accuracy, sequences, stderr, base_rate, df, ci_low, ci_high
 FROM pos_probe

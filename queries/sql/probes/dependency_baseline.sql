@@ -1,6 +1,7 @@
 -- How often a word's parent is simply the word a fixed distance away (Signorelli 2021, 5.3).
 -- One row per run, relation and delta from -4 to 4, without 0.
 --
+-- @needs all_rows, one_text
 -- delta: The prediction is idx + delta.
 -- n: How many dependents have the relation.
 -- accuracy: The share of them whose parent is there.
@@ -11,7 +12,7 @@ WITH by_document AS (
         count(*) FILTER (parent = idx + delta) AS hits,
         count(DISTINCT seq) AS sequences,
         sum(n) OVER (PARTITION BY run, relation, relation_level, delta) AS total,
-        document_weight(n, total) AS weight
+        internal.document_weight(n, total) AS weight
     FROM dependents
     CROSS JOIN unnest([-4, -3, -2, -1, 1, 2, 3, 4]) AS offsets (delta)
     GROUP BY run, relation, relation_level, delta, doc
@@ -23,7 +24,7 @@ pooled AS (
         sum(n)::BIGINT AS n,
         sum(hits) / sum(n) AS accuracy,
         sum(sequences)::BIGINT AS sequences,
-        stderr_from_weighted_sums(
+        internal.stderr_from_weighted_sums(
             sum(hits), sum(n), sum(weight * hits * hits), sum(weight * hits * n), sum(weight * n * n)
         ) AS stderr,
         effective_documents(n) AS documents

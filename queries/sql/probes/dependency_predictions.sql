@@ -1,5 +1,6 @@
 -- The rows under `dependency_probe`. One row per run, head, rule and dependent.
 --
+-- @needs all_rows, one_text
 -- parent_form: The parent word.
 -- predicted: The idx that the head predicts as the parent; NULL if there is no candidate.
 -- predicted_form: The word or special token there.
@@ -9,7 +10,7 @@
 WITH scored AS (
     SELECT
         -- NULL joins nothing. A filter would make DuckDB take the result for small, and hold it in memory.
-        if(runs.sources = 'all' AND runs.stack != 'cross', child.idx, NULL) AS idx,
+        if($meets_needs, child.idx, NULL) AS idx,
         child.run, child.seq, child.form, child.upos, child.deprel, child.parent,
         target.form AS parent_form,
         abs(child.parent_word - child.word) AS arc_length

@@ -1,6 +1,7 @@
 -- How often a head points from a word to its syntactic parent (Signorelli 2021, 5.3), pooled over words.
 -- One row per run, head, rule and relation.
 --
+-- @needs all_rows, one_text
 -- n: How many dependents have the relation.
 -- hits: For how many of them the head predicts the parent.
 -- accuracy: hits / n.
@@ -20,7 +21,7 @@ cells AS (
         run, seq, idx, relation, relation_level, documents.number,
         count(*) OVER (PARTITION BY run, relation_level, relation, doc) AS m,
         count(*) OVER (PARTITION BY run, relation_level, relation) AS total,
-        document_weight(m, total) AS weight
+        internal.document_weight(m, total) AS weight
     FROM dependents
     LEFT JOIN documents USING (run, doc)
 ),
@@ -49,7 +50,7 @@ document_sizes AS (
         documents.number % 2 AS odd,
         count(*) AS m,
         sum(m) OVER (PARTITION BY run, reach, relation_level, relation) AS total,
-        document_weight(m, total) AS weight,
+        internal.document_weight(m, total) AS weight,
         count(DISTINCT seq) AS sequences,
         count(*) FILTER (coalesce(parent BETWEEN own.first_seen AND own.last_seen, parent < idx OR NOT causal)) AS seen,
         count(*) FILTER (coalesce(idx BETWEEN parents.first_seen AND parents.last_seen, parent > idx OR NOT causal))
@@ -57,7 +58,7 @@ document_sizes AS (
     FROM dependents
     LEFT JOIN documents USING (run, doc)
     JOIN runs USING (run)
-    JOIN (SELECT DISTINCT run, reach FROM layer_windows) USING (run)
+    JOIN (SELECT DISTINCT run, reach FROM internal.layer_windows) USING (run)
     LEFT JOIN (SELECT *, window_tokens AS reach FROM stored_sights) AS own USING (run, reach, seq, idx)
     LEFT JOIN (SELECT run, window_tokens AS reach, seq, idx AS parent, first_seen, last_seen FROM stored_sights) AS parents
         USING (run, reach, seq, parent)
@@ -84,7 +85,7 @@ SELECT
     coalesce(x, 0) AS hits,
     coalesce(x, 0) / n AS accuracy,
     sequences,
-    stderr_from_weighted_sums(coalesce(x, 0), n, coalesce(xx, 0), coalesce(xm, 0), mm) AS stderr,
+    internal.stderr_from_weighted_sums(coalesce(x, 0), n, coalesce(xx, 0), coalesce(xm, 0), mm) AS stderr,
     if(rule = 'reverse', seen_in_reverse, seen) / n AS reachable,
     odd_n,
     coalesce(odd_x, 0) AS odd_hits,

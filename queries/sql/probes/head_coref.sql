@@ -1,5 +1,6 @@
 -- Antecedent selection (Zhang 2019, 3.2.1), after `analyze coref`. One row per run, head and type of mention.
 --
+-- @needs all_rows, one_text
 -- mention_type: all, pronoun, proper or nominal.
 -- n: How many such mentions have an antecedent in their sequence.
 -- accuracy: The share whose head word attends most, among the other real words, to an antecedent's.
@@ -27,4 +28,4 @@ SELECT
 FROM clustered_means(
     'judged', ['run', 'layer', 'head', 'mention_type'], ['accuracy', 'nearest_accuracy', 'head_match_accuracy']
 )
-JOIN (SELECT run FROM runs WHERE sources = 'all') USING (run)
+JOIN (SELECT run FROM runs WHERE $meets_needs) USING (run)

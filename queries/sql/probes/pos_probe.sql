@@ -1,12 +1,13 @@
 -- How often a head's top target has a given part of speech (Signorelli 2021, 5.2).
 -- One row per run, head, rule and upos.
 --
+-- @needs all_rows
 -- rule: How a head picks its target: any (`focus.top_any`) or word (`top_word`).
 -- accuracy: The share of real words whose top target has this upos, in the sequences that have it.
 -- base_rate: This upos's share of the real words, in the same sequences. In a cross run, of the source's.
 WITH sources AS (
     SELECT run, seq, idx, 1 / count(*) OVER (PARTITION BY run, seq) AS share
-    FROM placed_words
+    FROM internal.placed_words
     WHERE is_source AND upos IS NOT NULL
 ),
 
@@ -19,7 +20,7 @@ choices AS (
 targets AS (
     -- One number for each document's words of a upos, which is far cheaper to group by than the names.
     SELECT run, seq, idx, dense_rank() OVER (PARTITION BY run ORDER BY doc, upos)::INTEGER AS cell
-    FROM placed_words
+    FROM internal.placed_words
     WHERE is_attended AND upos IS NOT NULL
 ),
 
@@ -34,8 +35,8 @@ cells AS (
     SELECT
         run, upos, dense_rank() OVER (PARTITION BY run ORDER BY doc, upos)::INTEGER AS cell, count(DISTINCT seq) AS m,
         sum(m) OVER (PARTITION BY run, upos) AS total,
-        document_weight(m, total) AS weight
-    FROM placed_words
+        internal.document_weight(m, total) AS weight
+    FROM internal.placed_words
     WHERE is_attended AND upos IS NOT NULL
     GROUP BY run, doc, upos
 ),
@@ -51,7 +52,7 @@ by_head AS (
 
 occurrences AS (
     SELECT run, doc, upos, count(*) / sum(count(*)) OVER (PARTITION BY run, seq) AS share
-    FROM placed_words
+    FROM internal.placed_words
     WHERE is_attended AND upos IS NOT NULL
     GROUP BY run, seq, doc, upos
 ),
@@ -69,7 +70,7 @@ chances AS (
         SELECT
             run, upos, count(*) AS m, sum(share) AS shares,
             sum(m) OVER (PARTITION BY run, upos) AS total,
-            document_weight(m, total) AS weight
+            internal.document_weight(m, total) AS weight
         FROM occurrences
         GROUP BY run, upos, doc
     )
@@ -80,11 +81,11 @@ SELECT
     run, layer, head, rule, upos,
     coalesce(x, 0) / sequences AS accuracy,
     sequences,
-    stderr_from_weighted_sums(coalesce(x, 0), sequences, coalesce(xx, 0), coalesce(xm, 0), mm) AS stderr,
+    internal.stderr_from_weighted_sums(coalesce(x, 0), sequences, coalesce(xx, 0), coalesce(xm, 0), mm) AS stderr,
     base_rate,
     degrees_of_freedom(documents) AS df,
     unnest(confidence_interval(accuracy, stderr, documents, true))
 FROM heads
 JOIN chances USING (run)
-JOIN (SELECT run FROM runs WHERE runs.sources = 'all') USING (run)
+JOIN (SELECT run FROM runs WHERE $meets_needs) USING (run)
 LEFT JOIN by_head USING (run, layer, head, rule, upos)

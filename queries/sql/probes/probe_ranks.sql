@@ -1,5 +1,6 @@
 -- Every head's place in each single-head probe. One row per run, probe, rule, target and head.
 --
+-- @needs all_rows
 -- probe: pos or dependency.
 -- target: The upos or the relation.
 -- accuracy: As in `pos_probe` or `dependency_probe`.

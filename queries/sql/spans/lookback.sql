@@ -1,6 +1,7 @@
 -- Whether a span, such as an answer, looks at another, such as its context, or at itself (Chuang et al. 2024):
 -- FROM lookback('bert', 'middle', 'opening'). One row per head and sequence.
 --
+-- @needs shares, one_text, precise_span_weights
 -- lookback: The mean over the source's rows of C / (C + N). C is the row's mean weight per position of the target,
 --     and N per position of the source that it may see. At 1 it looks only at the target, and at 0 only at itself.
 --     NULL where it comes from weights so small that their rounding could move it by more than 0.01.
@@ -25,7 +26,7 @@ sources AS NOT MATERIALIZED (
 
 weighed_rows AS (
     SELECT layer, head, seq, src, sum(weight * of_target) AS context, sum(weight * in_source) AS own
-    FROM untotalled_cells(run, src_span, dst_span)
+    FROM internal.untotalled_cells(run, src_span, dst_span)
     LEFT JOIN (SELECT *, idx AS dst FROM marked) USING (seq, dst)
     GROUP BY layer, head, seq, src
 ),
@@ -38,9 +39,9 @@ row_ratios AS (
         nullif(context / both_means, 'nan') AS ratio,
         if(error = 0, 0, least(1, error / both_means)) AS doubt
     FROM weighed_rows
-    JOIN (SELECT layer, reach FROM main.layer_windows WHERE layer_windows.run = run) USING (layer)
+    JOIN (SELECT layer, reach FROM internal.layer_windows WHERE layer_windows.run = run) USING (layer)
     LEFT JOIN sources USING (reach, seq, src)
-    CROSS JOIN (SELECT rounding_error(settings) AS error FROM main.runs WHERE runs.run = run)
+    CROSS JOIN (SELECT internal.rounding_error(settings) AS error FROM main.runs WHERE runs.run = run)
 ),
 
 weighed AS (
@@ -52,7 +53,7 @@ weighed AS (
 -- What an even row gives a stretch of cells is the difference of two running sums.
 running AS (
     SELECT seq, place, sum(share * of_target) OVER so_far AS context, sum(share * in_source) OVER so_far AS own
-    FROM main.token_cells
+    FROM internal.token_cells
     JOIN marked USING (seq, idx)
     WHERE token_cells.run = run
     WINDOW so_far AS (PARTITION BY seq ORDER BY place)
@@ -62,7 +63,7 @@ even_sums AS (
     SELECT reach, steps.seq, src, visible, abs(coalesce(sum(step * context), 0)) AS context, sum(step * own) AS own
     FROM (
         SELECT reach, seq, src, visible, unnest([stop, start]) AS place, unnest([weight, -weight]) AS step
-        FROM main.even_rows
+        FROM internal.even_rows
         JOIN sources USING (reach, seq, src)
         WHERE even_rows.run = run
     ) AS steps
@@ -81,11 +82,9 @@ stored AS (
 )
 
 SELECT heads.run, layer, head, seq, doc, label, if(totalled, stored_ratio, ratio) AS lookback, uniform, src_words, dst_words
-FROM spanned_heads(run, src_span, dst_span, true) AS heads
+FROM internal.spanned_heads(run, src_span, dst_span, true) AS heads
 LEFT JOIN even USING (reach, seq)
 LEFT JOIN stored USING (layer, head, seq)
 LEFT JOIN weighed USING (layer, head, seq)
-LEFT JOIN (
-    SELECT coalesce(shares_problem(runs.run, kind), square_problem(runs.run, stack)) AS problem FROM main.runs WHERE runs.run = run
-) ON true
+LEFT JOIN (SELECT $unmet_reason AS problem FROM main.runs WHERE runs.run = run) ON true
 WHERE if(problem IS NULL, heads.run IS NOT NULL, error(problem))

@@ -30,6 +30,6 @@ even AS (
 )
 
 SELECT heads.run, layer, head, seq, doc, label, score, uniform
-FROM spanned_heads(run, src_span, dst_span, false) AS heads
+FROM internal.spanned_heads(run, src_span, dst_span, false) AS heads
 LEFT JOIN scores USING (layer, head, seq)
 LEFT JOIN even USING (reach, seq)

@@ -1,6 +1,7 @@
 -- Attention from one named span to another, or to itself. One row per run, head, sequence and pair of names.
 -- Spans that came with the corpus were totalled at ingest. Others need all the weights, or are `left_out`.
 --
+-- @needs span_weights
 -- src_span: The name of the attending span.
 -- dst_span: The name of the attended span.
 -- attention: The mean over the source's words of the sum over the target's.
@@ -11,7 +12,7 @@ WITH weighed AS (
         attention.run, layer, head, attention.seq, source.name AS src_span, target.name AS dst_span,
         sum(weight) AS total
     FROM attention
-    JOIN (SELECT DISTINCT run, seq FROM span_pairs WHERE NOT totalled) AS wanted
+    JOIN (SELECT DISTINCT run, seq FROM internal.span_pairs WHERE NOT totalled) AS wanted
         ON wanted.run = attention.run AND wanted.seq = attention.seq
     -- LEFT keeps `attention` on the streaming side of the joins.
     LEFT JOIN span_words AS source
@@ -23,7 +24,7 @@ WITH weighed AS (
 
 even AS (
     SELECT run, reach, seq, src_span, name AS dst_span, sum(received) AS even_total
-    FROM even_received(true)
+    FROM internal.even_received(true)
     JOIN span_words USING (run, seq, idx)
     GROUP BY run, reach, seq, src_span, name
 )
@@ -34,7 +35,7 @@ SELECT
     even_total / src_words AS uniform,
     src_words, dst_words
 FROM (SELECT run, layer, head, coalesce(window_tokens, 0) AS reach FROM heads)
-JOIN span_pairs USING (run)
+JOIN internal.span_pairs USING (run)
 JOIN even USING (run, reach, seq, src_span, dst_span)
 JOIN sequences USING (run, seq)
 JOIN runs USING (run)

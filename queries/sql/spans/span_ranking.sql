@@ -1,6 +1,7 @@
 -- How a head ranks the spans of one name, such as a prompt's passages, from another span:
 -- FROM span_ranking('bert', 'middle', 'opening'). One row per head, sequence and target span that the model saw.
 --
+-- @needs precise_span_weights
 -- label: The target span's label.
 -- place: Its place among the sequence's spans of that name, from 0.
 -- char_start: Where it starts in `sequences.text`, from 0.
@@ -19,14 +20,14 @@ WITH targets AS NOT MATERIALIZED (
         )
     ) AS spans
     JOIN main.words USING (seq)
-    SEMI JOIN (SELECT seq, idx FROM main.placed_words WHERE placed_words.run = run AND is_attended) USING (seq, idx)
+    SEMI JOIN (SELECT seq, idx FROM internal.placed_words WHERE placed_words.run = run AND is_attended) USING (seq, idx)
     WHERE words.run = run AND idx IS NOT NULL AND words.char_start < spans.char_end AND spans.char_start < words.char_end
 ),
 
 even AS (
     SELECT reach, seq, place, label, char_start, char_end, count(*) AS words, sum(received) AS even_total
     FROM targets
-    JOIN even_received(true) AS even USING (seq, idx)
+    JOIN internal.even_received(true) AS even USING (seq, idx)
     WHERE even.run = run AND even.src_span = src_span
     GROUP BY ALL
 ),
@@ -39,7 +40,7 @@ stored AS (
 
 weighed AS (
     SELECT layer, head, seq, place, sum(weight) AS total
-    FROM untotalled_cells(run, src_span, dst_span)
+    FROM internal.untotalled_cells(run, src_span, dst_span)
     LEFT JOIN (SELECT seq, idx AS dst, place FROM targets) USING (seq, dst)
     GROUP BY layer, head, seq, place
 )
@@ -54,8 +55,8 @@ SELECT
     count(*) OVER (PARTITION BY layer, head, seq) AS spans,
     src_words,
     words AS dst_words
-FROM spanned_heads(run, src_span, dst_span, true) AS heads
+FROM internal.spanned_heads(run, src_span, dst_span, true) AS heads
 LEFT JOIN even USING (reach, seq)
 LEFT JOIN stored USING (layer, head, seq, char_start, char_end)
 LEFT JOIN weighed USING (layer, head, seq, place)
-LEFT JOIN (SELECT rounding_error(settings) AS error FROM main.runs WHERE runs.run = run) ON true
+LEFT JOIN (SELECT internal.rounding_error(settings) AS error FROM main.runs WHERE runs.run = run) ON true

@@ -6,7 +6,7 @@
 SELECT run, seq, name, idx, form, count(*) OVER (PARTITION BY run, seq, name) AS words, attached
 FROM (
     SELECT DISTINCT run, seq, name, idx, form, attached
-    FROM spans
-    JOIN words USING (run, seq)
+    FROM main.spans
+    JOIN main.words USING (run, seq)
     WHERE idx IS NOT NULL AND words.char_start < spans.char_end AND spans.char_start < words.char_end
 )

@@ -52,7 +52,7 @@ estimates AS (
         {
             'mean': (COLUMNS(metrics)).x / (COLUMNS(metrics)).m,
             'sequences': (COLUMNS(metrics)).m::BIGINT,
-            'stderr': stderr_from_sizes(
+            'stderr': internal.stderr_from_sizes(
                 (COLUMNS(metrics)).sizes, (COLUMNS(metrics)).x / (COLUMNS(metrics)).m, (COLUMNS(metrics)).m
             ),
             'documents': (COLUMNS(metrics)).m ^ 2 / nullif((COLUMNS(metrics)).mm, 0),

@@ -8,7 +8,7 @@
 CREATE MACRO head_means(relation, metric) AS TABLE
 WITH checked AS (
     SELECT run, layer, head, doc, value, n AS rows
-    FROM metric_values(relation, metric)
+    FROM internal.metric_values(relation, metric)
     LEFT JOIN main.sequences USING (run, seq)
     WHERE CASE
         WHEN doc IS NULL

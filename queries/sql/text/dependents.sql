@@ -1,5 +1,7 @@
 -- The words that a dependency probe scores: not roots, and with both ends in the matrix.
 -- One row per run, word, and relation that it counts towards: `all`, its universal relation, and its subtype.
+--
+-- @needs all_rows, one_text
 WITH relations AS (
     SELECT
         run, seq, idx, parent,
@@ -13,4 +15,4 @@ SELECT run, seq, idx, parent, sequences.doc, relation, relation_level
 FROM relations
 LEFT JOIN sequences USING (run, seq)
 LEFT JOIN runs USING (run)  -- which the coalesce keeps an outer join: see docs/architecture.md
-WHERE relation IS NOT NULL AND coalesce(runs.sources = 'all' AND runs.stack != 'cross', true)
+WHERE relation IS NOT NULL AND coalesce($meets_needs, true)

@@ -5,5 +5,5 @@ SELECT
     run, seq, idx, word, form, special, upos, doc, label, length,
     if(is_attended, received, NULL) AS uniform_received,
     is_source, sources, is_attended
-FROM placed_words
-LEFT JOIN (SELECT * FROM even_columns WHERE reach = 0) USING (run, seq, idx)
+FROM internal.placed_words
+LEFT JOIN (SELECT * FROM internal.even_columns WHERE reach = 0) USING (run, seq, idx)

@@ -2,13 +2,14 @@
 -- FROM attention_budget('bert', 0.9). One row per head. A sequence's figure is the mean over its kept rows.
 -- A sequence does not count if a learned sink leaves one of its rows no more than the rounding error of the weights.
 --
+-- @needs shares, all_weights, weight_beside_sinks
 -- positions: How many of a row's positions it takes, from the most attended down.
 -- share: That, over the number that the row may see.
 CREATE MACRO attention_budget(run, mass) AS TABLE
 WITH sights AS NOT MATERIALIZED (
     SELECT layer, seq, idx AS src, last_seen - first_seen + 1 AS visible
     FROM main.row_sights
-    JOIN (SELECT layer, reach FROM main.layer_windows WHERE layer_windows.run = run) USING (reach)
+    JOIN (SELECT layer, reach FROM internal.layer_windows WHERE layer_windows.run = run) USING (reach)
     WHERE row_sights.run = run AND first_seen IS NOT NULL
 ),
 
@@ -48,7 +49,7 @@ lost_in_rounding AS (
     FROM sinks
     JOIN sights USING (layer, seq, src)
     -- Even in float32, `absorbed` has too few digits to say what is left of a row under 1e-5.
-    WHERE 1 - absorbed <= 1e-5 + visible * (SELECT rounding_error(settings) FROM main.runs WHERE runs.run = run)
+    WHERE 1 - absorbed <= 1e-5 + visible * (SELECT internal.rounding_error(settings) FROM main.runs WHERE runs.run = run)
 ),
 
 by_sequence AS (
@@ -69,14 +70,13 @@ SELECT
     positions, positions_stderr, even_positions AS positions_uniform,
     share, share_stderr, even_share AS share_uniform,
     share_df AS df, positions_ci_low, positions_ci_high, share_ci_low, share_ci_high
-FROM weighted_heads(run) AS heads
+FROM $checked_heads AS heads
 LEFT JOIN clustered_means(
     'by_sequence', ['layer', 'head'], ['positions', 'share', 'even_positions', 'even_share'], shares := ['share']
 ) USING (layer, head)
-LEFT JOIN (SELECT kind, rounding_error(settings) > 0 AS rounded FROM main.runs WHERE runs.run = run) ON true
+LEFT JOIN (SELECT internal.rounding_error(settings) > 0 AS rounded FROM main.runs WHERE runs.run = run) ON true
 WHERE CASE
     WHEN mass IS NULL OR mass <= 0 OR mass > 1 THEN error('The mass is a share, above 0 and at most 1, such as 0.9.')
-    WHEN kind = 'effective' THEN error(shares_problem(heads.run, kind))
     WHEN mass > 0.99 AND mass < 1 AND rounded
         THEN error('Run ' || heads.run || ' has rounded weights, too coarse for a mass over 0.99. Use --precision float32.')
     ELSE true

@@ -1,5 +1,6 @@
 -- `attention` with the words at both ends. One row per weight.
 --
+-- @needs stored_weights, small_weights
 -- src_form: The attending word.
 -- src_upos: Its part of speech.
 -- src_special: Its name, if it is a special token.

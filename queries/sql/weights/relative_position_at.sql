@@ -1,6 +1,7 @@
 -- `relative_position` for any delta, straight from `attention`: FROM relative_position_at('bert', -7).
 -- One row per head.
 --
+-- @needs all_weights, one_text
 -- attention: The mean weight from a position on the one delta away, in the sequences that have such a pair.
 CREATE MACRO relative_position_at(run, delta) AS TABLE
 WITH long_enough AS (
@@ -22,7 +23,7 @@ totals AS (
 
 by_sequence AS (
     SELECT heads.run, layer, head, doc, coalesce(total, 0) / cells AS attention, uniform
-    FROM square_heads(run) AS heads
+    FROM $checked_heads AS heads
     JOIN long_enough USING (reach)
     LEFT JOIN totals USING (layer, head, seq)
 )

@@ -1,16 +1,17 @@
 -- Attention from one form to another (Signorelli 2021, 4.2):
 -- FROM token_to_token('bert', '[SEP]', '[SEP]'). One row per head.
 --
+-- @needs all_weights
 -- attention: From each src_form, the mean weight on all the dst_forms, in the sequences that have both.
 CREATE MACRO token_to_token(run, src_form, dst_form) AS TABLE
 WITH sources AS NOT MATERIALIZED (
     SELECT seq, idx AS src, doc, 1 / count(*) OVER (PARTITION BY seq) AS part
-    FROM main.placed_words
+    FROM internal.placed_words
     WHERE placed_words.run = run AND form = src_form AND is_source
 ),
 
 targets AS NOT MATERIALIZED (
-    SELECT seq, idx FROM main.placed_words WHERE placed_words.run = run AND form = dst_form AND is_attended
+    SELECT seq, idx FROM internal.placed_words WHERE placed_words.run = run AND form = dst_form AND is_attended
 ),
 
 totals AS (
@@ -23,15 +24,15 @@ totals AS (
 
 even AS (
     SELECT reach, seq, doc, abs(round(sum(if(place >= start AND place < stop, part * weight * share, 0)), 12)) AS uniform
-    FROM (SELECT * FROM main.even_rows WHERE even_rows.run = run)
+    FROM (SELECT * FROM internal.even_rows WHERE even_rows.run = run)
     JOIN sources USING (seq, src)
-    JOIN (SELECT seq, place, share FROM main.token_cells JOIN targets USING (seq, idx) WHERE token_cells.run = run) USING (seq)
+    JOIN (SELECT seq, place, share FROM internal.token_cells JOIN targets USING (seq, idx) WHERE token_cells.run = run) USING (seq)
     GROUP BY reach, seq, doc
 ),
 
 by_sequence AS (
     SELECT heads.run, layer, head, doc, coalesce(total, 0) AS attention, uniform
-    FROM weighted_heads(run) AS heads
+    FROM $checked_heads AS heads
     JOIN even USING (reach)
     LEFT JOIN totals USING (layer, head, seq)
 )

@@ -1,0 +1,55 @@
+"""The list of runs that `attnwh ls` shows, with notes on those that are unusual, unfinished or damaged."""
+
+from collections import defaultdict
+
+from rich.filesize import decimal
+
+from attnwh.queries.damage import unmet
+from attnwh.queries.session import Session, Stream
+from attnwh.schema import Folder, dependencies, staging
+from attnwh.support import files, note
+
+RUNS = """
+    SELECT run, model, corpus, sequences, skipped, layers, heads, stored,
+        MAP($1::VARCHAR[], $2::VARCHAR[])[run] AS size, concat_ws('; ',
+        CASE WHEN list_contains($3::VARCHAR[], run) THEN 'DAMAGED' END,
+        CASE WHEN stack != 'encoder' THEN '--stack ' || stack END,
+        CASE WHEN kind != 'raw' THEN kind || ' attention' END,
+        CASE WHEN sources != 'all' THEN 'only the rows of ' || sources END,
+        CASE WHEN annotator = 'none' THEN '--annotator none: no rows in the part-of-speech and dependency views' END,
+        CASE WHEN level = 'token' THEN '--level token: no rows in the dependency views' END,
+        MAP($1::VARCHAR[], $5::VARCHAR[])[run] || ': only the sequences before an --append'
+    ) AS notes
+    FROM (FROM runs WHERE {} UNION ALL BY NAME SELECT unnest($4::VARCHAR[]) AS run)  -- $4 have lost their row
+    ORDER BY run
+"""
+
+
+def runs(session: Session) -> Stream:
+    folder = session.folder
+    for key in sorted(path.name for path in folder.staging.glob(staging.run_key("*"))):
+        locked = folder.is_locked(key)  # first, since this waits a moment, in which the writer may finish
+        if plan := staging.unfinished(folder, key):
+            state = "being written" if locked or folder.is_locked(key) else "unfinished: repeat its ingest, or drop it"
+            name = plan["target"].removeprefix("run=")
+            if name in folder.run_names():  # and is whole
+                name, state = f"An --append or --replace of {name}", state.replace("drop it", "run `attnwh repair`")
+            note(f"{name} is {state}.")
+    query, names = RUNS.format(session.sound_rows()), folder.run_names()
+    for damage in session.damage:
+        note(str(damage))
+    for line in [*unmet.missing_runs(folder), *unmet.unchecked_spans(folder)] if names else []:
+        note(line)
+    sizes = [decimal(files.size(folder.run_path(name))) for name in names]
+    rowless = [each.run for each in session.damage if not each.spares_row]
+    partial = _before_append(folder)
+    damaged = [each.run for each in session.damage]
+    return session.stream(query, [names, sizes, damaged, rowless, [partial.get(name) for name in names]])
+
+
+def _before_append(folder: Folder) -> dict[str, str]:
+    """By run, the analyses that do not cover what has been appended since."""
+    analyses = defaultdict(set)
+    for result, _, _ in dependencies.before_append(folder.path):
+        analyses[result.run_name].add(result.home.name.partition(".")[0])
+    return {run: ", ".join(sorted(names)) for run, names in analyses.items()}

@@ -1,0 +1,58 @@
+"""Hints for a query that asks for a run, a layer or a head that does not exist."""
+
+from contextlib import suppress
+
+from more_itertools import consecutive_groups
+
+from attnwh.queries.library import literal
+from attnwh.queries.needs.reading import QueryReads
+from attnwh.queries.session import Session
+from attnwh.support import AttnwhError, unknown
+
+
+def unknown_runs(session: Session, reads: QueryReads) -> list[str]:
+    """Return a hint for each run that a query selects and the warehouse does not have."""
+    selected = {str(run) for reference in reads.references for run in reference.filters.get("run", ())}
+    with suppress(AttnwhError):  # an export of single relations may lack `runs`
+        known = _run_names(session) if selected else []
+        return [str(unknown("run", run, known, "ls")) for run in sorted(selected.difference(known))]
+    return []
+
+
+def _run_names(session: Session) -> list[str]:
+    if session.standalone:
+        return [row["run"] for row in session.rows("SELECT run FROM main.runs")]
+    return list(session.folder.run_names())
+
+
+def unknown_layers_and_heads(session: Session, reads: QueryReads) -> list[str]:
+    """For an empty result, return a hint for each layer or head that the query selects and its runs lack."""
+    hints = []
+    with suppress(AttnwhError):
+        for reference in reads.references:
+            for column in ("layer", "head"):
+                selected = {number for number in reference.filters.get(column, ()) if isinstance(number, int)}
+                if selected:
+                    runs = sorted(map(str, reference.filters.get("run", ())))
+                    hints += _unknown_numbers(session, column, selected, runs)
+    return list(dict.fromkeys(hints))
+
+
+def _unknown_numbers(session: Session, column: str, selected: set[int], runs: list[str]) -> list[str]:
+    condition = f"run IN ({', '.join(map(literal, runs))})" if runs else "true"
+    rows = session.rows(f"SELECT DISTINCT {column} AS number FROM main.heads WHERE {condition} ORDER BY number")
+    stored = [row["number"] for row in rows]
+    missing = sorted(selected.difference(stored))
+    if not stored or not missing:
+        return []
+    where = f"run {' or '.join(runs)}" if runs else "any run"
+    return [
+        f"No attention is stored for {column} {' or '.join(map(str, missing))} in {where}. "
+        f"The stored {column}s are {_as_ranges(stored)}. Layers and heads count from 1."
+    ]
+
+
+def _as_ranges(numbers: list[int]) -> str:
+    """Write 1, 2, 3, 7 as `1 to 3, 7`."""
+    groups = [list(group) for group in consecutive_groups(numbers)]
+    return ", ".join(f"{group[0]} to {group[-1]}" if len(group) > 1 else str(group[0]) for group in groups)

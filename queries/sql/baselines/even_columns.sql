@@ -1,3 +1,0 @@
--- What `focus.received` would be for the head of `even_rows`. One row per run, reach, sequence and idx.
-SELECT run, reach, seq, idx, received
-FROM even_received(false)

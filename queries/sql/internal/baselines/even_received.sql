@@ -1,0 +1,30 @@
+-- What `focus.received` would be for the head of `even_rows`: FROM internal.even_received(false).
+-- One row per run, reach, sequence, src_span and idx.
+--
+-- src_span: With `by_span`, the name of the span whose rows are summed. Otherwise NULL, and all kept rows are.
+-- received: The sum of the position's column.
+CREATE MACRO internal.even_received(by_span) AS TABLE
+WITH steps AS (
+    SELECT
+        run, reach, seq, name, NULL::INTEGER AS idx, NULL::DOUBLE AS share,
+        unnest([start, stop]) AS place, unnest([weight, -weight]) AS step
+    FROM internal.even_rows
+    LEFT JOIN (SELECT run, seq, name, idx AS src FROM main.span_words WHERE by_span) USING (run, seq, src)
+    UNION ALL
+    SELECT run, reach, seq, name, idx, share, place, 0
+    FROM internal.token_cells
+    JOIN internal.reaches USING (run)
+    LEFT JOIN (SELECT DISTINCT run, seq, name FROM main.span_words WHERE by_span) USING (run, seq)
+),
+
+levels AS (
+    SELECT *, sum(step) OVER (PARTITION BY run, reach, seq, name ORDER BY place) AS level
+    FROM steps
+    WHERE by_span = (name IS NOT NULL)
+)
+
+-- Rounded, so that steps which cancel leave exactly 0.
+SELECT run, reach, seq, name AS src_span, idx, abs(round(sum(level * share), 12)) AS received
+FROM levels
+WHERE idx IS NOT NULL
+GROUP BY run, reach, seq, name, idx

@@ -1,2 +1,0 @@
--- Whether a column of `head_sequences` is a share, as opposed to a distance or an entropy in bits.
-CREATE MACRO is_share(measure) AS measure NOT IN ('distance', 'abs_distance', 'entropy', 'cls_entropy')
