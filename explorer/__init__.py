@@ -1,1 +1,1 @@
-"""The explorer, the report and `show`: their server, their panels of data, and the JavaScript that draws them."""
+"""The explorer, the report and `show`: the server, the panels that supply data, and the JavaScript that draws it."""

@@ -1,7 +1,7 @@
-"""Opening the explorer in a browser without showing its token to the machine's other users.
+"""Opens the explorer in a browser without revealing its token to the machine's other users.
 
-Anyone can read a browser's command line. So the browser is given a file that only this user can read, and the file
-sends it on to the address.
+Any user can read a browser's command line, so the address is not put there. Instead the browser opens a file that only
+this user can read, and that file redirects it to the address.
 """
 
 import atexit
@@ -14,7 +14,7 @@ from pathlib import Path
 
 from attnwh.support import files, first_line, note
 
-LIFETIME = 120  # seconds, in which even a browser that has yet to start will have read the file
+LIFETIME = 120  # seconds until the file is deleted, which is long enough for a browser to start and read it
 PAGE = """<!doctype html>
 <meta charset="utf-8">
 <meta http-equiv="refresh" content="0;url={url}">
@@ -24,10 +24,10 @@ PAGE = """<!doctype html>
 
 
 class Redirect:
-    """The file that leads a browser to `url`. It lasts until it is removed, its time is up or the program ends."""
+    """A file that redirects a browser to `url`. It is deleted by `remove`, after LIFETIME, or when the program ends."""
 
     def __init__(self, url: str) -> None:
-        # A browser in a sandbox, as Ubuntu's snaps are, can read neither /tmp nor the home folder's hidden files.
+        # A sandboxed browser, such as an Ubuntu snap, can read neither /tmp nor the home folder's hidden files.
         descriptor, name = tempfile.mkstemp(prefix="attnwh-explorer-", suffix=".html", dir=Path.home())
         self.path = Path(name)
         files.PROVISIONAL.add(self.path)
@@ -45,10 +45,10 @@ class Redirect:
 
 
 def open_in_browser(url: str) -> Redirect | None:
-    """Start the browser, and do not wait for it. Gives the file that it will read, if one could be written."""
+    """Start the browser in the background. Returns the redirect file, or None if it could not be written."""
     try:
         redirect = Redirect(url)
-    except (OSError, RuntimeError) as error:  # the latter if there is no home folder
+    except (OSError, RuntimeError) as error:  # Path.home() raises RuntimeError if there is no home folder
         note(f"No browser was opened, because the home folder cannot be written to ({first_line(error)}).")
         return None
 

@@ -1,4 +1,4 @@
-"""Who gets an answer: only a browser on this machine, on the explorer's own page, that has the token."""
+"""Access control: a request must come from this machine, from the explorer's own page, and with the token."""
 
 import secrets
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from starlette.requests import HTTPConnection
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-LOOPBACK = ("127.0.0.1", "localhost")  # on any port, so that a tunnel may have its own
+LOOPBACK = ("127.0.0.1", "localhost")  # any port is accepted, since an SSH tunnel may use a different one
 HEADERS = [
     (b"cache-control", b"no-store"),
     (b"referrer-policy", b"same-origin"),
@@ -18,6 +18,8 @@ HEADERS = [
 
 @dataclass(frozen=True)
 class Guard:
+    """ASGI middleware that refuses all other requests with status 403, and adds HEADERS to every response."""
+
     app: ASGIApp
     token: str
 
@@ -26,15 +28,17 @@ class Guard:
             await send({**message, "headers": message["headers"] + HEADERS} if "headers" in message else message)
 
         refusal = self._refusal(HTTPConnection(scope))
-        await (PlainTextResponse(refusal, 403) if refusal else self.app)(scope, receive, with_headers)
+        handler = PlainTextResponse(refusal, 403) if refusal else self.app
+        await handler(scope, receive, with_headers)
 
     def _refusal(self, request: HTTPConnection) -> str | None:
         host = request.headers.get("host", "")
         name, _, port = host.partition(":")
-        if name not in LOOPBACK or not (port or "80").isdecimal():  # a site may point its own name at this machine
+        # This stops DNS rebinding, in which another site makes its own name resolve to this machine.
+        if name not in LOOPBACK or not (port or "80").isdecimal():
             return "The explorer answers only at 127.0.0.1 and localhost."
         if request.headers.get("origin", f"http://{host}") != f"http://{host}":
-            return "The explorer answers only its own page."
+            return "The explorer answers only requests from its own page."
         if not secrets.compare_digest(request.query_params.get("token", "").encode(), self.token.encode()):
-            return "The token is missing, or is that of an earlier start. Open the address that `attnwh ui` printed."
+            return "The token is missing, or is from an earlier start. Open the address that `attnwh ui` printed."
         return None

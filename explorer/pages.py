@@ -1,7 +1,7 @@
-"""Pages that hold all they need: one template, a JavaScript module for each page, and the components that they share.
+"""Builds self-contained HTML pages from one template, a JavaScript module for each page, and shared components.
 
-A page's text goes in as JSON, and its module sets it as text nodes. An import map holds the modules themselves, so a
-page is one file that fetches nothing.
+A page's data is embedded as JSON, and its module adds that to the document only as text nodes. The modules themselves
+are embedded in an import map, so that a page is a single file that fetches nothing.
 """
 
 import base64
@@ -20,13 +20,11 @@ POLICY = "default-src 'none'; script-src 'unsafe-inline' 'unsafe-eval' data:; st
 
 
 def render(page: str, title: str, data: object = None, *, served: bool = False) -> str:
-    """The page whose module is assets/PAGE.js. Only one that is `served` may ask its server for more."""
-    names = [f"{page}.js"]
-    for name in names:  # which grows
-        names += [other for other in IMPORT.findall(_asset(name)) if other not in names]
+    """The HTML of the page whose module is assets/PAGE.js. Only a `served` page may send requests to its server."""
+    names = _with_imports(f"{page}.js")
     return _template().render(
         title=title,
-        policy=POLICY + "; connect-src 'self'" * served,
+        policy=f"{POLICY}; connect-src 'self'" if served else POLICY,
         style=Markup(_asset("page.css") + (_asset("explorer/explorer.css") if served else "")),
         vega=_vega() if "components/chart.js" in names else "",
         modules={"imports": {name: f"data:text/javascript;base64,{_base64(_asset(name).encode())}" for name in names}},
@@ -35,12 +33,20 @@ def render(page: str, title: str, data: object = None, *, served: bool = False) 
     )
 
 
+def _with_imports(module: str) -> list[str]:
+    """A module's name, followed by the names of all the modules that it imports, directly or not."""
+    names = [module]
+    for name in names:  # the loop also visits the names that it appends
+        names += [imported for imported in IMPORT.findall(_asset(name)) if imported not in names]
+    return names
+
+
 def as_json(data: object) -> bytes:
     return to_json(data, inf_nan_mode="null")
 
 
 def packed(data: object) -> str:
-    """A large part of a page's data, for `unpacked` in dom.js."""
+    """Compress a large part of a page's data. `decompressJson` in dom.js reverses this."""
     return _base64(gzip.compress(as_json(data), 6, mtime=0))
 
 
@@ -61,6 +67,7 @@ def _template() -> jinja2.Template:
 
 @cache
 def _vega() -> Markup:
+    """Vega's JavaScript, escaped so that nothing in it ends the <script> element early."""
     import vl_convert
 
     bundle = vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;")

@@ -1,4 +1,4 @@
-"""The explorer's process: a socket on loopback, a token, and the threads that serve and look ahead."""
+"""Starts and stops the explorer's server, which listens on 127.0.0.1 and runs in background threads."""
 
 import secrets
 import socket
@@ -9,8 +9,8 @@ import uvicorn
 
 from attnwh.explorer.browser import open_in_browser
 from attnwh.explorer.guard import Guard
-from attnwh.explorer.readers import Readers
 from attnwh.explorer.routes import application
+from attnwh.explorer.session_pool import SessionPool
 from attnwh.explorer.settings import UiSettings
 from attnwh.schema import Folder
 from attnwh.support import AttnwhError, note
@@ -23,26 +23,27 @@ class Explorer:
     """A running explorer. It serves at `url` until it is closed, or the program ends."""
 
     def __init__(self, folder: Folder, settings: UiSettings) -> None:
-        self._readers, token = Readers(folder), secrets.token_urlsafe(24)
-        if self._readers.exists():
-            with self._readers.reader():  # a file that is no catalog is better refused now
+        self._pool = SessionPool(folder)
+        token = secrets.token_urlsafe(24)
+        if self._pool.exists():
+            with self._pool.reader():  # fail now, rather than in the browser, if the file is not a warehouse
                 pass
         else:
-            note(f"There is no warehouse at {folder.catalog} yet. It will appear once you ingest. Or give --db.")
+            note(f"There is no warehouse at {folder.catalog} yet. Ingest a run to create it, or give another --db.")
         try:
             listening = socket.create_server((HOST, settings.port or 0))
         except OSError as error:
             raise AttnwhError(
-                f"Port {settings.port} cannot be used ({error.strerror}). Give another --port, or none."
+                f"Port {settings.port} cannot be used ({error.strerror}). Give another --port, or leave it out."
             ) from None
         self.url = f"http://{HOST}:{listening.getsockname()[1]}/?token={token}"
-        self._app = application(self._readers)
+        self._app = application(self._pool)
         self._app.state.stopping = False
         config = uvicorn.Config(Guard(self._app, token), log_config=None, access_log=False, lifespan="off", ws="none")
         self._server = uvicorn.Server(config)
         self._threads = [
             threading.Thread(target=self._server.run, args=([listening],), daemon=True),
-            threading.Thread(target=self._readers.rank_ahead, daemon=True),
+            threading.Thread(target=self._pool.prefetch_ranks, daemon=True),
         ]
         for thread in self._threads:
             thread.start()
@@ -50,7 +51,10 @@ class Explorer:
 
     def wait(self) -> None:
         """Serve until Ctrl-C."""
-        note("The explorer is at that address. If no page opens, paste it into your browser. Ctrl-C stops it.")
+        note(
+            "The explorer is running at the address above. "
+            "If no page opens, paste it into your browser. Ctrl-C stops it."
+        )
         with self:
             self._threads[0].join()
 
@@ -60,9 +64,9 @@ class Explorer:
         self._server.should_exit = self._app.state.stopping = True
         for thread in self._threads:
             while thread.is_alive():
-                self._readers.interrupt()
+                self._pool.interrupt()
                 thread.join(POLL)
-        self._readers.close()
+        self._pool.close()
 
     def __enter__(self) -> Self:
         return self

@@ -1,4 +1,4 @@
-"""Words shaded by weight. Each line ends with its largest weight, so that it says something without colour too."""
+"""Prints words shaded by weight. Each line ends with its largest weight, so that it is useful without colour too."""
 
 import io
 import math
@@ -9,13 +9,13 @@ from rich.text import Text
 
 from attnwh.support import printable
 
-Line = tuple[str, list[float]]  # its name, and a weight for each word: NaN if none is stored
+Line = tuple[str, list[float]]  # the line's label, and a weight for each word, which is NaN if it is not stored
 DARKEST = (8, 69, 148)
 
 
 def for_terminal(heading: str, forms: list[str], lines: list[Line]) -> str:
     console = Console(force_jupyter=False)
-    if console.color_system == "standard":  # sixteen colours have no shades, and such terminals mostly know 256
+    if console.color_system == "standard":  # 16 colours are too few, and most such terminals support 256
         console = Console(force_jupyter=False, color_system="256")
     with console.capture() as captured:
         console.print(Text(printable(heading)), _table(forms, lines))
@@ -45,6 +45,6 @@ def _table(forms: list[str], lines: list[Line]) -> Table:
 def _style(weight: float) -> str:
     if math.isnan(weight):
         return "dim"
-    depth = math.sqrt(min(max(weight, 0), 1))  # small weights would all look white
-    red, green, blue = (round(255 + (channel - 255) * depth) for channel in DARKEST)
-    return f"{'#ffffff' if depth > 0.6 else '#000000'} on rgb({red},{green},{blue})"
+    intensity = math.sqrt(min(max(weight, 0), 1))  # without the square root, small weights would all look white
+    red, green, blue = (round(255 + (channel - 255) * intensity) for channel in DARKEST)
+    return f"{'#ffffff' if intensity > 0.6 else '#000000'} on rgb({red},{green},{blue})"

@@ -1,4 +1,4 @@
-"""`attnwh show`: one sequence, as shaded words or as a page."""
+"""`attnwh show`: one sequence's attention, as shaded words in a terminal or as an HTML page."""
 
 import html
 from dataclasses import dataclass
@@ -12,11 +12,11 @@ from attnwh.queries.export.paths import ShortPaths, names_document
 from attnwh.queries.session import Session
 from attnwh.support import AttnwhError, Row, printable
 
-PAGE_CELLS = 3_000_000  # 16 MB
-TERMINAL_ROWS = 60
+PAGE_CELLS = 3_000_000  # the most weights that a page with several heads embeds, which is 16 MB
+TERMINAL_ROWS = 60  # a sequence with more rows is summarised in one line for each layer
 LONGEST_PAGE = 4096  # positions; one head then takes 90 MB
 
-ROWS = "SELECT count(DISTINCT idx) AS rows FROM focus WHERE run = $run AND seq = $seq AND top_any IS NOT NULL"
+ROW_COUNT = "SELECT count(DISTINCT idx) AS rows FROM focus WHERE run = $run AND seq = $seq AND top_any IS NOT NULL"
 RECEIVED = """
 SELECT layer, list(received ORDER BY idx) AS received
 FROM (
@@ -31,6 +31,8 @@ ORDER BY layer"""
 
 @dataclass(frozen=True, repr=False)
 class Shown:
+    """What `show` returns. It prints as shaded words, and appears as an interactive page in a notebook."""
+
     _heading: str
     _lines: list[shading.Line]
     _forms: list[str]
@@ -54,48 +56,55 @@ class Shown:
 def show(session: Session, settings: ShowSettings) -> Shown:
     session.begin(only=[settings.run])
     key: Row = {"run": settings.run, "seq": settings.seq}
-    run = (reader := Reader(session)).run(settings.run)
-    found, heads = sequence.text(reader, **key), list(reader.heads(settings.run))
+    reader = Reader(session)
+    run = reader.run(settings.run)
+    text = sequence.text(reader, **key)
+    heads = list(reader.heads(settings.run))
     if settings.head is not None:
-        reader.head(settings.run, settings.head)
-    words, first, crosses = found["words"], found["first"], run["stack"] == "cross"
+        reader.head(settings.run, settings.head)  # raises an error if the run has no such head
+    # In cross-attention, the words from `first` on attend to those before it. Otherwise `first` is 0.
+    words, first = text["words"], text["first"]
     size, rows, columns = len(words), words[first:], words[: first or None]
 
     page = None
-    offered = _offered(heads, settings.head, size, len(rows) * len(columns)) if run["stored"] != "none" else []
-    if offered:
-        if names_document(found["meta"]):
-            found["meta"] = ShortPaths(session).value("meta", found["meta"])
-        weights = sequence.weights(reader, found, offered)
-        data = sequence.holding(reader, found, offered, weights) | {"head": settings.head or offered[0]}
+    on_page = _heads_that_fit(heads, settings.head, size, len(rows) * len(columns)) if run["stored"] != "none" else []
+    if on_page:
+        if names_document(text["meta"]):
+            text["meta"] = ShortPaths(session).value("meta", text["meta"])
+        weights = sequence.weights(reader, text, on_page)
+        data = sequence.holding(reader, text, on_page, weights) | {"head": settings.head or on_page[0]}
         page = pages.render("show", f"{settings.run}, seq {settings.seq}", data)
     if settings.output is not None:
         if page is None:
             too_long = f"Sequence {settings.seq} is too long for a page of all heads. Choose one with --head."
             if size > LONGEST_PAGE:
-                too_long = f"A page holds {LONGEST_PAGE:,} positions, and this has {size:,}. Query `edges` instead."
+                too_long = (
+                    f"Sequence {settings.seq} has {size:,} positions, and a page holds at most {LONGEST_PAGE:,}. "
+                    "Query `edges` instead."
+                )
             raise AttnwhError(run["weights_problem"] if run["stored"] == "none" else too_long)
         with session.folder.output(settings.output) as file:
             file.write_text(page, encoding="utf-8")
 
     heading = f"{settings.run}, seq {settings.seq}"
-    if settings.head and offered and len(rows) <= TERMINAL_ROWS:
-        heading += f", head {settings.head}: where each word{' of the target' * crosses} attends."
-        matrix = weights[offered.index(settings.head)]
+    of_target, of_source = (" of the target", " of the source") if run["stack"] == "cross" else ("", "")
+    if settings.head and on_page and len(rows) <= TERMINAL_ROWS:
+        heading += f", head {settings.head}: where each word{of_target} attends."
+        matrix = weights[on_page.index(settings.head)]
         lines = [(word["form"], row.tolist()) for word, row in zip(rows, matrix, strict=True)]
     else:
         whose = f"head {settings.head}" if settings.head else "mean of each layer's heads"
-        heading += f", {whose}: the share of attention that each word{' of the source' * crosses} receives."
+        heading += f", {whose}: the share of attention that each word{of_source} receives."
         received = session.rows(RECEIVED, key | {"heads": [settings.head] if settings.head else heads})
-        kept = session.rows(ROWS, key)[0]["rows"]
-        lines = [(f"layer {row['layer']}", [total / kept for total in row["received"]]) for row in received]
+        row_count = session.rows(ROW_COUNT, key)[0]["rows"]
+        lines = [(f"layer {row['layer']}", [total / row_count for total in row["received"]]) for row in received]
     if settings.head and run["weights_problem"]:
         heading += f" Not every weight can be shown. {run['weights_problem']}"
     return Shown(heading, lines, [word["form"] for word in columns], page, settings.output)
 
 
-def _offered(heads: list[str], chosen: str | None, size: int, cells: int) -> list[str]:
-    """The heads that fit on a page: all, else the chosen one's layer, else that head alone."""
+def _heads_that_fit(heads: list[str], chosen: str | None, size: int, cells: int) -> list[str]:
+    """The heads to embed in a page: all of them if they fit, or else the chosen head's layer, or else that head."""
     if size > LONGEST_PAGE:
         return []
     if len(heads) * cells <= PAGE_CELLS or len(heads) == 1:

@@ -1,1 +1,1 @@
-"""Heads compared: with each other, across inputs, and between two runs."""
+"""Analyses that compare heads: with each other, across inputs, and between two runs."""

@@ -1,6 +1,7 @@
 """Jensen-Shannon divergence between heads: JSD(p, q) = H((p + q) / 2) - (H(p) + H(q)) / 2, in bits.
 
-Summed over a matrix's rows, each entropy is one sum over all its cells, so the rows need not be told apart.
+The sum of the entropies of a matrix's rows is just one sum over all its cells. So these functions take each matrix as a
+flat array, and need not know where its rows end. The "mixed entropy" of p and q is H((p + q) / 2).
 """
 
 import math
@@ -13,25 +14,25 @@ from numpy.typing import NDArray
 from attnwh.support import Floats
 from attnwh.support.kernels import compiled, plogp, prange, threaded
 
-BLOCK = 1024  # cells at a time: all heads' stay in cache, and a float32 sum stays exact enough
-GPU_BLOCK = 1 << 26  # pairs times cells
+BLOCK = 1024  # cells at a time, so that all heads' blocks fit in the cache and a float32 sum stays accurate
+GPU_BLOCK = 1 << 26  # on a GPU, the most values (pairs of heads times cells) to compute at once
 
 
 def all_pairs(weights: Floats, n: int, device: torch.device) -> NDArray[Any]:
-    """The JSD between every two heads, as [head, head], from one sequence's [head, cell]: the mean over its n rows."""
+    """The JSD between every two heads, [head, head], averaged over a sequence's n rows. `weights` is [head, cell]."""
     if device.type == "cpu":
         mixed = np.zeros((len(weights), len(weights)))
         _mixed_entropies(weights, mixed)
         mixed += np.triu(mixed, 1).T
     else:
         mixed = mixed_entropies_in_torch(torch.from_numpy(weights).to(device))
-    own = np.diag(mixed)
-    return np.asarray(np.maximum(0, mixed - (own[:, None] + own) / 2) / n)
+    entropy = np.diag(mixed)  # a head mixed with itself is just that head
+    return np.asarray(np.maximum(0, mixed - (entropy[:, None] + entropy) / 2) / n)
 
 
 def head_by_head(first: Floats, second: Floats, n: int) -> NDArray[Any]:
-    """The JSD of each head with itself in another run, from one sequence's two [head, cell]."""
-    return np.asarray(np.maximum(0, _paired(first, second) / n))
+    """The JSD between each head of one run and the same head of another, averaged over a sequence's n rows."""
+    return np.asarray(np.maximum(0, _summed_divergences(first, second) / n))
 
 
 def mixed_entropies_in_torch(weights: torch.Tensor) -> NDArray[Any]:
@@ -51,17 +52,17 @@ def _mixed_entropy(p: Floats, q: Floats) -> Any:
 
 @threaded
 def _mixed_entropies(weights: Floats, mixed: Any) -> None:
-    """Fill the upper triangle with H((p + q) / 2). Long and short rows alternate, so that threads share evenly."""
+    """Fill the upper triangle of `mixed`. Its long and short rows alternate, so that each thread gets equal work."""
     heads = len(weights)
-    for turn in prange(heads):
-        g = np.int64(turn) // 2 if turn % 2 == 0 else heads - 1 - np.int64(turn) // 2
+    for task in prange(heads):
+        g = np.int64(task) // 2 if task % 2 == 0 else heads - 1 - np.int64(task) // 2
         for start in range(0, weights.shape[1], BLOCK):
             for h in range(g, heads):
                 mixed[g, h] += _mixed_entropy(weights[g, start : start + BLOCK], weights[h, start : start + BLOCK])
 
 
 @threaded
-def _paired(first: Floats, second: Floats) -> NDArray[Any]:
+def _summed_divergences(first: Floats, second: Floats) -> NDArray[Any]:
     total = np.zeros(len(first))
     for head in prange(len(first)):
         for start in range(0, first.shape[1], BLOCK):

@@ -1,1 +1,1 @@
-"""Probes: what the heads and the hidden states know of syntax, coreference and answers."""
+"""Probes: how much the heads and the hidden states encode about syntax, coreference and answers."""

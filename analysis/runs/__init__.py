@@ -1,4 +1,4 @@
-"""Reading a stored run, for the analyses: its weights, its words, and its model with its exact input."""
+"""Helpers with which analyses read a stored run: its weights, its words, and its model with the exact inputs."""
 
 from attnwh.analysis.runs.means import Means, documents
 from attnwh.analysis.runs.settings import FirstSequences, ReplaySettings, RunSubset

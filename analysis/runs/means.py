@@ -1,6 +1,7 @@
-"""Means over sequences with the document-clustered standard error of docs/metrics.md, as they stream by.
+"""Streaming means over sequences, with standard errors that are clustered by document (see docs/metrics.md).
 
-This is for figures that are too many to keep by sequence, such as one for each pair of heads. The others use SQL.
+This is for values that are too many to store for each sequence, such as one for each pair of heads. All other means are
+computed in SQL.
 """
 
 from collections import Counter
@@ -16,7 +17,7 @@ from attnwh.schema import Run
 
 
 def documents(session: Session, run: Run) -> dict[int, int]:
-    """Each sequence's document, by its number."""
+    """Map each seq to the number of its document."""
     query = "SELECT seq, number FROM sequences JOIN documents USING (run, doc) WHERE run = ? ORDER BY seq"
     seqs, numbers = (column.to_pylist() for column in session.table(query, [run.name]).columns)
     return dict(zip(seqs, numbers, strict=True))
@@ -24,19 +25,20 @@ def documents(session: Session, run: Run) -> dict[int, int]:
 
 @dataclass(frozen=True)
 class Estimates:
-    """Arrays of one shape. They are NaN where there is too little."""
+    """Arrays that all have the same shape. A value is NaN where there is too little data to estimate it."""
 
     mean: NDArray[Any]
     stderr: NDArray[Any]
-    n: NDArray[Any]  # the sum of m
-    documents: NDArray[Any]  # their effective number
+    n: NDArray[Any]  # the total count, sum(m)
+    documents: NDArray[Any]  # the effective number of documents, which is lower if their sizes differ
 
 
 class Means:
-    """Accumulates sum(x) / sum(m), cell by cell. `add` each sequence once. Only unfinished documents are held.
+    """Accumulates the mean sum(x) / sum(m), where each sequence has an array of sums x and a count m.
 
-    A document's weight depends on its share of the `total` of m, so that must be known from the start. By default each
-    sequence has m = 1.
+    Call `add` exactly once for each sequence in `docs`. A document's sums are held only until its last sequence has
+    been added. Its weight in the standard error depends on its share of the `total` count, so the total must be known
+    from the start. By default each sequence has m = 1. `sizes` is the number of sequences in each document.
     """
 
     def __init__(
@@ -44,37 +46,38 @@ class Means:
     ) -> None:
         self._docs, self._sizes = docs, sizes or Counter(docs.values())
         self._total = np.asarray(len(docs) if total is None else total, float)
-        self._open: dict[int, tuple[Any, Any, int]] = {}
+        self._unfinished: dict[int, tuple[Any, Any, int]] = {}  # by document: x, m and the sequences added so far
         self._sums: list[Any] = [0] * 6
 
     def add(self, seq: int, x: ArrayLike, m: ArrayLike = 1) -> None:
         self._add(self._docs[seq], np.asarray(x, float), np.asarray(m, float), 1)
 
     def part(self, seqs: list[int]) -> "Means":
-        """An empty accumulator for some of the sequences, to be filled elsewhere and merged."""
+        """An empty accumulator for some of the sequences, for a worker to fill. Pass it to `merge` afterwards."""
         docs = {seq: self._docs[seq] for seq in seqs}
         return Means(docs, self._total, {doc: self._sizes[doc] for doc in docs.values()})
 
     def merge(self, part: "Means") -> None:
         self._sums = [ours + theirs for ours, theirs in zip(self._sums, part._sums, strict=True)]
-        for doc, sums in part._open.items():
+        for doc, sums in part._unfinished.items():
             self._add(doc, *sums)
 
     def _add(self, doc: int, x: Any, m: Any, sequences: int) -> None:
-        total, count, seen = self._open.get(doc, (0, 0, 0))
-        self._open[doc] = (total + x, count + m, seen + sequences)
-        if seen + sequences == self._sizes[doc]:
-            self._close(doc)
+        old_x, old_m, added = self._unfinished.get(doc, (0, 0, 0))
+        self._unfinished[doc] = (old_x + x, old_m + m, added + sequences)
+        if added + sequences == self._sizes[doc]:
+            self._finish_document(doc)
 
-    def _close(self, doc: int) -> None:
-        x, m, _ = self._open.pop(doc)
-        weight = self._total / np.where(m < self._total, self._total - m, np.nan)  # as `document_weight` in SQL
+    def _finish_document(self, doc: int) -> None:
+        x, m, _ = self._unfinished.pop(doc)
+        # The same weight as the SQL macro `document_weight` gives.
+        weight = self._total / np.where(m < self._total, self._total - m, np.nan)
         sums = (x, m, m * m, weight * x * x, weight * x * m, weight * m * m)
         self._sums = [old + new for old, new in zip(self._sums, sums, strict=True)]
 
     def result(self) -> Estimates:
         x, m, squared_sizes, xx, xm, mm = np.broadcast_arrays(*self._sums)
-        if self._open or np.any(m != self._total):
+        if self._unfinished or np.any(m != self._total):
             raise RuntimeError("A mean was taken before each of its sequences had been added once.")
         with np.errstate(all="ignore"):
             mean = x / m
@@ -83,7 +86,7 @@ class Means:
 
 
 def pooled(rows: Sequence[tuple[int, ArrayLike, ArrayLike]]) -> Estimates:
-    """The same for sequences that each have their own m, given as their document, x and m."""
+    """Compute the estimates in one call, from a row (document, x, m) for each sequence."""
     means = Means(dict(enumerate(doc for doc, _, _ in rows)), total=sum(np.asarray(m, float) for _, _, m in rows))
     for at, (_, x, m) in enumerate(rows):
         means.add(at, x, m)

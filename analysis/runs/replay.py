@@ -1,4 +1,4 @@
-"""A run's model and exact input again, for the analyses that need more than its attention."""
+"""Runs a stored run's model again on the exact same inputs, for the analyses that need more than its attention."""
 
 from collections.abc import Callable, Collection, Iterator
 
@@ -19,41 +19,44 @@ RECORDED = ("dtype", "random_init", "seed", "stack")
 
 
 def model_settings(run: Run, settings: ReplaySettings) -> ModelSettings:
-    """What the run recorded of its model, with where and how to load it now."""
-    fixed = {name: value for name in RECORDED if (value := run.settings.get(name)) is not None}
-    source = {"model": run.model, "revision": run.revision} if settings.model is None else {"model": settings.model}
-    return ModelSettings(**vars(settings.only(LoadSettings)) | source | fixed)
+    """The settings that load a run's model: those that the run recorded, plus the caller's device and location."""
+    recorded = {name: run.settings[name] for name in RECORDED if run.settings.get(name) is not None}
+    location = {"model": run.model, "revision": run.revision} if settings.model is None else {"model": settings.model}
+    return ModelSettings(**vars(settings.only(LoadSettings)) | location | recorded)
 
 
 def model_of(run: Run, settings: ReplaySettings) -> Model:
+    """Load a run's model, with the heads of its --mask removed, and check that it is still the same model."""
     model = checkpoints.load(model_settings(run, settings))
-    if other := model.identity.difference_from(run.model_identity):
+    difference = model.identity.difference_from(run.model_identity)
+    if difference:
         raise AttnwhError(
-            f"Run {run.name!r} was ingested with {other} than {model.name} has now. "
+            f"Run {run.name!r} was ingested with {difference} than {model.name} has now. "
             "Load the model as the run did, with --model or --trust-remote-code, or ingest again with --replace."
         )
     if run.layers != model.network.anatomy.depth:
         raise AttnwhError(
-            f"Run {run.name!r} numbers its layers otherwise than the model. Ingest it again with --replace."
+            f"Run {run.name!r} numbers its layers differently from the model. Ingest it again with --replace."
         )
     return model.without(run.settings["mask"])
 
 
 def inputs(run: Run, seqs: Collection[int]) -> Iterator[Inputs]:
-    """The tokens that the model was given for these sequences, a shard at a time."""
+    """Yield the tokens that the model was given for these sequences, one shard at a time."""
     for shard in run.files(tables.SEQUENCES):
         sequences = pq.ParquetFile(shard)
         wanted = [seq in seqs for seq in sequences.read(["seq"])[0].to_pylist()]
         if any(wanted):
-            ids, cells = sequences.read(["token_ids"]), pq.ParquetFile(run.file(tables.ALIGNMENTS, shard)).read()
-            rows = cells.append_column("token_ids", ids[0]).filter(wanted).to_pylist()
+            token_ids = sequences.read(["token_ids"])[0]
+            alignments = pq.ParquetFile(run.file(tables.ALIGNMENTS, shard)).read()
+            rows = alignments.append_column("token_ids", token_ids).filter(wanted).to_pylist()
             yield {row.pop("seq"): Alignment(**row) for row in rows}
 
 
 def replayed(
     run: Run, model: Model, settings: ReplaySettings, seqs: Collection[int], work: Callable[[Batch], Result]
 ) -> Iterator[tuple[Batch, Inputs, Result]]:
-    """Do `work` on these sequences, a batch at a time. It must be harmless to repeat."""
+    """Call `work` on each batch of these sequences. It must be safe to retry, in case memory runs out."""
     for shard in inputs(run, seqs):
         for batch, result in in_batches(model.network, shard, settings.batch_tokens, work):
             yield batch, shard, result
@@ -62,9 +65,15 @@ def replayed(
 def word_states(
     run: Run, model: Model, settings: ReplaySettings, seqs: Collection[int]
 ) -> Iterator[tuple[int, Floats]]:
-    """Each sequence's hidden states as [layer, idx, width], a word's being its tokens' mean. Layer 0: embeddings."""
+    """Yield each seq with its hidden states, as [layer, idx, width].
+
+    A word's state is the mean over its tokens. Layer 0 is the embeddings.
+    """
     if run.stack == "cross":
-        raise AttnwhError(f"The words of run {run.name!r} lie in two stacks. Use --stack encoder or decoder for this.")
+        raise AttnwhError(
+            f"Run {run.name!r} has --stack cross, so its words have no single set of hidden states. "
+            "Use a run with --stack encoder or decoder."
+        )
     with progress("Hidden states", len(seqs), "seq") as bar:
         for batch, shard, states in replayed(
             run, model, settings, seqs, lambda b: model.network.hidden_states(b.inputs)

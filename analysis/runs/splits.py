@@ -1,4 +1,4 @@
-"""Training and test sequences that share no document."""
+"""Splits a probe's sequences into training and test sets that share no document."""
 
 from dataclasses import dataclass
 
@@ -7,11 +7,13 @@ from attnwh.queries.session import Session
 from attnwh.schema import Run
 from attnwh.support import AttnwhError, note
 
-FOLDS = 5
-CUTS = ("unit", "window", "pair")
-# The test sequences whose text or document is trained on. Documents of one name are the same if the corpora are ($5),
-# or if they share a text. The pieces of a line or row are named after its file, however that was typed.
-SEEN = """
+FOLDS = 5  # every fifth document is held out
+CUTS = ("unit", "window", "pair")  # the settings that decide how a corpus is cut into sequences
+# In both queries, $1 and $2 are the training run and its seqs, and $3 and $4 are the test run and its seqs.
+# This one finds the test sequences whose text or document is also in the training set. Two documents with the same name
+# count as one if the runs have the same corpus ($5), or if they share a text. A document's name may start with the
+# corpus's path, which is removed, since the same path can be typed in several ways.
+SAME_TEXT_OR_DOCUMENT = """
     WITH named AS (
         SELECT run, seq, text, if(starts_with(doc, corpus || ', '), replace(doc, corpus, ''), doc) AS doc
         FROM sequences JOIN runs USING (run)
@@ -22,8 +24,9 @@ SEEN = """
     SELECT seq FROM tested
     WHERE text IN (SELECT text FROM trained) OR doc IN (FROM shared WHERE doc NOT LIKE '(seq %')"""
 
-# Those with most of their trigrams trained on: where the runs were cut differently, no text need be the same.
-RECUT = """
+# This one finds the test sequences with more than half of their trigrams in the training set. It is for runs that cut a
+# corpus differently, and so can overlap without having any whole text in common.
+MOSTLY_SAME_TRIGRAMS = """
     WITH trigrams AS (
         SELECT run, seq, hash(lower(form), lead(lower(form)) OVER words, lead(lower(form), 2) OVER words) AS trigram
         FROM (SELECT DISTINCT ON (run, seq, word) run, seq, word, form FROM words WHERE run IN ($1, $3) AND word > 0)
@@ -40,11 +43,11 @@ RECUT = """
 @dataclass(frozen=True)
 class Split:
     run: Run
-    docs: dict[int, int]  # by seq
+    docs: dict[int, int]  # maps each seq of this side to its document's number
 
 
-def split(session: Session, run: Run, for_test: bool, whole: bool) -> Split:
-    """A run's training or test sequences: every fifth document is held out, unless the `whole` run is one side."""
+def split(session: Session, run: Run, *, for_test: bool, whole: bool) -> Split:
+    """A run's test sequences, which are every fifth document, or its training sequences. With `whole`, all of them."""
     docs = documents(session, run)
     if not whole and len({doc % FOLDS == 0 for doc in docs.values()}) < 2:
         raise AttnwhError(
@@ -55,18 +58,19 @@ def split(session: Session, run: Run, for_test: bool, whole: bool) -> Split:
 
 
 def unseen(session: Session, train: Split, test: Split) -> Split:
-    """The test sequences that are not trained on.
+    """Remove the test sequences that are also in the training set. It is an error if more than a quarter are.
 
-    Within one run all stay: its split is by document already, and a few texts, such as "Thanks.", recur in any real
-    corpus. If over a quarter are trained on, that is an error.
+    If both sets come from one run, none is removed. That run is already split by document, and a few short texts, such
+    as "Thanks.", recur in any real corpus.
     """
-    sides = [train.run.name, list(train.docs), test.run.name, list(test.docs), train.run.has_corpus_of(test.run)]
-    seen = {row["seq"] for row in session.rows(SEEN, sides)}
+    parameters = [train.run.name, list(train.docs), test.run.name, list(test.docs), train.run.has_corpus_of(test.run)]
+    seen = {row["seq"] for row in session.rows(SAME_TEXT_OR_DOCUMENT, parameters)}
     if any((train.run.settings.get(cut) or None) != (test.run.settings.get(cut) or None) for cut in CUTS):
-        seen |= {row["seq"] for row in session.rows(RECUT, sides[:4])}
+        seen |= {row["seq"] for row in session.rows(MOSTLY_SAME_TRIGRAMS, parameters[:4])}
     if len(seen) > len(test.docs) / 4:
         raise AttnwhError(
-            f"{len(seen)} of the {len(test.docs)} test sequences are also trained on. Test on other text."
+            f"{len(seen)} of the {len(test.docs)} test sequences are also trained on. "
+            "Give --test-run a run over different text."
         )
     if not seen or train.run == test.run:
         return test
@@ -75,11 +79,14 @@ def unseen(session: Session, train: Split, test: Split) -> Split:
 
 
 def test_run(session: Session, run: Run, name: str | None) -> Run:
+    """The run that --test-run names, which must have the same model as `run`. By default it is `run` itself."""
     other = session.folder.run(name or run.name)
     if not other.has_model_of(run):
         raise AttnwhError(
-            f"--test-run {other.name} is of another model than {run.name}. Ingest it with the same --model."
+            f"--test-run {other.name} has a different model from {run.name}. Ingest it with the same --model."
         )
     if (other.stack, other.settings.get("mask")) != (run.stack, run.settings.get("mask")):
-        raise AttnwhError(f"--test-run {other.name} has another --stack or --mask than {run.name}. Use --like.")
+        raise AttnwhError(
+            f"--test-run {other.name} has another --stack or --mask than {run.name}. Ingest it with --like {run.name}."
+        )
     return other

@@ -1,4 +1,4 @@
-"""What an analysis says when it is done."""
+"""The summary that an analysis prints when it finishes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from attnwh.support import printable_lines
 
 @dataclass(frozen=True)
 class Summary:
-    """The headline figures. The result itself is in `tables`."""
+    """An analysis's main results, as text. The full results are in the relations that `tables` names."""
 
     run: str
     tables: tuple[str, ...]
@@ -24,7 +24,7 @@ class Summary:
 def summary(
     session: Session, run: str, tables: Sequence[Table | str], title: str, query: str, **more: object
 ) -> Summary:
-    """A title above the answer to a query, which gets the run's name as `$run`."""
+    """Make a summary from a title and a query's result. The query gets the run's name as `$run`, and `more` by name."""
     rows = session.stream(query, {"run": run, **more})
     names = tuple(table if isinstance(table, str) else table.name for table in tables)
     return Summary(run, names, f"{title}\n{''.join(formats.table(rows))}")

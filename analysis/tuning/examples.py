@@ -1,4 +1,4 @@
-"""A corpus as training examples: the same tokens that an ingest would give the model."""
+"""Turns a corpus into training examples, with the same tokens that an ingest would give the model."""
 
 import random
 from collections import Counter
@@ -21,56 +21,61 @@ class Examples:
     task: str | None
     train: list[Encoded] = field(default_factory=list)
     validation: list[Encoded] = field(default_factory=list)
-    hashes: list[str] = field(default_factory=list)
-    lacking: list[set[Need]] = field(default_factory=list)  # by corpus
+    hashes: list[str] = field(default_factory=list)  # of each corpus that was read
+    lacking: list[set[Need]] = field(default_factory=list)  # for each corpus, what it lacks for some options
     notes: Counter[str] = field(default_factory=Counter)  # how many inputs were left out or shortened, and why
 
 
 def load(model: Model, corpus: CorpusSettings, settings: FinetuneSettings, shorten: PostFilter | None) -> Examples:
-    """The training and validation examples. `shorten` is for the feeds that are longer than the model."""
-    found, feeding = Examples(settings.task), EncodeSettings(max_tokens=settings.max_tokens, too_long="truncate")
-    read_in = _read(found, model, corpus, feeding, shorten)
+    """Read the training and validation examples. `shorten` is applied to any text that is too long for the model."""
+    data = Examples(settings.task)
+    encoding = EncodeSettings(max_tokens=settings.max_tokens, too_long="truncate")
+    inputs = _read(data, model, corpus, encoding, shorten)
     if settings.validation is not None:
         read, select = replace(corpus.read, corpus=settings.validation), replace(corpus.select, limit=None, sample=None)
-        other = _read(found, model, replace(corpus, read=read, select=select), feeding, shorten)
-        found.train, found.validation = ([example for _, example in side if example] for side in (read_in, other))
+        validation_inputs = _read(data, model, replace(corpus, read=read, select=select), encoding, shorten)
+        data.train = [example for _, example in inputs if example]
+        data.validation = [example for _, example in validation_inputs if example]
     else:
-        distinct = list(dict.fromkeys(doc for doc, _ in read_in))  # skipped ones too, so that every model splits alike
-        count = min(len(distinct), max(1, round(settings.validation_share * len(distinct))))
-        held = set(random.Random(settings.seed).sample(distinct, count))
-        found.validation = [example for doc, example in read_in if example and doc in held]
-        found.train = [example for doc, example in read_in if example and doc not in held]
-    corpus.read.warn_unused(*set.intersection(*found.lacking))
-    if not (found.train and found.validation):
+        # The documents of skipped inputs count too, so that the split is the same for every model.
+        documents = list(dict.fromkeys(doc for doc, _ in inputs))
+        count = min(len(documents), max(1, round(settings.validation_share * len(documents))))
+        held_out = set(random.Random(settings.seed).sample(documents, count))
+        data.validation = [example for doc, example in inputs if example and doc in held_out]
+        data.train = [example for doc, example in inputs if example and doc not in held_out]
+    corpus.read.warn_unused(*set.intersection(*data.lacking))
+    if not (data.train and data.validation):
         raise AttnwhError(
             "Training and validation each need a document with labels or answers. Check --corpus, or give --validation."
         )
-    return found
+    return data
 
 
 def _read(
-    found: Examples, model: Model, reading: CorpusSettings, feeding: EncodeSettings, shorten: PostFilter | None
+    data: Examples, model: Model, corpus_settings: CorpusSettings, encoding: EncodeSettings, shorten: PostFilter | None
 ) -> list[tuple[int | None, Encoded | None]]:
-    """Each input's document, with its example unless it is left out."""
+    """Return each input's document number and its example, or None if it is skipped. Also updates `data`."""
     examples: list[tuple[int | None, Encoded | None]] = []
-    with prepare(reading, truncates=True) as corpus:
-        found.lacking.append(corpus.unmet_needs(reading))
-        found.hashes.append(corpus.hash)
+    with prepare(corpus_settings, truncates=True) as corpus:
+        data.lacking.append(corpus.unmet_needs(corpus_settings))
+        data.hashes.append(corpus.hash)
         for record in corpus:
             try:
-                encoded = encode(record, model, feeding)
-                found.task = found.task or ("qa" if record.label is None and record.is_question else "classification")
-                if found.task == "qa" and not answers.right_span(encoded):
+                encoded = encode(record, model, encoding)
+                data.task = data.task or ("qa" if record.label is None and record.is_question else "classification")
+                if data.task == "qa" and not answers.right_span(encoded):
                     raise Skip("no answer in what the model sees")
-                if found.task != "qa" and record.label is None:
+                if data.task != "qa" and record.label is None:
                     raise Skip("no label")
                 if encoded.truncated and shorten and not record.segments:
-                    found.notes["filtered"] += 1
-                    encoded = encode(shorten(record), model, feeding)
+                    data.notes["filtered"] += 1
+                    encoded = encode(shorten(record), model, encoding)
             except Skip as reason:
-                found.notes[f"left out: {reason}"] += 1
+                data.notes[f"left out: {reason}"] += 1
                 examples.append((record.doc_number, None))
                 continue
-            found.notes.update(["truncated"] * encoded.truncated)
+            if encoded.truncated:
+                data.notes["truncated"] += 1
+            # The words are dropped to save memory, since training needs only the tokens.
             examples.append((record.doc_number, replace(encoded, record=replace(encoded.record, words=None), words=[])))
     return examples

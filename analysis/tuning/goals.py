@@ -1,4 +1,4 @@
-"""What a model is trained to give."""
+"""The two things that a model can be trained for: classification, and extractive question answering."""
 
 import re
 from collections import Counter
@@ -19,14 +19,16 @@ from attnwh.support import AttnwhError
 class Goal:
     task: str
     config: dict[str, Any]  # what the output head needs in the model's configuration
-    outputs: Callable[[dict[int, Encoded]], Classes | Answers]  # gives the targets, and scores as an ingest does
+    outputs: Callable[[dict[int, Encoded]], Classes | Answers]  # makes training targets, and scores like an ingest
     baseline: float  # the validation accuracy of always giving the training set's commonest answer
 
 
 def classification(data: Examples) -> Goal:
     counts = Counter(str(example.record.label) for example in data.train)
     if len(counts) < 2:
-        raise AttnwhError(f"Every training sequence has the label {min(counts)!r}. Give a corpus with two or more.")
+        raise AttnwhError(
+            f"Every training sequence has the label {min(counts)!r}. Give a corpus with two or more labels."
+        )
     labels = counts.keys() | {str(example.record.label) for example in data.validation}
     names = sorted(labels, key=int) if all(re.fullmatch("-?[0-9]+", label) for label in labels) else sorted(labels)
     ids = {name: id for id, name in enumerate(names)}
@@ -37,7 +39,7 @@ def classification(data: Examples) -> Goal:
 
 
 def extraction(data: Examples) -> Goal:
-    """The model gives the first and last token of an answer, which is right by exact match."""
+    """The model predicts the first and last token of an answer. It is correct if it matches a gold answer exactly."""
     commonest = Counter(answers.given(example.record)[0] for example in data.train).most_common(1)[0][0]
     baseline = fmean(answers.score(commonest, answers.given(example.record))[0] for example in data.validation)
     abstains = any(example.record.unanswerable for example in (*data.train, *data.validation))

@@ -1,4 +1,4 @@
-"""The training itself."""
+"""The training loop, which uses transformers' Trainer, and the validation after it."""
 
 import math
 import random
@@ -23,24 +23,24 @@ from attnwh.support import AttnwhError, note, progress
 from attnwh.support.devices import choose_device
 
 WARMUP, DECAY = 0.1, 0.01
-POOL = 50  # batches that are sorted by length together
+POOL = 50  # the examples of this many batches are sorted by length together
 
 
 def train(
     model: Any, goal: Goal, data: Examples, work: Path, settings: FinetuneSettings, *, given_types: bool
 ) -> float:
-    """Train by AdamW, with a rate that rises and falls linearly. Returns the validation accuracy."""
+    """Train with AdamW and a learning rate that rises and then falls linearly. Returns the validation accuracy."""
     device = choose_device(settings.device)
-    pad_with_eos(model.config.get_text_config())  # which is saved with it
+    pad_with_eos(model.config.get_text_config())  # this padding token is saved with the model
     network = Network(model.to(device).eval(), given_types=given_types)
 
-    # The Trainer shuffles whole batches. Its own grouping by length would not repeat its order on resuming.
-    items: Any = [{"batch": batch} for batch in _by_length(data, settings)]
-    right_answers = goal.outputs(dict(enumerate(data.train)))
+    # Each of the Trainer's items is a whole batch. Its own grouping by length would change the order after resuming.
+    items: Any = [{"batch": batch} for batch in _batches_by_length(data, settings)]
+    gold = goal.outputs(dict(enumerate(data.train)))
 
-    def collate(drawn: list[dict[str, Any]]) -> dict[str, torch.Tensor]:
-        batch = pad(network, {at: data.train[at].alignment for item in drawn for at in item["batch"]})
-        return batch.inputs.arguments() | right_answers.targets(batch)
+    def collate(batch_items: list[dict[str, Any]]) -> dict[str, torch.Tensor]:
+        batch = pad(network, {at: data.train[at].alignment for item in batch_items for at in item["batch"]})
+        return batch.inputs.arguments() | gold.targets(batch)
 
     arguments = _OnOneDevice(
         chosen=str(device),
@@ -59,9 +59,9 @@ def train(
         remove_unused_columns=False,
         dataloader_pin_memory=False,
     )
-    trainer = transformers.Trainer(model, arguments, collate, items, callbacks=[_Bar()])
+    trainer = transformers.Trainer(model, arguments, collate, items, callbacks=[_Progress()])
     trainer.remove_callback(transformers.PrinterCallback)
-    if checkpoint := _latest(work):
+    if checkpoint := _latest_checkpoint(work):
         note(f"Resuming from {checkpoint}.")
     with fast_products(), quiet():
         trainer.train(resume_from_checkpoint=checkpoint)
@@ -76,7 +76,7 @@ def train(
 
 @dataclass
 class _OnOneDevice(transformers.TrainingArguments):
-    """Left alone, the Trainer takes every GPU, and gathers on the first."""
+    """Makes the Trainer use only the `chosen` device. By default it uses every GPU, starting from the first."""
 
     chosen: str = "cpu"
 
@@ -84,7 +84,7 @@ class _OnOneDevice(transformers.TrainingArguments):
     def device(self) -> torch.device:
         chosen = torch.device(self.chosen)
         if super().device.type == "cuda" and chosen.index is not None:
-            torch.cuda.set_device(chosen)  # where accelerate puts the model
+            torch.cuda.set_device(chosen)  # accelerate puts the model on the current device
         return chosen
 
     @property
@@ -92,8 +92,8 @@ class _OnOneDevice(transformers.TrainingArguments):
         return min(1, super().n_gpu)
 
 
-def _by_length(data: Examples, settings: FinetuneSettings) -> list[list[int]]:
-    """Random batches of about equal length, so that little is padding."""
+def _batches_by_length(data: Examples, settings: FinetuneSettings) -> list[list[int]]:
+    """Random batches whose examples have similar lengths, so that they need little padding."""
     order, size = list(range(len(data.train))), settings.batch_size
     random.Random(settings.seed).shuffle(order)
     pools = (order[at : at + POOL * size] for at in range(0, len(order), POOL * size))
@@ -101,13 +101,14 @@ def _by_length(data: Examples, settings: FinetuneSettings) -> list[list[int]]:
     return [order[at : at + size] for at in range(0, len(order), size)]
 
 
-def _latest(work: Path) -> str | None:
+def _latest_checkpoint(work: Path) -> str | None:
+    """The newest checkpoint that was written completely, or None."""
     whole = [marker.parent for marker in work.glob("checkpoint-*/whole")]
     return str(max(whole, key=lambda path: int(path.name.partition("-")[2]))) if whole else None
 
 
-class _Bar(transformers.TrainerCallback):
-    """Shows progress, and marks each checkpoint once all of it is written."""
+class _Progress(transformers.TrainerCallback):
+    """Shows a progress bar, and adds a marker file to each checkpoint once it has been written completely."""
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self.bar = progress("Training", state.max_steps, "step", initial=state.global_step)

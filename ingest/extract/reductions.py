@@ -18,7 +18,7 @@ class Reduced(NamedTuple):
     """Statistics of a tile's rows and columns. The first two axes are sequence and head. The lowest idx wins ties."""
 
     sums: Tensor  # [row, one of SUMS]
-    tops: Tensor  # [row, 2]: the weight attended position, and the weight attended word other than the row's own
+    tops: Tensor  # [row, 2]: the most attended position, and the most attended word other than the row's own
     received: Tensor  # [column]: the sum of the column's weights
     given: Tensor  # [column]: the largest weight that the column gets from another word (not a special token)
     giver: Tensor  # [column]: the position of that word

@@ -324,7 +324,7 @@ def test_a_hybrid_that_release_1_0_renumbered_is_not_taken_for_finished(warehous
     relist(path.parents[1])
     with pytest.raises(AttnwhError, match="attention layers numbered 1, 2, 3"):
         warehouse.ingest("m", limit=1)
-    with pytest.raises(AttnwhError, match="numbers its layers otherwise"):
+    with pytest.raises(AttnwhError, match="numbers its layers differently"):
         warehouse.ablate("m")
 
 

@@ -76,12 +76,14 @@ def test_a_skipped_document_keeps_its_number(warehouse, tiny):
     assert tuples(warehouse, "SELECT doc, number, sequences FROM documents WHERE run = 'most' ORDER BY 2") == numbers
     session = warehouse._session
     for run in ("all", "most"):
-        assert list(splits.split(session, session.folder.run(run), True, False).docs) == [8, 9, 18, 19]
+        assert list(splits.split(session, session.folder.run(run), for_test=True, whole=False).docs) == [8, 9, 18, 19]
 
 
 def test_leakage_is_found_by_content_and_not_by_name(warehouse, tiny, tmp_path):
     def scored(trained, tested):
-        sides = (splits.split(session, session.folder.run(run), False, True) for run in (trained, tested))
+        sides = (
+            splits.split(session, session.folder.run(run), for_test=False, whole=True) for run in (trained, tested)
+        )
         return len(splits.unseen(session, *sides).docs)
 
     def ingest(run, corpus, **options):

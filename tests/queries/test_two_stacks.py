@@ -194,7 +194,7 @@ def test_what_needs_one_text_leaves_the_run_out_and_says_so(both, cli):
             refused()
     with pytest.raises(AttnwhError, match="differ in stack"):
         both.sql("FROM compare_runs('cross', 'decoder', 'entropy')")
-    with pytest.raises(AttnwhError, match="lie in two stacks"):
+    with pytest.raises(AttnwhError, match="no single set of hidden states"):
         both.analyze.layers("cross")
 
 

@@ -13,17 +13,18 @@ WIDTH = 100  # wider vectors are reduced to this by PCA, which keeps the probes 
 
 
 def from_file(path: Path, forms: set[str]) -> dict[str, Floats]:
-    """The vectors of these forms, from a text file. A form without one takes that of its lower case."""
+    """Read the vectors of these word forms from a text file. A form without one gets that of its lower-case form."""
     if not path.is_file():
         raise AttnwhError(
             f"There is no file named {str(path)!r}. Give --embeddings a text file of vectors, or `model`."
         )
-    source, wanted = InputFile(path, str(path)), forms | {form.lower() for form in forms}
+    file = InputFile(path, str(path))
+    wanted = forms | {form.lower() for form in forms}
     found: dict[str, Floats] = {}
     width = 0
-    for number, line in source.lines():
-        if not width and len(cells := line.split()) > 2:  # word2vec's first line is its two sizes
-            width = len(cells) - 1
+    for number, line in file.lines():
+        if not width and len(line.split()) > 2:  # a word2vec file starts with a line of two numbers, which is skipped
+            width = len(line.split()) - 1
         if width and line.strip() and (line.split(maxsplit=1)[0] in wanted):
             word, *values = line.strip().rsplit(maxsplit=width)
             try:
@@ -31,22 +32,24 @@ def from_file(path: Path, forms: set[str]) -> dict[str, Floats]:
             except ValueError:
                 vector = np.empty(0, np.float32)
             if len(vector) != width or not np.isfinite(vector).all():
-                raise source.error(number, f"expected a word and {width} numbers. Give GloVe or word2vec text.")
+                raise file.error(number, f"expected a word and {width} numbers. Give a GloVe or word2vec text file.")
             found.setdefault(word, vector)
     vectors = {form: found.get(form, found.get(form.lower())) for form in forms}
-    if len(known := {form: vector for form, vector in vectors.items() if vector is not None}) < 2:
-        raise source.error(None, "it has no vectors for this corpus's words. Give GloVe or word2vec text.")
+    known = {form: vector for form, vector in vectors.items() if vector is not None}
+    if len(known) < 2:
+        raise file.error(None, "it has no vectors for this corpus's words. Give a GloVe or word2vec text file.")
     return known
 
 
 def from_model(model: Model, forms: set[str]) -> dict[str, Floats]:
+    """Each form's vector is the mean of the input embeddings of its tokens."""
     table = model.network.model.get_input_embeddings().weight.detach().float().cpu().numpy()
     ids = {form: [token.id for token in model.tokenizer.split(f" {form}", (0, len(form) + 1))] for form in forms}
     return {form: table[tokens].mean(0) for form, tokens in ids.items() if tokens}
 
 
 class Embeddings:
-    """Word vectors, centred and scaled to unit length. Two more columns mark ROOT and a word without a vector."""
+    """Word vectors, centred and scaled to unit length. Rows 0 and 1 stand for ROOT and for an unknown word."""
 
     def __init__(self, vectors: dict[str, Floats]) -> None:
         forms = sorted(vectors)

@@ -41,8 +41,8 @@ def parse(session: Session, settings: ParseSettings) -> Summary:
     if settings.weights_from:
         train = _trained_on(session, teacher)
     else:
-        train = splits.split(session, run, False, bool(settings.test_run))
-    test = splits.split(session, held_out, True, bool(settings.test_run))
+        train = splits.split(session, run, for_test=False, whole=bool(settings.test_run))
+    test = splits.split(session, held_out, for_test=True, whole=bool(settings.test_run))
     test = splits.unseen(session, train, test)
     name = f"parse.from.{teacher.name}" if settings.weights_from else "parse"
     with storing(session.folder, run, name, settings, teacher, held_out) as part:
@@ -114,7 +114,7 @@ def _add_words(sets: list[Sentences], settings: ParseSettings) -> int:
     note(f"{len(vectors):,} of the corpus's {len(forms):,} forms have a vector.")
     table = embeddings.Embeddings(vectors)
     for each in sets:
-        for seq in each.of:
+        for seq in each.by_seq:
             each.add("words", seq, lambda sentence: table.with_root(sentence.forms))
     return table.width
 
@@ -124,7 +124,7 @@ def _add_states(sets: list[Sentences], settings: ParseSettings) -> int:
     if (layer := round(0.6 * depth) if settings.structural_layer is None else settings.structural_layer) > depth:
         raise AttnwhError(f"--structural-layer {layer}: the model has layers 0 to {depth}.")
     for each in sets:
-        for seq, found in replay.word_states(each.run, replay.model_of(each.run, settings), settings, each.of):
+        for seq, found in replay.word_states(each.run, replay.model_of(each.run, settings), settings, each.by_seq):
             scaled = torch.nn.functional.layer_norm(torch.from_numpy(found[layer]), found.shape[-1:]).numpy()
             each.add("states", seq, lambda sentence: scaled[sentence.idx] / 4)  # noqa: B023
             each.add("distances", seq, lambda sentence: probes.tree_distances(sentence.gold))
@@ -134,7 +134,9 @@ def _add_states(sets: list[Sentences], settings: ParseSettings) -> int:
 def _trained_on(session: Session, run: Run) -> splits.Split:
     """The sequences that a run's stored probe learnt from. Those that were appended since are not among them."""
     for row in session.rows("SELECT settings, inputs FROM analyses WHERE run = ? AND analysis = 'parse'", [run.name]):
-        docs = splits.split(session, run, False, json.loads(row["settings"])["test_run"] is not None).docs
+        docs = splits.split(
+            session, run, for_test=False, whole=json.loads(row["settings"])["test_run"] is not None
+        ).docs
         return splits.Split(run, {seq: doc for seq, doc in docs.items() if seq < row["inputs"]})
     raise AttnwhError(f"Run {run.name!r} has no probe yet. First run: attnwh analyze parse --run {run.name}")
 

@@ -1,4 +1,8 @@
-"""The trained probes. All but `Structural` score each word's candidate parents: [sentence, word, ROOT and words]."""
+"""The parsing probes and their training.
+
+Every probe but `Structural` gives each word a score for each candidate parent, as [sentence, word, candidate].
+Candidate 0 is ROOT, and the sentence's words follow.
+"""
 
 import numpy as np
 import torch
@@ -8,8 +12,8 @@ from torch import Tensor, nn
 from attnwh.analysis.probes.parsing.sentences import UNKNOWN, Group
 from attnwh.support import progress
 
-STEPS, DECAY = 100, 1e-6  # of L-BFGS
-EPOCHS, BATCH_WORDS = 6, 256  # of Adam
+STEPS, DECAY = 100, 1e-6  # for L-BFGS
+EPOCHS, BATCH_WORDS = 6, 256  # for Adam
 HIDDEN, RANK = 128, 64
 
 
@@ -24,7 +28,11 @@ class Probe(nn.Module):
 
 
 class Attention(Probe):
-    """p(parent = i | word j) is a softmax over i of w . a[j, i] + u . a[i, j], across heads."""
+    """A linear probe with two weights for each head, one for each direction of attention.
+
+    With a[j, i] the vector of all heads' attention from j to i, p(parent = i | word j) is the softmax over i of
+    w . a[j, i] + u . a[i, j].
+    """
 
     def __init__(self, heads: int) -> None:
         super().__init__()
@@ -57,18 +65,18 @@ class AttentionAndWords(Probe):
 class DistanceAndWords(Probe):
     """A baseline without attention: one hidden layer over the two embeddings and the offset between the words."""
 
-    REACH = 10
+    MAX_OFFSET = 10  # larger offsets are treated as this one
 
     def __init__(self, width: int) -> None:
         super().__init__()
         self.child, self.parent, self.out = nn.Linear(width, HIDDEN), nn.Linear(width, HIDDEN), nn.Linear(HIDDEN, 1)
-        self.offsets = nn.Embedding(2 * self.REACH + 2, HIDDEN)
+        self.offsets = nn.Embedding(2 * self.MAX_OFFSET + 2, HIDDEN)
         nn.init.normal_(self.offsets.weight, std=0.3)
 
     def forward(self, group: Group) -> Tensor:
         words = group.features["words"]
         places = torch.arange(words.shape[1])
-        offset = (places - places[1:, None]).clamp(-self.REACH, self.REACH) + self.REACH + 1
+        offset = (places - places[1:, None]).clamp(-self.MAX_OFFSET, self.MAX_OFFSET) + self.MAX_OFFSET + 1
         offset[:, 0] = 0  # ROOT
         hidden = self.child(words[:, 1:, None]) + self.parent(words[:, None]) + self.offsets(offset)
         scores: Tensor = self.out(hidden.relu())[..., 0]
@@ -76,7 +84,7 @@ class DistanceAndWords(Probe):
 
 
 class Structural(Probe):
-    """Hewitt and Manning: a linear map under which squared distances between states are distances in the tree."""
+    """Hewitt and Manning's probe: a linear map after which squared distances between states match tree distances."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -94,7 +102,7 @@ class Structural(Probe):
 
 
 def tree_distances(gold: list[int]) -> np.ndarray:
-    """The number of arcs between every two words. It is infinite where a window's edge has cut the tree."""
+    """The number of arcs between every two words. It is infinite if the sequence's edge has cut the path."""
     arcs = np.zeros((len(gold), len(gold)))
     for word, parent in enumerate(gold):
         if parent > 0:
@@ -103,7 +111,7 @@ def tree_distances(gold: list[int]) -> np.ndarray:
 
 
 def fit_exactly(probe: Probe, groups: list[Group]) -> None:
-    """Train by L-BFGS on the whole set. This suits the one probe whose loss is convex and cheap."""
+    """Train with L-BFGS on all the data at once. This suits the `Attention` probe, whose loss is convex and cheap."""
     words = sum(int((group.gold != UNKNOWN).sum()) for group in groups)
     optimiser = torch.optim.LBFGS(
         probe.parameters(), max_iter=STEPS, line_search_fn="strong_wolfe", tolerance_change=1e-6
@@ -114,9 +122,11 @@ def fit_exactly(probe: Probe, groups: list[Group]) -> None:
             optimiser.zero_grad()
             total = torch.zeros(())
             for group in groups:
-                (loss := probe.loss(group) / words).backward()
+                loss = probe.loss(group) / words
+                loss.backward()
                 total += loss.detach()
-            (penalty := DECAY * torch.cat([p.flatten() for p in probe.parameters()]).square().sum()).backward()
+            penalty = DECAY * torch.cat([parameter.flatten() for parameter in probe.parameters()]).square().sum()
+            penalty.backward()
             bar.update()
             return total + penalty.detach()
 
@@ -124,12 +134,12 @@ def fit_exactly(probe: Probe, groups: list[Group]) -> None:
 
 
 def fit_by_batches(probe: Probe, groups: list[Group], name: str, rate: float, seed: int) -> None:
-    """Train by Adam, with a rate that falls to 0."""
+    """Train with Adam on small batches, with a learning rate that falls linearly from `rate` to 0."""
     batches = in_batches(groups)
     optimiser = torch.optim.AdamW(probe.parameters(), rate)
     schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, EPOCHS * len(batches))
-    chance = np.random.default_rng(seed)
-    order = np.concatenate([chance.permutation(len(batches)) for _ in range(EPOCHS)])
+    rng = np.random.default_rng(seed)
+    order = np.concatenate([rng.permutation(len(batches)) for _ in range(EPOCHS)])
     for at in progress(f"Training {name}", len(order), "batch", iterable=order):
         optimiser.zero_grad()
         (probe.loss(batches[at]) / BATCH_WORDS).backward()
@@ -138,5 +148,9 @@ def fit_by_batches(probe: Probe, groups: list[Group], name: str, rate: float, se
 
 
 def in_batches(groups: list[Group]) -> list[Group]:
-    steps = [max(1, BATCH_WORDS // group.gold.shape[1]) for group in groups]
-    return [g[at : at + step] for g, step in zip(groups, steps, strict=True) for at in range(0, len(g.sentences), step)]
+    """Split the groups into batches of about BATCH_WORDS words."""
+    batches = []
+    for group in groups:
+        step = max(1, BATCH_WORDS // group.gold.shape[1])
+        batches += [group[start : start + step] for start in range(0, len(group.sentences), step)]
+    return batches

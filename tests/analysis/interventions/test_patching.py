@@ -259,9 +259,7 @@ def test_a_grid_rests_on_one_set_of_pairs(warehouse, tiny):
 
     first = str(warehouse.patch("clean", "corrupt", method="gradient", limit=2))
     few = figures("head_patching")
-    assert "so it has 12 heads on 2 pairs" in str(
-        warehouse.patch("clean", "corrupt", method="gradient", heads="2-1")
-    )
+    assert "so it has 12 heads on 2 pairs" in str(warehouse.patch("clean", "corrupt", method="gradient", heads="2-1"))
     assert_rows(warehouse, query.format("head_patching"), few, 2, 1e-4)
     assert {head: row[0] for head, row in figures("patchings").items()} == {(2, 1): 4, (2, 2): 2}
 

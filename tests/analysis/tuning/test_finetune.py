@@ -86,7 +86,7 @@ def test_an_interrupted_training_resumes_to_the_same_weights(warehouse, tiny, co
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(training._Bar, "on_step_end", interrupt)
+        patch.setattr(training._Progress, "on_step_end", interrupt)
         warehouse.finetune(tiny("bert"), output="cut", **options)
     assert not Path("cut").exists()
     warehouse.finetune(tiny("bert"), output="cut", **options)

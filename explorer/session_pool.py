@@ -1,4 +1,4 @@
-"""The sessions that answer a page's panels side by side, and the answers that they share."""
+"""A pool of DuckDB sessions, so that a page's panels load in parallel, with a query cache that they all share."""
 
 import hashlib
 import threading
@@ -11,36 +11,40 @@ from attnwh.queries.session import Session
 from attnwh.schema import Folder
 from attnwh.support import AttnwhError
 
-AHEAD = 3  # how many of the newest runs are ranked before anyone asks
+PREFETCHED_RUNS = 3  # the heads of this many of the newest runs are ranked in the background at startup
 
 
-class Readers:
+class SessionPool:
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
         self._idle: list[Session] = []
         self._busy: set[Session] = set()
         self._lock = threading.Lock()
-        self._state = ""  # of the warehouse, when the idle sessions were opened and the answers found
+        self._state = ""  # the warehouse's `state` that the idle sessions and the cache belong to
         self._answers: dict[str, Answer] = {}
 
     def exists(self) -> bool:
         return self.folder.catalog.exists() or self.folder.exists()
 
     def state(self) -> str:
-        """A value that changes whenever a run, a result or a user's view comes or goes."""
+        """A hash that changes whenever a run, a result or a user's view is added or removed."""
         catalog = self.folder.catalog
-        found = catalog.exists() and catalog.stat().st_mtime_ns, sorted(self.folder.generation())
-        return hashlib.sha256(repr(found).encode()).hexdigest()[:16]
+        modified = catalog.stat().st_mtime_ns if catalog.exists() else None
+        versions = modified, sorted(self.folder.generation())
+        return hashlib.sha256(repr(versions).encode()).hexdigest()[:16]
 
     @contextmanager
     def reader(self, *only: str) -> Iterator[Reader]:
-        """A reader that promises to read `only` some runs, if any are named."""
+        """Borrow a session. If runs are named in `only`, the caller promises to read no others."""
         with self._lock:
-            if self._state != (state := self.state()):
+            state = self.state()
+            if state != self._state:
                 self.close()
                 self._state, self._answers = state, {}
-            session, answers = self._idle.pop() if self._idle else None, self._answers
-        self._busy.add(session := session or Session(self.folder))
+            session = self._idle.pop() if self._idle else None
+            answers = self._answers
+        session = session or Session(self.folder)
+        self._busy.add(session)
         try:
             session.begin(only)
             yield Reader(session, answers)
@@ -52,12 +56,12 @@ class Readers:
                 else:
                     session.close()
 
-    def rank_ahead(self) -> None:
-        """Whatever goes wrong here is said by the page that needs it."""
+    def prefetch_ranks(self) -> None:
+        """Fill the cache with the newest runs' ranks. Errors are ignored: the page that needs them will report them."""
         with suppress(AttnwhError):
             with self.reader() as reader:
                 names = [row["run"] for row in runs.runs(reader)["rows"]]
-            for name in names[:AHEAD]:
+            for name in names[:PREFETCHED_RUNS]:
                 with self.reader(name) as reader:
                     ranks.ranked(reader, name)
 
