@@ -1,17 +1,22 @@
 """Commands that die or lack room. Each is forked from a process that has done the importing."""
 
+import itertools
 import multiprocessing
 import os
 import resource
 import signal
 import sys
+from pathlib import Path
 from unittest.mock import patch
 
-import transformers.models.bert.modeling_bert  # noqa: F401
+import pandas  # noqa: F401
+import transformers.models.bert.modeling_bert
+import transformers.models.gpt2.modeling_gpt2  # noqa: F401
 from helpers import ROOT
 
 import attnwh
 from attnwh import cli
+from attnwh.analysis.heads import variability  # noqa: F401
 from attnwh.analysis.interventions import patching  # noqa: F401
 from attnwh.cli import commands  # noqa: F401
 from attnwh.ingest import pipeline, sizes  # noqa: F401
@@ -54,22 +59,43 @@ def die_in_third_shard(model):
     attnwh.open().ingest(model, limit=45, run="a")
 
 
-def die_at(point, events, path, model, action):
-    """Die at the `point`-th change to the warehouse, counting the changes in `events`."""
+def is_change(event, arguments, warehouse_path):
+    """Whether an audit event is about to change a file or folder of the warehouse."""
+    if event == "open":
+        return warehouse_path in str(arguments[0]) and bool(arguments[2] & (os.O_WRONLY | os.O_RDWR))
+    if event in ("os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.link"):
+        is_by_folder_handle = arguments[-1] not in (None, -1)  # as shutil.rmtree deletes
+        return is_by_folder_handle or warehouse_path in str(arguments[0])
+    return False
+
+
+def published_files(warehouse_path):
+    runs = Path(f"{warehouse_path}.data").glob("run=[!~]*")
+    return {(folder, name) for run in runs for folder, _, names in os.walk(run) for name in names}
+
+
+def die_at(point, changes, publishing, path, model, action):
+    """Carry out an action, and die just before the `point`-th change to the warehouse. At point 0 it does not die.
+
+    The shared value `changes` counts the changes. At point 0, `publishing` gets the first point at which the
+    published files are no longer what they were.
+    """
 
     def count(event, arguments):
-        if event in ("os.rename", "os.remove", "os.rmdir", "os.mkdir", "open") and (
-            path in str(arguments[0]) or (event != "open" and arguments[-1] not in (None, -1))  # by folder handle
-        ):
-            events.value += 1
-            if events.value == point:
-                os.kill(os.getpid(), signal.SIGKILL)
+        if not is_change(event, arguments, path):
+            return
+        number = changes.value = next(numbers)
+        if number == point:
+            os.kill(os.getpid(), signal.SIGKILL)
+        if not point and not publishing.value and published_files(path) != files_before:
+            publishing.value = number
 
     sizes.SHARD_RECORDS = 3
     if "two renames" in action:
         files.exchange = lambda a, b: False
-    warehouse = attnwh.open(path)
-    warehouse.sql("FROM runs")
+    os.fsync = lambda descriptor: None  # what a killed process has written survives without it
+    warehouse, files_before = attnwh.open(path), published_files(path)
+    numbers = itertools.count(1)  # unlike +=, it loses no step between threads
     sys.addaudithook(count)
     if action == "drop":
         warehouse.drop("a")

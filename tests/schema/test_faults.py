@@ -1,5 +1,6 @@
 """Crashes, races and full disks: nothing published is ever lost or half visible."""
 
+import math
 import os
 import random
 import shutil
@@ -9,64 +10,79 @@ from pathlib import Path
 
 import crashing
 import pytest
-from helpers import COMMAND, contents, files_of, value
+from helpers import COMMAND, contents, files_of, tuples, value
 
 import attnwh
 from attnwh.queries import catalog
 
-KILLS = int(os.environ.get("ATTNWH_KILLS", 7))
+RANDOM_KILLS = int(os.environ.get("ATTNWH_KILLS", 0))  # over all actions, besides those of `kill_points`
 TABLES = ("sequences", "words", "attention", "focus", "head_sequences")
 
 
 def state(warehouse):
-    """Variability is left out of the digest: DuckDB adds floats in any order."""
-    results = (
-        "count(*) FROM head_variability",
-        "count(*) FROM head_similarity",  # which an append keeps
-        "[count(*), round(sum(margin_change), 4)] FROM patching_sequences",
-    )
-    return [contents(warehouse, run, TABLES) for run in "ab"], [value(warehouse, f"SELECT {own}") for own in results]
+    """A digest of the runs' rows, and the results' sizes. Their floats may differ, as DuckDB adds in any order."""
+    parts = [f"SELECT [count(*), sum(hash(t)) % 1000000007] FROM {table} AS t" for table in TABLES]
+    parts += [
+        "SELECT count(*) FROM head_variability",
+        "SELECT count(*) FROM head_similarity",  # which an append keeps
+        "SELECT [count(*), round(sum(margin_change), 4)] FROM patching_sequences",
+    ]
+    return tuples(warehouse, "SELECT " + ", ".join(f"({query}) AS part_{n}" for n, query in enumerate(parts)))
 
 
 @pytest.fixture(scope="module")
 def start(tmp_path_factory, tiny):
+    """A warehouse, its `state`, and a copy of its data folder from which to restore it."""
     path = tmp_path_factory.mktemp("start")
     with attnwh.open(path / "w.duckdb") as warehouse:
         warehouse.ingest(tiny("bert"), limit=4, run="a")
         warehouse.analyze.similarity("a")
         warehouse.ingest(tiny("gpt2"), corpus="builtin:ioi", limit=2, heads="1-1", answer_column="answer", run="clean")
         warehouse.ingest(like="clean", text_column="corrupt", run="corrupt")
-        return path, state(warehouse)
+        yield warehouse, state(warehouse), shutil.copytree(warehouse._folder.path, path / "copy")
+
+
+def kill_points(action, changes, publishing):
+    """Where to kill an action that makes so many `changes`, and whose outcome starts to show at `publishing`."""
+    chance, third = random.Random(action), publishing // 3
+    points = {
+        "early": chance.randint(2, third),
+        "in the middle": chance.randint(third + 1, publishing - 1),
+        "just after the first published file has changed": publishing,
+        "while cleaning up": chance.randint(publishing + 1, changes),
+    }
+    for number in range(math.ceil(RANDOM_KILLS / len(crashing.ACTIONS))):
+        points[f"at random, {number}"] = chance.randint(1, changes)
+    return points
 
 
 @pytest.mark.parametrize("action", crashing.ACTIONS)
-def test_sigkill_at_seeded_points(start, tiny, action):
-    folder, before = start
+def test_sigkill_early_in_the_middle_and_late(start, tiny, action):
+    warehouse, before, copy = start
 
-    def attempt(name, point):
-        if not Path(name).exists():
-            shutil.copytree(folder, name)
-        with attnwh.open(f"{name}/w.duckdb") as warehouse:
-            warehouse.sql("FROM runs")
-            events = crashing.FORKS.Value("i", 0, lock=False)
-            child = crashing.start(crashing.die_at, point, events, str(warehouse.path), str(tiny("bert")), action)
-            code = crashing.exit_code(child)
-            warehouse.verify()
-            return code, events.value, state(warehouse)
+    def restore():
+        shutil.rmtree(warehouse._folder.path)
+        shutil.copytree(copy, warehouse._folder.path)
 
-    code, events, after = attempt("undisturbed", 0)
-    assert (code, after != before) == (0, True)
-    # Half of the points are among the last steps, where the publishing is.
-    chance = random.Random(action)
-    points = [
-        chance.randint(1 if n % 2 else max(1, events - 45), events) for n in range(-(-KILLS // len(crashing.ACTIONS)))
-    ]
-    for n, point in enumerate(points):
-        code, _, found = attempt(f"killed{n}", point)
-        assert code == -signal.SIGKILL
-        assert found in (before, after), point
-        if found == before:
-            assert attempt(f"killed{n}", 0)[::2] == (0, after), point
+    def attempt(point):
+        changes, publishing = (crashing.FORKS.Value("i", 0, lock=False) for _ in range(2))
+        arguments = point, changes, publishing, str(warehouse.path), str(tiny("bert")), action
+        code = crashing.exit_code(crashing.start(crashing.die_at, *arguments))
+        assert code == (-signal.SIGKILL if point else 0)
+        warehouse.verify()
+        return changes.value, publishing.value
+
+    restore()
+    changes, publishing = attempt(0)
+    after = state(warehouse)
+    assert after != before
+    for when, point in kill_points(action, changes, publishing).items():
+        restore()
+        attempt(point)
+        if point < publishing:
+            assert state(warehouse) == before, f"killed {when}, at change {point}"
+            attempt(0)
+        assert state(warehouse) == after, f"killed {when}, at change {point}"
 
 
 def test_ctrl_c_leaves_work_to_resume(warehouse, tiny):
