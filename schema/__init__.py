@@ -1,4 +1,4 @@
-"""What a warehouse holds, and how it lies on disk."""
+"""The tables that a warehouse stores, and how their files are laid out and published."""
 
 from attnwh.schema.folder import Folder, Run
 from attnwh.schema.heads import Head

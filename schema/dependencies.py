@@ -1,7 +1,10 @@
-"""What a stored result rests on: one or more runs and, for some analyses, the spans that were attached to those.
+"""What a stored result depends on: one or more runs and, for some analyses, the spans attached to those runs.
 
-A result names its runs by id, in `analyses.depends_on`. A run keeps its earlier ids when it is appended to, so the
-result still finds it. The spans are recorded as one digest for each run, in the result's `spans.json`.
+A result lists the ids of its runs in `analyses.depends_on`. Appending to a run gives it a new id, but the run keeps a
+list of its earlier ids, so the result still finds it. The result's `spans.json` holds a digest of each run's spans,
+which shows whether they have changed since.
+
+Everything here reads the files directly, so it works without a catalog.
 """
 
 import glob
@@ -23,10 +26,11 @@ from attnwh.schema.table import Table
 from attnwh.schema.tables import RUNS
 from attnwh.support import AttnwhError, Row, files
 
-ATTACHED = "spans"  # the result that holds the spans of `annotate`
-RESULTS, OUTDATED = "results/*", "outdated/*/*"  # where a run has the results that are shown, and those set aside
+ATTACHED = "spans"  # the name of the result that holds the spans which `annotate` attached
+RESULTS = "results/*"  # the folders of the results that the views read, below their run
+OUTDATED = "outdated/*/*"  # the folders of the results that were set aside because their spans changed
 SPAN_RECORD = "spans.json"
-DIGEST = re.compile(r"\.[0-9a-f]{12}$")  # at the end of a result's name
+DIGEST = re.compile(r"\.[0-9a-f]{12}$")  # the end of a result's name, where one command can store several results
 OTHER_RUNS = ("corrupt_run", "base_run", "test_run", "weights_from")  # the settings that name a second run
 SPANS_OF_TASK = {
     "entities": ["entity"],
@@ -38,34 +42,45 @@ SPANS_OF_LAYERS = [*SPANS_OF_TASK["supporting-facts"], "answer", "predicted answ
 
 @dataclass(frozen=True)
 class SpansRead:
-    """The spans that an analysis reads, by name, and whether their labels matter to it."""
+    """The names of the spans that an analysis reads, and whether it also reads their labels."""
 
     names: tuple[str, ...] = ()
     labels: bool = False
 
     @classmethod
     def by(cls, result: str, settings: Mapping[str, Any]) -> "SpansRead":
-        """It follows from the result's name and settings, so that it is known for those of earlier releases too."""
+        """Derive this from a result's name and settings, which every release has stored."""
         analysis = result.partition(".")[0]
         if analysis == "patching" and settings.get("at"):
             return cls((settings["at"],))
         if analysis == "edge-probe":
             names = SPANS_OF_TASK.get(settings.get("task") or "", [settings.get("span"), settings.get("second_span")])
             return cls(tuple(name for name in names if name), labels=True)
-        return cls(tuple(SPANS_OF_LAYERS)) if analysis == "layers" else cls()
+        if analysis == "layers":
+            return cls(tuple(SPANS_OF_LAYERS))
+        return cls()
 
     def record(self, attached: Path, inputs: int) -> Row:
-        """What is recorded of these spans in a run's first `inputs`. `attached` is the folder that holds them."""
+        """Return the entry of `spans.json` for these spans in a run's first `inputs` inputs.
+
+        `attached` is the folder of the run's attached spans.
+        """
         return {"inputs": inputs, "digest": _digest(tuple(table_files(attached, SPANS)), self, inputs)}
 
     def are_among(self, attached: Path) -> bool:
-        paths = table_files(attached, SPANS)
-        return any(name in self.names for path in paths for name in pq.ParquetFile(path).read(["name"])[0].to_pylist())
+        """Whether a folder of attached spans has any span with one of these names."""
+        for path in table_files(attached, SPANS):
+            stored_names = pq.ParquetFile(path).read(["name"])["name"].to_pylist()
+            if set(stored_names) & set(self.names):
+                return True
+        return False
 
 
 @lru_cache(maxsize=256)  # a published file never changes
 def _digest(paths: tuple[Path, ...], read: SpansRead, inputs: int) -> str:
-    columns = ["seq", "name", "char_start", "char_end"] + ["label"] * read.labels
+    columns = ["seq", "name", "char_start", "char_end"]
+    if read.labels:
+        columns.append("label")
     rows = (row for path in paths for row in pq.ParquetFile(path).read(columns).to_pylist())
     spans = sorted(json.dumps(list(row.values())) for row in rows if row["name"] in read.names and row["seq"] < inputs)
     return hashlib.sha256("\n".join(spans).encode()).hexdigest()
@@ -73,17 +88,17 @@ def _digest(paths: tuple[Path, ...], read: SpansRead, inputs: int) -> str:
 
 @dataclass(frozen=True)
 class StoredResult:
-    """A result's folder, with what its row of `analyses` says."""
+    """A published result: where it is, and the values in its row of `analyses`."""
 
-    run: Path
-    home: Path
+    run: Path  # the folder of the run that it is stored with
+    home: Path  # the result's own folder
     settings: dict[str, Any]
     created: str
     depends_on: list[str]
 
     @classmethod
     def at(cls, run: Path, home: Path) -> "StoredResult | None":
-        """None if the folder has no row that can be read: it is damaged, which is reported elsewhere, or has gone."""
+        """Read the result in a folder. Returns None if it is gone or damaged; the damage check reports the latter."""
         row = _only_row(home, ANALYSES) or {}
         with suppress(KeyError, TypeError, ValueError):
             return cls(run, home, dict(json.loads(row["settings"])), row["created"], list(row["depends_on"]))
@@ -95,11 +110,12 @@ class StoredResult:
 
     @property
     def label(self) -> str:
+        """The result's name in a message, such as "patching of clean"."""
         return f"{DIGEST.sub('', self.home.name)} of {self.run_name}"
 
     @property
     def command(self) -> tuple[str, dict[str, Any]]:
-        """What was asked for: the analysis, its run and its settings."""
+        """The analysis, its run and its settings. Two results of the same command have the same value."""
         return self.label, self.settings
 
     @property
@@ -108,7 +124,7 @@ class StoredResult:
 
     @property
     def span_record(self) -> dict[str, Row]:
-        """By run id, what the spans were when it was computed. Empty if it reads none, or is of an earlier release."""
+        """The contents of `spans.json`, by run id. It is empty if the result has no such file."""
         path = self.home / SPAN_RECORD
         record = files.read_json(path) if path.exists() else {}
         if not isinstance(record, dict) or not all(map(_is_span_record, record.values())):
@@ -116,16 +132,19 @@ class StoredResult:
         return record
 
     def changed_spans(self, runs: Mapping[str, Path], replaced: Mapping[Path, Path] | None = None) -> list[Path]:
-        """Which of `runs`, given by id, now have other spans than it rests on.
+        """Return the runs whose spans differ from those that this result was computed from.
 
-        `replaced` gives, for a run whose spans are about to be replaced, the folder that holds the new ones.
+        `runs` maps ids to folders. If a run's spans are about to be replaced, `replaced` maps its folder to the folder
+        of the new spans, and those are compared instead.
         """
         changed = []
-        for run_id, then in self.span_record.items():
-            if run := runs.get(run_id):
-                attached = (replaced or {}).get(run, attached_spans(run))
-                if self.spans_read.record(attached, then["inputs"])["digest"] != then["digest"]:
-                    changed.append(run)
+        for run_id, recorded in self.span_record.items():
+            if run_id not in runs:
+                continue
+            run = runs[run_id]
+            attached = (replaced or {}).get(run, attached_spans(run))
+            if self.spans_read.record(attached, recorded["inputs"])["digest"] != recorded["digest"]:
+                changed.append(run)
         return changed
 
     def predates_spans(self, run: Path) -> bool:
@@ -147,16 +166,17 @@ def attached_spans(run: Path) -> Path:
 
 
 def span_files(run: Path) -> list[Path]:
-    """The files of a run's attached spans. Their names change with each `annotate`."""
+    """Return the files of a run's attached spans. Each `annotate` gives them new names."""
     return table_files(attached_spans(run), SPANS)
 
 
 def table_files(home: Path, table: Table) -> list[Path]:
+    """Return a table's files, of any version, in the folder of a run or a result."""
     return _matches(home, f"{table.name}/v*-*.parquet")
 
 
 def sizes_by_id(run: Path) -> dict[str, int]:
-    """How many inputs a run had under each of its ids, the present one last. Empty if its row cannot be read."""
+    """Return how many inputs a run had under each of its ids, oldest first. Empty if its row cannot be read."""
     row = _only_row(run, RUNS) or {}
     with suppress(KeyError, TypeError, ValueError):
         earlier = dict(zip(row.get("earlier_ids") or [], row.get("earlier_inputs") or [], strict=True))
@@ -165,36 +185,37 @@ def sizes_by_id(run: Path) -> dict[str, int]:
 
 
 def ids_of(run: Path) -> set[str]:
-    """A run's id and its earlier ones. Its marker or its row may be lost, so both are read."""
+    """Return a run's current and earlier ids. Either its `id-` file or its row may be lost, so both are read."""
     return {*sizes_by_id(run), *(marker.name.removeprefix("id-") for marker in _matches(run, "id-*"))}
 
 
 def runs_by_id(root: Path) -> dict[str, Path]:
-    """The folders of a warehouse's runs. If one was copied under a longer name, the original counts."""
+    """Map every run id to its run's folder. If a run was copied under a longer name, the original is taken."""
     return {run_id: run for run in reversed(_matches(root, "run=*")) for run_id in ids_of(run)}
 
 
 def find_run(root: Path, run_id: str) -> Path | None:
-    """One of `runs_by_id`, usually found by its marker without reading any file."""
+    """Return the folder of the run with an id. A current id is found by its `id-` file, without opening any file."""
     markers = _matches(root, f"run=*/id-{glob.escape(run_id)}")
     return markers[0].parent if markers else runs_by_id(root).get(run_id)
 
 
 def stored_results(root: Path, place: str = RESULTS) -> list[StoredResult]:
+    """Return the readable results of all runs. `place` is RESULTS or OUTDATED."""
     found = (StoredResult.at(run, home) for run in _matches(root, "run=[!~]*") for home in _matches(run, place))
     return [result for result in found if result]
 
 
 def before_append(root: Path) -> Iterator[tuple[StoredResult, Path, int]]:
-    """Each result that rests on a run which has since grown, with that run and how many inputs it had then.
+    """Yield each result whose run was appended to afterwards, with that run and how many inputs it had before.
 
-    A patch stays stored beside its repetition on more pairs, which is shown in its place. Such a one is left out.
+    A result is left out if its command has been repeated since the append. That happens with `patch`, whose old result
+    stays on disk while the views show the new one.
     """
-    earlier = {
-        run_id: (run, inputs)
-        for run in _matches(root, "run=*")
-        for run_id, inputs in list(sizes_by_id(run).items())[:-1]
-    }
+    earlier = {}
+    for run in _matches(root, "run=*"):
+        for run_id, inputs in list(sizes_by_id(run).items())[:-1]:  # the last id is the current one
+            earlier[run_id] = run, inputs
     results = stored_results(root) if earlier else []
     repeated = [result.command for result in results if earlier.keys().isdisjoint(result.depends_on)]
     for result in results:
@@ -212,5 +233,5 @@ def _only_row(home: Path, table: Table) -> Row | None:
 
 
 def _matches(folder: Path, pattern: str) -> list[Path]:
-    # Path.glob fails if a folder goes while it is listed.
+    # Path.glob would fail if another process deleted a folder during the listing.
     return sorted(folder / name for name in glob.glob(pattern, root_dir=folder))  # noqa: PTH207

@@ -1,7 +1,10 @@
-"""The Parquet files of `attention`, put together from pages.
+"""A small Parquet writer for `attention`, which assembles each file from pages that are already encoded.
 
-Four of its five columns are keys, which are the same for every head of a shard. A general writer would encode them
-again for each head; here they are encoded once. The numbers of the fields are those of Apache's parquet.thrift.
+Four of the table's five columns are keys, and they are the same for every head of a shard. A general writer would
+encode them again for each head. Here they are encoded once, and their pages are reused.
+
+Parquet's metadata is written in Thrift. A struct is a dictionary here, keyed by the field numbers of Apache's
+parquet.thrift, which the comments name.
 """
 
 import sys
@@ -21,88 +24,113 @@ else:
 
 ROW_GROUP = 1 << 17
 MAGIC = b"PAR1"
-SHIFTS = np.array([[0], [8], [16], [24]], np.uint32)
-TYPES = {"INTEGER": 1, "FLOAT": 4}
-PLAIN, RLE, BYTE_STREAM_SPLIT, ZSTD = 0, 3, 9, 6
-# Weights seldom repeat, but their bytes are skewed. So zstd is to hurry its search for repeats, as at a negative
-# level, and yet keep the Huffman coding that it would then turn off.
+BYTE_SHIFTS = np.array([[0], [8], [16], [24]], np.uint32)
+TYPES = {"INTEGER": 1, "FLOAT": 4}  # Parquet's physical types
+PLAIN, RLE, BYTE_STREAM_SPLIT, ZSTD = 0, 3, 9, 6  # three of its encodings, and a codec
+# Weights seldom repeat, but some byte values are much commoner than others. So zstd gets a negative level, at which
+# it hardly searches for repeats, and is told to keep the Huffman coding that such a level would turn off.
 LEVEL, HASH_LOG, MIN_MATCH, LITERAL_COMPRESSION = 100, 102, 105, 1002  # as zstd.h numbers them
-SKEWED = {LEVEL: -32, HASH_LOG: 6, MIN_MATCH: 7, LITERAL_COMPRESSION: 1}
+WEIGHT_COMPRESSION = {LEVEL: -32, HASH_LOG: 6, MIN_MATCH: 7, LITERAL_COMPRESSION: 1}
 
 
 class Page(NamedTuple):
-    """One column of one row group."""
+    """One column of one row group, encoded."""
 
-    stored: bytes
+    stored: bytes  # the header and the compressed values
     rows: int
-    size: int  # if it were not compressed
+    size: int  # in bytes, before compression
     encoding: int
     statistics: dict[int, Any]
 
 
 class Long(int):
-    """Thrift's i64. Any other integer is an i32."""
+    """Marks an integer as Thrift's i64. A plain int is written as an i32."""
 
 
 def of_keys(keys: NDArray[np.int32]) -> Page:
-    bounds = {3: Long(0), 5: keys.max().tobytes(), 6: keys.min().tobytes()}  # by which a query skips the group
+    """Encode a key column, with the statistics that let a query skip its row group."""
+    bounds = {3: Long(0), 5: keys.max().tobytes(), 6: keys.min().tobytes()}  # null_count, max_value, min_value
     return _page(zstd.compress(keys.data, 1), len(keys), PLAIN, bounds)
 
 
 @lru_cache(maxsize=512)
 def of_one_key(key: int, rows: int) -> Page:
+    """Encode a key column that has the same value in every row."""
     return of_keys(np.full(rows, key, np.int32))
 
 
 def of_weights(weights: NDArray[np.float32]) -> Page:
-    """The first bytes of all the floats come first, then the second, and so on."""
+    """Encode floats as BYTE_STREAM_SPLIT: the first byte of every float, then the second of every float, and so on."""
     planes = np.empty((4, len(weights)), np.uint8)
-    np.right_shift(weights.view(np.uint32), SHIFTS, out=planes, casting="unsafe")
-    return _page(zstd.compress(planes.ravel().data, options=SKEWED), len(weights), BYTE_STREAM_SPLIT, {3: Long(0)})
+    np.right_shift(weights.view(np.uint32), BYTE_SHIFTS, out=planes, casting="unsafe")
+    return _page(
+        zstd.compress(planes.ravel().data, options=WEIGHT_COMPRESSION), len(weights), BYTE_STREAM_SPLIT, {3: Long(0)}
+    )
 
 
 def write(file: IO[bytes], table: Table, groups: Iterable[Sequence[Page]]) -> int:
-    """Write a table whose columns are all required, from each row group's pages. Returns its number of rows."""
-    at, rows, described = file.write(MAGIC), 0, []
+    """Write a file from each row group's pages, and return its number of rows. No column may hold NULL."""
+    offset, rows, row_groups = file.write(MAGIC), 0, []
     for pages in groups:
-        columns = []
+        chunks = []
         for column, page in zip(table.columns, pages, strict=True):
-            kind = {1: TYPES[column.type], 2: [page.encoding], 3: [column.name.encode()], 4: ZSTD}
-            place = {5: Long(page.rows), 6: Long(page.size), 7: Long(len(page.stored)), 9: Long(at)}
-            columns.append({2: Long(0), 3: kind | place | {12: page.statistics}})
-            at += file.write(page.stored)
-        described.append({1: columns, 2: Long(sum(page.size for page in pages)), 3: Long(pages[0].rows)})
+            metadata = {
+                1: TYPES[column.type],
+                2: [page.encoding],
+                3: [column.name.encode()],  # path_in_schema
+                4: ZSTD,
+                5: Long(page.rows),
+                6: Long(page.size),  # total_uncompressed_size
+                7: Long(len(page.stored)),  # total_compressed_size
+                9: Long(offset),  # data_page_offset
+                12: page.statistics,
+            }
+            chunks.append({2: Long(0), 3: metadata})  # ColumnChunk: file_offset, meta_data
+            offset += file.write(page.stored)
+        size = sum(page.size for page in pages)
+        row_groups.append({1: chunks, 2: Long(size), 3: Long(pages[0].rows)})  # columns, total_byte_size, num_rows
         rows += pages[0].rows
+    # SchemaElement: type, repetition_type (REQUIRED) and name. The root has a name and num_children.
     fields = [{1: TYPES[column.type], 3: 0, 4: column.name.encode()} for column in table.columns]
-    schema, orders = [{4: b"schema", 5: len(fields)}, *fields], [{1: dict[int, Any]()}] * len(fields)
-    footer = _thrift({1: 2, 2: schema, 3: Long(rows), 4: described, 6: b"attnwh", 7: orders})
+    schema = [{4: b"schema", 5: len(fields)}, *fields]
+    orders = [{1: dict[int, Any]()}] * len(fields)  # TYPE_ORDER, without which readers ignore the statistics
+    # FileMetaData: version, schema, num_rows, row_groups, created_by, column_orders
+    footer = _thrift({1: 2, 2: schema, 3: Long(rows), 4: row_groups, 6: b"attnwh", 7: orders})
     file.write(footer + len(footer).to_bytes(4, "little") + MAGIC)
     return rows
 
 
 def groups_of(values: NDArray[Any]) -> list[NDArray[Any]]:
+    """Split a column into row groups."""
     return [values[start : start + ROW_GROUP] for start in range(0, len(values), ROW_GROUP)]
 
 
 def _page(compressed: bytes, rows: int, encoding: int, statistics: dict[int, Any]) -> Page:
-    header = _thrift({1: 0, 2: 4 * rows, 3: len(compressed), 5: {1: rows, 2: encoding, 3: RLE, 4: RLE}})
+    data_header = {1: rows, 2: encoding, 3: RLE, 4: RLE}  # num_values, and the encodings of the values and the levels
+    # PageHeader: type (DATA_PAGE), uncompressed_page_size, compressed_page_size, data_page_header
+    header = _thrift({1: 0, 2: 4 * rows, 3: len(compressed), 5: data_header})
     return Page(header + compressed, rows, len(header) + 4 * rows, encoding, statistics)
 
 
-KINDS = {int: 5, Long: 6, bytes: 8, list: 9, dict: 12}
+THRIFT_TYPES = {int: 5, Long: 6, bytes: 8, list: 9, dict: 12}
 
 
 def _thrift(value: Any) -> bytes:
-    """Thrift's compact form of a struct, given as a dictionary by field number, or of one of its values."""
+    """Encode a value in Thrift's compact protocol. Integers must not be negative, and lists must not be empty."""
     if isinstance(value, int):
-        return _varint(2 * value)
+        return _varint(2 * value)  # zigzag encoding
     if isinstance(value, bytes):
         return _varint(len(value)) + value
     if isinstance(value, list):
-        size = bytes([min(len(value), 15) << 4 | KINDS[type(value[0])]]) + _varint(len(value)) * (len(value) >= 15)
-        return size + b"".join(map(_thrift, value))
-    fields = zip([0, *value], value.items(), strict=False)
-    return b"".join([b"%c%b" % (n - last << 4 | KINDS[type(own)], _thrift(own)) for last, (n, own) in fields]) + b"\0"
+        header = bytes([min(len(value), 15) << 4 | THRIFT_TYPES[type(value[0])]])
+        if len(value) >= 15:  # the length does not fit into the header's four bits
+            header += _varint(len(value))
+        return header + b"".join(map(_thrift, value))
+    encoded, previous = [], 0
+    for number, field in value.items():  # a field's header is the step from the previous number, and its type
+        encoded.append(b"%c%b" % ((number - previous) << 4 | THRIFT_TYPES[type(field)], _thrift(field)))
+        previous = number
+    return b"".join(encoded) + b"\0"
 
 
 @lru_cache(maxsize=1024)

@@ -1,4 +1,7 @@
-"""The spans that start or end inside a word. Attention is stored by word, so the span views take that word whole."""
+"""Finding the spans that start or end inside a word.
+
+Attention is stored by word, so the span views widen such a span to include the whole word.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -23,19 +26,22 @@ WIDENED = """
 
 @dataclass(frozen=True)
 class Widened:
+    """How many spans the span views widen, and a description of the first."""
+
     count: int
     example: str
 
     def __str__(self) -> str:
         spans = "1 span starts or ends" if self.count == 1 else f"{self.count:,} spans start or end"
-        return f"{spans} inside a word, which the span views then take whole. The first: {self.example}."
+        return f"{spans} inside a word, so the span views include the whole word. The first: {self.example}."
 
 
 def widened(session: Session, run: Run, names: Collection[str]) -> Widened | None:
-    """A run's spans of these names that cover only part of a word, if there are any."""
+    """Look for spans with these names that cover only part of a word. Returns None if the run has none."""
     if run.level != "word":
         return None
     (row,) = session.rows(WIDENED, {"run": run.name, "names": list(names)})
-    if not (first := row["first"]):
+    first = row["first"]
+    if not first:
         return None
     return Widened(row["count"], f"{first['name']} in seq {first['seq']}, in the word {first['word']!r}")

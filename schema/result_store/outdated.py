@@ -1,4 +1,8 @@
-"""A result whose spans are changed is set aside, under its run's `outdated/`. It returns if they are put back."""
+"""Setting aside the results whose spans have changed.
+
+Such a result is moved to its run's `outdated/` folder, which no view reads. It is moved back if the spans that it was
+computed from are attached again.
+"""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,7 +17,7 @@ from attnwh.support import AttnwhError, files
 
 @dataclass(frozen=True)
 class Moved:
-    """The results that a change of spans has taken out of the views, and those that it has brought back."""
+    """The labels of the results that a change of spans has set aside, and of those that it has restored."""
 
     set_aside: tuple[str, ...] = ()
     restored: tuple[str, ...] = ()
@@ -27,7 +31,7 @@ class Moved:
                 "Compute them again, or attach the earlier spans to bring them back."
             )
         if self.restored:
-            lines.append(f"Shown again, because their spans are as they were: {', '.join(self.restored)}.")
+            lines.append(f"Shown again, because their original spans are back: {', '.join(self.restored)}.")
         return lines
 
 
@@ -36,29 +40,35 @@ def outdated_results(folder: Folder) -> dict[Path, StoredResult]:
 
 
 def follow_spans(folder: Folder, outdated_before: Mapping[Path, StoredResult]) -> Moved:
-    """Show just the results whose spans are the present ones, and say what has moved since `outdated_before`."""
+    """Set aside and restore results to match the current spans. Returns what has moved since `outdated_before`."""
     with staging.standing_still(folder):
         set_aside(folder, {})
         runs, restored = _runs_with_sound_spans(folder), []
-        for result in sorted(outdated_results(folder).values(), key=lambda result: result.created, reverse=True):
+        newest_first = sorted(outdated_results(folder).values(), key=lambda result: result.created, reverse=True)
+        for result in newest_first:
             shown = result.run / "results" / result.home.name
-            with suppress(AttnwhError):  # a record that cannot be read
+            with suppress(AttnwhError):  # a result whose spans.json cannot be read stays where it is
                 if runs.keys() >= set(result.depends_on) and not result.changed_spans(runs) and not shown.exists():
                     result.home.rename(shown)
                     files.remove(result.home.parent)
                     restored.append(result)
         taken = [result for home, result in outdated_results(folder).items() if home not in outdated_before]
-    return Moved(*(tuple(sorted({result.label for result in some})) for some in (taken, restored)))
+    return Moved(_labels(taken), _labels(restored))
+
+
+def _labels(results: list[StoredResult]) -> tuple[str, ...]:
+    return tuple(sorted({result.label for result in results}))
 
 
 def set_aside(folder: Folder, replaced: Mapping[Path, Path]) -> None:
-    """Move the results whose spans have changed, or are about to be `replaced`, out of the views' sight.
+    """Move the results whose spans have changed, or are about to change, to `outdated/`.
 
-    That comes before the new spans are published, so that no query sees those beside a result of the old ones.
+    `replaced` maps a run's folder to the staged folder of its new spans. Call this before publishing those, so that no
+    query sees the new spans together with a result of the old ones.
     """
     runs = _runs_with_sound_spans(folder)
     for result in dependencies.stored_results(folder.path):
-        with suppress(AttnwhError):  # a record that cannot be read is damage, and no query reads that result
+        with suppress(AttnwhError):  # an unreadable spans.json counts as damage, so no query reads that result
             if replaced.keys() & {runs.get(run_id) for run_id in result.depends_on}:
                 _complete_record(result, runs)
             if result.changed_spans(runs, replaced):
@@ -68,7 +78,7 @@ def set_aside(folder: Folder, replaced: Mapping[Path, Path]) -> None:
 
 
 def _runs_with_sound_spans(folder: Folder) -> dict[str, Path]:
-    """By id. Whether damaged spans have changed cannot be told, so no result is moved because of them."""
+    """Map run ids to folders, without the runs whose spans are damaged. No result is moved because of damage."""
     damaged = {each.run for each in folder.damage() if each.result == ATTACHED}
     runs = dependencies.runs_by_id(folder.path)
     return {run_id: run for run_id, run in runs.items() if dependencies.run_name(run) not in damaged}

@@ -1,4 +1,7 @@
-"""Storing a result inside its run: staged and published as a run is, so that running it again replaces it whole."""
+"""Storing a result in its run's folder.
+
+A result is staged and published in the same way as a run, so repeating its command replaces it in one step.
+"""
 
 import hashlib
 import json
@@ -18,7 +21,7 @@ from attnwh.support.settings import Settings, recorded
 
 
 def digest(text: str) -> str:
-    """What tells the results of one command apart. Stored names have it, so it must not change."""
+    """Return the suffix that tells several results of one command apart. It is in stored names: never change it."""
     return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
@@ -26,7 +29,7 @@ def digest(text: str) -> str:
 def storing(
     folder: Folder, run: Run, name: str, settings: Settings, *others: Run, outlasts_append: bool = False
 ) -> Iterator[Part]:
-    """Give the one part of a result to write to. The result may rest on `others` as well as on `run`."""
+    """Store a result that has only one part, which this yields. `others` are any further runs that it depends on."""
     parts = storing_parts(folder, run, name, settings, *others, outlasts_append=outlasts_append)
     with parts as stage, stage.part("all") as part:
         yield part
@@ -42,14 +45,19 @@ def storing_parts(
     input: str | None = None,
     outlasts_append: bool = False,
 ) -> Iterator[Stage]:
-    """Give a stage to write parts to. Parts that an interrupted attempt with these settings finished are kept.
+    """Yield a stage to write a result's parts to, and publish it when the block ends.
 
-    `input` is a digest of whatever else those parts must have had in common. Work that has chosen its sequences
-    before it starts `outlasts_append`: it is stored even if one of its runs grows meanwhile.
+    The parts that an interrupted attempt finished are kept if it had the same settings, spans and `input`, which is a
+    digest of anything else that affects them.
+
+    Normally nothing is stored if one of the runs is appended to meanwhile. With `outlasts_append` it is, which is
+    right for a command that chooses its sequences before it starts.
     """
     settings = recorded(given)
-    runs, spans_read = (run, *others), SpansRead.by(name, settings)
-    key, needs = staging.result_key(run.run_id, name), sorted({each.run_id for each in runs})
+    runs = (run, *others)
+    spans_read = SpansRead.by(name, settings)
+    key = staging.result_key(run.run_id, name)
+    needs = sorted({each.run_id for each in runs})
 
     def check_unchanged() -> None:
         for each in runs:
@@ -57,16 +65,20 @@ def storing_parts(
 
     def prepare_to_publish() -> None:
         check_unchanged()
-        for each in runs if spans else ():
-            if spans_read.record(attached_spans(each.path), each.inputs) != spans[each.run_id]:
-                raise _spans_changed(each)
+        for each in runs:
+            if spans and spans_read.record(attached_spans(each.path), each.inputs) != spans[each.run_id]:
+                raise _spans_changed_error(each)
         if name == ATTACHED:
             set_aside(folder, {run.path: stage.path})
 
     with folder.lock(key, f"Another attnwh is computing {name} for run {run.name!r}. Wait for it."):
         with staging.standing_still(folder):
             spans = _spans_at_start(runs, spans_read)
-        identity = settings | ({"input": input} if input else {}) | ({"spans": spans} if spans else {})
+        identity = dict(settings)
+        if input:
+            identity["input"] = input
+        if spans:
+            identity["spans"] = spans
         stage = Stage.open(folder, key, run.path / "results" / name, identity, needs)
         try:
             yield stage
@@ -77,7 +89,7 @@ def storing_parts(
                 part.write_rows(ANALYSES, [row | {"created": now(), "inputs": run.inputs}])
             stage.publish(prepare_to_publish)
         except Exception as error:
-            try:  # if a run has gone, that is the cause, whatever failed
+            try:  # if a run was dropped or replaced, report that in place of the error that it caused
                 with staging.standing_still(folder):
                     check_unchanged()
             except RunChanged as changed:
@@ -89,13 +101,16 @@ def storing_parts(
 
 
 def _spans_at_start(runs: Sequence[Run], read: SpansRead) -> dict[str, Row]:
-    """The record of the spans that a command reads. It may have read them already, so they must be as they were."""
+    """Return the contents of `spans.json` for a command that is starting.
+
+    The command may have read the spans already, so they must not have changed since it opened the runs.
+    """
     for run in runs:
         run.check_unchanged()
         if read.names and run.span_files != dependencies.span_files(run.path):
-            raise _spans_changed(run)
+            raise _spans_changed_error(run)
     return {run.run_id: read.record(attached_spans(run.path), run.inputs) for run in runs if read.names}
 
 
-def _spans_changed(run: Run) -> AttnwhError:
+def _spans_changed_error(run: Run) -> AttnwhError:
     return AttnwhError(f"The spans of run {run.name!r} changed meanwhile, so nothing was stored. Repeat the command.")
