@@ -1,4 +1,4 @@
-"""A user's own query from the page: it may only read, and only the warehouse, and only so much."""
+"""Runs the queries of the explorer's SQL console. They can only read, only from the warehouse, and within limits."""
 
 import io
 from collections.abc import Iterator
@@ -16,15 +16,15 @@ from attnwh.schema import Folder
 from attnwh.support import AttnwhError
 
 Shape = Literal["table", "chart", "csv", "spreadsheet", "json", "parquet"]
-SECONDS = 60
-SHOWN_ROWS, SHOWN_BYTES = 1_000, 20_000_000
-SAVED_ROWS, SAVED_BYTES = 1_000_000, 500_000_000
-MEMORY = "4GB"  # beyond which DuckDB spills to disk, so that an ingest beside it keeps its own
+SECONDS = 60  # a query is interrupted after this long
+SHOWN_ROWS, SHOWN_BYTES = 1_000, 20_000_000  # the limits of a result on the page
+SAVED_ROWS, SAVED_BYTES = 1_000_000, 500_000_000  # the limits of a download
+MEMORY = "4GB"  # DuckDB spills to disk beyond this, which leaves memory for an ingest that runs at the same time
 ELSEWHERE = "`attnwh sql` has no such limit."
 
 
 class Console:
-    """One query's session. Each query has its own, which sees the user's latest views, and keeps nothing."""
+    """Runs one query. Each query gets a new session, so that it sees the user's latest views and leaves no state."""
 
     def __init__(self, folder: Folder) -> None:
         self._session = session = Session(folder)
@@ -39,7 +39,7 @@ class Console:
             return self._table(query) if shape == "table" else self._file(query, shape)
         except AttnwhError as error:
             if confinement.is_refusal(error):
-                raise AttnwhError(f"The console reads no file outside the warehouse. {ELSEWHERE}") from None
+                raise AttnwhError(f"The console cannot read files outside the warehouse. {ELSEWHERE}") from None
             raise
 
     def interrupt(self) -> None:
@@ -52,46 +52,51 @@ class Console:
         with explained(self._session):
             statements = self._session.connection.extract_statements(query)
         if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
-            how = "List a PIVOT's values with IN." if "pivot" in query.lower() else "Try `FROM runs`."
-            raise AttnwhError(f"The console only reads, and takes one SELECT. {how} {ELSEWHERE}")
+            hint = "To use PIVOT, list its values with IN." if "pivot" in query.lower() else "Try `FROM runs`."
+            raise AttnwhError(f"The console is read-only, and takes exactly one SELECT. {hint} {ELSEWHERE}")
         with explained(self._session):
             writer = confinement.writing_function(self._session.connection, statements[0].query)
         if writer:
-            raise AttnwhError(f"The console only reads, and {writer}() may do more. {ELSEWHERE}")
+            raise AttnwhError(f"The console is read-only, and {writer}() can write. {ELSEWHERE}")
 
     def _table(self, query: str) -> bytes:
         stream, notes = answers.stream_with_notes(self._session, query)
-        rows = _first(stream, SHOWN_ROWS + 1)
+        rows = _first_rows(stream, SHOWN_ROWS + 1)
         if rows.nbytes > SHOWN_BYTES:
-            raise AttnwhError("These rows are too large for a page. Download them, or select less.")
+            raise AttnwhError(
+                "The result is too large to show on the page. Download it, or select fewer columns or rows."
+            )
         if len(rows) > SHOWN_ROWS:
-            notes.append(f"These are the first {SHOWN_ROWS:,} rows of more. A download takes up to {SAVED_ROWS:,}.")
+            notes.append(f"Only the first {SHOWN_ROWS:,} rows are shown. A download can have up to {SAVED_ROWS:,}.")
         shown = Stream(stream.schema, stream.types, iter(rows.slice(0, SHOWN_ROWS).to_batches()))
-        numeric = (formats.NUMBER.fullmatch(kind) is not None for kind in stream.types)
-        columns = [{"name": name, "numeric": is_so} for name, is_so in zip(stream.schema.names, numeric, strict=True)]
+        columns = [
+            {"name": name, "numeric": formats.NUMBER.fullmatch(sql_type) is not None}
+            for name, sql_type in zip(stream.schema.names, stream.types, strict=True)
+        ]
         cells = [row for batch in formats.texts(shown) for row in batch]
         return pages.as_json({"columns": columns, "rows": cells, "notes": notes, "whole": len(rows) <= SHOWN_ROWS})
 
     def _file(self, query: str, shape: Shape) -> bytes:
         stream, out = self._session.stream(query), io.BytesIO()
-        bounded = Stream(stream.schema, stream.types, _bounded(stream.batches))
+        limited = Stream(stream.schema, stream.types, _within_download_limits(stream.batches))
         if shape in ("json", "parquet"):
-            formats.write(bounded, out, "json" if shape == "json" else "parquet")
+            formats.write(limited, out, "json" if shape == "json" else "parquet")
         else:
-            formats.write_csv(bounded, out, spreadsheet=shape == "spreadsheet")
+            formats.write_csv(limited, out, spreadsheet=shape == "spreadsheet")
         return out.getvalue()
 
 
-def _first(stream: Stream, most: int) -> pa.Table:
+def _first_rows(stream: Stream, count: int) -> pa.Table:
     batches = []
     for batch in stream.batches:
-        batches.append(batch.slice(0, most))
-        if (most := most - len(batch)) <= 0:
+        batches.append(batch.slice(0, count))
+        count -= len(batch)
+        if count <= 0:
             break
     return pa.Table.from_batches(batches, stream.schema)
 
 
-def _bounded(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def _within_download_limits(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     rows = size = 0
     for batch in batches:
         rows, size = rows + len(batch), size + batch.nbytes

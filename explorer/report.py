@@ -1,4 +1,4 @@
-"""`attnwh report`: a few findings, every figure, and a card for every head, in one file."""
+"""`attnwh report`: one HTML file with the main findings, every figure, and a card for every head."""
 
 from pathlib import Path
 
@@ -20,7 +20,9 @@ def report(session: Session, settings: ReportSettings) -> Path:
         names, paths = scope.names, ShortPaths(session)
         data = {
             "runs": [_summary(reader, run, paths) for run in scope.runs],
-            "sections": {title: [building.panel(each, scope) for each in own] for title, own in SECTIONS.items()},
+            "sections": {
+                title: [building.panel(figure, scope) for figure in figures] for title, figures in SECTIONS.items()
+            },
             "cards": pages.packed({run: _cards(reader, run, paths) for run in names}),
         }
         file.write_text(pages.render("report", f"Attention in {', '.join(names)}", data), encoding="utf-8")
@@ -33,8 +35,10 @@ def _summary(reader: Reader, run: Row, paths: ShortPaths) -> Row:
 
 
 def _cards(reader: Reader, run: str, paths: ShortPaths) -> Row:
-    """An example has only the start of its `meta`, which may end within a path, so it is made again from the whole."""
+    """The cards of a run's heads, with any file paths in their examples shortened."""
     cards = card.all_cards(reader, run)
+    # An example has only the start of its `meta`, which may end in the middle of a path. So the whole value is fetched,
+    # its paths are shortened, and it is then cut to the same length again.
     examples = [row for head in cards["heads"].values() for row in head["examples"]["rows"] if row["meta"]]
     query = "SELECT seq, meta FROM sequences WHERE run = ? AND seq IN (SELECT unnest(?::INTEGER[]))"
     whole = {row["seq"]: row["meta"] for row in reader.session.rows(query, [run, [row["seq"] for row in examples]])}

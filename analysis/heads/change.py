@@ -1,6 +1,9 @@
-"""How each head differs between two runs over one corpus, as before and after fine-tuning (Signorelli 2021, 6.2)."""
+"""How each head differs between two runs over one corpus, such as before and after tuning (Signorelli 2021, 6.2)."""
+
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from attnwh.analysis.heads import divergence, variability
 from attnwh.analysis.heads.pairing import require_paired_heads
@@ -27,27 +30,28 @@ BY_LAYER = """
 
 def change(session: Session, settings: ChangeSettings) -> Summary:
     run, base = session.folder.run(settings.run), session.folder.run(settings.base_run)
-    _check_alike(session, run, base)
+    _require_comparable(session, run, base)
     heads, base_heads = weights.whole_heads(session, run.name), weights.whole_heads(session, base.name)
-    if heads != base_heads and not (run.settings["mask"] and set(heads) < set(base_heads)):
+    is_masked_base = run.settings["mask"] and set(heads) < set(base_heads)
+    if heads != base_heads and not is_masked_base:
         raise AttnwhError(
-            f"Runs {run.name!r} and {base.name!r} hold different heads. Ingest both with the same options."
+            f"Runs {run.name!r} and {base.name!r} have different heads. Ingest both with the same options."
         )
     kept = [base_heads.index(head) for head in heads]  # all of them, unless a mask removed some
     with storing(session.folder, run, f"change.{base.name}", settings, base) as part:
         means = Means(documents(session, run))
-        sinks = weights.absorbs(session, run) or weights.absorbs(session, base)
+        sinks = weights.has_sinks(session, run) or weights.has_sinks(session, base)
         pairs = zip(weights.cells(run, heads), weights.cells(base, base_heads), strict=True)
         for (seq, n, ours), (_, _, theirs) in progress("Comparing", run.sequences, "seq", iterable=pairs):
             if sinks:
-                ours, theirs = (weights.with_absorbed(cells, n, run.causal) for cells in (ours, theirs))
+                ours, theirs = (weights.with_sink_cells(cells, n, run.causal) for cells in (ours, theirs))
             means.add(seq, divergence.head_by_head(ours, theirs[kept], n))
         jsd = means.result()
-        query = "SELECT entropy FROM head_stats WHERE run = ? ORDER BY layer, head"
-        measured = ([session.table(query, [r.name])[0], variability.of_heads(session, r)] for r in (run, base))
-        after, before = map(np.array, measured)
-        before = before[:, kept]
-        errors = np.array([[0], [variability.rounding_error(session, base)]])  # entropy is of the unrounded weights
+        after = _entropy_and_variability(session, run)
+        before = _entropy_and_variability(session, base)[:, kept]
+        # A relative change is NULL if the base value is no larger than its rounding error. Entropy has no such error,
+        # since it was computed from the unrounded weights.
+        errors = np.array([[0], [variability.rounding_error(session, base)]])
         entropy_change, variability_change = 100 * (after / np.where(before > errors, before, np.nan) - 1)
         layer, head = np.array(heads).T
         part.write_columns(
@@ -66,7 +70,13 @@ def change(session: Session, settings: ChangeSettings) -> Summary:
     return summary(session, run.name, [HEAD_CHANGE], title, BY_LAYER, base=base.name)
 
 
-def _check_alike(session: Session, run: Run, base: Run) -> None:
+def _entropy_and_variability(session: Session, run: Run) -> NDArray[Any]:
+    """An array [2, head], with the heads in order of layer and head."""
+    entropy = session.table("SELECT entropy FROM head_stats WHERE run = ? ORDER BY layer, head", [run.name])[0]
+    return np.array([entropy, variability.of_heads(session, run)])
+
+
+def _require_comparable(session: Session, run: Run, base: Run) -> None:
     both = f"Runs {run.name!r} and {base.name!r}"
     for each in (run, base):
         left_out.require_for(session, each.name, HEAD_CHANGE)

@@ -1,4 +1,4 @@
-"""Whether a head of one run may be taken for the head of the same number in another."""
+"""Checks that the heads with the same number in two runs correspond, so that they can be compared one to one."""
 
 from attnwh.queries.session import Session
 from attnwh.schema import Run
@@ -6,5 +6,6 @@ from attnwh.support import AttnwhError
 
 
 def require_paired_heads(session: Session, a: Run, b: Run) -> None:
-    if problem := session.rows("FROM internal.why_heads_unpaired(?, ?)", [a.name, b.name])[0]["problem"]:
+    problem = session.rows("FROM internal.why_heads_unpaired(?, ?)", [a.name, b.name])[0]["problem"]
+    if problem:
         raise AttnwhError(problem)

@@ -1,4 +1,4 @@
-"""How alike the heads of one run are (Signorelli 2021, 6.1)."""
+"""How similar every two heads of a run are, and a two-dimensional map of the heads (Signorelli 2021, 6.1)."""
 
 import copy
 from functools import partial
@@ -32,29 +32,32 @@ def similarity(session: Session, settings: SimilaritySettings) -> Summary:
     left_out.require_for(session, run.name, HEAD_SIMILARITY)
     heads = weights.whole_heads(session, run.name)
     if len(heads) < 3:
-        raise AttnwhError(f"Run {run.name!r} has {len(heads)} heads, and a map needs three. Ingest more --heads.")
+        raise AttnwhError(
+            f"Run {run.name!r} has {len(heads)} heads, but a map of heads needs three. Ingest more --heads."
+        )
     with storing(session.folder, run, "similarity", settings) as part:
         means = Means(documents(session, run))
         shards = ((path, pq.ParquetFile(path).read(["seq"])[0].to_pylist()) for path in run.files(SEQUENCES))
         tasks = ((path, means.part(seqs)) for path, seqs in shards)
         query = "SELECT internal.rounding_error(settings) AS error FROM runs WHERE run = ?"
         error = session.rows(query, [run.name])[0]["error"]
-        compare = partial(_compare, run, heads, weights.absorbs(session, run), error, settings.device)
+        compare = partial(_compare_shard, run, heads, weights.has_sinks(session, run), error, settings.device)
         with progress("Comparing", run.sequences, "seq") as bar, executing(settings) as execute:
-            for found in execute(compare, tasks, bar.update):
-                means.merge(found)
+            for of_shard in execute(compare, tasks, bar.update):
+                means.merge(of_shard)
         estimates = means.result()
         (jsd, cosine), (jsd_stderr, cosine_stderr) = estimates.mean, estimates.stderr
         layer, head = np.array(heads).T
-        g, h = np.nonzero(~np.eye(len(heads), dtype=bool))
+        g, h = np.nonzero(~np.eye(len(heads), dtype=bool))  # every ordered pair of two different heads
         pairs = {"layer": layer[g], "head": head[g], "other_layer": layer[h], "other_head": head[h]}
-        figures = {"jsd": jsd, "jsd_stderr": jsd_stderr, "cosine": cosine, "cosine_stderr": cosine_stderr}
-        figures = {name: square[g, h] for name, square in figures.items()}
+        columns = {"jsd": jsd, "jsd_stderr": jsd_stderr, "cosine": cosine, "cosine_stderr": cosine_stderr}
+        columns = {name: square[g, h] for name, square in columns.items()}
         part.write_columns(
-            HEAD_SIMILARITY, **pairs, **figures, sequences=run.sequences, documents=estimates.documents.flat[0]
+            HEAD_SIMILARITY, **pairs, **columns, sequences=run.sequences, documents=estimates.documents.flat[0]
         )
-        points, stress = _scaled(jsd, settings.seed)
+        points, stress = _map_heads(jsd, settings.seed)
         part.write_columns(HEAD_MAP, layer=layer, head=head, x=points[:, 0], y=points[:, 1], stress=stress)
+        # The mean JSD within each layer that has at least two heads.
         layers = np.unique(layer[g][layer[g] == layer[h]])
         within = np.array([jsd[g, h][(layer[g] == at) & (layer[h] == at)].mean() for at in layers])
         if len(layers):
@@ -63,28 +66,33 @@ def similarity(session: Session, settings: SimilaritySettings) -> Summary:
     return summary(session, run.name, [HEAD_SIMILARITY, HEAD_MAP, LAYER_CLUSTERING], title, BY_LAYER)
 
 
-def _compare(
+def _compare_shard(
     run: Run, heads: list[Head], sinks: bool, error: float, device_name: str, task: tuple[Path, Means], advance: Advance
 ) -> Means:
-    (shard, means), device = task, choose_device(device_name)
-    means = copy.deepcopy(means)  # a task may be run twice
+    """Add one shard's sequences to an accumulator. This may run in a worker."""
+    shard, means = task
+    device = choose_device(device_name)
+    means = copy.deepcopy(means)  # the original must stay empty, in case the task is retried
     for seq, n, cells in weights.cells(run, heads, [shard]):
-        whole = weights.with_absorbed(cells, n, run.causal) if sinks else cells
-        means.add(seq, [divergence.all_pairs(whole, n, device), _cosines(cells, error, device)])
+        distributions = weights.with_sink_cells(cells, n, run.causal) if sinks else cells
+        means.add(seq, [divergence.all_pairs(distributions, n, device), _cosines(cells, error, device)])
         advance(1)
     return means
 
 
 def _cosines(cells: Floats, error: float, device: torch.device) -> NDArray[Any]:
-    """NaN for a head that has no direction, since a learned sink leaves it no more than the rounding `error` a cell."""
+    """The cosine between every two heads' flattened matrices.
+
+    It is NaN for a head whose weights are no larger than their rounding `error`, as when a learned sink takes them all.
+    """
     matrices = torch.from_numpy(cells).to(device)
     norms = matrices.norm(dim=1, keepdim=True)
     directions = matrices / torch.where(norms > error * cells.shape[1] ** 0.5, norms, torch.nan)
     return (directions @ directions.T).clamp(max=1).cpu().numpy()
 
 
-def _scaled(jsd: NDArray[Any], seed: int) -> tuple[NDArray[Any], float]:
-    """The heads as points in a plane by metric MDS, and Kruskal's stress, which is 0 for a perfect map."""
+def _map_heads(jsd: NDArray[Any], seed: int) -> tuple[NDArray[Any], float]:
+    """Place the heads in a plane by metric MDS. Also returns Kruskal's stress, which is 0 for a perfect map."""
     if not jsd.any():
         return np.zeros((len(jsd), 2)), 0.0
     scaling = MDS(2, metric="precomputed", init="random", n_init=4, random_state=seed, normalized_stress=True)

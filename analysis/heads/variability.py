@@ -1,4 +1,7 @@
-"""Variability (Signorelli 2021, 3.5). The formula is queries/sql/internal/summaries/measure_variability.sql."""
+"""Variability: how much a head's attention pattern depends on its input (Signorelli 2021, 3.5).
+
+The formula is in queries/sql/internal/summaries/measure_variability.sql.
+"""
 
 import math
 
@@ -30,15 +33,15 @@ def variability(session: Session, settings: OnRun) -> Summary:
 
 
 def of_heads(session: Session, run: Run) -> pa.ChunkedArray:
-    """Each head's variability, in order of layer and head: as stored, if that covers the whole run."""
-    if run.stack == "cross":  # which has none
+    """Each head's variability, in order of layer and head. A stored result is used if it covers the whole run."""
+    if run.stack == "cross":  # variability is not defined for cross-attention
         return pa.chunked_array([[math.nan] * len(weights.whole_heads(session, run.name))])
     stored = session.table(STORED, [run.name, run.inputs])
     return (stored if len(stored) else _measure(session, run))["variability"]
 
 
 def rounding_error(session: Session, run: Run) -> float:
-    """The most variability that the rounding of a run's weights could give a head that never varies.
+    """The largest variability that rounding the stored weights could give to a head that never varies.
 
     Each cell is off by up to `rounding_error`, or by 2^-11 of its weight, and each row's weights add up to 1.
     """
@@ -50,7 +53,7 @@ def rounding_error(session: Session, run: Run) -> float:
 
 
 def _measure(session: Session, run: Run) -> pa.Table:
-    """The rows of `head_variability`, in order of layer and head. A query per layer keeps the memory small."""
+    """The rows of `head_variability`, in order of layer and head. Each layer is queried separately to save memory."""
     layers = sorted({layer for layer, _ in weights.whole_heads(session, run.name)})
     query = "FROM internal.measure_variability(?, ?) ORDER BY head"
     return pa.concat_tables(

@@ -1,4 +1,7 @@
-"""Antecedent selection (Zhang 2019, 3.2.1; Clark et al.): does a mention's head word attend most to an antecedent's?"""
+"""The coreference probe: how often a mention's head word attends most to the head word of one of its antecedents.
+
+This module finds the mentions, and the view `head_coref` scores the heads. See Clark et al., and Zhang (2019), 3.2.1.
+"""
 
 from collections.abc import Iterator
 
@@ -11,7 +14,7 @@ from attnwh.schema.result_store import storing
 from attnwh.support import AttnwhError, Row, progress
 from attnwh.support.settings import OnRun
 
-TYPES = {"PRON": "pronoun", "DET": "pronoun", "PROPN": "proper"}
+MENTION_TYPES = {"PRON": "pronoun", "DET": "pronoun", "PROPN": "proper"}
 BEST = """
     SELECT mention_type, n, layer, head, accuracy, nearest_accuracy, head_match_accuracy
     FROM head_coref WHERE run = $run
@@ -24,7 +27,8 @@ def coref(session: Session, settings: OnRun) -> Summary:
     with storing(session.folder, run, "coref", settings) as part:
         sequences = by_sequence(run, "form", "upos", "parent_word", "misc")
         sequences = progress("Finding mentions", run.sequences, "seq", iterable=sequences)
-        if not (rows := [{"seq": seq} | row for seq, words in sequences for row in _anaphors(words)]):
+        rows = [{"seq": seq} | row for seq, words in sequences for row in _anaphors(words)]
+        if not rows:
             raise AttnwhError(
                 f"No mention in run {run.name!r} has an antecedent in its sequence. "
                 "Ingest a CoNLL-U file that has Entity= annotations, with --window 128."
@@ -34,17 +38,21 @@ def coref(session: Session, settings: OnRun) -> Summary:
 
 
 def _anaphors(words: list[Row]) -> Iterator[Row]:
-    """The mentions that have an antecedent. Nested mentions of one entity that share a head word count once."""
+    """A row of `anaphors` for each mention that has an antecedent, with the guesses of the two baselines.
+
+    Nested mentions of one entity that share a head word count once.
+    """
     found = ((mention.entity, head_word(mention, words)) for mention in mentions([word["misc"] for word in words]))
     heads = {(word["idx"], entity): word for entity, word in found if word["idx"] is not None}
     for (idx, entity), word in sorted(heads.items()):
         earlier = sorted((at, other, w["form"].lower()) for (at, other), w in heads.items() if at < idx)
-        if antecedents := [at for at, other, _ in earlier if other == entity]:
-            same = [at for at, _, form in earlier if form == word["form"].lower()]
+        antecedents = [at for at, other, _ in earlier if other == entity]
+        if antecedents:
+            same_form = [at for at, _, form in earlier if form == word["form"].lower()]
             yield {
                 "idx": idx,
-                "mention_type": TYPES.get(word["upos"], "nominal"),
+                "mention_type": MENTION_TYPES.get(word["upos"], "nominal"),
                 "antecedents": antecedents,
                 "nearest": earlier[-1][0],
-                "head_match": same[-1] if same else earlier[-1][0],
+                "head_match": same_form[-1] if same_form else earlier[-1][0],
             }

@@ -1,7 +1,7 @@
-"""A run's stored weights as arrays: `matrices` looks up one sequence, and `cells` streams them all.
+"""Reads a run's stored weights as arrays: `matrices` looks up one sequence, and `cells` streams all of them.
 
-The lookup is a query, so it serves sparse runs and exported files too. The stream reads the weights alone, straight
-out of the files, which is seven times faster than a query that brings their keys along.
+The lookup is a query, so it also works for sparse runs and exported files. The stream reads only the weight column,
+straight from the files, which is seven times faster than a query that also returns the keys.
 """
 
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ from attnwh.support import AttnwhError, Floats
 
 
 def whole_heads(session: Session, run: str) -> list[Head]:
-    """The run's heads in order, or an error if it lacks some of their weights."""
+    """The run's heads in order. Raises an error unless the run stores all of their weights."""
     left_out.require(session, run, [ALL_WEIGHTS, ALL_ROWS])
     rows = session.rows("SELECT layer, head FROM heads WHERE run = ? ORDER BY layer, head", [run])
     if not rows:
@@ -27,13 +27,13 @@ def whole_heads(session: Session, run: str) -> list[Head]:
     return [(row["layer"], row["head"]) for row in rows]
 
 
-def with_absorbed(weights: Floats, n: int, causal: bool) -> Floats:
-    """[head, cell] with one more cell for each row: what a learned sink took, which makes the row a distribution."""
+def with_sink_cells(weights: Floats, n: int, causal: bool) -> Floats:
+    """Append to [head, cell] one cell for each of the n rows, with the weight on a learned sink. Rows then sum to 1."""
     starts = np.arange(n) * (np.arange(n) + 1) // 2 if causal else np.arange(n) * (weights.shape[1] // n)
     return np.concatenate([weights, np.maximum(0, 1 - np.add.reduceat(weights, starts, axis=1))], axis=1)
 
 
-def absorbs(session: Session, run: Run) -> bool:
+def has_sinks(session: Session, run: Run) -> bool:
     """Whether the run's model has learned sinks."""
     return bool(session.rows("SELECT 1 FROM focus WHERE run = ? AND absorbed > 0 LIMIT 1", [run.name]))
 
@@ -41,39 +41,45 @@ def absorbs(session: Session, run: Run) -> bool:
 def matrices(session: Session, run: str, seq: int, heads: list[Head], n: int, first: int = 0) -> Floats:
     """One sequence of n positions as [head, src, dst], with NaN where no weight is stored.
 
-    Given the `first` row of a cross run, this is only the rectangle: the rows from there on, against those before.
+    For a cross-attention run, pass the target's `first` position. The result then has the target's rows and the
+    source's columns only.
     """
     layers, numbers = (list(column) for column in zip(*heads, strict=True))
-    place = np.full((max(layers) + 1, max(numbers) + 1), -1)  # of each head among `heads`
+    place = np.full((max(layers) + 1, max(numbers) + 1), -1)  # each head's index in `heads`, by layer and head
     place[layers, numbers] = range(len(heads))
     found = np.full((len(heads), n - first, first or n), np.nan, np.float32)
     query = "SELECT layer, head, src, dst, weight FROM attention WHERE run = ? AND seq = ? AND layer IN ? AND head IN ?"
     for batch in session.stream(query, [run, seq, sorted(set(layers)), sorted(set(numbers))]).batches:
         layer, head, src, dst, weight = (column.to_numpy() for column in batch.columns)
-        wanted = (at := place[layer, head]) >= 0
+        at = place[layer, head]
+        wanted = at >= 0
         found[at[wanted], src[wanted] - first, dst[wanted]] = weight[wanted]
     return found
 
 
 def cells(run: Run, heads: list[Head], shards: list[Path] | None = None) -> Iterator[tuple[int, int, Floats]]:
-    """Each sequence's seq, number of rows and weights as [head, cell], the stored cells row by row."""
+    """Yield each sequence's seq, its number of rows, and its weights as [head, cell].
+
+    The cells are in row order. In a causal run, a row has only the cells up to the diagonal.
+    """
     layers = sorted({layer for layer, _ in heads})
     for shard in shards or run.files(tables.SEQUENCES):
         paths = [run.file(tables.ATTENTION, shard, layer) for layer in layers]
-        blocks = _blocks(paths, [sum(at == layer for at, _ in heads) for layer in layers])
-        held = np.empty((len(heads), 0), np.float32)
+        blocks = _row_groups(paths, [sum(at == layer for at, _ in heads) for layer in layers])
+        buffer = np.empty((len(heads), 0), np.float32)
         for seq, n, columns in _shapes(run, shard):
             size = n * (n + 1) // 2 if run.causal else n * columns
-            while held.shape[1] < size:
-                if (block := next(blocks, None)) is None:
+            while buffer.shape[1] < size:
+                block = next(blocks, None)
+                if block is None:
                     raise AttnwhError(f"Run {run.name!r} has fewer weights than it should. Run `attnwh verify`.")
-                held = np.concatenate([held, block], axis=1)
-            yield seq, n, np.ascontiguousarray(held[:, :size])
-            held = held[:, size:]
+                buffer = np.concatenate([buffer, block], axis=1)
+            yield seq, n, np.ascontiguousarray(buffer[:, :size])
+            buffer = buffer[:, size:]
 
 
 def _shapes(run: Run, shard: Path) -> Iterator[tuple[int, int, int]]:
-    """Each sequence's seq, rows and columns."""
+    """Each sequence's seq, its number of rows and its number of columns."""
     lengths = pq.ParquetFile(shard).read(["seq", "length"]).to_pylist()
     if run.stack != "cross":
         return ((row["seq"], row["length"], row["length"]) for row in lengths)
@@ -91,8 +97,8 @@ def square(weights: Floats, n: int) -> Floats:
     return whole
 
 
-def _blocks(paths: list[Path], counts: list[int]) -> Iterator[Floats]:
-    """A shard's [head, cell], a row group at a time. All heads have the same cells, so the keys need not be read."""
+def _row_groups(paths: list[Path], counts: list[int]) -> Iterator[Floats]:
+    """Yield a shard's [head, cell], one row group at a time. `paths` and their `counts` of heads are by layer."""
     with ExitStack() as stack:
         files = [stack.enter_context(pq.ParquetFile(path, pre_buffer=False)) for path in paths]
         groups = files[0].num_row_groups // counts[0]

@@ -1,14 +1,15 @@
-// `attnwh report`: findings, contents, figures and cards. The address has the figure in view and the open head.
-import { go, link, place, remember } from "components/address.js";
+// The page that `attnwh report` writes: findings, a table of contents, the figures, and a card for each head.
+// The address records the figure in view and the head whose card is open, so that a reload keeps both.
+import { linkTo, navigate, readAddress, updateAddress } from "components/address.js";
 import { examples, findings, measures, relations, traits } from "components/card.js";
 import { titledFigure } from "components/chart.js";
-import { data, debounced, fill, html, main, notes, quiet, section, unpacked } from "components/dom.js";
+import { data, debounced, decompressJson, fill, hint, html, main, notes, section } from "components/dom.js";
 import { headGrid } from "components/grid.js";
-import { counted, titled, withUnit } from "components/numbers.js";
+import { countWithNoun, formatWithUnit, metricTitle } from "components/numbers.js";
 
-const cards = await unpacked(data.cards),
-  dialog = html("dialog", { id: "card", "aria-labelledby": "card-title" });
-const open = (run, head) => go({ ...place(), run, head });
+const cards = await decompressJson(data.cards);
+const dialog = html("dialog", { id: "card", "aria-labelledby": "card-title" });
+const openCard = (run, head) => navigate({ ...readAddress(), run, head });
 
 function cardOf(run, head) {
   if (!Object.hasOwn(cards, run) || !Object.hasOwn(cards[run].heads, head)) return null;
@@ -18,8 +19,8 @@ function cardOf(run, head) {
 }
 
 function showCard() {
-  const { run, head } = place(),
-    card = cardOf(run, head);
+  const { run, head } = readAddress();
+  const card = cardOf(run, head);
   if (!card) return dialog.close();
   fill(
     dialog,
@@ -46,16 +47,16 @@ function showCard() {
   dialog.scrollTop = 0;
 }
 
-function summary({ run, model, corpus, sequences, findings: found }) {
-  const { usual, metrics, caveats } = cards[run],
-    metric = metrics[usual];
+function runSummary({ run, model, corpus, sequences, findings: runFindings }) {
+  const { usual, metrics, caveats } = cards[run];
+  const metric = metrics[usual];
   const heads = Object.keys(cards[run].heads).map((name) => {
-    const [layer, head] = name.split("-").map(Number),
-      card = cardOf(run, name);
+    const [layer, head] = name.split("-").map(Number);
+    const card = cardOf(run, name);
     return { layer, head, value: card.rows.find((row) => row.metric === usual)?.value, trait: card.traits[0] };
   });
   const lines = (row) => [
-    `${metric.label}: ${withUnit(row.value, metric.unit)}`,
+    `${metric.label}: ${formatWithUnit(row.value, metric.unit)}`,
     ...(row.trait ? [`It ${row.trait.text}`] : []),
   ];
   return html(
@@ -69,72 +70,87 @@ function summary({ run, model, corpus, sequences, findings: found }) {
         {},
         run,
         " ",
-        html("span", { class: "quiet" }, `${model} on ${corpus}, ${counted(sequences, "sequence")}`),
+        html("span", { class: "quiet" }, `${model} on ${corpus}, ${countWithNoun(sequences, "sequence")}`),
       ),
       notes(caveats),
-      findings(found, ({ head }) => link({ page: "findings", run, head })),
+      findings(runFindings, ({ head }) => linkTo({ page: "findings", run, head })),
     ),
-    headGrid(heads, { label: titled(metric), unit: metric.unit, small: true, lines, open: (head) => open(run, head) }),
+    headGrid(heads, {
+      label: metricTitle(metric),
+      unit: metric.unit,
+      small: true,
+      lines,
+      open: (head) => openCard(run, head),
+    }),
   );
 }
 
-const entry = ({ name, title, spec }) =>
+const contentsEntry = ({ name, title, spec }) =>
   html("li", {}, html("a", { href: `#figure-${name}`, class: !spec && "faint" }, title, !spec && " (no data)"));
-const parts = Object.entries(data.sections),
-  all = parts.flatMap(([, own]) => own);
-const slots = new Map(
-  all.map((panel) => [panel, html("section", { id: `figure-${panel.name}` }, html("h3", {}, panel.title))]),
+const sections = Object.entries(data.sections);
+const allPanels = sections.flatMap(([, panels]) => panels);
+const placeholders = new Map(
+  allPanels.map((panel) => [panel, html("section", { id: `figure-${panel.name}` }, html("h3", {}, panel.title))]),
 );
 fill(
   main,
   html("h1", {}, document.title),
   html("h2", { id: "findings" }, "Findings"),
-  quiet(
-    "The heads that lead on a measure and stand out from its baseline. Choose a head, here or in any figure, for its card.",
+  hint(
+    "These heads rank first or last on a measure, and differ clearly from its baseline. ",
+    "Click a head, here or in any figure, to see its details.",
   ),
-  html("div", { class: "stack" }, data.runs.map(summary)),
+  html("div", { class: "stack" }, data.runs.map(runSummary)),
   html("h2", { id: "contents" }, "Contents"),
   html(
     "nav",
     { class: "contents" },
-    parts.map(([title, own]) => html("div", {}, html("h4", {}, title), html("ul", {}, own.map(entry)))),
+    sections.map(([title, panels]) =>
+      html("div", {}, html("h4", {}, title), html("ul", {}, panels.map(contentsEntry))),
+    ),
   ),
-  parts.map(([title, own]) => [
+  sections.map(([title, panels]) => [
     html("h2", {}, title),
     html(
       "div",
       { class: "stack" },
-      own.map((panel) => slots.get(panel)),
+      panels.map((panel) => placeholders.get(panel)),
     ),
   ]),
   dialog,
 );
 
-// Figures grow as they are drawn, so until the reader moves, the page is held at the place that the address names.
-let moved = false;
-const hold = () => moved || document.getElementById(place().page)?.scrollIntoView();
-const inView = () =>
-  [...main.querySelectorAll("h2[id], [id^=figure-]")].findLast((part) => part.getBoundingClientRect().top < 60);
+// Figures push the page down as they are drawn. Until the user scrolls, keep the section in the address in view.
+let userHasMoved = false;
+function scrollToAddress() {
+  if (!userHasMoved) document.getElementById(readAddress().page)?.scrollIntoView();
+}
+const sectionInView = () =>
+  [...main.querySelectorAll("h2[id], [id^=figure-]")].findLast((element) => element.getBoundingClientRect().top < 60);
 history.scrollRestoration = "manual";
-for (const kind of ["wheel", "pointerdown", "keydown"]) addEventListener(kind, () => (moved = true));
+for (const eventName of ["wheel", "pointerdown", "keydown"]) addEventListener(eventName, () => (userHasMoved = true));
 addEventListener(
   "scroll",
-  debounced(() => (moved || !main.ariaBusy) && remember({ page: inView()?.id })),
+  debounced(() => {
+    if (userHasMoved || !main.ariaBusy) updateAddress({ page: sectionInView()?.id });
+  }),
 );
 addEventListener("hashchange", () => {
-  if (!dialog.open && !place().head) (document.getElementById(place().page) ?? main).scrollIntoView();
+  if (!dialog.open && !readAddress().head) (document.getElementById(readAddress().page) ?? main).scrollIntoView();
   showCard();
 });
-dialog.onclose = () => remember({ run: null, head: null });
-dialog.onclick = (event) => event.target === dialog && dialog.close();
+dialog.onclose = () => updateAddress({ run: null, head: null });
+dialog.onclick = (event) => {
+  if (event.target === dialog) dialog.close(); // a click on the backdrop
+};
 
 main.ariaBusy = true;
 showCard();
-for (const [panel, slot] of slots) {
-  const drawn = titledFigure(panel, open);
-  slot.replaceWith(drawn);
-  await drawn.querySelector(".chart")?.drawn;
-  hold();
+for (const [panel, placeholder] of placeholders) {
+  const figure = titledFigure(panel, openCard);
+  placeholder.replaceWith(figure);
+  await figure.querySelector(".chart")?.drawn;
+  scrollToAddress();
   await new Promise((resume) => setTimeout(resume)); // let the page paint
 }
 main.ariaBusy = null;

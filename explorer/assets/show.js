@@ -1,4 +1,4 @@
-// `attnwh show -o sequence.html`.
+// The page that `attnwh show -o sequence.html` writes.
 import { data, fill, html, main } from "components/dom.js";
 import { sequenceView } from "components/sequence.js";
 

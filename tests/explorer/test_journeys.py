@@ -86,10 +86,10 @@ def test_the_keyboard_keeps_its_place(browser, explorer):
 def test_differences(browser, explorer, shared):
     with opened(browser, f"{explorer.url}#heads?run=bert") as page:
         for choice, title, query in (
-            ("run tuned", "tuned less bert", "compare_runs('bert', 'tuned', 'entropy')"),
+            ("run tuned", "tuned minus bert", "compare_runs('bert', 'tuned', 'entropy')"),
             (
                 "groups by label",
-                "label expository less label conversational",
+                "label expository minus label conversational",
                 "compare_groups('bert', 'label', 'conversational', 'expository', 'entropy')",
             ),
         ):

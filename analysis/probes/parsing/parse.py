@@ -1,7 +1,8 @@
-"""`analyze parse`: split, train each probe, score it, store it."""
+"""`attnwh analyze parse`: split the sentences, train each probe, score it on the test set, and store the results."""
 
 import json
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import torch
 from attnwh.analysis.heads.pairing import require_paired_heads
 from attnwh.analysis.probes.parsing import embeddings, probes
 from attnwh.analysis.probes.parsing.scores import Scores
-from attnwh.analysis.probes.parsing.sentences import Sentences, add_attention
+from attnwh.analysis.probes.parsing.sentences import Group, Sentences, add_attention
 from attnwh.analysis.probes.settings import ParseSettings
 from attnwh.analysis.runs import Summary, replay, splits, summary, weights
 from attnwh.queries.needs import left_out
@@ -28,10 +29,12 @@ SCORES = """
 
 def parse(session: Session, settings: ParseSettings) -> Summary:
     run = session.folder.run(settings.run)
-    teacher = session.folder.run(settings.weights_from or run.name)
+    teacher = session.folder.run(settings.weights_from or run.name)  # the run on which the probe is trained
     held_out = splits.test_run(session, run, settings.test_run)
     if held_out.kind != run.kind:
-        raise AttnwhError(f"--test-run {held_out.name} has another --kind than {run.name}. Ingest it with --like.")
+        raise AttnwhError(
+            f"--test-run {held_out.name} has another --kind than {run.name}. Ingest it with --like {run.name}."
+        )
     heads = weights.whole_heads(session, run.name)
     for other in (run, teacher, held_out):
         left_out.require_for(session, other.name, PARSE_PROBE)
@@ -50,7 +53,8 @@ def parse(session: Session, settings: ParseSettings) -> Summary:
         sets = [Sentences(side.run, side.docs, part.scratch) for side in sides]
         if not all(any(any(sentence.scored) for sentence in each) for each in sets):
             raise AttnwhError(
-                f"Run {run.name!r} has no dependencies on one side of the split. Ingest a treebank, or use Stanza."
+                f"Run {run.name!r} has no dependency parses in its training set or its test set. "
+                "Ingest a treebank, or annotate with Stanza."
             )
         add_attention(sets, heads)
         with torch.random.fork_rng(devices=[]):
@@ -63,7 +67,7 @@ def parse(session: Session, settings: ParseSettings) -> Summary:
                 part.write_rows(PARSE_WEIGHTS, _weight_rows(trained, heads))
         part.write_rows(PARSE_PROBE, (row | {"test_run": held_out.name} for row in scores.rows))
         part.write_rows(PARSE_PREDICTIONS, (row | {"test_run": held_out.name} for row in scores.predictions))
-    title = "Held-out scores, with the best layer's untrained tree. The baseline is right-branching:"
+    title = "Scores on held-out sentences. tree-N is the best layer's untrained tree. The baseline is right-branching:"
     return summary(session, run.name, [PARSE_PROBE, PARSE_WEIGHTS, PARSE_PREDICTIONS], title, SCORES)
 
 
@@ -74,6 +78,7 @@ def _train_and_score(
     heads: list[Head],
     settings: ParseSettings,
 ) -> tuple[Scores, dict[str, probes.Attention | probes.AttentionAndWords]]:
+    """Train and score every probe that the settings ask for. Also returns those that have weights for each head."""
     width = _add_words([train, test], settings) if settings.embeddings else 0
     wants_states = settings.structural or settings.structural_layer is not None
     layer = _add_states([train, test], settings) if wants_states else None
@@ -94,18 +99,19 @@ def _train_and_score(
         probes.fit_by_batches(structural, groups, "structural", 0.003, settings.seed)
         scores.trees("structural", structural, layer)
     for at in sorted({at for at, _ in heads}):
-        own = [k for k, head in enumerate(heads) if head[0] == at]
-        scores.trees(f"tree-{at}", lambda group: _farness(group.features["attention"][:, 1:, 1:, own]), at)  # noqa: B023
+        of_layer = [k for k, head in enumerate(heads) if head[0] == at]
+        scores.trees(f"tree-{at}", partial(_attention_as_distance, of_layer), at)
     return scores, by_head
 
 
-def _farness(attention: torch.Tensor) -> torch.Tensor:
-    """Attention as a distance between words: the mean over a layer's heads and both directions, negated."""
-    mean = attention.mean(-1)
+def _attention_as_distance(heads: list[int], group: Group) -> torch.Tensor:
+    """Attention as a distance between words: the mean over these heads and both directions, negated."""
+    mean = group.features["attention"][:, 1:, 1:, heads].mean(-1)
     return -(mean + mean.transpose(1, 2))
 
 
 def _add_words(sets: list[Sentences], settings: ParseSettings) -> int:
+    """Add the feature `words`, with each word's vector. Returns the vectors' width."""
     forms = {form for each in sets for sentence in each for form in sentence.forms}
     if str(settings.embeddings) == "model":
         vectors = embeddings.from_model(replay.model_of(sets[0].run, settings), forms)
@@ -120,19 +126,21 @@ def _add_words(sets: list[Sentences], settings: ParseSettings) -> int:
 
 
 def _add_states(sets: list[Sentences], settings: ParseSettings) -> int:
+    """Add the structural probe's features, `states` and `distances`. Returns the layer that the states are from."""
     depth = sets[0].run.layers
-    if (layer := round(0.6 * depth) if settings.structural_layer is None else settings.structural_layer) > depth:
+    layer = round(0.6 * depth) if settings.structural_layer is None else settings.structural_layer
+    if layer > depth:
         raise AttnwhError(f"--structural-layer {layer}: the model has layers 0 to {depth}.")
     for each in sets:
-        for seq, found in replay.word_states(each.run, replay.model_of(each.run, settings), settings, each.by_seq):
-            scaled = torch.nn.functional.layer_norm(torch.from_numpy(found[layer]), found.shape[-1:]).numpy()
+        for seq, states in replay.word_states(each.run, replay.model_of(each.run, settings), settings, each.by_seq):
+            scaled = torch.nn.functional.layer_norm(torch.from_numpy(states[layer]), states.shape[-1:]).numpy()
             each.add("states", seq, lambda sentence: scaled[sentence.idx] / 4)  # noqa: B023
             each.add("distances", seq, lambda sentence: probes.tree_distances(sentence.gold))
     return layer
 
 
 def _trained_on(session: Session, run: Run) -> splits.Split:
-    """The sequences that a run's stored probe learnt from. Those that were appended since are not among them."""
+    """The sequences on which a run's stored probe was trained, without any that were appended since."""
     for row in session.rows("SELECT settings, inputs FROM analyses WHERE run = ? AND analysis = 'parse'", [run.name]):
         docs = splits.split(
             session, run, for_test=False, whole=json.loads(row["settings"])["test_run"] is not None

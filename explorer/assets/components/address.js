@@ -1,21 +1,22 @@
-// A page's state is its address: #page?name=value.
+// A page keeps its state in its address, as #page?name=value, so that reload, Back and copied links all work.
 
-export function place() {
+export function readAddress() {
   const [, page, query] = location.hash.match(/^#?([^?]*)\??(.*)$/);
   return { ...Object.fromEntries(new URLSearchParams(query)), page };
 }
 
-export function link({ page, ...state }) {
+export function linkTo({ page, ...state }) {
   const query = String(new URLSearchParams(Object.entries(state).filter(([, value]) => value != null)));
   return `#${page ?? ""}${query && "?"}${query}`;
 }
 
-// Go somewhere, which draws the page again.
-export const go = (state) => (location.hash = link(state));
+// Change the address, which makes the page redraw.
+export const navigate = (state) => (location.hash = linkTo(state));
 
-// Note a change that is already drawn. Back undoes it only if it is a `step`.
-export function remember(changes, { step = false } = {}) {
-  const address = Object.assign(new URL(location.href), { hash: link({ ...place(), ...changes }) });
-  history[step && address.href !== location.href ? "pushState" : "replaceState"](history.state, "", address);
-  dispatchEvent(new Event("remember"));
+// Record in the address a change that has already been drawn. With `addToHistory`, the Back button undoes it.
+export function updateAddress(changes, { addToHistory = false } = {}) {
+  const address = Object.assign(new URL(location.href), { hash: linkTo({ ...readAddress(), ...changes }) });
+  if (addToHistory && address.href !== location.href) history.pushState(history.state, "", address);
+  else history.replaceState(history.state, "", address);
+  dispatchEvent(new Event("addressupdate"));
 }

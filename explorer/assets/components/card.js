@@ -1,143 +1,164 @@
-// The parts of a head's card, for the report's dialog and the explorer's page. `to` makes an address, where there is one.
+// The parts of a head's card, which the report shows in a dialog and the explorer shows as a page.
+// `linkFor` returns the address that an item links to. It is left out where there is no page to link to.
 import { arcDiagram } from "components/arcs.js";
-import { html, notes, quiet } from "components/dom.js";
-import { count, counted, interval, titled, withUnit, written } from "components/numbers.js";
+import { hint, html, notes } from "components/dom.js";
+import {
+  countWithNoun,
+  formatCount,
+  formatInterval,
+  formatValue,
+  formatWithUnit,
+  metricTitle,
+} from "components/numbers.js";
 import { table } from "components/table.js";
 
-export const RULES = { any: "Among all", word: "Among words", reverse: "In reverse" };
-const FEW = 30; // words of a relation, below which its accuracy is mostly luck
-const linked = (href, text) => (href ? html("a", { href }, text) : text);
-const rankOf = (row) =>
-  row.rank == null ? "all alike" : [row.rank, html("span", { class: "faint" }, ` of ${row.among}`)];
+export const RULES = { any: "All positions", word: "Words only", reverse: "From parent" };
+const FEWEST_WORDS = 30; // with fewer words than this, the accuracy on a relation is mostly luck
+const optionalLink = (href, text) => (href ? html("a", { href }, text) : text);
+const formatRank = (row) =>
+  row.rank == null ? "all equal" : [row.rank, html("span", { class: "faint" }, ` of ${row.among}`)];
 
-export function findings(found, to) {
-  if (!found.length) return quiet("No head fits a common pattern well.");
+export function findings(statements, linkFor) {
+  if (!statements.length) return hint("No head fits a common pattern well.");
   return html(
     "ul",
     { class: "traits" },
-    found.map((each) => html("li", {}, linked(to(each), `Head ${each.head}`), ` ${each.text}.`)),
+    statements.map((statement) =>
+      html("li", {}, optionalLink(linkFor(statement), `Head ${statement.head}`), ` ${statement.text}.`),
+    ),
   );
 }
 
-export function traits({ traits: found, caveats }, to) {
+export function traits({ traits: statements, caveats }, linkFor) {
   return [
     notes(caveats),
     html(
       "ul",
       { class: "traits" },
-      found.every((each) => each.metric === "entropy") &&
-        html("li", {}, "No common pattern fits it well. Its ranks are under Measures."),
-      found.map((each) => html("li", {}, `It ${each.text}. `, to && linked(to(each.metric), "Examples"))),
+      statements.every((statement) => statement.metric === "entropy") &&
+        html("li", {}, "No common pattern fits this head well. See its ranks under Measures."),
+      statements.map((statement) =>
+        html("li", {}, `It ${statement.text}. `, linkFor && optionalLink(linkFor(statement.metric), "Examples")),
+      ),
     ),
   ];
 }
 
-export function measures({ rows, metrics }, to) {
+export function measures({ rows, metrics }, linkFor) {
   const byName = new Map(rows.map((row) => [row.metric, row]));
-  const known = Object.entries(metrics).filter(([name, { family }]) => byName.has(name) && family !== "Relations");
+  const listed = Object.entries(metrics).filter(([name, { family }]) => byName.has(name) && family !== "Relations");
   return [
-    quiet("Rank 1 is the run's highest value. The baseline is even attention or, of a probe, its simple rule."),
+    hint(
+      "Rank 1 is the head with the highest value in the run. ",
+      "The baseline is the value for uniform attention or, for a probe, the score of a simple rule.",
+    ),
     table(
       [
-        { title: "Measure", value: (row) => row.label, shown: (row) => linked(to?.(row.metric), titled(row)) },
-        { title: "Value", numeric: true, shown: (row) => written(row.value, row.unit) },
-        { title: "95% interval", numeric: true, shown: (row) => interval(row.ci_low, row.ci_high, row.unit) },
-        { title: "Baseline", numeric: true, shown: (row) => written(row.baseline, row.unit) },
-        { title: "Rank", numeric: true, value: (row) => row.rank && -row.rank, shown: rankOf },
+        {
+          title: "Measure",
+          value: (row) => row.label,
+          render: (row) => optionalLink(linkFor?.(row.metric), metricTitle(row)),
+        },
+        { title: "Value", numeric: true, render: (row) => formatValue(row.value, row.unit) },
+        { title: "95% interval", numeric: true, render: (row) => formatInterval(row.ci_low, row.ci_high, row.unit) },
+        { title: "Baseline", numeric: true, render: (row) => formatValue(row.baseline, row.unit) },
+        { title: "Rank", numeric: true, value: (row) => row.rank && -row.rank, render: formatRank },
       ],
-      known.map(([name, metric]) => ({ ...metric, ...byName.get(name) })),
+      listed.map(([name, metric]) => ({ ...metric, ...byName.get(name) })),
     ),
   ];
 }
 
-export function relations({ rows, metrics, no_relations }, to) {
-  const probed = rows.filter((row) => metrics[row.metric].family === "Relations");
-  if (!probed.length) return notes([no_relations]);
+export function relations({ rows, metrics, no_relations }, linkFor) {
+  const relationRows = rows.filter((row) => metrics[row.metric].family === "Relations");
+  if (!relationRows.length) return notes([no_relations]);
   const lines = Array.from(
-    Map.groupBy(probed, (row) => metrics[row.metric].keys.relation),
-    ([relation, own]) => {
-      const [{ n, baseline }] = own,
-        gain = Math.max(...own.map((row) => row.value)) - baseline;
+    Map.groupBy(relationRows, (row) => metrics[row.metric].keys.relation),
+    ([relation, ruleRows]) => {
+      const [{ n, baseline }] = ruleRows;
+      const gain = Math.max(...ruleRows.map((row) => row.value)) - baseline;
       return {
         relation,
         n,
         baseline,
         gain,
-        ...Object.fromEntries(own.map((row) => [metrics[row.metric].keys.rule, row])),
+        ...Object.fromEntries(ruleRows.map((row) => [metrics[row.metric].keys.rule, row])),
       };
     },
   );
-  const scored = (row) =>
+  const scoreCell = (row) =>
     row &&
     html(
       "span",
-      { class: row.n >= FEW && row.ci_low > row.baseline && "strong" },
-      linked(to?.(row.metric), written(row.value, "share")),
+      { class: row.n >= FEWEST_WORDS && row.ci_low > row.baseline && "strong" },
+      optionalLink(linkFor?.(row.metric), formatValue(row.value, "share")),
       html("span", { class: "faint rank" }, row.value > 0 && row.rank && `#${row.rank}`),
     );
   return [
-    quiet(
-      "How often a word's top target is its parent, among all positions or among words, and in reverse, how often the ",
-      `parent gives it most. Each has its rank. Bold is where the 95% interval lies above the best fixed offset, on ${FEW} words or more.`,
+    hint(
+      "How often a word attends most to its syntactic parent, counting all positions or only words. ",
+      "“From parent” is how often the parent is the word that attends to it most. # gives the head's rank. ",
+      "The baseline always guesses the best fixed offset. ",
+      `A score is bold if its 95% interval lies above the baseline and it is based on at least ${FEWEST_WORDS} words.`,
     ),
     table(
       [
         { title: "Relation", value: (line) => line.relation },
-        { title: "Words", numeric: true, value: (line) => line.n, shown: (line) => count(line.n) },
+        { title: "Words", numeric: true, value: (line) => line.n, render: (line) => formatCount(line.n) },
         {
-          title: "Offset",
+          title: "Baseline",
           numeric: true,
           value: (line) => line.baseline,
-          shown: (line) => written(line.baseline, "share"),
+          render: (line) => formatValue(line.baseline, "share"),
         },
         ...Object.entries(RULES).map(([rule, title]) => ({
           title,
           numeric: true,
           value: (line) => line[rule]?.value,
-          shown: (line) => scored(line[rule]) ?? "–",
+          render: (line) => scoreCell(line[rule]) ?? "–",
         })),
       ],
-      lines.sort((a, b) => (a.n < FEW) - (b.n < FEW) || b.gain - a.gain),
+      lines.sort((a, b) => (a.n < FEWEST_WORDS) - (b.n < FEWEST_WORDS) || b.gain - a.gain),
     ),
   ];
 }
 
-export function examples({ rows, guesses }, metric, to) {
-  if (!rows.length) return quiet(`No sequence has a value for this head on: ${metric.label}.`);
-  const among = counted(rows[0].among, "sequence"),
-    neutral = ["Breadth", "Your measures"].includes(metric.family);
+export function examples({ rows, guesses }, metric, linkFor) {
+  if (!rows.length) return hint(`This head has no value for “${metric.label}” in any sequence.`);
+  const total = countWithNoun(rows[0].among, "sequence");
+  const neutral = ["Breadth", "Your measures"].includes(metric.family);
   const lowIsStrong = metric.family === "Alignment" || (metric.family === "Causes" && rows[0].mean < 0);
   const [best, worst] = lowIsStrong ? ["lowest", "highest"] : ["highest", "lowest"];
-  const why = {
-    [best]: neutral ? ["Highest", `of ${among}`] : ["Strongest", `the ${best} of ${among}`],
-    typical: ["Typical", "the nearest to the median"],
+  const headings = {
+    [best]: neutral ? ["Highest", `of ${total}`] : ["Strongest", `the ${best} of ${total}`],
+    typical: ["Typical", "closest to the median"],
     [worst]: neutral ? ["Lowest"] : ["Weakest", `the ${worst}`],
   };
   const arcs = guesses
-    ? "An arc is the head's guess: orange if right, and grey if wrong."
-    : "An arc leads to a word's top target, and orange marks the most focused.";
+    ? "Each arc is the head's guess, in orange if it is right and in grey if it is wrong."
+    : "Each arc leads from a word to the position that it attends to most. The most focused word's arc is orange.";
   return [
-    quiet(
-      `Chosen by: ${titled(metric)}. Shade is the attention that a word receives. ${arcs} `,
-      "Sequences under 8 positions are passed over if there are enough others, and long ones are cut.",
+    hint(
+      `Chosen by: ${metricTitle(metric)}. The shading shows how much attention each word receives. ${arcs} `,
+      "Sequences of fewer than 8 positions are skipped if there are enough others, and long ones are shortened.",
     ),
-    Object.entries(why).map(([kind, [title, reason]]) => {
-      const own = rows.filter((row) => row.kind === kind);
+    Object.entries(headings).map(([kind, [title, reason]]) => {
+      const ofKind = rows.filter((row) => row.kind === kind);
       return (
-        own.length > 0 &&
+        ofKind.length > 0 &&
         html(
           "div",
           { class: `examples ${kind}` },
           html("h4", {}, title, " ", html("span", { class: "quiet" }, reason)),
-          own.map((row) => example(row, metric, guesses, to)),
+          ofKind.map((row) => example(row, metric, guesses, linkFor)),
         )
       );
     }),
   ];
 }
 
-function example(row, metric, guesses, to) {
-  const words = row.words.map((word) => ({ ...word, depth: Math.sqrt(Math.abs(word.share)) }));
+function example(row, metric, guesses, linkFor) {
+  const words = row.words.map((word) => ({ ...word, intensity: Math.sqrt(Math.abs(word.share)) }));
   const arcs = row.arcs.map((arc) => {
     if (guesses) return { ...arc, kind: arc.hit ? "hit" : "miss" };
     return arc.src === row.centre
@@ -150,8 +171,8 @@ function example(row, metric, guesses, to) {
     html(
       "div",
       { class: "about" },
-      html("b", {}, withUnit(row.value, metric.unit)),
-      linked(to?.(row), `seq ${row.seq}`),
+      html("b", {}, formatWithUnit(row.value, metric.unit)),
+      optionalLink(linkFor?.(row), `seq ${row.seq}`),
       row.label != null && html("span", { class: "chip" }, row.label),
       row.meta && html("span", { class: "faint meta", title: row.meta }, row.meta),
     ),

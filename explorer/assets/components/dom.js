@@ -1,18 +1,18 @@
-// What every page is made of. Text only ever enters the document as a text node.
+// Helpers that build DOM elements. Text is only ever added as a text node, so a corpus cannot inject HTML.
 
 export const data = JSON.parse(document.getElementById("data").textContent);
 export const main = document.querySelector("main");
 
-// Children may be nested in arrays, and those that are null, undefined or false are left out.
+// Replace a node's children. They may be nested in arrays, and any that is null, undefined or false is skipped.
 export function fill(node, ...children) {
-  const all = new DocumentFragment();
-  for (const child of children.flat(Infinity)) if (child != null && child !== false) all.append(child);
-  node.replaceChildren(all);
+  const fragment = new DocumentFragment();
+  for (const child of children.flat(Infinity)) if (child != null && child !== false) fragment.append(child);
+  node.replaceChildren(fragment);
   return node;
 }
 
-// An attribute that is a function is a listener.
-function made(node, attributes, children) {
+// An attribute whose value is a function, such as `onclick`, is set as an event listener.
+function build(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (typeof value === "function") node[name] = value;
     else if (value != null && value !== false) node.setAttribute(name, value);
@@ -20,50 +20,61 @@ function made(node, attributes, children) {
   return fill(node, children);
 }
 
-export const html = (tag, attributes = {}, ...children) => made(document.createElement(tag), attributes, children);
+export const html = (tag, attributes = {}, ...children) => build(document.createElement(tag), attributes, children);
 export const svg = (tag, attributes = {}, ...children) =>
-  made(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+  build(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
-export const prose = (text) => text.split("`").map((part, n) => (n % 2 ? html("code", {}, part) : part));
-export const quiet = (...parts) => html("p", { class: "quiet" }, parts);
-export const notes = (texts = []) => texts.map((text) => html("p", { class: "note" }, prose(text)));
-export const failure = (error) =>
+// Text between backticks becomes a <code> element.
+export const withCodeSpans = (text) => text.split("`").map((part, n) => (n % 2 ? html("code", {}, part) : part));
+export const hint = (...parts) => html("p", { class: "quiet" }, parts);
+export const notes = (texts = []) => texts.map((text) => html("p", { class: "note" }, withCodeSpans(text)));
+export const errorBox = (error) =>
   html("div", { class: "error", role: "alert" }, notes([error.message.replace(/^Invalid Input Error: /, "")]));
 export const section = (id, title, ...parts) => html("section", { id }, html("h3", {}, title), parts);
-export const query = (sql, ...more) =>
+export const sqlDetails = (sql, ...more) =>
   html("details", { class: "sql" }, html("summary", {}, "SQL"), html("pre", {}, sql), more);
 
-export function command(text) {
+export function commandBox(text) {
   const code = html("code", {}, text);
-  const copy = () => (getSelection().selectAllChildren(code), navigator.clipboard?.writeText(text));
+  const copy = () => {
+    getSelection().selectAllChildren(code);
+    navigator.clipboard?.writeText(text);
+  };
   return html("div", { class: "command" }, code, html("button", { onclick: copy }, "Copy"));
 }
 
-// Show some lines beside an element and say them to a screen reader or, given nothing, hide them.
-export function tip(beside, lines) {
-  const shown = document.getElementById("tip");
-  shown.hidden = !beside;
-  if (!beside) return;
-  const spoken = document.getElementById("spoken");
-  (beside.closest("dialog") ?? document.body).append(shown); // an open dialog covers all else
-  fill(
-    shown,
-    lines.map((line) => html("div", {}, line)),
-  );
-  spoken.textContent = lines.join(". ");
-  const { left, right, top, bottom } = beside.getBoundingClientRect(),
-    { offsetWidth, offsetHeight } = shown;
-  const x = right + offsetWidth + 24 < innerWidth ? right + 6 : left - offsetWidth - 6;
-  const y = bottom + offsetHeight + 12 < innerHeight ? bottom + 4 : top - offsetHeight - 4;
-  Object.assign(shown.style, { left: `${Math.max(x, 0)}px`, top: `${Math.max(y, 0)}px` });
+export function hideTooltip() {
+  document.getElementById("tip").hidden = true;
 }
 
-const bytes = (text) => Uint8Array.from(atob(text), (character) => character.charCodeAt(0));
-export const floats = (text) => new Float32Array(bytes(text).buffer);
-export const unpacked = (text) =>
-  new Response(new Blob([bytes(text)]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
+// Show lines of text beside an element, and announce them to screen readers.
+export function showTooltip(anchor, lines) {
+  const box = document.getElementById("tip");
+  box.hidden = false;
+  const announcer = document.getElementById("spoken");
+  (anchor.closest("dialog") ?? document.body).append(box); // outside an open dialog, it would be covered
+  fill(
+    box,
+    lines.map((line) => html("div", {}, line)),
+  );
+  announcer.textContent = lines.join(". ");
+  const { left, right, top, bottom } = anchor.getBoundingClientRect();
+  const { offsetWidth, offsetHeight } = box;
+  const x = right + offsetWidth + 24 < innerWidth ? right + 6 : left - offsetWidth - 6;
+  const y = bottom + offsetHeight + 12 < innerHeight ? bottom + 4 : top - offsetHeight - 4;
+  Object.assign(box.style, { left: `${Math.max(x, 0)}px`, top: `${Math.max(y, 0)}px` });
+}
 
+const decodeBase64 = (text) => Uint8Array.from(atob(text), (character) => character.charCodeAt(0));
+export const decodeFloats = (text) => new Float32Array(decodeBase64(text).buffer);
+export const decompressJson = (text) =>
+  new Response(new Blob([decodeBase64(text)]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
+
+// Run `action` only when the calls have stopped for a quarter of a second.
 export function debounced(action) {
   let timer;
-  return (...given) => (clearTimeout(timer), (timer = setTimeout(action, 250, ...given)));
+  return (...args) => {
+    clearTimeout(timer);
+    timer = setTimeout(action, 250, ...args);
+  };
 }

@@ -1,42 +1,46 @@
-// Shaded cells that are one tab stop: the arrow keys move, Enter opens, and the value is shown and announced.
-import { html, tip } from "components/dom.js";
-import { nameOf, written } from "components/numbers.js";
+// Grids of shaded cells. A grid is a single tab stop: the arrow keys move between its cells, Enter opens one, and a
+// tooltip gives the value of the current cell.
+import { hideTooltip, html, showTooltip } from "components/dom.js";
+import { formatValue, headName } from "components/numbers.js";
 
-// A depth runs from -1 to 1, and is NaN where there is no value.
-export function shade(node, depth) {
-  node.style.setProperty("--depth", Math.min(Math.abs(depth), 1) || 0);
-  node.classList.toggle("negative", depth < 0);
-  node.classList.toggle("deep", Math.abs(depth) > 0.68);
-  node.classList.toggle("void", Number.isNaN(depth));
+// Colour an element by an intensity from -1 to 1. NaN means that there is no value.
+export function shade(node, intensity) {
+  node.style.setProperty("--intensity", Math.min(Math.abs(intensity), 1) || 0);
+  node.classList.toggle("negative", intensity < 0);
+  node.classList.toggle("deep", Math.abs(intensity) > 0.68);
+  node.classList.toggle("void", Number.isNaN(intensity));
   return node;
 }
 
-// Makes `items`, in rows of `width`, one tab stop. `lines(n)` describes an item, and `open(n)` acts on it.
-export function roving(container, items, { width, lines, open, start = 0 }) {
-  const places = new Map(items.map((item, n) => [item, n]));
+// Make `items`, which are laid out in rows of `width`, a single tab stop. For the n-th item, `lines(n)` returns the
+// lines of its tooltip, and `open(n)` is called when it is clicked or Enter is pressed.
+export function addKeyboardNavigation(container, items, { width, lines, open, start = 0 }) {
+  const indexOf = new Map(items.map((item, n) => [item, n]));
   let current = items[Math.max(start, 0)];
-  const on = (act) => (event) => places.has(event.target) && act(places.get(event.target), event);
-  const describe = (n) => tip(items[n], lines(n));
+  const forItem = (action) => (event) => indexOf.has(event.target) && action(indexOf.get(event.target), event);
+  const describe = (n) => showTooltip(items[n], lines(n));
   for (const item of items) item.tabIndex = item === current ? 0 : -1;
   container.addEventListener(
     "focusin",
-    on((n) => {
+    forItem((n) => {
       current.tabIndex = -1;
-      (current = items[n]).tabIndex = 0;
-      requestAnimationFrame(() => document.activeElement === items[n] && describe(n)); // once it is scrolled to
+      current = items[n];
+      current.tabIndex = 0;
+      // Wait a frame, so that the tooltip is placed after the browser has scrolled to the item.
+      requestAnimationFrame(() => document.activeElement === items[n] && describe(n));
     }),
   );
-  container.addEventListener("pointerover", on(describe));
+  container.addEventListener("pointerover", forItem(describe));
   container.addEventListener(
     "click",
-    on((n) => open?.(n)),
+    forItem((n) => open?.(n)),
   );
-  for (const leaving of ["focusout", "pointerleave"]) container.addEventListener(leaving, () => tip());
+  for (const eventName of ["focusout", "pointerleave"]) container.addEventListener(eventName, () => hideTooltip());
   container.addEventListener(
     "keydown",
-    on((n, event) => {
-      const x = n % width,
-        inRow = (to) => n - x + Math.max(0, Math.min(to, width - 1));
+    forItem((n, event) => {
+      const x = n % width;
+      const inRow = (to) => n - x + Math.max(0, Math.min(to, width - 1));
       const moves = { ArrowLeft: inRow(x - 1), ArrowRight: inRow(x + 1), Home: inRow(0), End: inRow(width) };
       const to = { ...moves, ArrowUp: n - width, ArrowDown: n + width }[event.key];
       if (event.altKey || event.metaKey) return;
@@ -49,15 +53,15 @@ export function roving(container, items, { width, lines, open, start = 0 }) {
   return container;
 }
 
-// `cell(y, x)` gives {depth, text, id, class, lines()}.
+// A table of shaded cells. `cell(y, x)` returns {intensity, text, id, class, lines()}.
 export function grid({ label, kind, rows, columns, cell, open, start }) {
-  const cells = rows.flatMap((_, y) => columns.map((_, x) => cell(y, x))),
-    width = columns.length;
-  const items = cells.map((each) =>
-    shade(html("td", { id: each.id, class: `shaded ${each.class ?? ""}` }, each.text), each.depth),
+  const cells = rows.flatMap((_, y) => columns.map((_, x) => cell(y, x)));
+  const width = columns.length;
+  const items = cells.map((spec) =>
+    shade(html("td", { id: spec.id, class: `shaded ${spec.class ?? ""}` }, spec.text), spec.intensity),
   );
   const header = (scope, text) => html("th", { scope }, html("span", {}, text));
-  const drawn = html(
+  const element = html(
     "table",
     { role: "grid", class: `grid ${kind}`, "aria-label": label },
     html(
@@ -68,64 +72,73 @@ export function grid({ label, kind, rows, columns, cell, open, start }) {
     ),
     rows.map((text, y) => html("tr", {}, header("row", text), items.slice(y * width, (y + 1) * width))),
   );
-  const at = (n) => open?.(Math.floor(n / width), n % width, items[n]);
-  return roving(drawn, items, { width, lines: (n) => cells[n].lines(), open: at, start });
+  const openItem = (n) => open?.(Math.floor(n / width), n % width, items[n]);
+  return addKeyboardNavigation(element, items, { width, lines: (n) => cells[n].lines(), open: openItem, start });
 }
 
-export function ramp(low, high, signed) {
+export function colourLegend(low, high, signed) {
   return html("span", { class: "legend" }, low, html("span", { class: `ramp ${signed ? "signed" : ""}` }), high);
 }
 
-// A cell for each of some heads, which have a layer, a head and a value. `lines(row)` describes one.
+// A grid of layers by heads. Each of `heads` is a row {layer, head, value}, and `lines(row)` returns its tooltip.
 export function headGrid(heads, { label, unit, lines, open, chosen, signed, small, marked }) {
-  const [layers, numbers] = ["layer", "head"].map((key) =>
+  const [layers, headNumbers] = ["layer", "head"].map((key) =>
     [...new Set(heads.map((row) => row[key]))].sort((a, b) => a - b),
   );
-  const byName = new Map(heads.map((row) => [nameOf(row), row]));
-  const names = layers.flatMap((layer) => numbers.map((head) => nameOf({ layer, head })));
-  const most = Math.max(...heads.map((row) => Math.abs(row.value ?? 0))) || 1,
-    base = unit === "share" ? 100 : 1;
-  const digits = 2 - Math.floor(Math.log10(most * base)),
-    tiny = digits > 4; // decimals that give the largest three digits
-  const [scale, decimals] = tiny ? [base * 10 ** digits, 0] : [base, Math.max(0, Math.min(digits, 3))];
+  const byName = new Map(heads.map((row) => [headName(row), row]));
+  const names = layers.flatMap((layer) => headNumbers.map((head) => headName({ layer, head })));
+  const largest = Math.max(...heads.map((row) => Math.abs(row.value ?? 0))) || 1;
+  const unitFactor = unit === "share" ? 100 : 1;
+  // The number of decimals that shows three digits of the largest value. If there are too many, the cells are scaled.
+  const digits = 2 - Math.floor(Math.log10(largest * unitFactor));
+  const isTiny = digits > 4;
+  const [scale, decimals] = isTiny ? [unitFactor * 10 ** digits, 0] : [unitFactor, Math.max(0, Math.min(digits, 3))];
   signed ||= heads.some((row) => row.value < 0);
-  small ||= numbers.length > 16;
+  small ||= headNumbers.length > 16;
 
   function cell(y, x) {
-    const name = names[y * numbers.length + x],
-      row = byName.get(name),
-      known = row?.value != null;
+    const name = names[y * headNumbers.length + x];
+    const row = byName.get(name);
+    const hasValue = row?.value != null;
     return {
-      depth: known ? row.value / most : NaN,
-      text: known && !small && (row.value * scale).toFixed(decimals).replace(/^-(?=[0.]*$)/, ""),
+      intensity: hasValue ? row.value / largest : NaN,
+      text: hasValue && !small && (row.value * scale).toFixed(decimals).replace(/^-(?=[0.]*$)/, ""),
       id: name === chosen && "chosen",
-      class: known && marked?.(row) ? "marked" : "",
-      lines: () => [`Head ${name}`, ...(known ? lines(row) : ["No value"])],
+      class: hasValue && marked?.(row) ? "marked" : "",
+      lines: () => [`Head ${name}`, ...(hasValue ? lines(row) : ["No value"])],
     };
   }
 
-  function opened(y, x, item) {
-    const name = names[y * numbers.length + x];
+  function openCell(y, x, item) {
+    const name = names[y * headNumbers.length + x];
     if (!byName.has(name)) return;
-    drawn.querySelector("#chosen")?.removeAttribute("id");
+    element.querySelector("#chosen")?.removeAttribute("id");
     if (chosen) item.id = "chosen";
     open(name);
   }
 
   const kind = small ? "heads small" : "heads";
-  const drawn = grid({ label, kind, rows: layers, columns: numbers, cell, open: opened, start: names.indexOf(chosen) });
+  const element = grid({
+    label,
+    kind,
+    rows: layers,
+    columns: headNumbers,
+    cell,
+    open: openCell,
+    start: names.indexOf(chosen),
+  });
   return html(
     "figure",
     { class: "head-grid" },
     html("span", { class: "axis" }, "Head"),
     html("span", { class: "axis upright" }, "Layer"),
-    drawn,
+    element,
     html(
       "figcaption",
       {},
-      ramp(written(signed ? -most : 0, unit), written(most, unit), signed),
+      colourLegend(formatValue(signed ? -largest : 0, unit), formatValue(largest, unit), signed),
       label,
-      tiny && !small && html("b", {}, `, in cells times 1e${digits}`),
+      isTiny && !small && html("b", {}, `, multiplied by 1e${digits} in the cells`),
     ),
   );
 }

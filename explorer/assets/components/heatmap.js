@@ -1,12 +1,13 @@
-// A head's weights on a sequence: some rows cell by cell, and of a long sequence, the whole as a small picture.
+// Heat maps of one head's weights on one sequence: some rows cell by cell, and a small overview of a long sequence.
 import { html } from "components/dom.js";
 import { grid } from "components/grid.js";
 
-export const depthOf = (weight) => Math.sign(weight) * Math.sqrt(Math.abs(weight ?? NaN)); // or most would be blank
+// The square root makes small weights visible. Without it, most cells would look blank.
+export const intensityOf = (weight) => Math.sign(weight) * Math.sqrt(Math.abs(weight ?? NaN));
 
-// Of more than `most` columns, those with the largest weights.
-export function strongest(columns, rows, weight, most) {
-  if (columns.length <= most) return columns;
+// Keep at most `limit` columns, in their order: those that have the largest weights in these rows.
+export function strongestColumns(columns, rows, weight, limit) {
+  if (columns.length <= limit) return columns;
   const peaks = columns.map((column) => [
     Math.max(0, ...rows.map((row) => Math.abs(weight(row, column)) || 0)),
     column,
@@ -14,25 +15,26 @@ export function strongest(columns, rows, weight, most) {
   const kept = peaks
     .filter(([peak]) => peak > 0)
     .sort(([a], [b]) => b - a)
-    .slice(0, most);
-  return kept.length ? kept.map(([, column]) => column).sort((a, b) => a.idx - b.idx) : columns.slice(0, most);
+    .slice(0, limit);
+  return kept.length ? kept.map(([, column]) => column).sort((a, b) => a.idx - b.idx) : columns.slice(0, limit);
 }
 
-// `weight(row, column)` and `link(row, column)` take two words.
+// `rows` and `columns` are words. For two of them, `weight(row, column)` returns the attention weight, and
+// `link(row, column)` returns "sure" or "possible" if a gold alignment links them.
 export function heatMap(rows, columns, weight, link, open) {
   const cell = (y, x) => {
-    const [row, column] = [rows[y], columns[x]],
-      value = weight(row, column);
+    const [row, column] = [rows[y], columns[x]];
+    const value = weight(row, column);
     const gap = x > 0 && column.idx > columns[x - 1].idx + 1 ? "after-gap" : "";
     const lines = () => [
       `${row.form} (${row.idx}) → ${column.form} (${column.idx})`,
       Number.isNaN(value) ? "Masked or not stored" : value.toFixed(4),
     ];
-    return { depth: depthOf(value), class: `${gap} ${link(row, column) ?? ""}`, lines };
+    return { intensity: intensityOf(value), class: `${gap} ${link(row, column) ?? ""}`, lines };
   };
-  const forms = (words) => words.map((word) => word.form),
-    kind = columns.length > 36 ? "weights small" : "weights";
-  const drawn = grid({
+  const forms = (words) => words.map((word) => word.form);
+  const kind = columns.length > 36 ? "weights small" : "weights";
+  const element = grid({
     label: "Weights",
     kind,
     rows: forms(rows),
@@ -40,18 +42,19 @@ export function heatMap(rows, columns, weight, link, open) {
     cell,
     open: (y) => open(rows[y]),
   });
-  return html("div", { id: "map", class: "diagram" }, drawn);
+  return html("div", { id: "map", class: "diagram" }, element);
 }
 
-// `squares` has `side` to a row, of which `width` by `height` are in use. `band` is the part to frame, from 0 to 1.
+// A small picture of the whole matrix. `squares` is a `side` by `side` array, of which `width` by `height` is used.
+// `band` is the top and bottom of the rows in view, as fractions of the height.
 export function overview(squares, side, [width, height], band, open) {
   const canvas = html("canvas", { width, height, role: "img", "aria-label": "The whole matrix" });
   const image = new ImageData(width, height);
   for (let y = 0; y < height; y++) {
     for (let x = 0; x < width; x++) {
-      const depth = depthOf(squares[y * side + x]) || 0;
+      const intensity = intensityOf(squares[y * side + x]) || 0;
       image.data.set(
-        [...(depth < 0 ? [230, 110, 30] : [40, 125, 225]), 255 * Math.min(Math.abs(depth), 1)],
+        [...(intensity < 0 ? [230, 110, 30] : [40, 125, 225]), 255 * Math.min(Math.abs(intensity), 1)],
         4 * (y * width + x),
       );
     }

@@ -1,22 +1,23 @@
-// Numbers as a reader expects them: shares in per cent, three digits, and a dash for none.
+// Formats numbers for display: three significant digits, shares as percentages, and a dash for a missing value.
 
-const three = new Intl.NumberFormat("en", { minimumSignificantDigits: 3, maximumSignificantDigits: 3 });
+const threeDigits = new Intl.NumberFormat("en", { minimumSignificantDigits: 3, maximumSignificantDigits: 3 });
 
-export const count = (number) => number?.toLocaleString("en") ?? "–";
-export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+export const formatCount = (number) => number?.toLocaleString("en") ?? "–";
+export const countWithNoun = (number, noun) => `${formatCount(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const capitalised = (text) => text[0].toUpperCase() + text.slice(1);
-export const nameOf = ({ layer, head }) => `${layer}-${head}`;
+export const headName = ({ layer, head }) => `${layer}-${head}`;
 
-export function written(value, unit) {
+export function formatValue(value, unit) {
   if (value == null || Number.isNaN(value)) return "–";
-  if (unit === "share") return `${written(100 * value)}%`;
-  if (unit === "points") return `${written(100 * value)} pt`; // a difference of shares
-  if (unit === "positions") value = Number(value.toFixed(4)); // or a distance of 0 would show its rounding error
-  if (Math.abs(value) >= 1000 || Number.isInteger(value)) return count(Math.round(value) + 0);
-  return Math.abs(value) < 1e-4 ? value.toExponential(1) : three.format(value);
+  if (unit === "share") return `${formatValue(100 * value)}%`;
+  if (unit === "points") return `${formatValue(100 * value)} pt`; // percentage points: a difference of shares
+  if (unit === "positions") value = Number(value.toFixed(4)); // hides the rounding error in a distance of 0
+  if (Math.abs(value) >= 1000 || Number.isInteger(value)) return formatCount(Math.round(value) + 0);
+  return Math.abs(value) < 1e-4 ? value.toExponential(1) : threeDigits.format(value);
 }
 
-export const withUnit = (value, unit) =>
-  `${written(value, unit)} ${["share", "points"].includes(unit) ? "" : unit}`.trim();
-export const interval = (low, high, unit) => (low == null ? "–" : `${written(low, unit)} to ${written(high, unit)}`);
-export const titled = ({ label, unit }) => (unit && unit !== "share" ? `${label} (${unit})` : label);
+export const formatWithUnit = (value, unit) =>
+  `${formatValue(value, unit)} ${["share", "points"].includes(unit) ? "" : unit}`.trim();
+export const formatInterval = (low, high, unit) =>
+  low == null ? "–" : `${formatValue(low, unit)} to ${formatValue(high, unit)}`;
+export const metricTitle = ({ label, unit }) => (unit && unit !== "share" ? `${label} (${unit})` : label);

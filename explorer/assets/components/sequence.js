@@ -1,30 +1,31 @@
-// One sequence under any head: its words, arcs against the parse or lines from target to source, and the weights.
+// The view of one sequence, for a head that the user picks: its shaded words, an arc diagram, and a heat map.
 //
-// The address has the `head`, the `word` whose attention is shown, `at`, the first row in view, and the arcs' `rule`.
-import { place, remember } from "components/address.js";
+// Its state is kept in the address: the `head`, the `word` whose attention is shown, the first row in view (`at`), and
+// the `rule` by which arcs are chosen.
+import { readAddress, updateAddress } from "components/address.js";
 import { arcDiagram, linkDiagram } from "components/arcs.js";
 import { RULES } from "components/card.js";
-import { failure, fill, floats, html, notes, quiet, section } from "components/dom.js";
-import { headGrid, ramp } from "components/grid.js";
-import { depthOf, heatMap, overview, strongest } from "components/heatmap.js";
-import { count, nameOf, titled, withUnit, written } from "components/numbers.js";
+import { decodeFloats, errorBox, fill, hint, html, notes, section } from "components/dom.js";
+import { colourLegend, headGrid } from "components/grid.js";
+import { heatMap, intensityOf, overview, strongestColumns } from "components/heatmap.js";
+import { formatCount, formatValue, formatWithUnit, headName, metricTitle } from "components/numbers.js";
 import { shadedText } from "components/words.js";
 
-const STORED = {
+const MISSING_WEIGHTS_NOTES = {
   sparse: "The run was ingested with `--min-weight` or `--top-k`, so small weights are missing.",
-  none: "The run stores no weights, so a word shows its top target only. For the others, ingest it again with weights.",
+  none: "The run was ingested with `--no-attention`, so each word shows only the position that it attends to most.",
 };
 
-// The weights that a sequence came with, in the form in which a server gives them.
-function held({ held: heads, weights, focus, overview: side }, rows, columns) {
-  const all = floats(weights),
-    of = (head) => all.subarray(heads.indexOf(head) * rows * columns).subarray(0, rows * columns);
+// Reads the weights that are embedded in a page from `attnwh show`. It has the same methods as `fromServer` below.
+function embeddedWeights({ held: heads, weights, focus, overview: side }, rows, columns) {
+  const allWeights = decodeFloats(weights);
+  const matrixOf = (head) => allWeights.subarray(heads.indexOf(head) * rows * columns).subarray(0, rows * columns);
   return {
     focus: (head) => focus[head],
-    window: (head, offset) => of(head).subarray(offset * columns),
+    window: (head, offset) => matrixOf(head).subarray(offset * columns),
     overview(head, step) {
       const squares = new Float32Array(side * side).fill(NaN);
-      of(head).forEach((weight, n) => {
+      matrixOf(head).forEach((weight, n) => {
         const square = Math.floor(n / columns / step) * side + Math.floor((n % columns) / step);
         if (!Number.isNaN(weight) && !(weight <= squares[square])) squares[square] = weight;
       });
@@ -33,31 +34,32 @@ function held({ held: heads, weights, focus, overview: side }, rows, columns) {
   };
 }
 
-// `asked` gives the weights that the sequence does not hold, and `footer(part, state)` what follows each part.
-export function sequenceView(sequence, { head, asked, footer }) {
-  const { first, window: size, stored, metric } = sequence,
-    words = sequence.words.map((word, idx) => ({ ...word, form: word.text, idx }));
-  const rows = words.slice(first),
-    columns = words.slice(0, first || undefined);
-  const source = sequence.held.length ? held(sequence, rows.length, columns.length) : asked;
-  const heads = sequence.heads.filter((row) => !sequence.held.length || sequence.held.includes(nameOf(row)));
+// `fromServer` fetches the weights if none are embedded. `footer(part, state)` returns what to show below each part.
+export function sequenceView(sequence, { head, fromServer, footer }) {
+  const { first, window: pageSize, stored, metric } = sequence;
+  const words = sequence.words.map((word, idx) => ({ ...word, form: word.text, idx }));
+  const rows = words.slice(first);
+  const columns = words.slice(0, first || undefined);
+  const provider = sequence.held.length ? embeddedWeights(sequence, rows.length, columns.length) : fromServer;
+  const heads = sequence.heads.filter((row) => !sequence.held.length || sequence.held.includes(headName(row)));
   const links = new Map(sequence.links.map(({ src, dst, sure }) => [`${src} ${dst}`, sure ? "sure" : "possible"]));
   const link = (row, column) => links.get(`${row.idx} ${column.idx}`);
   const step = Math.ceil(Math.max(rows.length, columns.length) / sequence.overview);
   const rowAt = (idx) => (words[idx]?.idx >= first ? words[idx] : undefined);
-  const startOf = (row) => first + size * Math.floor(((row?.idx ?? first) - first) / size);
+  const pageStartOf = (row) => first + pageSize * Math.floor(((row?.idx ?? first) - first) / pageSize);
 
-  const names = heads.map(nameOf),
-    given = place(),
-    word = rowAt(given.word);
+  const names = heads.map(headName);
+  const address = readAddress();
+  const word = rowAt(address.word);
   let state = {
-    head: names.includes(given.head) ? given.head : (head ?? names[0]),
-    rule: Object.hasOwn(RULES, given.rule) ? given.rule : "any",
+    head: names.includes(address.head) ? address.head : (head ?? names[0]),
+    rule: Object.hasOwn(RULES, address.rule) ? address.rule : "any",
     word: word?.idx,
-    at: startOf(rowAt(given.at) ?? word),
+    at: pageStartOf(rowAt(address.at) ?? word),
   };
-  const pick = (row) => row && change({ word: row.idx === state.word ? undefined : row.idx, at: startOf(row) });
-  const text = shadedText({ ...sequence, words }, (idx) => pick(rowAt(idx)));
+  const toggleWord = (row) =>
+    row && change({ word: row.idx === state.word ? undefined : row.idx, at: pageStartOf(row) });
+  const text = shadedText({ ...sequence, words }, (idx) => toggleWord(rowAt(idx)));
   const [caption, below, arcs, weights] = [
     html("div"),
     html("div"),
@@ -65,12 +67,12 @@ export function sequenceView(sequence, { head, asked, footer }) {
     html("section", { id: "weights" }),
   ];
   const picker = headGrid(heads, {
-    label: titled(metric),
+    label: metricTitle(metric),
     unit: metric.unit,
     small: true,
     chosen: state.head,
-    lines: (row) => [`${metric.label}: ${withUnit(row.value, metric.unit)}`],
-    open: (name) => change({ head: name }, { step: true }),
+    lines: (row) => [`${metric.label}: ${formatWithUnit(row.value, metric.unit)}`],
+    open: (name) => change({ head: name }, { addToHistory: true }),
   });
   const node = html(
     "div",
@@ -84,35 +86,40 @@ export function sequenceView(sequence, { head, asked, footer }) {
     weights,
   );
 
-  function change(changes, how) {
+  function change(changes, options) {
     const before = state;
-    remember((state = { ...state, ...changes }), how);
+    state = { ...state, ...changes };
+    updateAddress(state, options);
     draw(["head", "at", "rule"].some((key) => state[key] !== before[key]));
   }
 
-  async function draw(all) {
-    const drawn = state,
-      { head, at } = state,
-      long = Math.max(rows.length, columns.length) > size;
+  async function draw(withDiagrams) {
+    const requested = state;
+    const { head, at } = state;
+    const needsOverview = Math.max(rows.length, columns.length) > pageSize;
     node.ariaBusy = true;
     try {
-      const cells = stored !== "none" && source.window(head, at - first, columns.length);
-      const found = await Promise.all([source.focus(head), cells, cells && long && source.overview(head, step)]);
-      if (drawn.head === state.head && drawn.at === state.at) show(all, ...found);
+      const cells = stored !== "none" && provider.window(head, at - first, columns.length);
+      const loaded = await Promise.all([
+        provider.focus(head),
+        cells,
+        cells && needsOverview && provider.overview(head, step),
+      ]);
+      if (requested.head === state.head && requested.at === state.at) render(withDiagrams, ...loaded);
     } catch (error) {
-      fill(caption, failure(error));
+      fill(caption, errorBox(error));
     }
-    if (drawn === state) node.ariaBusy = null;
+    if (requested === state) node.ariaBusy = null;
   }
 
-  function show(all, focus, cells, squares) {
-    const shown = rows.slice(state.at - first).slice(0, size),
-      chosen = words[state.word];
+  function render(withDiagrams, focus, cells, squares) {
+    const pageRows = rows.slice(state.at - first).slice(0, pageSize);
+    const chosen = words[state.word];
     const weight = (row, column) => {
       if (cells) return cells[(row.idx - state.at) * columns.length + column.idx];
       return focus.top[row.idx] === column.idx ? (focus.weight[row.idx] ?? NaN) : NaN;
     };
-    const clear = html("button", { onclick: () => pick(chosen) }, "Show what each receives");
+    const clear = html("button", { onclick: () => toggleWord(chosen) }, "Show what each word receives");
     fill(
       caption,
       html(
@@ -123,57 +130,69 @@ export function sequenceView(sequence, { head, asked, footer }) {
         chosen ? `: where “${chosen.form}” attends ` : ": what each word receives",
         chosen && clear,
       ),
-      quiet(
-        `Shade is the root of a word's share over the largest. Choose a word${first ? " of the target" : ""} to see where it attends.`,
+      hint(
+        "Stronger shading means more attention, on a square-root scale up to the largest value. ",
+        `Click a word${first ? " of the target" : ""} to see where it attends.`,
       ),
     );
     const values = chosen ? columns.map((column) => weight(chosen, column)) : focus.share;
-    const most = columns
+    const topTargets = columns
       .filter(({ idx }) => values[idx] > 0)
       .sort((a, b) => values[b.idx] - values[a.idx])
       .slice(0, 6);
-    const target = ({ idx, form }) =>
+    const targetButton = ({ idx, form }) =>
       html(
         "button",
         { onclick: () => text.reveal(idx) },
         form,
-        html("span", { class: "faint" }, ` ${written(values[idx], "share")}`),
+        html("span", { class: "faint" }, ` ${formatValue(values[idx], "share")}`),
       );
     text.paint(values, state.word);
     fill(
       below,
-      most.length > 0 && html("p", { class: "most quiet" }, "Most ", most.map(target)),
+      topTargets.length > 0 && html("p", { class: "most quiet" }, "Most attended: ", topTargets.map(targetButton)),
       footer?.("words", state),
     );
-    if (!all) return;
-    const kept = strongest(columns, shown, weight, size),
-      pressed = document.activeElement.id;
-    fill(arcs, first ? lines(shown, kept, weight) : parse(shown, focus, weight), footer?.("arcs", state));
+    if (!withDiagrams) return;
+    const keptColumns = strongestColumns(columns, pageRows, weight, pageSize);
+    const focusedId = document.activeElement.id;
+    fill(
+      arcs,
+      first ? linksSection(pageRows, keptColumns, weight) : arcsSection(pageRows, focus, weight),
+      footer?.("arcs", state),
+    );
     fill(
       weights,
       html("h3", {}, "Weights"),
-      notes([STORED[stored]].filter(Boolean)),
-      cells && [map(shown, kept, weight, squares), footer?.("weights", state)],
+      notes([MISSING_WEIGHTS_NOTES[stored]].filter(Boolean)),
+      cells && [weightsSection(pageRows, keptColumns, weight, squares), footer?.("weights", state)],
     );
-    document.getElementById(pressed)?.focus({ preventScroll: true });
+    document.getElementById(focusedId)?.focus({ preventScroll: true });
   }
 
-  function heading(title, shown) {
-    const turn = (id, to) =>
+  function heading(title, pageRows) {
+    const pageButton = (id, to) =>
       html("button", { id, disabled: !rowAt(to), onclick: () => change({ at: to, word: undefined }) }, id);
-    const range = `Positions ${count(state.at)} to ${count(shown.at(-1).idx)} of ${count(words.length)}`;
+    const [from, to, total] = [state.at, pageRows.at(-1).idx, words.length].map(formatCount);
+    const range = `Positions ${from} to ${to} of ${total}`;
     return html(
       "h3",
       {},
       title,
-      rows.length > size &&
-        html("span", { class: "pager" }, range, turn("Earlier", state.at - size), turn("Later", state.at + size)),
+      rows.length > pageSize &&
+        html(
+          "span",
+          { class: "pager" },
+          range,
+          pageButton("Earlier", state.at - pageSize),
+          pageButton("Later", state.at + pageSize),
+        ),
     );
   }
 
-  function lines(shown, kept, weight) {
-    const all = shown.flatMap((row) =>
-      kept.map((column) => ({
+  function linksSection(pageRows, keptColumns, weight) {
+    const allArcs = pageRows.flatMap((row) =>
+      keptColumns.map((column) => ({
         src: row.idx,
         dst: column.idx,
         weight: weight(row, column),
@@ -181,85 +200,90 @@ export function sequenceView(sequence, { head, asked, footer }) {
       })),
     );
     return [
-      heading("Source and target", shown),
-      quiet(
-        `Weights of 0.1 or more, from the target below to the source above.${links.size ? " Orange is a right link." : ""}`,
+      heading("Source and target", pageRows),
+      hint(
+        "Each line is a weight of 0.1 or more, from the target below to the source above.",
+        links.size > 0 && " It is orange if the gold alignment has that link.",
       ),
       linkDiagram(
-        kept,
-        shown,
-        all.filter((arc) => Math.abs(arc.weight) >= 0.1),
+        keptColumns,
+        pageRows,
+        allArcs.filter((arc) => Math.abs(arc.weight) >= 0.1),
         first,
         words.length,
       ),
     ];
   }
 
-  function parse(shown, focus, weight) {
-    const reverse = state.rule === "reverse",
-      others = focus[{ any: "top", word: "top_word", reverse: "top_giver" }[state.rule]];
-    const attends = shown
-      .filter((row) => others[row.idx] != null)
+  function arcsSection(pageRows, focus, weight) {
+    const reverse = state.rule === "reverse";
+    const partners = focus[{ any: "top", word: "top_word", reverse: "top_giver" }[state.rule]];
+    const attends = pageRows
+      .filter((row) => partners[row.idx] != null)
       .map(({ idx, parent }) => {
-        const [src, dst] = reverse ? [others[idx], idx] : [idx, others[idx]],
-          hit = others[idx] === parent;
-        const known = (focus.top[src] === dst && focus.weight[src]) || weight(words[src], words[dst]) || null;
-        return { src, dst, weight: known, kind: hit ? "hit" : "attends", label: hit && known?.toFixed(2) };
+        const [src, dst] = reverse ? [partners[idx], idx] : [idx, partners[idx]];
+        const hit = partners[idx] === parent;
+        const arcWeight = (focus.top[src] === dst && focus.weight[src]) || weight(words[src], words[dst]) || null;
+        return { src, dst, weight: arcWeight, kind: hit ? "hit" : "attends", label: hit && arcWeight?.toFixed(2) };
       });
-    const rules = html(
+    const ruleMenu = html(
       "select",
-      { id: "rule", "aria-label": "Rule", onchange: () => change({ rule: rules.value }) },
+      { id: "rule", "aria-label": "Rule", onchange: () => change({ rule: ruleMenu.value }) },
       Object.entries(RULES).map(([value, text]) => html("option", { value, selected: value === state.rule }, text)),
     );
-    const rule = {
-      any: "Each word's top target among all positions",
-      word: "Each word's top target among the other words",
-      reverse: "To each word, from the word that gives it most",
+    const explanations = {
+      any: "An arc leads from each word to the position that it attends to most.",
+      word: "An arc leads from each word to the other word that it attends to most, ignoring special tokens.",
+      reverse: "An arc leads to each word from the word that attends to it most.",
     };
-    const parsed = shown
+    const parsed = pageRows
       .filter((row) => row.parent != null)
       .map((row) => ({ src: row.idx, dst: row.parent, kind: "parse" }));
     const ends = new Set([
-      ...shown.map((row) => row.idx),
+      ...pageRows.map((row) => row.idx),
       ...[...attends, ...parsed].flatMap((arc) => [arc.src, arc.dst]),
     ]);
-    const set = words
+    const arcWords = words
       .filter((word) => ends.has(word.idx))
-      .map((word) => ({ ...word, tag: word.deprel, depth: depthOf(focus.share[word.idx]) }));
+      .map((word) => ({ ...word, tag: word.deprel, intensity: intensityOf(focus.share[word.idx]) }));
     return [
-      heading(["Arcs", rules], shown),
-      quiet(
-        rule[state.rule],
-        parsed.length ? ", orange if that is its parent. Below is the parse, from word to parent." : ".",
+      heading(["Arcs", ruleMenu], pageRows),
+      hint(
+        explanations[state.rule],
+        parsed.length > 0 &&
+          " It is orange if that is the word's parent. The parse is drawn below, from each word to its parent.",
       ),
-      arcDiagram(set, [...attends, ...parsed], words.length),
+      arcDiagram(arcWords, [...attends, ...parsed], words.length),
     ];
   }
 
-  function map(shown, kept, weight, squares) {
-    const sides = [columns, rows].map(({ length }) => Math.ceil(length / step)),
-      reach = sides[1] * step;
-    const band = [shown[0].idx, shown.at(-1).idx + 1].map((idx) => (idx - first) / reach);
-    const jump = (share) => pick(rows[Math.min(Math.floor(share * reach), rows.length - 1)]);
+  function weightsSection(pageRows, keptColumns, weight, squares) {
+    const sides = [columns, rows].map(({ length }) => Math.ceil(length / step));
+    const coveredRows = sides[1] * step;
+    const band = [pageRows[0].idx, pageRows.at(-1).idx + 1].map((idx) => (idx - first) / coveredRows);
+    const jumpToRow = (share) => toggleWord(rows[Math.min(Math.floor(share * coveredRows), rows.length - 1)]);
     return [
-      quiet(
-        ramp("0", "1"),
-        "Rows attend to columns. Shade is the root of the weight, orange if negative, and hatched if masked or not stored. ",
-        links.size > 0 && "A frame is a sure link, and a dot a possible one. ",
-        kept.length < columns.length &&
-          `These are the ${kept.length} of ${count(columns.length)} columns with these rows' largest weights.`,
+      hint(
+        colourLegend("0", "1"),
+        "Rows attend to columns. The shading is on a square-root scale. ",
+        "A cell is orange if its weight is negative, and hatched if it is masked or not stored. ",
+        links.size > 0 && "A frame marks a sure link of the gold alignment, and a dot marks a possible one. ",
+        keptColumns.length < columns.length &&
+          `Of ${formatCount(columns.length)} columns, the ${keptColumns.length} with the largest weights are shown.`,
       ),
       html(
         "div",
         { class: "beside" },
-        heatMap(shown, kept, weight, link, pick),
+        heatMap(pageRows, keptColumns, weight, link, toggleWord),
         squares &&
           html(
             "div",
             { class: "narrow" },
-            overview(squares, sequence.overview, sides, band, jump),
-            quiet(
-              `The whole matrix${step > 1 ? `, as the largest weight in each square of ${step} positions` : ""}. Click to go to a row.`,
+            overview(squares, sequence.overview, sides, band, jumpToRow),
+            hint(
+              "The whole matrix. ",
+              step > 1 && `Each pixel shows the largest weight in a square of ${step} by ${step} positions. `,
+              "Click to go to a row.",
             ),
           ),
       ),
@@ -275,12 +299,12 @@ export function sequenceView(sequence, { head, asked, footer }) {
       html("span", { class: "faint meta", title: sequence.meta }, sequence.meta),
     ),
     notes(sequence.caveats),
-    given.head &&
-      !names.includes(given.head) &&
-      notes([`There is no head ${given.head} here, so this opens with ${state.head}.`]),
+    address.head &&
+      !names.includes(address.head) &&
+      notes([`There is no head ${address.head} here, so head ${state.head} is shown.`]),
     sequence.truncated && notes(["The model saw only part of this text."]),
     heads.length < sequence.heads.length &&
-      notes(["The sequence is long, so only some heads are here. Choose others with `--head`."]),
+      notes(["The sequence is long, so this page has only some heads. Choose others with `--head`."]),
     node,
   ];
 }

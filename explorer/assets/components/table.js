@@ -1,16 +1,16 @@
-// A table that sorts by any column. Its links are one tab stop, and the arrow keys move among them.
+// A sortable table. All its links together are a single tab stop, and the arrow keys move between them.
 import { fill, html } from "components/dom.js";
 
 const collator = new Intl.Collator("en", { numeric: true });
 const compare = (a, b) => (typeof a === "number" ? a - b : collator.compare(a, b));
 
-// A column is {title, value(row), shown(row), numeric}, and sorts if it has a `value`.
-// `sort` is a column's title, with a minus in front for the highest first.
+// A column is {title, value(row), render(row), numeric}. `render` returns a cell's content, and defaults to `value`.
+// Only a column with a `value` can be sorted. `sort` is a column's title, with a leading minus for descending order.
 export function table(columns, rows, { sort, onSort } = {}) {
-  const body = html("tbody"),
-    kind = (column) => (column.numeric ? "number" : null);
-  const cell = (row, column) => html("td", { class: kind(column) }, (column.shown ?? column.value)(row));
-  const lines = new Map(
+  const body = html("tbody");
+  const classOf = (column) => (column.numeric ? "number" : null);
+  const cell = (row, column) => html("td", { class: classOf(column) }, (column.render ?? column.value)(row));
+  const rowElements = new Map(
     rows.map((row) => [
       row,
       html(
@@ -21,15 +21,21 @@ export function table(columns, rows, { sort, onSort } = {}) {
     ]),
   );
   const headers = columns.map((column) => {
-    const [up, down] = [column.title, `-${column.title}`];
+    const [ascending, descending] = [column.title, `-${column.title}`];
     const onclick = () => {
-      arrange(sort === down || (sort !== up && !column.numeric) ? up : down);
+      if (sort === descending) sortBy(ascending);
+      else if (sort === ascending) sortBy(descending);
+      else sortBy(column.numeric ? descending : ascending);
       onSort?.(sort);
     };
-    return html("th", { scope: "col", class: kind(column) }, column.value ? html("button", { onclick }, up) : up);
+    return html(
+      "th",
+      { scope: "col", class: classOf(column) },
+      column.value ? html("button", { onclick }, ascending) : ascending,
+    );
   });
 
-  function arrange(by) {
+  function sortBy(by) {
     sort = by;
     const sorted = [...rows];
     columns.forEach(({ title, value }, n) => {
@@ -39,20 +45,20 @@ export function table(columns, rows, { sort, onSort } = {}) {
     });
     fill(
       body,
-      sorted.map((row) => lines.get(row)),
+      sorted.map((row) => rowElements.get(row)),
     );
     body.querySelectorAll("a").forEach((link, n) => (link.tabIndex = n ? -1 : 0));
   }
 
   body.onkeydown = (event) => {
-    const links = [...body.querySelectorAll("a")],
-      across = event.target.closest("tr").querySelectorAll("a").length;
-    const step = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -across, ArrowDown: across }[event.key];
+    const links = [...body.querySelectorAll("a")];
+    const linksPerRow = event.target.closest("tr").querySelectorAll("a").length;
+    const step = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -linksPerRow, ArrowDown: linksPerRow }[event.key];
     if (!step || event.altKey || event.metaKey) return;
     event.preventDefault();
     links[links.indexOf(event.target) + step]?.focus();
   };
 
-  arrange(sort ?? "");
+  sortBy(sort ?? "");
   return html("div", { class: "scroll" }, html("table", {}, html("thead", {}, html("tr", {}, headers)), body));
 }

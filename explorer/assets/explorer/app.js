@@ -1,11 +1,23 @@
-// `attnwh ui`: draws the page that the address names, and again when the warehouse changes.
-import { link, place, remember } from "components/address.js";
-import { command, data, debounced, failure, fill, html, main, notes, quiet, section, tip } from "components/dom.js";
+// The entry point of `attnwh ui`. It draws the page that the address names, and redraws it when the warehouse changes.
+import { linkTo, readAddress, updateAddress } from "components/address.js";
+import {
+  commandBox,
+  data,
+  debounced,
+  errorBox,
+  fill,
+  hideTooltip,
+  hint,
+  html,
+  main,
+  notes,
+  section,
+} from "components/dom.js";
 import { consolePage } from "explorer/console.js";
 import { figuresPage } from "explorer/figures.js";
 import { headPage } from "explorer/head.js";
 import { headsPage } from "explorer/heads.js";
-import { answers, ask, loading, menu, request } from "explorer/panel.js";
+import { fetchPanel, loading, menu, panelCache, request } from "explorer/panel.js";
 import { runsPage } from "explorer/runs.js";
 import { sequencePage, sequencesPage } from "explorer/sequences.js";
 
@@ -19,25 +31,25 @@ const PAGES = new Map([
   ["figures", figuresPage],
   ["sql", consolePage],
 ]);
-const header = html("header"),
-  banner = html("div", { id: "banner" });
+const header = html("header");
+const banner = html("div", { id: "banner" });
 document.body.prepend(header, banner);
 history.scrollRestoration = "manual";
-let drawn = {},
-  turn = 0,
-  focused; // the id of what had the focus before the page was drawn again
+let drawnState = {};
+let drawCount = 0;
+let focusedId; // the id of the element that had the focus before the last redraw
 
-function linkTabs() {
-  const { run, metric, head } = place();
+function updateTabLinks() {
+  const { run, metric, head } = readAddress();
   for (const page in TABS)
-    document.getElementById(`tab-${page}`)?.setAttribute("href", link({ page, run, metric, head }));
+    document.getElementById(`tab-${page}`)?.setAttribute("href", linkTo({ page, run, metric, head }));
 }
 
 function drawHeader({ page, run, metric, head }, runs) {
   const tab = page in TABS ? page : `${page}s`;
   fill(
     header,
-    html("a", { class: "brand", href: link({ page: "runs", run }) }, "attnwh"),
+    html("a", { class: "brand", href: linkTo({ page: "runs", run }) }, "attnwh"),
     html(
       "nav",
       {},
@@ -52,84 +64,94 @@ function drawHeader({ page, run, metric, head }, runs) {
         "Run",
         runs.map(({ run }) => [run]),
         run,
-        (run) => ({ page: tab, run, metric, name: place().name }),
+        (run) => ({ page: tab, run, metric, name: readAddress().name }),
       ),
   );
-  linkTabs();
+  updateTabLinks();
   document.title = [page === "head" ? `Head ${head}` : TABS[tab], run, "attnwh"].filter(Boolean).join(" · ");
 }
 
-function body(state, found) {
-  const run = found.rows.find(({ run }) => run === state.run),
-    page = PAGES.get(state.page);
-  if (page && (run || state.page === "sql")) return page({ metric: run?.metric, ...state }, run, found);
-  if (found.rows.length) {
-    const lacking = page ? `There is no run ${state.run}.` : "There is no such page.";
-    return section("lost", lacking, html("a", { href: "#runs" }, "See the warehouse's runs"));
+function pageBody(state, runList) {
+  const run = runList.rows.find(({ run }) => run === state.run);
+  const page = PAGES.get(state.page);
+  if (page && (run || state.page === "sql")) return page({ metric: run?.metric, ...state }, run, runList);
+  if (runList.rows.length) {
+    const problem = page ? `There is no run ${state.run}.` : "There is no such page.";
+    return section("lost", problem, html("a", { href: "#runs" }, "See the warehouse's runs"));
   }
   return section(
     "empty",
     "This warehouse has no runs yet",
-    notes(found.notes),
-    quiet(
-      "Make one in a terminal, and it will appear here. This runs BERT over a small corpus that comes with attnwh:",
+    notes(runList.notes),
+    hint(
+      "Ingest a run in a terminal, and it will appear here. ",
+      "This command runs BERT over a small corpus that comes with attnwh:",
     ),
-    command(`attnwh ingest --model bert${data.db}`),
+    commandBox(`attnwh ingest --model bert${data.db}`),
   );
 }
 
 async function draw() {
-  const mine = ++turn,
-    top = history.state?.top;
-  focused = document.activeElement.id;
+  const thisDraw = ++drawCount;
+  const top = history.state?.top;
+  focusedId = document.activeElement.id;
   main.ariaBusy = true;
-  if (!drawn.page) fill(main, loading());
-  const found = await ask("runs").catch((error) => ({ error, rows: [] }));
-  if (mine !== turn) return;
-  const head = place().head?.replace(
+  if (!drawnState.page) fill(main, loading());
+  const runList = await fetchPanel("runs").catch((error) => ({ error, rows: [] }));
+  if (thisDraw !== drawCount) return; // the address changed again while this was waiting
+  // A head may be written as L7H9, which counts from 0.
+  const head = readAddress().head?.replace(
     /^L(\d+)\.?H(\d+)$/i,
     (_, layer, head) => `${Number(layer) + 1}-${Number(head) + 1}`,
   );
-  remember({ page: place().page || "runs", run: place().run ?? found.rows[0]?.run, head });
-  const state = place(),
-    stays = ["page", "run", "head", "seq", "skip"].every((key) => state[key] === drawn[key]);
-  main.style.minHeight = stays || top ? `${Math.max(main.offsetHeight * stays, (top ?? 0) + innerHeight)}px` : ""; // while panels load
-  tip();
+  updateAddress({ page: readAddress().page || "runs", run: readAddress().run ?? runList.rows[0]?.run, head });
+  const state = readAddress();
+  const isSameView = ["page", "run", "head", "seq", "skip"].every((key) => state[key] === drawnState[key]);
+  // Keep the page tall while its panels load, so that the scroll position is not lost.
+  const height = Math.max(isSameView ? main.offsetHeight : 0, (top ?? 0) + innerHeight);
+  main.style.minHeight = isSameView || top ? `${height}px` : "";
+  hideTooltip();
   dispatchEvent(new Event("leave"));
-  drawHeader((drawn = state), found.rows);
-  fill(main, found.error ? failure(found.error) : body(state, found)).ariaBusy = null;
-  if (top != null || !stays) scrollTo(0, top ?? 0);
+  drawnState = state;
+  drawHeader(state, runList.rows);
+  fill(main, runList.error ? errorBox(runList.error) : pageBody(state, runList));
+  main.ariaBusy = null;
+  if (top != null || !isSameView) scrollTo(0, top ?? 0);
 }
 
-async function watch(known) {
-  let state = known;
+// Ask the server regularly whether the warehouse has changed. If it has, clear the cache and redraw the page, unless
+// that is the console, where a redraw would run the user's query again.
+async function pollWarehouse(lastState) {
+  let state = lastState;
   try {
     state = await (await request("/state")).json();
     fill(banner);
-    if (known && state !== known) {
-      answers.clear();
-      if (place().page !== "sql") draw();
+    if (lastState && state !== lastState) {
+      panelCache.clear();
+      if (readAddress().page !== "sql") draw();
       else {
         if (main.querySelector("#result :is(table, .chart)"))
-          fill(document.getElementById("status"), notes(["The warehouse has changed since this answer."]));
-        drawHeader(place(), (await ask("runs")).rows);
+          fill(document.getElementById("status"), notes(["The warehouse has changed since this query ran."]));
+        drawHeader(readAddress(), (await fetchPanel("runs")).rows);
       }
     }
   } catch (error) {
-    fill(banner, failure(error));
+    fill(banner, errorBox(error));
   }
-  setTimeout(watch, 1500, state);
+  setTimeout(pollWarehouse, 1500, state);
 }
 
-const refocus = () =>
-  document.activeElement === document.body && document.getElementById(focused)?.focus({ preventScroll: true });
-new MutationObserver(refocus).observe(main, { childList: true, subtree: true });
-addEventListener("pointerdown", () => (focused = null));
-addEventListener("remember", linkTabs);
+// A redraw replaces the focused element, so give the focus to its replacement as soon as that appears.
+function restoreFocus() {
+  if (document.activeElement === document.body) document.getElementById(focusedId)?.focus({ preventScroll: true });
+}
+new MutationObserver(restoreFocus).observe(main, { childList: true, subtree: true });
+addEventListener("pointerdown", () => (focusedId = null));
+addEventListener("addressupdate", updateTabLinks);
 addEventListener("hashchange", draw);
 addEventListener(
   "scroll",
   debounced(() => history.replaceState({ top: scrollY }, "")),
 );
-await watch();
+await pollWarehouse();
 draw();

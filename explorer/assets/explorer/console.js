@@ -1,13 +1,13 @@
-// SQL with the schema beside it. The address has the query that was run, and any draft of the next.
-import { remember } from "components/address.js";
+// The SQL console, with the schema beside it. The address keeps the last query that ran, and any edits made since.
+import { updateAddress } from "components/address.js";
 import { chart } from "components/chart.js";
-import { data, debounced, failure, fill, html, notes, prose, quiet } from "components/dom.js";
-import { counted } from "components/numbers.js";
+import { data, debounced, errorBox, fill, hint, html, notes, withCodeSpans } from "components/dom.js";
+import { countWithNoun } from "components/numbers.js";
 import { table } from "components/table.js";
-import { ask, awaited, loading, request } from "explorer/panel.js";
+import { fetchPanel, loading, request, whenLoaded } from "explorer/panel.js";
 
-const FIRST = "SELECT run, layer, head, entropy\nFROM head_stats";
-const SAVED = {
+const EXAMPLE_QUERY = "SELECT run, layer, head, entropy\nFROM head_stats";
+const DOWNLOAD_FORMATS = {
   csv: ["CSV", "csv"],
   spreadsheet: ["CSV for a spreadsheet", "csv"],
   json: ["JSON", "json"],
@@ -18,50 +18,64 @@ export function consolePage({ query, draft, shape = "table" }) {
   const editor = html(
     "textarea",
     { id: "query", rows: 8, spellcheck: "false", "aria-label": "Query" },
-    draft ?? query ?? FIRST,
+    draft ?? query ?? EXAMPLE_QUERY,
   );
   const result = html(
     "div",
     { id: "result" },
-    quiet(`One SELECT, for up to ${data.seconds} seconds. A chart needs a layer, perhaps a head, and a number.`),
+    hint(
+      `Enter one SELECT statement, which may run for up to ${data.seconds} seconds. `,
+      withCodeSpans("To draw a chart, select `layer`, a numeric column, and optionally `head`."),
+    ),
   );
-  const status = html("div", { id: "status" }),
-    cancel = html("button", { disabled: true, onclick: () => running.abort() }, "Cancel");
+  const status = html("div", { id: "status" });
+  const cancel = html("button", { disabled: true, onclick: () => running.abort() }, "Cancel");
   let running;
 
-  async function send(query, shape, use) {
+  async function send(query, shape, handleResponse) {
     running?.abort();
-    const own = (running = new AbortController()),
-      started = performance.now();
-    [cancel.disabled, status.ariaBusy] = [false, true];
+    const controller = new AbortController();
+    running = controller;
+    const started = performance.now();
+    cancel.disabled = false;
+    status.ariaBusy = true;
     fill(status, loading("Running…"));
     const outcome = await request(
       "/sql",
       {},
-      { method: "POST", body: JSON.stringify({ query, shape }), signal: own.signal },
+      { method: "POST", body: JSON.stringify({ query, shape }), signal: controller.signal },
     )
-      .then(use)
-      .then((said) => quiet(`${said} in ${((performance.now() - started) / 1000).toFixed(1)} s.`))
-      .catch((error) => (own.signal.aborted ? quiet("Cancelled.") : failure(error)));
-    if (own === running) [cancel.disabled, fill(status, outcome).ariaBusy] = [true, null];
+      .then(handleResponse)
+      .then((summary) => hint(`${summary} in ${((performance.now() - started) / 1000).toFixed(1)} s.`))
+      .catch((error) => (controller.signal.aborted ? hint("Cancelled.") : errorBox(error)));
+    if (controller !== running) return; // a newer query has taken over
+    cancel.disabled = true;
+    fill(status, outcome);
+    status.ariaBusy = null;
   }
 
   function run(query, shape) {
     fill(result);
     send(query, shape, async (response) => {
-      const found = await response.json();
-      fill(result, notes(found.notes), shape === "chart" ? chart(found.spec) : rows(found));
-      return shape === "chart" ? "Drawn" : counted(found.rows.length, "row");
+      const answer = await response.json();
+      fill(result, notes(answer.notes), shape === "chart" ? chart(answer.spec) : resultTable(answer));
+      return shape === "chart" ? "Drawn" : countWithNoun(answer.rows.length, "row");
     });
   }
 
   function submit(shape) {
-    remember({ query: editor.value, draft: null, shape }, { step: true });
-    run((query = editor.value), shape);
+    updateAddress({ query: editor.value, draft: null, shape }, { addToHistory: true });
+    query = editor.value;
+    run(query, shape);
+  }
+
+  function tryExample(text) {
+    editor.value = text;
+    submit("table");
   }
 
   function download({ target }) {
-    const [shape, ending] = [target.value, SAVED[target.value][1]];
+    const [shape, ending] = [target.value, DOWNLOAD_FORMATS[target.value][1]];
     target.value = "";
     send(editor.value, shape, async (response) => {
       const href = URL.createObjectURL(await response.blob());
@@ -72,7 +86,7 @@ export function consolePage({ query, draft, shape = "table" }) {
   }
 
   editor.oninput = debounced(
-    () => editor.isConnected && remember({ draft: editor.value === query ? null : editor.value }),
+    () => editor.isConnected && updateAddress({ draft: editor.value === query ? null : editor.value }),
   );
   editor.onkeydown = (event) => {
     if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) submit("table");
@@ -80,14 +94,14 @@ export function consolePage({ query, draft, shape = "table" }) {
   addEventListener("leave", () => running?.abort(), { once: true });
   if (query) run(query, shape === "chart" ? "chart" : "table");
 
-  const formats = Object.entries(SAVED).map(([value, [text]]) => html("option", { value }, text));
+  const formats = Object.entries(DOWNLOAD_FORMATS).map(([value, [text]]) => html("option", { value }, text));
   return html(
     "div",
     { class: "beside" },
     html(
       "section",
       { class: "list", id: "schema" },
-      awaited(ask("relations"), (found) => schema(found, (text) => ((editor.value = text), submit("table")))),
+      whenLoaded(fetchPanel("relations"), (answer) => schemaBrowser(answer, tryExample)),
     ),
     html(
       "section",
@@ -112,22 +126,22 @@ export function consolePage({ query, draft, shape = "table" }) {
   );
 }
 
-// Only a whole answer sorts, since the top of its first rows would pass for the top of them all.
-function rows({ columns, rows, whole }) {
+// A truncated result cannot be sorted, since the top of the rows shown would be mistaken for the top of all the rows.
+function resultTable({ columns, rows, whole }) {
   return table(
     columns.map(({ name, numeric }, n) => ({
       title: name,
       numeric,
       value: whole && ((row) => (numeric && row[n] != null ? Number(row[n]) : row[n])),
-      shown: (row) => row[n] ?? html("span", { class: "faint" }, "NULL"),
+      render: (row) => row[n] ?? html("span", { class: "faint" }, "NULL"),
     })),
     rows,
   );
 }
 
-function schema(kinds, attempt) {
+function schemaBrowser(groups, runQuery) {
   function entry({ name, description, example, signature }) {
-    const listed = ({ rows }) =>
+    const columnList = ({ rows }) =>
       html(
         "ul",
         {},
@@ -138,10 +152,11 @@ function schema(kinds, attempt) {
             html("code", {}, column),
             " ",
             html("span", { class: "faint" }, type.toLowerCase()),
-            about && quiet(prose(about)),
+            about && hint(withCodeSpans(about)),
           ),
         ),
       );
+    // The description and the columns are loaded when the entry is first opened.
     const ontoggle = ({ target }) =>
       target.children.length === 1 &&
       target.append(
@@ -149,25 +164,29 @@ function schema(kinds, attempt) {
           "div",
           {},
           signature && html("code", {}, signature),
-          quiet(prose(description)),
-          example && html("button", { onclick: () => attempt(`FROM ${example}\nLIMIT 100`) }, "Try it"),
-          awaited(ask("columns", { name }), listed),
+          hint(withCodeSpans(description)),
+          example && html("button", { onclick: () => runQuery(`FROM ${example}\nLIMIT 100`) }, "Try it"),
+          whenLoaded(fetchPanel("columns", { name }), columnList),
         ),
       );
     return Object.assign(html("details", { ontoggle }, html("summary", {}, name)), {
-      about: `${name} ${description}`.toLowerCase(),
+      searchText: `${name} ${description}`.toLowerCase(),
     });
   }
 
-  const all = html(
+  const list = html(
     "div",
     {},
-    Object.entries(kinds).map(([title, own]) => own.length > 0 && [html("h4", {}, title), own.map(entry)]),
+    Object.entries(groups).map(
+      ([title, relations]) => relations.length > 0 && [html("h4", {}, title), relations.map(entry)],
+    ),
   );
   const oninput = ({ target }) =>
-    all.querySelectorAll("details").forEach((each) => (each.hidden = !each.about.includes(target.value.toLowerCase())));
+    list
+      .querySelectorAll("details")
+      .forEach((details) => (details.hidden = !details.searchText.includes(target.value.toLowerCase())));
   return [
     html("input", { type: "search", placeholder: "Find a relation", "aria-label": "Find a relation", oninput }),
-    all,
+    list,
   ];
 }

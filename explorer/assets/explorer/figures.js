@@ -1,33 +1,33 @@
-// The report's figures, one at a time, for a run or for two.
-import { go, link } from "components/address.js";
+// The Figures page, which shows the report's figures one at a time, for one run or two.
+import { linkTo, navigate } from "components/address.js";
 import { figure } from "components/chart.js";
 import { html } from "components/dom.js";
-import { ask, awaited, menu, panel } from "explorer/panel.js";
+import { fetchPanel, menu, panel, whenLoaded } from "explorer/panel.js";
 
-export function figuresPage(state, _, all) {
+export function figuresPage(state, _, runList) {
   const { run, other, name = "entropy" } = state;
-  const entry = (each) =>
+  const figureLink = (item) =>
     html(
       "a",
       {
-        id: `to-${each.name}`,
-        href: link({ ...state, name: each.name }),
-        "aria-current": each.name === name && "true",
+        id: `to-${item.name}`,
+        href: linkTo({ ...state, name: item.name }),
+        "aria-current": item.name === name && "true",
       },
-      each.title,
+      item.title,
     );
-  const others = [["", "no other run"], ...all.rows.filter((each) => each.run !== run).map((each) => [each.run])];
-  const open = (own, head) => go({ page: "head", run: own ?? run, head });
+  const others = [["", "no other run"], ...runList.rows.filter((item) => item.run !== run).map((item) => [item.run])];
+  const open = (clickedRun, head) => navigate({ page: "head", run: clickedRun ?? run, head });
 
-  return awaited(ask("figures"), (sections) => {
+  return whenLoaded(fetchPanel("figures"), (sections) => {
     const chosen = Object.values(sections)
       .flat()
-      .find((each) => each.name === name);
+      .find((item) => item.name === name);
     const title = [chosen?.title ?? name, " ", html("span", { class: "quiet" }, chosen?.source)];
     const list = html(
       "section",
       { class: "list" },
-      Object.entries(sections).map(([title, own]) => [html("h4", {}, title), own.map(entry)]),
+      Object.entries(sections).map(([title, figures]) => [html("h4", {}, title), figures.map(figureLink)]),
     );
     requestAnimationFrame(() => list.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest" }));
     return html(
@@ -38,7 +38,9 @@ export function figuresPage(state, _, all) {
         "div",
         { class: "stack wide" },
         menu("other", "Together with", others, other ?? "", (other) => ({ ...state, other: other || null })),
-        panel("figure", title, ask("drawn", { run, other, name }), (found) => figure({ ...found, notes: [] }, open)),
+        panel("figure", title, fetchPanel("drawn", { run, other, name }), (answer) =>
+          figure({ ...answer, notes: [] }, open),
+        ),
       ),
     );
   });

@@ -1,22 +1,22 @@
-// One head: what it does, the sequences that show it, its ranks, its tokens and the heads that are like it.
-import { go, link } from "components/address.js";
+// The page of one head: what it does, example sequences, its ranks, the tokens that it attends to, and similar heads.
+import { linkTo, navigate } from "components/address.js";
 import { examples, measures, relations, traits } from "components/card.js";
-import { command, html, notes, quiet } from "components/dom.js";
+import { commandBox, hint, html, notes } from "components/dom.js";
 import { headGrid } from "components/grid.js";
-import { count, titled, withUnit, written } from "components/numbers.js";
+import { formatCount, formatValue, formatWithUnit, metricTitle } from "components/numbers.js";
 import { table } from "components/table.js";
-import { RANKING, ask, metricMenu, panel } from "explorer/panel.js";
+import { RANKING_MESSAGE, fetchPanel, metricMenu, panel } from "explorer/panel.js";
 
 export function headPage(state) {
-  const { run, head, metric } = state,
-    key = { run, head },
-    card = ask("card", key);
-  const toHead = (head) => ({ page: "head", run, head, metric }),
-    toMetric = (metric) => link({ ...toHead(head), metric });
+  const { run, head, metric } = state;
+  const key = { run, head };
+  const card = fetchPanel("card", key);
+  const toHead = (head) => ({ page: "head", run, head, metric });
+  const toMetric = (metric) => linkTo({ ...toHead(head), metric });
   const toSequence =
     ({ keys }) =>
     (row) =>
-      link({
+      linkTo({
         page: "sequence",
         run,
         seq: row.seq,
@@ -25,23 +25,23 @@ export function headPage(state) {
         metric,
         rule: keys.mention_type ? "word" : keys.rule,
       });
-  const toExamples = ({ target }) => target.closest(".scroll a") && setTimeout(scrollTo, 0, 0, 0);
+  const scrollToExamples = ({ target }) => target.closest(".scroll a") && setTimeout(scrollTo, 0, 0, 0);
   const [layer, number] = (head ?? "").split("-").map(Number);
 
-  const shown = (found) => [
-    found.metric !== metric &&
-      notes([`${found.metrics[metric].label} is a figure of the whole run, and has no examples.`]),
-    examples(found, found.metrics[found.metric], toSequence(found.metrics[found.metric])),
+  const exampleList = (answer) => [
+    answer.metric !== metric &&
+      notes([`${answer.metrics[metric].label} is computed over the whole run, so it has no example sequences.`]),
+    examples(answer, answer.metrics[answer.metric], toSequence(answer.metrics[answer.metric])),
   ];
   const picker = ({ rows, metric }) =>
     rows.length > 0 &&
     headGrid(rows, {
-      label: titled(metric),
+      label: metricTitle(metric),
       unit: metric.unit,
       small: true,
       chosen: head,
-      lines: (row) => [withUnit(row.value, metric.unit)],
-      open: (name) => go(toHead(name)),
+      lines: (row) => [formatWithUnit(row.value, metric.unit)],
+      open: (name) => navigate(toHead(name)),
     });
   return [
     html(
@@ -64,63 +64,66 @@ export function headPage(state) {
         html(
           "div",
           { class: "stack wide" },
-          panel("traits", "What it does", card, (found) => traits(found, toMetric), RANKING),
-          panel("examples", "Examples", ask("head_examples", { ...key, metric }), shown),
+          panel("traits", "What it does", card, (answer) => traits(answer, toMetric), RANKING_MESSAGE),
+          panel("examples", "Examples", fetchPanel("head_examples", { ...key, metric }), exampleList),
         ),
         html(
           "div",
           { class: "stack side" },
           panel(
             "others",
-            "Among the heads",
-            ask("grid", { run, metric }).then((found) => ({ ...found, notes: [] })),
+            "Compared with other heads",
+            fetchPanel("grid", { run, metric }).then((answer) => ({ ...answer, notes: [] })),
             picker,
           ),
-          panel("tokens", "Tokens that it favours", ask("tokens", key), tokens),
-          panel("similar", "Similar heads", ask("similar", key), (found) => similar(found, toHead)),
+          panel("tokens", "Words that it favours", fetchPanel("tokens", key), tokens),
+          panel("similar", "Similar heads", fetchPanel("similar", key), (answer) => similar(answer, toHead)),
         ),
       ),
       html(
         "div",
-        { class: "halves", onclick: toExamples },
-        panel("measures", "Measures", card, (found) => measures(found, toMetric), RANKING),
-        panel("relations", "Relations", card, (found) => relations(found, toMetric), RANKING),
+        { class: "halves", onclick: scrollToExamples },
+        panel("measures", "Measures", card, (answer) => measures(answer, toMetric), RANKING_MESSAGE),
+        panel("relations", "Relations", card, (answer) => relations(answer, toMetric), RANKING_MESSAGE),
       ),
     ),
   ];
 }
 
 function tokens({ rows }) {
-  if (!rows.length) return quiet("No form receives more than even attention would give it.");
-  const share = (title, key) => ({ title, numeric: true, shown: (row) => written(row[key], "share") });
+  if (!rows.length) return hint("No word receives more attention than a uniform head would give it.");
+  const share = (title, key) => ({ title, numeric: true, render: (row) => formatValue(row[key], "share") });
   return [
-    quiet("The forms that most exceed even attention, in the sequences that have them."),
+    hint(
+      "The words and special tokens whose share of attention most exceeds that of a uniform head, ",
+      "in the sequences where they occur.",
+    ),
     table(
       [
-        { title: "Form", shown: (row) => row.form },
+        { title: "Word", render: (row) => row.form },
         share("Share", "attention"),
-        share("Even", "uniform"),
-        { title: "Seqs", numeric: true, shown: (row) => count(row.sequences) },
+        share("Uniform", "uniform"),
+        { title: "Sequences", numeric: true, render: (row) => formatCount(row.sequences) },
       ],
       rows,
     ),
   ];
 }
 
-function similar({ rows, by, command: better }, toHead) {
+function similar({ rows, by, command: similarityCommand }, toHead) {
   return [
-    quiet(
+    hint(
       by === "rows"
-        ? "By the Jensen-Shannon divergence of their rows, in bits."
-        : "By the distance between their pattern measures.",
+        ? "The distance is the Jensen-Shannon divergence between the heads' weights, in bits."
+        : "The distance compares summary measures, such as entropy and attention to neighbouring words.",
     ),
     table(
       [
-        { title: "Head", shown: (row) => html("a", { href: link(toHead(row.name)) }, row.name) },
-        { title: "Distance", numeric: true, shown: (row) => written(row.distance) },
+        { title: "Head", render: (row) => html("a", { href: linkTo(toHead(row.name)) }, row.name) },
+        { title: "Distance", numeric: true, render: (row) => formatValue(row.distance) },
       ],
       rows,
     ),
-    better && [quiet("To compare their rows instead:"), command(better)],
+    similarityCommand && [hint("To compare the heads' weights directly, run:"), commandBox(similarityCommand)],
   ];
 }

@@ -1,86 +1,103 @@
-// Asking the server, and the frame around each answer: its loading and error states, its notes and its query.
-import { go, link, place } from "components/address.js";
-import { failure, fill, html, notes, query, section } from "components/dom.js";
+// Fetches panels from the server, and shows each with its loading and error states, its notes and its SQL.
+import { linkTo, navigate, readAddress } from "components/address.js";
+import { errorBox, fill, html, notes, section, sqlDetails } from "components/dom.js";
 
-const token = new URLSearchParams(location.search).get("token"),
-  KEPT = 200;
-export const answers = new Map(); // by address, until the warehouse changes
+const token = new URLSearchParams(location.search).get("token");
+const CACHE_SIZE = 200;
+export const panelCache = new Map(); // app.js clears it when the warehouse changes
 
-export async function request(path, given = {}, options = {}) {
-  const known = Object.entries({ ...given, token }).filter(([, value]) => value != null);
-  const response = await fetch(`${path}?${new URLSearchParams(known)}`, options).catch((error) => {
+export async function request(path, parameters = {}, options = {}) {
+  const defined = Object.entries({ ...parameters, token }).filter(([, value]) => value != null);
+  const response = await fetch(`${path}?${new URLSearchParams(defined)}`, options).catch((error) => {
     throw options.signal?.aborted
       ? error
       : Error("The explorer has stopped. Start `attnwh ui` again, and open the address that it prints.");
   });
   if (response.ok) return response;
   if (response.status === 500)
-    throw Error("The explorer met a fault of its own. The terminal that runs `attnwh ui` has the details.");
+    throw Error("The explorer had an internal error. The details are in the terminal that runs `attnwh ui`.");
   throw Error(response.status === 403 ? await response.text() : (await response.json()).error);
 }
 
-export function ask(name, given) {
-  const key = JSON.stringify([name, given]);
-  if (!answers.has(key)) {
-    if (answers.size >= KEPT) answers.delete(answers.keys().next().value);
-    answers.set(
+export function fetchPanel(name, parameters) {
+  const key = JSON.stringify([name, parameters]);
+  if (!panelCache.has(key)) {
+    if (panelCache.size >= CACHE_SIZE) panelCache.delete(panelCache.keys().next().value);
+    panelCache.set(
       key,
-      request(`/panels/${name}`, given).then((response) => response.json()),
+      request(`/panels/${name}`, parameters).then((response) => response.json()),
     );
-    answers.get(key).catch(() => answers.delete(key));
+    panelCache.get(key).catch(() => panelCache.delete(key));
   }
-  return answers.get(key);
+  return panelCache.get(key);
 }
 
 export const loading = (text = "Loading…") => html("p", { class: "loading", role: "status" }, text);
-export const shownQuery = (sql) =>
-  query(sql, html("a", { href: link({ page: "sql", run: place().run, query: sql }) }, "Open in the console"));
+export const sqlWithConsoleLink = (sql) =>
+  sqlDetails(
+    sql,
+    html("a", { href: linkTo({ page: "sql", run: readAddress().run, query: sql }) }, "Open in the console"),
+  );
 
-// What `draw` makes of an answer, once that is here.
-export function awaited(asked, draw, waiting) {
-  const node = html("div", { "aria-busy": "true" }, loading(waiting));
-  asked
+// An element that shows `loadingText` until the promise resolves, and then what `draw` returns for its value.
+export function whenLoaded(promise, draw, loadingText) {
+  const node = html("div", { "aria-busy": "true" }, loading(loadingText));
+  promise
     .then(draw)
-    .catch(failure)
-    .then((drawn) => (fill(node, drawn).ariaBusy = null));
+    .catch(errorBox)
+    .then((content) => {
+      fill(node, content);
+      node.ariaBusy = null;
+    });
   return node;
 }
 
-export function panel(id, title, asked, draw, waiting) {
-  const body = awaited(
-    asked,
-    (found) => [notes(found.notes), draw(found), found.sql && shownQuery(found.sql)],
-    waiting,
+export function panel(id, title, promise, draw, loadingText) {
+  const body = whenLoaded(
+    promise,
+    (answer) => [notes(answer.notes), draw(answer), answer.sql && sqlWithConsoleLink(answer.sql)],
+    loadingText,
   );
   return section(id, title, body);
 }
 
-export const RANKING = "Ranking every head on every measure. This is done once for a run…";
+export const RANKING_MESSAGE = "Ranking every head on every measure. This is done only once for each run…";
 
-// A menu of [value, text, group]. A choice goes to the address that `to(value)` gives.
-export function menu(id, label, options, chosen, to) {
+// A drop-down menu whose options are [value, text, group]. Choosing one navigates to `stateFor(value)`.
+export function menu(id, label, options, chosen, stateFor) {
   const option = ([value, text]) => html("option", { value, selected: value === chosen }, text ?? value);
-  const known = options.some(([value]) => value === chosen) ? options : [[chosen], ...options];
+  const allOptions = options.some(([value]) => value === chosen) ? options : [[chosen], ...options];
   const groups = Array.from(
-    Map.groupBy(known, ([, , group]) => group),
-    ([group, own]) => (group ? html("optgroup", { label: group }, own.map(option)) : own.map(option)),
+    Map.groupBy(allOptions, ([, , group]) => group),
+    ([group, members]) => (group ? html("optgroup", { label: group }, members.map(option)) : members.map(option)),
   );
-  return html("label", {}, label, html("select", { id, onchange: ({ target }) => go(to(target.value)) }, groups));
+  return html(
+    "label",
+    {},
+    label,
+    html("select", { id, onchange: ({ target }) => navigate(stateFor(target.value)) }, groups),
+  );
 }
 
-// The run's metrics: the first few at once, and all of them when they are known.
+// The menu of a run's metrics. It shows the common ones first, and all of them once the slower full list has loaded.
 export function metricMenu(state) {
   const holder = html("span");
-  const offer = ({ metrics }) => {
+  const showMetrics = ({ metrics }) => {
     const options = Object.entries(metrics).map(([name, { label, family }]) => [name, label, family]);
-    const made = menu("metric", "Metric", options, state.metric, (metric) => ({ ...place(), metric })),
-      old = holder.querySelector("select");
-    old ? (fill(old, [...made.querySelector("select").children]).value = state.metric) : fill(holder, made);
+    const newMenu = menu("metric", "Metric", options, state.metric, (metric) => ({ ...readAddress(), metric }));
+    const oldSelect = holder.querySelector("select");
+    if (oldSelect) {
+      // Only the options are replaced, so that the menu keeps the focus.
+      fill(oldSelect, [...newMenu.querySelector("select").children]);
+      oldSelect.value = state.metric;
+    } else {
+      fill(holder, newMenu);
+    }
   };
-  offer({ metrics: {} });
-  const list = (whole) => ask("listing", { run: state.run, whole }).then(offer);
-  list(false)
-    .then(() => list(true))
-    .catch(() => {}); // the page's panels say what is wrong
+  showMetrics({ metrics: {} });
+  const loadMetrics = (whole) => fetchPanel("listing", { run: state.run, whole }).then(showMetrics);
+  loadMetrics(false)
+    .then(() => loadMetrics(true))
+    .catch(() => {}); // the page's panels show the same error
   return holder;
 }

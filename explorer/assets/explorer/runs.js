@@ -1,79 +1,82 @@
-// The warehouse's runs, and of the chosen one, what it is, what it holds and what it found.
-import { link } from "components/address.js";
+// The Runs page: a list of the warehouse's runs, and the contents and main findings of the selected one.
+import { linkTo } from "components/address.js";
 import { findings } from "components/card.js";
-import { command, html, quiet } from "components/dom.js";
-import { capitalised, count } from "components/numbers.js";
+import { commandBox, hint, html } from "components/dom.js";
+import { capitalised, formatCount } from "components/numbers.js";
 import { table } from "components/table.js";
-import { RANKING, ask, panel } from "explorer/panel.js";
+import { RANKING_MESSAGE, fetchPanel, panel } from "explorer/panel.js";
 
-const STORED = { all: "all", sparse: "the large ones", none: "none" };
-const STACKS = { cross: "from target to source", decoder: "a decoder's" };
+const STORED = { all: "all", sparse: "only the large ones", none: "none" };
+const STACKS = { cross: "from target to source", decoder: "within the decoder" };
 
-export function runsPage({ run }, about, all) {
-  const name = (row) =>
-    html("a", { href: link({ page: "runs", run: row.run }), "aria-current": row.run === run && "true" }, row.run);
-  const listed = ({ rows }) =>
+export function runsPage({ run }, about, runList) {
+  const runLink = (row) =>
+    html("a", { href: linkTo({ page: "runs", run: row.run }), "aria-current": row.run === run && "true" }, row.run);
+  const runTable = ({ rows }) =>
     table(
       [
-        { title: "Run", value: (row) => row.run, shown: name },
+        { title: "Run", value: (row) => row.run, render: runLink },
         { title: "Model", value: (row) => row.model },
         { title: "Corpus", value: (row) => row.corpus },
-        { title: "Sequences", numeric: true, value: (row) => row.sequences, shown: (row) => count(row.sequences) },
-        { title: "Layers × heads", numeric: true, shown: (row) => `${row.layers} × ${row.heads}` },
         {
-          title: "Made",
+          title: "Sequences",
+          numeric: true,
+          value: (row) => row.sequences,
+          render: (row) => formatCount(row.sequences),
+        },
+        { title: "Layers × heads", numeric: true, render: (row) => `${row.layers} × ${row.heads}` },
+        {
+          title: "Created",
           numeric: true,
           value: (row) => row.created,
-          shown: (row) => new Date(row.created).toLocaleString([], { dateStyle: "medium", timeStyle: "short" }),
+          render: (row) => new Date(row.created).toLocaleString([], { dateStyle: "medium", timeStyle: "short" }),
         },
       ],
       rows,
     );
-  const onward = (page, text) => html("a", { class: "button", href: link({ page, run }) }, text);
-  const found = ({ rows }) => [
-    findings(rows, ({ head, metric }) => link({ page: "head", run, head, metric })),
+  const pageButton = (page, text) => html("a", { class: "button", href: linkTo({ page, run }) }, text);
+  const findingList = ({ rows }) => [
+    findings(rows, ({ head, metric }) => linkTo({ page: "head", run, head, metric })),
     html(
       "p",
       { class: "controls" },
-      onward("heads", "All heads"),
-      onward("sequences", "Sequences"),
-      onward("figures", "Figures"),
+      pageButton("heads", "All heads"),
+      pageButton("sequences", "Sequences"),
+      pageButton("figures", "Figures"),
     ),
   ];
   return html(
     "div",
     { class: "stack" },
-    panel("runs", "Runs", Promise.resolve(all), listed),
+    panel("runs", "Runs", Promise.resolve(runList), runTable),
     html(
       "div",
       { class: "halves" },
-      panel("holdings", `What ${run} holds`, ask("holdings", { run }), ({ rows }) => holdings(about, rows)),
-      panel("findings", `What stands out in ${run}`, ask("findings", { run }), found, RANKING),
+      panel("holdings", `What ${run} holds`, fetchPanel("holdings", { run }), ({ rows }) => holdings(about, rows)),
+      panel("findings", `What stands out in ${run}`, fetchPanel("findings", { run }), findingList, RANKING_MESSAGE),
     ),
   );
 }
 
 function holdings(about, rows) {
+  const keptRows = about.sources === "all" ? "" : `, for these rows only: ${about.sources}`;
   const facts = [
     [
       "Attention",
       [
-        STACKS[about.stack] ?? (about.causal ? "causal" : "both ways"),
+        STACKS[about.stack] ?? (about.causal ? "causal" : "bidirectional"),
         `between ${about.level}s`,
         about.kind !== "raw" && about.kind,
       ]
         .filter(Boolean)
         .join(", "),
     ],
-    [
-      "Weights stored",
-      `${STORED[about.stored] ?? about.stored}${about.sources === "all" ? "" : `, of the rows: ${about.sources}`}`,
-    ],
-    ["Model", about.random_init && "random weights, and no training"],
+    ["Weights stored", `${STORED[about.stored] ?? about.stored}${keptRows}`],
+    ["Model", about.random_init && "untrained, with random weights"],
     ["Annotator", about.annotator],
-    ["Sequences", count(about.sequences)],
-    ["Skipped", about.skipped > 0 && count(about.skipped)],
-    ...rows.filter(({ n }) => n > 0).map(({ what, n }) => [capitalised(what), count(n)]),
+    ["Sequences", formatCount(about.sequences)],
+    ["Skipped", about.skipped > 0 && formatCount(about.skipped)],
+    ...rows.filter(({ n }) => n > 0).map(({ what, n }) => [capitalised(what), formatCount(n)]),
     ["Your measures", about.measures?.join(", ")],
     [
       "Analyses",
@@ -90,6 +93,8 @@ function holdings(about, rows) {
       facts.filter(([, value]) => value).map(([term, value]) => [html("dt", {}, term), html("dd", {}, value)]),
     ),
     html("h4", {}, "The command that made it"),
-    about.command ? command(about.command) : quiet("It was made from objects in Python, which no command can name."),
+    about.command
+      ? commandBox(about.command)
+      : hint("This run was made from Python objects, so there is no equivalent command."),
   ];
 }

@@ -1,15 +1,15 @@
-// Finding a sequence by its text or label, and looking at one.
-import { go, link, place } from "components/address.js";
-import { floats, html, quiet } from "components/dom.js";
-import { count, counted } from "components/numbers.js";
+// The Sequences page, which searches by text or label, and the page of a single sequence.
+import { linkTo, navigate, readAddress } from "components/address.js";
+import { decodeFloats, hint, html } from "components/dom.js";
+import { countWithNoun, formatCount } from "components/numbers.js";
 import { sequenceView } from "components/sequence.js";
 import { table } from "components/table.js";
-import { ask, awaited, menu, panel, shownQuery } from "explorer/panel.js";
+import { fetchPanel, menu, panel, sqlWithConsoleLink, whenLoaded } from "explorer/panel.js";
 
 export function sequencesPage(state) {
-  const { run, head, text, label } = state,
-    page = Number(state.skip ?? 0),
-    anew = (changes) => ({ ...place(), skip: null, ...changes });
+  const { run, head, text, label } = state;
+  const page = Number(state.skip ?? 0);
+  const searchState = (changes) => ({ ...readAddress(), skip: null, ...changes });
   const box = html("input", {
     id: "search",
     type: "search",
@@ -17,37 +17,45 @@ export function sequencesPage(state) {
     placeholder: "Text, label or number",
     "aria-label": "Text, label or number",
   });
-  const search = (event) => (event.preventDefault(), go(anew({ text: box.value || null })));
+  const search = (event) => {
+    event.preventDefault();
+    navigate(searchState({ text: box.value || null }));
+  };
   const labels = ({ rows }) =>
     rows.length > 0 &&
     menu(
       "label",
       "Label",
-      [["", "any"], ...rows.map(({ value, name, sequences }) => [value, `${name} (${count(sequences)})`])],
+      [["", "any"], ...rows.map(({ value, name, sequences }) => [value, `${name} (${formatCount(sequences)})`])],
       label ?? "",
-      (label) => anew({ label: label || null }),
+      (label) => searchState({ label: label || null }),
     );
 
-  function listed({ rows, page: size }) {
-    if (!rows.length) return quiet("No sequence matches. Try less of the text, or any label.");
-    const to = (row) => link({ page: "sequence", run, seq: row.seq, head }),
-      [{ found }] = rows;
-    const turn = (id, skip) =>
-      html("button", { id, disabled: skip < 0 || skip * size >= found, onclick: () => go(anew({ skip })) }, id);
+  function resultTable({ rows, page: size }) {
+    if (!rows.length) return hint("No sequence matches. Try a shorter search text, or set the label to “any”.");
+    const linkFor = (row) => linkTo({ page: "sequence", run, seq: row.seq, head });
+    const [{ found: total }] = rows;
+    const pageButton = (id, skip) =>
+      html(
+        "button",
+        { id, disabled: skip < 0 || skip * size >= total, onclick: () => navigate(searchState({ skip })) },
+        id,
+      );
     return [
       html(
         "p",
         { class: "controls quiet" },
-        `${count(page * size + 1)} to ${count(page * size + rows.length)} of ${counted(found, "sequence")}`,
-        turn("Previous", page - 1),
-        turn("Next", page + 1),
+        `${formatCount(page * size + 1)} to ${formatCount(page * size + rows.length)} `,
+        `of ${countWithNoun(total, "sequence")}`,
+        pageButton("Previous", page - 1),
+        pageButton("Next", page + 1),
       ),
       table(
         [
-          { title: "Seq", numeric: true, shown: (row) => row.seq },
-          { title: "Text", shown: (row) => html("a", { class: "text", href: to(row) }, row.text) },
-          rows.some((row) => row.label != null) && { title: "Label", shown: (row) => row.label },
-          { title: "Positions", numeric: true, shown: (row) => count(row.length) },
+          { title: "Seq", numeric: true, render: (row) => row.seq },
+          { title: "Text", render: (row) => html("a", { class: "text", href: linkFor(row) }, row.text) },
+          rows.some((row) => row.label != null) && { title: "Label", render: (row) => row.label },
+          { title: "Positions", numeric: true, render: (row) => formatCount(row.length) },
         ].filter(Boolean),
         rows,
       ),
@@ -62,41 +70,46 @@ export function sequencesPage(state) {
       { class: "controls", onsubmit: search },
       box,
       html("button", {}, "Search"),
-      awaited(ask("labels", { run }), labels, ""),
+      whenLoaded(fetchPanel("labels", { run }), labels, ""),
     ),
-    panel("found", `Sequences of ${run}`, ask("search", { run, text, label, page }), listed),
+    panel("found", `Sequences of ${run}`, fetchPanel("search", { run, text, label, page }), resultTable),
   );
 }
 
 export function sequencePage({ run, seq, metric }) {
-  function view(found) {
-    const cells = (name, given) => ask(name, { run, seq, ...given }).then(({ weights }) => floats(weights));
-    const asked = {
-      focus: (head) => ask("focus", { run, seq, head }),
-      window: (head, offset, columns) => cells("window", { head, start: found.first + offset, columns }),
-      overview: (head, step) => cells("overview", { head, first: found.first, step }),
+  function view(sequence) {
+    const cells = (name, parameters) =>
+      fetchPanel(name, { run, seq, ...parameters }).then(({ weights }) => decodeFloats(weights));
+    const fromServer = {
+      focus: (head) => fetchPanel("focus", { run, seq, head }),
+      window: (head, offset, columns) => cells("window", { head, start: sequence.first + offset, columns }),
+      overview: (head, step) => cells("overview", { head, first: sequence.first, step }),
     };
 
+    // Below each part of the view goes the SQL that returns its data.
     function footer(part, { head, word, at }) {
-      const [layer, number] = head.split("-"),
-        own = `${found.where} AND layer = ${layer} AND head = ${number}`;
+      const [layer, number] = head.split("-");
+      const filter = `${sequence.where} AND layer = ${layer} AND head = ${number}`;
       const edges = (rows) =>
-        `SELECT src, src_form, dst, dst_form, weight\nFROM edges\nWHERE ${own} AND ${rows}\nORDER BY src, dst`;
-      const focus = `SELECT idx, form, parent, top_any, top_word, top_giver, top_weight, received / count(top_any) OVER () AS share
-FROM focus\nJOIN words USING (run, seq, idx)\nWHERE ${own}\nORDER BY idx`;
+        `SELECT src, src_form, dst, dst_form, weight\nFROM edges\nWHERE ${filter} AND ${rows}\nORDER BY src, dst`;
+      const focus = `SELECT idx, form, parent, top_any, top_word, top_giver, top_weight,
+    received / count(top_any) OVER () AS share
+FROM focus\nJOIN words USING (run, seq, idx)\nWHERE ${filter}\nORDER BY idx`;
       const sql = {
-        heads: `SELECT layer, head, ${found.metric.name}\nFROM head_measures\nWHERE ${found.where}\nORDER BY layer, head`,
-        words: word == null || found.stored === "none" ? focus : edges(`src = ${word}`),
-        weights: edges(`src BETWEEN ${at} AND ${at + found.window - 1}`),
+        heads:
+          `SELECT layer, head, ${sequence.metric.name}\nFROM head_measures\n` +
+          `WHERE ${sequence.where}\nORDER BY layer, head`,
+        words: word == null || sequence.stored === "none" ? focus : edges(`src = ${word}`),
+        weights: edges(`src BETWEEN ${at} AND ${at + sequence.window - 1}`),
       };
       const toHead =
         part === "words" &&
-        html("p", {}, html("a", { href: link({ page: "head", run, head, metric }) }, `More about head ${head}`));
-      return [toHead, shownQuery(sql[part] ?? (found.first ? sql.weights : focus))];
+        html("p", {}, html("a", { href: linkTo({ page: "head", run, head, metric }) }, `More about head ${head}`));
+      return [toHead, sqlWithConsoleLink(sql[part] ?? (sequence.first ? sql.weights : focus))];
     }
 
-    return sequenceView(found, { asked, footer });
+    return sequenceView(sequence, { fromServer, footer });
   }
 
-  return [html("h1", {}, `Sequence ${seq}`), awaited(ask("sequence", { run, seq }), view)];
+  return [html("h1", {}, `Sequence ${seq}`), whenLoaded(fetchPanel("sequence", { run, seq }), view)];
 }

@@ -98,7 +98,7 @@ def test_change_and_what_becomes_of_it(warehouse, tiny):
         ("bert", {"level": "token"}, "different words"),
         ("bert", {"layers": "1"}, "different heads"),
         ("bert", {"no_attention": True}, "--no-attention"),
-        ("bert", {"kind": "effective"}, "no JSD"),
+        ("bert", {"kind": "effective"}, "has effective attention"),
         ("gpt2", {}, "a bert and a gpt2 model"),
     ],
 )
@@ -111,13 +111,13 @@ def test_change_refuses_runs_that_differ(warehouse, tiny, family, options, messa
 
 def test_a_result_is_not_stored_into_a_run_that_was_replaced_meanwhile(warehouse, tiny, monkeypatch):
     warehouse.ingest(tiny("bert"), limit=3)
-    scaled = similarity._scaled
+    scaled = similarity._map_heads
 
     def replace_first(*arguments):
         attnwh.open().ingest(tiny("bert"), limit=4, replace=True)
         return scaled(*arguments)
 
-    monkeypatch.setattr(similarity, "_scaled", replace_first)
+    monkeypatch.setattr(similarity, "_map_heads", replace_first)
     with pytest.raises(AttnwhError, match="replaced or dropped meanwhile"):
         warehouse.analyze.similarity("bert")
     assert value(warehouse, "SELECT count(*) FROM head_similarity") == 0
