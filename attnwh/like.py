@@ -1,4 +1,4 @@
-"""`--like` and `--append`: an ingest takes the model's and data's options that it is not given from a stored run."""
+"""`--like` and `--append`: an ingest copies the options that it is not given from a stored run."""
 
 import textwrap
 from pathlib import Path
@@ -13,91 +13,102 @@ from attnwh.support import AttnwhError, note, unknown
 from attnwh.support.settings import flag
 from attnwh.support.validation import explained
 
-# All that is taken over. A run may come from someone else, so nothing here says what to write, where the work is done,
-# or whose code to run.
-TAKEN_OVER = (
-    *("model", "revision", "dtype", "random_init", "seed", "stack", "mask"),
-    *("corpus", "input_format", "encoding", "sheet", "no_header", "unit", "window", "length", "template", "as_chat"),
-    *("text_column", "pair_column", "target_column", "label_column", "id_column", "doc_column"),
-    *("answer_column", "foil_column", "no_space", "answer_ids", "unequal_answers", "label_map"),
-    *("pair", "min_words", "max_words", "sample", "limit", "annotator", "keep", "lang", "target_lang"),
-    *("max_tokens", "feed", "level", "too_long", "no_bos", "date", "markers", "prefix", "generate"),
-    *("from_span", "from_last", "pool", "kind", "layers", "heads", "measure"),
-    *("no_attention", "min_weight", "top_k", "precision"),
-)
-ONCE = ("limit", "sample")  # which say how much of one corpus to take, and so are not passed on to an --append
+ALL_OPTIONS = IngestSettings.__pydantic_fields__.keys()
+# Only the model, the corpus and the options that can change the rows are copied. A run may come from someone else,
+# so it must not decide what is overwritten, where the work is done, or whose code runs.
+COPIED = {"model", "revision", "corpus", *recipe.DEFAULTS}
+NOT_COPIED_TO_APPEND = {"limit", "sample"}  # they say how much to take of one particular corpus
 
 
 def completed(folder: Folder, given: Options) -> list[Options]:
-    """The options of each ingest to carry out. There are several if the run to be like has had corpora appended."""
+    """Return the options of each ingest to carry out. There are several if the run of --like has several corpora."""
+    # None overrides a stored option with its default. But a model has no default, and a run's name is never copied.
     given = {name: value for name, value in given.items() if value is not None or name not in ("model", "run")}
     with explained(flag):
         asked = PublishSettings(**{name: given[name] for name in ("like", "append", "reset") if given.get(name)})
-    if not (source := asked.like or (asked.append and _appended_to(folder, given))):
+    name = asked.like or (_run_to_append_to(folder, given) if asked.append else None)
+    if not name:
         return [given]
-    run = folder.run(str(source))
-    ingests = recipe.steps(recipe.ingests_of(run), folder.catalog.parent, Path.cwd())
+    run = folder.run(str(name))
+
+    ingests = run.ingests[:1] if "corpus" in given and not asked.append else run.ingests
+    stored = recipe.options_to_repeat(ingests, folder.catalog.parent, Path.cwd())
+    overridden = {*given, *_options_to_reset(asked)}
+    if "model" in given:
+        overridden.add("revision")
     if asked.append:
-        ingests, given = ingests[-1:], {"run": run.name} | given
-    elif "corpus" in given:
-        ingests = recipe.steps(recipe.ingests_of(run)[:1], folder.catalog.parent, Path.cwd())
-    elif len(ingests) > 1:
-        _check_several(run.name, ingests, given)
-    unwanted = {*given, *_reset(asked), *ONCE * asked.append, *["revision"] * ("model" in given)}
-    steps: list[Options] = []
-    for options in ingests:
-        if "corpus" not in unwanted and "-" in options.get("corpus", "-"):
-            raise AttnwhError(f"Run {run.name!r} was not read from files. Give --corpus again.")
-        if "model" not in given and "model" not in options:
-            raise AttnwhError(f"The model of run {run.name!r} was in memory. Give --model.")
-        offered = {name: value for name, value in options.items() if name not in unwanted}
-        taken = {name: value for name, value in offered.items() if name in TAKEN_OVER}
-        recipe.refuse_paths(run.name, taken)
-        _check_stanza_dir(run, offered, given)
-        if left := [flag(name) for name in offered if name not in taken and name in IngestSettings.__pydantic_fields__]:
-            note(f"Never taken over from a run: {', '.join(left)}.")
-        note(f"As in run {run.name}, unless --reset: {textwrap.shorten(recipe.flags(taken), 500) or 'the defaults'}")
-        taken |= {"corpus": list(map(TypedPath, taken["corpus"]))} if taken.get("corpus") else {"corpus": None}
-        # Every later corpus goes to the run that the first one makes, whatever model is stored with it.
-        steps.append(taken | given | ({"append": True, "run": _name_of(steps[0])} if steps else {}))
-    return steps
+        copied = _copy_options(run, stored[-1], given, overridden | NOT_COPIED_TO_APPEND | {"run"})
+        return [copied | {"run": run.name} | given]
+
+    if len(stored) > 1:
+        _check_several_corpora(run.name, stored, given)
+    first, *later = (_copy_options(run, options, given, overridden) | given for options in stored)
+    # Every later corpus goes to the run that the first one makes, whatever model is stored with it.
+    return [first, *(options | {"append": True, "run": _run_name(first)} for options in later)]
+
+
+def _copy_options(run: Run, stored: Options, given: Options, overridden: set[str]) -> Options:
+    """Return the options to copy from one stored ingest, and tell the user what they are."""
+    if "corpus" not in overridden and ("corpus" not in stored or "-" in stored["corpus"]):
+        raise AttnwhError(f"Run {run.name!r} was not read from files. Give --corpus again.")
+    if "model" not in given and "model" not in stored:
+        raise AttnwhError(f"The model of run {run.name!r} was in memory. Give --model.")
+    offered = {name: value for name, value in stored.items() if name not in overridden}
+    copied = {name: value for name, value in offered.items() if name in COPIED}
+    recipe.refuse_paths(run.name, copied)
+    _check_stanza_dir(run, offered, given)
+    refused = [flag(name) for name in offered if name in ALL_OPTIONS and name not in COPIED]
+    if refused:
+        note(f"These options are never copied from a run: {', '.join(refused)}.")
+    flags = textwrap.shorten(recipe.as_flags(copied), 500) or "the defaults"
+    note(f"Copied from run {run.name} (--reset NAME leaves an option out): {flags}")
+    paths = [TypedPath(path) for path in copied.get("corpus", [])]
+    return copied | {"corpus": paths or None}  # no paths stand for the demo corpus
 
 
 def _check_stanza_dir(run: Run, offered: Options, given: Options) -> None:
-    """Stanza unpickles the files in its folder, and downloads into it. Its usual models would give other words."""
+    """Refuse to go on without the folder of Stanza's models that the run used, since others would give other words.
+
+    The folder cannot be copied, because Stanza unpickles the files in it and downloads into it.
+    """
     if offered.get("stanza_dir") and run.annotator == "stanza" and given.get("annotator") != "none":
         raise AttnwhError(
-            f"Run {run.name!r} was annotated with the models in {offered['stanza_dir']}, and that folder is not taken "
-            "over. Give it with --stanza-dir or, for Stanza's usual models, give --reset stanza-dir."
+            f"Run {run.name!r} was annotated with the models in {offered['stanza_dir']}, and that folder is never "
+            "copied from a run. Give it with --stanza-dir or, for Stanza's usual models, give --reset stanza-dir."
         )
 
 
-def _check_several(run: str, ingests: list[Options], given: Options) -> None:
-    """Refuse what would go wrong when a run's corpora are ingested in turn, each being published before the next."""
-    reseeded = given.get("random_init") and len({options.get("seed") for options in ingests}) > 1
-    for name in ("replace", "limit", "sample", "seed", *["random_init"] * bool(reseeded)):
+def _check_several_corpora(run: str, stored: list[Options], given: Options) -> None:
+    """Refuse the options that would go wrong when a run's corpora are ingested and published one after another."""
+    refused = ["replace", "limit", "sample", "seed"]
+    if len({options.get("seed") for options in stored}) > 1:  # each seed would give other random weights
+        refused.append("random_init")
+    for name in refused:
         if given.get(name):
             remedy = "Choose a new --run, and drop the old one afterwards" if name == "replace" else "Give one --corpus"
             raise AttnwhError(
-                f"Run {run!r} has {len(ingests)} corpora, which --like ingests in turn, "
+                f"Run {run!r} has {len(stored)} corpora, which --like ingests in turn, "
                 f"so it cannot take {flag(name)}. {remedy}."
             )
 
 
-def _appended_to(folder: Folder, given: Options) -> str | None:
-    """The run that is to grow. If there is none yet, a model starts it."""
-    name = _name_of(given) if "model" in given else given.get("run")
-    return name if name in folder.run_names() or "model" not in given else None
+def _run_to_append_to(folder: Folder, given: Options) -> str | None:
+    """Return the name of the run that --append extends, or None if it does not exist and --model will start it."""
+    if "model" not in given:
+        return given.get("run")
+    name = _run_name(given)
+    return name if name in folder.run_names() else None
 
 
-def _name_of(options: Options) -> str:
-    """The name of the run that an ingest with these options writes."""
+def _run_name(options: Options) -> str:
+    """Return the name of the run that an ingest with these options writes."""
     traits = options.get("random_init", False), options.get("kind") or "raw", options.get("stack")
     return str(options.get("run") or recipe.default_name(options["model"], *traits))
 
 
-def _reset(asked: PublishSettings) -> list[str]:
+def _options_to_reset(asked: PublishSettings) -> list[str]:
     names = [field_key(name.lstrip("-")) for name in asked.reset]
-    for name in set(names) - IngestSettings.__pydantic_fields__.keys():
-        raise unknown("option for --reset named", name, IngestSettings.__pydantic_fields__, "ingest --help")
+    for name in names:
+        if name not in ALL_OPTIONS:
+            raise unknown("option for --reset named", name, ALL_OPTIONS, "ingest --help")
     return names

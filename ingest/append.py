@@ -1,4 +1,4 @@
-"""`--append`: a longer run is staged with links to the old one's files, and takes its place as a replacement would."""
+"""`--append`. A longer run is written with hard links to the old run's files, and then replaces the old run."""
 
 import shutil
 from collections import defaultdict
@@ -7,10 +7,12 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from attnwh.ingest import recipe
+from attnwh.ingest import outdated, recipe
 from attnwh.ingest.attach.spans import stored_spans
 from attnwh.ingest.corpus import Record
 from attnwh.ingest.corpus.prepare import Corpus
+from attnwh.ingest.job import Job
+from attnwh.ingest.recipe import Recipe
 from attnwh.queries.session import Session
 from attnwh.schema import Folder, Run
 from attnwh.schema.containment import read_manifest
@@ -21,79 +23,127 @@ from attnwh.schema.staging import Stage
 from attnwh.schema.tables import RUNS
 from attnwh.support import AttnwhError, counted_as, files, note
 
-# The options that say how to get at a corpus, and not what its sequences become. Each corpus may have its own.
-PER_CORPUS = {"limit", "sample", "seed", "length", "input_format", "encoding", "sheet", "no_header"}
-PER_CORPUS |= {f"{field}_column" for field in ("text", "pair", "target", "label", "id", "doc")}
 DOCUMENTS = """
     SELECT doc, number FROM documents WHERE run = $1
     UNION SELECT doc, doc_number FROM skipped WHERE run = $1 AND doc IS NOT NULL"""
+# $2 is 1 if the last segment was generated, and so is no part of the input. Otherwise it is 0.
 INPUTS = """
     SELECT source_id, label, left(text, segment_ends[-1 - $2]) AS text, nullif(doc, '(seq ' || seq || ')') AS doc
     FROM sequences WHERE run = $1"""
 
 
-class Base:
-    """The run that is to grow. It leaves of `corpus` what the run does not have yet."""
+def find_run(job: Job) -> "ExistingRun | None":
+    """Return the run that the job appends to, after checking that it may. Return None if the job starts the run."""
+    if job.name not in job.folder.run_names():
+        note(f"There is no run {job.name!r} to append to yet, so this starts it.")
+        return None
+    run = job.folder.run(job.name)
+    differences = outdated.without_unrecorded(recipe.differences_from_run(run.ingests, job.record()), run)
+    changes = job.describe_changes(Recipe.of_run(run), differences)
+    if outdated.ignored_window(job, run):
+        changes.append("baselines that ignore its window")
+    if changes:
+        raise AttnwhError(
+            f"Run {run.name!r} has {', '.join(changes)}, and what is appended must be made in the same way. "
+            "Give the flags that the run had, or choose another --run."
+        )
+    outdated.refuse_if_affected(job, run)
+    outdated.warn_before_appending(run)
+    if run.annotator != job.corpus.annotator:
+        note(
+            f"Warning: the annotator of run {run.name} is {run.annotator}, and here {job.corpus.annotator}. "
+            "Sequences without parts of speech count in `pos_attention` too, and lower its shares."
+        )
+    return ExistingRun(job.folder, run, job.corpus)
+
+
+class ExistingRun:
+    """The run that is appended to. Creating this makes `corpus` pass over the inputs that the run has already."""
 
     def __init__(self, folder: Folder, run: Run, corpus: Corpus) -> None:
-        self.folder, self.run, self.ingests = folder, run, recipe.ingests_of(run)
-        self.inputs = run.inputs
-        self.shards = sum(path.stem.isdecimal() for path in run.path.glob("manifest/*.json"))
-        # A corpus that begins as an earlier one did, as a file that has grown, is new only after that.
-        sizes = sorted(((each["inputs"], each["corpus_hash"]) for each in self.ingests), reverse=True)
-        corpus.start = next((n for n, digest in sizes if n <= len(corpus) and corpus.digest(n) == digest), 0)
+        self.run = run
+        self.shard_count = sum(path.stem.isdecimal() for path in run.path.glob("manifest/*.json"))
+        corpus.start = self._count_known_inputs(corpus)
         if not len(corpus):
             return
         if corpus.start:
             note(f"The run has the first {counted_as(corpus.start, 'input')} already.")
-        if taken := corpus.summary.own_spans.keys() & {row["name"] for row in stored_spans(run, ATTACHED)}:
-            raise AttnwhError(f"Spans named {min(taken)!r} were attached to run {run.name!r}. Rename the corpus's.")
-        with closing(Session(folder)) as session:
-            self._numbers = {row["doc"]: row["number"] for row in session.rows(DOCUMENTS, [run.name])}
-            self._check_new(session, corpus)
-            for row in session.rows("SELECT DISTINCT label, label_name FROM sequences WHERE run = ?", [run.name]):
-                corpus.summary.add_label(row["label"], row["label_name"])  # a classifier's are matched to all
-        corpus.has_unanswerable |= any(each.get("abstains") for each in self.ingests)
-
-    def _check_new(self, session: Session, corpus: Corpus) -> None:
-        """A text may well recur. An input that surely does is a mistake, which could not be undone."""
-        docs = defaultdict(set)
-        for batch in session.stream(INPUTS, [self.run.name, int(bool(self.run.settings.get("generate")))]).batches:
-            for source_id, label, text, doc in map(dict.values, batch.to_pylist()):
-                docs[self._key(source_id, label, text)].add(doc)
-        known = ((record, docs.get(self._key(record.source_id, record.label, record.text))) for record in corpus)
-        old = [record for record, where in known if where and (not record.doc or {None, record.doc} & where)]
-        if not old:
-            return
-        found = f"Run {self.run.name!r} has {len(old):,} of these {counted_as(len(corpus), 'input')} already"
-        sampled = corpus.sampled_from or any(each["options"].get("sample") for each in self.ingests)
-        is_same = sampled and corpus.name in self.run.corpus.split(" + ")
-        if is_same or 2 * len(old) > len(corpus) or any(record.source_id for record in old):
+        clashing = corpus.summary.own_spans.keys() & {row["name"] for row in stored_spans(run, ATTACHED)}
+        if clashing:
             raise AttnwhError(
-                f"{found}, such as {old[0].origin}. Append only new ones or, to repeat texts, give them new ids."
+                f"Spans named {min(clashing)!r} were attached to run {run.name!r}, and the corpus has spans of that "
+                "name too. Rename them in the corpus."
             )
-        note(f"Warning: {found}, such as {old[0].origin}, and will have them twice.")
+        with closing(Session(folder)) as session:
+            self._doc_numbers = {row["doc"]: row["number"] for row in session.rows(DOCUMENTS, [run.name])}
+            self._check_inputs_are_new(session, corpus)
+            # A classifier's labels are matched with those of the whole run.
+            for row in session.rows("SELECT DISTINCT label, label_name FROM sequences WHERE run = ?", [run.name]):
+                corpus.summary.add_label(row["label"], row["label_name"])
+        corpus.has_unanswerable |= any(ingest.abstains for ingest in run.ingests)
 
-    def _key(self, source_id: str | None, label: str | None, text: str) -> int:
-        """What tells inputs apart. Earlier releases trimmed a table's cells, so in their runs white space does not."""
+    def _count_known_inputs(self, corpus: Corpus) -> int:
+        """Count the inputs at the corpus's start that an earlier ingest read, as in a file that has grown since."""
+        for ingest in sorted(self.run.ingests, key=lambda ingest: ingest.inputs, reverse=True):
+            if ingest.inputs <= len(corpus) and corpus.digest(ingest.inputs) == ingest.corpus_hash:
+                return ingest.inputs
+        return 0
+
+    def _check_inputs_are_new(self, session: Session, corpus: Corpus) -> None:
+        """Refuse inputs that are surely in the run already, since an append cannot be undone.
+
+        A few texts may well recur by chance, and those only get a warning.
+        """
+        repeated = self._repeated_records(session, corpus)
+        if not repeated:
+            return
+        found = (
+            f"Run {self.run.name!r} has {len(repeated):,} of these {counted_as(len(corpus), 'input')} already, "
+            f"such as {repeated[0].origin}"
+        )
+        any_sampled = corpus.sampled_from or any(ingest.options.get("sample") for ingest in self.run.ingests)
+        overlaps_sample = any_sampled and corpus.name in self.run.corpus.split(" + ")
+        if overlaps_sample or 2 * len(repeated) > len(corpus) or any(record.source_id for record in repeated):
+            raise AttnwhError(f"{found}. Append only new ones or, to repeat texts, give them new ids.")
+        note(f"Warning: {found}, and will have them twice.")
+
+    def _repeated_records(self, session: Session, corpus: Corpus) -> list[Record]:
+        """Return the records that the run has too, unless it has them only in other documents."""
+        has_generated = bool(self.run.ingests[0].options.get("generate"))
+        docs_by_input = defaultdict(set)
+        for batch in session.stream(INPUTS, [self.run.name, int(has_generated)]).batches:
+            for source_id, label, text, doc in map(dict.values, batch.to_pylist()):
+                docs_by_input[self._input_key(source_id, label, text)].add(doc)
+        repeated = []
+        for record in corpus:
+            docs = docs_by_input.get(self._input_key(record.source_id, record.label, record.text))
+            if docs and (not record.doc or None in docs or record.doc in docs):
+                repeated.append(record)
+        return repeated
+
+    def _input_key(self, source_id: str | None, label: str | None, text: str) -> int:
+        """Hash an input. Earlier releases trimmed a table's cells, so white space is ignored in their runs."""
         return hash((source_id, label, "".join(text.split()) if self.run.is_before_release_3 else text))
 
-    def continued(self, corpus: Corpus) -> Iterator[Record]:
-        """The records with their documents numbered on. A name that the run has is the same document.
+    def renumbered_records(self, corpus: Corpus) -> Iterator[Record]:
+        """Yield the records, with new documents numbered after the run's last.
 
-        That is not so for a document that is named after a place, such as `item 0`, in another corpus.
+        A document whose name the run has is the same document. The exception is a name that only says where the text
+        stood in another corpus, such as `item 0`.
         """
-        numbers: dict[str | int, int] = {**self._numbers}
+        numbers: dict[str | int, int] = {**self._doc_numbers}
         last = max(numbers.values())
-        for at, record in enumerate(corpus.with_segment_spans()):
-            if not corpus.start and record.doc in self._numbers and record.doc == record.origin:
-                record.doc = f"{record.doc} (ingest {len(self.ingests) + 1})"
-            if (doc := record.doc or at) not in numbers:
-                numbers[doc] = last = last + 1
+        for position, record in enumerate(corpus.with_segment_spans()):
+            if not corpus.start and record.doc in self._doc_numbers and record.doc == record.origin:
+                record.doc = f"{record.doc} (ingest {len(self.run.ingests) + 1})"
+            doc = record.doc or position  # a record without a document is a document of its own
+            if doc not in numbers:
+                last += 1
+                numbers[doc] = last
             yield replace(record, doc_number=numbers[doc])
 
-    def carry(self, stage: Stage) -> None:
-        """Give the stage every file of the run but its row of `runs`."""
+    def link_files(self, stage: Stage) -> None:
+        """Link every file of the run into the stage, except its row of `runs`."""
         for manifest in self.run.path.glob("manifest/*.json"):
             kept = {name: entry for name, entry in read_manifest(manifest).items() if not name.startswith(RUNS.name)}
             if kept:
@@ -103,20 +153,20 @@ class Base:
                     part.written |= kept
 
     def publish(self, stage: Stage) -> list[str]:
-        """Put the longer run in its place, with its results. Returns those that are dropped: any kept views."""
+        """Replace the run with the longer one, keeping its results. Return those that are dropped: any kept views."""
         had_kept_views = any(self.run.path.glob(f"results/{KEPT}.*"))
-        stage.publish(lambda: self._carry_results(stage))
+        stage.publish(lambda: self._link_results(stage))
         return [f"{KEPT} of {self.run.name}"] if had_kept_views else []
 
-    def _carry_results(self, stage: Stage) -> None:
-        """Give the stage the run's results as they are. They name the run by an id that it keeps in `earlier_ids`.
+    def _link_results(self, stage: Stage) -> None:
+        """Link the run's results into the stage. They refer to the run by an id that it keeps in `earlier_ids`.
 
-        Kept views stand for the whole run, and so are left behind. `carry` has seen to what came with the corpus.
+        Kept views must cover the whole run, so they are left behind. `link_files` has linked the corpus's own spans.
         """
         for earlier_attempt in [*stage.path.glob(RESULTS), *stage.path.glob(OUTDATED)]:
             if earlier_attempt.name != OF_INGEST:
                 files.remove(earlier_attempt)
-        for home in [*self.run.path.glob(RESULTS), *self.run.path.glob(OUTDATED)]:
-            if home.is_dir() and home.name != OF_INGEST and not home.name.startswith(f"{KEPT}."):
-                target = stage.path / home.relative_to(self.run.path)
-                shutil.copytree(home, target, copy_function=lambda old, new: files.link(Path(old), Path(new)))
+        for result in [*self.run.path.glob(RESULTS), *self.run.path.glob(OUTDATED)]:
+            if result.is_dir() and result.name != OF_INGEST and not result.name.startswith(f"{KEPT}."):
+                target = stage.path / result.relative_to(self.run.path)
+                shutil.copytree(result, target, copy_function=lambda old, new: files.link(Path(old), Path(new)))

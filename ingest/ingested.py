@@ -1,6 +1,7 @@
-"""What an ingest reports when it ends."""
+"""What an ingest reports: its summary, and the warning that its documents are too few."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Collection, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,14 +11,18 @@ import pyarrow.parquet as pq
 from rich.filesize import decimal
 
 from attnwh.ingest.attach.widened import widened
+from attnwh.ingest.corpus.prepare import Corpus
 from attnwh.ingest.corpus.records import PREDICTED_ANSWER
 from attnwh.ingest.job import Job
+from attnwh.ingest.settings import IngestSettings
+from attnwh.ingest.sizes import Sizes
 from attnwh.queries.session import Session
 from attnwh.schema import dependencies, tables
 from attnwh.schema.folder import Run
-from attnwh.support import counted_as, files, printable
+from attnwh.support import counted_as, files, note, printable
 
-MANY = 0.05  # the share of the inputs that, if they are too long, makes the summary name the remedy
+ENOUGH_DOCUMENTS = 10  # for good confidence intervals
+MANY_TOO_LONG = 0.05  # if this share of the inputs is too long, the summary suggests --too-long truncate
 
 
 @dataclass(frozen=True)
@@ -28,31 +33,30 @@ class Ingested:
     sequences: int
     skipped: int
     truncated: int
-    first_reason: str | None  # why the first skipped input was
+    first_reason: str | None  # why the first skipped input was skipped
     bytes: int
     seconds: float
     written: bool  # False if the run was there already
     next_query: str
-    unseen_words: int = 0  # of chats
+    unseen_words: int = 0  # how many words of chats the model did not see
     dry_run: bool = False  # if so, the figures are estimates
     added: int | None = None  # with --append, how many of the sequences are new
-    dropped: tuple[str, ...] = ()  # the kept views, if they stood for the old ones alone and were not made again
-    partial: tuple[str, ...] = ()  # the results that stay, and cover only the old ones
+    dropped: tuple[str, ...] = ()  # the kept views that an --append dropped and did not make again
+    partial: tuple[str, ...] = ()  # the results that cover only the sequences from before an --append
     too_long: int = 0  # how many of the skipped inputs --too-long truncate would have kept
-    start_token: str | None = None  # what was put before each plain text, where the tokenizer puts nothing
+    start_token: str | None = None  # the token that attnwh put before each plain text, if the tokenizer adds none
     notes: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         if self.dry_run:
             size = f"up to {self.sequences:,} sequences, about {decimal(self.bytes)} on disk"
             return f"Run {self.run} would {'have' if self.added is None else 'gain'} {size}. Nothing was written."
-        done = f"was written in {self.seconds:.1f} s" if self.written else "is already there"
-        if self.added is not None:
-            done = (
-                f"gained {counted_as(self.added, 'sequence')} in {self.seconds:.1f} s"
-                if self.added
-                else "has these already"
-            )
+        if self.added is None:
+            done = f"was written in {self.seconds:.1f} s" if self.written else "is already there"
+        elif self.added:
+            done = f"gained {counted_as(self.added, 'sequence')} in {self.seconds:.1f} s"
+        else:
+            done = "has these already"
         lines = [f"Run {self.run} {done}: {self.sequences:,} sequences, {decimal(self.bytes)} on disk."]
         if self.dropped:
             lines.append(f"Dropped, as they no longer cover the run: {', '.join(self.dropped)}. Compute them again.")
@@ -63,20 +67,37 @@ class Ingested:
             )
         if self.skipped:
             lines.append(f"{self.skipped:,} skipped (the table `skipped` says why). The first: {self.first_reason}")
-        if self.too_long >= MANY * (self.sequences + self.skipped):
+        if self.too_long >= MANY_TOO_LONG * (self.sequences + self.skipped):
             lines.append(
-                f"{self.too_long:,} of the inputs are too long. --too-long truncate keeps their start or, of a "
-                "question's context, the part round its supporting facts, which makes the question easier."
+                f"{self.too_long:,} of the inputs are too long. --too-long truncate keeps the start of each. Of a "
+                "question's context, it keeps the part around the supporting facts, which makes the question easier."
             )
         if self.truncated:
             lines.append(f"{self.truncated:,} truncated (see `sequences.truncated`).")
         if self.unseen_words:
-            lines.append(f"{self.unseen_words:,} words of the chats have no idx, as when the template drops them.")
+            lines.append(f"{self.unseen_words:,} words of the chats have no idx. The template may have dropped them.")
         if self.start_token:
             lines.append(
                 f"Plain text starts with {self.start_token}, which the tokenizer does not add. --no-bos leaves it out."
             )
         return "\n".join(map(printable, [*lines, *self.notes, f"Try: {self.next_query}"]))
+
+
+def dry_run_summary(name: str, corpus: Corpus, sizes: Sizes, settings: IngestSettings) -> Ingested:
+    found = corpus.summary
+    return Ingested(
+        run=name,
+        sequences=found.sequences,
+        skipped=found.skipped,
+        truncated=0,
+        first_reason=found.first_skipped,
+        bytes=round(sizes.bytes),
+        seconds=0,
+        written=False,
+        next_query="",
+        dry_run=True,
+        added=found.sequences if settings.append else None,
+    )
 
 
 def summary(job: Job, run: Run, seconds: float, written: bool) -> Ingested:
@@ -98,50 +119,83 @@ def summary(job: Job, run: Run, seconds: float, written: bool) -> Ingested:
         seconds=seconds,
         written=written,
         next_query=f'attnwh sql{job.folder.db_flag} "{query}"',
-        partial=_partial(job, run) if job.stages.append else (),
-        unseen_words=_unseen(run),
-        too_long=_too_long(run),
+        partial=_partial_results(job, run) if job.settings.append else (),
+        unseen_words=_count_unseen_words(run),
+        too_long=_count_too_long(run),
         start_token=_start_token(job, run),
         notes=tuple(_notes(job, run)),
     )
 
 
-def _partial(job: Job, run: Run) -> tuple[str, ...]:
-    """The results, of this run or of another, that rest on this run as it was before an append."""
+def _partial_results(job: Job, run: Run) -> tuple[str, ...]:
+    """Name the results, of this run or another, that were computed from this run before it was appended to."""
     found = dependencies.before_append(job.folder.path)
     return tuple(sorted({f"{result.label} (seq 0 to {n - 1})" for result, grown, n in found if grown == run.path}))
 
 
 def _start_token(job: Job, run: Run) -> str | None:
-    """The token that was put before plain text and is not the tokenizer's, if there is one."""
+    """Return the start token that attnwh, and not the tokenizer, put before plain text, if there is one."""
     start = job.model.added_start
-    if not start or job.stages.no_bos or not job.corpus.has_plain_text:
+    if not start or job.settings.no_bos or not job.corpus.has_plain_text:
         return None
     firsts = (pc.list_element(shard[0], 0) for shard in run.read(tables.SEQUENCES, "token_ids"))
     return start.form if any(start.id in each.to_pylist() for each in firsts) else None
 
 
 def _notes(job: Job, run: Run) -> Iterator[str]:
-    """What else the summary should say of a run."""
+    """Yield whatever else the summary should say about a run."""
     if job.model.which_code:
         yield job.model.which_code
-    if _too_long(run) or job.stages.too_long == "truncate":
-        yield from filter(None, [job.model.why_limited(job.token_limit).strip()])
-    if names := [*job.corpus.summary.own_spans, *[PREDICTED_ANSWER] * (job.model.task == "qa")]:
+    if _count_too_long(run) or job.settings.too_long == "truncate":
+        why_limited = job.model.why_limited(job.token_limit).strip()
+        if why_limited:
+            yield why_limited
+    span_names = list(job.corpus.summary.own_spans)
+    if job.model.task == "qa":
+        span_names.append(PREDICTED_ANSWER)
+    if span_names:
         with closing(Session(job.folder)) as session:
-            if found := widened(session, run, names):
-                yield str(found)
+            widened_spans = widened(session, run, span_names)
+        if widened_spans:
+            yield str(widened_spans)
 
 
-def _too_long(run: Run) -> int:
+def _count_too_long(run: Run) -> int:
+    """Count the skipped inputs that --too-long truncate would have kept."""
+    if run.ingests[0].options.get("too_long") == "truncate":
+        return 0
     reasons = (reason for shard in run.read(tables.SKIPPED, "reason") for reason in shard[0].to_pylist())
-    return 0 if run.settings.get("too_long") == "truncate" else sum("see --too-long" in each for each in reasons)
+    return sum("see --too-long" in reason for reason in reasons)
 
 
-def _unseen(run: Run) -> int:
+def _count_unseen_words(run: Run) -> int:
     unseen = pc.field("idx").is_null() & pc.field("role").is_valid()
     return sum(len(shard.filter(unseen)) for shard in run.read(tables.WORDS, "idx", "role"))
 
 
 def first_reason(skipped: list[Path]) -> str | None:
+    """Return why the first input in these files of the table `skipped` was skipped."""
     return str(pq.ParquetFile(skipped[0]).read(["reason"])[0][0]) if skipped else None
+
+
+def are_few(sizes: Collection[int]) -> bool:
+    """Return whether documents with these numbers of sequences are too few for good confidence intervals."""
+    return _effective_documents(sizes) < ENOUGH_DOCUMENTS
+
+
+def _effective_documents(sizes: Collection[int]) -> float:
+    """Return how many documents of equal size would give the same precision."""
+    return sum(sizes) ** 2 / max(sum(size**2 for size in sizes), 1)
+
+
+def warn_if_few_documents(sizes: Collection[int]) -> None:
+    if not are_few(sizes):
+        return
+    documents = counted_as(len(sizes), "document")
+    if len(set(sizes)) > 1:
+        documents += f" of unequal size, worth {math.floor(10 * _effective_documents(sizes)) / 10:g} equal ones"
+    effect = "so they are rough" if len(sizes) > 1 else "so they will be NULL"
+    warning = f"Warning: the standard errors rest on {documents}, {effect}."
+    if sum(sizes) > len(sizes):
+        warning += " If the inputs are independent, --doc-column none makes each its own."
+    note(warning)

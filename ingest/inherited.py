@@ -1,46 +1,86 @@
-"""What an ingest was not told, and takes from the run that it repeats, resumes or extends, so that the two agree."""
+"""What an ingest takes from the run that it repeats, resumes or extends, beyond the options that `like.py` copies."""
 
 import datetime
+from collections.abc import Iterable
+from pathlib import Path
 
 from attnwh.ingest import recipe
 from attnwh.ingest.corpus.prepare import Corpus
 from attnwh.ingest.corpus.settings import Languages
 from attnwh.ingest.encode import dates
 from attnwh.ingest.encode.settings import DATED
+from attnwh.ingest.job import Job
+from attnwh.ingest.recipe import Recipe
 from attnwh.ingest.settings import IngestSettings
 from attnwh.models.model import Model
-from attnwh.schema import Folder, Run, staging
+from attnwh.schema import Folder, Run
+from attnwh.schema.folder import IngestRecord
 from attnwh.schema.table import now
 from attnwh.support import note
+from attnwh.support.settings import differing, recorded
+
+MODEL_OPTIONS = ("model", "revision", "random_init", "seed", "dtype", "stack")  # which decide the model's hashes
 
 
-def languages(folder: Folder, name: str, stages: IngestSettings) -> Languages | None:
-    """The languages detected in the run that is appended to or imitated, for texts that do not show theirs."""
-    source = stages.like or (name if stages.append else None)
-    run = _stored(folder, source) if source else None
+def languages(folder: Folder, name: str, settings: IngestSettings) -> Languages | None:
+    """Return the languages that were detected in the run of --like or --append, for texts too short to show theirs."""
+    if not (settings.like or settings.append):
+        return None
+    run = _find_run(folder, settings.like or name)
     if not run:
         return None
-    detected = recipe.ingests_of(run)[-1].get("detected", {})
+    annotated = [ingest for ingest in run.ingests if ingest.annotator != "corpus"]
+    detected = annotated[-1].detected if annotated else {}
     recipe.refuse_paths(run.name, detected)
     return Languages(**detected)
 
 
-def date(folder: Folder, name: str, stages: IngestSettings, corpus: Corpus, model: Model) -> str | None:
-    """The date for the chat template: the given one, that of the run that is repeated or resumed, or else today."""
-    is_printed = bool(corpus.first_chat) and dates.is_printed(model.tokenizer.original)
-    if not is_printed:
-        stages.warn_unused(DATED)
-    run = None if stages.replace else _stored(folder, name)
-    unfinished = (staging.unfinished(folder, staging.run_key(name)) or {}).get("identity", {})
-    day: str | None = stages.date or (run.settings if run else unfinished).get("date")
-    if is_printed and not day:
-        like = folder.run(stages.like) if stages.like else None
+def date(folder: Folder, name: str, settings: IngestSettings, corpus: Corpus, model: Model) -> str | None:
+    """Return the date for the chat template: --date, or that of the run that is repeated or resumed, or else today."""
+    day = settings.date or _recorded_date(folder, name, settings)
+    if not (corpus.first_chat and dates.is_printed(model.tokenizer.original)):
+        settings.warn_unused(DATED)
+        return day
+    if not day:
+        like = folder.run(settings.like) if settings.like else None
+        # Earlier releases did not record the date, and used the day of the ingest.
         made = like.created if like and like.is_before_release_3 else now()
         day = datetime.datetime.fromisoformat(made).astimezone().date().isoformat()
-    if is_printed:
-        note(f"The chat template prints the date, and is given {day}. For another, give --date.")
+    note(f"The chat template prints the date, and is given {day}. For another, give --date.")
     return day
 
 
-def _stored(folder: Folder, name: str) -> Run | None:
+def _recorded_date(folder: Folder, name: str, settings: IngestSettings) -> str | None:
+    run = None if settings.replace else _find_run(folder, name)
+    if run:
+        return run.ingests[-1].options.get("date")
+    unfinished = Recipe.of_unfinished(folder, name)
+    return unfinished.ingest.options.get("date") if unfinished else None
+
+
+def _find_run(folder: Folder, name: str) -> Run | None:
     return folder.run(name) if folder.exists() and name in folder.run_names() else None
+
+
+def warn_if_changed(job: Job, like: Run) -> None:
+    """Warn if the corpus or the model that was copied from the run `like` is no longer what that run read."""
+    corpus_options = ["corpus"]
+    for step in vars(job.settings.for_corpus()).values():
+        corpus_options += recorded(step)
+    if job.settings.generate or like.ingests[0].options.get("generate"):  # generated text may replace the targets
+        corpus_options += ["generate", "stack"]
+    same_corpus = _ingests_with_same(corpus_options, job, like)
+    if same_corpus and job.corpus.hash not in [ingest.corpus_hash for ingest in same_corpus]:
+        note(f"Warning: {job.corpus.name} is not what it was when run {like.name} read it.")
+    difference = job.model.identity.difference_from(like.model_identity)
+    if difference and _ingests_with_same(MODEL_OPTIONS, job, like):
+        note(f"Warning: run {like.name} has {difference} than {job.model.name} has now.")
+
+
+def _ingests_with_same(names: Iterable[str], job: Job, run: Run) -> list[IngestRecord]:
+    """Return the ingests of a run that gave the options with these `names` the same values as the job does."""
+    options = recipe.DEFAULTS | job.record().options
+    wanted = {name: options.get(name) for name in names}
+    steps = recipe.options_to_repeat(run.ingests, job.folder.catalog.parent, Path.cwd())
+    pairs = zip(run.ingests, steps, strict=True)
+    return [ingest for ingest, stored in pairs if not differing(stored, wanted, recipe.DEFAULTS)]

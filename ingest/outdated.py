@@ -1,7 +1,7 @@
-"""Whether a run of release 1.0 or 2.0 differs from what transformers computes. CHANGELOG.md has the same list.
+"""Finding the runs of release 1.0 or 2.0 that differ from what transformers computes. CHANGELOG.md has the same list.
 
 Such a run does not count as finished and cannot be appended to. Each check looks at what the run stored, so a run
-that no fault reached stays as it is.
+that no fault affected stays as it is.
 """
 
 from contextlib import closing
@@ -18,7 +18,7 @@ from attnwh.ingest.job import Job
 from attnwh.models.network import lengths
 from attnwh.queries.session import Session
 from attnwh.schema import Run
-from attnwh.support import AttnwhError, Skip
+from attnwh.support import AttnwhError, Row, Skip, note
 
 MISREAD_HINT = "If the corpus is the same, the earlier attnwh that stored the run misread it, as CHANGELOG.md explains."
 GREETING = [{"role": "user", "content": "attnwh"}]
@@ -28,6 +28,7 @@ LONGEST = """
 
 
 def refuse_if_affected(job: Job, run: Run) -> None:
+    """Raise an error if an earlier release computed this run wrongly."""
     if not run.is_before_release_3:
         return
     with closing(Session(job.folder)) as session:
@@ -39,10 +40,38 @@ def refuse_if_affected(job: Job, run: Run) -> None:
         )
 
 
+def without_unrecorded(differences: Row, run: Run) -> Row:
+    """Leave --unequal-answers out of a comparison with a run that predates it. `compared_unequal` checks its rows."""
+    if not run.is_before_release_3:
+        return differences
+    return {name: value for name, value in differences.items() if name != "unequal_answers"}
+
+
+def ignored_window(job: Job, run: Run) -> bool:
+    """Return whether a run's baselines ignore its model's sliding window, as those of release 1.0 do."""
+    return run.format == 1 and any(layer.visibility.window for layer in job.model.network.layers.values())
+
+
+def warn_before_repeating(job: Job, run: Run) -> None:
+    if ignored_window(job, run):
+        note(f"The baselines of run {run.name!r} ignore the model's sliding window. Pass --replace to correct them.")
+
+
+def warn_before_appending(run: Run) -> None:
+    if run.format == 1:
+        note(
+            f"Warning: an earlier attnwh stored run {run.name}, so `top_weight`, `score` and a pair's spans will "
+            "cover its new sequences only. To have them for all, ingest it again with --like and a new --run."
+        )
+
+
 class _Checks:
+    """One method for each known fault. Each returns whether the fault affected this run."""
+
     def __init__(self, job: Job, run: Run, session: Session) -> None:
         self.job, self.run, self.session = job, run, session
-        self.model, self.network, self.settings = job.model, job.model.network, run.settings
+        self.model, self.network = job.model, job.model.network
+        self.options = run.ingests[0].options
 
     def faults(self) -> list[str]:
         checks = {
@@ -71,6 +100,7 @@ class _Checks:
         return [fault for fault, check in checks.items() if check()]
 
     def has(self, relation: str, condition: str, *values: Any) -> bool:
+        """Return whether the run has a row in a relation that meets an SQL condition."""
         query = f"SELECT 1 FROM {relation} WHERE run = ? AND ({condition}) LIMIT 1"
         return bool(self.session.rows(query, [self.run.name, *values]))
 
@@ -80,24 +110,24 @@ class _Checks:
 
     @cached_property
     def longest(self) -> int:
+        """The most tokens in any input of the run."""
         return int(self.session.rows(LONGEST, [self.run.name])[0]["tokens"])
 
     def rendered(self) -> str | None:
-        """What the template writes for one message and the opening of the answer."""
+        """Return what the chat template writes for one message, up to the start of the answer."""
         try:
             return chat.opening(self.model.tokenizer.original, GREETING)
         except Skip:
             return None
 
     def added_start(self) -> bool:
-        if not self.network.causal or self.network.decodes or self.settings.get("no_bos"):
+        if not self.network.causal or self.network.decodes or self.options.get("no_bos"):
             return False
         if self.has_chats:  # a start token that the template does not write, before a message's own text
             starts = "(SELECT run, form FROM words WHERE idx = 0 AND special = 'bos' AND (run, seq) IN ({}))"
             before_text = starts.format("SELECT (run, seq) FROM words WHERE idx = 1 AND special IS NULL")
-            return (written := self.rendered()) is not None and self.has(
-                before_text, "NOT starts_with(?, form)", written
-            )
+            written = self.rendered()
+            return written is not None and self.has(before_text, "NOT starts_with(?, form)", written)
         added = not self.model.continues_text and self.model.start_token()
         return bool(added) and self.has("words", "idx = 0 AND special = 'bos' AND char_start IS NULL")
 
@@ -114,18 +144,20 @@ class _Checks:
         return joined and self.has("sequences", "len(segment_starts) = 2")
 
     def spaced_answers(self) -> bool:
-        if not self.settings.get("answer_column") or self.settings.get("no_space") or not self.has_chats:
+        if not self.options.get("answer_column") or self.options.get("no_space") or not self.has_chats:
             return False
-        if (prompt := self.rendered()) is None:
+        prompt = self.rendered()
+        if prompt is None:
             return False
         written = chat.space_before_answer(chat.template_of(self.model.tokenizer.original), GREETING, prompt)
         last_roles = "(SELECT run, arg_max(role, word) AS role FROM words GROUP BY run, seq)"
-        return written != " " * bool(prompt[-1:].strip()) and self.has(last_roles, "role != 'assistant'")
+        was_added = " " if prompt[-1:].strip() else ""
+        return written != was_added and self.has(last_roles, "role != 'assistant'")
 
     def took_end_for_padding(self) -> bool:
         if not self.network.lacks_pad_token:
             return False
-        if self.network.config.pad_token_id is not None:  # it is no token, so the padding itself was read
+        if self.network.config.pad_token_id is not None:  # not a real token, so the padding itself was read
             return self.run.sequences > 1
         ends = self.network.config.eos_token_id
         return self.has("sequences", "token_ids[-1] = ?", ends[0] if isinstance(ends, list) else ends)
@@ -133,14 +165,15 @@ class _Checks:
     def mixed_batches(self) -> bool:
         if self.network.padding == "alone" or (self.network.padding == "never" and self.network.causal):
             return self.run.sequences > 1
-        if not (rescaling := self.network.rescaling):
+        rescaling = self.network.rescaling
+        if not rescaling:
             return False
         answers = "predictions JOIN sequences USING (run, seq)"
         with_answer = "len(token_ids) + greatest(len(answer_ids), len(foil_ids)) - 1 > ?"
         return self.longest > rescaling.beyond or self.has(answers, with_answer, rescaling.beyond)
 
     def rounded_in_memory(self) -> bool:
-        was_converted = getattr(self.job.stages.model, "dtype", None) not in (None, self.network.model.dtype)
+        was_converted = getattr(self.job.settings.model, "dtype", None) not in (None, self.network.model.dtype)
         tensors = (*self.network.model.parameters(), *self.network.model.buffers())
         return was_converted and len({each.dtype for each in tensors if each.is_floating_point()}) > 1
 
@@ -154,15 +187,15 @@ class _Checks:
 
     def stopped_short(self) -> bool:
         unscaled = lengths.longest_input(self.network.config, stretched=False)
-        if self.settings.get("max_tokens") or not unscaled or self.job.token_limit <= unscaled:
+        if self.options.get("max_tokens") or not unscaled or self.job.token_limit <= unscaled:
             return False
         return self.has("sequences", "truncated") or self.has("skipped", "starts_with(reason, 'too long')")
 
     def cut_contexts(self) -> bool:
-        return self.settings.get("too_long") != "truncate" and self.has("sequences", "truncated")
+        return self.options.get("too_long") != "truncate" and self.has("sequences", "truncated")
 
     def compared_unequal(self) -> bool:
-        refused = not (self.network.causal or self.job.stages.unequal_answers)
+        refused = not (self.network.causal or self.job.settings.unequal_answers)
         return refused and self.has("predictions", "len(answer_ids) != len(foil_ids)")
 
     def lost_date(self) -> bool:
@@ -176,7 +209,7 @@ class _Checks:
         return self.has("words", "role != lower(trim(role)) AND lower(trim(role)) IN ?", list(KNOWN_ROLES))
 
     def merged_output(self) -> bool:
-        if not self.settings.get("generate"):
+        if not self.options.get("generate"):
             return False
         generated = "sequences JOIN spans USING (run, seq)"
         if self.has(generated, "name = 'generated' AND contains(text[char_start + 1 : char_end], ?)", CLOSE):
@@ -188,10 +221,10 @@ class _Checks:
         return self.has(cells, "inside")
 
     def lacks_turn_spans(self) -> bool:
-        return self.job.stages.append and bool(self.settings.get("generate")) and self.has_chats
+        return self.job.settings.append and bool(self.options.get("generate")) and self.has_chats
 
     def merged_fields(self) -> bool:
-        template = self.settings.get("template")
+        template = self.options.get("template")
         return bool(template and widened(self.session, self.run, Template(template).names.values()))
 
     def kept_line_numbers(self) -> bool:
@@ -202,7 +235,8 @@ class _Checks:
         return self.has("sequences", numbered, first.source_id.partition("+")[0], first.text.partition("\n")[0])
 
     def ignored_lang(self) -> bool:
-        if (code := self.job.languages.source) is None or self.job.stages.lang != ENGLISH:
+        code = self.job.languages.source
+        if code is None or self.job.settings.lang != ENGLISH:
             return False
         id = self.model.tokenizer.original.convert_tokens_to_ids(code)
         sources = "token_ids[: if(source_tokens > 0, source_tokens, len(token_ids))]"
@@ -211,4 +245,4 @@ class _Checks:
     def parsed_as_english(self) -> bool:
         detected = self.job.corpus.summary.detected
         is_other = detected.lang not in (None, ENGLISH) or detected.target_lang is not None
-        return is_other and self.run.annotator == "stanza" and not self.job.stages.append
+        return is_other and self.run.annotator == "stanza" and not self.job.settings.append

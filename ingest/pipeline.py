@@ -1,4 +1,4 @@
-"""An ingest from end to end: check everything, write the shards that are missing, publish."""
+"""An ingest from end to end: check everything, write the shards that are missing, and publish the run."""
 
 import os
 import time
@@ -6,7 +6,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -14,24 +14,17 @@ from typing import Any
 import pyarrow.parquet as pq
 import torch
 
-from attnwh.ingest import inherited, outdated, own_measures, recipe
-from attnwh.ingest.append import Base
+from attnwh.ingest import append, ingested, inherited, outdated, own_measures, recipe
+from attnwh.ingest.append import ExistingRun
 from attnwh.ingest.corpus import annotation
 from attnwh.ingest.corpus.prepare import Corpus, prepare
-from attnwh.ingest.corpus.settings import LANGUAGE, SPLITTING, AnnotatorSettings, CorpusSettings, Languages
+from attnwh.ingest.corpus.settings import LANGUAGE, SPLITTING, AnnotatorSettings, Languages
 from attnwh.ingest.encode.settings import EncodeSettings
 from attnwh.ingest.extract.settings import ExtractSettings, StorageSettings
-from attnwh.ingest.ingested import Ingested, first_reason, summary
+from attnwh.ingest.ingested import Ingested
 from attnwh.ingest.job import ANOTHER_CORPUS, Job
-from attnwh.ingest.plan import (
-    Plan,
-    are_few,
-    check_builtin_fits,
-    check_corpus_fits,
-    plan,
-    rough_sizes,
-    warn_of_few,
-)
+from attnwh.ingest.plan import IngestPlan, ModelShape, check_builtin_fits, check_corpus_fits, make_plan
+from attnwh.ingest.recipe import Recipe
 from attnwh.ingest.settings import IngestSettings
 from attnwh.ingest.shard import Shard, compute_shard, write_shard
 from attnwh.ingest.sizes import check_room
@@ -52,62 +45,95 @@ from attnwh.support.executor import executing
 from attnwh.support.settings import OnRun
 
 FEWEST_KEPT = 4_000_000  # rows of `focus`. With fewer, every standard view takes under half a second
-PART = "{:06d}"  # a shard's name, by its number
+SMALL_APPEND = 0.2  # an --append that adds less than this share of a run's sequences does not keep the views again
 
 
-def ingest(folder: Folder, stages: IngestSettings) -> Ingested:
-    default = recipe.default_name(stages.model, stages.random_init, stages.kind, stages.stack)
-    check_run_name(name := default if stages.run is None else stages.run)
+def ingest(folder: Folder, settings: IngestSettings) -> Ingested:
+    name = settings.run or recipe.default_name(settings.model, settings.random_init, settings.kind, settings.stack)
+    check_run_name(name)
     catalog.check_destination(folder)
-    removed = masks.read(stages.mask) if stages.mask else None
-    measures = own_measures.read(stages.measure, name)
-    if stages.dry_run:
-        return _dry_run(name, removed, stages)
-    files.require_locks(folder.path)
-    with _prepared(stages, stages.for_corpus(), inherited.languages(folder, name, stages)) as corpus:
-        if not stages.generate:  # the annotator's models are of no more use
+    mask = masks.read(settings.mask) if settings.mask else None
+    measures = own_measures.read(settings.measure, name)
+    if not settings.dry_run:
+        files.require_locks(folder.path)
+    with _prepared_corpus(settings, inherited.languages(folder, name, settings)) as corpus:
+        if settings.dry_run:
+            plan = make_plan(corpus, ModelShape.from_configuration(mask, settings), settings)
+            return ingested.dry_run_summary(name, corpus, plan.sizes, settings)
+        if not settings.generate:  # nothing more will be annotated, so free the annotator's models
             annotation.create.cache_clear()
-        model = checkpoints.load(stages.only(ModelSettings).for_directing(stages)).without(removed)
-        stages = replace(stages, date=inherited.date(folder, name, stages, corpus, model))
-        started, job = time.perf_counter(), Job(folder, name, stages, corpus, model, removed, measures)
-        if stages.like:
-            job.warn_if_changed(folder.run(stages.like))
-        # A new warehouse is started only once the plan is known to be sound.
-        layout = None if stages.append and folder.exists() else plan(corpus, model, stages)
-        catalog.create(folder)
-        with staging.claim(folder, name):
-            base, dropped = _base(job), []
-            if wanted := bool(len(corpus)) if base else _needs_writing(job):
-                dropped = _write(job, layout or plan(corpus, model, stages), base)
-            run = folder.run(name)
-            if stages.append or (run.skipped and not are_few(corpus.summary.document_sizes)):
-                docs = Counter(doc for shard in run.read(tables.SEQUENCES, "doc") for doc in shard[0].to_pylist())
-                warn_of_few(docs.values())
-            # Keeping the views reads the whole run, which a small --append should not have to.
-            if _keep_views(folder, run, at_once=wanted and not (base and base.run.sequences > 0.8 * run.sequences)):
-                dropped = [result for result in dropped if result != f"{KEPT} of {name}"]
-            found = summary(job, run, time.perf_counter() - started, wanted)
-            return replace(found, added=run.sequences - base.run.sequences, dropped=tuple(dropped)) if base else found
+        model = checkpoints.load(settings.only(ModelSettings).for_directing(settings)).without(mask)
+        settings = replace(settings, date=inherited.date(folder, name, settings, corpus, model))
+        return _carry_out(Job(folder, name, settings, corpus, model, mask, measures))
 
 
 @contextmanager
-def _prepared(stages: IngestSettings, settings: CorpusSettings, usual: Languages | None = None) -> Iterator[Corpus]:
-    decodes, generates = stages.decodes, bool(stages.generate)
-    truncates, check = stages.too_long == "truncate", partial(check_corpus_fits, stages)
-    check_builtin_fits(stages)
-    with prepare(settings, truncates=truncates, sources_only=decodes and generates, usual=usual, check=check) as corpus:
-        lacking = corpus.unmet_needs(stages.for_corpus()) - {
-            LANGUAGE,
-            *[SPLITTING] * generates,
-        }  # the model may use a language
-        stages.warn_unused(*lacking)
-        if not stages.append:
-            warn_of_few(corpus.summary.document_sizes)
+def _prepared_corpus(settings: IngestSettings, usual_languages: Languages | None) -> Iterator[Corpus]:
+    """Read and annotate the corpus. A dry run loads no weights, not even Stanza's, and so only splits the words."""
+    check_builtin_fits(settings)
+    reading = replace(settings, annotator="none") if settings.dry_run else settings
+    with prepare(
+        reading.for_corpus(),
+        truncates=settings.too_long == "truncate",
+        sources_only=settings.decodes and bool(settings.generate),
+        usual=usual_languages,
+        check=partial(check_corpus_fits, settings),
+    ) as corpus:
+        unmet = corpus.unmet_needs(settings.for_corpus())
+        unmet.discard(LANGUAGE)  # the model may use the language, which the planner finds out
+        if settings.generate:
+            unmet.discard(SPLITTING)
+        settings.warn_unused(*unmet)
+        if not settings.append:
+            ingested.warn_if_few_documents(corpus.summary.document_sizes)
+        if settings.dry_run and settings.annotator == "stanza" and corpus.annotator != "corpus":
+            _detect_language(corpus, settings, usual_languages or Languages())
         yield corpus
 
 
+def _detect_language(corpus: Corpus, settings: IngestSettings, usual: Languages) -> None:
+    """Detect and report the language that Stanza would be run in."""
+    texts = [record.text[slice(*record.parts[0])] for record in islice(corpus, annotation.BATCH_RECORDS)]
+    corpus.summary.detected.detect(texts, corpus.languages(settings.only(AnnotatorSettings)), usual, of_target=False)
+
+
+def _carry_out(job: Job) -> Ingested:
+    """Write and publish whatever the warehouse lacks of the job's run, and summarise the result."""
+    started, folder, settings = time.perf_counter(), job.folder, job.settings
+    if settings.like:
+        inherited.warn_if_changed(job, folder.run(settings.like))
+    # A new warehouse is created only once the plan is sound. An append must first see which inputs the run has.
+    plan = None if settings.append and folder.exists() else _plan(job)
+    catalog.create(folder)
+    with staging.claim(folder, job.name):
+        existing = append.find_run(job) if settings.append else None
+        has_work = len(job.corpus) > 0 if existing else _needs_writing(job)
+        dropped = _write(job, plan or _plan(job), existing) if has_work else []
+        run = folder.run(job.name)
+        # The corpus's documents were counted before. Count the run's if appending or skipping makes them differ.
+        if settings.append or (run.skipped and not ingested.are_few(job.corpus.summary.document_sizes)):
+            docs = Counter(doc for shard in run.read(tables.SEQUENCES, "doc") for doc in shard[0].to_pylist())
+            ingested.warn_if_few_documents(docs.values())
+        added = run.sequences - existing.run.sequences if existing else None
+        # Keeping the views reads the whole run, which a small --append should not have to wait for.
+        is_small_append = added is not None and added < SMALL_APPEND * run.sequences
+        if _keep_views(folder, run, at_once=has_work and not is_small_append):
+            dropped = [result for result in dropped if result != f"{KEPT} of {job.name}"]
+        summary = ingested.summary(job, run, time.perf_counter() - started, has_work)
+        return replace(summary, added=added, dropped=tuple(dropped))
+
+
+def _plan(job: Job) -> IngestPlan:
+    plan = make_plan(job.corpus, ModelShape.of_loaded(job.model, job.kind, job.settings), job.settings)
+    job.kind.warn()
+    return plan
+
+
 def _keep_views(folder: Folder, run: Run, at_once: bool) -> bool:
-    """Keep a large run's views, or say how to. The run is published already, and is whole without them."""
+    """Store the rows of a large run's standard views, or say how to. Return whether they were stored.
+
+    A failure is only a warning, because the run is published already and is complete without them.
+    """
     focus = run.path.glob(f"{tables.FOCUS.folder('*')}/v*-*.parquet")
     if keeping.are_kept(run) or sum(pq.read_metadata(path).num_rows for path in focus) < FEWEST_KEPT:
         return False
@@ -117,122 +143,135 @@ def _keep_views(folder: Folder, run: Run, at_once: bool) -> bool:
             with closing(Session(folder)) as session:
                 return bool(keeping.keep_views(session, OnRun(run.name)))
         except (AttnwhError, OSError) as error:
-            note(f"Warning: they could not be kept ({first_line(error)}).")
+            note(f"Warning: the views could not be kept ({first_line(error)}).")
     note(f"`attnwh analyze views --run {run.name}{folder.db_flag}` makes this run's standard views quicker.")
     return False
 
 
-def _dry_run(name: str, removed: str | None, stages: IngestSettings) -> Ingested:
-    """Stop at the plan. Stanza has weights too, so words and sentences are counted by Unicode's rules."""
-    quickly = replace(stages, annotator="none").for_corpus()
-    with _prepared(stages, quickly) as corpus:
-        found = corpus.summary
-        if stages.annotator == "stanza" and corpus.annotator != "corpus":
-            texts = [record.text[slice(*record.parts[0])] for record in islice(corpus, annotation.BATCH_RECORDS)]
-            found.detected.detect(texts, corpus.languages(stages.only(AnnotatorSettings)), Languages(), of_target=False)
-        size = round(rough_sizes(corpus, checkpoints.outline(stages.only(ModelSettings)), removed, stages).bytes)
-    planned = Ingested(name, found.sequences, found.skipped, 0, found.first_skipped, size, 0, False, "", dry_run=True)
-    return replace(planned, added=found.sequences) if stages.append else planned
-
-
-def _base(job: Job) -> Base | None:
-    """The run that is appended to, if any."""
-    if job.stages.append and job.name in job.folder.run_names():
-        job.check_continues(run := job.folder.run(job.name))
-        outdated.refuse_if_affected(job, run)
-        return Base(job.folder, run, job.corpus)
-    if job.stages.append:
-        note(f"There is no run {job.name!r} to append to yet, so this starts it.")
-    return None
-
-
 def _needs_writing(job: Job) -> bool:
-    """Whether there is anything to write. Another run under this name is an error, unless it is to go."""
-    if clash := [other for other in job.folder.run_names() if other.lower() == job.name.lower() and other != job.name]:
-        raise AttnwhError(
-            f"There is a run {clash[0]!r}, and names must differ in more than case. Choose another --run."
-        )
-    if job.stages.replace:
+    """Return False if the run is there already. A different run under its name is an error, without --replace."""
+    names = job.folder.run_names()
+    for other in names:
+        if other != job.name and other.lower() == job.name.lower():
+            raise AttnwhError(
+                f"There is a run {other!r}, and names must differ in more than case. Choose another --run."
+            )
+    if job.settings.replace:
         return True
-    run = job.folder.run(job.name) if job.name in job.folder.run_names() else None
-    unfinished = staging.unfinished(job.folder, staging.run_key(job.name)) or {}
-    found = run or unfinished.get("identity")
-    changed = job.unlike(found) if found else []
-    only_corpus = changed == [ANOTHER_CORPUS]
-    if run and (only_corpus or not changed):
-        outdated.refuse_if_affected(job, run)
-    if changed:
-        grow = ", --append to add to it" * bool(run and only_corpus)
-        reread = f" {outdated.MISREAD_HINT}" * bool(run and only_corpus and run.is_before_release_3)
+    if job.name in names:
+        _check_same_run(job, job.folder.run(job.name))
+        return False
+    unfinished = Recipe.of_unfinished(job.folder, job.name)
+    if unfinished and (changes := _changes(job, unfinished)):
         raise AttnwhError(
-            f"Run {job.name!r} {'exists' if run else 'was started'} with {', '.join(changed)}. "
-            f"Pass --replace to overwrite it{grow}, or choose another --run.{reread}"
+            f"Run {job.name!r} was started with {', '.join(changes)}. "
+            "Pass --replace to overwrite it, or choose another --run."
         )
-    if run and job.ignores_window(run):
-        note(f"The baselines of run {job.name!r} ignore the model's sliding window. Pass --replace to correct them.")
-    return not run
+    return True
 
 
-def _write(job: Job, layout: Plan, base: Base | None) -> list[str]:
-    """Stage the run and publish it. Returns the results that an append has dropped."""
-    key, place = (
-        staging.run_key(job.name),
-        {"shards": layout.sizes.shards, "format": FORMAT} | ({"after": base.run.run_id} if base else {}),
-    )
-    check_room(job.folder, layout.sizes, job.folder.staging / key, job.stages.workers or 1)
-    stage = Stage.open(job.folder, key, job.folder.run_path(job.name), job.identity | place)
-    _write_shards(stage, job, layout, base)
-    if base:
-        base.carry(stage)
-    if stage.rows(tables.SEQUENCES.name) == (base.run.sequences if base else 0):
-        reason = first_reason(sorted(stage.path.glob(tables.SKIPPED.file(f"{stage.id}-*"))))
+def _changes(job: Job, stored: Recipe) -> list[str]:
+    return job.describe_changes(stored, recipe.differences(stored.ingest, job.record()))
+
+
+def _check_same_run(job: Job, run: Run) -> None:
+    """Raise an error unless a stored run has the rows that this job would write."""
+    stored = Recipe.of_run(run)
+    differences = outdated.without_unrecorded(recipe.differences(stored.ingest, job.record()), run)
+    changes = job.describe_changes(stored, differences)
+    if not changes:
+        outdated.refuse_if_affected(job, run)
+        outdated.warn_before_repeating(job, run)
+        return
+    remedy = "Pass --replace to overwrite it, or choose another --run."
+    if changes == [ANOTHER_CORPUS]:
+        outdated.refuse_if_affected(job, run)
+        remedy = "Pass --replace to overwrite it, --append to add to it, or choose another --run."
+        if run.is_before_release_3:
+            remedy += f" {outdated.MISREAD_HINT}"
+    raise AttnwhError(f"Run {job.name!r} exists with {', '.join(changes)}. {remedy}")
+
+
+def _write(job: Job, plan: IngestPlan, existing: ExistingRun | None) -> list[str]:
+    """Write the run out of sight, and then publish it. Return the results that an append has dropped."""
+    stage = _open_stage(job, plan, existing)
+    _write_shards(stage, job, plan, existing)
+    if existing:
+        existing.link_files(stage)
+    if stage.rows(tables.SEQUENCES.name) == (existing.run.sequences if existing else 0):
+        reason = ingested.first_reason(sorted(stage.path.glob(tables.SKIPPED.file(f"{stage.id}-*"))))
         staging.discard(stage.place)
         why = job.model.why_limited(job.token_limit) if str(reason).startswith("too long") else ""
         raise AttnwhError(
-            f"Every input was skipped, so {'nothing' if base else 'no run'} was stored. The first: {reason}.{why}"
+            f"Every input was skipped, so {'nothing' if existing else 'no run'} was stored. The first: {reason}.{why}"
         )
     if job.measures and not stage.rows(tables.OWN_MEASURES.name):
         note("Warning: --measure gave no rows. Check its conditions against the corpus.")
-    job.write_run(stage, layout.kind, base)
-    if base:
-        return base.publish(stage)
+    job.write_run(stage, existing.run if existing else None)
+    if existing:
+        return existing.publish(stage)
     stage.publish()
     return []
 
 
-def _write_shards(stage: Stage, job: Job, layout: Plan, base: Base | None) -> None:
-    parts = [stage.part(PART.format(n + (base.shards if base else 0))) for n in range(len(layout.sizes.shards))]
-    if done := sum(part.done for part in parts):
+def _open_stage(job: Job, plan: IngestPlan, existing: ExistingRun | None) -> Stage:
+    """Open the folder that the run is written in. It keeps the shards of an interrupted attempt at the same rows."""
+    key = staging.run_key(job.name)
+    check_room(job.folder, plan.sizes, job.folder.staging / key, job.settings.workers or 1)
+    # That attempt may have named the same files by other paths. Reusing its recipe makes the stage recognise it.
+    unfinished = Recipe.of_unfinished(job.folder, job.name)
+    made_by = unfinished if unfinished and not _changes(job, unfinished) else job.as_recipe()
+    identity = {
+        "recipe": asdict(made_by),
+        "shards": plan.sizes.shards,
+        "format": FORMAT,
+        "after": existing.run.run_id if existing else None,
+    }
+    return Stage.open(job.folder, key, job.folder.run_path(job.name), identity)
+
+
+def _write_shards(stage: Stage, job: Job, plan: IngestPlan, existing: ExistingRun | None) -> None:
+    first = existing.shard_count if existing else 0
+    parts = [stage.part(f"{first + n:06d}") for n in range(len(plan.sizes.shards))]
+    done = sum(part.done for part in parts)
+    if done:
         note(f"Resuming: {done} of {len(parts)} shards are done.")
-    with progress("Ingesting", layout.sizes.characters, "char", unit_scale=True) as bar:
-        missing = _missing(_shards(parts, job, layout, base), bar)
-        if job.stages.distributed or not _has_idle_core(job.model):
-            with executing(job.stages) as execute:
+    with progress("Ingesting", plan.sizes.characters, "char", unit_scale=True) as bar:
+        missing = _missing(_shards(parts, job, plan, existing), bar)
+        if job.settings.distributed or not _has_idle_core(job.model):
+            with executing(job.settings) as execute:
                 deque(execute(write_shard, missing, bar.update), maxlen=0)
         else:
-            _overlapped(compute_shard(shard, bar.update) for shard in missing)
+            _write_in_background(compute_shard(shard, bar.update) for shard in missing)
 
 
-def _shards(parts: list[Part], job: Job, layout: Plan, base: Base | None) -> Iterator[Shard]:
-    corpus, stages = job.corpus, job.stages
-    records, first = (base.continued(corpus), base.inputs) if base else (corpus.with_segment_spans(), 0)
-    annotate, model = corpus.languages(stages.only(AnnotatorSettings)), ModelRef(job.model, stages.only(ModelSettings))
-    annotate = annotate.of_target if stages.decodes else annotate
-    own = (
-        annotate,
-        stages.only(EncodeSettings),
-        stages.only(ExtractSettings),
-        stages.only(StorageSettings),
-        job.measures,
-        job.name,
+def _shards(parts: list[Part], job: Job, plan: IngestPlan, existing: ExistingRun | None) -> Iterator[Shard]:
+    """Divide the records among the shards. Each carries only its stages' settings, since it may go to a worker."""
+    corpus, settings = job.corpus, job.settings
+    records = existing.renumbered_records(corpus) if existing else corpus.with_segment_spans()
+    first_seq = existing.run.inputs if existing else 0
+    annotate = corpus.languages(settings.only(AnnotatorSettings))
+    make_shard = partial(
+        Shard,
+        annotator=corpus.annotator,
+        labels=plan.labels,
+        abstains=corpus.has_unanswerable,
+        languages=job.languages,
+        model=ModelRef(job.model, settings.only(ModelSettings)),
+        annotate=annotate.of_target if settings.decodes else annotate,
+        encode=settings.only(EncodeSettings),
+        extract=settings.only(ExtractSettings),
+        storage=settings.only(StorageSettings),
+        measures=job.measures,
+        run=job.name,
     )
-    shared = (corpus.annotator, layout.labels, corpus.has_unanswerable, layout.languages, model, *own)
-    for part, size in zip(parts, layout.sizes.shards, strict=True):
-        yield Shard(part, first, list(islice(records, size)), *shared)
-        first += size
+    for part, size in zip(parts, plan.sizes.shards, strict=True):
+        yield make_shard(part, first_seq, list(islice(records, size)))
+        first_seq += size
 
 
 def _missing(shards: Iterator[Shard], bar: Any) -> Iterator[Shard]:
+    """Yield the shards that are not written yet, and take the others out of the progress bar's total."""
     for shard in shards:
         if shard.part.done:
             bar.total -= sum(len(record.text) for record in shard.records)
@@ -244,11 +283,11 @@ def _has_idle_core(model: Model) -> bool:
     return model.network.device.type != "cpu" or torch.get_num_threads() < (os.cpu_count() or 1)
 
 
-def _overlapped(writings: Iterator[Callable[[], None]]) -> None:
-    """Write each shard while the next is computed."""
+def _write_in_background(writes: Iterator[Callable[[], None]]) -> None:
+    """Write each shard on another thread, while the next is computed."""
     with ThreadPoolExecutor(1) as writer:
         previous = writer.submit(lambda: None)
-        for write in writings:
+        for write in writes:
             previous.result()
             previous = writer.submit(write)
         previous.result()

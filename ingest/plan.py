@@ -1,9 +1,12 @@
-"""What an ingest will write, and what the user should know first. With --dry-run, this is all that is done."""
+"""Planning an ingest: check that the options, the corpus and the model fit together, and work out the run's size.
 
-import math
-from collections import Counter
-from collections.abc import Collection, Iterable
+A real ingest and --dry-run use the same planner. They differ only in where its `ModelShape` comes from.
+"""
+
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import product
+from typing import Self
 
 from attnwh.ingest.corpus import builtin
 from attnwh.ingest.corpus.annotators.language import identify_language
@@ -13,8 +16,8 @@ from attnwh.ingest.corpus.settings import LANGUAGE, AnnotatorSettings
 from attnwh.ingest.encode import chat, markers
 from attnwh.ingest.encode.limits import is_surely_too_long
 from attnwh.ingest.encode.settings import CAUSAL, MASKED_FOILS
-from attnwh.ingest.extract.attention_kinds import Raw
-from attnwh.ingest.extract.extractor import attention_to_store
+from attnwh.ingest.extract.attention_kinds import KINDS, Raw
+from attnwh.ingest.extract.extractor import heads_to_store
 from attnwh.ingest.extract.outputs.labels import map_labels
 from attnwh.ingest.settings import IngestSettings
 from attnwh.ingest.sizes import Sizes, estimate
@@ -25,150 +28,135 @@ from attnwh.models.loading.tasks import has_decoder
 from attnwh.models.model import Model, usual_limit
 from attnwh.models.settings import WHOLE_TOKENS, ModelSettings
 from attnwh.models.tokenizer import Tokenizer
-from attnwh.schema.heads import parse_heads, parse_layers
-from attnwh.support import AttnwhError, counted_as, note
+from attnwh.schema.heads import parse_heads
+from attnwh.support import AttnwhError, note
 from attnwh.support.languages import matching
 
-ENOUGH_DOCUMENTS = 10
-SHORT = 500  # characters. A text of no more all but surely fits, and is not worth loading a tokenizer for
-DECODER = " For its decoder, give --stack decoder or cross."
+SHORT_TEXT = 500  # characters. A text this short almost surely fits, so no tokenizer is loaded to check it
 
 
 @dataclass(frozen=True)
-class Plan:
+class ModelShape:
+    """What the planner needs to know about a model."""
+
+    name: str
+    tokenizer: Tokenizer
+    causal: bool
+    has_decoder: bool  # whether it is an encoder-decoder
+    can_generate: bool
+    token_limit: int
+    stored_heads: dict[int, list[int]]  # by layer
+    stores_triangles: bool  # whether the stored matrices lack the cells above their diagonals
+    loaded: Model | None  # None in a dry run
+
+    @classmethod
+    def of_loaded(cls, model: Model, kind: Raw, settings: IngestSettings) -> Self:
+        return cls(
+            name=model.name,
+            tokenizer=model.tokenizer,
+            causal=model.network.causal,
+            has_decoder=has_decoder(model.network.model.config),
+            can_generate=model.predicts_next_token and model.network.model.can_generate(),
+            token_limit=model.token_limit(settings.max_tokens, few_rows=settings.chooses_rows),
+            stored_heads=kind.heads,
+            stores_triangles=kind.causal,
+            loaded=model,
+        )
+
+    @classmethod
+    def from_configuration(cls, mask: str | None, settings: IngestSettings) -> Self:
+        """Read the shape from the checkpoint's configuration, without loading its weights."""
+        outline = checkpoints.outline(settings.only(ModelSettings))
+        heads = set(product(outline.attending, range(1, outline.heads + 1)))
+        if settings.heads:
+            heads &= set(parse_heads(settings.heads, outline.depth, outline.heads))
+        if mask:
+            heads -= set(parse_heads(mask, outline.depth, outline.heads, "--mask"))
+        return cls(
+            name="The model",
+            tokenizer=outline.tokenizer,
+            causal=outline.causal,
+            has_decoder=outline.has_decoder,
+            can_generate=outline.causal,
+            token_limit=_token_limit(outline, settings),
+            stored_heads=heads_to_store(heads, outline.attending, outline.depth, settings),
+            stores_triangles=outline.causal and settings.kind != "effective" and settings.stack != "cross",
+            loaded=None,
+        )
+
+
+@dataclass(frozen=True)
+class IngestPlan:
     sizes: Sizes
     labels: dict[str, int]  # a classifier's id for each of the corpus's labels
-    kind: Raw  # which knows the heads that are stored, and what they see
-    languages: Codes
 
 
-def plan(corpus: Corpus, model: Model, stages: IngestSettings) -> Plan:
-    two_stacks = has_decoder(model.network.model.config)
-    hint = DECODER * (two_stacks and not model.network.decodes)
-    if stages.generate and not (model.predicts_next_token and model.network.model.can_generate()):
-        raise AttnwhError(f"{model.name} is not a causal language model, so it cannot --generate.{hint}")
-    if stages.answer_column and not model.predicts_tokens:
-        raise AttnwhError(f"{model.name} is not a causal or masked language model. Leave out --answer-column.{hint}")
-    if stages.answer_column and model.dtype != "float32":
-        note(f"Warning: {model.dtype} rounds the logits, and so the margins, by as much as 0.5. float32 does not.")
-    stages.check_dtype(model.dtype)
-    kind = attention_to_store(model.network, stages)
-    limit = model.token_limit(stages.max_tokens, few_rows=stages.chooses_rows)
-    if kind.whole and (stages.chooses_rows or limit > WHOLE_TOKENS):
+def make_plan(corpus: Corpus, model: ModelShape, settings: IngestSettings) -> IngestPlan:
+    """Refuse an ingest that cannot work, warn about what may be a mistake, and estimate the run's size."""
+    _check_generating(model, settings)
+    if model.loaded:
+        _check_weights(model.loaded, model, settings)
+    if KINDS[settings.kind].whole and (settings.chooses_rows or model.token_limit > WHOLE_TOKENS):
         raise AttnwhError(
-            f"--kind {stages.kind} needs whole matrices, of at most {WHOLE_TOKENS:,} tokens. "
+            f"--kind {settings.kind} needs whole matrices, of at most {WHOLE_TOKENS:,} tokens. "
             "Leave out --from-span and --from-last, and keep --max-tokens within that."
         )
-    kind.warn()
-    _check_input(corpus, model.tokenizer, model.network.causal, limit, stages)
-    _check_targets(corpus, two_stacks, stages)
-    languages = _languages(corpus, model.tokenizer, stages)
-    sizes = estimate(corpus, model.tokenizer, [len(heads) for heads in kind.heads.values()], kind.causal, limit, stages)
-    labels = _labels(corpus, model, stages.label_map, is_demo=stages.corpus is None)
-    return Plan(sizes, labels, kind, languages)
+    _check_input(corpus, model, settings)
+    _check_targets(corpus, model, settings)
+    _report_languages(corpus, model.tokenizer, settings)
+    heads_per_layer = [len(heads) for heads in model.stored_heads.values()]
+    sizes = estimate(corpus, model.tokenizer, heads_per_layer, model.stores_triangles, model.token_limit, settings)
+    return IngestPlan(sizes, _match_labels(corpus, model.loaded, settings) if model.loaded else {})
 
 
-def rough_sizes(corpus: Corpus, model: Outline, removed: str | None, stages: IngestSettings) -> Sizes:
-    """The sizes that `plan` would give, from the model's configuration alone."""
-    if stages.generate and not model.causal:
-        raise AttnwhError(
-            f"The model is not a causal language model, so it cannot --generate.{DECODER * model.has_decoder}"
-        )
-    extract, encode, shape = stages, stages, (model.depth, model.heads)
-    heads = set(parse_heads(extract.heads or ",".join(map(str, range(1, model.heads + 1))), *shape))
-    heads -= set(parse_heads(removed, *shape, "--mask") if removed else [])
-    layers = set(model.attending).intersection(parse_layers(extract.layers or f"1-{model.depth}", model.depth))
-    counts = Counter(layer for layer, _ in heads if layer in layers).values()
-    per_layer = [1 if extract.kind == "rollout" else count for count in counts] or [0]
-    limit = encode.max_tokens or usual_limit(model.max_tokens, encode.chooses_rows)
-    _check_input(corpus, model.tokenizer, model.causal, limit, stages)
-    _check_targets(corpus, model.has_decoder, stages)
-    _languages(corpus, model.tokenizer, stages)
-    causal = model.causal and extract.kind != "effective" and stages.stack != "cross"
-    return estimate(corpus, model.tokenizer, per_layer, causal, limit, stages)
+def _decoder_hint(model: ModelShape, settings: IngestSettings) -> str:
+    return " For its decoder, give --stack decoder or cross." if model.has_decoder and not settings.decodes else ""
 
 
-def check_builtin_fits(stages: IngestSettings) -> None:
-    """Refuse a --length that cannot fit. This comes before reading, in which a built-in corpus gets its words."""
-    read, select = stages, stages
-    is_reshaped = read.template or select.window or select.unit not in (None, "document")
-    if read.is_builtin and read.length and not is_reshaped:
-        _check_fits(builtin.without_words(read, select), stages, f"Lower --length from {read.length:,}")
-
-
-def check_corpus_fits(stages: IngestSettings, corpus: Corpus) -> None:
-    """Refuse a corpus of which nothing fits, before minutes or hours are spent on annotating it."""
-    if stages.dry_run or all(length > SHORT for length, _, _ in corpus.sizes()):
-        truncating = "" if stages.answer_column else " or --too-long truncate"
-        _check_fits(corpus, stages, f"Shorten them with --window{truncating}")
-
-
-def _check_fits(records: Iterable[Record], stages: IngestSettings, remedy: str) -> None:
-    """Raise if every record is sure to be skipped as too long. In any doubt, encoding has the last word."""
-    settings = stages
-    if settings.too_long == "truncate" and not stages.answer_column:  # a text with one is not cut
+def _check_generating(model: ModelShape, settings: IngestSettings) -> None:
+    if not settings.generate:
         return
-    model, first = checkpoints.outline(stages.only(ModelSettings)), None
-    limit = settings.max_tokens or usual_limit(model.max_tokens, settings.chooses_rows)
-    for record in records:
-        if record.skip:
-            continue
-        if not is_surely_too_long(record, model.tokenizer, limit, settings):
-            return
-        first = first or record
-    if first:
-        tokens = sum(len(model.tokenizer.split(first.text, part)) for part in first.parts)
-        if limit < (model.max_tokens or limit + 1):
-            remedy += ", or raise --max-tokens."
-        else:
-            remedy += f", or choose a --model that reads more.{model.why_limited}"
+    if not model.can_generate:
         raise AttnwhError(
-            f"Every input is too long, so no run would be stored. The limit is {limit:,} tokens, "
-            f"and the first ({first.origin}) has {tokens:,}. {remedy}"
+            f"{model.name} is not a causal language model, so it cannot --generate.{_decoder_hint(model, settings)}"
         )
-
-
-def are_few(sizes: Collection[int]) -> bool:
-    """Whether documents with these numbers of sequences are too few for good intervals."""
-    return _effective_documents(sizes) < ENOUGH_DOCUMENTS
-
-
-def _effective_documents(sizes: Collection[int]) -> float:
-    return sum(sizes) ** 2 / max(sum(size**2 for size in sizes), 1)
-
-
-def warn_of_few(sizes: Collection[int]) -> None:
-    if not are_few(sizes):
-        return
-    rest_on = counted_as(len(sizes), "document")
-    if len(set(sizes)) > 1:
-        rest_on += f" of unequal size, worth {math.floor(10 * _effective_documents(sizes)) / 10:g} equal ones"
-    effect = "so they are rough" if len(sizes) > 1 else "so they will be NULL"
-    remedy = " If the inputs are independent, --doc-column none makes each its own." * (sum(sizes) > len(sizes))
-    note(f"Warning: the standard errors rest on {rest_on}, {effect}.{remedy}")
-
-
-def _check_input(corpus: Corpus, tokenizer: Tokenizer, causal: bool, limit: int, stages: IngestSettings) -> None:
-    settings = stages
-    if (settings.generate or 0) >= limit:
+    if settings.generate >= model.token_limit:
         raise AttnwhError(
-            f"--generate {settings.generate} leaves no room for a text among {limit:,} tokens. "
+            f"--generate {settings.generate} leaves no room for a text among {model.token_limit:,} tokens. "
             "Generate fewer or, if the model reads more, raise --max-tokens."
         )
-    if not causal or stages.decodes:
+
+
+def _check_weights(model: Model, shape: ModelShape, settings: IngestSettings) -> None:
+    """Check what only the loaded weights show: the model's output head and its number type."""
+    if settings.answer_column and not model.predicts_tokens:
+        raise AttnwhError(
+            f"{model.name} is not a causal or masked language model. Leave out --answer-column."
+            + _decoder_hint(shape, settings)
+        )
+    if settings.answer_column and model.dtype != "float32":
+        note(f"Warning: {model.dtype} rounds the logits, and so the margins, by as much as 0.5. float32 does not.")
+    settings.check_dtype(model.dtype)
+
+
+def _check_input(corpus: Corpus, model: ModelShape, settings: IngestSettings) -> None:
+    if not model.causal or settings.decodes:
         settings.warn_unused(CAUSAL)
-    if causal or not stages.foil_column:
+    if model.causal or not settings.foil_column:
         settings.warn_unused(MASKED_FOILS)
-    if corpus.first_chat and not stages.decodes:
-        chat.require_template(corpus.first_chat, tokenizer.original)
-    if not settings.markers and (causal or not stages.answer_column):
-        markers.note_unused(corpus.texts(), tokenizer)
+    if corpus.first_chat and not settings.decodes:
+        chat.require_template(corpus.first_chat, model.tokenizer.original)
+    fills_masks = settings.answer_column and not model.causal  # and so reads [MASK] as a token in any case
+    if not settings.markers and not fills_masks:
+        markers.note_unused(corpus.texts(), model.tokenizer)
 
 
-def _check_targets(corpus: Corpus, has_decoder: bool, stages: IngestSettings) -> None:
-    found, settings = corpus.summary, stages
-    if not stages.decodes:
-        if has_decoder and found.pairs and (found.target_lang or "parallel" in found.formats or not stages.stack):
+def _check_targets(corpus: Corpus, model: ModelShape, settings: IngestSettings) -> None:
+    """Check that an encoder-decoder's decoder has a target, and warn if a target goes to its encoder instead."""
+    summary = corpus.summary
+    if not settings.decodes:
+        may_be_unintended = summary.target_lang or "parallel" in summary.formats or not settings.stack
+        if model.has_decoder and summary.pairs and may_be_unintended:
             note(
                 "Warning: the encoder reads both segments as one input, and nothing is translated. For a source and "
                 "its target, give --stack cross or --stack decoder; for the source alone, only its --text-column."
@@ -177,45 +165,96 @@ def _check_targets(corpus: Corpus, has_decoder: bool, stages: IngestSettings) ->
     if corpus.first_chat or corpus.has_questions:
         raise AttnwhError(
             f"{corpus.name} has {'chats' if corpus.first_chat else 'questions with their contexts'}, and "
-            f"--stack {stages.stack} needs a source and a target. Make the source with --template."
+            f"--stack {settings.stack} needs a source and a target. Make the source with --template."
         )
-    if not (found.pairs or settings.generate or stages.answer_column):
-        raise AttnwhError(f"--stack {stages.stack} needs a target. Give --target-column, or --generate N.")
+    if not (summary.pairs or settings.generate or settings.answer_column):
+        raise AttnwhError(f"--stack {settings.stack} needs a target. Give --target-column, or --generate N.")
 
 
-def language_codes(corpus: Corpus, tokenizer: Tokenizer, stages: IngestSettings) -> Codes:
-    """What a multilingual model is told. A detected language does not overrule the one saved with its tokenizer."""
-    named = corpus.named_languages(stages.only(AnnotatorSettings))
-    return codes_of(tokenizer, named.lang, named.target_lang, decodes=stages.decodes)
+def language_codes(corpus: Corpus, tokenizer: Tokenizer, settings: IngestSettings) -> Codes:
+    """Return the language codes for a multilingual model. A merely detected language does not change them."""
+    named = corpus.named_languages(settings.only(AnnotatorSettings))
+    return codes_of(tokenizer, named.lang, named.target_lang, decodes=settings.decodes)
 
 
-def _languages(corpus: Corpus, tokenizer: Tokenizer, stages: IngestSettings) -> Codes:
-    given, decodes = corpus.languages(stages.only(AnnotatorSettings)), stages.decodes
-    if decodes and corpus.annotator == "stanza" and not given.target_lang:
-        note(f"The targets are annotated as {given.lang} too. If they are in another language, give --target-lang.")
-    if (codes := language_codes(corpus, tokenizer, stages)).source:
-        target = f", and the target as {codes.target}" * decodes
-        note(
-            f"The model is given the text as {codes.source}{target}. For others, give --lang and --target-lang a code."
-        )
-        if not corpus.named_languages(stages.only(AnnotatorSettings)).lang:
-            found = identify_language(record.text[slice(*record.parts[0])] for record in corpus)
-            if found and not matching(found, [codes.source]):
-                note(f"Warning: the text seems to be in another language. If it is, give --lang {found}.")
-    elif LANGUAGE in corpus.unmet_needs(stages.for_corpus()):
-        stages.warn_unused(LANGUAGE)
-    return codes
+def _report_languages(corpus: Corpus, tokenizer: Tokenizer, settings: IngestSettings) -> None:
+    """Say which languages the annotator and the model assume, and warn if the text seems to be in another."""
+    annotator = settings.only(AnnotatorSettings)
+    assumed = corpus.languages(annotator)
+    if settings.decodes and corpus.annotator == "stanza" and not assumed.target_lang:
+        note(f"The targets are annotated as {assumed.lang} too. If they are in another language, give --target-lang.")
+    codes = language_codes(corpus, tokenizer, settings)
+    if not codes.source:
+        if LANGUAGE in corpus.unmet_needs(settings.for_corpus()):
+            settings.warn_unused(LANGUAGE)
+        return
+    target = f", and the target as {codes.target}" if settings.decodes else ""
+    note(f"The model is given the text as {codes.source}{target}. For other languages, give --lang and --target-lang.")
+    if not corpus.named_languages(annotator).lang:
+        found = identify_language(record.text[slice(*record.parts[0])] for record in corpus)
+        if found and not matching(found, [codes.source]):
+            note(f"Warning: the text seems to be in another language. If it is, give --lang {found}.")
 
 
-def _labels(corpus: Corpus, model: Model, label_map: str | None, is_demo: bool) -> dict[str, int]:
+def _match_labels(corpus: Corpus, model: Model, settings: IngestSettings) -> dict[str, int]:
+    """Return a classifier's id for each of the corpus's labels."""
     if corpus.has_questions and model.task != "qa" and not (model.classifies or model.scores):
         note(f"{model.name} has no question-answering head, so `predictions` will have no rows for this run.")
     if not model.classifies:
-        if label_map:
+        if settings.label_map:
             raise AttnwhError(f"{model.name} is not a single-label classifier. Leave out --label-map.")
         return {}
-    if is_demo and not label_map:  # its labels are no model's
+    if settings.corpus is None and not settings.label_map:  # no model was trained on the demo corpus's labels
         return {}
-    if not (found := corpus.summary).labels and label_map != "none":
+    summary = corpus.summary
+    if not summary.labels and settings.label_map != "none":
         note(f"{corpus.name} has no labels, so the classifier's predictions are not scored. See --label-column.")
-    return map_labels(found.labels, found.label_names, model.labels, label_map)
+    return map_labels(summary.labels, summary.label_names, model.labels, settings.label_map)
+
+
+# Early checks. They run before the corpus is annotated, which can take hours.
+
+
+def check_builtin_fits(settings: IngestSettings) -> None:
+    """Refuse a --length that is too long for the model. Call this before reading, which annotates such a corpus."""
+    is_reshaped = settings.template or settings.window or settings.unit not in (None, "document")
+    if settings.is_builtin and settings.length and not is_reshaped:
+        records = builtin.without_words(settings, settings)
+        _refuse_if_nothing_fits(records, settings, f"Lower --length from {settings.length:,}")
+
+
+def check_corpus_fits(settings: IngestSettings, corpus: Corpus) -> None:
+    """Refuse a corpus in which every input is too long for the model."""
+    if settings.dry_run or all(length > SHORT_TEXT for length, _, _ in corpus.sizes()):
+        truncating = "" if settings.answer_column else " or --too-long truncate"
+        _refuse_if_nothing_fits(corpus, settings, f"Shorten them with --window{truncating}")
+
+
+def _refuse_if_nothing_fits(records: Iterable[Record], settings: IngestSettings, remedy: str) -> None:
+    """Raise an error if every record is sure to be skipped as too long. In any doubt, encoding decides later."""
+    if settings.too_long == "truncate" and not settings.answer_column:  # a text with an answer is never truncated
+        return
+    outline = checkpoints.outline(settings.only(ModelSettings))
+    limit = _token_limit(outline, settings)
+    first = None
+    for record in records:
+        if record.skip:
+            continue
+        if not is_surely_too_long(record, outline.tokenizer, limit, settings):
+            return
+        first = first or record
+    if first is None:
+        return
+    tokens = sum(len(outline.tokenizer.split(first.text, part)) for part in first.parts)
+    if not outline.max_tokens or limit < outline.max_tokens:
+        remedy += ", or raise --max-tokens."
+    else:
+        remedy += f", or choose a --model that reads more.{outline.why_limited}"
+    raise AttnwhError(
+        f"Every input is too long, so no run would be stored. The limit is {limit:,} tokens, "
+        f"and the first ({first.origin}) has {tokens:,}. {remedy}"
+    )
+
+
+def _token_limit(outline: Outline, settings: IngestSettings) -> int:
+    return settings.max_tokens or usual_limit(outline.max_tokens, settings.chooses_rows)

@@ -6,7 +6,7 @@ import re
 import shlex
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -58,6 +58,26 @@ def current_id(run: Path) -> str | None:
 
 
 @dataclass(frozen=True)
+class IngestRecord:
+    """How one ingest was made: an item of `runs.ingests`. `runs.settings` and `runs.command` are derived from these."""
+
+    # The keywords of `Warehouse.ingest` that repeat it, without defaults. A model or corpus in memory is left out.
+    options: dict[str, Any]
+    inputs: int  # how many inputs its corpus had
+    corpus_hash: str
+    dtype: str  # the type that the model computed in, which the option `auto` does not say
+    annotator: str  # where its words came from: corpus, stanza or none
+    names_segments: bool  # whether its pairs were given the spans `first` and `second`
+    abstains: bool  # whether some of its questions have no answer
+    conventions: dict[str, Any]  # what shapes the model's input or output, but is not in an option or a hash
+    detected: dict[str, Any]  # the languages that were detected, as `lang` and `target_lang`
+    folder: str | None = None  # its working folder, relative to the catalog's, if that is known
+
+    def as_json(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if value is not None}
+
+
+@dataclass(frozen=True)
 class Run:
     """A published run's row of `runs`, as far as code needs it, and where its files are."""
 
@@ -84,7 +104,7 @@ class Run:
     sources: str
     stack: str
     source_hash: str | None
-    ingests: list[dict[str, Any]]
+    ingests: list[IngestRecord]  # the first ingest, and then each --append
     format: int
     buffer_hash: str | None
     code: str | None
@@ -248,13 +268,15 @@ class Folder:
             (row,) = stored.select(declared.names).cast(declared).to_pylist()
             if not all(map(is_id, [row.get("run_id"), *(row.get("earlier_ids") or [])])):
                 raise ValueError("its run_id is not one that attnwh gives")
-        except (ValueError, OSError, pa.ArrowException) as error:
+            for key in row.keys() & {"settings", "ingests"}:
+                row[key] = json.loads(row[key])
+            row = older_formats.upgrade_run(row)
+            row["ingests"] = [IngestRecord(**ingest) for ingest in row["ingests"]]
+        except (ValueError, TypeError, KeyError, OSError, pa.ArrowException) as error:
             raise AttnwhError(
                 f"Run {name!r} is damaged ({first_line(error)}). Restore it from a copy, or drop it."
             ) from None
-        for key in row.keys() & {"settings", "ingests"}:
-            row[key] = json.loads(row[key])
-        row = older_formats.upgrade_run(row) | {"name": name, "path": path, "span_files": span_files(path)}
+        row |= {"name": name, "path": path, "span_files": span_files(path)}
         return Run(**{key: row[key] for key in Run.__dataclass_fields__})
 
     def destination(self, path: str | os.PathLike[str]) -> Path:

@@ -6,7 +6,9 @@ formats lack is filled in here each time that they are read. Formats 2 to 5 were
 Which of their runs were computed wrongly is another question, which ingest/outdated.py answers.
 """
 
+import math
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -37,14 +39,18 @@ def upgrade_run(row: Row) -> Row:
         "config_hash": None,
         "sources": "all",
         "source_hash": None,
-        "ingests": [],
         "stack": "encoder",
         "buffer_hash": None,
         "code": _code_of_format_6(row),
         "earlier_ids": [],
         "earlier_inputs": [],
     }
-    return defaults | row
+    row = defaults | row
+    if row["format"] < FIRST_EXACT_FORMAT:
+        row["settings"] = typed_settings(row["settings"])
+    ingests = row.get("ingests") or [_ingest_of_format_1(row)]
+    row["ingests"] = [_upgrade_ingest(ingest, row, is_first=n == 0) for n, ingest in enumerate(ingests)]
+    return row
 
 
 def _code_of_format_6(row: Row) -> str | None:
@@ -64,6 +70,76 @@ def could_be_same_model(a: Mapping[str, str | None], b: Mapping[str, str | None]
 def corpus_names_match(a: str, b: str) -> bool:
     """Compare two runs' corpora by name, for format 1, which has no `source_hash`."""
     return Path(a) == Path(b)
+
+
+# How a run was made
+
+# The options whose recorded values may need converting, by the type that they have today.
+FLAGS = ("random_init", "pair", "no_bos", "no_attention")
+INTEGERS = ("seed", "max_tokens", "window", "sample", "limit", "generate", "top_k", "batch_size")
+FLOATS = ("min_weight", "epochs", "learning_rate", "validation_share", "filter_share")
+STRINGS = ("layers", "heads", "sheet", "filter_keep", *(f"{x}_column" for x in ("text", "pair", "label", "id", "doc")))
+
+
+def typed_settings(settings: Row) -> Row:
+    """Return the settings of an older run or fine-tuned model with the types that they have today.
+
+    Release 1.0 recorded each Python argument as it was given, such as "8" for a NumPy 8 and 0 for all layers. Both 1.0
+    and 2.0 also took values that are refused now. Each becomes the value that has the same effect.
+    """
+    typed = dict(settings)
+    for name, value in settings.items():
+        with suppress(TypeError, ValueError, OverflowError):  # a value that cannot be converted stays as it is
+            typed[name] = _typed_value(name, value)
+    return typed
+
+
+def _typed_value(name: str, value: Any) -> Any:
+    if name in FLAGS:
+        return bool(value)  # 1.0 took any text for True, even "no"
+    if name == "annotator":
+        return value or "none"
+    if name == "keep":
+        return list(value or [])
+    if name in INTEGERS:
+        return int(value)
+    if name in FLOATS:
+        return float(value)
+    if name in STRINGS:
+        return str(value) if value else None
+    if name == "min_words":  # which could be a fraction
+        return math.ceil(float(value))
+    if name == "max_words":
+        return math.floor(float(value))
+    return value
+
+
+def _ingest_of_format_1(run: Row) -> Row:
+    """Return what format 6 would have put in `runs.ingests`. Format 1 has no such column."""
+    options = {"model": run["model"], "revision": run["revision"]} | run["settings"]
+    if not run["corpus"].endswith(" in memory)"):
+        options["corpus"] = [] if run["corpus"] == "demo" else [run["corpus"]]
+    return {"options": options, "inputs": run["sequences"] + run["skipped"], "corpus_hash": run["corpus_hash"]}
+
+
+def _upgrade_ingest(ingest: Row, run: Row, is_first: bool) -> Row:
+    """Return an item of `runs.ingests` with every field of today's `IngestRecord`."""
+    if "dtype" in ingest:
+        return ingest
+    options = typed_settings(ingest["options"])
+    options = {name: value for name, value in options.items() if value or name == "corpus"}
+    if options.get("lang") == "en":  # the default at the time. Today's is to detect the language
+        del options["lang"]
+    if is_first and run["settings"].get("annotator") == "none":  # 2.0 left annotator=None out of the options
+        options["annotator"] = "none"
+    annotator = options.get("annotator", "stanza")
+    unrecorded = {"names_segments": False, "abstains": False, "conventions": {}, "detected": {}}
+    derived = {
+        "options": options,
+        "dtype": run["settings"]["dtype"],
+        "annotator": annotator if annotator == run["annotator"] else "corpus",
+    }
+    return unrecorded | ingest | derived
 
 
 # A model's hash

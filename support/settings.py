@@ -6,8 +6,8 @@ recorded value all come from that field. A command's class inherits from the cla
 
 import dataclasses
 import os
+import sys
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, TypeVar, dataclass_transform
@@ -159,18 +159,12 @@ def recorded(settings: Settings) -> dict[str, Any]:
 
 
 def differing(stored: dict[str, Any], wanted: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
-    """The stored settings that are not those now wanted. One that was not recorded had its default."""
+    """Return the stored value of each `wanted` option that was stored with another value.
+
+    An option that is missing from `stored` had its default. None, False, 0 and an empty list all mean "off".
+    """
     stored = defaults | stored
-    return {key: stored.get(key) for key in wanted if not _meant(stored.get(key), wanted[key], defaults.get(key))}
-
-
-def _meant(stored: Any, value: Any, default: Any) -> bool:
-    """Whether a stored setting had this value. Release 1.0 recorded them unconverted: 8 for "8", "no" for True."""
-    if stored is None:
-        return not value or value == default
-    with suppress(TypeError, ValueError):
-        stored = type(value)(stored) if isinstance(stored, str) or isinstance(value, str | bool) else stored
-    return stored == value or not (stored or value)
+    return {name: stored.get(name) for name, value in wanted.items() if (stored.get(name) or None) != (value or None)}
 
 
 class Seeded(Settings):
@@ -214,6 +208,11 @@ class WorkerSettings(Settings):
     def _check(self) -> None:
         if self.workers and self.scheduler:
             raise AttnwhError("A Dask scheduler has its own workers. Give --workers or --scheduler, not both.")
+        if (self.workers or 1) > 1 and getattr(sys.modules["__main__"], "__file__", None) == "<stdin>":
+            raise AttnwhError(
+                "--workers cannot be used in a script that is read from standard input, because each worker starts "
+                "by importing the script. Save the script to a file and run that, or leave out --workers."
+            )
 
     def check_can_load(self, model: object) -> None:
         """Refuse a model in memory if other processes would have to load it."""

@@ -13,6 +13,7 @@ from attnwh.ingest.encode.encoding import Encoded
 from attnwh.models.loading import checkpoints, tokenizers
 from attnwh.models.loading.messages import quiet
 from attnwh.models.settings import CheckpointSettings, LoadSettings, ModelSettings
+from attnwh.schema import older_formats
 from attnwh.support import AttnwhError, files, note, printable_lines
 from attnwh.support.settings import differing, recorded, recorded_defaults
 
@@ -83,7 +84,7 @@ def finetune(settings: FinetuneSettings) -> Finetuned:
 
 
 def _needs_training(output: Path, work: Path, wanted: dict[str, Any], defaults: dict[str, Any], anew: bool) -> bool:
-    done, begun = (files.read_json(p / RECORD)["identity"] if (p / RECORD).exists() else None for p in (output, work))
+    done, begun = _recorded_identity(output), _recorded_identity(work)
     if not anew and differing(done or begun or wanted, wanted, defaults):
         raise AttnwhError(
             f"{output} was trained from other weights, text or settings. Pass --replace, or choose another --output."
@@ -94,6 +95,13 @@ def _needs_training(output: Path, work: Path, wanted: dict[str, Any], defaults: 
     if done and not anew:
         note(f"{output} is trained already.")
     return anew or not done
+
+
+def _recorded_identity(folder: Path) -> dict[str, Any] | None:
+    """Return what a folder's model was trained from, or None if finetune has left no record there."""
+    if not (folder / RECORD).exists():
+        return None
+    return older_formats.typed_settings(files.read_json(folder / RECORD)["identity"])
 
 
 def _save(path: Path, validation: list[Encoded]) -> None:

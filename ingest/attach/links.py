@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from attnwh.ingest import recipe
 from attnwh.ingest.corpus.formats.input_file import InputFile
 from attnwh.ingest.settings import AnnotateSettings
 from attnwh.queries.session import Session
@@ -71,7 +70,7 @@ def attach_links(session: Session, settings: AnnotateSettings) -> Linked:
 
 def _lines(source: InputFile, run: Run) -> Iterator[tuple[int, str]]:
     """Each input's seq and line. There may be more lines only if --limit left out the inputs of those."""
-    options, inputs = [each["options"] for each in recipe.ingests_of(run)], run.sequences + run.skipped
+    options, inputs = [each.options for each in run.ingests], run.sequences + run.skipped
     if any(own.get("sample") for own in options):
         raise AttnwhError(f"Run {run.name!r} is a --sample, so no line can be matched to it. Ingest it with --limit.")
     lines = [line for _, line in source.lines()]

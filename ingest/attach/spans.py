@@ -49,7 +49,7 @@ def attach_spans(session: Session, settings: AnnotateSettings) -> Annotated:
     rows = [span.row(seq) for seq, given in found for span in given or []]
     if not (names := {row["name"] for row in rows}):
         raise AttnwhError(f"{settings.spans} has no spans for the sequences of run {run.name!r}. Check --spans.")
-    implied = {FIRST, SECOND} if run.ingests and all(each.get("names_segments") for each in run.ingests) else set()
+    implied = {FIRST, SECOND} if all(each.names_segments for each in run.ingests) else set()
     if taken := (names - implied) & {row["name"] for row in stored_spans(run, OF_INGEST)}:
         raise AttnwhError(f"Spans named {min(taken)!r} came with the corpus and cannot be replaced. Use another name.")
     outdated = outdated_results(session.folder)

@@ -1,6 +1,6 @@
 """Turns each layer's attention, as the model produces it, into a shard's rows of `attention`, `focus` and the rest."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 
@@ -21,7 +21,7 @@ from attnwh.models.batches import Batch
 from attnwh.models.network.network import Network
 from attnwh.models.tap.passes import Attention, AttentionCallback
 from attnwh.schema import Part, tables
-from attnwh.schema.heads import parse_layers
+from attnwh.schema.heads import Head, parse_layers
 from attnwh.schema.table import Table
 from attnwh.support import AttnwhError
 
@@ -31,17 +31,22 @@ UNROUNDED = StorageSettings(precision="float32")  # a user's --measure sees ever
 def attention_to_store(network: Network, settings: ExtractSettings) -> Raw:
     """The --kind of attention to store, set up with the heads that --layers, --heads and --mask leave."""
     wanted = set(network.named(settings.heads) if settings.heads else network.active) - network.removed
-    layers = parse_layers(settings.layers, network.anatomy.depth) if settings.layers else network.layers
+    return KINDS[settings.kind](network, heads_to_store(wanted, network.layers, network.anatomy.depth, settings))
+
+
+def heads_to_store(
+    wanted: Collection[Head], attending: Collection[int], depth: int, settings: ExtractSettings
+) -> dict[int, list[int]]:
+    """Return those of the `wanted` heads that lie in --layers, by layer. Rollout stores each layer as head 0."""
+    layers = parse_layers(settings.layers, depth) if settings.layers else attending
     by_layer = {layer: sorted(head for at, head in wanted if at == layer) for layer in layers}
     by_layer = {layer: heads for layer, heads in by_layer.items() if heads}
     if not by_layer:
         raise AttnwhError(
             "--layers, --heads and --mask together leave no head to store. Change or leave out one of them. "
-            f"The layers that attend are {', '.join(map(str, network.layers))}."
+            f"The layers that attend are {', '.join(map(str, attending))}."
         )
-    if settings.kind == "rollout":
-        by_layer = {layer: [0] for layer in by_layer}
-    return KINDS[settings.kind](network, by_layer)
+    return {layer: [0] for layer in by_layer} if settings.kind == "rollout" else by_layer
 
 
 class Extractor:

@@ -108,7 +108,7 @@ def test_what_is_appended_is_made_in_the_same_way(warehouse, tiny):
     for options, message in [
         ({"model": tiny("bert", seed=1)}, "has other weights"),
         ({"level": "token"}, "has --level word"),
-        ({"reset": "--no-attention"}, "has --no-attention True"),
+        ({"reset": "--no-attention"}, "has --no-attention, and"),
         ({"replace": True}, "Leave one out"),
         ({"run": "aa"}, "Did you mean 'a'"),
     ]:

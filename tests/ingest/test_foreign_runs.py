@@ -14,7 +14,17 @@ from attnwh.analysis.runs import ReplaySettings, replay
 from attnwh.ingest.settings import IngestSettings
 
 COUNTED = "SELECT layer, head, seq, max({}) AS mine FROM focus GROUP BY ALL"
-NOT_TAKEN_OVER = {
+COPIED = {
+    *("model", "revision", "dtype", "random_init", "seed", "stack", "mask"),
+    *("corpus", "input_format", "encoding", "sheet", "no_header", "unit", "window", "length", "template", "as_chat"),
+    *("text_column", "pair_column", "target_column", "label_column", "id_column", "doc_column"),
+    *("answer_column", "foil_column", "no_space", "answer_ids", "unequal_answers", "label_map"),
+    *("pair", "min_words", "max_words", "sample", "limit", "annotator", "keep", "lang", "target_lang"),
+    *("max_tokens", "feed", "level", "too_long", "no_bos", "date", "markers", "prefix", "generate"),
+    *("from_span", "from_last", "pool", "kind", "layers", "heads", "measure"),
+    *("no_attention", "min_weight", "top_k", "precision"),
+}
+NOT_COPIED = {
     *("run", "replace", "append", "like", "reset", "dry_run", "trust_remote_code", "stanza_dir", "tokenizer"),
     *("device", "device_map", "batch_tokens", "workers", "scheduler"),
 }
@@ -39,24 +49,25 @@ def store_options(warehouse, *changes, **columns):
     """Make the run `theirs` seem to have had an ingest for each of these changes to its options."""
     run = warehouse._folder.run("theirs")
     (first,) = run.ingests
-    ingests = [first | {"options": first["options"] | change} for change in changes]
+    ingests = [first.as_json() | {"options": first.options | change} for change in changes]
     change_run_row(run, ingests=json.dumps(ingests), **columns)
 
 
-def test_each_option_of_ingest_is_either_taken_over_or_not():
-    assert sorted([*like.TAKEN_OVER, *NOT_TAKEN_OVER]) == sorted(IngestSettings.__pydantic_fields__)
+def test_each_option_of_ingest_is_known_to_be_safe_to_copy_or_is_not_copied():
+    assert like.COPIED == COPIED
+    assert sorted([*COPIED, *NOT_COPIED]) == sorted(IngestSettings.__pydantic_fields__)
 
 
 def test_like_overwrites_no_run_that_the_stored_options_name(warehouse, capfd):
     store_options(warehouse, {"run": "mine", "replace": True})
     warehouse.ingest(like="theirs")
     assert tuples(warehouse, "SELECT run, sequences FROM runs ORDER BY 1") == [("bert", 2), ("mine", 3), ("theirs", 2)]
-    assert "Never taken over from a run: --run, --replace." in capfd.readouterr().err
+    assert "never copied from a run: --run, --replace." in capfd.readouterr().err
 
 
 @pytest.mark.parametrize("given", [{"like": "theirs"}, {"append": True, "run": "theirs"}])
 def test_no_other_stored_option_is_taken_over(warehouse, given):
-    store_options(warehouse, dict.fromkeys(NOT_TAKEN_OVER, "stored"))
+    store_options(warehouse, dict.fromkeys(NOT_COPIED, "stored"))
     (options,) = like.completed(warehouse._folder, given)
     assert "model" in options
     assert "stored" not in options.values()

@@ -59,6 +59,22 @@ def test_a_dry_run_gives_the_estimate_without_weights(warehouse, tiny, tmp_path,
     assert estimate in capfd.readouterr().err
 
 
+@pytest.mark.parametrize("dry_run", [False, True])
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"generate": 2}, "cannot --generate"),
+        ({"kind": "rollout", "from_last": 1}, "needs whole matrices"),
+        ({"layers": "1", "heads": "2-1"}, "leave no head"),
+        ({"from_span": "absent"}, "no span of that name"),
+    ],
+)
+def test_a_dry_run_refuses_what_an_ingest_refuses(warehouse, tiny, options, message, dry_run):
+    with pytest.raises(AttnwhError, match=message):
+        warehouse.ingest(tiny("bert"), limit=1, dry_run=dry_run, **options)
+    assert not warehouse.path.exists()
+
+
 def test_the_names_of_classes_are_stored_drawn_and_matched_with_a_classifiers(warehouse, tiny, capfd):
     def classifier(*names):
         return tiny("bert", transformers.AutoModelForSequenceClassification, id2label=tuple(enumerate(names)))

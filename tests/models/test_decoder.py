@@ -238,7 +238,7 @@ def test_an_encoder_that_is_given_a_pair_says_that_it_translates_nothing(warehou
     ("family", "options", "message"),
     [
         ("t5", {"target_column": None}, "needs a target. Give --target-column, or --generate"),
-        ("t5", {"stack": None}, "A target is for --stack decoder or cross"),
+        ("t5", {"stack": None}, "--target-column needs --stack decoder or cross"),
         ("t5", {"stack": None, "target_column": None, "generate": 2}, "For its decoder, give --stack"),
         ("t5", {"kind": "rollout"}, "square matrices"),
         ("t5", {"target_column": None, "as_chat": True}, "has chats"),

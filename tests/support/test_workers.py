@@ -51,3 +51,10 @@ def test_workers_end_with_a_parent_that_is_killed():
         assert int(parent.stdout.readline()) != parent.pid
         parent.kill()
         assert parent.communicate(timeout=60)[0] == b""  # the output ends once the worker, which shares it, has gone
+
+
+def test_a_script_on_standard_input_is_told_that_it_cannot_have_workers():
+    script = "import attnwh\nif __name__ == '__main__':\n    attnwh.open().ingest('m', workers=2)\n"
+    result = subprocess.run([sys.executable, "-"], input=script, capture_output=True, text=True)
+    assert "read from standard input" in result.stderr.splitlines()[-1]
+    assert "Save the script to a file" in result.stderr.splitlines()[-1]
