@@ -94,7 +94,7 @@ def test_matrix(shared, known):
 def test_every_method_is_documented_with_its_options():
     assert all(method.__doc__ for name, method in vars(Warehouse).items() if not name.startswith("_"))
     assert "no_attention" in inspect.signature(Warehouse.ingest).parameters
-    assert "no_attention: Store no weights" in Warehouse.ingest.__doc__
+    assert "no_attention: Do not store the weights" in Warehouse.ingest.__doc__
 
 
 @pytest.mark.real

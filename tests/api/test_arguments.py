@@ -21,11 +21,11 @@ def settings_of(warehouse):
     return json.loads(value(warehouse, "SELECT settings FROM runs"))
 
 
-@pytest.mark.parametrize("no", ["no", "false", "0", 0, None, np.False_])
-def test_no_does_not_replace(warehouse, tiny, no):
+def test_no_does_not_replace(warehouse, tiny):
     warehouse.ingest(tiny("bert"), limit=1)
-    with pytest.raises(AttnwhError, match="--replace"):
-        warehouse.ingest(tiny("bert"), limit=2, replace=no)
+    for no in ("no", "false", "0", 0, None, np.False_):
+        with pytest.raises(AttnwhError, match="--replace"):
+            warehouse.ingest(tiny("bert"), limit=2, replace=no)
     assert warehouse.ingest(tiny("bert"), limit=2, replace="yes").sequences == 2
 
 

@@ -13,6 +13,7 @@ from prompt_toolkit.application import create_app_session
 from prompt_toolkit.input import create_pipe_input
 from prompt_toolkit.output import DummyOutput
 
+import attnwh
 from attnwh.cli import shell
 
 MIXED = """SELECT 'a,"b"' || chr(10) || 'é' AS text, '' AS empty, NULL AS nothing, sum(i) AS total, 0.1::FLOAT AS x,
@@ -86,6 +87,17 @@ def test_the_shell_goes_on_after_an_error_and_keeps_history(shared, capfd, monke
     assert "FROM nowhere;" in (tmp_path / ".attnwh_history").read_text()
 
 
+@pytest.fixture(scope="module")
+def workplace(tmp_path_factory, tiny):
+    """A folder with a warehouse and some files, none of which a mistake may change."""
+    folder = tmp_path_factory.mktemp("workplace")
+    with attnwh.open(folder / "warehouse.duckdb") as warehouse:
+        warehouse.ingest(tiny("bert"), limit=1)
+    (folder / "bad.conllu").write_text(conllu("a b") + "1\tc\n")
+    (folder / "kept.csv").write_text("kept")
+    return folder
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -118,15 +130,13 @@ def test_the_shell_goes_on_after_an_error_and_keeps_history(shared, capfd, monke
         (["drop", "nothing"], "attnwh ls"),
     ],
 )
-def test_a_mistake_gets_one_message_and_changes_nothing(cli, warehouse, tiny, tmp_path, arguments, message):
-    warehouse.ingest(tiny("bert"), limit=1)
-    (tmp_path / "bad.conllu").write_text(conllu("a b") + "1\tc\n")
-    (tmp_path / "kept.csv").write_text("kept")
-    before = files_of(tmp_path)
+def test_a_mistake_gets_one_message_and_changes_nothing(cli, workplace, tiny, monkeypatch, arguments, message):
+    monkeypatch.chdir(workplace)
+    before = files_of(workplace)
     result = cli(*(tiny("bert") if argument == "TINY" else argument for argument in arguments))
     assert (result.code, result.out) == (1, "")
     assert message in result.err
-    assert files_of(tmp_path) == before
+    assert files_of(workplace) == before
 
 
 def test_duckdb_draws_no_progress_bar_among_the_results(shared):

@@ -43,12 +43,18 @@ def test_ctrl_c_ends_a_query(shared, arguments):
     interrupted([*COMMAND, "sql", "--db", shared.path, query, *arguments[1:]], Path("started").exists)
 
 
-@pytest.mark.parametrize(("output", "written"), [("e.duckdb", ".*/new.duckdb"), ("e", ".*/*.parquet")])
-def test_ctrl_c_ends_an_export(tmp_path_factory, tiny, output, written):
+@pytest.fixture(scope="module")
+def endless(tmp_path_factory, tiny):
+    """The catalog of a warehouse whose view `endless` can never be exported in full."""
     with attnwh.open(tmp_path_factory.mktemp("endless") / "w.duckdb") as warehouse:
         warehouse.ingest(tiny("bert"), limit=1)
         warehouse.sql("CREATE VIEW endless AS FROM range(100000000000000)")
-    command = [*COMMAND, "export", "--db", warehouse.path, "--relation", "endless", "-o", output]
+    return warehouse.path
+
+
+@pytest.mark.parametrize(("output", "written"), [("e.duckdb", ".*/new.duckdb"), ("e", ".*/*.parquet")])
+def test_ctrl_c_ends_an_export(endless, output, written):
+    command = [*COMMAND, "export", "--db", endless, "--relation", "endless", "-o", output]
     interrupted(command, lambda: any(Path().glob(written)))
 
 

@@ -12,14 +12,24 @@ from helpers import files_of, value
 from attnwh import AttnwhError
 
 
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    """The data folder with all of release 2.0's runs. Each test copies the runs that it needs."""
+    folder = tmp_path_factory.mktemp("affected")
+    with tarfile.open(affected.ARCHIVE) as archive:
+        archive.extractall(folder, filter="data")
+    return folder / "warehouse.duckdb.data"
+
+
 @pytest.fixture
-def repeat(warehouse, tmp_path):
+def repeat(warehouse, stored, tmp_path):
     """`repeat(run, make)` puts that run of 2.0's into the warehouse, and gives a function that ingests it again."""
 
     def unpack(run, make):
-        with tarfile.open(affected.ARCHIVE) as archive:
-            folders = ("format.json", "run=~", f"run={run}")
-            archive.extractall(tmp_path, [m for m in archive if set(m.name.split("/")) & set(folders)], filter="data")
+        data = tmp_path / stored.name
+        for name in ("run=~", f"run={run}"):
+            shutil.copytree(stored / name, data / name, dirs_exist_ok=True)
+        shutil.copy(stored / "format.json", data)
         model, options = make()
         return lambda **changes: warehouse.ingest(model, run=run, **affected.SMALL | options | changes)
 

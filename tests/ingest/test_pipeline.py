@@ -1,6 +1,7 @@
 """What an ingest stores, and when it declines to."""
 
 import shutil
+from functools import cache
 
 import numpy as np
 import pytest
@@ -15,6 +16,8 @@ from attnwh.ingest import sizes
 from attnwh.ingest.corpus.reading import DEMO
 from attnwh.ingest.corpus.records import Record
 
+reference_sentences = cache(reference.sentences)  # which does not depend on the size of a batch
+
 
 @pytest.mark.parametrize("family", ["bert", "distilbert", "roberta", "gpt2", "llama"])
 @pytest.mark.parametrize(("feed", "batch_tokens"), [("text", 1), ("text", 4000), ("words", 150)])
@@ -22,7 +25,7 @@ def test_weights_match_transformers_whatever_the_batch(warehouse, tiny, monkeypa
     monkeypatch.setattr(sizes, "SHARD_RECORDS", 13)
     warehouse.ingest(tiny(family), limit=30, feed=feed, batch_tokens=batch_tokens, precision="float32")
     stored = stored_matrices(warehouse, family)
-    for s in reference.sentences(tiny(family), DEMO, feed, 30):
+    for s in reference_sentences(tiny(family), DEMO, feed, 30):
         found = stored[s.seq]
         assert (np.isnan(found) == (s.uniform == 0)).all()  # exactly the masked cells are not stored
         np.testing.assert_allclose(np.nan_to_num(found), s.a, atol=2e-5)

@@ -8,6 +8,7 @@ import reference
 from corpora import jsonl
 from helpers import assert_rows, tuples, value
 
+import attnwh
 from attnwh import AttnwhError
 from attnwh.ingest.corpus.reading import DEMO
 
@@ -76,6 +77,16 @@ def test_a_pairs_segments_are_spans_until_others_take_their_names(warehouse, tin
         warehouse.annotate("b", jsonl("s.jsonl", {"seq": 0, "name": "first", "text": "aa"}))
 
 
+@pytest.fixture(scope="module")
+def one_text(tmp_path_factory, tiny):
+    """A warehouse that only refused spans are attached to."""
+    with attnwh.open(tmp_path_factory.mktemp("one-text") / "warehouse.duckdb") as opened:
+        opened.ingest(
+            tiny("bert"), corpus=[{"text": "aa bb aa", "spans": [{"name": "x", "text": "bb"}]}], annotator="none"
+        )
+        yield opened
+
+
 @pytest.mark.parametrize(
     ("span", "message"),
     [
@@ -89,11 +100,10 @@ def test_a_pairs_segments_are_spans_until_others_take_their_names(warehouse, tin
         ({"text": "bb", "name": None}, "no name"),
     ],
 )
-def test_a_bad_span_names_its_row(warehouse, tiny, span, message):
+def test_a_bad_span_names_its_row(warehouse, one_text, tiny, span, message):
     good, bad = {"name": "x", "text": "bb"}, {"name": "x"} | span
     rows = [{"text": "aa bb aa", "spans": [span]} for span in (good, bad)]
     with pytest.raises(AttnwhError, match=f"c.jsonl, line 2: .*{message}"):
         warehouse.ingest(tiny("bert"), corpus=jsonl("c.jsonl", *rows), annotator="none")
-    warehouse.ingest(tiny("bert"), corpus=jsonl("c.jsonl", rows[0]), annotator="none")
     with pytest.raises(AttnwhError, match=f"s.jsonl, line 2: .*{message}"):
-        warehouse.annotate("bert", jsonl("s.jsonl", good | {"seq": 0}, bad | {"seq": 0}))
+        one_text.annotate("bert", jsonl("s.jsonl", good | {"seq": 0}, bad | {"seq": 0}))
