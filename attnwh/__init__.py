@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from attnwh.warehouse import Warehouse, open
 
     __version__: str
-else:  # Imported when first used, so that the command can see to Ctrl-C before any library is loaded.
+else:  # Imported when first used, so that the command can set up Ctrl-C before any library is loaded.
 
     def __getattr__(name: str) -> object:
         if name == "__version__":

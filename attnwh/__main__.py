@@ -1,7 +1,7 @@
 """The process around a command: its standard streams, and Ctrl-C.
 
-Ctrl-C raises KeyboardInterrupt, so that a command tidies up as it unwinds. But Python raises it only between two calls
-into a library, and a library may swallow it. So a command that has not ended after a moment is cut short.
+Ctrl-C raises KeyboardInterrupt, so that a command cleans up as it unwinds. But Python cannot raise it during a call
+into a library, and a library may swallow it. So a command that has not ended shortly after Ctrl-C is stopped by force.
 """
 
 import atexit
@@ -17,17 +17,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-INTERRUPTED = 130
-GRACE = 1.2  # seconds
+INTERRUPTED = 130  # the exit status after Ctrl-C
+GRACE_SECONDS = 1.2  # how long a command has to end by itself after Ctrl-C
 
 
 def main() -> None:
-    # A closed stream is an empty one. Otherwise its descriptor would go to the next file that is opened.
-    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
-        if getattr(sys, name) is None:
-            setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115
-    if heeds := signal.getsignal(signal.SIGINT) is signal.default_int_handler:  # a background job does not
-        signal.signal(signal.SIGINT, lambda *_: os._exit(INTERRUPTED))  # while there is nothing to tidy
+    _replace_closed_streams()
+    handles_ctrl_c = signal.getsignal(signal.SIGINT) is signal.default_int_handler  # a background job ignores it
+    if handles_ctrl_c:
+        signal.signal(signal.SIGINT, lambda *_: os._exit(INTERRUPTED))  # during the imports, nothing needs cleaning up
     # The libraries make a million objects that live to the end. Looking for garbage among them costs seconds.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
@@ -35,24 +33,27 @@ def main() -> None:
     from attnwh import cli
     from attnwh.support import files
 
-    def leave() -> NoReturn:
+    def exit_by_force() -> NoReturn:
         for path in list(files.PROVISIONAL):
             files.remove(path)
         os._exit(INTERRUPTED)  # Python's own exit would wait for the libraries' threads, or abort in them
 
-    def watch() -> None:
-        if bytes([signal.SIGINT]) in iter(lambda: alarm.recv(1), b""):  # Python writes each signal's number at once
+    def watch_for_ctrl_c() -> None:
+        # Python writes each signal's number to the socket at once, even while a library has the main thread.
+        if bytes([signal.SIGINT]) in iter(lambda: receiver.recv(1), b""):
             pressed.set()
-            time.sleep(GRACE)
-            leave()
+            time.sleep(GRACE_SECONDS)
+            exit_by_force()
 
-    pressed, (alarm, bell) = threading.Event(), socket.socketpair()
-    if heeds:
-        bell.setblocking(False)
-        threading.Thread(target=watch, daemon=True).start()
-        signal.set_wakeup_fd(bell.fileno())
+    pressed = threading.Event()
+    receiver, sender = socket.socketpair()
+    if handles_ctrl_c:
+        sender.setblocking(False)
+        threading.Thread(target=watch_for_ctrl_c, daemon=True).start()
+        signal.set_wakeup_fd(sender.fileno())
         signal.signal(signal.SIGINT, signal.default_int_handler)
-    with suppress(OSError):  # whatever needs it will say that there is no room
+    # All temporary files go into one folder, so that they can be removed together.
+    with suppress(OSError):  # if the disk is full, the code that needs a temporary file will say so
         tempfile.tempdir = tempfile.mkdtemp(prefix="attnwh-")
         files.PROVISIONAL.add(Path(tempfile.tempdir))
         atexit.register(files.remove, Path(tempfile.tempdir))
@@ -60,8 +61,15 @@ def main() -> None:
         cli.main()
     finally:
         if pressed.wait(0.01):
-            leave()
+            exit_by_force()
         signal.set_wakeup_fd(-1)
+
+
+def _replace_closed_streams() -> None:
+    """Open the null device for each closed standard stream. Otherwise the next file would get its descriptor."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
-"""A command whose run is dropped or replaced while it works ends with a message that says so.
+"""Reporting that a command's run was dropped or replaced while the command was working.
 
-Its queries then find no rows, or those of another run, and anything may fail in any way. So the cause is looked for
-here, once, and not wherever a run is read.
+The command's queries then find no rows, or another run's, and could fail in any way. So the cause is checked for here,
+once, instead of everywhere that a run is read.
 """
 
 from collections.abc import Callable, Collection, Iterator
@@ -25,7 +25,7 @@ Returned = TypeVar("Returned")
 
 
 def reads_runs(method: Callable[[Self, Given], Returned]) -> Callable[[Self, Given], Returned]:
-    """Watch the runs that a method's settings name or, if they name none, all."""
+    """Apply `watching` to a method, for the runs that its settings name."""
 
     @wraps(method)
     def watched(self: Self, given: Given) -> Returned:
@@ -41,6 +41,10 @@ def reads_runs(method: Callable[[Self, Given], Returned]) -> Callable[[Self, Giv
 
 @contextmanager
 def watching(folder: Folder, names: Collection[str]) -> Iterator[None]:
+    """Raise `RunChanged` if one of these runs changes during the block. With no `names`, all runs are watched.
+
+    An append is reported only if the block fails, because it is then the likely cause.
+    """
     before = {name: current_id(folder.run_path(name)) for name in folder.run_names() if name in names or not names}
     try:
         yield

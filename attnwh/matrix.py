@@ -28,11 +28,10 @@ def matrix(session: Session, run: str, seq: int) -> Matrix:
     if not words:
         raise AttnwhError(f"Run {run!r} has no seq {seq}. The tables `sequences` and `skipped` list its inputs.")
     (model,) = session.rows("SELECT layers, heads, kind FROM runs WHERE run = ?", [run])
-    heads = list(
-        product(range(1, model["layers"] + 1), [0] if model["kind"] == "rollout" else range(1, model["heads"] + 1))
-    )
+    head_numbers = [0] if model["kind"] == "rollout" else range(1, model["heads"] + 1)
+    heads = list(product(range(1, model["layers"] + 1), head_numbers))
     found = weights.matrices(session, run, seq, heads, len(words))
-    for head in stored:  # what such a head lacks, a causal mask hides
+    for head in stored:  # these are stored whole, so any missing cell is hidden by the causal mask
         np.nan_to_num(found[heads.index(head)], copy=False)
     found[:, np.logical_not(is_row)] = np.nan
     return Matrix(found.reshape(model["layers"], -1, len(words), len(words)), words)

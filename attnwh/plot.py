@@ -29,7 +29,7 @@ class Plot(Figure):
     path: Path | None = field(default=None, init=False)  # where it was last saved
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write it as SVG, PNG, PDF or a page that works offline, by the file's ending."""
+        """Write the figure as SVG, PNG, PDF or an HTML page that works offline. The file's ending decides which."""
         content = self._rendered(format_of(path))
         with self._folder.output(path) as file:
             file.write_bytes(content)
@@ -42,12 +42,12 @@ class Plot(Figure):
         svg = vl_convert.vegalite_to_svg(self.spec(), allowed_base_urls=[]).encode()
         if format == ".svg":
             return svg
-        # In a process of its own, because it holds Python's lock for seconds, and Ctrl-C would have to wait.
+        # Convert in another process. The conversion holds the GIL for seconds, which would delay Ctrl-C.
         script = CONVERT.format(FROM_SVG[format])
         done = subprocess.run([sys.executable, "-P", "-c", script], input=svg, capture_output=True, check=False)
         if done.returncode:
             cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-            raise AttnwhError(f"The figure could not be made a {format} file ({cause}). Save it as .svg.")
+            raise AttnwhError(f"The figure could not be converted to {format} ({cause}). Save it as .svg.")
         return done.stdout
 
     def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> dict[str, str]:
@@ -63,7 +63,7 @@ class Plot(Figure):
 
 
 def plot(session: Session, settings: PlotSettings) -> Plot | str:
-    """Draw the figure that the settings ask for, and save it if they name a file. Without one, list the figures."""
+    """Draw the figure that the settings ask for, and save it if they name a file. With no figure, list them all."""
     choosing.check(settings)
     if not (settings.name or settings.sql):
         return choosing.listing()
@@ -77,6 +77,7 @@ def plot(session: Session, settings: PlotSettings) -> Plot | str:
 
 
 def format_of(path: str | os.PathLike[str]) -> str:
-    if (format := Path(path).suffix.lower()) not in FORMATS:
+    format = Path(path).suffix.lower()
+    if format not in FORMATS:
         raise AttnwhError(f"The ending of {path} names no format for a figure. Give -o one of {', '.join(FORMATS)}.")
     return format

@@ -1,4 +1,4 @@
-"""The answer to a query."""
+"""What `Warehouse.sql` returns: the rows of a query."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     import pandas as pd
     import polars as pl
 
-SHOWN = 20
+SHOWN = 20  # how many rows `repr` shows
 
 
 @dataclass(frozen=True, repr=False)
@@ -24,26 +24,26 @@ class Result:
     _types: list[str]
 
     def arrow(self) -> pa.Table:
-        """As an Arrow table. DuckDB's sums of integers, which it gives as decimals, are integers."""
+        """Return the rows as an Arrow table. Sums of integers are 64-bit integers if they fit, and not decimals."""
         columns = [
-            _narrowed(column) if kind == "HUGEINT" else column
+            _as_int64_if_possible(column) if kind == "HUGEINT" else column
             for column, kind in zip(self._table.columns, self._types, strict=True)
         ]
         return pa.table(columns, names=formats.distinct(self._table.column_names))
 
     def pl(self) -> "pl.DataFrame":
-        """As a Polars data frame."""
+        """Return the rows as a Polars data frame."""
         import polars as pl
 
         return pl.DataFrame(self.arrow())
 
     def df(self) -> "pd.DataFrame":
-        """As a pandas data frame."""
+        """Return the rows as a pandas data frame."""
         frame: pd.DataFrame = self.arrow().to_pandas()
         return frame
 
     def rows(self) -> list[dict[str, Any]]:
-        """As one dictionary per row."""
+        """Return one dictionary for each row."""
         return list(self.arrow().to_pylist())
 
     def _repr_html_(self) -> str | None:
@@ -63,7 +63,7 @@ class Result:
         return "".join(formats.table(Stream(rows.schema, self._types, iter(rows.to_batches())))).rstrip()
 
 
-def _narrowed(column: pa.ChunkedArray) -> pa.ChunkedArray:
+def _as_int64_if_possible(column: pa.ChunkedArray) -> pa.ChunkedArray:
     with suppress(pa.ArrowInvalid):
         return column.cast(pa.int64())
     return column

@@ -31,21 +31,21 @@ COMPARISONS = {
     "GtEq": operator.ge,
 }
 CONNECTIVES = {"And": operator.and_, "LogicalAnd": operator.and_, "Or": operator.or_, "LogicalOr": operator.or_}
-OPENING = threading.Lock()  # Polars starts a query's sources on several threads, and they share a session
+OPEN_LOCK = threading.Lock()  # Polars starts a query's sources on several threads, and they share a session
 
 
 def scan(open_relation: Callable[[], duckdb.DuckDBPyRelation]) -> pl.LazyFrame:
-    """A frame over a relation. Each reading opens it again, because a connection streams one result at a time."""
+    """Return a LazyFrame over a relation. Each read opens it anew, as a connection streams one result at a time."""
 
     def opened() -> duckdb.DuckDBPyRelation:
-        with OPENING:
+        with OPEN_LOCK:
             return open_relation()
 
     def read(
         columns: list[str] | None, predicate: pl.Expr | None, limit: int | None, batch_rows: int | None
     ) -> Iterator[pl.DataFrame]:
         relation, filters = opened(), _filters(predicate)
-        if limit is not None:  # which counts the rows before the filter
+        if limit is not None:  # Polars means this limit to apply before the filter
             relation = relation.limit(limit)
         types = dict(zip(relation.columns, map(str, relation.types), strict=True))
         for each in filters:
@@ -68,7 +68,7 @@ def _node(expression: pl.Expr) -> Node:
 
 
 def _filters(predicate: pl.Expr | None) -> list[pl.Expr]:
-    """The conditions that a predicate joins with `&`."""
+    """Split a predicate into the conditions that it joins with `&`."""
     if predicate is None:
         return []
     match _node(predicate):
@@ -80,7 +80,7 @@ def _filters(predicate: pl.Expr | None) -> list[pl.Expr]:
 
 
 def _condition(node: Node, types: dict[str, str]) -> duckdb.Expression | None:
-    """The condition in DuckDB, if it is true, false and NULL for the same rows there."""
+    """Translate a condition for DuckDB. Return None unless it is true, false and NULL for the same rows there."""
     match node:
         case {"BinaryExpr": {"left": left, "op": op, "right": right}} if op in CONNECTIVES:
             sides = [_condition(left, types), _condition(right, types)]
@@ -112,7 +112,7 @@ def _comparison(left: Node, op: str, right: Node, types: dict[str, str]) -> duck
 
 
 def _membership(value: Node, among: Node, types: dict[str, str]) -> duckdb.Expression | None:
-    """`is_in` as IN, which differs from it on an empty list and on one with a NULL."""
+    """Translate `is_in` to IN, except for an empty list or one with a NULL, on which the two differ."""
     column, kind = _column(value, types)
     items = _constant(among)
     if column is None or not isinstance(items, list) or set(map(type, items)) != {kind}:
@@ -121,7 +121,7 @@ def _membership(value: Node, among: Node, types: dict[str, str]) -> duckdb.Expre
 
 
 def _column(node: Node, types: dict[str, str]) -> tuple[duckdb.Expression | None, type | None]:
-    """A column of integers or text, with the type of the constants that it may be compared with."""
+    """Translate a column of integers or text, and return the type of the constants that it may be compared with."""
     match node:
         case {"Column": name} | {"Cast": {"expr": {"Column": name}, "dtype": {"Literal": "Int64"}}} if (
             types.get(name) in FIT_INT64
@@ -133,7 +133,7 @@ def _column(node: Node, types: dict[str, str]) -> tuple[duckdb.Expression | None
 
 
 def _constant(node: Node) -> Any:
-    """The value of an integer, a text or a list. None for anything else."""
+    """Return the value of a literal integer, string or list, or None for any other expression."""
     match node:
         case {"Literal": {"Dyn": {"Int": value}}}:
             return value

@@ -1,1 +1,1 @@
-"""From a corpus and a model to a published run."""
+"""Ingesting: running a model over a corpus, and publishing its attention as a run."""

@@ -1,9 +1,9 @@
 """`ingest --measure`: a user's query, run on each shard while its weights exist.
 
-A shard is an accident of size. So a query must give a sequence the same numbers whichever others stand beside it, and
-that is tried: first on three made-up sequences, before any model is loaded, and then on every shard.
+Where a shard ends is arbitrary, so a query must give a sequence the same numbers whichever others are in its shard.
+That is checked on three made-up sequences before any model is loaded, and then again on every shard.
 
-A query may come from a stored run, and so from someone else. It can only read, and only the shard.
+A query may come from a stored run, and so from someone else. It is allowed to read the shard and nothing else.
 """
 
 import glob
@@ -32,18 +32,20 @@ from attnwh.support import AttnwhError, files
 
 TABLES, VIEWS = (ATTENTION, FOCUS, WORDS, SEQUENCES, SPANS), ("edges", "span_words")
 KEYS = ("layer", "head", "seq")
-QUERY = re.compile(r"\s*(--|/\*|\(|(select|with|from)\s)", re.IGNORECASE)  # how one begins, unlike a file's name
+QUERY = re.compile(r"\s*(--|/\*|\(|(select|with|from)\s)", re.IGNORECASE)  # tells a query from a file's name
 NUMBER = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(.*\)|BOOLEAN")
-SHAPE = "Write it like: SELECT layer, head, seq, avg(weight) AS name FROM edges GROUP BY ALL"
+EXAMPLE = "Write it like: SELECT layer, head, seq, avg(weight) AS name FROM edges GROUP BY ALL"
 TRIAL_WORDS = [
     ("[CLS]", None, None, "cls"),
     *(word.split("/") for word in ["A/DET/det", "gull/NOUN/nsubj", "ate/VERB/root", "fish/NOUN/obj", "./PUNCT/punct"]),
     ("[SEP]", None, None, "sep"),
 ]
-STRAYS = """
+# The first head and sequence that has several rows, or that is not in the shard.
+UNEXPECTED_ROWS = """
     SELECT layer, head, seq, count(*) AS rows
     FROM found LEFT JOIN (SELECT DISTINCT layer, head, seq, true AS known FROM focus) USING (layer, head, seq)
     GROUP BY layer, head, seq, known HAVING rows > 1 OR known IS NULL ORDER BY layer, head, seq LIMIT 1"""
+# Gives a row if the chosen sequence has other numbers alone than together with the rest of its shard.
 CHANGED = """
     SELECT 1 FROM (FROM found WHERE seq = getvariable('chosen')) AS together FULL JOIN alone USING (layer, head, seq)
     WHERE together.seq IS NULL OR alone.seq IS NULL OR list_bool_or([
@@ -54,7 +56,7 @@ CHANGED = """
 
 @dataclass(frozen=True)
 class Measure:
-    origin: str  # for messages
+    origin: str  # the file's name or the start of the query, for messages
     sql: str
     names: tuple[str, ...] = ()
 
@@ -63,73 +65,80 @@ class Measure:
 
 
 def read(given: Sequence[str], run: str) -> list[Measure]:
-    """The measures in these files or texts. One that is faulty is refused."""
+    """Read the measures from these files or queries, and refuse any that fails on a made-up shard."""
     if not given:
         return []
-    with tempfile.TemporaryDirectory() as scratch, _connected([_made_up(Path(scratch))], run) as con:
-        measures = [replace(measure, names=_names(con, measure)) for measure in map(_text, given)]
+    with tempfile.TemporaryDirectory() as scratch, _connected([_made_up_shard(Path(scratch))], run) as con:
+        measures = [replace(measure, names=_number_names(con, measure)) for measure in map(_read_measure, given)]
         for measure in measures:
             _rows(con, measure)
-    if twice := [name for name, count in Counter(n.lower() for m in measures for n in m.names).items() if count > 1]:
+    counts = Counter(name.lower() for measure in measures for name in measure.names)
+    twice = [name for name, count in counts.items() if count > 1]
+    if twice:
         raise AttnwhError(f"--measure gives two columns named {twice[0]}. Rename one.")
     return measures
 
 
 def write(measures: list[Measure], part: Part, weights: Part, run: str) -> None:
-    """Add `own_measures` to a shard's part. `weights` has its whole `attention`, whatever the part has."""
+    """Add `own_measures` to a shard's part. `weights` holds all of its attention, even if `part` stores less."""
     with _connected([weights, part], run) as con:
         part.write(OWN_MEASURES, [_rows(con, measure) for measure in measures])
 
 
-def _text(given: str) -> Measure:
-    if not os.path.isfile(path := Path(given).expanduser()):  # noqa: PTH113, as a query is too long for a file's name
+def _read_measure(given: str) -> Measure:
+    path = Path(given).expanduser()
+    if not os.path.isfile(path):  # noqa: PTH113, since Path.is_file fails on a query that is too long for a file's name
         if QUERY.match(given):
             return Measure(repr(" ".join(given.split())[:40] + "..."), given.strip())
         raise AttnwhError(f"--measure {given}: there is no such file. Give a file with a SELECT, or the SELECT itself.")
     return Measure(given, "\n".join(line for _, line in InputFile(path, given).lines()).strip())
 
 
-def _names(con: catalog.Connection, measure: Measure) -> tuple[str, ...]:
+def _number_names(con: catalog.Connection, measure: Measure) -> tuple[str, ...]:
+    """Check the columns of a measure's query, and return the names of its numbers."""
     with _explained(measure):
         if [statement.type for statement in con.extract_statements(measure.sql)] != [duckdb.StatementType.SELECT]:
-            raise measure.error(f"this must be one SELECT. {SHAPE}")
+            raise measure.error(f"this must be one SELECT. {EXAMPLE}")
         result = con.sql(measure.sql)
-    if missing := [key for key in KEYS if key not in map(str.lower, result.columns)]:
-        raise measure.error(f"it gives no column {missing[0]}. {SHAPE}")
-    own = [
-        (n, str(kind)) for n, kind in zip(result.columns, result.types, strict=True) if n.lower() not in (*KEYS, "run")
-    ]
+    missing = [key for key in KEYS if key not in map(str.lower, result.columns)]
+    if missing:
+        raise measure.error(f"it gives no column {missing[0]}. {EXAMPLE}")
+    columns = zip(result.columns, map(str, result.types), strict=True)
+    numbers = [(name, kind) for name, kind in columns if name.lower() not in (*KEYS, "run")]
     taken = {"doc", "label", "length", "measure", *(column.name for column in MEASURES)}
-    for name, kind in own:
+    for name, kind in numbers:
         if not NUMBER.fullmatch(kind):
             raise measure.error(f"{name} is {kind}. Beside layer, head and seq, give only numbers.")
         if name.lower() in ("src", "dst", "idx"):
-            raise measure.error(f"it gives rows by {name}. Give one for each head and sequence. {SHAPE}")
+            raise measure.error(f"it gives rows by {name}. Give one for each head and sequence. {EXAMPLE}")
         if not name.isidentifier():
             raise measure.error(f"the column {name} needs a plain name. Give it one with AS.")
         if name.lower() in taken or "measure" not in metrics.find(name.lower()).keys:
             raise measure.error(f"{name} is one of attnwh's own metrics. Give the column another name.")
-    if not own:
-        raise measure.error(f"it gives no number. {SHAPE}")
-    return tuple(name for name, _ in own)
+    if not numbers:
+        raise measure.error(f"it gives no number. {EXAMPLE}")
+    return tuple(name for name, _ in numbers)
 
 
 def _rows(con: catalog.Connection, measure: Measure) -> pa.Table:
+    """Run a measure on the shard, check the result, and return it as rows of `own_measures`."""
     numbers = ", ".join(f"nullif({identifier(name)}::DOUBLE, 'nan')" for name in measure.names)
     keep = f"CREATE OR REPLACE TABLE {{}} AS SELECT layer, head, seq, [{numbers}] AS numbers FROM query($sql)"
 
     def evaluate(table: str, only: str) -> None:
+        """Store the result in a table. `only` is SQL for the one seq that the query may see, or NULL for all."""
         con.execute(f"SET VARIABLE chosen = ({only})")
-        if writer := confinement.writing_function(con, measure.sql):
+        writer = confinement.writing_function(con, measure.sql)
+        if writer:
             raise measure.error(f"a measure only reads, and {writer}() may do more. Leave it out.")
         interruptibly(con, lambda: con.execute(keep.format(table), {"sql": measure.sql}))
 
     with _explained(measure):
         evaluate("found", "NULL")
-        for *key, rows in con.sql(STRAYS).fetchall():
+        for *key, rows in con.sql(UNEXPECTED_ROWS).fetchall():
             where = "layer {}, head {}, seq {}".format(*key)
             problem = f"{rows} rows for {where}" if rows > 1 else f"a row for {where}, which the run does not have"
-            raise measure.error(f"it gives {problem}. Give one for each head and sequence. {SHAPE}")
+            raise measure.error(f"it gives {problem}. Give one for each head and sequence. {EXAMPLE}")
         for end in ("min", "max"):
             evaluate("alone", f"SELECT coalesce((SELECT {end}(seq) FROM found), {end}(seq)) FROM every_seq")
             if con.sql(CHANGED).fetchall():
@@ -143,7 +152,7 @@ def _rows(con: catalog.Connection, measure: Measure) -> pa.Table:
 
 @contextmanager
 def _connected(parts: list[Part], run: str) -> Iterator[catalog.Connection]:
-    """A database in which a shard stands as a run would. Each table is read from the first part that has it."""
+    """Open a database in which a shard looks like a run. Each table is read from the first part that has it."""
     with catalog.connect(parts[0].scratch / "spill") as con:
         confinement.confine(con, *(folder for part in parts for folder in (part.folder, part.scratch)))
         con.execute("SET python_enable_replacements = false; SET lock_configuration = true")
@@ -151,7 +160,8 @@ def _connected(parts: list[Part], run: str) -> Iterator[catalog.Connection]:
             empty = table.schema.empty_table().append_column("layer", pa.array([], pa.int32()))
             rows = f"{table.name}_none"
             con.from_arrow(empty if table.layered else empty.drop_columns("layer")).create(rows)
-            if paths := next(filter(None, (_files(part, table.name) for part in parts)), None):
+            paths = next(filter(None, (_files(part, table.name) for part in parts)), None)
+            if paths:
                 options = "hive_types = {'layer': INTEGER}" if table.layered else "hive_partitioning = false"
                 rows = f"read_parquet([{', '.join(paths)}], {options})"
             chosen = "getvariable('chosen') IS NULL OR seq = getvariable('chosen')"
@@ -177,23 +187,25 @@ def _explained(measure: Measure) -> Iterator[None]:
             raise measure.error(
                 f"a measure reads no file. It can read {readable}. Write other rows into the query with VALUES."
             ) from None
-        raise measure.error(f"{str(error).strip()}\nMend the query. It can read {readable}.") from None
+        raise measure.error(f"{str(error).strip()}\nFix the query. It can read {readable}.") from None
 
 
-def _made_up(scratch: Path) -> Part:
-    """A shard of three sequences, read by two layers of two heads."""
-    part, chance, sizes = Part(scratch, scratch, "trial", "shard", []), np.random.default_rng(0), (5, 6, 7)
+def _made_up_shard(scratch: Path) -> Part:
+    """Write a shard of three sequences, with random weights for two layers of two heads."""
+    part = Part(scratch, scratch, "trial", "shard", [])
+    rng = np.random.default_rng(0)
+    sizes = (5, 6, 7)
     places = np.array([(head, seq, idx) for head in (1, 2) for seq, size in enumerate(sizes) for idx in range(size)])
     cells = np.array([(*place, dst) for place in places for dst in range(sizes[place[1]])])
     for layer in (1, 2):
-        weights = np.concatenate([chance.dirichlet(np.ones(sizes[seq])) for _, seq, _ in places])
+        weights = np.concatenate([rng.dirichlet(np.ones(sizes[seq])) for _, seq, _ in places])
         part.write_columns(
             ATTENTION, layer, **dict(zip(("head", "seq", "src", "dst"), cells.T, strict=True)), weight=weights
         )
-        summaries = {c.name: chance.random(len(places)) if c.type == "FLOAT" else 1 for c in FOCUS.columns}
+        summaries = {c.name: rng.random(len(places)) if c.type == "FLOAT" else 1 for c in FOCUS.columns}
         part.write_columns(FOCUS, layer, **summaries | dict(zip(("head", "seq", "idx"), places.T, strict=True)))
     part.write_rows(SEQUENCES, ({"seq": seq, "length": size} for seq, size in enumerate(sizes)))
     words = [dict(zip(("form", "upos", "deprel", "special"), word, strict=False)) for word in TRIAL_WORDS]
-    own = ({"seq": seq, "idx": i, "parent": 3, "segment": i // 3} | words[i] for head, seq, i in places if head == 1)
-    part.write_rows(WORDS, own)
+    rows = ({"seq": seq, "idx": i, "parent": 3, "segment": i // 3} | words[i] for head, seq, i in places if head == 1)
+    part.write_rows(WORDS, rows)
     return part

@@ -1,4 +1,4 @@
-"""How large a run will be and where its shards end, worked out from its words."""
+"""Estimating from its words how large a run will be, and dividing it into shards."""
 
 import shutil
 from array import array
@@ -19,8 +19,8 @@ from attnwh.models.tokenizer import Tokenizer
 from attnwh.schema import Folder
 from attnwh.support import AttnwhError, counted_as, did_you_mean, files, note
 
-# Small shards resume and share out well, but a large run of them is too many files. So its shards grow.
-LAYER_CELLS, MOST_LAYER_CELLS = 1 << 24, 1 << 28  # in a shard's file of one layer: about 25 to 400 MB
+# Small shards are best for resuming and for workers. But a large run would have too many files, so its shards grow.
+LAYER_CELLS, MOST_LAYER_CELLS = 1 << 24, 1 << 28  # weights in a shard's file for one layer: about 25 to 400 MB
 ENOUGH_SHARDS = 320
 SHARD_RECORDS, SHARD_CHARACTERS = 4096, 1_400_000  # at most, since a shard's words are in memory
 
@@ -28,73 +28,101 @@ SHARD_RECORDS, SHARD_CHARACTERS = 4096, 1_400_000  # at most, since a shard's wo
 WEIGHT_BYTES = {"compact": 1.5, "float32": 3.5}
 SPOOLED_BYTES = {"compact": 2, "float32": 4}
 FOCUS_BYTES, SUMMARY_BYTES, WORD_BYTES = 20, 50, 30
-MEASURED_BYTES = 8  # while a measure needs it: spooled, and then in a temporary file
-KEY_BYTES = 2  # where the stored cells follow no pattern
+MEASURED_BYTES = 8  # of temporary space for each weight that a --measure reads
+KEY_BYTES = 2  # for each sparse weight, whose position cannot be compressed away
 TOKENS_PER_WORD = 1.25
 
 
 @dataclass(frozen=True)
 class Sizes:
-    shards: list[int]  # how many records each has
+    shards: list[int]  # the number of records in each shard
     characters: int
     bytes: float
-    scratch_bytes: float  # while the largest shard is written
+    scratch_bytes: float  # the temporary space for writing the largest shard
 
 
 def estimate(
-    corpus: Corpus, tokenizer: Tokenizer, per_layer: list[int], causal: bool, limit: int, stages: IngestSettings
+    corpus: Corpus, tokenizer: Tokenizer, per_layer: list[int], causal: bool, limit: int, settings: IngestSettings
 ) -> Sizes:
-    """For a model that has so many stored heads `per_layer`, and reads up to `limit` tokens."""
-    in_spans, storage = _share_in_spans(corpus, stages), stages
-    spooled = SPOOLED_BYTES[storage.precision] + MEASURED_BYTES * bool(storage.measure)
-    generated, loads, lengths, total = stages.generate or 0, array("q"), array("q"), 0.0
-    for (length, words, second), text in zip(corpus.sizes(), corpus.texts(), strict=True):
-        if stages.decodes:
-            source = _positions(words - second, limit, stages)
-            rows = source and _positions(second + generated or 1, limit, stages)
-            n, columns = (source + rows, source) if stages.stack == "cross" else (rows, rows)
-        else:
-            unknown = _of_unknown_words(text, words, tokenizer, limit, stages)
-            n = rows = columns = unknown or _positions(words and words + generated, limit, stages)
-        rows = min(rows, _rows(n, in_spans, stages))
-        every = min(rows * columns, n * (n + 1) // 2 if causal else n * n)
-        cells = 0 if storage.stored == "none" else every
-        weights, held = cells * WEIGHT_BYTES[storage.precision], cells
-        if storage.stored == "sparse":  # at most
-            kept = min(cells, rows * round(min(storage.top_k or n, 1 / (storage.min_weight or 1 / max(n, 1)))))
-            weights = min(weights, kept * (WEIGHT_BYTES[storage.precision] + KEY_BYTES))
-            held = kept * SPARSE.itemsize // SPOOLED_BYTES[storage.precision]
-        held = max(held, every * bool(storage.measure))
-        loads.append(max(per_layer) * max(held, 16 * n))  # a row of `focus` takes the memory of 16 weights
+    """Estimate a run's size, for a model that stores so many heads `per_layer` and reads up to `limit` tokens."""
+    in_spans = _share_in_spans(corpus, settings)
+    loads, lengths, total_bytes = array("q"), array("q"), 0.0
+    for (length, words, second_words), text in zip(corpus.sizes(), corpus.texts(), strict=True):
+        n, rows, columns = _matrix_shape(text, words, second_words, tokenizer, limit, settings)
+        rows = min(rows, _rows(n, in_spans, settings))
+        cells = min(rows * columns, n * (n + 1) // 2 if causal else n * n)
+        weight_bytes, spooled_cells = _weight_sizes(n, rows, cells, settings)
+        loads.append(max(per_layer) * max(spooled_cells, 16 * n))  # a row of `focus` takes the memory of 16 weights
         lengths.append(length)
-        head_bytes = weights + n * FOCUS_BYTES + SUMMARY_BYTES
-        total += (sum(per_layer) * head_bytes + n * WORD_BYTES) if n else 0
+        if n:
+            head_bytes = weight_bytes + n * FOCUS_BYTES + SUMMARY_BYTES
+            total_bytes += sum(per_layer) * head_bytes + n * WORD_BYTES
     shards, largest = cut(loads, lengths)
-    return Sizes(shards, sum(lengths), total, largest * len(per_layer) * spooled)
+    scratch_per_cell = SPOOLED_BYTES[settings.precision] + (MEASURED_BYTES if settings.measure else 0)
+    return Sizes(shards, sum(lengths), total_bytes, largest * len(per_layer) * scratch_per_cell)
+
+
+def _matrix_shape(
+    text: str, words: int, second_words: int, tokenizer: Tokenizer, limit: int, settings: IngestSettings
+) -> tuple[int, int, int]:
+    """Estimate a record's positions, and the rows and columns of its matrix. All are 0 if it will be skipped."""
+    generated = settings.generate or 0
+    if not settings.decodes:
+        n = _positions_beyond_limit(text, words, tokenizer, limit, settings)
+        if words and not n:
+            n = _positions(words + generated, limit, settings)
+        return n, n, n
+    source = _positions(words - second_words, limit, settings)
+    target = _positions(max(second_words + generated, 1), limit, settings) if source else 0
+    return (source + target, target, source) if settings.stack == "cross" else (target, target, target)
+
+
+def _weight_sizes(n: int, rows: int, cells: int, settings: IngestSettings) -> tuple[float, int]:
+    """Return the bytes on disk of one head's matrix, and how many cells' worth of space it takes until written."""
+    spooled_cells = 0 if settings.stored == "none" else cells
+    weight_bytes = spooled_cells * WEIGHT_BYTES[settings.precision]
+    if settings.stored == "sparse":
+        # A row sums to 1, so at most 1 / min_weight of its weights can be that large.
+        per_row = round(min(settings.top_k or n, 1 / (settings.min_weight or 1 / max(n, 1))))
+        kept = min(cells, rows * per_row)
+        weight_bytes = min(weight_bytes, kept * (WEIGHT_BYTES[settings.precision] + KEY_BYTES))
+        spooled_cells = kept * SPARSE.itemsize // SPOOLED_BYTES[settings.precision]
+    if settings.measure:  # which reads every cell, whatever is stored
+        spooled_cells = max(spooled_cells, cells)
+    return weight_bytes, spooled_cells
 
 
 def cut(loads: Sequence[int], lengths: Sequence[int]) -> tuple[list[int], int]:
-    """From each record's cells in a layer and its characters: each shard's records, and the most cells of any."""
-    full, shards = min(max(LAYER_CELLS, sum(loads) // ENOUGH_SHARDS), MOST_LAYER_CELLS), list[int]()
+    """Divide records into shards, given each one's `loads` (cells in a layer) and `lengths` (characters).
+
+    Return the number of records in each shard, and the load of the largest shard.
+    """
+    full = min(max(LAYER_CELLS, sum(loads) // ENOUGH_SHARDS), MOST_LAYER_CELLS)
+    shards: list[int] = []
     cells = characters = largest = 0
     for load, length in zip(loads, lengths, strict=True):
         if not shards or cells >= full or characters >= SHARD_CHARACTERS or shards[-1] == SHARD_RECORDS:
             shards.append(0)
             cells = characters = 0
         shards[-1] += 1
-        cells, characters, largest = cells + load, characters + length, max(largest, cells + load)
+        cells += load
+        characters += length
+        largest = max(largest, cells)
     return shards, largest
 
 
 def _positions(words: int, limit: int, settings: EncodeSettings) -> int:
-    """Roughly the size of a record's matrix; 0 if it will surely be skipped."""
+    """Estimate how many positions a text of so many words has. Return 0 if it will surely be skipped."""
     if not words or (words > 2 * limit and settings.too_long == "skip"):
         return 0
     return min(limit, 2 + round(words * (TOKENS_PER_WORD if settings.level == "token" else 1)))
 
 
-def _of_unknown_words(text: str, words: int, tokenizer: Tokenizer, limit: int, settings: EncodeSettings) -> int:
-    """The size of a record's matrix if that is past the token `limit`, as when one unknown token is many words."""
+def _positions_beyond_limit(text: str, words: int, tokenizer: Tokenizer, limit: int, settings: EncodeSettings) -> int:
+    """Count a text's positions if they exceed the token `limit`, as when one unknown token covers many words.
+
+    Return 0 for any other text.
+    """
     most, truncates = POSITIONS_PER_TOKEN * limit, settings.too_long == "truncate"
     if settings.level == "token" or words <= limit or (words + 2 > most and not truncates):
         return 0
@@ -105,28 +133,31 @@ def _of_unknown_words(text: str, words: int, tokenizer: Tokenizer, limit: int, s
 
 
 def _share_in_spans(corpus: Corpus, settings: EncodeSettings) -> float:
-    """How much of the corpus's text --from-span chooses."""
+    """Return the share of the corpus's text that --from-span chooses. Refuse a name that no span has."""
     spanned = corpus.summary.span_sizes
-    written = [GENERATED, *[SPEAKER, REASONING] * bool(corpus.first_chat)] if settings.generate else []
-    known = list(dict.fromkeys([*spanned, *written]))
-    for name in sorted(set(settings.from_span) - set(known)):
+    known = set(spanned)
+    if settings.generate:
+        known |= {GENERATED, SPEAKER, REASONING} if corpus.first_chat else {GENERATED}
+    for name in sorted(set(settings.from_span) - known):
         hint = did_you_mean(name, known) or f" It has {', '.join(sorted(known)[:10]) or 'none: see docs/spans.md'}."
         raise AttnwhError(f"--from-span {name}: {corpus.name} has no span of that name.{hint}")
     return sum(spanned[name] for name in set(settings.from_span)) / max(1, sum(n for n, *_ in corpus.sizes()))
 
 
 def _rows(positions: int, in_spans: float, settings: EncodeSettings) -> int:
-    """Roughly how many of a record's rows are kept."""
+    """Estimate how many of a record's rows are kept."""
     if not settings.chooses_rows:
         return positions
-    generated = (settings.generate or 0) * any(name in settings.from_span for name in (GENERATED, SPEAKER, REASONING))
+    keeps_generated = any(name in settings.from_span for name in (GENERATED, SPEAKER, REASONING))
+    generated = (settings.generate or 0) if keeps_generated else 0
     return min(positions, round(positions * in_spans) + generated + (settings.from_last or 1))
 
 
 def check_room(folder: Folder, sizes: Sizes, staged: Path, workers: int) -> None:
-    """Refuse a run that the disk cannot hold. `staged` has what an earlier attempt has written already."""
+    """Refuse a run that the disk cannot hold. `staged` holds whatever an earlier attempt has written."""
     needed = sizes.bytes + sizes.scratch_bytes * min(workers, len(sizes.shards)) - files.size(staged)
-    if needed > (free := shutil.disk_usage(folder.path).free):
+    free = shutil.disk_usage(folder.path).free
+    if needed > free:
         raise AttnwhError(
             f"This run needs about {decimal(round(needed))}, and {decimal(free)} are free at {folder.path}. "
             "Store less with --no-attention, --layers, --heads or --limit, or choose another --db."

@@ -1,4 +1,4 @@
-"""What every part needs and none owns: errors, settings, files, progress, devices and workers."""
+"""What all the other folders share: errors, settings, files, progress, devices and workers."""
 
 from attnwh.support.aliases import Doubles, Floats, Ints, Range, Row
 from attnwh.support.messages import (

@@ -1,4 +1,4 @@
-"""Where a model computes."""
+"""Choosing the device that a model computes on."""
 
 import torch
 
@@ -6,8 +6,11 @@ from attnwh.support.messages import AttnwhError, first_line
 
 
 def choose_device(name: str) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    """Return the device that --device names, after checking that it works."""
+    if name == "auto" and torch.cuda.is_available():
+        name = "cuda"
+    elif name == "auto":
+        name = "mps" if torch.backends.mps.is_available() else "cpu"
     try:
         torch.zeros(1, device=name).item()
     except (RuntimeError, AssertionError, ImportError) as error:

@@ -1,6 +1,6 @@
 """Running a function over tasks: in this process, in local workers, or on a Dask cluster that shares the folder.
 
-A task that a lost worker was running is run again elsewhere, so it must be harmless to repeat.
+If a worker dies, its task is run again by another, so every task must be safe to repeat.
 """
 
 from collections import deque
@@ -13,7 +13,7 @@ import torch
 
 from attnwh.support.messages import AttnwhError, first_line
 from attnwh.support.settings import WorkerSettings
-from attnwh.support.workers import AHEAD, DIED, Advance, LocalWorkers, take_gpu, with_progress
+from attnwh.support.workers import TASKS_PER_WORKER, WORKERS_DIED, Advance, LocalWorkers, choose_gpu, with_progress
 
 __all__ = ["Advance", "Execute", "executing"]
 
@@ -25,12 +25,12 @@ class Execute(Protocol):
     def __call__(
         self, function: Callable[[Task, Advance], Result], tasks: Iterable[Task], advance: Advance
     ) -> Iterator[Result]:
-        """Give `function` of each task, in order. It reports its progress to the `Advance` that it is given."""
+        """Yield the result of `function` for each task, in order. It reports progress by calling its `Advance`."""
 
 
 @contextmanager
 def executing(settings: WorkerSettings) -> Iterator[Execute]:
-    """Start the workers, if any. They keep what they have loaded until the block ends."""
+    """Start the workers, if there are to be any. They keep their loaded models until the block ends."""
     if settings.scheduler:
         with _client(settings.scheduler) as client:
             yield partial(_on_cluster, client)
@@ -45,35 +45,35 @@ def executing(settings: WorkerSettings) -> Iterator[Execute]:
 def _on_cluster(client: Any, function: Callable[..., Any], tasks: Iterable[Any], advance: Advance) -> Iterator[Any]:
     pending: deque[Any] = deque()
 
-    def oldest() -> Any:
+    def wait_for_oldest() -> Any:
         result, done = pending.popleft().result()
         advance(done)
         return result
 
     for task in tasks:
-        pending.append(client.submit(_on_worker, function, _Sealed(task), pure=False))
-        if len(pending) >= AHEAD * max(1, len(client.nthreads())):
-            yield oldest()
+        pending.append(client.submit(_on_worker, function, _Opaque(task), pure=False))
+        if len(pending) >= TASKS_PER_WORKER * max(1, len(client.nthreads())):
+            yield wait_for_oldest()
     while pending:
-        yield oldest()
+        yield wait_for_oldest()
 
 
-class _Sealed:
-    """Hides a task from Dask, which would search its fields for work of its own."""
+class _Opaque:
+    """A wrapper that stops Dask from searching a task's fields for nested tasks."""
 
     def __init__(self, task: Any) -> None:
         self.task = task
 
 
-def _on_worker(function: Callable[[Any, Advance], Result], sealed: _Sealed) -> tuple[Result, float]:
+def _on_worker(function: Callable[[Any, Advance], Result], opaque: _Opaque) -> tuple[Result, float]:
     from distributed import get_worker
 
     worker = get_worker()
     if worker.state.nthreads > 1:
         raise AttnwhError("A worker has one model and runs one task at a time. Start each with --nthreads 1.")
-    if isinstance(worker.name, int):  # as those of a LocalCluster are
-        take_gpu(worker.name)
-    return with_progress(function, sealed.task)
+    if isinstance(worker.name, int):  # a LocalCluster numbers its workers
+        choose_gpu(worker.name)
+    return with_progress(function, opaque.task)
 
 
 @contextmanager
@@ -90,4 +90,4 @@ def _client(scheduler: str) -> Iterator[Any]:
         try:
             yield client
         except KilledWorker:
-            raise AttnwhError(DIED) from None
+            raise AttnwhError(WORKERS_DIED) from None

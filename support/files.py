@@ -1,4 +1,4 @@
-"""File operations that either happen whole or not at all."""
+"""File operations that either happen completely or not at all, and file locks."""
 
 import ctypes
 import errno
@@ -20,8 +20,8 @@ from attnwh.support.messages import AttnwhError
 
 FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOTSUP)
-PROVISIONAL: set[Path] = set()  # what is half written, for a process that is cut short to remove
-# Endings that say what a file is, besides those that Python knows.
+PROVISIONAL: set[Path] = set()  # half-written files, which are removed if the process is stopped by force
+# File endings that name a format, besides those in Python's table of MIME types.
 DATA_ENDINGS = (
     ".arrow .db .docx .duckdb .feather .jsonl .md .ndjson .npy .npz .ods .parquet .pkl .pptx .pq .sqlite .tab .webp "
     ".xlsx .yaml .yml .zst"
@@ -29,7 +29,7 @@ DATA_ENDINGS = (
 
 
 def ending(path: str | os.PathLike[str], allowed: Collection[str], remedy: str) -> str:
-    """The ending of a file that is to be written. One that promises a type which is not `allowed` is refused."""
+    """Return the ending of an output file. Refuse an ending that names a known format but is not `allowed`."""
     found, table = Path(path).suffix.lower(), mimetypes.MimeTypes()
     known = {*table.types_map[True], *table.types_map[False], *table.encodings_map, *DATA_ENDINGS.split()}
     if found in known and found not in allowed:
@@ -38,7 +38,7 @@ def ending(path: str | os.PathLike[str], allowed: Collection[str], remedy: str) 
 
 
 def raise_if_full(error: Exception) -> None:
-    """DuckDB reports a full disk as text. Raise it as the system did, so that nobody takes it for damage."""
+    """Raise an `OSError` if DuckDB's error says that the disk is full, so that it is not mistaken for damage."""
     for number in FULL:
         if f": {os.strerror(number)}" in str(error):
             raise OSError(number, os.strerror(number)) from error
@@ -50,7 +50,7 @@ def unique_id() -> str:
 
 @contextmanager
 def provisional(path: Path) -> Iterator[Path]:
-    """A file or folder that is removed unless the block succeeds."""
+    """Remove a file or folder if the block fails or is interrupted."""
     PROVISIONAL.add(path)
     try:
         yield path
@@ -63,7 +63,7 @@ def provisional(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def temporary_in(folder: Path) -> Iterator[Path]:
-    """A hidden name in a folder. Whatever has that name after the block is removed."""
+    """Give an unused hidden path in a folder, and remove whatever is at that path after the block."""
     with provisional(folder / f".{unique_id()}.tmp") as path:
         yield path
         remove(path)
@@ -99,6 +99,7 @@ def checksum(path: Path) -> str:
 
 
 def size(folder: Path) -> int:
+    """Return the total size in bytes of the files in a folder and its subfolders."""
     total = 0
     for parent, _, names in os.walk(folder):
         with suppress(FileNotFoundError):  # another process is deleting it
@@ -107,12 +108,16 @@ def size(folder: Path) -> int:
 
 
 def remove(path: Path) -> None:
+    """Remove a file or folder, as far as that is possible. It need not exist."""
     with suppress(OSError):
-        shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink()
+        if path.is_dir():
+            shutil.rmtree(path, ignore_errors=True)
+        else:
+            path.unlink()
 
 
 def link(source: Path, target: Path) -> None:
-    """Give a file a second name or, on a file system without hard links, a copy."""
+    """Make `target` a hard link to `source`, or a copy if the file system has no hard links."""
     target.parent.mkdir(parents=True, exist_ok=True)
     target.unlink(missing_ok=True)
     try:
@@ -125,7 +130,7 @@ def link(source: Path, target: Path) -> None:
 def publish(new: Path, target: Path, aside: Path) -> None:
     """Put the folder `new` in the place of `target`, in one step if the file system can.
 
-    What stood there is left for the caller to delete: at `new`, or else, after two renames, at `aside`.
+    The caller must delete the old folder. It ends up at `new` after a swap, or at `aside` after two renames.
     """
     if not target.exists():
         new.rename(target)
@@ -135,10 +140,12 @@ def publish(new: Path, target: Path, aside: Path) -> None:
 
 
 def exchange(a: Path, b: Path) -> bool:
-    """Swap two folders in one step. False if this system or file system cannot."""
+    """Swap two folders in one step. Return False if this system or file system cannot."""
     if sys.platform == "win32":
         return False
-    libc, here, swap = ctypes.CDLL(None), -100, 2  # AT_FDCWD; RENAME_EXCHANGE and RENAME_SWAP
+    libc = ctypes.CDLL(None)
+    here = -100  # AT_FDCWD
+    swap = 2  # RENAME_EXCHANGE on Linux, and RENAME_SWAP on macOS
     if hasattr(libc, "renameat2"):
         return bool(libc.renameat2(here, os.fsencode(a), here, os.fsencode(b), swap) == 0)
     if hasattr(libc, "renamex_np"):
@@ -156,8 +163,11 @@ class NoLocks(AttnwhError, OSError):
 
 @contextmanager
 def lock(path: Path, busy: str | None = None) -> Iterator[None]:
-    """Hold a lock that ends with this process. Wait for it or, given a `busy` message, raise that."""
-    # A soft lock is the mere existence of the file, so one that was left behind would be waited for without end.
+    """Hold a lock, which is released even if the process dies.
+
+    If another process holds it, wait. If a `busy` message is given, raise that as an error instead.
+    """
+    # A soft lock is just the existence of the file, so one that a dead process left would block for ever.
     file_lock = filelock.FileLock(path, fallback_to_soft=False)
     try:
         held = file_lock.acquire(timeout=-1 if busy is None else 0.25)  # `ls` holds one for a moment
@@ -183,5 +193,5 @@ def require_locks(folder: Path) -> None:
 
 
 def says_no_locks(error: Exception) -> bool:
-    """Whether an error of DuckDB's, which has only a text, is that a file system cannot lock."""
+    """Return whether an error from DuckDB says that the file system cannot lock. It has no error code to test."""
     return any(f": {os.strerror(number)}" in str(error) for number in NO_LOCKS)

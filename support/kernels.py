@@ -1,4 +1,4 @@
-"""What the compiled loops share: how they are compiled, and a logarithm that vectorises."""
+"""Shared parts of the loops that numba compiles: the decorators, and a logarithm that can be vectorised."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -12,7 +12,7 @@ from attnwh.support.messages import note
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# Sums may be reordered. Not full fastmath, under which a NaN could pass unseen.
+# Sums may be reordered. Full fastmath is avoided, because it would let a NaN go undetected.
 FLAGS = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "arcp", "nsz"}}
 prange: Callable[[int], range] = numba.prange
 
@@ -22,28 +22,30 @@ def compiled(function: F) -> F:
 
 
 def threaded(function: F) -> F:
-    """Compile a function, with the turns of its `prange` loop shared among threads."""
+    """Compile a function, with the iterations of its `prange` loop shared among threads."""
     return cast(F, numba.njit(parallel=True, **FLAGS)(function))
 
 
-class _Notice(event.Listener):  # type: ignore[misc]
-    """Says why nothing seems to happen. What comes from numba's cache is no such event."""
+class _CompileNotice(event.Listener):  # type: ignore[misc]
+    """Tells the user once why there is a pause. Loading from numba's cache does not trigger it."""
 
-    is_due = True
+    is_unsaid = True
 
     def on_start(self, started: Any) -> None:
-        if self.is_due and started.data["dispatcher"].py_func.__module__.startswith("attnwh."):
-            self.is_due = False
+        if self.is_unsaid and started.data["dispatcher"].py_func.__module__.startswith("attnwh."):
+            self.is_unsaid = False
             note("Compiling some loops for this processor. That takes a few seconds, and is kept for next time.")
 
     def on_end(self, ended: Any) -> None:
         pass
 
 
-event.register("numba:compile", _Notice())
+event.register("numba:compile", _CompileNotice())
 
 
 def _reinterpret(source: Any, target: Any) -> Any:
+    """Return a compiled function that reads the bits of a `source` number as a `target` number."""
+
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.bitcast(arguments[0], context.get_value_type(target))
 
@@ -59,7 +61,7 @@ _C1, _C3, _C5, _C7 = (np.float32(2 / np.log(2) / k) for k in (1, 3, 5, 7))
 
 @compiled
 def plogp(p: Any) -> Any:
-    """p log2 p for a float32 p >= 0, within 2e-7, and 0 at 0.
+    """Return p * log2(p) for a float32 p >= 0, to within 2e-7. It is 0 for p = 0.
 
     With p = m 2^e and m near 1, log2 p = e + (2 / ln 2) artanh t, where t = (m - 1) / (m + 1) is small.
     """

@@ -7,22 +7,26 @@ from langcodes import Language
 
 
 def matching(given: str, codes: Iterable[str]) -> list[str]:
-    """The codes that mean the `given` language, however each spells it: de, de_DE, deu_Latn or __de__.
+    """Return the codes that mean the `given` language, however each spells it: de, de_DE, deu_Latn or __de__.
 
-    Among several, those in the given script are preferred or, if none is given, in the language's usual one.
+    If several do, prefer those with the script of `given`. By default, that is the language's usual script.
     """
-    parsed, wanted = {code: _parsed(code) for code in codes}, _parsed(given)
-    if same := [code for code in parsed if _spelling(code) == _spelling(given)]:
-        return same
+    parsed = {code: _parsed(code) for code in codes}
+    same_spelling = [code for code in parsed if _spelling(code) == _spelling(given)]
+    if same_spelling:
+        return same_spelling
+    wanted = _parsed(given)
     if wanted is None:
         return []
-    found = {code: own for code, own in parsed.items() if own and own.language == wanted.language}
-    return [code for code, own in found.items() if own.script == wanted.script] or list(found)
+    same_language = {code: tag for code, tag in parsed.items() if tag and tag.language == wanted.language}
+    same_script = [code for code, tag in same_language.items() if tag.script == wanted.script]
+    return same_script or list(same_language)
 
 
 def short_code(given: str) -> str:
-    """A language's shortest code, such as de for deu_Latn. Chinese keeps its script, as in zh-hant."""
-    if (found := _parsed(given)) is None or not found.language:
+    """Return a language's shortest code, such as de for deu_Latn. Chinese keeps its script, as in zh-hant."""
+    found = _parsed(given)
+    if found is None or not found.language:
         return given
     return f"zh-{found.script}".lower() if found.language == "zh" else found.language
 
@@ -32,7 +36,7 @@ def _spelling(code: str) -> str:
 
 
 def _parsed(code: str) -> Language | None:
-    """A language with its script, or None for what is no language tag."""
+    """Return a code's language with its script filled in, or None if the code is not a language tag."""
     with suppress(ValueError):
         return Language.get(code.strip("_")).prefer_macrolanguage().maximize()
     return None

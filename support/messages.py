@@ -1,4 +1,4 @@
-"""What attnwh says besides its results: the one error that it raises on purpose, notes, and progress bars."""
+"""What attnwh prints besides its results: errors, notes and progress bars."""
 
 import difflib
 import re
@@ -22,7 +22,7 @@ class AttnwhError(Exception):
 
 
 def note(message: str) -> None:
-    """Say something that is not a result, above any progress bar."""
+    """Print a message to standard error, above any progress bar."""
     from tqdm import tqdm
 
     tqdm.write(printable_lines(message), sys.stderr)
@@ -30,40 +30,42 @@ def note(message: str) -> None:
 
 
 def printable(text: str) -> str:
-    """Text with its control characters spelt out, so that a corpus cannot command the terminal."""
+    """Escape a text's control characters, so that a corpus cannot send commands to the terminal."""
     return CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def printable_lines(text: str) -> str:
-    """The same, for a text whose newlines and tabs are its own."""
+    """Escape a text's control characters, except for newlines and tabs."""
     return CONTROL.sub(lambda match: match[0] if match[0] in "\n\t" else printable(match[0]), text)
 
 
 def counted_as(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    """Return a count with its noun, such as `1 run` or `1,200 runs`."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
-    """A suggestion to append to a message, or nothing."""
+    """Return a sentence that suggests the closest `known` name, or an empty string if none is close."""
     close = difflib.get_close_matches(name, list(known), n=1)
     return f" Did you mean {close[0]!r}?" if close else ""
 
 
 def first_line(error: BaseException) -> str:
-    """The gist of a library's error, to quote in one of ours."""
+    """Return the first line of a library's error, to quote in one of attnwh's."""
     lines = str(error).strip().splitlines()
     return lines[0].rstrip(".") if lines else type(error).__name__
 
 
 def unknown(kind: str, name: str, known: Iterable[str], command: str, place: object = None) -> AttnwhError:
-    """The error for a name that is not among the `known` ones, which `attnwh COMMAND` lists."""
+    """Return the error for a name that is not among the `known` ones. `attnwh COMMAND` must list those."""
     hint = did_you_mean(name, known) or f" `attnwh {command}` lists them."
-    return AttnwhError(f"There is no {kind} {name!r}{f' in {place}' if place else ''}.{hint}")
+    where = f" in {place}" if place else ""
+    return AttnwhError(f"There is no {kind} {name!r}{where}.{hint}")
 
 
 @cache
 def _bar_class() -> Any:
-    """The class of every progress bar. It is made once, because tqdm starts a permanent thread for each subclass."""
+    """Return the progress bars' class. It is made once, because tqdm starts a permanent thread for each subclass."""
     from tqdm import tqdm
 
     class Bar(tqdm):  # type: ignore[misc]
@@ -76,6 +78,6 @@ def _bar_class() -> Any:
 
 
 def progress(description: str, total: float | None, unit: str, **settings: Any) -> Any:
-    """A bar with rate and time left. In a log file it is drawn seldom."""
+    """Return a progress bar with the rate and the time left. In a log file, it is redrawn only every 15 seconds."""
     interval = 0.2 if sys.stderr.isatty() else 15
     return _bar_class()(desc=description, total=total, unit=f" {unit}", mininterval=interval, smoothing=0, **settings)

@@ -1,4 +1,4 @@
-"""The local processes of --workers. They get their tasks through pipes, and open no port for anyone else to reach."""
+"""The local processes of --workers. They get their tasks through pipes, and open no network port."""
 
 import multiprocessing
 import os
@@ -18,21 +18,21 @@ from attnwh.support.messages import AttnwhError
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 Advance = Callable[[float], object]
-AHEAD = 4  # tasks handed out per worker, which bounds what is held of a corpus
-ATTEMPTS = 3
-DIED = "Every worker that took a task died, perhaps for lack of memory. Lower --batch-tokens."
+TASKS_PER_WORKER = 4  # how many are handed out in advance, which bounds how much of a corpus is in memory
+ATTEMPTS = 3  # at a task whose workers keep dying
+WORKERS_DIED = "Every worker that took a task died, perhaps for lack of memory. Lower --batch-tokens."
 SPAWN = multiprocessing.get_context("spawn")  # a forked process can use neither CUDA nor torch's threads
 
 
 class LocalWorkers:
-    """So many processes, each with so many threads. If one dies, all start anew and repeat the tasks in hand."""
+    """A pool of worker processes. If one dies, the pool is restarted and the unfinished tasks are retried."""
 
     def __init__(self, count: int, threads: int) -> None:
         self._count, self._threads = count, threads
         self._start()
 
     def _start(self) -> None:
-        # Nothing is sent through this pipe. The workers end when our end closes, as it does even if we are killed.
+        # Nothing is sent through this pipe. The workers exit when this end closes, even if this process is killed.
         their_end, self._lifeline = SPAWN.Pipe(duplex=False)
         arguments = (their_end, SPAWN.Value("i"), self._threads)
         self._pool = ProcessPoolExecutor(self._count, SPAWN, _set_up, arguments)
@@ -48,19 +48,19 @@ class LocalWorkers:
     ) -> Iterator[Result]:
         # multiprocessing's own pickler would put tensors in shared memory, and pass them on through a socket.
         calls = (pickle.dumps((function, task)) for task in tasks)
-        in_hand = deque(islice(calls, AHEAD * self._count))
+        unfinished = deque(islice(calls, TASKS_PER_WORKER * self._count))
         futures: deque[Future[bytes]] = deque()
-        while in_hand:
-            result, done = pickle.loads(self._finish_oldest(in_hand, futures))
+        while unfinished:
+            result, done = pickle.loads(self._finish_oldest(unfinished, futures))
             advance(done)
             yield result
-            in_hand.extend(islice(calls, 1))
+            unfinished.extend(islice(calls, 1))
 
-    def _finish_oldest(self, in_hand: deque[bytes], futures: deque[Future[bytes]]) -> bytes:
-        """Submit the calls that have no future yet, and take the oldest with its result."""
+    def _finish_oldest(self, unfinished: deque[bytes], futures: deque[Future[bytes]]) -> bytes:
+        """Submit the calls that have no future yet, wait for the oldest, and return its pickled result."""
         for _ in range(ATTEMPTS):
             try:
-                for call in islice(in_hand, len(futures), None):
+                for call in islice(unfinished, len(futures), None):
                     futures.append(self._pool.submit(_call, call))
                 result = futures.popleft().result()
             except BrokenProcessPool:
@@ -68,19 +68,21 @@ class LocalWorkers:
                 self.close()
                 self._start()
             else:
-                in_hand.popleft()
+                unfinished.popleft()
                 return result
-        raise AttnwhError(f'{DIED} In a script, call attnwh under `if __name__ == "__main__":`.')
+        raise AttnwhError(
+            f'{WORKERS_DIED} If they died as they started, put your script\'s calls under `if __name__ == "__main__":`.'
+        )
 
 
 def with_progress(function: Callable[[Task, Advance], Result], task: Task) -> tuple[Result, float]:
-    """A task's result, and the sum of the progress that it reported."""
+    """Run a task, and return its result and the total progress that it reported."""
     done: list[float] = []
     return function(task, done.append), sum(done)
 
 
-def take_gpu(worker: int) -> None:
-    """Deal the machine's GPUs, if it has any, to workers numbered from 0."""
+def choose_gpu(worker: int) -> None:
+    """Choose a GPU, if there are any, for the worker with this number. Workers take the GPUs in turn."""
     import torch
 
     if torch.cuda.is_available():
@@ -88,23 +90,23 @@ def take_gpu(worker: int) -> None:
 
 
 def _set_up(lifeline: Connection, started: Any, threads: int) -> None:
-    """Ready a new worker. It heeds the lifeline before the slow imports, so that it can be ended during them."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
-    threading.Thread(target=_end_with, args=(lifeline,), daemon=True).start()
+    """Prepare a new worker. It watches the lifeline before the slow imports, so that it can be stopped during them."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent process handles Ctrl-C
+    threading.Thread(target=_exit_when_closed, args=(lifeline,), daemon=True).start()
     import numba
     import torch
     from tqdm import tqdm
 
-    tqdm.set_lock(threading.RLock())  # its own is a semaphore, which Python would report as leaked
+    tqdm.set_lock(threading.RLock())  # tqdm's default lock is a semaphore, which Python would report as leaked
     numba.set_num_threads(min(threads, numba.get_num_threads()))
     torch.set_num_threads(threads)
     with started.get_lock():
         number = started.value
         started.value += 1
-    take_gpu(number)
+    choose_gpu(number)
 
 
-def _end_with(lifeline: Connection) -> None:
+def _exit_when_closed(lifeline: Connection) -> None:
     multiprocessing.connection.wait([lifeline])
     os._exit(0)
 

@@ -1,4 +1,4 @@
-"""The command line. Every mistake of a user's ends here, as one message."""
+"""The command line. Any error that a user can put right is printed here, as one message without a traceback."""
 
 import io
 import os
@@ -14,7 +14,7 @@ def _flush() -> None:
     try:
         sys.stdout.flush()
     except OSError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would try again as it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # otherwise Python would fail again at exit
         raise
 
 
@@ -28,7 +28,7 @@ def main() -> None:
             app(prog_name="attnwh")
         finally:
             _flush()
-    except BrokenPipeError:  # as under `| head`
+    except BrokenPipeError:  # the reader has gone, as with `| head`
         pass
     except AttnwhError as error:
         sys.exit(f"Error: {error}")

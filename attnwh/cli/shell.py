@@ -13,16 +13,16 @@ from attnwh.queries.library import GLOSSARY, public_entries
 from attnwh.support import AttnwhError, note
 from attnwh.warehouse import Warehouse
 
-HELP = "End a query with ;   .ls lists the runs, .describe [NAME] the relations, .quit or Ctrl-D leaves."
+HELP = "End each query with a semicolon. .ls lists the runs, .describe [NAME] explains the relations, and .quit exits."
 
 
 def run(db: Path | None, format: Format | None, spreadsheet: bool = False) -> None:
     with Warehouse(db) as warehouse:
-        _converse(warehouse, format, spreadsheet)
+        _read_and_run(warehouse, format, spreadsheet)
 
 
-def _converse(warehouse: Warehouse, format: Format | None, spreadsheet: bool) -> None:
-    warehouse.sql("SELECT 1")  # a wrong --db is better said now
+def _read_and_run(warehouse: Warehouse, format: Format | None, spreadsheet: bool) -> None:
+    warehouse.sql("SELECT 1")  # reports a wrong --db before the first prompt
     completer = WordCompleter(sorted({*public_entries(), *GLOSSARY}), ignore_case=True)
     prompt: PromptSession[str] = PromptSession(history=_history(), completer=completer, complete_while_typing=False)
     signal.set_wakeup_fd(-1)  # here Ctrl-C ends the query, and must not end the process
@@ -35,7 +35,7 @@ def _converse(warehouse: Warehouse, format: Format | None, spreadsheet: bool) ->
                 return
             if not text.strip() or text.lstrip().startswith(".") or _is_complete(text):
                 command, text = text.strip(), ""
-                _obey(warehouse, command, format, spreadsheet)
+                _run_command(warehouse, command, format, spreadsheet)
         except EOFError:
             return
         except KeyboardInterrupt:
@@ -44,7 +44,7 @@ def _converse(warehouse: Warehouse, format: Format | None, spreadsheet: bool) ->
             note(str(error))
 
 
-def _obey(warehouse: Warehouse, command: str, format: Format | None, spreadsheet: bool) -> None:
+def _run_command(warehouse: Warehouse, command: str, format: Format | None, spreadsheet: bool) -> None:
     match command.rstrip(";").split():
         case []:
             pass
@@ -59,7 +59,7 @@ def _obey(warehouse: Warehouse, command: str, format: Format | None, spreadsheet
 
 
 def _is_complete(text: str) -> bool:
-    """Whether the last token is a semicolon, and not a string or comment that ends with one."""
+    """Return whether the last token is a semicolon, and not a string or comment that ends with one."""
     tokens = duckdb.tokenize(text)
     return bool(tokens) and text.encode()[tokens[-1][0] :].startswith(b";")
 
