@@ -1,123 +1,113 @@
-"""The commands but `sql`. Each parses, calls one method of `Warehouse`, and prints."""
+"""Every command except `sql`. Each parses its arguments, calls one method of `Warehouse`, and prints the result."""
 
 import inspect
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
+from click.core import ParameterSource
 from pydantic.fields import FieldInfo
 
 from attnwh.analyses import Analyses
-from attnwh.cli.root import Command, Db, app
-from attnwh.operation import TypedPath
+from attnwh.cli.flags import Flag, GroupedCommand
+from attnwh.cli.root import CommandGroup, app, db_option
 from attnwh.support import note
-from attnwh.support.settings import details_of, flag
+from attnwh.support.settings import details_of
 from attnwh.warehouse import Warehouse
 
-analyze = typer.Typer(help=Analyses.__doc__, no_args_is_help=True)
-# What a command line can give, for the settings that take more from Python.
-TYPED_AS: dict[Any, Any] = {
-    Any: str | None,
-    tuple[str, ...]: list[str] | None,
-    tuple[int, ...]: list[int] | None,
-}
+analyze = CommandGroup("analyze", help=Analyses.__doc__)
 
 
-def expose(group: typer.Typer, method: Any, positional: str | None = None, *, serves: bool = False) -> None:
-    """Make a command of a method that `takes` settings, with a flag for each of them but the `positional` one.
+def add_command(group: click.Group, method: Any, positional: str | None = None, *, serves: bool = False) -> None:
+    """Add a command for a method that `takes` settings. Each option gets a flag, except the `positional` one.
 
-    If it `serves`, the command goes on until it is stopped.
+    If the method `serves`, the command goes on until it is stopped.
     """
 
-    def command(context: typer.Context, db: Path | None, **given: Any) -> None:
-        given = {name: value for name, value in given.items() if _is_typed(context, name)}
-        for name in (name for name in given if details_of(method.settings_class.__pydantic_fields__[name]).paths):
-            given[name] = list(map(TypedPath, given[name]))
+    def run(db: str | None, **values: Any) -> None:
+        # Only what was typed is passed on. With --like, a flag that repeats its default still overrides the run's.
+        source_of = click.get_current_context().get_parameter_source
+        typed = {name: value for name, value in values.items() if source_of(name) is not ParameterSource.DEFAULT}
         with Warehouse(db) as warehouse:
-            print(result := method(warehouse.analyze if group is analyze else warehouse, **given), flush=True)
+            result = method(warehouse.analyze if group is analyze else warehouse, **typed)
+            print(result, flush=True)
             if serves:
                 result.wait()
 
-    _, *keywords = inspect.signature(method).parameters.values()
-    offered = [
-        keyword
-        for keyword in keywords
-        if not details_of(method.settings_class.__pydantic_fields__[keyword.name]).python_only
-    ]
-    offered.sort(key=lambda keyword: keyword.default is not keyword.empty)
-    parameters = [
-        _for_typer(keyword, method.settings_class.__pydantic_fields__[keyword.name], keyword.name == positional)
-        for keyword in offered
-    ]
-    parameters.append(inspect.Parameter("db", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Db))
-    parameters.append(inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context))
-    vars(command)["__signature__"] = inspect.Signature(parameters)
-    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    group.command(method.__name__.replace("_", "-"), cls=Command, help=inspect.getdoc(method.__wrapped__))(command)
+    fields = method.settings_class.__pydantic_fields__
+    parameters: list[click.Parameter] = []
+    for name in sorted(fields, key=lambda name: not _is_main_input(fields[name])):
+        if name == positional:
+            parameters.append(click.Argument([name], required=False))
+        elif not details_of(fields[name]).python_only:
+            parameters.append(Flag(name, fields[name]))
+    name, help = method.__name__.replace("_", "-"), inspect.getdoc(method.__wrapped__)
+    group.add_command(db_option(GroupedCommand(name, callback=run, params=parameters, help=help)))
 
 
-def _is_typed(context: typer.Context, name: str) -> bool:
-    """Whether a flag was given. With --like, one that repeats its default still counts."""
-    return getattr(context.get_parameter_source(name), "name", None) != "DEFAULT"
+def _is_main_input(field: FieldInfo) -> bool:
+    """Return whether an option says what a command works on, so that `--help` should list it first."""
+    return not field.kw_only or field.is_required() or details_of(field).paths
 
 
-def _for_typer(keyword: inspect.Parameter, field: FieldInfo, positional: bool) -> inspect.Parameter:
-    flags, help = filter(None, [flag(keyword.name), details_of(field).short]), field.description
-    shown = typer.Argument(help=help) if positional else typer.Option(*flags, help=help)
-    kind = list[str] | None if details_of(field).paths else TYPED_AS.get(field.annotation, field.annotation)
-    return keyword.replace(kind=keyword.KEYWORD_ONLY, annotation=Annotated[kind, shown])
-
-
-expose(app, Warehouse.ingest)
-app.registered_commands.reverse()  # so that --help lists it before `sql`
-
-
-@app.command(cls=Command)
-def ls(db: Db = None) -> None:
+@app.command()
+@db_option
+def ls(db: str | None) -> None:
     """List the runs."""
     with Warehouse(db) as warehouse:
         print(warehouse.ls())
 
 
-@app.command(cls=Command)
-def describe(
-    name: Annotated[str | None, typer.Argument(help="A relation or macro.")] = None,
-    search: Annotated[
-        str | None, typer.Option(metavar="WORD", help="List the relations with this in a name, column or description.")
-    ] = None,
-    db: Db = None,
-) -> None:
-    """Describe a relation and its columns, or list them all."""
+@app.command()
+@click.argument("name", required=False)
+@click.option("--search", metavar="WORD", help="List the relations with this word in a name, column or description.")
+@db_option
+def describe(name: str | None, search: str | None, db: str | None) -> None:
+    """List the tables, views and macros, or describe one.
+
+    With NAME, it explains that relation or macro and each of its columns.
+    """
     print(Warehouse(db).describe(name, search=search))
 
 
-@app.command(cls=Command)
-def drop(run: Annotated[str, typer.Argument(help="The run's name.")], db: Db = None) -> None:
-    """Delete a run with its results."""
+@app.command()
+@click.argument("run")
+@db_option
+def drop(run: str, db: str | None) -> None:
+    """Delete a run and its results.
+
+    RUN is the run's name, as `attnwh ls` lists it.
+    """
     Warehouse(db).drop(run)
     note(f"Dropped {run}.")
 
 
-@app.command(cls=Command)
-def verify(run: Annotated[str | None, typer.Option(help="Only this run.")] = None, db: Db = None) -> None:
-    """Check the files and their rows, and name what is damaged."""
+@app.command()
+@click.option("--run", help="Check only this run. By default, every run is checked.")
+@db_option
+def verify(run: str | None, db: str | None) -> None:
+    """Check the stored files and their rows, and report any damage."""
     print(Warehouse(db).verify(run))
 
 
-@app.command(cls=Command)
-def repair(db: Db = None) -> None:
-    """Rebuild a lost, damaged or moved catalog, and clear unfinished work."""
+@app.command()
+@db_option
+def repair(db: str | None) -> None:
+    """Rebuild a lost, damaged or moved catalog, and delete unfinished work."""
     print(Warehouse(db).repair())
 
 
-for method in (Warehouse.annotate, Warehouse.finetune, Warehouse.ablate, Warehouse.prune, Warehouse.patch):
-    expose(app, method)
-expose(app, Warehouse.export)
-expose(app, Warehouse.ui, serves=True)
-expose(app, Warehouse.plot, positional="name")
-expose(app, Warehouse.report)
-expose(app, Warehouse.show)
+add_command(app, Warehouse.ingest)
+add_command(app, Warehouse.annotate)
+add_command(app, Warehouse.finetune)
+add_command(app, Warehouse.ablate)
+add_command(app, Warehouse.prune)
+add_command(app, Warehouse.patch)
+add_command(app, Warehouse.export)
+add_command(app, Warehouse.ui, serves=True)
+add_command(app, Warehouse.plot, positional="name")
+add_command(app, Warehouse.report)
+add_command(app, Warehouse.show)
 for name, method in vars(Analyses).items():
     if not name.startswith("_"):
-        expose(analyze, method)
-app.add_typer(analyze, name="analyze")
+        add_command(analyze, method)
+app.add_command(analyze)

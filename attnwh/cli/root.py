@@ -1,13 +1,12 @@
-"""The command line's root, with `sql`, which scripts call often and so must start without the other commands."""
+"""The root of the command line, and `sql`. Scripts call `sql` often, so it starts without the other commands."""
 
 import sys
 from collections import Counter
 from contextlib import closing
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any, get_args
 
-import typer
-from typer.core import TyperCommand
+import click
 
 import attnwh
 from attnwh.queries import answers
@@ -16,50 +15,65 @@ from attnwh.queries.session import Session
 from attnwh.schema import Folder
 from attnwh.support import note
 
-app = typer.Typer(
-    help=attnwh.__doc__,
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-Db = Annotated[Path | None, typer.Option(help="The catalog. Without it, $ATTNWH_DB or ./warehouse.duckdb.")]
+INTERRUPTED = 130  # the exit status after Ctrl-C
 
 
-class Command(TyperCommand):
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """Say so if a flag is given twice that takes one value."""
+class Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Warn if a flag that takes one value is given more than once."""
         *_, given = self.make_parser(ctx).parse_args(list(args))
         for parameter, count in Counter(given).items():
             if count > 1 and not parameter.multiple and not getattr(parameter, "is_flag", False):
                 note(f"Warning: {parameter.opts[0]} is given {count} times, and only the last is used.")
         return super().parse_args(ctx, args)
 
-
-def _version(asked: bool) -> None:
-    if asked:
-        print(attnwh.__version__)
-        raise typer.Exit
+    def get_short_help_str(self, limit: int = 45) -> str:
+        """Return the first line of the help in full. click would cut it off in the list of commands."""
+        return (self.help or "").partition("\n")[0]
 
 
-@app.callback()
-def root(
-    version: Annotated[bool, typer.Option("--version", callback=_version, help="Show the version.")] = False,
-) -> None:
+class CommandGroup(click.Group, Command):
+    command_class = Command
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        """List `ingest` first, and then the others in the order in which they were added."""
+        return sorted(self.commands, key=lambda name: name != "ingest")
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:  # click would print "Aborted!" and exit with 1
+            ctx.exit(INTERRUPTED)
+
+
+@click.group(cls=CommandGroup, help=attnwh.__doc__)
+@click.version_option(package_name="attnwh", message="%(version)s")
+def app() -> None:
     pass
 
 
-@app.command(cls=Command)
-def sql(
-    query: Annotated[str | None, typer.Argument(help="Without it: standard input, or a shell.")] = None,
-    format: Annotated[Format | None, typer.Option(help="Without it, by the ending of -o, else table.")] = None,
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="The file to write.")] = None,
-    spreadsheet: Annotated[
-        bool, typer.Option("--spreadsheet", help="In CSV, keep a word such as =1+1 as text.")
-    ] = False,
-    db: Db = None,
-) -> None:
-    """Answer a query."""
+db_option = click.option(
+    "--db",
+    metavar="PATH",
+    help="The warehouse's catalog file. By default, it is $ATTNWH_DB, or else ./warehouse.duckdb.",
+)
+
+
+@app.command()
+@click.argument("query", required=False)
+@click.option(
+    "--format",
+    type=click.Choice(get_args(Format)),
+    help="The format of the result. By default, the ending of --output decides, or else a table is printed.",
+)
+@click.option("--output", "-o", type=Path, metavar="PATH", help="Write the result to this file.")
+@click.option("--spreadsheet", is_flag=True, help="Write CSV so that a spreadsheet shows a word such as =1+1 as text.")
+@db_option
+def sql(query: str | None, format: Format | None, output: Path | None, spreadsheet: bool, db: str | None) -> None:
+    """Run an SQL query and print its result.
+
+    Without QUERY, the query is read from standard input. At a terminal, an interactive shell opens instead.
+    """
     if query is None and sys.stdin.isatty() and output is None:
         from attnwh.cli import shell
 

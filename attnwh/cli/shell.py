@@ -16,7 +16,7 @@ from attnwh.warehouse import Warehouse
 HELP = "End each query with a semicolon. .ls lists the runs, .describe [NAME] explains the relations, and .quit exits."
 
 
-def run(db: Path | None, format: Format | None, spreadsheet: bool = False) -> None:
+def run(db: str | Path | None, format: Format | None, spreadsheet: bool = False) -> None:
     with Warehouse(db) as warehouse:
         _read_and_run(warehouse, format, spreadsheet)
 
