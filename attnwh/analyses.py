@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from attnwh.analysis.heads.settings import ChangeSettings, SimilaritySettings
-from attnwh.analysis.interventions.settings import DirectSettings, SaliencySettings
+from attnwh.analysis.interventions.settings import SaliencySettings, TaskSettings
 from attnwh.analysis.probes.settings import EdgeProbeSettings, LayersSettings, ParseSettings
 from attnwh.analysis.runs import Summary
 from attnwh.changed_runs import reads_runs
@@ -77,15 +77,15 @@ class Analyses:
         """Measure by gradients how much attention to [SEP], punctuation and other words matters in each layer."""
         from attnwh.analysis.interventions.saliency import saliency
 
-        return saliency(self._session(), given, given)
+        return saliency(self._session(), given)
 
-    @takes(DirectSettings)
+    @takes(TaskSettings)
     @reads_runs
-    def direct(self, given: DirectSettings) -> Summary:
+    def direct(self, given: TaskSettings) -> Summary:
         """Measure each head's direct effect on the difference between the answer's logit and the foil's."""
         from attnwh.analysis.interventions.direct import direct
 
-        return direct(self._session(), given, given)
+        return direct(self._session(), given)
 
     @takes(LayersSettings)
     @reads_runs

@@ -108,7 +108,7 @@ class Warehouse:
         """Measure how much worse the model does its task without each head, or without a set of heads."""
         from attnwh.analysis.interventions.ablation import ablate
 
-        return ablate(self._session, given, given, given)
+        return ablate(self._session, given)
 
     @takes(PatchSettings)
     @reads_runs
@@ -116,7 +116,7 @@ class Warehouse:
         """Measure each head's effect on the answer, by swapping its activations between clean and corrupt inputs."""
         from attnwh.analysis.interventions.patching import patch
 
-        return patch(self._session, given, given, given)
+        return patch(self._session, given)
 
     @takes(PruneSettings)
     @reads_runs
@@ -124,7 +124,7 @@ class Warehouse:
         """Remove heads, the least important first, and measure the accuracy at each step."""
         from attnwh.analysis.interventions.pruning import prune
 
-        return prune(self._session, given, given)
+        return prune(self._session, given)
 
     @property
     def analyze(self) -> Analyses:

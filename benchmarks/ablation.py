@@ -4,15 +4,15 @@ import numpy as np
 from common import WORK, data, seconds, table
 
 import attnwh
+from attnwh.analysis.interventions.settings import AblateSettings
 from attnwh.analysis.interventions.task import Task
-from attnwh.analysis.runs.settings import ReplaySettings, RunSubset
 
 
 def main():
     warehouse = attnwh.open(WORK / "ablation.duckdb")
     model, corpus = "distilbert/distilbert-base-uncased-finetuned-sst-2-english", data("sst2/stsa.binary.dev")
     warehouse.ingest(model, corpus=corpus, annotator="none", limit=64, run="r", replace=True)
-    task, plain = Task(warehouse._session, warehouse._folder.run("r"), RunSubset("r"), ReplaySettings()), {}
+    task, plain = Task(warehouse._session, warehouse._folder.run("r"), AblateSettings("r")), {}
 
     def pass_per_head():
         for _, trial in task.trials(lambda trial: trial):

@@ -62,7 +62,7 @@ def ingest(folder: Folder, settings: IngestSettings) -> Ingested:
             return ingested.dry_run_summary(name, corpus, plan.sizes, settings)
         if not settings.generate:  # nothing more will be annotated, so free the annotator's models
             annotation.create.cache_clear()
-        model = checkpoints.load(settings.only(ModelSettings).for_directing(settings)).without(mask)
+        model = checkpoints.load(settings.only(ModelSettings).for_coordinator(settings)).without(mask)
         settings = replace(settings, date=inherited.date(folder, name, settings, corpus, model))
         return _carry_out(Job(folder, name, settings, corpus, model, mask, measures))
 

@@ -62,7 +62,7 @@ class LoadSettings(OnDevice):
         """--device-map in the form that transformers takes."""
         return json.loads(self.device_map) if self.device_map and self.device_map[0] == "{" else self.device_map
 
-    def for_directing(self, workers: WorkerSettings) -> Self:
+    def for_coordinator(self, workers: WorkerSettings) -> Self:
         """Return the settings for the process that hands out the work. It leaves the GPUs to its workers, if any."""
         if self.device_map and (workers.workers or 1) > 1:
             raise AttnwhError(

@@ -11,7 +11,7 @@ from torch import Tensor
 from attnwh.analysis.interventions.settings import MASKED, AblateSettings
 from attnwh.analysis.interventions.sweep import key_columns, sweep
 from attnwh.analysis.interventions.task import Task, Trial
-from attnwh.analysis.runs import ReplaySettings, Summary, summary
+from attnwh.analysis.runs import Summary, summary
 from attnwh.models.network.swap import Swap
 from attnwh.models.scoring import ACCURACY, LOSS, MARGIN
 from attnwh.queries.session import Session
@@ -21,23 +21,22 @@ from attnwh.schema.result_store import digest, storing_parts
 from attnwh.schema.results import ABLATION_SEQUENCES
 from attnwh.support import progress
 from attnwh.support.executor import Advance, Execute, executing
-from attnwh.support.settings import WorkerSettings
 
 FIGURES = "accuracy_change, {0}_change, {0}_ci_low, {0}_ci_high, intact_accuracy, sequences"
 WORST = f"SELECT layer, head, {FIGURES} FROM head_ablation WHERE run = $run ORDER BY {{0}}_change {{1}} LIMIT 8"
 ONE = f"SELECT removed, {FIGURES} FROM ablations WHERE run = $run AND removed = $removed AND layer IS NULL"
 
 
-def ablate(session: Session, settings: AblateSettings, replaying: ReplaySettings, workers: WorkerSettings) -> Summary:
+def ablate(session: Session, settings: AblateSettings) -> Summary:
     run = session.folder.run(settings.run)
-    task = Task(session, run, settings, replaying, workers)
+    task = Task(session, run, settings, workers=settings)
     network = task.network
     if task.labels or task.answers or network.causal:
         settings.warn_unused(MASKED)
     sets = [network.named(settings.heads)] if settings.heads else [[head] for head in network.active]
     name = f"ablation.{digest(head_names(sets[0]))}" if settings.heads else "ablation"
     storing = storing_parts(session.folder, run, name, settings, outlasts_append=True)
-    with storing as stage, executing(workers) as execute:
+    with storing as stage, executing(settings) as execute:
         swap = Swap(replacements=mean_outputs(task, execute) if settings.method == "mean" else None)
         pieces = task.remaining(stage)
         with progress("Ablating", len(sets) * sum(len(piece.docs) for _, piece in pieces), "pass") as bar:

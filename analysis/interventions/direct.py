@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from attnwh.analysis.interventions.settings import TaskSettings
 from attnwh.analysis.interventions.stream import Stream
 from attnwh.analysis.interventions.task import Task, Trial
-from attnwh.analysis.runs import FirstSequences, ReplaySettings, Summary, summary
+from attnwh.analysis.runs import Summary, summary
 from attnwh.queries.session import Session
 from attnwh.schema.result_store import storing_parts
 from attnwh.schema.results import DIRECT_SEQUENCES
@@ -15,13 +16,13 @@ STRONGEST = """
     FROM head_direct_effect WHERE run = $run ORDER BY abs(effect) DESC, layer, head LIMIT 10"""
 
 
-def direct(session: Session, settings: FirstSequences, replaying: ReplaySettings) -> Summary:
+def direct(session: Session, settings: TaskSettings) -> Summary:
     run = session.folder.run(settings.run)
     if run.stack != "encoder":
         raise AttnwhError(
             "A decoder or cross run has no direct effects. Use `attnwh patch` to measure a head's whole effect."
         )
-    whole = Task(session, run, settings, replaying).first_tokens()
+    whole = Task(session, run, settings).first_tokens()
     if not whole.has_foils:
         raise AttnwhError(
             f"Run {run.name!r} has no foils. Ingest it with a language model, --answer-column and --foil-column."

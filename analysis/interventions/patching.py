@@ -19,7 +19,7 @@ from attnwh.analysis.interventions.pairs import Pairs, pairs
 from attnwh.analysis.interventions.settings import PatchSettings
 from attnwh.analysis.interventions.sweep import key_columns, sweep
 from attnwh.analysis.interventions.task import Task, Trial
-from attnwh.analysis.runs import ReplaySettings, Summary, replay, summary
+from attnwh.analysis.runs import Summary, replay, summary
 from attnwh.models.network.network import Network
 from attnwh.models.network.shortcuts import can_cache_prefix
 from attnwh.models.network.swap import Swap
@@ -32,7 +32,6 @@ from attnwh.schema.result_store import digest, storing_parts
 from attnwh.schema.results import PATCHING_SEQUENCES, UNPATCHED
 from attnwh.support import AttnwhError, Doubles, counted_as, progress
 from attnwh.support.executor import Advance, executing
-from attnwh.support.settings import WorkerSettings
 
 # This reads the result's own files, because `patchings` may show an earlier patch of more pairs instead.
 OF_THIS_PATCH = """
@@ -64,9 +63,9 @@ class PatchJob:
     started: int
 
 
-def patch(session: Session, settings: PatchSettings, replaying: ReplaySettings, workers: WorkerSettings) -> Summary:
+def patch(session: Session, settings: PatchSettings) -> Summary:
     run, corrupt = session.folder.run(settings.run), session.folder.run(settings.corrupt_run)
-    task = Task(session, run, settings, replaying, workers)
+    task = Task(session, run, settings, workers=settings)
     if not task.has_margins:
         raise AttnwhError(f"Run {run.name!r} has no answers to measure a margin on. Ingest it with --answer-column.")
     task.network.require_editable(settings.part)
@@ -80,7 +79,7 @@ def patch(session: Session, settings: PatchSettings, replaying: ReplaySettings, 
     name = f"patching.{digest(repr((_keys(settings), sets, settings.together, len(task.docs))))}"
     lined_up = digest(repr(paired))
     storing = storing_parts(session.folder, run, name, settings, corrupt, input=lined_up, outlasts_append=True)
-    with storing as stage, executing(workers) as execute:
+    with storing as stage, executing(settings) as execute:
         job = PatchJob(settings, corrupt, sets, len(task.docs), len(paired.left_out), stage.started)
         pieces = task.only(paired.lined_up).remaining(stage)
         work = ((part, piece, {seq: paired.lined_up[seq] for seq in piece.docs}) for part, piece in pieces)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from attnwh.analysis.interventions.settings import PruneSettings
 from attnwh.analysis.interventions.task import Task, Trial
-from attnwh.analysis.runs import Means, ReplaySettings, Summary, summary
+from attnwh.analysis.runs import Means, Summary, summary
 from attnwh.models import masks
 from attnwh.models.network.swap import Swap
 from attnwh.models.scoring import ACCURACY, LOSS, MARGIN
@@ -27,9 +27,9 @@ MARGINS = """, max(margin) FILTER (ordering = 'importance') AS margin,
         max(margin) FILTER (ordering = 'random') AS margin_in_random_order"""
 
 
-def prune(session: Session, settings: PruneSettings, replaying: ReplaySettings) -> Summary:
+def prune(session: Session, settings: PruneSettings) -> Summary:
     run = session.folder.run(settings.run)
-    task = Task(session, run, settings, replaying)
+    task = Task(session, run, settings)
     heads = task.network.active
     step = settings.step or max(1, len(heads) // 12)
     if (settings.remove or 0) >= len(heads):

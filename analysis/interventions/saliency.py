@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from attnwh.analysis.runs import ReplaySettings, RunSubset, Summary, documents, replay, summary
+from attnwh.analysis.interventions.settings import SaliencySettings
+from attnwh.analysis.runs import Summary, documents, replay, summary
 from attnwh.analysis.runs.means import pooled
 from attnwh.models.batches import Batch
 from attnwh.models.scoring import Targets, mask_tokens
@@ -24,9 +25,9 @@ BY_LAYER = """
     FROM saliency WHERE run = $run GROUP BY layer ORDER BY layer"""
 
 
-def saliency(session: Session, settings: RunSubset, replaying: ReplaySettings) -> Summary:
+def saliency(session: Session, settings: SaliencySettings) -> Summary:
     run = session.folder.run(settings.run)
-    model = replay.model_of(run, replaying)
+    model = replay.model_of(run, settings)
     if model.task != "masked":
         raise AttnwhError(f"{model.name} has no masked-language-model head. Use a pretrained encoder such as bert.")
     docs = dict(islice(documents(session, run).items(), settings.limit))
@@ -38,7 +39,7 @@ def saliency(session: Session, settings: RunSubset, replaying: ReplaySettings) -
     with storing(session.folder, run, "saliency", settings) as part:
         rows = []
         with progress("Differentiating", len(docs), "seq") as bar:
-            for batch, shard, (targets, states, weights) in replay.replayed(run, model, replaying, docs, differentiate):
+            for batch, shard, (targets, states, weights) in replay.replayed(run, model, settings, docs, differentiate):
                 for row, (seq, place) in enumerate(zip(batch.seqs, batch.places, strict=True)):
                     by_state = torch.stack([layer[row, place].norm(dim=-1) for layer in states])  # [layer, token]
                     by_weight = torch.stack([layer[row, :, place, place].abs().mean((0, 1)) for layer in weights])

@@ -10,7 +10,11 @@ from attnwh.support.settings import Need, OptionalFile, WorkerSettings, argument
 MASKED = Need("a masked language model, for which it chooses the words to mask")
 
 
-class AblateSettings(WorkerSettings, ReplaySettings, RunSubset, seed=MASKED):
+class TaskSettings(ReplaySettings, FirstSequences):
+    """Which sequences of a run to score its model on, and how to load that model."""
+
+
+class AblateSettings(WorkerSettings, TaskSettings, RunSubset, seed=MASKED):
     heads: Heads = option(
         None, "Remove these heads together, such as 8-10,9-1 or L7H9,L8H0. By default, every head is removed in turn."
     )
@@ -22,7 +26,7 @@ class AblateSettings(WorkerSettings, ReplaySettings, RunSubset, seed=MASKED):
         self.check_can_load(self.model)
 
 
-class PatchSettings(WorkerSettings, ReplaySettings, FirstSequences):
+class PatchSettings(WorkerSettings, TaskSettings):
     corrupt_run: str = argument(
         "The same model's run over the corrupt inputs. Each is paired with the input of --run that has the same seq.",
         kw_only=False,
@@ -44,7 +48,7 @@ class PatchSettings(WorkerSettings, ReplaySettings, FirstSequences):
         self.check_can_load(self.model)
 
 
-class PruneSettings(ReplaySettings, RunSubset):
+class PruneSettings(TaskSettings, RunSubset):
     step: int | None = option(
         None, "How many heads to remove before the rest are ranked again. By default, a twelfth of all heads.", ge=1
     )
@@ -63,10 +67,6 @@ class PruneSettings(ReplaySettings, RunSubset):
 
     def _check(self) -> None:
         files.ending(self.save_mask or "", (".json", ".txt"), "Give --save-mask a name that ends in .json.")
-
-
-class DirectSettings(ReplaySettings, FirstSequences):
-    pass
 
 
 class SaliencySettings(ReplaySettings, RunSubset):

@@ -17,7 +17,8 @@ from more_itertools import chunked
 from numpy.typing import NDArray
 from torch import Tensor
 
-from attnwh.analysis.runs import FirstSequences, ReplaySettings, RunSubset, documents, replay
+from attnwh.analysis.interventions.settings import TaskSettings
+from attnwh.analysis.runs import RunSubset, documents, replay
 from attnwh.models import scoring
 from attnwh.models.answer_inputs import ADDED, AnswerTokens, ScoredInput, scored_inputs
 from attnwh.models.batches import Batch, Result, in_batches
@@ -97,20 +98,15 @@ class Task:
     """A run's model, and the sequences with right answers on which it is scored."""
 
     def __init__(
-        self,
-        session: Session,
-        run: Run,
-        settings: FirstSequences,
-        replaying: ReplaySettings,
-        workers: WorkerSettings | None = None,
+        self, session: Session, run: Run, settings: TaskSettings, workers: WorkerSettings | None = None
     ) -> None:
-        self.run, self.replaying = run, replaying
+        self.run, self.settings = run, settings
         self.seed = settings.seed if isinstance(settings, RunSubset) else 0  # for choosing the tokens to mask
         self.labels: dict[int, int] = {}
         self.answers: dict[int, AnswerTokens] = {}
         self._ref = ModelRef(
-            replay.model_of(run, replaying.for_directing(workers or WorkerSettings())),
-            replay.model_settings(run, replaying),
+            replay.model_of(run, settings.for_coordinator(workers or WorkerSettings())),
+            replay.model_settings(run, settings),
         )
         docs, scored = documents(session, run), session.rows(SCORED, [run.name])
         if self.model.classifies:
@@ -176,7 +172,7 @@ class Task:
             for seq, stored in shard.items():
                 rows += scored_inputs(self.model, seq, stored, self.answers.get(seq, AnswerTokens()))
             on_batch = partial(self._run_trial, rows, work)
-            for batch, result in in_batches(self.network, dict(enumerate(rows)), self.replaying.batch_tokens, on_batch):
+            for batch, result in in_batches(self.network, dict(enumerate(rows)), self.settings.batch_tokens, on_batch):
                 yield [rows[number].seq for number in batch.seqs], result
 
     def totals(self, work: Callable[[Trial], NDArray[Any]]) -> NDArray[Any]:
