@@ -35,7 +35,7 @@ def add_command(group: click.Group, method: Any, positional: str | None = None, 
 
     fields = method.settings_class.__pydantic_fields__
     parameters: list[click.Parameter] = []
-    for name in sorted(fields, key=lambda name: not _is_main_input(fields[name])):
+    for name in sorted(fields, key=lambda name: _rank(fields[name])):
         if name == positional:
             parameters.append(click.Argument([name], required=False))
         elif not details_of(fields[name]).python_only:
@@ -44,9 +44,11 @@ def add_command(group: click.Group, method: Any, positional: str | None = None, 
     group.add_command(db_option(GroupedCommand(name, callback=run, params=parameters, help=help)))
 
 
-def _is_main_input(field: FieldInfo) -> bool:
-    """Return whether an option says what a command works on, so that `--help` should list it first."""
-    return not field.kw_only or field.is_required() or details_of(field).paths
+def _rank(field: FieldInfo) -> int:
+    """Order the flags of a group: what the command works on, then what else it needs, then the rest as declared."""
+    if not field.kw_only:
+        return 0
+    return 1 if field.is_required() or details_of(field).paths else 2
 
 
 @app.command()

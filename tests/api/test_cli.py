@@ -1,7 +1,9 @@
 import csv
+import inspect
 import io
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -69,6 +71,20 @@ def test_querying_imports_no_model_library(shared):
         assert "duckdb" in imported
         assert imported.isdisjoint({"torch", "transformers", "stanza", "numba"})
         assert arguments[0] != "sql" or imported.isdisjoint({"attnwh.warehouse", "pandas"})
+
+
+def test_help_lists_each_flag_once_in_groups_that_fit_80_columns(cli, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    text = cli("ingest", "--help").out
+    groups = dict(re.findall(r"^(\w.*):\n((?:  .*\n)+)", text, re.MULTILINE))
+    flags = {heading: re.findall(r"^  (--[\w-]+)", lines, re.MULTILINE) for heading, lines in groups.items()}
+    assert next(iter(flags)) == "Common options"
+    assert flags["Common options"][:2] == ["--model", "--corpus"]
+    assert max(map(len, flags.values())) <= 12
+    keywords = inspect.signature(attnwh.Warehouse.ingest).parameters.keys() - {"self", "tokenizer"} | {"db", "help"}
+    listed = [flag for group in flags.values() for flag in group]
+    assert sorted(listed) == sorted(f"--{name.replace('_', '-')}" for name in keywords)
+    assert max(map(len, text.splitlines())) <= 80
 
 
 def test_a_query_on_standard_input(cli, shared, monkeypatch):
