@@ -18,6 +18,8 @@ import duckdb
 import pyarrow as pa
 
 from attnwh.queries import catalog
+from attnwh.queries.catalog import checks, opening
+from attnwh.queries.catalog.editing import editing
 from attnwh.queries.damage import quarantine
 from attnwh.queries.export import earlier
 from attnwh.queries.interrupts import interruptibly
@@ -137,15 +139,15 @@ class Session:
         quarantine.divert(con, None)
         try:
             if self.standalone:
-                catalog.open_standalone(con, self.folder.catalog, scratch)
+                opening.open_standalone(con, self.folder.catalog, scratch)
                 earlier.use_todays_views(con, scratch / "upgraded.duckdb")
             else:
-                attachment.absent = catalog.open_current(con, self.folder, scratch)
+                attachment.absent = opening.open_current(con, self.folder, scratch)
         except Busy as busy:
             if self.standalone:
                 raise
             note(f"{busy} Until then, only attnwh's own relations can be read.")
-            attachment.absent = catalog.open_private(con, self.folder, scratch)
+            attachment.absent = opening.open_private(con, self.folder, scratch)
 
     def stream(self, query: str, parameters: Parameters = None) -> Stream:
         """Run the statements of `query`, and give the last one's result. Parameters go to the last."""
@@ -200,11 +202,9 @@ class Session:
             if other is not self._current:  # it would go on reading the catalog as it is now
                 self._attachments.pop(confined).connection.close()
         try:
-            with catalog.editing(self.connection, self.folder):
-                catalog.prepare_for_users_change(self.connection, self.folder)
-                with catalog.keeping_own_names(self.connection):
-                    stream = self._start(statement, parameters)
-                    return Stream(stream.schema, stream.types, iter(list(stream.batches)))
+            with editing(self.connection, self.folder), checks.guarding_users_change(self.connection, self.folder):
+                stream = self._start(statement, parameters)
+                return Stream(stream.schema, stream.types, iter(list(stream.batches)))
         finally:
             self._attach(self._current)
 

@@ -8,7 +8,10 @@ import pyarrow.parquet as pq
 from rich.filesize import decimal
 
 from attnwh.queries import catalog
+from attnwh.queries.catalog import building, checks
+from attnwh.queries.catalog.editing import copy_to, editing
 from attnwh.queries.damage import unmet
+from attnwh.queries.safety import definitions
 from attnwh.schema import staging
 from attnwh.schema.folder import FORMAT, STUB, Folder, write_stubs
 from attnwh.schema.result_store.outdated import follow_spans, outdated_results
@@ -82,19 +85,19 @@ def _damage(folder: Folder) -> Iterator[str]:
 
 
 def _catalog(folder: Folder) -> Iterator[str]:
-    if not (problem := catalog.problem(folder)):
+    if not (problem := checks.problem(folder)):
         return
-    if folder.catalog.exists() and not catalog.is_readable(folder):
+    if folder.catalog.exists() and not checks.is_readable(folder):
         aside = folder.catalog.with_name(f"{folder.catalog.name}.damaged-{files.unique_id()[:6]}")
         for ending in ("", ".wal"):
             with suppress(FileNotFoundError):
                 folder.catalog.with_name(folder.catalog.name + ending).rename(f"{aside}{ending}")
         yield f"Moved the damaged catalog, with any tables of your own, to {aside}."
-    elif folder.catalog.exists() and catalog.has_shadows(folder):
+    elif folder.catalog.exists() and checks.has_shadows(folder):
         aside = folder.catalog.with_name(f"{folder.catalog.name}.before-{files.unique_id()[:6]}")
-        catalog.copy_to(folder.catalog, aside)
+        copy_to(folder.catalog, aside)
         yield f"Kept the catalog as it was, with your macros, in {aside}."
-    with catalog.connect() as con, catalog.editing(con, folder):
-        catalog.check_is_catalog(con, folder)
-        catalog.build(con, folder)
+    with catalog.connect() as con, editing(con, folder):
+        checks.refuse_tables_named_like_views(definitions.read(con), folder)
+        building.build(con, folder)
     yield f"Rebuilt the catalog: {problem}."

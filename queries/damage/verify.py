@@ -10,6 +10,7 @@ import duckdb
 import pyarrow.parquet as pq
 
 from attnwh.queries import catalog
+from attnwh.queries.catalog import checks
 from attnwh.queries.damage import unmet
 from attnwh.queries.library import literal
 from attnwh.queries.safety.confinement import confine
@@ -79,15 +80,15 @@ def verify(folder: Folder, name: str | None = None) -> Verified:
 
 def _catalog(folder: Folder) -> Iterator[str]:
     try:
-        problem = catalog.problem(folder)
+        problem = checks.problem(folder)
     except Busy as busy:
         note(f"The catalog is not checked. {busy}")
         return
     if not problem and folder.absent_versions():
         yield f"{folder.path / STUB} has lost files, which `attnwh repair` writes again"
-    elif problem == catalog.MOVED:
+    elif problem == checks.MOVED:
         note(f"{folder.catalog} was copied or moved. Before another client reads it, run `attnwh repair`.")
-    elif problem not in (None, catalog.OUTDATED) and (folder.catalog.exists() or folder.run_names()):
+    elif problem not in (None, checks.OUTDATED) and (folder.catalog.exists() or folder.run_names()):
         yield f"{folder.catalog}: {problem}"
 
 

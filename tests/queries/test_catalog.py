@@ -17,7 +17,6 @@ from helpers import add_pairs, spawn, tuples, value
 
 import attnwh
 from attnwh import AttnwhError
-from attnwh.queries import catalog
 from attnwh.queries.library import entries
 
 # These look up the id of every run.
@@ -201,7 +200,7 @@ def test_a_users_tables_survive_and_a_copy_reads_its_own_folder(warehouse, tiny,
     shutil.copytree(f"{warehouse.path}.data", "copy.duckdb.data")
     warehouse.drop("a")
     assert tuples(warehouse, "FROM mine, notes") == [("b", 7)]
-    monkeypatch.setattr(catalog, "stamp", lambda: "a later version")
+    monkeypatch.setattr("attnwh.queries.catalog.building.stamp", lambda: "a later version")
     with attnwh.open("copy.duckdb") as copy:
         assert tuples(copy, "FROM mine, notes ORDER BY run") == [("a", 7), ("b", 7)]
     with duckdb.connect("copy.duckdb", read_only=True) as con:

@@ -12,7 +12,6 @@ from polars.testing import assert_frame_equal
 
 from attnwh import AttnwhError
 from attnwh.ingest import pipeline
-from attnwh.queries import catalog
 from attnwh.queries.kept import keeping, views
 from attnwh.queries.library import entries
 
@@ -60,7 +59,7 @@ def test_a_view_reads_its_kept_rows_until_its_formula_changes(warehouse, tiny, m
     warehouse.close()
     monkeypatch.setitem(entries(), "placed_words", _with_comment(entries()["placed_words"]))
     monkeypatch.setattr(views, "_label", views._label.__wrapped__)
-    monkeypatch.setattr(catalog, "stamp", lambda: "of a later release")
+    monkeypatch.setattr("attnwh.queries.catalog.building.stamp", lambda: "of a later release")
     assert value(warehouse, total) == right
 
 

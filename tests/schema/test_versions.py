@@ -16,7 +16,6 @@ from helpers import files_of, relist, tuples, unpack_release, value
 import attnwh
 from attnwh import AttnwhError
 from attnwh.ingest import pipeline
-from attnwh.queries import catalog
 from attnwh.schema import folder, tables
 
 HEADS = "SELECT run, name, code, kv_head FROM heads WHERE run IN ('bert', 'new') AND layer = 2 ORDER BY ALL"
@@ -83,7 +82,7 @@ def test_a_format_between_releases_is_refused(as_released, cli, format):
 
 def test_a_catalog_of_an_earlier_attnwh_is_not_damage(warehouse, tiny, monkeypatch):
     warehouse.ingest(tiny("bert"), limit=1)
-    monkeypatch.setattr(catalog, "stamp", lambda: "those of a later release")
+    monkeypatch.setattr("attnwh.queries.catalog.building.stamp", lambda: "those of a later release")
     assert warehouse.verify().runs == 1
 
 
