@@ -28,7 +28,7 @@ test-all:
 	$(MAKE) test ARGS='-m "" $(ARGS)'
 
 # The tests on the lowest declared version of every dependency, in an environment of its own. On Linux that takes
-# about 7 GB, most of it torch's CUDA libraries. The tools for testing stay at their newest, whatever they ask for.
+# about 7 GB, most of it torch's CUDA libraries. The testing tools stay at their newest versions.
 test-lowest: install $(OLDEST) $(NEWEST)
 	$(PYTHON) -m venv build/lowest
 	build/lowest/bin/pip install --quiet uv
@@ -38,7 +38,7 @@ test-lowest: install $(OLDEST) $(NEWEST)
 	    --requirement build/lowest/versions.txt --editable ".[dev]"
 	$(CLIENTS) build/lowest/bin/pytest $(PARALLEL) $(ARGS)
 
-# The part of that which is quick enough for CI: the lowest DuckDB builds a catalog over a stored run, and queries it.
+# A quick version of test-lowest for CI: the lowest DuckDB builds a catalog over a stored run, and queries it.
 test-lowest-duckdb: install build/duckdb-$(LOWEST_DUCKDB)
 	rm -rf build/lowest-duckdb
 	$(BIN)/python -m tarfile --extract tests/released/format-6.tar.xz build/lowest-duckdb

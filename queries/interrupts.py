@@ -1,4 +1,4 @@
-"""Letting Ctrl-C stop DuckDB, which looks for it only between tasks, and a task can take hours."""
+"""Letting Ctrl-C stop a query. DuckDB itself checks for the signal only between tasks, and a task can take hours."""
 
 import threading
 from collections.abc import Callable
@@ -12,7 +12,7 @@ POLL = 0.05  # seconds
 
 
 def interruptibly(connection: duckdb.DuckDBPyConnection, work: Callable[[], T]) -> T:
-    """Do `work` on another thread, so that this one is free to take the signal and interrupt the connection."""
+    """Run `work` on another thread, so that the main thread can receive Ctrl-C and interrupt the connection."""
     if threading.current_thread() is not threading.main_thread():
         return work()
     with ThreadPoolExecutor(1) as pool:
@@ -21,7 +21,7 @@ def interruptibly(connection: duckdb.DuckDBPyConnection, work: Callable[[], T]) 
             while not wait([future], POLL).done:
                 pass
         finally:
-            while not future.done():  # an interrupt between two of DuckDB's steps is forgotten
+            while not future.done():  # repeat it, because DuckDB forgets an interrupt between two steps
                 connection.interrupt()
                 wait([future], POLL)
         return future.result()

@@ -230,9 +230,15 @@ def needs(name: str) -> set[str]:
     return direct.union(*map(needs, direct))
 
 
-def files_of(version: Table) -> str:
-    """Return the SQL for the glob of a table's files."""
-    return f"attnwh_folder() || '/{version.glob}'"
+def scan_of(version: Table) -> str:
+    """Return the SQL that reads the files of one version of a table, through a macro that a session can replace."""
+    return f"main.attnwh_scan('/{version.glob}', {partition_types(version)})"
+
+
+def partition_types(table: Table) -> str:
+    """Return the types of the columns that are folder names, as `read_parquet` takes them."""
+    types = ", ".join(f"'{column.name}': {column.type}" for column in table.partitions)
+    return "{" + types + "}"
 
 
 def _table_entry(table: Table) -> Entry:
@@ -253,9 +259,7 @@ def _select_version(table: Table, version: Table) -> str:
         return f'files."{column.name}"' + "::JSON" * (column.type == "JSON")
 
     select = ", ".join(f'{value(c)} AS "{c.name}"' for c in (*table.partitions, *table.columns))
-    types = ", ".join(f"'{c.name}': {c.type}" for c in table.partitions)
-    scan = f"read_parquet({files_of(version)}, hive_partitioning = true, hive_types = {{{types}}})"
-    sql = f"SELECT {select}\nFROM {scan} AS files"
+    sql = f"SELECT {select}\nFROM {scan_of(version)} AS files"
     if "runs." in select:
         sql += "\nLEFT JOIN main.runs USING (run)"
     if table.condition:

@@ -1,7 +1,7 @@
-"""A connection to a warehouse that follows it as runs come and go.
+"""A session: a connection to a warehouse that stays up to date as runs are published and dropped.
 
-attnwh's own statements run on a connection that can reach no file outside the warehouse. DuckDB cannot lift that
-limit again, so a user's own query, which may read and write the files that it names, has a second connection.
+attnwh's own statements run on a confined connection, which can reach no file outside the warehouse. DuckDB cannot
+lift that limit again, so a user's own query, which may read and write the files that it names, has a second one.
 """
 
 import os
@@ -9,7 +9,7 @@ import re
 import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -20,21 +20,23 @@ import pyarrow as pa
 from attnwh.queries import catalog
 from attnwh.queries.catalog import checks, opening
 from attnwh.queries.catalog.editing import editing
-from attnwh.queries.damage import quarantine
+from attnwh.queries.damage import branches, scope
+from attnwh.queries.damage.checking import CheckedFiles, Checker
 from attnwh.queries.export import earlier
 from attnwh.queries.interrupts import interruptibly
 from attnwh.queries.library import identifier, literal
 from attnwh.queries.safety import confinement
 from attnwh.queries.safety.temporary import refuse_temporary_namesakes
-from attnwh.schema import Folder, staging
-from attnwh.schema.damage import Damage
+from attnwh.schema import Folder
+from attnwh.schema.damage import Inspection
 from attnwh.schema.table import Table
+from attnwh.schema.tables import RUNS
 from attnwh.support import AttnwhError, files, note
 from attnwh.support.files import Busy
 
 Parameters = Sequence[Any] | Mapping[str, Any] | None
 BATCH_ROWS = 1 << 16
-ATTEMPTS = 5
+ATTEMPTS = 5  # at starting a query, while other processes publish or drop runs
 # DuckDB 1.5 can hang on a UNION ALL without ORDER BY that overfills this buffer, which is 1 MB by default.
 LARGE_BUFFER = "SET streaming_buffer_size = '64MB'"
 NOT_IN_ARROW = re.compile(r"\b(BIT|UHUGEINT|BIGNUM|TIME WITH TIME ZONE)\b")
@@ -42,7 +44,7 @@ NOT_IN_ARROW = re.compile(r"\b(BIT|UHUGEINT|BIGNUM|TIME WITH TIME ZONE)\b")
 
 @dataclass(frozen=True)
 class Stream:
-    """A result on its way. It can be read once, and only until its session runs another query."""
+    """A query's result, in batches. It can be read once, and only until its session runs another query."""
 
     schema: pa.Schema
     types: list[str]  # DuckDB's names for the columns' types
@@ -51,41 +53,44 @@ class Stream:
     def table(self) -> pa.Table:
         return pa.Table.from_batches(self.batches, self.schema)
 
+    def buffered(self) -> "Stream":
+        """Read all the batches now, so that they can still be used after the next query."""
+        return replace(self, batches=iter(list(self.batches)))
+
 
 @dataclass
 class Attachment:
-    """A connection with the catalog attached, and what it knows of the data folder."""
+    """A connection with the catalog attached."""
 
     connection: catalog.Connection
-    absent: list[Table] = field(default_factory=list)  # the versions of tables that its catalog does not look for
-    detour: str | None = None  # what the views read in the place of a data folder that has damage
-    links: Path | None = None  # where the detour lies, unless a lazy relation may still need it
-    checked: frozenset[Path] | None = None  # the generation whose files were last checked
+    absent: list[Table] = field(default_factory=list)  # versions of tables with no file in a read-only data folder
+    reading: str = ""  # the statement that last told its views which files to read
 
 
 class Session:
     def __init__(self, folder: Folder, *, confined: bool = True) -> None:
-        """A session that is not `confined` is for a user's own queries alone."""
+        """Open a warehouse or an export. A session that is not `confined` is only for a user's own queries."""
         self.folder = folder
-        self.standalone = not folder.exists()  # a file that holds its own rows, as the sample does
+        self.standalone = not folder.exists()  # a file that holds its own rows, such as an export
         if not folder.catalog.exists():
             folder.require()
         self._scratch = tempfile.TemporaryDirectory(prefix="attnwh-")
-        self.damage: list[Damage] = []
-        self._only: Collection[str] = ()
-        self._confined = confined  # as each call begins
+        self._starts_confined = confined
         self._stays_confined = False
-        self._attachments: dict[bool, Attachment] = {}  # by whether each is confined
-        self._use(confined=confined)
+        self._attachments: dict[bool, Attachment] = {}  # by whether the connection is confined
+        self.known_damage: list[Inspection] = []  # among the runs that were checked for the last statement
+        self.begin()
 
     @property
     def connection(self) -> catalog.Connection:
+        """The connection in use. Call `check` before running a statement on it that reads attnwh's relations."""
         return self._current.connection
 
     def begin(self, only: Collection[str] = ()) -> None:
-        """Start a call, whose first statement checks the runs' files. It may promise to read `only` some runs."""
+        """Start a new call, which checks the runs' files again. The call may promise to read `only` some runs."""
         self._only = only
-        self._use(confined=self._confined)
+        self._checker = Checker(self.folder)
+        self._use(confined=self._starts_confined)
 
     def allow_users_files(self) -> None:
         """Let the rest of this call reach any file, because it runs SQL that the user wrote or named."""
@@ -93,34 +98,58 @@ class Session:
             self._use(confined=False)
 
     def confine(self, memory: str) -> None:
-        """For good, keep even a user's queries to the warehouse's files, and to so much memory."""
-        self._confined = self._stays_confined = True
+        """Permanently limit even a user's queries to the warehouse's files, and to this much memory."""
+        self._starts_confined = self._stays_confined = True
         self._use(confined=True)
         self.connection.execute(f"SET memory_limit = {literal(memory)}; SET lock_configuration = true")
 
-    def check(self) -> frozenset[Path]:
-        """Catch up with the data folder, and keep queries from whatever is damaged. Returns its generation."""
-        staging.complete_swaps(self.folder)
-        generation, current = self.folder.generation(), self._current
-        if current.absent and current.absent != self.folder.absent_versions():  # its owner has upgraded
-            self._attach(current)
-        if generation != current.checked:
-            self.damage, place = self.folder.damage(), Path(self._scratch.name, files.unique_id())
-            if self.damage or current.detour:
-                current.detour = quarantine.lay_out(place, self.folder, self.damage, current.absent, self._only)
-                quarantine.divert(self.connection, current.detour)
-                if current.links:
-                    files.remove(current.links)
-                current.links = place
-            current.checked = generation
-        return generation
+    @property
+    def damage(self) -> list[Inspection]:
+        """The damaged runs and results of the whole warehouse."""
+        return self._checker.check(None).damage
 
     def sound_rows(self) -> str:
-        """A condition on `runs` that leaves out the rows which are lost."""
-        self.check()
-        return " AND ".join(f"run != {literal(each.run)}" for each in self.damage if not each.spares_row) or "true"
+        """Return a condition on `runs` that leaves out the runs whose row is damaged."""
+        lost = [each.run for each in self._checker.check(()).damage if not each.spares_row]
+        return " AND ".join(f"run != {literal(run)}" for run in lost) or "true"
+
+    def check(self) -> None:
+        """Check every run's files, and make the connection's views fail for those that are damaged."""
+        self._restrict_views_to(self._checker.check(None))
+
+    def _check_for(self, select: str, parameters: Parameters) -> CheckedFiles:
+        """Do the same as `check`, but only for the runs that a query reads, if those can be determined."""
+        runs = scope.guess_runs(self.connection, select, parameters, self.folder.run_names())
+        checked = self._checker.check(runs)
+        if runs is not None:
+            narrowest = replace(checked, other_rows={})
+            self._set_reading(branches.read_sound_files(narrowest, self._only, mark_unchecked=True))
+            tables = scope.tables_read_for_other_runs(self.connection, select, parameters)
+            if not tables:
+                checked = narrowest
+            elif tables != {RUNS.name}:
+                checked = self._checker.check(None)
+        self._restrict_views_to(checked)
+        return checked
+
+    def _restrict_views_to(self, checked: CheckedFiles) -> None:
+        """Make the views read just the files that were checked and found sound."""
+        current = self._current
+        if current.absent and current.absent != self.folder.absent_versions():  # its owner has upgraded the warehouse
+            self._attach(current)
+        self.known_damage = checked.damage
+        if checked.scope is None and not checked.damage and not current.absent:
+            self._set_reading(branches.READ_ALL_FILES)
+        else:
+            self._set_reading(branches.read_sound_files(checked, self._only))
+
+    def _set_reading(self, statement: str) -> None:
+        if statement != self._current.reading:
+            self.connection.execute(statement)
+            self._current.reading = statement
 
     def _use(self, *, confined: bool) -> None:
+        """Switch to the confined or the unconfined connection, opening it on first use."""
         if confined not in self._attachments:
             scratch = Path(self._scratch.name)
             con = catalog.connect(scratch / f"spill-{files.unique_id()}")
@@ -128,15 +157,14 @@ class Session:
             if confined:
                 data = [] if self.standalone else [self.folder.path]
                 confinement.confine(con, scratch, *data, files=catalog.own_files(self.folder.catalog))
-            self._attach(attachment := Attachment(con))
+            attachment = Attachment(con)
+            self._attach(attachment)
             self._attachments[confined] = attachment
         self._current = self._attachments[confined]
-        self._current.checked = None
+        self._current.reading = ""  # an engine's ROLLBACK may have undone that statement
 
     def _attach(self, attachment: Attachment) -> None:
         con, scratch = attachment.connection, Path(self._scratch.name)
-        attachment.absent, attachment.detour, attachment.checked = [], None, None
-        quarantine.divert(con, None)
         try:
             if self.standalone:
                 opening.open_standalone(con, self.folder.catalog, scratch)
@@ -150,7 +178,7 @@ class Session:
             attachment.absent = opening.open_private(con, self.folder, scratch)
 
     def stream(self, query: str, parameters: Parameters = None) -> Stream:
-        """Run the statements of `query`, and give the last one's result. Parameters go to the last."""
+        """Run the statements of `query`, and return the last one's result. The parameters go to the last one."""
         if re.search("[\ud800-\udfff]", query):
             raise AttnwhError("The query is not UTF-8. Save it as UTF-8.")
         with explained(self):
@@ -170,26 +198,26 @@ class Session:
         return list(self.table(query, parameters).to_pylist())
 
     def relation(self, name: str) -> duckdb.DuckDBPyRelation:
-        """A lazy relation, on a connection of its own so that other queries do not end it."""
+        """Return a lazy relation. It has a cursor of its own, so that later queries do not close it."""
         with explained(self):
             self.allow_users_files()  # the name may be that of a user's view over a file
             self.check()
-            quarantine.divert(cursor := self.connection.cursor(), self._current.detour)
-            cursor.execute(LARGE_BUFFER)  # a cursor does not inherit it
-            self._current.links = None
+            cursor = self.connection.cursor()
+            cursor.execute(LARGE_BUFFER)  # a cursor inherits neither this setting nor temporary macros
+            cursor.execute(self._current.reading)
             return cursor.execute("USE warehouse").sql(f"FROM {identifier(name)}")
 
     def _run(self, statement: duckdb.Statement, parameters: Parameters) -> Stream:
         if statement.type == duckdb.StatementType.SELECT:
-            return self._read(statement, parameters)
+            return self._select(statement, parameters)
         try:
             self.check()
-            with ExitStack() as written:
-                for path in _copied_to(statement):
-                    written.enter_context(files.provisional(path))
+            with ExitStack() as outputs:
+                for path in _files_created_by(statement):
+                    outputs.enter_context(files.provisional(path))
                 stream = self._start(statement, parameters)
                 if statement.type == duckdb.StatementType.CREATE:
-                    stream = Stream(stream.schema, stream.types, iter(list(stream.batches)))
+                    stream = stream.buffered()
                     refuse_temporary_namesakes(self.connection)
                 return stream
         except duckdb.InvalidInputException as error:
@@ -199,40 +227,46 @@ class Session:
 
     def _change_catalog(self, statement: duckdb.Statement, parameters: Parameters) -> Stream:
         for confined, other in list(self._attachments.items()):
-            if other is not self._current:  # it would go on reading the catalog as it is now
+            if other is not self._current:  # it would go on reading the old catalog file
                 self._attachments.pop(confined).connection.close()
         try:
             with editing(self.connection, self.folder), checks.guarding_users_change(self.connection, self.folder):
-                stream = self._start(statement, parameters)
-                return Stream(stream.schema, stream.types, iter(list(stream.batches)))
+                return self._start(statement, parameters).buffered()
         finally:
             self._attach(self._current)
 
-    def _read(self, statement: duckdb.Statement, parameters: Parameters) -> Stream:
-        """Start a SELECT. It lists its files as it starts, so start it again if anything was published meanwhile."""
+    def _select(self, statement: duckdb.Statement, parameters: Parameters) -> Stream:
+        """Start a SELECT. DuckDB lists the files as it starts, so retry if anything was published meanwhile."""
         for _ in range(ATTEMPTS):
-            before = self.check()
+            checked = self._check_for(statement.query, parameters)
             try:
                 stream = self._start(statement, parameters)
             except (duckdb.Error, OSError):
-                if self.folder.generation() == before:
+                if self._checker.is_current(checked):
                     raise
             else:
-                if self.folder.generation() == before:
+                if self._checker.is_current(checked):
                     return stream
         raise AttnwhError("Runs were published or dropped during every attempt at this query. Try it again.")
 
     def _start(self, statement: duckdb.Statement, parameters: Parameters) -> Stream:
+        """Execute a statement and fetch its first batch, so that most errors are raised here."""
         con = self.connection
         interruptibly(con, lambda: con.execute(statement, parameters))
         types = [str(column[1]) for column in con.description or []]
-        if lossy := [match[0] for kind in types if (match := NOT_IN_ARROW.search(kind))]:
+        lossy = NOT_IN_ARROW.search(", ".join(types))
+        if lossy:
             raise AttnwhError(f"A column of type {lossy[0]} cannot be passed on exactly. Cast it to VARCHAR.")
         reader = con.to_arrow_reader(BATCH_ROWS)
-        batches = iter(lambda: interruptibly(con, lambda: next(reader, None)), None)
-        return Stream(reader.schema, types, chain(list(islice(batches, 1)), self._explained(batches)))
 
-    def _explained(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        def next_batch() -> pa.RecordBatch | None:
+            return interruptibly(con, lambda: next(reader, None))
+
+        batches = iter(next_batch, None)
+        first = list(islice(batches, 1))
+        return Stream(reader.schema, types, chain(first, self._with_errors_explained(batches)))
+
+    def _with_errors_explained(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         with explained(self):
             yield from batches
 
@@ -243,16 +277,19 @@ class Session:
         self._scratch.cleanup()
 
 
-def _copied_to(statement: duckdb.Statement) -> list[Path]:
-    """What a COPY will create, and DuckDB would leave half written. It writes over a file by way of tmp_NAME."""
-    names = re.findall(r"(?i)\bTO\s*'([^']+)'", statement.query) if statement.type == duckdb.StatementType.COPY else []
-    paths = [path.parent / f"{prefix}{path.name}" for path in map(Path, names[-1:]) for prefix in ("", "tmp_")]
-    return [path for path in paths if not os.path.lexists(path)]
+def _files_created_by(statement: duckdb.Statement) -> list[Path]:
+    """Return the new files that a COPY statement writes, which DuckDB leaves half written if it fails."""
+    targets = re.findall(r"(?i)\bTO\s*'([^']+)'", statement.query)
+    if statement.type != duckdb.StatementType.COPY or not targets:
+        return []
+    target = Path(targets[-1])
+    temporary = target.parent / f"tmp_{target.name}"  # DuckDB writes here first if the target exists
+    return [path for path in (target, temporary) if not os.path.lexists(path)]
 
 
 @contextmanager
 def explained(session: Session) -> Iterator[None]:
-    """Raise DuckDB's errors as ours. Arrow passes on those of a running query as OSError."""
+    """Turn DuckDB's errors into an AttnwhError with a hint. Arrow passes on those of a running query as OSError."""
     try:
         yield
     except (duckdb.Error, OSError, pa.ArrowException) as error:
@@ -260,7 +297,7 @@ def explained(session: Session) -> Iterator[None]:
             raise
         files.raise_if_full(error)
         message = str(error).strip()
-        if damage := quarantine.sprung(message, session.damage):
+        if damage := branches.damage_named_in(error, session.known_damage):
             message = str(damage)
         elif confinement.is_refusal(error):
             message += "\nattnwh's own commands read no file outside the warehouse. Run `attnwh verify`."

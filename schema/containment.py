@@ -1,4 +1,4 @@
-"""Keeping the links and stored paths of a data folder, which may come from someone else, from leading out of it."""
+"""Making sure that no link or stored path leads out of a data folder, which may come from someone else."""
 
 import os
 import re
@@ -18,14 +18,14 @@ def is_id(value: object) -> bool:
 
 
 def stays_inside(path: object) -> bool:
-    """Whether a stored path can only lead below the folder that it is joined to, on any system."""
+    """Whether a stored path stays below the folder that it is joined to, on every operating system."""
     if not isinstance(path, str) or re.search(r"[\\:\0]", path):
         return False
     return not {"", ".", ".."} & set(path.split("/"))
 
 
 def read_manifest(path: Path) -> dict[str, Any]:
-    """What a manifest says of each file, by the file's path below its run or result."""
+    """Return a manifest's entry for each file, by the file's path below its run or result."""
     entries = files.read_json(path)
     if not isinstance(entries, dict) or not all(map(stays_inside, entries)):
         raise AttnwhError(f"{path} is damaged: it must list only files in its own folder. Restore it from a copy.")
@@ -38,7 +38,7 @@ def refuse_links(data_folder: Path) -> None:
     Even a link that stays inside is refused, because it could lead out once its own folder has been published.
     """
     for link in _links(data_folder):
-        # Nothing is read or written through a broken link in a run's place. It is reported as a damaged run.
+        # A run's folder may be a broken link. Nothing can be read through it, and it is reported as a damaged run.
         is_lost_run = link.parent == data_folder and re.match("run=[A-Za-z]", link.name) and not link.exists()
         if not is_lost_run:
             raise AttnwhError(

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 
 from attnwh.schema import older_formats
 from attnwh.schema.containment import is_id, refuse_links
-from attnwh.schema.damage import Damage, markers, refuse, survey
+from attnwh.schema.damage import Inspection, markers, refuse, run_names, survey
 from attnwh.schema.dependencies import ids_of, sizes_by_id, span_files
 from attnwh.schema.table import Table
 from attnwh.schema.tables import RUNS, VERSIONS
@@ -247,10 +247,9 @@ class Folder:
         return self.path / f"run={name}"
 
     def run_names(self) -> list[str]:
-        paths = (path for path in self.path.glob("run=*") if path.name != STUB and not path.is_file())
-        return sorted(path.name.removeprefix("run=") for path in paths)
+        return run_names(self.path)
 
-    def damage(self) -> list[Damage]:
+    def damage(self) -> list[Inspection]:
         return [found for name in self.run_names() for found in survey(self.run_path(name))]
 
     def run(self, name: str) -> Run:

@@ -130,14 +130,75 @@ DIRECT_SEQUENCES = result(
     number("logit_difference", "The logit of the answer's first token less that of the foil's, before any soft cap."),
 )
 
-KEPT = "views"  # what the results that have these rows are called, before the dot
 KEPT_ROWS = result(
     "kept_rows",
-    "What the slow standard views gave for a large run, which they now read from here: ask them, and not this table. "
-    "One row per run, view and row of that.",
+    "The rows of the slow standard views as release 2.0 kept them. Their standard errors are outdated, so no view "
+    "reads them, and `attnwh analyze views` deletes them. One row per run, view and row of that view.",
     Column("view", "VARCHAR", "The view, and a digest of its SQL."),
     Column("texts", "VARCHAR[]", "One row's text columns, in order."),
     Column("numbers", "DOUBLE[]", "Its other columns."),
 )
 
 RESULTS = tuple(value for value in list(globals().values()) if isinstance(value, Table))
+
+# Kept views. These tables are a cache that only those views read, so they are no relations of the catalog.
+
+KEPT = "views"  # the name of each result that holds kept rows begins with this and a dot
+FORMULA = Column("formula", "VARCHAR", "A digest of the SQL that computed the rows.")
+KEPT_VIEWS = result(
+    "kept_views", "The views that are kept. One row per run and view.", Column("view", "VARCHAR", "The view."), FORMULA
+)
+
+
+def _kept_table(view: str, **types: str) -> tuple[str, Table]:
+    """Declare the table for a view's kept rows, given the view's columns after `run`, in order."""
+    columns = [Column(name, type, f"As in `{view}`.") for name, type in types.items()]
+    return view, result(f"kept_{view}", f"The kept rows of `{view}`.", *columns, FORMULA)
+
+
+_HEAD = {"layer": "INTEGER", "head": "INTEGER"}
+_ERROR = {"sequences": "BIGINT", "stderr": "DOUBLE"}
+_INTERVAL = {"df": "DOUBLE", "ci_low": "DOUBLE", "ci_high": "DOUBLE"}
+KEPT_TABLES = dict(  # by view, in the order in which they are computed
+    [
+        _kept_table("even_columns", reach="INTEGER", seq="INTEGER", idx="INTEGER", received="DOUBLE"),
+        _kept_table(
+            "special_attention", **_HEAD, special="VARCHAR", attention="DOUBLE", **_ERROR, uniform="DOUBLE", **_INTERVAL
+        ),
+        _kept_table(
+            "pos_attention",
+            **_HEAD,
+            upos="VARCHAR",
+            share="DOUBLE",
+            lift="DOUBLE",
+            **_ERROR,
+            uniform="DOUBLE",
+            **_INTERVAL,
+        ),
+        _kept_table(
+            "pos_probe",
+            **_HEAD,
+            rule="VARCHAR",
+            upos="VARCHAR",
+            accuracy="DOUBLE",
+            **_ERROR,
+            base_rate="DOUBLE",
+            **_INTERVAL,
+        ),
+        _kept_table(
+            "dependency_probe",
+            **_HEAD,
+            rule="VARCHAR",
+            relation="VARCHAR",
+            relation_level="VARCHAR",
+            n="BIGINT",
+            hits="BIGINT",
+            accuracy="DOUBLE",
+            **_ERROR,
+            reachable="DOUBLE",
+            odd_n="BIGINT",
+            odd_hits="BIGINT",
+            **_INTERVAL,
+        ),
+    ]
+)

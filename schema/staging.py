@@ -161,7 +161,7 @@ def sweep(folder: Folder) -> None:
         results = [result for place in places for result in dependencies.stored_results(folder.path, place)]
         results = [result for result in results if gone.intersection(result.depends_on)]
         for result in results:
-            _delete(folder, result.home)
+            delete_published(folder, result.home)
         # Unfinished work can be resumed only under the ids that it began with.
         for run_id in dropped - {current_id(folder.run_path(name)) for name in folder.run_names()}:
             for marker in list(folder.staging.glob(f"result-*/*/needs-{glob.escape(run_id)}")):
@@ -174,7 +174,7 @@ def sweep(folder: Folder) -> None:
         note(f"Deleted, because a run that they rest on was dropped or replaced: {labels}.")
 
 
-def _delete(folder: Folder, home: Path) -> None:
+def delete_published(folder: Folder, home: Path) -> None:
     """Remove a published folder by way of a rename, so that no query sees a part of it."""
     folder.staging.mkdir(exist_ok=True)
     files.remove(home.rename(folder.staging / f"trash-{files.unique_id()}"))

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from attnwh.schema.analysis_results import ANALYSIS_RESULTS
-from attnwh.schema.results import RESULTS
+from attnwh.schema.results import KEPT_TABLES, KEPT_VIEWS, RESULTS
 from attnwh.schema.table import HEAD, IDX, LAYER, SEQ, Column, Table
 
 SOURCE_ID = Column("source_id", "VARCHAR", "The input's own id, if it has one.")
@@ -427,4 +427,5 @@ TABLES = (
     *RESULTS,
     *ANALYSIS_RESULTS,
 )
-VERSIONS = tuple(version for table in TABLES for version in table.versions)
+STORED_TABLES = (*TABLES, KEPT_VIEWS, *KEPT_TABLES.values())  # all that have files, with a relation or without
+VERSIONS = tuple(version for table in STORED_TABLES for version in table.versions)

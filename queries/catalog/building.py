@@ -5,7 +5,6 @@ import hashlib
 import tempfile
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import replace
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -20,27 +19,30 @@ from attnwh.queries.safety.audit import is_own
 from attnwh.queries.safety.confinement import confine
 from attnwh.queries.safety.definitions import FOLDER_MACRO, Contents, Definition
 from attnwh.schema.folder import FORMAT, Folder, write_stubs
+from attnwh.schema.results import KEPT_TABLES
 from attnwh.support import note
 
+# Every view reads its files through this macro. A session puts a temporary one in its place: see damage/branches.py.
+SCAN = """attnwh_scan(pattern, types) AS TABLE
+    FROM read_parquet(attnwh_folder() || pattern, hive_partitioning = true, hive_types = types)"""
 
-def build(con: Connection, folder: Folder, stand_ins: dict[str, str] | None = None, *readable: Path) -> None:
-    """Create or replace every view and macro in the attached catalog, with some globs replaced by `stand_ins`.
 
-    This binds the user's views too, so it confines the connection, to the `readable` folders that hold the stand-ins.
+def build(con: Connection, folder: Folder) -> None:
+    """Create or replace every view and macro in the attached catalog.
+
+    This binds the user's views too, so it first cuts the connection off from other files, which cannot be undone.
     """
     with tempfile.TemporaryDirectory() as empty:
         # Bind against files without rows, so that neither the size nor the health of the data matters.
         write_stubs(Path(empty))
-        confine(con, Path(empty), *readable)
+        confine(con, Path(empty))
         for dropped in drop_shadows(con):
             note(f"Removed {dropped}, which was: {dropped.sql}")
         con.execute(f"SET file_search_path = {literal(glob.escape(empty))}; BEGIN")
         retired.drop_retired_names(con)
         mark(con, folder)
-        for entry in (kept.with_kept_rows(con, each) for each in in_dependency_order()):
-            for files_glob, stand_in in (stand_ins or {}).items():
-                entry = replace(entry, sql=entry.sql.replace(files_glob, stand_in))
-            define(con, entry)
+        for entry in in_dependency_order():
+            define(con, kept.with_kept_rows(entry))
         comment_columns(con)
         con.execute("COMMIT")
         _bind_users_views(con)
@@ -94,8 +96,9 @@ def comment_columns(con: Connection) -> None:
 
 
 def mark(con: Connection, folder: Folder) -> None:
-    """Record in the attached catalog where its data folder is, and which version of the views it has."""
+    """Record in the attached catalog where its data folder is, how to read it, and which views it has."""
     record_folder(con, folder)
+    con.execute(f"CREATE OR REPLACE MACRO {SCAN}")
     con.execute(f"CREATE OR REPLACE MACRO attnwh_stamp() AS {literal(stamp())}")
 
 
@@ -115,7 +118,7 @@ def folder_macro_body(pattern: str) -> str:
 @cache
 def stamp() -> str:
     """Return a value that changes whenever the storage format or a view, macro or description does."""
-    digest = hashlib.sha256(repr((entries(), GLOSSARY, kept.VIEWS)).encode()).hexdigest()
+    digest = hashlib.sha256(repr((entries(), GLOSSARY, SCAN, KEPT_TABLES)).encode()).hexdigest()
     return f"{FORMAT}-{digest[:16]}"
 
 

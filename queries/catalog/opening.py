@@ -1,6 +1,5 @@
 """Attaching a catalog for queries: checking it, updating it, or using a private copy where it cannot be updated."""
 
-import glob
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -8,11 +7,11 @@ from pathlib import Path
 from attnwh.queries.catalog import building, checks
 from attnwh.queries.catalog.connections import Connection, attach, connect, detach, has_log, inspecting
 from attnwh.queries.catalog.editing import copy_to, editing
-from attnwh.queries.library import INTERNAL, files_of, literal
+from attnwh.queries.library import INTERNAL
 from attnwh.queries.safety import definitions
 from attnwh.queries.safety.definitions import FOLDER_MACRO
 from attnwh.queries.safety.passed import unsafe_own_definition
-from attnwh.schema.folder import Folder, write_stubs
+from attnwh.schema.folder import Folder
 from attnwh.schema.table import Table
 from attnwh.support import AttnwhError, files, note
 from attnwh.support.files import Busy
@@ -87,20 +86,18 @@ def _update(folder: Folder) -> None:
 def open_private(con: Connection, folder: Folder, scratch: Path, *, copy: bool = False) -> list[Table]:
     """Build a catalog in `scratch` and attach it. With `copy`, it also has the user's tables and views.
 
-    Returns the versions of tables that the data folder has no file for. The views read empty files in their place.
+    Returns the versions of tables that the data folder has no file for, and which the session must not look for.
     """
     path = scratch / f"{files.unique_id()}.duckdb"
     if copy:
         copy_to(folder.catalog, path)
-    write_stubs(scratch)
-    stubs, absent = glob.escape(scratch.as_posix()), folder.absent_versions()
     with connect() as builder:
         attach(builder, path, write=True)
         building.drop_shadows(builder)
-        building.build(builder, folder, {files_of(v): literal(f"{stubs}/{v.glob}") for v in absent}, scratch)
+        building.build(builder, folder)
         detach(builder)
     attach(con, path)
-    return absent
+    return folder.absent_versions()
 
 
 def open_standalone(con: Connection, path: Path, scratch: Path) -> None:

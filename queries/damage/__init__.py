@@ -1,1 +1,1 @@
-"""Finding damage, keeping queries from it, and mending what can be mended."""
+"""Finding damaged runs, keeping queries from reading them, and repairing what can be repaired."""

@@ -1,4 +1,4 @@
-"""`attnwh repair`: rebuild what the data folder can give back, and clear what interrupted commands left."""
+"""`attnwh repair`: rebuild what can be rebuilt from the data folder, and clear what interrupted commands left."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -21,17 +21,21 @@ from attnwh.support.files import Busy
 
 
 def repair(folder: Folder) -> str:
-    """Mend what can be mended without changing a run's own files or deleting a result, and say what was done."""
-    done = [*_format(folder)]
+    """Repair what is possible without changing a run's own files or deleting a result. Return what was done."""
+    done = list(_restore_format(folder))
     folder.require()
     staging.complete_swaps(folder)
-    done += _markers(folder)
-    done += [*_staging(folder), *_stubs(folder), *_catalog(folder), *_outdated(folder), *_damage(folder)]
+    done += _restore_markers(folder)
+    done += _clear_unfinished_work(folder)
+    done += _restore_stubs(folder)
+    done += _rebuild_catalog(folder)
+    done += _set_aside_outdated_results(folder)
+    done += _clear_or_report_damage(folder)
     done += unmet.missing_runs(folder)
     return "\n".join(done) or "Nothing needed repair. `attnwh verify` checks the runs' own files."
 
 
-def _format(folder: Folder) -> Iterator[str]:
+def _restore_format(folder: Folder) -> Iterator[str]:
     """Restore format.json from the runs, each of which records its format too."""
     marker, rows = folder.path / "format.json", folder.path.glob(f"run=*/{RUNS.name}/*.parquet")
     if folder.recorded_format() is None and any(folder.path.glob("run=*")):
@@ -43,16 +47,16 @@ def _format(folder: Folder) -> Iterator[str]:
         yield f"Rewrote {marker.name}."
 
 
-def _markers(folder: Folder) -> Iterator[str]:
+def _restore_markers(folder: Folder) -> Iterator[str]:
     """Restore the runs' markers. They are empty files, which some tools do not copy."""
     for name in folder.run_names():
         if not any(folder.run_path(name).glob("id-*")):
-            with suppress(AttnwhError):  # a damaged run, which is reported
+            with suppress(AttnwhError):  # a damaged run is reported later
                 (folder.run_path(name) / f"id-{folder.run(name).run_id}").touch()
                 yield f"Restored the marker of run {name}."
 
 
-def _staging(folder: Folder) -> Iterator[str]:
+def _clear_unfinished_work(folder: Folder) -> Iterator[str]:
     for place in sorted(folder.staging.glob("*")):
         with suppress(Busy), folder.lock(place.name, "it is being written"):
             size = files.size(place)
@@ -60,7 +64,7 @@ def _staging(folder: Folder) -> Iterator[str]:
             yield f"Cleared the unfinished {place.name} ({decimal(size)})."
 
 
-def _stubs(folder: Folder) -> Iterator[str]:
+def _restore_stubs(folder: Folder) -> Iterator[str]:
     for path, rows in folder.stubs():
         if rows is None:
             path.unlink()
@@ -68,14 +72,14 @@ def _stubs(folder: Folder) -> Iterator[str]:
         yield f"Rewrote {counted_as(written, 'file')} in {STUB}, which every query reads."
 
 
-def _outdated(folder: Folder) -> list[str]:
+def _set_aside_outdated_results(folder: Folder) -> list[str]:
     """Set aside the results whose spans have changed, and bring back any that an interrupted `annotate` set aside."""
-    with suppress(pa.ArrowException):  # spans with flipped bits, which `verify` finds
+    with suppress(pa.ArrowException):  # a corrupt file of spans is left for `verify` to find
         return follow_spans(folder, outdated_results(folder)).lines
     return []
 
 
-def _damage(folder: Folder) -> Iterator[str]:
+def _clear_or_report_damage(folder: Folder) -> Iterator[str]:
     for damage in folder.damage():
         if damage.is_harmless:
             files.remove(damage.home)
@@ -84,8 +88,9 @@ def _damage(folder: Folder) -> Iterator[str]:
             yield f"Beyond repair: {damage}"
 
 
-def _catalog(folder: Folder) -> Iterator[str]:
-    if not (problem := checks.problem(folder)):
+def _rebuild_catalog(folder: Folder) -> Iterator[str]:
+    problem = checks.problem(folder)
+    if not problem:
         return
     if folder.catalog.exists() and not checks.is_readable(folder):
         aside = folder.catalog.with_name(f"{folder.catalog.name}.damaged-{files.unique_id()[:6]}")

@@ -1,4 +1,4 @@
-"""The results whose files are sound, but which rest on something that is missing or cannot be checked."""
+"""Reporting results whose files are sound, but which depend on a missing run or on spans that cannot be checked."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,21 +12,24 @@ from attnwh.support import AttnwhError
 
 
 def missing_runs(folder: Folder, only: str | None = None) -> Iterator[str]:
-    """A sentence for each result that is hidden because a run that it rests on is not in the warehouse."""
-    if not list(_waiting(folder)):
+    """Yield a message for each result that is hidden because a run that it depends on is not in the warehouse."""
+    if not list(_results_without_a_run(folder)):
         return
     with staging.standing_still(folder):  # a run that is being replaced or dropped may only seem to be missing
-        waiting = [(result, present) for result, present in _waiting(folder) if only in (None, result.run_name)]
+        waiting = [
+            (result, present) for result, present in _results_without_a_run(folder) if only in (None, result.run_name)
+        ]
     for result, present in waiting:
+        missing = _name_missing_runs(folder, result, present)
         yield (
-            f"The result {result.home.name} of run {result.run_name!r} rests on {_named(folder, result, present)}, "
+            f"The result {result.home.name} of run {result.run_name!r} rests on {missing}, "
             "which is not in this warehouse. The result is kept, and is shown again once that run's folder is "
             f"copied here. To do without it, delete {result.home}."
         )
 
 
-def _waiting(folder: Folder) -> Iterator[tuple[StoredResult, set[str]]]:
-    """Each result that lacks a run which was not dropped here, with the names of the runs that it does have."""
+def _results_without_a_run(folder: Folder) -> Iterator[tuple[StoredResult, set[str]]]:
+    """Yield each result that depends on a missing run which was not dropped, with the names of its other runs."""
     results, dropped = stored_results(folder.path), staging.dropped_ids(folder)
     runs = runs_by_id(folder.path) if results else {}
     for result in results:
@@ -35,28 +38,29 @@ def _waiting(folder: Folder) -> Iterator[tuple[StoredResult, set[str]]]:
             yield result, {run_name(runs[run_id]) for run_id in result.depends_on if run_id in runs}
 
 
-def _named(folder: Folder, result: StoredResult, present: set[str]) -> str:
+def _name_missing_runs(folder: Folder, result: StoredResult, present: set[str]) -> str:
     names = {result.settings.get(option) for option in OTHER_RUNS} - present - {None}
-    described = [
-        f"{'another run' if name in folder.run_names() else 'run'} {name!r}" for name in sorted(map(str, names))
-    ]
+    described = []
+    for name in sorted(map(str, names)):
+        was_reused = name in folder.run_names()  # by a run with another id
+        described.append(f"another run {name!r}" if was_reused else f"run {name!r}")
     return " and ".join(described) or f"another run {result.run_name!r}"
 
 
 def unchecked_spans(folder: Folder) -> Iterator[str]:
-    """A warning for each result of an earlier release, which kept no record of its spans, that is older than they."""
+    """Yield a warning for each result that is older than the spans it reads. Earlier releases recorded no digest."""
     results = [result for result in stored_results(folder.path) if result.spans_read.names]
     runs = runs_by_id(folder.path) if results else {}
     for result in results:
-        if _is_doubtful(result, runs):
+        if _may_have_outdated_spans(result, runs):
             yield (
                 f"Warning: the result {result.home.name} of run {result.run_name!r} may rest on spans that have "
                 "changed, since an earlier attnwh attached spans after it. Repeat the command that made it."
             )
 
 
-def _is_doubtful(result: StoredResult, runs: dict[str, Path]) -> bool:
-    with suppress(AttnwhError, OSError, pa.ArrowException):  # damage, which is reported apart from this
+def _may_have_outdated_spans(result: StoredResult, runs: dict[str, Path]) -> bool:
+    with suppress(AttnwhError, OSError, pa.ArrowException):  # damage is reported elsewhere
         if record := result.span_record:
             return any(each.get("doubtful") for each in record.values())
         return any(result.predates_spans(runs[run_id]) for run_id in result.depends_on if run_id in runs)

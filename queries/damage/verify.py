@@ -1,8 +1,8 @@
-"""`attnwh verify`: are the files those that were published, and do their rows hold together?"""
+"""`attnwh verify`: check that the files are those that were published, and that their rows are consistent."""
 
 import glob
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,14 +15,14 @@ from attnwh.queries.damage import unmet
 from attnwh.queries.library import literal
 from attnwh.queries.safety.confinement import confine
 from attnwh.schema import Folder, Run, staging, tables
-from attnwh.schema.damage import Damage, inspect, steadily
+from attnwh.schema.damage import Inspection, inspect, retry_if_run_replaced
 from attnwh.schema.folder import STUB
 from attnwh.schema.table import Table
 from attnwh.support import AttnwhError, files, first_line, note
 from attnwh.support.files import Busy
 
-# How far a row's sum may be from 1 through the model's own arithmetic. Rounding adds its bound for each cell.
-ARITHMETIC = {"float32": 1e-4, "float16": 3e-3, "bfloat16": 2e-2}
+# How far the model's own arithmetic may move a row's sum from 1. The rounding of stored weights adds to that.
+SUM_TOLERANCE = {"float32": 1e-4, "float16": 3e-3, "bfloat16": 2e-2}
 
 
 @dataclass(frozen=True)
@@ -35,12 +35,12 @@ class Verified:
 
 
 class Damaged(AttnwhError):
-    """What `verify` raises. `problems` has one line for each thing that is wrong."""
+    """The error that `verify` raises. `problems` has one line for each thing that is wrong."""
 
     def __init__(self, problems: list[str], missing_runs: Sequence[str] = ()) -> None:
         self.problems = [*problems, *missing_runs]
         remedy = (
-            "`attnwh repair` mends the catalog and clears damaged kept views. "
+            "`attnwh repair` rebuilds the catalog and clears damaged kept views. "
             "Restore a run's own files from a copy, or ingest it again with --replace."
         )
         lines = ["The warehouse is damaged.", *problems, remedy] if problems else ["The warehouse is incomplete."]
@@ -52,23 +52,25 @@ def verify(folder: Folder, name: str | None = None) -> Verified:
     staging.complete_swaps(folder)
     if name is not None and name not in folder.run_names():
         folder.run(name)  # raises, with a suggestion
-    problems = list(_catalog(folder))
+    problems = list(_catalog_problems(folder))
     for path, rows in folder.stubs():
         if rows != 0:
             problems.append(f"{path} " + ("has rows, and belongs to a run" if rows else "cannot be read"))
     counts: dict[Path, int] = {}
 
-    def look(run: Path) -> list[str]:
+    def find_problems(run: Path) -> list[str]:
         try:
             found = list(inspect(run))
             counts[run] = sum(len(each.listed) for each in found)
-            return _files(found) or list(_rows(folder.run(found[0].run)))
+            return _file_problems(found) or list(_row_problems(folder.run(found[0].run)))
         except (AttnwhError, FileNotFoundError) as error:
             return [first_line(error)]
 
     for each in [name] if name else folder.run_names():
         note(f"Checking {each}.")
-        problems += [f"run {each}: {problem}" for problem in steadily(folder.run_path(each), look)]
+        problems += [
+            f"run {each}: {problem}" for problem in retry_if_run_replaced(folder.run_path(each), find_problems)
+        ]
     missing_runs = list(unmet.missing_runs(folder, name))
     if problems or missing_runs:
         raise Damaged(problems, missing_runs)
@@ -78,7 +80,7 @@ def verify(folder: Folder, name: str | None = None) -> Verified:
     return Verified(len(checked), sum(checked))
 
 
-def _catalog(folder: Folder) -> Iterator[str]:
+def _catalog_problems(folder: Folder) -> Iterator[str]:
     try:
         problem = checks.problem(folder)
     except Busy as busy:
@@ -92,8 +94,8 @@ def _catalog(folder: Folder) -> Iterator[str]:
         yield f"{folder.catalog}: {problem}"
 
 
-def _files(found: list[Damage]) -> list[str]:
-    """What is wrong with the files of a run and its results: what every command sees, and what takes reading them."""
+def _file_problems(found: list[Inspection]) -> list[str]:
+    """Return the problems that every command finds in a run and its results, and those that checksums reveal."""
     lines = [] if any(found[0].home.glob("id-*")) else ["it has lost its marker, which `attnwh repair` restores"]
     for each in found:
         problems = dict(each.problems)
@@ -102,30 +104,28 @@ def _files(found: list[Damage]) -> list[str]:
                 continue
             if files.checksum(each.home / name) != entry["sha256"]:
                 problems[name] = "has changed since it was written"
-            elif (rows := pq.read_metadata(each.home / name).num_rows) != entry["rows"]:
+                continue
+            rows = pq.read_metadata(each.home / name).num_rows
+            if rows != entry["rows"]:
                 problems[name] = f"has {rows} rows, not {entry['rows']}"
         lines += replace(each, problems=problems).lines
     return lines
 
 
-def _rows(run: Run) -> Iterator[str]:
-    """What is wrong with a run's rows, read from its own files so that another run's damage does not matter."""
+def _row_problems(run: Run) -> Iterator[str]:
+    """Yield what is wrong with a run's rows. Its files are read directly, so another run's damage does not matter."""
     with tempfile.TemporaryDirectory() as scratch, catalog.connect(Path(scratch)) as con:
         confine(con, run.path, Path(scratch))
-
-        def count(query: str) -> int:
-            return int(con.sql(f"SELECT count(*) FROM ({query})").fetchall()[0][0])
-
         try:
             heads = _scan(run.files(tables.HEADS))
             by_layer = f"SELECT layer::INTEGER, list(head::INTEGER) FROM {heads} GROUP BY 1 ORDER BY 1"
             layers = con.sql(by_layer).fetchall()
             inputs = f"SELECT seq FROM {_scan(run.files(tables.SEQUENCES) + run.files(tables.SKIPPED))}"
-            if _differences(inputs, f"FROM range({run.sequences + run.skipped})", count):
+            if _count_differences(con, inputs, f"FROM range({run.inputs})"):
                 yield "`sequences` and `skipped` do not hold each input once"
             for shard in run.files(tables.SEQUENCES):
                 for what, found, wanted in _expectations(run, shard, layers):
-                    if wrong := _differences(found, wanted, count):
+                    if wrong := _count_differences(con, found, wanted):
                         yield f"{what} ({wrong:,} rows of part {shard.stem.rpartition('-')[2]})"
         except duckdb.Error as error:
             files.raise_if_full(error)
@@ -133,34 +133,36 @@ def _rows(run: Run) -> Iterator[str]:
 
 
 def _expectations(run: Run, shard: Path, layers: list[tuple[int, list[int]]]) -> Iterator[tuple[str, str, str]]:
-    """Pairs of queries that must give the same rows, each after what is wrong if they do not."""
+    """Yield the checks of one shard: a problem, and two queries that give different rows if the shard has it."""
 
-    def own(table: Table, layer: int | None = None) -> str:
+    def shard_of(table: Table, layer: int | None = None) -> str:
         return _scan([run.file(table, shard, layer)])
 
-    positions = f"SELECT seq, unnest(range(length)) AS idx, length FROM {own(tables.SEQUENCES)}"
-    words = f"SELECT seq, idx FROM {own(tables.WORDS)} WHERE idx IS NOT NULL"
+    positions = f"SELECT seq, unnest(range(length)) AS idx, length FROM {shard_of(tables.SEQUENCES)}"
+    words = f"SELECT seq, idx FROM {shard_of(tables.WORDS)} WHERE idx IS NOT NULL"
     yield "`words` does not match `sequences`", words, f"SELECT seq, idx FROM ({positions})"
     kept, cells = "true", "idx + 1" if run.causal else "length"
     if run.stack == "cross":
-        columns = f"SELECT seq, count(*) AS cells FROM {own(tables.WORDS)} WHERE segment = 0 AND idx >= 0 GROUP BY seq"
+        columns = (
+            f"SELECT seq, count(*) AS cells FROM {shard_of(tables.WORDS)} WHERE segment = 0 AND idx >= 0 GROUP BY seq"
+        )
         positions, cells = f"FROM ({positions}) JOIN ({columns}) USING (seq)", "cells"
     if (run.sources != "all" or run.stack == "cross") and run.file(tables.STORED_SIGHTS, shard).exists():
-        kept = f"(seq, idx) IN (SELECT (seq, idx) FROM {own(tables.STORED_SIGHTS)} WHERE first_seen IS NOT NULL)"
+        kept = f"(seq, idx) IN (SELECT (seq, idx) FROM {shard_of(tables.STORED_SIGHTS)} WHERE first_seen IS NOT NULL)"
     for layer, heads in layers:
         rows = f"SELECT unnest({heads}) AS head, seq, idx, {cells} FROM ({positions})"
-        focus = f"SELECT head, seq, idx FROM {own(tables.FOCUS, layer)}"
+        focus = f"SELECT head, seq, idx FROM {shard_of(tables.FOCUS, layer)}"
         yield f"`focus` does not match `words` in layer {layer}", focus, f"SELECT head, seq, idx FROM ({rows})"
-        measured = f"SELECT head, seq FROM {own(tables.HEAD_MEASURES, layer)}"
+        measured = f"SELECT head, seq FROM {shard_of(tables.HEAD_MEASURES, layer)}"
         wanted = f"SELECT DISTINCT head, seq FROM ({rows})"
         yield f"`head_sequences` does not match `sequences` in layer {layer}", measured, wanted
         if run.stored == "all":
-            slack = ARITHMETIC[run.settings["dtype"]]
+            slack = SUM_TOLERANCE[run.settings["dtype"]]
             absorbs = "absorbed" in pq.read_schema(run.file(tables.FOCUS, shard, layer)).names  # 1.0 had no sinks
-            total = "sum(weight)" + " + any_value(absorbed)" * absorbs
+            total = "sum(weight) + any_value(absorbed)" if absorbs else "sum(weight)"
             whole = "true" if run.kind == "effective" else f"abs({total} - 1) <= {slack} + 1 / 2000 + 1e-5 * count(*)"
-            focus = f"(SELECT *, idx AS src FROM {own(tables.FOCUS, layer)})"
-            weights = f"{own(tables.ATTENTION, layer)} LEFT JOIN {focus} USING (head, seq, src)"
+            focus = f"(SELECT *, idx AS src FROM {shard_of(tables.FOCUS, layer)})"
+            weights = f"{shard_of(tables.ATTENTION, layer)} LEFT JOIN {focus} USING (head, seq, src)"
             sums = f"SELECT head, seq, src, count(*) FROM {weights} GROUP BY ALL HAVING {whole}"
             yield (
                 f"rows of `attention` lack cells or do not sum to 1 in layer {layer}",
@@ -169,8 +171,10 @@ def _expectations(run: Run, shard: Path, layers: list[tuple[int, list[int]]]) ->
             )
 
 
-def _differences(a: str, b: str, count: Callable[[str], int]) -> int:
-    return count(f"(({a}) EXCEPT ALL ({b})) UNION ALL (({b}) EXCEPT ALL ({a}))")
+def _count_differences(con: catalog.Connection, a: str, b: str) -> int:
+    """Return how many rows are in the result of only one of two queries."""
+    differences = f"(({a}) EXCEPT ALL ({b})) UNION ALL (({b}) EXCEPT ALL ({a}))"
+    return int(con.sql(f"SELECT count(*) FROM ({differences})").fetchall()[0][0])
 
 
 def _scan(paths: list[Path]) -> str:

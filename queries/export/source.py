@@ -8,12 +8,11 @@ from typing import TypeVar
 
 import pyarrow as pa
 
-from attnwh.queries.catalog import Connection
 from attnwh.queries.export.paths import HIDDEN, ShortPaths
 from attnwh.queries.export.settings import ExportSettings
-from attnwh.queries.frugal import frugally
 from attnwh.queries.library import identifier, literal, public_entries
-from attnwh.queries.session import Session, Stream
+from attnwh.queries.memory import reading_once
+from attnwh.queries.session import Session, Stream, explained
 from attnwh.schema.results import KEPT_ROWS
 from attnwh.support import AttnwhError, counted_as, printable_lines, unknown
 
@@ -86,7 +85,8 @@ class Source:
         self._markers = self._of_chosen(before)
         self._note_dependencies()
         self._note_own()
-        self._paths = frugally(session, lambda: ShortPaths(session))
+        with reading_once(session.connection):
+            self._paths = ShortPaths(session)
 
     def _describe_users_relations(self) -> None:
         """The catalog has the columns that a view had when it was made, and what it reads may have changed since."""
@@ -138,11 +138,12 @@ class Source:
             if row["other"] not in self.report.runs
         ]
 
-    def copy(self, name: str, write: Callable[[Stream], T], select: str = "*", *also: Connection) -> T:
-        """Hand a relation's rows to `write`, which may be called again and must then start afresh."""
+    def copy(self, name: str, write: Callable[[Stream], T], select: str = "*") -> T:
+        """Hand a relation's rows to `write`, and return what that returns."""
         if "run" not in self.columns[name] and not self.all_runs:
             self.report.notes.append(f"{name} has no column `run`, so all its rows are exported.")
-        return frugally(self.session, lambda: write(self._stream(name, select)), *also)
+        with reading_once(self.session.connection), explained(self.session):
+            return write(self._stream(name, select))
 
     def _stream(self, name: str, select: str) -> Stream:
         query = f"SELECT {select} FROM {identifier(name)}"

@@ -41,20 +41,12 @@ def to_database(source: Source, settings: ExportSettings) -> None:
 
 def _insert(connection: sa.Connection, table: sa.Table, columns: list[Column], stream: Stream) -> None:
     names = [column.name for column in columns]
-    for column in columns:
-        column.substituted.clear()
-    savepoint = connection.begin_nested()
-    try:
-        for batch in stream.batches:
-            for start in range(0, batch.num_rows, INSERT_ROWS):
-                arrays = batch.slice(start, INSERT_ROWS).columns
-                values = [column.values(array) for column, array in zip(columns, arrays, strict=True)]
-                rows = [dict(zip(names, row, strict=True)) for row in zip(*values, strict=True)]
-                connection.execute(table.insert(), rows)
-    except AttnwhError:  # if it is DuckDB's lack of memory, this is called again
-        savepoint.rollback()
-        raise
-    savepoint.commit()
+    for batch in stream.batches:
+        for start in range(0, batch.num_rows, INSERT_ROWS):
+            arrays = batch.slice(start, INSERT_ROWS).columns
+            values = [column.values(array) for column, array in zip(columns, arrays, strict=True)]
+            rows = [dict(zip(names, row, strict=True)) for row in zip(*values, strict=True)]
+            connection.execute(table.insert(), rows)
 
 
 def _notes(change: Change) -> list[str]:

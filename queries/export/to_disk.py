@@ -15,6 +15,7 @@ from attnwh.queries import catalog, formats
 from attnwh.queries.export.settings import ExportSettings
 from attnwh.queries.export.source import Source
 from attnwh.queries.library import entries, identifier, in_dependency_order, public_entries, uses
+from attnwh.queries.memory import limit_for_inserts
 from attnwh.queries.session import Stream, explained
 from attnwh.schema import Folder
 from attnwh.support import AttnwhError, files
@@ -97,7 +98,7 @@ def to_duckdb(source: Source, path: Path) -> None:
                     if entry.kind == "view" and not entry.is_internal:
                         source.report.views.append(name)
                 elif name in source.relations and not entry.is_internal:
-                    source.copy(name, partial(_insert, con, name), "*", con)
+                    source.copy(name, partial(_insert, con, name))
                     catalog.comment(con, "TABLE", entry)
                 else:
                     continue
@@ -105,7 +106,7 @@ def to_duckdb(source: Source, path: Path) -> None:
             catalog.comment_columns(con)
             for name in source.relations:
                 if name not in public_entries():  # the user's own
-                    source.copy(name, partial(_insert, con, name), "*", con)
+                    source.copy(name, partial(_insert, con, name))
             con.execute("CHECKPOINT warehouse")
         shutil.move(Path(scratch, "new.duckdb"), path)
     source.check_unchanged()
@@ -113,7 +114,11 @@ def to_duckdb(source: Source, path: Path) -> None:
 
 def _insert(con: catalog.Connection, name: str, stream: Stream) -> None:
     columns = (f"{identifier(column)} {kind}" for column, kind in zip(stream.schema.names, stream.types, strict=True))
-    con.execute(f"CREATE OR REPLACE TABLE {identifier(name)} ({', '.join(columns)})")
+    con.execute(f"CREATE TABLE {identifier(name)} ({', '.join(columns)})")
+    largest = 0
     # Given a reader, DuckDB would call Python from its own threads and read ahead without bound.
     for batches in constrained_batches(stream.batches, INSERT_BYTES, get_len=lambda batch: batch.nbytes, strict=False):
-        con.from_arrow(pa.Table.from_batches(batches)).insert_into(identifier(name))
+        rows = pa.Table.from_batches(batches)
+        largest = max(largest, rows.nbytes)
+        limit_for_inserts(con, largest)
+        con.from_arrow(rows).insert_into(identifier(name))

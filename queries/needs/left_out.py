@@ -1,7 +1,7 @@
 """Telling the user about the runs that do not meet a relation's needs: as notes on a query, or as a refusal."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from attnwh.queries.library import entries, literal
@@ -83,5 +83,7 @@ def unmet_reasons(session: Session, needs: Sequence[RunNeed], runs: Collection[s
     return found
 
 
-def _among(runs: Iterable[str]) -> str:
+def _among(runs: Collection[str]) -> str:
+    if len(runs) == 1:  # only with `=` can a session leave the other runs unchecked
+        return f"run = {literal(*runs)}"
     return f"run IN ({', '.join(map(literal, runs)) or 'NULL'})"

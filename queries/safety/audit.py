@@ -1,8 +1,8 @@
-"""Telling from their SQL whether a catalog's definitions could reach a file outside the warehouse.
+"""Auditing a catalog: deciding from their SQL whether its views and macros could reach a file outside the warehouse.
 
-The test is what a definition can do, and not whether it equals today's, so that the exports of every release pass.
+The audit asks what a definition can do, not whether it equals today's, so that the exports of every release pass.
 DuckDB parses each definition, and only what attnwh's own views and macros need is accepted: the catalog's other
-relations and macros, which are audited in turn, built-in functions of values, and the files of the data folder.
+relations and macros, which are audited in turn, built-in functions without side effects, and the data folder's files.
 """
 
 import json
@@ -16,20 +16,20 @@ import duckdb
 from more_itertools import flatten
 
 from attnwh.queries.library import INTERNAL, entries, literal
-from attnwh.queries.safety.definitions import FOLDER_MACRO, RELATION, Contents, Definition, Key, folded
+from attnwh.queries.safety.definitions import FOLDER_MACRO, RELATION, SCAN_MACRO, Contents, Definition, Key, folded
 
 Node = dict[str, Any]  # of DuckDB's syntax tree
 Qualified = tuple[str, Key]  # a schema, and a name in it
 
 SCHEMAS = ("main", INTERNAL)  # the only ones that attnwh's definitions may use
 STAMP_MACRO: Key = ("function", "attnwh_stamp")
-TABLE_FUNCTIONS = ("unnest", "range", "generate_series")  # these only make rows of their arguments
+TABLE_FUNCTIONS = ("unnest", "range", "generate_series")  # these only turn their arguments into rows
 IMPURE_FUNCTIONS = ("json_serialize_plan", "current_setting", "getenv", "getvariable", "write_log")
 DATA_FILES = re.compile(r"/run=\*(/[\w=*-]+)+\.parquet")  # a table's glob below the data folder
 PLAIN_NAME = re.compile(r"\w+")  # DuckDB takes a table's name for a file's only if it has a dot
-# Each mention of that parameter in a macro's signatures, with what follows if that is nothing or a plain default.
+# Finds the parameter `relation` in a macro's signatures. `plain` matches if its default is absent or a table's name.
 RELATION_PARAMETER = re.compile(rf"\b{RELATION}\b(?P<plain>(?: := '(?P<default>[\w.]+)')?[,)])?", re.IGNORECASE)
-# The only queries that a macro may put together. Each reads the table that its caller names.
+# The only queries that a macro may build from text. Each reads the table that its caller names.
 QUERIES_OF_RELATION = (
     "'FROM ' || relation",
     "'FROM query_table(' || chr(39) || replace(relation, chr(39), chr(39) || chr(39)) || chr(39) || ')'",
@@ -39,13 +39,13 @@ VIEW_HEADER = re.compile(rf'CREATE VIEW (?:{QUOTED}|[^" ])+ (?:\((?:{QUOTED}|[^"
 
 
 class Unsafe(Exception):
-    """A definition does what attnwh's own never do. The message says what."""
+    """A definition does something that attnwh's own never do. The message says what."""
 
 
 @cache
 def own_keys() -> frozenset[Key]:
-    """The relations and macros that attnwh defines, but for that of the folder, which `catalog` checks."""
-    keys = {STAMP_MACRO}
+    """Return the relations and macros that attnwh defines, except `attnwh_folder`, which catalog/checks.py compares."""
+    keys = {STAMP_MACRO, SCAN_MACRO}
     for name, entry in entries().items():
         if entry.kind != "macro":
             keys.add(("relation", name))
@@ -61,7 +61,9 @@ def is_own(definition: Definition) -> bool:
 
 @cache
 def _own_names() -> frozenset[Qualified]:
-    return frozenset(("main" if key == STAMP_MACRO else entries()[key[1]].schema, key) for key in own_keys())
+    return frozenset(
+        ("main" if key in (STAMP_MACRO, SCAN_MACRO) else entries()[key[1]].schema, key) for key in own_keys()
+    )
 
 
 def _in_schemas(schema: str, key: Key) -> list[Qualified]:
@@ -82,7 +84,7 @@ class Audit:
         return any(name in self._defined or name in _own_names() for name in names)
 
     def problem(self) -> str | None:
-        """What is unsafe in the definitions that have attnwh's names or in any that they use, if anything."""
+        """Return what is unsafe in the definitions that have attnwh's names or in those that they use, if anything."""
         pending, seen = sorted(_own_names()), set(_own_names())
         while pending:
             for definition in self._defined.get(pending.pop(), ()):
@@ -95,7 +97,7 @@ class Audit:
         return None
 
     def _audit(self, definition: Definition) -> Iterator[Qualified]:
-        """Raise Unsafe, or give the names that a definition uses."""
+        """Yield the names that a definition uses, or raise Unsafe. The other `_audit` methods do the same."""
         if definition.kind == "TABLE":
             if "GENERATED ALWAYS AS" in definition.sql:
                 raise Unsafe("has a computed column")
@@ -117,7 +119,7 @@ class Audit:
                 yield from self._audit_function(node)
 
     def _parse(self, select: str) -> Node:
-        # A parameter would import pandas.
+        # Passing the text as a parameter would make DuckDB import pandas, which is slow.
         parse = f"SELECT system.main.json_serialize_sql({literal(select)}, skip_null := true, skip_empty := true)"
         try:
             (statement,) = json.loads(self._con.execute(parse).fetchall()[0][0])["statements"]
@@ -154,19 +156,22 @@ class Audit:
                 yield from self._audit_table_name(argument, ctes, caller)
         elif name == "query" and len(arguments) == 1:
             yield from self._audit_query(arguments[0], caller)
+        elif key == SCAN_MACRO:
+            if not (arguments and _is_data_pattern(arguments[0])) or any("alias" in each for each in arguments):
+                raise Unsafe("reads files that are not the data folder's")
         elif self._is_known(names):
             for overload in flatten(self._defined.get(each, ()) for each in names):
                 for argument in _relation_arguments(overload, arguments):
                     yield from self._audit_table_name(argument, ctes, caller)
         elif name == "read_parquet" and not self._standalone:
-            if not (arguments and _is_data_glob(arguments[0])):
+            if not (arguments and _is_data_glob(arguments[0], caller)):
                 raise Unsafe("reads files that are not the data folder's")
         elif name not in TABLE_FUNCTIONS:
             raise Unsafe(f"calls {name!r}")
         yield from names
 
     def _audit_table_name(self, argument: Node, ctes: Collection[str], caller: Definition) -> Iterator[Qualified]:
-        """An argument that names a table must be a constant, or what the calling macro was given as such a name."""
+        """An argument that names a table must be a constant, or the calling macro's own parameter `relation`."""
         if not (argument.get("column_names") == [RELATION] and caller.takes_relation):
             yield from self._audit_table(_text(argument).split("."), ctes)
 
@@ -182,13 +187,14 @@ class Audit:
             yield from self._audit_select(_text(argument), caller)
         else:
             allowed = self._parse(f"SELECT {', '.join(QUERIES_OF_RELATION)}")["node"]["select_list"]
-            if not (caller.takes_relation and _without_positions(argument) in map(_without_positions, allowed)):
+            is_allowed = _without_positions(argument) in map(_without_positions, allowed)
+            if not (caller.takes_relation and is_allowed):
                 raise Unsafe("runs a query that it computes")
 
     def _audit_relation_parameter(self, macro: Definition) -> Iterator[Qualified]:
         """A macro may read the table that its caller names, so check which argument that is, and its default."""
         if is_own(macro):
-            declared = entries()[macro.key[1]].parameters
+            declared = [] if macro.key == SCAN_MACRO else entries()[macro.key[1]].parameters
             position = macro.parameters.index(RELATION)
             if declared[position : position + 1] != [RELATION]:
                 raise Unsafe("takes another of its arguments for a table's name")
@@ -202,7 +208,7 @@ class Audit:
 
 
 def _select_of(definition: Definition) -> str:
-    """A view or macro as a statement that DuckDB can parse."""
+    """Return a view's or macro's definition as a SELECT that DuckDB can parse."""
     if definition.kind == "VIEW":
         header = VIEW_HEADER.match(definition.sql)
         return definition.sql[header.end() :] if header else ""
@@ -214,7 +220,7 @@ def _without_positions(tree: Node) -> str:
 
 
 def _references(tree: Node) -> Iterator[tuple[Node, frozenset[str]]]:
-    """Each node that names a table or a function, with the names of the CTEs that it can see."""
+    """Yield each node that names a table or a function, with the names of the CTEs that are in scope there."""
     pending: list[tuple[Any, frozenset[str]]] = [(tree, frozenset())]
     while pending:
         node, ctes = pending.pop()
@@ -222,19 +228,19 @@ def _references(tree: Node) -> Iterator[tuple[Node, frozenset[str]]]:
             kind = node.get("type")
             if kind in ("COLUMN_REF", "VALUE_CONSTANT"):
                 continue
-            for cte in node.pop("cte_map", {}).get("map", ()):  # each sees those before it
+            for cte in node.pop("cte_map", {}).get("map", ()):  # a CTE can read the earlier ones
                 pending.append((cte["value"], ctes))
                 ctes |= {folded(cte["key"])}
             if kind in ("BASE_TABLE", "TABLE_FUNCTION", "SHOW_REF") or "function_name" in node:
                 yield node, ctes
-            if kind == "TABLE_FUNCTION":  # whose call is no call of a scalar function, though its arguments may be
+            if kind == "TABLE_FUNCTION":  # visit its arguments, but do not take it for a scalar function
                 node = node | {"function": list(node["function"].values())}
             node = node.values()
         pending += [(child, ctes) for child in node if type(child) in (dict, list)]
 
 
 def _called(call: Node) -> str:
-    """The name of the function that is called. One in another schema than attnwh's two is refused."""
+    """Return the name of the function that is called. Raise Unsafe if it is in neither of attnwh's schemas."""
     name = folded(call.get("function_name", ""))
     if call.get("catalog") or folded(call.get("schema", "main")) not in SCHEMAS:
         raise Unsafe(f"calls {name!r} of another schema")
@@ -242,7 +248,7 @@ def _called(call: Node) -> str:
 
 
 def _relation_arguments(macro: Definition, arguments: list[Node]) -> list[Node]:
-    """The arguments of a call that a macro takes for a table's name, whether given by position or by name."""
+    """Return the arguments of a call that go to the macro's parameter `relation`, by position or by name."""
     if not macro.takes_relation:
         return []
     position = macro.parameters.index(RELATION)
@@ -250,16 +256,25 @@ def _relation_arguments(macro: Definition, arguments: list[Node]) -> list[Node]:
     return by_position + [argument for argument in arguments if folded(argument.get("alias", "")) == RELATION]
 
 
-def _is_data_glob(argument: Node) -> bool:
-    """Whether an expression is `attnwh_folder() || '/run=*/...'`."""
+def _is_data_glob(argument: Node, caller: Definition) -> bool:
+    """Return whether an expression is `attnwh_folder()` followed by the pattern of a table's files.
+
+    In `attnwh_scan` the pattern is the first parameter, and each call of that macro is audited instead.
+    """
     match argument:
-        case {"function_name": "||", "children": [{"function_name": "attnwh_folder"}, path]}:
-            return "alias" not in argument and DATA_FILES.fullmatch(_text(path)) is not None
+        case {"function_name": "||", "children": [{"function_name": "attnwh_folder"}, path]} if "alias" not in argument:
+            if caller.key == SCAN_MACRO and caller.parameters[:1] == ("pattern",):
+                return bool(path.get("column_names") == ["pattern"])
+            return _is_data_pattern(path)
     return False
 
 
+def _is_data_pattern(expression: Node) -> bool:
+    return DATA_FILES.fullmatch(_text(expression)) is not None
+
+
 def _text(node: Node) -> str:
-    """The value of a string constant, and nothing for any other expression."""
+    """Return the value of a string constant, or an empty string for any other expression."""
     match node:
         case {"class": "CONSTANT", "value": {"type": {"id": "VARCHAR"}, "value": str(text)}}:
             return text

@@ -1,4 +1,4 @@
-"""Keeping a DuckDB connection to some folders, and a query to reading."""
+"""Limiting a DuckDB connection to some folders, and checking that a query only reads."""
 
 import glob
 import re
@@ -16,8 +16,8 @@ READS = re.compile(
 
 
 def confine(con: duckdb.DuckDBPyConnection, *folders: Path, files: Iterable[Path] = ()) -> None:
-    """For good, keep a connection from every file but these `files`, those in the `folders`, and those attached now."""
-    # DuckDB checks a pattern as well as the files that match it.
+    """Permanently limit a connection to these `files`, the files in the `folders`, and those already attached."""
+    # DuckDB checks a glob as well as the files that match it, so each folder is allowed in its escaped form too.
     spellings = {spelling for folder in folders for spelling in (folder.as_posix(), glob.escape(folder.as_posix()))}
     allowed = ", ".join(literal(f"{spelling}/") for spelling in sorted(spellings))
     named = ", ".join(literal(file.as_posix()) for file in files)
@@ -28,12 +28,12 @@ def confine(con: duckdb.DuckDBPyConnection, *folders: Path, files: Iterable[Path
 
 
 def is_refusal(error: Exception) -> bool:
-    """Whether an error says that a confined connection was asked for another file."""
+    """Return whether an error comes from a confined connection that was asked for a file outside its limits."""
     return "Permission Error" in str(error)
 
 
 def writing_function(con: duckdb.DuckDBPyConnection, select: str) -> str | None:
-    """A table function in the plan of one SELECT that may do more than read, if there is any. Nothing is run."""
+    """Return a table function in a SELECT's plan that may have side effects, if any. The SELECT is not run."""
     ((_, plan),) = con.execute(f"EXPLAIN (FORMAT json) {select}").fetchall()
     called = re.findall(r'"Function": "(\w+)"', plan)
     return next((name.lower() for name in called if not READS.fullmatch(name)), None)

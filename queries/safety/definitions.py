@@ -1,7 +1,7 @@
-"""The tables, views and macros of the attached catalog, read as text. Nothing of the catalog is run or bound.
+"""Reading the tables, views and macros of the attached catalog as text, without running or binding any of them.
 
-A catalog's macro can take the place of any function that a statement calls, so these statements call none but
-DuckDB's own, by their full names.
+A catalog's macro can replace any function that a statement calls, so the statements here call DuckDB's built-in
+functions by their full names.
 """
 
 import re
@@ -15,7 +15,7 @@ from attnwh.queries.library import INTERNAL, identifier
 
 Kind = Literal["TABLE", "VIEW", "MACRO", "MACRO TABLE"]  # as DROP spells them
 Namespace = Literal["relation", "function", "table function"]
-Key = tuple[Namespace, str]  # what DuckDB looks a definition up by
+Key = tuple[Namespace, str]  # DuckDB looks a definition up by its namespace and its name in lower case
 
 NAMESPACES: dict[Kind, Namespace] = {
     "TABLE": "relation",
@@ -24,9 +24,10 @@ NAMESPACES: dict[Kind, Namespace] = {
     "MACRO TABLE": "table function",
 }
 FOLDER_MACRO: Key = ("function", "attnwh_folder")
+SCAN_MACRO: Key = ("table function", "attnwh_scan")
 LOWER_CASE = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 RELATION = "relation"  # the parameter by which a macro is given a table's name
-# One row for each of the catalog's definitions, and one for each kind of DuckDB's own with all their names.
+# One row for each of the catalog's definitions, and one for each kind of built-in, with a list of their names.
 LISTING = """
     WITH defined(database, kind, schema, name, sql, parameters) AS (
         SELECT database_name, 'TABLE', schema_name, table_name, sql, NULL FROM system.main.duckdb_tables()
@@ -45,7 +46,7 @@ LISTING = """
 
 
 def folded(name: str) -> str:
-    """A name as DuckDB compares it, which ignores the case of ASCII letters only."""
+    """Return a name as DuckDB compares it: only ASCII letters are put in lower case."""
     return name.translate(LOWER_CASE)
 
 
@@ -58,7 +59,7 @@ class Definition:
     name: str
     sql: str  # the CREATE statement of a table or view, and the body of a macro
     parameters: tuple[str, ...] = ()
-    signatures: str = ""  # of all overloads, with their defaults. Only for a table macro that takes a relation
+    signatures: str = ""  # all overloads with their defaults, if it is a table macro that takes a relation
 
     def __str__(self) -> str:
         return f"the {self.kind.split()[0].lower()} {self.name!r}"
@@ -80,24 +81,28 @@ class Contents:
     built_in: frozenset[Key]
 
     def named(self, key: Key) -> list[Definition]:
-        """What a name without a schema stands for in the catalog."""
+        """Return the definitions of a name in the schema `main`. A macro has one for each overload."""
         return [each for each in self.definitions if each.schema == "main" and each.key == key]
 
     def shadows(self) -> list[Definition]:
-        """The views and macros that would be used in the place of DuckDB's own."""
+        """Return the views and macros that have the name of a DuckDB built-in, and so would be used instead of it."""
         # A view in the schema `internal` looks a name up there first, and so could find another `attnwh_folder` too.
-        reserved = {"main": self.built_in, INTERNAL: self.built_in | {FOLDER_MACRO}}
+        reserved = {"main": self.built_in, INTERNAL: self.built_in | {FOLDER_MACRO, SCAN_MACRO}}
         views_and_macros = (each for each in self.definitions if each.kind != "TABLE")
         return [each for each in views_and_macros if each.key in reserved.get(folded(each.schema), ())]
 
     def callers(self, others: list[Definition]) -> list[Definition]:
-        """The views and macros that seem to use one of some `others`, by its name."""
-        uses = [rf"\b{re.escape(each.name)}\b" + ("" if each.kind == "VIEW" else r'"?\(') for each in others]
+        """Return the views and macros whose text mentions one of the `others`, and which therefore seem to use it."""
+        uses = []
+        for each in others:
+            call = "" if each.kind == "VIEW" else r'"?\('
+            uses.append(rf"\b{re.escape(each.name)}\b{call}")
         found = (each for each in self.definitions if each.kind != "TABLE" and each not in others)
         return [each for each in found if any(re.search(use, each.sql, re.IGNORECASE) for use in uses)]
 
 
 def read(con: duckdb.DuckDBPyConnection) -> Contents:
+    """List what the catalog that is attached as `warehouse` defines."""
     definitions, built_in = [], set[Key]()
     for kind, schema, name, sql, names in con.execute(LISTING).fetchall():
         if schema is None:
@@ -112,7 +117,7 @@ def read(con: duckdb.DuckDBPyConnection) -> Contents:
 
 
 def _signatures(con: duckdb.DuckDBPyConnection, macro: Definition, too_many: int) -> str:
-    """A table macro's parameters with their defaults, which DuckDB shows only to say that a call is wrong."""
+    """Return a table macro's parameters with their defaults. DuckDB shows those only in the error for a wrong call."""
     arguments = ", ".join(["NULL"] * too_many)
     try:
         con.sql(f"FROM warehouse.{identifier(macro.schema)}.{identifier(macro.name)}({arguments})")

@@ -1,6 +1,6 @@
-"""Remembering which definitions have passed the audit, which would otherwise add a quarter to a short command.
+"""A cache of the catalogs that have passed the audit, which would otherwise add a quarter to a short command.
 
-The record is an empty file in the user's cache folder, named by a digest. Whatever a warehouse holds could be forged.
+An entry is an empty file named by a digest. It lies in the user's cache folder: one in a warehouse could be forged.
 """
 
 import hashlib
@@ -18,7 +18,7 @@ _in_this_process: set[str] = set()  # for a user whose cache folder cannot be wr
 
 
 def unsafe_own_definition(con: duckdb.DuckDBPyConnection, contents: Contents, *, standalone: bool) -> str | None:
-    """What is unsafe in the definitions that have attnwh's names, if anything."""
+    """Return what is unsafe in the definitions that have attnwh's names, or None if they pass the audit."""
     digest = _digest(contents, standalone)
     record = Path(os.environ.get("ATTNWH_CACHE") or platformdirs.user_cache_dir("attnwh"), "audited", digest)
     with suppress(OSError):
@@ -34,7 +34,7 @@ def unsafe_own_definition(con: duckdb.DuckDBPyConnection, contents: Contents, *,
 
 
 def _digest(contents: Contents, standalone: bool) -> str:
-    """A digest of all that the audit's verdict depends on, its own rules included."""
+    """Return a digest of everything that the audit's result depends on, including the audit's source code."""
     audited = sorted(repr(each) for each in contents.definitions if standalone or each.key != FOLDER_MACRO)
     rules = Path(audit.__file__).read_bytes(), duckdb.__version__, sorted(audit.own_keys())
     return hashlib.sha256(repr((audited, standalone, rules)).encode()).hexdigest()

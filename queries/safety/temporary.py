@@ -1,4 +1,4 @@
-"""DuckDB looks among temporary objects first, even inside a view. So none may have one of attnwh's names."""
+"""Refusing a temporary object that has one of attnwh's names. DuckDB finds those first, even inside a view."""
 
 import duckdb
 
@@ -15,7 +15,7 @@ TEMPORARY = """
 
 
 def refuse_temporary_namesakes(con: duckdb.DuckDBPyConnection) -> None:
-    """After a CREATE, take back what it made if that would stand in for one of attnwh's relations or macros."""
+    """After a CREATE, drop the new temporary object and raise an error if it hides one of attnwh's."""
     for kind, name in con.execute(TEMPORARY).fetchall():
         own = public_entries().get(name.lower())
         if own and (own.kind == "macro") == kind.startswith("MACRO"):

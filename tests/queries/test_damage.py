@@ -10,12 +10,14 @@ import polars as pl
 import pytest
 import sqlalchemy as sa
 from helpers import add_pairs, attach_spans, contents, value
+from polars.testing import assert_frame_equal
 
 import attnwh
 from attnwh import AttnwhError
 from attnwh.ingest import sizes
+from attnwh.queries.damage import scope
 from attnwh.queries.library import entries
-from attnwh.schema import Folder
+from attnwh.schema import Folder, damage
 from attnwh.schema.staging import Stage
 from attnwh.support import files
 
@@ -79,6 +81,8 @@ def test_whatever_reads_a_damaged_run_fails(warehouse, cli, harm):
         lambda: warehouse.sql(TOTAL, ["other"]),
         lambda: warehouse.sql("SELECT count(*) FROM attention"),
         lambda: warehouse.sql("FROM head_stats WHERE run != 'bert'"),
+        lambda: warehouse.sql("FROM warehouse.main.words WHERE form = 'no such word' AND seq = 999"),
+        lambda: warehouse.sql("FROM internal.even_columns"),
         lambda: warehouse.sql("COPY (FROM words) TO 'words.csv'"),
         lambda: warehouse.matrix("other", 0),
         lambda: warehouse.export("out"),
@@ -88,7 +92,7 @@ def test_whatever_reads_a_damaged_run_fails(warehouse, cli, harm):
     ):
         with pytest.raises(AttnwhError, match=f"Run 'other' is damaged: .*{HARMS[harm][1]}.*attnwh drop"):
             call()
-    with pytest.raises(Exception, match="damaged, see attnwh verify/run=other"):
+    with pytest.raises(Exception, match="Run 'other' is damaged"):
         frame.filter(pl.col("run") == "other").collect()
     assert not list(Path().iterdir())
     assert [(row["run"], row["notes"]) for row in warehouse.ls().rows()] == [
@@ -172,20 +176,86 @@ def test_an_engine_checks_before_each_statement(warehouse, capfd):
         assert connection.scalar(count, {"run": "bert"}) == whole
         with pytest.raises(AttnwhError, match="Run 'other' is damaged"):
             connection.scalar(count, {"run": "other"})
+        connection.rollback()  # which must not undo the check
+        with pytest.raises(AttnwhError, match="Run 'other' is damaged"):
+            connection.scalar(count, {"run": "other"})
     warehouse.url()
     assert "Run 'other' is damaged" in capfd.readouterr().err
     assert "Beyond repair: Run 'other' is damaged" in warehouse.repair()
     assert warehouse.verify("bert").runs == 1
 
 
-def test_calls_beside_damage_leave_no_pile_of_links(warehouse):
+def test_calls_beside_damage_write_no_files_and_leave_a_lazy_relation_as_it_was(warehouse):
     HARMS["lost"][0](warehouse._folder.run_path("other"))
-    lazy, counts = warehouse._session.relation("words"), set()
+    lazy = warehouse._session.relation("words")
     for _ in range(3):
         assert value(warehouse, TOTAL, ["bert"]) > 0
-        counts.add(len(list(Path(warehouse._session._scratch.name).iterdir())))
-    assert len(counts) == 1
+        assert list(Path(warehouse._session._scratch.name).iterdir()) == []
     assert len(lazy.filter("run = 'bert'")) == value(warehouse, "SELECT count(*) FROM words WHERE run = 'bert'")
+
+
+def test_a_damaged_file_that_sorts_first_is_in_no_other_runs_way(warehouse):
+    """DuckDB reads the schema from a glob's first file, whatever the filters."""
+    total = value(warehouse, TOTAL, ["other"])
+    for path in warehouse._folder.run_path("bert").rglob("*.parquet"):
+        os.truncate(path, 10)
+    assert value(warehouse, TOTAL, ["other"]) == total
+    assert value(warehouse, "SELECT count(*) FROM head_stats WHERE run = 'other'") == 12
+    assert value(warehouse, "SELECT count(DISTINCT run) FROM attention WHERE run IN ('other', 'tuned')") == 2
+
+
+def test_a_result_that_has_lost_its_rows_with_their_manifest_is_missed(warehouse):
+    result = warehouse._folder.run_path("other") / "results/variability"
+    shutil.rmtree(result / "head_variability")
+    for manifest in result.glob("manifest/*"):
+        if manifest.stem != "analysis":
+            manifest.unlink()
+    with pytest.raises(AttnwhError, match="The result variability of run 'other' is damaged"):
+        warehouse.sql("FROM head_variability")
+
+
+@pytest.fixture
+def inspected(warehouse, monkeypatch):
+    """Make three runs count as many, and give the list of the runs whose files are then all checked."""
+    runs, inspect = [], damage.inspect
+    monkeypatch.setattr(scope, "MANY_RUNS", 3)
+    monkeypatch.setattr(damage, "inspect", lambda run: runs.append(run.name.removeprefix("run=")) or inspect(run))
+    return runs
+
+
+@pytest.mark.parametrize(
+    ("query", "parameters", "checked"),
+    [
+        ("FROM best_dependency_heads WHERE run = 'other'", None, "other"),
+        ("FROM edges JOIN heads USING (run, layer, head) WHERE run = ? AND seq = 1", ["other"], "other"),
+        ("FROM head_change WHERE run = $run", {"run": "bert"}, "bert"),  # which looks for its base run's id
+        ("FROM attention_budget('other', 0.9)", None, "other"),
+        ("SELECT run, model FROM runs", None, ""),
+        ("FROM words WHERE run = 'other' UNION ALL FROM words WHERE seq = 0", None, "bert other tuned"),
+        ("SELECT seq, (SELECT count(*) FROM words) FROM sequences WHERE run = 'other'", None, "bert other tuned"),
+        ("FROM (SELECT count(*) OVER (), run FROM words) WHERE run = 'other'", None, "bert other tuned"),
+        ("CREATE OR REPLACE TEMP MACRO n() AS (SELECT count(*) FROM words); SELECT n()", None, "bert other tuned"),
+    ],
+)
+def test_among_many_runs_a_query_checks_only_those_it_reads(
+    warehouse, inspected, monkeypatch, query, parameters, checked
+):
+    found = warehouse.sql(query, parameters).pl()
+    assert sorted(inspected) == checked.split()
+    monkeypatch.setattr(scope, "MANY_RUNS", 100)
+    assert len(found)
+    assert_frame_equal(found, warehouse.sql(query, parameters).pl(), check_row_order=False)
+
+
+@pytest.mark.parametrize("harm", ["cut", "doubled", "runs"])
+def test_among_many_runs_damage_is_found_wherever_it_matters(warehouse, inspected, harm):
+    total = value(warehouse, TOTAL, ["bert"])
+    HARMS[harm][0](warehouse._folder.run_path("tuned"))
+    assert value(warehouse, TOTAL, ["bert"]) == total
+    assert value(warehouse, "SELECT count(*) FROM head_change WHERE run = 'bert'") == 12
+    for query in ("FROM words WHERE run = 'tuned'", "FROM words WHERE run = 'bert' UNION ALL FROM words"):
+        with pytest.raises(AttnwhError, match="Run 'tuned' is damaged"):
+            warehouse.sql(query)
 
 
 def test_a_run_that_recorded_no_sizes_is_checked_by_its_names(warehouse):

@@ -175,20 +175,29 @@ def test_a_run_dropped_meanwhile_fails_the_export(warehouse, tiny, monkeypatch):
 
 
 @pytest.mark.parametrize("output", ["e.duckdb", "e.csv", "sqlite:///e.db"])
-def test_memory_is_limited_until_a_relation_needs_more(warehouse, tiny, monkeypatch, output):
-    monkeypatch.setattr("attnwh.queries.frugal.MEMORY", ("8MB", "1GiB"))
+def test_a_relation_that_needs_much_memory_is_read_once_and_without_the_file_cache(
+    warehouse, tiny, monkeypatch, output
+):
+    monkeypatch.setattr("attnwh.queries.memory.INSERT_MEMORY", 8 << 20)
     warehouse.ingest(tiny("bert"), limit=1)
-    setting = "SELECT current_setting('memory_limit') AS memory"
+    setting = "SELECT current_setting('enable_external_file_cache') AS cache, current_setting('memory_limit') AS memory"
     warehouse.sql(f"CREATE VIEW hungry AS {setting}, len(list(range)) AS n FROM range(2000000)")
-    before, seen, stream = value(warehouse, setting), [], source.Source._stream
+    (before,), seen, stream = warehouse.sql(setting).rows(), [], source.Source._stream
 
     def noted(self, *arguments):
-        seen.append(self.session.rows(setting)[0]["memory"])
+        seen.extend(self.session.rows(setting))
         return stream(self, *arguments)
 
     monkeypatch.setattr(source.Source, "_stream", noted)
     assert warehouse.export(output, relation="hungry").rows == {"hungry": 1}
-    assert (seen, value(warehouse, setting)) == (["7.6 MiB", "1.0 GiB"], before)
+    assert (seen, warehouse.sql(setting).rows()) == ([before | {"cache": False}], [before])
+
+
+def test_a_duckdb_file_takes_rows_that_are_larger_than_its_usual_memory(warehouse, tiny, monkeypatch):
+    monkeypatch.setattr("attnwh.queries.memory.INSERT_MEMORY", 8 << 20)
+    warehouse.ingest(tiny("bert"), limit=1)
+    warehouse.sql("CREATE VIEW long_texts AS SELECT repeat(md5(range::TEXT), 300) AS text FROM range(3000)")
+    assert warehouse.export("e.duckdb", relation="long_texts").rows == {"long_texts": 3000}
 
 
 def test_csv_for_a_spreadsheet_keeps_text_as_text(small, capsys):

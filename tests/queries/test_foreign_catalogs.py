@@ -177,13 +177,28 @@ def test_altered_definitions_are_never_run_and_are_put_back(warehouse, cli):
     assert cli("verify").code == 0
 
 
-@pytest.mark.parametrize(
-    ("old", "new"), [("/run=*/words/", "/run=*/../../elsewhere/run=*/words/"), ("attnwh_folder()", "'elsewhere'")]
-)
-def test_a_view_may_read_parquet_only_in_the_data_folder(warehouse, old, new):
+WORDS = "/run=*/words/v1-*.parquet"
+ELSEWHERE = f"/run=*/../../elsewhere{WORDS}"
+TYPES = "{'run': 'VARCHAR'}"
+OTHER_FILES = {
+    "VIEW words": [
+        f"AS FROM attnwh_scan('{ELSEWHERE}', {TYPES})",
+        f"AS FROM attnwh_scan(types := {TYPES}, pattern := '{ELSEWHERE}')",
+        f"AS FROM read_parquet(attnwh_folder() || '{ELSEWHERE}')",
+        f"AS FROM read_parquet('elsewhere' || '{WORDS}')",
+    ],
+    "MACRO attnwh_scan": [
+        "(pattern, types) AS TABLE FROM read_parquet('elsewhere' || pattern)",
+        f"(other, types, pattern := '{ELSEWHERE}') AS TABLE FROM read_parquet(attnwh_folder() || pattern)",
+    ],
+}
+
+
+@pytest.mark.parametrize(("name", "body"), [(name, body) for name, bodies in OTHER_FILES.items() for body in bodies])
+def test_a_view_may_read_parquet_only_in_the_data_folder(warehouse, name, body):
     shutil.copytree(warehouse._folder.path, "elsewhere")
-    alter(warehouse.path, redefined(warehouse.path, "words", old, new))
-    with pytest.raises(AttnwhError, match="the view 'words' reads files that are not the data folder's"):
+    alter(warehouse.path, f"CREATE OR REPLACE {name} {body}")
+    with pytest.raises(AttnwhError, match=f"'{name.split()[1]}' reads files that are not the data folder's"):
         warehouse.verify()
 
 

@@ -79,7 +79,7 @@ def test_an_earlier_catalog_loses_its_old_copies_and_keeps_what_the_user_made(fo
         con.execute("CREATE VIEW mine AS SELECT run FROM runs; CREATE VIEW stale AS FROM whole_heads('bert')")
         con.execute("CREATE SCHEMA internal; CREATE TABLE internal.notes AS SELECT 7")
     in_main = names_in(warehouse, "main")
-    assert in_main - public_entries().keys() == {"attnwh_folder", "attnwh_stamp", "mine", "stale"}
+    assert in_main - public_entries().keys() == {"attnwh_folder", "attnwh_scan", "attnwh_stamp", "mine", "stale"}
     assert names_in(warehouse, "internal") == entries().keys() - public_entries().keys()
     assert value(warehouse, "SELECT count(*) FROM mine") == value(warehouse, "SELECT count(*) FROM runs") > 0
     assert value(warehouse, "FROM internal.notes") == 7
@@ -94,7 +94,7 @@ def test_a_user_may_have_a_view_with_an_internal_name(warehouse, tiny, tmp_path,
     with pytest.raises(attnwh.AttnwhError, match="attnwh's own"):
         warehouse.sql("DROP VIEW internal.placed_words")
     warehouse.close()
-    monkeypatch.setattr(attnwh.queries.catalog, "stamp", lambda: "7-a later version")
+    monkeypatch.setattr("attnwh.queries.catalog.building.stamp", lambda: "7-a later version")
     with attnwh.open() as reopened:
         assert value(reopened, "FROM placed_words") == 7
         assert tuples(reopened, "SELECT count(*) FROM positions") == expected

@@ -8,8 +8,31 @@ import pyarrow.parquet as pq
 import pytest
 from helpers import files_of, relist, tuples, value
 
+import attnwh
 from attnwh import AttnwhError
 from attnwh.queries.damage import verify
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory, tiny):
+    with attnwh.open(tmp_path_factory.mktemp("verify") / "warehouse.duckdb") as opened:
+        opened.ingest(tiny("bert"), limit=5)
+        opened.analyze.variability("bert")
+        shutil.copytree(opened._folder.path, opened.path.with_name("copy"))
+        yield opened
+
+
+@pytest.fixture
+def sound(original, monkeypatch):
+    """A warehouse with one run and one result, which is restored after each test. Commands open it too."""
+    monkeypatch.setenv("ATTNWH_DB", str(original.path))
+    yield original
+    shutil.rmtree(original._folder.path)
+    shutil.copytree(original.path.with_name("copy"), original._folder.path)
+
+
+def test_verify_accepts_what_was_written(cli, sound):
+    assert cli("verify").code == 0
 
 
 def rewrite(path, change):
@@ -36,14 +59,11 @@ def rewrite(path, change):
         ),
     ],
 )
-def test_verify_names_the_damage(cli, warehouse, tiny, table, damage, message):
-    warehouse.ingest(tiny("bert"), limit=5)
-    warehouse.analyze.variability("bert")
-    assert cli("verify").code == 0
-    damage(next(Path(f"warehouse.duckdb.data/run=bert/{table}").iterdir()))
+def test_verify_names_the_damage(cli, sound, table, damage, message):
+    damage(next((sound._folder.run_path("bert") / table).iterdir()))
     assert cli("verify").code == 1
     with pytest.raises(AttnwhError, match=f"run bert: .*{message}"):
-        warehouse.verify()
+        sound.verify()
 
 
 @pytest.mark.parametrize(
@@ -54,13 +74,11 @@ def test_verify_accepts_every_sort_of_run(warehouse, tiny, options):
     assert warehouse.verify().runs == 1
 
 
-def test_a_lost_marker_costs_no_result(warehouse, tiny):
-    warehouse.ingest(tiny("bert"), limit=2)
-    warehouse.analyze.variability("bert")
-    next(Path("warehouse.duckdb.data/run=bert").glob("id-*")).unlink()
-    warehouse.ingest(tiny("bert"), limit=1, run="other")
-    assert "marker of run bert" in warehouse.repair()
-    assert (warehouse.verify().runs, value(warehouse, "SELECT count(*) FROM head_variability")) == (2, 12)
+def test_a_lost_marker_costs_no_result(sound, tiny):
+    next(sound._folder.run_path("bert").glob("id-*")).unlink()
+    sound.ingest(tiny("bert"), limit=1, run="other")
+    assert "marker of run bert" in sound.repair()
+    assert (sound.verify().runs, value(sound, "SELECT count(*) FROM head_variability")) == (2, 12)
 
 
 def test_repair(cli, warehouse, tiny, tmp_path):
@@ -86,16 +104,15 @@ def test_repair(cli, warehouse, tiny, tmp_path):
     assert cli("repair", "--db", "moved.duckdb").out.startswith("Rewrote 1 file in run=~")
 
 
-@pytest.mark.parametrize("step", ["inspect", "_files", "_rows"])
+@pytest.mark.parametrize("step", ["inspect", "_file_problems", "_row_problems"])
 @pytest.mark.parametrize("change", ["replace", "drop"])
-def test_a_run_that_changes_while_it_is_verified_is_not_damaged(warehouse, tiny, monkeypatch, step, change):
-    warehouse.ingest(tiny("bert"), limit=2)
+def test_a_run_that_changes_while_it_is_verified_is_not_damaged(sound, tiny, monkeypatch, step, change):
     original = getattr(verify, step)
 
     def overtaken(*arguments):
         monkeypatch.setattr(verify, step, original)
-        warehouse.drop("bert") if change == "drop" else warehouse.ingest(tiny("bert"), limit=3, replace=True)
+        sound.drop("bert") if change == "drop" else sound.ingest(tiny("bert"), limit=3, replace=True)
         return original(*arguments)
 
     monkeypatch.setattr(verify, step, overtaken)
-    assert warehouse.verify().runs == (change == "replace")
+    assert sound.verify().runs == (change == "replace")

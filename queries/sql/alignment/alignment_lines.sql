@@ -4,7 +4,7 @@
 --
 -- line: The links, each as i-j.
 CREATE MACRO alignment_lines(run_name, head_name, links_from := 0) AS TABLE
-WITH chosen AS NOT MATERIALIZED (
+WITH chosen AS (
     SELECT layer, head FROM main.heads WHERE run = run_name AND upper(head_name) IN (name, code)
 ),
 

@@ -35,7 +35,7 @@ described AS (
     WHERE sequences.run = run
 ),
 
-members AS NOT MATERIALIZED (
+members AS (
     SELECT
         seq, doc, length,
         CASE
@@ -73,7 +73,7 @@ strata AS (
     WHERE value IN (a::VARCHAR, b::VARCHAR)
 ),
 
-by_document AS NOT MATERIALIZED (
+by_document AS (
     SELECT layer, head, stratum > 0 AS matched, stratum, is_b, doc, count(*) AS m, sum(y) AS x, sum(y * y) AS squares
     FROM measured
     JOIN strata USING (seq)
@@ -97,7 +97,7 @@ cells AS (
     QUALIFY count(*) OVER both_groups = 2
 ),
 
-weighted AS NOT MATERIALIZED (
+weighted AS (
     SELECT cells.*, if(is_b, 1, -1) * stratum_size / sum(size) OVER (PARTITION BY layer, head, matched) AS weight
     FROM cells
 ),

@@ -5,8 +5,18 @@
 -- value_b: The same in run b.
 -- diff: b minus a.
 CREATE MACRO compare_sequences(a, b, metric, relation := 'main.head_sequences') AS TABLE
-WITH measured AS NOT MATERIALIZED (
-    SELECT run, layer, head, seq, if(problem IS NULL, value, error(problem)) AS value FROM internal.metric_values(relation, metric)
+WITH both_values AS (
+    SELECT layer, head, seq, value_a, value_b
+    FROM (
+        SELECT layer, head, seq, if(problem IS NULL, value, error(problem)) AS value_a
+        FROM internal.metric_values(relation, metric)
+        WHERE run = a
+    )
+    JOIN (
+        SELECT layer, head, seq, if(problem IS NULL, value, error(problem)) AS value_b
+        FROM internal.metric_values(relation, metric)
+        WHERE run = b
+    ) USING (layer, head, seq)
 ),
 
 common AS (
@@ -16,17 +26,17 @@ common AS (
 ),
 
 -- The queries that could have given a measure of this name, in a run that has one.
-measures AS NOT MATERIALIZED (
+measures AS (
     SELECT run, [sql FOR sql IN CAST(settings->'measure' AS VARCHAR[]) IF contains(lower(sql), lower(metric))] AS queries
     FROM main.runs
-    WHERE lower(metric) IN [lower(name) FOR name IN measures]
+    WHERE run IN (a, b)
+        AND lower(metric) IN [lower(name) FOR name IN measures]
         AND replace(relation, 'main.', '') IN ('head_sequences', 'own_measures')
 ),
 
 paired AS (
     SELECT layer, head, seq, doc, value_a, value_b
-    FROM (SELECT layer, head, seq, value AS value_a FROM measured WHERE run = a)
-    JOIN (SELECT layer, head, seq, value AS value_b FROM measured WHERE run = b) USING (layer, head, seq)
+    FROM both_values
     JOIN common USING (seq)
     WHERE NOT truncated AND value_a IS NOT NULL AND value_b IS NOT NULL
 )

@@ -2,7 +2,7 @@
 --
 -- share: The share of the head's attention that it receives, over all sequences. With the specials, shares sum to 1.
 -- lift: share / uniform.
-WITH weighted_documents AS NOT MATERIALIZED (
+WITH weighted_documents AS (
     SELECT
         run, doc, number, sequences,
         sum(sequences) OVER (PARTITION BY run) AS total,
@@ -15,7 +15,7 @@ targets AS (
     SELECT
         run, seq, idx, sources, documents.number, documents.sequences AS m, documents.weight,
         dense_rank() OVER (PARTITION BY run ORDER BY upos)::INTEGER AS tag
-    FROM internal.placed_words
+    FROM internal.words_unless_kept('pos_attention')
     LEFT JOIN weighted_documents AS documents USING (run, doc)
     WHERE upos IS NOT NULL AND is_attended
 ),
@@ -45,7 +45,7 @@ even AS (
         dense_rank() OVER (PARTITION BY run ORDER BY upos)::INTEGER AS tag,
         sum(received / sources) AS uniform_total
     FROM internal.even_columns
-    JOIN internal.placed_words USING (run, seq, idx)
+    JOIN internal.words_unless_kept('pos_attention') USING (run, seq, idx)
     WHERE upos IS NOT NULL AND is_attended
     GROUP BY run, reach, upos
 )

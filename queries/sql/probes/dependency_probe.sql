@@ -8,10 +8,23 @@
 -- reachable: The share of dependents that the rule could get right at all: below 1 in a causal model, or under a window.
 -- odd_n: n, in the odd-numbered documents only.
 -- odd_hits: hits, in the odd-numbered documents only.
-WITH hits AS (
+WITH unkept_dependents AS (
+    SELECT dependents.*
+    FROM dependents
+    LEFT JOIN internal.kept_runs('dependency_probe') USING (run)
+    WHERE is_kept IS NULL
+),
+
+hits AS (
     SELECT run, layer, head, seq, idx, rule
     FROM focus
-    JOIN (SELECT run, seq, idx, parent FROM words WHERE parent IS NOT NULL) USING (run, seq, idx)
+    JOIN (
+        -- NULL joins nothing. A filter would make DuckDB expect few hits, and hold them in memory.
+        SELECT run, seq, if(is_kept, NULL, idx) AS idx, parent
+        FROM words
+        LEFT JOIN internal.kept_runs('dependency_probe') USING (run)
+        WHERE parent IS NOT NULL
+    ) USING (run, seq, idx)
     CROSS JOIN (VALUES ('any', 1), ('word', 2), ('reverse', 3)) AS rules (rule, i)
     WHERE CASE i WHEN 1 THEN top_any = parent WHEN 2 THEN top_word = parent ELSE top_giver = parent END
 ),
@@ -22,7 +35,7 @@ cells AS (
         count(*) OVER (PARTITION BY run, relation_level, relation, doc) AS m,
         count(*) OVER (PARTITION BY run, relation_level, relation) AS total,
         internal.document_weight(m, total) AS weight
-    FROM dependents
+    FROM unkept_dependents
     LEFT JOIN documents USING (run, doc)
 ),
 
@@ -55,7 +68,7 @@ document_sizes AS (
         count(*) FILTER (coalesce(parent BETWEEN own.first_seen AND own.last_seen, parent < idx OR NOT causal)) AS seen,
         count(*) FILTER (coalesce(idx BETWEEN parents.first_seen AND parents.last_seen, parent > idx OR NOT causal))
             AS seen_in_reverse
-    FROM dependents
+    FROM unkept_dependents
     LEFT JOIN documents USING (run, doc)
     JOIN runs USING (run)
     JOIN (SELECT DISTINCT run, reach FROM internal.layer_windows) USING (run)

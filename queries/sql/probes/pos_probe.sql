@@ -7,7 +7,7 @@
 -- base_rate: This upos's share of the real words, in the same sequences. In a cross run, of the source's.
 WITH sources AS (
     SELECT run, seq, idx, 1 / count(*) OVER (PARTITION BY run, seq) AS share
-    FROM internal.placed_words
+    FROM internal.words_unless_kept('pos_probe')
     WHERE is_source AND upos IS NOT NULL
 ),
 
@@ -20,7 +20,7 @@ choices AS (
 targets AS (
     -- One number for each document's words of a upos, which is far cheaper to group by than the names.
     SELECT run, seq, idx, dense_rank() OVER (PARTITION BY run ORDER BY doc, upos)::INTEGER AS cell
-    FROM internal.placed_words
+    FROM internal.words_unless_kept('pos_probe')
     WHERE is_attended AND upos IS NOT NULL
 ),
 
@@ -36,7 +36,7 @@ cells AS (
         run, upos, dense_rank() OVER (PARTITION BY run ORDER BY doc, upos)::INTEGER AS cell, count(DISTINCT seq) AS m,
         sum(m) OVER (PARTITION BY run, upos) AS total,
         internal.document_weight(m, total) AS weight
-    FROM internal.placed_words
+    FROM internal.words_unless_kept('pos_probe')
     WHERE is_attended AND upos IS NOT NULL
     GROUP BY run, doc, upos
 ),
@@ -52,7 +52,7 @@ by_head AS (
 
 occurrences AS (
     SELECT run, doc, upos, count(*) / sum(count(*)) OVER (PARTITION BY run, seq) AS share
-    FROM internal.placed_words
+    FROM internal.words_unless_kept('pos_probe')
     WHERE is_attended AND upos IS NOT NULL
     GROUP BY run, seq, doc, upos
 ),

@@ -6,14 +6,14 @@
 --     and N per position of the source that it may see. At 1 it looks only at the target, and at 0 only at itself.
 --     NULL where it comes from weights so small that their rounding could move it by more than 0.01.
 CREATE MACRO lookback(run, src_span, dst_span) AS TABLE
-WITH marked AS NOT MATERIALIZED (
+WITH marked AS (
     SELECT seq, idx, max((name = src_span)::INTEGER) AS in_source, max((name = dst_span)::INTEGER / words) AS of_target
     FROM main.span_words
     WHERE span_words.run = run AND name IN (src_span, dst_span)
     GROUP BY seq, idx
 ),
 
-sources AS NOT MATERIALIZED (
+sources AS (
     SELECT reach, seq, idx AS src, sum(in_source) OVER in_sight AS visible
     FROM main.row_sights
     JOIN marked USING (seq, idx)

@@ -4,7 +4,7 @@
 --     target span and has i's form. Only the positions count whose row i - 1 the run keeps.
 -- uniform: The score of a head that picks at random among the positions that it may see.
 CREATE MACRO retrieval_sequences(run, src_span, dst_span) AS TABLE
-WITH copies AS NOT MATERIALIZED (
+WITH copies AS (
     SELECT seq, source.idx - 1 AS idx, list(target.idx) AS places
     FROM (FROM main.span_words WHERE span_words.run = run AND name = src_span) AS source
     LEFT JOIN (FROM main.span_words WHERE span_words.run = run AND name = dst_span) AS target USING (seq, form)

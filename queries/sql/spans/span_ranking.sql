@@ -11,7 +11,7 @@
 -- spans: How many spans are ranked, so that chance puts one first once in so many times.
 -- dst_words: How many words this span has.
 CREATE MACRO span_ranking(run, src_span, dst_span) AS TABLE
-WITH targets AS NOT MATERIALIZED (
+WITH targets AS (
     SELECT seq, place, spans.label, spans.char_start, spans.char_end, idx
     FROM (
         SELECT *, row_number() OVER (PARTITION BY seq ORDER BY char_start, char_end, label)::INTEGER - 1 AS place

@@ -6,14 +6,14 @@
 -- positions: How many of a row's positions it takes, from the most attended down.
 -- share: That, over the number that the row may see.
 CREATE MACRO attention_budget(run, mass) AS TABLE
-WITH sights AS NOT MATERIALIZED (
+WITH sights AS (
     SELECT layer, seq, idx AS src, last_seen - first_seen + 1 AS visible
     FROM main.row_sights
     JOIN (SELECT layer, reach FROM internal.layer_windows WHERE layer_windows.run = run) USING (reach)
     WHERE row_sights.run = run AND first_seen IS NOT NULL
 ),
 
-sinks AS NOT MATERIALIZED (
+sinks AS (
     SELECT layer, head, seq, idx AS src, max(absorbed) AS absorbed
     FROM main.focus
     WHERE focus.run = run AND absorbed > 0

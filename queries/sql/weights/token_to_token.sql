@@ -4,13 +4,13 @@
 -- @needs all_weights
 -- attention: From each src_form, the mean weight on all the dst_forms, in the sequences that have both.
 CREATE MACRO token_to_token(run, src_form, dst_form) AS TABLE
-WITH sources AS NOT MATERIALIZED (
+WITH sources AS (
     SELECT seq, idx AS src, doc, 1 / count(*) OVER (PARTITION BY seq) AS part
     FROM internal.placed_words
     WHERE placed_words.run = run AND form = src_form AND is_source
 ),
 
-targets AS NOT MATERIALIZED (
+targets AS (
     SELECT seq, idx FROM internal.placed_words WHERE placed_words.run = run AND form = dst_form AND is_attended
 ),
 

@@ -6,7 +6,7 @@
 -- src_form: The attending word.
 -- dst_form: The attended word.
 CREATE MACRO internal.top_links(linked_only) AS TABLE
-WITH wanted AS NOT MATERIALIZED (
+WITH wanted AS (
     SELECT run, stack
     FROM internal.aligned_runs
     LEFT JOIN (SELECT DISTINCT run, true AS linked FROM main.links) USING (run)

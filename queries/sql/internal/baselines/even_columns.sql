@@ -1,3 +1,3 @@
 -- What `focus.received` would be for the head of `even_rows`. One row per run, reach, sequence and idx.
 SELECT run, reach, seq, idx, received
-FROM internal.even_received(false)
+FROM internal.even_received(false, unless_kept := 'even_columns')

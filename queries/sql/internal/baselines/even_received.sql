@@ -1,18 +1,18 @@
 -- What `focus.received` would be for the head of `even_rows`: FROM internal.even_received(false).
--- One row per run, reach, sequence, src_span and idx.
+-- One row per run, reach, sequence, src_span and idx. `unless_kept` names a view whose kept runs are left out.
 --
 -- src_span: With `by_span`, the name of the span whose rows are summed. Otherwise NULL, and all kept rows are.
 -- received: The sum of the position's column.
-CREATE MACRO internal.even_received(by_span) AS TABLE
+CREATE MACRO internal.even_received(by_span, unless_kept := NULL) AS TABLE
 WITH steps AS (
     SELECT
         run, reach, seq, name, NULL::INTEGER AS idx, NULL::DOUBLE AS share,
         unnest([start, stop]) AS place, unnest([weight, -weight]) AS step
-    FROM internal.even_rows
+    FROM internal.even_rows_unless_kept(unless_kept)
     LEFT JOIN (SELECT run, seq, name, idx AS src FROM main.span_words WHERE by_span) USING (run, seq, src)
     UNION ALL
     SELECT run, reach, seq, name, idx, share, place, 0
-    FROM internal.token_cells
+    FROM internal.token_cells_unless_kept(unless_kept)
     JOIN internal.reaches USING (run)
     LEFT JOIN (SELECT DISTINCT run, seq, name FROM main.span_words WHERE by_span) USING (run, seq)
 ),

@@ -24,7 +24,7 @@ placed AS (
     WHERE sequences.run = run
 ),
 
-even_cells AS NOT MATERIALIZED (
+even_cells AS (
     SELECT seq, length, src, dst, if(dst BETWEEN first_seen AND last_seen, even_weight, 0) AS weight
     FROM (
         SELECT seq, length, idx AS src, first_seen, last_seen, even_weight, unnest(range(if(causal, idx + 1, length))) AS dst

@@ -8,7 +8,7 @@ WITH targets AS (
         run, seq, idx, if(by_form, form, NULL) AS form, special, doc, sources,
         -- Count a sequence once, however often it has the target.
         idx = min(idx) OVER (PARTITION BY run, seq, if(by_form, form, NULL), special) AS is_first
-    FROM internal.placed_words
+    FROM internal.words_unless_kept(if(by_form, NULL, 'special_attention'))
     WHERE is_attended
 ),
 
@@ -43,7 +43,7 @@ by_head AS (
 even AS (
     SELECT run, reach, if(by_form, form, NULL) AS target, special, sum(received / sources) AS total
     FROM internal.even_columns
-    JOIN internal.placed_words USING (run, seq, idx)
+    JOIN internal.words_unless_kept(if(by_form, NULL, 'special_attention')) USING (run, seq, idx)
     GROUP BY run, reach, target, special
 )
 
