@@ -13,7 +13,8 @@ from attnwh.ingest.corpus.formats.input_file import InputFile
 from attnwh.support import AttnwhError
 
 MAX_VALUE = 64_000_000  # characters
-WINDOW = 1 << 14  # how many characters the parser is given at first
+WINDOW = 1 << 14  # how many characters the parser is given at first. This doubles until the value fits
+MAX_WINDOW = 1 << 20  # a larger array or object is read item by item
 LONGEST_LITERAL = len("-Infinity")
 BLANK = re.compile(r"[\s\ufeff]+")  # files that were joined have byte order marks between their values
 Located = tuple[int, Any]  # the line on which a value starts, and the value
@@ -92,27 +93,27 @@ class _JsonCursor:
         size = WINDOW
         while True:
             text = self._look_ahead(size)
+            error = None
             try:
                 value, end = self._decoder.raw_decode(text)
-            except (ValueError, AttnwhError) as error:
-                if text.startswith("["):
-                    return [self.read_value(start) for _ in self.step_through_array()]
-                if text.startswith("{"):
-                    return self.make_object((name, self.read_value(start)) for name in self.step_through_object())
-                if not isinstance(error, json.JSONDecodeError):
-                    raise self._invalid("a number has too many digits") from None
-                is_open_string = error.pos == 0 and text.startswith('"')
-                end = len(text) if is_open_string else error.pos
-                if end < size - LONGEST_LITERAL:
-                    raise self._invalid(error.msg.removesuffix(" at").removesuffix(" starting"), error.pos) from None
-            else:
-                if end < size - LONGEST_LITERAL:
-                    self._check_size(start, end)
-                    self._advance(end)
-                    return value
-            # The window's edge may have cut a string or a number short, so look further.
+            except (ValueError, AttnwhError) as caught:
+                error, end = caught.with_traceback(None), _stopped_at(caught, text)
+            may_be_cut_off = end >= size - LONGEST_LITERAL
+            if not may_be_cut_off or (size >= MAX_WINDOW and error and text.startswith(("[", "{"))):
+                break
             self._check_size(start, end)
             size = min(2 * size, MAX_VALUE + 2 * LONGEST_LITERAL)
+        if not error:
+            self._check_size(start, end)
+            self._advance(end)
+            return value
+        if text.startswith("["):
+            return [self.read_value(start) for _ in self.step_through_array()]
+        if text.startswith("{"):
+            return self.make_object((name, self.read_value(start)) for name in self.step_through_object())
+        if isinstance(error, json.JSONDecodeError):
+            raise self._invalid(error.msg.removesuffix(" at").removesuffix(" starting"), error.pos)
+        raise self._invalid("a number has too many digits")
 
     def step_through_array(self) -> Iterator[None]:
         """Stop at each item of the array at the cursor. The caller reads the item."""
@@ -191,3 +192,10 @@ class _JsonCursor:
             )
         column = self.position + ahead - self._line_start + 1
         return self._file.error(self.line, f"this is not valid JSON ({problem} at column {column}). Fix the line.")
+
+
+def _stopped_at(error: Exception, text: str) -> int:
+    """How far the parser may have read. It reports a string that is never closed at its opening quote."""
+    if not isinstance(error, json.JSONDecodeError):
+        return 0
+    return len(text) if text.startswith('"', error.pos) else error.pos

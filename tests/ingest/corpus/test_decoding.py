@@ -85,6 +85,7 @@ VALUES = st.recursive(
 def test_json_is_what_pythons_own_parser_gives_wherever_it_is_cut(monkeypatch, items, indent, piece):
     monkeypatch.setattr(input_file, "MAX_LINE", piece)
     monkeypatch.setattr(json_values, "WINDOW", piece)
+    monkeypatch.setattr(json_values, "MAX_WINDOW", piece)
     text = json.dumps(items, indent=indent)
     assert json.dumps([json_safe(item) for _, item in json_values.json_values(saved(text))]) == json.dumps(
         json_safe(json.loads(text))
