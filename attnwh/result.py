@@ -29,7 +29,7 @@ class Result:
             _as_int64_if_possible(column) if kind == "HUGEINT" else column
             for column, kind in zip(self._table.columns, self._types, strict=True)
         ]
-        return pa.table(columns, names=formats.distinct(self._table.column_names))
+        return pa.table(columns, names=formats.unique_names(self._table.column_names))
 
     def pl(self) -> "pl.DataFrame":
         """Return the rows as a Polars data frame."""

@@ -73,7 +73,7 @@ class Console:
             {"name": name, "numeric": formats.NUMBER.fullmatch(sql_type) is not None}
             for name, sql_type in zip(stream.schema.names, stream.types, strict=True)
         ]
-        cells = [row for batch in formats.texts(shown) for row in batch]
+        cells = [row for batch in formats.display_rows(shown) for row in batch]
         return pages.as_json({"columns": columns, "rows": cells, "notes": notes, "whole": len(rows) <= SHOWN_ROWS})
 
     def _file(self, query: str, shape: Shape) -> bytes:

@@ -86,7 +86,7 @@ def table(stream: Stream) -> Iterator[str]:
             cells.append(padding + cell if align_right else cell + padding)
         return "  ".join(cells).rstrip() + "\n"
 
-    for batch in texts(stream):
+    for batch in display_rows(stream):
         rows = [["NULL" if cell is None else printable(cell) for cell in row] for row in batch]
         if not widths:
             widths = [max(map(cell_len, column)) for column in zip(header, *rows, strict=True)]
@@ -96,7 +96,7 @@ def table(stream: Stream) -> Iterator[str]:
         yield "  ".join(header) + "\n(no rows)\n"
 
 
-def texts(stream: Stream) -> Iterator[list[tuple[str | None, ...]]]:
+def display_rows(stream: Stream) -> Iterator[list[tuple[str | None, ...]]]:
     """Yield each batch's rows as text for display, with floats rounded to six significant digits."""
     cells = [f"printf('%.6g', c{n})" if kind in FLOATS else f"c{n}::VARCHAR" for n, kind in enumerate(stream.types)]
     return (batch.project(", ".join(cells)).fetchall() for batch in _as_relations(stream))
@@ -166,14 +166,14 @@ def _write_json_array(stream: Stream, out: IO[bytes]) -> None:
 
 def _json_objects(stream: Stream) -> Iterator[list[bytes]]:
     """Yield each batch's rows as JSON objects. JSON has no NaN or infinity, so those become null."""
-    named = ", ".join(f"c{n} AS {identifier(name)}" for n, name in enumerate(distinct(stream.schema.names)))
+    named = ", ".join(f"c{n} AS {identifier(name)}" for n, name in enumerate(unique_names(stream.schema.names)))
     for batch in _as_relations(stream):
         rows = batch.project(named).project("encode(to_json(struct_pack(*COLUMNS(*))))").fetchall()
         yield [NOT_FINITE.sub(b"null", row) if b"NaN" in row or b"Infinity" in row else row for (row,) in rows]
 
 
 def _write_parquet(stream: Stream, out: IO[bytes]) -> None:
-    names = distinct(stream.schema.names)
+    names = unique_names(stream.schema.names)
     schema = pa.schema(field.with_name(name) for field, name in zip(stream.schema, names, strict=True))
     try:
         writer = pq.ParquetWriter(out, schema, compression="zstd")
@@ -184,7 +184,7 @@ def _write_parquet(stream: Stream, out: IO[bytes]) -> None:
             writer.write_batch(batch.rename_columns(names))
 
 
-def distinct(names: list[str]) -> list[str]:
+def unique_names(names: list[str]) -> list[str]:
     """Make column names unique by numbering the repeats, as DuckDB does: head, head_1."""
     unique: list[str] = []
     for name in names:
