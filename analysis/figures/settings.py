@@ -8,7 +8,8 @@ OF_WORDS = Need("a figure about chosen words, such as `attnwh plot words`")
 OF_SEQUENCE = Need("a figure of one sequence: `attnwh plot layer-points`")
 OF_SPANS = Need("a figure about two spans, such as `attnwh plot lookback`")
 OF_MASS = Need("`attnwh plot attention-budget`")
-MASS = 0.9
+MASS = 0.9  # the default of --mass in `plot`
+# An option is used only if the figure's query has its parameter.
 BY_PARAMETER = {"$forms": OF_WORDS, "$seq": OF_SEQUENCE, "$src_span": OF_SPANS, "$mass": OF_MASS}
 DRAWING = Need(FIGURE.what + ", or --sql", lambda settings: settings.name is not None or settings.sql)
 

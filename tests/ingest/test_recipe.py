@@ -1,6 +1,7 @@
 """The record of how a run was made: what is compared with it, and how the records of earlier releases are read."""
 
 import json
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -97,3 +98,12 @@ def test_a_record_that_cannot_be_read_is_damage(warehouse, tiny):
     change_run_row(warehouse._folder.run("bert"), ingests='[{"dtype": "float32"}]')
     with pytest.raises(AttnwhError, match="Run 'bert' is damaged"):
         warehouse.ingest(like="bert", run="again")
+
+
+def test_a_run_of_2_0_with_two_ingests_can_be_repeated_and_extended(format_6, warehouse, old_model):
+    peak = "SELECT layer, head, seq, max(weight) AS peak FROM attention GROUP BY ALL"
+    assert not warehouse.ingest(old_model, limit=8, doc_column="none", measure=peak, run="bert").written
+    assert warehouse.ingest(old_model, like="bert", run="again").sequences == 10
+    assert warehouse.ingest(old_model, run="bert", append=True, limit=11).added == 1
+    command = value(warehouse, "SELECT command FROM runs WHERE run = 'bert'")
+    assert re.findall(r"--limit (\d+)", command) == ["8", "10", "11"]
