@@ -76,7 +76,7 @@ def _normalised(text: str) -> str:
 def _summary(found: Entry) -> tuple[str, str]:
     """Return an entry's name and the first sentence of its description, without any example of a call."""
     label = f"{found.name}()" if found.kind == "macro" else found.name
-    return label, re.split(r"\. |: FROM ", found.description)[0].rstrip(".") + "."
+    return label, re.split(r"(?<!et al)\. |: FROM ", found.description)[0].rstrip(".") + "."
 
 
 def columns(found: Entry) -> list[tuple[str, str, str]]:

@@ -83,8 +83,8 @@ def test_a_measure_is_a_metric_by_its_name(measured, expected):
     assert_rows(measured, "SELECT layer, head, diff, stderr, p FROM compare_runs('bert', 'tuned', 'noun')", paired, 2)
     for call, message in {
         "compare_runs('bert', 'plain', 'noun')": "nor has run plain such a --measure",
-        "compare_runs('bert', 'plain', 'noun', relation := 'own_measures')": "Give it the rows of both",
-        "compare_runs('bert', 'edited', 'noun')": "from different queries",
+        "compare_runs('bert', 'plain', 'noun', relation := 'own_measures')": "Give a relation with rows of both",
+        "compare_runs('bert', 'edited', 'noun')": "from different --measure queries",
         "head_means('own_measures', 'nuon')": "no column nuon",
         "head_means('focus', 'noun')": "focus has no column noun",
         "head_means('own_measures', 'value')": "several measures",

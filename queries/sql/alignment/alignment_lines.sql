@@ -1,8 +1,8 @@
--- One head's `word_alignment` as `annotate --links` reads it, to be written with `attnwh sql --format lines`:
--- FROM alignment_lines('pairs', '1-2', links_from := 0). One row per input, in order; that of a skipped one is empty,
--- and that of a truncated one has the words that the model saw.
+-- One head's word alignment as lines of i-j links: FROM alignment_lines('pairs', '1-2', links_from := 0). Write it with
+-- `attnwh sql --format lines` to get the format that `annotate --links` reads. One row per input, in order. A skipped
+-- input has an empty line, and a truncated one has only the words that the model saw.
 --
--- line: The links, each as i-j.
+-- line: The input's links, each written i-j.
 CREATE MACRO alignment_lines(run_name, head_name, links_from := 0) AS TABLE
 WITH chosen AS (
     SELECT layer, head FROM main.heads WHERE run = run_name AND upper(head_name) IN (name, code)
@@ -13,7 +13,7 @@ verdict AS (
         WHEN NOT EXISTS (FROM main.runs WHERE run = run_name) THEN internal.no_such_run(run_name)
         WHEN NOT EXISTS (FROM chosen)
             THEN concat('Run ', run_name, ' has no head ', head_name, '. Name one of `heads`, as 3-7 or L2H6.')
-        WHEN links_from IS NULL OR links_from NOT IN (0, 1) THEN 'links_from is 0 or 1.'
+        WHEN links_from IS NULL OR links_from NOT IN (0, 1) THEN 'links_from must be 0 or 1: the number of a text''s first word.'
         WHEN count(*) = 0 THEN 'Run ' || run_name || ' has no pairs. Ingest some, with --stack cross or --pair-column.'
         ELSE any_value(problem)
     END AS problem

@@ -1,16 +1,17 @@
--- `word_alignment` against the `links` of `attnwh annotate --links` (Och and Ney 2003), pooled over the corpus.
--- One row per run and head. Truncated sequences do not count.
+-- How well each head aligns words, scored against the links given to `attnwh annotate --links`. The scores are those of
+-- Och and Ney (2003), pooled over the corpus. Truncated sequences do not count. One row per run and head.
 --
 -- @needs alignable_pairs
 -- n: How many links the head makes.
--- precision: The share of them that are possible.
--- recall: The share of the sure links that it makes.
+-- precision: The share of the head's links that are among the given links, sure or possible.
+-- recall: The share of the given sure links that the head makes.
 -- aer: The alignment error rate: 1 - (sure hits + possible hits) / (n + sure links). Lower is better.
--- baseline_aer: That of the diagonal, which links each word to that at the same share of the source.
--- odd_size: n and the sure links together, in the odd-numbered documents only.
--- odd_hits: Sure and possible hits together, in those.
--- even_size: As `odd_size`, in the even-numbered documents.
--- even_hits: As `odd_hits`, in those.
+-- baseline_aer: The error rate of the diagonal, which links each target word to the word at the same relative place in
+--     the source.
+-- odd_size: `n` plus the number of sure links, in the odd-numbered documents only.
+-- odd_hits: Sure hits plus possible hits, in the odd-numbered documents only.
+-- even_size: The same as `odd_size`, in the even-numbered documents.
+-- even_hits: The same as `odd_hits`, in the even-numbered documents.
 WITH by_document AS (
     SELECT
         run, layer, head, doc, count(*) AS sequences, sum(n) AS n, sum(sure_links) AS sure_links,

@@ -1,13 +1,14 @@
--- The rows under `alignment_probe`. One row per run, head and sequence that is not truncated.
--- Sequences that were appended after the links were attached have none, and do not count.
+-- Each head's alignment scores on single sequences, which `alignment_probe` pools. Sequences that were appended after
+-- the links were attached do not count. One row per run, head and sequence that is not truncated.
 --
 -- @needs alignable_pairs
 -- n: How many links the head makes: one for each word of the target.
--- sure_links: How many of the right links are sure.
--- sure_hits: How many of the head's links are among those.
--- possible_hits: How many are among the possible links, which include the sure ones.
+-- sure_links: How many of the given links are sure.
+-- sure_hits: How many of the head's links are among the sure links.
+-- possible_hits: How many of the head's links are among the possible links, which include the sure ones.
 -- aer: The alignment error rate of this sequence alone.
--- baseline_hits: sure_hits + possible_hits for the diagonal, which links each word to that at the same share of the source.
+-- baseline_hits: Sure hits plus possible hits for the diagonal, which links each target word to the word at the same
+--     relative place in the source.
 WITH made AS (
     SELECT run, layer, head, seq, list([i, j]) AS own FROM internal.top_links(true) GROUP BY run, layer, head, seq
 ),

@@ -1,9 +1,9 @@
--- The head with the lowest `alignment_probe.aer`, beside the diagonal. One row per run.
--- Ties go to the lowest layer, then head.
+-- The head with the lowest alignment error rate, beside the diagonal as a baseline. Ties go to the lowest layer, then
+-- head. One row per run.
 --
 -- @needs alignable_pairs
--- heldout_aer: Without the luck of being the best of many: the head is picked on the odd documents and scored on the
---     even ones, and the reverse. NULL with one document.
+-- heldout_aer: The error rate on documents that did not choose the head: the best head of the odd documents is scored
+--     on the even ones, and the reverse. NULL with one document.
 WITH winners AS (
     SELECT
         run, n, sequences, baseline_aer,

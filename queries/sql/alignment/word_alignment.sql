@@ -1,5 +1,5 @@
--- Each real word of a target, or of a pair's second segment, with the real word of the first that it attends to most.
--- One row per run, head, sequence and such word. Ties go to the first, as where a window hides them all.
+-- Links each word of a target text to the source word that it attends to most. In a pair, the second segment is the
+-- target. Ties go to the first word, as when a window hides them all. One row per run, head, sequence and target word.
 --
 -- @needs alignable_pairs
 SELECT run, layer, head, seq, i, j, src, dst, src_form, dst_form

@@ -1,16 +1,16 @@
--- Two runs' best heads side by side, with the marks of Signorelli (2021, 5.2):
--- FROM compare_best_heads('bert', 'tuned'). One row per probe, rule and target that both runs have.
--- Each run's figure is over all its own sequences, paired or not.
+-- The best head of each probe in two runs, side by side: FROM compare_best_heads('bert', 'tuned'). The marks are those
+-- of Signorelli (2021, 5.2). Each run's accuracy is over all its sequences, whether or not the other run has them. One
+-- row per probe, rule and target that both runs have.
 --
 -- @needs all_rows
--- probe: pos or dependency.
--- target: The upos or the relation.
+-- probe: pos (part of speech) or dependency.
+-- target: The part of speech or the dependency relation.
 -- a_head: Run a's best head.
--- a_accuracy: Its accuracy.
--- a_in_top_five: Whether it is among run b's five best.
+-- a_accuracy: The accuracy of run a's best head.
+-- a_in_top_five: Whether run a's best head is among run b's five best.
 -- b_head: Run b's best head.
--- b_accuracy: Its accuracy.
--- b_in_top_five: Whether it is among run a's five best.
+-- b_accuracy: The accuracy of run b's best head.
+-- b_in_top_five: Whether run b's best head is among run a's five best.
 -- marks: * for a_in_top_five and † for b_in_top_five.
 CREATE MACRO compare_best_heads(a, b) AS TABLE
 WITH of_a AS (

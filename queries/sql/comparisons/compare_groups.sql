@@ -1,26 +1,27 @@
--- A metric between two groups of sequences, raw and at equal length:
--- FROM compare_groups('bert', 'label', 'expository', 'conversational', 'entropy'). The field is `label`, a key of `meta`
--- or, failing that, `correct` or `predicted` of `predictions`. The metric and the relation are as in `head_means`.
--- One row per head.
+-- Tests whether a metric differs between two groups of sequences, both as they are and at equal length:
+-- FROM compare_groups('bert', 'label', 'expository', 'conversational', 'entropy'). The field that defines the groups is
+-- `label`, a key of `meta` or, failing that, `correct` or `predicted` of `predictions`. The metric and the relation are
+-- as in `head_means`. One row per head.
 --
 -- n: How many sequences of the two groups have the metric.
--- n_a: How many of those are in group a.
--- n_b: How many are in group b.
+-- n_a: How many of those sequences are in group a.
+-- n_b: How many of those sequences are in group b.
 -- mean_a: The metric's mean in group a.
--- mean_b: The same in group b.
+-- mean_b: The metric's mean in group b.
 -- df: Degrees of freedom: Welch's, from each group's effective number of documents. See docs/metrics.md.
 -- p: The two-sided p-value. NULL unless each group has 5 sequences and 3 documents.
--- cohens_d: diff over the pooled standard deviation.
+-- cohens_d: The effect size: `diff` divided by the pooled standard deviation.
 -- matched_n: How many sequences are in a length quintile that has both groups.
--- matched_diff: b minus a within the run's length quintiles, weighted by their size.
--- matched_stderr: Its standard error, clustered by document.
--- matched_ci_low: The lower end of its 95% interval.
--- matched_ci_high: The upper end.
--- matched_cohens_d: matched_diff over the standard deviation pooled within quintiles.
--- matched_p: Its two-sided p-value.
--- matched_p_adjusted: matched_p, adjusted over the heads (Benjamini-Hochberg).
+-- matched_diff: The difference at equal length: b minus a within each of the run's length quintiles, weighted by their
+--     size.
+-- matched_stderr: The standard error of `matched_diff`, clustered by document.
+-- matched_ci_low: The lower end of the 95% interval of `matched_diff`.
+-- matched_ci_high: The upper end of the 95% interval of `matched_diff`.
+-- matched_cohens_d: `matched_diff` divided by the standard deviation pooled within quintiles.
+-- matched_p: The two-sided p-value of `matched_diff`.
+-- matched_p_adjusted: `matched_p` adjusted for testing every head (Benjamini-Hochberg).
 -- matched_n_a: How many of `matched_n` are in group a.
--- matched_n_b: How many are in group b.
+-- matched_n_b: How many of `matched_n` are in group b.
 CREATE MACRO compare_groups(run, field, a, b, metric, relation := 'main.head_sequences') AS TABLE
 WITH measured AS (
     SELECT layer, head, seq, if(problem IS NULL, value, error(problem)) AS y
@@ -29,7 +30,7 @@ WITH measured AS (
 ),
 
 described AS (
-    -- A JSON pointer, so that any character may stand in the field's name.
+    -- A JSON pointer, so that any character may occur in the field's name.
     SELECT seq, doc, length, label, json_extract_string(meta, '/' || replace(replace(field, '~', '~0'), '/', '~1')) AS given
     FROM main.sequences
     WHERE sequences.run = run
@@ -63,7 +64,7 @@ verdict AS (
     FROM members
 ),
 
--- Every sequence stands twice: in stratum 0 for the raw comparison, and in its quintile for the matched one.
+-- Every sequence appears twice: in stratum 0 for the raw comparison, and in its quintile for the matched one.
 strata AS (
     SELECT
         seq, doc,
@@ -102,7 +103,7 @@ weighted AS (
     FROM cells
 ),
 
--- How far each document pulls the estimate. One alone in its cell is measured against its whole group.
+-- How far each document pulls the estimate. A document that is alone in its cell is measured against its whole group.
 pulls AS (
     SELECT
         layer, head, matched,
@@ -233,5 +234,5 @@ LEFT JOIN by_head ON true
 WHERE CASE
     WHEN problem IS NOT NULL THEN error(problem)
     WHEN raw.layer IS NOT NULL OR relation = 'main.head_sequences' THEN raw.layer IS NOT NULL
-    ELSE error(relation || ' has no ' || metric || ' for any head in both groups. Give it the rows of both.')
+    ELSE error(relation || ' has no ' || metric || ' for any head in both groups. Give a relation with rows of both.')
 END

@@ -1,11 +1,11 @@
--- A paired test of a metric between two runs: FROM compare_runs('bert', 'tuned', 'entropy'). The metric and the
--- relation are as in `head_means`. One row per head. Other text, another level, or another kind
--- of model is an error.
+-- Tests whether a metric differs between two runs on the same text: FROM compare_runs('bert', 'tuned', 'entropy'). The
+-- test is paired by sequence. The metric and the relation are as in `head_means`. It is an error if the runs differ in
+-- text, in --level or in their kind of model. One row per head.
 --
--- n: How many sequences both runs have whole.
+-- n: How many sequences are in both runs and truncated in neither.
 -- mean_a: The metric's mean in run a.
--- mean_b: The same in run b.
--- cohens_d: diff over the standard deviation of the sequences' differences.
+-- mean_b: The metric's mean in run b.
+-- cohens_d: The effect size: `diff` divided by the standard deviation of the sequences' differences.
 CREATE MACRO compare_runs(a, b, metric, relation := 'main.head_sequences') AS TABLE
 WITH pairs AS (
     SELECT *, diff * diff AS square FROM compare_sequences(a, b, metric, relation := relation)

@@ -1,8 +1,9 @@
--- The rows under `compare_runs`: FROM compare_sequences('bert', 'tuned', 'entropy').
--- One row per head and sequence that both runs have whole. It refuses what `compare_runs` refuses.
+-- A metric in two runs, sequence by sequence: FROM compare_sequences('bert', 'tuned', 'entropy'). These are the pairs
+-- that `compare_runs` tests, and the same runs are refused. One row per head and sequence that is in both runs and
+-- truncated in neither.
 --
 -- value_a: The metric in run a.
--- value_b: The same in run b.
+-- value_b: The metric in run b.
 -- diff: b minus a.
 CREATE MACRO compare_sequences(a, b, metric, relation := 'main.head_sequences') AS TABLE
 WITH both_values AS (
@@ -25,7 +26,7 @@ common AS (
     JOIN (SELECT seq, truncated FROM main.sequences WHERE run = b) AS y USING (seq)
 ),
 
--- The queries that could have given a measure of this name, in a run that has one.
+-- For a run that has a --measure of this name, the measure queries that mention the name.
 measures AS (
     SELECT run, [sql FOR sql IN CAST(settings->'measure' AS VARCHAR[]) IF contains(lower(sql), lower(metric))] AS queries
     FROM main.runs
@@ -49,9 +50,10 @@ LEFT JOIN paired ON true
 WHERE CASE
     WHEN problem IS NOT NULL THEN error(problem)
     WHEN NOT list_has_any(queries_a, queries_b) THEN error(
-        'Runs ' || a || ' and ' || b || ' have ' || metric || ' from different queries. Ingest one --like the other or, '
+        'Runs ' || a || ' and ' || b || ' have ' || metric || ' from different --measure queries. Ingest one --like the other or, '
         || 'if they mean the same, give `own_measures` through a CTE.'
     )
     WHEN seq IS NOT NULL OR relation = 'main.head_sequences' THEN seq IS NOT NULL
-    ELSE error(relation || ' has no ' || metric || ' for any head and sequence in both runs. Give it the rows of both.')
+    ELSE error(relation || ' has no ' || metric || ' for any head and sequence in both runs, so they cannot be '
+        || 'compared on it. Give a relation with rows of both runs.')
 END

@@ -1,9 +1,10 @@
--- Attention to chosen words in two runs, beside their frequency by label (Signorelli 2021, 4.3):
--- FROM compare_words('bert', 'tuned', ['not', 'very']). One row per form and layer.
--- Each run's figure is over all its own sequences, paired or not; `uniform` and `sequences` are run b's.
+-- Attention to chosen words in two runs, beside each word's frequency by label:
+-- FROM compare_words('bert', 'tuned', ['not', 'very']). It follows Signorelli (2021, 4.3). Each run's attention is over
+-- all its sequences, whether or not the other run has them. `uniform` and `sequences` are run b's. One row per form and
+-- layer.
 --
 -- attention_a: The mean over the layer's heads of `token_attention`, in run a.
--- attention_b: The same in run b.
+-- attention_b: The mean over the layer's heads of `token_attention`, in run b.
 -- counts: How often the word occurs under each label, in run b.
 CREATE MACRO compare_words(a, b, forms) AS TABLE
 WITH of_a AS (

@@ -1,12 +1,12 @@
--- How per-head figures go together (Signorelli 2021, 7.3):
--- FROM head_correlations('bert', 'tuned'). The runs may be the same, but not of models of another type or shape.
--- One row per metric of run a and metric of run b, as `head_metrics` names them.
+-- How the heads' metrics correlate with each other: FROM head_correlations('bert', 'tuned'). It follows Signorelli
+-- (2021, 7.3). The two runs may be one and the same, but their models must have the same type and shape. One row per
+-- metric of run a and metric of run b, as `head_metrics` names them.
 --
 -- metric_a: The metric of run a.
 -- metric_b: The metric of run b.
--- heads: How many heads have both.
--- r: Pearson's correlation over those heads; NULL if either does not vary.
--- r_squared: Its square.
+-- heads: How many heads have both metrics.
+-- r: Pearson's correlation over those heads. NULL if either metric does not vary.
+-- r_squared: The square of `r`.
 CREATE MACRO head_correlations(a, b) AS TABLE
 WITH correlated AS (
     SELECT

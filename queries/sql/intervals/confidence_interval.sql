@@ -1,7 +1,8 @@
--- The 95% interval of an estimate, from its standard error and its `effective_documents`, as a struct of `ci_low` and
--- `ci_high`. It is Student's or, if the estimate `is_share`, Wilson's. Both ends are NULL without a standard error.
+-- The 95% interval of an estimate, as a struct of `ci_low` and `ci_high`. Give the estimate, its standard error and its
+-- `effective_documents`. The interval is Wilson's if `is_share` is true, and otherwise Student's. Both ends are NULL
+-- without a standard error.
 CREATE MACRO confidence_interval(estimate, stderr, documents, is_share) AS
--- The arguments go through a list of one, so that each is computed once.
+-- The arguments go through a one-item list, so that each is computed once.
 [
     CASE
         WHEN given.has_bounds AND given.error IS NOT NULL

@@ -1,2 +1,3 @@
--- The degrees of freedom of an estimate, from its `effective_documents`: one fewer, and at least 1. NULL with one document.
+-- The degrees of freedom of an estimate, given its `effective_documents`. That is one fewer than the documents, and at
+-- least 1. NULL with one document.
 CREATE MACRO degrees_of_freedom(documents) AS CASE WHEN documents > 1 THEN greatest(documents::DOUBLE - 1, 1) END

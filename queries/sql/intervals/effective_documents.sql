@@ -1,2 +1,3 @@
--- An aggregate: how many equal documents some unequal ones are worth, given each one's size. It is 1 / sum(share^2).
+-- An aggregate that says how many documents of equal size would be as informative as these. Give each document's size.
+-- The result is 1 / sum(share^2), where share is a document's part of the total size.
 CREATE MACRO effective_documents(size) AS sum(size::DOUBLE) ^ 2 / nullif(sum(size::DOUBLE * size), 0)

@@ -1,20 +1,21 @@
--- What the task loses without some heads (Signorelli 2021, 7.1), after `attnwh ablate`. One row per run and removal.
+-- How the model's task suffers when heads are removed, after `attnwh ablate`. It follows Signorelli (2021, 7.1). One
+-- row per run and removed head or set of heads.
 --
--- method: zero or mean.
--- layer: The layer, in the grid of single heads; NULL for a set given with --heads.
--- head: Likewise the head.
+-- method: What replaced the heads' output: zero or mean.
+-- layer: The removed head's layer. NULL for a set of heads given with --heads.
+-- head: The removed head. NULL for a set of heads given with --heads.
 -- intact_accuracy: The model's accuracy with all its heads.
--- accuracy_change: Accuracy without the heads, minus that.
--- accuracy_ci_low: The lower end of its paired 95% interval.
--- accuracy_ci_high: The upper end.
+-- accuracy_change: The accuracy without the heads, minus `intact_accuracy`.
+-- accuracy_ci_low: The lower end of the paired 95% interval of `accuracy_change`.
+-- accuracy_ci_high: The upper end of the paired 95% interval of `accuracy_change`.
 -- intact_loss: The model's cross-entropy with all its heads, in nats.
--- loss_change: The loss without the heads, minus that.
--- loss_ci_low: The lower end of its paired 95% interval.
--- loss_ci_high: The upper end.
--- intact_margin: The mean of `predictions.margin`. NULL for a run with neither labels nor answers.
--- margin_change: The margin without the heads, minus that.
--- margin_ci_low: The lower end of its paired 95% interval.
--- margin_ci_high: The upper end.
+-- loss_change: The loss without the heads, minus `intact_loss`.
+-- loss_ci_low: The lower end of the paired 95% interval of `loss_change`.
+-- loss_ci_high: The upper end of the paired 95% interval of `loss_change`.
+-- intact_margin: The mean of `predictions.margin` with all heads. NULL for a run with neither labels nor answers.
+-- margin_change: The margin without the heads, minus `intact_margin`.
+-- margin_ci_low: The lower end of the paired 95% interval of `margin_change`.
+-- margin_ci_high: The upper end of the paired 95% interval of `margin_change`.
 WITH placed AS (
     SELECT ablation_sequences.*, doc FROM ablation_sequences JOIN sequences USING (run, seq)
 )

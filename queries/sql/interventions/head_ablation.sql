@@ -1,4 +1,4 @@
--- The grid of `ablations`: every head in turn. One row per run and head.
+-- How the model's task suffers when each single head is removed, after `attnwh ablate`. One row per run and head.
 --
 -- accuracy_change: Accuracy without the head, minus `intact_accuracy`.
 -- loss_change: The loss without the head, minus `intact_loss`.

@@ -1,7 +1,7 @@
--- The grid of `patchings`: heads one by one. One row per run, corrupt run, part, method, direction, span and head.
--- All the heads of a grid rest on the same pairs: see `patching_grids`.
+-- How much of the answer each single head carries, after `attnwh patch`. Within one patch, all heads are scored on the
+-- same pairs: see `patching_grids`. One row per run, corrupt run, part, method, direction, span and head.
 --
--- left_out: How many pairs did not line up, and are in `unpatched`.
+-- left_out: How many pairs were not patched because their tokens did not line up. `unpatched` lists them.
 SELECT
     run, corrupt_run, part, method, direction, span, layer, head, effect, sequences, stderr, ci_low, ci_high,
     clean_margin, corrupt_margin, margin_change, meaningful, left_out, df

@@ -1,6 +1,7 @@
--- The rows of `patching_sequences` under `head_patching`, where all the heads of a grid rest on the same pairs.
--- Heads that were patched on different numbers of pairs share the first of them. A grid takes the number of pairs
--- that gives it the most rows, with the heads that have as many. One row per run, grid, head and pair.
+-- The rows of `patching_sequences` that `head_patching` uses, so that all heads of a grid are scored on the same pairs.
+-- A grid is the single heads of one corrupt run, part, method, direction and span. If its heads were patched on
+-- different numbers of pairs, it takes the first N pairs of the heads that have at least N, for the N that gives the
+-- most rows. One row per run, grid, head and pair.
 WITH numbered AS (
     SELECT
         *,

@@ -1,5 +1,5 @@
--- How much of the difference between a clean and a corrupt input some heads carry, after `attnwh patch`.
--- One row per run and patch.
+-- How much of the answer a head or a set of heads carries, after `attnwh patch`. It is measured as a share of the
+-- difference between a clean and a corrupt input. One row per run and patch.
 SELECT
     run, corrupt_run, part, method, direction, span, patched, layer, head, effect, sequences, stderr, ci_low, ci_high,
     clean_margin, corrupt_margin, margin_change, meaningful, left_out, df

@@ -1,5 +1,5 @@
--- How far effective attention departs from raw as sequences grow (Zhang 2019, 4.2).
--- One row per run and length in tokens.
+-- How far effective attention departs from raw attention as sequences get longer. It follows Zhang (2019, 4.2). One row
+-- per run and length in tokens.
 --
 -- tokens: The sequences' length in tokens.
 -- null_dimension: The mean dimension of the null space, over heads and sequences.

@@ -1,5 +1,6 @@
--- A head's measures on one sequence, from the unrounded weights. One row per run, head and sequence.
--- A measure is NULL where the sequence has no such cells.
+-- Each head's measures on single sequences, such as its entropy and its attention to the previous word. They are
+-- computed from the unrounded weights. A measure is NULL if the sequence has no positions that it applies to. One row
+-- per run, head and sequence.
 SELECT
     run,
     layer,

@@ -1,4 +1,5 @@
--- How far and how broadly a head attends (Signorelli 2021, 3.3, 3.4). One row per run and head.
+-- How far and how broadly each head attends: its mean distance and entropy. It follows Signorelli (2021, 3.3 and 3.4).
+-- One row per run and head.
 --
 -- @needs one_text for distance, abs_distance
 SELECT

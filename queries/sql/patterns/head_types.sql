@@ -1,4 +1,5 @@
--- How much a head acts as each well-known type of head. One row per run and head.
+-- How much each head acts as a previous-word, self, next-word, sink, duplicate-word or induction head. One row per run
+-- and head.
 SELECT
     run, layer, head, sequences,
     previous, previous_stderr, previous_uniform, previous_sequences,

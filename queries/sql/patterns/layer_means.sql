@@ -1,7 +1,7 @@
 -- The mean over a layer's heads of each measure in `head_sequences`. One row per run, layer and metric.
 --
--- metric: The column of `head_sequences`.
--- value: Its mean over the layer's heads and the sequences.
+-- metric: The name of the column of `head_sequences`.
+-- value: The metric's mean over the layer's heads and the sequences.
 WITH by_sequence AS (
     UNPIVOT (
         SELECT run, layer, seq, avg(COLUMNS(* EXCLUDE (run, layer, head, seq)))

@@ -1,3 +1,4 @@
--- Attention to each word and special token (Signorelli 2021, 4.1). One row per run, head, form and special.
+-- How much attention each word and special token gets. It follows Signorelli (2021, 4.1). One row per run, head, form
+-- and special.
 SELECT run, layer, head, form, special, attention, sequences, stderr, uniform, df, ci_low, ci_high
 FROM internal.target_attention(true)

@@ -1,14 +1,17 @@
--- The papers' table: the best head for each dependency relation, beside the best fixed offset.
--- One row per run, rule and relation. Ties go to the lowest layer, then head.
+-- The best head for each dependency relation, beside the best fixed offset as a baseline. Ties go to the lowest layer,
+-- then head. One row per run, rule and relation.
 --
 -- @needs all_rows, one_text
--- n: How many dependents have the relation.
--- accuracy: The share of them whose parent the head predicts. The best of many heads is lucky as well as good.
--- heldout_accuracy: Without that luck: the head is picked on the odd documents and scored on the even ones,
---     and the reverse. NULL unless both halves have the relation.
--- reachable: The share of dependents that the rule could get right at all: below 1 in a causal model, or under a window.
--- baseline_delta: The best fixed offset. Ties go to the nearest, then the leftmost.
--- baseline_accuracy: Its accuracy.
+-- n: How many words have this relation to their parent.
+-- accuracy: The share of those words whose parent the head predicts. It is too high for the best of many heads, which
+--     was partly lucky: see `heldout_accuracy`.
+-- heldout_accuracy: The accuracy on documents that did not choose the head: the best head of the odd documents is
+--     scored on the even ones, and the reverse. NULL unless both halves have the relation.
+-- reachable: The share of those words that the rule could get right at all. It is below 1 in a causal model, or with a
+--     window.
+-- baseline_delta: The fixed offset from a word that most often finds its parent. Ties go to the nearest, then the
+--     leftmost.
+-- baseline_accuracy: The accuracy of always predicting the word at `baseline_delta`.
 WITH winners AS (
     SELECT
         run, rule, relation, relation_level, n, sequences,

@@ -1,8 +1,8 @@
--- The best head for each part of speech (Signorelli 2021, 5.2). One row per run, rule and upos.
--- Ties go to the lowest layer, then head.
+-- The best head for each part of speech. It follows Signorelli (2021, 5.2). Ties go to the lowest layer, then head. One
+-- row per run, rule and upos.
 --
 -- @needs all_rows
--- rule: How a head picks its target: any (`focus.top_any`) or word (`top_word`).
+-- rule: How a head picks its target. any: the position it attends to most. word: the other word it attends to most.
 SELECT run, rule, upos, layer, head, accuracy, sequences, stderr, base_rate, df, ci_low, ci_high
 FROM pos_probe
 -- Rounded, so that the order in which fractions were added does not break a tie.

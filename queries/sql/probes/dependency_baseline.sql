@@ -1,10 +1,10 @@
--- How often a word's parent is simply the word a fixed distance away (Signorelli 2021, 5.3).
--- One row per run, relation and delta from -4 to 4, without 0.
+-- How often a word's parent is simply the word a fixed distance away. It follows Signorelli (2021, 5.3). One row per
+-- run, relation and delta from -4 to 4, without 0.
 --
 -- @needs all_rows, one_text
--- delta: The prediction is idx + delta.
--- n: How many dependents have the relation.
--- accuracy: The share of them whose parent is there.
+-- delta: The offset: the parent is predicted to be at idx + delta.
+-- n: How many words have this relation to their parent.
+-- accuracy: The share of those words whose parent is at that offset.
 WITH by_document AS (
     SELECT
         run, relation, relation_level, delta,

@@ -1,15 +1,16 @@
--- The rows under `dependency_probe`. One row per run, head, rule and dependent.
+-- Each head's predicted parent for single words, which `dependency_probe` pools. One row per run, head, rule and word
+-- that has a parent.
 --
 -- @needs all_rows, one_text
 -- parent_form: The parent word.
--- predicted: The idx that the head predicts as the parent; NULL if there is no candidate.
--- predicted_form: The word or special token there.
--- correct: Whether that is the parent.
--- arc_length: How many words the parent is away.
--- parent_weight: The head's weight from the word on its parent.
+-- predicted: The idx that the head predicts as the parent. NULL if there is no candidate.
+-- predicted_form: The word or special token at `predicted`.
+-- correct: Whether the prediction is the word's parent.
+-- arc_length: The distance to the parent, in words.
+-- parent_weight: The head's weight from the word to its parent.
 WITH scored AS (
     SELECT
-        -- NULL joins nothing. A filter would make DuckDB take the result for small, and hold it in memory.
+        -- NULL joins nothing. A filter would make DuckDB expect a small result, and hold it in memory.
         if($meets_needs, child.idx, NULL) AS idx,
         child.run, child.seq, child.form, child.upos, child.deprel, child.parent,
         target.form AS parent_form,

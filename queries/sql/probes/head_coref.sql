@@ -1,11 +1,14 @@
--- Antecedent selection (Zhang 2019, 3.2.1), after `analyze coref`. One row per run, head and type of mention.
+-- How often each head attends from a mention to its antecedent, after `attnwh analyze coref`. It follows Zhang (2019,
+-- 3.2.1). One row per run, head and type of mention.
 --
 -- @needs all_rows, one_text
 -- mention_type: all, pronoun, proper or nominal.
 -- n: How many such mentions have an antecedent in their sequence.
--- accuracy: The share whose head word attends most, among the other real words, to an antecedent's.
--- nearest_accuracy: The same for always taking the nearest earlier mention.
--- head_match_accuracy: The same for the nearest earlier mention with the same head word, else the nearest.
+-- accuracy: The share of those mentions whose head word attends most, among the other words, to the head word of an
+--     antecedent.
+-- nearest_accuracy: A baseline: the accuracy of always choosing the nearest earlier mention.
+-- head_match_accuracy: A baseline: the accuracy of choosing the nearest earlier mention with the same head word, or
+--     else the nearest.
 WITH typed AS (
     SELECT run, seq, idx, doc, antecedents, nearest, head_match, unnest(['all', mention_type]) AS mention_type
     FROM anaphors

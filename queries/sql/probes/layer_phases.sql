@@ -1,10 +1,12 @@
--- The phases of answering a question as figures (Zhang 2019, 2.1, 2.3), after `analyze layers`.
--- One row per run, layer and kind of answer.
+-- How a question, its supporting facts and its answer lie in each layer's hidden states, after `attnwh analyze layers`.
+-- It follows Zhang (2019, 2.1 and 2.3). One row per run, layer and group of answers.
 --
 -- layer: The layer; 0 is the embeddings.
--- answers: all; or, with a question-answering model, right or wrong by exact match.
+-- answers: Which questions are counted: all or, with a question-answering model, those it got right or wrong by exact
+--     match.
 -- fact_advantage: How much closer the question is to its supporting facts than to other sentences, in cosine.
--- answer_separation: How far the answer's words are from the other words' centre, over how far those are.
+-- answer_separation: The distance of the answer's words from the centre of the other words, divided by the other words'
+--     own distance from it.
 WITH judged AS (
     SELECT
         run, layer, doc, to_facts - to_others AS fact_advantage, answer_separation,

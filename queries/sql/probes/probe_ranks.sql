@@ -1,9 +1,9 @@
--- Every head's place in each single-head probe. One row per run, probe, rule, target and head.
+-- Every head's rank in each part-of-speech and dependency probe. One row per run, probe, rule, target and head.
 --
 -- @needs all_rows
--- probe: pos or dependency.
--- target: The upos or the relation.
--- accuracy: As in `pos_probe` or `dependency_probe`.
+-- probe: pos (part of speech) or dependency.
+-- target: The part of speech or the dependency relation.
+-- accuracy: The head's accuracy in `pos_probe` or `dependency_probe`.
 -- rank: 1 for the best head. Ties go to the lowest layer, then head.
 WITH scores AS (
     SELECT run, 'pos' AS probe, rule, upos AS target, layer, head, accuracy FROM pos_probe

@@ -1,10 +1,12 @@
--- Whether a span, such as an answer, looks at another, such as its context, or at itself (Chuang et al. 2024):
--- FROM lookback('bert', 'middle', 'opening'). One row per head and sequence.
+-- How much a span, such as an answer, attends to another, such as its context, and not to itself:
+-- FROM lookback('bert', 'middle', 'opening'). This is the lookback ratio of Chuang et al. (2024). One row per head and
+-- sequence.
 --
 -- @needs shares, one_text, precise_span_weights
--- lookback: The mean over the source's rows of C / (C + N). C is the row's mean weight per position of the target,
---     and N per position of the source that it may see. At 1 it looks only at the target, and at 0 only at itself.
---     NULL where it comes from weights so small that their rounding could move it by more than 0.01.
+-- lookback: The mean of C / (C + N) over the attending span's positions. C is the mean weight per position of the
+--     attended span, and N the mean weight per visible position of the attending span itself. At 1 it attends only to
+--     the other span, and at 0 only to itself. NULL where the weights are so small that their rounding could move it by
+--     more than 0.01.
 CREATE MACRO lookback(run, src_span, dst_span) AS TABLE
 WITH marked AS (
     SELECT seq, idx, max((name = src_span)::INTEGER) AS in_source, max((name = dst_span)::INTEGER / words) AS of_target
@@ -50,7 +52,7 @@ weighed AS (
     GROUP BY layer, head, seq
 ),
 
--- What an even row gives a stretch of cells is the difference of two running sums.
+-- The weight that an evenly attending row gives a range of cells is the difference of two running sums.
 running AS (
     SELECT seq, place, sum(share * of_target) OVER so_far AS context, sum(share * in_source) OVER so_far AS own
     FROM internal.token_cells

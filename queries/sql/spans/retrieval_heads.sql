@@ -1,5 +1,6 @@
--- How often a head points at the word that is about to be copied from a span (Wu et al. 2024, teacher-forced; theirs is
--- `--level token`): FROM retrieval_heads('bert', 'middle', 'opening'). One row per head.
+-- How often each head points at the word that is about to be copied from a span:
+-- FROM retrieval_heads('bert', 'middle', 'opening'). This is the retrieval score of Wu et al. (2024), on given text and
+-- not generated text. They use `--level token`. One row per head.
 --
 -- score: The mean over sequences of `retrieval_sequences.score`.
 -- uniform: The score of a head that picks at random among the positions that it may see.

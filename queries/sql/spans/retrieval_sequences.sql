@@ -1,7 +1,8 @@
--- The rows under `retrieval_heads`: FROM retrieval_sequences('bert', 'middle', 'opening'). One row per head and sequence.
+-- The retrieval score on single sequences, which `retrieval_heads` averages:
+-- FROM retrieval_sequences('bert', 'middle', 'opening'). One row per head and sequence.
 --
--- score: The share of the source span's positions i for which the most attended position of row i - 1 lies in the
---     target span and has i's form. Only the positions count whose row i - 1 the run keeps.
+-- score: The share of the words of `src_span` for which the position before the word attends most to the same word in
+--     `dst_span`. A word counts only if the run keeps the row of the position before it.
 -- uniform: The score of a head that picks at random among the positions that it may see.
 CREATE MACRO retrieval_sequences(run, src_span, dst_span) AS TABLE
 WITH copies AS (
@@ -14,7 +15,7 @@ WITH copies AS (
 scores AS (
     SELECT layer, head, seq, avg(list_contains(places, top_any)::INTEGER) AS score
     FROM main.focus
-    LEFT JOIN copies USING (seq, idx)  -- which keeps `focus` on the streaming side
+    LEFT JOIN copies USING (seq, idx)  -- LEFT keeps `focus` on the streaming side
     WHERE focus.run = run
     GROUP BY layer, head, seq
 ),

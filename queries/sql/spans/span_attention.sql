@@ -1,12 +1,13 @@
--- Attention from one named span to another, or to itself. One row per run, head, sequence and pair of names.
--- Spans that came with the corpus were totalled at ingest. Others need all the weights, or are `left_out`.
+-- Attention from one named span to another, or to itself. Spans that came with the corpus were totalled at ingest.
+-- Spans that were added later need all the weights: see `left_out`. One row per run, head, sequence and pair of span
+-- names.
 --
 -- @needs span_weights
 -- src_span: The name of the attending span.
 -- dst_span: The name of the attended span.
--- attention: The mean over the source's words of the sum over the target's.
--- src_words: How many words the source has or, with --from-last, how many of them have their rows kept.
--- dst_words: How many words the target has.
+-- attention: The total weight on the attended span, averaged over the attending span's words.
+-- src_words: How many words the attending span has. With --from-last, only those whose rows are kept count.
+-- dst_words: How many words the attended span has.
 WITH weighed AS (
     SELECT
         attention.run, layer, head, attention.seq, source.name AS src_span, target.name AS dst_span,

@@ -1,14 +1,14 @@
--- How a head ranks the spans of one name, such as a prompt's passages, from another span:
--- FROM span_ranking('bert', 'middle', 'opening'). One row per head, sequence and target span that the model saw.
+-- How each head ranks the spans of one name, such as a prompt's passages, by the attention from another span:
+-- FROM span_ranking('bert', 'middle', 'opening'). One row per head, sequence and ranked span that the model saw.
 --
 -- @needs precise_span_weights
--- label: The target span's label.
--- place: Its place among the sequence's spans of that name, from 0.
--- char_start: Where it starts in `sequences.text`, from 0.
--- attention: The mean over the source's words of the sum over this span's.
--- rank: 1 for the span that gets the most. Ties go to the earliest. NULL where what each of the spans gets is
---     within the rounding error of the weights.
--- spans: How many spans are ranked, so that chance puts one first once in so many times.
+-- label: The ranked span's label.
+-- place: The span's place among the sequence's spans of that name, from 0.
+-- char_start: Where the span starts in `sequences.text`, from 0.
+-- attention: The total weight on this span, averaged over the attending span's words.
+-- rank: 1 for the span that gets the most attention. Ties go to the earliest. NULL if every span's attention is within
+--     the rounding error of the weights.
+-- spans: How many spans are ranked. By chance, a span comes first with probability 1 / spans.
 -- dst_words: How many words this span has.
 CREATE MACRO span_ranking(run, src_span, dst_span) AS TABLE
 WITH targets AS (

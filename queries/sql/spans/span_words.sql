@@ -1,5 +1,5 @@
--- The positions that a span overlaps. Spans of one name in a sequence count as one.
--- One row per run, sequence, name and idx.
+-- The positions that each named span overlaps. The spans of one name in a sequence count as one. One row per run,
+-- sequence, name and idx.
 --
 -- name: The span's name.
 -- words: How many positions the name covers in this sequence.

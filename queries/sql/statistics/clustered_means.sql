@@ -1,9 +1,10 @@
--- The mean of some columns over the rows of a table, view or CTE that has `doc`, with errors clustered by it:
--- FROM clustered_means('head_sequences', ['run', 'layer'], ['entropy']). One row per value of the keys.
--- Each metric comes with the six columns that `entropy` has here, where a row counts as a sequence.
--- One whose values all lie between 0 and 1 gets the interval of a share, unless a list of `shares` leaves it out.
+-- The means of some columns, with standard errors and intervals clustered by document:
+-- FROM clustered_means('head_sequences', ['run', 'layer'], ['entropy']). The relation is a table, view or CTE that has
+-- `doc`, and each of its rows counts as a sequence. Each metric gets the six columns that `entropy` has here. A metric
+-- whose values all lie between 0 and 1 gets the interval of a share, unless you give a list of `shares` without it. One
+-- row per value of the keys.
 --
--- n: How many rows there are.
+-- n: How many of the relation's rows have these keys.
 CREATE MACRO clustered_means(relation, keys, metrics, shares := NULL) AS TABLE
 WITH by_document AS (
     SELECT

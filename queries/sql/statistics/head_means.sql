@@ -1,10 +1,10 @@
--- Any number that a head has on a sequence, with an error bar: FROM head_means('focus', 'top_weight').
--- The relation is a table, view or CTE with run, layer, head, seq and the metric, which may also be the name of a
--- `--measure`. Several rows for one sequence are averaged first, so that each sequence counts once.
--- NULL and NaN are left out. Values that all lie between 0 and 1 get the interval of a share. One row per run and head.
+-- Each head's mean of any number of your own, with a 95% interval: FROM head_means('focus', 'top_weight'). The relation
+-- is a table, view or CTE with run, layer, head and seq. The metric is one of its columns, or the name of a
+-- `--measure`. Several rows for one sequence are averaged first, so that each sequence counts once. NULL and NaN are
+-- left out. Values that all lie between 0 and 1 get the interval of a share. One row per run and head.
 --
 -- mean: The mean over the sequences.
--- n: How many of the relation's rows it rests on.
+-- n: How many of the relation's rows the mean is computed from.
 CREATE MACRO head_means(relation, metric) AS TABLE
 WITH checked AS (
     SELECT run, layer, head, doc, value, n AS rows

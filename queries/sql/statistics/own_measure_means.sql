@@ -1,6 +1,6 @@
--- The mean of each of your `--measure`s. One row per run, head and measure.
+-- Each head's mean of the measures that you gave to `ingest --measure`. One row per run, head and measure.
 --
--- mean: Its mean over the sequences that have a value.
+-- mean: The measure's mean over the sequences that have a value.
 WITH placed AS (
     SELECT run, layer, head, measure, value, doc FROM own_measures LEFT JOIN sequences USING (run, seq) WHERE value IS NOT NULL
 )

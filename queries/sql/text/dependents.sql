@@ -1,5 +1,5 @@
--- The words that a dependency probe scores: not roots, and with both ends in the matrix.
--- One row per run, word, and relation that it counts towards: `all`, its universal relation, and its subtype.
+-- The words that the dependency probes score: those that have a parent, with both words in the attention matrix. One
+-- row per run, word and relation. A word counts towards `all`, its universal relation, and any subtype.
 --
 -- @needs all_rows, one_text
 WITH relations AS (
@@ -14,5 +14,5 @@ WITH relations AS (
 SELECT run, seq, idx, parent, sequences.doc, relation, relation_level
 FROM relations
 LEFT JOIN sequences USING (run, seq)
-LEFT JOIN runs USING (run)  -- which the coalesce keeps an outer join: see docs/architecture.md
+LEFT JOIN runs USING (run)  -- the coalesce below keeps this an outer join: see docs/architecture.md
 WHERE relation IS NOT NULL AND coalesce($meets_needs, true)

@@ -1,6 +1,7 @@
--- The words and special tokens that are in the matrix, with their sequence. One row per run, sequence and idx.
+-- The words and special tokens that are positions of the attention matrix. One row per run, sequence and idx.
 --
--- uniform_received: What `focus.received` would be for a head without a window that is even over the tokens it may see.
+-- uniform_received: The baseline of `focus.received`: its value for a head without a window that attends evenly to the
+--     tokens it may see.
 SELECT
     run, seq, idx, word, form, special, upos, doc, label, length,
     if(is_attended, received, NULL) AS uniform_received,

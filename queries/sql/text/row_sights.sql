@@ -1,9 +1,10 @@
--- Which positions each position may see. One row per run, reach, sequence and idx.
+-- The range of positions that each position may attend to, given the causal mask and the layer's window. One row per
+-- run, reach, sequence and idx.
 --
--- reach: The window, as in `layer_windows`.
+-- reach: The layer's window in tokens, as in `heads.window_tokens`, or 0 for a layer without one.
 -- first_seen: The first idx that the position may see. NULL if the run does not keep its row.
--- last_seen: The last.
--- even_weight: What its row gives each of those, in a head that is even over positions.
+-- last_seen: The last idx that the position may see.
+-- even_weight: The weight on each of those positions, in a head that attends evenly to them.
 SELECT *, 1 / (last_seen - first_seen + 1) AS even_weight
 FROM (
     SELECT

@@ -1,8 +1,8 @@
--- How often each word occurs, by label (Signorelli 2021, 4.3). One row per run, form and label.
+-- How often each word occurs, by label. It follows Signorelli (2021, 4.3). One row per run, form and label.
 --
--- count: How often it occurs under this label.
--- sequences: In how many sequences.
--- share: count over all the words under this label.
+-- count: How often the word occurs in the sequences with this label.
+-- sequences: How many of those sequences contain the word.
+-- share: `count` divided by the number of all words under this label.
 SELECT
     run, form, label,
     count(*) AS count,

@@ -1,10 +1,10 @@
--- How many positions a head needs, as in a cache of keys and values, to cover a share of its weight:
--- FROM attention_budget('bert', 0.9). One row per head. A sequence's figure is the mean over its kept rows.
--- A sequence does not count if a learned sink leaves one of its rows no more than the rounding error of the weights.
+-- How many positions each head needs to cover a share of its attention, as for sizing a KV cache:
+-- FROM attention_budget('bert', 0.9). A sequence's value is the mean over its kept rows. A sequence does not count if a
+-- learned sink leaves one of its rows no more than the rounding error of the weights. One row per head.
 --
 -- @needs shares, all_weights, weight_beside_sinks
--- positions: How many of a row's positions it takes, from the most attended down.
--- share: That, over the number that the row may see.
+-- positions: How many positions of a row are needed, taking the most attended first.
+-- share: `positions` divided by the number of positions that the row may see.
 CREATE MACRO attention_budget(run, mass) AS TABLE
 WITH sights AS (
     SELECT layer, seq, idx AS src, last_seen - first_seen + 1 AS visible
@@ -20,7 +20,7 @@ sinks AS (
     GROUP BY layer, head, seq, idx
 ),
 
--- The weights under (1 - mass) / visible of a row add up to less than it can spare, so they need not be sorted.
+-- A row's weights below (1 - mass) / visible add up to less than 1 - mass, so they are never needed and are not sorted.
 large AS (
     SELECT
         layer, head, seq, src, visible, weight, 1 - coalesce(absorbed::DOUBLE, 0) AS total,
@@ -31,7 +31,7 @@ large AS (
     WHERE attention.run = run AND weight >= (1 - mass) * (1 - coalesce(absorbed, 0)) / visible * 0.99 AND weight > 0
 ),
 
--- If rounding has left too little of a long row, the rest is taken to be spread evenly.
+-- If a long row's rounded weights add up to less than the mass, the rest is taken to be spread evenly.
 by_row AS (
     SELECT
         layer, head, seq, visible,
@@ -76,7 +76,7 @@ LEFT JOIN clustered_means(
 ) USING (layer, head)
 LEFT JOIN (SELECT internal.rounding_error(settings) > 0 AS rounded FROM main.runs WHERE runs.run = run) ON true
 WHERE CASE
-    WHEN mass IS NULL OR mass <= 0 OR mass > 1 THEN error('The mass is a share, above 0 and at most 1, such as 0.9.')
+    WHEN mass IS NULL OR mass <= 0 OR mass > 1 THEN error('The mass must be a share, above 0 and at most 1, such as 0.9.')
     WHEN mass > 0.99 AND mass < 1 AND rounded
         THEN error('Run ' || heads.run || ' has rounded weights, too coarse for a mass over 0.99. Use --precision float32.')
     ELSE true

@@ -1,21 +1,22 @@
--- `attention` with the words at both ends. One row per weight.
+-- Every attention weight, with the word at each end and its annotations. One row per weight.
 --
 -- @needs stored_weights, small_weights
 -- src_form: The attending word.
--- src_upos: Its part of speech.
--- src_special: Its name, if it is a special token.
--- src_lemma: Its lemma.
--- src_word: Its `word` number.
--- src_segment: Which part of a pair or chat it is in, from 0.
+-- src_upos: The attending word's part of speech.
+-- src_special: The name of the attending special token, or NULL for a word.
+-- src_lemma: The attending word's lemma.
+-- src_word: The attending word's number in its sequence, from 1.
+-- src_segment: Which part of a pair or chat the attending word is in, from 0.
 -- dst_form: The attended word.
--- dst_upos: Its part of speech.
--- dst_special: Its name, if it is a special token.
--- dst_lemma: Its lemma.
--- dst_word: Its `word` number.
--- dst_segment: Which part it is in.
--- deprel: src's dependency relation, where dst is its parent; else NULL.
--- src_real: Whether src is a real word, and no special token.
--- dst_real: Whether dst is. Filter on these: `dst_special <> 'sep'` loses every real word, since theirs is NULL.
+-- dst_upos: The attended word's part of speech.
+-- dst_special: The name of the attended special token, or NULL for a word.
+-- dst_lemma: The attended word's lemma.
+-- dst_word: The attended word's number in its sequence, from 1.
+-- dst_segment: Which part of a pair or chat the attended word is in, from 0.
+-- deprel: The attending word's dependency relation if the attended word is its parent, and otherwise NULL.
+-- src_real: Whether the attending position is a word, and not a special token.
+-- dst_real: Whether the attended position is a word. Use this to filter: `dst_special <> 'sep'` drops every word,
+--     because a word's `dst_special` is NULL.
 SELECT
     attention.run,
     attention.layer,

@@ -1,8 +1,8 @@
--- `relative_position` for any delta, straight from `attention`: FROM relative_position_at('bert', -7).
--- One row per head.
+-- How much each head attends to the position at any one offset: FROM relative_position_at('bert', -7). Unlike
+-- `relative_position`, it reads `attention`. One row per head.
 --
 -- @needs all_weights, one_text
--- attention: The mean weight from a position on the one delta away, in the sequences that have such a pair.
+-- attention: The mean weight from a position to the position `delta` away, in the sequences that have such a pair.
 CREATE MACRO relative_position_at(run, delta) AS TABLE
 WITH long_enough AS (
     SELECT

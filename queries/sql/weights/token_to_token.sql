@@ -1,8 +1,9 @@
--- Attention from one form to another (Signorelli 2021, 4.2):
--- FROM token_to_token('bert', '[SEP]', '[SEP]'). One row per head.
+-- Attention from one chosen word or special token to another: FROM token_to_token('bert', '[SEP]', '[SEP]'). It follows
+-- Signorelli (2021, 4.2). One row per head.
 --
 -- @needs all_weights
--- attention: From each src_form, the mean weight on all the dst_forms, in the sequences that have both.
+-- attention: The total weight on all occurrences of `dst_form`, averaged over the occurrences of `src_form`, in the
+--     sequences that have both.
 CREATE MACRO token_to_token(run, src_form, dst_form) AS TABLE
 WITH sources AS (
     SELECT seq, idx AS src, doc, 1 / count(*) OVER (PARTITION BY seq) AS part

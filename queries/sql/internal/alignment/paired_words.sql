@@ -1,8 +1,9 @@
--- The real words of the pairs that `word_alignment` covers, numbered as links are. One row per run, sequence and word.
+-- The words of the pairs that `word_alignment` covers, numbered as links number them. One row per run, sequence and
+-- word.
 --
--- place: Its place in its segment, from 0.
+-- place: The word's place in its segment, from 0.
 -- first_words: How many words the first segment has.
--- second_words: How many the second has.
+-- second_words: How many words the second segment has.
 SELECT
     run, seq, idx, form, segment, stack,
     row_number() OVER (PARTITION BY run, seq, segment ORDER BY word)::INTEGER - 1 AS place,

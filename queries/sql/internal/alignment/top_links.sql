@@ -1,8 +1,8 @@
--- What `word_alignment` is made of or, if `linked_only`, its part that has `links` to be scored against:
--- FROM internal.top_links(false). One row per run, head, sequence and real word of the second segment.
+-- The rows of `word_alignment`: FROM internal.top_links(false). With `linked_only`, it covers only the runs that have
+-- `links` to be scored against. One row per run, head, sequence and word of the second segment.
 --
 -- i: The place of the attended word in the first segment, from 0.
--- j: The place of the attending word in the second, from 0.
+-- j: The place of the attending word in the second segment, from 0.
 -- src_form: The attending word.
 -- dst_form: The attended word.
 CREATE MACRO internal.top_links(linked_only) AS TABLE

@@ -1,9 +1,9 @@
--- Why the heads of two runs cannot be paired by their numbers, or NULL if they can:
+-- Why a head of one run cannot be paired with the head of the same number in another:
 -- FROM internal.why_heads_unpaired('bert', 'tuned'). One row.
 --
--- problem: The cause and the remedy.
+-- problem: The cause and the remedy, or NULL if the heads can be paired.
 CREATE MACRO internal.why_heads_unpaired(a, b) AS TABLE
--- Before format 7 a run did not record its model's type. Another vocabulary gives another model away.
+-- Before format 7 a run did not record its model's type. Different tokens for the same text then show another model.
 WITH tokens AS (
     SELECT avg(len(list_intersect(x.token_ids, y.token_ids)) / len(list_distinct(x.token_ids))) AS alike
     FROM (SELECT seq, text, token_ids FROM main.sequences WHERE run = a AND seq < 100) AS x

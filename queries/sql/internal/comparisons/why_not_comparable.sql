@@ -1,6 +1,6 @@
--- Why two runs cannot be compared, or NULL if they can: FROM internal.why_not_comparable('bert', 'tuned'). One row.
+-- Why the sequences of two runs cannot be compared: FROM internal.why_not_comparable('bert', 'tuned'). One row.
 --
--- problem: The cause and the remedy.
+-- problem: The cause and the remedy, or NULL if the runs can be compared.
 CREATE MACRO internal.why_not_comparable(a, b) AS TABLE
 WITH common AS (
     SELECT seq, x.text = y.text AS same, x.truncated OR y.truncated AS truncated
@@ -18,7 +18,7 @@ SELECT CASE
         THEN 'Runs ' || a || ' and ' || b || ' have different text at seq ' || min(seq) FILTER (NOT same)
             || '. Ingest both from one corpus.'
     WHEN count(*) FILTER (NOT truncated) = 0
-        THEN 'Runs ' || a || ' and ' || b || ' have no whole sequence in common. Ingest both from one corpus.'
+        THEN 'Runs ' || a || ' and ' || b || ' have no untruncated sequence in common. Ingest both from one corpus.'
     WHEN NOT EXISTS (SELECT name FROM main.heads WHERE run = a INTERSECT SELECT name FROM main.heads WHERE run = b)
         THEN 'Runs ' || a || ' and ' || b || ' have no head in common. Ingest both with the same --heads and --kind.'
 END AS problem

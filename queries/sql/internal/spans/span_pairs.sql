@@ -1,11 +1,12 @@
--- The pairs of span names that attention can pass between. One row per run, sequence and pair.
--- With --from-span alone, a source must be kept whole: the row before a span does not speak for the span that it ends.
--- In a cross run, a name attends from its words in the target, and is attended to at those in the source.
+-- The pairs of span names that attention can pass between. With --from-span alone, an attending span counts only if all
+-- its rows are kept, because that flag also keeps the row before each span, which may end another span. In a cross run,
+-- a name attends from its words in the target text, and is attended to at its words in the source text. One row per
+-- run, sequence and pair.
 --
 -- src_span: The name of the attending span.
 -- dst_span: The name of the attended span.
--- src_words: How many of the source's words have their rows kept.
--- dst_words: How many words the target has.
+-- src_words: How many of the attending span's words have their rows kept.
+-- dst_words: How many words the attended span has.
 -- totalled: Whether `span_totals` has the pair.
 WITH names AS (
     SELECT

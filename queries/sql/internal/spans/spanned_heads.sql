@@ -1,12 +1,12 @@
--- A run's heads on each sequence that has two spans, or an error if there is none. If the caller `weighs` them, it is
--- also an error that a pair has neither its totals nor all its weights. Start from it and LEFT JOIN the rest, so that
--- the check cannot be optimised away: FROM internal.spanned_heads('bert', 'middle', 'opening', true).
--- One row per head and sequence.
+-- A run's heads on each sequence that has both spans: FROM internal.spanned_heads('bert', 'middle', 'opening', true).
+-- It is an error if no sequence has both. With `weighs`, it is also an error if a pair has neither its totals nor all
+-- its weights. A macro starts from this and LEFT JOINs the rest, so that DuckDB cannot optimise the error away. One row
+-- per head and sequence.
 --
 -- @needs all_weights
--- reach: The layer's window, as in `layer_windows`.
--- src_words: How many of the source's words have their rows kept.
--- dst_words: How many words the target has.
+-- reach: The layer's window in tokens, or 0 for none.
+-- src_words: How many of the attending span's words have their rows kept.
+-- dst_words: How many words the attended span has.
 CREATE MACRO internal.spanned_heads(run_name, source, target, weighs) AS TABLE
 WITH facts AS (
     SELECT
@@ -40,6 +40,6 @@ WHERE CASE
             || ' in its source.'
         ELSE
             'No sequence of run ' || run_name || ' has both ' || source || ' and ' || target
-            || if(kept = 'all', '.', ' with the first''s rows. Ingest it with --from-span ' || source || '.')
+            || if(kept = 'all', '.', ' with the rows of ' || source || ' kept. Ingest it with --from-span ' || source || '.')
     END)
 END

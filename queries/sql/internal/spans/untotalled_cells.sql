@@ -1,4 +1,4 @@
--- The weights from a span, in the sequences where `span_totals` lacks the pair:
+-- The weights from a span, in the sequences for which `span_totals` lacks the pair of spans:
 -- FROM internal.untotalled_cells('bert', 'middle', 'opening'). One row per weight.
 CREATE MACRO internal.untotalled_cells(run_name, src_name, dst_name) AS TABLE
 SELECT layer, head, seq, src, dst, weight

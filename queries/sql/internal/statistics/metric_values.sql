@@ -1,11 +1,11 @@
--- What `head_means` and the comparisons read of a relation: FROM internal.metric_values('focus', 'entropy').
--- The metric is one of its columns or, in `head_sequences` and `own_measures`, the name of a measure of your own.
--- One row per run, head and sequence.
+-- A relation's metric by head and sequence, as `head_means` and the comparisons read it:
+-- FROM internal.metric_values('focus', 'entropy'). The metric is one of the relation's columns or, for `head_sequences`
+-- and `own_measures`, the name of a `--measure`. One row per run, head and sequence.
 --
 -- value: The mean over the relation's rows for that head and sequence. NaN counts as NULL.
--- n: How many of those have a value.
+-- n: How many of those rows have a value.
 -- problem: If the metric is neither a column nor one of this run's measures, the cause and the remedy.
--- by_name: Whether the relation can hold measures.
+-- by_name: Whether the relation can hold a `--measure`.
 CREATE MACRO internal.metric_values(relation, metric) AS TABLE
 -- COLUMNS must match something, so each of these matches `attnwh_none` too, which comes last.
 WITH given AS (
@@ -26,7 +26,7 @@ WITH given AS (
 ),
 
 by_sequence AS (
-    -- The usual relation has one row for each sequence, and is spared the grouping. Without its schema, it may be a CTE.
+    -- The usual relation has one row for each sequence, so it needs no grouping. Without `main.` it may be a CTE.
     SELECT
         run, layer, head, seq, matches[1] AS value, (value IS NOT NULL)::BIGINT AS n,
         len(matches) > 1 AS is_column, true AS by_name

@@ -1,5 +1,5 @@
--- Wilson's interval for a share, as a struct of `ci_low` and `ci_high`, with `t` for the critical value. Its number of
--- trials is that which would give this standard error or, if the error is 0, the `effective_documents`.
+-- Wilson's interval for a share, as a struct of `ci_low` and `ci_high`. `t` is the critical value. The number of trials
+-- is taken to be the one that would give this standard error or, if the error is 0, the `effective_documents`.
 CREATE MACRO internal.wilson_interval(share, stderr, documents, t) AS
 [
     -- The usual formula, rearranged so that a tiny share keeps its digits. A share can pass 1 by a rounding error.

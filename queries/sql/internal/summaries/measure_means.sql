@@ -1,5 +1,5 @@
--- The mean over sequences of chosen columns of `head_sequences`: FROM internal.measure_means(['entropy']).
--- One row per run and head. Each measure comes with the seven columns that `entropy` has here.
+-- The mean over sequences of chosen columns of `head_sequences`: FROM internal.measure_means(['entropy']). Each measure
+-- gets the seven columns that `entropy` has here. One row per run and head.
 CREATE MACRO internal.measure_means(measures) AS TABLE
 WITH measured AS (FROM main.head_sequences),
 

@@ -1,4 +1,5 @@
--- The rows of `head_variability`, computed for one layer: FROM internal.measure_variability('bert', 1). One row per head.
+-- Computes the rows of `head_variability` for one layer: FROM internal.measure_variability('bert', 1). One row per
+-- head.
 --
 -- @needs all_weights, all_rows, one_text
 CREATE MACRO internal.measure_variability(run, layer) AS TABLE

@@ -1,13 +1,13 @@
--- What `patchings` is made of, for any relation with the columns of `patching_grids`:
+-- Computes the rows of `patchings` from any relation with the columns of `patching_grids`:
 -- FROM internal.patch_effects(relation := 'patching_sequences'). One row per run and patch.
 --
--- effect: The share of the way from one input's margin to the other's that the patch goes, as a ratio of sums over
---     the pairs: 0 for none of it and 1 for all. It is negative for a head that works against the answer.
+-- effect: How much of the gap between the clean and the corrupt margin the patch closes: 0 for none and 1 for all. It
+--     is a ratio of sums over the pairs, and is negative for a head that works against the answer.
 -- clean_margin: The mean margin on the clean inputs.
--- corrupt_margin: That of the same answers and foils on the corrupt inputs.
--- margin_change: The mean of what the patch adds to the margin of the input that it is put into.
--- meaningful: Whether the two margins differ by more than 0.1 and, given two documents, the 95% interval of their
---     difference excludes 0. If not, `effect` is a ratio of noise and means nothing.
+-- corrupt_margin: The mean margin of the same answers and foils on the corrupt inputs.
+-- margin_change: The mean change in the margin of the input that is patched.
+-- meaningful: Whether the clean and corrupt margins differ by more than 0.1 and, given two documents or more, the 95%
+--     interval of their difference excludes 0. If not, `effect` is a ratio of noise and means nothing.
 CREATE MACRO internal.patch_effects(relation) AS TABLE
 WITH by_document AS (
     SELECT
@@ -18,7 +18,7 @@ WITH by_document AS (
     GROUP BY ALL
 ),
 
--- A document's difference in margin can be negative, so its share is that of the sequences.
+-- A document's difference in margin can be negative, so its weight comes from its number of pairs.
 weighted AS (
     SELECT
         *, clean - corrupt AS gap,

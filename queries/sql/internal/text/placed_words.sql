@@ -1,8 +1,8 @@
--- `positions` without the baseline, which takes time to compute. One row per run, sequence and idx.
+-- The same rows as `positions`, without the baseline, which is slow to compute. One row per run, sequence and idx.
 --
--- is_source: Whether the run keeps this position's row. It keeps all, but for --from-span, --from-last and the
---     source of a cross run.
--- sources: How many of the sequence's rows it keeps.
+-- is_source: Whether the run keeps this position's row of the attention matrix. It keeps every row, except with
+--     --from-span or --from-last, and for the source text of a cross run.
+-- sources: How many rows of the sequence's attention matrix the run keeps.
 SELECT
     run, seq, idx, word, form, special, upos, doc, label, length,
     stored_sights.idx IS NULL OR first_seen IS NOT NULL AS is_source,
