@@ -49,7 +49,7 @@ def write(
             formats.write(stream(session, query, parameters), file, format, spreadsheet=spreadsheet)
         return
     if format == "parquet" and sys.stdout.isatty():
-        raise AttnwhError("Parquet is not for a terminal. Name a file with -o.")
+        raise AttnwhError("Parquet cannot be shown in a terminal. Name a file with -o.")
     sys.stdout.flush()
     out = formats.Terminal() if sys.stdout.isatty() else sys.stdout.buffer
     formats.write(stream(session, query, parameters), out, format or "table", spreadsheet=spreadsheet)

@@ -1,8 +1,9 @@
-"""The intervals of the analyses that store a standard error. Their views add them, by the same macros as every other.
+"""Adding intervals to the stored results that have a standard error, with the same macros that all views use.
 
 Such a table stores its effective number of `documents`. Releases 1.0 and 2.0 did not, and they gave each of D documents
-the weight D / (D - 1), which is too little for a large one. Their errors are scaled to the weight of the largest. That
-changes nothing for equal documents, and otherwise errs on the safe side. If the sizes are not known, there is no error.
+the weight D / (D - 1), which is too little for a large document. So their errors are scaled up to the weight of the
+largest document. That changes nothing if the documents are equal, and otherwise makes the error too large rather than
+too small. If the documents' sizes are not known, the standard error is NULL.
 """
 
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Estimate:
     value: str  # SQL over the table's columns
-    prefix: str = ""  # of its stderr, ci_low and ci_high
+    prefix: str = ""  # of its columns stderr, ci_low and ci_high
     is_share: bool = False
 
 
@@ -27,8 +28,8 @@ ESTIMATES = {
         Estimate("margin_change", "margin_change_"),
     ],
 }
-POOLED_OVER_WORDS = ("parse_probe",)  # so that the numbers of sequences are not the documents' sizes
-# The run as an earlier release left it. Its results cover nothing that was appended since.
+POOLED_OVER_WORDS = ("parse_probe",)  # here a document's size is not its number of sequences
+# The documents' sizes before any append, because an earlier release's results do not cover appended sequences.
 RUN_SIZES = """SELECT
         run, sum(size) AS total, max(size) AS largest, effective_documents(size) AS effective,
         sqrt(internal.document_weight(largest, total) / internal.document_weight(1, count(*))) AS scale
@@ -37,12 +38,12 @@ RUN_SIZES = """SELECT
         WHERE coalesce(seq < earlier_inputs[1], true) GROUP BY run, doc
     )
     GROUP BY run"""
-# A row's documents are known if each sequence is its own, or if the row rests on the whole run.
+# A result's documents are known if each sequence is a document, or if the result covers the whole run.
 EARLIER_DOCUMENTS = "CASE WHEN largest = 1 THEN sequences WHEN sequences = total THEN effective END"
 
 
 def with_intervals(table: str, select: str) -> str:
-    """The query for a stored table's view, given the one for its stored columns."""
+    """Return the query for a stored table's view, given the query for its stored columns."""
     if table not in ESTIMATES:
         return select
     earlier = "NULL" if table in POOLED_OVER_WORDS else EARLIER_DOCUMENTS

@@ -1,1 +1,1 @@
-"""Figures, the report, and one sequence drawn."""
+"""The figures of `attnwh plot`, the report and the explorer. Each is a query and a chart."""

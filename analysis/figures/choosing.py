@@ -37,8 +37,9 @@ def _named(session: Session, definition: Definition, settings: PlotSettings) -> 
 
 
 def listing() -> str:
+    """List the figures by section, as `attnwh plot` does without a name."""
     width = max(map(len, FIGURES))
     return "\n\n".join(
-        "\n".join([section, *(f"  {figure.name:{width}}  {figure.title} ({figure.source})" for figure in figures)])
+        "\n".join([section, *(f"  {figure.name:{width}}  {figure.title} ({figure.citation})" for figure in figures)])
         for section, figures in SECTIONS.items()
     )

@@ -22,7 +22,7 @@ class Figure:
     definition: Definition
     sql: str
     data: pa.Table
-    notes: list[str]  # what was asked for and is not in it
+    notes: list[str]  # on the runs and words that were asked for and are not drawn
     runs: list[str]
 
     @cached_property
@@ -34,21 +34,27 @@ class Figure:
         return chart
 
     def spec(self) -> dict[str, Any]:
-        """The chart as Vega-Lite."""
+        """Return the chart as a Vega-Lite specification."""
         return dict(self.chart.to_dict(validate=False))
 
     def panel(self) -> Row:
-        """What a page needs to draw it."""
+        """Return what a page needs to draw the figure."""
         return described(self.definition) | {"notes": self.notes, "sql": self.sql, "spec": self.spec() | {"title": ""}}
 
 
 def described(definition: Definition) -> Row:
-    return {name: getattr(definition, name) for name in ("name", "title", "source", "caption")}
+    """Return the texts that a page shows for a figure, whether or not it has data."""
+    return {
+        "name": definition.name,
+        "title": definition.title,
+        "source": definition.citation,
+        "caption": definition.caption,
+    }
 
 
 def by_layer(metric: Metric, rows: list[Row]) -> dict[str, Any]:
-    """A metric's rows for one run as a chart of dots, in Vega-Lite."""
-    draw = marks.dots(metric.title, "~%" if metric.unit == "share" else "~f", metric.against)
+    """Return a Vega-Lite chart of one run's metric, with a dot for each head."""
+    draw = marks.dots(metric.title, "~%" if metric.unit == "share" else "~f", metric.baseline_name)
     drawn = [
         {name: row[name] for name in ("run", "layer", "head", "value", "stderr")} | {"uniform": row["baseline"]}
         for row in rows
@@ -57,7 +63,7 @@ def by_layer(metric: Metric, rows: list[Row]) -> dict[str, Any]:
 
 
 def _chart(draw: marks.Draw, rows: Rows) -> Chart:
-    with alt.utils.schemapi.debug_mode(False):  # or Altair validates every part as it is made
+    with alt.utils.schemapi.debug_mode(False):  # otherwise Altair validates every part, which is slow
         chart = draw(rows)
         chart.config = STYLE
         chart.datasets = {"rows": rows.values}

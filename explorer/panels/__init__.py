@@ -1,1 +1,1 @@
-"""What the pages show, as JSON. The report and `show` embed it, and the explorer asks for it a panel at a time."""
+"""The data that pages show, as JSON. The report and `show` embed it, and the explorer requests one panel at a time."""

@@ -62,9 +62,10 @@ def tokens(reader: Reader, run: str, head: str) -> Row:
 
 
 def similar(reader: Reader, run: str, head: str) -> Row:
-    """By the divergence of their rows if `analyze similarity` has measured that, and else by their measures."""
+    """Return the most similar heads: by JSD if `analyze similarity` has run, and otherwise by their mean measures."""
     layer, number = reader.head(run, head)
-    if (found := reader.panel(BY_ROWS, run=run, layer=layer, head=number))["rows"]:
+    found = reader.panel(BY_ROWS, run=run, layer=layer, head=number)
+    if found["rows"]:
         return found | {"by": "rows"}
     session = reader.session
     can_analyse = not session.standalone and left_out.reason_for(session, run, "head_similarity") is None
@@ -79,20 +80,23 @@ def head_examples(reader: Reader, run: str, head: str, metric: str) -> Row:
 
 
 def all_cards(reader: Reader, run: str) -> Row:
-    """What a report holds of a run's heads. Each has examples of its leading trait."""
+    """Return the cards of all a run's heads, for a report. Each has examples of its head's strongest trait."""
     ranked, heads = ranks.ranked(reader, run), reader.heads(run)
-    rows, led_by, chosen = defaultdict[Head, list[Row]](list), defaultdict(list), {}
+    rows = defaultdict[Head, list[Row]](list)
     for row in ranked.to_pylist():
         rows[row["layer"], row["head"]].append(row)
     about = reader.run(run)
     usual = caveats.usual_metric(about)
-    told = {head: traits.of_head(rows[head], shares=caveats.has_shares(about)) for head in heads.values()}
-    for head, own in told.items():
-        led_by[own[0]["metric"] if own else usual].append(head)
-    for metric, led in led_by.items():
-        found = examples(reader, run, led, metric, each=1)
-        for head in led:
-            chosen[head] = found | {"sql": None, "rows": [r for r in found["rows"] if (r["layer"], r["head"]) == head]}
+    traits_by_head = {head: traits.of_head(rows[head], shares=caveats.has_shares(about)) for head in heads.values()}
+    heads_by_metric = defaultdict(list)
+    for head, head_traits in traits_by_head.items():
+        heads_by_metric[head_traits[0]["metric"] if head_traits else usual].append(head)
+    examples_by_head = {}
+    for metric, its_heads in heads_by_metric.items():  # one query serves all the heads that share a metric
+        found = examples(reader, run, its_heads, metric, each=1)
+        for head in its_heads:
+            head_rows = [row for row in found["rows"] if (row["layer"], row["head"]) == head]
+            examples_by_head[head] = found | {"sql": None, "rows": head_rows}
     columns = ranked.drop_columns(["layer", "head", "largest", "leads"]).column_names
     return {
         "metrics": ranks.described([usual, *ranked["metric"].unique().to_pylist()]),
@@ -101,14 +105,14 @@ def all_cards(reader: Reader, run: str) -> Row:
         "no_relations": _no_relations(reader, run),
         "columns": columns,
         "heads": {
-            name: {"traits": told[head], "examples": chosen[head]}
-            | {"rows": [[_short(row[column]) for column in columns] for row in rows[head]]}
+            name: {"traits": traits_by_head[head], "examples": examples_by_head[head]}
+            | {"rows": [[_rounded(row[column]) for column in columns] for row in rows[head]]}
             for name, head in heads.items()
         },
     }
 
 
-def _short(value: object) -> object:
+def _rounded(value: object) -> object:
     return float(f"{value:.5g}") if isinstance(value, float) else value
 
 

@@ -1,18 +1,18 @@
-"""What a reader must know of an unusual run, before its numbers mean what they seem to."""
+"""Warnings for a run whose numbers do not mean what they usually do."""
 
 from attnwh.support import Row
 
 EFFECTIVE = (
     "Effective weights can be negative, which is drawn orange, and a row does not sum to 1. "
-    "So a percentage of attention here is a summed weight, and no share of the row."
+    "So a percentage of attention here is a sum of weights, not a share of the row."
 )
 ROLLOUT = "Rollout has one matrix for each layer, which is called head 0."
-CHOSEN_ROWS = "Each figure is over the rows chosen by `--from-span` or `--from-last` only, and those that have it."
+CHOSEN_ROWS = "Each value covers only the rows chosen by `--from-span` or `--from-last`, where it is defined."
 
 
 def notes(about: Row) -> list[str]:
     of_kind = {"effective": [EFFECTIVE], "rollout": [ROLLOUT]}.get(about["kind"], [])
-    return of_kind + [CHOSEN_ROWS] * about["chooses_rows"]
+    return [*of_kind, CHOSEN_ROWS] if about["chooses_rows"] else of_kind
 
 
 def has_shares(about: Row) -> bool:
@@ -20,5 +20,5 @@ def has_shares(about: Row) -> bool:
 
 
 def usual_metric(about: Row) -> str:
-    """The metric to show when none is chosen. Without shares, there is no entropy."""
+    """Return the metric to show when none is chosen. Effective attention has no entropy."""
     return "entropy" if has_shares(about) else "sink"

@@ -10,7 +10,8 @@ from attnwh.queries import metrics
 from attnwh.schema import Head, older_formats
 from attnwh.support import Row
 
-SHORT, WHOLE = 8, 22  # positions: a shorter sequence is too easily extreme, and a longer one is cut
+SHORTEST = 8  # positions. A shorter sequence too easily has an extreme value, so it is a last resort
+LONGEST_UNCUT = 22  # positions. Only excerpts of a longer sequence are shown
 
 CHOSEN = f"""
 WITH measured AS (
@@ -20,7 +21,7 @@ WITH measured AS (
     )
     JOIN (SELECT * FROM sequences WHERE run = $run) USING (run, seq)
     WHERE run = $run AND {{heads}} AND isfinite(value)
-    QUALIFY length >= {SHORT} OR count(*) FILTER (length >= {SHORT}) OVER (PARTITION BY layer, head) < 3 * $each
+    QUALIFY length >= {SHORTEST} OR count(*) FILTER (length >= {SHORTEST}) OVER (PARTITION BY layer, head) < 3 * $each
 ),
 placed AS (
     SELECT *, median(value) OVER own AS middle, avg(value) OVER own AS mean, count(*) OVER own AS among,
@@ -44,7 +45,7 @@ STRONGEST = """SELECT
 FROM focus
 SEMI JOIN (SELECT run, seq, idx FROM words WHERE special IS NULL) USING (run, seq, idx)"""
 
-# Of a long sequence, the two ends of its most telling arc are kept.
+# A long sequence is cut down to the words around the two ends of its most interesting arc.
 EXCERPTS = f"""
 WITH chosen AS (SELECT unnest($layers) AS layer, unnest($heads) AS head, unnest($seqs) AS seq),
 arcs AS MATERIALIZED (
@@ -59,7 +60,7 @@ shown AS (
     LEFT JOIN centres USING (layer, head, seq)
     WHERE run = $run AND {{heads}} AND seq IN $seqs
     WINDOW own AS (PARTITION BY layer, head, seq)
-    QUALIFY count(*) OVER own <= {WHOLE}
+    QUALIFY count(*) OVER own <= {LONGEST_UNCUT}
         OR least(abs(idx - centre[1]), abs(idx - centre[2])) <= if(abs(centre[1] - centre[2]) < 6, 7, 4)
 ),
 drawn AS (
@@ -80,17 +81,19 @@ GROUP BY layer, head, seq, centre"""
 
 
 def examples(reader: Reader, run: str, heads: Sequence[Head], name: str, each: int) -> Row:
-    """The panel of `each` examples of each kind for some heads. A metric of the whole run gives way to the usual."""
+    """Return `each` highest, typical and lowest sequences for some heads.
+
+    If the metric has no value for single sequences, the run's usual metric is used instead.
+    """
     about = reader.run(run)
     metric = metrics.find(name if metrics.find(name).per_sequence else caveats.usual_metric(about))
-    rows, values = (
-        textwrap.indent(str(metric.per_sequence), " " * 8),
-        metric.keys | {"run": run, "level": about["level"]},
-    )
+    rows = textwrap.indent(str(metric.per_sequence), " " * 8)
+    values = metric.keys | {"run": run, "level": about["level"]}
     layers, numbers = (", ".join(map(str, sorted(set(column)))) for column in zip(*heads, strict=True))
     picked = f"layer IN ({layers}) AND head IN ({numbers})"
     found = reader.panel(CHOSEN.format(rows=rows, heads=picked), each=each, **values)
-    if chosen := [row for row in found["rows"] if (row["layer"], row["head"]) in heads]:
+    chosen = [row for row in found["rows"] if (row["layer"], row["head"]) in heads]
+    if chosen:
         lists = {f"{key}s": [row[key] for row in chosen] for key in ("layer", "head", "seq")}
         excerpts = reader.rows(EXCERPTS.format(arcs=_arcs(about, metric), heads=picked), **lists, **values)
         by_place = {(row["layer"], row["head"], row["seq"]): row for row in excerpts}
@@ -99,6 +102,7 @@ def examples(reader: Reader, run: str, heads: Sequence[Head], name: str, each: i
 
 
 def _arcs(about: Row, metric: metrics.Metric) -> str:
+    """Return a query for the arcs to draw: a probe's guesses, or else each word's strongest weight."""
     if metric.by_word:
         usual = "(hit = (avg(hit::INTEGER) OVER (PARTITION BY run, layer, head, seq) > 0.6))::INTEGER"
         return f"SELECT *, NULL::FLOAT AS weight, {usual} AS interest FROM ({metric.by_word})"

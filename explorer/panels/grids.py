@@ -13,15 +13,15 @@ from attnwh.queries.needs import left_out
 from attnwh.queries.needs.reading import read_by
 from attnwh.support import AttnwhError, Row
 
-FIRST = [metric.name for family in metrics.FAMILIES[:2] for metric in family.metrics]
+BASIC_METRICS = [metric.name for family in metrics.FAMILIES[:2] for metric in family.metrics]
 DIFFERENCE = "SELECT layer, head, diff AS value, stderr, ci_low, ci_high, mean_a, mean_b, p_adjusted, n"
 MATCHED = ", n_a, n_b, matched_diff, matched_ci_low, matched_ci_high"
-UNTESTED = """
+DIFFERENCE_WITHOUT_TEST = """
 SELECT layer, head, b.value - a.value AS value, a.value AS mean_a, b.value AS mean_b
 FROM ({}) AS a
 JOIN ({}) AS b USING (layer, head)
 WHERE (SELECT if(problem IS NULL, true, error(problem)) FROM internal.why_not_comparable($a, $b))"""
-# The fields that part a run into a few groups. As in `compare_groups`, a key of `meta` hides a prediction.
+# The fields that divide a run into a few groups. As in `compare_groups`, a key of `meta` hides a prediction.
 GROUPS = """
 WITH given AS (
     SELECT key AS field, value ->> '$' AS value, NULL AS name FROM sequences, json_each(meta)
@@ -47,10 +47,10 @@ ORDER BY field != 'label', field, sequences DESC, value"""
 
 
 def listing(reader: Reader, run: str, whole: bool = False) -> Row:
-    """The run's metrics. Finding them all takes a while, so unless the `whole` is waited for, a few may stand in."""
-    if whole or reader.has_kept(ranks.statement(reader.run(run)["run"])):
+    """List the run's metrics. That is slow, so without `whole` only the basic ones are listed until all are cached."""
+    if whole or reader.is_cached(ranks.statement(reader.run(run)["run"])):
         return {"metrics": ranks.described(ranks.ranked(reader, run)["metric"].unique().to_pylist())}
-    return {"metrics": ranks.described(FIRST)}
+    return {"metrics": ranks.described(BASIC_METRICS)}
 
 
 def groups(reader: Reader, run: str) -> Row:
@@ -60,43 +60,46 @@ def groups(reader: Reader, run: str) -> Row:
 def grid(reader: Reader, run: str, metric: str) -> Row:
     found = metrics.find(metric)
     statement = written_out(found.per_head, found.keys | reader.run(run))
-    if not reader.has_kept(ranks.statement(run)):
-        return _shown(reader, found, statement, reader.kept(statement).to_pylist(), [run])
+    if not reader.is_cached(ranks.statement(run)):
+        return _grid_panel(reader, found, statement, reader.cached(statement).to_pylist(), [run])
     rows = ranks.ranked(reader, run).filter(pc.field("metric") == metric)
-    kept = rows.select(["layer", "head", "value", "stderr", "ci_low", "ci_high", "baseline", "n"]).to_pylist()
-    return _shown(reader, found, statement, [{"run": run} | row for row in kept], [run])
+    cached = rows.select(["layer", "head", "value", "stderr", "ci_low", "ci_high", "baseline", "n"]).to_pylist()
+    return _grid_panel(reader, found, statement, [{"run": run} | row for row in cached], [run])
 
 
 def layers(reader: Reader, run: str, metric: str) -> Row:
-    """The same as a chart of dots."""
+    """Return the same rows as `grid`, with a chart of dots by layer."""
     found = grid(reader, run, metric)
     return found | {"spec": by_layer(metrics.find(metric), found["rows"]) if found["rows"] else None}
 
 
 def between_runs(reader: Reader, run: str, other: str, metric: str) -> Row:
-    """The `other` run less this one."""
+    """Return each head's metric in the `other` run minus that in `run`."""
     found = metrics.find(metric)
     values = found.keys | {"a": run, "b": other, "metric": metric}
     if found.per_sequence:
-        query = _compared(found, "compare_runs($a, $b, ", "run IN ($a, $b)", "")
+        query = _comparison_query(found, "compare_runs($a, $b, ", "run IN ($a, $b)", "")
     else:
-        query = UNTESTED.format(*(found.per_head.replace("$run", f"${side}") for side in "ab"))
-    return _difference(reader, found, written_out(query.strip(), values), [run, other])
+        query = DIFFERENCE_WITHOUT_TEST.format(*(found.per_head.replace("$run", f"${side}") for side in "ab"))
+    return _difference_panel(reader, found, written_out(query.strip(), values), [run, other])
 
 
 def between_groups(reader: Reader, run: str, field: str, a: str, b: str, metric: str) -> Row:
-    """Group `b` less group `a`."""
-    if not (found := metrics.find(metric)).per_sequence:
-        raise AttnwhError(f"{found.label} is a figure of the whole run, so groups have none. Choose another metric.")
-    query = _compared(found, "compare_groups($run, $field, $a, $b, ", "run = $run", MATCHED)
+    """Return each head's metric in group `b` minus that in group `a`."""
+    found = metrics.find(metric)
+    if not found.per_sequence:
+        raise AttnwhError(
+            f"{found.label} has one value for the whole run, so groups cannot be compared on it. Choose another metric."
+        )
+    query = _comparison_query(found, "compare_groups($run, $field, $a, $b, ", "run = $run", MATCHED)
     values = found.keys | {"run": run, "field": field, "a": a, "b": b, "metric": metric}
-    shown = _difference(reader, found, written_out(query, values), [run])
+    shown = _difference_panel(reader, found, written_out(query, values), [run])
     if any(row["p_adjusted"] is None for row in shown["rows"]):
         shown["notes"].append("There is no p-value where a group has this metric for under 5 sequences or 3 documents.")
     return shown
 
 
-def _compared(metric: metrics.Metric, call: str, runs: str, more: str) -> str:
+def _comparison_query(metric: metrics.Metric, call: str, runs: str, more: str) -> str:
     if metric.is_measure or "measure" in metric.keys:
         return f"{DIFFERENCE}{more}\nFROM {call}$metric)"
     rows = textwrap.indent(str(metric.per_sequence), " " * 8)
@@ -104,10 +107,10 @@ def _compared(metric: metrics.Metric, call: str, runs: str, more: str) -> str:
     return f"{measured}\n{DIFFERENCE}{more}\nFROM {call}'value', relation := 'measured')"
 
 
-def _difference(reader: Reader, metric: metrics.Metric, statement: str, runs: list[str]) -> Row:
-    found = _shown(reader, metric, statement, reader.kept(statement).to_pylist(), runs)
+def _difference_panel(reader: Reader, metric: metrics.Metric, statement: str, runs: list[str]) -> Row:
+    found = _grid_panel(reader, metric, statement, reader.cached(statement).to_pylist(), runs)
     if not metric.per_sequence:
-        found["notes"].append("This is a figure of a whole run, so its difference has no interval.")
+        found["notes"].append("This metric has one value for the whole run, so its difference has no interval.")
     elif metric.pooled:
         found["notes"].append(f"Here each sequence counts once. In a run's own grid, each {metric.pooled} does.")
     elif "patch" in metric.keys:
@@ -115,7 +118,7 @@ def _difference(reader: Reader, metric: metrics.Metric, statement: str, runs: li
     return found
 
 
-def _shown(reader: Reader, metric: metrics.Metric, statement: str, rows: list[Row], runs: list[str]) -> Row:
+def _grid_panel(reader: Reader, metric: metrics.Metric, statement: str, rows: list[Row], runs: list[str]) -> Row:
     notes = [] if rows else left_out.notes(reader.session, read_by(reader.session, statement), runs)
     notes += dict.fromkeys(note for run in runs for note in caveats.notes(reader.run(run)))
     rows = sorted(rows, key=lambda row: (row["layer"], row["head"]))

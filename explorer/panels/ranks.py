@@ -1,4 +1,4 @@
-"""Every metric of a run's heads, ranked: the one costly query, which cards and findings are cut from."""
+"""Every metric of a run's heads, ranked: the one slow query, from which cards and findings take their rows."""
 
 from collections.abc import Iterable
 
@@ -25,18 +25,18 @@ def statement(run: str) -> str:
 
 
 def ranked(reader: Reader, run: str) -> pa.Table:
-    return reader.kept(statement(run))
+    return reader.cached(statement(run))
 
 
 def described(names: Iterable[str]) -> dict[str, Row]:
-    """What a page needs to know of some metrics, in the order of their declaration."""
-    order = [each.figures for family in metrics.FAMILIES for each in family.metrics]
+    """Return the label, unit and other texts of some metrics, in the order in which they are declared."""
+    order = [each.columns for family in metrics.FAMILIES for each in family.metrics]
     titles = [family.title for family in metrics.FAMILIES]
     found = sorted(
-        map(metrics.find, set(names)), key=lambda m: (titles.index(m.family), order.index(m.figures), m.name)
+        map(metrics.find, set(names)), key=lambda m: (titles.index(m.family), order.index(m.columns), m.name)
     )
     return {
-        m.name: {"label": m.label, "unit": m.unit, "family": m.family, "against": m.against, "keys": m.keys}
+        m.name: {"label": m.label, "unit": m.unit, "family": m.family, "against": m.baseline_name, "keys": m.keys}
         | {"counts": m.pooled or "sequence"}
         for m in found
     }

@@ -1,4 +1,4 @@
-"""How a panel asks: the statement that it runs is the one that it shows."""
+"""Running a panel's queries. Values are written into the SQL, so that a page can show the statement that ran."""
 
 import threading
 from dataclasses import dataclass, field
@@ -22,41 +22,44 @@ class Answer:
 @dataclass(frozen=True)
 class Reader:
     session: Session
-    answers: dict[str, Answer] = field(default_factory=dict)  # by statement. Readers of the same files may share them
+    answers: dict[str, Answer] = field(default_factory=dict)  # a cache by statement, which readers may share
 
     def panel(self, sql: str, **values: object) -> Row:
+        """Run a query, and return its rows with the statement."""
         statement = written_out(sql.strip(), values)
         return {"sql": statement, "rows": self.session.rows(statement)}
 
     def rows(self, sql: str, **values: object) -> list[Row]:
         return list(self.panel(sql, **values)["rows"])
 
-    def kept(self, statement: str) -> pa.Table:
-        """The answer to a statement that is worth keeping. Whoever asks while it runs waits for that."""
+    def cached(self, statement: str) -> pa.Table:
+        """Return a statement's result from the cache, or run it. Other threads that ask meanwhile wait for it."""
         answer = self.answers.setdefault(statement, Answer())
         with answer.lock:
             if answer.table is None:
                 answer.table = self.session.table(statement)
             return answer.table
 
-    def has_kept(self, statement: str) -> bool:
+    def is_cached(self, statement: str) -> bool:
         return self.answers.get(statement, Answer()).table is not None
 
     def run(self, name: str) -> Row:
-        """What `scope.RUNS` says of a run."""
-        if not (rows := self.kept(written_out(RUNS, {"runs": [name]})).to_pylist()):
+        """Return a run's row of the query `scope.RUNS`."""
+        rows = self.cached(written_out(RUNS, {"runs": [name]})).to_pylist()
+        if not rows:
             raise unknown("run", name, self.session.table("SELECT run FROM runs")[0].to_pylist(), "ls")
         return dict(rows[0])
 
     def heads(self, run: str) -> dict[str, Head]:
         query = written_out("SELECT name, layer, head FROM heads WHERE run = $run ORDER BY layer, head", self.run(run))
-        return {row["name"]: (row["layer"], row["head"]) for row in self.kept(query).to_pylist()}
+        return {row["name"]: (row["layer"], row["head"]) for row in self.cached(query).to_pylist()}
 
     def head(self, run: str, name: str) -> Head:
         heads = self.heads(run)
-        if (name := without_codes(name)) not in heads:
+        name = without_codes(name)
+        if name not in heads:
             raise AttnwhError(
-                f"Run {run} has no head {name!r}. Give one as layer-head or, from 0, as L7H9: "
-                f"from {next(iter(heads))} to {next(reversed(heads))}, among those in the relation `heads`."
+                f"Run {run} has no head {name!r}. Its heads go from {next(iter(heads))} to {next(reversed(heads))}, "
+                "as the relation `heads` lists them. Write one as layer-head or, counting from 0, as L7H9."
             )
         return heads[name]

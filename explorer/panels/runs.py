@@ -1,4 +1,4 @@
-"""A warehouse's runs, and what each has found."""
+"""A warehouse's runs, with what each holds and its findings."""
 
 from attnwh.explorer.panels import caveats, ranks, traits
 from attnwh.explorer.panels.reader import Reader
@@ -11,7 +11,7 @@ SELECT
 FROM runs
 WHERE {}
 ORDER BY created DESC, run"""
-HELD = """
+HOLDINGS = """
 SELECT run, 'words' AS what, count(DISTINCT (seq, word)) AS n FROM words WHERE run = $run AND word > 0 GROUP BY run
 UNION ALL SELECT run, 'parsed words', count(parent) FROM words WHERE run = $run GROUP BY run
 UNION ALL SELECT run, 'heads', count(*) FROM heads WHERE run = $run GROUP BY run
@@ -25,7 +25,7 @@ ORDER BY ALL"""
 
 
 def runs(reader: Reader) -> Row:
-    """Those that are whole, the newest first, and a note on each that is not."""
+    """Return the undamaged runs, newest first, and a note on each damaged one."""
     found = reader.panel(RUNS.format(reader.session.sound_rows()))
     damaged = {each.run for each in reader.session.damage if not each.result}
     rows = [row | {"metric": caveats.usual_metric(row)} for row in found["rows"] if row["run"] not in damaged]
@@ -33,8 +33,8 @@ def runs(reader: Reader) -> Row:
 
 
 def holdings(reader: Reader, run: str) -> Row:
-    """Counts of what the run holds, and without a count, the analyses that have been stored for it."""
-    return reader.panel(HELD, run=run)
+    """Return counts of what the run holds. Each stored analysis has a row too, without a count."""
+    return reader.panel(HOLDINGS, run=run)
 
 
 def findings(reader: Reader, run: str) -> Row:

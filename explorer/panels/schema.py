@@ -1,4 +1,4 @@
-"""What there is to query, for the side of the console."""
+"""The list of relations and their columns, shown beside the SQL console."""
 
 import threading
 
@@ -7,7 +7,7 @@ from attnwh.queries import describe
 from attnwh.queries.library import identifier, public_entries
 from attnwh.support import Row
 
-DESCRIBING = threading.Lock()  # `describe` has one connection
+DESCRIBING = threading.Lock()  # `describe.columns` uses one connection for all threads
 USERS_RELATIONS = """
 SELECT table_name AS name FROM information_schema.tables
 WHERE table_catalog = 'warehouse' AND table_schema = 'main' AND table_name NOT IN $known ORDER BY name"""
@@ -26,7 +26,7 @@ def relations(reader: Reader) -> Row:
 
 
 def columns(reader: Reader, name: str) -> Row:
-    """Each column's name, type and description."""
+    """Return each column's name, type and description."""
     if name in public_entries():
         with DESCRIBING:
             return {"rows": describe.columns(public_entries()[name])}

@@ -22,7 +22,9 @@ FROM sequences WHERE run = $run AND label IS NOT NULL GROUP BY label ORDER BY se
 
 
 def search(reader: Reader, run: str, text: str = "", label: str | None = None, page: NonNegativeInt = 0) -> Row:
-    conditions = MATCHES * bool(text) + " AND sequences.label = $label" * (label is not None)
+    conditions = MATCHES if text else ""
+    if label is not None:
+        conditions += " AND sequences.label = $label"
     values = reader.run(run) | {"text": text, "label": label, "skipped": PAGE * page}
     return reader.panel(FOUND.format(conditions), **values) | {"page": PAGE}
 

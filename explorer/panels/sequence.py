@@ -16,8 +16,9 @@ from attnwh.schema import Head
 from attnwh.schema.heads import head_name
 from attnwh.support import AttnwhError, Floats, Row
 
-HELD_CELLS = 400_000  # up to which the explorer sends all heads' weights at once
-WINDOW, OVERVIEW = 64, 256  # the most rows that are shown cell by cell, and the most squares to a side of them all
+HELD_CELLS = 400_000  # up to this many weights, the explorer sends those of all heads at once
+WINDOW = 64  # the most rows of a matrix that are shown cell by cell
+OVERVIEW = 256  # the most squares along each side of the overview of a whole matrix
 
 SEQUENCE = f"""
 SELECT seq, text, {LABEL} AS label, nullif(meta::VARCHAR, '{{}}') AS meta, truncated
@@ -54,21 +55,23 @@ SQUARES = f"SELECT (src - $first) // $step AS y, dst // $step AS x, max(weight) 
 
 
 def text(reader: Reader, run: str, seq: int) -> Row:
-    """A sequence without its weights. `first` is 0, but in a cross run the target's first position."""
+    """Return a sequence without its weights. `first` is the first position that attends: 0, except in a cross run."""
     about, key = reader.run(run), {"run": run, "seq": seq}
-    if not (found := reader.rows(SEQUENCE, **key)):
-        raise _absent(reader, run, seq)
+    found = reader.rows(SEQUENCE, **key)
+    if not found:
+        raise _no_such_sequence(reader, run, seq)
     words, crosses = reader.rows(WORDS, level=about["level"], **key), about["stack"] == "cross"
     last, usual = 0, caveats.usual_metric(about)
     for word in words:
         start = word.pop("char_start")
-        word["opens_line"], last = "\n" in found[0]["text"][last : start or 0], start or last
+        word["opens_line"] = "\n" in found[0]["text"][last : start or 0]
+        last = start or last
     return found[0] | {
         "run": run,
         "stored": about["stored"],
         "where": written_out("run = $run AND seq = $seq", key),
         "words": words,
-        "first": sum(word["segment"] == 0 for word in words) * crosses,
+        "first": sum(word["segment"] == 0 for word in words) if crosses else 0,
         "spans": reader.rows(SPANS, **key),
         "links": reader.rows(LINKS, **key) if crosses else [],
         "heads": reader.rows(HEADS.format(usual), **key),
@@ -80,7 +83,7 @@ def text(reader: Reader, run: str, seq: int) -> Row:
 
 
 def shape(sequence: Row) -> tuple[int, int]:
-    """The rows and columns of a sequence's matrix."""
+    """Return the number of rows and columns of a sequence's matrix."""
     size, first = len(sequence["words"]), sequence["first"]
     return size - first, first or size
 
@@ -92,10 +95,10 @@ def weights(reader: Reader, sequence: Row, heads: Sequence[str]) -> Floats:
 
 
 def holding(reader: Reader, sequence: Row, heads: Sequence[str], held: Floats) -> Row:
-    """A sequence with the weights of some heads, as [head, src, dst], for a page that then need not ask."""
+    """Add some heads' weights, as [head, src, dst], to a sequence, so that its page need not request them."""
     known = reader.heads(sequence["run"])
     focus = _focus(reader, sequence["run"], sequence["seq"], [known[name] for name in heads])
-    return sequence | {"held": heads, "weights": _packed(held), "focus": focus}
+    return sequence | {"held": heads, "weights": _as_base64(held), "focus": focus}
 
 
 def sequence(reader: Reader, run: str, seq: int) -> Row:
@@ -105,18 +108,18 @@ def sequence(reader: Reader, run: str, seq: int) -> Row:
 
 
 def focus(reader: Reader, run: str, seq: int, head: str) -> Row:
-    """For each position, its strongest target, the weight on that, and the share that it receives."""
+    """Return each position's most attended target, the weight on that target, and the share that it receives."""
     chosen = reader.head(run, head)
     return _focus(reader, run, seq, [chosen])[head_name(chosen)]
 
 
 def window(reader: Reader, run: str, seq: int, head: str, start: int, columns: NonNegativeInt) -> Row:
-    """Some rows of a head's matrix."""
+    """Return WINDOW rows of a head's matrix, from `start` on."""
     return _cells(reader, ROWS, (WINDOW, columns), run, head, seq=seq, start=start)
 
 
 def overview(reader: Reader, run: str, seq: int, head: str, first: int, step: int) -> Row:
-    """A head's whole matrix, as the largest weight in each square of `step` positions to a side."""
+    """Return a head's whole matrix scaled down: the largest weight in each square of `step` by `step` cells."""
     return _cells(reader, SQUARES, (OVERVIEW, OVERVIEW), run, head, seq=seq, first=first, step=step)
 
 
@@ -126,7 +129,7 @@ def _cells(reader: Reader, query: str, size: tuple[int, int], run: str, name: st
     y, x, weight = (column.to_numpy() for column in reader.session.table(statement).columns)
     found = np.full(size, np.nan, np.float32)
     found[y, x] = weight
-    return {"weights": _packed(found)}
+    return {"weights": _as_base64(found)}
 
 
 def _focus(reader: Reader, run: str, seq: int, heads: Sequence[Head]) -> dict[str, Row]:
@@ -136,11 +139,11 @@ def _focus(reader: Reader, run: str, seq: int, heads: Sequence[Head]) -> dict[st
     return {head_name((row.pop("layer"), row.pop("head"))): row for row in rows}
 
 
-def _packed(weights: Floats) -> str:
+def _as_base64(weights: Floats) -> str:
     return base64.b64encode(weights.astype("<f4").tobytes()).decode()
 
 
-def _absent(reader: Reader, run: str, seq: int) -> AttnwhError:
+def _no_such_sequence(reader: Reader, run: str, seq: int) -> AttnwhError:
     skipped = reader.rows("SELECT reason FROM skipped WHERE run = $run AND seq = $seq", run=run, seq=seq)
     (span,) = reader.rows("SELECT min(seq) AS first, max(seq) AS last FROM sequences WHERE run = $run", run=run)
     why = f" It was skipped: {skipped[0]['reason']}." if skipped else ""

@@ -28,11 +28,12 @@ RUNS = """
 def runs(session: Session) -> Stream:
     folder = session.folder
     for key in sorted(path.name for path in folder.staging.glob(staging.run_key("*"))):
-        locked = folder.is_locked(key)  # first, since this waits a moment, in which the writer may finish
-        if plan := staging.unfinished(folder, key):
+        locked = folder.is_locked(key)  # checked first: it waits a moment, during which the writer may finish
+        plan = staging.unfinished(folder, key)
+        if plan:
             state = "being written" if locked or folder.is_locked(key) else "unfinished: repeat its ingest, or drop it"
             name = plan["target"].removeprefix("run=")
-            if name in folder.run_names():  # and is whole
+            if name in folder.run_names():  # the published run is still complete
                 name, state = f"An --append or --replace of {name}", state.replace("drop it", "run `attnwh repair`")
             note(f"{name} is {state}.")
     query, names = RUNS.format(session.sound_rows()), folder.run_names()
@@ -48,7 +49,7 @@ def runs(session: Session) -> Stream:
 
 
 def _before_append(folder: Folder) -> dict[str, str]:
-    """By run, the analyses that do not cover what has been appended since."""
+    """Return, for each run, the analyses that do not cover the sequences which were appended after them."""
     analyses = defaultdict(set)
     for result, _, _ in dependencies.before_append(folder.path):
         analyses[result.run_name].add(result.home.name.partition(".")[0])

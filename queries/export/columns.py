@@ -1,4 +1,4 @@
-"""A column on its way to another database: its type there, and a check that each of its values will arrive exactly."""
+"""Converting a column for another database: choosing its type there, and checking that each value arrives exactly."""
 
 import json
 import math
@@ -32,7 +32,7 @@ PLAIN_TYPES: dict[str, SqlType] = {  # by DuckDB's names
     "DATE": sa.Date(),
     "TIMESTAMP": sa.DateTime().with_variant(mysql.DATETIME(fsp=6), *MYSQL),
 }
-WIDE_INTEGERS = {"UBIGINT": 20, "HUGEINT": 39}  # with their most digits
+WIDE_INTEGERS = {"UBIGINT": 20, "HUGEINT": 39}  # the most digits that each can have
 INT64 = range(-(2**63), 2**63)
 NESTED = re.compile(r"^(MAP|STRUCT)|\]$")
 ESCAPE = re.compile(r"\\u0000|\\.")  # in JSON
@@ -40,7 +40,7 @@ AS_TEXT = "Export a view that casts the column to VARCHAR"
 
 
 class Column:
-    """`select` reads it from DuckDB, and `values` turns that into what the database's driver is given."""
+    """One exported column. `select` is the SQL that reads it, and `values` converts a batch for the database driver."""
 
     def __init__(self, relation: str, name: str, kind: str, dialect: str) -> None:
         self.name, self.select = name, identifier(name)
@@ -60,7 +60,8 @@ class Column:
                 self._convert = self._float
         elif digits := _digits(item):
             self.type, self._convert = self._decimal_type(*digits)
-            self.select += "::VARCHAR" + "[]" * self._is_array  # Arrow's decimals are one digit short of HUGEINT
+            # It is read as text, because Arrow's decimals are one digit short of HUGEINT.
+            self.select += "::VARCHAR[]" if self._is_array else "::VARCHAR"
         elif kind == "JSON" or NESTED.search(kind):
             self.type, self._convert, self._is_array = JSON.get(dialect, TEXT), self._json, False
             self.select = self.select if kind == "JSON" else f"to_json({self.select})"
@@ -102,7 +103,7 @@ class Column:
         return int(digits)
 
     def _as_double(self, digits: str) -> float:
-        """The double that is written with the same digits, as there is one for up to 15 of them."""
+        """Return the double that prints as the same digits. There always is one for up to 15 digits."""
         if Decimal(repr(float(digits))) != Decimal(digits):
             raise self._refusal(f"the number {digits}")
         return float(digits)
@@ -112,14 +113,17 @@ class Column:
             raise self._refusal(f"a text of {len(text):,} characters", f"Widen its VARCHAR({self.longest}) there")
         if self._dialect == "postgresql" and "\0" in text:
             self._substitute("the NUL character", "U+FFFD")
-            return text.replace("\0", "\ufffd")  # one for one, so that character offsets hold
+            return text.replace("\0", "\ufffd")  # the length stays the same, so that character offsets hold
         return text
 
     def _json(self, text: str) -> str:
-        """JSON travels as text, because parsing it would round its long numbers."""
+        """Check JSON and return it as text, because passing on the parsed value would round long numbers."""
         try:
             parsed = json.loads(
-                text, parse_float=Decimal, parse_constant=self._not_finite, object_pairs_hook=self._object
+                text,
+                parse_float=Decimal,
+                parse_constant=self._count_not_finite,
+                object_pairs_hook=self._check_unique_keys,
             )
         except ValueError:
             raise self._refusal("JSON that is not standard") from None
@@ -131,10 +135,10 @@ class Column:
             (self._as_int64 if type(parsed) is int else self._as_double)(text)
         return self._text(text)
 
-    def _not_finite(self, constant: str) -> None:
+    def _count_not_finite(self, constant: str) -> None:
         self._substitute(f"{'NaN' if constant == 'NaN' else 'infinity'} within JSON", "null")
 
-    def _object(self, pairs: list[tuple[str, Any]]) -> None:
+    def _check_unique_keys(self, pairs: list[tuple[str, Any]]) -> None:
         if self._dialect == "postgresql" and len(dict(pairs)) < len(pairs):
             raise self._refusal("a JSON object that has a key twice")
 
@@ -145,7 +149,7 @@ class Column:
         return "\\ufffd"
 
     def _substitute(self, value: str, stand_in: str) -> None:
-        """Count a value that the database has no way to write, and that the summary will name."""
+        """Count a value that the database cannot hold and that was replaced, for the summary."""
         self.substituted[f"{value} became {stand_in}"] += 1
 
     def _refusal(self, value: str, remedy: str = AS_TEXT) -> AttnwhError:
@@ -156,7 +160,7 @@ class Column:
 
 
 def _digits(kind: str) -> tuple[int, int] | None:
-    """The precision and scale of a decimal, or of an integer that is wider than BIGINT."""
+    """Return the precision and scale of a decimal, or of an integer that is wider than BIGINT."""
     if kind in WIDE_INTEGERS:
         return WIDE_INTEGERS[kind], 0
     decimal = re.fullmatch(r"DECIMAL\((\d+),(\d+)\)", kind)

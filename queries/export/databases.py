@@ -1,7 +1,7 @@
 """Making a database's tables ready for an export's rows.
 
-A table that is replaced stays, and is emptied, so that its grants and indexes and the views over it stay too. It gains
-the columns that it lacks, and its others get the export's types. No column is dropped, since a view may read it.
+To replace a table, it is emptied and not dropped, which keeps its grants, its indexes and the views over it. Missing
+columns are added, and existing ones get the export's types. No column is dropped, since a view may read it.
 """
 
 import warnings
@@ -18,7 +18,7 @@ from attnwh.support import AttnwhError, files
 
 
 @dataclass
-class Change:
+class TableChange:
     """What must happen to one table."""
 
     name: str
@@ -29,7 +29,7 @@ class Change:
     unfilled: list[str] = field(default_factory=list)  # the old columns that the export lacks
 
 
-Filling = Iterator[list[tuple[Change, sa.Table]]]  # each table to insert into, in order
+TablesToFill = Iterator[list[tuple[TableChange, sa.Table]]]  # each table to insert into, in order
 
 
 def database_of(connection: sa.Connection) -> "Database":
@@ -38,7 +38,7 @@ def database_of(connection: sa.Connection) -> "Database":
 
 
 class Database:
-    """What standard SQL can do, in the connection's one transaction."""
+    """Prepares tables with standard SQL, within one transaction. Subclasses handle what a dialect does differently."""
 
     def __init__(self, connection: sa.Connection) -> None:
         self.connection, self.inspector = connection, sa.inspect(connection)
@@ -51,11 +51,11 @@ class Database:
     def has(self, name: str) -> bool:
         return self.inspector.has_table(name, self.schema)
 
-    def plan(self, name: str, columns: list[Column]) -> Change:
+    def plan(self, name: str, columns: list[Column]) -> TableChange:
         for each in (name, *(column.name for column in columns)):
             if len(each.encode()) > self.connection.dialect.max_identifier_length:  # PostgreSQL would cut it short
                 raise AttnwhError(f"The name {each!r} is too long for the database. Export a view that renames it.")
-        change = Change(name, columns)
+        change = TableChange(name, columns)
         if not self.has(name):
             return change
         if self._folded(name) in map(self._folded, self._view_names()):
@@ -75,8 +75,8 @@ class Database:
         return change
 
     @contextmanager
-    def filling(self, changes: list[Change]) -> Filling:
-        """Give empty tables with the export's columns. Their rows take the old ones' place if the block succeeds."""
+    def filling(self, changes: list[TableChange]) -> TablesToFill:
+        """Yield empty tables with the export's columns. Their rows replace the old ones if the block succeeds."""
         replaced = [change for change in changes if change.old is not None]
         self._empty(replaced)
         with self._retyping([change for change in replaced if change.retyped]):
@@ -87,20 +87,20 @@ class Database:
                     self._execute(f"ALTER TABLE {self._qualified(change.name)} ADD {self._definition(column)}")
             yield [(change, self._table(change.name, change.columns)) for change in self._referenced_first(changes)]
 
-    def _empty(self, changes: list[Change]) -> None:
+    def _empty(self, changes: list[TableChange]) -> None:
         for change in changes:
             self._execute(f"DELETE FROM {self._qualified(change.name)}")
 
     @contextmanager
-    def _retyping(self, changes: list[Change]) -> Iterator[None]:
-        """Change the types of some empty tables' columns, for a block that fills the tables."""
+    def _retyping(self, changes: list[TableChange]) -> Iterator[None]:
+        """TableChange the types of some empty tables' columns, for a block that fills the tables."""
         if changes:
             name, column = changes[0].name, next(iter(changes[0].retyped))
             raise AttnwhError(f"{name}.{column} has another type in the database. Drop that table, and export again.")
         yield
 
-    def _referenced_first(self, changes: list[Change]) -> list[Change]:
-        """The order in which rows satisfy any foreign keys that were added between the tables."""
+    def _referenced_first(self, changes: list[TableChange]) -> list[TableChange]:
+        """Sort the tables so that inserting their rows satisfies any foreign keys that a user added between them."""
         if not any(change.old is not None and change.old.foreign_keys for change in changes):
             return changes
         order = [name for name, _ in self.inspector.get_sorted_table_and_fkc_names()]
@@ -142,7 +142,7 @@ class Database:
 
 
 class Postgres(Database):
-    def _empty(self, changes: list[Change]) -> None:
+    def _empty(self, changes: list[TableChange]) -> None:
         """Unlike DELETE, TRUNCATE does not cascade into a user's table that has a foreign key to one of these."""
         is_partitioned = sa.text("SELECT relkind = 'p' FROM pg_class WHERE oid = CAST(:name AS regclass)")
         names = [self._qualified(change.name) for change in changes]
@@ -151,7 +151,7 @@ class Postgres(Database):
             self._execute(f"TRUNCATE {', '.join(tables)}")
 
     @contextmanager
-    def _retyping(self, changes: list[Change]) -> Iterator[None]:
+    def _retyping(self, changes: list[TableChange]) -> Iterator[None]:
         columns = [(self._qualified(change.name), name) for change in changes for name in change.retyped]
         drop, restore = postgres_views.rebuilding(self.connection, columns)
         for statement in drop:
@@ -181,7 +181,7 @@ class Sqlite(Database):
         super().__init__(connection)
 
     @contextmanager
-    def _retyping(self, changes: list[Change]) -> Iterator[None]:
+    def _retyping(self, changes: list[TableChange]) -> Iterator[None]:
         """SQLite cannot alter a type, so the table is made again. Views find it by its name."""
         attached = sa.text(
             "SELECT sql FROM sqlite_master "
@@ -212,7 +212,7 @@ class MySql(Database):
     Grants and views find a table by its name, and a copy has its indexes.
     """
 
-    TIES = sa.text("""
+    TRIGGERS_AND_KEYS = sa.text("""
         SELECT CONCAT('the trigger ', trigger_name) FROM information_schema.triggers
         WHERE event_object_schema = :schema AND event_object_table = :name
         UNION ALL
@@ -225,17 +225,18 @@ class MySql(Database):
         connection.exec_driver_sql("SET SESSION sql_mode = CONCAT_WS(',', NULLIF(@@sql_mode, ''), 'STRICT_ALL_TABLES')")
         super().__init__(connection)
 
-    def plan(self, name: str, columns: list[Column]) -> Change:
-        if tie := self.connection.scalar(self.TIES, {"schema": self.schema, "name": name}):
-            raise AttnwhError(f"In MySQL, replacing {name} would lose {tie}. Drop it first, and add it again after.")
+    def plan(self, name: str, columns: list[Column]) -> TableChange:
+        attached = self.connection.scalar(self.TRIGGERS_AND_KEYS, {"schema": self.schema, "name": name})
+        if attached:
+            raise AttnwhError(f"In MySQL, replacing {name} would lose {attached}. Drop it, export, and add it again.")
         return super().plan(name, columns)
 
     @contextmanager
-    def filling(self, changes: list[Change]) -> Filling:
+    def filling(self, changes: list[TableChange]) -> TablesToFill:
         prefix = f"attnwh_{files.unique_id()}"
         copies = {change.name: f"{prefix}_new_{number}" for number, change in enumerate(changes)}
-        asides = {change.name: f"{prefix}_old_{n}" for n, change in enumerate(changes) if change.old is not None}
-        moves = [*asides.items(), *((copy, name) for name, copy in copies.items())]
+        old_names = {change.name: f"{prefix}_old_{n}" for n, change in enumerate(changes) if change.old is not None}
+        moves = [*old_names.items(), *((copy, name) for name, copy in copies.items())]
         try:
             for change in changes:
                 self._create_copy(change, copies[change.name])
@@ -248,9 +249,9 @@ class MySql(Database):
                 self.connection.invalidate()  # Ctrl-C may have left it in the middle of a statement
                 MySql(another)._drop(list(copies.values()))
             raise
-        self._drop(list(asides.values()))
+        self._drop(list(old_names.values()))
 
-    def _create_copy(self, change: Change, copy: str) -> None:
+    def _create_copy(self, change: TableChange, copy: str) -> None:
         if change.old is None:
             self._table(copy, change.columns).create(self.connection)
             return

@@ -1,4 +1,4 @@
-"""Reading an earlier release's DuckDB export through today's views, since its own have that release's faults.
+"""Reading an earlier release's DuckDB export through today's views, because its own give too narrow intervals.
 
 The file is never changed. A private copy gets the columns and tables that came later, and then the views and macros.
 """
@@ -39,7 +39,7 @@ def use_todays_views(con: catalog.Connection, copy: Path) -> None:
 
 
 def _is_earlier(contents: definitions.Contents) -> bool:
-    """Every export has all of its release's macros that read no table."""
+    """Tell the release by its statistical macros, which every export has because they read no table."""
     return bool(contents.named(("function", "student_p")) and not contents.named(("function", "confidence_interval")))
 
 

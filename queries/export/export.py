@@ -20,7 +20,7 @@ ENDINGS = (".duckdb", ".parquet", ".csv")
 
 def export(session: Session, settings: ExportSettings) -> Exported:
     """Write the chosen runs and relations. The output appears whole or not at all."""
-    format = _format(settings)
+    format = _choose_format(settings)
     source = Source(session, settings, format)
     if format == "url":
         to_database(source, settings)
@@ -40,7 +40,7 @@ def export(session: Session, settings: ExportSettings) -> Exported:
     return source.report
 
 
-def _format(settings: ExportSettings) -> str:
+def _choose_format(settings: ExportSettings) -> str:
     if not isinstance(settings.output, str | os.PathLike | sa.URL) or not (output := str(settings.output)):
         raise AttnwhError("Give -o a .duckdb file, a folder or an SQLAlchemy URL.")
     if "://" in output:
@@ -48,16 +48,16 @@ def _format(settings: ExportSettings) -> str:
             raise AttnwhError("A URL names a database, which has no file format. Leave out --format and --spreadsheet.")
         return "url"
     if re.match(r"[\w+]{2,}:/", output):
-        raise AttnwhError("-o looks like a URL that lacks a slash. One reads DIALECT://USER:PASSWORD@HOST/DATABASE.")
+        raise AttnwhError("-o looks like a URL that lacks a slash. Write DIALECT://USER:PASSWORD@HOST/DATABASE.")
     ending = Path(output).suffix.lower()
-    told = ending[1:] if ending in ENDINGS else None
-    if ending and not (told or settings.format or output.endswith("/") or Path(output).expanduser().is_dir()):
+    by_ending = ending[1:] if ending in ENDINGS else None
+    if ending and not (by_ending or settings.format or output.endswith("/") or Path(output).expanduser().is_dir()):
         raise AttnwhError(
             f"The ending of {output} names no format. Give -o a .duckdb, .parquet or .csv file, a folder that ends "
             "in /, or a URL such as sqlite:///heads.db."
         )
-    format = settings.format or told or ("csv" if settings.spreadsheet else "parquet")
-    if told and told != format:
+    format = settings.format or by_ending or ("csv" if settings.spreadsheet else "parquet")
+    if by_ending and by_ending != format:
         raise AttnwhError(f"{output} does not fit --format {format}. Change one of them.")
     if settings.spreadsheet and format != "csv":
         raise AttnwhError(f"--spreadsheet is for CSV, and this export is {format}. Leave it out.")

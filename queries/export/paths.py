@@ -1,8 +1,8 @@
 """Keeping this machine's folders out of exports and pages, which are made to be passed on.
 
-Each path that attnwh recorded is cut down to its last name: /home/ada/texts/train.txt becomes `.../train.txt`. Another
-path that ends alike becomes `.../train.txt (2)`, so that what was distinct stays so. The numbers are dealt out over
-the whole warehouse, so two exports of it agree. The user's own text is left alone, whatever paths it has.
+Each path that attnwh recorded is cut down to its last name: /home/ada/texts/train.txt becomes `.../train.txt`. A second
+path with that name becomes `.../train.txt (2)`, so that different paths stay different. The numbers are assigned over
+the whole warehouse, so two exports of it agree. The user's own text is never changed, even if it contains a path.
 """
 
 import json
@@ -24,8 +24,8 @@ from attnwh.support import Row
 from attnwh.support.settings import flag
 
 HIDDEN = "..."  # stands for the folders
-TOP_PARTS = 2  # of a folder such as /home, below which a relative path says as much as an absolute one
-OPTIONS = ("model", "corpus", "stanza_dir", "mask", "spans", "links", "embeddings")  # the recorded ones that name paths
+TOP_PARTS = 2  # the parts of a folder such as /home. A path relative to one reveals as much as an absolute path
+OPTIONS = ("model", "corpus", "stanza_dir", "mask", "spans", "links", "embeddings")  # these record a path
 LOCAL = re.compile(r"^([/\\~]|[A-Za-z]:[/\\])|(^|[/\\])\.\.([/\\]|$)")  # absolute, from a home folder, or by way of ..
 # What follows a file's name where a document is named after a place in that file.
 PLACE = r", (?:line|row|item|question|article) \d+(?:, paragraph \d+)?(?: \(ingest \d+\))?"
@@ -41,7 +41,7 @@ COLUMNS = """
 
 
 class ShortPaths:
-    """The values of one warehouse without its local paths. Making it runs queries, and using it runs none."""
+    """Shortens the local paths in one warehouse's values. Only the constructor runs queries."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -50,19 +50,19 @@ class ShortPaths:
         self._uses: Counter[str] = Counter()  # of each last name
         self._taken: set[str] = set()
         self._named_whole: set[str] = set()  # the files whose path alone names a document
-        self._named_from_top: dict[str, str] = {}  # see `_note_joined`
-        # What is damaged cannot be exported, and must not keep the rest from it.
-        self._sound = _other_than(each.run for each in session.damage if not each.result)
+        self._named_from_top: dict[str, str] = {}  # see `_record_joined`
+        # A damaged run cannot be exported, but must not stop the export of the others.
+        self._undamaged = _other_than(each.run for each in session.damage if not each.result)
         self._stored: dict[str, dict[str, str]] = {}  # by column, each stored value with what it becomes
 
         documents = self._documents()
         self._taken |= {row["file"] for row in documents}  # a user's own name may look like one of ours
         runs = self._rows("runs", session.sound_rows(), "model", "corpus", "command", "settings", "ingests")
         for run in runs:
-            self._note_run(run)
+            self._record_run(run)
         with_sound_results = _other_than(each.run for each in session.damage if not each.is_harmless)
         for analysis in self._rows("analyses", with_sound_results, "settings"):
-            self._note("settings", analysis["settings"], self._settings)
+            self._record("settings", analysis["settings"], self._settings)
         nameless = {run["run"] for run in runs if json.loads(run["settings"] or "{}").get("doc_column") == "none"}
         for row in documents:
             if row["has_place"]:
@@ -73,7 +73,7 @@ class ShortPaths:
             self._path(file)
 
     def _path(self, path: str) -> str:
-        """A path without its folders. One that lies below the working folder of its time is harmless, and stays."""
+        """Return a path without its folders. A relative path that stays below the working folder is left as it is."""
         if not LOCAL.search(path):
             return path
         while path not in self._short:
@@ -86,7 +86,7 @@ class ShortPaths:
         return self._short[path]
 
     def value(self, column: str, value: str) -> str:
-        """What a value of a column of that name becomes, in attnwh's relations or in a user's view over them."""
+        """Shorten the paths in one value. The column is known by its name alone, so a user's views are covered too."""
         if column == "doc":
             return self._document(value)
         if column == "meta":
@@ -96,7 +96,7 @@ class ShortPaths:
         return self._stored.get(column, {}).get(value, value)
 
     def array(self, column: str, values: pa.Array) -> pa.Array:
-        """A column's values. It is the same array if none of them changes."""
+        """Shorten the paths in a column. If no value changes, the same array object is returned."""
         if values.type != pa.string() or column not in ("doc", "meta", "reason", *self._stored):
             return values
         distinct = pc.unique(values)
@@ -112,10 +112,12 @@ class ShortPaths:
         return self._session.rows(f"SELECT {select} FROM {relation} WHERE {condition} ORDER BY ALL")
 
     def _documents(self) -> list[Row]:
-        """The names of documents that have a slash, each without any place in its file."""
-        holders = ["sequences", "skipped"] if "sequences" in self._columns else list(public_entries())
-        holders = [name for name in holders if name in self._columns]
-        selects = [f"SELECT run, doc, false AS in_meta FROM {name}" for name in holders if "doc" in self._columns[name]]
+        """Return the document names that contain a slash, without any ending such as `, line 3`."""
+        relations = ["sequences", "skipped"] if "sequences" in self._columns else list(public_entries())
+        relations = [name for name in relations if name in self._columns]
+        selects = [
+            f"SELECT run, doc, false AS in_meta FROM {name}" for name in relations if "doc" in self._columns[name]
+        ]
         if "meta" in self._columns.get("sequences", ()):
             selects.append("SELECT run, unnest(meta->>['$.doc', '$.doc[0]', '$.doc[1]']), true FROM sequences")
         if not selects:
@@ -123,34 +125,37 @@ class ShortPaths:
         return self._session.rows(rf"""
             SELECT DISTINCT regexp_replace(doc, '{PLACE}$', '') AS file, file != doc AS has_place, run, in_meta
             FROM ({" UNION ALL ".join(selects)})
-            WHERE {self._sound} AND regexp_matches(doc, '[/\\]')
+            WHERE {self._undamaged} AND regexp_matches(doc, '[/\\]')
             ORDER BY ALL""")
 
     def _files_of_skipped(self) -> list[str]:
         if "reason" not in self._columns.get("skipped", ()):
             return []
-        query = f"SELECT DISTINCT regexp_extract(reason, ?, 2) AS file FROM skipped WHERE {self._sound} ORDER BY file"
+        query = (
+            f"SELECT DISTINCT regexp_extract(reason, ?, 2) AS file FROM skipped WHERE {self._undamaged} ORDER BY file"
+        )
         return [row["file"] for row in self._session.rows(query, [REASON.pattern])]
 
-    def _note(self, column: str, value: str | None, shortened: Callable[[str], str]) -> None:
+    def _record(self, column: str, value: str | None, shortened: Callable[[str], str]) -> None:
         if value is not None:
             self._stored.setdefault(column, {})[value] = shortened(value)
 
-    def _note_run(self, run: Row) -> None:
+    def _record_run(self, run: Row) -> None:
         ingests = json.loads(run["ingests"] or "[]")
         given = [path for each in ingests for path in each["options"].get("corpus", [])]
-        self._note("model", run["model"], self._path)
-        self._note("corpus", run["corpus"], lambda corpus: self._corpus(corpus, given))
-        self._note("command", run["command"], lambda command: _with_paths(command, self._path))
-        self._note("settings", run["settings"], self._settings)
-        self._note("ingests", run["ingests"], self._ingests)
+        self._record("model", run["model"], self._path)
+        self._record("corpus", run["corpus"], lambda corpus: self._corpus(corpus, given))
+        self._record("command", run["command"], lambda command: _with_paths(command, self._path))
+        self._record("settings", run["settings"], self._settings)
+        self._record("ingests", run["ingests"], self._ingests)
         for each in ingests:
-            self._note_joined(each["options"].get("corpus", []), each.get("folder", "."))
+            self._record_joined(each["options"].get("corpus", []), each.get("folder", "."))
 
-    def _note_joined(self, corpora: list[str], folder: str) -> None:
-        """The files of a repeated --corpus name their documents from the folder that holds them all.
+    def _record_joined(self, corpora: list[str], folder: str) -> None:
+        """Record the document names that a repeated --corpus gives, if they reveal local folders.
 
-        If that is / or one such as /home, those names are all but absolute. No stored path is looked up on disk.
+        Such names are relative to the folder that holds all the files. If that is / or a folder such as /home, they
+        are almost absolute. No stored path is looked up on disk.
         """
         there = self._session.folder.catalog.parent / folder
         paths = [_before_glob(os.path.normpath(there / os.path.expanduser(each))) for each in corpora if each != "-"]  # noqa: PTH111
@@ -178,12 +183,14 @@ class ShortPaths:
         ingests = json.loads(text)
         for each in ingests:
             each["options"] = self._options(each["options"])
-            if LOCAL.search(each.get("folder", "")):  # the way from the warehouse to the working folder
+            if LOCAL.search(each.get("folder", "")):  # the working folder, relative to the warehouse
                 each["folder"] = HIDDEN
         return json.dumps(ingests)
 
     def _options(self, options: Row) -> Row:
-        return {name: _each(self._path, value) if name in OPTIONS else value for name, value in options.items()}
+        return {
+            name: _apply_to_texts(self._path, value) if name in OPTIONS else value for name, value in options.items()
+        }
 
     def _document(self, doc: str) -> str:
         if doc in self._named_whole:
@@ -191,7 +198,7 @@ class ShortPaths:
         if at_place := AT_PLACE.fullmatch(doc):
             return self._short.get(at_place[1], at_place[1]) + at_place[2]
         for name, short in self._named_from_top.items():
-            # More may stand before it, where a folder such as /tmp is a link.
+            # More folders may come before the name, if a folder such as /tmp is a symbolic link.
             if match := re.fullmatch(rf"(?s)(?:[^/]+/)*?{re.escape(name)}([/ ].*)?", doc):
                 return short + (match[1] or "")
         return doc
@@ -203,7 +210,7 @@ class ShortPaths:
             doc, end = json.JSONDecoder().raw_decode(text, len(DOC_IN_META))
         except ValueError:  # a user's own column
             return text
-        short = _each(self._document, doc)
+        short = _apply_to_texts(self._document, doc)
         return text if short == doc else DOC_IN_META + json.dumps(short, ensure_ascii=False) + text[end:]
 
 
@@ -213,7 +220,7 @@ def names_document(meta: str | None) -> bool:
 
 
 def _with_paths(command: str, shortened: Callable[[str], str]) -> str:
-    """A shell command with the values of its path options changed, and all else as it was typed."""
+    """Return a shell command with the values of its path options shortened, and the rest as it was typed."""
     flags, pieces, end = set(map(flag, OPTIONS)), [], 0
     for before, word in pairwise(SHELL_WORD.finditer(command)):
         if before[0] in flags:
@@ -222,9 +229,9 @@ def _with_paths(command: str, shortened: Callable[[str], str]) -> str:
     return "".join(pieces) + command[end:]
 
 
-def _each(shortened: Callable[[str], str], value: Any) -> Any:
+def _apply_to_texts(shortened: Callable[[str], str], value: Any) -> Any:
     if isinstance(value, list):
-        return [_each(shortened, item) for item in value]
+        return [_apply_to_texts(shortened, item) for item in value]
     return shortened(value) if isinstance(value, str) else value
 
 

@@ -1,4 +1,4 @@
-"""PostgreSQL alters no column's type while a view reads it. Such views are dropped, and made again as they were."""
+"""PostgreSQL cannot change the type of a column that a view reads, so such views are dropped and then restored."""
 
 import graphlib
 
@@ -6,16 +6,16 @@ import sqlalchemy as sa
 
 from attnwh.support import AttnwhError
 
-READERS = """
+DEPENDENT_VIEWS = """
     SELECT DISTINCT rule.ev_class
     FROM pg_depend AS uses
     JOIN pg_rewrite AS rule ON uses.classid = 'pg_rewrite'::regclass AND uses.objid = rule.oid
     WHERE uses.refclassid = 'pg_class'::regclass AND rule.ev_class != uses.refobjid AND rule.rulename = '_RETURN'"""
-OF_COLUMN = sa.text(f"""{READERS} AND (uses.refobjid, uses.refobjsubid) IN (
+VIEWS_OVER_COLUMN = sa.text(f"""{DEPENDENT_VIEWS} AND (uses.refobjid, uses.refobjsubid) IN (
     SELECT attrelid, attnum FROM pg_attribute WHERE attrelid = CAST(:table AS regclass) AND attname = :column)""")
-OF_VIEW = sa.text(f"{READERS} AND uses.refobjid = :view")
+VIEWS_OVER_VIEW = sa.text(f"{DEPENDENT_VIEWS} AND uses.refobjid = :view")
 
-DESCRIBED = sa.text("""
+VIEW_DEFINITION = sa.text("""
     SELECT
         oid::regclass::text AS name,
         CASE relkind WHEN 'm' THEN 'MATERIALIZED VIEW' ELSE 'VIEW' END AS kind,
@@ -48,15 +48,15 @@ GRANTS = sa.text(f"""
         SELECT '' AS columns, coalesce(relacl, acldefault('r', relowner)) AS acl FROM pg_class WHERE oid = :view
         UNION ALL SELECT format('(%I)', attname), attacl FROM pg_attribute WHERE attrelid = :view
     ) AS lists, aclexplode(acl)""")
-BY_DEFAULT = sa.text(f"SELECT DISTINCT {GRANTEE} FROM pg_default_acl, aclexplode(defaclacl)")
+DEFAULT_GRANTEES = sa.text(f"SELECT DISTINCT {GRANTEE} FROM pg_default_acl, aclexplode(defaclacl)")
 
 
 def rebuilding(connection: sa.Connection, columns: list[tuple[str, str]]) -> tuple[list[str], list[str]]:
-    """The statements that drop the views over these tables' columns, and those that make them again."""
+    """Return the statements that drop the views over these columns, and the statements that restore them."""
     drop: list[str] = []
     restore: list[str] = []
     for oid in _views_over(connection, columns):
-        view = connection.execute(DESCRIBED, {"view": oid}).one()
+        view = connection.execute(VIEW_DEFINITION, {"view": oid}).one()
         if not view.is_ours:
             raise AttnwhError(
                 f"The view {view.name} reads a column whose type must change, and only {view.owner} may make it again. "
@@ -66,22 +66,26 @@ def rebuilding(connection: sa.Connection, columns: list[tuple[str, str]]) -> tup
         restore.append(f"CREATE {view.kind} {view.name}{view.options} AS {view.query}")
         restore.append(f"ALTER {view.kind} {view.name} OWNER TO {view.owner}")
         # A new view gets the database's default privileges, which the old one may not have had.
-        restore.append(f"REVOKE ALL ON {view.name} FROM {', '.join([view.owner, *connection.scalars(BY_DEFAULT)])}")
+        restore.append(
+            f"REVOKE ALL ON {view.name} FROM {', '.join([view.owner, *connection.scalars(DEFAULT_GRANTEES)])}"
+        )
         restore += connection.scalars(GRANTS, {"view": oid, "name": view.name})
         restore += connection.scalars(ATTACHED, {"view": oid})
     return drop, restore
 
 
 def _views_over(connection: sa.Connection, columns: list[tuple[str, str]]) -> list[int]:
-    """The views that read these columns, directly or not, each after those that it reads."""
+    """Return the views that read these columns, directly or not, each after those that it reads."""
     order = graphlib.TopologicalSorter[int]()
     found = [
-        oid for table, column in columns for oid in connection.scalars(OF_COLUMN, {"table": table, "column": column})
+        oid
+        for table, column in columns
+        for oid in connection.scalars(VIEWS_OVER_COLUMN, {"table": table, "column": column})
     ]
-    for oid in found:  # which grows
+    for oid in found:  # the list grows during the loop
         order.add(oid)
-        for reader in connection.scalars(OF_VIEW, {"view": oid}):
-            order.add(reader, oid)
-            if reader not in found:
-                found.append(reader)
+        for dependent in connection.scalars(VIEWS_OVER_VIEW, {"view": oid}):
+            order.add(dependent, oid)
+            if dependent not in found:
+                found.append(dependent)
     return list(order.static_order())

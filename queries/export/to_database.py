@@ -10,7 +10,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from attnwh.queries.export.columns import JSON, Column
-from attnwh.queries.export.databases import Change, database_of
+from attnwh.queries.export.databases import TableChange, database_of
 from attnwh.queries.export.settings import ExportSettings
 from attnwh.queries.export.source import Exported, Source
 from attnwh.queries.library import identifier
@@ -25,7 +25,9 @@ def to_database(source: Source, settings: ExportSettings) -> None:
         database, dialect = database_of(connection), connection.dialect.name
         taken = [name for name in source.relations if database.has(name)]
         if taken and not settings.replace:
-            raise AttnwhError(f"{source.report.output} has a table {taken[0]!r}. Add --replace, or use another one.")
+            raise AttnwhError(
+                f"{source.report.output} has a table {taken[0]!r}. Add --replace, or use another database."
+            )
         changes = []
         for name in source.relations:
             kinds = source.columns[name].items()
@@ -49,7 +51,7 @@ def _insert(connection: sa.Connection, table: sa.Table, columns: list[Column], s
             connection.execute(table.insert(), rows)
 
 
-def _notes(change: Change) -> list[str]:
+def _notes(change: TableChange) -> list[str]:
     notes = [
         f"{change.name}.{column.name}: {substitution}, {counted_as(count, 'time')}."
         for column in change.columns
@@ -65,13 +67,13 @@ def _notes(change: Change) -> list[str]:
 
 @contextmanager
 def _transaction(output: Any, report: Exported) -> Iterator[sa.Connection]:
-    """One transaction on the database of a URL. Its errors become ours, without the password."""
+    """Open one transaction on the database of a URL. Its errors are raised as AttnwhError, without the password."""
     try:
         url = sa.make_url(output)
     except (sa.exc.ArgumentError, ValueError):
-        raise AttnwhError("-o is not an SQLAlchemy URL. One reads DIALECT://USER:PASSWORD@HOST/DATABASE.") from None
+        raise AttnwhError("-o is not an SQLAlchemy URL. Write DIALECT://USER:PASSWORD@HOST/DATABASE.") from None
     if "@" in f"{url.host}{url.database}" and url.password:
-        raise AttnwhError("The URL has a second @. Write one in a password as %40.")
+        raise AttnwhError("The URL has a second @. If the password contains an @, write it as %40.")
     report.output = url.set(query={}).render_as_string(hide_password=True)  # a query may hold secrets too
     backend, database = url.get_backend_name(), url.database or ":memory:"
     if backend == "duckdb" or (backend, database) == ("sqlite", ":memory:"):
@@ -82,7 +84,7 @@ def _transaction(output: Any, report: Exported) -> Iterator[sa.Connection]:
         engine = sa.create_engine(url, poolclass=sa.NullPool, hide_parameters=True, **as_text)
     except (ImportError, sa.exc.ArgumentError) as error:
         raise AttnwhError(
-            f"No driver takes {report.output} ({first_line(error)}). Check the URL, or install the driver: "
+            f"There is no driver for {report.output} ({first_line(error)}). Check the URL, or install the driver: "
             "for postgresql+psycopg://, `pip install 'psycopg[binary]'`."
         ) from None
     try:

@@ -1,4 +1,4 @@
-"""The figures that a head can have. `head_metrics`, the report's cards and the explorer all derive from these."""
+"""The metrics that a head can have. `head_metrics`, the report's cards and the explorer all derive from these."""
 
 from attnwh.queries.metrics.families import FAMILIES, HEAD_METRICS, find
 from attnwh.queries.metrics.metric import Metric

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import lru_cache
 
-from attnwh.queries.metrics.metric import Family, Figures, Metric, Unit
+from attnwh.queries.metrics.metric import Family, Metric, MetricColumns, Unit
 
 OFFSETS = "[back_4, back_3, back_2, previous, self, next, ahead_2, ahead_3, ahead_4][$delta::INTEGER + 5]"
 RECEIVED = """SELECT run, layer, head, seq, sum({}) AS value, 1 AS n
@@ -45,19 +45,19 @@ FROM patching_grids
 WHERE {PATCH} = $patch"""
 
 
-def _tested(value: str, baseline: str = "NULL", n: str = "sequences", prefix: str = "") -> Figures:
-    """The figures of a view that has a standard error, an interval and its degrees of freedom."""
-    return Figures(value, f"{prefix}stderr", f"{prefix}ci_low", f"{prefix}ci_high", f"{prefix}df", baseline, n)
+def _with_interval(value: str, baseline: str = "NULL", n: str = "sequences", prefix: str = "") -> MetricColumns:
+    """Name the columns of a view that has a standard error, an interval and its degrees of freedom."""
+    return MetricColumns(value, f"{prefix}stderr", f"{prefix}ci_low", f"{prefix}ci_high", f"{prefix}df", baseline, n)
 
 
-def _rows(table: str, column: str, where: str = "") -> str:
+def _sequence_rows(table: str, column: str, where: str = "") -> str:
     return f"SELECT run, layer, head, seq, {column} AS value, 1 AS n FROM {table}{where and f' WHERE {where}'}"
 
 
-def _measure(name: str, label: str, unit: Unit, says: str | None = None, *, always: bool = False) -> Metric:
-    """A column of `head_sequences`. Unless every sequence `always` has it, its view counts those that do."""
-    figures = _tested(name, f"{name}_uniform", "sequences" if always else f"{name}_sequences", f"{name}_")
-    return Metric(name, label, unit, figures, says=says, is_measure=True)
+def _measure(name: str, label: str, unit: Unit, finding: str | None = None, *, always: bool = False) -> Metric:
+    """Declare a column of `head_sequences`. Unless it is `always` defined, its view counts the sequences with it."""
+    columns = _with_interval(name, f"{name}_uniform", "sequences" if always else f"{name}_sequences", f"{name}_")
+    return Metric(name, label, unit, columns, finding=finding, is_measure=True)
 
 
 def _share(name: str, what: str, *, always: bool = False) -> Metric:
@@ -66,16 +66,16 @@ def _share(name: str, what: str, *, always: bool = False) -> Metric:
 
 def _ablated(what: str, unit: Unit) -> Metric:
     name = f"{what}_change"
-    figures = Figures(name, f"{name}_stderr", f"{what}_ci_low", f"{what}_ci_high", "df")
-    says = f"changes the {what} by {{value}} when it is removed"
+    columns = MetricColumns(name, f"{name}_stderr", f"{what}_ci_low", f"{what}_ci_high", "df")
+    finding = f"changes the {what} by {{value}} when it is removed"
     label = f"Change in {what} without the head"
-    return Metric(name, label, unit, figures, says=says, by_sequence=_rows("ablation_sequences", name))
+    return Metric(name, label, unit, columns, finding=finding, by_sequence=_sequence_rows("ablation_sequences", name))
 
 
-EFFECT = _tested("effect")
+EFFECT = _with_interval("effect")
 BREADTH = [
     _measure("entropy", "Entropy", "bits", always=True),
-    _measure("entropy_norm", "Entropy over that of even attention", "share"),
+    _measure("entropy_norm", "Entropy relative to even attention", "share"),
     _measure("cls_entropy", "Entropy of the classification token's row", "bits"),
     _measure("abs_distance", "Mean absolute distance", "positions", always=True),
     _measure("distance", "Mean signed distance", "positions", always=True),
@@ -102,31 +102,31 @@ OFFSET = Metric(
     "offset:{delta}",
     "Attention at offset {delta}",
     "share",
-    _tested("attention", "uniform"),
-    says="gives {value} of its attention to the position at offset {delta}",
-    by_sequence=_rows("head_sequences", OFFSETS),
+    _with_interval("attention", "uniform"),
+    finding="gives {value} of its attention to the position at offset {delta}",
+    by_sequence=_sequence_rows("head_sequences", OFFSETS),
 )
 SPECIAL = Metric(
     "special:{special}",
     "Attention to the {special} token",
     "share",
-    _tested("attention", "uniform"),
-    says="gives {value} of its attention to the {special} token",
+    _with_interval("attention", "uniform"),
+    finding="gives {value} of its attention to the {special} token",
     by_sequence=RECEIVED.format("received::DOUBLE / sources", " AND special = $special"),
 )
 POS_SHARE = Metric(
     "pos_share:{upos}",
     "Attention to {upos}",
     "share",
-    _tested("share", "uniform"),
-    says="gives {value} of its attention to words tagged {upos}",
+    _with_interval("share", "uniform"),
+    finding="gives {value} of its attention to words tagged {upos}",
     by_sequence=RECEIVED.format("if(upos = $upos, received::DOUBLE / sources, 0)", ""),
 )
 POS = Metric(
     "pos:{rule}:{upos}",
     "Top target is {upos}, {rule}",
     "share",
-    _tested("accuracy", "base_rate"),
+    _with_interval("accuracy", "base_rate"),
     "base rate",
     by_word=TO_UPOS,
 )
@@ -134,7 +134,7 @@ DEPENDENCY = Metric(
     "dependency:{rule}:{relation}",
     "Finds the parent for {relation}, {rule}",
     "share",
-    _tested("accuracy", "best_offset", "n"),
+    _with_interval("accuracy", "best_offset", "n"),
     "best fixed offset",
     "finds the parent for {value} of the words with the relation {relation}, {rule}",
     by_word=TO_PARENT,
@@ -144,7 +144,7 @@ COREF = Metric(
     "coref:{mention_type}",
     "Finds an antecedent, for {mention_type} mentions",
     "share",
-    _tested("accuracy", "nearest_accuracy", "n"),
+    _with_interval("accuracy", "nearest_accuracy", "n"),
     "nearest mention",
     "points to an antecedent for {value} of {mention_type} mentions",
     by_word=TO_ANTECEDENT,
@@ -154,10 +154,10 @@ AER = Metric(
     "aer",
     "Alignment error rate",
     "share",
-    _tested("aer", "baseline_aer", "n"),
+    _with_interval("aer", "baseline_aer", "n"),
     "the diagonal",
     "aligns words with an error rate of {value}",
-    by_sequence=_rows("alignment_sequences", "aer"),
+    by_sequence=_sequence_rows("alignment_sequences", "aer"),
     by_word=TO_SOURCE,
     pooled="link",
 )
@@ -166,7 +166,7 @@ PATCHING = Metric(
     "Share of the margin carried, {patch}",
     "share",
     EFFECT,
-    says="carries {value} of the answer's margin, {patch}",
+    finding="carries {value} of the answer's margin, {patch}",
     by_sequence=PATCHED,
 )
 DIRECT = Metric(
@@ -174,38 +174,52 @@ DIRECT = Metric(
     "Direct effect on the answer",
     "logits",
     EFFECT,
-    says="writes {value} straight into the answer",
-    by_sequence=_rows("direct_sequences", "effect"),
+    finding="adds {value} directly to the answer's logit",
+    by_sequence=_sequence_rows("direct_sequences", "effect"),
 )
 VARIABILITY = [
-    Metric("variability", "Variability, as summed weight", "", _tested("variability", "uniform")),
+    Metric("variability", "Variability, as summed weight", "", _with_interval("variability", "uniform")),
     Metric(
         "variability_norm",
-        "Variability over its most",
+        "Variability relative to its maximum",
         "share",
-        replace(_tested("variability_norm", "variability_norm_uniform", prefix="variability_norm_"), df="df"),
+        replace(_with_interval("variability_norm", "variability_norm_uniform", prefix="variability_norm_"), df="df"),
     ),
 ]
 CHANGES = [
-    Metric("jsd:{base_run}", "Divergence from run {base_run}", "bits", _tested("jsd")),
-    Metric("entropy_change:{base_run}", "Change in entropy from run {base_run}", "per cent", Figures("entropy_change")),
+    Metric("jsd:{base_run}", "Divergence from run {base_run}", "bits", _with_interval("jsd")),
+    Metric(
+        "entropy_change:{base_run}",
+        "Change in entropy from run {base_run}",
+        "per cent",
+        MetricColumns("entropy_change"),
+    ),
     Metric(
         "variability_change:{base_run}",
         "Change in variability from run {base_run}",
         "per cent",
-        Figures("variability_change"),
+        MetricColumns("variability_change"),
     ),
 ]
 PARSER = [
-    Metric("to_parent:{probe}", "Weight to the parent, in the probe {probe}", "", Figures("to_parent", n="NULL")),
-    Metric("from_parent:{probe}", "Weight from the parent, in the probe {probe}", "", Figures("from_parent", n="NULL")),
+    Metric("to_parent:{probe}", "Weight to the parent, in the probe {probe}", "", MetricColumns("to_parent", n="NULL")),
+    Metric(
+        "from_parent:{probe}",
+        "Weight from the parent, in the probe {probe}",
+        "",
+        MetricColumns("from_parent", n="NULL"),
+    ),
 ]
 IMPORTANCE = [
-    Metric("importance", "Importance", "", Figures("importance")),
-    Metric("importance_rank", "Rank by importance", "", Figures("rank")),
+    Metric("importance", "Importance", "", MetricColumns("importance")),
+    Metric("importance_rank", "Rank by importance", "", MetricColumns("rank")),
 ]
 MEASURE = Metric(
-    "{measure}", "{measure}", "", _tested("mean"), by_sequence=_rows("own_measures", "value", "measure = $measure")
+    "{measure}",
+    "{measure}",
+    "",
+    _with_interval("mean"),
+    by_sequence=_sequence_rows("own_measures", "value", "measure = $measure"),
 )
 WITH_OFFSETS = """dependency_probe
 JOIN (
@@ -234,14 +248,14 @@ FAMILIES = [
     Family("Your measures", "own_measure_means", [MEASURE]),  # last, since it takes any name
 ]
 
-# In the form of a file in sql/. Sorting gathers the branches, which DuckDB 1.5 can wait on for ever if it streams them.
+# In the form of a file in sql/. It is sorted because DuckDB 1.5 can hang when it streams a UNION ALL.
 HEAD_METRICS = """\
--- Every per-head figure that a run has, in one long view. One row per run, head and metric.
+-- Every metric of every head, with its interval and baseline, in one long view. One row per run, head and metric.
 --
--- metric: The figure's name. Where it has a further key, that follows after colons: dependency:word:obj.
--- value: The figure.
--- baseline: The figure for even attention or, of a probe, for its simple rule. NULL if there is none.
--- n: How many sequences it rests on or, of a relation, coreference or alignment, how many words, mentions or links.
+-- metric: The metric's name. Any further keys follow after colons, as in dependency:word:obj.
+-- value: The head's value of the metric.
+-- baseline: The value for a head that attends evenly or, for a probe, that of a simple rule. NULL if there is none.
+-- n: How many sequences the value is computed from. For dependency, coref and aer: words, mentions and links.
 SELECT
     run, layer, head, metric, value::DOUBLE AS value, stderr::DOUBLE AS stderr,
     ci_low::DOUBLE AS ci_low, ci_high::DOUBLE AS ci_high, baseline::DOUBLE AS baseline, n::BIGINT AS n, df::DOUBLE AS df
@@ -252,6 +266,10 @@ ORDER BY run, metric, layer, head""".format("\nUNION ALL\n".join(family.branch f
 
 @lru_cache(maxsize=4096)  # a run's few hundred names recur for every head
 def find(name: str) -> Metric:
-    """The metric that `head_metrics` calls so. A name that is not attnwh's own is that of a user's measure."""
-    kinds = (replace(metric, source=f.source, family=f.title) for f in FAMILIES for metric in f.metrics)
-    return next(found for kind in kinds if (found := kind.named(name or " ")))
+    """Return the metric of this name in `head_metrics`. An unknown name is taken for a user's --measure."""
+    for family in FAMILIES:
+        for metric in family.metrics:
+            found = metric.named(name or " ")
+            if found:
+                return replace(found, from_clause=family.from_clause, family=family.title)
+    raise AssertionError("The last family takes any name.")

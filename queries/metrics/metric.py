@@ -1,4 +1,4 @@
-"""How a metric is declared: where its figures are, the rows under them, and the words for it."""
+"""How a metric is declared: the view that has its values, the rows that they summarise, and how to describe it."""
 
 import re
 from dataclasses import dataclass, field, replace
@@ -10,8 +10,8 @@ RULES = {"any": "among all positions", "word": "among words", "reverse": "among 
 
 
 @dataclass(frozen=True)
-class Figures:
-    """A metric's figures for a head, as SQL over the columns of its family's source."""
+class MetricColumns:
+    """A metric's value, error and baseline for a head, each as SQL over its family's relation."""
 
     value: str
     stderr: str = "NULL"
@@ -24,31 +24,37 @@ class Figures:
 
 @dataclass(frozen=True)
 class Metric:
-    """A number for each head. A {key} in its name is a column of the source, and makes a metric of each value."""
+    """A number for each head.
+
+    A {key} in the name is a column of the family's relation, and there is one metric for each of its values:
+    `pos_share:{upos}` stands for `pos_share:NOUN`, `pos_share:VERB` and so on.
+    """
 
     name: str
     label: str
     unit: Unit
-    figures: Figures
-    against: str = "even attention"  # what the baseline is
-    says: str | None = None  # of a head that stands out, with {value} and the keys
-    # The rows under it, with $key for a key. It has neither if it exists only for the run as a whole:
-    by_sequence: str | None = None  # run, layer, head, seq and value, whose mean it is
-    by_word: str | None = None  # run, layer, head, seq, an arc from src to dst, and whether that is a hit
-    pooled: str | None = None  # what it counts, if that is not each sequence once
-    is_measure: bool = False  # `head_sequences` has it by its name
-    source: str = ""  # its family's, like the title
+    columns: MetricColumns
+    baseline_name: str = "even attention"
+    finding: str | None = None  # what to say of a head that stands out, with {value} and the keys
+    # Queries for the rows that it summarises, with $key for a key. A metric of the whole run has neither.
+    by_sequence: str | None = None  # gives run, layer, head, seq and value
+    by_word: str | None = None  # gives run, layer, head, seq, an arc from src to dst, and `hit` if that arc is right
+    pooled: str | None = None  # the unit that it averages over, such as "word", if that is not the sequence
+    is_measure: bool = False  # whether it is a column of `head_sequences`
+    from_clause: str = ""  # `find` copies this and the title below from the metric's family
     family: str = ""
     keys: dict[str, str] = field(default_factory=dict)
 
     def named(self, name: str) -> Self | None:
-        """The metric of this name, with its keys filled in, if it is one of this kind."""
-        if not (match := re.fullmatch(KEY.sub(r"(?P<\1>.+?)", self.name), name, re.DOTALL)):
+        """Return this metric with its keys taken from `name`, or None if that name does not fit its pattern."""
+        match = re.fullmatch(KEY.sub(r"(?P<\1>.+?)", self.name), name, re.DOTALL)
+        if not match:
             return None
         keys = match.groupdict()
-        return replace(self, name=name, label=self.worded(self.label, **keys), keys=keys)
+        return replace(self, name=name, label=self.fill_in(self.label, **keys), keys=keys)
 
-    def worded(self, text: str, **values: str) -> str:
+    def fill_in(self, text: str, **values: str) -> str:
+        """Replace the placeholders of a label or finding. A rule and a patch are spelt out in words."""
         values = self.keys | values
         run, *how = values.get("patch", "").split(":")
         patch = f"patched with run {run} ({', '.join(how)})"
@@ -59,25 +65,26 @@ class Metric:
         """The label with its unit, for an axis."""
         return self.label if self.unit in ("", "share") else f"{self.label} ({self.unit})"
 
-    def written(self, value: float) -> str:
+    def format_value(self, value: float) -> str:
         if self.unit == "share":
             return f"{value:.0%}" if abs(value) >= 0.095 else f"{value:.1%}"
         return f"{value:.2f} {self.unit}".strip()
 
     @property
     def per_head(self) -> str:
-        """A query for this metric alone in $run, which is far quicker than `head_metrics`."""
-        f = self.figures
+        """A query for this metric alone in $run, which is much faster than `head_metrics`."""
+        columns = self.columns
         picked = "".join(f" AND {key} = ${key}" for key in self.keys)
         return (
-            f"SELECT\n    run, layer, head, {f.value}::DOUBLE AS value, {f.stderr} AS stderr,\n"
-            f"    {f.ci_low} AS ci_low, {f.ci_high} AS ci_high, {f.baseline} AS baseline, {f.n} AS n\n"
-            f"FROM {self.source}\nWHERE run = $run{picked} AND isfinite({f.value})"
+            f"SELECT\n    run, layer, head, {columns.value}::DOUBLE AS value, {columns.stderr} AS stderr,\n"
+            f"    {columns.ci_low} AS ci_low, {columns.ci_high} AS ci_high, "
+            f"{columns.baseline} AS baseline, {columns.n} AS n\n"
+            f"FROM {self.from_clause}\nWHERE run = $run{picked} AND isfinite({columns.value})"
         )
 
     @property
     def per_sequence(self) -> str | None:
-        """A query for run, layer, head, seq, value, and n, which says how much a value rests on."""
+        """A query for run, layer, head, seq, value, and n, the number of items that the value averages."""
         if self.is_measure:
             return f"SELECT run, layer, head, seq, {self.name} AS value, 1 AS n FROM head_sequences"
         if self.by_word and not self.by_sequence:
@@ -91,21 +98,22 @@ class Metric:
 
 @dataclass(frozen=True)
 class Family:
-    """Metrics that one pass over a source gives."""
+    """The metrics that one relation holds."""
 
     title: str
-    source: str  # what follows FROM: a row per run, head and value of the keys
+    from_clause: str  # a relation with a row per run, head and value of the keys
     metrics: list[Metric]
 
     @property
     def branch(self) -> str:
-        """Its rows of `head_metrics`."""
+        """The SELECT for this family's rows of `head_metrics`."""
         names = ["'" + KEY.sub(r"' || \1 || '", metric.name) + "'" for metric in self.metrics]
         columns = {"metric": [name.removeprefix("'' || ").removesuffix(" || ''") for name in names]}
-        columns |= {name: [vars(metric.figures)[name] for metric in self.metrics] for name in vars(Figures(""))}
-        select = ", ".join(f"{_one_each(each)} AS {name}" for name, each in columns.items())
-        return f"SELECT run, layer, head, {select}\nFROM {self.source}"
+        columns |= {name: [vars(metric.columns)[name] for metric in self.metrics] for name in vars(MetricColumns(""))}
+        select = ", ".join(f"{_one_row_each(each)} AS {name}" for name, each in columns.items())
+        return f"SELECT run, layer, head, {select}\nFROM {self.from_clause}"
 
 
-def _one_each(expressions: list[str]) -> str:
+def _one_row_each(expressions: list[str]) -> str:
+    """Return SQL that gives each metric of a family its own row, with its own expression."""
     return expressions[0] if len(set(expressions)) == 1 else f"unnest([{', '.join(expressions)}])"

@@ -137,7 +137,7 @@ def ranked(metric, value, baseline, reach=0.01, n=100, head=1):
         (ranked("dependency:word:obj", 0.9, 0.4, n=29), None),
         (ranked("aer", 0.2, 0.5), "aligns words with an error rate of 20% (the diagonal: 50%)"),
         (ranked("aer", 0.9, 0.5), None),
-        (ranked("direct_effect", -0.5, None), "writes -0.50 logits"),
+        (ranked("direct_effect", -0.5, None), "adds -0.50 logits"),
         (ranked("direct_effect", 0.2, None), None),
         (ranked("direct_effect", 0.5, None, reach=0.4), None),  # which one of nine heads may reach by luck
     ],

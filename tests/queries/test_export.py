@@ -139,7 +139,7 @@ def test_files_are_replaced_only_when_asked_and_whole(small, output, tmp_path):
         ("out.duckdb", {"spreadsheet": True}, "is for CSV"),
         ("absent/out", {}, "does not exist"),
         ("mine", {"replace": True}, "corpus.csv, which no export wrote"),
-        ("nothing://me:s3cret@/db", {}, "No driver"),
+        ("nothing://me:s3cret@/db", {}, "no driver"),
         ("sqlite:///absent/out.db", {}, "failed"),
         ("sqlite://", {}, "Give -o a file"),
     ],

@@ -11,7 +11,8 @@ EFFECTS = [
         "patching",
         "How much of the answer each head carries",
         "Wang et al. 2022",
-        f"Red works against the answer. {NAMED} A patch between margins that hardly differ is not drawn.",
+        f"A red head works against the answer. {NAMED} "
+        "A patch is not drawn if the clean and corrupt margins hardly differ.",
         """
         SELECT
             run, concat_ws(' ', run || ':', direction, part, 'at ' || span, 'by ' || nullif(method, 'exact'),
@@ -26,9 +27,9 @@ EFFECTS = [
     ),
     Definition(
         "direct-effect",
-        "What each head writes straight into the answer",
+        "What each head adds directly to the answer's logit",
         "Elhage et al. 2021",
-        f"Red favours the foil. {NAMED}",
+        f"A red head favours the foil. {NAMED}",
         """
         SELECT run, run AS panel, layer, head, effect AS value, ci_low, ci_high, logit_difference, sequences
         FROM head_direct_effect
@@ -41,7 +42,7 @@ EFFECTS = [
         "ablation-margin",
         "Change in the margin without each head",
         "after Michel et al. 2019",
-        f"Red is worse without the head. {NAMED}",
+        f"Red means that the model does worse without the head. {NAMED}",
         ablation_sql("margin"),
         marks.effects("Margin (nats)"),
         "It needs a run with answers, or a classifier's run with labels. Try `attnwh ablate --run RUN`.",

@@ -1,4 +1,4 @@
-"""The figures that compare heads: with each other, with themselves before fine-tuning, and by what they are worth."""
+"""The figures that compare heads: with each other, with themselves before fine-tuning, and by their importance."""
 
 from attnwh.analysis.figures.gallery import marks
 from attnwh.analysis.figures.gallery.definition import Definition
@@ -17,17 +17,19 @@ CHANGE_HINT = (
 VARIABILITY_CHANGE_HINT = f"{CHANGE_HINT} Before that, try `attnwh analyze variability --run BASE_RUN`."
 
 
-def _labelled(rows: list[Row]) -> list[Row]:
+def _with_metric_titles(rows: list[Row]) -> list[Row]:
     return [row | {side: metrics.find(row[side]).title for side in ("metric_a", "metric_b")} for row in rows]
 
 
-def _change(name: str, title: str, source: str, column: str, y: str, hint: str) -> Definition:
+def _change(name: str, title: str, citation: str, column: str, y: str, hint: str) -> Definition:
     sql = f"""
         SELECT run, layer, head, 'from ' || base_run AS panel, {column} AS value, sequences
         FROM head_change
         WHERE run IN $runs AND {column} IS NOT NULL
         ORDER BY base_run"""
-    return Definition(name, title, source, "Each head against itself in the base run.", sql, marks.dots(y), hint)
+    return Definition(
+        name, title, citation, "Each head is compared with the same head in the base run.", sql, marks.dots(y), hint
+    )
 
 
 def ablation_sql(what: str) -> str:
@@ -40,10 +42,10 @@ def ablation_sql(what: str) -> str:
         ORDER BY panel"""
 
 
-def _ablation(name: str, what: str, source: str, draw: marks.Draw) -> Definition:
-    caption = "Red is worse without the head. The tooltip has the paired 95% interval."
+def _ablation(name: str, what: str, citation: str, draw: marks.Draw) -> Definition:
+    caption = "Red means that the model does worse without the head. The tooltip has the paired 95% interval."
     title = f"Change in {what} without each head"
-    return Definition(name, title, source, caption, ablation_sql(what), draw, ABLATION_HINT)
+    return Definition(name, title, citation, caption, ablation_sql(what), draw, ABLATION_HINT)
 
 
 CLUSTERS = [
@@ -51,7 +53,7 @@ CLUSTERS = [
         "head-map",
         "A map of the heads",
         "Signorelli 2021, figures 6.1 to 6.3",
-        "Heads that attend alike lie close. Each is marked with its layer.",
+        "Heads that attend alike lie close together. Each is marked with its layer.",
         """
         SELECT run, printf('%s (stress %.2f)', run, stress) AS panel, layer, head, x, y
         FROM head_map
@@ -64,7 +66,7 @@ CLUSTERS = [
         "layer-clustering",
         "Divergence between the heads of a layer",
         "Signorelli 2021, figure 6.4",
-        "Where it is low, a layer's heads are alike.",
+        "The mean Jensen-Shannon divergence (JSD) between two heads of a layer. Where it is low, they attend alike.",
         """
         SELECT run, layer, jsd AS value, clustering_index
         FROM layer_clustering
@@ -121,7 +123,7 @@ TUNING = [
     ),
 ]
 
-WORTH = [
+IMPORTANCE = [
     _ablation("ablation", "accuracy", "Signorelli 2021, figure 7.1", marks.grid("Accuracy", "+.1%", harm=-1)),
     _ablation("ablation-loss", "loss", "after Signorelli 2021, figure 7.1", marks.grid("Loss (nats)", "+.3f", harm=1)),
     Definition(
@@ -141,7 +143,7 @@ WORTH = [
         "pruning",
         "Accuracy as heads are removed",
         "Signorelli 2021, figure 7.2",
-        "The least important first, or at random, with 95% intervals.",
+        "Heads are removed starting with the least important, or at random. The bars are 95% intervals.",
         """
         SELECT
             run, run AS panel, ordering, removed, 100 * share AS x, accuracy AS value, stderr, ci_low, ci_high,
@@ -154,9 +156,9 @@ WORTH = [
     ),
     Definition(
         "correlations",
-        "How the heads' figures go together",
+        "Correlations between the heads' metrics",
         "Signorelli 2021, figures 7.3 and 7.4",
-        "R² over the heads. Variability, change, ablation, importance and causes join in once they are computed.",
+        "R² over the heads. Variability, change, ablation, importance and patching appear once they are computed.",
         """
         WITH figures AS MATERIALIZED (
             SELECT run, layer, head, metric, value
@@ -166,7 +168,7 @@ WORTH = [
                 'accuracy_change', 'loss_change', 'importance', 'margin_change', 'patching', 'direct_effect'
             )
             QUALIFY NOT starts_with(metric, 'patching') OR count(*) OVER (PARTITION BY run, metric)
-                > (SELECT count(*) / 2 FROM heads WHERE heads.run = head_metrics.run) -- not a chosen few
+                > (SELECT count(*) / 2 FROM heads WHERE heads.run = head_metrics.run) -- only if most heads were patched
             UNION ALL
             SELECT change.run, layer, head, 'variability in ' || base_run, variability
             FROM head_change AS change
@@ -183,6 +185,6 @@ WORTH = [
         HAVING min(a.value) < max(a.value) AND min(b.value) < max(b.value)
         ORDER BY list_position($runs, run), metric_a, metric_b""",
         marks.matrix,
-        reshaped=_labelled,
+        reshaped=_with_metric_titles,
     ),
 ]

@@ -16,11 +16,11 @@ from attnwh.support import Row, printable
 
 Chart = Any  # any of Altair's charts, which have no useful common type
 
-# Okabe and Ito's colours, told apart with any colour blindness. Shapes repeat what they say.
+# Okabe and Ito's colours, which can be told apart with any colour blindness. Each comes with a shape of its own.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
 SHAPES = ["circle", "square", "triangle-up", "diamond", "triangle-down", "cross", "triangle-right", "triangle-left"]
-# Vega looks values up in JavaScript objects, which all have these properties. So such a word gets a space after it.
-INHERITED = re.compile(
+# Vega looks values up in JavaScript objects, which all have these properties. A word like one gets a trailing space.
+JAVASCRIPT_PROPERTY = re.compile(
     r"constructor|to(Locale)?String|valueOf|hasOwnProperty|isPrototypeOf|propertyIsEnumerable|__\w+__"
 )
 GREY = "#555555"
@@ -34,12 +34,12 @@ STYLE = {
 
 
 class Rows:
-    """A query's answer, ready for JSON. Rows with the same `panel` are drawn together."""
+    """A query's rows, converted for JSON. Rows with the same `panel` are drawn together."""
 
     def __init__(self, rows: list[Row], runs: Sequence[str]) -> None:
         self.columns = list(rows[0])
-        self.values: list[Row] = [{column: _plain(value) for column, value in row.items()} for row in rows]
-        self.runs = [_plain(run) for run in runs]
+        self.values: list[Row] = [{column: _for_json(value) for column, value in row.items()} for row in rows]
+        self.runs = [_for_json(run) for run in runs]
         self.panels = self.distinct("panel")
         for row in self.values:
             row["panel_number"] = self.panels.index(row.get("panel"))
@@ -53,7 +53,7 @@ class Rows:
         return any(row.get(column) is not None for row in self.values)
 
     def series(self, column: str = "run", order: Sequence[str] = ()) -> dict[str, Any]:
-        """Colour and shape for a column. A run keeps its own from figure to figure."""
+        """Return the colour and shape encodings for a column. A run has the same ones in every figure."""
         present = self.distinct(column)
         order = self.runs if column == "run" else order or present
         places = [place for place, value in enumerate(order) if value in present]
@@ -75,7 +75,7 @@ class Rows:
         return tips
 
     def in_panels(self, draw: Callable[[Chart], Chart], columns: int = 2, **shared: Any) -> Chart:
-        """A chart with a panel for each value of `panel`. `draw` gets a chart of one panel's rows."""
+        """Return a chart with a panel for each value of `panel`. `draw` gets a chart of one panel's rows."""
         charts = []
         for number, title in enumerate(self.panels):
             chart = draw(alt.Chart().transform_filter(f"datum.panel_number === {number}"))
@@ -86,7 +86,9 @@ class Rows:
         return {"width": 600, "height": 280} if len(self.panels) == 1 else {"width": 370, "height": 210}
 
 
-def _plain(value: object) -> Any:
+def _for_json(value: object) -> Any:
     if isinstance(value, float | Decimal):
         return float(value) if math.isfinite(value) else None
-    return printable(value) + "\xa0" * bool(INHERITED.fullmatch(value)) if isinstance(value, str) else value
+    if not isinstance(value, str):
+        return value
+    return printable(value) + "\xa0" if JAVASCRIPT_PROPERTY.fullmatch(value) else printable(value)

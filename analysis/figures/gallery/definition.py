@@ -19,7 +19,7 @@ class Definition:
 
     name: str
     title: str
-    source: str  # where it was published, or what it is for
+    citation: str  # where it was published, or what it is for
     caption: str
     sql: str  # takes the parameters that `Scope.parameter` gives. A query with $run, not $runs, is repeated per run
     draw: Callable[[Rows], Chart]

@@ -1,4 +1,4 @@
-"""The kinds of chart. Each names the columns that it reads; any other column goes in the tooltip."""
+"""The kinds of chart. Each docstring names the columns that the chart reads. Every column goes in the tooltip."""
 
 from collections.abc import Callable
 from operator import itemgetter
@@ -14,7 +14,7 @@ Draw = Callable[[Rows], Chart]
 LAYER = alt.X("layer:O", title="Layer", axis=alt.Axis(labelAngle=0, labelOverlap="parity", labelSeparation=3))
 GRID = alt.X("head:O", title="Head", axis=alt.Axis(labelAngle=0)), alt.Y("layer:O", title="Layer")
 DASHES = [[1, 0], [5, 4], [1, 3]]
-STRONGEST, OUTLIERS = 10, 4
+STRONGEST, OUTLIERS = 10, 4  # how many heads a panel labels, in a grid of effects and in a chart of dots
 ROLES = ["other", ANSWER, QUESTION, PREDICTED_ANSWER, FACT]
 
 
@@ -36,7 +36,7 @@ def dots(y: str, format: str = "~f", baseline: str = "uniform attention") -> Dra
             placed = base.encode(LAYER, beside, alt.Y("value:Q", title=y, axis=alt.Axis(format=format)))
             heads = placed.mark_point(filled=True, size=size, opacity=0.7).encode(tooltip=tooltip, **style)
             drawn = _lines(base, means, "mean", color=style["color"], x=LAYER, xOffset=middle)
-            return alt.layer(*drawn, heads, _named(placed, 6).encode(color=style["color"]), **rows.size())
+            return alt.layer(*drawn, heads, _outlier_labels(placed, 6).encode(color=style["color"]), **rows.size())
 
         return rows.in_panels(panel, y="shared")
 
@@ -44,28 +44,28 @@ def dots(y: str, format: str = "~f", baseline: str = "uniform attention") -> Dra
 
 
 def _mark_outliers(rows: Rows, *axes: str, by: str = "panel") -> None:
-    """Choose each panel's few heads to name: far from their run or their group, and not so near as to overlap."""
-    for own in map_reduce(rows.values, itemgetter("panel_number")).values():
-        places = np.array([[row[axis] for axis in axes] for row in own], float)
+    """Set `outlier` on the few heads to label in each panel: far from the mean of their run or group, and apart."""
+    for panel_rows in map_reduce(rows.values, itemgetter("panel_number")).values():
+        places = np.array([[row[axis] for axis in axes] for row in panel_rows], float)
         places /= np.maximum(np.ptp(places, axis=0), 1e-12)
-        far = np.zeros(len(own))
+        far = np.zeros(len(panel_rows))
         for key in ("run", by):
-            groups = np.array([f"{row['run']} {row.get(key)}" for row in own])
+            groups = np.array([f"{row['run']} {row.get(key)}" for row in panel_rows])
             centres = {group: places[groups == group].mean(axis=0) for group in set(groups)}
             far = np.maximum(far, np.linalg.norm(places - np.array([centres[group] for group in groups]), axis=1))
         if by == "layer":
             last = max(rows.distinct("layer"))
-            places = np.column_stack([places, [0.5 * row["layer"] / last for row in own]])
+            places = np.column_stack([places, [0.5 * row["layer"] / last for row in panel_rows]])
         named: list[int] = []
-        own[0]["outlier"] = ""  # Vega warns of a layer without rows
+        panel_rows[0]["outlier"] = ""  # Vega warns if the layer of labels has no rows
         for at in np.argsort(-far, kind="stable")[: 3 * OUTLIERS]:
             apart = all(np.abs(places[at] - places[other]).max() > 0.06 for other in named)
             if len(named) < OUTLIERS and apart and far[at] > 2 * np.sqrt(np.mean(far**2)):
                 named.append(at)
-                own[at]["outlier"] = own[at]["name"]
+                panel_rows[at]["outlier"] = panel_rows[at]["name"]
 
 
-def _named(placed: Chart, beside: int) -> Chart:
+def _outlier_labels(placed: Chart, beside: int) -> Chart:
     outliers = placed.transform_filter("isValid(datum.outlier)")
     return outliers.mark_text(align="left", dx=beside, fontSize=10, fontWeight="bold").encode(text="outlier:N")
 
@@ -81,22 +81,23 @@ def lines(x: str, y: str, format: str = "~f", *, series: str = "run", also: dict
         def panel(base: Chart) -> Chart:
             value = alt.Y("value:Q", title=y, axis=alt.Axis(format=format))
             points = base.mark_point(filled=True, size=40, opacity=1).encode(across, value, tooltip=tooltip, **style)
-            errors = _with_ends(base, rows).mark_rule()
+            errors = _with_error_bars(base, rows).mark_rule()
             errors = errors.encode(across, alt.Y("low:Q", title=y), y2="high:Q", color=style["color"])
             drawn = _lines(base, also or {"": "value"}, None, x=across, color=style["color"])
-            return alt.layer(*drawn, points, *[errors] * _has_ends(rows), **rows.size())
+            error_bars = [errors] if _has_error_bars(rows) else []
+            return alt.layer(*drawn, points, *error_bars, **rows.size())
 
         return rows.in_panels(panel)
 
     return draw
 
 
-def _has_ends(rows: Rows) -> bool:
+def _has_error_bars(rows: Rows) -> bool:
     return rows.has("ci_low") or rows.has("stderr")
 
 
-def _with_ends(base: Chart, rows: Rows) -> Chart:
-    """The rows with the `low` and `high` end of their interval, or else standard error. Without one, it is a point."""
+def _with_error_bars(base: Chart, rows: Rows) -> Chart:
+    """Add `low` and `high`: the ends of a row's interval, or else of one standard error, or else the value itself."""
     if rows.has("ci_low"):
         valid, low, high = "isValid(datum.ci_low) && isValid(datum.ci_high)", "datum.ci_low", "datum.ci_high"
     else:
@@ -107,7 +108,7 @@ def _with_ends(base: Chart, rows: Rows) -> Chart:
 
 
 def _lines(base: Chart, columns: dict[str, str], aggregate: str | None, **encoding: object) -> list[Chart]:
-    """A line for each of `columns`, whose keys are what the legend calls them."""
+    """Return a line for each value of `columns`. Its keys are the labels in the legend."""
     scale = alt.Scale(domain=list(columns), range=DASHES[: len(columns)])
     legend = alt.Legend(title=None, symbolStrokeColor=GREY, symbolSize=400) if any(columns) else None
     return [
@@ -147,30 +148,37 @@ def bars(x: str, baseline: str | None = None, format: str = ".0%") -> Draw:
 
 
 def grid(legend: str, format: str, *, harm: int = 0, errors: bool = False) -> Draw:
-    """A cell per head. Reads layer, head, value and any `errors`. Of a change, the sign `harm` is drawn red."""
+    """A cell per head. Reads layer, head and value and, with `errors`, an interval or standard error.
+
+    For a change, `harm` is the sign, 1 or -1, of the values that are bad. Those are drawn red, and the others blue.
+    """
 
     def draw(rows: Rows) -> Chart:
-        most = max(abs(row["value"] or 0) for row in rows.values) or 1
-        scale = alt.Scale(scheme="redblue" if harm else "blues", domain=[-most if harm else 0, most], reverse=harm > 0)
+        largest = max(abs(row["value"] or 0) for row in rows.values) or 1
+        scale = alt.Scale(
+            scheme="redblue" if harm else "blues", domain=[-largest if harm else 0, largest], reverse=harm > 0
+        )
         colour = alt.Color("value:Q", title=legend, scale=scale, legend=alt.Legend(format=format))
-        return _cells(rows, *GRID, colour, format, most, errors and _has_ends(rows))
+        return _cells(rows, *GRID, colour, format, largest, errors and _has_error_bars(rows))
 
     return draw
 
 
 def effects(legend: str) -> Draw:
-    """A cell per head, of which each panel's strongest are named. Reads layer, head and value."""
+    """A cell per head, with labels on each panel's strongest heads. Reads layer, head and value."""
 
     def draw(rows: Rows) -> Chart:
-        most = max(abs(row["value"]) for row in rows.values) or 1
-        colour = alt.Color("value:Q", title=legend, scale=alt.Scale(scheme="redblue", domain=[-most, most]))
+        largest = max(abs(row["value"]) for row in rows.values) or 1
+        colour = alt.Color("value:Q", title=legend, scale=alt.Scale(scheme="redblue", domain=[-largest, largest]))
 
         def panel(base: Chart) -> Chart:
             base = base.encode(*GRID, tooltip=rows.tooltip())
             sized = base.transform_calculate(size="abs(datum.value)", text=r"[datum.name, format(datum.value, '+.2f')]")
             ranked = sized.transform_window(place="row_number()", sort=[alt.SortField("size", "descending")])
             named = ranked.transform_filter(f"datum.place <= {STRONGEST} && datum.size > 0")
-            labels = named.mark_text(fontSize=9, dy=-5, cursor="pointer").encode(text="text:N", color=_ink(most))
+            labels = named.mark_text(fontSize=9, dy=-5, cursor="pointer").encode(
+                text="text:N", color=_text_colour(largest)
+            )
             cells = base.mark_rect(stroke="white", cursor="pointer").encode(colour)
             return alt.layer(cells, labels, width=alt.Step(32), height=alt.Step(26))
 
@@ -179,8 +187,8 @@ def effects(legend: str) -> Draw:
     return draw
 
 
-def _ink(most: float) -> object:
-    return alt.when(f"abs(datum.value) > {0.65 * most}").then(alt.value("white")).otherwise(alt.value("black"))
+def _text_colour(largest: float) -> object:
+    return alt.when(f"abs(datum.value) > {0.65 * largest}").then(alt.value("white")).otherwise(alt.value("black"))
 
 
 def matrix(rows: Rows) -> Chart:
@@ -190,40 +198,42 @@ def matrix(rows: Rows) -> Chart:
     return _cells(rows, x, alt.Y("metric_a:N", title=None, axis=alt.Axis(labelLimit=400)), colour, ".2f", 1)
 
 
-def _cells(rows: Rows, x: alt.X, y: alt.Y, colour: alt.Color, format: str, most: float, errors: bool = False) -> Chart:
-    ink = _ink(most)
+def _cells(
+    rows: Rows, x: alt.X, y: alt.Y, colour: alt.Color, format: str, largest: float, errors: bool = False
+) -> Chart:
+    text_colour = _text_colour(largest)
 
     def panel(base: Chart) -> Chart:
         base = base.encode(x, y, tooltip=rows.tooltip())
         cells = base.mark_rect(stroke="white", cursor="pointer").encode(colour)
-        text = base.mark_text(fontSize=10, dy=-5 * errors, cursor="pointer")
-        layers = [cells, text.encode(alt.Text("value:Q", format=format), color=ink)]
+        text = base.mark_text(fontSize=10, dy=-5 if errors else 0, cursor="pointer")
+        layers = [cells, text.encode(alt.Text("value:Q", format=format), color=text_colour)]
         if errors:
-            reach = f"'±' + format(max(datum.high - datum.value, datum.value - datum.low), '{format}')"
+            half_width = f"'±' + format(max(datum.high - datum.value, datum.value - datum.low), '{format}')"
             below = (
-                _with_ends(base, rows)
+                _with_error_bars(base, rows)
                 .transform_filter("datum.has_ends")
-                .transform_calculate(reach=reach)
+                .transform_calculate(half_width=half_width)
                 .mark_text(fontSize=8, dy=7)
             )
-            layers.append(below.encode(text="reach:N", color=ink))
+            layers.append(below.encode(text="half_width:N", color=text_colour))
         return alt.layer(
-            *layers, width=alt.Step({".2f": 32, ".3~g": 50}.get(format, 42)), height=alt.Step(22 + 8 * errors)
+            *layers, width=alt.Step({".2f": 32, ".3~g": 50}.get(format, 42)), height=alt.Step(30 if errors else 22)
         )
 
     return rows.in_panels(panel)
 
 
 def scatter(x: str | None, y: str | None) -> Draw:
-    """Heads in a plane, each marked with its layer. Reads x, y, layer and head. A map has no axes."""
+    """Heads in a plane, each marked with its layer. Reads x, y, layer and head. Without titles it has no axes."""
 
     def draw(rows: Rows) -> Chart:
         layers = rows.distinct("layer")
         scale = alt.Scale(scheme="viridis", domain=[min(layers), max(layers)])
         late = f"datum.layer > {min(layers) + 0.55 * (max(layers) - min(layers))}"
-        ink = alt.when(late).then(alt.value("black")).otherwise(alt.value("white"))
+        text_colour = alt.when(late).then(alt.value("black")).otherwise(alt.value("white"))
         _mark_outliers(rows, "x", "y")
-        spans = [alt.Scale(zero=False, padding=12, nice=False)] * 2 if x else _square(rows)
+        spans = [alt.Scale(zero=False, padding=12, nice=False)] * 2 if x else _equal_scales(rows)
 
         def panel(base: Chart) -> Chart:
             base = base.encode(
@@ -233,10 +243,10 @@ def scatter(x: str | None, y: str | None) -> Draw:
             )
             colour = alt.Color("layer:Q", title="Layer", scale=scale, legend=alt.Legend(format="d", tickMinStep=1))
             heads = base.mark_circle(size=170, opacity=0.9, stroke="white", strokeWidth=0.5, cursor="pointer")
-            numbers = base.mark_text(fontSize=8, cursor="pointer").encode(text="layer:N", color=ink)
+            numbers = base.mark_text(fontSize=8, cursor="pointer").encode(text="layer:N", color=text_colour)
             side = 460 if len(rows.panels) == 1 else 370
             return alt.layer(
-                heads.encode(colour), numbers, _named(base, 9), width=side, height=side * (0.75 if x else 1)
+                heads.encode(colour), numbers, _outlier_labels(base, 9), width=side, height=side * (0.75 if x else 1)
             )
 
         return rows.in_panels(panel)
@@ -244,15 +254,18 @@ def scatter(x: str | None, y: str | None) -> Draw:
     return draw
 
 
-def _square(rows: Rows) -> list[alt.Scale]:
-    """Scales for x and y on which a distance is the same either way."""
+def _equal_scales(rows: Rows) -> list[alt.Scale]:
+    """Return scales for x and y that have the same units, so that distances are true."""
     ends = [(min(rows.distinct(axis)), max(rows.distinct(axis))) for axis in "xy"]
-    reach = 0.53 * max(high - low for low, high in ends) or 1
-    return [alt.Scale(domain=[sum(pair) / 2 - reach, sum(pair) / 2 + reach], nice=False, zero=False) for pair in ends]
+    half_width = 0.53 * max(high - low for low, high in ends) or 1
+    return [
+        alt.Scale(domain=[sum(pair) / 2 - half_width, sum(pair) / 2 + half_width], nice=False, zero=False)
+        for pair in ends
+    ]
 
 
 def words_in_a_plane(rows: Rows) -> Chart:
-    """Words as points. Reads x, y, form and role. Of a long text, only the question and the answers are written out."""
+    """Words as points. Reads x, y, form and role. In a long text, only the question and answers are labelled."""
     style, tooltip = rows.series("role", ROLES), rows.tooltip()
     few = len(rows.values) <= 30 * len(rows.panels)
     span = alt.Scale(zero=False, padding=16)

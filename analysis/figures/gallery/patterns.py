@@ -12,36 +12,36 @@ EFFECTIVE_HINT = (
 WORDS_HINT = "It needs words that the corpus has. Choose them with --form."
 
 
-def _share(name: str, title: str, source: str, caption: str, rows: str, panel: str = "") -> Definition:
-    """A dot per head for the `attention` of some `rows`, which are what follows FROM."""
+def _share(name: str, title: str, citation: str, caption: str, rows: str, panel: str = "") -> Definition:
+    """Declare a figure with a dot for each head's `attention`. `rows` is the SQL that follows FROM."""
     keys = f"run, layer, head, {panel} AS panel" if panel else "run, layer, head"
     sql = f"SELECT {keys}, attention AS value, stderr, uniform, sequences\nFROM {rows}"
-    return Definition(name, title, source, caption, sql, SHARE)
+    return Definition(name, title, citation, caption, sql, SHARE)
 
 
-def _offset(name: str, word: str, delta: int, source: str) -> Definition:
+def _offset(name: str, word: str, delta: int, citation: str) -> Definition:
     caption = "Each dot is a head. Special tokens count as positions."
     rows = f"relative_position\nWHERE run IN $runs AND delta = {delta}"
-    return _share(name, f"Attention to the {word} position", source, caption, rows)
+    return _share(name, f"Attention to the {word} position", citation, caption, rows)
 
 
-def _target(name: str, what: str, source: str, view: str, condition: str) -> Definition:
+def _target(name: str, what: str, citation: str, view: str, condition: str) -> Definition:
     rows = f"{view}\nWHERE run IN $runs AND {condition}"
-    return _share(name, f"Attention to {what}", source, "In the sequences that have them.", rows)
+    return _share(name, f"Attention to {what}", citation, "The mean over the sequences that contain them.", rows)
 
 
-def _to_itself(name: str, what: str, source: str, form: str) -> Definition:
-    caption = "If such a token gathered the sequence, it would attend broadly. Attending to itself suggests a no-op."
-    return _share(name, f"Attention from {what} to {what}", source, caption, f"token_to_token($run, {form}, {form})")
+def _to_itself(name: str, what: str, citation: str, form: str) -> Definition:
+    caption = "A token that summarised the sequence would attend broadly. Attending to itself suggests a no-op."
+    return _share(name, f"Attention from {what} to {what}", citation, caption, f"token_to_token($run, {form}, {form})")
 
 
-def _measure(column: str, title: str, source: str, caption: str, y: str, view: str = "head_stats") -> Definition:
+def _measure(column: str, title: str, citation: str, caption: str, y: str, view: str = "head_stats") -> Definition:
     sql = f"""
         SELECT run, layer, head, {column} AS value, {column}_stderr AS stderr, {column}_uniform AS uniform
         FROM {view}
         WHERE run IN $runs AND {column} IS NOT NULL"""
     name = column.replace("_", "-")
-    return Definition(name, title, source, caption, sql, marks.dots(y))
+    return Definition(name, title, citation, caption, sql, marks.dots(y))
 
 
 POSITIONS = [
@@ -67,28 +67,28 @@ POSITIONS = [
         "abs_distance",
         "Mean absolute distance",
         "Signorelli 2021, section 3.3",
-        "How far a head looks, either way.",
+        "How far a head looks, whether back or ahead.",
         "Distance (positions)",
     ),
     _measure(
         "entropy",
         "Entropy",
         "Signorelli 2021, figure 3.5",
-        "A broad head is high, and a focused one low.",
+        "Entropy is high for a head that attends broadly, and low for a focused one.",
         "Entropy (bits)",
     ),
     _measure(
         "cls_entropy",
         "Entropy of the classification token's attention",
         "Zhang 2019, figure 10",
-        "How broadly [CLS] reads the sequence.",
+        "How broadly [CLS] attends over the sequence.",
         "Entropy (bits)",
     ),
     Definition(
         "variability",
         "Variability",
         "Signorelli 2021, figure 3.7",
-        "How much a head's pattern depends on the input. Uniform attention varies too, as lengths differ.",
+        "How much a head's pattern depends on the input. Uniform attention varies too, because lengths differ.",
         """
         SELECT run, layer, head, variability AS value, stderr, uniform, sequences
         FROM head_variability
@@ -103,7 +103,7 @@ TOKENS = [
         "special-tokens",
         "Attention to special tokens",
         "Zhang 2019, figure 8",
-        "A panel for each kind, in the sequences that have it.",
+        "Each kind of special token has a panel, with the mean over the sequences that contain it.",
         "special_attention\nWHERE run IN $runs\nORDER BY special",
         panel="'[' || upper(special) || ']'",
     ),
@@ -115,7 +115,7 @@ TOKENS = [
         "sink",
         "Attention to sinks",
         "after Zhang 2019, figure 8",
-        "All special tokens and, in a causal model, the first position.",
+        "Sinks are all special tokens and, in a causal model, the first position.",
         "Share of attention (0 to 1)",
         "head_types",
     ),
@@ -125,7 +125,7 @@ TOKENS = [
         "words",
         "Attention to chosen words",
         "Signorelli 2021, figures 4.7 to 4.13",
-        "In the sequences that have the word. Choose words with --form.",
+        "The mean over the sequences that contain the word. Choose words with --form.",
         """
         SELECT run, layer, head, form AS panel, attention AS value, stderr, uniform, sequences
         FROM token_attention
@@ -138,7 +138,7 @@ TOKENS = [
         "word-frequency",
         "Frequency of chosen words by label",
         "Signorelli 2021, figure 4.14",
-        "Counts, for each run's six largest labels. Choose words with --form.",
+        "How often each word occurs under each run's six commonest labels. Choose words with --form.",
         f"""
         WITH labels AS (
             SELECT run, label, any_value({LABEL}) AS called
@@ -183,7 +183,8 @@ TOKENS = [
         "effective",
         "Effective and raw attention to special tokens",
         "Zhang 2019, figure 11a, b",
-        "Effective attention leaves out what cannot reach the output. Beside it: raw runs of the same model and text.",
+        "Effective attention leaves out the part that cannot affect the output. "
+        "Raw runs of the same model and text are shown beside it.",
         """
         SELECT run, layer, head, '[' || upper(special) || '], ' || kind AS panel, attention AS value, stderr
         FROM special_attention
@@ -199,7 +200,7 @@ TOKENS = [
         "effective-by-length",
         "Correlation of effective with raw attention",
         "Zhang 2019, figure 11c",
-        "They are the same until a sequence has more tokens than a head has dimensions.",
+        "The two are the same until a sequence has more tokens than a head has dimensions.",
         """
         SELECT run, tokens AS x, correlation AS value, null_dimension, sequences
         FROM effective_by_length

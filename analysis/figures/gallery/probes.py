@@ -9,7 +9,7 @@ PARSED_HINT = (
 )
 
 
-def _relation_heads(name: str, title: str, source: str, caption: str, rules: str) -> Definition:
+def _relation_heads(name: str, title: str, citation: str, caption: str, rules: str) -> Definition:
     sql = f"""
         WITH best AS (
             SELECT *
@@ -24,7 +24,7 @@ def _relation_heads(name: str, title: str, source: str, caption: str, rules: str
         FROM best
         QUALIFY row_number() OVER (PARTITION BY run ORDER BY n DESC, relation_level, relation) <= 26
         ORDER BY list_position($runs, run), n DESC, relation"""
-    return Definition(name, title, source, caption, sql, marks.bars("Accuracy", "best fixed offset"), PARSED_HINT)
+    return Definition(name, title, citation, caption, sql, marks.bars("Accuracy", "best fixed offset"), PARSED_HINT)
 
 
 SYNTAX = [
@@ -33,7 +33,7 @@ SYNTAX = [
         "The best head for each part of speech",
         "Signorelli 2021, figure 5.1",
         "How often a word's most attended position has that part of speech. "
-        "The macro compare_best_heads has Signorelli's marks for two runs.",
+        "To compare two runs, use the macro compare_best_heads.",
         """
         SELECT
             run, run AS panel, upos AS item, layer, head, accuracy AS value, stderr, base_rate AS baseline,
@@ -49,14 +49,14 @@ SYNTAX = [
         "The best head for each dependency relation",
         "Signorelli 2021, figure 5.2",
         "How often a word's most attended position is its parent, for the 25 commonest relations. "
-        "The best of many heads is lucky as well as good: the tooltip has the held-out accuracy.",
+        "The best of many heads is partly lucky, so the tooltip has its accuracy on held-out documents.",
         "rule = 'any'",
     ),
     _relation_heads(
         "relation-heads-words",
         "The best head for each relation, among words and in either direction",
         "Zhang 2019, table 1",
-        "As Clark et al. score it: special tokens and the word itself are left out. "
+        "This is scored as by Clark et al.: special tokens and the word itself are left out. "
         "An R marks the rule `reverse`, where the parent attends to the word.",
         "rule != 'any'",
     ),
@@ -64,7 +64,7 @@ SYNTAX = [
         "parse",
         "Parsing probes",
         "Signorelli 2021, figure 5.3; Zhang 2019, table 2",
-        "Unlabelled attachment score on held-out text. UUAS ignores the arcs' direction, and is not comparable.",
+        "Unlabelled attachment score on held-out text. UUAS ignores the arcs' direction, so it is not comparable.",
         """
         SELECT
             run, run AS panel, probe || if(uas IS NULL, ' (UUAS)', '') AS item, coalesce(uas, uuas) AS value,
@@ -115,7 +115,7 @@ LAYERS = [
         "layer-points",
         "A sequence's words, layer by layer",
         "Zhang 2019, figures 3 and 4",
-        "Hidden states by PCA, at up to six evenly spaced layers. Choose the sequence with --seq.",
+        "Hidden states projected by PCA, at up to six evenly spaced layers. Choose the sequence with --seq.",
         """
         WITH points AS (
             SELECT *, max(layer) OVER (PARTITION BY run) AS last
@@ -156,7 +156,7 @@ LAYERS = [
         "edge-probes",
         "Edge probes",
         "Zhang 2019, figures 5 to 7",
-        "What a small classifier reads from each layer, on held-out examples. Layer 0 is the embeddings.",
+        "How well a small classifier predicts labels from each layer, on held-out examples. Layer 0 is the embeddings.",
         """
         SELECT run, task AS panel, layer, macro_f1 AS value, control_f1, majority_f1, n
         FROM edge_probe

@@ -26,7 +26,7 @@ SPANS = [
         "lookback",
         "Lookback ratio",
         "Chuang et al. 2024",
-        f"At 1 a span looks only at the other, and at 0 only at itself. {CHOICE}",
+        f"At 1 the attending span looks only at the other span, and at 0 only at itself. {CHOICE}",
         f"""
         WITH ratios AS (FROM lookback($run, $src_span, $dst_span))
         SELECT run, layer, head, {PANEL}, lookback AS value, lookback_stderr AS stderr, uniform,
@@ -39,7 +39,7 @@ SPANS = [
         "span-ranking",
         "Which span the heads rank first, by its place",
         "after Liu et al. 2023",
-        f"The share of heads, with 95% intervals. {CHOICE}",
+        f"The share of heads that attend most to the span in each place, with 95% intervals. {CHOICE}",
         f"""
         WITH firsts AS (
             SELECT run, place, doc, avg((rank = 1)::INTEGER) AS value, avg(1 / spans) AS chance
@@ -76,7 +76,7 @@ SPANS = [
         "attention-budget",
         "Share of its positions that a head needs",
         "for sizing a KV cache",
-        "The most attended positions that cover a share of a row's weight, over all that the row may see. "
+        "How many positions cover a share of a row's weight, as a share of the positions that the row may see. "
         "A report has this only with --mass.",
         """
         SELECT

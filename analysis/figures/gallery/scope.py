@@ -9,7 +9,7 @@ from attnwh.queries.session import Session
 from attnwh.support import AttnwhError, Row, unknown
 
 LABEL = "coalesce(label_name, label)"  # a sequence's label as a page shows it
-# A word's text for a page, where `text` is its sequence's. A token's form is the tokenizer's spelling.
+# A position's text for a page. A token's `form` is the tokenizer's spelling, so it is cut from `sequences.text`.
 READABLE = r"""if(
     $level = 'token' AND special IS NULL,
     coalesce(nullif(trim(replace(text[char_start + 1:char_end], chr(10), '↵')), ''), '␣'),
@@ -24,8 +24,8 @@ FROM runs
 WHERE run IN $runs
 ORDER BY created, run"""
 
-# The words whose frequency differs most between the labels, for its noise; with one label, the commonest.
-TELLING_WORDS = r"""
+# The words whose frequency differs most between the labels, relative to its noise. With one label, the commonest.
+DEFAULT_FORMS = r"""
 WITH counted AS (
     SELECT form, count, share, count(DISTINCT label) OVER () AS labels FROM word_frequency WHERE run = $run
 )
@@ -37,7 +37,7 @@ ORDER BY (max(share) - if(count(*) < labels, 0, min(share))) / sqrt(max(share)) 
 LIMIT 4"""
 
 
-# The spans that were asked for or, failing that, from the one that comes last to the name that has the most.
+# The pair of spans that was asked for. By default, the last span attends to the name that has the most spans.
 SPAN_PAIR = """
 WITH names AS (
     SELECT name, avg(char_start) AS start, count(*) / count(DISTINCT seq) AS each, avg(char_end - char_start) AS size
@@ -48,7 +48,7 @@ FROM (
     SELECT src_span, dst_span FROM internal.span_pairs
     WHERE run = $run AND src_span = coalesce($source, src_span) AND dst_span = coalesce($target, dst_span)
     GROUP BY ALL
-    HAVING (bool_and(totalled) OR $whole) AND (src_span != dst_span OR $source = $target)
+    HAVING (bool_and(totalled) OR $has_all_weights) AND (src_span != dst_span OR $source = $target)
 )
 JOIN names AS source ON source.name = src_span
 JOIN names AS target ON target.name = dst_span
@@ -58,6 +58,8 @@ LIMIT 1"""
 
 @dataclass
 class Scope:
+    """The runs that figures are drawn for, and the values of the parameters in their queries."""
+
     session: Session
     settings: ScopeSettings
 
@@ -81,28 +83,28 @@ class Scope:
     @cached_property
     def forms(self) -> list[str]:
         chosen = dict.fromkeys(self.settings.form) or [
-            row["form"] for row in self.session.rows(TELLING_WORDS, {"run": self.names[0]})
+            row["form"] for row in self.session.rows(DEFAULT_FORMS, {"run": self.names[0]})
         ]
         return list(chosen) or [""]
 
     @cached_property
-    def _of_prompts(self) -> dict[str, Row]:
-        """For each run, the values that it has for the figures about prompts."""
+    def _prompt_parameters(self) -> dict[str, Row]:
+        """For each run, its `src_span` and `dst_span`, if it has a suitable pair, and `mass`."""
         found: dict[str, Row] = {run: {} for run in self.names}
         for run in self.runs:
             wanted = {
                 "source": self.settings.src_span,
                 "target": self.settings.dst_span,
-                "whole": run["stored"] == "all",
+                "has_all_weights": run["stored"] == "all",
             }
             found[run["run"]] = next(iter(self.session.rows(SPAN_PAIR, wanted | {"run": run["run"]})), {})
             found[run["run"]]["mass"] = self.settings.mass
         return found
 
     def parameter(self, name: str, run: str) -> object:
-        """The value of `$name` in a figure's SQL."""
+        """Return the value of `$name` in a figure's SQL."""
         if name in ("src_span", "dst_span", "mass"):
-            return self._of_prompts[run].get(name)
+            return self._prompt_parameters[run].get(name)
         if name == "sep":
             query = "SELECT min(form) AS form FROM words WHERE run = ? AND special = 'sep'"
             return self.session.rows(query, [run])[0]["form"] or "[SEP]"

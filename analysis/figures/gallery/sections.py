@@ -10,7 +10,7 @@ SECTIONS = {
     "Translation": probes.ALIGNMENT,
     "Similar heads": changes.CLUSTERS,
     "Fine-tuning": changes.TUNING,
-    "Ablation and pruning": changes.WORTH,
+    "Ablation and pruning": changes.IMPORTANCE,
     "Causes": causes.EFFECTS,
     "Hidden states": probes.LAYERS,
 }
