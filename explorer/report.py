@@ -7,7 +7,7 @@ from attnwh.analysis.figures.gallery.scope import Scope
 from attnwh.analysis.figures.gallery.sections import SECTIONS
 from attnwh.explorer import pages
 from attnwh.explorer.panels import card, runs
-from attnwh.explorer.panels.reader import Reader
+from attnwh.explorer.panels.reader import PanelReader
 from attnwh.explorer.settings import ReportSettings
 from attnwh.queries.export.paths import ShortPaths
 from attnwh.queries.session import Session
@@ -15,7 +15,7 @@ from attnwh.support import Row
 
 
 def report(session: Session, settings: ReportSettings) -> Path:
-    scope, reader = Scope(session, settings), Reader(session)
+    scope, reader = Scope(session, settings), PanelReader(session)
     with session.folder.output(settings.output) as file:
         names, paths = scope.names, ShortPaths(session)
         data = {
@@ -29,12 +29,12 @@ def report(session: Session, settings: ReportSettings) -> Path:
     return settings.output
 
 
-def _summary(reader: Reader, run: Row, paths: ShortPaths) -> Row:
+def _summary(reader: PanelReader, run: Row, paths: ShortPaths) -> Row:
     shortened = {column: paths.value(column, run[column]) for column in ("model", "corpus")}
     return run | shortened | {"findings": runs.findings(reader, run["run"])["rows"]}
 
 
-def _cards(reader: Reader, run: str, paths: ShortPaths) -> Row:
+def _cards(reader: PanelReader, run: str, paths: ShortPaths) -> Row:
     """The cards of a run's heads, with any file paths in their examples shortened."""
     cards = card.all_cards(reader, run)
     # An example has only the start of its `meta`, which may end in the middle of a path. So the whole value is fetched,

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from attnwh.explorer.panels import ranks, runs
-from attnwh.explorer.panels.reader import Answer, Reader
+from attnwh.explorer.panels.reader import CachedResult, PanelReader
 from attnwh.queries.session import Session
 from attnwh.schema import Folder
 from attnwh.support import AttnwhError
@@ -21,7 +21,7 @@ class SessionPool:
         self._busy: set[Session] = set()
         self._lock = threading.Lock()
         self._state = ""  # the warehouse's `state` that the idle sessions and the cache belong to
-        self._answers: dict[str, Answer] = {}
+        self._answers: dict[str, CachedResult] = {}
 
     def exists(self) -> bool:
         return self.folder.catalog.exists() or self.folder.exists()
@@ -34,7 +34,7 @@ class SessionPool:
         return hashlib.sha256(repr(versions).encode()).hexdigest()[:16]
 
     @contextmanager
-    def reader(self, *only: str) -> Iterator[Reader]:
+    def reader(self, *only: str) -> Iterator[PanelReader]:
         """Borrow a session. If runs are named in `only`, the caller promises to read no others."""
         with self._lock:
             state = self.state()
@@ -47,7 +47,7 @@ class SessionPool:
         self._busy.add(session)
         try:
             session.begin(only)
-            yield Reader(session, answers)
+            yield PanelReader(session, answers)
         finally:
             self._busy.remove(session)
             with self._lock:

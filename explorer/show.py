@@ -6,7 +6,7 @@ from pathlib import Path
 
 from attnwh.explorer import pages, shading
 from attnwh.explorer.panels import sequence
-from attnwh.explorer.panels.reader import Reader
+from attnwh.explorer.panels.reader import PanelReader
 from attnwh.explorer.settings import ShowSettings
 from attnwh.queries.export.paths import ShortPaths, names_document
 from attnwh.queries.session import Session
@@ -56,7 +56,7 @@ class Shown:
 def show(session: Session, settings: ShowSettings) -> Shown:
     session.begin(only=[settings.run])
     key: Row = {"run": settings.run, "seq": settings.seq}
-    reader = Reader(session)
+    reader = PanelReader(session)
     run = reader.run(settings.run)
     text = sequence.text(reader, **key)
     heads = list(reader.heads(settings.run))

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from attnwh.analysis.figures.gallery.probes import PARSED_HINT
 from attnwh.explorer.panels import caveats, ranks, traits
 from attnwh.explorer.panels.examples import examples
-from attnwh.explorer.panels.reader import Reader
+from attnwh.explorer.panels.reader import PanelReader
 from attnwh.queries.needs import left_out
 from attnwh.schema import Head
 from attnwh.support import Row
@@ -43,7 +43,7 @@ ORDER BY distance, other.layer, other.head
 LIMIT 8"""
 
 
-def card(reader: Reader, run: str, head: str) -> Row:
+def card(reader: PanelReader, run: str, head: str) -> Row:
     layer, number = reader.head(run, head)
     rows = ranks.ranked(reader, run).filter((pc.field("layer") == layer) & (pc.field("head") == number)).to_pylist()
     return {
@@ -56,12 +56,12 @@ def card(reader: Reader, run: str, head: str) -> Row:
     }
 
 
-def tokens(reader: Reader, run: str, head: str) -> Row:
+def tokens(reader: PanelReader, run: str, head: str) -> Row:
     layer, number = reader.head(run, head)
     return reader.panel(TOKENS, run=run, layer=layer, head=number)
 
 
-def similar(reader: Reader, run: str, head: str) -> Row:
+def similar(reader: PanelReader, run: str, head: str) -> Row:
     """Return the most similar heads: by JSD if `analyze similarity` has run, and otherwise by their mean measures."""
     layer, number = reader.head(run, head)
     found = reader.panel(BY_ROWS, run=run, layer=layer, head=number)
@@ -74,12 +74,12 @@ def similar(reader: Reader, run: str, head: str) -> Row:
     return found | {"by": "measures", "command": command if can_analyse else None}
 
 
-def head_examples(reader: Reader, run: str, head: str, metric: str) -> Row:
+def head_examples(reader: PanelReader, run: str, head: str, metric: str) -> Row:
     found = examples(reader, run, [reader.head(run, head)], metric, each=3)
     return found | {"metrics": ranks.described([metric, found["metric"]])}
 
 
-def all_cards(reader: Reader, run: str) -> Row:
+def all_cards(reader: PanelReader, run: str) -> Row:
     """Return the cards of all a run's heads, for a report. Each has examples of its head's strongest trait."""
     ranked, heads = ranks.ranked(reader, run), reader.heads(run)
     rows = defaultdict[Head, list[Row]](list)
@@ -116,6 +116,6 @@ def _rounded(value: object) -> object:
     return float(f"{value:.5g}") if isinstance(value, float) else value
 
 
-def _no_relations(reader: Reader, run: str) -> str:
+def _no_relations(reader: PanelReader, run: str) -> str:
     """Return the text that a card shows if the run has no dependency relations."""
     return left_out.reason_for(reader.session, run, "dependency_probe") or PARSED_HINT

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from attnwh.analysis.figures.gallery.scope import LABEL, READABLE
 from attnwh.explorer.panels import caveats
-from attnwh.explorer.panels.reader import Reader
+from attnwh.explorer.panels.reader import PanelReader
 from attnwh.queries import metrics
 from attnwh.schema import Head, older_formats
 from attnwh.support import Row
@@ -80,7 +80,7 @@ LEFT JOIN drawn USING (layer, head, seq)
 GROUP BY layer, head, seq, centre"""
 
 
-def examples(reader: Reader, run: str, heads: Sequence[Head], name: str, each: int) -> Row:
+def examples(reader: PanelReader, run: str, heads: Sequence[Head], name: str, each: int) -> Row:
     """Return `each` highest, typical and lowest sequences for some heads.
 
     If the metric has no value for single sequences, the run's usual metric is used instead.

@@ -4,15 +4,15 @@ from attnwh.analysis.figures import building, figure
 from attnwh.analysis.figures.gallery.scope import Scope
 from attnwh.analysis.figures.gallery.sections import FIGURES, SECTIONS
 from attnwh.analysis.figures.settings import MASS, ScopeSettings
-from attnwh.explorer.panels.reader import Reader
+from attnwh.explorer.panels.reader import PanelReader
 from attnwh.support import Row, unknown
 
 
-def figures(reader: Reader) -> Row:
+def figures(reader: PanelReader) -> Row:
     return {title: list(map(figure.described, own)) for title, own in SECTIONS.items()}
 
 
-def drawn(reader: Reader, run: str, name: str, other: str | None = None) -> Row:
+def drawn(reader: PanelReader, run: str, name: str, other: str | None = None) -> Row:
     if name not in FIGURES:
         raise unknown("figure", name, FIGURES, "plot")
     settings = ScopeSettings(run=(run, other) if other else (run,), mass=MASS)

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from attnwh.analysis.figures.figure import by_layer
 from attnwh.explorer.panels import caveats, ranks
-from attnwh.explorer.panels.reader import Reader
+from attnwh.explorer.panels.reader import PanelReader
 from attnwh.queries import metrics
 from attnwh.queries.library import written_out
 from attnwh.queries.needs import left_out
@@ -46,18 +46,18 @@ QUALIFY count(*) OVER (PARTITION BY field) BETWEEN 2 AND 200 AND max(count(*)) O
 ORDER BY field != 'label', field, sequences DESC, value"""
 
 
-def listing(reader: Reader, run: str, whole: bool = False) -> Row:
+def listing(reader: PanelReader, run: str, whole: bool = False) -> Row:
     """List the run's metrics. That is slow, so without `whole` only the basic ones are listed until all are cached."""
     if whole or reader.is_cached(ranks.statement(reader.run(run)["run"])):
         return {"metrics": ranks.described(ranks.ranked(reader, run)["metric"].unique().to_pylist())}
     return {"metrics": ranks.described(BASIC_METRICS)}
 
 
-def groups(reader: Reader, run: str) -> Row:
+def groups(reader: PanelReader, run: str) -> Row:
     return reader.panel(GROUPS, run=run)
 
 
-def grid(reader: Reader, run: str, metric: str) -> Row:
+def grid(reader: PanelReader, run: str, metric: str) -> Row:
     found = metrics.find(metric)
     statement = written_out(found.per_head, found.keys | reader.run(run))
     if not reader.is_cached(ranks.statement(run)):
@@ -67,13 +67,13 @@ def grid(reader: Reader, run: str, metric: str) -> Row:
     return _grid_panel(reader, found, statement, [{"run": run} | row for row in cached], [run])
 
 
-def layers(reader: Reader, run: str, metric: str) -> Row:
+def layers(reader: PanelReader, run: str, metric: str) -> Row:
     """Return the same rows as `grid`, with a chart of dots by layer."""
     found = grid(reader, run, metric)
     return found | {"spec": by_layer(metrics.find(metric), found["rows"]) if found["rows"] else None}
 
 
-def between_runs(reader: Reader, run: str, other: str, metric: str) -> Row:
+def between_runs(reader: PanelReader, run: str, other: str, metric: str) -> Row:
     """Return each head's metric in the `other` run minus that in `run`."""
     found = metrics.find(metric)
     values = found.keys | {"a": run, "b": other, "metric": metric}
@@ -84,7 +84,7 @@ def between_runs(reader: Reader, run: str, other: str, metric: str) -> Row:
     return _difference_panel(reader, found, written_out(query.strip(), values), [run, other])
 
 
-def between_groups(reader: Reader, run: str, field: str, a: str, b: str, metric: str) -> Row:
+def between_groups(reader: PanelReader, run: str, field: str, a: str, b: str, metric: str) -> Row:
     """Return each head's metric in group `b` minus that in group `a`."""
     found = metrics.find(metric)
     if not found.per_sequence:
@@ -107,7 +107,7 @@ def _comparison_query(metric: metrics.Metric, call: str, runs: str, more: str) -
     return f"{measured}\n{DIFFERENCE}{more}\nFROM {call}'value', relation := 'measured')"
 
 
-def _difference_panel(reader: Reader, metric: metrics.Metric, statement: str, runs: list[str]) -> Row:
+def _difference_panel(reader: PanelReader, metric: metrics.Metric, statement: str, runs: list[str]) -> Row:
     found = _grid_panel(reader, metric, statement, reader.cached(statement).to_pylist(), runs)
     if not metric.per_sequence:
         found["notes"].append("This metric has one value for the whole run, so its difference has no interval.")
@@ -118,7 +118,7 @@ def _difference_panel(reader: Reader, metric: metrics.Metric, statement: str, ru
     return found
 
 
-def _grid_panel(reader: Reader, metric: metrics.Metric, statement: str, rows: list[Row], runs: list[str]) -> Row:
+def _grid_panel(reader: PanelReader, metric: metrics.Metric, statement: str, rows: list[Row], runs: list[str]) -> Row:
     notes = [] if rows else left_out.notes(reader.session, read_by(reader.session, statement), runs)
     notes += dict.fromkeys(note for run in runs for note in caveats.notes(reader.run(run)))
     rows = sorted(rows, key=lambda row: (row["layer"], row["head"]))

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import pyarrow as pa
 
-from attnwh.explorer.panels.reader import Reader
+from attnwh.explorer.panels.reader import PanelReader
 from attnwh.queries import metrics
 from attnwh.queries.library import written_out
 from attnwh.support import Row
@@ -24,7 +24,7 @@ def statement(run: str) -> str:
     return written_out(RANKED, {"run": run})
 
 
-def ranked(reader: Reader, run: str) -> pa.Table:
+def ranked(reader: PanelReader, run: str) -> pa.Table:
     return reader.cached(statement(run))
 
 

@@ -14,15 +14,15 @@ from attnwh.support import AttnwhError, Row, unknown
 
 
 @dataclass
-class Answer:
+class CachedResult:
     table: pa.Table | None = None
     lock: threading.Lock = field(default_factory=threading.Lock)
 
 
 @dataclass(frozen=True)
-class Reader:
+class PanelReader:
     session: Session
-    answers: dict[str, Answer] = field(default_factory=dict)  # a cache by statement, which readers may share
+    cache: dict[str, CachedResult] = field(default_factory=dict)  # by statement. Readers may share it
 
     def panel(self, sql: str, **values: object) -> Row:
         """Run a query, and return its rows with the statement."""
@@ -34,14 +34,14 @@ class Reader:
 
     def cached(self, statement: str) -> pa.Table:
         """Return a statement's result from the cache, or run it. Other threads that ask meanwhile wait for it."""
-        answer = self.answers.setdefault(statement, Answer())
-        with answer.lock:
-            if answer.table is None:
-                answer.table = self.session.table(statement)
-            return answer.table
+        entry = self.cache.setdefault(statement, CachedResult())
+        with entry.lock:
+            if entry.table is None:
+                entry.table = self.session.table(statement)
+            return entry.table
 
     def is_cached(self, statement: str) -> bool:
-        return self.answers.get(statement, Answer()).table is not None
+        return self.cache.get(statement, CachedResult()).table is not None
 
     def run(self, name: str) -> Row:
         """Return a run's row of the query `scope.RUNS`."""

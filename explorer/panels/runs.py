@@ -1,7 +1,7 @@
 """A warehouse's runs, with what each holds and its findings."""
 
 from attnwh.explorer.panels import caveats, ranks, traits
-from attnwh.explorer.panels.reader import Reader
+from attnwh.explorer.panels.reader import PanelReader
 from attnwh.support import Row
 
 RUNS = """
@@ -24,7 +24,7 @@ UNION ALL SELECT DISTINCT run, split_part(analysis, '.', 1), NULL FROM analyses 
 ORDER BY ALL"""
 
 
-def runs(reader: Reader) -> Row:
+def runs(reader: PanelReader) -> Row:
     """Return the undamaged runs, newest first, and a note on each damaged one."""
     found = reader.panel(RUNS.format(reader.session.sound_rows()))
     damaged = {each.run for each in reader.session.damage if not each.result}
@@ -32,12 +32,12 @@ def runs(reader: Reader) -> Row:
     return found | {"rows": rows, "notes": list(map(str, reader.session.damage))}
 
 
-def holdings(reader: Reader, run: str) -> Row:
+def holdings(reader: PanelReader, run: str) -> Row:
     """Return counts of what the run holds. Each stored analysis has a row too, without a count."""
     return reader.panel(HOLDINGS, run=run)
 
 
-def findings(reader: Reader, run: str) -> Row:
+def findings(reader: PanelReader, run: str) -> Row:
     about = reader.run(run)
     return {
         "sql": f"{ranks.statement(run)}\nQUALIFY leads\nORDER BY metric",

@@ -2,7 +2,7 @@
 
 import threading
 
-from attnwh.explorer.panels.reader import Reader
+from attnwh.explorer.panels.reader import PanelReader
 from attnwh.queries import describe
 from attnwh.queries.library import identifier, public_entries
 from attnwh.support import Row
@@ -13,7 +13,7 @@ SELECT table_name AS name FROM information_schema.tables
 WHERE table_catalog = 'warehouse' AND table_schema = 'main' AND table_name NOT IN $known ORDER BY name"""
 
 
-def relations(reader: Reader) -> Row:
+def relations(reader: PanelReader) -> Row:
     """Return the relations under their topics, with names and descriptions. The user's own come first."""
     rows = reader.rows(USERS_RELATIONS, known=list(public_entries()))
     listed = {"Your own": [row | {"description": "", "example": identifier(row["name"])} for row in rows]}
@@ -25,7 +25,7 @@ def relations(reader: Reader) -> Row:
     return listed
 
 
-def columns(reader: Reader, name: str) -> Row:
+def columns(reader: PanelReader, name: str) -> Row:
     """Return each column's name, type and description."""
     if name in public_entries():
         with DESCRIBING:

@@ -3,7 +3,7 @@
 from pydantic import NonNegativeInt
 
 from attnwh.analysis.figures.gallery.scope import LABEL
-from attnwh.explorer.panels.reader import Reader
+from attnwh.explorer.panels.reader import PanelReader
 from attnwh.support import Row
 
 PAGE = 50  # sequences
@@ -21,7 +21,7 @@ SELECT label AS value, any_value({LABEL}) AS name, count(*) AS sequences
 FROM sequences WHERE run = $run AND label IS NOT NULL GROUP BY label ORDER BY sequences DESC, label LIMIT 200"""
 
 
-def search(reader: Reader, run: str, text: str = "", label: str | None = None, page: NonNegativeInt = 0) -> Row:
+def search(reader: PanelReader, run: str, text: str = "", label: str | None = None, page: NonNegativeInt = 0) -> Row:
     conditions = MATCHES if text else ""
     if label is not None:
         conditions += " AND sequences.label = $label"
@@ -29,5 +29,5 @@ def search(reader: Reader, run: str, text: str = "", label: str | None = None, p
     return reader.panel(FOUND.format(conditions), **values) | {"page": PAGE}
 
 
-def labels(reader: Reader, run: str) -> Row:
+def labels(reader: PanelReader, run: str) -> Row:
     return reader.panel(LABELS, run=run)

@@ -10,7 +10,7 @@ from pydantic import NonNegativeInt
 from attnwh.analysis.figures.gallery.scope import LABEL, READABLE
 from attnwh.analysis.runs.weights import matrices
 from attnwh.explorer.panels import caveats, ranks
-from attnwh.explorer.panels.reader import Reader
+from attnwh.explorer.panels.reader import PanelReader
 from attnwh.queries.library import written_out
 from attnwh.schema import Head
 from attnwh.schema.heads import head_name
@@ -54,7 +54,7 @@ ROWS = f"SELECT src - $start AS y, dst AS x, weight {CELLS} AND src >= $start AN
 SQUARES = f"SELECT (src - $first) // $step AS y, dst // $step AS x, max(weight) AS weight {CELLS} GROUP BY y, x"
 
 
-def text(reader: Reader, run: str, seq: int) -> Row:
+def text(reader: PanelReader, run: str, seq: int) -> Row:
     """Return a sequence without its weights. `first` is the first position that attends: 0, except in a cross run."""
     about, key = reader.run(run), {"run": run, "seq": seq}
     found = reader.rows(SEQUENCE, **key)
@@ -88,42 +88,42 @@ def shape(sequence: Row) -> tuple[int, int]:
     return size - first, first or size
 
 
-def weights(reader: Reader, sequence: Row, heads: Sequence[str]) -> Floats:
+def weights(reader: PanelReader, sequence: Row, heads: Sequence[str]) -> Floats:
     run, size = sequence["run"], len(sequence["words"])
     known = reader.heads(run)
     return matrices(reader.session, run, sequence["seq"], [known[name] for name in heads], size, sequence["first"])
 
 
-def holding(reader: Reader, sequence: Row, heads: Sequence[str], held: Floats) -> Row:
+def holding(reader: PanelReader, sequence: Row, heads: Sequence[str], held: Floats) -> Row:
     """Add some heads' weights, as [head, src, dst], to a sequence, so that its page need not request them."""
     known = reader.heads(sequence["run"])
     focus = _focus(reader, sequence["run"], sequence["seq"], [known[name] for name in heads])
     return sequence | {"held": heads, "weights": _as_base64(held), "focus": focus}
 
 
-def sequence(reader: Reader, run: str, seq: int) -> Row:
+def sequence(reader: PanelReader, run: str, seq: int) -> Row:
     found, heads = text(reader, run, seq), list(reader.heads(run))
     fits = found["stored"] != "none" and len(heads) * math.prod(shape(found)) <= HELD_CELLS
     return holding(reader, found, heads, weights(reader, found, heads)) if fits else found | {"held": []}
 
 
-def focus(reader: Reader, run: str, seq: int, head: str) -> Row:
+def focus(reader: PanelReader, run: str, seq: int, head: str) -> Row:
     """Return each position's most attended target, the weight on that target, and the share that it receives."""
     chosen = reader.head(run, head)
     return _focus(reader, run, seq, [chosen])[head_name(chosen)]
 
 
-def window(reader: Reader, run: str, seq: int, head: str, start: int, columns: NonNegativeInt) -> Row:
+def window(reader: PanelReader, run: str, seq: int, head: str, start: int, columns: NonNegativeInt) -> Row:
     """Return WINDOW rows of a head's matrix, from `start` on."""
     return _cells(reader, ROWS, (WINDOW, columns), run, head, seq=seq, start=start)
 
 
-def overview(reader: Reader, run: str, seq: int, head: str, first: int, step: int) -> Row:
+def overview(reader: PanelReader, run: str, seq: int, head: str, first: int, step: int) -> Row:
     """Return a head's whole matrix scaled down: the largest weight in each square of `step` by `step` cells."""
     return _cells(reader, SQUARES, (OVERVIEW, OVERVIEW), run, head, seq=seq, first=first, step=step)
 
 
-def _cells(reader: Reader, query: str, size: tuple[int, int], run: str, name: str, **values: int) -> Row:
+def _cells(reader: PanelReader, query: str, size: tuple[int, int], run: str, name: str, **values: int) -> Row:
     layer, head = reader.head(run, name)
     statement = written_out(query, {"run": run, "layer": layer, "head": head} | values)
     y, x, weight = (column.to_numpy() for column in reader.session.table(statement).columns)
@@ -132,7 +132,7 @@ def _cells(reader: Reader, query: str, size: tuple[int, int], run: str, name: st
     return {"weights": _as_base64(found)}
 
 
-def _focus(reader: Reader, run: str, seq: int, heads: Sequence[Head]) -> dict[str, Row]:
+def _focus(reader: PanelReader, run: str, seq: int, heads: Sequence[Head]) -> dict[str, Row]:
     layers, numbers = (sorted(set(column)) for column in zip(*heads, strict=True))
     query = FOCUS.format("NULL" if reader.run(run)["format"] == 1 else "top_weight")
     rows = reader.rows(query, run=run, seq=seq, layers=layers, heads=numbers)
@@ -143,7 +143,7 @@ def _as_base64(weights: Floats) -> str:
     return base64.b64encode(weights.astype("<f4").tobytes()).decode()
 
 
-def _no_such_sequence(reader: Reader, run: str, seq: int) -> AttnwhError:
+def _no_such_sequence(reader: PanelReader, run: str, seq: int) -> AttnwhError:
     skipped = reader.rows("SELECT reason FROM skipped WHERE run = $run AND seq = $seq", run=run, seq=seq)
     (span,) = reader.rows("SELECT min(seq) AS first, max(seq) AS last FROM sequences WHERE run = $run", run=run)
     why = f" It was skipped: {skipped[0]['reason']}." if skipped else ""

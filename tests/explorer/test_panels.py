@@ -10,7 +10,7 @@ from helpers import stored_matrix, tuples
 from scipy import stats
 
 from attnwh.explorer.panels import card, grids, ranks, runs, search, sequence, traits
-from attnwh.explorer.panels.reader import Reader
+from attnwh.explorer.panels.reader import PanelReader
 from attnwh.queries import metrics
 from attnwh.queries.library import written_out
 
@@ -31,7 +31,7 @@ def each(named):
 @pytest.fixture(scope="module")
 def reader(analysed):
     analysed._session.begin()
-    return Reader(analysed._session)
+    return PanelReader(analysed._session)
 
 
 def by_head(rows, column="value"):
@@ -222,10 +222,12 @@ def test_heads_that_tie_for_last_lead_too(warehouse, tiny):
     warehouse.ingest(
         tiny("bert"), limit=2, measure="SELECT layer, head, seq, greatest(head, 2) AS x FROM focus GROUP BY ALL"
     )
-    rows = ranks.ranked(Reader(warehouse._session), "bert").to_pylist()
+    rows = ranks.ranked(PanelReader(warehouse._session), "bert").to_pylist()
     assert {row["head"] for row in rows if row["metric"] == "x" and row["leads"]} == {1, 2, 4}
 
 
 def test_a_run_of_tokens_holds_as_many_words(warehouse, tiny):
     warehouse.ingest(tiny("bert"), corpus=["extraordinarily so"], annotator="none", level="token")
-    assert {row["what"]: row["n"] for row in runs.holdings(Reader(warehouse._session), "bert")["rows"]}["words"] == 2
+    assert {row["what"]: row["n"] for row in runs.holdings(PanelReader(warehouse._session), "bert")["rows"]}[
+        "words"
+    ] == 2
