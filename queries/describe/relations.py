@@ -1,15 +1,14 @@
 """The text of `attnwh describe`: the list of relations, one relation with its columns, and a search of them."""
 
 import re
-import tempfile
 import textwrap
 from functools import cache
-from pathlib import Path
 
 from attnwh.queries import catalog
 from attnwh.queries.describe.topics import by_topic
-from attnwh.queries.library import Entry, entries, entry, uses
-from attnwh.schema import Folder
+from attnwh.queries.library import INTERNAL, Entry, entries, entry, identifier, uses
+from attnwh.queries.stored_intervals import with_intervals
+from attnwh.schema.tables import TABLES
 from attnwh.support import AttnwhError
 
 WIDTH = 110
@@ -86,27 +85,39 @@ def columns(found: Entry) -> list[tuple[str, str, str]]:
     query = f"FROM {found.example}"
     for name in sorted(uses(query)):
         _define(name)
-    bound = _empty_warehouse()[0].sql(query)
-    return [
-        (column, str(kind), found.describe(column)) for column, kind in zip(bound.columns, bound.types, strict=True)
-    ]
+    return [(column, kind, found.describe(column)) for column, kind in _column_types(query)]
+
+
+def _column_types(query: str) -> list[tuple[str, str]]:
+    bound = _empty_database().sql(query)
+    return list(zip(bound.columns, map(str, bound.types), strict=True))
 
 
 @cache
 def _define(name: str) -> None:
-    for other in sorted(uses(entries()[name].select)):
+    """Add an entry to the empty database. A view becomes an empty table, so that DuckDB binds its query only once."""
+    found = entries()[name]
+    select = _stored_columns(name) if found.kind == "table" else found.select
+    for other in sorted(uses(select)):
         _define(other)
-    catalog.define(_empty_warehouse()[0], entries()[name])
+    if found.kind == "macro":
+        catalog.define(_empty_database(), found)
+    else:
+        declared = ", ".join(f"{identifier(column)} {kind}" for column, kind in _column_types(select))
+        _empty_database().execute(f"CREATE TABLE {found.full_name} ({declared})")
+
+
+def _stored_columns(name: str) -> str:
+    """Return a query with the columns of a stored table's view, which reads no file."""
+    table = next(table for table in TABLES if table.name == name)
+    nulls = (f"NULL::{column.type} AS {identifier(column.name)}" for column in (*table.partitions, *table.columns))
+    return with_intervals(name, f"SELECT {', '.join(nulls)}")
 
 
 @cache
-def _empty_warehouse() -> tuple[catalog.Connection, tempfile.TemporaryDirectory[str]]:
-    """Make a warehouse without runs, so that `describe` works before any ingest. Views are added to it on demand."""
-    con, scratch = catalog.connect(), tempfile.TemporaryDirectory()
-    folder = Folder(Path(scratch.name, "empty.duckdb"))
-    folder.create()
-    catalog.mark(con, folder)
-    return con, scratch
+def _empty_database() -> catalog.Connection:
+    """Return the database in which columns are looked up, so that `describe` works without a warehouse."""
+    return catalog.connect().execute(f"CREATE SCHEMA {INTERNAL}")
 
 
 def _aligned(rows: list[tuple[str, str]]) -> str:
