@@ -142,7 +142,8 @@ class Entry:
                 return other.columns[column]
             # A macro passes on the columns of the relation that it is given, and its example names one.
             given = uses(f"FROM {other.example}") if other.example else set()
-            nearest_first += [entries()[name] for name in sorted((uses(other.select) | given) - {other.name})]
+            used = [entries()[name] for name in sorted(uses(other.select) | given)]
+            nearest_first += [each for each in used if each not in nearest_first]
         raise LookupError(f"{self.name}.sql must describe its column {column}.")
 
 
@@ -224,10 +225,10 @@ def relations_passed_to(call: syntax.Reference) -> list[syntax.Reference]:
 
 
 @cache
-def needs(name: str) -> set[str]:
+def dependencies(name: str) -> set[str]:
     """Return the names of the entries that an entry uses, directly or not."""
     direct = set(uses(entries()[name].select))
-    return direct.union(*map(needs, direct))
+    return direct.union(*map(dependencies, direct))
 
 
 def scan_of(version: Table) -> str:
@@ -251,12 +252,12 @@ def _table_entry(table: Table) -> Entry:
 
 
 def _select_version(table: Table, version: Table) -> str:
-    """All of a table's columns from the files of one version, with the declared value for each that they lack."""
+    """Select all of a table's columns from one version's files. A column they lack gets its declared value."""
 
     def value(column: Column) -> str:
         if column.since > version.version:
             return f"({column.before})::{column.type}"
-        return f'files."{column.name}"' + "::JSON" * (column.type == "JSON")
+        return f'files."{column.name}"::JSON' if column.type == "JSON" else f'files."{column.name}"'
 
     select = ", ".join(f'{value(c)} AS "{c.name}"' for c in (*table.partitions, *table.columns))
     sql = f"SELECT {select}\nFROM {scan_of(version)} AS files"

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from attnwh.queries import catalog
 from attnwh.queries.export.settings import ExportSettings
-from attnwh.queries.export.source import Exported, Source
+from attnwh.queries.export.source import Exported, ExportSource
 from attnwh.queries.export.to_database import to_database
 from attnwh.queries.export.to_disk import new_file, new_folder, to_duckdb, to_files
 from attnwh.queries.session import Session
@@ -21,7 +21,7 @@ ENDINGS = (".duckdb", ".parquet", ".csv")
 def export(session: Session, settings: ExportSettings) -> Exported:
     """Write the chosen runs and relations. The output appears whole or not at all."""
     format = _choose_format(settings)
-    source = Source(session, settings, format)
+    source = ExportSource(session, settings, format)
     if format == "url":
         to_database(source, settings)
     elif format == "duckdb":

@@ -1,4 +1,4 @@
-"""What an export reads, and its report."""
+"""Choosing and reading the rows of an export, and reporting what was written."""
 
 import textwrap
 from collections.abc import Callable, Iterator
@@ -24,12 +24,12 @@ LEFT_OUT = {"duckdb": (), "parquet": DERIVED, "csv": LARGE, "url": LARGE}  # unl
 
 @dataclass
 class Exported:
-    """What an export wrote, and wherein it differs from the warehouse."""
+    """What an export wrote, and how it differs from the warehouse."""
 
-    output: str  # a URL is without its password
+    output: str  # a URL is given without its password
     runs: list[str]
     rows: dict[str, int] = field(default_factory=dict)  # by relation
-    views: list[str] = field(default_factory=list)  # in a DuckDB file, over its own tables
+    views: list[str] = field(default_factory=list)  # only a DuckDB file has views
     left_out: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     shortened: set[str] = field(default_factory=set)  # the columns in which a local path lost its folders
@@ -51,13 +51,13 @@ class Exported:
         return printable_lines("\n".join([*lines, *self.notes]))
 
 
-class Source:
-    """The chosen rows of a warehouse, and the report of what has been read."""
+class ExportSource:
+    """Streams the chosen runs and relations of a warehouse, and fills in the report as it goes."""
 
     def __init__(self, session: Session, settings: ExportSettings, format: str) -> None:
         self.session = session
         before = session.folder.generation()
-        self.columns: dict[str, dict[str, str]] = {}  # each relation's names and types
+        self.columns: dict[str, dict[str, str]] = {}  # for each relation, its columns' types by name
         for row in session.rows(
             "SELECT table_name, column_name, data_type FROM duckdb_columns() "
             "WHERE database_name = 'warehouse' AND schema_name = 'main' ORDER BY table_name, column_index"
@@ -82,14 +82,14 @@ class Source:
         self.all_runs = not settings.run
         self.report = Exported(str(settings.output), list(dict.fromkeys(settings.run)) or known, left_out=left_out)
         self._chosen = f"run IN ({', '.join(map(literal, self.report.runs)) or 'NULL'})"
-        self._markers = self._of_chosen(before)
+        self._markers = self._markers_of_chosen_runs(before)
         self._note_dependencies()
-        self._note_own()
+        self._note_users_relations()
         with reading_once(session.connection):
             self._paths = ShortPaths(session)
 
     def _describe_users_relations(self) -> None:
-        """The catalog has the columns that a view had when it was made, and what it reads may have changed since."""
+        """Look up the current columns of a user's views. The catalog only has those from when each was created."""
         for name in set(self.relations) - public_entries().keys():
             described = self.session.rows(f"DESCRIBE FROM {identifier(name)}")
             self.columns[name] = {row["column_name"]: row["column_type"] for row in described}
@@ -103,20 +103,19 @@ class Source:
         raise unknown("relation", name, self.columns, "describe", self.session.folder.catalog)
 
     def _runs(self) -> list[str]:
-        """The names of the runs. An export of single relations, which may be the source, can lack `runs`."""
-        holders = [name for name, columns in self.columns.items() if name in public_entries() and "run" in columns]
-        selects = [f"SELECT DISTINCT run FROM {name}" for name in (["runs"] if "runs" in holders else holders)]
+        """Return the names of the runs. The source may itself be an export of single relations, without `runs`."""
+        with_runs = [name for name, columns in self.columns.items() if name in public_entries() and "run" in columns]
+        selects = [f"SELECT DISTINCT run FROM {name}" for name in (["runs"] if "runs" in with_runs else with_runs)]
         return sorted(row["run"] for row in self.session.rows(" UNION ".join(selects))) if selects else []
 
-    def _note_own(self) -> None:
-        """Note what the user made, which goes only where it is named."""
+    def _note_users_relations(self) -> None:
+        """Note the user's own tables, views and macros, which are exported only if --relation names them."""
         macros = """
             SELECT DISTINCT function_name FROM duckdb_functions()
             WHERE database_name = 'warehouse' AND schema_name != 'internal' ORDER BY function_name"""
         made = [*self.columns, *self.session.table(macros)[0].to_pylist()]
-        if not self.named and (
-            own := [name for name in made if name not in public_entries() and not name.startswith("attnwh_")]
-        ):
+        own = [name for name in made if name not in public_entries() and not name.startswith("attnwh_")]
+        if own and not self.named:
             self.report.notes.append(
                 f"Left out, as your own: {', '.join(own)}. Name a table or view with --relation to export its rows."
             )
@@ -168,10 +167,10 @@ class Source:
         return batch
 
     def check_unchanged(self) -> None:
-        """Fail if a run changed. Relations are read one after another, so they fit only if their runs stood still."""
-        if self._of_chosen(self.session.folder.generation()) != self._markers:
+        """Fail if a run changed. Relations are read one after another, so they would then be inconsistent."""
+        if self._markers_of_chosen_runs(self.session.folder.generation()) != self._markers:
             raise AttnwhError("A run was replaced, dropped or analysed during the export. Repeat the export.")
 
-    def _of_chosen(self, markers: frozenset[Path]) -> set[Path]:
+    def _markers_of_chosen_runs(self, markers: frozenset[Path]) -> set[Path]:
         homes = [self.session.folder.run_path(run) for run in self.report.runs]
         return {marker for marker in markers if any(map(marker.is_relative_to, homes))}

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from attnwh.queries.export.columns import JSON, Column
 from attnwh.queries.export.databases import TableChange, database_of
 from attnwh.queries.export.settings import ExportSettings
-from attnwh.queries.export.source import Exported, Source
+from attnwh.queries.export.source import Exported, ExportSource
 from attnwh.queries.library import identifier
 from attnwh.queries.session import Stream
 from attnwh.support import AttnwhError, counted_as, first_line
@@ -20,7 +20,7 @@ from attnwh.support import AttnwhError, counted_as, first_line
 INSERT_ROWS = 4096
 
 
-def to_database(source: Source, settings: ExportSettings) -> None:
+def to_database(source: ExportSource, settings: ExportSettings) -> None:
     with _transaction(settings.output, source.report) as connection:
         database, dialect = database_of(connection), connection.dialect.name
         taken = [name for name in source.relations if database.has(name)]

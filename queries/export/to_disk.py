@@ -13,7 +13,7 @@ from more_itertools import constrained_batches
 
 from attnwh.queries import catalog, formats
 from attnwh.queries.export.settings import ExportSettings
-from attnwh.queries.export.source import Source
+from attnwh.queries.export.source import ExportSource
 from attnwh.queries.library import entries, identifier, in_dependency_order, public_entries, uses
 from attnwh.queries.memory import limit_for_inserts
 from attnwh.queries.session import Stream, explained
@@ -26,6 +26,7 @@ INSERT_BYTES = 32 << 20
 
 @contextmanager
 def new_file(folder: Folder, settings: ExportSettings) -> Iterator[Path]:
+    """Yield a temporary path that becomes the output file if the block succeeds."""
     target = folder.destination(settings.output)
 
     def check() -> None:
@@ -43,7 +44,8 @@ def new_file(folder: Folder, settings: ExportSettings) -> Iterator[Path]:
 
 
 @contextmanager
-def new_folder(source: Source, settings: ExportSettings) -> Iterator[Path]:
+def new_folder(source: ExportSource, settings: ExportSettings) -> Iterator[Path]:
+    """Yield a temporary folder that becomes the output folder if the block succeeds."""
     target = source.session.folder.destination(settings.output)
     ours = {quote(name, safe=" ") + ending for name in (*entries(), *source.columns) for ending in (".csv", ".parquet")}
 
@@ -51,7 +53,8 @@ def new_folder(source: Source, settings: ExportSettings) -> Iterator[Path]:
         if target.exists() and (not target.is_dir() or target == Path.cwd()):
             raise AttnwhError(f"{settings.output} is a file or the working folder. Give -o a new folder.")
         found = sorted(target.iterdir()) if target.exists() else []
-        if foreign := [path.name for path in found if path.name not in ours or not path.is_file()]:
+        foreign = [path.name for path in found if path.name not in ours or not path.is_file()]
+        if foreign:
             raise AttnwhError(f"{settings.output} holds {foreign[0]}, which no export wrote. Give -o a new folder.")
         if found and not settings.replace:
             raise AttnwhError(f"{settings.output} holds an export. Add --replace, or give -o a new folder.")
@@ -63,11 +66,12 @@ def new_folder(source: Source, settings: ExportSettings) -> Iterator[Path]:
         check()
         if target.exists():
             shutil.copymode(target, new)
-        files.publish(new, target, aside=(old := new.with_suffix(".old")))
+        old = new.with_suffix(".old")
+        files.publish(new, target, aside=old)
         files.remove(old)
 
 
-def to_files(source: Source, paths: dict[str, Path], format: str, spreadsheet: bool) -> None:
+def to_files(source: ExportSource, paths: dict[str, Path], format: str, spreadsheet: bool) -> None:
     def write(path: Path, stream: Stream) -> bool:
         with path.open("wb") as file:
             if format == "csv":
@@ -75,13 +79,14 @@ def to_files(source: Source, paths: dict[str, Path], format: str, spreadsheet: b
             formats.write(stream, file, "parquet")
             return False
 
-    risky = [source.copy(name, partial(write, path)) for name, path in paths.items()]
-    source.report.notes += [formats.FORMULA_NOTE] * any(risky)
+    has_formulas = [source.copy(name, partial(write, path)) for name, path in paths.items()]
+    if any(has_formulas):
+        source.report.notes.append(formats.FORMULA_NOTE)
     source.check_unchanged()
 
 
-def to_duckdb(source: Source, path: Path) -> None:
-    """Write a file that holds its own rows, with every view and macro that they suffice for.
+def to_duckdb(source: ExportSource, path: Path) -> None:
+    """Write a file that holds its own rows, with every view and macro whose tables it has.
 
     A view that was asked for without its tables becomes a table.
     """

@@ -8,7 +8,7 @@ import hashlib
 from dataclasses import replace
 from functools import cache
 
-from attnwh.queries.library import Entry, entries, needs, scan_of
+from attnwh.queries.library import Entry, dependencies, entries, scan_of
 from attnwh.schema.results import FORMULA, KEPT_TABLES, KEPT_VIEWS
 
 
@@ -32,6 +32,6 @@ def _is_current() -> str:
 @cache
 def formula() -> str:
     """Return a digest of the SQL of the kept views, and of every view and macro that they use."""
-    names = set(KEPT_TABLES).union(*map(needs, KEPT_TABLES))
+    names = set(KEPT_TABLES).union(*map(dependencies, KEPT_TABLES))
     definitions = [entries()[name].sql for name in sorted(names)]
     return hashlib.sha256(repr(definitions).encode()).hexdigest()[:12]

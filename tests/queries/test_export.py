@@ -182,13 +182,13 @@ def test_a_relation_that_needs_much_memory_is_read_once_and_without_the_file_cac
     warehouse.ingest(tiny("bert"), limit=1)
     setting = "SELECT current_setting('enable_external_file_cache') AS cache, current_setting('memory_limit') AS memory"
     warehouse.sql(f"CREATE VIEW hungry AS {setting}, len(list(range)) AS n FROM range(2000000)")
-    (before,), seen, stream = warehouse.sql(setting).rows(), [], source.Source._stream
+    (before,), seen, stream = warehouse.sql(setting).rows(), [], source.ExportSource._stream
 
     def noted(self, *arguments):
         seen.extend(self.session.rows(setting))
         return stream(self, *arguments)
 
-    monkeypatch.setattr(source.Source, "_stream", noted)
+    monkeypatch.setattr(source.ExportSource, "_stream", noted)
     assert warehouse.export(output, relation="hungry").rows == {"hungry": 1}
     assert (seen, warehouse.sql(setting).rows()) == ([before | {"cache": False}], [before])
 

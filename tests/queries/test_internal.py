@@ -14,7 +14,7 @@ from helpers import ROOT, tuples, value
 
 import attnwh
 from attnwh.queries import syntax
-from attnwh.queries.library import entries, needs, public_entries
+from attnwh.queries.library import dependencies, entries, public_entries
 
 NAMES = """
     SELECT view_name FROM duckdb_views() WHERE database_name = 'warehouse' AND schema_name = $1
@@ -37,7 +37,7 @@ def test_macros_and_internal_views_name_each_relation_with_its_schema():
     """Otherwise a caller's CTE could take its place, or a client that has attached the file would not find it."""
     con, checked = duckdb.connect(), 0
     internal_views = [name for name, entry in entries().items() if entry.is_internal and entry.kind == "view"]
-    under_internal_views = set(internal_views).union(*map(needs, internal_views))
+    under_internal_views = set(internal_views).union(*map(dependencies, internal_views))
     for entry in entries().values():
         usage = syntax.analyse(con, entry.select)
         named = [(each.schema, each.name) for each in usage.references] + list(usage.functions)

@@ -1,7 +1,8 @@
--- Attention to each part of speech. One row per run, head and upos.
+-- How much attention each part of speech gets. One row per run, head and upos.
 --
--- share: The share of the head's attention that it receives, over all sequences. With the specials, shares sum to 1.
--- lift: share / uniform.
+-- share: The share of the head's attention that words of this part of speech get, over all sequences. These shares and
+--     those of the special tokens sum to 1.
+-- lift: `share` divided by `uniform`. Above 1, the head favours this part of speech.
 WITH weighted_documents AS (
     SELECT
         run, doc, number, sequences,

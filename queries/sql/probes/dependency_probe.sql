@@ -1,13 +1,14 @@
--- How often a head points from a word to its syntactic parent (Signorelli 2021, 5.3), pooled over words.
--- One row per run, head, rule and relation.
+-- How often each head attends from a word to its syntactic parent, pooled over words. It follows Signorelli (2021,
+-- 5.3). One row per run, head, rule and relation.
 --
 -- @needs all_rows, one_text
--- n: How many dependents have the relation.
--- hits: For how many of them the head predicts the parent.
+-- n: How many words have this relation to their parent.
+-- hits: For how many of those words the head predicts the parent.
 -- accuracy: hits / n.
--- reachable: The share of dependents that the rule could get right at all: below 1 in a causal model, or under a window.
--- odd_n: n, in the odd-numbered documents only.
--- odd_hits: hits, in the odd-numbered documents only.
+-- reachable: The share of those words that the rule could get right at all. It is below 1 in a causal model, or with a
+--     window.
+-- odd_n: The same as `n`, in the odd-numbered documents only.
+-- odd_hits: The same as `hits`, in the odd-numbered documents only.
 WITH unkept_dependents AS (
     SELECT dependents.*
     FROM dependents

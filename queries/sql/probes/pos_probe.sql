@@ -1,10 +1,11 @@
--- How often a head's top target has a given part of speech (Signorelli 2021, 5.2).
--- One row per run, head, rule and upos.
+-- How often the position that a head attends to most has a given part of speech. It follows Signorelli (2021, 5.2). One
+-- row per run, head, rule and upos.
 --
 -- @needs all_rows
--- rule: How a head picks its target: any (`focus.top_any`) or word (`top_word`).
--- accuracy: The share of real words whose top target has this upos, in the sequences that have it.
--- base_rate: This upos's share of the real words, in the same sequences. In a cross run, of the source's.
+-- rule: How a head picks its target. any: the position it attends to most. word: the other word it attends to most.
+-- accuracy: The share of words whose target has this part of speech, in the sequences that contain it.
+-- base_rate: A baseline: the share of words that have this part of speech, in the same sequences. In a cross run it
+--     counts the source's words.
 WITH sources AS (
     SELECT run, seq, idx, 1 / count(*) OVER (PARTITION BY run, seq) AS share
     FROM internal.words_unless_kept('pos_probe')
@@ -14,7 +15,7 @@ WITH sources AS (
 choices AS (
     SELECT run, layer, head, seq, share, unnest([true, false]) AS is_any, unnest([top_any, top_word]) AS idx
     FROM focus
-    LEFT JOIN sources USING (run, seq, idx)  -- DuckDB takes an inner join here for small, and would hold it in memory
+    LEFT JOIN sources USING (run, seq, idx)  -- DuckDB expects an inner join here to be small, and would hold it in memory
 ),
 
 targets AS (

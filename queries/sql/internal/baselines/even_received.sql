@@ -1,8 +1,10 @@
--- What `focus.received` would be for the head of `even_rows`: FROM internal.even_received(false).
--- One row per run, reach, sequence, src_span and idx. `unless_kept` names a view whose kept runs are left out.
+-- The total weight that each position gets from the evenly attending head of `even_rows`:
+-- FROM internal.even_received(false). `unless_kept` names a view whose kept runs are left out. One row per run, reach,
+-- sequence, src_span and idx.
 --
--- src_span: With `by_span`, the name of the span whose rows are summed. Otherwise NULL, and all kept rows are.
--- received: The sum of the position's column.
+-- src_span: With `by_span`, the name of the span whose rows are summed. Otherwise NULL, and all the run's rows are
+--     summed.
+-- received: The sum of the position's column of the attention matrix.
 CREATE MACRO internal.even_received(by_span, unless_kept := NULL) AS TABLE
 WITH steps AS (
     SELECT

@@ -1,9 +1,9 @@
--- `even_rows` without the runs whose rows of a view are kept:
--- FROM internal.even_rows_unless_kept('even_columns'). One row per row of `even_rows`.
+-- `even_rows` without the runs whose rows of a view are kept: FROM internal.even_rows_unless_kept('even_columns'). One
+-- row per row of `even_rows`.
 --
--- start: The first `place` of the stretch.
--- stop: Its end, exclusive.
--- weight: What src gives each cell in the stretch, times the cell's `share`.
+-- start: The `place` in `token_cells` at which the range starts.
+-- stop: The `place` at which the range ends, exclusive.
+-- weight: The weight from src to each cell in the range, before it is multiplied by the cell's `share`.
 CREATE MACRO internal.even_rows_unless_kept(view_name) AS TABLE
 WITH parts AS (
     SELECT

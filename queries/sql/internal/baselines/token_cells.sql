@@ -1,3 +1,4 @@
--- `alignments` cell by cell. One row per run, sequence, token, and position that the token belongs to.
+-- Which position each of the model's tokens belongs to: the lists of `alignments`, unpacked. A token that two words
+-- share has a row for each. One row per run, sequence, token and position.
 SELECT *
 FROM internal.token_cells_unless_kept(NULL)

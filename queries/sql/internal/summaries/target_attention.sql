@@ -1,7 +1,7 @@
--- What `token_attention` and `special_attention` are made of: FROM internal.target_attention(true).
--- One row per run, head, special and form. Unless `by_form`, form is NULL, and all words count as one target.
+-- Computes the rows of `token_attention` and `special_attention`: FROM internal.target_attention(true). Without
+-- `by_form`, form is NULL and all words count as one target. One row per run, head, special and form.
 --
--- attention: The share of the head's attention that the target receives, in the sequences that have it.
+-- attention: The share of the head's attention that the word or special token gets, in the sequences that contain it.
 CREATE MACRO internal.target_attention(by_form) AS TABLE
 WITH targets AS (
     SELECT
