@@ -6,15 +6,17 @@
 --     summed.
 -- received: The sum of the position's column of the attention matrix.
 CREATE MACRO internal.even_received(by_span, unless_kept := NULL) AS TABLE
-WITH steps AS (
+WITH unkept_cells AS (FROM internal.token_cells_unless_kept(unless_kept)),
+
+steps AS (
     SELECT
         run, reach, seq, name, NULL::INTEGER AS idx, NULL::DOUBLE AS share,
         unnest([start, stop]) AS place, unnest([weight, -weight]) AS step
-    FROM internal.even_rows_unless_kept(unless_kept)
+    FROM internal.even_rows_of('unkept_cells')
     LEFT JOIN (SELECT run, seq, name, idx AS src FROM main.span_words WHERE by_span) USING (run, seq, src)
     UNION ALL
     SELECT run, reach, seq, name, idx, share, place, 0
-    FROM internal.token_cells_unless_kept(unless_kept)
+    FROM unkept_cells
     JOIN internal.reaches USING (run)
     LEFT JOIN (SELECT DISTINCT run, seq, name FROM main.span_words WHERE by_span) USING (run, seq)
 ),

@@ -3,12 +3,14 @@
 --
 -- attention: The share of the head's attention that the word or special token gets, in the sequences that contain it.
 CREATE MACRO internal.target_attention(by_form) AS TABLE
-WITH targets AS (
+WITH unkept_words AS (FROM internal.words_unless_kept(if(by_form, NULL, 'special_attention'))),
+
+targets AS (
     SELECT
         run, seq, idx, if(by_form, form, NULL) AS form, special, doc, sources,
         -- Count a sequence once, however often it has the target.
         idx = min(idx) OVER (PARTITION BY run, seq, if(by_form, form, NULL), special) AS is_first
-    FROM internal.words_unless_kept(if(by_form, NULL, 'special_attention'))
+    FROM unkept_words
     WHERE is_attended
 ),
 
@@ -43,7 +45,7 @@ by_head AS (
 even AS (
     SELECT run, reach, if(by_form, form, NULL) AS target, special, sum(received / sources) AS total
     FROM internal.even_columns
-    JOIN internal.words_unless_kept(if(by_form, NULL, 'special_attention')) USING (run, seq, idx)
+    JOIN unkept_words USING (run, seq, idx)
     GROUP BY run, reach, target, special
 )
 
