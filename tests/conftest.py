@@ -144,6 +144,23 @@ def warehouse(tmp_path):
 
 
 @pytest.fixture(scope="session")
+def _reused_warehouse(tmp_path_factory):
+    with attnwh.open(tmp_path_factory.mktemp("reused") / "warehouse.duckdb") as opened:
+        yield opened
+
+
+@pytest.fixture
+def reused(_reused_warehouse):
+    """A warehouse without runs, like `warehouse`, but faster: one catalog serves all tests, and stays connected.
+
+    It is not in the test's folder. Use `warehouse` to run commands, to look at files, or to create views.
+    """
+    yield _reused_warehouse
+    for run in _reused_warehouse._folder.run_names():
+        _reused_warehouse.drop(run)
+
+
+@pytest.fixture(scope="session")
 def shared(tmp_path_factory, tiny):
     """A warehouse that tests only read: 60 demo sentences in four documents, in a run per family."""
     with attnwh.open(tmp_path_factory.mktemp("shared") / "warehouse.duckdb") as opened:

@@ -1,4 +1,4 @@
-"""`attnwh finetune`: train in a folder beside the output, and rename it into place when it is whole."""
+"""`attnwh finetune`: trains in a folder beside the output, and renames the model into place when it is complete."""
 
 import json
 from dataclasses import asdict, dataclass, replace
@@ -26,14 +26,14 @@ class Finetuned:
     trained_on: int
     validated_on: int
     accuracy: float
-    baseline: float  # of always giving the training set's commonest answer
-    notes: dict[str, int]
+    baseline: float  # the accuracy of always giving the training set's commonest answer
+    notes: dict[str, int]  # how many inputs were left out or shortened, by reason
 
     def __str__(self) -> str:
         notes = "".join(f"{count:,} {what}\n" for what, count in self.notes.items())
         return printable_lines(
             f"{notes}Trained on {self.trained_on:,} sequences. Accuracy on {self.validated_on:,} others: "
-            f"{self.accuracy:.1%} (the commonest answer: {self.baseline:.1%}).\n"
+            f"{self.accuracy:.1%} (always giving the commonest answer: {self.baseline:.1%}).\n"
             f"Try: attnwh ingest --model {self.output}"
         )
 
@@ -45,22 +45,25 @@ def finetune(settings: FinetuneSettings) -> Finetuned:
     model = ModelSettings(**vars(settings.only(CheckpointSettings)))
     read, select = settings.only(ReadSettings), settings.only(SelectSettings)
     base = checkpoints.load(model)
-    # The result is a plain classifier, so it is trained on the tokenizer's own tokens, which an ingest will give it.
+    # The result will be a plain classifier, so the examples are encoded as an ingest would encode them for one: with no
+    # added start token, and none of sentence-transformers' settings.
     base = replace(base, task="classification", embedder=None, tokenizer=tokenizers.wrapped(base.tokenizer.original))
     shorten = PostFilter(settings, model.only(LoadSettings), settings.batch_tokens) if settings.filter_model else None
     data = examples.load(base, CorpusSettings(read, select, AnnotatorSettings(annotator="none")), settings, shorten)
     goal = goals.extraction(data) if data.task == "qa" else goals.classification(data)
+    # The identity has everything that the result depends on, so that a repeated command can resume or skip training.
     identity = base.identity.columns | {"corpus_hashes": data.hashes} | recorded(settings)
     identity |= {"lang": read.lang or ENGLISH, "own_tokens": True}
-    # What counts for what earlier releases did not record. They added a start token or token types of their own.
+    # The defaults stand in for keys that earlier releases did not record. For some models those releases added a start
+    # token or token types that the tokenizer does not give, so a model that they trained had different inputs.
     added_types = base.network.has_types and not base.tokenizer.gives_types
-    was_fed_otherwise = added_types or (base.network.causal and base.start_token())
+    had_other_inputs = added_types or (base.network.causal and base.start_token())
     defaults = base.identity.columns | recorded_defaults(FinetuneSettings)
-    defaults |= {"lang": ENGLISH, "own_tokens": not was_fed_otherwise}
+    defaults |= {"lang": ENGLISH, "own_tokens": not had_other_inputs}
     work = output.with_name(f"{output.name}.unfinished")
     work.mkdir(parents=True, exist_ok=True)
     try:
-        with files.lock(work / "lock", f"Another attnwh is training into {output}. Wait for it."):
+        with files.lock(work / "lock", f"Another attnwh is training into {output}. Wait for it to finish."):
             if _needs_training(output, work, identity, defaults, settings.replace):
                 files.write_json(work / RECORD, {"identity": identity})
                 tuned = checkpoints.with_new_head(model, goal.task, **goal.config)
@@ -75,26 +78,30 @@ def finetune(settings: FinetuneSettings) -> Finetuned:
                 files.publish(work / "done", output, aside=work / "old")
                 (work / RECORD).unlink()
     finally:
-        if not (work / RECORD).exists():
+        if not (work / RECORD).exists():  # otherwise the training is unfinished, and can be resumed
             files.remove(work)
     if settings.save_validation:
-        _save(settings.save_validation, data.validation)
+        _save_validation(settings.save_validation, data.validation)
     accuracy = files.read_json(output / RECORD)["accuracy"]
     return Finetuned(output, len(data.train), len(data.validation), accuracy, goal.baseline, dict(data.notes))
 
 
-def _needs_training(output: Path, work: Path, wanted: dict[str, Any], defaults: dict[str, Any], anew: bool) -> bool:
-    done, begun = _recorded_identity(output), _recorded_identity(work)
-    if not anew and differing(done or begun or wanted, wanted, defaults):
+def _needs_training(output: Path, work: Path, wanted: dict[str, Any], defaults: dict[str, Any], retrain: bool) -> bool:
+    """Whether to train. Unless `retrain` is set, it is an error if earlier training had a different identity.
+
+    This also deletes any checkpoints that cannot be resumed with the `wanted` identity.
+    """
+    done, unfinished = _recorded_identity(output), _recorded_identity(work)
+    if not retrain and differing(done or unfinished or wanted, wanted, defaults):
         raise AttnwhError(
             f"{output} was trained from other weights, text or settings. Pass --replace, or choose another --output."
         )
-    if differing(begun or {}, wanted, defaults):
+    if differing(unfinished or {}, wanted, defaults):
         for checkpoint in work.glob("checkpoint-*"):
             files.remove(checkpoint)
-    if done and not anew:
+    if done and not retrain:
         note(f"{output} is trained already.")
-    return anew or not done
+    return retrain or not done
 
 
 def _recorded_identity(folder: Path) -> dict[str, Any] | None:
@@ -104,7 +111,8 @@ def _recorded_identity(folder: Path) -> dict[str, Any] | None:
     return older_formats.typed_settings(files.read_json(folder / RECORD)["identity"])
 
 
-def _save(path: Path, validation: list[Encoded]) -> None:
+def _save_validation(path: Path, validation: list[Encoded]) -> None:
+    """Write the validation sequences as JSON Lines, in a form that `attnwh ingest` can read."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with files.replacing(path) as temporary, temporary.open("w", encoding="utf-8") as file:
         for record in (example.record for example in validation):

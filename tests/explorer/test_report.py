@@ -30,7 +30,7 @@ def test_each_figure_is_listed_and_drawn_or_names_its_command(report):
     assert "attnwh analyze similarity --run" in report.inner_text("#figure-head-map")
     assert "FROM head_stats" in report.text_content("#figure-entropy pre")
     assert report.locator("h2").all_inner_texts()[:2] == ["Findings", "Contents"]
-    assert not re.search("thesis|survey|BASE|undefined|NaN", report.inner_text("main"))
+    assert not re.search(r"thesis|survey|\bBASE\b|undefined|NaN", report.inner_text("main"))
 
 
 def test_plotted_values_are_the_views(report, shared):

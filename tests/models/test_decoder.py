@@ -47,11 +47,11 @@ def assert_attends_as(warehouse, run, folder, pairs):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_both_attentions_and_the_surprisal_are_transformers_own(warehouse, translator, family):
+def test_both_attentions_and_the_surprisal_are_transformers_own(reused, translator, family):
     for stack in ("cross", "decoder"):
-        warehouse.ingest(translator(family), stack=stack, **GIVEN, **EXACT, **languages(family))
-        assert_attends_as(warehouse, f"{family}-{stack}", translator(family), PAIRS)
-    assert tuples(warehouse, "SELECT stack, causal, layers, heads FROM runs ORDER BY stack") == [
+        reused.ingest(translator(family), stack=stack, **GIVEN, **EXACT, **languages(family))
+        assert_attends_as(reused, f"{family}-{stack}", translator(family), PAIRS)
+    assert tuples(reused, "SELECT stack, causal, layers, heads FROM runs ORDER BY stack") == [
         ("cross", False, 2, 4),
         ("decoder", True, 2, 4),
     ]
@@ -61,48 +61,48 @@ def test_both_attentions_and_the_surprisal_are_transformers_own(warehouse, trans
     "capacity",
     [{"moe_eval_capacity_token_fraction": 0.8}, {"moe_eval_capacity_token_fraction": -1.0, "expert_capacity": 16}],
 )
-def test_sequences_do_not_compete_for_an_experts_capacity(warehouse, tmp_path, capacity):
+def test_sequences_do_not_compete_for_an_experts_capacity(reused, tmp_path, capacity):
     folder = seq2seq.save("nllb-moe", tmp_path / "experts", **capacity)
-    warehouse.ingest(folder, stack="cross", run="r", **GIVEN | {"corpus": ROWS * 3}, **EXACT)
-    assert_attends_as(warehouse, "r", folder, PAIRS * 3)
+    reused.ingest(folder, stack="cross", run="r", **GIVEN | {"corpus": ROWS * 3}, **EXACT)
+    assert_attends_as(reused, "r", folder, PAIRS * 3)
 
 
-def test_fsmts_encoder_is_read_and_its_decoder_is_refused_by_name(warehouse, tmp_path):
+def test_fsmts_encoder_is_read_and_its_decoder_is_refused_by_name(reused, tmp_path):
     folder = seq2seq.save("fsmt", tmp_path / "fsmt")
-    warehouse.ingest(folder, corpus=[source for source, _ in PAIRS * 2], annotator="none", run="r", **EXACT)
-    (model, tokenizer), stored = seq2seq.load(folder), stored_matrices(warehouse, "r")
+    reused.ingest(folder, corpus=[source for source, _ in PAIRS * 2], annotator="none", run="r", **EXACT)
+    (model, tokenizer), stored = seq2seq.load(folder), stored_matrices(reused, "r")
     for seq, (source, _) in enumerate(PAIRS * 2):
         output = model.get_encoder()(tokenizer(source, return_tensors="pt").input_ids, output_attentions=True)
         np.testing.assert_allclose(stored[seq], torch.cat(output.attentions).detach(), atol=3e-5)
     with pytest.raises(AttnwhError, match="fsmt model's attention cannot be stored"):
-        warehouse.ingest(folder, stack="cross", **GIVEN)
+        reused.ingest(folder, stack="cross", **GIVEN)
 
 
 @pytest.mark.parametrize("stack", ["cross", "decoder"])
-def test_a_long_pair_is_read_in_blocks_and_with_any_kernels(warehouse, translator, stack, monkeypatch):
-    warehouse.ingest(translator("bart"), stack=stack, run="whole", precision="float32", **GIVEN)
+def test_a_long_pair_is_read_in_blocks_and_with_any_kernels(reused, translator, stack, monkeypatch):
+    reused.ingest(translator("bart"), stack=stack, run="whole", precision="float32", **GIVEN)
     monkeypatch.setattr(blocks, "CPU_CELLS", 1)
     monkeypatch.setattr(blocks, "FEWEST_ROWS", 3)
     monkeypatch.setattr("attnwh.ingest.extract.measures.FEWEST_COMPILED", 0)
-    warehouse.ingest(like="whole", corpus=ROWS, run="cut")
+    reused.ingest(like="whole", corpus=ROWS, run="cut")
     for table in ("attention", "focus", "head_sequences", "span_totals"):
         whole, cut = (
-            warehouse.sql(f"SELECT * EXCLUDE run FROM {table} WHERE run = ? ORDER BY ALL", [run]).pl()
+            reused.sql(f"SELECT * EXCLUDE run FROM {table} WHERE run = ? ORDER BY ALL", [run]).pl()
             for run in ("whole", "cut")
         )
         numbers = [column.name for column in whole if column.dtype.is_numeric()]
         np.testing.assert_allclose(cut[numbers].to_numpy(), whole[numbers].to_numpy(), atol=2e-4)
-    assert warehouse.verify().runs == 2
+    assert reused.verify().runs == 2
 
 
 @pytest.mark.parametrize("family", ["t5", "bart", "marian"])
-def test_a_prefix_is_special_and_changes_the_first_word_as_it_would_in_the_text(warehouse, translator, family):
-    warehouse.ingest(translator(family), stack="cross", prefix="say it:", run="r", **GIVEN, **EXACT)
-    assert_attends_as(warehouse, "r", translator(family), [(f"say it: {source}", target) for source, target in PAIRS])
-    marked = value(warehouse, "SELECT list(form ORDER BY idx) FROM words WHERE seq = 3 AND special = 'prefix'")
+def test_a_prefix_is_special_and_changes_the_first_word_as_it_would_in_the_text(reused, translator, family):
+    reused.ingest(translator(family), stack="cross", prefix="say it:", run="r", **GIVEN, **EXACT)
+    assert_attends_as(reused, "r", translator(family), [(f"say it: {source}", target) for source, target in PAIRS])
+    marked = value(reused, "SELECT list(form ORDER BY idx) FROM words WHERE seq = 3 AND special = 'prefix'")
     assert marked == seq2seq.load(translator(family))[1].tokenize("say it:")
     query = "SELECT DISTINCT trim(text[char_start + 1 : char_end]) FROM words JOIN sequences USING (run, seq)"
-    assert {piece for (piece,) in tuples(warehouse, f"{query} WHERE seq = 1 AND segment = 0 AND word = 1")} <= {
+    assert {piece for (piece,) in tuples(reused, f"{query} WHERE seq = 1 AND segment = 0 AND word = 1")} <= {
         "",
         "N",
         "o",
@@ -111,13 +111,13 @@ def test_a_prefix_is_special_and_changes_the_first_word_as_it_would_in_the_text(
 
 
 @pytest.mark.parametrize("family", ["t5", "bart", "m2m_100"])
-def test_a_generated_target_is_the_greedy_one_and_takes_the_place_of_a_given_one(warehouse, translator, family):
+def test_a_generated_target_is_the_greedy_one_and_takes_the_place_of_a_given_one(reused, translator, family):
     rows = [{"text": source, "text_pair": target} for source, target in PAIRS]
     options = {"annotator": "none", "generate": 6, "run": "r"} | EXACT | languages(family)
-    warehouse.ingest(translator(family), corpus=rows, stack="cross", **options)
-    (model, tokenizer), stored = seq2seq.load(translator(family)), stored_matrices(warehouse, "r")
+    reused.ingest(translator(family), corpus=rows, stack="cross", **options)
+    (model, tokenizer), stored = seq2seq.load(translator(family)), stored_matrices(reused, "r")
     query = "SELECT token_ids, end_id, meta->>'reference' FROM sequences JOIN alignments USING (run, seq) ORDER BY seq"
-    for seq, ((source, target), (ids, end, kept)) in enumerate(zip(PAIRS, tuples(warehouse, query), strict=True)):
+    for seq, ((source, target), (ids, end, kept)) in enumerate(zip(PAIRS, tuples(reused, query), strict=True)):
         given, opening = tokenizer(source, return_tensors="pt").input_ids, tokenizer(text_target="").input_ids[:-1]
         start = torch.tensor([[model.config.decoder_start_token_id, *opening]])
         said = model.generate(given, decoder_input_ids=start, max_new_tokens=6, num_beams=1)
@@ -128,16 +128,16 @@ def test_a_generated_target_is_the_greedy_one_and_takes_the_place_of_a_given_one
         )
 
 
-def test_a_target_that_ends_is_stored_as_if_it_had_been_given(warehouse, translator, monkeypatch):
+def test_a_target_that_ends_is_stored_as_if_it_had_been_given(reused, translator, monkeypatch):
     ids = seq2seq.load(translator("t5"))[1](text_target="It is so.").input_ids
     monkeypatch.setattr("attnwh.models.generate.greedy", lambda *_: list(ids))
     options = {"corpus": [{"text": "the tide", "t": "It is so."}], "stack": "cross", "annotator": "none"}
-    warehouse.ingest(translator("t5"), generate=20, run="own", **options)
-    warehouse.ingest(translator("t5"), target_column="t", run="given", **options)
+    reused.ingest(translator("t5"), generate=20, run="own", **options)
+    reused.ingest(translator("t5"), target_column="t", run="given", **options)
     tables = ("attention", "focus", "alignments")
-    assert contents(warehouse, "own", tables) == contents(warehouse, "given", tables)
+    assert contents(reused, "own", tables) == contents(reused, "given", tables)
     spans = "SELECT name, text[char_start + 1 : char_end] FROM spans JOIN sequences USING (run, seq) WHERE run = 'own'"
-    assert dict(tuples(warehouse, spans)) == {"first": "the tide", "second": "It is so.", "generated": "It is so."}
+    assert dict(tuples(reused, spans)) == {"first": "the tide", "second": "It is so.", "generated": "It is so."}
 
 
 @pytest.mark.parametrize(
@@ -154,47 +154,45 @@ def test_a_target_that_ends_is_stored_as_if_it_had_been_given(warehouse, transla
         ({"corpus": ["so"], "lang": "it", "stack": None}, "it_IT", None),
     ],
 )
-def test_a_language_is_the_flags_else_the_corpus_else_the_saved_one(
-    warehouse, translator, options, source, target, capfd
-):
+def test_a_language_is_the_flags_else_the_corpus_else_the_saved_one(reused, translator, options, source, target, capfd):
     model, tokenizer = seq2seq.load(translator("mbart"))
-    warehouse.ingest(model, tokenizer=tokenizer, annotator="none", run="r", **{"stack": "cross"} | options)
-    marks = tuples(warehouse, "SELECT form FROM words WHERE form SIMILAR TO '.._..' ORDER BY idx")
+    reused.ingest(model, tokenizer=tokenizer, annotator="none", run="r", **{"stack": "cross"} | options)
+    marks = tuples(reused, "SELECT form FROM words WHERE form SIMILAR TO '.._..' ORDER BY idx")
     assert marks == [(code,) for code in (source, target) if code]
     assert f"given the text as {source}" in (said := capfd.readouterr().err)
     assert "is not used" not in said
 
 
-def test_a_run_like_another_may_generate_its_targets(warehouse, translator, tmp_path, capfd, monkeypatch):
+def test_a_run_like_another_may_generate_its_targets(reused, translator, tmp_path, capfd, monkeypatch):
     ids = seq2seq.load(translator("t5"))[1](text_target="So, it.").input_ids
     monkeypatch.setattr("attnwh.models.generate.greedy", lambda *_: list(ids))
     (tmp_path / "c.txt").write_text("so, it ||| it, so\n")
     (tmp_path / "links").write_text("0-0\n")
-    warehouse.ingest(translator("t5"), corpus="c.txt", target_column="target", stack="cross", annotator="none")
-    warehouse.ingest(like="t5-cross", generate=20, run="own")
+    reused.ingest(translator("t5"), corpus="c.txt", target_column="target", stack="cross", annotator="none")
+    reused.ingest(like="t5-cross", generate=20, run="own")
     assert "is not what it was" not in capfd.readouterr().err
-    words = value(warehouse, "SELECT list(form ORDER BY word) FROM words WHERE run = 'own' AND word > 0")
+    words = value(reused, "SELECT list(form ORDER BY word) FROM words WHERE run = 'own' AND word > 0")
     assert words == ["so,", "it", "So", ",", "it", "."]
     with pytest.raises(AttnwhError, match="has generated targets"):
-        warehouse.annotate("own", links="links")
+        reused.annotate("own", links="links")
 
 
-def test_each_side_has_the_limit_to_itself(warehouse, translator):
+def test_each_side_has_the_limit_to_itself(reused, translator):
     rows = [{"text": "the " * n, "target": "of " * m} for n, m in ((7, 7), (8, 1), (1, 8))]
     options = GIVEN | {"corpus": rows, "max_tokens": 8, "stack": "cross"}
-    assert warehouse.ingest(translator("t5"), run="skip", **options).skipped == 2
-    warehouse.ingest(translator("t5"), run="cut", too_long="truncate", **options)
+    assert reused.ingest(translator("t5"), run="skip", **options).skipped == 2
+    reused.ingest(translator("t5"), run="cut", too_long="truncate", **options)
     query = """SELECT source_tokens, len(token_ids) - source_tokens, truncated, end_id IS NULL
         FROM sequences JOIN alignments USING (run, seq) WHERE run = 'cut' ORDER BY seq"""
-    assert tuples(warehouse, query) == [(8, 8, False, False), (8, 2, True, False), (2, 8, True, True)]
+    assert tuples(reused, query) == [(8, 8, False, False), (8, 2, True, False), (2, 8, True, True)]
 
 
-def test_kinds_and_chosen_rows_of_a_rectangle(warehouse, translator):
+def test_kinds_and_chosen_rows_of_a_rectangle(reused, translator):
     model, _ = seq2seq.load(folder := translator("bart"))
     options = {"stack": "cross", "layers": "2"} | GIVEN | EXACT
     for kind in ("norm", "effective"):
-        warehouse.ingest(folder, kind=kind, run=kind, **options)
-    warehouse.ingest(folder, from_last=2, run="last", **options)
+        reused.ingest(folder, kind=kind, run=kind, **options)
+    reused.ingest(folder, from_last=2, run="last", **options)
     module = model.model.decoder.layers[1].encoder_attn
     output, given = forced(folder, *PAIRS[0])
     with torch.no_grad():
@@ -203,11 +201,11 @@ def test_kinds_and_chosen_rows_of_a_rectangle(warehouse, translator):
         weighted = raw * (values @ module.out_proj.weight.T.unflatten(0, (4, 8))).norm(dim=2)[:, None]
     expected = {"norm": weighted / weighted.sum(2, keepdim=True), "effective": raw @ values @ values.pinverse()}
     for run, wanted in (expected | {"last": raw[:, -2:]}).items():
-        stored = stored_matrices(warehouse, run)[0][1]
+        stored = stored_matrices(reused, run)[0][1]
         np.testing.assert_allclose(stored[:, -wanted.shape[1] :], wanted, atol=1e-4)
         assert np.isnan(stored[:, : -wanted.shape[1]]).all()
     assert given.input_ids.shape[1] > 8, "or effective attention would be the raw"
-    assert warehouse.verify().runs == 3
+    assert reused.verify().runs == 3
 
 
 def test_a_run_is_repeated_and_grows_with_its_stack(cli, warehouse, translator, tmp_path):
@@ -227,11 +225,11 @@ def test_a_run_is_repeated_and_grows_with_its_stack(cli, warehouse, translator, 
     ("options", "warns"),
     [({}, True), ({"stack": "encoder"}, False), ({"text_column": "text", "pair_column": None}, False)],
 )
-def test_an_encoder_that_is_given_a_pair_says_that_it_translates_nothing(warehouse, translator, capfd, options, warns):
-    warehouse.ingest(translator("t5"), corpus=ROWS, annotator="none", **{"pair_column": "target"} | options)
+def test_an_encoder_that_is_given_a_pair_says_that_it_translates_nothing(reused, translator, capfd, options, warns):
+    reused.ingest(translator("t5"), corpus=ROWS, annotator="none", **{"pair_column": "target"} | options)
     assert ("give --stack cross or --stack decoder" in capfd.readouterr().err) == warns
-    assert value(warehouse, "SELECT stack FROM runs") == "encoder"
-    assert not warehouse.ingest(like="t5", corpus=ROWS, stack="encoder").written
+    assert value(reused, "SELECT stack FROM runs") == "encoder"
+    assert not reused.ingest(like="t5", corpus=ROWS, stack="encoder").written
 
 
 @pytest.mark.parametrize(

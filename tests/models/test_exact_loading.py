@@ -69,9 +69,9 @@ def test_a_weight_that_the_model_would_not_use_is_refused(warehouse, tiny, famil
         ("gpt2", ["transformer.h.0.attn.masked_bias", "score.weight"]),
     ],
 )
-def test_another_tasks_head_and_old_constants_may_go_unused(warehouse, tiny, family, names):
-    warehouse.ingest(with_weights(tiny(family), *names), **EXACT)
-    assert_attends_as(warehouse, "m", reference.load(tiny(family))[0])
+def test_another_tasks_head_and_old_constants_may_go_unused(reused, tiny, family, names):
+    reused.ingest(with_weights(tiny(family), *names), **EXACT)
+    assert_attends_as(reused, "m", reference.load(tiny(family))[0])
 
 
 @pytest.mark.parametrize("described", [{"quant_method": "modelopt"}, {"bits": 4, "group_size": 64}])
@@ -90,7 +90,7 @@ def test_weights_that_would_need_code_from_the_hub_are_dequantised_unless_it_is_
     assert [each.get("dequantize") for each in given] == [True, None]
 
 
-def test_fp8_weights_are_read_with_their_scales(warehouse, tiny):
+def test_fp8_weights_are_read_with_their_scales(reused, tiny):
     tensors, model = load_file(tiny("llama") / "model.safetensors"), load(tiny("llama"))[0]
     for name in [name for name in tensors if name.endswith("_proj.weight")]:
         tensors[name] = (tensors[name] * 8).to(torch.float8_e4m3fn)
@@ -98,8 +98,8 @@ def test_fp8_weights_are_read_with_their_scales(warehouse, tiny):
         model.get_parameter(name).data = tensors[name].float() / 8
     save_file(tensors, Path(shutil.copytree(tiny("llama"), "m"), "model.safetensors"), {"format": "pt"})
     edit("m/config.json", quantization_config={"quant_method": "fp8", "weight_block_size": [16, 16]})
-    warehouse.ingest("m", **EXACT)
-    assert_attends_as(warehouse, "m", model)
+    reused.ingest("m", **EXACT)
+    assert_attends_as(reused, "m", model)
 
 
 @pytest.mark.parametrize("trusted", [False, True])
@@ -121,38 +121,38 @@ def test_a_kernel_that_a_model_asks_for_is_fetched_only_if_trusted(tiny, monkeyp
     assert bool(fetched) == trusted
 
 
-def test_the_code_that_ran_is_named_and_is_part_of_the_run(warehouse, tiny, tmp_path, monkeypatch):
+def test_the_code_that_ran_is_named_and_is_part_of_the_run(reused, tiny, tmp_path, monkeypatch):
     monkeypatch.setattr(t.dynamic_module_utils, "HF_MODULES_CACHE", str(tmp_path / "modules"))
     shutil.copytree(tiny("llama"), "m")
     Path("m/sharper.py").write_text(OWN_CODE)
     edit("m/config.json", auto_map={"AutoModelForCausalLM": "sharper.Sharper"})
-    assert "ran with transformers' LlamaForCausalLM" in str(stock := warehouse.ingest("m", **EXACT))
+    assert "ran with transformers' LlamaForCausalLM" in str(stock := reused.ingest("m", **EXACT))
     assert "give --trust-remote-code" in str(stock)
     with pytest.raises(AttnwhError, match=r"exists with other code \(that of transformers"):
-        warehouse.ingest("m", trust_remote_code=True, **EXACT)
-    assert "ran with its own code: Sharper" in str(warehouse.ingest("m", trust_remote_code=True, run="own", **EXACT))
-    assert tuples(warehouse, "SELECT run, code[:12] FROM runs ORDER BY run") == [
+        reused.ingest("m", trust_remote_code=True, **EXACT)
+    assert "ran with its own code: Sharper" in str(reused.ingest("m", trust_remote_code=True, run="own", **EXACT))
+    assert tuples(reused, "SELECT run, code[:12] FROM runs ORDER BY run") == [
         ("m", "transformers"),
         ("own", "Sharper (sha"),
     ]
-    assert_attends_as(warehouse, "m", model := load(tiny("llama"))[0])
+    assert_attends_as(reused, "m", model := load(tiny("llama"))[0])
     for layer in model.model.layers:
         layer.self_attn.scaling *= 3
-    assert_attends_as(warehouse, "own", model)
+    assert_attends_as(reused, "own", model)
     with pytest.raises(AttnwhError, match=r"other code.*needs --trust-remote-code"):
-        warehouse.ablate("own", heads="1-1")
+        reused.ablate("own", heads="1-1")
     Path("m/sharper.py").write_text(OWN_CODE.replace("3", "4"))
     with pytest.raises(AttnwhError, match=r"exists with other code \(Sharper"):
-        warehouse.ingest("m", trust_remote_code=True, run="own", **EXACT)
+        reused.ingest("m", trust_remote_code=True, run="own", **EXACT)
 
 
-def test_a_changed_buffer_makes_another_model(warehouse):
+def test_a_changed_buffer_makes_another_model(reused):
     model = families.make("deepseek_v3")
-    warehouse.ingest(families.save(model, "m"), **EXACT)
-    assert not warehouse.ingest("m", **EXACT).written
+    reused.ingest(families.save(model, "m"), **EXACT)
+    assert not reused.ingest("m", **EXACT).written
     model.get_buffer("model.layers.1.mlp.gate.e_score_correction_bias")[0] = 5
     families.save(model, "m")
-    for repeat in (lambda: warehouse.ingest("m", **EXACT), lambda: warehouse.ablate("m")):
+    for repeat in (lambda: reused.ingest("m", **EXACT), lambda: reused.ablate("m")):
         with pytest.raises(AttnwhError, match="other weights in its saved buffers"):
             repeat()
 
@@ -170,19 +170,19 @@ def test_a_model_in_memory_is_converted_as_it_would_be_loaded(family):
     torch.testing.assert_close(tensors(given), before, rtol=0, atol=0)
 
 
-def test_bigbird_is_read_only_where_its_attention_is_full(warehouse):
+def test_bigbird_is_read_only_where_its_attention_is_full(reused):
     model = families.make("big_bird", block_size=2, num_random_blocks=1)  # sparse beyond (5 + 2) * 2 tokens
     options = EXACT | {"corpus": ["of " * 11 + "it", "of " * 12 + "it"]}
-    done = warehouse.ingest(families.save(model, "m"), **options)
+    done = reused.ingest(families.save(model, "m"), **options)
     assert (done.sequences, done.skipped) == (1, 1)
     assert "Beyond 14 tokens this model's attention is block-sparse" in str(done)
     assert_attends_as(
-        warehouse, "m", t.AutoModel.from_pretrained("m", attention_type="original_full", attn_implementation="eager")
+        reused, "m", t.AutoModel.from_pretrained("m", attention_type="original_full", attn_implementation="eager")
     )
     with pytest.raises(AttnwhError, match=r"Its limit is 14\..*block-sparse"):
-        warehouse.ingest("m", max_tokens=15, run="more", **options)
+        reused.ingest("m", max_tokens=15, run="more", **options)
     edit("m/config.json", attention_type="original_full")
-    assert warehouse.ingest("m", run="full", **options).sequences == 2
+    assert reused.ingest("m", run="full", **options).sequences == 2
 
 
 @pytest.mark.parametrize("kind", ["vit", "whisper", "clip", "wav2vec2"])

@@ -52,48 +52,48 @@ def with_lora(base, task="CAUSAL_LM", auto=transformers.AutoModelForCausalLM, **
     return peft.get_peft_model(model, lora).eval()
 
 
-def test_an_adapter_counts_wherever_it_is(warehouse, tiny):
+def test_an_adapter_counts_wherever_it_is(reused, tiny):
     tuned = with_lora(tiny("llama"))
     tuned.save_pretrained("alone")
     tuned.save_pretrained(shutil.copytree(tiny("llama"), "beside"))
     given = {"alone": "alone", "beside": "beside", "memory": tuned, "base": tiny("llama")}
     for run, model in given.items():
-        warehouse.ingest(model, run=run, **EXACT)
-    warehouse.ingest("alone", run="norm", kind="norm", **EXACT)
-    warehouse.ablate("alone", heads="2-1")
+        reused.ingest(model, run=run, **EXACT)
+    reused.ingest("alone", run="norm", kind="norm", **EXACT)
+    reused.ablate("alone", heads="2-1")
     merged = tuned.merge_and_unload()
     for run in ("alone", "beside", "memory"):
-        assert_attends_as(warehouse, run, merged)
-    warehouse.ingest(merged, run="merged", kind="norm", **EXACT)
-    np.testing.assert_allclose(stored_matrix(warehouse, "norm", 1), stored_matrix(warehouse, "merged", 1), atol=3e-5)
+        assert_attends_as(reused, run, merged)
+    reused.ingest(merged, run="merged", kind="norm", **EXACT)
+    np.testing.assert_allclose(stored_matrix(reused, "norm", 1), stored_matrix(reused, "merged", 1), atol=3e-5)
     alike = "SELECT list(run ORDER BY run) FROM runs GROUP BY model_hash, config_hash ORDER BY 1"
-    assert tuples(warehouse, alike) == [(["alone", "beside", "memory", "norm"],), (["base"],), (["merged"],)]
+    assert tuples(reused, alike) == [(["alone", "beside", "memory", "norm"],), (["base"],), (["merged"],)]
     edit("alone/adapter_config.json", lora_alpha=64)
     with pytest.raises(AttnwhError, match="exists with another configuration"):
-        warehouse.ingest("alone", **EXACT)
+        reused.ingest("alone", **EXACT)
 
 
-def test_an_adapter_brings_its_classifier(warehouse, tiny):
+def test_an_adapter_brings_its_classifier(reused, tiny):
     tuned = with_lora(tiny("llama"), "SEQ_CLS", CLASSIFIER, num_labels=3, pad_token_id=0)
     tuned.save_pretrained("alone")
-    warehouse.ingest("alone", **EXACT)
-    assert_predicts_as(warehouse, tuned)
+    reused.ingest("alone", **EXACT)
+    assert_predicts_as(reused, tuned)
 
 
 @pytest.mark.filterwarnings("ignore:Setting `save_embedding_layers`")
-def test_an_adapter_brings_its_added_tokens(warehouse, tiny):
+def test_an_adapter_brings_its_added_tokens(reused, tiny):
     tokenizer, tuned = transformers.AutoTokenizer.from_pretrained(tiny("llama")), with_lora(tiny("llama"))
     tokenizer.add_tokens(["a"] + [f"new{n}" for n in range(2)])
     tuned.resize_token_embeddings(len(tokenizer))
-    warehouse.ingest(families.save(tuned, "m", tokenizer), corpus=["so", "so new1 on"], annotator="none", **EXACT)
-    assert value(warehouse, "SELECT max(list_max(token_ids)) FROM sequences") == len(tokenizer) - 1
-    assert_attends_as(warehouse, "m", tuned)
+    reused.ingest(families.save(tuned, "m", tokenizer), corpus=["so", "so new1 on"], annotator="none", **EXACT)
+    assert value(reused, "SELECT max(list_max(token_ids)) FROM sequences") == len(tokenizer) - 1
+    assert_attends_as(reused, "m", tuned)
 
 
-def test_a_model_without_a_cache_generates(warehouse):
+def test_a_model_without_a_cache_generates(reused):
     model = families.make("openai-gpt", transformers.AutoModelForCausalLM, eos_token_id=None)
-    warehouse.ingest(model, tokenizer=families.tokenizer(), corpus=["the tide"], annotator="none", generate=2, run="r")
-    ids = value(warehouse, "SELECT token_ids FROM sequences")
+    reused.ingest(model, tokenizer=families.tokenizer(), corpus=["the tide"], annotator="none", generate=2, run="r")
+    ids = value(reused, "SELECT token_ids FROM sequences")
     assert model(torch.tensor([ids])).logits[0, -3:-1].argmax(-1).tolist() == ids[-2:]
 
 
@@ -116,16 +116,16 @@ def test_an_adapter_that_cannot_be_applied_is_refused(warehouse, tiny):
         lambda: Path("m/chat_template.jinja").write_text("{{ messages[0].content }}"),
     ],
 )
-def test_an_edited_checkpoint_is_another_model(warehouse, tiny, change):
-    warehouse.ingest(shutil.copytree(tiny("llama"), "m"), limit=2)
+def test_an_edited_checkpoint_is_another_model(reused, tiny, change):
+    reused.ingest(shutil.copytree(tiny("llama"), "m"), limit=2)
     edit("m/config.json", use_cache=False, transformers_version="5.0.0")
-    assert not warehouse.ingest("m", limit=2).written
+    assert not reused.ingest("m", limit=2).written
     change()
-    for repeat in (lambda: warehouse.ingest("m", limit=2), lambda: warehouse.ablate("m")):
+    for repeat in (lambda: reused.ingest("m", limit=2), lambda: reused.ablate("m")):
         with pytest.raises(AttnwhError, match=r"another configuration, tokenizer or chat template.*--replace"):
             repeat()
-    warehouse.ingest("m", limit=2, run="edited")
-    assert tuples(warehouse, "SELECT count(DISTINCT model_hash), count(DISTINCT config_hash) FROM runs") == [(1, 2)]
+    reused.ingest("m", limit=2, run="edited")
+    assert tuples(reused, "SELECT count(DISTINCT model_hash), count(DISTINCT config_hash) FROM runs") == [(1, 2)]
 
 
 def test_a_cased_vocabulary_that_would_be_lower_cased_is_refused(cli, tiny):
@@ -143,16 +143,16 @@ class Trap:
         return os.mkdir, ("ran",)
 
 
-def test_a_bin_file_gives_its_tensors_and_runs_nothing(warehouse, tiny):
+def test_a_bin_file_gives_its_tensors_and_runs_nothing(reused, tiny):
     model = transformers.AutoModelForCausalLM.from_pretrained(tiny("llama"), attn_implementation="eager")
     shutil.copytree(tiny("llama"), "m", ignore=shutil.ignore_patterns("*.safetensors"))
     torch.save(model.state_dict(), "m/pytorch_model.bin")
-    warehouse.ingest("m", **EXACT)
-    assert_attends_as(warehouse, "m", model)
-    warehouse.ablate("m", heads="1-1", model=tiny("llama"))  # the same model, by its hashes
+    reused.ingest("m", **EXACT)
+    assert_attends_as(reused, "m", model)
+    reused.ablate("m", heads="1-1", model=tiny("llama"))  # the same model, by its hashes
     torch.save(model.state_dict() | {"trap": Trap()}, "m/pytorch_model.bin")
     with pytest.raises(AttnwhError, match="may hold tensors only"):
-        warehouse.ingest("m", replace=True, **EXACT)
+        reused.ingest("m", replace=True, **EXACT)
     assert not Path("ran").exists()
 
 
@@ -167,23 +167,23 @@ def test_a_gated_model_says_how_to_get_access(warehouse, monkeypatch):
         warehouse.ingest("some/model", limit=1)
 
 
-def test_esm_has_a_position_for_each_residue(warehouse):
+def test_esm_has_a_position_for_each_residue(reused):
     Path("vocab.txt").write_text("\n".join(["<cls>", "<pad>", "<eos>", "<unk>", *"LAGVSERTIDPKQNFYMHWC<>", "<mask>"]))
     tokenizer = transformers.EsmTokenizer("vocab.txt")
     model = families.make("esm", vocab_size=len(tokenizer), pad_token_id=1, mask_token_id=tokenizer.mask_token_id)
     corpus = ["MK<mask>V", "MKTAY IAxxKQ"]
-    warehouse.ingest(families.save(model, "esm", tokenizer), corpus=corpus, annotator="none", **EXACT)
-    assert value(warehouse, "SELECT token_ids FROM sequences WHERE seq = 1") == tokenizer(corpus[1])["input_ids"]
+    reused.ingest(families.save(model, "esm", tokenizer), corpus=corpus, annotator="none", **EXACT)
+    assert value(reused, "SELECT token_ids FROM sequences WHERE seq = 1") == tokenizer(corpus[1])["input_ids"]
     query = (
         "SELECT text[char_start + 1 : char_end] FROM words JOIN sequences USING (run, seq) WHERE seq = ? ORDER BY idx"
     )
-    assert [form for (form,) in tuples(warehouse, query, [1])] == [None, *"MKTAYIA", "xx", *"KQ", None]
-    assert [form for (form,) in tuples(warehouse, query, [0])] == [None, *"MK<mask>V", None]
-    assert_attends_as(warehouse, "esm", model)
+    assert [form for (form,) in tuples(reused, query, [1])] == [None, *"MKTAYIA", "xx", *"KQ", None]
+    assert [form for (form,) in tuples(reused, query, [0])] == [None, *"MK<mask>V", None]
+    assert_attends_as(reused, "esm", model)
 
 
 @pytest.mark.filterwarnings("ignore:Recommended")
-def test_marians_pieces_are_found_in_the_text(warehouse):
+def test_marians_pieces_are_found_in_the_text(reused):
     texts = [comments["text"] for comments, _ in reference.treebank(DEMO)]
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(texts), model_prefix="sp", vocab_size=200, minloglevel=2
@@ -194,25 +194,25 @@ def test_marians_pieces_are_found_in_the_text(warehouse):
     sizes = families.SEQ2SEQ | {"vocab_size": 201, "decoder_vocab_size": 201, "decoder_start_token_id": 0}
     model = families.make("marian", transformers.AutoModelForSeq2SeqLM, **sizes)
     corpus = ["The ﬁne  tide, Ж again.", texts[0]]  # a ligature is two letters to it, and Ж is unknown
-    warehouse.ingest(families.save(model, "marian", tokenizer), corpus=corpus, annotator="none")
-    assert [ids for (ids,) in tuples(warehouse, "SELECT token_ids FROM sequences ORDER BY seq")] == tokenizer(corpus)[
+    reused.ingest(families.save(model, "marian", tokenizer), corpus=corpus, annotator="none")
+    assert [ids for (ids,) in tuples(reused, "SELECT token_ids FROM sequences ORDER BY seq")] == tokenizer(corpus)[
         "input_ids"
     ]
     expected = [(word, len(tokenizer.tokenize(word))) for word in ("The", "ﬁne", "Ж")]
     query = "SELECT form, tokens FROM words WHERE seq = 0 AND word IN (1, 2, 5) ORDER BY idx"
-    assert tuples(warehouse, query) == expected
-    warehouse.ingest("marian", run="tokens", **EXACT)
-    assert_attends_as(warehouse, "tokens", model.get_encoder())
+    assert tuples(reused, query) == expected
+    reused.ingest("marian", run="tokens", **EXACT)
+    assert_attends_as(reused, "tokens", model.get_encoder())
 
 
 @pytest.mark.parametrize("family", ["bart", "gemma3", "gemma3_text"])
-def test_a_classifier_keeps_its_head(warehouse, family):
+def test_a_classifier_keeps_its_head(reused, family):
     model = families.make(family, CLASSIFIER, num_labels=2)
     model.config.id2label = NAMES
-    warehouse.ingest(families.save(model, "m"), limit=4, label_map="conversational=0,expository=1")
-    assert_predicts_as(warehouse, model)
-    warehouse.ablate("m")
-    assert value(warehouse, "SELECT count(*) FROM head_ablation WHERE loss_change != 0") == 12
+    reused.ingest(families.save(model, "m"), limit=4, label_map="conversational=0,expository=1")
+    assert_predicts_as(reused, model)
+    reused.ablate("m")
+    assert value(reused, "SELECT count(*) FROM head_ablation WHERE loss_change != 0") == 12
 
 
 def test_a_model_whose_head_release_1_0_dropped_is_still_its_runs_model():
@@ -223,49 +223,49 @@ def test_a_model_whose_head_release_1_0_dropped_is_still_its_runs_model():
 
 
 @pytest.mark.parametrize("family", ["gemma3", "lfm2", "gpt_oss", "mixtral", "modernbert", "bloom"])
-def test_every_command_takes_a_saved_family(warehouse, family):
+def test_every_command_takes_a_saved_family(reused, family):
     folder, layers = families.save(families.make(family), "m"), [2, 3] if family == "lfm2" else [1, 2, 3]
     options = {"corpus": ["the tide comes in", "and so on and on", "it goes out"], "annotator": "none"}
     for kind in ("raw", "norm", "rollout", "effective"):
-        warehouse.ingest(folder, kind=kind, run=kind, **options)
-    warehouse.ablate("raw", method="mean")
-    warehouse.prune("raw", repeats=1, step=4, save_mask="mask.json", remove=2)
-    warehouse.ingest(folder, mask="mask.json", run="masked", generate=None if family == "modernbert" else 2, **options)
+        reused.ingest(folder, kind=kind, run=kind, **options)
+    reused.ablate("raw", method="mean")
+    reused.prune("raw", repeats=1, step=4, save_mask="mask.json", remove=2)
+    reused.ingest(folder, mask="mask.json", run="masked", generate=None if family == "modernbert" else 2, **options)
     for relation in ("head_stats", "head_ablation", "head_importance"):
-        assert value(warehouse, f"SELECT list(DISTINCT layer ORDER BY layer) FROM {relation}") == layers
-    assert value(warehouse, "SELECT count(*) FROM heads WHERE run = 'masked'") == 4 * len(layers) - 2
-    assert warehouse.verify().runs == 5
+        assert value(reused, f"SELECT list(DISTINCT layer ORDER BY layer) FROM {relation}") == layers
+    assert value(reused, "SELECT count(*) FROM heads WHERE run = 'masked'") == 4 * len(layers) - 2
+    assert reused.verify().runs == 5
     if family == "lfm2":
         with pytest.raises(AttnwhError, match=r"no head 1-2\. The layers that attend are 2, 3"):
-            warehouse.ablate("raw", heads="1-2")
+            reused.ablate("raw", heads="1-2")
 
 
-def test_dtype_auto_is_the_checkpoints_own(warehouse, tiny):
+def test_dtype_auto_is_the_checkpoints_own(reused, tiny):
     half = transformers.AutoModelForCausalLM.from_pretrained(tiny("llama"), dtype=torch.bfloat16)
     half.save_pretrained(shutil.copytree(tiny("llama"), "m"))
-    warehouse.ingest("m", limit=2, dtype="auto")
-    assert value(warehouse, "SELECT settings->>'dtype' FROM runs") == "bfloat16"
-    assert not warehouse.ingest("m", limit=2, dtype="bfloat16").written
+    reused.ingest("m", limit=2, dtype="auto")
+    assert value(reused, "SELECT settings->>'dtype' FROM runs") == "bfloat16"
+    assert not reused.ingest("m", limit=2, dtype="bfloat16").written
     twin = checkpoints.load(ModelSettings(half, dtype="auto", device="cpu")).network.model
     assert twin.lm_head.weight.data_ptr() == half.lm_head.weight.data_ptr()
 
 
 @pytest.mark.parametrize("kind", ["raw", "norm", "rollout"])
-def test_a_model_spread_over_devices_is_the_same_model(warehouse, tiny, kind):
+def test_a_model_spread_over_devices_is_the_same_model(reused, tiny, kind):
     first, other = (0, "cpu") if torch.cuda.is_available() else ("cpu", "disk")
     places = {"model.layers.1": other, "lm_head": other}
     places |= {f"model.{name}": first for name in ("embed_tokens", "rotary_emb", "norm", "layers.0", "layers.2")}
-    warehouse.ingest(tiny("llama"), run="spread", device_map=places, kind=kind, **EXACT)
-    warehouse.ablate("spread", device_map=places)
-    warehouse.ingest(tiny("llama"), run="one", kind=kind, **EXACT)
-    warehouse.ablate("one")
-    np.testing.assert_allclose(stored_matrix(warehouse, "spread", 1), stored_matrix(warehouse, "one", 1), atol=3e-5)
-    assert value(warehouse, "SELECT count(DISTINCT (model_hash, config_hash)) FROM runs") == 1
+    reused.ingest(tiny("llama"), run="spread", device_map=places, kind=kind, **EXACT)
+    reused.ablate("spread", device_map=places)
+    reused.ingest(tiny("llama"), run="one", kind=kind, **EXACT)
+    reused.ablate("one")
+    np.testing.assert_allclose(stored_matrix(reused, "spread", 1), stored_matrix(reused, "one", 1), atol=3e-5)
+    assert value(reused, "SELECT count(DISTINCT (model_hash, config_hash)) FROM runs") == 1
     gaps = "SELECT max(loss_change) - min(loss_change) AS gap FROM head_ablation GROUP BY layer, head"
-    assert value(warehouse, f"SELECT max(gap) FROM ({gaps})") < 1e-4
+    assert value(reused, f"SELECT max(gap) FROM ({gaps})") < 1e-4
 
 
-def test_a_quantised_model(warehouse, tiny):
+def test_a_quantised_model(reused, tiny):
     pytest.importorskip("bitsandbytes")
     four_bits = transformers.BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4")
     source = tiny("llama", hidden_size=64, intermediate_size=64)
@@ -274,20 +274,20 @@ def test_a_quantised_model(warehouse, tiny):
     )
     model.save_pretrained(shutil.copytree(source, "m"))
     for run, given in {"saved": "m", "memory": model}.items():
-        warehouse.ingest(given, run=run, **EXACT)
-        assert_attends_as(warehouse, run, model, 0.03)
-    warehouse.ingest("m", run="norm", kind="norm", **EXACT)
-    warehouse.ablate("saved", heads="2-1")
-    assert warehouse.verify().runs == 3
+        reused.ingest(given, run=run, **EXACT)
+        assert_attends_as(reused, run, model, 0.03)
+    reused.ingest("m", run="norm", kind="norm", **EXACT)
+    reused.ablate("saved", heads="2-1")
+    assert reused.verify().runs == 3
 
 
-def test_a_batch_that_runs_out_of_memory_is_halved(warehouse, tiny, monkeypatch, capsys):
+def test_a_batch_that_runs_out_of_memory_is_halved(reused, tiny, monkeypatch, capsys):
     def results(run):
-        warehouse.ingest(tiny("gpt2"), run=run, limit=12, precision="float32")
-        warehouse.ablate(run, heads="2-2")
+        reused.ingest(tiny("gpt2"), run=run, limit=12, precision="float32")
+        reused.ablate(run, heads="2-2")
         query = """SELECT seq, sum(weight * dst), any_value(loss_change)
             FROM attention JOIN ablation_sequences USING (run, seq) WHERE run = ? GROUP BY seq ORDER BY seq"""
-        return tuples(warehouse, query, [run])
+        return tuples(reused, query, [run])
 
     expected, forward = results("roomy"), Network.forward
 
@@ -302,13 +302,13 @@ def test_a_batch_that_runs_out_of_memory_is_halved(warehouse, tiny, monkeypatch,
     assert "ran out of memory. Trying again with --batch-tokens" in capsys.readouterr().err
 
 
-def test_the_process_that_directs_workers_leaves_them_the_gpus(warehouse, tiny, monkeypatch):
+def test_the_process_that_directs_workers_leaves_them_the_gpus(reused, tiny, monkeypatch):
     def load(settings):
         raise LookupError(settings.device)
 
-    warehouse.ingest(tiny("gpt2"), limit=1)
+    reused.ingest(tiny("gpt2"), limit=1)
     monkeypatch.setattr(checkpoints, "load", load)
-    for command in (lambda **o: warehouse.ingest(tiny("gpt2"), **o), lambda **o: warehouse.ablate("gpt2", **o)):
+    for command in (lambda **o: reused.ingest(tiny("gpt2"), **o), lambda **o: reused.ablate("gpt2", **o)):
         for workers, device in ((2, "cpu"), (None, "cuda")):
             with pytest.raises(LookupError, match=device):
                 command(device="cuda", workers=workers)

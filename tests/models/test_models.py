@@ -34,14 +34,14 @@ def assert_equals_transformers(warehouse, name, run, tolerance=2e-5):
 
 
 @pytest.mark.parametrize("family", checkpoints.FAMILIES)
-def test_token_level_attention_in_a_padded_batch(warehouse, tiny, family):
-    warehouse.ingest(tiny(family), limit=12, level="token", precision="float32")
-    assert_equals_transformers(warehouse, tiny(family), family)
+def test_token_level_attention_in_a_padded_batch(reused, tiny, family):
+    reused.ingest(tiny(family), limit=12, level="token", precision="float32")
+    assert_equals_transformers(reused, tiny(family), family)
     expected = [(family in ("gpt2", "llama"), 2 if family == "llama" else 4)]
-    assert tuples(warehouse, "SELECT causal, kv_heads FROM runs") == expected
-    assert tuples(
-        warehouse, "SELECT count(parent), max(tokens), count(*) > count(DISTINCT (seq, word)) FROM words"
-    ) == [(0, 1, True)]
+    assert tuples(reused, "SELECT causal, kv_heads FROM runs") == expected
+    assert tuples(reused, "SELECT count(parent), max(tokens), count(*) > count(DISTINCT (seq, word)) FROM words") == [
+        (0, 1, True)
+    ]
 
 
 @pytest.mark.thorough
@@ -50,9 +50,9 @@ def test_token_level_attention_in_a_padded_batch(warehouse, tiny, family):
     "name",
     ["distilbert/distilbert-base-cased", "FacebookAI/roberta-base", "distilbert/distilgpt2", "google-t5/t5-small"],
 )
-def test_real_checkpoints(warehouse, name):
-    warehouse.ingest(name, run="r", limit=4, level="token", precision="float32")
-    assert_equals_transformers(warehouse, name, "r", 1e-4)
+def test_real_checkpoints(reused, name):
+    reused.ingest(name, run="r", limit=4, level="token", precision="float32")
+    assert_equals_transformers(reused, name, "r", 1e-4)
 
 
 @pytest.mark.parametrize(
@@ -65,59 +65,57 @@ def test_real_checkpoints(warehouse, name):
         ("gpt2", ["bos", None, None]),
     ],
 )
-def test_a_pair_is_framed_as_the_family_expects(warehouse, tiny, tmp_path, family, specials):
+def test_a_pair_is_framed_as_the_family_expects(reused, tiny, tmp_path, family, specials):
     (tmp_path / "c.txt").write_text("the\nsea\n")
-    warehouse.ingest(tiny(family), corpus="c.txt", pair=True, annotator="none")
-    assert [special for (special,) in tuples(warehouse, "SELECT special FROM words ORDER BY idx")] == specials
-    assert tuples(warehouse, "SELECT form, segment FROM words WHERE word > 0 ORDER BY idx") == [("the", 0), ("sea", 1)]
-    ((_, _, ids, types),) = tuples(warehouse, INPUTS)
+    reused.ingest(tiny(family), corpus="c.txt", pair=True, annotator="none")
+    assert [special for (special,) in tuples(reused, "SELECT special FROM words ORDER BY idx")] == specials
+    assert tuples(reused, "SELECT form, segment FROM words WHERE word > 0 ORDER BY idx") == [("the", 0), ("sea", 1)]
+    ((_, _, ids, types),) = tuples(reused, INPUTS)
     texts = ["<|endoftext|>the sea"] if family == "gpt2" else ["the", "sea"]
     expected = transformers.AutoTokenizer.from_pretrained(tiny(family))(*texts)
     assert (ids, types) == (expected["input_ids"], expected.get("token_type_ids", [0] * len(ids)))
 
 
 @pytest.mark.parametrize("family", ["bert", "xlnet", "gpt2", "t5"])
-def test_a_fine_tuned_folder_gives_its_encoders_attention(warehouse, tiny, family):
+def test_a_fine_tuned_folder_gives_its_encoders_attention(reused, tiny, family):
     folder = tiny(family, transformers.AutoModelForSequenceClassification)
-    warehouse.ingest(folder, limit=4, level="token", precision="float32")
+    reused.ingest(folder, limit=4, level="token", precision="float32")
     if family == "t5":  # whose encoder transformers itself does not find under a classifier
         transformers.AutoModel.from_pretrained(folder).save_pretrained(folder := shutil.copytree(folder, "plain"))
-    assert_equals_transformers(warehouse, folder, family)
+    assert_equals_transformers(reused, folder, family)
 
 
 @pytest.mark.parametrize("family", ["bert", "gpt2"])
-def test_pool_first(warehouse, tiny, family):
-    warehouse.ingest(tiny(family), limit=20, pool="first", precision="float32")
-    stored = stored_matrices(warehouse, family)
+def test_pool_first(reused, tiny, family):
+    reused.ingest(tiny(family), limit=20, pool="first", precision="float32")
+    stored = stored_matrices(reused, family)
     for s in reference.sentences(tiny(family), DEMO, limit=20, first=True):
         np.testing.assert_allclose(np.nan_to_num(stored[s.seq]), s.a, atol=2e-5)
 
 
-def test_without_bos_the_first_word_is_the_sink(warehouse, tiny):
-    warehouse.ingest(tiny("gpt2"), limit=3, no_bos=True, precision="float32")
-    assert value(warehouse, "SELECT count(special) FROM words") == 0
+def test_without_bos_the_first_word_is_the_sink(reused, tiny):
+    reused.ingest(tiny("gpt2"), limit=3, no_bos=True, precision="float32")
+    assert value(reused, "SELECT count(special) FROM words") == 0
     query = "SELECT layer, head, seq, avg(weight) FROM attention WHERE dst = 0 GROUP BY ALL"
-    expected = {row[:3]: row[3:] for row in tuples(warehouse, query)}
-    assert_rows(warehouse, "SELECT layer, head, seq, sink FROM head_sequences", expected, 3)
+    expected = {row[:3]: row[3:] for row in tuples(reused, query)}
+    assert_rows(reused, "SELECT layer, head, seq, sink FROM head_sequences", expected, 3)
 
 
-def test_chosen_heads_have_their_rows_and_others_none(warehouse, tiny):
-    warehouse.ingest(tiny("bert"), limit=8, run="whole", precision="float32")
-    warehouse.ingest(tiny("bert"), limit=8, run="some", precision="float32", layers="1-2", heads="4,2-1,3-3")
+def test_chosen_heads_have_their_rows_and_others_none(reused, tiny):
+    reused.ingest(tiny("bert"), limit=8, run="whole", precision="float32")
+    reused.ingest(tiny("bert"), limit=8, run="some", precision="float32", layers="1-2", heads="4,2-1,3-3")
     for relation in ("heads", "attention", "focus", "head_sequences", "pos_probe", "dependency_probe"):
         query = f"SELECT DISTINCT layer, head FROM {relation} WHERE run = 'some' ORDER BY ALL"
-        assert tuples(warehouse, query) == [(1, 4), (2, 1), (2, 4)]
+        assert tuples(reused, query) == [(1, 4), (2, 1), (2, 4)]
     cells = "SELECT * EXCLUDE (run) FROM attention WHERE run = '{}' AND (layer, head) IN ((1, 4), (2, 1), (2, 4))"
-    assert_rows(
-        warehouse, cells.format("some"), {row[:5]: row[5:] for row in tuples(warehouse, cells.format("whole"))}, 5
-    )
+    assert_rows(reused, cells.format("some"), {row[:5]: row[5:] for row in tuples(reused, cells.format("whole"))}, 5)
 
 
-def test_no_attention_changes_nothing_else(warehouse, tiny):
-    warehouse.ingest(tiny("bert"), limit=20, run="whole")
-    warehouse.ingest(tiny("bert"), limit=20, run="lean", no_attention=True)
-    assert contents(warehouse, "lean") == contents(warehouse, "whole") | {"attention": [(0, None)]}
-    assert value(warehouse, "SELECT stored FROM runs WHERE run = 'lean'") == "none"
+def test_no_attention_changes_nothing_else(reused, tiny):
+    reused.ingest(tiny("bert"), limit=20, run="whole")
+    reused.ingest(tiny("bert"), limit=20, run="lean", no_attention=True)
+    assert contents(reused, "lean") == contents(reused, "whole") | {"attention": [(0, None)]}
+    assert value(reused, "SELECT stored FROM runs WHERE run = 'lean'") == "none"
 
 
 def test_a_run_that_the_disk_cannot_hold_is_refused(warehouse, tiny, monkeypatch):
@@ -127,21 +125,21 @@ def test_a_run_that_the_disk_cannot_hold_is_refused(warehouse, tiny, monkeypatch
     assert warehouse.ingest(tiny("bert"), limit=2).written
 
 
-def test_random_init_follows_its_seed(warehouse, tiny):
+def test_random_init_follows_its_seed(reused, tiny):
     for run, seed in (("a", 1), ("b", 2), ("c", 1)):
-        warehouse.ingest(tiny("bert"), limit=3, run=run, random_init=True, seed=seed)
-    warehouse.ingest(tiny("bert"), limit=3)
-    assert contents(warehouse, "a") == contents(warehouse, "c") != contents(warehouse, "b")
-    assert value(warehouse, "SELECT count(DISTINCT model_hash) FROM runs") == 3
+        reused.ingest(tiny("bert"), limit=3, run=run, random_init=True, seed=seed)
+    reused.ingest(tiny("bert"), limit=3)
+    assert contents(reused, "a") == contents(reused, "c") != contents(reused, "b")
+    assert value(reused, "SELECT count(DISTINCT model_hash) FROM runs") == 3
 
 
-def test_dtype_is_ours_not_the_checkpoints(warehouse, tiny):
+def test_dtype_is_ours_not_the_checkpoints(reused, tiny):
     folder = shutil.copytree(tiny("bert"), "half")
     transformers.AutoModel.from_pretrained(folder, dtype=torch.bfloat16).save_pretrained(folder)
-    warehouse.ingest(folder, limit=4, level="token", precision="float32")
-    assert_equals_transformers(warehouse, folder, "half")
-    warehouse.ingest(folder, limit=4, level="token", precision="float32", dtype="bfloat16", run="low")
-    assert 1e-4 < np.abs(stored_matrix(warehouse, "low", 0) - stored_matrix(warehouse, "half", 0)).mean() < 0.01
+    reused.ingest(folder, limit=4, level="token", precision="float32")
+    assert_equals_transformers(reused, folder, "half")
+    reused.ingest(folder, limit=4, level="token", precision="float32", dtype="bfloat16", run="low")
+    assert 1e-4 < np.abs(stored_matrix(reused, "low", 0) - stored_matrix(reused, "half", 0)).mean() < 0.01
 
 
 def test_a_checkpoints_own_code_runs_only_when_trusted(cli, tiny, tmp_path, monkeypatch):

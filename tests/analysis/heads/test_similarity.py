@@ -24,12 +24,12 @@ def jsd(p, q):
     return np.nan_to_num(distance.jensenshannon(p, q, base=2, axis=1) ** 2).mean()
 
 
-def test_similarity(warehouse, tiny, known, monkeypatch):
+def test_similarity(reused, tiny, known, monkeypatch):
     monkeypatch.setattr(pages, "ROW_GROUP", 700)  # so that sequences straddle row groups, and documents shards
     monkeypatch.setattr(sizes, "SHARD_RECORDS", 25)
     run, corpus = known
-    warehouse.ingest(tiny(run), limit=60, precision="float32")
-    warehouse.analyze.similarity(run, seed=3)
+    reused.ingest(tiny(run), limit=60, precision="float32")
+    reused.analyze.similarity(run, seed=3)
     expected = {}
     for g, h in itertools.permutations(np.ndindex(3, 4), 2):
         cosines = [(s.doc, 1 - distance.cosine(s.a[g].ravel(), s.a[h].ravel())) for s in corpus]
@@ -38,20 +38,20 @@ def test_similarity(warehouse, tiny, known, monkeypatch):
             *(*clustered(divergences), *clustered(cosines), 60, 4, 3),
             *(*interval(divergences, share=True), *interval(cosines, share=True)),
         )
-    assert_rows(warehouse, "SELECT * EXCLUDE (run) FROM head_similarity", expected, 4, 1e-5)
+    assert_rows(reused, "SELECT * EXCLUDE (run) FROM head_similarity", expected, 4, 1e-5)
     within = [mean(row[0] for key, row in expected.items() if key[0] == key[2] == layer) for layer in (1, 2, 3)]
     rows = {(layer,): (found, mean(within)) for layer, found in enumerate(within, 1)}
-    assert_rows(warehouse, "SELECT * EXCLUDE (run) FROM layer_clustering", rows, 1)
-    points = {row[:2]: row[2:] for row in tuples(warehouse, "SELECT layer, head, x, y FROM head_map")}
+    assert_rows(reused, "SELECT * EXCLUDE (run) FROM layer_clustering", rows, 1)
+    points = {row[:2]: row[2:] for row in tuples(reused, "SELECT layer, head, x, y FROM head_map")}
     drawn, true = np.array(
         [(distance.euclidean(points[k[:2]], points[k[2:]]), row[0]) for k, row in expected.items()]
     ).T
     stress = np.sqrt(((drawn - true) ** 2).sum() / (drawn**2).sum())
-    assert value(warehouse, "SELECT DISTINCT stress FROM head_map") == pytest.approx(stress, abs=1e-3)
+    assert value(reused, "SELECT DISTINCT stress FROM head_map") == pytest.approx(stress, abs=1e-3)
     assert stress < 0.4
-    warehouse.analyze.similarity(run, seed=3)
-    assert_rows(warehouse, "SELECT layer, head, x, y FROM head_map", points, 2)
-    assert tuples(warehouse, "SELECT analysis, seed FROM analyses") == [("similarity", 3)]
+    reused.analyze.similarity(run, seed=3)
+    assert_rows(reused, "SELECT layer, head, x, y FROM head_map", points, 2)
+    assert tuples(reused, "SELECT analysis, seed FROM analyses") == [("similarity", 3)]
 
 
 def test_both_kernels_on_long_rows_with_zeros():
@@ -91,6 +91,13 @@ def test_change_and_what_becomes_of_it(warehouse, tiny):
     assert tuples(warehouse, "SELECT run, analysis FROM analyses") == [("tuned", "variability")]
 
 
+@pytest.fixture(scope="module")
+def with_run_a(tmp_path_factory, tiny):
+    with attnwh.open(tmp_path_factory.mktemp("change") / "warehouse.duckdb") as opened:
+        opened.ingest(tiny("bert"), limit=5, run="a")
+        yield opened
+
+
 @pytest.mark.parametrize(
     ("family", "options", "message"),
     [
@@ -102,11 +109,10 @@ def test_change_and_what_becomes_of_it(warehouse, tiny):
         ("gpt2", {}, "a bert and a gpt2 model"),
     ],
 )
-def test_change_refuses_runs_that_differ(warehouse, tiny, family, options, message):
-    warehouse.ingest(tiny("bert"), limit=5, run="a")
-    warehouse.ingest(tiny(family), run="b", **{"limit": 5} | options)
+def test_change_refuses_runs_that_differ(with_run_a, tiny, family, options, message):
+    with_run_a.ingest(tiny(family), run="b", replace=True, **{"limit": 5} | options)
     with pytest.raises(AttnwhError, match=message):
-        warehouse.analyze.change("a", "b")
+        with_run_a.analyze.change("a", "b")
 
 
 def test_a_result_is_not_stored_into_a_run_that_was_replaced_meanwhile(warehouse, tiny, monkeypatch):
@@ -123,17 +129,17 @@ def test_a_result_is_not_stored_into_a_run_that_was_replaced_meanwhile(warehouse
     assert value(warehouse, "SELECT count(*) FROM head_similarity") == 0
 
 
-def test_change_measures_variability_only_where_it_is_not_stored(warehouse, tiny, monkeypatch):
+def test_change_measures_variability_only_where_it_is_not_stored(reused, tiny, monkeypatch):
     for run, seed in (("base", 0), ("tuned", 1)):
-        warehouse.ingest(tiny("bert", seed=seed), limit=5, run=run)
+        reused.ingest(tiny("bert", seed=seed), limit=5, run=run)
     query = "SELECT layer, head, variability_change FROM head_change"
-    warehouse.analyze.change("tuned", "base")
-    expected = {row[:2]: row[2:] for row in tuples(warehouse, query)}
-    warehouse.analyze.variability("base")
+    reused.analyze.change("tuned", "base")
+    expected = {row[:2]: row[2:] for row in tuples(reused, query)}
+    reused.analyze.variability("base")
     measure, measured = variability._measure, []
     monkeypatch.setattr(
         variability, "_measure", lambda session, run: measured.append(run.name) or measure(session, run)
     )
-    warehouse.analyze.change("tuned", "base")
+    reused.analyze.change("tuned", "base")
     assert measured == ["tuned"]
-    assert_rows(warehouse, query, expected, 2)
+    assert_rows(reused, query, expected, 2)

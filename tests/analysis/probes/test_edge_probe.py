@@ -11,12 +11,12 @@ from attnwh import AttnwhError
 from attnwh.analysis.runs import replay
 
 
-def test_the_edge_probe_finds_a_planted_signal_and_nothing_else(warehouse, tiny, monkeypatch):
+def test_the_edge_probe_finds_a_planted_signal_and_nothing_else(reused, tiny, monkeypatch):
     labels = np.random.default_rng(0).integers(0, 3, 600)
     marks = [{"name": "mine", "start": 2, "end": 3, "label": f"L{label}"} for label in labels]
     rows = [{"text": f"a b {n}", "doc": n // 4, "spans": [mark]} for n, mark in enumerate(marks)]
     Path("c.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    warehouse.ingest(tiny("bert"), corpus="c.jsonl", annotator="none", heads="1-1")
+    reused.ingest(tiny("bert"), corpus="c.jsonl", annotator="none", heads="1-1")
     asked = []
 
     def planted(run, model, options, seqs):
@@ -28,12 +28,12 @@ def test_the_edge_probe_finds_a_planted_signal_and_nothing_else(warehouse, tiny,
             yield seq, states
 
     monkeypatch.setattr(replay, "word_states", planted)
-    warehouse.analyze.edge_probe("bert", span="mine")
-    f1, control, n = np.array(tuples(warehouse, "SELECT macro_f1, control_f1, n FROM edge_probe ORDER BY layer")).T
+    reused.analyze.edge_probe("bert", span="mine")
+    f1, control, n = np.array(tuples(reused, "SELECT macro_f1, control_f1, n FROM edge_probe ORDER BY layer")).T
     assert f1[2] > 0.95 > 0.5 > max(*f1[[0, 1, 3]], *control)
     assert (n[0], asked[0] & asked[1], len(asked[0] | asked[1])) == (120, set(), 150)
     with pytest.raises(AttnwhError, match="SemEval"):
-        warehouse.analyze.edge_probe("bert", task="relations")
+        reused.analyze.edge_probe("bert", task="relations")
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def test_the_edge_probe_finds_a_planted_signal_and_nothing_else(warehouse, tiny,
         ("supporting-facts", "babi/qa15_basic-deduction_test.txt", {"limit": 40}),
     ],
 )
-def test_the_five_tasks_run_from_their_public_formats(warehouse, tiny, task, corpus, options):
-    warehouse.ingest(tiny("bert"), corpus=data(corpus), annotator="none", heads="1-1", too_long="truncate", **options)
-    warehouse.analyze.edge_probe("bert", task=task)
-    assert tuples(warehouse, "SELECT task, count(*), min(n) > 5 FROM edge_probe GROUP BY task") == [(task, 4, True)]
+def test_the_five_tasks_run_from_their_public_formats(reused, tiny, task, corpus, options):
+    reused.ingest(tiny("bert"), corpus=data(corpus), annotator="none", heads="1-1", too_long="truncate", **options)
+    reused.analyze.edge_probe("bert", task=task)
+    assert tuples(reused, "SELECT task, count(*), min(n) > 5 FROM edge_probe GROUP BY task") == [(task, 4, True)]

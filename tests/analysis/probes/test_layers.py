@@ -13,10 +13,10 @@ from scipy.spatial import distance
 QA = transformers.AutoModelForQuestionAnswering
 
 
-def test_predictions_and_layers(warehouse, tiny):
+def test_predictions_and_layers(reused, tiny):
     Path("q.json").write_text(squad(("When does it rise?", "in spring", 26), ("What is cold?", "The sea", 0)))
-    warehouse.ingest(tiny("bert", QA), corpus="q.json", annotator="none")
-    warehouse.analyze.layers("bert", seq=[0], k=3)
+    reused.ingest(tiny("bert", QA), corpus="q.json", annotator="none")
+    reused.analyze.layers("bert", seq=[0], k=3)
     model, tokenizer = (
         QA.from_pretrained(tiny("bert", QA)),
         transformers.AutoTokenizer.from_pretrained(tiny("bert", QA)),
@@ -34,7 +34,7 @@ def test_predictions_and_layers(warehouse, tiny):
     ends = [torch.tensor([inputs.char_to_token(at, sequence_index=1)]) for at in (26, 34)]
     loss = model(**inputs, start_positions=ends[0], end_positions=ends[1]).loss
     query = "SELECT predicted, expected, probability, loss FROM predictions WHERE seq = 0"
-    assert tuples(warehouse, query) == [pytest.approx((answer, "in spring", probability.item(), loss.item()), abs=1e-4)]
+    assert tuples(reused, query) == [pytest.approx((answer, "in spring", probability.item(), loss.item()), abs=1e-4)]
 
     words = list(zip(inputs.sequence_ids(), inputs.word_ids(), strict=True))
     real = list(dict.fromkeys(word for word in words if word[0] is not None))  # 5 of the question, then 5, 5 and 4
@@ -50,22 +50,22 @@ def test_predictions_and_layers(warehouse, tiny):
         / np.linalg.norm(rest - rest.mean(0), axis=1).mean()
     )
     query = "SELECT to_facts, to_others, answer_separation FROM layer_sequences WHERE seq = 0 AND layer = 2"
-    assert tuples(warehouse, query) == [pytest.approx((close[1], (close[0] + close[2]) / 2, apart), abs=1e-4)]
+    assert tuples(reused, query) == [pytest.approx((close[1], (close[0] + close[2]) / 2, apart), abs=1e-4)]
     means = "SELECT avg(to_facts - to_others), avg(answer_separation) FROM layer_sequences WHERE layer = 2"
     query = "SELECT fact_advantage, answer_separation FROM layer_phases WHERE layer = 2 AND answers = 'all'"
-    assert tuples(warehouse, query) == [pytest.approx(tuples(warehouse, means)[0])]
+    assert tuples(reused, query) == [pytest.approx(tuples(reused, means)[0])]
 
-    points = np.array(tuples(warehouse, "SELECT x, y FROM layer_points ORDER BY layer, idx")).reshape(4, -1, 2)
+    points = np.array(tuples(reused, "SELECT x, y FROM layer_points ORDER BY layer, idx")).reshape(4, -1, 2)
     u, s, _ = np.linalg.svd(centred)
     np.testing.assert_allclose(distance.pdist(points[2]), distance.pdist(u[:, :2] * s[:2]), atol=1e-3)
     overlap = points[2].T @ points[1]  # no further turn or mirror would bring them closer
     assert np.trace(overlap) == pytest.approx(np.linalg.svd(overlap)[1].sum())
-    roles = [role for (role,) in tuples(warehouse, "SELECT role FROM layer_points WHERE layer = 0 ORDER BY idx")]
+    roles = [role for (role,) in tuples(reused, "SELECT role FROM layer_points WHERE layer = 0 ORDER BY idx")]
     assert (roles[:5], roles[12:14]) == (["question"] * 5, ["answer"] * 2)
-    assert value(warehouse, "SELECT max(cluster) FROM layer_points") == 3
+    assert value(reused, "SELECT max(cluster) FROM layer_points") == 3
 
 
-def test_the_default_pictures_pass_over_a_title(warehouse, tiny):
-    warehouse.ingest(tiny("bert"), corpus=["Tides", "The tide comes in."], annotator="none")
-    warehouse.analyze.layers("bert")
-    assert tuples(warehouse, "SELECT DISTINCT seq FROM layer_points") == [(1,)]
+def test_the_default_pictures_pass_over_a_title(reused, tiny):
+    reused.ingest(tiny("bert"), corpus=["Tides", "The tide comes in."], annotator="none")
+    reused.analyze.layers("bert")
+    assert tuples(reused, "SELECT DISTINCT seq FROM layer_points") == [(1,)]

@@ -9,6 +9,7 @@ import reference
 import torch
 from helpers import tuples, value
 
+import attnwh
 from attnwh import AttnwhError
 from attnwh.analysis.probes.parsing import embeddings
 from attnwh.analysis.runs import replay, weights
@@ -19,12 +20,19 @@ HELD_OUT = [seq for seq in range(150) if seq // 15 % 5 == 4]
 SCORED = [(seq, int(row[0]), int(row[6])) for seq in HELD_OUT for row in TREES[seq] if row[3] != "PUNCT"]
 
 
+@pytest.fixture(scope="module")
+def treebank(tmp_path_factory, tiny):
+    """A warehouse with the whole demo corpus as the run `bert`. Each `analyze.parse` replaces the previous result."""
+    with attnwh.open(tmp_path_factory.mktemp("treebank") / "warehouse.duckdb") as opened:
+        opened.ingest(tiny("bert"))
+        yield opened
+
+
 def scores(warehouse, run="bert"):
     return dict(tuples(warehouse, "SELECT probe, coalesce(uas, uuas) FROM parse_probe WHERE run = ?", [run]))
 
 
-def test_a_planted_tree_is_found_in_its_head_and_layer(warehouse, tiny, monkeypatch):
-    warehouse.ingest(tiny("bert"))
+def test_a_planted_tree_is_found_in_its_head_and_layer(treebank, monkeypatch):
     stored = weights.cells
 
     def planted(run, heads):
@@ -35,17 +43,17 @@ def test_a_planted_tree_is_found_in_its_head_and_layer(warehouse, tiny, monkeypa
             yield seq, n, cells.reshape(len(heads), -1)
 
     monkeypatch.setattr(weights, "cells", planted)
-    warehouse.analyze.parse("bert")
-    found = scores(warehouse)
+    treebank.analyze.parse("bert")
+    found = scores(treebank)
     assert found["attention"] == found["tree-2"] == 1
     assert max(found["tree-1"], found["tree-3"]) < 0.4
-    assert tuples(warehouse, "SELECT layer, head FROM parse_weights ORDER BY to_parent DESC LIMIT 1") == [(2, 3)]
+    assert tuples(treebank, "SELECT layer, head FROM parse_weights ORDER BY to_parent DESC LIMIT 1") == [(2, 3)]
 
 
-def test_scores_and_predictions_follow_from_the_stored_weights(warehouse, tiny):
-    warehouse.ingest(tiny("bert"), precision="float32")
-    warehouse.analyze.parse("bert")
-    w, u = np.array(tuples(warehouse, "SELECT to_parent, from_parent FROM parse_weights ORDER BY layer, head")).T
+def test_scores_and_predictions_follow_from_the_stored_weights(reused, tiny):
+    reused.ingest(tiny("bert"), precision="float32")
+    reused.analyze.parse("bert")
+    w, u = np.array(tuples(reused, "SELECT to_parent, from_parent FROM parse_weights ORDER BY layer, head")).T
     corpus, expected = reference.sentences(tiny("bert"), DEMO), []
     for seq, j, parent in SCORED:
         a, n = corpus[seq].a.reshape(12, *corpus[seq].a.shape[2:]), corpus[seq].n
@@ -53,23 +61,21 @@ def test_scores_and_predictions_follow_from_the_stored_weights(warehouse, tiny):
         merit[0] += merit.pop(n - 1)
         expected.append((seq, j, best := max(merit, key=merit.get), best == parent))
     query = "SELECT seq, idx, predicted_word, correct FROM parse_predictions WHERE probe = 'attention' ORDER BY ALL"
-    assert tuples(warehouse, query) == expected
+    assert tuples(reused, query) == expected
     uas, stderr = reference.clustered((seq // 15, hit) for seq, _, _, hit in expected)
     baseline = reference.mean(parent == (j + 1) % (len(TREES[seq]) + 1) for seq, j, parent in SCORED)
     query = "SELECT uas, stderr, n, baseline FROM parse_probe WHERE probe = 'attention'"
-    assert tuples(warehouse, query) == [pytest.approx((uas, stderr, len(SCORED), baseline))]
-    assert scores(warehouse)["right-branching"] == pytest.approx(baseline)
+    assert tuples(reused, query) == [pytest.approx((uas, stderr, len(SCORED), baseline))]
+    assert scores(reused)["right-branching"] == pytest.approx(baseline)
 
-    warehouse.ingest(tiny("bert"), precision="float32", run="twin")
-    warehouse.analyze.parse("twin", weights_from="bert")
-    assert scores(warehouse, "twin") == {"attention from bert": pytest.approx(uas)}
-    warehouse.drop("bert")
-    assert scores(warehouse, "twin") == {}
+    reused.ingest(tiny("bert"), precision="float32", run="twin")
+    reused.analyze.parse("twin", weights_from="bert")
+    assert scores(reused, "twin") == {"attention from bert": pytest.approx(uas)}
+    reused.drop("bert")
+    assert scores(reused, "twin") == {}
 
 
-def test_the_structural_probe_finds_a_tree_planted_in_the_states(warehouse, tiny, monkeypatch):
-    warehouse.ingest(tiny("bert"))
-
+def test_the_structural_probe_finds_a_tree_planted_in_the_states(treebank, monkeypatch):
     def planted(run, model, options, seqs):
         """In layer 2, a word's state marks the arcs on its path to the root."""
         for seq in seqs:
@@ -84,27 +90,26 @@ def test_the_structural_probe_finds_a_tree_planted_in_the_states(warehouse, tiny
     monkeypatch.setattr(replay, "word_states", planted)
     found = []
     for layer in (2, 1):
-        warehouse.analyze.parse("bert", structural_layer=layer)
-        found.append(scores(warehouse)["structural"])
+        treebank.analyze.parse("bert", structural_layer=layer)
+        found.append(scores(treebank)["structural"])
     assert found[0] > 0.85 > 0.4 > found[1]
 
 
-def test_the_probes_with_words_learn_and_follow_their_seed(warehouse, tiny):
-    warehouse.ingest(tiny("bert"))
+def test_the_probes_with_words_learn_and_follow_their_seed(treebank):
     tags = sorted({row[3] for row in itertools.chain(*TREES)})
     vectors = {row[1]: " ".join(str(int(tag == row[3])) for tag in tags) for row in itertools.chain(*TREES)}
     Path("v.txt").write_text(
         f"{len(vectors)} {len(tags)}\n" + "".join(f"{w} {v}\n" for w, v in vectors.items()), "utf-8"
     )
-    warehouse.analyze.parse("bert", embeddings="v.txt")
-    found = scores(warehouse)
+    treebank.analyze.parse("bert", embeddings="v.txt")
+    found = scores(treebank)
     assert found["distance-and-words"] > found["right-branching"] + 0.15
     assert found["attention-and-words"] > found["attention"]
     torch.manual_seed(99)
-    warehouse.analyze.parse("bert", embeddings="v.txt")
-    assert scores(warehouse) == found
-    warehouse.analyze.parse("bert", embeddings="model", structural=True)
-    assert value(warehouse, "SELECT layer FROM parse_probe WHERE probe = 'structural'") == 2
+    treebank.analyze.parse("bert", embeddings="v.txt")
+    assert scores(treebank) == found
+    treebank.analyze.parse("bert", embeddings="model", structural=True)
+    assert value(treebank, "SELECT layer FROM parse_probe WHERE probe = 'structural'") == 2
 
 
 def test_a_file_of_vectors():
@@ -115,30 +120,30 @@ def test_a_file_of_vectors():
         embeddings.from_file(Path("v.txt"), {"dog"})
 
 
-def test_a_test_run_must_be_other_text(warehouse, tiny):
+def test_a_test_run_must_be_other_text(reused, tiny):
     Path("rest.conllu").write_text("\n\n".join(DEMO.read_text("utf-8").split("\n\n")[30:45]) + "\n\n", "utf-8")
     for run, options in {"a": {"limit": 30}, "same": {"limit": 20}, "rest": {"corpus": "rest.conllu"}}.items():
-        warehouse.ingest(tiny("bert"), run=run, **options)
+        reused.ingest(tiny("bert"), run=run, **options)
     for options, message in (
         ({}, "fewer than 5 documents"),
         ({"test_run": "same"}, "also trained on"),
         ({"weights_from": "rest"}, "no probe yet"),
     ):
         with pytest.raises(AttnwhError, match=message):
-            warehouse.analyze.parse("a", **options)
-    warehouse.analyze.parse("a", test_run="rest")
+            reused.analyze.parse("a", **options)
+    reused.analyze.parse("a", test_run="rest")
     expected = sum(row[3] != "PUNCT" for rows in TREES[30:45] for row in rows)
-    assert tuples(warehouse, "SELECT test_run, n FROM parse_probe WHERE probe = 'attention'") == [("rest", expected)]
-    warehouse.ingest(tiny("bert"), run="opening", limit=20)
-    warehouse.ingest(tiny("bert"), run="whole")
-    warehouse.analyze.parse("opening", test_run="whole")  # the second document is cut by the limit
-    assert value(warehouse, "SELECT min(seq) FROM parse_predictions WHERE run = 'opening'") == 30
+    assert tuples(reused, "SELECT test_run, n FROM parse_probe WHERE probe = 'attention'") == [("rest", expected)]
+    reused.ingest(tiny("bert"), run="opening", limit=20)
+    reused.ingest(tiny("bert"), run="whole")
+    reused.analyze.parse("opening", test_run="whole")  # the second document is cut by the limit
+    assert value(reused, "SELECT min(seq) FROM parse_predictions WHERE run = 'opening'") == 30
 
 
-def test_a_test_run_must_have_the_same_features(warehouse, tiny):
+def test_a_test_run_must_have_the_same_features(reused, tiny):
     for run, options in {"a": {}, "norm": {"kind": "norm"}, "masked": {"mask": "1-1"}}.items():
-        warehouse.ingest(tiny("bert"), run=run, limit=2, **options)
+        reused.ingest(tiny("bert"), run=run, limit=2, **options)
     with pytest.raises(AttnwhError, match="another --kind"):
-        warehouse.analyze.parse("a", test_run="norm")
+        reused.analyze.parse("a", test_run="norm")
     with pytest.raises(AttnwhError, match="another --stack or --mask"):
-        warehouse.analyze.edge_probe("a", span="any", test_run="masked")
+        reused.analyze.edge_probe("a", span="any", test_run="masked")

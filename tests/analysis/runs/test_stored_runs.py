@@ -13,30 +13,30 @@ from attnwh import AttnwhError
 from attnwh.analysis.runs import weights
 
 
-def test_replay_checks_the_weights_and_follows_a_moved_model(warehouse, tiny):
+def test_replay_checks_the_weights_and_follows_a_moved_model(reused, tiny):
     shutil.copytree(tiny("bert", transformers.AutoModelForMaskedLM), "m")
-    warehouse.ingest("m", limit=2)
+    reused.ingest("m", limit=2)
     shutil.copytree("m", "moved")
     checkpoints.save("bert", "m", transformers.AutoModelForMaskedLM, seed=9)
     with pytest.raises(AttnwhError, match="Run 'm' was ingested with other weights than"):
-        warehouse.analyze.saliency("m")
-    warehouse.analyze.saliency("m", model="moved")
-    assert json.loads(value(warehouse, "SELECT settings FROM analyses")) == {"seed": 0, "limit": None}
+        reused.analyze.saliency("m")
+    reused.analyze.saliency("m", model="moved")
+    assert json.loads(value(reused, "SELECT settings FROM analyses")) == {"seed": 0, "limit": None}
 
 
 @pytest.mark.parametrize(
     ("family", "options"), [("bert", {}), ("gpt2", {"heads": "1-4,3-2"}), ("bert", {"kind": "rollout"})]
 )
-def test_the_lookup_and_the_stream_give_the_stored_rows(warehouse, tiny, family, options):
-    warehouse.ingest(tiny(family), limit=3, run="r", **options)
-    session = warehouse._session
+def test_the_lookup_and_the_stream_give_the_stored_rows(reused, tiny, family, options):
+    reused.ingest(tiny(family), limit=3, run="r", **options)
+    session = reused._session
     heads = weights.whole_heads(session, "r")
     layer, head = np.array(heads).T - 1
     for seq, n, cells in weights.cells(session.folder.run("r"), heads):
-        expected = stored_matrix(warehouse, "r", seq)[layer, head]
+        expected = stored_matrix(reused, "r", seq)[layer, head]
         np.testing.assert_array_equal(weights.matrices(session, "r", seq, heads[::-1], n), expected[::-1])
         np.testing.assert_array_equal(weights.square(cells, n), np.nan_to_num(expected))
-        whole = warehouse.matrix("r", seq).weights
+        whole = reused.matrix("r", seq).weights
         np.testing.assert_array_equal(whole[layer, head], np.nan_to_num(expected))
         assert np.isfinite(whole).sum() == expected.size
     assert seq == 2

@@ -31,20 +31,20 @@ def corpus():
 
 
 @pytest.mark.parametrize("family", ["bert", "gpt2"])
-def test_it_learns_and_ingest_agrees(warehouse, tiny, corpus, family, tmp_path):
+def test_it_learns_and_ingest_agrees(reused, tiny, corpus, family, tmp_path):
     options = {"corpus": corpus, "output": "out", "save_validation": "v.jsonl", **FAST}
-    result = warehouse.finetune(tiny(family, initializer_range=0.05), **options)
+    result = reused.finetune(tiny(family, initializer_range=0.05), **options)
     assert (result.trained_on, result.validated_on, result.notes) == (144, 16, {"left out: no label": 1})
     assert result.accuracy > 0.9 > result.baseline
     assert sorted(path.name for path in tmp_path.glob("out*")) == ["out"]
-    warehouse.ingest("out", corpus="v.jsonl", annotator="none")
-    assert value(warehouse, "SELECT avg(correct::INTEGER) FROM predictions") == result.accuracy
+    reused.ingest("out", corpus="v.jsonl", annotator="none")
+    assert value(reused, "SELECT avg(correct::INTEGER) FROM predictions") == result.accuracy
     before = files_of(tmp_path / "out")
-    assert warehouse.finetune(tiny(family, initializer_range=0.05), **options) == result
+    assert reused.finetune(tiny(family, initializer_range=0.05), **options) == result
     with pytest.raises(AttnwhError, match="--replace"):
-        warehouse.finetune(tiny(family), **options)
+        reused.finetune(tiny(family), **options)
     with pytest.raises(AttnwhError, match="finetune did not write it"):
-        warehouse.finetune(tiny(family), **options | {"output": tmp_path, "replace": True})
+        reused.finetune(tiny(family), **options | {"output": tmp_path, "replace": True})
     assert files_of(tmp_path / "out") == before
 
 
@@ -61,20 +61,20 @@ def test_a_model_that_1_0_trained_is_trained_already(warehouse, tiny, corpus, ca
         warehouse.finetune(tiny("bert"), **options, batch_size=3)
 
 
-def test_saved_pairs_come_back_as_pairs_and_renamed_labels_are_noticed(warehouse, tiny):
+def test_saved_pairs_come_back_as_pairs_and_renamed_labels_are_noticed(reused, tiny):
     Path("p.csv").write_text("a,b,label\n" + "".join(f"c d,{text},{label}\n" for text, label in posts(20)))
     options = {"corpus": "p.csv", "text_column": "a", "pair_column": "b", "output": "out", "epochs": 1}
-    warehouse.finetune(tiny("bert"), save_validation="out/v.jsonl", **options)
+    reused.finetune(tiny("bert"), save_validation="out/v.jsonl", **options)
     saved = Path("out/v.jsonl").read_text()
     with pytest.raises(AttnwhError, match="--replace"):
-        warehouse.finetune(tiny("bert"), save_validation="out/v.jsonl", seed=1, **options)
+        reused.finetune(tiny("bert"), save_validation="out/v.jsonl", seed=1, **options)
     assert Path("out/v.jsonl").read_text() == saved
-    warehouse.ingest("out", corpus="out/v.jsonl", annotator="none")
-    assert value(warehouse, "SELECT max(segment) FROM words") == 1
+    reused.ingest("out", corpus="out/v.jsonl", annotator="none")
+    assert value(reused, "SELECT max(segment) FROM words") == 1
     config = Path("out/config.json")
     config.write_text(json.dumps(json.loads(config.read_text()) | {"id2label": {0: "yes", 1: "no"}}))
     with pytest.raises(AttnwhError, match="with other weights"):
-        warehouse.ablate("out")
+        reused.ablate("out")
 
 
 def test_an_interrupted_training_resumes_to_the_same_weights(warehouse, tiny, corpus, monkeypatch, capfd):
@@ -94,8 +94,8 @@ def test_an_interrupted_training_resumes_to_the_same_weights(warehouse, tiny, co
     torch.testing.assert_close(load_file("cut/model.safetensors"), load_file("whole/model.safetensors"))
 
 
-def test_the_thesis_study_on_a_pan_folder_with_xlnet(warehouse, tiny, corpus):
-    warehouse.finetune(tiny("bert", initializer_range=0.05), corpus=corpus, output="filter", **FAST)
+def test_the_thesis_study_on_a_pan_folder_with_xlnet(reused, tiny, corpus):
+    reused.finetune(tiny("bert", initializer_range=0.05), corpus=corpus, output="filter", **FAST)
     Path("pan").mkdir()
     for author in range(12):
         lines = [text for text, label in posts(40, author) if label == "no"] + ["a x #url#"] * (author % 2)
@@ -104,7 +104,7 @@ def test_the_thesis_study_on_a_pan_folder_with_xlnet(warehouse, tiny, corpus):
         )
     Path("pan/truth.txt").write_text("".join(f"u{author}:::{author % 2}\n" for author in range(12)))
     reduction = {"filter_model": "filter", "filter_keep": "yes", "max_tokens": 64}
-    result = warehouse.finetune(
+    result = reused.finetune(
         tiny("xlnet"), corpus="pan", output="grover", epochs=1, validation="pan", save_validation="v.jsonl", **reduction
     )
     assert result.notes == {"filtered": 24}
@@ -115,28 +115,26 @@ def test_the_thesis_study_on_a_pan_folder_with_xlnet(warehouse, tiny, corpus):
         transformers.AutoModelForSequenceClassification.from_pretrained("grover"), transformers.XLNetPreTrainedModel
     )
     for run, model in (("xlnet", tiny("xlnet")), ("grover", "grover")):
-        warehouse.ingest(model, corpus="pan", annotator="none", too_long="truncate", max_tokens=64, run=run)
-    warehouse.analyze.change("grover", "xlnet")
-    warehouse.ablate("grover")
-    warehouse.prune("grover", step=6)
+        reused.ingest(model, corpus="pan", annotator="none", too_long="truncate", max_tokens=64, run=run)
+    reused.analyze.change("grover", "xlnet")
+    reused.ablate("grover")
+    reused.prune("grover", step=6)
     assert (
-        value(warehouse, "SELECT count(*) FROM head_metrics WHERE metric IN ('jsd:xlnet', 'loss_change', 'importance')")
+        value(reused, "SELECT count(*) FROM head_metrics WHERE metric IN ('jsd:xlnet', 'loss_change', 'importance')")
         == 36
     )
 
 
-def test_finetune_learns_to_extract(warehouse, tiny):
+def test_finetune_learns_to_extract(reused, tiny):
     chance, articles = random.Random(0), []
     for _ in range(150):
         letters = chance.sample("abcdefg7", 8)
         articles += json.loads(squad(("Number?", "7", 2 * letters.index("7")), context=" ".join(letters)))["data"]
     Path("q.json").write_text(json.dumps({"data": [article | {"title": n} for n, article in enumerate(articles)]}))
     options = {"epochs": 6, "learning_rate": 0.003, "batch_size": 16}
-    assert (
-        warehouse.finetune(tiny("bert", initializer_range=0.05), corpus="q.json", output="qa", **options).accuracy == 1
-    )
-    warehouse.ingest("qa", corpus="q.json", annotator="none", limit=20)
-    assert tuples(warehouse, "SELECT DISTINCT predicted, exact_match, f1 FROM predictions") == [("7", True, 1)]
+    assert reused.finetune(tiny("bert", initializer_range=0.05), corpus="q.json", output="qa", **options).accuracy == 1
+    reused.ingest("qa", corpus="q.json", annotator="none", limit=20)
+    assert tuples(reused, "SELECT DISTINCT predicted, exact_match, f1 FROM predictions") == [("7", True, 1)]
 
 
 def test_training_takes_the_one_gpu_that_was_named(monkeypatch):
