@@ -45,7 +45,7 @@ def write(
 ) -> None:
     if output is not None and str(output) not in ("-", "/dev/stdout"):
         with session.folder.output(output) as path, path.open("wb") as file:
-            format = format or formats.of_name(output)
+            format = format or formats.format_for_file(output)
             formats.write(stream(session, query, parameters), file, format, spreadsheet=spreadsheet)
         return
     if format == "parquet" and sys.stdout.isatty():

@@ -33,7 +33,7 @@ FORMULA = r"^[\s\x00]*[-=+@＝＋－＠]"  # a spreadsheet evaluates a cell that
 FORMULA_NOTE = "A spreadsheet would read some of this text as formulas. To open the file in one, add --spreadsheet."
 
 
-def of_name(output: str | os.PathLike[str]) -> Format:
+def format_for_file(output: str | os.PathLike[str]) -> Format:
     """Choose the format from the output file's extension."""
     remedy = "End -o in .csv, .tsv, .json, .jsonl, .parquet or .txt, or give --format."
     return ENDINGS.get(files.ending(output, ENDINGS, remedy), "table")

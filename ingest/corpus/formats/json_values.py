@@ -191,7 +191,10 @@ class _JsonCursor:
                 last_line, "this is not valid JSON (the file ends inside a value). Check that the file is complete."
             )
         column = self.position + ahead - self._line_start + 1
-        return self._file.error(self.line, f"this is not valid JSON ({problem} at column {column}). Fix the line.")
+        found = self._look_ahead(ahead + 20)[ahead:].partition("\n")[0] or "\n"
+        return self._file.error(
+            self.line, f"this is not valid JSON ({problem} at column {column}: {found!r}). Fix the line."
+        )
 
 
 def _stopped_at(error: Exception, text: str) -> int:

@@ -135,7 +135,7 @@ def test_json_as_people_leave_it_with_each_values_line():
         ('"a"\n{"a": 1', "line 2: this is not valid JSON"),
         ('"a"\n"cut', "line 2: this is not valid JSON"),
         ('[{"a": 1},\n{"a": 2}\n', "line 2: .*the file ends inside a value"),
-        ('[{"a": 1}, {"a": oops}]', "line 1: .*at column 18"),
+        ('[{"a": 1}, {"a": oops}]', "line 1: .*at column 18: 'oops}]'"),
         ('[{"a": 1}\n {"a": 2}]', "line 2: .*Expecting ',' or ']' at column 2"),
         ('{"a": 1,\n}', "line 2: .*a key in double quotes"),
         ('{"a": [1,,2]}', "line 1: .*at column 10"),
