@@ -27,30 +27,36 @@ from attnwh.support import AttnwhError, printable
 
 @dataclass(frozen=True)
 class Annotated:
+    """What `annotate --spans` stored."""
+
     run: str
     spans: int
     names: list[str]
-    of_skipped: int  # rows for inputs that the run skipped
+    of_skipped: int  # how many of the file's rows are for inputs that the run skipped
     widened: Widened | None = None
     moved: Moved = field(default_factory=Moved)
 
     def __str__(self) -> str:
-        left = f" {self.of_skipped:,} rows are for inputs that the run skipped." if self.of_skipped else ""
-        done = (
-            f"Run {self.run} has {self.spans:,} new spans, named {', '.join(self.names)}.{left} See `span_attention`."
-        )
+        done = f"Run {self.run} has {self.spans:,} new spans, named {', '.join(self.names)}."
+        if self.of_skipped:
+            done += f" {self.of_skipped:,} rows are for inputs that the run skipped."
+        done += " See `span_attention`."
         return "\n".join(printable(str(line)) for line in (done, self.widened, *self.moved.lines) if line)
 
 
 def attach_spans(session: Session, settings: AnnotateSettings) -> Annotated:
-    """Store a file's spans with a run. They replace those of the same names from an earlier file."""
+    """Store a file's spans with a run. They replace any spans of the same names that were attached earlier."""
     run = session.folder.run(settings.run)
-    found = list(_read(session, run, settings))
+    found = list(_read_spans(session, run, settings))
     rows = [span.row(seq) for seq, given in found for span in given or []]
-    if not (names := {row["name"] for row in rows}):
+    names = {row["name"] for row in rows}
+    if not names:
         raise AttnwhError(f"{settings.spans} has no spans for the sequences of run {run.name!r}. Check --spans.")
-    implied = {FIRST, SECOND} if all(each.names_segments for each in run.ingests) else set()
-    if taken := (names - implied) & {row["name"] for row in stored_spans(run, OF_INGEST)}:
+    # The spans that attnwh itself gave to the two texts of a pair may be replaced.
+    replaceable = {FIRST, SECOND} if all(each.names_segments for each in run.ingests) else set()
+    from_corpus = {row["name"] for row in stored_spans(run, OF_INGEST)} - replaceable
+    taken = names & from_corpus
+    if taken:
         raise AttnwhError(f"Spans named {min(taken)!r} came with the corpus and cannot be replaced. Use another name.")
     outdated = outdated_results(session.folder)
     with storing(session.folder, run, ATTACHED, settings) as part:
@@ -62,13 +68,14 @@ def attach_spans(session: Session, settings: AnnotateSettings) -> Annotated:
 
 
 def stored_spans(run: Run, result: str) -> list[dict[str, Any]]:
+    """Return the rows of `spans` in one of a run's results: ATTACHED, or OF_INGEST for those of the corpus."""
     refuse(run.path, result)
     paths = (run.path / "results" / result / SPANS.name).glob("v*-*.parquet")
     return [row for path in sorted(paths) for row in pq.ParquetFile(path).read().to_pylist()]
 
 
-def _read(session: Session, run: Run, settings: AnnotateSettings) -> Iterator[tuple[int, list[Span] | None]]:
-    """Each row's seq and spans, or None for those of a skipped input."""
+def _read_spans(session: Session, run: Run, settings: AnnotateSettings) -> Iterator[tuple[int, list[Span] | None]]:
+    """Yield the seq and the spans of each row of the file. The spans are None if the run skipped that input."""
     query = """
         SELECT seq, source_id, text, segment_starts, segment_ends FROM sequences WHERE run = $1
         UNION ALL BY NAME SELECT seq, source_id FROM skipped WHERE run = $1"""
@@ -78,19 +85,22 @@ def _read(session: Session, run: Run, settings: AnnotateSettings) -> Iterator[tu
         by_id[sequence["source_id"]].append(seq)
     for origin, row in reading.rows(InputFile.of_file(settings.spans, "--spans"), ReadSettings(text_column="name")):
         fields = json_safe(row)
-        number, id = (
-            spans.pop_integer(origin, fields, "seq"),
-            as_text(pop_field(fields, "source_id") or pop_field(fields, "id")),
-        )
-        matches = [number] if number in inputs else by_id.get(id, []) if number is None and id else []
+        number = spans.pop_integer(origin, fields, "seq")
+        source_id = as_text(pop_field(fields, "source_id") or pop_field(fields, "id"))
+        if number is not None:
+            matches = [number] if number in inputs else []
+        else:
+            matches = by_id.get(source_id, []) if source_id else []
         if len(matches) != 1:
             raise AttnwhError(
-                f"{origin}: this matches {len(matches)} of the run's sequences. Give one's `seq` or `id`."
+                f"{origin}: this row matches {len(matches)} of the run's sequences. "
+                "Give it a `seq` or an `id` that matches exactly one."
             )
         sequence = inputs[matches[0]]
         if sequence["text"] is None:
             yield sequence["seq"], None
             continue
-        parts = list(zip(sequence["segment_starts"], sequence["segment_ends"], strict=True))
-        nested, record = pop_field(fields, "spans"), Record(sequence["text"], origin, segments=parts)
+        segments = list(zip(sequence["segment_starts"], sequence["segment_ends"], strict=True))
+        record = Record(sequence["text"], origin, segments=segments)
+        nested = pop_field(fields, "spans")  # a row is either one span, or has a list of them
         yield sequence["seq"], spans.parse_all(origin, [fields] if nested is None else nested, record)

@@ -106,8 +106,8 @@ def test_links_go_out_as_they_come_in(cli, warehouse, translator):
     [
         (LINES, 0, r"l.txt, line \d: the link \S+ lies outside its \w+, which has \d words, counted from 0"),
         (["1-1", "1-0", *LINES[2:]], 1, "line 2: the link 1-0 lies outside its target"),
-        ([*LINES[:3], "1-1 2?2", *LINES[4:]], 1, r"line 4: '2\?2' is no link"),
-        (LINES[1:], 1, "has 8 lines, and run 'cross' 9 inputs"),
+        ([*LINES[:3], "1-1 2?2", *LINES[4:]], 1, r"line 4: '2\?2' is not a link"),
+        (LINES[1:], 1, "has 8 lines, but run 'cross' has 9 inputs"),
         ([*LINES, "1-1"], 1, "has 10 lines"),
         ([""] * 10, 1, "has no links"),
     ],
@@ -123,7 +123,7 @@ def test_links_that_could_count_two_things_are_not_guessed_at(warehouse, tiny, c
     options = {"corpus": [{"text": "so, it is", "text_pair": "it is so"}], "annotator": "none"}
     warehouse.ingest(tiny("bert"), **options)
     Path("l.txt").write_text("2-1 1-2 2p1")
-    with pytest.raises(AttnwhError, match=r"line 1: the run has other words here.*--keep"):
+    with pytest.raises(AttnwhError, match=r"line 1: the run splits this text into other words.*--keep"):
         warehouse.annotate("bert", links="l.txt")
     warehouse.ingest(tiny("bert"), keep=r"\S+", run="kept", **options)
     warehouse.annotate("kept", links="l.txt")
