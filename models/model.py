@@ -11,7 +11,7 @@ from attnwh.models.network import lengths
 from attnwh.models.network.network import Network
 from attnwh.models.settings import MOST_TOKENS, WHOLE_TOKENS
 from attnwh.models.tokenizer import Frame, Token, Tokenizer
-from attnwh.schema.folder import STOCK_CODE
+from attnwh.schema.tables import STOCK_CODE
 from attnwh.support import AttnwhError
 
 USUAL_TOKENS = 4096  # one layer's weights for one such sequence take 67 MB a head

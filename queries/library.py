@@ -26,6 +26,7 @@ from attnwh.queries.metrics import HEAD_METRICS
 from attnwh.queries.needs import declared
 from attnwh.queries.needs.declared import RunNeed
 from attnwh.queries.stored_intervals import with_intervals
+from attnwh.schema import older_formats
 from attnwh.schema.analysis_results import HEAD_VARIABILITY
 from attnwh.schema.table import Column, Table
 from attnwh.schema.tables import ATTENTION, MEASURES, SEQUENCES, TABLES, WORDS
@@ -243,8 +244,9 @@ def partition_types(table: Table) -> str:
 
 
 def _table_entry(table: Table) -> Entry:
+    versions = older_formats.versions_of(table)
     # Newest first: DuckDB plans joins by the statistics of a union's first branch, and an empty one misleads it.
-    sql = "\nUNION ALL BY NAME\n".join(_select_version(table, version) for version in reversed(table.versions))
+    sql = "\nUNION ALL BY NAME\n".join(_select_version(table, version) for version in reversed(versions))
     sql = f"SELECT * FROM ({sql})\nQUALIFY {table.shown}" if table.shown else sql
     described = {c.name: c.description for c in (*table.partitions, *table.columns)}
     sql = with_intervals(table.name, sql)
@@ -255,8 +257,8 @@ def _select_version(table: Table, version: Table) -> str:
     """Select all of a table's columns from one version's files. A column they lack gets its declared value."""
 
     def value(column: Column) -> str:
-        if column.since > version.version:
-            return f"({column.before})::{column.type}"
+        if column not in (*version.partitions, *version.columns):
+            return older_formats.missing_value(table, column)
         return f'files."{column.name}"::JSON' if column.type == "JSON" else f'files."{column.name}"'
 
     select = ", ".join(f'{value(c)} AS "{c.name}"' for c in (*table.partitions, *table.columns))
@@ -282,5 +284,6 @@ def _file_entry(name: str, text: str) -> Entry:
         else:
             relation_needs = declared.named(names.split(", "))
     kind: Literal["view", "macro"] = "macro" if sql.startswith("CREATE MACRO") else "view"
+    sql = sql.replace("$document_number_in_format_1", older_formats.DOCUMENT_NUMBER_IN_FORMAT_1)
     sql = declared.fill_placeholders(sql.strip(), relation_needs)
     return Entry(name, kind, " ".join(prose.split()), columns, sql, needs=relation_needs, column_needs=column_needs)

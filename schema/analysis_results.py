@@ -1,9 +1,7 @@
 """The tables in which `analyze` and `prune` store what they find."""
 
-from dataclasses import replace
-
 from attnwh.schema.results import number, result
-from attnwh.schema.table import HEAD, IDX, LAYER, SEQ, Column, Table
+from attnwh.schema.table import DEPENDS_ON, HEAD, IDX, LAYER, SEQ, Column, Table
 
 SEQUENCES = Column("sequences", "BIGINT", "How many sequences the figure rests on.")
 STDERR = Column("stderr", "DOUBLE", "The standard error, clustered by document. NULL with fewer than two documents.")
@@ -11,7 +9,6 @@ DOCUMENTS = Column(
     "documents",
     "DOUBLE",
     "The effective number of documents. NULL, like the standard errors, where an earlier release had those wrong.",
-    since=2,
 )
 
 HEAD_VARIABILITY = result(
@@ -28,6 +25,7 @@ HEAD_VARIABILITY = result(
     number("variability_norm_stderr", "Its standard error, clustered by document."),
     number("variability_norm_uniform", "Its value for a head that attends evenly."),
     DOCUMENTS,
+    version=2,
     needs=("all_weights", "all_rows", "one_text", "current_errors"),
     command="analyze variability",
 )
@@ -48,6 +46,7 @@ HEAD_SIMILARITY = result(
     number("cosine_stderr", "Its standard error, clustered by document."),
     SEQUENCES,
     DOCUMENTS,
+    version=2,
     needs=("shares", "all_weights", "all_rows", "precise_cosine", "current_errors"),
     command="analyze similarity",
 )
@@ -86,8 +85,9 @@ HEAD_CHANGE = result(
     number(
         "variability_change", "The change in variability, in per cent. NULL if the base's is within its rounding error."
     ),
+    DEPENDS_ON,
     DOCUMENTS,
-    shared=True,
+    version=2,
     needs=("shares", "all_weights", "all_rows", "precise_variability", "current_errors"),
     command="analyze change",
 )
@@ -107,8 +107,9 @@ PARSE_PROBE = result(
     Column("n", "BIGINT", "How many words or arcs are scored."),
     number("baseline", "The same score for linking each word to the next."),
     TEST_RUN,
+    DEPENDS_ON,
     DOCUMENTS,
-    shared=True,
+    version=2,
     needs=("all_weights", "all_rows", "one_text", "current_errors"),
     command="analyze parse",
 )
@@ -121,7 +122,7 @@ PARSE_WEIGHTS = result(
     HEAD,
     number("to_parent", "The weight on attention from the word to its candidate parent."),
     number("from_parent", "The weight on attention the other way."),
-    shared=True,
+    DEPENDS_ON,
     needs=("all_weights", "all_rows", "one_text"),
 )
 
@@ -134,7 +135,7 @@ PARSE_PREDICTIONS = result(
     IDX,
     Column("predicted_word", "INTEGER", "The predicted parent's `word`; 0 for ROOT."),
     Column("correct", "BOOLEAN", "Whether that is `parent_word`."),
-    shared=True,
+    DEPENDS_ON,
     needs=("all_weights", "all_rows", "one_text"),
 )
 
@@ -161,6 +162,7 @@ SALIENCY = result(
     number("attention_importance_stderr", "Its standard error, clustered by document."),
     SEQUENCES,
     DOCUMENTS,
+    version=2,
     needs=("current_errors",),
     command="analyze saliency",
 )
@@ -188,10 +190,11 @@ PRUNING_CURVE = result(
     number("accuracy_change_stderr", "Its paired standard error, clustered by document."),
     number("loss", "The task's cross-entropy, in nats."),
     SEQUENCES,
-    number("margin", "The mean of `predictions.margin`. NULL with neither labels nor answers.", since=2),
-    number("margin_change", "That minus the intact model's.", since=2),
-    number("margin_change_stderr", "Its paired standard error, clustered by document.", since=2),
-    replace(DOCUMENTS, since=3),
+    number("margin", "The mean of `predictions.margin`. NULL with neither labels nor answers."),
+    number("margin_change", "That minus the intact model's."),
+    number("margin_change_stderr", "Its paired standard error, clustered by document."),
+    DOCUMENTS,
+    version=3,
     needs=("current_errors",),
     command="prune",
 )
@@ -234,7 +237,7 @@ EDGE_PROBE = result(
     Column("n", "BIGINT", "How many examples are held out."),
     Column("n_train", "BIGINT", "How many are trained on."),
     TEST_RUN,
-    shared=True,
+    DEPENDS_ON,
 )
 
 ANALYSIS_RESULTS = tuple(value for value in list(globals().values()) if isinstance(value, Table))

@@ -13,13 +13,12 @@ from pathlib import Path
 from typing import TypeVar
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from attnwh.schema import dependencies
+from attnwh.schema import dependencies, older_formats
 from attnwh.schema.containment import read_manifest, stays_inside
 from attnwh.schema.part import OF_INGEST, PARTS
 from attnwh.schema.results import ANALYSES, KEPT
-from attnwh.schema.tables import RUNS, SEQUENCES, SKIPPED, STORED_TABLES
+from attnwh.schema.tables import RUNS, STORED_TABLES
 from attnwh.support import AttnwhError, Row, files
 
 T = TypeVar("T")
@@ -119,7 +118,11 @@ def sound_row_file(run: Path) -> str | None:
     sizes = _sizes_in(run, RUNS.name)
     with suppress(OSError, AttnwhError, KeyError, TypeError, ValueError):
         ((name, size),) = sizes.items()
-        if size and files.read_json(run / "manifest/run.json")[name]["bytes"] == size:
+        if (
+            size
+            and files.read_json(run / "manifest/run.json")[name]["bytes"] == size
+            and older_formats.is_known_version(name)
+        ):
             return name
     return None
 
@@ -131,7 +134,7 @@ def inspect(run: Path) -> Iterator[Inspection]:
     if not _files_of(RUNS.name, listed):
         problems[f"{RUNS.name}/"] = "is missing from the manifests"
     elif not problems and not (run / PARTS).exists():
-        problems |= _lost_parts(run, listed)
+        problems |= older_formats.find_lost_parts(run, listed)
     yield Inspection(name, None, run, problems, listed)
 
     results = [entry.name for entry in _entries(run / "results") if entry.name != OF_INGEST]
@@ -191,7 +194,9 @@ def _compare(home: Path, present: dict[str, int]) -> tuple[dict[str, Row], dict[
         size = present.get(name)
         if size is None:
             problems[name] = "is missing"
-        elif not size or size != entry.get("bytes", size):  # format 1 recorded no sizes
+        elif not older_formats.is_known_version(name):
+            problems[name] = "was written by a development version or a later release, and this attnwh cannot read it"
+        elif not older_formats.has_recorded_size(entry, size):
             problems[name] = f"has changed since it was written, to {size:,} bytes"
     for name in sorted(present.keys() - listed.keys()):
         problems[name] = "is in no manifest (if it is a copy, delete it)"
@@ -203,7 +208,7 @@ def _read_manifests(home: Path) -> tuple[dict[str, Row], dict[str, str]]:
     listed: dict[str, Row] = {}
     problems: dict[str, str] = {}
     names = _manifest_names(home)
-    if (home / PARTS).exists():  # format 1 has no list of parts
+    if (home / PARTS).exists():
         try:
             names |= set(map(str, files.read_json(home / PARTS)))
         except (OSError, AttnwhError, TypeError):
@@ -220,18 +225,6 @@ def _read_manifests(home: Path) -> tuple[dict[str, Row], dict[str, str]]:
         except (OSError, AttnwhError, AttributeError, KeyError, TypeError):
             problems[f"manifest/{name}"] = "cannot be read"
     return listed, problems
-
-
-def _lost_parts(run: Path, listed: dict[str, Row]) -> dict[str, str]:
-    """For a run without a list of parts, notice a part that is lost with its manifest by counting the inputs."""
-    row_file = _files_of(RUNS.name, listed)[0]
-    try:
-        counts = pq.ParquetFile(run / row_file).read(["sequences", "skipped"])
-        wanted = sum(column[0].as_py() for column in counts.columns)
-    except (OSError, pa.ArrowException):
-        return {row_file: "cannot be read"}
-    found = sum(listed[name]["rows"] for name in _files_of(SEQUENCES.name, listed) + _files_of(SKIPPED.name, listed))
-    return {} if found == wanted else {"manifest/": f"lists {found:,} of the run's {wanted:,} inputs"}
 
 
 def _sizes(home: Path, within: str = "") -> dict[str, int]:

@@ -147,11 +147,6 @@ class StoredResult:
                 changed.append(run)
         return changed
 
-    def predates_spans(self, run: Path) -> bool:
-        """Whether, for a result without a record, spans that it reads may have been attached to a run after it."""
-        spans = StoredResult.at(run, attached_spans(run))
-        return bool(spans and spans.created > self.created and self.spans_read.are_among(spans.home))
-
 
 def _is_span_record(value: object) -> bool:
     return isinstance(value, dict) and isinstance(value.get("inputs"), int) and "digest" in value

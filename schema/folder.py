@@ -18,14 +18,13 @@ from attnwh.schema.containment import is_id, refuse_links
 from attnwh.schema.damage import Inspection, markers, refuse, run_names, survey
 from attnwh.schema.dependencies import ids_of, sizes_by_id, span_files
 from attnwh.schema.table import Table
-from attnwh.schema.tables import RUNS, VERSIONS
+from attnwh.schema.tables import RUNS
 from attnwh.support import AttnwhError, files, first_line, unknown
 
 FORMAT = 7  # rises with each release that adds a version of a table, whose rows an earlier one would overlook
 DEFAULT_CATALOG = "warehouse.duckdb"
 STUB = "run=~"  # sorts after every real run: a zero-row file that sorts first misleads DuckDB's planner
 MAX_NAME = 100
-STOCK_CODE = older_formats.STOCK_CODE
 
 
 def check_run_name(name: str) -> None:
@@ -152,7 +151,10 @@ class Run:
     def file(self, table: Table, shard: Path, layer: int | None = None) -> Path:
         """The file that holds a table's rows for one shard. `shard` is that shard's file in any table."""
         layer = None if layer is None else int(layer)  # it is a stored value, and becomes part of a path
-        paths = [self.path / version.file(shard.stem.partition("-")[2], layer) for version in table.versions]
+        paths = [
+            self.path / version.file(shard.stem.partition("-")[2], layer)
+            for version in older_formats.versions_of(table)
+        ]
         return next(filter(Path.exists, paths), paths[-1])
 
     def read(self, table: Table, *columns: str) -> Iterator[pa.Table]:
@@ -225,7 +227,7 @@ class Folder:
 
     def absent_versions(self) -> list[Table]:
         """The versions of tables that have no file here, as in an older warehouse that cannot be written to."""
-        return [version for version in VERSIONS if not any(self.path.glob(version.glob))]
+        return [version for version in older_formats.ALL_VERSIONS if not any(self.path.glob(version.glob))]
 
     def stubs(self) -> Iterator[tuple[Path, int | None]]:
         """The files that should have no rows, each with its rows if it can be read."""
@@ -324,7 +326,9 @@ def write_stubs(root: Path) -> int:
 
     Returns how many had none.
     """
-    paths = {root / STUB / ("results/none" if v.result else "") / v.file("empty", 0): v for v in VERSIONS}
+    paths = {
+        root / STUB / ("results/none" if v.result else "") / v.file("empty", 0): v for v in older_formats.ALL_VERSIONS
+    }
     missing = {path: version for path, version in paths.items() if not path.exists()}
     for path, version in missing.items():
         path.parent.mkdir(parents=True, exist_ok=True)

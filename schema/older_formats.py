@@ -9,10 +9,18 @@ Which of their runs were computed wrongly is another question, which ingest/outd
 import math
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from attnwh.support import AttnwhError, Row
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from attnwh.schema.dependencies import SPAN_RECORD, StoredResult, attached_spans, sizes_by_id
+from attnwh.schema.table import Column, Table
+from attnwh.schema.tables import STOCK_CODE, STORED_TABLES
+from attnwh.support import AttnwhError, Row, files
 
 RELEASED_FORMATS = (1, 6)
 FIRST_EXACT_FORMAT = 7  # a run of an earlier format may have the faults that CHANGELOG.md lists
@@ -27,9 +35,141 @@ def refuse_unreleased_format(data_folder: Path, format: int) -> None:
         )
 
 
+# The versions of tables
+
+
+@dataclass(frozen=True)
+class OlderVersion:
+    """A version of a table that a release wrote, and that has since gained columns."""
+
+    table: str
+    number: int
+    # The columns that the table's next released version added, each with the SQL for its value in this one.
+    # The SQL may use the row's other columns, and those of its run as `runs.NAME`.
+    lacks: dict[str, str]
+
+
+def _nulls(*columns: str) -> dict[str, str]:
+    return dict.fromkeys(columns, "NULL")
+
+
+# Up to format 6, an append dropped the run's results. So an older result covers the run as it was before any append.
+_INPUTS = {"inputs": "coalesce(runs.earlier_inputs[1], runs.sequences + runs.skipped)"}
+
+OLDER_VERSIONS = (
+    # Format 1 has version 1 of all its tables. These are the ones that format 6 changed.
+    OlderVersion(
+        "runs",
+        1,
+        _nulls("config_hash", "source_hash", "command", "ingests")
+        | {"sources": "'all'", "measures": "[]", "stack": "'encoder'"},
+    ),
+    OlderVersion("sequences", 1, _nulls("label_name", "doc_number")),
+    OlderVersion("alignments", 1, {"source_tokens": "0", "end_id": "NULL"}),
+    OlderVersion("skipped", 1, _nulls("doc", "doc_number")),
+    OlderVersion(
+        "heads",
+        1,
+        {
+            "code": "'L' || (layer - 1) || 'H' || (nullif(head, 0) - 1)",
+            "kv_head": "(nullif(head, 0) - 1) * runs.kv_heads // runs.heads + 1",
+            "window_tokens": "NULL",
+            "chunked": "false",
+        },
+    ),
+    OlderVersion("focus", 1, {"absorbed": "0", "top_weight": "NULL"}),
+    OlderVersion("uniform_measures", 1, _nulls("window_tokens")),
+    OlderVersion(
+        "predictions", 1, _nulls("score", "answer_logprob", "foil_logprob", "margin", "answer_ids", "foil_ids")
+    ),
+    OlderVersion("spans", 1, _nulls("attached")),
+    OlderVersion("ablation_sequences", 1, _nulls("intact_margin", "margin_change")),
+    OlderVersion("pruning_curve", 1, _nulls("margin", "margin_change", "margin_change_stderr")),
+    # These are the tables of format 6 that format 7 changed.
+    OlderVersion(
+        "runs", 5, _nulls("buffer_hash", "code", "model_type") | {"earlier_ids": "[]", "earlier_inputs": "[]"}
+    ),
+    OlderVersion("alignments", 2, _nulls("token_starts", "token_ends")),
+    OlderVersion("analyses", 1, _INPUTS),
+    OlderVersion("links", 1, _INPUTS),
+    OlderVersion("head_variability", 1, _nulls("documents")),
+    OlderVersion("head_similarity", 1, _nulls("documents")),
+    OlderVersion("head_change", 1, _nulls("documents")),
+    OlderVersion("parse_probe", 1, _nulls("documents")),
+    OlderVersion("saliency", 1, _nulls("documents")),
+    OlderVersion("pruning_curve", 2, _nulls("documents")),
+)
+
+
+@cache
+def versions_of(table: Table) -> tuple[Table, ...]:
+    """Return a table as each release wrote it, oldest first and ending with today's."""
+    versions = [table]
+    for older in reversed(OLDER_VERSIONS):
+        if older.table == table.name:
+            columns = tuple(column for column in versions[0].columns if column.name not in older.lacks)
+            versions.insert(0, replace(table, version=older.number, columns=columns))
+    return tuple(versions)
+
+
+ALL_VERSIONS = tuple(version for table in STORED_TABLES for version in versions_of(table))
+
+
+def missing_value(table: Table, column: Column) -> str:
+    """Return the SQL for a column's value in the older versions of a table, which lack it."""
+    values = {name: sql for older in OLDER_VERSIONS if older.table == table.name for name, sql in older.lacks.items()}
+    return f"({values.get(column.name, 'NULL')})::{column.type}"
+
+
+def add_missing_columns(table: Table, path: Path, scan: str) -> str:
+    """Return a subquery that gives all of a table's columns from one file, which `scan` reads.
+
+    It does not join `runs`, so it serves only the tables whose missing values do not use that.
+    """
+    (version,) = (each for each in versions_of(table) if path.name.startswith(f"v{each.version}-"))
+    missing = [f'{missing_value(table, c)} AS "{c.name}"' for c in table.columns if c not in version.columns]
+    return f"(SELECT {', '.join(['*', *missing])} FROM {scan})"
+
+
+_FILE_PREFIXES = {(version.name, f"v{version.version}") for version in ALL_VERSIONS}
+
+
+def is_known_version(path: str) -> bool:
+    """Whether any view reads the version of a data file, given a path such as focus/layer=1/v3-ID-PART.parquet.
+
+    The format's number does not settle this: release 2.0 added runs to warehouses of the unreleased formats, and a
+    run's folder can be copied from any warehouse.
+    """
+    *folders, file = path.split("/")
+    table = folders[-2] if folders[-1].startswith("layer=") else folders[-1]
+    return (table, file.partition("-")[0]) in _FILE_PREFIXES
+
+
+# Manifests
+
+
+def has_recorded_size(manifest_entry: Row, size: int) -> bool:
+    """Whether a file's size is the one in its manifest. Format 1 recorded none, so any size but 0 will do there."""
+    return size > 0 and bool(size == manifest_entry.get("bytes", size))
+
+
+def find_lost_parts(run: Path, listed: Mapping[str, Row]) -> dict[str, str]:
+    """Check a run of format 1, which has no parts.json, for a part that is lost together with its manifest.
+
+    Such a loss shows in the number of inputs. `listed` is the manifests' entries. Returns the problems by path.
+    """
+    row_file = next(name for name in listed if name.startswith("runs/"))
+    try:
+        counts = pq.ParquetFile(run / row_file).read(["sequences", "skipped"])
+        wanted = sum(column[0].as_py() for column in counts.columns)
+    except (OSError, pa.ArrowException):
+        return {row_file: "cannot be read"}
+    found = sum(entry["rows"] for name, entry in listed.items() if name.startswith(("sequences/", "skipped/")))
+    return {} if found == wanted else {"manifest/": f"lists {found:,} of the run's {wanted:,} inputs"}
+
+
 # A run's row
 
-STOCK_CODE = "transformers"  # the value of `runs.code` if transformers' own classes ran the model
 ANY_OWN_CODE = "own"  # release 2.0 recorded only that a checkpoint's own code was allowed, and not which code it was
 
 
@@ -157,7 +297,80 @@ def has_format_1_hash(stored: Mapping[str, Any], format_1_hash: str | None) -> b
     return not stored.get("config_hash") and stored["model_hash"] == format_1_hash
 
 
+# Results that read spans. Before format 7, a result did not record in spans.json which spans it was computed from.
+
+
+def add_span_record(result: StoredResult, runs: Mapping[str, Path]) -> None:
+    """Give a result the spans.json that it lacks, by assuming that it was computed from its runs' current spans.
+
+    Call this before those spans are replaced. `runs` maps ids to folders.
+    """
+    if not result.spans_read.names:
+        return
+    record = result.span_record
+    for run_id in (set(result.depends_on) & runs.keys()) - record.keys():
+        run = runs[run_id]
+        inputs = sizes_by_id(run).get(run_id)
+        if inputs:
+            record[run_id] = result.spans_read.record(attached_spans(run), inputs)
+            record[run_id]["doubtful"] = _spans_are_newer(result, run)
+    if record != result.span_record:
+        files.write_json(result.home / SPAN_RECORD, record)
+
+
+def spans_may_have_changed(result: StoredResult, runs: Mapping[str, Path]) -> bool:
+    """Whether an earlier release attached spans that a result reads after it had computed that result."""
+    record = result.span_record
+    if record:
+        return any(each.get("doubtful") for each in record.values())
+    return any(_spans_are_newer(result, runs[run_id]) for run_id in result.depends_on if run_id in runs)
+
+
+def _spans_are_newer(result: StoredResult, run: Path) -> bool:
+    spans = StoredResult.at(run, attached_spans(run))
+    return bool(spans and spans.created > result.created and result.spans_read.are_among(spans.home))
+
+
 # Queries
+
+# `documents.number` for a document without a `doc_number`, in a query over `sequences` that is grouped by run and doc.
+# Format 1 did not record skipped documents, so they can be counted only if every input is a document by itself.
+DOCUMENT_NUMBER_IN_FORMAT_1 = """CASE
+        WHEN bool_and(doc = '(seq ' || min(seq) || ')' OR count(doc_number) = count(*)) OVER (PARTITION BY run)
+            THEN min(seq) + 1
+        ELSE row_number() OVER (PARTITION BY run ORDER BY min(seq))
+    END"""
+
+# The sizes of each run's documents, leaving out any appended since an earlier release stored the run's results.
+_DOCUMENT_SIZES = """SELECT
+        run, sum(size) AS total, max(size) AS largest, effective_documents(size) AS effective,
+        sqrt(internal.document_weight(largest, total) / internal.document_weight(1, count(*))) AS scale
+    FROM (
+        SELECT run, count(*) AS size FROM sequences LEFT JOIN runs USING (run)
+        WHERE coalesce(seq < earlier_inputs[1], true) GROUP BY run, doc
+    )
+    GROUP BY run"""
+
+
+def correct_standard_errors(table: str, select: str, stderr_columns: list[str]) -> str:
+    """Wrap a query for an analysis's stored rows, so that those of formats 1 and 6 get safe standard errors.
+
+    Those formats did not store the effective number of `documents`, and gave each of D documents the weight
+    D / (D - 1), which is too little for a large one. Their errors are scaled up to the weight of the largest document.
+    That changes nothing if the documents are equal, and otherwise errs on the safe side. If the documents' sizes are
+    unknown, the errors become NULL.
+    """
+    # The sizes are known if each sequence is a document by itself, or if the row was computed from the whole run.
+    documents = "CASE WHEN largest = 1 THEN sequences WHEN sequences = total THEN effective END"
+    if table == "parse_probe":  # it pools over words, so a document's size is not its number of sequences
+        documents = "NULL"
+    scale = f"CASE WHEN documents IS NOT NULL THEN 1 WHEN {documents} IS NOT NULL THEN scale END"
+    corrected = [f"coalesce(documents, {documents}) AS documents"]
+    corrected += [f"{column} * {scale} AS {column}" for column in stderr_columns]
+    return (
+        f"SELECT stored.* REPLACE ({', '.join(corrected)})\n"
+        f"FROM ({select}) AS stored\nLEFT JOIN ({_DOCUMENT_SIZES}) USING (run)"
+    )
 
 
 def top_weight_sql(format: int) -> str:

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from more_itertools import peekable
 from numpy.typing import ArrayLike
 
-from attnwh.schema import pages
+from attnwh.schema import older_formats, pages
 from attnwh.schema.containment import read_manifest
 from attnwh.schema.table import Table
 from attnwh.support import files
@@ -50,8 +50,11 @@ class Part:
         """Whether an earlier attempt finished this part, and all of its files are still there."""
         if not self.manifest.exists():
             return False
-        sizes = {self.folder / name: entry.get("bytes") for name, entry in read_manifest(self.manifest).items()}
-        return all(path.exists() and size in (None, path.stat().st_size) for path, size in sizes.items())
+        for name, entry in read_manifest(self.manifest).items():
+            path = self.folder / name
+            if not (path.exists() and older_formats.has_recorded_size(entry, path.stat().st_size)):
+                return False
+        return True
 
     def write_rows(self, table: Table, rows: Iterable[Mapping[str, Any]]) -> None:
         """Write a table from dictionaries. A missing key or a NaN is stored as NULL."""
@@ -91,7 +94,9 @@ class Part:
         self, table: Table, layer: int | None, pieces: Iterable[T], fill: Callable[[Path, Iterator[T]], int]
     ) -> None:
         home = f"results/{OF_INGEST}/" if table.result and not self.needs else ""
-        *older, name = (home + version.file(f"{self.id}-{self.name}", layer) for version in table.versions)
+        *older, name = (
+            home + version.file(f"{self.id}-{self.name}", layer) for version in older_formats.versions_of(table)
+        )
         for stale in older:  # an earlier release may have begun this part
             (self.folder / stale).unlink(missing_ok=True)
         pieces = peekable(pieces)

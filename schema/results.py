@@ -1,34 +1,23 @@
 """The tables that are added to a published run: a user's spans and links, and each sequence under an intervention."""
 
-from attnwh.schema.table import HEAD, LAYER, SEQ, Column, Table
+from attnwh.schema.table import DEPENDS_ON, HEAD, LAYER, SEQ, Column, Table
 
 
 def result(
     name: str,
     description: str,
     *columns: Column,
-    shared: bool = False,
+    version: int = 1,
     shown: str | None = None,
     needs: tuple[str, ...] = (),
     command: str = "",
 ) -> Table:
-    """Declare a result. A `shared` one may rest on other runs too, and is not shown once one of them is gone."""
-    depends_on = [Column("depends_on", "VARCHAR[]", "The `run_id` of each run that the result rests on.")] * shared
-    oldest_first = tuple(sorted((*columns, *depends_on), key=lambda column: column.since))
-    return Table(name, description, oldest_first, result=True, shared=shared, shown=shown, needs=needs, command=command)
+    """Declare a result's table. If it has the column DEPENDS_ON, its rows are shown only while those runs exist."""
+    return Table(name, description, columns, version, result=True, shown=shown, needs=needs, command=command)
 
 
-def number(name: str, description: str, since: int = 1) -> Column:
-    return Column(name, "DOUBLE", description, since=since)
-
-
-def inputs(description: str) -> Column:
-    """How many inputs the run had when a result was stored.
-
-    Up to format 6 an append dropped the results, so an older one covers the run as it was before any later append.
-    """
-    before = "coalesce(runs.earlier_inputs[1], runs.sequences + runs.skipped)"
-    return Column("inputs", "INTEGER", description, since=2, before=before)
+def number(name: str, description: str) -> Column:
+    return Column(name, "DOUBLE", description)
 
 
 ANALYSES = result(
@@ -38,8 +27,13 @@ ANALYSES = result(
     Column("settings", "JSON", "Every option that shaped it."),
     Column("seed", "BIGINT", "Its seed, if anything in it is random."),
     Column("created", "VARCHAR", "When it was stored (ISO 8601, UTC)."),
-    inputs("How many inputs the run had then. It covers no `seq` from this number on: those were appended later."),
-    shared=True,
+    DEPENDS_ON,
+    Column(
+        "inputs",
+        "INTEGER",
+        "How many inputs the run had then. It covers no `seq` from this number on: those were appended later.",
+    ),
+    version=2,
 )
 
 SPANS = result(
@@ -50,7 +44,8 @@ SPANS = result(
     Column("label", "VARCHAR", "Its label, if any."),
     Column("char_start", "INTEGER", "Where it starts in `sequences.text`, from 0."),
     Column("char_end", "INTEGER", "Where it ends, exclusive."),
-    Column("attached", "BOOLEAN", "Whether `attnwh annotate` added it. NULL from release 1.0.", since=2),
+    Column("attached", "BOOLEAN", "Whether `attnwh annotate` added it. NULL from release 1.0."),
+    version=2,
     # Spans attached as `first` or `second` take the place of a pair's own.
     shown="attached OR bool_or(attached) OVER (PARTITION BY run, name) IS NOT TRUE",
 )
@@ -62,9 +57,12 @@ LINKS = result(
     Column("i", "INTEGER", "The word's place in the source, or first segment, from 0."),
     Column("j", "INTEGER", "The word's place in the target, or second segment, from 0."),
     Column("sure", "BOOLEAN", "Whether the link is sure, written i-j, and not only possible, written ipj."),
-    inputs(
-        "How many inputs the links were given for. A `seq` from this number on was appended later, and is not scored."
+    Column(
+        "inputs",
+        "INTEGER",
+        "How many inputs the links were given for. A `seq` from this number on was appended later, and is not scored.",
     ),
+    version=2,
 )
 
 ABLATION_SEQUENCES = result(
@@ -79,8 +77,9 @@ ABLATION_SEQUENCES = result(
     number("accuracy_change", "Without the heads, minus that."),
     number("intact_loss", "With all heads, the cross-entropy in nats."),
     number("loss_change", "Without the heads, minus that."),
-    number("intact_margin", "With all heads, `predictions.margin`. NULL with neither labels nor answers.", since=2),
-    number("margin_change", "Without the heads, minus that.", since=2),
+    number("intact_margin", "With all heads, `predictions.margin`. NULL with neither labels nor answers."),
+    number("margin_change", "Without the heads, minus that."),
+    version=2,
 )
 
 CORRUPT_RUN = Column("corrupt_run", "VARCHAR", "The run that has the corrupt inputs.")
@@ -105,7 +104,7 @@ PATCHING_SEQUENCES = result(
     Column("asked", "INTEGER", "How many pairs the command was given. Of two patches, that of more is shown."),
     Column("left_out", "INTEGER", "How many of those did not line up, and are in `unpatched`."),
     Column("started", "BIGINT", "When the command began, in nanoseconds from 1970. Of equals, the later is shown."),
-    shared=True,
+    DEPENDS_ON,
     shown=f"rank() OVER (PARTITION BY {PATCH} ORDER BY asked - left_out DESC, asked DESC, started DESC) = 1",
 )
 
@@ -116,7 +115,7 @@ UNPATCHED = result(
     PATCHED_SPAN,
     SEQ,
     Column("reason", "VARCHAR", "Why."),
-    shared=True,
+    DEPENDS_ON,
     shown="row_number() OVER (PARTITION BY run, corrupt_run, span, seq) = 1",
 )
 

@@ -1,6 +1,6 @@
 """How a stored table is declared. Its Arrow schema, view and documentation all derive from the declaration."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 
@@ -22,18 +22,12 @@ ARROW_TYPES = {
 
 @dataclass(frozen=True)
 class Column:
-    """A column of a stored table.
-
-    One that a later version of the table adds says so in `since`, and gives its value `before` that: SQL over the older
-    row, in which `runs.NAME` is a column of the row's run.
-    """
+    """A column of a stored table. Users read its description in `describe` and in BI tools."""
 
     name: str
     type: str
     description: str
-    required: bool = False
-    since: int = 1
-    before: str = "NULL"
+    required: bool = False  # whether it is never NULL
 
 
 RUN = Column("run", "VARCHAR", "The run's name.", True)
@@ -41,6 +35,7 @@ LAYER = Column("layer", "INTEGER", "The layer, from 1.", True)
 HEAD = Column("head", "INTEGER", "The attention head within its layer, from 1.", True)
 SEQ = Column("seq", "INTEGER", "The sequence's number in the corpus, from 0.", True)
 IDX = Column("idx", "INTEGER", "The position in the word-level matrix, from 0, specials included.", True)
+DEPENDS_ON = Column("depends_on", "VARCHAR[]", "The `run_id` of each run that the result was computed from.")
 
 
 @dataclass(frozen=True)
@@ -53,23 +48,17 @@ class Table:
     name: str
     description: str
     columns: tuple[Column, ...]
-    layered: bool = False
+    version: int = 1  # part of each file's name. It rises when columns are added: see older_formats.py
+    layered: bool = False  # whether it has a folder for each layer
     result: bool = False  # written after the run is published, into the run's results/ folder
-    shared: bool = False  # a result that may rest on other runs too, which its `depends_on` lists
     shown: str | None = None  # if its view leaves some stored rows out, a condition for QUALIFY
     needs: tuple[str, ...] = ()  # what a run must have for it to be exact, as queries/needs/declared.py names that
     command: str = ""  # the one that writes it, if a need's message tells the user to repeat it
 
     @property
-    def version(self) -> int:
-        """The version that new files get. The table's view also reads every earlier one."""
-        return max(column.since for column in self.columns)
-
-    @property
-    def versions(self) -> list["Table"]:
-        """This table as each of its versions had it, oldest first."""
-        numbers = range(1, self.version + 1)
-        return [replace(self, columns=tuple(c for c in self.columns if c.since <= n)) for n in numbers]
+    def shared(self) -> bool:
+        """Whether this is a result that may depend on other runs than its own."""
+        return DEPENDS_ON in self.columns
 
     @property
     def condition(self) -> str | None:

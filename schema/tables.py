@@ -1,11 +1,10 @@
 """The tables that an ingest writes."""
 
-from dataclasses import replace
-
 from attnwh.schema.analysis_results import ANALYSIS_RESULTS
 from attnwh.schema.results import KEPT_TABLES, KEPT_VIEWS, RESULTS
 from attnwh.schema.table import HEAD, IDX, LAYER, SEQ, Column, Table
 
+STOCK_CODE = "transformers"  # the value of `runs.code` if transformers' own classes ran the model
 SOURCE_ID = Column("source_id", "VARCHAR", "The input's own id, if it has one.")
 WINDOW = Column(
     "window_tokens",
@@ -42,67 +41,54 @@ RUNS = Table(
             "config_hash",
             "VARCHAR",
             "A digest of the configuration, the tokenizer's settings and the chat template. NULL from release 1.0.",
-            since=2,
         ),
         Column(
             "sources",
             "VARCHAR",
             "Which rows are kept: all, or such as `span answer, last 32`.",
-            since=2,
-            before="'all'",
         ),
         Column(
             "source_hash",
             "VARCHAR",
             "A digest of how the corpus begins, whatever its name and whichever sequences were chosen.",
-            since=3,
         ),
         Column(
             "command",
             "VARCHAR",
             "The shell command that repeats the run, with the corpus's path as it was given. "
             "NULL if the model or corpus was in memory, and from release 1.0.",
-            since=4,
         ),
         Column(
             "ingests",
             "JSON",
             "For the first ingest and each --append: its options and working folder, and its corpus's size and digest.",
-            since=4,
         ),
-        Column("measures", "VARCHAR[]", "The names that it has in `own_measures`.", since=4, before="[]"),
+        Column("measures", "VARCHAR[]", "The names that it has in `own_measures`."),
         Column(
             "stack",
             "VARCHAR",
             "Which attention of an encoder-decoder is stored: encoder, decoder or cross. Of any other model, encoder.",
-            since=5,
-            before="'encoder'",
         ),
         Column(
             "buffer_hash",
             "VARCHAR",
             "A digest of the tensors that are saved beside the weights, such as a router's bias. NULL before format 7.",
-            since=6,
         ),
         Column(
             "code",
             "VARCHAR",
             "Whose code ran the model: `transformers`, or the checkpoint's own classes with a digest of their files. "
             "NULL before format 7.",
-            since=6,
         ),
-        Column(
-            "model_type", "VARCHAR", "The model's family, as its configuration names it. NULL before format 7.", since=6
-        ),
+        Column("model_type", "VARCHAR", "The model's family, as its configuration names it. NULL before format 7."),
         Column(
             "earlier_ids",
             "VARCHAR[]",
             "The `run_id` that it had before each --append. Results may still rest on those. Empty before format 7.",
-            since=6,
-            before="[]",
         ),
-        Column("earlier_inputs", "INTEGER[]", "How many inputs it had under each of those.", since=6, before="[]"),
+        Column("earlier_inputs", "INTEGER[]", "How many inputs it had under each of those."),
     ),
+    version=6,
 )
 
 SEQUENCES = Table(
@@ -122,9 +108,10 @@ SEQUENCES = Table(
         Column(
             "token_ids", "INTEGER[]", "The model's exact input: with two stacks, the source's and then the target's."
         ),
-        Column("label_name", "VARCHAR", "What the corpus calls a label that is a number, if it says.", since=2),
-        Column("doc_number", "INTEGER", "The stored part of `documents.number`. NULL from release 1.0.", since=2),
+        Column("label_name", "VARCHAR", "What the corpus calls a label that is a number, if it says."),
+        Column("doc_number", "INTEGER", "The stored part of `documents.number`. NULL from release 1.0."),
     ),
+    version=2,
 )
 
 ALIGNMENTS = Table(
@@ -141,20 +128,16 @@ ALIGNMENTS = Table(
             "source_tokens",
             "INTEGER",
             "In a decoder or cross run, how many of the tokens go to the encoder. Otherwise 0.",
-            since=2,
-            before="0",
         ),
-        Column(
-            "end_id", "INTEGER", "The token that ends a target, which the decoder predicts and never reads.", since=2
-        ),
+        Column("end_id", "INTEGER", "The token that ends a target, which the decoder predicts and never reads."),
         Column(
             "token_starts",
             "INTEGER[]",
             "Where each token starts in `sequences.text`, without a space before its word. NULL before format 7.",
-            since=3,
         ),
-        Column("token_ends", "INTEGER[]", "Where each ends, exclusive. Both are 0 if it is not in the text.", since=3),
+        Column("token_ends", "INTEGER[]", "Where each ends, exclusive. Both are 0 if it is not in the text."),
     ),
+    version=3,
 )
 
 SKIPPED = Table(
@@ -164,9 +147,10 @@ SKIPPED = Table(
         SEQ,
         SOURCE_ID,
         Column("reason", "VARCHAR", "Why it was left out."),
-        Column("doc", "VARCHAR", "Its source document. NULL from release 1.0.", since=2),
-        Column("doc_number", "INTEGER", "That document's place in the corpus, from 1.", since=2),
+        Column("doc", "VARCHAR", "Its source document. NULL from release 1.0."),
+        Column("doc_number", "INTEGER", "That document's place in the corpus, from 1."),
     ),
+    version=2,
 )
 
 WORDS = Table(
@@ -218,25 +202,20 @@ HEADS = Table(
             "code",
             "VARCHAR",
             "The same head as circuit papers write it, from 0: L7H9. NULL for rollout, which merges the heads.",
-            since=2,
-            before="'L' || (layer - 1) || 'H' || (nullif(head, 0) - 1)",
         ),
         Column(
             "kv_head",
             "INTEGER",
             "Which of its layer's `runs.kv_heads` gives it keys and values, from 1. NULL for rollout.",
-            since=2,
-            before="(nullif(head, 0) - 1) * runs.kv_heads // runs.heads + 1",
         ),
-        replace(WINDOW, since=3),
+        WINDOW,
         Column(
             "chunked",
             "BOOLEAN",
             "Whether the window does not slide: a token sees its own run of `window_tokens` tokens.",
-            since=4,
-            before="false",
         ),
     ),
+    version=4,
 )
 
 ATTENTION = Table(
@@ -269,11 +248,10 @@ FOCUS = Table(
         Column("top_any", "INTEGER", "The most attended idx. Ties go to the lowest."),
         Column("top_word", "INTEGER", "The most attended idx among the other real words."),
         Column("top_giver", "INTEGER", "The other real word that attends to this position most."),
-        Column(
-            "absorbed", "FLOAT", "What a learned sink takes of the row, which sums to 1 less this.", since=2, before="0"
-        ),
-        Column("top_weight", "FLOAT", "The weight on `top_any`. NULL from release 1.0.", since=3),
+        Column("absorbed", "FLOAT", "What a learned sink takes of the row, which sums to 1 less this."),
+        Column("top_weight", "FLOAT", "The weight on `top_any`. NULL from release 1.0."),
     ),
+    version=3,
     layered=True,
 )
 
@@ -307,7 +285,8 @@ UNIFORM_MEASURES = Table(
     "uniform_measures",
     "What `head_sequences` would hold for a head that attends evenly to all it may see. "
     "One row per run, sequence and window that a layer has.",
-    (SEQ, *MEASURES, replace(WINDOW, since=2)),
+    (SEQ, *MEASURES, WINDOW),
+    version=2,
 )
 
 STORED_SIGHTS = Table(
@@ -325,10 +304,9 @@ STORED_SIGHTS = Table(
             "is_attended",
             "BOOLEAN",
             "Whether the position has a column, as the target of a cross run has not.",
-            since=2,
-            before="true",
         ),
     ),
+    version=2,
 )
 
 SPAN_TOTALS = Table(
@@ -392,20 +370,18 @@ PREDICTIONS = Table(
         Column("loss", "FLOAT", "The cross-entropy of the right answer, in nats."),
         Column("exact_match", "BOOLEAN", "For a question, `correct`: case, punctuation and articles are ignored."),
         Column("f1", "FLOAT", "For a question, the overlap of words with the nearest right answer."),
-        Column(
-            "score", "FLOAT", "The output of a model that has one, such as a reranker, before any sigmoid.", since=2
-        ),
-        Column("answer_logprob", "FLOAT", "ln p(answer), summed over its tokens.", since=2),
-        Column("foil_logprob", "FLOAT", "The same for the foil.", since=2),
+        Column("score", "FLOAT", "The output of a model that has one, such as a reranker, before any sigmoid."),
+        Column("answer_logprob", "FLOAT", "ln p(answer), summed over its tokens."),
+        Column("foil_logprob", "FLOAT", "The same for the foil."),
         Column(
             "margin",
             "FLOAT",
             "`answer_logprob` less any `foil_logprob`. Of a classifier, the right logit less the best other.",
-            since=2,
         ),
-        Column("answer_ids", "INTEGER[]", "The answer's tokens.", since=2),
-        Column("foil_ids", "INTEGER[]", "The foil's tokens.", since=2),
+        Column("answer_ids", "INTEGER[]", "The answer's tokens."),
+        Column("foil_ids", "INTEGER[]", "The foil's tokens."),
     ),
+    version=2,
 )
 
 TABLES = (
@@ -428,4 +404,3 @@ TABLES = (
     *ANALYSIS_RESULTS,
 )
 STORED_TABLES = (*TABLES, KEPT_VIEWS, *KEPT_TABLES.values())  # all that have files, with a relation or without
-VERSIONS = tuple(version for table in STORED_TABLES for version in table.versions)

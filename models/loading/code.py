@@ -10,7 +10,7 @@ from typing import Any
 from transformers.dynamic_module_utils import get_relative_import_files
 from transformers.integrations import hub_kernels
 
-from attnwh.schema.folder import STOCK_CODE
+from attnwh.schema.tables import STOCK_CODE
 from attnwh.support import AttnwhError
 
 

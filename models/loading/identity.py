@@ -16,7 +16,8 @@ from transformers import PreTrainedConfig
 
 from attnwh.models.loading.code import describe_code, has_unused_code
 from attnwh.models.tokenizer import Tokenizer
-from attnwh.schema.older_formats import ANY_OWN_CODE, STOCK_CODE, has_format_1_hash, module_hashed_in_format_1
+from attnwh.schema.older_formats import ANY_OWN_CODE, has_format_1_hash, module_hashed_in_format_1
+from attnwh.schema.tables import STOCK_CODE
 
 # The prefixes of configuration keys that are not hashed. They say where a model came from or how it is called, and do
 # not change what it computes.

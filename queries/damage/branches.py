@@ -17,18 +17,16 @@ from collections.abc import Collection, Iterable
 from functools import cache
 from urllib.parse import unquote
 
-from more_itertools import map_reduce
-
 from attnwh.queries.damage.checking import CheckedFiles
 from attnwh.queries.library import identifier, literal, partition_types
 from attnwh.schema.damage import Inspection
+from attnwh.schema.older_formats import versions_of
 from attnwh.schema.part import OF_INGEST
 from attnwh.schema.results import ANALYSES
 from attnwh.schema.table import RUN, Column, Table
-from attnwh.schema.tables import RUNS, STORED_TABLES, TABLES, VERSIONS
+from attnwh.schema.tables import RUNS, STORED_TABLES, TABLES
 
 READ_ALL_FILES = "DROP MACRO TABLE IF EXISTS temp.main.attnwh_scan"  # after which the catalog's own macro is used
-VERSIONS_BY_NAME = map_reduce(VERSIONS, lambda version: version.name)  # oldest first
 UNCHECKED = "attnwh_unchecked:"  # with a table's name, the error of its branch for the runs outside the scope
 
 
@@ -43,7 +41,7 @@ def read_sound_files(checked: CheckedFiles, only: Collection[str], *, mark_unche
     sound_files, damage = _sound_files(checked), checked.damage
     queries = {}  # by the pattern that the views give the macro
     for table in STORED_TABLES:
-        versions = VERSIONS_BY_NAME[table.name]
+        versions = versions_of(table)
         for version in versions:
             queries[f"/{version.glob}"] = _select_files(version, sound_files[version.glob])
         if table == RUNS:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from attnwh.schema import Folder, staging
+from attnwh.schema import Folder, older_formats, staging
 from attnwh.schema.dependencies import OTHER_RUNS, StoredResult, run_name, runs_by_id, stored_results
 from attnwh.support import AttnwhError
 
@@ -61,7 +61,5 @@ def unchecked_spans(folder: Folder) -> Iterator[str]:
 
 def _may_have_outdated_spans(result: StoredResult, runs: dict[str, Path]) -> bool:
     with suppress(AttnwhError, OSError, pa.ArrowException):  # damage is reported elsewhere
-        if record := result.span_record:
-            return any(each.get("doubtful") for each in record.values())
-        return any(result.predates_spans(runs[run_id]) for run_id in result.depends_on if run_id in runs)
+        return older_formats.spans_may_have_changed(result, runs)
     return False

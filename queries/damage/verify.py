@@ -17,6 +17,7 @@ from attnwh.queries.safety.confinement import confine
 from attnwh.schema import Folder, Run, staging, tables
 from attnwh.schema.damage import Inspection, inspect, retry_if_run_replaced
 from attnwh.schema.folder import STUB
+from attnwh.schema.older_formats import add_missing_columns
 from attnwh.schema.table import Table
 from attnwh.support import AttnwhError, files, first_line, note
 from attnwh.support.files import Busy
@@ -158,10 +159,10 @@ def _expectations(run: Run, shard: Path, layers: list[tuple[int, list[int]]]) ->
         yield f"`head_sequences` does not match `sequences` in layer {layer}", measured, wanted
         if run.stored == "all":
             slack = SUM_TOLERANCE[run.settings["dtype"]]
-            absorbs = "absorbed" in pq.read_schema(run.file(tables.FOCUS, shard, layer)).names  # 1.0 had no sinks
-            total = "sum(weight) + any_value(absorbed)" if absorbs else "sum(weight)"
+            total = "sum(weight) + any_value(absorbed)"
             whole = "true" if run.kind == "effective" else f"abs({total} - 1) <= {slack} + 1 / 2000 + 1e-5 * count(*)"
-            focus = f"(SELECT *, idx AS src FROM {shard_of(tables.FOCUS, layer)})"
+            focus_file = run.file(tables.FOCUS, shard, layer)
+            focus = f"(SELECT *, idx AS src FROM {add_missing_columns(tables.FOCUS, focus_file, _scan([focus_file]))})"
             weights = f"{shard_of(tables.ATTENTION, layer)} LEFT JOIN {focus} USING (head, seq, src)"
             sums = f"SELECT head, seq, src, count(*) FROM {weights} GROUP BY ALL HAVING {whole}"
             yield (

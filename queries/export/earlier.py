@@ -11,6 +11,7 @@ from attnwh.queries.library import in_dependency_order, public_entries
 from attnwh.queries.safety import definitions, retired
 from attnwh.queries.safety.confinement import confine
 from attnwh.queries.stored_intervals import with_intervals
+from attnwh.schema.older_formats import missing_value, versions_of
 from attnwh.schema.table import Table
 from attnwh.schema.tables import RUNS, TABLES
 from attnwh.support import note
@@ -71,11 +72,13 @@ def _upgrade(path: Path) -> None:
 def _upgrade_table(con: catalog.Connection, table: Table) -> None:
     """Add the later columns, with the values that older files have in a warehouse. A later table gets no rows."""
     columns = (*table.partitions, *table.columns)
-    first = ", ".join(f'"{column.name}" {column.type}' for column in columns if column.since == 1)
+    first = ", ".join(
+        f'"{column.name}" {column.type}' for column in (*table.partitions, *versions_of(table)[0].columns)
+    )
     con.execute(f"CREATE TABLE IF NOT EXISTS {table.name} ({first})")
     if missing := _missing_columns(con, table):
         values = ", ".join(
-            f'({column.before})::{column.type} AS "{column.name}"' if column.name in missing else f'old."{column.name}"'
+            f'{missing_value(table, column)} AS "{column.name}"' if column.name in missing else f'old."{column.name}"'
             for column in columns
         )
         select = f"SELECT {values} FROM {table.name} AS old" + " LEFT JOIN runs USING (run)" * ("runs." in values)

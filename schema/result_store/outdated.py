@@ -9,8 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from attnwh.schema import dependencies, staging
-from attnwh.schema.dependencies import ATTACHED, OUTDATED, SPAN_RECORD, StoredResult, attached_spans
+from attnwh.schema import dependencies, older_formats, staging
+from attnwh.schema.dependencies import ATTACHED, OUTDATED, StoredResult
 from attnwh.schema.folder import Folder
 from attnwh.support import AttnwhError, files
 
@@ -70,7 +70,7 @@ def set_aside(folder: Folder, replaced: Mapping[Path, Path]) -> None:
     for result in dependencies.stored_results(folder.path):
         with suppress(AttnwhError):  # an unreadable spans.json counts as damage, so no query reads that result
             if replaced.keys() & {runs.get(run_id) for run_id in result.depends_on}:
-                _complete_record(result, runs)
+                older_formats.add_span_record(result, runs)
             if result.changed_spans(runs, replaced):
                 place = result.run / "outdated" / files.unique_id()
                 place.mkdir(parents=True)
@@ -82,17 +82,3 @@ def _runs_with_sound_spans(folder: Folder) -> dict[str, Path]:
     damaged = {each.run for each in folder.damage() if each.result == ATTACHED}
     runs = dependencies.runs_by_id(folder.path)
     return {run_id: run for run_id, run in runs.items() if dependencies.run_name(run) not in damaged}
-
-
-def _complete_record(result: StoredResult, runs: Mapping[str, Path]) -> None:
-    """An earlier release kept no record of a result's spans. Before those are replaced, take them to be the ones."""
-    if not result.spans_read.names:
-        return
-    record = result.span_record
-    for run_id in (set(result.depends_on) & runs.keys()) - record.keys():
-        run = runs[run_id]
-        if inputs := dependencies.sizes_by_id(run).get(run_id):
-            record[run_id] = result.spans_read.record(attached_spans(run), inputs)
-            record[run_id]["doubtful"] = result.predates_spans(run)
-    if record != result.span_record:
-        files.write_json(result.home / SPAN_RECORD, record)

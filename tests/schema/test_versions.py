@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -16,7 +17,7 @@ from helpers import files_of, relist, tuples, unpack_release, value
 import attnwh
 from attnwh import AttnwhError
 from attnwh.ingest import pipeline
-from attnwh.schema import folder, tables
+from attnwh.schema import folder, older_formats, tables
 
 HEADS = "SELECT run, name, code, kv_head FROM heads WHERE run IN ('bert', 'new') AND layer = 2 ORDER BY ALL"
 OLD = [("bert", "2-1", "L1H0", 1), ("bert", "2-2", "L1H1", 2)]
@@ -78,6 +79,41 @@ def test_a_format_between_releases_is_refused(as_released, cli, format):
         result = cli(*command)
         assert (result.code, f"storage format {format}, which only development versions" in result.err) == (1, True)
     assert files_of(as_released.parent) == before
+
+
+def test_the_versions_that_are_read_are_those_of_the_releases_and_today(tmp_path):
+    """A release gives every version that it reads a stub, and writes the highest."""
+    written = {(table.name, table.version): table.schema for table in tables.STORED_TABLES}
+    for format in older_formats.RELEASED_FORMATS:
+        highest = {}
+        for path in sorted(unpack_release(format, tmp_path / str(format)).glob("run=~/**/v*-empty.parquet")):
+            table = next(part for part in reversed(path.parent.parts) if not part.startswith("layer="))
+            highest[table] = int(path.name[1:].partition("-")[0]), pq.read_schema(path)
+        for table, (version, schema) in highest.items():
+            assert written.setdefault((table, version), schema) == schema, f"{table} has changed: raise its version"
+    assert {(each.name, each.version): each.schema for each in older_formats.ALL_VERSIONS} == written
+
+
+@pytest.mark.parametrize(("table", "version"), [("heads", 2), ("focus", 2), ("runs", 3), ("words", 2)])
+def test_a_run_with_a_version_that_no_release_wrote_is_refused(format_6, warehouse, table, version):
+    """Release 2.0 stored runs beside those of unreleased formats, and then marked the warehouse as format 6."""
+    run = format_6 / "run=random"
+    for path in list(run.glob(f"{table}/**/*.parquet")):
+        path.rename(path.with_name(f"v{version}-{path.name.partition('-')[2]}"))
+    for manifest in run.glob("manifest/*.json"):
+        manifest.write_text(re.sub(rf'"({table}/(layer=\d+/)?)v\d+-', rf'"\1v{version}-', manifest.read_text()))
+    reads = [
+        lambda: tuples(warehouse, f"FROM {table}"),
+        lambda: tuples(warehouse, f"FROM {table} WHERE run = 'random'"),
+        lambda: warehouse.matrix("random", 0),
+        warehouse.verify,
+    ]
+    for read in reads:
+        with pytest.raises(AttnwhError, match=f"v{version}-.* was written by a development version"):
+            read()
+    assert value(warehouse, f"SELECT count(*) FROM {table} WHERE run = 'bert'") > 0
+    warehouse.drop("random")
+    warehouse.verify()
 
 
 def test_a_catalog_of_an_earlier_attnwh_is_not_damage(warehouse, tiny, monkeypatch):
@@ -173,7 +209,7 @@ def test_an_old_warehouse_whose_catalog_another_program_holds(as_released, wareh
 
 def test_an_ingest_that_was_cut_off_before_an_upgrade_keeps_one_version(warehouse, tiny, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(tables, "HEADS", tables.HEADS.versions[0])
+        patch.setattr(tables, "HEADS", older_formats.versions_of(tables.HEADS)[0])
         patch.setattr(pipeline.Stage, "publish", lambda stage: sys.exit())
         warehouse.ingest(tiny("bert"), limit=2)
     assert len(list(Path().glob("*.data/.staging/run-bert/*/heads/v1-*"))) == 1
