@@ -3,12 +3,13 @@
 from attnwh.schema.results import number, result
 from attnwh.schema.table import DEPENDS_ON, HEAD, IDX, LAYER, SEQ, Column, Table
 
-SEQUENCES = Column("sequences", "BIGINT", "How many sequences the figure rests on.")
+SEQUENCES = Column("sequences", "BIGINT", "How many sequences the value is computed from.")
 STDERR = Column("stderr", "DOUBLE", "The standard error, clustered by document. NULL with fewer than two documents.")
 DOCUMENTS = Column(
     "documents",
     "DOUBLE",
-    "The effective number of documents. NULL, like the standard errors, where an earlier release had those wrong.",
+    "The effective number of documents. This and the standard errors are NULL if an earlier release stored errors "
+    "that cannot be corrected.",
 )
 
 HEAD_VARIABILITY = result(
@@ -17,13 +18,19 @@ HEAD_VARIABILITY = result(
     "One row per run and head.",
     LAYER,
     HEAD,
-    number("variability", "The sum over cells of abs(weight - that cell's mean over the sequences that have it)."),
+    number(
+        "variability",
+        "The total distance of a sequence's weights from the head's mean matrix: abs(weight - mean), summed over "
+        "pairs of positions. Each mean is over the sequences that have that pair.",
+    ),
     SEQUENCES,
     STDERR,
-    number("uniform", "The same figure for a head that attends evenly to all it may see."),
-    number("variability_norm", "The same with each sequence divided by 2n."),
-    number("variability_norm_stderr", "Its standard error, clustered by document."),
-    number("variability_norm_uniform", "Its value for a head that attends evenly."),
+    number("uniform", "The baseline: the value for a head that attends evenly to all it may see."),
+    number(
+        "variability_norm", "`variability` on a scale from 0 to 1: each sequence's sum is divided by twice its length."
+    ),
+    number("variability_norm_stderr", "The standard error of `variability_norm`, clustered by document."),
+    number("variability_norm_uniform", "The baseline: `variability_norm` for a head that attends evenly."),
     DOCUMENTS,
     version=2,
     needs=("all_weights", "all_rows", "one_text", "current_errors"),
@@ -37,13 +44,19 @@ HEAD_SIMILARITY = result(
     LAYER,
     HEAD,
     Column("other_layer", "INTEGER", "The other head's layer."),
-    Column("other_head", "INTEGER", "The other head."),
-    number("jsd", "The Jensen-Shannon divergence between their rows, in bits: 0 if alike, 1 if disjoint."),
-    number("jsd_stderr", "Its standard error, clustered by document."),
+    Column("other_head", "INTEGER", "The other head's number in its layer."),
     number(
-        "cosine", "The cosine between their flattened matrices. NULL if one is ever within its rounding error of 0."
+        "jsd",
+        "The Jensen-Shannon divergence between the two heads' attention from the same position, in bits: 0 if "
+        "identical, 1 if disjoint.",
     ),
-    number("cosine_stderr", "Its standard error, clustered by document."),
+    number("jsd_stderr", "The standard error of `jsd`, clustered by document."),
+    number(
+        "cosine",
+        "The cosine between the two heads' flattened matrices. NULL if, on any sequence, one of them is within "
+        "rounding error of 0.",
+    ),
+    number("cosine_stderr", "The standard error of `cosine`, clustered by document."),
     SEQUENCES,
     DOCUMENTS,
     version=2,
@@ -53,12 +66,13 @@ HEAD_SIMILARITY = result(
 
 HEAD_MAP = result(
     "head_map",
-    "The heads in a plane, by metric MDS of their JSD, from `analyze similarity`. One row per run and head.",
+    "A two-dimensional map in which similar heads lie close together (metric MDS of their Jensen-Shannon "
+    "divergences), from `analyze similarity`. One row per run and head.",
     LAYER,
     HEAD,
     number("x", "The first coordinate."),
-    number("y", "The second."),
-    number("stress", "Kruskal's stress of the whole map: 0 if its distances are the divergences."),
+    number("y", "The second coordinate."),
+    number("stress", "Kruskal's stress of the whole map: 0 if its distances equal the divergences."),
     needs=("shares", "all_weights", "all_rows"),
 )
 
@@ -66,24 +80,26 @@ LAYER_CLUSTERING = result(
     "layer_clustering",
     "How alike a layer's heads are, from `analyze similarity`. One row per run and layer.",
     LAYER,
-    number("jsd", "The mean JSD between two heads of the layer."),
-    number("clustering_index", "Its mean over the layers."),
+    number("jsd", "The mean Jensen-Shannon divergence between two heads of the layer."),
+    number("clustering_index", "The mean of `jsd` over all layers."),
     needs=("shares", "all_weights", "all_rows"),
 )
 
 HEAD_CHANGE = result(
     "head_change",
-    "How a head differs from itself in another run (Signorelli 2021, 6.2), from `analyze change`. "
-    "One row per run, base run and head.",
-    Column("base_run", "VARCHAR", "The run compared with, such as the one before fine-tuning."),
+    "How much a head's attention differs between two runs (Signorelli 2021, 6.2), from `analyze change`. One row per "
+    "run, base run and head.",
+    Column("base_run", "VARCHAR", "The run that this one is compared with, such as the one before fine-tuning."),
     LAYER,
     HEAD,
-    number("jsd", "The Jensen-Shannon divergence between the head's rows in the two runs, in bits."),
+    number("jsd", "The Jensen-Shannon divergence between the head's attention in the two runs, in bits."),
     STDERR,
     SEQUENCES,
     number("entropy_change", "The change in entropy from the base run, in per cent."),
     number(
-        "variability_change", "The change in variability, in per cent. NULL if the base's is within its rounding error."
+        "variability_change",
+        "The change in variability from the base run, in per cent. NULL if the base run's is within rounding error of "
+        "0.",
     ),
     DEPENDS_ON,
     DOCUMENTS,
@@ -93,7 +109,7 @@ HEAD_CHANGE = result(
 )
 
 PROBE = Column("probe", "VARCHAR", "The probe's name: see docs/analyses.md.")
-TEST_RUN = Column("test_run", "VARCHAR", "The run whose sequences it was scored on.")
+TEST_RUN = Column("test_run", "VARCHAR", "The run whose sequences the probe was scored on.")
 
 PARSE_PROBE = result(
     "parse_probe",
@@ -101,11 +117,15 @@ PARSE_PROBE = result(
     "One row per run and probe.",
     PROBE,
     Column("layer", "INTEGER", "The layer, for a probe that reads one."),
-    number("uas", "The share of words whose parent is predicted. Roots count, and punctuation does not."),
-    number("uuas", "For a probe that gives an undirected tree, the share of arcs that it has."),
+    number(
+        "uas",
+        "The unlabelled attachment score: the share of words whose parent is predicted correctly. Roots count, and "
+        "punctuation does not.",
+    ),
+    number("uuas", "For a probe that predicts an undirected tree, the share of the gold arcs that it finds."),
     STDERR,
     Column("n", "BIGINT", "How many words or arcs are scored."),
-    number("baseline", "The same score for linking each word to the next."),
+    number("baseline", "The score that results from linking each word to the next."),
     TEST_RUN,
     DEPENDS_ON,
     DOCUMENTS,
@@ -116,25 +136,26 @@ PARSE_PROBE = result(
 
 PARSE_WEIGHTS = result(
     "parse_weights",
-    "What a parsing probe learnt of each head. One row per run, probe and head.",
+    "The weights that a parsing probe learnt for each head, from `analyze parse`. One row per run, probe and head.",
     PROBE,
     LAYER,
     HEAD,
     number("to_parent", "The weight on attention from the word to its candidate parent."),
-    number("from_parent", "The weight on attention the other way."),
+    number("from_parent", "The weight on attention from the candidate parent to the word."),
     DEPENDS_ON,
     needs=("all_weights", "all_rows", "one_text"),
 )
 
 PARSE_PREDICTIONS = result(
     "parse_predictions",
-    "A parsing probe's answers. One row per run, probe and scored word of the test sequences.",
+    "A parsing probe's predictions, from `analyze parse`. One row per run, probe and scored word of the test "
+    "sequences.",
     PROBE,
     TEST_RUN,
     SEQ,
     IDX,
-    Column("predicted_word", "INTEGER", "The predicted parent's `word`; 0 for ROOT."),
-    Column("correct", "BOOLEAN", "Whether that is `parent_word`."),
+    Column("predicted_word", "INTEGER", "The `word` number of the predicted parent. 0 for the root."),
+    Column("correct", "BOOLEAN", "Whether `predicted_word` equals `words.parent_word`."),
     DEPENDS_ON,
     needs=("all_weights", "all_rows", "one_text"),
 )
@@ -143,11 +164,20 @@ ANAPHORS = result(
     "anaphors",
     "The mentions that have an antecedent in their sequence, from `analyze coref`. One row per run and mention.",
     SEQ,
-    Column("idx", "INTEGER", "The mention's head word."),
+    Column("idx", "INTEGER", "The position of the mention's head word."),
     Column("mention_type", "VARCHAR", "pronoun, proper or nominal, by that word's part of speech."),
-    Column("antecedents", "INTEGER[]", "The head words of the entity's earlier mentions."),
-    Column("nearest", "INTEGER", "The head word of the nearest earlier mention of any entity."),
-    Column("head_match", "INTEGER", "The nearest such word of the same form, ignoring case; else `nearest`."),
+    Column("antecedents", "INTEGER[]", "The positions of the head words of the entity's earlier mentions."),
+    Column(
+        "nearest",
+        "INTEGER",
+        "A baseline's guess: the position of the head word of the nearest earlier mention of any entity.",
+    ),
+    Column(
+        "head_match",
+        "INTEGER",
+        "A baseline's guess: the position of the nearest earlier mention with the same head word, ignoring case. If "
+        "there is none, `nearest`.",
+    ),
 )
 
 SALIENCY = result(
@@ -155,11 +185,15 @@ SALIENCY = result(
     "How much the masked-language-model loss depends on unmasked tokens (Zhang 2019, 3.1.2), from `analyze saliency`. "
     "One row per run, layer and kind of token.",
     LAYER,
-    Column("target", "VARCHAR", "sep, cls, period or comma, or other."),
-    number("importance", "The mean norm of the loss's gradient at such a token's input to the layer."),
+    Column("target", "VARCHAR", "The kind of token: `sep`, `cls`, `period or comma`, or `other`."),
+    number("importance", "The mean norm of the loss's gradient with respect to the layer's input at these tokens."),
     STDERR,
-    number("attention_importance", "The mean absolute gradient at a weight on such a token, as in Clark et al."),
-    number("attention_importance_stderr", "Its standard error, clustered by document."),
+    number(
+        "attention_importance",
+        "The mean absolute gradient of the loss with respect to an attention weight on these tokens, as in Clark et "
+        "al.",
+    ),
+    number("attention_importance_stderr", "The standard error of `attention_importance`, clustered by document."),
     SEQUENCES,
     DOCUMENTS,
     version=2,
@@ -169,73 +203,89 @@ SALIENCY = result(
 
 HEAD_IMPORTANCE = result(
     "head_importance",
-    "Michel et al.'s importance (Signorelli 2021, 7.2), from `attnwh prune`. One row per run and head.",
+    "How much the task depends on each head, by the measure of Michel et al. (Signorelli 2021, 7.2), from `attnwh "
+    "prune`. One row per run and head.",
     LAYER,
     HEAD,
-    number("importance", "The intact model's mean abs(dLoss/dGate), or of answers dMargin, L2-normalised by layer."),
-    Column("rank", "INTEGER", "1 for the head that is removed last."),
+    number(
+        "importance",
+        "The mean absolute gradient of the loss with respect to a gate on the head, in the unpruned model, "
+        "L2-normalised within each layer. With answers, the margin takes the place of the loss.",
+    ),
+    Column("rank", "INTEGER", "The head's rank by importance: 1 for the head that is removed last."),
     SEQUENCES,
 )
 
 PRUNING_CURVE = result(
     "pruning_curve",
-    "Accuracy as heads are removed, on other sequences than ranked them, from `attnwh prune`. "
-    "One row per run, ordering and step.",
-    Column("ordering", "VARCHAR", "importance, or random (the mean of --repeats orders)."),
-    Column("removed", "INTEGER", "How many heads are gone."),
-    number("share", "Their share of all heads."),
+    "Accuracy as heads are removed, from `attnwh prune`. It is measured on sequences that were not used to rank the "
+    "heads. One row per run, ordering and step.",
+    Column("ordering", "VARCHAR", "The order of removal: importance, or random (the mean of --repeats orders)."),
+    Column("removed", "INTEGER", "How many heads are removed."),
+    number("share", "The share of all heads that are removed."),
     number("accuracy", "The task's accuracy."),
     STDERR,
-    number("accuracy_change", "That minus the intact model's."),
-    number("accuracy_change_stderr", "Its paired standard error, clustered by document."),
+    number("accuracy_change", "`accuracy` minus that of the unpruned model."),
+    number("accuracy_change_stderr", "The paired standard error of `accuracy_change`, clustered by document."),
     number("loss", "The task's cross-entropy, in nats."),
     SEQUENCES,
-    number("margin", "The mean of `predictions.margin`. NULL with neither labels nor answers."),
-    number("margin_change", "That minus the intact model's."),
-    number("margin_change_stderr", "Its paired standard error, clustered by document."),
+    number("margin", "The mean of `predictions.margin`. NULL if the run has neither labels nor answers."),
+    number("margin_change", "`margin` minus that of the unpruned model."),
+    number("margin_change_stderr", "The paired standard error of `margin_change`, clustered by document."),
     DOCUMENTS,
     version=3,
     needs=("current_errors",),
     command="prune",
 )
 
-DEPTH = Column("layer", "INTEGER", "The layer whose output is read; 0 is the embeddings.", True)
+DEPTH = Column("layer", "INTEGER", "The layer whose output is read. 0 is the embeddings.", True)
 
 LAYER_POINTS = result(
     "layer_points",
-    "A sequence's hidden states in a plane (Zhang 2019, 2.1), from `analyze layers`. "
-    "One row per run, sequence, layer and word.",
+    "A sequence's hidden states, projected to two dimensions (Zhang 2019, 2.1), from `analyze layers`. One row per "
+    "run, sequence, layer and word.",
     SEQ,
     DEPTH,
     IDX,
-    number("x", "The first coordinate, by PCA, turned to follow the layer before."),
-    number("y", "The second."),
-    Column("cluster", "INTEGER", "Its K-means cluster in the plane, from 1."),
-    Column("role", "VARCHAR", "answer, predicted answer, question, supporting fact or other: the first that applies."),
+    number("x", "The first coordinate, by PCA. Each layer is rotated to match the layer before."),
+    number("y", "The second coordinate."),
+    Column("cluster", "INTEGER", "The word's K-means cluster in these two dimensions, from 1."),
+    Column(
+        "role",
+        "VARCHAR",
+        "The first of these that applies to the word: answer, predicted answer, question, supporting fact, other.",
+    ),
 )
 
 LAYER_SEQUENCES = result(
     "layer_sequences",
-    "The rows under `layer_phases`, from `analyze layers`. One row per run, question and layer.",
+    "How each layer represents a question and its context, from `analyze layers`. `layer_phases` averages these. One "
+    "row per run, question and layer.",
     SEQ,
     DEPTH,
-    number("to_facts", "The mean cosine between the question and each supporting fact, in centred states."),
-    number("to_others", "The same for the other sentences."),
-    number("answer_separation", "How far the answer's words are from the other words' centre, over how far those are."),
+    number(
+        "to_facts", "The mean cosine between the question and each supporting fact, after centring the hidden states."
+    ),
+    number("to_others", "The mean cosine between the question and each other sentence."),
+    number(
+        "answer_separation",
+        "The distance of the answer's words from the centre of the other words, divided by the other words' own "
+        "distance from it.",
+    ),
 )
 
 EDGE_PROBE = result(
     "edge_probe",
-    "What a small MLP reads from span vectors (Zhang 2019, 2), from `analyze edge-probe`. "
+    "How well a small MLP predicts spans' labels from their hidden states (Zhang 2019, 2), from `analyze edge-probe`. "
     "One row per run, task and layer.",
     Column("task", "VARCHAR", "The task, or the names of your own spans."),
     DEPTH,
     number("macro_f1", "On the held-out examples, the mean F1 over their labels."),
-    number("accuracy", "The share of them that are right."),
+    number("accuracy", "The share of held-out examples that are labelled correctly."),
     number("control_f1", "macro_f1 for the same probe with all labels shuffled."),
     number("majority_f1", "macro_f1 for always giving the commonest training label."),
     Column("n", "BIGINT", "How many examples are held out."),
-    Column("n_train", "BIGINT", "How many are trained on."),
+    Column("n_train", "BIGINT", "How many examples the probe is trained on."),
     TEST_RUN,
     DEPENDS_ON,
 )

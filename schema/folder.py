@@ -21,26 +21,28 @@ from attnwh.schema.table import Table
 from attnwh.schema.tables import RUNS
 from attnwh.support import AttnwhError, files, first_line, unknown
 
-FORMAT = 7  # rises with each release that adds a version of a table, whose rows an earlier one would overlook
+FORMAT = 7  # rises in each release that adds a version of a table, because earlier releases would miss its rows
 DEFAULT_CATALOG = "warehouse.duckdb"
-STUB = "run=~"  # sorts after every real run: a zero-row file that sorts first misleads DuckDB's planner
-MAX_NAME = 100
+# The folder of the stubs, which are files without rows. It sorts after every real run, because DuckDB plans a query
+# badly if the first file is empty.
+STUB = "run=~"
+MAX_NAME_LENGTH = 100
 
 
 def check_run_name(name: str) -> None:
     # A folder named run=null reads back as SQL's NULL.
-    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_.-]*", name) or len(name) > MAX_NAME or name.lower() == "null":
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_.-]*", name) or len(name) > MAX_NAME_LENGTH or name.lower() == "null":
         raise AttnwhError(
             f"{name!r} cannot name a run. Give --run a letter followed by letters, digits, '_', '.' or '-' "
-            f"(at most {MAX_NAME} characters, and not 'null')."
+            f"(at most {MAX_NAME_LENGTH} characters, and not 'null')."
         )
 
 
 class RunChanged(AttnwhError):
-    """A run is no longer the one that a command began with."""
+    """A run was appended to, replaced or dropped while a command was using it."""
 
     def __init__(self, name: str, has_grown: bool) -> None:
-        super().__init__(name, has_grown)  # so that a worker can send it back
+        super().__init__(name, has_grown)  # these arguments let it be pickled, and so sent back by a worker
 
     def __str__(self) -> str:
         name, has_grown = self.args
@@ -50,7 +52,7 @@ class RunChanged(AttnwhError):
 
 
 def current_id(run: Path) -> str | None:
-    """The id of the run in a folder, from its marker or, if that is lost, from its row. None if there is no run."""
+    """Return a run's id from its `id-` file or, if that is lost, from its row. None if the folder has no run."""
     with suppress(OSError, StopIteration):
         return next(run.glob("id-*")).name.removeprefix("id-")
     return next(reversed(sizes_by_id(run)), None)
@@ -78,7 +80,7 @@ class IngestRecord:
 
 @dataclass(frozen=True)
 class Run:
-    """A published run's row of `runs`, as far as code needs it, and where its files are."""
+    """A published run: its folder, and the columns of its row in `runs` that code needs."""
 
     name: str
     path: Path
@@ -109,11 +111,11 @@ class Run:
     code: str | None
     earlier_ids: list[str]
     earlier_inputs: list[int]
-    span_files: list[Path] = field(compare=False)  # of its attached spans, when it was opened
+    span_files: list[Path] = field(compare=False)  # the files of its attached spans when it was opened
 
     @property
     def inputs(self) -> int:
-        """How many inputs it was given. Every seq is below this."""
+        """How many inputs the run was given, skipped ones included. Every seq is below this."""
         return self.sequences + self.skipped
 
     @property
@@ -136,21 +138,24 @@ class Run:
         return older_formats.corpus_names_match(self.corpus, other.corpus)
 
     def check_unchanged(self, *, may_have_grown: bool = False) -> None:
-        """Raise an error if the run has been dropped or replaced since it was opened or, unless it may, has grown."""
+        """Raise RunChanged if the run was dropped, replaced or appended to since it was opened.
+
+        With `may_have_grown`, an append is allowed.
+        """
         if current_id(self.path) != self.run_id:
             has_grown = self.run_id in ids_of(self.path)
             if not (has_grown and may_have_grown):
                 raise RunChanged(self.name, has_grown)
 
     def files(self, table: Table) -> list[Path]:
-        """The files of one of the run's own tables, of whatever version, in `seq` order."""
+        """Return the run's files of a table that an ingest writes, of any version, in `seq` order."""
         paths = list((self.path / table.folder()).glob("v*-*.parquet"))
         self.check_unchanged(may_have_grown=True)
         return sorted(paths, key=lambda path: path.name.rpartition("-")[2])
 
     def file(self, table: Table, shard: Path, layer: int | None = None) -> Path:
-        """The file that holds a table's rows for one shard. `shard` is that shard's file in any table."""
-        layer = None if layer is None else int(layer)  # it is a stored value, and becomes part of a path
+        """Return the file that holds a table's rows for one shard. `shard` is that shard's file of any table."""
+        layer = None if layer is None else int(layer)  # it comes from a stored file, and goes into a path
         paths = [
             self.path / version.file(shard.stem.partition("-")[2], layer)
             for version in older_formats.versions_of(table)
@@ -158,17 +163,20 @@ class Run:
         return next(filter(Path.exists, paths), paths[-1])
 
     def read(self, table: Table, *columns: str) -> Iterator[pa.Table]:
-        """Columns that every version of a table has, a shard at a time."""
+        """Read some columns of a table, a shard at a time. Every version of the table must have them."""
         return (pq.ParquetFile(path).read(columns) for path in self.files(table))
 
 
 @dataclass(frozen=True)
 class Folder:
+    """A warehouse's data folder, which lies beside its catalog and need not exist yet."""
+
     catalog: Path
 
     @classmethod
     def beside(cls, catalog: str | os.PathLike[str] | None) -> "Folder":
-        if (path := _located(catalog)).is_dir():
+        path = _catalog_path(catalog)
+        if path.is_dir():
             raise AttnwhError(f"{path} is a folder. Give --db a file, such as {path / 'warehouse.duckdb'}.")
         folder = cls(path)
         refuse_links(folder.path)
@@ -184,17 +192,18 @@ class Folder:
 
     @property
     def db_flag(self) -> str:
-        """What a suggested command needs in order to find this warehouse."""
-        return "" if self.catalog == _located(None) else f" --db {shlex.quote(str(self.catalog))}"
+        """The --db option to add to a command that a message suggests. Empty for the default warehouse."""
+        return "" if self.catalog == _catalog_path(None) else f" --db {shlex.quote(str(self.catalog))}"
 
     def exists(self) -> bool:
-        """Whether there is a data folder. One that this version cannot read correctly is an error."""
+        """Whether there is a data folder. Raises an error if there is one that this version cannot read correctly."""
         marker = self.path / "format.json"
         if not marker.exists() and not any(self.path.glob("run=*")):
             return False
         self._check_path()
-        if (found := self.recorded_format()) is None:
-            raise AttnwhError(f"{marker} is missing or names no format. Run `attnwh repair`.")
+        found = self.recorded_format()
+        if found is None:
+            raise AttnwhError(f"{marker} is missing or cannot be read. Run `attnwh repair`.")
         if found > FORMAT:
             raise AttnwhError(
                 f"{self.path} has storage format {found}, and this attnwh reads up to format {FORMAT}. Upgrade attnwh."
@@ -226,11 +235,11 @@ class Folder:
             files.write_json(self.path / "format.json", {"format": number})
 
     def absent_versions(self) -> list[Table]:
-        """The versions of tables that have no file here, as in an older warehouse that cannot be written to."""
+        """Return the table versions without any file here. A read-only warehouse of an older release has some."""
         return [version for version in older_formats.ALL_VERSIONS if not any(self.path.glob(version.glob))]
 
     def stubs(self) -> Iterator[tuple[Path, int | None]]:
-        """The files that should have no rows, each with its rows if it can be read."""
+        """Yield each stub with its number of rows, which should be 0, or with None if it cannot be read."""
         for path in sorted((self.path / STUB).rglob("v*-*.parquet")):
             rows = None
             with suppress(OSError, pa.ArrowException):
@@ -241,8 +250,8 @@ class Folder:
         for part in self.path.parts[1:]:
             if "=" in part or "\\" in part:
                 raise AttnwhError(
-                    f"A warehouse cannot lie under {part!r}: DuckDB takes 'key=value' in a path for a column, "
-                    "and a backslash for a separator. Rename it, or choose another --db."
+                    f"A warehouse cannot lie under a folder named {part!r}: DuckDB takes 'key=value' in a "
+                    "path for a column, and a backslash for a separator. Rename it, or choose another --db."
                 )
 
     def run_path(self, name: str) -> Path:
@@ -264,11 +273,11 @@ class Folder:
         try:
             (file,) = (path / RUNS.folder()).glob("v*-*.parquet")
             stored = pq.ParquetFile(file).read()
-            # Its values go into paths and SQL, so each must be of its declared type.
+            # The row's values go into paths and SQL, so each must be of its declared type.
             declared = pa.schema(column for column in RUNS.schema if column.name in stored.column_names)
             (row,) = stored.select(declared.names).cast(declared).to_pylist()
             if not all(map(is_id, [row.get("run_id"), *(row.get("earlier_ids") or [])])):
-                raise ValueError("its run_id is not one that attnwh gives")
+                raise ValueError("its run_id is not a valid id")
             for key in row.keys() & {"settings", "ingests"}:
                 row[key] = json.loads(row[key])
             row = older_formats.upgrade_run(row)
@@ -281,17 +290,17 @@ class Folder:
         return Run(**{key: row[key] for key in Run.__dataclass_fields__})
 
     def destination(self, path: str | os.PathLike[str]) -> Path:
-        """The absolute path of something that a user asked to have written, which may not be in any warehouse."""
+        """Return the absolute path of a user's output, after checking that it is not inside a warehouse."""
         target = Path(path).expanduser().resolve()
         if target == self.catalog or target.is_relative_to(self.path) or Path(f"{target}.data").is_dir():
-            raise AttnwhError(f"{path} is part of the warehouse, or of another. Give -o another place.")
+            raise AttnwhError(f"{path} is part of this warehouse or another one. Give -o another path.")
         if not target.parent.is_dir():
-            raise AttnwhError(f"{target.parent} does not exist. Give -o a place in a folder that exists.")
+            raise AttnwhError(f"{target.parent} does not exist. Give -o a path in a folder that exists.")
         return target
 
     @contextmanager
     def output(self, path: str | os.PathLike[str]) -> Iterator[Path]:
-        """Where to write a file that a user asked for, so that it appears whole or not at all."""
+        """Yield the path to write a user's output file to. The file appears whole or not at all."""
         given = Path(path).expanduser()
         if given.is_dir():
             raise AttnwhError(f"{path} is a folder. Give -o a file.")
@@ -300,38 +309,41 @@ class Folder:
             yield place
 
     def generation(self) -> frozenset[Path]:
-        """A value that changes whenever a run or a result is published, replaced or dropped."""
+        """Return a value that changes whenever a run or a result is published, replaced or dropped."""
         return markers(self.path)
 
     def lock(self, name: str, busy: str | None = None) -> AbstractContextManager[None]:
-        refuse_links(self.path)  # whatever writes here takes a lock first
+        """Hold a named lock. If another process has it, wait or, given a `busy` message, raise Busy with that."""
+        refuse_links(self.path)  # every writer takes a lock first, so this check covers them all
         (self.path / ".locks").mkdir(exist_ok=True)
         return files.lock(self.path / ".locks" / name.lower(), busy)
 
     def is_locked(self, name: str) -> bool:
         try:
-            with suppress(OSError), self.lock(name, "busy"):  # in a read-only copy, nobody writes
+            with suppress(OSError), self.lock(name, "busy"):  # a read-only folder has no locks, and no writers either
                 pass
         except files.Busy:
             return True
         return False
 
 
-def _located(catalog: str | os.PathLike[str] | None) -> Path:
+def _catalog_path(catalog: str | os.PathLike[str] | None) -> Path:
     return Path(catalog or os.environ.get("ATTNWH_DB") or DEFAULT_CATALOG).expanduser().resolve()
 
 
 def write_stubs(root: Path) -> int:
     """Give every version of every table a file without rows, because a glob that matches nothing is an error.
 
-    Returns how many had none.
+    Returns how many such stubs were missing.
     """
-    paths = {
-        root / STUB / ("results/none" if v.result else "") / v.file("empty", 0): v for v in older_formats.ALL_VERSIONS
-    }
-    missing = {path: version for path, version in paths.items() if not path.exists()}
-    for path, version in missing.items():
+    written = 0
+    for version in older_formats.ALL_VERSIONS:
+        home = root / STUB / "results" / "none" if version.result else root / STUB
+        path = home / version.file("empty", 0)
+        if path.exists():
+            continue
         path.parent.mkdir(parents=True, exist_ok=True)
         with files.replacing(path) as temporary:
             pq.write_table(version.schema.empty_table(), temporary)
-    return len(missing)
+        written += 1
+    return written

@@ -1,4 +1,4 @@
-"""The tables that are added to a published run: a user's spans and links, and each sequence under an intervention."""
+"""The tables that are added to a published run: spans, links, the effects of interventions, and kept views."""
 
 from attnwh.schema.table import DEPENDS_ON, HEAD, LAYER, SEQ, Column, Table
 
@@ -23,28 +23,29 @@ def number(name: str, description: str) -> Column:
 ANALYSES = result(
     "analyses",
     "What has been computed for a run, and how. One row per run and stored result.",
-    Column("analysis", "VARCHAR", "The result's name."),
-    Column("settings", "JSON", "Every option that shaped it."),
-    Column("seed", "BIGINT", "Its seed, if anything in it is random."),
-    Column("created", "VARCHAR", "When it was stored (ISO 8601, UTC)."),
+    Column("analysis", "VARCHAR", "The name of the result."),
+    Column("settings", "JSON", "The options that it was computed with."),
+    Column("seed", "BIGINT", "The random seed, if the analysis uses one."),
+    Column("created", "VARCHAR", "When the result was stored (ISO 8601, UTC)."),
     DEPENDS_ON,
     Column(
         "inputs",
         "INTEGER",
-        "How many inputs the run had then. It covers no `seq` from this number on: those were appended later.",
+        "How many inputs the run had when the result was computed. Any `seq` from this number on was appended later, "
+        "and is not covered.",
     ),
     version=2,
 )
 
 SPANS = result(
     "spans",
-    "Named stretches of text: a user's, a chat's turns, a question's answer. One row per span.",
+    "Named stretches of text, such as those you attach, a chat's turns or a question's answer. One row per span.",
     SEQ,
-    Column("name", "VARCHAR", "What `span_attention` calls it."),
-    Column("label", "VARCHAR", "Its label, if any."),
-    Column("char_start", "INTEGER", "Where it starts in `sequences.text`, from 0."),
-    Column("char_end", "INTEGER", "Where it ends, exclusive."),
-    Column("attached", "BOOLEAN", "Whether `attnwh annotate` added it. NULL from release 1.0."),
+    Column("name", "VARCHAR", "The span's name. The span views treat a sequence's spans of one name together."),
+    Column("label", "VARCHAR", "The span's label, if any."),
+    Column("char_start", "INTEGER", "Where the span starts in `sequences.text`, from 0."),
+    Column("char_end", "INTEGER", "Where the span ends in `sequences.text`, exclusive."),
+    Column("attached", "BOOLEAN", "Whether `attnwh annotate` added the span. NULL if release 1.0 stored it."),
     version=2,
     # Spans attached as `first` or `second` take the place of a pair's own.
     shown="attached OR bool_or(attached) OVER (PARTITION BY run, name) IS NOT TRUE",
@@ -52,11 +53,11 @@ SPANS = result(
 
 LINKS = result(
     "links",
-    "The right word alignments, after `attnwh annotate --links`. One row per run, sequence and link.",
+    "The gold word alignments, from `attnwh annotate --links`. One row per run, sequence and link.",
     SEQ,
     Column("i", "INTEGER", "The word's place in the source, or first segment, from 0."),
     Column("j", "INTEGER", "The word's place in the target, or second segment, from 0."),
-    Column("sure", "BOOLEAN", "Whether the link is sure, written i-j, and not only possible, written ipj."),
+    Column("sure", "BOOLEAN", "True for a sure link (written i-j), and false for a possible one (written ipj)."),
     Column(
         "inputs",
         "INTEGER",
@@ -67,43 +68,66 @@ LINKS = result(
 
 ABLATION_SEQUENCES = result(
     "ablation_sequences",
-    "The rows under `ablations`, from `attnwh ablate`. One row per run, removal and sequence.",
-    Column("removed", "VARCHAR", "The heads, as --heads names them."),
-    Column("method", "VARCHAR", "What stood in for their output: zero, or its mean."),
-    Column("layer", "INTEGER", "The layer, in the grid of single heads; NULL for a set given with --heads."),
-    Column("head", "INTEGER", "Likewise the head."),
+    "The effect of removing heads on each sequence, from `attnwh ablate`. `ablations` averages these. One row per "
+    "run, removal and sequence.",
+    Column("removed", "VARCHAR", "The removed heads, written as for --heads."),
+    Column("method", "VARCHAR", "What replaced the heads' output: zero, or its mean."),
+    Column(
+        "layer",
+        "INTEGER",
+        "The removed head's layer, when each head is removed in turn. NULL for a set given with --heads.",
+    ),
+    Column("head", "INTEGER", "The head's number in its layer, or NULL like `layer`."),
     SEQ,
-    number("intact_accuracy", "With all heads: 1 or 0 for a label or an answer; else the share of right tokens."),
-    number("accuracy_change", "Without the heads, minus that."),
-    number("intact_loss", "With all heads, the cross-entropy in nats."),
-    number("loss_change", "Without the heads, minus that."),
-    number("intact_margin", "With all heads, `predictions.margin`. NULL with neither labels nor answers."),
-    number("margin_change", "Without the heads, minus that."),
+    number(
+        "intact_accuracy",
+        "The accuracy with all heads: 1 or 0 for a label or an answer, and otherwise the share of tokens predicted "
+        "correctly.",
+    ),
+    number("accuracy_change", "The accuracy without the heads, minus `intact_accuracy`."),
+    number("intact_loss", "The cross-entropy with all heads, in nats."),
+    number("loss_change", "The loss without the heads, minus `intact_loss`."),
+    number("intact_margin", "`predictions.margin` with all heads. NULL if the run has neither labels nor answers."),
+    number("margin_change", "The margin without the heads, minus `intact_margin`."),
     version=2,
 )
 
 CORRUPT_RUN = Column("corrupt_run", "VARCHAR", "The run that has the corrupt inputs.")
-PATCHED_SPAN = Column("span", "VARCHAR", "The span that --at named; NULL for every position.")
+PATCHED_SPAN = Column("span", "VARCHAR", "The span that --at named. NULL if every position was patched.")
 PATCH = "run, corrupt_run, part, method, direction, span, patched, layer"
 
 PATCHING_SEQUENCES = result(
     "patching_sequences",
-    "The rows under `patchings`, from `attnwh patch`. One row per run, patch and pair of sequences.",
+    "The effect of a patch on each pair of sequences, from `attnwh patch`. `patchings` averages these. One row per "
+    "run, patch and pair of sequences.",
     CORRUPT_RUN,
     Column("part", "VARCHAR", "What was patched: output, query, key, value or pattern."),
-    Column("method", "VARCHAR", "exact, or gradient."),
-    Column("direction", "VARCHAR", "restore puts the clean part into the corrupt input, and break the reverse."),
+    Column("method", "VARCHAR", "How the effect was computed: exact, or estimated from the gradient."),
+    Column(
+        "direction",
+        "VARCHAR",
+        "`restore` puts the clean activations into the corrupt input, and `break` does the reverse.",
+    ),
     PATCHED_SPAN,
-    Column("patched", "VARCHAR", "The heads, as --heads names them."),
-    Column("layer", "INTEGER", "The layer of a single head; NULL for heads patched --together."),
-    Column("head", "INTEGER", "Likewise the head."),
+    Column("patched", "VARCHAR", "The patched heads, written as for --heads."),
+    Column("layer", "INTEGER", "The patched head's layer. NULL for heads patched --together."),
+    Column("head", "INTEGER", "The head's number in its layer, or NULL like `layer`."),
     SEQ,
     number("clean_margin", "The margin on the clean input."),
     number("corrupt_margin", "The margin of the same answer and foil on the corrupt input."),
-    number("margin_change", "What the patch adds to the margin of the input that it is put into."),
-    Column("asked", "INTEGER", "How many pairs the command was given. Of two patches, that of more is shown."),
-    Column("left_out", "INTEGER", "How many of those did not line up, and are in `unpatched`."),
-    Column("started", "BIGINT", "When the command began, in nanoseconds from 1970. Of equals, the later is shown."),
+    number("margin_change", "The patched input's margin with the patch, minus its margin without it."),
+    Column(
+        "asked",
+        "INTEGER",
+        "How many pairs the command was given. If a patch was stored twice, the one that covers more pairs is shown.",
+    ),
+    Column("left_out", "INTEGER", "How many of those pairs did not line up. `unpatched` lists them."),
+    Column(
+        "started",
+        "BIGINT",
+        "When the command began, in nanoseconds from 1970. If a patch was stored twice for as many pairs, the later "
+        "one is shown.",
+    ),
     DEPENDS_ON,
     shown=f"rank() OVER (PARTITION BY {PATCH} ORDER BY asked - left_out DESC, asked DESC, started DESC) = 1",
 )
@@ -114,19 +138,25 @@ UNPATCHED = result(
     CORRUPT_RUN,
     PATCHED_SPAN,
     SEQ,
-    Column("reason", "VARCHAR", "Why."),
+    Column("reason", "VARCHAR", "Why the pair was left out."),
     DEPENDS_ON,
     shown="row_number() OVER (PARTITION BY run, corrupt_run, span, seq) = 1",
 )
 
 DIRECT_SEQUENCES = result(
     "direct_sequences",
-    "The rows under `head_direct_effect`, from `analyze direct`. One row per run, head and sequence.",
+    "Each head's direct effect on each sequence, from `analyze direct`. `head_direct_effect` averages these. One row "
+    "per run, head and sequence.",
     LAYER,
     HEAD,
     SEQ,
-    number("effect", "What the head writes straight into `logit_difference`."),
-    number("logit_difference", "The logit of the answer's first token less that of the foil's, before any soft cap."),
+    number(
+        "effect", "The head's direct contribution to `logit_difference`, not counting its effect through later layers."
+    ),
+    number(
+        "logit_difference",
+        "The logit of the answer's first token minus that of the foil's first token, before any soft cap.",
+    ),
 )
 
 KEPT_ROWS = result(

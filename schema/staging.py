@@ -1,9 +1,11 @@
-"""Staging, publishing, replacing and dropping. Whenever a process dies, a query sees all of a run or none.
+"""Publishing, replacing and dropping runs and results, so that a query sees all of one or none even after a crash.
 
-.staging/KEY/plan.json   what is being written, and where it will be published
-.staging/KEY/ID/         the folder itself, marked by an empty file `id-ID`
-.staging/KEY/old/        what it replaces, between the two renames of a swap that is not atomic
-.dropped/ID              the id of a run that is being dropped or replaced, until the results that rest on it have gone
+New files are written to a stage: a folder below `.staging/`, which no view reads. One rename then publishes it.
+
+    .staging/KEY/plan.json   what is being written, and where it will be published
+    .staging/KEY/ID/         the staged folder, marked by an empty file `id-ID`
+    .staging/KEY/old/        the folder that it replaces, if the swap takes two renames and is between them
+    .dropped/ID              marks a run that is being dropped or replaced, until its dependent results are deleted
 """
 
 import glob
@@ -25,23 +27,26 @@ DROPPED = ".dropped"
 
 @dataclass(frozen=True)
 class Stage:
-    """A folder that is being written, out of every query's sight."""
+    """A run or result that is being written, and that no query sees until it is published."""
 
     folder: Folder
-    place: Path
+    place: Path  # .staging/KEY
     id: str
-    target: Path
-    needs: list[str]  # for a result, the id of each run that it rests on
+    target: Path  # where it will be published
+    needs: list[str]  # for a result, the id of each run that it depends on
 
     @classmethod
     def open(
         cls, folder: Folder, key: str, target: Path, identity: Mapping[str, Any], needs: Sequence[str] = ()
     ) -> "Stage":
-        """Resume what `key` left unfinished if it has this identity, else start afresh. Hold `key`'s lock."""
+        """Resume the unfinished stage of `key` if it has the same `identity`, and otherwise start a new one.
+
+        The caller must hold the lock named `key`.
+        """
         place = folder.staging / key.lower()
         plan = unfinished(folder, key)
         wanted = {"target": target.relative_to(folder.path).as_posix(), "identity": identity, "needs": list(needs)}
-        if plan is None or plan | wanted != plan:
+        if plan is None or any(plan.get(name) != value for name, value in wanted.items()):
             plan = {"id": files.unique_id(), **wanted}
             files.remove(place)
             (place / plan["id"] / "manifest").mkdir(parents=True)
@@ -58,26 +63,29 @@ class Stage:
 
     @property
     def started(self) -> int:
-        """When the first attempt at it began, in nanoseconds from 1970."""
+        """When the first attempt at this stage began, in nanoseconds from 1970."""
         return (self.path / f"id-{self.id}").stat().st_mtime_ns
 
     def part(self, name: str) -> Part:
         return Part(self.path, self.place / "scratch", self.id, name, self.needs)
 
     def rows(self, table: str) -> int:
-        """How many rows of a table the finished parts hold."""
-        manifests = (files.read_json(path) for path in self.path.glob("manifest/*.json"))
-        return sum(f["rows"] for m in manifests for name, f in m.items() if name.startswith(f"{table}/"))
+        """Count a table's rows in the finished parts."""
+        total = 0
+        for path in self.path.glob("manifest/*.json"):
+            entries = files.read_json(path)
+            total += sum(entry["rows"] for name, entry in entries.items() if name.startswith(f"{table}/"))
+        return total
 
     def publish(self, prepare: Callable[[], None] = lambda: None) -> None:
-        """Put the folder in its place. Nothing else is published or dropped between `prepare` and that."""
+        """Move the staged folder to its target. `prepare` runs just before, while nothing else can be published."""
         parts = sorted(path.name for path in self.path.glob("manifest/*.json"))
         files.write_json(self.path / PARTS, parts, self.place / "scratch")
         complete_swaps(self.folder)
         with self.folder.lock("publish"):
             prepare()
             self.folder.record_format(FORMAT)
-            if not self.needs:  # a run, which may take another's place
+            if not self.needs:  # it is a run, and may replace another
                 _record_dropping(self.folder, self.target)
             self.target.parent.mkdir(exist_ok=True)
             files.publish(self.path, self.target, aside=self.place / "old")
@@ -86,7 +94,7 @@ class Stage:
 
 
 def unfinished(folder: Folder, key: str) -> dict[str, Any] | None:
-    """The plan of the stage that `key` left unpublished, if any."""
+    """Return the plan.json of the stage of `key`, if that stage exists and is not yet published."""
     place = folder.staging / key.lower()
     with suppress(FileNotFoundError, AttnwhError):
         plan: dict[str, Any] = files.read_json(place / "plan.json")
@@ -98,10 +106,11 @@ def unfinished(folder: Folder, key: str) -> dict[str, Any] | None:
 
 
 def complete_swaps(folder: Folder) -> None:
-    """Finish every swap that was cut off between its two renames."""
+    """Finish every replacement that was interrupted between its two renames."""
     for old in list(folder.staging.glob("*/old")):
         with folder.lock("publish"):
-            if old.exists() and (plan := unfinished(folder, old.parent.name)):
+            plan = unfinished(folder, old.parent.name)
+            if old.exists() and plan:
                 with suppress(FileNotFoundError):  # a result whose run has been dropped
                     (old.parent / plan["id"]).rename(folder.path / plan["target"])
                 discard(old.parent)
@@ -109,7 +118,10 @@ def complete_swaps(folder: Folder) -> None:
 
 @contextmanager
 def standing_still(folder: Folder) -> Iterator[None]:
-    """Keep other processes from publishing or dropping anything. Where no lock can be written, none of them can."""
+    """Keep other processes from publishing or dropping anything during the block.
+
+    Where the lock cannot be taken, as in a read-only folder, no other process can publish either.
+    """
     complete_swaps(folder)
     with ExitStack() as held:
         with suppress(OSError):
@@ -119,8 +131,8 @@ def standing_still(folder: Folder) -> Iterator[None]:
 
 @contextmanager
 def claim(folder: Folder, run: str) -> Iterator[None]:
-    """Be the only process that writes or drops a run of this name."""
-    if run not in folder.run_names():  # a copy that a file manager has named can still be dropped
+    """Lock a run's name, so that no other process writes or drops a run of that name during the block."""
+    if run not in folder.run_names():  # a copied folder with an invalid name, such as "a copy", can be dropped
         check_run_name(run)
     with folder.lock(run_key(run), f"Another attnwh is writing run {run!r}. Wait for it, or choose another --run."):
         complete_swaps(folder)
@@ -136,7 +148,7 @@ def result_key(run_id: str, name: str) -> str:
 
 
 def _record_dropping(folder: Folder, run: Path) -> None:
-    """Note that a run is about to go, so that its dependent results follow it even if this process dies first."""
+    """Record that a run is about to be removed, so that its dependent results are deleted even after a crash."""
     for run_id in dependencies.ids_of(run):
         if is_id(run_id):
             (folder.path / DROPPED).mkdir(exist_ok=True)
@@ -148,7 +160,7 @@ def dropped_ids(folder: Folder) -> set[str]:
 
 
 def sweep(folder: Folder) -> None:
-    """Delete the results that rest on a run which was dropped or replaced here. The views hide them already.
+    """Delete the results that depend on a run which was dropped or replaced here. The views hide them already.
 
     A result whose run is absent for any other reason stays, since that run may yet be copied here.
     """
@@ -156,9 +168,9 @@ def sweep(folder: Folder) -> None:
         dropped = dropped_ids(folder)
         if not dropped or any(folder.staging.glob("*/old")):  # a run is between its two renames
             return
-        gone = dropped - dependencies.runs_by_id(folder.path).keys()  # a run that has grown keeps its earlier ids
-        places = (dependencies.RESULTS, dependencies.OUTDATED)
-        results = [result for place in places for result in dependencies.stored_results(folder.path, place)]
+        gone = dropped - dependencies.runs_by_id(folder.path).keys()  # a run that was appended to keeps its earlier ids
+        results = dependencies.stored_results(folder.path)
+        results += dependencies.stored_results(folder.path, dependencies.OUTDATED)
         results = [result for result in results if gone.intersection(result.depends_on)]
         for result in results:
             delete_published(folder, result.home)
@@ -171,11 +183,11 @@ def sweep(folder: Folder) -> None:
             (folder.path / DROPPED / run_id).unlink()
     if results:
         labels = ", ".join(sorted({result.label for result in results}))
-        note(f"Deleted, because a run that they rest on was dropped or replaced: {labels}.")
+        note(f"Deleted these results, because a run that they depend on was dropped or replaced: {labels}.")
 
 
 def delete_published(folder: Folder, home: Path) -> None:
-    """Remove a published folder by way of a rename, so that no query sees a part of it."""
+    """Delete a published folder. It is renamed first, so that no query sees it half deleted."""
     folder.staging.mkdir(exist_ok=True)
     files.remove(home.rename(folder.staging / f"trash-{files.unique_id()}"))
 
@@ -197,5 +209,6 @@ def drop(folder: Folder, run: str) -> None:
 
 
 def discard(place: Path) -> None:
+    """Delete a stage."""
     (place / "plan.json").unlink(missing_ok=True)  # first, so that a half-deleted stage is never resumed
     files.remove(place)

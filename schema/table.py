@@ -1,4 +1,4 @@
-"""How a stored table is declared. Its Arrow schema, view and documentation all derive from the declaration."""
+"""How a stored table is declared. Its Arrow schema, its view and its documentation are derived from that."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -30,11 +30,11 @@ class Column:
     required: bool = False  # whether it is never NULL
 
 
-RUN = Column("run", "VARCHAR", "The run's name.", True)
+RUN = Column("run", "VARCHAR", "The name of the run.", True)
 LAYER = Column("layer", "INTEGER", "The layer, from 1.", True)
 HEAD = Column("head", "INTEGER", "The attention head within its layer, from 1.", True)
 SEQ = Column("seq", "INTEGER", "The sequence's number in the corpus, from 0.", True)
-IDX = Column("idx", "INTEGER", "The position in the word-level matrix, from 0, specials included.", True)
+IDX = Column("idx", "INTEGER", "The position in the sequence, from 0. Words and special tokens both have one.", True)
 DEPENDS_ON = Column("depends_on", "VARCHAR[]", "The `run_id` of each run that the result was computed from.")
 
 
@@ -42,7 +42,7 @@ DEPENDS_ON = Column("depends_on", "VARCHAR[]", "The `run_id` of each run that th
 class Table:
     """A relation stored as Parquet.
 
-    `columns` are those in the files. `run`, and `layer` if the table is `layered`, are folder names.
+    `columns` are the columns inside its files. Its `partitions`, `run` and sometimes `layer`, are in the folder names.
     """
 
     name: str
@@ -50,10 +50,10 @@ class Table:
     columns: tuple[Column, ...]
     version: int = 1  # part of each file's name. It rises when columns are added: see older_formats.py
     layered: bool = False  # whether it has a folder for each layer
-    result: bool = False  # written after the run is published, into the run's results/ folder
-    shown: str | None = None  # if its view leaves some stored rows out, a condition for QUALIFY
-    needs: tuple[str, ...] = ()  # what a run must have for it to be exact, as queries/needs/declared.py names that
-    command: str = ""  # the one that writes it, if a need's message tells the user to repeat it
+    result: bool = False  # whether it is written to the results/ folder of a run that is already published
+    shown: str | None = None  # a QUALIFY condition, if the view hides the rows that others have superseded
+    needs: tuple[str, ...] = ()  # what the table needs of a run, by the names in queries/needs/declared.py
+    command: str = ""  # the command that writes it, for messages that tell the user to repeat it
 
     @property
     def shared(self) -> bool:
@@ -62,7 +62,7 @@ class Table:
 
     @property
     def condition(self) -> str | None:
-        """What a stored row must meet to be in the view, for WHERE: that the runs which it rests on are all there."""
+        """A WHERE condition that hides a row unless all the runs that it depends on are in the warehouse."""
         ids = "SELECT flatten(list(list_append(earlier_ids, run_id))) FROM runs"
         return f"list_has_all(({ids}), depends_on)" if self.shared else None
 
@@ -75,19 +75,19 @@ class Table:
         return pa.schema(pa.field(c.name, ARROW_TYPES[c.type], not c.required) for c in self.columns)
 
     def folder(self, layer: int | str | None = None) -> str:
-        """Where the files lie, below their run or result."""
+        """Return the folder of the table's files, relative to their run or result."""
         return f"{self.name}/layer={layer}" if self.layered else self.name
 
     def file(self, name: str, layer: int | str | None = None) -> str:
-        """The path of one of this version's files, below its run or result."""
+        """Return the path of one of this version's files, relative to its run or result."""
         return f"{self.folder(layer)}/v{self.version}-{name}.parquet"
 
     @property
     def glob(self) -> str:
-        """Every file of this version, below the data folder."""
+        """The pattern that matches every file of this version, relative to the data folder."""
         return f"run=*/{'results/*/' if self.result else ''}{self.file('*', '*')}"
 
 
 def now() -> str:
-    """The time, as the `created` columns hold it."""
+    """Return the current time in the form of the `created` columns."""
     return datetime.now(UTC).isoformat(timespec="seconds")

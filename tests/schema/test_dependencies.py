@@ -197,9 +197,7 @@ def test_a_run_takes_the_results_that_rest_on_it_along(warehouse, tiny, monkeypa
     assert list(warehouse._folder.path.glob("run=clean/results/patching*"))
     annotate(warehouse, "clean", 1)
     assert not list(warehouse._folder.path.glob("run=clean/results/patching*"))
-    assert (
-        "Deleted, because a run that they rest on was dropped or replaced: patching of clean" in capfd.readouterr().err
-    )
+    assert "because a run that they depend on was dropped or replaced: patching of clean" in capfd.readouterr().err
 
 
 def go(change, run, tiny):
