@@ -76,11 +76,16 @@ def _update(folder: Folder) -> None:
     warn_if_named_like_schema(folder.catalog)
     folder.create()
     with connect() as con, editing(con, folder):
-        contents = definitions.read(con)
-        if checks.unsafe_content(con, contents) or checks.outdated_views(contents):
-            building.build(con, folder)
-        else:
-            building.mark(con, folder)
+        _update_attached(con, folder)
+
+
+def _update_attached(con: Connection, folder: Folder) -> None:
+    """Point the attached catalog at the folder. Its views are rebuilt only if they must be, as that takes seconds."""
+    contents = definitions.read(con)
+    if checks.unsafe_content(con, contents) or checks.outdated_views(contents):
+        building.build(con, folder)
+    else:
+        building.mark(con, folder)
 
 
 def open_private(con: Connection, folder: Folder, scratch: Path, *, copy: bool = False) -> list[Table]:
@@ -91,10 +96,12 @@ def open_private(con: Connection, folder: Folder, scratch: Path, *, copy: bool =
     path = scratch / f"{files.unique_id()}.duckdb"
     if copy:
         copy_to(folder.catalog, path)
+    else:
+        path.write_bytes(building.blank().result())
     with connect() as builder:
         attach(builder, path, write=True)
         building.drop_shadows(builder)
-        building.build(builder, folder)
+        _update_attached(builder, folder)
         detach(builder)
     attach(con, path)
     return folder.absent_versions()
