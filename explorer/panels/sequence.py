@@ -44,7 +44,7 @@ SELECT layer, head, {} AS value FROM head_measures WHERE run = $run AND seq = $s
 FOCUS = """
 SELECT
     layer, head, list(top_any ORDER BY idx) AS top, list(top_word ORDER BY idx) AS top_word,
-    list(top_giver ORDER BY idx) AS top_giver, list(round({}::DOUBLE, 4) ORDER BY idx) AS weight,
+    list(top_giver ORDER BY idx) AS top_giver, list(round(top_weight::DOUBLE, 4) ORDER BY idx) AS weight,
     [printf('%.4g', total / count(top_any))::DOUBLE FOR total IN list(received ORDER BY idx)] AS share
 FROM focus
 WHERE run = $run AND seq = $seq AND layer IN $layers AND head IN $heads
@@ -134,8 +134,7 @@ def _cells(reader: PanelReader, query: str, size: tuple[int, int], run: str, nam
 
 def _focus(reader: PanelReader, run: str, seq: int, heads: Sequence[Head]) -> dict[str, Row]:
     layers, numbers = (sorted(set(column)) for column in zip(*heads, strict=True))
-    query = FOCUS.format("NULL" if reader.run(run)["format"] == 1 else "top_weight")
-    rows = reader.rows(query, run=run, seq=seq, layers=layers, heads=numbers)
+    rows = reader.rows(FOCUS, run=run, seq=seq, layers=layers, heads=numbers)
     return {head_name((row.pop("layer"), row.pop("head"))): row for row in rows}
 
 

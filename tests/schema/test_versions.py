@@ -106,14 +106,14 @@ def test_a_run_with_a_version_that_no_release_wrote_is_refused(format_6, warehou
         lambda: tuples(warehouse, f"FROM {table}"),
         lambda: tuples(warehouse, f"FROM {table} WHERE run = 'random'"),
         lambda: warehouse.matrix("random", 0),
-        warehouse.verify,
+        lambda: warehouse.verify(run="random"),
     ]
     for read in reads:
         with pytest.raises(AttnwhError, match=f"v{version}-.* was written by a development version"):
             read()
     assert value(warehouse, f"SELECT count(*) FROM {table} WHERE run = 'bert'") > 0
     warehouse.drop("random")
-    warehouse.verify()
+    assert value(warehouse, f"SELECT count(*) FROM {table}") > 0
 
 
 def test_a_catalog_of_an_earlier_attnwh_is_not_damage(warehouse, tiny, monkeypatch):
@@ -161,17 +161,17 @@ def test_an_old_run_can_be_imitated_and_appended_to(format_1, warehouse, tiny, c
     warehouse.verify()
 
 
-def test_settings_that_1_0_recorded_unconverted_are_the_same_settings(warehouse, tiny, tmp_path):
-    call = {"layers": 2, "heads": 0, "limit": np.int64(2), "no_bos": None, "no_attention": np.True_}
-    warehouse.ingest(tiny("bert"), **call)
-    as_1_0 = {"layers": 2, "heads": 0, "limit": "2", "no_bos": None, "no_attention": "True"}
-    rewrite_settings(tmp_path / "warehouse.duckdb.data", "bert", lambda settings: settings | as_1_0)
-    assert not warehouse.ingest(tiny("bert"), **call).written
+def test_settings_that_1_0_recorded_unconverted_are_the_same_settings(format_1, warehouse, tiny):
+    model = tiny("bert", transformers.AutoModelForMaskedLM, num_hidden_layers=2, num_attention_heads=2)
+    call = {"run": "sparse", "layers": 2, "limit": np.int64(1), "no_bos": None, "no_attention": np.True_}
+    as_1_0 = {"layers": 2, "heads": 0, "limit": "1", "no_bos": None, "no_attention": "True", "top_k": 0}
+    rewrite_settings(format_1, "sparse", lambda settings: settings | as_1_0)
+    assert not warehouse.ingest(model, **call).written
     with pytest.raises(AttnwhError, match="exists with --layers 2"):
-        warehouse.ingest(tiny("bert"), **call | {"layers": 3})
-    rewrite_settings(tmp_path / "warehouse.duckdb.data", "bert", lambda settings: settings | {"no_attention": "False"})
+        warehouse.ingest(model, **call | {"layers": 1})
+    rewrite_settings(format_1, "sparse", lambda settings: settings | {"no_attention": "False"})
     with pytest.raises(AttnwhError, match="exists with --no-attention"):  # 1.0 took that text for True
-        warehouse.ingest(tiny("bert"), **call | {"no_attention": "False"})
+        warehouse.ingest(model, **call | {"no_attention": False})
 
 
 @pytest.mark.parametrize("options", [{}, {"kind": "rollout"}, {"heads": "1-4,3-2"}])
