@@ -59,7 +59,7 @@ def _check(folder: Folder, before: dict[str, str | None], *, may_have_grown: boo
         path = folder.run_path(name)
         if run_id is None or current_id(path) == run_id:
             continue
-        with staging.standing_still(folder):
+        with staging.publishing_paused(folder):
             has_grown = run_id in ids_of(path)
         if not (has_grown and may_have_grown):
             raise RunChanged(name, has_grown) from None

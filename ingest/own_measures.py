@@ -25,7 +25,7 @@ from attnwh.queries import catalog, metrics
 from attnwh.queries.interrupts import interruptibly
 from attnwh.queries.library import entries, identifier, literal
 from attnwh.queries.safety import confinement
-from attnwh.schema import Part
+from attnwh.schema import PartWriter
 from attnwh.schema.results import SPANS
 from attnwh.schema.tables import ATTENTION, FOCUS, MEASURES, OWN_MEASURES, SEQUENCES, WORDS
 from attnwh.support import AttnwhError, files
@@ -79,7 +79,7 @@ def read(given: Sequence[str], run: str) -> list[Measure]:
     return measures
 
 
-def write(measures: list[Measure], part: Part, weights: Part, run: str) -> None:
+def write(measures: list[Measure], part: PartWriter, weights: PartWriter, run: str) -> None:
     """Add `own_measures` to a shard's part. `weights` holds all of its attention, even if `part` stores less."""
     with _connected([weights, part], run) as con:
         part.write(OWN_MEASURES, [_rows(con, measure) for measure in measures])
@@ -151,7 +151,7 @@ def _rows(con: catalog.Connection, measure: Measure) -> pa.Table:
 
 
 @contextmanager
-def _connected(parts: list[Part], run: str) -> Iterator[catalog.Connection]:
+def _connected(parts: list[PartWriter], run: str) -> Iterator[catalog.Connection]:
     """Open a database in which a shard looks like a run. Each table is read from the first part that has it."""
     with catalog.connect(parts[0].scratch / "spill") as con:
         confinement.confine(con, *(folder for part in parts for folder in (part.folder, part.scratch)))
@@ -172,7 +172,7 @@ def _connected(parts: list[Part], run: str) -> Iterator[catalog.Connection]:
         yield con
 
 
-def _files(part: Part, table: str) -> Collection[str]:
+def _files(part: PartWriter, table: str) -> Collection[str]:
     return [literal(glob.escape(str(part.folder / name))) for name in part.written if table in Path(name).parts]
 
 
@@ -190,9 +190,9 @@ def _explained(measure: Measure) -> Iterator[None]:
         raise measure.error(f"{str(error).strip()}\nFix the query. It can read {readable}.") from None
 
 
-def _made_up_shard(scratch: Path) -> Part:
+def _made_up_shard(scratch: Path) -> PartWriter:
     """Write a shard of three sequences, with random weights for two layers of two heads."""
-    part = Part(scratch, scratch, "trial", "shard", [])
+    part = PartWriter(scratch, scratch, "trial", "shard", [])
     rng = np.random.default_rng(0)
     sizes = (5, 6, 7)
     places = np.array([(head, seq, idx) for head in (1, 2) for seq, size in enumerate(sizes) for idx in range(size)])

@@ -36,7 +36,7 @@ from attnwh.models.settings import ModelSettings
 from attnwh.queries import catalog
 from attnwh.queries.kept import keeping
 from attnwh.queries.session import Session
-from attnwh.schema import Part, staging, tables
+from attnwh.schema import PartWriter, staging, tables
 from attnwh.schema.folder import FORMAT, Folder, Run, check_run_name
 from attnwh.schema.results import KEPT
 from attnwh.schema.staging import Stage
@@ -245,7 +245,7 @@ def _write_shards(stage: Stage, job: Job, plan: IngestPlan, existing: ExistingRu
             _write_in_background(compute_shard(shard, bar.update) for shard in missing)
 
 
-def _shards(parts: list[Part], job: Job, plan: IngestPlan, existing: ExistingRun | None) -> Iterator[Shard]:
+def _shards(parts: list[PartWriter], job: Job, plan: IngestPlan, existing: ExistingRun | None) -> Iterator[Shard]:
     """Divide the records among the shards. Each carries only its stages' settings, since it may go to a worker."""
     corpus, settings = job.corpus, job.settings
     records = existing.renumbered_records(corpus) if existing else corpus.with_segment_spans()

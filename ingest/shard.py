@@ -20,7 +20,7 @@ from attnwh.ingest.extract.spool import Spool
 from attnwh.models.batches import Batch, in_batches
 from attnwh.models.languages import Codes
 from attnwh.models.model_ref import ModelRef
-from attnwh.schema import Part, tables
+from attnwh.schema import PartWriter, tables
 from attnwh.schema.results import SPANS
 from attnwh.support import AttnwhError, Row, Skip, memory
 from attnwh.support.executor import Advance
@@ -32,7 +32,7 @@ GENERATING_SHARE = 0.9  # of a shard's time that goes into --generate, for the p
 class Shard:
     """Everything that a worker needs to write one shard."""
 
-    part: Part
+    part: PartWriter
     first: int  # the seq of the first record
     records: list[Record]
     annotator: str  # the one that annotated the corpus
@@ -90,7 +90,7 @@ def compute_shard(shard: Shard, advance: Advance) -> Callable[[], None]:
                 _write_text(part, encoded, outputs)
             if encoded and shard.measures:
                 with tempfile.TemporaryDirectory(dir=part.scratch) as place:
-                    weights = Part(Path(place), Path(place), part.id, part.name, [])
+                    weights = PartWriter(Path(place), Path(place), part.id, part.name, [])
                     extractor.write_unrounded_weights(weights)
                     own_measures.write(shard.measures, part, weights, shard.run)
         memory.release()
@@ -103,7 +103,7 @@ def _identifying_columns(seq: int, record: Record) -> Row:
     return {"seq": seq, "source_id": record.source_id, "doc": doc, "doc_number": record.doc_number}
 
 
-def _write_text(part: Part, encoded: dict[int, Encoded], outputs: Outputs) -> None:
+def _write_text(part: PartWriter, encoded: dict[int, Encoded], outputs: Outputs) -> None:
     sequences = (
         {
             **_identifying_columns(seq, item.record),

@@ -5,7 +5,7 @@ import os
 import re
 from pathlib import Path
 
-from attnwh.schema.heads import Head, head_name, head_names, without_codes
+from attnwh.schema.heads import Head, codes_to_names, head_name, head_names
 from attnwh.support import AttnwhError
 
 LIST = re.compile(r"[0-9]+-[0-9]+(, *[0-9]+-[0-9]+)*")
@@ -14,9 +14,9 @@ LIST = re.compile(r"[0-9]+-[0-9]+(, *[0-9]+-[0-9]+)*")
 def read(path: Path) -> str:
     """Return a mask's heads in order, written as for --heads. `path` may also be such a list instead of a file."""
     try:
-        is_list = LIST.fullmatch(without_codes(str(path))) and not os.path.lexists(path)
+        is_list = LIST.fullmatch(codes_to_names(str(path))) and not os.path.lexists(path)
         removed = str(path).split(",") if is_list else json.loads(path.read_bytes())["removed"]
-        heads = {(int(layer), int(head)) for layer, head in (without_codes(name).split("-") for name in removed)}
+        heads = {(int(layer), int(head)) for layer, head in (codes_to_names(name).split("-") for name in removed)}
         return head_names(sorted(heads))
     except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise AttnwhError(

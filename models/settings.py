@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator
 
-from attnwh.schema.heads import without_codes
+from attnwh.schema.heads import codes_to_names
 from attnwh.support import AttnwhError
 from attnwh.support.settings import Group, Need, OnDevice, Seeded, WorkerSettings, argument, option
 
@@ -38,7 +38,7 @@ def _as_json(given: Any) -> Any:
 
 Layers = str | None  # as --layers names them
 # As --heads names them, with each code such as L7H9 rewritten as 8-10.
-Heads = Annotated[str | None, AfterValidator(lambda given: given and without_codes(given))]
+Heads = Annotated[str | None, AfterValidator(lambda given: given and codes_to_names(given))]
 
 
 class LoadSettings(OnDevice):

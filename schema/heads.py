@@ -12,7 +12,7 @@ Head = tuple[int, int]  # layer and head, from 1
 CODE = re.compile(r"\bL([0-9]{1,5})\.?H([0-9]{1,5})\b", re.IGNORECASE)  # L9H9, from 0
 
 
-def without_codes(text: str) -> str:
+def codes_to_names(text: str) -> str:
     """Replace each head's code in a text by its name, such as L9H9 by 10-10."""
     return CODE.sub(lambda match: head_name((int(match[1]) + 1, int(match[2]) + 1)), text)
 

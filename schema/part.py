@@ -27,7 +27,7 @@ SORT_KEYS = ("head", "seq")  # statistics on other columns would cost time, and 
 
 
 @dataclass
-class Part:
+class PartWriter:
     """Writes the files of one part. Leaving its `with` block without an error writes the manifest.
 
     The files are named after the stage's id and the part's name, and each is put in place by a rename. So writing a

@@ -18,7 +18,7 @@ from typing import Any
 from attnwh.schema import dependencies
 from attnwh.schema.containment import is_id, stays_inside
 from attnwh.schema.folder import FORMAT, Folder, check_run_name, current_id
-from attnwh.schema.part import PARTS, Part
+from attnwh.schema.part import PARTS, PartWriter
 from attnwh.support import AttnwhError, files, note
 from attnwh.support.files import Busy
 
@@ -66,8 +66,8 @@ class Stage:
         """When the first attempt at this stage began, in nanoseconds from 1970."""
         return (self.path / f"id-{self.id}").stat().st_mtime_ns
 
-    def part(self, name: str) -> Part:
-        return Part(self.path, self.place / "scratch", self.id, name, self.needs)
+    def part(self, name: str) -> PartWriter:
+        return PartWriter(self.path, self.place / "scratch", self.id, name, self.needs)
 
     def rows(self, table: str) -> int:
         """Count a table's rows in the finished parts."""
@@ -117,7 +117,7 @@ def complete_swaps(folder: Folder) -> None:
 
 
 @contextmanager
-def standing_still(folder: Folder) -> Iterator[None]:
+def publishing_paused(folder: Folder) -> Iterator[None]:
     """Keep other processes from publishing or dropping anything during the block.
 
     Where the lock cannot be taken, as in a read-only folder, no other process can publish either.

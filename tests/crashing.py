@@ -20,7 +20,7 @@ from attnwh.analysis.heads import variability  # noqa: F401
 from attnwh.analysis.interventions import patching  # noqa: F401
 from attnwh.cli import commands  # noqa: F401
 from attnwh.ingest import pipeline, sizes  # noqa: F401
-from attnwh.schema.part import Part
+from attnwh.schema.part import PartWriter
 from attnwh.support import files
 
 ACTIONS = ("ingest", "replace", "replace in two renames", "append", "analyze", "patch", "drop")
@@ -48,14 +48,14 @@ def command(log, arguments, room=resource.RLIM_INFINITY):
 
 
 def die_in_third_shard(model):
-    sizes.SHARD_RECORDS, write = 10, Part.write_pages
+    sizes.SHARD_RECORDS, write = 10, PartWriter.write_pages
 
     def write_then_die(part, table, chunks, layer=None):
         write(part, table, chunks, layer)
         if (part.name, table.name, layer) == ("000002", "attention", 2):
             os.kill(os.getpid(), signal.SIGKILL)
 
-    Part.write_pages = write_then_die
+    PartWriter.write_pages = write_then_die
     attnwh.open().ingest(model, limit=45, run="a")
 
 

@@ -15,7 +15,7 @@ from attnwh.analysis.runs import Summary, summary
 from attnwh.models.network.swap import Swap
 from attnwh.models.scoring import ACCURACY, LOSS, MARGIN
 from attnwh.queries.session import Session
-from attnwh.schema import Part
+from attnwh.schema import PartWriter
 from attnwh.schema.heads import Head, head_names
 from attnwh.schema.result_store import digest, storing_parts
 from attnwh.schema.results import ABLATION_SEQUENCES
@@ -50,7 +50,7 @@ def ablate(session: Session, settings: AblateSettings) -> Summary:
 
 
 def _write_part(
-    sets: list[list[Head]], swap: Swap, settings: AblateSettings, work: tuple[Part, Task], advance: Advance
+    sets: list[list[Head]], swap: Swap, settings: AblateSettings, work: tuple[PartWriter, Task], advance: Advance
 ) -> None:
     part, task = work
     scores = task.scores(lambda trial: sweep(task.network, trial, swap, sets, advance))

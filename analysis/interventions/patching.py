@@ -25,7 +25,7 @@ from attnwh.models.network.shortcuts import can_cache_prefix
 from attnwh.models.network.swap import Swap
 from attnwh.models.scoring import MARGIN
 from attnwh.queries.session import Session
-from attnwh.schema import Part, Run
+from attnwh.schema import PartWriter, Run
 from attnwh.schema.dependencies import table_files
 from attnwh.schema.heads import Head, head_names
 from attnwh.schema.result_store import digest, storing_parts
@@ -101,7 +101,7 @@ def _is_in_source(task: Task, settings: PatchSettings) -> bool:
     return task.network.stack == "cross" and settings.part in ("key", "value")
 
 
-def _write_part(job: PatchJob, work: tuple[Part, Task, dict[int, list[int] | None]], advance: Advance) -> None:
+def _write_part(job: PatchJob, work: tuple[PartWriter, Task, dict[int, list[int] | None]], advance: Advance) -> None:
     part, task, tokens = work
     shards = replay.inputs(job.corrupt, task.docs)
     ids = {seq: np.array(stored.token_ids) for shard in shards for seq, stored in shard.items()}

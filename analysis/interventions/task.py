@@ -29,7 +29,7 @@ from attnwh.models.network.inputs import Inputs
 from attnwh.models.network.network import Network
 from attnwh.models.scoring import ACCURACY, MARGIN, Targets
 from attnwh.queries.session import Session
-from attnwh.schema import Part, Run
+from attnwh.schema import PartWriter, Run
 from attnwh.schema.staging import Stage
 from attnwh.support import AttnwhError, Doubles
 from attnwh.support.settings import WorkerSettings
@@ -160,7 +160,7 @@ class Task:
         """Split the task into pieces that are small enough to send to a worker."""
         return [self.only(seqs) for seqs in chunked(self.docs, PART)]
 
-    def remaining(self, stage: Stage) -> list[tuple[Part, "Task"]]:
+    def remaining(self, stage: Stage) -> list[tuple[PartWriter, "Task"]]:
         """List the pieces whose results have not been written yet, each with the place to write them."""
         parts = ((stage.part(f"{number:06d}"), piece) for number, piece in enumerate(self.pieces()))
         return [(part, piece) for part, piece in parts if not part.done]

@@ -9,7 +9,7 @@ from attnwh.analysis.figures.gallery.scope import RUNS
 from attnwh.queries.library import written_out
 from attnwh.queries.session import Session
 from attnwh.schema import Head
-from attnwh.schema.heads import without_codes
+from attnwh.schema.heads import codes_to_names
 from attnwh.support import AttnwhError, Row, unknown
 
 
@@ -56,7 +56,7 @@ class PanelReader:
 
     def head(self, run: str, name: str) -> Head:
         heads = self.heads(run)
-        name = without_codes(name)
+        name = codes_to_names(name)
         if name not in heads:
             raise AttnwhError(
                 f"Run {run} has no head {name!r}. Its heads go from {next(iter(heads))} to {next(reversed(heads))}, "

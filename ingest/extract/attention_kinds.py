@@ -15,7 +15,7 @@ from attnwh.models.network.network import Network
 from attnwh.models.network.projections import Projections
 from attnwh.models.tap.blocks import Block, Visibility, select_heads
 from attnwh.models.tap.passes import Attention
-from attnwh.schema import Part
+from attnwh.schema import PartWriter
 from attnwh.schema.heads import head_name
 from attnwh.schema.tables import NULL_SPACES
 from attnwh.support import AttnwhError, note
@@ -64,7 +64,7 @@ class Raw:
         """The error message for a NaN. `sequence` is an index into the batch, and `head` into the stored heads."""
         return f"layer {layer} gave a weight that is not finite. Use --dtype float32, and check the checkpoint for NaN."
 
-    def write(self, part: Part) -> None:
+    def write(self, part: PartWriter) -> None:
         """Write any table that only this kind has."""
 
 
@@ -161,7 +161,7 @@ class Effective(Raw):
             self.null_spaces[layer][seq] = np.stack(np.broadcast_arrays(*columns))
         return lambda block: block.of(effective)
 
-    def write(self, part: Part) -> None:
+    def write(self, part: PartWriter) -> None:
         for layer, by_seq in self.null_spaces.items():
             unsorted = np.concatenate(list(by_seq.values()), axis=1)
             columns = unsorted[:, np.lexsort((unsorted[1], unsorted[0]))]  # by head, then seq

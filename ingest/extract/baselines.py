@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from attnwh.ingest.extract import measures
 from attnwh.ingest.extract.layout import NONE, Layout, Positions
 from attnwh.models.tap.blocks import Visibility
-from attnwh.schema import Part, tables
+from attnwh.schema import PartWriter, tables
 
 
 class Baselines:
@@ -32,7 +32,7 @@ class Baselines:
             for seq, summary in zip(layout.batch.seqs, summaries, strict=True):
                 self.summaries[visibility, seq] = summary[0]
 
-    def write(self, part: Part) -> None:
+    def write(self, part: PartWriter) -> None:
         in_use = [visibility for visibility in self.visibilities if visibility in self.of_layers]
         part.write(tables.UNIFORM_MEASURES, [self._uniform_measures(visibility) for visibility in in_use])
         # With no window and every row kept, the views work out what each position sees by themselves.

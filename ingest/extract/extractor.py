@@ -20,7 +20,7 @@ from attnwh.ingest.extract.spool import Spool
 from attnwh.models.batches import Batch
 from attnwh.models.network.network import Network
 from attnwh.models.tap.passes import Attention, AttentionCallback
-from attnwh.schema import Part, tables
+from attnwh.schema import PartWriter, tables
 from attnwh.schema.heads import Head, parse_layers
 from attnwh.schema.table import Table
 from attnwh.support import AttnwhError
@@ -120,7 +120,7 @@ class Extractor:
                 first, last = layout.visible_range(visibility)
                 self.spool.put((tables.SPAN_TOTALS.name, layer), seq, totals[n].records(first[n], last[n]))
 
-    def write(self, part: Part) -> None:
+    def write(self, part: PartWriter) -> None:
         seqs = np.array(list(self.positions), np.int32)
         lengths = np.array([sequence.length for sequence in self.positions.values()])
         span_keys = [{"seq": seq, **key} for seq, spans in self.spans.items() for key in spans.keys]
@@ -142,7 +142,7 @@ class Extractor:
         self.kind.write(part)
         self.baselines.write(part)
 
-    def write_unrounded_weights(self, part: Part) -> None:
+    def write_unrounded_weights(self, part: PartWriter) -> None:
         """Write the weights that were spooled for --measure, as the table `attention` of a temporary part."""
         self._for_each_layer(partial(self._write_weights, part, tables.OWN_MEASURES, self._unpacker()))
 
@@ -155,7 +155,7 @@ class Extractor:
         with ThreadPoolExecutor(torch.get_num_threads()) as writers:
             list(writers.map(write, self.kind.heads))
 
-    def _write_weights(self, part: Part, spooled_as: Table, unpack: stored_weights.Unpacker, layer: int) -> None:
+    def _write_weights(self, part: PartWriter, spooled_as: Table, unpack: stored_weights.Unpacker, layer: int) -> None:
         row_groups = (
             unpack(head, cells, weights)
             for heads, cells, packed in self.spool.read_chunks((spooled_as.name, layer), self.kind.heads[layer])

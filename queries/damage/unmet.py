@@ -15,7 +15,7 @@ def missing_runs(folder: Folder, only: str | None = None) -> Iterator[str]:
     """Yield a message for each result that is hidden because a run that it depends on is not in the warehouse."""
     if not list(_results_without_a_run(folder)):
         return
-    with staging.standing_still(folder):  # a run that is being replaced or dropped may only seem to be missing
+    with staging.publishing_paused(folder):  # a run that is being replaced or dropped may only seem to be missing
         waiting = [
             (result, present) for result, present in _results_without_a_run(folder) if only in (None, result.run_name)
         ]

@@ -41,7 +41,7 @@ def are_kept(run: Run) -> bool:
 
 def _delete_kept_rows(session: Session, run: Run) -> None:
     """Delete what is kept now, so that the views compute their rows again. It may be outdated or damaged."""
-    with staging.standing_still(session.folder):
+    with staging.publishing_paused(session.folder):
         for result in list(run.path.glob(f"results/{KEPT}.*")):
             staging.delete_published(session.folder, result)
 

@@ -41,7 +41,7 @@ def outdated_results(folder: Folder) -> dict[Path, StoredResult]:
 
 def follow_spans(folder: Folder, outdated_before: Mapping[Path, StoredResult]) -> Moved:
     """Set aside and restore results to match the current spans. Returns what has moved since `outdated_before`."""
-    with staging.standing_still(folder):
+    with staging.publishing_paused(folder):
         set_aside(folder, {})
         runs, restored = _runs_with_sound_spans(folder), []
         newest_first = sorted(outdated_results(folder).values(), key=lambda result: result.created, reverse=True)

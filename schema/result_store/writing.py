@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from attnwh.schema import dependencies, staging
 from attnwh.schema.dependencies import ATTACHED, SPAN_RECORD, SpansRead, attached_spans
 from attnwh.schema.folder import Folder, Run, RunChanged
-from attnwh.schema.part import Part
+from attnwh.schema.part import PartWriter
 from attnwh.schema.result_store.outdated import set_aside
 from attnwh.schema.results import ANALYSES
 from attnwh.schema.staging import Stage
@@ -28,7 +28,7 @@ def digest(text: str) -> str:
 @contextmanager
 def storing(
     folder: Folder, run: Run, name: str, settings: Settings, *others: Run, outlasts_append: bool = False
-) -> Iterator[Part]:
+) -> Iterator[PartWriter]:
     """Store a result that has only one part, which this yields. `others` are any further runs that it depends on."""
     parts = storing_parts(folder, run, name, settings, *others, outlasts_append=outlasts_append)
     with parts as stage, stage.part("all") as part:
@@ -72,7 +72,7 @@ def storing_parts(
             set_aside(folder, {run.path: stage.path})
 
     with folder.lock(key, f"Another attnwh is computing {name} for run {run.name!r}. Wait for it."):
-        with staging.standing_still(folder):
+        with staging.publishing_paused(folder):
             spans = _spans_at_start(runs, spans_read)
         identity = dict(settings)
         if input:
@@ -90,7 +90,7 @@ def storing_parts(
             stage.publish(prepare_to_publish)
         except Exception as error:
             try:  # if a run was dropped or replaced, report that in place of the error that it caused
-                with staging.standing_still(folder):
+                with staging.publishing_paused(folder):
                     check_unchanged()
             except RunChanged as changed:
                 staging.discard(stage.place)
