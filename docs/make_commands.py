@@ -4,7 +4,8 @@ import inspect
 import re
 from pathlib import Path
 
-import click
+import typer.main
+from typer.core import TyperArgument, TyperGroup, TyperOption
 
 from attnwh.cli.commands import app
 from attnwh.cli.flags import GroupedCommand
@@ -22,10 +23,10 @@ message that names the remedy.
 
 def leaves(command, path):
     """Yield each command that is not a group, with its full name."""
-    if not isinstance(command, click.Group):
+    if not isinstance(command, TyperGroup):
         yield path, command
         return
-    for name in command.list_commands(click.Context(command)):
+    for name in command.list_commands(typer.Context(command)):
         yield from leaves(command.commands[name], f"{path} {name}".strip())
 
 
@@ -37,17 +38,17 @@ def cell(text):
 
 def row(option, context):
     written, _ = option.get_help_record(context)
-    default = f"`{option.default}`" if option.show_default else ""
+    default = f"`{option.default}`" if option.default is not None and not option.is_flag else ""
     return f"| {cell(f'`{written}`')} | {'required' if option.required else default} | {cell(option.help)} |"
 
 
 def option_tables(command):
     """Yield the lines that describe a command's options: a table for each heading of its --help."""
-    context = click.Context(command)
+    context = typer.Context(command)
     if isinstance(command, GroupedCommand):
         groups = command.grouped_options(context)
     else:
-        groups = {"Options": [each for each in command.params if isinstance(each, click.Option)]}
+        groups = {"Options": [each for each in command.params if isinstance(each, TyperOption)]}
     for heading, options in groups.items():
         rows = [row(option, context) for option in options if option.name not in ("db", "help")]
         if rows and len(groups) > 1:
@@ -57,13 +58,17 @@ def option_tables(command):
 
 
 def page():
-    commands = dict(leaves(app, ""))
+    commands = dict(leaves(typer.main.get_command(app), ""))
     db = next(parameter.help for parameter in commands["ls"].params if parameter.name == "db")
     lines = [OPENING.format(db=cell(db[0].lower() + db[1:])), "| command | what it does |", "| --- | --- |"]
     for name, command in commands.items():
         lines.append(f"| [`{name}`](#attnwh-{name.replace(' ', '-')}) | {cell(command.get_short_help_str())} |")
     for name, command in commands.items():
-        lines += ["", f"## attnwh {name}", "", cell(inspect.cleandoc(command.help)), *option_tables(command)]
+        lines += ["", f"## attnwh {name}", "", cell(inspect.cleandoc(command.help))]
+        for argument in command.params:
+            if isinstance(argument, TyperArgument):
+                lines += ["", f"It takes `{argument.name.upper()}` without a flag. {cell(argument.help)}"]
+        lines += option_tables(command)
     return "\n".join([*lines, ""])
 
 

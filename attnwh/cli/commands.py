@@ -1,47 +1,58 @@
 """Every command except `sql`. Each parses its arguments, calls one method of `Warehouse`, and prints the result."""
 
 import inspect
-from typing import Any
+from typing import Annotated, Any
 
-import click
-from click.core import ParameterSource
+import typer
 from pydantic.fields import FieldInfo
 
 from attnwh.analyses import Analyses
-from attnwh.cli.flags import Flag, GroupedCommand
-from attnwh.cli.root import CommandGroup, app, db_option
+from attnwh.cli.flags import GroupedCommand, argument_parameter, flag_parameter
+from attnwh.cli.root import Command, Db, app
+from attnwh.operation import TypedPath
 from attnwh.support import note
 from attnwh.support.settings import details_of
 from attnwh.warehouse import Warehouse
 
-analyze = CommandGroup("analyze", help=Analyses.__doc__)
+analyze = typer.Typer(help=Analyses.__doc__, no_args_is_help=True)
 
 
-def add_command(group: click.Group, method: Any, positional: str | None = None, *, serves: bool = False) -> None:
+def add_command(group: typer.Typer, method: Any, positional: str | None = None, *, serves: bool = False) -> None:
     """Add a command for a method that `takes` settings. Each option gets a flag, except the `positional` one.
 
     If the method `serves`, the command goes on until it is stopped.
     """
+    fields = method.settings_class.__pydantic_fields__
 
-    def run(db: str | None, **values: Any) -> None:
+    def run(context: typer.Context, db: Db = None, **values: Any) -> None:
         # Only what was typed is passed on. With --like, a flag that repeats its default still overrides the run's.
-        source_of = click.get_current_context().get_parameter_source
-        typed = {name: value for name, value in values.items() if source_of(name) is not ParameterSource.DEFAULT}
+        typed = {name: value for name, value in values.items() if _was_typed(context, name)}
+        for name in typed:
+            if details_of(fields[name]).paths:
+                typed[name] = list(map(TypedPath, typed[name]))
         with Warehouse(db) as warehouse:
             result = method(warehouse.analyze if group is analyze else warehouse, **typed)
             print(result, flush=True)
             if serves:
                 result.wait()
 
-    fields = method.settings_class.__pydantic_fields__
-    parameters: list[click.Parameter] = []
+    # typer reads a command's flags from its function's signature, so `**values` is spelt out there.
+    context, db, _ = inspect.signature(run).parameters.values()
+    parameters = [context]
     for name in sorted(fields, key=lambda name: _rank(fields[name])):
         if name == positional:
-            parameters.append(click.Argument([name], required=False))
+            parameters.append(argument_parameter(name, fields[name]))
         elif not details_of(fields[name]).python_only:
-            parameters.append(Flag(name, fields[name]))
-    name, help = method.__name__.replace("_", "-"), inspect.getdoc(method.__wrapped__)
-    group.add_command(db_option(GroupedCommand(name, callback=run, params=parameters, help=help)))
+            parameters.append(flag_parameter(name, fields[name]))
+    parameters.append(db.replace(kind=db.KEYWORD_ONLY))
+    vars(run)["__signature__"] = inspect.Signature(parameters)
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    group.command(method.__name__.replace("_", "-"), cls=GroupedCommand, help=inspect.getdoc(method.__wrapped__))(run)
+
+
+def _was_typed(context: typer.Context, name: str) -> bool:
+    source = context.get_parameter_source(name)
+    return source is not None and source.name != "DEFAULT"
 
 
 def _rank(field: FieldInfo) -> int:
@@ -51,49 +62,48 @@ def _rank(field: FieldInfo) -> int:
     return 1 if field.is_required() or details_of(field).paths else 2
 
 
-@app.command()
-@db_option
-def ls(db: str | None) -> None:
+@app.command(cls=Command)
+def ls(db: Db = None) -> None:
     """List the runs."""
     with Warehouse(db) as warehouse:
         print(warehouse.ls())
 
 
-@app.command()
-@click.argument("name", required=False)
-@click.option("--search", metavar="WORD", help="List the relations with this word in a name, column or description.")
-@db_option
-def describe(name: str | None, search: str | None, db: str | None) -> None:
-    """List the tables, views and macros, or describe one.
-
-    With NAME, it explains that relation or macro and each of its columns.
-    """
+@app.command(cls=Command)
+def describe(
+    name: Annotated[str | None, typer.Argument(metavar="NAME", help="The relation or macro to describe.")] = None,
+    search: Annotated[
+        str | None,
+        typer.Option(metavar="WORD", help="List the relations with this word in a name, column or description."),
+    ] = None,
+    db: Db = None,
+) -> None:
+    """List the tables, views and macros, or describe one and its columns."""
     print(Warehouse(db).describe(name, search=search))
 
 
-@app.command()
-@click.argument("run")
-@db_option
-def drop(run: str, db: str | None) -> None:
-    """Delete a run and its results.
-
-    RUN is the run's name, as `attnwh ls` lists it.
-    """
+@app.command(cls=Command)
+def drop(
+    run: Annotated[str, typer.Argument(metavar="RUN", help="The run's name, as `attnwh ls` lists it.")], db: Db = None
+) -> None:
+    """Delete a run and its results."""
     Warehouse(db).drop(run)
     note(f"Dropped {run}.")
 
 
-@app.command()
-@click.option("--run", help="Check only this run. By default, every run is checked.")
-@db_option
-def verify(run: str | None, db: str | None) -> None:
+@app.command(cls=Command)
+def verify(
+    run: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Check only this run. By default, every run is checked.")
+    ] = None,
+    db: Db = None,
+) -> None:
     """Check the stored files and their rows, and report any damage."""
     print(Warehouse(db).verify(run))
 
 
-@app.command()
-@db_option
-def repair(db: str | None) -> None:
+@app.command(cls=Command)
+def repair(db: Db = None) -> None:
     """Rebuild a lost, damaged or moved catalog, and delete unfinished work."""
     print(Warehouse(db).repair())
 
@@ -112,4 +122,4 @@ add_command(app, Warehouse.show)
 for name, method in vars(Analyses).items():
     if not name.startswith("_"):
         add_command(analyze, method)
-app.add_command(analyze)
+app.add_typer(analyze, name="analyze", short_help=Analyses.__doc__)

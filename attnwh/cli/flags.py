@@ -1,71 +1,71 @@
 """Command-line flags, built from the fields of a settings class and listed in groups by `--help`."""
 
 from collections import defaultdict
+from inspect import Parameter
 from pathlib import Path
 from types import UnionType
-from typing import Any, Literal, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-import click
+import typer
 from pydantic.fields import FieldInfo
+from typer.core import TyperArgument, TyperOption
 
 from attnwh.cli.root import Command
-from attnwh.operation import TypedPath
 from attnwh.support.settings import Group, details_of, flag
 
-PLACEHOLDERS = {int: "N", float: "NUMBER", Path: "PATH"}  # what stands for a flag's value in `--help`
+PLACEHOLDERS = {int: "N", float: "NUMBER", Path: "PATH", bool: None}  # what stands for a flag's value in `--help`
 LONGEST_CHOICES = 36  # characters. A longer list of choices goes into the help text, where it can wrap
 
 
-class Flag(click.Option):
-    """The flag of one option."""
-
-    def __init__(self, name: str, field: FieldInfo) -> None:
-        details = details_of(field)
-        self.group = details.group
-        declaration: dict[str, Any] = {"help": field.description}
-        if field.annotation is bool:
-            declaration["is_flag"] = True
-        elif details.paths:
-            declaration |= {"type": TypedPath, "multiple": True, "metavar": "PATH"}
-        else:
-            declaration |= _describe_value(field)
-        names = [flag(name), details.short] if details.short else [flag(name)]
-        super().__init__(names, **declaration)
+def argument_parameter(name: str, field: FieldInfo) -> Parameter:
+    """Describe a setting that is given without a flag, as the function parameter that typer expects."""
+    annotation = Annotated[str | None, typer.Argument(help=field.description, metavar=name.upper())]
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
-def _describe_value(field: FieldInfo) -> dict[str, Any]:
-    """Return click's keywords for the type and default of a flag's value."""
-    kind: Any = field.annotation
-    found: dict[str, Any] = {"multiple": get_origin(kind) is tuple, "required": field.is_required()}
-    while get_origin(kind) in (Union, UnionType, tuple):  # as in `int | None` and `tuple[int, ...]`
-        kind = get_args(kind)[0]
+def flag_parameter(name: str, field: FieldInfo) -> Parameter:
+    """Describe a setting's flag, as the function parameter that typer expects."""
+    details, help = details_of(field), field.description
+    kind = Path if details.paths else _value_type(field.annotation)
+    placeholder = PLACEHOLDERS.get(kind, "TEXT")
     if get_origin(kind) is Literal:
-        choices = get_args(kind)
-        found["type"] = click.Choice(choices)
-        if len("|".join(choices)) > LONGEST_CHOICES:
-            found |= {"metavar": "NAME", "help": f"{field.description} The choices are {', '.join(choices)}."}
-    else:
-        found |= {"type": kind if kind in (int, float) else str, "metavar": PLACEHOLDERS.get(kind, "TEXT")}
-    if not field.is_required() and field.default not in (None, ()):
-        found |= {"default": field.default, "show_default": True}
-    return found
+        placeholder = f"[{'|'.join(get_args(kind))}]"
+        if len(placeholder) > LONGEST_CHOICES:
+            placeholder, help = "NAME", f"{help} The choices are {', '.join(get_args(kind))}."
+    elif kind not in (int, float, bool):
+        kind = str  # The settings class converts it, as it does for a call from Python.
+    if details.paths or get_origin(field.annotation) is tuple:
+        kind = list[kind]  # type: ignore[valid-type]
+    names = [flag(name), details.short] if details.short else [flag(name)]
+    option = typer.Option(*names, help=help, metavar=placeholder, rich_help_panel=details.group.value)
+    default = Parameter.empty if field.is_required() else None if field.default == () else field.default
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option])
+
+
+def _value_type(annotation: Any) -> Any:
+    """Return the type of one value, such as int for `int | None` or `tuple[int, ...]`."""
+    while get_origin(annotation) in (Union, UnionType, tuple):
+        annotation = get_args(annotation)[0]
+    return annotation
 
 
 class GroupedCommand(Command):
-    """A command whose `--help` lists its flags under headings."""
+    """A command whose `--help` lists its flags under headings. typer does that only in help that is drawn in boxes."""
 
-    def grouped_options(self, ctx: click.Context) -> dict[str, list[click.Option]]:
+    def grouped_options(self, ctx: Any) -> dict[str, list[TyperOption]]:
         """Return the flags by heading, in the order of `Group`."""
-        by_group = defaultdict(list)
+        by_heading = defaultdict(list)
         for parameter in self.get_params(ctx):
-            if isinstance(parameter, click.Option):
-                by_group[getattr(parameter, "group", Group.COMMON)].append(parameter)
-        if len(by_group) == 1:
-            return {"Options": by_group[Group.COMMON]}
-        return {group.value: by_group[group] for group in Group if group in by_group}
+            if isinstance(parameter, TyperOption):
+                by_heading[parameter.rich_help_panel or Group.COMMON.value].append(parameter)
+        if len(by_heading) == 1:
+            return {"Options": by_heading[Group.COMMON.value]}
+        return {group.value: by_heading[group.value] for group in Group if group.value in by_heading}
 
-    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for heading, options in self.grouped_options(ctx).items():
-            rows = [option.get_help_record(ctx) for option in options]
-            with formatter.section(heading):
-                formatter.write_dl([row for row in rows if row], col_max=22)
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        arguments = [parameter for parameter in self.params if isinstance(parameter, TyperArgument)]
+        sections: dict[str, Any] = {"Arguments": arguments, **self.grouped_options(ctx)}
+        for heading, parameters in sections.items():
+            if parameters:
+                with formatter.section(heading):
+                    formatter.write_dl([parameter.get_help_record(ctx) for parameter in parameters], col_max=22)

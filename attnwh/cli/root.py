@@ -4,9 +4,10 @@ import sys
 from collections import Counter
 from contextlib import closing
 from pathlib import Path
-from typing import Any, get_args
+from typing import Annotated, Any
 
-import click
+import typer
+from typer.core import TyperCommand, TyperGroup
 
 import attnwh
 from attnwh.queries import answers
@@ -15,11 +16,9 @@ from attnwh.queries.session import Session
 from attnwh.schema import Folder
 from attnwh.support import note
 
-INTERRUPTED = 130  # the exit status after Ctrl-C
 
-
-class Command(click.Command):
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+class Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """Warn if a flag that takes one value is given more than once."""
         *_, given = self.make_parser(ctx).parse_args(list(args))
         for parameter, count in Counter(given).items():
@@ -28,48 +27,62 @@ class Command(click.Command):
         return super().parse_args(ctx, args)
 
     def get_short_help_str(self, limit: int = 45) -> str:
-        """Return the first line of the help in full. click would cut it off in the list of commands."""
+        """Return the first line of the help in full. typer would cut it off in the list of commands."""
         return (self.help or "").partition("\n")[0]
 
 
-class CommandGroup(click.Group, Command):
-    command_class = Command
-
-    def list_commands(self, ctx: click.Context) -> list[str]:
+class CommandGroup(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
         """List `ingest` first, and then the others in the order in which they were added."""
         return sorted(self.commands, key=lambda name: name != "ingest")
 
-    def invoke(self, ctx: click.Context) -> Any:
-        try:
-            return super().invoke(ctx)
-        except KeyboardInterrupt:  # click would print "Aborted!" and exit with 1
-            ctx.exit(INTERRUPTED)
+
+app = typer.Typer(
+    cls=CommandGroup,
+    help=attnwh.__doc__,
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+Db = Annotated[
+    str | None,
+    typer.Option(
+        metavar="PATH", help="The warehouse's catalog file. By default, it is $ATTNWH_DB, or else ./warehouse.duckdb."
+    ),
+]
 
 
-@click.group(cls=CommandGroup, help=attnwh.__doc__)
-@click.version_option(package_name="attnwh", message="%(version)s")
-def app() -> None:
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(attnwh.__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def root(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
     pass
 
 
-db_option = click.option(
-    "--db",
-    metavar="PATH",
-    help="The warehouse's catalog file. By default, it is $ATTNWH_DB, or else ./warehouse.duckdb.",
-)
-
-
-@app.command()
-@click.argument("query", required=False)
-@click.option(
-    "--format",
-    type=click.Choice(get_args(Format)),
-    help="The format of the result. By default, the ending of --output decides, or else a table is printed.",
-)
-@click.option("--output", "-o", type=Path, metavar="PATH", help="Write the result to this file.")
-@click.option("--spreadsheet", is_flag=True, help="Write CSV so that a spreadsheet shows a word such as =1+1 as text.")
-@db_option
-def sql(query: str | None, format: Format | None, output: Path | None, spreadsheet: bool, db: str | None) -> None:
+@app.command(cls=Command)
+def sql(
+    query: Annotated[str | None, typer.Argument(metavar="QUERY", help="The SQL to run.")] = None,
+    format: Annotated[
+        Format | None,
+        typer.Option(
+            help="The format of the result. By default, the ending of --output decides, or else a table is printed."
+        ),
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="PATH", help="Write the result to this file.")
+    ] = None,
+    spreadsheet: Annotated[
+        bool, typer.Option("--spreadsheet", help="Write CSV so that a spreadsheet shows a word such as =1+1 as text.")
+    ] = False,
+    db: Db = None,
+) -> None:
     """Run an SQL query and print its result.
 
     Without QUERY, the query is read from standard input. At a terminal, an interactive shell opens instead.

@@ -8,6 +8,7 @@ import re
 import duckdb
 import pytest
 import transformers
+import typer.main
 from helpers import ROOT, tuples, unpack_release
 
 import attnwh
@@ -39,7 +40,7 @@ def public_names():
                 for place, p in enumerate(parameters):
                     where = "keyword" if p.kind == p.KEYWORD_ONLY else place
                     names.add(f"python {cls.__name__}.{name} {p.name} {where}")
-    pending = [("attnwh", app)]
+    pending = [("attnwh", typer.main.get_command(app))]
     while pending:
         path, command = pending.pop()
         names |= {f"command {path}", *(f"command {path} {flag}" for p in command.params for flag in p.opts)}

@@ -5,6 +5,7 @@ import shlex
 
 import doc_setups
 import pytest
+import typer.main
 
 from attnwh import AttnwhError
 from attnwh.analysis.figures.gallery.sections import FIGURES
@@ -22,7 +23,7 @@ def test_every_hint_says_what_is_needed_with_commands_and_flags_that_exist():
     for figure in FIGURES.values():
         assert figure.hint.startswith("It needs "), figure.name
         for words in commands(figure.hint):
-            command = app
+            command = typer.main.get_command(app)
             while hasattr(command, "commands"):
                 command = command.commands[words.pop(0)]
             flags = {flag for parameter in command.params for flag in parameter.opts}
