@@ -142,14 +142,16 @@ def _expectations(run: Run, shard: Path, layers: list[tuple[int, list[int]]]) ->
     positions = f"SELECT seq, unnest(range(length)) AS idx, length FROM {shard_of(tables.SEQUENCES)}"
     words = f"SELECT seq, idx FROM {shard_of(tables.WORDS)} WHERE idx IS NOT NULL"
     yield "`words` does not match `sequences`", words, f"SELECT seq, idx FROM ({positions})"
-    kept, cells = "true", "idx + 1" if run.causal else "length"
+    cells = "idx + 1" if run.causal else "length"  # how many cells each row of attention has
     if run.stack == "cross":
         columns = (
             f"SELECT seq, count(*) AS cells FROM {shard_of(tables.WORDS)} WHERE segment = 0 AND idx >= 0 GROUP BY seq"
         )
         positions, cells = f"FROM ({positions}) JOIN ({columns}) USING (seq)", "cells"
+    is_stored = "true"  # whether a position's row of attention is stored
     if (run.sources != "all" or run.stack == "cross") and run.file(tables.STORED_SIGHTS, shard).exists():
-        kept = f"(seq, idx) IN (SELECT (seq, idx) FROM {shard_of(tables.STORED_SIGHTS)} WHERE first_seen IS NOT NULL)"
+        stored = f"SELECT (seq, idx) FROM {shard_of(tables.STORED_SIGHTS)} WHERE first_seen IS NOT NULL"
+        is_stored = f"(seq, idx) IN ({stored})"
     for layer, heads in layers:
         rows = f"SELECT unnest({heads}) AS head, seq, idx, {cells} FROM ({positions})"
         focus = f"SELECT head, seq, idx FROM {shard_of(tables.FOCUS, layer)}"
@@ -158,18 +160,20 @@ def _expectations(run: Run, shard: Path, layers: list[tuple[int, list[int]]]) ->
         wanted = f"SELECT DISTINCT head, seq FROM ({rows})"
         yield f"`head_sequences` does not match `sequences` in layer {layer}", measured, wanted
         if run.stored == "all":
-            slack = SUM_TOLERANCE[run.settings["dtype"]]
-            total = "sum(weight) + any_value(absorbed)"
-            whole = "true" if run.kind == "effective" else f"abs({total} - 1) <= {slack} + 1 / 2000 + 1e-5 * count(*)"
-            focus_file = run.file(tables.FOCUS, shard, layer)
-            focus = f"(SELECT *, idx AS src FROM {add_missing_columns(tables.FOCUS, focus_file, _scan([focus_file]))})"
-            weights = f"{shard_of(tables.ATTENTION, layer)} LEFT JOIN {focus} USING (head, seq, src)"
-            sums = f"SELECT head, seq, src, count(*) FROM {weights} GROUP BY ALL HAVING {whole}"
-            yield (
-                f"rows of `attention` lack cells or do not sum to 1 in layer {layer}",
-                sums,
-                f"FROM ({rows}) WHERE {kept}",
-            )
+            problem = f"rows of `attention` lack cells or do not sum to 1 in layer {layer}"
+            yield problem, _rows_that_sum_to_one(run, shard, layer), f"FROM ({rows}) WHERE {is_stored}"
+
+
+def _rows_that_sum_to_one(run: Run, shard: Path, layer: int) -> str:
+    """Return a query for the rows of attention whose weights sum to 1, each with its number of cells."""
+    focus_file = run.file(tables.FOCUS, shard, layer)
+    focus = f"(SELECT *, idx AS src FROM {add_missing_columns(tables.FOCUS, focus_file, _scan([focus_file]))})"
+    weights = f"{_scan([run.file(tables.ATTENTION, shard, layer)])} LEFT JOIN {focus} USING (head, seq, src)"
+    tolerance = f"{SUM_TOLERANCE[run.settings['dtype']]} + 1 / 2000 + 1e-5 * count(*)"
+    is_right = f"abs(sum(weight) + any_value(absorbed) - 1) <= {tolerance}"
+    if run.kind == "effective":  # whose rows need not sum to 1
+        is_right = "true"
+    return f"SELECT head, seq, src, count(*) FROM {weights} GROUP BY ALL HAVING {is_right}"
 
 
 def _count_differences(con: catalog.Connection, a: str, b: str) -> int:
