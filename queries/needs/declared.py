@@ -8,7 +8,8 @@ The SQL of a view or macro applies its needs with these placeholders. The first 
 
     $meets_needs     true for a run that has all that the relation needs
     $unmet_reason    the message for the first need that a run does not meet, or NULL
-    $checked_heads   in a macro with the parameter `run`: that run's heads, or an error with that message
+    $run_problem     in a macro with the parameter `run`: one row whose `problem` is that message, or NULL
+    $checked_heads   in such a macro: the run's heads, or an error with that message
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -193,13 +194,14 @@ NEEDS = {
     ),
 }
 
+RUN_PROBLEM = """(
+    SELECT if(count(*) = 0, internal.no_such_run(run), any_value($unmet_reason)) AS problem
+    FROM main.runs WHERE runs.run = run
+)"""
 # A macro starts from this and LEFT JOINs the rest, so that DuckDB cannot optimise the error away.
 CHECKED_HEADS = """(
     SELECT heads.run, heads.layer, heads.head, coalesce(heads.window_tokens, 0) AS reach
-    FROM (
-        SELECT if(count(*) = 0, internal.no_such_run(run), any_value($unmet_reason)) AS problem
-        FROM main.runs WHERE runs.run = run
-    )
+    FROM $run_problem
     LEFT JOIN (FROM main.heads WHERE heads.run = run) AS heads ON true
     WHERE CASE WHEN problem IS NULL THEN heads.run IS NOT NULL ELSE error(problem) END
 )"""
@@ -222,7 +224,7 @@ def fill_placeholders(sql: str, needs: Sequence[RunNeed]) -> str:
     required = [need for need in needs if not need.partial]
     if not required:
         return sql
-    sql = sql.replace("$checked_heads", CHECKED_HEADS)
+    sql = sql.replace("$checked_heads", CHECKED_HEADS).replace("$run_problem", RUN_PROBLEM)
     return sql.replace("$meets_needs", f"NOT ({_any_unmet(required)})").replace(
         "$unmet_reason", _first_reason(required)
     )

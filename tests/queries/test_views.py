@@ -380,8 +380,11 @@ def test_what_needs_the_weights_refuses_a_run_without_them(warehouse, tiny, tmp_
                 warehouse.sql(query.format(relation))
     with pytest.raises(AttnwhError, match="--no-attention"):
         warehouse.analyze.variability("lean")
-    with pytest.raises(AttnwhError, match="no run absent"):
-        warehouse.sql("FROM token_to_token('absent', '.', '.')")
+    with pytest.raises(AttnwhError, match="--no-attention"):
+        warehouse.sql("FROM token_to_token('lean', 'no such word', '.')")
+    for call in ("token_to_token({}, '.', '.')", "relative_position_at({}, 1)", "attention_budget({}, 0.9)"):
+        with pytest.raises(AttnwhError, match="no run absent"):
+            warehouse.sql("FROM " + call.format("'absent'"))
 
 
 def test_chosen_words_in_two_runs(shared, tiny):

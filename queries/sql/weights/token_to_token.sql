@@ -41,4 +41,7 @@ by_sequence AS (
 SELECT
     means.run, layer, head, attention, n AS sequences, attention_stderr AS stderr, uniform,
     attention_df AS df, attention_ci_low AS ci_low, attention_ci_high AS ci_high
-FROM clustered_means('by_sequence', ['run', 'layer', 'head'], ['attention', 'uniform']) AS means
+-- The check comes again, because DuckDB skips the one above when the join there has no rows.
+FROM $run_problem
+LEFT JOIN clustered_means('by_sequence', ['run', 'layer', 'head'], ['attention', 'uniform']) AS means ON true
+WHERE CASE WHEN problem IS NULL THEN means.run IS NOT NULL ELSE error(problem) END
