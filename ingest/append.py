@@ -17,7 +17,7 @@ from attnwh.queries.session import Session
 from attnwh.schema import Folder, Run
 from attnwh.schema.containment import read_manifest
 from attnwh.schema.dependencies import ATTACHED, OUTDATED, RESULTS
-from attnwh.schema.part import OF_INGEST
+from attnwh.schema.parquet.part import OF_INGEST
 from attnwh.schema.results import KEPT
 from attnwh.schema.staging import Stage
 from attnwh.schema.tables import RUNS

@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from attnwh.schema import dependencies, older_formats
 from attnwh.schema.containment import read_manifest, stays_inside
-from attnwh.schema.part import OF_INGEST, PARTS
+from attnwh.schema.parquet.part import OF_INGEST, PARTS
 from attnwh.schema.results import ANALYSES, KEPT
 from attnwh.schema.tables import RUNS, STORED_TABLES
 from attnwh.support import AttnwhError, Row, files

@@ -18,7 +18,7 @@ from typing import Any
 from attnwh.schema import dependencies
 from attnwh.schema.containment import is_id, stays_inside
 from attnwh.schema.folder import FORMAT, Folder, check_run_name, current_id
-from attnwh.schema.part import PARTS, PartWriter
+from attnwh.schema.parquet.part import PARTS, PartWriter
 from attnwh.support import AttnwhError, files, note
 from attnwh.support.files import Busy
 

@@ -20,7 +20,7 @@ from attnwh.analysis.heads import variability  # noqa: F401
 from attnwh.analysis.interventions import patching  # noqa: F401
 from attnwh.cli import commands  # noqa: F401
 from attnwh.ingest import pipeline, sizes  # noqa: F401
-from attnwh.schema.part import PartWriter
+from attnwh.schema.parquet.part import PartWriter
 from attnwh.support import files
 
 ACTIONS = ("ingest", "replace", "replace in two renames", "append", "analyze", "patch", "drop")

@@ -18,7 +18,7 @@ from attnwh.queries.session import Session
 from attnwh.schema import Run
 from attnwh.schema.damage import refuse
 from attnwh.schema.dependencies import ATTACHED
-from attnwh.schema.part import OF_INGEST
+from attnwh.schema.parquet.part import OF_INGEST
 from attnwh.schema.result_store import storing
 from attnwh.schema.result_store.outdated import Moved, follow_spans, outdated_results
 from attnwh.schema.results import SPANS

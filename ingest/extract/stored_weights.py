@@ -11,7 +11,7 @@ from torch import Tensor
 
 from attnwh.ingest.extract.layout import NONE, Layout, Tile
 from attnwh.ingest.extract.settings import StorageSettings
-from attnwh.schema import pages
+from attnwh.schema.parquet import pages
 from attnwh.support import Ints
 
 STEP = 2.0**-16  # with --precision compact, every stored weight is a multiple of this

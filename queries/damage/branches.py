@@ -21,7 +21,7 @@ from attnwh.queries.damage.checking import CheckedFiles
 from attnwh.queries.library import identifier, literal, partition_types
 from attnwh.schema.damage import Inspection
 from attnwh.schema.older_formats import versions_of
-from attnwh.schema.part import OF_INGEST
+from attnwh.schema.parquet.part import OF_INGEST
 from attnwh.schema.results import ANALYSES
 from attnwh.schema.table import RUN, Column, Table
 from attnwh.schema.tables import RUNS, STORED_TABLES, TABLES

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from attnwh.schema import dependencies, staging
 from attnwh.schema.dependencies import ATTACHED, SPAN_RECORD, SpansRead, attached_spans
 from attnwh.schema.folder import Folder, Run, RunChanged
-from attnwh.schema.part import PartWriter
+from attnwh.schema.parquet.part import PartWriter
 from attnwh.schema.result_store.outdated import set_aside
 from attnwh.schema.results import ANALYSES
 from attnwh.schema.staging import Stage

@@ -6,7 +6,7 @@ import polars as pl
 import pyarrow.parquet as pq
 import pytest
 
-from attnwh.schema import pages
+from attnwh.schema.parquet import pages
 from attnwh.schema.tables import ATTENTION
 
 

@@ -17,7 +17,7 @@ from attnwh import AttnwhError
 from attnwh.analysis.heads import divergence, similarity, variability
 from attnwh.ingest import sizes
 from attnwh.ingest.corpus.reading import DEMO
-from attnwh.schema import pages
+from attnwh.schema.parquet import pages
 
 
 def jsd(p, q):

@@ -15,8 +15,9 @@ import pyarrow.parquet as pq
 from more_itertools import peekable
 from numpy.typing import ArrayLike
 
-from attnwh.schema import older_formats, pages
+from attnwh.schema import older_formats
 from attnwh.schema.containment import read_manifest
+from attnwh.schema.parquet import pages
 from attnwh.schema.table import Table
 from attnwh.support import files
 
