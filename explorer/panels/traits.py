@@ -42,7 +42,7 @@ def of_head(rows: list[Row], *, shares: bool) -> list[Row]:
             how = "narrowly"
         elif share > BROAD:
             how = "broadly"
-        text = f"attends {how}: its entropy is {row['value']:.2f} bits (even attention: {row['baseline']:.2f})"
+        text = f"attends {how}: its entropy is {row['value']:.2f} bits (uniform attention: {row['baseline']:.2f})"
         found.append({"head": _name(row), "metric": "entropy", "text": text})
     return found
 

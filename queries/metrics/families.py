@@ -75,7 +75,7 @@ def _ablated(what: str, unit: Unit) -> Metric:
 EFFECT = _with_interval("effect")
 BREADTH = [
     _measure("entropy", "Entropy", "bits", always=True),
-    _measure("entropy_norm", "Entropy relative to even attention", "share"),
+    _measure("entropy_norm", "Entropy relative to uniform attention", "share"),
     _measure("cls_entropy", "Entropy of the classification token's row", "bits"),
     _measure("abs_distance", "Mean absolute distance", "positions", always=True),
     _measure("distance", "Mean signed distance", "positions", always=True),

@@ -34,7 +34,7 @@ class Metric:
     label: str
     unit: Unit
     columns: MetricColumns
-    baseline_name: str = "even attention"
+    baseline_name: str = "uniform attention"
     finding: str | None = None  # what to say of a head that stands out, with {value} and the keys
     # Queries for the rows that it summarises, with $key for a key. A metric of the whole run has neither.
     by_sequence: str | None = None  # gives run, layer, head, seq and value

@@ -99,7 +99,7 @@ def test_the_shell_goes_on_after_an_error_and_keeps_history(shared, capfd, monke
         shell.run(shared.path, None)
     out, err = capfd.readouterr()
     assert "nowhere does not exist" in err
-    assert all(text in out for text in ("a;\\n  42", "as the papers write them", "bert"))
+    assert all(text in out for text in ("a;\\n  42", "as circuit papers write them", "bert"))
     assert "FROM nowhere;" in (tmp_path / ".attnwh_history").read_text()
 
 
@@ -140,7 +140,7 @@ def workplace(tmp_path_factory, tiny):
         (["ingest", "--model", "TINY", "--replace", "--layers", "4"], "layers 1 to 3"),
         (["ingest", "--model", "TINY", "--replace", "--heads", "1-5"], "heads 1-1 to 3-4"),
         (["ingest", "--model", "TINY", "--replace", "--heads", "1:2"], "Write it like"),
-        (["sql", "FROM runs", "-o", "warehouse.duckdb"], "part of the warehouse"),
+        (["sql", "FROM runs", "-o", "warehouse.duckdb"], "part of this warehouse"),
         (["sql", "FROM runs", "--db", "absent.duckdb"], "attnwh ingest"),
         (["describe", "head_stat"], "head_stats"),
         (["drop", "nothing"], "attnwh ls"),

@@ -128,7 +128,7 @@ def ranked(metric, value, baseline, reach=0.01, n=100, head=1):
 @pytest.mark.parametrize(
     ("row", "said"),
     [
-        (ranked("previous", 0.8, 0.1), "gives 80% of its attention to the previous position (even attention: 10%)"),
+        (ranked("previous", 0.8, 0.1), "gives 80% of its attention to the previous position (uniform attention: 10%)"),
         (ranked("previous", 0.2, 0.1), None),
         (ranked("previous", 0.8, 0.1, n=1) | {"ci_low": None}, None),
         (ranked("previous", 0.8, 0.1, n=10) | {"ci_low": None}, "gives 80%"),

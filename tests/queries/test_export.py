@@ -155,7 +155,7 @@ def test_refusals(small, output, options, message):
 
 def test_a_warehouse_is_never_the_output(small):
     for output in (small.path, f"{small.path}.data/out"):
-        with pytest.raises(AttnwhError, match="part of the warehouse"):
+        with pytest.raises(AttnwhError, match="part of this warehouse"):
             write(small, output, replace=True)
 
 
