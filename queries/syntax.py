@@ -10,6 +10,7 @@ import duckdb
 
 Node = dict[str, Any]  # of DuckDB's syntax tree
 Filters = dict[str, set[Any]]  # the values that a query's WHERE clauses allow in each column
+AliasedFilters = dict[tuple[str, str], set[Any]]  # the same, by a table's alias, which may be empty, and the column
 QUERY_KEYWORDS = ("select", "from", "with", "pivot", "unpivot")
 
 
@@ -38,9 +39,11 @@ class _Context:
     """What the enclosing queries say about a part of the tree."""
 
     ctes: dict[str, "tuple[Node, _Context]"]  # each visible CTE, with the context in which it was defined
-    filters: dict[tuple[str, str], set[Any]]  # by the table's alias, which may be empty, and the column
+    filters: AliasedFilters
 
     def filters_for(self, table: Node, name: str = "") -> Filters:
+        if "column_name_alias" in table:  # in `t(a, b)`, the filters' names are not the table's
+            return {}
         alias = table.get("alias", name).lower()
         return {column: values for (owner, column), values in self.filters.items() if owner in ("", alias)}
 
@@ -113,8 +116,55 @@ def _end_of_query(tokens: list[str], start: int) -> int:
     return len(tokens)
 
 
-def _without_alias(filters: Filters) -> dict[tuple[str, str], set[Any]]:
+def _without_alias(filters: Filters) -> AliasedFilters:
     return {("", column): values for column, values in filters.items()}
+
+
+def _through_select(filters: AliasedFilters, select_list: list[Node]) -> AliasedFilters:
+    """Return the filters on a SELECT's result that also hold for its tables, since it passes their columns on."""
+    passed = {}
+    for (_, column), values in filters.items():
+        owner = _owner_of(column, select_list)
+        if owner is not None:
+            passed[owner, column] = values
+    return passed
+
+
+def _owner_of(column: str, select_list: list[Node]) -> str | None:
+    """Return the alias, which may be empty, of the table from which a SELECT takes a column unchanged, or else None."""
+    stars = []
+    for item in select_list:
+        *table, name = [part.lower() for part in item.get("column_names", [""])]
+        if item.get("alias", name).lower() == column:
+            return "".join(table[-1:]) if name == column else None
+        if item["class"] == "STAR" and not item["columns"]:
+            changed = [each["key"] for each in item.get("replace_list", ())] + item.get("exclude_list", [])
+            if column not in map(str.lower, changed) and "rename_list" not in item:
+                stars.append(item.get("relation_name", "").lower())
+    return stars[0] if stars else None
+
+
+def _through_join(filters: AliasedFilters, join: Node) -> AliasedFilters:
+    """After `a JOIN b USING (run)`, a filter on `a.run` holds for `b` too."""
+    shared = [column.lower() for column in join.get("using_columns", ())]
+    if join["ref_type"] != "REGULAR":  # ASOF matches unequal values
+        return filters
+    aliases = _aliases_in(join)
+    return filters | {
+        ("", column): values for (owner, column), values in filters.items() if owner in aliases and column in shared
+    }
+
+
+def _aliases_in(join: Node) -> set[str]:
+    aliases, pending = set(), [join]
+    while pending:
+        table = pending.pop()
+        if table["type"] == "JOIN":
+            pending += [table["left"], table["right"]]
+        else:
+            name: str = table.get("alias") or table.get("table_name", "")
+            aliases.add(name.lower())
+    return aliases
 
 
 class _Walker:
@@ -141,11 +191,12 @@ class _Walker:
         children = {key: child for key, child in node.items() if key != "cte_map"}  # a CTE is visited where it is read
         kind = node.get("type")
         if kind == "SELECT_NODE":
-            renamed = {column.get("alias", "").lower() for column in node["select_list"]}
-            filters = {key: values for key, values in context.filters.items() if key[1] not in renamed}
+            filters = _through_select(context.filters, node["select_list"])
             filters.update(self._equalities(node.get("where_clause", {})))
             self._pending.append((children.pop("from_table", None), _Context(context.ctes, filters)))
             context = _Context(context.ctes, {})  # the filters do not hold for a subquery in an expression
+        elif kind == "JOIN":
+            context = _Context(context.ctes, _through_join(context.filters, node))
         elif kind == "BASE_TABLE":
             self._visit_table(node["table_name"], node.get("schema_name", ""), node, context)
         elif kind == "TABLE_FUNCTION":
@@ -167,6 +218,8 @@ class _Walker:
             self.usage.references.append(Reference(name, schema, filters))
             return
         cte, where_defined = context.ctes[name]
+        if "aliases" in cte:
+            filters = {}
         visit = id(cte), repr(filters)
         if visit not in self._visited_ctes:
             self._visited_ctes.add(visit)
@@ -178,6 +231,8 @@ class _Walker:
         arguments: dict[int | str, Any] = {}
         for position, argument in enumerate(call.get("children", ())):
             value = self._constant(argument)
+            if name == "query_table" and "column_names" in argument:  # it takes a name without quotes too
+                value = ".".join(argument["column_names"])
             if isinstance(value, str) and value.lower() in context.ctes:  # a macro can be given a CTE by its name
                 self._visit_table(value, "", node, context)
                 value = None
@@ -187,11 +242,17 @@ class _Walker:
         )
 
     def _equalities(self, condition: Node) -> Iterator[tuple[tuple[str, str], set[Any]]]:
-        """Yield each column that a condition limits to a list of constants, by `=` or `IN`, with those constants."""
+        """Yield each column that a condition limits to some constants, by `=`, `IN` or `OR`, with those constants."""
         match condition:
             case {"type": "CONJUNCTION_AND", "children": children}:
                 for child in children:
                     yield from self._equalities(child)
+                return
+            case {"type": "CONJUNCTION_OR", "children": children}:
+                alternatives = [dict(self._equalities(child)) for child in children]
+                for key in alternatives[0]:
+                    if all(key in limited for limited in alternatives):
+                        yield key, {value for limited in alternatives for value in limited[key]}
                 return
             case {"type": "COMPARE_EQUAL", "left": {"column_names": names}, "right": other}:
                 values = [self._constant(other)]

@@ -9,6 +9,10 @@ from attnwh.queries.needs.reading import QueryReads
 from attnwh.queries.session import Session
 from attnwh.support import AttnwhError, unknown
 
+# The relations that come from running the model again. They have layers whose attention is not stored, such as 0 for
+# the embeddings.
+OF_HIDDEN_STATES = {"edge_probe", "layer_phases", "layer_points", "layer_sequences", "parse_probe", "saliency"}
+
 
 def unknown_runs(session: Session, reads: QueryReads) -> list[str]:
     """Return a hint for each run that a query selects and the warehouse does not have."""
@@ -34,20 +38,24 @@ def unknown_layers_and_heads(session: Session, reads: QueryReads) -> list[str]:
                 selected = {number for number in reference.filters.get(column, ()) if isinstance(number, int)}
                 if selected:
                     runs = sorted(map(str, reference.filters.get("run", ())))
-                    hints += _unknown_numbers(session, column, selected, runs)
+                    hints += _unknown_numbers(session, reference.name, column, selected, runs)
     return list(dict.fromkeys(hints))
 
 
-def _unknown_numbers(session: Session, column: str, selected: set[int], runs: list[str]) -> list[str]:
+def _unknown_numbers(session: Session, relation: str, column: str, selected: set[int], runs: list[str]) -> list[str]:
+    listed_in = relation if relation in OF_HIDDEN_STATES else "heads"
     condition = f"run IN ({', '.join(map(literal, runs))})" if runs else "true"
-    rows = session.rows(f"SELECT DISTINCT {column} AS number FROM main.heads WHERE {condition} ORDER BY number")
-    stored = [row["number"] for row in rows]
+    rows = session.rows(f"SELECT DISTINCT {column} AS number FROM main.{listed_in} WHERE {condition}")
+    stored = sorted(row["number"] for row in rows if row["number"] is not None)
     missing = sorted(selected.difference(stored))
     if not stored or not missing:
         return []
     where = f"run {' or '.join(runs)}" if runs else "any run"
+    asked = f"{column} {' or '.join(map(str, missing))} in {where}"
+    if relation in OF_HIDDEN_STATES:
+        return [f"{relation} has no rows for {asked}. Its {column}s are {_as_ranges(stored)}."]
     return [
-        f"No attention is stored for {column} {' or '.join(map(str, missing))} in {where}. "
+        f"No attention is stored for {asked}. "
         f"The stored {column}s are {_as_ranges(stored)}. Layers and heads count from 1."
     ]
 

@@ -1,8 +1,10 @@
 """The notes and hints on a user's query, and `describe`."""
 
 import re
+import tarfile
 
 import pytest
+from helpers import ROOT
 
 import attnwh
 from attnwh import AttnwhError
@@ -51,6 +53,17 @@ NOTED = {
     "FROM edges AS a JOIN edges AS b USING (layer, head, seq, src, dst) WHERE a.run = 'whole'": "bare sparse",
     "WITH e AS (FROM edges) FROM (FROM e) WHERE run = 'sparse'": "sparse",
     "FROM (SELECT 'whole' AS run, weight FROM edges) WHERE run = 'whole'": "bare sparse",
+    "FROM (SELECT run FROM heads UNION ALL SELECT 'all' FROM edges) WHERE run = 'all'": "bare sparse",
+    "FROM (SELECT * REPLACE ('whole' AS run) FROM edges) WHERE run = 'whole'": "bare sparse",
+    "FROM (SELECT src_form FROM edges) AS t(run) WHERE run = 'whole'": "bare sparse",
+    "WITH e(run, other) AS (SELECT 'whole', run FROM edges) FROM e WHERE run = 'whole'": "bare sparse",
+    "FROM (SELECT avg(weight) FROM edges), runs WHERE run = 'whole'": "bare sparse",
+    "FROM (SELECT runs.run, weight FROM runs, edges) WHERE run = 'whole'": "bare sparse",
+    "FROM (SELECT e.run, avg(weight) FROM edges AS e GROUP BY ALL) WHERE run = 'sparse'": "sparse",
+    "FROM heads AS h JOIN edges USING (run, layer, head) WHERE h.run = 'whole'": "",
+    "FROM edges JOIN heads USING (run, layer, head), runs AS r WHERE r.run = 'whole'": "bare sparse",
+    "FROM edges WHERE run = 'whole' OR (run = 'bare' AND layer = 1)": "bare",
+    "FROM query_table(edges)": "bare sparse",
     "WITH edges AS (SELECT 1) FROM edges": "",
     "SELECT attention, 'edges' FROM relative_position -- not FROM edges": "",
     "FROM head_means('edges', 'weight')": "bare sparse",
@@ -82,6 +95,7 @@ def test_a_parameter_selects_a_run_too(notes):
     [
         ("FROM head_stats WHERE run = 'whol'", "There is no run 'whol'. Did you mean 'whole'?"),
         ("SELECT count(*) FROM words WHERE run IN ('whole', 'x')", "There is no run 'x'. `attnwh ls` lists them."),
+        ("FROM heads WHERE run = 'whole' OR run = 'x'", "There is no run 'x'."),
         ("FROM head_stats WHERE layer = 0", "for layer 0 in any run. The stored layers are 1 to 3. Layers and heads"),
         ("FROM focus WHERE run = 'whole' AND layer = 2", "for layer 2 in run whole. The stored layers are 1, 3."),
         ("FROM heads WHERE layer = 1 AND head = 9", "for head 9 in any run. The stored heads are 1 to 4."),
@@ -95,6 +109,17 @@ def test_a_query_for_what_does_not_exist_gets_a_hint(notes, query, hint):
 def test_other_empty_answers_get_no_hint(notes):
     assert notes("FROM focus WHERE run = 'whole' AND layer = 3 AND seq = 99") == ""
     assert notes("FROM (SELECT 'a' AS run, 1 AS layer) WHERE run = 'b' AND layer = 9") == ""
+
+
+def test_the_hint_for_hidden_states_counts_the_embeddings_as_layer_0(warehouse, tmp_path, capfd):
+    with tarfile.open(ROOT / "tests" / "released" / "format-6.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    assert len(warehouse.sql("FROM layer_points WHERE layer = 0")) > 0
+    capfd.readouterr()
+    assert len(warehouse.sql("FROM layer_points WHERE layer = 0 AND seq = 999")) == 0
+    assert capfd.readouterr().err == ""
+    warehouse.sql("FROM layer_points WHERE layer = 9")
+    assert capfd.readouterr().err == "layer_points has no rows for layer 9 in any run. Its layers are 0 to 2.\n"
 
 
 def test_no_placeholder_is_left_in_any_relation():
