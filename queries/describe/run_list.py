@@ -15,10 +15,10 @@ RUNS = """
         CASE WHEN list_contains($3::VARCHAR[], run) THEN 'DAMAGED' END,
         CASE WHEN stack != 'encoder' THEN '--stack ' || stack END,
         CASE WHEN kind != 'raw' THEN kind || ' attention' END,
-        CASE WHEN sources != 'all' THEN 'only the rows of ' || sources END,
+        CASE WHEN sources != 'all' THEN '--from-span or --from-last (' || sources || ')' END,
         CASE WHEN annotator = 'none' THEN '--annotator none: no rows in the part-of-speech and dependency views' END,
         CASE WHEN level = 'token' THEN '--level token: no rows in the dependency views' END,
-        MAP($1::VARCHAR[], $5::VARCHAR[])[run] || ': only the sequences before an --append'
+        MAP($1::VARCHAR[], $5::VARCHAR[])[run] || ' must be repeated to cover the appended sequences'
     ) AS notes
     FROM (FROM runs WHERE {} UNION ALL BY NAME SELECT unnest($4::VARCHAR[]) AS run)  -- $4 have lost their row
     ORDER BY run

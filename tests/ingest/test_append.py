@@ -131,7 +131,7 @@ def test_results_stay_and_say_what_they_cover(warehouse, tiny):
         assert "change.a of b (seq 0 to 2), spans of a (seq 0 to 2), variability of a (seq 0 to 2)." in said
     assert [contents(warehouse, run, tables) for run in "ab"] == before
     assert tuples(warehouse, "SELECT DISTINCT inputs FROM analyses") == [(3,)]
-    assert "spans, variability: only the sequences before an --append" in warehouse.ls().rows()[0]["notes"]
+    assert "spans, variability must be repeated to cover the appended sequences" in warehouse.ls().rows()[0]["notes"]
     with pytest.raises(AttnwhError, match="'x' were attached"):
         warehouse.ingest(run="a", append=True, corpus=[{"text": "a b", "spans": [[0, 1, "x"]]}], annotator="none")
     warehouse.verify()
