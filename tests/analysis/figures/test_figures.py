@@ -277,6 +277,6 @@ def test_words_that_javascript_or_xml_would_not_take(warehouse, tiny):
 
 
 def test_no_model_library_is_imported():
-    modules = ", ".join(f"attnwh.analysis.figures.{name}" for name in ("plot", "report", "show"))
+    modules = "attnwh.plot, attnwh.explorer.report, attnwh.explorer.show, attnwh.explorer.server"
     code = f"import sys, {modules}; assert not {{'torch', 'transformers', 'stanza'}} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
