@@ -8,6 +8,8 @@ because some of their steps cannot spill and would fail under a lower one.
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import pyarrow as pa
+
 from attnwh.queries.catalog import Connection
 
 THREADS = 4  # each thread needs memory of its own, and more would only wait for the one that writes
@@ -27,7 +29,14 @@ def reading_once(con: Connection) -> Iterator[None]:
         con.execute(f"SET enable_external_file_cache = {cache}; SET threads = {threads}")
 
 
-def limit_for_inserts(con: Connection, largest_insert: int) -> None:
-    """Give a connection enough memory to insert this many bytes at a time. It writes whatever else it holds to disk."""
-    limit = max(INSERT_MEMORY, INSERT_HEADROOM * largest_insert)
+def allow_insert(con: Connection, rows: pa.Table, block_size: int, limit: int) -> int:
+    """Raise a connection's memory `limit` if inserting these rows needs more, and return the new limit in bytes.
+
+    The connection writes whatever else it holds to disk. But each thread keeps a block in memory for every buffer of
+    every column, however few the rows are, and for a table with a column for each head that is most of what it needs.
+    """
+    buffers = sum(len(column.chunk(0).buffers()) for column in rows.columns)
+    needed = max(INSERT_MEMORY, INSERT_HEADROOM * rows.nbytes) + THREADS * buffers * block_size
+    limit = max(limit, needed)
     con.execute(f"SET memory_limit = '{limit}B'; SET threads = least({THREADS}, current_setting('threads'))")
+    return limit

@@ -15,7 +15,7 @@ from attnwh.queries import catalog, formats
 from attnwh.queries.export.settings import ExportSettings
 from attnwh.queries.export.source import ExportSource
 from attnwh.queries.library import entries, identifier, in_dependency_order, public_entries, uses
-from attnwh.queries.memory import limit_for_inserts
+from attnwh.queries.memory import allow_insert
 from attnwh.queries.session import Stream, explained
 from attnwh.schema import Folder
 from attnwh.support import AttnwhError, files
@@ -120,10 +120,9 @@ def to_duckdb(source: ExportSource, path: Path) -> None:
 def _insert(con: catalog.Connection, name: str, stream: Stream) -> None:
     columns = (f"{identifier(column)} {kind}" for column, kind in zip(stream.schema.names, stream.types, strict=True))
     con.execute(f"CREATE TABLE {identifier(name)} ({', '.join(columns)})")
-    largest = 0
+    memory_limit = 0
     # Given a reader, DuckDB would call Python from its own threads and read ahead without bound.
     for batches in constrained_batches(stream.batches, INSERT_BYTES, get_len=lambda batch: batch.nbytes, strict=False):
         rows = pa.Table.from_batches(batches)
-        largest = max(largest, rows.nbytes)
-        limit_for_inserts(con, largest)
+        memory_limit = allow_insert(con, rows, BLOCK_SIZE, memory_limit)
         con.from_arrow(rows).insert_into(identifier(name))

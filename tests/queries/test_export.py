@@ -200,6 +200,14 @@ def test_a_duckdb_file_takes_rows_that_are_larger_than_its_usual_memory(warehous
     assert warehouse.export("e.duckdb", relation="long_texts").rows == {"long_texts": 3000}
 
 
+def test_a_duckdb_file_takes_a_table_with_a_column_for_each_head(warehouse, tiny, monkeypatch):
+    monkeypatch.setattr("attnwh.queries.memory.INSERT_MEMORY", 8 << 20)
+    warehouse.ingest(tiny("bert"), limit=1)
+    columns = ", ".join(f"(range + {head})::FLOAT AS head_{head}" for head in range(144))
+    warehouse.sql(f"CREATE VIEW wide AS SELECT {columns} FROM range(2500); CREATE VIEW narrow AS SELECT 1 AS n")
+    assert warehouse.export("e.duckdb", relation=["wide", "narrow"]).rows == {"wide": 2500, "narrow": 1}
+
+
 def test_csv_for_a_spreadsheet_keeps_text_as_text(small, capsys):
     def written(query, **options):
         formats.write(small._session.stream(query), out := io.BytesIO(), "csv", **options)
