@@ -13,7 +13,7 @@ from altering import change_run_row
 from helpers import conllu, value
 
 from attnwh import AttnwhError
-from attnwh.ingest import pipeline, sizes
+from attnwh.ingest import pipeline, recipe, sizes
 from attnwh.schema import older_formats
 
 
@@ -98,6 +98,18 @@ def test_a_record_that_cannot_be_read_is_damage(warehouse, tiny):
     change_run_row(warehouse._folder.run("bert"), ingests='[{"dtype": "float32"}]')
     with pytest.raises(AttnwhError, match="Run 'bert' is damaged"):
         warehouse.ingest(like="bert", run="again")
+
+
+@pytest.mark.parametrize("release", ["format_1", "format_6"])
+def test_a_released_run_keeps_its_settings_under_todays_defaults(request, release, warehouse):
+    """A record omits the options that had their defaults. If one changes, older_formats.py must fill in the old one."""
+    request.getfixturevalue(release)
+    runs = [warehouse._folder.run(name) for name in warehouse._folder.run_names()]
+    assert runs
+    for run in runs:
+        derived = recipe.settings_column(run.ingests)
+        derived["lang"] = derived["lang"] or "en"  # ingest/outdated.py checks whether another would be detected now
+        assert {name: derived[name] for name in run.settings} == run.settings
 
 
 def test_a_run_of_2_0_with_two_ingests_can_be_repeated_and_extended(format_6, warehouse, old_model):
