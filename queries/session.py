@@ -108,9 +108,10 @@ class Session:
         """The damaged runs and results of the whole warehouse."""
         return self._checker.check(None).damage
 
-    def sound_rows(self) -> str:
-        """Return a condition on `runs` that leaves out the runs whose row is damaged."""
-        lost = [each.run for each in self._checker.check(()).damage if not each.spares_row]
+    def sound_rows(self, among: Collection[str] | None = None) -> str:
+        """Return a condition on `runs` that leaves out the runs whose row is damaged, of all runs or `among` some."""
+        checked = self._checker.check(among or (), all_rows=among is None)
+        lost = [each.run for each in checked.damage if not each.spares_row]
         return " AND ".join(f"run != {literal(run)}" for run in lost) or "true"
 
     def check(self) -> None:
@@ -122,12 +123,13 @@ class Session:
         runs = scope.guess_runs(self.connection, select, parameters, self.folder.run_names())
         checked = self._checker.check(runs)
         if runs is not None:
-            narrowest = replace(checked, other_rows={})
-            self._set_reading(branches.read_sound_files(narrowest, self._only, mark_unchecked=True))
+            self._set_reading(branches.read_sound_files(checked, self._only, mark_unchecked=True))
             tables = scope.tables_read_for_other_runs(self.connection, select, parameters)
-            if not tables:
-                checked = narrowest
-            elif tables != {RUNS.name}:
+            if tables == {RUNS.name}:
+                with_rows = self._checker.check(runs, all_rows=True)
+                plan_holds = self._checker.is_current(checked)  # it may rest on which tables these runs have rows in
+                checked = with_rows if plan_holds else self._checker.check(None)
+            elif tables:
                 checked = self._checker.check(None)
         self._restrict_views_to(checked)
         return checked

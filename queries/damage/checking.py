@@ -16,6 +16,7 @@ class CheckedFiles:
 
     data_folder: Path
     scope: frozenset[str] | None  # the runs that the statement reads, or None for all
+    covers_all_rows: bool  # whether it may also read the other runs' rows of `runs`
     markers: Markers
     inspections: list[Inspection]  # of those runs and their results
     other_rows: dict[str, str]  # for each other run, the file of its row of `runs`, which is sound
@@ -33,10 +34,13 @@ class Checker:
         self._inspections: dict[tuple[str, frozenset[str]], list[Inspection]] = {}
         self._row_files: dict[tuple[str, frozenset[str]], str | None] = {}
 
-    def check(self, scope: Collection[str] | None) -> CheckedFiles:
-        """Check all the files of the runs in `scope`, or of every run if it is None. Of the others, check the row."""
+    def check(self, scope: Collection[str] | None, *, all_rows: bool = False) -> CheckedFiles:
+        """Check all the files of the runs in `scope`, or of every run if it is None.
+
+        With `all_rows`, also check each other run's row of `runs`.
+        """
         staging.complete_swaps(self._folder)
-        markers = self._markers(scope)
+        markers = self._markers(scope, all_rows)
         inspections, other_rows = [], {}
         for run, own_markers in markers.items():
             row_file = None if scope is None or run in scope else self._row_file(run, own_markers)
@@ -45,17 +49,18 @@ class Checker:
             else:
                 inspections += self._inspect(run)
         runs = None if scope is None else frozenset(scope)
-        return CheckedFiles(self._folder.path, runs, markers, inspections, other_rows)
+        return CheckedFiles(self._folder.path, runs, all_rows, markers, inspections, other_rows)
 
     def is_current(self, checked: CheckedFiles) -> bool:
-        """Return whether no run, and no result that was checked, has been published or dropped since."""
-        return self._markers(checked.scope) == checked.markers
+        """Return whether nothing that the check covered has been published or dropped since."""
+        return self._markers(checked.scope, checked.covers_all_rows) == checked.markers
 
-    def _markers(self, scope: Collection[str] | None) -> Markers:
+    def _markers(self, scope: Collection[str] | None, all_rows: bool) -> Markers:
         data_folder = str(self._folder.path)  # with many runs, making a Path for each would take longer than listing it
         return {
             run: damage.run_markers(f"{data_folder}/run={run}", with_results=scope is None or run in scope)
             for run in damage.run_names(data_folder)
+            if scope is None or run in scope or all_rows
         }
 
     def _row_file(self, run: str, markers: frozenset[str]) -> str | None:

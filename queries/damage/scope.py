@@ -23,7 +23,7 @@ MANY_RUNS = 16  # with fewer, checking them all takes less time than planning a 
 
 
 def guess_runs(con: Connection, query: str, parameters: Parameters, runs: Collection[str]) -> set[str] | None:
-    """Return those of `runs` that a SELECT seems to read, apart from their rows of `runs`. None means all of them."""
+    """Return those of `runs` that a SELECT names, and so seems to read. None means that it reads all of them."""
     if len(runs) < MANY_RUNS:
         return None
     direct = syntax.analyse(con, query, parameters).references
@@ -31,11 +31,12 @@ def guess_runs(con: Connection, query: str, parameters: Parameters, runs: Collec
     named: set[str] = set()
     reads_runs_only = True
     for reference in [*direct, *passed]:
-        if reference.name in TABLE_FUNCTIONS or reference.name == RUNS.name:
+        if reference.name in TABLE_FUNCTIONS:
             continue
         if reference.name not in entries():  # it may be a pipe, which planning twice would consume
             return None
-        reads_runs_only = False
+        if reference.name != RUNS.name:
+            reads_runs_only = False
         values = [*reference.filters.get("run", ()), *reference.arguments.values()]
         named.update(value for value in values if isinstance(value, str) and value in runs)
     return named if named or reads_runs_only else None

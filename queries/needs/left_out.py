@@ -70,7 +70,7 @@ def unmet_reasons(session: Session, needs: Sequence[RunNeed], runs: Collection[s
     if not needs:
         return {}
     reasons = ", ".join(need.reason_if_unmet for need in needs)
-    condition = session.sound_rows() if runs is None else f"{session.sound_rows()} AND {_among(runs)}"
+    condition = session.sound_rows() if runs is None else f"{session.sound_rows(runs)} AND {_among(runs)}"
     rows = session.rows(f"SELECT run, [{reasons}] AS reasons FROM main.runs WHERE {condition} ORDER BY run")
     found: dict[str, str] = {}
     for place, need in enumerate(needs):

@@ -232,6 +232,13 @@ def inspected(warehouse, monkeypatch):
         ("FROM attention_budget('other', 0.9)", None, "other"),
         ("SELECT run, model FROM runs", None, ""),
         ("FROM words WHERE run = 'other' UNION ALL FROM words WHERE seq = 0", None, "bert other tuned"),
+        # The planner must not know the name of the row that stands for the other runs, or it would drop that row here.
+        ("FROM words WHERE run = 'other' UNION ALL FROM words WHERE run LIKE 't%'", None, "bert other tuned"),
+        (
+            "FROM words a JOIN words b USING (seq, idx) WHERE a.run = 'other' AND b.run > a.run",
+            None,
+            "bert other tuned",
+        ),
         ("SELECT seq, (SELECT count(*) FROM words) FROM sequences WHERE run = 'other'", None, "bert other tuned"),
         ("FROM (SELECT count(*) OVER (), run FROM words) WHERE run = 'other'", None, "bert other tuned"),
         ("CREATE OR REPLACE TEMP MACRO n() AS (SELECT count(*) FROM words); SELECT n()", None, "bert other tuned"),
@@ -245,6 +252,16 @@ def test_among_many_runs_a_query_checks_only_those_it_reads(
     monkeypatch.setattr(scope, "MANY_RUNS", 100)
     assert len(found)
     assert_frame_equal(found, warehouse.sql(query, parameters).pl(), check_row_order=False)
+
+
+@pytest.mark.usefixtures("inspected")
+def test_among_many_runs_the_others_rows_are_checked_only_if_they_are_read(warehouse, monkeypatch):
+    runs, check = [], damage.sound_row_file
+    monkeypatch.setattr(damage, "sound_row_file", lambda run: runs.append(run.name) or check(run))
+    assert warehouse.sql("FROM pos_probe WHERE run = 'bert'").rows()
+    assert not runs
+    assert warehouse.sql("FROM head_change WHERE run = 'bert'").rows()
+    assert {"run=other", "run=tuned"} <= set(runs)
 
 
 @pytest.mark.parametrize("harm", ["cut", "doubled", "runs"])
