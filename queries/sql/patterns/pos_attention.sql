@@ -3,9 +3,7 @@
 -- share: The share of the head's attention that words of this part of speech get, over all sequences. These shares and
 --     those of the special tokens sum to 1.
 -- lift: `share` divided by `uniform`. Above 1, the head favours this part of speech.
-WITH unkept_words AS (FROM internal.words_unless_kept('pos_attention')),
-
-weighted_documents AS (
+WITH weighted_documents AS (
     SELECT
         run, doc, number, sequences,
         sum(sequences) OVER (PARTITION BY run) AS total,
@@ -18,7 +16,7 @@ targets AS (
     SELECT
         run, seq, idx, sources, documents.number, documents.sequences AS m, documents.weight,
         dense_rank() OVER (PARTITION BY run ORDER BY upos)::INTEGER AS tag
-    FROM unkept_words
+    FROM internal.words_unless_kept('pos_attention')
     LEFT JOIN weighted_documents AS documents USING (run, doc)
     WHERE upos IS NOT NULL AND is_attended
 ),
@@ -48,7 +46,7 @@ even AS (
         dense_rank() OVER (PARTITION BY run ORDER BY upos)::INTEGER AS tag,
         sum(received / sources) AS uniform_total
     FROM internal.even_columns
-    JOIN unkept_words USING (run, seq, idx)
+    JOIN internal.words_unless_kept('pos_attention') USING (run, seq, idx)
     WHERE upos IS NOT NULL AND is_attended
     GROUP BY run, reach, upos
 )

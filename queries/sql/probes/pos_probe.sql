@@ -6,11 +6,9 @@
 -- accuracy: The share of words whose target has this part of speech, in the sequences that contain it.
 -- base_rate: A baseline: the share of words that have this part of speech, in the same sequences. In a cross run it
 --     counts the source's words.
-WITH unkept_words AS (FROM internal.words_unless_kept('pos_probe')),
-
-sources AS (
+WITH sources AS (
     SELECT run, seq, idx, 1 / count(*) OVER (PARTITION BY run, seq) AS share
-    FROM unkept_words
+    FROM internal.words_unless_kept('pos_probe')
     WHERE is_source AND upos IS NOT NULL
 ),
 
@@ -23,7 +21,7 @@ choices AS (
 targets AS (
     -- One number for each document's words of a upos, which is far cheaper to group by than the names.
     SELECT run, seq, idx, dense_rank() OVER (PARTITION BY run ORDER BY doc, upos)::INTEGER AS cell
-    FROM unkept_words
+    FROM internal.words_unless_kept('pos_probe')
     WHERE is_attended AND upos IS NOT NULL
 ),
 
@@ -39,7 +37,7 @@ cells AS (
         run, upos, dense_rank() OVER (PARTITION BY run ORDER BY doc, upos)::INTEGER AS cell, count(DISTINCT seq) AS m,
         sum(m) OVER (PARTITION BY run, upos) AS total,
         internal.document_weight(m, total) AS weight
-    FROM unkept_words
+    FROM internal.words_unless_kept('pos_probe')
     WHERE is_attended AND upos IS NOT NULL
     GROUP BY run, doc, upos
 ),
@@ -55,7 +53,7 @@ by_head AS (
 
 occurrences AS (
     SELECT run, doc, upos, count(*) / sum(count(*)) OVER (PARTITION BY run, seq) AS share
-    FROM unkept_words
+    FROM internal.words_unless_kept('pos_probe')
     WHERE is_attended AND upos IS NOT NULL
     GROUP BY run, seq, doc, upos
 ),

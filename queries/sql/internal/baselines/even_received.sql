@@ -6,17 +6,15 @@
 --     summed.
 -- received: The sum of the position's column of the attention matrix.
 CREATE MACRO internal.even_received(by_span, unless_kept := NULL) AS TABLE
-WITH unkept_cells AS (FROM internal.token_cells_unless_kept(unless_kept)),
-
-steps AS (
+WITH steps AS (
     SELECT
         run, reach, seq, name, NULL::INTEGER AS idx, NULL::DOUBLE AS share,
         unnest([start, stop]) AS place, unnest([weight, -weight]) AS step
-    FROM internal.even_rows_of('unkept_cells')
+    FROM internal.even_rows_unless_kept(unless_kept)
     LEFT JOIN (SELECT run, seq, name, idx AS src FROM main.span_words WHERE by_span) USING (run, seq, src)
     UNION ALL
     SELECT run, reach, seq, name, idx, share, place, 0
-    FROM unkept_cells
+    FROM internal.token_cells_unless_kept(unless_kept)
     JOIN internal.reaches USING (run)
     LEFT JOIN (SELECT DISTINCT run, seq, name FROM main.span_words WHERE by_span) USING (run, seq)
 ),

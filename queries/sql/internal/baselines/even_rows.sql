@@ -2,4 +2,4 @@
 -- avoid an n x n table, each row of the matrix is held as ranges of `token_cells` whose weights add up. One row per
 -- run, reach, sequence, src and range.
 SELECT *
-FROM internal.even_rows_of('internal.token_cells')
+FROM internal.even_rows_unless_kept(NULL)

@@ -3,14 +3,12 @@
 --
 -- attention: The share of the head's attention that the word or special token gets, in the sequences that contain it.
 CREATE MACRO internal.target_attention(by_form) AS TABLE
-WITH unkept_words AS (FROM internal.words_unless_kept(if(by_form, NULL, 'special_attention'))),
-
-targets AS (
+WITH targets AS (
     SELECT
         run, seq, idx, if(by_form, form, NULL) AS form, special, doc, sources,
         -- Count a sequence once, however often it has the target.
         idx = min(idx) OVER (PARTITION BY run, seq, if(by_form, form, NULL), special) AS is_first
-    FROM unkept_words
+    FROM internal.words_unless_kept(if(by_form, NULL, 'special_attention'))
     WHERE is_attended
 ),
 
@@ -45,7 +43,7 @@ by_head AS (
 even AS (
     SELECT run, reach, if(by_form, form, NULL) AS target, special, sum(received / sources) AS total
     FROM internal.even_columns
-    JOIN unkept_words USING (run, seq, idx)
+    JOIN internal.words_unless_kept(if(by_form, NULL, 'special_attention')) USING (run, seq, idx)
     GROUP BY run, reach, target, special
 )
 

@@ -1,19 +1,17 @@
--- `even_rows` for some rows of `token_cells`: FROM internal.even_rows_of('internal.token_cells').
--- One row per row of `even_rows`.
+-- `even_rows` without the runs whose rows of a view are kept: FROM internal.even_rows_unless_kept('even_columns'). One
+-- row per row of `even_rows`.
 --
 -- start: The `place` in `token_cells` at which the range starts.
 -- stop: The `place` at which the range ends, exclusive.
 -- weight: The weight from src to each cell in the range, before it is multiplied by the cell's `share`.
-CREATE MACRO internal.even_rows_of(relation) AS TABLE
-WITH given_cells AS (FROM query_table(relation)),
-
-parts AS (
+CREATE MACRO internal.even_rows_unless_kept(view_name) AS TABLE
+WITH parts AS (
     SELECT
         run, seq, token, idx, share, place, source_tokens,
         share / sum(share) OVER (PARTITION BY run, seq, idx) AS part,
         token = min(token) OVER (PARTITION BY run, seq, idx) AS leads,
         max(token) OVER (PARTITION BY run, seq) AS final
-    FROM given_cells
+    FROM internal.token_cells_unless_kept(view_name)
 ),
 
 sights AS (
@@ -44,7 +42,10 @@ ahead AS (
     SELECT run, seq, earlier::INTEGER AS idx, list({place: place, share: share}) AS cells
     FROM (
         SELECT run, seq, place, share, unnest(range(lowest, idx)) AS earlier
-        FROM (SELECT *, min(idx) OVER (PARTITION BY run, seq ORDER BY token DESC) AS lowest FROM given_cells)
+        FROM (
+            SELECT *, min(idx) OVER (PARTITION BY run, seq ORDER BY token DESC) AS lowest
+            FROM internal.token_cells_unless_kept(view_name)
+        )
     )
     GROUP BY run, seq, earlier
 ),
