@@ -1,7 +1,8 @@
 """How the API's methods take their arguments. pydantic checks them, and every mistake is an `AttnwhError`."""
 
 import inspect
-from collections.abc import Callable
+import reprlib
+from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
 from inspect import Parameter
 from typing import Annotated, Any, Concatenate, ParamSpec, TypeVar, cast
@@ -125,6 +126,15 @@ def _without_none(keywords: Keywords) -> Keywords:
     return {name: value for name, value in keywords.items() if value is not None}
 
 
+def _query_parameters(given: Any) -> Any:
+    """Check that a query's parameters are a sequence or a mapping. DuckDB checks the values themselves."""
+    if isinstance(given, np.ndarray):
+        return given.tolist()
+    if given is not None and not isinstance(given, Sequence | Mapping):
+        raise AttnwhError(f"parameters should be a list or a dict, not {reprlib.repr(given)}.")
+    return _without_numpy(given)
+
+
 def _without_numpy(given: Any) -> Any:
     """Convert the NumPy numbers among a query's parameters to Python's, because DuckDB refuses them."""
     if isinstance(given, list):
@@ -136,4 +146,4 @@ def _without_numpy(given: Any) -> Any:
     return given.item() if isinstance(given, np.number | np.bool_) else given
 
 
-GivenParameters = Annotated[Parameters, pydantic.PlainValidator(_without_numpy)]  # DuckDB checks the rest
+GivenParameters = Annotated[Parameters, pydantic.PlainValidator(_query_parameters)]

@@ -122,7 +122,7 @@ def test_run_names_stay_text(warehouse, tiny):
         warehouse.ingest(tiny("bert"), limit=1, run=name)
     assert tuples(warehouse, "SELECT DISTINCT run FROM focus ORDER BY run") == [("epoch",), ("inf",)]
     for name in ("NULL", "3", "a/b", "../x", "a b", "a\n", "~", "", "x" * 101):
-        with pytest.raises(AttnwhError, match="cannot name a run"):
+        with pytest.raises(AttnwhError, match="cannot name a run" if name else "--run is empty"):
             warehouse.ingest(tiny("bert"), limit=1, run=name)
 
 
