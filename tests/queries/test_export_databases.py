@@ -249,7 +249,7 @@ def test_a_database_changes_whole_or_not_at_all(small, database):
     assert run(database, "SELECT run FROM runs") == [("tuned",)]
 
 
-def test_rows_are_not_doubled_when_a_relation_is_read_again(small, database, monkeypatch):
+def test_rows_are_not_doubled_when_an_export_that_ran_out_of_memory_is_repeated(small, database, monkeypatch):
     insert, attempts = to_database._insert, []
 
     def short_of_memory_once(connection, table, columns, stream):
@@ -262,6 +262,8 @@ def test_rows_are_not_doubled_when_a_relation_is_read_again(small, database, mon
         insert(connection, table, columns, type(stream)(stream.schema, stream.types, batches()))
 
     monkeypatch.setattr(to_database, "_insert", short_of_memory_once)
+    with pytest.raises(AttnwhError, match="Out of Memory"):
+        small.export(database, relation="scores")
     small.export(database, relation="scores")
     assert (len(attempts), run(database, "SELECT count(*) FROM scores")) == (2, [(1,)])
 
