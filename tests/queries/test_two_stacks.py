@@ -144,9 +144,9 @@ def test_spans_attend_from_the_target_to_the_source_whether_totalled_or_attached
         expected,
         2,
     )
-    pairs = "SELECT DISTINCT src_span, dst_span FROM span_{} WHERE run = 'cross' ORDER BY ALL"
-    assert tuples(both, pairs.format("totals")) == [("second", "first")]
-    assert tuples(both, pairs.format("pairs")) == [
+    pairs = "SELECT DISTINCT src_span, dst_span FROM {} WHERE run = 'cross' ORDER BY ALL"
+    assert tuples(both, pairs.format("span_totals")) == [("second", "first")]
+    assert tuples(both, pairs.format("internal.span_pairs")) == [
         ("all", "all"),
         ("all", "first"),
         ("second", "all"),
