@@ -11,7 +11,7 @@ import numpy as np
 import pydantic
 from pydantic.fields import FieldInfo
 
-from attnwh.queries.session import Parameters
+from attnwh.queries.syntax import Parameters
 from attnwh.support import AttnwhError, did_you_mean
 from attnwh.support.settings import CONFIG, Settings, flag
 from attnwh.support.validation import explained

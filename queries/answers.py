@@ -7,7 +7,8 @@ from itertools import chain
 from attnwh.queries import formats
 from attnwh.queries.needs import hints, left_out
 from attnwh.queries.needs.reading import read_by
-from attnwh.queries.session import Parameters, Session, Stream
+from attnwh.queries.session import Session, Stream
+from attnwh.queries.syntax import Parameters
 from attnwh.support import AttnwhError, note
 
 

@@ -7,7 +7,7 @@ lift that limit again, so a user's own query, which may read and write the files
 import os
 import re
 import tempfile
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
@@ -26,7 +26,8 @@ from attnwh.queries.export import earlier
 from attnwh.queries.interrupts import interruptibly
 from attnwh.queries.library import identifier, literal
 from attnwh.queries.safety import confinement
-from attnwh.queries.safety.temporary import refuse_temporary_namesakes
+from attnwh.queries.safety.temporary import refuse_shadowing_temporary_objects
+from attnwh.queries.syntax import Parameters, is_utf8
 from attnwh.schema import Folder
 from attnwh.schema.damage import Inspection
 from attnwh.schema.table import Table
@@ -34,7 +35,6 @@ from attnwh.schema.tables import RUNS
 from attnwh.support import AttnwhError, files, note
 from attnwh.support.files import Busy
 
-Parameters = Sequence[Any] | Mapping[str, Any] | None
 BATCH_ROWS = 1 << 16
 ATTEMPTS = 5  # at starting a query, while other processes publish or drop runs
 # DuckDB 1.5 can hang on a UNION ALL without ORDER BY that overfills this buffer, which is 1 MB by default.
@@ -181,7 +181,7 @@ class Session:
 
     def stream(self, query: str, parameters: Parameters = None) -> Stream:
         """Run the statements of `query`, and return the last one's result. The parameters go to the last one."""
-        if re.search("[\ud800-\udfff]", query):
+        if not is_utf8(query):
             raise AttnwhError("The query is not UTF-8. Save it as UTF-8.")
         with explained(self):
             statements = self.connection.extract_statements(query)
@@ -220,7 +220,7 @@ class Session:
                 stream = self._start(statement, parameters)
                 if statement.type == duckdb.StatementType.CREATE:
                     stream = stream.buffered()
-                    refuse_temporary_namesakes(self.connection)
+                    refuse_shadowing_temporary_objects(self.connection)
                 return stream
         except duckdb.InvalidInputException as error:
             if "read-only mode" not in str(error) or self.standalone:

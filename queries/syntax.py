@@ -8,6 +8,7 @@ from typing import Any
 
 import duckdb
 
+Parameters = Sequence[Any] | Mapping[str, Any] | None
 Node = dict[str, Any]  # of DuckDB's syntax tree
 Filters = dict[str, set[Any]]  # the values that a query's WHERE clauses allow in each column
 AliasedFilters = dict[tuple[str, str], set[Any]]  # the same, by a table's alias, which may be empty, and the column
@@ -48,10 +49,19 @@ class _Context:
         return {column: values for (owner, column), values in self.filters.items() if owner in ("", alias)}
 
 
+def is_utf8(sql: str) -> bool:
+    """Say whether DuckDB can parse this text. Bytes that were not UTF-8 reach Python as lone surrogates."""
+    try:
+        sql.encode()
+    except UnicodeEncodeError:
+        return False
+    return True
+
+
 def analyse(
     con: duckdb.DuckDBPyConnection,
     sql: str,
-    parameters: Sequence[Any] | Mapping[str, Any] | None = None,
+    parameters: Parameters = None,
     filters: Filters | None = None,
 ) -> Usage:
     """Return what the statements of `sql` use. `filters` are those of an outer query, if `sql` defines a view.

@@ -6,8 +6,7 @@ of those runs can affect the answer. If one is left, every run is checked and re
 """
 
 import re
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection
 
 import duckdb
 
@@ -16,9 +15,9 @@ from attnwh.queries.catalog import Connection
 from attnwh.queries.damage.branches import UNCHECKED
 from attnwh.queries.library import entries, relations_passed_to
 from attnwh.queries.safety.audit import TABLE_FUNCTIONS
+from attnwh.queries.syntax import Parameters
 from attnwh.schema.tables import RUNS, TABLES
 
-Parameters = Sequence[Any] | Mapping[str, Any] | None
 MANY_RUNS = 16  # with fewer, checking them all takes less time than planning a query twice
 
 

@@ -6,8 +6,8 @@ from functools import cache
 
 from attnwh.queries import syntax
 from attnwh.queries.library import INTERNAL, entries, public_entries, relations_passed_to
-from attnwh.queries.session import Parameters, Session
-from attnwh.queries.syntax import Reference
+from attnwh.queries.session import Session
+from attnwh.queries.syntax import Parameters, Reference
 
 ALL_VIEWS = "SELECT lower(view_name), sql FROM duckdb_views() WHERE NOT internal"
 
@@ -22,7 +22,7 @@ class QueryReads:
 
 def read_by(session: Session, query: str, parameters: Parameters = None) -> QueryReads:
     reads = QueryReads()
-    if not _is_utf8(query):  # running the query will report that
+    if not syntax.is_utf8(query):  # running the query will report that
         return reads
     pending = [syntax.analyse(session.connection, query, parameters)]
     followed = set()
@@ -39,14 +39,6 @@ def read_by(session: Session, query: str, parameters: Parameters = None) -> Quer
                 for sql in _sql_behind(reference, views):
                     pending.append(syntax.analyse(session.connection, sql, filters=reference.filters))
     return reads
-
-
-def _is_utf8(text: str) -> bool:
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        return False
-    return True
 
 
 def _with_run_argument(reference: Reference) -> Reference:

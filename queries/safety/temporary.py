@@ -14,7 +14,7 @@ TEMPORARY = """
     FROM duckdb_functions() WHERE database_name = 'temp'"""
 
 
-def refuse_temporary_namesakes(con: duckdb.DuckDBPyConnection) -> None:
+def refuse_shadowing_temporary_objects(con: duckdb.DuckDBPyConnection) -> None:
     """After a CREATE, drop the new temporary object and raise an error if it hides one of attnwh's."""
     for kind, name in con.execute(TEMPORARY).fetchall():
         own = public_entries().get(name.lower())
