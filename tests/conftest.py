@@ -217,6 +217,21 @@ def known(request, tiny):
 
 
 @pytest.fixture(scope="module")
+def backup(original, tmp_path_factory):
+    """A copy of the data folder of a test module's `original` warehouse."""
+    return shutil.copytree(original._folder.path, tmp_path_factory.mktemp("backup") / "data")
+
+
+@pytest.fixture
+def restored(original, backup, monkeypatch):
+    """A test module's `original` warehouse, whose data folder is restored after each test. Commands open it too."""
+    monkeypatch.setenv("ATTNWH_DB", str(original.path))
+    yield original
+    shutil.rmtree(original._folder.path)
+    shutil.copytree(backup, original._folder.path)
+
+
+@pytest.fixture(scope="module")
 def browser():
     if not (chromium := shutil.which("chromium")):
         pytest.skip("chromium is absent")

@@ -60,17 +60,13 @@ def original(tmp_path_factory, tiny):
             opened.ingest(tiny("bert"), limit=6, run=run)
             opened.analyze.variability(run)
         opened.analyze.change("bert", "tuned")
-        shutil.copytree(opened._folder.path, opened.path.with_name("copy"))
         yield opened
 
 
 @pytest.fixture
-def warehouse(original, monkeypatch):
+def warehouse(restored):
     """One session for all tests, which must notice both the damage and its mending."""
-    monkeypatch.setenv("ATTNWH_DB", str(original.path))
-    yield original
-    shutil.rmtree(original._folder.path)
-    shutil.copytree(original.path.with_name("copy"), original._folder.path)
+    return restored
 
 
 @pytest.mark.parametrize("harm", HARMS)

@@ -18,17 +18,13 @@ def original(tmp_path_factory, tiny):
     with attnwh.open(tmp_path_factory.mktemp("verify") / "warehouse.duckdb") as opened:
         opened.ingest(tiny("bert"), limit=5)
         opened.analyze.variability("bert")
-        shutil.copytree(opened._folder.path, opened.path.with_name("copy"))
         yield opened
 
 
 @pytest.fixture
-def sound(original, monkeypatch):
+def sound(restored):
     """A warehouse with one run and one result, which is restored after each test. Commands open it too."""
-    monkeypatch.setenv("ATTNWH_DB", str(original.path))
-    yield original
-    shutil.rmtree(original._folder.path)
-    shutil.copytree(original.path.with_name("copy"), original._folder.path)
+    return restored
 
 
 def test_verify_accepts_what_was_written(cli, sound):

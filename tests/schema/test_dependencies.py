@@ -36,16 +36,12 @@ def original(tmp_path_factory, tiny):
     with attnwh.open(tmp_path_factory.mktemp("dependencies") / "warehouse.duckdb") as opened:
         opened.ingest(tiny("gpt2"), corpus=ROWS, run="clean", text_column="text", **PLAIN)
         opened.ingest(tiny("gpt2"), corpus=ROWS, run="corrupt", text_column="corrupt", **PLAIN)
-        shutil.copytree(opened._folder.path, opened.path.with_name("copy"))
         yield opened
 
 
 @pytest.fixture
-def warehouse(original, monkeypatch):
-    monkeypatch.setenv("ATTNWH_DB", str(original.path))
-    yield original
-    shutil.rmtree(original._folder.path)
-    shutil.copytree(original.path.with_name("copy"), original._folder.path)
+def warehouse(restored):
+    return restored
 
 
 def annotate(warehouse, run, word, name="s", labels="ababa"):
