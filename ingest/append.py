@@ -122,8 +122,7 @@ class ExistingRun:
         return repeated
 
     def _input_key(self, source_id: str | None, label: str | None, text: str) -> int:
-        """Hash an input. Earlier releases trimmed a table's cells, so white space is ignored in their runs."""
-        return hash((source_id, label, "".join(text.split()) if self.run.is_before_release_3 else text))
+        return hash((source_id, label, outdated.comparable_text(text, self.run)))
 
     def renumbered_records(self, corpus: Corpus) -> Iterator[Record]:
         """Yield the records, with new documents numbered after the run's last.

@@ -4,7 +4,7 @@ import datetime
 from collections.abc import Iterable
 from pathlib import Path
 
-from attnwh.ingest import recipe
+from attnwh.ingest import outdated, recipe
 from attnwh.ingest.corpus.prepare import Corpus
 from attnwh.ingest.corpus.settings import Languages
 from attnwh.ingest.encode import dates
@@ -42,10 +42,8 @@ def date(folder: Folder, name: str, settings: IngestSettings, corpus: Corpus, mo
         settings.warn_unused(DATED)
         return day
     if not day:
-        like = folder.run(settings.like) if settings.like else None
-        # Earlier releases did not record the date, and used the day of the ingest.
-        made = like.created if like and like.is_before_release_3 else now()
-        day = datetime.datetime.fromisoformat(made).astimezone().date().isoformat()
+        made = outdated.unrecorded_date(folder.run(settings.like)) if settings.like else None
+        day = datetime.datetime.fromisoformat(made or now()).astimezone().date().isoformat()
     note(f"The chat template prints the date, and is given {day}. For another, give --date.")
     return day
 

@@ -139,7 +139,7 @@ class Job:
             "sampled_from": corpus.sampled_from,
             "annotator": corpus.annotator,
             "ingests": json.dumps([ingest.as_json() for ingest in ingests]),
-            "settings": json.dumps(recipe.settings_column(ingests)),
+            "settings": json.dumps(recipe.settings_column(ingests, appended_to)),
             "command": recipe.command_column(self.name, ingests, self.folder.catalog.parent),
             "measures": [name for measure in self.measures for name in measure.names],
             "versions": json.dumps({name: version(name) for name in ("attnwh", "torch", "transformers")}),

@@ -20,7 +20,6 @@ from attnwh.queries.session import Session
 from attnwh.schema import Run
 from attnwh.support import AttnwhError, Row, Skip, note
 
-MISREAD_HINT = "If the corpus is the same, the earlier attnwh that stored the run misread it, as CHANGELOG.md explains."
 GREETING = [{"role": "user", "content": "attnwh"}]
 LONGEST = """
     SELECT max(greatest(source_tokens, len(token_ids) - source_tokens)) AS tokens
@@ -45,6 +44,23 @@ def without_unrecorded(differences: Row, run: Run) -> Row:
     if not run.is_before_release_3:
         return differences
     return {name: value for name, value in differences.items() if name != "unequal_answers"}
+
+
+def other_corpus_hint(run: Run) -> str:
+    """Return a sentence to append to the message that a run has another corpus, if its release may be the cause."""
+    if not run.is_before_release_3:
+        return ""
+    return " If the corpus is the same, the earlier attnwh that stored the run misread it, as CHANGELOG.md explains."
+
+
+def comparable_text(text: str, run: Run) -> str:
+    """Return a text in the form in which to compare it with a run's. Earlier releases trimmed a table's cells."""
+    return "".join(text.split()) if run.is_before_release_3 else text
+
+
+def unrecorded_date(run: Run) -> str | None:
+    """Return the time of an earlier release's ingest, whose chat template printed that day. Today's runs record it."""
+    return run.created if run.is_before_release_3 else None
 
 
 def ignored_window(job: Job, run: Run) -> bool:

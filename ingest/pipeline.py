@@ -187,8 +187,7 @@ def _check_same_run(job: Job, run: Run) -> None:
     if changes == [ANOTHER_CORPUS]:
         outdated.refuse_if_affected(job, run)
         remedy = "Pass --replace to overwrite it, --append to add to it, or choose another --run."
-        if run.is_before_release_3:
-            remedy += f" {outdated.MISREAD_HINT}"
+        remedy += outdated.other_corpus_hint(run)
     raise AttnwhError(f"Run {job.name!r} exists with {', '.join(changes)}. {remedy}")
 
 

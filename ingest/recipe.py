@@ -113,9 +113,11 @@ def _all_settings(ingest: IngestRecord) -> Options:
 # The columns of `runs`
 
 
-def settings_column(ingests: list[IngestRecord]) -> Options:
+def settings_column(ingests: list[IngestRecord], appended_to: Run | None = None) -> Options:
     """Return `runs.settings`. They are the first ingest's, except for those that an --append can be first to set."""
     first, last = _all_settings(ingests[0]), _all_settings(ingests[-1])
+    if appended_to:  # a default may have changed since that run was stored
+        first |= appended_to.settings
     return first | {name: last[name] for name in ("date", "unequal_answers")}
 
 

@@ -120,17 +120,11 @@ class Session:
 
     def _check_for(self, select: str, parameters: Parameters) -> CheckedFiles:
         """Do the same as `check`, but only for the runs that a query reads, if those can be determined."""
-        runs = scope.guess_runs(self.connection, select, parameters, self.folder.run_names())
-        checked = self._checker.check(runs)
-        if runs is not None:
+
+        def mark_unchecked_runs(checked: CheckedFiles) -> None:
             self._set_reading(branches.read_sound_files(checked, self._only, mark_unchecked=True))
-            tables = scope.tables_read_for_other_runs(self.connection, select, parameters)
-            if tables == {RUNS.name}:
-                with_rows = self._checker.check(runs, all_rows=True)
-                plan_holds = self._checker.is_current(checked)  # it may rest on which tables these runs have rows in
-                checked = with_rows if plan_holds else self._checker.check(None)
-            elif tables:
-                checked = self._checker.check(None)
+
+        checked = scope.check_what_is_read(self.connection, select, parameters, self._checker, mark_unchecked_runs)
         self._restrict_views_to(checked)
         return checked
 

@@ -30,7 +30,7 @@ class Checker:
     """Checks the runs of one data folder, and caches what it finds. Each call of the API gets a new one."""
 
     def __init__(self, folder: Folder) -> None:
-        self._folder = folder
+        self.folder = folder
         self._inspections: dict[tuple[str, frozenset[str]], list[Inspection]] = {}
         self._row_files: dict[tuple[str, frozenset[str]], str | None] = {}
 
@@ -39,7 +39,7 @@ class Checker:
 
         With `all_rows`, also check each other run's row of `runs`.
         """
-        staging.complete_swaps(self._folder)
+        staging.complete_swaps(self.folder)
         markers = self._markers(scope, all_rows)
         inspections, other_rows = [], {}
         for run, own_markers in markers.items():
@@ -49,14 +49,14 @@ class Checker:
             else:
                 inspections += self._inspect(run)
         runs = None if scope is None else frozenset(scope)
-        return CheckedFiles(self._folder.path, runs, all_rows, markers, inspections, other_rows)
+        return CheckedFiles(self.folder.path, runs, all_rows, markers, inspections, other_rows)
 
     def is_current(self, checked: CheckedFiles) -> bool:
         """Return whether nothing that the check covered has been published or dropped since."""
         return self._markers(checked.scope, checked.covers_all_rows) == checked.markers
 
     def _markers(self, scope: Collection[str] | None, all_rows: bool) -> Markers:
-        data_folder = str(self._folder.path)  # with many runs, making a Path for each would take longer than listing it
+        data_folder = str(self.folder.path)  # with many runs, making a Path for each would take longer than listing it
         return {
             run: damage.run_markers(f"{data_folder}/run={run}", with_results=scope is None or run in scope)
             for run in damage.run_names(data_folder)
@@ -65,11 +65,11 @@ class Checker:
 
     def _row_file(self, run: str, markers: frozenset[str]) -> str | None:
         if (run, markers) not in self._row_files:
-            self._row_files[run, markers] = damage.sound_row_file(self._folder.run_path(run))
+            self._row_files[run, markers] = damage.sound_row_file(self.folder.run_path(run))
         return self._row_files[run, markers]
 
     def _inspect(self, run: str) -> list[Inspection]:
-        path = self._folder.run_path(run)
+        path = self.folder.run_path(run)
         key = run, damage.run_markers(path)
         if key not in self._inspections:
             self._inspections[key] = damage.retry_if_run_replaced(path, lambda path: list(damage.inspect(path)))

@@ -6,13 +6,14 @@ of those runs can affect the answer. If one is left, every run is checked and re
 """
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 import duckdb
 
 from attnwh.queries import syntax
 from attnwh.queries.catalog import Connection
 from attnwh.queries.damage.branches import UNCHECKED
+from attnwh.queries.damage.checking import CheckedFiles, Checker
 from attnwh.queries.library import entries, relations_passed_to
 from attnwh.queries.safety.audit import TABLE_FUNCTIONS
 from attnwh.queries.syntax import Parameters
@@ -21,7 +22,30 @@ from attnwh.schema.tables import RUNS, TABLES
 MANY_RUNS = 16  # with fewer, checking them all takes less time than planning a query twice
 
 
-def guess_runs(con: Connection, query: str, parameters: Parameters, runs: Collection[str]) -> set[str] | None:
+def check_what_is_read(
+    con: Connection,
+    query: str,
+    parameters: Parameters,
+    checker: Checker,
+    mark_unchecked_runs: Callable[[CheckedFiles], None],
+) -> CheckedFiles:
+    """Check the files that a SELECT can read. `mark_unchecked_runs` adds the other runs' branch to `con`'s views."""
+    runs = _guess_runs(con, query, parameters, checker.folder.run_names())
+    checked = checker.check(runs)
+    if runs is None:
+        return checked
+    mark_unchecked_runs(checked)
+    tables = _tables_read_for_other_runs(con, query, parameters)
+    if not tables:
+        return checked
+    if tables == {RUNS.name}:
+        with_other_rows = checker.check(runs, all_rows=True)
+        if checker.is_current(checked):  # the plan may rest on which tables these runs have rows in
+            return with_other_rows
+    return checker.check(None)
+
+
+def _guess_runs(con: Connection, query: str, parameters: Parameters, runs: Collection[str]) -> set[str] | None:
     """Return those of `runs` that a SELECT names, and so seems to read. None means that it reads all of them."""
     if len(runs) < MANY_RUNS:
         return None
@@ -41,7 +65,7 @@ def guess_runs(con: Connection, query: str, parameters: Parameters, runs: Collec
     return named if named or reads_runs_only else None
 
 
-def tables_read_for_other_runs(con: Connection, query: str, parameters: Parameters) -> set[str]:
+def _tables_read_for_other_runs(con: Connection, query: str, parameters: Parameters) -> set[str]:
     """Plan a SELECT on a connection whose views mark the unchecked runs. Return the tables whose mark is left."""
     try:
         plans = con.execute(f"EXPLAIN (FORMAT json) {query}", parameters).fetchall()

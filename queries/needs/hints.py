@@ -35,7 +35,7 @@ def unknown_layers_and_heads(session: Session, reads: QueryReads) -> list[str]:
     with suppress(AttnwhError):
         for reference in reads.references:
             for column in ("layer", "head"):
-                selected = {number for number in reference.filters.get(column, ()) if isinstance(number, int)}
+                selected = {int(value) for value in reference.filters.get(column, ()) if str(value).isdecimal()}
                 if selected:
                     runs = sorted(map(str, reference.filters.get("run", ())))
                     hints += _unknown_numbers(session, reference.name, column, selected, runs)

@@ -116,6 +116,9 @@ def test_a_run_of_2_0_with_two_ingests_can_be_repeated_and_extended(format_6, wa
     peak = "SELECT layer, head, seq, max(weight) AS peak FROM attention GROUP BY ALL"
     assert not warehouse.ingest(old_model, limit=8, doc_column="none", measure=peak, run="bert").written
     assert warehouse.ingest(old_model, like="bert", run="again").sequences == 10
+    settings = warehouse._folder.run("bert").settings
     assert warehouse.ingest(old_model, run="bert", append=True, limit=11).added == 1
+    assert settings["lang"] == "en"
+    assert settings.items() <= warehouse._folder.run("bert").settings.items()
     command = value(warehouse, "SELECT command FROM runs WHERE run = 'bert'")
     assert re.findall(r"--limit (\d+)", command) == ["8", "10", "11"]

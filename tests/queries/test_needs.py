@@ -98,6 +98,7 @@ def test_a_parameter_selects_a_run_too(notes):
         ("FROM heads WHERE run = 'whole' OR run = 'x'", "There is no run 'x'."),
         ("FROM head_stats WHERE layer = 0", "for layer 0 in any run. The stored layers are 1 to 3. Layers and heads"),
         ("FROM focus WHERE run = 'whole' AND layer = 2", "for layer 2 in run whole. The stored layers are 1, 3."),
+        ("FROM heads WHERE layer = '9'", "for layer 9 in any run."),
         ("FROM heads WHERE layer = 1 AND head = 9", "for head 9 in any run. The stored heads are 1 to 4."),
     ],
 )
