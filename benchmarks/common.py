@@ -2,11 +2,14 @@
 
 import os
 import platform
+import re
 import statistics
 import subprocess
 import sys
 import time
 import venv
+from functools import cache
+from itertools import cycle, islice
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -26,6 +29,30 @@ def windows(words=67, count=300):
     """Consecutive windows of Wikipedia text, split on spaces. The defaults are the benchmark corpus."""
     text = data("wikipedia-paragraphs/xquad-en-contexts.txt").read_text(encoding="utf-8").split()
     return [[text[(n * words + k) % len(text)] for k in range(words)] for n in range(count)]
+
+
+def demo_words():
+    text = (ROOT / "ingest" / "corpus" / "demo.conllu").read_text(encoding="utf-8")
+    return " ".join(re.findall(r"# text = (.*)", text)).split()
+
+
+@cache
+def demo_tokenizer():
+    """A byte-level tokenizer that is trained on the demo corpus, so that nothing need be downloaded."""
+    import tokenizers
+    import transformers
+
+    trained = tokenizers.ByteLevelBPETokenizer()
+    trained.train_from_iterator([" ".join(demo_words())], 2000, 1, False, ["<s>"])
+    return transformers.TokenizersBackend(tokenizer_object=trained._tokenizer, bos_token="<s>")
+
+
+def demo_texts(count, tokens):
+    """Texts from the demo corpus, each of which just reaches so many of `demo_tokenizer`'s tokens."""
+    words = demo_words()
+    texts = [" ".join(islice(cycle(words), n, n + tokens)) for n in range(count)]
+    offsets = demo_tokenizer()(texts, return_offsets_mapping=True)["offset_mapping"]
+    return [text[: places[tokens - 1][1]] for text, places in zip(texts, offsets, strict=True)]
 
 
 def as_conllu(sequences, name):

@@ -1,67 +1,95 @@
-"""Ingest on a GPU against the bare SDPA pass there. The models have real sizes and random weights."""
+"""Ingest on a GPU against the bare SDPA pass there. The models have real sizes and random weights.
 
-import re
+It downloads nothing. To try the script itself without a GPU, on tiny models, give the argument `cpu`.
+"""
+
+import statistics
 import sys
-from functools import partial
-from itertools import cycle, islice
+from unittest.mock import patch
 
-import tokenizers
 import torch
 import transformers as t
-from common import WORK, median_seconds, table
+from common import WORK, demo_texts, demo_tokenizer, median_seconds, seconds, table
 
 import attnwh
-from attnwh.ingest.corpus.reading import DEMO
+from attnwh.ingest import pipeline, recipe
 from attnwh.models.batches import GPU_TOKENS
 
-WORDS = " ".join(re.findall(r"# text = (.*)", DEMO.read_text(encoding="utf-8"))).split()
-SMOL = {"hidden_size": 576, "intermediate_size": 1536, "num_hidden_layers": 30, "num_attention_heads": 9}
-SMOL |= {"num_key_value_heads": 3, "vocab_size": 49152, "max_position_embeddings": 8192}
-EVERY, LAST = ("`--no-attention`", {"no_attention": True}), ("`--from-last 32`", {"from_last": 32})
-MODELS = {  # each with its cases: how many sequences of how many tokens, and what is kept
-    "BERT-base, float32": (t.BertConfig(), [(300, 90, "everything", {}), (300, 90, *EVERY)]),
-    "SmolLM2-135M, float32": (t.LlamaConfig(**SMOL), [(1, n, *kept) for n in (4000, 8000) for kept in (EVERY, LAST)]),
+DEVICE = sys.argv[1] if sys.argv[1:] else "cuda"
+LLAMA = {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16, "num_attention_heads": 32}
+LLAMA |= {"num_key_value_heads": 8, "vocab_size": 128_256, "tie_word_embeddings": True}
+TINY = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+ON_GPU = DEVICE != "cpu"
+MODELS = {  # each with its cases: how many sequences of how many tokens, the options, and the ratio to reach
+    "Llama 1B, bfloat16": (
+        t.LlamaConfig(**LLAMA if ON_GPU else TINY, max_position_embeddings=8192),
+        [
+            (2048, 512, {"no_focus": True}, 3),
+            (384, 512, {"no_attention": True}, 5),
+            (24, 8000, {"from_last": 32}, 1.25),
+            (128, 8000, {"from_last": 32, "no_focus": True}, 1.25),
+        ],
+    ),
+    "BERT-base, float32": (t.BertConfig(**{} if ON_GPU else TINY), [(2400, 90, {}, 12)]),
 }
-
-
-def measured(action):
-    """Seconds, and peak GB on the GPU."""
-    action()
-    torch.cuda.reset_peak_memory_stats()
-    return median_seconds(lambda: (action(), torch.cuda.synchronize())), torch.cuda.max_memory_allocated() / 1e9
 
 
 def bare(model, ids):
     with torch.inference_mode():
         for batch in ids.split(max(1, GPU_TOKENS // ids.shape[1])):
             model.base_model(batch, use_cache=False)
+    if ON_GPU:
+        torch.cuda.synchronize()
+
+
+def with_peak(action):
+    """Return what an action gives, and its peak GB on the GPU."""
+    if not ON_GPU:
+        return action(), float("nan")
+    torch.cuda.reset_peak_memory_stats()
+    return action(), torch.cuda.max_memory_allocated() / 1e9
+
+
+def measure(warehouse, model, count, tokens, options):
+    fixed = {"tokenizer": demo_tokenizer(), "annotator": "none", "too_long": "truncate", "dtype": "auto"}
+    fixed |= {"run": "r", "replace": True, "max_tokens": tokens, "device": DEVICE, "batch_tokens": GPU_TOKENS}
+    texts, keep_views, keeping = demo_texts(count, tokens), pipeline._keep_views, []
+
+    def timed_keeping(*arguments, **keywords):
+        keeping.append(seconds(lambda: keep_views(*arguments, **keywords)))
+
+    def ingest(corpus):
+        return warehouse.ingest(model, corpus=corpus, **fixed, **options).seconds  # loading and word-splitting aside
+
+    ingest(texts[:2])
+    with patch.object(pipeline, "_keep_views", timed_keeping):
+        ours, peak = with_peak(lambda: statistics.mean(ingest(texts) for _ in range(2)))
+    ids = torch.tensor(warehouse.sql("SELECT token_ids FROM sequences").pl().to_series().to_list(), device=DEVICE)
+    theirs, their_peak = with_peak(lambda: median_seconds(lambda: bare(model, ids)))
+    shards = len(list(warehouse._folder.run_path("r").glob("sequences/*")))
+    figures = ours, statistics.mean(keeping), theirs, ours / theirs, peak, their_peak
+    return [shards, *(f"{figure:.2f}" for figure in figures)]
 
 
 def main():
-    if not torch.cuda.is_available():
+    if ON_GPU and not torch.cuda.is_available():
         sys.exit(print("Skipped: there is no GPU."))
-    trained = tokenizers.ByteLevelBPETokenizer()
-    trained.train_from_iterator([" ".join(WORDS)], 2000, 1, False, ["<s>"])
-    tokenizer = t.TokenizersBackend(tokenizer_object=trained._tokenizer, bos_token="<s>")
     WORK.mkdir(parents=True, exist_ok=True)
     warehouse, rows = attnwh.open(WORK / "gpu.duckdb"), []
-    fixed = {"tokenizer": tokenizer, "annotator": "none", "too_long": "truncate", "dtype": "auto", "replace": True}
     for name, (config, cases) in MODELS.items():
-        with torch.device("cuda"):
+        with torch.device(DEVICE):
             auto = t.AutoModel if "BERT" in name else t.AutoModelForCausalLM
             model = auto.from_config(config, dtype=getattr(torch, name.split()[-1])).eval()
-        for count, tokens, kept, options in cases:
-            texts = [" ".join(islice(cycle(WORDS), n, n + tokens)) for n in range(count)]
-            ingest = partial(warehouse.ingest, model, corpus=texts, run="r", max_tokens=tokens, **fixed, **options)
-            took = []
-            _, peak = measured(lambda ingest=ingest, took=took: took.append(ingest().seconds))  # loading aside
-            ids = torch.tensor([row["token_ids"] for row in warehouse.sql("FROM sequences").rows()], device="cuda")
-            theirs, their_peak = measured(partial(bare, model, ids))
-            figures = (ours := sorted(took[1:])[1]), theirs, ours / theirs, peak, their_peak
-            rows.append([name, f"{count} x {tokens:,}", kept, *(f"{figure:.2f}" for figure in figures)])
+        for count, tokens, options, aim in cases:
+            sequences = count if ON_GPU else max(2, count // 200)
+            flags = f"`{recipe.as_flags(options)}`" if options else "everything"
+            figures = measure(warehouse, model, sequences, tokens, options)
+            rows.append([name, f"{sequences:,} x {tokens:,}", flags, aim, *figures])
             print(rows[-1], file=sys.stderr)
-    header = ["tokens", "kept", "ingest, s", "SDPA pass, s", "ratio", "peak memory, GB", "SDPA's, GB"]
-    table([f"on an {torch.cuda.get_device_name()}", *header], rows)
+    warehouse.drop("r")
+    header = ["tokens", "stored", "aim", "shards", "ingest, s", "of which keeping views", "SDPA pass, s", "ratio"]
+    where = torch.cuda.get_device_name() if ON_GPU else "tiny models on a CPU"
+    table([where, *header, "peak memory, GB", "SDPA's, GB"], rows)
 
 
 if __name__ == "__main__":

@@ -58,6 +58,8 @@ def show(session: Session, settings: ShowSettings) -> Shown:
     key: Row = {"run": settings.run, "seq": settings.seq}
     reader = PanelReader(session)
     run = reader.run(settings.run)
+    if run["focus_problem"]:
+        raise AttnwhError(run["focus_problem"])
     text = sequence.text(reader, **key)
     heads = list(reader.heads(settings.run))
     if settings.head is not None:

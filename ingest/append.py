@@ -4,13 +4,13 @@ import shutil
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 
 from attnwh.ingest import outdated, recipe
 from attnwh.ingest.attach.spans import stored_spans
 from attnwh.ingest.corpus import Record
 from attnwh.ingest.corpus.prepare import Corpus
+from attnwh.ingest.corpus.records import PackedRecord
 from attnwh.ingest.job import Job
 from attnwh.ingest.recipe import Recipe
 from attnwh.queries.session import Session
@@ -117,14 +117,18 @@ class ExistingRun:
         repeated = []
         for record in corpus:
             docs = docs_by_input.get(self._input_key(record.source_id, record.label, record.text))
-            if docs and (not record.doc or None in docs or record.doc in docs):
+            if docs and (not record.doc or None in docs or record.doc in docs or self._names_only_copies(record)):
                 repeated.append(record)
         return repeated
+
+    def _names_only_copies(self, record: Record) -> bool:
+        """Whether a record's document only holds its --generations together, and so says nothing about the text."""
+        return self.run.generations > 1 and record.doc == record.origin
 
     def _input_key(self, source_id: str | None, label: str | None, text: str) -> int:
         return hash((source_id, label, outdated.comparable_text(text, self.run)))
 
-    def renumbered_records(self, corpus: Corpus) -> Iterator[Record]:
+    def renumbered_records(self, corpus: Corpus) -> Iterator[PackedRecord]:
         """Yield the records, with new documents numbered after the run's last.
 
         A document whose name the run has is the same document. The exception is a name that only says where the text
@@ -132,14 +136,16 @@ class ExistingRun:
         """
         numbers: dict[str | int, int] = {**self._doc_numbers}
         last = max(numbers.values())
-        for position, record in enumerate(corpus.with_segment_spans()):
+        for position, packed in enumerate(corpus.packed()):
+            record = packed.record
             if not corpus.start and record.doc in self._doc_numbers and record.doc == record.origin:
                 record.doc = f"{record.doc} (ingest {len(self.run.ingests) + 1})"
             doc = record.doc or position  # a record without a document is a document of its own
             if doc not in numbers:
                 last += 1
                 numbers[doc] = last
-            yield replace(record, doc_number=numbers[doc])
+            record.doc_number = numbers[doc]
+            yield packed
 
     def link_files(self, stage: Stage) -> None:
         """Link every file of the run into the stage, except its row of `runs`."""

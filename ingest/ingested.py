@@ -1,6 +1,7 @@
 """What an ingest reports: its summary, and the warning that its documents are too few."""
 
 import math
+from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -85,10 +86,11 @@ class Ingested:
 
 def dry_run_summary(name: str, corpus: Corpus, sizes: Sizes, settings: IngestSettings) -> Ingested:
     found = corpus.summary
+    sequences = found.sequences * settings.copies
     return Ingested(
         run=name,
-        sequences=found.sequences,
-        skipped=found.skipped,
+        sequences=sequences,
+        skipped=found.skipped * settings.copies,
         truncated=0,
         first_reason=found.first_skipped,
         bytes=round(sizes.bytes),
@@ -96,7 +98,7 @@ def dry_run_summary(name: str, corpus: Corpus, sizes: Sizes, settings: IngestSet
         written=False,
         next_query="",
         dry_run=True,
-        added=found.sequences if settings.append else None,
+        added=sequences if settings.append else None,
     )
 
 
@@ -150,6 +152,8 @@ def _notes(job: Job, run: Run) -> Iterator[str]:
         why_limited = job.model.why_limited(job.token_limit).strip()
         if why_limited:
             yield why_limited
+    if job.settings.gold_column:
+        yield _grades(run)
     span_names = list(job.corpus.summary.own_spans)
     if job.model.task == "qa":
         span_names.append(PREDICTED_ANSWER)
@@ -158,6 +162,15 @@ def _notes(job: Job, run: Run) -> Iterator[str]:
             widened_spans = widened(session, run, span_names)
         if widened_spans:
             yield str(widened_spans)
+
+
+def _grades(run: Run) -> str:
+    """Say how many of a run's generated outputs are right."""
+    grades = Counter(grade for shard in run.read(tables.PREDICTIONS, "correct") for grade in shard[0].to_pylist())
+    graded = grades[True] + grades[False]
+    ungraded = run.sequences - graded
+    rest = f" {ungraded:,} more have no gold answer, and are not graded." if ungraded else ""
+    return f"{grades[True]:,} of {counted_as(graded, 'output')} contain a gold answer (see `predictions`).{rest}"
 
 
 def _count_too_long(run: Run) -> int:

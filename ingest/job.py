@@ -17,7 +17,7 @@ from attnwh.ingest.own_measures import Measure
 from attnwh.ingest.plan import language_codes
 from attnwh.ingest.recipe import Options, Recipe
 from attnwh.ingest.settings import IngestSettings
-from attnwh.models import generate
+from attnwh.models.generation import generate
 from attnwh.models.languages import Codes
 from attnwh.models.model import Model
 from attnwh.schema import Folder, Run, tables

@@ -11,6 +11,7 @@ from typing import Any
 from attnwh.ingest.attach.widened import widened
 from attnwh.ingest.corpus.formats.chats import KNOWN_ROLES
 from attnwh.ingest.corpus.messages import CLOSE, VARIABLES
+from attnwh.ingest.corpus.records import GENERATED
 from attnwh.ingest.corpus.settings import ENGLISH
 from attnwh.ingest.corpus.template import Template
 from attnwh.ingest.encode import chat, dates
@@ -107,6 +108,7 @@ class _Checks:
             f"it kept the rows' documents or {VARIABLES} from the chat template": self.lost_variables,
             "it gave the chat template roles that it does not know, such as USER": self.misspelt_roles,
             "it ran generated words together across a marker, or left out their reasoning span": self.merged_output,
+            "it skipped the inputs whose generated output was empty": self.skipped_empty_outputs,
             "its generated turns lack the span `assistant`, which appended ones would have": self.lacks_turn_spans,
             "two of the template's fields, or a field and its text, share a word": self.merged_fields,
             "it took the numbers of a file's lines for text": self.kept_line_numbers,
@@ -235,6 +237,10 @@ class _Checks:
             SELECT run, min(token) FILTER (special != 'space') < max(token) FILTER (special IS NULL) AS inside
             FROM internal.token_cells JOIN words USING (run, seq, idx) WHERE generated GROUP BY run, seq)"""
         return self.has(cells, "inside")
+
+    def skipped_empty_outputs(self) -> bool:
+        of_output = self.options.get("generate") and GENERATED in self.options.get("from_span", ())
+        return bool(of_output) and self.has("skipped", "starts_with(reason, 'it has no span named')")
 
     def lacks_turn_spans(self) -> bool:
         return self.job.settings.append and bool(self.options.get("generate")) and self.has_chats

@@ -1,10 +1,8 @@
 """An ingest from end to end: check everything, write the shards that are missing, and publish the run."""
 
-import os
 import time
-from collections import Counter, deque
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections import Counter
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict, replace
 from functools import partial
@@ -12,7 +10,6 @@ from itertools import islice
 from typing import Any
 
 import pyarrow.parquet as pq
-import torch
 
 from attnwh.ingest import append, ingested, inherited, outdated, own_measures, recipe
 from attnwh.ingest.append import ExistingRun
@@ -26,11 +23,11 @@ from attnwh.ingest.job import ANOTHER_CORPUS, Job
 from attnwh.ingest.plan import IngestPlan, ModelShape, check_builtin_fits, check_corpus_fits, make_plan
 from attnwh.ingest.recipe import Recipe
 from attnwh.ingest.settings import IngestSettings
-from attnwh.ingest.shard import Shard, compute_shard, write_shard
+from attnwh.ingest.shards import schedule
+from attnwh.ingest.shards.shard import Shard
 from attnwh.ingest.sizes import check_room
 from attnwh.models import masks
 from attnwh.models.loading import checkpoints
-from attnwh.models.model import Model
 from attnwh.models.model_ref import ModelRef
 from attnwh.models.settings import ModelSettings
 from attnwh.queries import catalog
@@ -41,7 +38,6 @@ from attnwh.schema.folder import FORMAT, Folder, Run, check_run_name
 from attnwh.schema.results import KEPT
 from attnwh.schema.staging import Stage
 from attnwh.support import AttnwhError, files, first_line, note, progress
-from attnwh.support.executor import executing
 from attnwh.support.settings import OnRun
 
 FEWEST_KEPT = 4_000_000  # rows of `focus`. With fewer, every standard view takes under half a second
@@ -237,17 +233,13 @@ def _write_shards(stage: Stage, job: Job, plan: IngestPlan, existing: ExistingRu
         note(f"Resuming: {done} of {len(parts)} shards are done.")
     with progress("Ingesting", plan.sizes.characters, "char", unit_scale=True) as bar:
         missing = _missing(_shards(parts, job, plan, existing), bar)
-        if job.settings.distributed or not _has_idle_core(job.model):
-            with executing(job.settings) as execute:
-                deque(execute(write_shard, missing, bar.update), maxlen=0)
-        else:
-            _write_in_background(compute_shard(shard, bar.update) for shard in missing)
+        schedule.write_shards(missing, plan.sizes.characters, job.model, job.settings, bar.update)
 
 
 def _shards(parts: list[PartWriter], job: Job, plan: IngestPlan, existing: ExistingRun | None) -> Iterator[Shard]:
     """Divide the records among the shards. Each carries only its stages' settings, since it may go to a worker."""
     corpus, settings = job.corpus, job.settings
-    records = existing.renumbered_records(corpus) if existing else corpus.with_segment_spans()
+    records = existing.renumbered_records(corpus) if existing else corpus.packed()
     first_seq = existing.run.inputs if existing else 0
     annotate = corpus.languages(settings.only(AnnotatorSettings))
     make_shard = partial(
@@ -255,6 +247,7 @@ def _shards(parts: list[PartWriter], job: Job, plan: IngestPlan, existing: Exist
         annotator=corpus.annotator,
         labels=plan.labels,
         abstains=corpus.has_unanswerable,
+        gold_column=settings.gold_column,
         languages=job.languages,
         model=ModelRef(job.model, settings.only(ModelSettings)),
         annotate=annotate.of_target if settings.decodes else annotate,
@@ -265,7 +258,7 @@ def _shards(parts: list[PartWriter], job: Job, plan: IngestPlan, existing: Exist
         run=job.name,
     )
     for part, size in zip(parts, plan.sizes.shards, strict=True):
-        yield make_shard(part, first_seq, list(islice(records, size)))
+        yield make_shard(part, dict(enumerate(islice(records, size), first_seq)))
         first_seq += size
 
 
@@ -273,20 +266,6 @@ def _missing(shards: Iterator[Shard], bar: Any) -> Iterator[Shard]:
     """Yield the shards that are not written yet, and take the others out of the progress bar's total."""
     for shard in shards:
         if shard.part.done:
-            bar.total -= sum(len(record.text) for record in shard.records)
+            bar.total -= shard.characters
         else:
             yield shard
-
-
-def _has_idle_core(model: Model) -> bool:
-    return model.network.device.type != "cpu" or torch.get_num_threads() < (os.cpu_count() or 1)
-
-
-def _write_in_background(writes: Iterator[Callable[[], None]]) -> None:
-    """Write each shard on another thread, while the next is computed."""
-    with ThreadPoolExecutor(1) as writer:
-        previous = writer.submit(lambda: None)
-        for write in writes:
-            previous.result()
-            previous = writer.submit(write)
-        previous.result()

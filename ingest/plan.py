@@ -120,6 +120,11 @@ def _check_generating(model: ModelShape, settings: IngestSettings) -> None:
         raise AttnwhError(
             f"{model.name} is not a causal language model, so it cannot --generate.{_decoder_hint(model, settings)}"
         )
+    if settings.samples and settings.top_k:
+        note(
+            f"Warning: --top-k {settings.top_k} stores only the {settings.top_k} largest weights of each row, and has "
+            "no effect on sampling. To sample from fewer tokens, give --top-p."
+        )
     if settings.generate >= model.token_limit:
         raise AttnwhError(
             f"--generate {settings.generate} leaves no room for a text among {model.token_limit:,} tokens. "

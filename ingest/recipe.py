@@ -85,6 +85,8 @@ def differences(stored: IngestRecord, wanted: IngestRecord) -> Row:
         found.pop("limit", None)
     if "generate" in found:  # which explains the other stop tokens
         found.pop("stop_tokens", None)
+    if "generations" in found:  # which explains the other records
+        found.pop("corpus_hash", None)
     return found
 
 
@@ -147,7 +149,7 @@ def options_to_repeat(ingests: list[IngestRecord], catalog_folder: Path, working
             if original_folder != working_folder:
                 options["corpus"] = [_located(path, original_folder) for path in options["corpus"]]
         if len(ingests) > 1:  # a file may have grown between two ingests, so each takes only what it read then
-            options["limit"] = ingest.inputs
+            options["limit"] = ingest.inputs // options.get("generations", 1)
         steps.append(options)
     return steps
 

@@ -6,6 +6,7 @@ from attnwh.ingest.corpus.settings import (
     AnnotatorSettings,
     AnswerSettings,
     CorpusSettings,
+    OutputSettings,
     ReadSettings,
     SelectSettings,
 )
@@ -27,8 +28,8 @@ from attnwh.support.settings import (
 )
 
 RANDOMNESS = Need(
-    "--sample, --random-init or a built-in corpus",
-    lambda settings: settings.sample or settings.random_init or settings.is_builtin,
+    "--sample, --random-init, --temperature or a built-in corpus",
+    lambda settings: settings.sample or settings.random_init or settings.samples or settings.is_builtin,
 )
 WORD_LEVEL = Need("--level word", lambda settings: settings.level == "word")
 
@@ -72,6 +73,7 @@ class IngestSettings(
     PublishSettings,
     StorageSettings,
     ExtractSettings,
+    OutputSettings,
     EncodeSettings,
     ModelSettings,
     AnnotatorSettings,
@@ -99,6 +101,18 @@ class IngestSettings(
             )
         if self.stack == "cross" and self.kind == "rollout":
             raise AttnwhError("--kind rollout multiplies square matrices, and --stack cross has none. Leave one out.")
+        self._check_generating()
+
+    def _check_generating(self) -> None:
+        if self.gold_column and not self.generate:
+            raise AttnwhError(
+                "--gold-column grades what the model writes, so it needs --generate N. "
+                "To score a given answer's probability instead, use --answer-column."
+            )
+        if self.copies > 1 and not self.samples:
+            raise AttnwhError(
+                "--generations needs --generate N and a --temperature above 0, or all outputs would be the same."
+            )
         if self.generate and not self.decodes and (self.feed == "words" or self.too_long == "truncate"):
             raise AttnwhError(
                 "--generate continues the whole text as it was written, so it cannot be used with --feed words "
@@ -117,12 +131,17 @@ class IngestSettings(
                 raise AttnwhError(
                     "--answer-column scores a fixed answer to each whole text, "
                     f"so it cannot be used with {flag(name)}. Leave out {flag(name)}."
+                    + (" To grade what the model writes, use --gold-column." if name == "generate" else "")
                 )
 
     def for_corpus(self) -> CorpusSettings:
         """Return the settings for reading, choosing and annotating the corpus."""
         return CorpusSettings(
-            self.only(ReadSettings), self.only(SelectSettings), self.only(AnnotatorSettings), self.only(AnswerSettings)
+            self.only(ReadSettings),
+            self.only(SelectSettings),
+            self.only(AnnotatorSettings),
+            self.only(AnswerSettings),
+            self.only(OutputSettings),
         )
 
 

@@ -8,11 +8,10 @@ from pathlib import Path
 
 from rich.filesize import decimal
 
-from attnwh.ingest.corpus.messages import REASONING
 from attnwh.ingest.corpus.prepare import Corpus
 from attnwh.ingest.corpus.records import GENERATED
-from attnwh.ingest.encode.generated import SPEAKER
 from attnwh.ingest.encode.settings import POSITIONS_PER_TOKEN, EncodeSettings
+from attnwh.ingest.encode.sources import OF_OUTPUT
 from attnwh.ingest.extract.stored_weights import SPARSE
 from attnwh.ingest.settings import IngestSettings
 from attnwh.models.tokenizer import Tokenizer
@@ -23,6 +22,7 @@ from attnwh.support import AttnwhError, counted_as, did_you_mean, files, note
 LAYER_CELLS, MOST_LAYER_CELLS = 1 << 24, 1 << 28  # weights in a shard's file for one layer: about 25 to 400 MB
 ENOUGH_SHARDS = 320
 SHARD_RECORDS, SHARD_CHARACTERS = 4096, 1_400_000  # at most, since a shard's words are in memory
+GENERATED_TOGETHER = 64  # a batch cannot be larger than its shard, and generating is slow in small batches
 
 # Bytes on disk, measured on BERT: per weight, per row of `focus` and of `head_sequences`, per word.
 WEIGHT_BYTES = {"compact": 1.5, "float32": 3.5}
@@ -52,12 +52,14 @@ def estimate(
         rows = min(rows, _rows(n, in_spans, settings))
         cells = min(rows * columns, n * (n + 1) // 2 if causal else n * n)
         weight_bytes, spooled_cells = _weight_sizes(n, rows, cells, settings)
-        loads.append(max(per_layer) * max(spooled_cells, 16 * n))  # a row of `focus` takes the memory of 16 weights
+        focus_rows = 0 if settings.no_focus else n
+        spooled_rows = n if settings.measure else focus_rows  # a --measure may read `focus`
+        loads.append(max(per_layer) * max(spooled_cells, 16 * spooled_rows))  # a row takes the space of 16 weights
         lengths.append(length)
         if n:
-            head_bytes = weight_bytes + n * FOCUS_BYTES + SUMMARY_BYTES
+            head_bytes = weight_bytes + focus_rows * FOCUS_BYTES + SUMMARY_BYTES
             total_bytes += sum(per_layer) * head_bytes + n * WORD_BYTES
-    shards, largest = cut(loads, lengths)
+    shards, largest = cut(loads, lengths, GENERATED_TOGETHER if settings.generate else 1)
     scratch_per_cell = SPOOLED_BYTES[settings.precision] + (MEASURED_BYTES if settings.measure else 0)
     return Sizes(shards, sum(lengths), total_bytes, largest * len(per_layer) * scratch_per_cell)
 
@@ -92,16 +94,19 @@ def _weight_sizes(n: int, rows: int, cells: int, settings: IngestSettings) -> tu
     return weight_bytes, spooled_cells
 
 
-def cut(loads: Sequence[int], lengths: Sequence[int]) -> tuple[list[int], int]:
+def cut(loads: Sequence[int], lengths: Sequence[int], fewest: int = 1) -> tuple[list[int], int]:
     """Divide records into shards, given each one's `loads` (cells in a layer) and `lengths` (characters).
 
+    A shard has at least the `fewest` records, unless that makes it too large.
     Return the number of records in each shard, and the load of the largest shard.
     """
     full = min(max(LAYER_CELLS, sum(loads) // ENOUGH_SHARDS), MOST_LAYER_CELLS)
     shards: list[int] = []
     cells = characters = largest = 0
     for load, length in zip(loads, lengths, strict=True):
-        if not shards or cells >= full or characters >= SHARD_CHARACTERS or shards[-1] == SHARD_RECORDS:
+        records = shards[-1] if shards else SHARD_RECORDS
+        most_cells = full if records >= fewest else MOST_LAYER_CELLS
+        if cells >= most_cells or characters >= SHARD_CHARACTERS or records == SHARD_RECORDS:
             shards.append(0)
             cells = characters = 0
         shards[-1] += 1
@@ -132,23 +137,24 @@ def _positions_beyond_limit(text: str, words: int, tokenizer: Tokenizer, limit: 
     return min(most, 2 + words * limit // max(tokens, limit))
 
 
-def _share_in_spans(corpus: Corpus, settings: EncodeSettings) -> float:
+def _share_in_spans(corpus: Corpus, settings: IngestSettings) -> float:
     """Return the share of the corpus's text that --from-span chooses. Refuse a name that no span has."""
     spanned = corpus.summary.span_sizes
     known = set(spanned)
     if settings.generate:
-        known |= {GENERATED, SPEAKER, REASONING} if corpus.first_chat else {GENERATED}
+        known |= OF_OUTPUT if corpus.first_chat else {GENERATED}
     for name in sorted(set(settings.from_span) - known):
         hint = did_you_mean(name, known) or f" It has {', '.join(sorted(known)[:10]) or 'none: see docs/spans.md'}."
         raise AttnwhError(f"--from-span {name}: {corpus.name} has no span of that name.{hint}")
-    return sum(spanned[name] for name in set(settings.from_span)) / max(1, sum(n for n, *_ in corpus.sizes()))
+    chosen = settings.copies * sum(spanned[name] for name in set(settings.from_span))
+    return chosen / max(1, sum(characters for characters, *_ in corpus.sizes()))
 
 
 def _rows(positions: int, in_spans: float, settings: EncodeSettings) -> int:
     """Estimate how many of a record's rows are kept."""
     if not settings.chooses_rows:
         return positions
-    keeps_generated = any(name in settings.from_span for name in (GENERATED, SPEAKER, REASONING))
+    keeps_generated = OF_OUTPUT.intersection(settings.from_span)
     generated = (settings.generate or 0) if keeps_generated else 0
     return min(positions, round(positions * in_spans) + generated + (settings.from_last or 1))
 
@@ -160,6 +166,6 @@ def check_room(folder: Folder, sizes: Sizes, staged: Path, workers: int) -> None
     if needed > free:
         raise AttnwhError(
             f"This run needs about {decimal(round(needed))}, and {decimal(free)} are free at {folder.path}. "
-            "Store less with --no-attention, --layers, --heads or --limit, or choose another --db."
+            "Store less with --no-attention, --no-focus, --layers, --heads or --limit, or choose another --db."
         )
     note(f"{counted_as(sum(sizes.shards), 'sequence')}, about {decimal(round(sizes.bytes))} on disk.")

@@ -6,6 +6,7 @@ from functools import partial
 from itertools import takewhile
 from typing import Protocol, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -58,27 +59,49 @@ def in_batches(
 ) -> Iterator[tuple[Batch, Result]]:
     """Call `work` on batches of at most `budget` tokens, padding included, and yield each batch with its result.
 
-    The longest sequences come first, so that a lack of memory shows early. A batch that runs out of memory is halved
-    and tried again, and later batches keep the smaller size. So `work` must be safe to repeat.
+    `work` must be safe to repeat: see `in_groups`.
     """
-    budget = budget or (CPU_TOKENS if network.device.type == "cpu" else GPU_TOKENS)
-    order = sorted(sequences, key=lambda seq: (-len(sequences[seq].token_ids), sequences[seq].source_tokens, seq))
+
+    def on_group(seqs: list[int], budget: int) -> tuple[Batch, Result]:
+        batch = pad(network, {seq: sequences[seq] for seq in seqs}, budget)
+        return batch, work(batch)
+
+    order = sorted(sequences, key=lambda seq: (sequences[seq].source_tokens, seq))
+    lengths = {seq: len(sequences[seq].token_ids) for seq in order}
+    return in_groups(lengths, budget or usual_budget(network), partial(_may_join, network, sequences), on_group)
+
+
+def usual_budget(network: Network) -> int:
+    """How many tokens a batch has without --batch-tokens."""
+    return CPU_TOKENS if network.device.type == "cpu" else GPU_TOKENS
+
+
+def in_groups(
+    lengths: Mapping[int, int],
+    budget: int,
+    may_join: Callable[[int, int], bool],
+    work: Callable[[list[int], int], Result],
+) -> Iterator[Result]:
+    """Group sequences by their `lengths`, and yield the result of `work` for each group's seqs and its budget.
+
+    The longest sequences come first, so that a lack of memory shows early. A group that runs out of memory is halved
+    and tried again, and later groups keep the smaller size. `may_join` takes a group's longest sequence and another.
+    """
+    order = sorted(lengths, key=lambda seq: -lengths[seq])
     done = 0
     while done < len(order):
         first = order[done]
-        longest = len(sequences[first].token_ids)
-        candidates = order[done + 1 : done + budget // longest]
-        chosen = [first, *takewhile(partial(_may_join, network, sequences, first), candidates)]
+        candidates = order[done + 1 : done + budget // lengths[first]]
+        chosen = [first, *takewhile(partial(may_join, first), candidates)]
         try:
-            batch = pad(network, {seq: sequences[seq] for seq in chosen}, budget)
-            result = work(batch)
+            result = work(sorted(chosen), budget)
         except Exception as error:
             if len(chosen) == 1 or not ran_out(error):
                 raise
-            budget = len(chosen) // 2 * longest
+            budget = len(chosen) // 2 * lengths[first]
             note(f"A batch ran out of memory. Trying again with --batch-tokens {budget}.")
         else:
-            yield batch, result
+            yield result
             done += len(chosen)
 
 
@@ -92,28 +115,28 @@ def _may_join(network: Network, sequences: Mapping[int, Tokens], first: int, seq
 def pad(network: Network, sequences: Mapping[int, Tokens], budget: int = CPU_TOKENS) -> Batch:
     """Make one batch of these sequences, on the network's device."""
     items = sequences.values()
-    ids, mask, places = _pad_rows(network, [item.token_ids[item.source_tokens :] for item in items], network.pad_id)
+    padded = partial(pad_rows, left=network.padding == "left")
+    ids, mask, places = padded([item.token_ids[item.source_tokens :] for item in items], network.pad_id)
     types = None
     if network.has_types and not network.decodes:
-        types, _, _ = _pad_rows(network, [item.type_ids for item in items], 0)
+        types, _, _ = padded([item.type_ids for item in items], 0)
     inputs, keys = Inputs.of_tokens(ids, mask, types), places
     if network.decodes:
         sources = [item.token_ids[: item.source_tokens] for item in items]
-        source_ids, source_mask, source_places = _pad_rows(network, sources, network.pad_id)
+        source_ids, source_mask, source_places = padded(sources, network.pad_id)
         inputs = inputs.with_source(Inputs.of_tokens(source_ids, source_mask))
         if network.stack == "cross":
             keys = source_places
     return Batch(list(sequences), places, keys, inputs.to(network.device), budget)
 
 
-def _pad_rows(network: Network, rows: list[list[int]], filler: int) -> tuple[Tensor, Tensor, list[slice]]:
+def pad_rows(rows: list[list[int]], filler: int, *, left: bool) -> tuple[Tensor, Tensor, list[slice]]:
     """Return the rows as one tensor, its mask, and where each row lies in it."""
-    ids = torch.full((len(rows), max(map(len, rows))), filler)
-    mask, places = torch.zeros_like(ids), []
+    ids = np.full((len(rows), max(map(len, rows))), filler, np.int64)
+    mask, places = np.zeros_like(ids), []
     for number, row in enumerate(rows):
-        start = ids.shape[1] - len(row) if network.padding == "left" else 0
+        start = ids.shape[1] - len(row) if left else 0
         place = slice(start, start + len(row))
-        ids[number, place] = torch.tensor(row)
-        mask[number, place] = 1
+        ids[number, place], mask[number, place] = row, 1
         places.append(place)
-    return ids, mask, places
+    return torch.from_numpy(ids), torch.from_numpy(mask), places

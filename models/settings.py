@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator
 
 from attnwh.schema.heads import codes_to_names
 from attnwh.support import AttnwhError
-from attnwh.support.settings import Group, Need, OnDevice, Seeded, WorkerSettings, argument, option
+from attnwh.support.settings import Group, Need, OnDevice, Seeded, Several, WorkerSettings, argument, option
 
 MOST_TOKENS = 131_072
 WHOLE_TOKENS = 16_384  # the limit where a whole n x n attention matrix must be in memory
@@ -25,6 +25,7 @@ ALIASES = {
 }
 MODEL_HELP = f"The model: a name on the Hugging Face hub, a folder, or one of the aliases {', '.join(ALIASES)}."
 IN_MEMORY = Need("a model in memory", lambda settings: not isinstance(settings.model, str | os.PathLike | None))
+GENERATING = Need("--generate", lambda settings: settings.generate)
 ON_HUB = Need("a model on the hub", lambda settings: _is_hub_name(settings.model))
 
 
@@ -96,3 +97,43 @@ class ModelSettings(CheckpointSettings):
     def decodes(self) -> bool:
         """Whether an encoder-decoder's decoder is run."""
         return self.stack in ("decoder", "cross")
+
+
+class GenerationSettings(Seeded):
+    generate: int | None = option(
+        None,
+        "Let the model write up to N tokens, and store their attention too. "
+        "A causal model continues the text, and an encoder-decoder writes the target.",
+        ge=1,
+        group=Group.GENERATION,
+    )
+    stop: Several[str] = option(
+        (),
+        r"End an output where the model writes this text, which is left out. \n is a line break. May be repeated.",
+        needs=GENERATING,
+        group=Group.GENERATION,
+    )
+    temperature: float | None = option(
+        None,
+        "Sample each token at this temperature. By default, and at 0, the most likely token is taken.",
+        ge=0,
+        le=100,
+        needs=GENERATING,
+        group=Group.GENERATION,
+    )
+    top_p: float | None = option(
+        None,
+        "Sample only from the most likely tokens, as few as have this much probability together.",
+        ge=1e-6,
+        le=1,
+        needs=Need("--generate, and a --temperature above 0", lambda settings: settings.samples),
+        group=Group.GENERATION,
+    )
+
+    def _check(self) -> None:
+        if "" in self.stop:
+            raise AttnwhError(r"--stop is empty. Give it a text, such as '\n' for a line break.")
+
+    @property
+    def samples(self) -> bool:
+        return bool(self.generate and self.temperature)

@@ -31,7 +31,6 @@ from attnwh.queries.syntax import Parameters, is_utf8
 from attnwh.schema import Folder
 from attnwh.schema.damage import Inspection
 from attnwh.schema.table import Table
-from attnwh.schema.tables import RUNS
 from attnwh.support import AttnwhError, files, note
 from attnwh.support.files import Busy
 

@@ -119,6 +119,15 @@ class Run:
         return self.sequences + self.skipped
 
     @property
+    def generations(self) -> int:
+        """How many consecutive sequences each input of the corpus became, which --generations chooses."""
+        return int(self.settings.get("generations") or 1)
+
+    @property
+    def has_focus(self) -> bool:
+        return not self.settings.get("no_focus")
+
+    @property
     def is_before_release_3(self) -> bool:
         return self.format < older_formats.FIRST_EXACT_FORMAT
 

@@ -320,6 +320,7 @@ FOCUS = Table(
     ),
     version=3,
     layered=True,
+    needs=("focus_rows",),
 )
 
 MEASURES = (
@@ -444,14 +445,15 @@ NULL_SPACES = Table(
 
 PREDICTIONS = Table(
     "predictions",
-    "The answers of a classifier, reranker or question-answering model, or of a language model with --answer-column. "
-    "One row per run and sequence.",
+    "The answers of a classifier, reranker or question-answering model, or of a language model with --answer-column "
+    "or --gold-column. One row per run and sequence.",
     (
         SEQ,
         Column(
             "predicted",
             "VARCHAR",
-            "The model's answer or label. With a foil, it is whichever of the answer and the foil is more likely.",
+            "The model's answer or label. With a foil, it is whichever of the answer and the foil is more likely. "
+            "With --gold-column, it is what the model wrote, without its reasoning or a --stop text.",
         ),
         Column(
             "probability",
@@ -459,16 +461,29 @@ PREDICTIONS = Table(
             "The probability that the model gives to `predicted`. NULL for a language model's wrong answer when there "
             "is no foil.",
         ),
-        Column("expected", "VARCHAR", "The right answer, spelled as the model spells it. NULL if the input has none."),
-        Column("correct", "BOOLEAN", "Whether `predicted` matches `expected`."),
+        Column(
+            "expected",
+            "VARCHAR",
+            "The right answer, spelled as the model spells it. With --gold-column, it is the acceptable answer that is "
+            "closest to `predicted`. NULL if the input has none.",
+        ),
+        Column(
+            "correct",
+            "BOOLEAN",
+            "Whether `predicted` matches `expected`. With --gold-column, whether it contains a gold answer as "
+            "whole words.",
+        ),
         Column("loss", "FLOAT", "The cross-entropy of the right answer, in nats."),
         Column(
             "exact_match",
             "BOOLEAN",
-            "For question answering, the same as `correct`. Case, punctuation and articles are ignored.",
+            "For question answering and --gold-column, whether `predicted` equals a right answer. Case, punctuation "
+            "and articles are ignored.",
         ),
         Column(
-            "f1", "FLOAT", "For question answering, the F1 score of the words shared with the closest right answer."
+            "f1",
+            "FLOAT",
+            "For question answering and --gold-column, the F1 score of the words shared with the closest right answer.",
         ),
         Column(
             "score", "FLOAT", "For a model with a single output, such as a reranker, that output before any sigmoid."

@@ -6,6 +6,7 @@ recorded value all come from that field. A command's class inherits from the cla
 
 import dataclasses
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable
 from enum import StrEnum
@@ -35,6 +36,7 @@ class Group(StrEnum):
     ANSWERS = "Scoring answers and labels"
     MODEL = "Loading the model"
     INPUT = "Preparing the model's input"
+    GENERATION = "Generating text"
     TRAINING = "Training"
     STORAGE = "Choosing what to store"
     HARDWARE = "Devices and parallel work"
@@ -87,6 +89,11 @@ def details_of(field: FieldInfo) -> Details:
 def flag(name: str) -> str:
     """Return the command-line flag of an option: `--top-k` for `top_k`."""
     return "--" + name.replace("_", "-")
+
+
+def unescape_newlines(text: str) -> str:
+    r"""Turn \n in an option into a newline, since a shell makes those hard to type. \\n gives a literal \n."""
+    return re.sub(r"\\?\\n", lambda match: "\n" if match[0] == r"\n" else r"\n", text)
 
 
 def _as_path(value: Any) -> Any:

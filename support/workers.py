@@ -92,7 +92,7 @@ def choose_gpu(worker: int) -> None:
 def _set_up(lifeline: Connection, started: Any, threads: int) -> None:
     """Prepare a new worker. It watches the lifeline before the slow imports, so that it can be stopped during them."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent process handles Ctrl-C
-    threading.Thread(target=_exit_when_closed, args=(lifeline,), daemon=True).start()
+    threading.Thread(target=exit_when_closed, args=(lifeline,), daemon=True).start()
     import numba
     import torch
     from tqdm import tqdm
@@ -106,7 +106,8 @@ def _set_up(lifeline: Connection, started: Any, threads: int) -> None:
     choose_gpu(number)
 
 
-def _exit_when_closed(lifeline: Connection) -> None:
+def exit_when_closed(lifeline: Connection) -> None:
+    """Wait until the other end of a pipe is closed, and then end this process at once."""
     multiprocessing.connection.wait([lifeline])
     os._exit(0)
 

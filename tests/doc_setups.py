@@ -28,6 +28,7 @@ FILES = {
     "chats.jsonl": [
         {"messages": [{"role": "system", "content": "Be brief."}, {"role": "user", "content": text}]} for text in PROSE
     ],
+    "questions.jsonl": [{"question": f"What is {n}?", "answers": ["a number", str(n)]} for n in range(4)],
     "coref.conllu": "1\tThey\t_\tPRON\t_\t_\t0\troot\t_\tEntity=(1-a)\n\n" * 2,
     **dict.fromkeys(
         ["sst2/stsa.binary.train", "sst2/stsa.binary.dev"],

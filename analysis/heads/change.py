@@ -1,5 +1,6 @@
 """How each head differs between two runs over one corpus, such as before and after tuning (Signorelli 2021, 6.2)."""
 
+from dataclasses import astuple
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,10 @@ from attnwh.analysis.heads import divergence, variability
 from attnwh.analysis.heads.pairing import require_paired_heads
 from attnwh.analysis.heads.settings import ChangeSettings
 from attnwh.analysis.runs import Means, Summary, documents, summary, weights
+from attnwh.analysis.runs.means import Estimates
 from attnwh.queries.needs import left_out
 from attnwh.queries.session import Session
-from attnwh.schema import Run
+from attnwh.schema import Head, Run
 from attnwh.schema.analysis_results import HEAD_CHANGE
 from attnwh.schema.result_store import storing
 from attnwh.support import AttnwhError, progress
@@ -39,14 +41,7 @@ def change(session: Session, settings: ChangeSettings) -> Summary:
         )
     kept = [base_heads.index(head) for head in heads]  # all of them, unless a mask removed some
     with storing(session.folder, run, f"change.{base.name}", settings, base) as part:
-        means = Means(documents(session, run))
-        sinks = weights.has_sinks(session, run) or weights.has_sinks(session, base)
-        pairs = zip(weights.cells(run, heads), weights.cells(base, base_heads), strict=True)
-        for (seq, n, ours), (_, _, theirs) in progress("Comparing", run.sequences, "seq", iterable=pairs):
-            if sinks:
-                ours, theirs = (weights.with_sink_cells(cells, n, run.causal) for cells in (ours, theirs))
-            means.add(seq, divergence.head_by_head(ours, theirs[kept], n))
-        jsd = means.result()
+        jsd = _divergences(session, run, base, heads)
         after = _entropy_and_variability(session, run)
         before = _entropy_and_variability(session, base)[:, kept]
         # A relative change is NULL if the base value is no larger than its rounding error. Entropy has no such error,
@@ -68,6 +63,22 @@ def change(session: Session, settings: ChangeSettings) -> Summary:
         )
     title = f"Change from {base.name} by layer (JSD in bits, the others in per cent):"
     return summary(session, run.name, [HEAD_CHANGE], title, BY_LAYER, base=base.name)
+
+
+def _divergences(session: Session, run: Run, base: Run, heads: list[Head]) -> Estimates:
+    """Each head's mean JSD between the two runs. Only one layer's weights are in memory at a time."""
+    docs, by_layer = documents(session, run), []
+    sinks = weights.has_sinks(session, run) or weights.has_sinks(session, base)
+    layers = sorted({layer for layer, _ in heads})
+    for layer in progress("Comparing", len(layers), "layer", iterable=layers):
+        means, of_layer = Means(docs), [head for head in heads if head[0] == layer]
+        pairs = zip(weights.cells(run, of_layer), weights.cells(base, of_layer), strict=True)
+        for (seq, n, ours), (_, _, theirs) in pairs:
+            if sinks:
+                ours, theirs = (weights.with_sink_cells(cells, n, run.causal) for cells in (ours, theirs))
+            means.add(seq, divergence.head_by_head(ours, theirs, n))
+        by_layer.append(astuple(means.result()))
+    return Estimates(*map(np.concatenate, zip(*by_layer, strict=True)))
 
 
 def _entropy_and_variability(session: Session, run: Run) -> NDArray[Any]:

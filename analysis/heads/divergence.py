@@ -18,16 +18,20 @@ BLOCK = 1024  # cells at a time, so that all heads' blocks fit in the cache and 
 GPU_BLOCK = 1 << 26  # on a GPU, the most values (pairs of heads times cells) to compute at once
 
 
-def all_pairs(weights: Floats, n: int, device: torch.device) -> NDArray[Any]:
-    """The JSD between every two heads, [head, head], averaged over a sequence's n rows. `weights` is [head, cell]."""
+def all_pairs(weights: Floats, n: int, device: torch.device, first: int | None = None) -> NDArray[Any]:
+    """The JSD between each of the `first` heads and every head, averaged over a sequence's n rows.
+
+    `weights` is [head, cell]. By default, all heads are compared with all.
+    """
+    first = first or len(weights)
     if device.type == "cpu":
-        mixed = np.zeros((len(weights), len(weights)))
+        mixed = np.zeros((first, len(weights)))
         _mixed_entropies(weights, mixed)
-        mixed += np.triu(mixed, 1).T
+        mixed[:, :first] += np.triu(mixed[:, :first], 1).T
     else:
-        mixed = mixed_entropies_in_torch(torch.from_numpy(weights).to(device))
-    entropy = np.diag(mixed)  # a head mixed with itself is just that head
-    return np.asarray(np.maximum(0, mixed - (entropy[:, None] + entropy) / 2) / n)
+        mixed = mixed_entropies_in_torch(torch.from_numpy(weights).to(device), first)
+    entropy = np.append(np.diag(mixed), _entropies(weights[first:]))  # a head mixed with itself is just that head
+    return np.asarray(np.maximum(0, mixed - (entropy[:first, None] + entropy) / 2) / n)
 
 
 def head_by_head(first: Floats, second: Floats, n: int) -> NDArray[Any]:
@@ -35,10 +39,10 @@ def head_by_head(first: Floats, second: Floats, n: int) -> NDArray[Any]:
     return np.asarray(np.maximum(0, _summed_divergences(first, second) / n))
 
 
-def mixed_entropies_in_torch(weights: torch.Tensor) -> NDArray[Any]:
-    total = np.zeros((len(weights), len(weights)))
-    for block in weights.split(min(BLOCK, max(1, GPU_BLOCK // len(weights) ** 2)), dim=1):
-        total += torch.special.entr((block[:, None] + block) / 2).sum(-1).cpu().numpy()
+def mixed_entropies_in_torch(weights: torch.Tensor, first: int) -> NDArray[Any]:
+    total = np.zeros((first, len(weights)))
+    for block in weights.split(min(BLOCK, max(1, GPU_BLOCK // total.size)), dim=1):
+        total += torch.special.entr((block[:first, None] + block) / 2).sum(-1).cpu().numpy()
     return total / math.log(2)
 
 
@@ -53,12 +57,21 @@ def _mixed_entropy(p: Floats, q: Floats) -> Any:
 @threaded
 def _mixed_entropies(weights: Floats, mixed: Any) -> None:
     """Fill the upper triangle of `mixed`. Its long and short rows alternate, so that each thread gets equal work."""
-    heads = len(weights)
-    for task in prange(heads):
-        g = np.int64(task) // 2 if task % 2 == 0 else heads - 1 - np.int64(task) // 2
+    rows, heads = mixed.shape
+    for task in prange(rows):
+        g = np.int64(task) // 2 if task % 2 == 0 else rows - 1 - np.int64(task) // 2
         for start in range(0, weights.shape[1], BLOCK):
             for h in range(g, heads):
                 mixed[g, h] += _mixed_entropy(weights[g, start : start + BLOCK], weights[h, start : start + BLOCK])
+
+
+@compiled
+def _entropies(weights: Floats) -> NDArray[Any]:
+    total = np.zeros(len(weights))
+    for head in range(len(weights)):
+        for start in range(0, weights.shape[1], BLOCK):
+            total[head] += _mixed_entropy(weights[head, start : start + BLOCK], weights[head, start : start + BLOCK])
+    return total
 
 
 @threaded

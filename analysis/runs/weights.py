@@ -4,6 +4,7 @@ The lookup is a query, so it also works for sparse runs and exported files. The 
 straight from the files, which is seven times faster than a query that also returns the keys.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -16,6 +17,8 @@ from attnwh.queries.needs.declared import ALL_ROWS, ALL_WEIGHTS
 from attnwh.queries.session import Session
 from attnwh.schema import Head, Run, tables
 from attnwh.support import AttnwhError, Floats
+
+BLOCK_CELLS = 1 << 26  # the most weights that are read at once, unless one sequence has more
 
 
 def whole_heads(session: Session, run: str) -> list[Head]:
@@ -58,14 +61,17 @@ def matrices(session: Session, run: str, seq: int, heads: list[Head], n: int, fi
 
 
 def cells(run: Run, heads: list[Head], shards: list[Path] | None = None) -> Iterator[tuple[int, int, Floats]]:
-    """Yield each sequence's seq, its number of rows, and its weights as [head, cell].
+    """Yield each sequence's seq, its number of rows, and the weights of some of the run's heads as [head, cell].
 
     The cells are in row order. In a causal run, a row has only the cells up to the diagonal.
     """
-    layers = sorted({layer for layer, _ in heads})
+    stored = defaultdict(list)  # the heads in each layer's files
+    for table in run.read(tables.HEADS, "layer", "head"):
+        for row in table.sort_by("head").to_pylist():
+            stored[row["layer"]].append(row["head"])
     for shard in shards or run.files(tables.SEQUENCES):
-        paths = [run.file(tables.ATTENTION, shard, layer) for layer in layers]
-        blocks = _row_groups(paths, [sum(at == layer for at, _ in heads) for layer in layers])
+        paths = {layer: run.file(tables.ATTENTION, shard, layer) for layer in {layer for layer, _ in heads}}
+        blocks = _blocks(paths, heads, stored)
         buffer = np.empty((len(heads), 0), np.float32)
         for seq, n, columns in _shapes(run, shard):
             size = n * (n + 1) // 2 if run.causal else n * columns
@@ -97,13 +103,22 @@ def square(weights: Floats, n: int) -> Floats:
     return whole
 
 
-def _row_groups(paths: list[Path], counts: list[int]) -> Iterator[Floats]:
-    """Yield a shard's [head, cell], one row group at a time. `paths` and their `counts` of heads are by layer."""
+def _blocks(paths: dict[int, Path], heads: list[Head], stored: dict[int, list[int]]) -> Iterator[Floats]:
+    """Yield a shard's [head, cell], a row group at a time. `paths` and the `stored` heads are by layer.
+
+    With very many heads, a row group of each is too much for memory. It is then read several times, for a part each.
+    """
     with ExitStack() as stack:
-        files = [stack.enter_context(pq.ParquetFile(path, pre_buffer=False)) for path in paths]
-        groups = files[0].num_row_groups // counts[0]
+        files = {layer: stack.enter_context(pq.ParquetFile(path, pre_buffer=False)) for layer, path in paths.items()}
+        first_layer = heads[0][0]
+        groups = files[first_layer].num_row_groups // len(stored[first_layer])  # of each head
+        step = max(1, BLOCK_CELLS // len(heads))
         for group in range(groups):
-            places = ((file, head * groups + group) for file, n in zip(files, counts, strict=True) for head in range(n))
-            yield np.stack(
-                [file.read_row_group(at, ["weight"], use_threads=False)[0].to_numpy() for file, at in places]
-            )
+            size = files[first_layer].metadata.row_group(group).num_rows
+            for start in range(0, size, step):
+                block = np.empty((len(heads), min(step, size - start)), np.float32)
+                for row, (layer, head) in zip(block, heads, strict=True):
+                    at = stored[layer].index(head) * groups + group
+                    column = files[layer].read_row_group(at, ["weight"], use_threads=False)[0]
+                    row[:] = column.to_numpy()[start : start + step]
+                yield block

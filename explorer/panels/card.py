@@ -58,7 +58,7 @@ def card(reader: PanelReader, run: str, head: str) -> Row:
 
 def tokens(reader: PanelReader, run: str, head: str) -> Row:
     layer, number = reader.head(run, head)
-    return reader.panel(TOKENS, run=run, layer=layer, head=number)
+    return reader.panel(TOKENS, run=run, layer=layer, head=number) | {"problem": reader.run(run)["focus_problem"]}
 
 
 def similar(reader: PanelReader, run: str, head: str) -> Row:

@@ -79,6 +79,19 @@ JOIN (
 LEFT JOIN drawn USING (layer, head, seq)
 GROUP BY layer, head, seq, centre"""
 
+# A run with --no-focus has nothing to draw on the words, so its examples are just the start of their text.
+BEGINNINGS = f"""
+WITH chosen AS (SELECT unnest($layers) AS layer, unnest($heads) AS head, unnest($seqs) AS seq)
+SELECT
+    layer, head, seq, 0 AS centre, []::INTEGER[] AS arcs,
+    list(struct_pack(idx, form := left(form, 40), share := 0) ORDER BY idx) AS words
+FROM chosen
+JOIN (
+    SELECT seq, idx, {READABLE} AS form FROM words JOIN sequences USING (run, seq)
+    WHERE run = $run AND seq IN $seqs AND idx < {LONGEST_UNCUT}
+) AS words USING (seq)
+GROUP BY layer, head, seq"""
+
 
 def examples(reader: PanelReader, run: str, heads: Sequence[Head], name: str, each: int) -> Row:
     """Return `each` highest, typical and lowest sequences for some heads.
@@ -95,10 +108,12 @@ def examples(reader: PanelReader, run: str, heads: Sequence[Head], name: str, ea
     chosen = [row for row in found["rows"] if (row["layer"], row["head"]) in heads]
     if chosen:
         lists = {f"{key}s": [row[key] for row in chosen] for key in ("layer", "head", "seq")}
-        excerpts = reader.rows(EXCERPTS.format(arcs=_arcs(about, metric), heads=picked), **lists, **values)
+        query = BEGINNINGS if about["focus_problem"] else EXCERPTS.format(arcs=_arcs(about, metric), heads=picked)
+        excerpts = reader.rows(query, **lists, **values)
         by_place = {(row["layer"], row["head"], row["seq"]): row for row in excerpts}
         chosen = [row | by_place[row["layer"], row["head"], row["seq"]] for row in chosen]
-    return found | {"rows": chosen, "metric": metric.name, "guesses": bool(metric.by_word)}
+    drawing = {"guesses": bool(metric.by_word), "has_focus": not about["focus_problem"]}
+    return found | {"rows": chosen, "metric": metric.name} | drawing
 
 
 def _arcs(about: Row, metric: metrics.Metric) -> str:

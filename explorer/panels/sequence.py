@@ -69,6 +69,7 @@ def text(reader: PanelReader, run: str, seq: int) -> Row:
     return found[0] | {
         "run": run,
         "stored": about["stored"],
+        "has_focus": not about["focus_problem"],
         "where": written_out("run = $run AND seq = $seq", key),
         "words": words,
         "first": sum(word["segment"] == 0 for word in words) if crosses else 0,

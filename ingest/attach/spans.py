@@ -91,16 +91,20 @@ def _read_spans(session: Session, run: Run, settings: AnnotateSettings) -> Itera
             matches = [number] if number in inputs else []
         else:
             matches = by_id.get(source_id, []) if source_id else []
-        if len(matches) != 1:
+        # An id names all the --generations of its input.
+        matching_inputs = len({seq // run.generations for seq in matches})
+        if matching_inputs != 1:
             raise AttnwhError(
                 f"{origin}: this row matches {len(matches)} of the run's sequences. "
-                "Give it a `seq` or an `id` that matches exactly one."
+                "Give it a `seq` or an `id` that matches exactly one input."
             )
-        sequence = inputs[matches[0]]
-        if sequence["text"] is None:
-            yield sequence["seq"], None
-            continue
-        segments = list(zip(sequence["segment_starts"], sequence["segment_ends"], strict=True))
-        record = Record(sequence["text"], origin, segments=segments)
         nested = pop_field(fields, "spans")  # a row is either one span, or has a list of them
-        yield sequence["seq"], spans.parse_all(origin, [fields] if nested is None else nested, record)
+        for seq in sorted(matches):
+            yield seq, _spans_of(inputs[seq], origin, [dict(fields)] if nested is None else nested)
+
+
+def _spans_of(sequence: dict[str, Any], origin: str, given: Any) -> list[Span] | None:
+    if sequence["text"] is None:
+        return None
+    segments = list(zip(sequence["segment_starts"], sequence["segment_ends"], strict=True))
+    return spans.parse_all(origin, given, Record(sequence["text"], origin, segments=segments))

@@ -8,7 +8,7 @@ from itertools import pairwise
 from more_itertools import constrained_batches
 
 from attnwh.ingest.corpus.annotators import unicode
-from attnwh.ingest.corpus.patterns import KeepPattern
+from attnwh.ingest.corpus.annotators.patterns import KeepPattern
 from attnwh.ingest.corpus.records import Record, TextToAnnotate, Word
 from attnwh.ingest.corpus.settings import AnnotatorSettings
 from attnwh.support import Range

@@ -12,11 +12,11 @@ from functools import partial
 from itertools import islice
 from typing import IO
 
-from attnwh.ingest.corpus import annotation, answers, reading, selection
+from attnwh.ingest.corpus import annotation, answers, outputs, reading, selection
 from attnwh.ingest.corpus.formats import chats
 from attnwh.ingest.corpus.formats.tables import fields
 from attnwh.ingest.corpus.formats.values import ClassLabel, as_text, field_key, pop_field
-from attnwh.ingest.corpus.records import UNHASHED, Record, TextToAnnotate, Word
+from attnwh.ingest.corpus.records import UNHASHED, PackedRecord, Record, TextToAnnotate, Word
 from attnwh.ingest.corpus.settings import (
     BARE_TEXT,
     LANGUAGE,
@@ -42,7 +42,9 @@ class Corpus:
 
     def __init__(self, summary: CorpusSummary, file: IO[str]) -> None:
         self.summary = summary
-        self._file = file  # a line for each record: its unhashed fields as JSON, a tab, and `Record.dump`
+        # A line for each record, of three JSON texts with tabs between them: its unhashed fields, and its
+        # `Record.dump` without and with its words.
+        self._file = file
         self._digest = hashlib.sha256()
         self._sizes = bytearray()
         self.has_questions = self.has_unanswerable = self.lacks_words = self.has_plain_text = False
@@ -55,7 +57,7 @@ class Corpus:
         line = record.dump()
         self._digest.update(line.encode())
         unhashed = json.dumps({name: getattr(record, name) for name in UNHASHED})
-        self._file.write(f"{unhashed}\t{line}\n")
+        self._file.write(f"{unhashed}\t{replace(record, words=None).dump()}\t{line}\n")
         words = [] if record.skip else record.words or []
         second_words = sum(word.start >= record.segments[1][0] for word in words) if record.is_pair else 0
         self._sizes += PACKED_SIZES.pack(len(record.text), len(words), second_words)
@@ -80,7 +82,7 @@ class Corpus:
         digest = hashlib.sha256()
         self._file.seek(0)
         for line in islice(self._file, count):
-            digest.update(line[line.index("\t") + 1 : -1].encode())
+            digest.update(line[line.rindex("\t") + 1 : -1].encode())
         return digest.hexdigest()
 
     def unmet_needs(self, settings: CorpusSettings) -> set[Need]:
@@ -111,17 +113,18 @@ class Corpus:
         return len(self._sizes) // PACKED_SIZES.size - self.start
 
     def __iter__(self) -> Iterator[Record]:
-        return (Record.load(dumped, **json.loads(unhashed)) for unhashed, dumped in self._lines())
+        return (Record.load(dumped, **json.loads(unhashed)) for unhashed, _, dumped in self._lines())
 
-    def with_segment_spans(self) -> Iterator[Record]:
+    def packed(self) -> Iterator[PackedRecord]:
         """Yield the records, adding the spans `first` and `second` to pairs. Those spans do not affect `hash`."""
-        for record in self:
+        for unhashed, without_words, dumped in self._lines():
+            record = Record.load(without_words, **json.loads(unhashed))
             if self.summary.names_segments:
                 record.spans += record.segment_spans
-            yield record
+            yield PackedRecord(record, dumped)
 
     def texts(self) -> Iterator[str]:
-        return (json.loads(dumped)["text"] for _, dumped in self._lines())
+        return (json.loads(without_words)["text"] for _, without_words, _ in self._lines())
 
     def _lines(self) -> Iterator[list[str]]:
         self._file.seek(0)
@@ -164,8 +167,9 @@ def prepare(
         records = answers.attach(_read_records(read, select, summary), settings.answers, summary)
         if sources_only:
             records = map(selection.source_only, records)
+        records = outputs.check_gold(records, settings.outputs.gold_column, summary)
         with progress("Reading", select.limit or select.sample, "seq", delay=2) as bar:
-            for record in _select_sequences(corpus, records, read, select, annotate, truncates):
+            for record in _select_sequences(corpus, records, settings, annotate, truncates):
                 corpus.add(record)
                 summary.add(record)
                 bar.update()
@@ -177,13 +181,15 @@ def prepare(
         note(str(summary))
         if check:
             check(corpus)
-        if corpus.lacks_words:
+        generations = settings.outputs.generations
+        if corpus.lacks_words or generations:
             unannotated = corpus
             corpus = Corpus(summary, closing.enter_context(tempfile.TemporaryFile("w+", encoding="ascii")))
             corpus.sampled_from = unannotated.sampled_from
             with progress("Annotating", len(unannotated), "seq", delay=2) as bar:
                 for record in annotate(unannotated):
-                    corpus.add(record)
+                    for copy in outputs.copies(record, generations) if generations else [record]:
+                        corpus.add(copy)
                     bar.update()
         yield corpus
 
@@ -191,12 +197,12 @@ def prepare(
 def _select_sequences(
     corpus: Corpus,
     records: Iterable[Record],
-    read: ReadSettings,
-    settings: SelectSettings,
+    corpus_settings: CorpusSettings,
     annotate: Callable[[Iterable[Record]], Iterator[Record]],
     truncates: bool,
 ) -> Iterator[Record]:
     """Apply the selection options, in the order that docs/corpora.md gives."""
+    read, settings = corpus_settings.read, corpus_settings.select
     records = selection.by_layout(records, settings.unit)
     if settings.unit == "sentence" or settings.window:  # otherwise only the selected records need annotating
         records = annotate(records)
@@ -213,7 +219,7 @@ def _select_sequences(
         records, corpus.sampled_from = selection.sample(records, settings.sample, settings.seed)
         if corpus.sampled_from < settings.sample:
             note(f"--sample {settings.sample}: there are only {corpus.sampled_from} sequences to take.")
-    return _number_documents(islice(records, settings.limit))
+    return _number_documents(islice(records, settings.limit), will_be_copied=corpus_settings.outputs.copies > 1)
 
 
 def _skip_or_cut_huge_text(record: Record, truncates: bool) -> Record:
@@ -273,11 +279,13 @@ def _is_empty(record: Record) -> bool:
     return all(blank) if record.roles else any(blank)
 
 
-def _number_documents(records: Iterable[Record]) -> Iterator[Record]:
+def _number_documents(records: Iterable[Record], *, will_be_copied: bool) -> Iterator[Record]:
     """Set each record's `doc_number`, and refuse a sequence that is over MAX_TEXT."""
     numbers: dict[str | int, int] = {}
     for seq, record in enumerate(records):
         record.doc = record.doc or record.cut_from  # sequences cut from one text are not independent
+        if will_be_copied:  # and neither are the outputs for one prompt
+            record.doc = record.doc or record.origin
         record.doc_number = numbers.setdefault(record.doc or seq, len(numbers) + 1)
         if len(record.text) > MAX_TEXT:
             raise AttnwhError(f"{record.origin}: the sequence has over {MAX_TEXT:,} characters. Cut it with --window.")

@@ -14,6 +14,7 @@ TextToAnnotate = tuple[str, list[Range]]
 QUESTION, ANSWER, PREDICTED_ANSWER = "question", "answer", "predicted answer"
 FACT, OTHER_SENTENCE = "supporting fact", "other sentence"
 GENERATED = "generated"  # the span of the text that --generate adds
+SPEAKER = "assistant"  # its role in a chat, and the name of its other span there
 FIRST, SECOND = "first", "second"  # the spans of a pair's segments
 AS_SPACED = r"(?:\S+)"  # a pattern for `Record.keep` that splits words at spaces only
 # The fields of a record that do not affect `corpus_hash`. Renaming any other field changes every corpus's hash.
@@ -119,10 +120,25 @@ class Record:
     def load(cls, line: str, **unhashed: Any) -> "Record":
         """Rebuild a record from the output of `dump` and its UNHASHED fields."""
         fields = json.loads(line)
-        fields["words"] = [Word(**word) for word in fields.get("words", [])] or None
+        fields["words"] = _load_words(fields)
         fields["segments"] = [tuple(segment) for segment in fields.get("segments", [])]
         fields["spans"] = [Span(**span) for span in fields.get("spans", [])]
         return cls(**fields, **unhashed)
+
+
+@dataclass(frozen=True)
+class PackedRecord:
+    """A record whose words are still JSON. That makes it cheap to read, to hold, and to send to another process."""
+
+    record: Record  # without its words
+    dumped: str  # the whole record, as `Record.dump` gave it
+
+    def unpack(self) -> Record:
+        return replace(self.record, words=_load_words(json.loads(self.dumped)))
+
+
+def _load_words(fields: dict[str, Any]) -> list[Word] | None:
+    return [Word(**word) for word in fields.get("words", [])] or None
 
 
 @dataclass(frozen=True)

@@ -274,6 +274,30 @@ class AnswerSettings(Settings):
             raise AttnwhError("--foil-column needs a right answer to compare with. Give --answer-column too.")
 
 
+class OutputSettings(Settings):
+    """What --generate needs of the corpus."""
+
+    generations: int | None = option(
+        None,
+        "Sample this many outputs for each input. They are that many sequences of one document, numbered by "
+        "`meta.generation`.",
+        ge=1,
+        le=10_000,
+        group=Group.GENERATION,
+    )
+    gold_column: str | None = option(
+        None,
+        "The field that holds the right output, or a list of acceptable ones. `predictions` then grades each output.",
+        per_corpus=True,
+        group=Group.GENERATION,
+    )
+
+    @property
+    def copies(self) -> int:
+        """How many sequences each input becomes."""
+        return self.generations or 1
+
+
 @dataclass(frozen=True)
 class CorpusSettings:
     """The settings of each step that prepares a corpus."""
@@ -282,3 +306,4 @@ class CorpusSettings:
     select: SelectSettings
     annotate: AnnotatorSettings
     answers: AnswerSettings = field(default_factory=AnswerSettings)
+    outputs: OutputSettings = field(default_factory=OutputSettings)

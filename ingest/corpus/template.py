@@ -10,6 +10,7 @@ from attnwh.ingest.corpus.formats.paths import look_up
 from attnwh.ingest.corpus.formats.values import as_text, parse_json_cell
 from attnwh.ingest.corpus.records import FIRST, QUESTION, SECOND, Record, Span
 from attnwh.support import AttnwhError, did_you_mean
+from attnwh.support.settings import unescape_newlines
 
 SYNTAX_HINT = "Write a field as {name} or {name.part}, and a literal brace twice: {{ and }}."
 LOOKS_LIKE_LIST = re.compile(r"""\[\s*(["'{].*["'}])?\s*\]""", re.DOTALL)  # a list of texts or objects, in a cell
@@ -26,7 +27,7 @@ class Template:
         self.blanks = Counter() if blanks is None else blanks
         self.lists_are_json = lists_are_json
         try:
-            parsed = list(string.Formatter().parse(_unescape_newlines(template)))
+            parsed = list(string.Formatter().parse(unescape_newlines(template)))
         except ValueError:
             raise AttnwhError(f"--template has an unmatched brace. {SYNTAX_HINT}") from None
         if any(path is not None and (not path.strip() or spec or conversion) for _, path, spec, conversion in parsed):
@@ -114,8 +115,3 @@ class Template:
         has_blank = not texts or not all(text.strip() for _, text in texts)
         self.blanks[path] += has_blank
         return texts
-
-
-def _unescape_newlines(template: str) -> str:
-    r"""Turn \n into a newline, since a shell makes those hard to type. \\n gives a literal \n."""
-    return re.sub(r"\\?\\n", lambda match: "\n" if match[0] == r"\n" else r"\n", template)

@@ -3,19 +3,17 @@
 from bisect import bisect_right
 from dataclasses import dataclass, replace
 
-from attnwh.ingest.corpus.annotation import Annotator, split_only
 from attnwh.ingest.corpus.records import ModelText, Record
-from attnwh.ingest.encode import answers, generated
+from attnwh.ingest.encode import answers
 from attnwh.ingest.encode.align import Alignment, align, align_tokens
 from attnwh.ingest.encode.feeds import Feed, feeds
 from attnwh.ingest.encode.limits import fit_to_limit
 from attnwh.ingest.encode.settings import EncodeSettings
 from attnwh.ingest.encode.sources import chosen_sources
-from attnwh.models import generate
 from attnwh.models.answer_inputs import AnswerTokens
 from attnwh.models.languages import Codes
 from attnwh.models.model import Model
-from attnwh.models.tokenizer import Token
+from attnwh.models.tokenizer import Token, Tokenizer
 from attnwh.support import Ints, Range, Row, Skip
 
 NO_LANGUAGES = Codes()
@@ -32,16 +30,30 @@ class Encoded:
     cuts_spans: bool  # whether a span still attends when only some of its rows are kept
     cls: int  # the token that a question-answering model points at to give no answer
     answer: AnswerTokens
+    output: str | None  # the answer that --generate wrote
 
 
-def encode(
-    record: Record,
-    model: Model,
-    settings: EncodeSettings,
-    annotator: Annotator = split_only,
-    languages: Codes = NO_LANGUAGES,
-) -> Encoded:
-    """Tokenise a record and align it, or raise `Skip`. `annotator` is for the words that --generate adds."""
+@dataclass(frozen=True)
+class Tokenised:
+    """A record with the tokens that the model will read, before they are aligned with its words."""
+
+    record: Record
+    fed: ModelText
+    tokenizer: Tokenizer  # of `tokens`
+    tokens: list[Token]  # for an encoder-decoder, those of the decoder
+    source: list[Token]  # those of an encoder-decoder's encoder, or else empty
+    end_id: int | None
+    truncated: bool
+    answer: AnswerTokens
+    output: str | None = None  # the answer that --generate wrote
+
+
+def encode(record: Record, model: Model, settings: EncodeSettings, languages: Codes = NO_LANGUAGES) -> Encoded:
+    """Tokenise a record and align it, or raise `Skip`. With --generate, generated.py works between those two steps."""
+    return aligned(tokenise(record, model, settings, languages), model, settings)
+
+
+def tokenise(record: Record, model: Model, settings: EncodeSettings, languages: Codes) -> Tokenised:
     if record.skip:
         raise Skip(record.skip)
     fed, whole = feeds(record, model, settings, languages)
@@ -52,20 +64,28 @@ def encode(
     truncated = kept != whole or record.shortened
     if answer.ids and truncated:
         raise Skip("too long: a text with an answer is not truncated; see --max-tokens")
-    source = kept[0].tokens if len(kept) == 2 else []
-    tokenizer, tokens, end_id = kept[-1].tokenizer, kept[-1].tokens, kept[-1].end_id
-    if to_generate:
-        ids = generate.greedy(model, [token.id for token in source], [token.id for token in tokens], to_generate)
-        end_id = ids.pop() if source and ids[-1] in generate.stops(model) else None
-        record, fed, tokens = generated.append(record, fed, tokens, ids, tokenizer, annotator, is_target=bool(source))
-    aligned = source + tokens if model.network.stack == "cross" else tokens
-    alignment, words = (align_tokens if settings.level == "token" else align)(record, fed, aligned)
+    source, last = kept[0].tokens if len(kept) == 2 else [], kept[-1]
+    return Tokenised(record, fed, last.tokenizer, last.tokens, source, last.end_id, truncated, answer)
+
+
+def aligned(item: Tokenised, model: Model, settings: EncodeSettings) -> Encoded:
+    record, fed, source, tokens = item.record, item.fed, item.source, item.tokens
+    to_align = source + tokens if model.network.stack == "cross" else tokens
+    alignment, words = (align_tokens if settings.level == "token" else align)(record, fed, to_align)
     if source:
-        alignment = _in_two_stacks(alignment, words, source + tokens, len(source), end_id)
-    sources = chosen_sources(record.spans, words, alignment, model.network.causal, settings)
-    context = _context(record, fed, tokens)
-    cls = next((number for number, token in enumerate(tokens) if token.special == "cls"), 0)
-    return Encoded(record, alignment, words, truncated, context, sources, bool(settings.from_last), cls, answer)
+        alignment = _in_two_stacks(alignment, words, source + tokens, len(source), item.end_id)
+    return Encoded(
+        record=record,
+        alignment=alignment,
+        words=words,
+        truncated=item.truncated,
+        context=_context(record, fed, tokens),
+        sources=chosen_sources(record.spans, words, alignment, model.network.causal, settings),
+        cuts_spans=bool(settings.from_last),
+        cls=next((number for number, token in enumerate(tokens) if token.special == "cls"), 0),
+        answer=item.answer,
+        output=item.output,
+    )
 
 
 def _answer(

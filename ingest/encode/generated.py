@@ -4,42 +4,104 @@ The generated tokens are kept as they are. The text is not tokenised again.
 """
 
 import os
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from itertools import groupby
+from typing import Self
 
 from attnwh.ingest.corpus import annotation
 from attnwh.ingest.corpus.messages import CLOSE, OPEN, REASONING, flatten_message
-from attnwh.ingest.corpus.records import AS_SPACED, FIRST, GENERATED, SECOND, ModelText, Record, Span
+from attnwh.ingest.corpus.records import (
+    AS_SPACED,
+    FIRST,
+    GENERATED,
+    SECOND,
+    SPEAKER,
+    ModelText,
+    Record,
+    Span,
+    TextToAnnotate,
+    Word,
+)
 from attnwh.ingest.encode import markers
+from attnwh.ingest.encode.encoding import Tokenised
+from attnwh.ingest.encode.settings import EncodeSettings
+from attnwh.models.generation import generate
+from attnwh.models.generation.generate import Output, Prompt
+from attnwh.models.generation.stopping import CONTEXT
+from attnwh.models.model import Model
 from attnwh.models.tokenizer import Token, Tokenizer
-from attnwh.support import Range
-
-CONTEXT = 4  # tokens decoded before the continuation, because a decoder may drop a text's first space
-SPEAKER = "assistant"
+from attnwh.support import Range, Skip
 
 
-def append(
-    record: Record,
-    fed: ModelText,
-    tokens: list[Token],
-    ids: list[int],
-    tokenizer: Tokenizer,
+def with_outputs(
+    items: dict[int, Tokenised],
+    model: Model,
+    settings: EncodeSettings,
     annotator: annotation.Annotator,
-    *,
-    is_target: bool,
-) -> tuple[Record, ModelText, list[Token]]:
-    """Append the generated `ids` to a record, its model text and its tokens.
+) -> Iterator[dict[int, Tokenised | Skip]]:
+    """Generate for prompts that are given by seq. For each batch, yield the longer inputs, or why one is skipped."""
+    if not items:
+        return
+    prompts = {seq: Prompt(_ids(item.tokens), _ids(item.source)) for seq, item in items.items()}
+    tokenizer, known = next(iter(items.values())).tokenizer, generate.known_tokens(model)
+    for batch in generate.outputs(model, tokenizer, prompts, settings, settings.batch_tokens):
+        results: dict[int, Tokenised | Skip] = {}
+        decoded = {}
+        for seq, output in batch.items():
+            if max(output.ids, default=0) >= known:
+                results[seq] = Skip(f"the model generates token {max(output.ids)}, which its tokenizer does not have")
+            else:
+                decoded[seq] = _Decoded.of(items[seq], output, generate.stops(model))
+        texts = [written.to_annotate(items[seq].record) for seq, written in decoded.items()]
+        for (seq, written), words in zip(decoded.items(), annotator(texts) if texts else [], strict=True):
+            results[seq] = _append(items[seq], written, words)
+        yield results
 
-    A decoder's target is set apart from the source by a space.
-    """
-    fed = replace(fed, text=fed.text + " " if is_target else fed.text)
-    text, new_tokens, pieces = _decode_with_markers(tokenizer, [token.id for token in tokens[-CONTEXT:]], ids)
-    patterns = [pattern for pattern in record.keep if pattern != AS_SPACED]
-    edges = [edge for piece in pieces for edge in piece]
-    (words,) = annotator([(text, annotation.kept_ranges(text, patterns, edges))])
+
+def _ids(tokens: list[Token]) -> list[int]:
+    return [token.id for token in tokens]
+
+
+@dataclass(frozen=True)
+class _Decoded:
+    """An output as text."""
+
+    text: str
+    tokens: list[Token]  # placed in the text
+    pieces: list[Range]  # the ranges of the text between its markers
+    end_id: int | None  # the token that ended a decoder's target, which the decoder does not read
+    stop_characters: int
+
+    @classmethod
+    def of(cls, item: Tokenised, output: Output, ends: list[int]) -> Self:
+        ids = list(output.ids)
+        end_id = ids.pop() if item.source and ids and ids[-1] in ends else None
+        text, tokens, pieces = _decode_with_markers(item.tokenizer, _ids(item.tokens[-CONTEXT:]), ids)
+        return cls(text, tokens, pieces, end_id, output.stop_characters)
+
+    def to_annotate(self, record: Record) -> TextToAnnotate:
+        patterns = [pattern for pattern in record.keep if pattern != AS_SPACED]
+        edges = [edge for piece in self.pieces for edge in piece]
+        return self.text, annotation.kept_ranges(self.text, patterns, edges)
+
+    def answer(self, prompt: str) -> str:
+        """Return the text without any part of a stop text, and without the model's reasoning."""
+        text = self.text[: len(self.text) - self.stop_characters]
+        is_still_reasoning = CLOSE not in text and (OPEN in text or prompt.rstrip().endswith(OPEN))
+        return "" if is_still_reasoning else text.rpartition(CLOSE)[2].strip()
+
+
+def _append(item: Tokenised, written: _Decoded, words: list[Word]) -> Tokenised:
+    """Append an output to a record, its model text and its tokens. A target is set apart from its source by a space."""
+    record, text, is_target = item.record, written.text, bool(item.source)
+    fed = replace(item.fed, text=item.fed.text + " " if is_target else item.fed.text)
     end = len(fed.text)
-    new_tokens = [replace(token, start=end + token.start, end=end + token.end, generated=True) for token in new_tokens]
-    ranges, stretches = [(end + word.start, end + word.end) for word in words], [(end + a, end + b) for a, b in pieces]
+    new_tokens = [
+        replace(token, start=end + token.start, end=end + token.end, generated=True) for token in written.tokens
+    ]
+    ranges = [(end + word.start, end + word.end) for word in words]
+    stretches = [(end + start, end + stop) for start, stop in written.pieces]
     ranges, stretches, new_tokens = markers.cut_at_markers(ranges, stretches, new_tokens, "space")
     part = (end, end + len(text))
     longer_fed = ModelText(fed.text + text, fed.ranges + ranges, [*fed.parts, part], [*fed.spoken, *stretches])
@@ -59,7 +121,8 @@ def append(
     )
     if is_target and not any(span.name in (FIRST, SECOND) for span in record.spans):
         longer.spans += longer.segment_spans[: 1 + bool(words)]
-    return longer, longer_fed, tokens + new_tokens
+    tokens, answer = item.tokens + new_tokens, written.answer(item.fed.text)
+    return replace(item, record=longer, fed=longer_fed, tokens=tokens, end_id=written.end_id, output=answer)
 
 
 def _spans(text: str, start: int, *, in_chat: bool) -> list[Span]:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator
 
-from attnwh.models.settings import MOST_TOKENS
+from attnwh.models.settings import MOST_TOKENS, GenerationSettings
 from attnwh.support import AttnwhError
 from attnwh.support.settings import Group, Need, Settings, Several, option
 
@@ -26,7 +26,7 @@ class BatchSettings(Settings):
     batch_tokens: int | None = option(
         None,
         "How many tokens the model reads in one batch, padding included. "
-        "By default, 1,024 on a CPU and 8,192 on a GPU.",
+        "By default, 1,024 on a CPU and 8,192 on a GPU, and eight times that while it generates.",
         ge=1,
         recorded=False,
         group=Group.HARDWARE,
@@ -44,7 +44,7 @@ class InputSizes(BatchSettings):
     )
 
 
-class EncodeSettings(InputSizes):
+class EncodeSettings(GenerationSettings, InputSizes):
     too_long: Literal["skip", "truncate"] = option(
         "skip", "What to do with an input that has too many tokens.", group=Group.INPUT
     )
@@ -71,13 +71,6 @@ class EncodeSettings(InputSizes):
         None,
         "The date for a chat template to print, such as 2026-01-31. By default, the day of the run's first ingest.",
         needs=DATED,
-        group=Group.INPUT,
-    )
-    generate: int | None = option(
-        None,
-        "Let the model write up to N tokens, greedily, and store their attention too. "
-        "A causal model continues the text, and an encoder-decoder writes the target.",
-        ge=1,
         group=Group.INPUT,
     )
     unequal_answers: bool = option(

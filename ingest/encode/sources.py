@@ -4,10 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from attnwh.ingest.corpus.records import Span
+from attnwh.ingest.corpus.messages import REASONING
+from attnwh.ingest.corpus.records import GENERATED, SPEAKER, Span
 from attnwh.ingest.encode.align import Alignment
 from attnwh.ingest.encode.settings import EncodeSettings
 from attnwh.support import Ints, Row, Skip
+
+OF_OUTPUT = {GENERATED, SPEAKER, REASONING}  # the names of the spans that --generate can add
 
 
 def span_positions(spans: list[Span], words: list[Row]) -> Iterator[Ints]:
@@ -29,6 +32,10 @@ def chosen_sources(
         kept[idx] = True
         if causal and len(idx):  # the position before a span is the one that produces its first token
             kept[max(0, idx.min() - 1)] = True
+    wants_output = settings.generate and OF_OUTPUT.intersection(settings.from_span)
+    if wants_output and not any(row["generated"] and not row["special"] for row in words):
+        # An empty output has no span. Like any other output, it keeps the row that produced its first token.
+        kept[max(row["idx"] for row in words if row["idx"] is not None and not row["generated"])] = True
     kept[:first] = False
     if not kept.any():
         names = " or ".join(settings.from_span)

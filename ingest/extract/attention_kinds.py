@@ -10,17 +10,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from attnwh.models.batches import Batch
+from attnwh.ingest.extract.layout import Layout
+from attnwh.ingest.extract.measures import as_records, record_type
 from attnwh.models.network.network import Network
 from attnwh.models.network.projections import Projections
 from attnwh.models.tap.blocks import Block, Visibility, select_heads
 from attnwh.models.tap.passes import Attention
-from attnwh.schema import PartWriter
 from attnwh.schema.heads import head_name
 from attnwh.schema.tables import NULL_SPACES
 from attnwh.support import AttnwhError, note
 
 SMALLEST_SINGULAR = 1e-5  # a singular value below this fraction of the largest counts as zero
+NULL_SPACE_TYPE = record_type(column for column in NULL_SPACES.columns if not column.required)
 Weights = Callable[[Block], Tensor]  # returns one block of the stored heads' weights, [sequence, head, row, key]
 
 
@@ -53,19 +54,20 @@ class Raw:
     def has_sinks(self, layer: int) -> bool:
         return self.network.layers[layer].sinks
 
-    def __call__(self, batch: Batch, layer: int, attention: Attention) -> Weights | None:
+    def __call__(self, layout: Layout, layer: int, attention: Attention) -> Weights | None:
         """Convert a layer's attention to this kind. Returns None if none of the layer's heads is stored."""
-        return self.convert(batch, layer, attention) if layer in self.heads else None
+        return self.convert(layout, layer, attention) if layer in self.heads else None
 
-    def convert(self, batch: Batch, layer: int, attention: Attention) -> Weights:
+    def convert(self, layout: Layout, layer: int, attention: Attention) -> Weights:
         return lambda block: attention.weights(block, self.heads[layer]).float()
 
     def why_not_finite(self, layer: int, sequence: int, head: int) -> str:
         """The error message for a NaN. `sequence` is an index into the batch, and `head` into the stored heads."""
         return f"layer {layer} gave a weight that is not finite. Use --dtype float32, and check the checkpoint for NaN."
 
-    def write(self, part: PartWriter) -> None:
-        """Write any table that only this kind has."""
+    def null_spaces(self) -> Tensor | None:
+        """The latest layer's records of `null_spaces` as [head, sequence, field], if this kind has that table."""
+        return None
 
 
 class Norm(Raw):
@@ -79,7 +81,7 @@ class Norm(Raw):
         network.require_own_values("--kind norm")
         self.projections = Projections(network)
         self._grams: dict[int, Tensor] = {}
-        self._norms = torch.empty(0)  # of the latest layer, [sequence, head, token]
+        self._has_zero_values: dict[int, Tensor] = {}  # by layer, for the latest batch: [sequence, head]
         if self.projections.reshaped:
             raise AttnwhError(
                 f"This {network.config.model_type} model gates or normalises its heads' outputs before it projects "
@@ -87,8 +89,7 @@ class Norm(Raw):
             )
 
     def why_not_finite(self, layer: int, sequence: int, head: int) -> str:
-        norms = self._norms[sequence, head]
-        if not (norms.isfinite().all() and (norms == 0).any()):
+        if not self._has_zero_values[layer][sequence, head]:
             return super().why_not_finite(layer, sequence, head)
         return (
             f"a row of head {head_name((layer, self.heads[layer][head]))} attends only to tokens whose value vectors "
@@ -106,10 +107,11 @@ class Norm(Raw):
             self._grams[layer] = out @ out.mT
         return self._grams[layer]
 
-    def convert(self, batch: Batch, layer: int, attention: Attention) -> Weights:
-        raw = super().convert(batch, layer, attention)
+    def convert(self, layout: Layout, layer: int, attention: Attention) -> Weights:
+        raw = super().convert(layout, layer, attention)
         values = select_heads(attention.value, self.heads[layer]).float()
-        self._norms = norms = ((values @ self._gram(layer).to(values.device)) * values).sum(-1).clamp(min=0).sqrt()
+        norms = ((values @ self._gram(layer).to(values.device)) * values).sum(-1).clamp(min=0).sqrt()
+        self._has_zero_values[layer] = norms.isfinite().all(2) & (norms == 0).any(2)
 
         def weighted(block: Block) -> Tensor:
             weights = raw(block) * norms[block.sequences, :, None, block.keys]
@@ -119,7 +121,7 @@ class Norm(Raw):
                 alone = rows[(self.visibility(layer).first(rows) == rows) & (rows >= block.keys.start)]
                 for row in alone[alone < block.keys.stop].tolist():
                     row_weights = weights[:, :, row - block.rows.start]
-                    row_weights.zero_()[..., row - block.keys.start] = 1
+                    row_weights.zero_()[..., row - block.keys.start].fill_(1)
             return weights
 
         return weighted
@@ -137,42 +139,52 @@ class Effective(Raw):
     def __init__(self, network: Network, heads: dict[int, list[int]]) -> None:
         super().__init__(network, heads)
         network.require_own_values("--kind effective")
-        # The columns of `null_spaces`, as an array [column, head] for each layer and seq.
-        self.null_spaces: dict[int, dict[int, np.ndarray]] = {layer: {} for layer in heads}
+        self._null_spaces: Tensor | None = None
 
     def visibility(self, layer: int) -> Visibility:
         return Visibility()
 
-    def convert(self, batch: Batch, layer: int, attention: Attention) -> Weights:
-        weights = super().convert(batch, layer, attention)(batch.whole)
-        values, effective = select_heads(attention.value, self.heads[layer]), torch.zeros_like(weights)
-        for row, (seq, place, keys) in enumerate(zip(batch.seqs, batch.places, batch.keys, strict=True)):
-            raw, value = weights[row, :, place, keys], values[row, :, keys].cpu().double()
-            if not value.isfinite().all():
-                effective += torch.nan  # the extractor reports this
-                break
-            basis, singular, _ = torch.linalg.svd(value, full_matrices=False)
-            kept = singular > SMALLEST_SINGULAR * singular[:, :1]
-            basis = (basis * kept[:, None]).to(raw)
-            effective[row, :, place, keys] = projected = raw @ basis @ basis.mT
-            tokens = raw.shape[2]
-            null_dimension = tokens - kept.sum(1).numpy()
-            columns = self.heads[layer], seq, tokens, null_dimension, _correlation(raw, projected).numpy()
-            self.null_spaces[layer][seq] = np.stack(np.broadcast_arrays(*columns))
+    def convert(self, layout: Layout, layer: int, attention: Attention) -> Weights:
+        present = layout.row_tokens[:, None, :, None] & layout.key_tokens[:, None, None]
+        raw = torch.where(present, super().convert(layout, layer, attention)(layout.full_block), 0)
+        values = torch.where(layout.key_tokens[:, None, :, None], select_heads(attention.value, self.heads[layer]), 0)
+        basis = _basis(values)
+        effective = raw @ basis @ basis.mT
+        is_finite = values.isfinite().all(3).all(2)
+        effective.masked_fill_(~is_finite[..., None, None], torch.nan)  # the extractor reports this
+        tokens, rank = layout.key_tokens.sum(1, keepdim=True), (basis != 0).any(2).sum(2)
+        fields = {
+            "tokens": tokens.expand_as(rank),
+            "null_dimension": tokens - rank,
+            "correlation": _correlation(raw, effective, present),
+        }
+        self._null_spaces = as_records(fields, NULL_SPACE_TYPE).transpose(0, 1)
         return lambda block: block.of(effective)
 
-    def write(self, part: PartWriter) -> None:
-        for layer, by_seq in self.null_spaces.items():
-            unsorted = np.concatenate(list(by_seq.values()), axis=1)
-            columns = unsorted[:, np.lexsort((unsorted[1], unsorted[0]))]  # by head, then seq
-            part.write_columns(NULL_SPACES, layer, **dict(zip(NULL_SPACES.schema.names, columns, strict=True)))
+    def null_spaces(self) -> Tensor | None:
+        return self._null_spaces
 
 
-def _correlation(first: Tensor, second: Tensor) -> Tensor:
-    """For each head, Pearson's r between the cells of two tensors [head, row, key]."""
-    a, b = ((matrix - matrix.mean((1, 2), keepdim=True)).flatten(1) for matrix in (first, second))
-    ab, aa, bb = ((x * y).sum(1).cpu().double() for x, y in ((a, b), (a, a), (b, b)))
-    return ab / (aa * bb).sqrt()
+def _basis(values: Tensor) -> Tensor:
+    """An orthonormal basis of the columns of `values` [sequence, head, token, width], filled up with zero columns.
+
+    The rank needs float64, so this goes to the CPU and back. The zero rows of padding do not change the basis.
+    """
+    basis, singular, _ = torch.linalg.svd(values.nan_to_num(0, 0, 0).cpu().double(), full_matrices=False)
+    kept = singular > SMALLEST_SINGULAR * singular[..., :1]
+    return torch.as_tensor((basis * kept[..., None, :]).float(), device=values.device)
+
+
+def _correlation(first: Tensor, second: Tensor, present: Tensor) -> Tensor:
+    """Pearson's r between the `present` cells of two tensors [sequence, head, row, key], as [sequence, head]."""
+
+    def centred(matrix: Tensor) -> Tensor:
+        mean = torch.where(present, matrix, 0).sum((2, 3), keepdim=True) / present.sum((2, 3), keepdim=True)
+        return torch.where(present, matrix - mean, 0).flatten(2)
+
+    a, b = centred(first), centred(second)
+    ab, aa, bb = ((x * y).sum(2) for x, y in ((a, b), (a, a), (b, b)))
+    return (ab / (aa.sqrt() * bb.sqrt())).clamp(-1, 1)
 
 
 class Rollout(Raw):
@@ -201,8 +213,8 @@ class Rollout(Raw):
     def has_sinks(self, layer: int) -> bool:
         return any(other.sinks for number, other in self.network.layers.items() if number <= layer)
 
-    def __call__(self, batch: Batch, layer: int, attention: Attention) -> Weights | None:
-        step = attention.weights(batch.whole).float().mean(1, keepdim=True)
+    def __call__(self, layout: Layout, layer: int, attention: Attention) -> Weights | None:
+        step = attention.weights(layout.full_block).float().mean(1, keepdim=True)
         step = (step + torch.eye(step.shape[-1], device=step.device)) / 2
         self.rolled = step if layer == min(self.network.layers) else step @ self.rolled.to(step.device)
         return (lambda block: block.of(self.rolled)) if layer in self.heads else None

@@ -4,14 +4,13 @@ The baseline is a uniform head, which gives equal weight to every position that 
 """
 
 from types import ModuleType
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from attnwh.ingest.extract import measures
 from attnwh.ingest.extract.layout import NONE, Layout, Positions
+from attnwh.ingest.extract.spool import Spool
 from attnwh.models.tap.blocks import Visibility
 from attnwh.schema import PartWriter, tables
 
@@ -19,18 +18,16 @@ from attnwh.schema import PartWriter, tables
 class Baselines:
     """Collects a shard's baselines, one for each different visibility among the stored layers."""
 
-    def __init__(self, positions: dict[int, Positions], of_layers: set[Visibility]) -> None:
-        self.positions, self.of_layers = positions, of_layers
+    def __init__(self, positions: dict[int, Positions], of_layers: set[Visibility], spool: Spool) -> None:
+        self.positions, self.of_layers, self.spool = positions, of_layers, spool
         # `stored_sights` also has rows for no window, even if every layer has one.
         no_window = Visibility(causal=next(iter(of_layers)).causal)
         self.visibilities = sorted(of_layers | {no_window}, key=lambda visibility: visibility.window or 0)
-        self.summaries: dict[tuple[Visibility, int], NDArray[Any]] = {}  # by visibility and seq
 
     def add(self, layout: Layout, kernels: ModuleType) -> None:
         for visibility in self.of_layers:
             summaries = measures.uniform_summaries(layout, visibility, kernels)
-            for seq, summary in zip(layout.batch.seqs, summaries, strict=True):
-                self.summaries[visibility, seq] = summary[0]
+            self.spool.put(visibility, summaries, measures.SUMMARY_TYPE, layout.seqs, 1)
 
     def write(self, part: PartWriter) -> None:
         in_use = [visibility for visibility in self.visibilities if visibility in self.of_layers]
@@ -42,7 +39,7 @@ class Baselines:
             part.write(tables.STORED_SIGHTS, map(self._visible_ranges, self.visibilities))
 
     def _uniform_measures(self, visibility: Visibility) -> pa.Table:
-        summaries = np.concatenate([self.summaries[visibility, seq] for seq in self.positions])
+        summaries = np.concatenate([records[0] for _, _, records in self.spool.read_chunks(visibility, [0])])
         window = pa.repeat(pa.scalar(visibility.window, pa.int32()), len(summaries))
         return pa.table({"window_tokens": window, "seq": list(self.positions), **measures.arrow_columns(summaries)})
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from attnwh.ingest.extract.layout import NONE, Tile
 from attnwh.ingest.extract.pooling import Bags
-from attnwh.ingest.extract.reductions import SUMS, Reduced
+from attnwh.ingest.extract.reductions import SUMS, Tops
 from attnwh.support import Floats, Ints
 from attnwh.support.kernels import compiled, plogp, prange, threaded
 
@@ -21,12 +21,12 @@ ZERO, LOWEST = np.float32(0), np.float32(-np.inf)
 def pool(weights: Tensor, tile: Tile) -> Tensor:
     """The same as `reductions.pool`."""
     pooled = torch.empty(*weights.shape[:2], tile.idx.shape[1], tile.columns.stop - tile.columns.start)
-    diagonal = (tile.idx - tile.columns.start if tile.causal else torch.full_like(tile.idx, NONE)).numpy()
+    diagonal = (tile.idx - tile.columns.start if tile.looks_ahead else torch.full_like(tile.idx, NONE)).numpy()
     _pool(weights.contiguous().numpy(), _as_arrays(tile.sources), _as_arrays(tile.targets), diagonal, pooled.numpy())
     return pooled
 
 
-def reduce(pooled: Tensor, tile: Tile, form: Tensor) -> Reduced:
+def reduce(pooled: Tensor, tile: Tile, with_tops: bool) -> tuple[Tensor, Tops | None]:
     """The same as `reductions.reduce`."""
     by_row, by_column = pooled.shape[:3], (*pooled.shape[:2], pooled.shape[3])
     sums = np.zeros((*by_row, len(SUMS)), np.float32)
@@ -35,11 +35,11 @@ def reduce(pooled: Tensor, tile: Tile, form: Tensor) -> Reduced:
     given = np.full(by_column, LOWEST)
     giver = np.full(by_column, NONE, np.int32)
     # Position j is at index j + 1, so that the form before position 0 can be read too.
-    forms = np.full((len(form), form.shape[1] + 1), NONE, np.int32)
-    forms[:, 1:] = form.numpy()
+    forms = np.full((len(tile.form), tile.form.shape[1] + 1), NONE, np.int32)
+    forms[:, 1:] = tile.form.numpy()
     ranges = torch.stack([tile.idx, tile.first, tile.last], 2).numpy()
-    _reduce(pooled.numpy(), tile.columns.start, ranges, forms, sums, tops, received, given, giver)
-    return Reduced(*map(torch.from_numpy, (sums, tops, received, given, giver)))
+    _reduce(pooled.numpy(), tile.columns.start, ranges, forms, with_tops, sums, tops, received, given, giver)
+    return torch.from_numpy(sums), Tops(*map(torch.from_numpy, (tops, received, given, giver))) if with_tops else None
 
 
 def _as_arrays(bags: Bags) -> tuple[Any, ...]:
@@ -83,7 +83,16 @@ def _pool_head(weights: Floats, n: int, sources: Any, targets: Any, diagonal: In
 
 @threaded
 def _reduce(
-    pooled: Floats, start: int, ranges: Ints, forms: Any, sums: Any, tops: Any, received: Any, given: Any, giver: Any
+    pooled: Floats,
+    start: int,
+    ranges: Ints,
+    forms: Any,
+    with_tops: bool,
+    sums: Any,
+    tops: Any,
+    received: Any,
+    given: Any,
+    giver: Any,
 ) -> None:
     """`start` is the position of the tile's first column. `ranges` has each row's idx, and the first and last it sees.
 
@@ -97,6 +106,8 @@ def _reduce(
                 left, right, here, row_form = low - start, high - start, idx - low, forms[n, idx + 1]
                 weights, form = pooled[n, head, row][left:right], forms[n][low + 1 : high + 1]
                 _sum_row(weights, here, row_form, form, forms[n][low:high], sums[n, head, row])
+                if not with_tops:
+                    continue
                 _find_row_tops(weights, here, low, form, tops[n, head, row])
                 _update_column_stats(
                     weights,

@@ -1,21 +1,23 @@
 """Turns each layer's attention, as the model produces it, into a shard's rows of `attention`, `focus` and the rest."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import torch
 from more_itertools import flatten
+from torch import Tensor
 
-from attnwh.ingest.encode.encoding import Encoded
 from attnwh.ingest.extract import measures, stored_weights
-from attnwh.ingest.extract.attention_kinds import KINDS, Raw
+from attnwh.ingest.extract.attention_kinds import KINDS, NULL_SPACE_TYPE, Raw, Weights
 from attnwh.ingest.extract.baselines import Baselines
 from attnwh.ingest.extract.layout import Layout, Positions
 from attnwh.ingest.extract.settings import ExtractSettings, StorageSettings
-from attnwh.ingest.extract.span_totals import Spans, SpanTotals
+from attnwh.ingest.extract.span_totals import TOTAL, BatchSpans, Spans, SpanTotals
 from attnwh.ingest.extract.spool import Spool
 from attnwh.models.batches import Batch
 from attnwh.models.network.network import Network
@@ -23,7 +25,7 @@ from attnwh.models.tap.passes import Attention, AttentionCallback
 from attnwh.schema import PartWriter, tables
 from attnwh.schema.heads import Head, parse_layers
 from attnwh.schema.table import Table
-from attnwh.support import AttnwhError
+from attnwh.support import AttnwhError, Ints
 
 UNROUNDED = StorageSettings(precision="float32")  # a user's --measure sees every weight, unrounded
 
@@ -49,6 +51,14 @@ def heads_to_store(
     return {layer: [0] for layer in by_layer} if settings.kind == "rollout" else by_layer
 
 
+class NotFinite(AttnwhError):
+    """A weight of the sequence `seq` is NaN or infinite."""
+
+    def __init__(self, seq: int, reason: str) -> None:
+        super().__init__(reason)
+        self.seq = seq
+
+
 class Extractor:
     """Extracts one shard's rows.
 
@@ -58,102 +68,136 @@ class Extractor:
 
     def __init__(
         self,
-        encoded: dict[int, Encoded],
-        network: Network,
-        settings: ExtractSettings,
+        positions: dict[int, Positions],
+        spans: dict[int, Spans],
+        kind: Raw,
         storage: StorageSettings,
         spool: Spool,
     ) -> None:
-        self.encoded, self.storage, self.spool = encoded, storage, spool
-        self.kind = attention_to_store(network, settings)
-        self.positions = {seq: Positions(item, first=settings.pool == "first") for seq, item in encoded.items()}
-        weights_per_head = sum(len(sequence.idx) * sequence.columns for sequence in self.positions.values())
-        self.weight_count = weights_per_head * sum(map(len, self.kind.heads.values()))
-        all_spans = {seq: Spans(item) for seq, item in encoded.items() if item.record.spans}
-        self.spans = {seq: spans for seq, spans in all_spans.items() if len(spans.attending)}
-        self.baselines = Baselines(self.positions, {self.kind.visibility(layer) for layer in self.kind.heads})
+        self.positions, self.spans, self.kind, self.storage, self.spool = positions, spans, kind, storage, spool
+        weights_per_head = sum(len(sequence.idx) * sequence.columns for sequence in positions.values())
+        self.weight_count = weights_per_head * sum(map(len, kind.heads.values()))
+        self.baselines = Baselines(positions, {kind.visibility(layer) for layer in kind.heads}, spool)
 
-    def callback_for(self, batch: Batch) -> AttentionCallback:
-        """The callback for one forward pass over a batch.
+    @contextmanager
+    def extracting(self, batch: Batch) -> Iterator[AttentionCallback]:
+        """Give the callback for one forward pass over a batch. If the block fails, the batch can be tried again.
 
-        Anything that a failed attempt left of the batch's sequences is discarded, so a batch can be retried.
+        No layer waits for the device or visits single sequences: the batch is laid out before the pass, and its
+        results are checked and copied after it.
         """
-        self.spool.forget(batch.seqs)
         # A model's layers may be on several devices, and each device needs its own layout.
-        layout_on = cache(partial(Layout, batch, [self.positions[seq] for seq in batch.seqs]))
-        return lambda layer, attention: self._extract_layer(layout_on(attention.value.device), layer, attention)
+        lay_out_on = cache(partial(self._lay_out, batch))
+        are_finite: dict[int, Tensor] = {}
 
-    def _extract_layer(self, layout: Layout, layer: int, attention: Attention) -> None:
-        weights = self.kind(layout.batch, layer, attention)
-        if weights is None:
-            return
-        seqs, visibility, heads = layout.batch.seqs, self.kind.visibility(layer), len(self.kind.heads[layer])
+        def extract(layer: int, attention: Attention) -> None:
+            layout, spans = lay_out_on(attention.value.device)
+            weights = self.kind(layout, layer, attention)
+            if weights:
+                are_finite[layer] = self._extract_layer(layout, spans, layer, weights)
+
+        with self.spool.batch(), torch.inference_mode():
+            first_layout, _ = lay_out_on(batch.inputs.device)
+            self.baselines.add(first_layout, measures.fastest_kernels(first_layout.device, self.weight_count))
+            yield extract
+            self._require_finite(batch, are_finite)
+
+    def _lay_out(self, batch: Batch, device: torch.device) -> tuple[Layout, BatchSpans | None]:
+        layout = Layout(batch, [self.positions[seq] for seq in batch.seqs], device)
+        for visibility in self.baselines.of_layers:
+            layout.visible_range(visibility)  # which uploads it
+        spans = [self.spans.get(seq) for seq in batch.seqs]
+        return layout, BatchSpans(layout, spans) if any(spans) else None
+
+    def _extract_layer(self, layout: Layout, spans: BatchSpans | None, layer: int, weights: Weights) -> Tensor:
+        """Put a layer's results into the spool. Return whether its weights are finite, as [sequence, head]."""
+        kind, storage = self.kind, self.storage
+        visibility, heads = kind.visibility(layer), len(kind.heads[layer])
         kernels = measures.fastest_kernels(layout.device, self.weight_count)
-        if layer == min(self.kind.heads):
-            self.baselines.add(layout, kernels)
-        measured = measures.Measures(layout, visibility, heads, kernels)
-        totals = {  # by the sequence's index in the batch
-            n: SpanTotals(self.spans[seq], heads, layout.device) for n, seq in enumerate(seqs) if seq in self.spans
-        }
-        for tile in layout.tiles(visibility, heads, single=self.kind.whole):
+        with_focus = not storage.no_focus or bool(storage.measure)  # a --measure may read `focus`
+        measured = measures.Measures(
+            layout,
+            visibility,
+            heads,
+            kernels,
+            with_focus=with_focus,
+            sinks=kind.has_sinks(layer),
+            distributions=kind.distributions,
+        )
+        totals = SpanTotals(spans, heads) if spans else None
+        copies_of_weights = {tables.ATTENTION.name: storage} if storage.stored != "none" else {}
+        if storage.measure:
+            copies_of_weights[tables.OWN_MEASURES.name] = UNROUNDED
+        for tile in layout.tiles(visibility, heads, single=kind.whole):
             pooled = kernels.pool(weights(tile.block), tile)
             measured.add(tile, pooled)
-            in_tile = range(len(seqs))[tile.block.sequences]
-            for n in totals.keys() & in_tile:
-                totals[n].add(tile, pooled[n - in_tile.start])
-            if self.storage.stored != "none":
-                for seq, cells in stored_weights.pack(pooled, tile, layout, self.storage):
-                    self.spool.put((tables.ATTENTION.name, layer), seq, cells)
-            if self.storage.measure:
-                for seq, cells in stored_weights.pack(pooled, tile, layout, UNROUNDED):
-                    self.spool.put((tables.OWN_MEASURES.name, layer), seq, cells)
-        records = measured.records(sinks=self.kind.has_sinks(layer), distributions=self.kind.distributions)
-        for n, (seq, focus, summary) in enumerate(zip(seqs, *records, strict=True)):
-            # A weight that is not finite makes its column's sum not finite too.
-            finite = np.isfinite(focus["received"][:, : self.positions[seq].columns]).all(1)
-            if not finite.all():
-                why = self.kind.why_not_finite(layer, n, int(finite.argmin()))
-                raise AttnwhError(f"{self.encoded[seq].record.origin}: {why}")
-            self.spool.put((tables.FOCUS.name, layer), seq, focus[:, : self.positions[seq].length])
-            self.spool.put((tables.HEAD_MEASURES.name, layer), seq, summary)
-            if n in totals:
-                first, last = layout.visible_range(visibility)
-                self.spool.put((tables.SPAN_TOTALS.name, layer), seq, totals[n].records(first[n], last[n]))
+            if totals:
+                totals.add(tile, pooled)
+            for name, settings in copies_of_weights.items():
+                cells, dtype, counts = stored_weights.pack(pooled, tile, layout, settings)
+                self.spool.put((name, layer), cells, dtype, layout.seqs[tile.block.sequences], counts)
+
+        def put(table: Table, records: Tensor, dtype: np.dtype[Any], counts: Ints | int) -> None:
+            self.spool.put((table.name, layer), records, dtype, layout.seqs, counts)
+
+        put(tables.HEAD_MEASURES, measured.summaries(), measures.SUMMARY_TYPE, 1)
+        if with_focus:
+            put(tables.FOCUS, measured.focus(), measures.FOCUS_TYPE, layout.lengths)
+        if totals:
+            put(tables.SPAN_TOTALS, totals.records(visibility), TOTAL, totals.spans.counts)
+        null_spaces = kind.null_spaces()
+        if null_spaces is not None:
+            put(tables.NULL_SPACES, null_spaces, NULL_SPACE_TYPE, 1)
+        return measured.are_finite()
+
+    def _require_finite(self, batch: Batch, are_finite: dict[int, Tensor]) -> None:
+        if torch.cat([of_layer.to(batch.inputs.device) for of_layer in are_finite.values()], 1).all():
+            return
+        layer = next(layer for layer, of_layer in are_finite.items() if not of_layer.all())
+        sequence, head = (~are_finite[layer]).nonzero()[0].tolist()
+        raise NotFinite(batch.seqs[sequence], self.kind.why_not_finite(layer, sequence, head))
 
     def write(self, part: PartWriter) -> None:
-        seqs = np.array(list(self.positions), np.int32)
-        lengths = np.array([sequence.length for sequence in self.positions.values()])
+        """Write the shard's files of every table that has a row for each head, and their baselines."""
+        seqs = pa.table({"seq": np.array(list(self.positions), np.int32)})
         span_keys = [{"seq": seq, **key} for seq, spans in self.spans.items() for key in spans.keys]
         keys_by_table = {  # the key columns of one head's rows
-            tables.FOCUS: pa.table(
-                {"seq": np.repeat(seqs, lengths), "idx": stored_weights.concatenated_ranges(lengths)}
-            ),
-            tables.HEAD_MEASURES: pa.table({"seq": seqs}),
+            tables.HEAD_MEASURES: seqs,
+            tables.NULL_SPACES: seqs,
             tables.SPAN_TOTALS: pa.Table.from_pylist(span_keys),
         }
+        if not self.storage.no_focus:
+            keys_by_table[tables.FOCUS] = self._focus_keys()
+        self._write_layers(part, tables.ATTENTION, keys_by_table)
+        self.baselines.write(part)
+
+    def write_for_measures(self, part: PartWriter) -> None:
+        """Write to a temporary part what a --measure reads and the run lacks: the unrounded weights, and `focus`."""
+        self._write_layers(
+            part, tables.OWN_MEASURES, {tables.FOCUS: self._focus_keys()} if self.storage.no_focus else {}
+        )
+
+    def _focus_keys(self) -> pa.Table:
+        lengths = np.array([sequence.length for sequence in self.positions.values()])
+        seqs = np.repeat(np.array(list(self.positions), np.int32), lengths)
+        return pa.table({"seq": seqs, "idx": stored_weights.concatenated_ranges(lengths)})
+
+    def _write_layers(self, part: PartWriter, weights_spooled_as: Table, keys_by_table: dict[Table, pa.Table]) -> None:
+        """Write `attention` and some other tables. The layers are shared among a pool of threads."""
         unpack = self._unpacker()
 
         def write_layer(layer: int) -> None:
-            self._write_weights(part, tables.ATTENTION, unpack, layer)
+            self._write_weights(part, weights_spooled_as, unpack, layer)
             for table, keys in keys_by_table.items():
                 part.write(table, self._row_groups(table, layer, keys), layer)
 
-        self._for_each_layer(write_layer)
-        self.kind.write(part)
-        self.baselines.write(part)
-
-    def write_unrounded_weights(self, part: PartWriter) -> None:
-        """Write the weights that were spooled for --measure, as the table `attention` of a temporary part."""
-        self._for_each_layer(partial(self._write_weights, part, tables.OWN_MEASURES, self._unpacker()))
+        with ThreadPoolExecutor(torch.get_num_threads()) as writers:
+            list(writers.map(write_layer, self.kind.heads))
 
     def _unpacker(self) -> stored_weights.Unpacker:
         sources = {seq: sequence.idx for seq, sequence in self.positions.items()}
         lengths = {seq: sequence.columns for seq, sequence in self.positions.items()}
         return stored_weights.Unpacker(sources, lengths, self.kind.causal)
-
-    def _for_each_layer(self, write: Callable[[int], None]) -> None:
-        with ThreadPoolExecutor(torch.get_num_threads()) as writers:
-            list(writers.map(write, self.kind.heads))
 
     def _write_weights(self, part: PartWriter, spooled_as: Table, unpack: stored_weights.Unpacker, layer: int) -> None:
         row_groups = (

@@ -1,8 +1,8 @@
 """Lays out a batch's positions as padded arrays, and splits its word-level weights into tiles."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -13,12 +13,30 @@ from attnwh.ingest.encode.encoding import Encoded
 from attnwh.ingest.extract import pooling
 from attnwh.ingest.extract.pooling import Bags, Cells
 from attnwh.models.batches import Batch
-from attnwh.models.tap.blocks import Block, Visibility
+from attnwh.models.tap.blocks import Block, Visibility, block_cells
 from attnwh.support import Ints
 
 NONE = -1  # stands for NULL among integers, as NaN does among floats
 # A tile is sized as if it had at least this many heads, since the tensors that its heads share take about that memory.
 FEWEST_HEADS = 8
+T = TypeVar("T")
+
+
+class Cache:
+    """Holds the tensors that depend on a batch's layout alone, so that only the first layer computes them."""
+
+    def __init__(self, *, enabled: bool = True) -> None:
+        self._enabled = enabled
+        self._results: dict[Hashable, Any] = {}
+
+    def get(self, compute: Callable[[Any], T], of: Any) -> T:
+        """Return `compute(of)`. A cache belongs to one tile or layout, which is always the argument `of`."""
+        if not self._enabled:
+            return compute(of)
+        if compute not in self._results:
+            self._results[compute] = compute(of)
+        result: T = self._results[compute]
+        return result
 
 
 @dataclass(frozen=True)
@@ -33,7 +51,15 @@ class Tile:
     idx: Tensor  # [sequence, row]: the row's position
     first: Tensor  # [sequence, row]: the first position that the row sees
     last: Tensor  # [sequence, row]: the last position that the row sees
-    causal: bool
+    form: Tensor  # [sequence, position]: the same number wherever two words are spelt the same, NONE if special
+    widths: Tensor  # [sequence, row]: how many cells `attention` has for the row, starting from position 0
+    cells: Ints  # the sum of each sequence's `widths`
+    looks_ahead: bool  # whether a causal row can have weight above the diagonal, through a token that two words share
+    cache: Cache
+
+    def shared(self, compute: Callable[["Tile"], T]) -> T:
+        """Return `compute(self)`, which is the same for all heads and layers."""
+        return self.cache.get(compute, self)
 
     def deltas(self) -> Tensor:
         """dst - src, as [sequence, row, column]."""
@@ -60,6 +86,8 @@ class Positions:
         cells = pooling.target_cells(item.alignment)
         self.targets = Cells._make(array[cells.bag < self.columns] for array in cells)
         self.tokens = int(self.targets.member.max()) + 1
+        # Whether a position has a token that does not come before all those of the next position.
+        self.shares_tokens = bool((np.diff(cells.member) <= 0).any())
         all_rows = pooling.source_cells(cells, first=first)
         kept = np.isin(all_rows.bag, self.idx)
         self.sources = Cells(np.searchsorted(self.idx, all_rows.bag[kept]), all_rows.member[kept], all_rows.share[kept])
@@ -123,19 +151,29 @@ def _covering(low: Ints, high: Ints) -> slice:
 
 
 class Layout:
-    """The `Positions` of a batch's sequences, as padded tensors [sequence, source or position] on one device."""
+    """The `Positions` of a batch's sequences, as padded tensors [sequence, source or position] on one device.
+
+    It is built before the batch runs, so that no layer has to upload anything or visit the sequences one by one.
+    """
 
     def __init__(self, batch: Batch, sequences: list[Positions], device: torch.device) -> None:
         self.batch, self.sequences, self.device = batch, sequences, device
         self.full_block = batch.whole
         self.is_cross_attention = sequences[0].columns < sequences[0].length
-        self.columns = self._padded([np.array([s.columns]) for s in sequences])
-        self.length = self._padded([np.array([s.length]) for s in sequences])
-        self.cls = self._padded([np.array([s.cls]) for s in sequences])
-        self.idx = self._padded([s.idx for s in sequences])
-        self.form = self._padded([s.form for s in sequences])
-        self.parent = self._padded([s.parent[s.idx] for s in sequences])
-        self.repeats = self._padded([s.repeats[s.idx] for s in sequences], 0).bool()
+        self.seqs, self.lengths = np.array(batch.seqs), np.array([s.length for s in sequences])
+        self._columns, self._idx = np.array([[s.columns] for s in sequences]), _padded([s.idx for s in sequences])
+        self.seq = self.upload(self.seqs[:, None])
+        self.columns = self.upload(self._columns)
+        self.length = self.upload(self.lengths[:, None])
+        self.cls = self.upload(np.array([[s.cls] for s in sequences]))
+        self.idx = self.upload(self._idx)
+        self.form = self.upload(_padded([s.form for s in sequences]))
+        self.parent = self.upload(_padded([s.parent[s.idx] for s in sequences]))
+        self.repeats = self.upload(_padded([s.repeats[s.idx] for s in sequences], 0)).bool()
+        # Where the real positions are in a flattened tensor [sequence, position].
+        self.unpadded = self.upload(np.flatnonzero(np.arange(self.lengths.max()) < self.lengths[:, None]))
+        self.row_tokens, self.key_tokens = (self.upload(_mask(places)) for places in (batch.places, batch.keys))
+        self._shares_tokens = np.array([s.shares_tokens for s in sequences])
         self._most_rows = max(len(s.idx) for s in sequences)
         self._most_columns = max(s.columns for s in sequences)
         self._sources = self._join_bags([s.sources for s in sequences], self._most_rows, batch.places)
@@ -144,12 +182,14 @@ class Layout:
         # then stay in memory until the garbage collector ran.
         self._visible_ranges: dict[Visibility, tuple[Tensor, Tensor]] = {}
         self._tiles: dict[tuple[Visibility, int, bool], list[Tile]] = {}
+        self._cache = Cache()
 
-    def _padded(self, rows: list[NDArray[Any]], filler: int = NONE) -> Tensor:
-        padded = np.full((len(rows), max(map(len, rows))), filler)
-        for into, row in zip(padded, rows, strict=True):
-            into[: len(row)] = row
-        return torch.from_numpy(padded).to(self.device)
+    def upload(self, array: NDArray[Any]) -> Tensor:
+        return torch.as_tensor(array, device=self.device)
+
+    def shared(self, compute: Callable[["Layout"], T]) -> T:
+        """Return `compute(self)`, which is the same for all heads and layers."""
+        return self._cache.get(compute, self)
 
     def _join_bags(self, sequences: list[Cells], bags_each: int, places: list[slice]) -> Bags:
         """Join the sequences' bags, numbering bags and tokens across the whole padded batch."""
@@ -164,7 +204,7 @@ class Layout:
         """The first and the last position that each source sees. A row of padding gets an empty range."""
         if visibility not in self._visible_ranges:
             first, last = zip(*(sequence.visible_range(visibility) for sequence in self.sequences), strict=True)
-            self._visible_ranges[visibility] = self._padded(list(first), 0), self._padded(list(last))
+            self._visible_ranges[visibility] = self.upload(_padded(first, 0)), self.upload(_padded(last))
         return self._visible_ranges[visibility]
 
     def tiles(self, visibility: Visibility, heads: int, *, single: bool = False) -> list[Tile]:
@@ -204,7 +244,34 @@ class Layout:
         targets = select(self._targets, self._most_columns, columns, self.full_block.keys.stop, block.keys)
         by_source = (self.idx, *self.visible_range(visibility))
         idx, first, last = (tensor[block.sequences, rows].contiguous() for tensor in by_source)
-        return Tile(block, rows, columns, sources, targets, idx, first, last, visibility.causal)
+        sequences = block.sequences
+        widths = _widths(idx, self.columns[sequences], visibility.causal)
+        cells = _widths(self._idx[sequences, rows], self._columns[sequences], visibility.causal).sum(1)
+        looks_ahead = visibility.causal and bool(self._shares_tokens[sequences].any())
+        # The caches of all a batch's tiles together may take about as much memory as one tile's weights.
+        batch_cells = len(self.sequences) * self._most_rows * self._most_columns
+        cache = Cache(enabled=batch_cells * FEWEST_HEADS <= block_cells(self.device))
+        form = self.form[sequences]
+        return Tile(block, rows, columns, sources, targets, idx, first, last, form, widths, cells, looks_ahead, cache)
+
+
+def _widths(idx: Any, columns: Any, causal: bool) -> Any:
+    """How many cells `attention` has for each row, given as arrays or as tensors. A row of padding has none."""
+    return idx + 1 if causal else columns * (idx != NONE)
+
+
+def _padded(rows: Sequence[NDArray[Any]], filler: int = NONE) -> Ints:
+    lengths = np.array([row.size for row in rows])
+    padded = np.full((len(rows), lengths.max()), filler)
+    padded[np.arange(lengths.max()) < lengths[:, None]] = np.concatenate(rows)
+    return padded
+
+
+def _mask(places: list[slice]) -> NDArray[np.bool_]:
+    """Mark each sequence's tokens in its padded row, as [sequence, token]."""
+    starts, stops = np.array([(place.start, place.stop) for place in places]).T[..., None]
+    tokens = np.arange(stops.max())
+    return np.asarray((starts <= tokens) & (tokens < stops))
 
 
 def _shifted(tokens: slice, offset: int) -> slice:

@@ -8,7 +8,7 @@ sparsely: each position is a *bag* whose *members* are tokens, each with its *sh
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -49,9 +49,10 @@ def source_cells(targets: Cells, *, first: bool = False) -> Cells:
 
 @dataclass(frozen=True)
 class Bags:
-    """Consecutive bags, as tensors on a device."""
+    """Consecutive bags, as tensors on a device. Only `of` uploads anything."""
 
     starts: Ints  # the index of each bag's first cell, followed by the index at which the last bag ends
+    starts_on_device: Tensor
     bag: Tensor
     member: Tensor
     share: Tensor
@@ -62,21 +63,26 @@ class Bags:
         bag, member, share = map(np.concatenate, zip(*pieces, strict=True))
         starts = np.searchsorted(bag, np.arange(count + 1))
         on_device = partial(torch.as_tensor, device=device)
-        return cls(starts, on_device(bag), on_device(member), on_device(share))
+        return cls(starts, on_device(starts), on_device(bag), on_device(member), on_device(share))
 
     def select(self, first: int, stop: int, base: int) -> Self:
         """The bags from `first` up to `stop`. The tensors are shared, not copied."""
-        return replace(self, starts=self.starts[first : stop + 1], base=base)
+        wanted = slice(first, stop + 1)
+        return replace(self, starts=self.starts[wanted], starts_on_device=self.starts_on_device[wanted], base=base)
 
     def sums(self, rows: Tensor) -> Tensor:
         """Sum each bag's `rows`, weighted by their shares: from [member, ...] to [bag, ...]."""
-        cells = slice(self.starts[0], self.starts[-1])
-        offsets = torch.from_numpy(self.starts[:-1] - self.starts[0])
-        members, shares = self.member[cells] - self.base, self.share[cells]
+        members, offsets, shares = self._own_cells
         sums = torch.nn.functional.embedding_bag(
-            members, rows.flatten(1).contiguous(), offsets.to(rows.device), mode="sum", per_sample_weights=shares
+            members, rows.flatten(1).contiguous(), offsets, mode="sum", per_sample_weights=shares
         )
-        return sums.view(-1, *rows.shape[1:])
+        return sums.view(len(offsets), *rows.shape[1:])
+
+    @cached_property
+    def _own_cells(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The members of just these bags, where each bag starts among them, and their shares."""
+        first, stop = int(self.starts[0]), int(self.starts[-1])
+        return self.member[first:stop] - self.base, self.starts_on_device[:-1] - first, self.share[first:stop]
 
 
 def pooled_states(alignment: Alignment, states: Tensor) -> Tensor:

@@ -62,6 +62,12 @@ class StorageSettings(Settings):
     no_attention: bool = option(
         False, "Do not store the weights. The standard views still work, and the run is much smaller."
     )
+    no_focus: bool = option(
+        False,
+        "Store neither the weights nor a row for each head and word, only a row for each head and sequence. "
+        "Means, comparisons, head types and span views still work. Probes and attention to single words do not.",
+        group=Group.STORAGE,
+    )
     min_weight: float | None = option(
         None, "Store only the weights that are at least this large.", ge=0, le=1, group=Group.STORAGE
     )
@@ -70,7 +76,9 @@ class StorageSettings(Settings):
         "compact",
         "How exactly to store the weights. compact keeps a weight w to within 1e-5 + w/2000. "
         "float32 is exact, and about three times as large.",
-        needs=Need("weights, which --no-attention does not store", lambda settings: not settings.no_attention),
+        needs=Need(
+            "weights, which --no-attention and --no-focus do not store", lambda settings: settings.stored != "none"
+        ),
         group=Group.STORAGE,
     )
     measure: Annotated[tuple[str, ...], BeforeValidator(_as_texts)] = option(
@@ -81,15 +89,15 @@ class StorageSettings(Settings):
     )
 
     def _check(self) -> None:
-        if self.no_attention and (self.min_weight or self.top_k):
+        if self.stored == "none" and (self.min_weight or self.top_k):
             raise AttnwhError(
-                "--no-attention stores no weights, so --min-weight and --top-k have no weights to choose from. "
-                "Leave them out."
+                f"{'--no-focus' if self.no_focus else '--no-attention'} stores no weights, so --min-weight and --top-k "
+                "have no weights to choose from. Leave them out."
             )
 
     @property
     def stored(self) -> str:
         """How much of the attention is stored, in the words of the column `runs.stored`."""
-        if self.no_attention:
+        if self.no_attention or self.no_focus:
             return "none"
         return "sparse" if self.min_weight or self.top_k else "all"

@@ -1,7 +1,6 @@
 """Computes the rows of `span_totals`, the attention between a sequence's spans, tile by tile."""
 
-from functools import cache, partial
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -10,9 +9,10 @@ from torch import Tensor
 
 from attnwh.ingest.encode.encoding import Encoded
 from attnwh.ingest.encode.sources import span_positions
-from attnwh.ingest.extract.layout import Tile
+from attnwh.ingest.extract.layout import Layout, Tile
 from attnwh.ingest.extract.pooling import Bags, Cells
-from attnwh.support import Row
+from attnwh.models.tap.blocks import Visibility
+from attnwh.support import Ints, Row
 
 # A sequence with more span names than this, as when each word has its own, gets no stored totals. The views then
 # compute them from the stored weights.
@@ -32,16 +32,15 @@ class Spans:
         self.names = list(dict.fromkeys(name for name, _, _ in singles))
         if len(self.names) > MOST_NAMES:
             self.names, singles = [], {}
-        # 1 where a position, or a source, lies in a span of that name.
-        self.by_position = np.zeros((item.alignment.length, len(self.names)), np.float32)
+        # Whether a position, or a source, lies in a span of that name.
+        self.by_position = np.zeros((item.alignment.length, len(self.names)), bool)
         for (name, _, _), idx in singles.items():
-            self.by_position[idx, self.names.index(name)] = 1
+            self.by_position[idx, self.names.index(name)] = True
         self.by_source = self.by_position[item.sources]
 
         # In cross-attention, the positions before `first_row` are attended to, and the others attend.
         first_row = item.alignment.first_row
-        self.is_cross_attention = first_row > 0
-        if self.is_cross_attention:
+        if first_row > 0:
             singles = {key: idx for key, idx in singles.items() if idx.min() < first_row}
         self.singles = singles
 
@@ -52,10 +51,8 @@ class Spans:
         attends = (kept_rows > 0) & (item.cuts_spans | (kept_rows == all_rows))
         self.attending = np.flatnonzero(attends & bool(singles))
 
-        # `targets(device)` has a bag of positions for each attended name, and then for each single span.
-        targets = [*(np.flatnonzero(self.by_position[:, at]) for at in self.attended), *singles.values()]
-        cells = [Cells(np.full(len(idx), n), idx, np.ones(len(idx), np.float32)) for n, idx in enumerate(targets)]
-        self.targets = cache(partial(Bags.of, cells, len(cells)))
+        # The positions of each attended name, and then of each single span.
+        self.targets = [*(np.flatnonzero(self.by_position[:, at]) for at in self.attended), *singles.values()]
 
     @property
     def keys(self) -> list[Row]:
@@ -68,42 +65,110 @@ class Spans:
         ]
 
 
-class SpanTotals:
-    """Accumulates one layer's totals for one sequence."""
+@dataclass(frozen=True)
+class _AttendingRows:
+    """The rows of a batch that lie in an attending span, for the names that have one index in `Spans.names`."""
 
-    def __init__(self, spans: Spans, heads: int, device: torch.device) -> None:
+    name: int
+    sequence: Tensor
+    row: Tensor
+    by_sequence: Bags  # sums a value of these rows for each sequence
+
+
+class BatchSpans:
+    """The `Spans` of a batch's sequences, as padded tensors on the layout's device. A sequence may have none."""
+
+    def __init__(self, layout: Layout, of_sequences: list[Spans | None]) -> None:
+        self.layout = layout
+        given = {n: spans for n, spans in enumerate(of_sequences) if spans}
+        names = max(len(spans.names) for spans in given.values())
+        by_position = np.zeros((*layout.form.shape, names), np.float32)
+        by_source = np.zeros((*layout.idx.shape, names), np.float32)
+        attends = np.zeros((len(of_sequences), 1, names), bool)
+        self.counts: Ints = np.zeros(len(of_sequences), int)  # of each sequence's keys
+        targets: list[Ints] = []  # positions, numbered across the whole padded batch
+        keys = []
+        for n, spans in given.items():
+            by_position[n, : len(spans.by_position), : len(spans.names)] = spans.by_position
+            by_source[n, : len(spans.by_source), : len(spans.names)] = spans.by_source
+            attends[n, 0, spans.attending] = True
+            source = np.repeat(spans.attending, len(spans.targets))
+            target = np.tile(np.arange(len(spans.targets)), len(spans.attending))
+            # A target that is a whole name has a lookback. In self-attention, its number is then that of its name.
+            is_name = (target < len(spans.attended)) & (not layout.is_cross_attention)
+            keys.append([np.full(len(source), n), source, len(targets) + target, np.where(is_name, target, names)])
+            targets += [n * by_position.shape[1] + idx for idx in spans.targets]
+            self.counts[n] = len(source)
+        self.by_position, self.by_source = layout.upload(by_position), layout.upload(by_source)
+        self.targets = _bags(np.concatenate(targets), np.array([len(idx) for idx in targets]), layout)
+        # For each key: its sequence, its attending name, its bag in `targets`, and its attended name or `names`.
+        self.sequence, self.source, self.target, self.target_name = layout.upload(np.concatenate(keys, axis=1))
+        self.rows_of_source = self.by_source.sum(1)[self.sequence, self.source]
+        self.sizes = self.by_position.sum(1)
+        is_attending = by_source * attends
+        attending_names = np.flatnonzero(attends.any(0)).tolist()
+        self.attending = [self._attending_rows(name, is_attending[..., name]) for name in attending_names]
+        self._count_before = torch.nn.functional.pad(self.by_position.cumsum(1), (0, 0, 1, 0))
+        self._visible: dict[Visibility, Tensor] = {}
+
+    def _attending_rows(self, name: int, is_inside: NDArray[np.float32]) -> _AttendingRows:
+        sequence, row = np.nonzero(is_inside)
+        bags = _bags(np.arange(len(row)), np.bincount(sequence, minlength=len(is_inside)), self.layout)
+        return _AttendingRows(name, self.layout.upload(sequence), self.layout.upload(row), bags)
+
+    def visible(self, visibility: Visibility) -> Tensor:
+        """How many of each name's positions each source sees, as [sequence, source, name]."""
+        if visibility not in self._visible:
+            first, last = (ends[..., None].expand_as(self.by_source) for ends in self.layout.visible_range(visibility))
+            self._visible[visibility] = self._count_before.gather(1, last + 1) - self._count_before.gather(1, first)
+        return self._visible[visibility]
+
+
+def _bags(members: Ints, sizes: Ints, layout: Layout) -> Bags:
+    """Divide members into consecutive bags of these sizes, to be summed without weights."""
+    cells = Cells(np.repeat(np.arange(len(sizes)), sizes), members, np.ones(len(members), np.float32))
+    return Bags.of([cells], len(sizes), layout.device)
+
+
+class SpanTotals:
+    """Accumulates one layer's totals for a batch."""
+
+    def __init__(self, spans: BatchSpans, heads: int) -> None:
         self.spans = spans
-        self.by_position = torch.from_numpy(spans.by_position).to(device)
-        self.by_source = torch.from_numpy(spans.by_source).to(device)
-        self.to_name = self.by_position.new_zeros(heads, *self.by_source.shape)  # [head, source, name]
-        self.from_name = self.by_position.new_zeros(heads, *self.by_position.T.shape)  # [head, name, position]
+        (count, sources, names), positions = spans.by_source.shape, spans.by_position.shape[1]
+        self.to_name = spans.by_source.new_zeros(count, sources, heads, names)
+        self.from_name = spans.by_source.new_zeros(count, positions, heads, names)
 
     def add(self, tile: Tile, pooled: Tensor) -> None:
-        """`pooled` has this sequence's weights in the tile, as [head, row, column], and may include padding."""
-        rows, columns = self.by_source[tile.rows], self.by_position[tile.columns]
-        pooled = pooled[:, : len(rows), : len(columns)]
-        self.to_name[:, tile.rows] = pooled @ columns
-        self.from_name[:, :, tile.columns] += rows.T @ pooled
+        rows, columns = (tile.block.sequences, tile.rows), (tile.block.sequences, tile.columns)
+        self.to_name[rows] = torch.einsum("shrc,scn->srhn", pooled, self.spans.by_position[columns])
+        self.from_name[columns] += torch.einsum("shrc,srn->schn", pooled, self.spans.by_source[rows])
 
-    def records(self, first: Tensor, last: Tensor) -> NDArray[Any]:
-        """The totals as [head, key]. `first` and `last` are the first and last position that each source sees."""
+    def records(self, visibility: Visibility) -> Tensor:
+        """The totals as [head, key, field of TOTAL], with the sequences one after another."""
         spans = self.spans
-        sums = spans.targets(self.by_position.device).sums(self.from_name.permute(2, 0, 1)).permute(1, 2, 0)
-        totals = np.full(sums.shape, np.nan, TOTAL)  # [head, name, target]
-        totals["attention"] = sums.cpu().numpy() / spans.by_source.sum(0).clip(1)[:, None]
-        if not spans.is_cross_attention:
-            totals["lookback"][:, spans.attending, : len(spans.names)] = self._lookback(first, last).cpu().numpy()
-        return totals[:, spans.attending].reshape(len(totals), -1)
+        by_target = spans.targets.sums(self.from_name.flatten(0, 1))  # [target, head, attending name]
+        attention = by_target[spans.target, :, spans.source] / spans.rows_of_source[:, None]
+        lookback = self._lookback(visibility)[spans.sequence, spans.source, :, spans.target_name]
+        return torch.stack([attention.T, lookback.T], 2)
 
-    def _lookback(self, first: Tensor, last: Tensor) -> Tensor:
-        """The lookback ratio (Chuang et al. 2024) from each attending name to every name: [head, attending, name]."""
-        count_before = torch.cat([self.by_position[:1] * 0, self.by_position.cumsum(0)])
-        # How many of each name's positions each source sees.
-        visible = (count_before[last + 1] - count_before[first])[: len(self.by_source)]
-        ratios = []
-        for name in self.spans.attending:
-            rows = self.by_source[:, name] > 0
-            mean_on_target = self.to_name[:, rows] / self.by_position.sum(0)
-            mean_on_itself = (self.to_name[:, rows, name] / visible[rows, name])[..., None]
-            ratios.append((mean_on_target / (mean_on_target + mean_on_itself)).nanmean(1))
-        return torch.stack(ratios, 1)
+    def _lookback(self, visibility: Visibility) -> Tensor:
+        """The lookback ratio (Chuang et al. 2024), as [sequence, attending name, head, attended name].
+
+        One more attended name at the end is NaN throughout, for the keys that have no lookback.
+        """
+        spans = self.spans
+        count, _, heads, names = self.to_name.shape
+        lookback = self.to_name.new_full((count, names, heads, names + 1), torch.nan)
+        if spans.layout.is_cross_attention:
+            return lookback
+        for rows in spans.attending:
+            to_name = self.to_name[rows.sequence, rows.row]
+            mean_on_target = to_name / spans.sizes[rows.sequence, None]
+            visible = spans.visible(visibility)[rows.sequence, rows.row, rows.name]
+            mean_on_itself = to_name[..., rows.name, None] / visible[:, None, None]
+            ratios = mean_on_target / (mean_on_target + mean_on_itself)
+            is_defined = ~ratios.isnan()
+            totals = rows.by_sequence.sums(torch.where(is_defined, ratios, 0))
+            lookback[:, rows.name, :, :names] = totals / rows.by_sequence.sums(is_defined.float())
+        return lookback

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from attnwh.ingest.extract.layout import NONE, Layout, Tile
+from attnwh.ingest.extract.measures import as_records
 from attnwh.ingest.extract.settings import StorageSettings
 from attnwh.schema.parquet import pages
 from attnwh.support import Ints
@@ -18,24 +19,36 @@ STEP = 2.0**-16  # with --precision compact, every stored weight is a multiple o
 SPARSE = np.dtype([("seq", np.int32), ("src", np.int32), ("dst", np.int32), ("weight", np.float32)])
 
 
-def pack(pooled: Tensor, tile: Tile, layout: Layout, settings: StorageSettings) -> Iterator[tuple[int, NDArray[Any]]]:
-    """Yield the seq of each of a tile's sequences, with the cells to store as an array [head, cell].
+class Packed(NamedTuple):
+    """The cells of a tile that are to be stored."""
+
+    cells: Tensor  # [head, cell, ...], with the tile's sequences one after another
+    dtype: np.dtype[Any]  # of a cell
+    counts: Ints | int  # how many cells each sequence has
+
+
+def pack(pooled: Tensor, tile: Tile, layout: Layout, settings: StorageSettings) -> Packed:
+    """Choose and round a tile's cells on its device.
 
     If every weight is stored, a cell is just its weight, row after row. Otherwise it is a SPARSE record.
     """
-    sequences = zip(layout.batch.seqs[tile.block.sequences], layout.sequences[tile.block.sequences], strict=True)
     if settings.stored == "sparse":
-        for (seq, _), cells in zip(sequences, _large_cells(pooled, tile, settings), strict=True):
-            cells["seq"] = np.where(cells["src"] == NONE, NONE, seq)
-            yield seq, cells
-        return
-    for (seq, sequence), cells in zip(sequences, _rounded(pooled, settings).cpu().numpy(), strict=True):
-        idx = sequence.idx[tile.rows]
-        width = idx[-1] + 1 if tile.causal else sequence.columns
-        if tile.columns.start or tile.columns.stop < width:  # what a window hides is stored as 0
-            cells = np.pad(cells, ((0, 0), (0, 0), (tile.columns.start, max(0, width - tile.columns.stop))))
-        cells = cells[:, : len(idx), :width]
-        yield seq, cells[:, np.arange(width) <= idx[:, None]] if tile.causal else cells.reshape(len(cells), -1)
+        return _large_cells(pooled, tile, layout, settings)
+    dtype = np.dtype(np.float32 if settings.precision == "float32" else np.float16)
+    by_head = _rounded(pooled, settings).transpose(0, 1).flatten(1)
+    places, hidden = tile.shared(_cell_places)
+    cells = by_head.gather(1, places.expand(len(by_head), -1))
+    return Packed(cells.masked_fill_(hidden, 0), dtype, tile.cells)
+
+
+def _cell_places(tile: Tile) -> tuple[Tensor, Tensor]:
+    """Where each stored cell is in a flattened tile, and whether it lies outside the tile, where a window hides it."""
+    widths, count = tile.widths.flatten(), int(tile.cells.sum())
+    row = torch.repeat_interleave(widths, output_size=count)
+    dst = torch.arange(count, device=widths.device) - (widths.cumsum(0) - widths)[row]
+    columns = tile.columns.stop - tile.columns.start
+    column = (dst - tile.columns.start).clamp(0, columns - 1)
+    return row * columns + column, column + tile.columns.start != dst
 
 
 def _rounded(weights: Tensor, settings: StorageSettings) -> Tensor:
@@ -43,23 +56,29 @@ def _rounded(weights: Tensor, settings: StorageSettings) -> Tensor:
     return weights if settings.precision == "float32" else weights.div(STEP).round_().mul_(STEP).half()
 
 
-def _large_cells(pooled: Tensor, tile: Tile, settings: StorageSettings) -> NDArray[Any]:
-    """The cells that --min-weight and --top-k keep, as [sequence, head, record], padded with NONE.
+def _large_cells(pooled: Tensor, tile: Tile, layout: Layout, settings: StorageSettings) -> Packed:
+    """The cells that --min-weight and --top-k keep. Each head and sequence gets as many, padded with NONE.
 
-    Cells are compared by absolute value, since effective attention can be negative.
+    Cells are compared by absolute value, since effective attention can be negative. How many there are depends on the
+    weights, so this has to wait for the device.
     """
-    sizes = torch.where(tile.visible()[:, None], pooled.abs(), -1)
+    sizes = torch.where(tile.shared(Tile.visible)[:, None], pooled.abs(), -1)
     kept = sizes >= (settings.min_weight or 0)
     if settings.top_k and settings.top_k < sizes.shape[3]:
         kept &= torch.zeros_like(kept).scatter_(3, sizes.topk(settings.top_k, sorted=False).indices, True)
-    places = kept.nonzero(as_tuple=True)
-    n, head, row, dst = (index.cpu().numpy() for index in places)
-    counts = np.bincount(n * pooled.shape[1] + head, minlength=len(pooled) * pooled.shape[1])
-    records = np.full((*pooled.shape[:2], counts.max()), NONE, SPARSE)
-    at = n, head, concatenated_ranges(counts)
-    records["src"][at], records["dst"][at] = tile.idx.cpu().numpy()[n, row], dst + tile.columns.start
-    records["weight"][at] = _rounded(pooled[places], settings).cpu().numpy()
-    return records
+    n, head, row, column = places = kept.nonzero(as_tuple=True)
+    counts = kept.sum((2, 3))
+    starts, most = counts.flatten().cumsum(0).view_as(counts) - counts, int(counts.max())
+    fields = {
+        "seq": layout.seq[tile.block.sequences][n, 0],
+        "src": tile.idx[n, row],
+        "dst": column + tile.columns.start,
+        "weight": _rounded(pooled[places], settings),
+    }
+    shape = pooled.shape[1], len(pooled), most, len(fields)
+    records = torch.full(shape, NONE, dtype=torch.int32, device=pooled.device)
+    records[head, n, torch.arange(len(n), device=n.device) - starts[n, head]] = as_records(fields, SPARSE)
+    return Packed(records.flatten(1, 2), SPARSE, most)
 
 
 class Unpacker:

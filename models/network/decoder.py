@@ -55,7 +55,7 @@ class Decoder(Network):
         if inputs.source_states is not None:
             return inputs
         source = inputs.source or inputs
-        with fast_products():
+        with fast_products(self.device):
             states = self.model.get_encoder()(**source.arguments())[0]
         return replace(inputs, source=source, source_states=states)
 

@@ -12,7 +12,8 @@ from attnwh.models.network.network import Network
 from attnwh.models.network.onednn import fast_products
 from attnwh.models.tap.passes import AttentionCallback
 
-LOGITS = 4_000_000  # computed at a time. With fewer, most of the time goes on reading the output layer's weights.
+# How many logits are computed at a time. With fewer, most of the time goes on reading the output layer's weights.
+LOGITS, GPU_LOGITS = 4_000_000, 1 << 26
 
 
 def logits_at(
@@ -42,13 +43,16 @@ def logits_at(
             hooks.enter_context(_replacing_input(output_layer, keep_states))
             hooks.enter_context(output_layer.register_forward_hook(keep_logits))
         logits = network.forward(inputs, read).logits
-    step = max(1, LOGITS // logits.shape[-1])
+    step = max(1, (LOGITS if logits.is_cpu else GPU_LOGITS) // logits.shape[-1])
     if not states:
         yield from logits[wanted.to(logits.device)].split(step)
         return
     raw_is_final = torch.equal(raw_logits[0].to(logits), logits)
     for some in states[0][wanted.to(states[0].device)].split(step):
-        with fast_products(), _replacing_input(output_layer, lambda _, some=some: some[None]):  # type: ignore[misc]
+        with (
+            fast_products(network.device),
+            _replacing_input(output_layer, lambda _, some=some: some[None]),  # type: ignore[misc]
+        ):
             if raw_is_final:
                 found = output_layer(some)
             else:

@@ -234,7 +234,7 @@ class Network:
         calls = deque(call for layer in self.layers if layer > self.skipped for call in self._attention_calls(layer))
         present = inputs.present.cpu().numpy() if read else True
         current = Pass(calls, self._edits, read, present)
-        with fast_products(), tapping(self.anatomy.on_interface, current, inputs):
+        with fast_products(self.device), tapping(self.anatomy.on_interface, current, inputs):
             yield
         if current.layers:
             raise AttnwhError(
@@ -268,19 +268,19 @@ class Network:
         finally:
             self.config.pad_token_id = saved
 
-    def generate(self, inputs: Inputs, settings: Any) -> Tensor:
-        """Run transformers' `generate` with exactly these `settings`, and with this network's edits."""
+    def generate(self, inputs: Inputs, settings: Any, **keywords: Any) -> Tensor:
+        """Run transformers' `generate` with exactly these `settings` and `keywords`, and with this network's edits."""
         step, saved = ExitStack(), self.model.generation_config
 
-        def begin_step(module: Any, arguments: Any, keywords: dict[str, Any]) -> None:
-            step.enter_context(self._one_pass(inputs.at_generation_step(keywords)))
+        def begin_step(module: Any, arguments: Any, of_step: dict[str, Any]) -> None:
+            step.enter_context(self._one_pass(inputs.at_generation_step(of_step)))
 
         with ExitStack() as restore, step:
             restore.enter_context(self.model.register_forward_pre_hook(begin_step, with_kwargs=True))
             restore.enter_context(self.model.register_forward_hook(lambda *_: step.close()))
             restore.callback(setattr, self.model, "generation_config", saved)
             self.model.generation_config = settings  # Otherwise the checkpoint's own settings would fill in the gaps.
-            found: Tensor = self.model.generate(**inputs.generation_arguments(), generation_config=settings)
+            found: Tensor = self.model.generate(**inputs.generation_arguments(), generation_config=settings, **keywords)
         return found
 
     def run_body(self, inputs: Inputs, read: AttentionCallback | None = None, **keywords: Any) -> Any:

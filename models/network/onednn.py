@@ -14,9 +14,13 @@ from torch.overrides import TorchFunctionMode
 SMALLEST = 1 << 22  # multiplications. Below this, oneDNN's set-up costs more than it saves
 
 
-def fast_products() -> AbstractContextManager[Any]:
-    """Return a context in which float32 linear layers on the CPU use oneDNN, if that is faster on this machine."""
-    return OneDnn() if _is_faster() else nullcontext()
+def fast_products(device: torch.device | None = None) -> AbstractContextManager[Any]:
+    """Return a context in which float32 linear layers on the CPU use oneDNN, if that is faster on this machine.
+
+    The context adds a Python call to every operation, so it does nothing for a model on another `device`.
+    """
+    on_cpu = device is None or device.type == "cpu"
+    return OneDnn() if on_cpu and _is_faster() else nullcontext()
 
 
 @cache

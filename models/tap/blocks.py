@@ -1,6 +1,7 @@
 """Which tokens a layer lets each token attend to, and how its weights are split into blocks to save memory."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -11,6 +12,11 @@ from attnwh.support import Ints
 CPU_CELLS, GPU_CELLS = 1 << 22, 1 << 25  # the number of weights that a block should hold, by device
 CACHED_CELLS = 1_300_000  # a CPU is faster when a block fits in its cache, provided that the block has enough rows
 FEWEST_ROWS = 16  # with fewer rows, a matrix product spends most of its time loading the keys
+
+
+def block_cells(device: torch.device) -> int:
+    """How many weights a block should hold on a device."""
+    return CPU_CELLS if device.type == "cpu" else GPU_CELLS
 
 
 @dataclass(frozen=True)
@@ -42,7 +48,7 @@ class Visibility:
 
     def rows_in_block(self, heads: int, keys: int, device: torch.device) -> int:
         """How many query rows to compute at once, for this many heads and key tokens."""
-        cells = CPU_CELLS if device.type == "cpu" else GPU_CELLS
+        cells = block_cells(device)
         window = max(self.window or keys, 128)
         rows = max(FEWEST_ROWS, cells // (heads * min(keys, 3 * window)))
         if device.type == "cpu":
@@ -70,4 +76,11 @@ def select_heads(tensor: Tensor, heads: list[int] | None, axis: int = 1) -> Tens
     """Select `heads`, which count from 1, along a tensor's head axis. None selects all heads."""
     if heads is None or tensor.shape[axis] in (1, len(heads)):
         return tensor
-    return tensor.index_select(axis, torch.tensor(heads, device=tensor.device) - 1)
+    return tensor.index_select(axis, _head_indices(tuple(heads), tensor.device))
+
+
+@lru_cache(maxsize=1024)
+def _head_indices(heads: tuple[int, ...], device: torch.device) -> Tensor:
+    """The heads as indices on a device. They are cached, because each upload waits for a GPU to finish its work."""
+    with torch.inference_mode(False):  # so that a pass with gradients can use them too
+        return torch.tensor(heads, device=device) - 1

@@ -15,8 +15,8 @@ class LazyMask:
 
     def __init__(self, **arguments: Any) -> None:
         self._arguments: dict[str, Any] = {"q_offset": 0, "kv_offset": 0, **arguments}
-        # The last block is cached, since a batch of short sequences has just one, and every layer asks for it.
-        self._cached: tuple[Block, Tensor] | None = None
+        # The last rows and keys are cached for the whole batch. With short sequences, every block asks for the same.
+        self._cached: tuple[tuple[slice, slice], Tensor] | None = None
 
     def for_block(self, block: Block, like: Tensor) -> Tensor | None:
         """A block of the mask, [batch, 1, row, key], to be added to the scores. None if the mask hides nothing.
@@ -25,16 +25,16 @@ class LazyMask:
         """
         if self.is_implied and not self.visibility.causal:
             return None
-        if self._cached is None or self._cached[0] != block:
+        if self._cached is None or self._cached[0] != (block.rows, block.keys):
             visible = self._boolean_mask(
                 q_offset=self._arguments["q_offset"] + block.rows.start,
                 q_length=block.rows.stop - block.rows.start,
                 kv_offset=self._arguments["kv_offset"] + block.keys.start,
                 kv_length=block.keys.stop - block.keys.start,
-            )[block.sequences]
+            )
             zero = like.new_zeros((), device=visible.device)
-            self._cached = block, torch.where(visible, zero, torch.finfo(like.dtype).min)
-        return self._cached[1].to(like.device)
+            self._cached = (block.rows, block.keys), torch.where(visible, zero, torch.finfo(like.dtype).min)
+        return self._cached[1][block.sequences].to(like.device)
 
     @cached_property
     def visibility(self) -> Visibility:

@@ -154,8 +154,9 @@ def _expectations(run: Run, shard: Path, layers: list[tuple[int, list[int]]]) ->
         is_stored = f"(seq, idx) IN ({stored})"
     for layer, heads in layers:
         rows = f"SELECT unnest({heads}) AS head, seq, idx, {cells} FROM ({positions})"
-        focus = f"SELECT head, seq, idx FROM {shard_of(tables.FOCUS, layer)}"
-        yield f"`focus` does not match `words` in layer {layer}", focus, f"SELECT head, seq, idx FROM ({rows})"
+        if run.has_focus:
+            focus = f"SELECT head, seq, idx FROM {shard_of(tables.FOCUS, layer)}"
+            yield f"`focus` does not match `words` in layer {layer}", focus, f"SELECT head, seq, idx FROM ({rows})"
         measured = f"SELECT head, seq FROM {shard_of(tables.HEAD_MEASURES, layer)}"
         wanted = f"SELECT DISTINCT head, seq FROM ({rows})"
         yield f"`head_sequences` does not match `sequences` in layer {layer}", measured, wanted

@@ -54,10 +54,22 @@ def _any_unmet(needs: Iterable[RunNeed]) -> str:
     return " OR ".join(f"({need.unmet})" for need in needs)
 
 
+def _without_weights(flag: str) -> str:
+    return _message(f"Run {{run}} was ingested with {flag}, and this needs its weights. Ingest it without that flag.")
+
+
+FOCUS_ROWS = RunNeed(
+    "a row for each head and word (no --no-focus)",
+    "coalesce((runs.settings ->> 'no_focus') = 'true', false)",
+    _message(
+        "Run {run} was ingested with --no-focus, and this needs a row for each head and word. "
+        "Ingest it with --no-attention instead."
+    ),
+)
 STORED_WEIGHTS = RunNeed(
     "stored weights (no --no-attention)",
     "runs.stored = 'none'",
-    _message("Run {run} was ingested with --no-attention, and this needs its weights. Ingest it without that flag."),
+    f"if({FOCUS_ROWS.unmet}, {_without_weights('--no-focus')}, {_without_weights('--no-attention')})",
 )
 _SPARSE_REFUSAL = _message(
     "Run {run} was ingested with --min-weight or --top-k, and this needs all its weights. "
@@ -109,6 +121,7 @@ _FOR_ALIGNING = (
         f"runs.stack != 'cross' AND {ALL_WEIGHTS.unmet}",
         ALL_WEIGHTS.reason,
     ),
+    FOCUS_ROWS,
 )
 _UNTOTALLED_SPANS = "SELECT run FROM internal.span_pairs WHERE NOT totalled"
 
@@ -119,6 +132,7 @@ NEEDS = {
     "all_weights": ALL_WEIGHTS,
     "all_rows": ALL_ROWS,
     "one_text": ONE_TEXT,
+    "focus_rows": FOCUS_ROWS,
     "alignable_pairs": RunNeed(
         "; ".join(need.summary for need in _FOR_ALIGNING),
         _any_unmet(_FOR_ALIGNING),

@@ -59,10 +59,7 @@ class PartWriter:
 
     def write_rows(self, table: Table, rows: Iterable[Mapping[str, Any]]) -> None:
         """Write a table from dictionaries. A missing key or a NaN is stored as NULL."""
-        rows = list(rows)
-        fields = [f for f in table.schema if f.name != "depends_on"]  # `write` adds that column
-        columns = {f.name: pa.array([row.get(f.name) for row in rows], f.type, from_pandas=True) for f in fields}
-        self.write(table, [pa.table(columns)])
+        self.write(table, [as_arrow(table, rows)])
 
     def write_columns(self, table: Table, at_layer: int | None = None, /, **columns: ArrayLike) -> None:
         """Write a table from arrays, which are broadcast against each other. A NaN is stored as NULL."""
@@ -121,6 +118,13 @@ class PartWriter:
     def __exit__(self, failure: object, *details: object) -> None:
         if failure is None:
             files.write_json(self.manifest, dict(sorted(self.written.items())), self.scratch)
+
+
+def as_arrow(table: Table, rows: Iterable[Mapping[str, Any]]) -> pa.Table:
+    """Turn dictionaries into a chunk for `PartWriter.write`. A missing key or a NaN becomes NULL."""
+    rows = list(rows)
+    fields = [f for f in table.schema if f.name != "depends_on"]  # `write` adds that column
+    return pa.table({f.name: pa.array([row.get(f.name) for row in rows], f.type, from_pandas=True) for f in fields})
 
 
 def _writer_options(table: Table) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import affected
 import pytest
+import tiny
 from helpers import files_of, value
 
 from attnwh import AttnwhError
@@ -69,6 +70,19 @@ def test_a_run_without_a_digest_of_its_buffers_can_be_replayed_and_appended_to(r
 def test_generated_turns_are_not_appended_to_those_without_their_span(repeat):
     with pytest.raises(AttnwhError, match="lack the span `assistant`"):
         repeat("replied", affected.RIGHT["replied"])(append=True)
+
+
+def test_a_run_that_skipped_its_empty_outputs_is_not_finished(warehouse, monkeypatch):
+    """The fixture has no such run, so today's code makes one as 2.0 did."""
+    options = {"corpus": ["so", "it"], "annotator": "none", "generate": 2, "from_span": "generated", "run": "r"}
+    model = tiny.save("gpt2", "m")
+    with monkeypatch.context() as patch:
+        patch.setattr("attnwh.ingest.encode.sources.OF_OUTPUT", set())
+        patch.setattr("attnwh.models.generation.generate._run", lambda _, prompts, *__, **___: [[0], [70, 70]])
+        assert warehouse.ingest(model, **options).skipped == 1
+    monkeypatch.setattr("attnwh.schema.folder.Run.is_before_release_3", True)
+    with pytest.raises(AttnwhError, match="got it wrong: it skipped the inputs whose generated output was empty"):
+        warehouse.ingest(model, **options)
 
 
 def test_unequal_answers_were_kept_then_as_the_flag_keeps_them_now(repeat):

@@ -130,7 +130,7 @@ def test_a_generated_target_is_the_greedy_one_and_takes_the_place_of_a_given_one
 
 def test_a_target_that_ends_is_stored_as_if_it_had_been_given(reused, translator, monkeypatch):
     ids = seq2seq.load(translator("t5"))[1](text_target="It is so.").input_ids
-    monkeypatch.setattr("attnwh.models.generate.greedy", lambda *_: list(ids))
+    monkeypatch.setattr("attnwh.models.generation.generate._run", lambda *_, **__: [ids])
     options = {"corpus": [{"text": "the tide", "t": "It is so."}], "stack": "cross", "annotator": "none"}
     reused.ingest(translator("t5"), generate=20, run="own", **options)
     reused.ingest(translator("t5"), target_column="t", run="given", **options)
@@ -165,7 +165,7 @@ def test_a_language_is_the_flags_else_the_corpus_else_the_saved_one(reused, tran
 
 def test_a_run_like_another_may_generate_its_targets(reused, translator, tmp_path, capfd, monkeypatch):
     ids = seq2seq.load(translator("t5"))[1](text_target="So, it.").input_ids
-    monkeypatch.setattr("attnwh.models.generate.greedy", lambda *_: list(ids))
+    monkeypatch.setattr("attnwh.models.generation.generate._run", lambda *_, **__: [ids])
     (tmp_path / "c.txt").write_text("so, it ||| it, so\n")
     (tmp_path / "links").write_text("0-0\n")
     reused.ingest(translator("t5"), corpus="c.txt", target_column="target", stack="cross", annotator="none")

@@ -13,12 +13,13 @@ from helpers import assert_rows, contents, tuples
 from attnwh.analysis.interventions import task
 from attnwh.ingest import pipeline, sizes
 from attnwh.ingest.corpus.reading import DEMO
+from attnwh.ingest.shards import schedule
 
 
 def test_writing_beside_the_model_gives_the_same_rows(warehouse, tiny, monkeypatch):
     monkeypatch.setattr(sizes, "SHARD_RECORDS", 7)
     for run in ("beside", "after"):
-        monkeypatch.setattr(pipeline, "_has_idle_core", lambda model, run=run: run == "beside")
+        monkeypatch.setattr(schedule, "idle_cores", lambda model, run=run: int(run == "beside"))
         warehouse.ingest(tiny("bert"), limit=30, run=run)
     assert contents(warehouse, "beside") == contents(warehouse, "after")
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from attnwh.analysis.figures.settings import ScopeSettings
-from attnwh.queries.needs.declared import ALL_ROWS, ALL_WEIGHTS
+from attnwh.queries.needs.declared import ALL_ROWS, ALL_WEIGHTS, FOCUS_ROWS
 from attnwh.queries.session import Session
 from attnwh.support import AttnwhError, Row, unknown
 
@@ -19,6 +19,7 @@ RUNS = f"""
 SELECT
     run, model, corpus, kind, level, stored, sequences, format, stack,
     {ALL_WEIGHTS.reason_if_unmet} AS weights_problem,
+    {FOCUS_ROWS.reason_if_unmet} AS focus_problem,
     {ALL_ROWS.unmet} AS chooses_rows
 FROM runs
 WHERE run IN $runs

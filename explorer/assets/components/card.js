@@ -123,7 +123,7 @@ export function relations({ rows, metrics, no_relations }, linkFor) {
   ];
 }
 
-export function examples({ rows, guesses }, metric, linkFor) {
+export function examples({ rows, guesses, has_focus }, metric, linkFor) {
   if (!rows.length) return hint(`This head has no value for “${metric.label}” in any sequence.`);
   const total = countWithNoun(rows[0].among, "sequence");
   const neutral = ["Breadth", "Your measures"].includes(metric.family);
@@ -139,7 +139,10 @@ export function examples({ rows, guesses }, metric, linkFor) {
     : "Each arc leads from a word to the position that it attends to most. The most focused word's arc is orange.";
   return [
     hint(
-      `Chosen by: ${metricTitle(metric)}. The shading shows how much attention each word receives. ${arcs} `,
+      `Chosen by: ${metricTitle(metric)}. `,
+      has_focus
+        ? `The shading shows how much attention each word receives. ${arcs} `
+        : "The run was ingested with `--no-focus`, so there are no weights to draw. ",
       "Sequences of fewer than 8 positions are skipped if there are enough others, and long ones are shortened.",
     ),
     Object.entries(headings).map(([kind, [title, reason]]) => {

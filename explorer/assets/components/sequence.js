@@ -15,6 +15,8 @@ const MISSING_WEIGHTS_NOTES = {
   sparse: "The run was ingested with `--min-weight` or `--top-k`, so small weights are missing.",
   none: "The run was ingested with `--no-attention`, so each word shows only the position that it attends to most.",
 };
+const NO_FOCUS_NOTE =
+  "The run was ingested with `--no-focus`, so it has each head's measures for this sequence, but none for its words.";
 
 // Reads the weights that are embedded in a page from `attnwh show`. It has the same methods as `fromServer` below.
 function embeddedWeights({ held: heads, weights, focus, overview: side }, rows, columns) {
@@ -80,10 +82,10 @@ export function sequenceView(sequence, { head, fromServer, footer }) {
     html(
       "div",
       { class: "beside" },
-      html("div", { class: "stack wide" }, html("section", {}, caption, text.node, below), arcs),
+      html("div", { class: "stack wide" }, html("section", {}, caption, text.node, below), sequence.has_focus && arcs),
       section("heads", "Heads", picker, footer?.("heads", state)),
     ),
-    weights,
+    sequence.has_focus && weights,
   );
 
   function change(changes, options) {
@@ -94,6 +96,7 @@ export function sequenceView(sequence, { head, fromServer, footer }) {
   }
 
   async function draw(withDiagrams) {
+    if (!sequence.has_focus) return fill(caption, notes([NO_FOCUS_NOTE]));
     const requested = state;
     const { head, at } = state;
     const needsOverview = Math.max(rows.length, columns.length) > pageSize;

@@ -90,7 +90,8 @@ export function headPage(state) {
   ];
 }
 
-function tokens({ rows }) {
+function tokens({ rows, problem }) {
+  if (problem) return notes([problem]);
   if (!rows.length) return hint("No word receives more attention than a uniform head would give it.");
   const share = (title, key) => ({ title, numeric: true, render: (row) => formatValue(row[key], "share") });
   return [

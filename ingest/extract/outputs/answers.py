@@ -61,13 +61,14 @@ def score(answer: str, right: list[str]) -> tuple[bool, float]:
     """Give exact match and word F1 against the best right answer, ignoring case, punctuation and articles."""
     if right == [""]:  # "the" is an answer, though it has no words that count
         return not answer, float(not answer)
-    ours, theirs = _words(answer), [_words(each) for each in right]
-    f1s = (
-        2 * (Counter(ours) & Counter(each)).total() / (len(ours) + len(each)) if ours or each else 1.0
-        for each in theirs
-    )
-    return ours in theirs, max(f1s)
+    ours, theirs = normalised_words(answer), [normalised_words(each) for each in right]
+    return ours in theirs, max(word_f1(ours, each) for each in theirs)
 
 
-def _words(answer: str) -> list[str]:
+def word_f1(ours: list[str], theirs: list[str]) -> float:
+    return 2 * (Counter(ours) & Counter(theirs)).total() / (len(ours) + len(theirs)) if ours or theirs else 1.0
+
+
+def normalised_words(answer: str) -> list[str]:
+    """Split an answer into words, without case, punctuation and articles."""
     return re.sub(r"\b(a|an|the)\b", " ", answer.lower().translate(PUNCTUATION)).split()

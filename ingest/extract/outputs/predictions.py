@@ -16,7 +16,7 @@ from attnwh.models.network.logits import logits_at
 from attnwh.models.network.network import Network
 from attnwh.models.scoring import UNSCORED, Targets, next_token_targets
 from attnwh.models.tap.passes import AttentionCallback
-from attnwh.support import Row
+from attnwh.support import Doubles, Row
 
 
 class Outputs:
@@ -26,6 +26,7 @@ class Outputs:
         self.encoded = encoded
         self.predictions: dict[int, Row] = {}
         self.spans: dict[int, list[Span]] = {}
+        self.surprisal: dict[int, Doubles] = {}  # of each position, NaN where there is none
 
     def run(self, network: Network, batch: Batch, read: AttentionCallback | None = None) -> None:
         """Take a batch through the model, showing `read` its attention."""
@@ -60,10 +61,10 @@ class Surprisal(Outputs):
             cells, sources = self.encoded[seq].alignment, self.encoded[seq].sources
             unpredicted = np.full(cells.source_tokens + 1, np.nan)  # the first token, and any source's
             bits = np.concatenate([unpredicted, row_values[place][:-1] / math.log(2)])
-            share = cells.overlap / np.bincount(cells.token, cells.overlap)[cells.token]
-            found = dict(zip(sources, np.bincount(cells.position, share * bits[cells.token])[sources], strict=True))
-            for row in self.encoded[seq].words:
-                row["surprisal"] = found.get(row["idx"])
+            token, overlap = np.array(cells.token), np.array(cells.overlap)
+            by_position = np.bincount(cells.position, overlap / np.bincount(token, overlap)[token] * bits[token])
+            self.surprisal[seq] = np.full(len(by_position), np.nan)
+            self.surprisal[seq][sources] = by_position[sources]
 
     def _unwanted(self, batch: Batch) -> Tensor:
         """Mark the tokens of no kept word, [batch, token]. Their logits can cost as much as the rest of the pass."""

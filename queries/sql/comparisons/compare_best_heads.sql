@@ -2,7 +2,7 @@
 -- of Signorelli (2021, 5.2). Each run's accuracy is over all its sequences, whether or not the other run has them. One
 -- row per probe, rule and target that both runs have.
 --
--- @needs all_rows
+-- @needs all_rows, focus_rows
 -- probe: pos (part of speech) or dependency.
 -- target: The part of speech or the dependency relation.
 -- a_head: Run a's best head.
@@ -37,7 +37,7 @@ SELECT
     list_contains(of_a.top, of_b.top[1]) AS b_in_top_five,
     if(a_in_top_five, '*', '') || if(b_in_top_five, '†', '') AS marks
 FROM (
-    SELECT coalesce(problem, (SELECT $unmet_reason FROM main.runs WHERE run = a)) AS problem
+    SELECT coalesce(problem, (SELECT min($unmet_reason) FROM main.runs WHERE run IN (a, b))) AS problem
     FROM internal.why_not_comparable(a, b)
 )
 LEFT JOIN (SELECT probe, rule, target, of_a, of_b FROM of_a JOIN of_b USING (probe, rule, target)) ON true

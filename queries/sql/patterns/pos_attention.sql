@@ -1,5 +1,6 @@
 -- How much attention each part of speech gets. One row per run, head and upos.
 --
+-- @needs focus_rows
 -- share: The share of the head's attention that words of this part of speech get, over all sequences. These shares and
 --     those of the special tokens sum to 1.
 -- lift: `share` divided by `uniform`. Above 1, the head favours this part of speech.

@@ -1,7 +1,7 @@
 -- How often each head attends from a word to its syntactic parent, pooled over words. It follows Signorelli (2021,
 -- 5.3). One row per run, head, rule and relation.
 --
--- @needs all_rows, one_text
+-- @needs all_rows, one_text, focus_rows
 -- n: How many words have this relation to their parent.
 -- hits: For how many of those words the head predicts the parent.
 -- accuracy: hits / n.
@@ -76,6 +76,7 @@ document_sizes AS (
     LEFT JOIN (SELECT *, window_tokens AS reach FROM stored_sights) AS own USING (run, reach, seq, idx)
     LEFT JOIN (SELECT run, window_tokens AS reach, seq, idx AS parent, first_seen, last_seen FROM stored_sights) AS parents
         USING (run, reach, seq, parent)
+    WHERE $meets_needs
     GROUP BY run, reach, relation_level, relation, documents.number
 ),
 

@@ -1,6 +1,7 @@
 -- The retrieval score on single sequences, which `retrieval_heads` averages:
 -- FROM retrieval_sequences('bert', 'middle', 'opening'). One row per head and sequence.
 --
+-- @needs focus_rows
 -- score: The share of the words of `src_span` for which the position before the word attends most to the same word in
 --     `dst_span`. A word counts only if the run keeps the row of the position before it.
 -- uniform: The score of a head that picks at random among the positions that it may see.
@@ -34,3 +35,4 @@ SELECT heads.run, layer, head, seq, doc, label, score, uniform
 FROM internal.spanned_heads(run, src_span, dst_span, false) AS heads
 LEFT JOIN scores USING (layer, head, seq)
 LEFT JOIN even USING (reach, seq)
+WHERE (SELECT if(problem IS NULL, true, error(problem)) FROM $run_problem)

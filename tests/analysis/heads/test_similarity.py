@@ -1,6 +1,7 @@
 """Similarity and change against SciPy and plain loops, and what becomes of their results."""
 
 import itertools
+import re
 import shutil
 from pathlib import Path
 
@@ -11,10 +12,12 @@ import torch
 from helpers import assert_rows, tuples, value
 from reference import clustered, interval, mean
 from scipy.spatial import distance
+from sklearn.manifold import MDS
 
 import attnwh
 from attnwh import AttnwhError
 from attnwh.analysis.heads import divergence, similarity, variability
+from attnwh.analysis.runs import weights
 from attnwh.ingest import sizes
 from attnwh.ingest.corpus.reading import DEMO
 from attnwh.schema.parquet import pages
@@ -58,7 +61,7 @@ def test_both_kernels_on_long_rows_with_zeros():
     a = np.random.default_rng(0).dirichlet(np.full(300, 0.02), (5, 300)).astype(np.float32)
     expected = np.array([[jsd(p.astype(float), q.astype(float)) for q in a] for p in a])
     np.testing.assert_allclose(divergence.all_pairs(a.reshape(5, -1), 300, torch.device("cpu")), expected, atol=1e-5)
-    mixed = divergence.mixed_entropies_in_torch(torch.from_numpy(a.reshape(5, -1))) / 300
+    mixed = divergence.mixed_entropies_in_torch(torch.from_numpy(a.reshape(5, -1)), 5) / 300
     np.testing.assert_allclose(mixed - (np.diag(mixed) + np.diag(mixed)[:, None]) / 2, expected, atol=1e-5)
 
 
@@ -117,13 +120,13 @@ def test_change_refuses_runs_that_differ(with_run_a, tiny, family, options, mess
 
 def test_a_result_is_not_stored_into_a_run_that_was_replaced_meanwhile(warehouse, tiny, monkeypatch):
     warehouse.ingest(tiny("bert"), limit=3)
-    scaled = similarity._map_heads
+    scaled = similarity.map_heads
 
     def replace_first(*arguments):
         attnwh.open().ingest(tiny("bert"), limit=4, replace=True)
         return scaled(*arguments)
 
-    monkeypatch.setattr(similarity, "_map_heads", replace_first)
+    monkeypatch.setattr(similarity, "map_heads", replace_first)
     with pytest.raises(AttnwhError, match="replaced or dropped meanwhile"):
         warehouse.analyze.similarity("bert")
     assert value(warehouse, "SELECT count(*) FROM head_similarity") == 0
@@ -143,3 +146,31 @@ def test_change_measures_variability_only_where_it_is_not_stored(reused, tiny, m
     reused.analyze.change("tuned", "base")
     assert measured == ["tuned"]
     assert_rows(reused, query, expected, 2)
+
+
+def test_many_heads_are_compared_in_several_passes_with_the_same_result(reused, tiny, monkeypatch, capfd):
+    query = "SELECT * EXCLUDE (run) FROM head_similarity"
+    reused.ingest(tiny("gpt2"), limit=20, doc_column="none", heads="1,2,4")
+    reused.analyze.similarity("gpt2")
+    expected = {row[:4]: row[4:] for row in tuples(reused, query)}
+    assert "To compare fewer" not in capfd.readouterr().err
+    monkeypatch.setattr(similarity, "PAIRS_AT_ONCE", 20)
+    monkeypatch.setattr(similarity, "COSTLY_BYTES", 1000)
+    monkeypatch.setattr(weights, "BLOCK_CELLS", 9000)
+    reused.analyze.similarity("gpt2")
+    assert_rows(reused, query, expected, 4, 1e-6)
+    assert re.search(r"Comparing 9 heads takes .* stores 72 rows .* --layers or --heads", capfd.readouterr().err)
+    reused.analyze.similarity("gpt2", layers="1,3", heads="2,4")
+    assert_rows(
+        reused, query, {key: row for key, row in expected.items() if 2 not in key[::2] and 1 not in key[1::2]}, 4
+    )
+    with pytest.raises(AttnwhError, match="leave 2 of the run's heads"):
+        reused.analyze.similarity("gpt2", layers="1", heads="2,3,4")
+
+
+def test_the_map_is_scikit_learns():
+    distances = distance.squareform(distance.pdist(np.random.default_rng(0).random((40, 5))))
+    scaling = MDS(2, metric="precomputed", init="random", n_init=4, random_state=3, normalized_stress=True)
+    points, stress = similarity.map_heads(distances, 3)
+    np.testing.assert_allclose(points, scaling.fit_transform(distances), atol=1e-6)
+    assert stress == pytest.approx(scaling.stress_)

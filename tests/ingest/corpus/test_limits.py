@@ -11,7 +11,8 @@ import pytest
 from corpora import read
 
 from attnwh import AttnwhError
-from attnwh.ingest.corpus import annotation, patterns, prepare
+from attnwh.ingest.corpus import annotation, prepare
+from attnwh.ingest.corpus.annotators import patterns
 from attnwh.ingest.corpus.formats import json_values
 from attnwh.ingest.corpus.formats.input_file import InputFile
 

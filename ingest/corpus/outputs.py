@@ -1,0 +1,60 @@
+"""What `--generate` needs of a corpus: the right outputs of `--gold-column`, and the copies of `--generations`."""
+
+import ast
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from more_itertools import spy
+
+from attnwh.ingest.corpus.formats.paths import look_up
+from attnwh.ingest.corpus.formats.tables.fields import SAMPLE_ROWS
+from attnwh.ingest.corpus.formats.values import as_text, parse_json_cell
+from attnwh.ingest.corpus.records import Record
+from attnwh.ingest.corpus.summary import CorpusSummary
+from attnwh.support import AttnwhError
+
+GENERATION = "generation"  # the key of `meta` that numbers a prompt's outputs
+# A list of texts as pandas and NumPy write it into a CSV cell: ['a', 'b'] and ['a' 'b'].
+QUOTED = re.compile(r"'(?:[^'\\\n]|\\.)*'|" r'"(?:[^"\\\n]|\\.)*"')
+PRINTED_LIST = re.compile(rf"\[(?:(?:{QUOTED.pattern})[,\s]*)+\]")
+
+
+def check_gold(records: Iterator[Record], column: str | None, summary: CorpusSummary) -> Iterator[Record]:
+    """Pass the records on, and refuse a --gold-column that they lack or that does not hold texts."""
+    if not column:
+        yield from records
+        return
+    sample, records = spy(records, SAMPLE_ROWS)
+    if sample and not any(gold_answers(record, column) for record in sample):
+        fields = ", ".join(map(repr, sample[0].meta)) or "none"
+        raise AttnwhError(f"No input has a value for {column!r}. Check --gold-column. Other fields: {fields}.")
+    summary.columns["gold"] = column
+    for record in records:
+        gold_answers(record, column)
+        yield record
+
+
+def gold_answers(record: Record, column: str) -> list[str]:
+    """List a record's acceptable outputs. The list is empty if it has none."""
+    value = parse_json_cell(look_up({"label": record.label} | record.meta, column))
+    if isinstance(value, str) and PRINTED_LIST.fullmatch(value.strip()):
+        try:
+            value = [ast.literal_eval(quoted) for quoted in QUOTED.findall(value)]
+        except SyntaxError:
+            raise AttnwhError(f"{record.origin}: the list in {column} cannot be read. Write it as JSON.") from None
+    items = value if isinstance(value, list) else [value]
+    for item in items:
+        if isinstance(item, list | dict):
+            inner = next(iter(item), 0) if isinstance(item, dict) else 0
+            raise AttnwhError(
+                f"{record.origin}: {column} is neither a text nor a list of texts. "
+                f"Give --gold-column one of its parts, such as {column}.{inner}."
+            )
+    return [text for text in map(as_text, items) if text]
+
+
+def copies(record: Record, count: int) -> list[Record]:
+    """Return a copy of a prompt for each of its outputs. A field of its own named `generation` gets another name."""
+    meta = {f"given {name}" if name == GENERATION else name: value for name, value in record.meta.items()}
+    return [replace(record, meta=meta | {GENERATION: number}) for number in range(count)]

@@ -1,0 +1,39 @@
+"""The rows of `predictions` for `--gold-column`: what the model wrote, against the acceptable outputs."""
+
+import regex
+
+from attnwh.ingest.corpus.outputs import gold_answers
+from attnwh.ingest.encode.encoding import Encoded
+from attnwh.ingest.extract.outputs import answers
+from attnwh.support import Row
+
+
+def predictions(encoded: dict[int, Encoded], column: str) -> dict[int, Row]:
+    return {seq: grade(item.output or "", gold_answers(item.record, column)) for seq, item in encoded.items()}
+
+
+def grade(output: str, gold: list[str]) -> Row:
+    """Grade an output against the gold answer that suits it best. Without any, it is not graded."""
+    if not gold:
+        return {"predicted": output}
+    scores = [_scores(output, answer) for answer in gold]
+    exact, contains, f1 = map(max, zip(*scores, strict=True))
+    best = gold[scores.index(max(scores))]
+    return {"predicted": output, "expected": best, "exact_match": exact, "correct": contains, "f1": f1}
+
+
+def _scores(output: str, answer: str) -> tuple[bool, bool, float]:
+    """Return whether an output equals an answer, whether it contains it as whole words, and their F1."""
+    ours, theirs = _comparable_words(output, answer)
+    # Unicode's word boundaries also lie between the characters of Chinese and Japanese, which have no spaces.
+    contains = regex.search(rf"(?:^| |\b){regex.escape(' '.join(theirs))}(?:\b| |$)", " ".join(ours), regex.WORD)
+    return ours == theirs, contains is not None, answers.word_f1(ours, theirs)
+
+
+def _comparable_words(output: str, answer: str) -> tuple[list[str], list[str]]:
+    """Normalise two texts as SQuAD does, unless that leaves nothing of the answer, as with the choice A or with `+`."""
+    if answers.normalised_words(answer):
+        return answers.normalised_words(output), answers.normalised_words(answer)
+    if answer.translate(answers.PUNCTUATION).split():
+        return output.translate(answers.PUNCTUATION).split(), answer.translate(answers.PUNCTUATION).split()
+    return output.split(), answer.split()

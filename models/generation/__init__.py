@@ -1,0 +1,1 @@
+"""Letting a model write text, for `--generate`. Start at generate.py."""

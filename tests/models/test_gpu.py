@@ -1,0 +1,50 @@
+"""What runs a model, on a GPU against the CPU. Ingest's own kernels are compared in tests/ingest/extract/."""
+
+import pytest
+import torch
+from helpers import assert_rows, tuples
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+DEVICES = {"host": "cpu", "gpu": "cuda"}
+ROWS = [
+    {"text": "so it is" + " so" * n, "corrupt": "so is it" + " so" * n, "answer": "a", "foil": "of"} for n in range(6)
+]
+
+
+def assert_same(warehouse, table, keys, values):
+    query = f"SELECT {keys}, {values} FROM {table} WHERE run ="
+    count = len(keys.split(","))
+    expected = {row[:count]: row[count:] for row in tuples(warehouse, f"{query} 'host'")}
+    assert_rows(warehouse, f"{query} 'gpu'", expected, count, 1e-3)
+
+
+def test_patching_and_ablation(warehouse, tiny):
+    options = {"corpus": ROWS, "answer_column": "answer", "foil_column": "foil", "annotator": "none"}
+    for run, device in DEVICES.items():
+        warehouse.ingest(tiny("gpt2"), run=run, device=device, **options)
+        warehouse.ingest(tiny("gpt2"), run=f"{run}_corrupt", text_column="corrupt", device=device, **options)
+        for method in ("exact", "gradient"):
+            warehouse.patch(run, f"{run}_corrupt", method=method, device=device)
+        for method in ("zero", "mean"):
+            warehouse.ablate(run, method=method, device=device)
+        warehouse.analyze.direct(run, device=device)
+    assert_same(warehouse, "patching_grids", "method, layer, head, seq", "margin_change")
+    assert_same(warehouse, "head_ablation", "method, layer, head", "loss_change, margin_change")
+    assert_same(warehouse, "head_direct_effect", "layer, head", "effect")
+
+
+@pytest.mark.parametrize("options", [{"stack": "cross"}, {"stack": "decoder"}, {"kind": "effective"}])
+def test_two_stacks_and_spans(warehouse, translator, options):
+    given = {"corpus": ROWS, "pair_column": "corrupt", "annotator": "none", "precision": "float32"}
+    for run, device in DEVICES.items():
+        warehouse.ingest(translator("t5"), run=run, device=device, **given | options)
+    assert_same(warehouse, "attention", "layer, head, seq, src, dst", "weight")
+    assert_same(warehouse, "focus", "layer, head, seq, idx", "entropy, received, top_weight")
+    assert_same(warehouse, "span_totals", "layer, head, seq, src_span, dst_span, dst_start", "attention")
+
+
+def test_sampling_and_stopping(warehouse, tiny):
+    options = {"generate": 10, "temperature": 0.8, "top_p": 0.9, "generations": 2, "stop": "e", "no_focus": True}
+    for run, device in DEVICES.items():
+        warehouse.ingest(tiny("llama"), corpus=ROWS, annotator="none", run=run, device=device, **options)
+    assert_same(warehouse, "head_sequences JOIN sequences USING (run, seq)", "layer, head, seq, text", "entropy")
