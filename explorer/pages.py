@@ -7,12 +7,16 @@ are embedded in an import map, so that a page is a single file that fetches noth
 import base64
 import gzip
 import re
+from contextlib import suppress
 from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 
 import jinja2
 from markupsafe import Markup
 from pydantic_core import to_json
+
+from attnwh.support import AttnwhError, files
 
 ASSETS = Path(__file__).with_name("assets")
 IMPORT = re.compile(r'^import .*? from "([\w/.]+)";$', re.MULTILINE | re.DOTALL)
@@ -68,7 +72,19 @@ def _template() -> jinja2.Template:
 @cache
 def _vega() -> Markup:
     """Vega's JavaScript, escaped so that nothing in it ends the <script> element early."""
+    return Markup(re.sub(r"<(?=/script|!--)", r"\\x3C", _vega_bundle(), flags=re.IGNORECASE))
+
+
+def _vega_bundle() -> str:
+    """Bundling takes seconds, so the result is kept in the user's cache, if that can be written."""
+    path = files.cache_folder() / f"vega-{version('vl-convert-python')}.js"
+    with suppress(OSError):
+        return path.read_text("utf-8")
     import vl_convert
 
-    bundle = vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;")
-    return Markup(re.sub(r"<(?=/script|!--)", r"\\x3C", bundle, flags=re.IGNORECASE))
+    bundle: str = vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;")
+    with suppress(OSError, AttnwhError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with files.replacing(path) as temporary:
+            temporary.write_text(bundle, "utf-8")
+    return bundle

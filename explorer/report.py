@@ -10,14 +10,19 @@ from attnwh.explorer.panels import card, runs
 from attnwh.explorer.panels.reader import PanelReader
 from attnwh.explorer.settings import ReportSettings
 from attnwh.queries.export.paths import ShortPaths
+from attnwh.queries.kept.for_report import computed_once
 from attnwh.queries.session import Session
-from attnwh.support import Row
+from attnwh.support import Row, note
 
 
 def report(session: Session, settings: ReportSettings) -> Path:
     scope, reader = Scope(session, settings), PanelReader(session)
-    with session.folder.output(settings.output) as file:
-        names, paths = scope.names, ShortPaths(session)
+    names = scope.names
+    if len(names) > 1:
+        choice = "" if settings.run else " To choose fewer, give --run for each."
+        note(f"The report covers {len(names):,} runs: {', '.join(names)}.{choice}")
+    with session.folder.output(settings.output) as file, computed_once(session, names):
+        paths = ShortPaths(session)
         data = {
             "runs": [_summary(reader, run, paths) for run in scope.runs],
             "sections": {

@@ -233,7 +233,7 @@ def _write_shards(stage: Stage, job: Job, plan: IngestPlan, existing: ExistingRu
         note(f"Resuming: {done} of {len(parts)} shards are done.")
     with progress("Ingesting", plan.sizes.characters, "char", unit_scale=True) as bar:
         missing = _missing(_shards(parts, job, plan, existing), bar)
-        schedule.write_shards(missing, plan.sizes.characters, job.model, job.settings, bar.update)
+        schedule.write_shards(missing, plan.sizes.characters, job.kind, job.settings, bar.update)
 
 
 def _shards(parts: list[PartWriter], job: Job, plan: IngestPlan, existing: ExistingRun | None) -> Iterator[Shard]:

@@ -1,18 +1,22 @@
 """Keeping DuckDB's memory small while it copies large relations.
 
 DuckDB keeps every file that it reads and every block that it writes in memory, until it reaches its limit of 80% of
-the machine's. A copy never needs them again. The queries themselves keep that limit, and spill to disk beyond it,
-because some of their steps cannot spill and would fail under a lower one.
+the machine's. A copy never needs them again. Likewise a query spills its groups and joins to disk only at that limit.
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
+import duckdb
 import pyarrow as pa
 
 from attnwh.queries.catalog import Connection
+from attnwh.queries.session import Session, Stream
+from attnwh.queries.syntax import Parameters
+from attnwh.support import AttnwhError
 
 THREADS = 4  # each thread needs memory of its own, and more would only wait for the one that writes
+QUERY_MEMORY = "512MB"
 INSERT_MEMORY = 256 << 20  # bytes, for a connection that only inserts rows
 INSERT_HEADROOM = 8  # how many times the size of its largest insert such a connection may use, if that is more
 
@@ -27,6 +31,30 @@ def reading_once(con: Connection) -> Iterator[None]:
         yield
     finally:
         con.execute(f"SET enable_external_file_cache = {cache}; SET threads = {threads}")
+
+
+def stream_spilling(session: Session, query: str, parameters: Parameters = None) -> Stream:
+    """Start a query under a low memory limit, so that it spills to disk.
+
+    Its groups and joins are built before its first row, and the limit is then lifted. A few steps cannot spill, so a
+    query that fails is started once more without the limit.
+    """
+    with suppress(AttnwhError), _limited(session.connection):
+        return session.stream(query, parameters)
+    return session.stream(query, parameters)
+
+
+@contextmanager
+def _limited(con: Connection) -> Iterator[None]:
+    with con.cursor() as cursor:  # a statement on the connection itself would end its stream
+        ((usual,),) = cursor.execute("SELECT current_setting('memory_limit')").fetchall()
+        with suppress(duckdb.OutOfMemoryException):  # a user's temporary data may already take more
+            cursor.execute(f"SET memory_limit = '{QUERY_MEMORY}'")
+        try:
+            yield
+        finally:
+            # DuckDB rounds the setting down to one decimal, so restoring 18.8 GiB as it reads would lower it.
+            cursor.execute(f"SET memory_limit = '{usual.replace(' ', '5 ')}'")
 
 
 def allow_insert(con: Connection, rows: pa.Table, block_size: int, limit: int) -> int:

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import platformdirs
 
 from attnwh.support.messages import AttnwhError
 
@@ -195,3 +196,8 @@ def require_locks(folder: Path) -> None:
 def says_no_locks(error: Exception) -> bool:
     """Return whether an error from DuckDB says that the file system cannot lock. It has no error code to test."""
     return any(f": {os.strerror(number)}" in str(error) for number in NO_LOCKS)
+
+
+def cache_folder() -> Path:
+    """Return the folder for what attnwh keeps between commands, and can make again."""
+    return Path(os.environ.get("ATTNWH_CACHE") or platformdirs.user_cache_dir("attnwh"))

@@ -1,5 +1,6 @@
 """Counting what an ingest asks of the host: its Python calls, and the operations that would wait for a GPU."""
 
+import gc
 import sys
 import threading
 from collections import Counter
@@ -62,6 +63,7 @@ def python_calls():
         if event in ("call", "c_call"):
             calls.append(None)
 
+    gc.disable()  # a collection calls whatever callbacks and finalisers are due
     threading.setprofile(profile)
     sys.setprofile(profile)
     try:
@@ -69,3 +71,4 @@ def python_calls():
     finally:
         sys.setprofile(None)
         threading.setprofile(None)
+        gc.enable()

@@ -7,7 +7,6 @@ from attnwh.analysis.figures.gallery.definition import Definition
 from attnwh.analysis.figures.gallery.scope import Scope
 from attnwh.queries.library import written_out
 from attnwh.queries.needs import left_out
-from attnwh.queries.needs.reading import read_by
 from attnwh.support import Row
 
 
@@ -54,11 +53,11 @@ def why_no_data(definition: Definition, scope: Scope) -> list[str]:
 
 def _refusals(definition: Definition, scope: Scope) -> dict[str, str]:
     """Return the runs for which a macro in the figure's query would raise an error, each with its message."""
-    return left_out.refusals(scope.session, read_by(scope.session, definition.sql), scope.names)
+    return left_out.refusals(scope.session, scope.reads(definition.sql), scope.names)
 
 
 def _left_out_notes(definition: Definition, scope: Scope) -> list[str]:
-    return left_out.notes(scope.session, read_by(scope.session, definition.sql), scope.names)
+    return scope.left_out_notes(scope.reads(definition.sql))
 
 
 def _chosen_rows_note(scope: Scope, among: Collection[str]) -> list[str]:

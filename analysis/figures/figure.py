@@ -35,7 +35,7 @@ class Figure:
 
     def spec(self) -> dict[str, Any]:
         """Return the chart as a Vega-Lite specification."""
-        return dict(self.chart.to_dict(validate=False))
+        return _as_spec(self.chart)
 
     def panel(self) -> Row:
         """Return what a page needs to draw the figure."""
@@ -59,7 +59,14 @@ def by_layer(metric: Metric, rows: list[Row]) -> dict[str, Any]:
         {name: row[name] for name in ("run", "layer", "head", "value", "stderr")} | {"uniform": row["baseline"]}
         for row in rows
     ]
-    return dict(_chart(draw, Rows(drawn, [rows[0]["run"]])).to_dict(validate=False))
+    return _as_spec(_chart(draw, Rows(drawn, [rows[0]["run"]])))
+
+
+def _as_spec(chart: Chart) -> dict[str, Any]:
+    """The rows are plain JSON already, so they bypass Altair, which would inspect every value."""
+    without_rows = chart.copy(deep=False)
+    without_rows.datasets = alt.Undefined
+    return dict(without_rows.to_dict(validate=False)) | {"datasets": chart.datasets}
 
 
 def _chart(draw: marks.Draw, rows: Rows) -> Chart:

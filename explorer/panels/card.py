@@ -75,7 +75,7 @@ def similar(reader: PanelReader, run: str, head: str) -> Row:
 
 
 def head_examples(reader: PanelReader, run: str, head: str, metric: str) -> Row:
-    found = examples(reader, run, [reader.head(run, head)], metric, each=3)
+    found = examples(reader, run, {metric: [reader.head(run, head)]}, each=3)[metric]
     return found | {"metrics": ranks.described([metric, found["metric"]])}
 
 
@@ -92,11 +92,10 @@ def all_cards(reader: PanelReader, run: str) -> Row:
     for head, head_traits in traits_by_head.items():
         heads_by_metric[head_traits[0]["metric"] if head_traits else usual].append(head)
     examples_by_head = {}
-    for metric, its_heads in heads_by_metric.items():  # one query serves all the heads that share a metric
-        found = examples(reader, run, its_heads, metric, each=1)
-        for head in its_heads:
-            head_rows = [row for row in found["rows"] if (row["layer"], row["head"]) == head]
-            examples_by_head[head] = found | {"sql": None, "rows": head_rows}
+    for metric, found in examples(reader, run, heads_by_metric, each=1).items():
+        examples_by_head |= {head: found | {"sql": None, "rows": []} for head in heads_by_metric[metric]}
+        for row in found["rows"]:
+            examples_by_head[row["layer"], row["head"]]["rows"].append(row)
     columns = ranked.drop_columns(["layer", "head", "largest", "leads"]).column_names
     return {
         "metrics": ranks.described([usual, *ranked["metric"].unique().to_pylist()]),

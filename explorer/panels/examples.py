@@ -1,7 +1,7 @@
 """A head's strongest, typical and weakest sequences on a metric, each cut to the words that matter."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from attnwh.analysis.figures.gallery.scope import LABEL, READABLE
 from attnwh.explorer.panels import caveats
@@ -93,27 +93,48 @@ JOIN (
 GROUP BY layer, head, seq"""
 
 
-def examples(reader: PanelReader, run: str, heads: Sequence[Head], name: str, each: int) -> Row:
-    """Return `each` highest, typical and lowest sequences for some heads.
+def examples(reader: PanelReader, run: str, heads_by_metric: Mapping[str, Sequence[Head]], each: int) -> dict[str, Row]:
+    """For each metric, return `each` highest, typical and lowest sequences for some heads. A head may have one metric.
 
-    If the metric has no value for single sequences, the run's usual metric is used instead.
+    If a metric has no value for single sequences, the run's usual metric is used instead.
     """
-    about = reader.run(run)
-    metric = metrics.find(name if metrics.find(name).per_sequence else caveats.usual_metric(about))
-    rows = textwrap.indent(str(metric.per_sequence), " " * 8)
-    values = metric.keys | {"run": run, "level": about["level"]}
+    about, found = reader.run(run), {}
+    values = {"run": run, "level": about["level"]}
+    without_guesses: list[Row] = []
+    for name, heads in heads_by_metric.items():
+        metric = metrics.find(name if metrics.find(name).per_sequence else caveats.usual_metric(about))
+        rows = textwrap.indent(str(metric.per_sequence), " " * 8)
+        panel = reader.panel(CHOSEN.format(rows=rows, heads=_among(heads)), each=each, **metric.keys | values)
+        wanted = set(heads)
+        chosen = [row for row in panel["rows"] if (row["layer"], row["head"]) in wanted]
+        drawing = {"guesses": bool(metric.by_word), "has_focus": not about["focus_problem"]}
+        found[name] = panel | {"rows": chosen, "metric": metric.name} | drawing
+        if metric.by_word:
+            _add_excerpts(reader, about, metric, chosen)
+        else:
+            without_guesses += chosen
+    # These all have the same kind of arcs, so one query serves them.
+    _add_excerpts(reader, about, metrics.find(caveats.usual_metric(about)), without_guesses)
+    return found
+
+
+def _add_excerpts(reader: PanelReader, about: Row, metric: metrics.Metric, chosen: list[Row]) -> None:
+    """Add its words and arcs to each chosen example."""
+    if not chosen:
+        return
+    heads = _among([(row["layer"], row["head"]) for row in chosen])
+    query = BEGINNINGS if about["focus_problem"] else EXCERPTS.format(arcs=_arcs(about, metric), heads=heads)
+    lists = {f"{key}s": [row[key] for row in chosen] for key in ("layer", "head", "seq")}
+    excerpts = reader.rows(query, **lists, **metric.keys, run=about["run"], level=about["level"])
+    by_place = {(row["layer"], row["head"], row["seq"]): row for row in excerpts}
+    for row in chosen:
+        row |= by_place[row["layer"], row["head"], row["seq"]]
+
+
+def _among(heads: Sequence[Head]) -> str:
+    """Return a condition that these heads meet, and that DuckDB can use to skip files."""
     layers, numbers = (", ".join(map(str, sorted(set(column)))) for column in zip(*heads, strict=True))
-    picked = f"layer IN ({layers}) AND head IN ({numbers})"
-    found = reader.panel(CHOSEN.format(rows=rows, heads=picked), each=each, **values)
-    chosen = [row for row in found["rows"] if (row["layer"], row["head"]) in heads]
-    if chosen:
-        lists = {f"{key}s": [row[key] for row in chosen] for key in ("layer", "head", "seq")}
-        query = BEGINNINGS if about["focus_problem"] else EXCERPTS.format(arcs=_arcs(about, metric), heads=picked)
-        excerpts = reader.rows(query, **lists, **values)
-        by_place = {(row["layer"], row["head"], row["seq"]): row for row in excerpts}
-        chosen = [row | by_place[row["layer"], row["head"], row["seq"]] for row in chosen]
-    drawing = {"guesses": bool(metric.by_word), "has_focus": not about["focus_problem"]}
-    return found | {"rows": chosen, "metric": metric.name} | drawing
+    return f"layer IN ({layers}) AND head IN ({numbers})"
 
 
 def _arcs(about: Row, metric: metrics.Metric) -> str:

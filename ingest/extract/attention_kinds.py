@@ -79,14 +79,18 @@ class Norm(Raw):
     def __init__(self, network: Network, heads: dict[int, list[int]]) -> None:
         super().__init__(network, heads)
         network.require_own_values("--kind norm")
-        self.projections = Projections(network)
-        self._grams: dict[int, Tensor] = {}
+        projections = Projections(network)
         self._has_zero_values: dict[int, Tensor] = {}  # by layer, for the latest batch: [sequence, head]
-        if self.projections.reshaped:
+        if projections.reshaped:
             raise AttnwhError(
                 f"This {network.config.model_type} model gates or normalises its heads' outputs before it projects "
                 "them, so --kind norm cannot say how much each token contributes. Use another --kind."
             )
+        # Wo Wo^T for each stored head. It gives the norms of the rows of V Wo without computing that product.
+        self._grams: dict[int, Tensor] = {}
+        for layer, of_layer in heads.items():
+            projection = select_heads(projections.of(layer), of_layer, axis=0).detach()
+            self._grams[layer] = projection @ projection.mT
 
     def why_not_finite(self, layer: int, sequence: int, head: int) -> str:
         if not self._has_zero_values[layer][sequence, head]:
@@ -100,17 +104,10 @@ class Norm(Raw):
     def has_sinks(self, layer: int) -> bool:
         return False  # a sink has no value vector, so its norm-weighted attention is 0
 
-    def _gram(self, layer: int) -> Tensor:
-        """Wo Wo^T for each stored head. It gives the norms of the rows of V Wo without computing that product."""
-        if layer not in self._grams:
-            out = select_heads(self.projections.of(layer), self.heads[layer], axis=0)
-            self._grams[layer] = out @ out.mT
-        return self._grams[layer]
-
     def convert(self, layout: Layout, layer: int, attention: Attention) -> Weights:
         raw = super().convert(layout, layer, attention)
         values = select_heads(attention.value, self.heads[layer]).float()
-        norms = ((values @ self._gram(layer).to(values.device)) * values).sum(-1).clamp(min=0).sqrt()
+        norms = ((values @ self._grams[layer].to(values.device)) * values).sum(-1).clamp(min=0).sqrt()
         self._has_zero_values[layer] = norms.isfinite().all(2) & (norms == 0).any(2)
 
         def weighted(block: Block) -> Tensor:

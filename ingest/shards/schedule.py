@@ -13,9 +13,9 @@ from contextlib import closing
 import torch
 from more_itertools import peekable
 
+from attnwh.ingest.extract.attention_kinds import Raw
 from attnwh.ingest.shards.encoded import EncodedRecords, in_batches
 from attnwh.ingest.shards.shard import Shard, compute_shard, encode_shard, write_shard
-from attnwh.models.model import Model
 from attnwh.support import forks
 from attnwh.support.executor import Advance, executing
 from attnwh.support.settings import WorkerSettings
@@ -26,23 +26,23 @@ CHARACTERS_AHEAD = 1_000_000  # shards are encoded ahead of the model until they
 
 
 def write_shards(
-    shards: Iterator[Shard], characters: int, model: Model, workers: WorkerSettings, advance: Advance
+    shards: Iterator[Shard], characters: int, kind: Raw, workers: WorkerSettings, advance: Advance
 ) -> None:
     """Encode, compute and write all the shards, which have so many `characters` of text together."""
-    cores = idle_cores(model)
+    cores = idle_cores(kind.network.device)
     if workers.distributed or not cores:
         with executing(workers) as execute:
             deque(execute(write_shard, shards, advance), maxlen=0)
         return
     encoders = min(cores, MOST_ENCODERS) if characters >= FEWEST_CHARACTERS and forks.are_possible() else 0
     with closing(_encoded(shards, encoders, advance)) as ready:
-        _in_background(compute_shard(shard, encoded, advance, in_background=True) for shard, encoded in ready)
+        _in_background(compute_shard(shard, encoded, kind, advance, in_background=True) for shard, encoded in ready)
 
 
-def idle_cores(model: Model) -> int:
-    """How many cores the model does not keep busy."""
+def idle_cores(device: torch.device) -> int:
+    """How many cores a model on this device does not keep busy."""
     cores = os.cpu_count() or 1
-    if model.network.device.type != "cpu":
+    if device.type != "cpu":
         return max(1, cores - 1)
     return max(0, cores - torch.get_num_threads())
 

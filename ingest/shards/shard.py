@@ -13,6 +13,7 @@ from attnwh.ingest import own_measures
 from attnwh.ingest.corpus import annotation
 from attnwh.ingest.corpus.settings import AnnotatorSettings
 from attnwh.ingest.encode.settings import EncodeSettings
+from attnwh.ingest.extract.attention_kinds import Raw
 from attnwh.ingest.extract.extractor import Extractor, NotFinite, attention_to_store
 from attnwh.ingest.extract.outputs import grading, margins
 from attnwh.ingest.extract.outputs.predictions import Outputs, outputs_of
@@ -64,7 +65,8 @@ def write_shard(shard: Shard, advance: Advance) -> None:
     """Do all of a shard's work, one step after another."""
     if not shard.part.scratch.is_dir():
         raise AttnwhError(f"A worker cannot see {shard.part.folder}. Put --db on a file system that all of them share.")
-    compute_shard(shard, encode_shard(shard, advance), advance)()
+    kind = attention_to_store(shard.model.model.network, shard.extract)
+    compute_shard(shard, encode_shard(shard, advance), kind, advance)()
 
 
 def encode_shard(shard: Shard, advance: Advance) -> EncodedRecords:
@@ -75,7 +77,7 @@ def encode_shard(shard: Shard, advance: Advance) -> EncodedRecords:
 
 
 def compute_shard(
-    shard: Shard, encoded: EncodedRecords, advance: Advance, *, in_background: bool = False
+    shard: Shard, encoded: EncodedRecords, kind: Raw, advance: Advance, *, in_background: bool = False
 ) -> Callable[[], None]:
     """Run the model, and return a function that writes the results.
 
@@ -87,7 +89,6 @@ def compute_shard(
     advance(share * sum(length for seq, length in lengths.items() if seq not in items))
     with ExitStack() as cleanup:
         spool = cleanup.enter_context(closing(Spool(shard.part.scratch, in_background=in_background)))
-        kind = attention_to_store(model.network, shard.extract)
         extractor = Extractor(encoded.positions, encoded.spans, kind, shard.storage, spool)
         outputs = outputs_of(model, items, shard.labels, shard.abstains, max(kind.heads))
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 from attnwh.queries.export.paths import HIDDEN, ShortPaths
 from attnwh.queries.export.settings import ExportSettings
 from attnwh.queries.library import identifier, literal, public_entries
-from attnwh.queries.memory import reading_once
+from attnwh.queries.memory import reading_once, stream_spilling
 from attnwh.queries.session import Session, Stream, explained
 from attnwh.schema.results import KEPT_ROWS
 from attnwh.support import AttnwhError, counted_as, printable_lines, unknown
@@ -148,7 +148,7 @@ class ExportSource:
         query = f"SELECT {select} FROM {identifier(name)}"
         if "run" in self.columns[name] and (name in public_entries() or not self.all_runs):
             query += f" WHERE {self._chosen}"
-        stream = self.session.stream(query)
+        stream = stream_spilling(self.session, query)
         self.report.rows[name] = 0
 
         def counted() -> Iterator[pa.RecordBatch]:

@@ -11,9 +11,18 @@ from attnwh.queries.session import Session
 from attnwh.schema.table import Table
 from attnwh.support import AttnwhError
 
+# What `unmet_reasons` gave, by the needs and the runs that it was asked about.
+Reasons = dict[tuple[tuple[RunNeed, ...], frozenset[str] | None], dict[str, str]]
 
-def notes(session: Session, reads: QueryReads, runs: Collection[str] | None = None) -> list[str]:
-    """Return a line for each run and reason that a query leaves out, among `runs` or else those that it selects."""
+
+def notes(
+    session: Session, reads: QueryReads, runs: Collection[str] | None = None, known: Reasons | None = None
+) -> list[str]:
+    """Return a line for each run and reason that a query leaves out, among `runs` or else those that it selects.
+
+    A caller with many queries can pass the same `known` each time, to have each reason looked up once.
+    """
+    known = {} if known is None else known
     relations_by_cause = defaultdict(set)
     with suppress(AttnwhError):  # if the warehouse cannot be read, the query itself says why
         for relation, filtered_runs in _distinct(reads):
@@ -23,8 +32,11 @@ def notes(session: Session, reads: QueryReads, runs: Collection[str] | None = No
             for column in reads.columns & entry.column_needs.keys():
                 needs_by_name[f"{entry.name}.{column}"] = list(entry.column_needs[column])
             for name, needs in needs_by_name.items():
-                filled = [need.for_relation(entry.name) for need in needs]
-                for run, reason in unmet_reasons(session, filled, selected).items():
+                filled = tuple(need.for_relation(entry.name) for need in needs)
+                key = filled, None if selected is None else frozenset(selected)
+                if key not in known:
+                    known[key] = unmet_reasons(session, filled, selected)
+                for run, reason in known[key].items():
                     relations_by_cause[run, reason].add(name)
     return [
         f"Left out of {', '.join(sorted(names))}: {reason}" for (_, reason), names in sorted(relations_by_cause.items())

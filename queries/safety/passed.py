@@ -4,15 +4,14 @@ An entry is an empty file named by a digest. It lies in the user's cache folder:
 """
 
 import hashlib
-import os
 from contextlib import suppress
 from pathlib import Path
 
 import duckdb
-import platformdirs
 
 from attnwh.queries.safety import audit
 from attnwh.queries.safety.definitions import FOLDER_MACRO, Contents
+from attnwh.support import files
 
 _in_this_process: set[str] = set()  # for a user whose cache folder cannot be written
 
@@ -20,7 +19,7 @@ _in_this_process: set[str] = set()  # for a user whose cache folder cannot be wr
 def unsafe_own_definition(con: duckdb.DuckDBPyConnection, contents: Contents, *, standalone: bool) -> str | None:
     """Return what is unsafe in the definitions that have attnwh's names, or None if they pass the audit."""
     digest = _digest(contents, standalone)
-    record = Path(os.environ.get("ATTNWH_CACHE") or platformdirs.user_cache_dir("attnwh"), "audited", digest)
+    record = files.cache_folder() / "audited" / digest
     with suppress(OSError):
         if digest in _in_this_process or record.exists():
             return None

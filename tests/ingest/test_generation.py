@@ -54,7 +54,7 @@ def batches(monkeypatch):
         *((name, {}, True) for name in ("llama", "gpt2", "opt", "gemma2", "gpt_oss", "lfm2", "bloom", "gpt_neo")),
         ("llama4_text", {}, False),  # chunks
         ("llama", {"rope_parameters": {"rope_type": "dynamic", "factor": 4.0}, "max_position_embeddings": 12}, False),
-        ("bart", {"decoder_layers": 2, "forced_eos_token_id": None}, False),  # it counts positions from the padding
+        ("bart", {"decoder_layers": 3, "forced_eos_token_id": None}, False),  # it counts positions from the padding
     ],
 )
 def test_a_batch_gives_what_each_prompt_gives_alone(reused, batches, family, changes, together):

@@ -193,6 +193,20 @@ def test_a_relation_that_needs_much_memory_is_read_once_and_without_the_file_cac
     assert (seen, warehouse.sql(setting).rows()) == ([before | {"cache": False}], [before])
 
 
+def test_an_export_spills_and_lifts_its_limit_for_a_step_that_cannot(warehouse, tiny, monkeypatch):
+    monkeypatch.setattr("attnwh.queries.memory.QUERY_MEMORY", "16MiB")
+    warehouse.ingest(tiny("bert"), limit=1)
+    setting = "SELECT current_setting('memory_limit') AS memory"
+    warehouse.sql(
+        f"CREATE VIEW small AS {setting}; CREATE VIEW hungry AS {setting}, len(list(range)) FROM range(4000000)"
+    )
+    usual = value(warehouse, setting)
+    warehouse.export("e", format="csv", relation=["small", "hungry"])
+    assert Path("e/small.csv").read_text().endswith("\n16.0 MiB\n")
+    assert Path("e/hungry.csv").read_text().endswith(f"\n{usual},4000000\n")
+    assert value(warehouse, setting) == usual
+
+
 def test_a_duckdb_file_takes_rows_that_are_larger_than_its_usual_memory(warehouse, tiny, monkeypatch):
     monkeypatch.setattr("attnwh.queries.memory.INSERT_MEMORY", 8 << 20)
     warehouse.ingest(tiny("bert"), limit=1)

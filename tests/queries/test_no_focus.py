@@ -94,7 +94,7 @@ def test_what_needs_words_or_weights_refuses_by_the_flags_name(stored):
         *(getattr(stored.analyze, name) for name in ("variability", "similarity", "coref", "parse")),
         lambda run: stored.matrix(run, 0),
         lambda run: stored.show(run, 0),
-        lambda run: stored.plot("dependency-heads", run=run),
+        lambda run: stored.plot("relation-heads", run=run),
         lambda run: stored.annotate("light_cross", links=stored.path.with_name("links")),
         lambda run: stored.ingest(like=run, run="sparse", top_k=2),
     ):

@@ -32,9 +32,9 @@ def held(warehouse, query):
 def test_no_view_holds_a_large_table(warehouse, tiny, where):
     for run in ("bert", "tuned"):  # as the macros' examples name them. With few heads, no table is large
         warehouse.ingest(tiny("bert", num_attention_heads=16), limit=60, run=run)
+    found = {"without links": held(warehouse, f"FROM head_metrics WHERE {where}")}  # an empty table misleads DuckDB
     attach_spans(warehouse, "bert")
     add_pairs(warehouse, tiny)
-    found = {}
     for name, entry in entries().items():
         if entry.example and (entry.kind == "view" or where == "true"):
             found[name] = held(warehouse, f"FROM {entry.example} WHERE {where}")

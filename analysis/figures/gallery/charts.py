@@ -80,10 +80,20 @@ class Rows:
         for number, title in enumerate(self.panels):
             chart = draw(alt.Chart().transform_filter(f"datum.panel_number === {number}"))
             charts.append(chart if title is None else chart.properties(title=alt.Title(str(title), limit=360)))
-        return alt.concat(*charts, columns=columns, data=alt.NamedData("rows")).resolve_scale(**shared)
+        resolve = alt.Resolve(scale=alt.ScaleResolveMap(**shared))
+        joined = alt.ConcatChart(data=alt.NamedData("rows"), columns=columns, resolve=resolve)
+        joined.concat = charts  # as in `layered`
+        return joined
 
     def size(self) -> dict[str, int]:
         return {"width": 600, "height": 280} if len(self.panels) == 1 else {"width": 370, "height": 210}
+
+
+def layered(*layers: Chart, **properties: Any) -> Chart:
+    """Return what `alt.layer` does. That copies every layer twice to merge their parameters, and these have none."""
+    chart = alt.LayerChart(**properties)
+    chart.layer = list(layers)
+    return chart
 
 
 def _for_json(value: object) -> Any:

@@ -7,7 +7,7 @@ import altair as alt
 import numpy as np
 from more_itertools import map_reduce
 
-from attnwh.analysis.figures.gallery.charts import COLOURS, GREY, Chart, Rows
+from attnwh.analysis.figures.gallery.charts import COLOURS, GREY, Chart, Rows, layered
 from attnwh.ingest.corpus.records import ANSWER, FACT, PREDICTED_ANSWER, QUESTION
 
 Draw = Callable[[Rows], Chart]
@@ -36,7 +36,7 @@ def dots(y: str, format: str = "~f", baseline: str = "uniform attention") -> Dra
             placed = base.encode(LAYER, beside, alt.Y("value:Q", title=y, axis=alt.Axis(format=format)))
             heads = placed.mark_point(filled=True, size=size, opacity=0.7).encode(tooltip=tooltip, **style)
             drawn = _lines(base, means, "mean", color=style["color"], x=LAYER, xOffset=middle)
-            return alt.layer(*drawn, heads, _outlier_labels(placed, 6).encode(color=style["color"]), **rows.size())
+            return layered(*drawn, heads, _outlier_labels(placed, 6).encode(color=style["color"]), **rows.size())
 
         return rows.in_panels(panel, y="shared")
 
@@ -85,7 +85,7 @@ def lines(x: str, y: str, format: str = "~f", *, series: str = "run", also: dict
             errors = errors.encode(across, alt.Y("low:Q", title=y), y2="high:Q", color=style["color"])
             drawn = _lines(base, also or {"": "value"}, None, x=across, color=style["color"])
             error_bars = [errors] if _has_error_bars(rows) else []
-            return alt.layer(*drawn, points, *error_bars, **rows.size())
+            return layered(*drawn, points, *error_bars, **rows.size())
 
         return rows.in_panels(panel)
 
@@ -140,7 +140,7 @@ def bars(x: str, baseline: str | None = None, format: str = ".0%") -> Draw:
             ]
             if baseline:
                 layers.append(base.mark_tick(color="black", thickness=2, opacity=1).encode(x="baseline:Q"))
-            return alt.layer(*layers, width=170, height=17 * len(items))
+            return layered(*layers, width=170, height=17 * len(items))
 
         return rows.in_panels(panel, columns=3 if max(map(len, rows.distinct("text"))) < 20 else 2, x="shared")
 
@@ -180,7 +180,7 @@ def effects(legend: str) -> Draw:
                 text="text:N", color=_text_colour(largest)
             )
             cells = base.mark_rect(stroke="white", cursor="pointer").encode(colour)
-            return alt.layer(cells, labels, width=alt.Step(32), height=alt.Step(26))
+            return layered(cells, labels, width=alt.Step(32), height=alt.Step(26))
 
         return rows.in_panels(panel)
 
@@ -217,7 +217,7 @@ def _cells(
                 .mark_text(fontSize=8, dy=7)
             )
             layers.append(below.encode(text="half_width:N", color=text_colour))
-        return alt.layer(
+        return layered(
             *layers, width=alt.Step({".2f": 32, ".3~g": 50}.get(format, 42)), height=alt.Step(30 if errors else 22)
         )
 
@@ -245,7 +245,7 @@ def scatter(x: str | None, y: str | None) -> Draw:
             heads = base.mark_circle(size=170, opacity=0.9, stroke="white", strokeWidth=0.5, cursor="pointer")
             numbers = base.mark_text(fontSize=8, cursor="pointer").encode(text="layer:N", color=text_colour)
             side = 460 if len(rows.panels) == 1 else 370
-            return alt.layer(
+            return layered(
                 heads.encode(colour), numbers, _outlier_labels(base, 9), width=side, height=side * (0.75 if x else 1)
             )
 
@@ -276,6 +276,6 @@ def words_in_a_plane(rows: Rows) -> Chart:
         points = base.mark_point(filled=True, size=40).encode(opacity=faint, **style)
         named = base if few else base.transform_filter("datum.role !== 'other' && datum.role !== 'supporting fact'")
         text = named.mark_text(fontSize=9, dy=-8, limit=70).encode(text="form:N")
-        return alt.layer(points, text, width=250, height=200, view=alt.ViewBackground(stroke="#cccccc"))
+        return layered(points, text, width=250, height=200, view=alt.ViewBackground(stroke="#cccccc"))
 
     return rows.in_panels(panel, columns=3)

@@ -1,10 +1,12 @@
 """What the figures are about: which runs, which words, which sequence."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from attnwh.analysis.figures.settings import ScopeSettings
+from attnwh.queries.needs import left_out
 from attnwh.queries.needs.declared import ALL_ROWS, ALL_WEIGHTS, FOCUS_ROWS
+from attnwh.queries.needs.reading import QueryReads, read_by
 from attnwh.queries.session import Session
 from attnwh.support import AttnwhError, Row, unknown
 
@@ -63,6 +65,16 @@ class Scope:
 
     session: Session
     settings: ScopeSettings
+    _reads: dict[str, QueryReads] = field(default_factory=dict)  # by the figure's SQL
+    _reasons: left_out.Reasons = field(default_factory=dict)
+
+    def reads(self, sql: str) -> QueryReads:
+        if sql not in self._reads:
+            self._reads[sql] = read_by(self.session, sql)
+        return self._reads[sql]
+
+    def left_out_notes(self, reads: QueryReads) -> list[str]:
+        return left_out.notes(self.session, reads, self.names, self._reasons)
 
     @cached_property
     def runs(self) -> list[Row]:

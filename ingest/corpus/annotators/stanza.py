@@ -2,17 +2,14 @@
 
 import hashlib
 import json
-import os
 import sqlite3
 import zlib
 from collections.abc import Iterator
 from dataclasses import astuple
 from functools import cached_property
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import diskcache
-import platformdirs
 import stanza
 
 from attnwh.ingest.corpus.annotators.stanza_models import StanzaModels
@@ -36,7 +33,7 @@ class Stanza:
         self.models = StanzaModels(settings)
 
     def __call__(self, texts: list[TextToAnnotate]) -> list[list[Word]]:
-        path = Path(os.environ.get("ATTNWH_CACHE") or platformdirs.user_cache_dir("attnwh"), "annotations")
+        path = files.cache_folder() / "annotations"
         try:
             files.require_locks(path)  # without file locks, diskcache would wait for minutes
             with diskcache.Cache(path, disk=diskcache.JSONDisk, eviction_policy="none") as cache:

@@ -10,7 +10,10 @@ WITH wanted AS (
     SELECT run, stack
     FROM internal.aligned_runs
     LEFT JOIN (SELECT DISTINCT run, true AS linked FROM main.links) USING (run)
-    WHERE problem IS NULL AND (linked OR NOT linked_only)
+    WHERE problem IS NULL
+    -- A WHERE would make this an inner join. DuckDB then expects more rows than `attention` has, and holds that in memory.
+    GROUP BY run, stack
+    HAVING bool_or(linked OR NOT linked_only)
 ),
 
 -- LEFT keeps `attention` and `focus` on the streaming side of the joins with words.
