@@ -191,7 +191,8 @@ class Extractor:
             for table, keys in keys_by_table.items():
                 part.write(table, self._row_groups(table, layer, keys), layer)
 
-        with ThreadPoolExecutor(torch.get_num_threads()) as writers:
+        # One more thread than cores, since each spends some of its time waiting for the disk.
+        with ThreadPoolExecutor(torch.get_num_threads() + 1) as writers:
             list(writers.map(write_layer, self.kind.heads))
 
     def _unpacker(self) -> stored_weights.Unpacker:

@@ -54,6 +54,7 @@ class Tile:
     form: Tensor  # [sequence, position]: the same number wherever two words are spelt the same, NONE if special
     widths: Tensor  # [sequence, row]: how many cells `attention` has for the row, starting from position 0
     cells: Ints  # the sum of each sequence's `widths`
+    has_all_cells: bool  # whether those cells all lie in the tile. With a window, the hidden ones may not
     looks_ahead: bool  # whether a causal row can have weight above the diagonal, through a token that two words share
     cache: Cache
 
@@ -245,14 +246,25 @@ class Layout:
         by_source = (self.idx, *self.visible_range(visibility))
         idx, first, last = (tensor[block.sequences, rows].contiguous() for tensor in by_source)
         sequences = block.sequences
-        widths = _widths(idx, self.columns[sequences], visibility.causal)
-        cells = _widths(self._idx[sequences, rows], self._columns[sequences], visibility.causal).sum(1)
-        looks_ahead = visibility.causal and bool(self._shares_tokens[sequences].any())
+        host_widths = _widths(self._idx[sequences, rows], self._columns[sequences], visibility.causal)
         # The caches of all a batch's tiles together may take about as much memory as one tile's weights.
         batch_cells = len(self.sequences) * self._most_rows * self._most_columns
-        cache = Cache(enabled=batch_cells * FEWEST_HEADS <= block_cells(self.device))
-        form = self.form[sequences]
-        return Tile(block, rows, columns, sources, targets, idx, first, last, form, widths, cells, looks_ahead, cache)
+        return Tile(
+            block=block,
+            rows=rows,
+            columns=columns,
+            sources=sources,
+            targets=targets,
+            idx=idx,
+            first=first,
+            last=last,
+            form=self.form[sequences],
+            widths=_widths(idx, self.columns[sequences], visibility.causal),
+            cells=host_widths.sum(1),
+            has_all_cells=columns.start == 0 and columns.stop >= host_widths.max(),
+            looks_ahead=visibility.causal and bool(self._shares_tokens[sequences].any()),
+            cache=Cache(enabled=batch_cells * FEWEST_HEADS <= block_cells(self.device)),
+        )
 
 
 def _widths(idx: Any, columns: Any, causal: bool) -> Any:

@@ -36,9 +36,11 @@ def pack(pooled: Tensor, tile: Tile, layout: Layout, settings: StorageSettings) 
         return _large_cells(pooled, tile, layout, settings)
     dtype = np.dtype(np.float32 if settings.precision == "float32" else np.float16)
     by_head = _rounded(pooled, settings).transpose(0, 1).flatten(1)
+    if tile.has_all_cells and tile.cells.sum() == by_head.shape[1]:  # it has no padding, and is not causal
+        return Packed(by_head, dtype, tile.cells)
     places, hidden = tile.shared(_cell_places)
     cells = by_head.gather(1, places.expand(len(by_head), -1))
-    return Packed(cells.masked_fill_(hidden, 0), dtype, tile.cells)
+    return Packed(cells if tile.has_all_cells else cells.masked_fill_(hidden, 0), dtype, tile.cells)
 
 
 def _cell_places(tile: Tile) -> tuple[Tensor, Tensor]:

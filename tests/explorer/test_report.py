@@ -160,3 +160,10 @@ def test_markup_in_a_corpus_is_shown_as_text(browser, warehouse, tiny, tmp_path)
             if path != figure:  # a notebook's frame has an address too
                 frame.locator("#heads td").last.click()
                 expect(frame.locator("#name")).to_have_text("3-4")
+
+
+def test_a_report_says_which_runs_it_covers_and_leaves_the_views_as_they_were(shared, capfd):
+    every = "SELECT count(DISTINCT run) FROM head_metrics"
+    shared.report(run=["bert", "gpt2"])
+    assert "The report covers 2 runs: bert, gpt2." in capfd.readouterr().err
+    assert shared._session.table(every)[0].to_pylist() == [4]

@@ -28,6 +28,7 @@ from attnwh.ingest.shards import encoded, schedule, shard
 from attnwh.models.network.network import Network
 from attnwh.models.tap.passes import FullAttention
 from attnwh.schema import PartWriter
+from attnwh.schema.parquet import pages
 
 WITH_SPANS = {"template": "{context} {question}", "annotator": "none"}
 CASES = {
@@ -69,6 +70,8 @@ def test_a_further_sequence_adds_at_most_one_python_call_per_layer(reused, as_on
     counts = []
 
     def counted(*arguments):
+        for cached in (pages._varint, pages.of_one_key):  # whose hits depend on the earlier runs
+            cached.cache_clear()
         with counting.python_calls() as calls:
             shard.write_shard(*arguments)
         counts.append(len(calls))
