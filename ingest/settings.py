@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from attnwh.ingest.corpus.formats.values import field_key
 from attnwh.ingest.corpus.settings import (
     AnnotatorSettings,
     AnswerSettings,
@@ -108,6 +109,11 @@ class IngestSettings(
             raise AttnwhError(
                 "--gold-column grades what the model writes, so it needs --generate N. "
                 "To score a given answer's probability instead, use --answer-column."
+            )
+        if self.generations and field_key(self.gold_column).partition(".")[0] == "generation":
+            raise AttnwhError(
+                "--generations numbers the outputs in the field `generation`, so that cannot be the --gold-column. "
+                "Rename the field in the corpus."
             )
         if self.copies > 1 and not self.samples:
             raise AttnwhError(

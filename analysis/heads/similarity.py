@@ -32,7 +32,7 @@ from attnwh.support.executor import Advance, executing
 BY_LAYER = "SELECT layer, jsd, clustering_index FROM layer_clustering WHERE run = $run ORDER BY layer"
 PAIRS_AT_ONCE = 1 << 21  # more pairs of heads take several passes over the weights, which bounds the memory
 ESTIMATES = ("jsd", "cosine", "jsd_stderr", "cosine_stderr")
-ROW_BYTES = 30  # of `head_similarity`, on disk
+ROW_BYTES = 35  # of `head_similarity`, on disk
 BASE_BYTES = 1_200_000_000  # the memory of the libraries and of one pass
 COSTLY_BYTES = 500_000_000  # if it needs this much more, the command first says what it will take
 

@@ -9,7 +9,7 @@ from more_itertools import flatten
 from torch import Tensor
 
 from attnwh.analysis.interventions.settings import MASKED, AblateSettings
-from attnwh.analysis.interventions.sweep import key_columns, sweep
+from attnwh.analysis.interventions.sweep import key_columns, note_cost, sweep
 from attnwh.analysis.interventions.task import Task, Trial
 from attnwh.analysis.runs import Summary, summary
 from attnwh.models.network.swap import Swap
@@ -39,7 +39,9 @@ def ablate(session: Session, settings: AblateSettings) -> Summary:
     with storing as stage, executing(settings) as execute:
         swap = Swap(replacements=mean_outputs(task, execute) if settings.method == "mean" else None)
         pieces = task.remaining(stage)
-        with progress("Ablating", len(sets) * sum(len(piece.docs) for _, piece in pieces), "pass") as bar:
+        sequences = sum(len(piece.docs) for _, piece in pieces)
+        note_cost(len(sets), sequences, "`attnwh prune` ranks all heads by their gradients in a few passes")
+        with progress("Ablating", len(sets) * sequences, "pass") as bar:
             deque(execute(partial(_write_part, sets, swap, settings), pieces, bar.update), maxlen=0)
     figure = ("margin", "ASC") if task.answers else ("loss", "DESC")
     if settings.heads:

@@ -17,7 +17,7 @@ import torch
 
 from attnwh.analysis.interventions.pairs import Pairs, pairs
 from attnwh.analysis.interventions.settings import PatchSettings
-from attnwh.analysis.interventions.sweep import key_columns, sweep
+from attnwh.analysis.interventions.sweep import key_columns, note_cost, sweep
 from attnwh.analysis.interventions.task import Task, Trial
 from attnwh.analysis.runs import Summary, replay, summary
 from attnwh.models.network.network import Network
@@ -83,7 +83,10 @@ def patch(session: Session, settings: PatchSettings) -> Summary:
         job = PatchJob(settings, corrupt, sets, len(task.docs), len(paired.left_out), stage.started)
         pieces = task.only(paired.lined_up).remaining(stage)
         work = ((part, piece, {seq: paired.lined_up[seq] for seq in piece.docs}) for part, piece in pieces)
-        with progress("Patching", len(sets) * sum(len(piece.docs) for _, piece in pieces), "patch") as bar:
+        sequences = sum(len(piece.docs) for _, piece in pieces)
+        if settings.method == "exact":
+            note_cost(len(sets), sequences, "--heads fewer heads. --method gradient estimates them all in a few passes")
+        with progress("Patching", len(sets) * sequences, "patch") as bar:
             deque(execute(partial(_write_part, job), work, bar.update), maxlen=0)
         with stage.part("unpatched") as part:
             reasons = paired.left_out.items()

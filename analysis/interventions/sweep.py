@@ -18,10 +18,11 @@ from attnwh.models.network.shortcuts import ActivationCache, cache_prefix, can_c
 from attnwh.models.network.swap import Swap
 from attnwh.models.scoring import LOSS, MARGIN
 from attnwh.schema.heads import Head, head_names
-from attnwh.support import Doubles
+from attnwh.support import Doubles, note
 from attnwh.support.executor import Advance
 
 CPU_TOKENS = 512  # A CPU gains nothing from more tokens in a pass.
+MANY_SETS = 1000
 Rerun = Callable[[Network, int], Doubles]  # scores a trial, given a network and the lowest layer that it edits
 
 
@@ -49,6 +50,15 @@ def sweep(
         scores += np.split(found, copies, axis=1)[: len(group)]
         advance(len(group) * trial.sequences)
     return np.stack(scores)
+
+
+def note_cost(sets: int, sequences: int, remedy: str) -> None:
+    """Say what a sweep over very many heads will take, before it starts."""
+    if sets >= MANY_SETS and sequences:
+        note(
+            f"Taking {sets:,} heads in turn runs the model {sets * sequences:,} times on a sequence. "
+            f"--limit takes fewer sequences, and {remedy}."
+        )
 
 
 def key_columns(sets: list[list[Head]], name: str, *, together: bool) -> dict[str, NDArray[Any]]:

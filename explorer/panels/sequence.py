@@ -110,7 +110,9 @@ def sequence(reader: PanelReader, run: str, seq: int) -> Row:
 
 def focus(reader: PanelReader, run: str, seq: int, head: str) -> Row:
     """Return each position's most attended target, the weight on that target, and the share that it receives."""
-    chosen = reader.head(run, head)
+    chosen, problem = reader.head(run, head), reader.run(run)["focus_problem"]
+    if problem:
+        raise AttnwhError(problem)
     return _focus(reader, run, seq, [chosen])[head_name(chosen)]
 
 

@@ -9,7 +9,7 @@ from more_itertools import spy
 
 from attnwh.ingest.corpus.formats.paths import look_up
 from attnwh.ingest.corpus.formats.tables.fields import SAMPLE_ROWS
-from attnwh.ingest.corpus.formats.values import as_text, parse_json_cell
+from attnwh.ingest.corpus.formats.values import ClassLabel, as_text, field_key, parse_json_cell
 from attnwh.ingest.corpus.records import Record
 from attnwh.ingest.corpus.summary import CorpusSummary
 from attnwh.support import AttnwhError
@@ -38,6 +38,13 @@ def check_gold(records: Iterator[Record], column: str | None, summary: CorpusSum
 def gold_answers(record: Record, column: str) -> list[str]:
     """List a record's acceptable outputs. The list is empty if it has none."""
     value = parse_json_cell(look_up({"label": record.label} | record.meta, column))
+    if isinstance(value, ClassLabel):
+        raise AttnwhError(
+            f"{column} holds class numbers. To grade against their names, give --label-column {column} "
+            "--gold-column label."
+        )
+    if field_key(column) == "label" and record.label_name:
+        value = [record.label_name, record.label]
     if isinstance(value, str) and PRINTED_LIST.fullmatch(value.strip()):
         try:
             value = [ast.literal_eval(quoted) for quoted in QUOTED.findall(value)]
@@ -56,5 +63,5 @@ def gold_answers(record: Record, column: str) -> list[str]:
 
 def copies(record: Record, count: int) -> list[Record]:
     """Return a copy of a prompt for each of its outputs. A field of its own named `generation` gets another name."""
-    meta = {f"given {name}" if name == GENERATION else name: value for name, value in record.meta.items()}
+    meta = {f"given {name}" if field_key(name) == GENERATION else name: value for name, value in record.meta.items()}
     return [replace(record, meta=meta | {GENERATION: number}) for number in range(count)]

@@ -72,7 +72,7 @@ def write_shard(shard: Shard, advance: Advance) -> None:
 def encode_shard(shard: Shard, advance: Advance) -> EncodedRecords:
     if shard.encode.generate:
         annotator = annotation.create(shard.annotator, shard.annotate)
-        return shard.encoder.generate(shard.records, annotator, lambda done: advance(GENERATING_SHARE * done))
+        return shard.encoder.generate(shard.records, annotator, lambda done: advance(int(GENERATING_SHARE * done)))
     return EncodedRecords.joined(map(shard.encoder.encode, encoding.in_batches(shard.records)))
 
 
@@ -84,9 +84,10 @@ def compute_shard(
     With `in_background`, a batch's results are put aside by another thread while the next batch runs.
     """
     model, items = shard.model.model, encoded.items
-    share = 1 - GENERATING_SHARE if shard.encode.generate else 1
     lengths = {seq: len(packed.record.text) for seq, packed in shard.records.items()}
-    advance(share * sum(length for seq, length in lengths.items() if seq not in items))
+    if shard.encode.generate:  # which has counted most of the progress already
+        lengths = {seq: length - int(GENERATING_SHARE * length) for seq, length in lengths.items()}
+    advance(sum(length for seq, length in lengths.items() if seq not in items))
     with ExitStack() as cleanup:
         spool = cleanup.enter_context(closing(Spool(shard.part.scratch, in_background=in_background)))
         extractor = Extractor(encoded.positions, encoded.spans, kind, shard.storage, spool)
@@ -100,7 +101,7 @@ def compute_shard(
         alignments = {seq: item.alignment for seq, item in items.items()}
         try:
             for batch, _ in in_batches(model.network, alignments, shard.encode.batch_tokens, run_batch):
-                advance(share * sum(lengths[seq] for seq in batch.seqs))
+                advance(sum(lengths[seq] for seq in batch.seqs))
         except NotFinite as error:
             raise AttnwhError(f"{items[error.seq].record.origin}: {error}") from None
         if shard.gold_column:

@@ -12,6 +12,7 @@ from torch import Tensor
 from attnwh.models.tokenizer import Tokenizer
 
 CONTEXT = 4  # tokens decoded before an output, because a decoder may drop a text's first space
+OTHER_MARKER = "\U00100000"  # the first character of a plane for private use
 
 
 class StopTexts:
@@ -21,7 +22,12 @@ class StopTexts:
     """
 
     def __init__(self, texts: list[str], tokenizer: Tokenizer, known: int, prompts: list[list[int]]) -> None:
-        self._texts, self._tokenizer, self._known = texts, tokenizer, known
+        self._tokenizer, self._known = tokenizer, known
+        # A stop text matches a special token only as a whole, so each is written as one character that no text has.
+        named = sorted({form for text in texts for form in tokenizer.marker_pattern.findall(text)})
+        self._symbols = {form: chr(ord(OTHER_MARKER) + number) for number, form in enumerate(named, 1)}
+        with_symbols = [tokenizer.marker_pattern.sub(lambda match: self._symbols[match[0]], text) for text in texts]
+        self._texts = {*texts, *with_symbols}
         self._contexts = [prompt[-CONTEXT:] for prompt in prompts]
         self._first = max(map(len, prompts))  # where the outputs start in the padded rows
         # A token has at least one byte, so a stop text that has just been finished lies within this many.
@@ -57,9 +63,13 @@ class StopTexts:
         return self._spell(context + ids)[len(self._spell(context)) :]
 
     def _spell(self, ids: list[int]) -> str:
-        """Decode tokens, and write out the special ones, which may be stop texts too."""
+        """Decode tokens, with a symbol for each special one."""
         tokenizer, pieces = self._tokenizer, list[str]()
         for are_special, group in groupby(ids, tokenizer.special_ids.__contains__):
             some = list(group)
-            pieces += tokenizer.original.convert_ids_to_tokens(some) if are_special else [tokenizer.decode(some)]
+            if are_special:
+                forms = tokenizer.original.convert_ids_to_tokens(some)
+                pieces += [self._symbols.get(form, OTHER_MARKER) for form in forms]
+            else:
+                pieces.append(tokenizer.decode(some))
         return "".join(pieces)

@@ -17,6 +17,7 @@ from helpers import tuples, value
 
 from attnwh import AttnwhError
 from attnwh.ingest import pipeline, sizes
+from attnwh.ingest.corpus.formats.values import ClassLabel
 from attnwh.ingest.corpus.outputs import gold_answers
 from attnwh.ingest.corpus.records import Record
 from attnwh.ingest.extract.outputs.grading import grade
@@ -210,6 +211,23 @@ def test_an_output_ends_before_its_first_stop_text(reused, tiny, scripted):
     assert reused.verify().runs == 1
 
 
+@pytest.mark.parametrize(
+    ("stop", "last"), [("|", "<|endoftext|>"), ("text", "<|endoftext|>"), ("<|endoftext|>", "sea")]
+)
+def test_a_stop_text_matches_a_special_token_only_as_a_whole(reused, tiny, scripted, stop, last):
+    scripted([" it is the sea<|endoftext|>"])
+    corpus = [{"text": "so", "gold": "sea"}]
+    reused.ingest(tiny("llama"), **SAMPLED | {"corpus": corpus, "generate": 20, "stop": stop, "gold_column": "gold"})
+    assert tuples(reused, "SELECT predicted, correct FROM predictions") == [("it is the sea", True)]
+    assert value(reused, "SELECT arg_max(form, idx) FROM words") == last
+
+
+def test_a_class_is_graded_by_its_name():
+    assert gold_answers(Record("so", "here", label="1", label_name="positive"), "label") == ["positive", "1"]
+    with pytest.raises(AttnwhError, match="--label-column mood --gold-column label"):
+        gold_answers(Record("so", "here", meta={"mood": ClassLabel.of(1, ["sad", "glad"])}), "mood")
+
+
 @pytest.mark.parametrize("stack", ["cross", "decoder"])
 def test_an_empty_target_is_stored(reused, translator, monkeypatch, stack):
     end = seq2seq.load(translator("t5"))[1].eos_token_id
@@ -265,6 +283,7 @@ def test_a_list_of_gold_answers_is_read_as_programs_save_it(cell):
         ({"generate": 2, "generations": 2}, "a --temperature above 0"),
         ({"generate": 2, "gold_column": "golden"}, "No input has a value for 'golden'.* Other fields: 'gold'"),
         ({"generate": 2, "gold_column": "gold"}, r"such as gold\.text"),
+        ({"generate": 2, "generations": 1, "gold_column": "Generation"}, "Rename the field"),
         ({"generate": 2, "stop": ""}, "--stop is empty"),
         ({"generate": 2, "answer_column": "gold"}, "use --gold-column"),
     ],

@@ -8,6 +8,8 @@ from helpers import tuples, value
 
 import attnwh
 from attnwh import AttnwhError
+from attnwh.explorer.panels import card, sequence
+from attnwh.explorer.panels.reader import PanelReader
 from attnwh.ingest.corpus.reading import DEMO
 from attnwh.queries.library import public_entries
 
@@ -94,12 +96,25 @@ def test_what_needs_words_or_weights_refuses_by_the_flags_name(stored):
         *(getattr(stored.analyze, name) for name in ("variability", "similarity", "coref", "parse")),
         lambda run: stored.matrix(run, 0),
         lambda run: stored.show(run, 0),
+        lambda run: sequence.focus(PanelReader(stored._session), run, 0, "1-1"),
         lambda run: stored.plot("relation-heads", run=run),
         lambda run: stored.annotate("light_cross", links=stored.path.with_name("links")),
         lambda run: stored.ingest(like=run, run="sparse", top_k=2),
     ):
         with pytest.raises(AttnwhError, match="--no-focus"):
             call("light_parsed")
+
+
+def test_the_explorers_panels_say_what_the_run_lacks(stored):
+    reader = PanelReader(stored._session)
+    assert "--no-focus" in card.tokens(reader, "light_parsed", "2-3")["problem"]
+    assert [sequence.sequence(reader, f"{size}_parsed", 0)["has_focus"] for size in ("full", "light")] == [True, False]
+
+
+def test_the_remedy_works_with_like(reused, tiny):
+    reused.ingest(tiny("bert"), limit=2, no_focus=True)
+    reused.ingest(like="bert", no_attention=True, run="larger")
+    assert tuples(reused, "SELECT DISTINCT run FROM focus") == [("larger",)]
 
 
 def test_a_query_notes_the_run_that_it_leaves_out(stored, capfd):

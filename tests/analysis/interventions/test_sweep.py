@@ -110,3 +110,15 @@ def test_the_shortcuts_are_taken(family, share):
     with FlopCounterMode(display=False) as grid:
         margins(network, corrupt, swap, [[head] for head in network.active], start=7)
     assert 0.1 < grid.get_total_flops() / one.get_total_flops() / 48 < share
+
+
+def test_a_sweep_over_very_many_heads_first_says_what_it_costs(reused, tiny, monkeypatch, capfd):
+    rows = [{"text": "so it is", "corrupt": "so is it", "answer": "a"}] * 2
+    options = {"corpus": rows, "answer_column": "answer", "annotator": "none"}
+    reused.ingest(tiny("gpt2"), run="clean", **options)
+    reused.ingest(tiny("gpt2"), run="corrupt", text_column="corrupt", **options)
+    monkeypatch.setattr(sweeping, "MANY_SETS", 12)
+    reused.ablate("clean")
+    reused.patch("clean", "corrupt")
+    reused.patch("clean", "corrupt", method="gradient")
+    assert capfd.readouterr().err.count("Taking 12 heads in turn runs the model 24 times on a sequence. --limit") == 2
