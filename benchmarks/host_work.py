@@ -6,10 +6,12 @@ take over, is subtracted. What remains is processor time, so other work on the m
 
 import os
 import sys
+import threading
 import time
 from contextlib import ExitStack
 from unittest.mock import patch
 
+import numpy as np
 import torch
 import transformers
 from common import ROOT, WORK, demo_texts, demo_tokenizer, table
@@ -85,7 +87,7 @@ def host_seconds(warehouse, options):
 
 
 def counts(warehouse, options):
-    """The Python calls that a further sequence adds to a layer, and a layer's waits in a batch of 64."""
+    """The Python calls that a further sequence adds to a layer, here and in all threads, and a layer's waits in a batch of 64."""
     calls, waits = {}, {}
     for key in (6, 4), (2, 4), (2, 64), (6, 4), (6, 64):  # the first fills the libraries' caches
 
@@ -101,7 +103,7 @@ def counts(warehouse, options):
             def call(*arguments):
                 with counting.python_calls() as made:
                     write(*arguments)
-                calls[key] = len(made)
+                calls[key] = np.array([made.count(threading.get_ident()), len(made)])
 
             return call
 
@@ -109,7 +111,7 @@ def counts(warehouse, options):
         for around in (counted, profiled):
             ingest(warehouse, options, sequences, layers, around)
     added = (calls[6, 64] - calls[6, 4]) - (calls[2, 64] - calls[2, 4])
-    return added / (4 * 60), (waits[6, 64] - waits[2, 64]) / 4
+    return *added / (4 * 60), (waits[6, 64] - waits[2, 64]) / 4
 
 
 def main():
@@ -123,7 +125,8 @@ def main():
             figures = *counts(warehouse, options), *host_seconds(warehouse, options)
             rows.append([name, *(f"{figure:.1f}" for figure in figures)])
     header = [
-        "Python calls for a sequence in a layer",
+        "calls for a sequence in a layer",
+        "with the writers'",
         "waits in a layer",
         "the model's thread, s",
         "all threads and processes, s",

@@ -56,12 +56,12 @@ def _has_mask(index):
 
 @contextmanager
 def python_calls():
-    """Give a list that gains an item for each call of a Python or built-in function, in this thread or a new one."""
+    """Give a list that gains its thread for each call of a Python or built-in function, here or in a new thread."""
     calls = []
 
     def profile(frame, event, argument):
         if event in ("call", "c_call"):
-            calls.append(None)
+            calls.append(threading.get_ident())
 
     gc.disable()  # a collection calls whatever callbacks and finalisers are due
     threading.setprofile(profile)

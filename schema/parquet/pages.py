@@ -40,16 +40,20 @@ class Page(NamedTuple):
     rows: int
     size: int  # in bytes, before compression
     encoding: int
-    statistics: dict[int, Any]
+    bounds: tuple[bytes, bytes] | None  # the lowest and the highest value
 
 
 class Long(int):
     """Marks an integer as Thrift's i64. A plain int is written as an i32."""
 
 
+class Struct(bytes):
+    """A struct that is encoded already."""
+
+
 def of_keys(keys: NDArray[np.int32]) -> Page:
     """Encode a key column, with the statistics that let a query skip its row group."""
-    bounds = {3: Long(0), 5: keys.max().tobytes(), 6: keys.min().tobytes()}  # null_count, max_value, min_value
+    bounds = keys.min().tobytes(), keys.max().tobytes()
     return _page(zstd.compress(keys.data, 1), len(keys), PLAIN, bounds)
 
 
@@ -63,9 +67,7 @@ def of_weights(weights: NDArray[np.float32]) -> Page:
     """Encode floats as BYTE_STREAM_SPLIT: the first byte of every float, then the second of every float, and so on."""
     planes = np.empty((4, len(weights)), np.uint8)
     np.right_shift(weights.view(np.uint32), BYTE_SHIFTS, out=planes, casting="unsafe")
-    return _page(
-        zstd.compress(planes.ravel().data, options=WEIGHT_COMPRESSION), len(weights), BYTE_STREAM_SPLIT, {3: Long(0)}
-    )
+    return _page(zstd.compress(planes.ravel().data, options=WEIGHT_COMPRESSION), len(weights), BYTE_STREAM_SPLIT, None)
 
 
 def write(file: IO[bytes], table: Table, groups: Iterable[Sequence[Page]]) -> int:
@@ -74,18 +76,8 @@ def write(file: IO[bytes], table: Table, groups: Iterable[Sequence[Page]]) -> in
     for pages in groups:
         chunks = []
         for column, page in zip(table.columns, pages, strict=True):
-            metadata = {
-                1: TYPES[column.type],
-                2: [page.encoding],
-                3: [column.name.encode()],  # path_in_schema
-                4: ZSTD,
-                5: Long(page.rows),
-                6: Long(page.size),  # total_uncompressed_size
-                7: Long(len(page.stored)),  # total_compressed_size
-                9: Long(offset),  # data_page_offset
-                12: page.statistics,
-            }
-            chunks.append({2: Long(0), 3: metadata})  # ColumnChunk: file_offset, meta_data
+            template = _chunk_template(column.name, column.type, page.encoding, page.rows, page.bounds)
+            chunks.append(Struct(_fill(template, page.size, len(page.stored), offset)))
             offset += file.write(page.stored)
         size = sum(page.size for page in pages)
         row_groups.append({1: chunks, 2: Long(size), 3: Long(pages[0].rows)})  # columns, total_byte_size, num_rows
@@ -105,18 +97,57 @@ def groups_of(values: NDArray[Any]) -> list[NDArray[Any]]:
     return [values[start : start + ROW_GROUP] for start in range(0, len(values), ROW_GROUP)]
 
 
-def _page(compressed: bytes, rows: int, encoding: int, statistics: dict[int, Any]) -> Page:
+def _page(compressed: bytes, rows: int, encoding: int, bounds: tuple[bytes, bytes] | None) -> Page:
+    header = _fill(_header_template(rows, encoding), len(compressed))
+    return Page(header + compressed, rows, len(header) + 4 * rows, encoding, bounds)
+
+
+# Thrift is encoded in Python, which holds up the thread that runs the model. So the structs that recur for every head
+# are encoded once, as templates with holes for the numbers that differ.
+HOLE = 1 << 61
+
+
+@lru_cache(maxsize=512)
+def _header_template(rows: int, encoding: int) -> bytes:
     data_header = {1: rows, 2: encoding, 3: RLE, 4: RLE}  # num_values, and the encodings of the values and the levels
     # PageHeader: type (DATA_PAGE), uncompressed_page_size, compressed_page_size, data_page_header
-    header = _thrift({1: 0, 2: 4 * rows, 3: len(compressed), 5: data_header})
-    return Page(header + compressed, rows, len(header) + 4 * rows, encoding, statistics)
+    return _template({1: 0, 2: 4 * rows, 3: HOLE, 5: data_header})
 
 
-THRIFT_TYPES = {int: 5, Long: 6, bytes: 8, list: 9, dict: 12}
+@lru_cache(maxsize=4096)
+def _chunk_template(name: str, type: str, encoding: int, rows: int, bounds: tuple[bytes, bytes] | None) -> bytes:
+    statistics: dict[int, Any] = {3: Long(0)}  # null_count
+    if bounds:
+        statistics |= {5: bounds[1], 6: bounds[0]}  # max_value, min_value
+    metadata = {
+        1: TYPES[type],
+        2: [encoding],
+        3: [name.encode()],  # path_in_schema
+        4: ZSTD,
+        5: Long(rows),
+        6: Long(HOLE),  # total_uncompressed_size
+        7: Long(HOLE),  # total_compressed_size
+        9: Long(HOLE),  # data_page_offset
+        12: statistics,
+    }
+    return _template({2: Long(0), 3: metadata})  # ColumnChunk: file_offset, meta_data
+
+
+def _template(struct: dict[int, Any]) -> bytes:
+    return _thrift(struct).replace(b"%", b"%%").replace(_thrift(HOLE), b"%b")
+
+
+def _fill(template: bytes, *numbers: int) -> bytes:
+    return template % tuple([_varint(2 * number) for number in numbers])  # zigzag encoding
+
+
+THRIFT_TYPES = {Struct: 12, int: 5, Long: 6, bytes: 8, list: 9, dict: 12}
 
 
 def _thrift(value: Any) -> bytes:
     """Encode a value in Thrift's compact protocol. Integers must not be negative, and lists must not be empty."""
+    if isinstance(value, Struct):
+        return value
     if isinstance(value, int):
         return _varint(2 * value)  # zigzag encoding
     if isinstance(value, bytes):

@@ -70,7 +70,12 @@ def test_a_further_sequence_adds_at_most_one_python_call_per_layer(reused, as_on
     counts = []
 
     def counted(*arguments):
-        for cached in (pages._varint, pages.of_one_key):  # whose hits depend on the earlier runs
+        for cached in (
+            pages._varint,
+            pages.of_one_key,
+            pages._header_template,
+            pages._chunk_template,
+        ):  # whose hits depend on the earlier runs
             cached.cache_clear()
         with counting.python_calls() as calls:
             shard.write_shard(*arguments)
