@@ -79,7 +79,7 @@ class Model:
 
     def token_limit(self, asked: int | None, *, few_rows: bool = False) -> int:
         """Return the most tokens that an input may have. `asked` is the value of --max-tokens."""
-        ceiling = WHOLE_TOKENS if any(layer.whole for layer in self.network.layers.values()) else MOST_TOKENS
+        ceiling = WHOLE_TOKENS if self.network.holds_whole_matrices else MOST_TOKENS
         most = min(self.network.max_tokens or ceiling, ceiling)
         if asked and asked > most:
             raise AttnwhError(

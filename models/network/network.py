@@ -164,7 +164,12 @@ class Network:
         takes_types = "token_type_ids" in inspect.signature(self.model.forward).parameters
         return self._given_types and takes_types and self.causal and not hasattr(self.config, "type_vocab_size")
 
-    @property
+    @cached_property
+    def holds_whole_matrices(self) -> bool:
+        """Whether some layer has an n x n tensor in memory, even when its weights are read in blocks."""
+        return any(layer.whole for layer in self.layers.values())
+
+    @cached_property
     def max_tokens(self) -> int | None:
         """The longest input that the model has positions for, or None if its positions are relative."""
         limit = lengths.longest_input(self.config, stretched=not self.model.is_custom_code())
