@@ -87,7 +87,7 @@ def host_seconds(warehouse, options):
 
 
 def counts(warehouse, options):
-    """The Python calls that a further sequence adds to a layer, here and in all threads, and a layer's waits in a batch of 64."""
+    """The calls that a further sequence adds to a layer, here and in all threads, and a layer's waits."""
     calls, waits = {}, {}
     for key in (6, 4), (2, 4), (2, 64), (6, 4), (6, 64):  # the first fills the libraries' caches
 

@@ -91,7 +91,7 @@ def all_cards(reader: PanelReader, run: str) -> Row:
     heads_by_metric = defaultdict(list)
     for head, head_traits in traits_by_head.items():
         heads_by_metric[head_traits[0]["metric"] if head_traits else usual].append(head)
-    examples_by_head = {}
+    examples_by_head: dict[Head, Row] = {}
     for metric, found in examples(reader, run, heads_by_metric, each=1).items():
         examples_by_head |= {head: found | {"sql": None, "rows": []} for head in heads_by_metric[metric]}
         for row in found["rows"]:

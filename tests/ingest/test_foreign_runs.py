@@ -15,6 +15,7 @@ from attnwh.ingest.settings import IngestSettings
 
 COUNTED = "SELECT layer, head, seq, max({}) AS mine FROM focus GROUP BY ALL"
 COPIED = {
+    *("no_focus", "stop", "temperature", "top_p", "generations", "gold_column"),
     *("model", "revision", "dtype", "random_init", "seed", "stack", "mask"),
     *("corpus", "input_format", "encoding", "sheet", "no_header", "unit", "window", "length", "template", "as_chat"),
     *("text_column", "pair_column", "target_column", "label_column", "id_column", "doc_column"),

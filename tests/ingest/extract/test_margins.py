@@ -77,10 +77,14 @@ def test_answers_that_are_token_ids(warehouse, tiny, capfd):
 def test_without_a_foil_every_token_must_be_the_likeliest(warehouse, tiny):
     model = transformers.AutoModelForCausalLM.from_pretrained(tiny("llama"))
     tokenizer = transformers.AutoTokenizer.from_pretrained(tiny("llama"))
-    for word in tokenizer.get_vocab():  # until one goes on with two whole words
+    for word in sorted(
+        tokenizer.get_vocab()
+    ):  # until one goes on with two whole words, which encode to the same tokens
         ids = [0, *tokenizer.encode(text := f"it {word[1:]}", add_special_tokens=False)]
         said = model.generate(torch.tensor([ids]), max_new_tokens=2, do_sample=False)[0, -2:].tolist()
-        if all(len(token) > 2 and token[0] == "Ġ" for token in [word, *tokenizer.convert_ids_to_tokens(said)]):
+        tokens = [word, *tokenizer.convert_ids_to_tokens(said)]
+        encodes_back = tokenizer.encode(tokenizer.decode(said), add_special_tokens=False) == said
+        if encodes_back and all(len(token) > 2 and token[0] == "Ġ" for token in tokens):
             break
     answer = tokenizer.decode(said).strip()
     corpus = rows(text, [(answer, ""), (f"{answer.split()[0]} x", "")])
