@@ -16,7 +16,7 @@ from attnwh.queries.syntax import Parameters
 from attnwh.support import AttnwhError
 
 THREADS = 4  # each thread needs memory of its own, and more would only wait for the one that writes
-QUERY_MEMORY = "512MB"
+QUERY_MEMORY = "256MB"
 INSERT_MEMORY = 256 << 20  # bytes, for a connection that only inserts rows
 INSERT_HEADROOM = 8  # how many times the size of its largest insert such a connection may use, if that is more
 

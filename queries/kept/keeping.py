@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from attnwh.queries.kept import views
 from attnwh.queries.library import entries
-from attnwh.queries.memory import reading_once
+from attnwh.queries.memory import reading_once, stream_spilling
 from attnwh.queries.session import Session
 from attnwh.schema import Run, staging
 from attnwh.schema.result_store import digest, storing
@@ -53,7 +53,7 @@ def _computed_rows(session: Session, run: Run, view: str) -> Iterator[pa.Table]:
     else:
         queries = [query]
     for each in queries:
-        for batch in session.stream(each, [run.name]).batches:
+        for batch in stream_spilling(session, each, [run.name]).batches:
             yield pa.table(batch)
 
 
