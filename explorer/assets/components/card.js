@@ -142,7 +142,7 @@ export function examples({ rows, guesses, has_focus }, metric, linkFor) {
       `Chosen by: ${metricTitle(metric)}. `,
       has_focus
         ? `The shading shows how much attention each word receives. ${arcs} `
-        : "The run was ingested with `--no-focus`, so there are no weights to draw. ",
+        : "The run was ingested with --no-focus, so there are no weights to draw. ",
       "Sequences of fewer than 8 positions are skipped if there are enough others, and long ones are shortened.",
     ),
     Object.entries(headings).map(([kind, [title, reason]]) => {
