@@ -117,12 +117,12 @@ class ExistingRun:
         repeated = []
         for record in corpus:
             docs = docs_by_input.get(self._input_key(record.source_id, record.label, record.text))
-            if docs and (not record.doc or None in docs or record.doc in docs or self._names_only_copies(record)):
+            if docs and (not record.doc or None in docs or record.doc in docs or self._has_made_up_document(record)):
                 repeated.append(record)
         return repeated
 
-    def _names_only_copies(self, record: Record) -> bool:
-        """Whether a record's document only holds its --generations together, and so says nothing about the text."""
+    def _has_made_up_document(self, record: Record) -> bool:
+        """Whether attnwh made up the record's document to group its --generations. Such a name identifies no text."""
         return self.run.generations > 1 and record.doc == record.origin
 
     def _input_key(self, source_id: str | None, label: str | None, text: str) -> int:

@@ -94,7 +94,7 @@ GROUP BY layer, head, seq"""
 
 
 def examples(reader: PanelReader, run: str, heads_by_metric: Mapping[str, Sequence[Head]], each: int) -> dict[str, Row]:
-    """For each metric, return `each` highest, typical and lowest sequences for some heads. A head may have one metric.
+    """For each metric, return `each` highest, typical and lowest sequences for its heads. No head may be listed twice.
 
     If a metric has no value for single sequences, the run's usual metric is used instead.
     """

@@ -23,9 +23,8 @@ def attach(records: Iterator[Record], settings: AnswerSettings, summary: CorpusS
     columns = {role: column for role, column in options.items() if column}
     sample, records = spy(records, SAMPLE_ROWS if columns else 0)
     for role, column in columns.items():
-        if sample and all(_column_value(record, column) is None for record in sample):
-            fields = ", ".join(map(repr, sample[0].meta)) or "none"
-            raise AttnwhError(f"No input has a value for {column!r}. Check --{role}-column. Other fields: {fields}.")
+        if sample and all(column_value(record, column) is None for record in sample):
+            raise missing_column(role, column, sample[0])
     summary.columns |= columns
     if settings.answer_column and not settings.answer_ids:
         _warn_of_token_ids(settings.answer_column, sample)
@@ -43,7 +42,7 @@ def attach(records: Iterator[Record], settings: AnswerSettings, summary: CorpusS
 
 def _answer_text(record: Record, role: str, column: str, settings: AnswerSettings) -> str | None:
     """Read a record's answer or foil, as `role` says. Token ids are returned with spaces between them."""
-    value = _column_value(record, column)
+    value = column_value(record, column)
     if settings.answer_ids and isinstance(value, list):
         value = " ".join(map(str, value))
     if isinstance(value, list | dict):
@@ -58,7 +57,7 @@ def _answer_text(record: Record, role: str, column: str, settings: AnswerSetting
 
 def _warn_of_token_ids(column: str, sample: list[Record]) -> None:
     """Warn if the answers look like token ids. Small numbers may be real answers, unless the name says id."""
-    values = (as_text(_column_value(record, column)) for record in sample)
+    values = (as_text(column_value(record, column)) for record in sample)
     texts = [text for text in values if text]
     if not texts or not all(map(TOKEN_IDS.fullmatch, texts)):
         return
@@ -83,5 +82,11 @@ def refuse_trimmed_cells(settings: AnswerSettings, text_fields: list[str], summa
             )
 
 
-def _column_value(record: Record, column: str) -> object:
+def column_value(record: Record, column: str) -> object:
     return look_up({"label": record.label} | record.meta, column)
+
+
+def missing_column(role: str, column: str, example: Record) -> AttnwhError:
+    """Return the error for a --ROLE-column that no input has. It lists the fields that the `example` has."""
+    fields = ", ".join(map(repr, example.meta)) or "none"
+    return AttnwhError(f"No input has a value for {column!r}. Check --{role}-column. Other fields: {fields}.")

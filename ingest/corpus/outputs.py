@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from more_itertools import spy
 
-from attnwh.ingest.corpus.formats.paths import look_up
+from attnwh.ingest.corpus.answers import column_value, missing_column
 from attnwh.ingest.corpus.formats.tables.fields import SAMPLE_ROWS
 from attnwh.ingest.corpus.formats.values import ClassLabel, as_text, field_key, parse_json_cell
 from attnwh.ingest.corpus.records import Record
@@ -27,17 +27,16 @@ def check_gold(records: Iterator[Record], column: str | None, summary: CorpusSum
         return
     sample, records = spy(records, SAMPLE_ROWS)
     if sample and not any(gold_answers(record, column) for record in sample):
-        fields = ", ".join(map(repr, sample[0].meta)) or "none"
-        raise AttnwhError(f"No input has a value for {column!r}. Check --gold-column. Other fields: {fields}.")
+        raise missing_column("gold", column, sample[0])
     summary.columns["gold"] = column
     for record in records:
-        gold_answers(record, column)
+        gold_answers(record, column)  # which refuses a malformed value before the model is loaded
         yield record
 
 
 def gold_answers(record: Record, column: str) -> list[str]:
     """List a record's acceptable outputs. The list is empty if it has none."""
-    value = parse_json_cell(look_up({"label": record.label} | record.meta, column))
+    value = parse_json_cell(column_value(record, column))
     if isinstance(value, ClassLabel):
         raise AttnwhError(
             f"{column} holds class numbers. To grade against their names, give --label-column {column} "

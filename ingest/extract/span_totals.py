@@ -67,7 +67,7 @@ class Spans:
 
 @dataclass(frozen=True)
 class _AttendingRows:
-    """The rows of a batch that lie in an attending span, for the names that have one index in `Spans.names`."""
+    """The rows of a batch that lie in an attending span. `name` is an index into each sequence's `Spans.names`."""
 
     name: int
     sequence: Tensor

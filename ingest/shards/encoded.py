@@ -51,7 +51,7 @@ class EncodedRecords:
         return whole
 
 
-def in_batches(records: Records) -> Iterator[Records]:
+def encoding_batches(records: Records) -> Iterator[Records]:
     """Divide records into batches of consecutive ones."""
     lengths = {seq: len(packed.record.text) for seq, packed in records.items()}
     batches = constrained_batches(records, BATCH_CHARACTERS, get_len=lengths.__getitem__, strict=False)

@@ -14,7 +14,7 @@ import torch
 from more_itertools import peekable
 
 from attnwh.ingest.extract.attention_kinds import Raw
-from attnwh.ingest.shards.encoded import EncodedRecords, in_batches
+from attnwh.ingest.shards.encoded import EncodedRecords, encoding_batches
 from attnwh.ingest.shards.shard import Shard, compute_shard, encode_shard, write_shard
 from attnwh.support import forks
 from attnwh.support.executor import Advance, executing
@@ -50,7 +50,7 @@ def idle_cores(device: torch.device) -> int:
 def _encoded(
     shards: Iterator[Shard], encoders: int, advance: Advance
 ) -> Generator[tuple[Shard, EncodedRecords], None, None]:
-    """Yield each shard with its encoded records. So many other processes encode them, or with none, this one."""
+    """Yield each shard with its encoded records. `encoders` is the number of helper processes, and may be 0."""
     shards = peekable(shards)
     if not (shards and encoders) or shards.peek().encode.generate:  # generating needs the model
         yield from ((shard, encode_shard(shard, advance)) for shard in shards)
@@ -61,7 +61,7 @@ def _encoded(
         while shards or pending:
             while shards and (len(pending) < 2 or characters < CHARACTERS_AHEAD):
                 shard = next(shards)
-                pending.append((shard, [submit(batch) for batch in in_batches(shard.records)]))
+                pending.append((shard, [submit(batch) for batch in encoding_batches(shard.records)]))
                 characters += shard.characters
             shard, batches = pending.popleft()
             characters -= shard.characters

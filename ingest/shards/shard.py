@@ -19,8 +19,7 @@ from attnwh.ingest.extract.outputs import grading, margins
 from attnwh.ingest.extract.outputs.predictions import Outputs, outputs_of
 from attnwh.ingest.extract.settings import ExtractSettings, StorageSettings
 from attnwh.ingest.extract.spool import Spool
-from attnwh.ingest.shards import encoded as encoding
-from attnwh.ingest.shards.encoded import EncodedRecords, Encoder, Records
+from attnwh.ingest.shards.encoded import EncodedRecords, Encoder, Records, encoding_batches
 from attnwh.models.batches import Batch, in_batches
 from attnwh.models.languages import Codes
 from attnwh.models.model_ref import ModelRef
@@ -73,7 +72,7 @@ def encode_shard(shard: Shard, advance: Advance) -> EncodedRecords:
     if shard.encode.generate:
         annotator = annotation.create(shard.annotator, shard.annotate)
         return shard.encoder.generate(shard.records, annotator, lambda done: advance(int(GENERATING_SHARE * done)))
-    return EncodedRecords.joined(map(shard.encoder.encode, encoding.in_batches(shard.records)))
+    return EncodedRecords.joined(map(shard.encoder.encode, encoding_batches(shard.records)))
 
 
 def compute_shard(
