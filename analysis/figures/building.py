@@ -24,7 +24,8 @@ def build(definition: Definition, scope: Scope) -> Figure | None:
     query = definition.query(scope, [run for run in scope.names if run not in refused])
     if query is None:
         return None
-    data = scope.session.table(*query)
+    statement = written_out(*query)
+    data = scope.session.table(statement)
     if "value" in data.column_names:
         data = data.filter(data["value"].is_valid())
     if not len(data):
@@ -36,7 +37,7 @@ def build(definition: Definition, scope: Scope) -> Figure | None:
     notes += _absent_forms_notes(definition, scope)
     notes += refused.values()
     notes += _left_out_notes(definition, scope)
-    return Figure(definition, written_out(*query), data, notes, scope.names)
+    return Figure(definition, statement, data, notes, scope.names)
 
 
 def why_no_data(definition: Definition, scope: Scope) -> list[str]:

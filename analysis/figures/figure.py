@@ -64,9 +64,7 @@ def by_layer(metric: Metric, rows: list[Row]) -> dict[str, Any]:
 
 def _as_spec(chart: Chart) -> dict[str, Any]:
     """The rows are plain JSON already, so they bypass Altair, which would inspect every value."""
-    without_rows = chart.copy(deep=False)
-    without_rows.datasets = alt.Undefined
-    return dict(without_rows.to_dict(validate=False)) | {"datasets": chart.datasets}
+    return dict(chart.to_dict(validate=False, ignore=["datasets"])) | {"datasets": chart.datasets}
 
 
 def _chart(draw: marks.Draw, rows: Rows) -> Chart:

@@ -79,10 +79,12 @@ class Rows:
         charts = []
         for number, title in enumerate(self.panels):
             chart = draw(alt.Chart().transform_filter(f"datum.panel_number === {number}"))
-            charts.append(chart if title is None else chart.properties(title=alt.Title(str(title), limit=360)))
+            if title is not None:
+                chart.title = alt.Title(str(title), limit=360)
+            charts.append(chart)
         resolve = alt.Resolve(scale=alt.ScaleResolveMap(**shared))
         joined = alt.ConcatChart(data=alt.NamedData("rows"), columns=columns, resolve=resolve)
-        joined.concat = charts  # as in `layered`
+        joined.concat = charts  # the constructor would copy them, to merge parameters that they do not have
         return joined
 
     def size(self) -> dict[str, int]:
@@ -90,10 +92,8 @@ class Rows:
 
 
 def layered(*layers: Chart, **properties: Any) -> Chart:
-    """Return what `alt.layer` does. That copies every layer twice to merge their parameters, and these have none."""
-    chart = alt.LayerChart(**properties)
-    chart.layer = list(layers)
-    return chart
+    """Return one panel. A chart from `alt.layer` would copy all its layers at every step, which is slow."""
+    return alt.LayerSpec(layer=list(layers), **properties)
 
 
 def _for_json(value: object) -> Any:

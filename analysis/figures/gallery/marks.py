@@ -67,7 +67,7 @@ def _mark_outliers(rows: Rows, *axes: str, by: str = "panel") -> None:
 
 def _outlier_labels(placed: Chart, beside: int) -> Chart:
     outliers = placed.transform_filter("isValid(datum.outlier)")
-    return outliers.mark_text(align="left", dx=beside, fontSize=10, fontWeight="bold").encode(text="outlier:N")
+    return outliers.mark_text(align="left", dx=beside, fontSize=10, fontWeight="bold").encode(alt.Text("outlier:N"))
 
 
 def lines(x: str, y: str, format: str = "~f", *, series: str = "run", also: dict[str, str] | None = None) -> Draw:
