@@ -163,9 +163,9 @@ class Layout:
         self.is_cross_attention = sequences[0].columns < sequences[0].length
         self.seqs, self.lengths = np.array(batch.seqs), np.array([s.length for s in sequences])
         self._columns, self._idx = np.array([[s.columns] for s in sequences]), _padded([s.idx for s in sequences])
-        self.seq = self.upload(self.seqs[:, None])
+        self.seqs_on_device = self.upload(self.seqs[:, None])
         self.columns = self.upload(self._columns)
-        self.length = self.upload(self.lengths[:, None])
+        self.lengths_on_device = self.upload(self.lengths[:, None])
         self.cls = self.upload(np.array([[s.cls] for s in sequences]))
         self.idx = self.upload(self._idx)
         self.form = self.upload(_padded([s.form for s in sequences]))

@@ -172,7 +172,7 @@ def _picks(layout: Layout) -> Tensor:
 def _counted_rows(layout: Layout) -> tuple[Tensor, Tensor]:
     """Which rows count towards each of AVERAGED, as [sequence, 1, measure, source], and how many those are."""
     is_source, picks = layout.idx != NONE, layout.shared(_picks)
-    exists = (picks >= 0) & (picks < layout.length[..., None])
+    exists = (picks >= 0) & (picks < layout.lengths_on_device[..., None])
     among = dict(zip(OFFSETS, exists.unbind(2), strict=False))
     among |= {"duplicate": layout.repeats, "induction": layout.repeats, "cls_entropy": layout.idx == layout.cls}
     counted = (torch.stack([among.get(name, is_source) for name in AVERAGED], 1) & is_source[:, None])[:, None]

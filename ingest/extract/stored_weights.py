@@ -17,6 +17,7 @@ from attnwh.support import Ints
 
 STEP = 2.0**-16  # with --precision compact, every stored weight is a multiple of this
 SPARSE = np.dtype([("seq", np.int32), ("src", np.int32), ("dst", np.int32), ("weight", np.float32)])
+FLOAT32_OF_HALF = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)  # indexed by the bits
 
 
 class Packed(NamedTuple):
@@ -72,7 +73,7 @@ def _large_cells(pooled: Tensor, tile: Tile, layout: Layout, settings: StorageSe
     counts = kept.sum((2, 3))
     starts, most = counts.flatten().cumsum(0).view_as(counts) - counts, int(counts.max())
     fields = {
-        "seq": layout.seq[tile.block.sequences][n, 0],
+        "seq": layout.seqs_on_device[tile.block.sequences][n, 0],
         "src": tile.idx[n, row],
         "dst": column + tile.columns.start,
         "weight": _rounded(pooled[places], settings),
@@ -104,8 +105,14 @@ class Unpacker:
         else:
             keys, weights = self._key_pages(cells), packed
         for *key_pages, group in zip(*keys, pages.groups_of(weights), strict=True):
-            weight_page = pages.of_weights(torch.from_numpy(group).float().numpy())
-            yield pages.of_one_key(head, len(group)), *key_pages, weight_page
+            yield pages.of_one_key(head, len(group)), *key_pages, pages.of_weights(_as_float32(group))
+
+
+def _as_float32(weights: NDArray[Any]) -> NDArray[np.float32]:
+    """Look half-precision weights up in a table. NumPy's cast is slow, and torch's starts threads in every writer."""
+    if weights.dtype == np.float32:
+        return weights
+    return FLOAT32_OF_HALF.take(weights.view(np.uint16), mode="wrap")  # "wrap" skips the check of each index
 
 
 def _key_pages(seq: NDArray[np.int32], src: NDArray[np.int32], ends: Ints, cells: range) -> list[list[pages.Page]]:

@@ -15,7 +15,7 @@ from more_itertools import peekable
 
 from attnwh.ingest.extract.attention_kinds import Raw
 from attnwh.ingest.shards.encoded import EncodedRecords, encoding_batches
-from attnwh.ingest.shards.shard import Shard, compute_shard, encode_shard, write_shard
+from attnwh.ingest.shards.shard import Shard, compute_shard, encode_shard, write_on_worker, write_shard
 from attnwh.support import forks
 from attnwh.support.executor import Advance, executing
 from attnwh.support.settings import WorkerSettings
@@ -30,13 +30,16 @@ def write_shards(
 ) -> None:
     """Encode, compute and write all the shards, which have so many `characters` of text together."""
     cores = idle_cores(kind.network.device)
-    if workers.distributed or not cores:
+    if workers.distributed:
         with executing(workers) as execute:
-            deque(execute(write_shard, shards, advance), maxlen=0)
-        return
-    encoders = min(cores, MOST_ENCODERS) if characters >= FEWEST_CHARACTERS and forks.are_possible() else 0
-    with closing(_encoded(shards, encoders, advance)) as ready:
-        _in_background(compute_shard(shard, encoded, kind, advance, in_background=True) for shard, encoded in ready)
+            deque(execute(write_on_worker, shards, advance), maxlen=0)
+    elif not cores:
+        for shard in shards:
+            write_shard(shard, kind, advance)
+    else:
+        encoders = min(cores, MOST_ENCODERS) if characters >= FEWEST_CHARACTERS and forks.are_possible() else 0
+        with closing(_encoded(shards, encoders, advance)) as ready:
+            _in_background(compute_shard(shard, encoded, kind, advance, in_background=True) for shard, encoded in ready)
 
 
 def idle_cores(device: torch.device) -> int:

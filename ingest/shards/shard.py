@@ -60,12 +60,17 @@ class Shard:
         return Encoder(self.model.model, self.encode, self.languages, pools_first=self.extract.pool == "first")
 
 
-def write_shard(shard: Shard, advance: Advance) -> None:
+def write_shard(shard: Shard, kind: Raw, advance: Advance) -> None:
     """Do all of a shard's work, one step after another."""
+    write = compute_shard(shard, encode_shard(shard, advance), kind, advance)
+    write()
+
+
+def write_on_worker(shard: Shard, advance: Advance) -> None:
+    """Do the same in another process, which has a model of its own."""
     if not shard.part.scratch.is_dir():
         raise AttnwhError(f"A worker cannot see {shard.part.folder}. Put --db on a file system that all of them share.")
-    kind = attention_to_store(shard.model.model.network, shard.extract)
-    compute_shard(shard, encode_shard(shard, advance), kind, advance)()
+    write_shard(shard, attention_to_store(shard.model.model.network, shard.extract), advance)
 
 
 def encode_shard(shard: Shard, advance: Advance) -> EncodedRecords:

@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+import torch
 from helpers import contents, stored_matrix, tuples, value
 
 from attnwh import AttnwhError
+from attnwh.ingest.extract import stored_weights
 
 
 @pytest.mark.parametrize("family", ["bert", "gpt2"])
@@ -26,6 +28,11 @@ def test_a_sparse_run_keeps_the_large_weights_and_the_same_views(warehouse, tiny
     ):
         with pytest.raises(AttnwhError, match="--min-weight or --top-k"):
             action()
+
+
+def test_every_half_precision_number_is_written_as_itself():
+    halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)[::-1].copy()
+    np.testing.assert_array_equal(stored_weights._as_float32(halves), torch.from_numpy(halves).float().numpy())
 
 
 def test_compact_weights_keep_their_bound_and_every_cell(warehouse, tiny):
