@@ -8,7 +8,6 @@ import runpy
 import subprocess
 import sys
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -17,7 +16,6 @@ from torch.nn.utils.rnn import pad_sequence
 
 MODEL, PROMPTS = "openai-community/gpt2", 32
 HANDED = WORK / "patching.json"
-KERNELS = Path(__file__).resolve().parents[1] / "ingest" / "model" / "network" / "onednn.py"
 
 
 def prepared(model, pairs):
@@ -29,7 +27,8 @@ def prepared(model, pairs):
     return clean, corrupt, lambda logits: (logits[rows, 0, answers] - logits[rows, 0, foils]).sum()
 
 
-def lens():
+def lens(kernels):
+    """Runs in an environment without attnwh, and so is given the file of its `kernels`."""
     from transformer_lens.model_bridge import TransformerBridge
     from transformer_lens.patching import get_act_patch_attn_head_out_all_pos
 
@@ -42,7 +41,7 @@ def lens():
         patched = get_act_patch_attn_head_out_all_pos(model, corrupt, cache, margin)
         found["grid"] = ((torch.as_tensor(patched) - low) / (high - low)).flatten().tolist()
 
-    with torch.no_grad(), runpy.run_path(KERNELS)["fast_products"]():
+    with torch.no_grad(), runpy.run_path(kernels)["fast_products"]():
         model(clean)
         found["seconds"] = seconds(grid)
     HANDED.write_text(json.dumps(found))
@@ -52,7 +51,7 @@ def main():
     import transformers
 
     import attnwh
-    from attnwh.models.network.onednn import fast_products
+    from attnwh.models.network import onednn
 
     WORK.mkdir(parents=True, exist_ok=True)
     warehouse = attnwh.open(WORK / "patching.duckdb")
@@ -64,14 +63,14 @@ def main():
         FROM sequences AS a JOIN predictions USING (run, seq) JOIN sequences AS b USING (seq)
         WHERE a.run = 'clean' AND b.run = 'corrupt'""").rows()
     HANDED.write_text(json.dumps(pairs))
-    subprocess.run([lens_python(), __file__, "lens"], check=True, stdout=sys.stderr)
+    subprocess.run([lens_python(), __file__, onednn.__file__], check=True, stdout=sys.stderr)
     theirs = json.loads(HANDED.read_text())
 
     plain = transformers.AutoModelForCausalLM.from_pretrained(MODEL)
     clean, _, margin = prepared(plain, pairs)
 
     def forward():
-        with torch.inference_mode(), fast_products():
+        with torch.inference_mode(), onednn.fast_products():
             margin(plain(clean, use_cache=False).logits)
 
     estimate = partial(warehouse.patch, "clean", "corrupt", method="gradient")
@@ -98,4 +97,4 @@ def main():
 
 
 if __name__ == "__main__":
-    lens() if sys.argv[1:] else main()
+    lens(sys.argv[1]) if sys.argv[1:] else main()
