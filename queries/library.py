@@ -193,6 +193,8 @@ def written_out(sql: str, parameters: Mapping[str, object]) -> str:
     def as_sql(value: object) -> str:
         if isinstance(value, list):
             return f"[{', '.join(map(as_sql, value))}]"
+        if isinstance(value, str) and "\0" in value:  # DuckDB takes that character for the end of the statement
+            return "(" + " || chr(0) || ".join(map(literal, value.split("\0"))) + ")"
         if isinstance(value, str):
             return literal(value)
         return "NULL" if value is None else str(value)

@@ -267,6 +267,13 @@ def test_words_stay_text(warehouse, tiny, tmp_path):
     assert spelt in str(warehouse.show("odd", 0))
 
 
+def test_a_word_with_a_null_character_is_found(warehouse, tiny):
+    warehouse.ingest(tiny("bert"), corpus=["it's\0it is it's\0it"], annotator="none", keep=r"\S+")
+    figure = warehouse.plot("word-frequency", form="it's\0it")
+    assert figure.data["value"].to_pylist() == [pytest.approx(2 / 3)]
+    assert warehouse.sql(figure.sql).arrow()["item"].to_pylist() == ["it's\0it"]
+
+
 def test_words_that_javascript_or_xml_would_not_take(warehouse, tiny):
     forms = ["constructor", "__proto__", "a\ufffe"]
     warehouse.ingest(tiny("bert"), corpus=[" ".join(forms)], annotator="none", keep=r"\S+", run="constructor")
