@@ -28,7 +28,7 @@ def prepared(model, pairs):
 
 
 def lens(kernels):
-    """Runs in an environment without attnwh, and so is given the file of its `kernels`."""
+    """Time TransformerLens. Its environment lacks attnwh, so `kernels` is the path of attnwh's onednn.py."""
     from transformer_lens.model_bridge import TransformerBridge
     from transformer_lens.patching import get_act_patch_attn_head_out_all_pos
 

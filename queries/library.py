@@ -180,6 +180,8 @@ def entry(name: str) -> Entry:
 
 def literal(text: str) -> str:
     """Return text as an SQL string, for statements that take no parameters."""
+    if "\0" in text:  # DuckDB takes a null character for the end of the statement
+        return "(" + " || chr(0) || ".join(map(literal, text.split("\0"))) + ")"
     return "'" + text.replace("'", "''") + "'"
 
 
@@ -193,8 +195,6 @@ def written_out(sql: str, parameters: Mapping[str, object]) -> str:
     def as_sql(value: object) -> str:
         if isinstance(value, list):
             return f"[{', '.join(map(as_sql, value))}]"
-        if isinstance(value, str) and "\0" in value:  # DuckDB takes that character for the end of the statement
-            return "(" + " || chr(0) || ".join(map(literal, value.split("\0"))) + ")"
         if isinstance(value, str):
             return literal(value)
         return "NULL" if value is None else str(value)

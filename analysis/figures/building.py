@@ -5,7 +5,6 @@ from collections.abc import Collection
 from attnwh.analysis.figures.figure import Figure, described
 from attnwh.analysis.figures.gallery.definition import Definition
 from attnwh.analysis.figures.gallery.scope import Scope
-from attnwh.queries.library import written_out
 from attnwh.queries.needs import left_out
 from attnwh.support import Row
 
@@ -21,10 +20,9 @@ def panel(definition: Definition, scope: Scope) -> Row:
 def build(definition: Definition, scope: Scope) -> Figure | None:
     """Run a figure's query. Returns None if no run has the data."""
     refused = _refusals(definition, scope)
-    query = definition.query(scope, [run for run in scope.names if run not in refused])
-    if query is None:
+    statement = definition.statement(scope, [run for run in scope.names if run not in refused])
+    if statement is None:
         return None
-    statement = written_out(*query)
     data = scope.session.table(statement)
     if "value" in data.column_names:
         data = data.filter(data["value"].is_valid())

@@ -109,7 +109,10 @@ class Unpacker:
 
 
 def _as_float32(weights: NDArray[Any]) -> NDArray[np.float32]:
-    """Look half-precision weights up in a table. NumPy's cast is slow, and torch's starts threads in every writer."""
+    """Convert float16 weights to float32 with a lookup table.
+
+    NumPy's conversion is slow. torch's is multithreaded, and its threads would compete with those that write the files.
+    """
     if weights.dtype == np.float32:
         return weights
     return FLOAT32_OF_HALF.take(weights.view(np.uint16), mode="wrap")  # "wrap" skips the check of each index

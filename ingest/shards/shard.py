@@ -67,7 +67,7 @@ def write_shard(shard: Shard, kind: Raw, advance: Advance) -> None:
 
 
 def write_on_worker(shard: Shard, advance: Advance) -> None:
-    """Do the same in another process, which has a model of its own."""
+    """Write a shard in a worker process, using that worker's own copy of the model."""
     if not shard.part.scratch.is_dir():
         raise AttnwhError(f"A worker cannot see {shard.part.folder}. Put --db on a file system that all of them share.")
     write_shard(shard, attention_to_store(shard.model.model.network, shard.extract), advance)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from attnwh.analysis.figures.gallery.charts import Chart, Rows
 from attnwh.analysis.figures.gallery.scope import Scope
-from attnwh.queries.library import PARAMETER
+from attnwh.queries.library import PARAMETER, written_out
 from attnwh.support import Row
 
 DEFAULT_HINT = "It needs a run that has such positions, like the one that `attnwh ingest --model bert` makes."
@@ -26,17 +26,17 @@ class Definition:
     hint: str = DEFAULT_HINT  # shown when no run has data for the figure: what it needs, and a command that makes that
     reshaped: Callable[[list[Row]], list[Row]] = list  # turns the query's rows into those that `draw` reads
 
-    def query(self, scope: Scope, runs: list[str]) -> tuple[str, dict[str, object]] | None:
-        """Return the statement for these runs and its parameters, or None if none of them can have the figure."""
+    def statement(self, scope: Scope, runs: list[str]) -> str | None:
+        """Return the SQL for these runs, with its values written in, or None if none of them can have the figure."""
         sql = textwrap.dedent(self.sql).strip()
         names = set(PARAMETER.findall(sql))
         runs = [run for run in runs if all(scope.parameter(name, run) for name in names & REQUIRED_PARAMETERS)]
         if not runs:
             return None
-        if "run" not in names:
-            return sql, {name: scope.parameter(name, runs[0]) for name in names}
-        queries = [PARAMETER.sub(rf"$\g<1>_{number}", sql) for number in range(len(runs))]
-        values = {f"{name}_{number}": scope.parameter(name, run) for number, run in enumerate(runs) for name in names}
-        if len(queries) == 1:
-            return queries[0], values
-        return "\nUNION ALL\n".join(f"({query})" for query in queries), values
+
+        def for_run(run: str) -> str:
+            return written_out(sql, {name: scope.parameter(name, run) for name in names})
+
+        if "run" not in names or len(runs) == 1:
+            return for_run(runs[0])
+        return "\nUNION ALL\n".join(f"({for_run(run)})" for run in runs)
