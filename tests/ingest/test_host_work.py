@@ -6,7 +6,9 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import nullcontext
 from pathlib import Path
+from types import SimpleNamespace
 
 import counting
 import families
@@ -22,9 +24,10 @@ from torch.utils._pytree import tree_leaves
 
 from attnwh import AttnwhError
 from attnwh.ingest import sizes
-from attnwh.ingest.extract import spool
+from attnwh.ingest.extract import extractor, spool
 from attnwh.ingest.extract.extractor import Extractor
 from attnwh.ingest.shards import encoded, schedule, shard
+from attnwh.models.network import onednn
 from attnwh.models.network.network import Network
 from attnwh.models.tap.passes import FullAttention
 from attnwh.schema import PartWriter
@@ -65,8 +68,16 @@ def ingest(warehouse, case, layers, sequences):
     warehouse.ingest(model, corpus=corpus, run="r", replace=True, **given)
 
 
+@pytest.fixture
+def repeatable_calls(monkeypatch):
+    """Writer threads race to fill the same caches, and on some processors a product's kernel depends on its size."""
+    monkeypatch.setattr(extractor, "ThreadPoolExecutor", lambda threads: nullcontext(SimpleNamespace(map=map)))
+    monkeypatch.setattr(onednn, "_is_faster", lambda: False)
+
+
+@pytest.mark.usefixtures("as_on_a_gpu", "repeatable_calls")
 @pytest.mark.parametrize("case", CASES)
-def test_a_further_sequence_adds_at_most_one_python_call_per_layer(reused, as_on_a_gpu, monkeypatch, case):
+def test_a_further_sequence_adds_at_most_one_python_call_per_layer(reused, monkeypatch, case):
     counts = []
 
     def counted(*arguments):
