@@ -3,10 +3,11 @@
 from collections.abc import Callable
 
 from attnwh.analysis.heads.settings import ChangeSettings, SimilaritySettings
-from attnwh.analysis.interventions.settings import SaliencySettings, TaskSettings
+from attnwh.analysis.interventions.settings import DirectSettings, SaliencySettings
 from attnwh.analysis.probes.settings import EdgeProbeSettings, LayersSettings, ParseSettings
 from attnwh.analysis.runs import Summary
 from attnwh.changed_runs import reads_runs
+from attnwh.head_queries import names_heads
 from attnwh.operation import takes
 from attnwh.queries.session import Session
 from attnwh.schema import Folder
@@ -17,11 +18,15 @@ class Analyses:
     """Run an analysis that is more than a query, and store its results as tables of the run."""
 
     def __init__(self, session: Callable[[], Session]) -> None:
-        self._session = session
+        self._begin = session
+
+    @property
+    def _session(self) -> Session:
+        return self._begin()
 
     @property
     def _folder(self) -> Folder:
-        return self._session().folder
+        return self._session.folder
 
     @takes(OnRun)
     @reads_runs
@@ -29,7 +34,7 @@ class Analyses:
         """Store the rows of the slow standard views, so that they answer at once. A large ingest does this itself."""
         from attnwh.queries.kept.keeping import keep_views
 
-        return Summary(given.run, tuple(keep_views(self._session(), given)), "These views now answer at once.")
+        return Summary(given.run, tuple(keep_views(self._session, given)), "These views now answer at once.")
 
     @takes(OnRun)
     @reads_runs
@@ -37,15 +42,16 @@ class Analyses:
         """Measure how much each head's attention pattern depends on the input."""
         from attnwh.analysis.heads.variability import variability
 
-        return variability(self._session(), given)
+        return variability(self._session, given)
 
     @takes(SimilaritySettings)
     @reads_runs
+    @names_heads
     def similarity(self, given: SimilaritySettings) -> Summary:
         """Compare all pairs of heads by Jensen-Shannon divergence and cosine, map them, and see if layers cluster."""
         from attnwh.analysis.heads.similarity import similarity
 
-        return similarity(self._session(), given)
+        return similarity(self._session, given)
 
     @takes(ChangeSettings)
     @reads_runs
@@ -53,7 +59,7 @@ class Analyses:
         """Measure how each head differs from the same head in another run over the same words."""
         from attnwh.analysis.heads.change import change
 
-        return change(self._session(), given)
+        return change(self._session, given)
 
     @takes(ParseSettings)
     @reads_runs
@@ -61,7 +67,7 @@ class Analyses:
         """Train probes that predict each word's syntactic parent from attention, and score them."""
         from attnwh.analysis.probes.parsing.parse import parse
 
-        return parse(self._session(), given)
+        return parse(self._session, given)
 
     @takes(OnRun)
     @reads_runs
@@ -69,7 +75,7 @@ class Analyses:
         """Measure how well each head picks a mention's antecedent."""
         from attnwh.analysis.probes.coref import coref
 
-        return coref(self._session(), given)
+        return coref(self._session, given)
 
     @takes(SaliencySettings)
     @reads_runs
@@ -77,15 +83,15 @@ class Analyses:
         """Measure by gradients how much attention to [SEP], punctuation and other words matters in each layer."""
         from attnwh.analysis.interventions.saliency import saliency
 
-        return saliency(self._session(), given)
+        return saliency(self._session, given)
 
-    @takes(TaskSettings)
+    @takes(DirectSettings)
     @reads_runs
-    def direct(self, given: TaskSettings) -> Summary:
-        """Measure each head's direct effect on the difference between the answer's logit and the foil's."""
+    def direct(self, given: DirectSettings) -> Summary:
+        """Measure what each head and MLP adds directly to the answer's logit, and which tokens each head writes."""
         from attnwh.analysis.interventions.direct import direct
 
-        return direct(self._session(), given)
+        return direct(self._session, given)
 
     @takes(LayersSettings)
     @reads_runs
@@ -93,7 +99,7 @@ class Analyses:
         """Follow the hidden states of a question's words through the layers."""
         from attnwh.analysis.probes.layers import layers
 
-        return layers(self._session(), given)
+        return layers(self._session, given)
 
     @takes(EdgeProbeSettings)
     @reads_runs
@@ -101,4 +107,4 @@ class Analyses:
         """Train a small classifier on each layer's span vectors, to see which layers hold a label."""
         from attnwh.analysis.probes.edge_probe import edge_probe
 
-        return edge_probe(self._session(), given)
+        return edge_probe(self._session, given)

@@ -5,14 +5,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from attnwh import like
+from attnwh import head_queries, like
 from attnwh.analyses import Analyses
 from attnwh.analysis.figures.settings import PlotSettings
-from attnwh.analysis.interventions.settings import AblateSettings, PatchSettings, PruneSettings
+from attnwh.analysis.interventions.settings import AblateSettings, CircuitSettings, PatchSettings, PruneSettings
 from attnwh.analysis.runs import Summary
 from attnwh.analysis.tuning.settings import FinetuneSettings
 from attnwh.changed_runs import reads_runs, watching
 from attnwh.explorer.settings import ReportSettings, ShowSettings, UiSettings
+from attnwh.head_queries import names_heads
 from attnwh.ingest.settings import AnnotateSettings, IngestSettings
 from attnwh.matrix import Matrix, matrix
 from attnwh.operation import GivenParameters, Keywords, checked, takes, takes_unchecked, validated
@@ -76,6 +77,7 @@ class Warehouse:
     @takes_unchecked(IngestSettings)
     def ingest(self, given: Keywords) -> "Ingested":
         """Run a model over a corpus and store its attention as a run."""
+        given = given | head_queries.resolved(lambda: self._session, given, given.get("like"))
         # --like makes several ingests if its run has had corpora appended.
         *earlier, last = (validated(IngestSettings, options) for options in like.completed(self._folder, given))
         if not (self.path.exists() or last.dry_run):
@@ -104,6 +106,7 @@ class Warehouse:
 
     @takes(AblateSettings)
     @reads_runs
+    @names_heads
     def ablate(self, given: AblateSettings) -> Summary:
         """Measure how much worse the model does its task without each head, or without a set of heads."""
         from attnwh.analysis.interventions.ablation import ablate
@@ -112,11 +115,21 @@ class Warehouse:
 
     @takes(PatchSettings)
     @reads_runs
+    @names_heads
     def patch(self, given: PatchSettings) -> Summary:
-        """Measure each head's effect on the answer, by swapping its activations between clean and corrupt inputs."""
+        """Measure a head's or MLP's effect on the answer, by swapping its activations between two runs' inputs."""
         from attnwh.analysis.interventions.patching import patch
 
         return patch(self._session, given)
+
+    @takes(CircuitSettings)
+    @reads_runs
+    @names_heads
+    def circuit(self, given: CircuitSettings) -> Summary:
+        """Find which heads and MLPs feed which, and measure whether the strongest connections are enough."""
+        from attnwh.analysis.interventions.circuits.circuit import circuit
+
+        return circuit(self._session, given)
 
     @takes(PruneSettings)
     @reads_runs
@@ -209,6 +222,7 @@ class Warehouse:
 
     @takes(ShowSettings)
     @reads_runs
+    @names_heads
     def show(self, given: ShowSettings) -> "Shown":
         """Show one sequence's attention, in the terminal or as a page."""
         from attnwh.explorer.show import show

@@ -1,17 +1,18 @@
-"""Scoring a model's outputs against the right ones: labels, next tokens, masked tokens or given answers.
+"""Scoring a model's outputs against the right ones: labels, next tokens or masked tokens.
 
-Ingest's predictions and surprisal, fine-tuning's validation, and every intervention are all scored here.
+Ingest's predictions and surprisal, fine-tuning's validation, and the interventions are scored here.
+answer_scores.py does the same for given answers.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import nll_loss
 
-from attnwh.models.answer_inputs import ScoredInput
 from attnwh.models.batches import Batch
 from attnwh.models.model import Model
 from attnwh.models.network.inputs import Inputs
@@ -20,28 +21,30 @@ from attnwh.models.network.network import Network
 
 MASKED_SHARE = 0.15
 UNSCORED = -100
-LOSS, ACCURACY, MARGIN = range(3)  # the rows of a sequence's scores
+# The rows of an input's scores. RIGHT is the log-probability of the right output. WRONG is that of a foil or of the
+# best other label, and -inf if there is neither.
+LOSS, ACCURACY, RIGHT, WRONG = range(4)
 CHOICE = ACCURACY  # In the scores of single outputs, this row holds the model's first choice instead.
 
 
 @dataclass(frozen=True)
 class Targets:
-    """The right answer for each of a model's outputs, or UNSCORED. `ids` is [batch, token], or [batch] for labels.
-
-    If there are `foils`, of the same shape, `ids` has the tokens of an answer and `foils` those of the wrong answer.
-    """
+    """The right answer for each of a model's outputs, or UNSCORED. `ids` is [batch, token], or [batch] for labels."""
 
     ids: Tensor
-    foils: Tensor | None = None
 
     @property
     def wanted(self) -> Tensor:
         """The outputs whose logits are needed."""
-        return self.ids != UNSCORED if self.foils is None else (self.ids != UNSCORED) | (self.foils != UNSCORED)
+        return self.ids != UNSCORED
 
-    def map(self, change: Callable[[Tensor], Tensor]) -> "Targets":
-        """Apply the same change to the ids and the foils."""
-        return Targets(change(self.ids), None if self.foils is None else change(self.foils))
+    def repeated(self, copies: int) -> Self:
+        """Return the targets of a batch that holds this one several times over."""
+        return type(self)(torch.cat([self.ids] * copies))
+
+    def from_token(self, start: int) -> Self:
+        """Return the targets of a pass that leaves out the tokens before `start`."""
+        return type(self)(self.ids[:, start:]) if self.ids.ndim == 2 else self
 
     def loss(self, logits: Tensor) -> Tensor:
         """Return each sequence's cross-entropy in nats, or 0 if it has no target."""
@@ -50,60 +53,44 @@ class Targets:
     def score_logits(self, logits: Iterable[Tensor], *, choices: bool = True) -> Tensor:
         """Score each output, given the wanted logits in order, in slices [output, choice].
 
-        The result is [LOSS, CHOICE or MARGIN, *ids.shape], and 0 for the outputs that are not wanted. CHOICE is filled
-        in only with `choices`. The margin is the answer's log-probability minus that of the foil, or for a label minus
-        that of the best other label. With neither, it is the answer's log-probability.
+        The result is [LOSS, CHOICE, RIGHT or WRONG, *ids.shape], and 0 for the outputs that are not wanted. CHOICE is
+        filled in only with `choices`, and WRONG only for labels.
         """
         wanted, done = self.wanted, 0
         ids = self.ids[wanted]
-        foils = None if self.foils is None else self.foils[wanted]
         # This is allocated first. Small results allocated between the slices would keep their memory from being freed.
-        scores = torch.zeros(3, len(ids), device=ids.device)
+        scores = torch.zeros(4, len(ids), device=ids.device)
         for some in logits:
             outputs = slice(done, done + len(some))
             done += len(some)
             right, logprobs = ids[outputs].to(some.device), some.float().log_softmax(1)
             scores[LOSS, outputs] = nats = nll_loss(logprobs, right, reduction="none")
+            scores[RIGHT, outputs] = -nats
             if choices:
                 scores[CHOICE, outputs] = some.argmax(1)
-            if foils is not None:
-                scores[MARGIN, outputs] = nll_loss(logprobs, foils[outputs].to(some.device), reduction="none") - nats
-            elif self.ids.ndim == 1:
-                scores[MARGIN, outputs] = -nats - logprobs.scatter(1, right[:, None], -torch.inf).amax(1)
-            else:
-                scores[MARGIN, outputs] = -nats
-        return scores.new_zeros(3, *wanted.shape).masked_scatter(wanted, scores)
+            if self.ids.ndim == 1:
+                scores[WRONG, outputs] = logprobs.scatter(1, right[:, None], -torch.inf).amax(1)
+        return scores.new_zeros(4, *wanted.shape).masked_scatter(wanted, scores)
 
-    def score_model(self, network: Network, inputs: Inputs) -> Tensor:
-        """Run a model and score each output. A language model's logits are never all in memory at once."""
+    def score_inputs(self, network: Network, inputs: Inputs) -> Tensor:
+        """Run a model and score each input. A language model's logits are never all in memory at once."""
         if self.ids.ndim == 2:
-            return self.score_logits(logits_at(network, inputs, self.wanted))
-        return self.score_logits([self._wanted_of(network.forward(inputs).logits)])
+            return self.by_sequence(self.score_logits(logits_at(network, inputs, self.wanted)))
+        return self.by_sequence(self.score_logits([self._wanted_of(network.forward(inputs).logits)]))
 
     def by_sequence(self, output_scores: Tensor) -> Tensor:
-        """Combine the scores of single outputs into [LOSS, ACCURACY or MARGIN, sequence].
+        """Combine the scores of single outputs into [LOSS, ACCURACY, RIGHT or WRONG, sequence].
 
-        Loss and accuracy are means over a sequence's targets. For an answer, the loss is the total, and the accuracy
-        is 1 only if every token is right.
+        Loss and accuracy are means over a sequence's targets, and RIGHT is a sum.
         """
-        nats, choices, margins = output_scores.reshape(3, len(self.ids), -1)
+        nats, choices, right, wrong = output_scores.reshape(4, len(self.ids), -1)
         ids = self.ids.reshape(len(self.ids), -1)
         count, hits = (ids != UNSCORED).sum(1).clamp(min=1), (choices == ids).sum(1)
-        if self.foils is None:
-            return torch.stack([nats.sum(1) / count, hits / count, margins.sum(1)])
-        return torch.stack([nats.sum(1), hits == count, margins.sum(1)])
+        rival = wrong[:, 0] if self.ids.ndim == 1 else torch.full_like(wrong[:, 0], -torch.inf)
+        return torch.stack([nats.sum(1) / count, hits / count, right.sum(1), rival])
 
     def _wanted_of(self, logits: Tensor) -> Tensor:
         return logits[self.wanted.to(logits.device)]
-
-
-def answer_targets(batch: Batch, scored: Sequence[ScoredInput]) -> Targets:
-    """Return the targets that score each input's answer and foil."""
-    both = torch.full((2, *batch.inputs.shape), UNSCORED)
-    for row, (each, place) in enumerate(zip(scored, batch.places, strict=True)):
-        for targets, tokens in zip(both, (each.answer.ids, each.answer.foil), strict=True):
-            targets[row, place][each.first : each.first + len(tokens)] = torch.tensor(tokens, dtype=torch.long)
-    return Targets(*both.to(batch.inputs.device))
 
 
 def mask_tokens(model: Model, batch: Batch, seed: int) -> tuple[Inputs, Targets]:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator
 
-from attnwh.schema.heads import codes_to_names
+from attnwh.schema.heads import codes_to_names, is_query
 from attnwh.support import AttnwhError
 from attnwh.support.settings import Group, Need, OnDevice, Seeded, Several, WorkerSettings, argument, option
 
@@ -37,9 +37,13 @@ def _as_json(given: Any) -> Any:
     return json.dumps(given, default=str) if isinstance(given, dict) else given
 
 
+def _with_names(heads: str | None) -> str | None:
+    return codes_to_names(heads) if heads and not is_query(heads) else heads
+
+
 Layers = str | None  # as --layers names them
-# As --heads names them, with each code such as L7H9 rewritten as 8-10.
-Heads = Annotated[str | None, AfterValidator(lambda given: given and codes_to_names(given))]
+# As --heads names them, with each code such as L7H9 rewritten as 8-10. The API replaces a query by its heads.
+Heads = Annotated[str | None, AfterValidator(_with_names)]
 
 
 class LoadSettings(OnDevice):

@@ -27,6 +27,8 @@ ESTIMATES = {
         Estimate("accuracy_change", "accuracy_change_"),
         Estimate("margin_change", "margin_change_"),
     ],
+    "connections": [Estimate("estimate"), Estimate("effect", "effect_")],
+    "circuit_curve": [Estimate("faithfulness"), Estimate("random", "random_")],
 }
 
 

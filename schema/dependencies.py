@@ -53,6 +53,8 @@ class SpansRead:
         analysis = result.partition(".")[0]
         if analysis == "patching" and settings.get("at"):
             return cls((settings["at"],))
+        if analysis == "ablation" and settings.get("block"):
+            return cls(tuple(name for name in str(settings["block"]).split(":") if name != "*"))
         if analysis == "edge-probe":
             names = SPANS_OF_TASK.get(settings.get("task") or "", [settings.get("span"), settings.get("second_span")])
             return cls(tuple(name for name in names if name), labels=True)
@@ -116,7 +118,7 @@ class StoredResult:
     @property
     def command(self) -> tuple[str, dict[str, Any]]:
         """The analysis, its run and its settings. Two results of the same command have the same value."""
-        return self.label, self.settings
+        return self.label, {"metric": "margin"} | self.settings  # Release 2.0 stored no metric.
 
     @property
     def spans_read(self) -> SpansRead:

@@ -10,6 +10,12 @@ from attnwh.support import AttnwhError
 
 Head = tuple[int, int]  # layer and head, from 1
 CODE = re.compile(r"\bL([0-9]{1,5})\.?H([0-9]{1,5})\b", re.IGNORECASE)  # L9H9, from 0
+QUERY = re.compile(r"[\s(]*(?:(?:select|from|with)[\s(*]|--|/\*)", re.IGNORECASE)
+
+
+def is_query(text: str) -> bool:
+    """Say whether an option names its heads with a query."""
+    return bool(QUERY.match(text))
 
 
 def codes_to_names(text: str) -> str:
@@ -62,5 +68,7 @@ def _parse_items(text: str, flag: str, example: str) -> list[tuple[int, int | No
     """Split a list such as `1-4,8` into pairs of numbers: (1, 4) and (8, None)."""
     matches = [re.fullmatch(r"\s*([0-9]{1,6})(?:-([0-9]{1,6}))?\s*", item) for item in text.split(",")]
     if not all(matches):
+        if flag != "--layers" and "mlp" in text.lower():
+            raise AttnwhError(f"{flag} takes only heads here, and it names an MLP. In a query, add head IS NOT NULL.")
         raise AttnwhError(f"{flag} {text} cannot be read. Write it like {example}.")
     return [(int(match[1]), int(match[2]) if match[2] else None) for match in matches if match]

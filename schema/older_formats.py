@@ -90,6 +90,20 @@ OLDER_VERSIONS = (
         "runs", 5, _nulls("buffer_hash", "code", "model_type") | {"earlier_ids": "[]", "earlier_inputs": "[]"}
     ),
     OlderVersion("alignments", 2, _nulls("token_starts", "token_ends")),
+    OlderVersion("predictions", 2, _nulls("answer_options", "foil_options")),
+    OlderVersion(
+        "ablation_sequences",
+        2,
+        _nulls("corrupt_run", "kept", "block", "scale", "corrupt_metric")
+        | {"metric": "'margin'", "intact_metric": "intact_margin", "metric_change": "margin_change"}
+        | {"depends_on": "[coalesce(runs.earlier_ids[1], runs.run_id)]"},
+    ),
+    OlderVersion(
+        "patching_sequences",
+        1,
+        {"metric": "'margin'", "clean_metric": "clean_margin", "corrupt_metric": "corrupt_margin"}
+        | {"metric_change": "margin_change"},
+    ),
     OlderVersion("analyses", 1, _INPUTS),
     OlderVersion("links", 1, _INPUTS),
     OlderVersion("head_variability", 1, _nulls("documents")),
@@ -360,6 +374,8 @@ def correct_standard_errors(table: str, select: str, stderr_columns: list[str]) 
     That changes nothing if the documents are equal, and otherwise errs on the safe side. If the documents' sizes are
     unknown, the errors become NULL.
     """
+    if not any(older.table == table and "documents" in older.lacks for older in OLDER_VERSIONS):
+        return select
     # The sizes are known if each sequence is a document by itself, or if the row was computed from the whole run.
     documents = "CASE WHEN largest = 1 THEN sequences WHEN sequences = total THEN effective END"
     if table == "parse_probe":  # it pools over words, so a document's size is not its number of sequences

@@ -1,6 +1,6 @@
-"""The tables that are added to a published run: spans, links, the effects of interventions, and kept views."""
+"""The tables that are added to a published run: spans, links and kept views."""
 
-from attnwh.schema.table import DEPENDS_ON, HEAD, LAYER, SEQ, Column, Table
+from attnwh.schema.table import DEPENDS_ON, SEQ, Column, Table
 
 
 def result(
@@ -64,99 +64,6 @@ LINKS = result(
         "How many inputs the links were given for. A `seq` from this number on was appended later, and is not scored.",
     ),
     version=2,
-)
-
-ABLATION_SEQUENCES = result(
-    "ablation_sequences",
-    "The effect of removing heads on each sequence, from `attnwh ablate`. `ablations` averages these. One row per "
-    "run, removal and sequence.",
-    Column("removed", "VARCHAR", "The removed heads, written as for --heads."),
-    Column("method", "VARCHAR", "What replaced the heads' output: zero, or its mean."),
-    Column(
-        "layer",
-        "INTEGER",
-        "The removed head's layer, when each head is removed in turn. NULL for a set given with --heads.",
-    ),
-    Column("head", "INTEGER", "The head's number in its layer, or NULL like `layer`."),
-    SEQ,
-    number(
-        "intact_accuracy",
-        "The accuracy with all heads: 1 or 0 for a label or an answer, and otherwise the share of tokens predicted "
-        "correctly.",
-    ),
-    number("accuracy_change", "The accuracy without the heads, minus `intact_accuracy`."),
-    number("intact_loss", "The cross-entropy with all heads, in nats."),
-    number("loss_change", "The loss without the heads, minus `intact_loss`."),
-    number("intact_margin", "`predictions.margin` with all heads. NULL if the run has neither labels nor answers."),
-    number("margin_change", "The margin without the heads, minus `intact_margin`."),
-    version=2,
-)
-
-CORRUPT_RUN = Column("corrupt_run", "VARCHAR", "The run that has the corrupt inputs.")
-PATCHED_SPAN = Column("span", "VARCHAR", "The span that --at named. NULL if every position was patched.")
-PATCH = "run, corrupt_run, part, method, direction, span, patched, layer"
-
-PATCHING_SEQUENCES = result(
-    "patching_sequences",
-    "The effect of a patch on each pair of sequences, from `attnwh patch`. `patchings` averages these. One row per "
-    "run, patch and pair of sequences.",
-    CORRUPT_RUN,
-    Column("part", "VARCHAR", "What was patched: output, query, key, value or pattern."),
-    Column("method", "VARCHAR", "How the effect was computed: exact, or estimated from the gradient."),
-    Column(
-        "direction",
-        "VARCHAR",
-        "`restore` puts the clean activations into the corrupt input, and `break` does the reverse.",
-    ),
-    PATCHED_SPAN,
-    Column("patched", "VARCHAR", "The patched heads, written as for --heads."),
-    Column("layer", "INTEGER", "The patched head's layer. NULL for heads patched --together."),
-    Column("head", "INTEGER", "The head's number in its layer, or NULL like `layer`."),
-    SEQ,
-    number("clean_margin", "The margin on the clean input."),
-    number("corrupt_margin", "The margin of the same answer and foil on the corrupt input."),
-    number("margin_change", "The patched input's margin with the patch, minus its margin without it."),
-    Column(
-        "asked",
-        "INTEGER",
-        "How many pairs the command was given. If a patch was stored twice, the one that covers more pairs is shown.",
-    ),
-    Column("left_out", "INTEGER", "How many of those pairs did not line up. `unpatched` lists them."),
-    Column(
-        "started",
-        "BIGINT",
-        "When the command began, in nanoseconds from 1970. If a patch was stored twice for as many pairs, the later "
-        "one is shown.",
-    ),
-    DEPENDS_ON,
-    shown=f"rank() OVER (PARTITION BY {PATCH} ORDER BY asked - left_out DESC, asked DESC, started DESC) = 1",
-)
-
-UNPATCHED = result(
-    "unpatched",
-    "The pairs that `attnwh patch` left out because they do not line up. One row per run, corrupt run, span and pair.",
-    CORRUPT_RUN,
-    PATCHED_SPAN,
-    SEQ,
-    Column("reason", "VARCHAR", "Why the pair was left out."),
-    DEPENDS_ON,
-    shown="row_number() OVER (PARTITION BY run, corrupt_run, span, seq) = 1",
-)
-
-DIRECT_SEQUENCES = result(
-    "direct_sequences",
-    "Each head's direct effect on each sequence, from `analyze direct`. `head_direct_effect` averages these. One row "
-    "per run, head and sequence.",
-    LAYER,
-    HEAD,
-    SEQ,
-    number(
-        "effect", "The head's direct contribution to `logit_difference`, not counting its effect through later layers."
-    ),
-    number(
-        "logit_difference",
-        "The logit of the answer's first token minus that of the foil's first token, before any soft cap.",
-    ),
 )
 
 KEPT_ROWS = result(

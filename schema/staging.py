@@ -4,6 +4,7 @@ New files are written to a stage: a folder below `.staging/`, which no view read
 
     .staging/KEY/plan.json   what is being written, and where it will be published
     .staging/KEY/ID/         the staged folder, marked by an empty file `id-ID`
+    .staging/KEY/NAME.npz    running totals from which an analysis can resume
     .staging/KEY/old/        the folder that it replaces, if the swap takes two renames and is between them
     .dropped/ID              marks a run that is being dropped or replaced, until its dependent results are deleted
 """
@@ -14,6 +15,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from attnwh.schema import dependencies
 from attnwh.schema.containment import is_id, stays_inside
@@ -68,6 +72,18 @@ class Stage:
 
     def part(self, name: str) -> PartWriter:
         return PartWriter(self.path, self.place / "scratch", self.id, name, self.needs)
+
+    def save_progress(self, name: str, arrays: Mapping[str, ArrayLike]) -> None:
+        """Keep running totals that are not to be published, so that an interrupted command can go on from them."""
+        with files.replacing(self.place / f"{name}.npz", self.place / "scratch") as path, path.open("wb") as file:
+            np.savez(file, **arrays)  # type: ignore[arg-type]
+
+    def progress(self, name: str) -> dict[str, NDArray[Any]]:
+        """Return what `save_progress` last kept under a name, or nothing."""
+        if not (path := self.place / f"{name}.npz").exists():
+            return {}
+        with np.load(path) as saved:
+            return dict(saved)
 
     def rows(self, table: str) -> int:
         """Count a table's rows in the finished parts."""

@@ -15,6 +15,7 @@ ARROW_TYPES = {
     "VARCHAR": pa.string(),
     "JSON": pa.string(),
     "INTEGER[]": pa.list_(pa.int32()),
+    "INTEGER[][]": pa.list_(pa.list_(pa.int32())),
     "DOUBLE[]": pa.list_(pa.float64()),
     "VARCHAR[]": pa.list_(pa.string()),
 }

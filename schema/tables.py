@@ -1,6 +1,7 @@
 """The tables that an ingest writes."""
 
 from attnwh.schema.analysis_results import ANALYSIS_RESULTS
+from attnwh.schema.intervention_results import INTERVENTION_RESULTS
 from attnwh.schema.results import KEPT_TABLES, KEPT_VIEWS, RESULTS
 from attnwh.schema.table import HEAD, IDX, LAYER, SEQ, Column, Table
 
@@ -458,14 +459,14 @@ PREDICTIONS = Table(
         Column(
             "probability",
             "FLOAT",
-            "The probability that the model gives to `predicted`. NULL for a language model's wrong answer when there "
-            "is no foil.",
+            "The probability that the model gives to `predicted`, or to the whole list that has it. NULL for a "
+            "language model's wrong answer when there is no foil.",
         ),
         Column(
             "expected",
             "VARCHAR",
             "The right answer, spelled as the model spells it. With --gold-column, it is the acceptable answer that is "
-            "closest to `predicted`. NULL if the input has none.",
+            "closest to `predicted`, and for a list of answers the likeliest. NULL if the input has none.",
         ),
         Column(
             "correct",
@@ -488,18 +489,20 @@ PREDICTIONS = Table(
         Column(
             "score", "FLOAT", "For a model with a single output, such as a reranker, that output before any sigmoid."
         ),
-        Column("answer_logprob", "FLOAT", "ln p(answer), summed over its tokens."),
-        Column("foil_logprob", "FLOAT", "ln p(foil), summed over its tokens."),
+        Column("answer_logprob", "FLOAT", "ln p(answer), summed over its tokens. For a list, ln p(any option)."),
+        Column("foil_logprob", "FLOAT", "ln p(foil), summed over its tokens. For a list, ln p(any option)."),
         Column(
             "margin",
             "FLOAT",
             "`answer_logprob`, minus `foil_logprob` if there is a foil. For a classifier, the right label's logit "
             "minus the highest other logit.",
         ),
-        Column("answer_ids", "INTEGER[]", "The answer's token ids."),
-        Column("foil_ids", "INTEGER[]", "The foil's token ids."),
+        Column("answer_ids", "INTEGER[]", "The answer's token ids. For a list, those of its likeliest option."),
+        Column("foil_ids", "INTEGER[]", "The foil's token ids. For a list, those of its likeliest option."),
+        Column("answer_options", "INTEGER[][]", "If the answer is a list, the token ids of each scored option."),
+        Column("foil_options", "INTEGER[][]", "If the foil is a list, the token ids of each scored option."),
     ),
-    version=2,
+    version=3,
 )
 
 TABLES = (
@@ -519,6 +522,7 @@ TABLES = (
     NULL_SPACES,
     PREDICTIONS,
     *RESULTS,
+    *INTERVENTION_RESULTS,
     *ANALYSIS_RESULTS,
 )
 STORED_TABLES = (*TABLES, KEPT_VIEWS, *KEPT_TABLES.values())  # all that have files, with a relation or without

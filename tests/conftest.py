@@ -199,6 +199,8 @@ def analysed(tmp_path_factory, tiny):
         warehouse.ingest(like="clean", corpus=rows, text_column="corrupt", run="corrupt")
         add_pairs(warehouse, tiny)
         warehouse.patch("clean", "corrupt")
+        warehouse.patch("clean", "corrupt", heads="mlp")
+        warehouse.circuit("clean", "corrupt", steps=1, confirm=3, sizes="8,64")
         warehouse.ablate("clean")
         warehouse.analyze.direct("clean")
         warehouse.analyze.layers("story")

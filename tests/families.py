@@ -99,6 +99,14 @@ def make(family, auto=None, **changes):
     return model
 
 
+def trained(model):
+    """A new model's norms and biases are 1 and 0, which would hide a slip."""
+    for weight in model.parameters():
+        if weight.ndim == 1:
+            weight.data += 0.3 * torch.randn(len(weight))
+    return model
+
+
 def network_of(model):
     return checkpoints.load(ModelSettings(model, tokenizer=tokenizer(), device="cpu", dtype="auto")).network
 

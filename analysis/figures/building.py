@@ -5,8 +5,10 @@ from collections.abc import Collection
 from attnwh.analysis.figures.figure import Figure, described
 from attnwh.analysis.figures.gallery.definition import Definition
 from attnwh.analysis.figures.gallery.scope import Scope
+from attnwh.analysis.figures.settings import CHOOSERS
 from attnwh.queries.needs import left_out
 from attnwh.support import Row
+from attnwh.support.settings import flag
 
 
 def panel(definition: Definition, scope: Scope) -> Row:
@@ -46,6 +48,7 @@ def why_no_data(definition: Definition, scope: Scope) -> list[str]:
         *_chosen_rows_note(scope, scope.names),
         *_absent_forms_notes(definition, scope),
         *_known_spans_note(definition, scope),
+        *_choices_note(definition, scope),
         definition.hint,
     ]
 
@@ -74,6 +77,12 @@ def _absent_forms_notes(definition: Definition, scope: Scope) -> list[str]:
         if lacking:
             notes.append(f"No data for the word {form!r} in {', '.join(lacking)}: a form must match exactly.")
     return notes
+
+
+def _choices_note(definition: Definition, scope: Scope) -> list[str]:
+    values = {name: getattr(scope.settings, name, None) for name in CHOOSERS if f"${name}" in definition.sql}
+    chosen = " ".join(f"{flag(name)} {value}" for name, value in values.items() if value)
+    return [f"Only the results with {chosen} were looked for."] if chosen else []
 
 
 def _known_spans_note(definition: Definition, scope: Scope) -> list[str]:

@@ -1,5 +1,7 @@
 """The settings of `attnwh plot`, and those that choose the runs and words of any figure."""
 
+from typing import Literal
+
 from attnwh.support import AttnwhError
 from attnwh.support.settings import Need, OptionalFile, Settings, Several, argument, option
 
@@ -8,9 +10,17 @@ OF_WORDS = Need("a figure about chosen words, such as `attnwh plot words`")
 OF_SEQUENCE = Need("a figure of one sequence: `attnwh plot layer-points`")
 OF_SPANS = Need("a figure about two spans, such as `attnwh plot lookback`")
 OF_MASS = Need("`attnwh plot attention-budget`")
+OF_PAIRS = Need("one of the figures patching, circuit and faithfulness")
+OF_PATCH = Need("`attnwh plot patching`")
+OF_CIRCUIT = Need("`attnwh plot circuit`")
+SIZE = 50  # how many connections the figure circuit draws by default
 MASS = 0.9  # the default of --mass in `plot`
 # An option is used only if the figure's query has its parameter.
-BY_PARAMETER = {"$forms": OF_WORDS, "$seq": OF_SEQUENCE, "$src_span": OF_SPANS, "$mass": OF_MASS}
+BY_PARAMETER = {
+    **{"$forms": OF_WORDS, "$seq": OF_SEQUENCE, "$src_span": OF_SPANS, "$mass": OF_MASS},
+    **{"$corrupt_run": OF_PAIRS, "$part": OF_PATCH, "$size": OF_CIRCUIT},
+}
+CHOOSERS = ("corrupt_run", "metric", "part", "method", "direction", "at")  # the options that choose among results
 DRAWING = Need(FIGURE.what + ", or --sql", lambda settings: settings.name is not None or settings.sql)
 
 
@@ -51,6 +61,21 @@ class PlotSettings(
         "The columns layer and a number make a line.",
     )
     output: OptionalFile = option(None, "The file to write: .svg, .png, .pdf or .html.", short="-o", needs=DRAWING)
+    corrupt_run: str | None = option(None, "Draw only the patches or circuits against this run.", needs=OF_PAIRS)
+    metric: Literal["margin", "probability", "kl"] | None = option(
+        None, "Draw only the patches or circuits with this metric.", needs=OF_PAIRS
+    )
+    part: Literal["output", "query", "key", "value", "pattern"] | None = option(
+        None, "Draw only the patches of this part.", needs=OF_PATCH
+    )
+    method: Literal["exact", "gradient"] | None = option(None, "Draw only the patches by this method.", needs=OF_PATCH)
+    direction: Literal["restore", "break"] | None = option(
+        None, "Draw only the patches in this direction.", needs=OF_PATCH
+    )
+    at: str | None = option(
+        None, "Draw only the patches at this span or, with *, those at every position.", needs=OF_PATCH
+    )
+    size: int = option(SIZE, "Draw this many of a circuit's strongest connections.", ge=1, le=500, needs=OF_CIRCUIT)
 
     def _check(self) -> None:
         if self.name and self.sql:

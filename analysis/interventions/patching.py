@@ -1,7 +1,7 @@
-"""Activation patching: how much of the difference between two inputs' margins passes through each head.
+"""Activation patching: how much of the difference between two inputs' metrics passes through each head or MLP.
 
 The model reads one input of a pair, but one part of some heads is replaced with what it was on the other input. The
-method `exact` runs the model once for each head. The method `gradient` estimates every head's effect from the margin's
+method `exact` runs the model once for each head. The method `gradient` estimates every head's effect from the metric's
 gradient, in a single pass.
 """
 
@@ -13,23 +13,28 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import torch
+from more_itertools import flatten
+from torch import Tensor
 
-from attnwh.analysis.interventions.pairs import Pairs, pairs
+from attnwh.analysis.interventions.pairing.pairs import Pairs, corrupt_tokens, gap_lines, pairs
+from attnwh.analysis.interventions.replacements import Recorder
 from attnwh.analysis.interventions.settings import PatchSettings
-from attnwh.analysis.interventions.sweep import key_columns, note_cost, sweep
-from attnwh.analysis.interventions.task import Task, Trial
-from attnwh.analysis.runs import Summary, replay, summary
+from attnwh.analysis.interventions.sweep import in_brief, key_columns, note_cost, set_name, sweep
+from attnwh.analysis.interventions.task import Found, Task
+from attnwh.analysis.interventions.trial import Trial, as_doubles, measured, require_finite
+from attnwh.analysis.runs import Summary, summary
 from attnwh.models.network.network import Network
 from attnwh.models.network.shortcuts import can_cache_prefix
-from attnwh.models.network.swap import Swap
-from attnwh.models.scoring import MARGIN
+from attnwh.models.network.swap import MLP, Swap
+from attnwh.models.stream import components
+from attnwh.models.stream.blocks import mlp_exits
+from attnwh.models.stream.components import Component
 from attnwh.queries.session import Session
 from attnwh.schema import PartWriter, Run
 from attnwh.schema.dependencies import table_files
-from attnwh.schema.heads import Head, head_names
+from attnwh.schema.heads import Head
+from attnwh.schema.intervention_results import PATCHING_SEQUENCES
 from attnwh.schema.result_store import digest, storing_parts
-from attnwh.schema.results import PATCHING_SEQUENCES, UNPATCHED
 from attnwh.support import AttnwhError, Doubles, counted_as, progress
 from attnwh.support.executor import Advance, executing
 
@@ -37,14 +42,14 @@ from attnwh.support.executor import Advance, executing
 OF_THIS_PATCH = """
     WITH own AS (SELECT $run AS run, * FROM read_parquet($files, hive_partitioning = false))
     SELECT {} FROM internal.patch_effects('own')"""
-MARGINS = OF_THIS_PATCH.format("sequences, clean_margin, corrupt_margin, meaningful") + " LIMIT 1"
+GAP = OF_THIS_PATCH.format("sequences, clean_metric, corrupt_metric, meaningful") + " LIMIT 1"
 STRONGEST = (
-    OF_THIS_PATCH.format("patched, effect, ci_low, ci_high, sequences")
+    OF_THIS_PATCH.format("coalesce($together, patched) AS patched, effect, ci_low, ci_high, sequences")
     + " ORDER BY abs(effect) DESC, layer, head LIMIT 10"
 )
 SAME = """
     run = $run AND corrupt_run = $corrupt_run AND part = $part AND method = $method AND direction = $direction
-    AND span IS NOT DISTINCT FROM $span"""
+    AND span IS NOT DISTINCT FROM $span AND metric = $metric"""
 MOST_PAIRS = f"""
     SELECT max(sequences) AS pairs FROM patchings
     WHERE {SAME} AND patched IN $patched AND (layer IS NULL) = $together"""
@@ -66,17 +71,13 @@ class PatchJob:
 def patch(session: Session, settings: PatchSettings) -> Summary:
     run, corrupt = session.folder.run(settings.run), session.folder.run(settings.corrupt_run)
     task = Task(session, run, settings, workers=settings)
-    if not task.has_margins:
-        raise AttnwhError(f"Run {run.name!r} has no answers to measure a margin on. Ingest it with --answer-column.")
+    task.require_metric()
     task.network.require_editable(settings.part)
-    heads = task.network.named(settings.heads) if settings.heads else task.network.active
-    if gone := task.network.removed.intersection(heads):
-        raise AttnwhError(
-            f"The --mask of run {run.name!r} has removed {head_names(sorted(gone))}. Choose other --heads."
-        )
+    heads = _chosen(task.network, settings)
     paired = pairs(session, task, corrupt, settings.at, in_source=_is_in_source(task, settings))
     sets = [heads] if settings.together else [[head] for head in heads]
-    name = f"patching.{digest(repr((_keys(settings), sets, settings.together, len(task.docs))))}"
+    in_name = {key: value for key, value in _keys(settings).items() if (key, value) != ("metric", "margin")}
+    name = f"patching.{digest(repr((in_name, sets, settings.together, len(task.docs))))}"
     lined_up = digest(repr(paired))
     storing = storing_parts(session.folder, run, name, settings, corrupt, input=lined_up, outlasts_append=True)
     with storing as stage, executing(settings) as execute:
@@ -88,15 +89,26 @@ def patch(session: Session, settings: PatchSettings) -> Summary:
             note_cost(len(sets), sequences, "--heads fewer heads. --method gradient estimates them all in a few passes")
         with progress("Patching", len(sets) * sequences, "patch") as bar:
             deque(execute(partial(_write_part, job), work, bar.update), maxlen=0)
-        with stage.part("unpatched") as part:
-            reasons = paired.left_out.items()
-            part.write_rows(UNPATCHED, (_keys(settings) | {"seq": seq, "reason": why} for seq, why in reasons))
+        paired.store_left_out(stage, corrupt.name, settings.at)
     return _summary(session, job, paired, stage.target)
+
+
+def _chosen(network: Network, settings: PatchSettings) -> list[Head]:
+    """List the heads to patch, and the MLPs as heads with the number MLP."""
+    if not settings.heads:
+        return network.active
+    offered = [Component("head", *head) for head in network.active]
+    if components.names_more_than_heads(settings.heads):
+        offered += [Component("mlp", layer) for layer in mlp_exits(network)]
+    chosen = components.named(network, settings.heads, offered, "--heads")
+    if settings.part != "output" and any(each.kind == "mlp" for each in chosen):
+        raise AttnwhError(f"An MLP has no {settings.part}. Give --part output, or name only heads.")
+    return sorted((each.layer or 0, each.head or MLP) for each in chosen)
 
 
 def _keys(settings: PatchSettings) -> dict[str, str | None]:
     names = ("corrupt_run", "part", "method", "direction")
-    return {name: getattr(settings, name) for name in names} | {"span": settings.at}
+    return {name: getattr(settings, name) for name in names} | {"span": settings.at, "metric": settings.metric}
 
 
 def _is_in_source(task: Task, settings: PatchSettings) -> bool:
@@ -106,95 +118,93 @@ def _is_in_source(task: Task, settings: PatchSettings) -> bool:
 
 def _write_part(job: PatchJob, work: tuple[PartWriter, Task, dict[int, list[int] | None]], advance: Advance) -> None:
     part, task, tokens = work
-    shards = replay.inputs(job.corrupt, task.docs)
-    ids = {seq: np.array(stored.token_ids) for shard in shards for seq, stored in shard.items()}
+    network, ids = task.network, corrupt_tokens(job.corrupt, task.docs)
     at = {seq: np.isin(np.arange(len(ids[seq])), chosen) for seq, chosen in tokens.items() if chosen}
-    restoring = job.settings.direction == "restore"
+    recorder = Recorder(network, job.settings.part, list(flatten(job.sets)))
+    restoring, is_exact = job.settings.direction == "restore", job.settings.method == "exact"
 
-    def margins(clean: Trial) -> Doubles:
-        """Return [the clean margin, the corrupt margin, then each set's change of margin; row]."""
-        corrupt = clean.with_tokens(ids)
+    def donor_and_recipient(clean: Trial) -> tuple[Trial, Trial]:
+        return (clean, clean.with_tokens(ids)) if restoring else (clean.with_tokens(ids), clean)
+
+    def patched(clean: Trial) -> Found:
+        """Return the scores of the donor, the recipient and each exact patch, and the slope of each estimated one."""
+        donor, recipient = donor_and_recipient(clean)
         where = clean.marked(at, in_source=_is_in_source(task, job.settings)) if at else None
-        donor, recipient = (clean, corrupt) if restoring else (corrupt, clean)
-        donor_margins, swap = _record(task.network, donor, job, where)
-        if job.settings.method == "exact":
-            start = _first_change(donor, recipient, swap) if can_cache_prefix(task.network) else 0
-            swept = sweep(task.network, recipient, swap, job.sets, advance, start)[:, MARGIN]
-            unpatched, changes = swept[0], swept[1:] - swept[0]
+        donor_scores, swap = recorder.record(donor, where)
+        if is_exact:
+            start = donor.first_difference(recipient, where) if can_cache_prefix(network) else 0
+            scores, slopes = sweep(network, recipient, swap, job.sets, advance, start), np.empty((0, len(clean.rows)))
         else:
-            unpatched, changes = _by_gradient(task.network, recipient, swap, job.sets)
+            scores, slopes = _by_gradient(network, recipient, swap, job.sets)
             advance(len(job.sets) * recipient.sequences)
-        clean_margin, corrupt_margin = (donor_margins, unpatched) if restoring else (unpatched, donor_margins)
-        return np.stack([clean_margin, corrupt_margin, *changes])
+        return np.stack([donor_scores, *scores]), slopes
 
-    found = task.totals(margins)
-    if not np.isfinite(found).all():
-        raise AttnwhError("The model gave a margin that is not finite. Ingest both runs with --dtype float32.")
+    if not is_exact:
+        task = task.for_slopes(lambda clean: donor_and_recipient(clean)[1].score(network)[None])
+    scores, slopes = task.scores_and_sums(patched)
+    metrics = measured(scores, task.metric)
+    clean, corrupt = metrics[:2] if restoring else metrics[1::-1]
+    changes = metrics[2:] - metrics[1] if is_exact else slopes
+    require_finite(clean, corrupt, changes)
+    is_margin = task.metric == "margin"
     with part:
         part.write_columns(
             PATCHING_SEQUENCES,
             **{name: np.array(value, object) for name, value in _keys(job.settings).items()},
             **key_columns(job.sets, "patched", together=job.settings.together),
             seq=np.array(list(task.docs)),
-            clean_margin=found[0],
-            corrupt_margin=found[1],
-            margin_change=found[2:],
+            clean_metric=clean,
+            corrupt_metric=corrupt,
+            metric_change=changes,
+            clean_margin=clean if is_margin else np.nan,
+            corrupt_margin=corrupt if is_margin else np.nan,
+            margin_change=changes if is_margin else np.nan,
             asked=job.asked,
             left_out=job.left_out,
             started=job.started,
         )
 
 
-def _record(network: Network, donor: Trial, job: PatchJob, where: torch.Tensor | None) -> tuple[Doubles, Swap]:
-    """Run the input that gives its activations. Return its margins, and the swap that puts those activations in."""
-    recording, found = network.recording(job.settings.part, {layer for heads in job.sets for layer, _ in heads})
-    with torch.no_grad():  # Tensors made in inference mode could not be used in a later backward pass.
-        return donor.score_tensor(recording)[MARGIN].cpu().double().numpy(), Swap(job.settings.part, found, where)
+def _by_gradient(network: Network, trial: Trial, swap: Swap, sets: list[list[Head]]) -> Found:
+    scores: list[Doubles] = []
+
+    def objective(gated: Network) -> Tensor:
+        found = trial.score_tensor(gated)
+        scores.append(as_doubles(found))
+        return trial.objective(found)
+
+    slopes = network.gate_gradients(swap, len(trial.seqs), objective)
+    return np.stack(scores), np.stack([sum(slopes[layer - 1, head] for layer, head in heads) for heads in sets])
 
 
-def _first_change(donor: Trial, recipient: Trial, swap: Swap) -> int:
-    """Find the first token that a swap can change in a causal model. Before the inputs differ, nothing does."""
-    differs = donor.inputs.differs_from(recipient.inputs).cumsum(1) > 0
-    return int((differs if swap.at is None else differs & swap.at.bool()).any(0).int().argmax())
-
-
-def _by_gradient(network: Network, trial: Trial, swap: Swap, sets: list[list[Head]]) -> tuple[Doubles, Doubles]:
-    margins, slopes = network.gate_gradients(swap, len(trial.seqs), lambda gated: trial.score_tensor(gated)[MARGIN])
-    return margins, np.stack([sum(slopes[layer - 1, head - 1] for layer, head in heads) for heads in sets])
+def _has_heads(job: PatchJob) -> bool:
+    return any(head != MLP for _, head in flatten(job.sets))
 
 
 def _summary(session: Session, job: PatchJob, paired: Pairs, home: Path) -> Summary:
     settings = job.settings
     files = [glob.escape(str(path)) for path in table_files(home, PATCHING_SEQUENCES)]
-    (row,) = session.rows(MARGINS, {"run": settings.run, "files": files})
-    lines = [
-        f"The mean margin of {counted_as(row['sequences'], 'pair')} is {row['clean_margin']:.3f} clean "
-        f"and {row['corrupt_margin']:.3f} corrupt."
-    ]
-    if paired.left_out:
-        seq, why = next(iter(paired.left_out.items()))
-        lines.append(f"{counted_as(job.left_out, 'pair')} left out (see `unpatched`). The first is seq {seq}: {why}.")
-    if not row["meaningful"]:
-        lines.append(
-            "Warning: the clean and corrupt margins hardly differ, so the effects mean nothing. "
-            "Make the corrupt inputs differ in the part that decides the answer."
-        )
+    (row,) = session.rows(GAP, {"run": settings.run, "files": files})
+    lines = gap_lines(settings.metric, row) + paired.left_out_lines()
     lines += _notes_on_other_patches(session, job, row["sequences"])
     share = "restores" if settings.direction == "restore" else "breaks"
     lines.append(f"The share of the difference that the {settings.part} {share}, largest first:")
-    tables = ["patchings" if settings.together else "head_patching", PATCHING_SEQUENCES.name]
-    return summary(session, settings.run, tables, "\n".join(lines), STRONGEST, files=files)
+    tables = ["patchings", PATCHING_SEQUENCES.name]
+    if not settings.together and _has_heads(job):
+        tables.insert(0, "head_patching")
+    together = in_brief(job.sets[0]) if settings.together else None
+    return summary(session, settings.run, tables, "\n".join(lines), STRONGEST, files=files, together=together)
 
 
 def _notes_on_other_patches(session: Session, job: PatchJob, pairs: int) -> Iterator[str]:
     """Tell the user where the views differ from this result, because other patches used other numbers of pairs."""
     settings = job.settings
     same = _keys(settings) | {"run": settings.run}
-    patched = {"patched": list(map(head_names, job.sets)), "together": settings.together}
+    patched = {"patched": list(map(set_name, job.sets)), "together": settings.together}
     (largest,) = session.rows(MOST_PAIRS, same | patched)
     if largest["pairs"] > pairs:
         yield f"Where a patch of more pairs is stored (up to {largest['pairs']:,}), `patchings` shows that one."
-    if not settings.together:
+    if not settings.together and _has_heads(job):
         (grid,) = session.rows(GRID, same)
         if grid["pairs"] != pairs:
             yield (

@@ -6,19 +6,23 @@ from typing import Any
 import numpy as np
 from more_itertools import flatten
 from numpy.typing import NDArray
+from torch import Tensor
 
 from attnwh.analysis.interventions.settings import PruneSettings
-from attnwh.analysis.interventions.task import Task, Trial
+from attnwh.analysis.interventions.task import Task
+from attnwh.analysis.interventions.trial import Trial, measured
 from attnwh.analysis.runs import Means, Summary, summary
 from attnwh.models import masks
+from attnwh.models.network.network import Network
 from attnwh.models.network.swap import Swap
-from attnwh.models.scoring import ACCURACY, LOSS, MARGIN
+from attnwh.models.scoring import ACCURACY, LOSS
 from attnwh.queries.session import Session
 from attnwh.schema import Head
 from attnwh.schema.analysis_results import HEAD_IMPORTANCE, PRUNING_CURVE
 from attnwh.schema.result_store import storing
 from attnwh.support import AttnwhError, Row, progress
 
+MARGIN = 2  # its place among a curve's figures, after LOSS and ACCURACY
 CURVE = """
     SELECT removed, share, max(accuracy) FILTER (ordering = 'importance') AS accuracy,
         max(accuracy) FILTER (ordering = 'random') AS in_random_order{}
@@ -78,12 +82,17 @@ def importance(task: Task, removed: list[Head]) -> NDArray[Any]:
 
     If the task has answers, their margin is used instead of the loss.
     """
-    network, figure = task.network.without(removed), MARGIN if task.answers else LOSS
+    network = task.network.without(removed)
 
     def slopes(trial: Trial) -> NDArray[Any]:
-        return network.gate_gradients(Swap(), len(trial.seqs), lambda gated: trial.score_tensor(gated)[figure])[1]
+        def objective(gated: Network) -> Tensor:
+            scores = trial.score_tensor(gated)
+            return trial.objective(scores) if task.answers else scores[LOSS]
 
-    total = np.sum([np.abs(piece.totals(slopes)).sum(-1) for piece in task.pieces()], axis=0)
+        return network.gate_gradients(Swap(), len(trial.seqs), objective)[:, 1:]
+
+    pieces = (piece.for_slopes(lambda trial: trial.score(network)[None]) for piece in task.pieces())
+    total = np.sum([np.abs(piece.sums(slopes)).sum(-1) for piece in pieces], axis=0)
     norms = np.linalg.norm(total, axis=1, keepdims=True)
     return np.asarray(total / np.where(norms > 0, norms, 1))
 
@@ -107,6 +116,7 @@ def _curve(task: Task, orders: dict[str, list[list[Head]]], counts: list[int]) -
     with progress("Scoring", len(task.docs) * len(places), "pass") as bar:
         for piece in task.pieces():
             scores = piece.scores(scored)
+            scores = np.stack([scores[:, LOSS], scores[:, ACCURACY], measured(scores, "margin")], axis=1)
             found = np.stack([scores[[places[removed] for removed in sets]].mean(0) for sets in points.values()])
             for seq, of_sequence in zip(piece.docs, found.T, strict=True):  # each [figure, point]
                 means.add(seq, [of_sequence, of_sequence - of_sequence[:, :1]])

@@ -6,30 +6,29 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 from more_itertools import chunked, padded
 from numpy.typing import NDArray
 from torch import Tensor
 
-from attnwh.analysis.interventions.task import Trial
-from attnwh.models.network.anatomy import nearly_equal
+from attnwh.analysis.interventions.trial import Trial, same_scores
 from attnwh.models.network.network import Network
-from attnwh.models.network.shortcuts import ActivationCache, cache_prefix, can_cache_prefix, can_skip_layers
-from attnwh.models.network.swap import Swap
-from attnwh.models.scoring import LOSS, MARGIN
-from attnwh.schema.heads import Head, head_names
-from attnwh.support import Doubles, note
+from attnwh.models.network.shortcuts import ActivationCache, can_cache_prefix, can_skip_layers
+from attnwh.models.network.swap import MLP, Swap
+from attnwh.models.stream.components import Component
+from attnwh.schema.heads import Head
+from attnwh.support import Doubles, counted_as, note
 from attnwh.support.executor import Advance
 
 CPU_TOKENS = 512  # A CPU gains nothing from more tokens in a pass.
 MANY_SETS = 1000
+FEW = 6  # A summary names at most this many heads.
 Rerun = Callable[[Network, int], Doubles]  # scores a trial, given a network and the lowest layer that it edits
 
 
 def sweep(
     network: Network, trial: Trial, swap: Swap, sets: list[list[Head]], advance: Advance, start: int = 0
 ) -> Doubles:
-    """Score a trial with no head swapped, and then with each set: [1 + sets, LOSS, ACCURACY or MARGIN, row].
+    """Score a trial with no head swapped, and then with each set: [1 + sets, score, row].
 
     `start` is the first token whose state a swap can change. If the batch is small, several sets share one pass, each
     in its own copy of the batch.
@@ -37,7 +36,7 @@ def sweep(
     room = min(trial.budget, CPU_TOKENS) if network.device.type == "cpu" else trial.budget
     copies = 1 if network.padding == "alone" else max(1, min(room // trial.inputs.size, len(sets), network.heads))
     inputs = network.prepare(trial.inputs).repeated(copies)
-    trial = replace(trial, inputs=inputs, targets=trial.targets.map(lambda ids: torch.cat([ids] * copies)))
+    trial = replace(trial, inputs=inputs, targets=trial.targets.repeated(copies))
     unchanged = network.swapping(swap, [[]])
     if len(sets) > 2 * copies:
         intact, rerun = _with_safe_shortcuts(unchanged, trial, start)
@@ -64,10 +63,26 @@ def note_cost(sets: int, sequences: int, remedy: str) -> None:
 def key_columns(sets: list[list[Head]], name: str, *, together: bool) -> dict[str, NDArray[Any]]:
     """Make the columns that identify each set in a result, each [set, 1].
 
-    The column `name` lists the set's heads. `layer` and `head` are NULL for heads that are swapped `together`.
+    The column `name` lists the set's members. `layer` and `head` are NULL for those that are swapped `together`, and
+    `head` is NULL for an MLP.
     """
     layer, head = np.array([[np.nan] * 2 if together else heads[0] for heads in sets]).T[:, :, None]
-    return {name: np.array([head_names(heads) for heads in sets])[:, None], "layer": layer, "head": head}
+    names = np.array([set_name(heads) for heads in sets])[:, None]
+    return {name: names, "layer": layer, "head": np.where(head == MLP, np.nan, head)}
+
+
+def set_name(members: list[Head]) -> str:
+    """Write a set of heads and MLPs as for --heads."""
+    return ",".join(Component("mlp" if head == MLP else "head", layer, head).name for layer, head in members)
+
+
+def in_brief(members: list[Head]) -> str:
+    """Name a few heads and MLPs in a summary, or count many."""
+    if len(members) <= FEW:
+        return set_name(members)
+    mlps = sum(head == MLP for _, head in members)
+    counts = {"head": len(members) - mlps, "MLP": mlps}
+    return " and ".join(counted_as(count, kind) for kind, count in counts.items() if count)
 
 
 def _without_shortcuts(network: Network, trial: Trial) -> tuple[Doubles, Rerun]:
@@ -78,40 +93,22 @@ def _without_shortcuts(network: Network, trial: Trial) -> tuple[Doubles, Rerun]:
 def _with_safe_shortcuts(network: Network, trial: Trial, start: int) -> tuple[Doubles, Rerun]:
     """Like `_without_shortcuts`, but using every shortcut that reproduces the plain scores on this batch."""
     plain_scores, plain_rerun = _without_shortcuts(network, trial)
-    scored = _scored_tokens(network, trial)
-    start = min(start, int(scored.int().argmax(1).min())) if can_cache_prefix(network) else 0
-
-    def comparable(scores: Doubles) -> Tensor:
-        return torch.from_numpy(scores[[LOSS, MARGIN]]).to(network.model.dtype)  # A foil's row has only a margin.
-
+    scored = trial.scored_tokens(network)
+    start = min(start, trial.first_scored(network)) if can_cache_prefix(network) else 0
     for first, only_scored in dict.fromkeys([(start, True), (start, False), (0, True), (0, False)]):
         with suppress(Exception):  # A model that keeps no cache, for example, raises an error.
             intact, rerun = _with_shortcuts(network, trial, first, scored[:, first:] if only_scored else None)
-            if nearly_equal(comparable(plain_scores), comparable(rerun(network, max(network.layers)))):
+            if same_scores(plain_scores, rerun(network, max(network.layers)), network):
                 return intact, rerun
     return plain_scores, plain_rerun
 
 
-def _scored_tokens(network: Network, trial: Trial) -> Tensor:
-    """Mark the tokens whose final states give the scores, [row, token].
-
-    A classifier is assumed to read its last token or, unless it is causal, its first.
-    """
-    if trial.targets.ids.ndim == 2:
-        return trial.targets.wanted
-    present = trial.inputs.present
-    count = present.cumsum(1)
-    last = count == count[:, -1:]
-    return present & (last if network.causal else last | (count == 1))
-
-
 def _with_shortcuts(network: Network, trial: Trial, start: int, scored: Tensor | None) -> tuple[Doubles, Rerun]:
-    cache, next_inputs = ActivationCache(network, scored), cache_prefix(network, trial.inputs, start)
-    targets = trial.targets.map(lambda ids: ids[:, start:] if ids.ndim == 2 else ids)
+    cache, trial = ActivationCache(network, scored), trial.continued(network, start)
 
     def rerun(edited: Network, lowest_layer: int) -> Doubles:
         with cache.starting_at(edited, lowest_layer) as shortened:
-            return replace(trial, inputs=next_inputs(), targets=targets).score(shortened)
+            return trial.score(shortened)
 
     with cache.filling() if can_skip_layers(network) else nullcontext():
         return rerun(network, 1), rerun

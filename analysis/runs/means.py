@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from more_itertools import map_reduce
 from numpy.typing import ArrayLike, NDArray
 
 from attnwh.queries.session import Session
@@ -39,6 +40,8 @@ class Means:
     Call `add` exactly once for each sequence in `docs`. A document's sums are held only until its last sequence has
     been added. Its weight in the standard error depends on its share of the `total` count, so the total must be known
     from the start. By default each sequence has m = 1. `sizes` is the number of sequences in each document.
+
+    If the sequences have a `divisor`, the result is the ratio sum(x) / sum(divisor). The weights still come from m.
     """
 
     def __init__(
@@ -46,11 +49,12 @@ class Means:
     ) -> None:
         self._docs, self._sizes = docs, sizes or Counter(docs.values())
         self._total = np.asarray(len(docs) if total is None else total, float)
-        self._unfinished: dict[int, tuple[Any, Any, int]] = {}  # by document: x, m and the sequences added so far
-        self._sums: list[Any] = [0] * 6
+        self._unfinished: dict[int, list[Any]] = {}  # by document: x, m, the divisor and the sequences added so far
+        self._sums: list[Any] = [0] * 7
 
-    def add(self, seq: int, x: ArrayLike, m: ArrayLike = 1) -> None:
-        self._add(self._docs[seq], np.asarray(x, float), np.asarray(m, float), 1)
+    def add(self, seq: int, x: ArrayLike, m: ArrayLike = 1, divisor: float | None = None) -> None:
+        m = np.asarray(m, float)
+        self._add(self._docs[seq], [np.asarray(x, float), m, m if divisor is None else divisor, 1])
 
     def part(self, seqs: list[int]) -> "Means":
         """An empty accumulator for some of the sequences, for a worker to fill. Pass it to `merge` afterwards."""
@@ -58,31 +62,43 @@ class Means:
         return Means(docs, self._total, {doc: self._sizes[doc] for doc in docs.values()})
 
     def merge(self, part: "Means") -> None:
-        self._sums = [ours + theirs for ours, theirs in zip(self._sums, part._sums, strict=True)]
+        self._sums = _added(self._sums, part._sums)
         for doc, sums in part._unfinished.items():
-            self._add(doc, *sums)
+            self._add(doc, sums)
 
-    def _add(self, doc: int, x: Any, m: Any, sequences: int) -> None:
-        old_x, old_m, added = self._unfinished.get(doc, (0, 0, 0))
-        self._unfinished[doc] = (old_x + x, old_m + m, added + sequences)
-        if added + sequences == self._sizes[doc]:
+    def state(self, prefix: str) -> dict[str, Any]:
+        """Return all that has been added as arrays, under names that begin with `prefix`. `restore` takes them."""
+        groups: dict[object, list[Any]] = {"sums": self._sums, **self._unfinished}
+        return {f"{prefix}.{key}.{n}": each for key, sums in groups.items() for n, each in enumerate(sums)}
+
+    def restore(self, prefix: str, state: Mapping[str, Any]) -> None:
+        groups = map_reduce(state, lambda name: tuple(name.split(".")[:2]), state.__getitem__)
+        self._sums = groups.pop((prefix, "sums"), self._sums)
+        self._unfinished = {int(key[1]): sums for key, sums in groups.items() if key[0] == prefix}
+
+    def _add(self, doc: int, sums: list[Any]) -> None:
+        self._unfinished[doc] = _added(self._unfinished.get(doc, [0] * 4), sums)
+        if self._unfinished[doc][-1] == self._sizes[doc]:
             self._finish_document(doc)
 
     def _finish_document(self, doc: int) -> None:
-        x, m, _ = self._unfinished.pop(doc)
+        x, m, d, _ = self._unfinished.pop(doc)
         # The same weight as the SQL macro `document_weight` gives.
         weight = self._total / np.where(m < self._total, self._total - m, np.nan)
-        sums = (x, m, m * m, weight * x * x, weight * x * m, weight * m * m)
-        self._sums = [old + new for old, new in zip(self._sums, sums, strict=True)]
+        self._sums = _added(self._sums, [x, m, d, m * m, weight * x * x, weight * x * d, weight * d * d])
 
     def result(self) -> Estimates:
-        x, m, squared_sizes, xx, xm, mm = np.broadcast_arrays(*self._sums)
+        x, m, d, squared_sizes, xx, xd, dd = np.broadcast_arrays(*self._sums)
         if self._unfinished or np.any(m != self._total):
             raise RuntimeError("A mean was taken before each of its sequences had been added once.")
         with np.errstate(all="ignore"):
-            mean = x / m
-            squared_residuals = np.maximum(0, xx - 2 * mean * xm + mean**2 * mm)
-            return Estimates(mean, np.sqrt(squared_residuals) / m, m, m**2 / squared_sizes)
+            mean = x / d
+            squared_residuals = np.maximum(0, xx - 2 * mean * xd + mean**2 * dd)
+            return Estimates(mean, np.sqrt(squared_residuals) / abs(d), m, m**2 / squared_sizes)
+
+
+def _added(a: list[Any], b: list[Any]) -> list[Any]:
+    return [ours + theirs for ours, theirs in zip(a, b, strict=True)]
 
 
 def pooled(rows: Sequence[tuple[int, ArrayLike, ArrayLike]]) -> Estimates:

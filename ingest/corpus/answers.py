@@ -1,18 +1,23 @@
 """Read `--answer-column` and `--foil-column`: what a language model should say after a text, and what it should not."""
 
+import ast
 import re
 from collections.abc import Iterator
 
 from more_itertools import spy
 
 from attnwh.ingest.corpus.formats.paths import look_up
-from attnwh.ingest.corpus.formats.tables.fields import SAMPLE_ROWS
-from attnwh.ingest.corpus.formats.values import as_text, field_key
+from attnwh.ingest.corpus.formats.tables.fields import SAMPLE_ROWS, SPREADSHEETS
+from attnwh.ingest.corpus.formats.values import as_text, field_key, parse_json_cell
 from attnwh.ingest.corpus.records import Record
 from attnwh.ingest.corpus.settings import AnswerSettings
 from attnwh.ingest.corpus.summary import CorpusSummary
 from attnwh.support import AttnwhError, note
 
+MOST_OPTIONS = 100_000
+# A list of texts as pandas and NumPy write it into a CSV cell: ['a', 'b'] and ['a' 'b'].
+QUOTED = re.compile(r"'(?:[^'\\\n]|\\.)*'|" r'"(?:[^"\\\n]|\\.)*"')
+PRINTED_LIST = re.compile(rf"\[(?:(?:{QUOTED.pattern})[,\s]*)+\]")
 TOKEN_IDS = re.compile(r"[0-9]{1,9}( +[0-9]{1,9})*")
 ID_COLUMN_NAME = re.compile(r"(?i)(^|[\W_])(ids?|idxs?|index|indices|toks?|tokens?)($|[\W_])")
 
@@ -30,9 +35,9 @@ def attach(records: Iterator[Record], settings: AnswerSettings, summary: CorpusS
         _warn_of_token_ids(settings.answer_column, sample)
     for record in records:
         for role, column in columns.items():
-            text = _answer_text(record, role, column, settings)
-            if text:
-                setattr(record, role, text)
+            given = _answer(record, role, column, settings, in_cell=summary.current_format in SPREADSHEETS)
+            if given:
+                setattr(record, role, given)
             elif not record.skip:
                 record.skip = f"it has no {role}"
         record.spaced = bool(record.answer) and not (settings.no_space or settings.answer_ids)
@@ -40,14 +45,46 @@ def attach(records: Iterator[Record], settings: AnswerSettings, summary: CorpusS
         yield record
 
 
-def _answer_text(record: Record, role: str, column: str, settings: AnswerSettings) -> str | None:
-    """Read a record's answer or foil, as `role` says. Token ids are returned with spaces between them."""
+def _answer(
+    record: Record, role: str, column: str, settings: AnswerSettings, *, in_cell: bool
+) -> str | list[str] | None:
+    """Read a record's answer or foil, as `role` says. A list has options, any of which will do."""
     value = column_value(record, column)
+    if in_cell:
+        value = list_in_cell(value, record, column)
+    is_one_answers_ids = settings.answer_ids and isinstance(value, list) and list not in map(type, value)
+    if not isinstance(value, list) or is_one_answers_ids:
+        return _as_option(value, record, role, column, settings)
+    if len(value) > MOST_OPTIONS:
+        raise AttnwhError(
+            f"{record.origin}: {column} lists {len(value):,} options, and at most {MOST_OPTIONS:,} can be scored."
+        )
+    options = (_as_option(item, record, role, column, settings) for item in value)
+    return [option for option in options if option]
+
+
+def list_in_cell(value: object, record: Record, column: str) -> object:
+    """Read a list that was saved as text, in JSON or as pandas prints it. Any other value is returned unchanged."""
+    parsed = parse_json_cell(value)
+    if isinstance(parsed, list):
+        return parsed
+    if isinstance(value, str) and PRINTED_LIST.fullmatch(value.strip()):
+        try:
+            return [ast.literal_eval(quoted) for quoted in QUOTED.findall(value)]
+        except SyntaxError:
+            raise AttnwhError(f"{record.origin}: the list in {column} cannot be read. Write it as JSON.") from None
+    return value
+
+
+def _as_option(value: object, record: Record, role: str, column: str, settings: AnswerSettings) -> str | None:
+    """Return one answer as text. Token ids are returned with spaces between them."""
     if settings.answer_ids and isinstance(value, list):
         value = " ".join(map(str, value))
     if isinstance(value, list | dict):
+        inner = next(iter(value), 0) if isinstance(value, dict) else 0
         raise AttnwhError(
-            f"{record.origin}: {column} is not text. Give --{role}-column one of its items, such as {column}.0."
+            f"{record.origin}: {column} is neither a text nor a list of texts. "
+            f"Give --{role}-column one of its parts, such as {column}.{inner}."
         )
     text = value if settings.no_space and isinstance(value, str) else as_text(value)
     if text and settings.answer_ids and not TOKEN_IDS.fullmatch(text.strip()):

@@ -1,13 +1,11 @@
 """What `--generate` needs of a corpus: the right outputs of `--gold-column`, and the copies of `--generations`."""
 
-import ast
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 
 from more_itertools import spy
 
-from attnwh.ingest.corpus.answers import column_value, missing_column
+from attnwh.ingest.corpus.answers import column_value, list_in_cell, missing_column
 from attnwh.ingest.corpus.formats.tables.fields import SAMPLE_ROWS
 from attnwh.ingest.corpus.formats.values import ClassLabel, as_text, field_key, parse_json_cell
 from attnwh.ingest.corpus.records import Record
@@ -15,9 +13,6 @@ from attnwh.ingest.corpus.summary import CorpusSummary
 from attnwh.support import AttnwhError
 
 GENERATION = "generation"  # the key of `meta` that numbers a prompt's outputs
-# A list of texts as pandas and NumPy write it into a CSV cell: ['a', 'b'] and ['a' 'b'].
-QUOTED = re.compile(r"'(?:[^'\\\n]|\\.)*'|" r'"(?:[^"\\\n]|\\.)*"')
-PRINTED_LIST = re.compile(rf"\[(?:(?:{QUOTED.pattern})[,\s]*)+\]")
 
 
 def check_gold(records: Iterator[Record], column: str | None, summary: CorpusSummary) -> Iterator[Record]:
@@ -44,11 +39,7 @@ def gold_answers(record: Record, column: str) -> list[str]:
         )
     if field_key(column) == "label" and record.label_name:
         value = [record.label_name, record.label]
-    if isinstance(value, str) and PRINTED_LIST.fullmatch(value.strip()):
-        try:
-            value = [ast.literal_eval(quoted) for quoted in QUOTED.findall(value)]
-        except SyntaxError:
-            raise AttnwhError(f"{record.origin}: the list in {column} cannot be read. Write it as JSON.") from None
+    value = list_in_cell(value, record, column)
     items = value if isinstance(value, list) else [value]
     for item in items:
         if isinstance(item, list | dict):

@@ -78,8 +78,8 @@ class Record:
     label_name: str | None = None  # the class's name, if the label is a class number
     doc_number: int | None = None  # its document's number among the selected ones, from 1
     shortened: bool = False  # whether its text was cut short because no model could read all of it
-    answer: str | None = None  # what a language model should say next
-    foil: str | None = None  # a wrong answer to compare that with
+    answer: str | list[str] | None = None  # what a language model should say next, or a list of options
+    foil: str | list[str] | None = None  # a wrong answer to compare that with
     spaced: bool = False  # whether a space precedes the answer and foil, unless the text ends with white space
     answers_are_ids: bool = False  # whether the answer and foil are token ids, separated by spaces
     template_fields: list[str] = field(default_factory=list)  # spans from --template; their edges end words

@@ -258,11 +258,13 @@ class AnswerSettings(Settings):
     answer_column: str | None = option(
         None,
         "The field that holds the right answer: what a language model should say next, or at its mask. "
-        "The answer is scored, and is not part of the stored sequence.",
+        "A list means any of its items. The answer is scored, and is not part of the stored sequence.",
         group=Group.ANSWERS,
     )
     foil_column: str | None = option(
-        None, "The field that holds a wrong answer, or foil, to measure the right one against.", group=Group.ANSWERS
+        None,
+        "The field that holds a wrong answer, or foil, to measure the right one against. It may be a list too.",
+        group=Group.ANSWERS,
     )
     no_space: bool = option(False, "Put no space between the text and its answer.", needs=ANSWERS, group=Group.ANSWERS)
     answer_ids: bool = option(

@@ -1,5 +1,7 @@
 """Turning a record's answer and foil into the tokens that they would be in their place in the text."""
 
+from more_itertools import always_iterable, flatten
+
 from attnwh.ingest.corpus.records import ModelText, Record
 from attnwh.models.answer_inputs import AnswerTokens
 from attnwh.models.tokenizer import Token, Tokenizer
@@ -12,24 +14,41 @@ def answer_tokens(
     record: Record, fed: ModelText, start: int, tokens: list[Token], tokenizer: Tokenizer, *, causal: bool
 ) -> AnswerTokens:
     """Tokenise the answer and the foil in the context of the text from `start` on, or raise `Skip`."""
-    texts = list(filter(None, [record.answer, record.foil]))
+    sides = [list(always_iterable(side)) for side in (record.answer, record.foil)]
     before, space = _before_answer(record, fed, start) if causal else _before_mask(fed, tokens, tokenizer)
     if record.answers_are_ids:
-        answer = AnswerTokens(*(_parse_ids(text, tokenizer) for text in texts))
+        ids = {text: _parse_ids(text, tokenizer) for text in flatten(sides)}
     else:
-        answer = AnswerTokens(*(_tokens_after(before[-CONTEXT:], space + text, tokenizer) for text in texts))
-    if answer.ids == answer.foil:
+        ids = _tokenise_options(before[-CONTEXT:], space, list(flatten(sides)), tokenizer)
+    right, wrong = (_distinct({text: ids[text] for text in side}, causal=causal) for side in sides)
+    if right.keys() & wrong.keys():
         raise Skip("its answer and its foil are the same tokens")
-    return answer
+    return AnswerTokens(list(right), list(wrong), [*right.values(), *wrong.values()])
+
+
+def _distinct(options: dict[str, list[int]], *, causal: bool) -> dict[tuple[int, ...], str]:
+    """Return a text for each sequence of tokens, so that no probability is counted twice in their sum.
+
+    In a causal model the probability of `New` includes that of `New York`, so the longer option is not scored.
+    """
+    texts: dict[tuple[int, ...], str] = {}
+    for text, ids in options.items():
+        texts.setdefault(tuple(ids), text)
+    if not causal:
+        return texts
+    return {ids: text for ids, text in texts.items() if not any(ids[:end] in texts for end in range(1, len(ids)))}
 
 
 def require_equal_lengths(answer: AnswerTokens) -> None:
     """A masked model predicts all of an answer's tokens at once, which puts the longer of two at a disadvantage."""
-    if answer.foil and len(answer.ids) != len(answer.foil):
-        raise Skip(
-            f"its answer has {counted_as(len(answer.ids), 'token')} and its foil {len(answer.foil)}, "
-            "and a masked model favours the shorter; see --unequal-answers"
-        )
+    length = len(answer.right[0])
+    for role, options in {"another answer": answer.right, "its foil": answer.wrong}.items():
+        for ids in options:
+            if len(ids) != length:
+                raise Skip(
+                    f"its answer has {counted_as(length, 'token')} and {role} {len(ids)}, "
+                    "and a masked model favours the shorter; see --unequal-answers"
+                )
 
 
 def prompt(record: Record, text: str) -> str:
@@ -76,16 +95,35 @@ def _before_mask(fed: ModelText, tokens: list[Token], tokenizer: Tokenizer) -> t
     return text.rstrip(" "), " " if text.endswith(" ") else ""
 
 
-def _tokens_after(before: str, text: str, tokenizer: Tokenizer) -> list[int]:
-    """Return the tokens that `text` adds after `before`. Tokenised alone, it might get those of a text's first word."""
+def _tokenise_options(before: str, space: str, texts: list[str], tokenizer: Tokenizer) -> dict[str, list[int]]:
+    """Return the tokens that each text adds after `before`. Tokenised alone, it might get those of a first word.
+
+    In a long list, such as all two-digit years after "17", the tokenizer will join a few options to the text. The model
+    can no longer write those in their usual tokens, so they get the tokens that they have at the start of a line.
+    """
+    added = _tokens_after(before, [space + text for text in texts], tokenizer)
+    found = dict(zip(texts, added, strict=True))
+    joined = [text for text, ids in found.items() if ids is None]
+    is_list = len(texts) > 2
+    if joined and is_list and len(joined) < len(found):
+        found |= zip(joined, _tokens_after("\n", [space + text for text in joined], tokenizer), strict=True)
+    return {text: _checked(space + text, ids, tokenizer) for text, ids in found.items()}
+
+
+def _tokens_after(before: str, texts: list[str], tokenizer: Tokenizer) -> list[list[int] | None]:
+    """Return the tokens that each text adds after `before`, or None if it changes the tokens of `before`."""
 
     def ids(whole: str) -> list[int]:
         return [token.id for token in tokenizer.split(whole, (0, len(whole)), markers=True)]
 
-    old, new = ids(before), ids(before + text)
-    if new[: len(old)] != old:
+    old = ids(before)
+    wholes = (ids(before + text) for text in texts)
+    return [new[len(old) :] if new[: len(old)] == old else None for new in wholes]
+
+
+def _checked(text: str, ids: list[int] | None, tokenizer: Tokenizer) -> list[int]:
+    if ids is None:
         raise Skip(f"the tokenizer joins {text!r} to the end of the text; move that end into the answer and the foil")
-    added = new[len(old) :]
-    if not added or tokenizer.unknown_id in added:
+    if not ids or tokenizer.unknown_id in ids:
         raise Skip(f"the tokenizer has no token for {text.strip()!r}, or for a part of it")
-    return added
+    return ids

@@ -62,7 +62,7 @@ def tokenise(record: Record, model: Model, settings: EncodeSettings, languages: 
     to_generate = settings.generate or 0
     kept = [fit_to_limit(record, fed, feed, limit, to_generate if feed is whole[-1] else 0, settings) for feed in whole]
     truncated = kept != whole or record.shortened
-    if answer.ids and truncated:
+    if answer.right and truncated:
         raise Skip("too long: a text with an answer is not truncated; see --max-tokens")
     source, last = kept[0].tokens if len(kept) == 2 else [], kept[-1]
     return Tokenised(record, fed, last.tokenizer, last.tokens, source, last.end_id, truncated, answer)

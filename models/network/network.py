@@ -4,8 +4,8 @@ import copy
 import inspect
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from functools import cached_property
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import cached_property, partial
 from itertools import count
 from typing import Any, Self
 
@@ -16,10 +16,13 @@ from attnwh.models.network import batching, lengths
 from attnwh.models.network.anatomy import Anatomy, examine, tapping
 from attnwh.models.network.inputs import Inputs
 from attnwh.models.network.onednn import fast_products
-from attnwh.models.network.swap import Swap
-from attnwh.models.tap.passes import Attention, AttentionCallback, AttentionPart, Editor, Pass, StopForward
+from attnwh.models.network.swap import Gates, Swap
+from attnwh.models.tap.passes import Attention, AttentionCallback, AttentionPart, Editor, Pass, ScoreBias, StopForward
 from attnwh.schema.heads import Head, head_name, parse_heads
 from attnwh.support import AttnwhError, Doubles
+
+# Gives a context in which hooks on the model's modules are in place, for one pass over the inputs.
+Hooks = Callable[[Inputs], AbstractContextManager[Any]]
 
 
 class Network:
@@ -47,6 +50,8 @@ class Network:
         self.removed: frozenset[Head] = frozenset()
         self.skipped = 0  # how many of the lowest layers will not run
         self._edits: tuple[tuple[AttentionPart, Editor], ...] = ()
+        self._hooks: tuple[Hooks, ...] = ()
+        self._bias: ScoreBias | None = None
         self.padding = self._choose_padding()
 
     def _find_body(self) -> Any:
@@ -191,11 +196,24 @@ class Network:
         other._edits = ((part, edit), *self._edits)  # Earlier edits run last, so a removed head stays removed.
         return other
 
+    def hooked(self, hooks: Hooks) -> Self:
+        """Return a network that runs with these hooks on its modules."""
+        other = copy.copy(self)
+        other._hooks = (*self._hooks, hooks)
+        return other
+
+    def biased(self, bias: ScoreBias) -> Self:
+        """Return a network whose heads add a bias to their scores."""
+        other = copy.copy(self)
+        other._bias = bias
+        return other
+
     @property
     def intact(self) -> Self:
         """The network without any edits."""
         other = copy.copy(self)
-        other._edits, other.removed, other.skipped = (), frozenset(), 0
+        other._edits, other._hooks, other._bias = (), (), None
+        other.removed, other.skipped = frozenset(), 0
         return other
 
     def swapping(self, swap: Swap, sets: Sequence[Collection[Head]]) -> Self:
@@ -203,11 +221,16 @@ class Network:
 
         Its batch must hold one copy of the same sequences for each set. Each copy gets its own set's heads swapped.
         """
-        gates = {layer: torch.zeros(len(sets), self.layers[layer].heads) for heads in sets for layer, _ in heads}
+        layers = {layer for heads in sets for layer, _ in heads}
+        gates = {layer: torch.zeros(len(sets), 1 + self.heads) for layer in layers}
         for number, heads in enumerate(sets):
             for layer, head in heads:
-                gates[layer][number, head - 1] = 1
-        return self.editing(swap.part, swap.editor({layer: gate.to(self.device) for layer, gate in gates.items()}))
+                gates[layer][number, head] = 1
+        return self._gated(swap, {layer: gate.to(self.device) for layer, gate in gates.items()})
+
+    def _gated(self, swap: Swap, gates: Gates) -> Self:
+        edited = self.editing(swap.part, swap.editor(gates))
+        return edited.hooked(partial(swap.mlp_hooks, gates)) if swap.mlps else edited
 
     def without(self, heads: Collection[Head]) -> Self:
         """Return a network in which these heads' outputs are 0."""
@@ -238,9 +261,12 @@ class Network:
             lengths.reset_dynamic_rope(self.model)
         calls = deque(call for layer in self.layers if layer > self.skipped for call in self._attention_calls(layer))
         present = inputs.present.cpu().numpy() if read else True
-        current = Pass(calls, self._edits, read, present)
-        with fast_products(self.device), tapping(self.anatomy.on_interface, current, inputs):
-            yield
+        current = Pass(calls, self._edits, read, present, self._bias)
+        with ExitStack() as in_place:
+            for hooks in self._hooks:
+                in_place.enter_context(hooks(inputs))
+            with fast_products(self.device), tapping(self.anatomy.on_interface, current, inputs):
+                yield
         if current.layers:
             raise AttnwhError(
                 f"Layer {current.layers[0]} of this {self.config.model_type} model has no token-by-token matrix at "
@@ -322,16 +348,15 @@ class Network:
         return found[: len(states)], found[len(states) :]
 
     @torch.enable_grad()
-    def gate_gradients(self, swap: Swap, sequences: int, score: Callable[[Self], Tensor]) -> tuple[Doubles, Doubles]:
-        """Return each sequence's `score`, and its derivative by each head's gate, as [layer, head, sequence].
+    def gate_gradients(self, swap: Swap, sequences: int, score: Callable[[Self], Tensor]) -> Doubles:
+        """Return the derivative of each sequence's `score` by each gate, as [layer, MLP then heads, sequence].
 
         The gates are at 0, so a derivative says how fast the score changes as that head begins to be swapped.
         """
-        gates = torch.zeros(self.anatomy.depth, self.heads, sequences, device=self.device, requires_grad=True)
-        by_layer = {layer: gates[layer - 1, : self.layers[layer].heads].T for layer in swap.replacements or self.layers}
-        scores = score(self.editing(swap.part, swap.editor(by_layer)))
+        gates = torch.zeros(self.anatomy.depth, 1 + self.heads, sequences, device=self.device, requires_grad=True)
+        scores = score(self._gated(swap, {layer: gate.T for layer, gate in enumerate(gates, 1)}))
         (gradients,) = torch.autograd.grad(scores.sum(), gates)
-        return scores.detach().cpu().double().numpy(), gradients.cpu().double().numpy()
+        return gradients.cpu().double().numpy()
 
 
 def pad_with_eos(config: Any) -> None:

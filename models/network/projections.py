@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import Conv1D
 
+from attnwh.models.network.hooks import is_linear
 from attnwh.models.network.inputs import Inputs
 from attnwh.models.network.network import Network
 from attnwh.support import AttnwhError
@@ -43,7 +43,7 @@ class Projections:
 
         with torch.inference_mode(), ExitStack() as hooks:
             for module in network.body.modules():
-                if isinstance(module, nn.Linear | Conv1D) or hasattr(module, "base_layer"):  # or a LoRA layer
+                if is_linear(module):
                     hooks.enter_context(module.register_forward_pre_hook(watch))
             leaked = network.intact.editing("output", mark).run_body(inputs)[0].isnan().any()
         if leaked or self._modules.keys() != network.layers.keys():
@@ -53,15 +53,20 @@ class Projections:
             )
 
     def of(self, layer: int) -> Tensor:
-        """Return a layer's projection as [head, value, width].
-
-        It is measured by running the module on unit vectors, so adapters and quantisation are taken into account.
-        """
+        """Return a layer's projection as [head, value, width]."""
         if not self._modules:
             weight: Tensor = self._network.body.layer[layer - 1].rel_attn.o
             return weight.permute(1, 2, 0).float()
         module, example = self._modules[layer]
-        basis = torch.eye(example.shape[-1] + 1, example.shape[-1], dtype=example.dtype, device=example.device)
-        with torch.inference_mode():
-            images: Tensor = module(basis[None] * SCALE)[0].float()
-        return ((images[:-1] - images[-1]) / SCALE).view(self._network.layers[layer].heads, -1, images.shape[1])
+        return measured_weight(module, example).unflatten(0, (self._network.layers[layer].heads, -1))
+
+
+@torch.no_grad()
+def measured_weight(linear: nn.Module, example: Tensor) -> Tensor:
+    """Return a linear module's matrix as [input, output] in float32, given an `example` of its input.
+
+    It is measured by running the module on unit vectors, so adapters and quantisation are taken into account.
+    """
+    basis = torch.eye(example.shape[-1] + 1, example.shape[-1], dtype=example.dtype, device=example.device)
+    images: Tensor = linear(basis[None] * SCALE)[0].float()
+    return (images[:-1] - images[-1]) / SCALE

@@ -5,9 +5,8 @@ model the earlier tokens. All of that can be cached. After the last attention, o
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
 from typing import Any
 
 import torch
@@ -15,10 +14,9 @@ from torch import Tensor, nn
 from transformers import Conv1D
 
 from attnwh.models.network.anatomy import nearly_equal
+from attnwh.models.network.hooks import Forward, wrapping_forward
 from attnwh.models.network.inputs import Inputs
 from attnwh.models.network.network import Network
-
-Forward = Callable[..., Any]
 
 
 class ActivationCache:
@@ -69,6 +67,8 @@ class ActivationCache:
         def run_linear(module: nn.Module, forward: Forward, states: Tensor) -> Any:
             if attended:
                 return self._for_scored_tokens(forward, states) if attended[-1] == self._last_layer else forward(states)
+            if edited_layer not in network.layers:  # Its MLP is edited, and that comes before the next attention.
+                return forward(states)
             calls[module] += 1
             call = (module, calls[module])
             if call not in self._linear_outputs:
@@ -77,7 +77,7 @@ class ActivationCache:
 
         network = network.editing("output", note_attention)
         network.skipped = len(cached)
-        with _wrapping_forward(run_layer, list(cached)), _wrapping_forward(run_linear, self._linear):
+        with wrapping_forward(run_layer, list(cached)), wrapping_forward(run_linear, self._linear):
             yield network
 
     def _for_scored_tokens(self, forward: Forward, states: Tensor) -> Any:
@@ -86,19 +86,6 @@ class ActivationCache:
         scored = self._scored.to(states.device)
         computed = forward(states[scored])
         return computed.new_full((*scored.shape, computed.shape[-1]), torch.nan).index_put_((scored,), computed)
-
-
-@contextmanager
-def _wrapping_forward(wrapper: Forward, modules: Iterable[nn.Module]) -> Iterator[None]:
-    """Make each module call `wrapper` with the module, its original `forward` and the arguments."""
-    with ExitStack() as restore:
-        for module in modules:
-            if "forward" in vars(module):  # accelerate sets one on the instance
-                restore.callback(setattr, module, "forward", module.forward)
-            else:
-                restore.callback(delattr, module, "forward")
-            module.forward = partial(wrapper, module, module.forward)
-        yield
 
 
 def can_skip_layers(network: Network) -> bool:
@@ -127,10 +114,7 @@ def can_cache_prefix(network: Network) -> bool:
     return network.causal and not network.decodes and every_layer_attends and not convolves
 
 
-def cache_prefix(network: Network, inputs: Inputs, start: int) -> Callable[[], Inputs]:
-    """Run a causal model up to token `start`. The returned function makes the inputs for one pass from there."""
-    if not start:
-        return lambda: inputs
-    with torch.inference_mode():
-        cache = network.run_body(inputs.before(start), use_cache=True).cache
-    return partial(inputs.continued_from, start, cache)
+def cache_prefix(network: Network, inputs: Inputs, start: int) -> Any:
+    """Run a causal model up to token `start`, and return its cache for `Inputs.continued_from`."""
+    with torch.no_grad():  # Tensors made in inference mode could not be used in a later backward pass.
+        return network.run_body(inputs.before(start), use_cache=True).cache

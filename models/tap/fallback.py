@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from attnwh.models.tap.blocks import Block
 from attnwh.models.tap.passes import FullAttention, Pass
 
 # The operations that a model may apply to its weights between the softmax and the product with the values.
@@ -69,4 +70,7 @@ class FallbackTap(TorchFunctionMode):
     def _run(self, weights: Tensor, value: Tensor) -> Tensor:
         self.weights = None
         current, layer = self.current.next_call()
+        if bias := current.bias_in(layer):
+            whole = Block(slice(None), slice(None), slice(None))
+            weights = (weights.float().log() + bias(whole, weights > 0)).softmax(3).to(weights.dtype)
         return FullAttention(weights, current.apply_edits("value", layer, value)).run(current, layer)

@@ -65,12 +65,14 @@ class InterfaceAttention:
         self.query, self.key, self.value = query, self._repeat_for_each_head(key), self._repeat_for_each_head(value)
         self.full_block = Block(slice(0, batch), slice(0, rows), slice(0, key.shape[2]))
         self._saved_outputs: list[tuple[Block, Tensor]] = []  # of the blocks whose weights were read
+        self._bias: Callable[[Block, Tensor], Tensor] | None = None
 
     def _repeat_for_each_head(self, shared: Tensor) -> Tensor:
         return shared[:, :, None].expand(-1, -1, self.heads // shared.shape[1], -1, -1).flatten(1, 2)
 
     def run(self, current: Pass, layer: int) -> Tensor:
         """Apply the pass's edits, send the attention to its callback, and return the heads' outputs."""
+        self._bias = current.bias_in(layer)
         self.query = current.apply_edits("query", layer, self.query)
         self.key = current.apply_edits("key", layer, self.key)
         self.value = current.apply_edits("value", layer, self.value)
@@ -110,7 +112,8 @@ class InterfaceAttention:
         can_fuse = supports_fused and all(self.keywords.get(name) is None for name in EAGER_ONLY)
         is_lazy = isinstance(self.mask, LazyMask)
         # Even fused attention takes n x n memory if it has a mask, a bias, or values of another width than the keys.
-        is_plain = self.keywords.get("position_bias") is None and self.value.shape[3] == self.key.shape[3]
+        has_bias = self._bias is not None or self.keywords.get("position_bias") is not None
+        is_plain = not has_bias and self.value.shape[3] == self.key.shape[3]
         if can_fuse and is_plain and (self.mask is None or (is_lazy and self.mask.is_implied)):
             keywords: dict[str, Any] = self.keywords | {"is_causal": is_lazy and self.mask.visibility.causal}
             module: Any = _ModuleProxy(self.module, None)
@@ -145,7 +148,12 @@ class InterfaceAttention:
         value = select_heads(self.value[block.sequences, :, block.keys], heads)
         # `is_causal` is dropped, since the block's mask already hides the later tokens.
         keywords = {name: narrow(argument) for name, argument in self.keywords.items() if name != "is_causal"}
-        outputs, weights = function(_ModuleProxy(self.module, heads), query, key, value, narrow(self.mask), **keywords)
+        mask = narrow(self.mask)
+        if self._bias:
+            mask = query.new_zeros(1, 1, 1, 1) if mask is None else mask
+            visible = mask > torch.finfo(mask.dtype).min
+            mask = mask + select_heads(self._bias(block, visible), heads).to(mask.dtype)
+        outputs, weights = function(_ModuleProxy(self.module, heads), query, key, value, mask, **keywords)
         return outputs.transpose(1, 2), weights
 
     def has_sinks(self) -> bool:

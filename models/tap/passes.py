@@ -1,8 +1,9 @@
 """One forward pass as the tap sees it: the callback that reads each layer's attention, and the edits to apply."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, Protocol
 
 from torch import Tensor
@@ -30,6 +31,22 @@ AttentionCallback = Callable[[int, Attention], None]
 Editor = Callable[[int, Tensor], Tensor]
 
 
+@dataclass(frozen=True)
+class ScoreBias:
+    """A number that some heads add to their scores from some rows to some keys, before the softmax."""
+
+    amounts: Mapping[int, Tensor]  # by layer, for each head
+    rows: Tensor  # [batch, row], true or false
+    keys: Tensor  # [batch, key], true or false
+
+    def for_block(self, layer: int, block: Block, visible: Tensor) -> Tensor:
+        """Return a block of the bias. A row that sees no other key gets none, since it has no weight to move."""
+        rows = self.rows[block.sequences, None, block.rows, None].to(visible.device)
+        keys = self.keys[block.sequences, None, None, block.keys].to(visible.device)
+        sees_others = (visible & ~keys).any(3, keepdim=True)
+        return self.amounts[layer][:, None, None].to(visible.device) * (rows & sees_others & keys)
+
+
 class StopForward(Exception):
     """Raised by a callback to end a forward pass whose remaining layers are not needed."""
 
@@ -43,6 +60,7 @@ class Pass:
     edits: Sequence[tuple[AttentionPart, Editor]] = ()
     read: AttentionCallback | None = None
     present: Any = True  # a NumPy mask [batch, token] of the tokens that are not padding, or True if there is none
+    bias: ScoreBias | None = None
 
     def next_call(self) -> tuple["Pass", int]:
         """The pass that applies to the next attention call, and its layer. An untapped call gets an empty pass."""
@@ -55,6 +73,10 @@ class Pass:
         """If a layer makes several attention calls, as differential attention does, only its last one is sent."""
         if self.read and not (self.layers and self.layers[0] == layer):
             self.read(layer, attention)
+
+    def bias_in(self, layer: int) -> Callable[[Block, Tensor], Tensor] | None:
+        """Return `ScoreBias.for_block` for a layer, or None if the layer has no bias."""
+        return partial(self.bias.for_block, layer) if self.bias and layer in self.bias.amounts else None
 
     def has_edit(self, part: AttentionPart) -> bool:
         return any(edited_part == part for edited_part, _ in self.edits)

@@ -19,7 +19,8 @@ TOPICS = {
     "How do runs, groups or heads differ?": "compare_groups compare_sequences compare_words compare_best_heads "
     "head_change head_correlations head_similarity head_map layer_clustering",
     "Which heads cause the model's answer?": "head_ablation ablations head_patching patchings unpatched "
-    "head_direct_effect head_importance pruning_curve",
+    "head_direct_effect direct_effects head_writes head_importance pruning_curve",
+    "Which heads feed which, and are they enough?": "connections circuit_curve",
     "What do the hidden states hold?": "edge_probe layer_phases layer_points",
     "How sure is a number of my own?": "clustered_means clustered_stderr confidence_interval effective_documents "
     "degrees_of_freedom student_critical student_p",

@@ -35,14 +35,16 @@ FROM word_alignment
 JOIN (SELECT DISTINCT run, inputs AS linked FROM links) USING (run)
 LEFT JOIN links USING (run, seq, i, j)
 WHERE seq < linked"""
-PATCH = "concat_ws(':', corrupt_run, part, method, direction, span)"
+PATCH = "concat_ws(':', corrupt_run, part, method, direction, span, 'metric=' || nullif(metric, 'margin'))"
 PATCHED = f"""SELECT
     run, layer, head, seq,
-    if(direction = 'restore', 1, -1) * margin_change
-        / avg(clean_margin - corrupt_margin) OVER (PARTITION BY run, layer, head) AS value,
+    if(direction = 'restore', 1, -1) * metric_change
+        / avg(clean_metric - corrupt_metric) OVER (PARTITION BY run, layer, head) AS value,
     1 AS n
 FROM patching_grids
 WHERE {PATCH} = $patch"""
+PLAIN_ABLATION = "metric = 'margin' AND corrupt_run IS NULL"
+ABLATION = "concat_ws(':', metric, method, corrupt_run)"
 
 
 def _with_interval(value: str, baseline: str = "NULL", n: str = "sequences", prefix: str = "") -> MetricColumns:
@@ -69,7 +71,8 @@ def _ablated(what: str, unit: Unit) -> Metric:
     columns = MetricColumns(name, f"{name}_stderr", f"{what}_ci_low", f"{what}_ci_high", "df")
     finding = f"changes the {what} by {{value}} when it is removed"
     label = f"Change in {what} without the head"
-    return Metric(name, label, unit, columns, finding=finding, by_sequence=_sequence_rows("ablation_sequences", name))
+    rows = _sequence_rows("ablation_sequences", name, PLAIN_ABLATION)
+    return Metric(name, label, unit, columns, finding=finding, by_sequence=rows)
 
 
 EFFECT = _with_interval("effect")
@@ -163,11 +166,19 @@ AER = Metric(
 )
 PATCHING = Metric(
     "patching:{patch}",
-    "Share of the margin carried, {patch}",
+    "Share of the answer carried, {patch}",
     "share",
     EFFECT,
-    finding="carries {value} of the answer's margin, {patch}",
+    finding="carries {value} of the answer, {patch}",
     by_sequence=PATCHED,
+)
+ABLATED = Metric(
+    "ablation:{ablation}",
+    "Change without the head, {ablation}",
+    "",
+    MetricColumns("metric_change", "metric_change_stderr", "metric_ci_low", "metric_ci_high", "df"),
+    finding="changes the {ablation} by {value} when it is removed",
+    by_sequence=_sequence_rows("ablation_sequences", "metric_change", f"{ABLATION} = $ablation"),
 )
 DIRECT = Metric(
     "direct_effect",
@@ -234,8 +245,11 @@ FAMILIES = [
     Family("Causes", f"(SELECT *, {PATCH} AS patch FROM head_patching WHERE meaningful)", [PATCHING]),
     Family("Causes", "head_direct_effect", [DIRECT]),
     Family(
-        "Causes", "head_ablation", [_ablated("accuracy", "share"), _ablated("loss", "nats"), _ablated("margin", "nats")]
+        "Causes",
+        f"(FROM head_ablation WHERE {PLAIN_ABLATION})",
+        [_ablated("accuracy", "share"), _ablated("loss", "nats"), _ablated("margin", "nats")],
     ),
+    Family("Causes", f"(SELECT *, {ABLATION} AS ablation FROM head_ablation WHERE NOT ({PLAIN_ABLATION}))", [ABLATED]),
     Family("Causes", "head_importance", IMPORTANCE),
     Family("Alignment", "alignment_probe", [AER]),
     Family("Change", "head_variability", VARIABILITY),

@@ -54,11 +54,13 @@ class Metric:
         return replace(self, name=name, label=self.fill_in(self.label, **keys), keys=keys)
 
     def fill_in(self, text: str, **values: str) -> str:
-        """Replace the placeholders of a label or finding. A rule and a patch are spelt out in words."""
+        """Replace the placeholders of a label or finding. A rule, a patch and an ablation are spelt out."""
         values = self.keys | values
         run, *how = values.get("patch", "").split(":")
         patch = f"patched with run {run} ({', '.join(how)})"
-        return text.format(**values | {"rule": RULES.get(values.get("rule", "")), "patch": patch})
+        measured, *removal = values.get("ablation", "").split(":")
+        ablation = f"{measured} ({', '.join(removal)})"
+        return text.format(**values | {"rule": RULES.get(values.get("rule", "")), "patch": patch, "ablation": ablation})
 
     @property
     def title(self) -> str:

@@ -196,6 +196,16 @@ NEEDS = {
         affected="SELECT run FROM {relation} WHERE variability_change IS NULL",
         partial=True,
     ),
+    "all_components": RunNeed(
+        "a result from attnwh 3.0 or later",
+        "true",
+        _message(
+            "An earlier attnwh computed the direct effects of run {run}, for its heads alone. Those are in "
+            "`head_direct_effect`. For the rest, repeat `attnwh analyze direct`."
+        ),
+        affected="SELECT run FROM main.direct_sequences EXCEPT SELECT run FROM main.direct_other_sequences",
+        partial=True,
+    ),
     "current_errors": RunNeed(
         "a result from attnwh 3.0 or later, for its standard errors",
         "true",

@@ -28,9 +28,26 @@ def test_patching_and_ablation(warehouse, tiny):
         for method in ("zero", "mean"):
             warehouse.ablate(run, method=method, device=device)
         warehouse.analyze.direct(run, device=device)
+        warehouse.patch(run, f"{run}_corrupt", heads="mlp", metric="kl", device=device)
+        warehouse.ablate(run, keep="1-1", method="resample", corrupt_run=f"{run}_corrupt", device=device)
+    assert_same(warehouse, "patchings", "method, metric, patched", "metric_change")
+    assert_same(warehouse, "ablations", "method, removed", "metric_change")
+    assert_same(warehouse, "direct_effects", "component", "effect")
     assert_same(warehouse, "patching_grids", "method, layer, head, seq", "margin_change")
     assert_same(warehouse, "head_ablation", "method, layer, head", "loss_change, margin_change")
     assert_same(warehouse, "head_direct_effect", "layer, head", "effect")
+
+
+def test_circuits_and_blocking(warehouse, tiny):
+    rows = [row | {"spans": [{"name": "s", "start": 3, "end": 5}]} for row in ROWS]
+    options = {"answer_column": "answer", "foil_column": "foil", "annotator": "none"}
+    for run, device in DEVICES.items():
+        warehouse.ingest(tiny("llama"), corpus=rows, run=run, device=device, **options)
+        warehouse.ingest(like=run, corpus=ROWS, run=f"{run}_corrupt", text_column="corrupt", device=device)
+        warehouse.circuit(run, f"{run}_corrupt", confirm=262, sizes="262", device=device)
+        warehouse.ablate(run, block="*:s", device=device)
+    assert_same(warehouse, "connections", "sender, receiver, input", "estimate, effect")
+    assert_same(warehouse, "ablations", "block", "metric_change")
 
 
 @pytest.mark.parametrize("options", [{"stack": "cross"}, {"stack": "decoder"}, {"kind": "effective"}])

@@ -133,11 +133,11 @@ def test_a_gates_gradient_is_the_finite_difference(family):
         return (alone(other, IDS[n])[0] @ direction).sin().double().sum().item()
 
     present = batch.inputs.present
-    _, found = network.gate_gradients(
+    found = network.gate_gradients(
         Swap(), len(IDS), lambda gated: ((gated.forward(batch.inputs)[0] @ direction).sin() * present).sum(1)
     )
     for n in IDS:
-        assert found[1, 2, n] == pytest.approx((scaled(0.995, n) - scaled(1.005, n)) / 0.01, rel=0.05, abs=0.02)
+        assert found[1, 3, n] == pytest.approx((scaled(0.995, n) - scaled(1.005, n)) / 0.01, rel=0.05, abs=0.02)
 
 
 @pytest.mark.parametrize("family", ["llama", "bloom"])

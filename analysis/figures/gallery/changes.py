@@ -35,10 +35,12 @@ def _change(name: str, title: str, citation: str, column: str, y: str, hint: str
 def ablation_sql(what: str) -> str:
     return f"""
         SELECT
-            run, run || ' (' || method || ')' AS panel, layer, head, {what}_change AS value,
+            run, run || ' (' || concat_ws(', ', method, 'from ' || corrupt_run) || ')' AS panel,
+            layer, head, {what}_change AS value,
             {what}_ci_low AS ci_low, {what}_ci_high AS ci_high, intact_{what}, sequences
         FROM head_ablation
-        WHERE run IN $runs
+        WHERE run IN $runs AND metric != 'kl'
+        QUALIFY metric = min(metric) OVER (PARTITION BY panel)
         ORDER BY panel"""
 
 

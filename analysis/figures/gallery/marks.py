@@ -165,14 +165,19 @@ def grid(legend: str, format: str, *, harm: int = 0, errors: bool = False) -> Dr
 
 
 def effects(legend: str) -> Draw:
-    """A cell per head, with labels on each panel's strongest heads. Reads layer, head and value."""
+    """A cell per head, with labels on each panel's strongest. Reads layer, head and value. An MLP's head is NULL."""
 
     def draw(rows: Rows) -> Chart:
+        for row in rows.values:
+            row["column"] = "MLP" if row["head"] is None else str(row["head"])
+            row.setdefault("name", f"mlp {row['layer']}")
+        order = sorted(rows.distinct("column"), key=lambda column: (len(column), column))
+        across = alt.X("column:O", title="Head", sort=order, axis=alt.Axis(labelAngle=0))
         largest = max(abs(row["value"]) for row in rows.values) or 1
         colour = alt.Color("value:Q", title=legend, scale=alt.Scale(scheme="redblue", domain=[-largest, largest]))
 
         def panel(base: Chart) -> Chart:
-            base = base.encode(*GRID, tooltip=rows.tooltip())
+            base = base.encode(across, GRID[1], tooltip=rows.tooltip())
             sized = base.transform_calculate(size="abs(datum.value)", text=r"[datum.name, format(datum.value, '+.2f')]")
             ranked = sized.transform_window(place="row_number()", sort=[alt.SortField("size", "descending")])
             named = ranked.transform_filter(f"datum.place <= {STRONGEST} && datum.size > 0")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from attnwh.analysis.figures.settings import ScopeSettings
+from attnwh.analysis.figures.settings import CHOOSERS, SIZE, ScopeSettings
 from attnwh.queries.needs import left_out
 from attnwh.queries.needs.declared import ALL_ROWS, ALL_WEIGHTS, FOCUS_ROWS
 from attnwh.queries.needs.reading import QueryReads, read_by
@@ -121,6 +121,10 @@ class Scope:
         if name == "sep":
             query = "SELECT min(form) AS form FROM words WHERE run = ? AND special = 'sep'"
             return self.session.rows(query, [run])[0]["form"] or "[SEP]"
+        if name == "size":
+            return getattr(self.settings, name, SIZE)
+        if name in CHOOSERS:  # Only `plot` has these options. Without them, every result is drawn.
+            return getattr(self.settings, name, None)
         if name == "forms":
             return self.forms
         return {"run": run, "runs": self.names, "seq": self.settings.seq}[name]

@@ -4,6 +4,8 @@ import { hideTooltip, hint, html, notes, showTooltip, sqlDetails } from "compone
 
 const HOVER_DISTANCE = 12; // the pointer highlights a dot from this many pixels away
 
+const isHead = (row) => row?.name && row.head !== null; // an MLP has a name too
+
 // `open(run, head)` is called when the user clicks a head. The returned element has a promise, `drawn`, which resolves
 // when the chart has been rendered.
 export function chart(spec, open) {
@@ -45,7 +47,7 @@ export function chart(spec, open) {
     return nearest;
   }
 
-  const openCurrent = () => current?.datum.name && open?.(current.datum.run?.trim(), current.datum.name);
+  const openCurrent = () => isHead(current?.datum) && open?.(current.datum.run?.trim(), current.datum.name);
   node.onpointermove = (event) => highlight(markUnderPointer(event));
   node.onclick = (event) => {
     if (!current) highlight(markUnderPointer(event));

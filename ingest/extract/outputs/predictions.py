@@ -97,8 +97,8 @@ class Classes(Outputs):
         for seq, probability, best, right, scores in zip(batch.seqs, *map(Tensor.tolist, columns), strict=True):
             self.predictions[seq] = {"predicted": self.names[best], "probability": probability}
             if right != UNSCORED:
-                loss, correct, margin = scores
-                scored = {"correct": bool(correct), "loss": loss, "margin": margin}
+                loss, correct, logprob, rival_logprob = scores
+                scored = {"correct": bool(correct), "loss": loss, "margin": logprob - rival_logprob}
                 self.predictions[seq] |= {"expected": self.names[right], **scored}
 
 

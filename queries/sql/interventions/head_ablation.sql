@@ -1,4 +1,5 @@
--- How the model's task suffers when each single head is removed, after `attnwh ablate`. One row per run and head.
+-- How the model's task suffers when each single head is removed, after `attnwh ablate`. One row per run and head,
+-- and for each --metric and --corrupt-run.
 --
 -- accuracy_change: Accuracy without the head, minus `intact_accuracy`.
 -- loss_change: The loss without the head, minus `intact_loss`.
@@ -7,6 +8,7 @@ SELECT
     run, layer, head, method, sequences,
     intact_accuracy, accuracy_change, accuracy_change_stderr, accuracy_ci_low, accuracy_ci_high,
     intact_loss, loss_change, loss_change_stderr, loss_ci_low, loss_ci_high,
-    intact_margin, margin_change, margin_change_stderr, margin_ci_low, margin_ci_high, df
+    intact_margin, margin_change, margin_change_stderr, margin_ci_low, margin_ci_high, df,
+    metric, corrupt_run, intact_metric, metric_change, metric_change_stderr, metric_ci_low, metric_ci_high
 FROM ablations
 WHERE layer IS NOT NULL

@@ -1,8 +1,11 @@
 -- How much of the answer each single head carries, after `attnwh patch`. Within one patch, all heads are scored on the
--- same pairs: see `patching_grids`. One row per run, corrupt run, part, method, direction, span and head.
+-- same pairs: see `patching_grids`. One row per run, corrupt run, part, method, direction, span, metric and
+-- head.
 --
+-- metric: What was measured: margin, probability or kl.
 -- left_out: How many pairs were not patched because their tokens did not line up. `unpatched` lists them.
 SELECT
     run, corrupt_run, part, method, direction, span, layer, head, effect, sequences, stderr, ci_low, ci_high,
-    clean_margin, corrupt_margin, margin_change, meaningful, left_out, df
+    clean_margin, corrupt_margin, margin_change, meaningful, left_out, df,
+    metric, clean_metric, corrupt_metric, metric_change
 FROM internal.patch_effects(relation := 'patching_grids')

@@ -1,19 +1,20 @@
 -- The rows of `patching_sequences` that `head_patching` uses, so that all heads of a grid are scored on the same pairs.
--- A grid is the single heads of one corrupt run, part, method, direction and span. If its heads were patched on
+-- A grid is the single heads of one corrupt run, part, method, direction, span and metric. If its heads were patched on
 -- different numbers of pairs, it takes the first N pairs of the heads that have at least N, for the N that gives the
 -- most rows. One row per run, grid, head and pair.
 WITH numbered AS (
     SELECT
         *,
         asked - left_out AS pairs,
-        row_number() OVER (PARTITION BY run, corrupt_run, part, method, direction, span, layer, head ORDER BY seq) AS place
+        row_number()
+            OVER (PARTITION BY run, corrupt_run, part, method, direction, span, metric, layer, head ORDER BY seq) AS place
     FROM patching_sequences
-    WHERE layer IS NOT NULL
+    WHERE head IS NOT NULL
 ),
 
 -- How many rows the grid would have if it ended with this pair.
 sized AS (
-    SELECT *, place * count(*) OVER (PARTITION BY run, corrupt_run, part, method, direction, span, place) AS size
+    SELECT *, place * count(*) OVER (PARTITION BY run, corrupt_run, part, method, direction, span, metric, place) AS size
     FROM numbered
 ),
 
@@ -21,12 +22,13 @@ chosen AS (
     SELECT
         *,
         arg_max({pairs: place, left_out: left_out}, (size, place, -pairs, -asked))
-            OVER (PARTITION BY run, corrupt_run, part, method, direction, span) AS grid
+            OVER (PARTITION BY run, corrupt_run, part, method, direction, span, metric) AS grid
     FROM sized
 )
 
 SELECT
     run, corrupt_run, part, method, direction, span, patched, layer, head, seq,
-    clean_margin, corrupt_margin, margin_change, grid.left_out AS left_out
+    clean_margin, corrupt_margin, margin_change, grid.left_out AS left_out,
+    metric, clean_metric, corrupt_metric, metric_change
 FROM chosen
 WHERE place <= grid.pairs AND pairs >= grid.pairs

@@ -2,6 +2,7 @@
 
 import copy
 
+import connection_hooks
 import families
 import hooks
 import numpy as np
@@ -11,12 +12,14 @@ import transformers
 from torch.utils.flop_counter import FlopCounterMode
 
 from attnwh.analysis.interventions import sweep as sweeping
+from attnwh.analysis.interventions.replacements import Recorder
 from attnwh.analysis.interventions.sweep import sweep
-from attnwh.analysis.interventions.task import Trial
+from attnwh.analysis.interventions.trial import Trial
 from attnwh.models.answer_inputs import AnswerTokens, ScoredInput
+from attnwh.models.answer_scores import Answers
 from attnwh.models.batches import pad
-from attnwh.models.network.swap import Swap
-from attnwh.models.scoring import MARGIN, Targets, answer_targets
+from attnwh.models.network.swap import MLP, Swap
+from attnwh.models.scoring import RIGHT, WRONG, Targets
 
 CLEAN = [[*range(9, 24), 3], [*range(40, 51), 3]]
 CORRUPT = [[*ids[:7], 60, *ids[8:]] for ids in CLEAN]
@@ -26,14 +29,12 @@ CLASSIFIERS = ["t5", "bart", "xlnet", "mpnet", "deberta-v2"]
 
 def trial_of(network, sequences, labels=False, answer=(ANSWER,)):
     own = [
-        ScoredInput(n, ids, [0] * len(ids), [], AnswerTokens(answer, [FOIL]), len(ids) - 1)
+        ScoredInput(n, ids, [0] * len(ids), [], AnswerTokens([answer] if answer else [], [[FOIL]]), len(ids) - 1)
         for n, ids in enumerate(sequences)
     ]
     batch = pad(network, dict(enumerate(own[:1] if network.padding == "never" else own)), budget=100)
     own = own[: len(batch.seqs)]
-    return Trial(
-        own, batch.inputs, Targets(torch.ones(len(own), dtype=int)) if labels else answer_targets(batch, own), 100
-    )
+    return Trial(own, batch.inputs, Targets(torch.ones(len(own), dtype=int)) if labels else Answers.of(batch, own), 100)
 
 
 def swap_from(network, trial, part):
@@ -42,8 +43,12 @@ def swap_from(network, trial, part):
     return Swap(part, found)
 
 
+def margin_of(scores):
+    return np.nan_to_num(scores[..., RIGHT, :], neginf=0) - scores[..., WRONG, :]
+
+
 def margins(network, trial, swap, sets, start=0):
-    return sweep(network, trial, swap, sets, lambda _: None, start)[:, MARGIN]
+    return margin_of(sweep(network, trial, swap, sets, lambda _: None, start))
 
 
 @pytest.mark.parametrize("family", [family for family in families.ALL if family != "marian"])  # which scores nothing
@@ -59,7 +64,7 @@ def test_a_runs_own_outputs_change_nothing_and_anothers_are_as_with_hooks(family
     found = margins(network, corrupt, swap, [[head] for head in network.active], start=7)[1:]
     assert np.ptp(found, axis=0).min() > 1e-4
     if family in ("xlnet", "qwen3_next"):  # the one's projection is no module, and the other has a gate before it
-        expected = [corrupt.score(network.swapping(swap, [[head]]))[MARGIN] for head in network.active]
+        expected = [margin_of(corrupt.score(network.swapping(swap, [[head]]))) for head in network.active]
         return np.testing.assert_allclose(found, expected, atol=1e-4)
 
     def score(ids):
@@ -79,7 +84,7 @@ def test_the_shortcuts_change_no_other_part(family, part):
     network = families.network_of(families.make(family))
     corrupt, swap = trial_of(network, CORRUPT), swap_from(network, trial_of(network, CLEAN), part)
     found = margins(network, corrupt, swap, [[head] for head in network.active], start=7)[1:]
-    expected = [corrupt.score(network.swapping(swap, [[head]]))[MARGIN] for head in network.active]
+    expected = [margin_of(corrupt.score(network.swapping(swap, [[head]]))) for head in network.active]
     assert np.ptp(found, axis=0).min() > 1e-4
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
@@ -93,11 +98,11 @@ def test_a_recurrent_state_is_not_resumed_wrongly_for_foils_alone(dtype, misled,
     if misled:
         monkeypatch.setattr(sweeping, "can_cache_prefix", lambda network: True)
     else:
-        monkeypatch.setattr(sweeping, "nearly_equal", lambda a, b: True)
+        monkeypatch.setattr(sweeping, "same_scores", lambda *_: True)
     clean, corrupt = (trial_of(network, each, answer=()) for each in (CLEAN, CORRUPT))
     swap = swap_from(network, clean, "output")
     found = margins(network, corrupt, swap, [[head] for head in network.active], start=7)[1:]
-    expected = [corrupt.score(network.swapping(swap, [[head]]))[MARGIN] for head in network.active]
+    expected = [margin_of(corrupt.score(network.swapping(swap, [[head]]))) for head in network.active]
     np.testing.assert_allclose(found, expected, atol=1e-4 if misled else 0.1)
 
 
@@ -110,6 +115,22 @@ def test_the_shortcuts_are_taken(family, share):
     with FlopCounterMode(display=False) as grid:
         margins(network, corrupt, swap, [[head] for head in network.active], start=7)
     assert 0.1 < grid.get_total_flops() / one.get_total_flops() / 48 < share
+
+
+@pytest.mark.parametrize("family", ["gpt2", "opt", "gpt_oss", "gptj", "gemma2", "lfm2", "qwen3_next"])
+def test_an_mlp_is_swapped_as_with_hooks(family):
+    """With flattened tokens, an output that is a tuple, a parallel block, and layers without attention."""
+    model = families.make(family)
+    plain, network = copy.deepcopy(model), families.network_of(model)
+    members = [(layer, head) for layer in (1, 2, 3) for head in range(5) if not head or layer in network.layers]
+    _, swap = Recorder(network, "output", members).record(trial_of(network, CLEAN))
+    found = margins(network, trial_of(network, CORRUPT), swap, [[member] for member in members], start=7)[1:]
+    for number, layer in enumerate(connection_hooks.layers_of(plain), 1):
+        mlp, given = connection_hooks.first_module(layer, connection_hooks.MLP_EXITS), []
+        with mlp.register_forward_hook(lambda _, __, output, given=given: given.append(output) or given[0]):
+            _, logits = (plain(torch.tensor([ids])).logits[0, -1] for ids in (CLEAN[1], CORRUPT[1]))
+        expected = (logits[ANSWER] - logits[FOIL]).item()
+        assert found[members.index((number, MLP)), 1] == pytest.approx(expected, abs=2e-4)
 
 
 def test_a_sweep_over_very_many_heads_first_says_what_it_costs(reused, tiny, monkeypatch, capfd):

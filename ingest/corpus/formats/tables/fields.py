@@ -15,6 +15,7 @@ from attnwh.ingest.corpus.template import Template
 from attnwh.support import AttnwhError, note
 
 Row = tuple[str, Mapping[str, Any]]  # a row's place in its file, and its fields
+SPREADSHEETS = ("csv", "tsv", "xlsx")  # the formats whose cells can hold a list only as text
 SAMPLE_ROWS = 200  # the columns are chosen from this many rows
 
 
@@ -40,7 +41,7 @@ def to_records(given: Iterable[Row], settings: ReadSettings, summary: CorpusSumm
         sample, rows = spy(((origin, paths.move_to_top_level(fields, nested)) for origin, fields in rows), SAMPLE_ROWS)
     sample_fields = [fields for _, fields in sample]
 
-    lists_are_json = summary.current_format in ("csv", "tsv", "xlsx")
+    lists_are_json = summary.current_format in SPREADSHEETS
     template = Template(settings.template, summary.blanks, lists_are_json=lists_are_json) if settings.template else None
     chosen = columns.choose(first_origin, sample_fields, settings, template, summary.media_columns)
 

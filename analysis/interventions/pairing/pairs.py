@@ -1,42 +1,27 @@
 """Pairing a clean and a corrupt run's sequences. A pair must line up token for token to be patched."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
-from attnwh.analysis.interventions.row_order import check_order
+import numpy as np
+
+from attnwh.analysis.interventions.pairing.row_order import check_order
+from attnwh.analysis.interventions.pairing.span_tokens import SPANNED, check_span
+from attnwh.analysis.interventions.settings import Metric
 from attnwh.analysis.interventions.task import Task
-from attnwh.ingest.attach.widened import widened
+from attnwh.analysis.interventions.trial import ByToken
+from attnwh.analysis.runs import replay
 from attnwh.queries.session import Session
 from attnwh.schema import Run
-from attnwh.support import AttnwhError, note
+from attnwh.schema.intervention_results import UNPATCHED
+from attnwh.schema.staging import Stage
+from attnwh.support import AttnwhError, Row, counted_as, note
 
-SPANS = "SELECT DISTINCT name FROM spans WHERE run = ?"
-UNPLACED = "SELECT 1 FROM alignments WHERE run = ? AND token_starts IS NULL LIMIT 1"
-PAIRS = """
-    WITH placed AS (
-        SELECT
-            run, seq, source_tokens, generate_subscripts(token_starts, 1) - 1 AS token,
-            unnest(token_starts) AS token_start, unnest(token_ends) AS token_end
-        FROM alignments
-        WHERE run IN ($a, $b)
-    ),
-    overlapped AS (
-        SELECT run, seq, source_tokens, token
-        FROM placed JOIN spans USING (run, seq)
-        WHERE name = $span AND greatest(token_start, char_start) < least(token_end, char_end)
-        UNION ALL
-        -- Before format 7 a run did not store where its tokens lie, so there they are those of the span's words.
-        SELECT run, seq, source_tokens, token
-        FROM internal.token_cells JOIN span_words USING (run, seq, idx)
-        WHERE name = $span AND (run, seq) IN (
-            SELECT (run, seq) FROM alignments WHERE run IN ($a, $b) AND token_starts IS NULL
-        )
-    ),
-    spanned AS (
-        SELECT run, seq, list(DISTINCT token ORDER BY token) AS tokens
-        FROM overlapped
-        WHERE (token < source_tokens) = $in_source
-        GROUP BY run, seq
-    ),
+NO_GAP = (
+    "Warning: the clean and corrupt inputs hardly differ in their {0}, so the effects mean nothing. "
+    "Make the corrupt inputs differ in the part that decides the answer."
+)
+PAIRS = f"""{SPANNED},
     inputs AS (
         SELECT
             run, seq, truncated, type_ids, tokens, len(token_ids) AS size, source_tokens,
@@ -68,13 +53,24 @@ class Pairs:
     lined_up: dict[int, list[int] | None]  # for each seq that can be patched, the tokens to patch, or None for all
     left_out: dict[int, str]  # for each other seq, the reason
 
+    def store_left_out(self, stage: Stage, corrupt_run: str | None, span: str | None) -> None:
+        keys = {"corrupt_run": corrupt_run, "span": span}
+        with stage.part("unpatched") as part:
+            part.write_rows(UNPATCHED, (keys | {"seq": seq, "reason": why} for seq, why in self.left_out.items()))
+
+    def left_out_lines(self, unit: str = "pair") -> list[str]:
+        """Return the line for a summary, if any sequence is left out."""
+        count = counted_as(len(self.left_out), unit)
+        first = list(self.left_out.items())[:1]
+        return [f"{count} left out (see `unpatched`). The first is seq {seq}: {why}." for seq, why in first]
+
 
 def pairs(session: Session, task: Task, corrupt: Run, span: str | None, *, in_source: bool) -> Pairs:
     """Pair each of a task's sequences with the one that has the same seq in the corrupt run."""
     clean = task.run
     _check_runs(clean, corrupt)
     if span is not None:
-        _check_span(session, clean, span)
+        check_span(session, clean, span, "--at")
     mask = task.model.tokenizer.original.mask_token_id if task.answers and not task.network.causal else None
     side = "source" if in_source else "target"
     where = f" in the {side}, where this --part lies" if task.network.decodes else ""
@@ -95,16 +91,17 @@ def pairs(session: Session, task: Task, corrupt: Run, span: str | None, *, in_so
     return found
 
 
-def _check_span(session: Session, clean: Run, span: str) -> None:
-    names = session.table(SPANS, [clean.name])[0].to_pylist()
-    if span not in names:
-        known = f"Its spans are {', '.join(sorted(names)[:20])}." if names else "Add some with `attnwh annotate`."
-        raise AttnwhError(f"Run {clean.name!r} has no span named {span!r} for --at. {known}")
-    if session.rows(UNPLACED, [clean.name]) and (cut := widened(session, clean, [span])):
-        raise AttnwhError(
-            f"A span lies inside a word ({cut.example}), and the earlier attnwh that stored run {clean.name!r} "
-            "did not record where its tokens lie. Ingest both runs again with --replace."
-        )
+def gap_lines(metric: Metric, row: Row) -> list[str]:
+    """Describe the difference between the runs, given a row with the columns of `patchings` that hold it."""
+    lines = [
+        f"The mean {metric} of {counted_as(row['sequences'], 'pair')} is {row['clean_metric']:z.3f} clean "
+        f"and {row['corrupt_metric']:z.3f} corrupt."
+    ]
+    return lines if row["meaningful"] else [*lines, NO_GAP.format(metric)]
+
+
+def corrupt_tokens(corrupt: Run, seqs: Collection[int]) -> ByToken:
+    return {seq: np.array(stored.token_ids) for shard in replay.inputs(corrupt, seqs) for seq, stored in shard.items()}
 
 
 def _check_runs(clean: Run, corrupt: Run) -> None:

@@ -1,0 +1,1 @@
+"""`attnwh circuit`: which components feed which, and whether the strongest connections are enough."""

@@ -1,0 +1,1 @@
+"""Which sequences an intervention can use: the pairs that line up, and the tokens of a span."""

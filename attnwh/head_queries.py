@@ -1,0 +1,78 @@
+"""A SELECT wherever heads are named. It is run first, so the command sees and records only the heads that it gave."""
+
+import os
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from functools import wraps
+from typing import Any, Protocol, TypeVar
+
+from attnwh.queries import answers
+from attnwh.queries.session import Session
+from attnwh.schema.heads import is_query
+from attnwh.support import AttnwhError
+from attnwh.support.settings import flag
+
+OPTIONS = ("heads", "head", "keep", "mask", "senders", "receivers")
+
+
+class HasSession(Protocol):
+    @property
+    def _session(self) -> Session: ...
+
+
+Self = TypeVar("Self", bound=HasSession)
+Returned = TypeVar("Returned")
+
+
+def names_heads(method: Callable[[Self, Any], Returned]) -> Callable[[Self, Any], Returned]:
+    """Give a method its settings with each query for heads replaced by those heads."""
+
+    @wraps(method)
+    def with_heads(self: Self, given: Any) -> Returned:
+        found = resolved(lambda: self._session, vars(given), given.run)
+        return method(self, replace(given, **found) if found else given)
+
+    return with_heads
+
+
+def resolved(session: Callable[[], Session], options: dict[str, Any], run: str | None) -> dict[str, str]:
+    """Return the heads of each option that is a query. If its rows have a `run`, only those of this run count."""
+    given = {name: options.get(name) for name in OPTIONS}
+    texts = {name: os.fspath(value) for name, value in given.items() if isinstance(value, str | os.PathLike)}
+    return {name: _heads(session(), text, run, flag(name)) for name, text in texts.items() if is_query(text)}
+
+
+def _heads(session: Session, query: str, run: str | None, option: str) -> str:
+    table = answers.stream(session, query, None).table()
+    table = table.rename_columns([name.lower() for name in table.column_names])
+    if table.column_names.count("layer") != 1 or table.column_names.count("head") != 1:
+        raise AttnwhError(
+            f"The query of {option} must give one column named layer and one named head. "
+            f"It gives {', '.join(table.column_names)}."
+        )
+    rows = table.select([name for name in ("run", "layer", "head") if name in table.column_names]).to_pylist()
+    of_run = f" for run {run!r}" if run and "run" in table.column_names else ""
+    rows = [row for row in rows if not of_run or row["run"] == run]
+    for row in rows:
+        _check_row(row["layer"], row["head"], option)
+    rows.sort(key=lambda row: (row["layer"], row["head"] or 0))
+    # A row with a layer and no head stands for that layer's MLP.
+    names = Counter(("mlp {layer}" if row["head"] is None else "{layer}-{head}").format(**row) for row in rows)
+    if not names:
+        raise AttnwhError(f"The query of {option} gives no heads{of_run}. Try it with `attnwh sql`.")
+    ((commonest, count),) = names.most_common(1)
+    if count > 1:
+        raise AttnwhError(
+            f"The query of {option} gives {commonest} {count} times{of_run}, so it may mix several results. "
+            "Narrow it to one, or write SELECT DISTINCT layer, head."
+        )
+    return ",".join(names)
+
+
+def _check_row(layer: object, head: object, option: str) -> None:
+    if type(layer) is not int or not (head is None or type(head) is int):
+        raise AttnwhError(
+            f"The query of {option} gives a row with layer {layer!r} and head {head!r}, which names no head. "
+            "Both must be whole numbers: add WHERE head IS NOT NULL."
+        )
