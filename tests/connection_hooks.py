@@ -134,7 +134,9 @@ def estimate(model, score, clean, corrupt, sender, receiver, input, steps):
     slopes = []
     for share in [(step + 0.5) / steps for step in range(steps)] or [1]:
         amount = torch.zeros((), requires_grad=True)
-        with shifting(layers_of(model)[0], (1 - share) * back):
-            with receiving(model, clean, receiver, input, amount * difference):
-                slopes += torch.autograd.grad(score(clean), amount)
+        with (
+            shifting(layers_of(model)[0], (1 - share) * back),
+            receiving(model, clean, receiver, input, amount * difference),
+        ):
+            slopes += torch.autograd.grad(score(clean), amount)
     return torch.stack(slopes).mean().item()

@@ -18,9 +18,10 @@ NQ = [
     {"question": f"is it {n}", "answers": ["never"], "ctxs": [{"title": f"{n}", "text": PROSE[2 + n % 2]}]}
     for n in range(20)
 ]
+YEARS = "The war lasted from the year 17{} to the year 17"
 SMALLER = {("--window", "1000"): "20", ("--length", "400"): "25", ("--limit", "40"): "4", ("--generate", "20"): "4"}
 SMALLER |= {("--generate", "80"): "8", ("--min-words", "100"): "1"}
-LAYERS = {"--heads": 3, "--head": 2}  # of the small models, and of the small decoders that `show` is given
+LAYERS = {"--heads": 3, "--keep": 3, "--head": 2}  # of the small models, and of the small decoders that `show` is given
 FILES = {
     "reviews.csv": "review,stars,shop\n" + "".join(f"{text},{n % 2},s{n}\n" for n, text in enumerate(PROSE)),
     "marked.jsonl": [{"text": text, "spans": [{"name": "first", "start": 0, "end": 2}]} for text in PROSE],
@@ -50,6 +51,8 @@ FILES = {
     ],
     "hansards-en-fr/enfr.src-tgt": "the tide comes in ||| la marée monte\nit is so ||| c' est ainsi\n",
     "hansards-en-fr/enfr.gold": "1-1 2-2 3-3 4p3\n1-1 2-2 3-3\n",
+    "greater-than/greater_than_data.csv": "clean,corrupted,label\n"
+    + "".join(f"{YEARS.format(year)},{YEARS.format('01')},{year}\n" for year in (32, 45, 61, 78)),
     "wmt.jsonl": [{"translation": {"de": "Die Flut kommt.", "en": PROSE[0]}}],
     "notes.txt": "\n\n".join(PROSE * 10),
     "wiki/AA/wiki_00": '<doc id="1" url="u" title="Tide">\nTide\n\n' + (" ".join(PROSE) + "\n") * 4 + "</doc>\n",

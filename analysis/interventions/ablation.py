@@ -164,7 +164,7 @@ def _summary(session: Session, task: Task, job: AblationJob, usable: Pairs, kept
         order = f"{figure}_change {'DESC' if figure == 'loss' else 'ASC'}, layer, head"
         query = f"SELECT layer, head, {', '.join(columns)} {OWN} ORDER BY {order} LIMIT 8"
         return summary(session, task.run.name, ["head_ablation", ABLATION_SEQUENCES], "\n".join(lines), query, **own)
-    heads = f"all heads but {in_brief(kept)}" if kept else in_brief(job.sets[0])
+    heads = f"all but {in_brief(kept)}" if kept else in_brief(job.sets[0])
     if kept and job.keys["method"] == "mean":
         lines.append(
             "--method mean averages over positions, and so understates what the kept heads can do. "

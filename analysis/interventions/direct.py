@@ -60,7 +60,7 @@ def direct(session: Session, settings: DirectSettings) -> Summary:
     if left_out := len(whole.docs) - len(task.docs):
         note = f"{counted_as(left_out, 'sequence')} left out, whose answer and foil begin with the same token."
         title = f"{note}\n{title}"
-    tables = ["direct_effects", "head_direct_effect", HEAD_WRITES, DIRECT_SEQUENCES]
+    tables = ["direct_effects", "head_direct_effect", HEAD_WRITES.name, DIRECT_SEQUENCES.name]
     return summary(session, run.name, tables, title, STRONGEST)
 
 

@@ -133,13 +133,13 @@ class CircuitSettings(PairSettings, Seeded):
     sizes: Annotated[str | None, BeforeValidator(_joined_by_commas)] = option(
         None,
         "The numbers of connections at which to measure faithfulness, such as 32,64,128. "
-        "By default, ten sizes from 0.1% to 100% of the connections.",
+        "By default, ten sizes from 0.1% to 100% of the connections. With none, there is no curve.",
     )
 
     def _check(self) -> None:
         if self.metric == "kl" and not self.steps:
             raise AttnwhError(f"{FLAT_KL}. Give --steps 1 or more.")
-        if self.sizes and not re.fullmatch(r" *[0-9]{1,12} *(, *[0-9]{1,12} *)*", self.sizes):
+        if self.sizes and not re.fullmatch(r"none| *[0-9]{1,12} *(, *[0-9]{1,12} *)*", self.sizes):
             raise AttnwhError(f"--sizes {self.sizes} cannot be read. Write it like 32,64,128.")
 
 

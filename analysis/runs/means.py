@@ -68,7 +68,7 @@ class Means:
 
     def state(self, prefix: str) -> dict[str, Any]:
         """Return all that has been added as arrays, under names that begin with `prefix`. `restore` takes them."""
-        groups: dict[object, list[Any]] = {"sums": self._sums, **self._unfinished}
+        groups = {"sums": self._sums} | {str(doc): sums for doc, sums in self._unfinished.items()}
         return {f"{prefix}.{key}.{n}": each for key, sums in groups.items() for n, each in enumerate(sums)}
 
     def restore(self, prefix: str, state: Mapping[str, Any]) -> None:

@@ -69,4 +69,4 @@ def measured_weight(linear: nn.Module, example: Tensor) -> Tensor:
     """
     basis = torch.eye(example.shape[-1] + 1, example.shape[-1], dtype=example.dtype, device=example.device)
     images: Tensor = linear(basis[None] * SCALE)[0].float()
-    return (images[:-1] - images[-1]) / SCALE
+    return torch.div(images[:-1] - images[-1], SCALE)

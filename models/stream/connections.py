@@ -26,7 +26,7 @@ def _place(stream: Stream, block: Block | None) -> Place:
 
 def _receivers_of(stream: Stream, block: Block, route: Route) -> Tensor:
     first = stream.places[block].receivers.start + HEAD_INPUTS.index(route.input) * stream.writings[block].heads
-    return first + route.heads
+    return torch.add(route.heads, first)
 
 
 class Cutting(ReceiverPass):
@@ -54,7 +54,7 @@ class Cutting(ReceiverPass):
     def _shifted(self, receivers: Tensor | slice, before: int, states: Tensor) -> Tensor:
         """Return the `states` as each of some receivers gets them, [receiver, batch, token, width]."""
         rows = self._rows[before]
-        shifts = torch.tensordot(self._cut[receivers, :rows], self._changes[:rows], 1)
+        shifts: Tensor = torch.tensordot(self._cut[receivers, :rows], self._changes[:rows], 1)
         return shifts.to(states.device).add_(states).to(states.dtype)
 
     def received(self, block: Block | None, states: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ import math
 from operator import itemgetter
 
 import altair as alt
+import numpy as np
 from more_itertools import map_reduce
 
 from attnwh.analysis.figures.gallery.charts import COLOURS, GREY, Chart, Rows, layered
@@ -28,7 +29,7 @@ def graph(rows: Rows) -> Chart:
         return alt.X(f"{x}:Q", scale=across, axis=None), alt.Y(f"{y}:Q", scale=upwards, axis=None)
 
     def panel(base: Chart) -> Chart:
-        in_legend = {"symbolType": "stroke", "symbolSize": 600}
+        in_legend: Row = {"symbolType": "stroke", "symbolSize": 600}
         edges = base.transform_flatten(["x", "y"]).mark_line(interpolate="monotone", orient="horizontal", opacity=0.8)
         edges = edges.encode(
             *at("x", "y"),
@@ -40,10 +41,11 @@ def graph(rows: Rows) -> Chart:
                 "size:Q", title="Share of the answer", scale=alt.Scale(domain=[0, largest], range=[0.7, 7])
             ).legend(symbolStrokeColor=GREY, tickCount=4, **in_legend),
             detail="rank:N",
-            tooltip=tooltip,
         )
+        # A page shows its tooltips at points, so each line has an unseen one at its middle.
+        middles = base.mark_point(opacity=0).encode(*at("middle_x", "middle_y"), tooltip=tooltip)
         nodes = base.transform_flatten(["node", "node_x", "node_y"]).encode(*at("node_x", "node_y"))
-        box = {"width": BOX_WIDTH, "height": BOX_HEIGHT, "cornerRadius": 5, "stroke": GREY}
+        box = {"width": BOX_WIDTH, "height": BOX_HEIGHT, "cornerRadius": 5, "stroke": GREY, "aria": False}
         is_head = "test(/^[0-9]/, datum.node)"
         boxes = nodes.mark_rect(**box).encode(
             fill=alt.when(is_head).then(alt.value("white")).otherwise(alt.value("#e8e8e8"))
@@ -51,7 +53,7 @@ def graph(rows: Rows) -> Chart:
         names = nodes.transform_calculate(name_y=f"datum.node_y + ({is_head} ? 4 : 0)")
         names = names.mark_text(fontSize=12, fontWeight="bold").encode(*at("node_x", "name_y"), text="node:N")
         ports = base.mark_text(fontSize=9, color=GREY).encode(*at("port_x", "port_y"), text="port:N")
-        return layered(edges, boxes, names, ports, width=width, height=height + 2 * BOX_HEIGHT)
+        return layered(edges, middles, boxes, names, ports, width=width, height=height + 2 * BOX_HEIGHT)
 
     return rows.in_panels(panel)
 
@@ -71,6 +73,7 @@ def _place(edges: list[Row]) -> tuple[float, float]:
         points += [(x, level * ROW_HEIGHT + y) for x, level in path for y in (-BOX_HEIGHT / 4, BOX_HEIGHT / 4)]
         points += [(end_x, end_row * ROW_HEIGHT + y) for y in (-BOX_HEIGHT / 2, 0)]
         row["x"], row["y"] = map(list, zip(*points, strict=True))
+        row["middle_x"], row["middle_y"] = np.mean(points[len(points) // 2 - 1 :][:2], axis=0).tolist()
         new = {name: undrawn.pop(name) for name in (row["sender"], row["receiver"]) if name in undrawn}
         row |= {"node": list(new), "node_x": [x for x, _ in new.values()]}
         row["node_y"] = [level * ROW_HEIGHT for _, level in new.values()]

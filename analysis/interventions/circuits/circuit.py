@@ -87,6 +87,8 @@ def chosen_connections(network: Network, stream: Stream, senders: str | None, re
 
 
 def _sizes(settings: CircuitSettings, connections: int) -> list[int]:
+    if settings.sizes == "none":
+        return []
     if not settings.sizes:
         return sorted(set(rows.usual_sizes(connections)))
     sizes = sorted(set(map(int, settings.sizes.split(","))))

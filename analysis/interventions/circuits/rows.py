@@ -91,7 +91,8 @@ class Findings:
             **{name: np.array(value, object) for name, value in common.items()},
         )
         if self.sizes:
-            self._write_curve(part, *np.split(measured[:, count:], 2, axis=1), common)
+            curve, random = np.split(measured[:, count:], 2, axis=1)
+            self._write_curve(part, curve, random, common)
 
     def _write_curve(self, part: PartWriter, curve: Doubles, random: Doubles, common: Row) -> None:
         if not self.settings.sizes:
@@ -117,6 +118,8 @@ class Findings:
             "An estimate can be far off, so go by the confirmed effect:"
         )
         strongest = summary(session, run, [CONNECTIONS], "\n".join(lines), STRONGEST, **keys)
+        if self.settings.sizes == "none":
+            return strongest
         if not self.sizes:
             return replace(strongest, text=f"{strongest.text.rstrip()}\n{NO_CURVE}")
         distance = "" if np.isnan(self.distance) else f" The circuit distance is {self.distance:.3f}."

@@ -55,8 +55,10 @@ SHOWN = {  # each figure's runs here, and the numbers that it must show of them
     "change-by-variability-change": ("tuned", "jsd FROM head_change"),
     "ablation": ("bert", "accuracy_change FROM head_ablation WHERE {run}"),
     "ablation-loss": ("bert", "loss_change FROM head_ablation WHERE {run}"),
-    "patching": ("clean", "effect FROM head_patching"),
-    "direct-effect": ("clean", "effect FROM head_direct_effect"),
+    "patching": ("clean", "effect FROM patchings"),
+    "circuit": ("clean", "coalesce(effect, estimate) FROM connections WHERE rank <= 50"),
+    "faithfulness": ("clean", "faithfulness, random FROM circuit_curve"),
+    "direct-effect": ("clean", "effect FROM direct_effects WHERE layer IS NOT NULL"),
     "ablation-margin": ("clean", "margin_change FROM head_ablation"),
     "importance": ("bert", "importance FROM head_importance"),
     "pruning": ("bert", "accuracy FROM pruning_curve"),
@@ -110,7 +112,7 @@ def test_every_figure_draws_the_numbers_that_it_is_named_for(analysed, name):
 def test_the_strongest_causes_are_named_and_are_metrics_like_any_others(analysed):
     analysed.plot("patching", run="clean", output="figure.svg")
     strongest = tuples(analysed, "SELECT patched, effect FROM patchings ORDER BY abs(effect) DESC LIMIT 10")
-    labels = {text.replace("\N{MINUS SIGN}", "-") for text in texts("figure.svg") if re.match(r"\d-\d", text)}
+    labels = {text.replace("\N{MINUS SIGN}", "-") for text in texts("figure.svg") if re.match(r"\d-\d|mlp", text)}
     assert labels == {f"{head}{effect:+.2f}".replace("-0.00", "+0.00") for head, effect in strongest}
     query = """SELECT r FROM head_correlations('clean', 'clean')
         WHERE metric_a = 'patching:corrupt:output:exact:restore' AND metric_b IN ('direct_effect', 'margin_change')

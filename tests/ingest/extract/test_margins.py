@@ -1,6 +1,9 @@
 """`--answer-column` and `--foil-column`, against plain transformers on one sequence at a time."""
 
+import csv
+import json
 import math
+from functools import partial
 from pathlib import Path
 
 import hooks
@@ -156,3 +159,36 @@ def test_what_cannot_be_scored_is_recorded(warehouse, tiny):
 def test_refusals(warehouse, tiny, family, options, message):
     with pytest.raises(AttnwhError, match=message):
         warehouse.ingest(tiny(family), corpus=rows("it is"), annotator="none", **options)
+
+
+LISTS = {"answer": ["the", "tide", "long wait"], "foil": ["of", "xyz"]}
+
+
+@pytest.mark.parametrize("form", ["rows", "json in csv", "pandas in csv"])
+def test_a_list_means_any_of_its_options(reused, tiny, form):
+    corpus = [{"text": "it is in", **LISTS}]
+    if form != "rows":
+        spell = json.dumps if form == "json in csv" else repr
+        with (corpus := Path("lists.csv")).open("w", newline="") as file:
+            csv.writer(file).writerows([["text", *LISTS], ["it is in", *map(spell, LISTS.values())]])
+    reused.ingest(tiny("llama"), corpus=corpus, **BOTH)
+    model = transformers.AutoModelForCausalLM.from_pretrained(tiny("llama"))
+    encode = partial(transformers.AutoTokenizer.from_pretrained(tiny("llama")).encode, add_special_tokens=False)
+    right, wrong = (
+        {text: hooks.logprob(model, [0, *encode("it is in")], encode(f" {text}")).exp().item() for text in side}
+        for side in LISTS.values()
+    )
+    total, rival = (math.log(sum(side.values())) for side in (right, wrong))
+    likelier = right if total > rival else wrong
+    row = (total, rival, total - rival, total > rival, max(likelier, key=likelier.get))
+    assert_rows(reused, FIGURES, {(0,): row}, 1, 1e-3)
+
+
+def test_no_probability_is_counted_twice(reused, tiny):
+    lists = [["the"], ["the", "the", "the end"], []]
+    corpus = [{"text": "it is", "answer": answer, "foil": "of"} for answer in lists]
+    reused.ingest(tiny("llama"), corpus=[*corpus, {"text": "it is", "answer": ["a", "of"], "foil": "of"}], **BOTH)
+    (first,), (second,) = tuples(reused, "SELECT margin FROM predictions")
+    assert second == pytest.approx(first, abs=1e-5)
+    reasons = [("it has no answer (item 2)",), ("its answer and its foil are the same tokens (item 3)",)]
+    assert tuples(reused, "SELECT reason FROM skipped ORDER BY seq") == reasons
