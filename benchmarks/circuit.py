@@ -6,6 +6,7 @@ Each contestant has a process of its own, the same matrix kernels, and logits fo
 import json
 import runpy
 import sys
+from functools import partial
 
 import numpy as np
 import torch
@@ -77,19 +78,20 @@ class Lens:
                 _, cache = model.run_with_cache(ids, names_filter=writers)
             return torch.cat([by_component(cache[name]) for name in writers])
 
-        def add(gradient, hook):
-            term = by_component(gradient) @ differences[: readers[hook.name][1]].T
-            totals[hook.name] = totals.get(hook.name, 0) + term / max(steps, 1)
+        def add(name, gradient, hook):
+            term = by_component(gradient) @ differences[: readers[name][1]].T
+            totals[name] = totals.get(name, 0) + term / max(steps, 1)
 
         def move(embeddings, hook):
             return embeddings - (1 - share) * differences[0].view_as(embeddings)
 
+        adding = [(name, partial(add, name)) for name in readers]
         by_length = sorted(pairs, key=lambda pair: len(pair["clean"]))
         for start in range(0, len(pairs), BATCH):
             clean, corrupt = self.take(by_length[start : start + BATCH])
             differences = outputs(clean).sub_(outputs(corrupt))
             for share in [(step + 0.5) / steps for step in range(steps)] or [1]:  # noqa: B007
-                with model.hooks(fwd_hooks=[("hook_embed", move)], bwd_hooks=[(name, add) for name in readers]):
+                with model.hooks(fwd_hooks=[("hook_embed", move)], bwd_hooks=adding):
                     self.margin(model(clean)).backward()
         return {
             f"{sender} {readers[name][0].format(head)}": value

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 SMALLEST = 1 << 22  # multiplications. Below this, oneDNN's set-up costs more than it saves
+ROWS_WORTH_A_COPY = 48  # oneDNN needs a copy of a transposed matrix, which takes as long as it saves on so many rows
 
 
 def fast_products(device: torch.device | None = None) -> AbstractContextManager[Any]:
@@ -54,6 +55,8 @@ def _is_worthwhile(x: Tensor, weight: Tensor) -> bool:
 
 
 def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    if not weight.is_contiguous() and x.shape[:-1].numel() < ROWS_WORTH_A_COPY:
+        return x @ weight.T if bias is None else x @ weight.T + bias
     result: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight.contiguous(), bias, "none", [], "")
     return result
 

@@ -58,7 +58,7 @@ class Projections:
             weight: Tensor = self._network.body.layer[layer - 1].rel_attn.o
             return weight.permute(1, 2, 0).float()
         module, example = self._modules[layer]
-        return measured_weight(module, example).unflatten(0, (self._network.layers[layer].heads, -1))
+        return torch.unflatten(measured_weight(module, example), 0, (self._network.layers[layer].heads, -1))
 
 
 @torch.no_grad()

@@ -34,16 +34,16 @@ def checked_stream(network: Network) -> CheckedStream:
             stream = Stream(network, with_readings=True)
             if any(reading.turns > 1 for reading in stream.readings.values()) and not network.anatomy.on_interface:
                 raise OtherStructure("its heads share keys, and it does not use transformers' attention interface")
-            if not _accounts_for_all(network.intact, stream, start=0):
+            continues = False
+            with suppress(Exception):  # A model that keeps no cache, for example, raises an error.
+                continues = can_cache_prefix(network) and _accounts_for_all(network.intact, stream, start=2)
+            if not (continues or _accounts_for_all(network.intact, stream, start=0)):
                 raise OtherStructure("something passes between its layers besides the sum of their blocks")
         except OtherStructure as reason:
             raise AttnwhError(
                 f"A circuit needs blocks that add into one stream, and a {network.config.model_type} model has none: "
                 f"{reason}. `attnwh patch` measures the effect of its heads."
             ) from None
-        continues = False
-        with suppress(Exception):  # A model that keeps no cache, for example, raises an error.
-            continues = can_cache_prefix(network) and _accounts_for_all(network.intact, stream, start=2)
         _CHECKED[network.body] = CheckedStream(stream, continues)
     return _CHECKED[network.body]
 
