@@ -9,11 +9,12 @@ from typing import Any, Protocol, TypeVar
 
 from attnwh.queries import answers
 from attnwh.queries.session import Session
-from attnwh.schema.heads import is_query
-from attnwh.support import AttnwhError
+from attnwh.schema.heads import head_name, is_query
+from attnwh.support import AttnwhError, Row
 from attnwh.support.settings import flag
 
 OPTIONS = ("heads", "head", "keep", "mask", "senders", "receivers")
+NAME_COLUMNS = ("component", "receiver")  # which name the component of `layer` and `head`
 
 
 class HasSession(Protocol):
@@ -51,14 +52,14 @@ def _heads(session: Session, query: str, run: str | None, option: str) -> str:
             f"The query of {option} must give one column named layer and one named head. "
             f"It gives {', '.join(table.column_names)}."
         )
-    rows = table.select([name for name in ("run", "layer", "head") if name in table.column_names]).to_pylist()
+    read = {"run", "layer", "head", *NAME_COLUMNS}.intersection(table.column_names)
+    rows = table.select([table.column_names.index(name) for name in read]).to_pylist()
     of_run = f" for run {run!r}" if run and "run" in table.column_names else ""
     rows = [row for row in rows if not of_run or row["run"] == run]
     for row in rows:
         _check_row(row["layer"], row["head"], option)
     rows.sort(key=lambda row: (row["layer"], row["head"] or 0))
-    # A row with a layer and no head stands for that layer's MLP.
-    names = Counter(("mlp {layer}" if row["head"] is None else "{layer}-{head}").format(**row) for row in rows)
+    names = Counter(map(_name, rows))
     if not names:
         raise AttnwhError(f"The query of {option} gives no heads{of_run}. Try it with `attnwh sql`.")
     ((commonest, count),) = names.most_common(1)
@@ -68,6 +69,14 @@ def _heads(session: Session, query: str, run: str | None, option: str) -> str:
             "Narrow it to one, or write SELECT DISTINCT layer, head."
         )
     return ",".join(names)
+
+
+def _name(row: Row) -> str:
+    """A row with a layer and no head stands for that layer's MLP, unless it has the name of its mixer."""
+    if row["head"] is not None:
+        return head_name((row["layer"], row["head"]))
+    mixer = f"mixer {row['layer']}"
+    return mixer if mixer in map(row.get, NAME_COLUMNS) else f"mlp {row['layer']}"
 
 
 def _check_row(layer: object, head: object, option: str) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 import attnwh
 from attnwh.ingest.corpus.reading import DEMO
 
-DOCUMENTS, SENTENCES = 5, 2
+DOCUMENTS, SENTENCES = 4, 2
 FAR = "SELECT layer, head, seq, sum(if(abs(delta) > 5, weight, 0)) / sum(weight) AS far FROM edges GROUP BY ALL"
 PAIRS = {  # with their links, which are model-labelled
     "The sea is cold . ||| Das Meer ist kalt .": "0-0 1-1 2-2 3-3 4-4",

@@ -194,6 +194,7 @@ CIRCUIT_CURVE = result(
     *CIRCUIT,
     Column("size", "INTEGER", "How many connections are kept: those with the largest estimates, of either sign."),
     number("share", "`size` as a share of the rows in `connections`."),
+    Column("intact", "INTEGER", "How many more connections --senders and --receivers left intact at every size."),
     number(
         "faithfulness",
         "How much of the difference between the clean and the corrupt metric remains when every other connection "
@@ -204,7 +205,8 @@ CIRCUIT_CURVE = result(
     number("random_stderr", "The standard error of `random`, clustered by document."),
     number(
         "distance",
-        "The circuit distance of the whole curve: the area between it and 1, over the shares. NULL with --sizes.",
+        "The circuit distance of the whole curve: the area between it and 1, over the shares. "
+        "NULL with --sizes, or if any connections were left intact.",
     ),
     *CIRCUIT_SAMPLE,
 )

@@ -134,9 +134,11 @@ def _write_part(job: AblationJob, work: tuple[PartWriter, Task, Blocking | None]
     figures = {
         "loss": scores[:, LOSS],
         "accuracy": scores[:, ACCURACY],
-        "margin": measured(scores, "margin") + (np.nan if task.metric == "kl" else 0),
+        "margin": measured(scores, "margin"),
         "metric": measured(scores, task.metric),
     }
+    if task.metric == "kl":  # Its scores hold a divergence, and no answer's probability.
+        figures["margin"] = np.full_like(figures["metric"], np.nan)
     columns = {"corrupt_metric": figures["metric"][-1] if ids else np.nan}
     for name, (intact, *others) in figures.items():
         columns |= {f"intact_{name}": intact, f"{name}_change": np.array(others[: len(job.sets)]) - intact}
@@ -174,6 +176,6 @@ def _summary(session: Session, task: Task, job: AblationJob, usable: Pairs, kept
         src, dst = job.keys["block"].split(":")
         lines.append(f"With the attention from {src} to {dst} multiplied by {job.keys['scale']:g} in {heads}:")
     else:
-        lines.append(f"Without {heads}:")
+        lines.append(f"Keeping only {in_brief(kept)}:" if kept else f"Without {heads}:")
     query = f"SELECT {', '.join(columns)} {OWN}"
     return summary(session, task.run.name, ["ablations", ABLATION_SEQUENCES], "\n".join(lines), query, **own)

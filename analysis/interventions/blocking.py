@@ -20,6 +20,9 @@ from attnwh.support import AttnwhError
 
 EVERYTHING_ELSE = "*"
 HIDDEN = -1e4  # as a bias, this leaves a weight of exactly 0, and it fits in 16 bits
+PLACES = """
+    SELECT seq, source_tokens AS first, len(token_ids) - 1 AS last
+    FROM sequences JOIN alignments USING (run, seq) WHERE run = ?"""
 Tokens = dict[int, list[int]]  # for each seq, the places of a span's tokens
 
 
@@ -50,10 +53,13 @@ class Blocking:
                 seq: f"it has no token in a span named {name}{where}" for seq in task.docs if seq not in tokens
             }
         blocking = cls(sides[0], sides[1], scale)
-        if network.causal and network.stack != "cross" and blocking.src and blocking.dst:
-            for seq in task.docs.keys() - left_out.keys():
-                if blocking.src[seq][-1] < blocking.dst[seq][0]:
-                    left_out[seq] = "its first span comes before its second, which a causal model cannot see from there"
+        if network.stack != "cross":
+            for row in session.rows(PLACES, [task.run.name]):
+                seq = row["seq"]
+                if seq in task.docs and seq not in left_out:
+                    added = task.answers[seq].added if network.causal and task.answers else 0
+                    if reason := blocking._why_none(seq, range(row["first"], row["last"] + 1 + added), network):
+                        left_out[seq] = reason
         found = Pairs({seq: None for seq in task.docs if seq not in left_out}, dict(sorted(left_out.items())))
         if not found.lined_up:
             seq, reason = next(iter(found.left_out.items()))
@@ -62,6 +68,16 @@ class Blocking:
                 "Name the span that attends first, and then the span that it attends to."
             )
         return blocking, found
+
+    def _why_none(self, seq: int, places: range, network: Network) -> str | None:
+        """Say why a sequence with these places has no attention to block, if so."""
+        named = [set(tokens[seq]) if tokens else set() for tokens in (self.src, self.dst)]
+        src, dst = (tokens or set(places).difference(*named) for tokens in named)
+        if not (src and dst):
+            return "its span has every token, which leaves none for the star"
+        if network.causal and max(src) < min(dst):
+            return "what attends comes before what it should attend to, which a causal model cannot see from there"
+        return None
 
     def only(self, task: Task) -> Self:
         """Return the spans of a task's sequences alone, to be sent to a worker."""

@@ -48,8 +48,8 @@ class AblateSettings(MetricSettings, RunSubset, seed=MASKED):
     )
     corrupt_run: str | None = option(
         None,
-        "The same model's run over corrupt inputs, paired by seq. The replacements are taken from it, and the result "
-        "gains a faithfulness.",
+        "The same model's run over corrupt inputs, paired by seq. With any --method but zero, the replacements are "
+        "taken from it, and the result gains a faithfulness.",
         needs=REPLACING,
     )
     block: str | None = option(

@@ -1,14 +1,18 @@
 """Read `--answer-column` and `--foil-column`: what a language model should say after a text, and what it should not."""
 
 import ast
+import json
 import re
+import reprlib
 from collections.abc import Iterator
+from contextlib import suppress
+from typing import TypeGuard
 
 from more_itertools import spy
 
 from attnwh.ingest.corpus.formats.paths import look_up
 from attnwh.ingest.corpus.formats.tables.fields import SAMPLE_ROWS, SPREADSHEETS
-from attnwh.ingest.corpus.formats.values import as_text, field_key, parse_json_cell
+from attnwh.ingest.corpus.formats.values import as_text, field_key
 from attnwh.ingest.corpus.records import Record
 from attnwh.ingest.corpus.settings import AnswerSettings
 from attnwh.ingest.corpus.summary import CorpusSummary
@@ -52,6 +56,7 @@ def _answer(
     value = column_value(record, column)
     if in_cell:
         value = list_in_cell(value, record, column)
+        refuse_unquoted_list(value, record, column)
     is_one_answers_ids = settings.answer_ids and isinstance(value, list) and list not in map(type, value)
     if not isinstance(value, list) or is_one_answers_ids:
         return _as_option(value, record, role, column, settings)
@@ -65,15 +70,29 @@ def _answer(
 
 def list_in_cell(value: object, record: Record, column: str) -> object:
     """Read a list that was saved as text, in JSON or as pandas prints it. Any other value is returned unchanged."""
-    parsed = parse_json_cell(value)
-    if isinstance(parsed, list):
-        return parsed
-    if isinstance(value, str) and PRINTED_LIST.fullmatch(value.strip()):
+    if not _is_in_brackets(value):
+        return value
+    with suppress(ValueError, RecursionError):
+        return json.loads(value, parse_int=str, parse_float=str)  # A number keeps its spelling.
+    if PRINTED_LIST.fullmatch(value.strip()):
         try:
             return [ast.literal_eval(quoted) for quoted in QUOTED.findall(value)]
         except SyntaxError:
             raise AttnwhError(f"{record.origin}: the list in {column} cannot be read. Write it as JSON.") from None
     return value
+
+
+def refuse_unquoted_list(value: object, record: Record, column: str) -> None:
+    """Refuse a cell in brackets that `list_in_cell` did not read. DuckDB writes lists without quotes."""
+    if _is_in_brackets(value):
+        raise AttnwhError(
+            f"{record.origin}: {column} is {reprlib.repr(value)}, which may be a list without quotes, or one text. "
+            'Write it as a JSON list, such as ["a", "b"], or save the rows as a .jsonl file.'
+        )
+
+
+def _is_in_brackets(value: object) -> TypeGuard[str]:
+    return isinstance(value, str) and value.lstrip().startswith("[") and value.rstrip().endswith("]")
 
 
 def _as_option(value: object, record: Record, role: str, column: str, settings: AnswerSettings) -> str | None:

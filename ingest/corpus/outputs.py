@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from more_itertools import spy
 
-from attnwh.ingest.corpus.answers import column_value, list_in_cell, missing_column
-from attnwh.ingest.corpus.formats.tables.fields import SAMPLE_ROWS
+from attnwh.ingest.corpus.answers import column_value, list_in_cell, missing_column, refuse_unquoted_list
+from attnwh.ingest.corpus.formats.tables.fields import SAMPLE_ROWS, SPREADSHEETS
 from attnwh.ingest.corpus.formats.values import ClassLabel, as_text, field_key, parse_json_cell
 from attnwh.ingest.corpus.records import Record
 from attnwh.ingest.corpus.summary import CorpusSummary
@@ -26,6 +26,9 @@ def check_gold(records: Iterator[Record], column: str | None, summary: CorpusSum
     summary.columns["gold"] = column
     for record in records:
         gold_answers(record, column)  # which refuses a malformed value before the model is loaded
+        cell = column_value(record, column)
+        if summary.current_format in SPREADSHEETS and isinstance(cell, str) and "," in cell:
+            refuse_unquoted_list(list_in_cell(cell, record, column), record, column)
         yield record
 
 

@@ -19,7 +19,7 @@ def answer_tokens(
     if record.answers_are_ids:
         ids = {text: _parse_ids(text, tokenizer) for text in flatten(sides)}
     else:
-        ids = _tokenise_options(before[-CONTEXT:], space, list(flatten(sides)), tokenizer)
+        ids = _tokenise_options(before[-CONTEXT:], space, sides, tokenizer)
     right, wrong = (_distinct({text: ids[text] for text in side}, causal=causal) for side in sides)
     if right.keys() & wrong.keys():
         raise Skip("its answer and its foil are the same tokens")
@@ -95,17 +95,19 @@ def _before_mask(fed: ModelText, tokens: list[Token], tokenizer: Tokenizer) -> t
     return text.rstrip(" "), " " if text.endswith(" ") else ""
 
 
-def _tokenise_options(before: str, space: str, texts: list[str], tokenizer: Tokenizer) -> dict[str, list[int]]:
+def _tokenise_options(before: str, space: str, sides: list[list[str]], tokenizer: Tokenizer) -> dict[str, list[int]]:
     """Return the tokens that each text adds after `before`. Tokenised alone, it might get those of a first word.
 
     In a long list, such as all two-digit years after "17", the tokenizer will join a few options to the text. The model
     can no longer write those in their usual tokens, so they get the tokens that they have at the start of a line.
+    That is only done for a minority. If it were done for a whole side, the margin would compare unlike things.
     """
+    texts = list(flatten(sides))
     added = _tokens_after(before, [space + text for text in texts], tokenizer)
     found = dict(zip(texts, added, strict=True))
     joined = [text for text, ids in found.items() if ids is None]
-    is_list = len(texts) > 2
-    if joined and is_list and len(joined) < len(found):
+    takes_a_whole_side = any(side and all(found[text] is None for text in side) for side in sides)
+    if joined and 2 * len(joined) < len(found) and not takes_a_whole_side:
         found |= zip(joined, _tokens_after("\n", [space + text for text in joined], tokenizer), strict=True)
     return {text: _checked(space + text, ids, tokenizer) for text, ids in found.items()}
 

@@ -41,6 +41,8 @@ def named(network: Network, text: str, offered: Collection[Component], flag: str
         if word:
             found = [each for each in offered if each.kind == word[1].lower()]
             found = [each for each in found if not word[2] or (each.layer == int(word[2]) and not each.head)]
+            if not found and word[1].lower() == "head":
+                raise AttnwhError(f"`{item}` in {flag} names no head. Write its layer and its number, such as 1-2.")
             if not found:
                 kinds = ", ".join(dict.fromkeys(each.kind for each in offered if each.kind != "head"))
                 raise AttnwhError(

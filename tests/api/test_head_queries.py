@@ -61,6 +61,7 @@ def test_ingest_similarity_and_show(paired):
         ("SELECT NULL AS layer, 1 AS head", "names no head"),
         ("SELECT 1.5 AS layer, 1 AS head", "names no head"),
         ("SELECT 9 AS layer, 1 AS head", "the model has heads 1-1 to 3-4"),
+        ("SELECT 2 AS layer, NULL AS head, 'mixer 2' AS component", "mixer 2"),
         ("FROM nowhere", "nowhere"),
     ],
 )

@@ -6,9 +6,10 @@ from attnwh.analysis.figures.gallery.definition import Definition
 
 NAMED = "The strongest are named, and the tooltip has the 95% interval."
 OF_RUNS = "corrupt_run = coalesce($corrupt_run, corrupt_run) AND metric = coalesce($metric, metric)"
-CIRCUIT_PANEL = "concat(run, ' against ', corrupt_run, ' (', metric, ')') AS panel"
+CIRCUIT_NAME = "concat(run, ' against ', corrupt_run, ' (', metric, ')')"
 CIRCUIT_HINT = (
-    "It needs a run with answers, and a run of corrupt inputs on which the metric differs. "
+    "It needs a run with answers, and a run of corrupt inputs on which the metric differs enough to be "
+    "`meaningful`. "
     "Try `attnwh circuit --run RUN --corrupt-run CORRUPT_RUN`."
 )
 
@@ -63,7 +64,7 @@ EFFECTS = [
         "A line enters a head at its query (q), key (k) or value (v).",
         f"""
         SELECT
-            run, {CIRCUIT_PANEL}, rank, sender, receiver, input, sender_layer, layer,
+            run, {CIRCUIT_NAME} AS panel, rank, sender, receiver, input, sender_layer, layer,
             if(confirmed, 'confirmed', 'estimated') AS status, coalesce(effect, estimate) AS value, estimate,
             if(confirmed, effect_ci_low, ci_low) AS ci_low, if(confirmed, effect_ci_high, ci_high) AS ci_high
         FROM connections
@@ -77,10 +78,11 @@ EFFECTS = [
         "How many connections are enough",
         "after Mueller et al. 2025",
         "Every point is measured exactly, on other documents than those whose estimates chose its connections. "
-        "The bands are 95% intervals.",
+        "The bars are 95% intervals.",
         f"""
         SELECT
-            run, {CIRCUIT_PANEL}, size, unnest(['the strongest', 'a random choice']) AS series,
+            run, {CIRCUIT_NAME} || if(intact > 0, format(', with {{:,}} others intact', intact), '') AS panel,
+            size, unnest(['the strongest', 'a random choice']) AS series,
             unnest([faithfulness, random]) AS value,
             unnest([ci_low, random_ci_low]) AS ci_low, unnest([ci_high, random_ci_high]) AS ci_high, sequences
         FROM circuit_curve

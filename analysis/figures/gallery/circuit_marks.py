@@ -92,18 +92,18 @@ def _depth(name: str, layer: int | None) -> float:
 
 
 def curve(rows: Rows) -> Chart:
-    """Faithfulness by size, with bands for the intervals. Reads size, series, value, ci_low and ci_high."""
+    """Faithfulness by size, with bars for the intervals. Reads size, series, value, ci_low and ci_high."""
     style, tooltip = rows.series("series", CURVES), rows.tooltip()
     x = alt.X("size:Q", title="Connections kept", scale=alt.Scale(type="log", nice=False, padding=8))
     x = x.axis(labelOverlap="greedy", labelSeparation=6)
     y = alt.Y("value:Q", title="Faithfulness on held-out documents")
 
     def panel(base: Chart) -> Chart:
-        band = base.mark_area(opacity=0.2).encode(x, alt.Y("ci_low:Q", title=""), y2="ci_high:Q", color=style["color"])
+        bar = base.mark_rule().encode(x, alt.Y("ci_low:Q", title=""), y2="ci_high:Q", color=style["color"])
         whole = base.transform_aggregate(count="count()").mark_rule(color=GREY, strokeDash=[4, 4])
         points = base.mark_point(filled=True, size=45, opacity=1).encode(x, y, tooltip=tooltip, **style)
         line = base.mark_line().encode(x, y, color=style["color"])
-        bands = [band] if rows.has("ci_low") else []
-        return layered(*bands, whole.encode(y=alt.datum(1)), line, points, **rows.size())
+        bars = [bar] if rows.has("ci_low") else []
+        return layered(*bars, whole.encode(y=alt.datum(1)), line, points, **rows.size())
 
     return rows.in_panels(panel)

@@ -48,7 +48,7 @@ class _Recorded:
     corrupt: Outputs
 
 
-def estimates(task: Task, corrupt: Run, chosen: Ints, steps: int, advance: Advance) -> Iterator[Measured]:
+def estimates(corrupt: Run, chosen: Ints, steps: int, task: Task, advance: Advance) -> Iterator[Measured]:
     """Estimate how much of the metric is lost by cutting each `chosen` connection, by integrated gradients."""
     task, ids = _in_small_batches(task), corrupt_tokens(corrupt, task.docs)
     network, stream = task.network, checked_stream(task.network).stream
@@ -78,7 +78,7 @@ def estimates(task: Task, corrupt: Run, chosen: Ints, steps: int, advance: Advan
         yield Measured(seq, clean, corrupted, sums)
 
 
-def with_cuts(task: Task, corrupt: Run, cuts: Sequence[Ints], advance: Advance) -> Iterator[Measured]:
+def with_cuts(corrupt: Run, cuts: Sequence[Ints], task: Task, advance: Advance) -> Iterator[Measured]:
     """Measure the metric on the clean input, with each of these sets of connections cut in turn."""
     task, ids = _in_small_batches(task), corrupt_tokens(corrupt, task.docs)
     network, stream = task.network, checked_stream(task.network).stream

@@ -1,8 +1,7 @@
 """Running totals over a task's pairs, which take no more memory for more pairs, and from which work can resume."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -13,8 +12,7 @@ from attnwh.schema.staging import Stage
 from attnwh.support import progress
 from attnwh.support.executor import Advance, Execute
 
-Extra = TypeVar("Extra")
-Measure = Callable[[Task, Extra, Advance], Iterable[Measured]]
+Measure = Callable[[Task, Advance], Iterable[Measured]]
 
 
 class Totals:
@@ -52,29 +50,24 @@ class Totals:
 
 
 def add_up(
-    stage: Stage,
-    title: str,
-    measure: Measure[Extra],
-    pieces: Sequence[tuple[Task, Extra]],
-    execute: Execute,
-    passes: int = 1,
+    stage: Stage, title: str, pieces: Sequence[tuple[Task, Measure]], execute: Execute, passes: int = 1
 ) -> Totals:
     """Measure each piece that an earlier attempt has not. Each pair advances the progress bar by so many `passes`."""
     totals = Totals({seq: doc for piece, _ in pieces for seq, doc in piece.docs.items()})
     saved = stage.progress(title.lower())
     totals.restore(saved)
     done = int(saved.get("pieces", 0))
-    work = ((totals.part(piece), piece, extra) for piece, extra in pieces[done:])
+    work = ((totals.part(piece), piece, measure) for piece, measure in pieces[done:])
     remaining = sum(len(piece.docs) for piece, _ in pieces[done:])
     with progress(title, passes * remaining, "pair" if passes == 1 else "pass") as bar:
-        for count, part in enumerate(execute(partial(_filled, measure), work, bar.update), done + 1):
+        for count, part in enumerate(execute(_filled, work, bar.update), done + 1):
             totals.merge(part)
             stage.save_progress(title.lower(), totals.state() | {"pieces": np.array(count)})
     return totals
 
 
-def _filled(measure: Measure[Extra], work: tuple[Totals, Task, Extra], advance: Advance) -> Totals:
-    totals, task, extra = work
-    for found in measure(task, extra, advance):
+def _filled(work: tuple[Totals, Task, Measure], advance: Advance) -> Totals:
+    totals, task, measure = work
+    for found in measure(task, advance):
         totals.add(found)
     return totals

@@ -93,8 +93,9 @@ def pairs(session: Session, task: Task, corrupt: Run, span: str | None, *, in_so
 
 def gap_lines(metric: Metric, row: Row) -> list[str]:
     """Describe the difference between the runs, given a row with the columns of `patchings` that hold it."""
+    name = "difference in probability" if metric == "probability" else metric
     lines = [
-        f"The mean {metric} of {counted_as(row['sequences'], 'pair')} is {row['clean_metric']:z.3f} clean "
+        f"The mean {name} of {counted_as(row['sequences'], 'pair')} is {row['clean_metric']:z.3f} clean "
         f"and {row['corrupt_metric']:z.3f} corrupt."
     ]
     return lines if row["meaningful"] else [*lines, NO_GAP.format(metric)]

@@ -93,6 +93,13 @@ def test_a_row_that_sees_nothing_else_is_left_as_it_is(reused, tiny):
     assert tuples(reused, CHANGES, ["all:all", 0]) == [pytest.approx((0,), abs=1e-5)]
 
 
+def test_a_star_after_the_last_span_has_only_the_answers_further_tokens(reused, tiny):
+    reused.ingest(tiny("llama"), corpus=[ROWS[0], ROWS[0] | {"answer": "a"}], **PLAIN)
+    reused.ablate("r", block="*:end")
+    assert tuples(reused, "SELECT seq FROM unpatched WHERE reason LIKE '%cannot see%'") == [(1,)]
+    assert tuples(reused, "SELECT seq FROM ablation_sequences WHERE abs(margin_change) > 1e-4") == [(0,)]
+
+
 def test_cross_attention_to_a_span_of_the_source(reused, translator):
     rows = [{"text": "so it is of it", "target": "it is so", "spans": SPANS[:1]}]
     reused.ingest(translator("t5"), corpus=rows, pair_column="target", stack="cross", annotator="none", run="r")

@@ -79,12 +79,12 @@ class Measurer:
         self.every = np.flatnonzero(checked_stream(self.task.network).stream.connections())
 
     def order(self, seqs):
-        found = measuring.estimates(self.task.only(seqs), self.corrupt, self.every, 5, lambda _: None)
+        found = measuring.estimates(self.corrupt, self.every, 5, self.task.only(seqs), lambda _: None)
         return self.every[np.argsort(-abs(sum(each.values for each in found)))]
 
     def kept_and_gap(self, seqs, order, sizes):
         cuts = [order[size:] for size in sizes]
-        found = list(measuring.with_cuts(self.task.only(seqs), self.corrupt, cuts, lambda _: None))
+        found = list(measuring.with_cuts(self.corrupt, cuts, self.task.only(seqs), lambda _: None))
         return sum(each.values - each.corrupt for each in found), sum(each.clean - each.corrupt for each in found)
 
 
@@ -111,6 +111,16 @@ def test_the_curve_is_scored_on_other_documents_than_chose_it(case):
     assert tuples(case.warehouse, query) == [(rank, rank <= 5, rank <= 5) for rank in range(1, 263)]
 
 
+def test_a_narrowed_circuit_says_what_stays_intact_and_what_it_replaces(case, capfd):
+    case.warehouse.circuit("clean", "corrupt", steps=0, confirm=0, sizes="none")
+    said = case.warehouse.circuit("clean", "corrupt", receivers="logits", steps=0, confirm=0).text
+    assert "has a circuit of 262 connections" in capfd.readouterr().err
+    assert "together with the 246 that were left intact" in said
+    assert "confirmed_effect" not in said
+    query = "SELECT DISTINCT intact, distance FROM circuit_curve WHERE metric = 'margin'"
+    assert tuples(case.warehouse, query) == [(246, None)]
+
+
 def test_it_resumes_in_both_stages_and_workers_give_the_same(warehouse, tiny, monkeypatch):
     PairedRuns(warehouse, tiny("llama"))
     options = {"steps": 1, "confirm": 2, "sizes": [20]}
@@ -122,11 +132,11 @@ def test_it_resumes_in_both_stages_and_workers_give_the_same(warehouse, tiny, mo
     def interrupted_once(name):
         plain = getattr(circuit, name)
 
-        def measure(piece, *given):
-            calls.append((name, *piece.docs))
+        def measure(*given):
+            calls.append((name, *given[-2].docs))
             if calls[-1][1] == 1 and calls.count(calls[-1]) == 1:
                 raise KeyboardInterrupt
-            return plain(piece, *given)
+            return plain(*given)
 
         return measure
 

@@ -85,7 +85,7 @@ def test_keeping_some_heads_and_resampling_the_rest(case, metric):
     kept = case.each(metric, lambda score, a, b: hooks.patched(case.model, score, b, a, "output", others))
     clean, corrupt = case.ends(metric)
     said = case.warehouse.ablate("clean", keep="1-2,L2H3", method="resample", corrupt_run="corrupt", metric=metric).text
-    assert "Without all but 1-2,3-4:" in said
+    assert "Keeping only 1-2,3-4:" in said
     own = "kept = '1-2,3-4' AND metric = ?"
     assert_close(column(case, f"SELECT metric_change FROM ablation_sequences WHERE {own}", metric), kept - clean)
     faithfulness, stderr = ratio(kept - corrupt, clean - corrupt)

@@ -192,3 +192,39 @@ def test_no_probability_is_counted_twice(reused, tiny):
     assert second == pytest.approx(first, abs=1e-5)
     reasons = [("it has no answer (item 2)",), ("its answer and its foil are the same tokens (item 3)",)]
     assert tuples(reused, "SELECT reason FROM skipped ORDER BY seq") == reasons
+
+
+def csv_with(cell):
+    with (path := Path("lists.csv")).open("w", newline="") as file:
+        csv.writer(file).writerows([["text", "answer", "foil"], ["it is in", cell, "of"]])
+    return path
+
+
+@pytest.mark.parametrize("cell", ["[03, 04]", "[the, a]", "[the]", "[1 2]"])
+def test_a_list_without_quotes_is_not_scored_as_one_text(reused, tiny, cell):
+    with pytest.raises(AttnwhError, match="may be a list without quotes"):
+        reused.ingest(tiny("llama"), corpus=csv_with(cell), **BOTH)
+
+
+def test_nor_is_it_graded_as_one_output(reused, tiny):
+    with pytest.raises(AttnwhError, match="may be a list without quotes"):
+        reused.ingest(tiny("llama"), corpus=csv_with("[the, a]"), generate=1, gold_column="answer", annotator="none")
+
+
+def test_a_number_in_a_cells_list_keeps_its_spelling(reused, tiny):
+    reused.ingest(tiny("llama"), corpus=csv_with("[1.50]"), **BOTH)
+    assert tuples(reused, "SELECT expected FROM predictions") == [("1.50",)]
+
+
+@pytest.mark.parametrize(
+    ("answer", "foil", "scored"),
+    [
+        (["f", "x"], ["z"], True),
+        (["x", "z"], ["f"], False),
+        (["f", "f x", "x"], ["z"], False),
+    ],
+)
+def test_only_a_few_options_may_be_joined_to_the_text(reused, tiny, answer, foil, scored):
+    corpus = [{"text": "it is o", "answer": answer, "foil": foil}, {"text": "it", "answer": "x", "foil": "z"}]
+    reused.ingest(tiny("llama"), corpus=corpus, no_space=True, **BOTH)
+    assert len(tuples(reused, "FROM skipped WHERE reason LIKE 'the tokenizer joins%'")) == (not scored)
