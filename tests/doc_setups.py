@@ -22,6 +22,8 @@ YEARS = "The war lasted from the year 17{} to the year 17"
 SMALLER = {("--window", "1000"): "20", ("--length", "400"): "25", ("--limit", "40"): "4", ("--generate", "20"): "4"}
 SMALLER |= {("--generate", "80"): "8", ("--min-words", "100"): "1"}
 LAYERS = {"--heads": 3, "--keep": 3, "--head": 2}  # of the small models, and of the small decoders that `show` is given
+# A random model has no circuit to draw, so these pages keep the real model.
+REAL_MODELS = {"greater-than": "gpt2"}
 FILES = {
     "reviews.csv": "review,stars,shop\n" + "".join(f"{text},{n % 2},s{n}\n" for n, text in enumerate(PROSE)),
     "marked.jsonl": [{"text": text, "spans": [{"name": "first", "start": 0, "end": 2}]} for text in PROSE],
@@ -60,7 +62,7 @@ FILES = {
 
 
 def prepare(page, warehouse, tiny, translator, monkeypatch):
-    for alias in ALIASES:
+    for alias in ALIASES.keys() - {REAL_MODELS.get(page)}:
         monkeypatch.setitem(ALIASES, alias, str(tiny(alias.removesuffix("-uncased"))))
     for name, content in FILES.items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)

@@ -19,7 +19,11 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglo
 examples = SimpleNamespace(**runpy.run_path(str(ROOT / "docs" / "examples.py")))
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples.blocks(page)], ids=lambda page: page.stem)
+def as_case(page):
+    return pytest.param(page, id=page.stem, marks=[pytest.mark.real] if page.stem in doc_setups.REAL_MODELS else [])
+
+
+@pytest.mark.parametrize("page", [as_case(page) for page in PAGES if examples.blocks(page)])
 def test_examples(page, cli, warehouse, tiny, translator, monkeypatch):
     doc_setups.prepare(page.stem, warehouse, tiny, translator, monkeypatch)
     monkeypatch.setattr(webbrowser, "open", lambda url: None)

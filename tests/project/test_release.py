@@ -78,8 +78,9 @@ def test_a_warehouse_of_2_0_opens_whole_and_takes_new_runs(warehouse, tiny, tmp_
     expected = json.loads((RELEASED / "format-6.json").read_text())
     for name, found in answers(warehouse, expected).items():
         totals = {column: total for column, total in expected[name].items() if not OF_ERRORS.fullmatch(column)}
-        if name == "left_out":  # which now also names sparse weights, ratios of attached spans and the probe's errors
-            totals["rows"] += 5
+        if name == "left_out":
+            # It also names sparse weights, ratios of attached spans, the probe's errors and the MLPs' direct effects.
+            totals["rows"] += 6
         assert {column: found[column] for column in totals} == pytest.approx(totals, 1e-5, 1e-5), name
     warehouse.ingest(tiny("gpt2"), limit=2, run="new")
     assert warehouse.verify().runs == expected["runs"]["rows"] + 1
