@@ -128,6 +128,10 @@ def measured(*command):
     return json.loads(FOUND.read_text()) | {"peak": peak}
 
 
+def median_turn(turns):
+    return sorted(turns, key=lambda turn: turn["seconds"])[len(turns) // 2]
+
+
 def main():
     import attnwh
     from attnwh.models.network import onednn
@@ -142,13 +146,17 @@ def main():
             FROM sequences AS a JOIN predictions USING (run, seq) JOIN sequences AS b USING (seq)
             WHERE a.run = 'clean' AND b.run = 'corrupt' AND seq < {PROMPTS}""").rows()
     HANDED.write_text(json.dumps(pairs))
-    own, rows = {steps: measured(sys.executable, __file__, "ours", steps) for steps in (0, 5)}, []
-    for title, method, steps in [
-        ("`attribution_patch`", "own_function", 0),
-        ("batched hooks", "batched_hooks", 0),
-        ("batched hooks", "batched_hooks", 5),
+    rows = []
+    for title, method, steps, turns in [
+        ("`attribution_patch`", "own_function", 0, 1),
+        ("batched hooks", "batched_hooks", 0, 5),
+        ("batched hooks", "batched_hooks", 5, 5),
     ]:
-        theirs, mine = measured(lens_python(), __file__, "lens", method, steps, onednn.__file__), own[steps]
+        their_turns, our_turns = [], []
+        for _ in range(turns):
+            their_turns.append(measured(lens_python(), __file__, "lens", method, steps, onednn.__file__))
+            our_turns.append(measured(sys.executable, __file__, "ours", steps))
+        theirs, mine = median_turn(their_turns), median_turn(our_turns)
         both = np.array([(value, mine["estimates"][name]) for name, value in theirs["estimates"].items()])
         times = [f"{each:.1f}" for each in (theirs["seconds"], mine["seconds"], theirs["seconds"] / mine["seconds"])]
         peaks = [f"{each['peak'] / 1e9:.2f}" for each in (theirs, mine)]
