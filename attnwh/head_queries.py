@@ -13,7 +13,8 @@ from attnwh.schema.heads import head_name, is_query
 from attnwh.support import AttnwhError, Row
 from attnwh.support.settings import flag
 
-OPTIONS = ("heads", "head", "keep", "mask", "senders", "receivers")
+OPTIONS = ("heads", "head", "keep", "senders", "receivers")
+INGEST_OPTIONS = ("heads", "mask")  # Its --keep is a pattern of words.
 NAME_COLUMNS = ("component", "receiver")  # which name the component of `layer` and `head`
 
 
@@ -31,15 +32,23 @@ def names_heads(method: Callable[[Self, Any], Returned]) -> Callable[[Self, Any]
 
     @wraps(method)
     def with_heads(self: Self, given: Any) -> Returned:
-        found = resolved(lambda: self._session, vars(given), given.run)
+        found = _resolved(lambda: self._session, {name: getattr(given, name, None) for name in OPTIONS}, given.run)
         return method(self, replace(given, **found) if found else given)
 
     return with_heads
 
 
-def resolved(session: Callable[[], Session], options: dict[str, Any], run: str | None) -> dict[str, str]:
+def for_ingest(session: Callable[[], Session], options: dict[str, Any]) -> dict[str, Any]:
+    """Return the options of `ingest`, with each query for heads replaced by those heads."""
+    given = {name: options.get(name) for name in INGEST_OPTIONS}
+    # A file's name may start like a query. Path.is_file would raise on a long query.
+    if isinstance(given["mask"], str | os.PathLike) and os.path.isfile(given["mask"]):  # noqa: PTH113
+        del given["mask"]
+    return options | _resolved(session, given, options.get("like"))
+
+
+def _resolved(session: Callable[[], Session], given: dict[str, Any], run: str | None) -> dict[str, str]:
     """Return the heads of each option that is a query. If its rows have a `run`, only those of this run count."""
-    given = {name: options.get(name) for name in OPTIONS}
     texts = {name: os.fspath(value) for name, value in given.items() if isinstance(value, str | os.PathLike)}
     return {name: _heads(session(), text, run, flag(name)) for name, text in texts.items() if is_query(text)}
 

@@ -77,7 +77,7 @@ class Warehouse:
     @takes_unchecked(IngestSettings)
     def ingest(self, given: Keywords) -> "Ingested":
         """Run a model over a corpus and store its attention as a run."""
-        given = given | head_queries.resolved(lambda: self._session, given, given.get("like"))
+        given = head_queries.for_ingest(lambda: self._session, given)
         # --like makes several ingests if its run has had corpora appended.
         *earlier, last = (validated(IngestSettings, options) for options in like.completed(self._folder, given))
         if not (self.path.exists() or last.dry_run):

@@ -1,6 +1,7 @@
 """A SELECT wherever heads are named."""
 
 import json
+from pathlib import Path
 
 import pytest
 from helpers import tuples, value
@@ -68,3 +69,11 @@ def test_ingest_similarity_and_show(paired):
 def test_refusals(paired, query, message):
     with pytest.raises(AttnwhError, match=message):
         paired.ablate("clean", heads=query)
+
+
+def test_other_options_of_ingest_may_start_like_a_query(warehouse, tiny):
+    Path("from pruning.txt").write_text('{"removed": ["2-2"]}')
+    options = {"keep": "from here", "mask": "from pruning.txt", "annotator": "none"}
+    warehouse.ingest(tiny("bert"), corpus=["Go from here."], **options)
+    assert value(warehouse, "SELECT count(*) FROM words WHERE form = 'from here'") == 1
+    assert value(warehouse, "SELECT settings ->> 'mask' FROM runs") == "2-2"

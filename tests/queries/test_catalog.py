@@ -20,7 +20,7 @@ from attnwh import AttnwhError
 from attnwh.queries.library import entries
 
 # These look up the id of every run.
-ACROSS_RUNS = re.compile(r"depends_on|FROM (main\.|internal\.)?(head_change|patch)")
+ACROSS_RUNS = re.compile(r"depends_on|FROM (main\.|internal\.)?(head_change|patch|ablation)")
 KINDS = ("plain", "pairs", "answers", "story", "effective", "coref")  # of run. Together they give every view some rows
 COREFERENCE = "# global.Entity = eid\n" + "".join(
     f"{n}\t{form}\t_\tPRON\t_\t_\t{int(n > 1)}\tdep\t_\t{misc}\n"
@@ -152,6 +152,19 @@ def test_filters_reach_the_scan(pushdown, name):
     if counts:
         with pytest.raises(AttnwhError, match="verify"):  # as the query above would, if its filter were lost
             broken.sql(f"FROM {relation}")
+
+
+@pytest.mark.parametrize("name", ["ablations", "head_ablation"])
+def test_ablations_read_no_more_of_other_runs_than_their_ids(pushdown, name, tmp_path):
+    intact, broken = pushdown
+    copied = shutil.copytree(f"{broken.path}.data", tmp_path / "ids.duckdb.data")
+    for kind in KINDS:
+        shutil.copytree(copied / f"run={kind}_a" / "runs", copied / f"run={kind}_c" / "runs", dirs_exist_ok=True)
+    count = f"SELECT count(*) FROM {name} WHERE run = ?"
+    with attnwh.open("ids.duckdb") as with_ids:
+        assert value(with_ids, count, ["answers_a"]) == value(intact, count, ["answers"]) > 0
+        with pytest.raises(AttnwhError, match="verify"):
+            with_ids.sql(f"FROM {name}")
 
 
 @pytest.fixture(scope="module")

@@ -20,6 +20,8 @@ DOCS = np.repeat(range(7), [20, 1, 1, 3, 3, 5, 7])
 def test_every_standard_error_has_its_interval():
     checked = 0
     for entry in entries().values():
+        if entry.name == "gap_shares":  # an internal step, whose callers add the intervals
+            continue
         names = {name for name, _, _ in describe.columns(entry)}
         for prefix in (name.removesuffix("stderr") for name in names if name.endswith("stderr")):
             prefixes = (prefix, re.sub("change_$", "", prefix))  # as `ablations` has them
@@ -126,13 +128,14 @@ def patched(clean, corrupt, change, docs):
     keys = dict.fromkeys(("run", "corrupt_run", "part", "method", "span", "patched"), "x") | {"direction": "restore"}
     rows = [
         keys
-        | {"layer": 1, "head": 1, "left_out": 0, "seq": seq, "clean_margin": a, "corrupt_margin": b}
-        | {"margin_change": moved}
+        | {"layer": 1, "head": 1, "left_out": 0, "seq": seq, "clean_metric": a, "corrupt_metric": b}
+        | {"metric": "margin", "metric_change": moved}
         for seq, (a, b, moved) in enumerate(zip(clean, corrupt, change, strict=True))
     ]
     con.from_arrow(pa.Table.from_pylist(rows)).create("pairs")
     con.from_arrow(pa.table({"run": ["x"] * len(docs), "seq": range(len(docs)), "doc": docs})).create("sequences")
-    catalog.define(con, entries()["patch_effects"])
+    for name in ("gap_shares", "patch_effects"):
+        catalog.define(con, entries()[name])
     return con.sql("FROM internal.patch_effects('pairs')").pl().row(0, named=True)
 
 

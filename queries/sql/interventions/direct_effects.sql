@@ -11,7 +11,7 @@
 WITH terms AS (
     SELECT run, layer || '-' || head AS component, layer, head, seq, effect, logit_difference
     FROM direct_sequences
-    WHERE run IN (SELECT run FROM direct_other_sequences)
+    JOIN (SELECT DISTINCT run FROM direct_other_sequences) USING (run)
     UNION ALL
     SELECT run, component, layer, NULL, seq, effect, logit_difference FROM direct_other_sequences
 ),
