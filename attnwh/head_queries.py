@@ -14,7 +14,7 @@ from attnwh.support import AttnwhError, Row
 from attnwh.support.settings import flag
 
 OPTIONS = ("heads", "head", "keep", "senders", "receivers")
-INGEST_OPTIONS = ("heads", "mask")  # Its --keep is a pattern of words.
+INGEST_OPTIONS = ("heads", "mask")  # In `ingest`, --keep is a regular expression and names no heads.
 NAME_COLUMNS = ("component", "receiver")  # which name the component of `layer` and `head`
 
 
@@ -41,8 +41,8 @@ def names_heads(method: Callable[[Self, Any], Returned]) -> Callable[[Self, Any]
 def for_ingest(session: Callable[[], Session], options: dict[str, Any]) -> dict[str, Any]:
     """Return the options of `ingest`, with each query for heads replaced by those heads."""
     given = {name: options.get(name) for name in INGEST_OPTIONS}
-    # A file's name may start like a query. Path.is_file would raise on a long query.
-    if isinstance(given["mask"], str | os.PathLike) and os.path.isfile(given["mask"]):  # noqa: PTH113
+    # As in masks.read, an existing file comes first, even if its name starts like a query.
+    if isinstance(given["mask"], str | os.PathLike) and os.path.lexists(given["mask"]):
         del given["mask"]
     return options | _resolved(session, given, options.get("like"))
 

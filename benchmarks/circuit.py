@@ -163,7 +163,7 @@ def main():
         error = np.abs(both[:, 0] - both[:, 1]).max() / np.abs(both).max()
         rows.append([title, steps, *times, *peaks, f"{len(both):,}", f"{error:.0e}"])
     header = ["TransformerLens", "steps", "its time, s", "`circuit`, s", "ratio", "its peak, GB", "`circuit`, GB"]
-    table([*header, "connections compared", "largest difference, of the largest estimate"], rows)
+    table([*header, "connections compared", "largest difference ÷ largest estimate"], rows)
 
     with attnwh.open(WORK / "circuit.duckdb") as warehouse:
         taken = seconds(lambda: warehouse.circuit("clean", "corrupt"))

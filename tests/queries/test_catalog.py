@@ -156,13 +156,14 @@ def test_filters_reach_the_scan(pushdown, name):
 
 @pytest.mark.parametrize("name", ["ablations", "head_ablation"])
 def test_ablations_read_no_more_of_other_runs_than_their_ids(pushdown, name, tmp_path):
+    """As above, but the ruined runs get back their `runs` table, which holds their ids."""
     intact, broken = pushdown
     copied = shutil.copytree(f"{broken.path}.data", tmp_path / "ids.duckdb.data")
     for kind in KINDS:
         shutil.copytree(copied / f"run={kind}_a" / "runs", copied / f"run={kind}_c" / "runs", dirs_exist_ok=True)
-    count = f"SELECT count(*) FROM {name} WHERE run = ?"
+    count = f"SELECT count(*) FROM {name} WHERE run = ? AND layer = 2"
     with attnwh.open("ids.duckdb") as with_ids:
-        assert value(with_ids, count, ["answers_a"]) == value(intact, count, ["answers"]) > 0
+        assert value(with_ids, count, ["answers_b"]) == value(intact, count, ["answers"]) > 0
         with pytest.raises(AttnwhError, match="verify"):
             with_ids.sql(f"FROM {name}")
 

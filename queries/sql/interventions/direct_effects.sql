@@ -11,6 +11,7 @@
 WITH terms AS (
     SELECT run, layer || '-' || head AS component, layer, head, seq, effect, logit_difference
     FROM direct_sequences
+    -- This keeps the runs that have all their components. With IN, a filter on `run` would not reach the subquery.
     JOIN (SELECT DISTINCT run FROM direct_other_sequences) USING (run)
     UNION ALL
     SELECT run, component, layer, NULL, seq, effect, logit_difference FROM direct_other_sequences
