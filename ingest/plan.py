@@ -13,7 +13,7 @@ from attnwh.ingest.corpus.annotators.language import identify_language
 from attnwh.ingest.corpus.prepare import Corpus
 from attnwh.ingest.corpus.records import Record
 from attnwh.ingest.corpus.settings import LANGUAGE, AnnotatorSettings
-from attnwh.ingest.encode import chat, markers
+from attnwh.ingest.encode import chat, markers, sentences
 from attnwh.ingest.encode.limits import is_surely_too_long
 from attnwh.ingest.encode.settings import CAUSAL, MASKED_FOILS
 from attnwh.ingest.extract.attention_kinds import KINDS, Raw
@@ -229,7 +229,8 @@ def check_builtin_fits(settings: IngestSettings) -> None:
 
 
 def check_corpus_fits(settings: IngestSettings, corpus: Corpus) -> None:
-    """Refuse a corpus in which every input is too long for the model."""
+    """Refuse a corpus that lacks the spans of --sentence-spans, or in which every input is too long for the model."""
+    sentences.check_names(corpus.summary, settings)
     if settings.dry_run or all(length > SHORT_TEXT for length, _, _ in corpus.sizes()):
         truncating = "" if settings.answer_column else " or --too-long truncate"
         _refuse_if_nothing_fits(corpus, settings, f"Shorten them with --window{truncating}")

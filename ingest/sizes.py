@@ -9,7 +9,7 @@ from pathlib import Path
 from rich.filesize import decimal
 
 from attnwh.ingest.corpus.prepare import Corpus
-from attnwh.ingest.corpus.records import GENERATED
+from attnwh.ingest.corpus.records import GENERATED, SENTENCE
 from attnwh.ingest.encode.settings import POSITIONS_PER_TOKEN, EncodeSettings
 from attnwh.ingest.encode.sources import OF_OUTPUT
 from attnwh.ingest.extract.stored_weights import SPARSE
@@ -139,7 +139,9 @@ def _positions_beyond_limit(text: str, words: int, tokenizer: Tokenizer, limit: 
 
 def _share_in_spans(corpus: Corpus, settings: IngestSettings) -> float:
     """Return the share of the corpus's text that --from-span chooses. Refuse a name that no span has."""
-    spanned = corpus.summary.span_sizes
+    spanned = corpus.summary.span_sizes.copy()
+    if settings.sentence_spans:
+        spanned[SENTENCE] = sum(spanned[name] for name in settings.sentence_spans)
     known = set(spanned)
     if settings.generate:
         known |= OF_OUTPUT if corpus.first_chat else {GENERATED}

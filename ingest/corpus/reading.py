@@ -149,7 +149,7 @@ def _apply_template(records: Iterator[Record], settings: ReadSettings, summary: 
     """Apply any --template to the records of a format that has no fields."""
     if not settings.template:
         return records
-    note("--template builds new texts, so the corpus's words, annotations and spans are not kept.")
+    note("--template builds new texts. The corpus's spans move with their text, but its annotated words do not.")
     template = Template(settings.template, summary.blanks)
     return map(template.fill_from_record, selection.by_window(records, None))
 

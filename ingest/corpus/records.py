@@ -13,6 +13,7 @@ TextToAnnotate = tuple[str, list[Range]]
 # The names of a question's spans.
 QUESTION, ANSWER, PREDICTED_ANSWER = "question", "answer", "predicted answer"
 FACT, OTHER_SENTENCE = "supporting fact", "other sentence"
+SENTENCE = "sentence"  # the spans that --sentence-spans adds
 GENERATED = "generated"  # the span of the text that --generate adds
 SPEAKER = "assistant"  # its role in a chat, and the name of its other span there
 FIRST, SECOND = "first", "second"  # the spans of a pair's segments

@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 from attnwh.ingest.corpus.formats.paths import look_up
-from attnwh.ingest.corpus.formats.values import as_text, parse_json_cell
+from attnwh.ingest.corpus.formats.values import as_text, field_key, parse_json_cell
 from attnwh.ingest.corpus.records import FIRST, QUESTION, SECOND, Record, Span
-from attnwh.support import AttnwhError, did_you_mean
+from attnwh.support import AttnwhError, Range, did_you_mean
 from attnwh.support.settings import unescape_newlines
 
 SYNTAX_HINT = "Write a field as {name} or {name.part}, and a literal brace twice: {{ and }}."
@@ -72,12 +72,12 @@ class Template:
         return Record(text, origin, spans=spans, skip=skip, template_fields=list(self.names.values()))
 
     def fill_from_record(self, record: Record) -> Record:
-        """Apply the template to a record of a format without fields. Its words and spans no longer fit, so they go."""
+        """Apply the template to a record of a format without fields. Its spans stay, and its words are found again."""
         if record.skip:
-            return record
-        names = [QUESTION, "context"] if record.is_question else [FIRST, SECOND]
-        segments = {name: record.text[start:end] for name, (start, end) in zip(names, record.segments, strict=False)}
-        fields = record.meta | segments | {"text": record.text, "label": record.label, "id": record.source_id}
+            return replace(record, segments=[], spans=[])
+        places = segment_fields(record) | {"text": (0, len(record.text))}
+        texts = {name: record.text[start:end] for name, (start, end) in places.items()}
+        fields = record.meta | texts | {"label": record.label, "id": record.source_id}
         for path in self.paths:
             if look_up(fields, path) is None:
                 raise AttnwhError(
@@ -90,7 +90,7 @@ class Template:
             text=prompt.text,
             words=None,
             segments=[],
-            spans=prompt.spans,
+            spans=prompt.spans + moved_spans(record, places, prompt),
             skip=prompt.skip,
             template_fields=prompt.template_fields,
         )
@@ -115,3 +115,22 @@ class Template:
         has_blank = not texts or not all(text.strip() for _, text in texts)
         self.blanks[path] += has_blank
         return texts
+
+
+def segment_fields(record: Record) -> dict[str, Range]:
+    """Return the fields by which a template names a record's segments, each with its range of the record's text."""
+    names = [QUESTION, "context"] if record.is_question else [FIRST, SECOND]
+    return dict(zip(names, record.segments, strict=False))
+
+
+def moved_spans(record: Record, places: dict[str, Range], prompt: Record) -> list[Span]:
+    """Return a record's spans at the places where a prompt has their text. `places` are the ranges of its fields."""
+    moved = []
+    for field in prompt.spans:
+        start, end = places.get(field_key(field.name), (0, 0))
+        if record.text[start:end] != prompt.text[field.start : field.end]:
+            continue
+        shift = field.start - start
+        inside = (span for span in record.spans if start <= span.start and span.end <= end)
+        moved += [replace(span, start=span.start + shift, end=span.end + shift) for span in inside]
+    return [span for span in moved if span not in prompt.spans]

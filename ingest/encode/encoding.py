@@ -8,6 +8,7 @@ from attnwh.ingest.encode import answers
 from attnwh.ingest.encode.align import Alignment, align, align_tokens
 from attnwh.ingest.encode.feeds import Feed, feeds
 from attnwh.ingest.encode.limits import fit_to_limit
+from attnwh.ingest.encode.sentences import with_sentence_spans
 from attnwh.ingest.encode.settings import EncodeSettings
 from attnwh.ingest.encode.sources import chosen_sources
 from attnwh.models.answer_inputs import AnswerTokens
@@ -69,7 +70,8 @@ def tokenise(record: Record, model: Model, settings: EncodeSettings, languages: 
 
 
 def aligned(item: Tokenised, model: Model, settings: EncodeSettings) -> Encoded:
-    record, fed, source, tokens = item.record, item.fed, item.source, item.tokens
+    record = with_sentence_spans(item.record, settings.sentence_spans)
+    fed, source, tokens = item.fed, item.source, item.tokens
     to_align = source + tokens if model.network.stack == "cross" else tokens
     alignment, words = (align_tokens if settings.level == "token" else align)(record, fed, to_align)
     if source:

@@ -82,6 +82,11 @@ class EncodeSettings(GenerationSettings, InputSizes):
     level: Literal["word", "token"] = option(
         "word", "Store attention between words, or between the model's tokens without pooling.", group=Group.STORAGE
     )
+    sentence_spans: Several[str] = option(
+        (),
+        "Make each sentence within the spans of this name a span named `sentence`. May be repeated.",
+        group=Group.WORDS,
+    )
     from_span: Several[str] = option(
         (), "Keep only the attention paid by the spans with this name. May be repeated.", group=Group.STORAGE
     )

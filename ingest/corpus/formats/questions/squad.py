@@ -44,7 +44,11 @@ def read(file: InputFile, settings: ReadSettings) -> Iterator[Record]:
 
 def is_answers_field(answers: Any) -> bool:
     """Whether a row's `answers` has SQuAD's form: it says where each answer starts, or it is empty."""
-    return answers == [] or "answer_start" in str(answers)
+    return answers == [] or marks_answer(answers)
+
+
+def marks_answer(answers: Any) -> bool:
+    return "answer_start" in str(answers)
 
 
 def from_row(origin: str, fields: dict[str, Any], columns: list[str]) -> Record:

@@ -13,9 +13,9 @@ import regex
 from attnwh.ingest.corpus import ReadSettings, Record
 from attnwh.ingest.corpus.formats import chats, media, spans
 from attnwh.ingest.corpus.formats.questions import squad
-from attnwh.ingest.corpus.formats.values import as_text, field_key, pop_field
+from attnwh.ingest.corpus.formats.values import as_text, field_key, get_field, pop_field
 from attnwh.ingest.corpus.records import from_segments
-from attnwh.ingest.corpus.template import Template
+from attnwh.ingest.corpus.template import Template, moved_spans, segment_fields
 from attnwh.support import AttnwhError, note
 from attnwh.support.settings import flag
 
@@ -61,7 +61,9 @@ def choose(
 
     if template:
         template.check(origin, sample)
-        return InputColumns("text", ["--template", *second], partial(_from_template, template))
+        has_marked_answers = _are_questions(values) and any(map(squad.marks_answer, values["answers"]))
+        read = _question_from_template if has_marked_answers else _from_template
+        return InputColumns("text", ["--template", *second], partial(read, template))
     if settings.text_column:
         if any(map(chats.is_chat, values[field_key(settings.text_column)])):
             return InputColumns("chat", [settings.text_column, *second], chats.from_messages)
@@ -83,7 +85,7 @@ def _detect(intro: str, candidates: ColumnValues, second: list[str], *, has_medi
         _warn_of_unread_text(chat_column, sizes)
         return InputColumns("chat", [chat_column, *second], chats.from_messages)
     if "text" not in candidates and not second:
-        if candidates.keys() >= squad.COLUMNS and any(map(squad.is_answers_field, candidates["answers"])):
+        if _are_questions(candidates):
             return InputColumns("question", sorted(squad.COLUMNS, reverse=True), squad.from_row)
         if "instruction" in candidates and len({"output", "response"} & candidates.keys()) == 1:
             names = [name for name in INSTRUCTION_NAMES if name in candidates]
@@ -91,6 +93,11 @@ def _detect(intro: str, candidates: ColumnValues, second: list[str], *, has_medi
     if has_media and not any(name in TEXT_NAMES or is_prose(column) for name, column in candidates.items()):
         raise AttnwhError(f"{intro}, and {media.UNSUPPORTED}. If one of them holds text, name it with --text-column.")
     return InputColumns("text", [_detect_text_column(intro, candidates), *second], _from_text)
+
+
+def _are_questions(values: ColumnValues) -> bool:
+    """Whether the rows have the form in which Hugging Face stores SQuAD."""
+    return values.keys() >= squad.COLUMNS and any(map(squad.is_answers_field, values["answers"]))
 
 
 def _from_text(origin: str, fields: Fields, columns: list[str]) -> Record:
@@ -110,6 +117,16 @@ def _from_template(template: Template, origin: str, fields: Fields, columns: lis
     second = [_from_text(origin, fields, [column]).text for column in columns[1:]]
     whole = from_segments(origin, [prompt.text, *second], " ")
     return replace(prompt, text=whole.text, segments=whole.segments)
+
+
+def _question_from_template(template: Template, origin: str, fields: Fields, columns: list[str]) -> Record:
+    """Fill in the template from a row of SQuAD, and keep the spans that the row would have without one."""
+    prompt = _from_template(template, origin, fields, columns)
+    if any(get_field(fields, name) is None for name in squad.COLUMNS):
+        return prompt
+    question = squad.from_row(origin, dict(fields), [])
+    prompt.spans += moved_spans(question, segment_fields(question), prompt)
+    return replace(prompt, doc=question.doc, skip=prompt.skip or question.skip)
 
 
 def _detect_chat_column(intro: str, candidates: ColumnValues) -> str | None:
