@@ -10,6 +10,7 @@ from attnwh.analyses import Analyses
 from attnwh.analysis.figures.settings import PlotSettings
 from attnwh.analysis.interventions.settings import AblateSettings, CircuitSettings, PatchSettings, PruneSettings
 from attnwh.analysis.runs import Summary
+from attnwh.analysis.scorers.settings import FitSettings
 from attnwh.analysis.tuning.settings import FinetuneSettings
 from attnwh.changed_runs import reads_runs, watching
 from attnwh.explorer.settings import ReportSettings, ShowSettings, UiSettings
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from attnwh.analysis.tuning.finetune import Finetuned
     from attnwh.explorer.server import Explorer
     from attnwh.explorer.show import Shown
+    from attnwh.ingest.attach.columns import AttachedColumns
     from attnwh.ingest.attach.links import Linked
     from attnwh.ingest.attach.spans import Annotated
     from attnwh.ingest.ingested import Ingested
@@ -90,11 +92,16 @@ class Warehouse:
 
     @takes(AnnotateSettings)
     @reads_runs
-    def annotate(self, given: AnnotateSettings) -> "Annotated | Linked":
-        """Attach your own character spans, or word alignments, to a finished run."""
+    def annotate(self, given: AnnotateSettings) -> "Annotated | AttachedColumns | Linked":
+        """Attach your own spans, columns or word alignments to a finished run."""
+        from attnwh.ingest.attach.columns import attach_to_sequences, attach_to_words
         from attnwh.ingest.attach.links import attach_links
         from attnwh.ingest.attach.spans import attach_spans
 
+        if given.sequences is not None:
+            return attach_to_sequences(self._session, given)
+        if given.words is not None:
+            return attach_to_words(self._session, given)
         return (attach_links if given.links else attach_spans)(self._session, given)
 
     @takes(FinetuneSettings)
@@ -138,6 +145,14 @@ class Warehouse:
         from attnwh.analysis.interventions.pruning import prune
 
         return prune(self._session, given)
+
+    @takes(FitSettings)
+    @reads_runs
+    def fit(self, given: FitSettings) -> Summary:
+        """Fit some heads to predict a target, measure that on held-out documents, and save them as a scorer."""
+        from attnwh.analysis.scorers.fit import fit
+
+        return fit(self._session, given)
 
     @property
     def analyze(self) -> Analyses:

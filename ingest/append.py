@@ -7,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 from attnwh.ingest import outdated, recipe
-from attnwh.ingest.attach.spans import stored_spans
+from attnwh.ingest.attach.storage import stored_rows
 from attnwh.ingest.corpus import Record
 from attnwh.ingest.corpus.prepare import Corpus
 from attnwh.ingest.corpus.records import PackedRecord
@@ -68,7 +68,7 @@ class ExistingRun:
             return
         if corpus.start:
             note(f"The run has the first {counted_as(corpus.start, 'input')} already.")
-        clashing = corpus.summary.own_spans.keys() & {row["name"] for row in stored_spans(run, ATTACHED)}
+        clashing = corpus.summary.own_spans.keys() & {row["name"] for row in stored_rows(run, ATTACHED)}
         if clashing:
             raise AttnwhError(
                 f"Spans named {min(clashing)!r} were attached to run {run.name!r}, and the corpus has spans of that "
@@ -101,7 +101,7 @@ class ExistingRun:
             f"Run {self.run.name!r} has {len(repeated):,} of these {counted_as(len(corpus), 'input')} already, "
             f"such as {repeated[0].origin}"
         )
-        any_sampled = corpus.sampled_from or any(ingest.options.get("sample") for ingest in self.run.ingests)
+        any_sampled = corpus.summary.sampled_from or any(each.options.get("sample") for each in self.run.ingests)
         overlaps_sample = any_sampled and corpus.name in self.run.corpus.split(" + ")
         if overlaps_sample or 2 * len(repeated) > len(corpus) or any(record.source_id for record in repeated):
             raise AttnwhError(f"{found}. Append only new ones or, to repeat texts, give them new ids.")

@@ -136,7 +136,7 @@ class Job:
             "kv_heads": max(layer.kv_heads for layer in network.layers.values()),
             "sequences": stage.rows(tables.SEQUENCES.name),
             "skipped": stage.rows(tables.SKIPPED.name),
-            "sampled_from": corpus.sampled_from,
+            "sampled_from": corpus.summary.sampled_from,
             "annotator": corpus.annotator,
             "ingests": json.dumps([ingest.as_json() for ingest in ingests]),
             "settings": json.dumps(recipe.settings_column(ingests, appended_to)),

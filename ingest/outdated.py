@@ -21,7 +21,6 @@ from attnwh.queries.session import Session
 from attnwh.schema import Run
 from attnwh.support import AttnwhError, Row, Skip, note
 
-GREETING = [{"role": "user", "content": "attnwh"}]
 LONGEST = """
     SELECT max(greatest(source_tokens, len(token_ids) - source_tokens)) AS tokens
     FROM sequences JOIN alignments USING (run, seq) WHERE run = ?"""
@@ -134,7 +133,7 @@ class _Checks:
     def rendered(self) -> str | None:
         """Return what the chat template writes for one message, up to the start of the answer."""
         try:
-            return chat.opening(self.model.tokenizer.original, GREETING)
+            return chat.opening(self.model.tokenizer.original, chat.GREETING)
         except Skip:
             return None
 
@@ -167,7 +166,7 @@ class _Checks:
         prompt = self.rendered()
         if prompt is None:
             return False
-        written = chat.space_before_answer(chat.template_of(self.model.tokenizer.original), GREETING, prompt)
+        written = chat.space_before_answer(chat.template_of(self.model.tokenizer.original), chat.GREETING, prompt)
         last_roles = "(SELECT run, arg_max(role, word) AS role FROM words GROUP BY run, seq)"
         was_added = " " if prompt[-1:].strip() else ""
         return written != was_added and self.has(last_roles, "role != 'assistant'")

@@ -9,9 +9,8 @@ A query may come from a stored run, and so from someone else. It is allowed to r
 import glob
 import os
 import re
-import tempfile
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -26,12 +25,15 @@ from attnwh.queries.interrupts import interruptibly
 from attnwh.queries.library import entries, identifier, literal
 from attnwh.queries.safety import confinement
 from attnwh.schema import PartWriter
+from attnwh.schema.parquet.in_memory import MemoryWriter
 from attnwh.schema.results import SPANS
+from attnwh.schema.table import Table
 from attnwh.schema.tables import ATTENTION, FOCUS, MEASURES, OWN_MEASURES, SEQUENCES, WORDS
 from attnwh.support import AttnwhError, files
 
 TABLES, VIEWS = (ATTENTION, FOCUS, WORDS, SEQUENCES, SPANS), ("edges", "span_words")
 KEYS = ("layer", "head", "seq")
+RowsOf = Callable[[Table], pa.Table]  # gives all of a table's rows
 QUERY = re.compile(r"\s*(--|/\*|\(|(select|with|from)\s)", re.IGNORECASE)  # tells a query from a file's name
 NUMBER = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(.*\)|BOOLEAN")
 EXAMPLE = "Write it like: SELECT layer, head, seq, avg(weight) AS name FROM edges GROUP BY ALL"
@@ -66,10 +68,13 @@ class Measure:
 
 def read(given: Sequence[str], run: str) -> list[Measure]:
     """Read the measures from these files or queries, and refuse any that fails on a made-up shard."""
-    if not given:
-        return []
-    with tempfile.TemporaryDirectory() as scratch, _connected([_made_up_shard(Path(scratch))], run) as con:
-        measures = [replace(measure, names=_number_names(con, measure)) for measure in map(_read_measure, given)]
+    return checked(list(map(_read_measure, given)), run) if given else []
+
+
+def checked(given: list[Measure], run: str) -> list[Measure]:
+    """Return the measures with the names of their numbers, after trying them on a made-up shard."""
+    with _connected_to_memory(_made_up_shard().read, run) as con:
+        measures = [replace(measure, names=_number_names(con, measure)) for measure in given]
         for measure in measures:
             _rows(con, measure)
     counts = Counter(name.lower() for measure in measures for name in measure.names)
@@ -83,6 +88,12 @@ def write(measures: list[Measure], part: PartWriter, weights: PartWriter, run: s
     """Add `own_measures` to a shard's part. `weights` holds all of its attention, even if `part` stores less."""
     with _connected([weights, part], run) as con:
         part.write(OWN_MEASURES, [_rows(con, measure) for measure in measures])
+
+
+def computed(measure: Measure, rows_of: RowsOf, run: str) -> pa.Table:
+    """Return a measure's rows of `own_measures`, for tables that are in memory."""
+    with _connected_to_memory(rows_of, run) as con:
+        return _rows(con, measure)
 
 
 def _read_measure(given: str) -> Measure:
@@ -155,21 +166,41 @@ def _connected(parts: list[PartWriter], run: str) -> Iterator[catalog.Connection
     """Open a database in which a shard looks like a run. Each table is read from the first part that has it."""
     with catalog.connect(parts[0].scratch / "spill") as con:
         confinement.confine(con, *(folder for part in parts for folder in (part.folder, part.scratch)))
-        con.execute("SET python_enable_replacements = false; SET lock_configuration = true")
+        sources = {}
         for table in TABLES:
-            empty = table.schema.empty_table().append_column("layer", pa.array([], pa.int32()))
-            rows = f"{table.name}_none"
-            con.from_arrow(empty if table.layered else empty.drop_columns("layer")).create(rows)
             paths = next(filter(None, (_files(part, table.name) for part in parts)), None)
             if paths:
                 options = "hive_types = {'layer': INTEGER}" if table.layered else "hive_partitioning = false"
-                rows = f"read_parquet([{', '.join(paths)}], {options})"
-            chosen = "getvariable('chosen') IS NULL OR seq = getvariable('chosen')"
-            con.execute(f"CREATE VIEW {table.name} AS SELECT {literal(run)} AS run, * FROM {rows} WHERE {chosen}")
-        for name in VIEWS:
-            con.execute(f"CREATE VIEW {name} AS {entries()[name].sql}")
-        con.execute("CREATE TABLE every_seq AS SELECT seq FROM sequences")
+                sources[table] = f"read_parquet([{', '.join(paths)}], {options})"
+            else:
+                sources[table] = _loaded(con, table, MemoryWriter().read(table))
+        _define_views(con, sources, run)
         yield con
+
+
+@contextmanager
+def _connected_to_memory(rows_of: RowsOf, run: str) -> Iterator[catalog.Connection]:
+    """Do the same for tables that are in memory. This database can reach no file at all."""
+    with catalog.connect() as con:
+        confinement.confine(con)
+        _define_views(con, {table: _loaded(con, table, rows_of(table)) for table in TABLES}, run)
+        yield con
+
+
+def _loaded(con: catalog.Connection, table: Table, rows: pa.Table) -> str:
+    name = f"{table.name}_rows"
+    con.from_arrow(rows).create(name)
+    return name
+
+
+def _define_views(con: catalog.Connection, sources: dict[Table, str], run: str) -> None:
+    con.execute("SET python_enable_replacements = false; SET lock_configuration = true")
+    chosen = "getvariable('chosen') IS NULL OR seq = getvariable('chosen')"
+    for table, rows in sources.items():
+        con.execute(f"CREATE VIEW {table.name} AS SELECT {literal(run)} AS run, * FROM {rows} WHERE {chosen}")
+    for name in VIEWS:
+        con.execute(f"CREATE VIEW {name} AS {entries()[name].sql}")
+    con.execute("CREATE TABLE every_seq AS SELECT seq FROM sequences")
 
 
 def _files(part: PartWriter, table: str) -> Collection[str]:
@@ -190,9 +221,9 @@ def _explained(measure: Measure) -> Iterator[None]:
         raise measure.error(f"{str(error).strip()}\nFix the query. It can read {readable}.") from None
 
 
-def _made_up_shard(scratch: Path) -> PartWriter:
+def _made_up_shard() -> MemoryWriter:
     """Write a shard of three sequences, with random weights for two layers of two heads."""
-    part = PartWriter(scratch, scratch, "trial", "shard", [])
+    part = MemoryWriter()
     rng = np.random.default_rng(0)
     sizes = (5, 6, 7)
     places = np.array([(head, seq, idx) for head in (1, 2) for seq, size in enumerate(sizes) for idx in range(size)])

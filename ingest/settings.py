@@ -152,11 +152,22 @@ class IngestSettings(
 
 
 class AnnotateSettings(OnRun):
-    spans: OptionalFile = argument(
-        "A file of spans to attach. Each row has seq or id, name, start and end, and may have a label.",
+    spans: Any = argument(
+        "A file of spans to attach. Each row has seq or id, a name, and either start and end in characters or "
+        "first_word and last_word. It may have a label.",
         default=None,
         kw_only=False,
         recorded=True,
+        table=True,
+    )
+    sequences: Any = option(
+        None, "A file of columns to add to `sequences.meta`. Each row has seq or id, and any columns.", table=True
+    )
+    words: Any = option(
+        None,
+        "A file of columns for `word_values`. Each row has seq or id, the word's number from 1 as `word`, and any "
+        "columns. A column `form` is checked against the run's words.",
+        table=True,
     )
     links: OptionalFile = option(
         None,
@@ -172,5 +183,7 @@ class AnnotateSettings(OnRun):
     )
 
     def _check(self) -> None:
-        if bool(self.spans) == bool(self.links):
-            raise AttnwhError("annotate attaches one file at a time. Give either --spans or --links.")
+        if sum(given is not None for given in (self.spans, self.sequences, self.words, self.links)) != 1:
+            raise AttnwhError(
+                "annotate attaches one file at a time. Give one of --spans, --sequences, --words and --links."
+            )

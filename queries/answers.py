@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 from itertools import chain
 
 from attnwh.queries import formats
@@ -9,6 +10,7 @@ from attnwh.queries.needs import hints, left_out
 from attnwh.queries.needs.reading import read_by
 from attnwh.queries.session import Session, Stream
 from attnwh.queries.syntax import Parameters
+from attnwh.schema import Folder
 from attnwh.support import AttnwhError, note
 
 
@@ -44,14 +46,25 @@ def write(
     format: formats.Format | None,
     spreadsheet: bool,
 ) -> None:
+    write_stream(session.folder, lambda: stream(session, query, parameters), output, format, spreadsheet)
+
+
+def write_stream(
+    folder: Folder,
+    start: Callable[[], Stream],
+    output: str | os.PathLike[str] | None,
+    format: formats.Format | None,
+    spreadsheet: bool,
+) -> None:
+    """Write rows to a file, or to standard output. `start` is called once that place and its format are checked."""
     if output is not None and str(output) not in ("-", "/dev/stdout"):
-        with session.folder.output(output) as path, path.open("wb") as file:
+        with folder.output(output) as path, path.open("wb") as file:
             format = format or formats.format_for_file(output)
-            formats.write(stream(session, query, parameters), file, format, spreadsheet=spreadsheet)
+            formats.write(start(), file, format, spreadsheet=spreadsheet)
         return
     if format == "parquet" and sys.stdout.isatty():
         raise AttnwhError("Parquet cannot be shown in a terminal. Name a file with -o.")
     sys.stdout.flush()
     out = formats.Terminal() if sys.stdout.isatty() else sys.stdout.buffer
-    formats.write(stream(session, query, parameters), out, format or "table", spreadsheet=spreadsheet)
+    formats.write(start(), out, format or "table", spreadsheet=spreadsheet)
     sys.stdout.buffer.flush()

@@ -1,4 +1,4 @@
-"""Write a query's result as a table, CSV, TSV, JSON, Parquet or plain lines, one batch at a time.
+"""Write a query's result as a table, CSV, TSV, JSON, Parquet, plain lines or a list of heads, one batch at a time.
 
 pyarrow writes Parquet. Every text format is a SELECT over the batch, so that DuckDB turns each value into text and
 the output matches what other DuckDB clients show.
@@ -6,6 +6,7 @@ the output matches what other DuckDB clients show.
 
 import codecs
 import io
+import json
 import os
 import re
 import sys
@@ -23,7 +24,7 @@ from attnwh.queries.library import identifier, literal
 from attnwh.queries.session import Stream
 from attnwh.support import AttnwhError, files, first_line, note, printable, printable_lines
 
-Format = Literal["table", "csv", "tsv", "json", "jsonl", "parquet", "lines"]
+Format = Literal["table", "csv", "tsv", "json", "jsonl", "parquet", "lines", "heads"]
 ENDINGS: dict[str, Format] = {f".{name}": name for name in get_args(Format)}
 ENDINGS |= {".txt": "table", ".tab": "tsv", ".ndjson": "jsonl", ".pq": "parquet"}
 FLOATS = ("FLOAT", "DOUBLE")
@@ -54,6 +55,8 @@ def write(stream: Stream, out: IO[bytes], format: Format, *, spreadsheet: bool =
         out.writelines(b"\n".join(objects) + b"\n" for objects in _json_objects(stream))
     elif format == "lines":
         _write_lines(stream, out)
+    elif format == "heads":
+        _write_heads(stream, out)
     else:
         out.writelines(text.encode() for text in table(stream))
 
@@ -154,6 +157,33 @@ def _write_lines(stream: Stream, out: IO[bytes]) -> None:
         if any("\n" in line or "\r" in line for line in lines):
             raise AttnwhError("A value has a line break, and would become two lines. Use --format jsonl or csv.")
         out.writelines(f"{line}\n".encode() for line in lines)
+
+
+def _write_heads(stream: Stream, out: IO[bytes]) -> None:
+    """Write the heads as JSON, `[[layer, head], ...]`, in the rows' order and counted from 0 as other programs do."""
+    names = [name.lower() for name in stream.schema.names]
+    if names.count("layer") != 1 or names.count("head") != 1:
+        raise AttnwhError(
+            f"--format heads needs one column named layer and one named head. The query gives {', '.join(names)}."
+        )
+    heads: list[list[int]] = []
+    seen = set()
+    for batch in stream.batches:
+        layers, numbers = (batch.column(names.index(name)).to_pylist() for name in ("layer", "head"))
+        for layer, head in zip(layers, numbers, strict=True):
+            if type(layer) is not int or type(head) is not int or min(layer, head) < 1:
+                raise AttnwhError(
+                    f"--format heads: a row has layer {layer!r} and head {head!r}, which names no head. Give whole "
+                    "numbers from 1, as attnwh's relations have them. The output counts from 0 by itself."
+                )
+            if (layer, head) in seen:
+                raise AttnwhError(
+                    f"--format heads: the query gives {layer}-{head} twice, so it may mix several runs or results. "
+                    "Narrow it to one, or write SELECT DISTINCT layer, head."
+                )
+            seen.add((layer, head))
+            heads.append([layer - 1, head - 1])
+    out.write(f"{json.dumps(heads)}\n".encode())
 
 
 def _write_json_array(stream: Stream, out: IO[bytes]) -> None:

@@ -27,7 +27,7 @@ from attnwh.queries.needs import declared
 from attnwh.queries.needs.declared import RunNeed
 from attnwh.queries.stored_intervals import with_intervals
 from attnwh.schema import older_formats
-from attnwh.schema.analysis_results import HEAD_VARIABILITY
+from attnwh.schema.results.analyses import HEAD_VARIABILITY
 from attnwh.schema.table import Column, Table
 from attnwh.schema.tables import ATTENTION, MEASURES, SEQUENCES, TABLES, WORDS
 from attnwh.support import unknown
@@ -64,6 +64,19 @@ SUFFIXES = {
     "_ci_high": "The upper end of the 95% interval of `{}`.",
     "_sequences": "How many sequences have `{}`.",
 }
+# The view `sequences`, given its stored rows. The attached columns go after the corpus's fields, which stay as written.
+WITH_ATTACHED_COLUMNS = """\
+SELECT stored.* REPLACE (
+    coalesce(
+        if(meta::VARCHAR = '{{}}', '{{', (meta::VARCHAR)[:-2] || ', ') || attached.fields || '}}', meta::VARCHAR
+    )::JSON AS meta
+)
+FROM ({}) AS stored
+LEFT JOIN (
+    SELECT run, seq, string_agg(to_json(name) || ': ' || value, ', ' ORDER BY name) AS fields
+    FROM main.sequence_values
+    GROUP BY run, seq
+) AS attached USING (run, seq)"""
 
 
 @dataclass(frozen=True)
@@ -250,6 +263,7 @@ def _table_entry(table: Table) -> Entry:
     # Newest first: DuckDB plans joins by the statistics of a union's first branch, and an empty one misleads it.
     sql = "\nUNION ALL BY NAME\n".join(_select_version(table, version) for version in reversed(versions))
     sql = f"SELECT * FROM ({sql})\nQUALIFY {table.shown}" if table.shown else sql
+    sql = WITH_ATTACHED_COLUMNS.format(sql) if table == SEQUENCES else sql
     described = {c.name: c.description for c in (*table.partitions, *table.columns)}
     sql = with_intervals(table.name, sql)
     return Entry(table.name, "table", table.description, described, sql, needs=declared.named(table.needs))

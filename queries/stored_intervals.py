@@ -7,6 +7,7 @@ macros that every other view uses.
 from dataclasses import dataclass
 
 from attnwh.schema.older_formats import correct_standard_errors
+from attnwh.schema.results.fits import BASELINES
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,11 @@ ESTIMATES = {
     ],
     "connections": [Estimate("estimate"), Estimate("effect", "effect_")],
     "circuit_curve": [Estimate("faithfulness"), Estimate("random", "random_")],
+    "fits": [
+        estimate
+        for prefix in ("", *BASELINES)
+        for estimate in (Estimate(f"{prefix}auroc", prefix, True), Estimate(f"{prefix}top1", f"{prefix}top1_", True))
+    ],
 }
 
 

@@ -2,6 +2,6 @@
 
 from attnwh.schema.folder import Folder, Run
 from attnwh.schema.heads import Head
-from attnwh.schema.parquet.part import PartWriter
+from attnwh.schema.parquet.part import PartWriter, TableWriter
 
-__all__ = ["Folder", "Head", "PartWriter", "Run"]
+__all__ = ["Folder", "Head", "PartWriter", "Run", "TableWriter"]

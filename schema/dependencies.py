@@ -1,8 +1,8 @@
-"""What a stored result depends on: one or more runs and, for some analyses, the spans attached to those runs.
+"""What a stored result depends on: one or more runs and, for some analyses, what `annotate` attached to those runs.
 
 A result lists the ids of its runs in `analyses.depends_on`. Appending to a run gives it a new id, but the run keeps a
-list of its earlier ids, so the result still finds it. The result's `spans.json` holds a digest of each run's spans,
-which shows whether they have changed since.
+list of its earlier ids, so the result still finds it. The result's `spans.json` holds a digest of the spans and
+columns that it read, which shows whether they have changed since.
 
 Everything here reads the files directly, so it works without a catalog.
 """
@@ -21,12 +21,13 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from attnwh.schema.results import ANALYSES, SPANS
+from attnwh.schema.results import ANALYSES, SEQUENCE_VALUES, SPANS, WORD_VALUES
 from attnwh.schema.table import Table
 from attnwh.schema.tables import RUNS
 from attnwh.support import AttnwhError, Row, files
 
-ATTACHED = "spans"  # the name of the result that holds the spans which `annotate` attached
+ATTACHED = "spans"  # the name of the result that holds the spans and columns which `annotate` attached
+ATTACHED_TABLES = (SPANS, SEQUENCE_VALUES, WORD_VALUES)  # that result's tables
 RESULTS = "results/*"  # the folders of the results that the views read, below their run
 OUTDATED = "outdated/*/*"  # the folders of the results that were set aside because their spans changed
 SPAN_RECORD = "spans.json"
@@ -46,6 +47,10 @@ class SpansRead:
 
     names: tuple[str, ...] = ()
     labels: bool = False
+    columns: tuple[str, ...] = ()  # the names of any attached columns that it reads too
+
+    def __bool__(self) -> bool:
+        return bool(self.names or self.columns)
 
     @classmethod
     def by(cls, result: str, settings: Mapping[str, Any]) -> "SpansRead":
@@ -60,6 +65,10 @@ class SpansRead:
             return cls(tuple(name for name in names if name), labels=True)
         if analysis == "layers":
             return cls(tuple(SPANS_OF_LAYERS))
+        if analysis == "fit":
+            spans = (settings.get(option) for option in ("src_span", "dst_span", "target_span"))
+            target = settings.get("target") or settings.get("target_span")
+            return cls(tuple(filter(None, spans)), columns=(str(target),))
         return cls()
 
     def record(self, attached: Path, inputs: int) -> Row:
@@ -67,7 +76,7 @@ class SpansRead:
 
         `attached` is the folder of the run's attached spans.
         """
-        return {"inputs": inputs, "digest": _digest(tuple(table_files(attached, SPANS)), self, inputs)}
+        return {"inputs": inputs, "digest": _digest(tuple(_attached_files(attached)), self, inputs)}
 
     def are_among(self, attached: Path) -> bool:
         """Whether a folder of attached spans has any span with one of these names."""
@@ -83,9 +92,13 @@ def _digest(paths: tuple[Path, ...], read: SpansRead, inputs: int) -> str:
     columns = ["seq", "name", "char_start", "char_end"]
     if read.labels:
         columns.append("label")
-    rows = (row for path in paths for row in pq.ParquetFile(path).read(columns).to_pylist())
-    spans = sorted(json.dumps(list(row.values())) for row in rows if row["name"] in read.names and row["seq"] < inputs)
-    return hashlib.sha256("\n".join(spans).encode()).hexdigest()
+    lines = []
+    for path in paths:
+        has_spans = path.parent.name == SPANS.name
+        names = read.names if has_spans else read.columns
+        rows = pq.ParquetFile(path).read(columns if has_spans else None).to_pylist() if names else []
+        lines += [json.dumps(list(row.values())) for row in rows if row["name"] in names and row["seq"] < inputs]
+    return hashlib.sha256("\n".join(sorted(lines)).encode()).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -163,8 +176,12 @@ def attached_spans(run: Path) -> Path:
 
 
 def span_files(run: Path) -> list[Path]:
-    """Return the files of a run's attached spans. Each `annotate` gives them new names."""
-    return table_files(attached_spans(run), SPANS)
+    """Return the files of a run's attached spans and columns. Each `annotate` gives them new names."""
+    return _attached_files(attached_spans(run))
+
+
+def _attached_files(attached: Path) -> list[Path]:
+    return [path for table in ATTACHED_TABLES for path in table_files(attached, table)]
 
 
 def table_files(home: Path, table: Table) -> list[Path]:

@@ -298,23 +298,23 @@ class Folder:
         row |= {"name": name, "path": path, "span_files": span_files(path)}
         return Run(**{key: row[key] for key in Run.__dataclass_fields__})
 
-    def destination(self, path: str | os.PathLike[str]) -> Path:
+    def destination(self, path: str | os.PathLike[str], flag: str = "-o") -> Path:
         """Return the absolute path of a user's output, after checking that it is not inside a warehouse."""
         target = Path(path).expanduser().resolve()
         if target == self.catalog or target.is_relative_to(self.path) or Path(f"{target}.data").is_dir():
-            raise AttnwhError(f"{path} is part of this warehouse or another one. Give -o another path.")
+            raise AttnwhError(f"{path} is part of this warehouse or another one. Give {flag} another path.")
         if not target.parent.is_dir():
-            raise AttnwhError(f"{target.parent} does not exist. Give -o a path in a folder that exists.")
+            raise AttnwhError(f"{target.parent} does not exist. Give {flag} a path in a folder that exists.")
         return target
 
     @contextmanager
-    def output(self, path: str | os.PathLike[str]) -> Iterator[Path]:
+    def output(self, path: str | os.PathLike[str], flag: str = "-o") -> Iterator[Path]:
         """Yield the path to write a user's output file to. The file appears whole or not at all."""
         given = Path(path).expanduser()
         if given.is_dir():
-            raise AttnwhError(f"{path} is a folder. Give -o a file.")
+            raise AttnwhError(f"{path} is a folder. Give {flag} a file.")
         is_device = given.exists() and not given.is_file()  # or a pipe
-        with nullcontext(given) if is_device else files.replacing(self.destination(path)) as place:
+        with nullcontext(given) if is_device else files.replacing(self.destination(path, flag)) as place:
             yield place
 
     def generation(self) -> frozenset[Path]:

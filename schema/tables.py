@@ -1,8 +1,9 @@
 """The tables that an ingest writes."""
 
-from attnwh.schema.analysis_results import ANALYSIS_RESULTS
-from attnwh.schema.intervention_results import INTERVENTION_RESULTS
 from attnwh.schema.results import KEPT_TABLES, KEPT_VIEWS, RESULTS
+from attnwh.schema.results.analyses import ANALYSIS_RESULTS
+from attnwh.schema.results.fits import FIT_RESULTS
+from attnwh.schema.results.interventions import INTERVENTION_RESULTS
 from attnwh.schema.table import HEAD, IDX, LAYER, SEQ, Column, Table
 
 STOCK_CODE = "transformers"  # the value of `runs.code` if transformers' own classes ran the model
@@ -120,7 +121,7 @@ SEQUENCES = Table(
         ),
         Column("text", "VARCHAR", "The text. `words.char_start` and `words.char_end` are offsets into it."),
         Column("label", "VARCHAR", "The input's label, if any."),
-        Column("meta", "JSON", "The input's other fields, or its CoNLL-U comments."),
+        Column("meta", "JSON", "The input's other fields or its CoNLL-U comments, and any columns that you attached."),
         Column("length", "INTEGER", "The number of positions, special tokens included."),
         Column("truncated", "BOOLEAN", "Whether the model saw only part of the text."),
         Column("segment_starts", "INTEGER[]", "Where each segment, such as each text of a pair, starts in `text`."),
@@ -524,5 +525,6 @@ TABLES = (
     *RESULTS,
     *INTERVENTION_RESULTS,
     *ANALYSIS_RESULTS,
+    *FIT_RESULTS,
 )
 STORED_TABLES = (*TABLES, KEPT_VIEWS, *KEPT_TABLES.values())  # all that have files, with a relation or without

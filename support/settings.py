@@ -62,6 +62,7 @@ class Details:
     needs: Need | None = None
     short: str | None = None  # a one-letter flag, such as -o
     paths: bool = False  # the flag takes paths, though Python callers may pass the data itself
+    table: bool = False  # the flag takes one path, though Python callers may pass a data frame
     python_only: bool = False  # it has no flag
 
 
@@ -161,8 +162,19 @@ def recorded_defaults(settings: type[Settings]) -> dict[str, Any]:
 
 def recorded(settings: Settings) -> dict[str, Any]:
     """Return the value of each option that can change the stored rows, as a JSON value."""
-    names = [name for name, field in settings.__pydantic_fields__.items() if details_of(field).recorded]
-    return {name: to_jsonable_python(getattr(settings, name), fallback=str) for name in names}
+    values = {}
+    for name, field in settings.__pydantic_fields__.items():
+        value, details = getattr(settings, name), details_of(field)
+        if details.table and value is not None:
+            value = source_name(value)
+        if details.recorded:
+            values[name] = to_jsonable_python(value, fallback=str)
+    return values
+
+
+def source_name(given: object) -> str:
+    """Return the path of a file of rows or, for rows in memory, what kind of object holds them."""
+    return os.fspath(given) if isinstance(given, str | os.PathLike) else f"({type(given).__name__} in memory)"
 
 
 def differing(stored: dict[str, Any], wanted: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import pyarrow as pa
 from attnwh.queries import catalog
 from attnwh.queries.library import in_dependency_order
 
-OVER_TABLES = ("why_", "compare_r", "compare_s", "compare_g", "metric_values", "head_means")
+OVER_TABLES = ("why_", "field_values", "compare_r", "compare_s", "compare_g", "metric_values", "head_means")
 
 
 def macros():

@@ -8,8 +8,8 @@ from typing import Any
 import altair as alt
 import pyarrow as pa
 
-from attnwh.analysis.figures.gallery import marks
-from attnwh.analysis.figures.gallery.charts import STYLE, Chart, Rows
+from attnwh.analysis.figures.drawing import marks
+from attnwh.analysis.figures.drawing.charts import STYLE, Chart, Rows
 from attnwh.analysis.figures.gallery.definition import Definition
 from attnwh.queries.metrics import Metric
 from attnwh.support import Row, printable

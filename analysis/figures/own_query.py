@@ -7,8 +7,8 @@ from decimal import Decimal
 
 import pyarrow as pa
 
+from attnwh.analysis.figures.drawing import marks
 from attnwh.analysis.figures.figure import Figure
-from attnwh.analysis.figures.gallery import marks
 from attnwh.analysis.figures.gallery.definition import Definition
 from attnwh.queries.needs import hints, left_out
 from attnwh.queries.needs.reading import read_by

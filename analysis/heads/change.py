@@ -14,8 +14,8 @@ from attnwh.analysis.runs.means import Estimates
 from attnwh.queries.needs import left_out
 from attnwh.queries.session import Session
 from attnwh.schema import Head, Run
-from attnwh.schema.analysis_results import HEAD_CHANGE
 from attnwh.schema.result_store import storing
+from attnwh.schema.results.analyses import HEAD_CHANGE
 from attnwh.support import AttnwhError, progress
 
 FIRST_DIFFERENCE = """

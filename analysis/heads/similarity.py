@@ -21,9 +21,9 @@ from attnwh.analysis.runs import Means, Summary, documents, summary, weights
 from attnwh.queries.needs import left_out
 from attnwh.queries.session import Session
 from attnwh.schema import Head, Run
-from attnwh.schema.analysis_results import HEAD_MAP, HEAD_SIMILARITY, LAYER_CLUSTERING
 from attnwh.schema.heads import parse_heads, parse_layers
 from attnwh.schema.result_store import storing
+from attnwh.schema.results.analyses import HEAD_MAP, HEAD_SIMILARITY, LAYER_CLUSTERING
 from attnwh.schema.tables import SEQUENCES
 from attnwh.support import AttnwhError, Doubles, Floats, Row, note, progress
 from attnwh.support.devices import choose_device

@@ -11,8 +11,8 @@ from attnwh.analysis.runs import Summary, summary, weights
 from attnwh.queries.needs import left_out
 from attnwh.queries.session import Session
 from attnwh.schema import Run
-from attnwh.schema.analysis_results import HEAD_VARIABILITY
 from attnwh.schema.result_store import storing
+from attnwh.schema.results.analyses import HEAD_VARIABILITY
 from attnwh.support import progress
 from attnwh.support.settings import OnRun
 

@@ -21,8 +21,8 @@ from attnwh.models.scoring import ACCURACY, LOSS
 from attnwh.queries.session import Session
 from attnwh.schema import PartWriter, Run
 from attnwh.schema.heads import Head, head_names
-from attnwh.schema.intervention_results import ABLATION_SEQUENCES
 from attnwh.schema.result_store import digest, storing_parts
+from attnwh.schema.results.interventions import ABLATION_SEQUENCES
 from attnwh.support import AttnwhError, Doubles, Row, progress
 from attnwh.support.executor import Advance, executing
 

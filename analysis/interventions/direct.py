@@ -12,8 +12,8 @@ from attnwh.models.answer_scores import Answers
 from attnwh.models.stream.logit_terms import LogitTerms, Terms
 from attnwh.queries.session import Session
 from attnwh.schema import PartWriter
-from attnwh.schema.intervention_results import DIRECT_OTHER_SEQUENCES, DIRECT_SEQUENCES, HEAD_WRITES
 from attnwh.schema.result_store import storing_parts
+from attnwh.schema.results.interventions import DIRECT_OTHER_SEQUENCES, DIRECT_SEQUENCES, HEAD_WRITES
 from attnwh.support import AttnwhError, Doubles, Row, counted_as, progress
 from attnwh.support.executor import Advance
 

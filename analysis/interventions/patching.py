@@ -33,8 +33,8 @@ from attnwh.queries.session import Session
 from attnwh.schema import PartWriter, Run
 from attnwh.schema.dependencies import table_files
 from attnwh.schema.heads import Head
-from attnwh.schema.intervention_results import PATCHING_SEQUENCES
 from attnwh.schema.result_store import digest, storing_parts
+from attnwh.schema.results.interventions import PATCHING_SEQUENCES
 from attnwh.support import AttnwhError, Doubles, counted_as, progress
 from attnwh.support.executor import Advance, executing
 

@@ -18,8 +18,8 @@ from attnwh.models.network.swap import Swap
 from attnwh.models.scoring import ACCURACY, LOSS
 from attnwh.queries.session import Session
 from attnwh.schema import Head
-from attnwh.schema.analysis_results import HEAD_IMPORTANCE, PRUNING_CURVE
 from attnwh.schema.result_store import storing
+from attnwh.schema.results.analyses import HEAD_IMPORTANCE, PRUNING_CURVE
 from attnwh.support import AttnwhError, Row, progress
 
 MARGIN = 2  # its place among a curve's figures, after LOSS and ACCURACY

@@ -13,8 +13,8 @@ from attnwh.models.batches import Batch
 from attnwh.models.scoring import Targets, mask_tokens
 from attnwh.models.tokenizer import Tokenizer
 from attnwh.queries.session import Session
-from attnwh.schema.analysis_results import SALIENCY
 from attnwh.schema.result_store import storing
+from attnwh.schema.results.analyses import SALIENCY
 from attnwh.support import AttnwhError, progress
 
 TARGETS = ["sep", "cls", "period or comma", "other"]

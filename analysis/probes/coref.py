@@ -9,8 +9,8 @@ from attnwh.analysis.probes.mentions import head_word, mentions
 from attnwh.analysis.runs import Summary, by_sequence, summary
 from attnwh.queries.needs import left_out
 from attnwh.queries.session import Session
-from attnwh.schema.analysis_results import ANAPHORS
 from attnwh.schema.result_store import storing
+from attnwh.schema.results.analyses import ANAPHORS
 from attnwh.support import AttnwhError, Row, progress
 from attnwh.support.settings import OnRun
 

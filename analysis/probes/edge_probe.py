@@ -17,8 +17,8 @@ from attnwh.analysis.runs import ReplaySettings, Summary, replay, splits, summar
 from attnwh.models.network.onednn import fast_products
 from attnwh.queries.session import Session
 from attnwh.schema import Run
-from attnwh.schema.analysis_results import EDGE_PROBE
 from attnwh.schema.result_store import digest, storing
+from attnwh.schema.results.analyses import EDGE_PROBE
 from attnwh.support import AttnwhError, Floats, progress
 
 HIDDEN, BATCH, EPOCHS, LEAST_STEPS = 128, 128, 12, 100

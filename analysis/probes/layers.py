@@ -17,8 +17,8 @@ from attnwh.analysis.probes.span_examples import named
 from attnwh.analysis.runs import Summary, replay, summary
 from attnwh.ingest.corpus.records import ANSWER, FACT, OTHER_SENTENCE, PREDICTED_ANSWER, QUESTION
 from attnwh.queries.session import Session
-from attnwh.schema.analysis_results import LAYER_POINTS, LAYER_SEQUENCES
 from attnwh.schema.result_store import storing
+from attnwh.schema.results.analyses import LAYER_POINTS, LAYER_SEQUENCES
 from attnwh.support import AttnwhError, Floats, Row, note
 
 ROLES = (ANSWER, PREDICTED_ANSWER, QUESTION, FACT)  # a word with several roles gets the first of them

@@ -1,15 +1,18 @@
 """Every command except `sql`. Each parses its arguments, calls one method of `Warehouse`, and prints the result."""
 
 import inspect
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
 from pydantic.fields import FieldInfo
 
 from attnwh.analyses import Analyses
+from attnwh.analysis.scorers.settings import ScoreSettings
 from attnwh.cli.flags import GroupedCommand, argument_parameter, flag_parameter
 from attnwh.cli.root import Command, Db, app
-from attnwh.operation import TypedPath
+from attnwh.operation import TypedPath, validated
+from attnwh.scorer import score
 from attnwh.support import note
 from attnwh.support.settings import details_of
 from attnwh.warehouse import Warehouse
@@ -25,29 +28,48 @@ def add_command(group: typer.Typer, method: Any, positional: str | None = None, 
     fields = method.settings_class.__pydantic_fields__
 
     def run(context: typer.Context, db: Db = None, **values: Any) -> None:
-        # Only what was typed is passed on. With --like, a flag that repeats its default still overrides the run's.
-        typed = {name: value for name, value in values.items() if _was_typed(context, name)}
-        for name in typed:
-            if details_of(fields[name]).paths:
-                typed[name] = list(map(TypedPath, typed[name]))
         with Warehouse(db) as warehouse:
-            result = method(warehouse.analyze if group is analyze else warehouse, **typed)
+            result = method(warehouse.analyze if group is analyze else warehouse, **_typed(context, fields, values))
             print(result, flush=True)
             if serves:
                 result.wait()
 
-    # typer reads a command's flags from its function's signature, so `**values` is spelt out there.
-    context, db, _ = inspect.signature(run).parameters.values()
+    _give_flags(run, fields, positional)
+    group.command(method.__name__.replace("_", "-"), cls=GroupedCommand, help=inspect.getdoc(method.__wrapped__))(run)
+
+
+def add_score_command() -> None:
+    """Add `score`, which opens no warehouse."""
+    fields = ScoreSettings.__pydantic_fields__
+
+    def run(context: typer.Context, **values: Any) -> None:
+        score(validated(ScoreSettings, _typed(context, fields, values)))
+
+    _give_flags(run, fields, None)
+    app.command("score", cls=GroupedCommand, help=inspect.getdoc(score))(run)
+
+
+def _give_flags(run: Callable[..., None], fields: dict[str, FieldInfo], positional: str | None) -> None:
+    """typer reads a command's flags from its function's signature, so this spells out `**values` there."""
+    context, *common, _ = inspect.signature(run).parameters.values()
     parameters = [context]
     for name in sorted(fields, key=lambda name: _rank(fields[name])):
         if name == positional:
             parameters.append(argument_parameter(name, fields[name]))
         elif not details_of(fields[name]).python_only:
             parameters.append(flag_parameter(name, fields[name]))
-    parameters.append(db.replace(kind=db.KEYWORD_ONLY))
+    parameters += [each.replace(kind=each.KEYWORD_ONLY) for each in common]
     vars(run)["__signature__"] = inspect.Signature(parameters)
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    group.command(method.__name__.replace("_", "-"), cls=GroupedCommand, help=inspect.getdoc(method.__wrapped__))(run)
+
+
+def _typed(context: typer.Context, fields: dict[str, FieldInfo], values: dict[str, Any]) -> dict[str, Any]:
+    """Return only what was typed. With --like, a flag that repeats its default still overrides the run's."""
+    typed = {name: value for name, value in values.items() if _was_typed(context, name)}
+    for name in typed:
+        if details_of(fields[name]).paths:
+            typed[name] = list(map(TypedPath, typed[name]))
+    return typed
 
 
 def _was_typed(context: typer.Context, name: str) -> bool:
@@ -115,6 +137,8 @@ add_command(app, Warehouse.ablate)
 add_command(app, Warehouse.prune)
 add_command(app, Warehouse.patch)
 add_command(app, Warehouse.circuit)
+add_command(app, Warehouse.fit)
+add_score_command()
 add_command(app, Warehouse.export)
 add_command(app, Warehouse.ui, serves=True)
 add_command(app, Warehouse.plot, positional="name")

@@ -26,7 +26,7 @@ def argument_parameter(name: str, field: FieldInfo) -> Parameter:
 def flag_parameter(name: str, field: FieldInfo) -> Parameter:
     """Describe a setting's flag, as the function parameter that typer expects."""
     details, help = details_of(field), field.description
-    kind = Path if details.paths else _value_type(field.annotation)
+    kind = Path if details.paths or details.table else _value_type(field.annotation)
     placeholder = PLACEHOLDERS.get(kind, "TEXT")
     if get_origin(kind) is Literal:
         placeholder = f"[{'|'.join(get_args(kind))}]"

@@ -25,7 +25,7 @@ WHERE (SELECT if(problem IS NULL, true, error(problem)) FROM internal.why_not_co
 GROUPS = """
 WITH given AS (
     SELECT key AS field, value ->> '$' AS value, NULL AS name FROM sequences, json_each(meta)
-    WHERE run = $run AND key != 'label'
+    WHERE run = $run AND (key != 'label' OR NOT EXISTS (FROM sequences WHERE run = $run AND label IS NOT NULL))
 ),
 fields AS (
     FROM given

@@ -1,1 +1,1 @@
-"""`attnwh annotate`: attaching spans or word alignments to a finished run."""
+"""`attnwh annotate`: attaching spans, columns or word alignments to a finished run."""

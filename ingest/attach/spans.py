@@ -1,28 +1,23 @@
 """`attnwh annotate --spans`: attaching a file of spans to a finished run."""
 
-from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
-import pyarrow.parquet as pq
-
+from attnwh.ingest.attach.rows import Inputs, Words, read_rows
+from attnwh.ingest.attach.storage import replace_rows, stored_rows
 from attnwh.ingest.attach.widened import Widened, widened
-from attnwh.ingest.corpus import ReadSettings, Record, Span, reading
+from attnwh.ingest.corpus import Record, Span
 from attnwh.ingest.corpus.formats import spans
-from attnwh.ingest.corpus.formats.input_file import InputFile
-from attnwh.ingest.corpus.formats.values import as_text, json_safe, pop_field
+from attnwh.ingest.corpus.formats.values import get_field, parse_json_cell, pop_field
 from attnwh.ingest.corpus.records import FIRST, SECOND
 from attnwh.ingest.settings import AnnotateSettings
 from attnwh.queries.session import Session
 from attnwh.schema import Run
-from attnwh.schema.damage import refuse
-from attnwh.schema.dependencies import ATTACHED
 from attnwh.schema.parquet.part import OF_INGEST
-from attnwh.schema.result_store import storing
-from attnwh.schema.result_store.outdated import Moved, follow_spans, outdated_results
+from attnwh.schema.result_store.outdated import Moved
 from attnwh.schema.results import SPANS
-from attnwh.support import AttnwhError, printable
+from attnwh.support import AttnwhError, Row, printable
+from attnwh.support.settings import source_name
 
 
 @dataclass(frozen=True)
@@ -44,67 +39,84 @@ class Annotated:
         return "\n".join(printable(str(line)) for line in (done, self.widened, *self.moved.lines) if line)
 
 
+class _Given(NamedTuple):
+    """What one row of the file gives to one sequence."""
+
+    origin: str
+    sequence: Row
+    spans: Any  # a list of spans as they were written, or a table's cell with such a list
+
+
 def attach_spans(session: Session, settings: AnnotateSettings) -> Annotated:
     """Store a file's spans with a run. They replace any spans of the same names that were attached earlier."""
-    run = session.folder.run(settings.run)
-    found = list(_read_spans(session, run, settings))
-    rows = [span.row(seq) for seq, given in found for span in given or []]
+    run, source = session.folder.run(settings.run), source_name(settings.spans)
+    given = _read(Inputs(session, run), settings)
+    stored = [each for each in given if each.sequence["text"] is not None]
+    stored = _with_word_numbers_as_offsets(session, run, source, stored)
+    rows = [span.row(each.sequence["seq"]) for each in stored for span in _parsed(each)]
     names = {row["name"] for row in rows}
     if not names:
-        raise AttnwhError(f"{settings.spans} has no spans for the sequences of run {run.name!r}. Check --spans.")
+        raise AttnwhError(f"{source} has no spans for the sequences of run {run.name!r}. Check --spans.")
     # The spans that attnwh itself gave to the two texts of a pair may be replaced.
     replaceable = {FIRST, SECOND} if all(each.names_segments for each in run.ingests) else set()
-    from_corpus = {row["name"] for row in stored_spans(run, OF_INGEST)} - replaceable
+    from_corpus = {row["name"] for row in stored_rows(run, OF_INGEST)} - replaceable
     taken = names & from_corpus
     if taken:
         raise AttnwhError(f"Spans named {min(taken)!r} came with the corpus and cannot be replaced. Use another name.")
-    outdated = outdated_results(session.folder)
-    with storing(session.folder, run, ATTACHED, settings) as part:
-        kept = [row for row in stored_spans(run, ATTACHED) if row["name"] not in names]
-        part.write_rows(SPANS, (row | {"attached": True} for row in sorted(kept + rows, key=lambda row: row["seq"])))
-    moved = follow_spans(session.folder, outdated)
-    of_skipped = sum(given is None for _, given in found)
-    return Annotated(run.name, len(rows), sorted(names), of_skipped, widened(session, run, names), moved)
+    moved = replace_rows(session.folder, run, settings, SPANS, names, rows)
+    return Annotated(run.name, len(rows), sorted(names), len(given) - len(stored), widened(session, run, names), moved)
 
 
-def stored_spans(run: Run, result: str) -> list[dict[str, Any]]:
-    """Return the rows of `spans` in one of a run's results: ATTACHED, or OF_INGEST for those of the corpus."""
-    refuse(run.path, result)
-    paths = (run.path / "results" / result / SPANS.name).glob("v*-*.parquet")
-    return [row for path in sorted(paths) for row in pq.ParquetFile(path).read().to_pylist()]
-
-
-def _read_spans(session: Session, run: Run, settings: AnnotateSettings) -> Iterator[tuple[int, list[Span] | None]]:
-    """Yield the seq and the spans of each row of the file. The spans are None if the run skipped that input."""
-    query = """
-        SELECT seq, source_id, text, segment_starts, segment_ends FROM sequences WHERE run = $1
-        UNION ALL BY NAME SELECT seq, source_id FROM skipped WHERE run = $1"""
-    inputs = {row["seq"]: row for row in session.rows(query, [run.name])}
-    by_id = defaultdict(list)
-    for seq, sequence in inputs.items():
-        by_id[sequence["source_id"]].append(seq)
-    for origin, row in reading.rows(InputFile.of_file(settings.spans, "--spans"), ReadSettings(text_column="name")):
-        fields = json_safe(row)
-        number = spans.pop_integer(origin, fields, "seq")
-        source_id = as_text(pop_field(fields, "source_id") or pop_field(fields, "id"))
-        if number is not None:
-            matches = [number] if number in inputs else []
-        else:
-            matches = by_id.get(source_id, []) if source_id else []
-        # An id names all the --generations of its input.
-        matching_inputs = len({seq // run.generations for seq in matches})
-        if matching_inputs != 1:
-            raise AttnwhError(
-                f"{origin}: this row matches {len(matches)} of the run's sequences. "
-                "Give it a `seq` or an `id` that matches exactly one input."
-            )
+def _read(inputs: Inputs, settings: AnnotateSettings) -> list[_Given]:
+    given = []
+    for origin, fields in read_rows(settings.spans, "--spans", header="name"):
+        sequences = inputs.pop_matches(origin, fields, checks_id=False)  # beside a seq, an id may be the span's own
         nested = pop_field(fields, "spans")  # a row is either one span, or has a list of them
-        for seq in sorted(matches):
-            yield seq, _spans_of(inputs[seq], origin, [dict(fields)] if nested is None else nested)
+        given += [_Given(origin, sequence, [fields] if nested is None else nested) for sequence in sequences]
+    return given
 
 
-def _spans_of(sequence: dict[str, Any], origin: str, given: Any) -> list[Span] | None:
-    if sequence["text"] is None:
-        return None
+def _parsed(given: _Given) -> list[Span]:
+    sequence = given.sequence
     segments = list(zip(sequence["segment_starts"], sequence["segment_ends"], strict=True))
-    return spans.parse_all(origin, given, Record(sequence["text"], origin, segments=segments))
+    return spans.parse_all(given.origin, given.spans, Record(sequence["text"], given.origin, segments=segments))
+
+
+def _is_by_words(span: Any) -> bool:
+    return isinstance(span, dict) and get_field(span, "first_word") is not None
+
+
+def _with_word_numbers_as_offsets(session: Session, run: Run, source: str, given: list[_Given]) -> list[_Given]:
+    """Rewrite each span that has `first_word` and `last_word` as one with `start`, `end` and `text`."""
+    lists = [parse_json_cell(each.spans) for each in given]
+    needs_words = [isinstance(listed, list) and any(map(_is_by_words, listed)) for listed in lists]
+    if not any(needs_words):
+        return given
+    words = Words(session, run, [each.sequence for each, needs in zip(given, needs_words, strict=True) if needs])
+    unchecked: dict[int, int] = {}  # by seq, the highest number of a span that has no `text` to check it by
+
+    def with_offsets(each: _Given, span: Row) -> Row:
+        fields, seq, origin = dict(span), each.sequence["seq"], each.origin
+        first, last = (spans.pop_integer(origin, fields, name) for name in ("first_word", "last_word"))
+        if any(get_field(fields, name) is not None for name in ("start", "char_start", "segment", "turn")):
+            raise AttnwhError(
+                f"{origin}: word numbers count through the whole sequence. Beside them, give no `start` or `segment`."
+            )
+        assert first is not None
+        last = first if last is None else last
+        if last < first:
+            raise AttnwhError(f"{origin}: last_word {last} comes before first_word {first}. Both are in the span.")
+        start, end = words.numbered(origin, seq, first).start, words.numbered(origin, seq, last).end
+        quoted = pop_field(fields, "text")
+        if quoted is None:
+            unchecked[seq] = max(last, unchecked.get(seq, 0))
+            quoted = each.sequence["text"][start:end]
+        return fields | {"char_start": start, "char_end": end, "text": quoted}
+
+    rewritten = []
+    for each, listed, needs in zip(given, lists, needs_words, strict=True):
+        if needs:
+            each = each._replace(spans=[with_offsets(each, span) if _is_by_words(span) else span for span in listed])
+        rewritten.append(each)
+    words.refuse_if_counted_by_spaces(source, unchecked)
+    return rewritten

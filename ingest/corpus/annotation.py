@@ -25,13 +25,13 @@ def split_only(texts: list[TextToAnnotate]) -> list[list[Word]]:
 
 
 @lru_cache(maxsize=2)
-def create(name: str, settings: AnnotatorSettings) -> Annotator:
+def create(name: str, settings: AnnotatorSettings, *, cached_on_disk: bool = True) -> Annotator:
     """Create an annotator. It is cached with its loaded models until `create.cache_clear()`."""
     if name != "stanza":
         return split_only
     from attnwh.ingest.corpus.annotators.stanza import Stanza
 
-    return Stanza(settings)
+    return Stanza(settings) if cached_on_disk else Stanza(settings).annotate
 
 
 def annotate(

@@ -30,7 +30,7 @@ from attnwh.ingest.corpus.settings import (
 )
 from attnwh.ingest.corpus.summary import CorpusSummary
 from attnwh.support import AttnwhError, note, progress
-from attnwh.support.settings import Need, flag
+from attnwh.support.settings import Need, flag, source_name
 
 MAX_TEXT = 10_000_000  # a sequence with more characters is an error
 MAX_USABLE_TEXT = 1 << 20  # a longer one is skipped or cut. This allows 8 characters a token at the longest context
@@ -50,7 +50,6 @@ class Corpus:
         self.has_questions = self.has_unanswerable = self.lacks_words = self.has_plain_text = False
         self.first_chat: str | None = None  # the origin of the first record that is a chat
         self.annotator = "corpus"  # stays so if every record comes with its words
-        self.sampled_from: int | None = None  # with --sample, how many sequences there were to choose from
         self.start = 0  # how many records iteration skips, because the run that is appended to has them already
 
     def add(self, record: Record) -> None:
@@ -64,7 +63,7 @@ class Corpus:
         self.has_questions |= record.is_question
         self.has_unanswerable |= record.unanswerable
         self.lacks_words |= record.words is None and not record.skip
-        self.has_plain_text |= not record.roles
+        self.has_plain_text |= not (record.roles or record.skip)
         if record.roles and not self.first_chat:
             self.first_chat = record.origin
 
@@ -148,8 +147,7 @@ def prepare(
     check: called after reading and before annotating, so that the caller can refuse the corpus early.
     """
     read, select = settings.read, settings.select
-    name = f"({type(read.corpus).__name__} in memory)" if read.in_memory else " + ".join(read.paths) or "demo"
-    summary = CorpusSummary(name)
+    summary = CorpusSummary(corpus_name(read))
 
     def find_words(texts: list[TextToAnnotate], *, of_target: bool = False) -> list[list[Word]]:
         corpus.annotator = settings.annotate.annotator or "none"
@@ -164,12 +162,8 @@ def prepare(
     with ExitStack() as closing:
         closing.callback(annotation.create.cache_clear)
         corpus = Corpus(summary, closing.enter_context(tempfile.TemporaryFile("w+", encoding="ascii")))
-        records = answers.attach(_read_records(read, select, summary), settings.answers, summary)
-        if sources_only:
-            records = map(selection.source_only, records)
-        records = outputs.check_gold(records, settings.outputs.gold_column, summary)
         with progress("Reading", select.limit or select.sample, "seq", delay=2) as bar:
-            for record in _select_sequences(corpus, records, settings, annotate, truncates):
+            for record in selected_records(settings, summary, annotate, truncates=truncates, sources_only=sources_only):
                 corpus.add(record)
                 summary.add(record)
                 bar.update()
@@ -185,7 +179,6 @@ def prepare(
         if corpus.lacks_words or generations:
             unannotated = corpus
             corpus = Corpus(summary, closing.enter_context(tempfile.TemporaryFile("w+", encoding="ascii")))
-            corpus.sampled_from = unannotated.sampled_from
             with progress("Annotating", len(unannotated), "seq", delay=2) as bar:
                 for record in annotate(unannotated):
                     for copy in outputs.copies(record, generations) if generations else [record]:
@@ -194,15 +187,27 @@ def prepare(
         yield corpus
 
 
-def _select_sequences(
-    corpus: Corpus,
-    records: Iterable[Record],
+def corpus_name(read: ReadSettings) -> str:
+    return source_name(read.corpus) if read.in_memory else " + ".join(read.paths) or "demo"
+
+
+def selected_records(
     corpus_settings: CorpusSettings,
+    summary: CorpusSummary,
     annotate: Callable[[Iterable[Record]], Iterator[Record]],
+    *,
     truncates: bool,
+    sources_only: bool,
 ) -> Iterator[Record]:
-    """Apply the selection options, in the order that docs/corpora.md gives."""
+    """Read a corpus and apply the selection options, in the order that docs/corpora.md gives.
+
+    The records have words only if they came with them, or if the selection needed them.
+    """
     read, settings = corpus_settings.read, corpus_settings.select
+    given = answers.attach(_read_records(read, settings, summary), corpus_settings.answers, summary)
+    if sources_only:
+        given = map(selection.source_only, given)
+    records: Iterable[Record] = outputs.check_gold(given, corpus_settings.outputs.gold_column, summary)
     records = selection.by_layout(records, settings.unit)
     if settings.unit == "sentence" or settings.window:  # otherwise only the selected records need annotating
         records = annotate(records)
@@ -216,9 +221,9 @@ def _select_sequences(
     records = (_skip_or_cut_huge_text(record, truncates) for record in records)
     records = selection.apply_word_limits(records, settings)
     if settings.sample:
-        records, corpus.sampled_from = selection.sample(records, settings.sample, settings.seed)
-        if corpus.sampled_from < settings.sample:
-            note(f"--sample {settings.sample}: there are only {corpus.sampled_from} sequences to take.")
+        records, summary.sampled_from = selection.sample(records, settings.sample, settings.seed)
+        if summary.sampled_from < settings.sample:
+            note(f"--sample {settings.sample}: there are only {summary.sampled_from} sequences to take.")
     return _number_documents(islice(records, settings.limit), will_be_copied=corpus_settings.outputs.copies > 1)
 
 

@@ -5,6 +5,7 @@ import os
 import re
 import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -79,12 +80,14 @@ def read(settings: ReadSettings, select: SelectSettings, summary: CorpusSummary)
         yield from memory.read(settings.corpus, settings, summary)
         return
     start_only = bool(select.limit and not select.sample)
-    with tempfile.TemporaryDirectory() as scratch:
-        stdin_cache = Path(scratch, "input")  # detecting the format and the encoding reads the start more than once
-        stdin_cache.touch()
-        stdin = InputFile(stdin_cache, "standard input", settings.encoding, start_only=start_only, is_stdin=True)
-        paths = settings.paths or [str(DEMO)]
-        groups = [[stdin] if path == "-" else _find_files(path, settings, start_only) for path in paths]
+    paths = settings.paths or [str(DEMO)]
+    with ExitStack() as cleanup:
+        stdin = []
+        if "-" in paths:  # It is kept in a file, as detecting the format and the encoding reads the start again.
+            cache = Path(cleanup.enter_context(tempfile.TemporaryDirectory()), "input")
+            cache.touch()
+            stdin.append(InputFile(cache, "standard input", settings.encoding, start_only=start_only, is_stdin=True))
+        groups = [stdin if path == "-" else _find_files(path, settings, start_only) for path in paths]
         files = groups[0] if len(groups) == 1 else _merge_files(list(flatten(groups)))
         for file in files:
             yield from _read_file(file, settings, summary)

@@ -194,6 +194,11 @@ class ReadSettings(Languages, UnitSettings):
         return list(dict.fromkeys([self.text_column, outermost]))
 
     @property
+    def other_columns(self) -> list[str | None]:
+        """The fields that options give another use, and that therefore cannot be the text."""
+        return [self.label_column, self.id_column, self.doc_column]
+
+    @property
     def is_builtin(self) -> bool:
         return any(path.startswith(BUILTIN) for path in self.paths)
 

@@ -25,6 +25,7 @@ class CorpusSummary:
     detected: DetectedLanguages = field(default_factory=DetectedLanguages)
     media_columns: set[str] = field(default_factory=set)  # the fields that hold images or audio
     sequences: int = 0  # not counting skipped ones
+    sampled_from: int | None = None  # with --sample, how many sequences there were to choose from
     pairs: int = 0
     skipped: int = 0
     first_skipped: str | None = None  # the reason and the origin of the first skipped record

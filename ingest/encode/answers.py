@@ -103,16 +103,16 @@ def _tokenise_options(before: str, space: str, sides: list[list[str]], tokenizer
     That is only done for a minority. If it were done for a whole side, the margin would compare unlike things.
     """
     texts = list(flatten(sides))
-    added = _tokens_after(before, [space + text for text in texts], tokenizer)
+    added = tokens_after(before, [space + text for text in texts], tokenizer)
     found = dict(zip(texts, added, strict=True))
     joined = [text for text, ids in found.items() if ids is None]
     takes_a_whole_side = any(side and all(found[text] is None for text in side) for side in sides)
     if joined and 2 * len(joined) < len(found) and not takes_a_whole_side:
-        found |= zip(joined, _tokens_after("\n", [space + text for text in joined], tokenizer), strict=True)
+        found |= zip(joined, tokens_after("\n", [space + text for text in joined], tokenizer), strict=True)
     return {text: _checked(space + text, ids, tokenizer) for text, ids in found.items()}
 
 
-def _tokens_after(before: str, texts: list[str], tokenizer: Tokenizer) -> list[list[int] | None]:
+def tokens_after(before: str, texts: list[str], tokenizer: Tokenizer) -> list[list[int] | None]:
     """Return the tokens that each text adds after `before`, or None if it changes the tokens of `before`."""
 
     def ids(whole: str) -> list[int]:

@@ -27,6 +27,7 @@ PLACEHOLDER = re.compile("attnwh([0-9]+)text")
 SPACE = "\u2000"  # stands for the white space at a text's edge, and shows whether that is trimmed
 UNIT = re.compile(r"(?<=\\)[nrt]|\w+|.", re.DOTALL)  # what the diff compares. An escape is its own unit.
 PROMPT_END = 8  # characters at the end of a prompt, by which it is found again before the answer
+GREETING: list[Message] = [{"role": "user", "content": "attnwh"}]  # the shortest chat, to see what a template adds
 Render = Callable[[list[Message]], str]
 
 

@@ -4,9 +4,9 @@ The generated tokens are kept as they are. The text is not tokenised again.
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Self
 
 from attnwh.ingest.corpus import annotation
@@ -39,13 +39,17 @@ def with_outputs(
     model: Model,
     settings: EncodeSettings,
     annotator: annotation.Annotator,
+    given: Mapping[int, Output],
 ) -> Iterator[dict[int, Tokenised | Skip]]:
-    """Generate for prompts that are given by seq. For each batch, yield the longer inputs, or why one is skipped."""
+    """Add an output to each prompt, by seq. It is generated, unless it is `given`.
+
+    For each batch, this yields the longer inputs, or why one is skipped.
+    """
     if not items:
         return
-    prompts = {seq: Prompt(_ids(item.tokens), _ids(item.source)) for seq, item in items.items()}
+    prompts = {seq: Prompt(_ids(item.tokens), _ids(item.source)) for seq, item in items.items() if seq not in given}
     tokenizer, known = next(iter(items.values())).tokenizer, generate.known_tokens(model)
-    for batch in generate.outputs(model, tokenizer, prompts, settings, settings.batch_tokens):
+    for batch in chain([given], generate.outputs(model, tokenizer, prompts, settings, settings.batch_tokens)):
         results: dict[int, Tokenised | Skip] = {}
         decoded = {}
         for seq, output in batch.items():

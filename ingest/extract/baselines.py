@@ -12,7 +12,7 @@ from attnwh.ingest.extract import measures
 from attnwh.ingest.extract.layout import NONE, Layout, Positions
 from attnwh.ingest.extract.spool import Spool
 from attnwh.models.tap.blocks import Visibility
-from attnwh.schema import PartWriter, tables
+from attnwh.schema import TableWriter, tables
 
 
 class Baselines:
@@ -29,7 +29,7 @@ class Baselines:
             summaries = measures.uniform_summaries(layout, visibility, kernels)
             self.spool.put(visibility, summaries, measures.SUMMARY_TYPE, layout.seqs, 1)
 
-    def write(self, part: PartWriter) -> None:
+    def write(self, part: TableWriter) -> None:
         in_use = [visibility for visibility in self.visibilities if visibility in self.of_layers]
         part.write(tables.UNIFORM_MEASURES, [self._uniform_measures(visibility) for visibility in in_use])
         # With no window and every row kept, the views work out what each position sees by themselves.

@@ -22,7 +22,7 @@ from attnwh.ingest.extract.spool import Spool
 from attnwh.models.batches import Batch
 from attnwh.models.network.network import Network
 from attnwh.models.tap.passes import Attention, AttentionCallback
-from attnwh.schema import PartWriter, tables
+from attnwh.schema import TableWriter, tables
 from attnwh.schema.heads import Head, parse_layers
 from attnwh.schema.table import Table
 from attnwh.support import AttnwhError, Ints
@@ -157,7 +157,7 @@ class Extractor:
         sequence, head = (~are_finite[layer]).nonzero()[0].tolist()
         raise NotFinite(batch.seqs[sequence], self.kind.why_not_finite(layer, sequence, head))
 
-    def write(self, part: PartWriter) -> None:
+    def write(self, part: TableWriter) -> None:
         """Write the shard's files of every table that has a row for each head, and their baselines."""
         seqs = pa.table({"seq": np.array(list(self.positions), np.int32)})
         span_keys = [{"seq": seq, **key} for seq, spans in self.spans.items() for key in spans.keys]
@@ -171,7 +171,7 @@ class Extractor:
         self._write_layers(part, tables.ATTENTION, keys_by_table)
         self.baselines.write(part)
 
-    def write_for_measures(self, part: PartWriter) -> None:
+    def write_for_measures(self, part: TableWriter) -> None:
         """Write to a temporary part what a --measure reads and the run lacks: the unrounded weights, and `focus`."""
         self._write_layers(
             part, tables.OWN_MEASURES, {tables.FOCUS: self._focus_keys()} if self.storage.no_focus else {}
@@ -182,7 +182,7 @@ class Extractor:
         seqs = np.repeat(np.array(list(self.positions), np.int32), lengths)
         return pa.table({"seq": seqs, "idx": stored_weights.concatenated_ranges(lengths)})
 
-    def _write_layers(self, part: PartWriter, weights_spooled_as: Table, keys_by_table: dict[Table, pa.Table]) -> None:
+    def _write_layers(self, part: TableWriter, weights_spooled_as: Table, keys_by_table: dict[Table, pa.Table]) -> None:
         """Write `attention` and some other tables. The layers are shared among a pool of threads."""
         unpack = self._unpacker()
 
@@ -200,7 +200,7 @@ class Extractor:
         lengths = {seq: sequence.columns for seq, sequence in self.positions.items()}
         return stored_weights.Unpacker(sources, lengths, self.kind.causal)
 
-    def _write_weights(self, part: PartWriter, spooled_as: Table, unpack: stored_weights.Unpacker, layer: int) -> None:
+    def _write_weights(self, part: TableWriter, spooled_as: Table, unpack: stored_weights.Unpacker, layer: int) -> None:
         row_groups = (
             unpack(head, cells, weights)
             for heads, cells, packed in self.spool.read_chunks((spooled_as.name, layer), self.kind.heads[layer])

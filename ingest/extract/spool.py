@@ -4,6 +4,7 @@ Results are produced by batch (longest sequences first), layer and tile, but the
 A batch's results stay on the GPU until the batch ends, and then leave it in one copy.
 """
 
+import io
 import tempfile
 import threading
 from collections import defaultdict
@@ -36,10 +37,13 @@ class _Piece(NamedTuple):
 
 
 class Spool:
-    """With `in_background`, the file is written by another thread while the model goes on."""
+    """With `in_background`, the file is written by another thread while the model goes on.
 
-    def __init__(self, folder: Path, *, in_background: bool = False) -> None:
-        self._file = tempfile.TemporaryFile("w+b", dir=folder)  # noqa: SIM115
+    Without a `folder`, everything stays in memory.
+    """
+
+    def __init__(self, folder: Path | None, *, in_background: bool = False) -> None:
+        self._file = tempfile.TemporaryFile("w+b", dir=folder) if folder else io.BytesIO()  # noqa: SIM115
         self._lock = threading.Lock()
         self._writer = ThreadPoolExecutor(1) if in_background else None
         self._writing: Future[int] | None = None

@@ -16,6 +16,7 @@ from attnwh.ingest.corpus.annotation import Annotator
 from attnwh.ingest.corpus.records import PackedRecord, Record
 from attnwh.ingest.encode import generated
 from attnwh.ingest.encode.encoding import Encoded, aligned, encode, tokenise
+from attnwh.ingest.encode.given_outputs import GivenOutput, as_output
 from attnwh.ingest.encode.settings import EncodeSettings
 from attnwh.ingest.extract.layout import Positions
 from attnwh.ingest.extract.span_totals import Spans
@@ -74,17 +75,22 @@ class Encoder:
                 results[seq] = reason
         return self._condensed(records, results)
 
-    def generate(self, records: Records, annotator: Annotator, advance: Advance) -> EncodedRecords:
-        """Encode records with what the model writes after them. Progress is counted in characters."""
+    def generate(
+        self, records: Records, annotator: Annotator, advance: Advance, given: Mapping[int, GivenOutput] | None = None
+    ) -> EncodedRecords:
+        """Encode records with what the model writes after them, unless that is `given`. Progress is in characters."""
         results: dict[int, Encoded | Skip] = {}
-        prompts = {}
+        prompts, outputs = {}, {}
         for seq, packed in records.items():
             try:
-                prompts[seq] = tokenise(packed.unpack(), self.model, self.settings, self.languages)
+                prompt = tokenise(packed.unpack(), self.model, self.settings, self.languages)
+                if given and seq in given:
+                    outputs[seq] = as_output(given[seq], prompt, self.model, self.settings)
+                prompts[seq] = prompt
             except Skip as reason:
                 results[seq] = reason
                 advance(len(packed.record.text))
-        for batch in generated.with_outputs(prompts, self.model, self.settings, annotator):
+        for batch in generated.with_outputs(prompts, self.model, self.settings, annotator, outputs):
             for seq, item in batch.items():
                 try:
                     results[seq] = item if isinstance(item, Skip) else aligned(item, self.model, self.settings)

@@ -1,7 +1,7 @@
 """Computing and writing one shard, which is a fixed range of `seq`. Its files depend only on its `Shard`."""
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,7 +23,8 @@ from attnwh.ingest.shards.encoded import EncodedRecords, Encoder, Records, encod
 from attnwh.models.batches import Batch, in_batches
 from attnwh.models.languages import Codes
 from attnwh.models.model_ref import ModelRef
-from attnwh.schema import PartWriter, tables
+from attnwh.models.tap.passes import AttentionCallback
+from attnwh.schema import PartWriter, TableWriter, tables
 from attnwh.schema.results import SPANS
 from attnwh.support import AttnwhError, Doubles, memory
 from attnwh.support.executor import Advance
@@ -97,17 +98,12 @@ def compute_shard(
         extractor = Extractor(encoded.positions, encoded.spans, kind, shard.storage, spool)
         outputs = outputs_of(model, items, shard.labels, shard.abstains, max(kind.heads))
 
-        def run_batch(batch: Batch) -> None:
-            with extractor.extracting(batch) as read:
-                outputs.run(model.network, batch, read)
-                outputs.predictions |= margins.predictions(model, {seq: items[seq] for seq in batch.seqs}, batch.budget)
+        def run_batch(batch: Batch, read: AttentionCallback) -> None:
+            outputs.run(model.network, batch, read)
+            outputs.predictions |= margins.predictions(model, {seq: items[seq] for seq in batch.seqs}, batch.budget)
 
-        alignments = {seq: item.alignment for seq, item in items.items()}
-        try:
-            for batch, _ in in_batches(model.network, alignments, shard.encode.batch_tokens, run_batch):
-                advance(sum(lengths[seq] for seq in batch.seqs))
-        except NotFinite as error:
-            raise AttnwhError(f"{items[error.seq].record.origin}: {error}") from None
+        for batch in extract_batches(encoded, extractor, shard.encode.batch_tokens, run_batch):
+            advance(sum(lengths[seq] for seq in batch.seqs))
         if shard.gold_column:
             outputs.predictions |= grading.predictions(items, shard.gold_column)
         cleanup.pop_all()  # on success, `write` closes the spool
@@ -115,7 +111,7 @@ def compute_shard(
 
     def write() -> None:
         with closing(spool), shard.part as part:
-            _write_text(part, encoded, outputs)
+            write_text(part, encoded, outputs)
             if items:
                 extractor.write(part)
             if items and shard.measures:
@@ -128,7 +124,24 @@ def compute_shard(
     return write
 
 
-def _write_text(part: PartWriter, encoded: EncodedRecords, outputs: Outputs) -> None:
+def extract_batches(
+    encoded: EncodedRecords, extractor: Extractor, budget: int | None, run: Callable[[Batch, AttentionCallback], None]
+) -> Iterator[Batch]:
+    """Yield each batch once it has been `run` through the model, with the extractor reading its attention."""
+
+    def extract(batch: Batch) -> None:
+        with extractor.extracting(batch) as read:
+            run(batch, read)
+
+    alignments = {seq: item.alignment for seq, item in encoded.items.items()}
+    try:
+        for batch, _ in in_batches(extractor.kind.network, alignments, budget, extract):
+            yield batch
+    except NotFinite as error:
+        raise AttnwhError(f"{encoded.items[error.seq].record.origin}: {error}") from None
+
+
+def write_text(part: TableWriter, encoded: EncodedRecords, outputs: Outputs) -> None:
     for table in (tables.SKIPPED, tables.SEQUENCES, tables.ALIGNMENTS):
         part.write(table, [encoded.rows[table.name]])
     part.write(tables.WORDS, [_with_surprisal(encoded.rows[tables.WORDS.name], outputs.surprisal)])

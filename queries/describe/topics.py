@@ -6,7 +6,7 @@ TOPICS = {
     "Start here": "runs sequences words edges head_metrics head_types head_stats best_dependency_heads head_means "
     "compare_runs",
     "What text and which heads does a run have?": "heads documents positions spans span_words word_frequency skipped "
-    "predictions analyses left_out",
+    "predictions sequence_values word_values analyses left_out",
     "Where does a head look?": "attention focus head_sequences layer_means relative_position relative_position_at "
     "head_variability own_measures own_measure_means attention_budget effective_by_length",
     "Which words and tokens get attention?": "token_attention special_attention pos_attention token_to_token saliency",
@@ -21,6 +21,7 @@ TOPICS = {
     "Which heads cause the model's answer?": "head_ablation ablations head_patching patchings unpatched "
     "head_direct_effect direct_effects head_writes head_importance pruning_curve",
     "Which heads feed which, and are they enough?": "connections circuit_curve",
+    "Which heads predict a target of mine?": "fits fit_heads fit_scores",
     "What do the hidden states hold?": "edge_probe layer_phases layer_points",
     "How sure is a number of my own?": "clustered_means clustered_stderr confidence_interval effective_documents "
     "degrees_of_freedom student_critical student_p",

@@ -225,6 +225,7 @@ IMPORTANCE = [
     Metric("importance", "Importance", "", MetricColumns("importance")),
     Metric("importance_rank", "Rank by importance", "", MetricColumns("rank")),
 ]
+FITTED = Metric("fit:{fit}", "Weight in the scorer {fit}", "", MetricColumns("weight", n="n"))
 MEASURE = Metric(
     "{measure}",
     "{measure}",
@@ -256,6 +257,7 @@ FAMILIES = [
     Family("Change", "head_change", CHANGES),
     Family("Coreference", "head_coref", [COREF]),
     Family("Parsing probes", "parse_weights", PARSER),
+    Family("Fitted scorers", "(SELECT *, name AS fit FROM fit_heads)", [FITTED]),
     Family("Parts of speech", "pos_attention", [POS_SHARE]),
     Family("Top targets", "pos_probe", [POS]),
     Family("Relations", WITH_OFFSETS, [DEPENDENCY]),
@@ -270,6 +272,7 @@ HEAD_METRICS = """\
 -- value: The head's value of the metric.
 -- baseline: The value for a head that attends evenly or, for a probe, that of a simple rule. NULL if there is none.
 -- n: How many sequences the value is computed from. For dependency, coref and aer: words, mentions and links.
+--     For a fit: examples.
 SELECT
     run, layer, head, metric, value::DOUBLE AS value, stderr::DOUBLE AS stderr,
     ci_low::DOUBLE AS ci_low, ci_high::DOUBLE AS ci_high, baseline::DOUBLE AS baseline, n::BIGINT AS n, df::DOUBLE AS df

@@ -4,6 +4,7 @@ A run or result is written in parts, such as one for each shard. A part is the u
 its manifest, which lists its files with their sizes and checksums, has been written.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -27,8 +28,29 @@ PARTS = "parts.json"  # lists a published folder's manifests, so that the loss o
 SORT_KEYS = ("head", "seq")  # statistics on other columns would cost time, and let no query skip a row group
 
 
+class TableWriter(ABC):
+    """Takes the rows of tables, in any of the forms in which they are computed."""
+
+    @abstractmethod
+    def write(self, table: Table, chunks: Iterable[pa.Table], layer: int | None = None) -> None:
+        """Write a table, or one layer of it, from Arrow tables."""
+
+    @abstractmethod
+    def write_pages(self, table: Table, groups: Iterable[Sequence[pages.Page]], layer: int) -> None:
+        """Write one layer of a table from row groups that `pages` has encoded."""
+
+    def write_rows(self, table: Table, rows: Iterable[Mapping[str, Any]]) -> None:
+        """Write a table from dictionaries. A missing key or a NaN is stored as NULL."""
+        self.write(table, [as_arrow(table, rows)])
+
+    def write_columns(self, table: Table, at_layer: int | None = None, /, **columns: ArrayLike) -> None:
+        """Write a table from arrays, which are broadcast against each other. A NaN is stored as NULL."""
+        arrays = (pa.array(a.ravel(), from_pandas=True) for a in np.broadcast_arrays(*columns.values()))
+        self.write(table, [pa.table(dict(zip(columns, arrays, strict=True)))], at_layer)
+
+
 @dataclass
-class PartWriter:
+class PartWriter(TableWriter):
     """Writes the files of one part. Leaving its `with` block without an error writes the manifest.
 
     The files are named after the stage's id and the part's name, and each is put in place by a rename. So writing a
@@ -56,15 +78,6 @@ class PartWriter:
             if not (path.exists() and older_formats.has_recorded_size(entry, path.stat().st_size)):
                 return False
         return True
-
-    def write_rows(self, table: Table, rows: Iterable[Mapping[str, Any]]) -> None:
-        """Write a table from dictionaries. A missing key or a NaN is stored as NULL."""
-        self.write(table, [as_arrow(table, rows)])
-
-    def write_columns(self, table: Table, at_layer: int | None = None, /, **columns: ArrayLike) -> None:
-        """Write a table from arrays, which are broadcast against each other. A NaN is stored as NULL."""
-        arrays = (pa.array(a.ravel(), from_pandas=True) for a in np.broadcast_arrays(*columns.values()))
-        self.write(table, [pa.table(dict(zip(columns, arrays, strict=True)))], at_layer)
 
     def write(self, table: Table, chunks: Iterable[pa.Table], layer: int | None = None) -> None:
         """Write one file of a table. Each chunk starts a row group. If there are no rows, no file is written."""

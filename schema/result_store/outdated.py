@@ -27,11 +27,11 @@ class Moved:
         lines = []
         if self.set_aside:
             lines.append(
-                f"Set aside, because their spans have changed: {', '.join(self.set_aside)}. "
-                "Compute them again, or attach the earlier spans to bring them back."
+                f"Set aside, because their spans or columns have changed: {', '.join(self.set_aside)}. "
+                "Compute them again, or attach the earlier ones to bring them back."
             )
         if self.restored:
-            lines.append(f"Shown again, because their original spans are back: {', '.join(self.restored)}.")
+            lines.append(f"Shown again, because their original spans or columns are back: {', '.join(self.restored)}.")
         return lines
 
 

@@ -107,10 +107,13 @@ def _spans_at_start(runs: Sequence[Run], read: SpansRead) -> dict[str, Row]:
     """
     for run in runs:
         run.check_unchanged()
-        if read.names and run.span_files != dependencies.span_files(run.path):
+        if read and run.span_files != dependencies.span_files(run.path):
             raise _spans_changed_error(run)
-    return {run.run_id: read.record(attached_spans(run.path), run.inputs) for run in runs if read.names}
+    return {run.run_id: read.record(attached_spans(run.path), run.inputs) for run in runs if read}
 
 
 def _spans_changed_error(run: Run) -> AttnwhError:
-    return AttnwhError(f"The spans of run {run.name!r} changed meanwhile, so nothing was stored. Repeat the command.")
+    return AttnwhError(
+        f"The spans of run {run.name!r} changed meanwhile, or its attached columns did, so nothing was stored. "
+        "Repeat the command."
+    )

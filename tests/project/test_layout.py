@@ -11,7 +11,7 @@ from helpers import ROOT
 ORDER = [
     "attnwh",
     "explorer",
-    *(f"analysis/{name}" for name in ("figures", "tuning", "interventions", "probes", "heads", "runs")),
+    *(f"analysis/{name}" for name in ("figures", "tuning", "interventions", "scorers", "probes", "heads", "runs")),
     "ingest",
     *(f"ingest/{name}" for name in ("extract", "encode", "corpus")),
     "models",

@@ -1,6 +1,6 @@
 """The figures of what each head does to an answer."""
 
-from attnwh.analysis.figures.gallery import circuit_marks, marks
+from attnwh.analysis.figures.drawing import circuit_marks, marks
 from attnwh.analysis.figures.gallery.changes import ablation_sql
 from attnwh.analysis.figures.gallery.definition import Definition
 

@@ -1,6 +1,6 @@
 """The figures that compare heads: with each other, with themselves before fine-tuning, and by their importance."""
 
-from attnwh.analysis.figures.gallery import marks
+from attnwh.analysis.figures.drawing import marks
 from attnwh.analysis.figures.gallery.definition import Definition
 from attnwh.queries import metrics
 from attnwh.support import Row

@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from attnwh.analysis.figures.gallery.charts import Chart, Rows
+from attnwh.analysis.figures.drawing.charts import Chart, Rows
 from attnwh.analysis.figures.gallery.scope import Scope
 from attnwh.queries.library import PARAMETER, written_out
 from attnwh.support import Row

@@ -1,6 +1,6 @@
 """The figures about where heads look: positions, breadth, special tokens and words."""
 
-from attnwh.analysis.figures.gallery import marks
+from attnwh.analysis.figures.drawing import marks
 from attnwh.analysis.figures.gallery.definition import Definition
 from attnwh.analysis.figures.gallery.scope import LABEL
 

@@ -1,6 +1,6 @@
 """The figures about what heads and layers know of language."""
 
-from attnwh.analysis.figures.gallery import marks
+from attnwh.analysis.figures.drawing import marks
 from attnwh.analysis.figures.gallery.definition import Definition
 
 PARSED_HINT = (

@@ -1,6 +1,6 @@
 """The figures about prompts: attention from one span to another, and how much of a context a head needs."""
 
-from attnwh.analysis.figures.gallery import marks
+from attnwh.analysis.figures.drawing import marks
 from attnwh.analysis.figures.gallery.definition import Definition
 
 PANEL = "$src_span || ' → ' || $dst_span AS panel"

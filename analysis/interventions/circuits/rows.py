@@ -11,7 +11,7 @@ from attnwh.analysis.interventions.settings import CircuitSettings
 from attnwh.models.stream.components import Component
 from attnwh.queries.session import Session
 from attnwh.schema import PartWriter
-from attnwh.schema.intervention_results import CIRCUIT_CURVE, CONNECTIONS
+from attnwh.schema.results.interventions import CIRCUIT_CURVE, CONNECTIONS
 from attnwh.support import AttnwhError, Doubles, Ints, Row
 
 

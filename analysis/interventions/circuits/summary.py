@@ -7,7 +7,7 @@ from attnwh.analysis.interventions.pairing.pairs import Pairs, gap_lines
 from attnwh.analysis.interventions.settings import CircuitSettings
 from attnwh.analysis.runs import Summary, summary
 from attnwh.queries.session import Session
-from attnwh.schema.intervention_results import CIRCUIT_CURVE, CONNECTIONS
+from attnwh.schema.results.interventions import CIRCUIT_CURVE, CONNECTIONS
 from attnwh.support import Row, note
 
 OWN = "run = $run AND corrupt_run = $corrupt_run AND metric = $metric"

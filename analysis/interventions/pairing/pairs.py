@@ -13,7 +13,7 @@ from attnwh.analysis.interventions.trial import ByToken
 from attnwh.analysis.runs import replay
 from attnwh.queries.session import Session
 from attnwh.schema import Run
-from attnwh.schema.intervention_results import UNPATCHED
+from attnwh.schema.results.interventions import UNPATCHED
 from attnwh.schema.staging import Stage
 from attnwh.support import AttnwhError, Row, counted_as, note
 

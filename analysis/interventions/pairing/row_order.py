@@ -7,10 +7,10 @@ from statistics import median
 
 from attnwh.ingest.corpus.template import Template
 from attnwh.queries.session import Session
-from attnwh.schema import Run
+from attnwh.schema import Run, tables
 from attnwh.support import AttnwhError, Row, note
 
-INPUTS = "SELECT seq, source_id, text, segment_starts, segment_ends, meta FROM sequences WHERE run = ?"
+INPUTS = "SELECT seq, source_id, text, segment_starts, segment_ends FROM sequences WHERE run = ?"
 SHORTEST_TEXT = 15  # characters
 Values = dict[int, Hashable]  # by seq
 Match = tuple[Values, Values]  # values of the clean rows and of the corrupt rows that should be equal within a pair
@@ -34,7 +34,9 @@ class CorpusRows:
             for segment, (start, end) in zip(segments, places, strict=False):
                 segment[row["seq"]] = _normalised(row["text"][start:end])
         ids: Values = {row["seq"]: row["source_id"] for row in rows if row["source_id"]}
-        return cls(run, ids, segments, {row["seq"]: json.loads(row["meta"] or "{}") for row in rows})
+        # The stored files have the corpus's own fields. The view adds the attached ones, such as grades.
+        stored = (row for shard in run.read(tables.SEQUENCES, "seq", "meta") for row in shard.to_pylist())
+        return cls(run, ids, segments, {row["seq"]: json.loads(row["meta"] or "{}") for row in stored})
 
     @property
     def fields(self) -> set[str]:

@@ -17,8 +17,8 @@ from attnwh.analysis.runs import Summary, replay, splits, summary, weights
 from attnwh.queries.needs import left_out
 from attnwh.queries.session import Session
 from attnwh.schema import Head, Run
-from attnwh.schema.analysis_results import PARSE_PREDICTIONS, PARSE_PROBE, PARSE_WEIGHTS
 from attnwh.schema.result_store import storing
+from attnwh.schema.results.analyses import PARSE_PREDICTIONS, PARSE_PROBE, PARSE_WEIGHTS
 from attnwh.support import AttnwhError, Row, note
 
 SCORES = """

@@ -77,7 +77,10 @@ def _parse_span(origin: str, item: Any, text: str, segments: list[Range]) -> Spa
     end = pop_integer(origin, fields, "char_end", "end")
     if start is None or end is None:
         if not isinstance(quoted, str) or not 0 <= text.find(quoted) == text.rfind(quoted):
-            raise AttnwhError(f"{origin}: span {name!r} needs `start` and `end`, or a `text` that occurs exactly once.")
+            raise AttnwhError(
+                f"{origin}: span {name!r} needs `start` and `end`, or a `text` that occurs exactly once. "
+                "In `attnwh annotate`, `first_word` and `last_word` will do too."
+            )
         start = text.find(quoted)
         end = start + len(quoted)
     if not 0 <= start < end <= len(text):

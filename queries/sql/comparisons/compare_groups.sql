@@ -1,7 +1,8 @@
 -- Tests whether a metric differs between two groups of sequences, both as they are and at equal length:
 -- FROM compare_groups('bert', 'label', 'expository', 'conversational', 'entropy'). The field that defines the groups is
--- `label`, a key of `meta` or, failing that, `correct` or `predicted` of `predictions`. The metric and the relation are
--- as in `head_means`. One row per head.
+-- `label`, a key of `meta` or, failing that, `correct` or `predicted` of `predictions`. It may also be a column of the
+-- relation. A sequence with rows in both groups then counts once in each. The metric and the relation are as in
+-- `head_means`. One row per head.
 --
 -- n: How many sequences of the two groups have the metric.
 -- n_a: How many of those sequences are in group a.
@@ -24,60 +25,74 @@
 -- matched_n_b: How many of `matched_n` are in group b.
 CREATE MACRO compare_groups(run, field, a, b, metric, relation := 'main.head_sequences') AS TABLE
 WITH measured AS (
-    SELECT layer, head, seq, if(problem IS NULL, value, error(problem)) AS y
-    FROM internal.metric_values(relation, metric) AS of_all_runs
+    SELECT layer, head, seq, own_group, n, if(problem IS NULL, value, error(problem)) AS y
+    FROM internal.metric_values(relation, metric, grouped_by := field) AS of_all_runs
     WHERE of_all_runs.run = run
 ),
 
-described AS (
-    -- A JSON pointer, so that any character may occur in the field's name.
-    SELECT seq, doc, length, label, json_extract_string(meta, '/' || replace(replace(field, '~', '~0'), '/', '~1')) AS given
-    FROM main.sequences
-    WHERE sequences.run = run
-),
-
-members AS (
+-- Each sequence with its own value of the field, and again with each value that the relation's rows give it.
+candidates AS (
     SELECT
-        seq, doc, length,
-        CASE
-            WHEN field = 'label' THEN label
-            WHEN count(given) OVER () > 0 THEN given
-            WHEN field = 'correct' THEN correct::VARCHAR
-            WHEN field = 'predicted' THEN predicted
-        END AS value,
-        quantile_disc(length, [0.2, 0.4, 0.6, 0.8]) OVER () AS cuts
-    FROM described
-    LEFT JOIN (SELECT seq, correct, predicted FROM main.predictions WHERE predictions.run = run) USING (seq)
+        seq, doc, length, cuts, value AS of_sequence,
+        unnest([value] || coalesce(of_rows, [])) AS value,
+        generate_subscripts([value] || coalesce(of_rows, []), 1) > 1 AS from_relation
+    FROM (
+        SELECT *, quantile_disc(length, [0.2, 0.4, 0.6, 0.8]) OVER () AS cuts FROM internal.field_values(run, field)
+    )
+    LEFT JOIN (
+        SELECT seq, list(DISTINCT own_group) AS of_rows
+        FROM measured
+        WHERE relation != 'main.head_sequences' AND own_group IS NOT NULL
+        GROUP BY seq
+    ) USING (seq)
 ),
 
 verdict AS (
-    SELECT CASE
-        WHEN count(*) = 0 THEN internal.no_such_run(run)
-        WHEN a::VARCHAR = b::VARCHAR THEN 'The two groups are the same. Give two values of ' || field || '.'
-        WHEN count(value) = 0
-            THEN 'No sequence has the field ' || field || '. Give label, a key of sequences.meta or, if the run has '
-                || 'predictions, correct or predicted.'
-        WHEN count(DISTINCT value) FILTER (value IN (a::VARCHAR, b::VARCHAR)) < 2
-            THEN 'No sequence is in one of the groups. The values of ' || field || ' include '
-                || list_sort(list_distinct(list(value)))[:10]::VARCHAR || '.'
-    END AS problem
-    FROM members
+    SELECT
+        count(DISTINCT value) FILTER (value IN (a::VARCHAR, b::VARCHAR) AND NOT from_relation) = 2 AS in_run,
+        count(DISTINCT value) FILTER (value IN (a::VARCHAR, b::VARCHAR) AND from_relation) = 2 AS in_relation,
+        CASE
+            WHEN count(*) = 0 THEN internal.no_such_run(run)
+            WHEN a::VARCHAR = b::VARCHAR THEN 'The two groups are the same. Give two values of ' || field || '.'
+            WHEN count(value) = 0
+                THEN 'No sequence has the field ' || field || '. Give label, a key of sequences.meta, a column of the '
+                    || 'relation or, if the run has predictions, correct or predicted.'
+            WHEN NOT (in_run OR in_relation)
+                THEN 'No sequence is in one of the groups. The values of ' || field || ' include '
+                    || list_sort(list_distinct(list(value)))[:10]::VARCHAR || '.'
+            WHEN in_run AND in_relation AND bool_or(value IS DISTINCT FROM of_sequence)
+                THEN 'The sequences and ' || relation || ' both have ' || field || ', with different values. Rename the '
+                    || 'column to group by it, or EXCLUDE it to group the sequences.'
+        END AS problem
+    FROM candidates
 ),
 
 -- Every sequence appears twice: in stratum 0 for the raw comparison, and in its quintile for the matched one.
 strata AS (
     SELECT
         seq, doc,
+        if(from_relation, value, NULL) AS own_group,
         value = b::VARCHAR AS is_b,
         unnest([0, 1 + len(list_filter(cuts, lambda cut: cut < length))]) AS stratum
-    FROM members
-    WHERE value IN (a::VARCHAR, b::VARCHAR)
+    FROM candidates
+    CROSS JOIN verdict
+    WHERE value IN (a::VARCHAR, b::VARCHAR) AND from_relation != in_run
+),
+
+by_sequence AS (
+    SELECT layer, head, seq, own_group, y FROM measured WHERE relation = 'main.head_sequences'
+    UNION ALL
+    SELECT layer, head, seq, if(in_run, NULL, own_group), sum(y * n) / sum(n)
+    FROM measured
+    CROSS JOIN verdict
+    WHERE relation != 'main.head_sequences'
+    GROUP BY 1, 2, 3, 4
 ),
 
 by_document AS (
     SELECT layer, head, stratum > 0 AS matched, stratum, is_b, doc, count(*) AS m, sum(y) AS x, sum(y * y) AS squares
-    FROM measured
-    JOIN strata USING (seq)
+    FROM by_sequence
+    JOIN strata ON strata.seq = by_sequence.seq AND strata.own_group IS NOT DISTINCT FROM by_sequence.own_group
     WHERE y IS NOT NULL
     GROUP BY layer, head, stratum, is_b, doc
 ),

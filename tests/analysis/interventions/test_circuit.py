@@ -13,7 +13,7 @@ from scipy import stats
 
 import attnwh
 from attnwh import AttnwhError
-from attnwh.analysis.figures.gallery.graph_layout import EDGE_WIDTH, NODE_WIDTH, lay_out
+from attnwh.analysis.figures.drawing.graph_layout import EDGE_WIDTH, NODE_WIDTH, lay_out
 from attnwh.analysis.interventions import task
 from attnwh.analysis.interventions.circuits import circuit, measuring
 from attnwh.analysis.interventions.settings import CircuitSettings

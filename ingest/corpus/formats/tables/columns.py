@@ -69,7 +69,7 @@ def choose(
             return InputColumns("chat", [settings.text_column, *second], chats.from_messages)
         return InputColumns("text", [settings.text_column, *second], _from_text)
 
-    other_uses = (*second, settings.label_column, settings.id_column, settings.doc_column, "spans", *media_columns)
+    other_uses = (*second, *settings.other_columns, "spans", *media_columns)
     taken = {field_key(name) for name in other_uses if name}
     candidates = {name: column for name, column in values.items() if name not in taken}
     return _detect(intro, candidates, second, has_media=bool(media_columns))

@@ -12,8 +12,11 @@ from attnwh.support import AttnwhError
 
 
 def read(corpus: Any, settings: ReadSettings, summary: CorpusSummary) -> Iterator[Record]:
-    rows = (fields.as_row(f"item {n}", item) for n, item in enumerate(_items(corpus)))
-    return fields.to_records(rows, settings, summary)
+    return fields.to_records(rows(corpus), settings, summary)
+
+
+def rows(corpus: Any) -> Iterator[fields.Row]:
+    return (fields.as_row(f"item {n}", item) for n, item in enumerate(_items(corpus)))
 
 
 def _items(corpus: Any) -> Iterable[Any]:
@@ -25,6 +28,8 @@ def _items(corpus: Any) -> Iterable[Any]:
         return (row for row in corpus.iter_rows(named=True))
     if hasattr(corpus, "itertuples"):  # pandas
         return list(corpus.astype(object).where(corpus.notna(), None).to_dict("records"))
+    if hasattr(type(corpus), "arrow"):  # the result of a query
+        corpus = pa.table(corpus.arrow())
     if isinstance(corpus, pa.Table):
         return (row for batch in corpus.to_batches(1024) for row in batch.to_pylist())
     if not isinstance(corpus, Iterable) or isinstance(corpus, bytes):

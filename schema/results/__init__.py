@@ -1,4 +1,4 @@
-"""The tables that are added to a published run: spans, links and kept views."""
+"""The tables that are added to a published run. Here are those of `annotate`, and the kept views."""
 
 from attnwh.schema.table import DEPENDS_ON, SEQ, Column, Table
 
@@ -49,6 +49,28 @@ SPANS = result(
     version=2,
     # Spans attached as `first` or `second` take the place of a pair's own.
     shown="attached OR bool_or(attached) OVER (PARTITION BY run, name) IS NOT TRUE",
+)
+
+SEQUENCE_VALUES = result(
+    "sequence_values",
+    "The columns that `attnwh annotate --sequences` attached. They are also keys of `sequences.meta`. One row per run, "
+    "sequence and column, except where the column is empty.",
+    SEQ,
+    Column("name", "VARCHAR", "The column's name."),
+    Column("value", "JSON", "The column's value."),
+)
+
+WORD_VALUES = result(
+    "word_values",
+    "The columns that `attnwh annotate --words` attached. One row per run, sequence, word and column, except where the "
+    "column is empty. With --level token, there is a row for each of the word's tokens.",
+    SEQ,
+    Column("idx", "INTEGER", "The word's position, as in `words`. NULL if the model did not see the word."),
+    Column("word", "INTEGER", "The word's number in its sequence, from 1."),
+    Column("form", "VARCHAR", "The word as written."),
+    Column("name", "VARCHAR", "The column's name."),
+    number("value", "The value as a number, with 1 for true and 0 for false. NULL in a column of text."),
+    Column("text", "VARCHAR", "The value as text."),
 )
 
 LINKS = result(

@@ -7,7 +7,7 @@ import altair as alt
 import numpy as np
 from more_itertools import map_reduce
 
-from attnwh.analysis.figures.gallery.charts import COLOURS, GREY, Chart, Rows, layered
+from attnwh.analysis.figures.drawing.charts import COLOURS, GREY, Chart, Rows, layered
 from attnwh.ingest.corpus.records import ANSWER, FACT, PREDICTED_ANSWER, QUESTION
 
 Draw = Callable[[Rows], Chart]

@@ -7,7 +7,7 @@ import altair as alt
 import numpy as np
 from more_itertools import map_reduce
 
-from attnwh.analysis.figures.gallery.charts import COLOURS, GREY, Chart, Rows, layered
+from attnwh.analysis.figures.drawing.charts import COLOURS, GREY, Chart, Rows, layered
 from attnwh.support import Row
 
 ROW_HEIGHT, BOX_WIDTH, BOX_HEIGHT = 58, 60, 26  # in pixels
@@ -60,7 +60,7 @@ def graph(rows: Rows) -> Chart:
 
 def _place(edges: list[Row]) -> tuple[float, float]:
     """Give each of a panel's rows its path, and the nodes that it is the first to have. Return the panel's size."""
-    from attnwh.analysis.figures.gallery.graph_layout import NODE_WIDTH, lay_out  # scikit-learn is slow to import
+    from attnwh.analysis.figures.drawing.graph_layout import NODE_WIDTH, lay_out  # scikit-learn is slow to import
 
     depths = {row["sender"]: _depth(row["sender"], row["sender_layer"]) for row in edges}
     depths |= {row["receiver"]: _depth(row["receiver"], row["layer"]) for row in edges}

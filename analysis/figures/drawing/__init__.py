@@ -1,0 +1,1 @@
+"""The charts that figures are drawn with."""
