@@ -1,7 +1,7 @@
 """The fenced examples of a page, as steps to carry out.
 
 An `sh` block holds attnwh's commands, and an `sql` block a query or, if it opens with `-- NAME.sql`, a file to save.
-A `text` block is what the query before it printed.
+A `text` block is what the query or the Python before it printed.
 """
 
 import re

@@ -27,6 +27,8 @@ def carried_out(page):
             print(*(attnwh(*command) for command in examples.commands(code) if command[0] != ["ui"]), sep="")
         elif language == "sql" and not examples.saved(code):
             printed = attnwh(["sql", code])
+        elif language == "python":
+            printed = subprocess.run([sys.executable, "-c", code], stdout=subprocess.PIPE, text=True, check=True).stdout
         elif language == "text":
             yield printed
 

@@ -10,6 +10,7 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # the workers share the cores
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     os.environ.setdefault("NUMBA_NUM_THREADS", "1")
 
+import fitting
 import hypothesis
 import pytest
 import reference
@@ -197,6 +198,8 @@ def analysed(tmp_path_factory, tiny):
             tiny("gpt2"), corpus=rows, answer_column="answer", foil_column="foil", annotator="none", run="clean"
         )
         warehouse.ingest(like="clean", corpus=rows, text_column="corrupt", run="corrupt")
+        warehouse.ingest(tiny("gpt2"), corpus=fitting.rows(12), run="marked", no_focus=True, **fitting.TEMPLATED)
+        warehouse.fit("marked", "cite", top=3, **fitting.CITING)
         add_pairs(warehouse, tiny)
         warehouse.patch("clean", "corrupt")
         warehouse.patch("clean", "corrupt", heads="mlp")

@@ -3,11 +3,14 @@
 import gzip
 import json
 import re
+import string
 from itertools import pairwise
 from pathlib import Path
 
+import fitting
 import transformers
 from helpers import ROOT
+from tiny import COMMON_WORDS
 
 from attnwh.models.settings import ALIASES
 
@@ -18,9 +21,16 @@ NQ = [
     {"question": f"is it {n}", "answers": ["never"], "ctxs": [{"title": f"{n}", "text": PROSE[2 + n % 2]}]}
     for n in range(20)
 ]
+HOTPOT = [
+    {"question": row["question"], "answer": "tide", "supporting_facts": [["T", n % 2]], "context": [["T", PROSE[:3]]]}
+    for n, row in enumerate(fitting.rows(12))
+]
+SPOKEN = "".join(
+    f'{n * 0.3 + n // 3:.1f}\n{n * 0.3 + n // 3 + n % 5 / 20 + 0.1:.2f}\n"{fitting.WORDS[n % 7]}"\n' for n in range(24)
+)
 YEARS = "The war lasted from the year 17{} to the year 17"
 SMALLER = {("--window", "1000"): "20", ("--length", "400"): "25", ("--limit", "40"): "4", ("--generate", "20"): "4"}
-SMALLER |= {("--generate", "80"): "8", ("--min-words", "100"): "1"}
+SMALLER |= {("--generate", "32"): "8", ("--generate", "80"): "8", ("--min-words", "100"): "1"}
 LAYERS = {"--heads": 3, "--keep": 3, "--head": 2}  # of the small models, and of the small decoders that `show` is given
 # A random model has no circuit to draw, so these pages keep the real model.
 REAL_MODELS = {"greater-than": "gpt2"}
@@ -32,6 +42,12 @@ FILES = {
         {"messages": [{"role": "system", "content": "Be brief."}, {"role": "user", "content": text}]} for text in PROSE
     ],
     "questions.jsonl": [{"question": f"What is {n}?", "answers": ["a number", str(n)]} for n in range(4)],
+    "marks.csv": "seq,hard\n0,true\n1,false\n",
+    "times.csv": "seq,word,ms\n0,1,210\n0,2,305\n",
+    "graded.jsonl": fitting.rows(40),
+    "new.jsonl": fitting.rows(2, seed=1),
+    "hotpotqa/qa_train.json": [HOTPOT],
+    "timed-speech/clip.TextGrid": f'"IntervalTier"\n{SPOKEN}',
     "coref.conllu": "1\tThey\t_\tPRON\t_\t_\t0\troot\t_\tEntity=(1-a)\n\n" * 2,
     **dict.fromkeys(
         ["sst2/stsa.binary.train", "sst2/stsa.binary.dev"],
@@ -77,12 +93,19 @@ def prepare(page, warehouse, tiny, translator, monkeypatch):
     extractor = tiny("distilbert", transformers.AutoModelForQuestionAnswering)
     monkeypatch.setitem(ALIASES, "distilbert/distilbert-base-cased-distilled-squad", str(extractor))
     Path("natural-questions").mkdir()
+    questions = _enough_to_fit(NQ) if page in ("injection", "wrong-answers") else NQ
     Path("natural-questions/nq-open-oracle.jsonl.gz").write_bytes(
-        gzip.compress("\n".join(map(json.dumps, NQ)).encode())
+        gzip.compress("\n".join(map(json.dumps, questions)).encode())
     )
     Path("warehouse.duckdb.sample").symlink_to(ROOT / "warehouse.duckdb.sample")
     if page in ("storage", "sharing", "CHANGELOG"):
         warehouse.ingest("bert", limit=20)
+
+
+def _enough_to_fit(questions):
+    """Two of each. The second accepts so many answers that a random model often gives one."""
+    anything = [*COMMON_WORDS, *string.ascii_letters, *string.digits]
+    return [*questions, *(row | {"question": f"so {row['question']}", "answers": anything} for row in questions)]
 
 
 def scaled_down(arguments):

@@ -13,7 +13,7 @@ from attnwh.ingest.corpus.reading import DEMO
 LAYERS, HEADS, WIDTH, MAX_TOKENS = 3, 4, 32, 128
 LETTERS = string.ascii_letters + string.digits + string.punctuation + "éê"
 _TEXT = " ".join(re.findall(r"# text = (.*)", DEMO.read_text(encoding="utf-8")))
-_COMMON = [word for word, _ in Counter(re.findall("[A-Za-z]{2,}", _TEXT)).most_common(150)]
+COMMON_WORDS = [word for word, _ in Counter(re.findall("[A-Za-z]{2,}", _TEXT)).most_common(150)]
 _ENDINGS = ["ing", "er", "ed", "es", "th", "on", "an", "in", "re", "st", "'t", "'s", '."', "n't"]
 
 
@@ -22,19 +22,19 @@ def _numbered(tokens):
 
 
 def wordpiece(cls=t.BertTokenizer, **settings):
-    pieces = [*LETTERS, *_COMMON, *(f"##{piece}" for piece in [*LETTERS, *_ENDINGS])]
+    pieces = [*LETTERS, *COMMON_WORDS, *(f"##{piece}" for piece in [*LETTERS, *_ENDINGS])]
     vocab = _numbered(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *pieces])
     return cls(vocab=vocab, **{"do_lower_case": False} | settings)
 
 
 def byte_level(cls, specials):
-    words = [*_ENDINGS, *(f"Ġ{word}" for word in _COMMON)]
+    words = [*_ENDINGS, *(f"Ġ{word}" for word in COMMON_WORDS)]
     merges = list(dict.fromkeys((word[:n], word[n]) for word in words for n in range(1, len(word))))
     return cls(vocab=_numbered([*specials, *sorted(ByteLevel.alphabet()), *map("".join, merges)]), merges=merges)
 
 
 def sentencepiece(cls, specials, **settings):
-    pieces = dict.fromkeys(["▁", *LETTERS, *_ENDINGS, *(f"▁{word}" for word in _COMMON)])
+    pieces = dict.fromkeys(["▁", *LETTERS, *_ENDINGS, *(f"▁{word}" for word in COMMON_WORDS)])
     return cls(vocab=[*((token, 0.0) for token in specials), *((piece, -3.0) for piece in pieces)], **settings)
 
 

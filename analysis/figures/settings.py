@@ -13,14 +13,16 @@ OF_MASS = Need("`attnwh plot attention-budget`")
 OF_PAIRS = Need("one of the figures patching, circuit and faithfulness")
 OF_PATCH = Need("`attnwh plot patching`")
 OF_CIRCUIT = Need("`attnwh plot circuit`")
+OF_FIT = Need("one of the figures fit-weights and fit-roc")
 SIZE = 50  # how many connections the figure circuit draws by default
 MASS = 0.9  # the default of --mass in `plot`
 # An option is used only if the figure's query has its parameter.
 BY_PARAMETER = {
     **{"$forms": OF_WORDS, "$seq": OF_SEQUENCE, "$src_span": OF_SPANS, "$mass": OF_MASS},
-    **{"$corrupt_run": OF_PAIRS, "$part": OF_PATCH, "$size": OF_CIRCUIT},
+    **{"$corrupt_run": OF_PAIRS, "$part": OF_PATCH, "$size": OF_CIRCUIT, "$fit": OF_FIT},
 }
-CHOOSERS = ("corrupt_run", "metric", "part", "method", "direction", "at")  # the options that choose among results
+# The options that choose among results.
+CHOOSERS = ("corrupt_run", "metric", "part", "method", "direction", "at", "fit")
 DRAWING = Need(FIGURE.what + ", or --sql", lambda settings: settings.name is not None or settings.sql)
 
 
@@ -75,6 +77,7 @@ class PlotSettings(
     at: str | None = option(
         None, "Draw only the patches at this span or, with *, those at every position.", needs=OF_PATCH
     )
+    fit: str | None = option(None, "Draw only the fit of this name.", needs=OF_FIT)
     size: int = option(SIZE, "Draw this many of a circuit's strongest connections.", ge=1, le=500, needs=OF_CIRCUIT)
 
     def _check(self) -> None:

@@ -81,6 +81,7 @@ class Positions:
     def __init__(self, item: Encoded, *, first: bool) -> None:
         self.length = item.alignment.length
         self.idx = item.sources  # the positions whose rows are kept
+        self.has_all_rows = len(self.idx) == self.length - item.alignment.first_row
         # How many positions are attended to. That is all of them, except in cross-attention, where it is the encoder's.
         self.columns = item.alignment.first_row or self.length
 
@@ -177,8 +178,10 @@ class Layout:
         self._shares_tokens = np.array([s.shares_tokens for s in sequences])
         self._most_rows = max(len(s.idx) for s in sequences)
         self._most_columns = max(s.columns for s in sequences)
-        self._sources = self._join_bags([s.sources for s in sequences], self._most_rows, batch.places)
-        self._targets = self._join_bags([s.targets for s in sequences], self._most_columns, batch.keys)
+        self._used_block = replace(self.full_block, rows=self._tokens_of_kept_rows())
+        sources, targets = [s.sources for s in sequences], [s.targets for s in sequences]
+        self._sources = self._join_bags(sources, self._most_rows, batch.places, self._used_block.rows)
+        self._targets = self._join_bags(targets, self._most_columns, batch.keys, self._used_block.keys)
         # These caches are plain dicts. functools.cache would make a reference cycle, and each batch's tensors would
         # then stay in memory until the garbage collector ran.
         self._visible_ranges: dict[Visibility, tuple[Tensor, Tensor]] = {}
@@ -192,11 +195,19 @@ class Layout:
         """Return `compute(self)`, which is the same for all heads and layers."""
         return self._cache.get(compute, self)
 
-    def _join_bags(self, sequences: list[Cells], bags_each: int, places: list[slice]) -> Bags:
-        """Join the sequences' bags, numbering bags and tokens across the whole padded batch."""
-        tokens_each = max(place.stop for place in places)
+    def _tokens_of_kept_rows(self) -> slice:
+        """The range of the padded batch's tokens whose weights are needed. No others are computed."""
+        if all(sequence.has_all_rows for sequence in self.sequences):
+            return self.full_block.rows
+        placed = zip(self.sequences, self.batch.places, strict=True)
+        tokens = np.concatenate([sequence.sources.member + place.start for sequence, place in placed])
+        return _covering(tokens, tokens)
+
+    def _join_bags(self, sequences: list[Cells], bags_each: int, places: list[slice], used: slice) -> Bags:
+        """Join the sequences' bags, numbering bags and the `used` tokens across the whole padded batch."""
+        tokens_each = used.stop - used.start
         shifted = [
-            Cells(cells.bag + n * bags_each, cells.member + n * tokens_each + place.start, cells.share)
+            Cells(cells.bag + n * bags_each, cells.member + n * tokens_each + place.start - used.start, cells.share)
             for n, (cells, place) in enumerate(zip(sequences, places, strict=True))
         ]
         return Bags.of(shifted, len(sequences) * bags_each, self.device)
@@ -225,7 +236,7 @@ class Layout:
         tiles = []
         if per_tile:
             for start in range(0, count, per_tile):
-                block = replace(self.full_block, sequences=slice(start, min(start + per_tile, count)))
+                block = replace(self._used_block, sequences=slice(start, min(start + per_tile, count)))
                 tiles.append(self._tile(visibility, block, slice(0, self._most_rows), slice(0, self._most_columns)))
             return tiles
         step = visibility.rows_in_block(heads, keys, self.device)
@@ -236,13 +247,13 @@ class Layout:
         return tiles
 
     def _tile(self, visibility: Visibility, block: Block, rows: slice, columns: slice) -> Tile:
-        def select(bags: Bags, bags_each: int, wanted: slice, tokens_each: int, tokens: slice) -> Bags:
+        def select(bags: Bags, bags_each: int, wanted: slice, used: slice, tokens: slice) -> Bags:
             start, end = block.sequences.start, block.sequences.stop - 1
-            base = start * tokens_each + tokens.start
+            base = start * (used.stop - used.start) + tokens.start - used.start
             return bags.select(start * bags_each + wanted.start, end * bags_each + wanted.stop, base)
 
-        sources = select(self._sources, self._most_rows, rows, self.full_block.rows.stop, block.rows)
-        targets = select(self._targets, self._most_columns, columns, self.full_block.keys.stop, block.keys)
+        sources = select(self._sources, self._most_rows, rows, self._used_block.rows, block.rows)
+        targets = select(self._targets, self._most_columns, columns, self._used_block.keys, block.keys)
         by_source = (self.idx, *self.visible_range(visibility))
         idx, first, last = (tensor[block.sequences, rows].contiguous() for tensor in by_source)
         sequences = block.sequences

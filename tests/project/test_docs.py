@@ -24,14 +24,18 @@ def as_case(page):
 
 
 @pytest.mark.parametrize("page", [as_case(page) for page in PAGES if examples.blocks(page)])
-def test_examples(page, cli, warehouse, tiny, translator, monkeypatch):
+def test_examples(page, cli, warehouse, tiny, translator, monkeypatch, capfd):
     doc_setups.prepare(page.stem, warehouse, tiny, translator, monkeypatch)
     monkeypatch.setattr(webbrowser, "open", lambda url: None)
     monkeypatch.setattr(Explorer, "wait", Explorer.close)
     names, answer = {}, None
     for language, code in examples.blocks(page):
         if language == "python":
+            capfd.readouterr()
             exec(code, names)
+            answer = capfd.readouterr().out
+        elif language == "text" and isinstance(answer, str):  # what a program printed, with a real model
+            assert len(code.splitlines()) == len(answer.splitlines())
         elif language == "text":  # a real model's answer, which has the same columns
             assert re.split("  +", code.splitlines()[0].strip()) == answer.arrow().column_names
         elif language == "sql":

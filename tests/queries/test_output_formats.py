@@ -6,6 +6,7 @@ from pathlib import Path
 import duckdb
 import pytest
 
+from attnwh import AttnwhError
 from attnwh.queries import formats
 from attnwh.queries.session import Stream
 
@@ -50,3 +51,18 @@ def test_json_keeps_long_numbers_and_gives_every_column_its_own_key(con):
     query = "SELECT 170141183460469231731687303715884105727 AS x, 12345678901234567890.123456789 AS X, 1 / 0 AS x"
     expected = b'{"x":170141183460469231731687303715884105727,"X_1":12345678901234567890.123456789,"x_1_1":null}\n'
     assert written(con, query, "jsonl") == expected
+
+
+def test_heads_are_written_from_0_in_the_rows_order(shared, tmp_path):
+    query = "SELECT name, Head, layer FROM heads WHERE run = 'bert' AND name IN ('3-1', '1-4') ORDER BY layer DESC"
+    shared.write(query, tmp_path / "heads.json", "heads")
+    assert (tmp_path / "heads.json").read_text() == "[[2, 0], [0, 3]]\n"
+    refused = {
+        "FROM heads": "gives 1-1 twice",
+        "FROM runs": "needs one column",
+        "SELECT 0 AS layer, 1 AS head": "from 1",
+    }
+    for query, message in refused.items():
+        with pytest.raises(AttnwhError, match=message):
+            shared.write(query, tmp_path / "other.json", "heads")
+    assert not (tmp_path / "other.json").exists()

@@ -216,3 +216,35 @@ def test_runs_that_recorded_no_model_type_are_told_apart_by_their_tokens():
     con.execute("UPDATE sequences SET token_ids = [2] WHERE run = 'b'")
     with pytest.raises(duckdb.Error, match="different tokens"):
         con.sql("FROM compare_runs('a', 'b', 'entropy')").fetchall()
+
+
+def test_the_relation_may_give_the_groups():
+    values, labels = np.random.default_rng(5).normal(size=(4, 12)), ["x", "y", "y"] * 4
+    con = database({"a": values}, range(12), labels)
+    expected = columns(con, "compare_groups('a', 'label', 'x', 'y', 'entropy')")
+    con.execute("CREATE VIEW own AS SELECT *, seq % 3 > 0 AS late, 'no group' AS label FROM head_sequences")
+    for groups in ("'late', false, true", "'label', 'x', 'y'"):
+        found = columns(con, f"compare_groups('a', {groups}, 'entropy', relation := 'own')")
+        for name in ("diff", "p", "n_a", "matched_diff"):
+            np.testing.assert_allclose(found[name], expected[name])
+    con.execute("CREATE VIEW other AS SELECT *, if(seq < 6, 'x', 'y') AS label FROM head_sequences")
+    with pytest.raises(duckdb.Error, match="both have label, with different values"):
+        columns(con, "compare_groups('a', 'label', 'x', 'y', 'entropy', relation := 'other')")
+
+
+def test_groups_within_each_sequence_are_the_paired_t_test():
+    chance = np.random.default_rng(6)
+    values, words = chance.normal(size=(4, 12)), chance.normal(size=(4, 12, 3))
+    con = database({"a": values}, range(12), ["x", "y"] * 6)
+    rows = [(head, seq, "fss"[idx], float(values[head, seq] + x)) for (head, seq, idx), x in np.ndenumerate(words)]
+    con.execute("CREATE TABLE by_word (head INTEGER, seq INTEGER, label VARCHAR, x DOUBLE)")
+    con.executemany("INSERT INTO by_word VALUES (?, ?, ?, ?)", rows)
+    con.execute("CREATE VIEW own AS SELECT 'a' AS run, 1 AS layer, * FROM by_word")
+    found = columns(con, "compare_groups('a', 'label', 'f', 's', 'x', relation := 'own')")
+    np.testing.assert_allclose(found["p"], stats.ttest_rel(words[..., 1:].mean(2), words[..., 0], axis=1).pvalue)
+    # Grouped by the sequences' own label, each sequence's rows are averaged, whatever theirs is.
+    found, means = (
+        columns(con, "compare_groups('a', 'label', 'x', 'y', 'x', relation := 'own')"),
+        values + words.mean(2),
+    )
+    np.testing.assert_allclose(found["diff"], means[:, 1::2].mean(1) - means[:, ::2].mean(1))

@@ -1,6 +1,6 @@
 """Every figure, in the report's order."""
 
-from attnwh.analysis.figures.gallery import causes, changes, patterns, probes, prompts
+from attnwh.analysis.figures.gallery import causes, changes, fits, patterns, probes, prompts
 
 SECTIONS = {
     "Position and breadth": patterns.POSITIONS,
@@ -12,6 +12,7 @@ SECTIONS = {
     "Fine-tuning": changes.TUNING,
     "Ablation and pruning": changes.IMPORTANCE,
     "Causes": causes.EFFECTS,
+    "Fitted scorers": fits.SCORERS,
     "Hidden states": probes.LAYERS,
 }
 FIGURES = {figure.name: figure for section in SECTIONS.values() for figure in section}

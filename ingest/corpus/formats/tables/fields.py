@@ -59,13 +59,14 @@ def to_records(given: Iterable[Row], settings: ReadSettings, summary: CorpusSumm
         if summary.current_format == "parallel":
             record.keep.append(AS_SPACED)
         record.spans += spans.parse_all(origin, pop_field(fields, "spans"), record)
+        named_doc = as_text(get_field(fields, settings.doc_column)) if settings.doc_column else None
         # A column that an option names stays in `meta` for now. prepare.py moves it, as it does for every format.
         label, source_id, doc = (None if column else pop_field(fields, role) for role, column in role_columns.items())
         record.label, record.label_name = as_text(label), getattr(label, "name", None)
         record.source_id, record.doc = as_text(source_id), as_text(doc) or record.doc
         record.meta = fields | record.meta
         if settings.unit == "document":
-            doc = as_text(get_field(fields, settings.doc_column)) if settings.doc_column else record.doc
+            doc = named_doc if settings.doc_column else record.doc
             record.continues = doc is not None and doc == previous_doc
             previous_doc = doc
         elif record.doc is None and (settings.unit or settings.window):
