@@ -131,7 +131,8 @@ def test_word_values_lie_at_their_words(restored):
     for run in ("r", "tokens"):
         restored.annotate(run, words=rows)
     query = """
-        SELECT run, string_agg(words.form, '' ORDER BY idx), max(value), max(text) FROM word_values JOIN words USING (run, seq, idx)
+        SELECT run, string_agg(words.form, '' ORDER BY idx), max(value), max(text)
+        FROM word_values JOIN words USING (run, seq, idx)
         WHERE words.word = 4 GROUP BY run, name ORDER BY run, name"""
     assert tuples(restored, query) == [
         ("r", "tide", 40, "40"),

@@ -39,7 +39,9 @@ def test_examples(page, cli, warehouse, tiny, translator, monkeypatch, capfd):
         elif language == "text":  # a real model's answer, which has the same columns
             assert re.split("  +", code.splitlines()[0].strip()) == answer.arrow().column_names
         elif language == "sql":
-            assert examples.saved(code) or len(answer := warehouse.sql(code)) > 0, code
+            if not examples.saved(code):
+                answer = warehouse.sql(code)
+                assert len(answer) > 0, code
         else:
             for arguments, piped in examples.commands(code):
                 monkeypatch.setattr(sys, "stdin", io.StringIO(piped))

@@ -23,8 +23,8 @@ ROWS = fitting.rows(80)
 # Noise for every head, and for head 2-3 a shift in the sequences that have the label `yes`.
 PLANTED = """
     SELECT layer, head, seq,
-        hash(layer, head, any_value(text)) % 1000 / 1000 + if(layer = 2 AND head = 3 AND any_value(label) = 'yes', 0.8, 0)
-            AS planted,
+        hash(layer, head, any_value(text)) % 1000 / 1000
+            + if(layer = 2 AND head = 3 AND any_value(label) = 'yes', 0.8, 0) AS planted,
         if(head = 1 OR seq % 2 = 0, avg(entropy), NULL) AS patchy
     FROM focus JOIN sequences USING (seq) GROUP BY layer, head, seq"""
 
