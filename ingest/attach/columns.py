@@ -1,6 +1,7 @@
 """`attnwh annotate --sequences` and `--words`: attaching a user's own columns to a finished run."""
 
 import json
+import unicodedata
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -176,7 +177,7 @@ def _checked_words(words: Words, source: str, given: list[_Given]) -> dict[tuple
         form = as_text(pop_field(each.fields, "form"))
         if form is None:
             unchecked[each.seq] = max(each.word, unchecked.get(each.seq, 0))
-        elif form not in (word.form, each.sequence["text"][word.start : word.end]):
+        elif _composed(form) not in map(_composed, (word.form, each.sequence["text"][word.start : word.end])):
             raise AttnwhError(
                 f"{each.origin}: word {each.word} of seq {each.seq} is {word.form[:40]!r}, not {form[:40]!r}. Number "
                 r"the words from 1, as `words.word` does. To split a run's text at spaces only, ingest it with "
@@ -184,3 +185,7 @@ def _checked_words(words: Words, source: str, given: list[_Given]) -> dict[tuple
             )
     words.refuse_if_counted_by_spaces(source, unchecked)
     return found
+
+
+def _composed(text: str) -> str:
+    return unicodedata.normalize("NFC", text)

@@ -81,12 +81,18 @@ def test_columns_join_meta_however_they_were_saved(restored, source):
         (["NA", "the", " "], ["NA", "the", None]),
         (["1e-3", "-2", "NaN"], [0.001, -2, None]),
         (["1,250", "0,5"], [1.25, 0.5]),
+        (["1.250", "\uff12"], [1.25, 2]),
         ([1e-200, 2.0, 2**70], [1e-200, 2, 2**70]),
         ([[1], {"a": 2}], [[1], {"a": 2}]),
     ],
 )
 def test_a_column_has_one_type(cells, expected):
     assert json.dumps(typed("x", cells)) == json.dumps(expected)
+
+
+def test_a_stray_text_among_numbers_is_named(capfd):
+    assert typed("ms", ["1", "2", "#DIV/0!"]) == ["1", "2", "#DIV/0!"]
+    assert "has '#div/0!' among its numbers" in capfd.readouterr().err
 
 
 def test_each_annotate_keeps_the_rest_and_so_do_appends_and_exports(restored, tiny):
@@ -188,6 +194,7 @@ def test_an_attached_label_is_a_group(reused, tiny):
         ("sequences", [{"seq": 0}], "no column to attach"),
         ("sequences", [{"id": "c", "x": 1}], "no rows for the sequences"),
         ("sequences", [{"seq": 0, "x": "1,250"}], "decimals or thousands"),
+        ("sequences", [{"seq": 0, "x": "1 250.5"}, {"seq": 1, "x": "2"}], "decimals or thousands"),
         ("words", [{"seq": 1, "word": 0, "x": 1}], "item 0: seq 1 has no word 0. It has 3 words, counted from 1"),
         ("words", [{"seq": 1, "word": 4, "x": 1}], "has no word 4"),
         ("words", [{"seq": 1, "word": "it", "x": 1}], "`word` is 'it'. Give the word's number"),
