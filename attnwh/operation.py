@@ -5,7 +5,7 @@ import reprlib
 from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
 from inspect import Parameter
-from typing import Annotated, Any, Concatenate, ParamSpec, TypeVar, cast
+from typing import Annotated, Any, Concatenate, ParamSpec, TypeVar, cast, get_args
 
 import numpy as np
 import pydantic
@@ -86,7 +86,8 @@ def validated(settings_class: type[Given], keywords: Keywords) -> Given:
         if isinstance(value, str) and not value:
             raise AttnwhError(f"{flag(name)} is empty. Give it a value, or leave it out.")
         # pydantic would take False for the number 0.
-        if isinstance(value, bool) and settings_class.__pydantic_fields__[name].annotation is not bool:
+        annotation = settings_class.__pydantic_fields__[name].annotation
+        if isinstance(value, bool) and bool not in (annotation, *get_args(annotation)):
             raise AttnwhError(f"{flag(name)} cannot be {value}. Give it a value, or pass None for its default.")
     with explained(flag):
         settings = settings_class(**given)

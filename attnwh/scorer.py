@@ -13,7 +13,12 @@ if TYPE_CHECKING:
 
     from attnwh.analysis.scorers.scoring import LoadedScorer
 
-SQL_TYPES = {"Int32": "INTEGER", "Float64": "DOUBLE", "String": "VARCHAR"}  # by the names of Polars
+SQL_TYPES = {
+    "Int32": "INTEGER",
+    "Float64": "DOUBLE",
+    "Boolean": "BOOLEAN",
+    "String": "VARCHAR",
+}  # by the names of Polars
 
 
 class Scorer:

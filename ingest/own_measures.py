@@ -14,13 +14,14 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import duckdb
 import numpy as np
 import pyarrow as pa
 
 from attnwh.ingest.corpus.formats.input_file import InputFile
-from attnwh.queries import catalog, metrics
+from attnwh.queries import catalog, metrics, syntax
 from attnwh.queries.interrupts import interruptibly
 from attnwh.queries.library import entries, identifier, literal
 from attnwh.queries.safety import confinement
@@ -33,7 +34,6 @@ from attnwh.support import AttnwhError, files
 
 TABLES, VIEWS = (ATTENTION, FOCUS, WORDS, SEQUENCES, SPANS), ("edges", "span_words")
 KEYS = ("layer", "head", "seq")
-RowsOf = Callable[[Table], pa.Table]  # gives all of a table's rows
 QUERY = re.compile(r"\s*(--|/\*|\(|(select|with|from)\s)", re.IGNORECASE)  # tells a query from a file's name
 NUMBER = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(.*\)|BOOLEAN")
 EXAMPLE = "Write it like: SELECT layer, head, seq, avg(weight) AS name FROM edges GROUP BY ALL"
@@ -90,10 +90,39 @@ def write(measures: list[Measure], part: PartWriter, weights: PartWriter, run: s
         part.write(OWN_MEASURES, [_rows(con, measure) for measure in measures])
 
 
-def computed(measure: Measure, rows_of: RowsOf, run: str) -> pa.Table:
+def computed(measure: Measure, rows_of: Callable[[Table], pa.Table], run: str) -> pa.Table:
     """Return a measure's rows of `own_measures`, for tables that are in memory."""
     with _connected_to_memory(rows_of, run) as con:
         return _rows(con, measure)
+
+
+def keeps_heads_apart(measure: Measure) -> bool:
+    """Whether a measure's form shows that a head's number does not depend on which other heads there are.
+
+    That is so for one plain SELECT, without windows, that reads one table of heads and passes on its layer and head.
+    """
+    with catalog.connect() as con:
+        (statement,) = syntax.parse(con, measure.sql) or [{"node": {}}]
+    query, nodes = statement["node"], list(_nodes(statement))
+    kinds = Counter(node.get("class") or node["type"] for node in nodes if isinstance(node.get("type"), str))
+    tables = [node["table_name"].lower() for node in nodes if node.get("type") == "BASE_TABLE"]
+    columns = [each for each in query.get("select_list", []) if each["class"] == "COLUMN_REF" and "alias" not in each]
+    return (
+        query.get("type") == "SELECT_NODE"
+        and kinds["SELECT_NODE"] == 1
+        and not any(kinds[kind] for kind in ("WINDOW", "TABLE_FUNCTION", "PIVOT"))
+        and not query.get("modifiers")  # such as LIMIT
+        and sum(name in ("edges", ATTENTION.name, FOCUS.name) for name in tables) == 1
+        and {each["column_names"][-1].lower() for each in columns} >= {"layer", "head"}
+    )
+
+
+def _nodes(tree: object) -> Iterator[dict[str, Any]]:
+    if isinstance(tree, dict):
+        yield tree
+        tree = list(tree.values())
+    for child in tree if isinstance(tree, list) else []:
+        yield from _nodes(child)
 
 
 def _read_measure(given: str) -> Measure:
@@ -179,7 +208,7 @@ def _connected(parts: list[PartWriter], run: str) -> Iterator[catalog.Connection
 
 
 @contextmanager
-def _connected_to_memory(rows_of: RowsOf, run: str) -> Iterator[catalog.Connection]:
+def _connected_to_memory(rows_of: Callable[[Table], pa.Table], run: str) -> Iterator[catalog.Connection]:
     """Do the same for tables that are in memory. This database can reach no file at all."""
     with catalog.connect() as con:
         confinement.confine(con)

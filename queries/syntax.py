@@ -73,7 +73,7 @@ def analyse(
         values = {name.lower(): value for name, value in parameters.items()}
     else:
         values = {str(number): value for number, value in enumerate(parameters or (), 1)}
-    trees, other_words = _parse(con, sql), list[str]()
+    trees, other_words = parse(con, sql), list[str]()
     if trees is None:
         trees, other_words = _parse_inner_queries(con, sql)
     walker = _Walker(values)
@@ -82,7 +82,7 @@ def analyse(
     return walker.usage
 
 
-def _parse(con: duckdb.DuckDBPyConnection, sql: str) -> list[Node] | None:
+def parse(con: duckdb.DuckDBPyConnection, sql: str) -> list[Node] | None:
     """Return the tree of each statement, or None unless all of them are valid SELECTs."""
     text = sql.replace("'", "''")  # passing it as a parameter would make DuckDB import pandas
     query = f"SELECT system.main.json_serialize_sql('{text}', skip_null := true, skip_empty := true)"
@@ -105,7 +105,7 @@ def _parse_inner_queries(con: duckdb.DuckDBPyConnection, sql: str) -> tuple[list
         word = tokens[position].split()[0].lower()
         if word in QUERY_KEYWORDS:
             end = _end_of_query(tokens, position)
-            parsed = _parse(con, "".join(tokens[position:end]))
+            parsed = parse(con, "".join(tokens[position:end]))
             if parsed is not None:
                 trees += parsed
                 position = end

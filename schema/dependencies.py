@@ -126,7 +126,9 @@ class StoredResult:
     @property
     def label(self) -> str:
         """The result's name in a message, such as "patching of clean"."""
-        return f"{DIGEST.sub('', self.home.name)} of {self.run_name}"
+        analysis = DIGEST.sub("", self.home.name)
+        own_name = f" {self.settings.get('name')}" if analysis == "fit" else ""
+        return f"{analysis}{own_name} of {self.run_name}"
 
     @property
     def command(self) -> tuple[str, dict[str, Any]]:

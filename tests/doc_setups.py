@@ -83,6 +83,8 @@ def prepare(page, warehouse, tiny, translator, monkeypatch):
     for name, content in FILES.items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(content if isinstance(content, str) else "\n".join(map(json.dumps, content)))
+    if page == "citations":  # which reads the file as one prompt
+        Path("wikipedia-paragraphs/xquad-en-contexts.txt").write_text(" ".join(PROSE))
     monkeypatch.setitem(ALIASES, "HuggingFaceTB/SmolLM2-135M-Instruct", str(tiny("llama")))
     monkeypatch.setitem(ALIASES, "bert", str(tiny("bert", transformers.AutoModelForMaskedLM)))
     for name, family in (("t5", "t5"), ("facebook/bart-large-cnn", "bart")):

@@ -32,6 +32,7 @@ def database(values, docs, labels=None, lengths=None):
             {"run": "a", "seq": seq, "correct": label == "y", "predicted": label}
             for seq, label in enumerate(labels or "x")
         ],
+        "sequence_values": [{"run": "", "seq": 0, "name": "", "value": "0"}],
         "own_measures": [{"run": "", "layer": 1, "head": 1, "seq": 0, "measure": "own", "value": 0.0}],
         "sequences": [
             {"run": run, "seq": seq, "doc": str(docs[seq]), "text": "t", "truncated": False, "token_ids": [1]}

@@ -75,6 +75,11 @@ def read(session: Session, run: Run, settings: FitSettings) -> Examples:
         positive_value=positive_value,
     )
     _require_enough(examples, run)
+    if not np.ptp(examples.features, axis=0).any():
+        raise AttnwhError(
+            f"Each head's {settings.metric} is the same in all the examples, so there is nothing to fit. "
+            "In a causal model, --src-span must come after --dst-span."
+        )
     return examples
 
 

@@ -9,7 +9,6 @@ from dataclasses import replace
 from functools import partial
 
 import polars as pl
-import pyarrow as pa
 from more_itertools import map_reduce
 
 from attnwh.analysis.scorers.examples import KEY
@@ -31,7 +30,6 @@ from attnwh.models.model import Model
 from attnwh.schema import tables
 from attnwh.schema.heads import head_name
 from attnwh.schema.parquet.in_memory import MemoryWriter
-from attnwh.schema.table import Table
 from attnwh.support import AttnwhError
 
 COLUMNS = pl.Schema({**dict.fromkeys([*KEY, "layer", "head"], pl.Int32()), "value": pl.Float64()})
@@ -56,8 +54,7 @@ class Features:
         self._measure = None
         if scorer.measure:
             (self._measure,) = own_measures.checked([Measure("of the scorer", scorer.measure)], scorer.run)
-        # An own measure may compare a head with the others. The first inputs that give it values will show that.
-        self._needs_other_heads: bool | None = None
+        self._needs_other_heads = self._measure and not own_measures.keeps_heads_apart(self._measure)
 
     def _encode_settings(self, batch_tokens: int | None) -> EncodeSettings:
         settings, source = self._scorer.settings.only(EncodeSettings), self._scorer.src_span
@@ -123,22 +120,7 @@ class Features:
         return NoOutputs(encoded.items, last_layer)
 
     def _own_measure(self, measure: Measure, encoded: EncodedRecords) -> pl.DataFrame:
-        rows = self._extract(encoded, self._chosen if self._needs_other_heads is False else self._of_run)
-
-        def of_chosen_heads(table: Table) -> pa.Table:
-            whole = rows.read(table)
-            return self._only_chosen(pl.DataFrame(whole)).to_arrow() if table.layered else whole
-
-        def values_from(rows_of: own_measures.RowsOf) -> pl.DataFrame:
-            found = pl.DataFrame(own_measures.computed(measure, rows_of, self._scorer.run)).drop_nulls("value")
-            return self._only_chosen(found.filter(pl.col("measure").str.to_lowercase() == self._scorer.metric))
-
-        values = values_from(rows.read)
-        if self._needs_other_heads is None and (values["value"] != 0).any():
-            both = values.join(values_from(of_chosen_heads), on=["layer", "head", "seq"], how="left")
-            are_same = pl.col("value").is_close(pl.col("value_right"), rel_tol=1e-9).fill_null(False)
-            self._needs_other_heads = not both.select(are_same.all()).item()
-        return values.with_columns(**NO_SPAN)
-
-    def _only_chosen(self, rows: pl.DataFrame) -> pl.DataFrame:
-        return rows.join(self._heads, on=["layer", "head"], how="semi")
+        rows = self._extract(encoded, self._of_run if self._needs_other_heads else self._chosen)
+        found = pl.DataFrame(own_measures.computed(measure, rows.read, self._scorer.run))
+        found = found.filter(pl.col("measure").str.to_lowercase() == self._scorer.metric)
+        return found.join(self._heads, on=["layer", "head"], how="semi").with_columns(**NO_SPAN)

@@ -36,7 +36,7 @@ def fit(session: Session, settings: FitSettings) -> Summary:
             part.write_rows(FITS, [row])
             part.write_rows(FIT_HEADS, heads)
             part.write(FIT_SCORES, [_score_rows(found, held, settings).to_arrow()])
-    return summary(session, run.name, FIT_RESULTS, _title(row, settings), _query(row), name=settings.name)
+    return summary(session, run.name, FIT_RESULTS, _title(row, found, settings), _query(row), name=settings.name)
 
 
 def _head_rows(found: Examples, held: HeldOut, settings: FitSettings) -> list[Row]:
@@ -89,15 +89,20 @@ def _score_rows(found: Examples, held: HeldOut, settings: FitSettings) -> pl.Dat
     return found.keys.with_columns(name=pl.lit(settings.name), fold=held.folds, positive=found.positive, **scores)
 
 
-def _title(row: Row, settings: FitSettings) -> str:
+def _title(row: Row, found: Examples, settings: FitSettings) -> str:
     if settings.target_span:
         counts = f"{row['n']:,} spans, of which {row['positives']:,} overlap {settings.target_span}"
     else:
         counts = f"{row['n']:,} sequences, of which {row['positives']:,} have {settings.target} = {row['positive']}"
     lines = [f"Fit {settings.name}: {counts}. These figures are held out, in {regression.FOLDS} folds of documents."]
     if row["left_out"]:
-        lacking = "the spans" if settings.target_span else "the target or the metric"
-        lines.append(f"Left out, for lack of {lacking}: {counted_as(row['left_out'], 'sequence')}.")
+        lines.append(f"Left out, for lack of the target or the metric: {counted_as(row['left_out'], 'sequence')}.")
+    all_negative = row["sequences"] - len(set(found.seqs[found.positive]))
+    if settings.target_span and all_negative:
+        lines.append(
+            f"Warning: in {all_negative:,} of the {row['sequences']:,} sequences no span is positive, so all their "
+            "spans count as negative. If those were not marked, fit a run without them."
+        )
     if settings.save:
         lines.append(f"Saved the scorer, fitted on all of them, to {settings.save}.")
     return "\n".join(lines)

@@ -7,18 +7,20 @@ from functools import partial
 from pathlib import Path
 from typing import TypeGuard
 
+from more_itertools import spy
+
 from attnwh.analysis.scorers.saved import InputKind, SavedScorer
 from attnwh.analysis.scorers.settings import RowSettings
 from attnwh.ingest.corpus import annotation, prepare
 from attnwh.ingest.corpus.annotation import Annotator
 from attnwh.ingest.corpus.answers import column_value
-from attnwh.ingest.corpus.formats.tables.fields import SPREADSHEETS
+from attnwh.ingest.corpus.formats.tables.fields import SAMPLE_ROWS, SPREADSHEETS
 from attnwh.ingest.corpus.formats.values import as_text, parse_json_cell
 from attnwh.ingest.corpus.records import GENERATED, SPEAKER, PackedRecord, Record, TextToAnnotate, Word
 from attnwh.ingest.corpus.settings import AnnotatorSettings, CorpusSettings, ReadSettings, SelectSettings
 from attnwh.ingest.corpus.summary import CorpusSummary
 from attnwh.ingest.encode.given_outputs import GivenOutput
-from attnwh.support import AttnwhError, Row, counted_as, note
+from attnwh.support import AttnwhError, Row
 from attnwh.support.settings import flag, option
 from attnwh.support.validation import explained
 
@@ -65,7 +67,7 @@ class InputReader:
         summary = CorpusSummary(prepare.corpus_name(read))
         annotate = partial(
             annotation.annotate,
-            annotator=self.annotator(summary, of_target=False),
+            annotator=_refuse_plain_text if self._scorer.needs_words else self.annotator(summary, of_target=False),
             target_annotator=self.annotator(summary, of_target=True),
         )
         select = SelectSettings(unit=settings.unit, window=settings.window, pair=settings.pair, limit=rows.limit)
@@ -93,10 +95,14 @@ class InputReader:
 
     def _inputs(self, records: Iterable[Record], rows: RowSettings, summary: CorpusSummary) -> Iterator[Input]:
         settings, column = self._settings, rows.generated_column or GENERATED
-        for number, record in enumerate(records):
-            if rows.generated_column and number == 0 and not record.skip:
-                _require_column(record, column)
+        sample, records = spy(records, SAMPLE_ROWS if rows.generated_column else 0)
+        if sample and all(column not in each.meta and column_value(each, column) is None for each in sample):
+            raise AttnwhError(f"{sample[0].origin}: there is no field {column!r}. Check --generated-column.")
+        for record in records:
             self._require_fitted_kind(record)
+            lacking = set(self._scorer.required_spans) - {span.name for span in record.spans}
+            if lacking and not record.skip:
+                record.skip = f"it has no {min(lacking)}, which every input that the scorer was fitted on had"
             output = _given_output(record, column, summary) if settings.generate else None
             if settings.generate and not settings.pair_column and record.roles[1:] and record.roles[-1] == SPEAKER:
                 record, output = _without_reply(record, output)
@@ -108,9 +114,6 @@ class InputReader:
                 record = replace(record, answer="0", answers_are_ids=True, spaced=spaced)
             spans = record.spans + (record.segment_spans if self._scorer.names_segments else [])
             yield Input(PackedRecord(replace(record, words=None, spans=spans), record.dump()), output)
-        for path, count in summary.blanks.items():
-            if count:
-                note(f"Warning: {{{path}}} of the scorer's template is empty in {counted_as(count, 'row')}.")
 
     def _require_fitted_kind(self, record: Record) -> None:
         kind: InputKind = "chat" if record.roles else "pair" if record.is_pair else "text"
@@ -122,9 +125,11 @@ class InputReader:
             )
 
 
-def _require_column(record: Record, column: str) -> None:
-    if column not in record.meta and column_value(record, column) is None:
-        raise AttnwhError(f"{record.origin}: there is no field {column!r}. Check --generated-column.")
+def _refuse_plain_text(texts: list[TextToAnnotate]) -> list[list[Word]]:
+    raise AttnwhError(
+        "The scorer was fitted on a corpus that came split into words, and plain text would be split differently. "
+        "Give the rows in that corpus's format, or fit a run that was ingested with --template '{text}'."
+    )
 
 
 def _given_output(record: Record, column: str, summary: CorpusSummary) -> GivenOutput | None:

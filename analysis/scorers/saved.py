@@ -13,6 +13,7 @@ import pydantic
 from attnwh.analysis.scorers.settings import FitSettings
 from attnwh.ingest import own_measures, recipe
 from attnwh.ingest.corpus.settings import Languages
+from attnwh.ingest.corpus.template import Template
 from attnwh.ingest.encode.settings import EncodeSettings
 from attnwh.ingest.own_measures import Measure
 from attnwh.ingest.settings import IngestSettings
@@ -41,6 +42,8 @@ INPUT_KINDS = """
     JOIN (SELECT seq, count(role) > 0 AS is_chat FROM words WHERE run = $1 GROUP BY seq) USING (seq)
     WHERE run = $1
     ORDER BY kind"""
+IN_EVERY_SEQUENCE = """
+    SELECT name FROM spans WHERE run = ? AND name IN ? GROUP BY name HAVING count(DISTINCT seq) = ? ORDER BY name"""
 
 
 class _Data(pydantic.BaseModel, extra="forbid", allow_inf_nan=False, protected_namespaces=()):
@@ -71,6 +74,8 @@ class Recipe(_Data):
     model: FittedModel
     options: dict[str, Any]  # keywords of `ingest`, among OPTIONS
     inputs: list[InputKind]  # the kinds that the run had
+    needs_words: bool  # whether the run's corpus came split into words, which an annotator would not repeat
+    required_spans: list[str]  # the template's fields, and any system prompt, that all of the run's inputs had
     detected: dict[Literal["lang", "target_lang"], str | None]
     language_codes: tuple[str | None, str | None]
     names_segments: bool
@@ -109,12 +114,16 @@ def recipe_of(session: Session, run: Run, settings: FitSettings) -> Recipe:
     options = {name: value for name, value in ingest.options.items() if name in OPTIONS}
     if options.get("random_init") or options.get("temperature"):
         options["seed"] = run.ingests[0].options.get("seed", 0)
+    options["annotator"] = "none" if run.annotator == "corpus" else run.annotator
+    parts = ["system", *(Template(options["template"]).names.values() if options.get("template") else ())]
     kinds = session.table(INPUT_KINDS, [run.name, int(bool(options.get("generate")))])[0].to_pylist()
     return Recipe(
         run=run.name,
         model=FittedModel.model_validate({"name": run.model, "revision": run.revision, **run.model_identity}),
         options=options | {"dtype": ingest.dtype},
         inputs=kinds,
+        needs_words=run.annotator == "corpus",
+        required_spans=session.table(IN_EVERY_SEQUENCE, [run.name, parts, run.sequences])[0].to_pylist(),
         detected={"lang": ingest.detected.get("lang"), "target_lang": ingest.detected.get("target_lang")},
         language_codes=ingest.conventions["language_codes"],
         names_segments=ingest.names_segments,

@@ -49,6 +49,7 @@ class LoadedScorer:
             {"seq": pl.Int32(), "id": pl.String(), "score": pl.Float64()}
             | (of_span if self.saved.examples == "spans" else {})
             | ({"generated": pl.String()} if self.saved.options.get("generate") else {})
+            | ({"truncated": pl.Boolean()} if self.saved.options.get("too_long") == "truncate" else {})
             | {"skipped": pl.String()}
         )
 
@@ -73,10 +74,14 @@ class LoadedScorer:
     def scores(self, rows: RowSettings) -> Iterator[pl.DataFrame]:
         """Yield the scores in the rows' order. An input that has none gets one row, which says why."""
         reasons: list[str] = []
+        truncated = 0
         for chunk in self.chunks(rows):
             scores = self._scores_of(chunk)
             reasons += scores["skipped"].drop_nulls().to_list()
+            truncated += sum(item.truncated for item in chunk.encoded.items.values())
             yield scores
+        if truncated:
+            note(f"Warning: the model saw only a part of {counted_as(truncated, 'input')}. See the column `truncated`.")
         if reasons:
             note(f"Warning: there is no score for {counted_as(len(reasons), 'input')}. The first: {reasons[0]}.")
 
@@ -94,7 +99,9 @@ class LoadedScorer:
         rows: list[Row] = []
         for seq, given in chunk.inputs.items():
             record, item = given.packed.record, chunk.encoded.items.get(seq)
-            row: Row = {"seq": seq, "id": record.source_id, "generated": item.output if item else None}
+            row: Row = {"seq": seq, "id": record.source_id}
+            if item:
+                row |= {"generated": item.output, "truncated": item.truncated}
             if not item or seq not in examples:
                 rows.append(row | {"skipped": skipped.get(seq) or f"{self._lack()} ({record.origin})"})
                 continue

@@ -1,8 +1,9 @@
 """The settings of `attnwh fit` and `attnwh score`."""
 
+from pathlib import Path
 from typing import Any
 
-from attnwh.ingest.corpus.settings import InputFormat
+from attnwh.ingest.corpus.settings import InputFormat, ReadSettings
 from attnwh.ingest.encode.settings import BatchSettings
 from attnwh.models.settings import LoadSettings
 from attnwh.queries.formats import Format
@@ -27,7 +28,7 @@ class FitSettings(Seeded, OnRun):
     target: str | None = option(
         None, "Predict this field of each sequence: label, a key of `meta`, or correct or predicted of `predictions`."
     )
-    positive: str | None = option(
+    positive: str | bool | None = option(
         None,
         "The value of --target that a high score predicts. By default, it is true, 1 or yes.",
         needs=Need("--target", lambda settings: settings.target),
@@ -101,3 +102,8 @@ class ScoreSettings(RowSettings, ScorerSettings):
         None, "The format of the scores. By default, the ending of --output decides, or else a table is printed."
     )
     spreadsheet: bool = option(False, "Write CSV so that a spreadsheet shows a text such as =1+1 as text.")
+
+    def _check(self) -> None:
+        inputs = [self.scorer, *map(Path, ReadSettings(corpus=self.corpus).paths)]
+        if self.output and self.output.expanduser().resolve() in [path.expanduser().resolve() for path in inputs]:
+            raise AttnwhError(f"The scores would replace {self.output}, which is an input. Give -o another file.")

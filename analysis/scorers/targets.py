@@ -3,8 +3,10 @@
 import polars as pl
 
 from attnwh.analysis.scorers.settings import FitSettings
+from attnwh.ingest.attach.cells import MISSING
+from attnwh.ingest.corpus.formats.values import as_text
 from attnwh.queries.session import Session
-from attnwh.support import AttnwhError, did_you_mean
+from attnwh.support import AttnwhError, did_you_mean, note
 
 TRUE, FALSE = ("true", "1", "1.0", "yes"), ("false", "0", "0.0", "no")
 MOST_LISTED = 10  # values or names, in a message
@@ -60,8 +62,10 @@ FIELDS = """
 
 def of_sequences(session: Session, settings: FitSettings) -> tuple[pl.DataFrame, str]:
     """Return an example for each sequence that has the --target, and the value that counts as positive."""
+    wanted = as_text(settings.positive)
     parameters = {"run": settings.run, "field": settings.target, "src": settings.src_span, "dst": settings.dst_span}
     rows = pl.DataFrame(session.table(SEQUENCES, parameters)).drop_nulls("value")
+    rows = rows.filter(~pl.col("value").str.to_lowercase().is_in(MISSING) | pl.col("value").eq_missing(wanted))
     if rows.is_empty():
         fields = session.table(FIELDS, [settings.run])[0].to_pylist()
         known = did_you_mean(str(settings.target), fields) or f" It has {_listed(fields) or 'no fields'}."
@@ -70,7 +74,6 @@ def of_sequences(session: Session, settings: FitSettings) -> tuple[pl.DataFrame,
             "To add one, use `attnwh annotate --sequences`."
         )
     values = sorted(rows["value"].unique())
-    wanted = settings.positive
     if wanted is None and not _are_truth_values(values):
         raise AttnwhError(
             f"--target {settings.target} has the values {_listed(values)}. Say which one to predict with --positive."
@@ -83,11 +86,17 @@ def of_sequences(session: Session, settings: FitSettings) -> tuple[pl.DataFrame,
         is_positive = (pl.col("value") == wanted) | pl.col("name").eq_missing(wanted)
         if rows.filter(is_positive).is_empty():
             raise AttnwhError(f"--positive {wanted}: the values of {settings.target} are {_listed(values)}. Give one.")
+        negatives = sorted(rows.filter(~is_positive)["value"].unique())
+        if len(negatives) > 1:
+            note(f"These values of {settings.target} count as negative: {_listed(negatives)}.")
     return rows.with_columns(positive=is_positive).drop("value", "name"), str(wanted)
 
 
 def of_spans(session: Session, settings: FitSettings) -> pl.DataFrame:
-    """Return an example for each span of --dst-span. It is positive if the --target-span overlaps it."""
+    """Return an example for each span of --dst-span. It is positive if the --target-span overlaps it.
+
+    If that is a column of words, the sequences without any value in it are left out.
+    """
     run, mark = settings.run, str(settings.target_span)
     parameters: dict[str, object] = {"run": run, "dst": settings.dst_span, "mark": mark}
     names = session.table("SELECT DISTINCT name FROM spans WHERE run = ? ORDER BY name", [run])[0].to_pylist()
@@ -104,7 +113,9 @@ def of_spans(session: Session, settings: FitSettings) -> pl.DataFrame:
         raise AttnwhError(
             f"--target-span {mark}: that word column has the values {_listed(values)}. Attach one of true and false."
         )
-    return pl.DataFrame(session.table(SPANS.format(marks=MARKED_WORDS), parameters | {"true": list(TRUE)}))
+    examples = pl.DataFrame(session.table(SPANS.format(marks=MARKED_WORDS), parameters | {"true": list(TRUE)}))
+    marked = session.table("SELECT DISTINCT seq FROM word_values WHERE run = ? AND name = ?", [run, mark])
+    return examples.join(pl.DataFrame(marked), on="seq", how="semi", maintain_order="left")
 
 
 def _are_truth_values(values: list[str]) -> bool:

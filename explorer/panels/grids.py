@@ -25,12 +25,13 @@ WHERE (SELECT if(problem IS NULL, true, error(problem)) FROM internal.why_not_co
 GROUPS = """
 WITH given AS (
     SELECT key AS field, value ->> '$' AS value, NULL AS name FROM sequences, json_each(meta)
-    WHERE run = $run AND (key != 'label' OR NOT EXISTS (FROM sequences WHERE run = $run AND label IS NOT NULL))
+    WHERE run = $run AND key != 'label'
 ),
 fields AS (
     FROM given
     UNION ALL
-    SELECT 'label', label, label_name FROM sequences WHERE run = $run
+    SELECT 'label', value, label_name
+    FROM internal.field_values($run, 'label') JOIN (SELECT seq, label_name FROM sequences WHERE run = $run) USING (seq)
     UNION ALL
     FROM (
         SELECT unnest(['correct', 'predicted']) AS field, unnest([correct::VARCHAR, predicted]), NULL

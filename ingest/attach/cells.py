@@ -6,10 +6,10 @@ from typing import Any
 
 from attnwh.support import AttnwhError, note
 
-NUMBER = re.compile(r"[-+]?((0|[1-9][0-9]{0,17})([.,][0-9]*)?|\.[0-9]+)(e[-+]?[0-9]{1,2})?")  # but not a code, 007
+NUMBER = re.compile(r"[-+]?((0|[1-9][0-9]{0,17})([.,][0-9]*)?|\.[0-9]+)(e(-[0-9]{1,3}|\+?[0-9]{1,2}))?")  # not 007
 THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}([,.' ][0-9]{3})+([.,][0-9]+)?")
 TRUTHS = {"true": True, "false": False}
-MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"}  # as R, Excel, pandas and SQL write a missing number
+MISSING = ("", ".", "na", "n/a", "#n/a", "<na>", "nan", "null")  # as SPSS, R, Excel, pandas and SQL write a gap
 
 
 def typed(name: str, cells: list[Any]) -> list[Any]:

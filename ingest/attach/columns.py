@@ -57,7 +57,7 @@ def attach_to_sequences(session: Session, settings: AnnotateSettings) -> Attache
     """Store columns for a run's sequences. They replace any attached columns of the same names."""
     run, source = session.folder.run(settings.run), source_name(settings.sequences)
     inputs, given = Inputs(session, run), []
-    for origin, fields in read_rows(settings.sequences, "--sequences", header="seq"):
+    for origin, fields in read_rows(settings.sequences, "--sequences"):
         given += [_Given(origin, sequence, fields) for sequence in inputs.pop_matches(origin, fields)]
     stored = _of_stored_sequences(run, source, given)
     columns = _new_columns(run, inputs, stored, _columns(stored))
@@ -75,7 +75,7 @@ def attach_to_words(session: Session, settings: AnnotateSettings) -> AttachedCol
     """Store columns for a run's words. They replace any attached columns of the same names."""
     run, source = session.folder.run(settings.run), source_name(settings.words)
     inputs, given = Inputs(session, run), []
-    for origin, fields in read_rows(settings.words, "--words", header="word"):
+    for origin, fields in read_rows(settings.words, "--words"):
         sequences, word = inputs.pop_matches(origin, fields), _pop_word_number(origin, fields)
         given += [_Given(origin, sequence, dict(fields), word) for sequence in sequences]
     stored = _of_stored_sequences(run, source, given)
@@ -153,9 +153,10 @@ def _new_columns(run: Run, inputs: Inputs, given: list[_Given], columns: dict[st
         for each, value in zip(given, values, strict=True):
             has = own[each.seq].get(key)
             if as_text(has) not in (as_text(value), as_text(each.fields.get(name))):
+                remedy = "To group its sequences anew, ingest it with --doc-column. " if key == "doc" else ""
                 raise AttnwhError(
-                    f"{each.origin}: {name} came with the corpus, where it is {str(has)[:40]!r}, and cannot be "
-                    "replaced. Give the column another name."
+                    f"{each.origin}: the run has its own {name}, which is {str(has)[:40]!r} here, and cannot be "
+                    f"replaced. {remedy}To attach the column, give it another name."
                 )
     return new
 

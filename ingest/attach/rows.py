@@ -16,6 +16,7 @@ from attnwh.queries.session import Session
 from attnwh.schema import Run
 from attnwh.support import AttnwhError, Row, counted_as
 
+KEYS = ("seq", "id", "source_id")
 INPUTS = """
     SELECT seq, source_id, doc, label, text, segment_starts, segment_ends FROM sequences WHERE run = $1
     UNION ALL BY NAME SELECT seq, source_id FROM skipped WHERE run = $1"""
@@ -27,12 +28,20 @@ WORDS = """
     GROUP BY seq, word"""
 
 
-def read_rows(given: Any, flag: str, header: str) -> Iterator[tuple[str, Row]]:
-    """Yield each row of a file or a data frame, with its place there. `header` is a name that its header may have."""
+class _ReadingKeys(ReadSettings):
+    @property
+    def text_fields(self) -> list[str]:
+        """A table's header is found by these names, as a corpus's is by the name of its text."""
+        return list(KEYS)
+
+
+def read_rows(given: Any, flag: str) -> Iterator[tuple[str, Row]]:
+    """Yield each row of a file or a data frame, with its place there."""
     if isinstance(given, str | os.PathLike):
-        rows = reading.rows(InputFile.of_file(Path(given), flag), ReadSettings(text_column=header))
+        rows = reading.rows(InputFile.of_file(Path(given), flag), _ReadingKeys())
     else:
-        rows = memory.rows(given)
+        has_keys_as_index = hasattr(given, "reset_index") and any(name in KEYS for name in given.index.names)  # pandas
+        rows = memory.rows(given.reset_index() if has_keys_as_index else given)
     return ((origin, json_safe(fields)) for origin, fields in rows)
 
 

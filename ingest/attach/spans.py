@@ -8,7 +8,7 @@ from attnwh.ingest.attach.storage import replace_rows, stored_rows
 from attnwh.ingest.attach.widened import Widened, widened
 from attnwh.ingest.corpus import Record, Span
 from attnwh.ingest.corpus.formats import spans
-from attnwh.ingest.corpus.formats.values import get_field, parse_json_cell, pop_field
+from attnwh.ingest.corpus.formats.values import field_key, get_field, parse_json_cell, pop_field
 from attnwh.ingest.corpus.records import FIRST, SECOND
 from attnwh.ingest.settings import AnnotateSettings
 from attnwh.queries.session import Session
@@ -18,6 +18,8 @@ from attnwh.schema.result_store.outdated import Moved
 from attnwh.schema.results import SPANS
 from attnwh.support import AttnwhError, Row, printable
 from attnwh.support.settings import source_name
+
+OFFSETS = ("start", "end", "char_start", "char_end", "segment", "turn")
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ def attach_spans(session: Session, settings: AnnotateSettings) -> Annotated:
 
 def _read(inputs: Inputs, settings: AnnotateSettings) -> list[_Given]:
     given = []
-    for origin, fields in read_rows(settings.spans, "--spans", header="name"):
+    for origin, fields in read_rows(settings.spans, "--spans"):
         sequences = inputs.pop_matches(origin, fields, checks_id=False)  # beside a seq, an id may be the span's own
         nested = pop_field(fields, "spans")  # a row is either one span, or has a list of them
         given += [_Given(origin, sequence, [fields] if nested is None else nested) for sequence in sequences]
@@ -97,10 +99,14 @@ def _with_word_numbers_as_offsets(session: Session, run: Run, source: str, given
 
     def with_offsets(each: _Given, span: Row) -> Row:
         fields, seq, origin = dict(span), each.sequence["seq"], each.origin
-        first, last = (spans.pop_integer(origin, fields, name) for name in ("first_word", "last_word"))
-        if any(get_field(fields, name) is not None for name in ("start", "char_start", "segment", "turn")):
+        if "last_word" not in map(field_key, fields):
             raise AttnwhError(
-                f"{origin}: word numbers count through the whole sequence. Beside them, give no `start` or `segment`."
+                f"{origin}: this span has `first_word`, so give it `last_word` too. Both are in the span."
+            )
+        first, last = (spans.pop_integer(origin, fields, name) for name in ("first_word", "last_word"))
+        if any(get_field(fields, name) is not None for name in OFFSETS):
+            raise AttnwhError(
+                f"{origin}: word numbers count through the whole sequence. Give no offsets or `segment` too."
             )
         assert first is not None
         last = first if last is None else last

@@ -53,14 +53,15 @@ def from_file(name, text):
     "source",
     [
         lambda: pl.DataFrame(MARKS, strict=False),
-        lambda: pd.DataFrame(MARKS),
+        lambda: pd.DataFrame(MARKS).set_index("id"),
+        lambda: pd.DataFrame(MARKS).to_csv("m.txt", sep="\t", index=False, encoding="utf-16") or "m.txt",
         lambda: pl.DataFrame(MARKS, strict=False).write_parquet("m.parquet") or "m.parquet",
         lambda: pd.DataFrame(MARKS).to_csv("m.csv", index=False) or "m.csv",
         lambda: from_file(
             "r.csv", "\ufeffSeq;good;stars;it's\r\n1;TRUE;1;k\r\n3;NA;2,5;é\r\n0;FALSE;NA;'\r\n2;TRUE;4;z\r\n"
         ),
     ],
-    ids=["polars", "pandas", "parquet", "csv", "a European CSV from R"],
+    ids=["polars", "pandas", "Unicode text", "parquet", "csv", "a European CSV from R"],
 )
 def test_columns_join_meta_however_they_were_saved(restored, source):
     done = str(restored.annotate("r", sequences=source()))
@@ -98,7 +99,7 @@ def test_a_stray_text_among_numbers_is_named(capfd):
 def test_each_annotate_keeps_the_rest_and_so_do_appends_and_exports(restored, tiny):
     restored.annotate("r", sequences=[{"seq": 0, "one": 1, "Two": 2}, {"seq": 1, "one": 1, "Two": 2}])
     restored.annotate("r", words=[{"id": "b", "word": 2, "ms": 250}])
-    restored.annotate("r", [{"id": "b", "name": "s", "first_word": 2}])
+    restored.annotate("r", [{"id": "b", "name": "s", "first_word": 2, "last_word": 2}])
     restored.annotate(
         "r",
         sequences=restored.sql(
@@ -176,6 +177,7 @@ def test_spans_by_word_numbers(restored):
 def test_an_attached_label_is_a_group(reused, tiny):
     reused.ingest(tiny("gpt2"), corpus=["so " * n for n in range(2, 14)], annotator="none", run="r")
     reused.annotate("r", sequences=[{"seq": n, "label": "ab"[n % 2]} for n in range(12)])
+    reused.ingest(run="r", append=True, corpus=[{"text": "it is", "label": "a"}])
     entropy = np.array(tuples(reused, "SELECT entropy FROM head_sequences WHERE layer = 1 AND head = 1 ORDER BY seq"))
     query = "SELECT diff FROM compare_groups('r', 'label', 'a', 'b', 'entropy') WHERE layer = 1 AND head = 1"
     assert value(reused, query) == pytest.approx(entropy[1::2].mean() - entropy[::2].mean())
@@ -189,8 +191,8 @@ def test_an_attached_label_is_a_group(reused, tiny):
         ("sequences", [{"x": 1}], "neither a `seq` nor an `id`"),
         ("sequences", [{"seq": 0, "id": "b", "x": 1}], "seq 0 has the id 'a', and this row says 'b'"),
         ("sequences", [{"seq": 1, "x": 1}, {"id": "b", "x": 2}], "item 1: seq 1 has a row already, at item 0"),
-        ("sequences", [{"seq": 0, "Shop": "y"}], "Shop came with the corpus, where it is 'x'"),
-        ("sequences", [{"seq": 0, "doc": "d"}], "doc came with the corpus"),
+        ("sequences", [{"seq": 0, "Shop": "y"}], "has its own Shop, which is 'x' here"),
+        ("sequences", [{"seq": 0, "doc": "d"}], "ingest it with --doc-column"),
         ("sequences", [{"seq": 0}], "no column to attach"),
         ("sequences", [{"id": "c", "x": 1}], "no rows for the sequences"),
         ("sequences", [{"seq": 0, "x": "1,250"}], "decimals or thousands"),
@@ -203,8 +205,9 @@ def test_an_attached_label_is_a_group(reused, tiny):
         ("words", [{"seq": 0, "word": 1, "x": 1}] * 2, "word 1 of seq 0 has a row already"),
         ("spans", [{"seq": 1, "name": "x", "first_word": 2, "last_word": 4}], "has no word 4"),
         ("spans", [{"seq": 1, "name": "x", "first_word": 2, "last_word": 1}], "comes before"),
-        ("spans", [{"seq": 1, "name": "x", "first_word": 2, "text": "so"}], "covers 'is', not 'so'"),
-        ("spans", [{"seq": 1, "name": "x", "first_word": 2, "segment": 0}], "count through the whole sequence"),
+        ("spans", [{"seq": 1, "name": "x", "first_word": 2, "last_word": 2, "text": "so"}], "covers 'is', not 'so'"),
+        ("spans", [{"seq": 1, "name": "x", "first_word": 2, "last_word": 2, "end": 5}], "Give no offsets"),
+        ("spans", [{"seq": 1, "name": "x", "first_word": 2, "end_word": 3}], "give it `last_word` too"),
     ],
 )
 def test_a_row_that_does_not_fit_is_named_and_nothing_is_stored(original, option, rows, message):

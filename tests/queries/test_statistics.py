@@ -248,3 +248,17 @@ def test_groups_within_each_sequence_are_the_paired_t_test():
         values + words.mean(2),
     )
     np.testing.assert_allclose(found["diff"], means[:, 1::2].mean(1) - means[:, ::2].mean(1))
+
+
+@pytest.mark.parametrize(
+    ("query", "message"),
+    [
+        ("FROM compare_groups('bert', 'label', 'expository', 'other', 'entropy') WHERE p < 0.05", "one of the groups"),
+        ("FROM compare_best_heads('bert', 'gpt2') WHERE a_accuracy > 0.5", "bert"),
+        ("FROM lookback('bert', 'middle', 'other') WHERE seq = 0", "no span named other"),
+        ("FROM span_ranking('bert', 'middle', 'other') WHERE seq = 0", "no span named other"),
+    ],
+)
+def test_a_filter_does_not_hide_a_macros_error(shared, query, message):
+    with pytest.raises(AttnwhError, match=message):
+        shared.sql(query)

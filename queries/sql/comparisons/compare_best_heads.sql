@@ -42,3 +42,5 @@ FROM (
 )
 LEFT JOIN (SELECT probe, rule, target, of_a, of_b FROM of_a JOIN of_b USING (probe, rule, target)) ON true
 WHERE CASE WHEN problem IS NULL THEN target IS NOT NULL ELSE error(problem) END
+-- This keeps a caller's filter from turning the join into an inner one, which would lose the error.
+OFFSET 0

@@ -251,3 +251,5 @@ WHERE CASE
     WHEN raw.layer IS NOT NULL OR relation = 'main.head_sequences' THEN raw.layer IS NOT NULL
     ELSE error(relation || ' has no ' || metric || ' for any head in both groups. Give a relation with rows of both.')
 END
+-- This keeps a caller's filter from turning the join into an inner one, which would lose the error.
+OFFSET 0

@@ -174,18 +174,30 @@ def test_a_fit_follows_the_column_that_it_predicts(restored):
     marks = [{"id": row["id"], "good": n % 2, "other": n} for n, row in enumerate(ROWS) if n < 70]
     restored.annotate("r", sequences=marks)
     assert "Left out, for lack of the target or the metric: 10" in str(
-        restored.fit("r", "f", metric="entropy", target="good", positive="false")
+        restored.fit("r", "f", metric="entropy", target="good", positive=False)
     )
     assert tuples(restored, "SELECT n, left_out, positive FROM fits") == [(70, 10, "0")]
     assert value(restored, "SELECT bool_and(positive = (seq % 2 = 0)) FROM fit_scores")
     restored.annotate("r", sequences=[{"seq": 0, "other": 5}])
     assert len(restored.sql("FROM fits")) == 1
-    assert "Set aside" in str(restored.annotate("r", sequences=[mark | {"good": 1} for mark in marks]))
+    assert "have changed: fit f of r." in str(restored.annotate("r", sequences=[mark | {"good": 1} for mark in marks]))
     assert len(restored.sql("FROM fit_heads")) == 0
     assert "Shown again" in str(restored.annotate("r", sequences=marks))
     restored.fit("r", "f", metric="sink", target="good")
     assert tuples(restored, "SELECT metric FROM fits") == [("sink",)]
     restored.verify()
+
+
+def test_what_was_not_marked_is_left_out_or_reported(restored):
+    Path("grades.csv").write_text("seq,My Grade\n" + "".join(f"{n},{['ok', 'bad', 'NA'][n % 3]}\n" for n in range(80)))
+    restored.annotate("r", sequences="grades.csv")
+    restored.fit("r", "graded", metric="entropy", target="My Grade", positive="bad")
+    restored.annotate("r", words=[{"seq": n, "word": 1, "gold word": True} for n in range(30)])
+    restored.fit("r", "words", **CITING | {"target_span": "gold word"})
+    assert tuples(restored, "SELECT n, positives, left_out FROM fits ORDER BY name") == [(54, 27, 26), (90, 30, 50)]
+    restored.annotate("r", [{"seq": n, "name": "gold", "start": 0, "end": 1} for n in range(30)])
+    printed = str(restored.fit("r", "spans", **CITING | {"target_span": "gold"}))
+    assert "in 50 of the 80 sequences no span is positive" in printed
 
 
 def test_heads_that_lack_the_metric_are_left_out(restored, capfd):
@@ -205,6 +217,7 @@ def test_heads_that_lack_the_metric_are_left_out(restored, capfd):
         ({"target": "label", "metric": "length"}, "no metric 'length'"),
         ({"target": "label", "metric": "lookback"}, "Give --src-span and --dst-span"),
         ({}, "Say what to predict"),
+        (BETWEEN | {"src_span": "context", "dst_span": "question"}, "nothing to fit"),
         (BETWEEN | {"metric": "entropy"}, "not measured between spans"),
         (BETWEEN | {"src_span": "nothing"}, "no span named nothing"),
         (CITING | {"metric": "lookback"}, "only one metric"),

@@ -13,12 +13,13 @@ import torch
 import transformers as t
 from corpora import jsonl
 from fitting import BETWEEN, CITING, TEMPLATED
-from helpers import spawn, tuples
+from helpers import conllu, spawn, tuples
 from scipy.special import expit
 
 import attnwh
 from attnwh import AttnwhError, Scorer
 from attnwh.analysis.scorers import scoring
+from attnwh.ingest.own_measures import Measure, keeps_heads_apart
 from attnwh.models.network.network import Network
 from attnwh.models.tap.interface import InterfaceAttention
 
@@ -102,6 +103,46 @@ def test_features_and_scores_are_the_warehouses(case, reused, tiny, translator, 
     assert scores["id"].to_list() == [f"q{seq}" for seq in log_odds["seq"]]
 
 
+@pytest.mark.parametrize(
+    ("sql", "is_apart"),
+    [
+        (PEAK, True),
+        (SURPRISED, True),
+        (RELATIVE, False),
+        ("SELECT layer, head, seq, max(weight) / (SELECT max(weight) FROM edges) AS x FROM edges GROUP BY ALL", False),
+        ("SELECT a.layer, a.head, seq, avg(b.entropy) AS x FROM focus a JOIN focus b USING (seq) GROUP BY ALL", False),
+        ("SELECT layer, 1 AS head, seq, avg(entropy) AS x FROM focus GROUP BY ALL", False),
+        ("WITH f AS (FROM focus WHERE head = 1) SELECT layer, head, seq, 1 AS x FROM f GROUP BY ALL", False),
+        ("SELECT DISTINCT ON (seq) layer, head, seq, entropy AS x FROM focus ORDER BY entropy", False),
+    ],
+)
+def test_only_a_plain_measure_is_computed_without_the_other_heads(sql, is_apart):
+    assert keeps_heads_apart(Measure("", sql)) == is_apart
+
+
+def test_a_scorer_of_a_treebank_needs_its_words(reused, tiny):
+    sentences = [f"# newdoc\n# label = {row['label']}\n{row['question']} do n't" for row in ROWS]
+    Path("t.conllu").write_text(conllu(*sentences))
+    reused.ingest(tiny("bert"), corpus="t.conllu", run="r")
+    reused.fit("r", "f", top=2, save="f.json", **ENTROPY)
+    scorer = Scorer.load("f.json")
+    np.testing.assert_allclose(
+        scorer.features("t.conllu")["value"], stored_features(reused, ENTROPY)["value"], atol=2e-5
+    )
+    with pytest.raises(AttnwhError, match="came split into words"):
+        scorer(["so it is"])
+
+
+def test_truncated_inputs_are_marked(reused, tiny, capfd):
+    reused.ingest(tiny("bert"), corpus=ROWS, run="r", **CASES["truncated"][1])
+    reused.fit("r", "f", top=2, save="f.json", **ENTROPY)
+    assert Scorer.load("f.json")([{"context": "so it"}, {"context": "so " * 20}])["truncated"].to_list() == [
+        False,
+        True,
+    ]
+    assert "saw only a part of 1 input" in capfd.readouterr().err
+
+
 def test_stanza_annotates_as_in_the_ingest_and_caches_nothing(reused, tiny, stanza_dir, monkeypatch, tmp_path):
     reused.ingest(
         tiny("gpt2"), corpus=ROWS, run="r", **TEMPLATED | {"annotator": "stanza"}, stanza_dir=stanza_dir, lang="en"
@@ -169,7 +210,6 @@ def test_a_chat_may_end_with_its_answer(fitted, monkeypatch):
 @pytest.mark.parametrize("name", ["cite", "own"])
 def test_only_the_chosen_heads_and_rows_are_computed(fitted, name, monkeypatch):
     scorer, row = Scorer.load(saved(fitted, name)), ROWS[0] | {"generated": "so it is"}
-    scorer([row])  # which shows that the own measure reads no other head
     layers, read = [], []
     run, weights = InterfaceAttention.run, InterfaceAttention.weights
 
@@ -234,15 +274,16 @@ def test_a_model_in_memory_is_used_unchanged_and_another_is_refused(fitted, tiny
 
 def test_an_input_without_a_score_says_why(fitted, capfd):
     rows = [ROWS[0] | {"context": "so " * 300, "spans": []}, ROWS[1], ROWS[2] | {"generated": ""}]
-    rows.append(ROWS[3] | {"generated": "so " * 300})
+    rows += [ROWS[3] | {"generated": "so " * 300}, ROWS[4] | {"question": None}]
     scores = Scorer.load(saved(fitted))(rows)
-    assert scores["seq"].to_list() == [0, 1, 1, 1, 2, 3]
+    assert scores["seq"].to_list() == [0, 1, 1, 1, 2, 3, 4]
     assert scores["score"].is_null().to_list() == scores["skipped"].is_not_null().to_list()
     reasons = scores["skipped"].drop_nulls()
     assert reasons[1].startswith("it has no attention from a span named generated")
     assert reasons[0].startswith("too long")
     assert "with its output" in reasons[2]
-    assert "there is no score for 3 inputs" in capfd.readouterr().err
+    assert reasons[3].startswith("it has no question")
+    assert "there is no score for 4 inputs" in capfd.readouterr().err
     assert Scorer.load(saved(fitted))([]).columns == scores.columns
 
 
@@ -261,6 +302,7 @@ def test_the_command_needs_no_warehouse(fitted, cli):
     assert found.drop("score").rows() == expected.drop("score").rows()
     np.testing.assert_allclose(found["score"], expected["score"], atol=1e-5)
     assert found["text"].str.join(" ")[0] == " ".join(row["context"] for row in ROWS[:3])
+    assert "which is an input" in cli("score", "--scorer", saved(fitted), "--corpus", path, "-o", path).err
     printed = cli("score", "--scorer", saved(fitted), "--corpus", path, "--limit", 1, "--format", "jsonl").out
     assert [json.loads(line)["id"] for line in printed.splitlines()] == ["q0"] * 3
     assert (

@@ -43,3 +43,5 @@ WHERE CASE
             || if(kept = 'all', '.', ' with the rows of ' || source || ' kept. Ingest it with --from-span ' || source || '.')
     END)
 END
+-- This keeps a caller's filter from turning the join into an inner one, which would lose the error.
+OFFSET 0
