@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from attnwh.analysis.heads.settings import ChangeSettings, SimilaritySettings
+from attnwh.analysis.heads.settings import ChangeSettings, MatchSettings, SimilaritySettings
 from attnwh.analysis.interventions.settings import DirectSettings, SaliencySettings
 from attnwh.analysis.probes.settings import EdgeProbeSettings, LayersSettings, ParseSettings
 from attnwh.analysis.runs import Summary
@@ -60,6 +60,14 @@ class Analyses:
         from attnwh.analysis.heads.change import change
 
         return change(self._session, given)
+
+    @takes(MatchSettings)
+    @reads_runs
+    def match(self, given: MatchSettings) -> Summary:
+        """Find each head's nearest heads in a run of another model over the same words."""
+        from attnwh.analysis.heads.match import match
+
+        return match(self._session, given)
 
     @takes(ParseSettings)
     @reads_runs

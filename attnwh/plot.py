@@ -38,7 +38,7 @@ class Plot(Figure):
 
     def _rendered(self, format: str) -> bytes:
         if format == ".html":
-            return pages.render("figure", self.definition.title, self.panel()).encode()
+            return pages.render("figure", self.heading, self.panel()).encode()
         svg = vl_convert.vegalite_to_svg(self.spec(), allowed_base_urls=[]).encode()
         if format == ".svg":
             return svg
@@ -59,7 +59,7 @@ class Plot(Figure):
     def __str__(self) -> str:
         name = self.definition.name
         where = f"Wrote {self.path}." if self.path else f"To save {name}, add -o {name}.svg (or .png, .pdf, .html)."
-        return "\n".join(map(printable, [*self.notes, where]))
+        return "\n".join(map(printable, filter(None, [self.error_bars, *self.notes, where])))
 
 
 def plot(session: Session, settings: PlotSettings) -> Plot | str:
@@ -70,7 +70,8 @@ def plot(session: Session, settings: PlotSettings) -> Plot | str:
     if settings.output is not None:
         format_of(settings.output)
     figure = choosing.figure(session, settings)
-    drawn = Plot(figure.definition, figure.sql, figure.data, figure.notes, figure.runs, session.folder)
+    parts = figure.definition, figure.sql, figure.data, figure.notes, figure.runs
+    drawn = Plot(*parts, session.folder, error_bars=figure.error_bars, title=settings.title)
     if settings.output is not None:
         drawn.save(settings.output)
     return drawn

@@ -1,9 +1,12 @@
 """The Python API. The commands call these methods and print what they return."""
 
 import os
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
+
+from more_itertools import interleave_longest
 
 from attnwh import head_queries, like
 from attnwh.analyses import Analyses
@@ -15,6 +18,8 @@ from attnwh.analysis.tuning.settings import FinetuneSettings
 from attnwh.changed_runs import reads_runs, watching
 from attnwh.explorer.settings import ReportSettings, ShowSettings, UiSettings
 from attnwh.head_queries import names_heads
+from attnwh.ingest import series
+from attnwh.ingest.moving.settings import CopySettings
 from attnwh.ingest.settings import AnnotateSettings, IngestSettings
 from attnwh.matrix import Matrix, matrix
 from attnwh.operation import GivenParameters, Keywords, checked, takes, takes_unchecked, validated
@@ -27,6 +32,7 @@ from attnwh.schema import staging
 from attnwh.schema.folder import Folder
 from attnwh.support import AttnwhError as AttnwhError
 from attnwh.support import note
+from attnwh.support.messages import said_once
 
 if TYPE_CHECKING:
     import polars as pl
@@ -39,6 +45,7 @@ if TYPE_CHECKING:
     from attnwh.ingest.attach.links import Linked
     from attnwh.ingest.attach.spans import Annotated
     from attnwh.ingest.ingested import Ingested
+    from attnwh.ingest.moving.copying import Copied
     from attnwh.plot import Plot
     from attnwh.queries.damage.verify import Verified
     from attnwh.queries.export.source import Exported
@@ -78,17 +85,23 @@ class Warehouse:
 
     @takes_unchecked(IngestSettings)
     def ingest(self, given: Keywords) -> "Ingested":
-        """Run a model over a corpus and store its attention as a run."""
+        """Run a model over a corpus and store its attention as a run, or several checkpoints as a series of runs."""
+        staging.complete_swaps(self._folder)
         given = head_queries.for_ingest(lambda: self._session, given)
-        # --like makes several ingests if its run has had corpora appended.
-        *earlier, last = (validated(IngestSettings, options) for options in like.completed(self._folder, given))
-        if not (self.path.exists() or last.dry_run):
+        with said_once():
+            by_run = [like.completed(self._folder, each) for each in series.for_each_checkpoint(self._folder, given)]
+            # --like makes several ingests if its run has had corpora appended. All runs get one corpus, then the next.
+            ingests = [validated(IngestSettings, options) for options in interleave_longest(*by_run)]
+        if not (self.path.exists() or ingests[0].dry_run):
             catalog.blank()  # builds an empty catalog on another thread, while torch is imported
         from attnwh.ingest.pipeline import ingest
 
-        for settings in earlier:
-            note(str(ingest(self._folder, settings)))
-        return ingest(self._folder, last)
+        latest: dict[str, Ingested] = {}
+        for done in ingest(self._folder, ingests):
+            if done.run in latest:
+                note(str(latest[done.run]))
+            latest[done.run] = done
+        return replace(done, each=tuple(latest.values())) if len(latest) > 1 else done
 
     @takes(AnnotateSettings)
     @reads_runs
@@ -264,6 +277,20 @@ class Warehouse:
                 raise AttnwhError("Give either a relation's name or --search, not both.")
             return describe.search(search)
         return describe.one(name) if name else describe.everything()
+
+    @takes(CopySettings)
+    def copy(self, given: CopySettings) -> "Copied":
+        """Copy runs to another warehouse, with their results and the runs that those need."""
+        from attnwh.ingest.moving.copying import copy
+
+        return copy(self._folder, given)
+
+    @checked
+    def rename(self, old: str, new: str) -> None:
+        """Give a run another name, also in every result that mentions it."""
+        from attnwh.ingest.moving.renaming import rename
+
+        rename(self._folder, old, new)
 
     @checked
     def drop(self, run: str) -> None:

@@ -8,6 +8,7 @@ import duckdb
 import pyarrow as pa
 
 from attnwh.analysis.figures import own_query
+from attnwh.analysis.figures.settings import PlotSettings
 from attnwh.explorer import pages
 from attnwh.queries import answers, formats
 from attnwh.queries.safety import confinement
@@ -35,7 +36,7 @@ class Console:
         try:
             self._require_select(query)
             if shape == "chart":
-                return pages.as_json(own_query.figure(self._session, query).panel())
+                return pages.as_json(own_query.figure(self._session, PlotSettings(sql=query)).panel())
             return self._table(query) if shape == "table" else self._file(query, shape)
         except AttnwhError as error:
             if confinement.is_refusal(error):

@@ -47,11 +47,18 @@ class Ingested:
     too_long: int = 0  # how many of the skipped inputs --too-long truncate would have kept
     start_token: str | None = None  # the token that attnwh put before each plain text, if the tokenizer adds none
     notes: tuple[str, ...] = ()
+    each: tuple["Ingested", ...] = ()  # with several checkpoints, what each one left. The other fields are the last's
 
     def __str__(self) -> str:
+        # What is the same for all the checkpoints is said once, after the last.
+        lines = [line for one in self.each or [self] for line in one._lines()]
+        lines = [*dict.fromkeys(reversed(lines))][::-1]
+        return "\n".join(map(printable, lines if self.dry_run else [*lines, f"Try: {self.next_query}"]))
+
+    def _lines(self) -> list[str]:
         if self.dry_run:
             size = f"up to {self.sequences:,} sequences, about {decimal(self.bytes)} on disk"
-            return f"Run {self.run} would {'have' if self.added is None else 'gain'} {size}. Nothing was written."
+            return [f"Run {self.run} would {'have' if self.added is None else 'gain'} {size}. Nothing was written."]
         if self.added is None:
             done = f"was written in {self.seconds:.1f} s" if self.written else "is already there"
         elif self.added:
@@ -81,7 +88,7 @@ class Ingested:
             lines.append(
                 f"Plain text starts with {self.start_token}, which the tokenizer does not add. --no-bos leaves it out."
             )
-        return "\n".join(map(printable, [*lines, *self.notes, f"Try: {self.next_query}"]))
+        return [*lines, *self.notes]
 
 
 def dry_run_summary(name: str, corpus: Corpus, sizes: Sizes, settings: IngestSettings) -> Ingested:
@@ -111,6 +118,9 @@ def summary(job: Job, run: Run, seconds: float, written: bool) -> Ingested:
         query = (
             f"SELECT layer, head, entropy, entropy_uniform FROM head_stats WHERE run = '{run.name}' ORDER BY 3 LIMIT 5"
         )
+    next_query = f'attnwh sql{job.folder.db_flag} "{query}"'
+    if run.step is not None:
+        next_query = f"attnwh plot trajectory --series {run.series}{job.folder.db_flag} -o trajectory.svg"
     return Ingested(
         run=run.name,
         sequences=run.sequences,
@@ -120,7 +130,7 @@ def summary(job: Job, run: Run, seconds: float, written: bool) -> Ingested:
         bytes=files.size(run.path),
         seconds=seconds,
         written=written,
-        next_query=f'attnwh sql{job.folder.db_flag} "{query}"',
+        next_query=next_query,
         partial=_partial_results(job, run) if job.settings.append else (),
         unseen_words=_count_unseen_words(run),
         too_long=_count_too_long(run),

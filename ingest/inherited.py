@@ -1,7 +1,7 @@
-"""What an ingest takes from the run that it repeats, resumes or extends, beyond the options that `like.py` copies."""
+"""What an ingest takes from its series, or from the run that it repeats or extends, beyond what `like.py` copies."""
 
 import datetime
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from attnwh.ingest import outdated, recipe
@@ -9,14 +9,15 @@ from attnwh.ingest.corpus.prepare import Corpus
 from attnwh.ingest.corpus.settings import Languages
 from attnwh.ingest.encode import dates
 from attnwh.ingest.encode.settings import DATED
-from attnwh.ingest.job import Job
+from attnwh.ingest.job import Job, describe_differences
 from attnwh.ingest.recipe import Recipe
 from attnwh.ingest.settings import IngestSettings
 from attnwh.models.model import Model
 from attnwh.schema import Folder, Run
 from attnwh.schema.folder import IngestRecord
+from attnwh.schema.series import steps_by_run
 from attnwh.schema.table import now
-from attnwh.support import note
+from attnwh.support import AttnwhError, note
 from attnwh.support.settings import differing, recorded
 
 MODEL_OPTIONS = ("model", "revision", "random_init", "seed", "dtype", "stack")  # which decide the model's hashes
@@ -50,6 +51,9 @@ def date(folder: Folder, name: str, settings: IngestSettings, corpus: Corpus, mo
 
 def _recorded_date(folder: Folder, name: str, settings: IngestSettings) -> str | None:
     run = None if settings.replace else _find_run(folder, name)
+    if not run and settings.series:  # whose checkpoints may be ingested on different days
+        in_series = list(steps_by_run(folder, settings.series))
+        run = folder.run(in_series[0]) if in_series else None
     if run:
         return run.ingests[-1].options.get("date")
     unfinished = Recipe.of_unfinished(folder, name)
@@ -58,6 +62,22 @@ def _recorded_date(folder: Folder, name: str, settings: IngestSettings) -> str |
 
 def _find_run(folder: Folder, name: str) -> Run | None:
     return folder.run(name) if folder.exists() and name in folder.run_names() else None
+
+
+def check_fits_series(job: Job, written: Collection[str]) -> None:
+    """Refuse a run that is made differently from the rest of its series, apart from those being `written` with it."""
+    series = job.settings.series
+    if not series or (job.settings.append and job.name in job.folder.run_names()):
+        return
+    others = [run for run in steps_by_run(job.folder, series) if run not in written]
+    if not others:
+        return
+    differences = recipe.differences_in_series(job.folder.run(others[0]).ingests[0], job.record())
+    if differences:
+        raise AttnwhError(
+            f"Run {others[0]!r} of series {series!r} has {', '.join(describe_differences(differences))}, and the runs "
+            f"of a series must be made in the same way. Give --like {others[0]}, or choose another --series."
+        )
 
 
 def warn_if_changed(job: Job, like: Run) -> None:

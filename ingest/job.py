@@ -53,6 +53,16 @@ class Job:
     def token_limit(self) -> int:
         return self.model.token_limit(self.settings.max_tokens, few_rows=self.settings.chooses_rows)
 
+    @property
+    def place_in_series(self) -> tuple[str | None, int | None]:
+        """The run's series and step."""
+        return (self.settings.series, self.settings.step) if self.settings.series else (None, None)
+
+    @property
+    def naming_flag(self) -> str:
+        """The flag with which the user can give the run another name."""
+        return "--series" if self.settings.series else "--run"
+
     @cached_property
     def kind(self) -> Raw:
         """The kind of attention that is stored, and of which heads."""
@@ -106,7 +116,7 @@ class Job:
 
     def describe_changes(self, stored: Recipe, differences: Row) -> list[str]:
         """Say what a stored recipe has that this job has not: any other model, and then the given `differences`."""
-        changes = [DIFFERENCE_NAMES.get(name) or _as_flag(name, value) for name, value in differences.items()]
+        changes = describe_differences(differences)
         if other_model := self.model.identity.difference_from(stored.model):
             return [other_model, *changes]
         if stored.layers != self.model.network.anatomy.depth:
@@ -117,6 +127,7 @@ class Job:
         """Write the run's row of `runs` and, for a new run, its rows of `heads`."""
         corpus, model, network, settings = self.corpus, self.model, self.model.network, self.settings
         ingests = [*appended_to.ingests, self.record()] if appended_to else [self.record()]
+        series, step = (appended_to.series, appended_to.step) if appended_to else self.place_in_series
         row = {
             "run_id": stage.id,
             "model": model.name,
@@ -140,13 +151,15 @@ class Job:
             "annotator": corpus.annotator,
             "ingests": json.dumps([ingest.as_json() for ingest in ingests]),
             "settings": json.dumps(recipe.settings_column(ingests, appended_to)),
-            "command": recipe.command_column(self.name, ingests, self.folder.catalog.parent),
+            "command": recipe.command_column(self.name, ingests, self.folder.catalog.parent, series, step),
             "measures": [name for measure in self.measures for name in measure.names],
             "versions": json.dumps({name: version(name) for name in ("attnwh", "torch", "transformers")}),
             "format": FORMAT,
             "created": now(),
             "earlier_ids": [],
             "earlier_inputs": [],
+            "series": series,
+            "step": step,
         }
         with stage.part("run") as part:
             if appended_to:
@@ -168,6 +181,10 @@ class Job:
             "earlier_ids": [*run.earlier_ids, run.run_id],
             "earlier_inputs": [*run.earlier_inputs, run.inputs],
         }
+
+
+def describe_differences(differences: Row) -> list[str]:
+    return [DIFFERENCE_NAMES.get(name) or _as_flag(name, value) for name, value in differences.items()]
 
 
 def _as_flag(name: str, value: Any) -> str:

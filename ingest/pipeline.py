@@ -1,12 +1,13 @@
 """An ingest from end to end: check everything, write the shards that are missing, and publish the run."""
 
+import copy
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict, replace
 from functools import partial
-from itertools import islice
+from itertools import groupby, islice
 from typing import Any
 
 import pyarrow.parquet as pq
@@ -19,7 +20,7 @@ from attnwh.ingest.corpus.settings import LANGUAGE, SPLITTING, AnnotatorSettings
 from attnwh.ingest.encode.settings import EncodeSettings
 from attnwh.ingest.extract.settings import ExtractSettings, StorageSettings
 from attnwh.ingest.ingested import Ingested
-from attnwh.ingest.job import ANOTHER_CORPUS, Job
+from attnwh.ingest.job import ANOTHER_CORPUS, Job, describe_differences
 from attnwh.ingest.plan import IngestPlan, ModelShape, check_builtin_fits, check_corpus_fits, make_plan
 from attnwh.ingest.recipe import Recipe
 from attnwh.ingest.settings import IngestSettings
@@ -38,29 +39,58 @@ from attnwh.schema.folder import FORMAT, Folder, Run, check_run_name
 from attnwh.schema.results import KEPT
 from attnwh.schema.staging import Stage
 from attnwh.support import AttnwhError, files, first_line, note, progress
-from attnwh.support.settings import OnRun
+from attnwh.support.settings import OnRun, recorded
 
 FEWEST_KEPT = 4_000_000  # rows of `focus`. With fewer, every standard view takes under half a second
 SMALL_APPEND = 0.2  # an --append that adds less than this share of a run's sequences does not keep the views again
 
 
-def ingest(folder: Folder, settings: IngestSettings) -> Ingested:
-    name = settings.run or recipe.default_name(settings.model, settings.random_init, settings.kind, settings.stack)
-    check_run_name(name)
+def ingest(folder: Folder, several: Sequence[IngestSettings]) -> Iterator[Ingested]:
+    """Carry out one ingest after another. Those that follow each other with the same corpus read it only once."""
+    names = [_run_name(settings) for settings in several]
+    for name in names:
+        check_run_name(name)
     catalog.check_destination(folder)
-    mask = masks.read(settings.mask) if settings.mask else None
-    measures = own_measures.read(settings.measure, name)
-    if not settings.dry_run:
+    for _, alike in groupby(several, _shared_options):
+        yield from _ingest_with_one_corpus(folder, list(alike), names)
+
+
+def _run_name(settings: IngestSettings) -> str:
+    return settings.run or recipe.default_name(settings.model, settings.random_init, settings.kind, settings.stack)
+
+
+def _shared_options(settings: IngestSettings) -> tuple[object, ...]:
+    """Return all that decides an ingest's rows, apart from its model."""
+    return settings.paths, settings.append, recorded(settings)
+
+
+def _ingest_with_one_corpus(folder: Folder, several: list[IngestSettings], names: list[str]) -> Iterator[Ingested]:
+    """`names` are all the runs that the command writes."""
+    first = several[0]
+    mask = masks.read(first.mask) if first.mask else None
+    measures = own_measures.read(first.measure, _run_name(first))
+    if not first.dry_run:
         files.require_locks(folder.path)
-    with _prepared_corpus(settings, inherited.languages(folder, name, settings)) as corpus:
+
+    def with_model(settings: IngestSettings, corpus: Corpus) -> Ingested:
+        name = _run_name(settings)
         if settings.dry_run:
             plan = make_plan(corpus, ModelShape.from_configuration(mask, settings), settings)
             return ingested.dry_run_summary(name, corpus, plan.sizes, settings)
-        if not settings.generate:  # nothing more will be annotated, so free the annotator's models
-            annotation.create.cache_clear()
         model = checkpoints.load(settings.only(ModelSettings).for_coordinator(settings)).without(mask)
         settings = replace(settings, date=inherited.date(folder, name, settings, corpus, model))
-        return _carry_out(Job(folder, name, settings, corpus, model, mask, measures))
+        job = Job(folder, name, settings, corpus, model, mask, measures)
+        inherited.check_fits_series(job, names)
+        return _carry_out(job)
+
+    with _prepared_corpus(first, inherited.languages(folder, _run_name(first), first)) as corpus:
+        if not first.generate:  # nothing more will be annotated, so free the annotator's models
+            annotation.create.cache_clear()
+        for number, settings in enumerate(several, 1):
+            if len(several) > 1:
+                note(f"Run {_run_name(settings)}, {number} of {len(several)}.")
+                checkpoints.unload()
+            yield with_model(settings, copy.copy(corpus))  # an append changes where its corpus starts
 
 
 @contextmanager
@@ -150,7 +180,7 @@ def _needs_writing(job: Job) -> bool:
     for other in names:
         if other != job.name and other.lower() == job.name.lower():
             raise AttnwhError(
-                f"There is a run {other!r}, and names must differ in more than case. Choose another --run."
+                f"There is a run {other!r}, and names must differ in more than case. Choose another {job.naming_flag}."
             )
     if job.settings.replace:
         return True
@@ -161,7 +191,7 @@ def _needs_writing(job: Job) -> bool:
     if unfinished and (changes := _changes(job, unfinished)):
         raise AttnwhError(
             f"Run {job.name!r} was started with {', '.join(changes)}. "
-            "Pass --replace to overwrite it, or choose another --run."
+            f"Pass --replace to overwrite it, or choose another {job.naming_flag}."
         )
     return True
 
@@ -175,14 +205,16 @@ def _check_same_run(job: Job, run: Run) -> None:
     stored = Recipe.of_run(run)
     differences = outdated.without_unrecorded(recipe.differences(stored.ingest, job.record()), run)
     changes = job.describe_changes(stored, differences)
+    if job.settings.series and (run.series, run.step) != job.place_in_series:
+        changes += describe_differences({"series": run.series, "step": run.step})
     if not changes:
         outdated.refuse_if_affected(job, run)
         outdated.warn_before_repeating(job, run)
         return
-    remedy = "Pass --replace to overwrite it, or choose another --run."
+    remedy = f"Pass --replace to overwrite it, or choose another {job.naming_flag}."
     if changes == [ANOTHER_CORPUS]:
         outdated.refuse_if_affected(job, run)
-        remedy = "Pass --replace to overwrite it, --append to add to it, or choose another --run."
+        remedy = f"Pass --replace to overwrite it, --append to add to it, or choose another {job.naming_flag}."
         remedy += outdated.other_corpus_hint(run)
     raise AttnwhError(f"Run {job.name!r} exists with {', '.join(changes)}. {remedy}")
 

@@ -52,8 +52,7 @@ class Recipe:
 
 def default_name(model: Any, random_init: bool, kind: str, stack: str | None) -> str:
     """Return the name of a run that is given no --run, such as `bert` or `t5-cross-random`."""
-    model_name = getattr(model, "name_or_path", model) or type(model).__name__
-    name = re.sub(r"[^A-Za-z0-9_.-]+", "-", Path(str(model_name)).resolve().name)
+    name = plain_name(model)
     if stack in ("decoder", "cross"):
         name += f"-{stack}"
     if random_init:
@@ -61,6 +60,12 @@ def default_name(model: Any, random_init: bool, kind: str, stack: str | None) ->
     if kind != "raw":
         name += f"-{kind}"
     return name if re.match("[A-Za-z]", name) else f"run-{name}"
+
+
+def plain_name(model: Any) -> str:
+    """Return the last part of a model's name or folder, in the characters that a run's name may have."""
+    model_name = getattr(model, "name_or_path", model) or type(model).__name__
+    return re.sub(r"[^A-Za-z0-9_.-]+", "-", Path(str(model_name)).resolve().name)
 
 
 # Comparing two ingests
@@ -102,6 +107,11 @@ def differences_from_run(ingests: list[IngestRecord], wanted: IngestRecord) -> R
     return found
 
 
+def differences_in_series(stored: IngestRecord, wanted: IngestRecord) -> Row:
+    """Return the `differences` that two runs of one series must not have. Conventions come with each one's model."""
+    return {name: value for name, value in differences(stored, wanted).items() if name not in wanted.conventions}
+
+
 def _comparable(ingest: IngestRecord) -> Row:
     return {"corpus_hash": ingest.corpus_hash} | ingest.conventions | _all_settings(ingest)
 
@@ -123,13 +133,15 @@ def settings_column(ingests: list[IngestRecord], appended_to: Run | None = None)
     return first | {name: last[name] for name in ("date", "unequal_answers")}
 
 
-def command_column(run: str, ingests: list[IngestRecord], catalog_folder: Path) -> str | None:
+def command_column(
+    run: str, ingests: list[IngestRecord], catalog_folder: Path, series: str | None, step: int | None
+) -> str | None:
     """Return `runs.command`: the shell command that repeats a run, in the working folder of its first ingest."""
     first_folder = (catalog_folder / (ingests[0].folder or ".")).resolve()
     steps = options_to_repeat(ingests, catalog_folder, first_folder)
     if not all("model" in options and "corpus" in options for options in steps):
         return None  # one of them was in memory
-    commands = [steps[0]]
+    commands = [steps[0] | {"series": series, "step": step}]
     for before, after in pairwise(steps):
         # An append copies the options of the ingest before it, so it must reset those that it did not have.
         commands.append(after | {"append": True, "reset": sorted(before.keys() - after.keys())})

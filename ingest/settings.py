@@ -13,9 +13,10 @@ from attnwh.ingest.corpus.settings import (
 )
 from attnwh.ingest.encode.settings import EncodeSettings
 from attnwh.ingest.extract.settings import ExtractSettings, StorageSettings
-from attnwh.models.settings import MODEL_HELP, ModelSettings
+from attnwh.models.settings import MODEL_HELP, ON_HUB, ModelSettings
 from attnwh.support import AttnwhError
 from attnwh.support.settings import (
+    LARGEST,
     Group,
     Need,
     OnRun,
@@ -42,6 +43,23 @@ class PublishSettings(Settings):
     replace: bool = option(False, "Replace the run of that name, and delete its results.", recorded=False)
     dry_run: bool = option(
         False, "Show how the corpus is read and how large the run would be, and write nothing.", recorded=False
+    )
+    series: str | None = option(
+        None,
+        "Put the runs in this series, and name each SERIES-STEP. By default, a series is named after the folder of "
+        "its checkpoints, or after the model of its revisions.",
+        recorded=False,
+        group=Group.SERIES,
+    )
+    step: int | None = option(
+        None,
+        "The training step of a single checkpoint, such as 0 for the model before training. By default, it comes from "
+        "the Trainer's state, or from a name such as checkpoint-500 or step500.",
+        ge=0,
+        le=LARGEST,
+        recorded=False,
+        needs=Need("--series", lambda settings: settings.series),
+        group=Group.SERIES,
     )
     like: str | None = option(
         None,
@@ -86,7 +104,21 @@ class IngestSettings(
 ):
     """Every option of an ingest, and the rules between the options of different stages."""
 
-    model: Any = argument(MODEL_HELP, default=None, kw_only=False)  # optional, since --like or --append may supply it
+    # series.py turns several models or revisions into an ingest for each. --like or --append may supply the model.
+    model: Any = argument(
+        f"{MODEL_HELP} Repeat it, or give a quoted glob of folders, for a run of each.",
+        default=None,
+        kw_only=False,
+        repeated=True,
+    )
+    revision: Any = option(
+        None,
+        "The model's branch, tag or commit on the hub. Repeat it for a run of each.",
+        recorded=False,
+        repeated=True,
+        needs=ON_HUB,
+        group=Group.MODEL,
+    )
 
     def _check(self) -> None:
         if self.model is None:

@@ -28,7 +28,7 @@ from attnwh.queries.library import identifier, literal
 from attnwh.queries.safety import confinement
 from attnwh.queries.safety.temporary import refuse_shadowing_temporary_objects
 from attnwh.queries.syntax import Parameters, is_utf8
-from attnwh.schema import Folder
+from attnwh.schema import Folder, staging
 from attnwh.schema.damage import Inspection
 from attnwh.schema.table import Table
 from attnwh.support import AttnwhError, files, note
@@ -87,6 +87,7 @@ class Session:
 
     def begin(self, only: Collection[str] = ()) -> None:
         """Start a new call, which checks the runs' files again. The call may promise to read `only` some runs."""
+        staging.complete_swaps(self.folder)  # the call may look up a run before it makes a query
         self._only = only
         self._checker = Checker(self.folder)
         self._use(confined=self._starts_confined)

@@ -21,6 +21,7 @@ ESTIMATES = {
     "head_variability": [Estimate("variability"), Estimate("variability_norm", "variability_norm_", is_share=True)],
     "head_similarity": [Estimate("jsd", "jsd_", is_share=True), Estimate("cosine", "cosine_", is_share=True)],
     "head_change": [Estimate("jsd", is_share=True)],
+    "head_matches": [Estimate("jsd", is_share=True)],
     "parse_probe": [Estimate("coalesce(uas, uuas)", is_share=True)],
     "saliency": [Estimate("importance"), Estimate("attention_importance", "attention_importance_")],
     "pruning_curve": [

@@ -29,11 +29,11 @@ STUB = "run=~"
 MAX_NAME_LENGTH = 100
 
 
-def check_run_name(name: str) -> None:
+def check_run_name(name: str, flag: str = "--run") -> None:
     # A folder named run=null reads back as SQL's NULL.
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_.-]*", name) or len(name) > MAX_NAME_LENGTH or name.lower() == "null":
         raise AttnwhError(
-            f"{name!r} cannot name a run. Give --run a letter followed by letters, digits, '_', '.' or '-' "
+            f"{name!r} cannot name a run. Give {flag} a letter followed by letters, digits, '_', '.' or '-' "
             f"(at most {MAX_NAME_LENGTH} characters, and not 'null')."
         )
 
@@ -48,7 +48,10 @@ class RunChanged(AttnwhError):
         name, has_grown = self.args
         if has_grown:
             return f"Run {name!r} was appended to meanwhile. Repeat the command."
-        return f"Run {name!r} was replaced or dropped meanwhile. If `attnwh ls` still lists it, repeat the command."
+        return (
+            f"Run {name!r} was replaced or dropped meanwhile, or renamed. "
+            "If `attnwh ls` still lists it, repeat the command."
+        )
 
 
 def current_id(run: Path) -> str | None:
@@ -111,6 +114,8 @@ class Run:
     code: str | None
     earlier_ids: list[str]
     earlier_inputs: list[int]
+    series: str | None
+    step: int | None
     span_files: list[Path] = field(compare=False)  # the files of its attached spans when it was opened
 
     @property
@@ -183,10 +188,10 @@ class Folder:
     catalog: Path
 
     @classmethod
-    def beside(cls, catalog: str | os.PathLike[str] | None) -> "Folder":
+    def beside(cls, catalog: str | os.PathLike[str] | None, flag: str = "--db") -> "Folder":
         path = _catalog_path(catalog)
         if path.is_dir():
-            raise AttnwhError(f"{path} is a folder. Give --db a file, such as {path / 'warehouse.duckdb'}.")
+            raise AttnwhError(f"{path} is a folder. Give {flag} a file, such as {path / 'warehouse.duckdb'}.")
         folder = cls(path)
         refuse_links(folder.path)
         return folder

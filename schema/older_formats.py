@@ -87,7 +87,9 @@ OLDER_VERSIONS = (
     OlderVersion("pruning_curve", 1, _nulls("margin", "margin_change", "margin_change_stderr")),
     # These are the tables of format 6 that format 7 changed.
     OlderVersion(
-        "runs", 5, _nulls("buffer_hash", "code", "model_type") | {"earlier_ids": "[]", "earlier_inputs": "[]"}
+        "runs",
+        5,
+        _nulls("buffer_hash", "code", "model_type", "series", "step") | {"earlier_ids": "[]", "earlier_inputs": "[]"},
     ),
     OlderVersion("alignments", 2, _nulls("token_starts", "token_ends")),
     OlderVersion("predictions", 2, _nulls("answer_options", "foil_options")),
@@ -198,6 +200,8 @@ def upgrade_run(row: Row) -> Row:
         "code": _code_of_format_6(row),
         "earlier_ids": [],
         "earlier_inputs": [],
+        "series": None,
+        "step": None,
     }
     row = defaults | row
     if row["format"] < FIRST_EXACT_FORMAT:

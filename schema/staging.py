@@ -6,6 +6,7 @@ New files are written to a stage: a folder below `.staging/`, which no view read
     .staging/KEY/ID/         the staged folder, marked by an empty file `id-ID`
     .staging/KEY/NAME.npz    running totals from which an analysis can resume
     .staging/KEY/old/        the folder that it replaces, if the swap takes two renames and is between them
+    .staging/KEY/moves.json  for a change to several folders, the renames that are to be made: see `move_together`
     .dropped/ID              marks a run that is being dropped or replaced, until its dependent results are deleted
 """
 
@@ -27,6 +28,8 @@ from attnwh.support import AttnwhError, files, note
 from attnwh.support.files import Busy
 
 DROPPED = ".dropped"
+MOVES = "moves.json"
+Move = tuple[Path, Path]  # a file or folder, and its new path
 
 
 @dataclass(frozen=True)
@@ -122,7 +125,11 @@ def unfinished(folder: Folder, key: str) -> dict[str, Any] | None:
 
 
 def complete_swaps(folder: Folder) -> None:
-    """Finish every replacement that was interrupted between its two renames."""
+    """Finish every change that was interrupted between two of its renames."""
+    for moves in list(folder.staging.glob(f"*/{MOVES}")):
+        with folder.lock("publish"):
+            if moves.exists():  # otherwise its writer was still at work, and has now finished
+                _make_moves(folder, moves.parent)
     for old in list(folder.staging.glob("*/old")):
         with folder.lock("publish"):
             plan = unfinished(folder, old.parent.name)
@@ -130,6 +137,34 @@ def complete_swaps(folder: Folder) -> None:
                 with suppress(FileNotFoundError):  # a result whose run has been dropped
                     (old.parent / plan["id"]).rename(folder.path / plan["target"])
                 discard(old.parent)
+
+
+def move_together(folder: Folder, place: Path, moves: Sequence[Move]) -> None:
+    """Make several renames in the data folder, and delete the stage at `place`. The caller must have paused publishing.
+
+    The list is stored first. If the process is killed after that, the next command makes the remaining renames before
+    it reads anything. So no two may have the same target, and whatever is replaced must be moved into the stage first.
+    """
+    folder.record_format(FORMAT)
+    files.write_json(place / MOVES, [[path.relative_to(folder.path).as_posix() for path in move] for move in moves])
+    _make_moves(folder, place)
+
+
+def _make_moves(folder: Folder, place: Path) -> None:
+    moves = files.read_json(place / MOVES)
+    if not isinstance(moves, list) or not all(map(_is_move, moves)):
+        raise AttnwhError(f"{place / MOVES} is damaged: it must list only paths in the data folder. Delete it.")
+    for old, new in moves:
+        source, target = folder.path / old, folder.path / new
+        if source.exists() and not target.exists():  # otherwise it has been made already
+            target.parent.mkdir(parents=True, exist_ok=True)
+            source.rename(target)
+    (place / MOVES).unlink()
+    discard(place)
+
+
+def _is_move(value: object) -> bool:
+    return isinstance(value, list) and len(value) == 2 and all(map(stays_inside, value))
 
 
 @contextmanager

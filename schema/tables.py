@@ -104,6 +104,13 @@ RUNS = Table(
             "before format 7.",
         ),
         Column("earlier_inputs", "INTEGER[]", "How many inputs the run had under each of its `earlier_ids`."),
+        Column(
+            "series",
+            "VARCHAR",
+            "The series that the run belongs to: checkpoints that were all given the same corpus and options. NULL if "
+            "it is in none.",
+        ),
+        Column("step", "BIGINT", "The training step of the checkpoint in its series. NULL if that is unknown."),
     ),
     version=6,
 )

@@ -3,11 +3,14 @@
 import difflib
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
 CONTROL = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_SAID: ContextVar[set[str] | None] = ContextVar("said", default=None)  # the notes so far, inside `said_once`
 
 
 class Skip(Exception):
@@ -25,8 +28,23 @@ def note(message: str) -> None:
     """Print a message to standard error, above any progress bar."""
     from tqdm import tqdm
 
+    said = _SAID.get()
+    if said is not None:
+        if message in said:
+            return
+        said.add(message)
     tqdm.write(printable_lines(message), sys.stderr)
     sys.stderr.flush()
+
+
+@contextmanager
+def said_once() -> Iterator[None]:
+    """Print each note only the first time during the block, which does the same for many runs."""
+    token = _SAID.set(set())
+    try:
+        yield
+    finally:
+        _SAID.reset(token)
 
 
 def printable(text: str) -> str:

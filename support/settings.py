@@ -30,6 +30,7 @@ class Group(StrEnum):
 
     COMMON = "Common options"
     STORED_RUN = "Starting from a stored run"
+    SERIES = "Several checkpoints"
     READING = "Reading the corpus"
     SEQUENCES = "Choosing the sequences"
     WORDS = "Words and languages"
@@ -63,6 +64,7 @@ class Details:
     short: str | None = None  # a one-letter flag, such as -o
     paths: bool = False  # the flag takes paths, though Python callers may pass the data itself
     table: bool = False  # the flag takes one path, though Python callers may pass a data frame
+    repeated: bool = False  # the flag may be repeated, and the command is then carried out for each value
     python_only: bool = False  # it has no flag
 
 

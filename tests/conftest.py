@@ -177,8 +177,10 @@ def shared(tmp_path_factory, tiny):
 def analysed(tmp_path_factory, tiny):
     """A warehouse that tests only read, with a run of each kind and nearly every analysis."""
     with attnwh.open(tmp_path_factory.mktemp("figures") / "warehouse.duckdb") as warehouse:
-        for run, model in (("bert", tiny("bert", AutoModelForMaskedLM)), ("tuned", tiny("bert", seed=1))):
-            warehouse.ingest(model, limit=80, run=run)
+        for step, (run, model) in enumerate(
+            {"bert": tiny("bert", AutoModelForMaskedLM), "tuned": tiny("bert", seed=1)}.items()
+        ):
+            warehouse.ingest(model, limit=80, run=run, series="tuning", step=step)
             warehouse.analyze.variability(run)
         warehouse.ingest(tiny("bert", AutoModelForMaskedLM), limit=80, run="effective", kind="effective")
         (measure := warehouse.path.with_name("m.sql")).write_text(
@@ -208,6 +210,7 @@ def analysed(tmp_path_factory, tiny):
         warehouse.analyze.direct("clean")
         warehouse.analyze.layers("story")
         warehouse.analyze.change("tuned", "bert")
+        warehouse.analyze.match("tuned", "bert")
         for analysis in ("similarity", "parse"):
             getattr(warehouse.analyze, analysis)("bert")
         for analysis in (warehouse.analyze.saliency, warehouse.analyze.layers, warehouse.ablate, warehouse.prune):

@@ -69,6 +69,20 @@ def is_change(event, arguments, warehouse_path):
     return False
 
 
+def die_at_rename(point, arguments):
+    """Run a command, and die just before the `point`-th file or folder of a warehouse is renamed."""
+    numbers = itertools.count(1)
+
+    def count(event, given):
+        if event == "os.rename" and ".duckdb.data" in str(given[0]) and next(numbers) == point:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    os.fsync = lambda descriptor: None
+    sys.addaudithook(count)
+    sys.argv = ["attnwh", *map(str, arguments)]
+    cli.main()
+
+
 def published_files(warehouse_path):
     runs = Path(f"{warehouse_path}.data").glob("run=[!~]*")
     return {(folder, name) for run in runs for folder, _, names in os.walk(run) for name in names}

@@ -36,6 +36,7 @@ def build(definition: Definition, scope: Scope) -> Figure | None:
     notes += _chosen_rows_note(scope, drawn)
     notes += _absent_forms_notes(definition, scope)
     notes += refused.values()
+    notes += _series_notes(definition, scope)
     notes += _left_out_notes(definition, scope)
     return Figure(definition, statement, data, notes, scope.names)
 
@@ -49,6 +50,7 @@ def why_no_data(definition: Definition, scope: Scope) -> list[str]:
         *_absent_forms_notes(definition, scope),
         *_known_spans_note(definition, scope),
         *_choices_note(definition, scope),
+        *_series_notes(definition, scope),
         definition.hint,
     ]
 
@@ -77,6 +79,10 @@ def _absent_forms_notes(definition: Definition, scope: Scope) -> list[str]:
         if lacking:
             notes.append(f"No data for the word {form!r} in {', '.join(lacking)}: a form must match exactly.")
     return notes
+
+
+def _series_notes(definition: Definition, scope: Scope) -> list[str]:
+    return scope.steps[1] if "$steps" in definition.sql else []
 
 
 def _choices_note(definition: Definition, scope: Scope) -> list[str]:

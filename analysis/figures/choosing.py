@@ -5,10 +5,11 @@ from dataclasses import replace
 from attnwh.analysis.figures import own_query
 from attnwh.analysis.figures.building import build, why_no_data
 from attnwh.analysis.figures.figure import Figure
+from attnwh.analysis.figures.gallery import many_runs
 from attnwh.analysis.figures.gallery.definition import Definition
 from attnwh.analysis.figures.gallery.scope import Scope
 from attnwh.analysis.figures.gallery.sections import FIGURES, SECTIONS
-from attnwh.analysis.figures.settings import BY_PARAMETER, MASS, PlotSettings
+from attnwh.analysis.figures.settings import BY_PARAMETER, MASS, OF_METRIC, PAIR_METRICS, PlotSettings
 from attnwh.queries.session import Session
 from attnwh.support import AttnwhError, unknown
 
@@ -19,12 +20,19 @@ def check(settings: PlotSettings) -> None:
         raise unknown("figure", settings.name, FIGURES, "plot")
     sql = FIGURES[settings.name].sql if settings.name else ""
     settings.warn_unused(*(need for name, need in BY_PARAMETER.items() if name not in sql))
+    if "$metric" in sql and settings.metric not in (None, *PAIR_METRICS):
+        raise AttnwhError(f"--metric {settings.metric} is not one of {', '.join(PAIR_METRICS)}. Choose one of those.")
+    if "$metric" not in sql and settings.name != "trajectory":
+        settings.warn_unused(OF_METRIC)
 
 
 def figure(session: Session, settings: PlotSettings) -> Figure:
+    if settings.name == "trajectory":
+        metric = settings.metric or many_runs.USUAL_METRIC
+        return _named(session, many_runs.trajectory(metric, log_x=settings.log_x, log_y=settings.log_y), settings)
     if settings.name:
         return _named(session, FIGURES[settings.name], settings)
-    return own_query.figure(session, str(settings.sql))
+    return own_query.figure(session, settings)
 
 
 def _named(session: Session, definition: Definition, settings: PlotSettings) -> Figure:

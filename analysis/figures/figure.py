@@ -1,7 +1,7 @@
 """A figure with its rows, and the chart that draws them."""
 
 import textwrap
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -24,14 +24,22 @@ class Figure:
     data: pa.Table
     notes: list[str]  # on the runs and words that were asked for and are not drawn
     runs: list[str]
+    error_bars: str | None = field(default=None, kw_only=True)  # which columns of a user's query they show
+    title: str | None = field(default=None, kw_only=True)  # the user's own
 
     @cached_property
     def chart(self) -> Chart:
         """The Altair chart, to restyle or to combine with others."""
         chart = _chart(self.definition.draw, Rows(self.definition.reshaped(self.data.to_pylist()), self.runs))
-        notes = [line for note in self.notes for line in textwrap.wrap(printable(note), 110)] or alt.Undefined
-        chart.title = alt.Title(self.definition.title, subtitle=notes, fontSize=15, offset=12, frame="bounds")
+        # A figure with a title of its own is for a paper, whose caption says how to read it.
+        key = None if self.title else self.error_bars or self.definition.key
+        notes = [line for note in (key, *self.notes) if note for line in textwrap.wrap(printable(note), 110)]
+        chart.title = alt.Title(self.heading, subtitle=notes or alt.Undefined, fontSize=15, offset=12, frame="bounds")
         return chart
+
+    @property
+    def heading(self) -> str:
+        return printable(self.title) if self.title else self.definition.title
 
     def spec(self) -> dict[str, Any]:
         """Return the chart as a Vega-Lite specification."""
@@ -39,7 +47,9 @@ class Figure:
 
     def panel(self) -> Row:
         """Return what a page needs to draw the figure."""
-        return described(self.definition) | {"notes": self.notes, "sql": self.sql, "spec": self.spec() | {"title": ""}}
+        notes = [self.error_bars, *self.notes] if self.error_bars else self.notes
+        parts = {"title": self.heading, "notes": notes, "sql": self.sql, "spec": self.spec() | {"title": ""}}
+        return described(self.definition) | parts
 
 
 def described(definition: Definition) -> Row:

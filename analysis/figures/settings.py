@@ -11,6 +11,10 @@ OF_SEQUENCE = Need("a figure of one sequence: `attnwh plot layer-points`")
 OF_SPANS = Need("a figure about two spans, such as `attnwh plot lookback`")
 OF_MASS = Need("`attnwh plot attention-budget`")
 OF_PAIRS = Need("one of the figures patching, circuit and faithfulness")
+OF_METRIC = Need("one of the figures trajectory, patching, circuit and faithfulness")
+PAIR_METRICS = ("margin", "probability", "kl")
+OF_QUERY = Need("--sql", lambda settings: settings.sql)
+OF_SCALE = Need("--sql, or the figure trajectory", lambda settings: settings.sql or settings.name == "trajectory")
 OF_PATCH = Need("`attnwh plot patching`")
 OF_CIRCUIT = Need("`attnwh plot circuit`")
 OF_FIT = Need("one of the figures fit-weights and fit-roc")
@@ -28,6 +32,7 @@ DRAWING = Need(FIGURE.what + ", or --sql", lambda settings: settings.name is not
 
 class ScopeSettings(Settings):
     run: Several[str] = option((), "A run to draw. May be repeated. By default, all runs are drawn.")
+    series: Several[str] = option((), "Draw every run of this series. May be repeated.")
     form: Several[str] = option(
         (), "A word, as the text spells it, for the figures about chosen words. May be repeated."
     )
@@ -52,7 +57,14 @@ class ScopeSettings(Settings):
 
 
 class PlotSettings(
-    ScopeSettings, run=FIGURE, form=OF_WORDS, seq=OF_SEQUENCE, src_span=OF_SPANS, dst_span=OF_SPANS, mass=OF_MASS
+    ScopeSettings,
+    run=FIGURE,
+    series=FIGURE,
+    form=OF_WORDS,
+    seq=OF_SEQUENCE,
+    src_span=OF_SPANS,
+    dst_span=OF_SPANS,
+    mass=OF_MASS,
 ):
     name: str | None = argument(
         "The name of the figure. Leave it out to list the figures.", default=None, kw_only=False
@@ -60,12 +72,27 @@ class PlotSettings(
     sql: str | None = option(
         None,
         "Draw this query instead of a named figure. The columns layer, head and a number make a grid of heads. "
-        "The columns layer and a number make a line.",
+        "For any other chart, name its columns with --x, --y and --color.",
     )
+    x: str | None = option(None, "The query's column for the x axis. By default, layer or else step.", needs=OF_QUERY)
+    y: str | None = option(
+        None, "The query's column for the y axis. By default, value, mean, diff or its first number.", needs=OF_QUERY
+    )
+    color: str | None = option(None, "The query's column that gives the colours.", needs=OF_QUERY)
+    panel: str | None = option(None, "Draw a panel for each value of this column of the query.", needs=OF_QUERY)
+    mark: Literal["line", "point", "bar"] | None = option(
+        None, "How to draw the query's rows. By default, that follows from its columns.", needs=OF_QUERY
+    )
+    log_x: bool = option(False, "Give the x axis a log scale.", needs=OF_SCALE)
+    log_y: bool = option(False, "Give the y axis a log scale.", needs=OF_SCALE)
+    title: str | None = option(None, "The figure's title.", needs=DRAWING)
     output: OptionalFile = option(None, "The file to write: .svg, .png, .pdf or .html.", short="-o", needs=DRAWING)
     corrupt_run: str | None = option(None, "Draw only the patches or circuits against this run.", needs=OF_PAIRS)
-    metric: Literal["margin", "probability", "kl"] | None = option(
-        None, "Draw only the patches or circuits with this metric.", needs=OF_PAIRS
+    metric: str | None = option(
+        None,
+        "For trajectory, the metric of `head_metrics` to follow, which is entropy by default. "
+        "For patches and circuits, draw only those with this metric: margin, probability or kl.",
+        needs=OF_METRIC,
     )
     part: Literal["output", "query", "key", "value", "pattern"] | None = option(
         None, "Draw only the patches of this part.", needs=OF_PATCH

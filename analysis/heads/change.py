@@ -1,6 +1,6 @@
 """How each head differs between two runs over one corpus, such as before and after tuning (Signorelli 2021, 6.2)."""
 
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,13 @@ from attnwh.analysis.heads.pairing import require_paired_heads
 from attnwh.analysis.heads.settings import ChangeSettings
 from attnwh.analysis.runs import Means, Summary, documents, summary, weights
 from attnwh.analysis.runs.means import Estimates
+from attnwh.queries import formats
 from attnwh.queries.needs import left_out
 from attnwh.queries.session import Session
 from attnwh.schema import Head, Run
-from attnwh.schema.result_store import storing
+from attnwh.schema.result_store import names, storing
 from attnwh.schema.results.analyses import HEAD_CHANGE
+from attnwh.schema.series import runs_of
 from attnwh.support import AttnwhError, progress
 
 FIRST_DIFFERENCE = """
@@ -29,9 +31,17 @@ BY_LAYER = """
         avg(entropy_change) AS entropy_change, avg(variability_change) AS variability_change
     FROM head_change WHERE run = $run AND base_run = $base GROUP BY layer ORDER BY layer"""
 
+BY_STEP = """
+    SELECT run, step, avg(jsd) AS jsd, arg_max(layer || '-' || head, jsd) FILTER (jsd > 0) AS most_changed_head,
+        avg(entropy_change) AS entropy_change, avg(variability_change) AS variability_change
+    FROM head_change JOIN runs USING (run)
+    WHERE run IN $runs AND base_run = $base GROUP BY run, step ORDER BY step, run"""
+
 
 def change(session: Session, settings: ChangeSettings) -> Summary:
-    run, base = session.folder.run(settings.run), session.folder.run(settings.base_run)
+    if settings.series:
+        return _of_series(session, settings.series, settings)
+    run, base = session.folder.run(str(settings.run)), session.folder.run(str(settings.base_run))
     _require_comparable(session, run, base)
     heads, base_heads = weights.whole_heads(session, run.name), weights.whole_heads(session, base.name)
     is_masked_base = run.settings["mask"] and set(heads) < set(base_heads)
@@ -40,7 +50,7 @@ def change(session: Session, settings: ChangeSettings) -> Summary:
             f"Runs {run.name!r} and {base.name!r} have different heads. Ingest both with the same options."
         )
     kept = [base_heads.index(head) for head in heads]  # all of them, unless a mask removed some
-    with storing(session.folder, run, f"change.{base.name}", settings, base) as part:
+    with storing(session.folder, run, names.change(base.name), settings, base) as part:
         jsd = _divergences(session, run, base, heads)
         after = _entropy_and_variability(session, run)
         before = _entropy_and_variability(session, base)[:, kept]
@@ -63,6 +73,17 @@ def change(session: Session, settings: ChangeSettings) -> Summary:
         )
     title = f"Change from {base.name} by layer (JSD in bits, the others in per cent):"
     return summary(session, run.name, [HEAD_CHANGE], title, BY_LAYER, base=base.name)
+
+
+def _of_series(session: Session, series: str, settings: ChangeSettings) -> Summary:
+    """Compare each run of a series with the base run. That includes the base run itself, so a line starts from 0."""
+    runs = runs_of(session.folder, series)
+    base = settings.base_run or runs[0]
+    for run in runs:
+        change(session, replace(settings, run=run, base_run=base, series=None))
+    rows = "".join(formats.table(session.stream(BY_STEP, {"runs": runs, "base": base})))
+    title = f"Change from {base} by step, as the mean over heads (JSD in bits, the others in per cent):"
+    return Summary(", ".join(runs), (HEAD_CHANGE.name,), f"{title}\n{rows}")
 
 
 def _divergences(session: Session, run: Run, base: Run, heads: list[Head]) -> Estimates:

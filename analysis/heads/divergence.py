@@ -26,12 +26,23 @@ def all_pairs(weights: Floats, n: int, device: torch.device, first: int | None =
     first = first or len(weights)
     if device.type == "cpu":
         mixed = np.zeros((first, len(weights)))
-        _mixed_entropies(weights, mixed)
+        _mixed_entropies(weights[:first], weights, mixed, True)
         mixed[:, :first] += np.triu(mixed[:, :first], 1).T
     else:
-        mixed = mixed_entropies_in_torch(torch.from_numpy(weights).to(device), first)
+        on_device = torch.from_numpy(weights).to(device)
+        mixed = mixed_entropies_in_torch(on_device[:first], on_device)
     entropy = np.append(np.diag(mixed), _entropies(weights[first:]))  # a head mixed with itself is just that head
     return np.asarray(np.maximum(0, mixed - (entropy[:first, None] + entropy) / 2) / n)
+
+
+def between(first: Floats, second: Floats, n: int, device: torch.device) -> NDArray[Any]:
+    """The JSD between each head of one run and every head of another, averaged over a sequence's n rows."""
+    if device.type == "cpu":
+        mixed = np.zeros((len(first), len(second)))
+        _mixed_entropies(first, second, mixed, False)
+    else:
+        mixed = mixed_entropies_in_torch(torch.from_numpy(first).to(device), torch.from_numpy(second).to(device))
+    return np.asarray(np.maximum(0, mixed - (_entropies(first)[:, None] + _entropies(second)) / 2) / n)
 
 
 def head_by_head(first: Floats, second: Floats, n: int) -> NDArray[Any]:
@@ -39,10 +50,11 @@ def head_by_head(first: Floats, second: Floats, n: int) -> NDArray[Any]:
     return np.asarray(np.maximum(0, _summed_divergences(first, second) / n))
 
 
-def mixed_entropies_in_torch(weights: torch.Tensor, first: int) -> NDArray[Any]:
-    total = np.zeros((first, len(weights)))
-    for block in weights.split(min(BLOCK, max(1, GPU_BLOCK // total.size)), dim=1):
-        total += torch.special.entr((block[:first, None] + block) / 2).sum(-1).cpu().numpy()
+def mixed_entropies_in_torch(first: torch.Tensor, second: torch.Tensor) -> NDArray[Any]:
+    total = np.zeros((len(first), len(second)))
+    cells = min(BLOCK, max(1, GPU_BLOCK // total.size))
+    for p, q in zip(first.split(cells, dim=1), second.split(cells, dim=1), strict=True):
+        total += torch.special.entr((p[:, None] + q) / 2).sum(-1).cpu().numpy()
     return total / math.log(2)
 
 
@@ -55,14 +67,14 @@ def _mixed_entropy(p: Floats, q: Floats) -> Any:
 
 
 @threaded
-def _mixed_entropies(weights: Floats, mixed: Any) -> None:
-    """Fill the upper triangle of `mixed`. Its long and short rows alternate, so that each thread gets equal work."""
+def _mixed_entropies(first: Floats, second: Floats, mixed: Any, upper_only: bool) -> None:
+    """Fill `mixed`, or its upper triangle. Long and short rows alternate, so that each thread gets equal work."""
     rows, heads = mixed.shape
     for task in prange(rows):
         g = np.int64(task) // 2 if task % 2 == 0 else rows - 1 - np.int64(task) // 2
-        for start in range(0, weights.shape[1], BLOCK):
-            for h in range(g, heads):
-                mixed[g, h] += _mixed_entropy(weights[g, start : start + BLOCK], weights[h, start : start + BLOCK])
+        for start in range(0, first.shape[1], BLOCK):
+            for h in range(g if upper_only else 0, heads):
+                mixed[g, h] += _mixed_entropy(first[g, start : start + BLOCK], second[h, start : start + BLOCK])
 
 
 @compiled

@@ -1,7 +1,8 @@
 """The settings of the analyses that compare heads."""
 
 from attnwh.models.settings import Heads, Layers
-from attnwh.support.settings import OnDevice, OnRun, Seeded, WorkerSettings, argument, option
+from attnwh.support import AttnwhError
+from attnwh.support.settings import OnDevice, OnRun, Seeded, Settings, WorkerSettings, argument, option
 
 
 class SimilaritySettings(WorkerSettings, OnRun, Seeded, OnDevice):
@@ -11,7 +12,26 @@ class SimilaritySettings(WorkerSettings, OnRun, Seeded, OnDevice):
     )
 
 
-class ChangeSettings(OnRun):
+class ChangeSettings(Settings):
+    run: str | None = argument("The name of the run.", default=None, kw_only=False)
+    base_run: str | None = argument(
+        "The run to compare with, such as the one before fine-tuning. With --series, it is the first step by default.",
+        default=None,
+        kw_only=False,
+        recorded=True,
+    )
+    series: str | None = option(None, "Compare every run of this series, in place of one --run.", recorded=False)
+
+    def _check(self) -> None:
+        if self.run and self.series:
+            raise AttnwhError("Give --run or --series, not both.")
+        if not (self.series or (self.run and self.base_run)):
+            raise AttnwhError(f"{'--base-run' if self.run else '--run'} is missing. Give it a value, or give --series.")
+
+
+class MatchSettings(WorkerSettings, OnRun, OnDevice):
     base_run: str = argument(
-        "The run to compare with, such as the one before fine-tuning.", kw_only=False, recorded=True
+        "The run in which to look for each head's nearest. It may be of any model that read the same words.",
+        kw_only=False,
+        recorded=True,
     )

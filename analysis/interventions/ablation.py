@@ -21,7 +21,7 @@ from attnwh.models.scoring import ACCURACY, LOSS
 from attnwh.queries.session import Session
 from attnwh.schema import PartWriter, Run
 from attnwh.schema.heads import Head, head_names
-from attnwh.schema.result_store import digest, storing_parts
+from attnwh.schema.result_store import digest, names, storing_parts
 from attnwh.schema.results.interventions import ABLATION_SEQUENCES
 from attnwh.support import AttnwhError, Doubles, Row, progress
 from attnwh.support.executor import Advance, executing
@@ -68,7 +68,7 @@ def ablate(session: Session, settings: AblateSettings) -> Summary:
     task = task.only(usable.lined_up)
     places = common_length(session, task) if settings.method == "position-mean" else 0
 
-    name = _result_name(head_names(sets[0]) if together else None, keys)
+    name = names.ablation(head_names(sets[0]) if together else None, keys)
     others, chosen = [corrupt] if corrupt else [], digest(repr(usable))
     storing = storing_parts(session.folder, run, name, settings, *others, input=chosen, outlasts_append=True)
     with storing as stage, executing(settings) as execute:
@@ -101,13 +101,6 @@ def _keys(settings: AblateSettings, corrupt: Run | None, kept: list[Head] | None
         "scale": settings.scale if settings.block else None,
         "kept": kept and head_names(kept),
     }
-
-
-def _result_name(removed: str | None, keys: Row) -> str:
-    """Results of different names are kept side by side. A plain ablation replaces one that has another --method."""
-    if keys["metric"] != "margin" or keys["corrupt_run"] or keys["block"] or keys["kept"]:
-        return f"ablation.{digest(repr((removed, keys)))}"
-    return f"ablation.{digest(removed)}" if removed else "ablation"
 
 
 def _write_part(job: AblationJob, work: tuple[PartWriter, Task, Blocking | None], advance: Advance) -> None:

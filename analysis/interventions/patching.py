@@ -33,7 +33,7 @@ from attnwh.queries.session import Session
 from attnwh.schema import PartWriter, Run
 from attnwh.schema.dependencies import table_files
 from attnwh.schema.heads import Head
-from attnwh.schema.result_store import digest, storing_parts
+from attnwh.schema.result_store import digest, names, storing_parts
 from attnwh.schema.results.interventions import PATCHING_SEQUENCES
 from attnwh.support import AttnwhError, Doubles, counted_as, progress
 from attnwh.support.executor import Advance, executing
@@ -76,8 +76,7 @@ def patch(session: Session, settings: PatchSettings) -> Summary:
     heads = _chosen(task.network, settings)
     paired = pairs(session, task, corrupt, settings.at, in_source=_is_in_source(task, settings))
     sets = [heads] if settings.together else [[head] for head in heads]
-    in_name = {key: value for key, value in _keys(settings).items() if (key, value) != ("metric", "margin")}
-    name = f"patching.{digest(repr((in_name, sets, settings.together, len(task.docs))))}"
+    name = names.patching(_keys(settings), sets, settings.together, len(task.docs))
     lined_up = digest(repr(paired))
     storing = storing_parts(session.folder, run, name, settings, corrupt, input=lined_up, outlasts_append=True)
     with storing as stage, executing(settings) as execute:
@@ -107,8 +106,7 @@ def _chosen(network: Network, settings: PatchSettings) -> list[Head]:
 
 
 def _keys(settings: PatchSettings) -> dict[str, str | None]:
-    names = ("corrupt_run", "part", "method", "direction")
-    return {name: getattr(settings, name) for name in names} | {"span": settings.at, "metric": settings.metric}
+    return {name: getattr(settings, "at" if name == "span" else name) for name in names.PATCH_KEYS}
 
 
 def _is_in_source(task: Task, settings: PatchSettings) -> bool:

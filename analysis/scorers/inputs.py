@@ -19,7 +19,7 @@ from attnwh.ingest.corpus.formats.values import as_text, parse_json_cell
 from attnwh.ingest.corpus.records import GENERATED, SPEAKER, PackedRecord, Record, TextToAnnotate, Word
 from attnwh.ingest.corpus.settings import AnnotatorSettings, CorpusSettings, ReadSettings, SelectSettings
 from attnwh.ingest.corpus.summary import CorpusSummary
-from attnwh.ingest.encode.given_outputs import GivenOutput
+from attnwh.ingest.encode.outputs.given import GivenOutput
 from attnwh.support import AttnwhError, Row
 from attnwh.support.settings import flag, option
 from attnwh.support.validation import explained

@@ -1,6 +1,7 @@
 """`attnwh finetune`: trains in a folder beside the output, and renames the model into place when it is complete."""
 
 import json
+import shlex
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from attnwh.models.loading import checkpoints, tokenizers
 from attnwh.models.loading.messages import quiet
 from attnwh.models.settings import CheckpointSettings, LoadSettings, ModelSettings
 from attnwh.schema import older_formats
-from attnwh.support import AttnwhError, files, note, printable_lines
+from attnwh.support import AttnwhError, counted_as, files, note, printable_lines
 from attnwh.support.settings import differing, recorded, recorded_defaults
 
 RECORD = "finetune.json"
@@ -28,13 +29,16 @@ class Finetuned:
     accuracy: float
     baseline: float  # the accuracy of always giving the training set's commonest answer
     notes: dict[str, int]  # how many inputs were left out or shortened, by reason
+    checkpoints: int = 0  # how many --keep-every has kept
 
     def __str__(self) -> str:
+        model = shlex.quote(str(self.output / "checkpoint-*" if self.checkpoints else self.output))
+        kept = f"Kept {counted_as(self.checkpoints, 'checkpoint')}.\n" if self.checkpoints else ""
         notes = "".join(f"{count:,} {what}\n" for what, count in self.notes.items())
         return printable_lines(
             f"{notes}Trained on {self.trained_on:,} sequences. Accuracy on {self.validated_on:,} others: "
             f"{self.accuracy:.1%} (always giving the commonest answer: {self.baseline:.1%}).\n"
-            f"Try: attnwh ingest --model {self.output}"
+            f"{kept}Try: attnwh ingest --model {model}"
         )
 
 
@@ -67,11 +71,13 @@ def finetune(settings: FinetuneSettings) -> Finetuned:
             if _needs_training(output, work, identity, defaults, settings.replace):
                 files.write_json(work / RECORD, {"identity": identity})
                 tuned = checkpoints.with_new_head(model, goal.task, **goal.config)
-                accuracy = training.train(tuned, goal, data, work, settings, given_types=base.tokenizer.gives_types)
+                accuracy = training.train(tuned, base.tokenizer, goal, data, work, settings)
                 files.remove(work / "done")
                 with quiet():
                     tuned.save_pretrained(work / "done")
                 base.tokenizer.original.save_pretrained(work / "done")
+                for file in (work / training.KEPT).glob("*/*"):
+                    files.link(file, work / "done" / file.parent.name / file.name)
                 record = {"identity": identity, "base": base.name, "accuracy": accuracy}
                 files.write_json(work / "done" / RECORD, record)
                 files.remove(work / "old")
@@ -83,7 +89,8 @@ def finetune(settings: FinetuneSettings) -> Finetuned:
     if settings.save_validation:
         _save_validation(settings.save_validation, data.validation)
     accuracy = files.read_json(output / RECORD)["accuracy"]
-    return Finetuned(output, len(data.train), len(data.validation), accuracy, goal.baseline, dict(data.notes))
+    kept = len(list(output.glob("checkpoint-*")))
+    return Finetuned(output, len(data.train), len(data.validation), accuracy, goal.baseline, dict(data.notes), kept)
 
 
 def _needs_training(output: Path, work: Path, wanted: dict[str, Any], defaults: dict[str, Any], retrain: bool) -> bool:
@@ -97,7 +104,7 @@ def _needs_training(output: Path, work: Path, wanted: dict[str, Any], defaults: 
             f"{output} was trained from other weights, text or settings. Pass --replace, or choose another --output."
         )
     if differing(unfinished or {}, wanted, defaults):
-        for checkpoint in work.glob("checkpoint-*"):
+        for checkpoint in [*work.glob("checkpoint-*"), work / training.KEPT]:
             files.remove(checkpoint)
     if done and not retrain:
         note(f"{output} is trained already.")

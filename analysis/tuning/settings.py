@@ -64,6 +64,13 @@ class FinetuneSettings(FilterSettings, InputSizes, CheckpointSettings, SelectSet
         recorded=False,
         group=Group.TRAINING,
     )
+    keep_every: int | None = option(
+        None,
+        "Keep the model as it is at the start, every N steps and at the end, in OUTPUT/checkpoint-STEP. "
+        "`ingest` makes a series of those.",
+        ge=1,
+        group=Group.TRAINING,
+    )
 
     def _check(self) -> None:
         if self.dtype != "float32":

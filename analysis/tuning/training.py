@@ -19,20 +19,22 @@ from attnwh.models.batches import in_batches, pad
 from attnwh.models.loading.messages import quiet
 from attnwh.models.network.network import Network, pad_with_eos
 from attnwh.models.network.onednn import fast_products
-from attnwh.support import AttnwhError, note, progress
+from attnwh.models.tokenizer import Tokenizer
+from attnwh.support import AttnwhError, files, note, progress
 from attnwh.support.devices import choose_device
 
 WARMUP, DECAY = 0.1, 0.01
+KEPT = "kept"  # the folder for the checkpoints of --keep-every, below the one that training works in
 POOL = 50  # the examples of this many batches are sorted by length together
 
 
 def train(
-    model: Any, goal: Goal, data: Examples, work: Path, settings: FinetuneSettings, *, given_types: bool
+    model: Any, tokenizer: Tokenizer, goal: Goal, data: Examples, work: Path, settings: FinetuneSettings
 ) -> float:
     """Train with AdamW and a learning rate that rises and then falls linearly. Returns the validation accuracy."""
     device = choose_device(settings.device)
     pad_with_eos(model.config.get_text_config())  # this padding token is saved with the model
-    network = Network(model.to(device).eval(), given_types=given_types)
+    network = Network(model.to(device).eval(), given_types=tokenizer.gives_types)
 
     # Each of the Trainer's items is a whole batch. Its own grouping by length would change the order after resuming.
     items: Any = [{"batch": batch} for batch in _batches_by_length(data, settings)]
@@ -61,6 +63,8 @@ def train(
     )
     trainer = transformers.Trainer(model, arguments, collate, items, callbacks=[_Progress()])
     trainer.remove_callback(transformers.PrinterCallback)
+    if settings.keep_every:
+        trainer.add_callback(_Keeper(work / KEPT, tokenizer, settings.keep_every))
     if checkpoint := _latest_checkpoint(work):
         note(f"Resuming from {checkpoint}.")
     with fast_products(), quiet():
@@ -105,6 +109,33 @@ def _latest_checkpoint(work: Path) -> str | None:
     """The newest checkpoint that was written completely, or None."""
     whole = [marker.parent for marker in work.glob("checkpoint-*/whole")]
     return str(max(whole, key=lambda path: int(path.name.partition("-")[2]))) if whole else None
+
+
+@dataclass
+class _Keeper(transformers.TrainerCallback):
+    """Saves the model at the start, every so many steps and at the end, without the optimiser's state.
+
+    It does so before the Trainer saves the same step, so resumed training has all the earlier ones.
+    """
+
+    folder: Path
+    tokenizer: Tokenizer
+    every: int
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:
+        if state.global_step == 0:
+            self._keep(given["model"], state)
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **given: Any) -> None:
+        if state.global_step % self.every == 0 or state.global_step == state.max_steps:
+            self._keep(given["model"], state)
+
+    def _keep(self, model: Any, state: Any) -> None:
+        checkpoint = self.folder / f"checkpoint-{state.global_step}"
+        files.remove(checkpoint)
+        model.save_pretrained(checkpoint)
+        self.tokenizer.original.save_pretrained(checkpoint)
+        state.save_to_json(checkpoint / "trainer_state.json")
 
 
 class _Progress(transformers.TrainerCallback):

@@ -105,6 +105,17 @@ def describe(
 
 
 @app.command(cls=Command)
+def rename(
+    old: Annotated[str, typer.Argument(metavar="OLD", help="The run's name, as `attnwh ls` lists it.")],
+    new: Annotated[str, typer.Argument(metavar="NEW", help="Its new name, which no other run may have.")],
+    db: Db = None,
+) -> None:
+    """Give a run another name, also in every result that mentions it."""
+    Warehouse(db).rename(old, new)
+    note(f"Renamed {old} to {new}.")
+
+
+@app.command(cls=Command)
 def drop(
     run: Annotated[str, typer.Argument(metavar="RUN", help="The run's name, as `attnwh ls` lists it.")], db: Db = None
 ) -> None:
@@ -139,6 +150,7 @@ add_command(app, Warehouse.patch)
 add_command(app, Warehouse.circuit)
 add_command(app, Warehouse.fit)
 add_score_command()
+add_command(app, Warehouse.copy)
 add_command(app, Warehouse.export)
 add_command(app, Warehouse.ui, serves=True)
 add_command(app, Warehouse.plot, positional="name")

@@ -34,7 +34,7 @@ def flag_parameter(name: str, field: FieldInfo) -> Parameter:
             placeholder, help = "NAME", f"{help} The choices are {', '.join(get_args(kind))}."
     elif kind not in (int, float, bool):
         kind = str  # The settings class converts it, as it does for a call from Python.
-    if details.paths or get_origin(field.annotation) is tuple:
+    if details.paths or details.repeated or get_origin(field.annotation) is tuple:
         kind = list[kind]  # type: ignore[valid-type]
     names = [flag(name), details.short] if details.short else [flag(name)]
     option = typer.Option(*names, help=help, metavar=placeholder, rich_help_panel=details.group.value)

@@ -41,7 +41,13 @@ def read_rows(given: Any, flag: str) -> Iterator[tuple[str, Row]]:
         rows = reading.rows(InputFile.of_file(Path(given), flag), _ReadingKeys())
     else:
         has_keys_as_index = hasattr(given, "reset_index") and any(name in KEYS for name in given.index.names)  # pandas
-        rows = memory.rows(given.reset_index() if has_keys_as_index else given)
+        try:
+            rows = memory.rows(given.reset_index() if has_keys_as_index else given)
+        except AttnwhError:
+            kind = type(given).__name__
+            raise AttnwhError(
+                f"{flag} cannot be of type {kind}. Give a path, a data frame or a list of rows."
+            ) from None
     return ((origin, json_safe(fields)) for origin, fields in rows)
 
 

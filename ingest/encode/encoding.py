@@ -4,10 +4,10 @@ from bisect import bisect_right
 from dataclasses import dataclass, replace
 
 from attnwh.ingest.corpus.records import ModelText, Record
-from attnwh.ingest.encode import answers
 from attnwh.ingest.encode.align import Alignment, align, align_tokens
 from attnwh.ingest.encode.feeds import Feed, feeds
 from attnwh.ingest.encode.limits import fit_to_limit
+from attnwh.ingest.encode.outputs import answers
 from attnwh.ingest.encode.sentences import with_sentence_spans
 from attnwh.ingest.encode.settings import EncodeSettings
 from attnwh.ingest.encode.sources import chosen_sources

@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 
 from attnwh.ingest.corpus.records import ModelText, Record
-from attnwh.ingest.encode import answers, chat, markers
+from attnwh.ingest.encode import chat, markers
+from attnwh.ingest.encode.outputs import answers
 from attnwh.ingest.encode.settings import EncodeSettings
 from attnwh.models.languages import Codes, for_source, for_target
 from attnwh.models.model import Model

@@ -14,9 +14,9 @@ from more_itertools import constrained_batches
 
 from attnwh.ingest.corpus.annotation import Annotator
 from attnwh.ingest.corpus.records import PackedRecord, Record
-from attnwh.ingest.encode import generated
 from attnwh.ingest.encode.encoding import Encoded, aligned, encode, tokenise
-from attnwh.ingest.encode.given_outputs import GivenOutput, as_output
+from attnwh.ingest.encode.outputs import generated
+from attnwh.ingest.encode.outputs.given import GivenOutput, as_output
 from attnwh.ingest.encode.settings import EncodeSettings
 from attnwh.ingest.extract.layout import Positions
 from attnwh.ingest.extract.span_totals import Spans

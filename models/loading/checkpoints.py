@@ -1,5 +1,6 @@
 """Loads a checkpoint from an alias, a hub name or a folder. A checkpoint that cannot be loaded in full is refused."""
 
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -48,6 +49,12 @@ def load(settings: ModelSettings) -> Model:
     settings = _normalise(replace(settings, seed=seed, stack=stack))
     modified_times = tuple(file.stat().st_mtime_ns for file in sorted(Path(settings.model).glob("*")))
     return _load(settings, modified_times)
+
+
+def unload() -> None:
+    """Free the cached model, which would otherwise stay in memory while the next one is loaded."""
+    _load.cache_clear()
+    gc.collect()  # the tap and the model refer to each other
 
 
 def outline(settings: ModelSettings) -> Outline:

@@ -13,6 +13,7 @@ RUNS = """
     SELECT run, model, corpus, sequences, skipped, layers, heads, stored,
         MAP($1::VARCHAR[], $2::VARCHAR[])[run] AS size, concat_ws('; ',
         CASE WHEN list_contains($3::VARCHAR[], run) THEN 'DAMAGED' END,
+        'series ' || series || coalesce(', step ' || step, ''),
         CASE WHEN stack != 'encoder' THEN '--stack ' || stack END,
         CASE WHEN kind != 'raw' THEN kind || ' attention' END,
         CASE WHEN sources != 'all' THEN '--from-span or --from-last (' || sources || ')' END,
@@ -21,7 +22,7 @@ RUNS = """
         MAP($1::VARCHAR[], $5::VARCHAR[])[run] || ' must be repeated to cover the appended sequences'
     ) AS notes
     FROM (FROM runs WHERE {} UNION ALL BY NAME SELECT unnest($4::VARCHAR[]) AS run)  -- $4 have lost their row
-    ORDER BY run
+    ORDER BY coalesce(series, run), step, run
 """
 
 

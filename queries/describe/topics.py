@@ -17,7 +17,7 @@ TOPICS = {
     "Which heads align a translation with its source?": "best_alignment_heads alignment_probe alignment_sequences "
     "word_alignment alignment_lines links",
     "How do runs, groups or heads differ?": "compare_groups compare_sequences compare_words compare_best_heads "
-    "head_change head_correlations head_similarity head_map layer_clustering",
+    "head_change head_matches head_correlations head_similarity head_map layer_clustering",
     "Which heads cause the model's answer?": "head_ablation ablations head_patching patchings unpatched "
     "head_direct_effect direct_effects head_writes head_importance pruning_curve",
     "Which heads feed which, and are they enough?": "connections circuit_curve",

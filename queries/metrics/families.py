@@ -212,6 +212,13 @@ CHANGES = [
         MetricColumns("variability_change"),
     ),
 ]
+MATCH = Metric(
+    "match:{base_run}",
+    "Divergence from the nearest head of run {base_run}",
+    "bits",
+    _with_interval("jsd", "chance_jsd"),
+    "a head taken at random",
+)
 PARSER = [
     Metric("to_parent:{probe}", "Weight to the parent, in the probe {probe}", "", MetricColumns("to_parent", n="NULL")),
     Metric(
@@ -255,6 +262,7 @@ FAMILIES = [
     Family("Alignment", "alignment_probe", [AER]),
     Family("Change", "head_variability", VARIABILITY),
     Family("Change", "head_change", CHANGES),
+    Family("Change", "(FROM head_matches WHERE rank = 1)", [MATCH]),
     Family("Coreference", "head_coref", [COREF]),
     Family("Parsing probes", "parse_weights", PARSER),
     Family("Fitted scorers", "(SELECT *, name AS fit FROM fit_heads)", [FITTED]),

@@ -104,17 +104,18 @@ ONE_TEXT = RunNeed(
         "Ingest it with --stack encoder or decoder."
     ),
 )
+WORD_LEVEL = RunNeed(
+    "words as positions",
+    "runs.level = 'token'",
+    _message("Run {run} has --level token, and this needs words. Ingest it without that flag."),
+)
 _FOR_ALIGNING = (
     RunNeed(
         "attention from the second text to the first",
         "runs.stack = 'decoder'",
         _message("Run {run} has no attention from its target to its source. Ingest it with --stack cross."),
     ),
-    RunNeed(
-        "words as positions",
-        "runs.level = 'token'",
-        _message("Run {run} has --level token, and this needs words. Ingest it without that flag."),
-    ),
+    WORD_LEVEL,
     ALL_ROWS,
     RunNeed(
         "every weight, unless the run has --stack cross",
@@ -132,6 +133,7 @@ NEEDS = {
     "all_weights": ALL_WEIGHTS,
     "all_rows": ALL_ROWS,
     "one_text": ONE_TEXT,
+    "word_level": WORD_LEVEL,
     "focus_rows": FOCUS_ROWS,
     "alignable_pairs": RunNeed(
         "; ".join(need.summary for need in _FOR_ALIGNING),

@@ -108,6 +108,52 @@ HEAD_CHANGE = result(
     command="analyze change",
 )
 
+HEAD_MATCHES = result(
+    "head_matches",
+    "Each head's ten nearest heads in a run of another model over the same words, from `analyze match`. One row per "
+    "run, base run, head and rank.",
+    Column("base_run", "VARCHAR", "The run in which the matches were looked for."),
+    LAYER,
+    HEAD,
+    Column("other_layer", "INTEGER", "The layer of the base run's head."),
+    Column("other_head", "INTEGER", "That head's number in its layer."),
+    Column("rank", "INTEGER", "1 for the nearest head of the base run, 2 for the next, and so on."),
+    number(
+        "jsd",
+        "The Jensen-Shannon divergence between the two heads' attention from the same word, in bits: 0 if identical, "
+        "1 if disjoint. All special positions count as one.",
+    ),
+    STDERR,
+    number("chance_jsd", "The baseline: the head's mean divergence from all the heads of the base run."),
+    number(
+        "sink_jsd",
+        "The head's divergence from a pure sink, which attends only to special positions. Where `jsd` is not well "
+        "below this, the match says little more than that both heads are sinks.",
+    ),
+    Column(
+        "halves_agree",
+        "BOOLEAN",
+        "Whether each half of the documents, taken alone, gives this head this rank. NULL with one document.",
+    ),
+    number(
+        "heldout_jsd",
+        "The divergence from the head that one half of the documents gives this rank, measured on the other half. It "
+        "is the mean of both ways round.",
+    ),
+    Column("mutual", "BOOLEAN", "Whether this run has no head that is nearer to the base run's head."),
+    SEQUENCES,
+    Column(
+        "left_out",
+        "INTEGER",
+        "How many of the run's sequences are not compared, because the base run lacks them or because one model did "
+        "not see a word that the other did.",
+    ),
+    DEPENDS_ON,
+    Column("documents", "DOUBLE", "The effective number of documents."),
+    needs=("shares", "all_weights", "all_rows", "word_level"),
+    command="analyze match",
+)
+
 PROBE = Column("probe", "VARCHAR", "The probe's name: see docs/analyses.md.")
 TEST_RUN = Column("test_run", "VARCHAR", "The run whose sequences the probe was scored on.")
 

@@ -98,7 +98,8 @@ ANYTHING = {"model", "tokenizer", "corpus", "validation", "filter_model", "embed
 @pytest.mark.parametrize("name", METHODS)
 def test_every_argument_of_every_method_is_checked(shared, name):
     sound = {"run": "bert", "base_run": "tuned", "seq": 0, "query": "SELECT 1", "relation": "runs", "output": "out"}
-    sound |= {"model": "bert", "spans": "s.csv", "corrupt_run": "tuned"}
+    sound |= {"model": "bert", "spans": "s.csv", "corrupt_run": "tuned", "name": "n", "metric": "entropy"}
+    sound |= {"to": "other.duckdb", "old": "bert", "new": "b"}
     method = getattr(shared if name in vars(Warehouse) else shared.analyze, name)
     parameters = inspect.signature(method).parameters
     needed = {key: sound[key] for key, parameter in parameters.items() if parameter.default is parameter.empty}

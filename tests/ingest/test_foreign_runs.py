@@ -15,7 +15,7 @@ from attnwh.ingest.settings import IngestSettings
 
 COUNTED = "SELECT layer, head, seq, max({}) AS mine FROM focus GROUP BY ALL"
 COPIED = {
-    *("no_focus", "stop", "temperature", "top_p", "generations", "gold_column"),
+    *("sentence_spans", "no_focus", "stop", "temperature", "top_p", "generations", "gold_column"),
     *("model", "revision", "dtype", "random_init", "seed", "stack", "mask"),
     *("corpus", "input_format", "encoding", "sheet", "no_header", "unit", "window", "length", "template", "as_chat"),
     *("text_column", "pair_column", "target_column", "label_column", "id_column", "doc_column"),
@@ -27,7 +27,7 @@ COPIED = {
 }
 NOT_COPIED = {
     *("run", "replace", "append", "like", "reset", "dry_run", "trust_remote_code", "stanza_dir", "tokenizer"),
-    *("device", "device_map", "batch_tokens", "workers", "scheduler"),
+    *("device", "device_map", "batch_tokens", "workers", "scheduler", "series", "step"),
 }
 
 

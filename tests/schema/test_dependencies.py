@@ -71,7 +71,9 @@ def test_a_patch_is_shown_only_while_its_span_stands(warehouse):
     for unchanged in ({"name": "other"}, {}, {"labels": "xxxxx"}):  # a patch does not read the labels
         assert "Set aside" not in annotate(warehouse, "clean", 3, **unchanged)
         assert tuples(warehouse, CHANGES) == first
-    assert "Set aside, because their spans have changed: patching of clean" in annotate(warehouse, "clean", 4)
+    assert "Set aside, because their spans or columns have changed: patching of clean" in annotate(
+        warehouse, "clean", 4
+    )
     assert tuples(warehouse, CHANGES) == []
     assert "of 2 pairs" in str(patch(warehouse, at="s", limit=2))
     assert tuples(warehouse, CHANGES) == [pytest.approx(row) for row in right] != first[:2]

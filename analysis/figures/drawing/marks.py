@@ -81,10 +81,10 @@ def lines(x: str, y: str, format: str = "~f", *, series: str = "run", also: dict
         def panel(base: Chart) -> Chart:
             value = alt.Y("value:Q", title=y, axis=alt.Axis(format=format))
             points = base.mark_point(filled=True, size=40, opacity=1).encode(across, value, tooltip=tooltip, **style)
-            errors = _with_error_bars(base, rows).mark_rule()
+            errors = with_error_bars(base, rows).mark_rule()
             errors = errors.encode(across, alt.Y("low:Q", title=y), y2="high:Q", color=style["color"])
             drawn = _lines(base, also or {"": "value"}, None, x=across, color=style["color"])
-            error_bars = [errors] if _has_error_bars(rows) else []
+            error_bars = [errors] if has_error_bars(rows) else []
             return layered(*drawn, points, *error_bars, **rows.size())
 
         return rows.in_panels(panel)
@@ -92,11 +92,11 @@ def lines(x: str, y: str, format: str = "~f", *, series: str = "run", also: dict
     return draw
 
 
-def _has_error_bars(rows: Rows) -> bool:
+def has_error_bars(rows: Rows) -> bool:
     return rows.has("ci_low") or rows.has("stderr")
 
 
-def _with_error_bars(base: Chart, rows: Rows) -> Chart:
+def with_error_bars(base: Chart, rows: Rows) -> Chart:
     """Add `low` and `high`: the ends of a row's interval, or else of one standard error, or else the value itself."""
     if rows.has("ci_low"):
         valid, low, high = "isValid(datum.ci_low) && isValid(datum.ci_high)", "datum.ci_low", "datum.ci_high"
@@ -159,7 +159,7 @@ def grid(legend: str, format: str, *, harm: int = 0, errors: bool = False) -> Dr
             scheme="redblue" if harm else "blues", domain=[-largest if harm else 0, largest], reverse=harm > 0
         )
         colour = alt.Color("value:Q", title=legend, scale=scale, legend=alt.Legend(format=format))
-        return _cells(rows, *GRID, colour, format, largest, errors and _has_error_bars(rows))
+        return cells(rows, *GRID, colour, format, largest, errors and has_error_bars(rows))
 
     return draw
 
@@ -184,8 +184,8 @@ def effects(legend: str) -> Draw:
             labels = named.mark_text(fontSize=9, dy=-5, cursor="pointer").encode(
                 text="text:N", color=_text_colour(largest)
             )
-            cells = base.mark_rect(stroke="white", cursor="pointer").encode(colour)
-            return layered(cells, labels, width=alt.Step(32), height=alt.Step(26))
+            boxes = base.mark_rect(stroke="white", cursor="pointer").encode(colour)
+            return layered(boxes, labels, width=alt.Step(32), height=alt.Step(26))
 
         return rows.in_panels(panel)
 
@@ -200,23 +200,23 @@ def matrix(rows: Rows) -> Chart:
     """R² for each pair. Reads metric_a, metric_b and value."""
     x = alt.X("metric_b:N", title=None, axis=alt.Axis(labelAngle=-40, labelLimit=400))
     colour = alt.Color("value:Q", title="R²", scale=alt.Scale(scheme="blues", domain=[0, 1]))
-    return _cells(rows, x, alt.Y("metric_a:N", title=None, axis=alt.Axis(labelLimit=400)), colour, ".2f", 1)
+    return cells(rows, x, alt.Y("metric_a:N", title=None, axis=alt.Axis(labelLimit=400)), colour, ".2f", 1)
 
 
-def _cells(
+def cells(
     rows: Rows, x: alt.X, y: alt.Y, colour: alt.Color, format: str, largest: float, errors: bool = False
 ) -> Chart:
     text_colour = _text_colour(largest)
 
     def panel(base: Chart) -> Chart:
         base = base.encode(x, y, tooltip=rows.tooltip())
-        cells = base.mark_rect(stroke="white", cursor="pointer").encode(colour)
+        boxes = base.mark_rect(stroke="white", cursor="pointer").encode(colour)
         text = base.mark_text(fontSize=10, dy=-5 if errors else 0, cursor="pointer")
-        layers = [cells, text.encode(alt.Text("value:Q", format=format), color=text_colour)]
+        layers = [boxes, text.encode(alt.Text("value:Q", format=format), color=text_colour)]
         if errors:
             half_width = f"'±' + format(max(datum.high - datum.value, datum.value - datum.low), '{format}')"
             below = (
-                _with_error_bars(base, rows)
+                with_error_bars(base, rows)
                 .transform_filter("datum.has_ends")
                 .transform_calculate(half_width=half_width)
                 .mark_text(fontSize=8, dy=7)

@@ -10,7 +10,7 @@ from attnwh.queries.library import PARAMETER, written_out
 from attnwh.support import Row
 
 DEFAULT_HINT = "It needs a run that has such positions, like the one that `attnwh ingest --model bert` makes."
-REQUIRED_PARAMETERS = {"src_span", "mass"}  # a run without a value for one of these has no such figure
+REQUIRED_PARAMETERS = {"src_span", "mass", "steps"}  # a run without a value for one of these has no such figure
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Definition:
     draw: Callable[[Rows], Chart]
     hint: str = DEFAULT_HINT  # shown when no run has data for the figure: what it needs, and a command that makes that
     reshaped: Callable[[list[Row]], list[Row]] = list  # turns the query's rows into those that `draw` reads
+    key: str | None = None  # how to read the marks, for a saved picture, which has no caption
 
     def statement(self, scope: Scope, runs: list[str]) -> str | None:
         """Return the SQL for these runs, with its values written in, or None if none of them can have the figure."""

@@ -2,12 +2,16 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import itemgetter
+
+from more_itertools import map_reduce
 
 from attnwh.analysis.figures.settings import CHOOSERS, SIZE, ScopeSettings
 from attnwh.queries.needs import left_out
 from attnwh.queries.needs.declared import ALL_ROWS, ALL_WEIGHTS, FOCUS_ROWS
 from attnwh.queries.needs.reading import QueryReads, read_by
 from attnwh.queries.session import Session
+from attnwh.schema.series import runs_of
 from attnwh.support import AttnwhError, Row, unknown
 
 LABEL = "coalesce(label_name, label)"  # a sequence's label as a page shows it
@@ -19,7 +23,8 @@ READABLE = r"""if(
 )"""
 RUNS = f"""
 SELECT
-    run, model, corpus, kind, level, stored, sequences, format, stack,
+    run, model, corpus, kind, level, stored, sequences, format, stack, series, step,
+    (model_type, layers, heads)::VARCHAR AS shape, corpus_hash,
     {ALL_WEIGHTS.reason_if_unmet} AS weights_problem,
     {FOCUS_ROWS.reason_if_unmet} AS focus_problem,
     {ALL_ROWS.unmet} AS chooses_rows
@@ -78,7 +83,8 @@ class Scope:
 
     @cached_property
     def runs(self) -> list[Row]:
-        session, names = self.session, self.settings.run
+        session = self.session
+        names = [*self.settings.run, *(run for name in self.settings.series for run in runs_of(session.folder, name))]
         session.begin(only=names)
         known = session.table("SELECT run FROM runs")[0].to_pylist()
         for name in names:
@@ -114,6 +120,20 @@ class Scope:
             found[run["run"]]["mass"] = self.settings.mass
         return found
 
+    @cached_property
+    def steps(self) -> tuple[list[str], list[str]]:
+        """The runs that can be followed from step to step, and the reasons why a series cannot be."""
+        runs, reasons = [], []
+        with_step = (run for run in self.runs if run["step"] is not None)
+        for series, own in map_reduce(with_step, itemgetter("series")).items():
+            if len({run["shape"] for run in own}) > 1:
+                reasons.append(f"Series {series} has models of different kinds, whose heads do not correspond.")
+            elif len({run["corpus_hash"] for run in own}) > 1:
+                reasons.append(f"The runs of series {series} have different corpora. Choose alike ones with --run.")
+            elif len(own) > 1:
+                runs += [run["run"] for run in own]
+        return runs, reasons
+
     def parameter(self, name: str, run: str) -> object:
         """Return the value of `$name` in a figure's SQL."""
         if name in ("src_span", "dst_span", "mass"):
@@ -125,6 +145,8 @@ class Scope:
             return getattr(self.settings, name, SIZE)
         if name in CHOOSERS:  # Only `plot` has these options. Without them, every result is drawn.
             return getattr(self.settings, name, None)
+        if name == "steps":
+            return self.steps[0]
         if name == "forms":
             return self.forms
         return {"run": run, "runs": self.names, "seq": self.settings.seq}[name]

@@ -1,6 +1,6 @@
 """Every figure, in the report's order."""
 
-from attnwh.analysis.figures.gallery import causes, changes, fits, patterns, probes, prompts
+from attnwh.analysis.figures.gallery import causes, changes, fits, many_runs, patterns, probes, prompts
 
 SECTIONS = {
     "Position and breadth": patterns.POSITIONS,
@@ -10,6 +10,7 @@ SECTIONS = {
     "Translation": probes.ALIGNMENT,
     "Similar heads": changes.CLUSTERS,
     "Fine-tuning": changes.TUNING,
+    "Many runs": many_runs.MANY_RUNS,
     "Ablation and pruning": changes.IMPORTANCE,
     "Causes": causes.EFFECTS,
     "Fitted scorers": fits.SCORERS,

@@ -19,7 +19,7 @@ from attnwh.analysis.runs import Summary
 from attnwh.models.stream.checking import checked_stream
 from attnwh.queries.session import Session
 from attnwh.schema import Run
-from attnwh.schema.result_store import digest, storing_parts
+from attnwh.schema.result_store import digest, names, storing_parts
 from attnwh.support.executor import Advance, executing
 
 PIECES_IN_PART = 4  # A pair takes dozens of passes, so the work is saved more often than other commands save theirs.
@@ -36,7 +36,7 @@ def circuit(session: Session, settings: CircuitSettings) -> Summary:
         plan = replace(plan, sizes=[])
     summary.note_replacement(session, settings, plan)
 
-    name = f"circuit.{digest(repr((corrupt.name, settings.metric)))}"
+    name = names.circuit(corrupt.name, settings.metric)
     division = digest(repr((paired, [list(piece.docs) for piece, _ in pieces])))
     storing = storing_parts(session.folder, run, name, settings, corrupt, input=division, outlasts_append=True)
     with storing as stage, executing(settings) as execute:

@@ -17,7 +17,7 @@ from attnwh.analysis.runs import Summary, replay, splits, summary, weights
 from attnwh.queries.needs import left_out
 from attnwh.queries.session import Session
 from attnwh.schema import Head, Run
-from attnwh.schema.result_store import storing
+from attnwh.schema.result_store import names, storing
 from attnwh.schema.results.analyses import PARSE_PREDICTIONS, PARSE_PROBE, PARSE_WEIGHTS
 from attnwh.support import AttnwhError, Row, note
 
@@ -47,8 +47,7 @@ def parse(session: Session, settings: ParseSettings) -> Summary:
         train = splits.split(session, run, for_test=False, whole=bool(settings.test_run))
     test = splits.split(session, held_out, for_test=True, whole=bool(settings.test_run))
     test = splits.unseen(session, train, test)
-    name = f"parse.from.{teacher.name}" if settings.weights_from else "parse"
-    with storing(session.folder, run, name, settings, teacher, held_out) as part:
+    with storing(session.folder, run, names.parse(settings.weights_from), settings, teacher, held_out) as part:
         sides = [test] if settings.weights_from else [test, train]
         sets = [Sentences(side.run, side.docs, part.scratch) for side in sides]
         if not all(any(any(sentence.scored) for sentence in each) for each in sets):
@@ -61,7 +60,7 @@ def parse(session: Session, settings: ParseSettings) -> Summary:
             torch.manual_seed(settings.seed)
             if settings.weights_from:
                 scores, probe = Scores(sets[0].groups(), test.docs), _stored_probe(session, teacher)
-                scores.parents(f"attention from {teacher.name}", lambda group: probe.scores(group).argmax(-1))
+                scores.parents(names.transferred_probe(teacher.name), lambda group: probe.scores(group).argmax(-1))
             else:
                 scores, trained = _train_and_score(sets[1], sets[0], test.docs, heads, settings)
                 part.write_rows(PARSE_WEIGHTS, _weight_rows(trained, heads))

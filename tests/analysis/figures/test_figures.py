@@ -69,6 +69,14 @@ SHOWN = {  # each figure's runs here, and the numbers that it must show of them
     "span-ranking": ("ranked", f"avg((rank = 1)::INTEGER) FROM {RANKING} GROUP BY place"),
     "span-accuracy": ("ranked", f"avg((rank = 1)::INTEGER) FROM {RANKING} WHERE place = seq % 3 GROUP BY layer, head"),
     "attention-budget": ("ranked", "share FROM attention_budget('ranked', 0.9)"),
+    "fit-weights": ("marked", "weight FROM fit_heads"),
+    "match": (
+        "tuned",
+        """count(head) FROM (SELECT DISTINCT layer FROM heads WHERE run = 'tuned')
+        CROSS JOIN (SELECT DISTINCT layer AS other_layer FROM heads WHERE run = 'bert')
+        LEFT JOIN (FROM head_matches WHERE rank = 1) USING (layer, other_layer) GROUP BY layer, other_layer""",
+    ),
+    "trajectory": ("bert tuned", "entropy FROM head_stats WHERE {run}"),
     "relation-heads": ("bert", COMMONEST % "= 'any'"),
     "relation-heads-words": ("bert", COMMONEST % "!= 'any'"),
     "correlations": (
@@ -90,7 +98,7 @@ def drawn(path, column):
     return sorted(float(number.replace("\N{MINUS SIGN}", "-")) for number in numbers)
 
 
-@pytest.mark.parametrize("name", FIGURES)
+@pytest.mark.parametrize("name", [name for name in FIGURES if name != "fit-roc"])  # test_fit.py checks that curve
 def test_every_figure_draws_the_numbers_that_it_is_named_for(analysed, name):
     if name in NEEDS_OTHER_TEXT:
         with pytest.raises(AttnwhError, match=r"There is no data.*It needs"):
@@ -150,7 +158,7 @@ def test_a_query_of_layers_is_a_line(analysed):
 @pytest.mark.parametrize(
     ("query", "message"),
     [
-        ("SELECT head, entropy FROM head_stats", "Give layer, head and a number"),
+        ("SELECT head, entropy FROM head_stats", "no column layer or step.*--x"),
         ("SELECT layer, head, name FROM heads", "no number"),
         ("SELECT layer, entropy FROM head_stats WHERE run = 'bert'", "4 rows for layer"),
         ("SELECT layer, head, weight FROM attention", "over 20,000 rows"),

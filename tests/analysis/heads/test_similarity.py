@@ -61,7 +61,7 @@ def test_both_kernels_on_long_rows_with_zeros():
     a = np.random.default_rng(0).dirichlet(np.full(300, 0.02), (5, 300)).astype(np.float32)
     expected = np.array([[jsd(p.astype(float), q.astype(float)) for q in a] for p in a])
     np.testing.assert_allclose(divergence.all_pairs(a.reshape(5, -1), 300, torch.device("cpu")), expected, atol=1e-5)
-    mixed = divergence.mixed_entropies_in_torch(torch.from_numpy(a.reshape(5, -1)), 5) / 300
+    mixed = divergence.mixed_entropies_in_torch(*[torch.from_numpy(a.reshape(5, -1))] * 2) / 300
     np.testing.assert_allclose(mixed - (np.diag(mixed) + np.diag(mixed)[:, None]) / 2, expected, atol=1e-5)
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 import transformers
 from corpora import squad
-from helpers import files_of, tuples, value
+from helpers import contents, files_of, tuples, value
 from safetensors.torch import load_file
 
 from attnwh import AttnwhError
@@ -78,7 +78,7 @@ def test_saved_pairs_come_back_as_pairs_and_renamed_labels_are_noticed(reused, t
 
 
 def test_an_interrupted_training_resumes_to_the_same_weights(warehouse, tiny, corpus, monkeypatch, capfd):
-    options = {"corpus": corpus, "epochs": 2, "batch_size": 16, "save_steps": 4}
+    options = {"corpus": corpus, "epochs": 2, "batch_size": 16, "save_steps": 4, "keep_every": 5}
     warehouse.finetune(tiny("bert"), output="whole", **options)
 
     def interrupt(self, args, state, control, **_):
@@ -92,6 +92,26 @@ def test_an_interrupted_training_resumes_to_the_same_weights(warehouse, tiny, co
     warehouse.finetune(tiny("bert"), output="cut", **options)
     assert "checkpoint-12" in capfd.readouterr().err
     torch.testing.assert_close(load_file("cut/model.safetensors"), load_file("whole/model.safetensors"))
+    for step in (0, 5, 10, 15, 18):
+        torch.testing.assert_close(
+            *(load_file(f"{out}/checkpoint-{step}/model.safetensors") for out in ("cut", "whole"))
+        )
+
+
+def test_kept_checkpoints_make_a_series_from_the_base_model_to_the_result(reused, tiny, corpus):
+    options = {"corpus": corpus, "epochs": 2, "batch_size": 16, "learning_rate": 0.003}
+    reused.finetune(tiny("bert"), output="plain", **options)
+    assert "'" in str(reused.finetune(tiny("bert"), output="out", keep_every=8, **options)).partition("--model")[2]
+    torch.testing.assert_close(load_file("out/model.safetensors"), load_file("plain/model.safetensors"))
+    reused.ingest("out/checkpoint-*", corpus=corpus, limit=5, annotator="none")
+    reused.ingest([tiny("bert"), "out"], like="out-0")
+    assert tuples(reused, "SELECT step FROM runs WHERE series = 'out' ORDER BY step") == [(0,), (8,), (16,), (18,)]
+    first, base, middle, last, result = (
+        contents(reused, run, ["attention"]) for run in ("out-0", "bert", "out-8", "out-18", "out")
+    )
+    assert first == base != middle != last == result
+    with pytest.raises(AttnwhError, match="--replace"):
+        reused.finetune(tiny("bert"), output="plain", keep_every=8, **options)
 
 
 def test_the_thesis_study_on_a_pan_folder_with_xlnet(reused, tiny, corpus):

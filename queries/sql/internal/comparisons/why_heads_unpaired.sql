@@ -29,6 +29,7 @@ SELECT CASE
     WHEN run_b IS NULL THEN internal.no_such_run(b)
     WHEN other_stack THEN 'Runs ' || a || ' and ' || b || ' differ in stack. Ingest both with the same --stack.'
     ELSE 'Runs ' || a || ' and ' || b || ' ' || how || ', so heads of the same number have nothing in common. '
-        || 'Give two versions of one model, or set the runs side by side in `layer_means` or `best_dependency_heads`.'
+        || 'Give two versions of one model, find the heads that correspond with `attnwh analyze match`, '
+        || 'or set the runs side by side in `layer_means` or `best_dependency_heads`.'
 END AS problem
 FROM difference

@@ -1,7 +1,8 @@
 """Turning an output that was written elsewhere into the tokens that --generate would have given for it."""
 
-from attnwh.ingest.encode import answers, chat
+from attnwh.ingest.encode import chat
 from attnwh.ingest.encode.encoding import Tokenised
+from attnwh.ingest.encode.outputs import answers
 from attnwh.ingest.encode.settings import EncodeSettings
 from attnwh.models.generation import generate
 from attnwh.models.generation.generate import Output

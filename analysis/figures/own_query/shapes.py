@@ -1,0 +1,203 @@
+"""Choosing how to draw a query's rows. Nothing is averaged: each row that is drawn is one mark."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from attnwh.analysis.figures.drawing import marks, query_marks
+from attnwh.analysis.figures.drawing.query_marks import Axis, Mark
+from attnwh.analysis.figures.own_query.columns import Columns, count_distinct
+from attnwh.analysis.figures.settings import PlotSettings
+from attnwh.support import AttnwhError, Row, counted_as
+
+MOST_GROUPS, MOST_LABELS = 24, 300  # of panels or colours, and of the texts along an axis
+
+
+@dataclass(frozen=True)
+class Shaped:
+    """A query's rows with the columns that a chart reads."""
+
+    title: str
+    draw: marks.Draw
+    rows: list[Row]
+    notes: list[str]
+    error_bars: str | None
+
+
+def grid_of_heads(columns: Columns, settings: PlotSettings) -> Shaped:
+    place, panel = ["layer", "head"], columns.named("panel", settings.panel)
+    if any(columns.kinds[key] != "whole" or any(row[key] is None for row in columns.rows) for key in place):
+        raise AttnwhError("For a grid, layer and head must be whole numbers, and never NULL. For a chart, give --x.")
+    number = columns.named("y", settings.y) or columns.number_to_draw([*place, panel])
+    if columns.kinds[number] == "text":
+        raise AttnwhError(f"--y {settings.y} is no number, so it cannot fill a grid of heads. For a chart, give --x.")
+    rows, notes = _with_numbers(columns.rows, [number])
+    panels = columns.telling_apart(rows, place, [name for name in (panel, "run") if name and name in columns.kinds])
+    _require_one_each(rows, place, panels)
+    _require_few(rows, panels)
+    errors, error_bars = columns.errors_of(number, rows)
+    roles = {"layer": "layer", "head": "head", "value": number} | errors
+    shaped = [_in_roles(row, roles) | {"panel": _label(row, panels)} for row in _sorted(rows, panels)]
+    values, name = [row[number] for row in rows], columns.titles[number]
+    draw = marks.grid(name, _number_format(values), harm=-1 if min(values) < 0 else 0, errors=True)
+    return Shaped(f"{name} by head", draw, shaped, notes, error_bars)
+
+
+def any_chart(columns: Columns, settings: PlotSettings) -> Shaped:
+    color, panel = columns.named("color", settings.color), columns.named("panel", settings.panel)
+    x = columns.named("x", settings.x) or next((name for name in ("layer", "step") if name in columns.kinds), None)
+    if x is None:
+        raise AttnwhError("The query has no column layer or step. Name the column for the x axis with --x.")
+    y = columns.named("y", settings.y) or columns.number_to_draw([x, color, panel, "layer", "head"])
+    rows, notes = _with_numbers(columns.rows, [name for name in (x, y, color) if name])
+    panels = [panel] if panel else []
+    _require_few(rows, panels)
+    if _is_heat_map(columns, rows, x, y, color, panels) and not (settings.mark or settings.log_x or settings.log_y):
+        return _heat_map(columns, _sorted(rows, panels), x, y, str(color), panels, notes)
+    if columns.kinds[x] == columns.kinds[y] == "text":
+        raise AttnwhError(f"Neither {x} nor {y} is a number. Give a number as --y or, for a heat map, as --color.")
+
+    is_log = {x: settings.log_x, y: settings.log_y}
+    for name in filter(is_log.get, is_log):
+        rows, more_notes = _on_log_scale(columns, rows, name)
+        notes += more_notes
+    is_sideways = columns.kinds[y] == "text"
+    key, number = (y, x) if is_sideways else (x, y)
+    groups = _groups(columns, rows, key, color, panels, is_required=not (settings.x or settings.mark))
+    colours = [color] if color else groups
+    mark = settings.mark or _usual_mark(columns, rows, key, color, [*panels, *groups], is_log[number])
+    if mark != "point":
+        _require_one_each(rows, [key], [*panels, *groups])
+    if mark == "bar" and any(is_log.values()):
+        raise AttnwhError("A bar starts from 0, which a log scale does not have. Give --mark point or --mark line.")
+    colour_kind = columns.kinds[color] if color else "text"
+    if colour_kind == "text":
+        _require_few(rows, colours)
+    if columns.kinds[key] == "text" or mark == "bar":
+        _require_few(rows, [key], MOST_LABELS)
+
+    errors, error_bars = columns.errors_of(number, rows)
+    shaped = []
+    for row in _sorted(rows, panels):
+        series = row[color] if color else _label(row, groups)
+        labels = {"series": series, "line": _label(row, groups), "panel": _panel_title(columns, row, panels)}
+        shaped.append(_in_roles(row, {"x": key, "value": number} | errors) | labels)
+    key_axis, value_axis = (Axis(columns.titles[name], columns.kinds[name], is_log[name]) for name in (key, number))
+    colour = Axis(", ".join(columns.titles[name] for name in colours), colour_kind) if colours else None
+    draw = query_marks.chart(mark, key_axis, value_axis, colour, is_sideways=is_sideways)
+    return Shaped(f"{value_axis.title} by {key_axis.title}", draw, shaped, notes, error_bars)
+
+
+def _groups(
+    columns: Columns, rows: list[Row], key: str, color: str | None, panels: list[str], *, is_required: bool
+) -> list[str]:
+    """Return the columns whose values make one line, or one kind of bar."""
+    given = [color] if color else ["run"] if is_required and key == "layer" and "run" in columns.kinds else []
+    found = columns.telling_apart(rows, [key, *panels], given)
+    if is_required and not color:
+        _require_one_each(rows, [key], [*panels, *found])
+        return found
+    is_enough = count_distinct(rows, [key, *panels, *found]) == len(rows)
+    # Names that each row has for itself, such as those of heads, make no lines.
+    makes_lines = count_distinct(rows, [*panels, *found]) < len(rows)
+    can_be_shown = columns.kinds[key] != "text" if color else count_distinct(rows, found) <= MOST_GROUPS
+    return found if is_enough and makes_lines and can_be_shown else given
+
+
+def _usual_mark(
+    columns: Columns, rows: list[Row], key: str, color: str | None, groups: list[str], is_log: bool
+) -> Mark:
+    if count_distinct(rows, [key, *groups]) < len(rows) or (color and columns.kinds[color] == "fraction"):
+        return "point"
+    if columns.kinds[key] == "text":
+        return "point" if is_log else "bar"
+    is_shared_by_lines = 2 * count_distinct(rows, [key]) <= len(rows)
+    return "line" if columns.kinds[key] == "whole" or is_shared_by_lines else "point"
+
+
+def _is_heat_map(columns: Columns, rows: list[Row], x: str, y: str, color: str | None, panels: list[str]) -> bool:
+    """A count is taken for a cell's value only between two columns of text. Elsewhere it could be a layer."""
+    axes = {columns.kinds[x], columns.kinds[y]}
+    if not color or "fraction" in axes or count_distinct(rows, [x, y, *panels]) < len(rows):
+        return False
+    return columns.kinds[color] == "fraction" or (columns.kinds[color] == "whole" and axes == {"text"})
+
+
+def _heat_map(
+    columns: Columns, rows: list[Row], x: str, y: str, color: str, panels: list[str], notes: list[str]
+) -> Shaped:
+    for name in (x, y):
+        _require_few(rows, [name], MOST_LABELS)
+    roles = {"x": x, "y": y, "value": color}
+    shaped = [_in_roles(row, roles) | {"panel": _panel_title(columns, row, panels)} for row in rows]
+    across, down, colour = (Axis(columns.titles[name], columns.kinds[name]) for name in (x, y, color))
+    number_format = "d" if colour.kind == "whole" else _number_format([row[color] for row in rows])
+    draw = query_marks.heat_map(across, down, colour, number_format)
+    return Shaped(f"{colour.title} by {across.title} and {down.title}", draw, shaped, notes, None)
+
+
+def _with_numbers(rows: list[Row], names: list[str]) -> tuple[list[Row], list[str]]:
+    """Leave out the rows in which one of these columns has no number, and say so."""
+    notes = []
+    for name in dict.fromkeys(names):
+        kept = [row for row in rows if row[name] is not None]
+        if not kept:
+            raise AttnwhError(f"Every {name} is NULL or not finite, so there is nothing to draw.")
+        if len(kept) < len(rows):
+            notes.append(f"Not drawn: {counted_as(len(rows) - len(kept), 'row')} whose {name} is NULL or not finite.")
+        rows = kept
+    return rows, notes
+
+
+def _on_log_scale(columns: Columns, rows: list[Row], name: str) -> tuple[list[Row], list[str]]:
+    """Leave out the rows that a log scale has no place for. One of whole numbers, such as steps, has a place for 0."""
+    if columns.kinds[name] == "text":
+        raise AttnwhError(f"{name} is no number, so it cannot have a log scale. Leave that out.")
+    kept = [row for row in rows if row[name] > 0 or (row[name] == 0 and columns.kinds[name] == "whole")]
+    if not kept:
+        raise AttnwhError(f"No {name} is above 0, so a log scale would show nothing. Leave that out.")
+    lacking = len(rows) - len(kept)
+    return kept, [f"Not drawn: {counted_as(lacking, 'row')} whose {name} is not above 0."] if lacking else []
+
+
+def _require_one_each(rows: list[Row], place: Sequence[str], groups: Sequence[str]) -> None:
+    ((values, count),) = Counter(tuple(row[name] for name in (*place, *groups)) for row in rows).most_common(1)
+    if count > 1:
+        where = ", ".join(f"{name} {value}" for name, value in zip(place, values, strict=False))
+        raise AttnwhError(
+            f"The query gives {count} rows for {where}. Average them, as `head_means` does, tell them apart by a "
+            "column of text, such as `run`, or draw each with --mark point."
+        )
+
+
+def _require_few(rows: list[Row], names: Sequence[str], most: int = MOST_GROUPS) -> None:
+    if count_distinct(rows, names) > most:
+        what = "panels or colours" if most == MOST_GROUPS else "labels on an axis"
+        raise AttnwhError(f"{' and '.join(names)} would make over {most} {what}. Choose some with WHERE.")
+
+
+def _in_roles(row: Row, roles: dict[str, str]) -> Row:
+    return {role: row[column] for role, column in roles.items()}
+
+
+def _label(row: Row, names: Sequence[str]) -> str | None:
+    return ", ".join(str(row[name]) for name in names) if names else None
+
+
+def _panel_title(columns: Columns, row: Row, panels: list[str]) -> str | None:
+    """A number alone would not say what it is."""
+    if panels and columns.kinds[panels[0]] != "text":
+        return f"{columns.titles[panels[0]]} {_label(row, panels)}"
+    return _label(row, panels)
+
+
+def _sorted(rows: list[Row], panels: list[str]) -> list[Row]:
+    """Put the panels in order. Within each, the rows keep the query's order."""
+    return sorted(rows, key=lambda row: [(row[name] is None, row[name]) for name in panels])
+
+
+def _number_format(values: list[float]) -> str:
+    """Return the format that shows the largest value with three digits. Every cell gets that many decimals."""
+    decimals = 2 - math.floor(math.log10(max(map(abs, values)) or 1))
+    return f".{max(decimals, 0)}f" if -3 <= decimals <= 4 else ".3~g"

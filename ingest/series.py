@@ -1,0 +1,186 @@
+"""Several checkpoints in one command: which they are, their steps and run names, and what a series may hold."""
+
+import glob
+import json
+import os
+import re
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from attnwh.ingest import recipe
+from attnwh.ingest.recipe import Options
+from attnwh.ingest.settings import PublishSettings
+from attnwh.schema import Folder
+from attnwh.schema.folder import check_run_name
+from attnwh.schema.series import runs_of, steps_by_run
+from attnwh.support import AttnwhError, note
+from attnwh.support.settings import flag
+from attnwh.support.validation import explained
+
+# A number is a step only if the name says so. Those in gpt2, pythia-70m and seed-1 are none.
+STEP_IN_NAME = re.compile(
+    r"(?:^(?=\d+$)|(?<![a-z])(?:checkpoint|ckpt|steps?|iter|iteration)[-_=]?)(\d{1,15})(k?)(?![a-z\d]|\.\d)",
+    re.IGNORECASE,
+)
+CONFIGS = ("config.json", "adapter_config.json")  # a checkpoint's folder has one of these
+TRAINER_STATE = "trainer_state.json"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    model: Any
+    revision: str | None
+    step: int | None
+
+    @classmethod
+    def of(cls, model: Any, revision: Any) -> "Checkpoint":
+        if revision is not None:
+            return cls(model, str(revision), step_in_name(str(revision)))
+        if not _is_name(model):
+            return cls(model, None, None)
+        path = Path(model).expanduser()
+        step = _trainers_step(path / TRAINER_STATE)
+        return cls(model, None, step_in_name(path.name) if step is None else step)
+
+    def __str__(self) -> str:
+        return self.revision or (os.fspath(self.model) if _is_name(self.model) else type(self.model).__name__)
+
+
+def step_in_name(name: str) -> int | None:
+    """Return the step in a name such as checkpoint-500, step10k or 500. A name with two steps has none."""
+    found = STEP_IN_NAME.findall(name)
+    if len(found) != 1:
+        return None
+    number, thousands = found[0]
+    return int(number) * (1000 if thousands else 1)
+
+
+def _trainers_step(state: Path) -> int | None:
+    if not os.path.isfile(state):  # noqa: PTH113, as a hub name may be too long for a path
+        return None
+    try:
+        return int(json.loads(state.read_bytes())["global_step"])
+    except (ValueError, KeyError, TypeError):
+        raise AttnwhError(f"{state} has no global_step. Restore it, or delete it to go by the folder's name.") from None
+
+
+def _is_name(model: object) -> bool:
+    return isinstance(model, str | os.PathLike)
+
+
+def for_each_checkpoint(folder: Folder, given: Options) -> list[Options]:
+    """Return the options of each run that an ingest asks for, in order of step."""
+    with explained(flag):
+        asked = PublishSettings(**{name: given[name] for name in ("series", "step") if given.get(name) is not None})
+    if asked.series and given.get("append") and given.get("model") is None and not given.get("run"):
+        return [given | {"run": run, "series": None} for run in runs_of(folder, asked.series)]
+    patterns, revisions = _listed(given, "model"), _listed(given, "revision")
+    if len(patterns) > 1 and revisions != [None]:
+        raise AttnwhError("--revision belongs to one model. Give one --model, or leave out --revision.")
+    models = [model for pattern in patterns for model in _matching(pattern)]
+    is_several = len(models) > 1 or len(revisions) > 1 or _is_glob(patterns[0])
+    if not (is_several or asked.series):
+        return [_with_checkpoint(given, models[0], revisions[0])]
+    if is_several and (given.get("run") or asked.step is not None):
+        raise AttnwhError(
+            "--run and --step are for a single checkpoint, and these are several. Name their runs with --series."
+        )
+
+    checkpoints = [Checkpoint.of(model, revision) for model in models for revision in revisions]
+    if asked.step is not None:
+        checkpoints = [Checkpoint(models[0], revisions[0], asked.step)]
+    checkpoints.sort(key=lambda each: (each.step is None, each.step or 0))
+    series = asked.series or _default_series(checkpoints, given)
+    names = _run_names(folder, series, checkpoints, given)
+    without_step = [str(each) for each in checkpoints if each.step is None]
+    if series and without_step:
+        note(
+            f"No step is known for {', '.join(without_step)}, so `runs.step` is NULL there. "
+            f"To give one, ingest that checkpoint alone, with --series {series} --step N."
+        )
+    return [
+        _with_checkpoint(given, each.model, each.revision) | {"run": name, "series": series, "step": each.step}
+        for each, name in zip(checkpoints, names, strict=True)
+    ]
+
+
+def _listed(given: Options, option: str) -> list[Any]:
+    value = given.get(option)
+    values = list(value) if isinstance(value, list | tuple) else [value]
+    if not values or any(isinstance(each, str) and not each for each in values):
+        raise AttnwhError(f"{flag(option)} is empty. Give it a value, or leave it out.")
+    return values
+
+
+def _with_checkpoint(given: Options, model: Any, revision: Any) -> Options:
+    """Put in one model and one revision. An option that was not given stays out, so that --like can supply it."""
+    return given | {name: value for name, value in {"model": model, "revision": revision}.items() if name in given}
+
+
+def _is_glob(model: object) -> bool:
+    if not isinstance(model, str | os.PathLike):
+        return False
+    return bool(re.search(r"[*?[]", os.fspath(model))) and not os.path.lexists(Path(model).expanduser())
+
+
+def _matching(pattern: Any) -> list[Any]:
+    """Return the checkpoints that a glob matches, or else the model itself."""
+    if not _is_glob(pattern):
+        return [pattern]
+    matches = sorted(glob.glob(str(Path(pattern).expanduser())))  # noqa: PTH207
+    folders = [Path(match) for match in matches if Path(match).is_dir()]
+    found = [folder for folder in folders if any((folder / name).is_file() for name in CONFIGS)]
+    if not found:
+        raise AttnwhError(f"--model {pattern} matches no folder with a config.json. Check the glob.")
+    others = [str(folder) for folder in folders if folder not in found]
+    if others:
+        note(f"These folders have no config.json, and are left out: {', '.join(others)}.")
+    return found
+
+
+def _default_series(checkpoints: list[Checkpoint], given: Options) -> str | None:
+    """Name a series after the model of its revisions, or the folder of its checkpoints. Other models make none."""
+    first = checkpoints[0]
+    if first.revision:
+        return _usual_name(first.model or given.get("like"), given)
+    if first.step is None:
+        return None
+    path = Path(first.model).expanduser()
+    return _usual_name(path.resolve().parent if path.exists() else path.parent, given)
+
+
+def _usual_name(model: Any, given: Options) -> str:
+    return recipe.default_name(model, bool(given.get("random_init")), given.get("kind") or "raw", given.get("stack"))
+
+
+def _run_names(folder: Folder, series: str | None, checkpoints: list[Checkpoint], given: Options) -> list[str]:
+    """Name each checkpoint's run. A step that the series has already keeps its run, even if that was renamed."""
+    if series:
+        check_run_name(series, "--series")
+    stored = {step: run for run, step in steps_by_run(folder, series).items()} if series else {}
+    names = []
+    for each in checkpoints:
+        if each.step is not None:
+            name = stored.get(each.step, f"{series}-{each.step}")
+            if given.get("run") and each.step in stored and given["run"] != name:
+                raise AttnwhError(f"Step {each.step} of series {series!r} is run {name!r}. Choose another --series.")
+        else:
+            model = each.revision or (given.get("like") if each.model is None else each.model)
+            name = f"{series}-{recipe.plain_name(model)}" if series else _usual_name(model, given)
+        names.append(str(given.get("run") or name))
+    _refuse_shared_names(checkpoints, names)
+    return names
+
+
+def _refuse_shared_names(checkpoints: list[Checkpoint], names: list[str]) -> None:
+    ((name, count),) = Counter(name.lower() for name in names).most_common(1)
+    if count == 1:
+        return
+    first, second, *_ = (each for each, own in zip(checkpoints, names, strict=True) if own.lower() == name)
+    if first.step is not None:
+        raise AttnwhError(
+            f"{first} and {second} both have step {first.step}. Ingest each training with a --series of its own."
+        )
+    raise AttnwhError(f"{first} and {second} would both be run {name!r}. Ingest them one by one, each with a --run.")
