@@ -12,6 +12,7 @@ import transformers
 from helpers import ROOT
 from tiny import COMMON_WORDS
 
+from attnwh.ingest.corpus.reading import DEMO
 from attnwh.models.settings import ALIASES
 
 PROSE = ["The tide comes in twice a day.", "It leaves shells on the sand.", "Gulls follow it.", "We walk home."]
@@ -87,6 +88,7 @@ def prepare(page, warehouse, tiny, translator, monkeypatch):
         Path("wikipedia-paragraphs/xquad-en-contexts.txt").write_text(" ".join(PROSE))
     monkeypatch.setitem(ALIASES, "HuggingFaceTB/SmolLM2-135M-Instruct", str(tiny("llama")))
     monkeypatch.setitem(ALIASES, "bert", str(tiny("bert", transformers.AutoModelForMaskedLM)))
+    monkeypatch.setitem(ALIASES, "distilbert/distilgpt2", str(tiny("gpt2", n_layer=2)))
     for name, family in (("t5", "t5"), ("facebook/bart-large-cnn", "bart")):
         monkeypatch.setitem(ALIASES, name, str(translator(family)))
     labels = {"id2label": (("0", "NEGATIVE"), ("1", "POSITIVE"))}
@@ -100,6 +102,9 @@ def prepare(page, warehouse, tiny, translator, monkeypatch):
         gzip.compress("\n".join(map(json.dumps, questions)).encode())
     )
     Path("warehouse.duckdb.sample").symlink_to(ROOT / "warehouse.duckdb.sample")
+    if page == "matching":
+        Path("ud-english-ewt").mkdir()
+        Path("ud-english-ewt/en_ewt-ud-dev.conllu").symlink_to(DEMO)
     if page in ("storage", "sharing", "CHANGELOG"):
         warehouse.ingest("bert", limit=20)
 

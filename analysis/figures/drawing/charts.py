@@ -96,6 +96,14 @@ def layered(*layers: Chart, **properties: Any) -> Chart:
     return alt.LayerSpec(layer=list(layers), **properties)
 
 
+def as_title(text: str) -> str:
+    """Return a user's text as the title of an axis or a legend.
+
+    Vega-Lite copies such a title into an expression without escaping its backslashes, so they become a look-alike.
+    """
+    return str(_for_json(text)).replace("\\", "\N{SET MINUS}")
+
+
 def _for_json(value: object) -> Any:
     if isinstance(value, float | Decimal):
         return float(value) if math.isfinite(value) else None

@@ -8,7 +8,8 @@ from typing import Any, Literal
 
 import pyarrow as pa
 
-from attnwh.support import AttnwhError, Row, did_you_mean, printable
+from attnwh.analysis.figures.drawing.charts import as_title
+from attnwh.support import AttnwhError, Row, did_you_mean
 from attnwh.support.settings import flag
 
 Kind = Literal["whole", "fraction", "text"]
@@ -22,7 +23,7 @@ class Columns:
 
     def __init__(self, data: pa.Table) -> None:
         self.kinds: dict[str, Kind] = {field.name.lower(): _kind(field.type) for field in data.schema}
-        self.titles = {name.lower(): printable(name) for name in data.column_names}
+        self.titles = {name.lower(): as_title(name) for name in data.column_names}
         self.rows: list[Row] = [
             {name: _plain(value, kind) for (name, kind), value in zip(self.kinds.items(), row.values(), strict=True)}
             for row in data.to_pylist()

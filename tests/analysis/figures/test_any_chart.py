@@ -51,7 +51,8 @@ def test_lines_with_a_title_and_log_scales(analysed, cli):
         (STEPS, {"x": "step", "y": "name", "color": "mean"}, {"rect mark": 8}),
         ("FROM head_stats WHERE run = 'bert'", {"x": "layer", "y": "entropy"}, {"point": 12, "line mark": 0}),
         (
-            "SELECT series, step, layer, name, entropy FROM head_stats NATURAL JOIN heads JOIN runs USING (run) WHERE step >= 0",
+            """SELECT series, step, layer, name, entropy
+            FROM head_stats NATURAL JOIN heads JOIN runs USING (run) WHERE step >= 0""",
             {"x": "step", "color": "layer"},
             {"point": 24, "line mark": 12},
         ),
@@ -77,13 +78,15 @@ def test_what_a_log_scale_cannot_show_is_said_in_the_picture(analysed):
     assert "Not drawn: 2 rows whose value is not above 0." in texts("figure.svg")
 
 
-@pytest.mark.parametrize("name", ['a"b', "a\\", '\\" + datum.x + \\"', "a.b[0]", "constructor", "<script>"])
+@pytest.mark.parametrize(
+    "name", ['a"b', "a\\", '\\" + datum.x + \\"', "C:\\users", "a.b[0]", "constructor", "<script>"]
+)
 def test_names_and_values_stay_text(analysed, name):
     column, text = '"{}"'.format(name.replace('"', '""')), f"'{name}'"
     query = f"SELECT {text} AS {column}, {text} AS kind, 1.5 AS v"
     for options in ({"x": name, "color": "kind"}, {"x": "kind", "color": name}, {"x": "kind", "y": name, "color": "v"}):
         analysed.plot(sql=query, title=name, output="figure.svg", **options)
-        assert [each.strip() for each in texts("figure.svg")].count(name) >= 3
+        assert [each.strip().replace("\N{SET MINUS}", "\\") for each in texts("figure.svg")].count(name) >= 3
 
 
 @pytest.mark.parametrize(

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
+import families
 import numpy as np
 import pytest
 import reference
 import torch
-import unusual
 from helpers import data, stored_matrices, tuples, value
 from scipy.spatial.distance import jensenshannon
 from scipy.stats import entropy
@@ -68,7 +68,7 @@ def test_every_column_is_what_plain_loops_give(reused, tiny, monkeypatch, family
     for row in rows:
         (g, h), rank = place(row, 2), row["rank"] - 1
         by_first, by_second = first[g].argsort()[rank], second[g].argsort()[rank]
-        _, stderr = reference.clustered([(s.doc, one[g, h], 1) for s, one in zip(corpus, each, strict=True)])[:2]
+        _, stderr = reference.clustered([(s.doc, one[g, h]) for s, one in zip(corpus, each, strict=True)])
         heldout = (second[g, by_first] + first[g, by_second]) / 2
         found = [row[name] for name in ("jsd", "stderr", "chance_jsd", "sink_jsd", "heldout_jsd")]
         assert found == pytest.approx([jsd[g, h], stderr, jsd[g].mean(), sink[g], heldout], abs=2e-5)
@@ -98,7 +98,7 @@ def test_cross_attention_and_learned_sinks(reused, translator, tiny):
     for run in ("t5", "bart"):
         reused.ingest(translator(run), run=run, stack="cross", target_column="target", **plain)
     reused.ingest(tiny("gpt2"), run="gpt2", **plain)
-    reused.ingest(unusual.save("gpt_oss", Path("sinks")), run="sinks", **plain)
+    reused.ingest(families.save(families.make("gpt_oss"), Path("sinks")), run="sinks", **plain)
     assert value(reused, "SELECT max(absorbed) FROM focus") > 0.01
 
     def words(run, seq, segment):

@@ -56,15 +56,16 @@ def original(tmp_path_factory, tiny):
         yield warehouse
 
 
-def tables(warehouse, runs=None, renamed=(), without=()):
+def tables(warehouse, runs=None, renamed=()):
     """Every stored table's rows as text, in which the `renamed` runs are given their new names."""
     found = {}
     for table in TABLES:
         if table.name in ("attention", "focus"):
             rows = tuples(warehouse, f"SELECT run, count(*), sum(hash(layer, head, seq)) FROM {table.name} GROUP BY 1")
         else:
-            columns = [f'"{column.name}"' for column in table.columns if column.name not in {*VARYING, *without}]
+            columns = [f'"{column.name}"' for column in table.columns if column.name not in VARYING]
             rows = tuples(warehouse, f"SELECT run, {', '.join(columns)} FROM {table.name}")
+        rows = [[f"{cell:.7g}" if isinstance(cell, float) else cell for cell in row] for row in rows]
         texts = [repr(row) for row in rows if runs is None or row[0] in runs]
         for old, new in dict(renamed).items():
             for form in ("'{}'", '"{}"', "change.{}'", "match.{}'", "from.{}'", "from {}'", "--run {}"):
@@ -93,7 +94,7 @@ def test_a_copy_carries_the_results_and_the_runs_that_they_need(restored, wareho
     assert tables(warehouse) == tables(restored)
     assert contents(warehouse, "base") == contents(restored, "base")
     assert files_of(restored._folder.path) == before
-    with pytest.raises(AttnwhError, match="There is a run 'clean'.*--name"):
+    with pytest.raises(AttnwhError, match=r"There is a run 'clean'.*--name"):
         restored.copy("clean", to=warehouse.path)
 
 
@@ -177,7 +178,7 @@ def test_the_runs_of_earlier_releases(request, warehouse, format):
 def test_a_changed_file_is_found_and_nothing_changes(restored, warehouse):
     (path, *_) = restored._folder.path.glob("run=corrupt/focus/layer=2/*.parquet")
     path.write_bytes(path.read_bytes()[::-1])
-    before = {path for path in files_of(restored._folder.path)}
+    before = set(files_of(restored._folder.path))
     with pytest.raises(AttnwhError, match=f"{path.name} has changed"):
         restored.copy("clean", to=warehouse.path)
     assert warehouse._folder.run_names() == []

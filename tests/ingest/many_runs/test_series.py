@@ -151,7 +151,7 @@ def test_every_step_is_compared_with_the_first(reused, save):
     reused.analyze.change("out-1000", "out-90")
     assert of_series == tuples(reused, query, ["out-1000"])
     assert value(reused, "SELECT max(jsd) FROM head_change WHERE run = 'out-90'") < 1e-6 < min(of_series)[0]
-    with pytest.raises(AttnwhError, match="no series 'oot'. Did you mean 'out'"):
+    with pytest.raises(AttnwhError, match=r"no series 'oot'\. Did you mean 'out'"):
         reused.analyze.change(series="oot")
 
 
