@@ -9,7 +9,7 @@ import altair as alt
 import pyarrow as pa
 
 from attnwh.analysis.figures.drawing import marks
-from attnwh.analysis.figures.drawing.charts import STYLE, Chart, Rows
+from attnwh.analysis.figures.drawing.charts import STYLE, Chart, Rows, for_json
 from attnwh.analysis.figures.gallery.definition import Definition
 from attnwh.queries.metrics import Metric
 from attnwh.support import Row, printable
@@ -34,7 +34,8 @@ class Figure:
         # A figure with a title of its own is for a paper, whose caption says how to read it.
         key = None if self.title else self.error_bars or self.definition.key
         notes = [line for note in (key, *self.notes) if note for line in textwrap.wrap(printable(note), 110)]
-        chart.title = alt.Title(self.heading, subtitle=notes or alt.Undefined, fontSize=15, offset=12, frame="bounds")
+        title = for_json(self.heading)
+        chart.title = alt.Title(title, subtitle=notes or alt.Undefined, fontSize=15, offset=12, frame="bounds")
         return chart
 
     @property

@@ -65,3 +65,11 @@ def test_sampling_and_stopping(warehouse, tiny):
     for run, device in DEVICES.items():
         warehouse.ingest(tiny("llama"), corpus=ROWS, annotator="none", run=run, device=device, **options)
     assert_same(warehouse, "head_sequences JOIN sequences USING (run, seq)", "layer, head, seq, text", "entropy")
+
+
+def test_matching_heads(warehouse, tiny):
+    warehouse.ingest(tiny("gpt2"), corpus=ROWS, annotator="none", run="base")
+    for run, device in DEVICES.items():
+        warehouse.ingest(tiny("llama"), corpus=ROWS, annotator="none", run=run, device="cpu")
+        warehouse.analyze.match(run, "base", device=device)
+    assert_same(warehouse, "head_matches", "layer, head, rank", "jsd, chance_jsd, sink_jsd")

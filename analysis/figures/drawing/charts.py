@@ -38,8 +38,8 @@ class Rows:
 
     def __init__(self, rows: list[Row], runs: Sequence[str]) -> None:
         self.columns = list(rows[0])
-        self.values: list[Row] = [{column: _for_json(value) for column, value in row.items()} for row in rows]
-        self.runs = [_for_json(run) for run in runs]
+        self.values: list[Row] = [{column: for_json(value) for column, value in row.items()} for row in rows]
+        self.runs = [for_json(run) for run in runs]
         self.panels = self.distinct("panel")
         for row in self.values:
             row["panel_number"] = self.panels.index(row.get("panel"))
@@ -101,10 +101,10 @@ def as_title(text: str) -> str:
 
     Vega-Lite copies such a title into an expression without escaping its backslashes, so they become a look-alike.
     """
-    return str(_for_json(text)).replace("\\", "\N{SET MINUS}")
+    return str(for_json(text)).replace("\\", "\N{SET MINUS}")
 
 
-def _for_json(value: object) -> Any:
+def for_json(value: object) -> Any:
     if isinstance(value, float | Decimal):
         return float(value) if math.isfinite(value) else None
     if not isinstance(value, str):

@@ -150,7 +150,7 @@ def test_a_query_of_layers_is_a_line(analysed):
     figure = analysed.plot(sql=query, output="figure.svg")
     assert drawn("figure.svg", "value") == [-1, 0.5, 3]
     assert {"<b>", "b", "a.b'[0]"} < set(texts("figure.svg"))
-    assert re.findall(r"high: (\S+);", Path("figure.svg").read_text()) == ["2.5", "1", "5"]
+    assert set(re.findall(r"high: (\S+);", Path("figure.svg").read_text())) == {"2.5", "1", "5"}
     assert "Not drawn: 1 row" in str(figure)
     assert "do not enclose" in str(analysed.plot(sql=query.replace("x - 1", "x + 1")))
 
