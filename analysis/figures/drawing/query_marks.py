@@ -10,6 +10,7 @@ from attnwh.analysis.figures.drawing.charts import COLOURS, Chart, Rows, layered
 from attnwh.analysis.figures.drawing.marks import Draw, cells, has_error_bars, with_error_bars
 
 Mark = Literal["line", "point", "bar"]
+TICKS = ",.6~g"  # without a precision, Vega would choose one from the ticks' spacing, and write 100 as 1e+2
 MOST_SHADES = 12  # with more whole numbers than this, the legend is a gradient
 MOST_POINTS = 30  # a line with more has no points, and a band in place of error bars
 MOST_NUMBERED_COLUMNS = 24  # a wider heat map has no numbers in its cells
@@ -25,12 +26,12 @@ class Axis:
 
     def as_numbers(self, values: list[Any], *, zero: bool = False) -> dict[str, Any]:
         """Return the arguments of an encoding on a continuous scale that has room for these values."""
-        axis: dict[str, Any] = {"tickMinStep": 1, "format": ",d"} if self.kind == "whole" else {"format": "~g"}
+        axis: dict[str, Any] = {"tickMinStep": 1, "format": ",d"} if self.kind == "whole" else {"format": TICKS}
         scale = alt.Scale(zero=True) if zero else alt.Scale(zero=False, nice=False, padding=12)
         if self.is_log:
             positive = [value for value in values if value > 0] or [1]
             ticks = _log_ticks(min(positive), max(positive))
-            axis = {"values": ticks, "format": ",~g"}
+            axis = {"values": ticks, "format": TICKS}
             scale = alt.Scale(type="log", domain=[min(ticks[0], *positive), max(ticks[-1], *positive)], clamp=True)
             if self.kind == "whole" and 0 in values:  # this scale is even below its constant, and logarithmic above
                 scale = alt.Scale(type="symlog", constant=min(positive), domain=[0, max(positive)], clamp=True)

@@ -59,11 +59,9 @@ def trajectory(title: str, format: str, *, log_x: bool = False, log_y: bool = Fa
             shown = alt.when("datum.moves").then(alt.value(1)).otherwise(alt.value(0))
             points = lines.mark_point(filled=True, size=25).encode(colour, opacity=shown, tooltip=tooltip)
             # Each label stands beside the end of its line, unless that would cover the one above it.
-            labels = moving.transform_filter("isValid(datum.above)").mark_text(
-                align="left", dx=7, fontWeight="bold", y=alt.ExprRef(LABEL_Y)
-            )
-            labels.encoding.y = alt.Undefined
-            layers = others, bands, moving.mark_line(strokeWidth=2), points, labels.encode(text="name:N")
+            last = base.transform_filter("isValid(datum.above)").encode(across, colour, text="name:N")
+            labels = last.mark_text(align="left", dx=7, fontWeight="bold", y=alt.ExprRef(LABEL_Y))
+            layers = others, bands, moving.mark_line(strokeWidth=2), points, labels
             return layered(*layers, width=WIDTH, height=HEIGHT)
 
         return rows.in_panels(panel, y="shared")

@@ -1,6 +1,7 @@
 """The figures about many runs: matched heads, and a series of checkpoints."""
 
 from attnwh.analysis.figures.drawing import run_marks
+from attnwh.analysis.figures.drawing.query_marks import TICKS
 from attnwh.analysis.figures.gallery.definition import Definition
 from attnwh.queries import metrics
 from attnwh.queries.library import literal
@@ -36,7 +37,7 @@ def trajectory(name: str = USUAL_METRIC, *, log_x: bool = False, log_y: bool = F
         "after Olsson et al. 2022",
         f"A line is a head. The {run_marks.MOVERS} whose values range most widely are named, and have 95% intervals.",
         sql,
-        run_marks.trajectory(title, "~%" if metric.unit == "share" else "~g", log_x=log_x, log_y=log_y),
+        run_marks.trajectory(title, ".4~%" if metric.unit == "share" else TICKS, log_x=log_x, log_y=log_y),
         f"It needs two or more steps of a series, with the metric {name} in `head_metrics`. "
         f"Try `attnwh ingest --model 'FOLDER/checkpoint-*' --series NAME`.{analysis}",
         key="A line is a head. Those that move most are named, and have 95% intervals."

@@ -116,6 +116,9 @@ def test_a_trajectory_has_the_metrics_values_and_names_the_heads_that_move_most(
     named = [text for text in texts("figure.svg") if text in ranges]
     assert sorted(ranges[name] for name in named) == sorted(ranges.values())[-5:]
     assert (len(marks("line mark")), len(marks("area mark"))) == (12, 5)
+    corners = [float(y) for line in marks("line mark") for y in re.findall(r",([-\d.]+)", line.get("d"))]
+    heights = [float(re.search(r",([-\d.e]+)", point.get("transform"))[1]) for point in marks("point")]
+    assert sorted(corners) == pytest.approx(sorted(heights), abs=0.01)
 
 
 def test_a_trajectory_needs_one_model_and_one_corpus(reused, tiny):
