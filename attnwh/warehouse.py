@@ -97,10 +97,15 @@ class Warehouse:
         from attnwh.ingest.pipeline import ingest
 
         latest: dict[str, Ingested] = {}
-        for done in ingest(self._folder, ingests):
-            if done.run in latest:
-                note(str(latest[done.run]))
-            latest[done.run] = done
+        try:
+            for done in ingest(self._folder, ingests):
+                if done.run in latest:
+                    note(str(latest[done.run]))
+                latest[done.run] = done
+        except AttnwhError:
+            if written := [run for run, summary in latest.items() if summary.written]:
+                note(f"These runs were written before the error, and are kept: {', '.join(written)}.")
+            raise
         return replace(done, each=tuple(latest.values())) if len(latest) > 1 else done
 
     @takes(AnnotateSettings)

@@ -15,7 +15,7 @@ from attnwh.ingest.settings import IngestSettings
 from attnwh.models.model import Model
 from attnwh.schema import Folder, Run
 from attnwh.schema.folder import IngestRecord
-from attnwh.schema.series import steps_by_run
+from attnwh.schema.series import place_of, steps_by_run
 from attnwh.schema.table import now
 from attnwh.support import AttnwhError, note
 from attnwh.support.settings import differing, recorded
@@ -65,11 +65,13 @@ def _find_run(folder: Folder, name: str) -> Run | None:
 
 
 def check_fits_series(job: Job, written: Collection[str]) -> None:
-    """Refuse a run that is made differently from the rest of its series, apart from those being `written` with it."""
-    series = job.settings.series
-    if not series or (job.settings.append and job.name in job.folder.run_names()):
+    """Refuse a run that does not belong with the rest of its series. `written` are all the runs of the command."""
+    series, settings = job.settings.series, job.settings
+    stored = _find_run(job.folder, job.name) if settings.append else None
+    if not series or stored:
         return
-    others = [run for run in steps_by_run(job.folder, series) if run not in written]
+    replaced = written if settings.replace else [job.name]
+    others = [run for run in steps_by_run(job.folder, series) if run not in replaced]
     if not others:
         return
     differences = recipe.differences_in_series(job.folder.run(others[0]).ingests[0], job.record())
@@ -78,6 +80,19 @@ def check_fits_series(job: Job, written: Collection[str]) -> None:
             f"Run {others[0]!r} of series {series!r} has {', '.join(describe_differences(differences))}, and the runs "
             f"of a series must be made in the same way. Give --like {others[0]}, or choose another --series."
         )
+    is_replaced = settings.replace and job.name in steps_by_run(job.folder, series)
+    if is_replaced and job.model.identity.difference_from(job.folder.run(job.name).model_identity):
+        raise AttnwhError(
+            f"Run {job.name!r} was made from another model, so this is another training. --replace would leave these "
+            f"runs of the earlier one in series {series!r}: {', '.join(others)}. Drop them, or choose another --series."
+        )
+
+
+def warn_if_leaving_series(job: Job) -> None:
+    series, step = place_of(job.folder, job.name)
+    if job.settings.replace and series and not job.settings.series:
+        flags = recipe.as_flags({"series": series, "step": step})
+        note(f"Warning: run {job.name} leaves its series. To keep it there, give {flags}.")
 
 
 def warn_if_changed(job: Job, like: Run) -> None:

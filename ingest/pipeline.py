@@ -81,6 +81,7 @@ def _ingest_with_one_corpus(folder: Folder, several: list[IngestSettings], names
         settings = replace(settings, date=inherited.date(folder, name, settings, corpus, model))
         job = Job(folder, name, settings, corpus, model, mask, measures)
         inherited.check_fits_series(job, names)
+        inherited.warn_if_leaving_series(job)
         return _carry_out(job)
 
     with _prepared_corpus(first, inherited.languages(folder, _run_name(first), first)) as corpus:

@@ -12,6 +12,7 @@ from typing import Any
 from attnwh.ingest import recipe
 from attnwh.ingest.recipe import Options
 from attnwh.ingest.settings import PublishSettings
+from attnwh.models.settings import ALIASES
 from attnwh.schema import Folder
 from attnwh.schema.folder import check_run_name
 from attnwh.schema.series import runs_of, steps_by_run
@@ -44,6 +45,16 @@ class Checkpoint:
         step = _trainers_step(path / TRAINER_STATE)
         return cls(model, None, step_in_name(path.name) if step is None else step)
 
+    @property
+    def origin(self) -> str | None:
+        """The model of a revision, or the folder above a checkpoint. None if --like is to give the model."""
+        if not _is_name(self.model):
+            return None
+        if self.revision:
+            return str(ALIASES.get(self.model, self.model))
+        path = Path(self.model).expanduser()
+        return str((path.resolve() if path.exists() else path).parent)
+
     def __str__(self) -> str:
         return self.revision or (os.fspath(self.model) if _is_name(self.model) else type(self.model).__name__)
 
@@ -71,7 +82,7 @@ def _is_name(model: object) -> bool:
 
 
 def for_each_checkpoint(folder: Folder, given: Options) -> list[Options]:
-    """Return the options of each run that an ingest asks for, in order of step."""
+    """Return the options of each run that an ingest asks for: in order of step, with the stored ones first."""
     with explained(flag):
         asked = PublishSettings(**{name: given[name] for name in ("series", "step") if given.get(name) is not None})
     if asked.series and given.get("append") and given.get("model") is None and not given.get("run"):
@@ -92,18 +103,27 @@ def for_each_checkpoint(folder: Folder, given: Options) -> list[Options]:
     if asked.step is not None:
         checkpoints = [Checkpoint(models[0], revisions[0], asked.step)]
     checkpoints.sort(key=lambda each: (each.step is None, each.step or 0))
-    series = asked.series or _default_series(checkpoints, given)
-    names = _run_names(folder, series, checkpoints, given)
-    without_step = [str(each) for each in checkpoints if each.step is None]
-    if series and without_step:
+    # Unless a series is asked for, a model that has neither a step nor a revision is a run by itself.
+    members = [each for each in checkpoints if asked.series or each.revision or each.step is not None]
+    series = asked.series or (_default_series(folder, members, given) if members else None)
+    if series:
+        check_run_name(series, "--series")
+    without_step = [str(each) for each in members if each.step is None]
+    if without_step:
         note(
             f"No step is known for {', '.join(without_step)}, so `runs.step` is NULL there. "
             f"To give one, ingest that checkpoint alone, with --series {series} --step N."
         )
-    return [
-        _with_checkpoint(given, each.model, each.revision) | {"run": name, "series": series, "step": each.step}
-        for each, name in zip(checkpoints, names, strict=True)
-    ]
+    stored = {step: run for run, step in steps_by_run(folder, series).items() if step is not None} if series else {}
+    # The stored steps go first. If they show that this is another training, no new one has then been added.
+    checkpoints.sort(key=lambda each: each.step not in stored)
+    runs = []
+    for each in checkpoints:
+        its_series = series if each in members else None
+        place = {"run": _run_name(each, its_series, stored, given), "series": its_series, "step": each.step}
+        runs.append(_with_checkpoint(given, each.model, each.revision) | place)
+    _refuse_shared_names(checkpoints, [str(options["run"]) for options in runs])
+    return runs
 
 
 def _listed(given: Options, option: str) -> list[Any]:
@@ -140,38 +160,40 @@ def _matching(pattern: Any) -> list[Any]:
     return found
 
 
-def _default_series(checkpoints: list[Checkpoint], given: Options) -> str | None:
-    """Name a series after the model of its revisions, or the folder of its checkpoints. Other models make none."""
-    first = checkpoints[0]
-    if first.revision:
-        return _usual_name(first.model or given.get("like"), given)
-    if first.step is None:
-        return None
-    path = Path(first.model).expanduser()
-    return _usual_name(path.resolve().parent if path.exists() else path.parent, given)
+def _default_series(folder: Folder, checkpoints: list[Checkpoint], given: Options) -> str:
+    """Name a series after where its checkpoints come from. Two trainings must not get into one series by this."""
+    origin, *others = dict.fromkeys(each.origin or str(given.get("like")) for each in checkpoints)
+    if others:
+        raise AttnwhError(
+            f"The checkpoints are in both {origin} and {others[0]}. Ingest each training by itself or, if they are "
+            "one, name its --series."
+        )
+    series = _usual_name(origin, given)
+    stored = steps_by_run(folder, series)
+    models = (folder.run(run).model for run in stored)
+    if stored and checkpoints[0].origin and not any(origin in (model, str(Path(model).parent)) for model in models):
+        raise AttnwhError(
+            f"There is a series {series!r} whose checkpoints are not from {origin}. Give these another --series or, "
+            f"if they are of the same training, --series {series}."
+        )
+    return series
 
 
 def _usual_name(model: Any, given: Options) -> str:
     return recipe.default_name(model, bool(given.get("random_init")), given.get("kind") or "raw", given.get("stack"))
 
 
-def _run_names(folder: Folder, series: str | None, checkpoints: list[Checkpoint], given: Options) -> list[str]:
-    """Name each checkpoint's run. A step that the series has already keeps its run, even if that was renamed."""
-    if series:
-        check_run_name(series, "--series")
-    stored = {step: run for run, step in steps_by_run(folder, series).items()} if series else {}
-    names = []
-    for each in checkpoints:
-        if each.step is not None:
-            name = stored.get(each.step, f"{series}-{each.step}")
-            if given.get("run") and each.step in stored and given["run"] != name:
-                raise AttnwhError(f"Step {each.step} of series {series!r} is run {name!r}. Choose another --series.")
-        else:
-            model = each.revision or (given.get("like") if each.model is None else each.model)
-            name = f"{series}-{recipe.plain_name(model)}" if series else _usual_name(model, given)
-        names.append(str(given.get("run") or name))
-    _refuse_shared_names(checkpoints, names)
-    return names
+def _run_name(checkpoint: Checkpoint, series: str | None, stored: dict[int, str], given: Options) -> str:
+    """Name a checkpoint's run. A step that the series has `stored` keeps its run, even if that was renamed."""
+    step, asked = checkpoint.step, given.get("run")
+    if step is not None and step in stored:
+        if asked and asked != stored[step]:
+            raise AttnwhError(f"Step {step} of series {series!r} is run {stored[step]!r}. Choose another --series.")
+        return stored[step]
+    if asked or step is not None:
+        return str(asked or f"{series}-{step}")
+    model = checkpoint.revision or (given.get("like") if checkpoint.model is None else checkpoint.model)
+    return f"{series}-{recipe.plain_name(model)}" if series else _usual_name(model, given)
 
 
 def _refuse_shared_names(checkpoints: list[Checkpoint], names: list[str]) -> None:

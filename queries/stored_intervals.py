@@ -15,13 +15,16 @@ class Estimate:
     value: str  # SQL over the table's columns
     prefix: str = ""  # of its columns stderr, ci_low and ci_high
     is_share: bool = False
+    exact_if: str | None = None  # a condition under which the value is certain, so that its interval has no width
 
 
 ESTIMATES = {
     "head_variability": [Estimate("variability"), Estimate("variability_norm", "variability_norm_", is_share=True)],
     "head_similarity": [Estimate("jsd", "jsd_", is_share=True), Estimate("cosine", "cosine_", is_share=True)],
-    "head_change": [Estimate("jsd", is_share=True)],
-    "head_matches": [Estimate("jsd", is_share=True)],
+    "head_change": [Estimate("jsd", is_share=True, exact_if="run = base_run")],
+    "head_matches": [
+        Estimate("jsd", is_share=True, exact_if="(run, layer, head) = (base_run, other_layer, other_head)")
+    ],
     "parse_probe": [Estimate("coalesce(uas, uuas)", is_share=True)],
     "saliency": [Estimate("importance"), Estimate("attention_importance", "attention_importance_")],
     "pruning_curve": [
@@ -46,6 +49,10 @@ def with_intervals(table: str, select: str) -> str:
     ends = []
     for estimate in ESTIMATES[table]:
         interval = f"confidence_interval({estimate.value}, {estimate.prefix}stderr, documents, {estimate.is_share})"
-        ends += [f"({interval}).{end} AS {estimate.prefix}{end}" for end in ("ci_low", "ci_high")]
+        for end in ("ci_low", "ci_high"):
+            sql = f"({interval}).{end}"
+            if estimate.exact_if:
+                sql = f"if({estimate.exact_if}, {estimate.value}, {sql})"
+            ends.append(f"{sql} AS {estimate.prefix}{end}")
     corrected = correct_standard_errors(table, select, [f"{each.prefix}stderr" for each in ESTIMATES[table]])
     return f"SELECT *, degrees_of_freedom(documents) AS df, {', '.join(ends)}\nFROM (\n{corrected}\n)"

@@ -31,14 +31,16 @@ def runs_of(folder: Folder, series: str) -> list[str]:
     raise unknown("series", series, known, "ls")
 
 
+def place_of(folder: Folder, run: str) -> tuple[str | None, int | None]:
+    """Return a run's series and step. One that is absent or whose row is damaged has neither."""
+    with suppress(OSError, ValueError, pa.ArrowException):
+        (path,) = table_files(folder.run_path(run), RUNS)
+        return _series_and_step(path)
+    return None, None
+
+
 def _places(folder: Folder) -> dict[str, tuple[str | None, int | None]]:
-    """Return each run's series and step. A run whose row is damaged is left out, and is reported where it is read."""
-    places = {}
-    for run in folder.run_names():
-        with suppress(OSError, ValueError, pa.ArrowException):
-            (path,) = table_files(folder.run_path(run), RUNS)
-            places[run] = _series_and_step(path)
-    return places
+    return {run: place_of(folder, run) for run in folder.run_names()}
 
 
 @lru_cache(maxsize=4096)  # a published file never changes

@@ -80,7 +80,7 @@ class PlotSettings(
     )
     color: str | None = option(None, "The query's column that gives the colours.", needs=OF_QUERY)
     panel: str | None = option(None, "Draw a panel for each value of this column of the query.", needs=OF_QUERY)
-    mark: Literal["line", "point", "bar"] | None = option(
+    mark: Literal["line", "point", "bar", "heatmap"] | None = option(
         None, "How to draw the query's rows. By default, that follows from its columns.", needs=OF_QUERY
     )
     log_x: bool = option(False, "Give the x axis a log scale.", needs=OF_SCALE)

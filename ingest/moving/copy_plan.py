@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 from more_itertools import flatten
 
-from attnwh.ingest import recipe
 from attnwh.ingest.moving.contents import Contents, sound_results
 from attnwh.ingest.moving.renaming import require_free
 from attnwh.ingest.moving.rewriting import Identity
@@ -89,11 +88,13 @@ class Placing:
         return [identity.name for old, identity in self.identities.items() if old not in self.present]
 
 
-def fits_series(run: Run, destination: Folder) -> bool:
-    """Whether a run can stay in its series, though the destination may have a series of that name."""
+def fits_series(run: Run, source: Folder, destination: Folder) -> bool:
+    """Whether a run can stay in its series. One of that name in the destination must be a copy that lacks its step."""
     steps = steps_by_run(destination, run.series) if run.series else {}
     if not steps:
         return True
     if run.step is not None and run.step in steps.values():
         return False
-    return not recipe.differences_in_series(destination.run(next(iter(steps))).ingests[0], run.ingests[0])
+    ids_there = set(flatten(dependencies.ids_of(destination.run_path(name)) for name in steps))
+    ids_here = flatten(dependencies.ids_of(source.run_path(name)) for name in steps_by_run(source, str(run.series)))
+    return not ids_there.isdisjoint(ids_here)

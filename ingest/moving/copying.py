@@ -129,9 +129,9 @@ class _Stage:
         """Put together one run's folder. Yield whatever the user should know about it."""
         run, identity = parcel.run, self.placing.identities[parcel.run.name]
         home = self.place / "runs" / identity.name
-        in_series = copy_plan.fits_series(run, self.destination)
+        in_series = copy_plan.fits_series(run, self.source, self.destination)
         if not in_series:
-            yield f"Run {identity.name} is in no series there, as {run.series} has that step or other options."
+            yield f"Run {identity.name} is in no series there, as {run.series} has that step, or is another series."
         contents = rewriting.write_row(
             identity, parcel.contents, home, self.source, self.destination, in_series=in_series
         )

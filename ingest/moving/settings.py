@@ -1,6 +1,6 @@
 """The settings of `attnwh copy`."""
 
-from attnwh.support import AttnwhError
+from attnwh.support import AttnwhError, files
 from attnwh.support.settings import File, Settings, Several, argument, option
 
 
@@ -13,5 +13,8 @@ class CopySettings(Settings):
     def _check(self) -> None:
         if not (self.run or self.series):
             raise AttnwhError("--run is missing. Give it a value, or give --series.")
+        files.ending(
+            self.to, (".duckdb", ".db"), "Give --to a warehouse, such as other.duckdb, or use `attnwh export`."
+        )
         if self.name and (self.series or len(self.run) > 1):
             raise AttnwhError("--name is for one run. Copy them one by one, or rename them afterwards.")

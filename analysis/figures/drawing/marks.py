@@ -192,8 +192,9 @@ def effects(legend: str) -> Draw:
     return draw
 
 
-def _text_colour(largest: float) -> object:
-    return alt.when(f"abs(datum.value) > {0.65 * largest}").then(alt.value("white")).otherwise(alt.value("black"))
+def _text_colour(largest: float, least: float = 0) -> object:
+    dark = least + 0.65 * (largest - least)
+    return alt.when(f"abs(datum.value) > {dark}").then(alt.value("white")).otherwise(alt.value("black"))
 
 
 def matrix(rows: Rows) -> Chart:
@@ -204,9 +205,16 @@ def matrix(rows: Rows) -> Chart:
 
 
 def cells(
-    rows: Rows, x: alt.X, y: alt.Y, colour: alt.Color, format: str, largest: float, errors: bool = False
+    rows: Rows,
+    x: alt.X,
+    y: alt.Y,
+    colour: alt.Color,
+    format: str,
+    largest: float,
+    errors: bool = False,
+    least: float = 0,
 ) -> Chart:
-    text_colour = _text_colour(largest)
+    text_colour = _text_colour(largest, least)
 
     def panel(base: Chart) -> Chart:
         base = base.encode(x, y, tooltip=rows.tooltip())

@@ -6,12 +6,14 @@ from typing import Any, Literal
 
 import altair as alt
 
-from attnwh.analysis.figures.drawing.charts import COLOURS, Chart, Rows, layered
+from attnwh.analysis.figures.drawing.charts import COLOURS, Chart, Rows, for_json, layered
 from attnwh.analysis.figures.drawing.marks import Draw, cells, has_error_bars, with_error_bars
+from attnwh.support import Row
 
 Mark = Literal["line", "point", "bar"]
 TICKS = ",.6~g"  # without a precision, Vega would choose one from the ticks' spacing, and write 100 as 1e+2
 MOST_SHADES = 12  # with more whole numbers than this, the legend is a gradient
+MOST_WHOLE_TICKS = 15
 MOST_POINTS = 30  # a line with more has no points, and a band in place of error bars
 MOST_NUMBERED_COLUMNS = 24  # a wider heat map has no numbers in its cells
 
@@ -23,10 +25,16 @@ class Axis:
     title: str
     kind: str  # whole, fraction or text
     is_log: bool = False
+    order: tuple[Any, ...] = ()  # a column of text's values, as the query gave them
 
     def as_numbers(self, values: list[Any], *, zero: bool = False) -> dict[str, Any]:
         """Return the arguments of an encoding on a continuous scale that has room for these values."""
-        axis: dict[str, Any] = {"tickMinStep": 1, "format": ",d"} if self.kind == "whole" else {"format": TICKS}
+        axis: dict[str, Any] = {"format": TICKS}
+        if self.kind == "whole":
+            axis["format"] = "d" if max(map(abs, values)) < 10_000 else ",d"  # a year has no comma
+            low, high = math.floor(min(*values, 0) if zero else min(values)), math.ceil(max(values))
+            if high - low <= MOST_WHOLE_TICKS:  # Vega would put ticks at halves too, and round their labels
+                axis["values"] = list(range(low, high + 1))
         scale = alt.Scale(zero=True) if zero else alt.Scale(zero=False, nice=False, padding=12)
         if self.is_log:
             positive = [value for value in values if value > 0] or [1]
@@ -40,7 +48,7 @@ class Axis:
 
     def as_labels(self, values: list[Any], *, across: bool) -> dict[str, Any]:
         """Return the arguments of an encoding with a band for each value. Texts keep the query's order."""
-        order = values if self.kind == "text" else sorted(values)
+        order = list(map(for_json, self.order)) if self.kind == "text" else sorted(values)
         is_long = across and max(len(str(value)) for value in values) > 5
         axis = alt.Axis(labelAngle=-40 if is_long else 0, labelLimit=240, labelOverlap=self.kind != "text")
         return {"type": "ordinal", "title": self.title, "scale": alt.Scale(domain=order), "axis": axis}
@@ -66,7 +74,7 @@ def chart(mark: Mark, key: Axis, value: Axis, colour: Axis | None, *, is_sideway
         keys, has_bands = rows.distinct("x"), key.kind == "text" or mark == "bar"
         is_dense = mark == "line" and len(keys) > MOST_POINTS
         key_scale = key.as_labels(keys, across=not is_sideways) if has_bands else key.as_numbers(keys)
-        ends = [end for row in rows.values for end in (row.get("ci_low"), row.get("ci_high")) if end is not None]
+        ends = [end for row in rows.values for end in _ends(row) if end is not None]
         value_scale = value.as_numbers([*rows.distinct("value"), *ends], zero=mark == "bar")
         style, tooltip = _colours(rows, colour), rows.tooltip()
         place: dict[str, Any] = {along: {"field": "x", **key_scale}, "color": style["color"]}
@@ -107,6 +115,13 @@ def chart(mark: Mark, key: Axis, value: Axis, colour: Axis | None, *, is_sideway
     return draw
 
 
+def _ends(row: Row) -> list[float | None]:
+    """The ends of a row's error bar."""
+    if row.get("stderr") is not None:
+        return [row["value"] - row["stderr"], row["value"] + row["stderr"]]
+    return [row.get("ci_low"), row.get("ci_high")]
+
+
 def _share_a_band(rows: Rows) -> bool:
     """Whether any place along the axis has marks of several colours, which then stand side by side."""
     places = {(row["panel"], row["x"]) for row in rows.values}
@@ -131,14 +146,16 @@ def heat_map(x: Axis, y: Axis, colour: Axis, format: str) -> Draw:
     def draw(rows: Rows) -> Chart:
         values = rows.distinct("value")
         largest = max(map(abs, values)) or 1
-        scale = alt.Scale(scheme="blues", domain=[0, largest])
+        # Values that are all far from 0 would otherwise have one shade.
+        least = min(values) if largest / 2 < min(values) < largest else 0
+        scale = alt.Scale(scheme="blues", domain=[least, largest])
         if min(values) < 0:
             scale = alt.Scale(scheme="redblue", domain=[-largest, largest])
         shade = alt.Color("value:Q", title=colour.title, scale=scale, legend=alt.Legend(format=format))
         across = alt.X("x", **x.as_labels(rows.distinct("x"), across=True))
         down = alt.Y("y", **y.as_labels(rows.distinct("y"), across=False))
         if len(rows.distinct("x")) <= MOST_NUMBERED_COLUMNS:
-            return cells(rows, across, down, shade, format, largest)
+            return cells(rows, across, down, shade, format, largest, least=least)
 
         def panel(base: Chart) -> Chart:
             drawn = base.mark_rect().encode(across, down, shade, tooltip=rows.tooltip())

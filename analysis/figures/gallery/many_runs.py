@@ -30,7 +30,11 @@ def trajectory(name: str = USUAL_METRIC, *, log_x: bool = False, log_y: bool = F
         ORDER BY panel, step, layer, head"""
     if log_y:
         sql = sql.replace("ORDER BY panel", f"    AND {columns.value} > 0\n        ORDER BY panel")
-    analysis = " Then try `attnwh analyze change --series NAME`." if is_from_first else ""
+    remedy = "Try `attnwh ingest --model 'FOLDER/checkpoint-*' --series NAME`."
+    if is_from_first:
+        remedy = "Try `attnwh analyze change --series NAME`."
+    elif name != USUAL_METRIC:
+        remedy = 'To list the metrics, try `attnwh sql "SELECT DISTINCT metric FROM head_metrics"`.'
     return Definition(
         "trajectory",
         "How the heads move during training",
@@ -38,8 +42,7 @@ def trajectory(name: str = USUAL_METRIC, *, log_x: bool = False, log_y: bool = F
         f"A line is a head. The {run_marks.MOVERS} whose values range most widely are named, and have 95% intervals.",
         sql,
         run_marks.trajectory(title, ".4~%" if metric.unit == "share" else TICKS, log_x=log_x, log_y=log_y),
-        f"It needs two or more steps of a series, with the metric {name} in `head_metrics`. "
-        f"Try `attnwh ingest --model 'FOLDER/checkpoint-*' --series NAME`.{analysis}",
+        f"It needs two or more steps of a series that have the metric {name}. {remedy}",
         key="A line is a head. Those that move most are named, and have 95% intervals."
         + " Values that are not above 0 are not drawn." * log_y,
     )
@@ -54,15 +57,18 @@ MANY_RUNS = [
         "documents do not agree on all of those, the number on which they do is in brackets.",
         """
         WITH nearest AS (FROM head_matches WHERE run IN $runs AND rank = 1),
-        layers AS (SELECT DISTINCT run, base_run, layer FROM nearest),
+        layers AS (
+            SELECT DISTINCT run, base_run, layer, if(halves_agree IS NULL, ' (one document, so no halves)', '') AS note
+            FROM nearest
+        ),
         base_layers AS (SELECT DISTINCT run AS base_run, layer AS other_layer FROM heads)
         SELECT
-            run, run || ' matched with ' || base_run AS panel, layer, other_layer, count(head) AS value,
+            run, run || ' matched with ' || base_run || note AS panel, layer, other_layer, count(head) AS value,
             sum(halves_agree::INTEGER)::INTEGER AS agreed, avg(jsd) AS jsd, avg(chance_jsd) AS chance_jsd
         FROM layers
         JOIN base_layers USING (base_run)
         LEFT JOIN nearest USING (run, base_run, layer, other_layer)
-        GROUP BY run, base_run, layer, other_layer
+        GROUP BY run, base_run, note, layer, other_layer
         ORDER BY list_position($runs, run), base_run, layer, other_layer""",
         run_marks.layer_matches,
         "It needs runs of two models on one corpus. Try `attnwh analyze match --run RUN --base-run BASE_RUN`.",

@@ -11,7 +11,6 @@ from attnwh.queries.needs import left_out
 from attnwh.queries.needs.declared import ALL_ROWS, ALL_WEIGHTS, FOCUS_ROWS
 from attnwh.queries.needs.reading import QueryReads, read_by
 from attnwh.queries.session import Session
-from attnwh.schema.series import runs_of
 from attnwh.support import AttnwhError, Row, unknown
 
 LABEL = "coalesce(label_name, label)"  # a sequence's label as a page shows it
@@ -24,7 +23,9 @@ READABLE = r"""if(
 RUNS = f"""
 SELECT
     run, model, corpus, kind, level, stored, sequences, format, stack, series, step,
-    (model_type, layers, heads)::VARCHAR AS shape, corpus_hash,
+    (model_type, layers, heads)::VARCHAR AS shape,
+    -- The hash stands for the three options that are left out, which can differ without any effect.
+    corpus_hash || json_merge_patch(settings, '{{"limit": null, "lang": null, "date": null}}') AS made_from,
     {ALL_WEIGHTS.reason_if_unmet} AS weights_problem,
     {FOCUS_ROWS.reason_if_unmet} AS focus_problem,
     {ALL_ROWS.unmet} AS chooses_rows
@@ -84,7 +85,7 @@ class Scope:
     @cached_property
     def runs(self) -> list[Row]:
         session = self.session
-        names = [*self.settings.run, *(run for name in self.settings.series for run in runs_of(session.folder, name))]
+        names = [*self.settings.run, *(run for name in self.settings.series for run in self._runs_of(name))]
         session.begin(only=names)
         known = session.table("SELECT run FROM runs")[0].to_pylist()
         for name in names:
@@ -94,6 +95,15 @@ class Scope:
             raise AttnwhError("The warehouse has no runs. Make one with `attnwh ingest --model bert`.")
         rows = {row["run"]: row for row in session.rows(RUNS, {"runs": list(names or known)})}
         return [rows[name] for name in dict.fromkeys(names or rows)]
+
+    def _runs_of(self, series: str) -> list[str]:
+        query = (
+            f"SELECT series, run FROM runs WHERE series IS NOT NULL AND {self.session.sound_rows()} ORDER BY step, run"
+        )
+        by_series = map_reduce(self.session.rows(query), itemgetter("series"), itemgetter("run"))
+        if series not in by_series:
+            raise unknown("series", series, by_series, "ls")
+        return list(by_series[series])
 
     @property
     def names(self) -> list[str]:
@@ -128,8 +138,8 @@ class Scope:
         for series, own in map_reduce(with_step, itemgetter("series")).items():
             if len({run["shape"] for run in own}) > 1:
                 reasons.append(f"Series {series} has models of different kinds, whose heads do not correspond.")
-            elif len({run["corpus_hash"] for run in own}) > 1:
-                reasons.append(f"The runs of series {series} have different corpora. Choose alike ones with --run.")
+            elif len({run["made_from"] for run in own}) > 1:
+                reasons.append(f"The runs of series {series} have different corpora or options. Choose with --run.")
             elif len(own) > 1:
                 runs += [run["run"] for run in own]
         return runs, reasons

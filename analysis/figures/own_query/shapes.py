@@ -38,7 +38,7 @@ def grid_of_heads(columns: Columns, settings: PlotSettings) -> Shaped:
     _require_few(rows, panels)
     errors, error_bars = columns.errors_of(number, rows)
     roles = {"layer": "layer", "head": "head", "value": number} | errors
-    shaped = [_in_roles(row, roles) | {"panel": _label(row, panels)} for row in _sorted(rows, panels)]
+    shaped = [_in_roles(row, roles) | {"panel": _panel_title(columns, row, panels)} for row in _sorted(rows, panels)]
     values, name = [row[number] for row in rows], columns.titles[number]
     draw = marks.grid(name, _number_format(values), harm=-1 if min(values) < 0 else 0, errors=True)
     return Shaped(f"{name} by head", draw, shaped, notes, error_bars)
@@ -53,8 +53,11 @@ def any_chart(columns: Columns, settings: PlotSettings) -> Shaped:
     rows, notes = _with_numbers(columns.rows, [name for name in (x, y, color) if name])
     panels = [panel] if panel else []
     _require_few(rows, panels)
-    if _is_heat_map(columns, rows, x, y, color, panels) and not (settings.mark or settings.log_x or settings.log_y):
-        return _heat_map(columns, _sorted(rows, panels), x, y, str(color), panels, notes)
+    is_usual = not (settings.mark or settings.log_x or settings.log_y)
+    if settings.mark == "heatmap" or (is_usual and _is_heat_map(columns, rows, x, y, color, panels)):
+        if not color or columns.kinds[color] == "text" or settings.log_x or settings.log_y:
+            raise AttnwhError("A heat map needs a number for --color, and has no log scale. Give another --mark.")
+        return _heat_map(columns, rows, x, y, color, panels, notes)
     if columns.kinds[x] == columns.kinds[y] == "text":
         raise AttnwhError(f"Neither {x} nor {y} is a number. Give a number as --y or, for a heat map, as --color.")
 
@@ -83,10 +86,14 @@ def any_chart(columns: Columns, settings: PlotSettings) -> Shaped:
         series = row[color] if color else _label(row, groups)
         labels = {"series": series, "line": _label(row, groups), "panel": _panel_title(columns, row, panels)}
         shaped.append(_in_roles(row, {"x": key, "value": number} | errors) | labels)
-    key_axis, value_axis = (Axis(columns.titles[name], columns.kinds[name], is_log[name]) for name in (key, number))
+    key_axis, value_axis = (_axis(columns, rows, name, is_log=is_log[name]) for name in (key, number))
     colour = Axis(", ".join(columns.titles[name] for name in colours), colour_kind) if colours else None
     draw = query_marks.chart(mark, key_axis, value_axis, colour, is_sideways=is_sideways)
     return Shaped(f"{value_axis.title} by {key_axis.title}", draw, shaped, notes, error_bars)
+
+
+def _axis(columns: Columns, rows: list[Row], name: str, *, is_log: bool = False) -> Axis:
+    return Axis(columns.titles[name], columns.kinds[name], is_log, tuple(dict.fromkeys(row[name] for row in rows)))
 
 
 def _groups(
@@ -117,11 +124,12 @@ def _usual_mark(
 
 
 def _is_heat_map(columns: Columns, rows: list[Row], x: str, y: str, color: str | None, panels: list[str]) -> bool:
-    """A count is taken for a cell's value only between two columns of text. Elsewhere it could be a layer."""
+    """A whole number could be a layer. It is taken for a cell's value if it is named as a count, or between texts."""
     axes = {columns.kinds[x], columns.kinds[y]}
     if not color or "fraction" in axes or count_distinct(rows, [x, y, *panels]) < len(rows):
         return False
-    return columns.kinds[color] == "fraction" or (columns.kinds[color] == "whole" and axes == {"text"})
+    is_count = axes == {"text"} or color == "n" or color.startswith("count")
+    return columns.kinds[color] == "fraction" or (columns.kinds[color] == "whole" and is_count)
 
 
 def _heat_map(
@@ -129,9 +137,10 @@ def _heat_map(
 ) -> Shaped:
     for name in (x, y):
         _require_few(rows, [name], MOST_LABELS)
+    _require_one_each(rows, [x, y], panels)
     roles = {"x": x, "y": y, "value": color}
-    shaped = [_in_roles(row, roles) | {"panel": _panel_title(columns, row, panels)} for row in rows]
-    across, down, colour = (Axis(columns.titles[name], columns.kinds[name]) for name in (x, y, color))
+    shaped = [_in_roles(row, roles) | {"panel": _panel_title(columns, row, panels)} for row in _sorted(rows, panels)]
+    across, down, colour = (_axis(columns, rows, name) for name in (x, y, color))
     number_format = "d" if colour.kind == "whole" else _number_format([row[color] for row in rows])
     draw = query_marks.heat_map(across, down, colour, number_format)
     return Shaped(f"{colour.title} by {across.title} and {down.title}", draw, shaped, notes, None)
@@ -167,7 +176,7 @@ def _require_one_each(rows: list[Row], place: Sequence[str], groups: Sequence[st
         where = ", ".join(f"{name} {value}" for name, value in zip(place, values, strict=False))
         raise AttnwhError(
             f"The query gives {count} rows for {where}. Average them, as `head_means` does, tell them apart by a "
-            "column of text, such as `run`, or draw each with --mark point."
+            "column of text, such as `run`, or choose the columns with --x, --color and --panel."
         )
 
 
@@ -187,9 +196,8 @@ def _label(row: Row, names: Sequence[str]) -> str | None:
 
 def _panel_title(columns: Columns, row: Row, panels: list[str]) -> str | None:
     """A number alone would not say what it is."""
-    if panels and columns.kinds[panels[0]] != "text":
-        return f"{columns.titles[panels[0]]} {_label(row, panels)}"
-    return _label(row, panels)
+    parts = [row[name] if columns.kinds[name] == "text" else f"{columns.titles[name]} {row[name]}" for name in panels]
+    return ", ".join(parts) or None
 
 
 def _sorted(rows: list[Row], panels: list[str]) -> list[Row]:

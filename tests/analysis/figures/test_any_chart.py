@@ -1,6 +1,7 @@
 """`plot --sql` with its own axes, and `plot trajectory`: each mark of the saved picture against the rows."""
 
 import re
+from itertools import pairwise
 from xml.etree import ElementTree
 
 import pytest
@@ -49,6 +50,12 @@ def test_lines_with_a_title_and_log_scales(analysed, cli):
         (STEPS, {"x": "mean", "y": "name"}, {"point": 8, "bar": 0}),
         (STEPS, {"x": "mean", "y": "ci_low"}, {"point": 8, "line mark": 0}),
         (STEPS, {"x": "step", "y": "name", "color": "mean"}, {"rect mark": 8}),
+        (
+            "SELECT layer, head, 1 AS n FROM heads WHERE run = 'bert'",
+            {"x": "head", "y": "layer", "color": "n"},
+            {"rect mark": 12},
+        ),
+        (STEPS, {"x": "mean", "y": "name", "color": "step", "mark": "heatmap"}, {"rect mark": 8}),
         ("FROM head_stats WHERE run = 'bert'", {"x": "layer", "y": "entropy"}, {"point": 12, "line mark": 0}),
         (
             """SELECT series, step, layer, name, entropy
@@ -69,6 +76,24 @@ def test_an_interval_is_drawn_only_around_its_own_number(analysed):
     for y, bars in (("mean", 4), ("other", 0)):
         analysed.plot(sql=query, x="x", y=y, output="figure.svg")
         assert len(marks("rule mark")) == bars
+
+
+@pytest.mark.parametrize("last", [2, 3, 12, 16, 17, 18])
+def test_a_tick_between_whole_numbers_gets_no_label(analysed, last):
+    analysed.plot(sql=f"SELECT i AS layer, 0.5 AS value FROM range(1, {last + 1}) AS r (i)", output="figure.svg")
+    labels = [int(text) for text in texts("figure.svg") if text.isdecimal()]
+    assert len(labels) > 1
+    assert len({b - a for a, b in pairwise(labels)} - {0}) == 1
+    assert len(set(labels)) == len(labels)
+
+
+def test_a_log_scale_has_room_for_the_error_bars_and_bars_keep_their_order(analysed):
+    query = "SELECT i AS step, i / 10 AS value, 0.4 AS stderr FROM range(5, 10) AS r (i)"
+    analysed.plot(sql=query, log_y=True, output="figure.svg")
+    assert {"0.1", "2"} < set(texts("figure.svg"))
+    query = "FROM (VALUES ('b0', 'q', 1.0), ('b1', 'q', 2), ('b2', 'p', 3)) AS t (x, side, value)"
+    analysed.plot(sql=query, x="x", panel="side", output="figure.svg")
+    assert [text for text in texts("figure.svg") if text.startswith("b")] == ["b0", "b1", "b2"] * 2
 
 
 def test_what_a_log_scale_cannot_show_is_said_in_the_picture(analysed):

@@ -198,6 +198,7 @@ def test_a_changed_file_is_found_and_nothing_changes(restored, warehouse):
         (["copy", "--run", "clean", "--to", "o.duckdb", "--name", "corrupt"], "need a run 'corrupt' too"),
         (["copy", "--run", "clean", "--run", "base", "--to", "o.duckdb", "--name", "x"], "--name is for one run"),
         (["copy", "--run", "clean", "--to", "."], "Give --to a file"),
+        (["copy", "--run", "clean", "--to", "o.parquet"], "Give --to a warehouse"),
         (["copy", "--series", "s", "--to", "o.duckdb"], "no series 's'"),
     ],
 )

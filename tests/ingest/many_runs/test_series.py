@@ -150,7 +150,7 @@ def test_every_step_is_compared_with_the_first(reused, save):
     of_series = tuples(reused, query, ["out-1000"])
     reused.analyze.change("out-1000", "out-90")
     assert of_series == tuples(reused, query, ["out-1000"])
-    assert value(reused, "SELECT max(jsd) FROM head_change WHERE run = 'out-90'") < 1e-6 < min(of_series)[0]
+    assert value(reused, "SELECT max(ci_high) FROM head_change WHERE run = 'out-90'") < 1e-6 < min(of_series)[0]
     with pytest.raises(AttnwhError, match=r"no series 'oot'\. Did you mean 'out'"):
         reused.analyze.change(series="oot")
 
@@ -159,7 +159,9 @@ def test_every_step_is_compared_with_the_first(reused, save):
     ("options", "message"),
     [
         ({"model": "nothing-*"}, "matches no folder"),
-        ({"model": "*/checkpoint-*"}, "both have step 90"),
+        ({"model": "*/checkpoint-*"}, "are in both"),
+        ({"model": "*/checkpoint-*", "series": "t"}, "both have step 90"),
+        ({"model": ["out/checkpoint-90", "out/checkpoint-1000"], "series": "s", "pool": "first"}, "with --pool"),
         ({"model": "out/checkpoint-*", "run": "x"}, "Name their runs with --series"),
         ({"model": "out/checkpoint-*", "step": 3}, "for a single checkpoint"),
         ({"model": "out/checkpoint-*", "series": "a/b"}, "Give --series a letter"),
@@ -179,3 +181,31 @@ def test_refusals(reused, save, options, message):
     with pytest.raises(AttnwhError, match=message):
         reused.ingest(**{"limit": 2} | options)
     assert tuples(reused, PLACES) == [("s-90", "s", 90)]
+
+
+def test_two_trainings_never_share_a_series_unasked(reused, save, capfd):
+    reused.ingest("out/checkpoint-*", limit=2)
+    before = tuples(reused, "FROM runs ORDER BY run")
+    save("elsewhere/out/checkpoint-5", 2)
+    with pytest.raises(AttnwhError, match="whose checkpoints are not from"):
+        reused.ingest("elsewhere/out/checkpoint-*", limit=2)
+    save("out/checkpoint-7", 2)
+    with pytest.raises(AttnwhError, match="must be made in the same way"):
+        reused.ingest("out/checkpoint-*", limit=2, pool="first")
+    shutil.rmtree("out")
+    save("out/checkpoint-7", 2)
+    save("out/checkpoint-90", 3)
+    with pytest.raises(AttnwhError, match="other weights"):
+        reused.ingest("out/checkpoint-*", limit=2)
+    with pytest.raises(AttnwhError, match="earlier one in series 'out': out-1000"):
+        reused.ingest("out/checkpoint-*", limit=2, replace=True)
+    assert tuples(reused, "FROM runs ORDER BY run") == before
+    reused.drop("out-1000")
+    reused.ingest("out/checkpoint-*", limit=2, replace=True)
+    reused.ingest(like="out-7", run="out-7", replace=True)
+    assert "To keep it there, give --series out --step 7" in capfd.readouterr().err
+
+
+def test_a_model_without_a_step_stays_out_of_the_series(reused, tiny, save):
+    reused.ingest([tiny("gpt2"), "out/checkpoint-90"], limit=2)
+    assert tuples(reused, PLACES) == [("out-90", "out", 90), ("gpt2", None, None)]
