@@ -15,5 +15,9 @@ def figures(reader: PanelReader) -> Row:
 def drawn(reader: PanelReader, run: str, name: str, other: str | None = None) -> Row:
     if name not in FIGURES:
         raise unknown("figure", name, FIGURES, "plot")
-    settings = ScopeSettings(run=(run, other) if other else (run,), mass=MASS)
+    runs, series = [run, other] if other else [run], []
+    if name == "trajectory":  # which is of the runs' whole series
+        query = "SELECT DISTINCT series FROM runs WHERE run IN ? AND series IS NOT NULL ORDER BY series"
+        series = [row["series"] for row in reader.session.rows(query, [runs])]
+    settings = ScopeSettings(run=tuple(runs), series=tuple(series), mass=MASS)
     return building.panel(FIGURES[name], Scope(reader.session, settings))

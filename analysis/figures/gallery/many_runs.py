@@ -38,7 +38,7 @@ def trajectory(name: str = USUAL_METRIC, *, log_x: bool = False, log_y: bool = F
     return Definition(
         "trajectory",
         "How the heads move during training",
-        "after Olsson et al. 2022",
+        "after Signorelli 2021, section 8.3",
         f"A line is a head. The {run_marks.MOVERS} whose values range most widely are named, and have 95% intervals.",
         sql,
         run_marks.trajectory(title, ".4~%" if metric.unit == "share" else TICKS, log_x=log_x, log_y=log_y),

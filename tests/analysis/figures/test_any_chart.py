@@ -9,6 +9,8 @@ from helpers import tuples
 from test_figures import drawn, texts
 
 from attnwh import AttnwhError
+from attnwh.explorer.panels import gallery
+from attnwh.explorer.panels.reader import PanelReader
 
 STEPS = """SELECT step AS "Step", name, (step + 1) * size AS mean, mean * 0.9 AS ci_low, mean * 1.2 AS ci_high
     FROM unnest([1000, 0, 10, 100]) AS s (step), (VALUES ('a', 0.5), ('b', 2.0)) AS t (name, size)"""
@@ -159,3 +161,8 @@ def test_a_trajectory_needs_one_model_and_one_corpus(reused, tiny):
     reused.ingest(run="s-1", append=True, limit=3)
     with pytest.raises(AttnwhError, match="series s have different corpora"):
         reused.plot("trajectory")
+
+
+def test_the_explorer_draws_the_trajectory_of_a_runs_whole_series(analysed):
+    panel = gallery.drawn(PanelReader(analysed._session), "tuned", "trajectory")
+    assert {row["run"] for row in panel["spec"]["datasets"]["rows"]} == {"bert", "tuned"}
