@@ -88,6 +88,8 @@ def for_each_checkpoint(folder: Folder, given: Options) -> list[Options]:
     if asked.series and given.get("append") and given.get("model") is None and not given.get("run"):
         return [given | {"run": run, "series": None} for run in runs_of(folder, asked.series)]
     patterns, revisions = _listed(given, "model"), _listed(given, "revision")
+    if not all(isinstance(revision, str | int | None) for revision in revisions):
+        raise AttnwhError("--revision should be a text, such as step512, or a list of those.")
     if len(patterns) > 1 and revisions != [None]:
         raise AttnwhError("--revision belongs to one model. Give one --model, or leave out --revision.")
     models = [model for pattern in patterns for model in _matching(pattern)]

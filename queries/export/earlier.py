@@ -10,7 +10,7 @@ from attnwh.queries import catalog
 from attnwh.queries.library import in_dependency_order, public_entries
 from attnwh.queries.safety import definitions, retired
 from attnwh.queries.safety.confinement import confine
-from attnwh.queries.stored_intervals import with_intervals
+from attnwh.queries.stored_intervals import ESTIMATES, with_intervals
 from attnwh.schema.older_formats import missing_value, versions_of
 from attnwh.schema.table import Table
 from attnwh.schema.tables import RUNS, TABLES
@@ -76,7 +76,8 @@ def _upgrade_table(con: catalog.Connection, table: Table) -> None:
         f'"{column.name}" {column.type}' for column in (*table.partitions, *versions_of(table)[0].columns)
     )
     con.execute(f"CREATE TABLE IF NOT EXISTS {table.name} ({first})")
-    if missing := _missing_columns(con, table):
+    missing = _missing_columns(con, table)
+    if missing or table.name in ESTIMATES:  # No earlier release stored the intervals, and a new table lacks them too.
         values = ", ".join(
             f'{missing_value(table, column)} AS "{column.name}"' if column.name in missing else f'old."{column.name}"'
             for column in columns

@@ -16,6 +16,7 @@ from attnwh.analyses import Analyses
 from attnwh.cli.commands import app
 from attnwh.queries import describe
 from attnwh.queries.library import entries, public_entries
+from attnwh.queries.stored_intervals import ESTIMATES
 
 RELEASED = ROOT / "tests" / "released"
 # Baselines that ignored how many tokens a word has. test_baselines.py holds the old warehouse's to the right values.
@@ -81,6 +82,7 @@ def test_a_warehouse_of_2_0_opens_whole_and_takes_new_runs(warehouse, tiny, tmp_
         if name == "left_out":
             # It also names sparse weights, ratios of attached spans, the probe's errors and the MLPs' direct effects.
             totals["rows"] += 6
+            totals["rows"] += 2  # the runs that cannot be matched
         assert {column: found[column] for column in totals} == pytest.approx(totals, 1e-5, 1e-5), name
     warehouse.ingest(tiny("gpt2"), limit=2, run="new")
     assert warehouse.verify().runs == expected["runs"]["rows"] + 1
@@ -96,6 +98,8 @@ def test_an_earlier_export_gives_the_figures_that_its_warehouse_now_gives(format
     with attnwh.open("export.duckdb") as export:
         for name, found in answers(export, relations).items():
             assert found == pytest.approx(answers(warehouse, [name])[name], 1e-5, 1e-5), name
+        for name in ESTIMATES:
+            assert export.sql(f"FROM {name}").arrow().column_names == warehouse.sql(f"FROM {name}").arrow().column_names
         assert export.plot("pruning").data.num_rows > 0
     assert (tmp_path / "export.duckdb").read_bytes() == exported
     with duckdb.connect("export.duckdb") as partial:
