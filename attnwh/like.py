@@ -104,8 +104,7 @@ def _run_to_append_to(folder: Folder, given: Options) -> str | None:
 
 def _run_name(options: Options) -> str:
     """Return the name of the run that an ingest with these options writes."""
-    traits = options.get("random_init", False), options.get("kind") or "raw", options.get("stack")
-    return str(options.get("run") or recipe.default_name(options["model"], *traits))
+    return str(options.get("run") or recipe.default_name_with(options["model"], options))
 
 
 def _options_to_reset(asked: PublishSettings) -> list[str]:

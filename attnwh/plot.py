@@ -70,8 +70,16 @@ def plot(session: Session, settings: PlotSettings) -> Plot | str:
     if settings.output is not None:
         format_of(settings.output)
     figure = choosing.figure(session, settings)
-    parts = figure.definition, figure.sql, figure.data, figure.notes, figure.runs
-    drawn = Plot(*parts, session.folder, error_bars=figure.error_bars, title=settings.title)
+    drawn = Plot(
+        definition=figure.definition,
+        sql=figure.sql,
+        data=figure.data,
+        notes=figure.notes,
+        runs=figure.runs,
+        error_bars=figure.error_bars,
+        title=settings.title,
+        _folder=session.folder,
+    )
     if settings.output is not None:
         drawn.save(settings.output)
     return drawn

@@ -13,12 +13,12 @@ if TYPE_CHECKING:
 
     from attnwh.analysis.scorers.scoring import LoadedScorer
 
-SQL_TYPES = {
+SQL_TYPES = {  # by the name of the Polars type
     "Int32": "INTEGER",
     "Float64": "DOUBLE",
     "Boolean": "BOOLEAN",
     "String": "VARCHAR",
-}  # by the names of Polars
+}
 
 
 class Scorer:

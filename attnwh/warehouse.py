@@ -32,7 +32,7 @@ from attnwh.schema import staging
 from attnwh.schema.folder import Folder
 from attnwh.support import AttnwhError as AttnwhError
 from attnwh.support import note
-from attnwh.support.messages import said_once
+from attnwh.support.messages import without_repeated_notes
 
 if TYPE_CHECKING:
     import polars as pl
@@ -88,7 +88,7 @@ class Warehouse:
         """Run a model over a corpus and store its attention as a run, or several checkpoints as a series of runs."""
         staging.complete_swaps(self._folder)
         given = head_queries.for_ingest(lambda: self._session, given)
-        with said_once():
+        with without_repeated_notes():
             by_run = [like.completed(self._folder, each) for each in series.for_each_checkpoint(self._folder, given)]
             # --like makes several ingests if its run has had corpora appended. All runs get one corpus, then the next.
             ingests = [validated(IngestSettings, options) for options in interleave_longest(*by_run)]

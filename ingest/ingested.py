@@ -52,7 +52,8 @@ class Ingested:
     def __str__(self) -> str:
         # What is the same for all the checkpoints is said once, after the last.
         lines = [line for one in self.each or [self] for line in one._lines()]
-        lines = [*dict.fromkeys(reversed(lines))][::-1]
+        last_position = {line: position for position, line in enumerate(lines)}
+        lines = [line for position, line in enumerate(lines) if position == last_position[line]]
         return "\n".join(map(printable, lines if self.dry_run else [*lines, f"Try: {self.next_query}"]))
 
     def _lines(self) -> list[str]:

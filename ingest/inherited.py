@@ -67,11 +67,11 @@ def _find_run(folder: Folder, name: str) -> Run | None:
 def check_fits_series(job: Job, written: Collection[str]) -> None:
     """Refuse a run that does not belong with the rest of its series. `written` are all the runs of the command."""
     series, settings = job.settings.series, job.settings
-    stored = _find_run(job.folder, job.name) if settings.append else None
-    if not series or stored:
+    if not series or (settings.append and _find_run(job.folder, job.name)):
         return
+    in_series = steps_by_run(job.folder, series)
     replaced = written if settings.replace else [job.name]
-    others = [run for run in steps_by_run(job.folder, series) if run not in replaced]
+    others = [run for run in in_series if run not in replaced]
     if not others:
         return
     differences = recipe.differences_in_series(job.folder.run(others[0]).ingests[0], job.record())
@@ -80,7 +80,7 @@ def check_fits_series(job: Job, written: Collection[str]) -> None:
             f"Run {others[0]!r} of series {series!r} has {', '.join(describe_differences(differences))}, and the runs "
             f"of a series must be made in the same way. Give --like {others[0]}, or choose another --series."
         )
-    is_replaced = settings.replace and job.name in steps_by_run(job.folder, series)
+    is_replaced = settings.replace and job.name in in_series
     if is_replaced and job.model.identity.difference_from(job.folder.run(job.name).model_identity):
         raise AttnwhError(
             f"Run {job.name!r} was made from another model, so this is another training. --replace would leave these "
@@ -89,8 +89,10 @@ def check_fits_series(job: Job, written: Collection[str]) -> None:
 
 
 def warn_if_leaving_series(job: Job) -> None:
+    if not job.settings.replace or job.settings.series:
+        return
     series, step = place_of(job.folder, job.name)
-    if job.settings.replace and series and not job.settings.series:
+    if series:
         flags = recipe.as_flags({"series": series, "step": step})
         note(f"Warning: run {job.name} leaves its series. To keep it there, give {flags}.")
 

@@ -178,7 +178,7 @@ class Job:
             "source_hash": run.source_hash,
             "sampled_from": None,
             "annotator": run.annotator if corpus.annotator == "corpus" else corpus.annotator,
-            "earlier_ids": [*run.earlier_ids, run.run_id],
+            "earlier_ids": run.ids,
             "earlier_inputs": [*run.earlier_inputs, run.inputs],
         }
 

@@ -62,6 +62,11 @@ def default_name(model: Any, random_init: bool, kind: str, stack: str | None) ->
     return name if re.match("[A-Za-z]", name) else f"run-{name}"
 
 
+def default_name_with(model: Any, options: Options) -> str:
+    """Return `default_name` for options as they were given, in which any may be absent."""
+    return default_name(model, bool(options.get("random_init")), options.get("kind") or "raw", options.get("stack"))
+
+
 def plain_name(model: Any) -> str:
     """Return the last part of a model's name or folder, in the characters that a run's name may have."""
     model_name = getattr(model, "name_or_path", model) or type(model).__name__

@@ -1,4 +1,4 @@
-"""Several checkpoints in one command: which they are, their steps and run names, and what a series may hold."""
+"""Several checkpoints in one command: which they are, and the series, step and run name of each."""
 
 import glob
 import json
@@ -7,12 +7,12 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 from attnwh.ingest import recipe
 from attnwh.ingest.recipe import Options
 from attnwh.ingest.settings import PublishSettings
-from attnwh.models.settings import ALIASES
+from attnwh.models.settings import ALIASES, is_checkpoint_folder
 from attnwh.schema import Folder
 from attnwh.schema.folder import check_run_name
 from attnwh.schema.series import runs_of, steps_by_run
@@ -20,12 +20,11 @@ from attnwh.support import AttnwhError, note
 from attnwh.support.settings import flag
 from attnwh.support.validation import explained
 
-# A number is a step only if the name says so. Those in gpt2, pythia-70m and seed-1 are none.
+# A number is a step only if the name says so. The numbers in gpt2, pythia-70m and seed-1 are not steps.
 STEP_IN_NAME = re.compile(
     r"(?:^(?=\d+$)|(?<![a-z])(?:checkpoint|ckpt|steps?|iter|iteration)[-_=]?)(\d{1,15})(k?)(?![a-z\d]|\.\d)",
     re.IGNORECASE,
 )
-CONFIGS = ("config.json", "adapter_config.json")  # a checkpoint's folder has one of these
 TRAINER_STATE = "trainer_state.json"
 
 
@@ -51,7 +50,7 @@ class Checkpoint:
         if not _is_name(self.model):
             return None
         if self.revision:
-            return str(ALIASES.get(self.model, self.model))
+            return ALIASES.get(self.model, self.model) if isinstance(self.model, str) else str(self.model)
         path = Path(self.model).expanduser()
         return str((path.resolve() if path.exists() else path).parent)
 
@@ -77,7 +76,8 @@ def _trainers_step(state: Path) -> int | None:
         raise AttnwhError(f"{state} has no global_step. Restore it, or delete it to go by the folder's name.") from None
 
 
-def _is_name(model: object) -> bool:
+def _is_name(model: object) -> TypeGuard[str | os.PathLike[str]]:
+    """Whether a model is given by its name or its folder, and is not one in memory."""
     return isinstance(model, str | os.PathLike)
 
 
@@ -104,10 +104,17 @@ def for_each_checkpoint(folder: Folder, given: Options) -> list[Options]:
     checkpoints = [Checkpoint.of(model, revision) for model in models for revision in revisions]
     if asked.step is not None:
         checkpoints = [Checkpoint(models[0], revisions[0], asked.step)]
-    checkpoints.sort(key=lambda each: (each.step is None, each.step or 0))
+    return _named_runs(folder, checkpoints, asked.series, given)
+
+
+def _named_runs(
+    folder: Folder, checkpoints: list[Checkpoint], asked_series: str | None, given: Options
+) -> list[Options]:
+    """Return the options of each checkpoint's run, with its name, series and step."""
+    checkpoints = sorted(checkpoints, key=lambda each: (each.step is None, each.step or 0))
     # Unless a series is asked for, a model that has neither a step nor a revision is a run by itself.
-    members = [each for each in checkpoints if asked.series or each.revision or each.step is not None]
-    series = asked.series or (_default_series(folder, members, given) if members else None)
+    members = [each for each in checkpoints if asked_series or each.revision or each.step is not None]
+    series = asked_series or (_default_series(folder, members, given) if members else None)
     if series:
         check_run_name(series, "--series")
     without_step = [str(each) for each in members if each.step is None]
@@ -142,7 +149,7 @@ def _with_checkpoint(given: Options, model: Any, revision: Any) -> Options:
 
 
 def _is_glob(model: object) -> bool:
-    if not isinstance(model, str | os.PathLike):
+    if not _is_name(model):
         return False
     return bool(re.search(r"[*?[]", os.fspath(model))) and not os.path.lexists(Path(model).expanduser())
 
@@ -153,7 +160,7 @@ def _matching(pattern: Any) -> list[Any]:
         return [pattern]
     matches = sorted(glob.glob(str(Path(pattern).expanduser())))  # noqa: PTH207
     folders = [Path(match) for match in matches if Path(match).is_dir()]
-    found = [folder for folder in folders if any((folder / name).is_file() for name in CONFIGS)]
+    found = [folder for folder in folders if is_checkpoint_folder(folder)]
     if not found:
         raise AttnwhError(f"--model {pattern} matches no folder with a config.json. Check the glob.")
     others = [str(folder) for folder in folders if folder not in found]
@@ -170,7 +177,7 @@ def _default_series(folder: Folder, checkpoints: list[Checkpoint], given: Option
             f"The checkpoints are in both {origin} and {others[0]}. Ingest each training by itself or, if they are "
             "one, name its --series."
         )
-    series = _usual_name(origin, given)
+    series = recipe.default_name_with(origin, given)
     stored = steps_by_run(folder, series)
     models = (folder.run(run).model for run in stored)
     if stored and checkpoints[0].origin and not any(origin in (model, str(Path(model).parent)) for model in models):
@@ -179,10 +186,6 @@ def _default_series(folder: Folder, checkpoints: list[Checkpoint], given: Option
             f"if they are of the same training, --series {series}."
         )
     return series
-
-
-def _usual_name(model: Any, given: Options) -> str:
-    return recipe.default_name(model, bool(given.get("random_init")), given.get("kind") or "raw", given.get("stack"))
 
 
 def _run_name(checkpoint: Checkpoint, series: str | None, stored: dict[int, str], given: Options) -> str:
@@ -195,7 +198,7 @@ def _run_name(checkpoint: Checkpoint, series: str | None, stored: dict[int, str]
     if asked or step is not None:
         return str(asked or f"{series}-{step}")
     model = checkpoint.revision or (given.get("like") if checkpoint.model is None else checkpoint.model)
-    return f"{series}-{recipe.plain_name(model)}" if series else _usual_name(model, given)
+    return f"{series}-{recipe.plain_name(model)}" if series else recipe.default_name_with(model, given)
 
 
 def _refuse_shared_names(checkpoints: list[Checkpoint], names: list[str]) -> None:

@@ -29,6 +29,10 @@ GENERATING = Need("--generate", lambda settings: settings.generate)
 ON_HUB = Need("a model on the hub", lambda settings: _is_hub_name(settings.model))
 
 
+def is_checkpoint_folder(path: Path) -> bool:
+    return (path / "config.json").is_file() or (path / "adapter_config.json").is_file()
+
+
 def _is_hub_name(model: object) -> bool:
     return isinstance(model, str | Path) and (model in ALIASES or not Path(model).expanduser().exists())
 

@@ -119,6 +119,11 @@ class Run:
     span_files: list[Path] = field(compare=False)  # the files of its attached spans when it was opened
 
     @property
+    def ids(self) -> list[str]:
+        """Every id that the run has had, oldest first. Each --append gives it a new one."""
+        return [*self.earlier_ids, self.run_id]
+
+    @property
     def inputs(self) -> int:
         """How many inputs the run was given, skipped ones included. Every seq is below this."""
         return self.sequences + self.skipped

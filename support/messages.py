@@ -10,7 +10,9 @@ from functools import cache
 from typing import Any
 
 CONTROL = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
-_SAID: ContextVar[set[str] | None] = ContextVar("said", default=None)  # the notes so far, inside `said_once`
+_SAID: ContextVar[set[str] | None] = ContextVar(
+    "said", default=None
+)  # the notes so far, inside `without_repeated_notes`
 
 
 class Skip(Exception):
@@ -38,8 +40,8 @@ def note(message: str) -> None:
 
 
 @contextmanager
-def said_once() -> Iterator[None]:
-    """Print each note only the first time during the block, which does the same for many runs."""
+def without_repeated_notes() -> Iterator[None]:
+    """Print each note only once during the block, so that a command on many runs does not repeat it for each."""
     token = _SAID.set(set())
     try:
         yield

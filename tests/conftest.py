@@ -177,9 +177,7 @@ def shared(tmp_path_factory, tiny):
 def analysed(tmp_path_factory, tiny):
     """A warehouse that tests only read, with a run of each kind and nearly every analysis."""
     with attnwh.open(tmp_path_factory.mktemp("figures") / "warehouse.duckdb") as warehouse:
-        for step, (run, model) in enumerate(
-            {"bert": tiny("bert", AutoModelForMaskedLM), "tuned": tiny("bert", seed=1)}.items()
-        ):
+        for step, run, model in ((0, "bert", tiny("bert", AutoModelForMaskedLM)), (1, "tuned", tiny("bert", seed=1))):
             warehouse.ingest(model, limit=80, run=run, series="tuning", step=step)
             warehouse.analyze.variability(run)
         warehouse.ingest(tiny("bert", AutoModelForMaskedLM), limit=80, run="effective", kind="effective")

@@ -82,7 +82,7 @@ def _absent_forms_notes(definition: Definition, scope: Scope) -> list[str]:
 
 
 def _series_notes(definition: Definition, scope: Scope) -> list[str]:
-    return scope.steps[1] if "$steps" in definition.sql else []
+    return scope.steps.reasons if "$steps" in definition.sql else []
 
 
 def _choices_note(definition: Definition, scope: Scope) -> list[str]:

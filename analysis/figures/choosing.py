@@ -1,6 +1,7 @@
 """Finding the figure that `attnwh plot` asks for, by its name or from a query."""
 
 from dataclasses import replace
+from typing import get_args
 
 from attnwh.analysis.figures import own_query
 from attnwh.analysis.figures.building import build, why_no_data
@@ -9,9 +10,12 @@ from attnwh.analysis.figures.gallery import many_runs
 from attnwh.analysis.figures.gallery.definition import Definition
 from attnwh.analysis.figures.gallery.scope import Scope
 from attnwh.analysis.figures.gallery.sections import FIGURES, SECTIONS
-from attnwh.analysis.figures.settings import BY_PARAMETER, MASS, OF_METRIC, PAIR_METRICS, PlotSettings
+from attnwh.analysis.figures.settings import BY_PARAMETER, MASS, OF_METRIC, PlotSettings
+from attnwh.analysis.interventions.settings import Metric
 from attnwh.queries.session import Session
 from attnwh.support import AttnwhError, unknown
+
+PAIR_METRICS = get_args(Metric)
 
 
 def check(settings: PlotSettings) -> None:
@@ -28,7 +32,7 @@ def check(settings: PlotSettings) -> None:
 
 def figure(session: Session, settings: PlotSettings) -> Figure:
     if settings.name == "trajectory":
-        metric = settings.metric or many_runs.USUAL_METRIC
+        metric = settings.metric or many_runs.DEFAULT_METRIC
         return _named(session, many_runs.trajectory(metric, log_x=settings.log_x, log_y=settings.log_y), settings)
     if settings.name:
         return _named(session, FIGURES[settings.name], settings)

@@ -32,8 +32,8 @@ class Figure:
         """The Altair chart, to restyle or to combine with others."""
         chart = _chart(self.definition.draw, Rows(self.definition.reshaped(self.data.to_pylist()), self.runs))
         # A figure with a title of its own is for a paper, whose caption says how to read it.
-        key = None if self.title else self.error_bars or self.definition.key
-        notes = [line for note in (key, *self.notes) if note for line in textwrap.wrap(printable(note), 110)]
+        how_to_read = None if self.title else self.error_bars or self.definition.subtitle
+        notes = [line for note in (how_to_read, *self.notes) if note for line in textwrap.wrap(printable(note), 110)]
         title = for_json(self.heading)
         chart.title = alt.Title(title, subtitle=notes or alt.Undefined, fontSize=15, offset=12, frame="bounds")
         return chart

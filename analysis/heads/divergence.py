@@ -15,6 +15,7 @@ from attnwh.support import Floats
 from attnwh.support.kernels import compiled, plogp, prange, threaded
 
 BLOCK = 1024  # cells at a time, so that all heads' blocks fit in the cache and a float32 sum stays accurate
+PAIRS_AT_ONCE = 1 << 21  # more pairs of heads take several passes over the weights, which bounds the memory
 GPU_BLOCK = 1 << 26  # on a GPU, the most values (pairs of heads times cells) to compute at once
 
 

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from more_itertools import chunked
 
 from attnwh.analysis.heads import divergence
-from attnwh.analysis.heads.same_words import SameWords, Stretch
+from attnwh.analysis.heads.divergence import PAIRS_AT_ONCE
+from attnwh.analysis.heads.same_words import SameWords, ShardPair
 from attnwh.analysis.heads.settings import MatchSettings
 from attnwh.analysis.runs import Means, Summary, summary, weights
 from attnwh.analysis.runs.means import Estimates
@@ -22,7 +24,6 @@ from attnwh.support.devices import choose_device
 from attnwh.support.executor import Advance, executing
 
 NEAREST = 10  # how many matches are stored for each head
-PAIRS_AT_ONCE = 1 << 21  # more pairs of heads take several passes over the weights, which bounds the memory
 BY_LAYER = """
     SELECT layer, mode(other_layer ORDER BY other_layer) AS commonest_layer, count(*) AS heads,
         count_if(halves_agree) AS halves_agree, avg(jsd) AS jsd, avg(chance_jsd) AS chance_jsd,
@@ -81,11 +82,17 @@ class Divergences:
 
     @classmethod
     def of(cls, estimates: Estimates, first_share: float) -> "Divergences":
-        """Unpack the means of what `_compare_stretch` adds. `first_share` of the sequences are in the first half."""
+        """Unpack the means of what `_compare_shard` adds. `first_share` of the sequences are in the first half."""
         jsd, in_first = estimates.mean[:, :, :-1]
         halves = (in_first / first_share, (jsd - in_first) / (1 - first_share)) if first_share < 1 else None
-        sizes = int(estimates.n.flat[0]), float(estimates.documents.flat[0])
-        return cls(jsd, estimates.stderr[0, :, :-1], halves, estimates.mean[0, :, -1], *sizes)
+        return cls(
+            jsd=jsd,
+            stderr=estimates.stderr[0, :, :-1],
+            halves=halves,
+            from_sink=estimates.mean[0, :, -1],  # the sink comes after the base run's heads
+            sequences=int(estimates.n.flat[0]),
+            documents=float(estimates.documents.flat[0]),
+        )
 
 
 def _compare(
@@ -93,33 +100,33 @@ def _compare(
 ) -> Iterator[tuple[list[Head], Divergences]]:
     """Yield the run's heads, as many at a time as one pass over the weights compares, with their divergences."""
     at_once = max(1, PAIRS_AT_ONCE // len(base_heads))
-    passes = [heads[start : start + at_once] for start in range(0, len(heads), at_once)]
-    stretches = list(words.stretches())
+    passes = list(chunked(heads, at_once))
+    shard_pairs = list(words.shard_pairs())
     first_share = len(words.first_half) / len(words.docs)
     with progress("Matching", len(passes) * len(words.docs), "seq") as bar, executing(settings) as execute:
         for some in passes:
             means = Means(words.docs)
-            tasks = ((stretch, means.part(stretch.seqs)) for stretch in stretches)
-            for of_stretch in execute(partial(_compare_stretch, some, base_heads, settings.device), tasks, bar.update):
-                means.merge(of_stretch)
+            tasks = ((shard_pair, means.part(shard_pair.seqs)) for shard_pair in shard_pairs)
+            for of_shard in execute(partial(_compare_shard, some, base_heads, settings.device), tasks, bar.update):
+                means.merge(of_shard)
             yield some, Divergences.of(means.result(), first_share)
 
 
-def _compare_stretch(
-    heads: list[Head], base_heads: list[Head], device_name: str, task: tuple[Stretch, Means], advance: Advance
+def _compare_shard(
+    heads: list[Head], base_heads: list[Head], device_name: str, task: tuple[ShardPair, Means], advance: Advance
 ) -> Means:
     """Add each sequence's JSD from the base heads and from a pure sink, and the same again if it is in the first half.
 
     This may run in a worker.
     """
-    stretch, means = task
+    shard_pair, means = task
     device = choose_device(device_name)
     means = copy.deepcopy(means)  # the original must stay empty, in case the task is retried
-    for seq, rows, ours, theirs in stretch.word_cells(heads, base_heads):
+    for seq, rows, ours, theirs in shard_pair.word_cells(heads, base_heads):
         sink = np.zeros_like(theirs[:1])
         sink[:, -rows:] = 1
         jsd = divergence.between(ours, np.concatenate([theirs, sink]), rows, device)
-        means.add(seq, [jsd, jsd * (seq in stretch.first_half)])
+        means.add(seq, [jsd, jsd * (seq in shard_pair.first_half)])
         advance(1)
     return means
 

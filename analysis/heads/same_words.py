@@ -72,7 +72,7 @@ def _real_positions(run: Run, shard: Path) -> dict[int, list[bool]]:
 
 
 @dataclass(frozen=True)
-class Stretch:
+class ShardPair:
     """The compared sequences of one of the run's shards, with the shards of the base run that have them."""
 
     seqs: list[int]
@@ -130,15 +130,11 @@ class SameWords:
             "model did not see a word that the other did.\n"
         )
 
-    def stretches(self) -> Iterator[Stretch]:
-        their_shard = {seq: path for path in self.theirs.paths for seq in _seqs_in(path)}
+    def shard_pairs(self) -> Iterator[ShardPair]:
+        their_shard = {seq: path for path in self.theirs.paths for seq in weights.seqs_in(path)}
         for path in self.ours.paths:
-            seqs = [seq for seq in _seqs_in(path) if seq in self.docs]
+            seqs = [seq for seq in weights.seqs_in(path) if seq in self.docs]
             their_paths = list(dict.fromkeys(their_shard[seq] for seq in seqs))
             if seqs:
                 ours, theirs = replace(self.ours, paths=[path]), replace(self.theirs, paths=their_paths)
-                yield Stretch(seqs, self.first_half.intersection(seqs), ours, theirs)
-
-
-def _seqs_in(shard: Path) -> list[int]:
-    return list(pq.ParquetFile(shard).read(["seq"])[0].to_pylist())
+                yield ShardPair(seqs, self.first_half.intersection(seqs), ours, theirs)

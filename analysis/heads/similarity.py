@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 import torch
 from numpy.typing import NDArray
 from rich.filesize import decimal
 
 from attnwh.analysis.heads import divergence
+from attnwh.analysis.heads.divergence import PAIRS_AT_ONCE
 from attnwh.analysis.heads.head_map import map_heads
 from attnwh.analysis.heads.settings import SimilaritySettings
 from attnwh.analysis.runs import Means, Summary, documents, summary, weights
@@ -30,7 +30,6 @@ from attnwh.support.devices import choose_device
 from attnwh.support.executor import Advance, executing
 
 BY_LAYER = "SELECT layer, jsd, clustering_index FROM layer_clustering WHERE run = $run ORDER BY layer"
-PAIRS_AT_ONCE = 1 << 21  # more pairs of heads take several passes over the weights, which bounds the memory
 ESTIMATES = ("jsd", "cosine", "jsd_stderr", "cosine_stderr")
 ROW_BYTES = 35  # of `head_similarity`, on disk
 BASE_BYTES = 1_200_000_000  # the memory of the libraries and of one pass
@@ -99,7 +98,7 @@ def _compare(
     Each pass over the weights compares some heads with themselves and all later ones.
     """
     docs, sinks = documents(session, run), weights.has_sinks(session, run)
-    shards = {path: pq.ParquetFile(path).read(["seq"])[0].to_pylist() for path in run.files(SEQUENCES)}
+    shards = {path: weights.seqs_in(path) for path in run.files(SEQUENCES)}
     query = "SELECT internal.rounding_error(settings) AS error FROM runs WHERE run = ?"
     error = session.rows(query, [run.name])[0]["error"]
     squares = {name: np.empty((len(heads), len(heads))) for name in ESTIMATES}

@@ -106,6 +106,7 @@ def _chosen(network: Network, settings: PatchSettings) -> list[Head]:
 
 
 def _keys(settings: PatchSettings) -> dict[str, str | None]:
+    """Return the columns that tell one patch from another. Each holds the option of its name, but `span` holds --at."""
     return {name: getattr(settings, "at" if name == "span" else name) for name in names.PATCH_KEYS}
 
 

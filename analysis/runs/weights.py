@@ -122,3 +122,8 @@ def _blocks(paths: dict[int, Path], heads: list[Head], stored: dict[int, list[in
                     column = files[layer].read_row_group(at, ["weight"], use_threads=False)[0]
                     row[:] = column.to_numpy()[start : start + step]
                 yield block
+
+
+def seqs_in(shard: Path) -> list[int]:
+    """Return the seqs in one file of the table `sequences`."""
+    return list(pq.ParquetFile(shard).read(["seq"])[0].to_pylist())

@@ -1,6 +1,7 @@
 """The files of a published run or result, as its manifests list them at one moment."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -16,7 +17,7 @@ from attnwh.support import AttnwhError, Row, files
 class Contents:
     home: Path  # the folder of the run or the result
     manifests: dict[str, dict[str, Row]]  # by the manifest's path below `home`, its entry for each data file
-    records: dict[str, bytes]  # the markers, parts.json and spans.json, by name
+    metadata: dict[str, bytes]  # by name, the content of the id-* and needs-* markers, parts.json and spans.json
 
     @classmethod
     def of(cls, home: Path) -> Self:
@@ -24,7 +25,7 @@ class Contents:
         paths = [path for pattern in ("id-*", "needs-*", PARTS, SPAN_RECORD) for path in home.glob(pattern)]
         return cls(home, manifests, {path.name: path.read_bytes() for path in paths})
 
-    @property
+    @cached_property
     def data_files(self) -> dict[str, Row]:
         return {name: entry for entries in self.manifests.values() for name, entry in entries.items()}
 
@@ -34,20 +35,19 @@ class Contents:
 
     def check(self, name: str, copy: Path | None = None) -> None:
         """Raise an error unless a data file, or this copy of it, has the checksum that was recorded."""
-        entry = next(entries[name] for entries in self.manifests.values() if name in entries)
-        if files.checksum(copy or self.home / name) == entry["sha256"]:
+        if files.checksum(copy or self.home / name) == self.data_files[name]["sha256"]:
             return
         if copy:
             self.check(name)
             raise AttnwhError(f"The copy of {self.home / name} came out wrong. Check the disk that it went to.")
         raise AttnwhError(f"{self.home / name} has changed since it was written. Restore it from a copy.")
 
-    def write_records(self, target: Path) -> None:
+    def write_metadata(self, target: Path) -> None:
         """Write all but the data files into another folder."""
         (target / "manifest").mkdir(parents=True, exist_ok=True)
         for name, entries in self.manifests.items():
             files.write_json(target / name, entries)
-        for name, content in self.records.items():
+        for name, content in self.metadata.items():
             with files.replacing(target / name) as temporary:
                 temporary.write_bytes(content)
 

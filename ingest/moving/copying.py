@@ -12,7 +12,7 @@ from rich.filesize import decimal
 
 from attnwh.ingest.moving import copy_plan, rewriting
 from attnwh.ingest.moving.contents import Contents
-from attnwh.ingest.moving.copy_plan import Parcel, Placing
+from attnwh.ingest.moving.copy_plan import Placement, RunToCopy
 from attnwh.ingest.moving.renaming import require_free
 from attnwh.ingest.moving.rewriting import ResultChange
 from attnwh.ingest.moving.settings import CopySettings
@@ -42,32 +42,32 @@ def copy(source: Folder, settings: CopySettings) -> Copied:
     destination = _destination(source, settings)
     with staging.publishing_paused(source):
         names = [*settings.run, *(runs_of(source, settings.series) if settings.series else ())]
-        parcels = copy_plan.gather(source, list(dict.fromkeys(names)))
+        planned_runs = copy_plan.gather(source, list(dict.fromkeys(names)))
     if destination.exists():
         staging.complete_swaps(destination)
-    placing = Placing.of(parcels, destination, settings.name)
-    parcels = [parcel for parcel in parcels if parcel.run.name not in placing.present]
+    placement = Placement.of(planned_runs, destination, settings.name)
+    planned_runs = [planned for planned in planned_runs if planned.run.name not in placement.present]
     catalog.create(destination)
 
-    key = f"copy-{placing.new_names[-1].lower()}"
+    key = f"copy-{placement.new_names[-1].lower()}"
     with ExitStack() as held:
-        for name in placing.new_names:
+        for name in placement.new_names:
             held.enter_context(staging.claim(destination, name))
             require_free(destination, name, "Repeat the command")  # in case it was taken before it was claimed
         held.enter_context(destination.lock(key))
-        stage = _Stage(source, destination, destination.staging / key, placing)
+        stage = _Stage(source, destination, destination.staging / key, placement)
         try:
-            size = stage.fetch(parcels)
-            notes = [line for parcel in parcels for line in stage.assemble(parcel)]
+            size = stage.fetch(planned_runs)
+            notes = [line for planned in planned_runs for line in stage.assemble(planned)]
         except FileNotFoundError as error:
             raise AttnwhError(
                 f"{error.filename} is gone, as its run or result was changed meanwhile. Repeat the command."
             ) from None
         stage.publish()
 
-    notes += [f"Run {run.name}, which the results need, was there already." for run in placing.present.values()]
-    results = sum(len(parcel.results) for parcel in parcels)
-    return Copied(destination.catalog, tuple(placing.new_names), results, size, tuple(notes))
+    notes += [f"Run {run.name}, which the results need, was there already." for run in placement.present.values()]
+    results = sum(len(planned.results) for planned in planned_runs)
+    return Copied(destination.catalog, tuple(placement.new_names), results, size, tuple(notes))
 
 
 def _destination(source: Folder, settings: CopySettings) -> Folder:
@@ -88,12 +88,12 @@ class _Stage:
     source: Folder
     destination: Folder
     place: Path
-    placing: Placing
+    placement: Placement
 
-    def fetch(self, parcels: list[Parcel]) -> int:
+    def fetch(self, planned_runs: list[RunToCopy]) -> int:
         """Copy and check every data file that stays as it is. Return the size of all that is copied."""
-        unchanged = [parcel.contents for parcel in parcels]
-        results = [pair for parcel in parcels for pair in parcel.results]
+        unchanged = [planned.contents for planned in planned_runs]
+        results = [pair for planned in planned_runs for pair in planned.results]
         size = sum(contents.size for contents in unchanged) + sum(contents.size for _, contents in results)
         unchanged += [contents for result, contents in results if not self._change_of(result)]
         files.remove(self.place / "runs")
@@ -123,22 +123,25 @@ class _Stage:
         return self.place / "fetched" / hashlib.sha256(os.fsencode(contents.home / name)).hexdigest()
 
     def _change_of(self, result: StoredResult) -> ResultChange:
-        return ResultChange.of(result, list(self.placing.identities.values()))
+        return ResultChange.of(result, list(self.placement.identities.values()))
 
-    def assemble(self, parcel: Parcel) -> Iterator[str]:
+    def assemble(self, planned: RunToCopy) -> Iterator[str]:
         """Put together one run's folder. Yield whatever the user should know about it."""
-        run, identity = parcel.run, self.placing.identities[parcel.run.name]
+        run, identity = planned.run, self.placement.identities[planned.run.name]
         home = self.place / "runs" / identity.name
         in_series = copy_plan.fits_series(run, self.source, self.destination)
         if not in_series:
-            yield f"Run {identity.name} is in no series there, as {run.series} has that step, or is another series."
+            yield (
+                f"Run {identity.name} is in no series there. The series {run.series} in that warehouse either has "
+                "this step already, or is unrelated to this one."
+            )
         contents = rewriting.write_row(
-            identity, parcel.contents, home, self.source, self.destination, in_series=in_series
+            identity, planned.contents, home, self.source, self.destination, in_series=in_series
         )
         self._lay_out(contents, home)
 
-        present = {run_id: there.path for there in self.placing.present.values() for run_id in ids_of(there.path)}
-        for result, contents in parcel.results:
+        present = {run_id: there.path for there in self.placement.present.values() for run_id in ids_of(there.path)}
+        for result, contents in planned.results:
             change = self._change_of(result)
             target = home / change.place
             if result.changed_spans(present):
@@ -148,19 +151,19 @@ class _Stage:
                 change.write(contents, target)
             else:
                 self._lay_out(contents, target)
-        if parcel.left_behind:
-            yield f"Left behind, as they need runs that were not copied: {', '.join(parcel.left_behind)}."
+        if planned.left_behind:
+            yield f"Left behind, as they need runs that were not copied: {', '.join(planned.left_behind)}."
 
     def _lay_out(self, contents: Contents, target: Path) -> None:
-        contents.write_records(target)
+        contents.write_metadata(target)
         for name in contents.data_files:
             if not (target / name).exists():  # the run's row is there already
                 (target / name).parent.mkdir(parents=True, exist_ok=True)
                 self._fetched(contents, name).rename(target / name)
 
     def publish(self) -> None:
-        moves = [(self.place / "runs" / name, self.destination.run_path(name)) for name in self.placing.new_names]
+        moves = [(self.place / "runs" / name, self.destination.run_path(name)) for name in self.placement.new_names]
         with staging.publishing_paused(self.destination):
-            for run in self.placing.present.values():
+            for run in self.placement.present.values():
                 run.check_unchanged(may_have_grown=True)
             staging.move_together(self.destination, self.place, moves)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from attnwh.ingest.moving import rewriting
 from attnwh.ingest.moving.contents import Contents, sound_results
-from attnwh.ingest.moving.rewriting import Identity, ResultChange
+from attnwh.ingest.moving.rewriting import NewIdentity, ResultChange
 from attnwh.schema import Folder, Run, dependencies, staging
 from attnwh.schema.folder import check_run_name
 from attnwh.schema.staging import Move
@@ -32,7 +32,7 @@ def rename(folder: Folder, old: str, new: str) -> None:
         staging.discard(place)
         with staging.publishing_paused(folder):
             try:
-                moves = _prepare(folder, Identity.of(run, new), place)
+                moves = _prepare(folder, NewIdentity.of(run, new), place)
             except BaseException:
                 staging.discard(place)
                 raise
@@ -57,7 +57,7 @@ def _check_files(run: Run) -> None:
                 bar.update((contents.home / name).stat().st_size)
 
 
-def _prepare(folder: Folder, identity: Identity, place: Path) -> list[Move]:
+def _prepare(folder: Folder, identity: NewIdentity, place: Path) -> list[Move]:
     """Write the new files at `place`, and return the moves that put them in.
 
     The run is out of sight while its files are exchanged, and with it every result that depends on it.
@@ -82,7 +82,7 @@ def _prepare(folder: Folder, identity: Identity, place: Path) -> list[Move]:
     return [(run.path, hidden), *out, *back, (hidden, folder.run_path(identity.name))]
 
 
-def _changes(folder: Folder, identity: Identity) -> list[ResultChange]:
+def _changes(folder: Folder, identity: NewIdentity) -> list[ResultChange]:
     """Return the changes to the results of all runs. Raise an error if one of them cannot be made."""
     for damage in folder.damage():
         if not damage.is_harmless and any((damage.home / f"needs-{run_id}").exists() for run_id in identity.ids):

@@ -17,6 +17,7 @@ from attnwh.ingest import recipe
 from attnwh.ingest.moving.contents import Contents
 from attnwh.schema import Folder, Run
 from attnwh.schema.dependencies import OTHER_RUNS, SPAN_RECORD, StoredResult
+from attnwh.schema.parquet.part import manifest_entry
 from attnwh.schema.result_store import names
 from attnwh.schema.tables import RUNS, STORED_TABLES
 from attnwh.support import Row, files
@@ -26,8 +27,8 @@ WITH_TEST_RUN = [table.name for table in STORED_TABLES if "test_run" in table.sc
 
 
 @dataclass(frozen=True)
-class Identity:
-    """What a run is to be called."""
+class NewIdentity:
+    """The name and ids that a run is to have after it is copied or renamed."""
 
     run: Run
     name: str
@@ -35,8 +36,7 @@ class Identity:
 
     @classmethod
     def of(cls, run: Run, name: str, *, new_ids: bool = False) -> Self:
-        ids = [*run.earlier_ids, run.run_id]
-        return cls(run, name, {old: files.unique_id() if new_ids else old for old in ids})
+        return cls(run, name, {old: files.unique_id() if new_ids else old for old in run.ids})
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class ResultChange:
     ids: dict[str, str]
 
     @classmethod
-    def of(cls, result: StoredResult, identities: Sequence[Identity]) -> Self:
+    def of(cls, result: StoredResult, identities: Sequence[NewIdentity]) -> Self:
         # A run is known by its id. Another one may have had the same name.
         own = [each for each in identities if each.ids.keys() & result.depends_on]
         mentioned = [result.settings.get(option) for option in OTHER_RUNS]
@@ -74,12 +74,12 @@ class ResultChange:
             manifest: dict(_rewrite(contents, name, target, result_id, edits) for name in entries)
             for manifest, entries in contents.manifests.items()
         }
-        records = {name: data for name, data in contents.records.items() if not name.startswith(("id-", "needs-"))}
-        records |= {f"id-{result_id}": b""} | {f"needs-{self._id(old)}": b"" for old in self.result.depends_on}
-        if SPAN_RECORD in records:
+        metadata = {name: data for name, data in contents.metadata.items() if not name.startswith(("id-", "needs-"))}
+        metadata |= {f"id-{result_id}": b""} | {f"needs-{self._id(old)}": b"" for old in self.result.depends_on}
+        if SPAN_RECORD in metadata:
             spans = {self._id(old): entry for old, entry in self.result.span_record.items()}
-            records[SPAN_RECORD] = json.dumps(spans).encode()
-        Contents(target, manifests, records).write_records(target)
+            metadata[SPAN_RECORD] = json.dumps(spans).encode()
+        Contents(target, manifests, metadata).write_metadata(target)
 
     def _id(self, old: str) -> str:
         return self.ids.get(old, old)
@@ -103,7 +103,13 @@ def _changed(new_by_old: dict[str, str]) -> dict[str, str]:
 
 
 def write_row(
-    identity: Identity, contents: Contents, target: Path, source: Folder, destination: Folder, *, in_series: bool = True
+    identity: NewIdentity,
+    contents: Contents,
+    target: Path,
+    source: Folder,
+    destination: Folder,
+    *,
+    in_series: bool = True,
 ) -> Contents:
     """Write a run's row of `runs` below `target`, for its place in `destination`. Return the run's new contents."""
     run = identity.run
@@ -122,9 +128,9 @@ def write_row(
     manifest, name = row_file(contents)
     new_name, entry = _rewrite(contents, name, target, files.unique_id(), edits)
     entries = {other: its for other, its in contents.manifests[manifest].items() if other != name} | {new_name: entry}
-    records = {other: data for other, data in contents.records.items() if not other.startswith("id-")}
-    records[f"id-{identity.ids[run.run_id]}"] = b""
-    return replace(contents, manifests=contents.manifests | {manifest: entries}, records=records)
+    metadata = {other: data for other, data in contents.metadata.items() if not other.startswith("id-")}
+    metadata[f"id-{identity.ids[run.run_id]}"] = b""
+    return replace(contents, manifests=contents.manifests | {manifest: entries}, metadata=metadata)
 
 
 def row_file(contents: Contents) -> tuple[str, str]:
@@ -152,7 +158,7 @@ def _rewrite(contents: Contents, name: str, target: Path, new_id: str, edits: Ed
         with pq.ParquetWriter(temporary, old.schema_arrow, compression="zstd", compression_level=1) as writer:
             for group in range(old.num_row_groups):
                 writer.write_table(_edited(old.read_row_group(group), edits))
-        entry = {"rows": old.metadata.num_rows, "bytes": temporary.stat().st_size, "sha256": files.checksum(temporary)}
+        entry = manifest_entry(temporary, old.metadata.num_rows)
     return new_name, entry
 
 

@@ -22,7 +22,7 @@ from attnwh.models.loading.tasks import SEQ2SEQ, loader_for, require_decoder, re
 from attnwh.models.model import Model
 from attnwh.models.network.decoder import Decoder
 from attnwh.models.network.network import Network
-from attnwh.models.settings import ALIASES, ModelSettings
+from attnwh.models.settings import ALIASES, ModelSettings, is_checkpoint_folder
 from attnwh.models.tokenizer import Tokenizer
 from attnwh.support import AttnwhError, note
 from attnwh.support.devices import choose_device
@@ -91,7 +91,7 @@ def resolve(model: str | Path) -> str:
     if isinstance(model, str) and model in ALIASES:
         return ALIASES[model]
     path = Path(model).expanduser()
-    if (path / "config.json").is_file() or (path / "adapter_config.json").is_file():
+    if is_checkpoint_folder(path):
         return str(path.resolve())
     if path.exists() or path.is_absolute() or str(model).startswith("."):
         raise AttnwhError(

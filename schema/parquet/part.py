@@ -20,12 +20,17 @@ from attnwh.schema import older_formats
 from attnwh.schema.containment import read_manifest
 from attnwh.schema.parquet import pages
 from attnwh.schema.table import Table
-from attnwh.support import files
+from attnwh.support import Row, files
 
 T = TypeVar("T")
 OF_INGEST = "ingest"  # the folder below results/ for the spans that came with the corpus
 PARTS = "parts.json"  # lists a published folder's manifests, so that the loss of one is noticed
 SORT_KEYS = ("head", "seq")  # statistics on other columns would cost time, and let no query skip a row group
+
+
+def manifest_entry(path: Path, rows: int) -> Row:
+    """Return what a manifest records of a data file."""
+    return {"rows": rows, "bytes": path.stat().st_size, "sha256": files.checksum(path)}
 
 
 class TableWriter(ABC):
@@ -117,7 +122,7 @@ class PartWriter(TableWriter):
             (self.folder / parent).mkdir(exist_ok=True)
         with files.replacing(self.folder / name, self.scratch) as temporary:
             rows = fill(temporary, pieces)
-            self.written[name] = {"rows": rows, "bytes": temporary.stat().st_size, "sha256": files.checksum(temporary)}
+            self.written[name] = manifest_entry(temporary, rows)
 
     def _cast_to_schema(self, table: Table, chunk: pa.Table) -> pa.Table:
         if table.shared:

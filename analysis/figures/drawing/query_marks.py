@@ -11,9 +11,11 @@ from attnwh.analysis.figures.drawing.marks import Draw, cells, has_error_bars, w
 from attnwh.support import Row
 
 Mark = Literal["line", "point", "bar"]
+Kind = Literal["integer", "float", "text"]  # of a column
 TICKS = ",.6~g"  # without a precision, Vega would choose one from the ticks' spacing, and write 100 as 1e+2
 MOST_SHADES = 12  # with more whole numbers than this, the legend is a gradient
 MOST_WHOLE_TICKS = 15
+MOST_GROUPS = 24  # of panels or colours
 MOST_POINTS = 30  # a line with more has no points, and a band in place of error bars
 MOST_NUMBERED_COLUMNS = 24  # a wider heat map has no numbers in its cells
 
@@ -23,14 +25,14 @@ class Axis:
     """A column as an axis or as the colours."""
 
     title: str
-    kind: str  # whole, fraction or text
+    kind: Kind
     is_log: bool = False
     order: tuple[Any, ...] = ()  # a column of text's values, as the query gave them
 
     def as_numbers(self, values: list[Any], *, zero: bool = False) -> dict[str, Any]:
         """Return the arguments of an encoding on a continuous scale that has room for these values."""
         axis: dict[str, Any] = {"format": TICKS}
-        if self.kind == "whole":
+        if self.kind == "integer":
             axis["format"] = "d" if max(map(abs, values)) < 10_000 else ",d"  # a year has no comma
             low, high = math.floor(min(*values, 0) if zero else min(values)), math.ceil(max(values))
             if high - low <= MOST_WHOLE_TICKS:  # Vega would put ticks at halves too, and round their labels
@@ -41,7 +43,7 @@ class Axis:
             ticks = _log_ticks(min(positive), max(positive))
             axis = {"values": ticks, "format": TICKS}
             scale = alt.Scale(type="log", domain=[min(ticks[0], *positive), max(ticks[-1], *positive)], clamp=True)
-            if self.kind == "whole" and 0 in values:  # this scale is even below its constant, and logarithmic above
+            if self.kind == "integer" and 0 in values:  # this scale is even below its constant, and logarithmic above
                 scale = alt.Scale(type="symlog", constant=min(positive), domain=[0, max(positive)], clamp=True)
                 axis["values"] = [0, *(tick for tick in ticks if min(positive) <= tick <= max(positive))]
         return {"type": "quantitative", "title": self.title, "scale": scale, "axis": alt.Axis(**axis)}
@@ -97,7 +99,9 @@ def chart(mark: Mark, key: Axis, value: Axis, colour: Axis | None, *, is_sideway
                     marked.mark_bar().encode(tooltip=tooltip, **{up: {"field": "value", "stack": None, **value_scale}})
                 )
             else:
-                opacity = 0 if is_dense else 1 if len(rows.values) < 100 or mark == "line" else 0.7
+                opacity = 0.7 if mark == "point" and len(rows.values) >= 100 else 1
+                if is_dense:  # the points are then there only for their tooltips
+                    opacity = 0
                 layers.append(marked.mark_point(filled=True, size=40, opacity=opacity).encode(tooltip=tooltip, **style))
             if has_error_bars(rows):
                 low_to_high = {up: {"field": "low", **value_scale}, f"{up}2": "high:Q"}
@@ -126,7 +130,7 @@ def _share_a_band(rows: Rows) -> bool:
     """Whether any place along the axis has marks of several colours, which then stand side by side."""
     places = {(row["panel"], row["x"]) for row in rows.values}
     coloured = {(row["panel"], row["x"], row["series"]) for row in rows.values}
-    return len(places) < len(coloured) and len(rows.distinct("series")) <= 24
+    return len(places) < len(coloured) and len(rows.distinct("series")) <= MOST_GROUPS
 
 
 def _colours(rows: Rows, colour: Axis | None) -> dict[str, Any]:
@@ -135,7 +139,7 @@ def _colours(rows: Rows, colour: Axis | None) -> dict[str, Any]:
         return {"color": alt.value(COLOURS[0])}
     if colour.kind == "text":
         return {name: channel.title(colour.title) for name, channel in rows.series("series").items()}
-    has_few = colour.kind == "whole" and len(rows.distinct("series")) <= MOST_SHADES
+    has_few = colour.kind == "integer" and len(rows.distinct("series")) <= MOST_SHADES
     scale = alt.Scale(scheme=alt.SchemeParams("viridis", extent=[0, 0.9]))
     return {"color": alt.Color(f"series:{'O' if has_few else 'Q'}", title=colour.title, scale=scale)}
 

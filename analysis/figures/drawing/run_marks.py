@@ -45,9 +45,9 @@ def trajectory(title: str, format: str, *, log_x: bool = False, log_y: bool = Fa
     def draw(rows: Rows) -> Chart:
         tooltip, movers = rows.tooltip(), _mark_movers(rows)
         ends = [row[end] for row in rows.values if row["moves"] for end in ("low", "high")]
-        values = Axis(title, "fraction", log_y).as_numbers([*rows.distinct("value"), *ends])
+        values = Axis(title, "float", log_y).as_numbers([*rows.distinct("value"), *ends])
         values["axis"].format = format
-        across = alt.X("step", **Axis("Step", "whole", log_x).as_numbers(rows.distinct("step")))
+        across = alt.X("step", **Axis("Step", "integer", log_x).as_numbers(rows.distinct("step")))
         shades = [COLOURS[place % len(COLOURS)] for place in range(len(movers))]
         colour = alt.Color("name:N", scale=alt.Scale(domain=movers, range=shades), legend=None)
 

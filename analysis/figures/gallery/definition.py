@@ -25,7 +25,7 @@ class Definition:
     draw: Callable[[Rows], Chart]
     hint: str = DEFAULT_HINT  # shown when no run has data for the figure: what it needs, and a command that makes that
     reshaped: Callable[[list[Row]], list[Row]] = list  # turns the query's rows into those that `draw` reads
-    key: str | None = None  # how to read the marks, for a saved picture, which has no caption
+    subtitle: str | None = None  # how to read the marks, for a saved picture, which has no caption
 
     def statement(self, scope: Scope, runs: list[str]) -> str | None:
         """Return the SQL for these runs, with its values written in, or None if none of them can have the figure."""

@@ -25,7 +25,7 @@ SELECT
     run, model, corpus, kind, level, stored, sequences, format, stack, series, step,
     (model_type, layers, heads)::VARCHAR AS shape,
     -- The hash stands for the three options that are left out, which can differ without any effect.
-    corpus_hash || json_merge_patch(settings, '{{"limit": null, "lang": null, "date": null}}') AS made_from,
+    corpus_hash || json_merge_patch(settings, '{{"limit": null, "lang": null, "date": null}}') AS corpus_and_options,
     {ALL_WEIGHTS.reason_if_unmet} AS weights_problem,
     {FOCUS_ROWS.reason_if_unmet} AS focus_problem,
     {ALL_ROWS.unmet} AS chooses_rows
@@ -63,6 +63,12 @@ JOIN names AS source ON source.name = src_span
 JOIN names AS target ON target.name = dst_span
 ORDER BY source.start DESC, target.each DESC, target.size DESC, src_span, dst_span
 LIMIT 1"""
+
+
+@dataclass(frozen=True)
+class Steps:
+    runs: list[str]  # those whose heads can be followed from step to step
+    reasons: list[str]  # why the heads of the other series cannot be
 
 
 @dataclass
@@ -131,18 +137,17 @@ class Scope:
         return found
 
     @cached_property
-    def steps(self) -> tuple[list[str], list[str]]:
-        """The runs that can be followed from step to step, and the reasons why a series cannot be."""
+    def steps(self) -> Steps:
         runs, reasons = [], []
         with_step = (run for run in self.runs if run["step"] is not None)
         for series, own in map_reduce(with_step, itemgetter("series")).items():
             if len({run["shape"] for run in own}) > 1:
                 reasons.append(f"Series {series} has models of different kinds, whose heads do not correspond.")
-            elif len({run["made_from"] for run in own}) > 1:
+            elif len({run["corpus_and_options"] for run in own}) > 1:
                 reasons.append(f"The runs of series {series} have different corpora or options. Choose with --run.")
             elif len(own) > 1:
                 runs += [run["run"] for run in own]
-        return runs, reasons
+        return Steps(runs, reasons)
 
     def parameter(self, name: str, run: str) -> object:
         """Return the value of `$name` in a figure's SQL."""
@@ -156,7 +161,7 @@ class Scope:
         if name in CHOOSERS:  # Only `plot` has these options. Without them, every result is drawn.
             return getattr(self.settings, name, None)
         if name == "steps":
-            return self.steps[0]
+            return self.steps.runs
         if name == "forms":
             return self.forms
         return {"run": run, "runs": self.names, "seq": self.settings.seq}[name]

@@ -4,15 +4,15 @@ import math
 import re
 from collections.abc import Collection, Sequence
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Any
 
 import pyarrow as pa
 
 from attnwh.analysis.figures.drawing.charts import as_title
+from attnwh.analysis.figures.drawing.query_marks import Kind
 from attnwh.support import AttnwhError, Row, did_you_mean
 from attnwh.support.settings import flag
 
-Kind = Literal["whole", "fraction", "text"]
 PREFERRED_COLUMNS = ("value", "mean", "diff")  # a column of one of these names is drawn, wherever it is
 # Counts, errors and baselines are drawn only if the query has no other number.
 AUXILIARY_COLUMN = re.compile(r"seq|n|step|(.*_)?(df|documents|sequences|stderr|ci_low|ci_high|uniform)")
@@ -37,20 +37,20 @@ class Columns:
         raise AttnwhError(f"The query has no column {name!r} for {flag(option)}.{hint}")
 
     def number_to_draw(self, taken: Collection[str | None]) -> str:
-        """Choose a column by its name if possible, and else the first number, preferring a fraction to an integer."""
+        """Choose a column by its name if possible, and else the first number, preferring a float to an integer."""
         numbers = [name for name, kind in self.kinds.items() if kind != "text" and name not in taken]
         if not numbers:
             raise AttnwhError("The query gives no number to draw. Add one, or name it with --y.")
 
         def rank(name: str) -> tuple[bool, bool, bool]:
-            return name not in PREFERRED_COLUMNS, bool(AUXILIARY_COLUMN.fullmatch(name)), self.kinds[name] == "whole"
+            return name not in PREFERRED_COLUMNS, bool(AUXILIARY_COLUMN.fullmatch(name)), self.kinds[name] == "integer"
 
         return min(numbers, key=rank)
 
     def errors_of(self, number: str, rows: list[Row]) -> tuple[dict[str, str], str | None]:
         """Return the columns with a number's interval, or else its standard error, and a sentence that says which."""
-        fractions = [name for name, kind in self.kinds.items() if kind == "fraction"]
-        others = [name for name in fractions if not AUXILIARY_COLUMN.fullmatch(name)]
+        floats = [name for name, kind in self.kinds.items() if kind == "float"]
+        others = [name for name in floats if not AUXILIARY_COLUMN.fullmatch(name)]
         is_main_number = number in PREFERRED_COLUMNS or others[:1] == [number]
         numbers = {name for name, kind in self.kinds.items() if kind != "text"} - {number}
         for prefix in (f"{number}_", f"{number.removesuffix('_diff').removesuffix('_change')}_", ""):
@@ -85,13 +85,15 @@ def count_distinct(rows: list[Row], columns: Sequence[str]) -> int:
 
 def _kind(type: pa.DataType) -> Kind:
     if pa.types.is_integer(type) or (pa.types.is_decimal(type) and type.scale == 0):
-        return "whole"
-    return "fraction" if pa.types.is_floating(type) or pa.types.is_decimal(type) else "text"
+        return "integer"
+    return "float" if pa.types.is_floating(type) or pa.types.is_decimal(type) else "text"
 
 
 def _plain(value: Any, kind: Kind) -> int | float | str | None:
     if kind == "text":
-        return "NULL" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+        if value is None:
+            return "NULL"
+        return str(value).lower() if isinstance(value, bool) else str(value)
     if not isinstance(value, int | float | Decimal) or not math.isfinite(value):
         return None
-    return int(value) if kind == "whole" else float(value)
+    return int(value) if kind == "integer" else float(value)

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from attnwh.analysis.figures.drawing import marks, query_marks
-from attnwh.analysis.figures.drawing.query_marks import Axis, Mark
+from attnwh.analysis.figures.drawing.query_marks import MOST_GROUPS, Axis, Kind, Mark
 from attnwh.analysis.figures.own_query.columns import Columns, count_distinct
 from attnwh.analysis.figures.settings import PlotSettings
 from attnwh.support import AttnwhError, Row, counted_as
 
-MOST_GROUPS, MOST_LABELS = 24, 300  # of panels or colours, and of the texts along an axis
+MOST_LABELS = 300  # along an axis
 
 
 @dataclass(frozen=True)
-class Shaped:
+class ChartData:
     """A query's rows with the columns that a chart reads."""
 
     title: str
@@ -25,13 +25,15 @@ class Shaped:
     error_bars: str | None
 
 
-def grid_of_heads(columns: Columns, settings: PlotSettings) -> Shaped:
+def grid_of_heads(columns: Columns, settings: PlotSettings) -> ChartData:
     place, panel = ["layer", "head"], columns.named("panel", settings.panel)
-    if any(columns.kinds[key] != "whole" or any(row[key] is None for row in columns.rows) for key in place):
+    if any(columns.kinds[key] != "integer" or any(row[key] is None for row in columns.rows) for key in place):
         raise AttnwhError("For a grid, layer and head must be whole numbers, and never NULL. For a chart, give --x.")
     number = columns.named("y", settings.y) or columns.number_to_draw([*place, panel])
     if columns.kinds[number] == "text":
-        raise AttnwhError(f"--y {settings.y} is no number, so it cannot fill a grid of heads. For a chart, give --x.")
+        raise AttnwhError(
+            f"--y {settings.y} is not a number, so it cannot fill a grid of heads. For a chart, give --x."
+        )
     rows, notes = _with_numbers(columns.rows, [number])
     panels = columns.telling_apart(rows, place, [name for name in (panel, "run") if name and name in columns.kinds])
     _require_one_each(rows, place, panels)
@@ -41,10 +43,10 @@ def grid_of_heads(columns: Columns, settings: PlotSettings) -> Shaped:
     shaped = [_in_roles(row, roles) | {"panel": _panel_title(columns, row, panels)} for row in _sorted(rows, panels)]
     values, name = [row[number] for row in rows], columns.titles[number]
     draw = marks.grid(name, _number_format(values), harm=-1 if min(values) < 0 else 0, errors=True)
-    return Shaped(f"{name} by head", draw, shaped, notes, error_bars)
+    return ChartData(f"{name} by head", draw, shaped, notes, error_bars)
 
 
-def any_chart(columns: Columns, settings: PlotSettings) -> Shaped:
+def any_chart(columns: Columns, settings: PlotSettings) -> ChartData:
     color, panel = columns.named("color", settings.color), columns.named("panel", settings.panel)
     x = columns.named("x", settings.x) or next((name for name in ("layer", "step") if name in columns.kinds), None)
     if x is None:
@@ -53,8 +55,8 @@ def any_chart(columns: Columns, settings: PlotSettings) -> Shaped:
     rows, notes = _with_numbers(columns.rows, [name for name in (x, y, color) if name])
     panels = [panel] if panel else []
     _require_few(rows, panels)
-    is_usual = not (settings.mark or settings.log_x or settings.log_y)
-    if settings.mark == "heatmap" or (is_usual and _is_heat_map(columns, rows, x, y, color, panels)):
+    may_be_heat_map = not (settings.mark or settings.log_x or settings.log_y)
+    if settings.mark == "heatmap" or (may_be_heat_map and _is_heat_map(columns, rows, x, y, color, panels)):
         if not color or columns.kinds[color] == "text" or settings.log_x or settings.log_y:
             raise AttnwhError("A heat map needs a number for --color, and has no log scale. Give another --mark.")
         return _heat_map(columns, rows, x, y, color, panels, notes)
@@ -69,16 +71,16 @@ def any_chart(columns: Columns, settings: PlotSettings) -> Shaped:
     key, number = (y, x) if is_sideways else (x, y)
     groups = _groups(columns, rows, key, color, panels, is_required=not (settings.x or settings.mark))
     colours = [color] if color else groups
-    mark = settings.mark or _usual_mark(columns, rows, key, color, [*panels, *groups], is_log[number])
+    mark = settings.mark or _default_mark(columns, rows, key, color, [*panels, *groups], is_log[number])
     if mark != "point":
         _require_one_each(rows, [key], [*panels, *groups])
     if mark == "bar" and any(is_log.values()):
         raise AttnwhError("A bar starts from 0, which a log scale does not have. Give --mark point or --mark line.")
-    colour_kind = columns.kinds[color] if color else "text"
+    colour_kind: Kind = columns.kinds[color] if color else "text"
     if colour_kind == "text":
         _require_few(rows, colours)
     if columns.kinds[key] == "text" or mark == "bar":
-        _require_few(rows, [key], MOST_LABELS)
+        _require_few(rows, [key], MOST_LABELS, "labels on an axis")
 
     errors, error_bars = columns.errors_of(number, rows)
     shaped = []
@@ -89,7 +91,7 @@ def any_chart(columns: Columns, settings: PlotSettings) -> Shaped:
     key_axis, value_axis = (_axis(columns, rows, name, is_log=is_log[name]) for name in (key, number))
     colour = Axis(", ".join(columns.titles[name] for name in colours), colour_kind) if colours else None
     draw = query_marks.chart(mark, key_axis, value_axis, colour, is_sideways=is_sideways)
-    return Shaped(f"{value_axis.title} by {key_axis.title}", draw, shaped, notes, error_bars)
+    return ChartData(f"{value_axis.title} by {key_axis.title}", draw, shaped, notes, error_bars)
 
 
 def _axis(columns: Columns, rows: list[Row], name: str, *, is_log: bool = False) -> Axis:
@@ -100,7 +102,11 @@ def _groups(
     columns: Columns, rows: list[Row], key: str, color: str | None, panels: list[str], *, is_required: bool
 ) -> list[str]:
     """Return the columns whose values make one line, or one kind of bar."""
-    given = [color] if color else ["run"] if is_required and key == "layer" and "run" in columns.kinds else []
+    given = []
+    if color:
+        given = [color]
+    elif is_required and key == "layer" and "run" in columns.kinds:
+        given = ["run"]
     found = columns.telling_apart(rows, [key, *panels], given)
     if is_required and not color:
         _require_one_each(rows, [key], [*panels, *found])
@@ -112,38 +118,41 @@ def _groups(
     return found if is_enough and makes_lines and can_be_shown else given
 
 
-def _usual_mark(
+def _default_mark(
     columns: Columns, rows: list[Row], key: str, color: str | None, groups: list[str], is_log: bool
 ) -> Mark:
-    if count_distinct(rows, [key, *groups]) < len(rows) or (color and columns.kinds[color] == "fraction"):
+    if count_distinct(rows, [key, *groups]) < len(rows) or (color and columns.kinds[color] == "float"):
         return "point"
     if columns.kinds[key] == "text":
         return "point" if is_log else "bar"
     is_shared_by_lines = 2 * count_distinct(rows, [key]) <= len(rows)
-    return "line" if columns.kinds[key] == "whole" or is_shared_by_lines else "point"
+    return "line" if columns.kinds[key] == "integer" or is_shared_by_lines else "point"
 
 
 def _is_heat_map(columns: Columns, rows: list[Row], x: str, y: str, color: str | None, panels: list[str]) -> bool:
-    """A whole number could be a layer. It is taken for a cell's value if it is named as a count, or between texts."""
+    """Whether --color gives the values of cells, and not groups of marks.
+
+    A float does. An integer could be a layer, so it does only if it is named as a count, or if both axes are text.
+    """
     axes = {columns.kinds[x], columns.kinds[y]}
-    if not color or "fraction" in axes or count_distinct(rows, [x, y, *panels]) < len(rows):
+    if not color or "float" in axes or count_distinct(rows, [x, y, *panels]) < len(rows):
         return False
     is_count = axes == {"text"} or color == "n" or color.startswith("count")
-    return columns.kinds[color] == "fraction" or (columns.kinds[color] == "whole" and is_count)
+    return columns.kinds[color] == "float" or (columns.kinds[color] == "integer" and is_count)
 
 
 def _heat_map(
     columns: Columns, rows: list[Row], x: str, y: str, color: str, panels: list[str], notes: list[str]
-) -> Shaped:
+) -> ChartData:
     for name in (x, y):
-        _require_few(rows, [name], MOST_LABELS)
+        _require_few(rows, [name], MOST_LABELS, "labels on an axis")
     _require_one_each(rows, [x, y], panels)
     roles = {"x": x, "y": y, "value": color}
     shaped = [_in_roles(row, roles) | {"panel": _panel_title(columns, row, panels)} for row in _sorted(rows, panels)]
     across, down, colour = (_axis(columns, rows, name) for name in (x, y, color))
-    number_format = "d" if colour.kind == "whole" else _number_format([row[color] for row in rows])
+    number_format = "d" if colour.kind == "integer" else _number_format([row[color] for row in rows])
     draw = query_marks.heat_map(across, down, colour, number_format)
-    return Shaped(f"{colour.title} by {across.title} and {down.title}", draw, shaped, notes, None)
+    return ChartData(f"{colour.title} by {across.title} and {down.title}", draw, shaped, notes, None)
 
 
 def _with_numbers(rows: list[Row], names: list[str]) -> tuple[list[Row], list[str]]:
@@ -160,12 +169,12 @@ def _with_numbers(rows: list[Row], names: list[str]) -> tuple[list[Row], list[st
 
 
 def _on_log_scale(columns: Columns, rows: list[Row], name: str) -> tuple[list[Row], list[str]]:
-    """Leave out the rows that a log scale has no place for. One of whole numbers, such as steps, has a place for 0."""
+    """Leave out the rows whose value is not above 0. In a column of integers, such as steps, 0 is kept."""
     if columns.kinds[name] == "text":
-        raise AttnwhError(f"{name} is no number, so it cannot have a log scale. Leave that out.")
-    kept = [row for row in rows if row[name] > 0 or (row[name] == 0 and columns.kinds[name] == "whole")]
+        raise AttnwhError(f"{name} is not a number, so it cannot have a log scale. Leave out the log option.")
+    kept = [row for row in rows if row[name] > 0 or (row[name] == 0 and columns.kinds[name] == "integer")]
     if not kept:
-        raise AttnwhError(f"No {name} is above 0, so a log scale would show nothing. Leave that out.")
+        raise AttnwhError(f"No {name} is above 0, so a log scale would show nothing. Leave out the log option.")
     lacking = len(rows) - len(kept)
     return kept, [f"Not drawn: {counted_as(lacking, 'row')} whose {name} is not above 0."] if lacking else []
 
@@ -180,9 +189,10 @@ def _require_one_each(rows: list[Row], place: Sequence[str], groups: Sequence[st
         )
 
 
-def _require_few(rows: list[Row], names: Sequence[str], most: int = MOST_GROUPS) -> None:
+def _require_few(
+    rows: list[Row], names: Sequence[str], most: int = MOST_GROUPS, what: str = "panels or colours"
+) -> None:
     if count_distinct(rows, names) > most:
-        what = "panels or colours" if most == MOST_GROUPS else "labels on an axis"
         raise AttnwhError(f"{' and '.join(names)} would make over {most} {what}. Choose some with WHERE.")
 
 
@@ -195,7 +205,7 @@ def _label(row: Row, names: Sequence[str]) -> str | None:
 
 
 def _panel_title(columns: Columns, row: Row, panels: list[str]) -> str | None:
-    """A number alone would not say what it is."""
+    """Title a panel with its values. A number gets its column's name too, as in `layer 3`."""
     parts = [row[name] if columns.kinds[name] == "text" else f"{columns.titles[name]} {row[name]}" for name in panels]
     return ", ".join(parts) or None
 

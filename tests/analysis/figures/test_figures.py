@@ -4,7 +4,6 @@ import re
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -150,7 +149,8 @@ def test_a_query_of_layers_is_a_line(analysed):
     figure = analysed.plot(sql=query, output="figure.svg")
     assert drawn("figure.svg", "value") == [-1, 0.5, 3]
     assert {"<b>", "b", "a.b'[0]"} < set(texts("figure.svg"))
-    assert set(re.findall(r"high: (\S+);", Path("figure.svg").read_text())) == {"2.5", "1", "5"}
+    error_bars = ElementTree.parse("figure.svg").findall(".//*[@aria-roledescription='rule mark']")
+    assert [re.search(r"high: (\S+);", bar.get("aria-label"))[1] for bar in error_bars] == ["2.5", "1", "5"]
     assert "Not drawn: 1 row" in str(figure)
     assert "do not enclose" in str(analysed.plot(sql=query.replace("x - 1", "x + 1")))
 

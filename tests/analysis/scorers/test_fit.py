@@ -111,7 +111,8 @@ def test_a_planted_head_is_found_and_is_a_head_like_any_other(restored, cli):
     assert tuples(restored, metrics) == tuples(restored, "SELECT layer, head, weight FROM fit_heads ORDER BY ALL")
     assert cli("sql", "--format", "heads", best).out == "[[1, 2]]\n"
 
-    curve = restored.plot("fit-roc", fit="mine").data.to_pylist()
+    curve = restored.plot("fit-roc", fit="mine", output="roc.svg").data.to_pylist()
+    assert "fitted heads" in Path("roc.svg").read_text(encoding="utf-8")
     points = {(row["false_positives"], row["value"]) for row in curve if row["series"] == "fitted heads"}
     positive, scores = zip(*tuples(restored, "SELECT positive, score FROM fit_scores"), strict=True)
     false_rates, true_rates, _ = roc_curve(positive, scores, drop_intermediate=False)

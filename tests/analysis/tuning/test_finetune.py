@@ -1,5 +1,6 @@
 import json
 import random
+import re
 from pathlib import Path
 
 import pytest
@@ -101,7 +102,8 @@ def test_an_interrupted_training_resumes_to_the_same_weights(warehouse, tiny, co
 def test_kept_checkpoints_make_a_series_from_the_base_model_to_the_result(reused, tiny, corpus):
     options = {"corpus": corpus, "epochs": 2, "batch_size": 16, "learning_rate": 0.003}
     reused.finetune(tiny("bert"), output="plain", **options)
-    assert "'" in str(reused.finetune(tiny("bert"), output="out", keep_every=8, **options)).partition("--model")[2]
+    printed = str(reused.finetune(tiny("bert"), output="out", keep_every=8, **options))
+    assert re.search(r"--model '[^']*out/checkpoint-\*'", printed)  # quoted, so that the shell leaves the glob alone
     torch.testing.assert_close(load_file("out/model.safetensors"), load_file("plain/model.safetensors"))
     reused.ingest("out/checkpoint-*", corpus=corpus, limit=5, annotator="none")
     reused.ingest([tiny("bert"), "out"], like="out-0")
