@@ -22,14 +22,18 @@ from attnwh.schema.results import KEPT
 from attnwh.schema.staging import Stage
 from attnwh.schema.tables import RUNS
 from attnwh.support import AttnwhError, counted_as, files, note
+from attnwh.support.media import NOUNS
 
 DOCUMENTS = """
     SELECT doc, number FROM documents WHERE run = $1
     UNION SELECT doc, doc_number FROM skipped WHERE run = $1 AND doc IS NOT NULL"""
 # $2 is 1 if the last segment was generated, and so is no part of the input. Otherwise it is 0.
 INPUTS = """
-    SELECT source_id, label, left(text, segment_ends[-1 - $2]) AS text, nullif(doc, '(seq ' || seq || ')') AS doc
-    FROM sequences WHERE run = $1"""
+    SELECT source_id, label, left(text, segment_ends[-1 - $2]) AS text, nullif(doc, '(seq ' || seq || ')') AS doc,
+        hashes
+    FROM sequences
+    LEFT JOIN (SELECT seq, list(hash ORDER BY file) AS hashes FROM media WHERE run = $1 GROUP BY seq) USING (seq)
+    WHERE run = $1"""
 
 
 def find_run(job: Job) -> "ExistingRun | None":
@@ -40,6 +44,8 @@ def find_run(job: Job) -> "ExistingRun | None":
     run = job.folder.run(job.name)
     differences = outdated.without_unrecorded(recipe.differences_from_run(run.ingests, job.record()), run)
     changes = job.describe_changes(Recipe.of_run(run), differences)
+    if run.modality != job.model.modality:
+        changes = [NOUNS[run.modality] + (" alone" if run.modality == "text" else "")]
     if outdated.ignored_window(job, run):
         changes.append("baselines that ignore its window")
     if changes:
@@ -68,7 +74,8 @@ class ExistingRun:
             return
         if corpus.start:
             note(f"The run has the first {counted_as(corpus.start, 'input')} already.")
-        clashing = corpus.summary.own_spans.keys() & {row["name"] for row in stored_rows(run, ATTACHED)}
+        own_names = corpus.summary.own_spans.keys() | corpus.summary.region_names
+        clashing = own_names & {row["name"] for row in stored_rows(run, ATTACHED)}
         if clashing:
             raise AttnwhError(
                 f"Spans named {min(clashing)!r} were attached to run {run.name!r}, and the corpus has spans of that "
@@ -112,11 +119,12 @@ class ExistingRun:
         has_generated = bool(self.run.ingests[0].options.get("generate"))
         docs_by_input = defaultdict(set)
         for batch in session.stream(INPUTS, [self.run.name, int(has_generated)]).batches:
-            for source_id, label, text, doc in map(dict.values, batch.to_pylist()):
-                docs_by_input[self._input_key(source_id, label, text)].add(doc)
+            for source_id, label, text, doc, hashes in map(dict.values, batch.to_pylist()):
+                docs_by_input[self._input_key(source_id, label, text, hashes or [])].add(doc)
         repeated = []
         for record in corpus:
-            docs = docs_by_input.get(self._input_key(record.source_id, record.label, record.text))
+            hashes = [file.hash for file in record.files]
+            docs = docs_by_input.get(self._input_key(record.source_id, record.label, record.text, hashes))
             if docs and (not record.doc or None in docs or record.doc in docs or self._has_made_up_document(record)):
                 repeated.append(record)
         return repeated
@@ -125,8 +133,8 @@ class ExistingRun:
         """Whether attnwh made up the record's document to group its --generations. Such a name identifies no text."""
         return self.run.generations > 1 and record.doc == record.origin
 
-    def _input_key(self, source_id: str | None, label: str | None, text: str) -> int:
-        return hash((source_id, label, outdated.comparable_text(text, self.run)))
+    def _input_key(self, source_id: str | None, label: str | None, text: str, hashes: list[str | None]) -> int:
+        return hash((source_id, label, outdated.comparable_text(text, self.run), *hashes))
 
     def renumbered_records(self, corpus: Corpus) -> Iterator[PackedRecord]:
         """Yield the records, with new documents numbered after the run's last.

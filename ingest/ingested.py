@@ -115,7 +115,7 @@ def summary(job: Job, run: Run, seconds: float, written: bool) -> Ingested:
         f"SELECT layer, head, attention FROM relative_position WHERE run = '{run.name}' AND delta = -1 "
         "ORDER BY attention DESC LIMIT 5"
     )
-    if run.stack == "cross":
+    if run.stack == "cross" or run.modality != "text":
         query = (
             f"SELECT layer, head, entropy, entropy_uniform FROM head_stats WHERE run = '{run.name}' ORDER BY 3 LIMIT 5"
         )

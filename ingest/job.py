@@ -19,6 +19,7 @@ from attnwh.ingest.recipe import Options, Recipe
 from attnwh.ingest.settings import IngestSettings
 from attnwh.models.generation import generate
 from attnwh.models.languages import Codes
+from attnwh.models.media.speech import spoken_language
 from attnwh.models.model import Model
 from attnwh.schema import Folder, Run, tables
 from attnwh.schema.folder import FORMAT, IngestRecord
@@ -70,6 +71,8 @@ class Job:
 
     @cached_property
     def languages(self) -> Codes:
+        if self.model.modality == "audio" and self.settings.decodes:
+            return Codes(target=spoken_language(self.model, self.settings.lang, self.corpus.first_files))
         return language_codes(self.corpus, self.model.tokenizer, self.settings)
 
     def record(self) -> IngestRecord:
@@ -95,12 +98,15 @@ class Job:
 
     def _options(self) -> Options:
         """Return the options that repeat this ingest, without those that have their defaults."""
-        settings = self.settings
+        settings, is_sound = self.settings, self.model.modality == "audio"
         options = {} if settings.in_memory else {"corpus": settings.paths}  # as typed: documents are named after them
         values = recorded(settings) | {
             "mask": self.mask,  # the heads and the SQL themselves, since their files may change or go
             "measure": [measure.sql for measure in self.measures],
-            "stack": settings.stack if settings.decodes else None,  # encoder is the default
+            # For text, the encoder is the default, and so are the rows that are read.
+            "stack": settings.stack if settings.decodes or is_sound else None,
+            "rows": settings.rows if settings.stack == "cross" and (settings.rows == "written" or is_sound) else None,
+            "processor": list(settings.processor) if self.model.network.media else [],
         }
         if isinstance(settings.model, str | os.PathLike):
             values = {"model": self.model.name, "revision": self.model.revision} | values
@@ -160,6 +166,7 @@ class Job:
             "earlier_inputs": [],
             "series": series,
             "step": step,
+            "modality": model.modality,
         }
         with stage.part("run") as part:
             if appended_to:

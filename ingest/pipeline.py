@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict, replace
-from functools import partial
+from functools import cache, partial
 from itertools import groupby, islice
 from typing import Any
 
@@ -30,7 +30,7 @@ from attnwh.ingest.sizes import check_room
 from attnwh.models import masks
 from attnwh.models.loading import checkpoints
 from attnwh.models.model_ref import ModelRef
-from attnwh.models.settings import ModelSettings
+from attnwh.models.settings import MEDIA, ModelSettings
 from attnwh.queries import catalog
 from attnwh.queries.kept import keeping
 from attnwh.queries.session import Session
@@ -74,12 +74,17 @@ def _ingest_with_one_corpus(folder: Folder, several: list[IngestSettings], names
 
     def with_model(settings: IngestSettings, corpus: Corpus) -> Ingested:
         name = _run_name(settings)
-        if settings.dry_run:
+        modality = corpus.summary.modality
+        if modality == "audio":
+            settings = _with_defaults_for_speech(settings)
+        if settings.dry_run and modality == "text":
             plan = make_plan(corpus, ModelShape.from_configuration(mask, settings), settings)
             return ingested.dry_run_summary(name, corpus, plan.sizes, settings)
-        model = checkpoints.load(settings.only(ModelSettings).for_coordinator(settings)).without(mask)
+        model = checkpoints.load(settings.only(ModelSettings).for_coordinator(settings), modality).without(mask)
         settings = replace(settings, date=inherited.date(folder, name, settings, corpus, model))
         job = Job(folder, name, settings, corpus, model, mask, measures)
+        if settings.dry_run:  # only the model itself shows how many patches or frames a file has
+            return ingested.dry_run_summary(name, corpus, _plan(job).sizes, settings)
         inherited.check_fits_series(job, names)
         inherited.warn_if_leaving_series(job)
         return _carry_out(job)
@@ -94,6 +99,12 @@ def _ingest_with_one_corpus(folder: Folder, several: list[IngestSettings], names
             yield with_model(settings, copy.copy(corpus))  # an append changes where its corpus starts
 
 
+def _with_defaults_for_speech(settings: IngestSettings) -> IngestSettings:
+    if settings.stack is None and checkpoints.is_speech_to_text(settings.only(ModelSettings)):
+        settings = replace(settings, stack="cross")
+    return replace(settings, rows=settings.rows or "written") if settings.stack == "cross" else settings
+
+
 @contextmanager
 def _prepared_corpus(settings: IngestSettings, usual_languages: Languages | None) -> Iterator[Corpus]:
     """Read and annotate the corpus. A dry run loads no weights, not even Stanza's, and so only splits the words."""
@@ -102,7 +113,9 @@ def _prepared_corpus(settings: IngestSettings, usual_languages: Languages | None
     with prepare(
         reading.for_corpus(),
         truncates=settings.too_long == "truncate",
-        sources_only=settings.decodes and bool(settings.generate),
+        generates=bool(settings.generate),
+        sources_only=settings.decodes,
+        model_reads=cache(partial(checkpoints.what_it_reads, settings.only(ModelSettings))),
         usual=usual_languages,
         check=partial(check_corpus_fits, settings),
     ) as corpus:
@@ -110,6 +123,8 @@ def _prepared_corpus(settings: IngestSettings, usual_languages: Languages | None
         unmet.discard(LANGUAGE)  # the model may use the language, which the planner finds out
         if settings.generate:
             unmet.discard(SPLITTING)
+        if corpus.summary.modality == "text":
+            unmet.add(MEDIA)
         settings.warn_unused(*unmet)
         if not settings.append:
             ingested.warn_if_few_documents(corpus.summary.document_sizes)
@@ -275,6 +290,8 @@ def _shards(parts: list[PartWriter], job: Job, plan: IngestPlan, existing: Exist
     records = existing.renumbered_records(corpus) if existing else corpus.packed()
     first_seq = existing.run.inputs if existing else 0
     annotate = corpus.languages(settings.only(AnnotatorSettings))
+    if job.model.modality == "audio":
+        annotate = annotate.with_languages(job.languages.target, None)
     make_shard = partial(
         Shard,
         annotator=corpus.annotator,

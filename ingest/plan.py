@@ -10,12 +10,13 @@ from typing import Self
 
 from attnwh.ingest.corpus import builtin
 from attnwh.ingest.corpus.annotators.language import identify_language
+from attnwh.ingest.corpus.media.regions import OWN_NAMES
 from attnwh.ingest.corpus.prepare import Corpus
 from attnwh.ingest.corpus.records import Record
 from attnwh.ingest.corpus.settings import LANGUAGE, AnnotatorSettings
 from attnwh.ingest.encode import chat, markers, sentences
 from attnwh.ingest.encode.limits import is_surely_too_long
-from attnwh.ingest.encode.settings import CAUSAL, MASKED_FOILS
+from attnwh.ingest.encode.settings import CAUSAL, CROSS, MASKED_FOILS
 from attnwh.ingest.extract.attention_kinds import KINDS, Raw
 from attnwh.ingest.extract.extractor import heads_to_store
 from attnwh.ingest.extract.outputs.labels import map_labels
@@ -25,6 +26,8 @@ from attnwh.models.languages import Codes, codes_of
 from attnwh.models.loading import checkpoints
 from attnwh.models.loading.outline import Outline
 from attnwh.models.loading.tasks import has_decoder
+from attnwh.models.media.images import ImageReader
+from attnwh.models.media.reader import EncoderReader, MediaReader
 from attnwh.models.model import Model, usual_limit
 from attnwh.models.settings import WHOLE_TOKENS, ModelSettings
 from attnwh.models.tokenizer import Tokenizer
@@ -102,10 +105,16 @@ def make_plan(corpus: Corpus, model: ModelShape, settings: IngestSettings) -> In
             "Leave out --from-span and --from-last, and keep --max-tokens within that."
         )
     _check_input(corpus, model, settings)
-    _check_targets(corpus, model, settings)
-    _report_languages(corpus, model.tokenizer, settings)
+    reader = model.loaded.network.media if model.loaded else None
+    if reader:
+        _check_files(corpus, reader, settings)
+    else:
+        _check_targets(corpus, model, settings)
+        _report_languages(corpus, model.tokenizer, settings)
     heads_per_layer = [len(heads) for heads in model.stored_heads.values()]
-    sizes = estimate(corpus, model.tokenizer, heads_per_layer, model.stores_triangles, model.token_limit, settings)
+    sizes = estimate(
+        corpus, model.tokenizer, heads_per_layer, model.stores_triangles, model.token_limit, settings, reader
+    )
     return IngestPlan(sizes, _match_labels(corpus, model.loaded, settings) if model.loaded else {})
 
 
@@ -147,6 +156,8 @@ def _check_weights(model: Model, shape: ModelShape, settings: IngestSettings) ->
 def _check_input(corpus: Corpus, model: ModelShape, settings: IngestSettings) -> None:
     if not model.causal or settings.decodes:
         settings.warn_unused(CAUSAL)
+    if settings.stack != "cross":
+        settings.warn_unused(CROSS)
     if model.causal or not settings.foil_column:
         settings.warn_unused(MASKED_FOILS)
     if corpus.first_chat and not settings.decodes:
@@ -154,6 +165,23 @@ def _check_input(corpus: Corpus, model: ModelShape, settings: IngestSettings) ->
     fills_masks = settings.answer_column and not model.causal  # and so reads [MASK] as a token in any case
     if not settings.markers and not fills_masks:
         markers.note_unused(corpus.texts(), model.tokenizer)
+
+
+def _check_files(corpus: Corpus, reader: MediaReader, settings: IngestSettings) -> None:
+    """Check the options against a model that reads images or sound, and say if its patches have no places."""
+    taken = corpus.summary.own_spans.keys() & set(OWN_NAMES)
+    if taken:
+        raise AttnwhError(
+            f"attnwh itself makes the spans named {min(taken)!r}. Rename that span or field in the corpus."
+        )
+    if isinstance(reader, EncoderReader) and (settings.prefix or settings.markers or settings.feed == "words"):
+        raise AttnwhError("--prefix, --markers and --feed change a text that the model reads. Leave them out.")
+    if isinstance(reader, ImageReader) and reader.sample_patches.boxes is None:
+        lost = " No patch lies in any of the corpus's regions." if corpus.summary.region_names else ""
+        note(
+            "Warning: each of this model's image tokens mixes the pixels of several places, so they are stored "
+            f"without coordinates.{lost}"
+        )
 
 
 def _check_targets(corpus: Corpus, model: ModelShape, settings: IngestSettings) -> None:
@@ -231,7 +259,9 @@ def check_builtin_fits(settings: IngestSettings) -> None:
 def check_corpus_fits(settings: IngestSettings, corpus: Corpus) -> None:
     """Refuse a corpus that lacks the spans of --sentence-spans, or in which every input is too long for the model."""
     sentences.check_names(corpus.summary, settings)
-    if settings.dry_run or all(length > SHORT_TEXT for length, _, _ in corpus.sizes()):
+    if corpus.summary.modality != "text":
+        return
+    if settings.dry_run or all(length > SHORT_TEXT for length, *_ in corpus.sizes()):
         truncating = "" if settings.answer_column else " or --too-long truncate"
         _refuse_if_nothing_fits(corpus, settings, f"Shorten them with --window{truncating}")
 

@@ -185,8 +185,8 @@ class IngestSettings(
 
 class AnnotateSettings(OnRun):
     spans: Any = argument(
-        "A file of spans to attach. Each row has seq or id, a name, and either start and end in characters or "
-        "first_word and last_word. It may have a label.",
+        "A file of spans to attach. Each row has seq or id, a name, and one of these: start and end in characters, "
+        "first_word and last_word, a box, a polygon, or start_time and end_time. It may have a label.",
         default=None,
         kw_only=False,
         recorded=True,

@@ -1,22 +1,26 @@
 """Estimating from its words how large a run will be, and dividing it into shards."""
 
+import math
 import shutil
 from array import array
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rich.filesize import decimal
 
+from attnwh.ingest.corpus.media.regions import CLS
 from attnwh.ingest.corpus.prepare import Corpus
 from attnwh.ingest.corpus.records import GENERATED, SENTENCE
 from attnwh.ingest.encode.settings import POSITIONS_PER_TOKEN, EncodeSettings
 from attnwh.ingest.encode.sources import OF_OUTPUT
 from attnwh.ingest.extract.stored_weights import SPARSE
 from attnwh.ingest.settings import IngestSettings
+from attnwh.models.media.reader import EncoderReader, MediaReader
 from attnwh.models.tokenizer import Tokenizer
 from attnwh.schema import Folder
-from attnwh.support import AttnwhError, counted_as, did_you_mean, files, note
+from attnwh.support import AttnwhError, Skip, counted_as, did_you_mean, files, note
 
 # Small shards are best for resuming and for workers. But a large run would have too many files, so its shards grow.
 LAYER_CELLS, MOST_LAYER_CELLS = 1 << 24, 1 << 28  # weights in a shard's file for one layer: about 25 to 400 MB
@@ -31,6 +35,7 @@ FOCUS_BYTES, SUMMARY_BYTES, WORD_BYTES = 20, 50, 30
 MEASURED_BYTES = 8  # of temporary space for each weight that a --measure reads
 KEY_BYTES = 2  # for each sparse weight, whose position cannot be compressed away
 TOKENS_PER_WORD = 1.25
+MOST_FRAMES = 1500  # that a speech model's decoder is assumed to attend to
 
 
 @dataclass(frozen=True)
@@ -42,13 +47,23 @@ class Sizes:
 
 
 def estimate(
-    corpus: Corpus, tokenizer: Tokenizer, per_layer: list[int], causal: bool, limit: int, settings: IngestSettings
+    corpus: Corpus,
+    tokenizer: Tokenizer,
+    per_layer: list[int],
+    causal: bool,
+    limit: int,
+    settings: IngestSettings,
+    reader: MediaReader | None = None,
 ) -> Sizes:
     """Estimate a run's size, for a model that stores so many heads `per_layer` and reads up to `limit` tokens."""
-    in_spans = _share_in_spans(corpus, settings)
-    loads, lengths, total_bytes = array("q"), array("q"), 0.0
-    for (length, words, second_words), text in zip(corpus.sizes(), corpus.texts(), strict=True):
-        n, rows, columns = _matrix_shape(text, words, second_words, tokenizer, limit, settings)
+    in_spans, per_unit = _share_in_spans(corpus, settings), _places_per_unit(corpus, reader) if reader else 0
+    loads, lengths, total_bytes = array("q"), array("q"), float(corpus.file_bytes)
+    for (length, words, second_words, units), text in zip(corpus.sizes(), corpus.texts(), strict=True):
+        if units:
+            places = min(math.ceil(units * per_unit), MOST_FRAMES if settings.decodes else limit)
+            n, rows, columns = _shape_with_files(places, words, isinstance(reader, EncoderReader), limit, settings)
+        else:
+            n, rows, columns = _matrix_shape(text, words, second_words, tokenizer, limit, settings)
         rows = min(rows, _rows(n, in_spans, settings))
         cells = min(rows * columns, n * (n + 1) // 2 if causal else n * n)
         weight_bytes, spooled_cells = _weight_sizes(n, rows, cells, settings)
@@ -77,6 +92,25 @@ def _matrix_shape(
     source = _positions(words - second_words, limit, settings)
     target = _positions(max(second_words + generated, 1), limit, settings) if source else 0
     return (source + target, target, source) if settings.stack == "cross" else (target, target, target)
+
+
+def _places_per_unit(corpus: Corpus, reader: MediaReader) -> float:
+    """Estimate from a corpus's first files how many patches a picture has, or how many frames a second."""
+    for file in corpus.first_files:
+        with suppress(Skip):
+            return reader.count(replace(file, seconds=file.seconds and 1))
+    return 1
+
+
+def _shape_with_files(
+    places: int, words: int, is_encoder: bool, limit: int, settings: IngestSettings
+) -> tuple[int, int, int]:
+    """Like `_matrix_shape`, for a record with so many patches or frames. An encoder has no text beside them."""
+    text = _positions(max(words + (settings.generate or 0), 1), limit, settings)
+    if settings.decodes:
+        return (places + text, text, places) if settings.stack == "cross" else (text, text, text)
+    n = places if is_encoder else min(places + text, limit)
+    return n, n, n
 
 
 def _weight_sizes(n: int, rows: int, cells: int, settings: IngestSettings) -> tuple[float, int]:
@@ -142,12 +176,17 @@ def _share_in_spans(corpus: Corpus, settings: IngestSettings) -> float:
     spanned = corpus.summary.span_sizes.copy()
     if settings.sentence_spans:
         spanned[SENTENCE] = sum(spanned[name] for name in settings.sentence_spans)
-    known = set(spanned)
+    of_files = corpus.summary.region_names | {"image": {"image", CLS}, "audio": {"audio"}}.get(
+        corpus.summary.modality, set()
+    )
+    known = set(spanned) | of_files
     if settings.generate:
         known |= OF_OUTPUT if corpus.first_chat else {GENERATED}
     for name in sorted(set(settings.from_span) - known):
         hint = did_you_mean(name, known) or f" It has {', '.join(sorted(known)[:10]) or 'none: see docs/spans.md'}."
         raise AttnwhError(f"--from-span {name}: {corpus.name} has no span of that name.{hint}")
+    if of_files.intersection(settings.from_span) - {CLS}:
+        return 1
     chosen = settings.copies * sum(spanned[name] for name in set(settings.from_span))
     return chosen / max(1, sum(characters for characters, *_ in corpus.sizes()))
 

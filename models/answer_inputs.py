@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from attnwh.models.batches import Tokens
+from attnwh.models.media.reader import Files
 from attnwh.models.model import Model
 
 ADDED = -1  # the origin of a token that belongs to an answer, and so is not in the stored sequence
@@ -48,6 +49,7 @@ class ScoredInput:
     end_id: int | None = None
     number: int = 0  # its place among the sequence's inputs
     count: int = 1  # how many inputs the sequence has
+    files: Files = ()
 
 
 def scored_inputs(model: Model, seq: int, stored: Tokens, answer: AnswerTokens) -> Iterator[ScoredInput]:
@@ -63,7 +65,17 @@ def scored_inputs(model: Model, seq: int, stored: Tokens, answer: AnswerTokens) 
         types = [stored.type_ids[origin] for origin in origins]
         token_ids = [*ids[:start], *new, *ids[end:]]
         yield ScoredInput(
-            seq, token_ids, types, origins, scored, first, stored.source_tokens, stored.end_id, number, len(groups)
+            seq,
+            token_ids,
+            types,
+            origins,
+            scored,
+            first,
+            stored.source_tokens,
+            stored.end_id,
+            number,
+            len(groups),
+            stored.files,
         )
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from attnwh.models.media.reader import Files
 from attnwh.models.network.inputs import Inputs
 from attnwh.models.network.network import Network
 from attnwh.models.tap.blocks import Block
@@ -36,6 +37,10 @@ class Tokens(Protocol):
     @property
     def end_id(self) -> int | None:
         """The token that ends a decoder's target. The decoder predicts it and does not read it."""
+
+    @property
+    def files(self) -> Files:
+        """The pictures or the sound that some of the tokens stand for."""
 
 
 @dataclass(frozen=True)
@@ -109,7 +114,8 @@ def _may_join(network: Network, sequences: Mapping[int, Tokens], first: int, seq
     """Say whether a sequence may join the batch that starts with `first`. With two stacks, both must allow it."""
     a, b = sequences[first], sequences[seq]
     target_lengths = (len(each.token_ids) - each.source_tokens for each in (a, b))
-    return network.may_batch(*target_lengths) and network.may_batch(a.source_tokens, b.source_tokens)
+    lengths_fit = network.may_batch(*target_lengths) and network.may_batch(a.source_tokens, b.source_tokens)
+    return lengths_fit and network.may_batch_files(a.files, b.files)
 
 
 def pad(network: Network, sequences: Mapping[int, Tokens], budget: int = CPU_TOKENS) -> Batch:
@@ -127,6 +133,7 @@ def pad(network: Network, sequences: Mapping[int, Tokens], budget: int = CPU_TOK
         inputs = inputs.with_source(Inputs.of_tokens(source_ids, source_mask))
         if network.stack == "cross":
             keys = source_places
+    inputs = network.with_files(inputs, [item.files for item in items])
     return Batch(list(sequences), places, keys, inputs.to(network.device), budget)
 
 

@@ -44,6 +44,10 @@ def for_source(tokenizer: Tokenizer, code: str | None) -> Tokenizer:
 
 @lru_cache(maxsize=1)
 def for_target(tokenizer: Tokenizer, code: str | None) -> Tokenizer:
+    if hasattr(tokenizer.original, "set_prefix_tokens"):  # a speech model's, which also says what to write
+        copied = copy.deepcopy(tokenizer.original)
+        copied.set_prefix_tokens(code, copied.task or (code and "transcribe"), predict_timestamps=False)
+        return wrapped(copied)
     if not hasattr(tokenizer.original, "_switch_to_target_mode"):
         return tokenizer
     copied = copy.deepcopy(tokenizer.original)

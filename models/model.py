@@ -13,6 +13,7 @@ from attnwh.models.settings import MOST_TOKENS, WHOLE_TOKENS
 from attnwh.models.tokenizer import Frame, Token, Tokenizer
 from attnwh.schema.tables import STOCK_CODE
 from attnwh.support import AttnwhError
+from attnwh.support.media import Modality
 
 USUAL_TOKENS = 4096  # one layer's weights for one such sequence take 67 MB a head
 UNLIMITED_TOKENS = 512  # what XLNet and T5, which set no limit, were trained on
@@ -46,6 +47,11 @@ class Model:
     network: Network
     tokenizer: Tokenizer
     embedder: Embedder | None = None  # if it is a sentence-transformers checkpoint
+
+    @property
+    def modality(self) -> Modality:
+        """What the model was loaded to read, with or without text."""
+        return self.network.media.modality if self.network.media else "text"
 
     @property
     def classifies(self) -> bool:

@@ -16,6 +16,7 @@ class ModelRef:
     def __init__(self, model: Model, settings: ModelSettings) -> None:
         self._model: Model | None = model
         self._identity, self._removed = model.identity, head_names(model.network.removed)
+        self._modality = model.modality
         self._settings = replace(settings, model=model.name, revision=model.revision, tokenizer=None)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -24,7 +25,7 @@ class ModelRef:
     @property
     def model(self) -> Model:
         if self._model is None:
-            self._model = checkpoints.load(self._settings).without(self._removed)
+            self._model = checkpoints.load(self._settings, self._modality).without(self._removed)
         if other := self._model.identity.difference_from(self._identity.columns):
             raise AttnwhError(f"A worker found {other} at {self._model.name}. Give all workers the same model files.")
         return self._model

@@ -26,6 +26,7 @@ ALIASES = {
 MODEL_HELP = f"The model: a name on the Hugging Face hub, a folder, or one of the aliases {', '.join(ALIASES)}."
 IN_MEMORY = Need("a model in memory", lambda settings: not isinstance(settings.model, str | os.PathLike | None))
 GENERATING = Need("--generate", lambda settings: settings.generate)
+MEDIA = Need("images or sound")
 ON_HUB = Need("a model on the hub", lambda settings: _is_hub_name(settings.model))
 
 
@@ -54,7 +55,11 @@ class LoadSettings(OnDevice):
     """The options that may differ each time that the same model is loaded."""
 
     tokenizer: Any = option(
-        None, "The tokenizer of a model that is in memory.", recorded=False, python_only=True, needs=IN_MEMORY
+        None,
+        "The tokenizer, or the processor, of a model that is in memory.",
+        recorded=False,
+        python_only=True,
+        needs=IN_MEMORY,
     )
     trust_remote_code: bool = option(
         False, "Allow the Python code that comes with a checkpoint to run.", recorded=False, group=Group.MODEL
@@ -96,10 +101,22 @@ class CheckpointSettings(Seeded, LoadSettings):
 class ModelSettings(CheckpointSettings):
     stack: Literal["encoder", "decoder", "cross"] | None = option(
         None,
-        "Which attention of an encoder-decoder to store: the encoder's (the default), the decoder's, "
-        "or cross-attention from the target to the source.",
+        "Which attention of an encoder-decoder to store: the encoder's, the decoder's, or cross-attention from the "
+        "target to the source. By default, it is the encoder's for text and cross-attention for speech.",
         group=Group.MODEL,
     )
+    processor: Several[str] = option(
+        (),
+        "Set an option of the model's processor, as in do_image_splitting=false. The value is read as JSON. "
+        "May be repeated.",
+        needs=MEDIA,
+        group=Group.MEDIA,
+    )
+
+    def _check(self) -> None:
+        for given in self.processor:
+            if "=" not in given:
+                raise AttnwhError(f"--processor {given} has no value. Write it as KEY=VALUE.")
 
     @property
     def decodes(self) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 
 from tokenizers import normalizers
 
-from attnwh.support import Range
+from attnwh.support import Range, Row
 
 ROLES = ("cls", "sep", "bos", "eos")  # a token with several roles is named by the first
 
@@ -25,6 +25,8 @@ class Token:
     type_id: int = 0
     special: str | None = None
     generated: bool = False
+    place: Row | None = None  # for a token of a picture or a sound, its columns of `words`
+    joins_previous: bool = False  # whether it belongs to the same position as the special token before it
 
 
 @dataclass(frozen=True)
@@ -120,6 +122,12 @@ class Tokenizer(ABC):
     def gives_types(self) -> bool:
         """Whether a plain call of the tokenizer tells the model which segment each token is in."""
         return "token_type_ids" in self.original.model_input_names
+
+    @cached_property
+    def joins_spaces(self) -> bool:
+        """Whether a text's first word has one token with a space before it, and another without, as in GPT-2."""
+        bare, spaced = ([token.id for token in self.split(text, (0, len(text)))] for text in ("the", " the"))
+        return bare != spaced and len(spaced) <= len(bare)
 
     def vocabulary(self) -> list[tuple[str, int]]:
         return sorted(self.original.get_vocab().items())

@@ -96,8 +96,10 @@ def _digest(paths: tuple[Path, ...], read: SpansRead, inputs: int) -> str:
     for path in paths:
         has_spans = path.parent.name == SPANS.name
         names = read.names if has_spans else read.columns
-        rows = pq.ParquetFile(path).read(columns if has_spans else None).to_pylist() if names else []
-        lines += [json.dumps(list(row.values())) for row in rows if row["name"] in names and row["seq"] < inputs]
+        for row in pq.ParquetFile(path).read().to_pylist() if names else []:
+            if row["name"] in names and row["seq"] < inputs:
+                values = [row[column] for column in (columns if has_spans else row)]
+                lines.append(json.dumps(values if row.get("region") is None else [*values, row["positions"]]))
     return hashlib.sha256("\n".join(sorted(lines)).encode()).hexdigest()
 
 

@@ -20,6 +20,7 @@ from attnwh.schema.dependencies import ids_of, sizes_by_id, span_files
 from attnwh.schema.table import Table
 from attnwh.schema.tables import RUNS
 from attnwh.support import AttnwhError, files, first_line, unknown
+from attnwh.support.media import Modality
 
 FORMAT = 7  # rises in each release that adds a version of a table, because earlier releases would miss its rows
 DEFAULT_CATALOG = "warehouse.duckdb"
@@ -116,6 +117,7 @@ class Run:
     earlier_inputs: list[int]
     series: str | None
     step: int | None
+    modality: Modality
     span_files: list[Path] = field(compare=False)  # the files of its attached spans when it was opened
 
     @property

@@ -55,6 +55,7 @@ def _nulls(*columns: str) -> dict[str, str]:
 
 # Up to format 6, an append dropped the run's results. So an older result covers the run as it was before any append.
 _INPUTS = {"inputs": "coalesce(runs.earlier_inputs[1], runs.sequences + runs.skipped)"}
+_PLACE = ("file", "x0", "y0", "x1", "y1", "t0", "t1")
 
 OLDER_VERSIONS = (
     # Format 1 has version 1 of all its tables. These are the ones that format 6 changed.
@@ -89,9 +90,13 @@ OLDER_VERSIONS = (
     OlderVersion(
         "runs",
         5,
-        _nulls("buffer_hash", "code", "model_type", "series", "step") | {"earlier_ids": "[]", "earlier_inputs": "[]"},
+        _nulls("buffer_hash", "code", "model_type", "series", "step")
+        | {"earlier_ids": "[]", "earlier_inputs": "[]", "modality": "'text'"},
     ),
-    OlderVersion("alignments", 2, _nulls("token_starts", "token_ends")),
+    OlderVersion("alignments", 2, _nulls("token_starts", "token_ends", "last_seen_tokens")),
+    OlderVersion("words", 1, _nulls(*_PLACE) | {"modality": "'text'"}),
+    OlderVersion("spans", 2, _nulls("region", *_PLACE, "polygons", "positions")),
+    OlderVersion("span_totals", 1, _nulls("dst_region", "top_place")),
     OlderVersion("predictions", 2, _nulls("answer_options", "foil_options")),
     OlderVersion(
         "ablation_sequences",

@@ -13,6 +13,7 @@ ARROW_TYPES = {
     "FLOAT": pa.float32(),
     "DOUBLE": pa.float64(),
     "VARCHAR": pa.string(),
+    "BLOB": pa.large_binary(),
     "JSON": pa.string(),
     "INTEGER[]": pa.list_(pa.int32()),
     "INTEGER[][]": pa.list_(pa.list_(pa.int32())),
@@ -36,6 +37,7 @@ LAYER = Column("layer", "INTEGER", "The layer, from 1.", True)
 HEAD = Column("head", "INTEGER", "The attention head within its layer, from 1.", True)
 SEQ = Column("seq", "INTEGER", "The sequence's number in the corpus, from 0.", True)
 IDX = Column("idx", "INTEGER", "The position in the sequence, from 0. Words and special tokens both have one.", True)
+FILE = Column("file", "INTEGER", "Which of the sequence's pictures or sounds, from 0, as in `media`.")
 DEPENDS_ON = Column("depends_on", "VARCHAR[]", "The `run_id` of each run that the result was computed from.")
 
 

@@ -1,10 +1,11 @@
 """The tables that an ingest writes."""
 
+from attnwh.schema.media import MEDIA, MEDIA_SOURCES, PATCH_DISTANCE_SEQUENCES, place_columns
 from attnwh.schema.results import KEPT_TABLES, KEPT_VIEWS, RESULTS
 from attnwh.schema.results.analyses import ANALYSIS_RESULTS
 from attnwh.schema.results.fits import FIT_RESULTS
 from attnwh.schema.results.interventions import INTERVENTION_RESULTS
-from attnwh.schema.table import HEAD, IDX, LAYER, SEQ, Column, Table
+from attnwh.schema.table import FILE, HEAD, IDX, LAYER, SEQ, Column, Table
 
 STOCK_CODE = "transformers"  # the value of `runs.code` if transformers' own classes ran the model
 SOURCE_ID = Column("source_id", "VARCHAR", "The input's id in the corpus, if it has one.")
@@ -111,6 +112,7 @@ RUNS = Table(
             "it is in none.",
         ),
         Column("step", "BIGINT", "The training step of the checkpoint in its series. NULL if that is unknown."),
+        Column("modality", "VARCHAR", "`image` or `audio` if the model was given such files, and otherwise `text`."),
     ),
     version=6,
 )
@@ -137,7 +139,7 @@ SEQUENCES = Table(
             "token_ids",
             "INTEGER[]",
             "The token ids that the model read. In a decoder or cross run, the source's come first and then the "
-            "target's.",
+            "target's. A patch or a frame that an encoder reads has the id 0.",
         ),
         Column("label_name", "VARCHAR", "The name of a numeric label, if the corpus gives names."),
         Column(
@@ -183,6 +185,12 @@ ALIGNMENTS = Table(
             "INTEGER[]",
             "Where each token ends, exclusive. A token that is not in the text starts and ends at 0.",
         ),
+        Column(
+            "last_seen_tokens",
+            "INTEGER[]",
+            "The last token that each token sees, in a language model whose patches see all of their picture. "
+            "Otherwise NULL.",
+        ),
     ),
     version=3,
 )
@@ -202,7 +210,8 @@ SKIPPED = Table(
 
 WORDS = Table(
     "words",
-    "The words and special tokens with their annotations. One row per run, sequence and word or special token.",
+    "The words and special tokens with their annotations, and any patches of pictures or frames of sound. One row per "
+    "run, sequence and word, special token, patch or frame.",
     (
         SEQ,
         Column(
@@ -215,8 +224,12 @@ WORDS = Table(
             "INTEGER",
             "The word's number in its sequence, from 1, not counting special tokens. It is the same for every model.",
         ),
-        Column("form", "VARCHAR", "The word as written, or the special token."),
-        Column("special", "VARCHAR", "The kind of special token, such as cls, sep, bos or eos. NULL for a word."),
+        Column("form", "VARCHAR", "The word as written, or the special token. NULL for a patch or a frame."),
+        Column(
+            "special",
+            "VARCHAR",
+            "The kind of special token, such as cls, sep, bos or eos. NULL for any other position.",
+        ),
         Column("char_start", "INTEGER", "Where the word starts in `sequences.text`, from 0."),
         Column("char_end", "INTEGER", "Where the word ends in `sequences.text`, exclusive."),
         Column("segment", "INTEGER", "Which text of a pair, or part of a chat, the word is in, from 0."),
@@ -239,7 +252,15 @@ WORDS = Table(
             "-log2 of the word's probability given the text before it, in a causal language model or a decoder's "
             "target. NULL if the run does not keep the word's row of attention.",
         ),
+        Column(
+            "modality",
+            "VARCHAR",
+            "`image` for a patch, `audio` for a frame, and `text` for a word. A special token has that of its stack.",
+        ),
+        FILE,
+        *place_columns("a patch", "a frame or a timed word"),
     ),
+    version=2,
 )
 
 HEADS = Table(
@@ -312,7 +333,8 @@ FOCUS = Table(
         Column(
             "top_word",
             "INTEGER",
-            "The `idx` of the word that the position attends to most, leaving out itself and special tokens.",
+            "The `idx` of the word, patch or frame that the position attends to most, leaving out itself and special "
+            "tokens.",
         ),
         Column(
             "top_giver",
@@ -375,8 +397,8 @@ UNIFORM_MEASURES = Table(
 STORED_SIGHTS = Table(
     "stored_sights",
     "The range of positions that each position may attend to. It is stored only for cross runs, and for runs that "
-    "have sliding windows or keep only some rows; `row_sights` covers every run. One row per run, window, sequence "
-    "and idx. The rows with a NULL window are always among them.",
+    "have sliding windows, keep only some rows, or let patches see ahead; `row_sights` covers every run. One row per "
+    "run, window, sequence and idx. The rows with a NULL window are always among them.",
     (
         WINDOW,
         SEQ,
@@ -405,7 +427,7 @@ SPAN_TOTALS = Table(
         Column(
             "dst_start",
             "INTEGER",
-            "The `char_start` of the attended span. NULL if the target is all the spans of that name.",
+            "The `char_start` of the attended span. NULL if the target is a region, or all the spans of that name.",
         ),
         Column("dst_end", "INTEGER", "The `char_end` of the attended span, or NULL like `dst_start`."),
         Column(
@@ -421,7 +443,14 @@ SPAN_TOTALS = Table(
             "on a position of the target, and N on a visible position of the attending span. It is given only between "
             "two span names.",
         ),
+        Column("dst_region", "INTEGER", "The `region` of the attended span, if the target is a single region."),
+        Column(
+            "top_place",
+            "INTEGER",
+            "The `idx` of the patch or frame that the attending span attends to most, whatever the target.",
+        ),
     ),
+    version=2,
     layered=True,
 )
 
@@ -529,9 +558,16 @@ TABLES = (
     OWN_MEASURES,
     NULL_SPACES,
     PREDICTIONS,
+    MEDIA,
+    PATCH_DISTANCE_SEQUENCES,
     *RESULTS,
     *INTERVENTION_RESULTS,
     *ANALYSIS_RESULTS,
     *FIT_RESULTS,
 )
-STORED_TABLES = (*TABLES, KEPT_VIEWS, *KEPT_TABLES.values())  # all that have files, with a relation or without
+STORED_TABLES = (
+    *TABLES,
+    MEDIA_SOURCES,
+    KEPT_VIEWS,
+    *KEPT_TABLES.values(),
+)  # all that have files, with a relation or without

@@ -1,6 +1,6 @@
 """What all the other folders share: errors, settings, files, progress, devices and workers."""
 
-from attnwh.support.aliases import Doubles, Floats, Ints, Range, Row
+from attnwh.support.aliases import Bools, Doubles, Floats, Ints, Range, Row
 from attnwh.support.messages import (
     AttnwhError,
     Skip,
@@ -16,6 +16,7 @@ from attnwh.support.messages import (
 
 __all__ = [
     "AttnwhError",
+    "Bools",
     "Doubles",
     "Floats",
     "Ints",

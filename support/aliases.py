@@ -10,3 +10,4 @@ Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Range = tuple[int, int]  # the start and end of a stretch of characters, as in a slice
+Bools = NDArray[np.bool_]

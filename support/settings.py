@@ -32,6 +32,7 @@ class Group(StrEnum):
     STORED_RUN = "Starting from a stored run"
     SERIES = "Several checkpoints"
     READING = "Reading the corpus"
+    MEDIA = "Images and sound"
     SEQUENCES = "Choosing the sequences"
     WORDS = "Words and languages"
     ANSWERS = "Scoring answers and labels"

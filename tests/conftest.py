@@ -16,6 +16,7 @@ import pytest
 import reference
 import seq2seq
 import tiny as checkpoints
+import tiny_media
 from filelock import FileLock
 from helpers import ROOT, add_pairs, attach_spans, unpack_release
 from playwright.sync_api import sync_playwright
@@ -48,6 +49,12 @@ def tiny(tmp_path_factory):
 def translator(tmp_path_factory):
     """`translator("t5")` is the folder of a small random encoder-decoder, with its head."""
     return cache(lambda family: seq2seq.save(family, tmp_path_factory.mktemp("translator") / family))
+
+
+@pytest.fixture(scope="session")
+def media_model(tmp_path_factory):
+    """`media_model("llava")` is the folder of a small random checkpoint that reads images or sound."""
+    return cache(lambda family: tiny_media.save(family, tmp_path_factory.mktemp("model") / family))
 
 
 @pytest.fixture(autouse=True)

@@ -21,11 +21,15 @@ from attnwh.schema.series import runs_of
 from attnwh.support import AttnwhError, progress
 
 FIRST_DIFFERENCE = """
-    SELECT seq, idx, a.form AS ours, b.form AS theirs
-    FROM (FROM internal.placed_words WHERE run = $1) AS a
-    FULL JOIN (FROM internal.placed_words WHERE run = $2) AS b USING (seq, idx)
+    SELECT seq, idx, coalesce(a.form, a.modality) AS ours, coalesce(b.form, b.modality) AS theirs
+    FROM (FROM words WHERE idx IS NOT NULL AND run = $1) AS a
+    FULL JOIN (FROM words WHERE idx IS NOT NULL AND run = $2) AS b USING (seq, idx)
     WHERE a.word IS DISTINCT FROM b.word OR a.special IS DISTINCT FROM b.special OR (a.word > 0 AND a.form != b.form)
+        OR abs(a.x0 - b.x0) + abs(a.y0 - b.y0) > 1 OR a.modality != b.modality
     ORDER BY seq, idx LIMIT 1"""
+OTHER_FILE = """
+    SELECT seq FROM (FROM media WHERE run = $1) AS a FULL JOIN (FROM media WHERE run = $2) AS b USING (seq, file)
+    WHERE a.hash IS DISTINCT FROM b.hash ORDER BY seq LIMIT 1"""
 BY_LAYER = """
     SELECT layer, avg(jsd) AS jsd, arg_max(head, jsd) AS most_changed_head,
         avg(entropy_change) AS entropy_change, avg(variability_change) AS variability_change
@@ -113,6 +117,8 @@ def _require_comparable(session: Session, run: Run, base: Run) -> None:
     for each in (run, base):
         left_out.require_for(session, each.name, HEAD_CHANGE)
     require_paired_heads(session, run, base)
+    for row in session.rows(OTHER_FILE, [run.name, base.name]):
+        raise AttnwhError(f"{both} have different pictures or sounds at seq {row['seq']}. Ingest both from one corpus.")
     for row in session.rows(FIRST_DIFFERENCE, [run.name, base.name]):
         raise AttnwhError(
             f"{both} have different words: at seq {row['seq']}, idx {row['idx']}, {row['ours']!r} and "

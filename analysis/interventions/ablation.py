@@ -8,7 +8,7 @@ import numpy as np
 from more_itertools import flatten
 
 from attnwh.analysis.interventions.blocking import Blocking
-from attnwh.analysis.interventions.pairing.pairs import Pairs, corrupt_tokens, gap_lines, pairs
+from attnwh.analysis.interventions.pairing.pairs import Pairs, corrupt_inputs, gap_lines, pairs
 from attnwh.analysis.interventions.replacements import MeanOutputs, Recorder, common_length, mean_outputs
 from attnwh.analysis.interventions.settings import MASKED, AblateSettings
 from attnwh.analysis.interventions.sweep import in_brief, key_columns, note_cost, sweep
@@ -105,7 +105,7 @@ def _keys(settings: AblateSettings, corrupt: Run | None, kept: list[Head] | None
 
 def _write_part(job: AblationJob, work: tuple[PartWriter, Task, Blocking | None], advance: Advance) -> None:
     part, task, blocking = work
-    network, ids = task.network, corrupt_tokens(job.corrupt, task.docs) if job.corrupt else None
+    network, donors = task.network, corrupt_inputs(job.corrupt, task.docs) if job.corrupt else None
     recorder = Recorder(network, "output", list(flatten(job.sets)))
 
     def scored(trial: Trial) -> Doubles:
@@ -115,10 +115,10 @@ def _write_part(job: AblationJob, work: tuple[PartWriter, Task, Blocking | None]
             advance(trial.sequences)
             return found
         swap, start, of_corrupt = job.means.swap_for(trial) if job.means else Swap(), 0, []
-        if ids and job.means:
-            of_corrupt = [trial.with_tokens(ids).score(network)]
-        elif ids:
-            donor = trial.with_tokens(ids)
+        if donors and job.means:
+            of_corrupt = [trial.with_inputs(donors).score(network)]
+        elif donors:
+            donor = trial.with_inputs(donors)
             donor_scores, swap = recorder.record(donor)
             start, of_corrupt = trial.first_difference(donor), [donor_scores]
         return np.stack([*sweep(network, trial, swap, job.sets, advance, start), *of_corrupt])
@@ -132,7 +132,7 @@ def _write_part(job: AblationJob, work: tuple[PartWriter, Task, Blocking | None]
     }
     if task.metric == "kl":  # Its scores hold a divergence, and no answer's probability.
         figures["margin"] = np.full_like(figures["metric"], np.nan)
-    columns = {"corrupt_metric": figures["metric"][-1] if ids else np.nan}
+    columns = {"corrupt_metric": figures["metric"][-1] if donors else np.nan}
     for name, (intact, *others) in figures.items():
         columns |= {f"intact_{name}": intact, f"{name}_change": np.array(others[: len(job.sets)]) - intact}
     with part:

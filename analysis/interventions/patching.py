@@ -16,7 +16,7 @@ import numpy as np
 from more_itertools import flatten
 from torch import Tensor
 
-from attnwh.analysis.interventions.pairing.pairs import Pairs, corrupt_tokens, gap_lines, pairs
+from attnwh.analysis.interventions.pairing.pairs import Pairs, corrupt_inputs, gap_lines, pairs
 from attnwh.analysis.interventions.replacements import Recorder
 from attnwh.analysis.interventions.settings import PatchSettings
 from attnwh.analysis.interventions.sweep import in_brief, key_columns, note_cost, set_name, sweep
@@ -117,13 +117,13 @@ def _is_in_source(task: Task, settings: PatchSettings) -> bool:
 
 def _write_part(job: PatchJob, work: tuple[PartWriter, Task, dict[int, list[int] | None]], advance: Advance) -> None:
     part, task, tokens = work
-    network, ids = task.network, corrupt_tokens(job.corrupt, task.docs)
-    at = {seq: np.isin(np.arange(len(ids[seq])), chosen) for seq, chosen in tokens.items() if chosen}
+    network, others = task.network, corrupt_inputs(job.corrupt, task.docs)
+    at = {seq: np.isin(np.arange(len(others[seq].token_ids)), chosen) for seq, chosen in tokens.items() if chosen}
     recorder = Recorder(network, job.settings.part, list(flatten(job.sets)))
     restoring, is_exact = job.settings.direction == "restore", job.settings.method == "exact"
 
     def donor_and_recipient(clean: Trial) -> tuple[Trial, Trial]:
-        return (clean, clean.with_tokens(ids)) if restoring else (clean.with_tokens(ids), clean)
+        return (clean, clean.with_inputs(others)) if restoring else (clean.with_inputs(others), clean)
 
     def patched(clean: Trial) -> Found:
         """Return the scores of the donor, the recipient and each exact patch, and the slope of each estimated one."""

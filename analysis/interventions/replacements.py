@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from attnwh.analysis.interventions.pairing.pairs import corrupt_tokens
+from attnwh.analysis.interventions.pairing.pairs import corrupt_inputs
 from attnwh.analysis.interventions.task import Task
 from attnwh.analysis.interventions.trial import Trial, as_doubles
 from attnwh.models.network.network import Network
@@ -88,10 +88,10 @@ def mean_outputs(task: Task, corrupt: Run | None, places: int, execute: Execute)
 
 def _summed_outputs(corrupt: Run | None, places: int, task: Task, advance: Advance) -> tuple[int, dict[int, Tensor]]:
     """Return the number of tokens, and the heads' outputs summed at each place and then over all tokens."""
-    ids = corrupt_tokens(corrupt, task.docs) if corrupt else None
+    others = corrupt_inputs(corrupt, task.docs) if corrupt else None
 
     def summed(trial: Trial) -> tuple[int, dict[int, Tensor]]:
-        trial = trial.with_tokens(ids) if ids else trial
+        trial = trial.with_inputs(others) if others else trial
         present, sums = trial.inputs.present, {}
 
         def add(layer: int, outputs: Tensor) -> Tensor:

@@ -219,7 +219,7 @@ class Task:
         else:
             inputs, targets = scoring.mask_tokens(self.model, batch, self.seed)
         totals = np.stack([self._totals[seq] for seq in batch.seqs], axis=-1) if self._totals else None
-        return work(Trial(rows, inputs, targets, batch.budget, self.metric, totals))
+        return work(Trial(rows, inputs, targets, self.network.with_files, batch.budget, self.metric, totals))
 
 
 def _merged(a: Doubles, b: Doubles) -> Doubles:

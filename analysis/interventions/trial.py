@@ -1,6 +1,6 @@
 """One batch of a task, and the metrics that are made from its scores."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,6 +12,8 @@ from torch import Tensor
 from attnwh.analysis.interventions.settings import Metric
 from attnwh.models.answer_inputs import ADDED, ScoredInput
 from attnwh.models.answer_scores import NEGLIGIBLE, Answers, Divergence
+from attnwh.models.batches import Tokens
+from attnwh.models.media.reader import Files
 from attnwh.models.network.anatomy import nearly_equal
 from attnwh.models.network.inputs import Inputs
 from attnwh.models.network.network import Network
@@ -52,6 +54,7 @@ class Trial:
     rows: list[ScoredInput]
     inputs: Inputs
     targets: Targets | Answers | Divergence
+    with_files: Callable[[Inputs, Sequence[Files]], Inputs]  # the method of the task's network
     budget: int  # how many tokens a pass may have
     metric: Metric = "margin"
     totals: Doubles | None = None  # see `Task.for_slopes`. For each row, its sequence's scores: [point, score, row].
@@ -109,12 +112,13 @@ class Trial:
         differs = self.inputs.differs_from(other.inputs).cumsum(1) > 0
         return int((differs if at is None else differs & at.bool()).any(0).int().argmax())
 
-    def with_tokens(self, ids: ByToken) -> "Trial":
-        """Return the trial with other ids for the stored tokens. Its answers and its padding stay as they are."""
+    def with_inputs(self, others: Mapping[int, Tokens]) -> "Trial":
+        """Return the trial with each seq's other tokens and files. Its answers and its padding stay as they are."""
+        ids = {seq: np.array(others[seq].token_ids) for seq in self.seqs}
         inputs = self.inputs.with_tokens(self._scatter(ids, self.inputs.tokens, in_source=False))
         if source := self.inputs.source:
             inputs = inputs.with_source(source.with_tokens(self._scatter(ids, source.tokens, in_source=True)))
-        return replace(self, inputs=inputs)
+        return replace(self, inputs=self.with_files(inputs, [others[seq].files for seq in self.seqs]))
 
     def marked(self, marks: ByToken, *, in_source: bool) -> Tensor:
         """Lay out a true or false for each stored token as [row, position]. Answers and padding are false."""

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterator
 
 import pyarrow.parquet as pq
 
+from attnwh.analysis.runs.media import stored_files
 from attnwh.analysis.runs.settings import ReplaySettings
 from attnwh.ingest.encode.align import Alignment
 from attnwh.ingest.extract.pooling import pooled_states
@@ -15,7 +16,7 @@ from attnwh.schema import Run, tables
 from attnwh.support import AttnwhError, Floats, progress
 
 Inputs = dict[int, Alignment]
-RECORDED = ("dtype", "random_init", "seed", "stack")
+RECORDED = ("dtype", "random_init", "seed", "stack", "processor")
 
 
 def model_settings(run: Run, settings: ReplaySettings) -> ModelSettings:
@@ -27,7 +28,7 @@ def model_settings(run: Run, settings: ReplaySettings) -> ModelSettings:
 
 def model_of(run: Run, settings: ReplaySettings) -> Model:
     """Load a run's model, with the heads of its --mask removed, and check that it is still the same model."""
-    model = checkpoints.load(model_settings(run, settings))
+    model = checkpoints.load(model_settings(run, settings), run.modality)
     difference = model.identity.difference_from(run.model_identity)
     if difference:
         raise AttnwhError(
@@ -50,6 +51,9 @@ def inputs(run: Run, seqs: Collection[int]) -> Iterator[Inputs]:
             token_ids = sequences.read(["token_ids"])[0]
             alignments = pq.ParquetFile(run.file(tables.ALIGNMENTS, shard)).read()
             rows = alignments.append_column("token_ids", token_ids).filter(wanted).to_pylist()
+            files = stored_files(run, shard, {row["seq"] for row in rows})
+            for row in rows:
+                row["files"] = files.get(row["seq"], ())
             yield {row.pop("seq"): Alignment(**row) for row in rows}
 
 

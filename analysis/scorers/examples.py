@@ -14,9 +14,11 @@ from attnwh.schema import Head, Run
 from attnwh.schema.tables import MEASURES
 from attnwh.support import AttnwhError, Doubles, Ints, counted_as, did_you_mean, note
 
-KEY = ["seq", "char_start", "char_end"]
+KEY = ["seq", "char_start", "char_end", "region"]
 FEWEST_EXAMPLES, FEWEST_DOCUMENTS = 10, 5  # of the positive examples, and of the negative ones
-OF_SEQUENCES = "SELECT layer, head, seq, NULL::INTEGER AS char_start, NULL::INTEGER AS char_end"
+OF_SEQUENCES = (
+    "SELECT layer, head, seq, NULL::INTEGER AS char_start, NULL::INTEGER AS char_end, NULL::INTEGER AS region"
+)
 BY_METRIC = f"{OF_SEQUENCES}, value FROM internal.metric_values('main.head_sequences', $metric) WHERE run = $run"
 BETWEEN_NAMES = {
     "attention": f"""
@@ -24,7 +26,8 @@ BETWEEN_NAMES = {
         WHERE run = $run AND src_span = $src AND dst_span = $dst""",
     "lookback": f"{OF_SEQUENCES}, lookback AS value FROM lookback($run, $src, $dst)",
 }
-TO_EACH_SPAN = "SELECT layer, head, seq, char_start, char_end, attention AS value FROM span_ranking($run, $src, $dst)"
+TO_EACH_SPAN = """
+    SELECT layer, head, seq, char_start, char_end, region, attention AS value FROM span_ranking($run, $src, $dst)"""
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ from attnwh.schema.parquet.in_memory import MemoryWriter
 from attnwh.support import AttnwhError
 
 COLUMNS = pl.Schema({**dict.fromkeys([*KEY, "layer", "head"], pl.Int32()), "value": pl.Float64()})
-NO_SPAN = {"char_start": pl.lit(None), "char_end": pl.lit(None)}
+NO_SPAN = dict.fromkeys(KEY[1:], pl.lit(None))
 
 
 class Features:
@@ -88,9 +88,12 @@ class Features:
             values = self._own_measure(self._measure, encoded)
         elif scorer.src_span:
             totals = pl.DataFrame(self._extract(encoded, self._chosen).read(tables.SPAN_TOTALS))
-            is_example = pl.col("dst_start").is_not_null() == (scorer.examples == "spans")
+            is_single = pl.col("dst_start").is_not_null() | pl.col("dst_region").is_not_null()
+            is_example = is_single == (scorer.examples == "spans")
             values = totals.filter(is_example, src_span=scorer.src_span, dst_span=scorer.dst_span)
-            values = values.rename({"dst_start": "char_start", "dst_end": "char_end", scorer.metric: "value"})
+            values = values.rename(
+                {"dst_start": "char_start", "dst_end": "char_end", "dst_region": "region", scorer.metric: "value"}
+            )
         else:
             values = pl.DataFrame(self._extract(encoded, self._chosen).read(tables.HEAD_MEASURES))
             values = values.with_columns(value=scorer.metric, **NO_SPAN)

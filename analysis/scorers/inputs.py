@@ -21,6 +21,7 @@ from attnwh.ingest.corpus.settings import AnnotatorSettings, CorpusSettings, Rea
 from attnwh.ingest.corpus.summary import CorpusSummary
 from attnwh.ingest.encode.outputs.given import GivenOutput
 from attnwh.support import AttnwhError, Row
+from attnwh.support.media import Reads
 from attnwh.support.settings import flag, option
 from attnwh.support.validation import explained
 
@@ -44,7 +45,8 @@ class Input:
 class InputReader:
     """Reads rows for one scorer. It keeps its annotators, and so any of Stanza's models, between calls."""
 
-    def __init__(self, scorer: SavedScorer, device: str, stanza_dir: Path | None) -> None:
+    def __init__(self, scorer: SavedScorer, model_reads: Reads, device: str, stanza_dir: Path | None) -> None:
+        self._reads = Reads(scorer.modality, model_reads.text)  # a vision-language model may be fitted on text alone
         self._scorer, self._settings = scorer, scorer.settings
         annotate = replace(self._settings.only(AnnotatorSettings), device=device, stanza_dir=stanza_dir)
         self._annotate = annotate.with_languages(scorer.languages.lang, scorer.languages.target_lang)
@@ -64,7 +66,7 @@ class InputReader:
 
     def read(self, rows: RowSettings) -> tuple[CorpusSummary, Iterator[Input]]:
         settings, read = self._settings, self._read_settings(rows)
-        summary = CorpusSummary(prepare.corpus_name(read))
+        summary = CorpusSummary(prepare.corpus_name(read), lambda: self._reads)
         annotate = partial(
             annotation.annotate,
             annotator=_refuse_plain_text if self._scorer.needs_words else self.annotator(summary, of_target=False),
@@ -76,7 +78,8 @@ class InputReader:
             summary,
             annotate,
             truncates=settings.too_long == "truncate",
-            sources_only=settings.decodes and bool(settings.generate),
+            generates=bool(settings.generate),
+            sources_only=settings.decodes,
         )
         return summary, self._inputs(annotate(records), rows, summary)
 

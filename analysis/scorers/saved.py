@@ -12,6 +12,7 @@ import pydantic
 
 from attnwh.analysis.scorers.settings import FitSettings
 from attnwh.ingest import own_measures, recipe
+from attnwh.ingest.corpus.records import AS_SPACED
 from attnwh.ingest.corpus.settings import Languages
 from attnwh.ingest.corpus.template import Template
 from attnwh.ingest.encode.settings import EncodeSettings
@@ -21,6 +22,7 @@ from attnwh.queries.session import Session
 from attnwh.schema import Run
 from attnwh.schema.tables import MEASURES
 from attnwh.support import AttnwhError, Row
+from attnwh.support.media import Modality
 from attnwh.support.settings import flag, recorded_defaults
 from attnwh.support.validation import explained
 
@@ -32,6 +34,7 @@ OPTIONS = {
     *("text_column", "pair_column", "target_column", "id_column", "doc_column", "template", "as_chat"),
     *("unit", "window", "pair", "annotator", "keep", "lang", "target_lang"),
     *("answer_column", "no_space", "answer_ids"),
+    *("image_column", "audio_column", "processor", "regions", "tier"),
     *recorded_defaults(EncodeSettings),
 }
 InputKind = Literal["text", "pair", "chat"]
@@ -84,6 +87,7 @@ class Recipe(_Data):
     dst_span: str | None
     measure: str | None  # the SQL that gives the metric, if that is an own measure
     examples: Literal["sequences", "spans"]
+    modality: Modality = "text"
 
     @property
     def settings(self) -> IngestSettings:
@@ -115,6 +119,8 @@ def recipe_of(session: Session, run: Run, settings: FitSettings) -> Recipe:
     if options.get("random_init") or options.get("temperature"):
         options["seed"] = run.ingests[0].options.get("seed", 0)
     options["annotator"] = "none" if run.annotator == "corpus" else run.annotator
+    if run.modality == "audio":  # its transcripts are split at spaces, if they came from TextGrids
+        options["keep"] = [*options.get("keep", []), *([AS_SPACED] if run.annotator == "corpus" else [])]
     parts = ["system", *(Template(options["template"]).names.values() if options.get("template") else ())]
     kinds = session.table(INPUT_KINDS, [run.name, int(bool(options.get("generate")))])[0].to_pylist()
     return Recipe(
@@ -122,7 +128,7 @@ def recipe_of(session: Session, run: Run, settings: FitSettings) -> Recipe:
         model=FittedModel.model_validate({"name": run.model, "revision": run.revision, **run.model_identity}),
         options=options | {"dtype": ingest.dtype},
         inputs=kinds,
-        needs_words=run.annotator == "corpus",
+        needs_words=run.annotator == "corpus" and run.modality == "text",
         required_spans=session.table(IN_EVERY_SEQUENCE, [run.name, parts, run.sequences])[0].to_pylist(),
         detected={"lang": ingest.detected.get("lang"), "target_lang": ingest.detected.get("target_lang")},
         language_codes=ingest.conventions["language_codes"],
@@ -132,6 +138,7 @@ def recipe_of(session: Session, run: Run, settings: FitSettings) -> Recipe:
         dst_span=settings.dst_span,
         measure=None if settings.src_span else _sql_of(settings.metric, ingest.options.get("measure", []), run),
         examples="spans" if settings.target_span else "sequences",
+        modality=run.modality,
     )
 
 

@@ -15,6 +15,7 @@ from attnwh.analysis.scorers.saved import SavedScorer
 from attnwh.analysis.scorers.settings import RowSettings, ScorerSettings
 from attnwh.ingest.shards.encoded import EncodedRecords
 from attnwh.models.loading import checkpoints
+from attnwh.models.loading.tasks import reads
 from attnwh.models.model import Model
 from attnwh.models.settings import LoadSettings, ModelSettings
 from attnwh.schema import tables
@@ -36,8 +37,9 @@ class Chunk:
 class LoadedScorer:
     def __init__(self, settings: ScorerSettings) -> None:
         self.saved = saved.read(settings.scorer)
-        self._features = Features(self.saved, _checked_model(self.saved, settings), settings.batch_tokens)
-        self._reader = InputReader(self.saved, settings.device, settings.stanza_dir)
+        model = _checked_model(self.saved, settings)
+        self._features = Features(self.saved, model, settings.batch_tokens)
+        self._reader = InputReader(self.saved, reads(model.network.model.config), settings.device, settings.stanza_dir)
         self._weights = pl.DataFrame([each.model_dump() for each in self.saved.heads])
         self._lock = threading.Lock()  # neither a tokenizer nor `generate` may be used by two threads at once
 
@@ -45,6 +47,8 @@ class LoadedScorer:
     def columns(self) -> pl.Schema:
         """The columns of the scores."""
         of_span = {"char_start": pl.Int32(), "char_end": pl.Int32(), "text": pl.String()}
+        if self.saved.modality != "text":
+            of_span["region"] = pl.Int32()
         return pl.Schema(
             {"seq": pl.Int32(), "id": pl.String(), "score": pl.Float64()}
             | (of_span if self.saved.examples == "spans" else {})
@@ -58,7 +62,7 @@ class LoadedScorer:
         annotator = self._reader.annotator(summary, of_target=self.saved.settings.decodes)
         characters = CHUNK_CHARACTERS_OF_MEASURE if self.saved.measure else CHUNK_CHARACTERS
         numbered = constrained_batches(
-            enumerate(inputs), characters, CHUNK_INPUTS, lambda each: len(each[1].packed.record.text), strict=False
+            enumerate(inputs), characters, CHUNK_INPUTS, lambda each: each[1].packed.record.size, strict=False
         )
         with progress("Scoring", rows.limit, "seq", delay=10) as bar:
             while True:
@@ -106,7 +110,8 @@ class LoadedScorer:
                 rows.append(row | {"skipped": skipped.get(seq) or f"{self._lack()} ({record.origin})"})
                 continue
             for example in examples[seq]:
-                text = item.record.text[example["char_start"] : example["char_end"]]
+                is_text = example["region"] is None
+                text = item.record.text[example["char_start"] : example["char_end"]] if is_text else None
                 rows.append(row | example | {"text": text})
         return pl.DataFrame({name: [row.get(name) for row in rows] for name in self.columns}, self.columns)
 
@@ -125,7 +130,7 @@ def _checked_model(scorer: SavedScorer, settings: ScorerSettings) -> Model:
         is_same_name = isinstance(settings.model, str) and checkpoints.resolve(settings.model) == fitted.name
         location = location if is_same_name else {"model": settings.model, "revision": None}
     options = vars(scorer.settings.only(ModelSettings)) | vars(settings.only(LoadSettings)) | location
-    model = checkpoints.load(ModelSettings(**options))
+    model = checkpoints.load(ModelSettings(**options), scorer.modality)
     difference = model.identity.difference_from(fitted.model_dump())
     if difference:
         raise AttnwhError(

@@ -94,6 +94,11 @@ class RowSettings(Settings):
     encoding: str | None = option(None, "The file's text encoding, if it cannot be detected.", group=Group.READING)
     sheet: str | None = option(None, "The sheet of an xlsx workbook to read.", group=Group.READING)
     no_header: bool = option(False, "Read a table's first row as data.", group=Group.READING)
+    image_column: str | None = option(None, "The field that holds each input's picture.", group=Group.MEDIA)
+    audio_column: str | None = option(None, "The field that holds each input's sound.", group=Group.MEDIA)
+    media_dir: OptionalFile = option(
+        None, "The folder that the paths of files start from, if it is not that of the rows.", group=Group.MEDIA
+    )
 
 
 class ScoreSettings(RowSettings, ScorerSettings):

@@ -16,15 +16,15 @@ SEQUENCES = """
     WITH extents AS (
         SELECT
             seq,
-            sum(char_end - char_start) FILTER (name = $src) AS src_size,
-            sum(char_end - char_start) FILTER (name = $dst) AS dst_size,
+            sum(coalesce(char_end - char_start, len(positions))) FILTER (name = $src) AS src_size,
+            sum(coalesce(char_end - char_start, len(positions))) FILTER (name = $dst) AS dst_size,
             min(char_start) FILTER (name = $dst) AS dst_start
         FROM spans
         WHERE run = $run
         GROUP BY seq
     )
     SELECT
-        seq, NULL::INTEGER AS char_start, NULL::INTEGER AS char_end, value,
+        seq, NULL::INTEGER AS char_start, NULL::INTEGER AS char_end, NULL::INTEGER AS region, value,
         if($field = 'label', label_name, NULL) AS name,
         [ln(1 + coalesce(size, 0)) FOR size IN [fields.length, src_size, dst_size]]
             || [coalesce(dst_start / greatest(length(text), 1), 0)] AS shape
@@ -33,25 +33,29 @@ SEQUENCES = """
     LEFT JOIN extents USING (seq)
     ORDER BY seq"""
 SPANS = """
-    WITH examples AS (SELECT DISTINCT seq, char_start, char_end FROM spans WHERE run = $run AND name = $dst),
+    WITH examples AS (
+        SELECT DISTINCT seq, char_start, char_end, region, positions FROM spans WHERE run = $run AND name = $dst
+    ),
     marks AS ({marks})
     SELECT
-        seq, char_start, char_end,
+        seq, char_start, char_end, region,
         EXISTS (
             FROM marks
-            WHERE marks.seq = examples.seq
-                AND marks.char_start < examples.char_end AND examples.char_start < marks.char_end
+            WHERE marks.seq = examples.seq AND (
+                marks.char_start < examples.char_end AND examples.char_start < marks.char_end
+                OR list_has_any(marks.positions, examples.positions)
+            )
         ) AS positive,
         [
-            ln(char_end - char_start), ln(count(*) OVER (PARTITION BY seq)), percent_rank() OVER in_order,
-            (rank() OVER in_order = 1)::DOUBLE, (cume_dist() OVER in_order = 1)::DOUBLE
+            ln(greatest(char_end - char_start, len(positions), 1)), ln(count(*) OVER (PARTITION BY seq)),
+            percent_rank() OVER in_order, (rank() OVER in_order = 1)::DOUBLE, (cume_dist() OVER in_order = 1)::DOUBLE
         ] AS shape
     FROM examples
-    WINDOW in_order AS (PARTITION BY seq ORDER BY char_start, char_end)
-    ORDER BY seq, char_start, char_end"""
-MARKED_SPANS = "SELECT seq, char_start, char_end FROM spans WHERE run = $run AND name = $mark"
+    WINDOW in_order AS (PARTITION BY seq ORDER BY char_start, char_end, list_avg(positions))
+    ORDER BY seq, char_start, char_end, region"""
+MARKED_SPANS = "SELECT seq, char_start, char_end, positions FROM spans WHERE run = $run AND name = $mark"
 MARKED_WORDS = """
-    SELECT seq, char_start, char_end
+    SELECT seq, char_start, char_end, NULL::INTEGER[] AS positions
     FROM word_values JOIN words USING (run, seq, word)
     WHERE run = $run AND name = $mark AND lower(text) IN $true"""
 FIELDS = """

@@ -3,12 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from attnwh.ingest.attach.regions import region_rows
 from attnwh.ingest.attach.rows import Inputs, Words, read_rows
 from attnwh.ingest.attach.storage import replace_rows, stored_rows
 from attnwh.ingest.attach.widened import Widened, widened
 from attnwh.ingest.corpus import Record, Span
 from attnwh.ingest.corpus.formats import spans
 from attnwh.ingest.corpus.formats.values import field_key, get_field, parse_json_cell, pop_field
+from attnwh.ingest.corpus.media import regions
 from attnwh.ingest.corpus.records import FIRST, SECOND
 from attnwh.ingest.settings import AnnotateSettings
 from attnwh.queries.session import Session
@@ -54,8 +56,12 @@ def attach_spans(session: Session, settings: AnnotateSettings) -> Annotated:
     run, source = session.folder.run(settings.run), source_name(settings.spans)
     given = _read(Inputs(session, run), settings)
     stored = [each for each in given if each.sequence["text"] is not None]
+    separated = [(each, *regions.separate(each.spans)) for each in stored]
+    stored = [each._replace(spans=of_text) for each, of_text, _ in separated]
     stored = _with_word_numbers_as_offsets(session, run, source, stored)
     rows = [span.row(each.sequence["seq"]) for each in stored for span in _parsed(each)]
+    shapes = [(each.origin, each.sequence["seq"], shape) for each, _, of_files in separated for shape in of_files]
+    rows += region_rows(session, run, shapes) if shapes else []
     names = {row["name"] for row in rows}
     if not names:
         raise AttnwhError(f"{source} has no spans for the sequences of run {run.name!r}. Check --spans.")

@@ -41,9 +41,9 @@ def annotate(
 
     Each segment is annotated separately, so that no sentence or dependency crosses from one to the next.
     """
-    batches = constrained_batches(records, BATCH_CHARACTERS, BATCH_RECORDS, lambda each: len(each.text), strict=False)
+    batches = constrained_batches(records, BATCH_CHARACTERS, BATCH_RECORDS, lambda each: each.size, strict=False)
     for batch in batches:
-        unannotated = [record for record in batch if record.words is None and not record.skip]
+        unannotated = [record for record in batch if record.needs_words]
         _annotate_batch(unannotated, annotator, target_annotator or annotator)
         yield from batch
 
@@ -62,7 +62,7 @@ def _annotate_batch(records: list[Record], annotator: Annotator, target_annotato
         record.words = []
         for number, (start, _) in enumerate(record.parts):
             words = next(target_words if record.is_pair and number == 1 else text_words)
-            if not words and not record.roles:
+            if not (words or record.roles or record.files):
                 record.skip = "empty text"
             extend(record.words, words, start)
 
@@ -70,6 +70,7 @@ def _annotate_batch(records: list[Record], annotator: Annotator, target_annotato
 def segment_texts(record: Record) -> list[TextToAnnotate]:
     """Prepare a record's segments for an annotator. A word must end wherever a field of --template starts or ends."""
     edges = [edge for span in record.spans if span.name in record.template_fields for edge in (span.start, span.end)]
+    edges += [file.start for file in record.files]
     segments = ((start, record.text[start:end]) for start, end in record.parts)
     return [(text, kept_ranges(text, record.keep, [edge - start for edge in edges])) for start, text in segments]
 

@@ -36,6 +36,13 @@ def has_content_parts(message: Message) -> bool:
     return isinstance(content, list) and all(map(_is_content_part, content))
 
 
+def as_parts(content: Any) -> Any:
+    """Return a message's content as a list of parts, if it is a text."""
+    if isinstance(content, str):
+        return [{"type": "text", "text": content}] if content else []
+    return content or []
+
+
 def _is_content_part(item: Any) -> bool:
     if not isinstance(item, dict):
         return False

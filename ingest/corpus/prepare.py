@@ -16,7 +16,8 @@ from attnwh.ingest.corpus import annotation, answers, outputs, reading, selectio
 from attnwh.ingest.corpus.formats import chats
 from attnwh.ingest.corpus.formats.tables import fields
 from attnwh.ingest.corpus.formats.values import ClassLabel, as_text, field_key, pop_field
-from attnwh.ingest.corpus.records import UNHASHED, PackedRecord, Record, TextToAnnotate, Word
+from attnwh.ingest.corpus.media import checking
+from attnwh.ingest.corpus.records import PackedRecord, Record, TextToAnnotate, Word
 from attnwh.ingest.corpus.settings import (
     BARE_TEXT,
     LANGUAGE,
@@ -30,11 +31,13 @@ from attnwh.ingest.corpus.settings import (
 )
 from attnwh.ingest.corpus.summary import CorpusSummary
 from attnwh.support import AttnwhError, note, progress
+from attnwh.support.media import MediaFile, Reads
 from attnwh.support.settings import Need, flag, source_name
 
 MAX_TEXT = 10_000_000  # a sequence with more characters is an error
 MAX_USABLE_TEXT = 1 << 20  # a longer one is skipped or cut. This allows 8 characters a token at the longest context
-PACKED_SIZES = struct.Struct("iii")  # see `Corpus.sizes`
+FIRST_FILES = 3
+PACKED_SIZES = struct.Struct("iiif")  # see `Corpus.sizes`
 
 
 class Corpus:
@@ -49,20 +52,24 @@ class Corpus:
         self._sizes = bytearray()
         self.has_questions = self.has_unanswerable = self.lacks_words = self.has_plain_text = False
         self.first_chat: str | None = None  # the origin of the first record that is a chat
+        self.first_files: list[MediaFile] = []  # of the records that are not skipped
+        self.file_bytes = 0  # what the warehouse keeps of all the files
         self.annotator = "corpus"  # stays so if every record comes with its words
         self.start = 0  # how many records iteration skips, because the run that is appended to has them already
 
     def add(self, record: Record) -> None:
         line = record.dump()
         self._digest.update(line.encode())
-        unhashed = json.dumps({name: getattr(record, name) for name in UNHASHED})
-        self._file.write(f"{unhashed}\t{replace(record, words=None).dump()}\t{line}\n")
+        self._file.write(f"{record.dump_unhashed()}\t{replace(record, words=None).dump()}\t{line}\n")
         words = [] if record.skip else record.words or []
         second_words = sum(word.start >= record.segments[1][0] for word in words) if record.is_pair else 0
-        self._sizes += PACKED_SIZES.pack(len(record.text), len(words), second_words)
+        files = [] if record.skip else record.files
+        self._sizes += PACKED_SIZES.pack(record.size, len(words), second_words, sum(f.seconds or 1 for f in files))
+        self.first_files += files[: FIRST_FILES - len(self.first_files)]
+        self.file_bytes += sum(len(f.preview or "") + f.is_embedded * len(f.source) for f in files) * 3 // 4
         self.has_questions |= record.is_question
         self.has_unanswerable |= record.unanswerable
-        self.lacks_words |= record.words is None and not record.skip
+        self.lacks_words |= record.needs_words
         self.has_plain_text |= not (record.roles or record.skip)
         if record.roles and not self.first_chat:
             self.first_chat = record.origin
@@ -104,8 +111,11 @@ class Corpus:
         detected = self.summary.detected
         return self.named_languages(settings).with_languages(detected.lang, detected.target_lang)
 
-    def sizes(self) -> Iterator[tuple[int, int, int]]:
-        """For each record: its characters, its words (0 if it is skipped), and the words of a pair's second segment."""
+    def sizes(self) -> Iterator[tuple[int, int, int, float]]:
+        """For each record: its `size`, its words, those of a pair's second segment, and its pictures or seconds.
+
+        All but the first are 0 if it is skipped.
+        """
         return islice(PACKED_SIZES.iter_unpack(self._sizes), self.start, None)
 
     def __len__(self) -> int:
@@ -135,19 +145,22 @@ def prepare(
     settings: CorpusSettings,
     *,
     truncates: bool = False,
+    generates: bool = False,
     sources_only: bool = False,
+    model_reads: Callable[[], Reads] | None = None,
     usual: Languages | None = None,
     check: Callable[[Corpus], None] | None = None,
 ) -> Iterator[Corpus]:
     """Read the corpus, select its sequences, print a summary of them, and annotate them.
 
     truncates: shorten a text that is too long for any model, instead of skipping it.
-    sources_only: keep only each pair's first segment, because the caller will generate the second.
+    generates: the caller will generate a sound's words or, with `sources_only`, a pair's second segment.
+    model_reads: says whether the model takes images or sound. Without it, the corpus is read as text alone.
     usual: the languages to annotate in if they cannot be detected.
     check: called after reading and before annotating, so that the caller can refuse the corpus early.
     """
     read, select = settings.read, settings.select
-    summary = CorpusSummary(corpus_name(read))
+    summary = CorpusSummary(corpus_name(read), model_reads) if model_reads else CorpusSummary(corpus_name(read))
 
     def find_words(texts: list[TextToAnnotate], *, of_target: bool = False) -> list[list[Word]]:
         corpus.annotator = settings.annotate.annotator or "none"
@@ -163,7 +176,10 @@ def prepare(
         closing.callback(annotation.create.cache_clear)
         corpus = Corpus(summary, closing.enter_context(tempfile.TemporaryFile("w+", encoding="ascii")))
         with progress("Reading", select.limit or select.sample, "seq", delay=2) as bar:
-            for record in selected_records(settings, summary, annotate, truncates=truncates, sources_only=sources_only):
+            records = selected_records(
+                settings, summary, annotate, truncates=truncates, generates=generates, sources_only=sources_only
+            )
+            for record in records:
                 corpus.add(record)
                 summary.add(record)
                 bar.update()
@@ -184,6 +200,8 @@ def prepare(
                     for copy in outputs.copies(record, generations) if generations else [record]:
                         corpus.add(copy)
                     bar.update()
+        if generates and summary.modality != "text":  # the generated words may be the only ones
+            corpus.annotator = settings.annotate.annotator
         yield corpus
 
 
@@ -197,6 +215,7 @@ def selected_records(
     annotate: Callable[[Iterable[Record]], Iterator[Record]],
     *,
     truncates: bool,
+    generates: bool,
     sources_only: bool,
 ) -> Iterator[Record]:
     """Read a corpus and apply the selection options, in the order that docs/corpora.md gives.
@@ -205,8 +224,8 @@ def selected_records(
     """
     read, settings = corpus_settings.read, corpus_settings.select
     given = answers.attach(_read_records(read, settings, summary), corpus_settings.answers, summary)
-    if sources_only:
-        given = map(selection.source_only, given)
+    if generates:
+        given = (selection.source_only(each) if sources_only or _has_sound(each) else each for each in given)
     records: Iterable[Record] = outputs.check_gold(given, corpus_settings.outputs.gold_column, summary)
     records = selection.by_layout(records, settings.unit)
     if settings.unit == "sentence" or settings.window:  # otherwise only the selected records need annotating
@@ -224,7 +243,12 @@ def selected_records(
         records, summary.sampled_from = selection.sample(records, settings.sample, settings.seed)
         if summary.sampled_from < settings.sample:
             note(f"--sample {settings.sample}: there are only {summary.sampled_from} sequences to take.")
-    return _number_documents(islice(records, settings.limit), will_be_copied=corpus_settings.outputs.copies > 1)
+    records = map(checking.with_checked_files, islice(records, settings.limit))
+    return _number_documents(records, will_be_copied=corpus_settings.outputs.copies > 1)
+
+
+def _has_sound(record: Record) -> bool:
+    return any(file.modality == "audio" for file in record.files)
 
 
 def _skip_or_cut_huge_text(record: Record, truncates: bool) -> Record:
@@ -270,7 +294,7 @@ def _read_records(settings: ReadSettings, select: SelectSettings, summary: Corpu
         if record.label:
             record.label = re.sub(r"^(-?[0-9]+)\.0+$", r"\1", record.label)  # a data frame may save 1 as 1.0
         record.keep = [*settings.keep, *record.keep]
-        if not record.skip and _is_empty(record):
+        if not (record.skip or record.files) and _is_empty(record):
             record.skip = "empty text"
         yield record
     if never_filled:

@@ -6,6 +6,7 @@ import re
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,14 +14,28 @@ from more_itertools import flatten, unique_everseen
 
 from attnwh.ingest.corpus import builtin, selection
 from attnwh.ingest.corpus.builtin import DEMO
+from attnwh.ingest.corpus.formats import media
 from attnwh.ingest.corpus.formats.annotated import conllu, iob2, semeval, trees
 from attnwh.ingest.corpus.formats.input_file import InputFile
 from attnwh.ingest.corpus.formats.json_values import is_json, json_values
 from attnwh.ingest.corpus.formats.prose import labelled, pan, text, wikiextractor
 from attnwh.ingest.corpus.formats.questions import babi, hotpotqa, squad
 from attnwh.ingest.corpus.formats.tables import arrow, csv, fields, json, memory, parallel, xlsx
+from attnwh.ingest.corpus.media import formats as of_media
+from attnwh.ingest.corpus.media import textgrids
 from attnwh.ingest.corpus.records import Record
-from attnwh.ingest.corpus.settings import COLUMNS, GRID, LAYOUT, TEXT_FILE, WORKBOOK, ReadSettings, SelectSettings
+from attnwh.ingest.corpus.settings import (
+    COLUMNS,
+    FILE_PATHS,
+    GRID,
+    LAYOUT,
+    SHAPES,
+    TEXT_FILE,
+    TEXTGRIDS,
+    WORKBOOK,
+    ReadSettings,
+    SelectSettings,
+)
 from attnwh.ingest.corpus.summary import CorpusSummary
 from attnwh.ingest.corpus.template import Template
 from attnwh.support import AttnwhError, counted_as, note
@@ -45,6 +60,8 @@ JSON = CorpusFormat((".json", ".jsonl", ".ndjson"), is_json, json.rows, has_fiel
 CSV = CorpusFormat((".csv", ".tsv", ".tab"), csv.recognises, csv.rows, has_fields=True, meets=(TEXT_FILE, GRID))
 # Formats are tried in this order: binary ones first, and then specific ones before general ones.
 FORMATS = {
+    "image": CorpusFormat(media.SUFFIXES["image"], lambda file: False, partial(of_media.file_rows, "image"), True, ()),
+    "audio": CorpusFormat(media.SUFFIXES["audio"], lambda file: False, partial(of_media.file_rows, "audio"), True),
     "parquet": CorpusFormat((".parquet", ".pq"), arrow.is_parquet, arrow.parquet_rows, has_fields=True, meets=()),
     "arrow": CorpusFormat((".arrow", ".feather"), arrow.is_arrow, arrow.arrow_rows, has_fields=True, meets=()),
     "xlsx": CorpusFormat((".xlsx", ".xlsm"), xlsx.recognises, xlsx.rows, has_fields=True, meets=(WORKBOOK, GRID)),
@@ -59,6 +76,7 @@ FORMATS = {
     "babi": CorpusFormat((), babi.recognises, babi.read, lacks_units=("line", "paragraph", "document")),
     "semeval": CorpusFormat((), semeval.recognises, semeval.read, lacks_units=("line", "paragraph", "document")),
     "trees": CorpusFormat((".mrg",), trees.recognises, trees.read, lacks_units=("line", "paragraph")),
+    "coco": CorpusFormat((), of_media.is_coco, of_media.coco_rows, has_fields=True, meets=(TEXT_FILE, FILE_PATHS)),
     "json": JSON,
     "jsonl": JSON,
     "parallel": CorpusFormat((), parallel.recognises, parallel.rows, has_fields=True),
@@ -87,7 +105,7 @@ def read(settings: ReadSettings, select: SelectSettings, summary: CorpusSummary)
             cache = Path(cleanup.enter_context(tempfile.TemporaryDirectory()), "input")
             cache.touch()
             stdin.append(InputFile(cache, "standard input", settings.encoding, start_only=start_only, is_stdin=True))
-        groups = [stdin if path == "-" else _find_files(path, settings, start_only) for path in paths]
+        groups = [stdin if path == "-" else _find_files(path, settings, summary, start_only) for path in paths]
         files = groups[0] if len(groups) == 1 else _merge_files(list(flatten(groups)))
         for file in files:
             yield from _read_file(file, settings, summary)
@@ -95,7 +113,7 @@ def read(settings: ReadSettings, select: SelectSettings, summary: CorpusSummary)
 
 def unmet_needs(settings: ReadSettings, summary: CorpusSummary) -> set[Need]:
     """The needs of reading options that none of the corpus's formats meets. Giving such an option gets a warning."""
-    unmet = {TEXT_FILE, WORKBOOK, GRID, COLUMNS, LAYOUT}
+    unmet = {TEXT_FILE, WORKBOOK, GRID, COLUMNS, LAYOUT} | ({FILE_PATHS, SHAPES, TEXTGRIDS} - summary.met)
     for format in [FORMATS[name] for name in summary.formats] or [IN_MEMORY]:
         unmet -= set(format.meets)
         if format.has_fields:
@@ -136,7 +154,9 @@ def _read_file(file: InputFile, settings: ReadSettings, summary: CorpusSummary) 
     summary.current_format = name
     file.trimmed = summary.trimmed
     if format.has_fields:
-        records = fields.to_records(format.read(file, settings), settings, summary)
+        records = fields.to_records(
+            format.read(file, settings), settings, summary, Path() if file.is_stdin else file.path.parent
+        )
     else:
         summary.hash_start(file.first_bytes(1 << 16).replace(b"\r", b"")[: 1 << 15])
         records = _apply_template(format.read(file, settings), settings, summary)
@@ -175,7 +195,7 @@ def _document_names(paths: list[Path]) -> list[str]:
     return [path.relative_to(root).as_posix() for path in paths]
 
 
-def _find_files(corpus: str, settings: ReadSettings, start_only: bool) -> list[InputFile]:
+def _find_files(corpus: str, settings: ReadSettings, summary: CorpusSummary, start_only: bool) -> list[InputFile]:
     """List the files for one value of --corpus, which is a file, a folder or a glob."""
     path = Path(corpus).expanduser()
     if path.is_file():
@@ -192,6 +212,7 @@ def _find_files(corpus: str, settings: ReadSettings, start_only: bool) -> list[I
     paths = sorted(filter(Path.is_file, map(Path, glob.glob(pattern, recursive=True))))  # noqa: PTH207
     if not paths:
         raise AttnwhError(f"There is no file {'in' if is_folder else 'named'} {corpus!r}. Check --corpus.")
+    paths = _for_model(paths, settings, summary) if is_folder else paths
     files = [
         InputFile(each, str(each), settings.encoding, document, start_only)
         for each, document in zip(paths, _document_names(paths), strict=True)
@@ -201,6 +222,22 @@ def _find_files(corpus: str, settings: ReadSettings, start_only: bool) -> list[I
     if len(files) == 1:
         files[0].document = None
     return files
+
+
+def _for_model(paths: list[Path], settings: ReadSettings, summary: CorpusSummary) -> list[Path]:
+    """If a folder has images or sound files that the model reads, return only those."""
+    kinds = [media.KINDS_BY_SUFFIX.get(path.suffix.lower()) for path in paths]
+    if not any(kinds) or settings.input_format not in (None, *media.SUFFIXES):
+        return paths
+    modality = summary.model_reads().modality
+    if modality not in kinds:
+        return paths
+    others = (path for path, kind in zip(paths, kinds, strict=True) if kind != modality)
+    left_out = [path.name for path in others if path.suffix not in textgrids.SUFFIXES]
+    if left_out:
+        more = f" and {len(left_out) - 5:,} more" if len(left_out) > 5 else ""
+        note(f"Not read as part of the corpus: {', '.join(left_out[:5])}{more}. To read a table, give it to --corpus.")
+    return [path for path, kind in zip(paths, kinds, strict=True) if kind == modality]
 
 
 def _data_set_shards(folder: Path) -> list[Path]:
@@ -224,6 +261,8 @@ def _corpus_files(folder: Path, files: list[InputFile], settings: ReadSettings) 
         if photos:
             note(f"Not read as part of the corpus: {photos:,} photos.")
         files = [file for file in files if file.suffix not in PHOTOS and not pan.is_truth_file(file)]
+    if all(file.suffix in media.KINDS_BY_SUFFIX for file in files):
+        return files
     kept = [file for file in files if not NOT_CORPUS.fullmatch(file.path.name)]
     # With --limit, only the first file with each extension is opened.
     examined = unique_everseen(kept, key=lambda file: file.suffix if file.start_only else file.name)

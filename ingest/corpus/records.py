@@ -1,11 +1,12 @@
 """The record: one input sequence with its words, spans and metadata. It does not depend on the model."""
 
 import json
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from itertools import accumulate
 from typing import Any
 
 from attnwh.support import Range
+from attnwh.support.media import MediaFile
 
 # A text, and the ranges in it that must be one word each. An empty range forces a word boundary.
 TextToAnnotate = tuple[str, list[Range]]
@@ -19,7 +20,9 @@ SPEAKER = "assistant"  # its role in a chat, and the name of its other span ther
 FIRST, SECOND = "first", "second"  # the spans of a pair's segments
 AS_SPACED = r"(?:\S+)"  # a pattern for `Record.keep` that splits words at spaces only
 # The fields of a record that do not affect `corpus_hash`. Renaming any other field changes every corpus's hash.
-UNHASHED = ("origin", "cut_from", "label_name", "doc_number", "template_fields")
+UNHASHED = ("origin", "cut_from", "label_name", "doc_number", "template_fields", "files")
+# Work is divided, and progress is counted, in characters. A file counts as this many, or more if its bytes are held.
+FILE_CHARACTERS, BYTES_PER_CHARACTER = 5_000, 100
 
 
 @dataclass(slots=True)
@@ -37,6 +40,8 @@ class Word:
     deprel: str | None = None
     parent: int | None = None  # the parent's number in the sequence, from 1; 0 for a root
     misc: str | None = None
+    t0: float | None = None  # when it is spoken, in seconds
+    t1: float | None = None
 
     def shifted(self, characters: int, sentences: int, parent: int | None) -> "Word":
         """Copy this word for a text in which it comes that many characters and sentences later."""
@@ -56,6 +61,18 @@ class Span:
     def row(self, seq: int) -> dict[str, Any]:
         """The span as a row of the table `spans`."""
         return {"seq": seq, "name": self.name, "label": self.label, "char_start": self.start, "char_end": self.end}
+
+
+@dataclass(slots=True)
+class Region:
+    """A named part of a picture or a sound. Without a box or times, it is the whole file."""
+
+    name: str
+    label: str | None = None
+    file: int = 0  # among the record's files
+    box: list[float] | None = None  # x0, y0, x1, y1
+    polygons: list[list[list[float]]] | None = None  # the outlines within that box, each a list of [x, y]
+    times: list[float] | None = None  # t0, t1
 
 
 @dataclass(slots=True)
@@ -85,6 +102,18 @@ class Record:
     answers_are_ids: bool = False  # whether the answer and foil are token ids, separated by spaces
     template_fields: list[str] = field(default_factory=list)  # spans from --template; their edges end words
     chat: str | None = None  # the chat template's arguments as JSON, if roles and texts do not describe the chat
+    files: list[MediaFile] = field(default_factory=list)  # its pictures, or its sound
+    regions: list[Region] = field(default_factory=list)
+
+    @property
+    def size(self) -> int:
+        """How much work it is, in characters."""
+        return len(self.text) + sum(FILE_CHARACTERS + len(file.source) // BYTES_PER_CHARACTER for file in self.files)
+
+    @property
+    def needs_words(self) -> bool:
+        """Whether it has yet to be annotated. A picture or a sound may come without any text."""
+        return self.words is None and not self.skip and not (self.files and not self.text.strip())
 
     @property
     def parts(self) -> list[Range]:
@@ -101,6 +130,12 @@ class Record:
         return [Span(FIRST, *self.segments[0]), Span(SECOND, *self.segments[1])] if self.is_pair else []
 
     @property
+    def plain_messages(self) -> list[dict[str, Any]]:
+        """A chat's roles and texts, as the messages that a chat template takes."""
+        turns = zip(self.roles, self.parts, strict=True)
+        return [{"role": role, "content": self.text[start:end]} for role, (start, end) in turns]
+
+    @property
     def is_question(self) -> bool:
         """Whether it is a question with its context."""
         return self.is_pair and any(span.name == QUESTION for span in self.spans)
@@ -115,6 +150,8 @@ class Record:
         fields = {name: getattr(self, name) for name in self.__slots__ if name not in UNHASHED}
         # Defaults are left out, so that adding a field to this class does not change existing corpora's hashes.
         kept = {name: value for name, value in fields.items() if value not in (None, [], {}, False)}
+        if self.files:  # their contents count, and not where they lie
+            kept["file_hashes"] = [(file.hash, file.start, file.end) for file in self.files]
         return json.dumps(kept, default=_non_null_fields, sort_keys=True)
 
     @classmethod
@@ -124,7 +161,13 @@ class Record:
         fields["words"] = _load_words(fields)
         fields["segments"] = [tuple(segment) for segment in fields.get("segments", [])]
         fields["spans"] = [Span(**span) for span in fields.get("spans", [])]
-        return cls(**fields, **unhashed)
+        fields["regions"] = [Region(**region) for region in fields.get("regions", [])]
+        fields.pop("file_hashes", None)
+        files = [MediaFile(**file) for file in unhashed.pop("files", [])]
+        return cls(**fields, **unhashed, files=files)
+
+    def dump_unhashed(self) -> str:
+        return json.dumps({name: getattr(self, name) for name in UNHASHED}, default=asdict)
 
 
 @dataclass(frozen=True)
@@ -158,7 +201,7 @@ class ModelText:
         return self.parts if self.stretches is None else self.stretches
 
 
-def _non_null_fields(item: Word | Span) -> dict[str, Any]:
+def _non_null_fields(item: Word | Span | Region) -> dict[str, Any]:
     return {name: getattr(item, name) for name in item.__slots__ if getattr(item, name) is not None}
 
 

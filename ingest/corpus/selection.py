@@ -20,20 +20,31 @@ def cut(record: Record, start: int, end: int, words: list[Word] | None = None) -
     """Make a record of `text[start:end]`. Spans are clipped to that range."""
     if record.segments or record.roles:
         raise AttnwhError(f"{record.origin}: a pair or a chat cannot be cut up. Leave out --unit and --window.")
+    _refuse_files(record)
     inside = (span for span in record.spans if span.start < end and start < span.end)
     spans = [replace(span, start=max(span.start, start) - start, end=min(span.end, end) - start) for span in inside]
     text, meta = record.text[start:end], dict(record.meta)
     return replace(record, text=text, words=words, spans=spans, meta=meta, continues=False, cut_from=record.origin)
 
 
+def _refuse_files(record: Record) -> None:
+    if record.files:
+        raise AttnwhError(
+            f"{record.origin}: a text with a picture or a sound cannot be cut up or joined with another. "
+            "Leave out --unit, --window and --pair."
+        )
+
+
 def source_only(record: Record) -> Record:
-    """Keep only a pair's source. Its target goes to `meta`, as the `reference` for the one that will be generated."""
+    """Keep only a pair's source, or a sound. The target goes to `meta`, as the `reference` for the generated one."""
+    name = "reference" if "reference" not in record.meta else "given target"
+    if record.files and record.text:
+        return replace(record, text="", words=None, spans=[], meta=record.meta | {name: record.text})
     if not record.is_pair or record.is_question:
         return record
     (_, source_end), target = record.segments
     words = record.words and [word for word in record.words if word.start < source_end]
     source = cut(replace(record, segments=[]), 0, source_end, words)
-    name = "reference" if "reference" not in record.meta else "given target"
     return replace(source, cut_from=record.cut_from, meta=source.meta | {name: record.text[slice(*target)]})
 
 
@@ -55,6 +66,7 @@ def join(records: list[Record], *, as_segments: bool = False) -> Record:
     if len(records) == 1:
         return records[0]
     for record in records:
+        _refuse_files(record)
         if record.segments or record.roles:
             raise AttnwhError(
                 f"{record.origin}: this has segments already, as a pair or a chat, so it cannot be joined with "

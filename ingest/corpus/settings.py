@@ -2,7 +2,9 @@
 
 import os
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator
 
 from attnwh.ingest.corpus.template import Template
 from attnwh.support import AttnwhError
@@ -28,6 +30,9 @@ InputFormat = Literal[
     "semeval",
     "trees",
     "parallel",
+    "image",
+    "audio",
+    "coco",
 ]
 
 ENGLISH = "en"
@@ -43,6 +48,9 @@ COLUMNS = Need("a corpus with columns or fields. See --input-format")
 LAYOUT = Need("a corpus format that has such units")
 BARE_TEXT = Need("text that is not split into words already")
 SPLITTING = Need(BARE_TEXT.what + ", or --generate")
+FILE_PATHS = Need("a corpus that names images or sound files")
+SHAPES = Need("a corpus with regions of pictures")
+TEXTGRIDS = Need("sound files with TextGrids")
 ANSWERS = Need("--answer-column", lambda settings: settings.answer_column)
 STANZA = Need("--annotator stanza, and " + BARE_TEXT.what)
 LANGUAGE = Need(f"{STANZA.what}; or a corpus of translations keyed by language; or a multilingual encoder-decoder")
@@ -54,7 +62,7 @@ class Languages(Settings):
     lang: str | None = option(
         None,
         "The language of the text, or of a translation's source, such as de. Stanza and multilingual models use it. "
-        "For Stanza, it is detected by default.",
+        "For Stanza and for speech, it is detected by default.",
         group=Group.WORDS,
     )
     target_lang: str | None = option(
@@ -87,8 +95,9 @@ class UnitSettings(Settings):
 class ReadSettings(Languages, UnitSettings):
     corpus: Any = option(
         None,
-        "The text to read: a file, a folder, a glob, or - for standard input. May be repeated. The built-in corpora "
-        "are builtin:repeats, builtin:needles and builtin:ioi. By default, the demo corpus is read.",
+        "The text, images or sound to read: a file, a folder, a glob, or - for standard input. May be repeated. "
+        "The built-in corpora are builtin:repeats, builtin:needles and builtin:ioi. "
+        "By default, the demo corpus is read.",
         recorded=False,
         paths=True,
     )
@@ -174,8 +183,42 @@ class ReadSettings(Languages, UnitSettings):
         needs=SPLITTING,
         group=Group.WORDS,
     )
+    image_column: str | None = option(
+        None,
+        "The field that holds each input's picture, or a list of them: a path from the corpus file's folder, or bytes. "
+        "By default, it is found if the model reads images.",
+        needs=COLUMNS,
+        per_corpus=True,
+        group=Group.MEDIA,
+    )
+    audio_column: str | None = option(
+        None,
+        "The field that holds each input's sound, in the same way.",
+        needs=COLUMNS,
+        per_corpus=True,
+        group=Group.MEDIA,
+    )
+    media_dir: Annotated[OptionalFile, AfterValidator(lambda path: path and path.expanduser().absolute())] = option(
+        None,
+        "The folder that the paths of images or sound files start from, if it is not the corpus file's.",
+        needs=FILE_PATHS,
+        per_corpus=True,
+        group=Group.MEDIA,
+    )
+    regions: Literal["box", "polygon"] = option(
+        "box", "Which shape a span has if the corpus gives both, as COCO does.", needs=SHAPES, group=Group.MEDIA
+    )
+    tier: str | None = option(
+        None,
+        "The tier of each TextGrid that holds the words. By default, it is `words`, or the only one.",
+        needs=TEXTGRIDS,
+        per_corpus=True,
+        group=Group.MEDIA,
+    )
 
     def _check(self) -> None:
+        if self.image_column and self.audio_column:
+            raise AttnwhError("A run has images or sound, and not both. Leave out --image-column or --audio-column.")
         if self.template:
             Template(self.template)  # which refuses a malformed one
         if self.template and self.text_column:

@@ -3,11 +3,14 @@
 import hashlib
 import re
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from attnwh.ingest.corpus.annotators.language import DetectedLanguages
 from attnwh.ingest.corpus.records import FIRST, SECOND, Record
 from attnwh.support import counted_as, printable
+from attnwh.support.media import Modality, Reads
+from attnwh.support.settings import Need
 
 MAX_LISTED = 8  # how many labels, spans or fields the summary shows
 LABEL_LIKE = re.compile(r"(?i)(.*[_ -])?(labels?|class|category|target|sentiment|rating|stars)")
@@ -16,6 +19,10 @@ LABEL_LIKE = re.compile(r"(?i)(.*[_ -])?(labels?|class|category|target|sentiment
 @dataclass
 class CorpusSummary:
     name: str
+    model_reads: Callable[[], Reads] = lambda: Reads("text", text=True)  # asked only if the corpus has images or sound
+    modality: Modality = "text"  # of the files that the records have
+    met: set[Need] = field(default_factory=set)  # the needs of the options for images and sound that it meets
+    region_names: set[str] = field(default_factory=set)
     formats: Counter[str] = field(default_factory=Counter)  # how many files of each format were read
     current_format: str | None = None  # the format of the file that was opened last
     columns: dict[str, str] = field(default_factory=dict)  # which column fills each role, such as text or label
@@ -48,6 +55,9 @@ class CorpusSummary:
             self.own_spans[span.name] += span.end - span.start
         for span in record.segment_spans:
             self._segment_spans[span.name] += span.end - span.start
+        self.region_names.update(region.name for region in record.regions)
+        if record.files:
+            self.modality = record.files[0].modality
         if record.skip:
             self.skipped += 1
             self.first_skipped = self.first_skipped or f"{record.skip} ({record.origin})"
@@ -97,7 +107,7 @@ class CorpusSummary:
             "meta": _short_list(list(self._meta_keys)),
             "sequences": sequences,
             "labels": self._describe_labels(),
-            "spans": _short_list(list(self.span_sizes)),
+            "spans": _short_list([*self.span_sizes, *sorted(self.region_names)]),
             "empty": _short_list(blanks),
             "first": self._preview,
         }
@@ -126,10 +136,10 @@ def _preview(record: Record) -> str:
     """Show the first words of a record's first three segments on one line."""
     segments = record.parts[:3]
     width = 120 // len(segments)
-    previews = []
+    previews = [str(file) for file in record.files[:3]]
     for number, (start, end) in enumerate(segments):
         text = " ".join(record.text[start : min(end, start + 4 * width)].split())
         if len(text) > width:
             text = f"{text[:width]}..."
         previews.append(f"{record.roles[number]}: {text}" if record.roles else text)
-    return " | ".join(previews)
+    return " | ".join(filter(None, previews))

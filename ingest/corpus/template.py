@@ -3,6 +3,7 @@
 import re
 import string
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +11,7 @@ from attnwh.ingest.corpus.formats.paths import look_up
 from attnwh.ingest.corpus.formats.values import as_text, field_key, parse_json_cell
 from attnwh.ingest.corpus.records import FIRST, QUESTION, SECOND, Record, Span
 from attnwh.support import AttnwhError, Range, did_you_mean
+from attnwh.support.media import MediaFile
 from attnwh.support.settings import unescape_newlines
 
 SYNTAX_HINT = "Write a field as {name} or {name.part}, and a literal brace twice: {{ and }}."
@@ -21,9 +23,17 @@ class Template:
 
     blanks: is updated with how many rows have no value for each field.
     lists_are_json: the rows come from a spreadsheet, whose cells can hold a list only as JSON.
+    picture_fields: the names that stand for a picture's place, and not for a text.
     """
 
-    def __init__(self, template: str, blanks: Counter[str] | None = None, *, lists_are_json: bool = False) -> None:
+    def __init__(
+        self,
+        template: str,
+        blanks: Counter[str] | None = None,
+        *,
+        lists_are_json: bool = False,
+        picture_fields: Collection[str] = (),
+    ) -> None:
         self.blanks = Counter() if blanks is None else blanks
         self.lists_are_json = lists_are_json
         try:
@@ -37,6 +47,8 @@ class Template:
         self.paths = list(dict.fromkeys(path for _, path in self._elements if path))
         if not self.paths:
             raise AttnwhError(f"--template names no field, so every input would be the same. {SYNTAX_HINT}")
+        self._pictures = [path for path in self.paths if field_key(path) in picture_fields]
+        self.paths = [path for path in self.paths if path not in self._pictures]
         self.roots = [path.partition(".")[0] for path in self.paths]  # the top-level field of each path
         # Each path's span name. {passages.text} gives `passages`, unless the template has {passages.title} too.
         self.names = {
@@ -57,19 +69,33 @@ class Template:
 
     def fill(self, origin: str, fields: dict[str, Any]) -> Record:
         """Build a row's record. Each item of a list gets its own line, and a span labelled with its index."""
-        text, spans = "", []
+        text, spans, places = "", [], list[MediaFile]()
+
+        def append(more: str) -> None:
+            """A picture between two texts takes the place of a line break, which keeps their words apart."""
+            nonlocal text
+            if more and text and places and places[-1].start == len(text):
+                first = next(number for number, place in enumerate(places) if place.start == len(text))
+                text += "\n"
+                places[first:] = [replace(places[first], end=len(text))] + [
+                    replace(place, start=len(text), end=len(text)) for place in places[first + 1 :]
+                ]
+            text += more
+
         for literal, path in self._elements:
-            text += literal
-            if not path:
+            append(literal)
+            if path in self._pictures:
+                places.append(MediaFile("image", "", start=len(text), end=len(text)))
+            if not path or path in self._pictures:
                 continue
             for index, value in self._values(origin, fields, path):
                 if index:  # not a list's first item
-                    text += "\n"
+                    append("\n")
+                append(value)
                 if value.strip():
-                    spans.append(Span(self.names[path], len(text), len(text) + len(value), as_text(index)))
-                text += value
-        skip = None if spans else "empty text: no field of --template has a value"
-        return Record(text, origin, spans=spans, skip=skip, template_fields=list(self.names.values()))
+                    spans.append(Span(self.names[path], len(text) - len(value), len(text), as_text(index)))
+        skip = None if spans or self._pictures else "empty text: no field of --template has a value"
+        return Record(text, origin, spans=spans, skip=skip, template_fields=list(self.names.values()), files=places)
 
     def fill_from_record(self, record: Record) -> Record:
         """Apply the template to a record of a format without fields. Its spans stay, and its words are found again."""

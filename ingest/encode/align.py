@@ -1,15 +1,29 @@
 """From tokens to positions: which of the model's tokens belong to which word (see docs/alignment.md)."""
 
 from bisect import bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from attnwh.ingest.corpus.records import ModelText, Record
 from attnwh.models.tokenizer import Token
 from attnwh.support import Range, Row
+from attnwh.support.media import MediaFile
 
-UNPLACED: Row = {"idx": None, "special": None, "parent": None, "tokens": 0, "generated": False}  # a row of `words`
+# A row of `words`, before it has a position.
+UNPLACED: Row = {"idx": None, "special": None, "parent": None, "tokens": 0, "generated": False, "modality": "text"}
 NOWHERE = (0, 0)
-ANNOTATIONS = ("form", "sentence", "lemma", "upos", "xpos", "feats", "deprel", "misc")  # copied from the word
+ANNOTATIONS = (
+    "form",
+    "sentence",
+    "lemma",
+    "upos",
+    "xpos",
+    "feats",
+    "deprel",
+    "misc",
+    "t0",
+    "t1",
+)  # copied from the word
 
 
 @dataclass(frozen=True)
@@ -29,6 +43,8 @@ class Alignment:
     end_id: int | None = None  # the token that ends the decoder's target
     token_starts: list[int] | None = None  # where each token lies in the record's text
     token_ends: list[int] | None = None
+    last_seen_tokens: list[int] | None = None  # see `Network.patches_see_ahead`
+    files: Sequence[MediaFile] = ()
 
     @property
     def length(self) -> int:
@@ -48,7 +64,10 @@ def align(record: Record, fed: ModelText, tokens: list[Token]) -> tuple[Alignmen
     placed = length = 0
     as_written, shared = fed.text == record.text, _words_of_tokens(tokens, fed)
     for number, (token, shares) in enumerate(zip(tokens, shared, strict=True)):
-        if token.special:
+        if token.joins_previous:
+            ordered[-1]["tokens"] += 1
+            cells.append((number, length - 1, 1))
+        elif token.special:
             ordered.append(_special_row(token, length, as_written))
             cells.append((number, length, 1))
             length += 1
@@ -67,10 +86,16 @@ def align(record: Record, fed: ModelText, tokens: list[Token]) -> tuple[Alignmen
 
 def align_tokens(record: Record, fed: ModelText, tokens: list[Token]) -> tuple[Alignment, list[Row]]:
     """Align tokens so that each token is a position. Its row of `words` describes the word that it overlaps most."""
-    words, rows = _word_rows(record), []
+    words, rows = _word_rows(record), list[Row]()
+    cells: list[tuple[int, int, int]] = []
     reached: set[int] = set()
     as_written, shared = fed.text == record.text, _words_of_tokens(tokens, fed)
-    for idx, (token, shares) in enumerate(zip(tokens, shared, strict=True)):
+    for number, (token, shares) in enumerate(zip(tokens, shared, strict=True)):
+        idx = len(rows) - token.joins_previous
+        cells.append((number, idx, 1))
+        if token.joins_previous:
+            rows[idx]["tokens"] += 1
+            continue
         if token.special:
             rows.append(_special_row(token, idx, as_written))
             continue
@@ -79,7 +104,6 @@ def align_tokens(record: Record, fed: ModelText, tokens: list[Token]) -> tuple[A
         offsets = {"char_start": token.start, "char_end": token.end} if as_written else {}
         rows.append(words[word] | offsets | {"idx": idx, "form": token.form, "tokens": 1, "generated": token.generated})
     rows += [row for word, row in enumerate(words) if word not in reached]
-    cells = [(idx, idx, 1) for idx in range(len(tokens))]
     return _alignment(tokens, cells, _token_offsets(record, fed, tokens, shared)), rows
 
 
@@ -153,7 +177,12 @@ def _word_rows(record: Record) -> list[Row]:
 
 
 def _special_row(token: Token, idx: int, as_written: bool) -> Row:
-    """Make a special token's row. If it appears in the record's text it gets offsets, so a span can cover it."""
+    """Make a special token's row. If it appears in the record's text it gets offsets, so a span can cover it.
+
+    A patch or a frame is aligned like a special token, and its `place` then makes its row an ordinary one.
+    """
+    if token.place:
+        return UNPLACED | {"idx": idx, "form": token.form, "special": token.special, "tokens": 1} | token.place
     row = {"idx": idx, "form": token.form, "special": token.special, "generated": token.generated}
     placed = as_written and token.start < token.end and not token.generated
     return UNPLACED | row | {"tokens": 1} | ({"char_start": token.start, "char_end": token.end} if placed else {})

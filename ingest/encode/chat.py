@@ -18,7 +18,14 @@ import numpy as np
 from rapidfuzz.distance import Levenshtein
 
 from attnwh.ingest.corpus.formats.values import parse_json_cell
-from attnwh.ingest.corpus.messages import VARIABLES, Message, flatten_message, has_content_parts, map_message_texts
+from attnwh.ingest.corpus.messages import (
+    VARIABLES,
+    Message,
+    as_parts,
+    flatten_message,
+    has_content_parts,
+    map_message_texts,
+)
 from attnwh.ingest.corpus.records import ModelText, Record
 from attnwh.ingest.encode import dates
 from attnwh.support import AttnwhError, Ints, Range, Skip, first_line
@@ -39,14 +46,18 @@ def require_template(origin: str, tokenizer: Any) -> None:
         )
 
 
-def apply_template(record: Record, tokenizer: Any, *, prompt: bool, date: str | None = None) -> ModelText:
-    """Format a chat as the model sees it on `date`. With `prompt`, it ends by opening the assistant's turn."""
+def apply_template(
+    record: Record, tokenizer: Any, *, prompt: bool, date: str | None = None, in_parts: bool = False
+) -> ModelText:
+    """Format a chat as the model sees it on `date`. With `prompt`, it ends by opening the assistant's turn.
+
+    With `in_parts`, every message is given as a list of parts, as a processor gives them to its template.
+    """
     require_template(record.origin, tokenizer)
-    said = [
-        {"role": r, "content": record.text[slice(*part)]} for r, part in zip(record.roles, record.parts, strict=True)
-    ]
-    given: dict[str, Any] = json.loads(record.chat) if record.chat else {"conversation": said}
+    given: dict[str, Any] = json.loads(record.chat) if record.chat else {"conversation": record.plain_messages}
     messages, numbers = given.pop("conversation"), count()
+    if in_parts:
+        messages = [message | {"content": as_parts(message.get("content"))} for message in messages]
     continues_reply = bool(record.answer) and messages[-1]["role"] == "assistant"  # The answer continues that message.
     given |= _variables(given.pop(VARIABLES, {}), tokenizer)
     given |= dates.arguments(tokenizer, date, given.get("tools"))
@@ -91,7 +102,8 @@ def space_before_answer(template: Callable[..., str], messages: list[Message], p
     """Return the white space that a template writes between the `prompt` and the assistant's reply."""
     answer = "attnwh0text"
     with suppress(Skip):
-        answered = [*messages, {"role": "assistant", "content": answer}]
+        content = as_parts(answer) if all(map(has_content_parts, messages)) else answer
+        answered = [*messages, {"role": "assistant", "content": content}]
         before, found, _ = _find_renderer(partial(template, add_generation_prompt=False), answered)[1].rpartition(
             answer
         )

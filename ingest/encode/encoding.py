@@ -4,8 +4,9 @@ from bisect import bisect_right
 from dataclasses import dataclass, replace
 
 from attnwh.ingest.corpus.records import ModelText, Record
+from attnwh.ingest.encode import media
 from attnwh.ingest.encode.align import Alignment, align, align_tokens
-from attnwh.ingest.encode.feeds import Feed, feeds
+from attnwh.ingest.encode.feeds import Feed, feeds, speech_feed
 from attnwh.ingest.encode.limits import fit_to_limit
 from attnwh.ingest.encode.outputs import answers
 from attnwh.ingest.encode.sentences import with_sentence_spans
@@ -13,11 +14,15 @@ from attnwh.ingest.encode.settings import EncodeSettings
 from attnwh.ingest.encode.sources import chosen_sources
 from attnwh.models.answer_inputs import AnswerTokens
 from attnwh.models.languages import Codes
-from attnwh.models.model import Model
+from attnwh.models.media.reader import EncoderReader
+from attnwh.models.media.vision_language import VisionLanguageReader
+from attnwh.models.model import USUAL_TOKENS, Model
+from attnwh.models.network.network import Network
 from attnwh.models.tokenizer import Token, Tokenizer
 from attnwh.support import Ints, Range, Row, Skip
 
 NO_LANGUAGES = Codes()
+UNKNOWN_NEXT = Token(0, "[NEXT]", special="next")  # what a decoder writes after a target that does not end
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,8 @@ class Encoded:
     cls: int  # the token that a question-answering model points at to give no answer
     answer: AnswerTokens
     output: str | None  # the answer that --generate wrote
+    regions: list[Row]  # the rows of `spans` for its pictures or its sound, without their seq
+    rows_write: bool  # whether a decoder's row belongs to the token that it writes, and not to the one that it reads
 
 
 @dataclass(frozen=True)
@@ -57,37 +64,70 @@ def encode(record: Record, model: Model, settings: EncodeSettings, languages: Co
 def tokenise(record: Record, model: Model, settings: EncodeSettings, languages: Codes) -> Tokenised:
     if record.skip:
         raise Skip(record.skip)
-    fed, whole = feeds(record, model, settings, languages)
-    limit = model.token_limit(settings.max_tokens, few_rows=settings.chooses_rows)
+    limit, reader = model.token_limit(settings.max_tokens, few_rows=settings.chooses_rows), model.network.media
+    if isinstance(reader, EncoderReader) and not model.network.decodes:
+        tokens, is_cut = media.encoder_tokens(record, reader, limit, settings)
+        unread = ModelText(record.text, [(0, 0)] * len(record.words or []), record.parts)
+        return Tokenised(record, unread, model.tokenizer, tokens, [], None, is_cut, AnswerTokens())
+    frames, is_cut = list[Token](), False
+    if isinstance(reader, EncoderReader):
+        frames, is_cut = media.encoder_tokens(record, reader, USUAL_TOKENS, settings)
+        end = media.end_of_heard_words(record, frames) if is_cut else len(record.text)
+        fed, target = speech_feed(record, model, settings, languages, end)
+        whole = [target]
+    else:
+        fed, whole = feeds(record, model, settings, languages)
     answer = _answer(record, fed, whole[-1], model, settings, limit)
     to_generate = settings.generate or 0
     kept = [fit_to_limit(record, fed, feed, limit, to_generate if feed is whole[-1] else 0, settings) for feed in whole]
-    truncated = kept != whole or record.shortened
+    truncated = kept != whole or record.shortened or is_cut
     if answer.right and truncated:
         raise Skip("too long: a text with an answer is not truncated; see --max-tokens")
-    source, last = kept[0].tokens if len(kept) == 2 else [], kept[-1]
-    return Tokenised(record, fed, last.tokenizer, last.tokens, source, last.end_id, truncated, answer)
+    source, last = kept[0].tokens if len(kept) == 2 else frames, kept[-1]
+    tokens = media.with_places(record, last.tokens, reader) if isinstance(reader, VisionLanguageReader) else last.tokens
+    return Tokenised(record, fed, last.tokenizer, tokens, source, last.end_id, truncated, answer)
 
 
 def aligned(item: Tokenised, model: Model, settings: EncodeSettings) -> Encoded:
     record = with_sentence_spans(item.record, settings.sentence_spans)
     fed, source, tokens = item.fed, item.source, item.tokens
-    to_align = source + tokens if model.network.stack == "cross" else tokens
+    network, to_align = model.network, tokens
+    rows_write = network.stack == "cross" and settings.rows == "written"
+    if network.stack == "cross":
+        to_align = source + (_written(item) if rows_write else tokens)
     alignment, words = (align_tokens if settings.level == "token" else align)(record, fed, to_align)
     if source:
         alignment = _in_two_stacks(alignment, words, source + tokens, len(source), item.end_id)
+    if network.media:
+        alignment = _with_files(alignment, record, network)
+    regions = media.region_rows(record, words)
     return Encoded(
         record=record,
         alignment=alignment,
         words=words,
         truncated=item.truncated,
         context=_context(record, fed, tokens),
-        sources=chosen_sources(record.spans, words, alignment, model.network.causal, settings),
+        sources=chosen_sources(record.spans, regions, words, alignment, network.causal and not rows_write, settings),
         cuts_spans=bool(settings.from_last),
         cls=next((number for number, token in enumerate(tokens) if token.special == "cls"), 0),
         answer=item.answer,
         output=item.output,
+        regions=regions,
+        rows_write=rows_write,
     )
+
+
+def _written(item: Tokenised) -> list[Token]:
+    """Return the token that a decoder writes after each one that it reads."""
+    last = UNKNOWN_NEXT if item.end_id is None else item.tokenizer.special(item.end_id, closing=True)
+    return [*item.tokens[1:], replace(last, generated=item.output is not None)]
+
+
+def _with_files(alignment: Alignment, record: Record, network: Network) -> Alignment:
+    alignment = replace(alignment, files=[replace(file, preview=None) for file in record.files])
+    if network.patches_see_ahead and isinstance(network.media, VisionLanguageReader):
+        return replace(alignment, last_seen_tokens=network.media.last_seen(alignment.token_ids))
+    return alignment
 
 
 def _answer(
@@ -124,14 +164,18 @@ def _in_two_stacks(
         token_ends=unaligned + (alignment.token_ends or []),
     )
     first_row = found.first_row
-    for row in (row for row in words if row["special"]):
-        row["segment"] = int(row["idx"] >= first_row)
+    is_speech = tokens[0].place is not None  # the sound is then the first segment, and all of the text the second
+    for row in words:
+        if is_speech:
+            row["segment"] = int(row["modality"] == "text")
+        elif row["special"]:
+            row["segment"] = int(row["idx"] >= first_row)
     return found
 
 
 def _context(record: Record, fed: ModelText, tokens: list[Token]) -> list[Range | None]:
     """For each token of a pair's second segment, give its characters in the record's text. Others get None."""
-    if len(fed.parts) != 2:
+    if len(fed.parts) != 2 or record.files:
         return []
     ends, words = [end for _, end in fed.ranges], record.words or []
 

@@ -4,10 +4,11 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 
 from attnwh.ingest.corpus.records import ModelText, Record
-from attnwh.ingest.encode import chat, markers
+from attnwh.ingest.encode import chat, markers, media
 from attnwh.ingest.encode.outputs import answers
 from attnwh.ingest.encode.settings import EncodeSettings
 from attnwh.models.languages import Codes, for_source, for_target
+from attnwh.models.media.vision_language import VisionLanguageReader
 from attnwh.models.model import Model
 from attnwh.models.network.decoder import Decoder
 from attnwh.models.tokenizer import Frame, Token, Tokenizer
@@ -34,6 +35,8 @@ def feeds(record: Record, model: Model, settings: EncodeSettings, languages: Cod
     source_tokenizer = for_source(model.tokenizer, languages.source)
     if record.roles:
         return _chat_feeds(record, model, settings)
+    if record.files and isinstance(model.network.media, VisionLanguageReader):
+        return _picture_feeds(record, model, model.network.media, settings)
     fed = _model_text(record, settings.feed)
     answered = bool(record.answer) and model.network.causal  # Then no special token may close the text.
     end = len(answers.prompt(record, fed.text)) if answered else len(fed.text)
@@ -55,12 +58,61 @@ def feeds(record: Record, model: Model, settings: EncodeSettings, languages: Cod
 def _chat_feeds(record: Record, model: Model, settings: EncodeSettings) -> tuple[ModelText, list[Feed]]:
     if settings.feed == "words" or settings.prefix:
         raise AttnwhError("A chat is formatted by its template, so --feed words and --prefix cannot be used with it.")
-    fed = chat.apply_template(
-        record, model.tokenizer.original, prompt=bool(settings.generate or record.answer), date=settings.date
-    )
+    original, reader, frame = model.tokenizer.original, model.network.media, Frame([[], []], [0])
+    is_prompt = bool(settings.generate or record.answer)
+    fed = chat.apply_template(record, original, prompt=is_prompt, date=settings.date, in_parts=reader is not None)
+    if isinstance(reader, VisionLanguageReader):
+        fed = media.with_pictures(record, fed, reader)
+        if not (original.bos_token and fed.text.startswith(original.bos_token)):  # then a processor adds the start
+            frame = Frame([model.tokenizer.frame(1).gaps[0], []], [0])
     fed = replace(fed, parts=[(0, len(answers.prompt(record, fed.text)))])
     fed, (tokens,) = markers.split(fed, fed.parts, model.tokenizer, quoted=settings.markers)
-    return fed, [Feed(model.tokenizer, Frame([[], []], [0]), [tokens])]
+    return fed, [Feed(model.tokenizer, frame, [tokens])]
+
+
+def _picture_feeds(
+    record: Record, model: Model, reader: VisionLanguageReader, settings: EncodeSettings
+) -> tuple[ModelText, list[Feed]]:
+    """Make the feed of a plain text with pictures in it."""
+    if settings.feed == "words" or settings.prefix:
+        raise AttnwhError("--feed words and --prefix cannot be used with pictures. Build the text with --template.")
+    fed = media.with_pictures(record, _model_text(record, "text"), reader)
+    end = len(answers.prompt(record, fed.text)) if record.answer else len(fed.text)
+    fed, segments = markers.split(fed, [(0, end)], model.tokenizer, quoted=settings.markers)
+    frame = model.frame(1, bos=not settings.no_bos)
+    return fed, [Feed(model.tokenizer, Frame([frame.gaps[0], []], [0]) if record.answer else frame, segments)]
+
+
+def speech_feed(
+    record: Record, model: Model, settings: EncodeSettings, languages: Codes, end: int
+) -> tuple[ModelText, Feed]:
+    """Make the feed of a decoder that writes down a sound, whose words are heard up to the character `end`."""
+    assert isinstance(model.network, Decoder)
+    if not (record.words or record.answer or settings.generate):
+        raise Skip("it has no words; give --text-column, a TextGrid beside the sound, or --generate")
+    tokenizer, fed = for_target(model.tokenizer, languages.target), _model_text(record, "text")
+    feed = _target_feed(
+        tokenizer, model.network, whole=not (record.answer or settings.generate) and end == len(fed.text)
+    )
+    start, *opening = feed.frame.gaps[0]
+    if opening and opening[0].id == start.id:  # this tokenizer writes the start token itself
+        feed = replace(feed, frame=replace(feed.frame, gaps=[[start, *opening[1:]], feed.frame.gaps[1]]))
+    text = answers.prompt(record, fed.text[:end]).rstrip() if record.words else ""
+    # A speech model writes a space before its first word too, if its tokens have spaces in them.
+    lead = " " if text[:1].strip() and tokenizer.joins_spaces else ""
+    tokens = [
+        replace(token, start=max(token.start - len(lead), 0), end=max(token.end - len(lead), 0))
+        for token in tokenizer.split(lead + text, (0, len(lead + text)))
+    ]
+    return fed, replace(feed, segments=[tokens])
+
+
+def _target_feed(tokenizer: Tokenizer, decoder: Decoder, *, whole: bool) -> Feed:
+    """Make a decoder's feed without its words. Only a `whole` target ends, and its last token is not read."""
+    opening, closing = tokenizer.frame(1).gaps
+    start = tokenizer.special(decoder.start_token_for([token.id for token in opening + closing]))
+    frame = Frame([[replace(start, special="bos"), *opening], closing[:-1] if whole else []], [0])
+    return Feed(tokenizer, frame, [[]], end_id=closing[-1].id if closing and whole else None)
 
 
 def _encoder_and_decoder_feeds(
@@ -77,13 +129,8 @@ def _encoder_and_decoder_feeds(
     where the target stops in the text.
     """
     source_tokenizer, target_tokenizer = tokenizers
-    opening, closing = target_tokenizer.frame(1).gaps
-    start = replace(
-        target_tokenizer.special(decoder.start_token_for([token.id for token in opening + closing])), special="bos"
-    )
     whole = not (record.answer or settings.generate)
-    frame = Frame([[start, *opening], closing[:-1] if whole else []], [0])
-    target = Feed(target_tokenizer, frame, [[]], len(fed.text), closing[-1].id if closing and whole else None)
+    target = replace(_target_feed(target_tokenizer, decoder, whole=whole), start=len(fed.text))
     fed, source = _tokenise_parts(
         record, fed, fed.parts[:1], Feed(source_tokenizer, source_tokenizer.frame(1), []), settings.markers
     )

@@ -1,5 +1,6 @@
 """Markers: special tokens that appear inside a text. They come from a chat template, or with --markers."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Iterable
 from dataclasses import replace
@@ -55,6 +56,12 @@ def cut_at_markers(
         return replace(token, special=token.special or name)
 
     return ranges, stretches, list(map(classified, tokens))
+
+
+def find_outside(text: str, marker: str, stretches: list[Range]) -> list[Range]:
+    """Find a marker in a text, wherever it is not in one of the stretches that have words."""
+    found = (match.span() for match in re.finditer(re.escape(marker), text))
+    return [place for place in found if not _contains(stretches, place)]
 
 
 def _overlapping(ranges: list[Range], other: Range) -> Range | None:

@@ -11,6 +11,7 @@ from attnwh.support.settings import Group, Need, Settings, Several, option
 
 POSITIONS_PER_TOKEN = 4  # the limit on a sequence's positions is this many times the limit on its tokens
 CAUSAL = Need("a causal model that is not an encoder-decoder")
+CROSS = Need("--stack cross")
 DATED = Need("chats, and a chat template that prints the date")
 MASKED_FOILS = Need("a masked language model and --foil-column")
 
@@ -46,7 +47,7 @@ class InputSizes(BatchSettings):
 
 class EncodeSettings(GenerationSettings, InputSizes):
     too_long: Literal["skip", "truncate"] = option(
-        "skip", "What to do with an input that has too many tokens.", group=Group.INPUT
+        "skip", "What to do with an input that has too many tokens, or a sound that is too long.", group=Group.INPUT
     )
     feed: Literal["text", "words"] = option(
         "text", "Give the model the text as it was written, or its words with a space between each.", group=Group.INPUT
@@ -81,6 +82,13 @@ class EncodeSettings(GenerationSettings, InputSizes):
     )
     level: Literal["word", "token"] = option(
         "word", "Store attention between words, or between the model's tokens without pooling.", group=Group.STORAGE
+    )
+    rows: Literal["read", "written"] | None = option(
+        None,
+        "Whether a row of cross-attention belongs to the token that the decoder reads there, or to the one that it "
+        "writes next. By default, it is written for speech and read for text.",
+        needs=CROSS,
+        group=Group.STORAGE,
     )
     sentence_spans: Several[str] = option(
         (),

@@ -4,6 +4,7 @@ Each is computed between tokens, before they are pooled into words. See Zhang (2
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
@@ -45,8 +46,10 @@ class Raw:
         """Warn, before the ingest starts, if this kind leaves out something that the model does."""
 
     def visibility(self, layer: int) -> Visibility:
-        """Which tokens a token may see in the stored matrices. They are causal only if every layer of the model is."""
+        """Which tokens a token may see in the stored matrices. They are causal only if the whole model is."""
         of_layer = self.network.layers[layer].visibility
+        if self.network.patches_see_ahead:
+            return Visibility(False, of_layer.window, of_layer.chunked, ends_by_token=True)
         if of_layer.causal == self.network.causal:
             return of_layer
         return Visibility(False, of_layer.window, of_layer.chunked)
@@ -201,11 +204,11 @@ class Rollout(Raw):
 
     def visibility(self, layer: int) -> Visibility:
         """Each layer's sliding window extends how far a token can see, so the windows add up."""
-        below = [other.visibility for number, other in self.network.layers.items() if number <= layer]
+        below = [Raw.visibility(self, number) for number in self.network.layers if number <= layer]
         if all(visibility == below[0] and visibility.chunked for visibility in below):
             return below[0]
         windows = [visibility.window - 1 for visibility in below if visibility.window]
-        return Visibility(self.network.causal, sum(windows) + 1 if len(windows) == len(below) else None)
+        return replace(below[0], window=sum(windows) + 1 if len(windows) == len(below) else None, chunked=False)
 
     def has_sinks(self, layer: int) -> bool:
         return any(other.sinks for number, other in self.network.layers.items() if number <= layer)

@@ -3,6 +3,7 @@
 The baseline is a uniform head, which gives equal weight to every position that it may see.
 """
 
+from dataclasses import replace
 from types import ModuleType
 
 import numpy as np
@@ -21,7 +22,7 @@ class Baselines:
     def __init__(self, positions: dict[int, Positions], of_layers: set[Visibility], spool: Spool) -> None:
         self.positions, self.of_layers, self.spool = positions, of_layers, spool
         # `stored_sights` also has rows for no window, even if every layer has one.
-        no_window = Visibility(causal=next(iter(of_layers)).causal)
+        no_window = replace(next(iter(of_layers)), window=None, chunked=False)
         self.visibilities = sorted(of_layers | {no_window}, key=lambda visibility: visibility.window or 0)
 
     def add(self, layout: Layout, kernels: ModuleType) -> None:
@@ -35,7 +36,7 @@ class Baselines:
         # With no window and every row kept, the views work out what each position sees by themselves.
         has_window = len(self.visibilities) > 1
         lacks_rows = any(len(sequence.idx) < sequence.length for sequence in self.positions.values())
-        if has_window or lacks_rows:
+        if has_window or lacks_rows or self.visibilities[0].ends_by_token:
             part.write(tables.STORED_SIGHTS, map(self._visible_ranges, self.visibilities))
 
     def _uniform_measures(self, visibility: Visibility) -> pa.Table:

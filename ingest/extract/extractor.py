@@ -16,6 +16,7 @@ from attnwh.ingest.extract import measures, stored_weights
 from attnwh.ingest.extract.attention_kinds import KINDS, NULL_SPACE_TYPE, Raw, Weights
 from attnwh.ingest.extract.baselines import Baselines
 from attnwh.ingest.extract.layout import Layout, Positions
+from attnwh.ingest.extract.patch_distances import DISTANCE, BatchPatches, PatchDistances
 from attnwh.ingest.extract.settings import ExtractSettings, StorageSettings
 from attnwh.ingest.extract.span_totals import TOTAL, BatchSpans, Spans, SpanTotals
 from attnwh.ingest.extract.spool import Spool
@@ -24,6 +25,7 @@ from attnwh.models.network.network import Network
 from attnwh.models.tap.passes import Attention, AttentionCallback
 from attnwh.schema import TableWriter, tables
 from attnwh.schema.heads import Head, parse_layers
+from attnwh.schema.media import PATCH_DISTANCE_SEQUENCES
 from attnwh.schema.table import Table
 from attnwh.support import AttnwhError, Ints
 
@@ -106,8 +108,13 @@ class Extractor:
         layout = Layout(batch, [self.positions[seq] for seq in batch.seqs], device)
         for visibility in self.baselines.of_layers:
             layout.visible_range(visibility)  # which uploads it
+        if self._has_distances(layout):
+            layout.shared(BatchPatches)
         spans = [self.spans.get(seq) for seq in batch.seqs]
         return layout, BatchSpans(layout, spans) if any(spans) else None
+
+    def _has_distances(self, layout: Layout) -> bool:
+        return self.kind.distributions and any(sequence.patches for sequence in layout.sequences)
 
     def _extract_layer(self, layout: Layout, spans: BatchSpans | None, layer: int, weights: Weights) -> Tensor:
         """Put a layer's results into the spool. Return whether its weights are finite, as [sequence, head]."""
@@ -125,6 +132,7 @@ class Extractor:
             distributions=kind.distributions,
         )
         totals = SpanTotals(spans, heads) if spans else None
+        distances = PatchDistances(layout.shared(BatchPatches), heads) if self._has_distances(layout) else None
         copies_of_weights = {tables.ATTENTION.name: storage} if storage.stored != "none" else {}
         if storage.measure:
             copies_of_weights[tables.OWN_MEASURES.name] = UNROUNDED
@@ -133,6 +141,8 @@ class Extractor:
             measured.add(tile, pooled)
             if totals:
                 totals.add(tile, pooled)
+            if distances:
+                distances.add(tile, pooled)
             for name, settings in copies_of_weights.items():
                 cells, dtype, counts = stored_weights.pack(pooled, tile, layout, settings)
                 self.spool.put((name, layer), cells, dtype, layout.seqs[tile.block.sequences], counts)
@@ -145,6 +155,8 @@ class Extractor:
             put(tables.FOCUS, measured.focus(), measures.FOCUS_TYPE, layout.lengths)
         if totals:
             put(tables.SPAN_TOTALS, totals.records(visibility), TOTAL, totals.spans.counts)
+        if distances:
+            put(PATCH_DISTANCE_SEQUENCES, distances.records(), DISTANCE, distances.patches.counts)
         null_spaces = kind.null_spaces()
         if null_spaces is not None:
             put(tables.NULL_SPACES, null_spaces, NULL_SPACE_TYPE, 1)
@@ -165,6 +177,7 @@ class Extractor:
             tables.HEAD_MEASURES: seqs,
             tables.NULL_SPACES: seqs,
             tables.SPAN_TOTALS: pa.Table.from_pylist(span_keys),
+            PATCH_DISTANCE_SEQUENCES: seqs.filter([each.patches is not None for each in self.positions.values()]),
         }
         if not self.storage.no_focus:
             keys_by_table[tables.FOCUS] = self._focus_keys()

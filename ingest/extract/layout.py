@@ -1,20 +1,22 @@
 """Lays out a batch's positions as padded arrays, and splits its word-level weights into tiles."""
 
+import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from attnwh.ingest.corpus.media.regions import Places
 from attnwh.ingest.encode.encoding import Encoded
 from attnwh.ingest.extract import pooling
 from attnwh.ingest.extract.pooling import Bags, Cells
 from attnwh.models.batches import Batch
 from attnwh.models.tap.blocks import Block, Visibility, block_cells
-from attnwh.support import Ints
+from attnwh.support import Doubles, Ints
 
 NONE = -1  # stands for NULL among integers, as NaN does among floats
 # A tile is sized as if it had at least this many heads, since the tensors that its heads share take about that memory.
@@ -72,6 +74,25 @@ class Tile:
         return (self.first[..., None] <= column) & (column <= self.last[..., None])
 
 
+class Patches(NamedTuple):
+    """Where a sequence's positions lie in its pictures."""
+
+    file: Ints  # NONE for a position that is no patch, or has no place
+    centres: Doubles  # [position, 2], as shares of the picture's diagonal
+
+    @classmethod
+    def of(cls, item: Encoded) -> "Patches | None":
+        places, length = Places(item.words), item.alignment.length
+        is_placed = ~np.isnan(places.centres[:, 0])
+        if not is_placed.any():
+            return None
+        diagonals = np.array([math.hypot(*file.size) for file in item.alignment.files])
+        idx, of_patches = places.idx[is_placed], places.file[is_placed]
+        file, centres = np.full(length, NONE), np.zeros((length, 2))
+        file[idx], centres[idx] = of_patches, places.centres[is_placed] / diagonals[of_patches, None]
+        return cls(file, centres)
+
+
 class Positions:
     """One sequence's positions: the tokens of each, and the facts about it that the measures need.
 
@@ -96,12 +117,16 @@ class Positions:
 
         words = sorted((row for row in item.words if row["idx"] is not None), key=lambda row: row["idx"])
         # Forms are numbered in order of first appearance, so a word repeats an earlier one unless its number is new.
-        forms: dict[str, int] = {}
-        self.form = np.array([NONE if row["special"] else forms.setdefault(row["form"], len(forms)) for row in words])
+        # A patch or a frame has no form, and repeats nothing.
+        forms: dict[str | int, int] = {}
+        spellings = (None if row["special"] else row["idx"] if row["form"] is None else row["form"] for row in words)
+        self.form = np.array([NONE if form is None else forms.setdefault(form, len(forms)) for form in spellings])
         highest_before = np.maximum.accumulate(np.append(NONE, self.form[:-1]))
         self.repeats = (highest_before >= self.form) & (self.form != NONE)
         self.parent = np.array([NONE if row["parent"] is None else row["parent"] for row in words])
         self.cls = next((row["idx"] for row in words if row["special"] == "cls"), NONE)
+        self._last_seen = np.array(item.alignment.last_seen_tokens or [], int)
+        self.patches = Patches.of(item) if self.has_all_rows and item.alignment.files else None
 
     def visible_range(self, visibility: Visibility) -> tuple[Ints, Ints]:
         """For each source, the first and the last position that it can give weight to."""
@@ -119,7 +144,8 @@ class Positions:
         np.maximum.at(latest, token, position)
         earliest, latest = np.minimum.accumulate(earliest[::-1])[::-1], np.maximum.accumulate(latest)
         first_token, last_token = _member_ranges(self.sources)
-        return earliest[visibility.first(first_token)], latest[visibility.last(last_token, self.tokens)]
+        last = self._last_seen[last_token] if visibility.ends_by_token else visibility.last(last_token, self.tokens)
+        return earliest[visibility.first(first_token)], latest[last]
 
     def split_rows(self, visibility: Visibility, step: int) -> Iterator[tuple[slice, slice, slice, slice]]:
         """Split the sources into groups of about `step` tokens.

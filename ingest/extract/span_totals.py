@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from attnwh.ingest.encode.encoding import Encoded
-from attnwh.ingest.encode.sources import span_positions
-from attnwh.ingest.extract.layout import Layout, Tile
+from attnwh.ingest.encode.sources import SpanKey, span_positions
+from attnwh.ingest.extract.layout import NONE, Layout, Tile
+from attnwh.ingest.extract.measures import as_records
 from attnwh.ingest.extract.pooling import Bags, Cells
 from attnwh.models.tap.blocks import Visibility
 from attnwh.support import Ints, Row
@@ -17,7 +18,7 @@ from attnwh.support import Ints, Row
 # A sequence with more span names than this, as when each word has its own, gets no stored totals. The views then
 # compute them from the stored weights.
 MOST_NAMES = 64
-TOTAL = np.dtype([("attention", np.float32), ("lookback", np.float32)])
+TOTAL = np.dtype([("attention", np.float32), ("lookback", np.float32), ("top_place", np.int32)])
 
 
 class Spans:
@@ -27,15 +28,16 @@ class Spans:
     """
 
     def __init__(self, item: Encoded) -> None:
-        covered = zip(item.record.spans, span_positions(item.record.spans, item.words), strict=True)
-        singles = {(span.name, span.start, span.end): idx for span, idx in covered if len(idx)}
-        self.names = list(dict.fromkeys(name for name, _, _ in singles))
+        covered = span_positions(item.record.spans, item.regions, item.words)
+        singles = {key: idx for key, idx in covered.items() if len(idx)}
+        self.names = list(dict.fromkeys(key.name for key in singles))
         if len(self.names) > MOST_NAMES:
             self.names, singles = [], {}
         # Whether a position, or a source, lies in a span of that name.
         self.by_position = np.zeros((item.alignment.length, len(self.names)), bool)
-        for (name, _, _), idx in singles.items():
-            self.by_position[idx, self.names.index(name)] = True
+        for key, idx in singles.items():
+            self.by_position[idx, self.names.index(key.name)] = True
+        self.places = [row["idx"] for row in item.words if row.get("file") is not None] if item.regions else []
         self.by_source = self.by_position[item.sources]
 
         # In cross-attention, the positions before `first_row` are attended to, and the others attend.
@@ -46,7 +48,7 @@ class Spans:
 
         # `attended` and `attending` are indices into `names`. A name attends if all its rows are kept, or, where
         # `cuts_spans` allows it, if some are.
-        self.attended = [at for at, name in enumerate(self.names) if any(key[0] == name for key in singles)]
+        self.attended = [at for at, name in enumerate(self.names) if any(key.name == name for key in singles)]
         kept_rows, all_rows = self.by_source.sum(0), self.by_position[first_row:].sum(0)
         attends = (kept_rows > 0) & (item.cuts_spans | (kept_rows == all_rows))
         self.attending = np.flatnonzero(attends & bool(singles))
@@ -57,11 +59,11 @@ class Spans:
     @property
     def keys(self) -> list[Row]:
         """The key columns of the sequence's rows of `span_totals`, in the order of `SpanTotals.records`."""
-        targets = [*((self.names[at], None, None) for at in self.attended), *self.singles]
+        targets = [*(SpanKey(self.names[at], None, None, None) for at in self.attended), *self.singles]
         return [
-            {"src_span": self.names[source], "dst_span": name, "dst_start": start, "dst_end": end}
+            {"src_span": self.names[source], "dst_span": name, "dst_start": start, "dst_end": end, "dst_region": region}
             for source in self.attending
-            for name, start, end in targets
+            for name, start, end, region in targets
         ]
 
 
@@ -85,6 +87,7 @@ class BatchSpans:
         by_position = np.zeros((*layout.form.shape, names), np.float32)
         by_source = np.zeros((*layout.idx.shape, names), np.float32)
         attends = np.zeros((len(of_sequences), 1, names), bool)
+        is_place = np.zeros(layout.form.shape, bool)  # whether a position is a patch or a frame
         self.counts: Ints = np.zeros(len(of_sequences), int)  # of each sequence's keys
         targets: list[Ints] = []  # positions, numbered across the whole padded batch
         keys = []
@@ -92,6 +95,7 @@ class BatchSpans:
             by_position[n, : len(spans.by_position), : len(spans.names)] = spans.by_position
             by_source[n, : len(spans.by_source), : len(spans.names)] = spans.by_source
             attends[n, 0, spans.attending] = True
+            is_place[n, spans.places] = True
             source = np.repeat(spans.attending, len(spans.targets))
             target = np.tile(np.arange(len(spans.targets)), len(spans.attending))
             # A target that is a whole name has a lookback. In self-attention, its number is then that of its name.
@@ -100,6 +104,7 @@ class BatchSpans:
             targets += [n * by_position.shape[1] + idx for idx in spans.targets]
             self.counts[n] = len(source)
         self.by_position, self.by_source = layout.upload(by_position), layout.upload(by_source)
+        self.is_place = layout.upload(is_place) if is_place.any() else None
         self.targets = _bags(np.concatenate(targets), np.array([len(idx) for idx in targets]), layout)
         # For each key: its sequence, its attending name, its bag in `targets`, and its attended name or `names`.
         self.sequence, self.source, self.target, self.target_name = layout.upload(np.concatenate(keys, axis=1))
@@ -150,7 +155,17 @@ class SpanTotals:
         by_target = spans.targets.sums(self.from_name.flatten(0, 1))  # [target, head, attending name]
         attention = by_target[spans.target, :, spans.source] / spans.rows_of_source[:, None]
         lookback = self._lookback(visibility)[spans.sequence, spans.source, :, spans.target_name]
-        return torch.stack([attention.T, lookback.T], 2)
+        return as_records({"attention": attention.T, "lookback": lookback.T, "top_place": self._top_places().T}, TOTAL)
+
+    def _top_places(self) -> Tensor:
+        """The patch or frame that each key's attending span attends to most, as [key, head]."""
+        spans = self.spans
+        if spans.is_place is None:
+            return torch.full((len(spans.sequence), self.from_name.shape[2]), NONE, device=self.from_name.device)
+        weight, idx = torch.where(spans.is_place[..., None, None], self.from_name, -torch.inf).max(1)
+        # A span that sees no patch at all, as before the picture in a causal model, has none.
+        tops: Tensor = torch.where(weight.isfinite() & (weight != 0), idx, NONE)
+        return tops[spans.sequence, :, spans.source]
 
     def _lookback(self, visibility: Visibility) -> Tensor:
         """The lookback ratio (Chuang et al. 2024), as [sequence, attending name, head, attended name].

@@ -6,7 +6,7 @@ as Arrow tables and arrays, which are cheap to send and to hold.
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Self
 
 import pyarrow as pa
@@ -23,9 +23,11 @@ from attnwh.ingest.extract.span_totals import Spans
 from attnwh.models.languages import Codes
 from attnwh.models.model import Model
 from attnwh.schema import tables
+from attnwh.schema.media import MEDIA, MEDIA_SOURCES
 from attnwh.schema.parquet.part import as_arrow
 from attnwh.support import Row, Skip
 from attnwh.support.executor import Advance
+from attnwh.support.media import MediaFile
 
 BATCH_CHARACTERS = 20_000
 Records = Mapping[int, PackedRecord]  # by seq
@@ -38,7 +40,7 @@ class EncodedRecords:
     items: dict[int, Encoded] = field(default_factory=dict)  # without their words
     positions: dict[int, Positions] = field(default_factory=dict)
     spans: dict[int, Spans] = field(default_factory=dict)  # only where some span attends
-    rows: dict[str, pa.Table] = field(default_factory=dict)  # of `skipped`, `sequences`, `alignments` and `words`
+    rows: dict[str, pa.Table] = field(default_factory=dict)  # of the tables that describe the inputs
 
     @classmethod
     def joined(cls, batches: Iterable[Self]) -> Self:
@@ -54,7 +56,7 @@ class EncodedRecords:
 
 def encoding_batches(records: Records) -> Iterator[Records]:
     """Divide records into batches of consecutive ones."""
-    lengths = {seq: len(packed.record.text) for seq, packed in records.items()}
+    lengths = {seq: packed.record.size for seq, packed in records.items()}
     batches = constrained_batches(records, BATCH_CHARACTERS, get_len=lengths.__getitem__, strict=False)
     return ({seq: records[seq] for seq in seqs} for seqs in batches)
 
@@ -89,14 +91,14 @@ class Encoder:
                 prompts[seq] = prompt
             except Skip as reason:
                 results[seq] = reason
-                advance(len(packed.record.text))
+                advance(packed.record.size)
         for batch in generated.with_outputs(prompts, self.model, self.settings, annotator, outputs):
             for seq, item in batch.items():
                 try:
                     results[seq] = item if isinstance(item, Skip) else aligned(item, self.model, self.settings)
                 except Skip as reason:
                     results[seq] = reason
-                advance(len(records[seq].record.text))
+                advance(records[seq].record.size)
         return self._condensed(records, results)
 
     def _condensed(self, records: Records, results: Mapping[int, Encoded | Skip]) -> EncodedRecords:
@@ -109,7 +111,7 @@ class Encoder:
             items[seq] = item
             found.items[seq] = replace(item, record=replace(item.record, words=None), words=[])
             found.positions[seq] = Positions(item, first=self.pools_first)
-            spans = Spans(item) if item.record.spans else None
+            spans = Spans(item) if item.record.spans or item.regions else None
             if spans and len(spans.attending):
                 found.spans[seq] = spans
         rows = {
@@ -118,8 +120,15 @@ class Encoder:
             tables.ALIGNMENTS: [{"seq": seq, **vars(item.alignment)} for seq, item in items.items()],
             tables.WORDS: [{"seq": seq, **row} for seq, item in items.items() for row in item.words],
         }
+        files = [(seq, *each) for seq, item in items.items() for each in enumerate(item.record.files)]
+        rows[MEDIA] = [{"seq": seq, "file": number, **asdict(file)} for seq, number, file in files]
+        rows[MEDIA_SOURCES] = [{"seq": seq, "file": number, **_source_columns(file)} for seq, number, file in files]
         found.rows = {table.name: as_arrow(table, its_rows) for table, its_rows in rows.items()}
         return found
+
+
+def _source_columns(file: MediaFile) -> Row:
+    return {"content": file.content} if file.is_embedded else {"path": file.source}
 
 
 def _identifying_columns(seq: int, record: Record) -> Row:

@@ -55,7 +55,8 @@ def _encoded(
 ) -> Generator[tuple[Shard, EncodedRecords], None, None]:
     """Yield each shard with its encoded records. `encoders` is the number of helper processes, and may be 0."""
     shards = peekable(shards)
-    if not (shards and encoders) or shards.peek().encode.generate:  # generating needs the model
+    # Generating runs the model, and so does finding where a picture's patches lie.
+    if not (shards and encoders) or shards.peek().encode.generate or shards.peek().model.model.network.media:
         yield from ((shard, encode_shard(shard, advance)) for shard in shards)
         return
     pending: deque[tuple[Shard, list[Future[EncodedRecords]]]] = deque()

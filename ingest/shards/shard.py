@@ -25,6 +25,7 @@ from attnwh.models.languages import Codes
 from attnwh.models.model_ref import ModelRef
 from attnwh.models.tap.passes import AttentionCallback
 from attnwh.schema import PartWriter, TableWriter, tables
+from attnwh.schema.media import MEDIA, MEDIA_SOURCES
 from attnwh.schema.results import SPANS
 from attnwh.support import AttnwhError, Doubles, memory
 from attnwh.support.executor import Advance
@@ -54,7 +55,7 @@ class Shard:
     @property
     def characters(self) -> int:
         """The length of all its texts, in which progress is counted."""
-        return sum(len(packed.record.text) for packed in self.records.values())
+        return sum(packed.record.size for packed in self.records.values())
 
     @property
     def encoder(self) -> Encoder:
@@ -89,7 +90,7 @@ def compute_shard(
     With `in_background`, a batch's results are put aside by another thread while the next batch runs.
     """
     model, items = shard.model.model, encoded.items
-    lengths = {seq: len(packed.record.text) for seq, packed in shard.records.items()}
+    lengths = {seq: packed.record.size for seq, packed in shard.records.items()}
     if shard.encode.generate:  # which has counted most of the progress already
         lengths = {seq: length - int(GENERATING_SHARE * length) for seq, length in lengths.items()}
     advance(sum(length for seq, length in lengths.items() if seq not in items))
@@ -142,13 +143,14 @@ def extract_batches(
 
 
 def write_text(part: TableWriter, encoded: EncodedRecords, outputs: Outputs) -> None:
-    for table in (tables.SKIPPED, tables.SEQUENCES, tables.ALIGNMENTS):
+    for table in (tables.SKIPPED, tables.SEQUENCES, tables.ALIGNMENTS, MEDIA, MEDIA_SOURCES):
         part.write(table, [encoded.rows[table.name]])
     part.write(tables.WORDS, [_with_surprisal(encoded.rows[tables.WORDS.name], outputs.surprisal)])
-    spans = {seq: item.record.spans + outputs.spans.get(seq, []) for seq, item in encoded.items.items()}
-    part.write_rows(
-        SPANS, (span.row(seq) | {"attached": False} for seq, its_spans in spans.items() for span in its_spans)
-    )
+    spans = []
+    for seq, item in encoded.items.items():
+        spans += [span.row(seq) for span in item.record.spans + outputs.spans.get(seq, [])]
+        spans += [region | {"seq": seq} for region in item.regions]
+    part.write_rows(SPANS, (span | {"attached": False} for span in spans))
     part.write_rows(tables.PREDICTIONS, ({"seq": seq, **row} for seq, row in sorted(outputs.predictions.items())))
 
 

@@ -17,6 +17,7 @@ from attnwh.models.batches import in_groups, pad_rows, usual_budget
 from attnwh.models.generation.sampling import Sampler
 from attnwh.models.generation.stopping import StopTexts
 from attnwh.models.loading.messages import quiet
+from attnwh.models.media.reader import Files
 from attnwh.models.model import Model
 from attnwh.models.network.anatomy import nearly_equal
 from attnwh.models.network.batching import LONG, SHORT
@@ -34,6 +35,7 @@ _IGNORES_PADDING: WeakKeyDictionary[torch.nn.Module, bool] = WeakKeyDictionary()
 class Prompt:
     ids: list[int]  # what the model continues. For an encoder-decoder, they are the decoder's start tokens
     source: list[int]  # what an encoder reads, or else empty
+    files: Files = ()
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,7 @@ def _run(network: Network, prompts: list[Prompt], count: int, ends: list[int], *
     if network.decodes:
         source_ids, source_present, _ = pad_rows([prompt.source for prompt in prompts], network.pad_id, left=False)
         inputs = inputs.with_source(Inputs.of_tokens(source_ids, source_present))
+    inputs = network.with_files(inputs, [prompt.files for prompt in prompts])
     settings = GenerationConfig(
         max_new_tokens=count,
         do_sample=False,  # a `Sampler` leaves only the token that it has drawn
@@ -115,6 +118,8 @@ def _run(network: Network, prompts: list[Prompt], count: int, ends: list[int], *
 def _may_join(network: Network, prompts: Mapping[int, Prompt], count: int, first: int, seq: int) -> bool:
     """Say whether a prompt gets the same output alone as in the batch whose longest prompt is `first`."""
     a, b = prompts[first], prompts[seq]
+    if not network.may_batch_files(a.files, b.files):
+        return False
     if network.decodes:
         return a.ids == b.ids and network.may_batch(len(a.source), len(b.source))
     if network.padding == "alone":
@@ -124,7 +129,8 @@ def _may_join(network: Network, prompts: Mapping[int, Prompt], count: int, first
     # Rescaled positions follow the longest row, and chunks of attention may be counted from the padding.
     is_rescaled = network.rescaling is not None and len(a.ids) + count > network.rescaling.beyond
     is_chunked = any(layer.visibility.chunked for layer in network.layers.values())
-    return not (is_rescaled or is_chunked) and _ignores_left_padding(network)
+    # The test below has no picture, and a model may count its patches' positions in another way than its words'.
+    return not (is_rescaled or is_chunked or a.files) and _ignores_left_padding(network)
 
 
 def _ignores_left_padding(network: Network) -> bool:

@@ -1,5 +1,6 @@
 """Loads a checkpoint from an alias, a hub name or a folder. A checkpoint that cannot be loaded in full is refused."""
 
+import copy
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -18,7 +19,16 @@ from attnwh.models.loading.embedders import Embedder
 from attnwh.models.loading.identity import identify
 from attnwh.models.loading.messages import explain_load_errors, quiet
 from attnwh.models.loading.outline import Outline
-from attnwh.models.loading.tasks import SEQ2SEQ, loader_for, require_decoder, require_text, task_of
+from attnwh.models.loading.tasks import (
+    SEQ2SEQ,
+    has_decoder,
+    loader_for,
+    reads,
+    require_decoder,
+    require_modality,
+    task_of,
+)
+from attnwh.models.media import loading as media_loading
 from attnwh.models.model import Model
 from attnwh.models.network.decoder import Decoder
 from attnwh.models.network.network import Network
@@ -26,6 +36,10 @@ from attnwh.models.settings import ALIASES, ModelSettings, is_checkpoint_folder
 from attnwh.models.tokenizer import Tokenizer
 from attnwh.support import AttnwhError, note
 from attnwh.support.devices import choose_device
+from attnwh.support.media import Modality, Reads
+
+ONLY_IN_TRAINING = "masked_spec_embed"  # what a speech model puts in place of hidden frames
+PROCESSOR_FILES = ("processor", "preprocessor")
 
 
 @dataclass(frozen=True)
@@ -37,24 +51,46 @@ class _Checkpoint:
     config: Any
     tokenizer: Any
     embedder: Embedder | None
+    processor: Any  # None if the model is given text alone
 
 
-def load(settings: ModelSettings) -> Model:
-    """Load a model, ready to run. The most recent one is cached, so a second run of the same model loads nothing."""
+def load(settings: ModelSettings, modality: Modality = "text") -> Model:
+    """Load a model, ready to run on inputs of a modality. The most recent one is cached for the next run."""
     if isinstance(settings.model, torch.nn.Module):
-        return _load_from_memory(settings)
+        return _load_from_memory(settings, modality)
     # Settings that have no effect are reset, so that they do not cause a cache miss.
     seed = settings.seed if settings.random_init else 0
     stack = settings.stack if settings.decodes else None
-    settings = _normalise(replace(settings, seed=seed, stack=stack))
+    settings = _normalise(
+        replace(settings, seed=seed, stack=stack, processor=() if modality == "text" else settings.processor)
+    )
     modified_times = tuple(file.stat().st_mtime_ns for file in sorted(Path(settings.model).glob("*")))
-    return _load(settings, modified_times)
+    return _load(settings, modality, modified_times)
 
 
 def unload() -> None:
     """Free the cached model, which would otherwise stay in memory while the next one is loaded."""
     _load.cache_clear()
     gc.collect()  # the tap and the model refer to each other
+
+
+def what_it_reads(settings: ModelSettings) -> Reads:
+    """Say what a model takes as its input, from its configuration alone."""
+    if isinstance(settings.model, torch.nn.Module):
+        model = lora.unwrap(settings.model)
+        config = copy.copy(getattr(model, "config", None) or transformers.PreTrainedConfig())
+        config.architectures = [type(model).__name__]
+        return reads(config)
+    with _open_configuration(_normalise(settings)) as (config, _, _):
+        return reads(config)
+
+
+def is_speech_to_text(settings: ModelSettings) -> bool:
+    """Say whether a model that reads sound has a decoder."""
+    if isinstance(settings.model, torch.nn.Module):
+        return has_decoder(lora.unwrap(settings.model).config)
+    with _open_configuration(_normalise(settings)) as (config, _, _):
+        return has_decoder(config)
 
 
 def outline(settings: ModelSettings) -> Outline:
@@ -100,7 +136,7 @@ def resolve(model: str | Path) -> str:
     return str(model)
 
 
-def _load_from_memory(settings: ModelSettings) -> Model:
+def _load_from_memory(settings: ModelSettings, modality: Modality) -> Model:
     """Prepare a model object that the caller passed. If the caller passed a tokenizer too, it is used unchanged."""
     original = lora.unwrap(settings.model)
     if not isinstance(original, transformers.PreTrainedModel):
@@ -114,18 +150,22 @@ def _load_from_memory(settings: ModelSettings) -> Model:
             "Leave out random_init and device_map, or pass the model's name or folder."
         )
     name = original.name_or_path or type(original).__name__
-    require_text(name, original.config)
+    model = in_memory.copy_sharing_weights(original)
+    require_modality(name, model.config, modality)
     weights.checked_quantisation(name, original.config)
-    tokenizer, embedder = settings.tokenizer, None
-    if tokenizer is None:
-        if not original.name_or_path:
-            raise AttnwhError(
-                "The model was not loaded from a checkpoint, so its tokenizer cannot be found. Pass tokenizer= too."
-            )
+    tokenizer, embedder, processor = settings.tokenizer, None, None
+    if tokenizer is None and not original.name_or_path:
+        lacking = "tokenizer" if modality == "text" else "processor"
+        raise AttnwhError(
+            f"The model was not loaded from a checkpoint, so its {lacking} cannot be found. Pass tokenizer= too."
+        )
+    if modality != "text":
+        with explain_load_errors(name):
+            processor, tokenizer = _processor_and_tokenizer(replace(settings, model=name), model.config, tokenizer)
+    elif tokenizer is None:
         with explain_load_errors(name):
             tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=settings.trust_remote_code)
             embedder = Embedder.find(partial(_find_file, replace(settings, model=name)), tokenizer)
-    model = in_memory.copy_sharing_weights(original)
     if settings.dtype != "auto" and not _has_fixed_placement(model):
         dtype = getattr(torch, settings.dtype)
         if model.dtype != dtype:
@@ -134,7 +174,7 @@ def _load_from_memory(settings: ModelSettings) -> Model:
             model = _enforce_dtype(model, dtype)
     if settings.decodes:
         require_decoder(model.config)
-    return _prepare(name, None, task_of(model.config), model, tokenizer, embedder, set(), settings)
+    return _prepare(name, None, task_of(model.config), model, tokenizer, embedder, processor, set(), settings)
 
 
 def _normalise(settings: ModelSettings) -> ModelSettings:
@@ -152,28 +192,30 @@ def _hub_options(settings: ModelSettings) -> dict[str, Any]:
 
 
 @lru_cache(maxsize=1)
-def _load(settings: ModelSettings, modified_times: tuple[int, ...]) -> Model:
+def _load(settings: ModelSettings, modality: Modality, modified_times: tuple[int, ...]) -> Model:
     """Load a checkpoint. `modified_times` is only part of the cache key, so that a changed folder is loaded again."""
     name = settings.model
-    with _open_checkpoint(settings) as checkpoint:
+    with _open_checkpoint(settings, modality) as checkpoint:
         task, model, missing = _load_with_head(name, checkpoint)
         if checkpoint.adapter:
             folder = checkpoint.adapter.folder
         else:
             folder = Path(str(_find_file(settings, "config.json"))).parent
-    needed = sorted(key for key in missing if "pooler" not in key)
+    needed = sorted(key for key in missing if "pooler" not in key and not key.endswith(ONLY_IN_TRAINING))
     if needed:
         raise AttnwhError(
             f"{len(needed)} of the weights of {name} did not load, such as {needed[0]}, and would be random. "
             "Save the model again with save_pretrained, so that its weights match its config.json."
         )
     revision = None if Path(name).exists() else folder.name  # the hub's cache names each folder after its commit
-    return _prepare(name, revision, task, model, checkpoint.tokenizer, checkpoint.embedder, missing, settings)
+    return _prepare(
+        name, revision, task, model, checkpoint.tokenizer, checkpoint.embedder, checkpoint.processor, missing, settings
+    )
 
 
 @contextmanager
-def _open_checkpoint(settings: ModelSettings) -> Iterator[_Checkpoint]:
-    """Read and check everything but the weights. Load those inside the `with` block, while the base's folder exists."""
+def _open_configuration(settings: ModelSettings) -> Iterator[tuple[Any, ModelSettings, lora.Adapter | None]]:
+    """Give a checkpoint's configuration, the settings that say where its weights are, and any adapter."""
     with explain_load_errors(settings.model):
         adapter = lora.Adapter.find(settings.model, settings.revision)
         locate_base = adapter.base() if adapter else nullcontext((settings.model, settings.revision))
@@ -181,16 +223,33 @@ def _open_checkpoint(settings: ModelSettings) -> Iterator[_Checkpoint]:
             base = replace(settings, model=base_name, revision=base_revision)
             # An adapter may come with its own configuration or tokenizer. If it does not, the base model's is used.
             config_from = settings if not adapter or _find_file(settings, "config.json") else base
-            config = transformers.AutoConfig.from_pretrained(config_from.model, **_hub_options(config_from))
-            require_text(settings.model, config)
-            if not settings.random_init:
-                weights.checked_quantisation(settings.model, config)
-            if settings.decodes:
-                require_decoder(config)
-            tokenizer_from = settings if not adapter or _find_file(settings, "tokenizer_config.json") else base
-            tokenizer = transformers.AutoTokenizer.from_pretrained(tokenizer_from.model, **_hub_options(tokenizer_from))
-            embedder = Embedder.find(partial(_find_file, tokenizer_from), tokenizer)
-            yield _Checkpoint(base, adapter, config, tokenizer, embedder)
+            yield transformers.AutoConfig.from_pretrained(config_from.model, **_hub_options(config_from)), base, adapter
+
+
+@contextmanager
+def _open_checkpoint(settings: ModelSettings, modality: Modality = "text") -> Iterator[_Checkpoint]:
+    """Read and check everything but the weights. Load those inside the `with` block, while the base's folder exists."""
+    with _open_configuration(settings) as (config, base, adapter):
+        require_modality(settings.model, config, modality)
+        if not settings.random_init:
+            weights.checked_quantisation(settings.model, config)
+        if settings.decodes:
+            require_decoder(config)
+        if modality != "text":
+            has_own = not adapter or any(_find_file(settings, f"{kind}_config.json") for kind in PROCESSOR_FILES)
+            processor, tokenizer = _processor_and_tokenizer(settings if has_own else base, config)
+            yield _Checkpoint(base, adapter, config, tokenizer, None, processor)
+            return
+        tokenizer_from = settings if not adapter or _find_file(settings, "tokenizer_config.json") else base
+        tokenizer = transformers.AutoTokenizer.from_pretrained(tokenizer_from.model, **_hub_options(tokenizer_from))
+        embedder = Embedder.find(partial(_find_file, tokenizer_from), tokenizer)
+        yield _Checkpoint(base, adapter, config, tokenizer, embedder, None)
+
+
+def _processor_and_tokenizer(settings: ModelSettings, config: Any, given: Any = None) -> tuple[Any, Any]:
+    """Load the processor of a model that reads images or sound, unless it is `given`."""
+    processor = given or media_loading.load_processor(settings.model, config, reads(config), _hub_options(settings))
+    return processor, media_loading.tokenizer_of(processor, config, reads(config))
 
 
 def _find_file(settings: ModelSettings, name: str) -> str | None:
@@ -211,7 +270,10 @@ def _load_with_head(name: str, checkpoint: _Checkpoint) -> tuple[str | None, Any
         note(f"Applying the adapter in {adapter.folder}.")
         model.config.architectures = [type(model).__name__]
         return task_of(model.config), model, adapter.apply(model, missing)
-    if missing and task not in (None, SEQ2SEQ):  # perhaps only the output head is missing, so try again without it
+    if any(not key.endswith(ONLY_IN_TRAINING) for key in missing) and task not in (
+        None,
+        SEQ2SEQ,
+    ):  # perhaps only the output head is missing, so try again without it
         note(f"The output head is left out, since {min(missing)} did not load.")
         model, missing = _load_weights(name, settings, config, loader_for(config, None))
         return None, model, missing
@@ -271,20 +333,27 @@ def _prepare(
     model: Any,
     original_tokenizer: Any,
     embedder: Embedder | None,
+    processor: Any,
     missing: set[str],
     settings: ModelSettings,
 ) -> Model:
     """Check a loaded model's tokenizer, hash the model, move it to its device and install the tap."""
     tokenizer = _wrap_tokenizer(original_tokenizer, embedder)
-    tokenizers.check(name, tokenizer, model)
-    identity = identify(model, tokenizer, missing, trusted=settings.trust_remote_code)
+    if reads(model.config).text or settings.decodes:
+        tokenizers.check(name, tokenizer, model)
+    processor_settings = media_loading.settings_of(processor) if processor else None
+    identity = identify(model, tokenizer, missing, trusted=settings.trust_remote_code, processor=processor_settings)
     if not _has_fixed_placement(model):
         model = model.to(choose_device(settings.device))
     model = model.eval().requires_grad_(False)
     # Installing the tap runs the model, and some kernels are fetched only during the first forward pass.
     with quiet(), no_code_from_hub(name, unless=settings.trust_remote_code):
-        if settings.decodes:
-            network: Network = Decoder(model, str(settings.stack))
+        if processor:
+            network = media_loading.network_for(
+                model, processor, settings.processor, settings.stack if settings.decodes else None
+            )
+        elif settings.decodes:
+            network = Decoder(model, str(settings.stack))
         else:
             network = Network(model, given_types=tokenizer.gives_types)
     if settings.decodes and model.get_output_embeddings() is not None:

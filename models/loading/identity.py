@@ -22,6 +22,7 @@ from attnwh.schema.tables import STOCK_CODE
 # The prefixes of configuration keys that are not hashed. They say where a model came from or how it is called, and do
 # not change what it computes.
 NOT_HASHED = ("_", "transformers_", "architectures", "dtype", "use_cache", "use_mems", "output_", "return_dict")
+CLASSIFIERS = ("ForSequenceClassification", "ForImageClassification", "ForAudioClassification")
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Identity:
     model_type: str
     format_1_hash: str | None  # see `module_hashed_in_format_1`
     has_untrusted_code: bool  # whether the checkpoint has its own code, and --trust-remote-code was not given
+    has_processor: bool = False
 
     @property
     def columns(self) -> dict[str, str]:
@@ -59,21 +61,26 @@ class Identity:
         if stored.get("buffer_hash") not in (None, self.buffer_hash):
             return "other weights in its saved buffers"
         if config_hash not in (None, self.config_hash):
-            return "another configuration, tokenizer or chat template"
+            return "another configuration, tokenizer or chat template" + (
+                ", or processor" if self.has_processor else ""
+            )
         return None
 
 
-def identify(model: Any, tokenizer: Tokenizer, missing: Collection[str], *, trusted: bool) -> Identity:
+def identify(
+    model: Any, tokenizer: Tokenizer, missing: Collection[str], *, trusted: bool, processor: Any = None
+) -> Identity:
     """Hash a loaded model. The weights that are `missing` from its checkpoint are random, and are left out.
 
-    Only the weights' values are hashed, since their names change between versions of transformers.
+    Only the weights' values are hashed, since their names change between versions of transformers. `processor` is the
+    settings of the processor, if the model is given images or sound.
     """
     config, class_name = model.config, type(model).__name__
     digests = _hash_parameters(model, missing)
     shape = (config.model_type, getattr(config.get_text_config(), "num_attention_heads", None))
     prefix = json.dumps([shape, tokenizer.vocabulary()]).encode()
     labels = b""
-    if class_name.endswith("ForSequenceClassification"):  # the labels decide which predictions count as correct
+    if class_name.endswith(CLASSIFIERS):  # the labels decide which predictions count as correct
         labels = json.dumps(sorted(config.id2label.items())).encode()
     body, format_1_hash = module_hashed_in_format_1(model), None
     if body is not None:
@@ -83,7 +90,8 @@ def identify(model: Any, tokenizer: Tokenizer, missing: Collection[str], *, trus
         for module in model.modules()
         if hasattr(module, "base_layer")
     ]
-    settings = json.dumps([_without_defaults(config), tokenizer.settings(), adapters], sort_keys=True, default=str)
+    hashed = [_without_defaults(config), tokenizer.settings(), adapters, *([processor] if processor else [])]
+    settings = json.dumps(hashed, sort_keys=True, default=str)
     return Identity(
         model_hash=_sha256(prefix, labels, *digests.values()),
         config_hash=_sha256(settings.encode()),
@@ -92,6 +100,7 @@ def identify(model: Any, tokenizer: Tokenizer, missing: Collection[str], *, trus
         model_type=config.model_type,
         format_1_hash=format_1_hash,
         has_untrusted_code=has_unused_code(model, tokenizer.original) and not trusted,
+        has_processor=bool(processor),
     )
 
 

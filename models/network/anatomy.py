@@ -70,14 +70,14 @@ def set_attention_function(model: nn.Module, implementation: str) -> None:
             vars(config)["_attn_implementation_internal"] = implementation
 
 
-def examine(model: Any, body: nn.Module, config: Any, device: torch.device, arguments: BodyArguments) -> Anatomy:
+def examine(model: Any, body: nn.Module, config: Any, sample: Inputs, arguments: BodyArguments) -> Anatomy:
     """Install the tap in a model, and describe the attention layers that it finds.
 
     The tap becomes the model's attention function only if the model then gives the same output as with its own eager
     attention. Otherwise the fallback is used.
     """
     survey = partial(_Survey, body, arguments, getattr(config, "num_hidden_layers", 0))
-    sample, found = Inputs.sample(device), None
+    found = None
     try:
         set_attention_function(model, "eager")
         with torch.inference_mode():
@@ -95,7 +95,7 @@ def examine(model: Any, body: nn.Module, config: Any, device: torch.device, argu
         # The fallback does not see the mask, so a sliding window shows only in an input that is longer than it.
         window = getattr(config, "sliding_window", None) or getattr(config, "window_size", None)
         if not on_interface and type(window) is int and window < getattr(config, "max_position_embeddings", 0):
-            _, layers = survey(False, Inputs.sample(device, window + 1)).numbered_layers()
+            _, layers = survey(False, Inputs.sample(sample.device, window + 1)).numbered_layers()
         return Anatomy(depth, layers, found.stack, on_interface)
     except Exception as error:  # An unknown model may raise anything when it is given text.
         if ran_out(error) or isinstance(error, AttnwhError):

@@ -37,7 +37,7 @@ class Decoder(Network):
         return self.model.get_decoder()
 
     def _examine(self) -> Anatomy:
-        both = examine(self.model, self.body, decoder_config(self.model.config), self.device, self._body_arguments)
+        both = examine(self.model, self.body, decoder_config(self.model.config), self.sample(), self._body_arguments)
         layers = list(both.layers.values())
         if [layer.visibility.causal for layer in layers] != [True, False] * (len(layers) // 2):
             raise AttnwhError(

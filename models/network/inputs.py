@@ -6,13 +6,14 @@ asks it what it needs, such as which positions are padding, so that another kind
 
 import copy
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 IDS, MASK, TYPES = "input_ids", "attention_mask", "token_type_ids"
+SAMPLE_LENGTH = 7
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +24,9 @@ class Inputs:
     source: "Inputs | None" = None
     source_states: Tensor | None = None  # the encoder's output for the source, once it has been computed
     _cache: Any = None  # the keys and values of earlier positions, if a pass continues from them
+    _media: Mapping[str, Tensor] = field(default_factory=dict)  # what the processor made of the pictures or sounds
+    _reads_tokens: bool = True  # If not, the tokens only say how many positions each sequence has.
+    image_features: list[Any] = field(default_factory=list)  # a vision encoder's output, once a pass has computed it
 
     @classmethod
     def of_tokens(cls, ids: Tensor, present: Tensor | None = None, types: Tensor | None = None) -> Self:
@@ -33,7 +37,7 @@ class Inputs:
         return cls(tensors)
 
     @classmethod
-    def sample(cls, device: torch.device, length: int = 7) -> Self:
+    def sample(cls, device: torch.device, length: int = SAMPLE_LENGTH) -> Self:
         """Make one short, arbitrary sequence, with which to find out how a model behaves."""
         return cls.of_tokens(5 + torch.arange(length, device=device)[None] % 7)
 
@@ -71,6 +75,13 @@ class Inputs:
         """Return the same inputs with other token ids."""
         return replace(self, _tensors={**self._tensors, IDS: ids})
 
+    def with_media(
+        self, media: Mapping[str, Tensor], *, marks: Mapping[str, Tensor] | None = None, instead_of_tokens: bool = False
+    ) -> Self:
+        """Return the same inputs with other pictures or sounds. `marks` are further tensors [batch, position]."""
+        tensors = {**self._tensors, **(marks or {})}
+        return replace(self, _tensors=tensors, _media=media, _reads_tokens=not instead_of_tokens, image_features=[])
+
     def with_source(self, source: "Inputs") -> Self:
         """Return the same inputs for a decoder whose encoder reads `source`."""
         return replace(self, source=source, source_states=None)
@@ -88,7 +99,8 @@ class Inputs:
         tensors = {name: torch.cat([tensor] * copies) for name, tensor in self._tensors.items()}
         source = self.source and self.source.repeated(copies)
         states = None if self.source_states is None else torch.cat([self.source_states] * copies)
-        return replace(self, _tensors=tensors, source=source, source_states=states)
+        media = {name: torch.cat([tensor] * copies) for name, tensor in self._media.items()}
+        return replace(self, _tensors=tensors, source=source, source_states=states, _media=media, image_features=[])
 
     def before(self, position: int) -> Self:
         """Return the inputs up to a position."""
@@ -108,12 +120,12 @@ class Inputs:
 
     def arguments(self) -> dict[str, Any]:
         """Return the keyword arguments for a model with one stack, or for one stack of an encoder-decoder."""
-        arguments: dict[str, Any] = dict(self._tensors)
+        arguments: dict[str, Any] = {**self._tensors, **self._media} if self._reads_tokens else dict(self._media)
         if self._cache is not None:
             arguments["cache"] = self._cache
         if self.source:
             arguments["encoder_hidden_states"] = self.source_states
-            arguments[f"encoder_{MASK}"] = self.source._tensors[MASK]
+            arguments |= self.source._mask_of_source(f"encoder_{MASK}")
         return arguments
 
     def encoder_decoder_arguments(self, encoder_outputs: Any) -> dict[str, Any]:
@@ -121,10 +133,14 @@ class Inputs:
         assert self.source is not None
         return {
             "encoder_outputs": encoder_outputs,
-            MASK: self.source._tensors[MASK],
+            **self.source._mask_of_source(MASK),
             f"decoder_{IDS}": self.tokens,
             f"decoder_{MASK}": self._tensors[MASK],
         }
+
+    def _mask_of_source(self, keyword: str) -> dict[str, Tensor]:
+        """Sounds share a decoder's batch only if they have equally many frames, so they need no mask."""
+        return {keyword: self._tensors[MASK]} if self._reads_tokens else {}
 
     def generation_arguments(self) -> dict[str, Any]:
         """Return the keyword arguments for transformers' `generate`, which runs any encoder itself."""

@@ -12,9 +12,10 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from attnwh.models.media.reader import Files, MediaReader
 from attnwh.models.network import batching, lengths
 from attnwh.models.network.anatomy import Anatomy, examine, tapping
-from attnwh.models.network.inputs import Inputs
+from attnwh.models.network.inputs import SAMPLE_LENGTH, Inputs
 from attnwh.models.network.onednn import fast_products
 from attnwh.models.network.swap import Gates, Swap
 from attnwh.models.tap.passes import Attention, AttentionCallback, AttentionPart, Editor, Pass, ScoreBias, StopForward
@@ -33,6 +34,9 @@ class Network:
     """
 
     stack = "encoder"  # This also stands for the whole of a model with one stack. decoder.py has the other values.
+    media: MediaReader | None = None  # if the inputs have images or sound. See models/media/networks.py.
+    patches_see_ahead = False  # whether a causal model's patches see all of their picture
+    _own_hooks: tuple[Hooks, ...] = ()  # those that are in place for every pass, and edit nothing
 
     def __init__(self, model: Any, *, given_types: bool = False) -> None:
         """`given_types` says whether the model's tokenizer gives token types."""
@@ -59,7 +63,18 @@ class Network:
         return self.model.get_encoder() if self.model.config.is_encoder_decoder else self.model.base_model
 
     def _examine(self) -> Anatomy:
-        return examine(self.model, self.body, self.config, self.device, self._body_arguments)
+        return examine(self.model, self.body, self.config, self.sample(), self._body_arguments)
+
+    def sample(self, length: int = SAMPLE_LENGTH) -> Inputs:
+        """Make one short, arbitrary input, with which to find out how the model behaves."""
+        return Inputs.sample(self.device, length)
+
+    def with_files(self, inputs: Inputs, files: Sequence[Files]) -> Inputs:
+        """Add each sequence's pictures or sound to a batch's inputs."""
+        return self.media.attach(inputs, files) if self.media else inputs
+
+    def may_batch_files(self, files: Files, other: Files) -> bool:
+        return self.media is None or self.media.may_batch(files, other)
 
     def _choose_padding(self) -> batching.Padding:
         """Find where padding can go without changing any result. Some models do not fully ignore masked tokens."""
@@ -261,9 +276,9 @@ class Network:
             lengths.reset_dynamic_rope(self.model)
         calls = deque(call for layer in self.layers if layer > self.skipped for call in self._attention_calls(layer))
         present = inputs.present.cpu().numpy() if read else True
-        current = Pass(calls, self._edits, read, present, self._bias)
+        current = Pass(calls, self._edits, read, present, self._bias, self.patches_see_ahead)
         with ExitStack() as in_place:
-            for hooks in self._hooks:
+            for hooks in (*self._own_hooks, *self._hooks):
                 in_place.enter_context(hooks(inputs))
             with fast_products(self.device), tapping(self.anatomy.on_interface, current, inputs):
                 yield
@@ -311,8 +326,11 @@ class Network:
             restore.enter_context(self.model.register_forward_hook(lambda *_: step.close()))
             restore.callback(setattr, self.model, "generation_config", saved)
             self.model.generation_config = settings  # Otherwise the checkpoint's own settings would fill in the gaps.
-            found: Tensor = self.model.generate(**inputs.generation_arguments(), generation_config=settings, **keywords)
+            found: Tensor = self._generate(**inputs.generation_arguments(), generation_config=settings, **keywords)
         return found
+
+    def _generate(self, **arguments: Any) -> Any:
+        return self.model.generate(**arguments)
 
     def run_body(self, inputs: Inputs, read: AttentionCallback | None = None, **keywords: Any) -> Any:
         """Run the stack of layers whose attention is read, without the output head, and return its output."""

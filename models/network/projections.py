@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 
 from attnwh.models.network.hooks import is_linear
-from attnwh.models.network.inputs import Inputs
 from attnwh.models.network.network import Network
 from attnwh.support import AttnwhError
 
@@ -26,7 +25,7 @@ class Projections:
         self.reshaped = False  # whether the outputs are gated or normalised on their way there
         if network.config.model_type == "xlnet":  # XLNet's projection is a parameter rather than a module.
             return
-        inputs, marked = Inputs.sample(network.device), dict[int, Tensor]()
+        inputs, marked = network.sample(), dict[int, Tensor]()
 
         def mark(layer: int, outputs: Tensor) -> Tensor:
             marked[layer] = outputs[0].transpose(0, 1).flatten(1)

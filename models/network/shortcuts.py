@@ -90,7 +90,7 @@ class ActivationCache:
 
 def can_skip_layers(network: Network) -> bool:
     """Test whether cached outputs can stand in for the lower layers. Some layers also pass their keys to later ones."""
-    inputs, cache = Inputs.sample(network.device), ActivationCache(network)
+    inputs, cache = network.sample(), ActivationCache(network)
     with suppress(Exception), torch.inference_mode():
         with cache.filling():
             expected = network.run_body(inputs)[0].clone()
@@ -108,6 +108,8 @@ def can_cache_prefix(network: Network) -> bool:
     That rules out recurrent and convolutional layers, whose cached state may support only one more token.
     """
     if network.rescaling:  # The earlier tokens alone might get other RoPE frequencies.
+        return False
+    if network.media:  # The model would look for the pictures' tokens among the later ones.
         return False
     convolves = any(isinstance(module, nn.Conv1d) for module in network.body.modules())
     every_layer_attends = len(network.layers) == network.anatomy.depth

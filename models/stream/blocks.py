@@ -12,7 +12,6 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from attnwh.models.network.inputs import Inputs
 from attnwh.models.network.network import Network
 from attnwh.models.stream.trace import Call, LayerTrace, Node, reached, trace
 from attnwh.support import AttnwhError
@@ -80,7 +79,7 @@ def traced_layers(network: Network, copies: int) -> list[LayerTrace]:
     if len(network.anatomy.stack) != network.anatomy.depth:
         raise OtherStructure("its layers are not a list of modules that each run once")
     try:
-        return trace(network, Inputs.sample(network.device, TOKENS).repeated(copies))
+        return trace(network, network.sample(TOKENS).repeated(copies))
     except Exception as error:  # An unknown model may raise anything.
         if ran_out(error):
             raise

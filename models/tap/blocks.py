@@ -25,11 +25,13 @@ class Visibility:
 
     With a sliding `window`, a token sees the tokens that are fewer than `window` positions away. If the layer is
     `chunked`, the sequence is instead cut into chunks of `window` tokens, and a token sees only its own chunk.
+    With `ends_by_token`, each sequence says where its tokens' sight ends, since only its patches see ahead.
     """
 
     causal: bool = False
     window: int | None = None
     chunked: bool = False
+    ends_by_token: bool = False
 
     def first(self, tokens: Ints) -> Ints:
         """The first token that each of `tokens` sees."""

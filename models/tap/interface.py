@@ -66,13 +66,14 @@ class InterfaceAttention:
         self.full_block = Block(slice(0, batch), slice(0, rows), slice(0, key.shape[2]))
         self._saved_outputs: list[tuple[Block, Tensor]] = []  # of the blocks whose weights were read
         self._bias: Callable[[Block, Tensor], Tensor] | None = None
+        self._sees_ahead = False
 
     def _repeat_for_each_head(self, shared: Tensor) -> Tensor:
         return shared[:, :, None].expand(-1, -1, self.heads // shared.shape[1], -1, -1).flatten(1, 2)
 
     def run(self, current: Pass, layer: int) -> Tensor:
         """Apply the pass's edits, send the attention to its callback, and return the heads' outputs."""
-        self._bias = current.bias_in(layer)
+        self._bias, self._sees_ahead = current.bias_in(layer), current.sees_ahead
         self.query = current.apply_edits("query", layer, self.query)
         self.key = current.apply_edits("key", layer, self.key)
         self.value = current.apply_edits("value", layer, self.value)
@@ -125,7 +126,8 @@ class InterfaceAttention:
     def _blocks(self) -> Iterator[Block]:
         """Split the rows into blocks, each with only the keys that its rows can see."""
         sequences, rows, keys = self.full_block.sequences, self.full_block.rows.stop, self.full_block.keys.stop
-        visibility = self.mask.visibility if isinstance(self.mask, LazyMask) and rows == keys else Visibility()
+        is_regular = isinstance(self.mask, LazyMask) and rows == keys and not self._sees_ahead
+        visibility = self.mask.visibility if is_regular else Visibility()
         step = visibility.rows_in_block(sequences.stop * self.heads, keys, self.query.device)
         for start in range(0, rows, step):
             stop = min(rows, start + step)

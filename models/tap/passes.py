@@ -61,6 +61,7 @@ class Pass:
     read: AttentionCallback | None = None
     present: Any = True  # a NumPy mask [batch, token] of the tokens that are not padding, or True if there is none
     bias: ScoreBias | None = None
+    sees_ahead: bool = False  # whether some tokens of a causal model see later ones, as the patches of a picture may
 
     def next_call(self) -> tuple["Pass", int]:
         """The pass that applies to the next attention call, and its layer. An untapped call gets an empty pass."""

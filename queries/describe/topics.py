@@ -16,6 +16,8 @@ TOPICS = {
     "dependency_predictions pos_probe probe_ranks head_coref parse_probe parse_weights parse_predictions",
     "Which heads align a translation with its source?": "best_alignment_heads alignment_probe alignment_sequences "
     "word_alignment alignment_lines links",
+    "Where does a model look in a picture, and when does it listen?": "media pointing pointing_sequences "
+    "patch_distance best_timing_heads timing_probe timing_predictions",
     "How do runs, groups or heads differ?": "compare_groups compare_sequences compare_words compare_best_heads "
     "head_change head_matches head_correlations head_similarity head_map layer_clustering",
     "Which heads cause the model's answer?": "head_ablation ablations head_patching patchings unpatched "

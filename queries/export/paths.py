@@ -26,7 +26,7 @@ from attnwh.support.settings import flag
 HIDDEN = "..."  # stands for the folders
 TOP_PARTS = 2  # the parts of a folder such as /home. A path relative to one reveals as much as an absolute path
 # The options that record a path.
-OPTIONS = ("model", "corpus", "stanza_dir", "mask", "spans", "sequences", "words", "links", "embeddings")
+OPTIONS = ("model", "corpus", "stanza_dir", "media_dir", "mask", "spans", "sequences", "words", "links", "embeddings")
 LOCAL = re.compile(r"^([/\\~]|[A-Za-z]:[/\\])|(^|[/\\])\.\.([/\\]|$)")  # absolute, from a home folder, or by way of ..
 # What follows a file's name where a document is named after a place in that file.
 PLACE = r", (?:line|row|item|question|article) \d+(?:, paragraph \d+)?(?: \(ingest \d+\))?"

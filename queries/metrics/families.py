@@ -164,6 +164,24 @@ AER = Metric(
     by_word=TO_SOURCE,
     pooled="link",
 )
+PATCH_DISTANCE = Metric(
+    "patch_distance",
+    "Distance attended over, as a share of the picture's diagonal",
+    "share",
+    _with_interval("distance", "uniform"),
+    finding="attends to patches that lie {value} of the picture's diagonal away",
+    by_sequence=_sequence_rows("patch_distance_sequences", "distance"),
+)
+TIMING = Metric(
+    "timing",
+    "Listens within 0.1 s of the word",
+    "share",
+    _with_interval("accuracy", "baseline", "n"),
+    "a guess",
+    "listens within 0.1 s of the word for {value} of the words",
+    by_word="SELECT run, layer, head, seq, idx AS src, frame AS dst, hit FROM timing_predictions",
+    pooled="word",
+)
 PATCHING = Metric(
     "patching:{patch}",
     "Share of the answer carried, {patch}",
@@ -260,6 +278,8 @@ FAMILIES = [
     Family("Causes", f"(SELECT *, {ABLATION} AS ablation FROM head_ablation WHERE NOT ({PLAIN_ABLATION}))", [ABLATED]),
     Family("Causes", "head_importance", IMPORTANCE),
     Family("Alignment", "alignment_probe", [AER]),
+    Family("Images and sound", "patch_distance", [PATCH_DISTANCE]),
+    Family("Images and sound", "timing_probe", [TIMING]),
     Family("Change", "head_variability", VARIABILITY),
     Family("Change", "head_change", CHANGES),
     Family("Change", "(FROM head_matches WHERE rank = 1)", [MATCH]),
@@ -279,8 +299,8 @@ HEAD_METRICS = """\
 -- metric: The metric's name. Any further keys follow after colons, as in dependency:word:obj.
 -- value: The head's value of the metric.
 -- baseline: The value for a head that attends evenly or, for a probe, that of a simple rule. NULL if there is none.
--- n: How many sequences the value is computed from. For dependency, coref and aer: words, mentions and links.
---     For a fit: examples.
+-- n: How many sequences the value is computed from. For dependency and timing: words. For coref and aer: mentions
+--     and links. For a fit: examples.
 SELECT
     run, layer, head, metric, value::DOUBLE AS value, stderr::DOUBLE AS stderr,
     ci_low::DOUBLE AS ci_low, ci_high::DOUBLE AS ci_high, baseline::DOUBLE AS baseline, n::BIGINT AS n, df::DOUBLE AS df

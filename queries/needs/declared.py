@@ -9,6 +9,7 @@ The SQL of a view or macro applies its needs with these placeholders. The first 
     $meets_needs     true for a run that has all that the relation needs
     $unmet_reason    the message for the first need that a run does not meet, or NULL
     $run_problem     in a macro with the parameter `run`: one row whose `problem` is that message, or NULL
+    $is_word         with the need `words`: true for a row of `words` that is not a patch or a frame
     $checked_heads   in such a macro: the run's heads, or an error with that message
 """
 
@@ -109,7 +110,28 @@ WORD_LEVEL = RunNeed(
     "runs.level = 'token'",
     _message("Run {run} has --level token, and this needs words. Ingest it without that flag."),
 )
+TEXT_ALONE = RunNeed(
+    "a run without images or sound",
+    "runs.modality != 'text'",
+    _message("Run {run} has patches or frames among its positions, and this needs words alone. Use a run of text."),
+)
+WORDS = RunNeed(
+    "words, so patches and frames have no rows",
+    TEXT_ALONE.unmet,
+    _message("Run {run} has patches or frames, which are not words, so they have no rows here. See `span_attention`."),
+    partial=True,
+)
+_FOR_TIMING = (
+    RunNeed(
+        "attention from words to a sound",
+        "runs.modality != 'audio' OR runs.stack != 'cross'",
+        _message("Run {run} has no attention from words to a sound. Ingest a speech model with --stack cross."),
+    ),
+    WORD_LEVEL,
+    FOCUS_ROWS,
+)
 _FOR_ALIGNING = (
+    TEXT_ALONE,
     RunNeed(
         "attention from the second text to the first",
         "runs.stack = 'decoder'",
@@ -128,6 +150,7 @@ _UNTOTALLED_SPANS = "SELECT run FROM internal.span_pairs WHERE NOT totalled"
 
 # By the names that relations use. Where a run lacks several, the first in this order is reported.
 NEEDS = {
+    "text_alone": TEXT_ALONE,
     "shares": SHARES,
     "stored_weights": STORED_WEIGHTS,
     "all_weights": ALL_WEIGHTS,
@@ -141,6 +164,25 @@ NEEDS = {
         _first_reason(_FOR_ALIGNING),
         affected="SELECT run FROM internal.aligned_runs",  # a run without pairs has nothing to leave out
     ),
+    "timed_words": RunNeed(
+        "; ".join(need.summary for need in _FOR_TIMING),
+        _any_unmet(_FOR_TIMING),
+        _first_reason(_FOR_TIMING),
+        affected="SELECT run FROM main.words WHERE t0 IS NOT NULL AND modality = 'text'",
+    ),
+    "rows_of_patches": RunNeed(
+        f"{ALL_ROWS.summary}; {SHARES.summary}",
+        f"runs.modality = 'image' AND ({_any_unmet([ALL_ROWS, SHARES])})",
+        _first_reason([ALL_ROWS, SHARES]),
+    ),
+    "placed_patches": RunNeed(
+        "patches that each have a place in the picture",
+        "runs.modality = 'image'",
+        _message("Some of the image tokens of run {run} mix the pixels of several places, and so have no coordinates."),
+        affected="SELECT run FROM main.words WHERE modality = 'image' AND special IS NULL AND x0 IS NULL",
+        partial=True,
+    ),
+    "words": WORDS,
     "small_weights": RunNeed(
         "the small weights too (no --min-weight or --top-k)",
         "runs.stored = 'sparse'",
@@ -247,6 +289,8 @@ def named(names: Iterable[str]) -> tuple[RunNeed, ...]:
 
 def fill_placeholders(sql: str, needs: Sequence[RunNeed]) -> str:
     """Return a relation's SQL with the placeholders of this module's docstring replaced."""
+    if WORDS in needs:
+        sql = sql.replace("$is_word", "(modality = 'text' OR special IS NOT NULL)")
     required = [need for need in needs if not need.partial]
     if not required:
         return sql

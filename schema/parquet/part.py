@@ -147,7 +147,7 @@ def as_arrow(table: Table, rows: Iterable[Mapping[str, Any]]) -> pa.Table:
 
 def _writer_options(table: Table) -> dict[str, Any]:
     """Return pyarrow's options for a table. The layered tables are large, and gain nothing from a dictionary."""
-    options: dict[str, Any] = {"compression": "zstd", "compression_level": 1}
+    options: dict[str, Any] = {"compression": "zstd", "compression_level": 1, "store_schema": False}
     if table.layered:
         options |= {
             "use_dictionary": False,

@@ -1,6 +1,7 @@
 """The tables that are added to a published run. Here are those of `annotate`, and the kept views."""
 
-from attnwh.schema.table import DEPENDS_ON, SEQ, Column, Table
+from attnwh.schema.media import place_columns
+from attnwh.schema.table import DEPENDS_ON, FILE, SEQ, Column, Table
 
 
 def result(
@@ -39,14 +40,20 @@ ANALYSES = result(
 
 SPANS = result(
     "spans",
-    "Named stretches of text, such as those you attach, a chat's turns or a question's answer. One row per span.",
+    "Named stretches of text, such as those you attach, a chat's turns or a question's answer, and named regions of "
+    "pictures or sounds. One row per span.",
     SEQ,
     Column("name", "VARCHAR", "The span's name. The span views treat a sequence's spans of one name together."),
     Column("label", "VARCHAR", "The span's label, if any."),
-    Column("char_start", "INTEGER", "Where the span starts in `sequences.text`, from 0."),
+    Column("char_start", "INTEGER", "Where the span starts in `sequences.text`, from 0. NULL for a region."),
     Column("char_end", "INTEGER", "Where the span ends in `sequences.text`, exclusive."),
     Column("attached", "BOOLEAN", "Whether `attnwh annotate` added the span. NULL if release 1.0 stored it."),
-    version=2,
+    Column("region", "INTEGER", "A region's number among the sequence's regions of its name, from 0."),
+    FILE,
+    *place_columns("a region", "a region"),
+    Column("polygons", "JSON", "The region's outlines, each a list of [x, y], if it is not the whole of its box."),
+    Column("positions", "INTEGER[]", "The `idx` of each patch or frame whose centre lies in the region."),
+    version=3,
     # Spans attached as `first` or `second` take the place of a pair's own.
     shown="attached OR bool_or(attached) OVER (PARTITION BY run, name) IS NOT TRUE",
 )

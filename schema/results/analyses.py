@@ -150,7 +150,7 @@ HEAD_MATCHES = result(
     ),
     DEPENDS_ON,
     Column("documents", "DOUBLE", "The effective number of documents."),
-    needs=("shares", "all_weights", "all_rows", "word_level"),
+    needs=("text_alone", "shares", "all_weights", "all_rows", "word_level"),
     command="analyze match",
 )
 
@@ -176,7 +176,7 @@ PARSE_PROBE = result(
     DEPENDS_ON,
     DOCUMENTS,
     version=2,
-    needs=("all_weights", "all_rows", "one_text", "current_errors"),
+    needs=("text_alone", "all_weights", "all_rows", "one_text", "current_errors"),
     command="analyze parse",
 )
 
@@ -189,7 +189,7 @@ PARSE_WEIGHTS = result(
     number("to_parent", "The weight on attention from the word to its candidate parent."),
     number("from_parent", "The weight on attention from the candidate parent to the word."),
     DEPENDS_ON,
-    needs=("all_weights", "all_rows", "one_text"),
+    needs=("text_alone", "all_weights", "all_rows", "one_text"),
 )
 
 PARSE_PREDICTIONS = result(
@@ -203,7 +203,7 @@ PARSE_PREDICTIONS = result(
     Column("predicted_word", "INTEGER", "The `word` number of the predicted parent. 0 for the root."),
     Column("correct", "BOOLEAN", "Whether `predicted_word` equals `words.parent_word`."),
     DEPENDS_ON,
-    needs=("all_weights", "all_rows", "one_text"),
+    needs=("text_alone", "all_weights", "all_rows", "one_text"),
 )
 
 ANAPHORS = result(

@@ -72,6 +72,7 @@ FIT_SCORES = result(
     SEQ,
     Column("char_start", "INTEGER", "Where the span starts in `sequences.text`. NULL if the example is a sequence."),
     Column("char_end", "INTEGER", "Where the span ends, exclusive."),
+    Column("region", "INTEGER", "The span's `region`, if it is a region of a picture or a sound."),
     Column("fold", "INTEGER", "The fold that holds the example's document, from 1."),
     Column("positive", "BOOLEAN", "Whether the example is positive."),
     number("score", "The scorer's probability that the example is positive."),

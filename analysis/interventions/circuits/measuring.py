@@ -12,9 +12,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from attnwh.analysis.interventions.pairing.pairs import corrupt_tokens
+from attnwh.analysis.interventions.pairing.pairs import corrupt_inputs
 from attnwh.analysis.interventions.task import Found, Task
-from attnwh.analysis.interventions.trial import ByToken, Trial, as_doubles, measured, require_finite, same_scores
+from attnwh.analysis.interventions.trial import Trial, as_doubles, measured, require_finite, same_scores
+from attnwh.analysis.runs import replay
 from attnwh.models.batches import usual_budget
 from attnwh.models.network.network import Network
 from attnwh.models.stream.checking import checked_stream
@@ -50,20 +51,20 @@ class _Recorded:
 
 def estimates(corrupt: Run, chosen: Ints, steps: int, task: Task, advance: Advance) -> Iterator[Measured]:
     """Estimate how much of the metric is lost by cutting each `chosen` connection, by integrated gradients."""
-    task, ids = _in_small_batches(task), corrupt_tokens(corrupt, task.docs)
+    task, others = _in_small_batches(task), corrupt_inputs(corrupt, task.docs)
     network, stream = task.network, checked_stream(task.network).stream
     shares = [(step + 0.5) / steps for step in range(steps)] or [1.0]
 
     @torch.enable_grad()
     def scores_on_the_way(trial: Trial) -> Doubles:
-        pairs = _record(network, trial, ids)
+        pairs = _record(network, trial, others)
         slopes = Slopes(stream, pairs.clean, pairs.corrupt)
         passes = (Differentiating(slopes, share).on(network) for share in shares)
         return np.stack([as_doubles(pairs.trial.score_tensor(each)) for each in passes])
 
     @torch.enable_grad()
     def estimated(trial: Trial) -> Found:
-        pairs = _record(network, trial, ids)
+        pairs = _record(network, trial, others)
         slopes = Slopes(stream, pairs.clean, pairs.corrupt)
         for point, share in enumerate(shares):
             moved = Differentiating(slopes, share)
@@ -80,11 +81,11 @@ def estimates(corrupt: Run, chosen: Ints, steps: int, task: Task, advance: Advan
 
 def with_cuts(corrupt: Run, cuts: Sequence[Ints], task: Task, advance: Advance) -> Iterator[Measured]:
     """Measure the metric on the clean input, with each of these sets of connections cut in turn."""
-    task, ids = _in_small_batches(task), corrupt_tokens(corrupt, task.docs)
+    task, others = _in_small_batches(task), corrupt_inputs(corrupt, task.docs)
     network, stream = task.network, checked_stream(task.network).stream
 
     def scored(trial: Trial) -> Found:
-        pairs = _record(network, trial, ids)
+        pairs = _record(network, trial, others)
         scores = list(pairs.scores)
         for connections in cuts:
             cut = torch.zeros(len(stream.receivers), len(stream.senders), dtype=torch.bool)
@@ -110,8 +111,8 @@ def _in_small_batches(task: Task) -> Task:
 
 
 @torch.no_grad()
-def _record(network: Network, clean: Trial, ids: ByToken) -> _Recorded:
-    checked, corrupt = checked_stream(network), clean.with_tokens(ids)
+def _record(network: Network, clean: Trial, others: replay.Inputs) -> _Recorded:
+    checked, corrupt = checked_stream(network), clean.with_inputs(others)
     start = min(clean.first_difference(corrupt), clean.first_scored(network)) if network.causal else 0
 
     def recorded(trial: Trial) -> tuple[Doubles, Outputs]:

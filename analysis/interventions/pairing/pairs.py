@@ -3,13 +3,10 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-import numpy as np
-
 from attnwh.analysis.interventions.pairing.row_order import check_order
 from attnwh.analysis.interventions.pairing.span_tokens import SPANNED, check_span
 from attnwh.analysis.interventions.settings import Metric
 from attnwh.analysis.interventions.task import Task
-from attnwh.analysis.interventions.trial import ByToken
 from attnwh.analysis.runs import replay
 from attnwh.queries.session import Session
 from attnwh.schema import Run
@@ -26,7 +23,8 @@ PAIRS = f"""{SPANNED},
         SELECT
             run, seq, truncated, type_ids, tokens, len(token_ids) AS size, source_tokens,
             if($scores_target, token_ids[source_tokens + 1 :], NULL) AS target,
-            [place FOR id, place IN token_ids IF id = $mask] AS masks
+            [place FOR id, place IN token_ids IF id = $mask] AS masks,
+            [place FOR id, place IN token_ids IF id = $patch] AS patches
         FROM sequences JOIN alignments USING (run, seq) LEFT JOIN spanned USING (run, seq)
         WHERE run IN ($a, $b)
     )
@@ -39,6 +37,7 @@ PAIRS = f"""{SPANNED},
         WHEN a.target != b.target THEN 'it has no answer, so its target is scored, and the corrupt one differs'
         WHEN a.size != b.size THEN printf('it has %d tokens, and its corrupt input %d', a.size, b.size)
         WHEN a.masks != b.masks THEN 'its mask is elsewhere in the corrupt input'
+        WHEN a.patches != b.patches THEN 'its patches are elsewhere in the corrupt input'
         WHEN a.type_ids != b.type_ids THEN 'its second segment starts elsewhere in the corrupt input'
         WHEN $span IS NOT NULL AND a.tokens IS NULL THEN 'it has no token in a span named ' || $span || $where
         WHEN a.tokens != b.tokens THEN 'its span ' || $span || ' has other tokens in the corrupt input'
@@ -76,6 +75,7 @@ def pairs(session: Session, task: Task, corrupt: Run, span: str | None, *, in_so
     where = f" in the {side}, where this --part lies" if task.network.decodes else ""
     given = {"a": clean.name, "b": corrupt.name, "span": span, "mask": mask, "in_source": in_source, "where": where}
     given |= {"scores_target": task.network.decodes and not task.answers, "inputs": corrupt.inputs}
+    given |= {"patch": getattr(task.network.media, "patch_id", None)}
     rows = session.rows(PAIRS, given)
     rows = [row for row in rows if row["seq"] in task.docs]
     check_order(session, clean, corrupt, task.docs)
@@ -101,8 +101,8 @@ def gap_lines(metric: Metric, row: Row) -> list[str]:
     return lines if row["meaningful"] else [*lines, NO_GAP.format(metric)]
 
 
-def corrupt_tokens(corrupt: Run, seqs: Collection[int]) -> ByToken:
-    return {seq: np.array(stored.token_ids) for shard in replay.inputs(corrupt, seqs) for seq, stored in shard.items()}
+def corrupt_inputs(corrupt: Run, seqs: Collection[int]) -> replay.Inputs:
+    return {seq: stored for shard in replay.inputs(corrupt, seqs) for seq, stored in shard.items()}
 
 
 def _check_runs(clean: Run, corrupt: Run) -> None:
@@ -110,6 +110,11 @@ def _check_runs(clean: Run, corrupt: Run) -> None:
         raise AttnwhError(
             f"Run {corrupt.name!r} has another model, --stack, --dtype or --mask than run {clean.name!r}. "
             f"Make it with `attnwh ingest --like {clean.name} --text-column ...`, or with another --template."
+        )
+    if len({(run.modality, str(run.settings.get("processor") or [])) for run in (clean, corrupt)}) > 1:
+        raise AttnwhError(
+            f"Run {corrupt.name!r} has another kind of input or --processor than run {clean.name!r}. "
+            f"Make it with `attnwh ingest --like {clean.name}`, and another --image-column or --audio-column."
         )
     if len({run.settings.get("date") for run in (clean, corrupt)} - {None}) > 1:
         raise AttnwhError(

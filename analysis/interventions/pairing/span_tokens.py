@@ -27,6 +27,10 @@ SPANNED = """
         WHERE name = $span AND (run, seq) IN (
             SELECT (run, seq) FROM alignments WHERE run IN ($a, $b) AND token_starts IS NULL
         )
+        UNION ALL
+        SELECT run, seq, source_tokens, token
+        FROM (SELECT run, seq, unnest(positions) AS idx FROM spans WHERE run IN ($a, $b) AND name = $span)
+        JOIN (FROM internal.token_cells WHERE run IN ($a, $b)) USING (run, seq, idx)
     ),
     spanned AS (
         SELECT run, seq, list(DISTINCT token ORDER BY token) AS tokens

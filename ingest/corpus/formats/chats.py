@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -16,11 +17,13 @@ from attnwh.ingest.corpus.messages import (
     VARIABLES,
     Message,
     MessageText,
+    as_parts,
     flatten_message,
     has_content_parts,
 )
 from attnwh.ingest.corpus.records import from_segments
-from attnwh.support import AttnwhError, Range
+from attnwh.support import AttnwhError, Range, Skip
+from attnwh.support.media import MediaFile
 
 CHAT_FIELDS = ("messages", "conversations", "conversation")  # these are read as the chat without --text-column
 SYSTEM_FIELDS = ("system", "system_prompt")
@@ -33,6 +36,9 @@ SHAREGPT_ROLES = {
 }
 TOOL_ROLES = ("tool", "function", "ipython")
 KNOWN_ROLES = ("system", "developer", "user", "assistant", "model", *TOOL_ROLES)  # templates expect these in lower case
+IMAGE_TYPES = ("image", "image_url", "input_image")  # of the parts of a message's content
+IMAGE_TAG = re.compile(r"\n?<image>\n?")  # where LLaVA's data sets have a picture in a message's text
+PICTURE = {"type": "image"}  # the part that chat templates take
 # A `system` field that is blank, or holds a model's name such as gpt-4.1, is not a system prompt.
 NOT_A_PROMPT = re.compile(r"\s*|[\w/:-]+(\.[\w-]+)*", re.ASCII)
 
@@ -89,12 +95,14 @@ def as_chat(record: Record, *, second_is_answer: bool) -> Record:
             "or name the assistant's answer with --pair-column."
         )
     turns = zip(("user", "assistant"), record.parts, strict=False)
-    messages = [{"role": role, "content": record.text[start:end]} for role, (start, end) in turns]
+    messages: list[Message] = [{"role": role, "content": record.text[start:end]} for role, (start, end) in turns]
+    if record.files:
+        messages[0]["content"] = _parts_around(messages[0]["content"], record.files)
 
     # A field that --template used is already in the text: {system} is not sent again, and {user} keeps its own span.
     span_names = {span.name for span in record.spans}
     unused_fields = {name: value for name, value in record.meta.items() if name not in span_names}
-    chat = _chat_record(record.origin, unused_fields, messages)
+    chat = _chat_record(record.origin, unused_fields, messages, takes_pictures=True)
 
     # A system prompt may now come first, so match the old segments with the new ones from the end.
     matched = zip(reversed(record.parts), reversed(chat.parts), strict=False)
@@ -116,6 +124,76 @@ def as_chat(record: Record, *, second_is_answer: bool) -> Record:
         spans=[span for span in chat.spans if span.name not in span_names] + moved_spans,
         words=record.words if chat.text == record.text else None,
     )
+
+
+def _parts_around(text: str, pictures: list[MediaFile]) -> list[dict[str, str]]:
+    """Return a text and the pictures in it as the parts of a message."""
+    parts, done = [], 0
+    for picture in pictures:
+        parts += [{"type": "text", "text": text[done : picture.start]}, PICTURE]
+        done = picture.end
+    return [part for part in [*parts, {"type": "text", "text": text[done:]}] if part.get("text") != ""]
+
+
+def _is_image_part(part: Any) -> bool:
+    return isinstance(part, dict) and part.get("type") in IMAGE_TYPES
+
+
+def has_image_parts(value: Any) -> bool:
+    """Whether a row's field is a chat with a picture in it."""
+    found: list[Any] = []
+    map_image_parts(value, found.append)
+    return bool(found)
+
+
+def map_image_parts(value: Any, mapper: Callable[[dict[str, Any]], Any]) -> Any:
+    """Copy a chat, passing each of its pictures through `mapper`. Any other value is returned unchanged."""
+    messages = parse_json_cell(value) if isinstance(value, str) and "image" in value and is_chat(value) else value
+    if not isinstance(messages, list) or not is_chat(messages):
+        return value
+
+    def mapped(message: Any) -> Any:
+        if not isinstance(message, dict) or not isinstance(message.get("content"), list):
+            return message
+        return message | {"content": [mapper(part) if _is_image_part(part) else part for part in message["content"]]}
+
+    return list(map(mapped, messages))
+
+
+def with_pictures(record: Record, of_column: list[MediaFile]) -> Record:
+    """Give a chat its pictures, or raise `Skip`. Those `of_column` go to the image parts that have none of their own.
+
+    In a chat without such parts, they go to its <image> tags, or else before the user's first message.
+    """
+    arguments = json.loads(record.chat) if record.chat else {"conversation": record.plain_messages}
+    messages = arguments["conversation"]
+    if of_column and not has_image_parts(messages):
+        messages = [_with_tags_as_parts(message) for message in messages]
+    if of_column and not has_image_parts(messages):
+        first = next((message for message in messages if message["role"] == "user"), messages[0])
+        first["content"] = [PICTURE] * len(of_column) + as_parts(first["content"])
+    files, unplaced = [], list(of_column)
+
+    def take(part: dict[str, Any]) -> dict[str, str]:
+        if "source" not in part and not unplaced:
+            raise Skip("a message has a place for a picture, and there is no picture for it")
+        files.append(MediaFile("image", part["source"], part["name"]) if "source" in part else unplaced.pop(0))
+        return PICTURE
+
+    messages = map_image_parts(messages, take)
+    if unplaced:
+        raise Skip(f"its messages have no place for {unplaced[0]}")
+    if not files:
+        return record
+    chat = _chat_record(record.origin, {}, messages, takes_pictures=True)
+    return replace(chat, files=files, chat=json.dumps({"tools": None} | arguments | {"conversation": messages}))
+
+
+def _with_tags_as_parts(message: Message) -> Message:
+    if not isinstance(message.get("content"), str) or not IMAGE_TAG.search(message["content"]):
+        return message
+    first, *others = IMAGE_TAG.split(message["content"])
+    return message | {"content": as_parts(first) + [part for text in others for part in (PICTURE, *as_parts(text))]}
 
 
 def _normalise_message(given: Message) -> Message:
@@ -147,7 +225,9 @@ def _normalise_role(role: Any) -> Any:
     return role.lower() if role.lower() in KNOWN_ROLES else role
 
 
-def _chat_record(origin: str, fields: dict[str, Any], messages: list[Message]) -> Record:
+def _chat_record(
+    origin: str, fields: dict[str, Any], messages: list[Message], *, takes_pictures: bool = False
+) -> Record:
     """Build a chat's record, in which each message is a segment."""
     for name in SYSTEM_FIELDS:
         is_prompt = not NOT_A_PROMPT.fullmatch(str(get_field(fields, name) or ""))
@@ -171,7 +251,8 @@ def _chat_record(origin: str, fields: dict[str, Any], messages: list[Message]) -
         record.spans += _message_spans(role, segment, texts)
 
     content_parts = (part for message in messages if has_content_parts(message) for part in message["content"])
-    not_text = next((part for part in content_parts if not isinstance(part.get("text"), str)), None)
+    others = (part for part in content_parts if not (takes_pictures and part == PICTURE))
+    not_text = next((part for part in others if not isinstance(part.get("text"), str)), None)
     if not_text:
         record.skip = f"a message has a part that is not text: {not_text.get('type')}"
 

@@ -47,7 +47,8 @@ def with_outputs(
     """
     if not items:
         return
-    prompts = {seq: Prompt(_ids(item.tokens), _ids(item.source)) for seq, item in items.items() if seq not in given}
+    wanted = {seq: item for seq, item in items.items() if seq not in given}
+    prompts = {seq: Prompt(_ids(item.tokens), _ids(item.source), item.record.files) for seq, item in wanted.items()}
     tokenizer, known = next(iter(items.values())).tokenizer, generate.known_tokens(model)
     for batch in chain([given], generate.outputs(model, tokenizer, prompts, settings, settings.batch_tokens)):
         results: dict[int, Tokenised | Skip] = {}
@@ -99,7 +100,8 @@ class _Decoded:
 def _append(item: Tokenised, written: _Decoded, words: list[Word]) -> Tokenised:
     """Append an output to a record, its model text and its tokens. A target is set apart from its source by a space."""
     record, text, is_target = item.record, written.text, bool(item.source)
-    fed = replace(item.fed, text=item.fed.text + " " if is_target else item.fed.text)
+    follows_source = is_target and not record.files
+    fed = replace(item.fed, text=item.fed.text + " " if follows_source else item.fed.text)
     end = len(fed.text)
     new_tokens = [
         replace(token, start=end + token.start, end=end + token.end, generated=True) for token in written.tokens
@@ -110,7 +112,7 @@ def _append(item: Tokenised, written: _Decoded, words: list[Word]) -> Tokenised:
     part = (end, end + len(text))
     longer_fed = ModelText(fed.text + text, fed.ranges + ranges, [*fed.parts, part], [*fed.spoken, *stretches])
 
-    separator = "\n\n" if record.roles else " " if is_target else ""
+    separator = "\n\n" if record.roles else " " if follows_source else ""
     before = record.text + separator
     start = len(before)
     all_words = list(record.words or [])
@@ -123,7 +125,7 @@ def _append(item: Tokenised, written: _Decoded, words: list[Word]) -> Tokenised:
         roles=record.roles and [*record.roles, SPEAKER],
         spans=record.spans + (_spans(text, start, in_chat=bool(record.roles)) if words else []),
     )
-    if is_target and not any(span.name in (FIRST, SECOND) for span in record.spans):
+    if follows_source and not any(span.name in (FIRST, SECOND) for span in record.spans):
         longer.spans += longer.segment_spans[: 1 + bool(words)]
     tokens, answer = item.tokens + new_tokens, written.answer(item.fed.text)
     return replace(item, record=longer, fed=longer_fed, tokens=tokens, end_id=written.end_id, output=answer)

@@ -14,8 +14,9 @@ def map_labels(labels: Collection[str], called: dict[str, str], names: list[str]
     if given == "none" or not labels:
         return {}
     shown = ", ".join(sorted(labels)[:10])
+    more = f" and {len(names) - 20:,} more, which may be given by their numbers" if len(names) > 20 else ""
     remedy = (
-        f"The corpus has {shown}, and the model {', '.join(names)}. "
+        f"The corpus has {shown}, and the model {', '.join(names[:20])}{more}. "
         f"Give --label-map, such as {min(labels)}={names[0]},..., or --label-map none to score nothing."
     )
     if given:
@@ -45,7 +46,9 @@ def _id_by_name(label: str, names: list[str]) -> int | None:
         ids = [id for id, name in enumerate(names) if fold(name) == fold(label)]
         if len(ids) == 1:
             return ids[0]
-    return None
+    # ImageNet's classes have several names each, such as "tabby, tabby cat", which a folder spells as tabby_cat.
+    ids = [id for id, name in enumerate(names) if label.casefold().replace("_", " ") in name.casefold().split(", ")]
+    return ids[0] if len(ids) == 1 else None
 
 
 def _id_by_name_or_number(text: str, names: list[str]) -> int | None:

@@ -16,7 +16,7 @@ from attnwh.models.network.logits import logits_at
 from attnwh.models.network.network import Network
 from attnwh.models.scoring import UNSCORED, Targets, next_token_targets
 from attnwh.models.tap.passes import AttentionCallback
-from attnwh.support import Doubles, Row
+from attnwh.support import Doubles, Ints, Row
 
 
 class Outputs:
@@ -54,23 +54,31 @@ class Surprisal(Outputs):
 
     def run(self, network: Network, batch: Batch, read: AttentionCallback | None = None) -> None:
         targets = next_token_targets(batch)
-        targets.ids.masked_fill_(self._unwanted(batch).roll(-1, 1), UNSCORED)
+        rows_write = self.encoded[batch.seqs[0]].rows_write  # then a row predicts its own position's token
+        targets.ids.masked_fill_(self._unwanted(batch).roll(0 if rows_write else -1, 1), UNSCORED)
         with torch.inference_mode():
             nats, *_ = targets.score_logits(logits_at(network, batch.inputs, targets.wanted, read), choices=False)
         for row_values, seq, place in zip(nats.cpu().numpy(), batch.seqs, batch.places, strict=True):
-            cells, sources = self.encoded[seq].alignment, self.encoded[seq].sources
-            unpredicted = np.full(cells.source_tokens + 1, np.nan)  # the first token, and any source's
-            bits = np.concatenate([unpredicted, row_values[place][:-1] / math.log(2)])
+            cells, sources = self.encoded[seq].alignment, self._predicted_positions(seq)
+            bits = np.full(len(cells.token_ids), np.nan)  # nothing predicts the first token, or any source's
+            first = cells.source_tokens + (0 if rows_write else 1)
+            bits[first : first + place.stop - place.start - 1] = row_values[place][:-1] / math.log(2)
             token, overlap = np.array(cells.token), np.array(cells.overlap)
             by_position = np.bincount(cells.position, overlap / np.bincount(token, overlap)[token] * bits[token])
             self.surprisal[seq] = np.full(len(by_position), np.nan)
             self.surprisal[seq][sources] = by_position[sources]
 
+    def _predicted_positions(self, seq: int) -> Ints:
+        """The kept positions, without patches, which a model does not predict."""
+        item = self.encoded[seq]
+        patches = [row["positions"] for row in item.regions if row["name"] == "image"]
+        return np.setdiff1d(item.sources, np.concatenate(patches)) if patches else item.sources
+
     def _unwanted(self, batch: Batch) -> Tensor:
         """Mark the tokens of no kept word, [batch, token]. Their logits can cost as much as the rest of the pass."""
         unwanted = np.ones(batch.inputs.shape, bool)
         for row_values, seq, place in zip(unwanted, batch.seqs, batch.places, strict=True):
-            cells, sources = self.encoded[seq].alignment, self.encoded[seq].sources
+            cells, sources = self.encoded[seq].alignment, self._predicted_positions(seq)
             row_values[place][np.compress(np.isin(cells.position, sources), cells.token) - cells.source_tokens] = False
         return torch.from_numpy(unwanted).to(batch.inputs.device)
 

@@ -2,7 +2,7 @@
 -- of Signorelli (2021, 5.2). Each run's accuracy is over all its sequences, whether or not the other run has them. One
 -- row per probe, rule and target that both runs have.
 --
--- @needs all_rows, focus_rows
+-- @needs text_alone, all_rows, focus_rows
 -- probe: pos (part of speech) or dependency.
 -- target: The part of speech or the dependency relation.
 -- a_head: Run a's best head.

@@ -1,8 +1,8 @@
 -- How much attention each part of speech gets. One row per run, head and upos.
 --
--- @needs focus_rows
+-- @needs focus_rows, words
 -- share: The share of the head's attention that words of this part of speech get, over all sequences. These shares and
---     those of the special tokens sum to 1.
+--     those of the special tokens, patches and frames sum to 1.
 -- lift: `share` divided by `uniform`. Above 1, the head favours this part of speech.
 WITH weighted_documents AS (
     SELECT

@@ -1,7 +1,7 @@
 -- The best head for each dependency relation, beside the best fixed offset as a baseline. Ties go to the lowest layer,
 -- then head. One row per run, rule and relation.
 --
--- @needs all_rows, one_text, focus_rows
+-- @needs text_alone, all_rows, one_text, focus_rows
 -- n: How many words have this relation to their parent.
 -- accuracy: The share of those words whose parent the head predicts. It is too high for the best of many heads, which
 --     was partly lucky: see `heldout_accuracy`.

@@ -1,7 +1,7 @@
 -- The best head for each part of speech. It follows Signorelli (2021, 5.2). Ties go to the lowest layer, then head. One
 -- row per run, rule and upos.
 --
--- @needs all_rows, focus_rows
+-- @needs text_alone, all_rows, focus_rows
 -- rule: How a head picks its target. any: the position it attends to most. word: the other word it attends to most.
 SELECT run, rule, upos, layer, head, accuracy, sequences, stderr, base_rate, df, ci_low, ci_high
 FROM pos_probe

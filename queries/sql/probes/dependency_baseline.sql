@@ -1,7 +1,7 @@
 -- How often a word's parent is simply the word a fixed distance away. It follows Signorelli (2021, 5.3). One row per
 -- run, relation and delta from -4 to 4, without 0.
 --
--- @needs all_rows, one_text
+-- @needs text_alone, all_rows, one_text
 -- delta: The offset: the parent is predicted to be at idx + delta.
 -- n: How many words have this relation to their parent.
 -- accuracy: The share of those words whose parent is at that offset.

@@ -1,7 +1,7 @@
 -- Each head's predicted parent for single words, which `dependency_probe` pools. One row per run, head, rule and word
 -- that has a parent.
 --
--- @needs all_rows, one_text, focus_rows
+-- @needs text_alone, all_rows, one_text, focus_rows
 -- parent_form: The parent word.
 -- predicted: The idx that the head predicts as the parent. NULL if there is no candidate.
 -- predicted_form: The word or special token at `predicted`.

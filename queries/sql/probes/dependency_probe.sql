@@ -1,7 +1,7 @@
 -- How often each head attends from a word to its syntactic parent, pooled over words. It follows Signorelli (2021,
 -- 5.3). One row per run, head, rule and relation.
 --
--- @needs all_rows, one_text, focus_rows
+-- @needs text_alone, all_rows, one_text, focus_rows
 -- n: How many words have this relation to their parent.
 -- hits: For how many of those words the head predicts the parent.
 -- accuracy: hits / n.

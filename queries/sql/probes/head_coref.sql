@@ -1,7 +1,7 @@
 -- How often each head attends from a mention to its antecedent, after `attnwh analyze coref`. It follows Zhang (2019,
 -- 3.2.1). One row per run, head and type of mention.
 --
--- @needs all_rows, one_text, focus_rows
+-- @needs text_alone, all_rows, one_text, focus_rows
 -- mention_type: all, pronoun, proper or nominal.
 -- n: How many such mentions have an antecedent in their sequence.
 -- accuracy: The share of those mentions whose head word attends most, among the other words, to the head word of an

@@ -1,7 +1,7 @@
 -- How often the position that a head attends to most has a given part of speech. It follows Signorelli (2021, 5.2). One
 -- row per run, head, rule and upos.
 --
--- @needs all_rows, focus_rows
+-- @needs text_alone, all_rows, focus_rows
 -- rule: How a head picks its target. any: the position it attends to most. word: the other word it attends to most.
 -- accuracy: The share of words whose target has this part of speech, in the sequences that contain it.
 -- base_rate: A baseline: the share of words that have this part of speech, in the same sequences. In a cross run it

@@ -1,6 +1,6 @@
 -- Every head's rank in each part-of-speech and dependency probe. One row per run, probe, rule, target and head.
 --
--- @needs all_rows, focus_rows
+-- @needs text_alone, all_rows, focus_rows
 -- probe: pos (part of speech) or dependency.
 -- target: The part of speech or the dependency relation.
 -- accuracy: The head's accuracy in `pos_probe` or `dependency_probe`.

@@ -80,7 +80,8 @@ even AS (
 stored AS (
     SELECT layer, head, seq, totals.lookback AS stored_ratio
     FROM main.span_totals AS totals
-    WHERE totals.run = run AND totals.src_span = src_span AND totals.dst_span = dst_span AND dst_start IS NULL
+    WHERE totals.run = run AND totals.src_span = src_span AND totals.dst_span = dst_span
+        AND dst_start IS NULL AND dst_region IS NULL
 )
 
 SELECT heads.run, layer, head, seq, doc, label, if(totalled, stored_ratio, ratio) AS lookback, uniform, src_words, dst_words

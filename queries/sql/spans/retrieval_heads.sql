@@ -2,7 +2,7 @@
 -- FROM retrieval_heads('bert', 'middle', 'opening'). This is the retrieval score of Wu et al. (2024), on given text and
 -- not generated text. They use `--level token`. One row per head.
 --
--- @needs focus_rows
+-- @needs text_alone, focus_rows
 -- score: The mean over sequences of `retrieval_sequences.score`.
 -- uniform: The score of a head that picks at random among the positions that it may see.
 CREATE MACRO retrieval_heads(run, src_span, dst_span) AS TABLE

@@ -1,13 +1,16 @@
 -- The retrieval score on single sequences, which `retrieval_heads` averages:
 -- FROM retrieval_sequences('bert', 'middle', 'opening'). One row per head and sequence.
 --
--- @needs focus_rows
+-- @needs text_alone, focus_rows
 -- score: The share of the words of `src_span` for which the position before the word attends most to the same word in
---     `dst_span`. A word counts only if the run keeps the row of the position before it.
+--     `dst_span`. A word counts only if the run keeps the row of the position before it. With --rows
+--     written, that row is the word's own.
 -- uniform: The score of a head that picks at random among the positions that it may see.
 CREATE MACRO retrieval_sequences(run, src_span, dst_span) AS TABLE
 WITH copies AS (
-    SELECT seq, source.idx - 1 AS idx, list(target.idx) AS places
+    SELECT
+        seq, list(target.idx) AS places,
+        source.idx - (SELECT if(any_value(settings->>'rows') = 'written', 0, 1) FROM main.runs WHERE runs.run = run) AS idx
     FROM (FROM main.span_words WHERE span_words.run = run AND name = src_span) AS source
     LEFT JOIN (FROM main.span_words WHERE span_words.run = run AND name = dst_span) AS target USING (seq, form)
     GROUP BY seq, source.idx

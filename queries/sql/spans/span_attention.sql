@@ -40,6 +40,7 @@ JOIN internal.span_pairs USING (run)
 JOIN even USING (run, reach, seq, src_span, dst_span)
 JOIN sequences USING (run, seq)
 JOIN runs USING (run)
-LEFT JOIN (SELECT * FROM span_totals WHERE dst_start IS NULL) AS totals USING (run, layer, head, seq, src_span, dst_span)
+LEFT JOIN (SELECT * FROM span_totals WHERE dst_start IS NULL AND dst_region IS NULL) AS totals
+    USING (run, layer, head, seq, src_span, dst_span)
 LEFT JOIN weighed USING (run, layer, head, seq, src_span, dst_span)
 WHERE totalled OR stored = 'all'

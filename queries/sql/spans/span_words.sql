@@ -1,5 +1,5 @@
--- The positions that each named span overlaps. The spans of one name in a sequence count as one. One row per run,
--- sequence, name and idx.
+-- The positions that each named span overlaps, or whose centres lie in a region. The spans of one name in a sequence
+-- count as one. One row per run, sequence, name and idx.
 --
 -- name: The span's name.
 -- words: How many positions the name covers in this sequence.
@@ -9,4 +9,6 @@ FROM (
     FROM main.spans
     JOIN main.words USING (run, seq)
     WHERE idx IS NOT NULL AND words.char_start < spans.char_end AND spans.char_start < words.char_end
+    UNION ALL
+    SELECT DISTINCT run, seq, name, unnest(positions), NULL, attached FROM main.spans WHERE region IS NOT NULL
 )

@@ -1,7 +1,7 @@
 -- The words that the dependency probes score: those that have a parent, with both words in the attention matrix. One
 -- row per run, word and relation. A word counts towards `all`, its universal relation, and any subtype.
 --
--- @needs all_rows, one_text
+-- @needs text_alone, all_rows, one_text
 WITH relations AS (
     SELECT
         run, seq, idx, parent,

@@ -1,5 +1,6 @@
 -- How often each word occurs, by label. It follows Signorelli (2021, 4.3). One row per run, form and label.
 --
+-- @needs words
 -- count: How often the word occurs in the sequences with this label.
 -- sequences: How many of those sequences contain the word.
 -- share: `count` divided by the number of all words under this label.
@@ -11,5 +12,5 @@ SELECT
     any_value(label_name) AS label_name
 FROM words
 JOIN sequences USING (run, seq)
-WHERE special IS NULL
+WHERE special IS NULL AND $is_word
 GROUP BY run, form, label

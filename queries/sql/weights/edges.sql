@@ -14,9 +14,11 @@
 -- dst_word: The attended word's number in its sequence, from 1.
 -- dst_segment: Which part of a pair or chat the attended word is in, from 0.
 -- deprel: The attending word's dependency relation if the attended word is its parent, and otherwise NULL.
--- src_real: Whether the attending position is a word, and not a special token.
--- dst_real: Whether the attended position is a word. Use this to filter: `dst_special <> 'sep'` drops every word,
+-- src_real: Whether the attending position is a word, a patch or a frame, and not a special token.
+-- dst_real: Whether the attended position is one of those. Use this to filter: `dst_special <> 'sep'` drops every word,
 --     because a word's `dst_special` is NULL.
+-- src_modality: Whether the attending position is `text`, a patch of an `image` or a frame of `audio`.
+-- dst_modality: The same for the attended position.
 SELECT
     attention.run,
     attention.layer,
@@ -40,7 +42,9 @@ SELECT
     source.special IS NULL AS src_real,
     target.special IS NULL AS dst_real,
     source.segment AS src_segment,
-    target.segment AS dst_segment
+    target.segment AS dst_segment,
+    source.modality AS src_modality,
+    target.modality AS dst_modality
 FROM attention
 -- Every weight has both words. LEFT keeps `attention` on the streaming side of the joins.
 LEFT JOIN words AS source

@@ -20,7 +20,7 @@ def recognises(file: InputFile) -> bool:
     """Accept any text file. This format is tried last, so a binary file is an error."""
     if "\0" in "".join(file.first_lines):
         if media.is_file_name(file.path.name):
-            raise file.error(None, f"this is not text, and {media.UNSUPPORTED}. Give --corpus a file of text.")
+            raise file.error(None, "attnwh cannot read a file of this kind. Convert it to JPEG, PNG, WAV or FLAC.")
         raise file.error(None, "this is not text, nor any format that attnwh reads. Check --corpus and --encoding.")
     return True
 

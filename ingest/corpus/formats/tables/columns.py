@@ -11,17 +11,19 @@ from typing import Any, NamedTuple
 import regex
 
 from attnwh.ingest.corpus import ReadSettings, Record
-from attnwh.ingest.corpus.formats import chats, media, spans
+from attnwh.ingest.corpus.formats import chats, spans
 from attnwh.ingest.corpus.formats.questions import squad
 from attnwh.ingest.corpus.formats.values import as_text, field_key, get_field, pop_field
 from attnwh.ingest.corpus.records import from_segments
 from attnwh.ingest.corpus.template import Template, moved_spans, segment_fields
 from attnwh.support import AttnwhError, note
+from attnwh.support.media import Reads
 from attnwh.support.settings import flag
 
 Fields = dict[str, Any]
 ColumnValues = dict[str, list[Any]]  # each column's non-null values in a sample of rows, by `field_key`
 TEXT_NAMES = ("text", "sentence", "content", "body", "review", "tweet", "comment", "utterance")
+TRANSCRIPT_NAMES = ("text", "sentence", "transcript", "transcription")
 INSTRUCTION_NAMES = ("instruction", "input", "context", "output", "response")  # the columns of Alpaca and Dolly
 # Matches roughly one word, also in scripts that have no spaces.
 WORD = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}]{1,2}|\p{Thai}{1,5}|[^\s\p{Han}]+")
@@ -36,9 +38,17 @@ class InputColumns(NamedTuple):
 
 
 def choose(
-    origin: str, sample: list[Fields], settings: ReadSettings, template: Template | None, media_columns: set[str]
+    origin: str,
+    sample: list[Fields],
+    settings: ReadSettings,
+    template: Template | None,
+    media_columns: set[str],
+    takes: Reads | None = None,
 ) -> InputColumns:
-    """Choose the input columns from a sample of rows. The `media_columns` hold images or audio, and never text."""
+    """Choose the input columns from a sample of rows. The `media_columns` hold images or audio, and never text.
+
+    `takes` is what the model reads, if the rows have files for it.
+    """
     names = list(dict.fromkeys(name for fields in sample for name in fields))
     intro = f"{origin}: the fields are {', '.join(map(repr, names))}"  # how the error messages start
     values = {field_key(name): [fields[name] for fields in sample if fields.get(name) is not None] for name in names}
@@ -55,9 +65,9 @@ def choose(
     requested = template.paths if template else filter(None, [settings.text_column])
     requested_media = media_columns.intersection(map(field_key, [*requested, *second]))
     if requested_media:
-        raise AttnwhError(
-            f"{intro}. {min(requested_media)!r} is not text, and {media.UNSUPPORTED}. Name only fields of text."
-        )
+        raise AttnwhError(f"{intro}. {min(requested_media)!r} is not text. Name only fields of text.")
+    if takes:
+        _check_with_files(takes, settings, second)
 
     if template:
         template.check(origin, sample)
@@ -72,7 +82,36 @@ def choose(
     other_uses = (*second, *settings.other_columns, "spans", *media_columns)
     taken = {field_key(name) for name in other_uses if name}
     candidates = {name: column for name, column in values.items() if name not in taken}
+    if takes:
+        return _detect_beside_files(intro, candidates, second, takes)
     return _detect(intro, candidates, second, has_media=bool(media_columns))
+
+
+def _check_with_files(takes: Reads, settings: ReadSettings, second: list[str]) -> None:
+    """Refuse the options for a text that the model would not read."""
+    if takes.text:
+        return
+    options = {"--as-chat": settings.as_chat, "--pair-column or --target-column": second}
+    if takes.modality == "image":
+        options |= {"--template": settings.template, "--text-column": settings.text_column}
+    for name, is_given in options.items():
+        if is_given:
+            hint = " --text-column names a sound's transcript." if takes.modality == "audio" else ""
+            raise AttnwhError(f"This model is given no text to read, so leave out {name}.{hint}")
+
+
+def _detect_beside_files(intro: str, candidates: ColumnValues, second: list[str], takes: Reads) -> InputColumns:
+    """Choose the text that goes with a picture or a sound, which need have none."""
+    transcripts = [name for name in TRANSCRIPT_NAMES if name in candidates]
+    if takes.modality == "audio" and len(transcripts) == 1:
+        return InputColumns("text", transcripts, _from_text)
+    has_text = any(
+        name in (*TEXT_NAMES, *TRANSCRIPT_NAMES) or is_prose(column) or any(map(chats.is_chat, column))
+        for name, column in candidates.items()
+    )
+    if not has_text or not (takes.text or takes.modality == "audio"):
+        return InputColumns("text", [], _from_text)
+    return _detect(intro, candidates, second, has_media=False)
 
 
 def _detect(intro: str, candidates: ColumnValues, second: list[str], *, has_media: bool) -> InputColumns:
@@ -91,7 +130,7 @@ def _detect(intro: str, candidates: ColumnValues, second: list[str], *, has_medi
             names = [name for name in INSTRUCTION_NAMES if name in candidates]
             return InputColumns("chat", names, chats.from_instruction)
     if has_media and not any(name in TEXT_NAMES or is_prose(column) for name, column in candidates.items()):
-        raise AttnwhError(f"{intro}, and {media.UNSUPPORTED}. If one of them holds text, name it with --text-column.")
+        raise AttnwhError(f"{intro}, and this model reads only text. Choose another --model, or give --text-column.")
     return InputColumns("text", [_detect_text_column(intro, candidates), *second], _from_text)
 
 

@@ -1,6 +1,8 @@
 """Turn rows with named fields into records, whichever kind of file they came from."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import starmap
+from pathlib import Path
 from typing import Any
 
 from more_itertools import spy
@@ -9,13 +11,17 @@ from attnwh.ingest.corpus import ReadSettings, Record
 from attnwh.ingest.corpus.formats import chats, media, paths, spans
 from attnwh.ingest.corpus.formats.tables import columns, translations
 from attnwh.ingest.corpus.formats.values import as_text, field_key, get_field, json_safe, pop_field
+from attnwh.ingest.corpus.media import regions
+from attnwh.ingest.corpus.media.rows import MediaColumn
 from attnwh.ingest.corpus.records import AS_SPACED
+from attnwh.ingest.corpus.settings import SHAPES
 from attnwh.ingest.corpus.summary import CorpusSummary
 from attnwh.ingest.corpus.template import Template
 from attnwh.support import AttnwhError, note
 
 Row = tuple[str, Mapping[str, Any]]  # a row's place in its file, and its fields
 SPREADSHEETS = ("csv", "tsv", "xlsx")  # the formats whose cells can hold a list only as text
+FILES = "\0files"  # the key under which a row carries its pictures or its sound. No real field has this name.
 SAMPLE_ROWS = 200  # the columns are chosen from this many rows
 
 
@@ -26,9 +32,14 @@ def as_row(origin: str, value: Any) -> Row:
     return origin, value if isinstance(value, Mapping) else {"text": value}
 
 
-def to_records(given: Iterable[Row], settings: ReadSettings, summary: CorpusSummary) -> Iterator[Record]:
-    """Yield a record for each row. Fields that are not the input, label, id or document go to `meta`."""
-    cleaned = ((origin, _clean_row(origin, fields)) for origin, fields in _without_media(given, settings, summary))
+def to_records(
+    given: Iterable[Row], settings: ReadSettings, summary: CorpusSummary, folder: Path = Path()
+) -> Iterator[Record]:
+    """Yield a record for each row. Fields that are not the input, label, id or document go to `meta`.
+
+    The paths of images and sound files start from `folder`.
+    """
+    with_files, cleaned = _without_media(given, settings, summary, folder)
     sample, rows = spy(cleaned, SAMPLE_ROWS)
     if not sample:
         return
@@ -39,23 +50,35 @@ def to_records(given: Iterable[Row], settings: ReadSettings, summary: CorpusSumm
     nested = _nested_fields(settings)
     if nested:
         sample, rows = spy(((origin, paths.move_to_top_level(fields, nested)) for origin, fields in rows), SAMPLE_ROWS)
-    sample_fields = [fields for _, fields in sample]
+    sample_fields = [{name: value for name, value in fields.items() if name != FILES} for _, fields in sample]
 
     lists_are_json = summary.current_format in SPREADSHEETS
-    template = Template(settings.template, summary.blanks, lists_are_json=lists_are_json) if settings.template else None
-    chosen = columns.choose(first_origin, sample_fields, settings, template, summary.media_columns)
+    takes, template = summary.model_reads() if with_files else None, None
+    if settings.template:
+        pictures = {"image", field_key(with_files.name)} if with_files and with_files.modality == "image" else ()
+        template = Template(settings.template, summary.blanks, lists_are_json=lists_are_json, picture_fields=pictures)
+    chosen = columns.choose(first_origin, sample_fields, settings, template, summary.media_columns, takes)
 
     role_columns = {"label": settings.label_column, "id": settings.id_column, "doc": settings.doc_column}
     present = {field_key(name) for fields in sample_fields for name in fields}
     summary.hash_start(repr(sample_fields).encode())
-    summary.columns[chosen.kind] = " + ".join(chosen.names)
+    if chosen.names:
+        summary.columns[chosen.kind] = " + ".join(chosen.names)
     for role, column in role_columns.items():
         if field_key(column or role) in present:
             summary.columns[role] = column or role
 
     previous_doc = None
     for origin, fields in rows:
+        files, shapes = fields.pop(FILES, []), _pop_regions(fields)
         record = chosen.read(origin, fields, chosen.names)
+        if with_files:
+            record = with_files.give(record, files)
+        if shapes and with_files and not record.skip:
+            summary.met.add(SHAPES)
+            record.regions = [regions.parse(origin, each, record.files, settings.regions) for each in shapes]
+        elif shapes:  # the model does not get the file that they lie in
+            fields["regions"] = shapes
         if summary.current_format == "parallel":
             record.keep.append(AS_SPACED)
         record.spans += spans.parse_all(origin, pop_field(fields, "spans"), record)
@@ -89,18 +112,37 @@ def _nested_fields(settings: ReadSettings) -> dict[str, str]:
     return new_names
 
 
-def _without_media(rows: Iterable[Row], settings: ReadSettings, summary: CorpusSummary) -> Iterator[Row]:
-    """Yield the rows with only the paths of their images and sounds, and warn once for each such field."""
+def _pop_regions(fields: dict[str, Any]) -> list[dict[str, Any]]:
+    """Take the regions of pictures or sounds out of a row's `spans`."""
+    of_text, shapes = regions.separate(get_field(fields, "spans"))
+    if shapes:
+        pop_field(fields, "spans")
+        fields["spans"] = of_text
+    return shapes
+
+
+def _without_media(
+    rows: Iterable[Row], settings: ReadSettings, summary: CorpusSummary, folder: Path
+) -> tuple[MediaColumn | None, Iterator[tuple[str, dict[str, Any]]]]:
+    """Choose the field whose files the model gets, and clean the rows. Other such fields keep only their paths."""
     sample, rows = spy(rows, SAMPLE_ROWS)
-    text_fields = {*map(field_key, settings.text_fields), *columns.TEXT_NAMES}
-    names = media.find_columns([fields for _, fields in sample], text_fields)
+    sample_fields = [fields for _, fields in sample]
+    names = media.find_columns(sample_fields, {*map(field_key, settings.text_fields), *columns.TEXT_NAMES})
+    chosen = MediaColumn.choose(sample_fields, names, folder, settings, summary) if sample else None
+    names = [name for name in names if not (chosen and field_key(name) == field_key(chosen.name))]
     for name in names:
-        if field_key(name) not in summary.media_columns:
-            note(f"Warning: {media.UNSUPPORTED}, so the model does not get {name!r}. Any path in it goes to `meta`.")
-    summary.media_columns.update(map(field_key, names))
-    for origin, fields in rows:
-        stripped = {name: media.without_data(fields[name]) for name in names if name in fields}
-        yield origin, {**fields, **stripped}
+        if field_key(name) not in summary.media_columns and not chosen:
+            note(f"Warning: this model does not read what is in {name!r}. Any path in it goes to `meta`.")
+    summary.media_columns.update(map(field_key, [*names, chosen.name] if chosen and chosen.name else names))
+
+    def cleaned(origin: str, fields: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
+        fields = {**fields, **{name: media.without_data(fields[name]) for name in names if name in fields}}
+        if not chosen:
+            return origin, _clean_row(origin, fields)
+        rest, files = chosen.take(origin, fields)
+        return origin, _clean_row(origin, rest) | {FILES: files}
+
+    return chosen, starmap(cleaned, rows)
 
 
 def _clean_row(origin: str, fields: Mapping[str, Any]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from typing import Any
 from more_itertools import spy
 
 from attnwh.ingest.corpus import ReadSettings
+from attnwh.ingest.corpus.formats import media
 from attnwh.ingest.corpus.formats.chats import is_chat
 from attnwh.ingest.corpus.formats.input_file import InputFile
 from attnwh.ingest.corpus.formats.json_values import json_values
@@ -32,6 +33,8 @@ def rows(file: InputFile, settings: ReadSettings) -> Iterator[fields.Row]:
 def _is_one_row(file: InputFile, value: dict[str, Any], settings: ReadSettings) -> bool:
     """Whether a file's only object is clearly a row itself, rather than a container of rows."""
     if file.suffix in (".jsonl", ".ndjson") and any(is_prose([field]) for field in value.values()):
+        return True
+    if media.find_columns([{name: each for name, each in value.items() if isinstance(each, str)}], ()):
         return True
     if {"messages", "spans"} & value.keys() or any(map(is_chat, value.values())):
         return True

@@ -1,5 +1,6 @@
 """Read a corpus that is already in memory: strings, dictionaries, a data frame, or a Hugging Face data set."""
 
+import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -43,6 +44,9 @@ def _data_set_rows(data_set: Any) -> Iterator[dict[str, Any]]:
     """Yield the rows with each class number replaced by its name. A test split's hidden label, -1, becomes None."""
     features = data_set.features or {}
     class_names = {column: feature.names for column, feature in features.items() if hasattr(feature, "int2str")}
+    for column, feature in features.items():
+        if getattr(feature, "decode", False):  # a picture or a sound, which attnwh reads from its bytes or its path
+            data_set = data_set.cast_column(column, dataclasses.replace(feature, decode=False))
     for row in data_set.with_format(None):
         labels = {}
         for column, names in class_names.items():

@@ -7,7 +7,7 @@
 CREATE MACRO internal.even_rows_unless_kept(view_name) AS TABLE
 WITH parts AS (
     SELECT
-        run, seq, token, idx, share, place, source_tokens,
+        run, seq, token, idx, share, place, source_tokens, last_token,
         share / sum(share) OVER (PARTITION BY run, seq, idx) AS part,
         token = min(token) OVER (PARTITION BY run, seq, idx) AS leads,
         max(token) OVER (PARTITION BY run, seq) AS final
@@ -27,6 +27,7 @@ sights AS (
         CASE
             WHEN stack = 'cross' THEN source_tokens - 1
             WHEN causal THEN token
+            WHEN last_token IS NOT NULL AND kind != 'effective' THEN last_token
             WHEN reach = 0 THEN final
             ELSE least(if(chunked, low, token) + reach - 1, final)
         END AS high

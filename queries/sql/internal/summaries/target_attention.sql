@@ -1,6 +1,7 @@
 -- Computes the rows of `token_attention` and `special_attention`: FROM internal.target_attention(true). Without
 -- `by_form`, form is NULL and all words count as one target. One row per run, head, special and form.
 --
+-- @needs words
 -- attention: The share of the head's attention that the word or special token gets, in the sequences that contain it.
 CREATE MACRO internal.target_attention(by_form) AS TABLE
 WITH targets AS (
@@ -9,7 +10,7 @@ WITH targets AS (
         -- Count a sequence once, however often it has the target.
         idx = min(idx) OVER (PARTITION BY run, seq, if(by_form, form, NULL), special) AS is_first
     FROM internal.words_unless_kept(if(by_form, NULL, 'special_attention'))
-    WHERE is_attended
+    WHERE is_attended AND $is_word
 ),
 
 -- A document's size is the number of its sequences that have the target. It is the same for every head.

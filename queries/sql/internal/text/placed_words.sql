@@ -8,7 +8,8 @@ SELECT
     stored_sights.idx IS NULL OR first_seen IS NOT NULL AS is_source,
     coalesce(stored_sights.sources, length) AS sources,
     is_attended IS NOT FALSE AS is_attended,
-    segment
+    segment,
+    modality
 FROM main.words
 LEFT JOIN main.sequences USING (run, seq)
 LEFT JOIN (SELECT * FROM main.stored_sights WHERE window_tokens IS NULL) AS stored_sights USING (run, seq, idx)

@@ -1,0 +1,90 @@
+"""Reading each selected file for its hash, its size and its preview. If that fails, its record is skipped."""
+
+import io
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from attnwh.ingest.corpus.media import regions
+from attnwh.ingest.corpus.records import Record
+from attnwh.support import Floats, Skip, media
+from attnwh.support.media import MediaFile
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+PREVIEW_PIXELS = 384  # on the longer side
+WAVE_WIDTH, WAVE_HEIGHT = 1024, 48
+ORIENTATION, FIRST_TURNED = 0x0112, 5  # the EXIF tag, and the first of its values that swap width and height
+PEAKS_PER_SECOND = 200
+
+
+def with_checked_files(record: Record) -> Record:
+    if record.skip or not record.files:
+        return record
+    try:
+        files = [_checked(file) for file in record.files]
+        checked = replace(record, files=files)
+        regions.require_within_files(checked)
+        return checked
+    except Skip as reason:
+        return replace(record, skip=str(reason))
+
+
+def _checked(file: MediaFile) -> MediaFile:
+    if file.source.startswith(media.ADDRESSES):
+        raise Skip(f"{file} is an address, and attnwh fetches nothing; download it and give its path")
+    file = replace(file, hash=media.checksum(file))
+    return _checked_image(file) if file.modality == "image" else _checked_sound(file)
+
+
+def _checked_image(file: MediaFile) -> MediaFile:
+    with media.open_image(file) as stored:
+        if stored.format in ("JPEG", "MPO"):  # which can be decoded at a smaller size, in a fraction of the time
+            width, height = stored.size[:: -1 if FIRST_TURNED <= stored.getexif().get(ORIENTATION, 1) <= 8 else 1]
+            stored.draft(None, (PREVIEW_PIXELS // 2, PREVIEW_PIXELS // 2))
+            picture = media.as_upright_rgb(stored)
+        else:
+            picture = media.as_upright_rgb(stored)
+            width, height = picture.size
+    picture.thumbnail((PREVIEW_PIXELS, PREVIEW_PIXELS))
+    return replace(file, width=width, height=height, preview=_as_url(picture, "jpeg"))
+
+
+def _checked_sound(file: MediaFile) -> MediaFile:
+    import soundfile
+
+    samples, peaks = 0, []
+    with media.opened(file) as stream, soundfile.SoundFile(stream) as sound:
+        rate = sound.samplerate
+        if sound.frames > media.MOST_SECONDS * rate:
+            raise Skip(f"{file} is longer than {media.MOST_SECONDS // 3600} hours; cut it into clips")
+        step = max(1, rate // PEAKS_PER_SECOND)
+        while len(block := sound.read(4096 * step, "float32", always_2d=True)):
+            samples += len(block)
+            peaks.append(np.maximum.reduceat(np.abs(block).max(1), range(0, len(block), step)))
+    if not samples:
+        raise Skip(f"{file} has no sound in it")
+    loudness = np.concatenate(peaks)
+    if not np.isfinite(loudness).all():
+        raise Skip(f"{file} has samples that are not finite numbers")
+    return replace(file, seconds=samples / rate, preview=_as_url(_wave(loudness), "png"))
+
+
+def _wave(loudness: Floats) -> "Image":
+    """Draw a sound's loudness over time, in grey on nothing."""
+    from PIL import Image
+
+    columns = np.maximum.reduceat(loudness, np.arange(WAVE_WIDTH) * len(loudness) // WAVE_WIDTH)
+    heights = np.abs(np.linspace(-1, 1, WAVE_HEIGHT))[:, None]
+    picture = Image.new("LA", (WAVE_WIDTH, WAVE_HEIGHT), 128)
+    picture.putalpha(Image.fromarray(heights <= columns / (columns.max() or 1) + 1 / (WAVE_HEIGHT - 2)))
+    return picture
+
+
+def _as_url(picture: "Image", format: str) -> str:
+    content = io.BytesIO()
+    picture.info.clear()  # so that a photograph's comment and colour profile are not passed on
+    picture.save(content, format)
+    return media.as_data_url(content.getvalue(), f"image/{format}")

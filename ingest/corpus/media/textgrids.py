@@ -1,0 +1,61 @@
+"""The timed words of a sound file, from the Praat TextGrid beside it."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from attnwh.ingest.corpus.formats.input_file import InputFile
+from attnwh.ingest.corpus.records import Word
+from attnwh.support import AttnwhError, Skip, first_line
+
+SUFFIXES = (".TextGrid", ".textgrid", ".Textgrid", ".TEXTGRID")
+WORDS_TIER = re.compile(r"(.* - )?words?|ORT-MAU", re.IGNORECASE)  # as the common forced aligners name it
+PAUSES = ("", "sp", "sil", "<sil>", "<eps>", "<p:>", "{sl}")  # what those aligners write between two words
+
+
+def beside(sound: Path) -> Path | None:
+    return next((path for path in map(sound.with_suffix, SUFFIXES) if path.is_file()), None)
+
+
+def read(path: Path, tier: str | None, encoding: str | None) -> tuple[str, list[Word]]:
+    """Return the words with a space between each two, and the words. A file that cannot be read raises `Skip`."""
+    from praatio.utilities.textgrid_io import parseTextgridStr
+
+    try:
+        text = "".join(f"{line}\n" for _, line in InputFile(path, path.name, encoding).lines())
+        parsed = parseTextgridStr(text, includeEmptyIntervals=True)["tiers"]
+        tiers = [each for each in parsed if each["class"] == "IntervalTier"]
+        chosen = _choose(tiers, tier, path.name)
+        intervals = [(float(start), float(end), " ".join(label.split())) for start, end, label in chosen["entries"]]
+        reaches_end = intervals and abs(intervals[-1][1] - float(chosen["xmax"])) < 0.01
+        if not (reaches_end or _has_all_intervals(text, chosen["name"], len(intervals))):
+            raise ValueError("it ends before its last interval")
+    except Skip:
+        raise
+    except AttnwhError as error:
+        raise Skip(str(error).rstrip(".")) from None
+    except Exception as error:  # the library may raise anything for a damaged file
+        raise Skip(f"{path.name} cannot be read as a TextGrid: {first_line(error)}") from None
+    words, at = [], 0
+    for start, end, form in intervals:
+        if form not in PAUSES:
+            words.append(Word(form, at, at + len(form), t0=start, t1=end))
+            at += len(form) + 1
+    return " ".join(word.form for word in words), words
+
+
+def _has_all_intervals(text: str, tier: str, count: int) -> bool:
+    """Compare the intervals that were read with their number in the tier's header, which the library ignores."""
+    numbers = re.findall(r"[-+.\de]*\d", re.sub(r"[a-z]+\s*[=:]", " ", text.partition(f'"{tier}"')[2][:200]))
+    return len(numbers) > 2 and numbers[2] == str(count)
+
+
+def _choose(tiers: list[dict[str, Any]], name: str | None, file_name: str) -> dict[str, Any]:
+    if name:
+        found = [tier for tier in tiers if tier["name"] == name]
+    else:
+        found = [tier for tier in tiers if WORDS_TIER.fullmatch(tier["name"].strip())] or tiers
+    if len(found) != 1:
+        listed = ", ".join(repr(tier["name"]) for tier in tiers) or "none"
+        raise Skip(f"which tier of {file_name} has the words is not clear; give --tier one of its tiers: {listed}")
+    return found[0]
