@@ -15,6 +15,7 @@ class Matrix(NamedTuple):
 
     A cell that a causal mask hides is 0, and a head that was not ingested is NaN. Rollout has one head.
     In a cross run the words are the source's and then the target's, and the source's rows, which do not exist, are NaN.
+    A patch is called `[image]`, and a frame `[audio]`.
     """
 
     weights: Floats
@@ -23,7 +24,9 @@ class Matrix(NamedTuple):
 
 def matrix(session: Session, run: str, seq: int) -> Matrix:
     stored = weights.whole_heads(session, run)
-    query = "SELECT form, is_source FROM internal.placed_words WHERE run = ? AND seq = ? ORDER BY idx"
+    query = """
+        SELECT coalesce(form, '[' || modality || ']'), is_source FROM internal.placed_words
+        WHERE run = ? AND seq = ? ORDER BY idx"""
     words, is_row = session.table(query, [run, seq]).to_pydict().values()
     if not words:
         raise AttnwhError(f"Run {run!r} has no seq {seq}. The tables `sequences` and `skipped` list its inputs.")

@@ -29,6 +29,7 @@ from attnwh.ingest.shards.shard import Shard
 from attnwh.ingest.sizes import check_room
 from attnwh.models import masks
 from attnwh.models.loading import checkpoints
+from attnwh.models.loading.tasks import has_decoder, reads
 from attnwh.models.model_ref import ModelRef
 from attnwh.models.settings import MEDIA, ModelSettings
 from attnwh.queries import catalog
@@ -100,7 +101,7 @@ def _ingest_with_one_corpus(folder: Folder, several: list[IngestSettings], names
 
 
 def _with_defaults_for_speech(settings: IngestSettings) -> IngestSettings:
-    if settings.stack is None and checkpoints.is_speech_to_text(settings.only(ModelSettings)):
+    if settings.stack is None and has_decoder(checkpoints.configuration(settings.only(ModelSettings))):
         settings = replace(settings, stack="cross")
     return replace(settings, rows=settings.rows or "written") if settings.stack == "cross" else settings
 
@@ -115,7 +116,7 @@ def _prepared_corpus(settings: IngestSettings, usual_languages: Languages | None
         truncates=settings.too_long == "truncate",
         generates=bool(settings.generate),
         sources_only=settings.decodes,
-        model_reads=cache(partial(checkpoints.what_it_reads, settings.only(ModelSettings))),
+        model_reads=cache(lambda: reads(checkpoints.configuration(settings.only(ModelSettings)))),
         usual=usual_languages,
         check=partial(check_corpus_fits, settings),
     ) as corpus:

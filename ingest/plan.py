@@ -25,7 +25,7 @@ from attnwh.ingest.sizes import Sizes, estimate
 from attnwh.models.languages import Codes, codes_of
 from attnwh.models.loading import checkpoints
 from attnwh.models.loading.outline import Outline
-from attnwh.models.loading.tasks import has_decoder
+from attnwh.models.loading.tasks import has_decoder, require_modality
 from attnwh.models.media.images import ImageReader
 from attnwh.models.media.reader import EncoderReader, MediaReader
 from attnwh.models.model import Model, usual_limit
@@ -257,10 +257,13 @@ def check_builtin_fits(settings: IngestSettings) -> None:
 
 
 def check_corpus_fits(settings: IngestSettings, corpus: Corpus) -> None:
-    """Refuse a corpus that lacks the spans of --sentence-spans, or in which every input is too long for the model."""
+    """Refuse a corpus that lacks the spans of --sentence-spans, or of which the model can read nothing."""
     sentences.check_names(corpus.summary, settings)
     if corpus.summary.modality != "text":
         return
+    if corpus.lacks_words and settings.annotator == "stanza":
+        config = checkpoints.configuration(settings.only(ModelSettings))
+        require_modality(config.name_or_path or "The model", config, "text")
     if settings.dry_run or all(length > SHORT_TEXT for length, *_ in corpus.sizes()):
         truncating = "" if settings.answer_column else " or --too-long truncate"
         _refuse_if_nothing_fits(corpus, settings, f"Shorten them with --window{truncating}")

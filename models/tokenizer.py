@@ -124,10 +124,10 @@ class Tokenizer(ABC):
         return "token_type_ids" in self.original.model_input_names
 
     @cached_property
-    def joins_spaces(self) -> bool:
-        """Whether a text's first word has one token with a space before it, and another without, as in GPT-2."""
-        bare, spaced = ([token.id for token in self.split(text, (0, len(text)))] for text in ("the", " the"))
-        return bare != spaced and len(spaced) <= len(bare)
+    def adds_first_space(self) -> bool:
+        """Whether a text's first word gets the same tokens as a word after a space, as it does not in GPT-2."""
+        ids = [token.id for token in self.split("a", (0, 1))]
+        return self.decode(ids + ids) != "aa"
 
     def vocabulary(self) -> list[tuple[str, int]]:
         return sorted(self.original.get_vocab().items())

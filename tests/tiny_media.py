@@ -31,7 +31,9 @@ def _chat_template(picture, start=""):
 
 def _tokenizer(*specials, **named):
     tokenizer = tiny.byte_level(t.GPT2Tokenizer, ["<|endoftext|>", "<s>", "<pad>", *specials, *named.values()])
-    tokenizer.add_special_tokens({"bos_token": "<s>", "pad_token": "<pad>", "extra_special_tokens": list(specials)})
+    tokenizer.add_special_tokens(
+        {"bos_token": "<s>", "pad_token": "<pad>", "extra_special_tokens": [*specials, *named.values()]}
+    )
     tokenizer._set_model_specific_special_tokens(named)
     return tokenizer
 

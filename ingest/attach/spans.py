@@ -56,7 +56,7 @@ def attach_spans(session: Session, settings: AnnotateSettings) -> Annotated:
     run, source = session.folder.run(settings.run), source_name(settings.spans)
     given = _read(Inputs(session, run), settings)
     stored = [each for each in given if each.sequence["text"] is not None]
-    separated = [(each, *regions.separate(each.spans)) for each in stored]
+    separated = [(each, *regions.separate(each.spans, has_files=run.modality != "text")) for each in stored]
     stored = [each._replace(spans=of_text) for each, of_text, _ in separated]
     stored = _with_word_numbers_as_offsets(session, run, source, stored)
     rows = [span.row(each.sequence["seq"]) for each in stored for span in _parsed(each)]

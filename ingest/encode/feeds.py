@@ -98,8 +98,8 @@ def speech_feed(
     if opening and opening[0].id == start.id:  # this tokenizer writes the start token itself
         feed = replace(feed, frame=replace(feed.frame, gaps=[[start, *opening[1:]], feed.frame.gaps[1]]))
     text = answers.prompt(record, fed.text[:end]).rstrip() if record.words else ""
-    # A speech model writes a space before its first word too, if its tokens have spaces in them.
-    lead = " " if text[:1].strip() and tokenizer.joins_spaces else ""
+    # A speech model writes a space before its first word too.
+    lead = " " if text[:1].strip() and not tokenizer.adds_first_space else ""
     tokens = [
         replace(token, start=max(token.start - len(lead), 0), end=max(token.end - len(lead), 0))
         for token in tokenizer.split(lead + text, (0, len(lead + text)))

@@ -21,7 +21,6 @@ from attnwh.models.loading.messages import explain_load_errors, quiet
 from attnwh.models.loading.outline import Outline
 from attnwh.models.loading.tasks import (
     SEQ2SEQ,
-    has_decoder,
     loader_for,
     reads,
     require_decoder,
@@ -36,7 +35,7 @@ from attnwh.models.settings import ALIASES, ModelSettings, is_checkpoint_folder
 from attnwh.models.tokenizer import Tokenizer
 from attnwh.support import AttnwhError, note
 from attnwh.support.devices import choose_device
-from attnwh.support.media import Modality, Reads
+from attnwh.support.media import Modality
 
 ONLY_IN_TRAINING = "masked_spec_embed"  # what a speech model puts in place of hidden frames
 PROCESSOR_FILES = ("processor", "preprocessor")
@@ -74,23 +73,15 @@ def unload() -> None:
     gc.collect()  # the tap and the model refer to each other
 
 
-def what_it_reads(settings: ModelSettings) -> Reads:
-    """Say what a model takes as its input, from its configuration alone."""
+def configuration(settings: ModelSettings) -> Any:
+    """Read a model's configuration alone, which is enough to say what its inputs are."""
     if isinstance(settings.model, torch.nn.Module):
         model = lora.unwrap(settings.model)
         config = copy.copy(getattr(model, "config", None) or transformers.PreTrainedConfig())
         config.architectures = [type(model).__name__]
-        return reads(config)
+        return config
     with _open_configuration(_normalise(settings)) as (config, _, _):
-        return reads(config)
-
-
-def is_speech_to_text(settings: ModelSettings) -> bool:
-    """Say whether a model that reads sound has a decoder."""
-    if isinstance(settings.model, torch.nn.Module):
-        return has_decoder(lora.unwrap(settings.model).config)
-    with _open_configuration(_normalise(settings)) as (config, _, _):
-        return has_decoder(config)
+        return config
 
 
 def outline(settings: ModelSettings) -> Outline:

@@ -114,6 +114,9 @@ class VisionLanguageNetwork(Network):
     def has_types(self) -> bool:
         return False
 
+    def full_sample(self) -> Inputs:
+        return self.media.sample()
+
     def _tap_language_model(self) -> None:
         set_attention_function(self.model, interface.NAME)
         for module in self.model.modules():

@@ -28,7 +28,7 @@ class VisionLanguageReader(ImageReader):
         self._marks: list[str] = []  # the processor's tensors that have a 1 for each patch, and a 0 for other tokens
 
     def process(self, pictures: Sequence[Sequence[Image.Image]]) -> Mapping[str, Any]:
-        return self._process([self.placeholder * len(each) for each in pictures], pictures)
+        return self._process([" ".join([self.placeholder] * len(each)) for each in pictures], pictures)
 
     def _process(self, texts: list[str], pictures: Sequence[Sequence[Image.Image]]) -> dict[str, Any]:
         processed = self.processor(

@@ -86,9 +86,16 @@ class Inputs:
         """Return the same inputs for a decoder whose encoder reads `source`."""
         return replace(self, source=source, source_states=None)
 
+    def altered_from(self, position: int) -> Self:
+        """Return a sample with other tokens from a position on, or with another picture or sound."""
+        if self._media:
+            media = {name: -each if each.is_floating_point() else each for name, each in self._media.items()}
+            return self.with_media(media, instead_of_tokens=not self._reads_tokens)
+        return self.with_tokens(self.tokens + (torch.arange(self.length, device=self.device) >= position))
+
     def differs_from(self, other: "Inputs") -> Tensor:
-        """Say at which positions two inputs of the same shape differ, [batch, position]."""
-        return self.tokens != other.tokens
+        """Say at which positions two inputs of the same shape may differ, [batch, position]. With pictures, that is all."""
+        return (self.tokens != other.tokens) | bool(self._media)
 
     def to(self, device: torch.device) -> Self:
         tensors = {name: tensor.to(device) for name, tensor in self._tensors.items()}

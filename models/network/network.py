@@ -69,6 +69,10 @@ class Network:
         """Make one short, arbitrary input, with which to find out how the model behaves."""
         return Inputs.sample(self.device, length)
 
+    def full_sample(self) -> Inputs:
+        """Make a sample with all that the inputs can have. A picture may enter a model at several of its layers."""
+        return self.sample()
+
     def with_files(self, inputs: Inputs, files: Sequence[Files]) -> Inputs:
         """Add each sequence's pictures or sound to a batch's inputs."""
         return self.media.attach(inputs, files) if self.media else inputs

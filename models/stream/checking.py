@@ -51,8 +51,8 @@ def checked_stream(network: Network) -> CheckedStream:
 @torch.no_grad()
 def _accounts_for_all(network: Network, stream: Stream, start: int) -> bool:
     """Test that cutting the connections into the logits gives the corrupt final state, and so does cutting the rest."""
-    clean = Inputs.sample(network.device)
-    corrupt = clean.with_tokens(clean.tokens + (torch.arange(clean.length, device=clean.device) >= 2))
+    clean = network.full_sample()
+    corrupt = clean.altered_from(2)
     cache = cache_prefix(network, clean, start) if start else None
 
     def final_state(watching: StreamPass, inputs: Inputs) -> Tensor:

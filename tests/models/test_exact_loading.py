@@ -186,7 +186,7 @@ def test_bigbird_is_read_only_where_its_attention_is_full(reused):
 
 
 @pytest.mark.parametrize("kind", ["vit", "whisper", "clip", "wav2vec2"])
-def test_a_model_of_images_or_speech_is_refused_as_that(warehouse, kind):
+def test_a_model_of_images_or_speech_refuses_a_corpus_of_text(warehouse, kind):
     t.CONFIG_MAPPING[kind]().save_pretrained("m")
-    with pytest.raises(AttnwhError, match=f"is a {kind} model.*does not support images or audio yet"):
+    with pytest.raises(AttnwhError, match=f"is a {kind} model, which reads (images|sound), and the corpus has only"):
         warehouse.ingest("m", limit=1)

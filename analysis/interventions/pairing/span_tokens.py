@@ -19,7 +19,7 @@ SPANNED = """
     overlapped AS (
         SELECT run, seq, source_tokens, token
         FROM placed JOIN spans USING (run, seq)
-        WHERE name = $span AND greatest(token_start, char_start) < least(token_end, char_end)
+        WHERE name = $span AND region IS NULL AND greatest(token_start, char_start) < least(token_end, char_end)
         UNION ALL
         -- Before format 7 a run did not store where its tokens lie, so there they are those of the span's words.
         SELECT run, seq, source_tokens, token

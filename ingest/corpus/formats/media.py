@@ -37,9 +37,14 @@ def _kind_by_name(text: str) -> str | None:
     return mime_type.partition("/")[0] if mime_type and mime_type.startswith(MIME_TYPES) else None
 
 
+def is_given(value: Any) -> bool:
+    """Whether a field has a value, and is not a blank cell."""
+    return value is not None and not (isinstance(value, str) and not value.strip())
+
+
 def modality_of(name: str, sample: Sequence[Mapping[str, Any]]) -> str | None:
     """Say whether a field of media holds an image, audio or video, if its first value or its own name shows that."""
-    value = next(fields[name] for fields in sample if fields.get(name) is not None)
+    value = next(fields[name] for fields in sample if is_given(fields.get(name)))
     value = next(iter(value), None) if isinstance(value, list | tuple) else value
     value = value.get("path") if isinstance(value, Mapping) else value
     by_field = MEDIA_FIELD_NAME.fullmatch(str(name).strip())
@@ -51,7 +56,7 @@ def find_columns(sample: Sequence[Mapping[str, Any]], text_fields: Collection[st
     """The fields that hold only media in the sampled rows. In `text_fields`, a file name counts as text."""
     found = []
     for name in dict.fromkeys(name for fields in sample for name in fields):
-        values = [fields[name] for fields in sample if fields.get(name) is not None]
+        values = [fields[name] for fields in sample if is_given(fields.get(name))]
         has_media_name = MEDIA_FIELD_NAME.fullmatch(str(name).strip()) is not None
         if field_key(name) in text_fields and not has_media_name and all(isinstance(value, str) for value in values):
             continue

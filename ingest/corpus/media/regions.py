@@ -18,24 +18,29 @@ from attnwh.support.media import MediaFile
 CLS = "cls"
 OWN_NAMES = ("image", "audio", CLS)  # attnwh gives these to a whole file's patches or frames, and to a class token
 SHAPE_FIELDS = ("box", "polygon", "start_time", "end_time")
+OFFSETS = ("start", "char_start", "first_word")
 MOST_CORNERS = 100_000
-SLACK = 0.02  # a region may reach beyond its file by this share, as rounded annotations do
+SLACK = 0.02  # the words of a TextGrid may go on for this share longer than their sound
 PLACE = ("x0", "y0", "x1", "y1", "t0", "t1")
 
 
-def separate(value: Any) -> tuple[Any, list[Row]]:
-    """Split a row's `spans` into those of characters, in the form that they came in, and the regions."""
+def separate(value: Any, *, has_files: bool) -> tuple[Any, list[Row]]:
+    """Split a row's `spans` into those of characters, in the form that they came in, and the regions.
+
+    A span with offsets is one of characters, even if it has a box too. Without files, so is one with a `text`.
+    """
+
+    def is_region(item: Any) -> bool:
+        if not isinstance(item, dict):
+            return False
+        given = {field_key(name) for name, value in item.items() if value not in (None, "", [])}
+        return bool(given.intersection(SHAPE_FIELDS)) and given.isdisjoint(OFFSETS if has_files else (*OFFSETS, "text"))
+
     items = parse_json_cell(value)
     if not isinstance(items, list) or not any(map(is_region, items)):
         return value, []
     of_text = [item for item in items if not is_region(item)]
     return json.dumps(of_text) if isinstance(value, str) else of_text, list(filter(is_region, items))
-
-
-def is_region(item: Any) -> bool:
-    if not isinstance(item, dict):
-        return False
-    return any(field_key(name) in SHAPE_FIELDS and value not in (None, "", []) for name, value in item.items())
 
 
 def parse(origin: str, item: Row, files: Sequence[MediaFile], shape: str = "box") -> Region:

@@ -74,7 +74,7 @@ class MediaColumn:
         """Return a row without the bytes of its files, and the files of its column."""
         value: Any = parse_json_cell(get_field(fields, self.name)) if self.name else None
         is_list = isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.dtype == object)
-        files = [self._file(origin, each) for each in (value if is_list else [value]) if _is_given(each)]
+        files = [self._file(origin, each) for each in (value if is_list else [value]) if media.is_given(each)]
         rest = {}
         for name, each in fields.items():
             if self.name and field_key(name) == field_key(self.name):
@@ -86,7 +86,7 @@ class MediaColumn:
 
     def _source(self, origin: str, part: Mapping[str, Any]) -> dict[str, Any]:
         """Return what a chat's image part keeps of its picture. Without one, it stands for the column's next."""
-        if not any(_is_given(part.get(key)) for key in SOURCE_KEYS):
+        if not any(media.is_given(part.get(key)) for key in SOURCE_KEYS):
             return {}
         file = self._file(origin, part)
         return {"source": file.source, "name": file.name}
@@ -95,7 +95,7 @@ class MediaColumn:
         if isinstance(value, MediaFile):
             return value
         if isinstance(value, Mapping):
-            key = next((key for key in SOURCE_KEYS if _is_given(value.get(key))), None)
+            key = next((key for key in SOURCE_KEYS if media.is_given(value.get(key))), None)
             if key == "array":
                 return self._embedded(_as_sound_file(origin, value["array"], value.get("sampling_rate")))
             if key == "base64":
@@ -169,10 +169,6 @@ class MediaColumn:
                 self.summary.met.add(TEXTGRIDS)
                 record = replace(record, text=text, words=words or None)
         return replace(record, files=files)
-
-
-def _is_given(value: Any) -> bool:
-    return value is not None and not (isinstance(value, str) and not value.strip())
 
 
 def _document_of(file: MediaFile) -> str:

@@ -114,22 +114,23 @@ def test_a_numbered_line_without_text_is_a_skipped_input():
         ("audio_path", "clips/a.wav", "clips/a.wav"),
     ],
 )
-def test_images_and_audio_are_said_to_be_unsupported(capsys, name, value, kept):
+def test_a_text_model_is_said_not_to_read_images_and_audio(capsys, name, value, kept):
     (record,) = read("c.parquet", parquet([{"caption": "A gull on the sand.", name: value}]))
     assert (record.text, record.meta.get(name)) == ("A gull on the sand.", kept)
-    assert f"does not support images or audio yet, so the model does not get '{name}'" in capsys.readouterr().err
-    for rows, options in (([{name: value, "label": 1}], {}), ([{name: value, "text": "a"}], {"text_column": name})):
-        with pytest.raises(AttnwhError, match="does not support images or audio yet"):
-            read("c.parquet", parquet(rows), **options)
+    assert f"this model does not read what is in '{name}'" in capsys.readouterr().err
+    with pytest.raises(AttnwhError, match="this model reads only text"):
+        read("c.parquet", parquet([{name: value, "label": 1}]))
+    with pytest.raises(AttnwhError, match=f"'{name}' is not text"):
+        read("c.parquet", parquet([{name: value, "text": "a"}]), text_column=name)
 
 
 def test_the_name_of_a_file_may_be_the_text():
     assert texts("c.csv", "word,n\ncat.jpg,1\ndog.png,2\n", text_column="word") == ["cat.jpg", "dog.png"]
 
 
-def test_a_picture_is_no_corpus():
+def test_a_picture_is_no_corpus_for_a_text_model():
     Path("a.png").write_bytes(PNG)
-    with pytest.raises(AttnwhError, match="does not support images or audio yet"):
+    with pytest.raises(AttnwhError, match="The corpus has images, which this model does not read"):
         read("a.png")
 
 

@@ -70,7 +70,7 @@ def to_records(
 
     previous_doc = None
     for origin, fields in rows:
-        files, shapes = fields.pop(FILES, []), _pop_regions(fields)
+        files, shapes = fields.pop(FILES, []), _pop_regions(fields, has_files=with_files is not None)
         record = chosen.read(origin, fields, chosen.names)
         if with_files:
             record = with_files.give(record, files)
@@ -112,9 +112,9 @@ def _nested_fields(settings: ReadSettings) -> dict[str, str]:
     return new_names
 
 
-def _pop_regions(fields: dict[str, Any]) -> list[dict[str, Any]]:
+def _pop_regions(fields: dict[str, Any], *, has_files: bool) -> list[dict[str, Any]]:
     """Take the regions of pictures or sounds out of a row's `spans`."""
-    of_text, shapes = regions.separate(get_field(fields, "spans"))
+    of_text, shapes = regions.separate(get_field(fields, "spans"), has_files=has_files)
     if shapes:
         pop_field(fields, "spans")
         fields["spans"] = of_text
