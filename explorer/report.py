@@ -7,6 +7,7 @@ from attnwh.analysis.figures.gallery.scope import Scope
 from attnwh.analysis.figures.gallery.sections import SECTIONS
 from attnwh.explorer import pages
 from attnwh.explorer.panels import card, runs
+from attnwh.explorer.panels.media.highlights import highlights
 from attnwh.explorer.panels.reader import PanelReader
 from attnwh.explorer.settings import ReportSettings
 from attnwh.queries.export.paths import ShortPaths
@@ -28,6 +29,7 @@ def report(session: Session, settings: ReportSettings) -> Path:
             "sections": {
                 title: [building.panel(figure, scope) for figure in figures] for title, figures in SECTIONS.items()
             },
+            "highlights": pages.packed({run: highlights(reader, scope, run) for run in names}),
             "cards": pages.packed({run: _cards(reader, run, paths) for run in names}),
         }
         file.write_text(pages.render("report", f"Attention in {', '.join(names)}", data), encoding="utf-8")

@@ -15,6 +15,7 @@ from starlette.routing import Route
 
 from attnwh.explorer import console, pages
 from attnwh.explorer.panels import card, gallery, grids, runs, schema, search, sequence
+from attnwh.explorer.panels.media.weights import mean_rows
 from attnwh.explorer.session_pool import SessionPool
 from attnwh.support import AttnwhError, Row
 from attnwh.support.validation import explained
@@ -25,6 +26,7 @@ PANEL_FUNCTIONS: list[Callable[..., Row]] = [
     *(grids.listing, grids.groups, grids.grid, grids.layers, grids.between_runs, grids.between_groups),
     *(card.card, card.tokens, card.similar, card.head_examples),
     *(search.search, search.labels, sequence.sequence, sequence.focus, sequence.window, sequence.overview),
+    mean_rows,
     *(gallery.figures, gallery.drawn, schema.relations, schema.columns),
 ]
 PANELS = {panel.__name__: panel for panel in PANEL_FUNCTIONS}

@@ -1,11 +1,12 @@
-"""`attnwh show`: one sequence's attention, as shaded words in a terminal or as an HTML page."""
+"""`attnwh show`: one sequence's attention, as shaded text in a terminal or as an HTML page."""
 
 import html
 from dataclasses import dataclass
 from pathlib import Path
 
-from attnwh.explorer import pages, shading
+from attnwh.explorer import media_text, pages, shading
 from attnwh.explorer.panels import sequence
+from attnwh.explorer.panels.media.page import page_data
 from attnwh.explorer.panels.reader import PanelReader
 from attnwh.explorer.settings import ShowSettings
 from attnwh.queries.export.paths import ShortPaths, names_document
@@ -38,15 +39,18 @@ class Shown:
     _forms: list[str]
     _page: str | None
     path: Path | None
+    _drawing: str | None = None  # for a picture or a sound, which is printed in place of shaded words
 
     def __str__(self) -> str:
         if self.path:
             return printable(f"Wrote {self.path}.")
-        return shading.for_terminal(self._heading, self._forms, self._lines)
+        return self._drawing or shading.for_terminal(self._heading, self._forms, self._lines)
 
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
+        if self._page is None and self._drawing:
+            return f"<pre>{html.escape(self._drawing)}</pre>"
         if self._page is None:
             return shading.for_notebook(self._heading, self._forms, self._lines)
         style = "width: 100%; height: 800px; border: 0"
@@ -64,6 +68,10 @@ def show(session: Session, settings: ShowSettings) -> Shown:
     heads = list(reader.heads(settings.run))
     if settings.head is not None:
         reader.head(settings.run, settings.head)  # raises an error if the run has no such head
+    if names_document(text["meta"]):
+        text["meta"] = ShortPaths(session).value("meta", text["meta"])
+    if "files" in text:
+        return _show_scene(reader, settings, text)
     # In cross-attention, the words from `first` on attend to those before it. Otherwise `first` is 0.
     words, first = text["words"], text["first"]
     size, rows, columns = len(words), words[first:], words[: first or None]
@@ -71,22 +79,10 @@ def show(session: Session, settings: ShowSettings) -> Shown:
     page = None
     on_page = _heads_that_fit(heads, settings.head, size, len(rows) * len(columns)) if run["stored"] != "none" else []
     if on_page:
-        if names_document(text["meta"]):
-            text["meta"] = ShortPaths(session).value("meta", text["meta"])
         weights = sequence.weights(reader, text, on_page)
         data = sequence.holding(reader, text, on_page, weights) | {"head": settings.head or on_page[0]}
         page = pages.render("show", f"{settings.run}, seq {settings.seq}", data)
-    if settings.output is not None:
-        if page is None:
-            too_long = f"Sequence {settings.seq} is too long for a page of all heads. Choose one with --head."
-            if size > LONGEST_PAGE:
-                too_long = (
-                    f"Sequence {settings.seq} has {size:,} positions, and a page holds at most {LONGEST_PAGE:,}. "
-                    "Query `edges` instead."
-                )
-            raise AttnwhError(run["weights_problem"] if run["stored"] == "none" else too_long)
-        with session.folder.output(settings.output) as file:
-            file.write_text(page, encoding="utf-8")
+    _write(reader, settings, page, size)
 
     heading = f"{settings.run}, seq {settings.seq}"
     of_target, of_source = (" of the target", " of the source") if run["stack"] == "cross" else ("", "")
@@ -103,6 +99,35 @@ def show(session: Session, settings: ShowSettings) -> Shown:
     if settings.head and run["weights_problem"]:
         heading += f" Not every weight can be shown. {run['weights_problem']}"
     return Shown(heading, lines, [word["form"] for word in columns], page, settings.output)
+
+
+def _show_scene(reader: PanelReader, settings: ShowSettings, text: Row) -> Shown:
+    run, size = reader.run(settings.run), len(text["words"])
+    page = None
+    if run["stored"] != "none" and size <= LONGEST_PAGE:
+        page = pages.render("show", f"{settings.run}, seq {settings.seq}", page_data(reader, text, settings.head))
+    _write(reader, settings, page, size)
+    drawing = media_text.drawn(reader, text, reader.head(settings.run, settings.head) if settings.head else None)
+    if run["weights_problem"] and (settings.head or run["stored"] == "sparse"):
+        drawing += "\n" + printable(f"Not every weight can be shown. {run['weights_problem']}")
+    return Shown("", [], [], page, settings.output, drawing)
+
+
+def _write(reader: PanelReader, settings: ShowSettings, page: str | None, size: int) -> None:
+    """Write the page if -o asks for it, or say why there is none."""
+    if settings.output is None:
+        return
+    if page is None:
+        run = reader.run(settings.run)
+        too_long = f"Sequence {settings.seq} is too long for a page of all heads. Choose one with --head."
+        if size > LONGEST_PAGE:
+            too_long = (
+                f"Sequence {settings.seq} has {size:,} positions, and a page holds at most {LONGEST_PAGE:,}. "
+                "Query `edges` instead."
+            )
+        raise AttnwhError(run["weights_problem"] if run["stored"] == "none" else too_long)
+    with reader.session.folder.output(settings.output) as file:
+        file.write_text(page, encoding="utf-8")
 
 
 def _heads_that_fit(heads: list[str], chosen: str | None, size: int, cells: int) -> list[str]:

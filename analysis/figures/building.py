@@ -56,8 +56,9 @@ def why_no_data(definition: Definition, scope: Scope) -> list[str]:
 
 
 def _refusals(definition: Definition, scope: Scope) -> dict[str, str]:
-    """Return the runs for which a macro in the figure's query would raise an error, each with its message."""
-    return left_out.refusals(scope.session, scope.reads(definition.sql), scope.names)
+    """Return the runs that lack what the figure needs, or that a macro in its query would refuse, with the reasons."""
+    own = left_out.unmet_reasons(scope.session, definition.needs, scope.names)
+    return own | left_out.refusals(scope.session, scope.reads(definition.sql), scope.names)
 
 
 def _left_out_notes(definition: Definition, scope: Scope) -> list[str]:

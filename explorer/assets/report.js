@@ -6,8 +6,10 @@ import { titledFigure } from "components/chart.js";
 import { data, debounced, decompressJson, fill, hint, html, main, notes, section } from "components/dom.js";
 import { headGrid } from "components/grid.js";
 import { countWithNoun, formatWithUnit, metricTitle } from "components/numbers.js";
+import { leadingHeads } from "media/example.js";
 
 const cards = await decompressJson(data.cards);
+const highlights = Object.entries(await decompressJson(data.highlights)).filter(([, found]) => found);
 const dialog = html("dialog", { id: "card", "aria-labelledby": "card-title" });
 const openCard = (run, head) => navigate({ ...readAddress(), run, head });
 
@@ -34,7 +36,11 @@ function showCard() {
         html("button", { onclick: () => dialog.close() }, "Close"),
       ),
       section("traits", "What it does", traits(card)),
-      section("examples", "Examples", examples(card.examples, card.metrics[card.examples.metric])),
+      section(
+        "examples",
+        "Examples",
+        examples({ ...card.examples, scenes: card.scenes }, card.metrics[card.examples.metric]),
+      ),
       html(
         "div",
         { class: "halves" },
@@ -101,6 +107,18 @@ fill(
     "Click a head, here or in any figure, to see its details.",
   ),
   html("div", { class: "stack" }, data.runs.map(runSummary)),
+  highlights.length > 0 && [
+    html("h2", { id: "leading" }, "Leading heads on pictures and sound"),
+    hint(
+      "Each head is the best of its run, which flatters its score. ",
+      "The sequences are spread evenly over the run, and were not chosen for their results.",
+    ),
+    html(
+      "div",
+      { class: "stack" },
+      highlights.map(([run, found]) => leadingHeads(run, found, (head) => linkTo({ page: "leading", run, head }))),
+    ),
+  ],
   html("h2", { id: "contents" }, "Contents"),
   html(
     "nav",

@@ -8,10 +8,13 @@ import pyarrow.compute as pc
 from attnwh.analysis.figures.gallery.probes import PARSED_HINT
 from attnwh.explorer.panels import caveats, ranks, traits
 from attnwh.explorer.panels.examples import examples
+from attnwh.explorer.panels.media.highlights import spread
 from attnwh.explorer.panels.reader import PanelReader
 from attnwh.queries.needs import left_out
 from attnwh.schema import Head
 from attnwh.support import Row
+
+MOST_SCENES = 50
 
 TOKENS = """
 SELECT form, attention, stderr, uniform, sequences
@@ -51,7 +54,7 @@ def card(reader: PanelReader, run: str, head: str) -> Row:
         "rows": rows,
         "metrics": ranks.described(row["metric"] for row in rows),
         "traits": traits.of_head(rows, shares=caveats.has_shares(reader.run(run))),
-        "caveats": caveats.notes(reader.run(run)),
+        "caveats": caveats.notes_on_traits(reader.run(run)),
         "no_relations": _no_relations(reader, run),
     }
 
@@ -92,7 +95,10 @@ def all_cards(reader: PanelReader, run: str) -> Row:
     for head, head_traits in traits_by_head.items():
         heads_by_metric[head_traits[0]["metric"] if head_traits else usual].append(head)
     examples_by_head: dict[Head, Row] = {}
-    for metric, found in examples(reader, run, heads_by_metric, each=1).items():
+    among, scenes = _sample(reader, about), {}
+    for metric, found in examples(reader, run, heads_by_metric, each=1, among=among).items():
+        scenes = found.pop("scenes")
+        found["is_sample"] = among is not None
         examples_by_head |= {head: found | {"sql": None, "rows": []} for head in heads_by_metric[metric]}
         for row in found["rows"]:
             examples_by_head[row["layer"], row["head"]]["rows"].append(row)
@@ -100,15 +106,24 @@ def all_cards(reader: PanelReader, run: str) -> Row:
     return {
         "metrics": ranks.described([usual, *ranked["metric"].unique().to_pylist()]),
         "usual": usual,
-        "caveats": caveats.notes(about),
+        "caveats": caveats.notes_on_traits(about),
         "no_relations": _no_relations(reader, run),
         "columns": columns,
+        "scenes": scenes,
         "heads": {
             name: {"traits": traits_by_head[head], "examples": examples_by_head[head]}
             | {"rows": [[_rounded(row[column]) for column in columns] for row in rows[head]]}
             for name, head in heads.items()
         },
     }
+
+
+def _sample(reader: PanelReader, about: Row) -> list[int] | None:
+    """Return the sequences that a report's examples may come from, or None for all. Each picture adds to its size."""
+    if about["modality"] == "text" or about["sequences"] <= MOST_SCENES:
+        return None
+    rows = reader.rows("SELECT seq FROM sequences WHERE run = $run ORDER BY seq", run=about["run"])
+    return [row["seq"] for row in spread(rows, MOST_SCENES)]
 
 
 def _rounded(value: object) -> object:

@@ -8,11 +8,20 @@ EFFECTIVE = (
 )
 ROLLOUT = "Rollout has one matrix for each layer, which is called head 0."
 CHOSEN_ROWS = "Each value covers only the rows chosen by `--from-span` or `--from-last`, where it is defined."
+PATCH_ORDER = (
+    "Patches are numbered row by row, so a patch's previous and next positions mostly lie to its left and right."
+)
 
 
 def notes(about: Row) -> list[str]:
     of_kind = {"effective": [EFFECTIVE], "rollout": [ROLLOUT]}.get(about["kind"], [])
     return [*of_kind, CHOSEN_ROWS] if about["chooses_rows"] else of_kind
+
+
+def notes_on_traits(about: Row) -> list[str]:
+    """Return the notes for a place that says in words what heads do."""
+    has_rows_of_patches = about["modality"] == "image" and not about["chooses_rows"]
+    return [*notes(about), PATCH_ORDER] if has_rows_of_patches else notes(about)
 
 
 def has_shares(about: Row) -> bool:

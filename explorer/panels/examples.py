@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from attnwh.analysis.figures.gallery.scope import LABEL, READABLE
 from attnwh.explorer.panels import caveats
+from attnwh.explorer.panels.media import examples as media
 from attnwh.explorer.panels.reader import PanelReader
 from attnwh.queries import metrics
 from attnwh.schema import Head, older_formats
@@ -93,29 +94,54 @@ JOIN (
 GROUP BY layer, head, seq"""
 
 
-def examples(reader: PanelReader, run: str, heads_by_metric: Mapping[str, Sequence[Head]], each: int) -> dict[str, Row]:
+def examples(
+    reader: PanelReader,
+    run: str,
+    heads_by_metric: Mapping[str, Sequence[Head]],
+    each: int,
+    among: Sequence[int] | None = None,
+) -> dict[str, Row]:
     """For each metric, return `each` highest, typical and lowest sequences for its heads. No head may be listed twice.
 
-    If a metric has no value for single sequences, the run's usual metric is used instead.
+    If a metric has no value for single sequences, the run's usual metric is used instead. `among` limits the choice
+    to some sequences. The examples that have patches or frames get a `drawing`, and their `scenes` are returned too.
     """
     about, found = reader.run(run), {}
     values = {"run": run, "level": about["level"]}
-    without_guesses: list[Row] = []
+    sample = "" if among is None else f" AND seq IN ({', '.join(map(str, among))})"
     for name, heads in heads_by_metric.items():
         metric = metrics.find(name if metrics.find(name).per_sequence else caveats.usual_metric(about))
         rows = textwrap.indent(str(metric.per_sequence), " " * 8)
-        panel = reader.panel(CHOSEN.format(rows=rows, heads=_among(heads)), each=each, **metric.keys | values)
+        panel = reader.panel(CHOSEN.format(rows=rows, heads=_among(heads) + sample), each=each, **metric.keys | values)
         wanted = set(heads)
         chosen = [row for row in panel["rows"] if (row["layer"], row["head"]) in wanted]
         drawing = {"guesses": bool(metric.by_word), "has_focus": not about["focus_problem"]}
         found[name] = panel | {"rows": chosen, "metric": metric.name} | drawing
+    scenes = _add_drawings(reader, run, list(found.values()))
+    without_guesses: list[Row] = []
+    for panel in found.values():
+        panel["scenes"] = scenes
+        metric, of_text = metrics.find(panel["metric"]), [row for row in panel["rows"] if row["seq"] not in scenes]
         if metric.by_word:
-            _add_excerpts(reader, about, metric, chosen)
+            _add_excerpts(reader, about, metric, of_text)
         else:
-            without_guesses += chosen
+            without_guesses += of_text
     # These all have the same kind of arcs, so one query serves them.
     _add_excerpts(reader, about, metrics.find(caveats.usual_metric(about)), without_guesses)
     return found
+
+
+def _add_drawings(reader: PanelReader, run: str, panels: list[Row]) -> dict[int, Row]:
+    """Add a drawing to each example that has a scene, and return the scenes."""
+    scenes = media.scenes(reader, run, [row for panel in panels for row in panel["rows"]])
+    drawn = []
+    for panel in panels:
+        for row in panel["rows"]:
+            if row["seq"] in scenes:
+                row["metric"] = panel["metric"]
+                drawn.append(row)
+    media.add_drawings(reader, run, drawn, scenes)
+    return scenes
 
 
 def _add_excerpts(reader: PanelReader, about: Row, metric: metrics.Metric, chosen: list[Row]) -> None:

@@ -5,6 +5,7 @@ import textwrap
 import pyarrow.compute as pc
 
 from attnwh.analysis.figures.figure import by_layer
+from attnwh.analysis.figures.gallery.scope import LINEAR_METRICS
 from attnwh.explorer.panels import caveats, ranks
 from attnwh.explorer.panels.reader import PanelReader
 from attnwh.queries import metrics
@@ -121,6 +122,9 @@ def _difference_panel(reader: PanelReader, metric: metrics.Metric, statement: st
 
 def _grid_panel(reader: PanelReader, metric: metrics.Metric, statement: str, rows: list[Row], runs: list[str]) -> Row:
     notes = [] if rows else left_out.notes(reader.session, read_by(reader.session, statement), runs)
+    problems = list(filter(None, (reader.run(run)["distance_problem"] for run in runs)))
+    if problems and metric.name in LINEAR_METRICS:
+        rows, notes = [], problems
     notes += dict.fromkeys(note for run in runs for note in caveats.notes(reader.run(run)))
     rows = sorted(rows, key=lambda row: (row["layer"], row["head"]))
     return {"sql": statement, "rows": rows, "notes": notes, "metric": ranks.described([metric.name])[metric.name]}

@@ -4,12 +4,13 @@ from collections.abc import Iterable
 
 import pyarrow as pa
 
+from attnwh.analysis.figures.gallery.scope import LINEAR_METRICS, POSITIONS_IN_A_LINE
 from attnwh.explorer.panels.reader import PanelReader
 from attnwh.queries import metrics
 from attnwh.queries.library import written_out
 from attnwh.support import Row
 
-RANKED = """SELECT
+RANKED = f"""SELECT
     layer, head, metric, value, stderr, ci_low, ci_high, df, baseline, n,
     count(*) OVER own AS among,
     if(among > 1 AND min(value) OVER own = max(value) OVER own, NULL, rank() OVER (own ORDER BY value DESC)) AS rank,
@@ -17,11 +18,12 @@ RANKED = """SELECT
     rank IS NOT NULL AND value IN (min(value) OVER own, max(value) OVER own) AS leads
 FROM head_metrics
 WHERE run = $run AND isfinite(value)
+    AND NOT (metric IN $linear AND run IN (SELECT run FROM runs WHERE run = $run AND {POSITIONS_IN_A_LINE.unmet}))
 WINDOW own AS (PARTITION BY metric)"""
 
 
 def statement(run: str) -> str:
-    return written_out(RANKED, {"run": run})
+    return written_out(RANKED, {"run": run, "linear": list(LINEAR_METRICS)})
 
 
 def ranked(reader: PanelReader, run: str) -> pa.Table:
@@ -37,6 +39,6 @@ def described(names: Iterable[str]) -> dict[str, Row]:
     )
     return {
         m.name: {"label": m.label, "unit": m.unit, "family": m.family, "against": m.baseline_name, "keys": m.keys}
-        | {"counts": m.pooled or "sequence"}
+        | {"name": m.name, "counts": m.pooled or "sequence"}
         for m in found
     }

@@ -7,13 +7,16 @@ from attnwh.support import Row
 RUNS = """
 SELECT
     run, model, corpus, created, sequences, skipped, layers, heads, causal, stack, kind, level, stored, sources,
-    annotator, measures, command, (settings->>'random_init')::BOOLEAN AS random_init
+    modality, annotator, measures, command, (settings->>'random_init')::BOOLEAN AS random_init
 FROM runs
 WHERE {}
 ORDER BY created DESC, run"""
 HOLDINGS = """
 SELECT run, 'words' AS what, count(DISTINCT (seq, word)) AS n FROM words WHERE run = $run AND word > 0 GROUP BY run
 UNION ALL SELECT run, 'parsed words', count(parent) FROM words WHERE run = $run GROUP BY run
+UNION ALL SELECT run, if(modality = 'image', 'pictures', 'sounds'), count(*) FROM media WHERE run = $run GROUP BY ALL
+UNION ALL SELECT run, if(modality = 'image', 'patches', 'frames'), count(*) FROM words
+    WHERE run = $run AND modality != 'text' AND special IS NULL GROUP BY ALL
 UNION ALL SELECT run, 'heads', count(*) FROM heads WHERE run = $run GROUP BY run
 UNION ALL SELECT run, 'documents', count(DISTINCT doc) FROM sequences WHERE run = $run GROUP BY run
 UNION ALL SELECT run, 'labels', count(DISTINCT label) FROM sequences WHERE run = $run GROUP BY run
@@ -42,5 +45,5 @@ def findings(reader: PanelReader, run: str) -> Row:
     return {
         "sql": f"{ranks.statement(run)}\nQUALIFY leads\nORDER BY metric",
         "rows": traits.findings(ranks.ranked(reader, run), shares=caveats.has_shares(about)),
-        "notes": caveats.notes(about),
+        "notes": caveats.notes_on_traits(about),
     }

@@ -1,4 +1,4 @@
-"""Finding a run's sequences, by text or label."""
+"""Finding a run's sequences, by text, label or file name."""
 
 from pydantic import NonNegativeInt
 
@@ -8,13 +8,17 @@ from attnwh.support import Row
 
 PAGE = 50  # sequences
 FOUND = f"""
-SELECT seq, {LABEL} AS label, length, left(text, 300) AS text, count(*) OVER () AS found
+SELECT seq, {LABEL} AS label, length, left(text, 300) AS text, files, count(*) OVER () AS found
 FROM sequences
+LEFT JOIN (
+    SELECT seq, string_agg(coalesce(name, modality), ', ' ORDER BY file) AS files
+    FROM media WHERE run = $run GROUP BY seq
+) USING (seq)
 WHERE run = $run{{}}
 ORDER BY seq
 LIMIT {PAGE} OFFSET $skipped"""
 MATCHES = """ AND (
-    contains(lower(concat_ws(chr(10), text, label, label_name, source_id)), lower($text)) OR seq::VARCHAR = $text
+    contains(lower(concat_ws(chr(10), text, label, label_name, source_id, files)), lower($text)) OR seq::VARCHAR = $text
 )"""
 LABELS = f"""
 SELECT label AS value, any_value({LABEL}) AS name, count(*) AS sequences

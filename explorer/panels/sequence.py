@@ -10,6 +10,7 @@ from pydantic import NonNegativeInt
 from attnwh.analysis.figures.gallery.scope import LABEL, READABLE
 from attnwh.analysis.runs.weights import matrices
 from attnwh.explorer.panels import caveats, ranks
+from attnwh.explorer.panels.media.scene import scene
 from attnwh.explorer.panels.reader import PanelReader
 from attnwh.queries.library import written_out
 from attnwh.schema import Head
@@ -55,7 +56,10 @@ SQUARES = f"SELECT (src - $first) // $step AS y, dst // $step AS x, max(weight) 
 
 
 def text(reader: PanelReader, run: str, seq: int) -> Row:
-    """Return a sequence without its weights. `first` is the first position that attends: 0, except in a cross run."""
+    """Return a sequence without its weights. `first` is the first position that attends: 0, except in a cross run.
+
+    A sequence with patches or frames also has the parts of its scene, such as `files`.
+    """
     about, key = reader.run(run), {"run": run, "seq": seq}
     found = reader.rows(SEQUENCE, **key)
     if not found:
@@ -66,21 +70,28 @@ def text(reader: PanelReader, run: str, seq: int) -> Row:
         start = word.pop("char_start")
         word["opens_line"] = "\n" in found[0]["text"][last : start or 0]
         last = start or last
-    return found[0] | {
-        "run": run,
-        "stored": about["stored"],
-        "has_focus": not about["focus_problem"],
-        "where": written_out("run = $run AND seq = $seq", key),
-        "words": words,
-        "first": sum(word["segment"] == 0 for word in words) if crosses else 0,
-        "spans": reader.rows(SPANS, **key),
-        "links": reader.rows(LINKS, **key) if crosses else [],
-        "heads": reader.rows(HEADS.format(usual), **key),
-        "metric": ranks.described([usual])[usual] | {"name": usual},
-        "caveats": caveats.notes(about),
-        "window": WINDOW,
-        "overview": OVERVIEW,
-    }
+    media = scene(reader, run, seq)
+    if media:
+        words = [word | placed for word, placed in zip(words, media["words"], strict=True)]
+    return (
+        found[0]
+        | (media or {})
+        | {
+            "run": run,
+            "stored": about["stored"],
+            "has_focus": not about["focus_problem"],
+            "where": written_out("run = $run AND seq = $seq", key),
+            "words": words,
+            "first": sum(word["segment"] == 0 for word in words) if crosses else 0,
+            "spans": reader.rows(SPANS, **key),
+            "links": reader.rows(LINKS, **key) if crosses else [],
+            "heads": reader.rows(HEADS.format(usual), **key),
+            "metric": ranks.described([usual])[usual] | {"name": usual},
+            "caveats": caveats.notes(about),
+            "window": WINDOW,
+            "overview": OVERVIEW,
+        }
+    )
 
 
 def shape(sequence: Row) -> tuple[int, int]:
@@ -104,6 +115,8 @@ def holding(reader: PanelReader, sequence: Row, heads: Sequence[str], held: Floa
 
 def sequence(reader: PanelReader, run: str, seq: int) -> Row:
     found, heads = text(reader, run, seq), list(reader.heads(run))
+    if "files" in found:
+        return found  # its page asks for the rows that it draws
     fits = found["stored"] != "none" and len(heads) * math.prod(shape(found)) <= HELD_CELLS
     return holding(reader, found, heads, weights(reader, found, heads)) if fits else found | {"held": []}
 

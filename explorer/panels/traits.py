@@ -16,6 +16,7 @@ LEAST_EFFECT = 0.25  # as a share of the largest effect that any head has
 FEWEST_ITEMS = {"word": 30, "mention": 30}  # for a finding on a metric that pools these
 FEWEST_IN_ONE_DOCUMENT = 10  # sequences that a finding needs if there is no interval
 FOCUSED, BROAD = 0.4, 0.8  # thresholds for entropy divided by its baseline
+BEST_AT_ZERO = ("aer", "patch_distance")
 SINKS = ("sink", "special:")
 MOST_PER_FAMILY = {"Relations": 3, "Pattern": 4, "Causes": 2}  # any other family gives one trait
 
@@ -71,7 +72,7 @@ def _trait(row: Row, shares: bool) -> Trait | None:
         strength = abs(value) / (row["largest"] or 1)
         text += f" (95% interval: {metric.format_value(row['ci_low'])} to {metric.format_value(row['ci_high'])})"
         return Trait(_name(row), metric, 1 + strength, text, value < 0) if strength >= LEAST_EFFECT else None
-    room = -baseline if metric.name == "aer" else 1 - baseline
+    room = -baseline if metric.name in BEST_AT_ZERO else 1 - baseline
     gain = (value - baseline) / room if room else 0
     text += f" ({metric.baseline_name}: {metric.format_value(baseline)})"
     return Trait(_name(row), metric, gain, text) if gain >= LEAST_GAIN else None

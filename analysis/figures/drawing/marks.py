@@ -38,7 +38,7 @@ def dots(y: str, format: str = "~f", baseline: str = "uniform attention") -> Dra
             drawn = _lines(base, means, "mean", color=style["color"], x=LAYER, xOffset=middle)
             return layered(*drawn, heads, _outlier_labels(placed, 6).encode(color=style["color"]), **rows.size())
 
-        return rows.in_panels(panel, y="shared")
+        return rows.in_panels(panel, y="shared", xOffset="independent")  # panels may differ in their layers
 
     return draw
 

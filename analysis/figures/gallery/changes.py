@@ -167,8 +167,9 @@ IMPORTANCE = [
             FROM head_metrics
             WHERE run IN $runs AND split_part(metric, ':', 1) IN (
                 'entropy', 'abs_distance', 'sink', 'variability', 'jsd', 'entropy_change', 'variability_change',
-                'accuracy_change', 'loss_change', 'importance', 'margin_change', 'patching', 'direct_effect'
-            )
+                'accuracy_change', 'loss_change', 'importance', 'margin_change', 'patching', 'direct_effect',
+                'patch_distance', 'timing'
+            ) AND NOT (metric = 'abs_distance' AND run IN (SELECT run FROM runs WHERE modality = 'image'))
             QUALIFY NOT starts_with(metric, 'patching') OR count(*) OVER (PARTITION BY run, metric)
                 > (SELECT count(*) / 2 FROM heads WHERE heads.run = head_metrics.run) -- only if most heads were patched
             UNION ALL

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from attnwh.analysis.figures.drawing.charts import Chart, Rows
 from attnwh.analysis.figures.gallery.scope import Scope
 from attnwh.queries.library import PARAMETER, written_out
+from attnwh.queries.needs.declared import RunNeed
 from attnwh.support import Row
 
 DEFAULT_HINT = "It needs a run that has such positions, like the one that `attnwh ingest --model bert` makes."
@@ -26,6 +27,7 @@ class Definition:
     hint: str = DEFAULT_HINT  # shown when no run has data for the figure: what it needs, and a command that makes that
     reshaped: Callable[[list[Row]], list[Row]] = list  # turns the query's rows into those that `draw` reads
     subtitle: str | None = None  # how to read the marks, for a saved picture, which has no caption
+    needs: tuple[RunNeed, ...] = ()  # what it needs of a run beyond what its relations need
 
     def statement(self, scope: Scope, runs: list[str]) -> str | None:
         """Return the SQL for these runs, with its values written in, or None if none of them can have the figure."""
@@ -36,7 +38,7 @@ class Definition:
             return None
 
         def for_run(run: str) -> str:
-            return written_out(sql, {name: scope.parameter(name, run) for name in names})
+            return written_out(sql, {name: scope.parameter(name, run) for name in names} | {"runs": runs})
 
         if "run" not in names or len(runs) == 1:
             return for_run(runs[0])

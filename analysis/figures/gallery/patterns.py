@@ -2,7 +2,7 @@
 
 from attnwh.analysis.figures.drawing import marks
 from attnwh.analysis.figures.gallery.definition import Definition
-from attnwh.analysis.figures.gallery.scope import LABEL
+from attnwh.analysis.figures.gallery.scope import LABEL, LINEAR_METRICS, POSITIONS_IN_A_LINE
 
 SHARE = marks.dots("Share of attention", ".0%")
 EFFECTIVE_HINT = (
@@ -41,7 +41,8 @@ def _measure(column: str, title: str, citation: str, caption: str, y: str, view:
         FROM {view}
         WHERE run IN $runs AND {column} IS NOT NULL"""
     name = column.replace("_", "-")
-    return Definition(name, title, citation, caption, sql, marks.dots(y))
+    needs = (POSITIONS_IN_A_LINE,) if column in LINEAR_METRICS else ()
+    return Definition(name, title, citation, caption, sql, marks.dots(y), needs=needs)
 
 
 POSITIONS = [

@@ -49,7 +49,8 @@ SPANS = [
         SELECT
             run, place AS x, {PANEL}, value, value_stderr AS stderr, value_ci_low AS ci_low, value_ci_high AS ci_high,
             chance, n AS sequences
-        FROM clustered_means('firsts', ['run', 'place'], ['value', 'chance'])""",
+        FROM clustered_means('firsts', ['run', 'place'], ['value', 'chance'])
+        QUALIFY min(chance) OVER () < 1""",
         marks.lines(
             "Place among the spans, from 0", "Ranked first", ".0%", also={"heads": "value", "chance": "chance"}
         ),

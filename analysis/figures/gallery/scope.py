@@ -8,7 +8,7 @@ from more_itertools import map_reduce
 
 from attnwh.analysis.figures.settings import CHOOSERS, SIZE, ScopeSettings
 from attnwh.queries.needs import left_out
-from attnwh.queries.needs.declared import ALL_ROWS, ALL_WEIGHTS, FOCUS_ROWS
+from attnwh.queries.needs.declared import ALL_ROWS, ALL_WEIGHTS, FOCUS_ROWS, RunNeed
 from attnwh.queries.needs.reading import QueryReads, read_by
 from attnwh.queries.session import Session
 from attnwh.support import AttnwhError, Row, unknown
@@ -20,14 +20,22 @@ READABLE = r"""if(
     coalesce(nullif(trim(replace(text[char_start + 1:char_end], chr(10), '↵')), ''), '␣'),
     form
 )"""
+# Positions run along a picture's rows, so the patch below another is many positions away.
+POSITIONS_IN_A_LINE = RunNeed(
+    "a run without images",
+    "runs.modality = 'image'",
+    "'Run ' || runs.run || ' has patches, for which a distance in positions means nothing. See `patch_distance`.'",
+)
+LINEAR_METRICS = ("distance", "abs_distance")  # those that need it
 RUNS = f"""
 SELECT
-    run, model, corpus, kind, level, stored, sequences, format, stack, series, step,
+    run, model, corpus, kind, level, stored, sequences, format, stack, modality, series, step,
     (model_type, layers, heads)::VARCHAR AS shape,
     -- The hash stands for the three options that are left out, which can differ without any effect.
     corpus_hash || json_merge_patch(settings, '{{"limit": null, "lang": null, "date": null}}') AS corpus_and_options,
     {ALL_WEIGHTS.reason_if_unmet} AS weights_problem,
     {FOCUS_ROWS.reason_if_unmet} AS focus_problem,
+    {POSITIONS_IN_A_LINE.reason_if_unmet} AS distance_problem,
     {ALL_ROWS.unmet} AS chooses_rows
 FROM runs
 WHERE run IN $runs
@@ -47,9 +55,12 @@ LIMIT 4"""
 
 
 # The pair of spans that was asked for. By default, the last span attends to the name that has the most spans.
+# With pictures or sound, a span of text or else the class token attends to the marked regions, if there are any.
 SPAN_PAIR = """
 WITH names AS (
-    SELECT name, avg(char_start) AS start, count(*) / count(DISTINCT seq) AS each, avg(char_end - char_start) AS size
+    SELECT
+        name, avg(char_start) AS start, count(*) / count(DISTINCT seq) AS each, avg(char_end - char_start) AS size,
+        bool_or(x0 IS NOT NULL OR t0 IS NOT NULL) AS is_marked, count(DISTINCT seq) AS sequences
     FROM spans WHERE run = $run GROUP BY name
 )
 SELECT src_span, dst_span
@@ -61,7 +72,9 @@ FROM (
 )
 JOIN names AS source ON source.name = src_span
 JOIN names AS target ON target.name = dst_span
-ORDER BY source.start DESC, target.each DESC, target.size DESC, src_span, dst_span
+ORDER BY
+    source.start DESC NULLS LAST, source.start IS NULL AND src_span != 'cls',
+    if(target.is_marked, target.sequences, 0) DESC, target.each DESC, target.size DESC, src_span, dst_span
 LIMIT 1"""
 
 

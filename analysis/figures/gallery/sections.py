@@ -1,6 +1,6 @@
 """Every figure, in the report's order."""
 
-from attnwh.analysis.figures.gallery import causes, changes, fits, many_runs, patterns, probes, prompts
+from attnwh.analysis.figures.gallery import causes, changes, fits, many_runs, media, patterns, probes, prompts
 
 SECTIONS = {
     "Position and breadth": patterns.POSITIONS,
@@ -8,6 +8,7 @@ SECTIONS = {
     "Spans and long contexts": prompts.SPANS,
     "Syntax and coreference": probes.SYNTAX,
     "Translation": probes.ALIGNMENT,
+    "Images and sound": media.MEDIA,
     "Similar heads": changes.CLUSTERS,
     "Fine-tuning": changes.TUNING,
     "Many runs": many_runs.MANY_RUNS,

@@ -11,6 +11,8 @@ import {
   metricTitle,
 } from "components/numbers.js";
 import { table } from "components/table.js";
+import { PICTURE_HINT, SOUND_HINT, sceneExample } from "media/example.js";
+import { isSound } from "media/scene.js";
 
 export const RULES = { any: "All positions", word: "Words only", reverse: "From parent" };
 const FEWEST_WORDS = 30; // with fewer words than this, the accuracy on a relation is mostly luck
@@ -123,11 +125,14 @@ export function relations({ rows, metrics, no_relations }, linkFor) {
   ];
 }
 
-export function examples({ rows, guesses, has_focus }, metric, linkFor) {
+export function examples({ rows, guesses, has_focus, scenes, is_sample }, metric, linkFor) {
   if (!rows.length) return hint(`This head has no value for “${metric.label}” in any sequence.`);
   const total = countWithNoun(rows[0].among, "sequence");
   const neutral = ["Breadth", "Your measures"].includes(metric.family);
-  const lowIsStrong = metric.family === "Alignment" || (metric.family === "Causes" && rows[0].mean < 0);
+  const lowIsStrong =
+    metric.name === "patch_distance" ||
+    metric.family === "Alignment" ||
+    (metric.family === "Causes" && rows[0].mean < 0);
   const [best, worst] = lowIsStrong ? ["lowest", "highest"] : ["highest", "lowest"];
   const headings = {
     [best]: neutral ? ["Highest", `of ${total}`] : ["Strongest", `the ${best} of ${total}`],
@@ -137,30 +142,42 @@ export function examples({ rows, guesses, has_focus }, metric, linkFor) {
   const arcs = guesses
     ? "Each arc is the head's guess, in orange if it is right and in grey if it is wrong."
     : "Each arc leads from a word to the position that it attends to most. The most focused word's arc is orange.";
+  const drawn = rows.find((row) => row.drawing);
+  const shading = drawn
+    ? isSound(scenes[drawn.seq])
+      ? SOUND_HINT
+      : PICTURE_HINT
+    : `The shading shows how much attention each word receives. ${arcs} `;
+  const ofPictures = drawn && !isSound(scenes[drawn.seq]);
+  const groups = Object.entries(headings).map(([kind, [title, reason]]) => {
+    const ofKind = rows
+      .filter((row) => row.kind === kind)
+      .map((row) =>
+        example(row, metric, linkFor, row.drawing ? sceneExample(scenes[row.seq], row.drawing) : excerpt(row, guesses)),
+      );
+    return (
+      ofKind.length > 0 &&
+      html(
+        "div",
+        { class: `examples ${kind}` },
+        html("h4", {}, title, " ", html("span", { class: "quiet" }, reason)),
+        ofPictures ? html("div", { class: "scenes" }, ofKind) : ofKind,
+      )
+    );
+  });
   return [
     hint(
       `Chosen by: ${metricTitle(metric)}. `,
-      has_focus
-        ? `The shading shows how much attention each word receives. ${arcs} `
-        : "The run was ingested with --no-focus, so there are no weights to draw. ",
-      "Sequences of fewer than 8 positions are skipped if there are enough others, and long ones are shortened.",
+      has_focus ? shading : "The run was ingested with --no-focus, so there are no weights to draw. ",
+      is_sample && "To keep the report small, they come from a sample that is spread evenly over the run. ",
+      !drawn &&
+        "Sequences of fewer than 8 positions are skipped if there are enough others, and long ones are shortened.",
     ),
-    Object.entries(headings).map(([kind, [title, reason]]) => {
-      const ofKind = rows.filter((row) => row.kind === kind);
-      return (
-        ofKind.length > 0 &&
-        html(
-          "div",
-          { class: `examples ${kind}` },
-          html("h4", {}, title, " ", html("span", { class: "quiet" }, reason)),
-          ofKind.map((row) => example(row, metric, guesses, linkFor)),
-        )
-      );
-    }),
+    ofPictures && rows.length <= 3 ? html("div", { class: "scenes" }, groups) : groups,
   ];
 }
 
-function example(row, metric, guesses, linkFor) {
+function excerpt(row, guesses) {
   const words = row.words.map((word) => ({ ...word, intensity: Math.sqrt(Math.abs(word.share)) }));
   const arcs = row.arcs.map((arc) => {
     if (guesses) return { ...arc, kind: arc.hit ? "hit" : "miss" };
@@ -168,9 +185,13 @@ function example(row, metric, guesses, linkFor) {
       ? { ...arc, kind: "hit", label: arc.weight?.toFixed(2) }
       : { ...arc, kind: "attends" };
   });
+  return arcDiagram(words, arcs, row.length);
+}
+
+function example(row, metric, linkFor, diagram) {
   return html(
     "div",
-    { class: "example" },
+    { class: row.drawing ? "example scene" : "example" },
     html(
       "div",
       { class: "about" },
@@ -179,6 +200,6 @@ function example(row, metric, guesses, linkFor) {
       row.label != null && html("span", { class: "chip" }, row.label),
       row.meta && html("span", { class: "faint meta", title: row.meta }, row.meta),
     ),
-    arcDiagram(words, arcs, row.length),
+    diagram,
   );
 }

@@ -47,8 +47,8 @@ export function hideTooltip() {
   document.getElementById("tip").hidden = true;
 }
 
-// Show lines of text beside an element, and announce them to screen readers.
-export function showTooltip(anchor, lines) {
+// Show lines of text beside an element, and announce them to screen readers. For a wide one, `near` says at which x.
+export function showTooltip(anchor, lines, near) {
   const box = document.getElementById("tip");
   box.hidden = false;
   const announcer = document.getElementById("spoken");
@@ -58,7 +58,8 @@ export function showTooltip(anchor, lines) {
     lines.map((line) => html("div", {}, line)),
   );
   announcer.textContent = lines.join(". ");
-  const { left, right, top, bottom } = anchor.getBoundingClientRect();
+  const { top, bottom, ...sides } = anchor.getBoundingClientRect().toJSON();
+  const [left, right] = [near ?? sides.left, near ?? sides.right];
   const { offsetWidth, offsetHeight } = box;
   const x = right + offsetWidth + 24 < innerWidth ? right + 6 : left - offsetWidth - 6;
   const y = bottom + offsetHeight + 12 < innerHeight ? bottom + 4 : top - offsetHeight - 4;
@@ -67,8 +68,16 @@ export function showTooltip(anchor, lines) {
 
 const decodeBase64 = (text) => Uint8Array.from(atob(text), (character) => character.charCodeAt(0));
 export const decodeFloats = (text) => new Float32Array(decodeBase64(text).buffer);
-export const decompressJson = (text) =>
-  new Response(new Blob([decodeBase64(text)]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
+const decompress = (text) =>
+  new Response(new Blob([decodeBase64(text)]).stream().pipeThrough(new DecompressionStream("gzip")));
+export const decompressJson = (text) => decompress(text).json();
+
+// Reverses `packed` in panels/media/weights.py.
+export async function unpackFloats(text) {
+  const planes = new Uint8Array(await decompress(text).arrayBuffer());
+  const count = planes.length / 4;
+  return new Float32Array(planes.map((_, n) => planes[(n % 4) * count + (n >> 2)]).buffer);
+}
 
 // Run `action` only when the calls have stopped for a quarter of a second.
 export function debounced(action) {

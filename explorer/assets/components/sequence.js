@@ -6,17 +6,11 @@ import { readAddress, updateAddress } from "components/address.js";
 import { arcDiagram, linkDiagram } from "components/arcs.js";
 import { RULES } from "components/card.js";
 import { decodeFloats, errorBox, fill, hint, html, notes, section } from "components/dom.js";
-import { colourLegend, headGrid } from "components/grid.js";
+import { colourLegend } from "components/grid.js";
 import { heatMap, intensityOf, overview, strongestColumns } from "components/heatmap.js";
-import { formatCount, formatValue, formatWithUnit, headName, metricTitle } from "components/numbers.js";
+import { formatCount, formatValue, headName } from "components/numbers.js";
+import { MISSING_WEIGHTS_NOTES, NO_FOCUS_NOTE, aboutSequence, headPicker } from "components/sequence_parts.js";
 import { shadedText } from "components/words.js";
-
-const MISSING_WEIGHTS_NOTES = {
-  sparse: "The run was ingested with `--min-weight` or `--top-k`, so small weights are missing.",
-  none: "The run was ingested with `--no-attention`, so each word shows only the position that it attends to most.",
-};
-const NO_FOCUS_NOTE =
-  "The run was ingested with `--no-focus`, so it has each head's measures for this sequence, but none for its words.";
 
 // Reads the weights that are embedded in a page from `attnwh show`. It has the same methods as `fromServer` below.
 function embeddedWeights({ held: heads, weights, focus, overview: side }, rows, columns) {
@@ -68,14 +62,7 @@ export function sequenceView(sequence, { head, fromServer, footer }) {
     html("section", { id: "arcs" }),
     html("section", { id: "weights" }),
   ];
-  const picker = headGrid(heads, {
-    label: metricTitle(metric),
-    unit: metric.unit,
-    small: true,
-    chosen: state.head,
-    lines: (row) => [`${metric.label}: ${formatWithUnit(row.value, metric.unit)}`],
-    open: (name) => change({ head: name }, { addToHistory: true }),
-  });
+  const picker = headPicker(heads, metric, state.head, (name) => change({ head: name }, { addToHistory: true }));
   const node = html(
     "div",
     { class: "stack" },
@@ -294,20 +281,5 @@ export function sequenceView(sequence, { head, fromServer, footer }) {
   }
 
   draw(true);
-  return [
-    html(
-      "p",
-      { class: "about" },
-      sequence.label != null && html("span", { class: "chip" }, sequence.label),
-      html("span", { class: "faint meta", title: sequence.meta }, sequence.meta),
-    ),
-    notes(sequence.caveats),
-    address.head &&
-      !names.includes(address.head) &&
-      notes([`There is no head ${address.head} here, so head ${state.head} is shown.`]),
-    sequence.truncated && notes(["The model saw only part of this text."]),
-    heads.length < sequence.heads.length &&
-      notes(["The sequence is long, so this page has only some heads. Choose others with `--head`."]),
-    node,
-  ];
+  return [aboutSequence(sequence, heads, state.head), node];
 }

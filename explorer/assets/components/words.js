@@ -25,7 +25,7 @@ export function shadedText({ words, spans, first }, open) {
     ]),
   );
   const lines = (n) => [
-    `${words[n].form} (${n})`,
+    `${words[n].form} (${words[n].position ?? n})`,
     Number.isFinite(values[n]) ? values[n].toPrecision(3) : "No value",
     ...spansAt(words[n]).map(spanLabel),
   ];

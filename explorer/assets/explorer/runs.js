@@ -60,12 +60,15 @@ export function runsPage({ run }, about, runList) {
 
 function holdings(about, rows) {
   const keptRows = about.sources === "all" ? "" : `, for these rows only: ${about.sources}`;
+  const has = (what) => rows.some((row) => row.what === what && row.n > 0);
+  const hasText = about.modality === "text" || about.causal || about.stack !== "encoder";
+  const positions = [has("patches") && "patches", has("frames") && "frames", hasText && `${about.level}s`];
   const facts = [
     [
       "Attention",
       [
         STACKS[about.stack] ?? (about.causal ? "causal" : "bidirectional"),
-        `between ${about.level}s`,
+        `between ${positions.filter(Boolean).join(" and ")}`,
         about.kind !== "raw" && about.kind,
       ]
         .filter(Boolean)

@@ -1,10 +1,11 @@
 // The Sequences page, which searches by text or label, and the page of a single sequence.
 import { linkTo, navigate, readAddress } from "components/address.js";
-import { decodeFloats, hint, html } from "components/dom.js";
+import { decodeFloats, hint, html, unpackFloats } from "components/dom.js";
 import { countWithNoun, formatCount } from "components/numbers.js";
 import { sequenceView } from "components/sequence.js";
 import { table } from "components/table.js";
 import { fetchPanel, menu, panel, sqlWithConsoleLink, whenLoaded } from "explorer/panel.js";
+import { sceneView } from "media/view.js";
 
 export function sequencesPage(state) {
   const { run, head, text, label } = state;
@@ -53,7 +54,8 @@ export function sequencesPage(state) {
       table(
         [
           { title: "Seq", numeric: true, render: (row) => row.seq },
-          { title: "Text", render: (row) => html("a", { class: "text", href: linkFor(row) }, row.text) },
+          { title: "Text", render: (row) => html("a", { class: "text", href: linkFor(row) }, row.text || row.files) },
+          rows.some((row) => row.text && row.files) && { title: "Files", render: (row) => row.files },
           rows.some((row) => row.label != null) && { title: "Label", render: (row) => row.label },
           { title: "Positions", numeric: true, render: (row) => formatCount(row.length) },
         ].filter(Boolean),
@@ -84,14 +86,20 @@ export function sequencePage({ run, seq, metric }) {
       focus: (head) => fetchPanel("focus", { run, seq, head }),
       window: (head, offset, columns) => cells("window", { head, start: sequence.first + offset, columns }),
       overview: (head, step) => cells("overview", { head, first: sequence.first, step }),
+      received: async (head) => (await fetchPanel("focus", { run, seq, head })).share,
+      async means(head, groups) {
+        const { weights } = await fetchPanel("mean_rows", { run, seq, head, groups: groups.join(";") });
+        const [means, width] = [await unpackFloats(weights), sequence.words.length];
+        return groups.map((_, n) => means.subarray(n * width, (n + 1) * width));
+      },
     };
 
     // Below each part of the view goes the SQL that returns its data.
-    function footer(part, { head, word, at }) {
+    function footer(part, { head, word, at, rows }) {
       const [layer, number] = head.split("-");
       const filter = `${sequence.where} AND layer = ${layer} AND head = ${number}`;
-      const edges = (rows) =>
-        `SELECT src, src_form, dst, dst_form, weight\nFROM edges\nWHERE ${filter} AND ${rows}\nORDER BY src, dst`;
+      const edges = (condition) =>
+        `SELECT src, src_form, dst, dst_form, weight\nFROM edges\nWHERE ${filter} AND ${condition}\nORDER BY src, dst`;
       const focus = `SELECT idx, form, parent, top_any, top_word, top_giver, top_weight,
     received / count(top_any) OVER () AS share
 FROM focus\nJOIN words USING (run, seq, idx)\nWHERE ${filter}\nORDER BY idx`;
@@ -102,13 +110,14 @@ FROM focus\nJOIN words USING (run, seq, idx)\nWHERE ${filter}\nORDER BY idx`;
         words: word == null || sequence.stored === "none" ? focus : edges(`src = ${word}`),
         weights: edges(`src BETWEEN ${at} AND ${at + sequence.window - 1}`),
       };
+      if (rows && sequence.stored !== "none") sql[part] = edges(`src IN (${rows.join(", ")})`);
       const toHead =
         part === "words" &&
         html("p", {}, html("a", { href: linkTo({ page: "head", run, head, metric }) }, `More about head ${head}`));
       return [toHead, sqlWithConsoleLink(sql[part] ?? (sequence.first ? sql.weights : focus))];
     }
 
-    return sequenceView(sequence, { fromServer, footer });
+    return (sequence.files ? sceneView : sequenceView)(sequence, { fromServer, footer });
   }
 
   return [html("h1", {}, `Sequence ${seq}`), whenLoaded(fetchPanel("sequence", { run, seq }), view)];

@@ -13,7 +13,7 @@ from helpers import stored_matrix, tuples
 from attnwh.analysis.figures.gallery.sections import FIGURES
 from attnwh.support.messages import AttnwhError
 
-NEEDS_OTHER_TEXT = {"coref", "edge-probes"}
+NEEDS_OTHER_TEXT = {"coref", "edge-probes", "pointing", "patch-distance", "timing"}
 MARKS = ("point", "circle", "bar", "rect mark")
 COMMONEST = """max(accuracy) FROM dependency_probe WHERE {run} AND relation_level != 'subtype' AND rule %s
     GROUP BY relation, n ORDER BY n DESC, relation LIMIT 26"""

@@ -1,0 +1,253 @@
+// The view of one sequence that has patches or frames: a head's attention over the picture or against time, and a
+// heat map of its weights.
+//
+// Its state is kept in the address: the `head`, the one position (`word`) or the set of rows (`source`) whose attention
+// is shown, and which of the kept rows is the first in the heat map (`at`).
+import { readAddress, updateAddress } from "components/address.js";
+import { errorBox, fill, hint, html, notes, section, unpackFloats } from "components/dom.js";
+import { colourLegend } from "components/grid.js";
+import { heatMap, strongestColumns } from "components/heatmap.js";
+import { formatCount, formatValue, headName } from "components/numbers.js";
+import { MISSING_WEIGHTS_NOTES, NO_FOCUS_NOTE, aboutSequence, headPicker } from "components/sequence_parts.js";
+import { shadedText } from "components/words.js";
+import { PICTURE_HINT, SHADED_SOUND_HINT, SOUND_HINT } from "media/example.js";
+import { pictures } from "media/picture.js";
+import { isMedia, isSound, sharesSentence, totalOf } from "media/scene.js";
+import { timeline } from "media/timeline.js";
+
+// Reads the kept rows that are embedded in a page from `attnwh show`. It has the same methods as `fromServer` below.
+function embeddedRows({ held, sources: [{ rows: kept }] }) {
+  const placeOf = new Map(kept.map((idx, place) => [idx, place]));
+  let last = {};
+  async function means(head, groups) {
+    if (last.head !== head) last = { head, matrix: unpackFloats(held[head]) };
+    const matrix = await last.matrix;
+    const width = matrix.length / kept.length;
+    return groups.map((rows) => {
+      const mean = new Float32Array(width).fill(NaN);
+      for (const row of rows) {
+        matrix.subarray(placeOf.get(row) * width, (placeOf.get(row) + 1) * width).forEach((weight, column) => {
+          if (!Number.isNaN(weight)) mean[column] = (mean[column] || 0) + weight / rows.length;
+        });
+      }
+      return mean;
+    });
+  }
+  return { means, received: async (head) => (await means(head, [kept]))[0] };
+}
+
+// The text around the pictures, in which each unbroken run of patches is one item. `paint` takes a value per position.
+function textWithPictures(sequence, open) {
+  const groups = [];
+  for (const word of sequence.words) {
+    if (isMedia(word) && groups.length && isMedia(groups.at(-1)[0])) groups.at(-1).push(word);
+    else groups.push([word]);
+  }
+  const places = groups.flatMap((group, place) => group.map(() => place));
+  const words = groups.map(([word, ...more], idx) => ({
+    ...word,
+    idx,
+    position: word.idx,
+    special: word.kind !== "word",
+    form: isMedia(word) ? `[${formatCount(more.length + 1)} patches]` : word.text,
+  }));
+  const spans = sequence.spans.map((span) => ({ ...span, first: places[span.first], last: places[span.last] }));
+  const text = shadedText({ words, spans, first: 0 }, (n) => isMedia(groups[n][0]) || open(groups[n][0]));
+  const paint = (values, idx) =>
+    text.paint(
+      groups.map((group) => totalOf(group, values)),
+      places[idx],
+    );
+  return { node: text.node, paint };
+}
+
+// `fromServer` fetches the weights if none are embedded. `footer(part, state)` returns what to show below each part.
+export function sceneView(sequence, { head, fromServer, footer }) {
+  const { first, window: pageSize, stored, sources, held } = sequence;
+  const words = sequence.words.map((word) => ({ ...word, form: word.text }));
+  const kept = words.filter((word) => word.kept);
+  const columns = words.slice(0, first || undefined);
+  const provider = held ? embeddedRows(sequence) : fromServer;
+  const heads = sequence.heads.filter((row) => !held || Object.hasOwn(held, headName(row)));
+  const pageOf = (idx) => pageSize * Math.floor(Math.max(kept.indexOf(words[idx]), 0) / pageSize);
+
+  const names = heads.map(headName);
+  const address = readAddress();
+  const word = words[address.word]?.kept ? words[address.word].idx : undefined;
+  const source = sources[address.source]?.rows ? Number(address.source) : sequence.opens;
+  let state = {
+    head: names.includes(address.head) ? address.head : (head ?? names[0]),
+    word,
+    source,
+    at: pageOf(kept[address.at]?.idx ?? word ?? sources[source].rows[0]),
+  };
+  const problem = html("div");
+  function choose(row) {
+    if (row.kept) change({ word: row.idx === state.word ? undefined : row.idx, at: pageOf(row.idx) });
+    else fill(problem, notes([`The run did not keep the row of ${row.text}, so it is not known where that attends.`]));
+  }
+  const picture = !isSound(sequence) && pictures(sequence, { open: choose });
+  const text = picture && textWithPictures(sequence, choose);
+  const [caption, chart, below, weights] = [html("div"), html("div"), html("div"), html("section", { id: "weights" })];
+  const hasCells = sequence.has_focus && stored !== "none";
+  const picker = headPicker(heads, sequence.metric, state.head, (name) =>
+    change({ head: name }, { addToHistory: true }),
+  );
+  const node = html(
+    "div",
+    { class: "stack" },
+    html(
+      "div",
+      { class: "beside" },
+      html(
+        "section",
+        { id: "scene", class: "wide" },
+        caption,
+        picture ? [text.node, picture.node] : chart,
+        problem,
+        below,
+      ),
+      section("heads", "Heads", picker, footer?.("heads", state)),
+    ),
+    hasCells && weights,
+  );
+
+  function change(changes, options) {
+    state = { ...state, ...changes };
+    updateAddress(state, options);
+    draw();
+  }
+
+  async function draw() {
+    fill(problem);
+    if (!sequence.has_focus) {
+      fill(chart, !picture && timeline(sequence, sequence.lines));
+      return fill(caption, notes([NO_FOCUS_NOTE]));
+    }
+    const requested = state;
+    const attending = state.word == null ? sources[state.source] : { text: words[state.word].text, rows: [state.word] };
+    const pageRows = hasCells ? kept.slice(state.at, state.at + pageSize) : [];
+    const means = (groups) => (groups.length ? provider.means(requested.head, groups) : []);
+    node.ariaBusy = true;
+    try {
+      const loaded = await Promise.all([
+        attending === sources[0] ? provider.received(state.head) : means([attending.rows]).then(([row]) => row),
+        means(sequence.lines.map((line) => line.rows)),
+        means(pageRows.map((row) => [row.idx])),
+      ]);
+      if (requested === state) render(attending, pageRows, ...loaded);
+    } catch (error) {
+      fill(caption, errorBox(error));
+    }
+    if (requested === state) node.ariaBusy = null;
+  }
+
+  function render(attending, pageRows, values, ofLines, cells) {
+    const focusedId = document.activeElement.id;
+    const focusedLine = [...chart.querySelectorAll(".line")].indexOf(document.activeElement);
+    const isComplete = stored === "all" || (attending === sources[0] && !held);
+    fill(
+      caption,
+      html(
+        "h3",
+        {},
+        "Head ",
+        html("span", { id: "name" }, state.head),
+        `: the attention from ${attending.text}`,
+        sourceMenu(),
+      ),
+      picture
+        ? hint(PICTURE_HINT, kept.length > 1 && "Click a patch or a word to see where it attends.")
+        : hint(SOUND_HINT, SHADED_SOUND_HINT, !first && "A line is the mean of the rows of its frames."),
+      notes([MISSING_WEIGHTS_NOTES[stored]].filter(Boolean)),
+      html(
+        "p",
+        { id: "shares" },
+        isComplete ? "Of this attention, " : "Counting only stored weights, ",
+        sharesSentence(sequence, values),
+      ),
+    );
+    if (picture) {
+      picture.paint(values, attending.rows);
+      text.paint(values, attending.rows.length === 1 ? attending.rows[0] : undefined);
+    } else {
+      const lines = sequence.lines.map((line, n) => ({ ...line, values: ofLines[n] }));
+      const open = ({ rows }) => rows && choose(words[rows[Math.floor(rows.length / 2)]]);
+      const chosen = lines.find((line) => line.rows.includes(state.word));
+      fill(chart, timeline(sequence, [{ text: attending.text, values }, ...lines], { open, chosen }));
+    }
+    fill(
+      below,
+      mostAttended(values),
+      footer?.("words", { ...state, rows: attending !== sources[0] && attending.rows }),
+    );
+    if (hasCells)
+      fill(
+        weights,
+        weightsSection(pageRows, cells),
+        footer?.("weights", { ...state, rows: pageRows.map((row) => row.idx) }),
+      );
+    (chart.querySelectorAll(".line")[focusedLine] ?? document.getElementById(focusedId))?.focus({
+      preventScroll: true,
+    });
+  }
+
+  function sourceMenu() {
+    const choice = state.word == null ? state.source : "word";
+    const pick = ({ target: { value } }) =>
+      change({ source: Number(value), word: undefined, at: pageOf(sources[value].rows[0]) });
+    return html(
+      "select",
+      { id: "source", "aria-label": "Attention from", onchange: pick },
+      choice === "word" && html("option", { selected: true, disabled: true }, words[state.word].text),
+      sources.map(({ text }, value) => html("option", { value, selected: value === choice }, text)),
+    );
+  }
+
+  function mostAttended(values) {
+    const top = columns
+      .filter(({ idx }) => values[idx] > 0)
+      .sort((a, b) => values[b.idx] - values[a.idx])
+      .slice(0, 6);
+    const chip = ({ idx, text }) => [
+      html("span", { class: "chip" }, text, `: ${formatValue(values[idx], "share")}`),
+      " ",
+    ];
+    return top.length > 0 && html("p", { class: "most quiet" }, "Most attended: ", top.map(chip));
+  }
+
+  function weightsSection(pageRows, cells) {
+    const rowOf = new Map(pageRows.map((row, n) => [row, cells[n]]));
+    const weight = (row, column) => rowOf.get(row)[column.idx];
+    const keptColumns = strongestColumns(columns, pageRows, weight, pageSize);
+    const pageButton = (id, at) => html("button", { id, disabled: !kept[at], onclick: () => change({ at }) }, id);
+    const [from, to, total] = [state.at + 1, state.at + pageRows.length, kept.length].map(formatCount);
+    return [
+      html(
+        "h3",
+        {},
+        "Weights",
+        kept.length > pageSize &&
+          html(
+            "span",
+            { class: "pager" },
+            `Rows ${from} to ${to} of ${total}`,
+            pageButton("Earlier", state.at - pageSize),
+            pageButton("Later", state.at + pageSize),
+          ),
+      ),
+      hint(
+        colourLegend("0", "1"),
+        "Rows attend to columns. ",
+        picture ? "A patch is named by its centre, in pixels. " : "A frame is named by its start. ",
+        "A cell is hatched if its weight is masked or not stored. ",
+        keptColumns.length < columns.length &&
+          `Of ${formatCount(columns.length)} columns, the ${keptColumns.length} with the largest weights are shown.`,
+      ),
+      heatMap(pageRows, keptColumns, weight, () => undefined, choose),
+    ];
+  }
+
+  draw();
+  return [aboutSequence(sequence, heads, state.head), node];
+}

@@ -1,0 +1,1 @@
+"""Sequences that have patches of a picture, or frames of a sound, among their positions."""

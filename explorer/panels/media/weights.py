@@ -1,0 +1,78 @@
+"""Reading a scene's weights: the means of sets of rows, or the kept rows of whole heads for a page."""
+
+import base64
+import gzip
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from attnwh.explorer.panels.reader import PanelReader
+from attnwh.queries.library import written_out
+from attnwh.schema import Head
+from attnwh.support import Floats, Row
+
+Groups = Annotated[str, Field(pattern=r"^\d{1,9}([,;]\d{1,9})*$")]  # such as 1,2,3;4,5
+
+WANTED = """
+WITH wanted AS (
+    SELECT
+        unnest($numbers) AS number, unnest($layers) AS layer, unnest($heads) AS head, unnest($seqs) AS seq,
+        unnest($rows) AS src
+)
+SELECT number, dst, sum(weight) AS total
+FROM (
+    {cells}
+    WHERE run = $run AND layer IN $own_layers AND head IN $own_heads AND seq IN $own_seqs
+)
+JOIN wanted USING (layer, head, seq, src)
+WHERE dst IS NOT NULL
+GROUP BY number, dst"""
+STORED = "SELECT layer, head, seq, src, dst, weight FROM attention"
+STRONGEST = "SELECT layer, head, seq, idx AS src, top_any AS dst, top_weight AS weight FROM focus"
+
+
+@dataclass(frozen=True)
+class RowSet:
+    """Some rows of one head's matrix for one sequence."""
+
+    head: Head
+    seq: int
+    rows: Sequence[int]
+
+
+def means(reader: PanelReader, run: str, wanted: Sequence[RowSet], columns: int) -> Floats:
+    """Return the mean of each set of rows, as [set, dst], with NaN where none of its rows has a stored weight.
+
+    A run without stored weights still has the largest of each row.
+    """
+    found = np.full((len(wanted), columns), np.nan, np.float32)
+    keys = [(number, *each.head, each.seq, row) for number, each in enumerate(wanted) for row in each.rows]
+    if not keys:
+        return found
+    lists = dict(zip(("numbers", "layers", "heads", "seqs", "rows"), map(list, zip(*keys, strict=True)), strict=True))
+    lists |= {f"own_{name}": sorted(set(lists[name])) for name in ("layers", "heads", "seqs")}
+    query = WANTED.format(cells=STRONGEST if reader.run(run)["stored"] == "none" else STORED)
+    table = reader.session.table(written_out(query, lists | {"run": run}))
+    number, dst, total = (column.to_numpy() for column in table.columns)
+    found[number, dst] = total / np.array([len(each.rows) for each in wanted])[number]
+    return found
+
+
+def mean_rows(reader: PanelReader, run: str, seq: int, head: str, groups: Groups) -> Row:
+    """Return the mean of each group of a head's rows. Semicolons separate the groups, and commas their rows."""
+    chosen = reader.head(run, head)
+    wanted = [RowSet(chosen, seq, [int(row) for row in group.split(",")]) for group in groups.split(";")]
+    lengths = reader.rows("SELECT length FROM sequences WHERE run = $run AND seq = $seq", run=run, seq=seq)
+    return {"weights": packed(means(reader, run, wanted, lengths[0]["length"] if lengths else 0))}
+
+
+def packed(weights: Floats) -> str:
+    """Compress weights without loss. `unpackFloats` in dom.js reverses this.
+
+    All the first bytes come before all the second bytes, and so on, which saves a quarter.
+    """
+    planes = np.ascontiguousarray(weights, "<f4").reshape(-1).view(np.uint8).reshape(-1, 4).T
+    return base64.b64encode(gzip.compress(planes.tobytes(), 4, mtime=0)).decode()
