@@ -23,13 +23,13 @@ CSV = 'id,text,label,genre\na1,"A café, ""quoted""; fine",1,news\na2,"Two\nline
 JSONL = "".join(json.dumps(row) + "\n" for row in ROWS)
 
 
-def read(name, content=None, truncates=False, **options):
+def read(name, content=None, truncates=False, model_reads=None, **options):
     """The records that an ingest with these options would give its model. `content` is first saved as `name`."""
     if content is not None:
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
     settings = IngestSettings("any", corpus=name, **{"annotator": "none"} | options)
-    with prepare(settings.for_corpus(), truncates=truncates) as corpus:
+    with prepare(settings.for_corpus(), truncates=truncates, model_reads=model_reads) as corpus:
         return list(corpus)
 
 

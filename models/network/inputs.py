@@ -94,7 +94,7 @@ class Inputs:
         return self.with_tokens(self.tokens + (torch.arange(self.length, device=self.device) >= position))
 
     def differs_from(self, other: "Inputs") -> Tensor:
-        """Say at which positions two inputs of the same shape may differ, [batch, position]. With pictures, that is all."""
+        """Say where two inputs of one shape may differ, as [batch, position]. With pictures, that is everywhere."""
         return (self.tokens != other.tokens) | bool(self._media)
 
     def to(self, device: torch.device) -> Self:

@@ -90,10 +90,10 @@ class LogitTerms:
 
     def _find_final_norm(self) -> tuple[LinearNorm, float]:
         """Return the norm between the last layer and the output layer, and the factor that scales small logits."""
-        network, sample = self._network.intact, Inputs.sample(self._network.device)
-        full = network.full_sample()
+        network = self._network.intact
+        sample = network.full_sample()
         with torch.no_grad():
-            final, outputs = self._outputs_at(network, full, full.present)
+            final, outputs = self._outputs_at(network, sample, sample.present)
         if not nearly_equal(final, outputs.sum(0).to(final)):
             raise OtherStructure("its last state is not the sum of its blocks' outputs")
         calls: list[tuple[nn.Module, Tensor, Tensor]] = []

@@ -38,13 +38,15 @@ def coco_rows(file: InputFile, settings: ReadSettings) -> Iterator[fields.Row]:
     """Give a row for each image. Its objects are spans, labelled with their categories. A crowd has only its box."""
     folder, spans = settings.media_dir or _folder_of_images(file.path), defaultdict(list)
     try:
-        categories = {each["id"]: each["name"] for _, each in json_values(file, under="categories")}
+        categories = {str(each["id"]): each["name"] for _, each in json_values(file, under="categories")}
         for _, annotation in json_values(file, under="annotations"):
-            spans[annotation["image_id"]].append(_span(annotation, categories, settings.regions))
+            spans[str(annotation["image_id"])].append(_span(annotation, categories, settings.regions))
         for number, (_, image) in enumerate(json_values(file, under="images"), 1):
             given = MediaFile("image", str((folder / image["file_name"]).absolute()), image["file_name"])
-            row = {name: image.get(name) for name in ("id", "width", "height")}
-            yield f"{file.name}, item {number}", row | {"image": given, "spans": spans[image["id"]]}
+            row = {"id": image["id"]} | {
+                side: int(float(image[side])) for side in ("width", "height") if image.get(side)
+            }
+            yield f"{file.name}, item {number}", row | {"image": given, "spans": spans[str(image["id"])]}
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         problem = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
         raise file.error(
@@ -52,10 +54,10 @@ def coco_rows(file: InputFile, settings: ReadSettings) -> Iterator[fields.Row]:
         ) from None
 
 
-def _span(annotation: dict[str, Any], categories: dict[Any, str], shape: str) -> dict[str, Any]:
-    x, y, width, height = annotation["bbox"]
-    span = {"name": OBJECT, "label": categories[annotation["category_id"]], "box": [x, y, x + width, y + height]}
-    if annotation.get("iscrowd"):
+def _span(annotation: dict[str, Any], categories: dict[str, str], shape: str) -> dict[str, Any]:
+    x, y, width, height = map(float, annotation["bbox"])  # some tools write numbers as text
+    span = {"name": OBJECT, "label": categories[str(annotation["category_id"])], "box": [x, y, x + width, y + height]}
+    if int(annotation.get("iscrowd") or 0):
         return span | {"name": CROWD}
     if shape == "box":
         return span

@@ -30,12 +30,15 @@ def read(path: Path, tier: str | None, encoding: str | None) -> tuple[str, list[
         reaches_end = intervals and abs(intervals[-1][1] - float(chosen["xmax"])) < 0.01
         if not (reaches_end or _has_all_intervals(text, chosen["name"], len(intervals))):
             raise ValueError("it ends before its last interval")
+        if not all(0 <= start <= end for start, end, _ in intervals):
+            raise ValueError("an interval ends before it starts, or starts before the sound")
     except Skip:
         raise
     except AttnwhError as error:
         raise Skip(str(error).rstrip(".")) from None
     except Exception as error:  # the library may raise anything for a damaged file
-        raise Skip(f"{path.name} cannot be read as a TextGrid: {first_line(error)}") from None
+        cause = "a part of it is missing" if isinstance(error, LookupError | AttributeError) else first_line(error)
+        raise Skip(f"{path.name} cannot be read as a TextGrid: {cause}; save it from Praat as a text file") from None
     words, at = [], 0
     for start, end, form in intervals:
         if form not in PAUSES:

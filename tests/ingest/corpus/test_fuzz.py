@@ -1,10 +1,12 @@
 """A damaged file is read into sound records or refused by attnwh's own error, and each of the two does happen."""
 
+import json
 from collections import Counter
 from itertools import product
 from pathlib import Path
 
 import pytest
+import tiny_media
 from corpora import CONTEXT, CSV, FILES, FRENCH, ROWS, arrow, read, squad, texts
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -15,6 +17,7 @@ from attnwh.analysis.probes.parsing import embeddings
 from attnwh.ingest.extract.outputs.labels import map_labels
 from attnwh.models import masks
 from attnwh.schema.heads import parse_heads, parse_layers
+from attnwh.support.media import Reads
 
 SEEDS = {
     "c.conllu": FRENCH,
@@ -66,6 +69,13 @@ EDITS = st.lists(st.tuples(st.floats(0, 1), st.integers(0, 12), PIECES), min_siz
 OPTIONS = st.sampled_from([{}, {}, {"window": 2}, {"unit": "sentence"}, {"pair": True}, {"unit": "document"}])
 
 
+def damaged(seed, edits):
+    content = bytearray(seed)
+    for where, length, piece in edits:
+        content[int(where * len(content)) : int(where * len(content)) + length] = piece
+    return bytes(content)
+
+
 def read_or_refuse(check, strategy):
     """How often `check` returned and how often it raised our error, over a strategy's examples."""
     outcomes = Counter()
@@ -89,15 +99,43 @@ def test_a_damaged_corpus_is_read_or_refused(name):
     assert texts(name, seed) == TEXTS.get(name, [row["text"] for row in ROWS])
 
     def check(example):
-        content, (edits, options) = bytearray(seed), example
-        for where, length, piece in edits:
-            content[int(where * len(content)) : int(where * len(content)) + length] = piece
-        for record in (record for record in read(name, bytes(content), **options) if not record.skip):
+        edits, options = example
+        for record in (record for record in read(name, damaged(seed, edits), **options) if not record.skip):
             assert record.words
             assert all(0 <= part.start < part.end <= len(record.text) for part in record.words)
             assert all(0 <= span.start <= span.end <= len(record.text) for span in record.spans)
 
     outcomes = read_or_refuse(check, st.tuples(EDITS, OPTIONS))
+    assert min(outcomes["read"], outcomes["refused"]) > 0, outcomes
+
+
+@pytest.mark.parametrize(
+    ("name", "corpus"),
+    [("coco.json",) * 2, ("boxes.jsonl",) * 2, ("a.png",) * 2, ("a.jpg",) * 2, ("a.wav",) * 2, ("a.TextGrid", "a.wav")],
+)
+def test_a_damaged_picture_or_sound_is_read_or_refused(name, corpus):
+    for picture in ("a.png", "a.jpg"):
+        tiny_media.picture(9, 7).save(picture)
+    tiny_media.write_sound(Path("a.wav"), 0.01, [(0, 0.005, "so"), (0.005, 0.01, "it")])
+    coco = {
+        "images": [{"id": 1, "file_name": "a.png"}],
+        "annotations": [{"image_id": 1, "category_id": 2, "bbox": [1, 2, 3, 4], "segmentation": [[1, 2, 4, 2, 4, 6]]}],
+        "categories": [{"id": 2, "name": "cat"}],
+    }
+    Path("coco.json").write_text(json.dumps(coco))
+    spans = [{"name": "x", "box": [1, 2, 4, 6]}, {"name": "y", "polygon": [[1, 2], [4, 2], [4, 6]]}]
+    Path("boxes.jsonl").write_text(json.dumps({"image": "a.png", "spans": spans}))
+    seed, reads = Path(name).read_bytes(), Reads("audio" if corpus == "a.wav" else "image", text=False)
+
+    def check(edits):
+        Path(name).write_bytes(damaged(seed, edits))
+        for record in read(corpus, model_reads=lambda: reads):
+            assert all(file.hash and (file.width or file.seconds) for file in record.files) or record.skip
+            assert all(region.box[0] <= region.box[2] for region in record.regions)
+            assert all(word.t0 is None or 0 <= word.t0 <= word.t1 for word in record.words or [])
+
+    check([])
+    outcomes = read_or_refuse(check, EDITS)
     assert min(outcomes["read"], outcomes["refused"]) > 0, outcomes
 
 

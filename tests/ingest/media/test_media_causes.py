@@ -153,7 +153,7 @@ def test_direct_effects_add_up_to_the_margin(reused, media_model, family):
 
 @pytest.mark.parametrize("family", ["vit", "llava"])
 def test_a_circuit_between_two_pictures(reused, media_model, family):
-    """The last MLP feeds only the logits. A value of the first layer is fed only by the embeddings, patches included."""
+    """The last MLP feeds only the logits. The first layer's values are fed only by the embeddings of all kinds."""
     Case(family, reused, media_model(family))
     reused.circuit("clean", "corrupt", confirm=1000)
     for name, part, connection in [

@@ -201,6 +201,17 @@ def test_cocos_boxes_and_polygons(reused, media_model):
         reused.ingest(media_model("vit"), corpus=write_coco(width=160, height=160)[0])
 
 
+def test_cocos_numbers_may_be_written_as_text(reused, media_model):
+    corpus = Path(write_coco()[0])
+    reused.ingest(media_model("vit"), corpus=corpus, run="numbers")
+    content = json.loads(corpus.read_text())
+    as_text = json.loads(corpus.read_text(), parse_int=str)["annotations"]
+    corpus.write_text(json.dumps(content | {"annotations": as_text}))
+    reused.ingest(media_model("vit"), corpus=corpus, run="text")
+    query = "SELECT name, label, x0, y0, x1, y1, positions FROM spans WHERE run = ? ORDER BY ALL"
+    assert tuples(reused, query, ["text"]) == tuples(reused, query, ["numbers"])
+
+
 @pytest.mark.parametrize(
     ("span", "message"),
     [
