@@ -37,9 +37,7 @@ def drawn(reader: PanelReader, scene: Row, head: Head | None) -> str:
     mapped_name, mapped = lines[-1]
     whose = f"head {head_name(head)}" if head else "mean of each layer's heads"
     what = f"the attention from {source['text']}"
-    words = scene["lines"] or [
-        {"text": word["text"], "rows": [word["idx"]]} for word in scene["words"] if word["kept"] and not is_media(word)
-    ]
+    words = scene["lines"] or _rows_of_text(scene)
     if head and scene["stored"] != "none" and 1 < len(words) <= MOST_LINES:
         wanted = [RowSet(head, scene["seq"], word["rows"]) for word in words]
         weights = np.nan_to_num(means(reader, scene["run"], wanted, len(scene["words"])))
@@ -54,6 +52,13 @@ def drawn(reader: PanelReader, scene: Row, head: Head | None) -> str:
         parts += _aligned([["", "picture", "special", "text", "strongest patch"], *_picture_rows(scene, lines)])
         parts += _maps(scene, mapped, f"from {source['text']} in {f'head {head_name(head)}' if head else mapped_name}")
     return "\n".join(printable(part).rstrip() for part in parts)
+
+
+def _rows_of_text(scene: Row) -> list[Row]:
+    """Return the kept rows of the words or, if there are none, of the special tokens."""
+    kept = [word for word in scene["words"] if word["kept"] and not is_media(word)]
+    words = [word for word in kept if word["kind"] == "word"] or kept
+    return [{"text": word["text"], "rows": [word["idx"]]} for word in words]
 
 
 def _by_layer(reader: PanelReader, scene: Row, heads: list[Head], source: Row) -> list[Line]:
@@ -124,7 +129,7 @@ def _maps(scene: Row, weights: Floats, whose: str) -> list[str]:
         name = scene["files"][file]["name"] or f"Picture {file + 1}"
         extent = "x from {:.0f} to {:.0f} and y from {:.0f} to {:.0f}".format(*np.transpose([start, end]).ravel())
         shades = "".join(2 * shade for shade in _shaded(squares.ravel()))
-        parts += ["", f"{name}, {extent}: the attention {whose}."]
+        parts += ["", f"{name}, {len(own):,} patches with {extent}: the attention {whose}."]
         parts += [shades[row : row + 2 * sides[0]] for row in range(0, len(shades), 2 * sides[0])]
     if len(placed) < len(patches):
         missing = len(patches) - len(placed)

@@ -56,6 +56,7 @@ def scenes(tmp_path_factory, media_model):
         warehouse.ingest(media_model("idefics3"), corpus=questions, run="tiles", from_span="word", **asking)
         warehouse.ingest(media_model("whisper"), corpus=sounds, run="cross", lang="en")
         warehouse.ingest(media_model("whisper"), corpus=sounds, run="decoder", lang="en", stack="decoder")
+        warehouse.ingest(media_model("whisper"), corpus=sounds, run="peaks", lang="en", no_attention=True)
         warehouse.ingest(media_model("wav2vec2"), corpus=sounds, run="encoder")
         yield warehouse
 
@@ -117,6 +118,7 @@ def test_a_picture_opens_on_its_class_token_and_follows_clicks(browser, scenes, 
         assert pixels(page.locator("rect.region"))[0] == pytest.approx(BOX, abs=0.5)
         assert pixels(page.locator("polygon.region"))[0] == pytest.approx([14, 22, 28, 36], abs=0.5)
         assert page.locator(".region-label").all_text_contents() == [LABEL, "wedge"]
+        assert page.inner_text(".picture figcaption") == "0.png"
         assert page.locator(".word").count() == 5  # the class token, three registers, and all the patches as one
 
         frame = page.locator(".picture svg")
@@ -184,13 +186,19 @@ def test_a_report_draws_its_leading_heads_and_its_cards(browser, scenes):
         assert dots[:, ::2].mean(axis=1) * end == pytest.approx(np.ravel(times), abs=0.005)
 
 
-def test_the_explorer_finds_a_picture_by_name_and_draws_a_run_without_weights(browser, scenes, explorer):
+def test_the_explorer_finds_a_picture_by_name_and_draws_runs_without_weights(browser, scenes, explorer):
     with opened(browser, f"{explorer.url}#sequences?run=bare&text=1.png") as page:
         page.get_by_role("link", name="1.png").click()
         expect(page.locator(".strongest")).to_be_attached(timeout=60_000)
         query = """SELECT x0, y0, x1, y1 FROM focus JOIN words USING (run, seq, idx)
             WHERE run = 'bare' AND seq = 1 AND layer = 1 AND head = 1 AND special IS NULL ORDER BY received DESC"""
         assert pixels(page.locator(".strongest"), SIZES[1])[0] == pytest.approx(tuples(scenes, query)[0], abs=0.5)
+
+        page.goto(f"{explorer.url}#sequence?run=peaks&seq=0&head=2-3")
+        expect(page.locator(".spoken + .peak")).to_have_count(2, timeout=60_000)
+        dots = np.array(page.locator(".spoken + .peak").evaluate_all(EDGES, ".lines"))[:, ::2].mean(axis=1)
+        tops = [strongest(attended(scenes, "cross", f"form = '{form}'")) for *_, form in WORDS]
+        assert 1.3 * dots == pytest.approx([top["t0"] + 0.01 for top in tops], abs=0.005)
 
 
 def test_a_foreign_preview_is_not_passed_on_and_a_patch_may_have_no_place(browser, scenes, monkeypatch):

@@ -9,13 +9,15 @@ import { colourLegend } from "components/grid.js";
 import { heatMap, strongestColumns } from "components/heatmap.js";
 import { formatCount, formatValue, headName } from "components/numbers.js";
 import { MISSING_WEIGHTS_NOTES, NO_FOCUS_NOTE, aboutSequence, headPicker } from "components/sequence_parts.js";
-import { shadedText } from "components/words.js";
 import { PICTURE_HINT, SHADED_SOUND_HINT, SOUND_HINT } from "media/example.js";
 import { pictures } from "media/picture.js";
-import { isMedia, isSound, sharesSentence, totalOf } from "media/scene.js";
+import { isSound, sharesSentence } from "media/scene.js";
+import { textWithPictures } from "media/text.js";
 import { timeline } from "media/timeline.js";
 
-// Reads the kept rows that are embedded in a page from `attnwh show`. It has the same methods as `fromServer` below.
+const middleOf = (rows) => rows[Math.floor(rows.length / 2)];
+
+// Reads the kept rows that are embedded in a page from `attnwh show`. `fromServer` below has these methods too.
 function embeddedRows({ held, sources: [{ rows: kept }] }) {
   const placeOf = new Map(kept.map((idx, place) => [idx, place]));
   let last = {};
@@ -34,31 +36,6 @@ function embeddedRows({ held, sources: [{ rows: kept }] }) {
     });
   }
   return { means, received: async (head) => (await means(head, [kept]))[0] };
-}
-
-// The text around the pictures, in which each unbroken run of patches is one item. `paint` takes a value per position.
-function textWithPictures(sequence, open) {
-  const groups = [];
-  for (const word of sequence.words) {
-    if (isMedia(word) && groups.length && isMedia(groups.at(-1)[0])) groups.at(-1).push(word);
-    else groups.push([word]);
-  }
-  const places = groups.flatMap((group, place) => group.map(() => place));
-  const words = groups.map(([word, ...more], idx) => ({
-    ...word,
-    idx,
-    position: word.idx,
-    special: word.kind !== "word",
-    form: isMedia(word) ? `[${formatCount(more.length + 1)} patches]` : word.text,
-  }));
-  const spans = sequence.spans.map((span) => ({ ...span, first: places[span.first], last: places[span.last] }));
-  const text = shadedText({ words, spans, first: 0 }, (n) => isMedia(groups[n][0]) || open(groups[n][0]));
-  const paint = (values, idx) =>
-    text.paint(
-      groups.map((group) => totalOf(group, values)),
-      places[idx],
-    );
-  return { node: text.node, paint };
 }
 
 // `fromServer` fetches the weights if none are embedded. `footer(part, state)` returns what to show below each part.
@@ -132,7 +109,7 @@ export function sceneView(sequence, { head, fromServer, footer }) {
     try {
       const loaded = await Promise.all([
         attending === sources[0] ? provider.received(state.head) : means([attending.rows]).then(([row]) => row),
-        means(sequence.lines.map((line) => line.rows)),
+        linesOf(state.head, means),
         means(pageRows.map((row) => [row.idx])),
       ]);
       if (requested === state) render(attending, pageRows, ...loaded);
@@ -142,7 +119,17 @@ export function sceneView(sequence, { head, fromServer, footer }) {
     if (requested === state) node.ariaBusy = null;
   }
 
-  function render(attending, pageRows, values, ofLines, cells) {
+  // Without stored weights, a line has only the frame that its middle row attends to most.
+  async function linesOf(head, means) {
+    if (stored !== "none") {
+      const values = await means(sequence.lines.map((line) => line.rows));
+      return sequence.lines.map((line, n) => ({ ...line, values: values[n] }));
+    }
+    const focus = await provider.focus(head);
+    return sequence.lines.map((line) => ({ ...line, peak: (first ? focus.top_word : focus.top)[middleOf(line.rows)] }));
+  }
+
+  function render(attending, pageRows, values, lines, cells) {
     const focusedId = document.activeElement.id;
     const focusedLine = [...chart.querySelectorAll(".line")].indexOf(document.activeElement);
     const isComplete = stored === "all" || (attending === sources[0] && !held);
@@ -171,8 +158,7 @@ export function sceneView(sequence, { head, fromServer, footer }) {
       picture.paint(values, attending.rows);
       text.paint(values, attending.rows.length === 1 ? attending.rows[0] : undefined);
     } else {
-      const lines = sequence.lines.map((line, n) => ({ ...line, values: ofLines[n] }));
-      const open = ({ rows }) => rows && choose(words[rows[Math.floor(rows.length / 2)]]);
+      const open = ({ rows }) => rows && choose(words[middleOf(rows)]);
       const chosen = lines.find((line) => line.rows.includes(state.word));
       fill(chart, timeline(sequence, [{ text: attending.text, values }, ...lines], { open, chosen }));
     }

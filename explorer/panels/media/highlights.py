@@ -11,6 +11,7 @@ from attnwh.schema.heads import head_name
 from attnwh.support import Row
 
 SHOWN = {"image": 4, "audio": 2}  # sequences for each head
+NO_FRAMES = "The run was ingested with --stack decoder, so it has no attention to the sound."
 
 POINTING = """
 SELECT layer, head, accuracy AS value, baseline, sequences AS n FROM pointing($run, $src_span, $dst_span)
@@ -90,7 +91,8 @@ def highlights(reader: PanelReader, scope: Scope, run: str) -> Row | None:
         return None
     if about["focus_problem"]:
         return {"heads": [], "scenes": {}, "notes": [about["focus_problem"]]}
-    heads, known = [], {}
+    heads = []
+    known: dict[int, Row] = {}
     for candidate, best in leading_heads(reader, scope, run):
         key = {"layer": best["layer"], "head": best["head"], "metric": candidate.metric}
         rows = spread(reader.rows(candidate.sequences, run=run, **best), SHOWN[about["modality"]])
@@ -105,7 +107,8 @@ def highlights(reader: PanelReader, scope: Scope, run: str) -> Row | None:
                 row["drawing"] = {"lines": _weights_of_lines(reader, run, row, known[row["seq"]])}
         name = head_name((best["layer"], best["head"]))
         heads.append({"head": name, "text": candidate.text.format(**best), "examples": shown})
-    notes = [] if known else ["None of its positions is a patch or a frame, or no head stands out."]
+    reason = NO_FRAMES if about["modality"] == "audio" and about["stack"] == "decoder" else "No head stands out."
+    notes = [] if known else [reason]
     return {"heads": heads if known else [], "scenes": known, "notes": notes}
 
 

@@ -12,6 +12,7 @@ A scene has no weights, so one serves every head. It has these parts:
 
 import json
 import re
+from pathlib import PureWindowsPath
 
 import numpy as np
 
@@ -67,6 +68,7 @@ def scene(reader: PanelReader, run: str, seq: int) -> Row | None:
         return None
     files, regions = reader.rows(FILES, **key), reader.rows(REGIONS, **key)
     for file in files:
+        file["name"] = file["name"] and PureWindowsPath(file["name"]).name  # pages have no folders, of either kind
         file["preview"] = file["preview"] if PREVIEW.fullmatch(file["preview"] or "") else None
         _number_views([word for word in words if word.get("file") == file["file"] and "box" in word])
     for word in filter(is_media, words):

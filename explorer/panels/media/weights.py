@@ -2,6 +2,7 @@
 
 import base64
 import gzip
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated
@@ -16,22 +17,18 @@ from attnwh.support import Floats, Row
 
 Groups = Annotated[str, Field(pattern=r"^\d{1,9}([,;]\d{1,9})*$")]  # such as 1,2,3;4,5
 
-WANTED = """
-WITH wanted AS (
-    SELECT
-        unnest($numbers) AS number, unnest($layers) AS layer, unnest($heads) AS head, unnest($seqs) AS seq,
-        unnest($rows) AS src
-)
+TOTALS = """
 SELECT number, dst, sum(weight) AS total
 FROM (
     {cells}
-    WHERE run = $run AND layer IN $own_layers AND head IN $own_heads AND seq IN $own_seqs
+    WHERE run = $run AND layer = $layer AND head IN $heads AND seq IN $seqs AND src BETWEEN $lowest AND $highest
 )
-JOIN wanted USING (layer, head, seq, src)
+JOIN (SELECT unnest($numbers) AS number, unnest($all_heads) AS head, unnest($all_seqs) AS seq, unnest($rows) AS src)
+    USING (head, seq, src)
 WHERE dst IS NOT NULL
 GROUP BY number, dst"""
-STORED = "SELECT layer, head, seq, src, dst, weight FROM attention"
-STRONGEST = "SELECT layer, head, seq, idx AS src, top_any AS dst, top_weight AS weight FROM focus"
+STORED = "SELECT head, seq, src, dst, weight FROM attention"
+STRONGEST = "SELECT head, seq, idx AS src, top_any AS dst, top_weight AS weight FROM focus"
 
 
 @dataclass(frozen=True)
@@ -49,15 +46,19 @@ def means(reader: PanelReader, run: str, wanted: Sequence[RowSet], columns: int)
     A run without stored weights still has the largest of each row.
     """
     found = np.full((len(wanted), columns), np.nan, np.float32)
-    keys = [(number, *each.head, each.seq, row) for number, each in enumerate(wanted) for row in each.rows]
-    if not keys:
-        return found
-    lists = dict(zip(("numbers", "layers", "heads", "seqs", "rows"), map(list, zip(*keys, strict=True)), strict=True))
-    lists |= {f"own_{name}": sorted(set(lists[name])) for name in ("layers", "heads", "seqs")}
-    query = WANTED.format(cells=STRONGEST if reader.run(run)["stored"] == "none" else STORED)
-    table = reader.session.table(written_out(query, lists | {"run": run}))
-    number, dst, total = (column.to_numpy() for column in table.columns)
-    found[number, dst] = total / np.array([len(each.rows) for each in wanted])[number]
+    sizes = np.array([len(each.rows) for each in wanted])
+    query = TOTALS.format(cells=STRONGEST if reader.run(run)["stored"] == "none" else STORED)
+    # Each layer has its own files, and the fewer heads and sequences a query names, the less of them it reads.
+    by_layer = defaultdict(list)
+    for place, each in enumerate(wanted):
+        for row in each.rows:
+            by_layer[each.head[0]].append((place, each.head[1], each.seq, row))
+    for layer, keys in by_layer.items():
+        numbers, heads, seqs, rows = map(list, zip(*keys, strict=True))
+        values = {"run": run, "layer": layer, "numbers": numbers, "all_heads": heads, "all_seqs": seqs, "rows": rows}
+        values |= {"heads": sorted(set(heads)), "seqs": sorted(set(seqs)), "lowest": min(rows), "highest": max(rows)}
+        number, dst, total = (column.to_numpy() for column in reader.session.table(written_out(query, values)).columns)
+        found[number, dst] = total / sizes[number]
     return found
 
 
