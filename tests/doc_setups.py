@@ -8,6 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import fitting
+import tiny_media
 import transformers
 from helpers import ROOT
 from tiny import COMMON_WORDS
@@ -32,7 +33,17 @@ SPOKEN = "".join(
 YEARS = "The war lasted from the year 17{} to the year 17"
 SMALLER = {("--window", "1000"): "20", ("--length", "400"): "25", ("--limit", "40"): "4", ("--generate", "20"): "4"}
 SMALLER |= {("--generate", "32"): "8", ("--generate", "80"): "8", ("--min-words", "100"): "1"}
+SMALLER |= {("--limit", "13"): "3"}
 LAYERS = {"--heads": 3, "--keep": 3, "--head": 2}  # of the small models, and of the small decoders that `show` is given
+VOCABULARY = ["the", "of", "and"]  # of the small models that answer about a picture or transcribe a sound
+WHISPER_GENERATION = {
+    "alignment_heads": [[1, 0], [1, 2]],
+    "is_multilingual": True,
+    "lang_to_id": {"<|en|>": 2, "<|zh|>": 3, "<|de|>": 4},
+    "task_to_id": {"translate": 5, "transcribe": 6},
+    "no_timestamps_token_id": 7,
+    "max_length": 12,
+}
 # A random model has no circuit to draw, so these pages keep the real model.
 REAL_MODELS = {"greater-than": "gpt2"}
 FILES = {
@@ -107,6 +118,51 @@ def prepare(page, warehouse, tiny, translator, monkeypatch):
         Path("ud-english-ewt/en_ewt-ud-dev.conllu").symlink_to(DEMO)
     if page in ("storage", "sharing", "CHANGELOG"):
         warehouse.ingest("bert", limit=20)
+    if page in ("objects", "pointing"):
+        _write_photographs(Path("coco-sample"))
+    if page == "objects":
+        tiny_media.save("dinov2", "facebook/dinov2-small")
+        tiny_media.save("vit", "google/vit-base-patch16-224")
+    if page == "pointing":
+        _save_speaking("idefics3", "HuggingFaceTB/SmolVLM-256M-Instruct")
+    if page == "timestamps":
+        _write_clips(Path("timed-speech"))
+        _save_speaking("whisper", "openai/whisper-base", **WHISPER_GENERATION)
+
+
+def _write_photographs(folder):
+    """Pictures with an object in their left or right half, as COCO's instances and as questions."""
+    folder.mkdir()
+    images, annotations, questions = [], [], []
+    for n in range(6):
+        name, left = f"{n}.jpg", n % 2 * 24
+        tiny_media.picture(48, 40, seed=n).save(folder / name)
+        images.append({"id": n, "file_name": name, "width": 48, "height": 40})
+        annotations.append({"id": n, "image_id": n, "category_id": 1, "bbox": [left, 0, 24, 40], "iscrowd": 0})
+        questions.append({"image": name, "word": "cat", "spans": [{"name": "object", "box": [left, 0, left + 24, 40]}]})
+    instances = {"images": images, "annotations": annotations, "categories": [{"id": 1, "name": "cat"}]}
+    (folder / "instances.json").write_text(json.dumps(instances))
+    (folder / "where.jsonl").write_text("\n".join(map(json.dumps, questions)))
+
+
+def _write_clips(folder):
+    (folder / "clip.TextGrid").unlink()
+    words = [(n / 4, n / 4 + 0.2, form) for n, form in enumerate(VOCABULARY * 2)]
+    for n in range(3):
+        tiny_media.write_sound(folder / f"{n}.wav", 1.8, words, seed=n)
+
+
+def _save_speaking(family, name, **generation):
+    """Save a model that writes only the words of VOCABULARY, in a folder that has a real model's name."""
+    model, processor = tiny_media.build(family)
+    tokenizer = processor.tokenizer
+    allowed = tokenizer.convert_tokens_to_ids([f"Ġ{word}" for word in VOCABULARY])
+    others = [token for token in range(len(tokenizer)) if token not in allowed]
+    model.generation_config.update(suppress_tokens=others, _from_model_config=False)
+    for key, value in generation.items():
+        setattr(model.generation_config, key, value)
+    model.save_pretrained(name)
+    processor.save_pretrained(name)
 
 
 def _enough_to_fit(questions):
@@ -119,7 +175,9 @@ def scaled_down(arguments):
     """Stanza's models are too large a download for a test, and the small models read little."""
     arguments = [SMALLER.get(pair, pair[1]) for pair in pairwise(["", *arguments])]
     arguments = [_tiny_heads(own, LAYERS[flag]) if flag in LAYERS else own for flag, own in pairwise(["", *arguments])]
-    arguments = [own.replace("'3-7'", "'2-3'") for own in arguments]
+    arguments = [own.replace("'3-7'", "'2-3'").replace("OFFSET 13", "OFFSET 3") for own in arguments]
+    if any("pointing(" in own for own in arguments):  # The small model has eight heads.
+        arguments = [own.replace("LIMIT 10", "LIMIT 2") for own in arguments]
     arguments += ["--limit", "4"] * ("builtin:ioi" in arguments and "--limit" not in arguments)
     arguments += ["--length", "10"] * ("builtin:repeats" in arguments)
     return [*arguments, "--annotator", "none"] if arguments[0] == "ingest" else arguments
