@@ -65,6 +65,11 @@ def _heads(session: Session, query: str, run: str | None, option: str) -> str:
     rows = table.select([table.column_names.index(name) for name in read]).to_pylist()
     of_run = f" for run {run!r}" if run and "run" in table.column_names else ""
     rows = [row for row in rows if not of_run or row["run"] == run]
+    if table.num_rows and not rows:
+        raise AttnwhError(
+            f"The query of {option} gives no heads{of_run}, only those of other runs. "
+            "To use them all the same, leave out its column run, as with SELECT layer, head."
+        )
     for row in rows:
         _check_row(row["layer"], row["head"], option)
     rows.sort(key=lambda row: (row["layer"], row["head"] or 0))

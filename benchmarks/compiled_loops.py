@@ -5,7 +5,7 @@ import math
 from common import WORK, as_conllu, median_seconds, table, windows
 
 import attnwh
-from attnwh.ingest.extract import measures
+from attnwh.ingest.extract.summaries import measures
 
 CASES = {
     "BERT, 40 sequences of 67 words": ("bert", windows(67, 40)),

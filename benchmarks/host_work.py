@@ -28,7 +28,7 @@ import counting
 AS_ON_A_GPU = {
     "attnwh.models.tap.blocks.CPU_CELLS": blocks.GPU_CELLS,
     "attnwh.models.tap.blocks.CACHED_CELLS": blocks.GPU_CELLS,
-    "attnwh.ingest.extract.measures.FEWEST_COMPILED": float("inf"),
+    "attnwh.ingest.extract.summaries.measures.FEWEST_COMPILED": float("inf"),
     "attnwh.ingest.extract.spool.CPU_HELD_BYTES": 1 << 29,
     "attnwh.ingest.pipeline.FEWEST_KEPT": float("inf"),
     "attnwh.models.network.onednn._is_faster": lambda: False,

@@ -40,7 +40,7 @@ with attnwh.open() as warehouse:
     warehouse.annotate("bert", "spans.csv")
     warehouse.analyze.variability("bert")
     warehouse.ingest("distilbert", like="bert", no_attention=True, measure=FAR)
-    prompts = {"corpus": "builtin:ioi", "limit": 8, "answer_column": "answer", "foil_column": "foil"}
+    prompts = {"corpus": "builtin:ioi", "limit": 6, "answer_column": "answer", "foil_column": "foil"}
     warehouse.ingest("gpt2", run="clean", from_span="end", no_attention=True, **prompts)
     warehouse.ingest(like="clean", run="corrupt", text_column="corrupt", heads="1-1")
     warehouse.patch("clean", "corrupt")
@@ -49,7 +49,7 @@ with attnwh.open() as warehouse:
     warehouse.analyze.direct("clean", top_tokens=1)
     warehouse.ingest("t5", corpus="pairs.txt", stack="cross", prefix="translate English to German:", annotator="none")
     warehouse.annotate("t5-cross", links="pairs.links")
-    warehouse.ingest("facebook/dinov2-small", corpus=drawings, run="dinov2", layers="1,12", no_attention=True)
+    warehouse.ingest("facebook/dinov2-small", corpus=drawings, run="dinov2", no_attention=True, no_focus=True)
     warehouse.export(sample, format="duckdb", replace=True)
 print(f"{sample.name}: {sample.stat().st_size:,} bytes")
 if sample.stat().st_size > LIMIT:

@@ -105,6 +105,7 @@ class _Checks:
             "it compared answers and foils of unequal length in a masked model": self.compared_unequal,
             "it did not record the date that the chat template prints": self.lost_date,
             f"it kept the rows' documents or {VARIABLES} from the chat template": self.lost_variables,
+            "the chat template left out the messages' text": self.lost_messages,
             "it gave the chat template roles that it does not know, such as USER": self.misspelt_roles,
             "it ran generated words together across a marker, or left out their reasoning span": self.merged_output,
             "it skipped the inputs whose generated output was empty": self.skipped_empty_outputs,
@@ -147,6 +148,10 @@ class _Checks:
             return written is not None and self.has(before_text, "NOT starts_with(?, form)", written)
         added = not self.model.continues_text and self.model.start_token()
         return bool(added) and self.has("words", "idx = 0 AND special = 'bos' AND char_start IS NULL")
+
+    def lost_messages(self) -> bool:
+        unseen = "role IS NOT NULL AND special IS NULL AND idx IS NULL"
+        return self.has("words", unseen) and chat.needs_parts(self.model.tokenizer.original)
 
     def changed_types(self) -> bool:
         if self.network.embeds_types_as_tokens:

@@ -207,6 +207,7 @@ def upgrade_run(row: Row) -> Row:
         "earlier_inputs": [],
         "series": None,
         "step": None,
+        "modality": "text",
     }
     row = defaults | row
     if row["format"] < FIRST_EXACT_FORMAT:

@@ -119,8 +119,8 @@ def open_image(file: MediaFile) -> Iterator["Image"]:
             raise Skip(f"{file} is over {MOST_ELONGATION} times as long as it is wide; crop it")
         if getattr(stored, "is_animated", False) and stored.format != "MPO":  # a camera's further frames are previews
             raise Skip(f"{file} has several frames or pages; save the one to read as a file of its own")
-        if stored.mode == "F":
-            raise Skip(f"{file} has floating-point pixels, whose range is unknown; save it with 8 or 16 bits")
+        if stored.mode == "F" or (stored.mode == "I" and stored.format == "TIFF"):
+            raise Skip(f"{file} has 32-bit pixels, whose range is unknown; save it with 8 or 16 bits")
         yield stored
 
 

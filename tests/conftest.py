@@ -18,7 +18,7 @@ import seq2seq
 import tiny as checkpoints
 import tiny_media
 from filelock import FileLock
-from helpers import ROOT, add_pairs, attach_spans, unpack_release
+from helpers import ROOT, add_media, add_pairs, attach_spans, unpack_release
 from playwright.sync_api import sync_playwright
 from transformers import AutoModelForMaskedLM
 
@@ -177,6 +177,16 @@ def shared(tmp_path_factory, tiny):
         opened.ingest(tiny("bert", seed=1), limit=50, precision="float32", run="tuned")
         attach_spans(opened, "bert")
         add_pairs(opened, tiny)
+        yield opened
+
+
+@pytest.fixture(scope="session")
+def exemplary(tmp_path_factory, shared, media_model):
+    """A copy of `shared` with runs of pictures and speech too, so that every macro's example works."""
+    path = tmp_path_factory.mktemp("exemplary") / "warehouse.duckdb"
+    shutil.copytree(f"{shared.path}.data", f"{path}.data")
+    with attnwh.open(path) as opened:
+        add_media(opened, media_model)
         yield opened
 
 

@@ -125,6 +125,12 @@ def prepare(page, warehouse, tiny, translator, monkeypatch):
         tiny_media.save("vit", "google/vit-base-patch16-224")
     if page == "pointing":
         _save_speaking("idefics3", "HuggingFaceTB/SmolVLM-256M-Instruct")
+    if page == "images-and-speech":
+        _write_photographs(Path("coco-sample"))
+        _write_clips(Path("timed-speech"))
+        tiny_media.save("dinov2", "facebook/dinov2-small")
+        tiny_media.save("idefics3", "HuggingFaceTB/SmolVLM-256M-Instruct")
+        tiny_media.save("whisper", "openai/whisper-tiny")
     if page == "timestamps":
         _write_clips(Path("timed-speech"))
         _save_speaking("whisper", "openai/whisper-base", **WHISPER_GENERATION)

@@ -49,6 +49,17 @@ def add_pairs(warehouse, tiny):
     warehouse.annotate("pairs", links=path)
 
 
+def add_media(warehouse, media_model):
+    """Make the run of pictures that the macros' examples name, and a run of speech with timed words."""
+    import tiny_media
+
+    spans = [{"name": "object", "box": [0, 0, 30, 20]}]
+    pictures = [{"image": tiny_media.picture(48, 40, seed), "spans": spans} for seed in range(2)]
+    warehouse.ingest(media_model("vit"), corpus=pictures, run="vit")
+    clip = tiny_media.write_sound(warehouse.path.with_name("example.wav"), 0.6, [(0.1, 0.3, "so"), (0.3, 0.6, "it")])
+    warehouse.ingest(media_model("whisper"), corpus=clip, lang="en", annotator="none", run="speech")
+
+
 def tuples(warehouse, query, parameters=None):
     return [tuple(row.values()) for row in warehouse.sql(query, parameters).rows()]
 

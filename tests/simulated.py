@@ -32,6 +32,7 @@ def database(values, docs, labels=None, lengths=None):
             {"run": "a", "seq": seq, "correct": label == "y", "predicted": label}
             for seq, label in enumerate(labels or "x")
         ],
+        "media": [{"run": "", "seq": 0, "file": 0, "hash": ""}],
         "sequence_values": [{"run": "", "seq": 0, "name": "", "value": "0"}],
         "own_measures": [{"run": "", "layer": 1, "head": 1, "seq": 0, "measure": "own", "value": 0.0}],
         "sequences": [

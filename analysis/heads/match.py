@@ -21,7 +21,7 @@ from attnwh.schema.result_store import names, storing
 from attnwh.schema.results.analyses import HEAD_MATCHES
 from attnwh.support import AttnwhError, Doubles, Ints, Row, counted_as, progress
 from attnwh.support.devices import choose_device
-from attnwh.support.executor import Advance, executing
+from attnwh.support.parallel.executor import Advance, executing
 
 NEAREST = 10  # how many matches are stored for each head
 BY_LAYER = """

@@ -27,7 +27,7 @@ from attnwh.schema.results.analyses import HEAD_MAP, HEAD_SIMILARITY, LAYER_CLUS
 from attnwh.schema.tables import SEQUENCES
 from attnwh.support import AttnwhError, Doubles, Floats, Row, note, progress
 from attnwh.support.devices import choose_device
-from attnwh.support.executor import Advance, executing
+from attnwh.support.parallel.executor import Advance, executing
 
 BY_LAYER = "SELECT layer, jsd, clustering_index FROM layer_clustering WHERE run = $run ORDER BY layer"
 ESTIMATES = ("jsd", "cosine", "jsd_stderr", "cosine_stderr")

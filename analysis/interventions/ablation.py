@@ -24,7 +24,7 @@ from attnwh.schema.heads import Head, head_names
 from attnwh.schema.result_store import digest, names, storing_parts
 from attnwh.schema.results.interventions import ABLATION_SEQUENCES
 from attnwh.support import AttnwhError, Doubles, Row, progress
-from attnwh.support.executor import Advance, executing
+from attnwh.support.parallel.executor import Advance, executing
 
 CHANGE = "{0}_change, {0}_ci_low, {0}_ci_high, intact_{0}"
 FAITHFULNESS = "faithfulness, faithfulness_ci_low AS ci_low, faithfulness_ci_high AS ci_high, {0}_change"

@@ -15,7 +15,7 @@ from attnwh.schema import PartWriter
 from attnwh.schema.result_store import storing_parts
 from attnwh.schema.results.interventions import DIRECT_OTHER_SEQUENCES, DIRECT_SEQUENCES, HEAD_WRITES
 from attnwh.support import AttnwhError, Doubles, Row, counted_as, progress
-from attnwh.support.executor import Advance
+from attnwh.support.parallel.executor import Advance
 
 HEADS_AT_ONCE = 64  # whose logits are in memory together
 STRONGEST = """

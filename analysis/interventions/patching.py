@@ -36,7 +36,7 @@ from attnwh.schema.heads import Head
 from attnwh.schema.result_store import digest, names, storing_parts
 from attnwh.schema.results.interventions import PATCHING_SEQUENCES
 from attnwh.support import AttnwhError, Doubles, counted_as, progress
-from attnwh.support.executor import Advance, executing
+from attnwh.support.parallel.executor import Advance, executing
 
 # This reads the result's own files, because `patchings` may show an earlier patch of more pairs instead.
 OF_THIS_PATCH = """

@@ -19,7 +19,7 @@ from attnwh.queries.session import Session
 from attnwh.schema import Run
 from attnwh.schema.heads import Head
 from attnwh.support import AttnwhError, Doubles
-from attnwh.support.executor import Advance, Execute
+from attnwh.support.parallel.executor import Advance, Execute
 
 LENGTHS = """
     SELECT min(seq) AS seq, len(token_ids) - source_tokens AS tokens

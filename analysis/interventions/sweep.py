@@ -17,7 +17,7 @@ from attnwh.models.network.swap import MLP, Swap
 from attnwh.models.stream.components import Component
 from attnwh.schema.heads import Head
 from attnwh.support import Doubles, counted_as, note
-from attnwh.support.executor import Advance
+from attnwh.support.parallel.executor import Advance
 
 CPU_TOKENS = 512  # A CPU gains nothing from more tokens in a pass.
 MANY_SETS = 1000

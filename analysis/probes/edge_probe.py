@@ -15,6 +15,7 @@ from attnwh.analysis.probes.settings import EdgeProbeSettings
 from attnwh.analysis.probes.span_examples import Example
 from attnwh.analysis.runs import ReplaySettings, Summary, replay, splits, summary
 from attnwh.models.network.onednn import fast_products
+from attnwh.queries.needs import left_out
 from attnwh.queries.session import Session
 from attnwh.schema import Run
 from attnwh.schema.result_store import digest, storing
@@ -37,6 +38,8 @@ CORPORA = {  # what to ingest for each task
 def edge_probe(session: Session, settings: EdgeProbeSettings) -> Summary:
     run = session.folder.run(settings.run)
     held_out = splits.test_run(session, run, settings.test_run)
+    for other in (run, held_out):
+        left_out.require_for(session, other.name, EDGE_PROBE)
     whole = bool(settings.test_run)
     train = splits.split(session, run, for_test=False, whole=whole)
     test = splits.unseen(session, train, splits.split(session, held_out, for_test=True, whole=whole))

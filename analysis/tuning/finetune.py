@@ -13,6 +13,7 @@ from attnwh.ingest.corpus.settings import ENGLISH, AnnotatorSettings, CorpusSett
 from attnwh.ingest.encode.encoding import Encoded
 from attnwh.models.loading import checkpoints, tokenizers
 from attnwh.models.loading.messages import quiet
+from attnwh.models.loading.tasks import reads
 from attnwh.models.settings import CheckpointSettings, LoadSettings, ModelSettings
 from attnwh.schema import older_formats
 from attnwh.support import AttnwhError, counted_as, files, note, printable_lines
@@ -48,6 +49,8 @@ def finetune(settings: FinetuneSettings) -> Finetuned:
         raise AttnwhError(f"{output} exists, and finetune did not write it. Choose another --output.")
     model = ModelSettings(**vars(settings.only(CheckpointSettings)))
     read, select = settings.only(ReadSettings), settings.only(SelectSettings)
+    if not reads(checkpoints.configuration(model)).text:
+        raise AttnwhError("finetune trains only models of text. Train this one elsewhere, and ingest its checkpoints.")
     base = checkpoints.load(model)
     # The result will be a plain classifier, so the examples are encoded as an ingest would encode them for one: with no
     # added start token, and none of sentence-transformers' settings.

@@ -34,6 +34,7 @@ class CorpusSummary:
     sequences: int = 0  # not counting skipped ones
     sampled_from: int | None = None  # with --sample, how many sequences there were to choose from
     pairs: int = 0
+    without_files: int = 0  # how many sequences have no picture or sound
     skipped: int = 0
     first_skipped: str | None = None  # the reason and the origin of the first skipped record
     labels: Counter[str] = field(default_factory=Counter)
@@ -64,6 +65,7 @@ class CorpusSummary:
             return
         self.sequences += 1
         self.pairs += record.is_pair
+        self.without_files += not record.files
         self._document_sizes[record.doc_number] += 1
         self._meta_keys |= dict.fromkeys(record.meta)
         self.add_label(record.label, record.label_name)
@@ -99,6 +101,8 @@ class CorpusSummary:
         if self.formats.total() > 1:
             formats = f"{counted_as(self.formats.total(), 'file')} of {formats}"
         sequences = f"{self.sequences:,} in {counted_as(self.documents, 'document')}"
+        if self.modality != "text" and self.without_files:
+            sequences += f"; {self.without_files:,} have no {self.modality}"
         if self.skipped:
             sequences += f"; {self.skipped:,} skipped, the first for this reason: {self.first_skipped}"
         blanks = [f"{{{path}}} in {counted_as(count, 'row')}" for path, count in self.blanks.items() if count]

@@ -51,12 +51,13 @@ def apply_template(
 ) -> ModelText:
     """Format a chat as the model sees it on `date`. With `prompt`, it ends by opening the assistant's turn.
 
-    With `in_parts`, every message is given as a list of parts, as a processor gives them to its template.
+    With `in_parts`, every message is given as a list of parts, as a processor gives them to its template. So it is
+    to a template that would print nothing otherwise.
     """
     require_template(record.origin, tokenizer)
     given: dict[str, Any] = json.loads(record.chat) if record.chat else {"conversation": record.plain_messages}
     messages, numbers = given.pop("conversation"), count()
-    if in_parts:
+    if in_parts or needs_parts(tokenizer):
         messages = [message | {"content": as_parts(message.get("content"))} for message in messages]
     continues_reply = bool(record.answer) and messages[-1]["role"] == "assistant"  # The answer continues that message.
     given |= _variables(given.pop(VARIABLES, {}), tokenizer)
@@ -84,6 +85,8 @@ def apply_template(
         return (int(seen[0]), int(seen[-1]) + 1) if len(seen) else (0, 0)
 
     ranges = [in_formatted(word.start, word.end) for word in record.words or []]
+    if ranges and not any(end for _, end in ranges):
+        raise Skip("the chat template shows none of its text; check its roles")
     stretches = sorted({in_formatted(*piece) for piece in pieces} - {(0, 0)})
     before_answer = space_before_answer(template, messages, text) if record.answer and not continues_reply else None
     return ModelText(text, ranges, [(0, len(text))], stretches, before_answer)
@@ -91,6 +94,14 @@ def apply_template(
 
 def template_of(tokenizer: Any) -> Callable[..., str]:
     return partial(tokenizer.apply_chat_template, tokenize=False)
+
+
+def needs_parts(tokenizer: Any) -> bool:
+    """Say whether a template prints a message's text only if it is a list of parts, as LLaVA's does."""
+    template = template_of(tokenizer)
+    with suppress(Exception):  # a template may raise anything
+        return "attnwh0text" not in template([{"role": "user", "content": "attnwh0text"}]) and _takes_parts(template)
+    return False
 
 
 def opening(tokenizer: Any, messages: list[Message]) -> str:

@@ -88,7 +88,7 @@ class EncodeSettings(GenerationSettings, InputSizes):
         "Whether a row of cross-attention belongs to the token that the decoder reads there, or to the one that it "
         "writes next. By default, it is written for speech and read for text.",
         needs=CROSS,
-        group=Group.STORAGE,
+        group=Group.INPUT,
     )
     sentence_spans: Several[str] = option(
         (),

@@ -62,6 +62,7 @@ def chosen_sources(
         names = " or ".join(settings.from_span)
         if spans or regions:
             side = " of the target" if alignment.source_tokens else ""
-            raise Skip(f"its span named {names} was truncated away, or covers no word{side}")
+            positions = "word" if spans else "patch or frame"
+            raise Skip(f"its span named {names} was truncated away, or covers no {positions}{side}")
         raise Skip(f"it has no span named {names}")
     return np.flatnonzero(kept)

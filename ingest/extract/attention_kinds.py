@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from attnwh.ingest.extract.layout import Layout
-from attnwh.ingest.extract.measures import as_records, record_type
+from attnwh.ingest.extract.summaries.measures import as_records, record_type
 from attnwh.models.network.network import Network
 from attnwh.models.network.projections import Projections
 from attnwh.models.tap.blocks import Block, Visibility, select_heads

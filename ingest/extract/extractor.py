@@ -12,14 +12,15 @@ import torch
 from more_itertools import flatten
 from torch import Tensor
 
-from attnwh.ingest.extract import measures, stored_weights
+from attnwh.ingest.extract import stored_weights
 from attnwh.ingest.extract.attention_kinds import KINDS, NULL_SPACE_TYPE, Raw, Weights
-from attnwh.ingest.extract.baselines import Baselines
 from attnwh.ingest.extract.layout import Layout, Positions
-from attnwh.ingest.extract.patch_distances import DISTANCE, BatchPatches, PatchDistances
 from attnwh.ingest.extract.settings import ExtractSettings, StorageSettings
-from attnwh.ingest.extract.span_totals import TOTAL, BatchSpans, Spans, SpanTotals
 from attnwh.ingest.extract.spool import Spool
+from attnwh.ingest.extract.summaries import measures
+from attnwh.ingest.extract.summaries.baselines import Baselines
+from attnwh.ingest.extract.summaries.patch_distances import DISTANCE, BatchPatches, PatchDistances
+from attnwh.ingest.extract.summaries.span_totals import TOTAL, BatchSpans, Spans, SpanTotals
 from attnwh.models.batches import Batch
 from attnwh.models.network.network import Network
 from attnwh.models.tap.passes import Attention, AttentionCallback

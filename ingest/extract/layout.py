@@ -125,6 +125,9 @@ class Positions:
         self.repeats = (highest_before >= self.form) & (self.form != NONE)
         self.parent = np.array([NONE if row["parent"] is None else row["parent"] for row in words])
         self.cls = next((row["idx"] for row in words if row["special"] == "cls"), NONE)
+        # The share of a sound's frames that are padding. They are all one position.
+        padding = (row["tokens"] for row in words if row["modality"] == "audio" and row["special"])
+        self.padding_share = sum(padding) / self.tokens
         self._last_seen = np.array(item.alignment.last_seen_tokens or [], int)
         self.patches = Patches.of(item) if self.has_all_rows and item.alignment.files else None
 

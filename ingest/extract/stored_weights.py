@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from attnwh.ingest.extract.layout import NONE, Layout, Tile
-from attnwh.ingest.extract.measures import as_records
 from attnwh.ingest.extract.settings import StorageSettings
+from attnwh.ingest.extract.summaries.measures import as_records
 from attnwh.schema.parquet import pages
 from attnwh.support import Ints
 

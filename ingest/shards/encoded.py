@@ -19,15 +19,15 @@ from attnwh.ingest.encode.outputs import generated
 from attnwh.ingest.encode.outputs.given import GivenOutput, as_output
 from attnwh.ingest.encode.settings import EncodeSettings
 from attnwh.ingest.extract.layout import Positions
-from attnwh.ingest.extract.span_totals import Spans
+from attnwh.ingest.extract.summaries.span_totals import Spans
 from attnwh.models.languages import Codes
 from attnwh.models.model import Model
 from attnwh.schema import tables
 from attnwh.schema.media import MEDIA, MEDIA_SOURCES
 from attnwh.schema.parquet.part import as_arrow
 from attnwh.support import Row, Skip
-from attnwh.support.executor import Advance
 from attnwh.support.media import MediaFile
+from attnwh.support.parallel.executor import Advance
 
 BATCH_CHARACTERS = 20_000
 Records = Mapping[int, PackedRecord]  # by seq

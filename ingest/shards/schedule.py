@@ -16,8 +16,8 @@ from more_itertools import peekable
 from attnwh.ingest.extract.attention_kinds import Raw
 from attnwh.ingest.shards.encoded import EncodedRecords, encoding_batches
 from attnwh.ingest.shards.shard import Shard, compute_shard, encode_shard, write_on_worker, write_shard
-from attnwh.support import forks
-from attnwh.support.executor import Advance, executing
+from attnwh.support.parallel import forks
+from attnwh.support.parallel.executor import Advance, executing
 from attnwh.support.settings import WorkerSettings
 
 MOST_ENCODERS = 4

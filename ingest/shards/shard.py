@@ -28,7 +28,7 @@ from attnwh.schema import PartWriter, TableWriter, tables
 from attnwh.schema.media import MEDIA, MEDIA_SOURCES
 from attnwh.schema.results import SPANS
 from attnwh.support import AttnwhError, Doubles, memory
-from attnwh.support.executor import Advance
+from attnwh.support.parallel.executor import Advance
 
 GENERATING_SHARE = 0.9  # of a shard's time that goes into --generate, for the progress bar
 

@@ -87,7 +87,7 @@ def require_decoder(config: Any) -> None:
         name = (config.architectures or [config.model_type])[0]
         raise AttnwhError(
             f"--stack needs an encoder-decoder that generates text, such as T5 or BART, and a {name} is not one. "
-            "Leave out --stack."
+            "Leave out --stack or, with --like, give --reset stack."
         )
 
 

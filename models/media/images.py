@@ -59,7 +59,9 @@ class ImageReader(MediaReader):
     def patches(self, file: MediaFile) -> Patches:
         try:
             return self._patches(file.size)
-        except ValueError as error:  # as for a picture that is too small or too narrow for this processor
+        except (ValueError, RuntimeError) as error:  # as for a picture that is too small or too narrow for the model
+            if ran_out(error):
+                raise
             raise Skip(f"the model cannot take {file}: {first_line(error)}") from None
 
     def count(self, file: MediaFile) -> int:
@@ -137,6 +139,8 @@ class ImageEncoderReader(ImageReader, EncoderReader):
         states: Tensor = self.body(**tensors)[0][0]
         if states.ndim != 2:
             raise ValueError("it has no sequence of tokens")
+        if self.skipper.shapes - {(1, len(states))}:
+            raise ValueError("it merges its tokens between layers, or attends within windows")
         return states
 
     def tokens(self, file: MediaFile, limit: int) -> tuple[list[Token], str | None]:

@@ -1,6 +1,7 @@
 """Loading the processor of a model that reads images or sound, and putting the two together."""
 
 import copy
+import inspect
 import json
 from collections.abc import Sequence
 from contextlib import suppress
@@ -73,8 +74,15 @@ def network_for(model: Any, processor: Any, given_options: Sequence[str], stack:
     options = _parse_options(given_options, getattr(image_processor, "valid_kwargs", dict).__annotations__)
     if reads_text:
         return VisionLanguageNetwork(model, VisionLanguageReader(model, processor, options))
-    encoder = getattr(model.base_model, "vision_model", model.base_model)  # a model such as CLIP has another for text
-    return MediaEncoder(model, ImageEncoderReader(model, encoder, image_processor, options))
+    return MediaEncoder(model, ImageEncoderReader(model, _image_encoder(model), image_processor, options))
+
+
+def _image_encoder(model: Any) -> Any:
+    """Return the innermost part that takes the picture. A model such as CLIP has another encoder for text."""
+    for part in (getattr(model.base_model, "vision_model", None), model.base_model):
+        if part is not None and "pixel_values" in inspect.signature(part.forward).parameters:
+            return part
+    return model
 
 
 def _parse_options(given: Sequence[str], known: dict[str, Any]) -> dict[str, Any]:

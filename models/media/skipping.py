@@ -20,12 +20,15 @@ class LayerSkipper:
         self._layers = [layer for layer in attending if len(inner.intersection(layer.modules())) == 1]
         # For each class of layer, how many values it returns beside the states, or None if it returns them bare.
         self._other_outputs: dict[type, int | None] = {}
+        self.shapes: set[tuple[int, ...]] = set()  # of the states that the layers got since `skipping`, without width
 
     def skipping(self, but: Collection[nn.Module] = ()) -> AbstractContextManager[None]:
+        self.shapes.clear()
         return wrapping_forward(self._skip, [layer for layer in self._layers if layer not in but])
 
     def _skip(self, layer: nn.Module, forward: Forward, *arguments: Any, **keywords: Any) -> Any:
         states = given_states(arguments, keywords)
+        self.shapes.add(tuple(states.shape[:-1]))
         if type(layer) not in self._other_outputs:
             with torch.no_grad():
                 output = forward(*arguments, **keywords)

@@ -42,7 +42,7 @@ class SoundReader(EncoderReader):
                 raise
             raise AttnwhError(
                 f"The times of a {model.config.model_type} model's frames cannot be found: {first_line(error)}. "
-                "Choose another --model."
+                "Choose another --model, or check any --processor."
             ) from None
 
     def _find_frames(self) -> None:

@@ -170,6 +170,16 @@ NEEDS = {
         _first_reason(_FOR_TIMING),
         affected="SELECT run FROM main.words WHERE t0 IS NOT NULL AND modality = 'text'",
     ),
+    "times": RunNeed(
+        "words with times",
+        "runs.modality = 'audio' AND runs.stack = 'cross'",
+        _message(
+            "Some or all of the words of run {run} have no times, and are not scored. Words get them from a TextGrid "
+            "beside the sound, unless the row has another text or the words are generated."
+        ),
+        affected="SELECT run FROM main.words WHERE modality = 'text' AND special IS NULL AND t0 IS NULL",
+        partial=True,
+    ),
     "rows_of_patches": RunNeed(
         f"{ALL_ROWS.summary}; {SHARES.summary}",
         f"runs.modality = 'image' AND ({_any_unmet([ALL_ROWS, SHARES])})",

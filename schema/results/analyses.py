@@ -334,6 +334,7 @@ EDGE_PROBE = result(
     Column("n_train", "BIGINT", "How many examples the probe is trained on."),
     TEST_RUN,
     DEPENDS_ON,
+    needs=("text_alone",),
 )
 
 ANALYSIS_RESULTS = tuple(value for value in list(globals().values()) if isinstance(value, Table))

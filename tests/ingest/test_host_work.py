@@ -262,7 +262,8 @@ def test_an_encoders_error_or_death_is_reported_and_the_ingest_can_be_resumed(wa
 
 @on_linux
 def test_forked_processes_end_when_their_parent_is_killed():
-    script = "import time; from attnwh.support import forks\nwith forks.pool(abs, 2): print(flush=True); time.sleep(99)"
+    imports = "import time; from attnwh.support.parallel import forks"
+    script = f"{imports}\nwith forks.pool(abs, 2): print(flush=True); time.sleep(99)"
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as parent:
         parent.stdout.readline()
         children = psutil.Process(parent.pid).children()

@@ -83,7 +83,7 @@ def test_a_long_pair_is_read_in_blocks_and_with_any_kernels(reused, translator, 
     reused.ingest(translator("bart"), stack=stack, run="whole", precision="float32", **GIVEN)
     monkeypatch.setattr(blocks, "CPU_CELLS", 1)
     monkeypatch.setattr(blocks, "FEWEST_ROWS", 3)
-    monkeypatch.setattr("attnwh.ingest.extract.measures.FEWEST_COMPILED", 0)
+    monkeypatch.setattr("attnwh.ingest.extract.summaries.measures.FEWEST_COMPILED", 0)
     reused.ingest(like="whole", corpus=ROWS, run="cut")
     for table in ("attention", "focus", "head_sequences", "span_totals"):
         whole, cut = (

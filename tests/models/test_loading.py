@@ -303,7 +303,7 @@ def test_a_batch_that_runs_out_of_memory_is_halved(reused, tiny, monkeypatch, ca
 
 
 def test_the_process_that_directs_workers_leaves_them_the_gpus(reused, tiny, monkeypatch):
-    def load(settings):
+    def load(settings, modality):
         raise LookupError(settings.device)
 
     reused.ingest(tiny("gpt2"), limit=1)

@@ -72,6 +72,7 @@ def test_the_sample_stands_alone():
             for name, e in public_entries().items()
             if e.kind == "view" and not len(sample.sql(f"FROM {name} LIMIT 1"))
         }
-        assert empty == {"head_coref", "layer_phases", "effective_by_length"}
+        of_speech = {"timing_predictions", "timing_probe", "best_timing_heads"}
+        assert empty == {"head_coref", "layer_phases", "effective_by_length"} | of_speech
         query = next(code for language, code in examples.blocks(PAGES[0]) if language == "sql")
         assert [row["relation"] for row in sample.sql(query).rows()].count("det") == 1

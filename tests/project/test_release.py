@@ -83,6 +83,7 @@ def test_a_warehouse_of_2_0_opens_whole_and_takes_new_runs(warehouse, tiny, tmp_
             # It also names sparse weights, ratios of attached spans, the probe's errors and the MLPs' direct effects.
             totals["rows"] += 6
             totals["rows"] += 2  # the runs that cannot be matched
+            totals["rows"] += 2  # `pointing` and its sequences, for the run with attached spans
         assert {column: found[column] for column in totals} == pytest.approx(totals, 1e-5, 1e-5), name
     warehouse.ingest(tiny("gpt2"), limit=2, run="new")
     assert warehouse.verify().runs == expected["runs"]["rows"] + 1

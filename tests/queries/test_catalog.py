@@ -13,7 +13,7 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
 import sqlalchemy
-from helpers import add_pairs, spawn, tuples, value
+from helpers import add_media, add_pairs, spawn, tuples, value
 
 import attnwh
 from attnwh import AttnwhError
@@ -21,7 +21,8 @@ from attnwh.queries.library import entries
 
 # These look up the id of every run.
 ACROSS_RUNS = re.compile(r"depends_on|FROM (main\.|internal\.)?(head_change|patch|ablation)")
-KINDS = ("plain", "pairs", "answers", "story", "effective", "coref")  # of run. Together they give every view some rows
+# The kinds of run that, together, give every view some rows.
+KINDS = ("plain", "pairs", "answers", "story", "effective", "coref", "vit", "speech")
 COREFERENCE = "# global.Entity = eid\n" + "".join(
     f"{n}\t{form}\t_\tPRON\t_\t_\t{int(n > 1)}\tdep\t_\t{misc}\n"
     for n, (form, misc) in enumerate([("it", "Entity=(1)"), ("is", "_"), ("it", "Entity=(1)")], 1)
@@ -37,21 +38,22 @@ print(json.dumps([duckdb.__version__, counts]))
 
 
 @pytest.fixture(scope="module")
-def counted(shared):
+def counted(exemplary):
     examples = (entry.example for entry in entries().values() if entry.example)
-    return {name: value(shared, f"SELECT count(*) FROM {name}") for name in examples}
+    return {name: value(exemplary, f"SELECT count(*) FROM {name}") for name in examples}
 
 
 @pytest.mark.parametrize(
     "client", [pytest.param("installed", marks=pytest.mark.thorough), "ATTNWH_OLDEST_DUCKDB", "ATTNWH_NEWEST_DUCKDB"]
 )
-def test_any_client_reads_every_relation_from_any_folder(shared, counted, client):
+def test_any_client_reads_every_relation_from_any_folder(exemplary, counted, client):
     """The variables name folders that hold another DuckDB. `make test` sets them."""
     if client != "installed" and client not in os.environ:
         pytest.skip(f"{client} is not set")
     names = list(counted)
     environment = os.environ | {"PYTHONPATH": os.environ.get(client, "")}
-    result = subprocess.run([sys.executable, "-c", READ_ALL, shared.path, *names], capture_output=True, env=environment)
+    command = [sys.executable, "-c", READ_ALL, exemplary.path, *names]
+    result = subprocess.run(command, capture_output=True, env=environment)
     assert result.returncode == 0, result.stderr.decode()
     version, counts = json.loads(result.stdout)
     assert (version == duckdb.__version__) == (client == "installed")
@@ -128,7 +130,9 @@ def test_run_names_stay_text(warehouse, tiny):
 
 def test_a_warehouse_without_runs_has_empty_relations(warehouse, tiny):
     warehouse.ingest(tiny("bert"), limit=1, run="z")
-    paths = [path for (path,) in tuples(warehouse, "FROM glob(attnwh_folder() || '/run=*/words/*.parquet')")]
+    paths = [
+        path for (path,) in tuples(warehouse, "FROM glob(attnwh_folder() || '/run=*/attention/layer=1/*.parquet')")
+    ]
     assert [pq.read_metadata(path).num_rows > 0 for path in paths] == [True, False]  # the stub comes last
     warehouse.drop("z")
     for name in (entry.full_name for entry in entries().values() if entry.kind != "macro"):
@@ -169,11 +173,12 @@ def test_ablations_read_no_more_of_other_runs_than_their_ids(pushdown, name, tmp
 
 
 @pytest.fixture(scope="module")
-def pushdown(tmp_path_factory, tiny):
+def pushdown(tmp_path_factory, tiny, media_model):
     """A warehouse with a run of each kind, and one with three copies of each: whole, with only layer 2, and ruined."""
     folder = tmp_path_factory.mktemp("pushdown")
     with attnwh.open(folder / "intact.duckdb") as intact, attnwh.open(folder / "broken.duckdb") as broken:
         ingest_each_kind(intact, tiny, folder)
+        add_media(intact, media_model)
         original, copied = folder / "intact.duckdb.data", folder / "broken.duckdb.data"
         shutil.copytree(original, copied, ignore=shutil.ignore_patterns(*(f"run={kind}" for kind in KINDS)))
         for kind in KINDS:

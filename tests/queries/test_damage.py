@@ -9,7 +9,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 import sqlalchemy as sa
-from helpers import add_pairs, attach_spans, contents, value
+from helpers import add_media, add_pairs, attach_spans, contents, value
 from polars.testing import assert_frame_equal
 
 import attnwh
@@ -102,11 +102,11 @@ def test_whatever_reads_a_damaged_run_fails(warehouse, cli, harm):
     assert value(warehouse, "SELECT count(DISTINCT run) FROM attention") == 2
 
 
-def test_every_relation_of_a_healthy_run_is_as_it_was(warehouse, tiny):
+def test_every_relation_of_a_healthy_run_is_as_it_was(warehouse, tiny, media_model):
     def counts():
         found = {}
         for name, entry in entries().items():
-            if entry.example and not re.search("'(bert|pairs)'", entry.example):
+            if entry.example and not re.search("'(bert|pairs|vit)'", entry.example):
                 found[name] = value(warehouse, f"SELECT count(t) FROM {entry.example} AS t WHERE run = 'bert'")
             elif entry.example and name != "compare_groups":  # its example needs more labels
                 found[name] = len(warehouse.sql(f"FROM {entry.example}"))
@@ -114,6 +114,7 @@ def test_every_relation_of_a_healthy_run_is_as_it_was(warehouse, tiny):
 
     attach_spans(warehouse, "bert")
     add_pairs(warehouse, tiny)
+    add_media(warehouse, media_model)
     before = counts()
     HARMS["runs"][0](warehouse._folder.run_path("other"))
     assert counts() == before

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from helpers import add_pairs, attach_spans, tuples
+from helpers import add_media, add_pairs, attach_spans, tuples
 
 from attnwh.queries.library import entries
 
@@ -29,12 +29,13 @@ def held(warehouse, query):
 
 
 @pytest.mark.parametrize("where", ["true", "run = 'bert'"])
-def test_no_view_holds_a_large_table(warehouse, tiny, where):
+def test_no_view_holds_a_large_table(warehouse, tiny, media_model, where):
     for run in ("bert", "tuned"):  # as the macros' examples name them. With few heads, no table is large
         warehouse.ingest(tiny("bert", num_attention_heads=16), limit=60, run=run)
     found = {"without links": held(warehouse, f"FROM head_metrics WHERE {where}")}  # an empty table misleads DuckDB
     attach_spans(warehouse, "bert")
     add_pairs(warehouse, tiny)
+    add_media(warehouse, media_model)
     for name, entry in entries().items():
         if entry.example and (entry.kind == "view" or where == "true"):
             found[name] = held(warehouse, f"FROM {entry.example} WHERE {where}")

@@ -19,10 +19,10 @@ def shadowed(query, but):
 
 
 @pytest.mark.parametrize("name", [name for name, entry in entries().items() if entry.kind == "macro" and entry.example])
-def test_no_macro_reads_a_callers_cte(shared, name):
+def test_no_macro_reads_a_callers_cte(exemplary, name):
     call = entries()[name].example
     count = f"SELECT count(*) FROM {call}"
-    assert value(shared, shadowed(count, but=call)) == value(shared, count)
+    assert value(exemplary, shadowed(count, but=call)) == value(exemplary, count)
 
 
 def test_nor_does_a_view(shared):

@@ -96,7 +96,7 @@ def test_repair(cli, warehouse, tiny, tmp_path):
     assert (moved.code, "copied or moved" in moved.err) == (0, True)
     assert "another folder" in cli("repair", "--db", "moved.duckdb").out
     assert "moved" not in cli("verify", "--db", "moved.duckdb").err
-    shutil.rmtree("moved.duckdb.data/run=~/words")
+    shutil.rmtree("moved.duckdb.data/run=~/attention")
     assert cli("repair", "--db", "moved.duckdb").out.startswith("Rewrote 1 file in run=~")
 
 

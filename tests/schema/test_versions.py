@@ -94,7 +94,7 @@ def test_the_versions_that_are_read_are_those_of_the_releases_and_today(tmp_path
     assert {(each.name, each.version): each.schema for each in older_formats.ALL_VERSIONS} == written
 
 
-@pytest.mark.parametrize(("table", "version"), [("heads", 2), ("focus", 2), ("runs", 3), ("words", 2)])
+@pytest.mark.parametrize(("table", "version"), [("heads", 2), ("focus", 2), ("runs", 3), ("words", 3)])
 def test_a_run_with_a_version_that_no_release_wrote_is_refused(format_6, warehouse, table, version):
     """Release 2.0 stored runs beside those of unreleased formats, and then marked the warehouse as format 6."""
     run = format_6 / "run=random"

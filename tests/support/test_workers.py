@@ -10,7 +10,7 @@ import pytest
 import worker_tasks
 
 from attnwh import AttnwhError
-from attnwh.support import workers
+from attnwh.support.parallel import workers
 
 
 def results(function, tasks, advance=lambda done: None):
@@ -43,7 +43,7 @@ def test_an_error_ends_the_tasks_that_follow_it():
 def test_workers_end_with_a_parent_that_is_killed():
     """Otherwise they would write on, after the run's lock has gone with the parent."""
     program = (
-        "import worker_tasks; from attnwh.support.workers import LocalWorkers; "
+        "import worker_tasks; from attnwh.support.parallel.workers import LocalWorkers; "
         "list(LocalWorkers(1, 1).execute(worker_tasks.fail_or_stall, ['stall'], print))"
     )
     command = [sys.executable, "-c", program]

@@ -20,7 +20,7 @@ from attnwh.models.stream.checking import checked_stream
 from attnwh.queries.session import Session
 from attnwh.schema import Run
 from attnwh.schema.result_store import digest, names, storing_parts
-from attnwh.support.executor import Advance, executing
+from attnwh.support.parallel.executor import Advance, executing
 
 PIECES_IN_PART = 4  # A pair takes dozens of passes, so the work is saved more often than other commands save theirs.
 

@@ -23,7 +23,7 @@ from attnwh.models.stream.connections import Cutting, Differentiating, Outputs, 
 from attnwh.models.stream.passes import StreamPass
 from attnwh.schema import Run
 from attnwh.support import Doubles, Ints
-from attnwh.support.executor import Advance
+from attnwh.support.parallel.executor import Advance
 
 # How many numbers the senders' outputs of one batch should come to.
 CPU_NUMBERS, GPU_NUMBERS = 1 << 26, 1 << 30

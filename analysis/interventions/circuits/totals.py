@@ -10,7 +10,7 @@ from attnwh.analysis.interventions.task import Task
 from attnwh.analysis.runs import Means
 from attnwh.schema.staging import Stage
 from attnwh.support import progress
-from attnwh.support.executor import Advance, Execute
+from attnwh.support.parallel.executor import Advance, Execute
 
 Measure = Callable[[Task, Advance], Iterable[Measured]]
 

@@ -27,6 +27,8 @@ def with_checked_files(record: Record) -> Record:
         files = [_checked(file) for file in record.files]
         checked = replace(record, files=files)
         regions.require_within_files(checked)
+        if record.doc == files[0].name:  # another file, in another folder or an appended corpus, may have that name too
+            checked.doc = f"{record.doc} {(files[0].hash or '')[:8]}"
         return checked
     except Skip as reason:
         return replace(record, skip=str(reason))

@@ -13,6 +13,7 @@ from attnwh.ingest.corpus import ReadSettings
 from attnwh.ingest.corpus.formats.input_file import InputFile
 from attnwh.ingest.corpus.formats.json_values import is_json, json_values
 from attnwh.ingest.corpus.formats.tables import fields
+from attnwh.ingest.corpus.media.regions import IN_PIXELS
 from attnwh.support import first_line
 from attnwh.support.media import MediaFile, Modality
 
@@ -56,7 +57,8 @@ def coco_rows(file: InputFile, settings: ReadSettings) -> Iterator[fields.Row]:
 
 def _span(annotation: dict[str, Any], categories: dict[str, str], shape: str) -> dict[str, Any]:
     x, y, width, height = map(float, annotation["bbox"])  # some tools write numbers as text
-    span = {"name": OBJECT, "label": categories[str(annotation["category_id"])], "box": [x, y, x + width, y + height]}
+    label = categories[str(annotation["category_id"])]
+    span = {"name": OBJECT, "label": label, "box": [x, y, x + width, y + height], IN_PIXELS: True}
     if int(annotation.get("iscrowd") or 0):
         return span | {"name": CROWD}
     if shape == "box":

@@ -10,7 +10,7 @@ import numpy as np
 from more_itertools import collapse
 
 from attnwh.ingest.corpus.formats.spans import pop_integer
-from attnwh.ingest.corpus.formats.values import as_text, field_key, parse_json_cell, pop_field
+from attnwh.ingest.corpus.formats.values import as_text, field_key, get_field, parse_json_cell, pop_field
 from attnwh.ingest.corpus.records import Record, Region
 from attnwh.support import AttnwhError, Bools, Doubles, Ints, Row, Skip
 from attnwh.support.media import MediaFile
@@ -21,6 +21,8 @@ SHAPE_FIELDS = ("box", "polygon", "start_time", "end_time")
 OFFSETS = ("start", "char_start", "first_word")
 MOST_CORNERS = 100_000
 SLACK = 0.02  # the words of a TextGrid may go on for this share longer than their sound
+OVERHANG = 0.25  # a region that goes on for more than this share past its file's end is in other units
+IN_PIXELS = "in_pixels"  # the field by which a format says that its coordinates cannot be shares of the picture
 PLACE = ("x0", "y0", "x1", "y1", "t0", "t1")
 
 
@@ -69,13 +71,14 @@ def parse(origin: str, item: Row, files: Sequence[MediaFile], shape: str = "box"
     if polygon and (shape == "polygon" or not box):
         outlines = _outlines(at, polygon)
         corners = np.concatenate(outlines)
-        return Region(name, label, file, [*corners.min(0).tolist(), *corners.max(0).tolist()], outlines)
-    edges = _numbers(box)
+        edges: list[float] | None = [*corners.min(0).tolist(), *corners.max(0).tolist()]
+    else:
+        outlines, edges = None, _numbers(box)
     if edges is None or len(edges) != 4 or edges[0] > edges[2] or edges[1] > edges[3]:
         raise AttnwhError(f"{at} has the box {str(box)[:80]}. Give [x0, y0, x1, y1] in pixels, not a width and height.")
-    if max(edges) <= 1 and edges[0] < edges[2]:
-        raise AttnwhError(f"{at} has the box {edges}, which looks like shares of the picture. Give it in pixels.")
-    return Region(name, label, file, edges)
+    if 0 < max(edges) <= 1 and edges[0] < edges[2] and not fields.get(IN_PIXELS):
+        raise AttnwhError(f"{at} lies in {edges}, which looks like shares of the picture. Give it in pixels.")
+    return Region(name, label, file, edges, outlines)
 
 
 def _numbers(values: Any) -> list[float] | None:
@@ -108,15 +111,19 @@ def require_within_files(record: Record) -> None:
     file, last = record.files[0], max((word.t1 or 0 for word in record.words or []), default=0)
     if file.seconds and last > (1 + SLACK) * file.seconds + SLACK:
         raise Skip(f"its TextGrid has words until {last:g} s, and {file} lasts {file.seconds:g} s")
-    declared = record.meta.get("width"), record.meta.get("height")
-    if record.regions and file.width and all(type(each) is int for each in declared) and declared != file.size:
-        raise Skip("its regions are for {} x {} pixels, and {} has {} x {}".format(*declared, file, *file.size))
+    declared = _numbers([get_field(record.meta, "width"), get_field(record.meta, "height")])
+    if record.regions and file.width and declared and tuple(declared) != file.size:
+        raise Skip("its regions are for {:g} x {:g} pixels, and {} has {} x {}".format(*declared, file, *file.size))
 
 
 def require_within(region: Region, file: MediaFile) -> None:
-    if region.times and region.times[0] >= (file.seconds or 0):
-        raise Skip(f"its span {region.name} starts at {region.times[0]:g} s, and {file} lasts {file.seconds:g} s")
-    if region.box and (region.box[0] > file.size[0] or region.box[1] > file.size[1]):
+    def is_outside(start: float, end: float, length: float) -> bool:
+        return start > length or end < 0 or end > (1 + OVERHANG) * length
+
+    if region.times and is_outside(region.times[0], region.times[1], file.seconds or 0):
+        start, end = region.times
+        raise Skip(f"its span {region.name} is from {start:g} to {end:g} s, and {file} lasts {file.seconds:g} s")
+    if region.box and any(map(is_outside, region.box[:2], region.box[2:], file.size)):
         raise Skip(f"its span {region.name} lies outside {file}, which has {file.width} x {file.height} pixels")
 
 

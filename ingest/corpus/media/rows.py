@@ -3,6 +3,7 @@
 import hashlib
 import io
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,6 +22,8 @@ from attnwh.support import AttnwhError, Skip
 from attnwh.support.media import ADDRESSES, EMBEDDED, NOUNS, MediaFile, Modality, as_data_url, as_upright_rgb
 
 SOURCE_KEYS = ("bytes", "array", "image", "image_url", "url", "path", "base64")  # of an object, in this order
+LOUDEST = 16  # samples may overshoot 1 a little, but larger ones are on the scale of whole numbers
+IMAGE_TAG = "<image>"  # where LLaVA's prompts have a picture
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,7 @@ class MediaColumn:
         """Choose among the fields that were `found` to hold files. Return None if the model is to get text alone."""
         asked = settings.image_column or settings.audio_column
         in_chats = any(chats.has_image_parts(value) for fields in sample for value in fields.values())
+        found = found or _named_like_files(sample)
         if not (asked or found or in_chats):
             return None
         modality, reads_text = summary.model_reads()
@@ -79,7 +83,7 @@ class MediaColumn:
         for name, each in fields.items():
             if self.name and field_key(name) == field_key(self.name):
                 if not isinstance(each, MediaFile):
-                    rest[name] = media.without_data(each)
+                    rest[name] = _without_folders(media.without_data(each))
             else:
                 rest[name] = chats.map_image_parts(each, lambda part: {"type": "image"} | self._source(origin, part))
         return rest, files
@@ -124,9 +128,7 @@ class MediaColumn:
         self.summary.met.add(FILE_PATHS)
         path = Path(unquote(urlparse(text).path) if text.startswith("file://") else text.replace("\\", "/"))
         path = Path(os.path.expanduser(path))  # noqa: PTH111, since Path.expanduser fails on a name such as ~1.jpg
-        is_local = path.is_absolute() or ".." in path.parts  # the warehouse shows no path of this machine
-        name = "/".join(path.parts[1:][-2:]) if is_local else path.as_posix()
-        return MediaFile(self.modality, str((self.folder / path).absolute()), name)
+        return MediaFile(self.modality, str((self.folder / path).absolute()), _shown_name(path))
 
     def give(self, record: Record, files: list[MediaFile]) -> Record:
         """Return a row's record with its files."""
@@ -144,16 +146,20 @@ class MediaColumn:
         return record
 
     def _with_pictures(self, record: Record, files: list[MediaFile]) -> Record:
-        """Pictures go where --template has marked their place, or else before the text."""
+        """Pictures go where --template or a tag has marked their place, or else before the text."""
         if len(files) != 1 and not self.reads_text:
             raise Skip(f"it has {len(files)} pictures, and the model reads one at a time")
+        if files and self.reads_text and not record.files and record.words is None:
+            tags = [MediaFile("image", "", None, *tag.span()) for tag in re.finditer(IMAGE_TAG, record.text)]
+            # Spaces take a tag's place, so that the offsets of spans stay right.
+            record = replace(record, text=record.text.replace(IMAGE_TAG, " " * len(IMAGE_TAG)), files=tags)
         places = record.files or [MediaFile("image", "")]
         if not files and record.files:
             raise Skip("it has no picture for its place in --template")
         if len(places) == 1:
             places = [*places, *[replace(places[0], start=places[0].end)] * (len(files) - 1)]
         elif len(places) != len(files):
-            raise Skip(f"it has {len(files)} pictures, and --template has places for {len(places)}")
+            raise Skip(f"it has {len(files)} pictures, and its text has places for {len(places)}")
         placed = [replace(file, start=at.start, end=at.end) for file, at in zip(files, places, strict=False)]
         return replace(record, files=placed)
 
@@ -169,6 +175,28 @@ class MediaColumn:
                 self.summary.met.add(TEXTGRIDS)
                 record = replace(record, text=text, words=words or None)
         return replace(record, files=files)
+
+
+def _named_like_files(sample: list[Mapping[str, Any]]) -> list[str]:
+    """Return a field named `image` or `audio` whose values could be the names of files without an ending."""
+    names = [name for name in sample[0] if field_key(name) in ("image", "audio")] if sample else []
+    values = [fields[name] for name in names for fields in sample if media.is_given(fields.get(name))]
+    return names if values and all(len(str(value).split()) == 1 for value in values) else []
+
+
+def _shown_name(path: Path) -> str:
+    """Return what the views call a file. Exports and pages pass that on, so it is no path of this machine."""
+    return "/".join(path.parts[1:][-2:]) if path.is_absolute() or ".." in path.parts else path.as_posix()
+
+
+def _without_folders(value: Any) -> Any:
+    """Shorten the absolute paths in what a field of files leaves for `meta`."""
+    if isinstance(value, list):
+        return list(map(_without_folders, value))
+    if isinstance(value, dict):
+        return {name: _without_folders(each) for name, each in value.items()}
+    path = Path(value.removeprefix("file://")) if isinstance(value, str) else None
+    return _shown_name(path) if path and path.is_absolute() else value
 
 
 def _document_of(file: MediaFile) -> str:
@@ -187,7 +215,12 @@ def _as_png(picture: Any) -> bytes:
 def _as_sound_file(origin: str, samples: Iterable[float], rate: Any) -> bytes:
     import soundfile
 
-    array = np.asarray(samples, np.float32)
+    given = np.asarray(samples)
+    array = given.astype(np.float32)
+    if given.dtype in (np.int16, np.int32):  # as scipy reads a WAV file
+        array /= np.iinfo(given.dtype).max + 1
+    if np.abs(array).max(initial=0) > LOUDEST:
+        raise AttnwhError(f"{origin}: the sound's samples reach {array.max():g}. Scale them to lie between -1 and 1.")
     if not isinstance(rate, int | np.integer) or rate <= 0 or array.ndim != 1:
         raise AttnwhError(f"{origin}: give a sound's samples as an `array` of one channel, with its `sampling_rate`.")
     content = io.BytesIO()

@@ -4,7 +4,7 @@
 -- @needs precise_span_weights
 -- accuracy: The share of sequences in which the patch or frame that `src_span` attends to most lies in `dst_span`.
 -- hits: In how many sequences it does.
--- baseline: The mean share of the patches or frames that lie in `dst_span`, which is how often a guess would hit.
+-- baseline: Of the patches or frames that `src_span` may see, the mean share in `dst_span`. A guess would hit that often.
 CREATE MACRO pointing(run, src_span, dst_span) AS TABLE
 WITH scored AS (
     SELECT *, hit::INTEGER AS accuracy, if(hit IS NULL, NULL, baseline) AS chance

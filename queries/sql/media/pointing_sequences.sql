@@ -1,21 +1,33 @@
 -- Whether a span points at a region of a picture or a sound, on single sequences. `pointing` averages it:
--- FROM pointing_sequences('vit', 'cls', 'object'). One row per head and sequence in which the region has a patch or frame.
+-- FROM pointing_sequences('vit', 'cls', 'object'). One row per head and sequence in which `src_span` may see a patch or frame
+-- of the region.
 --
 -- @needs precise_span_weights
 -- idx: The patch or frame that `src_span` attends to most, with its rows averaged. NULL if it sees none or, for a span
 --     that was added after the ingest, if the weights are within their rounding error.
 -- hit: Whether that position lies in `dst_span`.
--- baseline: The share of the patches or frames that lie in `dst_span`, which is how often a guess would hit.
+-- baseline: Of the patches or frames that `src_span` may see, the share in `dst_span`. A guess would hit that often.
 CREATE MACRO pointing_sequences(run, src_span, dst_span) AS TABLE
 WITH places AS (
     SELECT seq, idx, target.idx IS NOT NULL AS is_inside
     FROM (SELECT seq, idx FROM main.span_words WHERE span_words.run = run AND name IN ('image', 'audio'))
     LEFT JOIN (SELECT seq, idx FROM main.span_words WHERE span_words.run = run AND name = dst_span) AS target USING (seq, idx)
 ),
+sights AS (
+    SELECT DISTINCT reach, seq, first_seen, last_seen
+    FROM main.row_sights
+    SEMI JOIN (SELECT seq, idx FROM main.span_words WHERE span_words.run = run AND name = src_span) USING (seq, idx)
+    WHERE row_sights.run = run
+),
 targets AS (
-    SELECT seq, list(idx) FILTER (is_inside) AS inside, avg(is_inside::INTEGER) AS baseline
-    FROM places
-    GROUP BY seq
+    SELECT reach, seq, list(idx) FILTER (is_inside) AS inside, avg(is_inside::INTEGER) AS baseline
+    FROM (
+        SELECT DISTINCT reach, seq, idx, is_inside
+        FROM places
+        JOIN sights USING (seq)
+        WHERE idx BETWEEN first_seen AND last_seen
+    )
+    GROUP BY reach, seq
     HAVING baseline > 0
 ),
 stored AS (
@@ -37,6 +49,7 @@ weighed AS (
 facts AS (
     SELECT
         stored = 'all' AS has_weights, internal.rounding_error(settings) AS error, modality,
+        EXISTS (FROM targets) AS has_targets,
         (SELECT bool_or(attached) FROM main.spans WHERE spans.run = run AND name = src_span) IS TRUE AS is_attached
     FROM main.runs WHERE runs.run = run
 )
@@ -46,12 +59,16 @@ SELECT
     list_contains(inside, idx) AS hit,
     baseline
 FROM internal.spanned_heads(run, src_span, dst_span, false) AS heads
-LEFT JOIN targets USING (seq)
+LEFT JOIN targets USING (reach, seq)
 LEFT JOIN (SELECT *, true AS has_total FROM stored) USING (layer, head, seq)
 LEFT JOIN weighed USING (layer, head, seq)
 LEFT JOIN facts ON true
 WHERE CASE
     WHEN modality = 'text' THEN error('Run ' || heads.run || ' has no patches or frames to point at. See `span_ranking`.')
+    WHEN NOT has_targets THEN error(
+        'In no sequence of run ' || heads.run || ' does ' || src_span || ' see a patch or frame of ' || dst_span
+        || '. In a causal model, the picture has to come first.'
+    )
     WHEN (is_attached OR has_total IS NULL) AND NOT has_weights AND baseline IS NOT NULL THEN error(
         'The attention of ' || src_span || ' was not totalled at ingest, and run ' || heads.run
         || ' does not store all its weights. Give that span with the corpus.'

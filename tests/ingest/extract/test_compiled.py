@@ -7,7 +7,7 @@ import torch
 import transformers
 from helpers import assert_rows, tuples
 
-from attnwh.ingest.extract import measures, reductions
+from attnwh.ingest.extract.summaries import measures, reductions
 from attnwh.models.tap import blocks
 
 KEYS = {"attention": 5, "focus": 4, "head_measures": 3}

@@ -235,6 +235,7 @@ def test_every_way_to_give_a_picture(reused, media_model, tmp_path):
         np.testing.assert_array_equal(weights(reused, f"r{number}"), weights(reused, "r0"))
     assert value(reused, "SELECT count(DISTINCT hash) FROM media") == 1
     assert not tuples(reused, "FROM media WHERE contains(name, ?)", [str(tmp_path)])
+    assert not tuples(reused, "FROM sequences WHERE contains(meta::VARCHAR, ?)", [str(tmp_path)])
     assert value(reused, "SELECT max(length(meta::VARCHAR)) FROM sequences") < 200
 
 
@@ -280,7 +281,57 @@ def test_inputs_that_share_a_file_are_one_document(reused, media_model):
     plain.write_pictures()
     rows = [{"image": f"rows-{n % 2}.png", "text": f"Is it {n}?"} for n in range(4)]
     reused.ingest(media_model("llava"), corpus=rows, annotator="none")
-    assert tuples(reused, "SELECT doc, sequences FROM documents ORDER BY doc") == [("rows-0.png", 2), ("rows-1.png", 2)]
+    query = "SELECT split_part(doc, ' ', 1), sequences FROM documents ORDER BY doc"
+    assert tuples(reused, query) == [("rows-0.png", 2), ("rows-1.png", 2)]
+
+
+def test_different_files_of_one_name_are_different_documents(reused, media_model):
+    paths = [Path(split, "frames", "0.png").absolute() for split in ("a", "b", "c")]
+    for seed, path in enumerate(paths):
+        path.parent.mkdir(parents=True)
+        tiny_media.picture(40, 40, seed).save(path)
+    reused.ingest(media_model("vit"), corpus=[{"image": path} for path in paths], run="table")
+    reused.ingest(media_model("vit"), corpus="a", run="folders")
+    reused.ingest(corpus="b", run="folders", append=True)
+    assert dict(tuples(reused, "SELECT run, count(*) FROM documents GROUP BY run")) == {"table": 3, "folders": 2}
+
+
+def test_whole_numbers_as_samples_are_scaled_by_their_type_or_refused(reused, media_model):
+    whole = (tiny_media.sound(0.5) * 32767).astype(np.int16)
+
+    def ingest(samples, run):
+        corpus = [{"audio": {"array": samples, "sampling_rate": tiny_media.RATE}, "text": "so"}]
+        reused.ingest(media_model("whisper"), corpus=corpus, lang="en", annotator="none", run=run)
+
+    ingest(whole, "whole")
+    ingest(whole / 32768, "scaled")
+    np.testing.assert_array_equal(weights(reused, "whole"), weights(reused, "scaled"))
+    with pytest.raises(AttnwhError, match="Scale them to lie between -1 and 1"):
+        ingest(whole.tolist(), "list")
+
+
+def test_pictures_of_an_unknown_range_or_too_small_for_the_model_are_skipped(reused, media_model):
+    Image.fromarray(np.full((40, 40), 200, np.int32)).save("a.tiff")
+    tiny_media.picture(5, 5).save("b.png")
+    tiny_media.picture(40, 40).save("c.png")
+    corpus = [{"image": name} for name in ("a.tiff", "b.png", "c.png", "7")]
+    reused.ingest(media_model("dinov2"), corpus=corpus, processor=["do_resize=false", "do_center_crop=false"])
+    expected = ["a.tiff has 32-bit pixels", "the model cannot take b.png", "there is no file 7"]
+    assert [reason[: len(start)] for reason, start in zip(reasons(reused), expected, strict=True)] == expected
+
+
+def test_a_vision_language_model_does_not_pass_over_a_field_named_image(reused, media_model):
+    with pytest.raises(AttnwhError, match="there is no file 0"):
+        reused.ingest(media_model("llava"), corpus=[{"image": "0", "text": "what"}], annotator="none")
+
+
+@pytest.mark.parametrize("as_chat", [False, True])
+def test_an_image_tag_in_a_text_is_the_pictures_place(reused, media_model, as_chat):
+    picture, options = tiny_media.picture(40, 40), {"annotator": "none", "as_chat": as_chat}
+    reused.ingest(media_model("llava"), corpus=[{"image": picture, "text": "See<image>it"}], run="tag", **options)
+    reused.ingest(media_model("llava"), corpus=[{"image": picture}], template="See{image}it", run="field", **options)
+    tag, field = value(reused, "SELECT list(token_ids) FROM sequences")
+    assert tag == field
 
 
 def test_appending_copying_and_exporting(reused, media_model, tmp_path):

@@ -12,8 +12,10 @@ from helpers import tuples, value
 from PIL import Image
 
 from attnwh import AttnwhError
+from attnwh.ingest.encode import chat as chat_templates
 from attnwh.models import batches
 from attnwh.models.tap import blocks
+from attnwh.schema import Run
 
 EXACT = {"precision": "float32", "run": "r"}
 CHAT = {"template": "{image}{question}", "as_chat": True, "annotator": "none"}
@@ -81,6 +83,25 @@ def test_chats_with_no_picture_and_with_several(reused, media_model, family):
         SELECT name, max(x1) BETWEEN width - 1 AND width FROM words JOIN media USING (seq, file) WHERE seq = 0
         GROUP BY file, name, width ORDER BY file"""
     assert tuples(reused, query) == [("rows-0.png", True), ("rows-1.png", True), ("rows-3.png", True)]
+
+
+def test_a_corpus_without_pictures_reaches_a_template_that_needs_parts(reused, media_model):
+    reused.ingest(media_model("llava"), corpus=[{"text": "So it is"}], as_chat=True, annotator="none")
+    chat = [{"role": "user", "content": [{"type": "text", "text": "So it is"}]}]
+    expected = t.AutoTokenizer.from_pretrained(media_model("llava")).apply_chat_template(chat)["input_ids"]
+    assert value(reused, "SELECT token_ids FROM sequences") == expected
+    assert value(reused, "SELECT count(idx) FROM words WHERE special IS NULL") == 3
+
+
+def test_an_earlier_releases_run_that_lost_a_message_is_found(warehouse, media_model, monkeypatch):
+    messages = [{"role": "system", "content": [{"type": "text", "text": "So"}]}, {"role": "user", "content": "it is"}]
+    options = {"corpus": [{"messages": messages}], "annotator": "none"}
+    with monkeypatch.context() as earlier:
+        earlier.setattr(chat_templates, "needs_parts", lambda tokenizer: False)
+        warehouse.ingest(media_model("llava"), **options)
+    monkeypatch.setattr(Run, "is_before_release_3", True)
+    with pytest.raises(AttnwhError, match="the chat template left out the messages' text"):
+        warehouse.ingest(media_model("llava"), **options)
 
 
 def test_a_picture_within_plain_text(reused, media_model):
@@ -250,6 +271,33 @@ def test_a_model_that_shuffles_its_patches_is_refused(reused):
     model = t.ViTMAEModel(t.ViTMAEConfig(**tiny_media.VISION))
     with pytest.raises(AttnwhError, match="hides or shuffles patches at random"):
         reused.ingest(model, tokenizer=t.ViTImageProcessorPil(size=tiny_media.SQUARE), corpus=corpus)
+
+
+@pytest.mark.parametrize("name", ["Swin", "Swinv2", "Pvt"])
+def test_a_model_that_merges_its_patches_between_layers_is_refused(reused, name):
+    sizes = {"depths": [1] * 4} | ({} if name == "Pvt" else {"embed_dim": 24})
+    model = getattr(t, f"{name}Model")(getattr(t, f"{name}Config")(**sizes))
+    with pytest.raises(AttnwhError, match="merges its tokens between layers"):
+        reused.ingest(model, tokenizer=t.ViTImageProcessorPil(), corpus=[{"image": tiny_media.picture(9, 9)}], run="r")
+
+
+def test_an_encoder_whose_base_model_does_not_take_the_picture(reused):
+    model = t.DINOv3ViTModel(
+        t.DINOv3ViTConfig(**tiny_media.VISION, num_register_tokens=2, initializer_range=0.3)
+    ).eval()
+    picture, processor = tiny_media.picture(40, 30), t.ViTImageProcessorPil(size=tiny_media.SQUARE)
+    reused.ingest(model, tokenizer=processor, corpus=[{"image": picture}], **EXACT)
+    model.set_attn_implementation("eager")
+    assert_stored(reused, 0, plain.attentions(model, processor(picture, return_tensors="pt")))
+
+
+def test_training_and_edge_probes_are_for_text(reused, media_model):
+    corpus = [{"image": tiny_media.picture(40, 30)}]
+    reused.ingest(media_model("vit"), corpus=corpus, run="r")
+    with pytest.raises(AttnwhError, match="trains only models of text"):
+        reused.finetune(media_model("vit"), corpus=corpus, output="tuned")
+    with pytest.raises(AttnwhError, match="this needs words alone"):
+        reused.analyze.edge_probe("r", task="entities")
 
 
 def test_the_model_and_the_corpus_must_fit(reused, media_model, tiny):

@@ -148,6 +148,13 @@ def test_timing(reused, media_model):
     assert tuples(reused, "SELECT DISTINCT run FROM timing_probe") == [("r",)]
 
 
+def test_the_baseline_of_a_sounds_sink_counts_each_frame_of_padding(reused, media_model):
+    tiny_media.write_sound(Path("a.wav"), 0.5, [(0.1, 0.4, "so")])
+    reused.ingest(media_model("whisper"), corpus="a.wav", lang="en", no_attention=True)
+    window = tiny_media.build("whisper")[1].feature_extractor.chunk_length
+    assert value(reused, "SELECT DISTINCT sink_uniform FROM head_types") == pytest.approx(1 - 0.5 / window)
+
+
 def test_a_stretch_of_time_has_the_frames_whose_centres_lie_in_it(reused, media_model):
     clip, *_ = plain.write_clips()
     spans = [{"name": "cough", "start_time": 0.105, "end_time": 0.175}, {"name": "word", "text": "walking"}]
@@ -201,6 +208,37 @@ def test_cocos_boxes_and_polygons(reused, media_model):
         reused.ingest(media_model("vit"), corpus=write_coco(width=160, height=160)[0])
 
 
+def test_a_size_that_a_table_declares_is_checked(reused, media_model):
+    tiny_media.picture(64, 48).save("a.png")
+    Path("t.csv").write_text(
+        'image,Width,Height,spans\na.png,640.0,480,"[{""name"": ""x"", ""box"": [1, 1, 30, 30]}]"\n'
+    )
+    with pytest.raises(AttnwhError, match=r"regions are for 640 x 480 pixels, and a.png has 64 x 48"):
+        reused.ingest(media_model("vit"), corpus="t.csv")
+
+
+def test_pointings_baseline_counts_only_the_patches_that_the_source_sees(reused, media_model):
+    pictures = [tiny_media.picture(32, 32, seed) for seed in range(2)]
+    spans = [{"name": "left", "box": [0, 0, 16, 32], "file": 0}]
+    corpus = [{"image": pictures, "before": "so", "between": "it", "after": "is", "spans": spans}]
+    template = "{before}{image}{between}{image}{after}"
+    reused.ingest(media_model("llava"), corpus=corpus, template=template, annotator="none", run="r")
+    query = "SELECT DISTINCT baseline FROM pointing('r', ?, 'left')"
+    assert [value(reused, query, [source]) for source in ("between", "after")] == [0.5, 0.25]
+    with pytest.raises(AttnwhError, match="does before see a patch or frame of left"):
+        value(reused, query, ["before"])
+
+
+def test_words_without_times_are_named_in_left_out(reused, media_model):
+    tiny_media.write_sound(Path("a.wav"), 0.5, [(0.1, 0.4, "so")])
+    query = "SELECT reason FROM left_out WHERE run = ? AND relation = 'timing_probe'"
+    for run, texts in {"timed": ["so"], "mixed": ["so", "So."]}.items():
+        corpus = [{"audio": "a.wav", "text": text} for text in texts]
+        reused.ingest(media_model("whisper"), corpus=corpus, lang="en", annotator="none", run=run)
+    assert not tuples(reused, query, ["timed"])
+    assert "have no times" in value(reused, query, ["mixed"])
+
+
 def test_cocos_numbers_may_be_written_as_text(reused, media_model):
     corpus = Path(write_coco()[0])
     reused.ingest(media_model("vit"), corpus=corpus, run="numbers")
@@ -219,6 +257,8 @@ def test_cocos_numbers_may_be_written_as_text(reused, media_model):
         ({"box": [0.1, 0.1, 0.6, 0.9]}, "looks like shares of the picture"),
         ({"box": [1, 2, "x", 4]}, r"Give \[x0, y0, x1, y1\]"),
         ({"box": [500, 0, 600, 9]}, "lies outside rows-0.png"),
+        ({"box": [10, 10, 900, 950]}, "lies outside rows-0.png"),
+        ({"polygon": [[0.1, 0.1], [0.9, 0.1], [0.5, 0.8]]}, "looks like shares of the picture"),
         ({"polygon": [[0, 0], [9, 9]]}, "not a list of 3 to"),
         ({"start_time": 0, "end_time": 1}, "the model is given no such file"),
         ({"box": [0, 0, 9, 9], "name": "image"}, "attnwh itself makes the spans named 'image'"),

@@ -64,8 +64,9 @@ def to_records(
     summary.hash_start(repr(sample_fields).encode())
     if chosen.names:
         summary.columns[chosen.kind] = " + ".join(chosen.names)
+    is_of_files = summary.current_format in media.SUFFIXES  # whose rows attnwh has made itself
     for role, column in role_columns.items():
-        if field_key(column or role) in present:
+        if field_key(column or role) in present and not is_of_files:
             summary.columns[role] = column or role
 
     previous_doc = None

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from attnwh.ingest.extract.layout import NONE, Tile
 from attnwh.ingest.extract.pooling import Bags
-from attnwh.ingest.extract.reductions import SUMS, Tops
+from attnwh.ingest.extract.summaries.reductions import SUMS, Tops
 from attnwh.support import Floats, Ints
 from attnwh.support.kernels import compiled, plogp, prange, threaded
 

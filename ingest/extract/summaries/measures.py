@@ -11,8 +11,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from attnwh.ingest.extract import reductions
 from attnwh.ingest.extract.layout import NONE, Layout, Tile
+from attnwh.ingest.extract.summaries import reductions
 from attnwh.models.tap.blocks import Visibility
 from attnwh.schema.table import Column
 from attnwh.schema.tables import FOCUS, MEASURES
@@ -41,7 +41,7 @@ def fastest_kernels(device: torch.device, weights: int) -> ModuleType:
     """The module, `reductions` or `compiled`, whose `pool` and `reduce` are faster for this number of weights."""
     if device.type != "cpu" or weights < FEWEST_COMPILED:
         return reductions
-    from attnwh.ingest.extract import compiled
+    from attnwh.ingest.extract.summaries import compiled
 
     return compiled
 

@@ -18,7 +18,7 @@ from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
 from attnwh.support.messages import AttnwhError
-from attnwh.support.workers import exit_when_closed
+from attnwh.support.parallel.workers import exit_when_closed
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")

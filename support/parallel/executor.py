@@ -12,8 +12,15 @@ from typing import Any, Protocol, TypeVar
 import torch
 
 from attnwh.support.messages import AttnwhError, first_line
+from attnwh.support.parallel.workers import (
+    TASKS_PER_WORKER,
+    WORKERS_DIED,
+    Advance,
+    LocalWorkers,
+    choose_gpu,
+    with_progress,
+)
 from attnwh.support.settings import WorkerSettings
-from attnwh.support.workers import TASKS_PER_WORKER, WORKERS_DIED, Advance, LocalWorkers, choose_gpu, with_progress
 
 __all__ = ["Advance", "Execute", "executing"]
 

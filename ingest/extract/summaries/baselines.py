@@ -9,9 +9,9 @@ from types import ModuleType
 import numpy as np
 import pyarrow as pa
 
-from attnwh.ingest.extract import measures
 from attnwh.ingest.extract.layout import NONE, Layout, Positions
 from attnwh.ingest.extract.spool import Spool
+from attnwh.ingest.extract.summaries import measures
 from attnwh.models.tap.blocks import Visibility
 from attnwh.schema import TableWriter, tables
 
@@ -41,6 +41,9 @@ class Baselines:
 
     def _uniform_measures(self, visibility: Visibility) -> pa.Table:
         summaries = np.concatenate([records[0] for _, _, records in self.spool.read_chunks(visibility, [0])])
+        # A sound's padding stands for many frames, and draws the weight of them all by chance.
+        padding = np.array([sequence.padding_share for sequence in self.positions.values()])
+        summaries["sink"] = np.where(padding > 0, padding, summaries["sink"])
         window = pa.repeat(pa.scalar(visibility.window, pa.int32()), len(summaries))
         return pa.table({"window_tokens": window, "seq": list(self.positions), **measures.arrow_columns(summaries)})
 

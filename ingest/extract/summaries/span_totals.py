@@ -10,8 +10,8 @@ from torch import Tensor
 from attnwh.ingest.encode.encoding import Encoded
 from attnwh.ingest.encode.sources import SpanKey, span_positions
 from attnwh.ingest.extract.layout import NONE, Layout, Tile
-from attnwh.ingest.extract.measures import as_records
 from attnwh.ingest.extract.pooling import Bags, Cells
+from attnwh.ingest.extract.summaries.measures import as_records
 from attnwh.models.tap.blocks import Visibility
 from attnwh.support import Ints, Row
 

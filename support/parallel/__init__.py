@@ -1,0 +1,1 @@
+"""Running work in other processes: local workers, forks, or a Dask cluster."""
