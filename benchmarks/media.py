@@ -21,8 +21,8 @@ from praatio import textgrid
 import attnwh
 from attnwh.models.network.onednn import fast_products
 
-TURNS = 5
-BATCH_SIZES = 1, 4, 16
+TURNS = 3
+BATCH_SIZES = 1, 4
 QUESTION = "Where is the {word}?"
 WHISPER_START = "<|startoftranscript|><|en|><|transcribe|><|notimestamps|>"
 narrower = count(1)
@@ -105,7 +105,7 @@ def compare(warehouse, name, load, corpus, number, **options):
         assert warehouse.sql("SELECT count(*) AS n FROM sequences").rows() == [{"n": len(rows)}]
         return taken
 
-    first = list(corpus(min(number, max(BATCH_SIZES))))
+    first = list(corpus(max(BATCH_SIZES)))
     ours(first)  # loads the model
     bare(first[:1], 1, nullcontext)
     choices = [(size, kernels) for size in BATCH_SIZES for kernels in (nullcontext, fast_products)]
@@ -123,10 +123,10 @@ def compare(warehouse, name, load, corpus, number, **options):
 PROMPT = {"template": "{image}" + QUESTION, "as_chat": True, "processor": "do_image_splitting=false"}
 CASES = (
     ("facebook/dinov2-small", image_encoder, photographs, 108, {"from_span": "cls"}),
-    ("google/vit-base-patch16-224", image_encoder, photographs, 108, {"from_span": "cls"}),
-    ("HuggingFaceTB/SmolVLM-256M-Instruct", vision_language, photographs, 16, PROMPT | {"from_span": "user"}),
-    ("openai/whisper-tiny", whisper, clips, 40, {"lang": "en"}),
-    ("openai/whisper-base", whisper, clips, 20, {"lang": "en"}),
+    ("google/vit-base-patch16-224", image_encoder, photographs, 81, {"from_span": "cls"}),
+    ("HuggingFaceTB/SmolVLM-256M-Instruct", vision_language, photographs, 12, PROMPT | {"from_span": "user"}),
+    ("openai/whisper-tiny", whisper, clips, 30, {"lang": "en"}),
+    ("openai/whisper-base", whisper, clips, 18, {"lang": "en"}),
 )
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import copy
 from abc import abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -101,7 +102,8 @@ class ImageReader(MediaReader):
         owners, boxes = self._find_owners(tensors, name), None
         if len(owners.values):
             others = Image.new("RGB", size, "black"), Image.new("RGB", size, "white"), pixels.ramp(size, 1)
-            black, white, y_ramp = (self.process_one(picture)[name] for picture in others)
+            with ThreadPoolExecutor(len(others)) as threads:
+                black, white, y_ramp = (each[name] for each in threads.map(self.process_one, others))
             boxes = pixels.find_boxes(owners, size, black, white, [tensors[name], y_ramp])
         shapes = tuple((name, tensor.shape) for name, tensor in tensors.items())
         return Patches(owners.has_pixels, boxes, shapes, self._text_of(processed))

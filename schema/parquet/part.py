@@ -141,8 +141,15 @@ class PartWriter(TableWriter):
 def as_arrow(table: Table, rows: Iterable[Mapping[str, Any]]) -> pa.Table:
     """Turn dictionaries into a chunk for `PartWriter.write`. A missing key or a NaN becomes NULL."""
     rows = list(rows)
-    fields = [f for f in table.schema if f.name != "depends_on"]  # `write` adds that column
-    return pa.table({f.name: pa.array([row.get(f.name) for row in rows], f.type, from_pandas=True) for f in fields})
+    given = set[str]().union(*rows)
+
+    def column(field: pa.Field) -> pa.Array:
+        if field.name not in given:
+            return pa.nulls(len(rows), field.type)
+        return pa.array([row.get(field.name) for row in rows], field.type, from_pandas=True)
+
+    # `write` adds the column `depends_on`.
+    return pa.table({field.name: column(field) for field in table.schema if field.name != "depends_on"})
 
 
 def _writer_options(table: Table) -> dict[str, Any]:

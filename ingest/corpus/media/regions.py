@@ -113,7 +113,8 @@ def require_within_files(record: Record) -> None:
         raise Skip(f"its TextGrid has words until {last:g} s, and {file} lasts {file.seconds:g} s")
     declared = _numbers([get_field(record.meta, "width"), get_field(record.meta, "height")])
     if record.regions and file.width and declared and tuple(declared) != file.size:
-        raise Skip("its regions are for {:g} x {:g} pixels, and {} has {} x {}".format(*declared, file, *file.size))
+        width, height = declared
+        raise Skip(f"its regions are for {width:g} x {height:g} pixels, and {file} has {file.width} x {file.height}")
 
 
 def require_within(region: Region, file: MediaFile) -> None:
