@@ -6,6 +6,8 @@ Every turn gets files of sizes that no earlier turn had, so that nothing which a
 import json
 import shutil
 import statistics
+import time
+from collections import Counter
 from contextlib import nullcontext
 from functools import partial
 from itertools import count, cycle, islice
@@ -19,13 +21,37 @@ from PIL import Image
 from praatio import textgrid
 
 import attnwh
+from attnwh.ingest.corpus.media import checking
+from attnwh.ingest.extract.extractor import Extractor
+from attnwh.ingest.shards.encoded import Encoder
+from attnwh.models.media.images import ImageReader
 from attnwh.models.network.onednn import fast_products
 
 TURNS = 3
 BATCH_SIZES = 1, 4
 QUESTION = "Where is the {word}?"
 WHISPER_START = "<|startoftranscript|><|en|><|transcribe|><|notimestamps|>"
-narrower = count(1)
+STEPS = {
+    "checking files": (checking, "with_checked_files"),
+    "finding places": (ImageReader, "_find_patches"),
+    "encoding": (Encoder, "encode"),
+    "pooling and measuring": (Extractor, "_extract_layer"),
+    "writing weights": (Extractor, "write"),
+}
+narrower, spent = count(1), Counter()
+
+
+def timed(step, function):
+    """Add a function's time to `spent`, without that of the steps within it."""
+
+    def call(*arguments, **keywords):
+        started, before = time.perf_counter(), spent.total()
+        result = function(*arguments, **keywords)
+        within = spent.total() - before
+        spent[step] += time.perf_counter() - started - within
+        return result
+
+    return call
 
 
 def photographs(number):
@@ -111,13 +137,15 @@ def compare(warehouse, name, load, corpus, number, **options):
     choices = [(size, kernels) for size in BATCH_SIZES for kernels in (nullcontext, fast_products)]
     best = min(choices, key=lambda choice: bare(first, *choice))
     turns = []
+    spent.clear()
     for _ in range(TURNS):
         rows = list(corpus(number))
         turns.append((ours(rows), bare(rows, *best)))
     medians = [f"{statistics.median(times):.1f}" for times in zip(*turns, strict=True)]
     ratios = [a / b for a, b in turns]
     spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
-    return [name.partition("/")[2], number, *medians, f"{statistics.median(ratios):.2f}", spread]
+    shares = [f"{spent[step] / sum(bare_time for _, bare_time in turns):.0%}" for step in STEPS]
+    return [name.partition("/")[2], number, *medians, f"{statistics.median(ratios):.2f}", spread, *shares]
 
 
 PROMPT = {"template": "{image}" + QUESTION, "as_chat": True, "processor": "do_image_splitting=false"}
@@ -131,6 +159,8 @@ CASES = (
 
 if __name__ == "__main__":
     data("coco-sample")  # which makes WORK
+    for step, (owner, attribute) in STEPS.items():
+        setattr(owner, attribute, timed(step, getattr(owner, attribute)))
     with attnwh.open(WORK / "media.duckdb") as opened:
         results = [compare(opened, *case, **options) for *case, options in CASES]
-    table(["model", "files", "ingest, s", "bare pass, s", "ratio", "range over the turns"], results)
+    table(["model", "files", "ingest, s", "bare pass, s", "ratio", "range over the turns", *STEPS], results)

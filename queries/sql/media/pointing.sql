@@ -1,5 +1,6 @@
 -- How often each head points from a span at a region of a picture or a sound: FROM pointing('vit', 'cls', 'object').
--- This is the pointing game of Zhang et al. (2016). One row per head.
+-- This is the pointing game of Zhang et al. (2016). One row per head that may see the region from the span.
+-- In a causal model, the picture must therefore come before the span.
 --
 -- @needs precise_span_weights
 -- accuracy: The share of sequences in which the patch or frame that `src_span` attends to most lies in `dst_span`.

@@ -49,7 +49,6 @@ weighed AS (
 facts AS (
     SELECT
         stored = 'all' AS has_weights, internal.rounding_error(settings) AS error, modality,
-        EXISTS (FROM targets) AS has_targets,
         (SELECT bool_or(attached) FROM main.spans WHERE spans.run = run AND name = src_span) IS TRUE AS is_attached
     FROM main.runs WHERE runs.run = run
 )
@@ -65,10 +64,6 @@ LEFT JOIN weighed USING (layer, head, seq)
 LEFT JOIN facts ON true
 WHERE CASE
     WHEN modality = 'text' THEN error('Run ' || heads.run || ' has no patches or frames to point at. See `span_ranking`.')
-    WHEN NOT has_targets THEN error(
-        'In no sequence of run ' || heads.run || ' does ' || src_span || ' see a patch or frame of ' || dst_span
-        || '. In a causal model, the picture has to come first.'
-    )
     WHEN (is_attached OR has_total IS NULL) AND NOT has_weights AND baseline IS NOT NULL THEN error(
         'The attention of ' || src_span || ' was not totalled at ingest, and run ' || heads.run
         || ' does not store all its weights. Give that span with the corpus.'

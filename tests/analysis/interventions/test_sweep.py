@@ -34,7 +34,8 @@ def trial_of(network, sequences, labels=False, answer=(ANSWER,)):
     ]
     batch = pad(network, dict(enumerate(own[:1] if network.padding == "never" else own)), budget=100)
     own = own[: len(batch.seqs)]
-    return Trial(own, batch.inputs, Targets(torch.ones(len(own), dtype=int)) if labels else Answers.of(batch, own), 100)
+    targets = Targets(torch.ones(len(own), dtype=int)) if labels else Answers.of(batch, own)
+    return Trial(own, batch.inputs, targets, network.with_files, 100)
 
 
 def swap_from(network, trial, part):

@@ -225,8 +225,7 @@ def test_pointings_baseline_counts_only_the_patches_that_the_source_sees(reused,
     reused.ingest(media_model("llava"), corpus=corpus, template=template, annotator="none", run="r")
     query = "SELECT DISTINCT baseline FROM pointing('r', ?, 'left')"
     assert [value(reused, query, [source]) for source in ("between", "after")] == [0.5, 0.25]
-    with pytest.raises(AttnwhError, match="does before see a patch or frame of left"):
-        value(reused, query, ["before"])
+    assert not tuples(reused, query, ["before"])
 
 
 def test_words_without_times_are_named_in_left_out(reused, media_model):
