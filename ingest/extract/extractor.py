@@ -115,7 +115,7 @@ class Extractor:
         return layout, BatchSpans(layout, spans) if any(spans) else None
 
     def _has_distances(self, layout: Layout) -> bool:
-        return self.kind.distributions and any(sequence.patches for sequence in layout.sequences)
+        return self.kind.distributions and layout.has_patches
 
     def _extract_layer(self, layout: Layout, spans: BatchSpans | None, layer: int, weights: Weights) -> Tensor:
         """Put a layer's results into the spool. Return whether its weights are finite, as [sequence, head]."""

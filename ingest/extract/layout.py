@@ -191,6 +191,7 @@ class Layout:
         self.batch, self.sequences, self.device = batch, sequences, device
         self.full_block = batch.whole
         self.is_cross_attention = sequences[0].columns < sequences[0].length
+        self.has_patches = any(sequence.patches for sequence in sequences)
         self.seqs, self.lengths = np.array(batch.seqs), np.array([s.length for s in sequences])
         self._columns, self._idx = np.array([[s.columns] for s in sequences]), _padded([s.idx for s in sequences])
         self.seqs_on_device = self.upload(self.seqs[:, None])

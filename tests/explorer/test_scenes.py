@@ -15,7 +15,7 @@ from attnwh.explorer.panels.media import page as media_page
 from attnwh.explorer.panels.media import scene
 from attnwh.explorer.panels.reader import PanelReader
 
-SIZES = [(60, 40), (30, 70), (50, 50)]
+SIZES = [(60, 40), (40, 70), (50, 50)]
 BOX, TRIANGLE = [20, 5, 45, 30], [[14, 22], [28, 22], [14, 36]]
 WORDS = [(0.1, 0.3, "so"), (0.35, 0.6, "walking")]
 BEEP = (0.2, 0.5)

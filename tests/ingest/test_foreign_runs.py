@@ -24,6 +24,7 @@ COPIED = {
     *("max_tokens", "feed", "level", "too_long", "no_bos", "date", "markers", "prefix", "generate"),
     *("from_span", "from_last", "pool", "kind", "layers", "heads", "measure"),
     *("no_attention", "min_weight", "top_k", "precision"),
+    *("image_column", "audio_column", "media_dir", "regions", "tier", "processor", "rows"),
 }
 NOT_COPIED = {
     *("run", "replace", "append", "like", "reset", "dry_run", "trust_remote_code", "stanza_dir", "tokenizer"),

@@ -130,10 +130,9 @@ def test_run_names_stay_text(warehouse, tiny):
 
 def test_a_warehouse_without_runs_has_empty_relations(warehouse, tiny):
     warehouse.ingest(tiny("bert"), limit=1, run="z")
-    paths = [
-        path for (path,) in tuples(warehouse, "FROM glob(attnwh_folder() || '/run=*/attention/layer=1/*.parquet')")
-    ]
-    assert [pq.read_metadata(path).num_rows > 0 for path in paths] == [True, False]  # the stub comes last
+    paths = [path for (path,) in tuples(warehouse, "FROM glob(attnwh_folder() || '/run=*/attention/*/*.parquet')")]
+    has_rows = [pq.read_metadata(path).num_rows > 0 for path in paths]
+    assert has_rows == [True, True, True, False]  # a file for each layer, and the stub last
     warehouse.drop("z")
     for name in (entry.full_name for entry in entries().values() if entry.kind != "macro"):
         assert len(warehouse.sql(f"FROM {name}")) == 0

@@ -6,23 +6,23 @@
 -- time: The centre of that frame, in seconds.
 -- hit: Whether that time lies within 0.1 s of the word.
 -- baseline: The share of the sound's frames that lie so near to the word.
-WITH placed AS (
-    SELECT run, seq, idx, form, t0, t1, words.modality
-    FROM words
-    SEMI JOIN (SELECT run FROM runs WHERE $meets_needs) USING (run)
-    WHERE idx IS NOT NULL AND t0 IS NOT NULL
-),
--- The margin is a little over 0.1 s, so that rounding does not decide for a frame that is exactly that far away.
-timed AS (
+WITH timed AS (
     SELECT
         run, seq, word.idx, word.form, word.t0, word.t1, word.t0 - 0.100001 AS earliest, word.t1 + 0.100001 AS latest,
         avg(((frame.t0 + frame.t1) / 2 BETWEEN word.t0 - 0.100001 AND word.t1 + 0.100001)::INTEGER) AS baseline
-    FROM (FROM placed WHERE modality = 'text') AS word
-    JOIN (FROM placed WHERE modality = 'audio') AS frame USING (run, seq)
+    FROM (FROM words WHERE modality = 'text' AND idx IS NOT NULL AND t0 IS NOT NULL) AS word
+    JOIN (SELECT run FROM runs WHERE $meets_needs) USING (run)
+    JOIN (FROM words WHERE modality = 'audio' AND t0 IS NOT NULL) AS frame USING (run, seq)
     GROUP BY ALL
+),
+frames AS (
+    SELECT run, seq, idx AS top_word, any_value((t0 + t1) / 2) AS time
+    FROM words
+    WHERE modality = 'audio' AND t0 IS NOT NULL
+    GROUP BY run, seq, idx
 )
 SELECT
     run, layer, head, seq, idx, form, t0, t1, top_word AS frame, time, time BETWEEN earliest AND latest AS hit, baseline
 FROM focus
 JOIN timed USING (run, seq, idx)
-JOIN (SELECT run, seq, idx AS top_word, (t0 + t1) / 2 AS time FROM placed WHERE modality = 'audio') USING (run, seq, top_word)
+JOIN frames USING (run, seq, top_word)

@@ -97,10 +97,10 @@ def test_the_corpus_is_prepared_once_and_one_model_is_in_memory(reused, save, mo
 def test_revisions_are_loaded_in_order_of_step(reused, save, monkeypatch):
     load, asked = checkpoints.load, []
 
-    def from_folder(settings):
+    def from_folder(settings, modality):
         asked.append((settings.model, settings.revision))
         folder = "out/checkpoint-90" if settings.revision == "step512" else "out/checkpoint-1000"
-        return load(replace(settings, model=folder, revision=None))
+        return load(replace(settings, model=folder, revision=None), modality)
 
     monkeypatch.setattr(checkpoints, "load", from_folder)
     reused.ingest("lab/small", revision=["main", "step1000", "step512"], limit=2)
