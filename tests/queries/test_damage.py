@@ -125,7 +125,7 @@ def test_every_relation_of_a_healthy_run_is_as_it_was(warehouse, tiny, media_mod
     )
     warehouse.analyze.similarity("bert")
     warehouse.ingest(tiny("bert"), limit=6, run="other", replace=True)
-    assert warehouse.verify().runs == 4
+    assert warehouse.verify().runs == 6
 
 
 @pytest.mark.parametrize("harm", ["lost", "unmarked"])
