@@ -280,9 +280,9 @@ def _write_shards(stage: Stage, job: Job, plan: IngestPlan, existing: ExistingRu
     done = sum(part.done for part in parts)
     if done:
         note(f"Resuming: {done} of {len(parts)} shards are done.")
-    # A file counts as some number of characters, which would mean nothing to the user.
-    counts = None if job.model.modality == "text" else "{l_bar}{bar}| [{elapsed}<{remaining}]"
-    with progress("Ingesting", plan.sizes.characters, "char", unit_scale=True, bar_format=counts) as bar:
+    # Progress is counted in characters. That number means nothing for pictures or sound, so their bar leaves it out.
+    bar_format = None if job.model.modality == "text" else "{l_bar}{bar}| [{elapsed}<{remaining}]"
+    with progress("Ingesting", plan.sizes.characters, "char", unit_scale=True, bar_format=bar_format) as bar:
         missing = _missing(_shards(parts, job, plan, existing), bar)
         schedule.write_shards(missing, plan.sizes.characters, job.kind, job.settings, bar.update)
 

@@ -35,6 +35,7 @@ FOCUS_BYTES, SUMMARY_BYTES, WORD_BYTES = 20, 50, 30
 MEASURED_BYTES = 8  # of temporary space for each weight that a --measure reads
 KEY_BYTES = 2  # for each sparse weight, whose position cannot be compressed away
 TOKENS_PER_WORD = 1.25
+ADDED_SPANS = {"text": set[str](), "image": {"image", CLS}, "audio": {"audio"}}  # that attnwh makes for files
 MOST_FRAMES = 1500  # that a speech model's decoder is assumed to attend to
 
 
@@ -56,7 +57,8 @@ def estimate(
     reader: MediaReader | None = None,
 ) -> Sizes:
     """Estimate a run's size, for a model that stores so many heads `per_layer` and reads up to `limit` tokens."""
-    in_spans, per_unit = _share_in_spans(corpus, settings), _places_per_unit(corpus, reader) if reader else 0
+    in_spans = _share_in_spans(corpus, settings)
+    per_unit = _places_per_unit(corpus, reader) if reader else 0  # a unit is a picture, or a second of sound
     loads, lengths, total_bytes = array("q"), array("q"), float(corpus.file_bytes)
     for (length, words, second_words, units), text in zip(corpus.sizes(), corpus.texts(), strict=True):
         if units:
@@ -176,16 +178,14 @@ def _share_in_spans(corpus: Corpus, settings: IngestSettings) -> float:
     spanned = corpus.summary.span_sizes.copy()
     if settings.sentence_spans:
         spanned[SENTENCE] = sum(spanned[name] for name in settings.sentence_spans)
-    of_files = corpus.summary.region_names | {"image": {"image", CLS}, "audio": {"audio"}}.get(
-        corpus.summary.modality, set()
-    )
-    known = set(spanned) | of_files
+    regions = corpus.summary.region_names | ADDED_SPANS[corpus.summary.modality]
+    known = set(spanned) | regions
     if settings.generate:
         known |= OF_OUTPUT if corpus.first_chat else {GENERATED}
     for name in sorted(set(settings.from_span) - known):
         hint = did_you_mean(name, known) or f" It has {', '.join(sorted(known)[:10]) or 'none: see docs/spans.md'}."
         raise AttnwhError(f"--from-span {name}: {corpus.name} has no span of that name.{hint}")
-    if of_files.intersection(settings.from_span) - {CLS}:
+    if regions.intersection(settings.from_span) - {CLS}:
         return 1
     chosen = settings.copies * sum(spanned[name] for name in set(settings.from_span))
     return chosen / max(1, sum(characters for characters, *_ in corpus.sizes()))

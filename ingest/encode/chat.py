@@ -51,8 +51,8 @@ def apply_template(
 ) -> ModelText:
     """Format a chat as the model sees it on `date`. With `prompt`, it ends by opening the assistant's turn.
 
-    With `in_parts`, every message is given as a list of parts, as a processor gives them to its template. So it is
-    to a template that would print nothing otherwise.
+    With `in_parts`, every message is given as a list of parts, as a processor gives them to its template. The
+    same is done if the template prints a message's text only in that form.
     """
     require_template(record.origin, tokenizer)
     given: dict[str, Any] = json.loads(record.chat) if record.chat else {"conversation": record.plain_messages}

@@ -170,7 +170,7 @@ NEEDS = {
         _first_reason(_FOR_TIMING),
         affected="SELECT run FROM main.words WHERE t0 IS NOT NULL AND modality = 'text'",
     ),
-    "times": RunNeed(
+    "all_words_timed": RunNeed(
         "words with times",
         "runs.modality = 'audio' AND runs.stack = 'cross'",
         _message(

@@ -179,7 +179,7 @@ class MediaColumn:
 
 def _named_like_files(sample: list[Mapping[str, Any]]) -> list[str]:
     """Return a field named `image` or `audio` whose values could be the names of files without an ending."""
-    names = [name for name in sample[0] if field_key(name) in ("image", "audio")] if sample else []
+    names = [name for name in sample[0] if field_key(name) in ("image", "audio")]
     values = [fields[name] for name in names for fields in sample if media.is_given(fields.get(name))]
     return names if values and all(len(str(value).split()) == 1 for value in values) else []
 

@@ -53,20 +53,22 @@ def to_records(
     sample_fields = [{name: value for name, value in fields.items() if name != FILES} for _, fields in sample]
 
     lists_are_json = summary.current_format in SPREADSHEETS
-    takes, template = summary.model_reads() if with_files else None, None
+    model_reads = summary.model_reads() if with_files else None
+    template = None
     if settings.template:
         pictures = {"image", field_key(with_files.name)} if with_files and with_files.modality == "image" else ()
         template = Template(settings.template, summary.blanks, lists_are_json=lists_are_json, picture_fields=pictures)
-    chosen = columns.choose(first_origin, sample_fields, settings, template, summary.media_columns, takes)
+    chosen = columns.choose(first_origin, sample_fields, settings, template, summary.media_columns, model_reads)
 
     role_columns = {"label": settings.label_column, "id": settings.id_column, "doc": settings.doc_column}
     present = {field_key(name) for fields in sample_fields for name in fields}
     summary.hash_start(repr(sample_fields).encode())
     if chosen.names:
         summary.columns[chosen.kind] = " + ".join(chosen.names)
-    is_of_files = summary.current_format in media.SUFFIXES  # whose rows attnwh has made itself
+    # For a file that is itself a picture or a sound, attnwh makes the row, so its fields are not the user's columns.
+    has_made_rows = summary.current_format in media.SUFFIXES
     for role, column in role_columns.items():
-        if field_key(column or role) in present and not is_of_files:
+        if field_key(column or role) in present and not has_made_rows:
             summary.columns[role] = column or role
 
     previous_doc = None
