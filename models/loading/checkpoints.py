@@ -239,8 +239,9 @@ def _open_checkpoint(settings: ModelSettings, modality: Modality = "text") -> It
 
 def _processor_and_tokenizer(settings: ModelSettings, config: Any, given: Any = None) -> tuple[Any, Any]:
     """Load the processor of a model that reads images or sound, unless it is `given`."""
-    processor = given or media_loading.load_processor(settings.model, config, reads(config), _hub_options(settings))
-    return processor, media_loading.tokenizer_of(processor, config, reads(config))
+    model_reads = reads(config)
+    processor = given or media_loading.load_processor(settings.model, config, model_reads, _hub_options(settings))
+    return processor, media_loading.tokenizer_of(processor, config, model_reads)
 
 
 def _find_file(settings: ModelSettings, name: str) -> str | None:
@@ -261,10 +262,8 @@ def _load_with_head(name: str, checkpoint: _Checkpoint) -> tuple[str | None, Any
         note(f"Applying the adapter in {adapter.folder}.")
         model.config.architectures = [type(model).__name__]
         return task_of(model.config), model, adapter.apply(model, missing)
-    if any(not key.endswith(ONLY_IN_TRAINING) for key in missing) and task not in (
-        None,
-        SEQ2SEQ,
-    ):  # perhaps only the output head is missing, so try again without it
+    lacks_weights = any(not key.endswith(ONLY_IN_TRAINING) for key in missing)
+    if lacks_weights and task not in (None, SEQ2SEQ):  # perhaps only the output head is missing, so try without it
         note(f"The output head is left out, since {min(missing)} did not load.")
         model, missing = _load_weights(name, settings, config, loader_for(config, None))
         return None, model, missing

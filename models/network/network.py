@@ -70,7 +70,7 @@ class Network:
         return Inputs.sample(self.device, length)
 
     def full_sample(self) -> Inputs:
-        """Make a sample with all that the inputs can have. A picture may enter a model at several of its layers."""
+        """Make a sample that has a picture too, if the model takes one. A picture may enter at several layers."""
         return self.sample()
 
     def with_files(self, inputs: Inputs, files: Sequence[Files]) -> Inputs:

@@ -25,7 +25,7 @@ class Visibility:
 
     With a sliding `window`, a token sees the tokens that are fewer than `window` positions away. If the layer is
     `chunked`, the sequence is instead cut into chunks of `window` tokens, and a token sees only its own chunk.
-    With `ends_by_token`, each sequence says where its tokens' sight ends, since only its patches see ahead.
+    With `ends_by_token`, each sequence lists the last token that each token sees, since only patches see ahead.
     """
 
     causal: bool = False

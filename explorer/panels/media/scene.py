@@ -11,6 +11,7 @@ A scene has no weights, so one serves every head. It has these parts:
 """
 
 import json
+import math
 import re
 from pathlib import PureWindowsPath
 
@@ -179,7 +180,7 @@ def _lines(words: list[Row], transcript: list[Row]) -> list[Row]:
             lines.append(_line(word, frames[start:stop]))
     if lines:
         return lines
-    size = -(-len(frames) // STRETCHES)
+    size = math.ceil(len(frames) / STRETCHES)
     stretches = [frames[start : start + size] for start in range(0, len(frames), size)]
     return [_line(stretch[0] | {"t1": stretch[-1]["t1"]}, stretch) for stretch in stretches]
 
