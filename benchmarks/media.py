@@ -35,7 +35,7 @@ STEPS = {
     "checking files": (checking, "with_checked_files"),
     "finding places": (ImageReader, "_find_patches"),
     "encoding": (Encoder, "encode"),
-    "pooling and measuring": (Extractor, "_extract_layer"),
+    "pooling and measuring": (Extractor, "_extract_layers"),
     "writing weights": (Extractor, "write"),
 }
 narrower, spent = count(1), Counter()

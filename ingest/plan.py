@@ -179,8 +179,8 @@ def _check_files(corpus: Corpus, reader: MediaReader, settings: IngestSettings) 
     if isinstance(reader, ImageReader) and reader.sample_patches.boxes is None:
         lost = " No patch lies in any of the corpus's regions." if corpus.summary.region_names else ""
         note(
-            "Warning: each of this model's image tokens mixes the pixels of several places, so they are stored "
-            f"without coordinates.{lost}"
+            "Warning: this model's image tokens cannot each be traced to one place in the picture, as when a resampler "
+            f"mixes their pixels. They are stored without coordinates.{lost}"
         )
 
 

@@ -21,7 +21,8 @@ from attnwh.schema.series import runs_of
 from attnwh.support import AttnwhError, progress
 
 FIRST_DIFFERENCE = """
-    SELECT seq, idx, coalesce(a.form, a.modality) AS ours, coalesce(b.form, b.modality) AS theirs
+    SELECT seq, idx, coalesce(a.form, a.modality) AS ours, coalesce(b.form, b.modality) AS theirs,
+        a.file IS NOT NULL OR b.file IS NOT NULL AS is_in_file
     FROM (FROM words WHERE idx IS NOT NULL AND run = $1) AS a
     FULL JOIN (FROM words WHERE idx IS NOT NULL AND run = $2) AS b USING (seq, idx)
     WHERE a.word IS DISTINCT FROM b.word OR a.special IS DISTINCT FROM b.special OR (a.word > 0 AND a.form != b.form)
@@ -120,6 +121,11 @@ def _require_comparable(session: Session, run: Run, base: Run) -> None:
     for row in session.rows(OTHER_FILE, [run.name, base.name]):
         raise AttnwhError(f"{both} have different pictures or sounds at seq {row['seq']}. Ingest both from one corpus.")
     for row in session.rows(FIRST_DIFFERENCE, [run.name, base.name]):
+        if row["is_in_file"]:
+            raise AttnwhError(
+                f"{both} have different patches or frames at seq {row['seq']}, idx {row['idx']}. "
+                "Ingest both with the same --processor and --template."
+            )
         raise AttnwhError(
             f"{both} have different words: at seq {row['seq']}, idx {row['idx']}, {row['ours']!r} and "
             f"{row['theirs']!r}. Ingest both from one corpus with the same options."

@@ -16,6 +16,7 @@ from attnwh.analysis.probes.settings import QUESTIONS, LayersSettings
 from attnwh.analysis.probes.span_examples import named
 from attnwh.analysis.runs import Summary, replay, summary
 from attnwh.ingest.corpus.records import ANSWER, FACT, OTHER_SENTENCE, PREDICTED_ANSWER, QUESTION
+from attnwh.queries.needs import left_out
 from attnwh.queries.session import Session
 from attnwh.schema.result_store import storing
 from attnwh.schema.results.analyses import LAYER_POINTS, LAYER_SEQUENCES
@@ -41,6 +42,7 @@ class _Text:
 
 def layers(session: Session, settings: LayersSettings) -> Summary:
     run = session.folder.run(settings.run)
+    left_out.require_for(session, run.name, LAYER_POINTS)
     texts = {
         seq: _Text(span_examples.positions(words), [span for span in spans if span["idx"]])
         for seq, words, spans in span_examples.sequences(session, run)

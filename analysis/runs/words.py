@@ -13,8 +13,6 @@ def by_sequence(run: Run, *columns: str) -> Iterator[tuple[int, list[Row]]]:
         raise AttnwhError(
             f"Run {run.name!r} has --level token, but this analysis needs words. Ingest it again without --level token."
         )
-    if run.modality != "text":
-        raise AttnwhError(f"Run {run.name!r} has patches or frames, but this analysis needs words. Use a run of text.")
     for shard in run.read(tables.WORDS, "seq", "word", "idx", *columns):
         for seq, words in groupby(shard.to_pylist(), lambda row: row["seq"]):
             yield seq, [word for word in words if word["word"] is not None]

@@ -90,6 +90,7 @@ def align_tokens(record: Record, fed: ModelText, tokens: list[Token]) -> tuple[A
     cells: list[tuple[int, int, int]] = []
     reached: set[int] = set()
     as_written, shared = fed.text == record.text, _words_of_tokens(tokens, fed)
+    in_record = _token_offsets(record, fed, tokens, shared)
     for number, (token, shares) in enumerate(zip(tokens, shared, strict=True)):
         idx = len(rows) - token.joins_previous
         cells.append((number, idx, 1))
@@ -101,10 +102,11 @@ def align_tokens(record: Record, fed: ModelText, tokens: list[Token]) -> tuple[A
             continue
         word, _ = max(shares, key=lambda share: share[1])
         reached.update(word for word, _ in shares)
-        offsets = {"char_start": token.start, "char_end": token.end} if as_written else {}
+        start, end = (token.start, token.end) if as_written else in_record[number]
+        offsets = {"char_start": start, "char_end": end} if as_written or start < end else {}
         rows.append(words[word] | offsets | {"idx": idx, "form": token.form, "tokens": 1, "generated": token.generated})
     rows += [row for word, row in enumerate(words) if word not in reached]
-    return _alignment(tokens, cells, _token_offsets(record, fed, tokens, shared)), rows
+    return _alignment(tokens, cells, in_record), rows
 
 
 def positions(fed: ModelText, tokens: list[Token]) -> int:

@@ -10,7 +10,7 @@ import json
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from itertools import accumulate, count
 from typing import Any
 
@@ -98,6 +98,12 @@ def template_of(tokenizer: Any) -> Callable[..., str]:
 
 def needs_parts(tokenizer: Any) -> bool:
     """Say whether a template prints a message's text only if it is a list of parts, as LLaVA's does."""
+    return _needs_parts(tokenizer, str(tokenizer.chat_template))
+
+
+@lru_cache(maxsize=1)
+def _needs_parts(tokenizer: Any, source: str) -> bool:
+    """The template's `source` is only part of the cache key, since a caller may give a tokenizer another template."""
     template = template_of(tokenizer)
     with suppress(Exception):  # a template may raise anything
         return "attnwh0text" not in template([{"role": "user", "content": "attnwh0text"}]) and _takes_parts(template)

@@ -1,6 +1,6 @@
 """Turns each layer's attention, as the model produces it, into a shard's rows of `attention`, `focus` and the rest."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache, partial
@@ -14,6 +14,7 @@ from torch import Tensor
 
 from attnwh.ingest.extract import stored_weights
 from attnwh.ingest.extract.attention_kinds import KINDS, NULL_SPACE_TYPE, Raw, Weights
+from attnwh.ingest.extract.layer_groups import LayerGroups
 from attnwh.ingest.extract.layout import Layout, Positions
 from attnwh.ingest.extract.settings import ExtractSettings, StorageSettings
 from attnwh.ingest.extract.spool import Spool
@@ -96,11 +97,13 @@ class Extractor:
         def extract(layer: int, attention: Attention) -> None:
             layout, spans = lay_out_on(attention.value.device)
             weights = self.kind(layout, layer, attention)
-            if weights:
-                are_finite[layer] = self._extract_layer(layout, spans, layer, weights)
+            group = groups.add(layer, weights) if weights else None
+            if group:
+                are_finite.update(self._extract_layers(layout, spans, *group))
 
         with self.spool.batch(), torch.inference_mode():
-            first_layout, _ = lay_out_on(batch.inputs.device)
+            first_layout, first_spans = lay_out_on(batch.inputs.device)
+            groups = LayerGroups(self.kind, first_layout, first_spans)
             self.baselines.add(first_layout, measures.fastest_kernels(first_layout.device, self.weight_count))
             yield extract
             self._require_finite(batch, are_finite)
@@ -117,10 +120,13 @@ class Extractor:
     def _has_distances(self, layout: Layout) -> bool:
         return self.kind.distributions and layout.has_patches
 
-    def _extract_layer(self, layout: Layout, spans: BatchSpans | None, layer: int, weights: Weights) -> Tensor:
-        """Put a layer's results into the spool. Return whether its weights are finite, as [sequence, head]."""
+    def _extract_layers(
+        self, layout: Layout, spans: BatchSpans | None, layers: Sequence[int], weights: Weights
+    ) -> dict[int, Tensor]:
+        """Put a group's results into the spool. Return whether each layer's weights are finite, as [sequence, head]."""
         kind, storage = self.kind, self.storage
-        visibility, heads = kind.visibility(layer), len(kind.heads[layer])
+        heads_by_layer = [len(kind.heads[layer]) for layer in layers]
+        visibility, heads = kind.visibility(layers[0]), sum(heads_by_layer)
         kernels = measures.fastest_kernels(layout.device, self.weight_count)
         with_focus = not storage.no_focus or bool(storage.measure)  # a --measure may read `focus`
         measured = measures.Measures(
@@ -129,7 +135,7 @@ class Extractor:
             heads,
             kernels,
             with_focus=with_focus,
-            sinks=kind.has_sinks(layer),
+            sinks=kind.has_sinks(layers[0]),
             distributions=kind.distributions,
         )
         totals = SpanTotals(spans, heads) if spans else None
@@ -137,7 +143,12 @@ class Extractor:
         copies_of_weights = {tables.ATTENTION.name: storage} if storage.stored != "none" else {}
         if storage.measure:
             copies_of_weights[tables.OWN_MEASURES.name] = UNROUNDED
-        for tile in layout.tiles(visibility, heads, single=kind.whole):
+
+        def put(name: str, records: Tensor, dtype: np.dtype[Any], counts: Ints | int, seqs: Ints = layout.seqs) -> None:
+            for layer, of_layer in zip(layers, records.split(heads_by_layer), strict=True):
+                self.spool.put((name, layer), of_layer, dtype, seqs, counts)
+
+        for tile in layout.tiles(visibility, heads, single=kind.whole or len(layers) > 1):
             pooled = kernels.pool(weights(tile.block), tile)
             measured.add(tile, pooled)
             if totals:
@@ -145,28 +156,24 @@ class Extractor:
             if distances:
                 distances.add(tile, pooled)
             for name, settings in copies_of_weights.items():
-                cells, dtype, counts = stored_weights.pack(pooled, tile, layout, settings)
-                self.spool.put((name, layer), cells, dtype, layout.seqs[tile.block.sequences], counts)
+                put(name, *stored_weights.pack(pooled, tile, layout, settings), layout.seqs[tile.block.sequences])
 
-        def put(table: Table, records: Tensor, dtype: np.dtype[Any], counts: Ints | int) -> None:
-            self.spool.put((table.name, layer), records, dtype, layout.seqs, counts)
-
-        put(tables.HEAD_MEASURES, measured.summaries(), measures.SUMMARY_TYPE, 1)
+        put(tables.HEAD_MEASURES.name, measured.summaries(), measures.SUMMARY_TYPE, 1)
         if with_focus:
-            put(tables.FOCUS, measured.focus(), measures.FOCUS_TYPE, layout.lengths)
+            put(tables.FOCUS.name, measured.focus(), measures.FOCUS_TYPE, layout.lengths)
         if totals:
-            put(tables.SPAN_TOTALS, totals.records(visibility), TOTAL, totals.spans.counts)
+            put(tables.SPAN_TOTALS.name, totals.records(visibility), TOTAL, totals.spans.counts)
         if distances:
-            put(PATCH_DISTANCE_SEQUENCES, distances.records(), DISTANCE, distances.patches.counts)
+            put(PATCH_DISTANCE_SEQUENCES.name, distances.records(), DISTANCE, distances.patches.counts)
         null_spaces = kind.null_spaces()
         if null_spaces is not None:
-            put(tables.NULL_SPACES, null_spaces, NULL_SPACE_TYPE, 1)
-        return measured.are_finite()
+            put(tables.NULL_SPACES.name, null_spaces, NULL_SPACE_TYPE, 1)
+        return dict(zip(layers, measured.are_finite().split(heads_by_layer, 1), strict=True))
 
     def _require_finite(self, batch: Batch, are_finite: dict[int, Tensor]) -> None:
         if torch.cat([of_layer.to(batch.inputs.device) for of_layer in are_finite.values()], 1).all():
             return
-        layer = next(layer for layer, of_layer in are_finite.items() if not of_layer.all())
+        layer = min(layer for layer, of_layer in are_finite.items() if not of_layer.all())
         sequence, head = (~are_finite[layer]).nonzero()[0].tolist()
         raise NotFinite(batch.seqs[sequence], self.kind.why_not_finite(layer, sequence, head))
 

@@ -208,10 +208,10 @@ class Layout:
         self._shares_tokens = np.array([s.shares_tokens for s in sequences])
         self._most_rows = max(len(s.idx) for s in sequences)
         self._most_columns = max(s.columns for s in sequences)
-        self._used_block = replace(self.full_block, rows=self._tokens_of_kept_rows())
+        self.used_block = replace(self.full_block, rows=self._tokens_of_kept_rows())
         sources, targets = [s.sources for s in sequences], [s.targets for s in sequences]
-        self._sources = self._join_bags(sources, self._most_rows, batch.places, self._used_block.rows)
-        self._targets = self._join_bags(targets, self._most_columns, batch.keys, self._used_block.keys)
+        self._sources = self._join_bags(sources, self._most_rows, batch.places, self.used_block.rows)
+        self._targets = self._join_bags(targets, self._most_columns, batch.keys, self.used_block.keys)
         # These caches are plain dicts. functools.cache would make a reference cycle, and each batch's tensors would
         # then stay in memory until the garbage collector ran.
         self._visible_ranges: dict[Visibility, tuple[Tensor, Tensor]] = {}
@@ -260,13 +260,12 @@ class Layout:
         """Several short sequences share a tile, and a long sequence is split by rows into several tiles."""
         heads = max(heads, FEWEST_HEADS)
         count, keys = len(self.sequences), self.full_block.keys.stop
-        per_tile = (
-            count if single else Visibility().rows_in_block(heads, keys, self.device) // self.full_block.rows.stop
-        )
+        used_rows = self.used_block.rows.stop - self.used_block.rows.start
+        per_tile = count if single else Visibility().rows_in_block(heads, keys, self.device) // used_rows
         tiles = []
         if per_tile:
             for start in range(0, count, per_tile):
-                block = replace(self._used_block, sequences=slice(start, min(start + per_tile, count)))
+                block = replace(self.used_block, sequences=slice(start, min(start + per_tile, count)))
                 tiles.append(self._tile(visibility, block, slice(0, self._most_rows), slice(0, self._most_columns)))
             return tiles
         step = visibility.rows_in_block(heads, keys, self.device)
@@ -282,8 +281,8 @@ class Layout:
             base = start * (used.stop - used.start) + tokens.start - used.start
             return bags.select(start * bags_each + wanted.start, end * bags_each + wanted.stop, base)
 
-        sources = select(self._sources, self._most_rows, rows, self._used_block.rows, block.rows)
-        targets = select(self._targets, self._most_columns, columns, self._used_block.keys, block.keys)
+        sources = select(self._sources, self._most_rows, rows, self.used_block.rows, block.rows)
+        targets = select(self._targets, self._most_columns, columns, self.used_block.keys, block.keys)
         by_source = (self.idx, *self.visible_range(visibility))
         idx, first, last = (tensor[block.sequences, rows].contiguous() for tensor in by_source)
         sequences = block.sequences

@@ -68,6 +68,8 @@ def _remedy(name: str, error: Exception) -> str:
         )
     if isinstance(error, pickle.UnpicklingError):
         return "A .bin file may hold tensors only, since anything else could run code. Save it with save_pretrained."
+    if "for this kind of AutoModel" in str(error):
+        return "transformers cannot give such a model the output head that is needed. Choose another --model."
     if isinstance(error, ImportError):
         return "Install the Python package that the model needs."
     if "device_map" in str(error) or "offload" in str(error):

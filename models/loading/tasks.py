@@ -71,7 +71,8 @@ def require_modality(name: str, config: Any, modality: Modality) -> None:
     if modality == "text" and not found.text:
         raise AttnwhError(
             f"{name} is a {config.model_type} model, which reads {NOUNS[found.modality]}, and the corpus has only "
-            f"text. Give --corpus a folder of such files, or name their field with --{found.modality}-column."
+            f"text. Give --corpus a folder of such files, or name their field with --{found.modality}-column. "
+            f"In Python, a row is {{{found.modality!r}: path}}."
         )
     if modality not in ("text", found.modality):
         raise AttnwhError(f"{name} is a {config.model_type} model, which reads no {NOUNS[modality]}. Choose another.")

@@ -180,6 +180,15 @@ NEEDS = {
         affected="SELECT run FROM main.words WHERE modality = 'text' AND special IS NULL AND t0 IS NULL",
         partial=True,
     ),
+    "all_timed_rows": RunNeed(
+        "every word's row (no --from-span or --from-last)",
+        f"runs.modality = 'audio' AND runs.stack = 'cross' AND {ALL_ROWS.unmet}",
+        _message(
+            "Run {run} was ingested with --from-span or --from-last ({sources}), so only the words whose rows it keeps "
+            "are scored. For all the words, ingest it without those flags."
+        ),
+        partial=True,
+    ),
     "rows_of_patches": RunNeed(
         f"{ALL_ROWS.summary}; {SHARES.summary}",
         f"runs.modality = 'image' AND ({_any_unmet([ALL_ROWS, SHARES])})",
@@ -188,7 +197,7 @@ NEEDS = {
     "placed_patches": RunNeed(
         "patches that each have a place in the picture",
         "runs.modality = 'image'",
-        _message("Some of the image tokens of run {run} mix the pixels of several places, and so have no coordinates."),
+        _message("Some of the image tokens of run {run} cannot be traced to one place, and so have no coordinates."),
         affected="SELECT run FROM main.words WHERE modality = 'image' AND special IS NULL AND x0 IS NULL",
         partial=True,
     ),

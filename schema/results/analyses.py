@@ -301,6 +301,7 @@ LAYER_POINTS = result(
         "VARCHAR",
         "The first of these that applies to the word: answer, predicted answer, question, supporting fact, other.",
     ),
+    needs=("text_alone",),
 )
 
 LAYER_SEQUENCES = result(

@@ -24,7 +24,7 @@ from torch.utils._pytree import tree_leaves
 
 from attnwh import AttnwhError
 from attnwh.ingest import sizes
-from attnwh.ingest.extract import extractor, spool
+from attnwh.ingest.extract import extractor, layer_groups, spool
 from attnwh.ingest.extract.extractor import Extractor
 from attnwh.ingest.shards import encoded, schedule, shard
 from attnwh.models.network import onednn
@@ -103,6 +103,7 @@ def test_a_further_sequence_adds_at_most_one_python_call_per_layer(reused, monke
 @pytest.mark.parametrize("case", CASES)
 def test_a_layer_waits_for_the_device_at_most_twice(reused, as_on_a_gpu, monkeypatch, case):
     counts = []
+    monkeypatch.setattr(layer_groups, "SHARE_OF_BLOCK", 0)  # as for layers that are too large to be joined
 
     def counted(*arguments, compute=shard.compute_shard):
         with counting.Waits() as waits:
@@ -137,13 +138,38 @@ def test_a_layer_runs_on_another_device_without_reading_or_uploading(reused, as_
         with pytest.raises(NotImplementedError, match="Cannot copy out of meta"), extractor.spool.batch():
             for layer in (1, 2):
                 with NothingFromTheHost():
-                    extractor._extract_layer(layout, spans, layer, extractor.kind(layout, layer, attention))
+                    extractor._extract_layers(layout, spans, [layer], extractor.kind(layout, layer, attention))
                 tried.append(layer)
         return extracting(extractor, batch)
 
     monkeypatch.setattr(Extractor, "extracting", first_on_meta)
     ingest(reused, case, 2, 5)
     assert tried == [1, 2]
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_small_layers_are_measured_together_with_the_same_results(reused, monkeypatch, case):
+    family, options = CASES[case]
+    model, extract, groups = families.make(family, num_hidden_layers=4), Extractor._extract_layers, []
+
+    def noting_group(extractor, layout, spans, layers, weights):
+        groups.append(tuple(layers))
+        return extract(extractor, layout, spans, layers, weights)
+
+    monkeypatch.setattr(Extractor, "_extract_layers", noting_group)
+    given = WITH_SPANS | options | {"corpus": prompts(5), "tokenizer": families.tokenizer(), "precision": "float32"}
+    reused.ingest(model, run="together", **given)
+    alone = [(1,), (2,), (3,), (4,)]
+    expected = {"windows and sinks": [(1, 3), (2, 4)], "effective": alone, "rollout": alone}
+    assert groups == expected.get(case, [(1, 2, 3, 4)])
+    monkeypatch.setattr(layer_groups, "SHARE_OF_BLOCK", 0)
+    reused.ingest(model, run="alone", **given)
+    assert groups[-4:] == alone
+    for table, keys in {"attention": 5, "head_measures": 3, "focus": 4, "span_totals": 7}.items():
+        query = f"SELECT * EXCLUDE (run) FROM {table} WHERE run ="
+        rows = {row[:keys]: row[keys:] for row in tuples(reused, f"{query} 'alone'")}
+        if rows:
+            assert_rows(reused, f"{query} 'together'", rows, keys)
 
 
 def test_a_batch_that_fails_late_leaves_nothing_behind(reused, tiny, monkeypatch):

@@ -51,7 +51,9 @@ def coco_rows(file: InputFile, settings: ReadSettings) -> Iterator[fields.Row]:
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         problem = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
         raise file.error(
-            None, f"this is not COCO's file of instances ({problem}). It needs images, annotations and categories."
+            None,
+            f"this is not COCO's file of instances ({problem}). It needs images, annotations and categories. "
+            "For a file of captions, make a table with the fields image and text.",
         ) from None
 
 

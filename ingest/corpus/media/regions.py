@@ -18,6 +18,7 @@ from attnwh.support.media import MediaFile
 CLS = "cls"
 OWN_NAMES = ("image", "audio", CLS)  # attnwh gives these to a whole file's patches or frames, and to a class token
 SHAPE_FIELDS = ("box", "polygon", "start_time", "end_time")
+AMBIGUOUS_BOX = "bbox"  # a corner and a size in COCO, and two corners in other data sets
 OFFSETS = ("start", "char_start", "first_word")
 MOST_CORNERS = 100_000
 SLACK = 0.02  # the words of a TextGrid may go on for this share longer than their sound
@@ -36,7 +37,8 @@ def separate(value: Any, *, has_files: bool) -> tuple[Any, list[Row]]:
         if not isinstance(item, dict):
             return False
         given = {field_key(name) for name, value in item.items() if value not in (None, "", [])}
-        return bool(given.intersection(SHAPE_FIELDS)) and given.isdisjoint(OFFSETS if has_files else (*OFFSETS, "text"))
+        shapes = (*SHAPE_FIELDS, AMBIGUOUS_BOX) if has_files else SHAPE_FIELDS
+        return bool(given.intersection(shapes)) and given.isdisjoint(OFFSETS if has_files else (*OFFSETS, "text"))
 
     items = parse_json_cell(value)
     if not isinstance(items, list) or not any(map(is_region, items)):
@@ -56,6 +58,10 @@ def parse(origin: str, item: Row, files: Sequence[MediaFile], shape: str = "box"
         raise AttnwhError(f"{origin}: attnwh itself makes the spans named {name!r}. Give this one another name.")
     at = f"{origin}: span {name!r}"
     box, polygon, start, end = (parse_json_cell(pop_field(fields, key)) for key in SHAPE_FIELDS)
+    if get_field(fields, AMBIGUOUS_BOX) and not (box or polygon):
+        raise AttnwhError(
+            f"{at} has a `bbox`, which may be two corners, or a corner and a size. Give it as `box`, [x0, y0, x1, y1]."
+        )
     modality = "image" if box or polygon else "audio"
     file = pop_integer(origin, fields, "file")
     if file is None and len(files) > 1:

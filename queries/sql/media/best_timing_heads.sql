@@ -1,7 +1,7 @@
 -- The head that follows the words best in time, beside a guess as the baseline. Ties go to the lowest layer, then head.
 -- One row per run.
 --
--- @needs timed_words, all_words_timed
+-- @needs timed_words, all_words_timed, all_timed_rows
 -- accuracy: The head's `timing_probe.accuracy`, on all documents. Choosing the best of many heads flatters it.
 -- heldout_accuracy: The accuracy on documents that did not choose the head: the best head of the odd documents is
 --     scored on the even ones, and the reverse. NULL with one document.

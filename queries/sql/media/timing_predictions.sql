@@ -1,7 +1,7 @@
 -- When each head listens for each timed word of a sound. `timing_probe` sums it up. One row per run, head, sequence and
 -- timed word whose row of attention is kept.
 --
--- @needs timed_words, all_words_timed
+-- @needs timed_words, all_words_timed, all_timed_rows
 -- frame: The `idx` of the frame that the word attends to most, padding aside.
 -- time: The centre of that frame, in seconds.
 -- hit: Whether that time lies within 0.1 s of the word.

@@ -1,7 +1,7 @@
 -- How well each head of a speech model follows the words in time, which makes it an alignment head. The words' times
 -- come from the TextGrids. One row per run and head.
 --
--- @needs timed_words, all_words_timed
+-- @needs timed_words, all_words_timed, all_timed_rows
 -- n: How many timed words there are.
 -- hits: How many of them attend most to a frame that lies within 0.1 s of the word, padding aside.
 -- accuracy: `hits` divided by `n`.

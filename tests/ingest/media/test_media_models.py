@@ -1,6 +1,7 @@
 """Models of images and sound store transformers' own weights, in padded batches of unequal sizes."""
 
 import math
+from functools import partial
 
 import media_reference as plain
 import numpy as np
@@ -102,6 +103,15 @@ def test_an_earlier_releases_run_that_lost_a_message_is_found(warehouse, media_m
     monkeypatch.setattr(Run, "is_before_release_3", True)
     with pytest.raises(AttnwhError, match="the chat template left out the messages' text"):
         warehouse.ingest(media_model("llava"), **options)
+
+
+def test_a_chats_tokens_have_their_own_characters(reused, media_model):
+    corpus = [{"image": tiny_media.picture(32, 32), "question": "Whereabouts is it?"}]
+    reused.ingest(media_model("llava"), corpus=corpus, level="token", **CHAT, **EXACT)
+    query = "SELECT text[char_start + 1:char_end] FROM words JOIN sequences USING (seq) WHERE word = 1 ORDER BY idx"
+    pieces = [piece for (piece,) in tuples(reused, query)]
+    assert len(pieces) > 1
+    assert "".join(pieces) == "Whereabouts"
 
 
 def test_a_picture_within_plain_text(reused, media_model):
@@ -300,12 +310,41 @@ def test_training_and_edge_probes_are_for_text(reused, media_model):
         reused.analyze.edge_probe("r", task="entities")
 
 
+@pytest.mark.parametrize("family", ["vit", "llava"])
+def test_analyses_of_words_refuse_pictures(reused, media_model, family):
+    corpus, _ = plain.write_pictures()
+    for run in ("r", "other"):
+        reused.ingest(media_model(family), corpus=corpus, annotator="none", run=run)
+    analyze = reused.analyze
+    for refused in (analyze.layers, analyze.parse, partial(analyze.match, base_run="other")):
+        with pytest.raises(AttnwhError, match="this needs words alone"):
+            refused("r")
+    with pytest.raises(AttnwhError, match="has no masked-language-model head"):
+        analyze.saliency("r")
+
+
+def test_remedies_suit_pictures_and_sound(reused, media_model):
+    corpus, _ = plain.write_pictures()
+    reused.ingest(media_model("clip"), corpus=corpus, run="clip")
+    reused.ingest(media_model("clip"), corpus=corpus, run="cropped", processor='size={"shortest_edge": 64}')
+    reused.ingest(media_model("vit"), corpus=corpus, run="vit")
+    with pytest.raises(AttnwhError, match="different patches or frames at seq 0, idx 1"):
+        reused.analyze.change("clip", base_run="cropped")
+    with pytest.raises(AttnwhError, match=r"versions of one model, or set the runs side by side in `layer_means`\."):
+        reused.analyze.change("clip", base_run="vit")
+    with pytest.raises(AttnwhError, match=r"cannot be scored\. Use a classifier\."):
+        reused.ablate("clip")
+    with pytest.raises(AttnwhError, match="cannot give such a model the output head"):
+        reused.finetune(media_model("llava"), corpus=[{"text": "so", "label": n % 2} for n in range(9)], output="t")
+
+
 def test_the_model_and_the_corpus_must_fit(reused, media_model, tiny):
     corpus, _ = plain.write_pictures()
     plain.write_clips()
     for model, options, message in [
         (tiny("bert"), {"corpus": corpus, "image_column": "image"}, "has images, which this model does not read"),
         (media_model("vit"), {"corpus": "clips/*.wav"}, "has sound, which this model does not read"),
+        (media_model("vit"), {"corpus": ["rows-0.png"], "annotator": "none"}, "In Python, a row is {'image': path}"),
         (media_model("vit"), {"corpus": corpus, "as_chat": True}, "no text to read, so leave out --as-chat"),
         (media_model("vit"), {"corpus": corpus, "image_column": "photo"}, "none is 'photo'"),
         (media_model("llava"), {"corpus": corpus, "window": 2, "annotator": "none"}, "cannot be cut up"),

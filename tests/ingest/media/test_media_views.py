@@ -238,6 +238,21 @@ def test_words_without_times_are_named_in_left_out(reused, media_model):
     assert "have no times" in value(reused, query, ["mixed"])
 
 
+def test_words_whose_rows_are_not_kept_are_named_in_left_out(reused, media_model):
+    tiny_media.write_sound(Path("a.wav"), 0.5, [(0.1, 0.2, "so"), (0.2, 0.4, "it")])
+    reused.ingest(media_model("whisper"), corpus="a.wav", lang="en", from_last=2)
+    assert tuples(reused, "SELECT DISTINCT form FROM timing_predictions") == [("it",)]
+    assert "whose rows it keeps" in value(reused, "SELECT reason FROM left_out WHERE relation = 'timing_probe'")
+
+
+def test_cocos_captions_are_not_taken_for_its_instances(reused, media_model):
+    corpus = Path(write_coco()[0])
+    images = json.loads(corpus.read_text())["images"]
+    corpus.write_text(json.dumps({"images": images, "annotations": [{"image_id": 7, "caption": "A cat."}]}))
+    with pytest.raises(AttnwhError, match="file of captions"):
+        reused.ingest(media_model("vit"), corpus=corpus)
+
+
 def test_cocos_numbers_may_be_written_as_text(reused, media_model):
     corpus = Path(write_coco()[0])
     reused.ingest(media_model("vit"), corpus=corpus, run="numbers")
@@ -254,6 +269,7 @@ def test_cocos_numbers_may_be_written_as_text(reused, media_model):
     [
         ({"box": [30, 20, 10, 10]}, "not a width and height"),
         ({"box": [0.1, 0.1, 0.6, 0.9]}, "looks like shares of the picture"),
+        ({"bbox": [1, 2, 30, 40]}, "may be two corners, or a corner and a size"),
         ({"box": [1, 2, "x", 4]}, r"Give \[x0, y0, x1, y1\]"),
         ({"box": [500, 0, 600, 9]}, "lies outside rows-0.png"),
         ({"box": [10, 10, 900, 950]}, "lies outside rows-0.png"),

@@ -11,7 +11,9 @@ WITH tokens AS (
 ),
 
 difference AS (
-    SELECT x.run AS run_a, y.run AS run_b, x.stack != y.stack AS other_stack, CASE
+    SELECT x.run AS run_a, y.run AS run_b, x.stack != y.stack AS other_stack,
+    x.modality = 'text' AND y.modality = 'text' AS of_text,
+    CASE
         WHEN x.model_type != y.model_type THEN 'are of a ' || x.model_type || ' and a ' || y.model_type || ' model'
         WHEN (x.layers, x.heads, x.causal) != (y.layers, y.heads, y.causal) THEN
             'differ in shape, with ' || x.layers || ' layers of ' || x.heads || if(x.causal, ' causal', '') || ' heads and '
@@ -29,7 +31,8 @@ SELECT CASE
     WHEN run_b IS NULL THEN internal.no_such_run(b)
     WHEN other_stack THEN 'Runs ' || a || ' and ' || b || ' differ in stack. Ingest both with the same --stack.'
     ELSE 'Runs ' || a || ' and ' || b || ' ' || how || ', so heads of the same number have nothing in common. '
-        || 'Give two versions of one model, find the heads that correspond with `attnwh analyze match`, '
-        || 'or set the runs side by side in `layer_means` or `best_dependency_heads`.'
+        || 'Give two versions of one model, '
+        || if(of_text, 'find the heads that correspond with `attnwh analyze match`, ', '')
+        || 'or set the runs side by side in `layer_means`' || if(of_text, ' or `best_dependency_heads`.', '.')
 END AS problem
 FROM difference
