@@ -80,7 +80,9 @@ class Task:
             if self.metric == "kl":
                 self.answers = self.first_tokens().answers
         else:
-            remedy = "Train a classifier with `attnwh finetune`" if self.model.modality == "text" else "Use a classifier"
+            remedy = (
+                "Train a classifier with `attnwh finetune`" if self.model.modality == "text" else "Use a classifier"
+            )
             alternative = ", or ingest with --stack decoder or cross" if has_decoder(self.network.model.config) else ""
             raise AttnwhError(
                 f"{self.model.name} is neither a classifier nor a masked or causal language model, "

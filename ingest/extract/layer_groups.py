@@ -51,6 +51,6 @@ class LayerGroups:
 def _heads_that_fit(layout: Layout, spans: BatchSpans | None) -> int:
     """For each head and position, there is a weight from each row, and a total from each span name."""
     block = layout.used_block
-    per_position = block.rows.stop - block.rows.start + (spans.by_position.shape[2] if spans else 0)
+    per_position: int = block.rows.stop - block.rows.start + (spans.by_position.shape[2] if spans else 0)
     positions = len(layout.sequences) * max(block.keys.stop, layout.form.shape[1])
     return int(SHARE_OF_BLOCK * block_cells(layout.device)) // (positions * per_position)
