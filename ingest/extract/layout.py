@@ -82,6 +82,8 @@ class Patches(NamedTuple):
 
     @classmethod
     def of(cls, item: Encoded) -> "Patches | None":
+        if not any(file.modality == "image" for file in item.alignment.files):
+            return None
         places, length = Places(item.words), item.alignment.length
         is_placed = ~np.isnan(places.centres[:, 0])
         if not is_placed.any():

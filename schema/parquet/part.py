@@ -5,7 +5,7 @@ its manifest, which lists its files with their sizes and checksums, has been wri
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -44,7 +44,7 @@ class TableWriter(ABC):
     def write_pages(self, table: Table, groups: Iterable[Sequence[pages.Page]], layer: int) -> None:
         """Write one layer of a table from row groups that `pages` has encoded."""
 
-    def write_rows(self, table: Table, rows: Iterable[Mapping[str, Any]]) -> None:
+    def write_rows(self, table: Table, rows: Iterable[Row]) -> None:
         """Write a table from dictionaries. A missing key or a NaN is stored as NULL."""
         self.write(table, [as_arrow(table, rows)])
 
@@ -138,18 +138,18 @@ class PartWriter(TableWriter):
             files.write_json(self.manifest, dict(sorted(self.written.items())), self.scratch)
 
 
-def as_arrow(table: Table, rows: Iterable[Mapping[str, Any]]) -> pa.Table:
+def as_arrow(table: Table, rows: Iterable[Row]) -> pa.Table:
     """Turn dictionaries into a chunk for `PartWriter.write`. A missing key or a NaN becomes NULL."""
     rows = list(rows)
     given = set[str]().union(*rows)
+    fields = [field for field in table.schema if field.name != "depends_on"]  # `write` adds that column
+    row_type = pa.struct([field for field in fields if field.name in given])
+    values = pa.Table.from_struct_array(pa.array(rows, row_type, from_pandas=True))
 
-    def column(field: pa.Field) -> pa.Array:
-        if field.name not in given:
-            return pa.nulls(len(rows), field.type)
-        return pa.array([row.get(field.name) for row in rows], field.type, from_pandas=True)
+    def column(field: pa.Field) -> pa.Array | pa.ChunkedArray:
+        return values[field.name] if field.name in given else pa.nulls(len(rows), field.type)
 
-    # `write` adds the column `depends_on`.
-    return pa.table({field.name: column(field) for field in table.schema if field.name != "depends_on"})
+    return pa.table({field.name: column(field) for field in fields})
 
 
 def _writer_options(table: Table) -> dict[str, Any]:
