@@ -28,7 +28,7 @@ from attnwh.models.media.images import ImageReader
 from attnwh.models.network.onednn import fast_products
 
 TURNS = 3
-BATCH_SIZES = 1, 4
+BATCH_SIZES = 1, 2, 4
 QUESTION = "Where is the {word}?"
 WHISPER_START = "<|startoftranscript|><|en|><|transcribe|><|notimestamps|>"
 STEPS = {
@@ -131,7 +131,7 @@ def compare(warehouse, name, load, corpus, number, **options):
         assert warehouse.sql("SELECT count(*) AS n FROM sequences").rows() == [{"n": len(rows)}]
         return taken
 
-    first = list(corpus(max(BATCH_SIZES)))
+    first = list(corpus(number))  # On a few files, noise would choose the bare pass's settings.
     ours(first)  # loads the model
     bare(first[:1], 1, nullcontext)
     choices = [(size, kernels) for size in BATCH_SIZES for kernels in (nullcontext, fast_products)]
