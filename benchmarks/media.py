@@ -23,6 +23,7 @@ from praatio import textgrid
 import attnwh
 from attnwh.ingest.corpus.media import checking
 from attnwh.ingest.extract.extractor import Extractor
+from attnwh.ingest.extract.layer_groups import LayerGroups
 from attnwh.ingest.shards.encoded import Encoder
 from attnwh.models.media.images import ImageReader
 from attnwh.models.network.onednn import fast_products
@@ -32,11 +33,11 @@ BATCH_SIZES = 1, 2, 4
 QUESTION = "Where is the {word}?"
 WHISPER_START = "<|startoftranscript|><|en|><|transcribe|><|notimestamps|>"
 STEPS = {
-    "checking files": (checking, "with_checked_files"),
-    "finding places": (ImageReader, "_find_patches"),
-    "encoding": (Encoder, "encode"),
-    "pooling and measuring": (Extractor, "_extract_layers"),
-    "writing weights": (Extractor, "write"),
+    "checking files": [(checking, "with_checked_files")],
+    "finding places": [(ImageReader, "_find_patches")],
+    "encoding": [(Encoder, "encode")],
+    "pooling and measuring": [(LayerGroups, "add"), (Extractor, "_extract_layers")],
+    "writing weights": [(Extractor, "write")],
 }
 narrower, spent = count(1), Counter()
 
@@ -159,8 +160,9 @@ CASES = (
 
 if __name__ == "__main__":
     data("coco-sample")  # which makes WORK
-    for step, (owner, attribute) in STEPS.items():
-        setattr(owner, attribute, timed(step, getattr(owner, attribute)))
+    for step, functions in STEPS.items():
+        for owner, attribute in functions:
+            setattr(owner, attribute, timed(step, getattr(owner, attribute)))
     with attnwh.open(WORK / "media.duckdb") as opened:
         results = [compare(opened, *case, **options) for *case, options in CASES]
     table(["model", "files", "ingest, s", "bare pass, s", "ratio", "range over the turns", *STEPS], results)

@@ -13,6 +13,7 @@ from attnwh.ingest.extract.summaries.span_totals import BatchSpans
 from attnwh.models.tap.blocks import block_cells
 
 SHARE_OF_BLOCK = 0.25  # of the weights that a block holds, which a group may have
+WEIGHTS_PER_FOCUS = 8  # measuring a position's focus takes about as much memory as measuring so many weights
 
 
 class LayerGroups:
@@ -49,8 +50,9 @@ class LayerGroups:
 
 
 def _heads_that_fit(layout: Layout, spans: BatchSpans | None) -> int:
-    """For each head and position, there is a weight from each row, and a total from each span name."""
+    """For each head and position, there is a weight from each row, a total from each span name, and the focus."""
     block = layout.used_block
-    per_position: int = block.rows.stop - block.rows.start + (spans.by_position.shape[2] if spans else 0)
+    names = spans.by_position.shape[2] if spans else 0
+    per_position: int = block.rows.stop - block.rows.start + names + WEIGHTS_PER_FOCUS
     positions = len(layout.sequences) * max(block.keys.stop, layout.form.shape[1])
     return int(SHARE_OF_BLOCK * block_cells(layout.device)) // (positions * per_position)

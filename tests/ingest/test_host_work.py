@@ -16,7 +16,7 @@ import numpy as np
 import psutil
 import pytest
 import torch
-from helpers import assert_rows, contents, tuples
+from helpers import assert_rows, contents, tuples, value
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -170,6 +170,24 @@ def test_small_layers_are_measured_together_with_the_same_results(reused, monkey
         rows = {row[:keys]: row[keys:] for row in tuples(reused, f"{query} 'alone'")}
         if rows:
             assert_rows(reused, f"{query} 'together'", rows, keys)
+
+
+def test_a_group_of_layers_leaves_room_for_the_focus_of_a_long_sequence(reused, monkeypatch):
+    """The four layers' single rows would fit in a group. With the focus of each position, only one layer does."""
+    model, extract, counts = families.make("llama", num_hidden_layers=4), Extractor._extract_layers, []
+
+    def noting_count(extractor, layout, spans, layers, weights):
+        counts.append(len(layers))
+        return extract(extractor, layout, spans, layers, weights)
+
+    monkeypatch.setattr(Extractor, "_extract_layers", noting_count)
+    given = {"corpus": ["so it is " * 5], "tokenizer": families.tokenizer(), "annotator": "none", "from_last": 1}
+    reused.ingest(model, run="roomy", **given)
+    tokens = value(reused, "SELECT len(token_ids) FROM sequences")
+    cells = 10 * tokens * model.config.num_attention_heads / layer_groups.SHARE_OF_BLOCK
+    monkeypatch.setattr(layer_groups, "block_cells", lambda _: cells)
+    reused.ingest(model, run="tight", **given)
+    assert counts == [4, 1, 1, 1, 1]
 
 
 def test_a_batch_that_fails_late_leaves_nothing_behind(reused, tiny, monkeypatch):
