@@ -111,6 +111,7 @@ class _Checks:
             "it skipped the inputs whose generated output was empty": self.skipped_empty_outputs,
             "its generated turns lack the span `assistant`, which appended ones would have": self.lacks_turn_spans,
             "two of the template's fields, or a field and its text, share a word": self.merged_fields,
+            "it gave each token the characters of its whole word": self.widened_tokens,
             "it took the numbers of a file's lines for text": self.kept_line_numbers,
             "it marked the source with another language than --lang": self.ignored_lang,
             "it annotated another language as English": self.parsed_as_english,
@@ -252,6 +253,13 @@ class _Checks:
     def merged_fields(self) -> bool:
         template = self.options.get("template")
         return bool(template and widened(self.session, self.run, Template(template).names.values()))
+
+    def widened_tokens(self) -> bool:
+        split_words = """
+            SELECT run, seq, count(DISTINCT (char_start, char_end)) AS ranges, max(char_end - char_start) AS longest
+            FROM words WHERE word > 0 GROUP BY run, seq, word HAVING count(*) > 1"""
+        by_seq = f"(SELECT run, max(ranges) AS ranges, max(longest) AS longest FROM ({split_words}) GROUP BY run, seq)"
+        return self.run.level == "token" and self.has(by_seq, "ranges = 1 AND longest > 1")
 
     def kept_line_numbers(self) -> bool:
         first = next(iter(self.job.corpus), None)

@@ -124,7 +124,7 @@ def _require_comparable(session: Session, run: Run, base: Run) -> None:
         if row["is_in_file"]:
             raise AttnwhError(
                 f"{both} have different patches or frames at seq {row['seq']}, idx {row['idx']}. "
-                "Ingest both with the same --processor and --template."
+                "Ingest both with the same options, such as --processor and --template."
             )
         raise AttnwhError(
             f"{both} have different words: at seq {row['seq']}, idx {row['idx']}, {row['ours']!r} and "

@@ -103,7 +103,9 @@ def align_tokens(record: Record, fed: ModelText, tokens: list[Token]) -> tuple[A
         word, _ = max(shares, key=lambda share: share[1])
         reached.update(word for word, _ in shares)
         start, end = (token.start, token.end) if as_written else in_record[number]
-        offsets = {"char_start": start, "char_end": end} if as_written or start < end else {}
+        if not as_written and (start, end) == NOWHERE:  # a space that the record lacks, beside its word
+            start = end = words[word]["char_start" if token.start < fed.ranges[word][1] else "char_end"]
+        offsets = {"char_start": start, "char_end": end}
         rows.append(words[word] | offsets | {"idx": idx, "form": token.form, "tokens": 1, "generated": token.generated})
     rows += [row for word, row in enumerate(words) if word not in reached]
     return _alignment(tokens, cells, in_record), rows

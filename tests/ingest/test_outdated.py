@@ -3,6 +3,7 @@
 import json
 import shutil
 import tarfile
+from functools import partial
 from pathlib import Path
 
 import affected
@@ -83,6 +84,27 @@ def test_a_run_that_skipped_its_empty_outputs_is_not_finished(warehouse, monkeyp
     monkeypatch.setattr("attnwh.schema.folder.Run.is_before_release_3", True)
     with pytest.raises(AttnwhError, match="got it wrong: it skipped the inputs whose generated output was empty"):
         warehouse.ingest(model, **options)
+
+
+@pytest.mark.parametrize("feed", ["text", "words"])
+def test_a_run_whose_tokens_have_their_words_characters_is_not_finished(warehouse, monkeypatch, feed):
+    """Today's code makes the run as 2.0 did, which was right only where the model read the text as it is written."""
+
+    def of_whole_words(record, fed, tokens, shared):
+        words = [record.words[shares[0][0]] if shares else None for shares in shared]
+        return [(word.start, word.end) if word else (0, 0) for word in words]
+
+    model = tiny.save("gpt2", "m")
+    ingest = partial(warehouse.ingest, model, corpus=["so, 1917"], annotator="none", level="token", feed=feed, run="r")
+    with monkeypatch.context() as patch:
+        patch.setattr("attnwh.ingest.encode.align._token_offsets", of_whole_words)
+        ingest()
+    monkeypatch.setattr("attnwh.schema.folder.Run.is_before_release_3", True)
+    if feed == "text":
+        assert not ingest().written
+    else:
+        with pytest.raises(AttnwhError, match="got it wrong: it gave each token the characters of its whole word"):
+            ingest()
 
 
 def test_unequal_answers_were_kept_then_as_the_flag_keeps_them_now(repeat):

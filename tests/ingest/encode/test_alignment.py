@@ -157,3 +157,12 @@ def test_french_and_chinese_keep_every_sentence_and_parent(warehouse, tiny, name
         WHERE child.word > 0 AND child.tokens > 0 ORDER BY child.seq, child.idx"""
     expected = [(row[1], int(row[6])) for path in treebanks for _, rows in reference.treebank(path) for row in rows]
     assert tuples(warehouse, query) == expected
+
+
+@pytest.mark.parametrize("family", ["roberta", "llama"])  # RoBERTa's tokenizer leaves spaces out of its offsets
+@pytest.mark.parametrize("text", ["so  1917", "so (1917"])
+@pytest.mark.parametrize("feed", ["text", "words"])
+def test_a_span_inside_a_word_does_not_cover_the_token_of_its_space(reused, tiny, family, text, feed):
+    corpus = [{"text": text, "spans": [{"name": "year", "start": 6, "end": 8}]}]
+    reused.ingest(tiny(family), corpus=corpus, level="token", feed=feed, annotator="none")
+    assert tuples(reused, "SELECT form FROM span_words ORDER BY idx") == [("1",), ("7",)]
