@@ -25,7 +25,7 @@ def database(values, docs, labels=None, lengths=None):
         "heads": [{"run": run, "name": "1-1"} for run in values],
         "runs": [
             {"run": run, "level": "word", "sources": "all", "stack": "encoder", "measures": ["own"], "settings": "{}"}
-            | {"model_hash": "", "model_type": "bert", "layers": 1, "heads": 1, "causal": False}
+            | {"model_hash": "", "model_type": "bert", "modality": "text", "layers": 1, "heads": 1, "causal": False}
             for run in values
         ],
         "predictions": [
