@@ -255,6 +255,10 @@ class _Checks:
         return bool(template and widened(self.session, self.run, Template(template).names.values()))
 
     def widened_tokens(self) -> bool:
+        """Look for a sequence in which every word of several tokens gives them all the same range of characters.
+
+        A range of one character shows nothing, since the tokens of a character's bytes rightly share it.
+        """
         split_words = """
             SELECT run, seq, count(DISTINCT (char_start, char_end)) AS ranges, max(char_end - char_start) AS longest
             FROM words WHERE word > 0 GROUP BY run, seq, word HAVING count(*) > 1"""

@@ -102,9 +102,13 @@ def align_tokens(record: Record, fed: ModelText, tokens: list[Token]) -> tuple[A
             continue
         word, _ = max(shares, key=lambda share: share[1])
         reached.update(word for word, _ in shares)
-        start, end = (token.start, token.end) if as_written else in_record[number]
-        if not as_written and (start, end) == NOWHERE:  # a space that the record lacks, beside its word
-            start = end = words[word]["char_start" if token.start < fed.ranges[word][1] else "char_end"]
+        if as_written:
+            start, end = token.start, token.end
+        elif in_record[number] != NOWHERE:
+            start, end = in_record[number]
+        else:  # The token is a space that the record's text lacks. It gets an empty range at its word's edge.
+            is_before_word = token.start < fed.ranges[word][1]
+            start = end = words[word]["char_start" if is_before_word else "char_end"]
         offsets = {"char_start": start, "char_end": end}
         rows.append(words[word] | offsets | {"idx": idx, "form": token.form, "tokens": 1, "generated": token.generated})
     rows += [row for word, row in enumerate(words) if word not in reached]

@@ -13,7 +13,8 @@ from attnwh.ingest.extract.summaries.span_totals import BatchSpans
 from attnwh.models.tap.blocks import block_cells
 
 SHARE_OF_BLOCK = 0.25  # of the weights that a block holds, which a group may have
-WEIGHTS_PER_FOCUS = 8  # measuring a position's focus takes about as much memory as measuring so many weights
+# Computing one row of the table `focus` takes about as much memory as measuring this many attention weights.
+WEIGHTS_PER_FOCUS = 8
 
 
 class LayerGroups:
@@ -50,7 +51,10 @@ class LayerGroups:
 
 
 def _heads_that_fit(layout: Layout, spans: BatchSpans | None) -> int:
-    """For each head and position, there is a weight from each row, a total from each span name, and the focus."""
+    """Return how many heads a group may have.
+
+    For each position, a head needs a weight from each kept row, a total from each span name, and a row of `focus`.
+    """
     block = layout.used_block
     names = spans.by_position.shape[2] if spans else 0
     per_position: int = block.rows.stop - block.rows.start + names + WEIGHTS_PER_FOCUS
