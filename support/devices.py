@@ -1,4 +1,8 @@
-"""Choosing the device that a model computes on."""
+"""Choosing the device that a model computes on, and keeping its float32 arithmetic exact."""
+
+import threading
+from contextlib import ContextDecorator
+from typing import Any
 
 import torch
 
@@ -16,3 +20,37 @@ def choose_device(name: str) -> torch.device:
     except (RuntimeError, AssertionError, ImportError) as error:
         raise AttnwhError(f"--device {name} cannot be used ({first_line(error)}). Try --device cpu.") from None
     return torch.device(name)
+
+
+class _FullFloat32(ContextDecorator):
+    """Within this context or decorator, float32 operations keep all of their 23 bits.
+
+    By default cuDNN rounds the inputs of convolutions and LSTMs to TF32's 10 bits, and many programs let matrix
+    products do the same. torch's settings belong to the whole process, so the last thread to leave restores them.
+    """
+
+    def __init__(self) -> None:
+        backends: Any = torch.backends
+        self._operations = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]
+        self._operations += [backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn]
+        self._lock, self._inside, self._saved = threading.Lock(), 0, list[str]()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._inside:
+                self._saved = [operation.fp32_precision for operation in self._operations]
+                self._set(["ieee"] * len(self._operations))
+            self._inside += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                self._set(self._saved)
+
+    def _set(self, precisions: list[str]) -> None:
+        for operation, precision in zip(self._operations, precisions, strict=True):
+            operation.fp32_precision = precision
+
+
+full_float32 = _FullFloat32()

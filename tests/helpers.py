@@ -4,11 +4,13 @@ import os
 import subprocess
 import sys
 import tarfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+import torch
 
 from attnwh.support import files
 
@@ -137,3 +139,13 @@ def conllu(*sentences):
         rows = [f"{n}\t{form}\t_\tX\t_\t_\t{head}\t{deprel}\t_\t_" for n, (form, head, deprel) in enumerate(cells, 1)]
         blocks.append("\n".join([*comments, *rows]) + "\n\n")
     return "".join(blocks)
+
+
+@contextmanager
+def matmul_precision(precision):
+    """What a program does that trades the precision of its own matrix products for speed."""
+    torch.set_float32_matmul_precision(precision)
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision("highest")

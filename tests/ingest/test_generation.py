@@ -174,7 +174,7 @@ def scripted(tiny, monkeypatch):
             def choose(ids, logits):
                 steps.append(None)
                 chosen = torch.tensor([next(each, tokenizer("x").input_ids[0]) for each in scripts])
-                return torch.nn.functional.one_hot(chosen, logits.shape[1]).float()
+                return torch.nn.functional.one_hot(chosen, logits.shape[1]).to(logits)
 
             return choose
 

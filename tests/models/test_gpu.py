@@ -2,7 +2,8 @@
 
 import pytest
 import torch
-from helpers import assert_rows, tuples
+from helpers import assert_rows, matmul_precision, tuples
+from PIL import Image
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 DEVICES = {"host": "cpu", "gpu": "cuda"}
@@ -11,11 +12,11 @@ ROWS = [
 ]
 
 
-def assert_same(warehouse, table, keys, values):
+def assert_same(warehouse, table, keys, values, tolerance=1e-3):
     query = f"SELECT {keys}, {values} FROM {table} WHERE run ="
     count = len(keys.split(","))
     expected = {row[:count]: row[count:] for row in tuples(warehouse, f"{query} 'host'")}
-    assert_rows(warehouse, f"{query} 'gpu'", expected, count, 1e-3)
+    assert_rows(warehouse, f"{query} 'gpu'", expected, count, tolerance)
 
 
 def test_patching_and_ablation(warehouse, tiny):
@@ -73,3 +74,13 @@ def test_matching_heads(warehouse, tiny):
         warehouse.ingest(tiny("llama"), corpus=ROWS, annotator="none", run=run, device="cpu")
         warehouse.analyze.match(run, "base", device=device)
     assert_same(warehouse, "head_matches", "layer, head, rank", "jsd, chance_jsd, sink_jsd")
+
+
+@pytest.mark.parametrize("precision", ["highest", "high"])
+def test_float32_is_not_rounded_to_tf32(warehouse, media_model, tmp_path, precision):
+    Image.effect_noise((48, 40), 80).convert("RGB").save(tmp_path / "noise.png")
+    options = {"corpus": [{"image": str(tmp_path / "noise.png")}], "precision": "float32"}
+    warehouse.ingest(media_model("vit"), run="host", device="cpu", **options)
+    with matmul_precision(precision):
+        warehouse.ingest(media_model("vit"), run="gpu", device="cuda", **options)
+    assert_same(warehouse, "attention", "layer, head, seq, src, dst", "weight", 2e-5)

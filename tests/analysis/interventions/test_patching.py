@@ -186,7 +186,8 @@ def test_pairs_that_do_not_line_up_and_margins_that_do_not_differ(warehouse, tin
     rows[1]["corrupt"] += " the"
     rows[2]["corrupt"] = ""
     ingested(warehouse, tiny("gpt2"), rows)
-    said = cli("patch", "--run", "clean", "--corrupt-run", "corrupt").out
+    # On a GPU the same input can give margins that differ in their last bit.
+    said = cli("patch", "--run", "clean", "--corrupt-run", "corrupt", "--device", "cpu").out
     assert "2 pairs left out" in said
     assert "the effects mean nothing" in said
     sizes = np.ravel(tuples(warehouse, "SELECT len(token_ids) FROM sequences WHERE seq = 1 ORDER BY run"))

@@ -106,7 +106,11 @@ def test_the_ids_are_the_templates(models, style, system, rest, tools):
         expected = model.tokenizer.original.apply_chat_template(messages, tools=tools)["input_ids"]
     except Exception:
         return
-    item = encoded(model, messages, tools, markers=True, no_bos=True)
+    try:
+        item = encoded(model, messages, tools, markers=True, no_bos=True)
+    except Skip:  # which is right only if the template leaves out every word
+        assert not any(str(message["content"] or "").strip() for message in messages)
+        return
     assert item.alignment.token_ids == expected
     for row, text in spelt(model, item):
         assert text is None or row["form"] in text or row["form"] in text.replace("\\\\", "\\")
