@@ -26,11 +26,20 @@ def load_processor(name: str, config: Any, takes: Reads, hub_options: dict[str, 
     if takes.modality == "audio" and not config.is_encoder_decoder:
         return transformers.AutoFeatureExtractor.from_pretrained(name, **hub_options)
     if takes.modality == "image" and not takes.text:
-        return transformers.AutoImageProcessor.from_pretrained(name, **hub_options)
+        return _image_processor(name, hub_options)
     known: Any = transformers.PROCESSOR_MAPPING.get(type(config), None)
-    if known and "video_processor" in known.get_attributes():
-        return _without_video(known).from_pretrained(name, **hub_options)
-    return transformers.AutoProcessor.from_pretrained(name, **hub_options)
+    has_video = known and "video_processor" in known.get_attributes()
+    processor = (_without_video(known) if has_video else transformers.AutoProcessor).from_pretrained(
+        name, **hub_options
+    )
+    if hasattr(processor, "image_processor"):
+        processor.image_processor = _image_processor(name, hub_options)
+    return processor
+
+
+def _image_processor(name: str, hub_options: dict[str, Any]) -> Any:
+    """Load Pillow's version. transformers would take torchvision's if it could, which gives other pixels."""
+    return transformers.AutoImageProcessor.from_pretrained(name, backend="pil", **hub_options)
 
 
 def _without_video(processor_class: Any) -> Any:

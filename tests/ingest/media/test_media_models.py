@@ -1,6 +1,7 @@
 """Models of images and sound store transformers' own weights, in padded batches of unequal sizes."""
 
 import math
+import shutil
 from functools import partial
 
 import media_reference as plain
@@ -351,3 +352,19 @@ def test_the_model_and_the_corpus_must_fit(reused, media_model, tiny):
     ]:
         with pytest.raises(AttnwhError, match=message):
             reused.ingest(model, **options)
+
+
+@pytest.mark.parametrize("family", ["vit", "llava", "qwen2-vl"])
+def test_pictures_are_resized_by_pillow_whatever_transformers_prefers(reused, media_model, monkeypatch, family):
+    load = t.AutoImageProcessor.from_pretrained
+
+    def preferring_another(*arguments, backend=None, **keywords):
+        return load(*arguments, backend="pil", **keywords | ({} if backend == "pil" else {"resample": 0}))
+
+    row = {"image": tiny_media.picture(41, 29)} | ({} if family == "vit" else {"text": "so it is"})
+    reused.ingest(media_model(family), corpus=[row], annotator="none", run="plain")
+    monkeypatch.setattr(t.AutoImageProcessor, "from_pretrained", preferring_another)
+    copy = shutil.copytree(media_model(family), "copy")  # The first folder's processor is loaded already.
+    reused.ingest(copy, corpus=[row], annotator="none", run="other")
+    query = "SELECT weight FROM attention WHERE run = ? ORDER BY layer, head, src, dst"
+    assert tuples(reused, query, ["other"]) == tuples(reused, query, ["plain"])
