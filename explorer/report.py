@@ -6,7 +6,8 @@ from attnwh.analysis.figures import building
 from attnwh.analysis.figures.gallery.scope import Scope
 from attnwh.analysis.figures.gallery.sections import SECTIONS
 from attnwh.explorer import pages
-from attnwh.explorer.panels import card, runs
+from attnwh.explorer.panels import runs
+from attnwh.explorer.panels.heads import card, roles
 from attnwh.explorer.panels.media.highlights import highlights
 from attnwh.explorer.panels.reader import PanelReader
 from attnwh.explorer.settings import ReportSettings
@@ -30,7 +31,7 @@ def report(session: Session, settings: ReportSettings) -> Path:
                 title: [building.panel(figure, scope) for figure in figures] for title, figures in SECTIONS.items()
             },
             "highlights": pages.packed({run: highlights(reader, scope, run) for run in names}),
-            "cards": pages.packed({run: _cards(reader, run, paths) for run in names}),
+            "cards": pages.packed({run: _cards(reader, run, names, paths) for run in names}),
         }
         file.write_text(pages.render("report", f"Attention in {', '.join(names)}", data), encoding="utf-8")
     return settings.output
@@ -41,14 +42,9 @@ def _summary(reader: PanelReader, run: Row, paths: ShortPaths) -> Row:
     return run | shortened | {"findings": runs.findings(reader, run["run"])["rows"]}
 
 
-def _cards(reader: PanelReader, run: str, paths: ShortPaths) -> Row:
-    """The cards of a run's heads, with any file paths in their examples shortened."""
-    cards = card.all_cards(reader, run)
-    # An example has only the start of its `meta`, which may end in the middle of a path. So the whole value is fetched,
-    # its paths are shortened, and it is then cut to the same length again.
-    examples = [row for head in cards["heads"].values() for row in head["examples"]["rows"] if row["meta"]]
-    query = "SELECT seq, meta FROM sequences WHERE run = ? AND seq IN (SELECT unnest(?::INTEGER[]))"
-    whole = {row["seq"]: row["meta"] for row in reader.session.rows(query, [run, [row["seq"] for row in examples]])}
-    for row in examples:
-        row["meta"] = paths.value("meta", whole[row["seq"]])[: len(row["meta"])]
+def _cards(reader: PanelReader, run: str, all_runs: list[str], paths: ShortPaths) -> Row:
+    cards = card.all_cards(reader, run, paths)
+    for head, own_roles in roles.of_every_head(reader, run, all_runs).items():
+        if head in cards["heads"]:  # A circuit also has the heads whose attention is not stored.
+            cards["heads"][head]["roles"] = own_roles
     return cards

@@ -5,7 +5,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from attnwh.explorer.panels import ranks, runs
+from attnwh.explorer.panels import runs
+from attnwh.explorer.panels.heads import ranks
 from attnwh.explorer.panels.reader import CachedResult, PanelReader
 from attnwh.queries.session import Session
 from attnwh.schema import Folder
@@ -60,7 +61,7 @@ class SessionPool:
         """Fill the cache with the newest runs' ranks. Errors are ignored: the page that needs them will report them."""
         with suppress(AttnwhError):
             with self.reader() as reader:
-                names = [row["run"] for row in runs.runs(reader)["rows"]]
+                names = runs.sound_names(reader)
             for name in names[:PREFETCHED_RUNS]:
                 with self.reader(name) as reader:
                     ranks.ranked(reader, name)

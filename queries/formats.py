@@ -105,6 +105,22 @@ def display_rows(stream: Stream) -> Iterator[list[tuple[str | None, ...]]]:
     return (batch.project(", ".join(cells)).fetchall() for batch in _as_relations(stream))
 
 
+def sorting_ranks(rows: pa.Table, types: list[str]) -> list[tuple[int | None, ...]]:
+    """Return each cell's rank in its column, by its exact value. NULL, NaN and text have none."""
+
+    def rank(column: str, kind: str) -> str:
+        if kind == "VARCHAR":
+            return "NULL"
+        is_missing = f"{column} IS NULL OR isnan({column})" if kind in FLOATS else f"{column} IS NULL"
+        return f"if({is_missing}, NULL, dense_rank() OVER (ORDER BY {column}))"
+
+    numbered = rows.append_column("place", pa.array(range(len(rows)), pa.int64())).combine_chunks()
+    ranks = ", ".join(rank(f"c{n}", kind) for n, kind in enumerate(types))
+    batches = _as_relations(Stream(numbered.schema, [*types, "BIGINT"], iter(numbered.to_batches())))
+    query = f"SELECT {ranks} FROM cells ORDER BY c{len(types)}"
+    return [row for batch in batches for row in batch.query("cells", query).fetchall()]
+
+
 def write_csv(stream: Stream, out: IO[bytes], *, spreadsheet: bool = False, separator: str = ",") -> bool:
     """Write CSV, and return whether it has text that a spreadsheet would evaluate as a formula.
 

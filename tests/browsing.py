@@ -37,6 +37,11 @@ def settled(page):
     return page
 
 
+def visit(page, address):
+    page.evaluate("address => location.hash = address", address)
+    return settled(page)
+
+
 def cells(page, selector):
     """The texts of a table's body."""
     read = "rows => rows.map(row => [...row.children].map(cell => cell.textContent))"

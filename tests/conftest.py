@@ -254,12 +254,16 @@ def restored(original, backup, monkeypatch):
     shutil.copytree(backup, original._folder.path)
 
 
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is absent")
+@pytest.fixture(scope="module", params=["chromium", "firefox"])
+def browser(request):
+    program = shutil.which(request.param) or shutil.which(f"{request.param}-esr")
+    if not program:
+        pytest.skip(f"{request.param} is absent")
     with sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=chromium, args=QUIET.split())
+        if request.param == "chromium":
+            yield driver.chromium.launch(executable_path=program, args=QUIET.split())
+        else:  # This channel drives an ordinary Firefox, and not Playwright's own build.
+            yield driver.firefox.launch(executable_path=program, channel="moz-firefox")
 
 
 @pytest.fixture

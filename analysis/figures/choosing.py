@@ -31,12 +31,14 @@ def check(settings: PlotSettings) -> None:
 
 
 def figure(session: Session, settings: PlotSettings) -> Figure:
+    return _named(session, definition_of(settings), settings) if settings.name else own_query.figure(session, settings)
+
+
+def definition_of(settings: PlotSettings) -> Definition:
     if settings.name == "trajectory":
         metric = settings.metric or many_runs.DEFAULT_METRIC
-        return _named(session, many_runs.trajectory(metric, log_x=settings.log_x, log_y=settings.log_y), settings)
-    if settings.name:
-        return _named(session, FIGURES[settings.name], settings)
-    return own_query.figure(session, settings)
+        return many_runs.trajectory(metric, log_x=settings.log_x, log_y=settings.log_y)
+    return FIGURES[str(settings.name)]
 
 
 def _named(session: Session, definition: Definition, settings: PlotSettings) -> Figure:

@@ -14,6 +14,13 @@ from attnwh.analysis.figures.gallery.definition import Definition
 from attnwh.queries.metrics import Metric
 from attnwh.support import Row, printable
 
+HOW_TO_CHOOSE = {  # by the parameter of a figure's query. The explorer has controls for these instead
+    "$forms": "Choose words with --form.",
+    "$src_span": "Choose the spans with --src-span and --dst-span.",
+    "$seq": "Choose the sequence with --seq.",
+    "$mass": "A report has this only with --mass.",
+}
+
 
 @dataclass(repr=False)
 class Figure:
@@ -60,6 +67,8 @@ def described(definition: Definition) -> Row:
         "title": definition.title,
         "source": definition.citation,
         "caption": definition.caption,
+        "how_to_choose": [sentence for name, sentence in HOW_TO_CHOOSE.items() if name in definition.sql],
+        "metric": definition.metric,
     }
 
 

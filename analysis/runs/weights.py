@@ -41,22 +41,24 @@ def has_sinks(session: Session, run: Run) -> bool:
     return bool(session.rows("SELECT 1 FROM focus WHERE run = ? AND absorbed > 0 LIMIT 1", [run.name]))
 
 
-def matrices(session: Session, run: str, seq: int, heads: list[Head], n: int, first: int = 0) -> Floats:
-    """One sequence of n positions as [head, src, dst], with NaN where no weight is stored.
+def matrices(
+    session: Session, run: str, seq: int, heads: list[Head], columns: int, rows: list[int] | None = None
+) -> Floats:
+    """One sequence as [head, src, dst], with NaN where no weight is stored.
 
-    For a cross-attention run, pass the target's `first` position. The result then has the target's rows and the
-    source's columns only.
+    The matrices are square, unless `rows` lists the positions whose rows the run keeps. They then have only those.
     """
+    kept = np.arange(columns) if rows is None else np.array(rows)
     layers, numbers = (list(column) for column in zip(*heads, strict=True))
     place = np.full((max(layers) + 1, max(numbers) + 1), -1)  # each head's index in `heads`, by layer and head
     place[layers, numbers] = range(len(heads))
-    found = np.full((len(heads), n - first, first or n), np.nan, np.float32)
+    found = np.full((len(heads), len(kept), columns), np.nan, np.float32)
     query = "SELECT layer, head, src, dst, weight FROM attention WHERE run = ? AND seq = ? AND layer IN ? AND head IN ?"
     for batch in session.stream(query, [run, seq, sorted(set(layers)), sorted(set(numbers))]).batches:
         layer, head, src, dst, weight = (column.to_numpy() for column in batch.columns)
         at = place[layer, head]
         wanted = at >= 0
-        found[at[wanted], src[wanted] - first, dst[wanted]] = weight[wanted]
+        found[at[wanted], np.searchsorted(kept, src[wanted]), dst[wanted]] = weight[wanted]
     return found
 
 

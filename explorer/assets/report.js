@@ -6,6 +6,7 @@ import { titledFigure } from "components/chart.js";
 import { data, debounced, decompressJson, fill, hint, html, main, notes, section } from "components/dom.js";
 import { headGrid } from "components/grid.js";
 import { countWithNoun, formatWithUnit, metricTitle } from "components/numbers.js";
+import { ROLES } from "components/roles.js";
 import { leadingHeads } from "media/example.js";
 
 const cards = await decompressJson(data.cards);
@@ -24,6 +25,9 @@ function showCard() {
   const { run, head } = readAddress();
   const card = cardOf(run, head);
   if (!card) return dialog.close();
+  const links = {
+    head: (head, of = run) => cardOf(of, head) && linkTo({ ...readAddress(), run: of, head }),
+  };
   fill(
     dialog,
     html(
@@ -44,6 +48,9 @@ function showCard() {
       html(
         "div",
         { class: "halves" },
+        Object.entries(card.roles ?? {}).map(([role, { rows }]) =>
+          section(role, ROLES[role][0], ROLES[role][1](rows, links)),
+        ),
         section("measures", "Measures", measures(card)),
         section("relations", "Relations", relations(card)),
       ),
@@ -165,7 +172,7 @@ dialog.onclick = (event) => {
 main.ariaBusy = true;
 showCard();
 for (const [panel, placeholder] of placeholders) {
-  const figure = titledFigure(panel, openCard);
+  const figure = titledFigure(panel, { head: ({ run, head }) => openCard(run, head) });
   placeholder.replaceWith(figure);
   await figure.querySelector(".chart")?.drawn;
   scrollToAddress();

@@ -1,13 +1,14 @@
 """A warehouse's runs, with what each holds and its findings."""
 
-from attnwh.explorer.panels import caveats, ranks, traits
+from attnwh.explorer.panels import caveats
+from attnwh.explorer.panels.heads import ranks, traits
 from attnwh.explorer.panels.reader import PanelReader
 from attnwh.support import Row
 
 RUNS = """
 SELECT
     run, model, corpus, created, sequences, skipped, layers, heads, causal, stack, kind, level, stored, sources,
-    modality, annotator, measures, command, (settings->>'random_init')::BOOLEAN AS random_init
+    modality, series, annotator, measures, command, (settings->>'random_init')::BOOLEAN AS random_init
 FROM runs
 WHERE {}
 ORDER BY created DESC, run"""
@@ -33,6 +34,10 @@ def runs(reader: PanelReader) -> Row:
     damaged = {each.run for each in reader.session.damage if not each.result}
     rows = [row | {"metric": caveats.usual_metric(row)} for row in found["rows"] if row["run"] not in damaged]
     return found | {"rows": rows, "notes": list(map(str, reader.session.damage))}
+
+
+def sound_names(reader: PanelReader) -> list[str]:
+    return [row["run"] for row in runs(reader)["rows"]]
 
 
 def holdings(reader: PanelReader, run: str) -> Row:

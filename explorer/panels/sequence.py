@@ -5,13 +5,15 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from pydantic import NonNegativeInt
+from pydantic import NonNegativeInt, PositiveInt
 
-from attnwh.analysis.figures.gallery.scope import LABEL, READABLE
+from attnwh.analysis.figures.gallery.scope import IS_SINK, LABEL, READABLE
 from attnwh.analysis.runs.weights import matrices
-from attnwh.explorer.panels import caveats, ranks
+from attnwh.explorer.panels import answers, caveats
+from attnwh.explorer.panels.heads import ranks
 from attnwh.explorer.panels.media.scene import scene
 from attnwh.explorer.panels.reader import PanelReader
+from attnwh.queries.export.paths import ShortPaths, names_document
 from attnwh.queries.library import written_out
 from attnwh.schema import Head
 from attnwh.schema.heads import head_name
@@ -20,13 +22,15 @@ from attnwh.support import AttnwhError, Floats, Row
 HELD_CELLS = 400_000  # up to this many weights, the explorer sends those of all heads at once
 WINDOW = 64  # the most rows of a matrix that are shown cell by cell
 OVERVIEW = 256  # the most squares along each side of the overview of a whole matrix
+LONGEST_VALUE = 400  # characters of a field
 
 SEQUENCE = f"""
 SELECT seq, text, {LABEL} AS label, nullif(meta::VARCHAR, '{{}}') AS meta, truncated
 FROM sequences WHERE run = $run AND seq = $seq"""
 WORDS = f"""
-SELECT form, {READABLE} AS text, special, parent, deprel, segment, char_start
+SELECT form, {READABLE} AS text, special, {IS_SINK} AS sink, parent, deprel, segment, char_start, generated
 FROM words JOIN sequences USING (run, seq) WHERE run = $run AND seq = $seq AND idx IS NOT NULL ORDER BY idx"""
+KEPT = "SELECT idx FROM internal.placed_words WHERE run = $run AND seq = $seq AND is_source ORDER BY idx"
 SPANS = """
 SELECT name, label, min(idx) AS first, max(idx) AS last
 FROM spans JOIN words USING (run, seq)
@@ -51,11 +55,21 @@ FROM focus
 WHERE run = $run AND seq = $seq AND layer IN $layers AND head IN $heads
 GROUP BY layer, head"""
 CELLS = "FROM attention\nWHERE run = $run AND seq = $seq AND layer = $layer AND head = $head"
-ROWS = f"SELECT src - $start AS y, dst AS x, weight {CELLS} AND src >= $start AND src < $start + {WINDOW}"
-SQUARES = f"SELECT (src - $first) // $step AS y, dst // $step AS x, max(weight) AS weight {CELLS} GROUP BY y, x"
+ROWS = f"SELECT list_position($rows, src) - 1 AS y, dst AS x, weight {CELLS} AND src BETWEEN $low AND $high"
+SQUARES = f"""
+SELECT place // $row_step AS y, dst // $column_step AS x, max(weight) AS weight
+FROM ({CELLS})
+JOIN (SELECT idx AS src, row_number() OVER (ORDER BY idx) - 1 AS place FROM ({KEPT})) USING (src)
+GROUP BY y, x"""
+GIVEN = f"""
+SELECT 0 AS y, dst AS x, weight
+FROM ({CELLS})
+SEMI JOIN (
+    SELECT top_giver AS src, idx AS dst FROM focus WHERE run = $run AND seq = $seq AND layer = $layer AND head = $head
+) USING (src, dst)"""
 
 
-def text(reader: PanelReader, run: str, seq: int) -> Row:
+def text(reader: PanelReader, run: str, seq: int, *, short_paths: bool = False) -> Row:
     """Return a sequence without its weights. `first` is the first position that attends: 0, except in a cross run.
 
     A sequence with patches or frames also has the parts of its scene, such as `files`.
@@ -64,9 +78,15 @@ def text(reader: PanelReader, run: str, seq: int) -> Row:
     found = reader.rows(SEQUENCE, **key)
     if not found:
         raise _no_such_sequence(reader, run, seq)
-    words, crosses = reader.rows(WORDS, level=about["level"], **key), about["stack"] == "cross"
-    last, usual = 0, caveats.usual_metric(about)
-    for word in words:
+    meta, answer = found[0].pop("meta"), answers.of_sequences(reader, run, [seq])[seq]
+    if short_paths and names_document(meta):
+        meta = ShortPaths(reader.session).value("meta", meta)
+    generated_start = answer.pop("generated_start")
+    answer["generated"] = None if generated_start is None else found[0]["text"][generated_start:]
+    words, crosses = reader.rows(WORDS, **about | key), about["stack"] == "cross"
+    last, usual, kept = 0, caveats.usual_metric(about), set(_kept_rows(reader, run, seq))
+    for idx, word in enumerate(words):
+        word["kept"] = idx in kept
         start = word.pop("char_start")
         word["opens_line"] = "\n" in found[0]["text"][last : start or 0]
         last = start or last
@@ -78,6 +98,8 @@ def text(reader: PanelReader, run: str, seq: int) -> Row:
         | (media or {})
         | {
             "run": run,
+            "answer": answer,
+            "fields": answers.fields(meta, LONGEST_VALUE),
             "stored": about["stored"],
             "has_focus": not about["focus_problem"],
             "where": written_out("run = $run AND seq = $seq", key),
@@ -94,20 +116,29 @@ def text(reader: PanelReader, run: str, seq: int) -> Row:
     )
 
 
+def _kept_rows(reader: PanelReader, run: str, seq: int) -> list[int]:
+    return list(reader.cached(written_out(KEPT, {"run": run, "seq": seq}))["idx"].to_pylist())
+
+
 def shape(sequence: Row) -> tuple[int, int]:
-    """Return the number of rows and columns of a sequence's matrix."""
-    size, first = len(sequence["words"]), sequence["first"]
-    return size - first, first or size
+    """Return how many rows of a sequence's matrix the run keeps, and how many columns they have."""
+    return sum(word["kept"] for word in sequence["words"]), sequence["first"] or len(sequence["words"])
+
+
+def page_cells(sequence: Row) -> int:
+    """Return the size that one head adds to a page, in weights. Its `focus` takes about four for each position."""
+    return math.prod(shape(sequence)) + 4 * len(sequence["words"])
 
 
 def weights(reader: PanelReader, sequence: Row, heads: Sequence[str]) -> Floats:
-    run, size = sequence["run"], len(sequence["words"])
-    known = reader.heads(run)
-    return matrices(reader.session, run, sequence["seq"], [known[name] for name in heads], size, sequence["first"])
+    """Return the kept rows of some heads, as [head, row, dst]."""
+    run, seq, known = sequence["run"], sequence["seq"], reader.heads(sequence["run"])
+    chosen = [known[name] for name in heads]
+    return matrices(reader.session, run, seq, chosen, shape(sequence)[1], _kept_rows(reader, run, seq))
 
 
 def holding(reader: PanelReader, sequence: Row, heads: Sequence[str], held: Floats) -> Row:
-    """Add some heads' weights, as [head, src, dst], to a sequence, so that its page need not request them."""
+    """Add some heads' weights, as [head, row, dst], to a sequence, so that its page need not request them."""
     known = reader.heads(sequence["run"])
     focus = _focus(reader, sequence["run"], sequence["seq"], [known[name] for name in heads])
     return sequence | {"held": heads, "weights": _as_base64(held), "focus": focus}
@@ -117,7 +148,7 @@ def sequence(reader: PanelReader, run: str, seq: int) -> Row:
     found, heads = text(reader, run, seq), list(reader.heads(run))
     if "files" in found:
         return found  # its page asks for the rows that it draws
-    fits = found["stored"] != "none" and len(heads) * math.prod(shape(found)) <= HELD_CELLS
+    fits = found["stored"] != "none" and len(heads) * page_cells(found) <= HELD_CELLS
     return holding(reader, found, heads, weights(reader, found, heads)) if fits else found | {"held": []}
 
 
@@ -129,17 +160,25 @@ def focus(reader: PanelReader, run: str, seq: int, head: str) -> Row:
     return _focus(reader, run, seq, [chosen])[head_name(chosen)]
 
 
-def window(reader: PanelReader, run: str, seq: int, head: str, start: int, columns: NonNegativeInt) -> Row:
-    """Return WINDOW rows of a head's matrix, from `start` on."""
-    return _cells(reader, ROWS, (WINDOW, columns), run, head, seq=seq, start=start)
+def window(reader: PanelReader, run: str, seq: int, head: str, start: NonNegativeInt, columns: NonNegativeInt) -> Row:
+    """Return WINDOW of a head's kept rows, after the first `start` of them."""
+    rows = _kept_rows(reader, run, seq)[start : start + WINDOW] or [-1]
+    return _cells(reader, ROWS, (WINDOW, columns), run, head, seq=seq, rows=rows, low=rows[0], high=rows[-1])
 
 
-def overview(reader: PanelReader, run: str, seq: int, head: str, first: int, step: int) -> Row:
-    """Return a head's whole matrix scaled down: the largest weight in each square of `step` by `step` cells."""
-    return _cells(reader, SQUARES, (OVERVIEW, OVERVIEW), run, head, seq=seq, first=first, step=step)
+def overview(
+    reader: PanelReader, run: str, seq: int, head: str, row_step: PositiveInt, column_step: PositiveInt
+) -> Row:
+    """Return all of a head's kept rows scaled down: the largest weight in each block of so many rows and columns."""
+    return _cells(reader, SQUARES, (OVERVIEW, OVERVIEW), run, head, seq=seq, row_step=row_step, column_step=column_step)
 
 
-def _cells(reader: PanelReader, query: str, size: tuple[int, int], run: str, name: str, **values: int) -> Row:
+def given(reader: PanelReader, run: str, seq: int, head: str, columns: NonNegativeInt) -> Row:
+    """Return the weight that each position gets from the word that attends to it most."""
+    return _cells(reader, GIVEN, (1, columns), run, head, seq=seq)
+
+
+def _cells(reader: PanelReader, query: str, size: tuple[int, int], run: str, name: str, **values: object) -> Row:
     layer, head = reader.head(run, name)
     statement = written_out(query, {"run": run, "layer": layer, "head": head} | values)
     y, x, weight = (column.to_numpy() for column in reader.session.table(statement).columns)

@@ -46,25 +46,34 @@ def needs_text(found: Entry) -> str:
 
 def search(text: str) -> str:
     """List the public relations and macros that have some text in their name, description or columns."""
-    wanted = _normalised(text)
-    if not wanted:
+    if not _normalised(text):
         raise AttnwhError("--search is empty. Give a word, as in `attnwh describe --search induction`.")
-    by_name, by_description, by_column = [], [], []
-    for listed in by_topic().values():
-        for each in listed:
-            label, summary = _summary(each)
-            matching = [column for column, _, about in columns(each) if wanted in _normalised(f"{column}\n{about}")]
-            row = label, f"{summary} Matching columns: {', '.join(matching)}." if matching else summary
-            if wanted in _normalised(each.name):
-                by_name.append(row)
-            elif wanted in _normalised(each.description):
-                by_description.append(row)
-            elif matching:
-                by_column.append(row)
-    rows = [*by_name, *by_description, *by_column]
+    rows = []
+    for each, matching in matches(text):
+        label, summary = _summary(each)
+        rows.append((label, f"{summary} Matching columns: {', '.join(matching)}." if matching else summary))
     if not rows:
         return f"No relation, column or description has {text!r}. `attnwh describe` lists the relations by topic."
     return f"{_aligned(rows)}\n\n{SHOW_COLUMNS}."
+
+
+def matches(text: str) -> list[tuple[Entry, list[str]]]:
+    """Return the public entries that have some text, the best first, each with those of its columns that have it."""
+    by_name, by_description, by_column = [], [], []
+    for listed in by_topic().values():
+        for each in listed:
+            matching = [column for column, _, about in columns(each) if contains(f"{column}\n{about}", text)]
+            if contains(each.name, text):
+                by_name.append((each, matching))
+            elif contains(each.description, text):
+                by_description.append((each, matching))
+            elif matching:
+                by_column.append((each, matching))
+    return [*by_name, *by_description, *by_column]
+
+
+def contains(text: str, wanted: str) -> bool:
+    return _normalised(wanted) in _normalised(text)
 
 
 def _normalised(text: str) -> str:

@@ -12,13 +12,13 @@ import pytest
 from helpers import COMMAND, files_of
 
 import attnwh
-from attnwh.explorer import console
+from attnwh.explorer.console import running
 
 
 @pytest.fixture(scope="module")
 def explorer(shared):
-    with shared.ui(no_browser=True) as running:
-        yield running
+    with shared.ui(no_browser=True) as served:
+        yield served
 
 
 def ask(url, path="/", body=None, token=None, **headers):
@@ -36,7 +36,15 @@ def sql(explorer, query, shape="table"):
 
 
 @pytest.mark.parametrize(
-    ("path", "body"), [("/", None), ("/state", None), ("/panels/runs", None), ("/sql", '{"query": "FROM runs"}')]
+    ("path", "body"),
+    [
+        ("/", None),
+        ("/state", None),
+        ("/panels/runs", None),
+        ("/sql", '{"query": "FROM runs"}'),
+        ("/drafts", None),
+        ("/drafts", '{"id": "a", "text": "bert"}'),
+    ],
 )
 def test_it_wants_its_token_its_host_and_its_origin(explorer, path, body):
     assert ask(explorer.url, path, body)[0] == 200
@@ -88,7 +96,7 @@ def test_the_console_says_where_its_rows_end(explorer, monkeypatch):
     assert sql(explorer, "FROM range(2000)", "csv").split() == ["range", *map(str, range(2000))]
     assert "up to 1,000,000 rows" in sql(explorer, "FROM range(1000001)", "parquet")["error"]
     assert "'=1+1" in sql(explorer, "SELECT '=1+1' AS x", "spreadsheet")
-    monkeypatch.setattr(console, "SECONDS", 0.2)
+    monkeypatch.setattr(running, "SECONDS", 0.2)
     assert "stopped after" in sql(explorer, "SELECT sum(hash(range)) FROM range(1000000000000)")["error"]
 
 

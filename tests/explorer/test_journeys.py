@@ -1,4 +1,4 @@
-"""The explorer in headless Chromium, as a user walks through it."""
+"""The explorer in headless browsers, as a user walks through it."""
 
 import re
 import time
@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from browsing import LABEL, MARKED_UP, WORD, cells, number, opened, settled
+from browsing import LABEL, MARKED_UP, WORD, cells, number, opened, settled, visit
 from helpers import stored_matrix, tuples, value
 from playwright.sync_api import expect
 
-from attnwh.explorer.console import Console
+from attnwh.explorer.console.running import Console
 
 expect.set_options(timeout=60_000)
 
@@ -19,11 +19,6 @@ expect.set_options(timeout=60_000)
 def explorer(shared):
     with shared.ui(no_browser=True) as running:
         yield running
-
-
-def visit(page, address):
-    page.evaluate("address => location.hash = address", address)
-    return settled(page)
 
 
 def test_from_a_number_to_its_sentences_and_back(browser, explorer, shared):
@@ -129,7 +124,7 @@ def test_the_console_charts_downloads_and_cancels(browser, explorer, monkeypatch
         page.reload()
         assert settled(page).locator("#result .mark-rect.role-mark path").count() == 12
         with page.expect_download() as saved:
-            page.select_option("#download", "csv")
+            page.click("#download-csv")
         assert len(Path(saved.value.path()).read_text().splitlines()) == 13
 
         page.click("#schema summary >> text='head_stats'")

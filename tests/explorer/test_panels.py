@@ -9,7 +9,8 @@ import reference
 from helpers import stored_matrix, tuples
 from scipy import stats
 
-from attnwh.explorer.panels import card, grids, ranks, runs, search, sequence, traits
+from attnwh.explorer.panels import runs, search, sequence
+from attnwh.explorer.panels.heads import card, grids, ranks, traits
 from attnwh.explorer.panels.reader import PanelReader
 from attnwh.queries import metrics
 from attnwh.queries.library import written_out
@@ -116,7 +117,7 @@ def test_a_window_and_an_overview_are_cut_from_the_matrix(reader, analysed):
 
     window = unpacked(sequence.window(reader, "bert", 3, "2-3", 2, size), size)
     assert window[: size - 2] == pytest.approx(matrix[2:])
-    squares = unpacked(sequence.overview(reader, "bert", 3, "2-3", 0, 3), sequence.OVERVIEW)
+    squares = unpacked(sequence.overview(reader, "bert", 3, "2-3", 3, 3), sequence.OVERVIEW)
     assert (squares[1, 2], np.isfinite(squares).sum()) == (matrix[3:6, 6:9].max(), (-(size // -3)) ** 2)
 
 
@@ -138,7 +139,8 @@ def ranked(metric, value, baseline, reach=0.01, n=100, head=1):
         (ranked("aer", 0.2, 0.5), "aligns words with an error rate of 20% (the diagonal: 50%)"),
         (ranked("aer", 0.9, 0.5), None),
         (ranked("direct_effect", -0.5, None), "adds -0.50 logits"),
-        (ranked("direct_effect", 0.2, None), None),
+        (ranked("direct_effect", 0.2, None) | {"rank": 2}, None),
+        (ranked("direct_effect", -0.2, None), None),
         (ranked("direct_effect", 0.5, None, reach=0.4), None),  # which one of nine heads may reach by luck
     ],
 )
@@ -211,9 +213,9 @@ def test_heads_that_are_all_alike_have_no_rank(reader):
 
 
 def test_a_search_takes_its_text_as_text(reader):
-    assert search.search(reader, "bert", "' OR true OR '$run%")["rows"] == []
+    assert search.search(reader, "bert", text="' OR true OR '$run%")["rows"] == []
     texts = [row["text"] for row in reader.rows("SELECT text FROM sequences WHERE run = 'bert' ORDER BY seq")]
-    found = [row["text"] for row in search.search(reader, "bert", "THE SEA")["rows"]]
+    found = [row["parts"][0][1] for row in search.search(reader, "bert", text="THE SEA")["rows"]]
     assert found == [text for text in texts if "the sea" in text.lower()] != []
     assert written_out("$a $b", {"a": "$b", "b": 1}) == "'$b' 1"
 

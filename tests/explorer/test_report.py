@@ -1,4 +1,4 @@
-"""The pages that are files, in headless Chromium."""
+"""The pages that are files, in headless browsers."""
 
 import re
 
@@ -110,7 +110,9 @@ def test_the_strongest_examples_lie_on_the_side_of_the_effect(report, family, me
     rows = [{"kind": kind, "mean": mean, "among": 2, "words": [], "arcs": []} for kind in ("highest", "lowest")]
     draw = """async ([rows, metric]) =>
         (await import("components/card.js")).examples({ rows }, metric)[1][0].querySelector("h4").textContent"""
-    assert report.evaluate(draw, [rows, {"family": family, "label": "x", "unit": ""}]).startswith(first)
+    assert report.evaluate(
+        draw, [rows, {"family": family, "label": "x", "unit": "", "lowest_first": family == "Alignment"}]
+    ).startswith(first)
 
 
 def test_reload_keeps_the_place_and_the_open_head(report):

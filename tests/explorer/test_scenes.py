@@ -10,7 +10,8 @@ from helpers import tuples, value
 from playwright.sync_api import expect
 
 import attnwh
-from attnwh.explorer.panels import card, grids, sequence
+from attnwh.explorer.panels import sequence
+from attnwh.explorer.panels.heads import card, grids
 from attnwh.explorer.panels.media import page as media_page
 from attnwh.explorer.panels.media import scene
 from attnwh.explorer.panels.reader import PanelReader
@@ -142,7 +143,7 @@ def test_tiles_and_the_whole_picture_are_drawn_apart_for_a_kept_word(browser, sc
         page.get_by_role("option", name="the", exact=True).click()
         check_picture(settled(page), attended(scenes, "tiles", "form = 'the'"))
         page.locator(".patch").first.click()
-        expect(page.locator("#scene .note")).to_contain_text("did not keep the row of patch")
+        expect(page.locator("#scene .note")).to_contain_text("did not keep the row of “patch")
 
 
 @pytest.mark.parametrize("run", ["cross", "encoder"])

@@ -8,7 +8,8 @@ from helpers import tuples, value
 
 import attnwh
 from attnwh import AttnwhError
-from attnwh.explorer.panels import card, sequence
+from attnwh.explorer.panels import sequence
+from attnwh.explorer.panels.heads import card
 from attnwh.explorer.panels.reader import PanelReader
 from attnwh.ingest.corpus.reading import DEMO
 from attnwh.queries.library import public_entries

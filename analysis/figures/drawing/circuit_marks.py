@@ -48,7 +48,8 @@ def graph(rows: Rows) -> Chart:
         box = {"width": BOX_WIDTH, "height": BOX_HEIGHT, "cornerRadius": 5, "stroke": GREY, "aria": False}
         is_head = "test(/^[0-9]/, datum.node)"
         boxes = nodes.mark_rect(**box).encode(
-            fill=alt.when(is_head).then(alt.value("white")).otherwise(alt.value("#e8e8e8"))
+            fill=alt.when(is_head).then(alt.value("white")).otherwise(alt.value("#e8e8e8")),
+            tooltip=[alt.Tooltip("node:N", title="component")],
         )
         names = nodes.transform_calculate(name_y=f"datum.node_y + ({is_head} ? 4 : 0)")
         names = names.mark_text(fontSize=12, fontWeight="bold").encode(*at("node_x", "name_y"), text="node:N")

@@ -3,6 +3,7 @@
 from attnwh.analysis.figures.drawing import circuit_marks, marks
 from attnwh.analysis.figures.gallery.changes import ablation_sql
 from attnwh.analysis.figures.gallery.definition import Definition
+from attnwh.queries.metrics.families import PATCH
 
 NAMED = "The strongest are named, and the tooltip has the 95% interval."
 OF_RUNS = "corrupt_run = coalesce($corrupt_run, corrupt_run) AND metric = coalesce($metric, metric)"
@@ -24,7 +25,7 @@ EFFECTS = [
         SELECT
             run, concat_ws(' ', run || ':', direction, part, 'at ' || span, 'by ' || nullif(method, 'exact'),
                 'against', corrupt_run, '(' || nullif(metric, 'margin') || ')') AS panel,
-            layer, head, effect AS value, ci_low, ci_high, sequences, left_out
+            layer, head, effect AS value, ci_low, ci_high, sequences, left_out, {PATCH} AS patch
         FROM (FROM head_patching UNION ALL BY NAME FROM patchings WHERE layer IS NOT NULL AND head IS NULL)
         WHERE run IN $runs AND meaningful AND {OF_RUNS}
             AND part = coalesce($part, part) AND method = coalesce($method, method)
@@ -33,6 +34,7 @@ EFFECTS = [
         marks.effects("Share of the answer"),
         "It needs a run with answers, and a run of corrupt inputs on which the margin differs. "
         "Try `attnwh patch --run RUN --corrupt-run CORRUPT_RUN`.",
+        metric="patching:{patch}",
     ),
     Definition(
         "direct-effect",
@@ -46,6 +48,7 @@ EFFECTS = [
         ORDER BY list_position($runs, run)""",
         marks.effects("Logit difference"),
         "It needs a run with --answer-column and --foil-column. Try `attnwh analyze direct --run RUN`.",
+        metric="direct_effect",
     ),
     Definition(
         "ablation-margin",
@@ -55,6 +58,7 @@ EFFECTS = [
         ablation_sql("margin"),
         marks.effects("Margin (nats)"),
         "It needs a run with answers, or a classifier's run with labels. Try `attnwh ablate --run RUN`.",
+        metric="{head_metric}",
     ),
     Definition(
         "circuit",
@@ -64,7 +68,8 @@ EFFECTS = [
         "A line enters a head at its query (q), key (k) or value (v).",
         f"""
         SELECT
-            run, {CIRCUIT_NAME} AS panel, rank, sender, receiver, input, sender_layer, layer,
+            run, {CIRCUIT_NAME} AS panel, corrupt_run, metric, rank, sender, receiver, input,
+            sender_layer, layer,
             if(confirmed, 'confirmed', 'estimated') AS status, coalesce(effect, estimate) AS value, estimate,
             if(confirmed, effect_ci_low, ci_low) AS ci_low, if(confirmed, effect_ci_high, ci_high) AS ci_high
         FROM connections

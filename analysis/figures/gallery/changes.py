@@ -3,6 +3,7 @@
 from attnwh.analysis.figures.drawing import marks
 from attnwh.analysis.figures.gallery.definition import Definition
 from attnwh.queries import metrics
+from attnwh.queries.metrics.families import ABLATION, PLAIN_ABLATION
 from attnwh.support import Row
 
 SIMILARITY_HINT = "It needs the heads' similarity. Try `attnwh analyze similarity --run RUN`."
@@ -23,13 +24,12 @@ def _with_metric_titles(rows: list[Row]) -> list[Row]:
 
 def _change(name: str, title: str, citation: str, column: str, y: str, hint: str) -> Definition:
     sql = f"""
-        SELECT run, layer, head, 'from ' || base_run AS panel, {column} AS value, sequences
+        SELECT run, layer, head, base_run, 'from ' || base_run AS panel, {column} AS value, sequences
         FROM head_change
         WHERE run IN $runs AND {column} IS NOT NULL
         ORDER BY base_run"""
-    return Definition(
-        name, title, citation, "Each head is compared with the same head in the base run.", sql, marks.dots(y), hint
-    )
+    caption = "Each head is compared with the same head in the base run."
+    return Definition(name, title, citation, caption, sql, marks.dots(y), hint, metric=f"{column}:{{base_run}}")
 
 
 def ablation_sql(what: str) -> str:
@@ -37,7 +37,8 @@ def ablation_sql(what: str) -> str:
         SELECT
             run, run || ' (' || concat_ws(', ', method, 'from ' || corrupt_run) || ')' AS panel,
             layer, head, {what}_change AS value,
-            {what}_ci_low AS ci_low, {what}_ci_high AS ci_high, intact_{what}, sequences
+            {what}_ci_low AS ci_low, {what}_ci_high AS ci_high, intact_{what}, sequences,
+            if({PLAIN_ABLATION}, '{what}_change', 'ablation:' || {ABLATION}) AS head_metric
         FROM head_ablation
         WHERE run IN $runs AND metric != 'kl'
         QUALIFY metric = min(metric) OVER (PARTITION BY panel)
@@ -47,7 +48,7 @@ def ablation_sql(what: str) -> str:
 def _ablation(name: str, what: str, citation: str, draw: marks.Draw) -> Definition:
     caption = "Red means that the model does worse without the head. The tooltip has the paired 95% interval."
     title = f"Change in {what} without each head"
-    return Definition(name, title, citation, caption, ablation_sql(what), draw, ABLATION_HINT)
+    return Definition(name, title, citation, caption, ablation_sql(what), draw, ABLATION_HINT, metric="{head_metric}")
 
 
 CLUSTERS = [
@@ -102,13 +103,16 @@ TUNING = [
         "Signorelli 2021, figure 6.6",
         "Whether the heads that depend most on their input change most. Each is marked with its layer.",
         """
-        SELECT change.run, change.run || ' from ' || base_run AS panel, layer, head, variability AS x, jsd AS y
+        SELECT
+            change.run, change.run || ' from ' || base_run AS panel, layer, head, base_run,
+            variability AS x, jsd AS y
         FROM head_change AS change
         JOIN head_variability AS base USING (layer, head)
         WHERE change.run IN $runs AND base.run = base_run
         ORDER BY panel""",
         marks.scatter("Variability in the base run (summed weight)", "JSD from the base run (bits)"),
         VARIABILITY_CHANGE_HINT,
+        metric="jsd:{base_run}",
     ),
     Definition(
         "change-by-variability-change",
@@ -116,12 +120,13 @@ TUNING = [
         "Signorelli 2021, figure 6.7",
         "Whether the heads that change become more variable. Each is marked with its layer.",
         """
-        SELECT run, run || ' from ' || base_run AS panel, layer, head, variability_change AS x, jsd AS y
+        SELECT run, run || ' from ' || base_run AS panel, layer, head, base_run, variability_change AS x, jsd AS y
         FROM head_change
         WHERE run IN $runs AND variability_change IS NOT NULL
         ORDER BY panel""",
         marks.scatter("Change in variability (%)", "JSD from the base run (bits)"),
         CHANGE_HINT,
+        metric="jsd:{base_run}",
     ),
 ]
 
@@ -140,6 +145,7 @@ IMPORTANCE = [
         ORDER BY list_position($runs, run)""",
         marks.grid("Importance (0 to 1)", ".2f"),
         PRUNING_HINT,
+        metric="importance",
     ),
     Definition(
         "pruning",

@@ -28,6 +28,7 @@ class Definition:
     reshaped: Callable[[list[Row]], list[Row]] = list  # turns the query's rows into those that `draw` reads
     subtitle: str | None = None  # how to read the marks, for a saved picture, which has no caption
     needs: tuple[RunNeed, ...] = ()  # what it needs of a run beyond what its relations need
+    metric: str | None = None  # the metric that a head's page opens on. A {column} stands for the clicked row's value
 
     def statement(self, scope: Scope, runs: list[str]) -> str | None:
         """Return the SQL for these runs, with its values written in, or None if none of them can have the figure."""

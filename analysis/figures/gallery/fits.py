@@ -14,12 +14,13 @@ SCORERS = [
         "Heads that measure much the same thing share one effect, and can even get opposite signs. "
         "A pale bar's head was chosen by few of the folds.",
         f"""
-        SELECT run, run || ': ' || name AS panel, layer, head, weight AS value, own_auroc, folds
+        SELECT run, run || ': ' || name AS panel, name AS fit, layer, head, weight AS value, own_auroc, folds
         FROM fit_heads
         WHERE {CHOSEN}
         ORDER BY list_position($runs, run), name, weight DESC""",
         fit_marks.weights,
         HINT,
+        metric="fit:{fit}",
     ),
     Definition(
         "fit-roc",

@@ -48,6 +48,7 @@ def trajectory(name: str = DEFAULT_METRIC, *, log_x: bool = False, log_y: bool =
         run_marks.trajectory(title, ".4~%" if metric.unit == "share" else TICKS, log_x=log_x, log_y=log_y),
         f"It needs two or more steps of a series that have the metric {name}. {remedy}",
         subtitle=subtitle,
+        metric=None if is_from_first else name,
     )
 
 

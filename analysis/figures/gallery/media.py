@@ -2,7 +2,7 @@
 
 from attnwh.analysis.figures.drawing import marks
 from attnwh.analysis.figures.gallery.definition import Definition
-from attnwh.analysis.figures.gallery.prompts import CHOICE, PANEL
+from attnwh.analysis.figures.gallery.prompts import PANEL
 from attnwh.queries.needs.declared import RunNeed
 
 PATCHES_OR_FRAMES = RunNeed(
@@ -16,7 +16,7 @@ MEDIA = [
         "pointing",
         "Pointing at a region",
         "Zhang et al. 2016",
-        f"How often the patch or frame that a span attends to most lies in the region. {CHOICE}",
+        "How often the patch or frame that a span attends to most lies in the region.",
         f"""
         SELECT run, layer, head, {PANEL}, accuracy AS value, stderr, baseline AS uniform, sequences
         FROM pointing($run, $src_span, $dst_span)
@@ -24,6 +24,7 @@ MEDIA = [
         marks.dots("Share of the sequences", ".0%", "a guess"),
         "It needs pictures or sounds with marked regions, such as COCO's objects, and a span that attends to them.",
         needs=(PATCHES_OR_FRAMES,),
+        metric="pointing:{src_span}:{dst_span}",
     ),
     Definition(
         "patch-distance",
@@ -36,6 +37,7 @@ MEDIA = [
         WHERE run IN $runs""",
         marks.dots("Share of the picture's diagonal", ".0%"),
         "It needs a run of images that keeps the rows of its patches.",
+        metric="patch_distance",
     ),
     Definition(
         "timing",
@@ -48,5 +50,6 @@ MEDIA = [
         WHERE run IN $runs""",
         marks.dots("Share of the words", ".0%", "a guess"),
         "It needs a speech model's cross-attention, and a TextGrid with the words' times beside each sound file.",
+        metric="timing",
     ),
 ]

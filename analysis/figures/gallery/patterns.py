@@ -3,6 +3,7 @@
 from attnwh.analysis.figures.drawing import marks
 from attnwh.analysis.figures.gallery.definition import Definition
 from attnwh.analysis.figures.gallery.scope import LABEL, LINEAR_METRICS, POSITIONS_IN_A_LINE
+from attnwh.queries.metrics.metric import KEY
 
 SHARE = marks.dots("Share of attention", ".0%")
 EFFECTIVE_HINT = (
@@ -12,27 +13,30 @@ EFFECTIVE_HINT = (
 WORDS_HINT = "It needs words that the corpus has. Choose them with --form."
 
 
-def _share(name: str, title: str, citation: str, caption: str, rows: str, panel: str = "") -> Definition:
+def _share(name: str, title: str, citation: str, caption: str, rows: str, metric: str, panel: str = "") -> Definition:
     """Declare a figure with a dot for each head's `attention`. `rows` is the SQL that follows FROM."""
-    keys = f"run, layer, head, {panel} AS panel" if panel else "run, layer, head"
+    keys = ", ".join(["run, layer, head", *KEY.findall(metric), *([f"{panel} AS panel"] if panel else [])])
     sql = f"SELECT {keys}, attention AS value, stderr, uniform, sequences\nFROM {rows}"
-    return Definition(name, title, citation, caption, sql, SHARE)
+    return Definition(name, title, citation, caption, sql, SHARE, metric=metric)
 
 
 def _offset(name: str, word: str, delta: int, citation: str) -> Definition:
     caption = "Each dot is a head. Special tokens count as positions."
     rows = f"relative_position\nWHERE run IN $runs AND delta = {delta}"
-    return _share(name, f"Attention to the {word} position", citation, caption, rows)
+    return _share(name, f"Attention to the {word} position", citation, caption, rows, name)
 
 
-def _target(name: str, what: str, citation: str, view: str, condition: str) -> Definition:
+def _target(name: str, what: str, citation: str, view: str, condition: str, metric: str) -> Definition:
     rows = f"{view}\nWHERE run IN $runs AND {condition}"
-    return _share(name, f"Attention to {what}", citation, "The mean over the sequences that contain them.", rows)
+    return _share(
+        name, f"Attention to {what}", citation, "The mean over the sequences that contain them.", rows, metric
+    )
 
 
 def _to_itself(name: str, what: str, citation: str, form: str) -> Definition:
     caption = "A token that summarised the sequence would attend broadly. Attending to itself suggests a no-op."
-    return _share(name, f"Attention from {what} to {what}", citation, caption, f"token_to_token($run, {form}, {form})")
+    rows = f"token_to_token($run, {form}, {form}), (SELECT {form} AS form)"
+    return _share(name, f"Attention from {what} to {what}", citation, caption, rows, "word_to_itself:{form}")
 
 
 def _measure(column: str, title: str, citation: str, caption: str, y: str, view: str = "head_stats") -> Definition:
@@ -42,7 +46,7 @@ def _measure(column: str, title: str, citation: str, caption: str, y: str, view:
         WHERE run IN $runs AND {column} IS NOT NULL"""
     name = column.replace("_", "-")
     needs = (POSITIONS_IN_A_LINE,) if column in LINEAR_METRICS else ()
-    return Definition(name, title, citation, caption, sql, marks.dots(y), needs=needs)
+    return Definition(name, title, citation, caption, sql, marks.dots(y), needs=needs, metric=column)
 
 
 POSITIONS = [
@@ -55,6 +59,7 @@ POSITIONS = [
         "Signorelli 2021, section 3.2",
         "A negative offset looks back.",
         "relative_position\nWHERE run IN $runs AND abs(delta) > 1\nORDER BY abs(delta), delta",
+        "offset:{delta}",
         panel="printf('offset %+d', delta)",
     ),
     _measure(
@@ -96,6 +101,7 @@ POSITIONS = [
         WHERE run IN $runs""",
         marks.dots("Variability (summed weight)"),
         "It needs the heads' variability. Try `attnwh analyze variability --run RUN`.",
+        metric="variability",
     ),
 ]
 
@@ -106,12 +112,22 @@ TOKENS = [
         "Zhang 2019, figure 8",
         "Each kind of special token has a panel, with the mean over the sequences that contain it.",
         "special_attention\nWHERE run IN $runs\nORDER BY special",
+        "special:{special}",
         panel="'[' || upper(special) || ']'",
     ),
-    _target("sep", "separator tokens", "Signorelli 2021, figure 4.1", "special_attention", "special = 'sep'"),
-    _target("cls", "classification tokens", "Signorelli 2021, figure 4.3", "special_attention", "special = 'cls'"),
-    _target("period", "periods", "Signorelli 2021, figure 4.2", "token_attention", "form = '.'"),
-    _target("comma", "commas", "Signorelli 2021, figure 4.4", "token_attention", "form = ','"),
+    _target(
+        "sep", "separator tokens", "Signorelli 2021, figure 4.1", "special_attention", "special = 'sep'", "special:sep"
+    ),
+    _target(
+        "cls",
+        "classification tokens",
+        "Signorelli 2021, figure 4.3",
+        "special_attention",
+        "special = 'cls'",
+        "special:cls",
+    ),
+    _target("period", "periods", "Signorelli 2021, figure 4.2", "token_attention", "form = '.'", "word:."),
+    _target("comma", "commas", "Signorelli 2021, figure 4.4", "token_attention", "form = ','", "word:,"),
     _measure(
         "sink",
         "Attention to sinks",
@@ -126,7 +142,7 @@ TOKENS = [
         "words",
         "Attention to chosen words",
         "Signorelli 2021, figures 4.7 to 4.13",
-        "The mean over the sequences that contain the word. Choose words with --form.",
+        "The mean over the sequences that contain the word.",
         """
         SELECT run, layer, head, form AS panel, attention AS value, stderr, uniform, sequences
         FROM token_attention
@@ -134,12 +150,13 @@ TOKENS = [
         ORDER BY list_position($forms, form)""",
         marks.dots("Share of attention", "~%"),
         WORDS_HINT,
+        metric="word:{panel}",
     ),
     Definition(
         "word-frequency",
         "Frequency of chosen words by label",
         "Signorelli 2021, figure 4.14",
-        "How often each word occurs under each run's six commonest labels. Choose words with --form.",
+        "How often each word occurs under each run's six commonest labels.",
         f"""
         WITH labels AS (
             SELECT run, label, any_value({LABEL}) AS called
@@ -187,7 +204,8 @@ TOKENS = [
         "Effective attention leaves out the part that cannot affect the output. "
         "Raw runs of the same model and text are shown beside it.",
         """
-        SELECT run, layer, head, '[' || upper(special) || '], ' || kind AS panel, attention AS value, stderr
+        SELECT
+            run, layer, head, special, '[' || upper(special) || '], ' || kind AS panel, attention AS value, stderr
         FROM special_attention
         JOIN runs USING (run)
         WHERE run IN $runs AND kind IN ('raw', 'effective') AND (model_hash, corpus_hash) IN (
@@ -196,6 +214,7 @@ TOKENS = [
         ORDER BY special, kind DESC""",
         SHARE,
         EFFECTIVE_HINT,
+        metric="special:{special}",
     ),
     Definition(
         "effective-by-length",

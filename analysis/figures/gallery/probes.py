@@ -24,7 +24,16 @@ def _relation_heads(name: str, title: str, citation: str, caption: str, rules: s
         FROM best
         QUALIFY row_number() OVER (PARTITION BY run ORDER BY n DESC, relation_level, relation) <= 26
         ORDER BY list_position($runs, run), n DESC, relation"""
-    return Definition(name, title, citation, caption, sql, marks.bars("Accuracy", "best fixed offset"), PARSED_HINT)
+    return Definition(
+        name,
+        title,
+        citation,
+        caption,
+        sql,
+        marks.bars("Accuracy", "best fixed offset"),
+        PARSED_HINT,
+        metric="dependency:{rule}:{item}",
+    )
 
 
 SYNTAX = [
@@ -43,6 +52,7 @@ SYNTAX = [
         ORDER BY list_position($runs, run), upos""",
         marks.bars("Accuracy", "base rate"),
         PARSED_HINT,
+        metric="pos:any:{item}",
     ),
     _relation_heads(
         "relation-heads",
@@ -92,6 +102,7 @@ SYNTAX = [
         marks.bars("Accuracy", "same head word"),
         "It needs a CoNLL-U file that has `Entity=` annotations, such as GUM, ingested with `--window 128`. "
         "Try `attnwh analyze coref --run RUN`.",
+        metric="coref:{item}",
     ),
 ]
 
@@ -107,6 +118,7 @@ ALIGNMENT = [
         WHERE run IN $runs""",
         marks.dots("Alignment error rate", ".0%", "the diagonal"),
         "It needs a parallel corpus and a file of its word links: see `attnwh annotate --help`.",
+        metric="aer",
     ),
 ]
 
@@ -115,7 +127,7 @@ LAYERS = [
         "layer-points",
         "A sequence's words, layer by layer",
         "Zhang 2019, figures 3 and 4",
-        "Hidden states projected by PCA, at up to six evenly spaced layers. Choose the sequence with --seq.",
+        "Hidden states projected by PCA, at up to six evenly spaced layers.",
         """
         WITH points AS (
             SELECT *, max(layer) OVER (PARTITION BY run) AS last

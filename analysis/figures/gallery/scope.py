@@ -20,6 +20,7 @@ READABLE = r"""if(
     coalesce(nullif(trim(replace(text[char_start + 1:char_end], chr(10), '↵')), ''), '␣'),
     form
 )"""
+IS_SINK = "(special IS NOT NULL OR ($causal AND idx = 0))"  # as the measure `sink` has it
 # Positions run along a picture's rows, so the patch below another is many positions away.
 POSITIONS_IN_A_LINE = RunNeed(
     "a run without images",
@@ -29,7 +30,7 @@ POSITIONS_IN_A_LINE = RunNeed(
 LINEAR_METRICS = ("distance", "abs_distance")  # those that need it
 RUNS = f"""
 SELECT
-    run, model, corpus, kind, level, stored, sequences, format, stack, modality, series, step,
+    run, model, corpus, kind, level, stored, sequences, format, stack, causal, modality, series, step,
     (model_type, layers, heads)::VARCHAR AS shape,
     -- The hash stands for the three options that are left out, which can differ without any effect.
     corpus_hash || json_merge_patch(settings, '{{"limit": null, "lang": null, "date": null}}') AS corpus_and_options,

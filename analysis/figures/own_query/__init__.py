@@ -1,5 +1,8 @@
 """`attnwh plot --sql`: a user's rows as a grid of heads, or as a chart of any two columns."""
 
+import duckdb
+import pyarrow as pa
+
 from attnwh.analysis.figures.figure import Figure
 from attnwh.analysis.figures.gallery.definition import Definition
 from attnwh.analysis.figures.own_query.columns import Columns
@@ -7,7 +10,7 @@ from attnwh.analysis.figures.own_query.shapes import any_chart, grid_of_heads
 from attnwh.analysis.figures.settings import PlotSettings
 from attnwh.queries.needs import hints, left_out
 from attnwh.queries.needs.reading import read_by
-from attnwh.queries.session import Session
+from attnwh.queries.session import Session, explained
 from attnwh.support import AttnwhError
 
 MOST_ROWS = 20_000
@@ -18,7 +21,7 @@ def figure(session: Session, settings: PlotSettings) -> Figure:
     session.allow_users_files()
     reads = read_by(session, query)
     notes = left_out.notes(session, reads) + hints.unknown_runs(session, reads)
-    data = session.table(f"FROM query(?) LIMIT {MOST_ROWS + 1}", [query])
+    data = _first_rows(session, query)
     if not len(data):
         notes += hints.unknown_layers_and_heads(session, reads)
         raise AttnwhError(" ".join(["The query gives no rows.", *notes]))
@@ -31,3 +34,13 @@ def figure(session: Session, settings: PlotSettings) -> Figure:
     shaped = (grid_of_heads if is_grid else any_chart)(columns, settings)
     definition = Definition("query", shaped.title, "", "", query, shaped.draw, reshaped=lambda _: shaped.rows)
     return Figure(definition, query, data, [*shaped.notes, *notes], [], error_bars=shaped.error_bars)
+
+
+def _first_rows(session: Session, query: str) -> pa.Table:
+    with explained(session):
+        statements = session.connection.extract_statements(query)
+    if [statement.type for statement in statements] == [duckdb.StatementType.SELECT]:
+        session.check()
+        with explained(session):
+            session.connection.sql(query)  # This only binds it. An error then quotes the user's text, and not ours.
+    return session.table(f"FROM query(?) LIMIT {MOST_ROWS + 1}", [query])

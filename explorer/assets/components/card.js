@@ -1,6 +1,7 @@
 // The parts of a head's card, which the report shows in a dialog and the explorer shows as a page.
 // `linkFor` returns the address that an item links to. It is left out where there is no page to link to.
-import { arcDiagram } from "components/arcs.js";
+import { fieldList, verdict } from "components/answer.js";
+import { arcDiagram, linkDiagram } from "components/arcs.js";
 import { hint, html, notes } from "components/dom.js";
 import {
   countWithNoun,
@@ -16,7 +17,7 @@ import { isSound } from "media/scene.js";
 
 export const RULES = { any: "All positions", word: "Words only", reverse: "From parent" };
 const FEWEST_WORDS = 30; // with fewer words than this, the accuracy on a relation is mostly luck
-const optionalLink = (href, text) => (href ? html("a", { href }, text) : text);
+export const optionalLink = (href, text) => (href ? html("a", { href }, text) : text);
 const formatRank = (row) =>
   row.rank == null ? "all equal" : [row.rank, html("span", { class: "faint" }, ` of ${row.among}`)];
 
@@ -51,7 +52,7 @@ export function measures({ rows, metrics }, linkFor) {
   const listed = Object.entries(metrics).filter(([name, { family }]) => byName.has(name) && family !== "Relations");
   return [
     hint(
-      "Rank 1 is the head with the highest value in the run. ",
+      "Rank 1 is the head with the highest value in the run or, where ↓ marks that lower is better, the lowest. ",
       "The baseline is the value for uniform attention or, for a probe, the score of a simple rule.",
     ),
     table(
@@ -59,7 +60,7 @@ export function measures({ rows, metrics }, linkFor) {
         {
           title: "Measure",
           value: (row) => row.label,
-          render: (row) => optionalLink(linkFor?.(row.metric), metricTitle(row)),
+          render: (row) => [optionalLink(linkFor?.(row.metric), metricTitle(row)), row.lowest_first && " ↓"],
         },
         { title: "Value", numeric: true, render: (row) => formatValue(row.value, row.unit) },
         { title: "95% interval", numeric: true, render: (row) => formatInterval(row.ci_low, row.ci_high, row.unit) },
@@ -129,25 +130,23 @@ export function examples({ rows, guesses, has_focus, scenes, is_sample }, metric
   if (!rows.length) return hint(`This head has no value for “${metric.label}” in any sequence.`);
   const total = countWithNoun(rows[0].among, "sequence");
   const neutral = ["Breadth", "Your measures"].includes(metric.family);
-  const lowIsStrong =
-    metric.name === "patch_distance" ||
-    metric.family === "Alignment" ||
-    (metric.family === "Causes" && rows[0].mean < 0);
+  const lowIsStrong = metric.family === "Causes" ? rows[0].mean < 0 : metric.lowest_first;
   const [best, worst] = lowIsStrong ? ["lowest", "highest"] : ["highest", "lowest"];
   const headings = {
     [best]: neutral ? ["Highest", `of ${total}`] : ["Strongest", `the ${best} of ${total}`],
     typical: ["Typical", "closest to the median"],
     [worst]: neutral ? ["Lowest"] : ["Weakest", `the ${worst}`],
   };
+  const [line, word] = rows[0].first ? ["line", "word of the target"] : ["arc", "word"];
   const arcs = guesses
-    ? "Each arc is the head's guess, in orange if it is right and in grey if it is wrong."
-    : "Each arc leads from a word to the position that it attends to most. The most focused word's arc is orange.";
+    ? `Each ${line} is the head's guess, in orange if it is right and in grey if it is wrong.`
+    : `Each ${line} leads from a ${word} to the position that it attends to most. The most focused word's is orange.`;
   const drawn = rows.find((row) => row.drawing);
   const shading = drawn
     ? isSound(scenes[drawn.seq])
       ? SOUND_HINT
       : PICTURE_HINT
-    : `The shading shows how much attention each word receives. ${arcs} `;
+    : `The shading shows how much attention each word receives. ${arcs} Those to sinks are faded. `;
   const ofPictures = drawn && !isSound(scenes[drawn.seq]);
   const groups = Object.entries(headings).map(([kind, [title, reason]]) => {
     const ofKind = rows
@@ -185,7 +184,9 @@ function excerpt(row, guesses) {
       ? { ...arc, kind: "hit", label: arc.weight?.toFixed(2) }
       : { ...arc, kind: "attends" };
   });
-  return arcDiagram(words, arcs, row.length);
+  if (!row.first) return arcDiagram(words, arcs, row.length);
+  const [source, target] = [words.filter(({ idx }) => idx < row.first), words.filter(({ idx }) => idx >= row.first)];
+  return linkDiagram(source, target, arcs, row.first, row.length, { gap: 44 });
 }
 
 function example(row, metric, linkFor, diagram) {
@@ -198,7 +199,8 @@ function example(row, metric, linkFor, diagram) {
       html("b", {}, formatWithUnit(row.value, metric.unit)),
       optionalLink(linkFor?.(row), `seq ${row.seq}`),
       row.label != null && html("span", { class: "chip" }, row.label),
-      row.meta && html("span", { class: "faint meta", title: row.meta }, row.meta),
+      verdict(row.correct),
+      html("span", { class: "meta" }, fieldList(row.fields ?? [])),
     ),
     diagram,
   );

@@ -1,13 +1,49 @@
 // Draws a Vega-Lite chart, alone or as a figure with a title and caption.
 // The mouse and the keyboard both move one highlighted mark, which is what the tooltip describes and a click opens.
+import { isolated } from "components/direction.js";
 import { hideTooltip, hint, html, notes, showTooltip, sqlDetails } from "components/dom.js";
 
 const HOVER_DISTANCE = 12; // the pointer highlights a dot from this many pixels away
 
-const isHead = (row) => row?.name && row.head !== null; // an MLP has a name too
+const isBox = (row) => typeof row?.node === "string"; // in a circuit. A connection's row has a list there
+const centreOf = (mark) => {
+  const { x, y, width, height } = mark._svg.getBoundingClientRect();
+  return { x: x + width / 2, y: y + height / 2 };
+};
 
-// `open(run, head)` is called when the user clicks a head. The returned element has a promise, `drawn`, which resolves
-// when the chart has been rendered.
+// Sort marks as they are read: panel by panel, and in each the cells and bars row by row, and the dots from the left.
+function inReadingOrder(marks) {
+  const key = (mark) => {
+    const { x, y } = centreOf(mark);
+    return [mark.datum.panel_number, ...(mark.shape ? [1, x, y] : [0, y, x]).map(Math.round)];
+  };
+  const keys = new Map(marks.map((mark) => [mark, key(mark)]));
+  const differences = (a, b) => keys.get(a).map((part, n) => part - keys.get(b)[n]);
+  return marks.toSorted((a, b) => differences(a, b).find(Boolean) ?? 0);
+}
+
+// The nearest mark above (-1) or below (1) another. One that is straight ahead is preferred.
+function nearestVertically(marks, from, direction) {
+  const origin = centreOf(from);
+  const ahead = marks.flatMap((mark) => {
+    const { x, y } = centreOf(mark);
+    const distance = direction * (y - origin.y);
+    return distance > 0.5 ? [[distance + 3 * Math.abs(x - origin.x), mark]] : [];
+  });
+  return ahead.sort(([a], [b]) => a - b)[0]?.[1];
+}
+
+// What a click on a row's mark does, if anything.
+function actionFor(row, open) {
+  if (row.sender && !isBox(row)) return open?.connection && (() => open.connection(row));
+  const head = isBox(row) ? row.node : row.name;
+  const isHead = /^\d+-\d+$/.test(head); // an MLP has a name too
+  return isHead && open?.head && (() => open.head({ run: row.run?.trim(), head, row }));
+}
+
+// When the user clicks a head, `open.head({run, head, row})` is called.
+// For a circuit's line it is `open.connection(row)`.
+// The returned element has a promise, `drawn`, which resolves when the chart has been rendered.
 export function chart(spec, open) {
   const canvas = html("div");
   const ring = html("div", { class: "ring", hidden: true });
@@ -19,14 +55,14 @@ export function chart(spec, open) {
   function highlight(mark) {
     current = mark;
     ring.hidden = !mark;
-    node.classList.toggle("opens", Boolean(open && mark?.datum.name));
+    node.classList.toggle("opens", Boolean(mark && actionFor(mark.datum, open)));
     if (!mark) return hideTooltip();
     const { x, y, width, height } = mark._svg.getBoundingClientRect();
     const origin = canvas.getBoundingClientRect();
     ring.style.cssText = `left: ${x - origin.x}px; top: ${y - origin.y}px; width: ${width}px; height: ${height}px`;
     showTooltip(
       ring,
-      Object.entries(mark.tooltip).map(([name, value]) => `${name}: ${value}`),
+      Object.entries(mark.tooltip).map(([name, value]) => [`${name}: `, isolated(value)]),
     );
   }
 
@@ -36,18 +72,25 @@ export function chart(spec, open) {
     const item = target.__data__;
     const isSameHead = (mark) => ["name", "run", "panel_number"].every((key) => mark.datum[key] === item.datum[key]);
     if (item?.text && item.text === item.datum?.name) return marks.find(isSameHead);
+    const inPanel = () => marks.filter((mark) => mark.datum.panel_number === item.datum.panel_number);
+    if (isBox(item?.datum)) return inPanel().find((mark) => mark.datum.node === item.datum.node);
+    if (item?.datum?.sender && item.mark.marktype === "line")
+      return inPanel().find((mark) => mark.shape && mark.datum.rank === item.datum.rank);
     if (item?.tooltip && item.mark.marktype !== "symbol" && !marks.some((mark) => mark.shape)) return item;
     let nearest;
     let nearestDistance = HOVER_DISTANCE;
     for (const mark of marks) {
-      const { x, y, width, height } = mark._svg.getBoundingClientRect();
-      const distance = Math.hypot(x + width / 2 - clientX, y + height / 2 - clientY);
+      const { x, y } = centreOf(mark);
+      const distance = Math.hypot(x - clientX, y - clientY);
       if (distance < nearestDistance) [nearest, nearestDistance] = [mark, distance];
     }
     return nearest;
   }
 
-  const openCurrent = () => isHead(current?.datum) && open?.(current.datum.run?.trim(), current.datum.name);
+  const openCurrent = () => {
+    const action = current && actionFor(current.datum, open);
+    if (action) action();
+  };
   node.onpointermove = (event) => highlight(markUnderPointer(event));
   node.onclick = (event) => {
     if (!current) highlight(markUnderPointer(event));
@@ -55,18 +98,23 @@ export function chart(spec, open) {
   };
   node.onpointerleave = node.onblur = () => highlight();
   node.onkeydown = (event) => {
-    const step = { ArrowLeft: -1, ArrowUp: -1, ArrowRight: 1, ArrowDown: 1 }[event.key];
-    if (event.altKey || event.metaKey || !(step || event.key === "Enter")) return;
+    const across = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+    const down = { ArrowUp: -1, ArrowDown: 1 }[event.key];
+    if (event.altKey || event.metaKey || !(across || down || event.key === "Enter")) return;
     event.preventDefault();
-    if (step) highlight(marks[marks.indexOf(current) + step] ?? marks.at(step > 0 ? 0 : -1));
-    else openCurrent();
+    if (event.key === "Enter") return openCurrent();
+    const ordered = inReadingOrder(marks);
+    if (!current) highlight(ordered.at((across ?? down) > 0 ? 0 : -1));
+    else if (across) highlight(ordered.at((ordered.indexOf(current) + across) % ordered.length));
+    else highlight(nearestVertically(marks, current, down) ?? current);
   };
 
   node.ariaBusy = true;
   const options = { renderer: "svg", actions: false, tooltip: false };
   node.drawn = window.vegaEmbed(canvas, { ...spec, background: "transparent" }, options).then(({ view }) => {
     const items = canvas.querySelectorAll(".role-mark:is(.mark-symbol, .mark-rect) > *");
-    marks = Array.from(items, (item) => item.__data__).filter((item) => item.tooltip);
+    const described = Array.from(items, (item) => item.__data__).filter((item) => item.tooltip);
+    marks = Array.from(Map.groupBy(described, (item) => item.datum).values(), ([first]) => first); // not a bar's tick
     Object.assign(node, { view, ariaBusy: null });
   });
   return node;
@@ -74,7 +122,8 @@ export function chart(spec, open) {
 
 // The body of a figure: its chart or, if there is no data, the notes that say why.
 export function figure(panel, open) {
-  if (panel.spec) return [hint(panel.caption), notes(panel.notes), chart(panel.spec, open)];
+  if (panel.spec)
+    return [hint([panel.caption, ...panel.how_to_choose].join(" ")), notes(panel.notes), chart(panel.spec, open)];
   return [hint("No data yet."), notes(panel.notes)];
 }
 

@@ -28,8 +28,16 @@ export const svg = (tag, attributes = {}, ...children) =>
 export const withCodeSpans = (text) => text.split("`").map((part, n) => (n % 2 ? html("code", {}, part) : part));
 export const hint = (...parts) => html("p", { class: "quiet" }, parts);
 export const notes = (texts = []) => texts.map((text) => html("p", { class: "note" }, withCodeSpans(text)));
-export const errorBox = (error) =>
-  html("div", { class: "error", role: "alert" }, notes([error.message.replace(/^Invalid Input Error: /, "")]));
+// `error.quote` is a line of SQL, cut in two at the fault. With `retry`, the box has a button that calls it.
+export const errorBox = ({ message, quote }, retry) =>
+  html(
+    "div",
+    { class: "error", role: "alert" },
+    notes([message.replace(/^Invalid Input Error: /, "")]),
+    quote && html("pre", { dir: "ltr" }, quote[0], html("span", { class: "caret" }), quote[1]),
+    retry && html("button", { class: "retry", onclick: retry }, "Try again"),
+  );
+export const loading = (text = "Loading…") => html("p", { class: "loading", role: "status" }, text);
 export const section = (id, title, ...parts) => html("section", { id }, html("h3", {}, title), parts);
 export const sqlDetails = (sql, ...more) =>
   html("details", { class: "sql" }, html("summary", {}, "SQL"), html("pre", {}, sql), more);
@@ -57,7 +65,7 @@ export function showTooltip(anchor, lines, near) {
     box,
     lines.map((line) => html("div", {}, line)),
   );
-  announcer.textContent = lines.join(". ");
+  announcer.textContent = Array.from(box.children, (line) => line.textContent).join(". ");
   const { top, bottom, ...sides } = anchor.getBoundingClientRect().toJSON();
   const [left, right] = [near ?? sides.left, near ?? sides.right];
   const { offsetWidth, offsetHeight } = box;

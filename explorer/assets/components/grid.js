@@ -41,7 +41,8 @@ export function addKeyboardNavigation(container, items, { width, lines, open, st
     forItem((n, event) => {
       const x = n % width;
       const inRow = (to) => n - x + Math.max(0, Math.min(to, width - 1));
-      const moves = { ArrowLeft: inRow(x - 1), ArrowRight: inRow(x + 1), Home: inRow(0), End: inRow(width) };
+      const right = getComputedStyle(items[n]).direction === "rtl" ? -1 : 1;
+      const moves = { ArrowLeft: inRow(x - right), ArrowRight: inRow(x + right), Home: inRow(0), End: inRow(width) };
       const to = { ...moves, ArrowUp: n - width, ArrowDown: n + width }[event.key];
       if (event.altKey || event.metaKey) return;
       if (to !== undefined) items[to]?.focus();
@@ -54,13 +55,15 @@ export function addKeyboardNavigation(container, items, { width, lines, open, st
 }
 
 // A table of shaded cells. `cell(y, x)` returns {intensity, text, id, class, lines()}.
-export function grid({ label, kind, rows, columns, cell, open, start }) {
+// `chosenRow` and `chosenColumn` are the places of a row and a column to mark.
+export function grid({ label, kind, rows, columns, cell, open, start, chosenRow, chosenColumn }) {
   const cells = rows.flatMap((_, y) => columns.map((_, x) => cell(y, x)));
   const width = columns.length;
   const items = cells.map((spec) =>
     shade(html("td", { id: spec.id, class: `shaded ${spec.class ?? ""}` }, spec.text), spec.intensity),
   );
-  const header = (scope, text) => html("th", { scope }, html("span", {}, text));
+  const header = (scope, text, isChosen) =>
+    html("th", { scope, class: isChosen && "chosen" }, html("span", { dir: "auto" }, text));
   const element = html(
     "table",
     { role: "grid", class: `grid ${kind}`, "aria-label": label },
@@ -68,9 +71,11 @@ export function grid({ label, kind, rows, columns, cell, open, start }) {
       "tr",
       {},
       html("th"),
-      columns.map((text) => header("col", text)),
+      columns.map((text, x) => header("col", text, x === chosenColumn)),
     ),
-    rows.map((text, y) => html("tr", {}, header("row", text), items.slice(y * width, (y + 1) * width))),
+    rows.map((text, y) =>
+      html("tr", {}, header("row", text, y === chosenRow), items.slice(y * width, (y + 1) * width)),
+    ),
   );
   const openItem = (n) => open?.(Math.floor(n / width), n % width, items[n]);
   return addKeyboardNavigation(element, items, { width, lines: (n) => cells[n].lines(), open: openItem, start });

@@ -1,4 +1,5 @@
 // Heat maps of one head's weights on one sequence: some rows cell by cell, and a small overview of a long sequence.
+import { isolated } from "components/direction.js";
 import { html } from "components/dom.js";
 import { grid } from "components/grid.js";
 
@@ -20,17 +21,18 @@ export function strongestColumns(columns, rows, weight, limit) {
 }
 
 // `rows` and `columns` are words. For two of them, `weight(row, column)` returns the attention weight, and
-// `link(row, column)` returns "sure" or "possible" if a gold alignment links them.
-export function heatMap(rows, columns, weight, link, open) {
+// `link(row, column)` returns "sure" or "possible" if a gold alignment links them. `chosen` is a word's idx.
+export function heatMap(rows, columns, weight, link, open, chosen) {
   const cell = (y, x) => {
     const [row, column] = [rows[y], columns[x]];
     const value = weight(row, column);
     const gap = x > 0 && column.idx > columns[x - 1].idx + 1 ? "after-gap" : "";
     const lines = () => [
-      `${row.form} (${row.idx}) → ${column.form} (${column.idx})`,
+      [isolated(row.form), ` (${row.idx}) → `, isolated(column.form), ` (${column.idx})`],
       Number.isNaN(value) ? "Masked or not stored" : value.toFixed(4),
     ];
-    return { intensity: intensityOf(value), class: `${gap} ${link(row, column) ?? ""}`, lines };
+    const id = `weight-${row.idx}-${column.idx}`; // by which it keeps the focus when the map is redrawn
+    return { id, intensity: intensityOf(value), class: `${gap} ${link(row, column) ?? ""}`, lines };
   };
   const forms = (words) => words.map((word) => word.form);
   const kind = columns.length > 36 ? "weights small" : "weights";
@@ -41,13 +43,15 @@ export function heatMap(rows, columns, weight, link, open) {
     columns: forms(columns),
     cell,
     open: (y) => open(rows[y]),
+    chosenRow: rows.findIndex(({ idx }) => idx === chosen),
+    chosenColumn: columns.findIndex(({ idx }) => idx === chosen),
   });
   return html("div", { id: "map", class: "diagram" }, element);
 }
 
 // A small picture of the whole matrix. `squares` is a `side` by `side` array, of which `width` by `height` is used.
-// `band` is the top and bottom of the rows in view, as fractions of the height.
-export function overview(squares, side, [width, height], band, open) {
+// `band` is the top and bottom of the rows in view, as fractions of the height, and `mark` is the chosen row's place.
+export function overview(squares, side, [width, height], { band, mark, open }) {
   const canvas = html("canvas", { width, height, role: "img", "aria-label": "The whole matrix" });
   const image = new ImageData(width, height);
   for (let y = 0; y < height; y++) {
@@ -62,5 +66,6 @@ export function overview(squares, side, [width, height], band, open) {
   canvas.getContext("2d").putImageData(image, 0, 0);
   canvas.onclick = ({ offsetY }) => open(offsetY / canvas.clientHeight);
   const frame = html("div", { class: "band", style: `top: ${100 * band[0]}%; bottom: ${100 - 100 * band[1]}%` });
-  return html("div", { id: "overview" }, canvas, frame);
+  const pointer = mark != null && html("div", { class: "chosen", style: `top: ${100 * mark}%` });
+  return html("div", { id: "overview" }, canvas, frame, pointer);
 }

@@ -1,115 +1,146 @@
 // The view of one sequence, for a head that the user picks: its shaded words, an arc diagram, and a heat map.
 //
-// Its state is kept in the address: the `head`, the `word` whose attention is shown, the first row in view (`at`), and
-// the `rule` by which arcs are chosen.
+// Its state is kept in the address: the `head`, the `word` whose attention is shown, a position whose row is in view
+// (`at`), the `rule` by which arcs are chosen, and whether those to `sinks` are drawn in full.
 import { readAddress, updateAddress } from "components/address.js";
-import { arcDiagram, linkDiagram } from "components/arcs.js";
 import { RULES } from "components/card.js";
-import { decodeFloats, errorBox, fill, hint, html, notes, section } from "components/dom.js";
+import { isolated } from "components/direction.js";
+import { fill, hint, html, notes, section } from "components/dom.js";
 import { colourLegend } from "components/grid.js";
-import { heatMap, intensityOf, overview, strongestColumns } from "components/heatmap.js";
+import { heatMap, overview, strongestColumns } from "components/heatmap.js";
 import { formatCount, formatValue, headName } from "components/numbers.js";
-import { MISSING_WEIGHTS_NOTES, NO_FOCUS_NOTE, aboutSequence, headPicker } from "components/sequence_parts.js";
-import { shadedText } from "components/words.js";
-
-// Reads the weights that are embedded in a page from `attnwh show`. It has the same methods as `fromServer` below.
-function embeddedWeights({ held: heads, weights, focus, overview: side }, rows, columns) {
-  const allWeights = decodeFloats(weights);
-  const matrixOf = (head) => allWeights.subarray(heads.indexOf(head) * rows * columns).subarray(0, rows * columns);
-  return {
-    focus: (head) => focus[head],
-    window: (head, offset) => matrixOf(head).subarray(offset * columns),
-    overview(head, step) {
-      const squares = new Float32Array(side * side).fill(NaN);
-      matrixOf(head).forEach((weight, n) => {
-        const square = Math.floor(n / columns / step) * side + Math.floor((n % columns) / step);
-        if (!Number.isNaN(weight) && !(weight <= squares[square])) squares[square] = weight;
-      });
-      return squares;
-    },
-  };
-}
+import { redrawer } from "components/redraw.js";
+import { select } from "components/select.js";
+import { arcsPanel, linksPanel } from "components/sequence_arcs.js";
+import {
+  MISSING_WEIGHTS_NOTES,
+  NO_FOCUS_NOTE,
+  aboutSequence,
+  headPicker,
+  notKeptNote,
+  rowPager,
+} from "components/sequence_parts.js";
+import { embeddedWeights } from "components/sequence_weights.js";
+import { shadedText, spanLabel } from "components/words.js";
 
 // `fromServer` fetches the weights if none are embedded. `footer(part, state)` returns what to show below each part.
 export function sequenceView(sequence, { head, fromServer, footer }) {
   const { first, window: pageSize, stored, metric } = sequence;
   const words = sequence.words.map((word, idx) => ({ ...word, form: word.text, idx }));
-  const rows = words.slice(first);
+  const rows = words.filter((word) => word.kept);
   const columns = words.slice(0, first || undefined);
-  const provider = sequence.held.length ? embeddedWeights(sequence, rows.length, columns.length) : fromServer;
+  const hasFewRows = rows.length < words.length - first;
+  const provider = sequence.held.length ? embeddedWeights(sequence, rows, columns.length) : fromServer;
   const heads = sequence.heads.filter((row) => !sequence.held.length || sequence.held.includes(headName(row)));
   const links = new Map(sequence.links.map(({ src, dst, sure }) => [`${src} ${dst}`, sure ? "sure" : "possible"]));
   const link = (row, column) => links.get(`${row.idx} ${column.idx}`);
-  const step = Math.ceil(Math.max(rows.length, columns.length) / sequence.overview);
-  const rowAt = (idx) => (words[idx]?.idx >= first ? words[idx] : undefined);
-  const pageStartOf = (row) => first + pageSize * Math.floor(((row?.idx ?? first) - first) / pageSize);
+  const steps = [rows, columns].map(({ length }) => Math.ceil(length / sequence.overview));
+  const isLong = Math.max(rows.length, columns.length) > pageSize;
+  // The place, among the kept rows, at which the page starts that has a position or the next kept one.
+  const pageStartOf = (idx) => {
+    const place = rows.findIndex((row) => row.idx >= idx);
+    return pageSize * Math.floor((place < 0 ? rows.length - 1 : place) / pageSize);
+  };
 
   const names = heads.map(headName);
   const address = readAddress();
-  const word = rowAt(address.word);
   let state = {
     head: names.includes(address.head) ? address.head : (head ?? names[0]),
     rule: Object.hasOwn(RULES, address.rule) ? address.rule : "any",
-    word: word?.idx,
-    at: pageStartOf(rowAt(address.at) ?? word),
+    word: words[address.word]?.idx,
+    at: (words[address.word] ?? words[address.at])?.idx,
+    sinks: address.sinks,
   };
-  const toggleWord = (row) =>
-    row && change({ word: row.idx === state.word ? undefined : row.idx, at: pageStartOf(row) });
-  const text = shadedText({ ...sequence, words }, (idx) => toggleWord(rowAt(idx)));
-  const [caption, below, arcs, weights] = [
-    html("div"),
-    html("div"),
-    html("section", { id: "arcs" }),
-    html("section", { id: "weights" }),
-  ];
+  const toggleWord = ({ idx }) => change({ word: idx === state.word ? undefined : idx, at: idx });
+  const text = shadedText({ ...sequence, words }, (idx) => toggleWord(words[idx]));
+  const [caption, below] = [html("div"), html("div")];
+  const [arcs, weights] = [html("section", { id: "arcs" }), html("section", { id: "weights" })];
   const picker = headPicker(heads, metric, state.head, (name) => change({ head: name }, { addToHistory: true }));
+  const textPanel = html("section", {}, caption, isLong && jumpMenu(), text.node, below);
   const node = html(
     "div",
     { class: "stack" },
     html(
       "div",
       { class: "beside" },
-      html("div", { class: "stack wide" }, html("section", {}, caption, text.node, below), sequence.has_focus && arcs),
+      html("div", { class: "stack wide" }, textPanel, sequence.has_focus && arcs),
       section("heads", "Heads", picker, footer?.("heads", state)),
     ),
     sequence.has_focus && weights,
   );
+  const redraw = redrawer({
+    view: node,
+    panels: [caption, below, arcs, weights],
+    clear: () => text.paint([], state.word),
+    load,
+    render,
+  });
 
   function change(changes, options) {
-    const before = state;
     state = { ...state, ...changes };
     updateAddress(state, options);
-    draw(["head", "at", "rule"].some((key) => state[key] !== before[key]));
+    if (sequence.has_focus) redraw();
   }
 
-  async function draw(withDiagrams) {
-    if (!sequence.has_focus) return fill(caption, notes([NO_FOCUS_NOTE]));
-    const requested = state;
-    const { head, at } = state;
-    const needsOverview = Math.max(rows.length, columns.length) > pageSize;
-    node.ariaBusy = true;
-    try {
-      const cells = stored !== "none" && provider.window(head, at - first, columns.length);
-      const loaded = await Promise.all([
-        provider.focus(head),
-        cells,
-        cells && needsOverview && provider.overview(head, step),
-      ]);
-      if (requested.head === state.head && requested.at === state.at) render(withDiagrams, ...loaded);
-    } catch (error) {
-      fill(caption, errorBox(error));
-    }
-    if (requested === state) node.ariaBusy = null;
+  function jumpMenu() {
+    const places = [
+      ...(hasFewRows ? [[rows[0].idx, "the kept rows"]] : []),
+      ...sequence.spans.map((span) => [span.first, `${spanLabel(span)}, at ${formatCount(span.first)}`]),
+    ];
+    const jump = (place) => {
+      if (place === "") return;
+      const [idx] = places[place];
+      text.scrollTo(idx);
+      change({ at: idx, word: undefined });
+    };
+    const options = [["", "…"], ...places.map(([, name], place) => [String(place), name])];
+    return places.length > 0 && html("label", { class: "quiet" }, "Go to", select({ id: "jump" }, options, "", jump));
   }
 
-  function render(withDiagrams, focus, cells, squares) {
-    const pageRows = rows.slice(state.at - first).slice(0, pageSize);
-    const chosen = words[state.word];
+  function load() {
+    const { head, rule } = state;
+    const hasCells = stored !== "none";
+    return Promise.all([
+      provider.focus(head),
+      hasCells && provider.window(head, pageStartOf(state.at ?? 0), columns.length),
+      hasCells && isLong && provider.overview(head, steps),
+      hasCells && rule === "reverse" && !first ? provider.given(head, columns.length) : undefined,
+    ]);
+  }
+
+  function render([focus, cells, squares, given]) {
+    const start = pageStartOf(state.at ?? 0);
+    const pageRows = rows.slice(start, start + pageSize);
+    const placeOf = new Map(pageRows.map((row, place) => [row, place]));
     const weight = (row, column) => {
-      if (cells) return cells[(row.idx - state.at) * columns.length + column.idx];
+      if (cells) return cells[placeOf.get(row) * columns.length + column.idx] ?? NaN;
       return focus.top[row.idx] === column.idx ? (focus.weight[row.idx] ?? NaN) : NaN;
     };
+    renderText(focus, weight);
+    const shown = { ...state, range: [pageRows[0].idx, pageRows.at(-1).idx] };
+    const keptColumns = strongestColumns(columns, pageRows, weight, pageSize);
+    const pager = rowPager(start, pageSize, rows.length, (to) => change({ at: rows[to].idx, word: undefined }));
+    const view = { words, state, change, pager };
+    fill(
+      arcs,
+      first
+        ? linksPanel(view, { first, rows: pageRows, columns: keptColumns, weight, link, hasLinks: links.size > 0 })
+        : arcsPanel(view, { rows: pageRows, focus, weight, given }),
+      footer?.("arcs", shown),
+    );
+    fill(
+      weights,
+      html("h3", {}, "Weights"),
+      notes([MISSING_WEIGHTS_NOTES[stored]].filter(Boolean)),
+      cells && [weightsPanel(start, pageRows, keptColumns, weight, squares), footer?.("weights", shown)],
+    );
+  }
+
+  function renderText(focus, weight) {
+    const clicked = words[state.word];
+    const chosen = clicked?.kept ? clicked : undefined;
     const clear = html("button", { onclick: () => toggleWord(chosen) }, "Show what each word receives");
+    const clickable = hasFewRows ? "bold word" : first ? "word of the target" : "word";
     fill(
       caption,
       html(
@@ -117,12 +148,11 @@ export function sequenceView(sequence, { head, fromServer, footer }) {
         {},
         "Head ",
         html("span", { id: "name" }, state.head),
-        chosen ? `: where “${chosen.form}” attends ` : ": what each word receives",
-        chosen && clear,
+        chosen ? [": where “", isolated(chosen.form), "” attends ", clear] : ": what each word receives",
       ),
       hint(
         "Stronger shading means more attention, on a square-root scale up to the largest value. ",
-        `Click a word${first ? " of the target" : ""} to see where it attends.`,
+        `Click a ${clickable} to see where it attends.`,
       ),
     );
     const values = chosen ? columns.map((column) => weight(chosen, column)) : focus.share;
@@ -134,124 +164,30 @@ export function sequenceView(sequence, { head, fromServer, footer }) {
       html(
         "button",
         { onclick: () => text.reveal(idx) },
-        form,
+        isolated(form),
         html("span", { class: "faint" }, ` ${formatValue(values[idx], "share")}`),
       );
     text.paint(values, state.word);
+    const isSource = clicked?.idx < first;
     fill(
       below,
+      clicked &&
+        !chosen &&
+        (isSource ? notes(["In cross-attention only the target attends."]) : notKeptNote(clicked.form)),
       topTargets.length > 0 && html("p", { class: "most quiet" }, "Most attended: ", topTargets.map(targetButton)),
-      footer?.("words", state),
-    );
-    if (!withDiagrams) return;
-    const keptColumns = strongestColumns(columns, pageRows, weight, pageSize);
-    const focusedId = document.activeElement.id;
-    fill(
-      arcs,
-      first ? linksSection(pageRows, keptColumns, weight) : arcsSection(pageRows, focus, weight),
-      footer?.("arcs", state),
-    );
-    fill(
-      weights,
-      html("h3", {}, "Weights"),
-      notes([MISSING_WEIGHTS_NOTES[stored]].filter(Boolean)),
-      cells && [weightsSection(pageRows, keptColumns, weight, squares), footer?.("weights", state)],
-    );
-    document.getElementById(focusedId)?.focus({ preventScroll: true });
-  }
-
-  function heading(title, pageRows) {
-    const pageButton = (id, to) =>
-      html("button", { id, disabled: !rowAt(to), onclick: () => change({ at: to, word: undefined }) }, id);
-    const [from, to, total] = [state.at, pageRows.at(-1).idx, words.length].map(formatCount);
-    const range = `Positions ${from} to ${to} of ${total}`;
-    return html(
-      "h3",
-      {},
-      title,
-      rows.length > pageSize &&
-        html(
-          "span",
-          { class: "pager" },
-          range,
-          pageButton("Earlier", state.at - pageSize),
-          pageButton("Later", state.at + pageSize),
-        ),
+      footer?.("words", { ...state, word: chosen?.idx }),
     );
   }
 
-  function linksSection(pageRows, keptColumns, weight) {
-    const allArcs = pageRows.flatMap((row) =>
-      keptColumns.map((column) => ({
-        src: row.idx,
-        dst: column.idx,
-        weight: weight(row, column),
-        kind: link(row, column) ? "hit" : "attends",
-      })),
-    );
-    return [
-      heading("Source and target", pageRows),
-      hint(
-        "Each line is a weight of 0.1 or more, from the target below to the source above.",
-        links.size > 0 && " It is orange if the gold alignment has that link.",
-      ),
-      linkDiagram(
-        keptColumns,
-        pageRows,
-        allArcs.filter((arc) => Math.abs(arc.weight) >= 0.1),
-        first,
-        words.length,
-      ),
-    ];
-  }
-
-  function arcsSection(pageRows, focus, weight) {
-    const reverse = state.rule === "reverse";
-    const partners = focus[{ any: "top", word: "top_word", reverse: "top_giver" }[state.rule]];
-    const attends = pageRows
-      .filter((row) => partners[row.idx] != null)
-      .map(({ idx, parent }) => {
-        const [src, dst] = reverse ? [partners[idx], idx] : [idx, partners[idx]];
-        const hit = partners[idx] === parent;
-        const arcWeight = (focus.top[src] === dst && focus.weight[src]) || weight(words[src], words[dst]) || null;
-        return { src, dst, weight: arcWeight, kind: hit ? "hit" : "attends", label: hit && arcWeight?.toFixed(2) };
-      });
-    const ruleMenu = html(
-      "select",
-      { id: "rule", "aria-label": "Rule", onchange: () => change({ rule: ruleMenu.value }) },
-      Object.entries(RULES).map(([value, text]) => html("option", { value, selected: value === state.rule }, text)),
-    );
-    const explanations = {
-      any: "An arc leads from each word to the position that it attends to most.",
-      word: "An arc leads from each word to the other word that it attends to most, ignoring special tokens.",
-      reverse: "An arc leads to each word from the word that attends to it most.",
+  function weightsPanel(start, pageRows, keptColumns, weight, squares) {
+    const [height, width] = [rows, columns].map(({ length }, axis) => Math.ceil(length / steps[axis]));
+    const coveredRows = height * steps[0];
+    const chosenPlace = rows.indexOf(words[state.word]);
+    const inOverview = {
+      band: [start / coveredRows, (start + pageRows.length) / coveredRows],
+      mark: chosenPlace < 0 ? undefined : (chosenPlace + 0.5) / coveredRows,
+      open: (share) => toggleWord(rows[Math.min(Math.floor(share * coveredRows), rows.length - 1)]),
     };
-    const parsed = pageRows
-      .filter((row) => row.parent != null)
-      .map((row) => ({ src: row.idx, dst: row.parent, kind: "parse" }));
-    const ends = new Set([
-      ...pageRows.map((row) => row.idx),
-      ...[...attends, ...parsed].flatMap((arc) => [arc.src, arc.dst]),
-    ]);
-    const arcWords = words
-      .filter((word) => ends.has(word.idx))
-      .map((word) => ({ ...word, tag: word.deprel, intensity: intensityOf(focus.share[word.idx]) }));
-    return [
-      heading(["Arcs", ruleMenu], pageRows),
-      hint(
-        explanations[state.rule],
-        parsed.length > 0 &&
-          " It is orange if that is the word's parent. The parse is drawn below, from each word to its parent.",
-      ),
-      arcDiagram(arcWords, [...attends, ...parsed], words.length),
-    ];
-  }
-
-  function weightsSection(pageRows, keptColumns, weight, squares) {
-    const sides = [columns, rows].map(({ length }) => Math.ceil(length / step));
-    const coveredRows = sides[1] * step;
-    const band = [pageRows[0].idx, pageRows.at(-1).idx + 1].map((idx) => (idx - first) / coveredRows);
-    const jumpToRow = (share) => toggleWord(rows[Math.min(Math.floor(share * coveredRows), rows.length - 1)]);
     return [
       hint(
         colourLegend("0", "1"),
@@ -264,15 +200,15 @@ export function sequenceView(sequence, { head, fromServer, footer }) {
       html(
         "div",
         { class: "beside" },
-        heatMap(pageRows, keptColumns, weight, link, toggleWord),
+        heatMap(pageRows, keptColumns, weight, link, toggleWord, state.word),
         squares &&
           html(
             "div",
             { class: "narrow" },
-            overview(squares, sequence.overview, sides, band, jumpToRow),
+            overview(squares, sequence.overview, [width, height], inOverview),
             hint(
-              "The whole matrix. ",
-              step > 1 && `Each pixel shows the largest weight in a square of ${step} by ${step} positions. `,
+              hasFewRows ? "All the kept rows. " : "The whole matrix. ",
+              Math.max(...steps) > 1 && `Each pixel shows the largest weight in a block of ${steps.join(" by ")}. `,
               "Click to go to a row.",
             ),
           ),
@@ -280,6 +216,9 @@ export function sequenceView(sequence, { head, fromServer, footer }) {
     ];
   }
 
-  draw(true);
+  if (sequence.has_focus) redraw();
+  else fill(caption, notes([NO_FOCUS_NOTE]));
+  // The text can be scrolled only when it is on the page.
+  requestAnimationFrame(() => text.scrollTo(state.at ?? (hasFewRows ? rows[0].idx : undefined)));
   return [aboutSequence(sequence, heads, state.head), node];
 }

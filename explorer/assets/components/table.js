@@ -4,8 +4,9 @@ import { fill, html } from "components/dom.js";
 const collator = new Intl.Collator("en", { numeric: true });
 const compare = (a, b) => (typeof a === "number" ? a - b : collator.compare(a, b));
 
-// A column is {title, value(row), render(row), numeric}. `render` returns a cell's content, and defaults to `value`.
-// Only a column with a `value` can be sorted. `sort` is a column's title, with a leading minus for descending order.
+// A column is {title, value(row), render(row), numeric, lowestFirst}. `render` gives a cell, and defaults to `value`.
+// Only a column with a `value` can be sorted, and a row without one comes last. `sort` is a column's title, with a
+// leading minus for descending order.
 export function table(columns, rows, { sort, onSort } = {}) {
   const body = html("tbody");
   const classOf = (column) => (column.numeric ? "number" : null);
@@ -20,32 +21,30 @@ export function table(columns, rows, { sort, onSort } = {}) {
       ),
     ]),
   );
-  const headers = columns.map((column) => {
-    const [ascending, descending] = [column.title, `-${column.title}`];
+  // Two columns may have one title, so the sorted one is known by its place.
+  let sorted = columns.findIndex(({ title, value }) => value && [title, `-${title}`].includes(sort));
+  let sign = sort === columns[sorted]?.title ? 1 : -1;
+  const headers = columns.map((column, n) => {
     const onclick = () => {
-      if (sort === descending) sortBy(ascending);
-      else if (sort === ascending) sortBy(descending);
-      else sortBy(column.numeric ? descending : ascending);
-      onSort?.(sort);
+      const firstSign = column.numeric && !column.lowestFirst ? -1 : 1;
+      [sorted, sign] = [n, sorted === n ? -sign : firstSign];
+      sortRows();
+      onSort?.(sign > 0 ? column.title : `-${column.title}`);
     };
     return html(
       "th",
       { scope: "col", class: classOf(column) },
-      column.value ? html("button", { onclick }, ascending) : ascending,
+      column.value ? html("button", { onclick }, column.title) : column.title,
     );
   });
 
-  function sortBy(by) {
-    sort = by;
-    const sorted = [...rows];
-    columns.forEach(({ title, value }, n) => {
-      const sign = value && { [title]: 1, [`-${title}`]: -1 }[sort];
-      headers[n].ariaSort = sign ? (sign > 0 ? "ascending" : "descending") : null;
-      if (sign) sorted.sort((a, b) => (value(a) == null) - (value(b) == null) || sign * compare(value(a), value(b)));
-    });
+  function sortRows() {
+    const { value } = columns[sorted] ?? {};
+    const order = (a, b) => (a == null || b == null ? (a == null) - (b == null) : sign * compare(a, b));
+    headers.forEach((header, n) => (header.ariaSort = n === sorted ? (sign > 0 ? "ascending" : "descending") : null));
     fill(
       body,
-      sorted.map((row) => rowElements.get(row)),
+      (value ? rows.toSorted((a, b) => order(value(a), value(b))) : rows).map((row) => rowElements.get(row)),
     );
     body.querySelectorAll("a").forEach((link, n) => (link.tabIndex = n ? -1 : 0));
   }
@@ -59,6 +58,6 @@ export function table(columns, rows, { sort, onSort } = {}) {
     links[links.indexOf(event.target) + step]?.focus();
   };
 
-  sortBy(sort ?? "");
+  sortRows();
   return html("div", { class: "scroll" }, html("table", {}, html("thead", {}, html("tr", {}, headers)), body));
 }

@@ -1,31 +1,45 @@
 // A sequence as running text, in which each word is shaded and each span is underlined and labelled.
+import { directionOfWords, isolated } from "components/direction.js";
 import { html } from "components/dom.js";
 import { addKeyboardNavigation, shade } from "components/grid.js";
 import { intensityOf } from "components/heatmap.js";
 
-// Returns {node, paint, reveal}. `paint(values, chosen)` shades each word by its value relative to the largest, and
-// marks the chosen word. `reveal(idx)` moves the focus to a word.
+export const spanLabel = ({ name, label }) => (label == null ? name : `${name}: ${label}`);
+
+// Returns {node, paint, reveal, scrollTo}. `paint(values, chosen)` shades each word by its value relative to the
+// largest, and marks the chosen word. `reveal(idx)` moves the focus to a word, and `scrollTo(idx)` brings it into view.
 export function shadedText({ words, spans, first }, open) {
   let values = [];
   const spansAt = ({ idx }) => spans.filter((span) => span.first <= idx && idx <= span.last);
-  const spanLabel = ({ name, label }) => (label == null ? name : `${name}: ${label}`);
+  const hasFewRows = words.slice(first).some((word) => word.kept === false);
   const spansByStart = Map.groupBy(spans, (span) => span.first);
   const items = words.map((word) => {
-    const className = `word shaded ${word.special ? "special" : ""} ${spansAt(word).length ? "spanned" : ""}`;
+    const classes = [word.special && "special", spansAt(word).length && "spanned", hasFewRows && word.kept && "kept"];
+    const className = ["word shaded", ...classes.filter(Boolean)].join(" ");
     return html("span", { role: "option", class: className }, word.form.trim() || "␣");
   });
+  const paragraphs = [];
+  for (const word of words) {
+    if (word.idx === 0 || word.idx === first || word.opens_line) paragraphs.push([]);
+    paragraphs.at(-1).push(word);
+  }
+  const firstGenerated = words.find((word) => word.generated)?.idx;
+  const wordWithLabels = ({ idx }) => [
+    idx === firstGenerated && !spansByStart.has(idx) && html("span", { class: "chip" }, "generated"),
+    spansByStart.get(idx)?.map((span) => html("span", { class: "chip" }, spanLabel(span))),
+    items[idx],
+    " ",
+  ];
   const node = html(
     "div",
     { id: "words", role: "listbox", "aria-label": "Words", "aria-orientation": "horizontal" },
-    words.map(({ idx, opens_line }) => [
-      first > 0 && (idx === 0 || idx === first) ? html("h4", {}, idx ? "Target" : "Source") : opens_line && html("br"),
-      spansByStart.get(idx)?.map((span) => html("span", { class: "chip" }, spanLabel(span))),
-      items[idx],
-      " ",
+    paragraphs.map((own) => [
+      first > 0 && [0, first].includes(own[0].idx) && html("h4", {}, own[0].idx ? "Target" : "Source"),
+      html("div", { dir: directionOfWords(own) }, own.map(wordWithLabels)),
     ]),
   );
   const lines = (n) => [
-    `${words[n].form} (${words[n].position ?? n})`,
+    [isolated(words[n].form), ` (${words[n].position ?? n})`],
     Number.isFinite(values[n]) ? values[n].toPrecision(3) : "No value",
     ...spansAt(words[n]).map(spanLabel),
   ];
@@ -37,7 +51,11 @@ export function shadedText({ words, spans, first }, open) {
       shade(item, intensityOf(values[n] / largest) || 0);
       item.ariaSelected = n === chosen;
     });
-    const top = items[chosen]?.offsetTop;
+    scrollTo(chosen);
+  }
+
+  function scrollTo(n) {
+    const top = items[n]?.offsetTop;
     if (top < node.scrollTop || top > node.scrollTop + node.clientHeight - 24)
       node.scrollTop = top - node.clientHeight / 2;
   }
@@ -46,5 +64,6 @@ export function shadedText({ words, spans, first }, open) {
     node: addKeyboardNavigation(node, items, { width: items.length, lines, open }),
     paint,
     reveal: (n) => items[n].focus(),
+    scrollTo,
   };
 }

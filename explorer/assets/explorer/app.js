@@ -9,17 +9,21 @@ import {
   hideTooltip,
   hint,
   html,
+  loading,
   main,
   notes,
   section,
 } from "components/dom.js";
-import { consolePage } from "explorer/console.js";
+import { consolePage } from "console/page.js";
+import { connectionPage } from "explorer/connection.js";
 import { figuresPage } from "explorer/figures.js";
 import { headPage } from "explorer/head.js";
 import { headsPage } from "explorer/heads.js";
-import { fetchPanel, loading, menu, panelCache, request } from "explorer/panel.js";
+import { fetchPanel, menu, panelCache, request } from "explorer/panel.js";
+import { TAB_OF, inAnotherRun, rememberPlace, toTab } from "explorer/place.js";
 import { runsPage } from "explorer/runs.js";
-import { sequencePage, sequencesPage } from "explorer/sequences.js";
+import { sequencePage } from "explorer/sequence.js";
+import { sequencesPage } from "explorer/sequences.js";
 
 const TABS = { runs: "Runs", heads: "Heads", sequences: "Sequences", figures: "Figures", sql: "SQL" };
 const PAGES = new Map([
@@ -29,6 +33,7 @@ const PAGES = new Map([
   ["sequences", sequencesPage],
   ["sequence", sequencePage],
   ["figures", figuresPage],
+  ["connection", connectionPage],
   ["sql", consolePage],
 ]);
 const header = html("header");
@@ -40,13 +45,12 @@ let drawCount = 0;
 let focusedId; // the id of the element that had the focus before the last redraw
 
 function updateTabLinks() {
-  const { run, metric, head } = readAddress();
-  for (const page in TABS)
-    document.getElementById(`tab-${page}`)?.setAttribute("href", linkTo({ page, run, metric, head }));
+  rememberPlace();
+  for (const tab in TABS) document.getElementById(`tab-${tab}`)?.setAttribute("href", linkTo(toTab(tab)));
 }
 
-function drawHeader({ page, run, metric, head }, runs) {
-  const tab = page in TABS ? page : `${page}s`;
+function drawHeader({ page, run, head }, runs) {
+  const tab = TAB_OF[page] ?? page;
   fill(
     header,
     html("a", { class: "brand", href: linkTo({ page: "runs", run }) }, "attnwh"),
@@ -64,7 +68,7 @@ function drawHeader({ page, run, metric, head }, runs) {
         "Run",
         runs.map(({ run }) => [run]),
         run,
-        (run) => ({ page: tab, run, metric, name: readAddress().name }),
+        inAnotherRun,
       ),
   );
   updateTabLinks();
@@ -94,9 +98,14 @@ function pageBody(state, runList) {
 async function draw() {
   const thisDraw = ++drawCount;
   const top = history.state?.top;
-  focusedId = document.activeElement.id;
+  focusedId = document.activeElement.id || focusedId;
+  const oldHeight = main.offsetHeight;
+  // The old page goes at once, so that it never stands under the new address.
+  dispatchEvent(new Event("leave"));
+  hideTooltip();
   main.ariaBusy = true;
-  if (!drawnState.page) fill(main, loading());
+  main.style.minHeight = `${oldHeight}px`;
+  fill(main, loading());
   const runList = await fetchPanel("runs").catch((error) => ({ error, rows: [] }));
   if (thisDraw !== drawCount) return; // the address changed again while this was waiting
   // A head may be written as L7H9, which counts from 0.
@@ -106,35 +115,33 @@ async function draw() {
   );
   updateAddress({ page: readAddress().page || "runs", run: readAddress().run ?? runList.rows[0]?.run, head });
   const state = readAddress();
-  const isSameView = ["page", "run", "head", "seq", "skip"].every((key) => state[key] === drawnState[key]);
+  const isSameView = ["page", "run", "head", "seq", "skip", "sender", "receiver"].every(
+    (key) => state[key] === drawnState[key],
+  );
   // Keep the page tall while its panels load, so that the scroll position is not lost.
-  const height = Math.max(isSameView ? main.offsetHeight : 0, (top ?? 0) + innerHeight);
+  const height = Math.max(isSameView ? oldHeight : 0, (top ?? 0) + innerHeight);
   main.style.minHeight = isSameView || top ? `${height}px` : "";
-  hideTooltip();
-  dispatchEvent(new Event("leave"));
   drawnState = state;
   drawHeader(state, runList.rows);
-  fill(main, runList.error ? errorBox(runList.error) : pageBody(state, runList));
+  fill(main, runList.error ? errorBox(runList.error, draw) : pageBody(state, runList));
   main.ariaBusy = null;
   if (top != null || !isSameView) scrollTo(0, top ?? 0);
 }
 
-// Ask the server regularly whether the warehouse has changed. If it has, clear the cache and redraw the page, unless
-// that is the console, where a redraw would run the user's query again.
+// Ask the server regularly whether the warehouse has changed. If it has, clear the cache and redraw the page. The
+// console is only told, since a redraw would run the user's query again.
 async function pollWarehouse(lastState) {
   let state = lastState;
   try {
     state = await (await request("/state")).json();
+    const hasChanged = Boolean(lastState) && state !== lastState;
+    const isBack = banner.hasChildNodes();
     fill(banner);
-    if (lastState && state !== lastState) {
-      panelCache.clear();
-      if (readAddress().page !== "sql") draw();
-      else {
-        if (main.querySelector("#result :is(table, .chart)"))
-          fill(document.getElementById("status"), notes(["The warehouse has changed since this query ran."]));
-        drawHeader(readAddress(), (await fetchPanel("runs")).rows);
-      }
-    }
+    if (hasChanged) panelCache.clear();
+    dispatchEvent(new CustomEvent("warehouse", { detail: { state, isStale: hasChanged || isBack } }));
+    const isConsole = Boolean(document.getElementById("query"));
+    if (isConsole && hasChanged) drawHeader(readAddress(), (await fetchPanel("runs")).rows);
+    else if (!isConsole && (hasChanged || (isBack && main.querySelector(".error")))) draw();
   } catch (error) {
     fill(banner, errorBox(error));
   }
@@ -149,6 +156,7 @@ new MutationObserver(restoreFocus).observe(main, { childList: true, subtree: tru
 addEventListener("pointerdown", () => (focusedId = null));
 addEventListener("addressupdate", updateTabLinks);
 addEventListener("hashchange", draw);
+addEventListener("redraw", draw);
 addEventListener(
   "scroll",
   debounced(() => history.replaceState({ top: scrollY }, "")),

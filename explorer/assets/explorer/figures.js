@@ -1,8 +1,36 @@
 // The Figures page, which shows the report's figures one at a time, for one run or two.
-import { linkTo, navigate } from "components/address.js";
+import { linkTo, navigate, readAddress } from "components/address.js";
 import { figure } from "components/chart.js";
 import { html } from "components/dom.js";
-import { fetchPanel, menu, panel, whenLoaded } from "explorer/panel.js";
+import { fetchPanel, menu, metricMenu, opensPages, panel, whenLoaded } from "explorer/panel.js";
+import { pick } from "explorer/place.js";
+
+const choosing = (changes) => ({ ...readAddress(), ...changes });
+
+// The controls for what a figure lets the user choose. Each gets the chosen or usual value, and any options.
+const CONTROLS = {
+  src_span: (value, options) => choiceMenu("src_span", "From the span", value, options),
+  dst_span: (value, options) => choiceMenu("dst_span", "to the span", value, options),
+  seq: (value, options) => choiceMenu("seq", "Sequence", value ?? options[0], options),
+  forms: (value) => choiceBox("forms", "Words", { value: [value].flat().join(" "), size: 30, dir: "auto" }),
+  mass: (value) => choiceBox("mass", "Share to cover", { value, type: "number", min: 0.01, max: 1, step: 0.01 }),
+  metric: (metric) => metricMenu({ run: readAddress().run, metric }),
+  size(value) {
+    const shown = html("output", {}, value);
+    const oninput = ({ target }) => (shown.value = target.value);
+    return [choiceBox("size", "Connections", { type: "range", min: 1, max: 200, value, oninput }), shown];
+  },
+};
+
+function choiceMenu(key, label, value, options) {
+  const all = [...(value == null ? [["", "choose one"]] : []), ...options.map((option) => [option])];
+  return options.length > 0 && menu(key, label, all, value ?? "", (chosen) => choosing({ [key]: chosen || null }));
+}
+
+function choiceBox(key, label, attributes) {
+  const onchange = ({ target }) => navigate(choosing({ [key]: target.value.trim() || null }));
+  return html("label", {}, label, html("input", { id: key, onchange, ...attributes }));
+}
 
 export function figuresPage(state, _, runList) {
   const { run, other, name = "entropy" } = state;
@@ -11,18 +39,24 @@ export function figuresPage(state, _, runList) {
       "a",
       {
         id: `to-${item.name}`,
-        href: linkTo({ ...state, name: item.name }),
+        href: linkTo(choosing({ name: item.name })),
         "aria-current": item.name === name && "true",
       },
       item.title,
     );
   const others = [["", "no other run"], ...runList.rows.filter((item) => item.run !== run).map((item) => [item.run])];
-  const open = (clickedRun, head) => navigate({ page: "head", run: clickedRun ?? run, head });
 
   return whenLoaded(fetchPanel("figures"), (sections) => {
     const chosen = Object.values(sections)
       .flat()
       .find((item) => item.name === name);
+    const choices = pick(state, chosen?.choices ?? []);
+    const controls = (known) =>
+      html(
+        "div",
+        { class: "controls" },
+        Object.entries(known).map(([key, { usual, options }]) => CONTROLS[key](state[key] ?? usual, options)),
+      );
     const title = [chosen?.title ?? name, " ", html("span", { class: "quiet" }, chosen?.source)];
     const list = html(
       "section",
@@ -37,9 +71,15 @@ export function figuresPage(state, _, runList) {
       html(
         "div",
         { class: "stack wide" },
-        menu("other", "Together with", others, other ?? "", (other) => ({ ...state, other: other || null })),
-        panel("figure", title, fetchPanel("drawn", { run, other, name }), (answer) =>
-          figure({ ...answer, notes: [] }, open),
+        html(
+          "div",
+          { class: "controls" },
+          menu("other", "Together with", others, other ?? "", (other) => choosing({ other: other || null })),
+          chosen?.choices.length > 0 &&
+            whenLoaded(fetchPanel("choices", { run, name, ...pick(choices, ["src_span", "dst_span"]) }), controls, ""),
+        ),
+        panel("figure", title, fetchPanel("drawn", { run, other, name, ...choices }), (answer) =>
+          figure({ ...answer, notes: [] }, opensPages(answer, run)),
         ),
       ),
     );

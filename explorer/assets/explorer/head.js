@@ -1,13 +1,18 @@
-// The page of one head: what it does, example sequences, its ranks, the tokens that it attends to, and similar heads.
+// The page of one head: what it does, its examples, ranks, tokens and similar heads, and its part in stored analyses.
 import { linkTo, navigate } from "components/address.js";
 import { examples, measures, relations, traits } from "components/card.js";
-import { commandBox, hint, html, notes } from "components/dom.js";
+import { chart } from "components/chart.js";
+import { isolated } from "components/direction.js";
+import { commandBox, hint, html, notes, withCodeSpans } from "components/dom.js";
 import { headGrid } from "components/grid.js";
 import { formatCount, formatValue, formatWithUnit, metricTitle } from "components/numbers.js";
+import { ROLES } from "components/roles.js";
 import { table } from "components/table.js";
-import { RANKING_MESSAGE, fetchPanel, metricMenu, panel } from "explorer/panel.js";
+import { RANKING_MESSAGE, fetchPanel, metricMenu, panel, toConnection, whenLoaded } from "explorer/panel.js";
 
-export function headPage(state) {
+const COMMANDS = { writes: "analyze direct", feeds: "circuit", matches: "analyze match", scorers: "fit" };
+
+export function headPage(state, about) {
   const { run, head, metric } = state;
   const key = { run, head };
   const card = fetchPanel("card", key);
@@ -80,6 +85,7 @@ export function headPage(state) {
           panel("similar", "Similar heads", fetchPanel("similar", key), (answer) => similar(answer, toHead)),
         ),
       ),
+      whenLoaded(fetchPanel("roles", key), (answer) => roles(state, answer, about.series)),
       html(
         "div",
         { class: "halves", onclick: scrollToExamples },
@@ -87,6 +93,31 @@ export function headPage(state) {
         panel("relations", "Relations", card, (answer) => relations(answer, toMetric), RANKING_MESSAGE),
       ),
     ),
+  ];
+}
+
+// The panels of the stored analyses that this head has a part in, and the commands that would make the others.
+function roles({ run, head, metric }, answers, series) {
+  const links = {
+    head: (head, of = run) => linkTo({ page: "head", run: of, head, metric: of === run ? metric : null }),
+    connection: (row) => linkTo(toConnection(run, row)),
+    scorer: (name) => linkTo({ page: "heads", run, metric: `fit:${name}` }),
+  };
+  const has = (role) => answers[role].rows.length > 0;
+  const panels = Object.entries(ROLES)
+    .filter(([role]) => has(role))
+    .map(([role, [title, draw]]) =>
+      panel(role, title, Promise.resolve(answers[role]), ({ rows }) => draw(rows, links)),
+    );
+  const course = ({ spec }) =>
+    spec && chart(spec, { head: ({ run }) => navigate({ page: "head", run, head, metric }) });
+  if (series)
+    panels.push(panel("course", `Its course over ${series}`, fetchPanel("course", { run, head, metric }), course));
+  const missing = Object.entries(COMMANDS).filter(([role]) => !has(role));
+  const more = missing.map(([role, command]) => `${ROLES[role][0].toLowerCase()} (\`attnwh ${command}\`)`);
+  return [
+    html("div", { class: "halves" }, panels),
+    more.length > 0 && hint(withCodeSpans(`Nothing is stored on ${new Intl.ListFormat("en").format(more)}.`)),
   ];
 }
 
@@ -101,7 +132,7 @@ function tokens({ rows, problem }) {
     ),
     table(
       [
-        { title: "Word", render: (row) => row.form },
+        { title: "Word", render: (row) => isolated(row.form) },
         share("Share", "attention"),
         share("Uniform", "uniform"),
         { title: "Sequences", numeric: true, render: (row) => formatCount(row.sequences) },

@@ -17,9 +17,9 @@ import { fetchPanel, menu, metricMenu, panel, whenLoaded } from "explorer/panel.
 
 const SIGNIFICANCE = 0.05;
 
-export function headsPage(state, _, runList) {
+export function headsPage(state) {
   const { run, metric, other, field, a, b } = state;
-  const groups = fetchPanel("groups", { run });
+  const choices = Promise.all([fetchPanel("comparable", { run }), fetchPanel("groups", { run })]);
   let compared = false; // or the panel to fetch, its parameters, and the labels of the two sides
   if (other != null) compared = { name: "between_runs", parameters: { other }, a: run, b: other };
   else if (field != null)
@@ -31,7 +31,7 @@ export function headsPage(state, _, runList) {
       ? gridAndTable(answer, compared, state, toHead)
       : hint(`No head of this run has a value for “${answer.metric.label}”. Choose another metric from the menu.`);
   const title = compared ? `Difference: ${compared.b} minus ${compared.a}` : `Heads of ${run}`;
-  const byLayer = ({ spec }) => spec && chart(spec, (_, head) => open(head));
+  const byLayer = ({ spec }) => spec && chart(spec, { head: ({ head }) => open(head) });
   return html(
     "div",
     { class: "stack" },
@@ -39,7 +39,7 @@ export function headsPage(state, _, runList) {
       "div",
       { class: "controls" },
       metricMenu(state),
-      whenLoaded(groups, ({ rows }) => comparisonMenus(state, runList.rows, rows), ""),
+      whenLoaded(choices, ([{ runs }, { rows }]) => comparisonMenus(state, runs, rows), ""),
     ),
     panel("grid", title, fetchPanel(compared.name ?? "grid", { run, metric, ...compared.parameters }), draw),
     !compared && panel("layers", "By layer", fetchPanel("layers", { run, metric }), byLayer),
@@ -51,7 +51,7 @@ function comparisonMenus(state, runs, groups) {
   const fields = Map.groupBy(groups, (group) => group.field);
   const choices = [
     ["nothing", null, {}],
-    ...runs.filter((row) => row.run !== run).map((row) => [`run ${row.run}`, "With another run", { other: row.run }]),
+    ...runs.map((other) => [`run ${other}`, "With another run", { other }]),
     ...Array.from(fields, ([field, [a, b]]) => [
       `groups by ${field}`,
       "Within this run",
@@ -83,20 +83,25 @@ function gridAndTable({ rows, metric }, compared, state, toHead) {
   const valueUnit = compared && unit === "share" ? "points" : unit; // shares differ by percentage points
   const numberColumn = (title, key, format = (value) => formatValue(value, valueUnit)) =>
     has(key) && { title, numeric: true, value: (row) => row[key], render: (row) => format(row[key], row) };
+  const differenceColumn = (title, key) =>
+    has(key) && { ...numberColumn(title, key), value: (row) => row[key] && Math.abs(row[key]) };
   const intervalColumn = (title, prefix) =>
     numberColumn(title, `${prefix}ci_low`, (low, row) => formatInterval(low, row[`${prefix}ci_high`], valueUnit));
   const columns = [
-    numberColumn(compared ? "Difference" : "Value", "value"),
+    compared
+      ? differenceColumn("Difference", "value")
+      : { ...numberColumn("Value", "value"), lowestFirst: metric.lowest_first },
     intervalColumn("95% interval", ""),
     !has("ci_low") && numberColumn("Standard error", "stderr"),
     numberColumn("Baseline", "baseline"),
     numberColumn("Adjusted p", "p_adjusted", (p) => formatValue(p)),
     numberColumn(compared.a, "mean_a", (mean) => formatValue(mean, unit)),
     numberColumn(compared.b, "mean_b", (mean) => formatValue(mean, unit)),
-    numberColumn("Length-matched difference", "matched_diff"),
+    differenceColumn("Length-matched difference", "matched_diff"),
     intervalColumn("Length-matched interval", "matched_"),
-    numberColumn(`Sequences, ${compared.a}`, "n_a", formatCount),
-    numberColumn(`Sequences, ${compared.b}`, "n_b", formatCount),
+    // The groups' sizes are in the tooltips, and their range is below the table.
+    has("n_a") && { ...numberColumn(`Sequences, ${compared.a}`, "n_a", formatCount), isDetail: true },
+    has("n_b") && { ...numberColumn(`Sequences, ${compared.b}`, "n_b", formatCount), isDetail: true },
     !has("n_a") && numberColumn(compared ? "Sequences" : `${capitalised(metric.counts)}s`, "n", formatCount),
   ].filter(Boolean);
   const lines = (row) => [
@@ -129,14 +134,15 @@ function gridAndTable({ rows, metric }, compared, state, toHead) {
     }),
     html(
       "div",
-      { class: "wide" },
-      table([head, ...columns], rows, {
-        sort: state.sort ?? `-${columns[0].title}`,
+      { class: `wide ${compared ? "compared" : ""}` },
+      table([head, ...columns.filter((column) => !column.isDetail)], rows, {
+        sort: state.sort ?? `${columns[0].lowestFirst ? "" : "-"}${columns[0].title}`,
         onSort: (sort) => updateAddress({ sort }),
       }),
       hint(
         has("n_a") &&
           `Based on ${sizeRange("n_b")} sequences of ${compared.b} and ${sizeRange("n_a")} of ${compared.a}. `,
+        compared ? "Differences are sorted by their size. " : metric.lowest_first && "Lower is better. ",
         has("baseline") && `Baseline: ${metric.against}. `,
         has("p_adjusted") && `A dot in the grid marks p below ${SIGNIFICANCE}, adjusted for the number of heads. `,
         "Click a head to see its examples.",

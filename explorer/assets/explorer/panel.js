@@ -1,6 +1,7 @@
 // Fetches panels from the server, and shows each with its loading and error states, its notes and its SQL.
 import { linkTo, navigate, readAddress } from "components/address.js";
-import { errorBox, fill, html, notes, section, sqlDetails } from "components/dom.js";
+import { errorBox, fill, html, loading, notes, section, sqlDetails } from "components/dom.js";
+import { optionElements, select } from "components/select.js";
 
 const token = new URLSearchParams(location.search).get("token");
 const CACHE_SIZE = 200;
@@ -16,7 +17,9 @@ export async function request(path, parameters = {}, options = {}) {
   if (response.ok) return response;
   if (response.status === 500)
     throw Error("The explorer had an internal error. The details are in the terminal that runs `attnwh ui`.");
-  throw Error(response.status === 403 ? await response.text() : (await response.json()).error);
+  if (response.status === 403) throw Error(await response.text());
+  const { error, quote } = await response.json();
+  throw Object.assign(Error(error), { quote });
 }
 
 export function fetchPanel(name, parameters) {
@@ -32,7 +35,7 @@ export function fetchPanel(name, parameters) {
   return panelCache.get(key);
 }
 
-export const loading = (text = "Loading…") => html("p", { class: "loading", role: "status" }, text);
+export const redrawPage = () => dispatchEvent(new Event("redraw"));
 export const sqlWithConsoleLink = (sql) =>
   sqlDetails(
     sql,
@@ -44,7 +47,7 @@ export function whenLoaded(promise, draw, loadingText) {
   const node = html("div", { "aria-busy": "true" }, loading(loadingText));
   promise
     .then(draw)
-    .catch(errorBox)
+    .catch((error) => errorBox(error, redrawPage))
     .then((content) => {
       fill(node, content);
       node.ariaBusy = null;
@@ -64,40 +67,45 @@ export function panel(id, title, promise, draw, loadingText) {
 export const RANKING_MESSAGE = "Ranking every head on every measure. This is done only once for each run…";
 
 // A drop-down menu whose options are [value, text, group]. Choosing one navigates to `stateFor(value)`.
-export function menu(id, label, options, chosen, stateFor) {
-  const option = ([value, text]) => html("option", { value, selected: value === chosen }, text ?? value);
-  const allOptions = options.some(([value]) => value === chosen) ? options : [[chosen], ...options];
-  const groups = Array.from(
-    Map.groupBy(allOptions, ([, , group]) => group),
-    ([group, members]) => (group ? html("optgroup", { label: group }, members.map(option)) : members.map(option)),
-  );
-  return html(
+export const menu = (id, label, options, chosen, stateFor) =>
+  html(
     "label",
     {},
     label,
-    html("select", { id, onchange: ({ target }) => navigate(stateFor(target.value)) }, groups),
+    select({ id }, options, chosen, (value) => navigate(stateFor(value))),
   );
-}
 
 // The menu of a run's metrics. It shows the common ones first, and all of them once the slower full list has loaded.
-export function metricMenu(state) {
-  const holder = html("span");
+export function metricMenu({ run, metric }) {
+  const node = menu("metric", "Metric", [], metric, (metric) => ({ ...readAddress(), metric, sort: null }));
+  const list = node.querySelector("select");
   const showMetrics = ({ metrics }) => {
     const options = Object.entries(metrics).map(([name, { label, family }]) => [name, label, family]);
-    const newMenu = menu("metric", "Metric", options, state.metric, (metric) => ({ ...readAddress(), metric }));
-    const oldSelect = holder.querySelector("select");
-    if (oldSelect) {
-      // Only the options are replaced, so that the menu keeps the focus.
-      fill(oldSelect, [...newMenu.querySelector("select").children]);
-      oldSelect.value = state.metric;
-    } else {
-      fill(holder, newMenu);
-    }
+    const chosen = list.value; // which is not `metric` while the user is typing
+    fill(list, optionElements(options, chosen)).value = chosen;
   };
-  showMetrics({ metrics: {} });
-  const loadMetrics = (whole) => fetchPanel("listing", { run: state.run, whole }).then(showMetrics);
+  const loadMetrics = (whole) => fetchPanel("listing", { run, chosen: metric, whole }).then(showMetrics);
   loadMetrics(false)
     .then(() => loadMetrics(true))
     .catch(() => {}); // the page's panels show the same error
-  return holder;
+  return node;
 }
+
+// What a click in a chart of `figure` opens. A head's page gets the figure's metric.
+export const opensPages = (figure, run) => ({
+  head: ({ run: own, head, row }) => {
+    const metric = figure.metric?.replace(/\{(\w+)\}/g, (_, column) => String(row[column]).replace(/\xa0$/, ""));
+    navigate({ page: "head", run: own ?? run, head, metric });
+  },
+  connection: (row) => navigate(toConnection(row.run, row)),
+});
+
+export const toConnection = (run, { corrupt_run, metric, sender, receiver, input }) => ({
+  page: "connection",
+  run,
+  corrupt_run,
+  measured: metric,
+  sender,
+  receiver,
+  input,
+});

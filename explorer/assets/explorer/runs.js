@@ -5,13 +5,14 @@ import { commandBox, hint, html } from "components/dom.js";
 import { capitalised, formatCount } from "components/numbers.js";
 import { table } from "components/table.js";
 import { RANKING_MESSAGE, fetchPanel, panel } from "explorer/panel.js";
+import { inAnotherRun, toTab } from "explorer/place.js";
 
 const STORED = { all: "all", sparse: "only the large ones", none: "none" };
 const STACKS = { cross: "from target to source", decoder: "within the decoder" };
 
 export function runsPage({ run }, about, runList) {
   const runLink = (row) =>
-    html("a", { href: linkTo({ page: "runs", run: row.run }), "aria-current": row.run === run && "true" }, row.run);
+    html("a", { href: linkTo(inAnotherRun(row.run)), "aria-current": row.run === run && "true" }, row.run);
   const runTable = ({ rows }) =>
     table(
       [
@@ -34,7 +35,11 @@ export function runsPage({ run }, about, runList) {
       ],
       rows,
     );
-  const pageButton = (page, text) => html("a", { class: "button", href: linkTo({ page, run }) }, text);
+  requestAnimationFrame(() => {
+    const [list, row] = ["#runs .scroll", "#runs tr:has([aria-current])"].map((part) => document.querySelector(part));
+    if (row) list.scrollTop = row.offsetTop - list.clientHeight / 2;
+  });
+  const pageButton = (page, text) => html("a", { class: "button", href: linkTo(toTab(page)) }, text);
   const findingList = ({ rows }) => [
     findings(rows, ({ head, metric }) => linkTo({ page: "head", run, head, metric })),
     html(

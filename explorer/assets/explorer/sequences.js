@@ -1,69 +1,32 @@
-// The Sequences page, which searches by text or label, and the page of a single sequence.
+// The Sequences page: a search of a run's sequences, with the model's answers.
 import { linkTo, navigate, readAddress } from "components/address.js";
-import { decodeFloats, hint, html, unpackFloats } from "components/dom.js";
-import { countWithNoun, formatCount } from "components/numbers.js";
-import { sequenceView } from "components/sequence.js";
+import { answerText, fieldList, marked, verdict } from "components/answer.js";
+import { directionOf } from "components/direction.js";
+import { hint, html } from "components/dom.js";
+import { countWithNoun, formatCount, formatValue } from "components/numbers.js";
 import { table } from "components/table.js";
-import { fetchPanel, menu, panel, sqlWithConsoleLink, whenLoaded } from "explorer/panel.js";
-import { sceneView } from "media/view.js";
+import { fetchPanel, menu, panel, whenLoaded } from "explorer/panel.js";
+import { SEARCH_KEYS, pick } from "explorer/place.js";
+
+const searchState = (changes) => ({ ...readAddress(), skip: null, ...changes });
 
 export function sequencesPage(state) {
-  const { run, head, text, label } = state;
+  const { run } = state;
   const page = Number(state.skip ?? 0);
-  const searchState = (changes) => ({ ...readAddress(), skip: null, ...changes });
+  const about = "Text, answer, field or number";
   const box = html("input", {
     id: "search",
     type: "search",
-    value: text,
-    placeholder: "Text, label or number",
-    "aria-label": "Text, label or number",
+    dir: "auto",
+    value: state.text,
+    placeholder: about,
+    "aria-label": about,
   });
   const search = (event) => {
     event.preventDefault();
-    navigate(searchState({ text: box.value || null }));
+    navigate(searchState({ text: box.value.trim() || null }));
   };
-  const labels = ({ rows }) =>
-    rows.length > 0 &&
-    menu(
-      "label",
-      "Label",
-      [["", "any"], ...rows.map(({ value, name, sequences }) => [value, `${name} (${formatCount(sequences)})`])],
-      label ?? "",
-      (label) => searchState({ label: label || null }),
-    );
-
-  function resultTable({ rows, page: size }) {
-    if (!rows.length) return hint("No sequence matches. Try a shorter search text, or set the label to “any”.");
-    const linkFor = (row) => linkTo({ page: "sequence", run, seq: row.seq, head });
-    const [{ found: total }] = rows;
-    const pageButton = (id, skip) =>
-      html(
-        "button",
-        { id, disabled: skip < 0 || skip * size >= total, onclick: () => navigate(searchState({ skip })) },
-        id,
-      );
-    return [
-      html(
-        "p",
-        { class: "controls quiet" },
-        `${formatCount(page * size + 1)} to ${formatCount(page * size + rows.length)} `,
-        `of ${countWithNoun(total, "sequence")}`,
-        pageButton("Previous", page - 1),
-        pageButton("Next", page + 1),
-      ),
-      table(
-        [
-          { title: "Seq", numeric: true, render: (row) => row.seq },
-          { title: "Text", render: (row) => html("a", { class: "text", href: linkFor(row) }, row.text || row.files) },
-          rows.some((row) => row.text && row.files) && { title: "Files", render: (row) => row.files },
-          rows.some((row) => row.label != null) && { title: "Label", render: (row) => row.label },
-          { title: "Positions", numeric: true, render: (row) => formatCount(row.length) },
-        ].filter(Boolean),
-        rows,
-      ),
-    ];
-  }
-
+  const found = fetchPanel("search", { run, page, ...pick(state, SEARCH_KEYS) });
   return html(
     "div",
     { class: "stack" },
@@ -72,53 +35,101 @@ export function sequencesPage(state) {
       { class: "controls", onsubmit: search },
       box,
       html("button", {}, "Search"),
-      whenLoaded(fetchPanel("labels", { run }), labels, ""),
+      whenLoaded(fetchPanel("filters", { run }), (answer) => filterMenus(state, answer), ""),
     ),
-    panel("found", `Sequences of ${run}`, fetchPanel("search", { run, text, label, page }), resultTable),
+    panel("found", `Sequences of ${run}`, found, (answer) => results(page, answer)),
   );
 }
 
-export function sequencePage({ run, seq, metric }) {
-  function view(sequence) {
-    const cells = (name, parameters) =>
-      fetchPanel(name, { run, seq, ...parameters }).then(({ weights }) => decodeFloats(weights));
-    const fromServer = {
-      focus: (head) => fetchPanel("focus", { run, seq, head }),
-      window: (head, offset, columns) => cells("window", { head, start: sequence.first + offset, columns }),
-      overview: (head, step) => cells("overview", { head, first: sequence.first, step }),
-      received: async (head) => (await fetchPanel("focus", { run, seq, head })).share,
-      async means(head, groups) {
-        const { weights } = await fetchPanel("mean_rows", { run, seq, head, groups: groups.join(";") });
-        const [means, width] = [await unpackFloats(weights), sequence.words.length];
-        return groups.map((_, n) => means.subarray(n * width, (n + 1) * width));
-      },
-    };
-
-    // Below each part of the view goes the SQL that returns its data.
-    function footer(part, { head, word, at, rows }) {
-      const [layer, number] = head.split("-");
-      const filter = `${sequence.where} AND layer = ${layer} AND head = ${number}`;
-      const edges = (condition) =>
-        `SELECT src, src_form, dst, dst_form, weight\nFROM edges\nWHERE ${filter} AND ${condition}\nORDER BY src, dst`;
-      const focus = `SELECT idx, form, parent, top_any, top_word, top_giver, top_weight,
-    received / count(top_any) OVER () AS share
-FROM focus\nJOIN words USING (run, seq, idx)\nWHERE ${filter}\nORDER BY idx`;
-      const sql = {
-        heads:
-          `SELECT layer, head, ${sequence.metric.name}\nFROM head_measures\n` +
-          `WHERE ${sequence.where}\nORDER BY layer, head`,
-        words: word == null || sequence.stored === "none" ? focus : edges(`src = ${word}`),
-        weights: edges(`src BETWEEN ${at} AND ${at + sequence.window - 1}`),
-      };
-      if (rows && sequence.stored !== "none") sql[part] = edges(`src IN (${rows.join(", ")})`);
-      const toHead =
-        part === "words" &&
-        html("p", {}, html("a", { href: linkTo({ page: "head", run, head, metric }) }, `More about head ${head}`));
-      return [toHead, sqlWithConsoleLink(sql[part] ?? (sequence.first ? sql.weights : focus))];
-    }
-
-    return (sequence.files ? sceneView : sequenceView)(sequence, { fromServer, footer });
+// A filter that the address has is shown even if this run lacks its field, so that it can be turned off.
+function filterMenus(state, { rows, most }) {
+  const byField = Map.groupBy(rows, (row) => row.field);
+  function valueMenu(key, label, field) {
+    const own = byField.get(field) ?? [];
+    const group = own.length === most ? `The ${most} commonest` : undefined;
+    // An empty value is a value too, so each is written as JSON.
+    const options = own.map(({ value, name, sequences }) => [
+      JSON.stringify(value),
+      `${name || "nothing"} (${formatCount(sequences)})`,
+      group,
+    ]);
+    const stateFor = (value) => searchState({ [key]: JSON.parse(value) });
+    const chosen = JSON.stringify(state[key] ?? null);
+    return (own.length > 0 || key in state) && menu(key, label, [["null", "any"], ...options], chosen, stateFor);
   }
+  const fields = [...byField.keys()].filter((field) => !["label", "correct"].includes(field));
+  const fieldOptions = fields.map((field) => [
+    field,
+    field.replace(/^meta\./, ""),
+    field.startsWith("meta") ? "meta" : undefined,
+  ]);
+  return html(
+    "div",
+    { class: "controls" },
+    valueMenu("label", "Label", "label"),
+    valueMenu("correct", "Answer", "correct"),
+    (fields.length > 0 || state.field) &&
+      menu("field", "Field", [["", "any"], ...fieldOptions], state.field ?? "", (field) =>
+        searchState({ field: field || null, value: null }),
+      ),
+    state.field && valueMenu("value", "is", state.field),
+  );
+}
 
-  return [html("h1", {}, `Sequence ${seq}`), whenLoaded(fetchPanel("sequence", { run, seq }), view)];
+function results(page, { rows, page: size, text: wanted }) {
+  if (!rows.length) return hint("No sequence matches. Try a shorter search text, or set the menus to “any”.");
+  const kept = pick(readAddress(), ["run", "head", "metric", ...SEARCH_KEYS]);
+  const [{ found: total }] = rows;
+  const pageButton = (id, skip) =>
+    html(
+      "button",
+      { id, disabled: skip < 0 || skip * size >= total, onclick: () => navigate(searchState({ skip })) },
+      id,
+    );
+  const part = ([name, text]) =>
+    html(
+      "div",
+      { class: "part" },
+      name && html("span", { class: "quiet" }, name),
+      html("div", { dir: directionOf(text) }, marked(text, wanted)),
+    );
+  const textCell = (row) => [
+    html(
+      "a",
+      { class: "text", href: linkTo({ page: "sequence", ...kept, seq: row.seq }) },
+      row.parts.map(part),
+      row.files && html("div", {}, marked(row.files, wanted)),
+    ),
+    html(
+      "div",
+      { class: "fields" },
+      fieldList(row.fields, wanted),
+      row.more_fields > 0 && `and ${row.more_fields} more`,
+    ),
+  ];
+  const answerColumn = (title, key, render) =>
+    rows.some((row) => row.answer[key] != null) && { title, render: (row) => render(row.answer[key], wanted) };
+  return [
+    html(
+      "p",
+      { class: "controls quiet" },
+      `${formatCount(page * size + 1)} to ${formatCount(page * size + rows.length)} `,
+      `of ${countWithNoun(total, "sequence")}`,
+      pageButton("Previous", page - 1),
+      pageButton("Next", page + 1),
+    ),
+    table(
+      [
+        { title: "Seq", numeric: true, render: ({ seq }) => (String(seq) === wanted ? html("mark", {}, seq) : seq) },
+        { title: "Text", render: textCell },
+        rows.some((row) => row.label != null) && { title: "Label", render: (row) => answerText(row.label, wanted) },
+        answerColumn("Predicted", "predicted", answerText),
+        answerColumn("Score", "score", (score) => formatValue(score)),
+        answerColumn("Expected", "expected", answerText),
+        answerColumn("Answer", "correct", verdict),
+        { title: "Positions", numeric: true, render: (row) => formatCount(row.length) },
+      ].filter(Boolean),
+      rows,
+    ),
+  ];
 }

@@ -43,7 +43,8 @@ export function pictures(scene, { open, side = 560 } = {}) {
       });
       for (const { node, box } of drawn[n].labels)
         node.classList.toggle("in-the-way", view.patches.includes(strongest) && overlap(box, strongest.box));
-      const share = views.length > 1 && view.patches.length > 0 && formatValue(totalOf(view.patches, values), "share");
+      const hasShare = views.length > 1 && view.patches.length > 0 && values.length > 0;
+      const share = hasShare && formatValue(totalOf(view.patches, values), "share");
       drawn[n].share.textContent = share ? `: ${share} on ${formatCount(view.patches.length)} patches` : "";
     });
   }

@@ -24,8 +24,14 @@ export function timeline(scene, lines, { height = Infinity, open, chosen } = {})
   const items = lines.map((line, n) =>
     html(
       "div",
-      { class: "line", role: "option", "aria-selected": String(line === chosen), style: `height: ${lineHeight}px` },
-      n % labelStep === 0 && html("span", { class: "line-label" }, line.text),
+      {
+        id: open && `line-${n}`, // by which it keeps the focus when the chart is redrawn
+        class: "line",
+        role: "option",
+        "aria-selected": String(line === chosen),
+        style: `height: ${lineHeight}px`,
+      },
+      n % labelStep === 0 && html("span", { class: "line-label", dir: "auto" }, line.text),
       line.t0 != null && line.t0 < end && html("span", { class: "spoken", style: stretch(line) }),
       peaks[n]?.t0 != null && html("span", { class: "peak", style: `left: ${at((peaks[n].t0 + peaks[n].t1) / 2)}` }),
       n % labelStep === 0 && shares[n] && html("span", { class: "line-share" }, shares[n]),

@@ -4,11 +4,21 @@
 // Its state is kept in the address: the `head`, the one position (`word`) or the set of rows (`source`) whose attention
 // is shown, and which of the kept rows is the first in the heat map (`at`).
 import { readAddress, updateAddress } from "components/address.js";
-import { errorBox, fill, hint, html, notes, section, unpackFloats } from "components/dom.js";
+import { isolated } from "components/direction.js";
+import { fill, hint, html, notes, section, unpackFloats } from "components/dom.js";
 import { colourLegend } from "components/grid.js";
 import { heatMap, strongestColumns } from "components/heatmap.js";
 import { formatCount, formatValue, headName } from "components/numbers.js";
-import { MISSING_WEIGHTS_NOTES, NO_FOCUS_NOTE, aboutSequence, headPicker } from "components/sequence_parts.js";
+import { redrawer } from "components/redraw.js";
+import { select } from "components/select.js";
+import {
+  MISSING_WEIGHTS_NOTES,
+  NO_FOCUS_NOTE,
+  aboutSequence,
+  headPicker,
+  notKeptNote,
+  rowPager,
+} from "components/sequence_parts.js";
 import { PICTURE_HINT, SHADED_SOUND_HINT, SOUND_HINT } from "media/example.js";
 import { pictures } from "media/picture.js";
 import { isSound, sharesSentence } from "media/scene.js";
@@ -61,7 +71,7 @@ export function sceneView(sequence, { head, fromServer, footer }) {
   const problem = html("div");
   function choose(row) {
     if (row.kept) change({ word: row.idx === state.word ? undefined : row.idx, at: pageOf(row.idx) });
-    else fill(problem, notes([`The run did not keep the row of ${row.text}, so it is not known where that attends.`]));
+    else fill(problem, notKeptNote(row.text));
   }
   const picture = !isSound(sequence) && pictures(sequence, { open: choose });
   const text = picture && textWithPictures(sequence, choose);
@@ -89,34 +99,33 @@ export function sceneView(sequence, { head, fromServer, footer }) {
     hasCells && weights,
   );
 
+  const redraw = redrawer({ view: node, panels: [caption, chart, below, weights], clear, load, render });
+
   function change(changes, options) {
     state = { ...state, ...changes };
     updateAddress(state, options);
-    draw();
+    if (sequence.has_focus) redraw();
   }
 
-  async function draw() {
+  function clear() {
     fill(problem);
-    if (!sequence.has_focus) {
-      fill(chart, !picture && timeline(sequence, sequence.lines));
-      return fill(caption, notes([NO_FOCUS_NOTE]));
-    }
-    const requested = state;
-    const attending = state.word == null ? sources[state.source] : { text: words[state.word].text, rows: [state.word] };
-    const pageRows = hasCells ? kept.slice(state.at, state.at + pageSize) : [];
-    const means = (groups) => (groups.length ? provider.means(requested.head, groups) : []);
-    node.ariaBusy = true;
-    try {
-      const loaded = await Promise.all([
-        attending === sources[0] ? provider.received(state.head) : means([attending.rows]).then(([row]) => row),
-        linesOf(state.head, means),
-        means(pageRows.map((row) => [row.idx])),
-      ]);
-      if (requested === state) render(attending, pageRows, ...loaded);
-    } catch (error) {
-      fill(caption, errorBox(error));
-    }
-    if (requested === state) node.ariaBusy = null;
+    if (!picture) return;
+    picture.paint([]);
+    text.paint([]);
+  }
+
+  function load() {
+    const { head, word, source, at } = state;
+    const attending = word == null ? sources[source] : { text: words[word].text, rows: [word] };
+    const pageRows = hasCells ? kept.slice(at, at + pageSize) : [];
+    const means = (groups) => (groups.length ? provider.means(head, groups) : []);
+    return Promise.all([
+      attending,
+      pageRows,
+      attending === sources[0] ? provider.received(head) : means([attending.rows]).then(([row]) => row),
+      linesOf(head, means),
+      means(pageRows.map((row) => [row.idx])),
+    ]);
   }
 
   // Without stored weights, a line has only the frame that its middle row attends to most.
@@ -129,9 +138,7 @@ export function sceneView(sequence, { head, fromServer, footer }) {
     return sequence.lines.map((line) => ({ ...line, peak: (first ? focus.top_word : focus.top)[middleOf(line.rows)] }));
   }
 
-  function render(attending, pageRows, values, lines, cells) {
-    const focusedId = document.activeElement.id;
-    const focusedLine = [...chart.querySelectorAll(".line")].indexOf(document.activeElement);
+  function render([attending, pageRows, values, lines, cells]) {
     const isComplete = stored === "all" || (attending === sources[0] && !held);
     fill(
       caption,
@@ -140,7 +147,8 @@ export function sceneView(sequence, { head, fromServer, footer }) {
         {},
         "Head ",
         html("span", { id: "name" }, state.head),
-        `: the attention from ${attending.text}`,
+        ": the attention from ",
+        isolated(attending.text),
         sourceMenu(),
       ),
       picture
@@ -173,21 +181,15 @@ export function sceneView(sequence, { head, fromServer, footer }) {
         weightsSection(pageRows, cells),
         footer?.("weights", { ...state, rows: pageRows.map((row) => row.idx) }),
       );
-    (chart.querySelectorAll(".line")[focusedLine] ?? document.getElementById(focusedId))?.focus({
-      preventScroll: true,
-    });
   }
 
   function sourceMenu() {
-    const choice = state.word == null ? state.source : "word";
-    const pick = ({ target: { value } }) =>
-      change({ source: Number(value), word: undefined, at: pageOf(sources[value].rows[0]) });
-    return html(
-      "select",
-      { id: "source", "aria-label": "Attention from", onchange: pick },
-      choice === "word" && html("option", { selected: true, disabled: true }, words[state.word].text),
-      sources.map(({ text }, value) => html("option", { value, selected: value === choice }, text)),
-    );
+    const pick = (value) =>
+      sources[value] && change({ source: Number(value), word: undefined, at: pageOf(sources[value].rows[0]) });
+    const options = sources.map(({ text }, value) => [value, text]);
+    if (state.word != null) options.unshift(["word", words[state.word].text]);
+    const chosen = state.word == null ? state.source : "word";
+    return select({ id: "source", "aria-label": "Attention from" }, options, chosen, pick);
   }
 
   function mostAttended(values) {
@@ -196,7 +198,7 @@ export function sceneView(sequence, { head, fromServer, footer }) {
       .sort((a, b) => values[b.idx] - values[a.idx])
       .slice(0, 6);
     const chip = ({ idx, text }) => [
-      html("span", { class: "chip" }, text, `: ${formatValue(values[idx], "share")}`),
+      html("span", { class: "chip" }, isolated(text), `: ${formatValue(values[idx], "share")}`),
       " ",
     ];
     return top.length > 0 && html("p", { class: "most quiet" }, "Most attended: ", top.map(chip));
@@ -206,22 +208,9 @@ export function sceneView(sequence, { head, fromServer, footer }) {
     const rowOf = new Map(pageRows.map((row, n) => [row, cells[n]]));
     const weight = (row, column) => rowOf.get(row)[column.idx];
     const keptColumns = strongestColumns(columns, pageRows, weight, pageSize);
-    const pageButton = (id, at) => html("button", { id, disabled: !kept[at], onclick: () => change({ at }) }, id);
-    const [from, to, total] = [state.at + 1, state.at + pageRows.length, kept.length].map(formatCount);
+    const pager = rowPager(state.at, pageSize, kept.length, (at) => change({ at }));
     return [
-      html(
-        "h3",
-        {},
-        "Weights",
-        kept.length > pageSize &&
-          html(
-            "span",
-            { class: "pager" },
-            `Rows ${from} to ${to} of ${total}`,
-            pageButton("Earlier", state.at - pageSize),
-            pageButton("Later", state.at + pageSize),
-          ),
-      ),
+      html("h3", {}, "Weights", pager),
       hint(
         colourLegend("0", "1"),
         "Rows attend to columns. ",
@@ -230,10 +219,14 @@ export function sceneView(sequence, { head, fromServer, footer }) {
         keptColumns.length < columns.length &&
           `Of ${formatCount(columns.length)} columns, the ${keptColumns.length} with the largest weights are shown.`,
       ),
-      heatMap(pageRows, keptColumns, weight, () => undefined, choose),
+      heatMap(pageRows, keptColumns, weight, () => undefined, choose, state.word),
     ];
   }
 
-  draw();
+  if (sequence.has_focus) redraw();
+  else {
+    fill(chart, !picture && timeline(sequence, sequence.lines));
+    fill(caption, notes([NO_FOCUS_NOTE]));
+  }
   return [aboutSequence(sequence, heads, state.head), node];
 }

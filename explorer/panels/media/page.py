@@ -18,13 +18,12 @@ CELLS_AT_ONCE = 2_000_000
 def page_data(reader: PanelReader, text: Row, chosen: str | None) -> Row:
     """Add weights to a sequence. The page opens on the chosen head, or else on the first of the run's leading heads."""
     order = _by_interest(reader, text["run"], chosen)
-    kept = [idx - text["first"] for idx in text["sources"][0]["rows"]]
     rows, columns = sequence.shape(text)
     held: dict[str, str] = {}
     room = PAGE_BYTES
     for heads in chunked(order, max(1, CELLS_AT_ONCE // (rows * columns))):
         for head, matrix in zip(heads, sequence.weights(reader, text, heads), strict=True):
-            weights = packed(matrix[kept])
+            weights = packed(matrix)
             room -= len(weights)
             if room < 0 and held:
                 return text | {"held": held, "head": order[0]}

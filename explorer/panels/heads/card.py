@@ -6,10 +6,12 @@ from collections import defaultdict
 import pyarrow.compute as pc
 
 from attnwh.analysis.figures.gallery.probes import PARSED_HINT
-from attnwh.explorer.panels import caveats, ranks, traits
-from attnwh.explorer.panels.examples import examples
+from attnwh.explorer.panels import caveats
+from attnwh.explorer.panels.heads import ranks, traits
+from attnwh.explorer.panels.heads.examples import examples
 from attnwh.explorer.panels.media.highlights import spread
 from attnwh.explorer.panels.reader import PanelReader
+from attnwh.queries.export.paths import ShortPaths
 from attnwh.queries.needs import left_out
 from attnwh.schema import Head
 from attnwh.support import Row
@@ -82,7 +84,7 @@ def head_examples(reader: PanelReader, run: str, head: str, metric: str) -> Row:
     return found | {"metrics": ranks.described([metric, found["metric"]])}
 
 
-def all_cards(reader: PanelReader, run: str) -> Row:
+def all_cards(reader: PanelReader, run: str, paths: ShortPaths | None = None) -> Row:
     """Return the cards of all a run's heads, for a report. Each has examples of its head's strongest trait."""
     ranked, heads = ranks.ranked(reader, run), reader.heads(run)
     rows = defaultdict[Head, list[Row]](list)
@@ -96,7 +98,7 @@ def all_cards(reader: PanelReader, run: str) -> Row:
         heads_by_metric[head_traits[0]["metric"] if head_traits else usual].append(head)
     examples_by_head: dict[Head, Row] = {}
     among, scenes = _sample(reader, about), {}
-    for metric, found in examples(reader, run, heads_by_metric, each=1, among=among).items():
+    for metric, found in examples(reader, run, heads_by_metric, each=1, among=among, paths=paths).items():
         scenes = found.pop("scenes")
         found["is_sample"] = among is not None
         examples_by_head |= {head: found | {"sql": None, "rows": []} for head in heads_by_metric[metric]}

@@ -1,11 +1,13 @@
 """The list of relations and their columns, shown beside the SQL console."""
 
 import threading
+from contextlib import suppress
 
 from attnwh.explorer.panels.reader import PanelReader
 from attnwh.queries import describe
+from attnwh.queries.describe.relations import contains, matches
 from attnwh.queries.library import identifier, public_entries
-from attnwh.support import Row
+from attnwh.support import AttnwhError, Row
 
 DESCRIBING = threading.Lock()  # `describe.columns` uses one connection for all threads
 USERS_RELATIONS = """
@@ -32,3 +34,16 @@ def columns(reader: PanelReader, name: str) -> Row:
             return {"rows": describe.columns(public_entries()[name])}
     described = reader.session.rows(f"DESCRIBE {identifier(name)}")
     return {"rows": [(row["column_name"], row["column_type"], "") for row in described]}
+
+
+def find_relations(reader: PanelReader, text: str) -> Row:
+    """Return the relations that have some text in their name, description or columns, with the columns that do."""
+    with DESCRIBING:
+        found = {entry.name: matching for entry, matching in matches(text)}
+    for row in reader.rows(USERS_RELATIONS, known=list(public_entries())):
+        name, matching = row["name"], []
+        with suppress(AttnwhError):  # A view over a file outside the warehouse has no columns here.
+            matching = [column for column, _, _ in columns(reader, name)["rows"] if contains(column, text)]
+        if matching or contains(name, text):
+            found[name] = matching
+    return found

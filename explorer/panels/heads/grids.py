@@ -1,20 +1,23 @@
 """A metric over a run's heads, or its difference between two runs or two groups of sequences."""
 
 import textwrap
+from dataclasses import replace
 
 import pyarrow.compute as pc
 
 from attnwh.analysis.figures.figure import by_layer
 from attnwh.analysis.figures.gallery.scope import LINEAR_METRICS
-from attnwh.explorer.panels import caveats, ranks
+from attnwh.explorer.panels import caveats
+from attnwh.explorer.panels.heads import metrics, ranks
 from attnwh.explorer.panels.reader import PanelReader
-from attnwh.queries import metrics
+from attnwh.explorer.panels.runs import sound_names
 from attnwh.queries.library import written_out
+from attnwh.queries.metrics import FAMILIES, Metric
 from attnwh.queries.needs import left_out
 from attnwh.queries.needs.reading import read_by
 from attnwh.support import AttnwhError, Row
 
-BASIC_METRICS = [metric.name for family in metrics.FAMILIES[:2] for metric in family.metrics]
+BASIC_METRICS = [metric.name for family in FAMILIES[:2] for metric in family.metrics]
 DIFFERENCE = "SELECT layer, head, diff AS value, stderr, ci_low, ci_high, mean_a, mean_b, p_adjusted, n"
 MATCHED = ", n_a, n_b, matched_diff, matched_ci_low, matched_ci_high"
 DIFFERENCE_WITHOUT_TEST = """
@@ -48,11 +51,22 @@ QUALIFY count(*) OVER (PARTITION BY field) BETWEEN 2 AND 200 AND max(count(*)) O
 ORDER BY field != 'label', field, sequences DESC, value"""
 
 
-def listing(reader: PanelReader, run: str, whole: bool = False) -> Row:
-    """List the run's metrics. That is slow, so without `whole` only the basic ones are listed until all are cached."""
+def listing(reader: PanelReader, run: str, chosen: str | None = None, whole: bool = False) -> Row:
+    """List the run's metrics, and the chosen one. That is slow, so without `whole` it may list only the basic ones."""
+    names = BASIC_METRICS
     if whole or reader.is_cached(ranks.statement(reader.run(run)["run"])):
-        return {"metrics": ranks.described(ranks.ranked(reader, run)["metric"].unique().to_pylist())}
-    return {"metrics": ranks.described(BASIC_METRICS)}
+        names = ranks.ranked(reader, run)["metric"].unique().to_pylist()
+    return {"metrics": ranks.described([*names, chosen] if chosen else names)}
+
+
+def comparable(reader: PanelReader, run: str) -> Row:
+    """Return the other runs whose heads can be compared with this run's, one by one."""
+
+    def can_compare(other: str) -> bool:
+        statement = written_out("FROM internal.why_not_comparable($a, $b)", {"a": run, "b": other})
+        return reader.cached(statement)["problem"][0].as_py() is None
+
+    return {"runs": [other for other in sound_names(reader) if other != run and can_compare(other)]}
 
 
 def groups(reader: PanelReader, run: str) -> Row:
@@ -62,7 +76,7 @@ def groups(reader: PanelReader, run: str) -> Row:
 def grid(reader: PanelReader, run: str, metric: str) -> Row:
     found = metrics.find(metric)
     statement = written_out(found.per_head, found.keys | reader.run(run))
-    if not reader.is_cached(ranks.statement(run)):
+    if found.family == metrics.FAMILY or not reader.is_cached(ranks.statement(run)):
         return _grid_panel(reader, found, statement, reader.cached(statement).to_pylist(), [run])
     rows = ranks.ranked(reader, run).filter(pc.field("metric") == metric)
     cached = rows.select(["layer", "head", "value", "stderr", "ci_low", "ci_high", "baseline", "n"]).to_pylist()
@@ -80,6 +94,9 @@ def between_runs(reader: PanelReader, run: str, other: str, metric: str) -> Row:
     found = metrics.find(metric)
     values = found.keys | {"a": run, "b": other, "metric": metric}
     if found.per_sequence:
+        if "$run" in found.per_sequence:  # It calls a macro, which takes one run.
+            both = "\nUNION ALL\n".join(f"({found.per_sequence.replace('$run', side)})" for side in ("$a", "$b"))
+            found = replace(found, by_sequence=both)
         query = _comparison_query(found, "compare_runs($a, $b, ", "run IN ($a, $b)", "")
     else:
         query = DIFFERENCE_WITHOUT_TEST.format(*(found.per_head.replace("$run", f"${side}") for side in "ab"))
@@ -101,7 +118,7 @@ def between_groups(reader: PanelReader, run: str, field: str, a: str, b: str, me
     return shown
 
 
-def _comparison_query(metric: metrics.Metric, call: str, runs: str, more: str) -> str:
+def _comparison_query(metric: Metric, call: str, runs: str, more: str) -> str:
     if metric.is_measure or "measure" in metric.keys:
         return f"{DIFFERENCE}{more}\nFROM {call}$metric)"
     rows = textwrap.indent(str(metric.per_sequence), " " * 8)
@@ -109,7 +126,7 @@ def _comparison_query(metric: metrics.Metric, call: str, runs: str, more: str) -
     return f"{measured}\n{DIFFERENCE}{more}\nFROM {call}'value', relation := 'measured')"
 
 
-def _difference_panel(reader: PanelReader, metric: metrics.Metric, statement: str, runs: list[str]) -> Row:
+def _difference_panel(reader: PanelReader, metric: Metric, statement: str, runs: list[str]) -> Row:
     found = _grid_panel(reader, metric, statement, reader.cached(statement).to_pylist(), runs)
     if not metric.per_sequence:
         found["notes"].append("This metric has one value for the whole run, so its difference has no interval.")
@@ -120,7 +137,7 @@ def _difference_panel(reader: PanelReader, metric: metrics.Metric, statement: st
     return found
 
 
-def _grid_panel(reader: PanelReader, metric: metrics.Metric, statement: str, rows: list[Row], runs: list[str]) -> Row:
+def _grid_panel(reader: PanelReader, metric: Metric, statement: str, rows: list[Row], runs: list[str]) -> Row:
     notes = [] if rows else left_out.notes(reader.session, read_by(reader.session, statement), runs)
     problems = list(filter(None, (reader.run(run)["distance_problem"] for run in runs)))
     if problems and metric.name in LINEAR_METRICS:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 from scipy.special import stdtrit
 
+from attnwh.explorer.panels.heads.metrics import is_lowest_first
 from attnwh.queries import metrics
 from attnwh.schema.heads import head_name
 from attnwh.support import Row
@@ -17,8 +18,9 @@ FEWEST_ITEMS = {"word": 30, "mention": 30}  # for a finding on a metric that poo
 FEWEST_IN_ONE_DOCUMENT = 10  # sequences that a finding needs if there is no interval
 FOCUSED, BROAD = 0.4, 0.8  # thresholds for entropy divided by its baseline
 BEST_AT_ZERO = ("aer", "patch_distance")
+REMOVALS = ("accuracy_change", "loss_change", "margin_change", "ablation")  # which are one subject
 SINKS = ("sink", "special:")
-MOST_PER_FAMILY = {"Relations": 3, "Pattern": 4, "Causes": 2}  # any other family gives one trait
+MOST_PER_FAMILY = {"Relations": 3, "Pattern": 4, "Causes": 3}  # any other gives one, as do "Sinks" and "Opposing"
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class Trait:
     metric: metrics.Metric
     strength: float
     text: str  # follows the head's name
-    opposes: bool = False  # whether it is an effect below zero
+    opposes: bool = False  # whether the head works against the answer
 
     def as_row(self) -> Row:
         return {"head": self.head, "metric": self.metric.name, "text": self.text}
@@ -71,7 +73,10 @@ def _trait(row: Row, shares: bool) -> Trait | None:
     if baseline is None:
         strength = abs(value) / (row["largest"] or 1)
         text += f" (95% interval: {metric.format_value(row['ci_low'])} to {metric.format_value(row['ci_high'])})"
-        return Trait(_name(row), metric, 1 + strength, text, value < 0) if strength >= LEAST_EFFECT else None
+        opposes = (value < 0) != is_lowest_first(metric.name)
+        # The head that helps most is named even if another opposes the answer far more.
+        stands_out = strength >= LEAST_EFFECT or (row["rank"] == 1 and not opposes)
+        return Trait(_name(row), metric, 1 + strength, text, opposes) if stands_out else None
     room = -baseline if metric.name in BEST_AT_ZERO else 1 - baseline
     gain = (value - baseline) / room if room else 0
     text += f" ({metric.baseline_name}: {metric.format_value(baseline)})"
@@ -95,8 +100,10 @@ def _strongest(rows: list[Row], shares: bool) -> list[Trait]:
         metric = trait.metric
         family = "Sinks" if metric.name.startswith(SINKS) else metric.family
         subject = metric.keys.get("relation", metric.name).partition(":")[0]
-        if trait.opposes:  # a negative effect is another subject than a positive one
-            subject += "-"
+        if subject in REMOVALS:
+            subject = "removal"
+        if trait.opposes:  # Such effects have a place of their own, so that they crowd out none that helps.
+            family, subject = "Opposing", f"against {subject}"
         if seen[family] < MOST_PER_FAMILY.get(family, 1) and not seen[subject]:
             kept.append(trait)
             seen.update([family, subject])

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Literal
 
 import duckdb
@@ -11,6 +12,7 @@ from attnwh.analysis.figures import own_query
 from attnwh.analysis.figures.settings import PlotSettings
 from attnwh.explorer import pages
 from attnwh.queries import answers, formats
+from attnwh.queries.needs.reading import read_by
 from attnwh.queries.safety import confinement
 from attnwh.queries.session import Session, Stream, explained
 from attnwh.schema import Folder
@@ -22,6 +24,15 @@ SHOWN_ROWS, SHOWN_BYTES = 1_000, 20_000_000  # the limits of a result on the pag
 SAVED_ROWS, SAVED_BYTES = 1_000_000, 500_000_000  # the limits of a download
 MEMORY = "4GB"  # DuckDB spills to disk beyond this, which leaves memory for an ingest that runs at the same time
 ELSEWHERE = "`attnwh sql` has no such limit."
+FORMULA_NOTE = (
+    "A spreadsheet would read some of this text as formulas. To open it in one, download it for a spreadsheet."
+)
+
+
+@dataclass(frozen=True)
+class Answer:
+    content: bytes
+    notes: list[str]  # on what a download lacks. A table and a chart have their notes in their content
 
 
 class Console:
@@ -32,12 +43,13 @@ class Console:
         session.confine(MEMORY)
         session.check()
 
-    def answer(self, query: str, shape: Shape) -> bytes:
+    def answer(self, query: str, shape: Shape) -> Answer:
         try:
             self._require_select(query)
             if shape == "chart":
-                return pages.as_json(own_query.figure(self._session, PlotSettings(sql=query)).panel())
-            return self._table(query) if shape == "table" else self._file(query, shape)
+                panel = own_query.figure(self._session, PlotSettings(sql=query)).panel()
+                return Answer(pages.as_json(panel | {"run": self._only_run(query)}), [])
+            return Answer(self._table(query), []) if shape == "table" else self._file(query, shape)
         except AttnwhError as error:
             if confinement.is_refusal(error):
                 raise AttnwhError(f"The console cannot read files outside the warehouse. {ELSEWHERE}") from None
@@ -61,6 +73,7 @@ class Console:
             raise AttnwhError(f"The console is read-only, and {writer}() can write. {ELSEWHERE}")
 
     def _table(self, query: str) -> bytes:
+        run = self._only_run(query)
         stream, notes = answers.stream_with_notes(self._session, query)
         rows = _first_rows(stream, SHOWN_ROWS + 1)
         if rows.nbytes > SHOWN_BYTES:
@@ -69,22 +82,32 @@ class Console:
             )
         if len(rows) > SHOWN_ROWS:
             notes.append(f"Only the first {SHOWN_ROWS:,} rows are shown. A download can have up to {SAVED_ROWS:,}.")
-        shown = Stream(stream.schema, stream.types, iter(rows.slice(0, SHOWN_ROWS).to_batches()))
+        shown = rows.slice(0, SHOWN_ROWS)
         columns = [
-            {"name": name, "numeric": formats.NUMBER.fullmatch(sql_type) is not None}
+            {"name": name, "numeric": formats.NUMBER.fullmatch(sql_type) is not None, "text": sql_type == "VARCHAR"}
             for name, sql_type in zip(stream.schema.names, stream.types, strict=True)
         ]
-        cells = [row for batch in formats.display_rows(shown) for row in batch]
-        return pages.as_json({"columns": columns, "rows": cells, "notes": notes, "whole": len(rows) <= SHOWN_ROWS})
+        batches = formats.display_rows(Stream(stream.schema, stream.types, iter(shown.to_batches())))
+        found = {"columns": columns, "rows": [row for batch in batches for row in batch], "notes": notes}
+        whole = len(rows) <= SHOWN_ROWS
+        ranks = formats.sorting_ranks(shown, stream.types) if whole else None
+        return pages.as_json(found | {"whole": whole, "ranks": ranks, "run": run})
 
-    def _file(self, query: str, shape: Shape) -> bytes:
-        stream, out = self._session.stream(query), io.BytesIO()
+    def _only_run(self, query: str) -> str | None:
+        """Return the run that all of a query's rows are about, if that is certain."""
+        every = frozenset(self._session.folder.run_names())
+        selected = [reference.filters.get("run") or every for reference in read_by(self._session, query).references]
+        runs = set().union(*selected) if selected else every
+        return str(*runs) if len(runs) == 1 else None
+
+    def _file(self, query: str, shape: Shape) -> Answer:
+        (stream, notes), out = answers.stream_with_notes(self._session, query), io.BytesIO()
         limited = Stream(stream.schema, stream.types, _within_download_limits(stream.batches))
         if shape in ("json", "parquet"):
             formats.write(limited, out, "json" if shape == "json" else "parquet")
-        else:
-            formats.write_csv(limited, out, spreadsheet=shape == "spreadsheet")
-        return out.getvalue()
+        elif formats.write_csv(limited, out, spreadsheet=shape == "spreadsheet"):
+            notes.append(FORMULA_NOTE)
+        return Answer(out.getvalue(), notes)
 
 
 def _first_rows(stream: Stream, count: int) -> pa.Table:

@@ -3,16 +3,19 @@
 import textwrap
 from collections.abc import Mapping, Sequence
 
-from attnwh.analysis.figures.gallery.scope import LABEL, READABLE
-from attnwh.explorer.panels import caveats
+from attnwh.analysis.figures.gallery.scope import IS_SINK, LABEL, READABLE
+from attnwh.explorer.panels import answers, caveats
+from attnwh.explorer.panels.heads import metrics
 from attnwh.explorer.panels.media import examples as media
 from attnwh.explorer.panels.reader import PanelReader
-from attnwh.queries import metrics
+from attnwh.queries.export.paths import ShortPaths
+from attnwh.queries.metrics import Metric
 from attnwh.schema import Head, older_formats
 from attnwh.support import Row
 
 SHORTEST = 8  # positions. A shorter sequence too easily has an extreme value, so it is a last resort
 LONGEST_UNCUT = 22  # positions. Only excerpts of a longer sequence are shown
+MOST_FIELDS, LONGEST_VALUE = 5, 60  # of `meta`
 
 CHOSEN = f"""
 WITH measured AS (
@@ -34,7 +37,7 @@ placed AS (
 SELECT
     layer, head,
     CASE WHEN from_top <= $each THEN 'highest' WHEN from_bottom <= $each THEN 'lowest' ELSE 'typical' END AS kind,
-    seq, value, mean, among, length, left(label, 200) AS label, left(nullif(meta::VARCHAR, '{{{{}}}}'), 300) AS meta
+    seq, value, mean, among, length, left(label, 200) AS label, meta::VARCHAR AS meta
 FROM placed
 QUALIFY row_number() OVER (PARTITION BY layer, head, kind ORDER BY abs(value - middle), n DESC, seq) <= $each
 ORDER BY layer, head, if(kind = 'lowest', from_bottom, from_top)"""
@@ -72,10 +75,11 @@ drawn AS (
 )
 SELECT
     layer, head, seq, centre[1] AS centre, coalesce(any_value(arcs), []) AS arcs,
-    list(struct_pack(idx, form := left(form, 40), share := round(share, 4)) ORDER BY idx) AS words
+    list(struct_pack(idx, form := left(form, 40), share := round(share, 4), sink, special) ORDER BY idx) AS words
 FROM shown
 JOIN (
-    SELECT seq, idx, {READABLE} AS form FROM words JOIN sequences USING (run, seq) WHERE run = $run AND seq IN $seqs
+    SELECT seq, idx, {READABLE} AS form, {IS_SINK} AS sink, special
+    FROM words JOIN sequences USING (run, seq) WHERE run = $run AND seq IN $seqs
 ) AS words USING (seq, idx)
 LEFT JOIN drawn USING (layer, head, seq)
 GROUP BY layer, head, seq, centre"""
@@ -85,13 +89,16 @@ BEGINNINGS = f"""
 WITH chosen AS (SELECT unnest($layers) AS layer, unnest($heads) AS head, unnest($seqs) AS seq)
 SELECT
     layer, head, seq, 0 AS centre, []::INTEGER[] AS arcs,
-    list(struct_pack(idx, form := left(form, 40), share := 0) ORDER BY idx) AS words
+    list(struct_pack(idx, form := left(form, 40), share := 0, special) ORDER BY idx) AS words
 FROM chosen
 JOIN (
-    SELECT seq, idx, {READABLE} AS form FROM words JOIN sequences USING (run, seq)
+    SELECT seq, idx, {READABLE} AS form, special FROM words JOIN sequences USING (run, seq)
     WHERE run = $run AND seq IN $seqs AND idx < {LONGEST_UNCUT}
 ) AS words USING (seq)
 GROUP BY layer, head, seq"""
+TARGET_STARTS = """
+SELECT seq, count(*) FILTER (segment = 0) AS first FROM words
+WHERE run = $run AND seq IN $seqs AND idx IS NOT NULL GROUP BY seq"""
 
 
 def examples(
@@ -100,13 +107,15 @@ def examples(
     heads_by_metric: Mapping[str, Sequence[Head]],
     each: int,
     among: Sequence[int] | None = None,
+    paths: ShortPaths | None = None,
 ) -> dict[str, Row]:
     """For each metric, return `each` highest, typical and lowest sequences for its heads. No head may be listed twice.
 
     If a metric has no value for single sequences, the run's usual metric is used instead. `among` limits the choice
     to some sequences. The examples that have patches or frames get a `drawing`, and their `scenes` are returned too.
+    With `paths`, those that attnwh recorded in `meta` are shortened.
     """
-    about, found = reader.run(run), {}
+    about, found = reader.run(run), dict[str, Row]()
     values = {"run": run, "level": about["level"]}
     sample = "" if among is None else f" AND seq IN ({', '.join(map(str, among))})"
     for name, heads in heads_by_metric.items():
@@ -117,6 +126,7 @@ def examples(
         chosen = [row for row in panel["rows"] if (row["layer"], row["head"]) in wanted]
         drawing = {"guesses": bool(metric.by_word), "has_focus": not about["focus_problem"]}
         found[name] = panel | {"rows": chosen, "metric": metric.name} | drawing
+    _add_answers(reader, run, [row for panel in found.values() for row in panel["rows"]], paths)
     scenes = _add_drawings(reader, run, list(found.values()))
     without_guesses: list[Row] = []
     for panel in found.values():
@@ -144,17 +154,34 @@ def _add_drawings(reader: PanelReader, run: str, panels: list[Row]) -> dict[int,
     return scenes
 
 
-def _add_excerpts(reader: PanelReader, about: Row, metric: metrics.Metric, chosen: list[Row]) -> None:
+def _add_excerpts(reader: PanelReader, about: Row, metric: Metric, chosen: list[Row]) -> None:
     """Add its words and arcs to each chosen example."""
     if not chosen:
         return
     heads = _among([(row["layer"], row["head"]) for row in chosen])
     query = BEGINNINGS if about["focus_problem"] else EXCERPTS.format(arcs=_arcs(about, metric), heads=heads)
     lists = {f"{key}s": [row[key] for row in chosen] for key in ("layer", "head", "seq")}
-    excerpts = reader.rows(query, **lists, **metric.keys, run=about["run"], level=about["level"])
+    excerpts = reader.rows(
+        query, **lists, **metric.keys, run=about["run"], level=about["level"], causal=about["causal"]
+    )
     by_place = {(row["layer"], row["head"], row["seq"]): row for row in excerpts}
     for row in chosen:
         row |= by_place[row["layer"], row["head"], row["seq"]]
+    if about["stack"] == "cross":
+        starts = {row["seq"]: row["first"] for row in reader.rows(TARGET_STARTS, run=about["run"], seqs=lists["seqs"])}
+        for row in chosen:
+            row["first"] = starts[row["seq"]]
+
+
+def _add_answers(reader: PanelReader, run: str, chosen: list[Row], paths: ShortPaths | None) -> None:
+    """Say of each example whether the model was right, and turn its `meta` into a few short fields."""
+    by_seq = answers.of_sequences(reader, run, sorted({row["seq"] for row in chosen}))
+    for row in chosen:
+        meta = row.pop("meta")
+        row["fields"] = answers.fields(paths.value("meta", meta) if paths and meta else meta, LONGEST_VALUE)[
+            :MOST_FIELDS
+        ]
+        row["correct"] = by_seq[row["seq"]]["correct"]
 
 
 def _among(heads: Sequence[Head]) -> str:
@@ -163,7 +190,7 @@ def _among(heads: Sequence[Head]) -> str:
     return f"layer IN ({layers}) AND head IN ({numbers})"
 
 
-def _arcs(about: Row, metric: metrics.Metric) -> str:
+def _arcs(about: Row, metric: Metric) -> str:
     """Return a query for the arcs to draw: a probe's guesses, or else each word's strongest weight."""
     if metric.by_word:
         usual = "(hit = (avg(hit::INTEGER) OVER (PARTITION BY run, layer, head, seq) > 0.6))::INTEGER"

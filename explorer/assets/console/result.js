@@ -1,0 +1,43 @@
+// The table of a query's rows. A run, a head or a sequence in it links to its page.
+import { linkTo } from "components/address.js";
+import { html } from "components/dom.js";
+import { table } from "components/table.js";
+
+const HEAD_NAME = /^\d+-\d+$/;
+
+// Return a function that gives the address that a cell links to, if any. `onlyRun` is for rows that name no run.
+function linker(columns, onlyRun) {
+  const names = columns.map(({ name }) => name.toLowerCase());
+  const isRepeated = (name) => names.indexOf(name) !== names.lastIndexOf(name);
+  return (row, n) => {
+    const own = (name) => (isRepeated(name) ? undefined : row[names.indexOf(name)]);
+    if (["run", "base_run", "corrupt_run"].includes(names[n])) return { page: "runs", run: row[n] };
+    const run = names.includes("run") ? own("run") : onlyRun;
+    const head = [`${own("layer")}-${own("head")}`, own("head"), own("name")].find((name) => HEAD_NAME.test(name));
+    if (!run || isRepeated(names[n])) return undefined;
+    if (names[n] === "seq") return { page: "sequence", run, seq: row[n], head, word: own("src") ?? own("idx") };
+    if (names[n] === "head" && head) return { page: "head", run, head };
+    const namesHead = ["name", "sender", "receiver"].includes(names[n]) && HEAD_NAME.test(row[n]);
+    return namesHead ? { page: "head", run, head: row[n] } : undefined;
+  };
+}
+
+// The cells are rounded for display, so the server ranks them by their exact values. It leaves text to the page.
+// A truncated result cannot be sorted, since the top of the rows shown would be mistaken for the top of all the rows.
+export function resultTable({ columns, rows, ranks, run }) {
+  const targetOf = linker(columns, run);
+  function render(row, n) {
+    if (row[n] == null) return html("span", { class: "faint" }, "NULL");
+    const target = targetOf(row, n);
+    return target ? html("a", { href: linkTo(target) }, row[n]) : html("bdi", {}, row[n]);
+  }
+  return table(
+    columns.map(({ name, numeric, text }, n) => ({
+      title: name,
+      numeric,
+      value: ranks && ((place) => (text ? rows : ranks)[place][n]),
+      render: (place) => render(rows[place], n),
+    })),
+    [...rows.keys()],
+  );
+}
