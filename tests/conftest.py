@@ -17,6 +17,7 @@ import reference
 import seq2seq
 import tiny as checkpoints
 import tiny_media
+import varied_runs
 from filelock import FileLock
 from helpers import ROOT, add_media, add_pairs, attach_spans, unpack_release
 from playwright.sync_api import sync_playwright
@@ -233,6 +234,14 @@ def analysed(tmp_path_factory, tiny):
         yield warehouse
 
 
+@pytest.fixture(scope="session")
+def varied(tmp_path_factory, tiny, translator):
+    """A warehouse that tests only read, with answers, fields, several scripts, a long text and a translation."""
+    with attnwh.open(tmp_path_factory.mktemp("varied") / "warehouse.duckdb") as warehouse:
+        varied_runs.ingest(warehouse, tiny, translator)
+        yield warehouse
+
+
 @pytest.fixture(scope="session", params=["bert", "gpt2"])
 def known(request, tiny):
     """A run of `shared`, and its sentences by the plain reference."""
@@ -254,16 +263,22 @@ def restored(original, backup, monkeypatch):
     shutil.copytree(backup, original._folder.path)
 
 
+@pytest.fixture(scope="session")
+def downloads(tmp_path_factory):
+    """The folder into which the `browser` saves files."""
+    return tmp_path_factory.mktemp("downloads")
+
+
 @pytest.fixture(scope="module", params=["chromium", "firefox"])
-def browser(request):
+def browser(request, downloads):
     program = shutil.which(request.param) or shutil.which(f"{request.param}-esr")
     if not program:
         pytest.skip(f"{request.param} is absent")
     with sync_playwright() as driver:
         if request.param == "chromium":
-            yield driver.chromium.launch(executable_path=program, args=QUIET.split())
+            yield driver.chromium.launch(executable_path=program, downloads_path=downloads, args=QUIET.split())
         else:  # This channel drives an ordinary Firefox, and not Playwright's own build.
-            yield driver.firefox.launch(executable_path=program, channel="moz-firefox")
+            yield driver.firefox.launch(executable_path=program, downloads_path=downloads, channel="moz-firefox")
 
 
 @pytest.fixture

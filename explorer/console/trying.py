@@ -17,7 +17,14 @@ ARGUMENT = re.compile(r"\[.*?\]|'.*?'|[^,\s][^,]*")  # a list, a string, or anyt
 COMMONEST = """
 SELECT form FROM words WHERE run = $run AND idx IS NOT NULL AND form IS NOT NULL
 GROUP BY form ORDER BY count(DISTINCT seq) DESC, form LIMIT 1"""
-LACKS = {"field": "a field with two groups", "b": "another run to compare it with", "src_span": "two spans"}
+HAS_PAIRS = "SELECT 1 FROM words WHERE run = $run AND segment = 1 LIMIT 1"
+HAS_PLACES = "SELECT 1 FROM words WHERE run = $run AND modality != 'text' AND idx IS NOT NULL LIMIT 1"
+LACKS = {  # by a macro's parameter
+    "field": "a field with two groups",
+    "b": "another run to compare it with",
+    "src_span": "two suitable spans",
+    "head_name": "pairs of texts",
+}
 
 
 def example_query(reader: PanelReader, name: str, run: str | None = None) -> Row:
@@ -50,13 +57,16 @@ def _arguments(reader: PanelReader, entry: Entry, run: str) -> Iterator[Row]:
             yield {"a": run, "b": other, "forms": scope.forms}
     elif "src_span" in entry.parameters:
         spans = {name: scope.parameter(name, run) for name in ("src_span", "dst_span")}
-        if all(spans.values()):
+        if all(spans.values()) and (not entry.name.startswith("pointing") or reader.rows(HAS_PLACES, run=run)):
             yield own | spans
     elif "src_form" in entry.parameters:
         for row in reader.rows(COMMONEST, run=run):
             yield own | {"src_form": row["form"], "dst_form": row["form"]}
+    elif "head_name" in entry.parameters:
+        if reader.rows(HAS_PAIRS, run=run):
+            yield own | {"head_name": next(iter(reader.heads(run)))}
     else:
-        yield own | {"head_name": next(iter(reader.heads(run)))}
+        yield own
 
 
 def _call(entry: Entry, values: Row) -> str:

@@ -6,13 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from browsing import LABEL, MARKED_UP, WORD, cells, number, opened, settled, visit
+from browsing import LABEL, MARKED_UP, WORD, cells, downloaded, number, opened, settled, visit
 from helpers import stored_matrix, tuples, value
 from playwright.sync_api import expect
 
 from attnwh.explorer.console.running import Console
-
-expect.set_options(timeout=60_000)
 
 
 @pytest.fixture(scope="module")
@@ -105,7 +103,7 @@ def test_every_panels_query_opens_in_the_console(browser, explorer):
             assert re.match(r"[\d,]+ rows? in", visit(page, query).inner_text("#status"))
 
 
-def test_the_console_charts_downloads_and_cancels(browser, explorer, monkeypatch):
+def test_the_console_charts_downloads_and_cancels(browser, explorer, downloads, monkeypatch):
     closed, close = [], Console.close
     monkeypatch.setattr(Console, "close", lambda self: (close(self), closed.append(self)))
     with opened(browser, f"{explorer.url}#sql") as page:
@@ -123,9 +121,7 @@ def test_the_console_charts_downloads_and_cancels(browser, explorer, monkeypatch
         page.click("button >> text=Chart")
         page.reload()
         assert settled(page).locator("#result .mark-rect.role-mark path").count() == 12
-        with page.expect_download() as saved:
-            page.click("#download-csv")
-        assert len(Path(saved.value.path()).read_text().splitlines()) == 13
+        assert len(downloaded(page, "#download-csv", downloads).splitlines()) == 13
 
         page.click("#schema summary >> text='head_stats'")
         expect(page.locator("#schema")).to_contain_text("entropy_stderr")

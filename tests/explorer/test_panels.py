@@ -152,6 +152,19 @@ def test_a_head_is_said_to_do_only_what_stands_out(row, said):
         assert [trait["text"][: len(said or "")] for trait in found] == [said] * bool(said)
 
 
+def test_findings_name_the_head_that_helps_most_beside_one_that_opposes_far_more():
+    patch = "patching:corrupt:output:exact:restore"
+    rows = [
+        ranked(patch, -1, None, head=1) | {"rank": 9},
+        ranked(patch, 0.2, None, head=2),
+        ranked("direct_effect", 1, None, head=3),
+        ranked("margin_change", -1, None, head=4),
+        ranked("loss_change", 1, None, head=4),
+    ]
+    found = traits.findings(pa.Table.from_pylist([row | {"leads": True} for row in rows]), shares=True)
+    assert sorted(finding["head"] for finding in found) == ["1-1", "1-2", "1-3", "1-4"]
+
+
 def test_noise_in_144_heads_is_seldom_a_finding():
     def findings(values):
         tested = stats.ttest_1samp(values, 0, axis=1).confidence_interval()

@@ -61,7 +61,9 @@ def trajectory(title: str, format: str, *, log_x: bool = False, log_y: bool = Fa
             # Each label stands beside the end of its line, unless that would cover the one above it.
             last = base.transform_filter("isValid(datum.above)").encode(across, colour, text="name:N")
             labels = last.mark_text(align="left", dx=7, fontWeight="bold", y=alt.ExprRef(LABEL_Y))
-            layers = others, bands, moving.mark_line(strokeWidth=2), points, labels
+            layers = [bands, moving.mark_line(strokeWidth=2), points, labels]
+            if False in rows.distinct("moves"):  # Vega warns of a layer without rows
+                layers.insert(0, others)
             return layered(*layers, width=WIDTH, height=HEIGHT)
 
         return rows.in_panels(panel, y="shared")

@@ -12,7 +12,7 @@ const measuringContext = Object.assign(document.createElement("canvas").getConte
 });
 const PLAIN_WIDTH = 1.4;
 const LABEL_WIDTH = 27;
-const LABEL_HEIGHT = 12;
+const LABEL_HEIGHT = 13;
 const strength = (arc) => Math.min(Math.abs(arc.weight), 1);
 const weightTooltip = (arc) =>
   arc.weight != null
