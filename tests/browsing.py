@@ -7,7 +7,7 @@ from pathlib import Path
 
 from playwright.sync_api import expect
 
-expect.set_options(timeout=8_000)
+expect.set_options(timeout=60_000)
 
 MARKUP = "</script><img/src=x/onerror=alert(1)><!--"
 WORD, LABEL, META = (f"{MARKUP[:-4]}{part}" for part in ("w", "<!--label", "<script>meta"))

@@ -63,7 +63,7 @@ def _arguments(reader: PanelReader, entry: Entry, run: str) -> Iterator[Row]:
         for row in reader.rows(COMMONEST, run=run):
             yield own | {"src_form": row["form"], "dst_form": row["form"]}
     elif "head_name" in entry.parameters:
-        if reader.rows(HAS_PAIRS, run=run):
+        if reader.run(run)["modality"] == "text" and reader.rows(HAS_PAIRS, run=run):
             yield own | {"head_name": next(iter(reader.heads(run)))}
     else:
         yield own

@@ -84,7 +84,8 @@ def test_a_head_opens_on_its_figures_metric(page, address, metric):
 
 
 def test_the_user_chooses_the_words_and_the_spans(page):
-    visit(page, "figures?run=bert&name=words").fill("#forms", "sea  the")
+    visit(page, "figures?run=bert&name=words").fill("#forms", "")
+    page.keyboard.type("sea  the")
     page.keyboard.press("Enter")
     assert "IN ['sea', 'the']" in settled(page).text_content("#figure pre")
     assert page.locator("#figure .role-title-text").all_text_contents() == ["sea", "the"]

@@ -11,8 +11,6 @@ from PIL import Image
 from playwright.sync_api import expect
 from varied_runs import QUIZ, SCRIPTS, long_text
 
-SIDES = [("left", "right"), ("top", "bottom")]
-
 
 @pytest.fixture(scope="module")
 def explorer(varied):
@@ -238,12 +236,12 @@ def test_no_label_of_an_arc_covers_another(page):
         document.querySelector("main").append((await import("components/arcs.js")).arcDiagram(words, arcs, 12));
     }"""
     page.evaluate(draw)
-    labels, (frame,) = boxes(page, "text.label"), boxes(page, ".diagram svg")
+    read = "labels => labels.map(label => [label.x.baseVal[0].value, label.y.baseVal[0].value, label.getBBox().width])"
+    labels, font_size = page.eval_on_selector_all("text.label", read), 11
     assert len(labels) == 12
-    assert min(label["top"] for label in labels) >= frame["top"] - 2
-    for a, b in itertools.combinations(labels, 2):
-        across, down = (min(a[high], b[high]) - max(a[low], b[low]) for low, high in SIDES)
-        assert min(across, down) < 2  # A text's box has some room around its digits.
+    assert min(y for _, y, _ in labels) >= font_size
+    for (x, y, width), (other_x, other_y, _) in itertools.combinations(labels, 2):
+        assert abs(x - other_x) >= width or abs(y - other_y) >= font_size
 
 
 def test_a_chosen_word_is_marked_in_every_panel(page):
