@@ -38,7 +38,7 @@ PANEL_FUNCTIONS: list[Callable[..., Row]] = [
     *ACROSS_RUNS,
     *(runs.runs, runs.holdings, runs.findings),
     *(grids.listing, grids.groups, grids.grid, grids.layers, grids.between_runs, grids.between_groups),
-    *(card.card, card.tokens, card.similar, card.head_examples, connection.connection),
+    *(card.head_names, card.card, card.tokens, card.similar, card.head_examples, connection.connection),
     *(search.search, search.filters, search.neighbours),
     *(sequence.sequence, sequence.focus, sequence.window, sequence.overview, sequence.given, mean_rows),
     *(gallery.figures, gallery.choices, schema.relations, schema.columns, schema.find_relations),

@@ -1,6 +1,7 @@
 """A figure with its rows, and the chart that draws them."""
 
 import textwrap
+import threading
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -14,6 +15,7 @@ from attnwh.analysis.figures.gallery.definition import Definition
 from attnwh.queries.metrics import Metric
 from attnwh.support import Row, printable
 
+DRAWING = threading.Lock()  # Altair's switch for validation belongs to the whole process
 HOW_TO_CHOOSE = {  # by the parameter of a figure's query. The explorer has controls for these instead
     "$forms": "Choose words with --form.",
     "$src_span": "Choose the spans with --src-span and --dst-span.",
@@ -88,7 +90,7 @@ def _as_spec(chart: Chart) -> dict[str, Any]:
 
 
 def _chart(draw: marks.Draw, rows: Rows) -> Chart:
-    with alt.utils.schemapi.debug_mode(False):  # otherwise Altair validates every part, which is slow
+    with DRAWING, alt.utils.schemapi.debug_mode(False):  # otherwise Altair validates every part, which is slow
         chart = draw(rows)
         chart.config = STYLE
         chart.datasets = {"rows": rows.values}

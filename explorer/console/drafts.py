@@ -33,7 +33,7 @@ class Drafts:
         try:
             return DRAFTS.validate_json(self.path.read_bytes()) if self.path.exists() else []
         except (OSError, ValueError) as error:
-            raise AttnwhError(f"The drafts cannot be read ({first_line(error)}). Mend or delete {self.path}.") from None
+            raise AttnwhError(f"The drafts cannot be read ({first_line(error)}). Fix or delete {self.path}.") from None
 
     def save(self, draft: Draft) -> None:
         try:

@@ -7,7 +7,7 @@ from rich.cells import cell_len
 from attnwh.support import Row
 
 # DuckDB quotes a line of the query, and counts the terminal cells up to the fault for the caret below it.
-QUOTE = re.compile(r"\n+(LINE \d+: .*)\n( *)\^")
+QUOTE = re.compile(r"\n+(LINE +\d+: .*)\n( *)\^")
 
 
 def for_page(error: Exception) -> Row:

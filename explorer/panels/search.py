@@ -17,9 +17,10 @@ MOST_VALUES = 200  # of a field, in its menu
 
 # The items of a list are values of one field.
 META = r"""
-    SELECT seq, 'meta' || regexp_replace(fullkey[2:], '\[\d+\]', '', 'g') AS field, atom ->> '$' AS value
+    SELECT seq, 'meta' || regexp_replace(fullkey[2:], '\[\d+\]', '', 'g') AS field, atom ->> '$' AS value, id
     FROM sequences, json_tree(meta) WHERE run = $run AND json_type(atom) != 'NULL'"""
-FIELDS = f"""{META}
+FIELDS = f"""
+    SELECT seq, field, value FROM ({META})
     UNION ALL
     SELECT seq, unnest(['predicted', 'expected']), unnest([predicted, expected]) FROM predictions WHERE run = $run"""
 MATCHING = """
@@ -33,7 +34,7 @@ WHERE run = $run"""
 ORDER = "seq::VARCHAR != $text, seq"
 FOUND = f"""
 SELECT
-    seq, {LABEL} AS label, length, text, segment_starts, files, source_id, meta::VARCHAR AS meta,
+    seq, {LABEL} AS label, length, text, segment_starts, files, source_id, json(meta)::VARCHAR AS meta,
     count(*) OVER () AS found{{}}
 ORDER BY {ORDER}
 LIMIT {PAGE} OFFSET $skipped"""
@@ -50,7 +51,9 @@ CONDITIONS = {
     "text": f"""(
     seq::VARCHAR = $text
     OR {HAS_TEXT.format(SHOWN)}
-    OR seq IN (SELECT seq FROM ({META}) WHERE {HAS_TEXT.format("value")})
+    OR seq IN (
+        SELECT seq FROM ({META}) GROUP BY seq, field HAVING {HAS_TEXT.format("string_agg(value, ', ' ORDER BY id)")}
+    )
 )""",
     "label": "sequences.label = $label",
     "correct": "correct = $correct",

@@ -9,6 +9,7 @@ import duckdb
 
 from attnwh.queries.library import literal
 
+QUOTED_LINE = re.compile(r"\nLINE (\d+): ")
 # The table functions that only read. A SELECT can also call those that write, such as enable_logging.
 READS = re.compile(
     r"(READ|PARQUET|DUCKDB|PRAGMA)_\w+|JSON_(EACH|TREE)|RANGE|GENERATE_SERIES|UNNEST|REPEAT|GLOB|SUMMARY"
@@ -34,6 +35,15 @@ def is_refusal(error: Exception) -> bool:
 
 def writing_function(con: duckdb.DuckDBPyConnection, select: str) -> str | None:
     """Return a table function in a SELECT's plan that may have side effects, if any. The SELECT is not run."""
-    ((_, plan),) = con.execute(f"EXPLAIN (FORMAT json) {select}").fetchall()
+    try:
+        ((_, plan),) = con.execute(f"EXPLAIN (FORMAT json)\n{select}").fetchall()
+    except duckdb.Error as error:
+        raise type(error)(QUOTED_LINE.sub(_one_line_up, str(error))) from None
     called = re.findall(r'"Function": "(\w+)"', plan)
     return next((name.lower() for name in called if not READS.fullmatch(name)), None)
+
+
+def _one_line_up(quoted: re.Match[str]) -> str:
+    """Number a line that an error quotes as if EXPLAIN's own were not there, and keep the caret in its place."""
+    number = f"{int(quoted[1]) - 1:>{len(quoted[1])}}"
+    return f"\nLINE {number}: "

@@ -8,7 +8,7 @@ import urllib.error
 import urllib.request
 
 import pytest
-from browsing import address_of, boxes, cells, downloaded, opened, settled
+from browsing import address_of, boxes, cells, downloaded, opened, set_network, settled
 from playwright.sync_api import expect
 
 import attnwh
@@ -152,6 +152,30 @@ def test_an_error_quotes_the_users_query_with_the_caret_under_the_fault(page, bu
     }"""
     (caret,) = boxes(page, ".caret")
     assert page.eval_on_selector(".error pre", read) == ["nope", pytest.approx(caret["left"], abs=1)]
+
+
+@pytest.mark.parametrize("button", ["Run", "Chart"])
+@pytest.mark.parametrize(
+    "query", ["SELECT nope FROM runs", "FROM nope", "SELECT 1 FROM FROM", "SELECT 'x'::INTEGER AS layer"]
+)
+def test_an_error_in_the_first_line_quotes_nothing_else(page, query, button):
+    assert run(page, query, button).inner_text(".error pre") == f"LINE 1: {query}"
+
+
+def test_editing_after_a_reload_makes_no_further_draft(page):
+    for text in ("SELECT 'reloaded 1", "SELECT 'reloaded 12"):
+        with page.expect_response(lambda response: "/drafts" in response.url):
+            page.fill("#query", text)
+        page.reload()
+        settled(page)
+    drafts = page.evaluate("async () => (await import('console/drafts.js')).loadDrafts()")
+    assert drafts[0]["text"] == "SELECT 'reloaded 12"
+    assert "SELECT 'reloaded 1" not in [draft["text"] for draft in drafts]
+    set_network(page, "cut")
+    page.fill("#query", "SELECT 'unsaved")
+    expect(page.locator("main")).to_contain_text("not saved")
+    set_network(page, "on")
+    expect(page.locator("main")).not_to_contain_text("not saved")
 
 
 def test_try_it_uses_this_warehouses_runs(page):

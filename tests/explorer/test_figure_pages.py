@@ -1,12 +1,17 @@
 """The figures, the pages of heads and those of circuits, in headless browsers."""
 
 import re
+import time
+from concurrent.futures import ThreadPoolExecutor
 
+import altair as alt
 import pytest
 from browsing import address_of, boxes, cells, number, opened, settled, visit
 from helpers import tuples, value
 from playwright.sync_api import expect
 
+from attnwh.analysis.figures import figure
+from attnwh.analysis.figures.drawing.charts import Rows
 from attnwh.analysis.figures.gallery.sections import FIGURES
 from attnwh.explorer.panels import gallery
 from attnwh.explorer.panels.heads import card, grids
@@ -102,6 +107,37 @@ def test_nothing_to_copy_and_nothing_to_rank_are_not_drawn(reused, tiny):
     drawn = {name: gallery.drawn(PanelReader(reused._session), "r", name) for name in names}
     assert [name for name, panel in drawn.items() if "spec" in panel] == ["lookback"]
     assert "a span that repeats words" in drawn["retrieval-heads"]["notes"][-1]
+    for seen in ("question", "passages"):  # It lies ahead of the passages, or is the same span.
+        assert "spec" not in gallery.drawn(
+            PanelReader(reused._session), "r", "lookback", src_span="passages", dst_span=seen
+        )
+
+
+def test_charts_can_be_built_in_several_threads_at_once():
+    inside, most = [], []
+
+    def draw(rows):
+        inside.append(None)
+        time.sleep(0.05)
+        most.append(len(inside))
+        inside.pop()
+        return alt.Chart()
+
+    with ThreadPoolExecutor(3) as threads:
+        list(threads.map(lambda _: figure._chart(draw, Rows([{"value": 1}], [])), range(3)))
+    assert most == [1, 1, 1]  # Otherwise the first to finish would turn Altair's validation on for the others.
+
+
+def test_a_head_that_a_run_lacks_leads_to_those_that_it_has(page):
+    assert visit(page, "head?run=bert&head=9-9&metric=next").locator(".error").count() == 0
+    page.locator("#others td").nth(5).click()
+    assert address_of(settled(page)) == {"page": "head", "run": "bert", "head": "2-2", "metric": "next"}
+
+
+def test_a_head_that_no_scorer_chose_is_not_sent_to_fit_one(page, analysed):
+    head = value(analysed, "SELECT min(name) FROM heads ANTI JOIN fit_heads USING (layer, head) WHERE run = 'marked'")
+    text = visit(page, f"head?run=marked&head={head}").inner_text("main")
+    assert ("No scorer chose it" in text, "attnwh fit" in text, "attnwh circuit" in text) == (True, False, True)
 
 
 def test_a_hint_names_the_run_and_its_base(shared):
@@ -169,8 +205,10 @@ def click_on(page, locator):
 def test_a_circuit_has_a_slider_and_opens_its_heads_and_connections(page, analysed):
     dots = "#figure .mark-symbol.role-mark path"
     visit(page, "figures?run=clean&name=circuit&size=11").focus("#size")
+    entries = page.evaluate("history.length")
     page.keyboard.press("ArrowRight")
     expect(page.locator(dots)).to_have_count(12)
+    assert page.evaluate("history.length") == entries
     expect(settled(page).locator("#size")).to_be_focused()
 
     box = page.locator("#figure .mark-text.role-mark text", has_text=re.compile(r"^\d-\d$")).first

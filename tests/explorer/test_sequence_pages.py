@@ -153,6 +153,10 @@ def test_a_search_matches_what_it_shows_and_marks_it(page):
     assert page.locator("#found mark").all_inner_texts() == ["the sea of"] * 3
     assert search("30") == [30, 7, 27, 47]
     assert len(search("waves")) == page.locator("#found .field mark").count() == 20
+    assert search("old, t1") == list(range(1, 60, 2))
+    page.fill("#search", "the sea")  # which a menu applies too
+    page.select_option("#field", "meta.topic")
+    assert listed(page) == [7, 27, 47]
     visit(page, "sequences?run=few_rows&text=needle")
     assert page.locator("#found .part mark").all_inner_texts() == ["needle"]
 

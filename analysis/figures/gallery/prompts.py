@@ -41,9 +41,12 @@ SPANS = [
         WITH ratios AS (FROM lookback($run, $src_span, $dst_span))
         SELECT run, layer, head, {PANEL}, lookback AS value, lookback_stderr AS stderr, uniform,
             lookback_sequences AS sequences
-        FROM clustered_means('ratios', ['run', 'layer', 'head'], ['lookback', 'uniform'])""",
+        FROM clustered_means('ratios', ['run', 'layer', 'head'], ['lookback', 'uniform'])
+        WHERE $src_span != $dst_span
+        -- Where the first span cannot see the second, even uniform attention gives 0.
+        QUALIFY max(uniform) OVER () > 0""",
         marks.dots("Lookback ratio"),
-        SPANS_HINT,
+        f"It needs one span that can see another. {SPANS_HINT}",
         metric="lookback:{src_span}:{dst_span}",
     ),
     Definition(

@@ -39,8 +39,10 @@ def figure(session: Session, settings: PlotSettings) -> Figure:
 def _first_rows(session: Session, query: str) -> pa.Table:
     with explained(session):
         statements = session.connection.extract_statements(query)
-    if [statement.type for statement in statements] == [duckdb.StatementType.SELECT]:
-        session.check()
-        with explained(session):
-            session.connection.sql(query)  # This only binds it. An error then quotes the user's text, and not ours.
-    return session.table(f"FROM query(?) LIMIT {MOST_ROWS + 1}", [query])
+    try:
+        return session.table(f"FROM query(?) LIMIT {MOST_ROWS + 1}", [query])
+    except AttnwhError as error:
+        is_select = [statement.type for statement in statements] == [duckdb.StatementType.SELECT]
+        if is_select and "\nLINE " in str(error):
+            session.stream(query)  # On its own it fails too, and the error then quotes the user's text.
+        raise

@@ -78,14 +78,17 @@ function matches(rows, links) {
 
 function scorers(rows, links) {
   return [
-    hint("The change in the log-odds for one standard deviation of the head's metric. Its own AUROC is not held out."),
+    hint(
+      "The weight is the change in the log-odds for one standard deviation of the head's metric. ",
+      "The AUROC is that of this head alone, on the examples that the scorer was fitted on.",
+    ),
     table(
       [
         { title: "Scorer", render: (row) => optionalLink(links.scorer?.(row.name), row.name) },
         number("Weight", (row) => formatValue(row.weight)),
         number("Heads", (row) => formatCount(row.heads)),
         number("Folds that chose it", (row) => row.folds),
-        number("Own AUROC", (row) => formatValue(row.own_auroc)),
+        number("AUROC alone", (row) => formatValue(row.own_auroc)),
       ],
       rows,
     ),

@@ -16,7 +16,7 @@ const optionsOf = (state) => ({ chosen: state.word, showSinks: state.sinks === "
 function sinksBox({ state, change }, arcs, words) {
   const onchange = ({ target }) => change({ sinks: target.checked ? undefined : "full" });
   const box = html("input", { id: "sinks", type: "checkbox", checked: state.sinks !== "full", onchange });
-  return arcs.some((arc) => words[arc.dst].sink) && html("label", { class: "quiet" }, box, "Fade those to sinks");
+  return arcs.some((arc) => words[arc.dst].sink) && html("label", { class: "quiet" }, box, "Fade attention to sinks");
 }
 
 // `view` has the sequence's `words`, the `state`, the function that changes it, and the `pager`.

@@ -20,6 +20,8 @@ export async function saveDraft(drafts, draft) {
   await saveWaiting();
 }
 
+export const hasUnsaved = () => unsaved.size > 0;
+
 export async function saveWaiting() {
   if (isSaving) return;
   isSaving = true;

@@ -1,10 +1,11 @@
 // The console's editor. Whatever the user types becomes a draft, which no other query overwrites.
 import { readAddress, updateAddress } from "components/address.js";
 import { errorBox, fill, html } from "components/dom.js";
-import { saveDraft, saveWaiting } from "console/drafts.js";
+import { hasUnsaved, saveDraft, saveWaiting } from "console/drafts.js";
 
 const EXAMPLE_QUERY = "SELECT run, layer, head, entropy\nFROM head_stats";
-const ownDrafts = new Set(); // those begun on this page. Another window may still be changing the others
+// Only a draft that this window began is changed in place, since another window may still be changing its own.
+const isOwn = ({ id }) => sessionStorage.getItem(id) != null;
 
 // The editor opens on the draft that the address names, or else on its query, or else on the latest draft.
 // Returns {node, area, show, retrySaving}. `show(text)` replaces the text.
@@ -17,7 +18,7 @@ export function editor(drafts, problem) {
 
   function show(text) {
     area.value = text;
-    current = drafts.find((draft) => ownDrafts.has(draft) && draft.text === text);
+    current = drafts.find((draft) => isOwn(draft) && draft.text === text);
     listOthers();
   }
 
@@ -43,18 +44,18 @@ export function editor(drafts, problem) {
   const reportOn = (promise) =>
     promise.then(
       () => fill(saving),
-      (error) => fill(saving, errorBox(error)),
+      ({ message }) => fill(saving, errorBox(Error(`This text is not saved, so copy it first. ${message}`))),
     );
 
   area.oninput = () => {
     const isNew = !current;
     current ??= { id: crypto.randomUUID() };
     current.text = area.value;
-    ownDrafts.add(current);
+    sessionStorage.setItem(current.id, "own");
     reportOn(saveDraft(drafts, current));
     if (readAddress().draft !== current.id) updateAddress({ draft: current.id });
     if (isNew) listOthers();
   };
   show(text ?? EXAMPLE_QUERY);
-  return { node: [list, area, saving], area, show, retrySaving: () => reportOn(saveWaiting()) };
+  return { node: [list, area, saving], area, show, retrySaving: () => hasUnsaved() && reportOn(saveWaiting()) };
 }

@@ -108,8 +108,7 @@ function body({ query, shape, run: runName }, { node, area, show, retrySaving },
     const isOutdated = stateOfResult != null && stateOfResult !== state;
     if (isOutdated !== outdated.hasChildNodes())
       fill(outdated, isOutdated && notes(["The warehouse has changed since this query ran."]));
-    if (!isStale) return;
-    schema.refresh();
+    if (isStale) schema.refresh();
     retrySaving();
   }
 

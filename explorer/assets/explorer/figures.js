@@ -1,8 +1,8 @@
 // The Figures page, which shows the report's figures one at a time, for one run or two.
-import { linkTo, navigate, readAddress } from "components/address.js";
+import { linkTo, navigate, readAddress, updateAddress } from "components/address.js";
 import { figure } from "components/chart.js";
-import { html } from "components/dom.js";
-import { fetchPanel, menu, metricMenu, opensPages, panel, whenLoaded } from "explorer/panel.js";
+import { debounced, html } from "components/dom.js";
+import { fetchPanel, menu, metricMenu, opensPages, panel, redrawPage, whenLoaded } from "explorer/panel.js";
 import { pick } from "explorer/place.js";
 
 const choosing = (changes) => ({ ...readAddress(), ...changes });
@@ -15,16 +15,25 @@ const CONTROLS = {
   forms: (value) => choiceBox("forms", "Words", { value: [value].flat().join(" "), size: 30, dir: "auto" }),
   mass: (value) => choiceBox("mass", "Share to cover", { value, type: "number", min: 0.01, max: 1, step: 0.01 }),
   metric: (metric) => metricMenu({ run: readAddress().run, metric }),
-  size(value) {
-    const shown = html("output", {}, value);
-    const oninput = ({ target }) => (shown.value = target.value);
-    return [choiceBox("size", "Connections", { type: "range", min: 1, max: 200, value, oninput }), shown];
-  },
+  size: slider,
 };
 
 function choiceMenu(key, label, value, options) {
   const all = [...(value == null ? [["", "choose one"]] : []), ...options.map((option) => [option])];
   return options.length > 0 && menu(key, label, all, value ?? "", (chosen) => choosing({ [key]: chosen || null }));
+}
+
+// A size is drawn when the slider has come to rest, since each takes the server a while. Back skips the sizes.
+function slider(value) {
+  const shown = html("output", {}, value);
+  const draw = debounced(() => {
+    if (!input.isConnected) return;
+    updateAddress({ size: input.value });
+    redrawPage();
+  });
+  const input = html("input", { id: "size", type: "range", min: 1, max: 200, value, onchange: draw });
+  input.oninput = () => (shown.value = input.value);
+  return html("label", {}, "Connections", input, shown);
 }
 
 function choiceBox(key, label, attributes) {

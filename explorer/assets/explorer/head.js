@@ -10,12 +10,37 @@ import { ROLES } from "components/roles.js";
 import { table } from "components/table.js";
 import { RANKING_MESSAGE, fetchPanel, metricMenu, panel, toConnection, whenLoaded } from "explorer/panel.js";
 
-const COMMANDS = { writes: "analyze direct", feeds: "circuit", matches: "analyze match", scorers: "fit" };
+// For a role that a head lacks: the command that stores it, and what to say if that has been run.
+const LACKING = {
+  writes: ["analyze direct", "What it writes was not measured."],
+  feeds: ["circuit", "It is in no circuit."],
+  matches: ["analyze match", "No head of a matched run has it as its nearest."],
+  scorers: ["fit", "No scorer chose it."],
+};
 
+// Another run may not have the head, so the page then offers those that it has.
 export function headPage(state, about) {
+  const { run, head } = state;
+  const others = (answer) => picker(answer, head, (name) => navigate({ ...state, head: name }));
+  const choice = () => [
+    html("h1", {}, `Run ${run} has no head ${head}`),
+    panel("others", "Choose one of its heads", fetchPanel("grid", { run, metric: about.metric }), others),
+  ];
+  return whenLoaded(fetchPanel("head_names", { run }), ({ names }) =>
+    names.includes(head) ? card(state, about) : choice(),
+  );
+}
+
+function picker({ rows, metric }, chosen, open) {
+  const lines = (row) => [formatWithUnit(row.value, metric.unit)];
+  const options = { label: metricTitle(metric), unit: metric.unit, small: true, chosen, lines, open };
+  return rows.length > 0 && headGrid(rows, options);
+}
+
+function card(state, about) {
   const { run, head, metric } = state;
   const key = { run, head };
-  const card = fetchPanel("card", key);
+  const ranked = fetchPanel("card", key);
   const toHead = (head) => ({ page: "head", run, head, metric });
   const toMetric = (metric) => linkTo({ ...toHead(head), metric });
   const toSequence =
@@ -38,16 +63,6 @@ export function headPage(state, about) {
       notes([`${answer.metrics[metric].label} is computed over the whole run, so it has no example sequences.`]),
     examples(answer, answer.metrics[answer.metric], toSequence(answer.metrics[answer.metric])),
   ];
-  const picker = ({ rows, metric }) =>
-    rows.length > 0 &&
-    headGrid(rows, {
-      label: metricTitle(metric),
-      unit: metric.unit,
-      small: true,
-      chosen: head,
-      lines: (row) => [formatWithUnit(row.value, metric.unit)],
-      open: (name) => navigate(toHead(name)),
-    });
   return [
     html(
       "div",
@@ -69,7 +84,7 @@ export function headPage(state, about) {
         html(
           "div",
           { class: "stack wide" },
-          panel("traits", "What it does", card, (answer) => traits(answer, toMetric), RANKING_MESSAGE),
+          panel("traits", "What it does", ranked, (answer) => traits(answer, toMetric), RANKING_MESSAGE),
           panel("examples", "Examples", fetchPanel("head_examples", { ...key, metric }), exampleList),
         ),
         html(
@@ -79,7 +94,7 @@ export function headPage(state, about) {
             "others",
             "Compared with other heads",
             fetchPanel("grid", { run, metric }).then((answer) => ({ ...answer, notes: [] })),
-            picker,
+            (answer) => picker(answer, head, (name) => navigate(toHead(name))),
           ),
           panel("tokens", "Words that it favours", fetchPanel("tokens", key), tokens),
           panel("similar", "Similar heads", fetchPanel("similar", key), (answer) => similar(answer, toHead)),
@@ -89,8 +104,8 @@ export function headPage(state, about) {
       html(
         "div",
         { class: "halves", onclick: scrollToExamples },
-        panel("measures", "Measures", card, (answer) => measures(answer, toMetric), RANKING_MESSAGE),
-        panel("relations", "Relations", card, (answer) => relations(answer, toMetric), RANKING_MESSAGE),
+        panel("measures", "Measures", ranked, (answer) => measures(answer, toMetric), RANKING_MESSAGE),
+        panel("relations", "Relations", ranked, (answer) => relations(answer, toMetric), RANKING_MESSAGE),
       ),
     ),
   ];
@@ -112,12 +127,16 @@ function roles({ run, head, metric }, answers, series) {
   const course = ({ spec }) =>
     spec && chart(spec, { head: ({ run }) => navigate({ page: "head", run, head, metric }) });
   if (series)
-    panels.push(panel("course", `Its course over ${series}`, fetchPanel("course", { run, head, metric }), course));
-  const missing = Object.entries(COMMANDS).filter(([role]) => !has(role));
-  const more = missing.map(([role, command]) => `${ROLES[role][0].toLowerCase()} (\`attnwh ${command}\`)`);
+    panels.push(
+      panel("course", `Its metric over the series ${series}`, fetchPanel("course", { run, head, metric }), course),
+    );
+  const lacking = Object.entries(LACKING).filter(([role]) => !has(role));
+  const sentences = lacking.filter(([role]) => answers[role].is_stored).map(([, [, sentence]]) => `${sentence} `);
+  const commands = lacking.filter(([role]) => !answers[role].is_stored).map(([, [command]]) => `\`attnwh ${command}\``);
+  const more = new Intl.ListFormat("en", { type: "disjunction" }).format(commands);
   return [
     html("div", { class: "halves" }, panels),
-    more.length > 0 && hint(withCodeSpans(`Nothing is stored on ${new Intl.ListFormat("en").format(more)}.`)),
+    lacking.length > 0 && hint(sentences, more && withCodeSpans(`To learn more about this head, run ${more}.`)),
   ];
 }
 

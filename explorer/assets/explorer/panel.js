@@ -95,7 +95,7 @@ export function metricMenu({ run, metric }) {
 export const opensPages = (figure, run) => ({
   head: ({ run: own, head, row }) => {
     const metric = figure.metric?.replace(/\{(\w+)\}/g, (_, column) => String(row[column]).replace(/\xa0$/, ""));
-    navigate({ page: "head", run: own ?? run, head, metric });
+    navigate({ page: "head", run: own ?? run, head, metric: metric ?? readAddress().metric });
   },
   connection: (row) => navigate(toConnection(row.run, row)),
 });

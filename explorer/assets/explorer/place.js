@@ -28,9 +28,11 @@ export function toTab(tab) {
   return { ...(isSame && tab !== "sql" ? last : pick(last, KEPT[tab] ?? [])), ...shared, page: tab };
 }
 
-// The present page in another run. Only what counts in the old run's own rows is dropped.
+// The present page in another run. What belongs to the old run alone, such as a connection, is left behind.
 export function inAnotherRun(run) {
   const state = readAddress();
-  const other = state.other === run ? state.run : state.other;
-  return { ...state, run, other, skip: null, source: null };
+  if (state.page === "connection") return { ...toTab("figures"), run, name: "circuit" };
+  // A comparison is turned round if its other run is chosen. With a third run it might not be possible.
+  const keptOther = state.page === "heads" ? null : state.other;
+  return { ...state, run, other: state.other === run ? state.run : keptOther, skip: null, source: null };
 }

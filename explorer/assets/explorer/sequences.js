@@ -8,7 +8,11 @@ import { table } from "components/table.js";
 import { fetchPanel, menu, panel, whenLoaded } from "explorer/panel.js";
 import { SEARCH_KEYS, pick } from "explorer/place.js";
 
-const searchState = (changes) => ({ ...readAddress(), skip: null, ...changes });
+// A search has the text in the box, whether or not that was submitted.
+function searchState(changes) {
+  const text = document.getElementById("search").value.trim() || null;
+  return { ...readAddress(), text, skip: null, ...changes };
+}
 
 export function sequencesPage(state) {
   const { run } = state;
@@ -24,7 +28,7 @@ export function sequencesPage(state) {
   });
   const search = (event) => {
     event.preventDefault();
-    navigate(searchState({ text: box.value.trim() || null }));
+    navigate(searchState());
   };
   const found = fetchPanel("search", { run, page, ...pick(state, SEARCH_KEYS) });
   return html(
@@ -83,7 +87,7 @@ function results(page, { rows, page: size, text: wanted }) {
   const pageButton = (id, skip) =>
     html(
       "button",
-      { id, disabled: skip < 0 || skip * size >= total, onclick: () => navigate(searchState({ skip })) },
+      { id, disabled: skip < 0 || skip * size >= total, onclick: () => navigate({ ...readAddress(), skip }) },
       id,
     );
   const part = ([name, text]) =>

@@ -139,6 +139,7 @@ export function sceneView(sequence, { head, fromServer, footer }) {
   }
 
   function render([attending, pageRows, values, lines, cells]) {
+    const chosen = attending.rows.length === 1 ? attending.rows[0] : undefined;
     const isComplete = stored === "all" || (attending === sources[0] && !held);
     fill(
       caption,
@@ -164,11 +165,11 @@ export function sceneView(sequence, { head, fromServer, footer }) {
     );
     if (picture) {
       picture.paint(values, attending.rows);
-      text.paint(values, attending.rows.length === 1 ? attending.rows[0] : undefined);
+      text.paint(values, chosen);
     } else {
       const open = ({ rows }) => rows && choose(words[middleOf(rows)]);
-      const chosen = lines.find((line) => line.rows.includes(state.word));
-      fill(chart, timeline(sequence, [{ text: attending.text, values }, ...lines], { open, chosen }));
+      const line = lines.find((line) => line.rows.includes(state.word));
+      fill(chart, timeline(sequence, [{ text: attending.text, values }, ...lines], { open, chosen: line }));
     }
     fill(
       below,
@@ -178,7 +179,7 @@ export function sceneView(sequence, { head, fromServer, footer }) {
     if (hasCells)
       fill(
         weights,
-        weightsSection(pageRows, cells),
+        weightsSection(pageRows, cells, chosen),
         footer?.("weights", { ...state, rows: pageRows.map((row) => row.idx) }),
       );
   }
@@ -204,7 +205,7 @@ export function sceneView(sequence, { head, fromServer, footer }) {
     return top.length > 0 && html("p", { class: "most quiet" }, "Most attended: ", top.map(chip));
   }
 
-  function weightsSection(pageRows, cells) {
+  function weightsSection(pageRows, cells, chosen) {
     const rowOf = new Map(pageRows.map((row, n) => [row, cells[n]]));
     const weight = (row, column) => rowOf.get(row)[column.idx];
     const keptColumns = strongestColumns(columns, pageRows, weight, pageSize);
@@ -219,7 +220,7 @@ export function sceneView(sequence, { head, fromServer, footer }) {
         keptColumns.length < columns.length &&
           `Of ${formatCount(columns.length)} columns, the ${keptColumns.length} with the largest weights are shown.`,
       ),
-      heatMap(pageRows, keptColumns, weight, () => undefined, choose, state.word),
+      heatMap(pageRows, keptColumns, weight, () => undefined, choose, chosen),
     ];
   }
 

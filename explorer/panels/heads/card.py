@@ -48,6 +48,10 @@ ORDER BY distance, other.layer, other.head
 LIMIT 8"""
 
 
+def head_names(reader: PanelReader, run: str) -> Row:
+    return {"names": list(reader.heads(run))}
+
+
 def card(reader: PanelReader, run: str, head: str) -> Row:
     layer, number = reader.head(run, head)
     rows = ranks.ranked(reader, run).filter((pc.field("layer") == layer) & (pc.field("head") == number)).to_pylist()

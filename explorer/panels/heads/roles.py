@@ -29,7 +29,7 @@ WHERE run = $run AND rank <= 10 ORDER BY direction DESC, rank""",
     "feeds": STRONGEST.format("sender_", "sender"),
     "fed": STRONGEST.format("", "receiver"),
     "matches": """SELECT
-    layer, head, base_run AS other_run, other_layer || '-' || other_head AS name, 'its nearest there' AS how,
+    layer, head, base_run AS other_run, other_layer || '-' || other_head AS name, 'is the nearest to this head' AS how,
     jsd, chance_jsd, sink_jsd, halves_agree
 FROM head_matches WHERE run = $run AND rank = 1
 UNION ALL
@@ -44,12 +44,14 @@ FROM fit_heads WHERE run = $run ORDER BY name""",
 
 
 def roles(reader: PanelReader, run: str, head: str) -> Row:
+    """Return a panel for each of the ROLES. It `is_stored` if any head of the run has that role."""
     layer, number = reader.head(run, head)
     values = {"run": run, "runs": runs.sound_names(reader), "layer": layer, "head": number}
-    return {
-        role: reader.panel(f"FROM (\n{query}\n)\nWHERE layer = $layer AND head = $head", **values)
-        for role, query in ROLES.items()
-    }
+    found = {}
+    for role, query in ROLES.items():
+        own = reader.panel(f"FROM (\n{query}\n)\nWHERE layer = $layer AND head = $head", **values)
+        found[role] = own | {"is_stored": bool(own["rows"] or reader.rows(f"FROM ({query}) LIMIT 1", **values))}
+    return found
 
 
 def of_every_head(reader: PanelReader, run: str, all_runs: list[str]) -> dict[str, Row]:
@@ -68,5 +70,10 @@ def course(reader: PanelReader, run: str, head: str, metric: str) -> Row:
     if metrics.find(metric).family == metrics.FAMILY:
         return {"notes": ["Only a metric of `head_metrics` can be followed over a series. Choose one from the menu."]}
     whole = many_runs.trajectory(metric)
-    definition = replace(whole, sql=f"FROM ({whole.sql}\n        ) WHERE layer = {layer} AND head = {number}")
+    sql = f"""
+        FROM ({whole.sql}
+        )
+        WHERE layer = {layer} AND head = {number}
+        QUALIFY count(*) OVER () > 1"""
+    definition = replace(whole, sql=sql)
     return building.panel(definition, Scope(reader.session, ScopeSettings(series=(series,))))
