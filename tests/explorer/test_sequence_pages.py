@@ -104,10 +104,8 @@ def test_previous_next_and_back_follow_the_search(page):
 
 def test_typing_in_a_closed_menu_picks_the_whole_word(page):
     page.focus("#run")
-    for letter in "quiz2":  # On its own, the 2 would match nothing, and the q the next run that starts with it.
-        page.keyboard.press(letter)
-        page.wait_for_timeout(60)
-    assert address_of(settled(page))["run"] == "quiz2"
+    page.keyboard.type("cross", delay=60)  # On its own, an s would choose the run `scripts`.
+    assert address_of(settled(page))["run"] == "cross"
     visit(page, "heads?run=quiz").focus("#metric")
     page.keyboard.type("Induc", delay=60)
     page.keyboard.press("Enter")
