@@ -103,13 +103,12 @@ def test_previous_next_and_back_follow_the_search(page):
 
 
 def test_typing_in_a_closed_menu_picks_the_whole_word(page):
-    page.focus("#run")
-    page.keyboard.type("cross", delay=60)  # On its own, an s would choose the run `scripts`.
-    assert address_of(settled(page))["run"] == "cross"
     visit(page, "heads?run=quiz").focus("#metric")
-    page.keyboard.type("Induc", delay=60)
+    page.keyboard.type("Attention to si", delay=60)  # The A alone would choose the first of many such entries.
+    assert address_of(settled(page))["metric"] == "sink"
+    page.keyboard.type("Mean s", delay=60)
     page.keyboard.press("Enter")
-    assert address_of(settled(page))["metric"] == "induction"
+    assert address_of(settled(page))["metric"] == "distance"
 
 
 def test_the_list_and_the_page_have_the_models_answers(page, varied):
