@@ -26,7 +26,7 @@ from attnwh.support.validation import explained
 
 POLL = 0.05  # seconds between checks on a running query
 STOPPING = "The explorer was stopped before the query had finished."
-# These read other runs than those that their parameters name.
+# These panels also read runs that their parameters do not name, so their sessions are not limited to those.
 ACROSS_RUNS: list[Callable[..., Row]] = [
     grids.comparable,
     roles.roles,
@@ -40,7 +40,7 @@ PANEL_FUNCTIONS: list[Callable[..., Row]] = [
     *(grids.listing, grids.groups, grids.grid, grids.layers, grids.between_runs, grids.between_groups),
     *(card.head_names, card.card, card.tokens, card.similar, card.head_examples, connection.connection),
     *(search.search, search.filters, search.neighbours),
-    *(sequence.sequence, sequence.focus, sequence.window, sequence.overview, sequence.given, mean_rows),
+    *(sequence.sequence, sequence.focus, sequence.window, sequence.overview, sequence.reverse_weights, mean_rows),
     *(gallery.figures, gallery.choices, schema.relations, schema.columns, schema.find_relations),
 ]
 PANELS = {panel.__name__: panel for panel in PANEL_FUNCTIONS}

@@ -61,7 +61,7 @@ class SessionPool:
         """Fill the cache with the newest runs' ranks. Errors are ignored: the page that needs them will report them."""
         with suppress(AttnwhError):
             with self.reader() as reader:
-                names = runs.sound_names(reader)
+                names = runs.undamaged_names(reader)
             for name in names[:PREFETCHED_RUNS]:
                 with self.reader(name) as reader:
                     ranks.ranked(reader, name)

@@ -18,11 +18,15 @@ from attnwh.support import AttnwhError, unknown
 PAIR_METRICS = get_args(Metric)
 
 
+def by_name(name: str) -> Definition:
+    if name not in FIGURES:
+        raise unknown("figure", name, FIGURES, "plot")
+    return FIGURES[name]
+
+
 def check(settings: PlotSettings) -> None:
     """Refuse an unknown figure, and warn of options that the figure does not use."""
-    if settings.name is not None and settings.name not in FIGURES:
-        raise unknown("figure", settings.name, FIGURES, "plot")
-    sql = FIGURES[settings.name].sql if settings.name else ""
+    sql = "" if settings.name is None else by_name(settings.name).sql
     settings.warn_unused(*(need for name, need in BY_PARAMETER.items() if name not in sql))
     if "$metric" in sql and settings.metric not in (None, *PAIR_METRICS):
         raise AttnwhError(f"--metric {settings.metric} is not one of {', '.join(PAIR_METRICS)}. Choose one of those.")
@@ -38,7 +42,7 @@ def definition_of(settings: PlotSettings) -> Definition:
     if settings.name == "trajectory":
         metric = settings.metric or many_runs.DEFAULT_METRIC
         return many_runs.trajectory(metric, log_x=settings.log_x, log_y=settings.log_y)
-    return FIGURES[str(settings.name)]
+    return by_name(str(settings.name))
 
 
 def _named(session: Session, definition: Definition, settings: PlotSettings) -> Figure:

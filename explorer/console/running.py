@@ -101,7 +101,8 @@ class Console:
         return str(*runs) if len(runs) == 1 else None
 
     def _file(self, query: str, shape: Shape) -> Answer:
-        (stream, notes), out = answers.stream_with_notes(self._session, query), io.BytesIO()
+        stream, notes = answers.stream_with_notes(self._session, query)
+        out = io.BytesIO()
         limited = Stream(stream.schema, stream.types, _within_download_limits(stream.batches))
         if shape in ("json", "parquet"):
             formats.write(limited, out, "json" if shape == "json" else "parquet")

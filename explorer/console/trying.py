@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from attnwh.analysis.figures.gallery.media import PATCHES_OR_FRAMES
 from attnwh.analysis.figures.gallery.scope import Scope
 from attnwh.analysis.figures.settings import ScopeSettings
 from attnwh.explorer.panels import runs
@@ -18,8 +19,8 @@ COMMONEST = """
 SELECT form FROM words WHERE run = $run AND idx IS NOT NULL AND form IS NOT NULL
 GROUP BY form ORDER BY count(DISTINCT seq) DESC, form LIMIT 1"""
 HAS_PAIRS = "SELECT 1 FROM words WHERE run = $run AND segment = 1 LIMIT 1"
-HAS_PLACES = "SELECT 1 FROM words WHERE run = $run AND modality != 'text' AND idx IS NOT NULL LIMIT 1"
-LACKS = {  # by a macro's parameter
+# What a macro with this parameter needs of a run, for the message when no run has it.
+NEEDS = {
     "field": "a field with two groups",
     "b": "another run to compare it with",
     "src_span": "two suitable spans",
@@ -33,15 +34,15 @@ def example_query(reader: PanelReader, name: str, run: str | None = None) -> Row
     if entry is None or not {"run", "run_name", "a"}.intersection(entry.parameters):
         return {"query": f"FROM {entry.example if entry else identifier(name)}\nLIMIT 100"}
     refusals: list[str] = []
-    for candidate in sorted(runs.sound_names(reader), key=lambda other: other != run):
+    for candidate in sorted(runs.undamaged_names(reader), key=lambda other: other != run):
         for arguments in _arguments(reader, entry, candidate):
             query = _call(entry, arguments)
             refused = left_out.refusals(reader.session, read_by(reader.session, query), [candidate])
             if not refused:
                 return {"query": query}
             refusals += refused.values()
-    lacks = next((what for parameter, what in LACKS.items() if parameter in entry.parameters), "words")
-    why = refusals[0] if refusals else f"It needs a run with {lacks}."
+    needed = next((what for parameter, what in NEEDS.items() if parameter in entry.parameters), "words")
+    why = refusals[0] if refusals else f"It needs a run with {needed}."
     raise AttnwhError(f"No run of this warehouse suits {name}(). {why}")
 
 
@@ -57,7 +58,8 @@ def _arguments(reader: PanelReader, entry: Entry, run: str) -> Iterator[Row]:
             yield {"a": run, "b": other, "forms": scope.forms}
     elif "src_span" in entry.parameters:
         spans = {name: scope.parameter(name, run) for name in ("src_span", "dst_span")}
-        if all(spans.values()) and (not entry.name.startswith("pointing") or reader.rows(HAS_PLACES, run=run)):
+        needs = (PATCHES_OR_FRAMES,) if entry.name.startswith("pointing") else ()
+        if all(spans.values()) and not left_out.unmet_reasons(reader.session, needs, [run]):
             yield own | spans
     elif "src_form" in entry.parameters:
         for row in reader.rows(COMMONEST, run=run):

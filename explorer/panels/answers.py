@@ -55,7 +55,7 @@ def _leaves(value: object, name: str) -> Iterator[tuple[str, str]]:
 
 
 def as_shown(text: str) -> str:
-    """Return text as a reader sees it, who cannot tell a line break from a space, or how an accent is encoded."""
+    """Return text as a page shows it: in Unicode's composed form, with each run of white space as one space."""
     return " ".join(unicodedata.normalize("NFC", text).split())
 
 

@@ -17,7 +17,7 @@ AROUND = f"SELECT\n    {CONNECTION}\n{CIRCUIT} AND {{}}\nORDER BY rank\nLIMIT 10
 def connection(
     reader: PanelReader, run: str, corrupt_run: str, measured: str, sender: str, receiver: str, input: str
 ) -> Row:
-    """`measured` is the circuit's metric, such as margin."""
+    """Return a connection and those before and after it. `measured` is the circuit's metric, such as margin."""
     values = {"run": run, "corrupt_run": corrupt_run, "measured": measured}
     values |= {"sender": sender, "receiver": receiver, "input": input}
     itself = reader.panel(ITSELF, **values)

@@ -6,14 +6,14 @@ import shlex
 from attnwh.analysis.figures import building, choosing, figure
 from attnwh.analysis.figures.gallery.definition import Definition
 from attnwh.analysis.figures.gallery.scope import Scope
-from attnwh.analysis.figures.gallery.sections import FIGURES, SECTIONS
+from attnwh.analysis.figures.gallery.sections import SECTIONS
 from attnwh.analysis.figures.settings import MASS, SIZE, PlotSettings
 from attnwh.explorer.panels.heads.grids import comparable
 from attnwh.explorer.panels.reader import PanelReader
 from attnwh.queries.library import PARAMETER
-from attnwh.support import Row, unknown
+from attnwh.support import Row
 
-CHOOSABLE = ("forms", "src_span", "dst_span", "seq", "mass", "size")  # of the parameters of a figure's query
+CHOOSABLE = ("forms", "src_span", "dst_span", "seq", "mass", "size")  # the query parameters that have a control
 SPAN_NAMES = "SELECT DISTINCT name FROM spans WHERE run = $run ORDER BY name"
 PROJECTED = "SELECT DISTINCT seq FROM layer_points WHERE run = $run ORDER BY seq"
 BASE_RUN = """
@@ -43,7 +43,7 @@ def _choosable(definition: Definition) -> list[str]:
 def choices(reader: PanelReader, run: str, name: str, src_span: str | None = None, dst_span: str | None = None) -> Row:
     """Return the value that a figure takes for each of its choices by default, and the options of those with a menu."""
     settings = PlotSettings(name=name, run=(run,), src_span=src_span, dst_span=dst_span, mass=MASS)
-    scope, names = Scope(reader.session, settings), _choosable(_known(name))
+    scope, names = Scope(reader.session, settings), _choosable(choosing.by_name(name))
     found: Row = {choice: {"usual": scope.parameter(choice, run)} for choice in names}
     for choice, query in {"src_span": SPAN_NAMES, "dst_span": SPAN_NAMES, "seq": PROJECTED}.items():
         if choice in found:
@@ -64,8 +64,7 @@ def drawn(
     size: int = SIZE,
     metric: str | None = None,
 ) -> Row:
-    """`forms` has words with spaces between them."""
-    _known(name)
+    """Return a figure for one run or two. `forms` has the chosen words, with spaces between them."""
     runs, series = [run, other] if other else [run], []
     if name == "trajectory":  # which is of the runs' whole series
         series = sorted({reader.run(each)["series"] for each in runs} - {None})
@@ -84,12 +83,6 @@ def drawn(
     panel = building.panel(choosing.definition_of(settings), Scope(reader.session, settings))
     notes = [COMMAND.sub(lambda match: _for_run(reader, match[0], run, other), note) for note in panel["notes"]]
     return panel | {"notes": notes, "how_to_choose": []}
-
-
-def _known(name: str) -> Definition:
-    if name not in FIGURES:
-        raise unknown("figure", name, FIGURES, "plot")
-    return FIGURES[name]
 
 
 def _for_run(reader: PanelReader, command: str, run: str, other: str | None) -> str:

@@ -36,7 +36,7 @@ def runs(reader: PanelReader) -> Row:
     return found | {"rows": rows, "notes": list(map(str, reader.session.damage))}
 
 
-def sound_names(reader: PanelReader) -> list[str]:
+def undamaged_names(reader: PanelReader) -> list[str]:
     return [row["run"] for row in runs(reader)["rows"]]
 
 

@@ -61,7 +61,7 @@ SELECT place // $row_step AS y, dst // $column_step AS x, max(weight) AS weight
 FROM ({CELLS})
 JOIN (SELECT idx AS src, row_number() OVER (ORDER BY idx) - 1 AS place FROM ({KEPT})) USING (src)
 GROUP BY y, x"""
-GIVEN = f"""
+REVERSE = f"""
 SELECT 0 AS y, dst AS x, weight
 FROM ({CELLS})
 SEMI JOIN (
@@ -173,9 +173,9 @@ def overview(
     return _cells(reader, SQUARES, (OVERVIEW, OVERVIEW), run, head, seq=seq, row_step=row_step, column_step=column_step)
 
 
-def given(reader: PanelReader, run: str, seq: int, head: str, columns: NonNegativeInt) -> Row:
+def reverse_weights(reader: PanelReader, run: str, seq: int, head: str, columns: NonNegativeInt) -> Row:
     """Return the weight that each position gets from the word that attends to it most."""
-    return _cells(reader, GIVEN, (1, columns), run, head, seq=seq)
+    return _cells(reader, REVERSE, (1, columns), run, head, seq=seq)
 
 
 def _cells(reader: PanelReader, query: str, size: tuple[int, int], run: str, name: str, **values: object) -> Row:

@@ -28,10 +28,10 @@ def load_processor(name: str, config: Any, takes: Reads, hub_options: dict[str, 
     if takes.modality == "image" and not takes.text:
         return _image_processor(name, hub_options)
     known: Any = transformers.PROCESSOR_MAPPING.get(type(config), None)
-    has_video = known and "video_processor" in known.get_attributes()
-    processor = (_without_video(known) if has_video else transformers.AutoProcessor).from_pretrained(
-        name, **hub_options
-    )
+    if known and "video_processor" in known.get_attributes():
+        processor = _without_video(known).from_pretrained(name, **hub_options)
+    else:
+        processor = transformers.AutoProcessor.from_pretrained(name, **hub_options)
     if hasattr(processor, "image_processor"):
         processor.image_processor = _image_processor(name, hub_options)
     return processor

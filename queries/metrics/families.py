@@ -47,7 +47,7 @@ PLAIN_ABLATION = "metric = 'margin' AND corrupt_run IS NULL"
 ABLATION = "concat_ws(':', metric, method, corrupt_run)"
 
 
-def _with_interval(value: str, baseline: str = "NULL", n: str = "sequences", prefix: str = "") -> MetricColumns:
+def with_interval(value: str, baseline: str = "NULL", n: str = "sequences", prefix: str = "") -> MetricColumns:
     """Name the columns of a view that has a standard error, an interval and its degrees of freedom."""
     return MetricColumns(value, f"{prefix}stderr", f"{prefix}ci_low", f"{prefix}ci_high", f"{prefix}df", baseline, n)
 
@@ -58,7 +58,7 @@ def _sequence_rows(table: str, column: str, where: str = "") -> str:
 
 def _measure(name: str, label: str, unit: Unit, finding: str | None = None, *, always: bool = False) -> Metric:
     """Declare a column of `head_sequences`. Unless it is `always` defined, its view counts the sequences with it."""
-    columns = _with_interval(name, f"{name}_uniform", "sequences" if always else f"{name}_sequences", f"{name}_")
+    columns = with_interval(name, f"{name}_uniform", "sequences" if always else f"{name}_sequences", f"{name}_")
     return Metric(name, label, unit, columns, finding=finding, is_measure=True)
 
 
@@ -75,7 +75,7 @@ def _ablated(what: str, unit: Unit) -> Metric:
     return Metric(name, label, unit, columns, finding=finding, by_sequence=rows)
 
 
-EFFECT = _with_interval("effect")
+EFFECT = with_interval("effect")
 BREADTH = [
     _measure("entropy", "Entropy", "bits", always=True),
     _measure("entropy_norm", "Entropy relative to uniform attention", "share"),
@@ -105,7 +105,7 @@ OFFSET = Metric(
     "offset:{delta}",
     "Attention at offset {delta}",
     "share",
-    _with_interval("attention", "uniform"),
+    with_interval("attention", "uniform"),
     finding="gives {value} of its attention to the position at offset {delta}",
     by_sequence=_sequence_rows("head_sequences", OFFSETS),
 )
@@ -113,7 +113,7 @@ SPECIAL = Metric(
     "special:{special}",
     "Attention to the {special} token",
     "share",
-    _with_interval("attention", "uniform"),
+    with_interval("attention", "uniform"),
     finding="gives {value} of its attention to the {special} token",
     by_sequence=RECEIVED.format("received::DOUBLE / sources", " AND special = $special"),
 )
@@ -121,7 +121,7 @@ POS_SHARE = Metric(
     "pos_share:{upos}",
     "Attention to {upos}",
     "share",
-    _with_interval("share", "uniform"),
+    with_interval("share", "uniform"),
     finding="gives {value} of its attention to words tagged {upos}",
     by_sequence=RECEIVED.format("if(upos = $upos, received::DOUBLE / sources, 0)", ""),
 )
@@ -129,7 +129,7 @@ POS = Metric(
     "pos:{rule}:{upos}",
     "Top target is {upos}, {rule}",
     "share",
-    _with_interval("accuracy", "base_rate"),
+    with_interval("accuracy", "base_rate"),
     "base rate",
     by_word=TO_UPOS,
 )
@@ -137,7 +137,7 @@ DEPENDENCY = Metric(
     "dependency:{rule}:{relation}",
     "Finds the parent for {relation}, {rule}",
     "share",
-    _with_interval("accuracy", "best_offset", "n"),
+    with_interval("accuracy", "best_offset", "n"),
     "best fixed offset",
     "finds the parent for {value} of the words with the relation {relation}, {rule}",
     by_word=TO_PARENT,
@@ -147,7 +147,7 @@ COREF = Metric(
     "coref:{mention_type}",
     "Finds an antecedent, for {mention_type} mentions",
     "share",
-    _with_interval("accuracy", "nearest_accuracy", "n"),
+    with_interval("accuracy", "nearest_accuracy", "n"),
     "nearest mention",
     "points to an antecedent for {value} of {mention_type} mentions",
     by_word=TO_ANTECEDENT,
@@ -157,7 +157,7 @@ AER = Metric(
     "aer",
     "Alignment error rate",
     "share",
-    _with_interval("aer", "baseline_aer", "n"),
+    with_interval("aer", "baseline_aer", "n"),
     "the diagonal",
     "aligns words with an error rate of {value}",
     by_sequence=_sequence_rows("alignment_sequences", "aer"),
@@ -168,7 +168,7 @@ PATCH_DISTANCE = Metric(
     "patch_distance",
     "Distance attended over, as a share of the picture's diagonal",
     "share",
-    _with_interval("distance", "uniform"),
+    with_interval("distance", "uniform"),
     finding="attends to patches that lie {value} of the picture's diagonal away",
     by_sequence=_sequence_rows("patch_distance_sequences", "distance"),
 )
@@ -176,7 +176,7 @@ TIMING = Metric(
     "timing",
     "Listens within 0.1 s of the word",
     "share",
-    _with_interval("accuracy", "baseline", "n"),
+    with_interval("accuracy", "baseline", "n"),
     "a guess",
     "listens within 0.1 s of the word for {value} of the words",
     by_word="SELECT run, layer, head, seq, idx AS src, frame AS dst, hit FROM timing_predictions",
@@ -207,16 +207,16 @@ DIRECT = Metric(
     by_sequence=_sequence_rows("direct_sequences", "effect"),
 )
 VARIABILITY = [
-    Metric("variability", "Variability, as summed weight", "", _with_interval("variability", "uniform")),
+    Metric("variability", "Variability, as summed weight", "", with_interval("variability", "uniform")),
     Metric(
         "variability_norm",
         "Variability relative to its maximum",
         "share",
-        replace(_with_interval("variability_norm", "variability_norm_uniform", prefix="variability_norm_"), df="df"),
+        replace(with_interval("variability_norm", "variability_norm_uniform", prefix="variability_norm_"), df="df"),
     ),
 ]
 CHANGES = [
-    Metric("jsd:{base_run}", "Divergence from run {base_run}", "bits", _with_interval("jsd")),
+    Metric("jsd:{base_run}", "Divergence from run {base_run}", "bits", with_interval("jsd")),
     Metric(
         "entropy_change:{base_run}",
         "Change in entropy from run {base_run}",
@@ -234,7 +234,7 @@ MATCH = Metric(
     "match:{base_run}",
     "Divergence from the nearest head of run {base_run}",
     "bits",
-    _with_interval("jsd", "chance_jsd"),
+    with_interval("jsd", "chance_jsd"),
     "a head taken at random",
 )
 PARSER = [
@@ -255,7 +255,7 @@ MEASURE = Metric(
     "{measure}",
     "{measure}",
     "",
-    _with_interval("mean"),
+    with_interval("mean"),
     by_sequence=_sequence_rows("own_measures", "value", "measure = $measure"),
 )
 WITH_OFFSETS = """dependency_probe

@@ -15,7 +15,9 @@ WORDS_HINT = "It needs words that the corpus has. Choose them with --form."
 
 def _share(name: str, title: str, citation: str, caption: str, rows: str, metric: str, panel: str = "") -> Definition:
     """Declare a figure with a dot for each head's `attention`. `rows` is the SQL that follows FROM."""
-    keys = ", ".join(["run, layer, head", *KEY.findall(metric), *([f"{panel} AS panel"] if panel else [])])
+    keys = ", ".join(["run", "layer", "head", *KEY.findall(metric)])  # The metric's name may take columns.
+    if panel:
+        keys += f", {panel} AS panel"
     sql = f"SELECT {keys}, attention AS value, stderr, uniform, sequences\nFROM {rows}"
     return Definition(name, title, citation, caption, sql, SHARE, metric=metric)
 

@@ -1,8 +1,9 @@
 // Diagrams of words in a row, with arcs between them or with lines to a second row.
 //
 // A word is {idx, form, intensity, tag, sink}. An ellipsis is drawn wherever positions of the text are left out.
-// An arc is {src, dst, weight, kind, label, of}. Its kind is attends, hit, miss or parse. `of` defaults to `src`.
-// One whose weight is not known has a plain width and, if it would otherwise show its weight, dashes.
+// An arc is {src, dst, weight, kind, label, of}. Its kind is attends, hit, miss or parse.
+// `of` is the word that it is marked with when that word is chosen, which is `src` by default.
+// An arc without a weight has a fixed width, and is dashed if its kind is attends.
 // `chosen` is the idx of a word to mark, with its arcs. Arcs to a sink are faded, unless `showSinks` is set.
 import { inVisualOrder } from "components/direction.js";
 import { html, svg } from "components/dom.js";

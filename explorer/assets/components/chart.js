@@ -2,10 +2,12 @@
 // The mouse and the keyboard both move one highlighted mark, which is what the tooltip describes and a click opens.
 import { isolated } from "components/direction.js";
 import { hideTooltip, hint, html, notes, showTooltip, sqlDetails } from "components/dom.js";
+import { isHeadName } from "components/numbers.js";
 
 const HOVER_DISTANCE = 12; // the pointer highlights a dot from this many pixels away
 
-const isBox = (row) => typeof row?.node === "string"; // in a circuit. A connection's row has a list there
+// In a circuit, the row of a component's box has its name as `node`. The row of a connection has a list there.
+const isBox = (row) => typeof row?.node === "string";
 const centreOf = (mark) => {
   const { x, y, width, height } = mark._svg.getBoundingClientRect();
   return { x: x + width / 2, y: y + height / 2 };
@@ -37,8 +39,7 @@ function nearestVertically(marks, from, direction) {
 function actionFor(row, open) {
   if (row.sender && !isBox(row)) return open?.connection && (() => open.connection(row));
   const head = isBox(row) ? row.node : row.name;
-  const isHead = /^\d+-\d+$/.test(head); // an MLP has a name too
-  return isHead && open?.head && (() => open.head({ run: row.run?.trim(), head, row }));
+  return isHeadName(head) && open?.head && (() => open.head({ run: row.run?.trim(), head, row }));
 }
 
 // When the user clicks a head, `open.head({run, head, row})` is called.
@@ -114,7 +115,8 @@ export function chart(spec, open) {
   node.drawn = window.vegaEmbed(canvas, { ...spec, background: "transparent" }, options).then(({ view }) => {
     const items = canvas.querySelectorAll(".role-mark:is(.mark-symbol, .mark-rect) > *");
     const described = Array.from(items, (item) => item.__data__).filter((item) => item.tooltip);
-    marks = Array.from(Map.groupBy(described, (item) => item.datum).values(), ([first]) => first); // not a bar's tick
+    // A bar and its baseline's tick are drawn from the same row, and count as one mark.
+    marks = Array.from(Map.groupBy(described, (item) => item.datum).values(), ([first]) => first);
     Object.assign(node, { view, ariaBusy: null });
   });
   return node;

@@ -35,7 +35,7 @@ export const errorBox = ({ message, quote }, retry) =>
     { class: "error", role: "alert" },
     notes([message.replace(/^Invalid Input Error: /, "")]),
     quote && html("pre", { dir: "ltr" }, quote[0], html("span", { class: "caret" }), quote[1]),
-    retry && html("button", { class: "retry", onclick: retry }, "Try again"),
+    retry && html("button", { onclick: retry }, "Try again"),
   );
 export const loading = (text = "Loading…") => html("p", { class: "loading", role: "status" }, text);
 export const section = (id, title, ...parts) => html("section", { id }, html("h3", {}, title), parts);

@@ -6,6 +6,7 @@ export const formatCount = (number) => number?.toLocaleString("en") ?? "–";
 export const countWithNoun = (number, noun) => `${formatCount(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const capitalised = (text) => text[0].toUpperCase() + text.slice(1);
 export const headName = ({ layer, head }) => `${layer}-${head}`;
+export const isHeadName = (text) => /^\d+-\d+$/.test(text);
 
 export function formatValue(value, unit) {
   if (value == null || Number.isNaN(value)) return "–";

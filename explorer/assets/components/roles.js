@@ -3,14 +3,14 @@
 import { optionalLink } from "components/card.js";
 import { isolated } from "components/direction.js";
 import { hint, html } from "components/dom.js";
-import { formatCount, formatInterval, formatValue } from "components/numbers.js";
+import { formatCount, formatInterval, formatValue, isHeadName } from "components/numbers.js";
 import { table } from "components/table.js";
 
 const PORTS = ["query", "key", "value"];
 const number = (title, render) => ({ title, numeric: true, render });
 
 // A head, an MLP or another component of a circuit. Only a head has a page.
-export const componentLink = (name, links) => optionalLink(/^\d/.test(name) && links.head(name), name);
+export const componentLink = (name, links) => optionalLink(isHeadName(name) && links.head(name), name);
 export const inputOf = ({ input }) => PORTS.includes(input) && `'s ${input}`;
 
 function writes(rows) {

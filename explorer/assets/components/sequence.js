@@ -21,7 +21,7 @@ import {
   rowPager,
 } from "components/sequence_parts.js";
 import { embeddedWeights } from "components/sequence_weights.js";
-import { shadedText, spanLabel } from "components/words.js";
+import { shadedText, spanTitle } from "components/words.js";
 
 // `fromServer` fetches the weights if none are embedded. `footer(part, state)` returns what to show below each part.
 export function sequenceView(sequence, { head, fromServer, footer }) {
@@ -36,7 +36,8 @@ export function sequenceView(sequence, { head, fromServer, footer }) {
   const link = (row, column) => links.get(`${row.idx} ${column.idx}`);
   const steps = [rows, columns].map(({ length }) => Math.ceil(length / sequence.overview));
   const isLong = Math.max(rows.length, columns.length) > pageSize;
-  // The place, among the kept rows, at which the page starts that has a position or the next kept one.
+  // The kept rows are shown a page at a time. This finds the page that has the first kept row at or after `idx`, and
+  // returns how many kept rows come before that page.
   const pageStartOf = (idx) => {
     const place = rows.findIndex((row) => row.idx >= idx);
     return pageSize * Math.floor((place < 0 ? rows.length - 1 : place) / pageSize);
@@ -85,7 +86,7 @@ export function sequenceView(sequence, { head, fromServer, footer }) {
   function jumpMenu() {
     const places = [
       ...(hasFewRows ? [[rows[0].idx, "the kept rows"]] : []),
-      ...sequence.spans.map((span) => [span.first, `${spanLabel(span)}, at ${formatCount(span.first)}`]),
+      ...sequence.spans.map((span) => [span.first, `${spanTitle(span)}, at ${formatCount(span.first)}`]),
     ];
     const jump = (place) => {
       if (place === "") return;
@@ -104,11 +105,11 @@ export function sequenceView(sequence, { head, fromServer, footer }) {
       provider.focus(head),
       hasCells && provider.window(head, pageStartOf(state.at ?? 0), columns.length),
       hasCells && isLong && provider.overview(head, steps),
-      hasCells && rule === "reverse" && !first ? provider.given(head, columns.length) : undefined,
+      hasCells && rule === "reverse" && !first ? provider.reverseWeights(head, columns.length) : undefined,
     ]);
   }
 
-  function render([focus, cells, squares, given]) {
+  function render([focus, cells, squares, reverseWeights]) {
     const start = pageStartOf(state.at ?? 0);
     const pageRows = rows.slice(start, start + pageSize);
     const placeOf = new Map(pageRows.map((row, place) => [row, place]));
@@ -125,7 +126,7 @@ export function sequenceView(sequence, { head, fromServer, footer }) {
       arcs,
       first
         ? linksPanel(view, { first, rows: pageRows, columns: keptColumns, weight, link, hasLinks: links.size > 0 })
-        : arcsPanel(view, { rows: pageRows, focus, weight, given }),
+        : arcsPanel(view, { rows: pageRows, focus, weight, reverseWeights }),
       footer?.("arcs", shown),
     );
     fill(

@@ -41,8 +41,8 @@ export function linksPanel(view, { first, rows, columns, weight, link, hasLinks 
   ];
 }
 
-// `given` has the weight that each position gets from its strongest giver, whose row may not be in view.
-export function arcsPanel(view, { rows, focus, weight, given }) {
+// `reverseWeights` has each position's weight from the word that attends to it most, whose row may not be in view.
+export function arcsPanel(view, { rows, focus, weight, reverseWeights }) {
   const { words, state, change } = view;
   const reverse = state.rule === "reverse";
   const partners = focus[{ any: "top", word: "top_word", reverse: "top_giver" }[state.rule]];
@@ -50,7 +50,7 @@ export function arcsPanel(view, { rows, focus, weight, given }) {
     .filter((row) => partners[row.idx] != null)
     .map(({ idx, parent }) => {
       const [src, dst] = reverse ? [partners[idx], idx] : [idx, partners[idx]];
-      const stored = reverse ? given?.[dst] : weight(words[src], words[dst]);
+      const stored = reverse ? reverseWeights?.[dst] : weight(words[src], words[dst]);
       const known = [focus.top[src] === dst ? focus.weight[src] : null, stored].find(Number.isFinite);
       const hit = partners[idx] === parent;
       const label = (hit || idx === state.word) && known?.toFixed(2);

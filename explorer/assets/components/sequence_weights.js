@@ -12,7 +12,8 @@ export function embeddedWeights({ held: heads, weights, focus, overview: side },
     // The kept rows from the `start`-th on.
     window: (head, start) => matrixOf(head).subarray(start * width),
     // The weight that each position gets from the word that attends to it most.
-    given: (head) => focus[head].top_giver.map((giver, column) => matrixOf(head)[placeOf.get(giver) * width + column]),
+    reverseWeights: (head) =>
+      focus[head].top_giver.map((giver, column) => matrixOf(head)[placeOf.get(giver) * width + column]),
     // The largest weight in each block of so many rows and columns.
     overview(head, [rowStep, columnStep]) {
       const squares = new Float32Array(side * side).fill(NaN);

@@ -4,7 +4,7 @@ import { html } from "components/dom.js";
 import { addKeyboardNavigation, shade } from "components/grid.js";
 import { intensityOf } from "components/heatmap.js";
 
-export const spanLabel = ({ name, label }) => (label == null ? name : `${name}: ${label}`);
+export const spanTitle = ({ name, label }) => (label == null ? name : `${name}: ${label}`);
 
 // Returns {node, paint, reveal, scrollTo}. `paint(values, chosen)` shades each word by its value relative to the
 // largest, and marks the chosen word. `reveal(idx)` moves the focus to a word, and `scrollTo(idx)` brings it into view.
@@ -26,7 +26,7 @@ export function shadedText({ words, spans, first }, open) {
   const firstGenerated = words.find((word) => word.generated)?.idx;
   const wordWithLabels = ({ idx }) => [
     idx === firstGenerated && !spansByStart.has(idx) && html("span", { class: "chip" }, "generated"),
-    spansByStart.get(idx)?.map((span) => html("span", { class: "chip" }, spanLabel(span))),
+    spansByStart.get(idx)?.map((span) => html("span", { class: "chip" }, spanTitle(span))),
     items[idx],
     " ",
   ];
@@ -41,7 +41,7 @@ export function shadedText({ words, spans, first }, open) {
   const lines = (n) => [
     [isolated(words[n].form), ` (${words[n].position ?? n})`],
     Number.isFinite(values[n]) ? values[n].toPrecision(3) : "No value",
-    ...spansAt(words[n]).map(spanLabel),
+    ...spansAt(words[n]).map(spanTitle),
   ];
 
   function paint(newValues, chosen) {

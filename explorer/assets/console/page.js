@@ -7,7 +7,7 @@ import { loadDrafts } from "console/drafts.js";
 import { editor } from "console/editor.js";
 import { resultTable } from "console/result.js";
 import { schemaBrowser } from "console/schema.js";
-import { fetchPanel, request, whenLoaded } from "explorer/panel.js";
+import { fetchPanel, leaveSignal, request, whenLoaded } from "explorer/panel.js";
 
 const DOWNLOAD_FORMATS = {
   csv: ["CSV", "csv"],
@@ -17,13 +17,12 @@ const DOWNLOAD_FORMATS = {
 };
 
 export function consolePage(state) {
-  const leaving = new AbortController();
-  addEventListener("leave", () => leaving.abort(), { once: true });
+  const left = leaveSignal();
   const drafts = loadDrafts().then(
     (drafts) => [drafts],
     (problem) => [[], problem],
   );
-  return whenLoaded(drafts, (found) => leaving.signal.aborted || body(state, editor(...found), leaving.signal));
+  return whenLoaded(drafts, (found) => left.aborted || body(state, editor(...found), left));
 }
 
 function body({ query, shape, run: runName }, { node, area, show, retrySaving }, left) {

@@ -1,9 +1,8 @@
 // The table of a query's rows. A run, a head or a sequence in it links to its page.
 import { linkTo } from "components/address.js";
 import { html } from "components/dom.js";
+import { isHeadName } from "components/numbers.js";
 import { table } from "components/table.js";
-
-const HEAD_NAME = /^\d+-\d+$/;
 
 // Return a function that gives the address that a cell links to, if any. `onlyRun` is for rows that name no run.
 function linker(columns, onlyRun) {
@@ -13,11 +12,11 @@ function linker(columns, onlyRun) {
     const own = (name) => (isRepeated(name) ? undefined : row[names.indexOf(name)]);
     if (["run", "base_run", "corrupt_run"].includes(names[n])) return { page: "runs", run: row[n] };
     const run = names.includes("run") ? own("run") : onlyRun;
-    const head = [`${own("layer")}-${own("head")}`, own("head"), own("name")].find((name) => HEAD_NAME.test(name));
+    const head = [`${own("layer")}-${own("head")}`, own("head"), own("name")].find(isHeadName);
     if (!run || isRepeated(names[n])) return undefined;
     if (names[n] === "seq") return { page: "sequence", run, seq: row[n], head, word: own("src") ?? own("idx") };
     if (names[n] === "head" && head) return { page: "head", run, head };
-    const namesHead = ["name", "sender", "receiver"].includes(names[n]) && HEAD_NAME.test(row[n]);
+    const namesHead = ["name", "sender", "receiver"].includes(names[n]) && isHeadName(row[n]);
     return namesHead ? { page: "head", run, head: row[n] } : undefined;
   };
 }

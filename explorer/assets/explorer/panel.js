@@ -35,6 +35,13 @@ export function fetchPanel(name, parameters) {
   return panelCache.get(key);
 }
 
+// A signal that is aborted when the user leaves the page that is being drawn.
+export function leaveSignal() {
+  const leaving = new AbortController();
+  addEventListener("leave", () => leaving.abort(), { once: true });
+  return leaving.signal;
+}
+
 export const redrawPage = () => dispatchEvent(new Event("redraw"));
 export const sqlWithConsoleLink = (sql) =>
   sqlDetails(

@@ -3,7 +3,7 @@ import { linkTo, readAddress } from "components/address.js";
 import { decodeFloats, html, unpackFloats } from "components/dom.js";
 import { formatCount } from "components/numbers.js";
 import { sequenceView } from "components/sequence.js";
-import { fetchPanel, sqlWithConsoleLink, whenLoaded } from "explorer/panel.js";
+import { fetchPanel, leaveSignal, sqlWithConsoleLink, whenLoaded } from "explorer/panel.js";
 import { SEARCH_KEYS, pick } from "explorer/place.js";
 import { sceneView } from "media/view.js";
 
@@ -19,9 +19,7 @@ function neighbours({ rows: [found], page }) {
     for (const { target, node } of links) if (target) node.href = linkTo({ ...kept, ...target });
   }
   update();
-  const leaving = new AbortController();
-  addEventListener("addressupdate", update, { signal: leaving.signal });
-  addEventListener("leave", () => leaving.abort(), { once: true });
+  addEventListener("addressupdate", update, { signal: leaveSignal() });
   return html(
     "nav",
     { class: "controls quiet" },
@@ -41,7 +39,7 @@ export function sequencePage(state) {
       focus: (head) => fetchPanel("focus", { run, seq, head }),
       window: (head, start, columns) => cells("window", { head, start, columns }),
       overview: (head, [row_step, column_step]) => cells("overview", { head, row_step, column_step }),
-      given: (head, columns) => cells("given", { head, columns }),
+      reverseWeights: (head, columns) => cells("reverse_weights", { head, columns }),
       received: async (head) => (await fetchPanel("focus", { run, seq, head })).share,
       async means(head, groups) {
         const { weights } = await fetchPanel("mean_rows", { run, seq, head, groups: groups.join(";") });

@@ -2,7 +2,8 @@
 import { html, notes, svg } from "components/dom.js";
 import { addKeyboardNavigation } from "components/grid.js";
 import { formatCount, formatValue } from "components/numbers.js";
-import { formatWeight, largestOf, percent, regionsAt, spanTitle, strongestOf, totalOf } from "media/scene.js";
+import { spanTitle } from "components/words.js";
+import { formatWeight, largestOf, percent, regionsAt, strongestOf, totalOf } from "media/scene.js";
 
 const [LETTER_WIDTH, LABEL_HEIGHT] = [6.5, 13]; // of a label, in the pixels of the page
 const rectangle = ([x0, y0, x1, y1], attributes) =>

@@ -3,7 +3,8 @@ import { html, showTooltip } from "components/dom.js";
 import { addKeyboardNavigation } from "components/grid.js";
 import { intensityOf } from "components/heatmap.js";
 import { formatValue } from "components/numbers.js";
-import { formatWeight, largestOf, percent, regionsAt, spanTitle, strongestOf, totalOf } from "media/scene.js";
+import { spanTitle } from "components/words.js";
+import { formatWeight, largestOf, percent, regionsAt, strongestOf, totalOf } from "media/scene.js";
 
 const LINE_HEIGHT = 15;
 const CANVAS_WIDTH = 1500;

@@ -178,9 +178,9 @@ def _add_answers(reader: PanelReader, run: str, chosen: list[Row], paths: ShortP
     by_seq = answers.of_sequences(reader, run, sorted({row["seq"] for row in chosen}))
     for row in chosen:
         meta = row.pop("meta")
-        row["fields"] = answers.fields(paths.value("meta", meta) if paths and meta else meta, LONGEST_VALUE)[
-            :MOST_FIELDS
-        ]
+        if paths and meta:
+            meta = paths.value("meta", meta)
+        row["fields"] = answers.fields(meta, LONGEST_VALUE)[:MOST_FIELDS]
         row["correct"] = by_seq[row["seq"]]["correct"]
 
 

@@ -10,7 +10,7 @@ from attnwh.analysis.figures.gallery.scope import LINEAR_METRICS
 from attnwh.explorer.panels import caveats
 from attnwh.explorer.panels.heads import metrics, ranks
 from attnwh.explorer.panels.reader import PanelReader
-from attnwh.explorer.panels.runs import sound_names
+from attnwh.explorer.panels.runs import undamaged_names
 from attnwh.queries.library import written_out
 from attnwh.queries.metrics import FAMILIES, Metric
 from attnwh.queries.needs import left_out
@@ -66,7 +66,7 @@ def comparable(reader: PanelReader, run: str) -> Row:
         statement = written_out("FROM internal.why_not_comparable($a, $b)", {"a": run, "b": other})
         return reader.cached(statement)["problem"][0].as_py() is None
 
-    return {"runs": [other for other in sound_names(reader) if other != run and can_compare(other)]}
+    return {"runs": [other for other in undamaged_names(reader) if other != run and can_compare(other)]}
 
 
 def groups(reader: PanelReader, run: str) -> Row:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from attnwh.analysis.figures.gallery.prompts import RIGHT_SPAN_FIRST
 from attnwh.queries import metrics
 from attnwh.queries.metrics import Metric
-from attnwh.queries.metrics.families import RECEIVED
+from attnwh.queries.metrics.families import RECEIVED, with_interval
 from attnwh.queries.metrics.metric import KEY, MetricColumns
 
 FAMILY = "From a figure"
@@ -31,11 +31,7 @@ def _mean_of(name: str, label: str, by_sequence: str) -> Metric:
     call = "clustered_means('by_sequence', ['run', 'layer', 'head'], ['value', 'uniform'])"
     means = f"(WITH by_sequence AS ({by_sequence}) FROM {call})"
     rows = f"SELECT run, layer, head, seq, value, 1 AS n FROM ({by_sequence})"
-    return _of_macro(name, label, means, _columns("value", prefix="value_", n="value_sequences"), rows)
-
-
-def _columns(value: str, baseline: str = "uniform", prefix: str = "", n: str = "sequences") -> MetricColumns:
-    return MetricColumns(value, f"{prefix}stderr", f"{prefix}ci_low", f"{prefix}ci_high", baseline=baseline, n=n)
+    return _of_macro(name, label, means, with_interval("value", "uniform", "value_sequences", "value_"), rows)
 
 
 OF_FIGURES = [
@@ -43,20 +39,20 @@ OF_FIGURES = [
         "word:{form}",
         "Attention to “{form}”",
         "token_attention",
-        _columns("attention"),
+        with_interval("attention", "uniform"),
         RECEIVED.format("received::DOUBLE / sources", " AND form = $form"),
     ),
     _of_macro(
         "word_to_itself:{form}",
         "Attention from “{form}” to “{form}”",
         "token_to_token($run, $form, $form)",
-        _columns("attention"),
+        with_interval("attention", "uniform"),
     ),
     _of_macro(
         "retrieval:{src_span}:{dst_span}",
         f"Retrieval score, {FROM_TO}",
         f"retrieval_heads{SPANS}",
-        _columns("score"),
+        with_interval("score", "uniform"),
         f"SELECT run, layer, head, seq, score AS value, 1 AS n FROM retrieval_sequences{SPANS}",
     ),
     _mean_of(
@@ -69,14 +65,14 @@ OF_FIGURES = [
         "pointing:{src_span}:{dst_span}",
         f"Pointing, {FROM_TO}",
         f"pointing{SPANS}",
-        _columns("accuracy", "baseline"),
+        with_interval("accuracy", "baseline"),
         f"SELECT run, layer, head, seq, hit::INTEGER AS value, 1 AS n FROM pointing_sequences{SPANS}",
     ),
     _of_macro(
         "budget:{mass}",
         "Share of its positions that covers {mass} of its weight",
         "attention_budget($run, $mass::DOUBLE)",
-        _columns("share", "share_uniform", "share_"),
+        with_interval("share", "share_uniform", prefix="share_"),
     ),
 ]
 BASELINES = {"retrieval": "a random pick", "right_span": "chance", "pointing": "a guess"}

@@ -1,4 +1,4 @@
-"""A head's part in the stored analyses: what it writes, whom it feeds, its matches, its scorers and its course."""
+"""What stored analyses say of a head: its tokens, connections, matches and scorers, and its metric over a series."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -10,24 +10,26 @@ from attnwh.analysis.figures.settings import ScopeSettings
 from attnwh.explorer.panels import runs
 from attnwh.explorer.panels.heads import metrics
 from attnwh.explorer.panels.reader import PanelReader
+from attnwh.queries.library import written_out
 from attnwh.schema.heads import head_name
 from attnwh.support import Row
 
 # What a page says of a connection. The value is the exact effect if that was measured, and otherwise the estimate.
 CONNECTION = """corrupt_run, metric, rank, sender, receiver, input, confirmed, coalesce(effect, estimate) AS value,
     if(confirmed, effect_ci_low, ci_low) AS ci_low, if(confirmed, effect_ci_high, ci_high) AS ci_high"""
+# Each head's strongest connections as their sender or receiver. `prefix` starts the names of that end's columns.
 STRONGEST = f"""SELECT
-    {{0}}layer AS layer, {{0}}head AS head, {CONNECTION}
+    {{prefix}}layer AS layer, {{prefix}}head AS head, {CONNECTION}
 FROM connections
-WHERE run = $run AND meaningful AND {{0}}head IS NOT NULL
-QUALIFY row_number() OVER (PARTITION BY corrupt_run, metric, {{1}} ORDER BY rank) <= 5
+WHERE run = $run AND meaningful AND {{prefix}}head IS NOT NULL
+QUALIFY row_number() OVER (PARTITION BY corrupt_run, metric, {{end}} ORDER BY rank) <= 5
 ORDER BY corrupt_run, metric, rank"""
 # Each gives the rows of all the heads of $run.
 ROLES = {
     "writes": """SELECT layer, head, direction, token, logit FROM head_writes
 WHERE run = $run AND rank <= 10 ORDER BY direction DESC, rank""",
-    "feeds": STRONGEST.format("sender_", "sender"),
-    "fed": STRONGEST.format("", "receiver"),
+    "feeds": STRONGEST.format(end="sender", prefix="sender_"),
+    "fed": STRONGEST.format(end="receiver", prefix=""),
     "matches": """SELECT
     layer, head, base_run AS other_run, other_layer || '-' || other_head AS name, 'is the nearest to this head' AS how,
     jsd, chance_jsd, sink_jsd, halves_agree
@@ -46,11 +48,12 @@ FROM fit_heads WHERE run = $run ORDER BY name""",
 def roles(reader: PanelReader, run: str, head: str) -> Row:
     """Return a panel for each of the ROLES. It `is_stored` if any head of the run has that role."""
     layer, number = reader.head(run, head)
-    values = {"run": run, "runs": runs.sound_names(reader), "layer": layer, "head": number}
+    values = {"run": run, "runs": runs.undamaged_names(reader), "layer": layer, "head": number}
     found = {}
     for role, query in ROLES.items():
         own = reader.panel(f"FROM (\n{query}\n)\nWHERE layer = $layer AND head = $head", **values)
-        found[role] = own | {"is_stored": bool(own["rows"] or reader.rows(f"FROM ({query}) LIMIT 1", **values))}
+        of_any_head = written_out(f"FROM ({query}) LIMIT 1", values)  # the same for every head, so it is cached
+        found[role] = own | {"is_stored": bool(own["rows"] or reader.cached(of_any_head).num_rows)}
     return found
 
 

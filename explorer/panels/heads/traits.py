@@ -18,7 +18,8 @@ FEWEST_ITEMS = {"word": 30, "mention": 30}  # for a finding on a metric that poo
 FEWEST_IN_ONE_DOCUMENT = 10  # sequences that a finding needs if there is no interval
 FOCUSED, BROAD = 0.4, 0.8  # thresholds for entropy divided by its baseline
 BEST_AT_ZERO = ("aer", "patch_distance")
-REMOVALS = ("accuracy_change", "loss_change", "margin_change", "ablation")  # which are one subject
+# These all measure the effect of removing the head, so only the strongest of them is mentioned.
+REMOVALS = ("accuracy_change", "loss_change", "margin_change", "ablation")
 SINKS = ("sink", "special:")
 MOST_PER_FAMILY = {"Relations": 3, "Pattern": 4, "Causes": 3}  # any other gives one, as do "Sinks" and "Opposing"
 
