@@ -2,6 +2,7 @@
 
 import statistics
 
+import steps
 import torch
 import transformers
 from common import WORK, as_conllu, seconds, table, windows
@@ -43,20 +44,23 @@ def main():
         sequences, turns = CORPORA[name]
         texts = [" ".join(words) for words in sequences]
         times = []
+        steps.spent.clear()
         for _ in range(turns):
             warehouse.drop("bert")
             times.append((seconds(lambda: ingest(name)), seconds(lambda: bare(model, tokenizer, texts))))
         ours, theirs = map(statistics.median, zip(*times, strict=True))
         size = sum(path.stat().st_size for path in WORK.glob("speed.duckdb.data/run=bert/**/*.*"))
         each, weights = ", ".join(f"{a / b:.2f}" for a, b in times), value("SELECT count(*) FROM attention")
-        return [name, f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.2f}", each, f"{size / weights:.2f}"]
+        shares = steps.shares(steps.OF_TEXT, sum(bare_time for _, bare_time in times))
+        return [name, f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.2f}", each, f"{size / weights:.2f}", *shares]
 
     rows = []
     for flags, options in LESS.items():  # which also loads the model and the compiled loops
         rows.append([flags, f"{ingest('512 tokens', limit=2, **options).bytes / 2e6:.1f}", f"{value(LOST):.2%}"])
     bare(model, tokenizer, ["The tide comes in."])
     header = ["text", "ingest, s", "bare pass, s", "ratio", "in each turn", "bytes a weight, everything included"]
-    table(header, map(against_bare, CORPORA))
+    steps.watch(steps.OF_TEXT)
+    table([*header, *steps.OF_TEXT], map(against_bare, CORPORA))
     table(["at 512 tokens", "MB a sequence", "attention not stored"], rows)
 
 

@@ -6,13 +6,12 @@ Every turn gets files of sizes that no earlier turn had, so that nothing which a
 import json
 import shutil
 import statistics
-import time
-from collections import Counter
 from contextlib import nullcontext
 from functools import partial
 from itertools import count, cycle, islice
 
 import soundfile
+import steps
 import torch
 import transformers
 from common import WORK, data, seconds, table
@@ -21,38 +20,13 @@ from PIL import Image
 from praatio import textgrid
 
 import attnwh
-from attnwh.ingest.corpus.media import checking
-from attnwh.ingest.extract.extractor import Extractor
-from attnwh.ingest.extract.layer_groups import LayerGroups
-from attnwh.ingest.shards.encoded import Encoder
-from attnwh.models.media.images import ImageReader
 from attnwh.models.network.onednn import fast_products
 
 TURNS = 3
 BATCH_SIZES = 1, 2, 4
 QUESTION = "Where is the {word}?"
 WHISPER_START = "<|startoftranscript|><|en|><|transcribe|><|notimestamps|>"
-STEPS = {
-    "checking files": [(checking, "with_checked_files")],
-    "finding places": [(ImageReader, "_find_patches")],
-    "encoding": [(Encoder, "encode")],
-    "pooling and measuring": [(LayerGroups, "add"), (Extractor, "_extract_layers")],
-    "writing weights": [(Extractor, "write")],
-}
-narrower, spent = count(1), Counter()
-
-
-def timed(step, function):
-    """Add a function's time to `spent`, without that of the steps within it."""
-
-    def call(*arguments, **keywords):
-        started, before = time.perf_counter(), spent.total()
-        result = function(*arguments, **keywords)
-        within = spent.total() - before
-        spent[step] += time.perf_counter() - started - within
-        return result
-
-    return call
+narrower = count(1)
 
 
 def photographs(number):
@@ -138,14 +112,14 @@ def compare(warehouse, name, load, corpus, number, **options):
     choices = [(size, kernels) for size in BATCH_SIZES for kernels in (nullcontext, fast_products)]
     best = min(choices, key=lambda choice: bare(first, *choice))
     turns = []
-    spent.clear()
+    steps.spent.clear()
     for _ in range(TURNS):
         rows = list(corpus(number))
         turns.append((ours(rows), bare(rows, *best)))
     medians = [f"{statistics.median(times):.1f}" for times in zip(*turns, strict=True)]
     ratios = [a / b for a, b in turns]
     spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
-    shares = [f"{spent[step] / sum(bare_time for _, bare_time in turns):.0%}" for step in STEPS]
+    shares = steps.shares(steps.OF_MEDIA, sum(bare_time for _, bare_time in turns))
     return [name.partition("/")[2], number, *medians, f"{statistics.median(ratios):.2f}", spread, *shares]
 
 
@@ -160,9 +134,7 @@ CASES = (
 
 if __name__ == "__main__":
     data("coco-sample")  # which makes WORK
-    for step, functions in STEPS.items():
-        for owner, attribute in functions:
-            setattr(owner, attribute, timed(step, getattr(owner, attribute)))
+    steps.watch(steps.OF_MEDIA)
     with attnwh.open(WORK / "media.duckdb") as opened:
         results = [compare(opened, *case, **options) for *case, options in CASES]
-    table(["model", "files", "ingest, s", "bare pass, s", "ratio", "range over the turns", *STEPS], results)
+    table(["model", "files", "ingest, s", "bare pass, s", "ratio", "range over the turns", *steps.OF_MEDIA], results)
