@@ -3,7 +3,7 @@
 import io
 import re
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 
 import numpy as np
 
@@ -22,6 +22,7 @@ ORIENTATION, FIRST_TURNED = 0x0112, 5  # the EXIF tag, and the first of its valu
 PEAKS_PER_SECOND = 200
 SHORT_DATA = re.compile(r"^ *(?:data|SSND) : (?P<declared>\d+) \(should be (?P<found>\d+)\)", re.MULTILINE)
 UNKNOWN_SIZE = 0x7F00_0000  # a program that writes a sound to a pipe declares at least this many bytes
+MP3_TRAILER = 4096  # the bytes that padding and tags may take after the last sample
 
 
 def with_checked_files(record: Record) -> Record:
@@ -72,6 +73,8 @@ def _checked_sound(file: MediaFile) -> MediaFile:
         while len(block := sound.read(4096 * step, "float32", always_2d=True)):
             samples += len(block)
             peaks.append(np.maximum.reduceat(np.abs(block).max(1), range(0, len(block), step)))
+        if sound.format == "MP3":
+            _require_whole_mp3(file, stream, samples, sound.frames)
     if not samples:
         raise Skip(f"{file} has no sound in it")
     loudness = np.concatenate(peaks)
@@ -86,6 +89,23 @@ def _is_cut_short(log: str) -> bool:
     """libsndfile reads what there is of a WAV or AIFF file, and notes in its log that there should be more."""
     sizes = SHORT_DATA.search(log)
     return sizes is not None and 1.01 * int(sizes["found"]) < int(sizes["declared"]) < UNKNOWN_SIZE
+
+
+def _require_whole_mp3(file: MediaFile, stream: IO[bytes], samples: int, expected: int) -> None:
+    """Check an MP3 file that has just been read.
+
+    libsndfile stops at the number of samples that it expects. It takes that from the file's header or, if the header
+    does not say, estimates it from the file's size and its first bit rate.
+    """
+    import soundfile
+
+    if len(stream.read(MP3_TRAILER + 1)) > MP3_TRAILER:
+        raise Skip(f"{file} does not state its full length, so only a part can be read; convert it to WAV or FLAC")
+    if 1.01 * samples < expected:
+        stream.seek(0)
+        is_stated = soundfile.info(io.BytesIO(2 * stream.read())).frames == expected  # an estimate would double
+        if is_stated:
+            raise Skip(f"{file} is shorter than its header says; copy it again")
 
 
 def _wave(loudness: Floats) -> "Image":

@@ -1,10 +1,12 @@
 """Tables, folders and COCO files of pictures and sounds, as people save them. No model is run."""
 
+import io
 import json
 import re
 import unicodedata
 from pathlib import Path
 
+import numpy as np
 import pytest
 import soundfile
 import tiny_media
@@ -121,6 +123,33 @@ def test_a_textgrid_that_has_lost_an_interval_is_skipped():
     Path("a.TextGrid").write_text(damaged)
     with pytest.raises(AttnwhError, match="does not have as many intervals as it says"):
         with_sounds("a.wav")
+
+
+def mp3(samples, bitrate_mode, *, states_length=True):
+    content = io.BytesIO()
+    soundfile.write(content, samples, 48_000, format="MP3", bitrate_mode=bitrate_mode, compression_level=0.5)
+    return content.getvalue() if states_length else re.sub(b"Xing|Info", bytes(4), content.getvalue(), count=1)
+
+
+def test_an_mp3_is_read_whole_or_skipped():
+    noise = np.random.default_rng(0).normal(0, 0.1, 3 * 48_000)
+    whole = mp3(noise, "VARIABLE")
+    leading_tag = b"ID3\x03\x00\x00\x00\x00\x40\x00" + bytes(8192)  # which makes an estimated length too long
+    files = {
+        "whole": whole + b"TAG" + bytes(125),
+        "constant": leading_tag + mp3(noise, "CONSTANT", states_length=False),
+        "cut": whole[: len(whole) // 2],
+        "joined": whole + whole,
+        "variable": mp3(noise, "VARIABLE", states_length=False),
+    }
+    for name, content in files.items():
+        Path(f"{name}.mp3").write_bytes(content)
+    records = {Path(record.files[0].source).stem: record for record in with_sounds("*.mp3")}
+    for name in ("whole", "constant"):
+        assert (records[name].skip, records[name].files[0].seconds) == (None, pytest.approx(3, abs=0.1))
+    assert "shorter than its header says" in records["cut"].skip
+    for name in ("joined", "variable"):
+        assert "only a part can be read" in records[name].skip
 
 
 def test_a_sound_that_is_cut_short_or_on_another_scale_is_skipped():
