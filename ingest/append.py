@@ -58,7 +58,7 @@ def find_run(job: Job) -> "ExistingRun | None":
     if run.annotator != job.corpus.annotator:
         note(
             f"Warning: the annotator of run {run.name} is {run.annotator}, and here {job.corpus.annotator}. "
-            "The views about parts of speech and parents pool whatever annotations each sequence has."
+            "The views about parts of speech and parents will combine the annotations of both."
         )
     return ExistingRun(job.folder, run, job.corpus)
 

@@ -12,7 +12,7 @@ from attnwh.analysis.runs import by_sequence
 from attnwh.ingest.corpus.records import FACT, OTHER_SENTENCE, QUESTION
 from attnwh.queries.session import Session
 from attnwh.schema import Run
-from attnwh.support import Row, note
+from attnwh.support import Row, counted_as, note
 
 SPAN_NAMES = {"entities": ("entity", None), "relations": ("e1", "e2")}
 
@@ -63,7 +63,7 @@ def examples(session: Session, run: Run, settings: EdgeProbeSettings) -> dict[in
         found[seq] = [example for example in candidates if example.label is not None and all(example.spans)]
         unusable += len(candidates) - len(found[seq])
     if unusable:
-        note(f"Examples of run {run.name!r} that lack a label or were truncated away, and are left out: {unusable:,}.")
+        note(f"The probe leaves out {counted_as(unusable, 'unlabelled or truncated example')} of run {run.name!r}.")
     return {seq: usable for seq, usable in found.items() if usable}
 
 

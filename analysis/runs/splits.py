@@ -69,7 +69,7 @@ def unseen(session: Session, train: Split, test: Split) -> Split:
             "Give --test-run a run over different text."
         )
     if seen:
-        note(f"Not scored, for having a text or document in the training set: {counted_as(len(seen), 'sequence')}.")
+        note(f"The test leaves out {counted_as(len(seen), 'sequence')} whose text or document is in the training set.")
     return Split(test.run, {seq: doc for seq, doc in test.docs.items() if seq not in seen})
 
 
