@@ -37,7 +37,24 @@ from attnwh.support.settings import Need, flag, source_name
 MAX_TEXT = 10_000_000  # a sequence with more characters is an error
 MAX_USABLE_TEXT = 1 << 20  # a longer one is skipped or cut. This allows 8 characters a token at the longest context
 FIRST_FILES = 3
+SPREAD_FILES = 10
 PACKED_SIZES = struct.Struct("iiif")  # see `Corpus.sizes`
+
+
+class SpreadFiles:
+    """Up to SPREAD_FILES files at even steps through a corpus whose length is not known in advance."""
+
+    def __init__(self) -> None:
+        self.kept: list[MediaFile] = []
+        self._seen, self._step = 0, 1
+
+    def extend(self, files: list[MediaFile]) -> None:
+        for file in files:
+            if self._seen % self._step == 0:
+                self.kept.append(file)
+            if len(self.kept) > SPREAD_FILES:
+                self.kept, self._step = self.kept[::2], 2 * self._step
+            self._seen += 1
 
 
 class Corpus:
@@ -53,6 +70,7 @@ class Corpus:
         self.has_questions = self.has_unanswerable = self.lacks_words = self.has_plain_text = False
         self.first_chat: str | None = None  # the origin of the first record that is a chat
         self.first_files: list[MediaFile] = []  # of the records that are not skipped
+        self.spread_files = SpreadFiles()  # of the same records, from all over the corpus
         self.file_bytes = 0  # what the warehouse keeps of all the files
         self.annotator = "corpus"  # stays so if every record comes with its words
         self.start = 0  # how many records iteration skips, because the run that is appended to has them already
@@ -66,6 +84,7 @@ class Corpus:
         files = [] if record.skip else record.files
         self._sizes += PACKED_SIZES.pack(record.size, len(words), second_words, sum(f.seconds or 1 for f in files))
         self.first_files += files[: FIRST_FILES - len(self.first_files)]
+        self.spread_files.extend(files)
         self.file_bytes += sum(len(f.preview or "") + f.is_embedded * len(f.source) for f in files) * 3 // 4
         self.has_questions |= record.is_question
         self.has_unanswerable |= record.unanswerable

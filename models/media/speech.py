@@ -42,7 +42,7 @@ def spoken_language(model: Model, given: str | None, clips: Sequence[MediaFile])
     heard = [max(ids, key=lambda code: logits[ids[code]]) for logits in (_first_logits(model, clip) for clip in clips)]
     if len(set(heard)) > 1:
         raise AttnwhError(
-            f"The model hears {' and '.join(sorted(set(heard)))} in the first clips, and a run has one language. "
+            f"The model hears {' and '.join(sorted(set(heard)))} among the clips, and a run has one language. "
             "Give --lang, and ingest each language separately."
         )
     note(f"The model hears {heard[0]}, and is told so for every clip. For another language, give --lang.")

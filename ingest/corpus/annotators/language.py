@@ -19,77 +19,96 @@ NO_LANGUAGE = "zxx"  # py3langid's answer for numbers, proteins and the like
 
 
 @dataclass
+class LanguageTally:
+    """How many characters of the texts so far are clearly in another language than `language`."""
+
+    language: str
+    characters: int = 0
+    others: Counter[str] = field(default_factory=Counter)
+
+    def add(self, texts: Iterable[str]) -> None:
+        for text in texts:
+            self.characters += len(text)
+            found = _classify(text[:SAMPLE_CHARACTERS])
+            if found and short_code(found) != short_code(self.language):
+                self.others[found] += len(text)
+
+    @property
+    def is_mixed(self) -> bool:
+        return bool(self.others) and self.others.total() >= MIXED_SHARE * self.characters
+
+    def check(self, texts: list[str], flag: str) -> None:
+        """Add some texts, and refuse to annotate them if much of the corpus so far is in other languages."""
+        self.add(texts)
+        if self.is_mixed:
+            others = ", ".join(found for found, _ in self.others.most_common(3))
+            raise AttnwhError(
+                f"The text has no single language: much of it is in {others}, and annotating that as "
+                f"{self.language} would give wrong parses. Ingest each language as a run of its own, or give "
+                f"--annotator none. To annotate it all in one language anyway, give {flag}."
+            )
+
+
+@dataclass
 class DetectedLanguages:
-    """The languages to annotate in when neither an option nor the corpus names them. The first texts decide."""
+    """The languages to annotate in when neither an option nor the corpus names them.
+
+    The first texts decide. All later ones are checked too, since a corpus is often sorted by language.
+    """
 
     lang: str | None = None
     target_lang: str | None = None  # stays None if the targets are in the same language as the sources
     _first_sources: list[str] = field(default_factory=list)
-    _has_seen_targets: bool = False
+    _sources: LanguageTally | None = None  # None if their language is named
+    _targets: LanguageTally | None = None
 
     def detect(self, texts: list[str], known: Languages, fallback: Languages, *, of_target: bool) -> None:
         """Detect the language of these texts unless it is already `known`. If that fails, use the `fallback`."""
         if of_target:
             self._detect_target(texts, known, fallback)
-            return
+        else:
+            self._detect_source(texts, known, fallback)
+
+    def _detect_source(self, texts: list[str], known: Languages, fallback: Languages) -> None:
         self._first_sources = self._first_sources or texts
-        if known.lang:
-            return
-        found = identify_language(texts)
-        self.lang = found or fallback.lang or ENGLISH
-        if found is None:
-            _refuse_other_languages(texts, self.lang, "--lang")
-        how = "was detected as" if found else "could not be detected, so it is annotated as"
-        note(f"The text's language {how} {self.lang}. If that is wrong, give --lang.")
+        if self._sources:
+            self._sources.check(texts, "--lang")
+        elif not known.lang:
+            found = identify_language(texts)
+            self.lang = found or fallback.lang or ENGLISH
+            self._sources = LanguageTally(self.lang)
+            self._sources.check(texts, "--lang")
+            how = "was detected as" if found else "could not be detected, so it is annotated as"
+            note(f"The text's language {how} {self.lang}. If that is wrong, give --lang.")
 
     def _detect_target(self, texts: list[str], known: Languages, fallback: Languages) -> None:
-        if known.target_lang or self._has_seen_targets:
-            return
-        self._has_seen_targets = True
-        found = identify_language(texts)
-        if found is None:
-            self.target_lang = fallback.target_lang
-            _refuse_other_languages(texts, self.target_lang or known.lang or ENGLISH, "--target-lang")
-        elif found != identify_language(self._first_sources) and not matching(found, [known.lang or ENGLISH]):
-            self.target_lang = found
-            note(f"The second segment's language was detected as {found}. If that is wrong, give --target-lang.")
+        if self._targets:
+            self._targets.check(texts, "--target-lang")
+        elif not known.target_lang:
+            found = identify_language(texts)
+            self._targets = LanguageTally(found or fallback.target_lang or known.lang or ENGLISH)
+            self._targets.check(texts, "--target-lang")
+            if found is None:
+                self.target_lang = fallback.target_lang
+            elif found != identify_language(self._first_sources) and not matching(found, [known.lang or ENGLISH]):
+                self.target_lang = found
+                note(f"The second segment's language was detected as {found}. If that is wrong, give --target-lang.")
 
 
 def identify_language(texts: Iterable[str]) -> str | None:
     """Return the language of a corpus that begins with these texts, or None if it is uncertain or mixed."""
     sample = _sample(texts)
     language = _classify("\n".join(sample))
-    if not language or _other_languages(sample, language):
+    if not language:
         return None
-    return language
-
-
-def _refuse_other_languages(texts: list[str], language: str, flag: str) -> None:
-    """Refuse to annotate texts in `language` if much of them is clearly in others."""
-    others = _other_languages(_sample(texts), language)
-    if others:
-        raise AttnwhError(
-            f"The text has no single language: much of it is in {', '.join(others[:3])}, and annotating that as "
-            f"{language} would give wrong parses. Ingest each language as a run of its own, or give --annotator none. "
-            f"To annotate it all in one language anyway, give {flag}."
-        )
+    tally = LanguageTally(language)
+    tally.add(sample)
+    return None if tally.is_mixed else language
 
 
 def _sample(texts: Iterable[str]) -> tuple[str, ...]:
     starts = (text[:SAMPLE_CHARACTERS] for text in texts)
     return next(constrained_batches(starts, SAMPLE_CHARACTERS), ())
-
-
-def _other_languages(sample: tuple[str, ...], language: str) -> list[str]:
-    """Return the sample's other languages, the commonest first, or none if they are only a small part of it."""
-    characters: Counter[str] = Counter()
-    for text in sample:
-        found = _classify(text)
-        if found and short_code(found) != short_code(language):
-            characters[found] += len(text)
-    if characters.total() < MIXED_SHARE * sum(map(len, sample)):
-        return []
-    return [found for found, _ in characters.most_common()]
 
 
 def _classify(text: str) -> str | None:

@@ -4,6 +4,7 @@ import pytest
 from corpora import read, record_stanza_calls, with_second_language
 
 from attnwh import AttnwhError
+from attnwh.ingest.corpus import annotation
 from attnwh.ingest.corpus.annotators.language import identify_language
 from attnwh.support.languages import matching
 
@@ -68,3 +69,22 @@ def test_mixed_second_segments_are_refused_too(stanza_dir):
     pairs = [{"text": ENGLISH[1], "text_pair": second} for second in ENGLISH + FRENCH]
     with pytest.raises(AttnwhError, match=r"much of it is in fr.*give --target-lang\."):
         read(pairs, annotator="stanza", stanza_dir=stanza_dir)
+
+
+def test_a_corpus_that_is_sorted_by_language_is_refused_as_a_shuffled_one_is(stanza_dir, monkeypatch):
+    monkeypatch.setattr(annotation, "BATCH_RECORDS", 2)
+    asked = record_stanza_calls(monkeypatch)
+    options = {"annotator": "stanza", "stanza_dir": stanza_dir}
+    with pytest.raises(AttnwhError, match=r"much of it is in fr, and annotating that as en .* give --lang\."):
+        read(ENGLISH + FRENCH, **options)
+    assert asked == [("en", ENGLISH)]
+    pairs = [{"text": ENGLISH[1], "text_pair": second} for second in ENGLISH + FRENCH]
+    with pytest.raises(AttnwhError, match=r"much of it is in fr, .* give --target-lang\."):
+        read(pairs, **options)
+
+
+def test_a_few_foreign_texts_in_a_row_do_not_make_a_corpus_mixed(stanza_dir, monkeypatch):
+    monkeypatch.setattr(annotation, "BATCH_RECORDS", 2)
+    asked = record_stanza_calls(monkeypatch)
+    read(6 * ENGLISH + FRENCH, annotator="stanza", stanza_dir=stanza_dir)
+    assert asked[-1] == ("en", FRENCH)

@@ -3,10 +3,12 @@
 import math
 import shutil
 from functools import partial
+from pathlib import Path
 
 import media_reference as plain
 import numpy as np
 import pytest
+import soundfile
 import tiny_media
 import torch
 import transformers as t
@@ -16,6 +18,7 @@ from PIL import Image
 from attnwh import AttnwhError
 from attnwh.ingest.encode import chat as chat_templates
 from attnwh.models import batches
+from attnwh.models.media import speech
 from attnwh.models.tap import blocks
 from attnwh.schema import Run
 
@@ -209,6 +212,24 @@ def test_the_language_is_heard_unless_it_is_given(reused, media_model):
         assert value(reused, "SELECT arg_min(form, idx) FROM words WHERE run = ? AND segment = 1", [run]) == expected
     with pytest.raises(AttnwhError, match="not one of this model's languages"):
         reused.ingest(media_model("whisper"), corpus=clip, lang="fr")
+
+
+def test_clips_that_are_sorted_by_language_are_refused(warehouse, media_model, monkeypatch):
+    """A tiny model knows no languages, so here it hears the second one in the last fifth of the clips."""
+    for number in range(25):
+        soundfile.write(f"{number:02}.wav", tiny_media.sound(0.1 + number / 100), tiny_media.RATE)
+    listened = []
+
+    def first_logits(model, clip):
+        listened.append(clip)
+        is_late = int(Path(clip.source).stem) >= 20
+        return [0, 0, not is_late, is_late, 0]
+
+    monkeypatch.setattr(speech, "_first_logits", first_logits)
+    rows = [{"audio": f"{number:02}.wav", "text": "so"} for number in range(25)]
+    with pytest.raises(AttnwhError, match="among the clips, and a run has one language"):
+        warehouse.ingest(media_model("whisper"), corpus=rows, annotator="none")
+    assert len(listened) <= 10
 
 
 @pytest.mark.parametrize("family", tiny_media.VISION_LANGUAGE)
