@@ -64,14 +64,41 @@ def answers(warehouse, relations):
     return found
 
 
+def unpack_export(format, folder):
+    exported = lzma.decompress((RELEASED / f"export-{format}.duckdb.xz").read_bytes())
+    (folder / "export.duckdb").write_bytes(exported)
+    return exported
+
+
 def test_no_released_name_is_gone():
     lists = [set(path.read_text(encoding="utf-8").splitlines()) for path in RELEASED.glob("names*.txt")]
-    assert len(lists) >= 2
+    assert len(lists) >= 3
     assert without_defaults(set().union(*lists)) - without_defaults(public_names()) == set()
 
 
 def without_defaults(names):
     return {re.sub(r" := [^,)]+", " :=", name) for name in names}
+
+
+def test_a_warehouse_of_3_0_opens_whole_replays_and_takes_new_runs(warehouse, tiny, tmp_path):
+    unpack_release(7, tmp_path)
+    expected = json.loads((RELEASED / "format-7.json").read_text())
+    for name, found in answers(warehouse, expected).items():
+        totals = {column: found[column] for column in expected[name]}
+        assert totals == pytest.approx(expected[name], 1e-5, 1e-5, nan_ok=True), name
+    effects = "SELECT effect FROM head_patching ORDER BY ALL"
+    stored = warehouse.sql(effects).pl()["effect"].to_list()
+    warehouse.patch("clean", "corrupt", model=tmp_path / "gpt2")
+    assert warehouse.sql(effects).pl()["effect"].to_list() == pytest.approx(stored, abs=1e-4)
+    warehouse.ingest(tiny("gpt2"), limit=2, run="new")
+    assert warehouse.verify().runs == expected["runs"]["rows"] + 1
+
+
+def test_a_scorer_of_3_0_gives_the_scores_that_it_gave(tmp_path):
+    unpack_release(7, tmp_path)
+    scored = json.loads((tmp_path / "scored.json").read_text())
+    scorer = attnwh.Scorer.load(tmp_path / "cite.json", model=tmp_path / "gpt2")
+    assert scorer(scored["rows"])["score"].to_list() == pytest.approx(scored["scores"], abs=1e-5)
 
 
 def test_a_warehouse_of_2_0_opens_whole_and_takes_new_runs(warehouse, tiny, tmp_path):
@@ -89,12 +116,11 @@ def test_a_warehouse_of_2_0_opens_whole_and_takes_new_runs(warehouse, tiny, tmp_
     assert warehouse.verify().runs == expected["runs"]["rows"] + 1
 
 
-@pytest.mark.parametrize("format", [1, 6])
-def test_an_earlier_export_gives_the_figures_that_its_warehouse_now_gives(format, warehouse, tmp_path, capfd, request):
+@pytest.mark.parametrize("format", [1, 6, 7])
+def test_an_earlier_export_gives_the_figures_that_its_warehouse_now_gives(format, warehouse, tmp_path):
     """Each file is what that release exported of its own warehouse."""
-    request.getfixturevalue(f"format_{format}")
-    exported = lzma.decompress((RELEASED / f"export-{format}.duckdb.xz").read_bytes())
-    (tmp_path / "export.duckdb").write_bytes(exported)
+    unpack_release(format, tmp_path)
+    exported = unpack_export(format, tmp_path)
     relations = ["head_metrics", "token_attention", "head_similarity", "pruning_curve", "heads", "analyses", "spans"]
     with attnwh.open("export.duckdb") as export:
         for name, found in answers(export, relations).items():
@@ -103,6 +129,11 @@ def test_an_earlier_export_gives_the_figures_that_its_warehouse_now_gives(format
             assert export.sql(f"FROM {name}").arrow().column_names == warehouse.sql(f"FROM {name}").arrow().column_names
         assert export.plot("pruning").data.num_rows > 0
     assert (tmp_path / "export.duckdb").read_bytes() == exported
+
+
+@pytest.mark.parametrize("format", [1, 6])
+def test_an_earlier_export_that_cannot_be_brought_up_to_date_says_so(format, tmp_path, capfd):
+    unpack_export(format, tmp_path)
     with duckdb.connect("export.duckdb") as partial:
         partial.execute("DROP VIEW edges")
     with attnwh.open("export.duckdb") as export:
