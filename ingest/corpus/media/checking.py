@@ -22,7 +22,9 @@ ORIENTATION, FIRST_TURNED = 0x0112, 5  # the EXIF tag, and the first of its valu
 PEAKS_PER_SECOND = 200
 SHORT_DATA = re.compile(r"^ *(?:data|SSND) : (?P<declared>\d+) \(should be (?P<found>\d+)\)", re.MULTILINE)
 UNKNOWN_SIZE = 0x7F00_0000  # a program that writes a sound to a pipe declares at least this many bytes
-MP3_TRAILER = 4096  # the bytes that padding and tags may take after the last sample
+MP3_LENGTH_HEADER = re.compile(rb"\x00{7}(?:Xing|Info)\x00{3}")  # in a first frame that holds no sound
+MP3_CLOSING_TAGS = re.compile(rb"APETAGEX|LYRICSBEGIN|TAG.{125}\Z", re.DOTALL)
+MP3_PADDING = 2 * 1441  # the bytes of two frames, which an encoder may add after the stated length
 
 
 def with_checked_files(record: Record) -> Record:
@@ -97,15 +99,13 @@ def _require_whole_mp3(file: MediaFile, stream: IO[bytes], samples: int, expecte
     libsndfile stops at the number of samples that it expects. It takes that from the file's header or, if the header
     does not say, estimates it from the file's size and its first bit rate.
     """
-    import soundfile
-
-    if len(stream.read(MP3_TRAILER + 1)) > MP3_TRAILER:
+    unread = MP3_CLOSING_TAGS.split(stream.read())[0]
+    stream.seek(0)
+    states_length = MP3_LENGTH_HEADER.search(stream.read()) is not None
+    if len(unread) > (MP3_PADDING if states_length else 0):
         raise Skip(f"{file} does not state its full length, so only a part can be read; convert it to WAV or FLAC")
-    if 1.01 * samples < expected:
-        stream.seek(0)
-        is_stated = soundfile.info(io.BytesIO(2 * stream.read())).frames == expected  # an estimate would double
-        if is_stated:
-            raise Skip(f"{file} is shorter than its header says; copy it again")
+    if states_length and 1.01 * samples < expected:
+        raise Skip(f"{file} is shorter than its header says; copy it again")
 
 
 def _wave(loudness: Floats) -> "Image":

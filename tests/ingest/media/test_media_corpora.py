@@ -136,11 +136,12 @@ def test_an_mp3_is_read_whole_or_skipped():
     whole = mp3(noise, "VARIABLE")
     leading_tag = b"ID3\x03\x00\x00\x00\x00\x40\x00" + bytes(8192)  # which makes an estimated length too long
     files = {
-        "whole": whole + b"TAG" + bytes(125),
-        "constant": leading_tag + mp3(noise, "CONSTANT", states_length=False),
+        "whole": whole + b"APETAGEX" + bytes(20_000) + b"TAG" + bytes(125),
+        "constant": leading_tag + mp3(noise, "CONSTANT", states_length=False) + b"TAG" + bytes(125),
         "cut": whole[: len(whole) // 2],
         "joined": whole + whole,
         "variable": mp3(noise, "VARIABLE", states_length=False),
+        "short": mp3(noise[:9000], "VARIABLE", states_length=False),
     }
     for name, content in files.items():
         Path(f"{name}.mp3").write_bytes(content)
@@ -148,7 +149,7 @@ def test_an_mp3_is_read_whole_or_skipped():
     for name in ("whole", "constant"):
         assert (records[name].skip, records[name].files[0].seconds) == (None, pytest.approx(3, abs=0.1))
     assert "shorter than its header says" in records["cut"].skip
-    for name in ("joined", "variable"):
+    for name in ("joined", "variable", "short"):
         assert "only a part can be read" in records[name].skip
 
 
