@@ -73,7 +73,7 @@ class Job:
     @cached_property
     def languages(self) -> Codes:
         if self.model.modality == "audio" and self.settings.decodes:
-            return Codes(target=spoken_language(self.model, self.settings.lang, self.corpus.spread_files.kept))
+            return Codes(target=spoken_language(self.model, self.settings.lang, self.corpus.sampled_files))
         return language_codes(self.corpus, self.model.tokenizer, self.settings)
 
     def record(self) -> IngestRecord:

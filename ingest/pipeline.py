@@ -136,9 +136,13 @@ def _prepared_corpus(settings: IngestSettings, usual_languages: Languages | None
 
 
 def _detect_language(corpus: Corpus, settings: IngestSettings, usual: Languages) -> None:
-    """Detect and report the language that Stanza would be run in."""
-    texts = [record.text[slice(*record.parts[0])] for record in islice(corpus, annotation.BATCH_RECORDS)]
-    corpus.summary.detected.detect(texts, corpus.languages(settings.only(AnnotatorSettings)), usual, of_target=False)
+    """Detect, report and check the languages that Stanza would be run in."""
+    for batch in annotation.batches(corpus):
+        sources, targets = annotation.texts_and_targets(record for record in batch if not record.skip)
+        for segments, of_target in ((sources, False), (targets, True)):
+            if segments:
+                known = corpus.languages(settings.only(AnnotatorSettings))
+                corpus.summary.detected.detect([text for text, _ in segments], known, usual, of_target=of_target)
 
 
 def _carry_out(job: Job) -> Ingested:

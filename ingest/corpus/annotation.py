@@ -41,14 +41,18 @@ def annotate(
 
     Each segment is annotated separately, so that no sentence or dependency crosses from one to the next.
     """
-    batches = constrained_batches(records, BATCH_CHARACTERS, BATCH_RECORDS, lambda each: each.size, strict=False)
-    for batch in batches:
+    for batch in batches(records):
         unannotated = [record for record in batch if record.needs_words]
         _annotate_batch(unannotated, annotator, target_annotator or annotator)
         yield from batch
 
 
-def _annotate_batch(records: list[Record], annotator: Annotator, target_annotator: Annotator) -> None:
+def batches(records: Iterable[Record]) -> Iterator[tuple[Record, ...]]:
+    return constrained_batches(records, BATCH_CHARACTERS, BATCH_RECORDS, lambda each: each.size, strict=False)
+
+
+def texts_and_targets(records: Iterable[Record]) -> tuple[list[TextToAnnotate], list[TextToAnnotate]]:
+    """Return the records' segments, with the second segment of each pair in a list of its own."""
     texts: list[TextToAnnotate] = []
     targets: list[TextToAnnotate] = []
     for record in records:
@@ -56,6 +60,11 @@ def _annotate_batch(records: list[Record], annotator: Annotator, target_annotato
         if record.is_pair:
             targets.append(segments.pop())
         texts += segments
+    return texts, targets
+
+
+def _annotate_batch(records: list[Record], annotator: Annotator, target_annotator: Annotator) -> None:
+    texts, targets = texts_and_targets(records)
     text_words = iter(annotator(texts) if texts else [])
     target_words = iter(target_annotator(targets) if targets else [])
     for record in records:

@@ -70,7 +70,7 @@ class Corpus:
         self.has_questions = self.has_unanswerable = self.lacks_words = self.has_plain_text = False
         self.first_chat: str | None = None  # the origin of the first record that is a chat
         self.first_files: list[MediaFile] = []  # of the records that are not skipped
-        self.spread_files = SpreadFiles()  # of the same records, from all over the corpus
+        self._spread_files = SpreadFiles()  # of the same records, from all over the corpus
         self.file_bytes = 0  # what the warehouse keeps of all the files
         self.annotator = "corpus"  # stays so if every record comes with its words
         self.start = 0  # how many records iteration skips, because the run that is appended to has them already
@@ -84,7 +84,7 @@ class Corpus:
         files = [] if record.skip else record.files
         self._sizes += PACKED_SIZES.pack(record.size, len(words), second_words, sum(f.seconds or 1 for f in files))
         self.first_files += files[: FIRST_FILES - len(self.first_files)]
-        self.spread_files.extend(files)
+        self._spread_files.extend(files)
         self.file_bytes += sum(len(f.preview or "") + f.is_embedded * len(f.source) for f in files) * 3 // 4
         self.has_questions |= record.is_question
         self.has_unanswerable |= record.unanswerable
@@ -96,6 +96,11 @@ class Corpus:
     @property
     def name(self) -> str:
         return self.summary.name
+
+    @property
+    def sampled_files(self) -> list[MediaFile]:
+        """Some files that stand for all. Even steps alone would miss one of two kinds of file that take turns."""
+        return self.first_files + [file for file in self._spread_files.kept if file not in self.first_files]
 
     @property
     def hash(self) -> str:

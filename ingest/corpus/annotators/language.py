@@ -15,6 +15,7 @@ from attnwh.support.languages import matching, short_code
 SAMPLE_CHARACTERS = 20_000
 MIN_PROBABILITY = 0.75  # below this, py3langid's answer is ignored
 MIXED_SHARE = 0.2  # a corpus with this share of its characters in other languages has no single language
+WARNING_SHARE = 0.05  # real corpora of one language seem to have up to 1% in others
 NO_LANGUAGE = "zxx"  # py3langid's answer for numbers, proteins and the like
 
 
@@ -25,6 +26,7 @@ class LanguageTally:
     language: str
     characters: int = 0
     others: Counter[str] = field(default_factory=Counter)
+    _has_warned: bool = False
 
     def add(self, texts: Iterable[str]) -> None:
         for text in texts:
@@ -40,12 +42,18 @@ class LanguageTally:
     def check(self, texts: list[str], flag: str) -> None:
         """Add some texts, and refuse to annotate them if much of the corpus so far is in other languages."""
         self.add(texts)
+        others = ", ".join(found for found, _ in self.others.most_common(3))
         if self.is_mixed:
-            others = ", ".join(found for found, _ in self.others.most_common(3))
             raise AttnwhError(
                 f"The text has no single language: much of it is in {others}, and annotating that as "
                 f"{self.language} would give wrong parses. Ingest each language as a run of its own, or give "
                 f"--annotator none. To annotate it all in one language anyway, give {flag}."
+            )
+        if self.others.total() > WARNING_SHARE * self.characters and not self._has_warned:
+            self._has_warned = True
+            note(
+                f"Warning: some of the text seems to be in {others}, and is annotated as {self.language} like the "
+                "rest. Remove it from the corpus if you will use its tags or parses."
             )
 
 

@@ -83,8 +83,17 @@ def test_a_corpus_that_is_sorted_by_language_is_refused_as_a_shuffled_one_is(sta
         read(pairs, **options)
 
 
-def test_a_few_foreign_texts_in_a_row_do_not_make_a_corpus_mixed(stanza_dir, monkeypatch):
+def test_a_few_foreign_texts_in_a_row_get_a_warning(stanza_dir, monkeypatch, capfd):
     monkeypatch.setattr(annotation, "BATCH_RECORDS", 2)
     asked = record_stanza_calls(monkeypatch)
     read(6 * ENGLISH + FRENCH, annotator="stanza", stanza_dir=stanza_dir)
     assert asked[-1] == ("en", FRENCH)
+    assert capfd.readouterr().err.count("some of the text seems to be in fr") == 1
+
+
+def test_a_dry_run_checks_the_language_of_the_whole_corpus(warehouse, tiny, monkeypatch):
+    monkeypatch.setattr(annotation, "BATCH_RECORDS", 2)
+    pairs = [{"text": ENGLISH[1], "text_pair": second} for second in ENGLISH + FRENCH]
+    for corpus, flag in [(ENGLISH + FRENCH, "--lang"), (pairs, "--target-lang")]:
+        with pytest.raises(AttnwhError, match=f"much of it is in fr, .* give {flag}"):
+            warehouse.ingest(tiny("bert"), corpus=corpus, annotator="stanza", dry_run=True)

@@ -214,22 +214,23 @@ def test_the_language_is_heard_unless_it_is_given(reused, media_model):
         reused.ingest(media_model("whisper"), corpus=clip, lang="fr")
 
 
-def test_clips_that_are_sorted_by_language_are_refused(warehouse, media_model, monkeypatch):
-    """A tiny model knows no languages, so here it hears the second one in the last fifth of the clips."""
+@pytest.mark.parametrize("foreign", [range(20, 25), range(1, 25, 2)], ids=["the last fifth", "every other"])
+def test_clips_in_two_languages_are_refused(warehouse, media_model, monkeypatch, foreign):
+    """A tiny model knows no languages, so what it hears is given here."""
     for number in range(25):
         soundfile.write(f"{number:02}.wav", tiny_media.sound(0.1 + number / 100), tiny_media.RATE)
     listened = []
 
     def first_logits(model, clip):
         listened.append(clip)
-        is_late = int(Path(clip.source).stem) >= 20
-        return [0, 0, not is_late, is_late, 0]
+        is_foreign = int(Path(clip.source).stem) in foreign
+        return [0, 0, not is_foreign, is_foreign, 0]
 
     monkeypatch.setattr(speech, "_first_logits", first_logits)
     rows = [{"audio": f"{number:02}.wav", "text": "so"} for number in range(25)]
     with pytest.raises(AttnwhError, match="among the clips, and a run has one language"):
         warehouse.ingest(media_model("whisper"), corpus=rows, annotator="none")
-    assert len(listened) <= 10
+    assert len(listened) <= 12
 
 
 @pytest.mark.parametrize("family", tiny_media.VISION_LANGUAGE)
