@@ -86,7 +86,7 @@ def test_a_warehouse_of_3_0_opens_whole_replays_and_takes_new_runs(warehouse, ti
     for name, found in answers(warehouse, expected).items():
         totals = {column: found[column] for column in expected[name]}
         assert totals == pytest.approx(expected[name], 1e-5, 1e-5, nan_ok=True), name
-    effects = "SELECT effect FROM head_patching ORDER BY ALL"
+    effects = "SELECT effect FROM head_patching ORDER BY layer, head"
     stored = warehouse.sql(effects).pl()["effect"].to_list()
     warehouse.patch("clean", "corrupt", model=tmp_path / "gpt2")
     assert warehouse.sql(effects).pl()["effect"].to_list() == pytest.approx(stored, abs=1e-4)
