@@ -41,7 +41,7 @@ def test_examples_without_a_label_are_counted(reused, tiny, capfd):
     rows = [{"text": f"a b {n}", "spans": [mark]} for n, mark in enumerate(marks)]
     reused.ingest(tiny("bert"), corpus=rows, annotator="none", heads="1-1")
     reused.analyze.edge_probe("bert", span="mine")
-    assert "are left out: 3." in capfd.readouterr().err
+    assert "leaves out 3 unlabelled or truncated examples" in capfd.readouterr().err
     assert tuples(reused, "SELECT DISTINCT n + n_train FROM edge_probe") == [(20,)]
 
 
