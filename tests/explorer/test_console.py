@@ -46,9 +46,11 @@ def test_warnings_outlast_a_download_and_the_schema_follows_the_warehouse(browse
         left_out = run(page, "SELECT DISTINCT run FROM focus").inner_text("#result .note")
         assert "light" in left_out
         warehouse.ingest(tiny("bert", seed=1), run="full", replace=True, **PLAIN)
-        warehouse.sql("CREATE VIEW mine AS SELECT run AS nickname FROM runs")
         expect(page.locator("#outdated")).to_contain_text("has changed")
-        expect(page.locator("#schema")).to_contain_text("mine")
+        first_relation = page.locator("#schema summary").first
+        assert first_relation.inner_text() != "mine"
+        warehouse.sql("CREATE VIEW mine AS SELECT run AS nickname FROM runs")
+        expect(first_relation).to_have_text("mine")
 
         assert downloaded(page, "#download-csv", downloads).split() == ["run", "full"]
         assert "has changed" in settled(page).inner_text("#outdated")

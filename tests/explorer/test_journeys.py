@@ -140,7 +140,7 @@ def test_a_first_run_appears_and_its_text_stays_text(browser, warehouse, tiny):
         assert LABEL in cells(settled(page), "#found")[0]
         warehouse.sql("CREATE VIEW mine AS FROM runs")
         visit(page, "sql").reload()
-        expect(page.locator("#schema")).to_contain_text("mine")
+        expect(page.locator("#schema summary").first).to_have_text("mine")
         for address in ("sequence?seq=0", "head?head=1-1", "sql?query=FROM words", f"heads?run={WORD}"):
             assert WORD in visit(page, address).text_content("main")
             assert page.locator("img").count() == 0
