@@ -5,25 +5,27 @@ from collections import defaultdict
 from rich.filesize import decimal
 
 from attnwh.queries.damage import result_inputs
+from attnwh.queries.needs.declared import FOCUS_ROWS
 from attnwh.queries.session import Session, Stream
 from attnwh.schema import Folder, dependencies, staging
 from attnwh.support import files, note
 
 # $1 has the runs' names, $2 their sizes, and $5 their analyses that predate an append. $3 has the damaged runs, and $4
 # those of them that have lost their row of `runs`.
-RUNS = """
+RUNS = f"""
     SELECT run, model, corpus, sequences, skipped, layers, heads, stored,
         MAP($1::VARCHAR[], $2::VARCHAR[])[run] AS size, concat_ws('; ',
         CASE WHEN list_contains($3::VARCHAR[], run) THEN 'DAMAGED' END,
         'series ' || series || coalesce(', step ' || step, ''),
         CASE WHEN stack != 'encoder' THEN '--stack ' || stack END,
         CASE WHEN kind != 'raw' THEN kind || ' attention' END,
+        CASE WHEN {FOCUS_ROWS.unmet} THEN '--no-focus' END,
         CASE WHEN sources != 'all' THEN '--from-span or --from-last (' || sources || ')' END,
         CASE WHEN annotator = 'none' THEN '--annotator none: no rows in the part-of-speech and dependency views' END,
         CASE WHEN level = 'token' THEN '--level token: no rows in the dependency views' END,
         MAP($1::VARCHAR[], $5::VARCHAR[])[run] || ' must be repeated to cover the appended sequences'
     ) AS notes
-    FROM (FROM runs WHERE {} UNION ALL BY NAME SELECT unnest($4::VARCHAR[]) AS run)
+    FROM (FROM runs WHERE {{}} UNION ALL BY NAME SELECT unnest($4::VARCHAR[]) AS run) AS runs
     ORDER BY coalesce(series, run), step, run
 """
 

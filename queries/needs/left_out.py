@@ -24,6 +24,13 @@ def notes(
     A caller with many queries can pass the same `known` each time, to have each reason looked up once.
     """
     known = {} if known is None else known
+
+    def reasons(needs: tuple[RunNeed, ...], selected: Collection[str] | None) -> dict[str, str]:
+        key = needs, None if selected is None else frozenset(selected)
+        if key not in known:
+            known[key] = unmet_reasons(session, needs, selected)
+        return known[key]
+
     relations_by_cause = defaultdict(set)
     with suppress(AttnwhError):  # if the warehouse cannot be read, the query itself says why
         for relation, filtered_runs in _distinct(reads):
@@ -34,13 +41,13 @@ def notes(
                 needs_by_name[f"{entry.name}.{column}"] = list(entry.column_needs[column])
             for name, needs in needs_by_name.items():
                 filled = tuple(need.for_relation(entry.name) for need in needs)
-                key = filled, None if selected is None else frozenset(selected)
-                if key not in known:
-                    known[key] = unmet_reasons(session, filled, selected)
-                for run, reason in known[key].items():
-                    relations_by_cause[run, reason].add(name)
+                required = tuple(need for need in filled if not need.partial)
+                for run, reason in reasons(filled, selected).items():
+                    extent = "Left out" if run in reasons(required, selected) else "Partly left out"
+                    relations_by_cause[run, reason, extent].add(name)
     return [
-        f"Left out of {', '.join(sorted(names))}: {reason}" for (_, reason), names in sorted(relations_by_cause.items())
+        f"{extent} of {', '.join(sorted(names))}: {reason}"
+        for (_, reason, extent), names in sorted(relations_by_cause.items())
     ]
 
 

@@ -125,6 +125,13 @@ def test_the_remedy_works_with_like(reused, tiny):
     assert tuples(reused, "SELECT DISTINCT run FROM focus") == [("larger",)]
 
 
+def test_the_list_of_runs_tells_it_from_a_run_without_attention(reused, tiny):
+    for size in ("no_attention", "no_focus"):
+        reused.ingest(tiny("bert"), limit=2, run=size, **{size: True})
+    listed = [(row["run"], row["stored"], row["notes"]) for row in reused.ls().rows()]
+    assert listed == [("no_attention", "none", ""), ("no_focus", "none", "--no-focus")]
+
+
 def test_a_query_notes_the_run_that_it_leaves_out(stored, capfd):
     stored.sql("FROM pos_attention WHERE run LIKE '%parsed'")
     assert "Left out of pos_attention: Run light_parsed was ingested with --no-focus" in capfd.readouterr().err
