@@ -156,7 +156,11 @@ addEventListener("hashchange", () => {
   if (!dialog.open && !readAddress().head) (document.getElementById(readAddress().page) ?? main).scrollIntoView();
   showCard();
 });
-dialog.onclose = () => updateAddress({ run: null, head: null });
+dialog.onclose = () => {
+  if (dialog.open) return; // the event comes a moment late, and another card has opened since
+  fill(dialog);
+  updateAddress({ run: null, head: null });
+};
 dialog.onclick = (event) => {
   if (event.target === dialog) dialog.close(); // a click on the backdrop
 };

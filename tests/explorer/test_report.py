@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from browsing import LABEL, MARKED_UP, META, WORD, cells, number, opened, settled
+from browsing import LABEL, MARKED_UP, META, WORD, address_of, cells, number, opened, settled, visit
 from helpers import stored_matrix, tuples, value
 from playwright.sync_api import expect
 
@@ -85,6 +85,26 @@ def test_a_grid_is_one_tab_stop_and_opens_the_head_that_it_announces(report, sha
     label, entropy, _, _, place = cells(report, "#measures")[0]
     assert (label, place) == ("Entropy (bits)", f"{rank + 1} of {len(heads)}")
     assert number(entropy) == pytest.approx(heads[rank][2], rel=5e-3)
+
+
+def test_a_cell_that_was_just_focused_does_not_take_the_tooltip_from_the_pointer(report):
+    focus_then_point = """([focused, pointed]) => {
+        focused.focus({ preventScroll: true });
+        pointed.dispatchEvent(new PointerEvent("pointerover", { bubbles: true }));
+        return new Promise(requestAnimationFrame).then(() => document.querySelector("#tip div").textContent);
+    }"""
+    assert report.eval_on_selector_all(".summary td", focus_then_point) == "Head 1-2"
+
+
+def test_a_card_that_opens_as_another_closes_stays_open(report):
+    close_then_open = """card => {
+        card.close();
+        history.replaceState(null, "", "#findings?run=bert&head=1-2");
+        dispatchEvent(new Event("hashchange"));
+        return new Promise((resume) => card.addEventListener("close", resume, { once: true })).then(() => null);
+    }"""
+    visit(report, "findings?run=bert&head=1-1").eval_on_selector("#card", close_then_open)
+    assert (report.inner_text("#card-title"), address_of(report).get("head")) == ("Head 1-2 of bert", "1-2")
 
 
 def test_a_card_has_every_relation_by_every_rule_or_says_why_not(report, shared):

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 import tiny_media
-from browsing import LABEL, number, opened, settled
+from browsing import LABEL, number, opened, settled, visit
 from helpers import tuples, value
 from playwright.sync_api import expect
 
@@ -186,6 +186,16 @@ def test_a_report_draws_its_leading_heads_and_its_cards(browser, scenes):
         times = tuples(scenes, f"SELECT time FROM timing_predictions WHERE {where} ORDER BY idx")
         dots = np.array(example.locator(".spoken + .peak").evaluate_all(EDGES, ".lines"))
         assert dots[:, ::2].mean(axis=1) * end == pytest.approx(np.ravel(times), abs=0.005)
+
+
+def test_tooltips_outlast_the_card_that_showed_one(browser, scenes):
+    with opened(browser, scenes.report(run=["dino"])) as page:
+        for head in ("1-1", "1-2"):
+            visit(page, f"findings?run=dino&head={head}").locator("#card .patch").first.hover()
+            assert page.locator("#card #tip").is_visible()
+        page.click("#card >> text=Close")
+        page.locator(".summary td").first.hover()
+        assert page.inner_text("#tip div >> nth=0") == "Head 1-1"
 
 
 def test_the_explorer_finds_a_picture_by_name_and_draws_runs_without_weights(browser, scenes, explorer):

@@ -59,27 +59,37 @@ export function commandBox(text) {
   return html("div", { class: "command" }, code, html("button", { onclick: copy }, "Copy"));
 }
 
+// The tooltip is looked up once, because it is off the page for a while when the dialog that holds it is emptied.
+const tooltip = document.getElementById("tip");
+let waitingTooltip;
+
 export function hideTooltip() {
-  document.getElementById("tip").hidden = true;
+  tooltip.hidden = true;
+}
+
+// Call `show` in the next frame, when the browser has finished scrolling, unless another tooltip is shown first.
+export function showTooltipAfterScrolling(show) {
+  cancelAnimationFrame(waitingTooltip);
+  waitingTooltip = requestAnimationFrame(show);
 }
 
 // Show lines of text beside an element, and announce them to screen readers. For a wide one, `near` says at which x.
 export function showTooltip(anchor, lines, near) {
-  const box = document.getElementById("tip");
-  box.hidden = false;
+  cancelAnimationFrame(waitingTooltip);
+  tooltip.hidden = false;
   const announcer = document.getElementById("spoken");
-  (anchor.closest("dialog") ?? document.body).append(box); // outside an open dialog, it would be covered
+  (anchor.closest("dialog") ?? document.body).append(tooltip); // outside an open dialog, it would be covered
   fill(
-    box,
+    tooltip,
     lines.map((line) => html("div", {}, line)),
   );
-  announcer.textContent = Array.from(box.children, (line) => line.textContent).join(". ");
+  announcer.textContent = Array.from(tooltip.children, (line) => line.textContent).join(". ");
   const { top, bottom, ...sides } = anchor.getBoundingClientRect().toJSON();
   const [left, right] = [near ?? sides.left, near ?? sides.right];
-  const { offsetWidth, offsetHeight } = box;
+  const { offsetWidth, offsetHeight } = tooltip;
   const x = right + offsetWidth + 24 < innerWidth ? right + 6 : left - offsetWidth - 6;
   const y = bottom + offsetHeight + 12 < innerHeight ? bottom + 4 : top - offsetHeight - 4;
-  Object.assign(box.style, { left: `${Math.max(x, 0)}px`, top: `${Math.max(y, 0)}px` });
+  Object.assign(tooltip.style, { left: `${Math.max(x, 0)}px`, top: `${Math.max(y, 0)}px` });
 }
 
 // Run `action` only when the calls have stopped for a quarter of a second.

@@ -1,6 +1,6 @@
 // Grids of shaded cells. A grid is a single tab stop: the arrow keys move between its cells, Enter opens one, and a
 // tooltip gives the value of the current cell.
-import { hideTooltip, html, showTooltip } from "components/dom.js";
+import { hideTooltip, html, showTooltip, showTooltipAfterScrolling } from "components/dom.js";
 import { formatValue, formatWithUnit, headName, metricTitle } from "components/numbers.js";
 
 // Colour an element by an intensity from -1 to 1. NaN means that there is no value.
@@ -26,8 +26,7 @@ export function addKeyboardNavigation(container, items, { width, lines, open, st
       current.tabIndex = -1;
       current = items[n];
       current.tabIndex = 0;
-      // Wait a frame, so that the tooltip is placed after the browser has scrolled to the item.
-      requestAnimationFrame(() => document.activeElement === items[n] && describe(n));
+      showTooltipAfterScrolling(() => document.activeElement === items[n] && describe(n));
     }),
   );
   container.addEventListener("pointerover", forItem(describe));
