@@ -18,6 +18,11 @@ MARKED_UP = (
 SETTLED = """async () => {
     do await new Promise((resume) => setTimeout(resume, 30));
     while (document.querySelector("[aria-busy=true]") || !document.querySelector("main section"));
+    await new Promise(requestAnimationFrame);  // in which a page scrolls to its place
+}"""
+# The second answer is to a question that was asked after this began.
+TWO_POLLS = """async () => {
+    for (const _ of [1, 2]) await new Promise((resume) => addEventListener("warehouse", resume, { once: true }));
 }"""
 
 NETWORK = """state => {
@@ -52,6 +57,12 @@ def opened(browser, address):
 def settled(page):
     page.wait_for_function(f"({SETTLED})().then(() => true)", timeout=120_000)
     return page
+
+
+def caught_up(page):
+    """Wait until the explorer has drawn the warehouse as it is now, so that no further redraw is coming."""
+    page.wait_for_function(f"({TWO_POLLS})().then(() => true)", timeout=120_000)
+    return settled(page)
 
 
 def visit(page, address):

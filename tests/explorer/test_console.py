@@ -8,7 +8,7 @@ import urllib.error
 import urllib.request
 
 import pytest
-from browsing import address_of, boxes, cells, downloaded, opened, set_network, settled
+from browsing import address_of, boxes, caught_up, cells, downloaded, opened, set_network, settled
 from playwright.sync_api import expect
 
 import attnwh
@@ -39,6 +39,13 @@ def run(page, query, button="Run"):
     return settled(page)
 
 
+def wait_until_saved(page, drafts, text):
+    deadline = time.monotonic() + 60
+    while [draft.text for draft in drafts.read()[:1]] != [text]:
+        assert time.monotonic() < deadline, f"The draft {text!r} was not saved."
+        page.wait_for_timeout(50)
+
+
 def test_warnings_outlast_a_download_and_the_schema_follows_the_warehouse(browser, warehouse, tiny, downloads):
     warehouse.ingest(tiny("bert"), run="full", **PLAIN)
     warehouse.ingest(tiny("bert"), run="light", no_focus=True, **PLAIN)
@@ -46,7 +53,7 @@ def test_warnings_outlast_a_download_and_the_schema_follows_the_warehouse(browse
         left_out = run(page, "SELECT DISTINCT run FROM focus").inner_text("#result .note")
         assert "light" in left_out
         warehouse.ingest(tiny("bert", seed=1), run="full", replace=True, **PLAIN)
-        expect(page.locator("#outdated")).to_contain_text("has changed")
+        assert "has changed" in caught_up(page).inner_text("#outdated")
         first_relation = page.locator("#schema summary").first
         assert first_relation.inner_text() != "mine"
         warehouse.sql("CREATE VIEW mine AS SELECT run AS nickname FROM runs")
@@ -75,7 +82,7 @@ def test_rows_are_sorted_by_their_exact_values_in_the_clicked_column(page):
 
 
 def test_a_draft_survives_everything(browser, varied):
-    draft = "SELECT 'half written"
+    draft, drafts = "SELECT 'half written", Drafts(varied._folder)
     with varied.ui(no_browser=True) as explorer, opened(browser, f"{explorer.url}#sql?run=quiz") as page:
         run(page, "FROM runs").fill("#query", draft)
         page.click("#tab-heads")
@@ -83,6 +90,7 @@ def test_a_draft_survives_everything(browser, varied):
         assert settled(page).input_value("#query") == draft
         page.select_option("#run", "quiz2")
         assert settled(page).input_value("#query") == draft
+        wait_until_saved(page, drafts, draft)
         page.reload()
         assert settled(page).input_value("#query") == draft
 
@@ -92,13 +100,12 @@ def test_a_draft_survives_everything(browser, varied):
         settled(page).fill("#query", "FROM head_stats LIMIT 3")
         page.click("#drafts label button")
         assert page.input_value("#query") == draft
+        wait_until_saved(page, drafts, "FROM head_stats LIMIT 3")
         page.reload()
         assert settled(page).input_value("#query") == draft
         page.fill("#query", draft + "'")
         expect(page.locator("#drafts")).to_contain_text("LIMIT 3")
-        drafts = Drafts(varied._folder)
-        while drafts.read()[0].text != draft + "'":
-            page.wait_for_timeout(50)
+        wait_until_saved(page, drafts, draft + "'")
     with varied.ui(no_browser=True) as explorer, opened(browser, f"{explorer.url}#sql") as page:
         assert page.input_value("#query") == draft + "'"
     assert stat.S_IMODE(drafts.path.parent.stat().st_mode) == 0o700

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from browsing import LABEL, MARKED_UP, WORD, cells, downloaded, number, opened, settled, visit
+from browsing import LABEL, MARKED_UP, WORD, caught_up, cells, downloaded, number, opened, settled, visit
 from helpers import stored_matrix, tuples, value
 from playwright.sync_api import expect
 
@@ -133,7 +133,7 @@ def test_a_first_run_appears_and_its_text_stays_text(browser, warehouse, tiny):
     with warehouse.ui(no_browser=True) as explorer, opened(browser, explorer.url) as page:
         assert page.inner_text("#empty code") == "attnwh ingest --model bert"
         warehouse.ingest(tiny("bert"), corpus="c.conllu", run="odd")
-        expect(page.locator("#runs")).to_contain_text("odd")
+        assert "odd" in caught_up(page).inner_text("#runs")
         page.click("header >> text=Sequences")
         settled(page).fill("#search", "onerror")
         page.keyboard.press("Enter")

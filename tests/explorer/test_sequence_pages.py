@@ -104,8 +104,10 @@ def test_previous_next_and_back_follow_the_search(page):
 
 def test_typing_in_a_closed_menu_picks_the_whole_word(page):
     visit(page, "heads?run=quiz").focus("#metric")
+    expect(page.locator("#metric option[value=sink]")).to_be_attached()
     page.keyboard.type("Attention to si", delay=60)  # The A alone would choose the first of many such entries.
     assert address_of(settled(page))["metric"] == "sink"
+    expect(page.locator("#metric option[value=distance]")).to_be_attached()
     page.keyboard.type("Mean s", delay=60)
     page.keyboard.press("Enter")
     assert address_of(settled(page))["metric"] == "distance"
