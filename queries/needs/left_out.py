@@ -12,6 +12,9 @@ from attnwh.queries.session import Session
 from attnwh.schema.table import Table
 from attnwh.support import AttnwhError
 
+# How a note opens. A run that does not meet a partial need may lack a few values, some rows, or all of them.
+LEFT_OUT = "Left out of"
+INCOMPLETE = "Rows or values are missing from"
 # What `unmet_reasons` gave, by the needs and the runs that it was asked about.
 Reasons = dict[tuple[tuple[RunNeed, ...], frozenset[str] | None], dict[str, str]]
 
@@ -43,11 +46,11 @@ def notes(
                 filled = tuple(need.for_relation(entry.name) for need in needs)
                 required = tuple(need for need in filled if not need.partial)
                 for run, reason in reasons(filled, selected).items():
-                    extent = "Left out" if run in reasons(required, selected) else "Partly left out"
-                    relations_by_cause[run, reason, extent].add(name)
+                    opening = LEFT_OUT if run in reasons(required, selected) else INCOMPLETE
+                    relations_by_cause[run, reason, opening].add(name)
     return [
-        f"{extent} of {', '.join(sorted(names))}: {reason}"
-        for (_, reason, extent), names in sorted(relations_by_cause.items())
+        f"{opening} {', '.join(sorted(names))}: {reason}"
+        for (_, reason, opening), names in sorted(relations_by_cause.items())
     ]
 
 

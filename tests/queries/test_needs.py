@@ -82,13 +82,13 @@ NOTED = {
 
 @pytest.mark.parametrize("query", NOTED)
 def test_a_query_notes_the_runs_that_it_leaves_out_and_no_others(notes, query):
-    assert re.findall(r"[Ll]eft out of \w+: Run (\w+)", notes(query)) == NOTED[query].split()
+    assert re.findall(r"(?:Left out of|missing from) \w+: Run (\w+)", notes(query)) == NOTED[query].split()
 
 
 def test_a_note_says_whether_a_run_lacks_all_its_rows_or_only_some(partial, notes):
-    assert re.findall(r"(?:Partly l|L)eft out of edges: Run \w+", notes("FROM edges")) == [
+    assert re.findall(r"\w[\w ]+ edges: Run \w+", notes("FROM edges")) == [
         "Left out of edges: Run bare",
-        "Partly left out of edges: Run sparse",
+        "Rows or values are missing from edges: Run sparse",
     ]
     assert tuples(partial, "SELECT DISTINCT run FROM edges WHERE run IN ('bare', 'sparse')") == [("sparse",)]
 
@@ -96,7 +96,7 @@ def test_a_note_says_whether_a_run_lacks_all_its_rows_or_only_some(partial, note
 def test_an_export_notes_the_runs_that_a_named_relation_leaves_out(partial):
     def noted(**options):
         report = partial.export("edges.csv", relation="edges", replace=True, **options)
-        return re.findall(r"[Ll]eft out of edges: Run (\w+)", str(report))
+        return re.findall(r"(?:Left out of|missing from) edges: Run (\w+)", str(report))
 
     assert noted() == ["bare", "sparse"]
     assert noted(run=["whole", "bare"]) == ["bare"]
@@ -109,7 +109,7 @@ def test_the_timing_views_note_only_a_run_that_lacks_a_timed_words_row(warehouse
         warehouse.ingest(media_model("whisper"), corpus="a.wav", lang="en", from_last=rows, run=run)
     capfd.readouterr()
     assert tuples(warehouse, "SELECT DISTINCT run, n FROM timing_probe ORDER BY run") == [("both", 2), ("one", 1)]
-    assert re.findall(r"Partly left out of timing_probe: Run (\w+)", capfd.readouterr().err) == ["one"]
+    assert re.findall(r"Rows or values are missing from timing_probe: Run (\w+)", capfd.readouterr().err) == ["one"]
     assert tuples(warehouse, "SELECT run FROM left_out WHERE relation = 'timing_probe'") == [("one",)]
 
 
