@@ -111,6 +111,18 @@ def test_a_draft_survives_everything(browser, varied):
     assert stat.S_IMODE(drafts.path.parent.stat().st_mode) == 0o700
 
 
+@pytest.mark.parametrize("network", ["slow", "cut"])
+def test_the_browser_asks_before_leaving_only_while_a_draft_is_unsaved(page, network):
+    may_leave = "() => dispatchEvent(new Event('beforeunload', { cancelable: true }))"
+    run(page, "SELECT 1").wait_for_function(may_leave)
+    set_network(page, network)
+    page.fill("#query", "SELECT 'half written")
+    assert not page.evaluate(may_leave)
+    set_network(page, "on")
+    page.fill("#query", "SELECT 'written'")
+    page.wait_for_function(may_leave)
+
+
 def test_back_shows_a_query_with_its_own_rows(page):
     run(page, "SELECT 1")
     run(page, "SELECT 2").go_back()

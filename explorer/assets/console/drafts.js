@@ -22,6 +22,11 @@ export async function saveDraft(drafts, draft) {
 
 export const hasUnsaved = () => unsaved.size > 0;
 
+// Have the browser ask before it closes or reloads a page whose text has not reached the server.
+addEventListener("beforeunload", (event) => {
+  if (isSaving || hasUnsaved()) event.preventDefault();
+});
+
 export async function saveWaiting() {
   if (isSaving) return;
   isSaving = true;
