@@ -3,14 +3,16 @@
 from attnwh.explorer.panels import caveats
 from attnwh.explorer.panels.heads import ranks, traits
 from attnwh.explorer.panels.reader import PanelReader
+from attnwh.queries.needs.declared import FOCUS_ROWS
 from attnwh.support import Row
 
-RUNS = """
+RUNS = f"""
 SELECT
     run, model, corpus, created, sequences, skipped, layers, heads, causal, stack, kind, level, stored, sources,
-    modality, series, annotator, measures, command, (settings->>'random_init')::BOOLEAN AS random_init
+    modality, series, annotator, measures, command, (settings->>'random_init')::BOOLEAN AS random_init,
+    {FOCUS_ROWS.unmet} AS no_focus
 FROM runs
-WHERE {}
+WHERE {{}}
 ORDER BY created DESC, run"""
 HOLDINGS = """
 SELECT run, 'words' AS what, count(DISTINCT (seq, word)) AS n FROM words WHERE run = $run AND word > 0 GROUP BY run

@@ -20,6 +20,10 @@ RUNS = f"""
         CASE WHEN stack != 'encoder' THEN '--stack ' || stack END,
         CASE WHEN kind != 'raw' THEN kind || ' attention' END,
         CASE WHEN {FOCUS_ROWS.unmet} THEN '--no-focus' END,
+        CASE WHEN (settings ->> 'random_init') = 'true' THEN '--random-init' END,
+        CASE WHEN (settings ->> 'mask') IS NOT NULL THEN '--mask' END,
+        CASE WHEN coalesce(settings ->> 'layers', settings ->> 'heads') IS NOT NULL
+            THEN '--layers or --heads: only the chosen heads are stored' END,
         CASE WHEN sources != 'all' THEN '--from-span or --from-last (' || sources || ')' END,
         CASE WHEN annotator = 'none' THEN '--annotator none: no rows in the part-of-speech and dependency views' END,
         CASE WHEN level = 'token' THEN '--level token: no rows in the dependency views' END,

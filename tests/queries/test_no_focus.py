@@ -4,6 +4,7 @@ from pathlib import Path
 
 import families
 import pytest
+from browsing import opened, visit
 from helpers import tuples, value
 
 import attnwh
@@ -142,6 +143,13 @@ def test_the_report_has_cards_with_examples(stored, browser):
     page.goto(stored.report(run="light_parsed").absolute().as_uri() + "#findings?run=light_parsed&head=2-3")
     page.wait_for_selector("dialog .example")
     assert "no weights to draw" in page.inner_text("dialog")
+
+
+def test_the_explorer_says_which_run_it_is(stored, browser):
+    with stored.ui(no_browser=True) as explorer, opened(browser, f"{explorer.url}#runs?run=light_parsed") as page:
+        assert "--no-focus" in page.inner_text("#holdings dl")
+        other = value(stored, "SELECT min(run) FROM focus")
+        assert "--no-focus" not in visit(page, f"runs?run={other}").inner_text("#holdings dl")
 
 
 def test_a_run_takes_at_most_150_bytes_for_each_head_and_sequence(reused):

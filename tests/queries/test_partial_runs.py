@@ -196,6 +196,21 @@ def test_a_figure_without_data_gives_its_own_runs_reasons(stored, figure, runs, 
         stored[0].plot(figure, run=runs)
 
 
+@pytest.mark.parametrize(
+    ("options", "note"),
+    [
+        ({}, ""),
+        ({"layers": "2"}, "--layers or --heads: only the chosen heads are stored"),
+        ({"heads": "1-2"}, "--layers or --heads: only the chosen heads are stored"),
+        ({"mask": "1-2"}, "--mask"),
+        ({"random_init": True}, "--random-init"),
+    ],
+)
+def test_the_list_of_runs_notes_a_run_that_is_not_the_whole_trained_model(warehouse, tiny, options, note):
+    warehouse.ingest(tiny("bert"), limit=2, **options)
+    assert [row["notes"] for row in warehouse.ls().rows()] == [note]
+
+
 def test_no_jsd_is_suggested_for_effective_attention(warehouse, tiny):
     warehouse.ingest(tiny("bert"), limit=3, kind="effective")
     with pytest.raises(AttnwhError, match=r"head_map: Run \S+ has effective attention.* Use another --kind\."):

@@ -80,6 +80,7 @@ function holdings(runDetails, rows) {
         .join(", "),
     ],
     ["Weights stored", `${STORED[runDetails.stored] ?? runDetails.stored}${keptRows}`],
+    ["Measures", runDetails.no_focus && "for each sequence, and not for each position (--no-focus)"],
     ["Model", runDetails.random_init && "untrained, with random weights"],
     ["Annotator", runDetails.annotator],
     ["Sequences", formatCount(runDetails.sequences)],
