@@ -28,7 +28,7 @@ def main() -> None:
         signal.signal(signal.SIGINT, lambda *_: os._exit(INTERRUPTED))  # during the imports, nothing needs cleaning up
     # The libraries make a million objects that live to the end. Looking for garbage among them costs seconds.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch's large tensors then fragment the heap far less
     from attnwh import cli
     from attnwh.support import files
@@ -63,6 +63,12 @@ def main() -> None:
         if pressed.wait(0.01):
             exit_by_force()
         signal.set_wakeup_fd(-1)
+
+
+def _skip_last_collection() -> None:
+    # Triton comes with torch's CUDA build. It prints a page of warnings about leaks if its objects are not collected.
+    if "triton" not in sys.modules:
+        gc.freeze()
 
 
 def _replace_closed_streams() -> None:

@@ -116,3 +116,21 @@ def test_a_corpus_cannot_command_the_terminal(cli, warehouse, tiny):
     os.close(ours), os.close(theirs)
     assert [r"\x1b]0;x\x07\x9b2J" in text for text in said] == [True] * 3
     assert ESCAPE in spawn("sql", "SELECT label FROM sequences", "--format", "csv").stdout
+
+
+@pytest.mark.parametrize(("library", "printed"), [("triton", "collected\n"), ("another", "")])
+def test_the_last_collection_is_skipped_unless_triton_would_report_leaks(library, printed):
+    script = f"""if True:
+        import os, sys, types
+        from attnwh import __main__, cli
+
+        class Cycle:
+            def __del__(self, write=os.write):
+                write(1, b"collected\\n")
+
+        module = sys.modules["{library}"] = types.ModuleType("{library}")
+        module.cycle = Cycle()
+        module.cycle.itself = module.cycle
+        cli.main = lambda: None
+        __main__.main()"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == printed
