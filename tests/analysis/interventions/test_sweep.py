@@ -107,6 +107,12 @@ def test_a_recurrent_state_is_not_resumed_wrongly_for_foils_alone(dtype, misled,
     np.testing.assert_allclose(found, expected, atol=1e-4 if misled else 0.1)
 
 
+def linear_flops(counter):
+    """The work of the linear layers. Whether torch also counts fused attention depends on its version."""
+    counts = counter.get_flop_counts()["Global"]
+    return counts.get(torch.ops.aten.mm, 0) + counts.get(torch.ops.aten.addmm, 0)
+
+
 @pytest.mark.parametrize(("family", "share"), [("gpt2", 0.4), ("llama", 0.4), ("bert", 0.6)])
 def test_the_shortcuts_are_taken(family, share):
     network = families.network_of(families.make(family, num_attention_heads=16, head_dim=2))
@@ -115,7 +121,7 @@ def test_the_shortcuts_are_taken(family, share):
         corrupt.score(network)
     with FlopCounterMode(display=False) as grid:
         margins(network, corrupt, swap, [[head] for head in network.active], start=7)
-    assert 0.1 < grid.get_total_flops() / one.get_total_flops() / 48 < share
+    assert 0.1 < linear_flops(grid) / linear_flops(one) / 48 < share
 
 
 @pytest.mark.parametrize("family", ["gpt2", "opt", "gpt_oss", "gptj", "gemma2", "lfm2", "qwen3_next"])
