@@ -130,9 +130,9 @@ class Entry:
         return body.removeprefix(" TABLE\n") if self.is_table_macro else f"SELECT {body}"
 
     @property
-    def refusing_needs(self) -> list[RunNeed]:
+    def refusing_needs(self) -> tuple[RunNeed, ...]:
         """The needs without which a call raises an error. A table or view only lacks the run's rows."""
-        return [need for need in self.needs if self.kind == "macro" and not need.partial]
+        return declared.required_among(self.needs) if self.kind == "macro" else ()
 
     @property
     def listed_needs(self) -> list[RunNeed]:

@@ -308,11 +308,16 @@ def named(names: Iterable[str]) -> tuple[RunNeed, ...]:
     return tuple(NEEDS[name] for name in sorted(names, key=list(NEEDS).index))
 
 
+def required_among(needs: Iterable[RunNeed]) -> tuple[RunNeed, ...]:
+    """Return the needs without which a run is left out altogether."""
+    return tuple(need for need in needs if not need.partial)
+
+
 def fill_placeholders(sql: str, needs: Sequence[RunNeed]) -> str:
     """Return a relation's SQL with the placeholders of this module's docstring replaced."""
     if WORDS in needs:
         sql = sql.replace("$is_word", "(modality = 'text' OR special IS NOT NULL)")
-    required = [need for need in needs if not need.partial]
+    required = required_among(needs)
     if not required:
         return sql
     sql = sql.replace("$checked_heads", CHECKED_HEADS).replace("$run_problem", RUN_PROBLEM)

@@ -5,14 +5,15 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from attnwh.queries.library import entries
-from attnwh.queries.needs.declared import RunNeed
+from attnwh.queries.needs.declared import RunNeed, required_among
 from attnwh.queries.needs.reading import QueryReads
 from attnwh.queries.quoting import run_among
 from attnwh.queries.session import Session
 from attnwh.schema.table import Table
 from attnwh.support import AttnwhError
 
-# How a note opens. A run that does not meet a partial need may lack a few values, some rows, or all of them.
+# The first words of a note. The first is for a run that is left out altogether. The second is for a run that the
+# relation accepts, but for which some values, some rows or even all rows cannot be given.
 LEFT_OUT = "Left out of"
 INCOMPLETE = "Rows or values are missing from"
 # What `unmet_reasons` gave, by the needs and the runs that it was asked about.
@@ -44,7 +45,7 @@ def notes(
                 needs_by_name[f"{entry.name}.{column}"] = list(entry.column_needs[column])
             for name, needs in needs_by_name.items():
                 filled = tuple(need.for_relation(entry.name) for need in needs)
-                required = tuple(need for need in filled if not need.partial)
+                required = required_among(filled)
                 for run, reason in reasons(filled, selected).items():
                     opening = LEFT_OUT if run in reasons(required, selected) else INCOMPLETE
                     relations_by_cause[run, reason, opening].add(name)
@@ -84,7 +85,7 @@ def require_for(session: Session, run: str, relation: Table | str) -> None:
 
 def reason_for(session: Session, run: str, relation: str) -> str | None:
     """Return why a relation can have no rows for a run, or None if it can have some."""
-    needs = [need for need in entries()[relation].needs if not need.partial]
+    needs = required_among(entries()[relation].needs)
     return unmet_reasons(session, needs, [run]).get(run)
 
 
