@@ -96,10 +96,10 @@ def test_a_note_says_whether_a_run_lacks_all_its_rows_or_only_some(partial, note
 def test_an_export_notes_the_runs_that_a_named_relation_leaves_out(partial):
     def noted(**options):
         report = partial.export("edges.csv", relation="edges", replace=True, **options)
-        return re.findall(r"(?:Left out of|missing from) edges: Run (\w+)", str(report))
+        return re.findall(r"(Left out of|missing from) edges: Run (\w+)", str(report))
 
-    assert noted() == ["bare", "sparse"]
-    assert noted(run=["whole", "bare"]) == ["bare"]
+    assert noted() == [("Left out of", "bare"), ("missing from", "sparse")]
+    assert noted(run=["whole", "bare"]) == [("Left out of", "bare")]
     assert noted(run="whole") == []
 
 
