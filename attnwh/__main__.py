@@ -28,7 +28,7 @@ def main() -> None:
         signal.signal(signal.SIGINT, lambda *_: os._exit(INTERRUPTED))  # during the imports, nothing needs cleaning up
     # The libraries make a million objects that live to the end. Looking for garbage among them costs seconds.
     gc.set_threshold(100_000)
-    atexit.register(_skip_last_collection)
+    atexit.register(_skip_garbage_collection_at_exit)
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch's large tensors then fragment the heap far less
     from attnwh import cli
     from attnwh.support import files
@@ -65,7 +65,7 @@ def main() -> None:
         signal.set_wakeup_fd(-1)
 
 
-def _skip_last_collection() -> None:
+def _skip_garbage_collection_at_exit() -> None:
     # Triton comes with torch's CUDA build. It prints a page of warnings about leaks if its objects are not collected.
     if "triton" not in sys.modules:
         gc.freeze()

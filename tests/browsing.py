@@ -18,9 +18,9 @@ MARKED_UP = (
 SETTLED = """async () => {
     do await new Promise((resume) => setTimeout(resume, 30));
     while (document.querySelector("[aria-busy=true]") || !document.querySelector("main section"));
-    await new Promise(requestAnimationFrame);  // in which a page scrolls to its place
+    await new Promise(requestAnimationFrame);  // a page restores its scroll position in the next frame
 }"""
-# The second answer is to a question that was asked after this began.
+# The first poll may have been sent before the warehouse changed, so this waits for two.
 TWO_POLLS = """async () => {
     for (const _ of [1, 2]) await new Promise((resume) => addEventListener("warehouse", resume, { once: true }));
 }"""

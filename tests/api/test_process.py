@@ -119,7 +119,7 @@ def test_a_corpus_cannot_command_the_terminal(cli, warehouse, tiny):
 
 
 @pytest.mark.parametrize(("library", "printed"), [("triton", "collected\n"), ("another", "")])
-def test_the_last_collection_is_skipped_unless_triton_would_report_leaks(library, printed):
+def test_garbage_collection_at_exit_is_skipped_unless_triton_would_report_leaks(library, printed):
     script = f"""if True:
         import os, sys, types
         from attnwh import __main__, cli

@@ -126,7 +126,7 @@ def test_the_remedy_works_with_like(reused, tiny):
     assert tuples(reused, "SELECT DISTINCT run FROM focus") == [("larger",)]
 
 
-def test_the_list_of_runs_tells_it_from_a_run_without_attention(reused, tiny):
+def test_the_list_of_runs_tells_no_focus_from_no_attention(reused, tiny):
     for size in ("no_attention", "no_focus"):
         reused.ingest(tiny("bert"), limit=2, run=size, **{size: True})
     listed = [(row["run"], row["stored"], row["notes"]) for row in reused.ls().rows()]
@@ -145,7 +145,7 @@ def test_the_report_has_cards_with_examples(stored, browser):
     assert "no weights to draw" in page.inner_text("dialog")
 
 
-def test_the_explorer_says_which_run_it_is(stored, browser):
+def test_the_explorer_marks_only_a_run_without_focus(stored, browser):
     with stored.ui(no_browser=True) as explorer, opened(browser, f"{explorer.url}#runs?run=light_parsed") as page:
         assert "--no-focus" in page.inner_text("#holdings dl")
         other = value(stored, "SELECT min(run) FROM focus")

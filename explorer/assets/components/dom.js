@@ -61,7 +61,7 @@ export function commandBox(text) {
 
 // The tooltip is looked up once, because it is off the page for a while when the dialog that holds it is emptied.
 const tooltip = document.getElementById("tip");
-let waitingTooltip;
+let tooltipFrame; // the animation frame that has been requested to show a tooltip
 
 export function hideTooltip() {
   tooltip.hidden = true;
@@ -69,13 +69,13 @@ export function hideTooltip() {
 
 // Call `show` in the next frame, when the browser has finished scrolling, unless another tooltip is shown first.
 export function showTooltipAfterScrolling(show) {
-  cancelAnimationFrame(waitingTooltip);
-  waitingTooltip = requestAnimationFrame(show);
+  cancelAnimationFrame(tooltipFrame);
+  tooltipFrame = requestAnimationFrame(show);
 }
 
 // Show lines of text beside an element, and announce them to screen readers. For a wide one, `near` says at which x.
 export function showTooltip(anchor, lines, near) {
-  cancelAnimationFrame(waitingTooltip);
+  cancelAnimationFrame(tooltipFrame);
   tooltip.hidden = false;
   const announcer = document.getElementById("spoken");
   (anchor.closest("dialog") ?? document.body).append(tooltip); // outside an open dialog, it would be covered
